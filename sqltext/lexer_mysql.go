@@ -1,0 +1,98 @@
+package sqltext
+
+import "strings"
+
+const delimiterCommand = "delimiter"
+
+func (l *lexer) scanMySQL(start int) (TokenKind, int) {
+	text := l.text
+	if !l.midStatement && hasPrefixFold(text[start:], delimiterCommand) &&
+		at(text, start+len(delimiterCommand)) <= ' ' {
+		end := lineEnd(text, start)
+		if l.delimiter = chosenDelimiter(text[start:end]); l.delimiter == ";" {
+			l.delimiter = ""
+		}
+		return Command, end
+	}
+	if l.atDelimiter(start) {
+		l.midStatement = false
+		return Delimiter, start + len(l.delimiter)
+	}
+	kind, end := l.scanMySQLCode(start)
+	if kind != Comment {
+		l.midStatement = text[start] != ';'
+	}
+	return kind, end
+}
+
+func (l *lexer) atDelimiter(i int) bool {
+	return l.delimiter != "" && strings.HasPrefix(l.text[i:], l.delimiter)
+}
+
+// chosenDelimiter returns the argument of a DELIMITER line, or "" if the line
+// does not hold exactly one that can be used.
+func chosenDelimiter(line string) string {
+	fields := strings.Fields(line[len(delimiterCommand):])
+	if len(fields) == 0 || len(fields) > 1 && !startsMySQLLineComment(fields[1], 0) {
+		return ""
+	}
+	delimiter := strings.Trim(fields[0], "'\"`")
+	if len(delimiter) > maxDelimiter || strings.Contains(delimiter, `\`) {
+		return ""
+	}
+	return delimiter
+}
+
+func (l *lexer) scanMySQLCode(start int) (TokenKind, int) {
+	text := l.text
+	switch c := text[start]; {
+	case classes[c] == single:
+		return Symbol, start + 1
+	case classes[c]&(letter|dollar) != 0:
+		end := start + 1
+		for classes[at(text, end)]&wordPart != 0 && !l.atDelimiter(end) { // END$$ is two tokens
+			end++
+		}
+		if end == start+1 {
+			return l.scanLetter(start)
+		}
+		return Word, end
+	case startsNumber(text, start):
+		return Number, numberEnd(text, start)
+	case strings.HasPrefix(text[start:], "/*!"), strings.HasPrefix(text[start:], "/*M!"):
+		return scanVersionComment(text, start)
+	case strings.HasPrefix(text[start:], "/*+"):
+		return scanThrough(CodeComment, text, start+2, "*/")
+	}
+	return scanMySQLMark(text, start)
+}
+
+// scanMySQLMark scans a quote, a comment or a symbol.
+func scanMySQLMark(text string, start int) (TokenKind, int) {
+	switch c := text[start]; {
+	case c == '\'' || c == '"':
+		return scanQuoted(String, text, start, true)
+	case c == '`':
+		return scanQuoted(QuotedName, text, start, false)
+	case startsMySQLLineComment(text, start):
+		return Comment, lineFeedEnd(text, start)
+	case c == '/' && at(text, start+1) == '*':
+		return scanThrough(Comment, text, start+2, "*/")
+	}
+	return Symbol, symbolEnd(text, start)
+}
+
+func startsMySQLLineComment(text string, i int) bool {
+	return text[i] == '#' || text[i] == '-' && at(text, i+1) == '-' && at(text, i+2) <= ' '
+}
+
+// scanVersionComment scans /*! */. Its inside is code, so a */ in a string
+// does not end it.
+func scanVersionComment(text string, start int) (TokenKind, int) {
+	for i := start + len("/*!"); i < len(text); _, i = scanMySQLMark(text, i) {
+		if strings.HasPrefix(text[i:], "*/") {
+			return CodeComment, i + 2
+		}
+	}
+	return Unclosed, len(text)
+}

@@ -1,0 +1,214 @@
+package sqltext
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Parse splits text, the content of the named file, into statements, and
+// collects its directives. Empty statements are dropped, and so are the
+// \restrict and \unrestrict lines of pg_dump.
+//
+// A semicolon does not end a statement inside a quote, a comment, the actions
+// of a rule, or the body of a routine, trigger or event. MySQL's DELIMITER
+// command is obeyed, but bodies do not need it.
+//
+// The error is an [*Error], for a comment, quote, parenthesis or block that is
+// not closed, a NUL byte, an unknown directive, another psql command, or a COPY
+// from or to the client.
+func (d Dialect) Parse(file, text string) (*Script, error) {
+	p := parser{lexer: d.lex(text), script: &Script{File: file}, place: startOf(text)}
+	if offset := strings.IndexByte(text, 0); offset >= 0 {
+		return nil, p.fail(offset, "the file holds a NUL byte: remove it, or save the file as UTF-8 text")
+	}
+	for {
+		var err error
+		switch t := p.next(); {
+		case t.Kind == endOfText:
+			return p.script, nil
+		case t.Kind == Comment:
+			err = p.comment(t)
+		case t.Kind == Command:
+			err = p.command(t)
+		case !t.isTerminator():
+			err = p.statement(t)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+type parser struct {
+	lexer
+	script *Script
+	place  cursor
+}
+
+func (p *parser) fail(offset int, reason string) error {
+	place := startOf(p.text)
+	place.advance(p.text, offset)
+	return &Error{
+		File: p.script.File, Line: place.line, Column: place.column,
+		Text: strings.TrimPrefix(lineAround(p.text, offset), byteOrderMark), Reason: reason,
+	}
+}
+
+func (p *parser) comment(t Token) error {
+	if t.Text[0] == '/' {
+		return nil
+	}
+	if _, hidden, _ := strings.Cut(t.Text, "\r"); strings.TrimSpace(hidden) != "" {
+		return p.fail(t.Offset, fmt.Sprintf(
+			"this line ends in a lone CR, so %s would take the next one for part of the comment: save the file with LF or CRLF line ends", p.dialect))
+	}
+	name, argument, found := cutDirective(t.Text)
+	if !found {
+		return nil
+	}
+	if !slices.Contains(directiveNames, name) {
+		return p.fail(t.Offset, fmt.Sprintf("unknown directive %.40q: use one of pawl:%s, or reword the comment",
+			"pawl:"+name, strings.Join(directiveNames, ", pawl:")))
+	}
+	p.place.advance(p.text, t.Offset)
+	p.script.Directives = append(p.script.Directives, Directive{Name: name, Argument: argument, Line: p.place.line})
+	return nil
+}
+
+// command checks a client's command that stands between statements.
+func (p *parser) command(t Token) error {
+	switch {
+	case p.dialect == MySQL && chosenDelimiter(t.Text) == "":
+		return p.fail(t.Offset, fmt.Sprintf(
+			"DELIMITER takes one delimiter of up to %d bytes, with no backslash: write a line such as DELIMITER //", maxDelimiter))
+	case p.dialect == MySQL || isDumpGuard(t):
+		return nil
+	}
+	return p.refuseCommand(t)
+}
+
+func (p *parser) refuseCommand(t Token) error {
+	return p.fail(t.Offset, fmt.Sprintf("%.40s is a psql meta-command, which the server cannot run: remove it, or write it as SQL", commandName(t)))
+}
+
+// statement reads the statement that starts with first, and its terminator.
+func (p *parser) statement(first Token) error {
+	p.place.advance(p.text, first.Offset)
+	s := Statement{File: p.script.File, Line: int32(p.place.line), Column: int32(p.place.column)} //nolint:gosec // Files are far below 2 GiB.
+	end, err := p.statementEnd(first)
+	if err != nil {
+		return err
+	}
+	s.SQL = p.text[first.Offset:end]
+	rest := lexer{text: s.SQL, pos: len(first.Text), dialect: p.dialect, midStatement: true}
+	if p.dialect == Postgres && first.Is("copy") {
+		if reason := copyRefusal(rest); reason != "" {
+			return p.fail(first.Offset, reason)
+		}
+	}
+	s.Kind = classify(first, &rest)
+	if statements := p.script.Statements; len(statements) == cap(statements) {
+		// append grows a long slice by a quarter, which would copy it five times over.
+		p.script.Statements = slices.Grow(statements, len(statements))
+	}
+	p.script.Statements = append(p.script.Statements, s)
+	return nil
+}
+
+// statementEnd returns the offset just past the statement's last token.
+func (p *parser) statementEnd(first Token) (int, error) {
+	body, isRule := bodyOf(first, p.lexer)
+	// Where the author chose a delimiter for a body, that is the last word.
+	toDelimiter := p.delimiter != "" && (body != nil || first.Kind == CodeComment)
+	if toDelimiter {
+		body = nil
+	}
+	var end, depth, outermost int
+	for t := first; ; t = p.next() {
+		ends := false
+		switch t.Kind {
+		case Comment:
+			if err := p.comment(t); err != nil {
+				return 0, err
+			}
+			continue
+		case Unclosed:
+			return 0, p.fail(t.Offset, unclosedReason(t))
+		case Command:
+			if p.dialect != MySQL {
+				return 0, p.refuseCommand(t)
+			}
+			if ends = true; body == nil {
+				return end, p.command(t)
+			}
+		case endOfText, Delimiter:
+			ends = true
+		case Symbol:
+			switch t.Text[0] {
+			case '(':
+				if depth++; depth == 1 {
+					outermost = t.Offset
+				}
+			case ')':
+				depth = max(0, depth-1)
+			case ';':
+				if toDelimiter || isRule && depth > 0 {
+					continue
+				}
+				ends = depth > 0 || body == nil || body.opener().Kind == endOfText
+			}
+		default:
+		}
+		if ends {
+			return end, p.checkClosed(body, depth, outermost)
+		}
+		if body != nil && depth == 0 {
+			body.read(t)
+		}
+		end = p.pos
+	}
+}
+
+func (p *parser) checkClosed(body body, depth, outermost int) error {
+	if depth > 0 {
+		return p.fail(outermost, "this parenthesis is not closed before the statement ends: add the missing )")
+	}
+	if body != nil {
+		if opener := body.opener(); opener.Kind != endOfText {
+			return p.fail(opener.Offset, fmt.Sprintf(
+				"this %s is never closed: add its END, and a semicolon after each statement inside", opener.Text))
+		}
+	}
+	return nil
+}
+
+func unclosedReason(t Token) string {
+	what, closer := "quote", ""
+	switch t.Text[0] {
+	case '/':
+		what, closer = "comment", "*/"
+		if t.dialect == Postgres {
+			closer += " (comments nest, so each /* inside needs one too)"
+		}
+	case '$':
+		what, closer = "dollar quote", t.Text[:strings.IndexByte(t.Text[1:], '$')+2]
+	case '[':
+		closer = "]"
+	default:
+		closer = t.Text[strings.IndexAny(t.Text, "'\"`"):][:1]
+	}
+	return fmt.Sprintf("this %s is never closed: add the missing %.80s", what, closer)
+}
+
+// copyRefusal says why a COPY cannot run, if it involves the client. The server
+// takes either name of a stream in either direction.
+func copyRefusal(l lexer) string {
+	switch {
+	case l.seek("from", "stdin") || l.seek("from", "stdout"):
+		return "COPY ... FROM STDIN takes its rows from psql, not from SQL: write them as INSERT statements (pg_dump --inserts does)"
+	case l.seek("to", "stdout") || l.seek("to", "stdin"):
+		return "COPY ... TO STDOUT sends rows to a client, and a migration has none to read them: remove it"
+	}
+	return ""
+}

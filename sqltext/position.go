@@ -1,0 +1,82 @@
+package sqltext
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// An Error is a fault at a place in a file.
+type Error struct {
+	File         string
+	Line, Column int    // from 1; the column counts characters
+	Text         string // the offending line, cut off 200 characters past Column
+	Reason       string // the cause and the next step
+}
+
+// Error returns "file:line:column: reason".
+func (e *Error) Error() string {
+	return fmt.Sprintf("%s:%d:%d: %s", e.File, e.Line, e.Column, e.Reason)
+}
+
+const trailingContext = 200
+
+// Position turns an offset into s.SQL, in characters from 1 as PostgreSQL
+// reports it, into a position in the file. 0 means the statement's start, and
+// an offset past its end means its end.
+//
+// The text is the statement's share of that line, padded with spaces so that
+// the position is at its column'th character, and cut off 200 characters later.
+func (s Statement) Position(character int) (line, column int, text string) {
+	offset := skipCharacters(s.SQL, character-1)
+	place := cursor{line: int(s.Line), column: int(s.Column)}
+	place.advance(s.SQL, offset)
+	text = lineAround(s.SQL, offset)
+	if place.line == int(s.Line) && s.Column > 1 {
+		text = strings.Repeat(" ", int(s.Column)-1) + text
+	}
+	return place.line, place.column, text
+}
+
+func (s Statement) refuse(reason string) *Error {
+	line, column, text := s.Position(0)
+	return &Error{File: s.File, Line: line, Column: column, Text: text, Reason: reason}
+}
+
+// skipCharacters returns the length in bytes of the first n characters.
+func skipCharacters(text string, n int) int {
+	for offset := range text {
+		if n--; n < 0 {
+			return offset
+		}
+	}
+	return len(text)
+}
+
+func lineAround(text string, offset int) string {
+	start := strings.LastIndexAny(text[:offset], "\r\n") + 1
+	limit := offset + skipCharacters(text[offset:], trailingContext)
+	return text[start:lineEnd(text[:limit], offset)]
+}
+
+// A cursor knows the line and column of an offset. It only moves forward, so
+// that placing all the statements of a file reads the file once.
+type cursor struct{ offset, line, column int }
+
+func startOf(text string) cursor { return cursor{offset: textStart(text), line: 1, column: 1} }
+
+func (c *cursor) advance(text string, offset int) {
+	passed := text[c.offset:offset]
+	if at(text, offset) == '\n' {
+		passed = strings.TrimSuffix(passed, "\r")
+	}
+	lineEnds := strings.Count(passed, "\n")
+	if returns := strings.Count(passed, "\r"); returns > 0 {
+		lineEnds += returns - strings.Count(passed, "\r\n")
+	}
+	if lineEnds > 0 {
+		c.line, c.column = c.line+lineEnds, 1
+		passed = passed[strings.LastIndexAny(passed, "\r\n")+1:]
+	}
+	c.offset, c.column = offset, c.column+utf8.RuneCountInString(passed)
+}
