@@ -1,0 +1,96 @@
+//go:build unix
+
+package pgtest
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+type platform struct {
+	account *syscall.Credential // nil unless the caller is root
+	server  *exec.Cmd           // nil while the server is down
+	exited  chan struct{}
+}
+
+// The watchdog leads a process group that all the cluster's programs join. So
+// one signal reaches whichever of them is running, and a signal to the
+// caller's group spares the watchdog. SIGQUIT is PostgreSQL's immediate stop.
+const watchdogScript = `
+trap '' HUP INT QUIT TERM
+read -r _
+kill -s QUIT 0
+tries=0
+while [ -e "$1/data/postmaster.pid" ] && [ $((tries += 1)) -le 100 ]; do sleep 0.1; done
+rm -rf "$1" || { sleep 1; rm -rf "$1"; }
+`
+
+func (c *cluster) watchdogCommand() *exec.Cmd {
+	cmd := exec.Command("/bin/sh", "-c", watchdogScript, "pgtest-watchdog", c.dir)
+	cmd.Env = []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH")}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return cmd
+}
+
+func (c *cluster) confine(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: c.watchdog.Process.Pid, Credential: c.account}
+}
+
+func (c *cluster) launch(ctx context.Context, port int) error {
+	log, err := os.Create(c.logFile())
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	server := c.command(context.WithoutCancel(ctx), "postgres", "-D", c.data(), "-p", strconv.Itoa(port))
+	server.Stdout, server.Stderr = log, log
+	if err := server.Start(); err != nil {
+		return err
+	}
+	exited := make(chan struct{})
+	go func() {
+		_ = server.Wait() // the outcome is in server.ProcessState
+		close(exited)
+	}()
+	c.server, c.exited = server, exited
+
+	for !c.ready() {
+		select {
+		case <-exited:
+			return c.launchError(errors.New(server.ProcessState.String()))
+		case <-ctx.Done():
+			return errors.Join(c.launchError(ctx.Err()), c.halt())
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+// ready reads the status that pg_ctl waits for, but pg_ctl looks only ten
+// times a second.
+func (c *cluster) ready() bool {
+	const pidLine, statusLine = 0, 7
+	content, err := os.ReadFile(filepath.Join(c.data(), "postmaster.pid"))
+	lines := strings.Split(string(content), "\n")
+	return err == nil && len(lines) > statusLine &&
+		lines[pidLine] == strconv.Itoa(c.server.Process.Pid) && strings.TrimSpace(lines[statusLine]) == "ready"
+}
+
+func (c *cluster) halt() error {
+	if c.server == nil {
+		return nil
+	}
+	if err := c.server.Process.Signal(syscall.SIGQUIT); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return err
+	}
+	<-c.exited
+	c.server = nil
+	return nil
+}
