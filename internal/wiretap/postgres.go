@@ -103,6 +103,10 @@ func (c *conversation) fromClient(data []byte) (int, bool) {
 }
 
 func (c *conversation) finishRequest(kind byte) {
+	// A COPY that fails is answered before its data ends, so look back instead.
+	if endsCopy(c.last) && kind != syncPoint && c.unanswered == 0 {
+		c.counted = false
+	}
 	text := c.text
 	c.last, c.text = kind, c.text[:0]
 	if awaitsReady(kind) {
@@ -137,7 +141,7 @@ func (c *conversation) fromServer(data []byte) (int, bool) {
 	}
 	stillWriting := c.request.filled > 0
 	caughtUp := awaitsReady(c.last) && (c.unanswered == 0 || kind == copyInResponse)
-	if !stillWriting && (caughtUp || c.last == flush || (kind == readyForQuery && endsCopy(c.last))) {
+	if !stillWriting && (caughtUp || c.last == flush) {
 		c.answered = true
 	}
 	return n, true
