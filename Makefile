@@ -1,0 +1,78 @@
+# Flags for go test, such as -race or -run Lock.
+GOTESTFLAGS ?=
+# How long each fuzz target runs.
+FUZZTIME ?= 10m
+BENCHFLAGS ?=
+# Where test-all keeps its servers. Under root they run as nobody, who cannot enter root's home.
+PAWL_TOOLS ?= $(if $(filter 0,$(shell id -u)),/var/cache,$(or $(XDG_CACHE_HOME),$(HOME)/.cache))/pawl-tools
+PG_VERSIONS ?= 14 15 16 17 18
+
+TOOLS := $(abspath $(PAWL_TOOLS))
+MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+WITHPG := go run ./internal/cmd/withpg
+# Go's test cache cannot see the servers, hence -count=1.
+GOTEST := go test -count=1 -timeout 30m $(GOTESTFLAGS)
+SUITE := sh -c 'status=0; for module in $(MODULES); do (cd $$module && "$$@" ./...) || status=1; done; exit $$status' suite $(GOTEST)
+PG_SUITES := $(addprefix test-pg,$(PG_VERSIONS))
+
+.PHONY: test test-sql test-all $(PG_SUITES) test-mysql soak fuzz lint vet demo pg-schemas bench
+.NOTPARALLEL:
+
+# The whole suite, on a throwaway PostgreSQL.
+test:
+	@$(WITHPG) $(SUITE)
+	@$(LEFT_OUT)
+
+# The whole suite, on the server at TEST_POSTGRES_URL.
+test-sql:
+	@test -n "$$TEST_POSTGRES_URL" || { echo "Set TEST_POSTGRES_URL to a superuser's postgres:// URL, or run make test." >&2; exit 2; }
+	@$(SUITE)
+	@$(LEFT_OUT)
+
+define LEFT_OUT
+PATH="$$PATH:/usr/sbin"; \
+command -v pgbouncer >/dev/null || echo "Left out: the PgBouncer tests. Install pgbouncer to run them."; \
+test -n "$$MYSQLTEST_BIN" || command -v mariadbd >/dev/null || command -v mysqld >/dev/null || \
+	echo "Left out: the MySQL tests. Install mariadb-server or set MYSQLTEST_BIN to run them."
+endef
+
+# The suite on every supported server, then the soak. Needs micromamba.
+test-all: $(PG_SUITES) test-mysql soak
+
+$(PG_SUITES): test-pg%: $(TOOLS)/pg%/bin/postgres
+	@"$<" --version
+	@PGTEST_BIN="$(<D)" $(WITHPG) $(SUITE)
+
+test-mysql: $(TOOLS)/mysql/bin/mysqld
+	MYSQLTEST_BIN="$(<D)" $(GOTEST) ./mysql/...
+
+$(TOOLS)/pg%/bin/postgres:
+	micromamba create --yes --quiet --prefix "$(TOOLS)/pg$*" --override-channels --channel conda-forge postgresql=$*
+
+$(TOOLS)/mysql/bin/mysqld:
+	micromamba create --yes --quiet --prefix "$(TOOLS)/mysql" --override-channels --channel conda-forge mysql-server
+
+soak:
+	PAWL_SOAK=1000 $(WITHPG) go test -count=1 -timeout 60m $(GOTESTFLAGS) ./internal/faults/
+
+# go test fuzzes one target at a time.
+fuzz:
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=: read -r file target; do \
+		echo "$${file%/*}: $${target#func }"; \
+		(cd "$${file%/*}" && go test -run '^$$' -fuzz "^$${target#func }$$" -fuzztime $(FUZZTIME)) || exit 1; \
+	done
+
+lint:
+	@status=0; for module in $(MODULES); do (cd $$module && golangci-lint run ./...) || status=1; done; exit $$status
+
+vet:
+	@for module in $(MODULES); do (cd $$module && go vet ./...) || exit 1; done
+
+demo:
+	go run ./examples/demo
+
+pg-schemas:
+	go generate ./examples/mapbroker/...
+
+bench:
+	cd bench && go run . $(BENCHFLAGS)
