@@ -1,0 +1,99 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+)
+
+// Querier is a [Conn] that answers a policy's own queries, and a ledger's probes.
+type Querier interface {
+	// Query runs read-only queries, in one round trip if it can, with the
+	// version tables' schema as the current one. It follows Read or Lock, and a
+	// query that fails does not cost the lock.
+	Query(ctx context.Context, queries ...string) ([]Rows, error)
+}
+
+// Contender is a [Conn] that can tell who stands in a statement's way. The
+// engine stays out of the lock queue until they have ended; without it, the
+// engine pauses for a fixed time.
+type Contender interface {
+	// Blockers lists the transactions that hold what a contended statement
+	// waited for. It is called repeatedly, with the lock held, and returns none
+	// if it cannot tell.
+	Blockers(ctx context.Context, contended *StatementError) ([]Session, error)
+}
+
+// LockInspector is a [Conn] that can tell who holds the lock.
+type LockInspector interface {
+	// LockHolders lists the sessions that hold the ledger's lock exclusively.
+	LockHolders(ctx context.Context, ledger Ledger) ([]Session, error)
+}
+
+// Scripter is a [Driver] that can write down what Apply would do.
+type Scripter interface {
+	// WriteScript writes a script for the database's own shell. It needs no
+	// connection.
+	WriteScript(w io.Writer, script Script) error
+}
+
+// Script is work to be run by hand, lock and bookkeeping included.
+type Script struct {
+	Ledger Ledger
+	Units  []Unit
+
+	// From is the state that the work was decided on. The script stops if it
+	// finds other versions recorded. With nil it makes no such check.
+	From *State
+
+	// Notes open the script, as comments.
+	Notes []string
+
+	// LockWait is how long each unit may wait for table locks.
+	LockWait time.Duration
+
+	// PlainSQL leaves out the shell's own commands, so that any client can run a
+	// script of one unit.
+	PlainSQL bool
+}
+
+// Session is another connection to the database. Fields that the role may not
+// see are zero.
+type Session struct {
+	// Transaction differs from one transaction to the next.
+	Transaction string        `json:"-"`
+	PID         int64         `json:"pid"`
+	User        string        `json:"user,omitempty"`
+	Application string        `json:"application,omitempty"`
+	State       string        `json:"state,omitempty"`
+	Age         time.Duration `json:"age_ns,omitempty"`
+
+	// Table is the one that a blocker has locked.
+	Table string `json:"table,omitempty"`
+
+	// Yields is set for background work that gives way to the next attempt, so
+	// that there is no point in waiting for it.
+	Yields bool `json:"-"`
+}
+
+func (s Session) String() string {
+	var details []string
+	for _, detail := range []string{s.User, s.Application, s.State} {
+		if detail != "" {
+			details = append(details, detail)
+		}
+	}
+	if s.Age > 0 {
+		details = append(details, "open for "+s.Age.Round(time.Millisecond).String())
+	}
+	text := fmt.Sprintf("pid %d", s.PID)
+	if len(details) > 0 {
+		text += " (" + strings.Join(details, ", ") + ")"
+	}
+	if s.Table != "" {
+		text += " on " + s.Table
+	}
+	return text
+}

@@ -1,0 +1,77 @@
+package driver
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// StatementError is a statement that the database refused, or a step's Func
+// that failed. It wraps the client's own error.
+type StatementError struct {
+	// Statement has no Line if it is pawl's own or a Func. File then says what
+	// was being done.
+	Statement sqltext.Statement
+
+	// Position is the 1-based character of Statement.SQL that the database
+	// pointed at, or 0.
+	Position int
+
+	// Code is the SQLSTATE, or the backend's nearest thing to one.
+	Code    string
+	Message string
+	Detail  string
+	Hint    string
+
+	// Context is where in a function or block the error arose.
+	Context string
+
+	// Advice is pawl's next step, where it knows one.
+	Advice string
+
+	// Contended is set if the statement gave up on a lock, and may be tried again.
+	Contended bool
+
+	// Table is the one that a contended statement waited for, if that is known.
+	Table string
+
+	Err error
+}
+
+// Where returns the line and column in the file, and that line's text. The line
+// is 0 for a statement that comes from no file.
+func (e *StatementError) Where() (line, column int, text string) {
+	if e.Statement.Line == 0 {
+		return 0, 0, ""
+	}
+	return e.Statement.Position(e.Position)
+}
+
+// Location is "file:line:column", or as much of that as is known.
+func (e *StatementError) Location() string {
+	line, column, _ := e.Where()
+	if line == 0 {
+		return e.Statement.File
+	}
+	return fmt.Sprintf("%s:%d:%d", e.Statement.File, line, column)
+}
+
+func (e *StatementError) Error() string {
+	var text strings.Builder
+	if location := e.Location(); location != "" {
+		text.WriteString(location + ": ")
+	}
+	text.WriteString(e.Message)
+	if e.Code != "" {
+		text.WriteString(" (SQLSTATE " + e.Code + ")")
+	}
+	for _, part := range [][2]string{{"detail: ", e.Detail}, {"hint: ", e.Hint}, {"", e.Advice}} {
+		if part[1] != "" {
+			text.WriteString("; " + part[0] + strings.TrimSuffix(part[1], "."))
+		}
+	}
+	return text.String()
+}
+
+func (e *StatementError) Unwrap() error { return e.Err }

@@ -1,0 +1,100 @@
+package driver
+
+import "time"
+
+// Ledger describes where a policy keeps its versions. The backend writes the
+// SQL for it.
+type Ledger struct {
+	// Schema holds the tables, and is where migrations create unqualified
+	// objects. If it is empty the backend finds the connection's own.
+	Schema string
+
+	Tables []Table
+
+	// LockKey names the lock.
+	LockKey int64
+
+	// OtherLocks are keys that other tools lock, to be held along with LockKey.
+	OtherLocks []int64
+
+	// Probes are queries to answer in the same round trip as the tables, on a
+	// driver that is a [Querier]. The tables' schema is their current schema.
+	Probes []string
+
+	// StayInSchema makes the tables' schema the current one for migrations,
+	// even if they have since created a schema that would come before it.
+	StayInSchema bool
+
+	// Detailed asks for each record's Name and AppliedAt, which a driver may
+	// otherwise leave out.
+	Detailed bool
+}
+
+// Table is a version table.
+type Table struct {
+	Name   string
+	Layout Layout
+}
+
+// Layout is the shape of a version table. Each has, after the columns given
+// here, the nullable columns checksum TEXT, min_build BIGINT and note TEXT. A
+// table that lacks those three is read as it is.
+type Layout uint8
+
+const (
+	// History is a row per migration: version INTEGER PRIMARY KEY, name and
+	// applied_at.
+	History Layout = iota
+
+	// History64 is History with 64-bit versions.
+	History64
+
+	// SingleRow is id INTEGER PRIMARY KEY and schema_version, in row 1.
+	SingleRow
+)
+
+// Record is a row of a version table. A zero Checksum, MinBuild or Note is
+// stored as NULL.
+type Record struct {
+	Version   int64
+	Name      string
+	AppliedAt time.Time
+	Checksum  string
+
+	// MinBuild is the version below which builds may no longer start.
+	MinBuild int64
+
+	// Note is the policy's to define.
+	Note string
+}
+
+// State is what the database holds for a [Ledger].
+type State struct {
+	// Schema is where the tables are, or will be created.
+	Schema string
+
+	// Tables has an entry for each of the ledger's, in order.
+	Tables []TableState
+
+	// Probes has the answer to each of the ledger's. It is nil if a version
+	// table is missing, or a table or column that a probe names.
+	Probes []Rows
+
+	// Standby is set on a read-only copy, whose lock says nothing of the primary.
+	Standby bool
+
+	// Shared is set if the lock was granted in [Shared] mode.
+	Shared bool
+}
+
+// TableState is the content of one version table.
+type TableState struct {
+	Exists bool
+
+	// Records are in order of version.
+	Records []Record
+}
+
+// Rows is a query's result as text. NULL is the empty string, and a boolean is
+// "t" or "f".
+type Rows [][]string

@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// blindPauses is how many times its own wait an attempt stays out of the lock
+// queue when nobody can say who blocked it.
+const blindPauses = 4
+
+// apply is the third step of a run. It repeats a unit that gave up on a table
+// lock, for as long as the lock budget allows.
+func (s *session) apply(ctx context.Context, state driver.State, work Work, result *Result) error {
+	for _, note := range work.Notes {
+		s.config.emit(ctx, Notice{Text: note})
+	}
+	units := work.driverUnits()
+	var events *progress
+	if s.config.observed() {
+		events = newProgress(units, func(event Event) { s.config.emit(ctx, event) })
+	}
+
+	var tries retries
+	for done := 0; ; {
+		attempt := driver.Attempt{LockWait: tries.wait(s.config.budget)}
+		if events != nil {
+			events.watch(&attempt, units, done)
+		}
+		committed, err := s.conn.Apply(ctx, units[done:], attempt)
+		result.add(work.Units[done : done+committed])
+		done += committed
+		if err == nil || errors.Is(err, driver.ErrMoved) {
+			return err
+		}
+		refused, ok := errors.AsType[*driver.StatementError](err)
+		if !ok {
+			return s.settle(ctx, withCause(ctx, err), state, work, done, result)
+		}
+		if refused.Contended {
+			if committed > 0 {
+				tries = retries{}
+			}
+			if err = s.stepAside(ctx, refused, &tries); err == nil {
+				result.Retries++
+				continue
+			}
+		}
+		failed := work.Units[done]
+		s.recordFailure(ctx, failed)
+		return &RunError{Version: result.To, Unchanged: !result.Changed && !failed.Bare, Err: withCause(ctx, err)}
+	}
+}
+
+func (r *Result) add(committed []Unit) {
+	for _, unit := range committed {
+		r.Changed, r.To = true, unit.Version
+		for _, step := range unit.Steps {
+			if step.Name != "" && !step.Continued {
+				r.Steps = append(r.Steps, Step{step.Version, step.Name})
+			}
+		}
+	}
+}
+
+// retries is the lock budget's account for one unit.
+type retries struct {
+	failed int
+	since  time.Time
+}
+
+func (r *retries) wait(budget LockBudget) time.Duration {
+	wait := budget.FirstWait
+	for i := 0; i < r.failed && wait < budget.MaxWait; i++ {
+		wait *= 2
+	}
+	return min(wait, budget.MaxWait)
+}
+
+// stepAside stays out of the lock queue until the transactions that blocked an
+// attempt have ended. The migration lock is held all the while.
+func (s *session) stepAside(ctx context.Context, contended *driver.StatementError, tries *retries) error {
+	budget := s.config.budget
+	waited := tries.wait(budget)
+	if tries.failed++; tries.failed == 1 {
+		tries.since = time.Now().Add(-waited)
+	}
+	blockers, err := s.blockers(ctx, contended)
+	if err != nil {
+		return err
+	}
+	timeout := &LockTimeoutError{Statement: contended, Blockers: blockers, Attempts: tries.failed}
+	if time.Since(tries.since) < budget.GiveUpAfter {
+		s.config.emit(ctx, Retrying{Statement: contended, Blockers: blockers, Attempt: tries.failed, NextWait: tries.wait(budget)})
+	}
+
+	resume := time.Now()
+	if len(blockers) == 0 {
+		resume = resume.Add(blindPauses * waited)
+	}
+	awaited := slices.DeleteFunc(slices.Clone(blockers), func(b driver.Session) bool { return b.Yields })
+	var pause backoff
+	for {
+		if timeout.Waited = time.Since(tries.since); timeout.Waited >= budget.GiveUpAfter {
+			return timeout
+		}
+		if len(awaited) == 0 && !time.Now().Before(resume) {
+			return nil
+		}
+		if err := pause.sleep(ctx); err != nil {
+			return err
+		}
+		// Asking also shows the database that this process has not frozen.
+		present, err := s.blockers(ctx, contended)
+		if err != nil {
+			return err
+		}
+		awaited = slices.DeleteFunc(present, func(now driver.Session) bool {
+			return !slices.ContainsFunc(awaited, func(b driver.Session) bool { return b.Transaction == now.Transaction })
+		})
+		if len(awaited) > 0 {
+			timeout.Blockers = awaited
+		}
+	}
+}
+
+func (s *session) blockers(ctx context.Context, contended *driver.StatementError) ([]driver.Session, error) {
+	if contender, ok := s.conn.(driver.Contender); ok {
+		return contender.Blockers(ctx, contended)
+	}
+	return nil, nil
+}
+
+// recordFailure ignores errors: without the record the unit counts as
+// interrupted, which is the more careful reading.
+func (s *session) recordFailure(ctx context.Context, failed Unit) {
+	if len(failed.OnFailure) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
+	defer cancel()
+	_, _ = s.conn.Apply(ctx, []driver.Unit{{Changes: failed.OnFailure}}, driver.Attempt{LockWait: s.config.budget.MaxWait})
+}

@@ -1,0 +1,153 @@
+// Package engine runs a [Policy] against a [driver.Driver].
+//
+// A run has three steps, each of which a driver can do in one round trip:
+//
+//  1. Read the state with no lock. If the policy has nothing to do, return.
+//  2. Take the lock, read the state again, and let the policy decide again.
+//  3. Apply the work, record it and commit, within the [LockBudget].
+//
+// Applications use this package for what all policies share: options such as
+// [WithLogger], errors such as [ErrSchemaBehind], each [Event], and [Status].
+// The author of a policy also uses [New], [Configure] and [Files].
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Engine is a policy bound to a database. It is safe for concurrent use.
+type Engine struct {
+	driver driver.Driver
+	policy Policy
+	ledger driver.Ledger
+	config Config
+}
+
+// Result is what a run did. After an error it holds what did get committed.
+type Result struct {
+	// From and To are the database's versions before and after the work.
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+
+	// Changed is set if this run committed anything.
+	Changed bool `json:"changed"`
+
+	// Steps are the migrations that ran, in order.
+	Steps []Step `json:"steps"`
+
+	// Retries counts the attempts that gave up on a table lock.
+	Retries int `json:"retries"`
+}
+
+// Step names a migration, or other work that a policy announces.
+type Step struct {
+	Version int64  `json:"version"`
+	Name    string `json:"name"`
+}
+
+// Confirm is shown what a run will change, a line each, and says whether to go
+// on. No lock is held meanwhile. A nil Confirm always agrees.
+type Confirm func(summary []string) bool
+
+// New binds a policy to a database, without contacting it.
+func New(drv driver.Driver, policy Policy, config Config) *Engine {
+	ledger := policy.Ledger()
+	ledger.Schema = config.schema
+	return &Engine{driver: drv, policy: policy, ledger: ledger, config: config}
+}
+
+// Migrate brings the database up to this build.
+func (e *Engine) Migrate(ctx context.Context) (Result, error) {
+	return e.Run(ctx, e.policy.Decide, nil)
+}
+
+// Run carries out a decision, which can be other than the policy's usual one: a
+// baseline or a repair, say. The work is applied only if it is still what was
+// confirmed.
+func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Result, error) {
+	s, err := e.connect(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	defer s.close(ctx)
+
+	state, err := s.read(ctx, e.ledger)
+	if err != nil {
+		return Result{}, err
+	}
+	preview, err := decide(ctx, s.view(state, confirm == nil))
+	result := Result{From: e.policy.Version(state), To: e.policy.Version(state)}
+	switch {
+	case err != nil || len(preview.Units) == 0:
+		return result, err
+	case state.Standby:
+		return result, errors.New("there is work to do, but the database is a read-only standby: connect to the primary")
+	case confirm != nil && !confirm(preview.Summary):
+		return result, ErrDeclined
+	}
+
+	for {
+		state, work, err := s.lockAndDecide(ctx, decide)
+		if err != nil {
+			return result, err
+		}
+		result.To = e.policy.Version(state)
+		if !result.Changed {
+			result.From = result.To
+		}
+		if len(work.Units) == 0 {
+			return result, nil
+		}
+		if confirm != nil && !slices.Equal(work.Summary, preview.Summary) {
+			return result, fmt.Errorf("%w, so the work is no longer what was confirmed: look again", driver.ErrMoved)
+		}
+		if err = s.apply(ctx, state, work, &result); !errors.Is(err, driver.ErrMoved) {
+			return result, err
+		}
+	}
+}
+
+// Check is the gate: it returns nil if this build can run on the database. It
+// writes nothing, and takes one round trip when the answer is yes. Before it
+// says no, it waits for a migration in progress.
+func (e *Engine) Check(ctx context.Context) error {
+	s, err := e.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.close(ctx)
+
+	state, err := s.read(ctx, e.ledger)
+	if err != nil {
+		return err
+	}
+	standbyDeadline := time.Now().Add(e.config.standbyWait)
+	var pause backoff
+	for locked := false; ; {
+		verdict := e.policy.Admit(state)
+		switch {
+		case verdict == nil || locked || errors.Is(verdict, ErrSchemaTooNew):
+			return verdict
+		case !state.Standby:
+			state, err = s.lock(ctx, driver.Shared)
+			locked = true
+		case time.Now().After(standbyDeadline):
+			return verdict
+		default:
+			if err = pause.sleep(ctx); err == nil {
+				state, err = s.read(ctx, e.ledger)
+			}
+		}
+		if err != nil && ctx.Err() != nil {
+			return fmt.Errorf("%w; %w", verdict, err)
+		} else if err != nil {
+			return err
+		}
+	}
+}

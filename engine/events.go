@@ -1,0 +1,162 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Event is something that happened in a run: a [Waiting], [Started],
+// [Finished], [Retrying] or [Notice]. String gives a line for a person.
+type Event interface {
+	fmt.Stringer
+	log() (slog.Level, string, []slog.Attr)
+}
+
+// Waiting says that another process holds the lock.
+type Waiting struct {
+	// Holders is empty if the driver cannot tell.
+	Holders []driver.Session
+}
+
+// Started says that a migration has begun. After a [Retrying] it begins again.
+type Started struct {
+	Step
+
+	// Number counts from 1 to Total within the run.
+	Number, Total int
+}
+
+// Finished says that a migration's statements have run. They may be committed
+// only at the end of the run.
+type Finished struct {
+	Started
+	Duration time.Duration
+}
+
+// Retrying says that a statement gave up on a table lock, and that the run will
+// try again once the blockers have ended.
+type Retrying struct {
+	Statement *driver.StatementError
+
+	// Blockers is empty if the driver cannot tell.
+	Blockers []driver.Session
+
+	// Attempt is the number of the one that gave up, and NextWait is how long the
+	// next may wait.
+	Attempt  int
+	NextWait time.Duration
+}
+
+// Notice is something that an operator should know about the work in hand.
+type Notice struct {
+	Text string
+}
+
+func (e Waiting) String() string {
+	if len(e.Holders) == 0 {
+		return "waiting for the migration lock"
+	}
+	return "waiting for the migration lock, held by " + e.Holders[0].String()
+}
+
+func (e Started) String() string {
+	return fmt.Sprintf("running %s (%d of %d)", e.Name, e.Number, e.Total)
+}
+
+func (e Finished) String() string {
+	return fmt.Sprintf("ran %s in %v", e.Name, e.Duration.Round(100*time.Microsecond))
+}
+
+func (e Retrying) String() string {
+	return fmt.Sprintf("%s; attempt %d stepped aside and will be repeated", describeWait(e.Statement, e.Blockers), e.Attempt)
+}
+
+func (e Notice) String() string { return e.Text }
+
+func (e Waiting) log() (slog.Level, string, []slog.Attr) {
+	return slog.LevelInfo, "waiting for the migration lock", []slog.Attr{slog.Any("holders", e.Holders)}
+}
+
+func (e Started) log() (slog.Level, string, []slog.Attr) {
+	return slog.LevelInfo, "migration started", []slog.Attr{slog.Int64("version", e.Version), slog.String("name", e.Name)}
+}
+
+func (e Finished) log() (slog.Level, string, []slog.Attr) {
+	level, _, attrs := e.Started.log()
+	return level, "migration finished", append(attrs, slog.Duration("duration", e.Duration))
+}
+
+func (e Retrying) log() (slog.Level, string, []slog.Attr) {
+	return slog.LevelWarn, "a table is busy, retrying", []slog.Attr{
+		slog.String("statement", e.Statement.Location()),
+		slog.String("table", e.Statement.Table),
+		slog.Any("blockers", e.Blockers),
+		slog.Int("attempt", e.Attempt),
+		slog.Duration("next_wait", e.NextWait),
+	}
+}
+
+func (e Notice) log() (slog.Level, string, []slog.Attr) { return slog.LevelWarn, e.Text, nil }
+
+func (c *Config) observed() bool { return c.logger != nil || len(c.listeners) > 0 }
+
+func (c *Config) emit(ctx context.Context, event Event) {
+	if c.logger != nil {
+		level, message, attrs := event.log()
+		c.logger.LogAttrs(ctx, level, message, attrs...)
+	}
+	for _, listen := range c.listeners {
+		listen(event)
+	}
+}
+
+// progress turns a driver's reports of steps into events. A file that is split
+// over several steps is announced once.
+type progress struct {
+	emit func(Event)
+
+	// numbers gives each step's place among the run's files, or 0 if it has no name.
+	numbers [][]int
+	total   int
+	current Started
+	since   time.Time
+}
+
+func newProgress(units []driver.Unit, emit func(Event)) *progress {
+	p := &progress{emit: emit, numbers: make([][]int, len(units))}
+	for u, unit := range units {
+		p.numbers[u] = make([]int, len(unit.Steps))
+		for s, step := range unit.Steps {
+			if step.Name == "" {
+				continue
+			}
+			p.numbers[u][s] = p.total + 1
+			if !step.Continued {
+				p.total++
+			}
+		}
+	}
+	return p
+}
+
+// watch has an attempt at units[first:] report to p.
+func (p *progress) watch(attempt *driver.Attempt, units []driver.Unit, first int) {
+	p.current = Started{}
+	attempt.Started = func(u, s int) {
+		step, number := units[first+u].Steps[s], p.numbers[first+u][s]
+		if number != 0 && number != p.current.Number {
+			p.current = Started{Step: Step{step.Version, step.Name}, Number: number, Total: p.total}
+			p.since = time.Now()
+			p.emit(p.current)
+		}
+	}
+	attempt.Finished = func(u, s int) {
+		if step := units[first+u].Steps[s]; step.Name != "" && !step.Continued {
+			p.emit(Finished{Started: p.current, Duration: time.Since(p.since)})
+		}
+	}
+}

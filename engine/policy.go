@@ -1,0 +1,112 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Policy is a style of migrating: it decides, and the engine acts. Its methods
+// may be called concurrently, and more than once in a run.
+type Policy interface {
+	// Ledger describes the version tables and the lock. The engine fills in the
+	// schema.
+	Ledger() driver.Ledger
+
+	// Version is the database's version in a state, or 0 if it has none.
+	Version(state driver.State) int64
+
+	// Admit is the gate. It returns nil if this build can run on the state, and
+	// otherwise an error that wraps [ErrSchemaMissing], [ErrSchemaBehind] or
+	// [ErrSchemaTooNew]. See [Admit].
+	Admit(state driver.State) error
+
+	// Decide returns the work that brings the database up to this build.
+	Decide(ctx context.Context, view View) (Work, error)
+
+	// Describe fills in Build, Migrations and Notes. The engine does the rest.
+	Describe(ctx context.Context, view View) (Status, error)
+}
+
+// Assumer is a [Policy] that can plan without a database.
+type Assumer interface {
+	// Assume returns the state of a database that this build's files have
+	// brought to a version. Version 0 is an empty database.
+	Assume(version int64) (driver.State, error)
+}
+
+// Decision turns a view of the database into work. A run calls it first with no
+// lock, and if that gives work, again under the lock. Only the second is applied.
+type Decision func(ctx context.Context, view View) (Work, error)
+
+// View is the database as a policy sees it.
+type View struct {
+	driver.State
+
+	// Querier is nil if the driver has no such capability, or the state is assumed.
+	Querier driver.Querier
+
+	// Provisional is set when any work will be decided again under the lock. A
+	// policy can then leave out queries that only shape the work.
+	Provisional bool
+}
+
+// Work is what a policy wants done. With no units there is nothing to do.
+type Work struct {
+	Units []Unit
+
+	// Summary says what will change, a line each, for a person to confirm.
+	Summary []string
+
+	// Notes are what an operator should know, such as that older builds will be
+	// shut out. They are logged, and open a plan.
+	Notes []string
+}
+
+// Unit is work that commits as a whole.
+type Unit struct {
+	driver.Unit
+
+	// Version is the database's once the unit has committed.
+	Version int64
+
+	// OnFailure is recorded if the database refuses the unit. It lets a policy
+	// tell a bare statement that failed from one that was interrupted.
+	OnFailure []driver.Change
+}
+
+func (w Work) driverUnits() []driver.Unit {
+	units := make([]driver.Unit, len(w.Units))
+	for i, unit := range w.Units {
+		units[i] = unit.Unit
+	}
+	return units
+}
+
+// Admit is the usual gate, for a database and a build that each have one
+// version. A newer database passes unless its minBuild is above the build.
+func Admit(database, build, minBuild int64) error {
+	const nextStep = "start a build that migrates, or run pawl up, first"
+	switch {
+	case minBuild > build:
+		return fmt.Errorf("%w: it is at version %d and admits builds from version %d, and this build is version %d: deploy a newer build",
+			ErrSchemaTooNew, database, minBuild, build)
+	case database >= build:
+		return nil
+	case database == 0:
+		return fmt.Errorf("%w: no version is recorded, and this build needs version %d: %s", ErrSchemaMissing, build, nextStep)
+	}
+	return fmt.Errorf("%w: it is at version %d, and this build needs version %d: %s", ErrSchemaBehind, database, build, nextStep)
+}
+
+// MinBuild is the highest that any record of the state declares.
+func MinBuild(state driver.State) int64 {
+	var highest int64
+	for _, table := range state.Tables {
+		for i := range table.Records {
+			highest = max(highest, table.Records[i].MinBuild)
+		}
+	}
+	return highest
+}

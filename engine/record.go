@@ -1,0 +1,41 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Accepts reports whether a record was made for a file with this checksum. The
+// record holds every checksum that a repair has accepted, newest first and
+// separated by spaces, so that a rollback starts. One with none accepts any file.
+func Accepts(record driver.Record, checksum string) bool {
+	return record.Checksum == checksum || record.Checksum == "" || slices.Contains(strings.Fields(record.Checksum), checksum)
+}
+
+// Accept returns the change that makes a record accept one more checksum.
+func Accept(record driver.Record, checksum string) driver.Change {
+	record.Checksum = strings.TrimSpace(checksum + " " + record.Checksum)
+	return driver.Change{Action: driver.Update, Record: record}
+}
+
+// ChecksumMismatch is the error for applied files that have been edited.
+func ChecksumMismatch(paths []string) error {
+	const mostNamed = 10
+	list := strings.Join(paths[:min(len(paths), mostNamed)], ", ")
+	if len(paths) > mostNamed {
+		list += fmt.Sprintf(" and %d more", len(paths)-mostNamed)
+	}
+	return fmt.Errorf("%w: %s: undo the edit and put it in a new migration, or accept it with pawl repair", ErrChecksumMismatch, list)
+}
+
+func findRecord(records []driver.Record, version int64) (driver.Record, bool) {
+	i, found := slices.BinarySearchFunc(records, version, func(r driver.Record, v int64) int { return cmp.Compare(r.Version, v) })
+	if !found {
+		return driver.Record{}, false
+	}
+	return records[i], true
+}

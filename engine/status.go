@@ -1,0 +1,143 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Status compares a database with this build.
+type Status struct {
+	// Schema is where the version table is, or will be.
+	Schema string `json:"schema,omitempty"`
+
+	// Version is the database's, or 0, and Build is this build's.
+	Version int64 `json:"version"`
+	Build   int64 `json:"build"`
+
+	// MinBuild is the oldest build that the database admits, or 0 for any.
+	MinBuild int64 `json:"min_build,omitempty"`
+
+	// Gate is what Check would answer if it did not wait.
+	Gate error `json:"-"`
+
+	Migrations []MigrationStatus `json:"migrations"`
+
+	// Notes are whatever else the policy has to say.
+	Notes []string `json:"notes,omitempty"`
+
+	// LockHolders are migrating the database now.
+	LockHolders []driver.Session `json:"lock_holders,omitempty"`
+}
+
+// MigrationStatus is one migration, as the build or the database knows it.
+type MigrationStatus struct {
+	Version   int64     `json:"version"`
+	Name      string    `json:"name"`
+	State     State     `json:"state"`
+	AppliedAt time.Time `json:"applied_at,omitzero"`
+}
+
+// State is where a migration stands.
+type State string
+
+// The states of a migration.
+const (
+	Applied     State = "applied"     // recorded, and the file still matches
+	Pending     State = "pending"     // in this build, and yet to run
+	Changed     State = "changed"     // recorded, but the file has been edited since
+	Unknown     State = "unknown"     // recorded by another build
+	Interrupted State = "interrupted" // begun outside a transaction, and not finished
+)
+
+// Status reports on the database without locking or writing anything.
+func (e *Engine) Status(ctx context.Context) (Status, error) {
+	s, err := e.connect(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	defer s.close(ctx)
+
+	ledger := e.ledger
+	ledger.Detailed = true
+	state, err := s.read(ctx, ledger)
+	if err != nil {
+		return Status{}, err
+	}
+	status, err := e.policy.Describe(ctx, s.view(state, false))
+	if err != nil {
+		return Status{}, err
+	}
+	status.Schema, status.Version, status.MinBuild = state.Schema, e.policy.Version(state), MinBuild(state)
+	status.Gate = e.policy.Admit(state)
+	if status.LockHolders, err = s.lockHolders(ctx); err != nil {
+		return Status{}, fmt.Errorf("look for the lock's holder: %w", err)
+	}
+	return status, nil
+}
+
+// Plan writes a script that does what Migrate would do now, lock and
+// bookkeeping included. The script stops if the database has moved since. Plan
+// itself changes nothing.
+func (e *Engine) Plan(ctx context.Context, w io.Writer) error {
+	s, err := e.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.close(ctx)
+
+	state, err := s.read(ctx, e.ledger)
+	if err != nil {
+		return err
+	}
+	return e.plan(ctx, w, s.view(state, false))
+}
+
+// PlanFrom is Plan for a database at a given version, where 0 is an empty one.
+// It needs no connection.
+func (e *Engine) PlanFrom(ctx context.Context, w io.Writer, version int64) error {
+	assumer, ok := e.policy.(Assumer)
+	if !ok {
+		return fmt.Errorf("this policy cannot plan without a database: %w", errors.ErrUnsupported)
+	}
+	state, err := assumer.Assume(version)
+	if err != nil {
+		return err
+	}
+	state.Schema = e.ledger.Schema
+	return e.plan(ctx, w, View{State: state})
+}
+
+func (e *Engine) plan(ctx context.Context, w io.Writer, view View) error {
+	work, err := e.policy.Decide(ctx, view)
+	if err != nil {
+		return err
+	}
+	from := e.policy.Version(view.State)
+	heading := fmt.Sprintf("Nothing to do: the database is at version %d.", from)
+	if len(work.Units) > 0 {
+		heading = fmt.Sprintf("Written by pawl: takes the database from version %d to version %d.", from, work.Units[len(work.Units)-1].Version)
+	}
+	return e.writeScript(w, work, driver.Script{From: &view.State, Notes: []string{heading}})
+}
+
+// WriteSQL writes work as plain SQL, lock and bookkeeping included, for a script
+// that a policy ships. Unlike a plan, it makes no check of the version: that is
+// left to the work.
+func (e *Engine) WriteSQL(w io.Writer, work Work) error {
+	return e.writeScript(w, work, driver.Script{PlainSQL: true})
+}
+
+func (e *Engine) writeScript(w io.Writer, work Work, script driver.Script) error {
+	scripter, ok := e.driver.(driver.Scripter)
+	if !ok {
+		return fmt.Errorf("this %v driver cannot write a script: %w", e.driver.Backend().Dialect, errors.ErrUnsupported)
+	}
+	script.Ledger, script.Units, script.LockWait = e.ledger, work.driverUnits(), e.config.budget.MaxWait
+	script.Notes = append(append([]string(nil), work.Notes...), script.Notes...)
+	return scripter.WriteScript(w, script)
+}

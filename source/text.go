@@ -1,0 +1,81 @@
+package source
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"unicode/utf8"
+	"unsafe"
+)
+
+// DefaultMaxSize is the size above which a file is refused, unless set otherwise.
+const DefaultMaxSize = 64 << 20
+
+// ReadText returns a file's text, the same however it was saved: without a
+// byte-order mark, and with CRLF as LF. It refuses a file that is not UTF-8, or
+// that is larger than maxSize bytes.
+func ReadText(src Source, name string, maxSize int64) (string, error) {
+	data, err := readBytes(src, name, maxSize)
+	if err == nil {
+		err = checkEncoding(data)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", src.Path(name), withoutPath(err))
+	}
+	data = dropCarriageReturns(bytes.TrimPrefix(data, []byte("\uFEFF")))
+
+	// Nothing else refers to data, and a copy would double a large file.
+	return unsafe.String(unsafe.SliceData(data), len(data)), nil
+}
+
+func readBytes(src Source, name string, maxSize int64) ([]byte, error) {
+	file, err := src.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular():
+		return nil, errors.New("not a regular file")
+	case info.Size() > maxSize:
+		return nil, fmt.Errorf("the file has %d bytes and the limit is %d: split it, or raise the maximum file size", info.Size(), maxSize)
+	}
+	data := make([]byte, info.Size())
+	_, err = io.ReadFull(file, data)
+	return data, err
+}
+
+func checkEncoding(data []byte) error {
+	if utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 {
+		return nil
+	}
+	if bytes.IndexByte(data, 0) >= 0 {
+		return errors.New("the file has NUL bytes, as UTF-16 does: save it as UTF-8")
+	}
+	valid := 0
+	for {
+		character, size := utf8.DecodeRune(data[valid:])
+		if character == utf8.RuneError && size == 1 {
+			line := 1 + bytes.Count(data[:valid], []byte("\n"))
+			return fmt.Errorf("line %d has the byte 0x%02X, which is not UTF-8 (Latin-1 or Windows-1252, perhaps): save the file as UTF-8", line, data[valid])
+		}
+		valid += size
+	}
+}
+
+// dropCarriageReturns works in place, where bytes.ReplaceAll would double a
+// large file.
+func dropCarriageReturns(data []byte) []byte {
+	kept, rest, found := bytes.Cut(data, []byte("\r\n"))
+	for found {
+		var line []byte
+		line, rest, found = bytes.Cut(rest, []byte("\r\n"))
+		kept = append(append(kept, '\n'), line...)
+	}
+	return kept
+}

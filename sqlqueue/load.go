@@ -1,0 +1,57 @@
+package sqlqueue
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+)
+
+// load returns the migrations, so that version n is at index n-1.
+func load(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
+	names, err := src.List(".")
+	if err != nil {
+		return nil, fmt.Errorf("%w: point the source at the directory that holds 0001_name.sql", err)
+	}
+	migrations := make([]*engine.Migration, 0, len(names))
+	for _, file := range names {
+		if !source.IsSQL(file) {
+			continue
+		}
+		version, name, ok := parseName(file)
+		next := int64(len(migrations) + 1)
+		switch {
+		case !ok:
+			return nil, fmt.Errorf("%s: misnamed: call it NNNN_short_name.sql, with four digits from 0001 and then lowercase letters, digits and underscores", src.Path(file))
+		case version < next:
+			return nil, fmt.Errorf("%s and %s both have version %d: if two branches took the same number, renumber the one that has not been released",
+				migrations[version-1].Path(), src.Path(file), version)
+		case version > next:
+			return nil, fmt.Errorf("%s: there is a gap before it, as no file has version %04d: restore that file, or renumber this one", src.Path(file), next)
+		}
+		migrations = append(migrations, files.Migration(version, name, file))
+	}
+	if len(migrations) == 0 {
+		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or point the source at the directory that holds it", src.Path("."))
+	}
+	return migrations, nil
+}
+
+// parseName avoids a regular expression, which would cost more than the rest
+// of a start with nothing to do.
+func parseName(file string) (version int64, name string, ok bool) {
+	stem, isSQL := strings.CutSuffix(file, ".sql")
+	digits, name, _ := strings.Cut(stem, "_")
+	number, err := strconv.ParseUint(digits, 10, 16)
+	if !isSQL || len(digits) != 4 || err != nil || number == 0 || name == "" {
+		return 0, "", false
+	}
+	for _, c := range []byte(name) {
+		if (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '_' {
+			return 0, "", false
+		}
+	}
+	return int64(number), name, true
+}
