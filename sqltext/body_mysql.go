@@ -44,15 +44,15 @@ func mysqlBodyOf(first Token, l lexer) body {
 	}
 	switch {
 	case object.Is("event"):
-		return &mysqlBody{stage: beforeDo}
+		return &mysqlBody{stage: beforeDo, from: l.pos}
 	case first.Is("alter"):
 		return nil
 	case object.Is("procedure"):
-		return &mysqlBody{stage: beforeParameters}
+		return &mysqlBody{stage: beforeParameters, from: l.pos}
 	case object.Is("function"):
-		return &mysqlBody{stage: beforeFunctionParameters}
+		return &mysqlBody{stage: beforeFunctionParameters, from: l.pos}
 	case object.Is("trigger"):
-		return &mysqlBody{stage: beforeEachRow}
+		return &mysqlBody{stage: beforeEachRow, from: l.pos}
 	}
 	return nil
 }
@@ -72,6 +72,7 @@ func afterDefiner(l *lexer) Token {
 // A mysqlBody follows a routine, trigger or event, whose blocks nest.
 type mysqlBody struct {
 	stage    stage
+	from     int // the offset past the DEFINER, whose CURRENT_USER() is no parameter list
 	blocks   []Token
 	cases    int // CASE expressions open in a condition; their THEN starts no statement
 	previous Token
@@ -88,7 +89,7 @@ func (b *mysqlBody) read(t Token) {
 	switch {
 	case t.Is(";"):
 		b.stage = atStatement
-	case t.Kind == CodeComment, t.Kind == Word && b.previous.isAny(".", "@"):
+	case t.Offset < b.from, t.Kind == CodeComment, t.Kind == Word && b.previous.isAny(".", "@"):
 	case b.stage < atStatement:
 		b.stage = b.readHeader(t)
 	default:

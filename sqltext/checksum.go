@@ -51,7 +51,7 @@ func (d Dialect) Checksum(text string) string {
 	l, inStatement := d.lex(text), false
 	for t := l.next(); t.Kind != endOfText; t = l.next() {
 		switch {
-		case t.Kind == Comment, t.Kind == Command && (d == MySQL || isDumpGuard(t)):
+		case t.Kind == Comment, t.Kind == Command && isLayout(t):
 			continue
 		case t.isTerminator():
 			if inStatement {

@@ -115,9 +115,12 @@ func commandName(t Token) string {
 	return t.Text
 }
 
-// isDumpGuard reports whether a Command token is one of the two that pg_dump
-// puts around its output. They mean something to psql alone.
-func isDumpGuard(t Token) bool {
+// isLayout reports whether a Command token asks nothing of the server: a
+// well-formed DELIMITER, or one of the two that pg_dump puts around its output.
+func isLayout(t Token) bool {
+	if t.dialect == MySQL {
+		return chosenDelimiter(t.Text) != ""
+	}
 	name := commandName(t)
 	return (name == `\restrict` || name == `\unrestrict`) && len(strings.Fields(t.Text)) <= 2
 }

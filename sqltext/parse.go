@@ -79,11 +79,11 @@ func (p *parser) comment(t Token) error {
 // command checks a client's command that stands between statements.
 func (p *parser) command(t Token) error {
 	switch {
-	case p.dialect == MySQL && chosenDelimiter(t.Text) == "":
+	case isLayout(t):
+		return nil
+	case p.dialect == MySQL:
 		return p.fail(t.Offset, fmt.Sprintf(
 			"DELIMITER takes one delimiter of up to %d bytes, with no backslash: write a line such as DELIMITER //", maxDelimiter))
-	case p.dialect == MySQL || isDumpGuard(t):
-		return nil
 	}
 	return p.refuseCommand(t)
 }
@@ -139,9 +139,10 @@ func (p *parser) statementEnd(first Token) (int, error) {
 			if p.dialect != MySQL {
 				return 0, p.refuseCommand(t)
 			}
-			if ends = true; body == nil {
-				return end, p.command(t)
+			if err := p.command(t); err != nil {
+				return 0, err
 			}
+			ends = true
 		case endOfText, Delimiter:
 			ends = true
 		case Symbol:

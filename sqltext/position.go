@@ -29,6 +29,9 @@ const trailingContext = 200
 // the position is at its column'th character, and cut off 200 characters later.
 func (s Statement) Position(character int) (line, column int, text string) {
 	offset := skipCharacters(s.SQL, character-1)
+	if offset > 0 && strings.HasPrefix(s.SQL[offset-1:], "\r\n") {
+		offset--
+	}
 	place := cursor{line: int(s.Line), column: int(s.Column)}
 	place.advance(s.SQL, offset)
 	text = lineAround(s.SQL, offset)
@@ -67,9 +70,6 @@ func startOf(text string) cursor { return cursor{offset: textStart(text), line: 
 
 func (c *cursor) advance(text string, offset int) {
 	passed := text[c.offset:offset]
-	if at(text, offset) == '\n' {
-		passed = strings.TrimSuffix(passed, "\r")
-	}
 	lineEnds := strings.Count(passed, "\n")
 	if returns := strings.Count(passed, "\r"); returns > 0 {
 		lineEnds += returns - strings.Count(passed, "\r\n")

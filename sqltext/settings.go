@@ -15,7 +15,8 @@ import (
 func (s Statement) Settings() []string {
 	l := Postgres.lex(s.SQL)
 	first := l.nextCode()
-	if !first.isAny("set", "reset", "discard", "do") && !(first.Is("create") && createsRoutine(l)) && !mentionsSetConfig(s.SQL) {
+	holdsCode := first.Is("do") || first.Is("create") && createsRoutine(l)
+	if !holdsCode && !first.isAny("set", "reset", "discard") && !mentionsSetConfig(s.SQL) {
 		return nil
 	}
 	names := appendSettings(nil, s.SQL, 0)
