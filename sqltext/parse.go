@@ -108,12 +108,31 @@ func (p *parser) statement(first Token) error {
 		}
 	}
 	s.Kind = classify(first, &rest)
-	if statements := p.script.Statements; len(statements) == cap(statements) {
-		// append grows a long slice by a quarter, which would copy it five times over.
-		p.script.Statements = slices.Grow(statements, len(statements))
-	}
 	p.script.Statements = append(p.script.Statements, s)
+	if len(p.script.Statements) == manyStatements {
+		all := make([]Statement, 0, manyStatements+p.countRemaining())
+		p.script.Statements = append(all, p.script.Statements...)
+	}
 	return nil
+}
+
+// manyStatements is where a second reading of the file becomes the price of
+// allocating its statements once: append would take five times their size.
+const manyStatements = 1024
+
+// countRemaining counts the statements ahead, up to the first fault.
+func (p *parser) countRemaining() (count int) {
+	ahead := parser{lexer: p.lexer, script: &Script{}, place: p.place}
+	for t := ahead.nextCode(); t.Kind != endOfText; t = ahead.nextCode() {
+		if t.Kind == Command || t.isTerminator() {
+			continue
+		}
+		if _, err := ahead.statementEnd(t); err != nil {
+			break
+		}
+		count++
+	}
+	return count
 }
 
 // statementEnd returns the offset just past the statement's last token.

@@ -97,6 +97,17 @@ func TestParseDropsWhatIsNoStatement(t *testing.T) {
 	assert.Equal(t, []string{"SELECT 1"}, sqlOf(script.Statements))
 }
 
+func TestParseSizesALongScriptExactly(t *testing.T) {
+	text := strings.Repeat("SELECT ';' -- pawl:allow a b\n;;", 3000)
+	script := parse(t, pg, text)
+	assert.Len(t, script.Statements, 3000)
+	assert.Equal(t, 3000, cap(script.Statements))
+	assert.Len(t, script.Directives, 3000)
+
+	_, err := pg.Parse("f.sql", text+"'")
+	assert.ErrorContains(t, err, "f.sql:3001:3: this quote is never closed")
+}
+
 func TestParseObeysDelimiter(t *testing.T) {
 	script := parse(t, mysql, strings.Join([]string{
 		"-- routines", "DELIMITER $$", "DROP PROCEDURE p; CREATE PROCEDURE p() BEGIN DO '$$'; END$$",
@@ -150,14 +161,13 @@ func TestErrorHoldsItsLine(t *testing.T) {
 func TestDirectives(t *testing.T) {
 	script := parse(t, pg, strings.Join([]string{
 		"-- pawl:min-build 20240102030405", "SELECT '", "-- pawl:nothing', --PAWL : Allow \t naming  it is old ",
-		"/* pawl:nothing */ 1; -- pawl runs this", "--- pawl:no-transaction", "-- pawl:min-build 7", "-- pawl:empty",
+		"/* pawl:nothing */ 1; -- pawl runs this", "--- pawl:no-transaction", "-- pawl:min-build 7",
 	}, "\r\n"))
 	assert.Equal(t, []sqltext.Directive{
 		{Name: "min-build", Argument: "20240102030405", Line: 1},
 		{Name: "allow", Argument: "naming  it is old", Line: 3},
 		{Name: "no-transaction", Line: 5},
 		{Name: "min-build", Argument: "7", Line: 6},
-		{Name: "empty", Line: 7},
 	}, script.Directives)
 	minBuild, err := script.MinBuild()
 	require.NoError(t, err)

@@ -115,7 +115,9 @@ func checkInvariants(t require.TestingT, d sqltext.Dialect, text string) {
 			require.True(t, strings.HasPrefix(string([]rune(lines[s.Line-1])[s.Column-1:]), firstLine))
 		}
 	}
-	if !strings.Contains(strings.ToLower(text), "delimiter") {
+	// MySQL reads two minus signs as a comment once nothing follows them.
+	endsInSigns := slices.ContainsFunc(script.Statements, func(s sqltext.Statement) bool { return strings.HasSuffix(s.SQL, "--") })
+	if !endsInSigns && !strings.Contains(strings.ToLower(text), "delimiter") {
 		require.Equal(t, d.Checksum(text), d.Checksum("\n"+strings.Join(sqlOf(script.Statements), ";")))
 	}
 }

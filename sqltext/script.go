@@ -44,12 +44,12 @@ func (s Statement) HasPrefix(d Dialect, words ...string) bool {
 // A Directive is a line comment of the form "-- pawl:NAME argument", anywhere
 // in a file but inside a string or a dollar-quoted body.
 type Directive struct {
-	Name     string // min-build, allow, no-transaction or empty; in lower case
+	Name     string // min-build, allow or no-transaction; in lower case
 	Argument string // the rest of the line
 	Line     int
 }
 
-var directiveNames = []string{"min-build", "allow", "no-transaction", "empty"}
+var directiveNames = []string{"min-build", "allow", "no-transaction"}
 
 func cutDirective(comment string) (name, argument string, found bool) {
 	rest := strings.TrimLeft(comment, "-# \t")
