@@ -1,9 +1,9 @@
 package wiretap
 
 import (
-	"bytes"
 	"context"
 	"iter"
+	"sync"
 	"time"
 )
 
@@ -14,13 +14,16 @@ func delayed(ctx context.Context, from iter.Seq[[]byte], d time.Duration) iter.S
 		data []byte
 		due  time.Time
 	}
+	spare := sync.Pool{New: func() any { return new(parcel) }}
 	return func(yield func([]byte) bool) {
-		inFlight := make(chan parcel, 1024)
+		inFlight := make(chan *parcel, 1024)
 		go func() {
 			defer close(inFlight)
 			for data := range from {
+				next := spare.Get().(*parcel)
+				next.due, next.data = time.Now().Add(d), append(next.data[:0], data...)
 				select {
-				case inFlight <- parcel{due: time.Now().Add(d), data: bytes.Clone(data)}:
+				case inFlight <- next:
 				case <-ctx.Done():
 					return
 				}
@@ -34,6 +37,7 @@ func delayed(ctx context.Context, from iter.Seq[[]byte], d time.Duration) iter.S
 			if !yield(next.data) {
 				return
 			}
+			spare.Put(next)
 		}
 	}
 }

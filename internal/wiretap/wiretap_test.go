@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -244,9 +245,14 @@ func BenchmarkRoundTrip(b *testing.B) {
 		} {
 			b.Run(query.name+"/"+route.name, func(b *testing.B) {
 				conn := connect(b, route.url)
+				var times []time.Duration
 				for b.Loop() {
+					began := time.Now()
 					exec(b, conn, query.sql)
+					times = append(times, time.Since(began))
 				}
+				slices.Sort(times)
+				b.ReportMetric(float64(times[len(times)/2].Microseconds()), "median-µs")
 			})
 		}
 	}

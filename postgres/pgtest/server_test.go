@@ -122,10 +122,10 @@ func TestTheCallersEnvironmentDoesNotMatter(t *testing.T) {
 
 func TestStartExplainsItsFailures(t *testing.T) {
 	for want, option := range map[string]Option{
-		`unrecognized configuration parameter "wrok_mem"`: WithSetting("wrok_mem", "1MB"),
-		"is not the name of a setting":                    WithSetting("work_mem = 1\nfsync", "on"),
-		"listen_addresses cannot be set":                  WithSetting("Listen_Addresses", "localhost"),
-		"the folder that holds postgres and initdb":       WithBinaries(t.TempDir()),
+		`unrecognized configuration parameter "no_such_mem"`: WithSetting("no_such_mem", "1MB"),
+		"is not the name of a setting":                       WithSetting("work_mem = 1\nfsync", "on"),
+		"listen_addresses cannot be set":                     WithSetting("Listen_Addresses", "localhost"),
+		"the folder that holds postgres and initdb":          WithBinaries(t.TempDir()),
 	} {
 		_, err := Start(t.Context(), option)
 		assert.ErrorContains(t, err, want)
