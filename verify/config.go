@@ -1,0 +1,52 @@
+package verify
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/source"
+)
+
+// Config says what to verify, and where. Policy and Source are required.
+type Config struct {
+	// Policy is [SQLQueue], [MapBroker] or [Stepwise], with the options that the
+	// application gives it.
+	Policy Policy
+
+	// Source is the directory as it is now.
+	Source source.Source
+
+	// Against lists earlier releases, oldest first. The last is the previous
+	// release, and the rules look at what is new since. With none, they look at
+	// each migration against the version before it.
+	Against []Release
+
+	// ScratchURL is a PostgreSQL server on which to create and drop databases.
+	// The database that it names is only connected to. If it is empty, a
+	// throwaway server is started.
+	ScratchURL string
+
+	// Setup is SQL that prepares each scratch database, for the roles, schemas
+	// and extensions that the migrations expect to find.
+	Setup string
+
+	// HotTables narrows table-rewrite and table-scan to the tables that match
+	// one of these patterns, and their partitions. A pattern is a name, with or
+	// without its schema, in which * stands for any text. One that matches no
+	// table is an error.
+	HotTables []string
+
+	// Rules are run after the policy's own.
+	Rules []Rule
+
+	// OldQueries runs the previous release's queries on the new schema. An error
+	// is a finding of the rule rollback.
+	OldQueries func(ctx context.Context, conn *pgx.Conn) error
+
+	// ScratchDriver is for SQLite and MySQL. It is a driver on an empty database,
+	// which the caller throws away afterwards. The files are applied there, and
+	// the rules that need PostgreSQL's catalog are reported as not checked.
+	ScratchDriver driver.Driver
+}

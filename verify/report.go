@@ -1,0 +1,155 @@
+package verify
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+)
+
+// Report is the outcome of [Run].
+type Report struct {
+	// Findings are in order of file and line.
+	Findings []Finding `json:"findings"`
+
+	// Passed names the rules that looked at everything and left no finding.
+	Passed []string `json:"passed"`
+
+	// NotChecked lists the rules that could not look, or not at everything.
+	NotChecked []NotChecked `json:"not_checked"`
+
+	// Locks lists, for each new migration, the existing tables that it locks.
+	Locks []Lock `json:"locks"`
+}
+
+// Finding is a broken rule.
+type Finding struct {
+	Rule string `json:"rule"`
+	File string `json:"file"`
+
+	// Line counts from 1. It is 1 for a finding about a whole file.
+	Line int `json:"line"`
+
+	// Message says what would go wrong in production.
+	Message string `json:"message"`
+
+	// Fix is the safe way to write it.
+	Fix string `json:"fix"`
+}
+
+func (f Finding) String() string {
+	return fmt.Sprintf("%s:%d: %s: %s\n    fix: %s", f.File, f.Line, f.Rule, indented(f.Message), indented(f.Fix))
+}
+
+func indented(text string) string { return strings.ReplaceAll(text, "\n", "\n    ") }
+
+// NotChecked is a rule that had nothing to compare with, or could not run.
+type NotChecked struct {
+	Rule   string `json:"rule"`
+	Reason string `json:"reason"`
+}
+
+// Lock is the strongest lock that a migration takes on a table that existed
+// before it.
+type Lock struct {
+	File string `json:"file"`
+
+	// Line is that of the statement that takes it.
+	Line  int    `json:"line"`
+	Table string `json:"table"`
+
+	// Mode is PostgreSQL's name for it, such as ACCESS EXCLUSIVE.
+	Mode string `json:"mode"`
+}
+
+// OK reports whether there are no findings.
+func (r *Report) OK() bool { return len(r.Findings) == 0 }
+
+// WriteText writes the report for a person, with the findings last.
+func (r *Report) WriteText(w io.Writer) error {
+	var text strings.Builder
+	for i, lock := range r.Locks {
+		if i == 0 {
+			text.WriteString("Locks on existing tables:\n")
+		}
+		fmt.Fprintf(&text, "  %s:%d: %s on %s\n", lock.File, lock.Line, lock.Mode, lock.Table)
+	}
+	if len(r.Passed) > 0 {
+		fmt.Fprintf(&text, "Passed: %s\n", strings.Join(r.Passed, ", "))
+	}
+	for _, skipped := range r.notCheckedByReason() {
+		fmt.Fprintf(&text, "Not checked: %s (%s)\n", skipped.Rule, skipped.Reason)
+	}
+	for _, finding := range r.Findings {
+		fmt.Fprintf(&text, "\n%v\n", finding)
+	}
+	fmt.Fprintf(&text, "\n%s\n", r.summary())
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+// WriteJSON writes the report as one object. An empty list is [], never null.
+func (r *Report) WriteJSON(w io.Writer) error {
+	return writeJSON(w, Report{orEmpty(r.Findings), orEmpty(r.Passed), orEmpty(r.NotChecked), orEmpty(r.Locks)})
+}
+
+// WriteGitHub writes workflow commands, which GitHub Actions shows beside the
+// lines of a pull request. Paths should be relative to the repository's root.
+func (r *Report) WriteGitHub(w io.Writer) error {
+	data := strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A")
+	property := strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A", ":", "%3A", ",", "%2C")
+
+	var text strings.Builder
+	for _, f := range r.Findings {
+		fmt.Fprintf(&text, "::error file=%s,line=%d,title=%s::%s\n",
+			property.Replace(filepath.ToSlash(f.File)), f.Line, property.Replace("pawl "+f.Rule), data.Replace(f.Message+"\nFix: "+f.Fix))
+	}
+	for _, skipped := range r.notCheckedByReason() {
+		fmt.Fprintf(&text, "::notice title=pawl::%s\n", data.Replace("Not checked: "+skipped.Rule+" ("+skipped.Reason+")"))
+	}
+	text.WriteString(r.summary() + "\n")
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+func (r *Report) summary() string { return counted(len(r.Findings), "finding") }
+
+// notCheckedByReason joins the rules that share a reason.
+func (r *Report) notCheckedByReason() []NotChecked {
+	var joined []NotChecked
+	index := map[string]int{}
+	for _, skipped := range r.NotChecked {
+		if i, seen := index[skipped.Reason]; seen {
+			joined[i].Rule += ", " + skipped.Rule
+			continue
+		}
+		index[skipped.Reason] = len(joined)
+		joined = append(joined, skipped)
+	}
+	return joined
+}
+
+func counted(n int, noun string) string {
+	switch n {
+	case 0:
+		return "No " + noun + "s."
+	case 1:
+		return "1 " + noun + "."
+	}
+	return fmt.Sprintf("%d %ss.", n, noun)
+}
+
+func writeJSON[T Report | DriftReport](w io.Writer, report T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(report)
+}
+
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
