@@ -18,7 +18,7 @@ type StatementError struct {
 	// pointed at, or 0.
 	Position int
 
-	// Code is the SQLSTATE, or the backend's nearest thing to one.
+	// Code is the SQLSTATE, where the backend has one.
 	Code    string
 	Message string
 	Detail  string

@@ -95,6 +95,6 @@ type TableState struct {
 	Records []Record
 }
 
-// Rows is a query's result as text. NULL is the empty string, and a boolean is
-// "t" or "f".
+// Rows is a query's result as text. NULL is the empty string. A boolean is "t" or
+// "f" on PostgreSQL, and "1" or "0" where it is a number.
 type Rows [][]string

@@ -1,0 +1,103 @@
+// Package sqltx does two things to a borrowed *sql.Conn that database/sql has no
+// call for.
+package sqltx
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+)
+
+// ErrNotYours is what Commit and Rollback return on a lent transaction.
+var ErrNotYours = errors.New("pawl ends this transaction: return nil to commit, or an error to roll back")
+
+// Discard closes the connection, so that it does not go back into the pool.
+func Discard(conn *sql.Conn) {
+	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+}
+
+// Lend passes fn a *sql.Tx for the transaction that is already open on conn.
+// Its Commit and Rollback do not reach the database.
+func Lend(ctx context.Context, conn *sql.Conn, fn func(*sql.Tx) error) error {
+	return LendDB(conn, func(db *sql.DB) error {
+		tx, err := db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		return fn(tx)
+	})
+}
+
+// LendDB passes fn a pool that holds only conn, on which beginning a
+// transaction joins the open one.
+func LendDB(conn *sql.Conn, fn func(*sql.DB) error) error {
+	return conn.Raw(func(raw any) error {
+		driverConn, _ := raw.(driver.Conn)
+		closed := make(chan struct{}, 1)
+		db := sql.OpenDB(connector{lent{driverConn, closed}})
+		db.SetMaxOpenConns(1)
+		defer func() {
+			// After a cancellation database/sql lets go in the background, and the
+			// connection must not be in two hands.
+			opened := db.Stats().OpenConnections > 0
+			_ = db.Close()
+			if opened {
+				<-closed
+			}
+		}()
+		return fn(db)
+	})
+}
+
+type connector struct{ conn lent }
+
+func (c connector) Connect(context.Context) (driver.Conn, error) { return c.conn, nil }
+func (c connector) Driver() driver.Driver                        { return nil }
+
+// lent is both the connection and its transaction.
+type lent struct {
+	driver.Conn
+	closed chan struct{}
+}
+
+func (l lent) Begin() (driver.Tx, error) { return l, nil }
+func (l lent) Commit() error             { return ErrNotYours }
+func (l lent) Rollback() error           { return ErrNotYours }
+
+func (l lent) Close() error {
+	select {
+	case l.closed <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+func (l lent) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	if preparer, ok := l.Conn.(driver.ConnPrepareContext); ok {
+		return preparer.PrepareContext(ctx, query)
+	}
+	return l.Prepare(query)
+}
+
+func (l lent) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	if execer, ok := l.Conn.(driver.ExecerContext); ok {
+		return execer.ExecContext(ctx, query, args)
+	}
+	return nil, driver.ErrSkip
+}
+
+func (l lent) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	if queryer, ok := l.Conn.(driver.QueryerContext); ok {
+		return queryer.QueryContext(ctx, query, args)
+	}
+	return nil, driver.ErrSkip
+}
+
+func (l lent) CheckNamedValue(value *driver.NamedValue) error {
+	if checker, ok := l.Conn.(driver.NamedValueChecker); ok {
+		return checker.CheckNamedValue(value)
+	}
+	return driver.ErrSkip
+}

@@ -1,0 +1,88 @@
+package postgres
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// advise gives the next step for the errors that come of how pawl runs files,
+// and that the same files would not meet in psql.
+func advise(report *driver.StatementError, unit driver.Unit) string {
+	const shared = "the files of this run share one transaction, so "
+	switch report.Code {
+	case "55P04":
+		where := "it was added in this transaction"
+		if added, found := findStatement(unit, report.Statement, func(w words) bool {
+			return w.at("alter", "type") && w.skipPast("add", "value") && mentions(report.Message, w)
+		}); found {
+			where = "it was added at " + added + ", in the same transaction"
+		}
+		return "an enum value cannot be used until it is committed, and " + where + ": use it in a later release"
+	case "55006":
+		if strings.Contains(report.Message, "trigger") {
+			return shared + "deferred checks are still pending: put SET CONSTRAINTS ALL IMMEDIATE after the statements that change rows"
+		}
+	case "42P07":
+		if created, found := findStatement(unit, report.Statement, func(w words) bool {
+			return (w.skip("create", "temp", "table") || w.skip("create", "temporary", "table")) && mentions(report.Message, w[:min(len(w), 4)])
+		}); found {
+			return shared + "the temporary table from " + created + " is still there: drop it at the end of the file that creates it"
+		}
+	case "53200":
+		if strings.Contains(report.Hint, "max_locks_per_transaction") {
+			return shared + "every lock is held until the end: raise the server's max_locks_per_transaction, or migrate in stages with earlier releases"
+		}
+	case "2D000", "25001":
+		return "this runs inside pawl's transaction, and can neither end it nor run outside it"
+	case "25006":
+		return "connect to the primary, as a role that may write"
+	case "3F000":
+		return "create the schema, or name it with engine.WithSchema or --schema"
+	case noPrivilege:
+		return "grant that to this role, or migrate as one that has it (pawl plan writes a script for that)"
+	}
+	return ""
+}
+
+// findStatement returns the file and line of the first statement of the unit,
+// before the one that failed, that matches.
+func findStatement(unit driver.Unit, failed sqltext.Statement, matches func(words) bool) (string, bool) {
+	for _, step := range unit.Steps {
+		if step.Statements == nil {
+			continue
+		}
+		for statement, err := range step.Statements {
+			if err != nil || statement == failed {
+				return "", false
+			}
+			if !statement.HasPrefix(dialect, "create") && !statement.HasPrefix(dialect, "alter") {
+				continue
+			}
+			var w words
+			for token := range statement.Tokens(dialect) {
+				w = append(w, token)
+			}
+			if matches(w) {
+				return fmt.Sprintf("%s:%d", statement.File, statement.Line), true
+			}
+		}
+	}
+	return "", false
+}
+
+// mentions reports whether a message quotes one of the names or strings.
+func mentions(message string, w words) bool {
+	for _, token := range w {
+		name := token.Value()
+		if token.Kind == sqltext.Word {
+			name = token.Name()
+		}
+		if strings.Contains(message, `"`+name+`"`) {
+			return true
+		}
+	}
+	return false
+}

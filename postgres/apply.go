@@ -1,0 +1,220 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Apply implements [driver.Conn].
+func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
+	if !c.inTransaction {
+		return 0, errors.New("the lock is not held")
+	}
+	if slices.ContainsFunc(units, func(unit driver.Unit) bool { return unit.Bare }) {
+		if err := c.prepareForBare(ctx, units); err != nil {
+			return 0, err
+		}
+	}
+	a := &application{batch: batch{ctx: ctx, conn: c}, units: units, attempt: attempt}
+	err := a.run(len(units))
+	if err == nil {
+		return a.committed, nil
+	}
+
+	unit, refused := a.undo(err)
+	if _, ok := errors.AsType[*driver.StatementError](refused); ok && unit > a.committed {
+		// A syntax error stops a whole message, and the units before it are owed.
+		if err := a.run(unit); err != nil {
+			_, refused = a.undo(err)
+		}
+	}
+	return a.committed, refused
+}
+
+// application is one call of Apply.
+type application struct {
+	batch
+	units     []driver.Unit
+	attempt   driver.Attempt
+	committed int
+
+	// shapes are the version tables' as of the SQL written so far.
+	shapes []shape
+}
+
+const preparing = "preparing the transaction"
+
+// run commits the units up to end.
+func (a *application) run(end int) error {
+	c := a.conn
+	a.pieces, a.cues, a.size = nil, nil, 0
+	a.shapes = slices.Clone(c.tables.shapes)
+	a.unit = a.committed
+	a.own(preparing, backToSavepoint)
+
+	// A transaction's lock would lapse at the first commit, and let a waiter in.
+	// Every message ends inside a transaction until the last, which unlocks, so a
+	// pooler never lends the server connection out with this lock on it.
+	crossesCommits := c.holder == nil && (c.sessionLock || len(a.units) > 1 || len(a.units) == 1 && a.units[0].Bare)
+	if crossesCommits && !c.sessionLock {
+		a.then(func() { c.sessionLock = true })
+		a.call(preparing, onKeys(c.tables.ledger, "pg_advisory_lock"))
+	}
+	for _, table := range c.contention.vacuumed {
+		a.own("waiting for autovacuum", outwaitVacuum(table)...)
+	}
+	if c.tables.ledger.Schema != "" && slices.Contains(a.shapes, absent) {
+		a.own("creating the schema", c.tables.createSchema())
+	}
+
+	for ; a.unit < end; a.unit++ {
+		if err := a.writeUnit(a.units[a.unit]); err != nil {
+			return err
+		}
+		a.commit(crossesCommits)
+	}
+	return a.flush()
+}
+
+func (a *application) writeUnit(unit driver.Unit) error {
+	c := a.conn
+	w := stepWriter{out: &a.batch, guard: guard{callers: c.session.callers}, meter: newMeter(unit, a.attempt.LockWait)}
+	opening := append(w.meter.opening(), c.session.callersTimeouts("statement_timeout", "transaction_timeout")...)
+	a.call(preparing, setAll(opening, local))
+
+	for s, step := range unit.Steps {
+		var err error
+		switch a.announce(step, s); {
+		case step.Func != nil:
+			err = a.callFunc(&w, step)
+		case unit.Bare:
+			err = a.runBare(step)
+		default:
+			err = w.write(step)
+		}
+		if err != nil {
+			return err
+		}
+		if u := a.unit; a.attempt.Finished != nil {
+			a.then(func() { a.attempt.Finished(u, s) })
+		}
+	}
+	w.record(&c.tables, unit.Changes, a.shapes)
+	return nil
+}
+
+// announce tells of a step as it starts. The server holds its replies back until
+// the message ends, unless a notice flushes them.
+func (a *application) announce(step driver.Step, s int) {
+	if a.attempt.Started == nil {
+		return
+	}
+	u := a.unit
+	if u == a.committed && s == 0 {
+		// For the first step, the moment of sending is near enough, and costs nothing.
+		a.attempt.Started(u, s)
+		return
+	}
+	a.then(func() { a.attempt.Started(u, s) })
+	if step.Name != "" {
+		a.own(step.Name, block("RAISE INFO 'pawl: %', "+quoteText(step.Name)+";"))
+	}
+}
+
+func (a *application) commit(crossesCommits bool) {
+	const committing = "committing"
+	c, last, shapes := a.conn, a.unit == len(a.units)-1, slices.Clone(a.shapes)
+	switch {
+	case last && crossesCommits:
+		a.call(committing, onKeys(c.tables.ledger, "pg_advisory_xact_lock")+", "+onKeys(c.tables.ledger, "pg_advisory_unlock"))
+		fallthrough
+	case last:
+		a.own(committing, "COMMIT")
+	case onlySQL(a.units[a.unit]) && onlySQL(a.units[a.unit+1]):
+		// The next commit that does wait for the disk covers this one. A crash
+		// before then takes back whole units, each with its record.
+		a.own(committing, "SET LOCAL synchronous_commit = off")
+		fallthrough
+	default:
+		a.own(committing, "COMMIT AND CHAIN")
+	}
+	a.then(func() {
+		a.committed++
+		c.tables.shapes, c.contention.vacuumed = shapes, nil
+		if last {
+			c.inTransaction, c.sessionLock = false, false
+		}
+	})
+	if !last {
+		a.own(preparing, c.reopen()...)
+	}
+}
+
+// reopen sets up a transaction that follows a commit.
+func (c *conn) reopen() []string {
+	return []string{"SELECT " + setAll(c.session.imposed, local), savepoint}
+}
+
+func onlySQL(unit driver.Unit) bool {
+	return !unit.Bare && !slices.ContainsFunc(unit.Steps, func(step driver.Step) bool { return step.Func != nil })
+}
+
+func (a *application) callFunc(w *stepWriter, step driver.Step) error {
+	c := a.conn
+	// The function may take its time between statements.
+	const idle = "idle_in_transaction_session_timeout"
+	a.call(step.Name, w.guard.save([]string{idle}, true))
+	a.call(step.Name, setting{name: idle, value: quoteText(c.session.callers[idle])}.set(local))
+	if err := a.flush(); err != nil {
+		return err
+	}
+	if err := c.wire.WithTx(a.ctx, func(tx any) error { return step.Func(a.ctx, tx) }); err != nil {
+		report := c.wire.Decode(err)
+		if report == nil {
+			report = &driver.StatementError{Message: err.Error(), Err: err}
+		}
+		report.Statement, report.Position = sqltext.Statement{File: step.Name}, 0
+		return report
+	}
+	w.end(step.Name)
+	return nil
+}
+
+// undo goes back to the savepoint, and returns the unit at fault and the error
+// for the engine. That is a *driver.StatementError only if the unit is surely
+// undone and the lock still held.
+func (a *application) undo(err error) (unit int, _ error) {
+	c := a.conn
+	unit = a.unit
+	report, known := errors.AsType[*driver.StatementError](err)
+	if failed, ok := errors.AsType[*failure](err); ok {
+		unit, report, known = failed.unit, failed.Report, true
+		report.Statement = failed.Statement
+	}
+	if !known {
+		return unit, fmt.Errorf("the run was cut off: %w", err)
+	}
+
+	// Only an explicit zero stops the transaction's timer once it has been started.
+	statements := []string{backToSavepoint}
+	if len(c.session.callersTimeouts("transaction_timeout")) > 0 {
+		statements = append(statements, "SET LOCAL transaction_timeout = 0", savepoint)
+	}
+	if c.broken || c.cleanUp(a.ctx, statements...) != nil {
+		return unit, fmt.Errorf("%s: the run was cut off: %w", report.Location(), report.Err)
+	}
+
+	report.Contended = (report.Code == lockNotAvailable || report.Code == deadlockDetected) && !isConcurrent(report.Statement)
+	if report.Contended {
+		report.Table = tableAwaited(report)
+		c.contention.since = time.Now().Add(-a.attempt.LockWait)
+	}
+	report.Advice = advise(report, a.units[unit])
+	return unit, report
+}

@@ -1,0 +1,204 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// prepareForBare makes sure that the lock can be held with no transaction open.
+//
+// A session's lock does that, provided that the session stays the same. It does
+// on a direct connection, and behind a pooler if the client can pipeline.
+// Otherwise this connection keeps its transaction and its lock, and a second
+// one does the work.
+func (c *conn) prepareForBare(ctx context.Context, units []driver.Unit) error {
+	const secondConnectionWait = 5 * time.Second
+
+	if _, pipelines := c.wire.(wire.Pipeliner); pipelines || c.holder != nil || c.sessionLock {
+		return nil
+	}
+	// lib/pq keeps the process number to itself, but sends DateStyle at login,
+	// which a pooler does not pass on in that form.
+	direct, err := c.rows(ctx, fmt.Sprintf(
+		"SELECT pg_backend_pid()::int8 = %d OR EXISTS (SELECT FROM pg_settings WHERE name = 'DateStyle' AND source = 'client')", c.wire.PID(ctx)))
+	if err != nil || direct[0][0][0] == "t" {
+		return err
+	}
+
+	const advice = "connect directly for this migration, or use pgx with no wrapper"
+	if needsSession(units) || c.tables.pinned {
+		return refusedByPawl("a statement that runs outside a transaction needs a schema or a setting, which this client cannot keep behind a pooler: " + advice)
+	}
+	waitCtx, cancel := context.WithTimeout(ctx, secondConnectionWait)
+	defer cancel()
+	worker, err := c.client.Acquire(waitCtx)
+	if err != nil {
+		return refusedByPawl(fmt.Sprintf("behind a pooler, this client needs a second connection to run a statement outside a transaction (%v): allow two, or %s", err, advice))
+	}
+	err = c.send(ctx, []string{backToSavepoint, "SET LOCAL idle_in_transaction_session_timeout = 0"}, wire.Sink{})
+	c.holder, c.wire = c.wire, worker
+	if err != nil {
+		return err
+	}
+	return c.send(ctx, append([]string{begin}, c.reopen()...), wire.Sink{})
+}
+
+func refusedByPawl(reason string) error {
+	return &driver.StatementError{Message: reason, Err: errors.ErrUnsupported}
+}
+
+func needsSession(units []driver.Unit) bool {
+	for _, unit := range units {
+		for _, step := range unit.Steps {
+			if !unit.Bare || step.Statements == nil {
+				continue
+			}
+			for statement := range step.Statements {
+				if statement.Kind == sqltext.Setting && !slices.Equal(statement.Settings(), []string{"lock_timeout"}) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+func (a *application) runBare(step driver.Step) error {
+	var settings []sqltext.Statement
+	for statement, err := range step.Statements {
+		if err == nil {
+			err = checkSettings(statement, statement.Settings())
+		}
+		switch {
+		case err != nil:
+			return &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
+		case statement.HasPrefix(dialect, "discard"):
+			return &driver.StatementError{Statement: statement, Err: errors.ErrUnsupported, Message: "this would drop pawl's lock and the client's prepared statements: remove it"}
+		case statement.HasPrefix(dialect, "reset", "all"):
+			settings = nil
+		case statement.Kind == sqltext.Setting:
+			settings = append(settings, statement)
+		default:
+			if err := a.runAlone(statement, settings); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// runAlone commits what is open, runs one statement, and opens a transaction again.
+func (a *application) runAlone(statement sqltext.Statement, settings []sqltext.Statement) error {
+	c := a.conn
+	resume := []string{begin}
+	if err := a.flush(); err != nil {
+		return err
+	}
+	if c.holder == nil {
+		restore, err := a.setSession(statement, settings)
+		if err != nil {
+			return err
+		}
+		// A setting that was put back and not committed would come back on a rollback.
+		resume = append(resume, restore, "COMMIT AND CHAIN")
+	}
+
+	errs := c.sendEach(a.ctx, "COMMIT", statement.SQL, wire.Join(append(resume, c.reopen()...)))
+	if err := errors.Join(errs[0], errs[2]); err != nil {
+		c.broken = true
+		return err
+	}
+	if report := c.wire.Decode(errs[1]); report != nil {
+		return &failure{piece{statement, a.unit}, &wire.Refusal{Report: report}}
+	}
+	c.broken = c.broken || errs[1] != nil
+	return errs[1]
+}
+
+// setSession gives the session the settings that a transaction would have had,
+// and returns the statement that puts the caller's back.
+func (a *application) setSession(statement sqltext.Statement, settings []sqltext.Statement) (restore string, err error) {
+	c := a.conn
+	wait := setting{name: "lock_timeout", value: "'" + millis(a.attempt.LockWait) + "'"}
+	if isConcurrent(statement) {
+		wait.value = "'0'"
+	}
+	imposed := []setting{wait}
+	for _, s := range c.session.imposed {
+		switch s.name {
+		case "lock_timeout", "statement_timeout", "transaction_timeout":
+		case "idle_in_transaction_session_timeout":
+			imposed = append(imposed, setting{name: "idle_session_timeout", value: s.value})
+		default:
+			imposed = append(imposed, s)
+		}
+	}
+
+	var names []string
+	for _, s := range settings {
+		names = append(names, s.Settings()...)
+	}
+	for _, s := range imposed {
+		names = append(names, s.name)
+	}
+	// Who the session is goes back first.
+	slices.SortStableFunc(names, func(a, b string) int { return slices.Index(whoFirst, b) - slices.Index(whoFirst, a) })
+	answers, err := c.rows(a.ctx, "SELECT "+each(names, marked))
+	if err != nil {
+		return "", err
+	}
+	callers := make([]setting, len(names))
+	for i, name := range names {
+		callers[i] = setting{name: name, value: "NULL"}
+		if value, overridden := c.session.callers[name]; overridden {
+			callers[i].value = quoteText(value)
+		} else if found := answers[0][0][i]; found != "" {
+			callers[i].value = quoteText(found[1:])
+		}
+	}
+
+	a.call(statement.File, setAll(imposed, sessionWide))
+	for _, s := range settings {
+		a.add(s)
+	}
+	a.call(statement.File, setAll(append([]setting{wait}, textAsWritten...), sessionWide))
+	return "SELECT " + setAll(callers, sessionWide), a.flush()
+}
+
+var whoFirst = []string{"role", "session_authorization"}
+
+// sendEach returns an error or nil for each message.
+func (c *conn) sendEach(ctx context.Context, messages ...string) []error {
+	if pipeliner, ok := c.wire.(wire.Pipeliner); ok {
+		return pipeliner.SendEach(ctx, messages)
+	}
+	errs := make([]error, len(messages))
+	for i, message := range messages {
+		errs[i] = c.send(ctx, []string{message}, wire.Sink{})
+	}
+	return errs
+}
+
+// isConcurrent picks out the statements that block nobody while they wait, and
+// that leave an invalid index behind if they give up. The budget spares them.
+func isConcurrent(statement sqltext.Statement) bool {
+	if statement.Kind != sqltext.NonTransactional {
+		return false
+	}
+	for token := range statement.Tokens(dialect) {
+		if token.Is("concurrently") {
+			return true
+		}
+	}
+	return false
+}
+
+// marked tells a setting that is empty from one that does not exist.
+func marked(name string) string { return "'=' || " + currentValue(name) }

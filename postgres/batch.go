@@ -1,0 +1,103 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+const (
+	// batchSize bounds a message, which the server parses whole into some ten
+	// times as much memory.
+	batchSize = 8 << 20
+
+	// statementCost stands for what a statement takes there however short it is.
+	statementCost = 64
+)
+
+// batch gathers statements into messages. It is an [output].
+type batch struct {
+	ctx  context.Context //nolint:containedctx // It lives for one call of Apply.
+	conn *conn
+
+	// unit is the one being written.
+	unit int
+
+	pieces []piece
+	size   int
+	cues   []cue
+}
+
+// piece is a statement and the unit that it belongs to.
+type piece struct {
+	sqltext.Statement
+	unit int
+}
+
+// cue is something to do once a number of pieces have run.
+type cue struct {
+	after int
+	do    func()
+}
+
+// failure is a statement that the server refused.
+type failure struct {
+	piece
+	*wire.Refusal
+}
+
+func (b *batch) add(statement sqltext.Statement) {
+	b.pieces = append(b.pieces, piece{statement, b.unit})
+	b.size += len(statement.SQL) + statementCost
+}
+
+// statement is the only place where a message is split, so pawl's own
+// statements between two units always travel together.
+func (b *batch) statement(statement sqltext.Statement) error {
+	if b.size+len(statement.SQL) > batchSize {
+		if err := b.flush(); err != nil {
+			return err
+		}
+	}
+	b.add(statement)
+	return nil
+}
+
+func (b *batch) own(doing string, statements ...string) {
+	for _, sql := range statements {
+		b.add(sqltext.Statement{SQL: sql, File: doing})
+	}
+}
+
+func (b *batch) call(doing, selection string) {
+	if selection != "" {
+		b.own(doing, "SELECT "+selection)
+	}
+}
+
+// then has do called when everything so far has run.
+func (b *batch) then(do func()) { b.cues = append(b.cues, cue{len(b.pieces), do}) }
+
+func (b *batch) flush() error {
+	pieces, cues := b.pieces, b.cues
+	b.pieces, b.cues, b.size = nil, nil, 0
+	ran := func(count int) {
+		for ; len(cues) > 0 && cues[0].after <= count; cues = cues[1:] {
+			cues[0].do()
+		}
+	}
+	if ran(0); len(pieces) == 0 {
+		return nil
+	}
+
+	statements := make([]string, len(pieces))
+	for i := range pieces {
+		statements[i] = pieces[i].SQL
+	}
+	err := b.conn.send(b.ctx, statements, wire.Sink{Done: func(statement int) { ran(statement + 1) }})
+	if refusal := refusalIn(err); refusal != nil {
+		return &failure{pieces[refusal.Index], refusal}
+	}
+	return err
+}

@@ -1,0 +1,60 @@
+package pgxwire
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/pawlmigrate/pawl/postgres/internal/sqlwire"
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
+)
+
+// Client lends the connections of a pool that pgx's stdlib opened, wrapped or not.
+func Client(db *sql.DB) sqlwire.Client {
+	return sqlwire.Client{DB: db, Decode: Decode, Adapt: Adapt}
+}
+
+// Adapt makes the most of a connection that may be pgx's.
+func Adapt(conn *sqlwire.Conn, raw sqldriver.Conn) wire.Conn {
+	if native, ok := raw.(*stdlib.Conn); ok {
+		// Keeping it past Raw is sound, as database/sql leaves a borrowed
+		// connection alone until it is closed.
+		return unwrapped{Conn{Pgx: native.Conn(), HandBack: func() { _ = conn.SQL.Close() }}, conn}
+	}
+	mode := sqldriver.NamedValue{Ordinal: 1, Value: pgx.QueryExecModeExec}
+	checker, ok := raw.(sqldriver.NamedValueChecker)
+	if !ok || checker.CheckNamedValue(&mode) != nil || mode.Value != pgx.QueryExecModeExec {
+		return conn
+	}
+	conn.QueryArgs = []any{mode.Value}
+	return wrapped{conn}
+}
+
+type unwrapped struct {
+	Conn
+	pooled *sqlwire.Conn
+}
+
+func (c unwrapped) WithTx(ctx context.Context, fn func(tx any) error) error {
+	return c.pooled.WithTx(ctx, fn)
+}
+
+// wrapped is behind a wrapper that passes pgx's own kinds of argument through.
+type wrapped struct{ *sqlwire.Conn }
+
+func (c wrapped) PID(ctx context.Context) uint32 {
+	var spy pidSpy
+	_, _ = c.SQL.ExecContext(ctx, ";", &spy)
+	return spy.pid
+}
+
+// pidSpy is a [pgx.QueryRewriter], since those are shown the real connection.
+type pidSpy struct{ pid uint32 }
+
+func (s *pidSpy) RewriteQuery(_ context.Context, conn *pgx.Conn, query string, _ []any) (string, []any, error) {
+	s.pid = conn.PgConn().PID()
+	return query, nil, nil
+}

@@ -1,0 +1,49 @@
+// Package postgres is the PostgreSQL backend, for versions 14 and later. A
+// program gets its driver from the package for its client: pgxdriver, pqdriver
+// or sqlxdriver.
+//
+// Each step of a run is one simple-protocol message, so nothing is prepared and
+// no table lock is held while the network is crossed. The lock is an advisory
+// lock, and it and every setting end before the connection next falls idle, so
+// a pooler in transaction mode needs no configuration.
+package postgres
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+const dialect = sqltext.Postgres
+
+// New is how the driver packages beside this one plug their client in.
+func New(client wire.Client) driver.Driver { return backend{client} }
+
+// Offline returns a driver with no database, for writing scripts.
+func Offline() driver.Driver { return backend{offline{}} }
+
+type backend struct{ client wire.Client }
+
+func (b backend) Backend() driver.Backend {
+	return driver.Backend{Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: b.client.Tx()}
+}
+
+func (b backend) Connect(ctx context.Context) (driver.Conn, error) {
+	borrowed, err := b.client.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &conn{client: b.client, wire: borrowed}, nil
+}
+
+type offline struct{}
+
+func (offline) Acquire(context.Context) (wire.Conn, error) {
+	return nil, errors.New("this driver is offline, and can only write scripts")
+}
+
+func (offline) Tx() reflect.Type { return nil }

@@ -1,0 +1,182 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// readWait bounds a read that stands behind a migration's table lock. The reader
+// then polls, like any other waiter.
+const readWait = 250 * time.Millisecond
+
+// Read implements [driver.Conn].
+//
+// It simply selects from the tables, and takes the server's "no such table" as
+// the answer when the rest of the reply shows that to be safe. Looking in the
+// catalog first would need a second round trip, or a server built with XML.
+func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
+	if err := checkNames(ledger); err != nil {
+		return driver.State{}, err
+	}
+	c.tables = versionTables{ledger: ledger, home: home{schema: ledger.Schema, pinned: ledger.Schema != ""}}
+	opening := "SELECT pg_is_in_recovery(), " + setAll(waiting(readWait)[:2], local)
+	if ledger.Schema == "" {
+		opening += ", " + glanceColumns(ledger.Tables)
+	}
+
+	r := c.newReading()
+	err := c.look(ctx, r.statements(opening), r.take)
+	if len(r.opening) == 0 {
+		return driver.State{}, err
+	}
+	c.tables.standby = r.opening[0][0] == "t"
+	if ledger.Schema == "" && !c.broken {
+		if g := parseGlance(r.opening[0][3:]); g.settled() {
+			c.tables.schema = g.current
+		} else {
+			if c.tables.home, err = c.findHome(ctx, ledger, g); err != nil {
+				return driver.State{}, err
+			}
+			r = c.newReading()
+			err = c.look(ctx, r.statements(opening), r.take)
+		}
+	}
+	return c.finish(ctx, r, err)
+}
+
+func checkNames(ledger driver.Ledger) error {
+	for _, table := range ledger.Tables {
+		if err := checkName("table", table.Name); err != nil {
+			return err
+		}
+	}
+	return checkName("schema", ledger.Schema)
+}
+
+// reading gathers a state from one message: some opening statements, a query
+// for each table, and the probes. A missing table ends the message, so the
+// tables after it take another.
+type reading struct {
+	tables *versionTables
+	state  driver.State
+
+	// opening has a row for each opening statement that gives one.
+	opening driver.Rows
+
+	// In the last message, table number first was read by statement number offset.
+	first, offset int
+}
+
+func (c *conn) newReading() *reading {
+	ledger := c.tables.ledger
+	c.tables.shapes = make([]shape, len(ledger.Tables))
+	r := &reading{tables: &c.tables, state: driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}}
+	if len(ledger.Probes) > 0 {
+		r.state.Probes = make([]driver.Rows, len(ledger.Probes))
+	}
+	return r
+}
+
+func (r *reading) statements(opening ...string) []string {
+	ledger := r.tables.ledger
+	probing := r.state.Probes != nil
+	if probing && r.tables.schema != "" {
+		opening = append(opening, "SELECT "+pathTo(r.tables.schema).set(local))
+	}
+	r.offset = len(opening)
+	statements := opening
+	for _, table := range ledger.Tables[r.first:] {
+		statements = append(statements, r.tables.selectRecords(table))
+	}
+	if probing {
+		statements = append(statements, ledger.Probes...)
+	}
+	return statements
+}
+
+func (r *reading) take(statement int, values [][]byte) {
+	switch table := statement - r.offset + r.first; {
+	case statement < r.offset:
+		r.opening = append(r.opening, texts(values))
+	case table < len(r.state.Tables):
+		r.takeRecord(table, values)
+	default:
+		probe := table - len(r.state.Tables)
+		r.state.Probes[probe] = append(r.state.Probes[probe], texts(values))
+	}
+}
+
+func (r *reading) takeRecord(table int, values [][]byte) {
+	record := driver.Record{Version: integer(values[0]), Checksum: string(values[1]), MinBuild: integer(values[2])}
+	if string(values[3]) != noSuchColumn {
+		record.Note = string(values[3])
+		r.tables.shapes[table] = wide
+	}
+	if len(values) > 4 {
+		record.Name = string(values[4])
+		if len(values[5]) > 0 {
+			record.AppliedAt = time.UnixMicro(integer(values[5])).UTC()
+		}
+	}
+	r.state.Tables[table].Records = append(r.state.Tables[table].Records, record)
+}
+
+// integer is for columns that the query casts, so only NULL fails to parse.
+func integer(text []byte) int64 {
+	n, _ := strconv.ParseInt(string(text), 10, 64)
+	return n
+}
+
+// finish goes on from the first message, whose error was err, to the whole state.
+func (c *conn) finish(ctx context.Context, r *reading, err error) (driver.State, error) {
+	tables := c.tables.ledger.Tables
+	missing := make([]bool, len(tables))
+	for err != nil {
+		refusal := refusalIn(err)
+		if hasCode(err, lockNotAvailable) || hasCode(err, deadlockDetected) {
+			return driver.State{}, driver.ErrBusy
+		} else if refusal == nil || refusal.Index < r.offset {
+			return driver.State{}, err
+		}
+		table := refusal.Index - r.offset + r.first
+		switch {
+		case table < len(tables) && hasCode(err, undefinedTable):
+			missing[table] = true
+		case table < len(tables):
+			return driver.State{}, c.tables.unreadable(tables[table], err)
+		case !hasCode(err, undefinedTable) && !hasCode(err, undefinedColumn):
+			return driver.State{}, err
+		}
+		r.state.Probes, r.first, err = nil, table+1, nil
+		if r.first < len(tables) {
+			err = c.look(ctx, r.statements("SELECT "+setAll(waiting(readWait)[:2], local)), r.take)
+		}
+	}
+
+	for i := range r.state.Tables {
+		table := &r.state.Tables[i]
+		if table.Exists = !missing[i]; table.Exists {
+			c.tables.shapes[i] = max(c.tables.shapes[i], narrow)
+		}
+		slices.SortFunc(table.Records, func(a, b driver.Record) int { return cmp.Compare(a.Version, b.Version) })
+	}
+	r.state.Schema, r.state.Standby = c.tables.schema, c.tables.standby
+	return r.state, nil
+}
+
+func (t *versionTables) unreadable(table driver.Table, err error) error {
+	name := qualified(t.schema, table.Name)
+	switch {
+	case hasCode(err, noPrivilege):
+		return fmt.Errorf("%w: the role needs SELECT on %s, and USAGE on its schema", err, name)
+	case hasCode(err, undefinedColumn):
+		return fmt.Errorf("%s is not this policy's version table, so choose another name for that: %w", name, err)
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}

@@ -1,0 +1,54 @@
+// Package sqlxdriver is the PostgreSQL driver for programs that use sqlx, over
+// either lib/pq or pgx.
+package sqlxdriver
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"reflect"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqltx"
+	"github.com/pawlmigrate/pawl/postgres"
+	"github.com/pawlmigrate/pawl/postgres/internal/pgxwire"
+	"github.com/pawlmigrate/pawl/postgres/internal/pqwire"
+	"github.com/pawlmigrate/pawl/postgres/internal/sqlwire"
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
+)
+
+// New returns a driver that borrows one connection at a time from db, and never
+// closes it. Migrations written in Go get a *sqlx.Tx, with db's name mapping.
+func New(db *sqlx.DB) driver.Driver {
+	return postgres.New(client{sqlwire.Client{
+		DB: db.DB,
+		Decode: func(err error) *driver.StatementError {
+			return cmp.Or(pqwire.Decode(err), pgxwire.Decode(err))
+		},
+		Adapt: func(conn *sqlwire.Conn, raw sqldriver.Conn) wire.Conn {
+			conn.ResultSets = pqwire.Owns(raw)
+			conn.Lend = func(ctx context.Context, fn func(tx any) error) error { return lend(ctx, db, conn.SQL, fn) }
+			return pgxwire.Adapt(conn, raw)
+		},
+	}})
+}
+
+type client struct{ sqlwire.Client }
+
+func (client) Tx() reflect.Type { return reflect.TypeFor[*sqlx.Tx]() }
+
+func lend(ctx context.Context, like *sqlx.DB, conn *sql.Conn, fn func(tx any) error) error {
+	return sqltx.LendDB(conn, func(lent *sql.DB) error {
+		db := *like
+		db.DB = lent
+		tx, err := db.BeginTxx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		return fn(tx)
+	})
+}

@@ -1,0 +1,99 @@
+package postgres
+
+import (
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// output is where a unit's SQL goes: to the server, or into a script.
+type output interface {
+	// statement takes one from a file.
+	statement(sqltext.Statement) error
+
+	// own takes pawl's, with the words that an error in it should start with.
+	own(doing string, statements ...string)
+
+	// call takes what follows SELECT in a query that is there for its effect, or "".
+	call(doing, selection string)
+}
+
+// stepWriter surrounds a unit's statements with what keeps their settings and
+// their lock waits in bounds.
+type stepWriter struct {
+	out   output
+	guard guard
+	meter meter
+}
+
+func (w *stepWriter) write(step driver.Step) error {
+	file := step.Name
+	for statement, err := range step.Statements {
+		if err != nil {
+			return &driver.StatementError{Message: err.Error(), Err: err}
+		}
+		file = statement.File
+		if err := w.writeStatement(statement); err != nil {
+			return err
+		}
+	}
+	w.end(file)
+	return nil
+}
+
+func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
+	names := statement.Settings()
+	if err := checkSettings(statement, names); err != nil {
+		return &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
+	}
+	if statement.Kind == sqltext.Setting && slices.Contains(names, "all") {
+		// The author means the file's own settings, and not the connection's.
+		w.restore(statement.File)
+		return nil
+	}
+
+	var f footprint
+	if w.meter.on || len(w.guard.saved) == 0 {
+		f = footprintOf(statement.SQL)
+	}
+	w.out.call(statement.File, w.guard.save(names, f.runsCode))
+	metered := w.meter.on && w.meter.mayQueue(f)
+	if metered {
+		w.out.own(statement.File, w.meter.start())
+	}
+	if err := w.out.statement(statement); err != nil {
+		return err
+	}
+	if metered {
+		w.out.own(statement.File, w.meter.stop())
+	}
+
+	// A file can neither switch the budget off nor change how the rest of it is read.
+	for _, imposed := range append([]setting{w.meter.remaining()}, textAsWritten...) {
+		if slices.Contains(names, imposed.name) {
+			w.out.call(statement.File, imposed.set(local))
+		}
+	}
+	return nil
+}
+
+func (w *stepWriter) end(file string) {
+	w.restore(file)
+	w.guard.saved = nil
+}
+
+func (w *stepWriter) restore(file string) {
+	w.out.call(file, w.guard.restore())
+	if w.meter.on && len(w.guard.saved) > 0 {
+		w.out.call(file, w.meter.remaining().set(local))
+	}
+}
+
+// record writes the changes to the version tables. They come last, since they
+// can block those tables' readers.
+func (w *stepWriter) record(tables *versionTables, changes []driver.Change, shapes []shape) {
+	// A deferred check that failed in COMMIT would take the lock down with it.
+	w.out.own("checking deferred constraints", "SET CONSTRAINTS ALL IMMEDIATE")
+	w.out.own("recording the version", tables.write(changes, shapes)...)
+}
