@@ -1,0 +1,93 @@
+package schema
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Difference is an object that two snapshots do not agree on.
+type Difference struct {
+	// Left or Right is nil if that snapshot lacks the object.
+	Left, Right *Object
+
+	// LeftOrder and RightOrder are set if what differs is the order of the
+	// columns or enum values that both have.
+	LeftOrder, RightOrder []string
+}
+
+// Object returns the one that differs, from either side.
+func (d Difference) Object() *Object { return cmp.Or(d.Left, d.Right) }
+
+// Sides returns what each snapshot has, as text. It is empty for a missing object.
+func (d Difference) Sides() (left, right string) {
+	if d.LeftOrder != nil {
+		return "in the order " + strings.Join(d.LeftOrder, ", "), "in the order " + strings.Join(d.RightOrder, ", ")
+	}
+	if d.Left != nil {
+		left = d.Left.text()
+	}
+	if d.Right != nil {
+		right = d.Right.text()
+	}
+	return left, right
+}
+
+// Diff lists the differences in a stable order. The parts of an object that one
+// side lacks are not listed.
+func Diff(left, right Snapshot) []Difference {
+	var differences []Difference
+	leftParts, rightParts := left.Parts(), right.Parts()
+	var descend func(parent string)
+	descend = func(parent string) {
+		for _, l := range leftParts[parent] {
+			r := right[l.Key()]
+			if r == nil || !l.Same(r) || l.Parent != r.Parent {
+				differences = append(differences, Difference{Left: l, Right: r})
+			}
+			if r == nil || !l.hasParts() {
+				continue
+			}
+			leftOrder, rightOrder := sharedOrder(leftParts[l.Name], right), sharedOrder(rightParts[l.Name], left)
+			if !slices.Equal(leftOrder, rightOrder) {
+				differences = append(differences, Difference{l, r, leftOrder, rightOrder})
+			}
+			descend(l.Name)
+		}
+		for _, r := range rightParts[parent] {
+			if left[r.Key()] == nil {
+				differences = append(differences, Difference{Right: r})
+			}
+		}
+	}
+	descend("")
+	return differences
+}
+
+func sharedOrder(parts []*Object, other Snapshot) []string {
+	var names []string
+	for _, part := range parts {
+		if (part.Kind == Column || part.Kind == EnumValue) && other[part.Key()] != nil {
+			names = append(names, part.Local)
+		}
+	}
+	return names
+}
+
+// hasParts tells a column from a constraint of the same name, and a schema from
+// an extension.
+func (o *Object) hasParts() bool {
+	return o.Kind == Column || o.Parent == "" && o.Kind != Extension
+}
+
+var kindOrder = []Kind{
+	Schema, Extension, Type, Domain, Sequence, Table, View, MaterializedView, Function, Other,
+	Column, EnumValue, Constraint, Index, Trigger, RowPolicy, RewriteRule, Statistics, Grant,
+}
+
+func compare(a, b *Object) int {
+	if a.Kind != b.Kind {
+		return cmp.Compare(slices.Index(kindOrder, a.Kind), slices.Index(kindOrder, b.Kind))
+	}
+	return cmp.Or(cmp.Compare(a.Position, b.Position), strings.Compare(a.Name, b.Name))
+}

@@ -1,0 +1,64 @@
+package schema
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Pattern selects objects by name, with or without the schema, and with or
+// without quotes: jobs, public.jobs, jobs.state, events_*, audit.*. A * stands
+// for any text, and every other character for itself. A function matches
+// without its arguments too, and a grant as "jobs to reader".
+type Pattern struct{ name *regexp.Regexp }
+
+// NewPattern returns the pattern that matches what any of the texts does.
+func NewPattern(texts ...string) Pattern {
+	if len(texts) == 0 {
+		return Pattern{}
+	}
+	choices := make([]string, len(texts))
+	for i, text := range texts {
+		choices[i] = strings.ReplaceAll(regexp.QuoteMeta(unquoted(text)), `\*`, ".*")
+	}
+	return Pattern{regexp.MustCompile(`(?s)^(?:` + strings.ToValidUTF8(strings.Join(choices, "|"), "\uFFFD") + `)$`)}
+}
+
+// Matches reports whether the pattern selects the object.
+func (p Pattern) Matches(object *Object) bool {
+	if p.name == nil {
+		return false
+	}
+	names := []string{unquoted(object.Name)}
+	switch object.Kind {
+	case Function:
+		names = append(names, object.Schema+"."+object.Local)
+	case Schema:
+		names = append(names, object.Local+".") // so that audit.* takes the schema too
+	}
+	return slices.ContainsFunc(names, func(name string) bool {
+		return p.name.MatchString(name) || p.name.MatchString(strings.TrimPrefix(name, object.Schema+"."))
+	})
+}
+
+func unquoted(name string) string { return strings.ReplaceAll(name, `"`, "") }
+
+// Without returns the snapshot less the objects that drop selects, and their parts.
+func (s Snapshot) Without(drop func(*Object) bool) Snapshot {
+	kept := make(Snapshot, len(s))
+	parts := s.Parts()
+	var keep func(parent string)
+	keep = func(parent string) {
+		for _, object := range parts[parent] {
+			if drop(object) {
+				continue
+			}
+			kept[object.Key()] = object
+			if object.hasParts() {
+				keep(object.Name)
+			}
+		}
+	}
+	keep("")
+	return kept
+}

@@ -1,0 +1,47 @@
+package schema
+
+import (
+	"bufio"
+	"io"
+	"strings"
+)
+
+// Write prints the snapshot, an object a line with its parts indented below it.
+// Equal snapshots give equal bytes. The text is for reading and for diff, and is
+// not SQL.
+func (s Snapshot) Write(w io.Writer) error {
+	out := bufio.NewWriter(w)
+	parts := s.Parts()
+	var write func(object *Object, indent string)
+	write = func(object *Object, indent string) {
+		name := object.Name
+		if object.Parent != "" && (object.Kind != Index && object.Kind != Statistics) {
+			name = strings.TrimPrefix(name, object.Parent)[len("."):]
+		}
+		line := strings.TrimSpace(string(object.Kind) + " " + name + " " + object.text())
+		out.WriteString(indent + strings.ReplaceAll(line, "\n", "\n    "+indent) + "\n")
+		if object.hasParts() {
+			for _, part := range parts[object.Name] {
+				write(part, indent+"  ")
+			}
+		}
+	}
+	for i, object := range parts[""] {
+		if i > 0 {
+			out.WriteString("\n")
+		}
+		write(object, "")
+	}
+	return out.Flush()
+}
+
+func (o *Object) text() string {
+	text := o.Definition
+	if o.Kind == Function && strings.HasPrefix(text, "CREATE") {
+		text = "AS\n" + text
+	}
+	if o.Comment != "" {
+		text += " COMMENT '" + strings.ReplaceAll(o.Comment, "'", "''") + "'"
+	}
+	return strings.TrimSpace(text)
+}
