@@ -1,0 +1,83 @@
+package mapbroker
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+)
+
+// firstMigration follows version 1, which is the template as first released.
+const firstMigration = 2
+
+func load(src source.Source, files *engine.Files, set settings) (*policy, error) {
+	names, err := src.List(".")
+	if err == nil && !slices.Contains(names, TemplateFile) {
+		err = fmt.Errorf("the directory %s has no template", src.Path("."))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: point the source at the directory that holds %s", err, TemplateFile)
+	}
+	for _, name := range names {
+		if source.IsSQL(name) && name != TemplateFile && name != GeneratedFile {
+			return nil, fmt.Errorf("%s would never run: put its SQL in %s, or in %s/NNN.sql", src.Path(name), TemplateFile, MigrationsDir)
+		}
+	}
+
+	p := &policy{settings: set}
+	if p.migrations, err = listMigrations(src, files); err != nil {
+		return nil, err
+	}
+	text, err := files.Text(TemplateFile)
+	if err != nil {
+		return nil, err
+	}
+	if p.template, err = parseTemplate(src.Path(TemplateFile), text, set.variants); err != nil {
+		return nil, err
+	}
+	for _, variant := range set.variants {
+		if set.shardsWanted && !strings.Contains(variant.Expand(text), variant.shardTable()) {
+			return nil, fmt.Errorf("%s: a number of shards is set, but the template has no table for them: add CREATE TABLE IF NOT EXISTS %sshard_lock (shard_id INTEGER PRIMARY KEY)",
+				src.Path(TemplateFile), prefixPlaceholder)
+		}
+	}
+	return p, nil
+}
+
+// listMigrations returns the migrations in order, from version 2 with no gaps.
+func listMigrations(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
+	names, err := src.List(MigrationsDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	// 1000.sql follows 999.sql.
+	slices.SortStableFunc(names, func(a, b string) int { return len(a) - len(b) })
+
+	var migrations []*engine.Migration
+	for _, name := range names {
+		if !source.IsSQL(name) {
+			continue
+		}
+		file := MigrationsDir + "/" + name
+		version, ok := parseName(name)
+		switch next := int64(firstMigration + len(migrations)); {
+		case !ok:
+			return nil, fmt.Errorf("%s: misnamed: call it NNN.sql, with three digits from 002 (version 1 is the template)", src.Path(file))
+		case version != next:
+			return nil, fmt.Errorf("%s: there is a gap before it, as there is no %03d.sql: restore that file, or renumber this one", src.Path(file), next)
+		}
+		migrations = append(migrations, files.Migration(version, name, file))
+	}
+	return migrations, nil
+}
+
+// parseName accepts one spelling of each version, so no two files can share one.
+func parseName(file string) (version int64, ok bool) {
+	version, err := strconv.ParseInt(strings.TrimSuffix(file, ".sql"), 10, 32)
+	return version, err == nil && version >= firstMigration && file == fmt.Sprintf("%03d.sql", version)
+}

@@ -1,0 +1,133 @@
+// Package mapbroker is the policy for a schema that is written once, as an
+// idempotent template, and installed under several prefixes. It needs PostgreSQL.
+//
+// The directory holds the template, schema.sql, which always describes the
+// latest schema; migrations/NNN.sql, from 002, for what running the template
+// again cannot do, such as adding a column; and schema_all.sql, which
+// [Broker.Generate] writes. The build's version is the highest migration, or 1.
+//
+// Every replica calls [Broker.EnsureSchema] as it starts. What that does, in one
+// transaction over all variants, depends on the database:
+//
+//   - Current: nothing, in one round trip.
+//   - Empty: the template.
+//   - Older, or with tables but no version: the template, the pending
+//     migrations, and the template again.
+//   - Same version, but another template, or something is missing: the template.
+//   - Newer: this build's functions are restored, and all else stays.
+//
+// A table or index that exists is skipped without a lock. A function whose
+// signature has changed is retired without failing a call, and its owner, grants
+// and comment pass to its successor.
+package mapbroker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// What the directory holds.
+const (
+	TemplateFile  = "schema.sql"
+	MigrationsDir = "migrations"
+	GeneratedFile = "schema_all.sql"
+)
+
+// RetiredPrefix starts the name of a function that has been superseded. It stays
+// for the calls that are under way, and a later run drops it.
+const RetiredPrefix = "pawl_retired_"
+
+// ErrShardCount means that the database has shard rows for another count than
+// [WithNumShards] gives.
+var ErrShardCount = errors.New("the number of shards differs")
+
+// Broker is a template and its migrations bound to a database. It is safe for
+// concurrent use.
+type Broker struct {
+	engine *engine.Engine
+	policy *policy
+}
+
+// New reads the template and checks the migrations' names. It does not contact
+// the database.
+func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Broker, error) {
+	set := settings{variants: DefaultVariants()}
+	config, err := engine.Configure(&set, options)
+	if err == nil {
+		err = set.validate()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("mapbroker: %w", err)
+	}
+	if backend := drv.Backend().Dialect; backend != sqltext.Postgres {
+		return nil, fmt.Errorf("mapbroker relies on PostgreSQL's catalog, stored functions and transactional DDL, so on %v use stepwise: %w", backend, errors.ErrUnsupported)
+	}
+	p, err := load(src, engine.NewFiles(src, sqltext.Postgres, config), set)
+	if err != nil {
+		return nil, err
+	}
+	return &Broker{engine: engine.New(drv, p, config), policy: p}, nil
+}
+
+// Version is this build's: its highest migration, or 1.
+func (b *Broker) Version() int64 { return b.policy.build() }
+
+// Variants returns those that the template is expanded for.
+func (b *Broker) Variants() []Variant { return slices.Clone(b.policy.variants) }
+
+// EnsureSchema brings every variant up to this build, in one transaction. If
+// there is nothing to do it takes no lock, and one round trip.
+func (b *Broker) EnsureSchema(ctx context.Context) (engine.Result, error) {
+	return b.engine.Migrate(ctx)
+}
+
+// Check is the gate. At this build's version it also looks for the template's
+// tables, views, unique indexes and functions, and for the shard rows. It does
+// not compare function bodies, so both builds of a rollout pass. It writes
+// nothing, waits for a run in progress, and is cheap enough for a readiness probe.
+func (b *Broker) Check(ctx context.Context) error { return b.engine.Check(ctx) }
+
+// Status lists the template and the migrations, and says in its notes what
+// EnsureSchema would find wanting.
+func (b *Broker) Status(ctx context.Context) (engine.Status, error) { return b.engine.Status(ctx) }
+
+// Plan writes a script for psql that does what EnsureSchema would do now.
+func (b *Broker) Plan(ctx context.Context, w io.Writer) error { return b.engine.Plan(ctx, w) }
+
+// PlanFrom is Plan for a database at a given version, where 0 is an empty one.
+// It needs no connection. At this build's own version the script runs the template.
+func (b *Broker) PlanFrom(ctx context.Context, w io.Writer, version int64) error {
+	return b.engine.PlanFrom(ctx, w, version)
+}
+
+// Baseline records a version for a schema that already exists, and runs nothing.
+// The next EnsureSchema runs the template, and only the migrations after it.
+func (b *Broker) Baseline(ctx context.Context, version int64, confirm engine.Confirm) (engine.Result, error) {
+	return b.engine.Run(ctx, func(_ context.Context, view engine.View) (engine.Work, error) {
+		return b.policy.baseline(view.State, version)
+	}, confirm)
+}
+
+// Generate writes the text of [GeneratedFile], and needs no connection. The
+// script installs this build's version on an empty database, after which
+// EnsureSchema has nothing to do. It can be run again, and it refuses a database
+// that holds any other version, or tables with no version.
+func (b *Broker) Generate(w io.Writer) error {
+	work, err := b.policy.install()
+	if err != nil {
+		return err
+	}
+	work.Notes = []string{
+		"Generated by pawl from " + TemplateFile + ": edit that file, and run pawl generate.",
+		fmt.Sprintf("Installs version %d on an empty database. To upgrade one, use pawl up or pawl plan.", b.Version()),
+	}
+	return b.engine.WriteSQL(w, work)
+}

@@ -1,0 +1,66 @@
+package mapbroker
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+)
+
+// note is what the last run left in the version row, as key=value pairs.
+type note struct {
+	// by is the fingerprint of the template whose functions that run installed.
+	by string
+
+	// exact is set if it made no exception for functions with more parameters.
+	exact bool
+
+	// functions is the digest of those functions as the run left them.
+	functions string
+
+	// definitions has a digest for each view and trigger that the template
+	// defined, separated by commas.
+	definitions string
+}
+
+func parseNote(text string) note {
+	var n note
+	for field := range strings.FieldsSeq(text) {
+		switch key, value, _ := strings.Cut(field, "="); key {
+		case "by":
+			n.by = value
+		case "exact":
+			n.exact = value == "t"
+		case "functions":
+			n.functions = value
+		case "definitions":
+			n.definitions = value
+		}
+	}
+	return n
+}
+
+// definitionsSetting carries the digests of the views and triggers from the end
+// of the run to the note. It lasts for the transaction.
+const definitionsSetting = "pawl.definitions"
+
+// noteSQL is the expression for the note. The time sets each run's apart, so that
+// one whose COMMIT went unanswered can tell whether it took effect.
+func (t *template) noteSQL(exact bool, definitions string) string {
+	flag := "f"
+	if exact {
+		flag = "t"
+	}
+	return fmt.Sprintf("'by=%s exact=%s functions=' || (SELECT %s FROM %s) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || %s",
+		t.fingerprint, flag, functionsDigest, t.installedFunctions(), definitions)
+}
+
+// digest and digestSQL give the first 16 hex digits of a text's SHA-256.
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:8])
+}
+
+func digestSQL(expression string) string {
+	return "left(encode(sha256(convert_to(" + expression + ", 'UTF8')), 'hex'), 16)"
+}

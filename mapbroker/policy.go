@@ -1,0 +1,271 @@
+package mapbroker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// lockName is the one that builds from before pawl use. It serves for all
+// prefixes, so that builds whose variants only overlap also take turns.
+const lockName = "pgschema/migration:pgmapbroker"
+
+type policy struct {
+	settings
+	template   *template
+	migrations []*engine.Migration
+}
+
+func (p *policy) build() int64 { return int64(len(p.migrations)) + 1 }
+
+func (p *policy) Ledger() driver.Ledger {
+	ledger := driver.Ledger{LockKey: engine.LockKey(lockName), Probes: p.probes(), StayInSchema: true}
+	for _, variant := range p.variants {
+		ledger.Tables = append(ledger.Tables, driver.Table{Name: variant.versionTable(), Layout: driver.SingleRow})
+	}
+	return ledger
+}
+
+// records returns each variant's row. One that is absent, or was seeded with a
+// version below 1, has version 0.
+func records(state driver.State) []driver.Record {
+	rows := make([]driver.Record, len(state.Tables))
+	for i, table := range state.Tables {
+		if len(table.Records) > 0 {
+			rows[i] = table.Records[0]
+			rows[i].Version = max(0, rows[i].Version)
+		}
+	}
+	return rows
+}
+
+func versionRange(state driver.State) (lowest, highest int64) {
+	rows := records(state)
+	lowest = rows[0].Version
+	for _, row := range rows {
+		lowest, highest = min(lowest, row.Version), max(highest, row.Version)
+	}
+	return lowest, highest
+}
+
+func (p *policy) Version(state driver.State) int64 {
+	lowest, _ := versionRange(state)
+	return lowest
+}
+
+func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
+	if engine.MinBuild(view.State) > p.build() {
+		return engine.Work{}, p.Admit(view.State)
+	}
+	found := p.read(view.State)
+	if err := p.checkShardCount(found, p.reshardFrom); err != nil {
+		return engine.Work{}, err
+	}
+	lowest, highest := versionRange(view.State)
+	switch {
+	case highest == 0:
+		return p.start(ctx, view)
+	case lowest < p.build():
+		return p.upgrade(view.State, max(lowest, 1))
+	case len(p.wanting(view.State, found)) > 0:
+		return p.refresh(view.State)
+	case !p.hasShardRows(found):
+		return p.populateShards(lowest), nil
+	}
+	return engine.Work{}, nil
+}
+
+// start is for a database with no version, which is empty only if it has none of
+// the tables either.
+func (p *policy) start(ctx context.Context, view engine.View) (engine.Work, error) {
+	if view.Querier == nil || view.Provisional {
+		return p.install()
+	}
+	tables, err := p.tables()
+	if err != nil {
+		return engine.Work{}, err
+	}
+	answers, err := view.Querier.Query(ctx, "SELECT "+existingTables(tables)+" AS existing")
+	if err != nil {
+		return engine.Work{}, fmt.Errorf("look for the template's tables: %w", err)
+	}
+	if answers[0][0][0] != "" {
+		return p.upgrade(view.State, 1)
+	}
+	return p.install()
+}
+
+// wanting says why a database that needs no migration needs the template, or the
+// template's functions. It is empty if there is nothing to do.
+func (p *policy) wanting(state driver.State, found *findings) []string {
+	var reasons []string
+	for i, row := range records(state) {
+		if reason := p.wantingIn(i, row, found); reason != "" && !slices.Contains(reasons, reason) {
+			reasons = append(reasons, reason)
+		}
+	}
+	return reasons
+}
+
+func (p *policy) wantingIn(variant int, row driver.Record, found *findings) string {
+	newer, last := row.Version > p.build(), parseNote(row.Note)
+	switch {
+	case newer && p.keepNewer:
+		return ""
+	case found == nil:
+		return "a table is missing"
+	}
+	ownFunctions := last.by == p.template.fingerprint && last.functions == found.digest && (last.exact || !p.restoreAll)
+	if newer {
+		// Where someone else runs the DDL, an old node must still be able to restart.
+		if ownFunctions || !found.mayChange && len(found.uncallable) == 0 && !p.restoreAll {
+			return ""
+		}
+		return "the database is newer, and its functions are another build's"
+	}
+	if i := slices.IndexFunc(found.missing, func(s *statement) bool { return s.variant == variant }); i >= 0 {
+		return found.missing[i].object.String() + " is missing"
+	}
+	goodEnough := !found.mayChange && found.sameBodies
+	switch {
+	case row.Checksum == "" && goodEnough, row.Checksum == p.template.fingerprint && (ownFunctions || goodEnough):
+		return ""
+	case row.Checksum == "":
+		return "no template is recorded"
+	case row.Checksum != p.template.fingerprint:
+		return "the template differs from the one that last ran"
+	}
+	return "the functions are not the template's"
+}
+
+func (p *policy) Admit(state driver.State) error {
+	lowest, highest := versionRange(state)
+	if engine.MinBuild(state) > p.build() {
+		lowest = highest
+	}
+	if err := engine.Admit(lowest, p.build(), engine.MinBuild(state)); err != nil {
+		return err
+	}
+	found := p.read(state)
+	if err := p.checkShardCount(found, 0); err != nil {
+		return fmt.Errorf("%w: %w", engine.ErrSchemaBehind, err)
+	}
+	if lack := p.lack(state, found); lack != "" {
+		return fmt.Errorf("%w: it is at version %d, but lacks %s: start a build that runs EnsureSchema, or run pawl up, first", engine.ErrSchemaBehind, lowest, lack)
+	}
+	return nil
+}
+
+// lack names something without which this build's queries would fail. A plain
+// index is no such thing, and what a newer database has removed is its own affair.
+func (p *policy) lack(state driver.State, found *findings) string {
+	if found == nil || !p.hasShardRows(found) {
+		return "the shard rows"
+	}
+	rows := records(state)
+	for _, s := range slices.Concat(found.missing, found.uncallable) {
+		if rows[s.variant].Version == p.build() && (s.object.kind != kindIndex || s.unique) {
+			return fmt.Sprintf("%v as line %d of %s gives it", s.object, s.Line, TemplateFile)
+		}
+	}
+	return ""
+}
+
+func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, error) {
+	lowest, highest := versionRange(view.State)
+	found := p.read(view.State)
+	status := engine.Status{Build: p.build()}
+	add := func(version int64, name string, state engine.State) {
+		status.Migrations = append(status.Migrations, engine.MigrationStatus{Version: version, Name: name, State: state})
+	}
+
+	if lowest >= p.build() {
+		status.Notes = p.wanting(view.State, found)
+	}
+	if lowest < p.build() || len(status.Notes) > 0 {
+		add(1, TemplateFile, engine.Pending)
+	} else {
+		add(1, TemplateFile, engine.Applied)
+	}
+	for _, m := range p.migrations {
+		if m.Version > lowest {
+			add(m.Version, m.File, engine.Pending)
+		} else {
+			add(m.Version, m.File, engine.Applied)
+		}
+	}
+	if highest > p.build() {
+		add(highest, "", engine.Unknown)
+	}
+
+	if lowest != highest {
+		for i, row := range records(view.State) {
+			status.Notes = append(status.Notes, fmt.Sprintf("%s records version %d", p.variants[i].versionTable(), row.Version))
+		}
+	}
+	if err := p.checkShardCount(found, 0); err != nil {
+		status.Notes = append(status.Notes, err.Error())
+	} else if found != nil && !p.hasShardRows(found) {
+		status.Notes = append(status.Notes, "shard rows are missing")
+	}
+	return status, nil
+}
+
+func (p *policy) Assume(version int64) (driver.State, error) {
+	if version < 0 || version > p.build() {
+		return driver.State{}, fmt.Errorf("there is no version %d: this build has 1 to %d, and 0 is an empty database", version, p.build())
+	}
+	var table driver.TableState
+	if version > 0 {
+		table = driver.TableState{Exists: true, Records: []driver.Record{{Version: version}}}
+	}
+	return driver.State{Tables: slices.Repeat([]driver.TableState{table}, len(p.variants))}, nil
+}
+
+func (p *policy) baseline(state driver.State, version int64) (engine.Work, error) {
+	if version < 1 || version > p.build() {
+		return engine.Work{}, fmt.Errorf("there is no version %d: this build has 1 to %d", version, p.build())
+	}
+	if _, highest := versionRange(state); highest > version {
+		return engine.Work{}, fmt.Errorf("the database is already at version %d, and a baseline never goes back", highest)
+	}
+	migrations, err := prepare(p.migrations[:version-1])
+	if err != nil {
+		return engine.Work{}, err
+	}
+	var work engine.Work
+	unit := engine.Unit{Version: version}
+	for i, row := range records(state) {
+		if row.Version < version {
+			record := driver.Record{Version: version, MinBuild: max(row.MinBuild, minBuild(migrations))}
+			unit.Changes = append(unit.Changes, driver.Change{Table: i, Action: driver.Update, Record: record})
+			work.Summary = append(work.Summary, fmt.Sprintf("record version %d in %s, without running anything", version, p.variants[i].versionTable()))
+		}
+	}
+	if len(unit.Changes) > 0 {
+		work.Units = []engine.Unit{unit}
+	}
+	return work, nil
+}
+
+func prepare(migrations []*engine.Migration) ([]engine.Prepared, error) {
+	prepared := make([]engine.Prepared, len(migrations))
+	for i, m := range migrations {
+		var err error
+		if prepared[i], err = m.Prepare(); err != nil {
+			return nil, err
+		}
+	}
+	return prepared, nil
+}
+
+func minBuild(migrations []engine.Prepared) int64 {
+	var highest int64
+	for _, m := range migrations {
+		highest = max(highest, m.Record.MinBuild)
+	}
+	return highest
+}

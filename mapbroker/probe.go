@@ -1,0 +1,160 @@
+package mapbroker
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// functionsDigest covers all that CREATE OR REPLACE can change. It holds no OID,
+// so it survives a dump and restore.
+var functionsDigest = digestSQL(`coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), '')`)
+
+// wanted is a FROM item with a row for each name: w.namespace, w.name, and w.n
+// counting from 1. The arrays are subqueries so that the planner, not knowing their
+// length, never trades the catalog's indexes for a scan of it, nor starts the JIT.
+func wanted(names []name) string {
+	var schemas, objects []string
+	for _, n := range names {
+		schemas, objects = append(schemas, n.schema), append(objects, n.name)
+	}
+	if !slices.ContainsFunc(schemas, func(schema string) bool { return schema != "" }) {
+		schemas = nil
+	}
+	return fmt.Sprintf(`(SELECT u.name, u.n, CASE WHEN u.schema <> ''
+      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
+      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
+    FROM unnest((SELECT %s::name[]), (SELECT %s::name[])) WITH ORDINALITY u (schema, name, n)) w`, textArray(schemas), textArray(objects))
+}
+
+const relationOID = "(SELECT oid FROM pg_catalog.pg_class WHERE relname = w.name AND relnamespace = w.namespace)"
+
+func (t *template) functionNames() []name {
+	names := make([]name, len(t.functions))
+	for i, f := range t.functions {
+		names[i] = f.name
+	}
+	return names
+}
+
+// installedFunctions is a FROM list with a row for each function that has one of
+// the template's names. OFFSET keeps the look-up by name.
+func (t *template) installedFunctions() string {
+	return wanted(t.functionNames()) + `,
+  LATERAL (SELECT pronargs, prosrc, concat_ws(' ', pg_get_function_arguments(oid), pg_get_function_result(oid), prokind, provolatile,
+      proparallel, proisstrict, prosecdef, proleakproof, procost, prorows, proconfig, prosrc, pg_get_function_sqlbody(oid)) AS definition
+    FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p`
+}
+
+// probes are one query of the catalog, and then one for each variant's shard rows.
+func (p *policy) probes() []string {
+	relations := make([]name, len(p.template.relations))
+	for i, s := range p.template.relations {
+		relations[i] = s.object.name
+	}
+	probes := []string{fmt.Sprintf(`SELECT (SELECT string_agg(w.n::text, ' ') FROM %s WHERE %s IS NULL) AS missing,
+  %s AS digest,
+  string_agg(concat_ws(':', w.n, p.pronargs, %s), ' ') AS functions,
+  (SELECT has_schema_privilege(relnamespace, 'CREATE') AND pg_has_role(relowner, 'USAGE') FROM pg_catalog.pg_class
+    WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()))
+    AND NOT current_setting('default_transaction_read_only')::boolean AS may_change
+FROM %s`,
+		wanted(relations), relationOID, functionsDigest, digestSQL("p.prosrc"),
+		dialect.QuoteText(p.variants[0].versionTable()), p.template.installedFunctions())}
+	if p.shardsWanted {
+		for _, variant := range p.variants {
+			probes = append(probes, "SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+dialect.QuoteName(variant.shardTable())+" WHERE shard_id >= 0")
+		}
+	}
+	return probes
+}
+
+// findings is the probes' answer.
+type findings struct {
+	// missing are the template's relations that do not exist.
+	missing []*statement
+
+	// digest is that of the functions as they are now.
+	digest string
+
+	// uncallable are the functions that are absent, or take too few arguments.
+	uncallable []*statement
+
+	// sameBodies is set if the functions are the template's and no others, as far
+	// as their bodies and numbers of arguments tell.
+	sameBodies bool
+
+	// mayChange is set if the role may run DDL here.
+	mayChange bool
+
+	// shards has an entry for each variant, if a number of shards is set.
+	shards []shardRows
+}
+
+type shardRows struct{ present, populatedFor int }
+
+type overload struct {
+	inputs int
+	body   string
+}
+
+// read returns nil if the probes could not be answered, for want of a table.
+func (p *policy) read(state driver.State) *findings {
+	if state.Probes == nil {
+		return nil
+	}
+	row := state.Probes[0][0]
+	found := &findings{digest: row[1], sameBodies: true, mayChange: row[3] == "t" && !state.Standby}
+	for n := range strings.FieldsSeq(row[0]) {
+		found.missing = append(found.missing, p.template.relations[number(n)-1])
+	}
+	installed := make([][]overload, len(p.template.functions))
+	for entry := range strings.FieldsSeq(row[2]) {
+		parts := strings.Split(entry, ":")
+		i := number(parts[0]) - 1
+		installed[i] = append(installed[i], overload{number(parts[1]), parts[2]})
+	}
+	for i, f := range p.template.functions {
+		found.compare(f, installed[i])
+	}
+	for _, rows := range state.Probes[1:] {
+		found.shards = append(found.shards, shardRows{number(rows[0][0]), number(rows[0][1])})
+	}
+	return found
+}
+
+func (f *findings) compare(function *function, installed []overload) {
+	f.sameBodies = f.sameBodies && len(installed) <= len(function.overloads)
+	for _, s := range function.overloads {
+		f.sameBodies = f.sameBodies && slices.Contains(installed, overload{s.inputs, digest(s.body)})
+		if !slices.ContainsFunc(installed, func(o overload) bool { return o.inputs >= s.inputs }) {
+			f.uncallable = append(f.uncallable, s)
+		}
+	}
+}
+
+// number reads an integer that the server printed, where NULL counts as 0.
+func number(text string) int {
+	n, _ := strconv.Atoi(text)
+	return n
+}
+
+// existingTables is an expression that lists those of the tables that exist, or
+// is NULL.
+func existingTables(tables []name) string {
+	return fmt.Sprintf("(SELECT string_agg(w.name, ', ') FROM %s WHERE %s IS NOT NULL)", wanted(tables), relationOID)
+}
+
+var arrayEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// textArray is one literal, which the server reads much faster than ARRAY[...].
+func textArray(items []string) string {
+	quoted := make([]string, len(items))
+	for i, item := range items {
+		quoted[i] = `"` + arrayEscapes.Replace(item) + `"`
+	}
+	return dialect.QuoteText("{" + strings.Join(quoted, ",") + "}")
+}

@@ -1,0 +1,80 @@
+package mapbroker
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+const reshardAdvice = "nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count"
+
+// checkShardCount accepts a table that is empty, or populated for this build's
+// count or for one other.
+func (p *policy) checkShardCount(found *findings, other int) error {
+	if found == nil {
+		return nil
+	}
+	for i, rows := range found.shards {
+		if !slices.Contains([]int{0, p.shards, other}, rows.populatedFor) {
+			return fmt.Errorf("%w: %s has rows for %d shards, and this build has %d: %s", ErrShardCount, p.variants[i].shardTable(), rows.populatedFor, p.shards, reshardAdvice)
+		}
+	}
+	return nil
+}
+
+func (p *policy) hasShardRows(found *findings) bool {
+	return found == nil || !slices.ContainsFunc(found.shards, func(rows shardRows) bool { return rows != shardRows{p.shards, p.shards} })
+}
+
+// populateShards is the work when only shard rows are wanting. It runs no DDL.
+func (p *policy) populateShards(version int64) engine.Work {
+	unit := driver.Unit{Steps: []driver.Step{ownStep(p.shardGuards()...), ownStep(p.shardWrites()...)}}
+	return engine.Work{Units: []engine.Unit{{Unit: unit, Version: version}}}
+}
+
+// shardGuards repeat checkShardCount on the server, for a script, and for a
+// database that the probes could not read. They come before the template, which
+// may seed rows of its own.
+func (p *policy) shardGuards() []sqltext.Statement {
+	return p.forEachShardTable("check the shard count", func(table string) string {
+		return fmt.Sprintf(`SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM %[1]s WHERE shard_id >= 0;
+    IF populated NOT IN (0, %[2]d, %[3]d) THEN
+      RAISE EXCEPTION '%[4]v: %[1]s has rows for %% shards, and this build has %[2]d', populated
+        USING ERRCODE = 'object_not_in_prerequisite_state', HINT = %[5]s;
+    END IF;`, table, p.shards, p.reshardFrom, ErrShardCount, dialect.QuoteText(reshardAdvice))
+	})
+}
+
+// shardWrites touch no row that stays, since a node may have it locked.
+func (p *policy) shardWrites() []sqltext.Statement {
+	return p.forEachShardTable("write the shard rows", func(table string) string {
+		return fmt.Sprintf(`IF EXISTS (SELECT FROM %[1]s WHERE shard_id >= %[2]d) THEN
+      DELETE FROM %[1]s WHERE shard_id >= %[2]d;
+    END IF;
+    INSERT INTO %[1]s (shard_id) SELECT generate_series(0, %[2]d - 1) EXCEPT SELECT shard_id FROM %[1]s ORDER BY 1;`, table, p.shards)
+	})
+}
+
+func (p *policy) forEachShardTable(doing string, body func(table string) string) []sqltext.Statement {
+	if !p.shardsWanted {
+		return nil
+	}
+	var statements []sqltext.Statement
+	for _, variant := range p.variants {
+		block := fmt.Sprintf(`
+DECLARE
+  populated bigint;
+BEGIN
+  IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+      WHERE c.relname = %s AND n.nspname = current_schema()) THEN
+    %s
+  END IF;
+END
+`, dialect.QuoteText(variant.shardTable()), body(dialect.QuoteName(variant.shardTable())))
+		statements = append(statements, sqltext.Statement{File: doing, SQL: "DO " + dollarQuote(block)})
+	}
+	return statements
+}

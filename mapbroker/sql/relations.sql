@@ -1,0 +1,90 @@
+
+-- IF NOT EXISTS is not enough: it locks the table first, and keeps the lock.
+CREATE PROCEDURE pawl_run_create(schema_name text, relation text, statement text) LANGUAGE plpgsql AS $$
+BEGIN
+  IF pawl_run_relation(schema_name, relation) IS NULL THEN
+    EXECUTE statement;
+  END IF;
+END $$;
+
+CREATE PROCEDURE pawl_run_add_columns(schema_name text, relation text, column_names text[], statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  target oid := pawl_run_relation(schema_name, relation);
+BEGIN
+  IF NOT column_names::name[] <@ ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = target) THEN
+    EXECUTE statement;
+  END IF;
+END $$;
+
+-- A view's definition includes the width of its tables, since that decides what * means.
+CREATE FUNCTION pawl_run_definition(schema_name text, object_name text, trigger_table text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  target oid := pawl_run_relation(schema_name, coalesce(nullif(trigger_table, ''), object_name));
+BEGIN
+  IF trigger_table <> '' THEN
+    RETURN (SELECT pg_get_triggerdef(oid) FROM pg_catalog.pg_trigger WHERE tgrelid = target AND tgname = object_name::name);
+  END IF;
+  RETURN (SELECT pg_get_viewdef(oid) || coalesce(reloptions::text, '') || ARRAY(
+      SELECT (SELECT relnatts FROM pg_catalog.pg_class WHERE oid = d.refobjid)
+      FROM pg_catalog.pg_rewrite r JOIN pg_catalog.pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+      WHERE r.ev_class = target AND d.refclassid = 'pg_class'::regclass ORDER BY 1)::text
+    FROM pg_catalog.pg_class WHERE oid = target);
+END $$;
+
+CREATE FUNCTION pawl_run_digest(checksum text, definition text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN left(encode(sha256(convert_to(checksum || ' ' || definition, 'UTF8')), 'hex'), 16);
+END $$;
+
+CREATE FUNCTION pawl_run_columns(relation oid) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN ARRAY(SELECT concat_ws(' ', attname, atttypid, atttypmod) FROM pg_catalog.pg_attribute
+    WHERE attrelid = relation AND attnum > 0 ORDER BY attnum);
+END $$;
+
+-- Tries the statement, and takes it back, to see if the view is that one with more columns at its end.
+CREATE FUNCTION pawl_run_is_wider_view(schema_name text, view_name text, statement text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  installed oid := pawl_run_relation(schema_name, view_name);
+  given text[];
+BEGIN
+  EXECUTE format('ALTER VIEW %s RENAME TO pawl_run_view', installed::regclass);
+  EXECUTE statement;
+  given := pawl_run_columns(pawl_run_relation(schema_name, view_name));
+  RAISE SQLSTATE 'PW000';
+EXCEPTION WHEN SQLSTATE 'PW000' THEN
+  RETURN given = (pawl_run_columns(installed))[1:cardinality(given)];
+END $$;
+
+-- Runs a statement that defines a view or a trigger, unless the last run left that object as this
+-- statement would. In a newer database it only moves the object off a retired function.
+CREATE PROCEDURE pawl_run_define(schema_name text, object_name text, trigger_table text, checksum text,
+    newer boolean, tolerant boolean, statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  definition text := pawl_run_definition(schema_name, object_name, trigger_table);
+BEGIN
+  IF newer THEN
+    IF strpos(definition, 'pawl_retired_') > 0 OR pawl_run_marked('moved', checksum) THEN
+      CALL pawl_run_mark('moved', checksum);
+      EXECUTE statement;
+    END IF;
+    RETURN;
+  END IF;
+
+  IF NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition)) THEN
+    BEGIN
+      EXECUTE statement;
+    EXCEPTION WHEN invalid_table_definition THEN
+      -- A later build has added columns to the view, which then serves both.
+      IF NOT tolerant OR definition IS NULL OR trigger_table <> '' THEN
+        RAISE;
+      ELSIF NOT pawl_run_is_wider_view(schema_name, object_name, statement) THEN
+        RAISE;
+      END IF;
+    END;
+    definition := pawl_run_definition(schema_name, object_name, trigger_table);
+  END IF;
+  IF definition IS NOT NULL THEN
+    CALL pawl_run_mark('defined', pawl_run_digest(checksum, definition));
+  END IF;
+END $$;
