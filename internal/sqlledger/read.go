@@ -1,0 +1,186 @@
+package sqlledger
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Content is a version table as it was read.
+type Content struct {
+	driver.TableState
+
+	// Wide is set if the table has all of its columns.
+	Wide bool
+
+	// Facts holds the expressions that were asked for, if the table exists.
+	Facts []string
+}
+
+// Read takes one query if the table has all of its columns. That query also
+// evaluates facts, which are expressions about the session.
+func (t Table) Read(ctx context.Context, conn *sql.Conn, detailed bool, facts ...string) (Content, error) {
+	content, err := t.read(ctx, conn, added, detailed, facts)
+	content.Wide = err == nil
+	if t.flavor.NoColumn(err) {
+		var present []string
+		if present, err = t.columns(ctx, conn); err == nil {
+			content, err = t.read(ctx, conn, present, detailed, facts)
+		}
+	}
+	switch {
+	case t.flavor.NoTable(err):
+		return Content{}, nil
+	case t.flavor.NoColumn(err):
+		return Content{}, fmt.Errorf("%s is not a version table of this policy, so choose another name for that: %w", t.Name, err)
+	}
+	return content, err
+}
+
+func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detailed bool, facts []string) (Content, error) {
+	var (
+		version, minBuild               sql.NullInt64
+		checksum, note, name, appliedAt sql.NullString
+		content                         = Content{Facts: make([]string, len(facts))}
+	)
+	list, targets, filter := []string{"version"}, []any{&version}, "1 = 1"
+	if t.layout == driver.SingleRow {
+		list[0], filter = "schema_version", "id = 1"
+	} else if detailed {
+		// As text, whatever the client would make of a time.
+		list, targets = append(list, "name", "CAST(applied_at AS CHAR)"), append(targets, &name, &appliedAt)
+	}
+	for i, target := range []any{&checksum, &minBuild, &note} {
+		if slices.Contains(present, added[i]) {
+			list, targets = append(list, added[i]), append(targets, target)
+		}
+	}
+	from := t.Name + " WHERE " + filter
+	known := make([]sql.NullString, len(facts))
+	if len(facts) > 0 {
+		// The join gives a row even if the table has none.
+		from = "(SELECT 1) AS pawl_one LEFT JOIN " + t.Name + " ON " + filter
+		for i, fact := range facts {
+			list, targets = append(list, fact), append(targets, &known[i])
+		}
+	}
+
+	rows, err := conn.QueryContext(ctx, "SELECT "+strings.Join(list, ", ")+" FROM "+from)
+	if err != nil {
+		return Content{}, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(targets...); err != nil {
+			return Content{}, fmt.Errorf("%s: %w", t.Name, err)
+		}
+		if !version.Valid {
+			continue
+		}
+		record := driver.Record{Version: version.Int64, Name: name.String, Checksum: checksum.String, MinBuild: minBuild.Int64, Note: note.String}
+		if appliedAt.Valid {
+			// The time is only shown, so one that was written in another form is left out.
+			record.AppliedAt, _ = time.Parse(time.DateTime, appliedAt.String)
+		}
+		content.Records = append(content.Records, record)
+	}
+	slices.SortFunc(content.Records, func(a, b driver.Record) int { return cmp.Compare(a.Version, b.Version) })
+	for i := range known {
+		content.Facts[i] = known[i].String
+	}
+	content.Exists = true
+	return content, rows.Err()
+}
+
+func (t Table) columns(ctx context.Context, conn *sql.Conn) ([]string, error) {
+	rows, err := conn.QueryContext(ctx, "SELECT * FROM "+t.Name+" LIMIT 0")
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	names, err := rows.Columns()
+	for i := range names {
+		names[i] = strings.ToLower(names[i])
+	}
+	return names, cmp.Or(err, rows.Err())
+}
+
+// Lacking returns the statements that create the table, or add the columns
+// that it lacks.
+func (t Table) Lacking(ctx context.Context, conn *sql.Conn) ([]string, error) {
+	present, err := t.columns(ctx, conn)
+	if t.flavor.NoTable(err) {
+		return []string{t.Create()}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return t.widen(present), nil
+}
+
+// Probe answers a ledger's probes, as [driver.State] describes them.
+func (f *Flavor) Probe(ctx context.Context, querier driver.Querier, ledger driver.Ledger, tables []driver.TableState) ([]driver.Rows, error) {
+	if len(ledger.Probes) == 0 || slices.ContainsFunc(tables, func(t driver.TableState) bool { return !t.Exists }) {
+		return nil, nil
+	}
+	answers, err := querier.Query(ctx, ledger.Probes...)
+	if f.NoTable(err) || f.NoColumn(err) {
+		return nil, nil
+	}
+	return answers, err
+}
+
+// Queries runs each query in turn.
+func Queries(ctx context.Context, conn *sql.Conn, queries []string) ([]driver.Rows, error) {
+	answers := make([]driver.Rows, len(queries))
+	for i, query := range queries {
+		var err error
+		if answers[i], err = Query(ctx, conn, query); err != nil {
+			return nil, err
+		}
+	}
+	return answers, nil
+}
+
+// Query returns a result as text.
+func Query(ctx context.Context, conn *sql.Conn, query string) (driver.Rows, error) {
+	rows, err := conn.QueryContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	columns, err := rows.Columns()
+	if err != nil {
+		return nil, err
+	}
+	values, targets := make([]sql.NullString, len(columns)), make([]any, len(columns))
+	for i := range values {
+		targets[i] = &values[i]
+	}
+	var result driver.Rows
+	for rows.Next() {
+		if err := rows.Scan(targets...); err != nil {
+			return nil, err
+		}
+		row := make([]string, len(values))
+		for i := range values {
+			row[i] = values[i].String
+		}
+		result = append(result, row)
+	}
+	return result, rows.Err()
+}
+
+// Value returns the first value of a result, or "" if there is none.
+func Value(ctx context.Context, conn *sql.Conn, query string) (string, error) {
+	rows, err := Query(ctx, conn, query)
+	if err != nil || len(rows) == 0 {
+		return "", err
+	}
+	return rows[0][0], nil
+}

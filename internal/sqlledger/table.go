@@ -1,0 +1,161 @@
+// Package sqlledger is what the SQLite and MySQL drivers share: the SQL of a
+// version table, and the reading of it through database/sql.
+package sqlledger
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Flavor is how a backend's version tables differ from the other's.
+type Flavor struct {
+	Dialect sqltext.Dialect
+
+	// Version64, Text and AppliedAt are column types, and Options follows the
+	// columns in CREATE TABLE.
+	Version64, Text, AppliedAt, Options string
+
+	// Now is the current time in UTC.
+	Now string
+
+	// OnConflict, between an INSERT and a list of assignments, makes an upsert on id.
+	OnConflict string
+
+	// NoTable and NoColumn recognise the client's errors.
+	NoTable, NoColumn func(error) bool
+}
+
+// Table is a version table in one database.
+type Table struct {
+	flavor *Flavor
+	layout driver.Layout
+
+	// Name is quoted, and qualified if there is a schema.
+	Name string
+}
+
+// Tables returns the ledger's. With no schema they are the connection's own.
+func (f *Flavor) Tables(schema string, ledger driver.Ledger) []Table {
+	if schema != "" {
+		schema = f.Dialect.QuoteName(schema) + "."
+	}
+	tables := make([]Table, len(ledger.Tables))
+	for i, table := range ledger.Tables {
+		tables[i] = Table{flavor: f, layout: table.Layout, Name: schema + f.Dialect.QuoteName(table.Name)}
+	}
+	return tables
+}
+
+// added are the nullable columns that a table from before pawl lacks.
+var added = []string{"checksum", "min_build", "note"}
+
+func (t Table) definition(column string) string {
+	if column == "min_build" {
+		return column + " BIGINT"
+	}
+	return column + " " + t.flavor.Text
+}
+
+// Create returns the statement that creates the table unless it exists.
+func (t Table) Create() string {
+	var columns []string
+	switch t.layout {
+	case driver.SingleRow:
+		columns = []string{"id INTEGER PRIMARY KEY", "schema_version INTEGER NOT NULL"}
+	default:
+		version := "INTEGER"
+		if t.layout == driver.History64 {
+			version = t.flavor.Version64
+		}
+		columns = []string{"version " + version + " PRIMARY KEY", "name TEXT NOT NULL", "applied_at " + t.flavor.AppliedAt}
+	}
+	for _, column := range added {
+		columns = append(columns, t.definition(column))
+	}
+	return "CREATE TABLE IF NOT EXISTS " + t.Name + " (" + strings.Join(columns, ", ") + ")" + t.flavor.Options
+}
+
+func (t Table) widen(present []string) (statements []string) {
+	for _, column := range added {
+		if !slices.Contains(present, column) {
+			statements = append(statements, "ALTER TABLE "+t.Name+" ADD COLUMN "+t.definition(column))
+		}
+	}
+	return statements
+}
+
+// versions is a query for the recorded versions, in a column named version.
+func (t Table) versions() string {
+	if t.layout == driver.SingleRow {
+		return "SELECT schema_version AS version FROM " + t.Name + " WHERE id = 1"
+	}
+	return "SELECT version FROM " + t.Name
+}
+
+// Writes returns the statements that make the changes. Consecutive inserts
+// share one.
+func Writes(tables []Table, changes []driver.Change) []string {
+	const mostBytes = 64 << 10
+
+	var statements []string
+	for len(changes) > 0 {
+		first, table := changes[0], tables[changes[0].Table]
+		changes = changes[1:]
+		if first.Action != driver.Insert || table.layout == driver.SingleRow {
+			statements = append(statements, table.write(first))
+			continue
+		}
+		var insert strings.Builder
+		insert.WriteString("INSERT INTO " + table.Name + " (version, name, applied_at, checksum, min_build, note) VALUES " + table.row(first))
+		for len(changes) > 0 && changes[0].Table == first.Table && changes[0].Action == driver.Insert && insert.Len() < mostBytes {
+			insert.WriteString(", " + table.row(changes[0]))
+			changes = changes[1:]
+		}
+		statements = append(statements, insert.String())
+	}
+	return statements
+}
+
+func (t Table) row(change driver.Change) string {
+	checksum, minBuild, note := t.values(change)
+	return fmt.Sprintf("(%d, %s, %s, %s, %s, %s)",
+		change.Record.Version, t.flavor.Dialect.QuoteText(change.Record.Name), t.flavor.Now, checksum, minBuild, note)
+}
+
+func (t Table) write(change driver.Change) string {
+	version := change.Record.Version
+	checksum, minBuild, note := t.values(change)
+	assignments := fmt.Sprintf("checksum = %s, min_build = %s, note = %s", checksum, minBuild, note)
+	switch single := t.layout == driver.SingleRow; {
+	case change.Action == driver.Delete && single:
+		return fmt.Sprintf("DELETE FROM %s WHERE id = 1 AND schema_version = %d", t.Name, version)
+	case change.Action == driver.Delete:
+		return fmt.Sprintf("DELETE FROM %s WHERE version = %d", t.Name, version)
+	case single:
+		return fmt.Sprintf("INSERT INTO %s (id, schema_version, checksum, min_build, note) VALUES (1, %d, %s, %s, %s) %s schema_version = %[2]d, %[7]s",
+			t.Name, version, checksum, minBuild, note, t.flavor.OnConflict, assignments)
+	}
+	return fmt.Sprintf("UPDATE %s SET %s WHERE version = %d", t.Name, assignments, version)
+}
+
+func (t Table) values(change driver.Change) (checksum, minBuild, note string) {
+	checksum, minBuild, note = "NULL", "NULL", "NULL"
+	record := change.Record
+	if record.Checksum != "" {
+		checksum = t.flavor.Dialect.QuoteText(record.Checksum)
+	}
+	if record.MinBuild != 0 {
+		minBuild = strconv.FormatInt(record.MinBuild, 10)
+	}
+	if change.NoteSQL != "" {
+		note = "(" + change.NoteSQL + ")"
+	} else if record.Note != "" {
+		note = t.flavor.Dialect.QuoteText(record.Note)
+	}
+	return checksum, minBuild, note
+}

@@ -1,0 +1,241 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
+	m := &meter{conn: c, wait: attempt.LockWait}
+	defer m.release()
+	for i, unit := range units {
+		m.left = attempt.LockWait
+		run := unitRun{conn: c, meter: m, bare: unit.Bare}
+		continues := c.file.open
+		err := run.prepareTables(ctx, unit.Changes)
+		if err == nil {
+			err = sqlledger.EachStep(attempt, i, unit, func(step driver.Step) error { return run.step(ctx, step) })
+		}
+		if err == nil {
+			err = run.commit(ctx, unit.Changes)
+		}
+		if err != nil {
+			return i, c.recover(ctx, err, continues)
+		}
+	}
+	return len(units), nil
+}
+
+// recover undoes what it can of a refused unit. A file keeps its session for
+// the next attempt.
+func (c *conn) recover(ctx context.Context, cause error, continues bool) error {
+	refused, ok := errors.AsType[*driver.StatementError](cause)
+	if !ok {
+		return cause
+	}
+	err := c.rollBack(ctx)
+	if err == nil && (!refused.Contended || !continues) {
+		err = c.endFile(ctx)
+	}
+	if err == nil {
+		err = c.limit(ctx, c.resting())
+	}
+	if err != nil {
+		return fmt.Errorf("undo after %v: %w", cause.Error(), err)
+	}
+	return cause
+}
+
+// rollBack spells out what completion_type would otherwise decide.
+func (c *conn) rollBack(ctx context.Context) error {
+	return c.exec(ctx, "ROLLBACK AND NO CHAIN NO RELEASE")
+}
+
+// unitRun is one attempt at a unit.
+type unitRun struct {
+	*conn
+	meter *meter
+	bare  bool
+
+	// uncommitted is set once rows have changed, and irreversible once the unit
+	// has done something that a rollback would leave.
+	uncommitted, irreversible bool
+}
+
+// limits has a transaction open by itself, so that one does again after DDL.
+func (r *unitRun) limits() limits {
+	want := r.resting()
+	if !r.bare {
+		want.autocommit = "0"
+	}
+	return want
+}
+
+// prepareTables comes before the unit, whose transaction its DDL would commit.
+func (r *unitRun) prepareTables(ctx context.Context, changes []driver.Change) error {
+	const doing = "create the version table"
+	err := r.enterSchema(ctx)
+	if number(err) == unknownDatabase {
+		if err = r.exec(ctx, "CREATE DATABASE IF NOT EXISTS "+dialect.QuoteName(r.schema)); err == nil {
+			err = r.enterSchema(ctx)
+		}
+	}
+	if err != nil {
+		return refusal(ctx, sqlledger.Own("use the database "+r.schema), err)
+	}
+	for _, change := range changes {
+		if r.wide[change.Table] {
+			continue
+		}
+		lacking, err := r.tables[change.Table].Lacking(ctx, r.sql)
+		if err != nil {
+			return refusal(ctx, sqlledger.Own(doing), err)
+		}
+		for _, statement := range lacking {
+			if err := r.metered(ctx, sqltext.Statement{File: doing, SQL: statement}, statement, r.resting()); err != nil {
+				return err
+			}
+		}
+		r.wide[change.Table] = true
+	}
+	return nil
+}
+
+func (r *unitRun) metered(ctx context.Context, statement sqltext.Statement, text string, want limits) error {
+	contended, err := r.meter.exec(ctx, text, want)
+	err = refusal(ctx, statement, err)
+	if refused, ok := errors.AsType[*driver.StatementError](err); ok && contended {
+		refused.Contended, refused.Message = true, "gave up waiting for a lock"
+	}
+	return err
+}
+
+func (r *unitRun) step(ctx context.Context, step driver.Step) error {
+	r.spent = true
+	err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error { return r.statement(ctx, statement) })
+	if step.Func != nil {
+		err = r.function(ctx, step)
+	}
+	if err != nil {
+		return err
+	}
+	if r.file.open = !sqlledger.EndsFile(step, r.file.open); r.file.open {
+		return nil
+	}
+	if err := r.endFile(ctx); err != nil {
+		return fmt.Errorf("put the session back after %s: %w", step.Name, err)
+	}
+	return nil
+}
+
+// statement is within the lock budget if the unit could start again after it
+// was interrupted. Otherwise it waits as the session's own limits say.
+func (r *unitRun) statement(ctx context.Context, statement sqltext.Statement) (err error) {
+	head := words(statement)
+	effect := effectOf(head)
+	if err := r.remember(ctx, statement, head); err != nil {
+		return err
+	}
+	text := statement.SQL
+	if locksTables(head) {
+		text = withVersionTables(statement, r.tables, r.wide)
+	}
+	if effect == runsPrepared && (r.file.preparesCalls || mentionsCall(statement)) {
+		effect = runsMany
+	}
+	commits := effect != changesRows && effect != changesSession
+	if r.irreversible || effect == runsMany || commits && r.uncommitted {
+		if err = r.limit(ctx, r.limits()); err == nil {
+			err = refusal(ctx, statement, r.exec(ctx, text))
+		}
+	} else {
+		err = r.metered(ctx, statement, text, r.limits())
+	}
+	if effect != changesRows && effect != changesSchema {
+		r.lock.current = limits{}
+	}
+	if err == nil && sqlledger.IsAny(head[0], "lock", "unlock") {
+		r.file.lockedTables = locksTables(head)
+	}
+	r.uncommitted = r.uncommitted || effect == changesRows
+	r.irreversible = r.irreversible || commits || r.bare && effect == changesRows
+	return err
+}
+
+// function is outside the lock budget, since it may have committed DDL.
+func (r *unitRun) function(ctx context.Context, step driver.Step) error {
+	r.irreversible = true
+	r.meter.release()
+	want := r.limits()
+	want.idle = r.lock.own.idle
+	if err := r.limit(ctx, want); err != nil {
+		return err
+	}
+	before := func(ctx context.Context, query string) error {
+		statement := sqltext.Statement{SQL: query}
+		return r.remember(ctx, statement, words(statement))
+	}
+	err := sqlledger.Lend(ctx, &r.sql, before, func(tx *sql.Tx) error { return step.Func(ctx, tx) })
+	r.lock.current = limits{}
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	return describeRefusal(sqlledger.Own(step.Name), err)
+}
+
+func (r *unitRun) commit(ctx context.Context, changes []driver.Change) error {
+	writes := sqlledger.Writes(r.tables, changes)
+	if !r.bare || !r.irreversible {
+		err := refusal(ctx, sqlledger.Own("record the version"), r.record(ctx, writes))
+		if refused, ok := errors.AsType[*driver.StatementError](err); ok {
+			refused.Contended = gaveUpOnLock(err) && !r.irreversible
+		}
+		return err
+	}
+	// To report a refusal now would have the statement run again.
+	err := r.record(ctx, writes)
+	for gaveUpOnLock(err) {
+		if err = r.rollBack(ctx); err == nil {
+			err = r.record(ctx, writes)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("record a statement that took effect: %w", err)
+	}
+	return nil
+}
+
+// record keeps the session's limits where it can, which saves a round trip.
+func (r *unitRun) record(ctx context.Context, writes []string) error {
+	want := r.lock.current
+	// A statement that may have changed the limits may have opened a transaction.
+	mustCommit := want == limits{}
+	if mustCommit || want.metadata == "0" {
+		want = r.limits()
+	}
+	if want.autocommit == "1" && len(writes) > 1 {
+		if mustCommit = true; r.file.lockedTables {
+			want.autocommit = "0" // BEGIN would unlock them
+		} else {
+			writes = append([]string{"BEGIN"}, writes...)
+		}
+	}
+	if mustCommit || want.autocommit == "0" {
+		writes = append(writes, "COMMIT AND NO CHAIN NO RELEASE")
+	}
+	if err := r.limit(ctx, want); err != nil {
+		return err
+	}
+	for _, write := range writes {
+		if err := r.exec(ctx, write); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	client "github.com/go-sql-driver/mysql"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// The server's error numbers.
+const (
+	noDatabaseSelected = 1046
+	unknownDatabase    = 1049
+	shuttingDown       = 1053
+	unknownColumn      = 1054
+	noSuchTable        = 1146
+	lockWaitTimeout    = 1205
+	deadlock           = 1213
+	globalVariable     = 1229
+	readOnlyVariable   = 1238
+	interrupted        = 1317
+	readOnlyInSession  = 1621
+	connectionKilled   = 1927
+	idleTooLong        = 4031
+)
+
+// number is 0 unless the error is the server's.
+func number(err error) uint16 {
+	if server, ok := errors.AsType[*client.MySQLError](err); ok {
+		return server.Number
+	}
+	return 0
+}
+
+func gaveUpOnLock(err error) bool { return number(err) == lockWaitTimeout || number(err) == deadlock }
+
+// connectionFailed reports an error after which nobody knows what the statement did.
+func connectionFailed(err error) bool {
+	n := number(err)
+	return err != nil && (n == 0 || n == shuttingDown || n == connectionKilled || n == idleTooLong)
+}
+
+// refusal describes a statement's failure, unless the cause lies elsewhere.
+func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
+	if err == nil || ctx.Err() != nil || connectionFailed(err) {
+		return err
+	}
+	return describeRefusal(statement, err)
+}
+
+func describeRefusal(statement sqltext.Statement, err error) *driver.StatementError {
+	refused := &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
+	server, ok := errors.AsType[*client.MySQLError](err)
+	if !ok {
+		return refused
+	}
+	refused.Code = strings.Trim(string(server.SQLState[:]), "\x00")
+	if statement.SQL != "" {
+		refused.Message = fmt.Sprintf("error %d: %s", server.Number, server.Message)
+		refused.Position = position(statement.SQL, server.Message)
+	}
+	return refused
+}
+
+// position finds the text that a syntax error quotes.
+func position(statement, message string) (character int) {
+	near := regexp.MustCompile(`(?s) near '(.*?)(?:\.\.\.)?' at line (\d+)$`).FindStringSubmatch(message)
+	if near == nil {
+		return 0
+	}
+	// The quote runs to the end of the statement, unless it was cut off.
+	start := len(statement) - len(near[1])
+	if !strings.HasSuffix(statement, near[1]) {
+		line, _ := strconv.Atoi(near[2])
+		lines := strings.SplitAfterN(statement, "\n", max(line, 1))
+		rest := lines[len(lines)-1]
+		found := strings.Index(rest, near[1])
+		start = len(statement) - len(rest) + max(found, 0)
+	}
+	return utf8.RuneCountInString(statement[:start]) + 1
+}

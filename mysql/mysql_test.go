@@ -1,0 +1,99 @@
+package mysql_test
+
+import (
+	"database/sql"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	client "github.com/go-sql-driver/mysql"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/driver/drivertest"
+	"github.com/pawlmigrate/pawl/mysql"
+	"github.com/pawlmigrate/pawl/mysql/mysqltest"
+	"github.com/pawlmigrate/pawl/source"
+)
+
+func open(t testing.TB, dsn string) *sql.DB {
+	t.Helper()
+	db, err := sql.Open("mysql", dsn)
+	require.NoError(t, err)
+	t.Cleanup(func() { db.Close() })
+	return db
+}
+
+func run(t testing.TB, db *sql.DB, statements ...string) {
+	t.Helper()
+	for _, statement := range statements {
+		_, err := db.Exec(statement)
+		require.NoError(t, err)
+	}
+}
+
+func value(t testing.TB, db *sql.DB, query string) string {
+	t.Helper()
+	var text sql.NullString
+	require.NoError(t, db.QueryRow(query).Scan(&text))
+	return text.String
+}
+
+func parse(t testing.TB, dsn string) *client.Config {
+	t.Helper()
+	config, err := client.ParseDSN(dsn)
+	require.NoError(t, err)
+	return config
+}
+
+// files numbers the texts from 0001.
+func files(texts ...string) source.Source {
+	dir := fstest.MapFS{}
+	for i, text := range texts {
+		dir[fmt.Sprintf("%04d_step.sql", i+1)] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return source.FS(dir, ".")
+}
+
+func shell(t *testing.T, dsn, script string) error {
+	t.Helper()
+	if _, err := exec.LookPath("mysql"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("this test needs the mysql shell")
+	}
+	config := parse(t, dsn)
+	host, port, err := net.SplitHostPort(config.Addr)
+	require.NoError(t, err)
+	cmd := exec.Command("mysql", "--no-defaults", "--host="+host, "--port="+port, "--user="+config.User, config.DBName)
+	cmd.Env = append(os.Environ(), "MYSQL_PWD="+config.Passwd)
+	cmd.Stdin = strings.NewReader(script)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	return nil
+}
+
+func TestDriver(t *testing.T) {
+	for name, flags := range map[string]string{
+		"no flags":      "",
+		"awkward flags": "?autocommit=0&parseTime=true&interpolateParams=true&time_zone=%27%2B09%3A00%27&sql_mode=%27ANSI,NO_BACKSLASH_ESCAPES,TRADITIONAL%27",
+	} {
+		t.Run(name, func(t *testing.T) {
+			drivertest.Run(t, func(t *testing.T) drivertest.Database {
+				dsn := mysqltest.Database(t)
+				return drivertest.Database{
+					Open: func(t *testing.T, connections int) driver.Driver {
+						db := open(t, dsn+flags)
+						db.SetMaxOpenConns(connections)
+						return mysql.New(db)
+					},
+					SQL:       open(t, dsn),
+					RunScript: func(t *testing.T, script string) error { return shell(t, dsn, script) },
+				}
+			})
+		})
+	}
+}

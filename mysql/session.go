@@ -1,0 +1,168 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// The protocol can reset a session, but database/sql cannot ask for that, and it
+// would release the lock. So what a file does is noted, and undone at its end.
+
+// fileState is what the current file has done to the session.
+type fileState struct {
+	// open is set between the parts of a file.
+	open bool
+
+	// variables are the system variables as they were before the file could
+	// change any, or nil.
+	variables driver.Rows
+
+	// undo holds statements that remove its user variables and temporary tables.
+	undo map[string]bool
+
+	lockedTables  bool
+	preparesCalls bool
+}
+
+// restless are the variables that change with no SET, or that pawl sets itself.
+var restless = []string{
+	"autocommit", "character_set_database", "collation_database", "gtid_next", "gtid_seq_no", "identity", "innodb_lock_wait_timeout",
+	"insert_id", "last_insert_id", "lock_wait_timeout", "rand_seed1", "rand_seed2", "timestamp", "wait_timeout",
+}
+
+// remember notes what it will take to undo a statement that is about to run.
+func (c *conn) remember(ctx context.Context, statement sqltext.Statement, head []sqltext.Token) (err error) {
+	effect := effectOf(head)
+	if effect != changesRows && effect != changesSchema && c.file.variables == nil {
+		if c.file.variables, err = sqlledger.Query(ctx, c.sql, "SHOW SESSION VARIABLES"); err != nil {
+			return err
+		}
+	}
+	if effect == changesSession && mentionsCall(statement) {
+		c.file.preparesCalls = true
+	}
+	for _, undo := range append(userVariableResets(statement.SQL), temporaryTableDrops(head)...) {
+		if c.file.undo == nil {
+			c.file.undo = map[string]bool{}
+		}
+		c.file.undo[undo] = true
+	}
+	return nil
+}
+
+func mentionsCall(statement sqltext.Statement) bool {
+	return slices.Contains(strings.FieldsFunc(strings.ToLower(statement.SQL), func(r rune) bool { return r < 'a' || r > 'z' }), "call")
+}
+
+func userVariableResets(text string) (resets []string) {
+	if !strings.Contains(text, "@") {
+		return nil
+	}
+	var previous sqltext.Token
+	for token := range dialect.Tokens(text) {
+		switch {
+		case token.Kind == sqltext.CodeComment:
+			resets = append(resets, userVariableResets(codeIn(token))...)
+		case previous.Is("@") && token.Kind != sqltext.Symbol && !strings.HasSuffix(text[:previous.Offset], "@"):
+			resets = append(resets, "SET @"+dialect.QuoteName(token.Value())+" = NULL")
+		}
+		previous = token
+	}
+	return resets
+}
+
+func temporaryTableDrops(head []sqltext.Token) []string {
+	at := slices.IndexFunc(head, func(t sqltext.Token) bool { return t.Is("table") })
+	if !head[0].Is("create") || at < 1 || at > 4 || !head[at-1].Is("temporary") {
+		return nil
+	}
+	name := head[at+1:]
+	if name[0].Is("if") {
+		name = name[3:]
+	}
+	table := dialect.QuoteName(name[0].Value())
+	if name[1].Is(".") {
+		table += "." + dialect.QuoteName(name[2].Value())
+	}
+	return []string{"DROP TEMPORARY TABLE IF EXISTS " + table}
+}
+
+func locksTables(head []sqltext.Token) bool {
+	return head[0].Is("lock") && sqlledger.IsAny(head[1], "table", "tables")
+}
+
+// withVersionTables adds those that exist to a LOCK TABLES, as in a dump. Until
+// UNLOCK TABLES the session can write to no others, and progress must be recorded.
+func withVersionTables(statement sqltext.Statement, tables []sqlledger.Table, exist []bool) string {
+	head := sqlledger.Head(dialect, statement, 3)
+	if !locksTables(head) {
+		return statement.SQL
+	}
+	text := statement.SQL[:head[2].Offset]
+	for i, table := range tables {
+		if exist[i] {
+			text += table.Name + " WRITE, "
+		}
+	}
+	return text + statement.SQL[head[2].Offset:]
+}
+
+func (c *conn) endFile(ctx context.Context) error {
+	file := c.file
+	c.file = fileState{}
+	var statements []string
+	if file.lockedTables {
+		statements = append(statements, "UNLOCK TABLES")
+	}
+	for undo := range file.undo {
+		statements = append(statements, undo)
+	}
+	if file.variables != nil {
+		statements = append(statements, "USE "+dialect.QuoteName(c.schema), "SET timestamp = DEFAULT, sql_select_limit = DEFAULT")
+	}
+	for _, statement := range statements {
+		if err := c.exec(ctx, statement); err != nil {
+			return err
+		}
+	}
+	if file.variables == nil {
+		return nil
+	}
+	return c.restoreVariables(ctx, file.variables)
+}
+
+func (c *conn) restoreVariables(ctx context.Context, before driver.Rows) error {
+	after, err := sqlledger.Query(ctx, c.sql, "SHOW SESSION VARIABLES")
+	if err != nil {
+		return err
+	}
+	current := make(map[string]string, len(after))
+	for _, variable := range after {
+		current[variable[0]] = variable[1]
+	}
+	for _, variable := range before {
+		name, value := variable[0], variable[1]
+		if current[name] == value || slices.Contains(restless, name) {
+			continue
+		}
+		if !regexp.MustCompile(`^-?\d+(\.\d+)?$`).MatchString(value) {
+			value = dialect.QuoteText(value)
+		}
+		if value == "''" && name == "character_set_results" {
+			value = "NULL"
+		}
+		// The list also has counters and the server's own variables, which no file set here.
+		err := c.exec(ctx, fmt.Sprintf("SET SESSION %s = %s", dialect.QuoteName(name), value))
+		if n := number(err); err != nil && n != globalVariable && n != readOnlyVariable && n != readOnlyInSession {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// No client is imported, so errors are told apart by SQLite's own words.
+
+func says(err error, words string) bool { return err != nil && strings.Contains(err.Error(), words) }
+
+func isBusy(err error) bool {
+	const busy, locked = 5, 6
+	var coded interface{ Code() int }
+	if errors.As(err, &coded) {
+		return coded.Code()&0xff == busy || coded.Code()&0xff == locked
+	}
+	return says(err, "database is locked") || says(err, "database table is locked") || says(err, "database schema is locked")
+}
+
+func markBusy(err error) error {
+	if isBusy(err) {
+		return fmt.Errorf("%w: %w", driver.ErrBusy, err)
+	}
+	return err
+}
+
+// refusal describes a statement's failure, unless the cause lies elsewhere.
+func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
+	if err == nil || ctx.Err() != nil || errors.Is(err, sqldriver.ErrBadConn) || errors.Is(err, sql.ErrConnDone) {
+		return err
+	}
+	refused := &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
+	switch {
+	case isBusy(err):
+		refused.Contended, refused.Message = true, "another connection is using the database"
+	case says(err, "readonly database"):
+		refused.Advice = "open the database for writing, as a user who may write to the file and its directory"
+	default:
+		refused.Position = position(statement.SQL, refused.Message)
+	}
+	return refused
+}
+
+// position finds the token that a syntax error quotes, if it occurs just once.
+// Clients do not pass on SQLite's own offset.
+func position(statement, message string) (character int) {
+	near := regexp.MustCompile(`near "(.+)": syntax error`).FindStringSubmatch(message)
+	if near == nil {
+		return 0
+	}
+	for token := range dialect.Tokens(statement) {
+		if token.Text != near[1] {
+			continue
+		}
+		if character != 0 {
+			return 0
+		}
+		character = utf8.RuneCountInString(statement[:token.Offset]) + 1
+	}
+	return character
+}

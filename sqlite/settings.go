@@ -1,0 +1,156 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// behaviours are the pragmas of a connection that change what statements do,
+// each with its default.
+var behaviours = map[string]string{
+	"case_sensitive_like": "0", "ignore_check_constraints": "0", "legacy_alter_table": "0", "query_only": "0",
+	"recursive_triggers": "0", "reverse_unordered_selects": "0", "trusted_schema": "1", "writable_schema": "0",
+}
+
+// tunings are the other pragmas that belong to a connection, not to the file.
+var tunings = []string{
+	"analysis_limit", "automatic_index", "busy_timeout", "cache_size", "cache_spill", "cell_size_check",
+	"checkpoint_fullfsync", "count_changes", "empty_result_callbacks", "full_column_names", "fullfsync", "journal_mode",
+	"journal_size_limit", "locking_mode", "max_page_count", "mmap_size", "read_uncommitted", "secure_delete",
+	"short_column_names", "synchronous", "temp_store", "threads", "wal_autocheckpoint",
+}
+
+// pragma is a statement that sets one.
+type pragma struct{ name, value string }
+
+func parsePragma(statement sqltext.Statement) (pragma, bool) {
+	if !statement.HasPrefix(dialect, "pragma") {
+		return pragma{}, false
+	}
+	words := sqlledger.Head(dialect, statement, 6)[1:]
+	if words[1].Is(".") {
+		words = words[2:]
+	}
+	return pragma{strings.ToLower(words[0].Value()), strings.ToLower(words[2].Value())}, sqlledger.IsAny(words[1], "=", "(")
+}
+
+func (p pragma) switchesKeys() bool { return p.name == "foreign_keys" }
+
+func (p pragma) isOn() bool {
+	number, _ := strconv.Atoi(p.value)
+	return number != 0 || slices.Contains([]string{"on", "yes", "true"}, p.value)
+}
+
+// fileState is what the current file has done to the connection.
+type fileState struct {
+	// open is set between the parts of a file.
+	open bool
+
+	// keys is the file's own PRAGMA foreign_keys, or nil.
+	keys *bool
+
+	// undo puts the connection back, last first.
+	undo []func(context.Context) error
+}
+
+func (f fileState) mark() fileState {
+	f.undo = slices.Clip(f.undo)
+	return f
+}
+
+// rewindFile undoes what a failed unit did to the connection, and keeps what
+// earlier parts of its file did, for the next attempt.
+func (c *conn) rewindFile(ctx context.Context, to fileState) error {
+	kept := min(len(to.undo), len(c.file.undo))
+	var err error
+	for _, undo := range slices.Backward(c.file.undo[kept:]) {
+		err = errors.Join(err, undo(ctx))
+	}
+	to.undo = to.undo[:kept]
+	c.file = to
+	return err
+}
+
+func (c *conn) endFile(ctx context.Context) error {
+	return c.rewindFile(ctx, fileState{})
+}
+
+// remember notes how to undo what a statement is about to do to the connection.
+func (c *conn) remember(ctx context.Context, statement sqltext.Statement) error {
+	if p, ok := parsePragma(statement); ok {
+		return c.rememberPragma(ctx, p)
+	}
+	switch head := sqlledger.Head(dialect, statement, 4); {
+	case head[0].Is("attach"):
+		return c.rememberObjects(ctx, `SELECT 'DETACH "' || replace(name, '"', '""') || '"' FROM pragma_database_list WHERE seq > 1`)
+	case head[0].Is("create") && (sqlledger.IsAny(head[1], "temp", "temporary") || head[2].Is("temp") && head[3].Is(".")):
+		return c.rememberObjects(ctx, `SELECT 'DROP ' || type || ' IF EXISTS temp."' || replace(name, '"', '""') || '"' FROM sqlite_temp_master
+			WHERE name NOT GLOB 'sqlite_*' AND name NOT GLOB '`+actionPrefix+`*'`)
+	}
+	return nil
+}
+
+func (c *conn) rememberPragma(ctx context.Context, p pragma) error {
+	if p.switchesKeys() {
+		c.file.keys = new(p.isOn())
+		return nil
+	}
+	if _, ok := behaviours[p.name]; !ok && !slices.Contains(tunings, p.name) {
+		return nil
+	}
+	query := "PRAGMA " + p.name
+	if p.name == "case_sensitive_like" {
+		query = "SELECT 'a' NOT LIKE 'A'"
+	}
+	was, err := c.value(ctx, query)
+	// Write-ahead logging is recorded in the database, like a change to its schema.
+	if err != nil || was == "" || p.name == "journal_mode" && (was == "wal" || p.value == "wal") {
+		return err
+	}
+	c.file.undo = append(c.file.undo, func(ctx context.Context) error {
+		if is, err := c.value(ctx, query); err != nil || is == was {
+			return err
+		}
+		return c.exec(ctx, fmt.Sprintf("PRAGMA %s = %s", p.name, was))
+	})
+	return nil
+}
+
+// rememberObjects takes a query for a statement that removes each object of a kind.
+func (c *conn) rememberObjects(ctx context.Context, removals string) error {
+	before, err := c.Query(ctx, removals)
+	if err != nil {
+		return err
+	}
+	c.file.undo = append(c.file.undo, func(ctx context.Context) error {
+		after, err := c.Query(ctx, removals)
+		if err != nil {
+			return err
+		}
+		for _, removal := range after[0] {
+			if !slices.ContainsFunc(before[0], func(row []string) bool { return row[0] == removal[0] }) {
+				err = errors.Join(err, c.afterTransaction(ctx, removal[0]))
+			}
+		}
+		return err
+	})
+	return nil
+}
+
+// afterTransaction runs a statement now if SQLite lets it, or else on Unlock:
+// a database stays attached for as long as a transaction has used it.
+func (c *conn) afterTransaction(ctx context.Context, statement string) error {
+	err := c.exec(ctx, statement)
+	if err != nil && c.inTransaction {
+		c.postponed = append(c.postponed, statement)
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,94 @@
+package sqlite_test
+
+import (
+	"database/sql"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/require"
+	_ "modernc.org/sqlite"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/driver/drivertest"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqlite"
+)
+
+var journalModes = []string{"delete", "wal"}
+
+func newPath(t testing.TB) string { return filepath.Join(t.TempDir(), "app.db") }
+
+// dsn spares the disk, and sets pragmas such as "foreign_keys(1)".
+func dsn(path string, pragmas ...string) string {
+	return "file:" + path + "?_pragma=" + strings.Join(append([]string{"synchronous(0)"}, pragmas...), "&_pragma=")
+}
+
+func open(t testing.TB, dsn string) *sql.DB {
+	t.Helper()
+	db, err := sql.Open("sqlite", dsn)
+	require.NoError(t, err)
+	t.Cleanup(func() { db.Close() })
+	return db
+}
+
+func run(t testing.TB, db *sql.DB, statements string) {
+	t.Helper()
+	_, err := db.Exec(statements)
+	require.NoError(t, err)
+}
+
+func value(t testing.TB, db *sql.DB, query string) string {
+	t.Helper()
+	var text sql.NullString
+	require.NoError(t, db.QueryRow(query).Scan(&text))
+	return text.String
+}
+
+// files numbers the texts from 0001.
+func files(texts ...string) source.Source {
+	dir := fstest.MapFS{}
+	for i, text := range texts {
+		dir[fmt.Sprintf("%04d_step.sql", i+1)] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return source.FS(dir, ".")
+}
+
+func shell(t *testing.T, path, script string) error {
+	t.Helper()
+	if _, err := exec.LookPath("sqlite3"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("this test needs the sqlite3 shell")
+	}
+	cmd := exec.Command("sqlite3", "-init", os.DevNull, path)
+	cmd.Stdin = strings.NewReader(script)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	return nil
+}
+
+func TestDriver(t *testing.T) {
+	for name, pragmas := range map[string][]string{
+		"rollback journal":           nil,
+		"write-ahead log, with keys": {"journal_mode(wal)", "foreign_keys(1)", "busy_timeout(600000)"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			drivertest.Run(t, func(t *testing.T) drivertest.Database {
+				path := newPath(t)
+				return drivertest.Database{
+					Open: func(t *testing.T, connections int) driver.Driver {
+						db := open(t, dsn(path, pragmas...))
+						db.SetMaxOpenConns(connections)
+						return sqlite.New(db)
+					},
+					SQL:       open(t, dsn(path, pragmas...)),
+					RunScript: func(t *testing.T, script string) error { return shell(t, path, script) },
+				}
+			})
+		})
+	}
+}
