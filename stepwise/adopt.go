@@ -1,0 +1,213 @@
+package stepwise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// origin is the note of the record that says which table the history was adopted
+// from. With no tool, it says that the history began with pawl.
+type origin struct {
+	Tool tool `json:"tool,omitempty"`
+
+	// Schema is empty for the version table's own, so that a copy of the database
+	// under another name refers to its own table.
+	Schema string `json:"schema,omitempty"`
+	Table  string `json:"table,omitempty"`
+}
+
+func originOf(c *candidate, tool tool) origin {
+	if c.own {
+		return origin{Tool: tool, Table: c.name}
+	}
+	return origin{Tool: tool, Schema: c.schema, Table: c.name}
+}
+
+func (o origin) qualifiedName() string { return strings.TrimPrefix(o.Schema+"."+o.Table, ".") }
+
+func (o origin) record() driver.Record {
+	return driver.Record{Version: originVersion, Name: "origin", Note: writeNote(o)}
+}
+
+// needLocks asks for the run to be repeated with another tool's lock held too.
+// The keys depend on the database, so the first run cannot know them.
+type needLocks struct{ keys []int64 }
+
+func (*needLocks) Error() string { return "the other tool's lock is not held" }
+
+// findOther sets p.other, and returns the origin to record if it is not adopted
+// yet. A table that was adopted and has since been dropped is simply gone.
+func (p *planner) findOther(ctx context.Context) (unadopted *origin, err error) {
+	if p.view.Querier == nil {
+		return nil, nil
+	}
+	if len(p.history) == 0 {
+		var found origin
+		if p.other, found, err = p.discover(ctx); p.other == nil {
+			return nil, err
+		}
+		return &found, err
+	}
+
+	record := p.history.find(originVersion)
+	if record == nil {
+		return nil, nil
+	}
+	from, err := readNote[origin](*record)
+	if err != nil || from.Tool == "" {
+		return nil, err
+	}
+	candidates, err := p.candidates(ctx, from.Schema)
+	for _, c := range candidates {
+		if c.is(from.Schema, from.Table) && c.tool(true) == from.Tool {
+			p.other, err = p.readTable(ctx, c, from.Tool)
+		}
+	}
+	return nil, err
+}
+
+// followOther comes before any migration runs. It makes sure that none runs
+// which another tool has already applied, before or since its adoption.
+func (p *planner) followOther(ctx context.Context) error {
+	unadopted, err := p.findOther(ctx)
+	switch {
+	case err != nil || p.other == nil:
+		return err
+	case unadopted == nil || p.adoption:
+		return p.takeOver(unadopted, false)
+	case p.other.highest == noVersion && !p.other.dirty:
+		p.other = nil
+		return nil
+	}
+	return p.notAdopted()
+}
+
+func (p *planner) notAdopted() error {
+	return fmt.Errorf("%w: %v is at version %d, and pawl has no history of its own: take it over with pawl adopt, or stepwise.WithAdoption",
+		ErrOtherHistory, p.other, p.other.highest)
+}
+
+func (p *planner) adopt(ctx context.Context) error {
+	if p.deferred() {
+		return nil
+	}
+	unadopted, err := p.findOther(ctx)
+	switch {
+	case err != nil:
+		return err
+	case p.other != nil:
+		return p.takeOver(unadopted, true)
+	case len(p.history) > 0:
+		return errors.New("pawl has a history of its own here, and follows no other tool's table: there is nothing to adopt")
+	}
+	return errors.New("there is no version table of goose, golang-migrate, dbmate or tern here: name the table to adopt if it is not the tool's default, or use pawl baseline")
+}
+
+// takeOver brings pawl's history in line with the other table. It forgets what
+// that table lacks only when asked, as those migrations would run again.
+func (p *planner) takeOver(unadopted *origin, forget bool) error {
+	other := p.other
+	if keys := other.lockKeys(); !slices.Equal(keys, p.otherLocks) {
+		return &needLocks{keys}
+	}
+	if other.dirty {
+		return p.checkDirty()
+	}
+	var changes []driver.Change
+	if unadopted != nil {
+		changes = append(changes, driver.Change{Action: driver.Insert, Record: unadopted.record()})
+		p.summarise("adopt %v, and keep it up to date from now on", other)
+	}
+
+	for _, record := range p.history.numbered() {
+		note, err := readNote[progress](record)
+		switch {
+		case err != nil:
+			return err
+		case other.has(record.Version) || record.Note != "" && !note.Down || record.Version == 0:
+			continue
+		case !forget:
+			return fmt.Errorf("%w: pawl has applied version %d, and %v no longer has it: if %s reverted it, run pawl adopt; if not, record it there again, or drop that table",
+				ErrOtherHistory, record.Version, other, other.tool)
+		}
+		changes = append(changes, driver.Change{Action: driver.Delete, Record: record})
+		p.summarise("forget %s, which %s has reverted", p.fileOf(record.Version, up), other.tool)
+	}
+
+	gained, err := p.gains()
+	if err != nil {
+		return err
+	}
+	for _, version := range gained {
+		change := driver.Change{Action: driver.Insert, Record: driver.Record{Version: version}}
+		if m := p.find(version); m != nil {
+			if change, err = p.recordAsApplied(m); err != nil {
+				return err
+			}
+		}
+		changes = append(changes, change)
+		p.summarise("record %s as applied by %s", p.fileOf(version, up), other.tool)
+	}
+	if len(gained) > 0 {
+		p.note("Taken over from %v: %d applied migrations, up to version %d.", other, len(gained), gained[len(gained)-1])
+	}
+	p.commit(nil, changes)
+	return nil
+}
+
+// gains returns the versions that the other tool has applied and pawl has not
+// recorded as finished, in order.
+func (p *planner) gains() ([]int64, error) {
+	versions := slices.Sorted(maps.Keys(p.other.versions))
+	if p.other.versions == nil && p.other.highest != noVersion {
+		if v := p.other.highest; v < p.build() && p.find(v) == nil && p.history.find(v) == nil {
+			return nil, fmt.Errorf("%w: %v is at version %d, and %s has no such migration: is it the right directory? If so, use pawl baseline",
+				ErrOtherHistory, p.other, v, p.src.Path("."))
+		}
+		// A single version says nothing of a file that turned up later below it.
+		for _, m := range p.upTo(p.other.highest) {
+			if m.version >= p.history.highest() {
+				versions = append(versions, m.version)
+			}
+		}
+	}
+	return slices.DeleteFunc(versions, func(version int64) bool {
+		record := p.history.find(version)
+		if record == nil {
+			return version < 0
+		}
+		note, _ := readNote[progress](*record)
+		return record.Note == "" || note.Down
+	}), nil
+}
+
+// checkDirty passes the flag that pawl itself has set for an unfinished migration.
+func (p *planner) checkDirty() error {
+	if p.history.unfinished() != nil && p.other.highest == p.history.highest() {
+		return nil
+	}
+	return fmt.Errorf("%w: %v is dirty at version %d, so nobody knows how much of that migration ran: finish or undo it by hand, record the result with migrate force, and run again",
+		ErrOtherHistory, p.other, p.other.highest)
+}
+
+// describeOther is a line for the status, or empty.
+func (p *planner) describeOther(ctx context.Context) string {
+	unadopted, err := p.findOther(ctx)
+	switch {
+	case err != nil:
+		return err.Error()
+	case p.other == nil || unadopted != nil && p.other.highest == noVersion:
+		return ""
+	case unadopted != nil:
+		return p.notAdopted().Error()
+	case max(p.other.highest, 0) != p.history.highest() && p.history.unfinished() == nil:
+		return fmt.Sprintf("%v is at version %d: pawl adopt brings pawl in line with it.", p.other, max(p.other.highest, 0))
+	}
+	return fmt.Sprintf("pawl keeps %v up to date, for as long as it exists.", p.other)
+}

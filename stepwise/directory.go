@@ -1,0 +1,190 @@
+package stepwise
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// directory is a build's migrations. It knows their names, and reads a file only
+// when asked about it. It is safe for concurrent use.
+type directory struct {
+	src     source.Source
+	files   *engine.Files
+	dialect sqltext.Dialect
+
+	// numbered is in order of version, and repeatable in order of name.
+	numbered   []*migration
+	repeatable []*migration
+
+	// tern caches isTern.
+	tern atomic.Pointer[bool]
+}
+
+type migration struct {
+	fileName
+
+	// file is empty for a migration that is only registered with WithGo.
+	file      string
+	downFile  string
+	functions *functions
+
+	checksum atomic.Pointer[string]
+}
+
+// label is what events and summaries call the migration.
+func (m *migration) label() string {
+	if m.file == "" {
+		return fmt.Sprintf("%d_%s (Go)", m.version, m.name)
+	}
+	return m.file
+}
+
+// loadDirectory is listDirectory for a directory that must hold a migration.
+func loadDirectory(src source.Source, dialect sqltext.Dialect, set settings, config engine.Config) (*directory, error) {
+	d, err := listDirectory(src, dialect, config)
+	if err != nil {
+		return nil, err
+	}
+	for _, functions := range set.functions {
+		if err := d.register(functions); err != nil {
+			return nil, fmt.Errorf("the Go migration %d_%s: %w", functions.version, functions.name, err)
+		}
+	}
+	if len(d.numbered)+len(d.repeatable) == 0 {
+		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or point the source at the directory that holds it", src.Path("."))
+	}
+	return d, nil
+}
+
+func listDirectory(src source.Source, dialect sqltext.Dialect, config engine.Config) (*directory, error) {
+	files, err := src.List(".")
+	if err != nil {
+		return nil, fmt.Errorf("%w: point the source at the directory that holds the migrations", err)
+	}
+	d := &directory{src: src, files: engine.NewFiles(src, dialect, config), dialect: dialect, numbered: make([]*migration, 0, len(files))}
+	var downs []*migration
+	all := make([]migration, len(files))
+	for i, file := range files {
+		m := &all[i]
+		if m.fileName, err = parseName(file); err != nil {
+			return nil, fmt.Errorf("%s: %w", src.Path(file), err)
+		}
+		switch m.file = file; m.role {
+		case wholeFile, upFile, goFile:
+			d.numbered = append(d.numbered, m)
+		case downFile:
+			downs = append(downs, m)
+		case repeatableFile:
+			d.repeatable = append(d.repeatable, m)
+		case ignoredFile:
+		}
+	}
+
+	slices.SortStableFunc(d.numbered, func(a, b *migration) int { return cmp.Compare(a.version, b.version) })
+	for i := 1; i < len(d.numbered); i++ {
+		if a, b := d.numbered[i-1], d.numbered[i]; a.version == b.version {
+			return nil, d.duplicate(a.file, b)
+		}
+	}
+	for _, down := range downs {
+		switch up := d.find(down.version); {
+		case up == nil || up.role == goFile:
+			return nil, fmt.Errorf("%s: there is no SQL file that goes up to version %d: restore it, or remove this one", src.Path(down.file), down.version)
+		case up.downFile != "":
+			return nil, d.duplicate(up.downFile, down)
+		default:
+			up.downFile = down.file
+		}
+	}
+	return d, nil
+}
+
+func (d *directory) duplicate(first string, second *migration) error {
+	return fmt.Errorf("%s and %s both have version %d: if two branches took the same number, renumber the one that has not been released",
+		d.src.Path(first), d.src.Path(second.file), second.version)
+}
+
+func (d *directory) register(added *functions) error {
+	switch i, found := d.search(added.version); {
+	case added.up == nil:
+		return errors.New("it has no up function: give WithGo one")
+	case added.version < 0:
+		return errors.New("a version cannot be negative")
+	case !found:
+		m := &migration{fileName: fileName{role: goFile, version: added.version, name: added.name}, functions: added}
+		d.numbered = slices.Insert(d.numbered, i, m)
+	case d.numbered[i].role == goFile && d.numbered[i].functions == nil:
+		d.numbered[i].functions = added
+	default:
+		return fmt.Errorf("%s has that version too: renumber the one that has not been released", d.path(d.numbered[i]))
+	}
+	return nil
+}
+
+func (d *directory) search(version int64) (int, bool) {
+	return slices.BinarySearchFunc(d.numbered, version, func(m *migration, v int64) int { return cmp.Compare(m.version, v) })
+}
+
+// find returns the numbered migration of a version, or nil.
+func (d *directory) find(version int64) *migration {
+	if i, found := d.search(version); found {
+		return d.numbered[i]
+	}
+	return nil
+}
+
+// upTo returns the numbered migrations up to and including a version.
+func (d *directory) upTo(version int64) []*migration {
+	i, found := d.search(version)
+	if found {
+		i++
+	}
+	return d.numbered[:i]
+}
+
+func (d *directory) build() int64 {
+	if len(d.numbered) == 0 {
+		return 0
+	}
+	return d.numbered[len(d.numbered)-1].version
+}
+
+// checkVersion refuses a version that is neither a migration's nor 0.
+func (d *directory) checkVersion(version int64) error {
+	if version != 0 && d.find(version) == nil {
+		return fmt.Errorf("there is no version %d in %s: the highest is %d, and 0 is an empty database", version, d.src.Path("."), d.build())
+	}
+	return nil
+}
+
+// path is how errors name a migration.
+func (d *directory) path(m *migration) string {
+	if m.file == "" {
+		return m.label()
+	}
+	return d.src.Path(m.file)
+}
+
+// checksumOf covers only what runs on the way up. A Go migration has none.
+func (d *directory) checksumOf(m *migration) (string, error) {
+	if known := m.checksum.Load(); known != nil {
+		return *known, nil
+	}
+	if m.role == goFile {
+		return "", nil
+	}
+	text, err := d.files.Text(m.file)
+	if err != nil {
+		return "", err
+	}
+	checksum := d.dialect.Checksum(text[:outlineOf(text).upEnd])
+	m.checksum.Store(&checksum)
+	return checksum, nil
+}

@@ -1,0 +1,35 @@
+// Package stepwise is the policy that commits each migration by itself, up or
+// down. It runs on PostgreSQL, SQLite and MySQL, and takes over the directory
+// and the version table of goose, golang-migrate, dbmate or tern as they are.
+//
+// # Files
+//
+// A migration's file starts with its version, a number of up to 63 bits. Gaps
+// are allowed. The way back is optional, and is written in any of these ways:
+//
+//	0001_users.up.sql and 0001_users.down.sql
+//	0001_users.sql with "-- +goose Up" and "-- +goose Down"
+//	0001_users.sql with "-- migrate:up" and "-- migrate:down"
+//	0001_users.sql with "---- create above / drop below ----"
+//
+// A file named R_name.sql is repeatable: it runs after the numbered ones, and
+// again whenever it changes. [WithGo] adds a migration written in Go.
+//
+// # Transactions
+//
+// A migration commits together with its record, so a failure leaves the
+// database at the migration before it. A file that cannot run in one
+// transaction commits in parts, each with a note of how far the file has got.
+// That is so if it has a statement such as CREATE INDEX CONCURRENTLY, several
+// commits of its own, a marker such as "-- pawl:no-transaction", or DDL on
+// MySQL. After a failure, the next run goes on from the part that failed. After
+// an interruption it does the same if it can tell what became of the statement,
+// and otherwise returns [ErrInterrupted] until [Migrator.Settle] has been told.
+//
+// # Other tools
+//
+// On a database that has another tool's history and none of pawl's, Migrate
+// returns [ErrOtherHistory]. [Migrator.Adopt] or [WithAdoption] takes that
+// history over. From then on pawl holds that tool's lock too whenever it
+// migrates, and keeps its table up to date, so that either can be used.
+package stepwise

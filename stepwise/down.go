@@ -1,0 +1,81 @@
+package stepwise
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// down reverts the records that choose picks from the end of the history,
+// highest first. Nothing runs unless every one of them can be reverted.
+func (p *planner) down(ctx context.Context, choose func(numbered history) history) error {
+	if p.deferred() {
+		return nil
+	}
+	if err := p.followOther(ctx); err != nil {
+		return err
+	}
+	if p.other != nil && p.other.highest > p.history.highest() {
+		return fmt.Errorf("%w: %v is at version %d, which this build does not have: revert it with the build that does", ErrIrreversible, p.other, p.other.highest)
+	}
+	numbered := p.history.numbered()
+	chosen := choose(numbered)
+	if err := p.refuseEdits(chosen); err != nil {
+		return err
+	}
+	if record := p.history.unfinished(); record != nil {
+		if note, err := readNote[progress](*record); err != nil {
+			return err
+		} else if !note.Down {
+			return fmt.Errorf("%w: %s is unfinished, so its down may not fit: finish it with pawl up first", ErrIrreversible, p.fileOf(record.Version, up))
+		}
+	}
+
+	// A down may take a view or a function with it, so the next up applies every
+	// repeatable file again.
+	var forget []driver.Change
+	for _, record := range p.history.repeatable() {
+		forget = append(forget, driver.Change{Action: driver.Delete, Record: record})
+	}
+	for i, record := range slices.Backward(chosen) {
+		remaining := numbered[:len(numbered)-len(chosen)+i]
+		if err := p.revert(ctx, record, remaining, forget); err != nil {
+			return err
+		}
+		forget = nil
+	}
+	return nil
+}
+
+func (p *planner) revert(ctx context.Context, record driver.Record, remaining history, also []driver.Change) error {
+	m := p.find(record.Version)
+	if m == nil {
+		return fmt.Errorf("%w: the database has version %d, and this build does not: revert it with the build that does", ErrIrreversible, record.Version)
+	}
+	s, err := p.section(m, down)
+	switch {
+	case err != nil:
+		return err
+	case s == nil:
+		return fmt.Errorf("%w: %s has no down, so nothing was reverted: write one, or stop at version %d", ErrIrreversible, p.path(m), m.version)
+	case len(s.Statements) == 0:
+		p.summarise("revert %s, whose down has no statements", m.label())
+	default:
+		p.summarise("revert %s", m.label())
+	}
+	if s.blank {
+		p.note("The down of %s is empty, so only its record is removed.", m.label())
+	}
+	return (&passage{
+		planner: p, migration: m, dir: down, section: s,
+		before: &record, record: &record,
+		opening: p.other.begin(m),
+		closing: driver.Unit{
+			Steps:   ownStep(p.other.reverted(m, remaining)...),
+			Changes: append([]driver.Change{{Action: driver.Delete, Record: record}}, also...),
+		},
+		after: remaining.version(),
+	}).plan(ctx)
+}

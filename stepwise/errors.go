@@ -1,0 +1,21 @@
+package stepwise
+
+import "errors"
+
+var (
+	// ErrOutOfOrder means that a pending migration is numbered below one that has
+	// been applied. See [WithOutOfOrder].
+	ErrOutOfOrder = errors.New("a migration is out of order")
+
+	// ErrInterrupted means that a statement was running outside a transaction
+	// when its process ended, and pawl cannot tell whether it took effect. See
+	// [Migrator.Settle].
+	ErrInterrupted = errors.New("a migration was interrupted")
+
+	// ErrIrreversible means that a migration to be reverted has no down.
+	ErrIrreversible = errors.New("a migration cannot be reverted")
+
+	// ErrOtherHistory means that another tool's version table holds a history
+	// that pawl has not taken over, or cannot. See [Migrator.Adopt].
+	ErrOtherHistory = errors.New("another tool has migrated this database")
+)

@@ -1,0 +1,193 @@
+package stepwise
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// indexWork is what a PostgreSQL statement does to indexes. Done concurrently, it
+// commits in stages, and can stop with an index that is there but invalid.
+type indexWork struct {
+	// Action is createIndex, dropIndex, or "reindex" and the kind of its target.
+	Action string `json:"action"`
+
+	// Target is the table of a new index, and otherwise what the statement names.
+	// It is quoted, and qualified if the statement's is.
+	Target string `json:"target,omitempty"`
+
+	// Name is the new index's, unless the server chooses it.
+	Name string `json:"name,omitempty"`
+
+	qualified bool
+}
+
+const (
+	createIndex = "create"
+	dropIndex   = "drop"
+)
+
+// indexWorkOf returns nil for any statement but CREATE INDEX, DROP INDEX and REINDEX.
+func indexWorkOf(s sqltext.Statement) *indexWork {
+	if !startsWith(s, sqltext.Postgres, "create index", "create unique index", "drop index", "reindex") {
+		return nil
+	}
+	var r tokenReader
+	for token := range s.Tokens(sqltext.Postgres) {
+		r = append(r, token)
+	}
+	work := &indexWork{Action: r.next().Name()}
+	if r.accept("(") {
+		for len(r) > 0 && !r.next().Is(")") {
+			continue
+		}
+	}
+	r.accept("unique")
+	if kind := r.next().Name(); work.Action == "reindex" {
+		work.Action += " " + kind
+	}
+	r.accept("concurrently")
+	_ = r.accept("if", "not", "exists") || r.accept("if", "exists")
+	if work.Action == createIndex {
+		if !r.accept("on") {
+			work.Name = r.next().Name()
+			r.accept("on")
+		}
+		r.accept("only")
+	}
+	var names []string
+	for more := len(r) > 0; more; more = r.accept(".") {
+		names = append(names, sqltext.Postgres.QuoteName(r.next().Name()))
+	}
+	work.Target, work.qualified = strings.Join(names, "."), len(names) > 1
+	return work
+}
+
+type tokenReader []sqltext.Token
+
+func (r *tokenReader) next() (token sqltext.Token) {
+	if len(*r) > 0 {
+		token, *r = (*r)[0], (*r)[1:]
+	}
+	return token
+}
+
+func (r *tokenReader) accept(words ...string) bool {
+	for i, word := range words {
+		if i >= len(*r) || !(*r)[i].Is(word) {
+			return false
+		}
+	}
+	*r = (*r)[len(words):]
+	return true
+}
+
+// beingBuilt holds for the index i while any session builds one on its table.
+const beingBuilt = "EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_progress_create_index p USING (pid) " +
+	"WHERE l.relation = i.indrelid AND p.datname = pg_catalog.current_database())"
+
+// indexes is the FROM and WHERE of a query for the indexes that the work may
+// have made or dropped. A partitioned index is rightly invalid until it has all
+// its partitions, and is left out.
+func (w *indexWork) indexes() string {
+	const from = "FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class c ON c.oid = i.indexrelid WHERE c.relkind = 'i' AND "
+	quote := sqltext.Postgres.QuoteText
+	target := "pg_catalog.to_regclass(" + quote(w.Target) + ")"
+	tables := "true"
+	switch w.Action {
+	case dropIndex:
+		return from + "c.oid = " + target
+	case createIndex:
+		if w.Name == "" {
+			return from + "c.relname ~ '_idx[0-9]*$' AND i.indrelid = " + target
+		}
+		return from + "c.relname = " + quote(w.Name) + "::name AND c.relnamespace = (SELECT relnamespace FROM pg_catalog.pg_class WHERE oid = " + target + ")"
+	case "reindex index":
+		target = "(SELECT indrelid FROM pg_catalog.pg_index WHERE indexrelid = " + target + ")"
+		fallthrough
+	case "reindex table":
+		tables = "t.oid = " + target + " OR t.oid IN (SELECT relid FROM pg_catalog.pg_partition_tree(" + target + "))"
+	case "reindex schema":
+		tables = "t.relnamespace = pg_catalog.to_regnamespace(" + quote(w.Target) + ")"
+	}
+	return from + "c.relname ~ '_cc(new|old)[0-9]*$' AND pg_catalog.pg_has_role(c.relowner, 'USAGE') AND pg_catalog.has_schema_privilege(c.relnamespace, 'USAGE') " +
+		"AND i.indrelid IN (SELECT pg_catalog.unnest(ARRAY[t.oid, t.reltoastrelid]) FROM pg_catalog.pg_class t WHERE " + tables + ")"
+}
+
+// cleanUp drops what an earlier attempt left invalid, and nothing if there was
+// none. It stands for the statement at in errors.
+func (w *indexWork) cleanUp(at sqltext.Statement) sqltext.Statement {
+	leftovers := w.indexes() + " AND NOT i.indisvalid"
+	if w.Name == "" {
+		// With no name to go by, an invalid index may be somebody else's, half built.
+		leftovers += " AND NOT " + beingBuilt
+	}
+	body := "DECLARE leftover regclass; BEGIN\n  FOR leftover IN SELECT c.oid " + leftovers + "\n  LOOP EXECUTE 'DROP INDEX ' || leftover; END LOOP;\nEND"
+	tag := "$pawl$"
+	for strings.Contains(body, tag) {
+		tag = "$_" + tag[1:]
+	}
+	at.SQL, at.Kind = "DO "+tag+body+tag, sqltext.Ordinary
+	return at
+}
+
+// effect is what a statement that has run to its end adds to the count.
+func (w *indexWork) effect() int {
+	if w.Action == dropIndex {
+		return -1
+	}
+	return 1
+}
+
+func (w *indexWork) countSQL() string {
+	if w.Action == dropIndex {
+		return "(SELECT count(*) " + w.indexes() + ")"
+	}
+	return "(SELECT count(*) " + w.indexes() + " AND i.indisvalid)"
+}
+
+// count first lets a build finish that has outlived its client.
+func (w *indexWork) count(ctx context.Context, querier driver.Querier) (int, error) {
+	for {
+		// In this order, a build that ends between the two is counted.
+		answers, err := querier.Query(ctx, "SELECT count(*) "+w.indexes()+" AND "+beingBuilt, "SELECT "+w.countSQL())
+		if err != nil {
+			return 0, fmt.Errorf("look at the index of an interrupted migration: %w", err)
+		}
+		if answers[0][0][0] == "0" {
+			return strconv.Atoi(answers[1][0][0])
+		}
+		select {
+		case <-time.After(100 * time.Millisecond):
+		case <-ctx.Done():
+			return 0, fmt.Errorf("wait for the index build of an interrupted migration: %w", ctx.Err())
+		}
+	}
+}
+
+// skipsExistingIndex is whether a statement is CREATE INDEX IF NOT EXISTS, which
+// reports success over an invalid index.
+func skipsExistingIndex(s sqltext.Statement) bool {
+	return s.HasPrefix(sqltext.Postgres, "create", "index", "if", "not") || s.HasPrefix(sqltext.Postgres, "create", "unique", "index", "if", "not")
+}
+
+// hasInvalidIndex asks once in a run, to spare every such statement a clean-up.
+// A plan made without a database has to assume so.
+func (p *planner) hasInvalidIndex(ctx context.Context) (bool, error) {
+	if p.view.Querier == nil {
+		return true, nil
+	}
+	if p.invalidIndexes == nil {
+		answers, err := p.view.Querier.Query(ctx, "SELECT count(*) FROM pg_catalog.pg_index WHERE NOT indisvalid")
+		if err != nil {
+			return false, fmt.Errorf("look for invalid indexes: %w", err)
+		}
+		p.invalidIndexes = new(answers[0][0][0] != "0")
+	}
+	return *p.invalidIndexes, nil
+}

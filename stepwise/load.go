@@ -1,0 +1,84 @@
+package stepwise
+
+import (
+	"slices"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Migration is a migration as a [Migrator] reads it, for tools that inspect a
+// directory.
+type Migration struct {
+	// Version is 0 for a repeatable file.
+	Version    int64
+	Name       string
+	Repeatable bool
+
+	// Go is set for a migration added by [WithGo]. It has no statements and no checksum.
+	Go bool
+
+	// Down is zero unless HasDown is set.
+	Up, Down Section
+	HasDown  bool
+
+	MinBuild int64
+
+	// Checksum covers the up alone.
+	Checksum string
+}
+
+// Section is one direction of a [Migration].
+type Section struct {
+	// File is the name within the source.
+	File string
+
+	// InOneTransaction is false if the section commits in parts. Only then do its
+	// Statements include the file's own BEGIN and COMMIT.
+	InOneTransaction bool
+	Statements       []sqltext.Statement
+	Directives       []sqltext.Directive
+}
+
+// Load reads and checks every file, with no database. It returns the numbered
+// migrations in order, and then the repeatable files.
+func Load(src source.Source, dialect sqltext.Dialect, options ...engine.Option) ([]Migration, error) {
+	set, config, err := configure(options)
+	if err != nil {
+		return nil, err
+	}
+	d, err := loadDirectory(src, dialect, set, config)
+	if err != nil {
+		return nil, err
+	}
+	var migrations []Migration
+	for _, m := range slices.Concat(d.numbered, d.repeatable) {
+		loaded := Migration{Version: max(m.version, 0), Name: m.name, Repeatable: m.role == repeatableFile, Go: m.role == goFile}
+		s, err := d.read(m, up, false)
+		if err != nil {
+			return nil, err
+		}
+		loaded.Up, loaded.MinBuild = s.export(m), s.minBuild
+		if s, err = d.read(m, down, false); err != nil {
+			return nil, err
+		} else if s != nil {
+			loaded.Down, loaded.HasDown = s.export(m), true
+		}
+		if loaded.Checksum, err = d.checksumOf(m); err != nil {
+			return nil, err
+		}
+		migrations = append(migrations, loaded)
+	}
+	return migrations, nil
+}
+
+func (s *section) export(m *migration) Section {
+	if m.role == goFile {
+		return Section{File: m.file, InOneTransaction: true}
+	}
+	if s.atomic() {
+		s.Statements = slices.DeleteFunc(s.Statements, func(s sqltext.Statement) bool { return !isSent(s) })
+	}
+	return Section{File: s.file, InOneTransaction: s.atomic(), Statements: s.Statements, Directives: s.Directives}
+}

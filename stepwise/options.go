@@ -1,0 +1,84 @@
+package stepwise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// DefaultTable is the version table, unless [WithTable] names another.
+const DefaultTable = "pawl_migrations"
+
+type settings struct {
+	table        string
+	outOfOrder   bool
+	adoption     bool
+	adoptedTable string
+	functions    []*functions
+}
+
+// functions is a migration written in Go.
+type functions struct {
+	version  int64
+	name     string
+	tx       reflect.Type
+	up, down func(ctx context.Context, tx any) error
+}
+
+func configure(options []engine.Option) (settings, engine.Config, error) {
+	set := settings{table: DefaultTable}
+	config, err := engine.Configure(&set, options)
+	if err == nil && set.table == "" {
+		err = errors.New("the version table needs a name")
+	}
+	if err != nil {
+		return set, config, fmt.Errorf("stepwise: %w", err)
+	}
+	return set, config, nil
+}
+
+// WithTable names the version table. The lock's key is [engine.LockKey] of
+// "pawl:" and the table's name.
+func WithTable(name string) engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.table = name })
+}
+
+// WithOutOfOrder applies a migration that is numbered below one already applied,
+// as when a long-lived branch is merged. Without it that is [ErrOutOfOrder].
+func WithOutOfOrder() engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.outOfOrder = true })
+}
+
+// WithAdoption makes Migrate first do what [Migrator.Adopt] does, on a database
+// that has another tool's version table and no history of pawl's. On any other
+// database it changes nothing, so it can stay in the program.
+func WithAdoption() engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.adoption = true })
+}
+
+// WithAdoptedTable names the other tool's version table, as "table" or
+// "schema.table", where that is not the tool's default in pawl's own schema.
+func WithAdoptedTable(name string) engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.adoptedTable = name })
+}
+
+// WithGo adds a migration written in Go, which takes its place among the files
+// by its version. down may be nil.
+//
+// Tx is the client's transaction type: pgx.Tx, *sql.Tx or *sqlx.Tx, or an
+// interface that it implements. pawl commits the transaction together with the
+// migration's record. A function may be called again after a rollback, when it
+// has had to wait too long for a table lock.
+func WithGo[Tx any](version int64, name string, up, down func(ctx context.Context, tx Tx) error) engine.Option {
+	erase := func(run func(context.Context, Tx) error) func(context.Context, any) error {
+		if run == nil {
+			return nil
+		}
+		return func(ctx context.Context, tx any) error { return run(ctx, tx.(Tx)) }
+	}
+	added := &functions{version: version, name: name, tx: reflect.TypeFor[Tx](), up: erase(up), down: erase(down)}
+	return engine.PolicyOption(func(s *settings) { s.functions = append(s.functions, added) })
+}

@@ -1,0 +1,131 @@
+package stepwise
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// part is the statements from first up to end, which commit together. Its
+// BEGIN and COMMIT are among them, and are not sent.
+type part struct {
+	first, end int
+
+	// bare is the index of the part's one statement that runs outside a
+	// transaction, after any settings.
+	bare int
+}
+
+const noStatement = -1
+
+// cut divides a section into parts: one, if it can run in one transaction. It
+// first sets each statement's Kind to what it means here.
+func cut(statements []sqltext.Statement, dialect sqltext.Dialect, marked bool) ([]part, error) {
+	for i := range statements {
+		if err := reclassify(&statements[i], dialect); err != nil {
+			return nil, err
+		}
+	}
+	c := cutter{statements: statements, dialect: dialect, marked: marked, begin: noStatement}
+
+	// Other tools open a transaction around a file, which a lone COMMIT ends.
+	first := slices.IndexFunc(statements, func(s sqltext.Statement) bool { return s.Kind != sqltext.Ordinary && s.Kind != sqltext.Setting })
+	c.inGroup = !marked && (first < 0 || statements[first].Kind == sqltext.Commit)
+	wrapped := c.inGroup
+
+	for i := range statements {
+		if err := c.take(i); err != nil {
+			return nil, err
+		}
+	}
+	if c.begin != noStatement && c.pendingEnd > c.start && !wrapped {
+		return nil, refuse(statements[c.begin], "this transaction is never committed: add its COMMIT")
+	}
+	return c.finish(), nil
+}
+
+type cutter struct {
+	statements []sqltext.Statement
+	dialect    sqltext.Dialect
+	marked     bool
+	parts      []part
+
+	// The statements from start to pendingEnd wait for their part to be closed.
+	start, pendingEnd int
+
+	// inGroup is set within a transaction of the file's own, and begin is the
+	// statement that opened it, if one did.
+	inGroup bool
+	begin   int
+}
+
+func (c *cutter) take(i int) error {
+	s := c.statements[i]
+	switch {
+	case s.Kind == sqltext.Setting:
+	case s.Kind == sqltext.Begin && !c.inGroup:
+		c.closePending()
+		c.inGroup, c.begin = true, i
+		return inOneTransaction(s, sqltext.Statement{Kind: sqltext.Commit})
+	case s.Kind == sqltext.Begin, s.Kind == sqltext.TransactionControl:
+		return inOneTransaction(s)
+	case s.Kind == sqltext.Commit:
+		if c.pendingEnd > c.start {
+			c.close(i+1, noStatement)
+		}
+		c.inGroup, c.begin = false, noStatement
+	case s.Kind == sqltext.NonTransactional && c.inGroup && c.dialect != sqltext.MySQL:
+		return refuse(s, "this statement cannot run inside a transaction, and the file has opened one: move it after the COMMIT")
+	case s.Kind == sqltext.NonTransactional, c.marked && !c.inGroup && mayNeedNoTransaction(s, c.dialect):
+		c.closePending()
+		c.close(i+1, i)
+	case c.inGroup || c.sharesTransaction():
+		c.pendingEnd = i + 1
+	default:
+		c.close(i+1, noStatement)
+	}
+	return nil
+}
+
+// sharesTransaction is whether neighbouring statements outside the file's own
+// transactions commit together. On SQLite they must, since foreign keys do not
+// hold half-way through a table's rebuild.
+func (c *cutter) sharesTransaction() bool {
+	return c.dialect == sqltext.SQLite || c.dialect == sqltext.MySQL && !c.marked
+}
+
+func (c *cutter) close(end, bare int) {
+	c.parts = append(c.parts, part{first: c.start, end: end, bare: bare})
+	c.start = end
+}
+
+func (c *cutter) closePending() {
+	if c.pendingEnd > c.start {
+		c.close(c.pendingEnd, noStatement)
+	}
+}
+
+// finish finds a place for the settings and the COMMIT that end a file.
+func (c *cutter) finish() []part {
+	c.closePending()
+	last := len(c.parts) - 1
+	if last < 0 || c.parts[last].bare != noStatement && slices.ContainsFunc(c.statements[c.start:], isSent) {
+		c.close(len(c.statements), noStatement)
+	} else {
+		c.parts[last].end = len(c.statements)
+	}
+	return c.parts
+}
+
+func isSent(s sqltext.Statement) bool { return s.Kind != sqltext.Begin && s.Kind != sqltext.Commit }
+
+func inOneTransaction(statements ...sqltext.Statement) error {
+	_, err := (&sqltext.Script{Statements: statements}).InOneTransaction()
+	return err
+}
+
+func refuse(s sqltext.Statement, reason string, args ...any) error {
+	line, column, text := s.Position(0)
+	return &sqltext.Error{File: s.File, Line: line, Column: column, Text: text, Reason: fmt.Sprintf(reason, args...)}
+}

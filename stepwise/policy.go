@@ -1,0 +1,118 @@
+package stepwise
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+type policy struct {
+	*directory
+	settings
+	backend driver.Backend
+
+	// otherLocks are the keys of an adopted tool that a run holds.
+	otherLocks []int64
+}
+
+func (p *policy) Ledger() driver.Ledger {
+	return driver.Ledger{
+		Tables:     []driver.Table{{Name: p.table, Layout: driver.History64}},
+		LockKey:    engine.LockKey("pawl:" + p.table),
+		OtherLocks: p.otherLocks,
+	}
+}
+
+func (p *policy) Version(state driver.State) int64 { return historyOf(state).version() }
+
+// Admit asks for each of this build's migrations, since with gaps the highest
+// version does not vouch for those below it.
+func (p *policy) Admit(state driver.State) error {
+	h := historyOf(state)
+	if minBuild := engine.MinBuild(state); minBuild > p.build() {
+		return engine.Admit(h.highest(), p.build(), minBuild)
+	}
+	due := p.pending(h, p.build())
+	if len(due) == 0 {
+		var err error
+		if due, _, err = p.dueRepeatables(h); err != nil || len(due) == 0 {
+			return err
+		}
+	}
+	sentinel, lacks := engine.ErrSchemaBehind, "has not been applied"
+	switch record := h.find(due[0].version); {
+	case len(h) == 0:
+		sentinel = engine.ErrSchemaMissing
+	case record != nil && due[0].role != repeatableFile:
+		lacks = "is unfinished"
+	}
+	return fmt.Errorf("%w: it is at version %d, this build is version %d, and %s %s: start a build that migrates, or run pawl up, first",
+		sentinel, h.version(), p.build(), p.path(due[0]), lacks)
+}
+
+// pending returns the numbered migrations up to a version that are not finished.
+func (p *policy) pending(h history, version int64) (due []*migration) {
+	for _, m := range p.upTo(version) {
+		if record := h.find(m.version); record == nil || record.Note != "" {
+			due = append(due, m)
+		}
+	}
+	return due
+}
+
+// edits returns, for each applied file that has changed, what would accept it.
+func (p *policy) edits(records history) (changes []driver.Change, err error) {
+	for _, record := range records.numbered() {
+		m := p.find(record.Version)
+		if m == nil || m.role == goFile || record.Checksum == "" {
+			continue
+		}
+		checksum, err := p.checksumOf(m)
+		if err != nil {
+			return nil, err
+		}
+		if !engine.Accepts(record, checksum) {
+			changes = append(changes, engine.Accept(record, checksum))
+		}
+	}
+	return changes, nil
+}
+
+func (p *policy) refuseEdits(records history) error {
+	edits, err := p.edits(records)
+	if err != nil || len(edits) == 0 {
+		return err
+	}
+	paths := make([]string, len(edits))
+	for i, edit := range edits {
+		paths[i] = p.path(p.find(edit.Record.Version))
+	}
+	return engine.ChecksumMismatch(paths)
+}
+
+func (p *policy) planner(view engine.View) *planner {
+	h := historyOf(view.State)
+	return &planner{policy: p, view: view, history: h, version: h.version(), inParts: map[string]bool{}}
+}
+
+func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
+	planner := p.planner(view)
+	err := planner.up(ctx, p.build())
+	return planner.work, err
+}
+
+// Assume leaves out the repeatable files, whose texts at that version are not known.
+func (p *policy) Assume(version int64) (driver.State, error) {
+	if err := p.checkVersion(version); err != nil {
+		return driver.State{}, err
+	}
+	table := driver.TableState{Exists: version > 0}
+	if table.Exists {
+		for _, m := range p.upTo(version) {
+			table.Records = append(table.Records, driver.Record{Version: m.version})
+		}
+	}
+	return driver.State{Tables: []driver.TableState{table}}, nil
+}

@@ -1,0 +1,168 @@
+package stepwise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Outcome is what became of an interrupted statement.
+type Outcome uint8
+
+const (
+	unknownOutcome Outcome = iota
+
+	// TookEffect means that the statement ran to its end. The migration goes on
+	// after it.
+	TookEffect
+
+	// HadNoEffect means that the statement did nothing, or has been undone by
+	// hand. The migration goes on by running it.
+	HadNoEffect
+)
+
+// commit adds a unit that only writes the version table, if there are changes.
+func (p *planner) commit(steps []driver.Step, changes []driver.Change) {
+	if len(changes) > 0 {
+		p.history = p.history.with(changes)
+		p.version = p.history.version()
+		p.add(driver.Unit{Steps: steps, Changes: changes})
+	}
+}
+
+func (p *planner) repair(context.Context) error {
+	changes, err := p.edits(p.history)
+	if err != nil {
+		return err
+	}
+	for _, change := range changes {
+		p.summarise("accept the edited %s, without running it", p.find(change.Record.Version).file)
+	}
+	p.commit(nil, changes)
+
+	_, superseded, err := p.dueRepeatables(p.history)
+	if err != nil {
+		return err
+	}
+	changes = nil
+	for _, m := range superseded {
+		record := *p.history.find(m.version)
+		record.Checksum, _, _ = strings.Cut(record.Checksum, " ")
+		changes = append(changes, driver.Change{Action: driver.Update, Record: record})
+		p.summarise("let the next run apply %s, in place of the later text that the database has", m.file)
+	}
+	p.commit(nil, changes)
+	return p.acceptEditedStart()
+}
+
+// acceptEditedStart accepts an edit to the part of an unfinished file that has run.
+func (p *planner) acceptEditedStart() error {
+	record := p.history.unfinished()
+	if record == nil || p.find(record.Version) == nil {
+		return nil
+	}
+	note, err := readNote[progress](*record)
+	if err != nil || note.Done == 0 {
+		return err
+	}
+	s, err := p.section(p.find(record.Version), note.direction())
+	if err != nil || s == nil || note.matches(s, p.dialect) {
+		return err
+	}
+	note.position = position{}.advance(s.Statements, min(note.Done, len(s.Statements)), p.dialect)
+	if note.Running != nil {
+		note.Running.position = note.advance(s.Statements, min(note.Running.Done, len(s.Statements)), p.dialect)
+	}
+	next := "its end"
+	if note.Done < len(s.Statements) {
+		next = fmt.Sprintf("line %d", s.Statements[note.Done].Line)
+	}
+	p.summarise("accept the edited start of %s, without running it, and let the next run go on from %s", s.file, next)
+	p.commit(nil, []driver.Change{noted(*record, note)})
+	return nil
+}
+
+func noted(record driver.Record, note progress) driver.Change {
+	record.Note = writeNote(note)
+	return driver.Change{Action: driver.Update, Record: record}
+}
+
+func (p *planner) settle(outcome Outcome) error {
+	if outcome != TookEffect && outcome != HadNoEffect {
+		return errors.New("the outcome must be TookEffect or HadNoEffect")
+	}
+	record := p.history.unfinished()
+	if record == nil {
+		return nil
+	}
+	note, err := readNote[progress](*record)
+	switch {
+	case err != nil:
+		return err
+	case p.find(record.Version) == nil && outcome == HadNoEffect && !note.Down:
+		p.summarise("forget the unfinished migration %d, which this build does not have", record.Version)
+		p.commit(nil, []driver.Change{{Action: driver.Delete, Record: *record}})
+	case note.Running != nil:
+		verdict := "had no effect"
+		if outcome == TookEffect {
+			verdict = "took effect"
+		}
+		p.summarise("record that %s %s", note.Running.describe(p.fileOf(record.Version, note.direction())), verdict)
+		p.commit(nil, []driver.Change{noted(*record, note.settled(outcome))})
+	}
+	return nil
+}
+
+// baseline passes over a history that pawl has not adopted: whoever asks for a
+// baseline has said where the database stands.
+func (p *planner) baseline(ctx context.Context, version int64) error {
+	if err := p.checkVersion(version); err != nil || p.deferred() {
+		return err
+	}
+	if len(p.history) > 0 {
+		if err := p.followOther(ctx); err != nil {
+			return err
+		}
+	}
+	if p.version > version {
+		return fmt.Errorf("the database is already at version %d, and a baseline never goes back", p.version)
+	}
+	due := p.pending(p.history, version)
+	if version == 0 {
+		if len(p.history) == 0 {
+			p.summarise("start an empty history, whatever other tools have recorded")
+			p.commit(nil, []driver.Change{{Action: driver.Insert, Record: origin{}.record()}})
+		}
+		return nil
+	}
+
+	var steps []driver.Step
+	var changes []driver.Change
+	for _, m := range due {
+		change, err := p.recordAsApplied(m)
+		if err != nil {
+			return err
+		}
+		steps, changes = append(steps, ownStep(p.other.applied(m)...)...), append(changes, change)
+		p.summarise("record %s as applied, without running it", m.label())
+	}
+	p.commit(steps, changes)
+	return nil
+}
+
+// recordAsApplied is for a migration that ran by other means. Its file may be
+// one that pawl could not run, and then declares no minimum build.
+func (p *planner) recordAsApplied(m *migration) (change driver.Change, err error) {
+	change = driver.Change{Action: driver.Insert, Record: driver.Record{Version: m.version, Name: m.name}}
+	if p.history.find(m.version) != nil {
+		change.Action = driver.Update
+	}
+	if s, refusal := p.section(m, up); refusal == nil {
+		change.Record.MinBuild = s.minBuild
+	}
+	change.Record.Checksum, err = p.checksumOf(m)
+	return change, err
+}

@@ -1,0 +1,103 @@
+package stepwise
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+type direction uint8
+
+const (
+	up direction = iota
+	down
+)
+
+// section is one direction of a migration, checked and ready to run. A Go
+// function counts as one statement with no text.
+type section struct {
+	sqltext.Script
+
+	// file is the name within the source, where Script.File is the path.
+	file  string
+	parts []part
+
+	// blank is set if there is not even a comment.
+	blank    bool
+	minBuild int64
+}
+
+// atomic is whether the section commits as a whole.
+func (s *section) atomic() bool { return len(s.parts) == 1 && s.parts[0].bare == noStatement }
+
+// read returns a section, or nil for a down that the migration does not have.
+func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*section, error) {
+	if m.role == goFile {
+		return d.goSection(m, dir)
+	}
+	s := &section{file: m.file}
+	within := dir
+	if dir == down && m.downFile != "" {
+		s.file, within = m.downFile, up
+	}
+	path := d.src.Path(s.file)
+	text, err := d.files.Text(s.file)
+	if err != nil {
+		return nil, err
+	}
+	o := outlineOf(text)
+	switch {
+	case o.fault != "":
+		return nil, fmt.Errorf("%s:%d: %s", path, o.faultLine, o.fault)
+	case o.hasDown && (m.downFile != "" || m.role == repeatableFile):
+		return nil, fmt.Errorf("%s: this file cannot have a down section, since it is repeatable or one of a pair of files: remove the section", path)
+	case within == down && !o.hasDown:
+		return nil, nil
+	}
+
+	sql := o.sql(text, within)
+	if err := d.refuseTemplate(s.file, sql, adoptedFromTern); err != nil {
+		return nil, err
+	}
+	script, err := d.dialect.Parse(path, sql)
+	if err != nil {
+		return nil, err
+	}
+	s.Script, s.blank = *script, strings.Trim(sql, "; \t\r\n") == ""
+	unwritten := len(s.Statements) == 0 && strings.Contains(sql, engine.Scaffold)
+	switch {
+	case dir == down && (unwritten || s.blank && o.layout == ternLayout):
+		return nil, nil
+	case unwritten || dir == up && s.blank && o.layout == plainLayout && m.role != upFile:
+		return nil, fmt.Errorf("%s: the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so", path)
+	case len(s.Statements) > 0 && int(s.Statements[0].Line) < o.upLine:
+		return nil, fmt.Errorf("%s:%d: this statement comes before the annotation on line %d that opens the migration: move it below", path, s.Statements[0].Line, o.upLine)
+	}
+
+	if s.minBuild, err = s.MinBuild(); err != nil {
+		return nil, err
+	}
+	switch {
+	case s.minBuild > 0 && (dir == down || m.role == repeatableFile):
+		return nil, fmt.Errorf("%s: pawl:min-build counts only in the up of a numbered migration: move it there", path)
+	case s.minBuild > max(m.version, 0):
+		return nil, fmt.Errorf("%s: pawl:min-build %d would shut out the build that brings this migration: it can be %d at most", path, s.minBuild, m.version)
+	}
+	marked := o.noTransaction[within] || slices.ContainsFunc(s.Directives, func(d sqltext.Directive) bool { return d.Name == "no-transaction" })
+	s.parts, err = cut(s.Statements, d.dialect, marked)
+	return s, err
+}
+
+func (d *directory) goSection(m *migration, dir direction) (*section, error) {
+	switch {
+	case m.functions == nil:
+		return nil, fmt.Errorf("%s: nothing has registered this Go migration: pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", d.path(m), m.version)
+	case dir == down && m.functions.down == nil:
+		return nil, nil
+	}
+	script := sqltext.Script{File: d.path(m), Statements: make([]sqltext.Statement, 1)}
+	return &section{Script: script, file: m.label(), parts: []part{{end: 1, bare: noStatement}}}, nil
+}

@@ -1,0 +1,102 @@
+package stepwise
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// Describe lists the numbered migrations and then the repeatable files, which
+// have version 0.
+func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status, error) {
+	h := historyOf(view.State)
+	status := engine.Status{Build: p.build()}
+	states := map[int64]engine.State{}
+
+	edits, err := p.edits(h)
+	if err != nil {
+		return status, err
+	}
+	for _, edit := range edits {
+		states[edit.Record.Version] = engine.Changed
+	}
+	due, superseded, err := p.dueRepeatables(h)
+	if err != nil {
+		return status, err
+	}
+	for _, m := range append(due, p.pending(h, p.build())...) {
+		states[m.version] = engine.Pending
+		if m.role != repeatableFile && m.version < h.version() && h.find(m.version) == nil && !p.outOfOrder {
+			status.Notes = append(status.Notes, fmt.Sprintf("%s is out of order: the database is already at version %d.", m.label(), h.version()))
+		}
+	}
+	for _, m := range superseded {
+		status.Notes = append(status.Notes, supersededNote(m))
+	}
+	for _, record := range h.numbered() {
+		if record.Note != "" {
+			states[record.Version] = engine.Interrupted
+			status.Notes = append(status.Notes, p.describeUnfinished(record))
+		}
+	}
+
+	status.Migrations = append(listStates(p.numbered, h.numbered(), states), listStates(p.repeatable, h.repeatable(), states)...)
+	if other := p.planner(view).describeOther(ctx); other != "" {
+		status.Notes = append(status.Notes, other)
+	}
+	return status, nil
+}
+
+// listStates takes a migration that has no entry in states as applied, and a
+// record with no migration as unknown.
+func listStates(migrations []*migration, records history, states map[int64]engine.State) []engine.MigrationStatus {
+	var list []engine.MigrationStatus
+	known := make(map[int64]bool, len(migrations))
+	for _, m := range migrations {
+		known[m.version] = true
+		entry := engine.MigrationStatus{Version: max(m.version, 0), Name: m.name, State: cmp.Or(states[m.version], engine.Applied)}
+		if record := records.find(m.version); record != nil {
+			entry.AppliedAt = record.AppliedAt
+		}
+		list = append(list, entry)
+	}
+	for _, record := range records {
+		if !known[record.Version] {
+			state := cmp.Or(states[record.Version], engine.Unknown)
+			list = append(list, engine.MigrationStatus{Version: max(record.Version, 0), Name: record.Name, State: state, AppliedAt: record.AppliedAt})
+		}
+	}
+	slices.SortStableFunc(list, func(a, b engine.MigrationStatus) int { return cmp.Compare(a.Version, b.Version) })
+	return list
+}
+
+func (p *policy) describeUnfinished(record driver.Record) string {
+	note, err := readNote[progress](record)
+	if err != nil {
+		return err.Error()
+	}
+	file, verb := p.fileOf(record.Version, note.direction()), "up"
+	if note.Down {
+		verb = "down"
+	}
+	if note.Running != nil {
+		return fmt.Sprintf("%s is running, or was interrupted.", note.Running.describe(file))
+	}
+	return fmt.Sprintf("%s is unfinished: %d of its statements have run, and pawl %s goes on with the rest.", file, note.Done, verb)
+}
+
+// fileOf names the file that holds one direction of a version.
+func (p *policy) fileOf(version int64, dir direction) string {
+	switch m := p.find(version); {
+	case m == nil:
+		return fmt.Sprintf("migration %d", version)
+	case dir == down && m.downFile != "":
+		return m.downFile
+	default:
+		return m.label()
+	}
+}

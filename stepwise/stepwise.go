@@ -1,0 +1,156 @@
+package stepwise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+)
+
+// Migrator is a directory of migrations bound to a database. It is safe for
+// concurrent use.
+type Migrator struct {
+	driver driver.Driver
+	config engine.Config
+	policy *policy
+	engine *engine.Engine
+}
+
+// New checks the files' names, and does not contact the database.
+func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migrator, error) {
+	set, config, err := configure(options)
+	if err != nil {
+		return nil, err
+	}
+	backend := drv.Backend()
+	for _, f := range set.functions {
+		if backend.Tx == nil {
+			return nil, fmt.Errorf("the Go migration %d_%s cannot run on this driver: %w", f.version, f.name, errors.ErrUnsupported)
+		}
+		if !backend.Tx.AssignableTo(f.tx) {
+			return nil, fmt.Errorf("the Go migration %d_%s takes a %v, and this driver's transaction is a %v: change its parameter, or the driver", f.version, f.name, f.tx, backend.Tx)
+		}
+	}
+	dir, err := loadDirectory(src, backend.Dialect, set, config)
+	if err != nil {
+		return nil, err
+	}
+	p := &policy{directory: dir, settings: set, backend: backend}
+	return &Migrator{driver: drv, config: config, policy: p, engine: engine.New(drv, p, config)}, nil
+}
+
+// Version is this build's: the highest of its migrations.
+func (m *Migrator) Version() int64 { return m.policy.build() }
+
+// Migrate applies every pending migration, and then the repeatable files that
+// have changed. If there are none it takes no lock, and one round trip. After an
+// error the result holds the migrations that did commit.
+func (m *Migrator) Migrate(ctx context.Context) (engine.Result, error) {
+	return m.MigrateTo(ctx, m.Version())
+}
+
+// MigrateTo is Migrate that stops after a version. It never reverts anything,
+// and leaves the repeatable files until the last migration has run.
+func (m *Migrator) MigrateTo(ctx context.Context, version int64) (engine.Result, error) {
+	if err := m.policy.checkVersion(version); err != nil {
+		return engine.Result{}, err
+	}
+	return m.run(ctx, nil, func(p *planner, ctx context.Context) error { return p.up(ctx, version) })
+}
+
+// Down reverts the migration with the highest version.
+func (m *Migrator) Down(ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
+	return m.run(ctx, confirm, func(p *planner, ctx context.Context) error {
+		return p.down(ctx, func(h history) history { return h[max(0, len(h)-1):] })
+	})
+}
+
+// DownTo reverts every migration above a version, highest first. If any of them
+// has no down, it returns [ErrIrreversible] before it has reverted one.
+func (m *Migrator) DownTo(ctx context.Context, version int64, confirm engine.Confirm) (engine.Result, error) {
+	if err := m.policy.checkVersion(version); err != nil {
+		return engine.Result{}, err
+	}
+	return m.run(ctx, confirm, func(p *planner, ctx context.Context) error {
+		return p.down(ctx, func(h history) history { return h.above(version) })
+	})
+}
+
+// Check is the gate: it returns nil if every migration of this build has been
+// applied in full. It needs only SELECT on the version table, waits for a
+// migration in progress, and is cheap enough for a readiness probe.
+func (m *Migrator) Check(ctx context.Context) error { return m.engine.Check(ctx) }
+
+// Status lists what is applied, pending, changed, interrupted or unknown.
+// Repeatable files come last, with version 0.
+func (m *Migrator) Status(ctx context.Context) (engine.Status, error) { return m.engine.Status(ctx) }
+
+// Plan writes a script that does what Migrate would do now. A pending Go
+// migration is an error.
+func (m *Migrator) Plan(ctx context.Context, w io.Writer) error {
+	return m.withOtherLocks(func(e *engine.Engine, _ *policy) error { return e.Plan(ctx, w) })
+}
+
+// PlanFrom is Plan for a database at a given version, and needs no connection.
+// It cannot know of an adopted table: use Plan while there is one.
+func (m *Migrator) PlanFrom(ctx context.Context, w io.Writer, version int64) error {
+	return m.engine.PlanFrom(ctx, w, version)
+}
+
+// Adopt takes the history from the version table of goose, golang-migrate,
+// dbmate or tern, and runs no migration. After a spell back on that tool, it
+// takes over what the tool has applied and reverted meanwhile.
+func (m *Migrator) Adopt(ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
+	return m.run(ctx, confirm, (*planner).adopt)
+}
+
+// Baseline records the migrations up to a version as applied, without running
+// them, for a schema that already exists. Version 0 records none, and only tells
+// Migrate that the other tools' tables in the schema are not about these files.
+func (m *Migrator) Baseline(ctx context.Context, version int64, confirm engine.Confirm) (engine.Result, error) {
+	return m.run(ctx, confirm, func(p *planner, ctx context.Context) error { return p.baseline(ctx, version) })
+}
+
+// Repair accepts the files that have been edited since they ran, and runs none
+// of them. It also lets a repeatable file go back to an earlier text.
+func (m *Migrator) Repair(ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
+	return m.run(ctx, confirm, (*planner).repair)
+}
+
+// Settle records what became of the statement that [ErrInterrupted] names, so
+// that the next run can go on. It does nothing if there is none.
+func (m *Migrator) Settle(ctx context.Context, outcome Outcome, confirm engine.Confirm) (engine.Result, error) {
+	return m.run(ctx, confirm, func(p *planner, _ context.Context) error { return p.settle(outcome) })
+}
+
+func (m *Migrator) run(ctx context.Context, confirm engine.Confirm, plan verb) (result engine.Result, err error) {
+	var last *planner
+	err = m.withOtherLocks(func(e *engine.Engine, p *policy) error {
+		result, err = e.Run(ctx, func(ctx context.Context, view engine.View) (engine.Work, error) {
+			last = p.planner(view)
+			err := plan(last, ctx)
+			return last.work, err
+		}, confirm)
+		return err
+	})
+	if refused, ok := errors.AsType[*driver.StatementError](err); ok && last != nil && last.inParts[refused.Statement.File] && refused.Advice == "" {
+		refused.Advice = "this file commits in parts: leave those that have run as they are, and the next run goes on from this one"
+	}
+	return result, err
+}
+
+func (m *Migrator) withOtherLocks(run func(*engine.Engine, *policy) error) error {
+	for e, p := m.engine, m.policy; ; {
+		err := run(e, p)
+		need, ok := errors.AsType[*needLocks](err)
+		if !ok {
+			return err
+		}
+		p = &policy{directory: p.directory, settings: p.settings, backend: p.backend, otherLocks: need.keys}
+		e = engine.New(m.driver, p, m.config)
+	}
+}

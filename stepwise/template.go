@@ -1,0 +1,65 @@
+package stepwise
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"text/template/parse"
+)
+
+// refuseTemplate finds tern's template actions. Outside quotes, "{{" can be
+// nothing else. Inside them it is data, such as an array, unless the directory
+// is tern's and tern would have filled it in.
+func (d *directory) refuseTemplate(file, sql string, adoptedFromTern bool) error {
+	if !strings.Contains(sql, "{{") {
+		return nil
+	}
+	offset := firstAction(sql)
+	if offset >= 0 && !adoptedFromTern && !d.isTern() {
+		offset = -1
+	}
+	for token := range d.dialect.Tokens(sql) {
+		if offset < 0 && strings.HasPrefix(sql[token.Offset:], "{{") {
+			offset = token.Offset
+		}
+	}
+	if offset < 0 {
+		return nil
+	}
+	return fmt.Errorf("%s:%d: tern's templates are not supported: write out the SQL that {{ … }} stands for, or make this a Go migration",
+		d.src.Path(file), 1+strings.Count(sql[:offset], "\n"))
+}
+
+// firstAction returns the offset of the first action if the text is a valid
+// template, and otherwise -1.
+func firstAction(text string) int {
+	tree := parse.New("")
+	tree.Mode = parse.SkipFuncCheck
+	if _, err := tree.Parse(text, "", "", map[string]*parse.Tree{}); err != nil {
+		return -1
+	}
+	return strings.Index(text, "{{")
+}
+
+// isTern looks at the whole directory, since a file of tern's that has no down
+// looks like any other. It passes over what it cannot read, which is reported
+// when that file's turn comes.
+func (d *directory) isTern() bool {
+	if known := d.tern.Load(); known != nil {
+		return *known
+	}
+	files, _ := d.src.List(".")
+	found := slices.Contains(files, "tern.conf") || slices.ContainsFunc(d.numbered, func(m *migration) bool {
+		return d.layoutOf(m) == ternLayout
+	})
+	d.tern.Store(&found)
+	return found
+}
+
+func (d *directory) layoutOf(m *migration) layout {
+	if m.role != wholeFile {
+		return plainLayout
+	}
+	text, _ := d.files.Text(m.file)
+	return outlineOf(text).layout
+}

@@ -1,0 +1,214 @@
+package stepwise
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// passage is one migration run in one direction.
+type passage struct {
+	*planner
+	migration *migration
+	dir       direction
+	section   *section
+
+	// before is the migration's record as the passage begins, or nil.
+	before *driver.Record
+
+	// closing is committed once the whole section has run, and leaves the
+	// database at the version after.
+	closing driver.Unit
+	after   int64
+
+	// record is what carries the progress, and stored is whether it is in the
+	// table by now. A repeatable file has none: it starts again from the top.
+	record *driver.Record
+	stored bool
+
+	// opening is pawl's own SQL for the first commit of an unfinished migration.
+	opening []sqltext.Statement
+
+	load     loader
+	at       position
+	settings []sqltext.Statement
+}
+
+// plan adds the passage's units to the work.
+func (g *passage) plan(ctx context.Context) error {
+	var from progress
+	if g.record != nil {
+		var err error
+		if from, err = g.resume(ctx, g.section, g.before); err != nil {
+			return err
+		}
+	}
+	g.stored, g.at = g.before != nil, from.position
+	g.load = g.loader(g.migration, g.dir, g.section)
+	g.settings = carry(nil, g.section.Statements[:from.Done], g.dialect)
+	if !g.section.atomic() && g.record != nil {
+		g.inParts[g.section.File] = true
+	}
+	if from.Index != nil && from.Index.Action != dropIndex {
+		// The statement that left it may have been edited or removed since.
+		next := slices.IndexFunc(g.section.Statements[from.Done:], func(s sqltext.Statement) bool { return !lastsForFile(s, g.dialect) })
+		settings := carry(g.settings, g.section.Statements[from.Done:][:max(next, 0)], g.dialect)
+		g.add(driver.Unit{Steps: ownStep(append(settings, from.Index.cleanUp(sqltext.Statement{File: g.section.File}))...)})
+	}
+
+	parts := slices.DeleteFunc(slices.Clone(g.section.parts), func(pt part) bool { return pt.end <= from.Done })
+	if len(parts) == 0 || parts[len(parts)-1].bare != noStatement && len(g.closing.Steps) > 0 {
+		// A bare unit has no room for the closing steps.
+		end := len(g.section.Statements)
+		parts = append(parts, part{first: end, end: end, bare: noStatement})
+	}
+	for i, pt := range parts {
+		if pt.first = max(pt.first, g.at.Done); pt.bare < pt.first {
+			pt.bare = noStatement
+		}
+		if err := g.planPart(ctx, pt, i == len(parts)-1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
+	statements := g.section.Statements[pt.first:pt.end]
+	step := driver.Step{Name: g.section.file, Version: max(g.migration.version, 0), Continued: !last}
+	next := g.at
+	if !last || pt.bare != noStatement {
+		next = g.at.advance(g.section.Statements, pt.end, g.dialect)
+	}
+
+	var clean func(sqltext.Statement) bool
+	var onFailure []driver.Change
+	switch {
+	case pt.bare != noStatement:
+		var cleans bool
+		if onFailure, cleans = g.announceStatement(pt, next); cleans {
+			// The engine repeats the unit after a deadlock, which leaves an invalid index too.
+			clean = func(s sqltext.Statement) bool { return s.Kind != sqltext.Setting && indexWorkOf(s) != nil }
+		}
+	case g.migration.role == goFile && pt.first < pt.end:
+		step.Func = g.migration.functions.up
+		if g.dir == down {
+			step.Func = g.migration.functions.down
+		}
+		if !g.backend.TransactionalDDL {
+			onFailure = g.announce(progress{Running: &running{position: position{}.advance(g.section.Statements, pt.end, g.dialect)}}, "", nil)
+		}
+	case g.dialect == sqltext.Postgres && slices.ContainsFunc(statements, skipsExistingIndex):
+		if invalid, err := g.hasInvalidIndex(ctx); err != nil {
+			return err
+		} else if invalid {
+			clean = skipsExistingIndex
+		}
+	}
+	if step.Func == nil {
+		step.Statements = g.load.statements(g.settings, pt, clean)
+	}
+
+	unit := driver.Unit{Steps: []driver.Step{step}, Bare: pt.bare != noStatement}
+	if last {
+		unit.Steps, unit.Changes = append(unit.Steps, g.closing.Steps...), g.closingChanges()
+		g.version = g.after
+	} else if g.record != nil {
+		unit.Steps, unit.Changes = append(unit.Steps, g.open()...), []driver.Change{g.save(progress{position: next})}
+	}
+	g.add(unit)
+	g.work.Units[len(g.work.Units)-1].OnFailure = onFailure
+
+	// MySQL's driver keeps a file's settings, whose values may be computed.
+	if g.at = next; g.dialect == sqltext.MySQL {
+		g.settings = nil
+	} else if !last {
+		g.settings = carry(g.settings, statements, g.dialect)
+	}
+	return nil
+}
+
+// announceStatement is announce for a bare part. It also says whether the
+// statement can leave an invalid index.
+func (g *passage) announceStatement(pt part, next position) (onFailure []driver.Change, cleans bool) {
+	s := g.section.Statements[pt.bare]
+	note := progress{Running: &running{position: next, Line: s.Line, Repeat: canRepeat(s, g.dialect)}}
+	if g.dialect == sqltext.Postgres {
+		note.Index = indexWorkOf(s)
+	}
+	if note.Index == nil {
+		return g.announce(note, "", nil), false
+	}
+
+	settings := carry(g.settings, g.section.Statements[pt.first:pt.bare], g.dialect)
+	var count string
+	if !note.Running.Repeat && (note.Index.qualified || !movesSearchPath(settings)) {
+		count = note.Index.countSQL()
+	}
+	if note.Index.Action == dropIndex {
+		return g.announce(note, count, nil), false
+	}
+	// In a transaction, the drop waits for its table within the lock budget.
+	return g.announce(note, count, ownStep(append(settings, note.Index.cleanUp(s))...)), true
+}
+
+// announce commits the note that work is about to run which no rollback undoes.
+// It returns what to record instead if the database refuses that work.
+func (g *passage) announce(note progress, countSQL string, steps []driver.Step) (onFailure []driver.Change) {
+	if g.record == nil {
+		return nil
+	}
+	untouched := g.at.Done == 0 && note.Index == nil && !g.other.marksUnfinished()
+	note.position = g.at
+	change := g.save(note)
+	if countSQL != "" {
+		change.NoteSQL = "(" + g.dialect.QuoteText(change.Record.Note) + "::jsonb || pg_catalog.jsonb_build_object('count', " + countSQL + "))::text"
+	}
+
+	steps = append(steps, g.open()...)
+	if last := len(g.work.Units) - 1; last < 0 || len(steps) > 0 {
+		g.add(driver.Unit{Steps: steps, Changes: []driver.Change{change}})
+	} else {
+		// Sharing the commit before it halves the writes of a file of DDL.
+		previous := &g.work.Units[last]
+		if i := len(previous.Changes) - 1; i >= 0 && previous.Changes[i].Record.Version == change.Record.Version {
+			change.Action, previous.Changes = previous.Changes[i].Action, previous.Changes[:i]
+		}
+		previous.Changes = append(previous.Changes, change)
+	}
+
+	failed := g.save(note.settled(HadNoEffect))
+	if untouched && g.dir == up {
+		failed.Action = driver.Delete
+	} else if untouched {
+		failed.Record.Note = ""
+	}
+	return []driver.Change{failed}
+}
+
+func (g *passage) open() []driver.Step {
+	steps := ownStep(g.opening...)
+	g.opening = nil
+	return steps
+}
+
+func (g *passage) save(note progress) driver.Change {
+	note.Down = g.dir == down
+	change := driver.Change{Action: driver.Update, Record: *g.record}
+	change.Record.Note = writeNote(note)
+	if !g.stored {
+		change.Action, g.stored = driver.Insert, true
+	}
+	return change
+}
+
+// closingChanges allows for the record that the progress has put in the table.
+func (g *passage) closingChanges() []driver.Change {
+	changes := g.closing.Changes
+	if g.stored && changes[0].Action == driver.Insert {
+		changes[0].Action = driver.Update
+	}
+	return changes
+}

@@ -1,0 +1,98 @@
+package stepwise
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// up applies what is pending up to a version, and at this build's own version
+// the repeatable files too.
+func (p *planner) up(ctx context.Context, target int64) error {
+	if engine.MinBuild(p.view.State) > p.build() {
+		return p.Admit(p.view.State)
+	}
+	if err := p.refuseEdits(p.history); err != nil {
+		return err
+	}
+	repeatables, err := p.repeatablesFor(target)
+	if err != nil || len(repeatables)+len(p.pending(p.history, target)) == 0 || p.deferred() {
+		return err
+	}
+
+	if err := p.followOther(ctx); err != nil {
+		return err
+	}
+	due := p.pending(p.history, target)
+	if err := p.checkOrder(due); err != nil {
+		return err
+	}
+	for _, m := range due {
+		if err := p.apply(ctx, m); err != nil {
+			return err
+		}
+	}
+	if p.history.highest() > p.build() {
+		return nil
+	}
+	for _, m := range repeatables {
+		if err := p.repeat(ctx, m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) checkOrder(due []*migration) error {
+	for _, m := range due {
+		if !p.outOfOrder && m.version < p.history.highest() && p.history.find(m.version) == nil {
+			return fmt.Errorf("%w: %s is pending, but the database already has version %d: give it a higher number if no database has run it, or switch on out-of-order",
+				ErrOutOfOrder, p.path(m), p.history.highest())
+		}
+	}
+	record := p.history.unfinished()
+	if record == nil || len(due) == 0 {
+		return nil
+	}
+	note, err := readNote[progress](*record)
+	switch {
+	case err != nil:
+		return err
+	case note.Down:
+		return fmt.Errorf("%w: %s is half reverted: finish that with pawl down first", engine.ErrSchemaBehind, p.fileOf(record.Version, up))
+	case p.find(record.Version) == nil:
+		return fmt.Errorf("%w: migration %d is unfinished, and this build does not have it: finish it with the build that does, or undo it by hand and tell pawl repair that it had no effect",
+			ErrInterrupted, record.Version)
+	case due[0].version != record.Version:
+		return fmt.Errorf("%w: %s is unfinished, and %s would run in the middle of it: finish it without that file first",
+			ErrOutOfOrder, p.fileOf(record.Version, up), p.path(due[0]))
+	}
+	return nil
+}
+
+func (p *planner) apply(ctx context.Context, m *migration) error {
+	s, err := p.section(m, up)
+	if err != nil {
+		return err
+	}
+	record := driver.Record{Version: m.version, Name: m.name, MinBuild: s.minBuild}
+	finished := record
+	if finished.Checksum, err = p.checksumOf(m); err != nil {
+		return err
+	}
+	if s.blank {
+		p.note("%s is empty, and is recorded as applied.", s.file)
+	}
+	if s.minBuild > 0 && len(p.history) > 0 {
+		p.work.Notes = append(p.work.Notes, engine.MinBuildNote(s.file, s.minBuild))
+	}
+	return (&passage{
+		planner: p, migration: m, dir: up, section: s,
+		before: p.history.find(m.version), record: &record,
+		opening: p.other.begin(m),
+		closing: driver.Unit{Steps: ownStep(p.other.applied(m)...), Changes: []driver.Change{{Action: driver.Insert, Record: finished}}},
+		after:   max(p.version, m.version),
+	}).plan(ctx)
+}
