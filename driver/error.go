@@ -27,6 +27,11 @@ type StatementError struct {
 	// Context is where in a function or block the error arose.
 	Context string
 
+	// InnerSQL is the query that a function or block was preparing, if the error
+	// points into that, and InnerPosition is the character.
+	InnerSQL      string
+	InnerPosition int
+
 	// Advice is pawl's next step, where it knows one.
 	Advice string
 

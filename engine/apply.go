@@ -16,9 +16,7 @@ const blindPauses = 4
 // apply is the third step of a run. It repeats a unit that gave up on a table
 // lock, for as long as the lock budget allows.
 func (s *session) apply(ctx context.Context, state driver.State, work Work, result *Result) error {
-	for _, note := range work.Notes {
-		s.config.emit(ctx, Notice{Text: note})
-	}
+	s.announce(ctx, work)
 	units := work.driverUnits()
 	var events *progress
 	if s.config.observed() {
@@ -53,6 +51,12 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		failed := work.Units[done]
 		s.recordFailure(ctx, failed)
 		return &RunError{Version: result.To, Unchanged: !result.Changed && !failed.Bare, Err: withCause(ctx, err)}
+	}
+}
+
+func (s *session) announce(ctx context.Context, work Work) {
+	for _, note := range work.Notes {
+		s.config.emit(ctx, Notice{Text: note})
 	}
 }
 

@@ -84,8 +84,11 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 	preview, err := decide(ctx, s.view(state, confirm == nil))
 	result := Result{From: e.policy.Version(state), To: e.policy.Version(state)}
 	switch {
-	case err != nil || len(preview.Units) == 0:
+	case err != nil:
 		return result, err
+	case len(preview.Units) == 0:
+		s.announce(ctx, preview)
+		return result, nil
 	case state.Standby:
 		return result, errors.New("there is work to do, but the database is a read-only standby: connect to the primary")
 	case confirm != nil && !confirm(preview.Summary):
@@ -102,6 +105,7 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 			result.From = result.To
 		}
 		if len(work.Units) == 0 {
+			s.announce(ctx, work)
 			return result, nil
 		}
 		if confirm != nil && !slices.Equal(work.Summary, preview.Summary) {

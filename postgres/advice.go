@@ -55,7 +55,7 @@ func findStatement(unit driver.Unit, failed sqltext.Statement, matches func(word
 			continue
 		}
 		for statement, err := range step.Statements {
-			if err != nil || statement == failed {
+			if statement = written(statement); err != nil || statement == failed {
 				return "", false
 			}
 			if !statement.HasPrefix(dialect, "create") && !statement.HasPrefix(dialect, "alter") {

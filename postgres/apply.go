@@ -3,9 +3,7 @@ package postgres
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -85,6 +83,7 @@ func (a *application) run(end int) error {
 func (a *application) writeUnit(unit driver.Unit) error {
 	c := a.conn
 	w := stepWriter{out: &a.batch, guard: guard{callers: c.session.callers}, meter: newMeter(unit, a.attempt.LockWait)}
+	w.meter.waitedLast = c.contention.statement
 	opening := append(w.meter.opening(), c.session.callersTimeouts("statement_timeout", "transaction_timeout")...)
 	a.call(preparing, setAll(opening, local))
 
@@ -146,7 +145,7 @@ func (a *application) commit(crossesCommits bool) {
 	}
 	a.then(func() {
 		a.committed++
-		c.tables.shapes, c.contention.vacuumed = shapes, nil
+		c.tables.shapes, c.contention = shapes, contention{}
 		if last {
 			c.inTransaction, c.sessionLock = false, false
 		}
@@ -184,37 +183,4 @@ func (a *application) callFunc(w *stepWriter, step driver.Step) error {
 	}
 	w.end(step.Name)
 	return nil
-}
-
-// undo goes back to the savepoint, and returns the unit at fault and the error
-// for the engine. That is a *driver.StatementError only if the unit is surely
-// undone and the lock still held.
-func (a *application) undo(err error) (unit int, _ error) {
-	c := a.conn
-	unit = a.unit
-	report, known := errors.AsType[*driver.StatementError](err)
-	if failed, ok := errors.AsType[*failure](err); ok {
-		unit, report, known = failed.unit, failed.Report, true
-		report.Statement = failed.Statement
-	}
-	if !known {
-		return unit, fmt.Errorf("the run was cut off: %w", err)
-	}
-
-	// Only an explicit zero stops the transaction's timer once it has been started.
-	statements := []string{backToSavepoint}
-	if len(c.session.callersTimeouts("transaction_timeout")) > 0 {
-		statements = append(statements, "SET LOCAL transaction_timeout = 0", savepoint)
-	}
-	if c.broken || c.cleanUp(a.ctx, statements...) != nil {
-		return unit, fmt.Errorf("%s: the run was cut off: %w", report.Location(), report.Err)
-	}
-
-	report.Contended = (report.Code == lockNotAvailable || report.Code == deadlockDetected) && !isConcurrent(report.Statement)
-	if report.Contended {
-		report.Table = tableAwaited(report)
-		c.contention.since = time.Now().Add(-a.attempt.LockWait)
-	}
-	report.Advice = advise(report, a.units[unit])
-	return unit, report
 }

@@ -7,12 +7,15 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // contention is what a connection remembers of the last attempt that gave up on a lock.
 type contention struct {
 	// since is when the wait began, at the earliest.
 	since time.Time
+
+	statement sqltext.Statement
 
 	// vacuumed are the tables on which autovacuum stood in the way.
 	vacuumed []string

@@ -45,7 +45,7 @@ func glanceColumns(tables []driver.Table) string {
 		"current_setting('search_path'), cardinality(current_schemas(false)), " +
 		each(tables, func(table driver.Table) string {
 			name := quoteName(table.Name)
-			return "to_regclass(" + quoteText(name) + "), to_regclass(concat(quote_ident(current_schema()), " + quoteText("."+name) + "))"
+			return "to_regclass(" + quoteText(name) + "), to_regclass(quote_ident(current_schema()) || " + quoteText("."+name) + "::text)"
 		})
 }
 
@@ -59,23 +59,23 @@ func parseGlance(row []string) glance {
 	return g
 }
 
-// parsePath splits a search_path as the server does: an entry is quoted, or is
-// folded to lower case.
+// parsePath splits a search_path as the server does, which is not as SQL: an
+// entry is quoted, or runs to the next comma and is folded to lower case.
 func parsePath(setting string) []string {
 	var path []string
-	name := ""
-	for token := range dialect.Tokens(setting + ",") {
-		switch {
-		case !token.Is(","):
-			name += token.Name()
-			if token.Kind == sqltext.QuotedName {
-				name = token.Value()
-			}
-		case name != "" && name != "pg_temp" && !slices.Contains(path, name):
+	quoted := false
+	for entry := range strings.FieldsFuncSeq(setting, func(r rune) bool {
+		quoted = quoted != (r == '"')
+		return r == ',' && !quoted
+	}) {
+		name := strings.TrimSpace(entry)
+		if inner, ok := strings.CutPrefix(name, `"`); ok {
+			name = strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `""`, `"`)
+		} else {
+			name = sqltext.Token{Kind: sqltext.Word, Text: name}.Name()
+		}
+		if name != "" && name != "pg_temp" && !slices.Contains(path, name) {
 			path = append(path, name)
-			fallthrough
-		default:
-			name = ""
 		}
 	}
 	return path

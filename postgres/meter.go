@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // meter makes one allowance of lock_timeout, which the server applies afresh to
@@ -18,6 +19,9 @@ type meter struct {
 
 	// own are the tables that the unit has created, or locked against everyone.
 	own map[string]bool
+
+	// waitedLast is the statement at which the previous attempt gave up.
+	waitedLast sqltext.Statement
 }
 
 func newMeter(unit driver.Unit, wait time.Duration) meter {
@@ -29,7 +33,7 @@ func newMeter(unit driver.Unit, wait time.Duration) meter {
 		}
 		// An error here comes again when the step is sent.
 		for statement := range step.Statements {
-			if m.mayQueue(footprintOf(statement.SQL)) {
+			if m.mayQueue(footprintOf(written(statement).SQL)) {
 				if queueing++; queueing > 1 {
 					return meter{wait: wait, on: true, own: map[string]bool{}}
 				}
@@ -79,8 +83,14 @@ func (m *meter) remaining() setting {
 	return m.opening()[0]
 }
 
-func (m *meter) start() string {
-	return "SELECT " + setting{name: startedAt, value: "(" + clockMillis + ")::int8::text"}.set(local)
+// start leaves the statement that gave up last time half of the allowance at
+// least, or slow work ahead of it could starve it for good.
+func (m *meter) start(statement sqltext.Statement) string {
+	settings := []setting{{name: startedAt, value: "(" + clockMillis + ")::int8::text"}}
+	if statement == m.waitedLast {
+		settings = append(settings, setting{name: "lock_timeout", value: "greatest(" + millis(m.wait/2) + ", " + currentValue(allowance) + "::int8)::text"})
+	}
+	return "SELECT " + setAll(settings, local)
 }
 
 // stop charges the statement's time. The server does not say how much of that

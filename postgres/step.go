@@ -43,7 +43,7 @@ func (w *stepWriter) write(step driver.Step) error {
 }
 
 func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
-	names := statement.Settings()
+	names := written(statement).Settings()
 	if err := checkSettings(statement, names); err != nil {
 		return &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
 	}
@@ -55,12 +55,12 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 
 	var f footprint
 	if w.meter.on || len(w.guard.saved) == 0 {
-		f = footprintOf(statement.SQL)
+		f = footprintOf(written(statement).SQL)
 	}
 	w.out.call(statement.File, w.guard.save(names, f.runsCode))
 	metered := w.meter.on && w.meter.mayQueue(f)
 	if metered {
-		w.out.own(statement.File, w.meter.start())
+		w.out.own(statement.File, w.meter.start(written(statement)))
 	}
 	if err := w.out.statement(statement); err != nil {
 		return err
@@ -76,6 +76,14 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 		}
 	}
 	return nil
+}
+
+// written returns the statement as its author wrote it.
+func written(statement sqltext.Statement) sqltext.Statement {
+	if statement.Wraps != nil {
+		return *statement.Wraps
+	}
+	return statement
 }
 
 func (w *stepWriter) end(file string) {

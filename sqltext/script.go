@@ -20,6 +20,10 @@ type Statement struct {
 	File         string
 	Line, Column int32 // of the first token, from 1; the column counts characters
 	Kind         StatementKind
+
+	// Wraps is for a statement that a policy generates: it is the one from a file
+	// that this executes verbatim. Errors and lock waits are reported against it.
+	Wraps *Statement
 }
 
 // Tokens yields the statement's tokens, without comments. Their offsets are

@@ -138,5 +138,6 @@ func Decode(err error) *driver.StatementError {
 	return &driver.StatementError{
 		Position: int(report.Position), Code: report.Code, Message: report.Message,
 		Detail: report.Detail, Hint: report.Hint, Context: report.Where, Err: err,
+		InnerSQL: report.InternalQuery, InnerPosition: int(report.InternalPosition),
 	}
 }

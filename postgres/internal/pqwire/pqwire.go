@@ -37,8 +37,10 @@ func Decode(err error) *driver.StatementError {
 		return nil
 	}
 	position, _ := strconv.Atoi(report.Position)
+	innerPosition, _ := strconv.Atoi(report.InternalPosition)
 	return &driver.StatementError{
 		Position: position, Code: string(report.Code), Message: report.Message,
 		Detail: report.Detail, Hint: report.Hint, Context: report.Where, Err: err,
+		InnerSQL: report.InternalQuery, InnerPosition: innerPosition,
 	}
 }
