@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqltx"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -181,7 +182,7 @@ func (r *unitRun) function(ctx context.Context, step driver.Step) error {
 		statement := sqltext.Statement{SQL: query}
 		return r.remember(ctx, statement, words(statement))
 	}
-	err := sqlledger.Lend(ctx, &r.sql, before, func(tx *sql.Tx) error { return step.Func(ctx, tx) })
+	err := sqltx.LendWatched(ctx, &r.sql, before, func(tx *sql.Tx) error { return step.Func(ctx, tx) })
 	r.lock.current = limits{}
 	if err == nil || ctx.Err() != nil {
 		return err

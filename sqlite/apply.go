@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqltx"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -226,7 +227,7 @@ func (c *conn) runFunc(ctx context.Context, step driver.Step) error {
 	if err := c.exec(ctx, "SAVEPOINT pawl_func"); err != nil {
 		return err
 	}
-	if err := sqlledger.Lend(ctx, &c.sql, before, func(tx *sql.Tx) error { return step.Func(ctx, tx) }); err != nil {
+	if err := sqltx.LendWatched(ctx, &c.sql, before, func(tx *sql.Tx) error { return step.Func(ctx, tx) }); err != nil {
 		return err
 	}
 	if err := c.exec(ctx, "RELEASE pawl_func"); err != nil {

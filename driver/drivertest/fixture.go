@@ -72,10 +72,14 @@ func (f *fixture) read() driver.State {
 	return state
 }
 
+func request(mode driver.LockMode, wait time.Duration) driver.LockRequest {
+	return driver.LockRequest{Mode: mode, Wait: wait, IdleTimeout: patience}
+}
+
 // await repeats Lock for as long as it is busy, as the engine does.
 func (f *fixture) await(ctx context.Context, conn driver.Conn, mode driver.LockMode) (driver.State, error) {
 	for {
-		state, err := conn.Lock(ctx, f.ledger, driver.LockRequest{Mode: mode, Wait: 250 * time.Millisecond, IdleTimeout: patience})
+		state, err := conn.Lock(ctx, f.ledger, request(mode, 250 * time.Millisecond))
 		if !errors.Is(err, driver.ErrBusy) || ctx.Err() != nil {
 			return state, errors.Join(err, ctx.Err())
 		}
@@ -95,7 +99,7 @@ func (f *fixture) requireLockTaken() {
 	f.Helper()
 	s := f.connect()
 	defer s.close()
-	_, err := s.Lock(f.ctx, f.ledger, driver.LockRequest{})
+	_, err := s.Lock(f.ctx, f.ledger, request(driver.Exclusive, 0))
 	f.ErrorIs(err, driver.ErrBusy)
 }
 

@@ -15,7 +15,7 @@ func lockKeepsOthersOut(f *fixture) {
 	holder, other := f.locked(), f.connect()
 	for _, mode := range lockModes {
 		for _, wait := range []time.Duration{0, 30 * time.Millisecond} {
-			_, err := other.Lock(f.ctx, f.ledger, driver.LockRequest{Mode: mode, Wait: wait})
+			_, err := other.Lock(f.ctx, f.ledger, request(mode, wait))
 			f.ErrorIs(err, driver.ErrBusy, "mode %d, wait %v", mode, wait)
 		}
 	}
@@ -24,10 +24,10 @@ func lockKeepsOthersOut(f *fixture) {
 
 	f.NoError(holder.Unlock(f.ctx))
 	f.NoError(holder.Unlock(f.ctx), "with no lock held, Unlock does nothing")
-	state, err := other.Lock(f.ctx, f.ledger, driver.LockRequest{})
+	state, err := other.Lock(f.ctx, f.ledger, request(driver.Exclusive, 0))
 	f.NoError(err)
 	f.False(state.Shared)
-	_, err = holder.Lock(f.ctx, f.ledger, driver.LockRequest{})
+	_, err = holder.Lock(f.ctx, f.ledger, request(driver.Exclusive, 0))
 	f.ErrorIs(err, driver.ErrBusy)
 }
 
@@ -42,7 +42,7 @@ func lockReadsAfterTheWait(f *fixture) {
 		granted := make(chan error, 1)
 		go func() {
 			var err error
-			state, err = waiter.Lock(f.ctx, f.ledger, driver.LockRequest{Mode: mode, Wait: patience})
+			state, err = waiter.Lock(f.ctx, f.ledger, request(mode, patience))
 			granted <- err
 		}()
 		// The check passes whether or not the waiter has begun to queue.
@@ -62,7 +62,7 @@ func lockReadsAfterTheWait(f *fixture) {
 
 func sharedLocksCoexist(f *fixture) {
 	for range 2 {
-		state, err := f.connect().Lock(f.ctx, f.ledger, driver.LockRequest{Mode: driver.Shared})
+		state, err := f.connect().Lock(f.ctx, f.ledger, request(driver.Shared, 0))
 		f.NoError(err)
 		f.True(state.Shared)
 	}
@@ -72,7 +72,7 @@ func lockWaitIsCancelled(f *fixture) {
 	holder, waiter := f.locked(), f.connect()
 	ctx, cancel := context.WithTimeout(f.ctx, 50*time.Millisecond)
 	defer cancel()
-	_, err := waiter.Lock(ctx, f.ledger, driver.LockRequest{Wait: time.Hour})
+	_, err := waiter.Lock(ctx, f.ledger, request(driver.Exclusive, time.Hour))
 	f.Error(err)
 	f.NoError(f.ctx.Err(), "the wait outlasted its context")
 	waiter.close()

@@ -86,7 +86,7 @@ func givesUpOnAContendedTable(f *fixture) {
 	f.NoError(err)
 
 	s := f.connect()
-	if _, err := s.Lock(f.ctx, f.ledger, driver.LockRequest{}); err != nil {
+	if _, err := s.Lock(f.ctx, f.ledger, request(driver.Exclusive, 0)); err != nil {
 		f.ErrorIs(err, driver.ErrBusy)
 		f.Skip("the driver's lock waits for every writer")
 	}

@@ -20,35 +20,60 @@ func Discard(conn *sql.Conn) {
 // Lend passes fn a *sql.Tx for the transaction that is already open on conn.
 // Its Commit and Rollback do not reach the database.
 func Lend(ctx context.Context, conn *sql.Conn, fn func(*sql.Tx) error) error {
-	return LendDB(conn, func(db *sql.DB) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }()
-		return fn(tx)
+	return LendDB(conn, joining(ctx, fn))
+}
+
+// Watcher is told of a statement that is about to be run or prepared.
+type Watcher func(ctx context.Context, query string) error
+
+// LendWatched is Lend with a watcher. Meanwhile *conn is a stand-in, on which
+// the watcher can run statements of its own.
+func LendWatched(ctx context.Context, conn **sql.Conn, before Watcher, fn func(*sql.Tx) error) error {
+	original := *conn
+	defer func() { *conn = original }()
+	return original.Raw(func(raw any) error {
+		return withPool(raw, nil, func(standIn *sql.DB) (err error) {
+			if *conn, err = standIn.Conn(ctx); err != nil {
+				return err
+			}
+			defer (*conn).Close()
+			return withPool(raw, before, joining(ctx, fn))
+		})
 	})
 }
 
 // LendDB passes fn a pool that holds only conn, on which beginning a
 // transaction joins the open one.
 func LendDB(conn *sql.Conn, fn func(*sql.DB) error) error {
-	return conn.Raw(func(raw any) error {
-		driverConn, _ := raw.(driver.Conn)
-		closed := make(chan struct{}, 1)
-		db := sql.OpenDB(connector{lent{driverConn, closed}})
-		db.SetMaxOpenConns(1)
-		defer func() {
-			// After a cancellation database/sql lets go in the background, and the
-			// connection must not be in two hands.
-			opened := db.Stats().OpenConnections > 0
-			_ = db.Close()
-			if opened {
-				<-closed
-			}
-		}()
-		return fn(db)
-	})
+	return conn.Raw(func(raw any) error { return withPool(raw, nil, fn) })
+}
+
+func joining(ctx context.Context, fn func(*sql.Tx) error) func(*sql.DB) error {
+	return func(db *sql.DB) error {
+		tx, err := db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		return fn(tx)
+	}
+}
+
+func withPool(raw any, before Watcher, fn func(*sql.DB) error) error {
+	driverConn, _ := raw.(driver.Conn)
+	closed := make(chan struct{}, 1)
+	db := sql.OpenDB(connector{lent{driverConn, closed, before}})
+	db.SetMaxOpenConns(1)
+	defer func() {
+		// After a cancellation database/sql lets go in the background, and the
+		// connection must not be in two hands.
+		opened := db.Stats().OpenConnections > 0
+		_ = db.Close()
+		if opened {
+			<-closed
+		}
+	}()
+	return fn(db)
 }
 
 type connector struct{ conn lent }
@@ -60,6 +85,14 @@ func (c connector) Driver() driver.Driver                        { return nil }
 type lent struct {
 	driver.Conn
 	closed chan struct{}
+	before Watcher
+}
+
+func (l lent) announce(ctx context.Context, query string) error {
+	if l.before == nil {
+		return nil
+	}
+	return l.before(ctx, query)
 }
 
 func (l lent) Begin() (driver.Tx, error) { return l, nil }
@@ -75,6 +108,9 @@ func (l lent) Close() error {
 }
 
 func (l lent) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	if err := l.announce(ctx, query); err != nil {
+		return nil, err
+	}
 	if preparer, ok := l.Conn.(driver.ConnPrepareContext); ok {
 		return preparer.PrepareContext(ctx, query)
 	}
@@ -82,6 +118,9 @@ func (l lent) PrepareContext(ctx context.Context, query string) (driver.Stmt, er
 }
 
 func (l lent) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	if err := l.announce(ctx, query); err != nil {
+		return nil, err
+	}
 	if execer, ok := l.Conn.(driver.ExecerContext); ok {
 		return execer.ExecContext(ctx, query, args)
 	}
@@ -89,6 +128,9 @@ func (l lent) ExecContext(ctx context.Context, query string, args []driver.Named
 }
 
 func (l lent) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	if err := l.announce(ctx, query); err != nil {
+		return nil, err
+	}
 	if queryer, ok := l.Conn.(driver.QueryerContext); ok {
 		return queryer.QueryContext(ctx, query, args)
 	}

@@ -1,5 +1,3 @@
-//go:build unix
-
 // Package watchdog sees to it that a throwaway server leaves no process or
 // folder behind, however the program that started it ends.
 //
@@ -13,20 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"syscall"
 )
-
-// The shell leads a process group that all the server's programs join. So one
-// signal reaches whichever of them is running, and a signal to the caller's
-// group spares the shell.
-const script = `
-trap '' HUP INT QUIT TERM
-read -r _
-kill -s "$2" 0
-tries=0
-while [ -e "$1/$3" ] && [ $((tries += 1)) -le 100 ]; do sleep 0.1; done
-rm -rf "$1" || { sleep 1; rm -rf "$1"; }
-`
 
 // Watchdog guards one folder.
 type Watchdog struct {
@@ -35,28 +20,20 @@ type Watchdog struct {
 	lifeline io.Closer
 }
 
-// Start guards dir. The signal, QUIT or TERM, stops the server, which has ended
-// once pidFile, a path within dir, is gone.
-func Start(dir, signal, pidFile string) (*Watchdog, error) {
-	shell := exec.Command("/bin/sh", "-c", script, "watchdog", dir, signal, pidFile)
-	shell.Env = []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH")}
-	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+// Start runs a shell, such as [Shell] returns, that cleans up dir once its input
+// ends. If it cannot, it removes dir, which must still be empty.
+func Start(dir string, shell *exec.Cmd) (*Watchdog, error) {
 	lifeline, err := shell.StdinPipe()
 	if err == nil {
 		err = shell.Start()
 	}
 	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(dir))
+		return nil, errors.Join(err, os.Remove(dir))
 	}
 	return &Watchdog{dir: dir, shell: shell, lifeline: lifeline}, nil
 }
 
-// Confine puts a command that has not started in the watchdog's care.
-func (w *Watchdog) Confine(cmd *exec.Cmd) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: w.shell.Process.Pid}
-}
-
-// CleanUp has the watchdog do its work now, and waits for it.
+// CleanUp has the shell do its work now, and waits for it.
 func (w *Watchdog) CleanUp() error {
 	err := w.lifeline.Close()
 	if w.shell.Wait() != nil {

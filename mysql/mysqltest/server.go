@@ -63,7 +63,7 @@ func start(ctx context.Context, options []string) (s *Server, err error) {
 	if s.dir, err = os.MkdirTemp("", "mysqltest-"); err != nil {
 		return nil, err
 	}
-	if s.watchdog, err = watchdog.Start(s.dir, "TERM", pidFile); err != nil {
+	if s.watchdog, err = watchdog.Start(s.dir, watchdog.Shell(s.dir, "TERM", pidFile)); err != nil {
 		return nil, err
 	}
 	s.stop = sync.OnceValue(s.remove)

@@ -6,24 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/pawlmigrate/pawl/internal/watchdog"
 )
 
 // A cluster is a server's folder and the processes that work in it.
-//
-// A watchdog process reads a pipe that only this process can write to. When
-// the pipe closes, which the system sees to however this process ends, the
-// watchdog stops the server and removes the folder.
 type cluster struct {
 	platform
 	bin, dir string
-	watchdog *exec.Cmd
-	lifeline io.Closer
+	watchdog *watchdog.Watchdog
 }
 
 func newCluster(bin string) (*cluster, error) {
@@ -35,12 +31,8 @@ func newCluster(bin string) (*cluster, error) {
 	if c.dir, err = os.MkdirTemp(parent, "pgtest-"); err != nil {
 		return nil, err
 	}
-	c.watchdog = c.watchdogCommand()
-	if c.lifeline, err = c.watchdog.StdinPipe(); err == nil {
-		err = c.watchdog.Start()
-	}
-	if err != nil {
-		return nil, errors.Join(err, os.Remove(c.dir))
+	if c.watchdog, err = watchdog.Start(c.dir, c.watchdogCommand()); err != nil {
+		return nil, err
 	}
 	if err := c.furnish(); err != nil {
 		return nil, errors.Join(err, c.remove())
@@ -97,9 +89,5 @@ func (c *cluster) launchError(cause error) error {
 }
 
 func (c *cluster) remove() error {
-	err := errors.Join(c.halt(), c.lifeline.Close())
-	if c.watchdog.Wait() != nil {
-		err = errors.Join(err, os.RemoveAll(c.dir))
-	}
-	return err
+	return errors.Join(c.halt(), c.watchdog.CleanUp())
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/pawlmigrate/pawl/internal/watchdog"
 )
 
 type platform struct {
@@ -20,27 +22,14 @@ type platform struct {
 	exited  chan struct{}
 }
 
-// The watchdog leads a process group that all the cluster's programs join. So
-// one signal reaches whichever of them is running, and a signal to the
-// caller's group spares the watchdog. SIGQUIT is PostgreSQL's immediate stop.
-const watchdogScript = `
-trap '' HUP INT QUIT TERM
-read -r _
-kill -s QUIT 0
-tries=0
-while [ -e "$1/data/postmaster.pid" ] && [ $((tries += 1)) -le 100 ]; do sleep 0.1; done
-rm -rf "$1" || { sleep 1; rm -rf "$1"; }
-`
-
+// SIGQUIT is PostgreSQL's immediate stop.
 func (c *cluster) watchdogCommand() *exec.Cmd {
-	cmd := exec.Command("/bin/sh", "-c", watchdogScript, "pgtest-watchdog", c.dir)
-	cmd.Env = []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH")}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	return cmd
+	return watchdog.Shell(c.dir, "QUIT", "data/postmaster.pid")
 }
 
 func (c *cluster) confine(cmd *exec.Cmd) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: c.watchdog.Process.Pid, Credential: c.account}
+	c.watchdog.Confine(cmd)
+	cmd.SysProcAttr.Credential = c.account
 }
 
 func (c *cluster) launch(ctx context.Context, port int) error {
