@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/cli/internal/screen"
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+var errAbandoned = fmt.Errorf("exited without waiting for the server: %w, and status will tell", engine.ErrOutcomeUnknown)
+
+// failure is an error as the command shows it.
+type failure struct {
+	Kind     string           `json:"kind"`
+	Message  string           `json:"message"`
+	File     string           `json:"file,omitempty"`
+	Line     int              `json:"line,omitempty"`
+	Column   int              `json:"column,omitempty"`
+	SQLState string           `json:"sqlstate,omitempty"`
+	Detail   string           `json:"detail,omitempty"`
+	Hint     string           `json:"hint,omitempty"`
+	Context  string           `json:"context,omitempty"`
+	Advice   string           `json:"advice,omitempty"`
+	Table    string           `json:"table,omitempty"`
+	Blockers []driver.Session `json:"blockers,omitempty"`
+	Outcome  string           `json:"outcome,omitempty"`
+
+	// text is that of the offending line.
+	text string
+}
+
+// kinds is in order: an error has the first that it matches.
+var kinds = []struct {
+	name    string
+	matches func(error) bool
+}{
+	{"outcome_unknown", is(engine.ErrOutcomeUnknown)},
+	{"interrupted", is(context.Canceled)},
+	{"schema_missing", is(engine.ErrSchemaMissing)},
+	{"schema_behind", is(engine.ErrSchemaBehind)},
+	{"schema_too_new", is(engine.ErrSchemaTooNew)},
+	{"checksum_mismatch", is(engine.ErrChecksumMismatch)},
+	{"lock_timeout", is(engine.ErrLockTimeout)},
+	{"declined", is(engine.ErrDeclined)},
+	{"unsupported", is(errors.ErrUnsupported)},
+	{"usage", isA[usageError]},
+	{"statement", isA[*driver.StatementError]},
+	{"file", isA[*sqltext.Error]},
+}
+
+func is(target error) func(error) bool {
+	return func(err error) bool { return errors.Is(err, target) }
+}
+
+func isA[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}
+
+func kindOf(err error) string {
+	for _, kind := range kinds {
+		if kind.matches(err) {
+			return kind.name
+		}
+	}
+	return "other"
+}
+
+func describe(err error) *failure {
+	f := &failure{Kind: kindOf(err), Message: err.Error()}
+	if run, ok := errors.AsType[*engine.RunError](err); ok {
+		f.Outcome = run.Outcome()
+		f.Message = strings.Replace(f.Message, run.Error(), run.Err.Error(), 1)
+	}
+	if fault, ok := errors.AsType[*sqltext.Error](err); ok {
+		f.File, f.Line, f.Column, f.text = fault.File, fault.Line, fault.Column, fault.Text
+	}
+	if refused, ok := errors.AsType[*driver.StatementError](err); ok {
+		f.addStatement(refused)
+	}
+	if timeout, ok := errors.AsType[*engine.LockTimeoutError](err); ok {
+		f.Table, f.Blockers = timeout.Statement.Table, timeout.Blockers
+	}
+	f.Message = strings.NewReplacer(context.Canceled.Error(), "interrupted", ": "+errors.ErrUnsupported.Error(), "").Replace(f.Message)
+	return f
+}
+
+// addStatement moves the server's detail and hint out of the message.
+func (f *failure) addStatement(refused *driver.StatementError) {
+	if f.Line, f.Column, f.text = refused.Where(); f.Line > 0 {
+		f.File = refused.Statement.File
+	}
+	f.SQLState, f.Detail, f.Hint, f.Context, f.Advice = refused.Code, refused.Detail, refused.Hint, refused.Context, refused.Advice
+
+	brief := *refused
+	brief.Detail, brief.Hint, brief.Advice = "", "", ""
+	f.Message = strings.Replace(f.Message, refused.Error(), brief.Error(), 1)
+}
+
+func (f *failure) writeText(s screen.Screen) {
+	text := s.Paragraph(screen.Red, "error:", f.Message)
+	if f.text != "" {
+		text += s.Excerpt(f.Line, f.Column, f.text)
+	}
+	for _, part := range [][2]string{{"detail:", f.Detail}, {"context:", f.Context}, {"hint:", f.Hint}, {"next:", f.Advice}} {
+		if part[1] != "" {
+			text += s.Paragraph(screen.Bold, part[0], part[1])
+		}
+	}
+	if f.Outcome != "" {
+		text += s.Paint(screen.Bold, sentence(f.Outcome)) + "\n"
+	}
+	fmt.Fprint(s, text)
+}
+
+// sentence dresses one of the library's clauses, which begin in ASCII.
+func sentence(clause string) string { return strings.ToUpper(clause[:1]) + clause[1:] + "." }

@@ -1,0 +1,148 @@
+// Package mysqlurl lets the command's --url name a MySQL or MariaDB database,
+// through go-sql-driver/mysql.
+package mysqlurl
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	client "github.com/go-sql-driver/mysql"
+
+	"github.com/pawlmigrate/pawl/cli"
+	"github.com/pawlmigrate/pawl/cli/internal/secret"
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/mysql"
+)
+
+// Backend takes mysql://user:password@host:port/database, with the client's
+// parameters after a question mark. The address can also be in the client's own
+// form, tcp(host:port) or unix(/path). MYSQL_PWD gives a password that the URL
+// lacks. Go migrations get a *sql.Tx.
+func Backend() cli.Backend {
+	return cli.Backend{Example: "mysql://user@host/database", Accepts: accepts, Open: open, Scratch: scratch}
+}
+
+func accepts(text string) bool {
+	return strings.HasPrefix(text, "mysql://") || strings.HasPrefix(text, "mariadb://")
+}
+
+func open(target cli.Target) (driver.Driver, func(), error) {
+	config, err := parse(target.URL)
+	if err != nil {
+		return nil, nil, err
+	}
+	db, err := openDB(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	return mysql.New(db), func() { _ = db.Close() }, nil
+}
+
+func openDB(config *client.Config) (*sql.DB, error) {
+	config.Passwd = cmp.Or(config.Passwd, os.Getenv("MYSQL_PWD"))
+	config.Logger = &client.NopLogger{}
+	connector, err := client.NewConnector(config)
+	if err != nil {
+		return nil, errUnreadable
+	}
+	return sql.OpenDB(impatient{connector, cmp.Or(config.Timeout, cli.ConnectTimeout)}), nil
+}
+
+func scratch(ctx context.Context, text string) (driver.Driver, func() error, error) {
+	if text == "" {
+		return nil, nil, errors.New("on MySQL, verify needs --scratch-url: a server on which it may create and drop a database")
+	}
+	config, err := parse(text)
+	if err != nil {
+		return nil, nil, err
+	}
+	server, err := openDB(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	config = config.Clone()
+	config.DBName = "pawl_scratch_" + strings.ToLower(rand.Text())
+	db, err := openDB(config)
+	if err != nil {
+		return nil, nil, errors.Join(err, server.Close())
+	}
+
+	// Neither statement is cancelled, so that Ctrl-C leaves no database behind.
+	ctx = context.WithoutCancel(ctx)
+	if _, err := server.ExecContext(ctx, "CREATE DATABASE "+config.DBName); err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("create a scratch database: %w", err), db.Close(), server.Close())
+	}
+	return mysql.New(db), func() error {
+		closed := db.Close()
+		_, err := server.ExecContext(ctx, "DROP DATABASE "+config.DBName)
+		if err != nil {
+			err = fmt.Errorf("drop the scratch database %s: %w", config.DBName, err)
+		}
+		return errors.Join(err, closed, server.Close())
+	}, nil
+}
+
+var (
+	errUnreadable = errors.New("the MySQL URL cannot be read: write it as mysql://user:password@host:3306/database, check its parameters, and " + secret.Encode)
+
+	clientAddress = regexp.MustCompile(`^(tcp|unix)\(`)
+	hostAndPort   = regexp.MustCompile(`^(\[[^\]]+\]|[^:]+)(:\d+)?$`)
+)
+
+// parse drops the errors of both parsers, which quote what they were given.
+func parse(text string) (*client.Config, error) {
+	_, address, _ := strings.Cut(text, "://")
+	var userinfo string
+	if before, after, found := strings.Cut(address, "@"); found {
+		userinfo, address = before, after
+	}
+	if _, isParameter := secret.CutKeyword(address); isParameter {
+		// The client would send it to the server as a variable to set.
+		return nil, errors.New("a MySQL URL has its password before the @, or in MYSQL_PWD, and not as a parameter")
+	}
+	if !clientAddress.MatchString(address) {
+		host, rest, _ := strings.Cut(address, "/")
+		if !hostAndPort.MatchString(host) {
+			return nil, errUnreadable
+		}
+		address = "tcp(" + host + ")/" + rest
+	}
+	config, err := client.ParseDSN(address)
+	if err != nil {
+		return nil, errUnreadable
+	}
+	user, password, _ := strings.Cut(userinfo, ":")
+	if config.User, err = url.PathUnescape(user); err != nil {
+		return nil, errUnreadable
+	}
+	if config.Passwd, err = url.PathUnescape(password); err != nil {
+		return nil, errUnreadable
+	}
+	return config, nil
+}
+
+// impatient bounds the whole of connecting. The client's own timeout ends with the dial.
+type impatient struct {
+	sqldriver.Connector
+	timeout time.Duration
+}
+
+func (c impatient) Connect(ctx context.Context) (sqldriver.Conn, error) {
+	limited, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	conn, err := c.Connector.Connect(limited)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		return nil, fmt.Errorf("no answer in %v", c.timeout)
+	}
+	return conn, err
+}

@@ -1,0 +1,159 @@
+// Package pgurl lets the command's --url name a PostgreSQL database, through pgx.
+package pgurl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pawlmigrate/pawl/cli"
+	"github.com/pawlmigrate/pawl/cli/internal/secret"
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
+)
+
+// Backend takes what psql does: a postgres:// URL, a list of keyword=value
+// settings, or the PG* variables. Go migrations get a pgx.Tx.
+func Backend() cli.Backend {
+	return cli.Backend{Example: "postgres://user@host/database", Accepts: accepts, Open: open}
+}
+
+var keywordValue = regexp.MustCompile(`^[a-z_]+\s*=`)
+
+func accepts(text string) bool {
+	if text == "" {
+		// A password or a TLS mode alone does not say which database is meant.
+		return slices.ContainsFunc([]string{"PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"}, func(name string) bool { return os.Getenv(name) != "" })
+	}
+	return isURL(text) || keywordValue.MatchString(text)
+}
+
+func isURL(text string) bool {
+	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
+}
+
+// ConnString returns a target as pgx.Connect takes it. It refuses one for which
+// an error could show part of the password.
+func ConnString(target cli.Target) (string, error) {
+	text := target.URL
+	if target.Base != "" {
+		text = withEnvironment(text)
+	}
+	config, err := parse(text)
+	if err != nil {
+		return "", err
+	}
+	if config.ConnConfig.ConnectTimeout == 0 {
+		text = with(text, "connect_timeout", fmt.Sprint(cli.ConnectTimeout.Seconds()))
+	}
+	return text, nil
+}
+
+func open(target cli.Target) (driver.Driver, func(), error) {
+	text, err := ConnString(target)
+	if err != nil {
+		return nil, nil, err
+	}
+	config, err := parse(text)
+	if err != nil {
+		return nil, nil, err
+	}
+	conn := config.ConnConfig
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "pawl")
+
+	// An application's URL may ask for idle connections, which would open at once.
+	config.MinConns, config.MinIdleConns = 0, 0
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
+		return nil, nil, err
+	}
+	return pgxdriver.New(pool), pool.Close, nil
+}
+
+// withEnvironment lets each variable override its own part of a URL from
+// pawl.toml. Setting the whole URL aside would take PGPORT to some other database.
+func withEnvironment(text string) string {
+	for _, pair := range [][2]string{
+		{"PGHOST", "host"}, {"PGPORT", "port"}, {"PGDATABASE", "dbname"}, {"PGUSER", "user"}, {"PGSSLMODE", "sslmode"}, {"PGPASSWORD", "password"},
+	} {
+		if value := os.Getenv(pair[0]); value != "" {
+			text = with(text, pair[1], value)
+		}
+	}
+	return text
+}
+
+// with adds a setting at the end, where it beats an earlier one.
+func with(text, key, value string) string {
+	if !isURL(text) {
+		if strings.HasSuffix(text, "=") && strings.Count(text[strings.LastIndexByte(text, ' ')+1:], "=") == 1 {
+			text += "''" // an empty value would swallow what follows
+		}
+		return text + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
+	}
+	address, query, _ := strings.Cut(text, "?")
+	setting := key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
+	return address + "?" + strings.TrimPrefix(strings.TrimSuffix(query, "&")+"&"+setting, "&")
+}
+
+// usualSettings may follow a password. Any other may be the password's own
+// tail, which the server would name in refusing it.
+var usualSettings = []string{
+	"application_name", "client_encoding", "idle_in_transaction_session_timeout", "lock_timeout",
+	"options", "role", "search_path", "statement_timeout", "timezone",
+}
+
+func parse(text string) (*pgxpool.Config, error) {
+	mend := secret.Encode
+	if !isURL(text) {
+		mend = `put the password in 'single quotes', with a backslash before any ' or \ in it`
+	}
+	unclear := errors.New("the database URL cannot be read from its password on: check the settings there, put the password last, and " + mend)
+
+	before, isSetting := secret.CutKeyword(text)
+	if !isURL(text) && secret.Suspect(before) {
+		return nil, errMisplaced
+	}
+	config, err := pgxpool.ParseConfig(text)
+	if err != nil {
+		if _, err := pgxpool.ParseConfig(secret.Strip(text)); err != nil {
+			return nil, fmt.Errorf("the database URL cannot be read (%s): mend it, and %s", reason(err), mend)
+		}
+		return nil, unclear
+	}
+
+	conn := config.ConnConfig
+	if slices.ContainsFunc(slices.AppendSeq([]string{conn.Host, conn.User, conn.Database}, maps.Values(conn.RuntimeParams)), secret.Suspect) {
+		return nil, errMisplaced
+	}
+	for key := range conn.RuntimeParams {
+		if isSetting && !strings.Contains(before, key+"=") && !slices.Contains(usualSettings, strings.ToLower(key)) {
+			return nil, unclear
+		}
+	}
+	return config, nil
+}
+
+var errMisplaced = errors.New("a password or a URL stands where the host, the user, the database or a setting belongs: " +
+	"look for an empty value in the database URL, and at the PG* variables")
+
+// reason keeps pgx's words for what is wrong, and drops the text that it quotes.
+func reason(err error) string {
+	text := err.Error()
+	if end := strings.LastIndex(text, "`: "); end >= 0 {
+		text = text[end+len("`: "):]
+	}
+	if strings.Contains(text, `"`) || secret.Suspect(text) {
+		return "it is not well formed"
+	}
+	return text
+}

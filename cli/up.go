@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+var (
+	// lockSettings are flags of the verbs that change the database.
+	lockSettings = []string{"lock-first-wait", "lock-max-wait", "lock-give-up-after", "idle-timeout"}
+
+	// workSettings are flags of the verbs that decide what is pending.
+	workSettings = []string{"num-shards", "reshard-from", "restore-all-functions", "keep-newer-functions", "out-of-order", "adopted-table"}
+)
+
+type targeter interface {
+	Migrator
+	MigrateTo(ctx context.Context, version int64) (engine.Result, error)
+}
+
+var upVerb = Verb{
+	Use:      "up",
+	Group:    Changing,
+	Short:    "Apply what is pending",
+	Long:     "Any number can run at once. Ctrl-C cancels on the server, and then says where\nthe database stands.",
+	Settings: slices.Concat(lockSettings, workSettings),
+	Define: func(flags *pflag.FlagSet) Action {
+		to := versionFlag(flags, "to", "stepwise: stop at this `version`")
+		return func(ctx context.Context, c *Call) (Report, error) {
+			if to.given {
+				m, err := bind[targeter](ctx, c, "up --to", Create)
+				if err != nil {
+					return nil, err
+				}
+				return timed(func() (engine.Result, error) { return m.MigrateTo(ctx, to.number) })
+			}
+			project, err := c.Project()
+			if err != nil {
+				return nil, err
+			}
+			m, err := bind[Migrator](ctx, c, "up", Create)
+			if err != nil {
+				return nil, err
+			}
+			return timed(func() (engine.Result, error) { return project.Policy.up(ctx, m) })
+		}
+	},
+}
+
+// runReport is the result of a verb that changes the database.
+type runReport struct {
+	engine.Result
+	Duration time.Duration `json:"duration_ns"`
+
+	// Summary is what there was to confirm.
+	Summary []string `json:"summary,omitempty"`
+
+	failed bool
+}
+
+func timed(run func() (engine.Result, error)) (*runReport, error) {
+	start := time.Now()
+	result, err := run()
+	if result.Steps == nil {
+		result.Steps = []engine.Step{}
+	}
+	return &runReport{Result: result, Duration: time.Since(start), failed: err != nil}, err
+}
+
+func (r *runReport) WriteText(w io.Writer) error {
+	took := r.Duration.Round(time.Millisecond)
+	switch {
+	case r.failed:
+		return nil
+	case !r.Changed:
+		return writeString(w, fmt.Sprintf("Nothing to do: the database is at version %d.\n", r.To))
+	case r.From == r.To:
+		return writeString(w, fmt.Sprintf("Done: the database is still at version %d.\n", r.To))
+	case len(r.Summary) > 0:
+		return writeString(w, fmt.Sprintf("Done: the database went from version %d to %d.\n", r.From, r.To))
+	}
+	return writeString(w, fmt.Sprintf("Migrated from version %d to %d in %v.\n", r.From, r.To, took))
+}

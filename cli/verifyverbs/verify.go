@@ -1,0 +1,96 @@
+package verifyverbs
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/spf13/pflag"
+
+	"github.com/pawlmigrate/pawl/cli"
+	"github.com/pawlmigrate/pawl/verify"
+)
+
+func verifyVerb(rules []verify.Rule) cli.Verb {
+	return cli.Verb{
+		Use:      "verify",
+		Group:    cli.Writing,
+		Short:    "Rehearse the migrations on a scratch database, and check the rules",
+		Long:     "It never connects to --url or DATABASE_URL. Exits 1 if there are findings.",
+		Example:  "  pawl verify --against origin/main\n  pawl verify --against v1.3.0 --against v1.4.0 --github",
+		Settings: []string{"scratch-url", "setup", "hot-table", "num-shards", "out-of-order"},
+		Define: func(flags *pflag.FlagSet) cli.Action {
+			against := flags.StringArray("against", nil, "an earlier `release`: a directory or a git ref (repeatable, oldest first)")
+			forGitHub := flags.Bool("github", false, "print the findings as GitHub annotations")
+			return func(ctx context.Context, call *cli.Call) (cli.Report, error) {
+				report, err := runVerify(ctx, call, *against, rules)
+				if err != nil {
+					return nil, err
+				}
+				if *forGitHub {
+					return answer(report, report.WriteGitHub)
+				}
+				return answer(report, report.WriteText)
+			}
+		},
+	}
+}
+
+func runVerify(ctx context.Context, call *cli.Call, against []string, rules []verify.Rule) (_ *verify.Report, err error) {
+	project, config, err := configure(call)
+	if err != nil {
+		return nil, err
+	}
+	config.HotTables, config.Rules = project.HotTables, rules
+	for _, dirOrRef := range against {
+		release, err := verify.FindRelease(ctx, dirOrRef, project.Dir)
+		if err != nil {
+			return nil, err
+		}
+		config.Against = append(config.Against, release)
+	}
+
+	backend, err := scratchBackend(call, project)
+	if err != nil {
+		return nil, err
+	}
+	if backend.Scratch == nil {
+		config.ScratchURL, err = scratchURL("verify", call, project)
+	} else {
+		var discard func() error
+		if config.ScratchDriver, discard, err = backend.Scratch(ctx, project.ScratchURL); err == nil {
+			defer func() { err = errors.Join(err, discard()) }()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return verify.Run(ctx, config)
+}
+
+// verdict is a report of package verify.
+type verdict interface {
+	OK() bool
+	WriteJSON(w io.Writer) error
+}
+
+func answer(v verdict, writeText func(io.Writer) error) (cli.Report, error) {
+	if !v.OK() {
+		return verdictReport{v, writeText}, cli.ErrNo
+	}
+	return verdictReport{v, writeText}, nil
+}
+
+type verdictReport struct {
+	verdict
+	writeText func(io.Writer) error
+}
+
+func (r verdictReport) WriteText(w io.Writer) error { return r.writeText(w) }
+
+func (r verdictReport) MarshalJSON() ([]byte, error) {
+	var document bytes.Buffer
+	err := r.WriteJSON(&document)
+	return document.Bytes(), err
+}

@@ -1,0 +1,71 @@
+// Package verifyverbs holds the verbs verify, drift and dump. They are apart
+// from package cli because they link package verify, pgx, and what it takes to
+// start a throwaway server.
+package verifyverbs
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/pawlmigrate/pawl/cli"
+	"github.com/pawlmigrate/pawl/cli/pgurl"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify"
+)
+
+// Verbs returns them, for [cli.Config].Verbs. Rules are run after the policy's own.
+func Verbs(rules ...verify.Rule) []cli.Verb {
+	return []cli.Verb{verifyVerb(rules), driftVerb, dumpVerb}
+}
+
+var policies = map[string]func(...engine.Option) verify.Policy{
+	cli.SQLQueue().Name():  verify.SQLQueue,
+	cli.MapBroker().Name(): verify.MapBroker,
+	cli.Stepwise().Name():  verify.Stepwise,
+}
+
+// configure gathers what all three verbs need, but for the scratch server.
+func configure(call *cli.Call) (cli.Project, verify.Config, error) {
+	project, err := call.Project()
+	if err != nil {
+		return project, verify.Config{}, err
+	}
+	policy, ok := policies[project.Policy.Name()]
+	if !ok {
+		return project, verify.Config{}, fmt.Errorf("the policy %s has no rules: %w", project.Policy.Name(), errors.ErrUnsupported)
+	}
+	config := verify.Config{Policy: policy(project.Options...), Source: project.Source}
+	if project.Setup != "" {
+		config.Setup, err = source.ReadText(source.Dir(filepath.Dir(project.Setup)), filepath.Base(project.Setup), source.DefaultMaxSize)
+	}
+	return project, config, err
+}
+
+// postgresURL refuses the other backends, which verify knows by their Scratch.
+func postgresURL(verb string, backend cli.Backend, target cli.Target) (string, error) {
+	if backend.Scratch != nil {
+		return "", fmt.Errorf("%s needs PostgreSQL: %w", verb, errors.ErrUnsupported)
+	}
+	return pgurl.ConnString(target)
+}
+
+// scratchURL is "" if a throwaway server is to be started.
+func scratchURL(verb string, call *cli.Call, project cli.Project) (string, error) {
+	backend, err := scratchBackend(call, project)
+	if err != nil || (project.ScratchURL == "" && backend.Scratch == nil) {
+		return "", err
+	}
+	return postgresURL(verb, backend, cli.Target{URL: project.ScratchURL})
+}
+
+// scratchBackend looks at the database's URL for its kind alone, and only if
+// there is no --scratch-url.
+func scratchBackend(call *cli.Call, project cli.Project) (cli.Backend, error) {
+	if project.ScratchURL != "" {
+		return call.Backend(project.ScratchURL)
+	}
+	backend, _, _ := call.Target(cli.Offline) // with no usable URL, it is PostgreSQL
+	return backend, nil
+}
