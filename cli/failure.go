@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/stepwise"
 )
 
 var errAbandoned = fmt.Errorf("exited without waiting for the server: %w, and status will tell", engine.ErrOutcomeUnknown)
@@ -46,11 +48,21 @@ var kinds = []struct {
 	{"schema_too_new", is(engine.ErrSchemaTooNew)},
 	{"checksum_mismatch", is(engine.ErrChecksumMismatch)},
 	{"lock_timeout", is(engine.ErrLockTimeout)},
+	{"out_of_order", is(stepwise.ErrOutOfOrder)},
+	{"unsettled", is(stepwise.ErrInterrupted)},
+	{"irreversible", is(stepwise.ErrIrreversible)},
+	{"other_history", is(stepwise.ErrOtherHistory)},
 	{"declined", is(engine.ErrDeclined)},
 	{"unsupported", is(errors.ErrUnsupported)},
 	{"usage", isA[usageError]},
 	{"statement", isA[*driver.StatementError]},
 	{"file", isA[*sqltext.Error]},
+}
+
+// flagsFor names the flags for a next step that the library gives in words.
+var flagsFor = map[string]string{
+	"out_of_order": "to apply it as it is, pass --out-of-order",
+	"unsettled":    "run repair --took-effect or repair --had-no-effect",
 }
 
 func is(target error) func(error) bool {
@@ -73,6 +85,7 @@ func kindOf(err error) string {
 
 func describe(err error) *failure {
 	f := &failure{Kind: kindOf(err), Message: err.Error()}
+	f.Advice = flagsFor[f.Kind]
 	if run, ok := errors.AsType[*engine.RunError](err); ok {
 		f.Outcome = run.Outcome()
 		f.Message = strings.Replace(f.Message, run.Error(), run.Err.Error(), 1)
@@ -95,7 +108,8 @@ func (f *failure) addStatement(refused *driver.StatementError) {
 	if f.Line, f.Column, f.text = refused.Where(); f.Line > 0 {
 		f.File = refused.Statement.File
 	}
-	f.SQLState, f.Detail, f.Hint, f.Context, f.Advice = refused.Code, refused.Detail, refused.Hint, refused.Context, refused.Advice
+	f.SQLState, f.Detail, f.Hint, f.Context = refused.Code, refused.Detail, refused.Hint, refused.Context
+	f.Advice = cmp.Or(refused.Advice, f.Advice)
 
 	brief := *refused
 	brief.Detail, brief.Hint, brief.Advice = "", "", ""
