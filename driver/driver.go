@@ -99,7 +99,7 @@ type LockRequest struct {
 	Wait time.Duration
 
 	// IdleTimeout is how long the database should let a silent holder keep its
-	// locks, where it can be told.
+	// locks, where it can be told. Zero sets no limit.
 	IdleTimeout time.Duration
 }
 

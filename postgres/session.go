@@ -68,13 +68,17 @@ func (c *conn) newSession(wait, idle time.Duration) session {
 	// Other systems refuse these two, or log a complaint.
 	const onLinux = "strpos(version(), 'linux') > 0"
 
+	silence := "'0'"
+	if idle > 0 {
+		silence = "'" + millis(idle) + "'"
+	}
 	imposed := append(waiting(wait), textAsWritten...)
 	imposed = append(imposed,
 		// These free the locks of a client that was killed, or that froze while
 		// reading or between messages.
 		setting{name: "client_connection_check_interval", value: "'200'", when: onLinux},
-		setting{name: "tcp_user_timeout", value: "'" + millis(idle) + "'", when: onLinux},
-		setting{name: "idle_in_transaction_session_timeout", value: "'" + millis(idle) + "'"},
+		setting{name: "tcp_user_timeout", value: silence, when: onLinux},
+		setting{name: "idle_in_transaction_session_timeout", value: silence},
 	)
 	if c.tables.pinned || c.tables.ledger.StayInSchema {
 		imposed = append(imposed, pathTo(c.tables.schema))
