@@ -7,22 +7,30 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// reclassify lets savepoints through, since they stay within a transaction, and
-// marks what MySQL commits by itself.
-func reclassify(s *sqltext.Statement, dialect sqltext.Dialect) error {
+// kindOf lets savepoints through, since they stay within a transaction, finds the
+// settings that are not spelt SET, and marks what MySQL commits by itself.
+func kindOf(s sqltext.Statement, dialect sqltext.Dialect) sqltext.StatementKind {
 	switch {
-	case s.Kind == sqltext.TransactionControl && startsWith(*s, dialect, "savepoint", "release", "rollback to", "rollback transaction to", "rollback work to"):
-		s.Kind = sqltext.Ordinary
-	case s.Kind != sqltext.Ordinary || dialect != sqltext.MySQL:
-	case startsWith(*s, dialect, "insert", "update", "delete", "replace", "select", "with", "do", "(", "create temporary", "drop temporary"):
-	case startsWith(*s, dialect, "use", "prepare", "deallocate", "drop prepare"), isCommentedSet(*s):
-		s.Kind = sqltext.Setting
-	case startsWith(*s, dialect, "lock table", "lock tables"):
-		return refuse(*s, "LOCK TABLES would keep pawl from recording the migration's progress: remove it (mysqldump has --skip-add-locks)")
-	default:
-		s.Kind = sqltext.NonTransactional
+	case s.Kind == sqltext.TransactionControl && startsWith(s, dialect, "savepoint", "release", "rollback to", "rollback transaction to", "rollback work to"):
+		return sqltext.Ordinary
+	case s.Kind == sqltext.Ordinary && dialect == sqltext.Postgres && setsConfigForSession(s):
+		return sqltext.Setting
+	case s.Kind != sqltext.Ordinary || dialect != sqltext.MySQL,
+		startsWith(s, dialect, "insert", "update", "delete", "replace", "select", "with", "do", "(", "create temporary", "drop temporary"):
+		return s.Kind
+	case startsWith(s, dialect, "use", "prepare", "deallocate", "drop prepare"), isCommentedSet(s):
+		return sqltext.Setting
 	}
-	return nil
+	return sqltext.NonTransactional
+}
+
+// setsConfigForSession recognises pg_dump's way of clearing the search path.
+func setsConfigForSession(s sqltext.Statement) bool {
+	if !s.HasPrefix(sqltext.Postgres, "select", "set_config") && !s.HasPrefix(sqltext.Postgres, "select", "pg_catalog", ".", "set_config") {
+		return false
+	}
+	tokens := slices.Collect(s.Tokens(sqltext.Postgres))
+	return tokens[len(tokens)-2].Is("false") && len(s.Settings()) > 0
 }
 
 // isCommentedSet recognises mysqldump's /*!40101 SET … */.
@@ -44,7 +52,7 @@ func mayNeedNoTransaction(s sqltext.Statement, dialect sqltext.Dialect) bool {
 // took effect. On SQLite they all can: VACUUM, ATTACH and the journal's mode.
 func canRepeat(s sqltext.Statement, dialect sqltext.Dialect) bool {
 	if dialect == sqltext.SQLite ||
-		startsWith(s, dialect, "vacuum", "reindex", "cluster", "analyze", "optimize", "discard", "alter system", "create or replace") {
+		startsWith(s, dialect, "vacuum", "reindex", "cluster", "analyze", "optimize", "lock", "unlock", "alter system", "create or replace") {
 		return true
 	}
 	if !startsWith(s, dialect, "create", "drop") {
@@ -64,15 +72,7 @@ func canRepeat(s sqltext.Statement, dialect sqltext.Dialect) bool {
 // lastsForFile is whether later statements of the file may rely on a statement
 // having run on their connection.
 func lastsForFile(s sqltext.Statement, dialect sqltext.Dialect) bool {
-	switch {
-	case dialect != sqltext.Postgres:
-		return s.Kind == sqltext.Setting
-	case s.Kind == sqltext.Setting:
-		return !s.HasPrefix(dialect, "set", "local")
-	case !startsWith(s, dialect, "select set_config", "select pg_catalog . set_config"):
-		return false
-	}
-	return !slices.ContainsFunc(slices.Collect(s.Tokens(dialect)), func(t sqltext.Token) bool { return t.Is("true") })
+	return s.Kind == sqltext.Setting && (dialect != sqltext.Postgres || !s.HasPrefix(dialect, "set", "local"))
 }
 
 func startsWith(s sqltext.Statement, dialect sqltext.Dialect, phrases ...string) bool {

@@ -23,9 +23,7 @@ const noStatement = -1
 // first sets each statement's Kind to what it means here.
 func cut(statements []sqltext.Statement, dialect sqltext.Dialect, marked bool) ([]part, error) {
 	for i := range statements {
-		if err := reclassify(&statements[i], dialect); err != nil {
-			return nil, err
-		}
+		statements[i].Kind = kindOf(statements[i], dialect)
 	}
 	c := cutter{statements: statements, dialect: dialect, marked: marked, begin: noStatement}
 

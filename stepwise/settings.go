@@ -19,7 +19,7 @@ func carry(settings, statements []sqltext.Statement, dialect sqltext.Dialect) []
 			// A dump sets the same few again before every table.
 			names := s.Settings()
 			settings = slices.DeleteFunc(slices.Clone(settings), func(earlier sqltext.Statement) bool {
-				return len(names) > 0 && earlier.Kind == sqltext.Setting && s.Kind == sqltext.Setting && slices.Equal(earlier.Settings(), names)
+				return len(names) > 0 && slices.Equal(earlier.Settings(), names)
 			})
 		}
 		s.SQL = strings.Clone(s.SQL)

@@ -87,10 +87,11 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 	var onFailure []driver.Change
 	switch {
 	case pt.bare != noStatement:
-		var cleans bool
-		if onFailure, cleans = g.announceStatement(pt, next); cleans {
-			// The engine repeats the unit after a deadlock, which leaves an invalid index too.
-			clean = func(s sqltext.Statement) bool { return s.Kind != sqltext.Setting && indexWorkOf(s) != nil }
+		note, countSQL := g.aboutToRun(pt, next)
+		onFailure = g.announce(note, countSQL)
+		if note.Index != nil && note.Index.Action != dropIndex {
+			// This is within the unit because the engine repeats one after a deadlock.
+			clean = func(s sqltext.Statement) bool { return indexWorkOf(s) != nil }
 		}
 	case g.migration.role == goFile && pt.first < pt.end:
 		step.Func = g.migration.functions.up
@@ -98,7 +99,7 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 			step.Func = g.migration.functions.down
 		}
 		if !g.backend.TransactionalDDL {
-			onFailure = g.announce(progress{Running: &running{position: position{}.advance(g.section.Statements, pt.end, g.dialect)}}, "", nil)
+			onFailure = g.announce(progress{Running: &running{position: position{}.advance(g.section.Statements, pt.end, g.dialect)}}, "")
 		}
 	case g.dialect == sqltext.Postgres && slices.ContainsFunc(statements, skipsExistingIndex):
 		if invalid, err := g.hasInvalidIndex(ctx); err != nil {
@@ -121,8 +122,8 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 	g.add(unit)
 	g.work.Units[len(g.work.Units)-1].OnFailure = onFailure
 
-	// MySQL's driver keeps a file's settings, whose values may be computed.
-	if g.at = next; g.dialect == sqltext.MySQL {
+	// Only PostgreSQL's driver ends a file's settings with each part.
+	if g.at = next; g.dialect != sqltext.Postgres {
 		g.settings = nil
 	} else if !last {
 		g.settings = carry(g.settings, statements, g.dialect)
@@ -130,33 +131,24 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 	return nil
 }
 
-// announceStatement is announce for a bare part. It also says whether the
-// statement can leave an invalid index.
-func (g *passage) announceStatement(pt part, next position) (onFailure []driver.Change, cleans bool) {
+// aboutToRun returns the note for a bare part, and the SQL for its Count if that
+// can tell later whether the statement took effect.
+func (g *passage) aboutToRun(pt part, next position) (note progress, countSQL string) {
 	s := g.section.Statements[pt.bare]
-	note := progress{Running: &running{position: next, Line: s.Line, Repeat: canRepeat(s, g.dialect)}}
+	note.Running = &running{position: next, Line: s.Line, Repeat: canRepeat(s, g.dialect)}
 	if g.dialect == sqltext.Postgres {
 		note.Index = indexWorkOf(s)
 	}
-	if note.Index == nil {
-		return g.announce(note, "", nil), false
+	if note.Index != nil && !note.Running.Repeat &&
+		(note.Index.qualified || !movesSearchPath(slices.Concat(g.settings, g.section.Statements[pt.first:pt.bare]))) {
+		countSQL = note.Index.countSQL()
 	}
-
-	settings := carry(g.settings, g.section.Statements[pt.first:pt.bare], g.dialect)
-	var count string
-	if !note.Running.Repeat && (note.Index.qualified || !movesSearchPath(settings)) {
-		count = note.Index.countSQL()
-	}
-	if note.Index.Action == dropIndex {
-		return g.announce(note, count, nil), false
-	}
-	// In a transaction, the drop waits for its table within the lock budget.
-	return g.announce(note, count, ownStep(append(settings, note.Index.cleanUp(s))...)), true
+	return note, countSQL
 }
 
 // announce commits the note that work is about to run which no rollback undoes.
 // It returns what to record instead if the database refuses that work.
-func (g *passage) announce(note progress, countSQL string, steps []driver.Step) (onFailure []driver.Change) {
+func (g *passage) announce(note progress, countSQL string) (onFailure []driver.Change) {
 	if g.record == nil {
 		return nil
 	}
@@ -167,8 +159,8 @@ func (g *passage) announce(note progress, countSQL string, steps []driver.Step) 
 		change.NoteSQL = "(" + g.dialect.QuoteText(change.Record.Note) + "::jsonb || pg_catalog.jsonb_build_object('count', " + countSQL + "))::text"
 	}
 
-	steps = append(steps, g.open()...)
-	if last := len(g.work.Units) - 1; last < 0 || len(steps) > 0 {
+	steps := g.open()
+	if last := len(g.work.Units) - 1; last < 0 || len(steps) > 0 || countSQL != "" {
 		g.add(driver.Unit{Steps: steps, Changes: []driver.Change{change}})
 	} else {
 		// Sharing the commit before it halves the writes of a file of DDL.
