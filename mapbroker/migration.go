@@ -23,6 +23,9 @@ type pending struct {
 	// vacated has each name that a migration drops or renames away.
 	vacated map[slot]bool
 
+	// adjusted has each word of the grants, comments and ALTERs on functions.
+	adjusted map[string]bool
+
 	// views has the template's, and usesViews is set if a migration names one.
 	views     map[string]bool
 	usesViews bool
@@ -33,7 +36,10 @@ type pending struct {
 }
 
 func newPending(t *template, variants []Variant) *pending {
-	p := &pending{template: t, variants: variants, placed: map[slot][]string{}, vacated: map[slot]bool{}, views: map[string]bool{}, literals: map[string]bool{}}
+	p := &pending{
+		template: t, variants: variants, placed: map[slot][]string{}, vacated: map[slot]bool{},
+		adjusted: map[string]bool{}, views: map[string]bool{}, literals: map[string]bool{},
+	}
 	for _, s := range t.relations {
 		p.views[s.object.name.name] = s.object.kind == kindView
 	}
@@ -68,6 +74,11 @@ func (p *pending) add(m engine.Prepared) error {
 		}
 		if tokens.at("do") && tokens.has("execute") && tokens.has("rename") {
 			p.noteComputedRename(s)
+		}
+		if tokens.adjustsFunctions() {
+			for _, token := range tokens {
+				p.adjusted[token.Name()] = true
+			}
 		}
 	}
 	return p.checkSymmetry(mentions)
@@ -180,15 +191,17 @@ func (p *pending) noteComputedRename(s sqltext.Statement) {
 // and which relations, should they exist, keep it from doing so.
 func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
 	// A migration may still need what the template drops, and a view would keep it
-	// from changing a column's type.
-	if s.destroys || s.object.kind == kindView && !p.usesViews {
+	// from changing a column's type. A rename cannot wait, or the table would be
+	// made afresh under its new name.
+	renames := slices.ContainsFunc(s.effects, func(e effect) bool { return e.from.name != "" })
+	if s.destroys && !renames || s.object.kind == kindView && !p.usesViews {
 		return false, nil
 	}
 	for _, e := range s.effects {
 		sources, placed := p.placed[e.slot()]
 		switch {
-		case e.kind == kindOther:
-		case e.removed, placed && sources == nil, e.kind == kindFunction && p.vacated[e.slot()]:
+		case e.kind == kindOther || e.removed:
+		case placed && sources == nil, e.kind == kindFunction && p.vacated[e.slot()]:
 			return false, nil
 		default:
 			unless = append(unless, sources...)

@@ -42,8 +42,7 @@ func records(state driver.State) []driver.Record {
 	return rows
 }
 
-func versionRange(state driver.State) (lowest, highest int64) {
-	rows := records(state)
+func versionRange(rows []driver.Record) (lowest, highest int64) {
 	lowest = rows[0].Version
 	for _, row := range rows {
 		lowest, highest = min(lowest, row.Version), max(highest, row.Version)
@@ -52,7 +51,7 @@ func versionRange(state driver.State) (lowest, highest int64) {
 }
 
 func (p *policy) Version(state driver.State) int64 {
-	lowest, _ := versionRange(state)
+	lowest, _ := versionRange(records(state))
 	return lowest
 }
 
@@ -64,13 +63,13 @@ func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, err
 	if err := p.checkShardCount(found, p.reshardFrom); err != nil {
 		return engine.Work{}, err
 	}
-	lowest, highest := versionRange(view.State)
+	lowest, highest := versionRange(records(view.State))
 	switch {
 	case highest == 0:
 		return p.start(ctx, view)
 	case lowest < p.build():
 		return p.upgrade(view.State, max(lowest, 1))
-	case len(p.wanting(view.State, found)) > 0:
+	case len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange:
 		return p.refresh(view.State)
 	case !p.hasShardRows(found):
 		return p.populateShards(lowest), nil
@@ -142,7 +141,7 @@ func (p *policy) wantingIn(variant int, row driver.Record, found *findings) stri
 }
 
 func (p *policy) Admit(state driver.State) error {
-	lowest, highest := versionRange(state)
+	lowest, highest := versionRange(records(state))
 	if engine.MinBuild(state) > p.build() {
 		lowest = highest
 	}
@@ -175,7 +174,7 @@ func (p *policy) lack(state driver.State, found *findings) string {
 }
 
 func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, error) {
-	lowest, highest := versionRange(view.State)
+	lowest, highest := versionRange(records(view.State))
 	found := p.read(view.State)
 	status := engine.Status{Build: p.build()}
 	add := func(version int64, name string, state engine.State) {
@@ -229,7 +228,7 @@ func (p *policy) baseline(state driver.State, version int64) (engine.Work, error
 	if version < 1 || version > p.build() {
 		return engine.Work{}, fmt.Errorf("there is no version %d: this build has 1 to %d", version, p.build())
 	}
-	if _, highest := versionRange(state); highest > version {
+	if _, highest := versionRange(records(state)); highest > version {
 		return engine.Work{}, fmt.Errorf("the database is already at version %d, and a baseline never goes back", highest)
 	}
 	migrations, err := prepare(p.migrations[:version-1])

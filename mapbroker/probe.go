@@ -129,6 +129,9 @@ func (p *policy) read(state driver.State) *findings {
 func (f *findings) compare(function *function, installed []overload) {
 	f.sameBodies = f.sameBodies && len(installed) <= len(function.overloads)
 	for _, s := range function.overloads {
+		if s.transient {
+			continue
+		}
 		f.sameBodies = f.sameBodies && slices.Contains(installed, overload{s.inputs, digest(s.body)})
 		if !slices.ContainsFunc(installed, func(o overload) bool { return o.inputs >= s.inputs }) {
 			f.uncallable = append(f.uncallable, s)

@@ -29,7 +29,8 @@ func (p *policy) hasShardRows(found *findings) bool {
 	return found == nil || !slices.ContainsFunc(found.shards, func(rows shardRows) bool { return rows != shardRows{p.shards, p.shards} })
 }
 
-// populateShards is the work when only shard rows are wanting. It runs no DDL.
+// populateShards is the work of a role that may not run DDL, when only shard rows
+// are wanting.
 func (p *policy) populateShards(version int64) engine.Work {
 	unit := driver.Unit{Steps: []driver.Step{ownStep(p.shardGuards()...), ownStep(p.shardWrites()...)}}
 	return engine.Work{Units: []engine.Unit{{Unit: unit, Version: version}}}
@@ -58,6 +59,7 @@ func (p *policy) shardWrites() []sqltext.Statement {
 	})
 }
 
+// forEachShardTable passes the name bare, since a prefix needs no quoting.
 func (p *policy) forEachShardTable(doing string, body func(table string) string) []sqltext.Statement {
 	if !p.shardsWanted {
 		return nil
@@ -73,7 +75,7 @@ BEGIN
     %s
   END IF;
 END
-`, dialect.QuoteText(variant.shardTable()), body(dialect.QuoteName(variant.shardTable())))
+`, dialect.QuoteText(variant.shardTable()), body(variant.shardTable()))
 		statements = append(statements, sqltext.Statement{File: doing, SQL: "DO " + dollarQuote(block)})
 	}
 	return statements

@@ -1,6 +1,7 @@
 package mapbroker
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"iter"
@@ -85,9 +86,12 @@ func (r *run) firstPass(ahead *pending) iter.Seq2[sqltext.Statement, error] {
 		if s.Kind == sqltext.Setting {
 			return s.Statement, true
 		}
-		guarded := r.guard(s, inTemplate)
-		guarded.SQL = call("try", textArray(unless), dollarQuote(guarded.SQL))
-		return guarded, true
+		// A migration that grants on a function may name its earlier signature.
+		where := inTemplate
+		if ahead.adjusted[s.object.name.name] {
+			where = inMigration
+		}
+		return wrap(r.guard(s, where), "try", textArray(unless)), true
 	})
 }
 
@@ -116,7 +120,8 @@ func (r *run) pass(generate func(*statement) (sqltext.Statement, bool)) iter.Seq
 // runsInFinalPass leaves a newer variant only what restores functions, and what
 // moves views and triggers over to them.
 func (r *run) runsInFinalPass(s *statement) bool {
-	restores := s.Kind == sqltext.Setting || slices.Contains([]action{createFunction, adjustFunction, define, dropToDefine}, s.action)
+	restores := s.Kind == sqltext.Setting || slices.Contains([]action{createFunction, adjustFunction, define}, s.action) ||
+		s.action == dropToDefine && s.object.kind == kindTrigger
 	return !r.isNewer(s.variant) || restores && !r.keepNewer
 }
 
@@ -136,12 +141,11 @@ func (r *run) migrationStep(step driver.Step) driver.Step {
 		for parsed, err := range statements {
 			tokens = definitionTokens(parsed, tokens)
 			s := classify(parsed, tokens)
-			if s.action == createFunction || s.action == dropFunction {
-				if samePath && r.managesFunctions(s) {
-					parsed = r.guard(s, inMigration)
-				}
-			} else if slices.Contains(parsed.Settings(), "search_path") {
+			if s.action != createFunction && slices.Contains(parsed.Settings(), "search_path") {
 				samePath = false
+			}
+			if samePath && (s.destroys || s.retypes || s.action == createFunction && r.managesFunctions(s)) {
+				parsed = r.guard(s, inMigration)
 			}
 			if !yield(parsed, err) {
 				return
@@ -185,6 +189,9 @@ func (r *run) guard(s *statement, where place) sqltext.Statement {
 			return wrap(s.Statement, "adjust_function")
 		}
 	}
+	if s.destroys || s.retypes {
+		return wrap(s.Statement, "clear_way")
+	}
 	return s.Statement
 }
 
@@ -209,8 +216,9 @@ func orReplace(s sqltext.Statement) sqltext.Statement {
 }
 
 func wrap(s sqltext.Statement, routine string, arguments ...string) sqltext.Statement {
-	s.SQL = call(routine, append(arguments, dollarQuote(s.SQL))...)
-	return s
+	wrapped := s
+	wrapped.SQL, wrapped.Wraps = call(routine, append(arguments, dollarQuote(s.SQL))...), cmp.Or(s.Wraps, &s)
+	return wrapped
 }
 
 func call(routine string, arguments ...string) string {

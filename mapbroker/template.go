@@ -33,17 +33,24 @@ type statement struct {
 	// variant is an index into the settings' variants.
 	variant int
 
-	// destroys is set for a DROP, also of a column.
-	destroys bool
+	// destroys is set if it drops something, even a column, and retypes if it may
+	// change a column's type.
+	destroys, retypes bool
 
 	columns []string // for addColumns
 	unique  bool     // for an index
-	inputs  int      // for createFunction
+	inputs  int      // for a function
 	body    string   // for createFunction
+
+	// transient is set for a function that the template goes on to drop.
+	transient bool
 
 	// definition is the checksum of the statement that defines a view or trigger.
 	definition string
 }
+
+// anyInputs is for a DROP FUNCTION that lists no arguments.
+const anyInputs = -1
 
 // template is schema.sql, expanded for each variant in turn.
 type template struct {
@@ -91,6 +98,9 @@ func parseTemplate(file, text string, variants []Variant) (*template, error) {
 			t.statements = append(t.statements, s)
 		}
 	}
+	if len(t.statements) == 0 {
+		return nil, fmt.Errorf("%s: the template is empty: write the whole schema there, as a fresh install gets it", file)
+	}
 	t.fingerprint = digest(strings.Join(checksums, " "))
 	t.takeInventory()
 	return t, nil
@@ -110,13 +120,19 @@ func parseVariant(file, expanded string) ([]sqltext.Statement, error) {
 }
 
 func classify(parsed sqltext.Statement, c cursor) *statement {
-	s := &statement{Statement: parsed, effects: c.effects(), destroys: c.at("drop") || c.at("alter", "table") && c.has("drop")}
+	s := &statement{Statement: parsed, effects: c.effects()}
+	if !c.at("create") {
+		s.destroys, s.retypes = c.has("drop"), c.has("alter") && c.has("type")
+	}
 	switch {
 	case c.accept("create"):
 		s.classifyCreate(c)
 	case c.accept("drop"):
 		if s.object = c.object(); s.object.kind == kindFunction && !c.has("cascade") {
 			s.action = dropFunction
+		}
+		if s.inputs = anyInputs; c.at("(") {
+			s.inputs = c.inputs()
 		}
 	case c.at("alter", "table"):
 		c.accept("alter")
@@ -205,6 +221,10 @@ func (t *template) takeInventory() {
 		switch {
 		case s.action == createFunction:
 			t.addOverload(s)
+		case s.destroys && s.object.kind == kindFunction && t.byName[s.object.name] != nil:
+			for _, o := range t.byName[s.object.name].overloads {
+				o.transient = o.transient || s.inputs == anyInputs || s.inputs == o.inputs
+			}
 		case s.action == define && drops[id] != nil:
 			drops[id].action, drops[id].definition = dropToDefine, s.definition
 		case s.action == runAsWritten && s.destroys && len(s.effects) == 1 && s.effects[0].removed:

@@ -80,7 +80,8 @@ func (r *run) work(before []driver.Step) (engine.Work, error) {
 	}
 	r.minBuild = minBuild(migrations)
 
-	unit := engine.Unit{Version: r.build()}
+	lowest, _ := versionRange(r.rows)
+	unit := engine.Unit{Version: max(lowest, r.build())}
 	unit.Steps = slices.Concat(
 		[]driver.Step{ownStep(slices.Concat(r.begin(), r.shardGuards())...)},
 		before,
@@ -90,9 +91,6 @@ func (r *run) work(before []driver.Step) (engine.Work, error) {
 		})
 	for i := range r.rows {
 		unit.Changes = append(unit.Changes, r.change(i))
-	}
-	if lowest := slices.MinFunc(r.rows, func(a, b driver.Record) int { return int(a.Version - b.Version) }); lowest.Version > r.build() {
-		unit.Version = lowest.Version
 	}
 	return engine.Work{Units: []engine.Unit{unit}}, nil
 }

@@ -19,15 +19,27 @@ BEGIN
   CALL pawl_run_mark('retired', retired::text);
 END $$;
 
+-- A function that this run made has never had a caller, and can go at once.
+CREATE PROCEDURE pawl_run_remove(removed oid) LANGUAGE plpgsql AS $$
+BEGIN
+  IF EXISTS (SELECT FROM pg_catalog.pg_proc p JOIN pawl_run_found f ON (f.namespace, f.name, f.id) = (p.pronamespace, p.proname, p.oid)
+      WHERE p.oid = removed) THEN
+    CALL pawl_run_retire(removed);
+  ELSE
+    EXECUTE format('DROP ROUTINE %s', removed::regprocedure);
+  END IF;
+END $$;
+
 -- Nobody can be calling a retired function if no other transaction is open, or after an hour.
-CREATE PROCEDURE pawl_run_drop_retired() LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_drop_retired(schemas text[]) LANGUAGE plpgsql AS $$
 DECLARE
   retired record;
   alone boolean;
+  namespaces oid[] := ARRAY(SELECT pawl_run_namespace(s) FROM (SELECT DISTINCT unnest(schemas || ''::text)) named (s));
 BEGIN
   FOR retired IN SELECT oid, to_timestamp(substring(proname FROM '^pawl_retired_(\d{10})_')::bigint) AS since
       FROM pg_catalog.pg_proc WHERE proname LIKE 'pawl\_retired\_%' AND pg_has_role(proowner, 'USAGE')
-        AND pronamespace = pawl_run_namespace('') ORDER BY oid DESC LOOP
+        AND pronamespace = ANY (namespaces) ORDER BY oid DESC LOOP
     alone := coalesce(alone, NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
       WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database() AND a.usesysid IS NOT NULL));
     CONTINUE WHEN retired.since IS NULL OR NOT alone AND retired.since > now() - interval '1 hour';
@@ -35,6 +47,27 @@ BEGIN
       EXECUTE format('DROP ROUTINE %s', retired.oid::regprocedure);
     EXCEPTION WHEN dependent_objects_still_exist THEN
       NULL;
+    END;
+  END LOOP;
+END $$;
+
+-- A retired function must not keep a file from dropping or changing a type or table that it uses.
+CREATE PROCEDURE pawl_run_clear_way(statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  obstacles text;
+BEGIN
+  LOOP
+    BEGIN
+      EXECUTE statement;
+      RETURN;
+    EXCEPTION WHEN dependent_objects_still_exist OR feature_not_supported THEN
+      GET STACKED DIAGNOSTICS obstacles = PG_EXCEPTION_DETAIL;
+      obstacles := (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_catalog.pg_proc
+        WHERE proname LIKE 'pawl\_retired\_%' AND strpos(SQLERRM || obstacles, quote_ident(proname)) > 0);
+      IF obstacles IS NULL THEN
+        RAISE;
+      END IF;
+      EXECUTE 'DROP ROUTINE ' || obstacles;
     END;
   END LOOP;
 END $$;
@@ -171,11 +204,7 @@ BEGIN
       IF FOUND AND tolerant THEN
         -- The other serves this build and the one that made it.
         CALL pawl_run_mark('kept', other.oid::text);
-        IF EXISTS (SELECT FROM pawl_run_found f WHERE f.namespace = given.pronamespace AND f.name = given.proname AND f.id = given.oid) THEN
-          CALL pawl_run_retire(given.oid);
-        ELSE
-          EXECUTE format('DROP ROUTINE %s', given.oid::regprocedure);
-        END IF;
+        CALL pawl_run_remove(given.oid);
       ELSIF (FOUND OR place = 'last' OR pawl_run_extends(made, other)) AND NOT pawl_run_marked('kept', other.oid::text) THEN
         CALL pawl_run_retire(other.oid);
       END IF;
@@ -188,7 +217,7 @@ END $$;
 CREATE PROCEDURE pawl_run_drop_function(function_names text[], statement text) LANGUAGE plpgsql AS $$
 DECLARE
   meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names::name[]));
-  retired oid;
+  removed oid;
 BEGIN
   BEGIN
     EXECUTE statement;
@@ -197,8 +226,8 @@ BEGIN
   EXCEPTION WHEN SQLSTATE 'PW000' THEN
     NULL;
   END;
-  FOREACH retired IN ARRAY meant LOOP
-    CALL pawl_run_retire(retired);
+  FOREACH removed IN ARRAY meant LOOP
+    CALL pawl_run_remove(removed);
   END LOOP;
 END $$;
 

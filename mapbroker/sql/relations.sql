@@ -71,7 +71,8 @@ BEGIN
     RETURN;
   END IF;
 
-  IF NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition)) THEN
+  IF NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
+      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) THEN
     BEGIN
       EXECUTE statement;
     EXCEPTION WHEN invalid_table_definition THEN

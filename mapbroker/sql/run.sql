@@ -55,7 +55,7 @@ BEGIN
       SELECT 'was defined', string_to_table(substring(recorded ->> 'note' FROM 'definitions=(\S*)'), ',') ON CONFLICT DO NOTHING;
   END LOOP;
 
-  CALL pawl_run_drop_retired();
+  CALL pawl_run_drop_retired(schemas);
   INSERT INTO pawl_run_found
     SELECT p.pronamespace, p.proname, p.oid, p.proargtypes::oid[], p.proowner,
       coalesce(p.proacl, acldefault('f', p.proowner)), obj_description(p.oid, 'pg_proc')

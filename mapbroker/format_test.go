@@ -1,0 +1,57 @@
+package mapbroker_test
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/pawlmigrate/pawl/mapbroker"
+)
+
+func sha(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:8])
+}
+
+func TestLockKeyIsPinned(t *testing.T) {
+	for _, variants := range [][]mapbroker.Variant{mapbroker.DefaultVariants(), {{Prefix: "other_"}}} {
+		assert.Contains(t, generate(t, release{"SELECT 1;"}.offline(t, mapbroker.WithVariants(variants...))), "9053003406240277482")
+	}
+}
+
+func TestVersionRowIsPinned(t *testing.T) {
+	t.Parallel()
+	r := release{
+		"CREATE VIEW __PREFIX__v AS SELECT 1 AS n; CREATE FUNCTION __PREFIX__f(a INTEGER DEFAULT 0) RETURNS TEXT LANGUAGE sql AS 'SELECT 1';",
+		"-- pawl:min-build 2",
+	}
+	db := newDatabase(t)
+	db.start(r)
+
+	assert.Equal(t, "id integer NO, schema_version integer NO, checksum text YES, min_build bigint YES, note text YES", db.text(`
+		SELECT string_agg(concat_ws(' ', column_name, data_type, is_nullable), ', ' ORDER BY ordinal_position)
+		FROM information_schema.columns WHERE table_name = 'cf_binary_map_schema_version'`))
+
+	const fingerprint = "205662f061b60e03"
+	canonical := func(prefix string) string {
+		return "CREATE VIEW " + prefix + "v AS SELECT 1 AS n ;CREATE FUNCTION " + prefix + "f ( a INTEGER DEFAULT 0 ) RETURNS TEXT LANGUAGE sql AS 'SELECT 1' ;"
+	}
+	assert.Equal(t, fingerprint, sha(sha(canonical("cf_map_"))+" "+sha(canonical("cf_binary_map_"))))
+
+	const definition = "a integer DEFAULT 0 text f v u f f f 100 0 SELECT 1"
+	assert.Regexp(t, `^1 2 `+fingerprint+` 2 by=`+fingerprint+` exact=f functions=`+sha(definition+"\n"+definition)+` at=\d{16} definitions=[0-9a-f]{16},[0-9a-f]{16}$`,
+		db.text("SELECT concat_ws(' ', id, schema_version, checksum, min_build, note) FROM cf_map_schema_version"))
+
+	db.start(r.with("a INTEGER", "b INTEGER"))
+	assert.Regexp(t, `^pawl_retired_\d{10}_\d+_cf_map_f$`, db.text("SELECT proname FROM pg_proc WHERE proname LIKE '%\\_cf\\_map\\_f'"))
+}
+
+func TestRestoredDumpIsCurrent(t *testing.T) {
+	t.Parallel()
+	db, restored := newDatabase(t), shell{newDatabase(t), "ON_ERROR_STOP=on"}
+	db.start(v2.plus(viewsAndTriggers))
+	restored.run(db.dump())
+	assert.False(t, restored.start(v2.plus(viewsAndTriggers)).Changed)
+}
