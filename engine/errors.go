@@ -90,8 +90,6 @@ func (e *LockTimeoutError) Error() string {
 func (e *LockTimeoutError) Unwrap() []error { return []error{ErrLockTimeout, e.Statement} }
 
 func describeWait(contended *driver.StatementError, blockers []driver.Session) string {
-	const mostNamed = 5
-
 	text := contended.Location()
 	if _, _, line := contended.Where(); line != "" {
 		text += fmt.Sprintf(" (%.80s)", strings.TrimSpace(line))
@@ -100,16 +98,23 @@ func describeWait(contended *driver.StatementError, blockers []driver.Session) s
 	if contended.Table != "" {
 		text += " on " + contended.Table
 	}
-	separator := " behind "
-	for _, blocker := range blockers[:min(len(blockers), mostNamed)] {
+	names := make([]string, len(blockers))
+	for i, blocker := range blockers {
 		if blocker.Table == contended.Table {
 			blocker.Table = ""
 		}
-		text += separator + blocker.String()
-		separator = ", "
+		names[i] = blocker.String()
 	}
-	if len(blockers) > mostNamed {
-		text += fmt.Sprintf(" and %d more", len(blockers)-mostNamed)
+	if len(names) > 0 {
+		text += " behind " + firstFew(names)
 	}
 	return text
+}
+
+func firstFew(items []string) string {
+	const few = 5
+	if len(items) <= few {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:few], ", "), len(items)-few)
 }

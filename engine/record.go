@@ -24,12 +24,7 @@ func Accept(record driver.Record, checksum string) driver.Change {
 
 // ChecksumMismatch is the error for applied files that have been edited.
 func ChecksumMismatch(paths []string) error {
-	const mostNamed = 10
-	list := strings.Join(paths[:min(len(paths), mostNamed)], ", ")
-	if len(paths) > mostNamed {
-		list += fmt.Sprintf(" and %d more", len(paths)-mostNamed)
-	}
-	return fmt.Errorf("%w: %s: undo the edit and put it in a new migration, or accept it with pawl repair", ErrChecksumMismatch, list)
+	return fmt.Errorf("%w: %s: undo the edit and put it in a new migration, or accept it with pawl repair", ErrChecksumMismatch, firstFew(paths))
 }
 
 func findRecord(records []driver.Record, version int64) (driver.Record, bool) {

@@ -44,6 +44,9 @@ type application struct {
 
 	// shapes are the version tables' as of the SQL written so far.
 	shapes []shape
+
+	// pastUndoing is set while a bare unit that has taken effect is recorded.
+	pastUndoing bool
 }
 
 const preparing = "preparing the transaction"
@@ -76,6 +79,15 @@ func (a *application) run(end int) error {
 			return err
 		}
 		a.commit(crossesCommits)
+
+		// What has already run must not share a message with a later syntax error.
+		if unit := a.units[a.unit]; !onlySQL(unit) {
+			a.pastUndoing = unit.Bare
+			if err := a.flush(); err != nil {
+				return err
+			}
+			a.pastUndoing = false
+		}
 	}
 	return a.flush()
 }

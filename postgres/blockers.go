@@ -45,12 +45,12 @@ func tableAwaited(contended *driver.StatementError) string {
 
 // Blockers implements [driver.Contender].
 func (c *conn) Blockers(ctx context.Context, contended *driver.StatementError) ([]driver.Session, error) {
-	values := "(NULL::oid, NULL::text[])"
+	values := []string{"(NULL::oid, NULL::text[])"}
 	for _, lock := range locksAwaited(contended) {
-		values += ", (to_regclass(" + quoteText(lock.table) + ")::oid, '" + conflicts[lock.mode] + "')"
+		values = append(values, "(to_regclass("+quoteText(lock.table)+")::oid, '"+conflicts[lock.mode]+"')")
 	}
 	// A lock on a table reaches its partitions, and one on an index its table.
-	holders, err := c.sessions(ctx, `WITH RECURSIVE wanted (relation, conflicts) AS (VALUES `+values+`
+	holders, err := c.sessions(ctx, `WITH RECURSIVE wanted (relation, conflicts) AS (VALUES `+strings.Join(values, ", ")+`
 	UNION SELECT reached, conflicts FROM wanted, LATERAL (
 		SELECT inhrelid FROM pg_inherits WHERE inhparent = relation
 		UNION ALL SELECT indrelid FROM pg_index WHERE indexrelid = relation) next (reached))`,

@@ -45,7 +45,7 @@ func (a *application) undo(err error) (unit int, _ error) {
 	if len(c.session.callersTimeouts("transaction_timeout")) > 0 {
 		statements = append(statements, "SET LOCAL transaction_timeout = 0", savepoint)
 	}
-	if c.broken || c.cleanUp(a.ctx, statements...) != nil {
+	if c.broken || a.pastUndoing || c.cleanUp(a.ctx, statements...) != nil {
 		return unit, fmt.Errorf("%s: the run was cut off: %w", report.Location(), report.Err)
 	}
 

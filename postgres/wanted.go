@@ -88,8 +88,7 @@ func footprintOf(sql string) footprint {
 
 func (f *footprint) create(w words) {
 	replaces := w.skip("or", "replace")
-	for w.skip("unique") || w.skip("unlogged") || w.skip("constraint") || w.skip("temp") || w.skip("temporary") {
-	}
+	w.skipEach("unique", "unlogged", "constraint", "temp", "temporary")
 	switch {
 	case w.skip("table"):
 		if !w.at("if", "not", "exists") {
@@ -132,8 +131,9 @@ func (f *footprint) alterTable(w words) {
 
 // want takes the table that comes next.
 func (f *footprint) want(w *words, mode lockMode) bool {
-	for w.skip("table") || w.skip("concurrently") || w.skip("if", "exists") || w.skip("only") {
-	}
+	w.skipEach("table", "concurrently")
+	w.skip("if", "exists")
+	w.skip("only")
 	table := w.name()
 	if table != "" {
 		f.locks = append(f.locks, tableLock{table, mode})
@@ -142,7 +142,8 @@ func (f *footprint) want(w *words, mode lockMode) bool {
 }
 
 func (f *footprint) wantList(w *words, mode lockMode) {
-	for f.want(w, mode) && w.skip(",") {
+	for more := true; more; {
+		more = f.want(w, mode) && w.skip(",")
 	}
 }
 
@@ -168,6 +169,12 @@ func (w *words) skip(phrase ...string) bool {
 		*w = (*w)[len(phrase):]
 	}
 	return found
+}
+
+func (w *words) skipEach(optional ...string) {
+	for _, word := range optional {
+		w.skip(word)
+	}
 }
 
 func (w *words) skipPast(phrase ...string) bool {

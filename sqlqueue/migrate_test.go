@@ -116,7 +116,7 @@ func TestRoundTrips(t *testing.T) {
 			proxy.Reset()
 			_, err := sqlqueue.Open(db.Context(), drv, numbered(texts...), append(options, engine.WithLogger(slog.New(slog.DiscardHandler)))...)
 			require.NoError(db, err)
-			return int(proxy.RoundTrips())
+			return proxy.RoundTrips()
 		}
 
 		var texts []string
