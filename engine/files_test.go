@@ -13,8 +13,8 @@ import (
 )
 
 func TestALargeFileThatChangesAfterItsCheckDoesNotRun(t *testing.T) {
-	padding := "-- " + strings.Repeat("x", keepParsed) + "\n"
-	file := &fstest.MapFile{Data: []byte(padding + "SELECT 1")}
+	padding := ";SELECT '" + strings.Repeat("x", keepParsed) + "'"
+	file := &fstest.MapFile{Data: []byte("SELECT 1" + padding)}
 	files := NewFiles(source.FS(fstest.MapFS{"a.sql": file}, "."), sqltext.Postgres, Config{maxFileSize: source.DefaultMaxSize})
 	prepared, err := files.Migration(1, "a", "a.sql").Prepare()
 	require.NoError(t, err)
@@ -29,7 +29,7 @@ func TestALargeFileThatChangesAfterItsCheckDoesNotRun(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "SELECT 1", statement.SQL)
 
-	file.Data = []byte(padding + "SELECT 2")
+	file.Data = []byte("SELECT 2" + padding)
 	_, err = first()
 	assert.ErrorContains(t, err, "a.sql: the file changed after it was checked")
 }

@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"fmt"
+	"hash/maphash"
+	"sync/atomic"
+
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Scaffold is the comment that pawl new writes into a file. A file that has it
+// and no statement was forgotten, and is refused.
+const Scaffold = "-- Write the migration here."
+
+// keepParsed is how much SQL a policy keeps in memory between checking a file
+// and sending it. Files past that are read again when their turn comes.
+const keepParsed = 8 << 20
+
+// Files reads a policy's files in one dialect, within the configured size.
+type Files struct {
+	src     source.Source
+	dialect sqltext.Dialect
+	maxSize int64
+	kept    atomic.Int64
+}
+
+// NewFiles reads nothing yet.
+func NewFiles(src source.Source, dialect sqltext.Dialect, config Config) *Files {
+	return &Files{src: src, dialect: dialect, maxSize: config.maxFileSize}
+}
+
+// Text returns a file's text. See [source.ReadText].
+func (f *Files) Text(name string) (string, error) {
+	return source.ReadText(f.src, name, f.maxSize)
+}
+
+// Migration returns the migration that a file holds, without reading it. The
+// name is what the version table will call it.
+func (f *Files) Migration(version int64, name, file string) *Migration {
+	return &Migration{Version: version, Name: name, File: file, files: f}
+}
+
+// Loader returns a file's statements.
+type Loader func() ([]sqltext.Statement, error)
+
+// Keep holds on to statements that have been checked, until they are sent. Once
+// too much is held it lets them go, and the loader parses the file again, and
+// fails if it has changed.
+func (f *Files) Keep(checked []sqltext.Statement, parseAgain Loader) Loader {
+	var size int64
+	for i := range checked {
+		size += int64(len(checked[i].SQL))
+	}
+	if size == 0 || f.kept.Add(size) <= keepParsed {
+		return func() ([]sqltext.Statement, error) { return checked, nil }
+	}
+	f.kept.Add(-size)
+
+	seed := maphash.MakeSeed()
+	hash := func(statements []sqltext.Statement) (sum uint64) {
+		for i := range statements {
+			sum = sum*31 + maphash.String(seed, statements[i].SQL)
+		}
+		return sum
+	}
+	path, want := checked[0].File, hash(checked)
+	return func() ([]sqltext.Statement, error) {
+		statements, err := parseAgain()
+		if err == nil && hash(statements) != want {
+			return nil, fmt.Errorf("%s: the file changed after it was checked: start again", path)
+		}
+		return statements, err
+	}
+}
+
+// EmptyMigration is the error for a file that was never filled in.
+func EmptyMigration(path string) error {
+	return fmt.Errorf("%s: the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so", path)
+}
+
+// DeclaredMinBuild returns the "-- pawl:min-build" of a migration's script, or 0.
+func DeclaredMinBuild(script *sqltext.Script, version int64) (int64, error) {
+	minBuild, err := script.MinBuild()
+	if err == nil && minBuild > version {
+		return 0, fmt.Errorf("%s: pawl:min-build %d would shut out the build that brings this migration: it can be %d at most", script.File, minBuild, version)
+	}
+	return minBuild, err
+}
+
+// MinBuildNote is the entry for [Work].Notes of a migration that shuts out older builds.
+func MinBuildNote(file string, minBuild int64) string {
+	return fmt.Sprintf("%s shuts out builds older than version %d: once it is applied they will not start, and any that still run may fail.", file, minBuild)
+}
