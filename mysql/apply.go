@@ -158,7 +158,7 @@ func (r *unitRun) statement(ctx context.Context, statement sqltext.Statement) (e
 	} else {
 		err = r.metered(ctx, statement, text, r.limits())
 	}
-	if effect != changesRows && effect != changesSchema {
+	if effect.maySet() {
 		r.lock.current = limits{}
 	}
 	if err == nil && sqlledger.IsAny(head[0], "lock", "unlock") {

@@ -27,6 +27,9 @@ const (
 	runsMany
 )
 
+// maySet reports whether a statement can leave system variables changed.
+func (e effect) maySet() bool { return e != changesRows && e != changesSchema }
+
 // words returns a statement's first tokens, seen through a /*! */ around them.
 func words(statement sqltext.Statement) []sqltext.Token {
 	const most = 12

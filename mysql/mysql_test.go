@@ -1,6 +1,8 @@
 package mysql_test
 
 import (
+	"context"
+	"crypto/rand"
 	"database/sql"
 	"fmt"
 	"net"
@@ -15,9 +17,12 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/driver/drivertest"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/replica"
 	"github.com/pawlmigrate/pawl/mysql"
 	"github.com/pawlmigrate/pawl/mysql/mysqltest"
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/stepwise"
 )
 
 func open(t testing.TB, dsn string) *sql.DB {
@@ -96,4 +101,39 @@ func TestDriver(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestMain(m *testing.M) { replica.Main(m, "mysql", mysql.New) }
+
+func migrator(t testing.TB, db *sql.DB, src source.Source, options ...engine.Option) *stepwise.Migrator {
+	t.Helper()
+	m, err := stepwise.New(mysql.New(db), src, options...)
+	require.NoError(t, err)
+	return m
+}
+
+func up(ctx context.Context, db *sql.DB, src source.Source, options ...engine.Option) error {
+	m, err := stepwise.New(mysql.New(db), src, options...)
+	if err == nil {
+		_, err = m.Migrate(ctx)
+	}
+	return err
+}
+
+// user returns dsn for a new account that has the privileges on its database.
+func user(t *testing.T, dsn, privileges string) string {
+	t.Helper()
+	config := parse(t, dsn)
+	config.User, config.Passwd = rand.Text()[:16], "secret"
+	account := "'" + config.User + "'@'127.0.0.1'"
+	run(t, open(t, dsn), "CREATE USER "+account+" IDENTIFIED BY 'secret'", "GRANT "+privileges+" TO "+account)
+	return config.FormatDSN()
+}
+
+// The example cannot declare its output, since it would fail where no server is installed.
+func TestExample(t *testing.T) {
+	dsn := mysqltest.Database(t)
+	t.Setenv("MYSQL_DSN", dsn)
+	ExampleNew()
+	require.Equal(t, "0", value(t, open(t, dsn), "SELECT count(title) FROM notes"))
 }

@@ -130,9 +130,10 @@ func (s *scribe) statement(statement sqltext.Statement) error {
 		return fmt.Errorf("%s:%d: a script cannot follow USE unless it knows the database to come back to: plan from a connection, or name the schema",
 			statement.File, statement.Line)
 	}
-	effect := effectOf(head)
-	s.changedSession = s.changedSession || effect != changesRows && effect != changesSchema || locksTables(head) ||
-		len(userVariableResets(statement.SQL))+len(temporaryTableDrops(head)) > 0
+	_, temporary := temporaryTable(head)
+	if effectOf(head).maySet() || locksTables(head) || temporary != "" || len(userVariableResets(statement.SQL)) > 0 {
+		s.changedSession = true
+	}
 
 	text := withVersionTables(statement, s.tables, slices.Repeat([]bool{true}, len(s.tables)))
 	if !strings.Contains(text, ";") {

@@ -40,7 +40,7 @@ var restless = []string{
 // remember notes what it will take to undo a statement that is about to run.
 func (c *conn) remember(ctx context.Context, statement sqltext.Statement, head []sqltext.Token) (err error) {
 	effect := effectOf(head)
-	if effect != changesRows && effect != changesSchema && c.file.variables == nil {
+	if effect.maySet() && c.file.variables == nil {
 		if c.file.variables, err = sqlledger.Query(ctx, c.sql, "SHOW SESSION VARIABLES"); err != nil {
 			return err
 		}
@@ -48,7 +48,16 @@ func (c *conn) remember(ctx context.Context, statement sqltext.Statement, head [
 	if effect == changesSession && mentionsCall(statement) {
 		c.file.preparesCalls = true
 	}
-	for _, undo := range append(userVariableResets(statement.SQL), temporaryTableDrops(head)...) {
+	undos := userVariableResets(statement.SQL)
+	if database, table := temporaryTable(head); table != "" {
+		if database == "" {
+			if database, err = sqlledger.Value(ctx, c.sql, "SELECT DATABASE()"); err != nil {
+				return err
+			}
+		}
+		undos = append(undos, "DROP TEMPORARY TABLE IF EXISTS "+dialect.QuoteName(database)+"."+dialect.QuoteName(table))
+	}
+	for _, undo := range undos {
 		if c.file.undo == nil {
 			c.file.undo = map[string]bool{}
 		}
@@ -78,20 +87,20 @@ func userVariableResets(text string) (resets []string) {
 	return resets
 }
 
-func temporaryTableDrops(head []sqltext.Token) []string {
+// temporaryTable names the one that a statement creates, if it does.
+func temporaryTable(head []sqltext.Token) (database, table string) {
 	at := slices.IndexFunc(head, func(t sqltext.Token) bool { return t.Is("table") })
 	if !head[0].Is("create") || at < 1 || at > 4 || !head[at-1].Is("temporary") {
-		return nil
+		return "", ""
 	}
 	name := head[at+1:]
 	if name[0].Is("if") {
 		name = name[3:]
 	}
-	table := dialect.QuoteName(name[0].Value())
 	if name[1].Is(".") {
-		table += "." + dialect.QuoteName(name[2].Value())
+		return name[0].Value(), name[2].Value()
 	}
-	return []string{"DROP TEMPORARY TABLE IF EXISTS " + table}
+	return "", name[0].Value()
 }
 
 func locksTables(head []sqltext.Token) bool {

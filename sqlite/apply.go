@@ -25,17 +25,28 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		if unit.Bare {
 			apply = c.applyBare
 		}
-		file := c.file.mark()
+		before := c.file
 		if err := apply(ctx, unit, steps, attempt.LockWait); err != nil {
-			ctx := context.WithoutCancel(ctx)
-			if undo := errors.Join(c.rollBack(ctx), c.rewindFile(ctx, file)); undo != nil {
-				return i, fmt.Errorf("undo after %v: %w", err.Error(), undo)
-			}
-			return i, err
+			return i, c.recover(context.WithoutCancel(ctx), err, before)
 		}
 		c.expected.Advance(unit.Changes)
+		if err := c.endUnit(ctx, nil); err != nil {
+			return i + 1, fmt.Errorf("put the connection back after %s: %w", describe(unit), err)
+		}
 	}
 	return len(units), nil
+}
+
+// recover undoes a failed unit. A file keeps its settings for the next attempt.
+func (c *conn) recover(ctx context.Context, cause error, before fileState) error {
+	err := errors.Join(c.rollBack(ctx), c.endUnit(ctx, &before))
+	if refused, ok := errors.AsType[*driver.StatementError](cause); !ok || !refused.Contended {
+		err = errors.Join(err, c.endFile(ctx), c.endUnit(ctx, nil))
+	}
+	if err != nil {
+		return fmt.Errorf("undo after %v: %w", cause.Error(), err)
+	}
+	return cause
 }
 
 func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps func() error, wait time.Duration) error {

@@ -26,7 +26,9 @@ type conn struct {
 	inTransaction bool
 	keys          foreignKeys
 	file          fileState
-	postponed     []string
+
+	// What the current unit has put off.
+	afterTransaction, afterCommit undoList
 }
 
 // takeOverWaiting switches off SQLite's own waiting, which neither a context

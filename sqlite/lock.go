@@ -20,6 +20,10 @@ const (
 
 // Lock ignores the ledger's keys: a database has one writer, so it has one lock.
 func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.LockRequest) (driver.State, error) {
+	// The lock is still held after ErrMoved.
+	if err := c.Unlock(ctx); err != nil {
+		return driver.State{}, err
+	}
 	path, err := c.path(ctx)
 	if err != nil {
 		return driver.State{}, err
@@ -64,11 +68,7 @@ func (c *conn) path(ctx context.Context) (string, error) {
 }
 
 func (c *conn) Unlock(ctx context.Context) error {
-	err := errors.Join(c.rollBack(ctx), c.endFile(ctx), c.restoreKeys(ctx))
-	for _, statement := range c.postponed {
-		err = errors.Join(err, c.exec(ctx, statement))
-	}
-	c.postponed = nil
+	err := errors.Join(c.rollBack(ctx), c.endFile(ctx), c.endUnit(ctx, nil), c.restoreKeys(ctx))
 	if c.lockFile != nil {
 		err = errors.Join(err, c.lockFile.release())
 		c.lockFile = nil

@@ -17,16 +17,14 @@ type lockFile struct{ file *os.File }
 
 func takeLock(path, database string) (*lockFile, error) {
 	for {
-		file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
+		file, err := createLike(path, database)
+		if errors.Is(err, fs.ErrExist) {
+			if file, err = os.Open(path); errors.Is(err, fs.ErrNotExist) {
+				return nil, driver.ErrBusy // its holder was just leaving
+			}
+		}
 		if err != nil {
 			return nil, err
-		}
-		// Whoever may read the database may wait for it. Only the file's creator can say so.
-		if info, err := os.Stat(database); err == nil {
-			_ = file.Chmod(info.Mode().Perm())
-			if owner, ok := info.Sys().(*syscall.Stat_t); ok && file.Chown(int(owner.Uid), int(owner.Gid)) != nil {
-				_ = file.Chown(-1, int(owner.Gid))
-			}
 		}
 		current := false
 		if err = flock(file, syscall.LOCK_EX); err == nil {
@@ -40,6 +38,24 @@ func takeLock(path, database string) (*lockFile, error) {
 			return nil, err
 		}
 	}
+}
+
+// createLike gives a new file the database's permissions and owner, as far as it
+// may, so that whoever can read the database can wait for it.
+func createLike(path, database string) (*os.File, error) {
+	info, err := os.Stat(database)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
+	if err != nil {
+		return nil, err
+	}
+	_ = file.Chmod(info.Mode().Perm())
+	if owner, ok := info.Sys().(*syscall.Stat_t); ok && file.Chown(int(owner.Uid), int(owner.Gid)) != nil {
+		_ = file.Chown(-1, int(owner.Gid))
+	}
+	return file, nil
 }
 
 // stillNamed is false if the last holder removed the file after it was opened.

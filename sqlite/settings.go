@@ -56,30 +56,40 @@ type fileState struct {
 	// keys is the file's own PRAGMA foreign_keys, or nil.
 	keys *bool
 
-	// undo puts the connection back, last first.
-	undo []func(context.Context) error
+	// undo puts the connection back. The first inherited of them are from units
+	// that have committed.
+	undo      undoList
+	inherited int
 }
 
-func (f fileState) mark() fileState {
-	f.undo = slices.Clip(f.undo)
-	return f
-}
+// undoList runs last first.
+type undoList []func(context.Context) error
 
-// rewindFile undoes what a failed unit did to the connection, and keeps what
-// earlier parts of its file did, for the next attempt.
-func (c *conn) rewindFile(ctx context.Context, to fileState) error {
-	kept := min(len(to.undo), len(c.file.undo))
-	var err error
-	for _, undo := range slices.Backward(c.file.undo[kept:]) {
+func (list undoList) run(ctx context.Context) (err error) {
+	for _, undo := range slices.Backward(list) {
 		err = errors.Join(err, undo(ctx))
 	}
-	to.undo = to.undo[:kept]
-	c.file = to
 	return err
 }
 
+// endFile leaves what earlier units did until this one has committed. A retry
+// needs it, and some of it cannot be undone inside a transaction.
 func (c *conn) endFile(ctx context.Context) error {
-	return c.rewindFile(ctx, fileState{})
+	file := c.file
+	c.file, c.afterCommit = fileState{}, append(c.afterCommit, file.undo[:file.inherited]...)
+	return file.undo[file.inherited:].run(ctx)
+}
+
+// endUnit puts the connection back once a unit's transaction is over. Given the
+// state in which a failed unit began, it goes back to that.
+func (c *conn) endUnit(ctx context.Context, retryFrom *fileState) (err error) {
+	if retryFrom != nil {
+		err = c.endFile(ctx)
+		c.file, c.afterCommit = *retryFrom, nil
+	}
+	err = errors.Join(err, c.afterTransaction.run(ctx), c.afterCommit.run(ctx))
+	c.afterTransaction, c.afterCommit, c.file.inherited = nil, nil, len(c.file.undo)
+	return err
 }
 
 // remember notes how to undo what a statement is about to do to the connection.
@@ -136,7 +146,7 @@ func (c *conn) rememberObjects(ctx context.Context, removals string) error {
 		}
 		for _, removal := range after[0] {
 			if !slices.ContainsFunc(before[0], func(row []string) bool { return row[0] == removal[0] }) {
-				err = errors.Join(err, c.afterTransaction(ctx, removal[0]))
+				err = errors.Join(err, c.remove(ctx, removal[0]))
 			}
 		}
 		return err
@@ -144,12 +154,12 @@ func (c *conn) rememberObjects(ctx context.Context, removals string) error {
 	return nil
 }
 
-// afterTransaction runs a statement now if SQLite lets it, or else on Unlock:
-// a database stays attached for as long as a transaction has used it.
-func (c *conn) afterTransaction(ctx context.Context, statement string) error {
+// remove waits for the end of the transaction if need be: a database that one
+// has used stays attached until then.
+func (c *conn) remove(ctx context.Context, statement string) error {
 	err := c.exec(ctx, statement)
 	if err != nil && c.inTransaction {
-		c.postponed = append(c.postponed, statement)
+		c.afterTransaction = append(c.afterTransaction, func(ctx context.Context) error { return c.exec(ctx, statement) })
 		return nil
 	}
 	return err

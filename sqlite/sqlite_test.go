@@ -1,6 +1,7 @@
 package sqlite_test
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"os"
@@ -15,8 +16,12 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/driver/drivertest"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/replica"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlite"
+	"github.com/pawlmigrate/pawl/sqlqueue"
+	"github.com/pawlmigrate/pawl/stepwise"
 )
 
 var journalModes = []string{"delete", "wal"}
@@ -91,4 +96,37 @@ func TestDriver(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestMain(m *testing.M) { replica.Main(m, "sqlite", sqlite.New) }
+
+// policies migrate with a transaction for all files, and with one for each.
+var policies = map[string]func(context.Context, *sql.DB, source.Source, ...engine.Option) error{
+	"sqlqueue": func(ctx context.Context, db *sql.DB, src source.Source, options ...engine.Option) error {
+		_, err := sqlqueue.Open(ctx, sqlite.New(db), src, append(options, sqlqueue.WithMigrate())...)
+		return err
+	},
+	"stepwise": up,
+}
+
+func up(ctx context.Context, db *sql.DB, src source.Source, options ...engine.Option) error {
+	migrator, err := stepwise.New(sqlite.New(db), src, options...)
+	if err == nil {
+		_, err = migrator.Migrate(ctx)
+	}
+	return err
+}
+
+func migrator(t testing.TB, db *sql.DB, src source.Source, options ...engine.Option) *stepwise.Migrator {
+	t.Helper()
+	m, err := stepwise.New(sqlite.New(db), src, options...)
+	require.NoError(t, err)
+	return m
+}
+
+// single is a pool of one, so that a test sees the connection that pawl used.
+func single(t testing.TB, pragmas ...string) *sql.DB {
+	db := open(t, dsn(newPath(t), pragmas...))
+	db.SetMaxOpenConns(1)
+	return db
 }
