@@ -2,6 +2,7 @@ package verify
 
 import (
 	"context"
+	"database/sql"
 
 	"github.com/jackc/pgx/v5"
 
@@ -44,6 +45,11 @@ type Config struct {
 	// OldQueries runs the previous release's queries on the new schema. An error
 	// is a finding of the rule rollback.
 	OldQueries func(ctx context.Context, conn *pgx.Conn) error
+
+	// Client is for migrations in Go that do not take a pgx.Tx. It makes the
+	// driver from a pool on pgx: pgxdriver.FromDB for a *sql.Tx, or a function
+	// that calls sqlxdriver.New for a *sqlx.Tx.
+	Client func(*sql.DB) driver.Driver
 
 	// ScratchDriver is for SQLite and MySQL. It is a driver on an empty database,
 	// which the caller throws away afterwards. The files are applied there, and

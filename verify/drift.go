@@ -1,0 +1,236 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// Drift compares the live database at a URL, which it only reads, with what the
+// files build at the version that it has recorded. If the files cannot build
+// that version, a release in Config.Against that can is used.
+//
+// It leaves out the objects that match an ignore pattern: see [schema.Pattern].
+// If the version table is in another schema than public, it also leaves out the
+// schemas in which the files make nothing.
+func Drift(ctx context.Context, config Config, liveURL string, ignore ...string) (_ *DriftReport, err error) {
+	r, err := loadedRun(config, "drift", liveURL)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, r.close(ctx)) }()
+
+	live, err := r.readLive(ctx, liveURL)
+	if err != nil {
+		return nil, err
+	}
+	b, err := r.buildFor(live.status)
+	if err != nil {
+		return nil, err
+	}
+	home := live.status.Schema
+	if home != "public" {
+		quoted := sqltext.Postgres.QuoteName(home)
+		r.setup = append(r.setup, sqltext.Statement{SQL: "SET search_path = " + live.searchPath})
+		if !createsSchema(b.Directory, home) {
+			r.setup = append(r.setup, sqltext.Statement{SQL: "CREATE SCHEMA IF NOT EXISTS " + quoted})
+		}
+	}
+	r.build = b
+	built, err := r.fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	used := map[string]bool{home: true}
+	for _, object := range built {
+		if object.Root != 0 || object.Kind == schema.Extension {
+			used[object.Schema] = true
+		}
+	}
+	ignored := schema.NewPattern(ignore...)
+	foreign := schema.NewPattern(r.policy.Foreign...)
+	drop := func(o *schema.Object) bool {
+		return ignored.Matches(o) || home != "public" && !used[o.Schema] || o.Parent == "" && foreign.Matches(o) && built[o.Key()] == nil
+	}
+	report := newDriftReport(live.status.Version, schema.Diff(built.Without(drop), live.snapshot.Without(drop)))
+	for _, m := range live.status.Migrations {
+		if m.State == engine.Changed || m.State == engine.Interrupted {
+			report.Notes = append(report.Notes, fmt.Sprintf("The migration %s is %s, and is compared as the files have it now.", m.Name, m.State))
+		}
+	}
+	if scratch := r.server.Major(); scratch != live.major {
+		report.Notes = append(report.Notes, fmt.Sprintf(
+			"The database is PostgreSQL %d and the scratch server %d, which word some definitions and default grants differently: use a scratch server of the same version.", live.major, scratch))
+	}
+	return report, nil
+}
+
+func createsSchema(directory *Directory, name string) bool {
+	return slices.ContainsFunc(directory.Migrations, func(m Migration) bool {
+		return slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool { return rehearsal.WordsOf(s).HasPhrase("create", "schema", name) })
+	})
+}
+
+// Dump writes the schema that the files build, in a stable order, less the
+// objects that match an ignore pattern.
+func Dump(ctx context.Context, w io.Writer, config Config, ignore ...string) (err error) {
+	r, err := loadedRun(config, "dump", "")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.close(ctx)) }()
+	built, err := r.fresh(ctx)
+	if err != nil {
+		return err
+	}
+	return built.Without(schema.NewPattern(ignore...).Matches).Write(w)
+}
+
+// DumpLive is [Dump] for the live database at a URL, which it only reads. It
+// needs no scratch server.
+func DumpLive(ctx context.Context, w io.Writer, config Config, liveURL string, ignore ...string) error {
+	r, err := loadedRun(config, "dump", liveURL)
+	if err != nil {
+		return err
+	}
+	live, err := r.readLive(ctx, liveURL)
+	if err != nil {
+		return err
+	}
+	return live.snapshot.Without(schema.NewPattern(ignore...).Matches).Write(w)
+}
+
+var urlScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+]*:`)
+
+func loadedRun(config Config, verb, liveURL string) (*run, error) {
+	scheme := urlScheme.FindString(liveURL)
+	if config.ScratchDriver != nil || scheme != "" && scheme != "postgres:" && scheme != "postgresql:" {
+		return nil, fmt.Errorf("%s needs PostgreSQL, whose catalog it reads: %w", verb, errors.ErrUnsupported)
+	}
+	r, err := newRun(config)
+	if err != nil {
+		return nil, err
+	}
+	if r.load(); r.unloaded != nil {
+		return nil, r.unloaded
+	}
+	return r, nil
+}
+
+type liveDatabase struct {
+	status     engine.Status
+	snapshot   schema.Snapshot
+	searchPath string
+	major      int
+}
+
+func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ error) {
+	conn, err := pgx.Connect(ctx, url)
+	if err != nil {
+		return live, fmt.Errorf("connect to the database: %w", err)
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	live.major = rehearsal.Major(conn.PgConn())
+	if err := conn.QueryRow(ctx, "SHOW search_path", pgx.QueryExecModeSimpleProtocol).Scan(&live.searchPath); err != nil {
+		return live, err
+	}
+
+	drv := &ledgerSpy{Driver: withTx{pgxdriver.FromConn(conn), r.txType()}}
+	migrator, err := r.policy.Open(drv, r.src)
+	if err != nil {
+		return live, err
+	}
+	if live.status, err = migrator.Status(ctx); err != nil {
+		return live, err
+	}
+	if live.snapshot, err = schema.Read(ctx, conn.PgConn()); err != nil {
+		return live, err
+	}
+	if after, err := migrator.Status(ctx); err != nil {
+		return live, err
+	} else if after.Version != live.status.Version {
+		return live, errors.New("the database was migrated while it was being read: try again")
+	}
+
+	own := schema.NewPattern(r.policy.Ignore...)
+	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool { return own.Matches(o) || rehearsal.IsVersionTable(drv.ledger, o) })
+	return live, nil
+}
+
+// buildFor returns the files that build what a database has recorded.
+func (r *run) buildFor(status engine.Status) (build, error) {
+	if status.Version == 0 {
+		return build{}, fmt.Errorf("%w: no version is recorded, so there is nothing to compare with: run pawl up or pawl baseline first", engine.ErrSchemaMissing)
+	}
+	recorded := map[int64]bool{}
+	known := true
+	for _, m := range status.Migrations {
+		recorded[m.Version] = m.State != engine.Pending
+		known = known && m.State != engine.Unknown
+	}
+	if r.policy.Incremental && known {
+		b := r.without(r.name, func(m Migration) bool { return !recorded[m.Version] })
+		b.src = withoutPendingRepeatables(b.src, r.Others, status)
+		return b, nil
+	}
+	for _, b := range slices.Backward(append(slices.Clone(r.releases), r.build)) {
+		if b.version == status.Version && (known || b.Directory != r.Directory || !r.policy.Incremental) {
+			return b, nil
+		}
+	}
+	return build{}, fmt.Errorf("the database is at version %d, which these files, at version %d, cannot build: give the release that has it as an earlier release (--against)",
+		status.Version, r.version)
+}
+
+func withoutPendingRepeatables(src source.Source, repeatables []*sqltext.Script, status engine.Status) source.Source {
+	hidden := map[string]bool{}
+	for _, script := range repeatables {
+		file := filepath.Base(script.File)
+		_, name, _ := strings.Cut(strings.TrimSuffix(file, filepath.Ext(file)), "_")
+		hidden[file] = slices.ContainsFunc(status.Migrations, func(m engine.MigrationStatus) bool {
+			return m.Version == 0 && m.Name == name && m.State == engine.Pending
+		})
+	}
+	return filtered{src, hidden}
+}
+
+// ledgerSpy learns the names of a policy's version tables.
+type ledgerSpy struct {
+	driver.Driver
+	ledger driver.Ledger
+}
+
+func (s *ledgerSpy) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := s.Driver.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return spiedConn{conn, conn.(driver.Querier), s}, nil
+}
+
+type spiedConn struct {
+	driver.Conn
+	driver.Querier
+	spy *ledgerSpy
+}
+
+func (c spiedConn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
+	c.spy.ledger = ledger
+	return c.Conn.Read(ctx, ledger)
+}

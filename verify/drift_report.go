@@ -1,0 +1,71 @@
+package verify
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// DriftReport is the outcome of [Drift].
+type DriftReport struct {
+	// Version is the one that the database has recorded.
+	Version     int64        `json:"version"`
+	Differences []Difference `json:"differences"`
+
+	// Notes are what may make the comparison unfair.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Difference is an object that is not as the files have it.
+type Difference struct {
+	// State is missing (from the database), extra or changed.
+	State string      `json:"state"`
+	Kind  schema.Kind `json:"kind"`
+	Name  string      `json:"name"`
+
+	// Files and Database are its definition on each side.
+	Files    string `json:"files,omitempty"`
+	Database string `json:"database,omitempty"`
+}
+
+func newDriftReport(version int64, differences []schema.Difference) *DriftReport {
+	report := &DriftReport{Version: version, Differences: []Difference{}}
+	for _, d := range differences {
+		difference := Difference{State: "changed", Kind: d.Object().Kind, Name: d.Object().Name}
+		difference.Files, difference.Database = d.Sides()
+		if d.Left == nil {
+			difference.State = "extra"
+		} else if d.Right == nil {
+			difference.State = "missing"
+		}
+		report.Differences = append(report.Differences, difference)
+	}
+	return report
+}
+
+// OK reports whether there are no differences.
+func (r *DriftReport) OK() bool { return len(r.Differences) == 0 }
+
+// WriteText writes the differences for a person.
+func (r *DriftReport) WriteText(w io.Writer) error {
+	var text strings.Builder
+	for _, d := range r.Differences {
+		fmt.Fprintf(&text, "%s %s %s\n", d.State, d.Kind, d.Name)
+		for _, side := range [][2]string{{"files:   ", d.Files}, {"database:", d.Database}} {
+			if side[1] != "" || d.State == "changed" {
+				text.WriteString(strings.TrimRight("  "+side[0]+" "+indented(side[1]), " ") + "\n")
+			}
+		}
+	}
+	for _, note := range r.Notes {
+		text.WriteString(note + "\n")
+	}
+	fmt.Fprintf(&text, "%s from what the files build at version %d.\n", strings.TrimSuffix(counted(len(r.Differences), "difference"), "."), r.Version)
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+// WriteJSON writes the report as one object.
+func (r *DriftReport) WriteJSON(w io.Writer) error { return writeJSON(w, *r) }

@@ -1,0 +1,121 @@
+package verify
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// failure is an error that the files are to blame for. One rule makes it a
+// finding, and the others that it stops are not checked.
+type failure struct {
+	// what failed, as in "a fresh install fails".
+	what string
+	err  error
+
+	// line is 0 if the error names none.
+	file       string
+	line       int
+	cause, fix string
+	code       string
+
+	// inText is set if the fault lies within a file, and misnamed if in its name.
+	inText, misnamed bool
+	claimed          bool
+}
+
+func (f *failure) Error() string { return f.what + ": " + f.err.Error() }
+
+func (f *failure) finding(rule string) Finding {
+	return Finding{Rule: rule, File: f.file, Line: max(1, f.line), Message: f.what + ": " + f.cause, Fix: f.fix}
+}
+
+func (r *run) hasFindingAt(f *failure) bool {
+	return slices.ContainsFunc(r.report.Findings, func(found Finding) bool {
+		return found.File == f.file && (found.Line == f.line || f.line == 0) && explainsFailure(found.Rule)
+	})
+}
+
+// explainsFailure is true of the rules whose findings are things that a policy
+// or the server refuses.
+func explainsFailure(rule string) bool {
+	return slices.Contains([]string{"naming", "transactional", "placeholder", "both-prefixes", "immutable", "converges", "applies"}, rule)
+}
+
+func (r *run) failureOf(b *build, what string, err error) *failure {
+	f := &failure{what: what, err: err}
+	if failed, ok := errors.AsType[*engine.RunError](err); ok {
+		err = failed.Err
+	}
+	refused, isRefusal := errors.AsType[*driver.StatementError](err)
+	if fault, ok := errors.AsType[*sqltext.Error](err); ok {
+		f.file, f.line, f.inText = fault.File, fault.Line, true
+		f.cause, f.fix = causeAndFix(fault.Reason)
+	} else if isRefusal && refused.Statement.Line > 0 {
+		f.file, f.inText = refused.Statement.File, true
+		f.line, _, _ = refused.Where()
+		bare := driver.StatementError{Message: refused.Message, Code: refused.Code, Detail: refused.Detail, Hint: refused.Hint}
+		f.cause, f.fix = bare.Error(), cmp.Or(refused.Advice,
+			"correct the statement; if it needs a role, schema or extension that production already has, create that in the setup SQL")
+	} else {
+		r.locate(f, b, err.Error())
+	}
+	if isRefusal {
+		f.code = refused.Code
+	}
+	return f
+}
+
+// locate finds the file that an error's text names. Of several, it takes one
+// that has not been released, since that is the one to change.
+func (r *run) locate(f *failure, b *build, text string) {
+	f.file = b.src.Path(".")
+	if b == &r.build {
+		f.file = r.mainFile()
+	}
+	named := ""
+	for _, dir := range []string{".", mapbroker.MigrationsDir} {
+		names, _ := b.src.List(dir) // with no list, the finding is about the directory
+		for _, name := range names {
+			if name = path.Join(dir, name); strings.Contains(text, b.src.Path(name)) && (named == "" || !r.isReleased(name)) {
+				named = name
+			}
+		}
+	}
+	if named != "" {
+		f.file = b.src.Path(named)
+		if rest, found := strings.CutPrefix(text, f.file+":"); found {
+			number, after, _ := strings.Cut(rest, ":")
+			if f.line, _ = strconv.Atoi(number); f.line > 0 {
+				rest = strings.TrimLeft(after, "0123456789:")
+			}
+			text = strings.TrimSpace(rest)
+		}
+		_, err := source.ReadText(b.src, named, source.DefaultMaxSize)
+		f.inText = f.line > 0 || err != nil
+	}
+	f.cause, f.fix = causeAndFix(text)
+}
+
+func (r *run) isReleased(name string) bool {
+	previous := r.previous()
+	return previous != nil && previous.Directory != nil &&
+		slices.ContainsFunc(previous.Migrations, func(m Migration) bool { return slices.Contains(m.Files, name) })
+}
+
+// causeAndFix splits one of pawl's own errors, which end in the next step.
+func causeAndFix(text string) (cause, fix string) {
+	if i := strings.LastIndex(text, ": "); i >= 0 && strings.Count(text[i:], " ") > 2 {
+		return text[:i], text[i+len(": "):]
+	}
+	return text, "correct the file, and verify again"
+}

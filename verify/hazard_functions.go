@@ -1,0 +1,140 @@
+package verify
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+const newName = "give the new function another name, and drop the old one in a later release, with -- pawl:min-build N, where N is the first build that no longer calls it"
+
+func (j *judge) functionHazards(before, after *schema.Object) []hazard {
+	switch {
+	case before == nil:
+		return j.overloadHazards(after)
+	case before.Type == "trigger" || before.Type == "event_trigger":
+		return nil // no build calls it
+	case after != nil && after.Name == before.Name:
+		if broken := brokenCall(before, after); broken != "" {
+			return []hazard{{fmt.Sprintf("%v %s", before, broken), newName}}
+		}
+		return nil
+	}
+	for _, successor := range j.functions[[2]string{before.Schema, before.Local}] {
+		if j.Before[successor.Key()] != nil {
+			continue
+		}
+		if brokenCall(before, successor) == "" && !j.losesGrants(before, successor) {
+			return nil
+		}
+		return []hazard{{fmt.Sprintf("%v gives way to %s, which %s", before, successor.Name,
+			cmp.Or(brokenCall(before, successor), "lacks its grants, so the previous release may not call it")), newName}}
+	}
+	return vanished(before, after)
+}
+
+func (j *judge) losesGrants(old, successor *schema.Object) bool {
+	has := func(grantee string) bool {
+		return j.After[schema.Key{Kind: schema.Grant, Name: successor.Name + " to " + grantee}] != nil
+	}
+	return !has("PUBLIC") && slices.ContainsFunc(j.partsBefore[old.Name], func(grant *schema.Object) bool { return !has(grant.Local) })
+}
+
+// brokenCall says how a call that was written for one function fails on another.
+func brokenCall(old, now *schema.Object) string {
+	switch {
+	case len(now.Arguments) < len(old.Arguments) || !slices.Equal(old.Arguments, now.Arguments[:len(old.Arguments)]):
+		return "takes other arguments than the previous release passes"
+	case required(now) > required(old):
+		return "requires an argument that the previous release may leave out"
+	case old.Type != now.Type:
+		return "returns " + now.Type + ", and the previous release expects " + old.Type
+	case old.Behaviour != now.Behaviour:
+		return fmt.Sprintf("is %s where it was %s, so the previous release's calls may behave otherwise", cmp.Or(now.Behaviour, "plain"), cmp.Or(old.Behaviour, "plain"))
+	}
+	for i, name := range old.ArgumentNames {
+		if name != "" && (i >= len(now.ArgumentNames) || now.ArgumentNames[i] != name) {
+			return "has no parameter " + name + ", which the previous release may pass by name"
+		}
+	}
+	return ""
+}
+
+func required(function *schema.Object) int { return len(function.Arguments) - function.Optional }
+
+// overloadHazards finds a new function that competes for an old one's calls. A
+// client sends its parameters with no types, so the count of arguments decides,
+// except that text wins.
+func (j *judge) overloadHazards(added *schema.Object) (hazards []hazard) {
+	for _, other := range j.functions[[2]string{added.Schema, added.Local}] {
+		old := j.Before[other.Key()]
+		if old == nil {
+			continue
+		}
+		for count := max(required(old), required(added)); count <= min(len(old.Arguments), len(added.Arguments)); count++ {
+			if !textWins(old.Arguments[:count], added.Arguments[:count]) {
+				hazards = append(hazards, hazard{
+					fmt.Sprintf("%v also fits the previous release's calls of %s, which then fail as not unique or reach the wrong one", added, old.Name),
+					"give it another name; or, if it only adds DEFAULT parameters, drop the old one in the same migration",
+				})
+				break
+			}
+		}
+	}
+	return hazards
+}
+
+func textWins(old, added []string) bool {
+	for i := range old {
+		if old[i] != added[i] && old[i] != "text" {
+			return false
+		}
+	}
+	return !slices.Equal(old, added)
+}
+
+// returnsTooFew reports whether a function that returns a table's rows lists
+// fewer values than the table has columns.
+func returnsTooFew(function *schema.Object, tableParts []*schema.Object) bool {
+	columns := 0
+	for _, part := range tableParts {
+		if part.Kind == schema.Column {
+			columns++
+		}
+	}
+	return slices.ContainsFunc(resultQueries(wordsOf(function.Body)), func(query rehearsal.Words) bool {
+		pieces := query.Split("returning")
+		if len(pieces) == 1 {
+			pieces = query.Split("select")
+		}
+		if len(pieces) == 1 {
+			return false
+		}
+		values := pieces[len(pieces)-1].Split("from", "union", "where")[0].Split(",")
+		// One value may be the whole row.
+		return len(values) > 1 && len(values) < columns && !slices.ContainsFunc(values, func(value rehearsal.Words) bool {
+			return len(value) > 0 && value[len(value)-1] == "*"
+		})
+	})
+}
+
+// resultQueries returns each RETURN QUERY of a PL/pgSQL body, or the last
+// statement of an SQL one.
+func resultQueries(body rehearsal.Words) (queries []rehearsal.Words) {
+	var last rehearsal.Words
+	for _, statement := range body.Split(";") {
+		if i := statement.Index("return", "query"); i >= 0 {
+			queries = append(queries, statement[i:])
+		}
+		if len(statement) > 0 && !statement.StartsWith("end") {
+			last = statement
+		}
+	}
+	if !body.Has("begin") || body.HasPhrase("begin", "atomic") {
+		queries = append(queries, last)
+	}
+	return queries
+}

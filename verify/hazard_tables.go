@@ -1,0 +1,175 @@
+package verify
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// objectHazards is for tables, views, types and whatever else is known by name.
+func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
+	if before == nil {
+		return nil
+	}
+	if standIn := j.After.Relation(before.Name); standIn != nil && standIn.Kind != before.Kind && before.Kind != schema.Type {
+		return nil // as when a view keeps a table's old name; the columns are still compared
+	}
+	if gone := vanished(before, after); gone != nil {
+		return gone
+	}
+	add := func(holds bool, what, fix string) {
+		if holds {
+			hazards = append(hazards, hazard{before.String() + " " + what, fix})
+		}
+	}
+	gains := func(option string) bool {
+		return strings.Contains(after.Behaviour, option) && !strings.Contains(before.Behaviour, option)
+	}
+	add(replaced(before, after), "is replaced by another of that name, and the previous release still reads the old one's rows", stopUsing)
+	add(after.NotNull && !before.NotNull, "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
+	add(after.Enabled && !before.Enabled || after.Enabled && gains("FORCE"),
+		"gets row security, which hides rows from the previous release unless it meets the policies", obeyFirst)
+	add(gains("NOTHING"), "loses its replica identity, so that where it is published the previous release can neither update nor delete", "keep a replica identity")
+	add(gains("check_option"), "gets a check option, which refuses writes that the previous release may still make", obeyFirst)
+	add(gains("security_invoker=t") || gains("security_invoker=on"), "now needs its caller to have privileges on its tables, which the previous release may lack", obeyFirst)
+	for _, parent := range before.Inherits {
+		add(!slices.Contains(after.Inherits, parent) && j.namesAfter[parent],
+			"leaves "+parent+", where the previous release still reads and writes its rows", stopUsing)
+	}
+	return hazards
+}
+
+func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
+	if before == nil {
+		return j.newColumnHazards(after)
+	}
+	if gone := vanished(before, after); gone != nil {
+		return gone
+	}
+	add := func(holds bool, what, fix string) {
+		if holds {
+			hazards = append(hazards, hazard{before.String() + " " + what, fix})
+		}
+	}
+	retyped := changesType(before, after)
+	add(retyped, "changes from "+before.Type+" to "+after.Type+", and the previous release still reads and writes the old type", addBeside)
+	if before.Root != after.Root || j.After.Relation(after.Parent).Kind != schema.Table {
+		return hazards
+	}
+	add(before.ID != after.ID && !retyped, "is dropped and added again, and the previous release still reads the values that it had", stopUsing)
+	add(after.NotNull && !before.NotNull && !j.wasCheckedNotNull(before), "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
+	add(before.NotNull && !after.NotNull, "may now be NULL, which the previous release does not expect to read",
+		"to stop writing it, give it a default instead; or release a build that can read NULL"+secondPhase)
+	add(before.Default != "" && after.Default == "", "is no longer filled in, and the previous release may still leave it out", "release a build that always writes it"+secondPhase)
+	add(after.Computed && !before.Computed, "now refuses a written value, and the previous release may still write one", "release a build that no longer writes it"+secondPhase)
+	return hazards
+}
+
+func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
+	switch parent := j.After.Relation(column.Parent); {
+	case parent.Kind == schema.Type:
+		hazards = append(hazards, hazard{fmt.Sprintf("%v gains %s, so values that the previous release writes have too few parts", parent, column.Local), addBeside})
+	case parent.Kind == schema.Table && column.NotNull && column.Default == "":
+		hazards = append(hazards, hazard{
+			fmt.Sprintf("%v is required and has no default, so the previous release's inserts fail, as does this migration if the table has rows", column),
+			"give it a default, or let it be NULL until every build writes it",
+		})
+	}
+	for _, function := range j.returning[column.Parent] {
+		if returnsTooFew(function, j.partsAfter[column.Parent]) {
+			hazards = append(hazards, hazard{
+				fmt.Sprintf("%v returns rows of %s and lists their columns, so every call fails once the table has another", function, column.Parent),
+				"have it select the whole row, or return TABLE (...) with the columns that it lists",
+			})
+		}
+	}
+	return hazards
+}
+
+func (j *judge) wasCheckedNotNull(column *schema.Object) bool {
+	return slices.ContainsFunc(j.partsBefore[column.Parent], func(part *schema.Object) bool {
+		return part.Demand == "CHECK (("+strings.TrimPrefix(column.Name, column.Parent+".")+" IS NOT NULL))"
+	})
+}
+
+// changesType is false for a type that was only renamed, and for one that only
+// admits longer values.
+func changesType(before, after *schema.Object) bool {
+	oldName, oldLimits := splitType(before.Type)
+	newName, newLimits := splitType(after.Type)
+	isText := func(name string) bool { return name == "text" || name == "character varying" }
+	switch {
+	case before.Type == after.Type, before.TypeID == after.TypeID && slices.Equal(oldLimits, newLimits):
+		return false
+	case oldName != newName && (!isText(oldName) || !isText(newName)), oldName == "character" || oldName == "bit":
+		return true
+	case len(newLimits) == 0:
+		return false
+	}
+	return len(oldLimits) != len(newLimits) || newLimits[0] < oldLimits[0] || !slices.Equal(oldLimits[1:], newLimits[1:])
+}
+
+// splitType parts numeric(10,2) into its name and its limits.
+func splitType(text string) (name string, limits []int) {
+	name, rest, found := strings.Cut(text, "(")
+	if !found {
+		return text, nil
+	}
+	inside, after, _ := strings.Cut(rest, ")")
+	for limit := range strings.SplitSeq(inside, ",") {
+		number, err := strconv.Atoi(limit)
+		if err != nil {
+			return text, nil
+		}
+		limits = append(limits, number)
+	}
+	return name + after, limits
+}
+
+// accessHazards is for grants, row policies and triggers.
+func (j *judge) accessHazards(before, after *schema.Object) []hazard {
+	object := cmp.Or(before, after)
+	one := func(what, fix string) []hazard { return []hazard{{object.String() + " " + what, fix}} }
+	changed := before == nil || after == nil || before.Definition != after.Definition && !j.renamesWithin(object.Parent)
+
+	switch object.Kind {
+	case schema.Grant:
+		if lost := lostPrivileges(before, after); len(lost) > 0 {
+			return []hazard{{fmt.Sprintf("%s on %s is taken from %s, and the previous release may still need it", strings.Join(lost, ", "), object.Parent, object.Local), stopUsing}}
+		}
+	case schema.Trigger:
+		if before != nil && before.Enabled && (after == nil || !after.Enabled) {
+			return one("no longer fires, and the previous release may count on its work", "release a build that does without it"+secondPhase)
+		}
+	case schema.RowPolicy:
+		secured := j.Before.Relation(object.Parent).Enabled && j.After.Relation(object.Parent).Enabled
+		if secured && changed && (before != nil && !before.Restrictive || after != nil && after.Restrictive) {
+			return one("changes which rows the previous release may see and write", "add a permissive policy beside it; or "+obeyFirst)
+		}
+	}
+	return nil
+}
+
+// renamesWithin reports whether a column of the table was renamed, which changes
+// the text of all that mentions it.
+func (j *judge) renamesWithin(table string) bool {
+	return slices.ContainsFunc(j.partsBefore[table], func(part *schema.Object) bool { return part.Kind == schema.Column && j.After[part.Key()] == nil })
+}
+
+func lostPrivileges(before, after *schema.Object) []string {
+	list := func(grant *schema.Object) []string {
+		if grant == nil {
+			return nil
+		}
+		return strings.Split(strings.TrimPrefix(strings.ReplaceAll(grant.Definition, " WITH GRANT OPTION", ""), "all but "), ", ")
+	}
+	had, has := list(before), list(after)
+	if cmp.Or(before, after).Local == schema.Owner {
+		had, has = has, had // the owner's entry lists what it lacks
+	}
+	return slices.DeleteFunc(had, func(privilege string) bool { return slices.Contains(has, privilege) })
+}

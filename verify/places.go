@@ -1,0 +1,87 @@
+package verify
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// places finds the statement to point at for a difference between two
+// databases, which no single statement was seen to cause.
+type places struct {
+	// naming has the statements in which each word occurs, the migrations' last.
+	naming map[string][]place
+}
+
+type place struct {
+	sqltext.Statement
+	words       rehearsal.Words
+	inMigration bool
+}
+
+func placesIn(pass *Pass) *places {
+	p := &places{naming: map[string][]place{}}
+	add := func(script *sqltext.Script, inMigration bool) {
+		for _, statement := range script.Statements {
+			words := rehearsal.WordsOf(statement)
+			for _, word := range slices.Compact(slices.Sorted(slices.Values(words))) {
+				p.naming[word] = append(p.naming[word], place{statement, words, inMigration})
+			}
+		}
+	}
+	for _, script := range pass.Directory.Others {
+		add(script, false)
+	}
+	for _, m := range pass.Directory.Migrations {
+		add(m.Up, true)
+	}
+	return p
+}
+
+// of returns the statement that best names an object, with the line of the name.
+// It has no file if there is none.
+func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Statement {
+	parent := ""
+	if words := rehearsal.WordsOf(sqltext.Statement{SQL: object.Parent}).Split("(")[0]; len(words) > 2 {
+		parent = words[2]
+	}
+	var best place
+	bestScore := 0
+	for _, candidate := range slices.Concat(p.naming[object.Local], p.naming[parent]) {
+		score := 0
+		for weight, holds := range map[int]bool{
+			8: parent == "" || candidate.words.Has(parent), 4: candidate.words.Has(object.Local),
+			2: candidate.inMigration == preferMigration,
+		} {
+			if holds {
+				score += weight
+			}
+		}
+		// In a template the first mention defines; among migrations the last decides.
+		if score > bestScore || score == bestScore && candidate.inMigration {
+			best, bestScore = candidate, score
+		}
+	}
+	for token := range best.Tokens(sqltext.Postgres) {
+		if token.Name() == object.Local {
+			best.Line += int32(strings.Count(best.SQL[:token.Offset], "\n"))
+			break
+		}
+	}
+	return best.Statement
+}
+
+// firstToChange returns the statement that first changed an object, or a part of
+// it. It has no file if there is none.
+func firstToChange(upgrade rehearsal.Upgrade, object *schema.Object) sqltext.Statement {
+	for _, change := range upgrade.Changes {
+		if changed := cmp.Or(change.Before, change.After); changed.Key() == object.Key() || changed.Parent == object.Name {
+			return change.Edits[0].Statement.Statement
+		}
+	}
+	return sqltext.Statement{}
+}

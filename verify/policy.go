@@ -1,0 +1,124 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Policy is a style of migrating, with the rules that go with it. [SQLQueue],
+// [MapBroker] and [Stepwise] return one; the fields are for a policy of your own.
+type Policy struct {
+	Rules []Rule
+
+	// Open binds a directory to a database, without contacting it. It refuses
+	// files that are misnamed.
+	Open func(driver.Driver, source.Source) (Migrator, error)
+
+	// Read parses a directory that Open has accepted.
+	Read func(source.Source, sqltext.Dialect) (*Directory, error)
+
+	// Incremental is set if the migrations up to a version build that version,
+	// as they do not where a template holds the latest schema.
+	Incremental bool
+
+	// Ignore has patterns for the policy's own objects, beside its version tables.
+	Ignore []string
+
+	// Foreign has patterns for what a live database may keep from another tool.
+	// Drift leaves it out, unless the files make it.
+	Foreign []string
+}
+
+// Migrator is a policy bound to a database. One that has
+//
+//	MigrateTo(ctx context.Context, version int64) (engine.Result, error)
+//
+// is asked to stop at a version where that is needed.
+type Migrator interface {
+	Version() int64
+	Migrate(ctx context.Context) (engine.Result, error)
+	Check(ctx context.Context) error
+	Status(ctx context.Context) (engine.Status, error)
+}
+
+// Directory is the files of one build.
+type Directory struct {
+	// Migrations are in order of version.
+	Migrations []Migration
+
+	// Others are the files that have no version: a template, once for each
+	// variant, or repeatable files.
+	Others []*sqltext.Script
+}
+
+// Migration is a numbered file or Go function.
+type Migration struct {
+	Version int64
+
+	// Files are the names within the source. A Go function has none.
+	Files []string
+
+	// Up has the file's path, and its statements and directives. Down is nil if
+	// there is no way back.
+	Up, Down *sqltext.Script
+
+	Checksum string
+	MinBuild int64
+}
+
+// find returns nil if there is no such version, or no directory.
+func (d *Directory) find(version int64) *Migration {
+	if d == nil {
+		return nil
+	}
+	i, found := slices.BinarySearchFunc(d.Migrations, version, func(m Migration, v int64) int { return cmp.Compare(m.Version, v) })
+	if !found {
+		return nil
+	}
+	return &d.Migrations[i]
+}
+
+// at is a place in the file, for a finding that is about no statement.
+func (m *Migration) at(line int) sqltext.Statement {
+	return sqltext.Statement{File: m.Up.File, Line: int32(line)}
+}
+
+// newFiles reads within the size limit that a policy's options set.
+func newFiles(src source.Source, dialect sqltext.Dialect, options []engine.Option) *engine.Files {
+	common := slices.DeleteFunc(slices.Clone(options), func(option engine.Option) bool {
+		_, err := engine.Configure(&struct{}{}, []engine.Option{option})
+		return err != nil
+	})
+	config, _ := engine.Configure(&struct{}{}, common) // each has just passed
+	return engine.NewFiles(src, dialect, config)
+}
+
+// readNumbered parses files whose versions follow one another from the first.
+func readNumbered(src source.Source, dialect sqltext.Dialect, options []engine.Option, names []string, first int64) ([]Migration, error) {
+	files := newFiles(src, dialect, options)
+	var migrations []Migration
+	for _, name := range names {
+		if !source.IsSQL(name) {
+			continue
+		}
+		text, err := files.Text(name)
+		if err != nil {
+			return nil, err
+		}
+		m := Migration{Version: first + int64(len(migrations)), Files: []string{name}, Checksum: dialect.Checksum(text)}
+		if m.Up, err = dialect.Parse(src.Path(name), text); err != nil {
+			return nil, err
+		}
+		if m.MinBuild, err = m.Up.MinBuild(); err != nil {
+			return nil, err
+		}
+		migrations = append(migrations, m)
+	}
+	return migrations, nil
+}

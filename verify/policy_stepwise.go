@@ -1,0 +1,58 @@
+package verify
+
+import (
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/stepwise"
+)
+
+// Stepwise is the policy of package stepwise. For migrations in Go that take
+// another transaction than a pgx.Tx, see [Config.Client].
+func Stepwise(options ...engine.Option) Policy {
+	return Policy{
+		Rules: []Rule{
+			// The policy moves what cannot run in a transaction out of it, if the text shows it.
+			naming, transactional(func(*Pass) {}), immutable, converges(pendingChecksOnly), applies,
+			compatible, needsDrain, rollback, tableRewrite, tableScan(stepwiseAdvice), reversible,
+		},
+		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
+			return stepwise.New(drv, src, options...)
+		},
+		Read: func(src source.Source, dialect sqltext.Dialect) (*Directory, error) {
+			loaded, err := stepwise.Load(src, dialect, options...)
+			return stepwiseDirectory(src, loaded), err
+		},
+		Incremental: true,
+		Foreign:     []string{"goose_db_version", "goose_db_version_id_seq", "schema_migrations", "schema_version"},
+	}
+}
+
+var stepwiseAdvice = scanAdvice{
+	index: "build the index CONCURRENTLY, in a migration of its own; for a constraint, then add it USING INDEX",
+	later: "in the next migration",
+}
+
+func stepwiseDirectory(src source.Source, loaded []stepwise.Migration) *Directory {
+	directory := &Directory{}
+	for _, l := range loaded {
+		m := Migration{Version: l.Version, Checksum: l.Checksum, MinBuild: l.MinBuild}
+		script := func(section stepwise.Section) *sqltext.Script {
+			if l.Go {
+				return &sqltext.Script{File: l.Name}
+			}
+			m.Files = append(m.Files, section.File)
+			return &sqltext.Script{File: src.Path(section.File), Statements: section.Statements, Directives: section.Directives}
+		}
+		if m.Up = script(l.Up); l.HasDown {
+			m.Down = script(l.Down)
+		}
+		if l.Repeatable {
+			directory.Others = append(directory.Others, m.Up)
+		} else {
+			directory.Migrations = append(directory.Migrations, m)
+		}
+	}
+	return directory
+}

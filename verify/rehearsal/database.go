@@ -1,0 +1,177 @@
+package rehearsal
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// Database is a scratch database. One goroutine uses it at a time.
+type Database struct {
+	// Ignore selects objects to leave out of snapshots and upgrades. The version
+	// tables are always left out.
+	Ignore schema.Pattern
+
+	// LeftOut are the statements that were not run, since they would have changed
+	// the server or another database on it.
+	LeftOut []sqltext.Statement
+
+	name   string
+	pool   *sql.DB
+	conn   *pgx.Conn
+	inner  driver.Driver
+	ledger driver.Ledger
+
+	// roleWords are those of the statements that may have created a role.
+	roleWords Words
+
+	// recorder is nil until the database is watched, and again once it has been
+	// changed unwatched.
+	recorder *recorder
+	watching bool
+}
+
+func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client func(*sql.DB) driver.Driver) error {
+	config.Database = db.name
+	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
+	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
+		if db.watching && notice.Code == observationCode {
+			db.recorder.receive([]byte(notice.Message))
+		}
+	}
+
+	// The probe lives in one session, so the pool never has another.
+	db.pool = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(_ context.Context, conn *pgx.Conn) error {
+		if db.conn != nil {
+			return errors.New("the connection to the scratch database was lost")
+		}
+		db.conn = conn
+		return nil
+	}))
+	db.pool.SetMaxOpenConns(1)
+	if err := db.pool.PingContext(ctx); err != nil {
+		return err
+	}
+	if db.inner = pgxdriver.FromConn(db.conn); client != nil {
+		db.inner = client(db.pool)
+	}
+	return nil
+}
+
+// Driver is what a policy runs on.
+func (db *Database) Driver() driver.Driver { return watchedDriver{db.inner, db} }
+
+// Conn is the driver's connection, for queries between its runs.
+func (db *Database) Conn() *pgx.Conn { return db.conn }
+
+// Prepare runs SQL on the connection, a statement at a time. Its settings last.
+func (db *Database) Prepare(ctx context.Context, statements []sqltext.Statement) error {
+	db.recorder = nil
+	for _, statement := range statements {
+		if !db.admit(statement) {
+			continue
+		}
+		if err := db.conn.PgConn().Exec(ctx, statement.SQL).Close(); err != nil {
+			return fmt.Errorf("%s:%d: %w", statement.File, statement.Line, err)
+		}
+	}
+	return nil
+}
+
+// Apply runs statements in one transaction as a migration would run, and
+// records no version. A policy must have run on the database before.
+func (db *Database) Apply(ctx context.Context, statements []sqltext.Statement) (err error) {
+	conn, err := db.Driver().Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, conn.Close(ctx)) }()
+	ledger := db.ledger
+	ledger.Probes = nil
+	if _, err := conn.Lock(ctx, ledger, driver.LockRequest{Wait: patience, IdleTimeout: patience}); err != nil {
+		return err
+	}
+	_, err = conn.Apply(ctx, []driver.Unit{{Steps: []driver.Step{{Statements: driver.Statements(statements...)}}}}, driver.Attempt{})
+	return err
+}
+
+// Snapshot reads the whole schema.
+func (db *Database) Snapshot(ctx context.Context) (schema.Snapshot, error) {
+	snapshot, err := schema.Read(ctx, db.conn.PgConn())
+	return snapshot.Without(db.ignores), err
+}
+
+func (db *Database) ignores(object *schema.Object) bool {
+	return db.Ignore.Matches(object) || IsVersionTable(db.ledger, object)
+}
+
+// IsVersionTable reports whether an object is one of a ledger's tables.
+func IsVersionTable(ledger driver.Ledger, object *schema.Object) bool {
+	return object.Kind == schema.Table && slices.ContainsFunc(ledger.Tables, func(table driver.Table) bool { return table.Name == object.Local })
+}
+
+// Watch returns what run does through the driver, as one upgrade.
+func (db *Database) Watch(ctx context.Context, run func() error) (Upgrade, error) {
+	upgrades, err := db.watch(ctx, false, run)
+	if err != nil {
+		return Upgrade{}, err
+	}
+	return upgrades[0], nil
+}
+
+// WatchEach commits each migration that run applies before the next, as if each
+// were a release, and returns an upgrade for each.
+func (db *Database) WatchEach(ctx context.Context, run func() error) ([]Upgrade, error) {
+	return db.watch(ctx, true, run)
+}
+
+func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]Upgrade, error) {
+	db.watching = true
+	defer func() { db.watching = false }()
+
+	start := probe{closing: true, restart: true}
+	setUp := ""
+	if db.recorder == nil {
+		db.recorder = newRecorder(db.ignores)
+		start.everything, setUp = true, installSQL()
+	}
+	r := db.recorder
+	if err := db.conn.PgConn().Exec(ctx, setUp+r.expect(start).SQL).Close(); err != nil {
+		db.recorder = nil
+		return nil, fmt.Errorf("observe the scratch database: %w", err)
+	}
+	r.begin(each)
+	if err := run(); err != nil {
+		db.recorder = nil
+		return nil, err
+	}
+	return r.finish()
+}
+
+// admit reports whether a statement may run here.
+func (db *Database) admit(statement sqltext.Statement) bool {
+	if statement.HasPrefix(sqltext.Postgres, "insert") {
+		return true
+	}
+	words := WordsOf(statement)
+	if words.StartsWith("create", "drop", "alter") && words[1:].StartsWith("database", "tablespace", "subscription", "system") ||
+		words.StartsWith("grant", "revoke", "comment") && words.HasPhrase("on", "database") {
+		db.LeftOut = append(db.LeftOut, statement)
+		return false
+	}
+	if words.HasPhrase("create", "role") || words.HasPhrase("create", "user") || words.HasPhrase("create", "group") {
+		db.roleWords = append(db.roleWords, words...)
+	}
+	return true
+}

@@ -1,0 +1,101 @@
+package rehearsal
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// draft is an upgrade in progress.
+type draft struct {
+	statements []*Statement
+
+	// before has each root that has been looked at, as it was at the start.
+	before map[uint32][]*schema.Object
+	edits  map[schema.Key][]Edit
+}
+
+func newDraft() draft {
+	return draft{before: map[uint32][]*schema.Object{}, edits: map[schema.Key][]Edit{}}
+}
+
+// edit notes what a statement did to a root, and reports whether that was anything.
+func (d *draft) edit(root uint32, was, now []*schema.Object, by *Statement) (changed bool) {
+	if _, known := d.before[root]; !known {
+		d.before[root] = was
+	}
+	gone := schema.Snapshot{}
+	add(gone, was)
+	for _, object := range now {
+		key := object.Key()
+		if old := gone[key]; old == nil || differ(old, object) {
+			d.edits[key], changed = append(d.edits[key], Edit{by, object}), true
+		}
+		delete(gone, key)
+	}
+	for key := range gone {
+		d.edits[key], changed = append(d.edits[key], Edit{by, nil}), true
+	}
+	return changed
+}
+
+func differ(a, b *schema.Object) bool {
+	return !a.Same(b) || a.Name != b.Name || a.Root != b.Root || a.ID != b.ID
+}
+
+func add(snapshot schema.Snapshot, objects []*schema.Object) {
+	for _, object := range objects {
+		snapshot[object.Key()] = object
+	}
+}
+
+// identity survives a rename.
+type identity struct {
+	kind     schema.Kind
+	root, id uint32
+}
+
+func identityOf(o *schema.Object) identity { return identity{o.Kind, o.Root, o.ID} }
+
+// upgrade pairs objects by name, which is how the previous release knows them,
+// and those left over by identity.
+func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
+	u := Upgrade{Statements: d.statements, Before: schema.Snapshot{}, After: schema.Snapshot{}}
+	for root, objects := range d.before {
+		add(u.Before, objects)
+		add(u.After, current(root))
+	}
+
+	renamed := map[identity]*schema.Object{}
+	for key, after := range u.After {
+		if u.Before[key] == nil && after.ID != 0 {
+			renamed[identityOf(after)] = after
+		}
+	}
+	paired := map[*schema.Object]bool{}
+	for key, before := range u.Before {
+		after := cmp.Or(u.After[key], renamed[identityOf(before)])
+		paired[after] = true
+		if after == nil || differ(before, after) {
+			u.Changes = append(u.Changes, Change{before, after, d.edits[key]})
+		}
+	}
+	for key, after := range u.After {
+		if !paired[after] {
+			u.Changes = append(u.Changes, Change{nil, after, d.edits[key]})
+		}
+	}
+
+	// What changed while no statement was watched has nobody to answer for it.
+	u.Changes = slices.DeleteFunc(u.Changes, func(c Change) bool { return len(c.Edits) == 0 })
+	order := make(map[*Statement]int, len(d.statements))
+	for i, statement := range d.statements {
+		order[statement] = i
+	}
+	slices.SortFunc(u.Changes, func(a, b Change) int {
+		return cmp.Or(cmp.Compare(order[a.Edits[0].Statement], order[b.Edits[0].Statement]),
+			cmp.Compare(cmp.Or(a.Before, a.After).String(), cmp.Or(b.Before, b.After).String()))
+	})
+	return u
+}

@@ -1,0 +1,145 @@
+package rehearsal
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// instrument puts a probe after each statement.
+func (r *recorder) instrument(parts []part) []part {
+	if r.each {
+		parts = apart(parts)
+	}
+	var watched []part
+	for _, p := range parts {
+		r.transactions++
+		if p.bare && !canRunInTransaction(p) {
+			watched = append(watched, r.instrumentBare(p)...)
+		} else {
+			p.bare = false
+			watched = append(watched, r.instrumentTransaction(p))
+		}
+	}
+	return watched
+}
+
+// endsUpgrade reports whether the part is the last of a migration that is to
+// count as a release.
+func (r *recorder) endsUpgrade(p part) bool {
+	return r.each && slices.ContainsFunc(p.steps, func(s step) bool { return s.Name != "" && !s.Continued })
+}
+
+// canRunInTransaction reports whether a bare part does the same in a
+// transaction, where its locks can be seen.
+func canRunInTransaction(p part) bool {
+	for _, s := range p.steps {
+		for _, statement := range s.statements {
+			words := WordsOf(statement)
+			if statement.Kind == sqltext.NonTransactional || words.StartsWith("call", "reindex", "cluster") ||
+				words.StartsWith("do") && words.Has("commit", "rollback", "call") {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (r *recorder) instrumentTransaction(p part) part {
+	// A probe is written down only when the next statement comes, since the last
+	// one also closes the transaction. In an empty database that one is enough.
+	var steps []step
+	var pending *probe
+	own := func(pr probe) step { return step{statements: []sqltext.Statement{r.expect(pr)}} }
+	for _, s := range p.steps {
+		if pending != nil && !r.empty && (s.Func != nil || len(s.statements) > 0) {
+			steps, pending = append(steps, own(*pending)), nil
+		}
+		if s.Func != nil {
+			pending = &probe{after: r.statement(s, sqltext.Statement{}), sweep: true, grants: true}
+		}
+		original := s.statements
+		s.statements = nil
+		for i, statement := range original {
+			if statement.Kind == sqltext.Setting {
+				s.statements = append(s.statements, statement)
+				continue
+			}
+			if pending != nil && !r.empty && (i == 0 || !sameSeed(original[i-1], statement)) {
+				s.statements = append(s.statements, r.expect(*pending))
+			}
+			words := WordsOf(statement)
+			s.statements = append(s.statements, preferringIndexes(statement, words)...)
+			pending = new(probeAfter(r.statement(s, statement), words))
+		}
+		steps = append(steps, s)
+	}
+
+	if restart := r.endsUpgrade(p); pending != nil || restart {
+		last := *cmp.Or(pending, &probe{})
+		last.closing, last.restart, last.everything = true, restart, r.empty
+		steps = append(steps, own(last))
+		r.empty = r.empty && pending == nil
+	}
+	p.steps = steps
+	return p
+}
+
+// instrumentBare probes before a statement that leaves no locks to go by, to
+// learn which tables it names, and again after it.
+func (r *recorder) instrumentBare(p part) []part {
+	after := probe{bare: true, closing: true, restart: r.endsUpgrade(p)}
+	for _, s := range p.steps {
+		for _, statement := range s.statements {
+			if statement.Kind != sqltext.Setting {
+				words := WordsOf(statement)
+				after.after, after.names = r.statement(s, statement), namesIn(words)
+				after.everything = !words.Has("concurrently") || words.Has("schema", "database")
+			}
+		}
+	}
+	r.empty = false
+	probing := func(pr probe) part {
+		return part{origin: p.origin, steps: []step{{statements: []sqltext.Statement{r.expect(pr)}}}}
+	}
+	return []part{probing(probe{names: after.names, carry: true}), p, probing(after)}
+}
+
+func (r *recorder) statement(s step, statement sqltext.Statement) *Statement {
+	if statement = written(statement); s.Func != nil {
+		statement.File = s.Name
+	} else if statement.Line == 0 {
+		statement.File = ""
+	}
+	return &Statement{Statement: statement, Version: s.Version, Transaction: r.transactions}
+}
+
+// sameSeed reports whether two statements put plain values into one table, so
+// that a probe after the second serves both.
+func sameSeed(a, b sqltext.Statement) bool {
+	target := func(statement sqltext.Statement) Words {
+		if !statement.HasPrefix(sqltext.Postgres, "insert") {
+			return nil
+		}
+		words := WordsOf(statement)
+		if words.Has("select") {
+			return nil
+		}
+		return words.Split("values")[0]
+	}
+	first := target(a)
+	return first != nil && slices.Equal(first, target(b))
+}
+
+// preferringIndexes has a simple UPDATE or DELETE use an index if there is one,
+// as it would on a table with rows. On a nearly empty one a scan looks cheaper.
+func preferringIndexes(statement sqltext.Statement, words Words) []sqltext.Statement {
+	if !words.StartsWith("update", "delete") || words[min(2, len(words)):].Has("from", "using") {
+		return []sqltext.Statement{statement}
+	}
+	set := func(value string) sqltext.Statement {
+		return sqltext.Statement{SQL: "SET LOCAL enable_seqscan TO " + value, File: statement.File, Kind: sqltext.Setting}
+	}
+	return []sqltext.Statement{set("off"), statement, set("DEFAULT")}
+}

@@ -1,0 +1,143 @@
+-- The server's counters run on from one transaction to the next, and drop to zero
+-- whenever it publishes them. Each probe scans this table once, so a count that
+-- has not gone up shows that they have dropped.
+CREATE TEMP TABLE IF NOT EXISTS pawl_clock ();
+
+CREATE OR REPLACE FUNCTION pg_temp.pawl_observe(
+	mark int,
+	names name[],       -- the words of the statement before this probe
+	sweep boolean,      -- it ran code, and may have changed functions and types that it does not name
+	grants boolean,     -- and privileges, which take no lock
+	everything boolean, -- describe the whole schema
+	carry boolean,      -- have the next probe look at these relations too
+	closing boolean,    -- the transaction is over: describe what it has created
+	restart boolean     -- the upgrade is over: all that there is now counts as existing
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER $SETTINGS AS $probe$
+#variable_conflict use_column
+DECLARE
+	-- With more tables locked than this, a statement has to name or sweep them.
+	few CONSTANT int := 32;
+
+	-- Objects up to the first OID were there before the upgrade, and those up to
+	-- the second have been described.
+	existing oid := coalesce(nullif(current_setting('pawl_verify.existing', true), ''), '0');
+	described oid := coalesce(nullif(current_setting('pawl_verify.described', true), ''), '0');
+	carried oid[] := nullif(current_setting('pawl_verify.carried', true), '');
+	earlier int8[] := nullif(current_setting('pawl_verify.counts', true), '');
+	command int8 := coalesce(nullif(current_setting('pawl_verify.command', true), ''), '-1');
+	counts int8[];
+	locked oid[]; modes int[]; altered oid[]; objects oid[];
+	relations oid[]; functions oid[]; types oid[]; more oid[];
+	rest boolean;
+	parts json[] := '{}';
+	ignored text;
+BEGIN
+	PERFORM FROM pg_temp.pawl_clock;
+	counts := ARRAY[
+		pg_stat_get_xact_numscans('pg_temp.pawl_clock'::regclass),
+		pg_stat_get_xact_tuples_updated('pg_namespace'::regclass),
+		pg_stat_get_xact_tuples_inserted('pg_namespace'::regclass) + pg_stat_get_xact_tuples_deleted('pg_namespace'::regclass)
+			+ pg_stat_get_xact_tuples_inserted('pg_extension'::regclass) + pg_stat_get_xact_tuples_deleted('pg_extension'::regclass),
+		pg_stat_get_xact_tuples_inserted('pg_proc'::regclass) + pg_stat_get_xact_tuples_updated('pg_proc'::regclass),
+		pg_stat_get_xact_tuples_updated('pg_type'::regclass),
+		pg_stat_get_xact_tuples_inserted('pg_enum'::regclass) + pg_stat_get_xact_tuples_updated('pg_enum'::regclass),
+		pg_stat_get_xact_tuples_inserted('pg_constraint'::regclass) + pg_stat_get_xact_tuples_deleted('pg_constraint'::regclass),
+		pg_stat_get_xact_tuples_updated('pg_class'::regclass) + pg_stat_get_xact_tuples_updated('pg_attribute'::regclass)];
+	IF counts[1] = 0 THEN
+		RAISE 'the scratch server has track_counts off, so scans cannot be seen: switch it on';
+	ELSIF earlier IS NULL OR counts[1] <= earlier[1] THEN
+		earlier := '{0,0,0,0,0,0,0,0}';
+	END IF;
+	-- Renaming a schema renames all that is in it.
+	everything := everything OR counts[2] <> earlier[2];
+	rest := everything OR counts[3] <> earlier[3];
+
+	SELECT array_agg(relation) FILTER (WHERE relation IS NOT NULL), array_agg(strength) FILTER (WHERE relation IS NOT NULL),
+		array_agg(relation) FILTER (WHERE relation IS NOT NULL AND strength >= 4), array_agg(objid) FILTER (WHERE relation IS NULL AND strength >= 4)
+	INTO locked, modes, altered, objects
+	FROM (SELECT relation, objid, array_position('{AccessShareLock, RowShareLock, RowExclusiveLock, ShareUpdateExclusiveLock,
+			ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}'::text[], mode) AS strength
+		FROM pg_locks WHERE pid = pg_backend_pid() AND locktype IN ('relation', 'object')
+			AND coalesce(relation, objid) >= 16384 AND (closing OR coalesce(relation, objid) <= existing)) held;
+
+	IF everything THEN
+		relations := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384);
+		functions := ARRAY(SELECT oid FROM pg_proc WHERE oid >= 16384);
+		types := ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND typrelid = 0);
+	ELSE
+		SELECT ARRAY(SELECT oid FROM pg_class WHERE relname = ANY (names) AND oid::int8 >= 16384 AND (closing OR carry OR oid::int8 <= existing::int8)),
+			ARRAY(SELECT oid FROM pg_proc WHERE proname = ANY (names) AND oid::int8 >= 16384),
+			ARRAY(SELECT oid FROM pg_type WHERE typname = ANY (names) AND oid::int8 >= 16384 AND typrelid = 0)
+		INTO relations, functions, types;
+		IF closing OR sweep OR cardinality(altered) <= few THEN
+			relations := relations || altered;
+		END IF;
+		IF closing THEN
+			SELECT relations || ARRAY(SELECT oid FROM pg_class WHERE oid > described),
+				functions || ARRAY(SELECT oid FROM pg_proc WHERE oid > described),
+				types || ARRAY(SELECT oid FROM pg_type WHERE oid > described AND typtype IN ('e', 'd', 'r'))
+			INTO relations, functions, types;
+		END IF;
+
+		-- Code can change what it neither names nor locks. A catalog is searched for
+		-- this transaction's rows only if its counter shows that it has some.
+		IF sweep AND counts[4] <> earlier[4] THEN
+			SELECT array_agg(oid), coalesce(max(cmin::text::int8), command) INTO more, command
+			FROM pg_proc WHERE oid >= 16384 AND age(xmin) <= 0 AND cmin::text::int8 > command;
+			ignored := set_config('pawl_verify.command', command::text, true);
+			functions := functions || more;
+		END IF;
+		IF sweep AND counts[5] <> earlier[5] THEN
+			types := types || ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND age(xmin) <= 0);
+		END IF;
+		IF sweep AND counts[6] <> earlier[6] THEN
+			types := types || ARRAY(SELECT enumtypid FROM pg_enum WHERE age(xmin) <= 0);
+		END IF;
+		IF sweep AND counts[7] <> earlier[7] THEN
+			types := types || ARRAY(SELECT contypid FROM pg_constraint WHERE contypid >= 16384 AND age(xmin) <= 0);
+		END IF;
+		IF grants AND counts[8] <> earlier[8] THEN
+			relations := relations || ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relacl IS NOT NULL AND age(xmin) <= 0
+				UNION ALL SELECT attrelid FROM pg_attribute WHERE attrelid >= 16384 AND age(xmin) <= 0);
+		END IF;
+
+		-- An index stands for its table. A function brings its overloads, and a table
+		-- the functions that return its rows.
+		relations := ARRAY(SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id) FROM unnest(relations || carried) id);
+		functions := ARRAY(SELECT unnest(objects)
+			UNION SELECT other.oid FROM unnest(functions || objects) id JOIN pg_proc p ON p.oid = id
+				JOIN pg_proc other ON other.proname = p.proname AND other.oid::int8 >= 16384
+			UNION SELECT d.objid FROM unnest(relations) id JOIN pg_class c ON c.oid = id
+				CROSS JOIN LATERAL (SELECT objid FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = c.reltype
+					AND classid::int8 = 'pg_proc'::regclass::int8 OFFSET 0) d);
+		IF types <> '{}' OR objects IS NOT NULL THEN
+			types := ARRAY(SELECT DISTINCT unnest(types || objects));
+		END IF;
+	END IF;
+
+	-- Describing takes locks of its own, which the exception gives back.
+	BEGIN
+		IF relations <> '{}' THEN parts := parts || $RELATIONS; END IF;
+		IF functions <> '{}' THEN parts := parts || $FUNCTIONS; END IF;
+		IF types <> '{}' THEN parts := parts || $TYPES; END IF;
+		IF rest THEN parts := parts || $REST; END IF;
+		RAISE SQLSTATE '$CODE';
+	EXCEPTION WHEN SQLSTATE '$CODE' THEN
+	END;
+	RAISE INFO USING ERRCODE = '$CODE', MESSAGE = json_build_object(
+		'mark', mark, 'clock', counts[1], 'everything', everything, 'parts', parts,
+		'roots', (relations || functions || types || CASE WHEN rest THEN '{0}'::oid[] END)::int8[],
+		'tables', (SELECT json_agg(json_build_object('id', id::int8, 'lock', strength, 'file', pg_relation_filenode(id)::int8, 'scans', pg_stat_get_xact_numscans(id)))
+			FROM (SELECT id, max(strength) FROM unnest(locked || relations, modes) l(id, strength) GROUP BY id) l(id, strength)));
+
+	ignored := set_config('pawl_verify.counts', counts::text, false);
+	ignored := set_config('pawl_verify.carried', CASE WHEN carry THEN relations::text ELSE '' END, false);
+	IF closing THEN
+		described := greatest((SELECT max(oid) FROM pg_class), (SELECT max(oid) FROM pg_proc), (SELECT max(oid) FROM pg_type));
+		ignored := set_config('pawl_verify.described', described::text, false);
+		IF restart THEN
+			ignored := set_config('pawl_verify.existing', described::text, false);
+		END IF;
+	END IF;
+END
+$probe$;

@@ -1,0 +1,226 @@
+package rehearsal
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// observation is a probe's answer.
+type observation struct {
+	Mark       int
+	Clock      int64
+	Everything bool
+
+	// Roots were looked at, and Parts describe those of them that still exist.
+	Roots []uint32
+	Parts []json.RawMessage
+
+	Tables []tableState
+}
+
+type tableState struct {
+	ID    uint32
+	Lock  LockMode
+	File  uint32
+	Scans int64
+}
+
+// recorder keeps a copy of the schema up to date from observations, and turns
+// what changes in it into upgrades.
+type recorder struct {
+	ignores func(*schema.Object) bool
+
+	// each is set if every migration is an upgrade, and empty while there is
+	// nothing for one to harm.
+	each, empty  bool
+	transactions int
+
+	// probes have been sent, and answered of them have come back.
+	probes   []probe
+	answered int
+	err      error
+
+	// roots has each outermost object, followed by its parts.
+	roots  map[uint32][]*schema.Object
+	tables map[uint32]tableState
+	clock  int64
+
+	// held has the locks of the transaction in hand.
+	held        map[uint32]TableUse
+	transaction int
+
+	draft    draft
+	upgrades []Upgrade
+}
+
+func newRecorder(ignores func(*schema.Object) bool) *recorder {
+	return &recorder{ignores: ignores, roots: map[uint32][]*schema.Object{}, tables: map[uint32]tableState{}, draft: newDraft()}
+}
+
+func (r *recorder) begin(each bool) {
+	r.each, r.empty, r.draft, r.upgrades = each, true, newDraft(), nil
+	for root := range r.roots {
+		if root != 0 {
+			r.empty = false
+			break
+		}
+	}
+}
+
+func (r *recorder) finish() ([]Upgrade, error) {
+	if r.err == nil && r.answered != len(r.probes) {
+		r.err = errors.New("the server's notices did not all arrive")
+	}
+	if r.err != nil {
+		return nil, fmt.Errorf("observe the scratch database: %w", r.err)
+	}
+	if !r.each || len(r.draft.statements) > 0 {
+		r.endUpgrade()
+	}
+	r.probes, r.answered = nil, 0
+	return r.upgrades, nil
+}
+
+func (r *recorder) expect(p probe) sqltext.Statement {
+	r.probes = append(r.probes, p)
+	return p.statement(len(r.probes) - 1)
+}
+
+func (r *recorder) receive(message []byte) {
+	if r.err == nil {
+		r.err = r.record(message)
+	}
+}
+
+func (r *recorder) record(message []byte) error {
+	var seen observation
+	if err := json.Unmarshal(message, &seen); err != nil {
+		return err
+	}
+	if seen.Mark != r.answered || seen.Mark >= len(r.probes) {
+		return fmt.Errorf("observation %d came in place of %d", seen.Mark, r.answered)
+	}
+	p := r.probes[seen.Mark]
+	r.answered++
+
+	found := map[uint32][]*schema.Object{}
+	for _, part := range seen.Parts {
+		objects, err := schema.Decode(part)
+		if err != nil {
+			return err
+		}
+		for _, object := range objects {
+			found[object.Root] = append(found[object.Root], object)
+		}
+	}
+	if seen.Everything {
+		seen.Roots = slices.AppendSeq(seen.Roots, maps.Keys(r.roots))
+	}
+	changed := map[uint32]bool{}
+	for _, root := range seen.Roots {
+		was, now := r.visible(r.roots[root]), r.visible(found[root])
+		if p.after != nil && r.draft.edit(root, was, now, p.after) {
+			changed[root] = true
+		}
+		if r.roots[root] = found[root]; found[root] == nil {
+			delete(r.roots, root)
+		}
+	}
+	r.recordTables(p, seen, changed)
+
+	if p.after != nil {
+		r.draft.statements = append(r.draft.statements, p.after)
+	}
+	if p.restart {
+		r.endUpgrade()
+	}
+	return nil
+}
+
+// visible returns a root's objects, or none if it is ignored.
+func (r *recorder) visible(objects []*schema.Object) []*schema.Object {
+	if root := rootOf(objects); root != nil && r.ignores(root) {
+		return nil
+	}
+	return objects
+}
+
+func rootOf(objects []*schema.Object) *schema.Object {
+	if i := slices.IndexFunc(objects, func(o *schema.Object) bool { return o.Parent == "" && o.Root != 0 }); i >= 0 {
+		return objects[i]
+	}
+	return nil
+}
+
+func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bool) {
+	if seen.Clock <= r.clock {
+		for id, state := range r.tables {
+			state.Scans = 0
+			r.tables[id] = state
+		}
+	}
+	r.clock = seen.Clock
+	if p.after != nil && p.after.Transaction != r.transaction {
+		r.transaction, r.held = p.after.Transaction, map[uint32]TableUse{}
+	}
+
+	for _, now := range seen.Tables {
+		was := r.tables[now.ID]
+		r.tables[now.ID] = now
+		before, touched := r.draft.before[now.ID]
+		if !touched {
+			before = r.visible(r.roots[now.ID])
+		}
+		table := rootOf(before)
+		if p.after == nil || table == nil || table.Kind == schema.Sequence || table.Kind == schema.Type {
+			continue
+		}
+
+		use := r.held[now.ID]
+		use.Table, use.Scanned, use.Rewritten = table, now.Scans > was.Scans, now.File != was.File && now.File != 0
+		if p.bare {
+			now.Lock = lockOfBare(WordsOf(p.after.Statement), use, changed[now.ID])
+		}
+		stronger := now.Lock > use.Lock
+		if stronger {
+			use.Lock, use.LockedBy = now.Lock, p.after
+			r.held[now.ID] = use
+		}
+		if use.Lock > 0 && (stronger || use.Scanned || use.Rewritten || changed[now.ID]) {
+			p.after.Tables = append(p.after.Tables, use)
+		}
+	}
+	if p.after != nil {
+		slices.SortFunc(p.after.Tables, func(a, b TableUse) int { return cmp.Compare(a.Table.Name, b.Table.Name) })
+	}
+}
+
+// lockOfBare infers the lock of a statement that gave it back before anyone
+// could look.
+func lockOfBare(words Words, use TableUse, changed bool) LockMode {
+	switch {
+	case !use.Scanned && !use.Rewritten && !changed:
+		return 0
+	case use.Rewritten:
+		return AccessExclusive
+	case words.Has("concurrently") || words.StartsWith("vacuum"):
+		return ShareUpdateExclusive
+	case words.StartsWith("reindex"):
+		return Share
+	case changed:
+		return AccessExclusive
+	}
+	return AccessShare
+}
+
+func (r *recorder) endUpgrade() {
+	r.upgrades = append(r.upgrades, r.draft.upgrade(func(root uint32) []*schema.Object { return r.visible(r.roots[root]) }))
+	r.draft = newDraft()
+}

@@ -1,0 +1,160 @@
+package rehearsal
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Server is where scratch databases are made, one at a time.
+type Server struct {
+	// Client, if set, makes each database's driver, from a pool of one pgx connection.
+	Client func(*sql.DB) driver.Driver
+
+	config    *pgx.ConnConfig
+	admin     *pgx.Conn
+	throwaway *pgtest.Server
+}
+
+// Open connects to the server at a URL, or starts a throwaway one if that is empty.
+func Open(ctx context.Context, url string) (_ *Server, err error) {
+	s := &Server{}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.Close(ctx))
+		}
+	}()
+	if url == "" {
+		// Together these give a lock table of the default size.
+		s.throwaway, err = pgtest.Start(ctx, pgtest.WithSetting("max_connections", "20"), pgtest.WithSetting("max_locks_per_transaction", "320"),
+			pgtest.WithSetting("autovacuum", "off"))
+		if err != nil {
+			return nil, fmt.Errorf("start a throwaway PostgreSQL server (or give a scratch URL): %w", err)
+		}
+		url = s.throwaway.URL()
+	}
+	if s.config, err = pgx.ParseConfig(url); err != nil {
+		return nil, fmt.Errorf("the scratch URL: %w", err)
+	}
+	if s.throwaway != nil {
+		// The caller's PG* variables describe another server.
+		s.config.RuntimeParams, s.config.ValidateConnect = map[string]string{}, nil
+	}
+	s.config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	if s.admin, err = pgx.ConnectConfig(ctx, s.config); err != nil {
+		return nil, fmt.Errorf("connect to the scratch server: %w", err)
+	}
+	return s, nil
+}
+
+// Major is the server's version, such as 17.
+func (s *Server) Major() int { return Major(s.admin.PgConn()) }
+
+// Major is the version of the server at the other end of a connection.
+func Major(conn *pgconn.PgConn) (major int) {
+	_, _ = fmt.Sscanf(conn.ParameterStatus("server_version"), "%d", &major) // 0 will do for an unknown one
+	return major
+}
+
+// Close works even if the context has ended.
+func (s *Server) Close(ctx context.Context) error {
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	if s.admin != nil {
+		_ = s.admin.Close(ctx) // it holds nothing
+	}
+	if s.throwaway != nil {
+		return s.throwaway.Stop()
+	}
+	return nil
+}
+
+// Use calls work with a new, empty database, and drops that afterwards, even if
+// the context has ended. It also drops the roles that were created for it, which
+// would otherwise be in the way of the next.
+func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	db := &Database{name: "pawl_scratch_" + strings.ToLower(rand.Text())}
+
+	// If this were cancelled, nobody would know whether there is a database to drop.
+	creating, cancel := uninterrupted(ctx)
+	defer cancel()
+	roles, err := s.roles(creating)
+	if err == nil {
+		_, err = s.admin.Exec(creating, "CREATE DATABASE "+db.name+" TEMPLATE template0")
+	}
+	if err != nil {
+		return fmt.Errorf("create a scratch database (the role needs CREATEDB): %w", err)
+	}
+	defer func() {
+		if dropErr := s.drop(ctx, db, roles); dropErr != nil {
+			err = errors.Join(err, fmt.Errorf("drop the scratch database %s and its roles: %w", db.name, dropErr))
+		}
+	}()
+
+	if err := db.connect(ctx, s.config.Copy(), s.Client); err != nil {
+		return fmt.Errorf("connect to the scratch database: %w", err)
+	}
+	return work(db)
+}
+
+func (s *Server) drop(ctx context.Context, db *Database, rolesBefore []string) error {
+	const stillInUse = "2BP01"
+
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	if db.pool != nil {
+		_ = db.pool.Close() // the drop ends its connection otherwise
+	}
+	// DROP DATABASE sleeps for 100 ms if it meets a connection that is still closing.
+	for range 50 {
+		tag, err := s.admin.Exec(ctx, "SELECT FROM pg_stat_activity WHERE datname = $1", db.name)
+		if err != nil || tag.RowsAffected() == 0 {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	if _, err := s.admin.Exec(ctx, "DROP DATABASE "+db.name+" WITH (FORCE)"); err != nil {
+		return err
+	}
+
+	roles, err := s.roles(ctx)
+	if err != nil {
+		return err
+	}
+	for _, role := range roles {
+		// On a shared server, a new role may be somebody else's.
+		if slices.Contains(rolesBefore, role) || s.throwaway == nil && !db.roleWords.Has(role) {
+			continue
+		}
+		if _, err := s.admin.Exec(ctx, "DROP ROLE IF EXISTS "+sqltext.Postgres.QuoteName(role)); err != nil {
+			if refused, ok := errors.AsType[*pgconn.PgError](err); !ok || refused.Code != stillInUse {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Server) roles(ctx context.Context) (roles []string, err error) {
+	err = s.admin.QueryRow(ctx, "SELECT array_agg(rolname::text) FROM pg_roles").Scan(&roles)
+	return roles, err
+}
+
+func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+}

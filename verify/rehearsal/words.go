@@ -1,0 +1,85 @@
+package rehearsal
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Words is SQL as a list of names, keywords in lower case, and symbols.
+type Words []string
+
+// WordsOf returns the words of a statement. Those of a DO block include the
+// words of its body and of the strings in it, which it may execute. Any other
+// string is the single word "'".
+func WordsOf(statement sqltext.Statement) Words {
+	statement, depth := written(statement), 0
+	if statement.HasPrefix(sqltext.Postgres, "do") {
+		depth = 2
+	}
+	return appendWords(nil, statement.SQL, depth)
+}
+
+// written returns the statement that a policy's own stands for.
+func written(statement sqltext.Statement) sqltext.Statement {
+	return *cmp.Or(statement.Wraps, &statement)
+}
+
+func appendWords(words Words, sql string, depth int) Words {
+	for token := range sqltext.Postgres.Tokens(sql) {
+		switch {
+		case token.Kind == sqltext.Comment:
+		case token.Kind == sqltext.String && depth > 0:
+			words = appendWords(words, token.Value(), depth-1)
+		case token.Kind == sqltext.String:
+			words = append(words, "'")
+		case token.Kind == sqltext.Word, token.Kind == sqltext.QuotedName:
+			words = append(words, token.Name())
+		default:
+			words = append(words, token.Text)
+		}
+	}
+	return words
+}
+
+// Has reports whether any of the words occurs.
+func (w Words) Has(anyOf ...string) bool {
+	return slices.ContainsFunc(w, func(word string) bool { return slices.Contains(anyOf, word) })
+}
+
+// StartsWith reports whether the first word is one of these.
+func (w Words) StartsWith(anyOf ...string) bool { return len(w) > 0 && w[:1].Has(anyOf...) }
+
+// Index returns where the phrase first occurs, or -1.
+func (w Words) Index(phrase ...string) int {
+	for i := 0; i+len(phrase) <= len(w); i++ {
+		if slices.Equal(w[i:i+len(phrase)], phrase) {
+			return i
+		}
+	}
+	return -1
+}
+
+// HasPhrase reports whether the words occur one after the other.
+func (w Words) HasPhrase(phrase ...string) bool { return w.Index(phrase...) >= 0 }
+
+// Split cuts at each separator outside brackets, and stops at a bracket that
+// closes and was never opened.
+func (w Words) Split(separators ...string) []Words {
+	var pieces []Words
+	start, depth := 0, 0
+	for i, word := range w {
+		switch {
+		case word == "(" || word == "[":
+			depth++
+		case word == ")" || word == "]":
+			if depth--; depth < 0 {
+				return append(pieces, w[start:i])
+			}
+		case depth == 0 && slices.Contains(separators, word):
+			pieces, start = append(pieces, w[start:i]), i+1
+		}
+	}
+	return append(pieces, w[start:])
+}

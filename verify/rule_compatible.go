@@ -1,0 +1,187 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// compatible finds changes that break the previous release while it still serves.
+var compatible = Rule{Name: "compatible", Run: func(ctx context.Context, pass *Pass) error {
+	upgrades, err := pass.Upgrades(ctx)
+	if err != nil {
+		return err
+	}
+	// A template changes with the release, so any new migration speaks for it.
+	declaredAnywhere := pass.Previous != nil && slices.ContainsFunc(pass.New(), func(m Migration) bool { return m.MinBuild > 0 })
+	report := func(by *rehearsal.Statement, h hazard) {
+		m := pass.Directory.find(by.Version)
+		if inMigration := m != nil && m.Up.File == by.File; inMigration && m.MinBuild > 0 || !inMigration && declaredAnywhere {
+			return
+		}
+		pass.Report(by.Statement, h.message, h.fix)
+	}
+
+	for _, upgrade := range upgrades {
+		j := newJudge(upgrade)
+		for _, change := range upgrade.Changes {
+			for _, h := range j.hazards(change.Before, change.After) {
+				report(j.culprit(change, h), h)
+			}
+		}
+		for _, statement := range upgrade.Statements {
+			for _, use := range statement.Tables {
+				if use.Rewritten && truncates(rehearsal.WordsOf(statement.Statement), use) {
+					report(statement, hazard{use.Table.Name + " is emptied, and the previous release still reads its rows", stopUsing})
+				}
+			}
+		}
+	}
+	return nil
+}}
+
+// needsDrain finds a pawl:min-build that shuts the previous release out.
+var needsDrain = Rule{Name: "needs-drain", Run: func(_ context.Context, pass *Pass) error {
+	if pass.Previous == nil && !pass.run.policy.Incremental {
+		return errNoRelease
+	}
+	var previous int64
+	if release := pass.run.previous(); release != nil {
+		previous = release.version
+	}
+	for _, m := range pass.New() {
+		if m.MinBuild > previous && previous > 0 {
+			pass.Report(m.at(minBuildLine(&m)),
+				fmt.Sprintf("pawl:min-build %d shuts out the previous release, which is version %d: it may fail while it still runs, and cannot be rolled back to", m.MinBuild, previous),
+				"release a build that no longer needs the old shape first, with a marker migration if it has no other, and name its version; "+
+					"or drain before this release, say so in its notes, and waive this")
+		}
+		if pass.Previous == nil {
+			previous = m.Version
+		}
+	}
+	return nil
+}}
+
+func minBuildLine(m *Migration) int {
+	for _, directive := range m.Up.Directives {
+		if directive.Name == "min-build" {
+			return directive.Line
+		}
+	}
+	return 1
+}
+
+func (r *run) shutsOutPrevious() bool {
+	return slices.ContainsFunc(r.Migrations, func(m Migration) bool { return m.MinBuild > r.previous().version })
+}
+
+// hazard is a way in which a change breaks the previous release.
+type hazard struct{ message, fix string }
+
+const (
+	secondPhase = "; then do this in a later release, with -- pawl:min-build N, where N is the version of that build"
+	stopUsing   = "release a build that no longer uses it" + secondPhase
+	obeyFirst   = "release a build that already keeps to it" + secondPhase
+	addBeside   = "add the new one beside it, and release a build that uses that" + secondPhase
+)
+
+// judge knows an upgrade, and finds the hazards in its changes.
+type judge struct {
+	rehearsal.Upgrade
+	partsBefore, partsAfter map[string][]*schema.Object
+	namesBefore, namesAfter map[string]bool
+
+	// functions are those afterwards, by schema and name.
+	functions map[[2]string][]*schema.Object
+	returning map[string][]*schema.Object
+}
+
+func newJudge(upgrade rehearsal.Upgrade) *judge {
+	j := &judge{
+		Upgrade: upgrade, partsBefore: upgrade.Before.Parts(), partsAfter: upgrade.After.Parts(),
+		namesBefore: namesOf(upgrade.Before), namesAfter: namesOf(upgrade.After),
+		functions: map[[2]string][]*schema.Object{}, returning: map[string][]*schema.Object{},
+	}
+	for _, object := range j.partsAfter[""] {
+		if object.Kind == schema.Function {
+			key := [2]string{object.Schema, object.Local}
+			j.functions[key] = append(j.functions[key], object)
+			j.returning[object.RowsOf] = append(j.returning[object.RowsOf], object)
+		}
+	}
+	return j
+}
+
+func namesOf(snapshot schema.Snapshot) map[string]bool {
+	names := map[string]bool{}
+	for key := range snapshot {
+		names[key.Name] = true
+	}
+	return names
+}
+
+// culprit returns the statement since which the object has had the hazard.
+func (j *judge) culprit(change rehearsal.Change, h hazard) *rehearsal.Statement {
+	i := len(change.Edits) - 1
+	for i > 0 && slices.Contains(j.hazards(change.Before, change.Edits[i-1].Object), h) {
+		i--
+	}
+	return change.Edits[i].Statement
+}
+
+func (j *judge) hazards(before, after *schema.Object) []hazard {
+	object := cmp.Or(before, after)
+	if object == nil || object.Derived || !j.standsAlone(object) {
+		return nil
+	}
+	switch object.Kind {
+	case schema.Column:
+		return j.columnHazards(before, after)
+	case schema.Constraint, schema.Index:
+		return j.constraintHazards(before, after)
+	case schema.Function:
+		return j.functionHazards(before, after)
+	case schema.Grant, schema.RowPolicy, schema.Trigger:
+		return j.accessHazards(before, after)
+	case schema.RewriteRule, schema.Statistics, schema.Other:
+		return nil
+	}
+	return j.objectHazards(before, after)
+}
+
+// standsAlone is false for an object that merely shares the fate of its parent or
+// its schema.
+func (j *judge) standsAlone(object *schema.Object) bool {
+	for _, container := range j.partsBefore[""] {
+		if container.Kind != schema.Schema {
+			break // schemas come first
+		}
+		if container.Local == object.Schema && container != object && !j.namesAfter[container.Name] {
+			return false
+		}
+	}
+	if object.Parent == "" {
+		return true
+	}
+	return j.namesBefore[object.Parent] && j.namesAfter[object.Parent] && !replaced(j.Before.Relation(object.Parent), j.After.Relation(object.Parent))
+}
+
+func replaced(before, after *schema.Object) bool {
+	return before != nil && after != nil && before.Kind == schema.Table && after.Kind == schema.Table && before.Root != after.Root
+}
+
+// vanished returns the hazard of an object that no longer answers to its name.
+func vanished(before, after *schema.Object) []hazard {
+	switch {
+	case after == nil:
+		return []hazard{{fmt.Sprintf("%v is dropped, and the previous release may still use it", before), stopUsing}}
+	case after.Name != before.Name:
+		return []hazard{{fmt.Sprintf("%v becomes %s, and the previous release still uses the old name", before, after.Name), addBeside}}
+	}
+	return nil
+}

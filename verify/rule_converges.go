@@ -1,0 +1,232 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// converges finds a way to this build that fails, or ends in another schema than
+// a fresh install. What can be compared when no release is given depends on the
+// policy.
+func converges(withNoRelease func(context.Context, *Pass) error) Rule {
+	return Rule{Name: "converges", Run: func(ctx context.Context, pass *Pass) error {
+		r := pass.run
+		if pass.Previous == nil {
+			if err := r.firstRun(ctx); err != nil {
+				return err
+			}
+			return pass.claim(withNoRelease(ctx, pass))
+		}
+
+		fresh, err := r.fresh(ctx)
+		if err != nil {
+			return pass.claim(err)
+		}
+		outcome, err := r.upgrade(ctx)
+		if err != nil {
+			return pass.claim(err)
+		}
+		c := newComparison(pass, fresh)
+		c.report("an upgrade from "+r.previous().name, outcome.snapshot)
+		reportPendingChecks(pass, outcome.upgrades)
+
+		var ways [][]build
+		for i := range len(r.releases) - 1 {
+			ways = append(ways, r.releases[i:i+1], r.releases[i:])
+		}
+		for _, way := range ways {
+			name := "an upgrade from " + way[0].name
+			if len(way) > 1 {
+				name += ", release by release,"
+			}
+			snapshot, err := r.through(ctx, way...)
+			if err != nil {
+				return pass.claim(err)
+			}
+			c.report(name, snapshot)
+		}
+		return nil
+	}}
+}
+
+// togetherAndApart compares all migrations in one transaction with each in its own.
+func togetherAndApart(ctx context.Context, pass *Pass) error {
+	r := pass.run
+	outcome, err := r.upgrade(ctx)
+	if err != nil {
+		return err
+	}
+	fresh, err := r.fresh(ctx)
+	if err != nil {
+		return err
+	}
+	newComparison(pass, fresh).report("an upgrade one migration at a time", outcome.snapshot)
+	reportPendingChecks(pass, outcome.upgrades)
+
+	// From PostgreSQL 17 a fresh install may use the values that it adds to an enum
+	// of its own making. Only an upgrade that skips a version shows the fault.
+	for _, upgrade := range outcome.upgrades {
+		for _, change := range upgrade.Changes {
+			if change.Before != nil || change.After.Kind != schema.EnumValue || upgrade.Before.Relation(change.After.Parent) == nil {
+				continue
+			}
+			version := change.Edits[0].Statement.Version
+			if !usedAfter(pass.Directory, version, sqltext.Postgres.QuoteText(change.After.Local)) {
+				continue
+			}
+			before := r.without(fmt.Sprintf("version %d", version-1), func(m Migration) bool { return m.Version >= version })
+			if _, err := r.through(ctx, before); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// pendingChecksOnly is for a policy whose fresh install takes the same steps as
+// any upgrade.
+func pendingChecksOnly(ctx context.Context, pass *Pass) error {
+	upgrades, err := pass.Upgrades(ctx)
+	reportPendingChecks(pass, upgrades)
+	return cmp.Or[error](err, errNoRelease)
+}
+
+func usedAfter(directory *Directory, version int64, literal string) bool {
+	return slices.ContainsFunc(directory.Migrations, func(m Migration) bool {
+		return m.Version > version && slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool { return strings.Contains(s.SQL, literal) })
+	})
+}
+
+// replayedOnFresh finds what the migrations add that the template lacks. The
+// reverse needs an earlier template.
+func replayedOnFresh(ctx context.Context, pass *Pass) error {
+	fresh, err := pass.Fresh(ctx)
+	if err != nil {
+		return err
+	}
+	outcome, err := pass.run.replay(ctx)
+	if _, isFinding := errors.AsType[*failure](err); err != nil && !isFinding {
+		return err
+	}
+	if outcome.snapshot != nil {
+		// An upgrade ends with the template's functions, whatever a migration made.
+		isFunction := func(o *schema.Object) bool { return o.Kind == schema.Function }
+		newComparison(pass, fresh.Without(isFunction)).report("a database that has run the migrations", outcome.snapshot.Without(isFunction))
+	}
+	return errNoRelease
+}
+
+// comparison reports each difference from a fresh install once.
+type comparison struct {
+	pass  *Pass
+	fresh schema.Snapshot
+	seen  map[schema.Key]bool
+}
+
+func newComparison(pass *Pass, fresh schema.Snapshot) comparison {
+	return comparison{pass, fresh, map[schema.Key]bool{}}
+}
+
+func (c comparison) report(way string, other schema.Snapshot) {
+	var places *places
+	for _, d := range schema.Diff(c.fresh, other) {
+		object := d.Object()
+		if c.seen[object.Key()] {
+			continue
+		}
+		if c.seen[object.Key()] = true; places == nil {
+			places = placesIn(c.pass)
+		}
+		fix := "make the change in a new migration that does not depend on when or how it is run"
+		if !c.pass.run.policy.Incremental {
+			fix = templateFix(d)
+		}
+		c.pass.Report(places.of(object, d.Left == nil), describeDifference(d, "a fresh install", way), fix)
+	}
+}
+
+func templateFix(d schema.Difference) string {
+	switch {
+	case d.LeftOrder != nil:
+		return "in the template, put new ones last, in the order in which the migrations add them"
+	case d.Left == nil:
+		return "add it to the template, or drop it in a migration"
+	case d.Right == nil:
+		return "add a migration that creates it under every prefix: the template skips a table that exists"
+	case d.Left.Kind == schema.Index:
+		return "IF NOT EXISTS skips an index that exists, whatever its definition: give it a new name, and drop the old one in a migration"
+	}
+	return "make the template and a migration say the same"
+}
+
+func describeDifference(d schema.Difference, left, right string) string {
+	switch leftText, rightText := d.Sides(); {
+	case d.Right == nil:
+		return fmt.Sprintf("%s has %v, and %s does not", left, d.Left, right)
+	case d.Left == nil:
+		return fmt.Sprintf("%s has %v, and %s does not", right, d.Right, left)
+	default:
+		return fmt.Sprintf("%v differs:\n%s has it %s\n%s has it %s", d.Left, left, asText(d, leftText), right, asText(d, rightText))
+	}
+}
+
+func asText(d schema.Difference, text string) string {
+	switch {
+	case text == "":
+		return "plain"
+	case d.LeftOrder != nil:
+		return text
+	}
+	return "as " + strings.TrimPrefix(text, "AS\n")
+}
+
+// reportPendingChecks finds a table that is altered while checks of a deferred
+// constraint wait for the commit. That fails only where the table has rows.
+func reportPendingChecks(pass *Pass, upgrades []rehearsal.Upgrade) {
+	for _, upgrade := range upgrades {
+		var deferred []*schema.Object
+		for _, object := range upgrade.After {
+			if object.Deferred && !object.Unique {
+				deferred = append(deferred, object)
+			}
+		}
+		written := map[string]*rehearsal.Statement{}
+		for _, statement := range upgrade.Statements {
+			if len(deferred) == 0 {
+				break
+			}
+			words := rehearsal.WordsOf(statement.Statement)
+			for _, use := range statement.Tables {
+				by := written[use.Table.Name]
+				if by != nil && by.Transaction == statement.Transaction && words.Has(use.Table.Local) &&
+					(words.HasPhrase("alter", "table") || words.StartsWith("create") && words.Has("index")) {
+					pass.Report(statement.Statement, fmt.Sprintf("where %s has rows the upgrade fails with pending trigger events (SQLSTATE 55006): %s:%d writes to it under a deferred constraint, in the same transaction",
+						use.Table.Name, by.File, by.Line), "put SET CONSTRAINTS ALL IMMEDIATE after the statement that writes")
+				}
+			}
+			for _, constraint := range deferred {
+				if table := upgrade.After.Relation(constraint.Parent); upgrade.Before[constraint.Key()] != nil && writesColumns(words, table.Local, constraint.Columns) {
+					written[table.Name] = statement
+				}
+			}
+			if words.HasPhrase("set", "constraints") && words.Has("immediate") {
+				break
+			}
+		}
+	}
+}
+
+func writesColumns(words rehearsal.Words, table string, columns []string) bool {
+	return words.HasPhrase("into", table) && words.Has("insert") ||
+		slices.ContainsFunc(writesTo(words, table), func(write rehearsal.Words) bool {
+			return write.StartsWith("update") && write.Split("where", "from")[0].Has(columns...)
+		})
+}

@@ -1,0 +1,91 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// rollback finds a previous release that does not start on the new schema, or a
+// new one that does not start after it.
+var rollback = Rule{Name: "rollback", Run: func(ctx context.Context, pass *Pass) error {
+	if pass.Previous == nil {
+		return errNoRelease
+	}
+	outcome, err := pass.run.upgrade(ctx)
+	if err == nil && pass.run.shutsOutPrevious() {
+		return notChecked("pawl:min-build shuts the previous release out")
+	}
+	for _, finding := range outcome.rollback {
+		pass.report(finding)
+	}
+	return err
+}}
+
+// rollBack starts the previous release on an upgraded database, and then this
+// build again. Its findings are about the build as a whole, since the statement
+// that fails is seldom the one to change.
+func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, upgraded schema.Snapshot) (findings []Finding, _ error) {
+	const keepWorking = "keep what that release needs until a later one, and then shut it out with -- pawl:min-build"
+	previous := r.previous()
+	add := func(message, fix string) { findings = append(findings, Finding{Message: message, Fix: fix}) }
+
+	if r.config.OldQueries != nil {
+		conn, err := pgx.ConnectConfig(ctx, db.Conn().Config())
+		if err != nil {
+			return nil, err
+		}
+		if err := r.config.OldQueries(ctx, conn); err != nil {
+			add(fmt.Sprintf("the queries of %s fail on the new schema: %v", previous.name, err), keepWorking)
+		}
+		if err := errors.Join(ctx.Err(), conn.Close(ctx)); err != nil {
+			return nil, err
+		}
+	}
+
+	if err := restart(ctx, db, previous); err != nil {
+		add(fmt.Sprintf("%s does not start on the new schema, so there is no way back: %v", previous.name, err), keepWorking)
+		return findings, ctx.Err()
+	}
+	rolledBack, err := db.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	parts := rolledBack.Parts()
+	for _, function := range parts[""] {
+		if now := upgraded[function.Key()]; function.RowsOf != "" && (now == nil || now.Body != function.Body) && returnsTooFew(function, parts[function.RowsOf]) {
+			add(fmt.Sprintf("when %s starts again it puts back its %v, which lists fewer columns than %s now has, so every call fails", previous.name, function, function.RowsOf),
+				"first release a function that selects the whole row, and add the column in a later release")
+		}
+	}
+
+	if err := restart(ctx, db, &r.build); err != nil {
+		add(fmt.Sprintf("this build does not start again after a rollback to %s: %v", previous.name, err), "make the template cope with what the earlier one puts back")
+		return findings, ctx.Err()
+	}
+	forward, err := db.Snapshot(ctx)
+	for _, d := range schema.Diff(upgraded, forward) {
+		// A function that only the earlier template has is harmless.
+		if d.Left != nil || d.Right.Kind != schema.Function {
+			add(describeDifference(d, "an upgraded database", "one that went back to "+previous.name+" and forward again"), "make the template restore it")
+		}
+	}
+	return findings, err
+}
+
+// restart starts a build both as a process that migrates and as one that only checks.
+func restart(ctx context.Context, db *rehearsal.Database, b *build) error {
+	migrator, err := b.policy.Open(db.Driver(), b.src)
+	if err != nil {
+		return err
+	}
+	if _, err := migrator.Migrate(ctx); err != nil {
+		return err
+	}
+	return migrator.Check(ctx)
+}

@@ -1,0 +1,200 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+const prefixPlaceholder = "__PREFIX__"
+
+// placeholder finds a template's placeholder in a migration.
+func placeholder(options brokerOptions) Rule {
+	return Rule{Name: "placeholder", Run: func(_ context.Context, pass *Pass) error {
+		broker, err := options.offline(pass.run.src)
+		if err != nil {
+			return err
+		}
+		keys := append([]string{prefixPlaceholder}, slices.Sorted(maps.Keys(broker.Variants()[0].Placeholders))...)
+		for _, m := range pass.Directory.Migrations {
+			for _, statement := range m.Up.Statements {
+				code := strings.Join(tokenTexts(statement.SQL), " ")
+				if i := slices.IndexFunc(keys, func(key string) bool { return strings.Contains(code, key) }); i >= 0 {
+					pass.Report(statement, "a migration is not expanded, so with "+keys[i]+" in it the upgrade is refused", "write the statement out for each prefix")
+				}
+			}
+		}
+		return nil
+	}}
+}
+
+// generated finds a schema_all.sql that is not what the template gives.
+func generated(options brokerOptions) Rule {
+	return Rule{Name: "generated", Run: func(_ context.Context, pass *Pass) error {
+		src := pass.run.src
+		broker, err := options.offline(src)
+		if err != nil {
+			return err
+		}
+		var want strings.Builder
+		if err := broker.Generate(&want); err != nil {
+			return pass.run.failureOf(&pass.run.build, freshFails, err)
+		}
+		const fix = "run pawl generate, and commit the result"
+		at := sqltext.Statement{File: src.Path(mapbroker.GeneratedFile)}
+		switch have, err := source.ReadText(src, mapbroker.GeneratedFile, math.MaxInt32); {
+		case errors.Is(err, fs.ErrNotExist):
+			pass.Report(at, "it is missing, so nobody can install the schema by hand", fix)
+		case err != nil:
+			pass.Report(at, err.Error(), fix)
+		case have != want.String():
+			haveLines, wantLines := strings.Split(have, "\n"), strings.Split(want.String(), "\n")
+			for at.Line = 1; int(at.Line) < min(len(haveLines), len(wantLines)) && haveLines[at.Line-1] == wantLines[at.Line-1]; {
+				at.Line++
+			}
+			pass.Report(at, "it is stale, so an install by hand would get another schema than the template gives", fix)
+		}
+		return nil
+	}}
+}
+
+// bothPrefixes finds variants that differ in more than their placeholders.
+func bothPrefixes(options brokerOptions) Rule {
+	return Rule{Name: "both-prefixes", Run: func(ctx context.Context, pass *Pass) error {
+		r := pass.run
+		broker, err := options.offline(r.src)
+		if err != nil {
+			return err
+		}
+		if len(broker.Variants()) == 1 {
+			return notChecked("there is only one variant")
+		}
+		fresh, err := r.fresh(ctx)
+		if err != nil {
+			return err
+		}
+		v := variants{list: broker.Variants(), pass: pass, fresh: fresh}
+		if v.report(fresh); pass.found {
+			return nil
+		}
+
+		// The policy itself refuses a migration that names one variant's objects alone.
+		if added := pass.New(); len(added) > 0 {
+			if err := broker.PlanFrom(ctx, io.Discard, added[0].Version-1); err != nil {
+				return pass.claim(r.failureOf(&r.build, "the upgrade is refused", err))
+			}
+		}
+		if pass.Previous != nil {
+			outcome, err := r.upgrade(ctx)
+			if err == nil {
+				v.report(outcome.snapshot)
+			}
+			return err
+		}
+		outcome, err := r.replay(ctx)
+		if err == nil && outcome.snapshot == nil {
+			return notChecked("the migrations cannot be run again, and no earlier release was given")
+		}
+		v.report(outcome.snapshot)
+		return err
+	}}
+}
+
+type variants struct {
+	list  []mapbroker.Variant
+	pass  *Pass
+	fresh schema.Snapshot
+}
+
+// report compares each variant with the first.
+func (v variants) report(snapshot schema.Snapshot) {
+	first, realFirst := v.of(snapshot, 0)
+	for i := 1; i < len(v.list); i++ {
+		other, realOther := v.of(snapshot, i)
+		for _, d := range schema.Diff(first, other) {
+			left, right := realFirst[d.Left], realOther[d.Right]
+			if d.LeftOrder == nil && left != nil && right != nil && v.differOnlyInPlaceholders(d, i, left, right) {
+				continue
+			}
+			v.pass.Report(placesIn(v.pass).of(cmp.Or(right, left), true), describeDifference(d, v.list[0].Prefix, v.list[i].Prefix), "make the same change under every prefix")
+		}
+	}
+}
+
+// of returns one variant's objects under names that all variants share, and a
+// way back to the real ones.
+func (v variants) of(snapshot schema.Snapshot, variant int) (schema.Snapshot, map[*schema.Object]*schema.Object) {
+	const longestName = 63
+	prefix := v.list[variant].Prefix
+	longest := len(slices.MaxFunc(v.list, func(a, b mapbroker.Variant) int { return len(a.Prefix) - len(b.Prefix) }).Prefix)
+	shared, actual := schema.Snapshot{}, map[*schema.Object]*schema.Object{}
+	parts := snapshot.Parts()
+
+	var add func(object *schema.Object, name, parent string)
+	add = func(object *schema.Object, name, parent string) {
+		c := *object
+		c.Name, c.Parent = strings.ReplaceAll(name, prefix, prefixPlaceholder), parent
+		c.Definition, c.Comment = strings.ReplaceAll(c.Definition, prefix, prefixPlaceholder), strings.ReplaceAll(c.Comment, prefix, prefixPlaceholder)
+		shared[c.Key()], actual[&c] = &c, object
+		for _, part := range parts[object.Name] {
+			// The server cuts the names that it makes up, at another place for each prefix.
+			if object.Kind != schema.Constraint && len(part.Local)+longest-len(prefix) < longestName {
+				add(part, strings.Replace(part.Name, object.Name, name, 1), c.Name)
+			}
+		}
+	}
+	for _, object := range parts[""] {
+		switch {
+		case v.owner(object.Local) != variant || object.Derived:
+		case object.Kind == schema.Function:
+			add(object, fmt.Sprintf("%s.%s with %d arguments", object.Schema, object.Local, len(object.Arguments)), "")
+		default:
+			add(object, object.Name, "")
+		}
+	}
+	return shared, actual
+}
+
+// owner returns the variant with the longest prefix in the name, or -1.
+func (v variants) owner(name string) int {
+	owner := -1
+	for i, variant := range v.list {
+		if strings.Contains("_"+name, "_"+variant.Prefix) && (owner < 0 || len(variant.Prefix) > len(v.list[owner].Prefix)) {
+			owner = i
+		}
+	}
+	return owner
+}
+
+// differOnlyInPlaceholders accepts what the template itself gives, since the
+// server respells a placeholder's value, unless that reaches into the first variant.
+func (v variants) differOnlyInPlaceholders(d schema.Difference, variant int, left, right *schema.Object) bool {
+	if slices.ContainsFunc(wordsOf(right.Definition), func(word string) bool { return v.owner(word) == 0 }) {
+		return false
+	}
+	asFresh := func(object *schema.Object) bool {
+		return v.fresh[object.Key()] != nil && v.fresh[object.Key()].Same(object)
+	}
+	if asFresh(left) && asFresh(right) {
+		return true
+	}
+	a, b := d.Sides()
+	for key, value := range v.list[0].Placeholders {
+		either := regexp.MustCompile(`(?i)\b(` + regexp.QuoteMeta(value) + `|` + regexp.QuoteMeta(v.list[variant].Placeholders[key]) + `)\b`)
+		a, b = either.ReplaceAllLiteralString(a, key), either.ReplaceAllLiteralString(b, key)
+	}
+	return a == b
+}

@@ -1,0 +1,222 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"reflect"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// run is the state of one call of Run, Drift or Dump.
+type run struct {
+	config Config
+
+	// offline is a driver for what needs no connection.
+	offline driver.Driver
+	setup   []sqltext.Statement
+
+	build
+	releases []build
+	current  *Directory
+
+	// unloaded is why the files, or a release's, could not be read.
+	unloaded *failure
+
+	server    *rehearsal.Server
+	installed once[schema.Snapshot]
+	upgraded  once[upgradeOutcome]
+	replayed  once[replayOutcome]
+	leftOut   []sqltext.Statement
+
+	waivers  waivers
+	blocking []*failure
+	reported map[Finding]bool
+	report   Report
+}
+
+// build is the directory as it is now, or a release.
+type build struct {
+	*Directory
+	name    string
+	src     source.Source
+	policy  Policy
+	version int64
+}
+
+// once holds the outcome of a rehearsal.
+type once[T any] struct {
+	done  bool
+	value T
+	err   error
+}
+
+func (o *once[T]) do(rehearse func(*T) error) (T, error) {
+	if !o.done {
+		o.done, o.err = true, rehearse(&o.value)
+	}
+	return o.value, o.err
+}
+
+func newRun(config Config) (*run, error) {
+	r := &run{config: config, offline: config.ScratchDriver, reported: map[Finding]bool{}}
+	r.build = build{name: "this build", src: config.Source, policy: config.Policy}
+	switch {
+	case config.Policy.Open == nil || config.Policy.Read == nil:
+		return nil, errors.New("verify: Config.Policy is not set: give SQLQueue(), MapBroker() or Stepwise()")
+	case config.Source == nil:
+		return nil, errors.New("verify: Config.Source is not set: give the directory of migrations")
+	case r.offline == nil:
+		r.offline = withTx{postgres.Offline(), r.txType()}
+	case r.dialect() == sqltext.Postgres:
+		return nil, errors.New("verify: Config.ScratchDriver is for SQLite and MySQL: for PostgreSQL give ScratchURL, or nothing")
+	}
+	for _, release := range config.Against {
+		if release.Source == nil {
+			return nil, fmt.Errorf("verify: the release %q has no Source", release.Name)
+		}
+		name := cmp.Or(release.Name, release.Source.Path("."))
+		r.releases = append(r.releases, build{name: name, src: release.Source, policy: *cmp.Or(release.Policy, &config.Policy)})
+	}
+
+	// A policy checks its options before it looks at the files.
+	if _, err := config.Policy.Open(r.offline, unread{config.Source}); err != nil && !errors.Is(err, errUnread) {
+		return nil, err
+	}
+	setup, err := r.dialect().Parse("the setup SQL", config.Setup)
+	if err != nil {
+		return nil, err
+	}
+	if r.setup = setup.Statements; len(r.setup) > 0 && config.ScratchDriver != nil {
+		return nil, errors.New("verify: setup SQL is for PostgreSQL: prepare the scratch database before handing it in")
+	}
+	return r, nil
+}
+
+// withTx is a driver that claims the transactions of the scratch databases' driver.
+type withTx struct {
+	driver.Driver
+	tx reflect.Type
+}
+
+func (d withTx) Backend() driver.Backend {
+	backend := d.Driver.Backend()
+	backend.Tx = d.tx
+	return backend
+}
+
+func (r *run) txType() reflect.Type {
+	if r.config.Client == nil {
+		return reflect.TypeFor[pgx.Tx]()
+	}
+	unconnected := stdlib.OpenDB(pgx.ConnConfig{})
+	defer unconnected.Close()
+	return r.config.Client(unconnected).Backend().Tx
+}
+
+var errUnread = errors.New("not read")
+
+type unread struct{ source.Source }
+
+func (unread) List(string) ([]string, error) { return nil, errUnread }
+func (unread) Open(string) (fs.File, error)  { return nil, errUnread }
+
+func (r *run) dialect() sqltext.Dialect { return r.offline.Backend().Dialect }
+
+// previous is nil if no release was given.
+func (r *run) previous() *build {
+	if len(r.releases) == 0 {
+		return nil
+	}
+	return &r.releases[len(r.releases)-1]
+}
+
+func (r *run) load() {
+	for i := range r.releases {
+		release := &r.releases[i]
+		if failed := r.loadBuild(release, "the files of "+release.name+" do not load"); failed != nil {
+			r.unloaded = failed
+		} else if r.config.Against[i].Policy == nil {
+			*release = release.withoutLaterFunctions()
+		}
+	}
+	r.unloaded = cmp.Or(r.loadBuild(&r.build, "the files do not load"), r.unloaded)
+	if r.unloaded == nil {
+		r.current = r.Directory
+		r.waivers = waiversIn(r.current)
+	}
+}
+
+func (r *run) loadBuild(b *build, otherwise string) *failure {
+	migrator, err := b.policy.Open(r.offline, b.src)
+	if err != nil {
+		failed := r.failureOf(b, otherwise, err)
+		failed.misnamed = !failed.inText
+		return failed
+	}
+	b.version = migrator.Version()
+	if b.Directory, err = b.policy.Read(b.src, r.dialect()); err != nil {
+		b.Directory = nil
+		return r.failureOf(b, otherwise, err)
+	}
+	return nil
+}
+
+// mainFile is where a finding about the whole build goes.
+func (r *run) mainFile() string {
+	switch d := r.current; {
+	case d != nil && !r.policy.Incremental && len(d.Others) > 0:
+		return d.Others[0].File
+	case d != nil && len(d.Migrations) > 0:
+		return d.Migrations[len(d.Migrations)-1].Up.File
+	}
+	return r.src.Path(".")
+}
+
+// scratch calls work with an empty database.
+func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error) (err error) {
+	if r.config.ScratchDriver != nil {
+		return errNoCatalog
+	}
+	if r.server == nil {
+		if r.server, err = rehearsal.Open(ctx, r.config.ScratchURL); err != nil {
+			return err
+		}
+		r.server.Client = r.config.Client
+	}
+	return r.server.Use(ctx, func(db *rehearsal.Database) error {
+		db.Ignore = schema.NewPattern(r.policy.Ignore...)
+		if err := db.Prepare(ctx, r.setup); err != nil {
+			return err
+		}
+		err := work(db)
+		for _, statement := range db.LeftOut {
+			if !slices.Contains(r.leftOut, statement) {
+				r.leftOut = append(r.leftOut, statement)
+			}
+		}
+		if _, isFinding := errors.AsType[*failure](err); isFinding && (ctx.Err() != nil || db.Conn().IsClosed()) {
+			return cmp.Or(ctx.Err(), fmt.Errorf("the connection to the scratch server was lost: %s", err.Error()))
+		}
+		return err
+	})
+}
+
+func (r *run) close(ctx context.Context) error {
+	if r.server == nil {
+		return nil
+	}
+	return r.server.Close(ctx)
+}
