@@ -286,3 +286,19 @@ func TestRoundTripsDoNotGrowWithTheTemplate(t *testing.T) {
 	assert.Equal(t, smallInstall, install)
 	assert.Equal(t, []int{3, 3}, []int{smallUpgrade, upgrade})
 }
+
+func TestInvalidIndexIsRebuilt(t *testing.T) {
+	t.Parallel()
+	const index = "__PREFIX__one ON __PREFIX__state (data);"
+	r := v1.plus("CREATE UNIQUE INDEX IF NOT EXISTS " + index)
+	db := newDatabase(t)
+	db.start(r)
+	db.exec("DROP INDEX cf_map_one; INSERT INTO cf_map_state VALUES ('a', '1'), ('b', '1')")
+	_, err := db.tool("psql", "", "-Xc", mapbroker.DefaultVariants()[0].Expand("CREATE UNIQUE INDEX CONCURRENTLY "+index))
+	require.Error(t, err)
+
+	require.ErrorContains(t, db.refuse(r), "is duplicated")
+	db.exec("DELETE FROM cf_map_state WHERE key = 'b'")
+	db.start(r)
+	assert.Equal(t, "t", db.text("SELECT indisvalid FROM pg_index WHERE indexrelid = 'cf_map_one'::regclass"))
+}

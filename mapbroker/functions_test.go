@@ -185,8 +185,6 @@ func TestCallsNeverFailWhileFunctionsAreReplaced(t *testing.T) {
 	var callers sync.WaitGroup
 	for _, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol, pgx.QueryExecModeSimpleProtocol} {
 		conn := pgclients.Connect(t, db.url)
-		// With a transaction open throughout, no run can take itself to be alone.
-		defer db.hold("SELECT 1")()
 		callers.Go(func() {
 			for !stop.Load() {
 				_, err := conn.Exec(t.Context(), "SELECT cf_map_publish($1::text)", mode, fmt.Sprint(calls.Add(1)))

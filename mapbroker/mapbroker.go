@@ -86,7 +86,11 @@ func (b *Broker) Variants() []Variant { return slices.Clone(b.policy.variants) }
 // EnsureSchema brings every variant up to this build, in one transaction. If
 // there is nothing to do it takes no lock, and one round trip.
 func (b *Broker) EnsureSchema(ctx context.Context) (engine.Result, error) {
-	return b.engine.Migrate(ctx)
+	result, err := b.engine.Migrate(ctx)
+	if _, refused := errors.AsType[*driver.StatementError](err); refused && result.From > b.Version() {
+		err = fmt.Errorf("%w; to start without restoring this build's functions, use WithKeepNewerFunctions (--keep-newer-functions)", err)
+	}
+	return result, err
 }
 
 // Check is the gate. At this build's version it also looks for the template's

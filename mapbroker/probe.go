@@ -30,7 +30,9 @@ func wanted(names []name) string {
     FROM unnest((SELECT %s::name[]), (SELECT %s::name[])) WITH ORDINALITY u (schema, name, n)) w`, textArray(schemas), textArray(objects))
 }
 
-const relationOID = "(SELECT oid FROM pg_catalog.pg_class WHERE relname = w.name AND relnamespace = w.namespace)"
+// relationOID is NULL for an index that a concurrent build has left invalid.
+const relationOID = `(SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
+    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid)))`
 
 func (t *template) functionNames() []name {
 	names := make([]name, len(t.functions))

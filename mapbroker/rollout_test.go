@@ -182,3 +182,22 @@ func TestShardRowsSeededByTheTemplateAreOverruled(t *testing.T) {
 	db.start(v1.plus("INSERT INTO __PREFIX__shard_lock SELECT generate_series(0, 15) ON CONFLICT DO NOTHING;"), mapbroker.WithNumShards(3))
 	assert.Equal(t, "3", db.text("SELECT count(*) FROM cf_map_shard_lock"))
 }
+
+func TestRollbackToAFunctionThatNoLongerFits(t *testing.T) {
+	t.Parallel()
+	old := v1.plus(function("list()", "SETOF __PREFIX__state", "key, data FROM __PREFIX__state"))
+	db := newDatabase(t)
+	db.start(v2.plus(function("list()", "SETOF __PREFIX__state", "key, data, ttl FROM __PREFIX__state")))
+	err := db.refuse(old)
+	assert.ErrorContains(t, err, "db/schema.sql:10:")
+	assert.ErrorContains(t, err, "use WithKeepNewerFunctions")
+	db.start(old, mapbroker.WithKeepNewerFunctions())
+}
+
+func TestShardRowsNeedNoDDL(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.exec(generate(t, v1.offline(t)) + "GRANT INSERT ON cf_map_shard_lock, cf_binary_map_shard_lock TO PUBLIC")
+	assert.True(t, db.reader().start(v1, mapbroker.WithNumShards(4)).Changed)
+	assert.Equal(t, "4", db.text("SELECT count(*) FROM cf_binary_map_shard_lock"))
+}

@@ -68,6 +68,21 @@ func (r *run) begin() []sqltext.Statement {
 	return statements
 }
 
+// versionTables creates those that the template leaves to pawl. They come first so
+// that its grants reach them on a fresh install, as they do on an upgrade.
+func (r *run) versionTables() []sqltext.Statement {
+	var statements []sqltext.Statement
+	for i, variant := range r.variants {
+		table := variant.versionTable()
+		creates := func(e effect) bool { return e.kind == kindTable && e.name.name == table }
+		if r.rows[i].Version == 0 && !slices.ContainsFunc(r.template.statements, func(s *statement) bool { return slices.ContainsFunc(s.effects, creates) }) {
+			create := sqltext.Statement{File: "create " + table, SQL: "CREATE TABLE " + table + " (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)"}
+			statements = append(statements, wrap(create, "create", "''", dialect.QuoteText(table)))
+		}
+	}
+	return statements
+}
+
 func (r *run) finish() []sqltext.Statement {
 	const doing = "finish the run"
 	return []sqltext.Statement{

@@ -3,6 +3,7 @@ package mapbroker_test
 import (
 	"errors"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
 )
 
 const viewsAndTriggers = `
@@ -202,4 +204,27 @@ func TestFilesMaySetARoleOrAPath(t *testing.T) {
 	db.start(owned.with("p_key", "p_name").then("SET search_path = elsewhere;" + both(function("publish(INTEGER)", "INTEGER", "1"))))
 	assert.Equal(t, "pg_monitor", db.text("SELECT proowner::regrole FROM pg_proc WHERE oid = 'public.cf_map_publish'::regproc"))
 	assert.Equal(t, "1", db.text("SELECT elsewhere.cf_map_publish(1)"))
+}
+
+func TestTemplatesGrantsReachTheVersionTables(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	role, url := pgtest.Role(t, db.url)
+	r := v1.plus("GRANT SELECT ON ALL TABLES IN SCHEMA public TO " + role + ";")
+	db.start(r)
+	assert.NoError(t, db.at(url).broker(r).Check(t.Context()))
+}
+
+func TestRunIsRepeatedOnceABusyTableIsFree(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.start(v1)
+	free := sync.OnceFunc(db.hold("SELECT FROM cf_binary_map_state"))
+	result := db.start(v3, engine.WithEvents(func(event engine.Event) {
+		if _, retrying := event.(engine.Retrying); retrying {
+			free()
+		}
+	}))
+	assert.Positive(t, result.Retries)
+	db.requireLikeFresh(v3)
 }

@@ -83,7 +83,7 @@ func (r *run) work(before []driver.Step) (engine.Work, error) {
 	lowest, _ := versionRange(r.rows)
 	unit := engine.Unit{Version: max(lowest, r.build())}
 	unit.Steps = slices.Concat(
-		[]driver.Step{ownStep(slices.Concat(r.begin(), r.shardGuards())...)},
+		[]driver.Step{ownStep(slices.Concat(r.begin(), r.shardGuards(), r.versionTables())...)},
 		before,
 		[]driver.Step{
 			{Name: TemplateFile, Version: r.build(), Statements: r.finalPass()},

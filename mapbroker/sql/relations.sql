@@ -1,9 +1,15 @@
 
--- IF NOT EXISTS is not enough: it locks the table first, and keeps the lock.
+-- IF NOT EXISTS is not enough: it locks the table first, and keeps the lock. It also
+-- passes over an index that a failed concurrent build has left invalid.
 CREATE PROCEDURE pawl_run_create(schema_name text, relation text, statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  existing oid := pawl_run_relation(schema_name, relation);
 BEGIN
-  IF pawl_run_relation(schema_name, relation) IS NULL THEN
+  IF existing IS NULL THEN
     EXECUTE statement;
+  ELSIF EXISTS (SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_class ON oid = indexrelid
+      WHERE indexrelid = existing AND relkind = 'i' AND NOT indisvalid) THEN
+    EXECUTE format('REINDEX INDEX %s', existing::regclass);
   END IF;
 END $$;
 
