@@ -88,9 +88,12 @@ func (o *outline) read(line string, start, number int) {
 		o.annotate(gooseLayout, whole, number)
 		o.readGoose(command, start, number)
 	case strings.HasPrefix(comment, "migrate:"):
-		if words := strings.Fields(comment); words[0] == "migrate:up" || words[0] == "migrate:down" {
+		switch words := strings.Fields(strings.ToLower(comment)); {
+		case words[0] == "migrate:up" || words[0] == "migrate:down":
 			o.annotate(dbmateLayout, whole, number)
 			o.readDbmate(words, start, number)
+		case o.layout == dbmateLayout && len(words) == 1:
+			o.refuse(number, fmt.Sprintf("unknown annotation %.40q: dbmate has migrate:up and migrate:down", comment))
 		}
 	case line == ternDisableTx:
 		o.annotate(ternLayout, whole, number)

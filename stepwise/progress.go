@@ -2,6 +2,8 @@ package stepwise
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -27,8 +29,9 @@ type progress struct {
 	Count *int `json:"count,omitempty"`
 }
 
-// position is a number of statements from the start of a section, and their
-// checksum: that of the sum before the last, a space, and the last one's checksum.
+// position is a number of statements from the start of a section, and their sum.
+// Each statement takes the sum to the first 16 hex digits of the SHA-256 of the
+// sum so far, a space, and the statement's checksum.
 type position struct {
 	Done int    `json:"done"`
 	Sum  string `json:"sum,omitempty"`
@@ -47,7 +50,8 @@ type running struct {
 
 func (p position) advance(statements []sqltext.Statement, end int, dialect sqltext.Dialect) position {
 	for ; p.Done < end; p.Done++ {
-		p.Sum = dialect.Checksum(p.Sum + " " + dialect.Checksum(statements[p.Done].SQL))
+		hash := sha256.Sum256([]byte(p.Sum + " " + dialect.Checksum(statements[p.Done].SQL)))
+		p.Sum = hex.EncodeToString(hash[:8])
 	}
 	return p
 }
