@@ -55,10 +55,10 @@ type Conn interface {
 	// taken for request.Wait.
 	Lock(ctx context.Context, ledger Ledger, request LockRequest) (State, error)
 
-	// Apply commits the units in order, and returns how many it committed. The
-	// lock is held exclusively when it is called. It creates or widens a version
-	// table when a unit first changes it. Without TransactionalDDL it does that
-	// before the unit, and can undo only changes to rows.
+	// Apply commits the units in order, and returns how many it committed. It
+	// follows an exclusive Lock, whose ledger the changes refer to. It creates or
+	// widens a version table when a unit first changes it. Without
+	// TransactionalDDL it does that before the unit, and can undo only changes to rows.
 	//
 	// If the database refuses a statement, Apply undoes that unit, keeps the
 	// lock, and returns a [*StatementError]; it may then be called again. After

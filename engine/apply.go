@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,8 +17,11 @@ const blindPauses = 4
 // apply is the third step of a run. It repeats a unit that gave up on a table
 // lock, for as long as the lock budget allows.
 func (s *session) apply(ctx context.Context, state driver.State, work Work, result *Result) error {
-	s.announce(ctx, work)
 	units := work.driverUnits()
+	if err := supports(s.driver.Backend(), units); err != nil {
+		return err
+	}
+	s.announce(ctx, work)
 	var events *progress
 	if s.config.observed() {
 		events = newProgress(units, func(event Event) { s.config.emit(ctx, event) })
@@ -29,21 +33,21 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		if events != nil {
 			events.watch(&attempt, units, done)
 		}
+		began := time.Now()
 		committed, err := s.conn.Apply(ctx, units[done:], attempt)
-		result.add(work.Units[done : done+committed])
-		done += committed
-		if err == nil || errors.Is(err, driver.ErrMoved) {
-			return err
-		}
-		refused, ok := errors.AsType[*driver.StatementError](err)
-		if !ok {
+		refused, _ := errors.AsType[*driver.StatementError](err)
+		if err != nil && refused == nil && !errors.Is(err, driver.ErrMoved) {
 			return s.settle(ctx, withCause(ctx, err), state, work, done, result)
+		}
+		result.add(work.Units[done : done+committed])
+		if done += committed; refused == nil {
+			return err
 		}
 		if refused.Contended {
 			if committed > 0 {
 				tries = retries{}
 			}
-			if err = s.stepAside(ctx, refused, &tries); err == nil {
+			if err = s.stepAside(ctx, refused, min(time.Since(began), attempt.LockWait), &tries); err == nil {
 				result.Retries++
 				continue
 			}
@@ -52,6 +56,20 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		s.recordFailure(ctx, failed)
 		return &RunError{Version: result.To, Unchanged: !result.Changed && !failed.Bare, Err: withCause(ctx, err)}
 	}
+}
+
+func supports(backend driver.Backend, units []driver.Unit) error {
+	for _, unit := range units {
+		for _, step := range unit.Steps {
+			switch {
+			case unit.Bare && !backend.Bare:
+				return fmt.Errorf("%s must run outside a transaction, which this %v driver cannot do: %w", step.Name, backend.Dialect, errors.ErrUnsupported)
+			case step.Func != nil && backend.Tx == nil:
+				return fmt.Errorf("%s is written in Go, which this %v driver cannot run: %w", step.Name, backend.Dialect, errors.ErrUnsupported)
+			}
+		}
+	}
+	return nil
 }
 
 func (s *session) announce(ctx context.Context, work Work) {
@@ -87,9 +105,8 @@ func (r *retries) wait(budget LockBudget) time.Duration {
 
 // stepAside stays out of the lock queue until the transactions that blocked an
 // attempt have ended. The migration lock is held all the while.
-func (s *session) stepAside(ctx context.Context, contended *driver.StatementError, tries *retries) error {
+func (s *session) stepAside(ctx context.Context, contended *driver.StatementError, waited time.Duration, tries *retries) error {
 	budget := s.config.budget
-	waited := tries.wait(budget)
 	if tries.failed++; tries.failed == 1 {
 		tries.since = time.Now().Add(-waited)
 	}

@@ -31,7 +31,12 @@ func (e *Engine) connect(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to %v (is it running, and are the address and login right?): %w", e.driver.Backend().Dialect, withCause(ctx, err))
 	}
-	return &session{Engine: e, conn: conn}, nil
+	s := &session{Engine: e, conn: conn}
+	if _, ok := conn.(driver.Querier); !ok && len(e.ledger.Probes) > 0 {
+		s.close(ctx)
+		return nil, fmt.Errorf("this policy needs a driver that answers queries (a driver.Querier): %w", errors.ErrUnsupported)
+	}
+	return s, nil
 }
 
 // close ignores errors: a driver discards a connection that it cannot clean,

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -50,24 +51,9 @@ func advise(report *driver.StatementError, unit driver.Unit) string {
 // findStatement returns the file and line of the first statement of the unit,
 // before the one that failed, that matches.
 func findStatement(unit driver.Unit, failed sqltext.Statement, matches func(words) bool) (string, bool) {
-	for _, step := range unit.Steps {
-		if step.Statements == nil {
-			continue
-		}
-		for statement, err := range step.Statements {
-			if statement = written(statement); err != nil || statement == failed {
-				return "", false
-			}
-			if !statement.HasPrefix(dialect, "create") && !statement.HasPrefix(dialect, "alter") {
-				continue
-			}
-			var w words
-			for token := range statement.Tokens(dialect) {
-				w = append(w, token)
-			}
-			if matches(w) {
-				return fmt.Sprintf("%s:%d", statement.File, statement.Line), true
-			}
+	for statement := range statementsBefore(unit, failed) {
+		if (statement.HasPrefix(dialect, "create") || statement.HasPrefix(dialect, "alter")) && matches(slices.Collect(statement.Tokens(dialect))) {
+			return fmt.Sprintf("%s:%d", statement.File, statement.Line), true
 		}
 	}
 	return "", false

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -19,7 +20,12 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 			return 0, err
 		}
 	}
-	a := &application{batch: batch{ctx: ctx, conn: c}, units: units, attempt: attempt}
+	if c.holder != nil {
+		var stop func()
+		ctx, stop = c.holder.guard(ctx)
+		defer stop()
+	}
+	a := &application{batch: batch{ctx: ctx, conn: c}, units: units, attempt: attempt, began: time.Now()}
 	err := a.run(len(units))
 	if err == nil {
 		return a.committed, nil
@@ -40,6 +46,7 @@ type application struct {
 	batch
 	units     []driver.Unit
 	attempt   driver.Attempt
+	began     time.Time
 	committed int
 
 	// shapes are the version tables' as of the SQL written so far.
@@ -141,13 +148,14 @@ func (a *application) announce(step driver.Step, s int) {
 func (a *application) commit(crossesCommits bool) {
 	const committing = "committing"
 	c, last, shapes := a.conn, a.unit == len(a.units)-1, slices.Clone(a.shapes)
+	unflushed := !last && onlySQL(a.units[a.unit]) && onlySQL(a.units[a.unit+1])
 	switch {
 	case last && crossesCommits:
 		a.call(committing, onKeys(c.tables.ledger, "pg_advisory_xact_lock")+", "+onKeys(c.tables.ledger, "pg_advisory_unlock"))
 		fallthrough
 	case last:
 		a.own(committing, "COMMIT")
-	case onlySQL(a.units[a.unit]) && onlySQL(a.units[a.unit+1]):
+	case unflushed:
 		// The next commit that does wait for the disk covers this one. A crash
 		// before then takes back whole units, each with its record.
 		a.own(committing, "SET LOCAL synchronous_commit = off")
@@ -157,7 +165,7 @@ func (a *application) commit(crossesCommits bool) {
 	}
 	a.then(func() {
 		a.committed++
-		c.tables.shapes, c.contention = shapes, contention{}
+		c.tables.shapes, c.contention, c.unflushed = shapes, contention{}, unflushed
 		if last {
 			c.inTransaction, c.sessionLock = false, false
 		}

@@ -42,12 +42,12 @@ func (c *conn) prepareForBare(ctx context.Context, units []driver.Unit) error {
 	if err != nil {
 		return refusedByPawl(fmt.Sprintf("behind a pooler, this client needs a second connection to run a statement outside a transaction (%v): allow two, or %s", err, advice))
 	}
-	err = c.send(ctx, []string{backToSavepoint, "SET LOCAL idle_in_transaction_session_timeout = 0"}, wire.Sink{})
-	c.holder, c.wire = c.wire, worker
+	err = c.send(ctx, []string{backToSavepoint}, wire.Sink{})
+	c.holder, c.wire = hold(ctx, c.wire, c.session.idleTimeout), worker
 	if err != nil {
 		return err
 	}
-	return c.send(ctx, append([]string{begin}, c.reopen()...), wire.Sink{})
+	return c.send(ctx, []string{wire.Join(append([]string{begin}, c.reopen()...))}, wire.Sink{})
 }
 
 func refusedByPawl(reason string) error {
@@ -56,14 +56,12 @@ func refusedByPawl(reason string) error {
 
 func needsSession(units []driver.Unit) bool {
 	for _, unit := range units {
-		for _, step := range unit.Steps {
-			if !unit.Bare || step.Statements == nil {
-				continue
-			}
-			for statement := range step.Statements {
-				if statement.Kind == sqltext.Setting && !slices.Equal(statement.Settings(), []string{"lock_timeout"}) {
-					return true
-				}
+		if !unit.Bare {
+			continue
+		}
+		for statement := range statementsOf(unit) {
+			if statement.Kind == sqltext.Setting && !slices.Equal(statement.Settings(), []string{"lock_timeout"}) {
+				return true
 			}
 		}
 	}

@@ -17,7 +17,7 @@ type conn struct {
 	wire   wire.Conn
 
 	// holder, if set, keeps the lock in an open transaction while wire does the work.
-	holder wire.Conn
+	holder *holder
 
 	// broken is set once the connection's state is not known.
 	broken bool
@@ -26,6 +26,9 @@ type conn struct {
 
 	// sessionLock is set while the lock is also held across commits.
 	sessionLock bool
+
+	// unflushed is set while a commit may not have reached the disk.
+	unflushed bool
 
 	tables  versionTables
 	session session
@@ -57,7 +60,7 @@ func (c *conn) cleanUp(ctx context.Context, statements ...string) error {
 // look runs statements that only read, and leaves no trace of them, not even of
 // a failure. The sink and any refusal count from the first of them.
 func (c *conn) look(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error {
-	opening, closing := begin, "ROLLBACK"
+	opening, closing := begin+"; SET LOCAL idle_in_transaction_session_timeout = "+millis(cleanUpFor), "ROLLBACK"
 	switch {
 	case c.inTransaction:
 		opening, closing = backToSavepoint, ""

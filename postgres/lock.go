@@ -34,7 +34,7 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 	c.session = c.newSession(request.Wait, request.IdleTimeout)
 	r := c.newReading()
 	c.inTransaction = true
-	statements := r.statements(begin, c.session.takeOver(), lockStatement(ledger, request.Mode), savepoint)
+	statements := r.statements(append(c.session.takeOver(c.wire.Batches()), lockStatement(ledger, request.Mode), savepoint)...)
 	state, err := c.finish(ctx, r, c.send(ctx, statements, wire.Sink{Row: r.take}))
 	if err != nil {
 		if unlockErr := c.Unlock(ctx); unlockErr != nil && err == driver.ErrBusy { //nolint:errorlint // finish returns it bare.
@@ -81,7 +81,7 @@ func (c *conn) Unlock(ctx context.Context) error {
 	}
 	c.inTransaction, c.sessionLock = false, false
 	if c.holder != nil {
-		c.holder.Release(ctx, c.holder.Send(ctx, []string{"ROLLBACK"}, wire.Sink{}) == nil)
+		c.holder.release(ctx)
 		c.holder = nil
 	}
 	return err
@@ -93,6 +93,6 @@ func (c *conn) LockHolders(ctx context.Context, ledger driver.Ledger) ([]driver.
 	for _, key := range lockKeys(ledger) {
 		keys = append(keys, fmt.Sprintf("(%d, %d)", uint32(key>>32), uint32(key)))
 	}
-	return c.sessions(ctx, "", "''", `WHERE l.locktype = 'advisory' AND l.objsubid = 1 AND l.mode = 'ExclusiveLock'
+	return c.sessions(ctx, nil, "", "''", `WHERE l.locktype = 'advisory' AND l.objsubid = 1 AND l.mode = 'ExclusiveLock'
 	AND (l.classid::int8, l.objid::int8) IN (`+strings.Join(keys, ", ")+")")
 }

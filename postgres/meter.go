@@ -27,16 +27,10 @@ type meter struct {
 func newMeter(unit driver.Unit, wait time.Duration) meter {
 	m := meter{wait: wait, own: map[string]bool{}}
 	queueing := 0
-	for _, step := range unit.Steps {
-		if step.Statements == nil {
-			continue
-		}
-		// An error here comes again when the step is sent.
-		for statement := range step.Statements {
-			if m.mayQueue(footprintOf(written(statement).SQL)) {
-				if queueing++; queueing > 1 {
-					return meter{wait: wait, on: true, own: map[string]bool{}}
-				}
+	for statement := range statementsOf(unit) {
+		if m.mayQueue(footprintOf(statement.SQL)) {
+			if queueing++; queueing > 1 {
+				return meter{wait: wait, on: true, own: map[string]bool{}}
 			}
 		}
 	}

@@ -62,6 +62,8 @@ type session struct {
 
 	// callers has the value that each of those had before.
 	callers map[string]string
+
+	idleTimeout time.Duration
 }
 
 func (c *conn) newSession(wait, idle time.Duration) session {
@@ -83,12 +85,17 @@ func (c *conn) newSession(wait, idle time.Duration) session {
 	if c.tables.pinned || c.tables.ledger.StayInSchema {
 		imposed = append(imposed, pathTo(c.tables.schema))
 	}
-	return session{imposed: imposed}
+	return session{imposed: imposed, idleTimeout: idle}
 }
 
-// takeOver returns the caller's values in its first columns, and imposes pawl's.
-func (s *session) takeOver() string {
-	return "SELECT " + each(s.imposed, func(s setting) string { return currentValue(s.name) }) + ", " + setAll(s.imposed, local)
+// takeOver begins a transaction under pawl's settings, and returns one row that
+// starts with the caller's. No message may leave it open with no idle timeout.
+func (s *session) takeOver(oneMessage bool) []string {
+	callers := "SELECT " + each(s.imposed, func(s setting) string { return currentValue(s.name) })
+	if oneMessage {
+		return []string{begin, callers + ", " + setAll(s.imposed, local)}
+	}
+	return []string{callers, begin + "; SELECT " + setAll(s.imposed, local)}
 }
 
 func (s *session) remember(row []string) {

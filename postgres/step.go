@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -25,6 +26,9 @@ type stepWriter struct {
 	out   output
 	guard guard
 	meter meter
+
+	// codeRan is set when a function may have changed lock_timeout unseen.
+	codeRan bool
 }
 
 func (w *stepWriter) write(step driver.Step) error {
@@ -53,11 +57,13 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 		return nil
 	}
 
-	var f footprint
-	if w.meter.on || len(w.guard.saved) == 0 {
-		f = footprintOf(written(statement).SQL)
-	}
+	f := footprintOf(written(statement).SQL)
 	w.out.call(statement.File, w.guard.save(names, f.runsCode))
+	if w.codeRan && f.blocksOthers() {
+		w.out.call(statement.File, w.meter.remaining().set(local))
+		w.codeRan = false
+	}
+	w.codeRan = w.codeRan || f.runsCode
 	metered := w.meter.on && w.meter.mayQueue(f)
 	if metered {
 		w.out.own(statement.File, w.meter.start(written(statement)))
@@ -88,7 +94,7 @@ func written(statement sqltext.Statement) sqltext.Statement {
 
 func (w *stepWriter) end(file string) {
 	w.restore(file)
-	w.guard.saved = nil
+	w.guard.saved, w.codeRan = nil, false
 }
 
 func (w *stepWriter) restore(file string) {
@@ -104,4 +110,25 @@ func (w *stepWriter) record(tables *versionTables, changes []driver.Change, shap
 	// A deferred check that failed in COMMIT would take the lock down with it.
 	w.out.own("checking deferred constraints", "SET CONSTRAINTS ALL IMMEDIATE")
 	w.out.own("recording the version", tables.write(changes, shapes)...)
+}
+
+// statementsBefore yields a unit's statements as written, up to a given one. It
+// is for looking only: an error in reading comes again when the step is sent.
+func statementsBefore(unit driver.Unit, end sqltext.Statement) iter.Seq[sqltext.Statement] {
+	return func(yield func(sqltext.Statement) bool) {
+		for _, step := range unit.Steps {
+			if step.Statements == nil {
+				continue
+			}
+			for statement, err := range step.Statements {
+				if statement = written(statement); err != nil || statement == end || !yield(statement) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func statementsOf(unit driver.Unit) iter.Seq[sqltext.Statement] {
+	return statementsBefore(unit, sqltext.Statement{})
 }

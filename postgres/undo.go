@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -45,14 +47,22 @@ func (a *application) undo(err error) (unit int, _ error) {
 	if len(c.session.callersTimeouts("transaction_timeout")) > 0 {
 		statements = append(statements, "SET LOCAL transaction_timeout = 0", savepoint)
 	}
-	if c.broken || a.pastUndoing || c.cleanUp(a.ctx, statements...) != nil {
+	if c.unflushed {
+		// What is reported as committed must be on disk. Only a commit that wrote
+		// something waits for that, and this write leaves nothing behind.
+		statements = append(append(statements, "SELECT lo_unlink(lo_create(0))", "COMMIT AND CHAIN"), c.reopen()...)
+		c.unflushed = false
+	}
+	if c.holder != nil && c.holder.alive.Err() != nil {
+		return unit, context.Cause(c.holder.alive)
+	}
+	if c.broken || a.pastUndoing || c.cleanUp(a.ctx, wire.Join(statements)) != nil {
 		return unit, fmt.Errorf("%s: the run was cut off: %w", report.Location(), report.Err)
 	}
 
 	report.Contended = (report.Code == lockNotAvailable || report.Code == deadlockDetected) && !isConcurrent(report.Statement)
 	if report.Contended {
-		report.Table = tableAwaited(report)
-		c.contention.since, c.contention.statement = time.Now().Add(-a.attempt.LockWait), report.Statement
+		c.contention.note(report, a.units[unit], time.Now().Add(-min(a.attempt.LockWait, time.Since(a.began))))
 	}
 	report.Advice = advise(report, a.units[unit])
 	return unit, report

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -45,7 +46,7 @@ func TestFootprintsAgreeWithTheServer(t *testing.T) {
 		`INSERT INTO public."B b" VALUES (1), (2), (3), (4), (5), (6), (7)`: 1,
 		`SELECT 'ALTER TABLE a'`:                                            0,
 	} {
-		locks := footprintOf(sql).locks
+		locks := slices.DeleteFunc(footprintOf(sql).locks, func(lock tableLock) bool { return lock.reach == defaultPartition })
 		assert.Len(t, locks, count, sql)
 		for _, lock := range locks {
 			var oid uint32

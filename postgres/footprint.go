@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -31,7 +30,17 @@ var conflicts = map[lockMode]string{
 type tableLock struct {
 	table string
 	mode  lockMode
+	reach reach
 }
+
+// reach is which relations a lock falls on.
+type reach uint8
+
+const (
+	withPartitions   reach = iota // the table and all below it, or an index's table
+	tableOnly                     // just the one named
+	defaultPartition              // the table's default partition, if it has one
+)
 
 // footprint is what a statement's text shows of the locks that it will take.
 // The server names no table when a wait times out, so this is all there is.
@@ -46,16 +55,20 @@ type footprint struct {
 
 	// opaque is set if the statement may run DDL that does not show.
 	opaque bool
+
+	// viaKeys is set if it may also lock the tables at the other end of foreign keys.
+	viaKeys bool
 }
 
-// words is a statement, less its comments, from some token on.
-type words []sqltext.Token
+func (f *footprint) blocksOthers() bool {
+	return f.opaque || slices.ContainsFunc(f.locks, func(lock tableLock) bool { return lock.mode != rowExclusive })
+}
 
 func footprintOf(sql string) footprint {
 	// A data file's statement can be megabytes long, and its start says it all.
 	const enoughForData = 12
 
-	var w words
+	w := make(words, 0, enoughForData)
 	isDDL := false
 	for token := range (sqltext.Statement{SQL: sql}).Tokens(dialect) {
 		if len(w) == 0 {
@@ -75,6 +88,7 @@ func footprintOf(sql string) footprint {
 	case w.skip("alter", "view"), w.skip("alter", "materialized", "view"), w.skip("refresh", "materialized", "view"):
 		f.want(&w, accessExclusive)
 	case w.skip("drop", "table"), w.skip("drop", "view"), w.skip("drop", "materialized", "view"), w.skip("drop", "index"), w.skip("truncate"):
+		f.viaKeys = true
 		f.wantList(&w, accessExclusive)
 	case w.at("drop", "trigger"), w.at("drop", "policy"), w.at("drop", "rule"), w.at("alter", "policy"), w.at("alter", "trigger"):
 		f.wantAfter(w, accessExclusive, "on")
@@ -94,7 +108,9 @@ func (f *footprint) create(w words) {
 		if !w.at("if", "not", "exists") {
 			f.creates = w.name()
 		}
-		f.wantAfter(w, accessExclusive, "partition", "of")
+		if f.wantAfter(w, accessExclusive, "partition", "of"); len(f.locks) > 0 {
+			f.changePartitions()
+		}
 		f.wantAfter(w, shareRowExclusive, "references")
 	case w.at("index"):
 		f.wantFirstAfter(w, share, "on")
@@ -124,21 +140,33 @@ func (f *footprint) alterTable(w words) {
 	case action.at("foreign", "key"), (w.at("enable") || w.at("disable")) && slices.ContainsFunc(w, func(t sqltext.Token) bool { return t.Is("trigger") }):
 		own.mode = shareRowExclusive
 	}
+	f.viaKeys = slices.ContainsFunc(w, func(t sqltext.Token) bool { return t.Is("drop") || t.Is("type") })
 	f.wantAfter(w, shareRowExclusive, "references")
-	f.wantAfter(w, accessExclusive, "attach", "partition")
-	f.wantAfter(w, accessExclusive, "detach", "partition")
+	if w.skip("attach", "partition") || w.skip("detach", "partition") {
+		f.changePartitions()
+		f.want(&w, accessExclusive)
+	}
+}
+
+// changePartitions narrows the first lock: the other partitions are left alone,
+// but for the default one, whose bounds change.
+func (f *footprint) changePartitions() {
+	f.locks[0].reach = tableOnly
+	f.locks = append(f.locks, tableLock{f.locks[0].table, accessExclusive, defaultPartition})
 }
 
 // want takes the table that comes next.
 func (f *footprint) want(w *words, mode lockMode) bool {
 	w.skipEach("table", "concurrently")
 	w.skip("if", "exists")
-	w.skip("only")
-	table := w.name()
-	if table != "" {
-		f.locks = append(f.locks, tableLock{table, mode})
+	lock := tableLock{mode: mode}
+	if w.skip("only") {
+		lock.reach = tableOnly
 	}
-	return table != ""
+	if lock.table = w.name(); lock.table != "" {
+		f.locks = append(f.locks, lock)
+	}
+	return lock.table != ""
 }
 
 func (f *footprint) wantList(w *words, mode lockMode) {
@@ -157,61 +185,6 @@ func (f *footprint) wantFirstAfter(w words, mode lockMode, phrase ...string) {
 	if w.skipPast(phrase...) {
 		f.want(&w, mode)
 	}
-}
-
-func (w words) at(phrase ...string) bool {
-	return len(w) >= len(phrase) && slices.EqualFunc(w[:len(phrase)], phrase, sqltext.Token.Is)
-}
-
-func (w *words) skip(phrase ...string) bool {
-	found := w.at(phrase...)
-	if found {
-		*w = (*w)[len(phrase):]
-	}
-	return found
-}
-
-func (w *words) skipEach(optional ...string) {
-	for _, word := range optional {
-		w.skip(word)
-	}
-}
-
-func (w *words) skipPast(phrase ...string) bool {
-	for ; len(*w) > 0; *w = (*w)[1:] {
-		if w.skip(phrase...) {
-			return true
-		}
-	}
-	return false
-}
-
-// name takes a name that may be qualified, and returns "" if none comes next.
-func (w *words) name() string {
-	var parts []string
-	for len(*w) > 0 && ((*w)[0].Kind == sqltext.Word || (*w)[0].Kind == sqltext.QuotedName) {
-		part := (*w)[0].Text
-		if (*w)[0].Kind == sqltext.Word {
-			part = (*w)[0].Name()
-		}
-		parts, *w = append(parts, part), (*w)[1:]
-		if !w.skip(".") {
-			break
-		}
-	}
-	return strings.Join(parts, ".")
-}
-
-func (w words) hasSeveralActions() bool {
-	depth := 0
-	return slices.ContainsFunc(w, func(token sqltext.Token) bool {
-		if token.Is("(") {
-			depth++
-		} else if token.Is(")") {
-			depth--
-		}
-		return depth == 0 && token.Is(",")
-	})
 }
 
 // lockMode is that of a LOCK statement, or the nearest weaker one that pawl knows.
