@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/postgres"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify"
+)
+
+func TestVerify(t *testing.T) {
+	var earlier []verify.Release
+	for number := 1; number <= len(releases); number++ {
+		name, schema := fmt.Sprint("release ", number), releases[number].schema
+		t.Run(name, func(t *testing.T) {
+			verify.Test(t, verify.Config{
+				Policy:     verify.MapBroker(mapbroker.WithNumShards(numShards)),
+				Source:     schema,
+				Against:    earlier,
+				ScratchURL: pgtest.Database(t),
+			})
+		})
+		earlier = append(earlier, verify.Release{Name: name, Source: schema})
+	}
+}
+
+func generated(t *testing.T, release release) string {
+	text, err := source.ReadText(release.schema, mapbroker.GeneratedFile, source.DefaultMaxSize)
+	require.NoError(t, err, "run make pg-schemas")
+	return text
+}
+
+func TestGeneratedFilesAreCurrent(t *testing.T) {
+	for number, release := range releases {
+		broker, err := mapbroker.New(postgres.Offline(), release.schema, mapbroker.WithNumShards(numShards))
+		require.NoError(t, err)
+		var want strings.Builder
+		require.NoError(t, broker.Generate(&want))
+		require.Equal(t, want.String(), generated(t, release), "release %d is stale: run make pg-schemas", number)
+	}
+}
+
+func TestTheGeneratedFileLeavesEnsureSchemaNothingToDo(t *testing.T) {
+	url, release := pgtest.Database(t), releases[len(releases)]
+	pgclients.Exec(t, url, generated(t, release))
+	broker, err := mapbroker.New(pgclients.Pgx.Open(t, url), release.schema, mapbroker.WithNumShards(numShards))
+	require.NoError(t, err)
+	result, err := broker.EnsureSchema(t.Context())
+	require.NoError(t, err)
+	require.False(t, result.Changed)
+}
+
+type node struct{ http.Handler }
+
+func start(t *testing.T, url string, number int) node {
+	pool, err := pgxpool.New(t.Context(), url)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	require.NoError(t, ensureSchema(t.Context(), pool, releases[number]))
+	return node{routes(pool, releases[number])}
+}
+
+func (n node) call(method, path, body string) *httptest.ResponseRecorder {
+	request, response := httptest.NewRequest(method, path, strings.NewReader(body)), httptest.NewRecorder()
+	request.Header.Set("From", "billing")
+	n.ServeHTTP(response, request)
+	return response
+}
+
+func TestPublishAndRead(t *testing.T) {
+	n := start(t, pgtest.Database(t), len(releases))
+	for path, values := range map[string][]string{"/json/c/k": {`{"a": 1}`, `"it's"`}, "/binary/c/k": {"\x00\xff", ""}} {
+		require.Equal(t, http.StatusNotFound, n.call("GET", path, "").Code)
+		for i, value := range values {
+			require.Equal(t, http.StatusOK, n.call("PUT", path, value).Code)
+			answer := n.call("GET", path, "")
+			require.Equal(t, value, answer.Body.String())
+			require.Equal(t, fmt.Sprint(i+1), answer.Header().Get("Revision"))
+		}
+	}
+	require.Equal(t, http.StatusBadRequest, n.call("PUT", "/json/c/k", "{").Code)
+}
+
+func TestTheNewParameterOutlivesTheRestartOfAnOldNode(t *testing.T) {
+	url := pgtest.Database(t)
+	start(t, url, 1)
+	newer := start(t, url, 2)
+	older := start(t, url, 1)
+	require.Equal(t, http.StatusOK, older.call("PUT", "/json/c/old", "1").Code)
+	require.Equal(t, http.StatusOK, newer.call("PUT", "/json/c/new", "2").Code)
+	require.Equal(t, "new by billing, old by nobody", pgclients.Text(t, url,
+		"SELECT string_agg(key || ' by ' || coalesce(author, 'nobody'), ', ' ORDER BY key) FROM cf_map_state"))
+}
