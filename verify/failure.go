@@ -39,16 +39,14 @@ func (f *failure) finding(rule string) Finding {
 	return Finding{Rule: rule, File: f.file, Line: max(1, f.line), Message: f.what + ": " + f.cause, Fix: f.fix}
 }
 
-func (r *run) hasFindingAt(f *failure) bool {
-	return slices.ContainsFunc(r.report.Findings, func(found Finding) bool {
-		return found.File == f.file && (found.Line == f.line || f.line == 0) && explainsFailure(found.Rule)
-	})
-}
+// refusals are the rules that find what a policy or the server would refuse.
+var refusals = []string{"naming", "transactional", "placeholder", "both-prefixes", "immutable", "converges", "applies"}
 
-// explainsFailure is true of the rules whose findings are things that a policy
-// or the server refuses.
-func explainsFailure(rule string) bool {
-	return slices.Contains([]string{"naming", "transactional", "placeholder", "both-prefixes", "immutable", "converges", "applies"}, rule)
+// hasFindingAt reports whether one of the rules already accounts for a failure.
+func (r *run) hasFindingAt(f *failure, rules ...string) bool {
+	return slices.ContainsFunc(r.report.Findings, func(found Finding) bool {
+		return found.File == f.file && (found.Line == f.line || f.line == 0) && slices.Contains(rules, found.Rule)
+	})
 }
 
 func (r *run) failureOf(b *build, what string, err error) *failure {

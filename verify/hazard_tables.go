@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -29,6 +30,7 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 	gains := func(option string) bool {
 		return strings.Contains(after.Behaviour, option) && !strings.Contains(before.Behaviour, option)
 	}
+	add(before.Schema != after.Schema, "moves to "+after.Schema+", where the previous release does not look for what it brings", stopUsing)
 	add(replaced(before, after), "is replaced by another of that name, and the previous release still reads the old one's rows", stopUsing)
 	add(after.NotNull && !before.NotNull, "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
 	add(after.Enabled && !before.Enabled || after.Enabled && gains("FORCE"),
@@ -39,6 +41,28 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 	for _, parent := range before.Inherits {
 		add(!slices.Contains(after.Inherits, parent) && j.namesAfter[parent],
 			"leaves "+parent+", where the previous release still reads and writes its rows", stopUsing)
+	}
+	return hazards
+}
+
+// dataHazards is for what destroys data and leaves the schema as it was.
+func (j *judge) dataHazards(statement *rehearsal.Statement) (hazards []hazard) {
+	words := rehearsal.WordsOf(statement.Statement)
+	for _, use := range statement.Tables {
+		if truncates(words, use) {
+			hazards = append(hazards, hazard{use.Table.Name + " is emptied, and the previous release still reads its rows", stopUsing})
+		}
+	}
+	if !words.Has("restart") || !words.HasPhrase("alter", "sequence") {
+		return hazards
+	}
+	for _, object := range j.partsBefore[""] {
+		if object.Kind == schema.Sequence && words.Has(object.Local) {
+			hazards = append(hazards, hazard{
+				object.String() + " is restarted, and may give again the numbers that the previous release has taken",
+				"only move it forward, with setval and the greater of its own value and the one you want",
+			})
+		}
 	}
 	return hazards
 }

@@ -178,7 +178,7 @@ func (s stopsAt) Migrate(ctx context.Context) (engine.Result, error) {
 // returns any other error.
 func (p *Pass) claim(err error) error {
 	failed, ok := errors.AsType[*failure](err)
-	if !ok || failed.claimed || p.run.hasFindingAt(failed) {
+	if !ok || failed.claimed || p.run.hasFindingAt(failed, refusals...) {
 		return err
 	}
 	failed.claimed = true

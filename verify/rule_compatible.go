@@ -34,10 +34,8 @@ var compatible = Rule{Name: "compatible", Run: func(ctx context.Context, pass *P
 			}
 		}
 		for _, statement := range upgrade.Statements {
-			for _, use := range statement.Tables {
-				if use.Rewritten && truncates(rehearsal.WordsOf(statement.Statement), use) {
-					report(statement, hazard{use.Table.Name + " is emptied, and the previous release still reads its rows", stopUsing})
-				}
+			for _, h := range j.dataHazards(statement) {
+				report(statement, h)
 			}
 		}
 	}

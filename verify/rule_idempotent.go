@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
@@ -14,10 +15,20 @@ import (
 
 // idempotent finds a migration or template that fails, or changes schema or
 // rows, when it is run again.
-var idempotent = Rule{Name: "idempotent", Run: func(ctx context.Context, pass *Pass) error {
+var idempotent = Rule{Name: "idempotent", beforeLoading: true, Run: func(ctx context.Context, pass *Pass) error {
+	// The policy itself refuses a template whose text gives it away.
+	if failed := pass.run.unloaded; failed != nil && strings.Contains(failed.cause, "each time the template runs") {
+		return pass.claim(failed)
+	} else if failed != nil {
+		return failed
+	}
 	outcome, err := pass.run.replay(ctx)
 	for _, finding := range outcome.findings {
-		pass.report(finding)
+		if pass.run.hasFindingAt(&failure{file: finding.File, line: finding.Line}, "placeholder") {
+			pass.Skip(finding.File + " cannot run at all")
+		} else {
+			pass.report(finding)
+		}
 	}
 	for _, file := range outcome.superseded {
 		pass.Skip(file + " cannot be run again here, since a later migration removes or changes what it names")

@@ -64,9 +64,9 @@ func tableScan(advice scanAdvice) Rule {
 			case !use.Scanned || use.Rewritten || use.Table.Kind != schema.Table:
 				return "", ""
 			case use.Lock >= rehearsal.Share && use.LockedBy != statement:
-				return fmt.Sprintf("%s that %s:%d took, in the same transaction", scanned, use.LockedBy.File, use.LockedBy.Line), advice.fix(words)
+				return fmt.Sprintf("%s that %s:%d took, in the same transaction", scanned, use.LockedBy.File, use.LockedBy.Line), advice.fix(words, use)
 			case use.Lock >= rehearsal.Share:
-				return scanned, advice.fix(words)
+				return scanned, advice.fix(words, use)
 			case slices.ContainsFunc(writesTo(words, use.Table.Local), func(write rehearsal.Words) bool { return len(write.Split("where")) == 1 }):
 				return "every row of " + use.Table.Name + " is locked until the commit, so whoever writes to one waits", inBatches
 			}
@@ -75,7 +75,7 @@ func tableScan(advice scanAdvice) Rule {
 	}}
 }
 
-func (advice scanAdvice) fix(words rehearsal.Words) string {
+func (advice scanAdvice) fix(words rehearsal.Words, use rehearsal.TableUse) string {
 	switch {
 	case words.HasPhrase("set", "not", "null"):
 		return "add CHECK (column IS NOT NULL) NOT VALID; " + advice.later + " VALIDATE it, and then SET NOT NULL, which needs no scan"
@@ -85,7 +85,7 @@ func (advice scanAdvice) fix(words rehearsal.Words) string {
 		return "put a CHECK on each table instead: add it NOT VALID, and VALIDATE it " + advice.later
 	case words.Has("validate"):
 		return "VALIDATE it " + advice.later + ", before anything that locks the table"
-	case words.Has("index", "reindex", "unique", "primary", "exclude"):
+	case words.Has("index", "reindex", "unique", "primary", "exclude"), use.Lock == rehearsal.Share && !rehearsal.WordsOf(use.LockedBy.Statement).Has("lock"):
 		return advice.index
 	case words.Has("check", "foreign", "references"):
 		return "add the constraint NOT VALID, and VALIDATE it " + advice.later

@@ -108,7 +108,7 @@ func (r *run) finish() *Report {
 	report := &r.report
 	// Whatever kept a rule from looking is a finding, under one rule or another.
 	for _, failed := range r.blocking {
-		if !failed.claimed && !r.hasFindingAt(failed) {
+		if !failed.claimed && !r.hasFindingAt(failed, refusals...) {
 			report.Findings, failed.claimed = append(report.Findings, failed.finding(applies.Name)), true
 			report.Passed = slices.DeleteFunc(report.Passed, func(rule string) bool { return rule == applies.Name })
 		}

@@ -1,0 +1,110 @@
+package verify_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/verify"
+)
+
+func deploy(t *testing.T, url, policy string, release files) {
+	migrator, err := policies[policy].Open(pgclients.Pgx.Open(t, url), release.source(policy))
+	require.NoError(t, err)
+	_, err = migrator.Migrate(t.Context())
+	require.NoError(t, err)
+}
+
+func driftText(t *testing.T, config verify.Config, url string, ignore ...string) string {
+	report, err := verify.Drift(t.Context(), config, url, ignore...)
+	require.NoError(t, err)
+	var text strings.Builder
+	require.NoError(t, report.WriteText(&text))
+	assert.Equal(t, strings.HasPrefix(text.String(), "No differences"), report.OK())
+	return text.String()
+}
+
+func TestDriftComparesAtTheRecordedVersionAndOnlyReads(t *testing.T) {
+	t.Parallel()
+	const first = jobsTable + "CREATE INDEX by_title ON jobs (title); CREATE TABLE events (n int) PARTITION BY LIST (n);"
+	url := pgtest.Database(t)
+	config := configFor(t, "sqlqueue", numbered(first, "ALTER TABLE jobs ADD note text;"))
+	_, err := verify.Drift(t.Context(), config, url)
+	require.ErrorIs(t, err, engine.ErrSchemaMissing)
+
+	deploy(t, url, "sqlqueue", numbered(first))
+	reader, readerURL := pgtest.Role(t, url)
+	pgclients.Exec(t, url, "GRANT SELECT ON async_schema_migrations TO "+reader+"; ALTER ROLE "+reader+" SET default_transaction_read_only = on")
+	assert.Equal(t, "No differences from what the files build at version 1.\n", driftText(t, config, readerURL))
+
+	pgclients.Exec(t, url, `DROP INDEX by_title; ALTER TABLE jobs ALTER title SET NOT NULL, ADD hotfix int;
+		CREATE TABLE events_1 PARTITION OF events FOR VALUES IN (1)`)
+	assert.Equal(t, `changed column public.jobs.title
+  files:    text
+  database: text NOT NULL
+missing index public.by_title
+  files:    USING btree (title)
+extra column public.jobs.hotfix
+  database: integer
+3 differences from what the files build at version 1.
+`, driftText(t, config, readerURL, "events_*"))
+	assert.Contains(t, driftText(t, config, readerURL), "extra table public.events_1")
+}
+
+func TestDriftOfANewerOrOlderDatabaseNeedsItsRelease(t *testing.T) {
+	t.Parallel()
+	v1 := files{"schema.sql": "CREATE TABLE IF NOT EXISTS __PREFIX__state (key text);"}
+	v2 := files{"schema.sql": v1["schema.sql"] + "CREATE TABLE IF NOT EXISTS __PREFIX__log ();", "migrations/002.sql": "SELECT 1;"}
+	for policy, builds := range map[string][2]files{"mapbroker": {v1, v2}, "sqlqueue": {numbered(jobsTable, "CREATE TABLE more ();"), numbered(jobsTable)}} {
+		url := pgtest.Database(t)
+		deploy(t, url, policy, builds[0])
+		_, err := verify.Drift(t.Context(), configFor(t, policy, builds[1]), url)
+		require.ErrorContains(t, err, "give the release that has it")
+		assert.Contains(t, driftText(t, configFor(t, policy, builds[1], builds[0]), url), "No differences")
+	}
+}
+
+func TestDriftFollowsWhatStepwiseHasApplied(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	applied := files{"1_jobs.sql": jobsTable, "9_late.sql": "CREATE TABLE late ();", "R_ids.sql": "CREATE OR REPLACE VIEW ids AS SELECT id FROM jobs;"}
+	deploy(t, url, "stepwise", applied)
+	pgclients.Exec(t, url, "CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint, is_applied boolean)")
+
+	now := applied.with("5_between.sql", "CREATE TABLE between_them ();").with("R_more.sql", "CREATE OR REPLACE VIEW more AS TABLE between_them;")
+	assert.Equal(t, "No differences from what the files build at version 9.\n", driftText(t, configFor(t, "stepwise", now), url))
+}
+
+func TestDriftOfOneTenantLeavesOutTheOthers(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	pgclients.Exec(t, url, "CREATE SCHEMA a; CREATE SCHEMA b; CREATE TABLE b.other (); CREATE TABLE public.shared ()")
+	tenant := url + "&search_path=a"
+	deploy(t, tenant, "sqlqueue", numbered(jobsTable))
+	pgclients.Exec(t, url, "CREATE TABLE a.stray ()")
+	assert.Equal(t, "extra table a.stray\n1 difference from what the files build at version 1.\n", driftText(t, configFor(t, "sqlqueue", numbered(jobsTable)), tenant))
+}
+
+func TestTheDumpOfTheFilesIsThatOfAMigratedDatabase(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	directory := numbered(jobsTable, "CREATE TABLE audit (); ALTER TABLE jobs ADD due date;")
+	deploy(t, url, "sqlqueue", directory)
+
+	var built, live strings.Builder
+	config := configFor(t, "sqlqueue", directory)
+	require.NoError(t, verify.Dump(t.Context(), &built, config, "audit", "public"))
+	require.NoError(t, verify.DumpLive(t.Context(), &live, config, url, "audit", "public"))
+	assert.Equal(t, `table public.jobs
+  column id integer NOT NULL
+  column title text
+  column due date
+  constraint jobs_pkey PRIMARY KEY (id)
+`, built.String())
+	assert.Equal(t, built.String(), live.String())
+}

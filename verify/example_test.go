@@ -1,0 +1,68 @@
+package verify_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"testing/fstest"
+
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+var migrations = source.FS(fstest.MapFS{
+	"0001_jobs.sql": {Data: []byte("CREATE TABLE jobs (id bigint PRIMARY KEY);")},
+	"0002_due.sql":  {Data: []byte("ALTER TABLE jobs ADD due timestamp DEFAULT clock_timestamp();")},
+}, ".")
+
+func ExampleRun() {
+	report, err := verify.Run(context.Background(), verify.Config{
+		Policy:     verify.SQLQueue(),
+		Source:     migrations,
+		ScratchURL: os.Getenv("TEST_POSTGRES_URL"), // if it is empty, a throwaway server is started
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	report.WriteText(os.Stdout)
+	// Output:
+	// Locks on existing tables:
+	//   0002_due.sql:1: ACCESS EXCLUSIVE on public.jobs
+	// Passed: naming, transactional, no-guards, converges, applies, compatible, needs-drain, table-scan, waiver
+	// Not checked: immutable, rollback (no earlier release was given)
+	//
+	// 0002_due.sql:1: table-rewrite: public.jobs is rewritten under an ACCESS EXCLUSIVE lock, so nobody can read or write it until every row has been copied
+	//     fix: add a plain column with no default or a constant one, set the default in a second statement, and fill the old rows in batches
+	//
+	// 1 finding.
+}
+
+func ExampleRule() {
+	timeZones := verify.Rule{Name: "time-zones", Run: func(ctx context.Context, pass *verify.Pass) error {
+		upgrades, err := pass.Upgrades(ctx)
+		for _, upgrade := range upgrades {
+			for _, change := range upgrade.Changes {
+				if c := change.After; c != nil && c.Kind == schema.Column && c.Type == "timestamp without time zone" {
+					pass.Report(change.Edits[0].Statement.Statement, c.Name+" has no time zone", "use timestamptz")
+				}
+			}
+		}
+		return err
+	}}
+
+	report, err := verify.Run(context.Background(), verify.Config{
+		Policy:     verify.SQLQueue(),
+		Source:     migrations,
+		Rules:      []verify.Rule{timeZones},
+		ScratchURL: os.Getenv("TEST_POSTGRES_URL"),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(report.Findings[1])
+	// Output:
+	// 0002_due.sql:1: time-zones: public.jobs.due has no time zone
+	//     fix: use timestamptz
+}
