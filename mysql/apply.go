@@ -29,6 +29,10 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		if err != nil {
 			return i, c.recover(ctx, err, continues)
 		}
+		c.expected.Advance(unit.Changes)
+		if err := c.restorePostponed(ctx); err != nil {
+			return i + 1, err
+		}
 	}
 	return len(units), nil
 }
@@ -45,7 +49,7 @@ func (c *conn) recover(ctx context.Context, cause error, continues bool) error {
 		err = c.endFile(ctx)
 	}
 	if err == nil {
-		err = c.limit(ctx, c.resting())
+		err = errors.Join(c.restorePostponed(ctx), c.limit(ctx, c.resting()))
 	}
 	if err != nil {
 		return fmt.Errorf("undo after %v: %w", cause.Error(), err)
@@ -191,7 +195,10 @@ func (r *unitRun) function(ctx context.Context, step driver.Step) error {
 }
 
 func (r *unitRun) commit(ctx context.Context, changes []driver.Change) error {
-	writes := sqlledger.Writes(r.tables, changes)
+	writes := []string{r.expected.Handover(changes)}
+	if writes[0] == "" {
+		writes = sqlledger.Writes(r.tables, changes)
+	}
 	if !r.bare || !r.irreversible {
 		err := refusal(ctx, sqlledger.Own("record the version"), r.record(ctx, writes))
 		if refused, ok := errors.AsType[*driver.StatementError](err); ok {

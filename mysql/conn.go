@@ -29,8 +29,12 @@ type conn struct {
 	manualCommit bool
 
 	lock     *heldLock
+	expected *sqlledger.Expected
 	file     fileState
 	suspects suspects
+
+	// postponed restore variables once the transaction has ended.
+	postponed []string
 
 	// spent is set once the session may hold anything that pawl cannot undo.
 	spent bool

@@ -73,7 +73,7 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 	if err != nil {
 		return driver.State{}, errors.Join(err, c.Unlock(ctx))
 	}
-	state.Shared = request.Mode == driver.Shared
+	state.Shared, c.expected = request.Mode == driver.Shared, sqlledger.Expect(c.tables, &state)
 	return state, nil
 }
 

@@ -98,6 +98,12 @@ func TestSessionEndsWithItsFile(t *testing.T) {
 	require.Equal(t, "1", value(t, db, "SELECT @@foreign_key_checks AND @mine IS NULL AND @@autocommit"))
 }
 
+func TestSettingThatATransactionCannotChangeEndsWithItsFile(t *testing.T) {
+	db, observe := open(t, mysqltest.Database(t)), logs("@@sql_log_bin + 0")
+	require.NoError(t, up(t.Context(), db, files(createLog, "SET sql_log_bin = 0;"+observe, observe)))
+	require.Equal(t, "0|1", value(t, db, entries))
+}
+
 func TestSessionEndsWithItsFunction(t *testing.T) {
 	db := open(t, mysqltest.Database(t))
 	function := func(statement string, args ...any) func(context.Context, *sql.Tx) error {

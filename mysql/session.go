@@ -71,6 +71,7 @@ func mentionsCall(statement sqltext.Statement) bool {
 }
 
 func userVariableResets(text string) (resets []string) {
+	const longestName = 64
 	if !strings.Contains(text, "@") {
 		return nil
 	}
@@ -80,7 +81,10 @@ func userVariableResets(text string) (resets []string) {
 		case token.Kind == sqltext.CodeComment:
 			resets = append(resets, userVariableResets(codeIn(token))...)
 		case previous.Is("@") && token.Kind != sqltext.Symbol && !strings.HasSuffix(text[:previous.Offset], "@"):
-			resets = append(resets, "SET @"+dialect.QuoteName(token.Value())+" = NULL")
+			// An account's host looks the same, and may not be a legal name.
+			if name := token.Value(); name != "" && len(name) <= longestName {
+				resets = append(resets, "SET @"+dialect.QuoteName(name)+" = NULL")
+			}
 		}
 		previous = token
 	}
@@ -168,9 +172,23 @@ func (c *conn) restoreVariables(ctx context.Context, before driver.Rows) error {
 			value = "NULL"
 		}
 		// The list also has counters and the server's own variables, which no file set here.
-		err := c.exec(ctx, fmt.Sprintf("SET SESSION %s = %s", dialect.QuoteName(name), value))
-		if n := number(err); err != nil && n != globalVariable && n != readOnlyVariable && n != readOnlyInSession {
+		restore := fmt.Sprintf("SET SESSION %s = %s", dialect.QuoteName(name), value)
+		switch err := c.exec(ctx, restore); {
+		case connectionFailed(err):
 			return err
+		case err != nil && !slices.Contains([]uint16{globalVariable, readOnlyVariable, readOnlyInSession}, number(err)):
+			c.postponed = append(c.postponed, restore)
+		}
+	}
+	return nil
+}
+
+// restorePostponed follows a unit's transaction, inside which variables such as
+// sql_log_bin cannot be set.
+func (c *conn) restorePostponed(ctx context.Context) error {
+	for ; len(c.postponed) > 0; c.postponed = c.postponed[1:] {
+		if err := c.exec(ctx, c.postponed[0]); err != nil {
+			return fmt.Errorf("put the session back: %w", err)
 		}
 	}
 	return nil

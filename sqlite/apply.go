@@ -14,6 +14,11 @@ import (
 )
 
 func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
+	if len(units) > 1 {
+		if err := c.reuseJournal(ctx); err != nil {
+			return 0, err
+		}
+	}
 	for i, unit := range units {
 		if err := ctx.Err(); err != nil {
 			return i, err

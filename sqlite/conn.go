@@ -24,6 +24,7 @@ type conn struct {
 	expected *sqlledger.Expected
 
 	inTransaction bool
+	reusesJournal bool
 	keys          foreignKeys
 	file          fileState
 

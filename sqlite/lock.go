@@ -68,7 +68,7 @@ func (c *conn) path(ctx context.Context) (string, error) {
 }
 
 func (c *conn) Unlock(ctx context.Context) error {
-	err := errors.Join(c.rollBack(ctx), c.endFile(ctx), c.endUnit(ctx, nil), c.restoreKeys(ctx))
+	err := errors.Join(c.rollBack(ctx), c.endFile(ctx), c.endUnit(ctx, nil), c.restoreKeys(ctx), c.restoreJournal(ctx))
 	if c.lockFile != nil {
 		err = errors.Join(err, c.lockFile.release())
 		c.lockFile = nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -103,6 +104,14 @@ func TestConnectionIsHandedBackAsItWas(t *testing.T) {
 			require.Equal(t, "7", value(t, db, "PRAGMA user_version"), "it belongs to the database")
 		})
 	}
+}
+
+func TestNothingIsLeftBesideTheDatabase(t *testing.T) {
+	path := newPath(t)
+	require.NoError(t, up(t.Context(), open(t, dsn(path)), files(logged(3)...)))
+	found, err := filepath.Glob(path + "*")
+	require.NoError(t, err)
+	require.Equal(t, []string{path}, found)
 }
 
 func TestWriteAheadLoggingLasts(t *testing.T) {

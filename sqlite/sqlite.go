@@ -47,7 +47,7 @@ var flavor = sqlledger.Flavor{
 	Text:       "TEXT",
 	AppliedAt:  "TEXT NOT NULL DEFAULT (" + now + ")",
 	Now:        now,
-	OnConflict: "ON CONFLICT (id) DO UPDATE SET",
+	OnConflict: "ON CONFLICT DO UPDATE SET",
 	NoTable:    func(err error) bool { return says(err, "no such table: ") },
 	NoColumn:   func(err error) bool { return says(err, "no such column: ") },
 }

@@ -45,6 +45,7 @@ func Run(t *testing.T, newDatabase func(t *testing.T) Database) {
 	}{
 		{"ReadsAnEmptyDatabaseWithoutWriting", readsAnEmptyDatabase},
 		{"KeepsAHistory", keepsAHistory},
+		{"UpdatesAndInsertsTogether", updatesAndInsertsTogether},
 		{"Keeps64BitVersions", keeps64BitVersions},
 		{"KeepsASingleRow", keepsASingleRow},
 		{"RefusesAVersionTwice", refusesAVersionTwice},

@@ -54,6 +54,16 @@ func keepsAHistory(f *fixture) {
 	f.Empty(table.Records)
 }
 
+func updatesAndInsertsTogether(f *fixture) {
+	update := func(version int64) driver.Change {
+		return driver.Change{Action: driver.Update, Record: driver.Record{Version: version, Name: "ignored", Note: "updated"}}
+	}
+	s := f.locked()
+	f.apply(s, changes(insert(1)), changes(update(1), insert(2)), changes(update(9), insert(3)))
+	f.refused(s, 0, changes(update(2), insert(3)))
+	f.Equal([]driver.Record{{Version: 1, Name: "m1", Note: "updated"}, insert(2).Record, insert(3).Record}, records(f.read().Tables[0]))
+}
+
 func keeps64BitVersions(f *fixture) {
 	f.ledger.Tables[0].Layout = driver.History64
 	largest := insert(math.MaxInt64)

@@ -49,9 +49,9 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 		checksum, note, name, appliedAt sql.NullString
 		content                         = Content{Facts: make([]string, len(facts))}
 	)
-	list, targets, filter := []string{"version"}, []any{&version}, "1 = 1"
+	list, targets, filter := []string{"version"}, []any{&version}, ""
 	if t.layout == driver.SingleRow {
-		list[0], filter = "schema_version", "id = 1"
+		list[0], filter = "schema_version", " WHERE id = 1"
 	} else if detailed {
 		// As text, whatever the client would make of a time.
 		list, targets = append(list, "name", "CAST(applied_at AS CHAR)"), append(targets, &name, &appliedAt)
@@ -61,17 +61,17 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 			list, targets = append(list, added[i]), append(targets, target)
 		}
 	}
-	from := t.Name + " WHERE " + filter
+	query := "SELECT " + strings.Join(list, ", ") + strings.Repeat(", NULL", len(facts)) + " FROM " + t.Name + filter
 	known := make([]sql.NullString, len(facts))
 	if len(facts) > 0 {
-		// The join gives a row even if the table has none.
-		from = "(SELECT 1) AS pawl_one LEFT JOIN " + t.Name + " ON " + filter
-		for i, fact := range facts {
-			list, targets = append(list, fact), append(targets, &known[i])
+		// They come in a row of their own, which has no version.
+		query += " UNION ALL SELECT " + strings.Repeat("NULL, ", len(list)) + strings.Join(facts, ", ")
+		for i := range known {
+			targets = append(targets, &known[i])
 		}
 	}
 
-	rows, err := conn.QueryContext(ctx, "SELECT "+strings.Join(list, ", ")+" FROM "+from)
+	rows, err := conn.QueryContext(ctx, query)
 	if err != nil {
 		return Content{}, err
 	}
@@ -81,6 +81,9 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 			return Content{}, fmt.Errorf("%s: %w", t.Name, err)
 		}
 		if !version.Valid {
+			for i := range known {
+				content.Facts[i] = cmp.Or(known[i].String, content.Facts[i])
+			}
 			continue
 		}
 		record := driver.Record{Version: version.Int64, Name: name.String, Checksum: checksum.String, MinBuild: minBuild.Int64, Note: note.String}
@@ -91,9 +94,6 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 		content.Records = append(content.Records, record)
 	}
 	slices.SortFunc(content.Records, func(a, b driver.Record) int { return cmp.Compare(a.Version, b.Version) })
-	for i := range known {
-		content.Facts[i] = known[i].String
-	}
 	content.Exists = true
 	return content, rows.Err()
 }

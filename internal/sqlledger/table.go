@@ -23,7 +23,7 @@ type Flavor struct {
 	// Now is the current time in UTC.
 	Now string
 
-	// OnConflict, between an INSERT and a list of assignments, makes an upsert on id.
+	// OnConflict, between an INSERT and a list of assignments, makes an upsert.
 	OnConflict string
 
 	// NoTable and NoColumn recognise the client's errors.
@@ -111,7 +111,7 @@ func Writes(tables []Table, changes []driver.Change) []string {
 			continue
 		}
 		var insert strings.Builder
-		insert.WriteString("INSERT INTO " + table.Name + " (version, name, applied_at, checksum, min_build, note) VALUES " + table.row(first))
+		insert.WriteString(table.insert(first))
 		for len(changes) > 0 && changes[0].Table == first.Table && changes[0].Action == driver.Insert && insert.Len() < mostBytes {
 			insert.WriteString(", " + table.row(changes[0]))
 			changes = changes[1:]
@@ -119,6 +119,15 @@ func Writes(tables []Table, changes []driver.Change) []string {
 		statements = append(statements, insert.String())
 	}
 	return statements
+}
+
+func (t Table) insert(change driver.Change) string {
+	return "INSERT INTO " + t.Name + " (version, name, applied_at, checksum, min_build, note) VALUES " + t.row(change)
+}
+
+func (t Table) assignments(change driver.Change) string {
+	checksum, minBuild, note := t.values(change)
+	return fmt.Sprintf("checksum = %s, min_build = %s, note = %s", checksum, minBuild, note)
 }
 
 func (t Table) row(change driver.Change) string {
@@ -130,7 +139,7 @@ func (t Table) row(change driver.Change) string {
 func (t Table) write(change driver.Change) string {
 	version := change.Record.Version
 	checksum, minBuild, note := t.values(change)
-	assignments := fmt.Sprintf("checksum = %s, min_build = %s, note = %s", checksum, minBuild, note)
+	assignments := t.assignments(change)
 	switch single := t.layout == driver.SingleRow; {
 	case change.Action == driver.Delete && single:
 		return fmt.Sprintf("DELETE FROM %s WHERE id = 1 AND schema_version = %d", t.Name, version)
