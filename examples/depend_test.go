@@ -31,7 +31,7 @@ func (s shell) run(program string, args ...string) string {
 	cmd.Dir, cmd.Stderr = s.dir, &stderr
 	// A git hook that runs the tests points GIT_INDEX_FILE and others at the checkout.
 	inherited := slices.DeleteFunc(cmd.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "GIT_") })
-	cmd.Env = append(inherited, s.env...)
+	cmd.Env = slices.Concat(inherited, s.env)
 	output, err := cmd.Output()
 	require.NoError(s.t, err, "%s %s\n%s", program, strings.Join(args, " "), &stderr)
 	return strings.TrimSpace(string(output))

@@ -34,14 +34,16 @@ func run() (err error) {
 		return err
 	}
 	defer os.RemoveAll(programs)
-	if err := build(ctx, programs); err != nil {
-		return err
-	}
+	built := make(chan error, 1)
+	go func() { built <- build(ctx, programs) }()
 	server, err := pgtest.Start(ctx)
 	if err != nil {
-		return err
+		return errors.Join(err, <-built)
 	}
 	defer func() { err = errors.Join(err, server.Stop()) }()
+	if err := <-built; err != nil {
+		return err
+	}
 
 	for _, style := range styles {
 		databaseURL, err := server.CreateDatabase(ctx)

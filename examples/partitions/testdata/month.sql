@@ -1,0 +1,2 @@
+CREATE TABLE events___MONTH__ PARTITION OF events
+    FOR VALUES FROM ('__FROM__ 00:00+00') TO ('__TO__ 00:00+00');

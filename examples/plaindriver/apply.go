@@ -1,0 +1,119 @@
+package plaindriver
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// The SQLSTATEs that the driver acts on.
+const (
+	undefinedTable   = "42P01"
+	lockNotAvailable = "55P03"
+	deadlockDetected = "40P01"
+
+	// These start the codes with which the server ends a session.
+	connectionException = "08"
+	serverShutdown      = "57P"
+)
+
+func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (committed int, err error) {
+	for i, unit := range units {
+		if err := c.applyUnit(ctx, i, unit, attempt); err != nil {
+			return i, err
+		}
+	}
+	return len(units), nil
+}
+
+func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attempt driver.Attempt) error {
+	tx, err := c.sql.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+
+	// Running this again after each step ends the settings of its file.
+	schema := dialect.QuoteName(schemaOf(c.ledger))
+	reset := own("reset the session", fmt.Sprintf("RESET ALL; RESET ROLE; SET LOCAL search_path = %s, public; SET LOCAL lock_timeout = %d",
+		schema, max(1, attempt.LockWait.Milliseconds())))
+	if err := exec(ctx, tx, reset); err != nil {
+		return err
+	}
+	if c.ledger.Schema != "" {
+		if err := exec(ctx, tx, own("create the schema", "CREATE SCHEMA IF NOT EXISTS "+schema)); err != nil {
+			return err
+		}
+	}
+
+	for i, step := range unit.Steps {
+		if attempt.Started != nil {
+			attempt.Started(index, i)
+		}
+		for statement, err := range step.Statements {
+			if err != nil {
+				return err
+			}
+			if err := exec(ctx, tx, statement); err != nil {
+				return err
+			}
+		}
+		if err := exec(ctx, tx, reset); err != nil {
+			return err
+		}
+		if attempt.Finished != nil {
+			attempt.Finished(index, i)
+		}
+	}
+
+	for _, change := range unit.Changes {
+		table := tableOf(c.ledger, change.Table)
+		if err := exec(ctx, tx, own("record the version", table.create()+"; "+table.write(change))); err != nil {
+			return err
+		}
+	}
+	return refusal(ctx, own("commit", "COMMIT"), tx.Commit())
+}
+
+// own is a statement of the driver's, which errors name by what it was doing.
+func own(doing, text string) sqltext.Statement { return sqltext.Statement{File: doing, SQL: text} }
+
+func exec(ctx context.Context, tx *sql.Tx, statement sqltext.Statement) error {
+	_, err := tx.ExecContext(ctx, statement.SQL)
+	return refusal(ctx, statement, err)
+}
+
+// refusal tells a statement that the server refused, after which the session and
+// its lock live on, from any other failure. After those the engine looks for
+// itself at what was committed.
+func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
+	code := sqlState(err)
+	if code == "" || strings.HasPrefix(code, connectionException) || strings.HasPrefix(code, serverShutdown) || ctx.Err() != nil {
+		return err
+	}
+	return &driver.StatementError{
+		Statement: statement,
+		Code:      code,
+		Message:   err.Error(),
+		Contended: code == lockNotAvailable || code == deadlockDetected,
+		Err:       err,
+	}
+}
+
+// serverError is what the errors of pgx and lib/pq have in common.
+type serverError interface {
+	error
+	SQLState() string
+}
+
+func sqlState(err error) string {
+	if refused, ok := errors.AsType[serverError](err); ok {
+		return refused.SQLState()
+	}
+	return ""
+}
