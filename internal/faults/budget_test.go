@@ -1,0 +1,237 @@
+//go:build unix
+
+package faults
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/stepwise"
+)
+
+// impatient gives up after one attempt.
+var impatient = engine.WithLockBudget(engine.LockBudget{GiveUpAfter: time.Millisecond})
+
+func (d *database) awaitQueue(table string) {
+	d.t.Helper()
+	d.await("a statement queues for "+table, queued(table))
+}
+
+func queued(table string) string {
+	return "pg_locks JOIN pg_stat_activity USING (pid) WHERE NOT granted AND relation = '" + table + "'::regclass AND " + ofPawl
+}
+
+// throughout checks something again and again, until pawl's transaction has been open for a time.
+func (d *database) throughout(age string, check func()) {
+	d.t.Helper()
+	eventually(d.t, "pawl has waited for "+age, func() bool {
+		check()
+		return d.exists("pg_stat_activity WHERE clock_timestamp() - xact_start > '" + age + "' AND " + ofPawl)
+	})
+}
+
+func TestRunStaysOutOfTheQueueBehindALongReader(t *testing.T) {
+	t.Parallel()
+	everyPair(t, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		d.install(p)
+		d.exec("CREATE TABLE other ()")
+		drv, migrations := c.Open(t, d.url), []string{countAttempt + addColumn}
+		innocent, reader := d.begin("LOCK other"), d.begin("TABLE orders")
+
+		err := p.start(t, drv, migrations, impatient).fails()
+		require.ErrorIs(t, err, engine.ErrLockTimeout)
+		require.Equal(t, []int64{reader.pid}, pids(as[*engine.LockTimeoutError](t, err).Blockers))
+		require.True(t, as[*engine.RunError](t, err).Unchanged)
+		said := []string{err.Error()}
+		require.Empty(t, d.locks())
+
+		r := p.start(t, drv, migrations)
+		retrying := awaitEvent[engine.Retrying](r, 1)
+		require.Equal(t, []int64{reader.pid}, pids(retrying.Blockers))
+		require.Equal(t, 100*time.Millisecond, retrying.NextWait)
+		for _, text := range append(said, retrying.String()) {
+			require.Contains(t, text, p.file(2)+":2:")
+			require.Contains(t, text, "ALTER TABLE orders ADD COLUMN note")
+			require.Contains(t, text, fmt.Sprintf("on orders behind pid %d", reader.pid))
+		}
+
+		// Twice the pause that it would take if it could not see the reader.
+		d.throughout("500ms", func() { require.False(t, d.exists(queued("orders"))) })
+		require.Equal(t, 2, d.attempts(), "one for each run")
+		d.exec("INSERT INTO orders VALUES (0, 0)")
+
+		reader.commit()
+		require.Equal(t, 1, r.succeeds().Retries)
+		require.Equal(t, 2, d.version(p))
+		innocent.commit()
+	})
+}
+
+func TestOthersKeepWaitingWhileARunRetries(t *testing.T) {
+	t.Parallel()
+	everyPolicy(t, func(t *testing.T, p policy) {
+		d := newDatabase(t)
+		d.install(p)
+		migrations := []string{"CREATE TABLE first ();", countAttempt + addColumn}
+		reader := d.begin("TABLE orders")
+		r := p.start(t, pgclients.Pgx.Open(t, d.url), migrations)
+		awaitEvent[engine.Retrying](r, 1)
+		waiters := crowd(t, p, d.url, 16, migrations)
+
+		// Each reader hands over to the next, so every attempt fails.
+		var waits []time.Duration
+		for attempt := 2; attempt <= 6; attempt++ {
+			next := d.begin("TABLE orders")
+			reader.commit()
+			reader = next
+			retrying := awaitEvent[engine.Retrying](r, attempt)
+			require.Equal(t, []int64{reader.pid}, pids(retrying.Blockers))
+			waits = append(waits, retrying.NextWait/time.Millisecond)
+		}
+		require.Equal(t, []time.Duration{200, 400, 800, 800, 800}, waits)
+		for _, waiter := range waiters {
+			waiter.isStillWaiting()
+		}
+
+		reader.commit()
+		require.Equal(t, 6, r.succeeds().Retries)
+		allFindItDone(t, waiters)
+		require.Equal(t, 7, d.attempts())
+	})
+}
+
+func TestCancellingARunThatHasSteppedAside(t *testing.T) {
+	t.Parallel()
+	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		u := d.rehearse(p, 1, "CREATE TABLE first ();", addColumn)
+		reader := d.begin("TABLE orders")
+		r := p.start(t, c.Open(t, d.url), u.migrations)
+		awaitEvent[engine.Retrying](r, 1)
+		r.cancel()
+		require.ErrorIs(t, r.fails(), context.Canceled)
+		reader.commit()
+		d.survives(u, claimOf(r.wait()))
+	})
+}
+
+func TestAFileCannotSwitchTheBudgetOff(t *testing.T) {
+	t.Parallel()
+	const report = "DO $$ BEGIN RAISE 'the wait is %', current_setting('lock_timeout'); END $$;"
+	ways := map[string][]string{
+		"SET":              {"SET lock_timeout = 0;" + report},
+		"SET LOCAL":        {"SET LOCAL lock_timeout TO '1h';" + report},
+		"a quoted name":    {`SET SESSION "LOCK_TIMEOUT" = DEFAULT;` + report},
+		"RESET":            {"RESET lock_timeout;" + report},
+		"RESET ALL":        {"RESET ALL;" + report},
+		"set_config":       {"SELECT pg_catalog.set_config('lock_timeout', '0', false);" + report},
+		"a block":          {"DO $$ BEGIN SET lock_timeout = 0; END $$;" + report},
+		"a function":       {"SELECT rig.unbounded();" + report},
+		"an earlier file":  {"SET lock_timeout = 0;", report},
+		"an earlier block": {"DO $$ BEGIN EXECUTE 'SET lock_' || 'timeout = 0'; END $$;", report},
+	}
+	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		d.exec("CREATE FUNCTION rig.unbounded() RETURNS text LANGUAGE sql AS $$ SELECT set_config('lock_timeout', '0', false) $$")
+		pool := c.OpenPool(t, d.url, 1)
+		for way, migrations := range ways {
+			t.Run(way, func(t *testing.T) {
+				d.in(t).rewind(upgrade{policy: p, from: 1})
+				require.Regexp(t, `the wait is ([1-4]?[1-9]|[1-5]0)ms`, p.start(t, pool, migrations).fails().Error())
+			})
+		}
+	})
+}
+
+func TestMigrationWrittenInGoIsRetried(t *testing.T) {
+	t.Parallel()
+	for client, migration := range map[string]engine.Option{
+		"pgxpool": stepwise.WithGo(2, "note", func(ctx context.Context, tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, addColumn)
+			return err
+		}, nil),
+		"pq": stepwise.WithGo(2, "note", func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, addColumn)
+			return err
+		}, nil),
+	} {
+		parallel(t, client, func(t *testing.T) {
+			d, p := newDatabase(t), stepwisePolicy
+			d.install(p)
+			reader := d.begin("TABLE orders")
+			r := p.start(t, clientNamed(client).Open(t, d.url), nil, migration)
+			require.Contains(t, awaitEvent[engine.Retrying](r, 1).String(), "note")
+			reader.commit()
+			require.EqualValues(t, 2, r.succeeds().To)
+			d.exec("SELECT note FROM orders")
+		})
+	}
+}
+
+func TestDeadlockIsRetried(t *testing.T) {
+	t.Parallel()
+	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		d.install(p)
+		d.exec("CREATE TABLE other (); ALTER DATABASE " + d.text("current_database()") + " SET deadlock_timeout = '20ms'")
+		application := d.begin("SET LOCAL deadlock_timeout = '1h'; TABLE other")
+		r := p.start(t, c.Open(t, d.url), []string{addColumn + barrier + "ALTER TABLE other ADD COLUMN note text;"},
+			engine.WithLockBudget(engine.LockBudget{FirstWait: time.Hour}))
+		d.awaitBarrier()
+		read := make(chan error, 1)
+		go func() { read <- application.exec("TABLE orders") }()
+		d.await("the application queues", fmt.Sprintf("pg_locks WHERE NOT granted AND pid = %d", application.pid))
+		d.openBarrier()
+
+		retrying := awaitEvent[engine.Retrying](r, 1)
+		require.NoError(t, <-read)
+		require.Equal(t, "40P01", retrying.Statement.Code)
+		require.Equal(t, []int64{application.pid}, pids(retrying.Blockers))
+		application.commit()
+		require.Equal(t, 1, r.succeeds().Retries)
+	})
+}
+
+func TestSixBusyTablesShareOneAllowance(t *testing.T) {
+	t.Parallel()
+	const tables, allowance, held = 6, 60_000, 50
+	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		d.install(p)
+		d.exec("CREATE TABLE rig.remaining (after int, millis int)")
+		var readers []transaction
+		var statements []string
+		for i := range tables {
+			d.exec(fmt.Sprintf("CREATE TABLE busy%d ()", i))
+			readers = append(readers, d.begin(fmt.Sprintf("TABLE busy%d", i)))
+			statements = append(statements, fmt.Sprintf(`ALTER TABLE busy%[1]d ADD COLUMN note text;
+				INSERT INTO rig.remaining SELECT %[1]d, setting::int FROM pg_settings WHERE name = 'lock_timeout';`, i))
+		}
+		migrations := statements
+		if !p.oneTransaction {
+			migrations = []string{strings.Join(statements, "\n")}
+		}
+
+		r := p.start(t, c.Open(t, d.url), migrations, engine.WithLockBudget(engine.LockBudget{FirstWait: allowance * time.Millisecond}))
+		for i, reader := range readers {
+			d.await("the statement has waited", queued(fmt.Sprint("busy", i))+fmt.Sprintf(" AND clock_timestamp() - waitstart > '%dms'", held+1))
+			reader.commit()
+		}
+		r.succeeds()
+		for i := range tables {
+			remaining := d.number(fmt.Sprint("SELECT millis FROM rig.remaining WHERE after = ", i))
+			require.Positive(t, remaining)
+			require.LessOrEqual(t, remaining, allowance-(i+1)*held, "after table %d", i+1)
+		}
+	})
+}

@@ -1,0 +1,142 @@
+//go:build unix
+
+package faults
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/internal/wiretap"
+)
+
+var shortMigrations = []string{addColumn, "UPDATE orders SET total = total * 100;"}
+
+func tap(t *testing.T, url string) *wiretap.Proxy {
+	proxy, err := wiretap.Start(url)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = proxy.Close() })
+	return proxy
+}
+
+// cutAfter runs an upgrade, and cuts its connection after a message. With 0 it
+// only counts the messages.
+func (d *database) cutAfter(message int, url string, u upgrade, c pgclients.Client) (_ claim, messages int) {
+	proxy := tap(d.t, url)
+	pool := c.OpenPool(d.t, proxy.URL(), 2)
+	pool.Text("SELECT 'connected'")
+	proxy.Reset()
+	proxy.CutAfter(message)
+
+	ctx, cancel := context.WithTimeout(d.t.Context(), patience)
+	defer cancel()
+	said := claimOf(u.policy.build(d.t, pool, u.migrations).migrate(ctx))
+	require.NoError(d.t, ctx.Err(), "the run hung")
+	require.Equal(d.t, min(message, 1), proxy.Cuts())
+	return said, proxy.Messages()
+}
+
+func (d *database) countMessages(url string, u upgrade, c pgclients.Client) int {
+	said, messages := d.cutAfter(0, url, u, c)
+	require.Equal(d.t, u.to, d.survives(u, said))
+	return messages
+}
+
+// cutEverywhere tries every message in a soak, and otherwise a sample that the seed moves.
+func (d *database) cutEverywhere(url string, u upgrade, c pgclients.Client, check func(*database, claim)) {
+	const sample = 16
+	messages, stride := d.countMessages(url, u, c), 1
+	if soak == 0 {
+		stride = messages / sample
+	}
+	for message := 1 + dice(d.t).IntN(stride); message <= messages && !d.t.Failed(); message += stride {
+		d.t.Run(fmt.Sprint(message), func(t *testing.T) {
+			d := d.in(t)
+			d.rewind(u)
+			said, _ := d.cutAfter(message, url, u, c)
+			require.False(t, said.Unknown && c.Name != singleConnection, "a pool can find out: %s", said.Error)
+			check(d, said)
+			injected.add("connection cut after a chosen message")
+		})
+	}
+}
+
+func TestConnectionCutAfterEachMessage(t *testing.T) {
+	t.Parallel()
+	pairs(t, false, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		u := d.rehearse(p, 1, shortMigrations...)
+		d.cutEverywhere(d.url, u, c, func(d *database, said claim) { d.survives(u, said) })
+	})
+}
+
+// Such a run holds the lock between transactions, where a pooler could strand it.
+func TestConnectionCutAroundAConcurrentIndexBuild(t *testing.T) {
+	t.Parallel()
+	for _, c := range []pgclients.Client{pgclients.Pgx, clientNamed("pq")} {
+		parallel(t, c.Name, func(t *testing.T) {
+			eachRoute(t, func(t *testing.T, d *database, url string) {
+				u := d.rehearse(stepwisePolicy, 1, buildIndex)
+				d.cutEverywhere(url, u, c, func(d *database, said claim) {
+					d.awaitNoLocks()
+					if said.Error == "" {
+						require.Equal(d.t, u.to, d.isWhole(u))
+					}
+					require.False(d.t, said.Unchanged && d.text("to_regclass('orders_id')") != "", said.Error)
+					d.recovers(u)
+				})
+			})
+		})
+	}
+}
+
+func TestReplyToCommitIsLost(t *testing.T) {
+	t.Parallel()
+	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		u := d.rehearse(p, 1, shortMigrations...)
+		// A run ends with CommandComplete and ReadyForQuery. The message before them
+		// is either the COMMIT itself, or a reply that the server sent after it.
+		beforeReply := d.countMessages(d.url, u, c) - 2
+		d.rewind(u)
+
+		said, _ := d.cutAfter(beforeReply, d.url, u, c)
+		require.Equal(t, u.to, d.survives(u, said))
+		if c.Name == singleConnection {
+			require.True(t, said.Unknown, "%+v", said)
+			require.Contains(t, said.Error, engine.ErrOutcomeUnknown.Error())
+		} else {
+			require.Empty(t, said.Error)
+			require.True(t, said.Result.Changed)
+		}
+	})
+}
+
+func TestCancelledCallReturnsThoughTheNetworkIsLost(t *testing.T) {
+	t.Parallel()
+	p := sqlqueuePolicy
+	// They go side by side, since each spends pawl's time for cleaning up.
+	var runs []*run
+	for _, c := range pgclients.All {
+		d := newDatabase(t)
+		d.install(p)
+		proxy := tap(t, d.url)
+		r := p.start(t, c.Open(t, proxy.URL()), []string{addColumn + barrier})
+		t.Cleanup(func() { _ = proxy.Close() })
+		d.awaitBarrier()
+		proxy.Freeze()
+		r.cancel()
+		runs = append(runs, r)
+	}
+	for i, r := range runs {
+		t.Run(pgclients.All[i].Name, func(t *testing.T) {
+			r.t = t
+			require.ErrorIs(t, r.fails(), context.Canceled)
+			require.ErrorIs(t, r.err, engine.ErrOutcomeUnknown)
+		})
+	}
+}

@@ -1,0 +1,94 @@
+//go:build unix
+
+package faults
+
+import (
+	"errors"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+)
+
+const buildIndex = "CREATE UNIQUE INDEX CONCURRENTLY orders_id ON orders (id);"
+
+var indexMigrations = []string{"CREATE TABLE first ();", buildIndex, "CREATE TABLE last ();"}
+
+// holdUpIndex keeps a concurrent build waiting, once its index is in the catalog.
+func (d *database) holdUpIndex() transaction { return d.begin("LOCK orders IN ROW EXCLUSIVE MODE") }
+
+func (d *database) awaitIndexBuild() {
+	d.t.Helper()
+	d.await("the index build waits", "pg_stat_activity WHERE wait_event = 'virtualxid' AND "+ofPawl)
+}
+
+func TestIndexIsBuiltConcurrentlyWhileOthersWait(t *testing.T) {
+	t.Parallel()
+	p := stepwisePolicy
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		eachRoute(t, func(t *testing.T, d *database, url string) {
+			u := d.rehearse(p, 1, indexMigrations...)
+			writer := d.holdUpIndex()
+			r := p.start(t, c.Open(t, url), u.migrations)
+			d.awaitIndexBuild()
+			waiters := crowd(t, p, url, 4, u.migrations)
+			writer.commit()
+			require.Len(t, r.succeeds().Steps, len(u.migrations))
+			allFindItDone(t, waiters)
+			require.Equal(t, u.to, d.isWhole(u))
+		})
+	})
+}
+
+func TestIndexIsBuiltConcurrentlyOnAPoolOfOne(t *testing.T) {
+	t.Parallel()
+	p := stepwisePolicy
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		eachRoute(t, func(t *testing.T, d *database, url string) {
+			u := d.rehearse(p, 1, indexMigrations...)
+			said, err := p.start(t, c.OpenPool(t, url, 1), u.migrations).wait()
+			if pipelines := c.Batches && c.Name != "pq" && c.Name != "sqlx-pq"; pipelines || url == d.url {
+				require.NoError(t, err)
+			} else {
+				// A pooler could move such a client off the connection that has the lock.
+				require.ErrorIs(t, err, errors.ErrUnsupported)
+				require.ErrorContains(t, err, "needs a second connection")
+			}
+			d.survives(u, claimOf(said, err))
+		})
+	})
+}
+
+func TestInterruptedIndexBuildIsFinishedByTheNextStart(t *testing.T) {
+	t.Parallel()
+	needLinux(t)
+	p := stepwisePolicy
+	interruptions := map[string]func(*database, *replica){
+		"killed":    func(_ *database, r *replica) { r.signal(syscall.SIGKILL) },
+		"frozen":    func(_ *database, r *replica) { r.freeze() },
+		"cancelled": func(d *database, r *replica) { r.signal(syscall.SIGTERM); require.True(d.t, r.claim().Cancelled) },
+		"backend terminated": func(d *database, r *replica) {
+			d.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'virtualxid' AND " + ofPawl)
+			said := r.claim()
+			require.False(d.t, said.Error == "" || said.Unchanged, "%+v", said)
+		},
+	}
+	for _, client := range []string{"pgxpool", "pq", "traced-pgx"} {
+		for name, interrupt := range interruptions {
+			parallel(t, client+"/"+name, func(t *testing.T) {
+				eachRoute(t, func(t *testing.T, d *database, url string) {
+					u := d.rehearse(p, 1, indexMigrations...)
+					writer := d.holdUpIndex()
+					r := startReplica(t, job{Policy: p.name, Client: client, URL: url, Migrations: u.migrations, IdleTimeout: time.Second})
+					d.awaitIndexBuild()
+					interrupt(d, r)
+					writer.commit()
+					d.recovers(u)
+				})
+			})
+		}
+	}
+}
