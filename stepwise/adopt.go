@@ -113,11 +113,15 @@ func (p *planner) adopt(ctx context.Context) error {
 // that table lacks only when asked, as those migrations would run again.
 func (p *planner) takeOver(unadopted *origin, forget bool) error {
 	other := p.other
-	if keys := other.lockKeys(); !slices.Equal(keys, p.otherLocks) {
-		return &needLocks{keys}
-	}
-	if other.dirty {
-		return p.checkDirty()
+	switch {
+	case other.dirty && p.history.unfinished() != nil && other.highest == p.history.highest() && (p.canPause || p.holdsOtherLock()):
+		// pawl has set the mark itself, and the tool does nothing until it is gone.
+		return nil
+	case !p.holdsOtherLock():
+		return &needLocks{other.lockKeys()}
+	case other.dirty:
+		return fmt.Errorf("%w: %v is dirty at version %d, so nobody knows how much of that migration ran: finish or undo it by hand, record the result with %s, and run again",
+			ErrOtherHistory, other, other.highest, map[tool]string{golangMigrate: "migrate force", tern: "an UPDATE of that table"}[other.tool])
 	}
 	var changes []driver.Change
 	if unadopted != nil {
@@ -187,14 +191,7 @@ func (p *planner) gains() ([]int64, error) {
 	}), nil
 }
 
-// checkDirty passes the flag that pawl itself has set for an unfinished migration.
-func (p *planner) checkDirty() error {
-	if p.history.unfinished() != nil && p.other.highest == p.history.highest() {
-		return nil
-	}
-	return fmt.Errorf("%w: %v is dirty at version %d, so nobody knows how much of that migration ran: finish or undo it by hand, record the result with migrate force, and run again",
-		ErrOtherHistory, p.other, p.other.highest)
-}
+func (p *planner) holdsOtherLock() bool { return slices.Equal(p.other.lockKeys(), p.otherLocks) }
 
 // describeOther is a line for the status, or empty.
 func (p *planner) describeOther(ctx context.Context) string {

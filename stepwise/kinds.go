@@ -69,6 +69,19 @@ func canRepeat(s sqltext.Statement, dialect sqltext.Dialect) bool {
 	return false
 }
 
+func isConcurrent(s sqltext.Statement) bool {
+	return s.Kind == sqltext.NonTransactional && hasWord(s, "concurrently")
+}
+
+func hasWord(s sqltext.Statement, word string) bool {
+	for token := range s.Tokens(sqltext.Postgres) {
+		if token.Name() == word && token.Kind != sqltext.String {
+			return true
+		}
+	}
+	return false
+}
+
 // lastsForFile is whether later statements of the file may rely on a statement
 // having run on their connection.
 func lastsForFile(s sqltext.Statement, dialect sqltext.Dialect) bool {

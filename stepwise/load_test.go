@@ -54,6 +54,7 @@ func TestLayouts(t *testing.T) {
 		},
 		"tern's array":     {files{"1_a.sql": "SELECT '{{1,2},{3,4}}'\n---- create above / drop below ----\n"}, "1:SELECT '{{1,2},{3,4}}'", none},
 		"template as data": {files{"1_a.sql": "SELECT 'Hi {{ .Name }}', '?', ':name', '$1'"}, "1:SELECT 'Hi {{ .Name }}', '?', ':name', '$1'", none},
+		"no COMMIT":        {files{"1_a.sql": "BEGIN;\nSELECT 1;"}, "2:SELECT 1", none},
 		"no marker":        {files{"1_a.sql": "VACUUM"}, "parts | 1:VACUUM", none},
 		"settings outside": {files{"1_a.sql": "SET a = 1; BEGIN; SELECT 1; COMMIT; RESET a"}, "1:SET a = 1 | 1:SELECT 1 | 1:RESET a", none},
 	} {
@@ -115,9 +116,9 @@ func TestWhatCannotRunIsRefusedByName(t *testing.T) {
 		"db/1_a.sql:2: tern's templates":                  one("SELECT 1;\n{{ template \"shared/v.sql\" . }}"),
 		"db/1_a.sql:1: tern's templates":                  {"1_a.sql": "CREATE ROLE a PASSWORD '{{.password}}'", "tern.conf": ""},
 		"db/2_b.sql:1: tern's templates":                  {"1_a.sql": "SELECT 1\n---- create above / drop below ----", "2_b.sql": `SELECT '{{env "A"}}'`},
-		"db/1_a.sql:1:1: this transaction is never":       one("BEGIN; SELECT 1;"),
 		"db/1_a.sql:2:1: ROLLBACK would interfere":        one("BEGIN; SELECT 1;\nROLLBACK;"),
 		"db/1_a.sql:2:1: this statement cannot run":       one("BEGIN;\nVACUUM; COMMIT;"),
+		"the savepoint called pawl":                       one("SAVEPOINT Pawl"),
 		"asks for a mode":                                 one("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1; COMMIT;"),
 	} {
 		_, err := stepwise.Load(dir.source(), sqltext.Postgres)

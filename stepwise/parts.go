@@ -23,22 +23,21 @@ const noStatement = -1
 // first sets each statement's Kind to what it means here.
 func cut(statements []sqltext.Statement, dialect sqltext.Dialect, marked bool) ([]part, error) {
 	for i := range statements {
+		if s := statements[i]; s.Kind == sqltext.TransactionControl && hasWord(s, "pawl") {
+			return nil, refuse(s, "the savepoint called pawl is pawl's own: choose another name")
+		}
 		statements[i].Kind = kindOf(statements[i], dialect)
 	}
-	c := cutter{statements: statements, dialect: dialect, marked: marked, begin: noStatement}
+	c := cutter{statements: statements, dialect: dialect, marked: marked}
 
 	// Other tools open a transaction around a file, which a lone COMMIT ends.
 	first := slices.IndexFunc(statements, func(s sqltext.Statement) bool { return s.Kind != sqltext.Ordinary && s.Kind != sqltext.Setting })
 	c.inGroup = !marked && (first < 0 || statements[first].Kind == sqltext.Commit)
-	wrapped := c.inGroup
 
 	for i := range statements {
 		if err := c.take(i); err != nil {
 			return nil, err
 		}
-	}
-	if c.begin != noStatement && c.pendingEnd > c.start && !wrapped {
-		return nil, refuse(statements[c.begin], "this transaction is never committed: add its COMMIT")
 	}
 	return c.finish(), nil
 }
@@ -52,10 +51,8 @@ type cutter struct {
 	// The statements from start to pendingEnd wait for their part to be closed.
 	start, pendingEnd int
 
-	// inGroup is set within a transaction of the file's own, and begin is the
-	// statement that opened it, if one did.
+	// inGroup is set within a transaction of the file's own.
 	inGroup bool
-	begin   int
 }
 
 func (c *cutter) take(i int) error {
@@ -64,7 +61,7 @@ func (c *cutter) take(i int) error {
 	case s.Kind == sqltext.Setting:
 	case s.Kind == sqltext.Begin && !c.inGroup:
 		c.closePending()
-		c.inGroup, c.begin = true, i
+		c.inGroup = true
 		return inOneTransaction(s, sqltext.Statement{Kind: sqltext.Commit})
 	case s.Kind == sqltext.Begin, s.Kind == sqltext.TransactionControl:
 		return inOneTransaction(s)
@@ -72,7 +69,7 @@ func (c *cutter) take(i int) error {
 		if c.pendingEnd > c.start {
 			c.close(i+1, noStatement)
 		}
-		c.inGroup, c.begin = false, noStatement
+		c.inGroup = false
 	case s.Kind == sqltext.NonTransactional && c.inGroup && c.dialect != sqltext.MySQL:
 		return refuse(s, "this statement cannot run inside a transaction, and the file has opened one: move it after the COMMIT")
 	case s.Kind == sqltext.NonTransactional, c.marked && !c.inGroup && mayNeedNoTransaction(s, c.dialect):
@@ -104,7 +101,9 @@ func (c *cutter) closePending() {
 	}
 }
 
-// finish finds a place for the settings and the COMMIT that end a file.
+// finish finds a place for the settings and the COMMIT that end a file. A
+// transaction that the file leaves open commits, as it does with other tools
+// when they record the version.
 func (c *cutter) finish() []part {
 	c.closePending()
 	last := len(c.parts) - 1

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -31,7 +32,7 @@ type passage struct {
 	// opening is pawl's own SQL for the first commit of an unfinished migration.
 	opening []sqltext.Statement
 
-	load     loader
+	load     engine.Loader
 	at       position
 	settings []sqltext.Statement
 }
@@ -51,6 +52,7 @@ func (g *passage) plan(ctx context.Context) error {
 	if !g.section.atomic() && g.record != nil {
 		g.inParts[g.section.File] = true
 	}
+	g.stepOutOfOtherLock(from)
 	if from.Index != nil && from.Index.Action != dropIndex {
 		// The statement that left it may have been edited or removed since.
 		next := slices.IndexFunc(g.section.Statements[from.Done:], func(s sqltext.Statement) bool { return !lastsForFile(s, g.dialect) })
@@ -72,7 +74,24 @@ func (g *passage) plan(ctx context.Context) error {
 			return err
 		}
 	}
+	if g.pause == 0 && g.other != nil && !g.holdsOtherLock() {
+		g.pause = len(g.work.Units)
+	}
 	return nil
+}
+
+// stepOutOfOtherLock ends the run before a concurrent statement, if it holds the
+// lock of golang-migrate or tern. Those tools queue on their lock, the statement
+// would wait for whoever queues, and so each attempt would end in a deadlock.
+// Their table is marked as unfinished first, which keeps them out as well. The
+// next run does this one migration without their lock, and the one after takes
+// it again.
+func (g *passage) stepOutOfOtherLock(from progress) {
+	if g.canPause && g.pause == 0 && len(g.opening) > 0 && g.dialect == sqltext.Postgres && g.holdsOtherLock() &&
+		slices.ContainsFunc(g.section.Statements[from.Done:], isConcurrent) {
+		g.add(driver.Unit{Steps: g.open(), Changes: []driver.Change{g.save(from)}})
+		g.pause = len(g.work.Units)
+	}
 }
 
 func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
@@ -109,7 +128,7 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 		}
 	}
 	if step.Func == nil {
-		step.Statements = g.load.statements(g.settings, pt, clean)
+		step.Statements = partOf(g.load, g.settings, pt, clean)
 	}
 
 	unit := driver.Unit{Steps: []driver.Step{step}, Bare: pt.bare != noStatement}
@@ -160,7 +179,7 @@ func (g *passage) announce(note progress, countSQL string) (onFailure []driver.C
 	}
 
 	steps := g.open()
-	if last := len(g.work.Units) - 1; last < 0 || len(steps) > 0 || countSQL != "" {
+	if last := len(g.work.Units) - 1; last < g.pause || len(steps) > 0 || countSQL != "" {
 		g.add(driver.Unit{Steps: steps, Changes: []driver.Change{change}})
 	} else {
 		// Sharing the commit before it halves the writes of a file of DDL.

@@ -3,18 +3,12 @@ package stepwise
 import (
 	"context"
 	"fmt"
-	"hash/maphash"
 	"iter"
-	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
-
-// keepParsed is how much SQL a run keeps in memory between checking a file and
-// sending it. Files past that are read again when their turn comes.
-const keepParsed = 8 << 20
 
 // planner makes one decision: it turns a view of the database into work.
 type planner struct {
@@ -35,9 +29,13 @@ type planner struct {
 	inParts        map[string]bool
 	invalidIndexes *bool
 
-	// kept counts towards keepParsed, and reread is the last section read again.
-	kept   int
+	// reread is the last section that was too large to keep, and was read again.
 	reread *section
+
+	// pause is the number of units after which the run is decided again, or 0.
+	// See [passage.stepOutOfOtherLock].
+	pause    int
+	canPause bool
 }
 
 // verb is one of the things that a planner can be asked for.
@@ -68,45 +66,33 @@ func (p *planner) section(m *migration, dir direction) (*section, error) {
 	return p.read(m, dir, p.other != nil && p.other.tool == tern)
 }
 
-// loader gives a section's statements when the driver asks for them.
-type loader func() ([]sqltext.Statement, error)
-
-func (p *planner) loader(m *migration, dir direction, s *section) loader {
-	size := 0
-	for i := range s.Statements {
-		size += len(s.Statements[i].SQL)
-	}
-	if p.kept += size; p.kept <= keepParsed || size == 0 {
-		return func() ([]sqltext.Statement, error) { return s.Statements, nil }
-	}
-
-	seed := maphash.MakeSeed()
-	hash := func(statements []sqltext.Statement) (sum uint64) {
-		for _, statement := range statements {
-			sum = sum*31 + maphash.String(seed, statement.SQL)
+// loader reads a large file again once, however many parts it has.
+func (p *planner) loader(m *migration, dir direction, s *section) engine.Loader {
+	path := s.File
+	load := p.files.Keep(s.Statements, func() ([]sqltext.Statement, error) {
+		again, err := p.section(m, dir)
+		if again == nil {
+			return nil, err
 		}
-		return sum
-	}
-	path, checked := s.File, hash(s.Statements)
+		p.reread = again
+		return again.Statements, err
+	})
 	return func() ([]sqltext.Statement, error) {
-		if p.reread == nil || p.reread.File != path {
-			p.reread = nil
-			again, err := p.section(m, dir)
-			if err != nil {
-				return nil, err
-			}
-			if again == nil || hash(again.Statements) != checked {
-				return nil, fmt.Errorf("%s: the file changed after it was checked: start again", path)
-			}
-			p.reread = again
+		if p.reread != nil && p.reread.File == path {
+			return p.reread.Statements, nil
 		}
-		return p.reread.Statements, nil
+		p.reread = nil
+		statements, err := load()
+		if err != nil {
+			p.reread = nil
+		}
+		return statements, err
 	}
 }
 
-// statements yields the settings and then a part. Where clean says so, a
+// partOf yields the settings and then a part. Where clean says so, a
 // statement is preceded by the clean-up of its index.
-func (load loader) statements(settings []sqltext.Statement, pt part, clean func(sqltext.Statement) bool) iter.Seq2[sqltext.Statement, error] {
+func partOf(load engine.Loader, settings []sqltext.Statement, pt part, clean func(sqltext.Statement) bool) iter.Seq2[sqltext.Statement, error] {
 	return func(yield func(sqltext.Statement, error) bool) {
 		all, err := load()
 		if err != nil {
@@ -131,5 +117,5 @@ func ownStep(statements ...sqltext.Statement) []driver.Step {
 	if len(statements) == 0 {
 		return nil
 	}
-	return []driver.Step{{Statements: driver.Statements(slices.Clone(statements)...)}}
+	return []driver.Step{{Statements: driver.Statements(statements...)}}
 }

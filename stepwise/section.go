@@ -72,19 +72,16 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	case dir == down && (unwritten || s.blank && o.layout == ternLayout):
 		return nil, nil
 	case unwritten || dir == up && s.blank && o.layout == plainLayout && m.role != upFile:
-		return nil, fmt.Errorf("%s: the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so", path)
+		return nil, engine.EmptyMigration(path)
 	case len(s.Statements) > 0 && int(s.Statements[0].Line) < o.upLine:
 		return nil, fmt.Errorf("%s:%d: this statement comes before the annotation on line %d that opens the migration: move it below", path, s.Statements[0].Line, o.upLine)
 	}
 
-	if s.minBuild, err = s.MinBuild(); err != nil {
-		return nil, err
-	}
-	switch {
-	case s.minBuild > 0 && (dir == down || m.role == repeatableFile):
+	if declared, _ := s.MinBuild(); declared > 0 && (dir == down || m.role == repeatableFile) {
 		return nil, fmt.Errorf("%s: pawl:min-build counts only in the up of a numbered migration: move it there", path)
-	case s.minBuild > max(m.version, 0):
-		return nil, fmt.Errorf("%s: pawl:min-build %d would shut out the build that brings this migration: it can be %d at most", path, s.minBuild, m.version)
+	}
+	if s.minBuild, err = engine.DeclaredMinBuild(script, max(m.version, 0)); err != nil {
+		return nil, err
 	}
 	marked := o.noTransaction[within] || slices.ContainsFunc(s.Directives, func(d sqltext.Directive) bool { return d.Name == "no-transaction" })
 	s.parts, err = cut(s.Statements, d.dialect, marked)

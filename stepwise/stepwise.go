@@ -64,9 +64,18 @@ func (m *Migrator) MigrateTo(ctx context.Context, version int64) (engine.Result,
 
 // Down reverts the migration with the highest version.
 func (m *Migrator) Down(ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
-	return m.run(ctx, confirm, func(p *planner, ctx context.Context) error {
-		return p.down(ctx, func(h history) history { return h[max(0, len(h)-1):] })
-	})
+	// A run can be decided more than once, and must not move on to the next migration.
+	var version *int64
+	last := func(h history) history {
+		if version == nil {
+			version = new(h.highest())
+		}
+		if h.highest() != *version {
+			return nil
+		}
+		return h[h.search(*version):]
+	}
+	return m.run(ctx, confirm, func(p *planner, ctx context.Context) error { return p.down(ctx, last) })
 }
 
 // DownTo reverts every migration above a version, highest first. If any of them
@@ -125,32 +134,4 @@ func (m *Migrator) Repair(ctx context.Context, confirm engine.Confirm) (engine.R
 // that the next run can go on. It does nothing if there is none.
 func (m *Migrator) Settle(ctx context.Context, outcome Outcome, confirm engine.Confirm) (engine.Result, error) {
 	return m.run(ctx, confirm, func(p *planner, _ context.Context) error { return p.settle(outcome) })
-}
-
-func (m *Migrator) run(ctx context.Context, confirm engine.Confirm, plan verb) (result engine.Result, err error) {
-	var last *planner
-	err = m.withOtherLocks(func(e *engine.Engine, p *policy) error {
-		result, err = e.Run(ctx, func(ctx context.Context, view engine.View) (engine.Work, error) {
-			last = p.planner(view)
-			err := plan(last, ctx)
-			return last.work, err
-		}, confirm)
-		return err
-	})
-	if refused, ok := errors.AsType[*driver.StatementError](err); ok && last != nil && last.inParts[refused.Statement.File] && refused.Advice == "" {
-		refused.Advice = "this file commits in parts: leave those that have run as they are, and the next run goes on from this one"
-	}
-	return result, err
-}
-
-func (m *Migrator) withOtherLocks(run func(*engine.Engine, *policy) error) error {
-	for e, p := m.engine, m.policy; ; {
-		err := run(e, p)
-		need, ok := errors.AsType[*needLocks](err)
-		if !ok {
-			return err
-		}
-		p = &policy{directory: p.directory, settings: p.settings, backend: p.backend, otherLocks: need.keys}
-		e = engine.New(m.driver, p, m.config)
-	}
 }

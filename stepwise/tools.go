@@ -95,6 +95,8 @@ func (o *otherTable) read(ctx context.Context, querier driver.Querier) error {
 		o.lastID, _ = strconv.ParseInt(row[2], 10, 64)
 		switch flagged := row[1] == "1"; {
 		case version == 0 && (o.tool == goose || o.tool == tern):
+		case version < 0 && o.tool == tern:
+			o.highest, o.dirty = -version, true
 		case o.versions == nil:
 			o.highest, o.dirty = version, flagged
 		case flagged:
@@ -129,7 +131,9 @@ func (o *otherTable) lockKeys() []int64 {
 }
 
 // marksUnfinished is whether the tool can be told that a migration is part done.
-func (o *otherTable) marksUnfinished() bool { return o != nil && o.tool == golangMigrate }
+func (o *otherTable) marksUnfinished() bool {
+	return o != nil && (o.tool == golangMigrate || o.tool == tern)
+}
 
 // begin keeps the tool from starting a migration that pawl has part done.
 func (o *otherTable) begin(m *migration) []sqltext.Statement {
@@ -177,7 +181,11 @@ func (o *otherTable) reverted(m *migration, remaining history) []sqltext.Stateme
 func (o *otherTable) setVersion(version int64, dirty bool) []sqltext.Statement {
 	doing := fmt.Sprintf("record the version in %v", o)
 	if o.tool == tern {
-		return own(doing, "UPDATE %s SET version = %d", o.quoted(), max(version, 0))
+		if version = max(version, 0); dirty {
+			// tern has no flag, but refuses to run from a negative version.
+			version = -version
+		}
+		return own(doing, "UPDATE %s SET version = %d", o.quoted(), version)
 	}
 	statements := own(doing, "DELETE FROM %s", o.quoted())
 	if version != noVersion {

@@ -1,0 +1,60 @@
+package stepwise
+
+import (
+	"context"
+	"errors"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// run carries out a verb. That is one run of the engine, unless it has to pause
+// for an adopted tool's sake.
+func (m *Migrator) run(ctx context.Context, confirm engine.Confirm, plan verb) (engine.Result, error) {
+	total, paused, err := m.runToPause(ctx, confirm, plan)
+	for paused && err == nil {
+		var more engine.Result
+		more, paused, err = m.runToPause(ctx, nil, plan)
+		total.Steps, total.Retries = append(total.Steps, more.Steps...), total.Retries+more.Retries
+		if err == nil || more.Changed {
+			total.To = more.To
+		}
+		if failed, ok := errors.AsType[*engine.RunError](err); ok {
+			failed.Unchanged = false
+		}
+	}
+	return total, err
+}
+
+func (m *Migrator) runToPause(ctx context.Context, confirm engine.Confirm, plan verb) (result engine.Result, paused bool, err error) {
+	var inParts map[string]bool
+	err = m.withOtherLocks(func(e *engine.Engine, policy *policy) error {
+		result, err = e.Run(ctx, func(ctx context.Context, view engine.View) (engine.Work, error) {
+			p := policy.planner(view)
+			p.canPause, inParts = true, p.inParts
+			err := plan(p, ctx)
+			if paused = p.pause > 0 && p.pause < len(p.work.Units); paused {
+				p.work.Units = p.work.Units[:p.pause]
+			}
+			return p.work, err
+		}, confirm)
+		return err
+	})
+	if refused, ok := errors.AsType[*driver.StatementError](err); ok && inParts[refused.Statement.File] && refused.Advice == "" {
+		refused.Advice = "this file commits in parts: leave those that have run as they are, and the next run goes on from this one"
+	}
+	return result, paused, err
+}
+
+// withOtherLocks repeats a call that turns out to need another tool's lock.
+func (m *Migrator) withOtherLocks(call func(*engine.Engine, *policy) error) error {
+	for e, p := m.engine, m.policy; ; {
+		err := call(e, p)
+		need, ok := errors.AsType[*needLocks](err)
+		if !ok {
+			return err
+		}
+		p = &policy{directory: p.directory, settings: p.settings, backend: p.backend, otherLocks: need.keys}
+		e = engine.New(m.driver, p, m.config)
+	}
+}
