@@ -60,6 +60,8 @@ type Conn interface {
 	// widens a version table when a unit first changes it. Without
 	// TransactionalDDL it does that before the unit, and can undo only changes to rows.
 	//
+	// The lock may end with the last commit, so a success is followed by Unlock.
+	//
 	// If the database refuses a statement, Apply undoes that unit, keeps the
 	// lock, and returns a [*StatementError]; it may then be called again. After
 	// any other error but [ErrMoved], the engine does not rely on the count, and

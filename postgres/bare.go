@@ -108,16 +108,15 @@ func (a *application) runAlone(statement sqltext.Statement, settings []sqltext.S
 		resume = append(resume, restore, "COMMIT AND CHAIN")
 	}
 
-	errs := c.sendEach(a.ctx, "COMMIT", statement.SQL, wire.Join(append(resume, c.reopen()...)))
-	if err := errors.Join(errs[0], errs[2]); err != nil {
+	refused, err := c.sendBare(a.ctx, statement.SQL, wire.Join(append(resume, c.reopen()...)))
+	if err != nil {
 		c.broken = true
 		return err
 	}
-	if report := c.wire.Decode(errs[1]); report != nil {
+	if report := c.wire.Decode(refused); report != nil {
 		return &failure{piece{statement, a.unit}, &wire.Refusal{Report: report}}
 	}
-	c.broken = c.broken || errs[1] != nil
-	return errs[1]
+	return refused
 }
 
 // setSession gives the session the settings that a transaction would have had,
@@ -172,16 +171,17 @@ func (a *application) setSession(statement sqltext.Statement, settings []sqltext
 
 var whoFirst = []string{"role", "session_authorization"}
 
-// sendEach returns an error or nil for each message.
-func (c *conn) sendEach(ctx context.Context, messages ...string) []error {
+func (c *conn) sendBare(ctx context.Context, statement, resume string) (statementErr, otherErr error) {
 	if pipeliner, ok := c.wire.(wire.Pipeliner); ok {
-		return pipeliner.SendEach(ctx, messages)
+		return pipeliner.SendBare(ctx, statement, resume)
 	}
-	errs := make([]error, len(messages))
-	for i, message := range messages {
-		errs[i] = c.send(ctx, []string{message}, wire.Sink{})
+	if err := c.send(ctx, []string{"COMMIT"}, wire.Sink{}); err != nil {
+		return nil, err
 	}
-	return errs
+	if statementErr = c.send(ctx, []string{statement}, wire.Sink{}); c.broken {
+		return nil, statementErr
+	}
+	return statementErr, c.cleanUp(ctx, resume)
 }
 
 // isConcurrent picks out the statements that block nobody while they wait, and

@@ -14,9 +14,6 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
-// cancelFor is how long the server gets to answer a cancellation.
-const cancelFor = 2 * time.Second
-
 // Conn speaks through pgconn, below pgx's statement cache, which a pooler in
 // transaction mode would break.
 type Conn struct {
@@ -67,7 +64,7 @@ func (c Conn) cancelOnServer(ctx context.Context) (stop func()) {
 	answered, stopped := make(chan struct{}), make(chan struct{})
 	unwatch := context.AfterFunc(ctx, func() {
 		defer close(stopped)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelFor)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wire.CancelFor)
 		defer cancel()
 		for {
 			// The server ignores a request that arrives before the statement has.
@@ -78,7 +75,7 @@ func (c Conn) cancelOnServer(ctx context.Context) (stop func()) {
 			case <-ctx.Done():
 				_ = conn.Conn().Close()
 				return
-			case <-time.After(cancelFor / 10):
+			case <-time.After(wire.CancelFor / 10):
 			}
 		}
 	})
@@ -120,6 +117,8 @@ func (lentTx) Rollback(context.Context) error { return sqltx.ErrNotYours }
 // Release implements [wire.Conn].
 func (c Conn) Release(ctx context.Context, clean bool) {
 	if !clean {
+		ctx, cancel := context.WithTimeout(ctx, wire.CancelFor)
+		defer cancel()
 		_ = c.Pgx.Close(ctx)
 		select {
 		case <-c.Pgx.PgConn().CleanupDone():

@@ -7,36 +7,47 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// SendEach implements [wire.Pipeliner]. pgconn's own pipeline has only the
-// extended protocol, where a message cannot hold several statements.
-func (c Conn) SendEach(ctx context.Context, messages []string) []error {
+// SendBare implements [wire.Pipeliner].
+//
+// The statement travels between COMMIT and BEGIN under a single Sync, so the
+// server never reports itself idle while it runs. If it did and this process
+// died, PgBouncer would lend the busy server connection to another client.
+func (c Conn) SendBare(ctx context.Context, statement, resume string) (statementErr, otherErr error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	defer c.cancelOnServer(ctx)()
+
 	conn := c.Pgx.PgConn()
-	lost := ctx.Err()
-	if lost == nil {
-		defer c.cancelOnServer(ctx)()
-		for _, message := range messages {
-			conn.Frontend().SendQuery(&pgproto3.Query{String: message})
-		}
-		lost = conn.Frontend().Flush()
+	frontend := conn.Frontend()
+	for _, sql := range []string{"COMMIT", statement, "BEGIN"} {
+		frontend.SendParse(&pgproto3.Parse{Query: sql})
+		frontend.SendBind(&pgproto3.Bind{})
+		frontend.SendExecute(&pgproto3.Execute{})
+	}
+	frontend.SendSync(&pgproto3.Sync{})
+	frontend.SendQuery(&pgproto3.Query{String: "COMMIT; " + resume})
+	if err := frontend.Flush(); err != nil {
+		return nil, err
 	}
 
-	errs := make([]error, len(messages))
-	for i := 0; i < len(messages); {
-		var reply pgproto3.BackendMessage
-		if lost == nil {
-			reply, lost = conn.ReceiveMessage(context.WithoutCancel(ctx))
-		}
-		if lost != nil {
-			errs[i] = lost
-			i++
-			continue
+	for completed, ready := 0, 0; ready < 2; {
+		reply, err := conn.ReceiveMessage(context.WithoutCancel(ctx))
+		if err != nil {
+			return nil, err
 		}
 		switch reply := reply.(type) {
-		case *pgproto3.ErrorResponse:
-			errs[i] = pgconn.ErrorResponseToPgError(reply)
+		case *pgproto3.CommandComplete:
+			completed++
 		case *pgproto3.ReadyForQuery:
-			i++
+			ready++
+		case *pgproto3.ErrorResponse:
+			if err := pgconn.ErrorResponseToPgError(reply); completed == 1 && ready == 0 {
+				statementErr = err
+			} else {
+				otherErr = err
+			}
 		}
 	}
-	return errs
+	return statementErr, otherErr
 }

@@ -30,12 +30,23 @@ func (c Client) Tx() reflect.Type { return reflect.TypeFor[*sql.Tx]() }
 
 // Acquire implements [wire.Client].
 func (c Client) Acquire(ctx context.Context) (wire.Conn, error) {
-	borrowed, err := c.DB.Conn(ctx)
-	if err != nil {
-		return nil, err
+	var borrowed *sql.Conn
+	connecting := start(ctx, func() (err error) {
+		borrowed, err = c.DB.Conn(ctx)
+		return err
+	})
+	if !connecting.wait(ctx) {
+		go connecting.then(func() {
+			if borrowed != nil {
+				_ = borrowed.Close()
+			}
+		})
+		return nil, ctx.Err()
+	} else if connecting.err != nil {
+		return nil, connecting.err
 	}
 	var adapted wire.Conn
-	err = borrowed.Raw(func(raw any) error {
+	err := borrowed.Raw(func(raw any) error {
 		driverConn, _ := raw.(sqldriver.Conn)
 		adapted = c.Adapt(&Conn{SQL: borrowed, decode: c.Decode}, driverConn)
 		return nil
@@ -57,10 +68,27 @@ type Conn struct {
 	Lend func(ctx context.Context, fn func(tx any) error) error
 
 	decode func(err error) *driver.StatementError
+
+	// abandoned is a call that did not return, and still has the connection.
+	abandoned *call
 }
 
 // Send implements [wire.Conn].
 func (c *Conn) Send(ctx context.Context, statements []string, sink wire.Sink) error {
+	if c.abandoned != nil {
+		return sqldriver.ErrBadConn
+	}
+	sink, disconnect := detachable(sink)
+	sending := start(ctx, func() error { return c.send(ctx, statements, sink) })
+	if !sending.wait(ctx) {
+		disconnect()
+		c.abandoned = sending
+		return ctx.Err()
+	}
+	return sending.err
+}
+
+func (c *Conn) send(ctx context.Context, statements []string, sink wire.Sink) error {
 	if c.ResultSets {
 		return c.sendTogether(ctx, statements, sink)
 	}
@@ -198,6 +226,10 @@ func (c *Conn) WithTx(ctx context.Context, fn func(tx any) error) error {
 
 // Release implements [wire.Conn].
 func (c *Conn) Release(_ context.Context, clean bool) {
+	if c.abandoned != nil {
+		go c.abandoned.then(func() { sqltx.Discard(c.SQL) })
+		return
+	}
 	if !clean {
 		sqltx.Discard(c.SQL)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"reflect"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -41,13 +42,17 @@ type Conn interface {
 	Release(ctx context.Context, clean bool)
 }
 
-// Pipeliner is a Conn that can send several messages before reading any reply.
-// A pooler keeps them all on one server connection, even between transactions.
+// Pipeliner is a Conn that can leave its transaction and still keep a pooler's
+// server connection, by sending what comes next before it reads any reply.
 type Pipeliner interface {
-	// SendEach runs every message, whether or not an earlier one failed, and
-	// returns an error or nil for each.
-	SendEach(ctx context.Context, messages []string) []error
+	// SendBare commits, runs a statement outside any transaction, and then,
+	// whether or not that failed, runs resume, which begins a transaction.
+	SendBare(ctx context.Context, statement, resume string) (statementErr, otherErr error)
 }
+
+// CancelFor is how long the server gets to answer a cancellation, before the
+// connection is given up.
+const CancelFor = 2 * time.Second
 
 // Sink receives what Send reads. Either function may be nil.
 type Sink struct {

@@ -1,0 +1,76 @@
+package sqlwire
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
+)
+
+// call is a use of the client that can be walked away from. When its context
+// ends lib/pq only asks the server to cancel, and reads on with no deadline, so
+// on a dead network it would never return.
+type call struct {
+	done     chan struct{}
+	err      error
+	panicked any
+}
+
+func start(ctx context.Context, run func() error) *call {
+	c := &call{done: make(chan struct{})}
+	finish := func() {
+		defer close(c.done)
+		defer func() { c.panicked = recover() }()
+		c.err = run()
+	}
+	if ctx.Done() == nil {
+		finish()
+	} else {
+		go finish()
+	}
+	return c
+}
+
+// wait reports whether the call returned, at the latest soon after ctx ended.
+func (c *call) wait(ctx context.Context) bool {
+	select {
+	case <-c.done:
+	case <-ctx.Done():
+		select {
+		case <-c.done:
+		case <-time.After(wire.CancelFor):
+			return false
+		}
+	}
+	if c.panicked != nil {
+		panic(c.panicked)
+	}
+	return true
+}
+
+func (c *call) then(cleanUp func()) {
+	<-c.done
+	cleanUp()
+}
+
+// detachable returns a sink that passes nothing on once disconnect has returned.
+func detachable(sink wire.Sink) (_ wire.Sink, disconnect func()) {
+	var mu sync.Mutex
+	connected := true
+	whileConnected := func(pass func()) {
+		mu.Lock()
+		defer mu.Unlock()
+		if connected {
+			pass()
+		}
+	}
+	var guarded wire.Sink
+	if sink.Row != nil {
+		guarded.Row = func(statement int, values [][]byte) { whileConnected(func() { sink.Row(statement, values) }) }
+	}
+	if sink.Done != nil {
+		guarded.Done = func(statement int) { whileConnected(func() { sink.Done(statement) }) }
+	}
+	return guarded, func() { whileConnected(func() { connected = false }) }
+}
