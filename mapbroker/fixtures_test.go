@@ -187,6 +187,12 @@ func (db database) hold(statements string) (release func()) {
 	}
 }
 
+func (db database) awaitLock(condition string) {
+	db.t.Helper()
+	query := "SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database WHERE datname = current_database() AND " + condition
+	require.Eventually(db.t, func() bool { return db.text(query) != "0" }, time.Minute, 10*time.Millisecond)
+}
+
 // impatient makes any wait for a table lock an error.
 var impatient = engine.WithLockBudget(engine.LockBudget{GiveUpAfter: time.Millisecond})
 

@@ -41,7 +41,7 @@ func TestVersionRowIsPinned(t *testing.T) {
 	assert.Equal(t, fingerprint, sha(sha(canonical("cf_map_"))+" "+sha(canonical("cf_binary_map_"))))
 
 	const definition = "a integer DEFAULT 0 text f v u f f f 100 0 SELECT 1"
-	assert.Regexp(t, `^1 2 `+fingerprint+` 2 by=`+fingerprint+` exact=f functions=`+sha(definition+"\n"+definition)+` at=\d{16} definitions=[0-9a-f]{16},[0-9a-f]{16}$`,
+	assert.Regexp(t, `^1 2 `+fingerprint+` 2 by=`+fingerprint+` build=2 exact=f functions=`+sha(definition+"\n"+definition)+` at=\d{16} definitions=[0-9a-f]{16},[0-9a-f]{16}$`,
 		db.text("SELECT concat_ws(' ', id, schema_version, checksum, min_build, note) FROM cf_map_schema_version"))
 
 	db.start(r.with("a INTEGER", "b INTEGER"))

@@ -177,6 +177,35 @@ func TestRetiredFunctionOutlivesOpenTransactions(t *testing.T) {
 	assert.Equal(t, "0", db.retired())
 }
 
+func TestCallUnderWaySurvivesItsFunctionsReplacement(t *testing.T) {
+	t.Parallel()
+	for name, next := range map[string]release{
+		"another signature": withTTL,
+		"another name":      v1.with("p_key", "p_name"),
+		"a migration":       withTTL.then(both("DROP FUNCTION IF EXISTS __PREFIX__publish(TEXT);")),
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := newDatabase(t)
+			db.start(v1)
+			db.exec("CREATE TABLE barrier ()")
+			open := db.hold("LOCK TABLE barrier")
+
+			// The server has chosen the function by the time that it stops at the table.
+			conn, failed := pgclients.Connect(t, db.url), make(chan error, 1)
+			go func() {
+				_, err := conn.Exec(t.Context(), "SELECT cf_map_publish('under way'), (SELECT 1 FROM barrier)")
+				failed <- err
+			}()
+			db.awaitLock("relation = 'barrier'::regclass AND NOT granted")
+			db.start(next)
+			db.start(next.plus("SELECT 'a later run';"))
+			open()
+			require.NoError(t, <-failed)
+			assert.Equal(t, "under way", db.text("SELECT key FROM cf_map_state"))
+		})
+	}
+}
+
 func TestCallsNeverFailWhileFunctionsAreReplaced(t *testing.T) {
 	db := newDatabase(t)
 	db.start(v1)

@@ -9,8 +9,10 @@ import (
 
 // note is what the last run left in the version row, as key=value pairs.
 type note struct {
-	// by is the fingerprint of the template whose functions that run installed.
-	by string
+	// by is the fingerprint of the template whose functions that run installed,
+	// and build is that build's version.
+	by    string
+	build int64
 
 	// exact is set if it made no exception for functions with more parameters.
 	exact bool
@@ -29,6 +31,8 @@ func parseNote(text string) note {
 		switch key, value, _ := strings.Cut(field, "="); key {
 		case "by":
 			n.by = value
+		case "build":
+			n.build = int64(number(value))
 		case "exact":
 			n.exact = value == "t"
 		case "functions":
@@ -46,13 +50,13 @@ const definitionsSetting = "pawl.definitions"
 
 // noteSQL is the expression for the note. The time sets each run's apart, so that
 // one whose COMMIT went unanswered can tell whether it took effect.
-func (t *template) noteSQL(exact bool, definitions string) string {
+func (r *run) noteSQL(definitions string) string {
 	flag := "f"
-	if exact {
+	if r.exact {
 		flag = "t"
 	}
-	return fmt.Sprintf("'by=%s exact=%s functions=' || (SELECT %s FROM %s) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || %s",
-		t.fingerprint, flag, functionsDigest, t.installedFunctions(), definitions)
+	return fmt.Sprintf("'by=%s build=%d exact=%s functions=' || (SELECT %s FROM %s) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || %s",
+		r.template.fingerprint, r.build(), flag, functionsDigest, r.template.installedFunctions(), definitions)
 }
 
 // digest and digestSQL give the first 16 hex digits of a text's SHA-256.

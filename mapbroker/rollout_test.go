@@ -201,3 +201,26 @@ func TestShardRowsNeedNoDDL(t *testing.T) {
 	assert.True(t, db.reader().start(v1, mapbroker.WithNumShards(4)).Changed)
 	assert.Equal(t, "4", db.text("SELECT count(*) FROM cf_binary_map_shard_lock"))
 }
+
+func TestContractSparesCallsOfRestoredFunctions(t *testing.T) {
+	t.Parallel()
+	writer := v1.with("(key) VALUES (p_key)", "(key, data) VALUES (p_key, NULL)")
+	stopped := v1.then("-- Stops using the column.")
+	contract := stopped.with(", data __DATA_TYPE__", "", "CREATE INDEX IF NOT EXISTS __PREFIX__state_data ON __PREFIX__state (data);", "").
+		then("-- pawl:min-build 2\n" + both("ALTER TABLE __PREFIX__state DROP COLUMN IF EXISTS data;"))
+	db := newDatabase(t)
+	db.start(stopped)
+	db.start(writer)
+
+	lingering := contract.plus(`DO $$ BEGIN
+		WHILE EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'cf_map_state'::regclass AND attisdropped)
+			AND NOT EXISTS (SELECT FROM pg_locks WHERE relation = 'cf_map_state'::regclass AND NOT granted) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$;`)
+	broker, refused := db.broker(lingering), make(chan error, 1)
+	go func() { refused <- ensure(t)(broker) }()
+	db.awaitLock("relation = 'cf_binary_map_state'::regclass AND mode = 'AccessExclusiveLock' AND granted")
+	assert.Equal(t, "one", db.text("SELECT cf_map_publish('spared')"))
+	require.ErrorContains(t, <-refused, "a node of version 1 has restored its functions")
+
+	db.start(contract)
+	assert.Equal(t, "3 3", db.versions(), "with no call under way it goes ahead")
+}

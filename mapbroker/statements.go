@@ -92,6 +92,23 @@ func (r *run) finish() []sqltext.Statement {
 	}
 }
 
+// spareOutdatedCalls gives up if anything waits for a table that the run has locked.
+// It may be within an outdated function, and would fail on what the run has removed.
+func (r *run) spareOutdatedCalls() []sqltext.Statement {
+	if r.outdated == 0 {
+		return nil
+	}
+	return []sqltext.Statement{{File: "look for calls under way", SQL: "DO " + dollarQuote(fmt.Sprintf(`
+BEGIN
+  IF EXISTS (SELECT FROM pg_catalog.pg_locks waiting JOIN pg_catalog.pg_locks held USING (database, relation)
+      WHERE NOT waiting.granted AND held.pid = pg_backend_pid()) THEN
+    RAISE EXCEPTION 'a node of version %d has restored its functions, and this upgrade, which shuts that version out, would fail their calls'
+      USING ERRCODE = 'object_in_use', HINT = 'Stop any such nodes, restart one of the release that is serving (or run its pawl up), and start again.';
+  END IF;
+END
+`, r.outdated))}}
+}
+
 func (r *run) firstPass(ahead *pending) iter.Seq2[sqltext.Statement, error] {
 	return r.pass(func(s *statement) (sqltext.Statement, bool) {
 		runs, unless := ahead.firstPass(s)

@@ -23,6 +23,10 @@ type run struct {
 	// fresh refuses a database that holds another version, or these tables and none.
 	fresh  bool
 	tables []name
+
+	// outdated is the build whose functions are in place, if it restored them on a
+	// newer database and a pending migration shuts it out.
+	outdated int64
 }
 
 // install is the work for an empty database. Its script may meet any other.
@@ -54,6 +58,11 @@ func (p *policy) upgrade(state driver.State, from int64) (engine.Work, error) {
 		return r.work(nil)
 	}
 
+	for _, row := range r.rows {
+		if last := parseNote(row.Note); last.build > 0 && last.build < min(row.Version, minBuild(migrations)) {
+			r.outdated = last.build
+		}
+	}
 	ahead := newPending(p.template, p.variants)
 	steps := []driver.Step{{Statements: r.firstPass(ahead)}}
 	var notes []string
@@ -87,7 +96,7 @@ func (r *run) work(before []driver.Step) (engine.Work, error) {
 		before,
 		[]driver.Step{
 			{Name: TemplateFile, Version: r.build(), Statements: r.finalPass()},
-			ownStep(slices.Concat(r.shardWrites(), r.finish())...),
+			ownStep(slices.Concat(r.shardWrites(), r.finish(), r.spareOutdatedCalls())...),
 		})
 	for i := range r.rows {
 		unit.Changes = append(unit.Changes, r.change(i))
@@ -104,9 +113,9 @@ func (r *run) change(variant int) driver.Change {
 	switch {
 	case !r.isNewer(variant):
 		change.Record = driver.Record{Version: r.build(), Checksum: r.template.fingerprint, MinBuild: max(row.MinBuild, r.minBuild)}
-		change.NoteSQL = r.template.noteSQL(r.exact, fmt.Sprintf("current_setting('%s')", definitionsSetting))
+		change.NoteSQL = r.noteSQL(fmt.Sprintf("current_setting('%s')", definitionsSetting))
 	case !r.keepNewer:
-		change.NoteSQL = r.template.noteSQL(r.exact, dialect.QuoteText(parseNote(row.Note).definitions))
+		change.NoteSQL = r.noteSQL(dialect.QuoteText(parseNote(row.Note).definitions))
 	}
 	return change
 }
