@@ -3,8 +3,11 @@ package engine
 import (
 	"fmt"
 	"hash/maphash"
+	"iter"
+	"runtime"
 	"sync/atomic"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -23,6 +26,9 @@ type Files struct {
 	dialect sqltext.Dialect
 	maxSize int64
 	kept    atomic.Int64
+
+	// leftLarge is set if the last file read was a large one.
+	leftLarge atomic.Bool
 }
 
 // NewFiles reads nothing yet.
@@ -32,13 +38,45 @@ func NewFiles(src source.Source, dialect sqltext.Dialect, config Config) *Files 
 
 // Text returns a file's text. See [source.ReadText].
 func (f *Files) Text(name string) (string, error) {
-	return source.ReadText(f.src, name, f.maxSize)
+	if f.leftLarge.Swap(false) {
+		// The collector would let the heap double before it freed the last file.
+		runtime.GC()
+	}
+	text, err := source.ReadText(f.src, name, f.maxSize)
+	if len(text) > keepParsed {
+		f.leftLarge.Store(true)
+	}
+	return text, err
 }
 
 // Migration returns the migration that a file holds, without reading it. The
 // name is what the version table will call it.
 func (f *Files) Migration(version int64, name, file string) *Migration {
 	return &Migration{Version: version, Name: name, File: file, files: f}
+}
+
+// Hold returns the statements of a script that has been checked, for sending.
+// Once too much is held it lets the script go. Each pass then gets its text from
+// readAgain, fails if that has changed, and parses it a statement at a time.
+func (f *Files) Hold(script *sqltext.Script, text string, readAgain func() (string, error)) iter.Seq2[sqltext.Statement, error] {
+	if f.kept.Add(int64(len(text))) <= keepParsed {
+		return driver.Statements(script.Statements...)
+	}
+	f.kept.Add(-int64(len(text)))
+
+	seed := maphash.MakeSeed()
+	path, checked := script.File, maphash.String(seed, text)
+	return func(yield func(sqltext.Statement, error) bool) {
+		text, err := readAgain()
+		if err == nil && maphash.String(seed, text) != checked {
+			err = fmt.Errorf("%s: the file changed after it was checked: start again", path)
+		}
+		if err != nil {
+			yield(sqltext.Statement{}, err)
+			return
+		}
+		f.dialect.Statements(path, text)(yield)
+	}
 }
 
 // Loader returns a file's statements.

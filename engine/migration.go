@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"iter"
 	"strings"
 	"sync"
 
@@ -58,45 +59,41 @@ func (m *Migration) Prepare() (Prepared, error) {
 	if err != nil {
 		return Prepared{}, err
 	}
-	statements, minBuild, err := m.parse(text)
+	script, minBuild, err := m.check(text)
 	if err != nil {
 		return Prepared{}, err
 	}
 	m.checksum = m.files.dialect.Checksum(text)
-	load := m.files.Keep(statements, m.parseAgain)
+	statements := m.files.Hold(script, text, func() (string, error) { return m.files.Text(m.File) })
 	m.prepared = &Prepared{
 		Record: driver.Record{Version: m.Version, Name: m.Name, Checksum: m.checksum, MinBuild: minBuild},
-		Step: driver.Step{Name: m.File, Version: m.Version, Statements: func(yield func(sqltext.Statement, error) bool) {
-			if statements, err := load(); err != nil {
-				yield(sqltext.Statement{}, err)
-			} else {
-				driver.Statements(statements...)(yield)
-			}
-		}},
+		Step:   driver.Step{Name: m.File, Version: m.Version, Statements: withoutWrapper(statements)},
 	}
 	return *m.prepared, nil
 }
 
-func (m *Migration) parse(text string) (statements []sqltext.Statement, minBuild int64, err error) {
-	script, err := m.files.dialect.Parse(m.Path(), text)
-	if err != nil {
+func (m *Migration) check(text string) (script *sqltext.Script, minBuild int64, err error) {
+	if script, err = m.files.dialect.Parse(m.Path(), text); err != nil {
 		return nil, 0, err
 	}
-	if statements, err = script.InOneTransaction(); err != nil {
+	statements, err := script.InOneTransaction()
+	if err != nil {
 		return nil, 0, err
 	}
 	if len(statements) == 0 && (strings.TrimSpace(text) == "" || strings.Contains(text, Scaffold)) {
 		return nil, 0, EmptyMigration(m.Path())
 	}
 	minBuild, err = DeclaredMinBuild(script, m.Version)
-	return statements, minBuild, err
+	return script, minBuild, err
 }
 
-func (m *Migration) parseAgain() ([]sqltext.Statement, error) {
-	text, err := m.files.Text(m.File)
-	if err != nil {
-		return nil, err
+// withoutWrapper leaves out the BEGIN and COMMIT round a whole file.
+func withoutWrapper(statements iter.Seq2[sqltext.Statement, error]) iter.Seq2[sqltext.Statement, error] {
+	return func(yield func(sqltext.Statement, error) bool) {
+		for statement, err := range statements {
+			if statement.Kind != sqltext.Begin && statement.Kind != sqltext.Commit && !yield(statement, err) {
+				return
+			}
+		}
 	}
-	statements, _, err := m.parse(text)
-	return statements, err
 }

@@ -66,7 +66,7 @@ func (f *footprint) blocksOthers() bool {
 
 func footprintOf(sql string) footprint {
 	// A data file's statement can be megabytes long, and its start says it all.
-	const enoughForData = 12
+	const enoughForData = 8
 
 	w := make(words, 0, enoughForData)
 	isDDL := false

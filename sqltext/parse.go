@@ -2,6 +2,7 @@ package sqltext
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -19,23 +20,52 @@ import (
 // from or to the client.
 func (d Dialect) Parse(file, text string) (*Script, error) {
 	p := parser{lexer: d.lex(text), script: &Script{File: file}, place: startOf(text)}
-	if offset := strings.IndexByte(text, 0); offset >= 0 {
-		return nil, p.fail(offset, "the file holds a NUL byte: remove it, or save the file as UTF-8 text")
+	err := p.run(func(s Statement) bool {
+		p.script.Statements = append(p.script.Statements, s)
+		if len(p.script.Statements) == manyStatements {
+			all := make([]Statement, 0, manyStatements+p.countRemaining())
+			p.script.Statements = append(all, p.script.Statements...)
+		}
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	return p.script, nil
+}
+
+// Statements yields what [Dialect.Parse] would find, one at a time, and ends
+// with its error if there is one.
+func (d Dialect) Statements(file, text string) iter.Seq2[Statement, error] {
+	return func(yield func(Statement, error) bool) {
+		p := parser{lexer: d.lex(text), script: &Script{File: file}, place: startOf(text)}
+		if err := p.run(func(s Statement) bool { return yield(s, nil) }); err != nil {
+			yield(Statement{}, err)
+		}
+	}
+}
+
+func (p *parser) run(take func(Statement) bool) error {
+	if offset := strings.IndexByte(p.text, 0); offset >= 0 {
+		return p.fail(offset, "the file holds a NUL byte: remove it, or save the file as UTF-8 text")
 	}
 	for {
 		var err error
 		switch t := p.next(); {
 		case t.Kind == endOfText:
-			return p.script, nil
+			return nil
 		case t.Kind == Comment:
 			err = p.comment(t)
 		case t.Kind == Command:
 			err = p.command(t)
 		case !t.isTerminator():
-			err = p.statement(t)
+			var s Statement
+			if s, err = p.statement(t); err == nil && !take(s) {
+				return nil
+			}
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
 }
@@ -93,27 +123,22 @@ func (p *parser) refuseCommand(t Token) error {
 }
 
 // statement reads the statement that starts with first, and its terminator.
-func (p *parser) statement(first Token) error {
+func (p *parser) statement(first Token) (Statement, error) {
 	p.place.advance(p.text, first.Offset)
 	s := Statement{File: p.script.File, Line: int32(p.place.line), Column: int32(p.place.column)} //nolint:gosec // Files are far below 2 GiB.
 	end, err := p.statementEnd(first)
 	if err != nil {
-		return err
+		return s, err
 	}
 	s.SQL = p.text[first.Offset:end]
 	rest := lexer{text: s.SQL, pos: len(first.Text), dialect: p.dialect, midStatement: true}
 	if p.dialect == Postgres && first.Is("copy") {
 		if reason := copyRefusal(rest); reason != "" {
-			return p.fail(first.Offset, reason)
+			return s, p.fail(first.Offset, reason)
 		}
 	}
 	s.Kind = classify(first, &rest)
-	p.script.Statements = append(p.script.Statements, s)
-	if len(p.script.Statements) == manyStatements {
-		all := make([]Statement, 0, manyStatements+p.countRemaining())
-		p.script.Statements = append(all, p.script.Statements...)
-	}
-	return nil
+	return s, nil
 }
 
 // manyStatements is where a second reading of the file becomes the price of
