@@ -134,10 +134,9 @@ func amend[M Migrator](
 	stdin, _ := c.cmd.InOrStdin().(*os.File)
 	canAsk := stdin != nil && term.IsTerminal(int(stdin.Fd()))
 
-	var shown []string
-	report, err := timed(func() (engine.Result, error) {
+	report, err := c.timed(func() (engine.Result, error) {
 		return run(m, ctx, func(summary []string) bool {
-			shown = summary
+			c.summary = summary
 			c.Say("This will:")
 			for _, line := range summary {
 				c.Say("  " + line)
@@ -145,7 +144,6 @@ func amend[M Migrator](
 			return yes || canAsk && c.ask(ctx, stdin)
 		})
 	})
-	report.Summary = shown
 	if errors.Is(err, engine.ErrDeclined) && !canAsk {
 		err = fmt.Errorf("%w: there is no terminal to ask on, so pass --yes", err)
 	}

@@ -28,6 +28,9 @@ type Call struct {
 	// flagged are the settings that flags and the environment can give.
 	flagged []string
 
+	// summary is what the user was asked to confirm.
+	summary []string
+
 	settings *config.Settings
 	own      driver.Driver
 	closers  []func()

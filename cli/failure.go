@@ -117,19 +117,18 @@ func (f *failure) addStatement(refused *driver.StatementError) {
 }
 
 func (f *failure) writeText(s screen.Screen) {
-	text := s.Paragraph(screen.Red, "error:", f.Message)
+	fmt.Fprint(s, s.Paragraph(screen.Red, "error:", f.Message))
 	if f.text != "" {
-		text += s.Excerpt(f.Line, f.Column, f.text)
+		fmt.Fprint(s, s.Excerpt(f.Line, f.Column, f.text))
 	}
 	for _, part := range [][2]string{{"detail:", f.Detail}, {"context:", f.Context}, {"hint:", f.Hint}, {"next:", f.Advice}} {
 		if part[1] != "" {
-			text += s.Paragraph(screen.Bold, part[0], part[1])
+			fmt.Fprint(s, s.Paragraph(screen.Bold, part[0], part[1]))
 		}
 	}
 	if f.Outcome != "" {
-		text += s.Paint(screen.Bold, sentence(f.Outcome)) + "\n"
+		fmt.Fprintln(s, s.Paint(screen.Bold, sentence(f.Outcome)))
 	}
-	fmt.Fprint(s, text)
 }
 
 // sentence dresses one of the library's clauses, which begin in ASCII.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/cli/internal/screen"
 )
@@ -25,17 +26,17 @@ type filesReport struct {
 }
 
 func (r *filesReport) WriteText(w io.Writer) error {
-	var text string
+	var text strings.Builder
 	for _, path := range r.Written {
-		text += "Wrote " + screen.Printable(path) + "\n"
+		fmt.Fprintln(&text, "Wrote", screen.Printable(path))
 	}
 	for _, path := range r.Kept {
-		text += "Kept " + screen.Printable(path) + ", which was there already\n"
+		fmt.Fprintf(&text, "Kept %s, which was there already\n", screen.Printable(path))
 	}
 	if r.advice != "" {
-		text += screen.Printable(r.advice) + "\n"
+		fmt.Fprintln(&text, screen.Printable(r.advice))
 	}
-	return writeString(w, text)
+	return writeString(w, text.String())
 }
 
 // createAll writes all of the files, which are named by their paths, or none.

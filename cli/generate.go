@@ -19,6 +19,7 @@ var generateVerb = Verb{
 	Group:       Writing,
 	Short:       "Write schema_all.sql from the template (mapbroker)",
 	Long:        "It needs no database. If it fails, the old file stays as it was.",
+	Settings:    []string{"num-shards"},
 	Define:      func(*pflag.FlagSet) Action { return runGenerate },
 	suits:       has[generator],
 	writesFiles: true,

@@ -107,16 +107,17 @@ func (r *statusReport) WriteText(w io.Writer) error {
 		remarks = append(remarks, fmt.Sprintf("A migration is running: the lock is held by %v.", holder))
 	}
 
-	text := r.table(s, colours) + fmt.Sprintf("\nThe database is at version %d and this build at %d: %s.\n", r.Version, r.Build, strings.Join(counts, ", "))
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s\nThe database is at version %d and this build at %d: %s.\n", r.table(s, colours), r.Version, r.Build, strings.Join(counts, ", "))
 	if !r.Ready {
 		// The rest of the gate's message repeats the line above.
 		verdict, _, _ := strings.Cut(r.Reason, ": ")
-		text += s.Paint(screen.Yellow, "This build cannot run on it: "+screen.Printable(verdict)+".") + "\n"
+		fmt.Fprintln(&text, s.Paint(screen.Yellow, "This build cannot run on it: "+screen.Printable(verdict)+"."))
 	}
 	for _, remark := range slices.Concat(remarks, r.Notes) {
-		text += s.Wrap(screen.Printable(remark)) + "\n"
+		fmt.Fprintln(&text, s.Wrap(screen.Printable(remark)))
 	}
-	return writeString(w, text)
+	return writeString(w, text.String())
 }
 
 func (r *statusReport) table(s screen.Screen, colours map[engine.State]screen.Colour) string {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -39,7 +40,7 @@ var upVerb = Verb{
 				if err != nil {
 					return nil, err
 				}
-				return timed(func() (engine.Result, error) { return m.MigrateTo(ctx, to.number) })
+				return c.timed(func() (engine.Result, error) { return m.MigrateTo(ctx, to.number) })
 			}
 			project, err := c.Project()
 			if err != nil {
@@ -49,7 +50,7 @@ var upVerb = Verb{
 			if err != nil {
 				return nil, err
 			}
-			return timed(func() (engine.Result, error) { return project.Policy.up(ctx, m) })
+			return c.timed(func() (engine.Result, error) { return project.Policy.up(ctx, m) })
 		}
 	},
 }
@@ -65,13 +66,19 @@ type runReport struct {
 	failed bool
 }
 
-func timed(run func() (engine.Result, error)) (*runReport, error) {
+// timed reports on a run. If it failed with the database's version unknown,
+// there is no report, since a zero there would mean an empty database.
+func (c *Call) timed(run func() (engine.Result, error)) (Report, error) {
 	start := time.Now()
 	result, err := run()
+	began := len(c.summary) > 0 || isA[*engine.RunError](err)
+	if err != nil && (!began || errors.Is(err, engine.ErrOutcomeUnknown)) {
+		return nil, err
+	}
 	if result.Steps == nil {
 		result.Steps = []engine.Step{}
 	}
-	return &runReport{Result: result, Duration: time.Since(start), failed: err != nil}, err
+	return &runReport{Result: result, Duration: time.Since(start), Summary: c.summary, failed: err != nil}, err
 }
 
 func (r *runReport) WriteText(w io.Writer) error {

@@ -55,6 +55,11 @@ func ConnString(target cli.Target) (string, error) {
 	if config.ConnConfig.ConnectTimeout == 0 {
 		text = with(text, "connect_timeout", fmt.Sprint(cli.ConnectTimeout.Seconds()))
 	}
+	if address, query, found := strings.Cut(text, "?"); found && isURL(text) {
+		// An application's URL may size its pool, which a plain connection would send to the server.
+		kept := slices.DeleteFunc(strings.Split(query, "&"), func(setting string) bool { return strings.HasPrefix(setting, "pool_") })
+		text = address + "?" + strings.Join(kept, "&")
+	}
 	return text, nil
 }
 
@@ -69,9 +74,7 @@ func open(target cli.Target) (driver.Driver, func(), error) {
 	}
 	conn := config.ConnConfig
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "pawl")
-
-	// An application's URL may ask for idle connections, which would open at once.
-	config.MinConns, config.MinIdleConns = 0, 0
+	config.MinConns, config.MinIdleConns = 0, 0 // they would connect at once
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {
 		return nil, nil, err

@@ -158,12 +158,12 @@ func (s Screen) Table(rows [][]Cell) string {
 	}
 	var out strings.Builder
 	for _, row := range rows {
-		var line string
+		var line strings.Builder
 		for i, cell := range row {
 			text := Printable(cell.Text)
-			line += s.Paint(cell.Colour, text) + strings.Repeat(" ", widths[i]-cells(text)+2)
+			line.WriteString(s.Paint(cell.Colour, text) + strings.Repeat(" ", widths[i]-cells(text)+2))
 		}
-		out.WriteString(strings.TrimRight(line, " ") + "\n")
+		out.WriteString(strings.TrimRight(line.String(), " ") + "\n")
 	}
 	return out.String()
 }
