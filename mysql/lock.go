@@ -8,6 +8,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -92,18 +93,18 @@ func (c *conn) findSchema(ctx context.Context, ledger driver.Ledger) (err error)
 func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, shared bool) error {
 	seconds := fmt.Sprintf("IF(VERSION() LIKE '%%MariaDB%%', %.3f, %d)", wait.Seconds(), wait/time.Second)
 	if !shared {
-		names = append(names[:len(names):len(names)], "'pawl:"+rand.Text()+"'")
+		names = append(slices.Clip(names), "'pawl:"+rand.Text()+"'")
 	}
 	granted := "1"
-	for i := len(names) - 1; i >= 0; i-- {
+	for i, name := range slices.Backward(names) {
 		timeout := "0"
 		if i == 0 {
 			timeout = seconds
 		}
 		if shared {
-			granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), RELEASE_LOCK(%[1]s) AND %[3]s, 0)", names[i], timeout, granted)
+			granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), RELEASE_LOCK(%[1]s) AND %[3]s, 0)", name, timeout, granted)
 		} else {
-			granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), IF(%s, 1, 0 * RELEASE_LOCK(%[1]s)), 0)", names[i], timeout, granted)
+			granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), IF(%s, 1, 0 * RELEASE_LOCK(%[1]s)), 0)", name, timeout, granted)
 		}
 	}
 	rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+granted+", CONNECTION_ID(), VERSION(), "+limitVariables)

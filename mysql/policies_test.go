@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
@@ -130,6 +131,16 @@ func TestScriptWithRoutinesAndSettings(t *testing.T) {
 	require.Equal(t, "it's; ?|LOUD|"+sessionEntries, value(t, db, entries))
 	require.NoError(t, m.Check(t.Context()))
 	require.ErrorContains(t, shell(t, dsn, script.String()), "the database has moved")
+}
+
+func TestScriptRefusesTheShellsOwnCommands(t *testing.T) {
+	plan := func(text string) error {
+		return migrator(t, nil, files(createLog+"\n"+text)).PlanFrom(t.Context(), io.Discard, 0)
+	}
+	for _, text := range []string{"source other.sql", `SELECT 1 \G`, `/*!50000 SELECT 1 \G */`} {
+		require.ErrorContains(t, plan(text), "0001_step.sql:2: this is a command of the database's shell")
+	}
+	require.NoError(t, plan(logs(`'a\\b'`)+logs(`\N`)))
 }
 
 func TestSchemaIsADatabaseThatIsCreated(t *testing.T) {

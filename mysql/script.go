@@ -27,17 +27,17 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 	}
 	s := scribe{Writer: bufio.NewWriter(w), script: script, schema: schema, tables: flavor.Tables(schema, script.Ledger)}
 	for _, note := range script.Notes {
-		s.WriteString(sqlledger.Comment(note))
+		fmt.Fprint(s, sqlledger.Comment(note))
 	}
 	if len(script.Units) == 0 {
 		return s.Flush()
 	}
-	s.WriteString(sqlledger.Comment("Run it as mysql DATABASE < FILE. With --force or source, the shell would carry on after an error."))
+	fmt.Fprint(s, sqlledger.Comment("Run it as mysql DATABASE < FILE. With --force or source, the shell would carry on after an error."))
 	if script.From != nil {
 		s.expected = sqlledger.Expect(s.tables, script.From)
 	}
 	if script.Ledger.Schema != "" {
-		s.WriteString("CREATE DATABASE IF NOT EXISTS " + dialect.QuoteName(schema) + ";\n")
+		fmt.Fprint(s, "CREATE DATABASE IF NOT EXISTS "+dialect.QuoteName(schema)+";\n")
 	}
 	s.openSession(true)
 	for _, unit := range script.Units {
@@ -46,6 +46,24 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 		}
 	}
 	return s.Flush()
+}
+
+// shellCommands are the first words that the shell would act on by itself.
+var shellCommands = strings.Fields(`charset clear connect costs edit ego exit go help nopager notee nowarning pager print prompt
+	query_attributes quit rehash resetconnection sandbox source ssl_session_data_print status system tee warnings`)
+
+// hasShellEscape finds a backslash outside quotes, other than in \N for NULL.
+func hasShellEscape(text string) bool {
+	if !strings.Contains(text, `\`) {
+		return false
+	}
+	for token := range dialect.Tokens(text) {
+		if token.Kind == sqltext.CodeComment && hasShellEscape(codeIn(token)) ||
+			token.Is(`\`) && !strings.HasPrefix(text[token.Offset:], `\N`) {
+			return true
+		}
+	}
+	return false
 }
 
 type scribe struct {
@@ -61,18 +79,18 @@ type scribe struct {
 
 // openSession takes the lock, which the shell releases as it exits.
 func (s *scribe) openSession(first bool) {
-	s.WriteString("SET NAMES utf8mb4;\n")
+	fmt.Fprint(s, "SET NAMES utf8mb4;\n")
 	if s.schema != "" {
-		s.WriteString("USE " + dialect.QuoteName(s.schema) + ";\n")
+		fmt.Fprint(s, "USE "+dialect.QuoteName(s.schema)+";\n")
 	}
 	own := fmt.Sprintf("CONCAT('pawl:', LEFT(SHA2(LOWER(DATABASE()), 256), 32), ':%d')", s.script.Ledger.LockKey)
 	for _, name := range append([]string{own}, otherLockNames(s.script.Ledger)...) {
 		s.require("GET_LOCK("+name+", 3600)", "another migration held the lock for an hour")
 	}
-	s.WriteString("SET SESSION lock_wait_timeout = " + wholeSeconds(s.script.LockWait) + ";\n")
+	fmt.Fprint(s, "SET SESSION lock_wait_timeout = "+wholeSeconds(s.script.LockWait)+";\n")
 	for i, table := range s.tables {
 		if first {
-			s.WriteString(table.Create() + ";\n")
+			fmt.Fprint(s, table.Create()+";\n")
 		} else if s.expected != nil {
 			s.require(s.expected.AsMany(i), sqlledger.Moved)
 		}
@@ -91,18 +109,19 @@ func (s *scribe) require(condition, message string) {
 func (s *scribe) unit(unit driver.Unit) error {
 	// Only a new session is sure to be rid of a file's settings.
 	if s.changedSession && !s.open && len(unit.Steps) > 0 {
-		s.WriteString("\nconnect;\n")
+		fmt.Fprint(s, "\nconnect;\n")
 		s.changedSession = false
 		s.openSession(false)
 	}
 	writes := sqlledger.Writes(s.tables, unit.Changes)
 	const begin, commit = "SET autocommit = 0;\n", "COMMIT;\nSET autocommit = 1;\n"
-	if s.WriteString("\n"); !unit.Bare {
-		s.WriteString(begin)
+	fmt.Fprintln(s)
+	if !unit.Bare {
+		fmt.Fprint(s, begin)
 	}
 	for _, step := range unit.Steps {
 		if step.Name != "" && !s.open {
-			s.WriteString(sqlledger.Comment(step.Name))
+			fmt.Fprint(s, sqlledger.Comment(step.Name))
 		}
 		if err := sqlledger.EachStatement(step, s.statement); err != nil {
 			return err
@@ -110,13 +129,13 @@ func (s *scribe) unit(unit driver.Unit) error {
 		s.open = !sqlledger.EndsFile(step, s.open)
 	}
 	if unit.Bare && len(writes) > 1 {
-		s.WriteString(begin)
+		fmt.Fprint(s, begin)
 	}
 	for _, write := range writes {
-		s.WriteString(write + ";\n")
+		fmt.Fprint(s, write+";\n")
 	}
 	if !unit.Bare || len(writes) > 1 {
-		s.WriteString(commit)
+		fmt.Fprint(s, commit)
 	}
 	if s.expected != nil {
 		s.expected.Advance(unit.Changes)
@@ -126,6 +145,9 @@ func (s *scribe) unit(unit driver.Unit) error {
 
 func (s *scribe) statement(statement sqltext.Statement) error {
 	head := words(statement)
+	if sqlledger.IsAny(head[0], shellCommands...) || head[0].Is("?") || hasShellEscape(statement.SQL) {
+		return sqlledger.NotSQL(statement)
+	}
 	if head[0].Is("use") && s.schema == "" {
 		return fmt.Errorf("%s:%d: a script cannot follow USE unless it knows the database to come back to: plan from a connection, or name the schema",
 			statement.File, statement.Line)
@@ -137,7 +159,7 @@ func (s *scribe) statement(statement sqltext.Statement) error {
 
 	text := withVersionTables(statement, s.tables, slices.Repeat([]bool{true}, len(s.tables)))
 	if !strings.Contains(text, ";") {
-		s.WriteString(text + ";\n")
+		fmt.Fprint(s, text+";\n")
 		return nil
 	}
 	delimiter := "//pawl"

@@ -118,13 +118,13 @@ func withVersionTables(statement sqltext.Statement, tables []sqlledger.Table, ex
 	if !locksTables(head) {
 		return statement.SQL
 	}
-	text := statement.SQL[:head[2].Offset]
+	var added strings.Builder
 	for i, table := range tables {
 		if exist[i] {
-			text += table.Name + " WRITE, "
+			added.WriteString(table.Name + " WRITE, ")
 		}
 	}
-	return text + statement.SQL[head[2].Offset:]
+	return statement.SQL[:head[2].Offset] + added.String() + statement.SQL[head[2].Offset:]
 }
 
 func (c *conn) endFile(ctx context.Context) error {

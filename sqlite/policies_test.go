@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -118,6 +119,11 @@ func TestWriteAheadLoggingLasts(t *testing.T) {
 	db := single(t)
 	require.NoError(t, up(t.Context(), db, files("PRAGMA journal_mode = WAL;", createLog)))
 	require.Equal(t, "wal", value(t, db, "PRAGMA journal_mode"))
+}
+
+func TestScriptRefusesTheShellsOwnCommands(t *testing.T) {
+	err := migrator(t, nil, files(createLog+"\n.read other.sql")).PlanFrom(t.Context(), io.Discard, 0)
+	require.ErrorContains(t, err, "0001_step.sql:2: this is a command of the database's shell")
 }
 
 func TestBadInput(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -28,7 +29,7 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 	tables := flavor.Tables(schema, script.Ledger)
 	s := scribe{Writer: bufio.NewWriter(w), tables: tables, wantsKeys: true}
 	for _, note := range script.Notes {
-		s.WriteString(sqlledger.Comment(note))
+		fmt.Fprint(s, sqlledger.Comment(note))
 	}
 	if len(script.Units) == 0 {
 		return s.Flush()
@@ -36,7 +37,7 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 	if !script.PlainSQL {
 		fmt.Fprintf(s, ".bail on\n.timeout %d\n", script.LockWait.Milliseconds())
 	}
-	s.WriteString(guardTable)
+	fmt.Fprint(s, guardTable)
 	if script.From != nil {
 		s.expected = sqlledger.Expect(tables, script.From)
 	}
@@ -45,7 +46,7 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 			return err
 		}
 	}
-	s.WriteString("\nDROP TABLE temp.pawl_guard;\n")
+	fmt.Fprint(s, "\nDROP TABLE temp.pawl_guard;\n")
 	return s.Flush()
 }
 
@@ -65,14 +66,14 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 		return err
 	}
 	s.wantsKeys = need.next
-	s.WriteString("\n" + keysPragma(!need.suspended) + ";\nBEGIN IMMEDIATE;\n")
+	fmt.Fprint(s, "\n"+keysPragma(!need.suspended)+";\nBEGIN IMMEDIATE;\n")
 	s.guard(first)
 	checked := need.suspended && !unit.Bare
 	if checked {
-		s.WriteString("INSERT INTO temp.pawl_guard (violations) VALUES (" + countViolations + ");\n")
+		fmt.Fprint(s, "INSERT INTO temp.pawl_guard (violations) VALUES ("+countViolations+");\n")
 	}
 	if unit.Bare {
-		s.WriteString("COMMIT;\n")
+		fmt.Fprint(s, "COMMIT;\n")
 	}
 	for _, step := range unit.Steps {
 		if err := s.step(step); err != nil {
@@ -80,15 +81,15 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 		}
 	}
 	if unit.Bare {
-		s.WriteString("BEGIN IMMEDIATE;\n")
+		fmt.Fprint(s, "BEGIN IMMEDIATE;\n")
 	}
 	if checked {
-		s.WriteString("UPDATE temp.pawl_guard SET keys_hold = " + countViolations + " <= violations WHERE rowid = (SELECT max(rowid) FROM temp.pawl_guard);\n")
+		fmt.Fprint(s, "UPDATE temp.pawl_guard SET keys_hold = "+countViolations+" <= violations WHERE rowid = (SELECT max(rowid) FROM temp.pawl_guard);\n")
 	}
 	for _, statement := range sqlledger.Writes(s.tables, unit.Changes) {
-		s.WriteString(statement + ";\n")
+		fmt.Fprint(s, statement+";\n")
 	}
-	s.WriteString("COMMIT;\n")
+	fmt.Fprint(s, "COMMIT;\n")
 	if s.expected != nil {
 		s.expected.Advance(unit.Changes)
 	}
@@ -100,7 +101,7 @@ func (s *scribe) guard(first bool) {
 	const check = "INSERT INTO temp.pawl_guard (unmoved) VALUES (%s);\n"
 	for i, table := range s.tables {
 		if first {
-			s.WriteString(table.Create() + ";\n")
+			fmt.Fprint(s, table.Create()+";\n")
 		} else if s.expected != nil {
 			fmt.Fprintf(s, check, s.expected.AsMany(i))
 		}
@@ -112,9 +113,12 @@ func (s *scribe) guard(first bool) {
 
 func (s *scribe) step(step driver.Step) error {
 	if step.Name != "" {
-		s.WriteString(sqlledger.Comment(step.Name))
+		fmt.Fprint(s, sqlledger.Comment(step.Name))
 	}
 	err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
+		if strings.HasPrefix(statement.SQL, ".") || strings.HasPrefix(statement.SQL, "#") {
+			return sqlledger.NotSQL(statement)
+		}
 		p, isPragma := parsePragma(statement)
 		if isPragma && p.switchesKeys() {
 			return nil
@@ -122,12 +126,12 @@ func (s *scribe) step(step driver.Step) error {
 		if value, ok := behaviours[p.name]; isPragma && ok {
 			s.resets = append(s.resets, fmt.Sprintf("PRAGMA %s = %s;\n", p.name, value))
 		}
-		s.WriteString(statement.SQL + ";\n")
+		fmt.Fprint(s, statement.SQL+";\n")
 		return nil
 	})
 	if !step.Continued {
 		for _, reset := range s.resets {
-			s.WriteString(reset)
+			fmt.Fprint(s, reset)
 		}
 		s.resets = nil
 	}

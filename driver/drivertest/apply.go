@@ -153,7 +153,7 @@ func runsFuncs(f *fixture) {
 	failure := errors.New("the function has failed")
 
 	s := f.locked()
-	f.ErrorIs(f.refused(s, 1, function(1, rename, nil), function(2, rename, failure)), failure)
+	f.ErrorIs(f.refused(s, 1, function(1, rename, nil), function(2, rename, failure)).Err, failure)
 	f.refused(s, 0, function(2, broken, nil))
 	f.Equal([]string{"seen"}, f.log())
 	f.requireLockTaken()

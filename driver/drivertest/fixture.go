@@ -79,7 +79,7 @@ func request(mode driver.LockMode, wait time.Duration) driver.LockRequest {
 // await repeats Lock for as long as it is busy, as the engine does.
 func (f *fixture) await(ctx context.Context, conn driver.Conn, mode driver.LockMode) (driver.State, error) {
 	for {
-		state, err := conn.Lock(ctx, f.ledger, request(mode, 250 * time.Millisecond))
+		state, err := conn.Lock(ctx, f.ledger, request(mode, 250*time.Millisecond))
 		if !errors.Is(err, driver.ErrBusy) || ctx.Err() != nil {
 			return state, errors.Join(err, ctx.Err())
 		}
@@ -119,14 +119,14 @@ func (f *fixture) run(units ...driver.Unit) {
 }
 
 // refused applies units, of which the one at an index must be refused.
-func (f *fixture) refused(s session, index int, units ...driver.Unit) *driver.StatementError {
+func (f *fixture) refused(s session, index int, units ...driver.Unit) driver.StatementError {
 	f.Helper()
 	committed, err := s.Apply(f.ctx, units, unhurried)
 	var refusal *driver.StatementError
 	f.ErrorAs(err, &refusal)
 	f.Equal(index, committed)
 	f.False(refusal.Contended)
-	return refusal
+	return *refusal
 }
 
 func (f *fixture) step(version int64, text string) driver.Step {

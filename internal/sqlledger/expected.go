@@ -71,8 +71,8 @@ func (e *Expected) AsMany(i int) string {
 	rows := table.Name
 	if table.layout == driver.SingleRow {
 		rows += " WHERE id = 1"
-		for version := range versions {
-			rows += fmt.Sprintf(" AND schema_version = %d", version)
+		if only := slices.Collect(maps.Keys(versions)); len(only) == 1 {
+			rows += fmt.Sprintf(" AND schema_version = %d", only[0])
 		}
 	}
 	return fmt.Sprintf("(SELECT count(*) FROM %s) = %d", rows, len(versions))

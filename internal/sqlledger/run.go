@@ -3,6 +3,7 @@ package sqlledger
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -83,10 +84,5 @@ func Head(dialect sqltext.Dialect, statement sqltext.Statement, n int) []sqltext
 
 // IsAny reports whether a token is one of the words.
 func IsAny(token sqltext.Token, words ...string) bool {
-	for _, word := range words {
-		if token.Is(word) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(words, token.Is)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // Moved is what a script says as it stops.
@@ -14,6 +15,11 @@ const Moved = "the database has moved since this script was written: run pawl pl
 // Comment returns text as line comments.
 func Comment(text string) string {
 	return "-- " + strings.NewReplacer("\r\n", "\n-- ", "\r", "\n-- ", "\n", "\n-- ").Replace(text) + "\n"
+}
+
+// NotSQL refuses a statement that the shell would take for a command of its own.
+func NotSQL(statement sqltext.Statement) error {
+	return fmt.Errorf("%s:%d: this is a command of the database's shell, not SQL: take it out of the migration", statement.File, statement.Line)
 }
 
 // Scriptable refuses work that no script can hold.
