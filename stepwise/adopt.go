@@ -159,7 +159,7 @@ func (p *planner) takeOver(unadopted *origin, forget bool) error {
 		p.summarise("record %s as applied by %s", p.fileOf(version, up), other.tool)
 	}
 	if len(gained) > 0 {
-		p.note("Taken over from %v: %d applied migrations, up to version %d.", other, len(gained), gained[len(gained)-1])
+		p.note("The history up to version %[2]d is taken over from %[1]v.", other, gained[len(gained)-1])
 	}
 	p.commit(nil, changes)
 	return nil

@@ -152,6 +152,15 @@ func TestAnOlderBuildAdoptsANewerDatabase(t *testing.T) {
 	assert.Equal(t, list("13_c.sql"), d.migrate(three.with("11_a.sql", "TYPO").with("12_b.sql", "TYPO").with("13_c.sql", "SELECT 1")))
 }
 
+func TestAVersionOfGoosesThatHasNoFileIsKept(t *testing.T) {
+	eachBackend(t, func(t *testing.T, d *database) {
+		d.exec(createGoose[path.Base(t.Name())], gooseRows+"(1, true), (10, true)", createLog)
+		assert.Empty(t, d.migrate(logOnly, stepwise.WithAdoption()))
+		require.ErrorIs(t, d.try(three), stepwise.ErrOutOfOrder, "goose passed over version 2")
+		assert.Equal(t, list("2_two.up.sql"), d.migrate(three, stepwise.WithOutOfOrder()))
+	})
+}
+
 func TestWhatPawlCannotRunMayAlreadyBeApplied(t *testing.T) {
 	d := onSQLite(t)
 	d.exec(createGoose["sqlite"], gooseRows+"(1, true), (2, true)")

@@ -172,7 +172,7 @@ func (d *directory) path(m *migration) string {
 	return d.src.Path(m.file)
 }
 
-// checksumOf covers only what runs on the way up. A Go migration has none.
+// checksumOf is empty for a Go migration.
 func (d *directory) checksumOf(m *migration) (string, error) {
 	if known := m.checksum.Load(); known != nil {
 		return *known, nil
@@ -184,7 +184,8 @@ func (d *directory) checksumOf(m *migration) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	checksum := d.dialect.Checksum(text[:outlineOf(text).upEnd])
+	o := outlineOf(text)
+	checksum := o.checksum(text, d.dialect)
 	m.checksum.Store(&checksum)
 	return checksum, nil
 }

@@ -40,11 +40,11 @@ func FuzzSections(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string, backend uint8, marked bool) {
 		dialect, o := sqltext.Dialect(backend%3+1), outlineOf(text)
-		require.Len(t, o.sql(text, up), o.upEnd, "statements stay where they are")
+		require.Equal(t, strings.Count(text[:o.upEnd], "\n"), strings.Count(o.sql(text, up, dialect), "\n"), "statements keep their lines")
 		if o.hasDown {
-			require.Equal(t, strings.Count(text, "\n"), strings.Count(o.sql(text, down), "\n"))
+			require.Equal(t, strings.Count(text, "\n"), strings.Count(o.sql(text, down, dialect), "\n"))
 		}
-		script, err := dialect.Parse("a.sql", o.sql(text, up))
+		script, err := dialect.Parse("a.sql", o.sql(text, up, dialect))
 		if err != nil {
 			return
 		}

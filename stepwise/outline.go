@@ -2,7 +2,11 @@ package stepwise
 
 import (
 	"fmt"
+	"slices"
+	"sort"
 	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // layout is the way in which a file marks its up and its down.
@@ -173,32 +177,55 @@ func (o *outline) refuse(number int, reason string) {
 	}
 }
 
-// sql returns one direction's text, with each statement on its own line and
-// column. The annotations are blanked, as not all of them are comments to MySQL.
-func (o *outline) sql(text string, dir direction) string {
-	if len(o.annotations) == 0 {
-		return text
-	}
-	from, to := 0, o.upEnd
-	var sql strings.Builder
+// span returns where one direction lies, and its annotations.
+func (o *outline) span(text string, dir direction) (from, to int, within []annotation) {
+	split := sort.Search(len(o.annotations), func(i int) bool { return o.annotations[i].start >= o.upEnd })
 	if dir == down {
-		from, to = o.upEnd, len(text)
-		sql.WriteString(strings.Repeat("\n", strings.Count(text[:from], "\n")))
+		return o.upEnd, len(text), o.annotations[split:]
 	}
+	return 0, o.upEnd, o.annotations[:split]
+}
+
+// isBlank is whether a direction has nothing but annotations.
+func (o *outline) isBlank(text string, dir direction) bool {
+	from, to, annotations := o.span(text, dir)
+	for _, a := range annotations {
+		if strings.TrimSpace(text[from:a.start]) != "" {
+			return false
+		}
+		from = a.end
+	}
+	return strings.TrimSpace(text[from:to]) == ""
+}
+
+// sql returns one direction's text, with each statement on its own line. It
+// spares a large file a copy where the annotations can stay as comments, which
+// not all of them are to MySQL.
+func (o *outline) sql(text string, dir direction, dialect sqltext.Dialect) string {
+	from, to, annotations := o.span(text, dir)
+	inTheWay := func(a annotation) bool {
+		return a.endsStatement || dialect == sqltext.MySQL && !strings.HasPrefix(text[a.start:], "-- ")
+	}
+	if from == 0 && !slices.ContainsFunc(annotations, inTheWay) {
+		return text[:to]
+	}
+
+	var sql strings.Builder
+	sql.WriteString(strings.Repeat("\n", strings.Count(text[:from], "\n")))
 	sql.Grow(to - from)
-	for _, a := range o.annotations {
-		if a.start < from || a.start >= to {
-			continue
-		}
+	for _, a := range annotations {
 		sql.WriteString(text[from:a.start])
-		// goose needs no semicolon at the end of a block.
-		filler := " "
 		if a.endsStatement {
-			filler = ";"
+			// goose needs no semicolon at the end of a block.
+			sql.WriteString(";")
 		}
-		sql.WriteString(filler + strings.Repeat(" ", a.end-a.start-1))
 		from = a.end
 	}
 	sql.WriteString(text[from:to])
 	return sql.String()
+}
+
+// checksum covers only what runs on the way up.
+func (o *outline) checksum(text string, dialect sqltext.Dialect) string {
+	return dialect.Checksum(text[:o.upEnd])
 }

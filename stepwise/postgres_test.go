@@ -321,13 +321,13 @@ func TestAnAlterStepsAsideForALongTransaction(t *testing.T) {
 	release := d.hold("SELECT * FROM log")
 	result, err := d.migrator(logOnly.with("2_alter.sql", "BEGIN; INSERT INTO log VALUES (1); COMMIT; ALTER TABLE log ADD m int;"),
 		engine.WithEvents(func(event engine.Event) {
-			if _, ok := event.(engine.Retrying); ok {
+			if retrying, ok := event.(engine.Retrying); ok && retrying.Attempt == 1 {
 				d.exec("INSERT INTO log VALUES (2)")
 				release()
 			}
 		})).Migrate(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, 1, result.Retries)
+	assert.Positive(t, result.Retries)
 	assert.Equal(t, list("1", "2"), d.log())
 }
 

@@ -58,7 +58,7 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 		return nil, nil
 	}
 
-	sql := o.sql(text, within)
+	sql := o.sql(text, within, d.dialect)
 	if err := d.refuseTemplate(s.file, sql, adoptedFromTern); err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	if err != nil {
 		return nil, err
 	}
-	s.Script, s.blank = *script, strings.Trim(sql, "; \t\r\n") == ""
+	s.Script, s.blank = *script, o.isBlank(text, within)
 	unwritten := len(s.Statements) == 0 && strings.Contains(sql, engine.Scaffold)
 	switch {
 	case dir == down && (unwritten || s.blank && o.layout == ternLayout):
@@ -82,6 +82,10 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	}
 	if s.minBuild, err = engine.DeclaredMinBuild(script, max(m.version, 0)); err != nil {
 		return nil, err
+	}
+	if dir == up {
+		// The record is to be of the text that runs, and a second reading costs memory.
+		m.checksum.Store(new(o.checksum(text, d.dialect)))
 	}
 	marked := o.noTransaction[within] || slices.ContainsFunc(s.Directives, func(d sqltext.Directive) bool { return d.Name == "no-transaction" })
 	s.parts, err = cut(s.Statements, d.dialect, marked)
