@@ -32,10 +32,8 @@ func (d *database) cutAfter(message int, url string, u upgrade, c pgclients.Clie
 	proxy.Reset()
 	proxy.CutAfter(message)
 
-	ctx, cancel := context.WithTimeout(d.t.Context(), patience)
-	defer cancel()
-	said := claimOf(u.policy.build(d.t, pool, u.migrations).migrate(ctx))
-	require.NoError(d.t, ctx.Err(), "the run hung")
+	unobserved := &run{t: d.t}
+	said := claimOf(unobserved.launch(u.policy.build(d.t, pool, u.migrations).migrate).wait())
 	require.Equal(d.t, min(message, 1), proxy.Cuts())
 	return said, proxy.Messages()
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawlmigrate/pawl/internal/pgbouncer"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
 )
 
@@ -91,4 +92,24 @@ func TestInterruptedIndexBuildIsFinishedByTheNextStart(t *testing.T) {
 			})
 		}
 	}
+}
+
+// The build is still held up when the application asks, so a server connection
+// that the pooler took back too soon would give it the build's replies.
+func TestKilledIndexBuildLeavesThePoolerInStep(t *testing.T) {
+	t.Parallel()
+	needLinux(t)
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		d, p := newDatabase(t), stepwisePolicy
+		d.install(p)
+		url := pgbouncer.Start(t, d.url, poolerSize)
+		d.holdUpIndex()
+		r := startReplica(t, job{Policy: p.name, Client: c.Name, URL: url, Migrations: []string{buildIndex}})
+		d.awaitIndexBuild()
+		r.signal(syscall.SIGKILL)
+		eventually(t, "the lock is free", func() bool {
+			return !d.exists("pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory' AND " + ofPawl)
+		})
+		d.poolerIsClean(url)
+	})
 }

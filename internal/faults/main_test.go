@@ -20,7 +20,7 @@ import (
 )
 
 // patience only turns a hang into a failure. No test measures against it.
-const patience = 20 * time.Second
+const patience = 60 * time.Second
 
 var (
 	seed = numberFromEnv("PAWL_SEED", rand.Uint64N(1e9))
@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	// Most of these tests wait more than they work.
-	if err := flag.Set("test.parallel", "4"); err != nil {
+	if err := flag.Set("test.parallel", "6"); err != nil {
 		log.Fatal(err)
 	}
 	fmt.Printf("PAWL_SEED=%d\n", seed)

@@ -144,9 +144,9 @@ func (f fault) repeat(x trial, rounds int) {
 			left := "a version between"
 			switch version {
 			case u.from:
-				left, span = "the old version", span*21/20
+				left, span = "the old version", span*6/5
 			case u.to:
-				left, span = "the new version", span*9/10
+				left, span = "the new version", span*7/10
 			}
 			injected.add(fmt.Sprintf("%s at a random moment, leaving %s", f.name, left))
 		})
