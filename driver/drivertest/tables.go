@@ -58,9 +58,7 @@ func updatesAndInsertsTogether(f *fixture) {
 	update := func(version int64) driver.Change {
 		return driver.Change{Action: driver.Update, Record: driver.Record{Version: version, Name: "ignored", Note: "updated"}}
 	}
-	s := f.locked()
-	f.apply(s, changes(insert(1)), changes(update(1), insert(2)), changes(update(9), insert(3)))
-	f.refused(s, 0, changes(update(2), insert(3)))
+	f.refused(f.locked(), 3, changes(insert(1)), changes(update(1), insert(2)), changes(update(9), insert(3)), changes(update(2), insert(3)))
 	f.Equal([]driver.Record{{Version: 1, Name: "m1", Note: "updated"}, insert(2).Record, insert(3).Record}, records(f.read().Tables[0]))
 }
 
