@@ -151,7 +151,7 @@ func TestVersionSeededByTheTemplateIsOverruled(t *testing.T) {
 	db.start(v1.plus(fmt.Sprintf(seed, 9)))
 	assert.Equal(t, "1 1", db.versions())
 
-	db.refuse(v2.plus(fmt.Sprintf(seed, 3)).then("SELECT 1/0;"))
+	require.ErrorContains(t, db.refuse(v2.plus(fmt.Sprintf(seed, 3)).then("SELECT 1/0;")), "division by zero")
 	db.start(v3.plus(fmt.Sprintf(seed, 1)))
 	assert.Equal(t, "3 3", db.versions())
 
