@@ -87,7 +87,8 @@ func wideSuite(ctx context.Context, l *lab) []*table {
 
 	files("5,000 files", onPostgres, 5000, func(n int) []migration { return history(shop, n) },
 		queueUser, stepwiseUser, queueVia("pgx.Conn"), queueVia("pgx/stdlib"), queueVia("lib/pq"), queueVia("sqlx"), stepwiseCommand)
-	files("50 MB in 250,000 statements", onPostgres, 50*rowsPerMegabyte, data(1, false), queueUser, stepwiseUser, queueVia("lib/pq"))
+	files("50 MB in 1,000,000 statements", onPostgres, 1_000_000, func(n int) []migration { return []migration{shortRows(n)} }, queueUser)
+	files("50 MB in 250,000 statements", onPostgres, 50*rowsPerMegabyte, data(1, false), stepwiseUser, queueVia("lib/pq"))
 	files("50 MB in one statement", onPostgres, 50*rowsPerMegabyte, data(1, true),
 		queueUser, stepwiseUser, queueVia("pgx/stdlib"), queueVia("lib/pq"), stepwiseCommand)
 	files("Five files of 20 MB", onPostgres, 20*rowsPerMegabyte, data(5, true), queueUser, stepwiseUser)

@@ -109,6 +109,17 @@ func dataFile(table string, rows, perStatement int) migration {
 	return m
 }
 
+// shortRows is a data file whose statements take 50 bytes each.
+func shortRows(rows int) migration {
+	m := createTable(tableName(shop, 1))
+	text := []byte(m.up)
+	for row := range rows {
+		text = fmt.Appendf(text, "INSERT INTO %s VALUES (%7d, 'person');\n", m.table, row)
+	}
+	m.up, m.rows = string(text), rows
+	return m
+}
+
 func inserts(table string, rows, perStatement int) string {
 	const prose = "It''s a note; it has a quote and a semicolon, as people write. "
 	filler := prose + strings.Repeat("x", rowSize)
