@@ -412,6 +412,7 @@ EXCEPTION WHEN undefined_function THEN
 END $$;
 DO $pawl$ BEGIN PERFORM set_config('pawl.saved', ARRAY(SELECT current_setting(name, true) FROM unnest(ARRAY['session_authorization', 'role', 'search_path', 'lock_timeout', 'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout']::text[]) name)::text, true); END $pawl$;
 CALL pawl_run_begin(1, '{"cf_map_schema_version","cf_binary_map_schema_version"}', '{"","","",""}', '{"cf_map_publish","cf_map_read","cf_binary_map_publish","cf_binary_map_read"}');
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $pawl$
 DECLARE
   existing text := (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
@@ -423,6 +424,7 @@ BEGIN
   CALL pawl_run_expect_empty(1, '{"cf_map_schema_version","cf_binary_map_schema_version"}', existing);
 END
 $pawl$;
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $pawl$
 DECLARE
   populated bigint;
@@ -437,6 +439,7 @@ BEGIN
   END IF;
 END
 $pawl$;
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $pawl$
 DECLARE
   populated bigint;
@@ -552,6 +555,7 @@ BEGIN
   END IF;
 END
 $pawl$;
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $pawl$
 DECLARE
   populated bigint;
@@ -565,15 +569,18 @@ BEGIN
   END IF;
 END
 $pawl$;
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 CALL pawl_run_finish('pawl.definitions');
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $$ BEGIN EXECUTE (SELECT 'DROP ROUTINE ' || string_agg(own, ', ') FROM pawl_run_routines() own); END $$;
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DROP TABLE pawl_run_marks, pawl_run_found;
 DO $pawl$ BEGIN PERFORM set_config(name, saved, false) FROM unnest(ARRAY['session_authorization', 'role', 'search_path', 'lock_timeout', 'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout']::text[], current_setting('pawl.saved')::text[]) s (name, saved) WHERE current_setting(name, true) IS DISTINCT FROM saved; END $pawl$;
 
 SET CONSTRAINTS ALL IMMEDIATE;
 CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 exact=f functions=' || (SELECT left(encode(sha256(convert_to(coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), ''), 'UTF8')), 'hex'), 16) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
+INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 build=1 exact=f functions=' || (SELECT left(encode(sha256(convert_to(coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), ''), 'UTF8')), 'hex'), 16) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
       THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
       ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
     FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_publish","cf_map_read","cf_binary_map_publish","cf_binary_map_read"}'::name[])) WITH ORDINALITY u (schema, name, n)) w,
@@ -583,7 +590,7 @@ INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, no
 ON CONFLICT (id) DO UPDATE SET (schema_version, checksum, min_build, note) = (excluded.schema_version, excluded.checksum, excluded.min_build, excluded.note);
 CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 ALTER TABLE "cf_binary_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 exact=f functions=' || (SELECT left(encode(sha256(convert_to(coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), ''), 'UTF8')), 'hex'), 16) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
+INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 build=1 exact=f functions=' || (SELECT left(encode(sha256(convert_to(coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), ''), 'UTF8')), 'hex'), 16) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
       THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
       ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
     FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_publish","cf_map_read","cf_binary_map_publish","cf_binary_map_read"}'::name[])) WITH ORDINALITY u (schema, name, n)) w,
