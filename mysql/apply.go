@@ -123,7 +123,11 @@ func (r *unitRun) metered(ctx context.Context, statement sqltext.Statement, text
 
 func (r *unitRun) step(ctx context.Context, step driver.Step) error {
 	r.spent = true
-	err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error { return r.statement(ctx, statement) })
+	pending := batch{run: r}
+	err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error { return pending.add(ctx, statement) })
+	if err == nil {
+		err = pending.send(ctx)
+	}
 	if step.Func != nil {
 		err = r.function(ctx, step)
 	}

@@ -33,6 +33,9 @@ type conn struct {
 	file     fileState
 	suspects suspects
 
+	// batched counts the statements that were sent in blocks.
+	batched int
+
 	// postponed restore variables once the transaction has ended.
 	postponed []string
 
@@ -122,8 +125,12 @@ func (c *conn) enterSchema(ctx context.Context) error {
 
 func (c *conn) Close(ctx context.Context) error {
 	lock := c.lock
-	err := c.Unlock(ctx)
-	if err == nil && c.manualCommit {
+	unlock := c.Unlock
+	if c.spent && lock != nil {
+		unlock = c.releaseNames // closing sees to the rest
+	}
+	err := unlock(ctx)
+	if err == nil && c.manualCommit && !c.spent {
 		err = c.exec(ctx, "ROLLBACK")
 	}
 	if err == nil && !c.spent {

@@ -133,8 +133,13 @@ func (c *conn) Unlock(ctx context.Context) error {
 		err = c.limit(ctx, c.lock.own)
 	}
 	if err == nil {
-		err = c.exec(ctx, "DO RELEASE_LOCK("+strings.Join(c.lock.names, "), RELEASE_LOCK(")+")")
+		err = c.releaseNames(ctx)
 	}
+	return err
+}
+
+func (c *conn) releaseNames(ctx context.Context) error {
+	err := c.exec(ctx, "DO RELEASE_LOCK("+strings.Join(c.lock.names, "), RELEASE_LOCK(")+")")
 	if err == nil {
 		c.lock = nil
 	}

@@ -53,6 +53,18 @@ func TestSyntaxErrorInALongStatementIsPlaced(t *testing.T) {
 	require.ErrorContains(t, err, "0001_step.sql:2:13: ")
 }
 
+func TestALongRunOfInserts(t *testing.T) {
+	db := open(t, mysqltest.Database(t))
+	many := strings.Repeat(logs("'"+strings.Repeat("x", 100)+"'"), 2000)
+	for failing, want := range map[string]string{"absent": ":2001:1: error 1054", "1 2": ":2001:35: error 1064"} {
+		require.ErrorContains(t, up(t.Context(), db, files(createLog, many+logs(failing)+many)), "0002_step.sql"+want)
+		require.Equal(t, "0", value(t, db, "SELECT count(*) FROM log"))
+	}
+	require.NoError(t, up(t.Context(), db, files(createLog, many+"DELETE FROM log;"+logs("'a'")+logs("ROW_COUNT()")+
+		logs("'b'")+logs("LAST_INSERT_ID() = (SELECT max(id) FROM log AS earlier)"))))
+	require.Equal(t, "a|1|b|1", value(t, db, entries))
+}
+
 var routines = createLog + `
 # a comment; with a semicolon
 CREATE TABLE ` + "`odd;``name`" + ` (id INTEGER) /*!50100 COMMENT 'a;b' */;

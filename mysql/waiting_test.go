@@ -91,6 +91,7 @@ func longReader(t *testing.T, dsn string) (id int64, end func()) {
 
 func TestTrafficFlowsWhileAnAlterWaitsBehindALongReader(t *testing.T) {
 	for name, text := range map[string]string{
+		"after several inserts":       logs("1") + logs("2") + addExtra,
 		"plain":                       addExtra,
 		"with the file's own timeout": "SET lock_wait_timeout = 100000;" + addExtra,
 		"prepared":                    "SET @sql = '" + addExtra + "'; PREPARE change_it FROM @sql; EXECUTE change_it; DEALLOCATE PREPARE change_it;",
