@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -66,6 +68,23 @@ func TestProductBringsItsOwnPolicyAndConnection(t *testing.T) {
 	assert.Contains(t, execute(t, cfg, 0, "plan", "--from", "1"), "COMMIT")
 	assert.Contains(t, execute(t, cfg, 2, "check"), "not up yet")
 	assert.Equal(t, 1, strings.Count(execute(t, cfg, 0, "check", "--wait", "5m"), "not up yet"))
+}
+
+func TestLongPlanIsWholeOrAbsent(t *testing.T) {
+	temporary := t.TempDir()
+	t.Setenv("TMPDIR", temporary)
+	long := "SELECT '" + strings.Repeat("x", planInMemory) + "';"
+	cfg := Config{Policy: SQLQueue(), Source: source.FS(fstest.MapFS{"0001_long.sql": {Data: []byte(long)}}, ".")}
+
+	_, after, found := strings.Cut(execute(t, cfg, 0, "plan", "--from", "0"), long)
+	assert.True(t, found)
+	assert.Contains(t, after, "COMMIT;")
+	left, err := os.ReadDir(temporary)
+	require.NoError(t, err)
+	assert.Empty(t, left)
+
+	t.Setenv("TMPDIR", filepath.Join(temporary, "absent"))
+	assert.Regexp(t, `^error: .*TMPDIR.*\n$`, execute(t, cfg, 2, "plan", "--from", "0"))
 }
 
 func TestResultThatCannotBeWrittenIsAFailure(t *testing.T) {

@@ -4,7 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
+	"math"
+	"os"
+	"strings"
 
 	"github.com/spf13/pflag"
 )
@@ -28,6 +32,7 @@ var planVerb = Verb{
 			}
 			// Half a script must never reach psql, so none is printed until all is there.
 			var report planReport
+			c.closers = append(c.closers, report.discard)
 			if from.given {
 				err = m.PlanFrom(ctx, &report, from.number)
 			} else {
@@ -41,29 +46,48 @@ var planVerb = Verb{
 	},
 }
 
-// planReport holds a script in pieces, where one buffer would double as it grew.
-type planReport struct{ pieces [][]byte }
+// planReport holds a script: its start in memory, and the rest, if it is long,
+// in a temporary file.
+type planReport struct {
+	start bytes.Buffer
+	rest  *os.File
+}
 
-const pieceSize = 64 << 10
+const planInMemory = 8 << 20
 
-func (r *planReport) Write(text []byte) (int, error) {
-	if last := len(r.pieces) - 1; last >= 0 && len(r.pieces[last])+len(text) <= pieceSize {
-		r.pieces[last] = append(r.pieces[last], text...)
-	} else {
-		r.pieces = append(r.pieces, bytes.Clone(text))
+func (r *planReport) Write(text []byte) (n int, err error) {
+	if r.rest == nil && r.start.Len()+len(text) <= planInMemory {
+		return r.start.Write(text)
 	}
-	return len(text), nil
+	if r.rest == nil {
+		if r.rest, err = os.CreateTemp("", "pawl-plan-"); err != nil {
+			return 0, fmt.Errorf("a long script needs a temporary file, so set TMPDIR to a folder that can be written: %w", err)
+		}
+		// Where an open file can lose its name, nothing is left however the process ends.
+		_ = os.Remove(r.rest.Name())
+	}
+	return r.rest.Write(text)
+}
+
+func (r *planReport) discard() {
+	if r.rest != nil {
+		_ = r.rest.Close()
+		_ = os.Remove(r.rest.Name())
+	}
 }
 
 func (r *planReport) WriteText(w io.Writer) error {
-	for _, piece := range r.pieces {
-		if _, err := w.Write(piece); err != nil {
-			return err
-		}
+	_, err := w.Write(r.start.Bytes())
+	if err == nil && r.rest != nil {
+		_, err = io.Copy(w, io.NewSectionReader(r.rest, 0, math.MaxInt64))
 	}
-	return nil
+	return err
 }
 
 func (r *planReport) MarshalJSON() ([]byte, error) {
-	return json.Marshal(map[string]string{"script": string(bytes.Join(r.pieces, nil))})
+	var script strings.Builder
+	if err := r.WriteText(&script); err != nil {
+		return nil, err
+	}
+	return json.Marshal(map[string]string{"script": script.String()})
 }

@@ -17,13 +17,16 @@ var driftVerb = cli.Verb{
 	Use:      "drift",
 	Group:    cli.Inspecting,
 	Short:    "Compare the live database with what the files build",
-	Long:     "It only reads the live database, and builds the version recorded there on a\nscratch server. Exits 1 if they differ.",
+	Long:     "It only reads the live database, and builds the version recorded there on a\nscratch server, from a release given with --against if the files cannot. Exits 1\nif they differ.",
 	Settings: schemaSettings,
-	Define:   func(*pflag.FlagSet) cli.Action { return runDrift },
+	Define: func(flags *pflag.FlagSet) cli.Action {
+		against := againstFlag(flags)
+		return func(ctx context.Context, call *cli.Call) (cli.Report, error) { return runDrift(ctx, call, *against) }
+	},
 }
 
-func runDrift(ctx context.Context, call *cli.Call) (cli.Report, error) {
-	project, config, err := configure(call)
+func runDrift(ctx context.Context, call *cli.Call, against []string) (cli.Report, error) {
+	project, config, err := configure(ctx, call, against...)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +71,7 @@ var dumpVerb = cli.Verb{
 }
 
 func dump(ctx context.Context, w io.Writer, call *cli.Call, live bool) error {
-	project, config, err := configure(call)
+	project, config, err := configure(ctx, call)
 	if err != nil {
 		return err
 	}

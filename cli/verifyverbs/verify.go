@@ -21,7 +21,7 @@ func verifyVerb(rules []verify.Rule) cli.Verb {
 		Example:  "  pawl verify --against origin/main\n  pawl verify --against v1.3.0 --against v1.4.0 --github",
 		Settings: []string{"scratch-url", "setup", "hot-table", "num-shards", "out-of-order"},
 		Define: func(flags *pflag.FlagSet) cli.Action {
-			against := flags.StringArray("against", nil, "an earlier `release`: a directory or a git ref (repeatable, oldest first)")
+			against := againstFlag(flags)
 			forGitHub := flags.Bool("github", false, "print the findings as GitHub annotations")
 			return func(ctx context.Context, call *cli.Call) (cli.Report, error) {
 				report, err := runVerify(ctx, call, *against, rules)
@@ -38,18 +38,11 @@ func verifyVerb(rules []verify.Rule) cli.Verb {
 }
 
 func runVerify(ctx context.Context, call *cli.Call, against []string, rules []verify.Rule) (_ *verify.Report, err error) {
-	project, config, err := configure(call)
+	project, config, err := configure(ctx, call, against...)
 	if err != nil {
 		return nil, err
 	}
 	config.HotTables, config.Rules = project.HotTables, rules
-	for _, dirOrRef := range against {
-		release, err := verify.FindRelease(ctx, dirOrRef, project.Dir)
-		if err != nil {
-			return nil, err
-		}
-		config.Against = append(config.Against, release)
-	}
 
 	backend, err := scratchBackend(call, project)
 	if err != nil {

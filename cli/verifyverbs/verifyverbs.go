@@ -4,9 +4,12 @@
 package verifyverbs
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
+
+	"github.com/spf13/pflag"
 
 	"github.com/pawlmigrate/pawl/cli"
 	"github.com/pawlmigrate/pawl/cli/pgurl"
@@ -26,8 +29,12 @@ var policies = map[string]func(...engine.Option) verify.Policy{
 	cli.Stepwise().Name():  verify.Stepwise,
 }
 
+func againstFlag(flags *pflag.FlagSet) *[]string {
+	return flags.StringArray("against", nil, "an earlier `release`: a directory or a git ref (repeatable, oldest first)")
+}
+
 // configure gathers what all three verbs need, but for the scratch server.
-func configure(call *cli.Call) (cli.Project, verify.Config, error) {
+func configure(ctx context.Context, call *cli.Call, against ...string) (cli.Project, verify.Config, error) {
 	project, err := call.Project()
 	if err != nil {
 		return project, verify.Config{}, err
@@ -37,6 +44,13 @@ func configure(call *cli.Call) (cli.Project, verify.Config, error) {
 		return project, verify.Config{}, fmt.Errorf("the policy %s has no rules: %w", project.Policy.Name(), errors.ErrUnsupported)
 	}
 	config := verify.Config{Policy: policy(project.Options...), Source: project.Source}
+	for _, dirOrRef := range against {
+		release, err := verify.FindRelease(ctx, dirOrRef, project.Dir)
+		if err != nil {
+			return project, config, err
+		}
+		config.Against = append(config.Against, release)
+	}
 	if project.Setup != "" {
 		config.Setup, err = source.ReadText(source.Dir(filepath.Dir(project.Setup)), filepath.Base(project.Setup), source.DefaultMaxSize)
 	}
@@ -54,8 +68,12 @@ func postgresURL(verb string, backend cli.Backend, target cli.Target) (string, e
 // scratchURL is "" if a throwaway server is to be started.
 func scratchURL(verb string, call *cli.Call, project cli.Project) (string, error) {
 	backend, err := scratchBackend(call, project)
-	if err != nil || (project.ScratchURL == "" && backend.Scratch == nil) {
+	if err != nil {
 		return "", err
+	}
+	if project.ScratchURL == "" && backend.Scratch == nil {
+		call.Say("rehearsing on a throwaway PostgreSQL server; --scratch-url names a running one")
+		return "", nil
 	}
 	return postgresURL(verb, backend, cli.Target{URL: project.ScratchURL})
 }
