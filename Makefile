@@ -53,7 +53,7 @@ $(TOOLS)/mysql/bin/mysqld:
 	micromamba create --yes --quiet --prefix "$(TOOLS)/mysql" --override-channels --channel conda-forge mysql-server
 
 soak:
-	PAWL_SOAK=1000 $(WITHPG) go test -count=1 -v -timeout 60m $(GOTESTFLAGS) ./internal/faults/
+	PAWL_SOAK=1000 $(WITHPG) go test -count=1 -v -timeout 60m $(GOTESTFLAGS) ./internal/faults/ ./examples/demo/
 
 # go test fuzzes one target at a time.
 fuzz:
