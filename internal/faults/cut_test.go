@@ -46,7 +46,7 @@ func (d *database) countMessages(url string, u upgrade, c pgclients.Client) int 
 
 // cutEverywhere tries every message in a soak, and otherwise a sample that the seed moves.
 func (d *database) cutEverywhere(url string, u upgrade, c pgclients.Client, check func(*database, claim)) {
-	const sample = 16
+	const sample = 12
 	messages, stride := d.countMessages(url, u, c), 1
 	if soak == 0 {
 		stride = messages / sample

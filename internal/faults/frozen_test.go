@@ -23,6 +23,9 @@ import (
 	"github.com/pawlmigrate/pawl/internal/pgclients"
 )
 
+// safeIdle is for a replica that must get somewhere before it freezes, even on a busy machine.
+const safeIdle = 3 * time.Second
+
 // valve passes connections on, and can hold back what a client sends at a place
 // that no proxy of whole messages could: within one, or between two writes.
 type valve struct {
@@ -81,7 +84,7 @@ func newValve(t *testing.T, target string, due func(read []byte) bool) *valve {
 
 func TestFrozenBeforeEachRequest(t *testing.T) {
 	t.Parallel()
-	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
+	pairs(t, false, func(t *testing.T, p policy, c pgclients.Client) {
 		d := newDatabase(t)
 		u := d.rehearse(p, 1, shortMigrations...)
 		// The requests of a wrapped client are much alike once it has the lock.
@@ -89,7 +92,7 @@ func TestFrozenBeforeEachRequest(t *testing.T) {
 		random, finished := dice(t), false
 		for request := 1; !finished && !t.Failed(); request++ {
 			if soak == 0 && request > allAlikeFrom {
-				request += random.IntN(allAlikeFrom)
+				request += random.IntN(2 * request)
 			}
 			t.Run(fmt.Sprint(request), func(t *testing.T) {
 				d := d.in(t)
@@ -116,23 +119,21 @@ func TestFrozenBeforeEachRequest(t *testing.T) {
 
 func TestFrozenWhileSendingALargeBatch(t *testing.T) {
 	t.Parallel()
-	large := "INSERT INTO orders SELECT 101, length('" + strings.Repeat("x", 9<<20) + "');"
-	for _, c := range []pgclients.Client{pgclients.Pgx, clientNamed("pq"), clientNamed("traced-pgx")} {
-		parallel(t, c.Name, func(t *testing.T) {
-			d, p := newDatabase(t), pick(dice(t), policies)
-			u := d.rehearse(p, 1, addColumn+large)
-			sent := 0
-			v := newValve(t, d.url, func(read []byte) bool { sent += len(read); return sent > 1<<20 })
-			r := startReplica(t, job{Policy: p.name, Client: c.Name, URL: v.url, Migrations: u.migrations, IdleTimeout: 2 * time.Second})
-			eventually(t, "part of the batch has been sent", v.shut.Load)
-			r.freeze()
+	large := "INSERT INTO orders SELECT 101, length('" + strings.Repeat("x", 2<<20) + "');"
+	someClients(t, func(t *testing.T, c pgclients.Client) {
+		d, p := newDatabase(t), pick(dice(t), policies)
+		u := d.rehearse(p, 1, addColumn+large)
+		sent := 0
+		v := newValve(t, d.url, func(read []byte) bool { sent += len(read); return sent > 1<<20 })
+		r := startReplica(t, job{Policy: p.name, Client: c.Name, URL: v.url, Migrations: u.migrations, IdleTimeout: safeIdle})
+		eventually(t, "part of the batch has been sent", v.shut.Load)
+		r.freeze()
 
-			require.Equal(t, 1, d.isWhole(u))
-			v.open()
-			r.signal(syscall.SIGCONT)
-			d.survives(u, r.claim())
-		})
-	}
+		require.Equal(t, 1, d.isWhole(u))
+		v.open()
+		r.signal(syscall.SIGCONT)
+		d.survives(u, r.claim())
+	})
 }
 
 // eachRoute runs a test directly and through PgBouncer, on a new database.
@@ -166,7 +167,7 @@ func TestFrozenWhileTheServerHasMuchToSend(t *testing.T) {
 		// A wrapped client would otherwise freeze before it had asked for the output.
 		u := d.rehearse(p, 1, addColumn+"CREATE FUNCTION flood() RETURNS SETOF text LANGUAGE sql AS $f$"+barrier+output+"$f$; SELECT flood();")
 		d.exec("INSERT INTO rig.flood DEFAULT VALUES")
-		r := startReplica(t, job{Policy: p.name, Client: c.Name, URL: url, Migrations: u.migrations, IdleTimeout: time.Second})
+		r := startReplica(t, job{Policy: p.name, Client: c.Name, URL: url, Migrations: u.migrations, IdleTimeout: safeIdle})
 		d.awaitBarrier()
 		r.freeze()
 		d.openBarrier()

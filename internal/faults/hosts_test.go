@@ -87,20 +87,26 @@ func (d *database) hasty(timeout string) string {
 
 func TestRoleTimeoutsDoNotEndTheWaitForTheLock(t *testing.T) {
 	t.Parallel()
-	// This is not parallel within, as the role has little time even to say hello.
-	for _, p := range policies {
-		t.Run(p.name, func(t *testing.T) {
-			d := newDatabase(t)
-			d.install(p)
-			url, migrations := d.hasty("230ms"), []string{barrier}
-			first := p.start(t, pgclients.Pgx.Open(t, d.url), migrations)
-			d.awaitBarrier()
-			waiters := crowd(t, p, url, len(pgclients.All), migrations)
-			d.openBarrier()
-			first.succeeds()
-			allFindItDone(t, waiters)
+	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		d.install(p)
+		// This is less than the 250 ms for which a waiter queues.
+		url, migrations := d.hasty("230ms"), []string{barrier}
+		first := p.start(t, pgclients.Pgx.Open(t, d.url), migrations)
+		d.awaitBarrier()
+
+		// On a busy machine the role can run out of time before it begins to wait,
+		// which is its own affair. If the wait were cut short, no try would get through.
+		eventually(t, "a replica has queued for the full time", func() bool {
+			waiter := p.start(t, c.Open(t, url), migrations)
+			queuedInFull := func() bool { return len(eventsOf[engine.Waiting](waiter)) > 0 }
+			eventually(t, "it polls or fails", func() bool { return queuedInFull() || waiter.ended() })
+			waiter.cancel()
+			return queuedInFull()
 		})
-	}
+		d.openBarrier()
+		first.succeeds()
+	})
 }
 
 func TestRoleTimeoutsLimitStatementsButNotRetries(t *testing.T) {
@@ -108,14 +114,14 @@ func TestRoleTimeoutsLimitStatementsButNotRetries(t *testing.T) {
 	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
 		d := newDatabase(t)
 		d.install(p)
-		url := d.hasty("1s")
+		url := d.hasty("3s")
 		reader := d.begin("TABLE orders")
 		r := p.start(t, c.Open(t, url), []string{addColumn})
-		d.throughout("1200ms", r.isStillWaiting)
+		d.throughout("3200ms", r.isStillWaiting)
 		reader.commit()
 		r.succeeds()
 
-		err := p.start(t, c.Open(t, d.owner("statement_timeout = '500ms'")), []string{addColumn, barrier}).fails()
+		err := p.start(t, c.Open(t, d.owner("statement_timeout = '1s'")), []string{addColumn, barrier}).fails()
 		require.Equal(t, "57014", as[*driver.StatementError](t, err).Code)
 		require.ErrorContains(t, err, p.file(3)+":1:")
 		require.True(t, as[*engine.RunError](t, err).Unchanged)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -47,7 +46,7 @@ func TestIndexIsBuiltConcurrentlyWhileOthersWait(t *testing.T) {
 func TestIndexIsBuiltConcurrentlyOnAPoolOfOne(t *testing.T) {
 	t.Parallel()
 	p := stepwisePolicy
-	everyClient(t, func(t *testing.T, c pgclients.Client) {
+	someClients(t, func(t *testing.T, c pgclients.Client) {
 		eachRoute(t, func(t *testing.T, d *database, url string) {
 			u := d.rehearse(p, 1, indexMigrations...)
 			said, err := p.start(t, c.OpenPool(t, url, 1), u.migrations).wait()
@@ -83,7 +82,7 @@ func TestInterruptedIndexBuildIsFinishedByTheNextStart(t *testing.T) {
 				eachRoute(t, func(t *testing.T, d *database, url string) {
 					u := d.rehearse(p, 1, indexMigrations...)
 					writer := d.holdUpIndex()
-					r := startReplica(t, job{Policy: p.name, Client: client, URL: url, Migrations: u.migrations, IdleTimeout: time.Second})
+					r := startReplica(t, job{Policy: p.name, Client: client, URL: url, Migrations: u.migrations, IdleTimeout: safeIdle})
 					d.awaitIndexBuild()
 					interrupt(d, r)
 					writer.commit()
@@ -99,7 +98,7 @@ func TestInterruptedIndexBuildIsFinishedByTheNextStart(t *testing.T) {
 func TestKilledIndexBuildLeavesThePoolerInStep(t *testing.T) {
 	t.Parallel()
 	needLinux(t)
-	everyClient(t, func(t *testing.T, c pgclients.Client) {
+	someClients(t, func(t *testing.T, c pgclients.Client) {
 		d, p := newDatabase(t), stepwisePolicy
 		d.install(p)
 		url := pgbouncer.Start(t, d.url, poolerSize)

@@ -104,6 +104,15 @@ func everyClient(t *testing.T, test func(*testing.T, pgclients.Client)) {
 	}
 }
 
+// someClients has one for each way of sending statements, and in a soak all.
+func someClients(t *testing.T, test func(*testing.T, pgclients.Client)) {
+	for _, c := range pgclients.All {
+		if soak > 0 || slices.Contains([]string{"pgxpool", "pq", "traced-pgx"}, c.Name) {
+			parallel(t, c.Name, func(t *testing.T) { test(t, c) })
+		}
+	}
+}
+
 func everyPolicy(t *testing.T, test func(*testing.T, policy)) {
 	for _, p := range policies {
 		parallel(t, p.name, func(t *testing.T) { test(t, p) })
