@@ -182,7 +182,7 @@ func (r *run) buildFor(status engine.Status) (build, error) {
 	known := true
 	for _, m := range status.Migrations {
 		recorded[m.Version] = m.State != engine.Pending
-		known = known && m.State != engine.Unknown
+		known = known && (m.State != engine.Unknown || m.Version == 0)
 	}
 	if r.policy.Incremental && known {
 		b := r.without(r.name, func(m Migration) bool { return !recorded[m.Version] })
@@ -202,7 +202,7 @@ func withoutPendingRepeatables(src source.Source, repeatables []*sqltext.Script,
 	hidden := map[string]bool{}
 	for _, script := range repeatables {
 		file := filepath.Base(script.File)
-		_, name, _ := strings.Cut(strings.TrimSuffix(file, filepath.Ext(file)), "_")
+		name := strings.TrimSuffix(file, filepath.Ext(file))
 		hidden[file] = slices.ContainsFunc(status.Migrations, func(m engine.MigrationStatus) bool {
 			return m.Version == 0 && m.Name == name && m.State == engine.Pending
 		})

@@ -39,7 +39,7 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 	add(gains("check_option"), "gets a check option, which refuses writes that the previous release may still make", obeyFirst)
 	add(gains("security_invoker=t") || gains("security_invoker=on"), "now needs its caller to have privileges on its tables, which the previous release may lack", obeyFirst)
 	for _, parent := range before.Inherits {
-		add(!slices.Contains(after.Inherits, parent) && j.namesAfter[parent],
+		add(!slices.Contains(after.Inherits, parent) && j.After[schema.Key{Kind: schema.Table, Name: parent}] != nil,
 			"leaves "+parent+", where the previous release still reads and writes its rows", stopUsing)
 	}
 	return hazards

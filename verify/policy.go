@@ -33,6 +33,10 @@ type Policy struct {
 	// Foreign has patterns for what a live database may keep from another tool.
 	// Drift leaves it out, unless the files make it.
 	Foreign []string
+
+	// installsAtOnce is set if a fresh install takes other steps than the
+	// migrations one by one, so that the rules will ask for both.
+	installsAtOnce bool
 }
 
 // Migrator is a policy bound to a database. One that has

@@ -26,6 +26,7 @@ func SQLQueue(options ...engine.Option) Policy {
 			migrations, err := readNumbered(src, dialect, options, names, 1)
 			return &Directory{Migrations: migrations}, err
 		},
-		Incremental: true,
+		Incremental:    true,
+		installsAtOnce: true,
 	}
 }

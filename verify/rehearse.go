@@ -3,11 +3,14 @@ package verify
 import (
 	"context"
 	"errors"
+	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -81,12 +84,41 @@ func (r *run) upgrade(ctx context.Context) (upgradeOutcome, error) {
 // firstRun is the rehearsal that shows whether the files run at all, at no
 // extra cost.
 func (r *run) firstRun(ctx context.Context) (err error) {
+	if (r.previous() != nil || r.policy.installsAtOnce) && !r.installed.done && r.staysInItsDatabase() {
+		// Each keeps its outcome for whoever asks next.
+		var both sync.WaitGroup
+		both.Go(func() { _, _ = r.upgrade(ctx) })
+		both.Go(func() { _, _ = r.fresh(ctx) })
+		both.Wait()
+	}
 	if r.policy.Incremental && r.previous() == nil {
 		_, err = r.upgrade(ctx)
 	} else {
 		_, err = r.fresh(ctx)
 	}
 	return err
+}
+
+var aboutRoles = regexp.MustCompile(`(?i)\b(create|alter|drop)\s+(role|user|group)\b|\bgrant\s+\S+\s+to\b`)
+
+// staysInItsDatabase reports whether two rehearsals can run side by side. Roles
+// belong to the whole server, and a function in Go may do anything.
+func (r *run) staysInItsDatabase() bool {
+	scripts := []*sqltext.Script{{Statements: r.setup}}
+	for _, b := range append([]build{r.build}, r.releases...) {
+		scripts = append(scripts, b.Others...)
+		for _, m := range b.Migrations {
+			if len(m.Files) == 0 {
+				return false
+			}
+			scripts = append(scripts, m.Up)
+		}
+	}
+	return !slices.ContainsFunc(scripts, func(script *sqltext.Script) bool {
+		return slices.ContainsFunc(script.Statements, func(s sqltext.Statement) bool {
+			return !s.HasPrefix(sqltext.Postgres, "insert") && aboutRoles.MatchString(s.SQL)
+		})
+	})
 }
 
 // through installs the first release, upgrades to each of the others in turn and

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -35,11 +36,14 @@ type run struct {
 	// unloaded is why the files, or a release's, could not be read.
 	unloaded *failure
 
-	server    *rehearsal.Server
+	// mu guards what two rehearsals share.
+	mu      sync.Mutex
+	server  *rehearsal.Server
+	leftOut []sqltext.Statement
+
 	installed once[schema.Snapshot]
 	upgraded  once[upgradeOutcome]
 	replayed  once[replayOutcome]
-	leftOut   []sqltext.Statement
 
 	waivers  waivers
 	blocking []*failure
@@ -190,11 +194,15 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 	if r.config.ScratchDriver != nil {
 		return errNoCatalog
 	}
+	r.mu.Lock()
 	if r.server == nil {
-		if r.server, err = rehearsal.Open(ctx, r.config.ScratchURL); err != nil {
-			return err
+		if r.server, err = rehearsal.Open(ctx, r.config.ScratchURL); err == nil {
+			r.server.Client = r.config.Client
 		}
-		r.server.Client = r.config.Client
+	}
+	r.mu.Unlock()
+	if err != nil {
+		return err
 	}
 	return r.server.Use(ctx, func(db *rehearsal.Database) error {
 		db.Ignore = schema.NewPattern(r.policy.Ignore...)
@@ -202,6 +210,8 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 			return err
 		}
 		err := work(db)
+		r.mu.Lock()
+		defer r.mu.Unlock()
 		for _, statement := range db.LeftOut {
 			if !slices.Contains(r.leftOut, statement) {
 				r.leftOut = append(r.leftOut, statement)

@@ -48,6 +48,10 @@ func probeAfter(statement *Statement, words Words) probe {
 	p.grants = words.HasPhrase("in", "schema") && words.Has("grant", "revoke") || words.HasPhrase("owned", "by") ||
 		runsCode && (!words.StartsWith("do") || words.Has("grant", "revoke", "perform", "call"))
 	p.sweep = runsCode || p.grants
+
+	// A type's name is part of the name of each function that takes it.
+	p.everything = (words.HasPhrase("alter", "type") || words.HasPhrase("alter", "domain")) &&
+		(words.HasPhrase("rename", "to") || words.HasPhrase("set", "schema"))
 	return p
 }
 

@@ -50,16 +50,17 @@ BEGIN
 	END IF;
 	-- Renaming a schema renames all that is in it.
 	everything := everything OR counts[2] <> earlier[2];
-	rest := everything OR counts[3] <> earlier[3];
 
 	SELECT array_agg(relation) FILTER (WHERE relation IS NOT NULL), array_agg(strength) FILTER (WHERE relation IS NOT NULL),
-		array_agg(relation) FILTER (WHERE relation IS NOT NULL AND strength >= 4), array_agg(objid) FILTER (WHERE relation IS NULL AND strength >= 4)
-	INTO locked, modes, altered, objects
-	FROM (SELECT relation, objid, array_position('{AccessShareLock, RowShareLock, RowExclusiveLock, ShareUpdateExclusiveLock,
+		array_agg(relation) FILTER (WHERE relation IS NOT NULL AND strength >= 4), array_agg(objid) FILTER (WHERE relation IS NULL AND strength >= 4),
+		everything OR counts[3] <> earlier[3] OR bool_or(classid = 'pg_namespace'::regclass AND strength >= 4) IS TRUE
+	INTO locked, modes, altered, objects, rest
+	FROM (SELECT relation, classid, objid, array_position('{AccessShareLock, RowShareLock, RowExclusiveLock, ShareUpdateExclusiveLock,
 			ShareLock, ShareRowExclusiveLock, ExclusiveLock, AccessExclusiveLock}'::text[], mode) AS strength
 		FROM pg_locks WHERE pid = pg_backend_pid() AND locktype IN ('relation', 'object')
-			AND coalesce(relation, objid) >= 16384 AND (closing OR coalesce(relation, objid) <= existing)) held;
+			AND (relation >= 16384 OR relation IS NULL) AND (closing OR coalesce(relation, objid) <= existing)) held;
 
+	-- An OID is compared as int8 wherever its index must not be the one chosen.
 	IF everything THEN
 		relations := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384);
 		functions := ARRAY(SELECT oid FROM pg_proc WHERE oid >= 16384);
@@ -105,10 +106,10 @@ BEGIN
 		-- the functions that return its rows.
 		relations := ARRAY(SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id) FROM unnest(relations || carried) id);
 		functions := ARRAY(SELECT unnest(objects)
-			UNION SELECT other.oid FROM unnest(functions || objects) id JOIN pg_proc p ON p.oid = id
-				JOIN pg_proc other ON other.proname = p.proname AND other.oid::int8 >= 16384
-			UNION SELECT d.objid FROM unnest(relations) id JOIN pg_class c ON c.oid = id
-				CROSS JOIN LATERAL (SELECT objid FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = c.reltype
+			UNION SELECT other.oid FROM unnest(functions || objects) id
+				CROSS JOIN LATERAL (SELECT oid FROM pg_proc WHERE proname = (SELECT proname FROM pg_proc WHERE oid = id) AND oid::int8 >= 16384 OFFSET 0) other
+			UNION SELECT d.objid FROM unnest(relations) id
+				CROSS JOIN LATERAL (SELECT objid FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = (SELECT reltype FROM pg_class WHERE oid = id)
 					AND classid::int8 = 'pg_proc'::regclass::int8 OFFSET 0) d);
 		IF types <> '{}' OR objects IS NOT NULL THEN
 			types := ARRAY(SELECT DISTINCT unnest(types || objects));

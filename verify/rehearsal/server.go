@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -18,14 +19,17 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// Server is where scratch databases are made, one at a time.
+// Server is where scratch databases are made. Use is safe for concurrent calls,
+// as long as their work creates no roles.
 type Server struct {
 	// Client, if set, makes each database's driver, from a pool of one pgx connection.
 	Client func(*sql.DB) driver.Driver
 
 	config    *pgx.ConnConfig
-	admin     *pgx.Conn
 	throwaway *pgtest.Server
+
+	mu    sync.Mutex
+	admin *pgx.Conn
 }
 
 // Open connects to the server at a URL, or starts a throwaway one if that is empty.
@@ -90,13 +94,7 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 	}
 	db := &Database{name: "pawl_scratch_" + strings.ToLower(rand.Text())}
 
-	// If this were cancelled, nobody would know whether there is a database to drop.
-	creating, cancel := uninterrupted(ctx)
-	defer cancel()
-	roles, err := s.roles(creating)
-	if err == nil {
-		_, err = s.admin.Exec(creating, "CREATE DATABASE "+db.name+" TEMPLATE template0")
-	}
+	roles, err := s.create(ctx, db)
 	if err != nil {
 		return fmt.Errorf("create a scratch database (the role needs CREATEDB): %w", err)
 	}
@@ -112,6 +110,20 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 	return work(db)
 }
 
+// create returns the roles that the server has so far.
+func (s *Server) create(ctx context.Context, db *Database) (roles []string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	// If this were cancelled, nobody would know whether there is a database to drop.
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	if roles, err = s.roles(ctx); err == nil {
+		_, err = s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0")
+	}
+	return roles, err
+}
+
 func (s *Server) drop(ctx context.Context, db *Database, rolesBefore []string) error {
 	const stillInUse = "2BP01"
 
@@ -120,6 +132,21 @@ func (s *Server) drop(ctx context.Context, db *Database, rolesBefore []string) e
 	if db.pool != nil {
 		_ = db.pool.Close() // the drop ends its connection otherwise
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	roles, err := s.roles(ctx)
+	if err != nil {
+		return err
+	}
+	// On a shared server, a new role may be somebody else's.
+	roles = slices.DeleteFunc(roles, func(role string) bool {
+		return slices.Contains(rolesBefore, role) || s.throwaway == nil && !db.roleWords.Has(role)
+	})
+	if s.throwaway != nil && len(roles) == 0 {
+		return nil // it goes with the server
+	}
+
 	// DROP DATABASE sleeps for 100 ms if it meets a connection that is still closing.
 	for range 50 {
 		tag, err := s.admin.Exec(ctx, "SELECT FROM pg_stat_activity WHERE datname = $1", db.name)
@@ -131,16 +158,7 @@ func (s *Server) drop(ctx context.Context, db *Database, rolesBefore []string) e
 	if _, err := s.admin.Exec(ctx, "DROP DATABASE "+db.name+" WITH (FORCE)"); err != nil {
 		return err
 	}
-
-	roles, err := s.roles(ctx)
-	if err != nil {
-		return err
-	}
 	for _, role := range roles {
-		// On a shared server, a new role may be somebody else's.
-		if slices.Contains(rolesBefore, role) || s.throwaway == nil && !db.roleWords.Has(role) {
-			continue
-		}
 		if _, err := s.admin.Exec(ctx, "DROP ROLE IF EXISTS "+sqltext.Postgres.QuoteName(role)); err != nil {
 			if refused, ok := errors.AsType[*pgconn.PgError](err); !ok || refused.Code != stillInUse {
 				return err

@@ -17,8 +17,8 @@ SELECT json_build_object('root', p.oid::int8, 'id', p.oid::int8, 'kind', 'functi
 	'rowsof', (SELECT typrelid::regclass::text FROM pg_type WHERE oid = p.prorettype AND typrelid <> 0),
 	{{grants "p.proacl" "'f'" "p.proowner"}})
 FROM unnest({{.}}) wanted(oid)
-JOIN pg_proc p ON p.oid = wanted.oid
-JOIN pg_namespace n ON n.oid = p.pronamespace
+CROSS JOIN LATERAL (SELECT * FROM pg_proc WHERE oid = wanted.oid OFFSET 0) p
+CROSS JOIN LATERAL (SELECT nspname FROM pg_namespace WHERE oid = p.pronamespace OFFSET 0) n
 WHERE n.nspname !~ '^pg_' AND {{ours "pg_proc" "p.oid"}}
 	-- The constructors of a range type are part of it.
 	AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'i' OFFSET 0)

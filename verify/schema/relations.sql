@@ -1,9 +1,10 @@
 -- Each part is a lateral subquery on one relation, so that the cost follows the
--- number of relations asked for and not the size of the catalog.
+-- number of relations asked for and not the size of the catalog. OFFSET 0 keeps
+-- the planner, which sees a catalog that is still small, from turning that round.
 SELECT part.object
 FROM unnest({{.}}) wanted(oid)
-JOIN pg_class c ON c.oid = wanted.oid
-JOIN pg_namespace n ON n.oid = c.relnamespace
+CROSS JOIN LATERAL (SELECT * FROM pg_class WHERE oid = wanted.oid OFFSET 0) c
+CROSS JOIN LATERAL (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace OFFSET 0) n
 CROSS JOIN LATERAL (SELECT format('%I.%I', n.nspname, c.relname) AS name, c.oid::int8 AS root) r
 CROSS JOIN LATERAL (
 	SELECT json_build_object('root', r.root, 'id', r.root, 'name', r.name, 'schema', n.nspname, 'local', c.relname,
@@ -68,7 +69,7 @@ CROSS JOIN LATERAL (
 		'computed', a.attgenerated <> '' OR a.attidentity = 'a',
 		{{grants "a.attacl" "'c'" "c.relowner"}})
 	FROM pg_attribute a
-	JOIN pg_type y ON y.oid = a.atttypid
+	CROSS JOIN LATERAL (SELECT typcollation, typstorage, typnotnull, typdefault FROM pg_type WHERE oid = a.atttypid OFFSET 0) y
 	CROSS JOIN LATERAL (SELECT CASE WHEN a.atthasdef THEN
 		(SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum) END AS expression OFFSET 0) d
 	WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND c.relkind <> 'S'
@@ -95,7 +96,7 @@ CROSS JOIN LATERAL (
 		'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (i.indkey[0:i.indnkeyatts - 1])),
 		'derived', d.backs OR x.relispartition)
 	FROM pg_index i
-	JOIN pg_class x ON x.oid = i.indexrelid
+	CROSS JOIN LATERAL (SELECT oid, relname, reltablespace, reloptions, relispartition FROM pg_class WHERE oid = i.indexrelid OFFSET 0) x
 	CROSS JOIN LATERAL (SELECT
 		substr(written, strpos(written, r.name || ' USING ') + length(r.name) + 1) AS shape,
 		concat_ws(' ', CASE WHEN NOT i.indisvalid THEN 'INVALID' END, CASE WHEN i.indisclustered THEN 'CLUSTER' END,

@@ -1,8 +1,8 @@
 -- Composite types are described with the relations.
 SELECT part.object
 FROM unnest({{.}}) wanted(oid)
-JOIN pg_type t ON t.oid = wanted.oid
-JOIN pg_namespace n ON n.oid = t.typnamespace
+CROSS JOIN LATERAL (SELECT * FROM pg_type WHERE oid = wanted.oid OFFSET 0) t
+CROSS JOIN LATERAL (SELECT nspname FROM pg_namespace WHERE oid = t.typnamespace OFFSET 0) n
 CROSS JOIN LATERAL (SELECT format('%I.%I', n.nspname, t.typname) AS name, t.oid::int8 AS root) r
 CROSS JOIN LATERAL (
 	SELECT json_build_object('root', r.root, 'id', r.root, 'name', r.name, 'schema', n.nspname, 'local', t.typname,
