@@ -79,39 +79,6 @@ func (f *Files) Hold(script *sqltext.Script, text string, readAgain func() (stri
 	}
 }
 
-// Loader returns a file's statements.
-type Loader func() ([]sqltext.Statement, error)
-
-// Keep holds on to statements that have been checked, until they are sent. Once
-// too much is held it lets them go, and the loader parses the file again, and
-// fails if it has changed.
-func (f *Files) Keep(checked []sqltext.Statement, parseAgain Loader) Loader {
-	var size int64
-	for i := range checked {
-		size += int64(len(checked[i].SQL))
-	}
-	if size == 0 || f.kept.Add(size) <= keepParsed {
-		return func() ([]sqltext.Statement, error) { return checked, nil }
-	}
-	f.kept.Add(-size)
-
-	seed := maphash.MakeSeed()
-	hash := func(statements []sqltext.Statement) (sum uint64) {
-		for i := range statements {
-			sum = sum*31 + maphash.String(seed, statements[i].SQL)
-		}
-		return sum
-	}
-	path, want := checked[0].File, hash(checked)
-	return func() ([]sqltext.Statement, error) {
-		statements, err := parseAgain()
-		if err == nil && hash(statements) != want {
-			return nil, fmt.Errorf("%s: the file changed after it was checked: start again", path)
-		}
-		return statements, err
-	}
-}
-
 // EmptyMigration is the error for a file that was never filled in.
 func EmptyMigration(path string) error {
 	return fmt.Errorf("%s: the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so", path)

@@ -10,13 +10,15 @@ import (
 // kindOf lets savepoints through, since they stay within a transaction, finds the
 // settings that are not spelt SET, and marks what MySQL commits by itself.
 func kindOf(s sqltext.Statement, dialect sqltext.Dialect) sqltext.StatementKind {
+	savepoints := []string{"savepoint", "release", "rollback to", "rollback transaction to", "rollback work to"}
 	switch {
-	case s.Kind == sqltext.TransactionControl && startsWith(s, dialect, "savepoint", "release", "rollback to", "rollback transaction to", "rollback work to"):
+	case s.Kind == sqltext.TransactionControl && startsWith(s, dialect, savepoints...):
 		return sqltext.Ordinary
 	case s.Kind == sqltext.Ordinary && dialect == sqltext.Postgres && setsConfigForSession(s):
 		return sqltext.Setting
 	case s.Kind != sqltext.Ordinary || dialect != sqltext.MySQL,
-		startsWith(s, dialect, "insert", "update", "delete", "replace", "select", "with", "do", "(", "create temporary", "drop temporary"):
+		startsWith(s, dialect, "insert", "update", "delete", "replace", "select", "with", "do", "(", "create temporary", "drop temporary"),
+		startsWith(s, dialect, savepoints...):
 		return s.Kind
 	case startsWith(s, dialect, "use", "prepare", "deallocate", "drop prepare"), isCommentedSet(s):
 		return sqltext.Setting

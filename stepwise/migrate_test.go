@@ -249,8 +249,12 @@ func TestFilesPastTheMemoryLimitAreReadAgain(t *testing.T) {
 	big := func(n int) string {
 		return fmt.Sprintf("INSERT INTO log SELECT %d WHERE '%s' <> '';\n", n, strings.Repeat("x", 5<<20))
 	}
-	d.migrate(files{"1_a.sql": createLog + big(1), "2_b.sql": "BEGIN;" + big(2) + "COMMIT; INSERT INTO log VALUES (3)"})
-	assert.Equal(t, list("1", "2", "3"), d.log())
+	d.migrate(files{
+		"1_a.sql": createLog + big(1),
+		"2_b.sql": "BEGIN;" + big(2) + "COMMIT; INSERT INTO log VALUES (3)",
+		"3_c.sql": "-- +goose Up\nBEGIN; SAVEPOINT s;" + big(4) + "COMMIT;\n-- +goose Down\nDROP TABLE log;",
+	})
+	assert.Equal(t, list("1", "2", "3", "4"), d.log())
 }
 
 func TestGoMigrationsRunAmongFiles(t *testing.T) {

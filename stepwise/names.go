@@ -43,10 +43,10 @@ func parseName(file string) (fileName, error) {
 		}
 		return fileName{role: repeatableFile, version: repeatableVersion(stem), name: stem}, nil
 	case isSQL && parsed.digits != "":
-		switch end := strings.ToLower(stem[max(0, strings.LastIndexByte(stem, '.')):]); {
-		case end == ".up":
+		switch end := strings.ToLower(stem[max(0, strings.LastIndexByte(stem, '.')):]); end {
+		case ".up":
 			parsed.role, stem = upFile, stem[:len(stem)-len(end)]
-		case end == ".down":
+		case ".down":
 			parsed.role, stem = downFile, stem[:len(stem)-len(end)]
 		}
 	case source.IsSQL(file):

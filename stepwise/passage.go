@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -32,7 +31,7 @@ type passage struct {
 	// opening is pawl's own SQL for the first commit of an unfinished migration.
 	opening []sqltext.Statement
 
-	load     engine.Loader
+	held     *held
 	at       position
 	settings []sqltext.Statement
 }
@@ -47,7 +46,7 @@ func (g *passage) plan(ctx context.Context) error {
 		}
 	}
 	g.stored, g.at = g.before != nil, from.position
-	g.load = g.loader(g.migration, g.dir, g.section)
+	g.held = g.hold(g.section)
 	g.settings = carry(nil, g.section.Statements[:from.Done], g.dialect)
 	if !g.section.atomic() && g.record != nil {
 		g.inParts[g.section.File] = true
@@ -128,7 +127,7 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 		}
 	}
 	if step.Func == nil {
-		step.Statements = partOf(g.load, g.settings, pt, clean)
+		step.Statements = g.held.statements(g.settings, pt, clean)
 	}
 
 	unit := driver.Unit{Steps: []driver.Step{step}, Bare: pt.bare != noStatement}

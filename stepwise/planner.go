@@ -3,7 +3,6 @@ package stepwise
 import (
 	"context"
 	"fmt"
-	"iter"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -29,8 +28,11 @@ type planner struct {
 	inParts        map[string]bool
 	invalidIndexes *bool
 
-	// reread is the last section that was too large to keep, and was read again.
-	reread *section
+	// sending is the file in parts that the driver last asked for.
+	sending struct {
+		file       *held
+		statements []sqltext.Statement
+	}
 
 	// pause is the number of units after which the run is decided again, or 0.
 	// See [passage.stepOutOfOtherLock].
@@ -64,52 +66,6 @@ func (p *planner) deferred() bool {
 
 func (p *planner) section(m *migration, dir direction) (*section, error) {
 	return p.read(m, dir, p.other != nil && p.other.tool == tern)
-}
-
-// loader reads a large file again once, however many parts it has.
-func (p *planner) loader(m *migration, dir direction, s *section) engine.Loader {
-	path := s.File
-	load := p.files.Keep(s.Statements, func() ([]sqltext.Statement, error) {
-		again, err := p.section(m, dir)
-		if again == nil {
-			return nil, err
-		}
-		p.reread = again
-		return again.Statements, err
-	})
-	return func() ([]sqltext.Statement, error) {
-		if p.reread != nil && p.reread.File == path {
-			return p.reread.Statements, nil
-		}
-		p.reread = nil
-		statements, err := load()
-		if err != nil {
-			p.reread = nil
-		}
-		return statements, err
-	}
-}
-
-// partOf yields the settings and then a part. Where clean says so, a
-// statement is preceded by the clean-up of its index.
-func partOf(load engine.Loader, settings []sqltext.Statement, pt part, clean func(sqltext.Statement) bool) iter.Seq2[sqltext.Statement, error] {
-	return func(yield func(sqltext.Statement, error) bool) {
-		all, err := load()
-		if err != nil {
-			yield(sqltext.Statement{}, err)
-			return
-		}
-		for _, list := range [][]sqltext.Statement{settings, all[pt.first:pt.end]} {
-			for _, s := range list {
-				if clean != nil && clean(s) && !yield(indexWorkOf(s).cleanUp(s), nil) {
-					return
-				}
-				if isSent(s) && !yield(s, nil) {
-					return
-				}
-			}
-		}
-	}
 }
 
 // ownStep is SQL of pawl's own, or nothing if there is none.

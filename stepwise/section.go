@@ -22,8 +22,13 @@ type section struct {
 	sqltext.Script
 
 	// file is the name within the source, where Script.File is the path.
-	file  string
-	parts []part
+	file string
+
+	// sql is the text, and within is the direction that it has in its file: a
+	// file that holds only a down is read as an up.
+	sql    string
+	within direction
+	parts  []part
 
 	// blank is set if there is not even a comment.
 	blank    bool
@@ -66,6 +71,7 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	if err != nil {
 		return nil, err
 	}
+	s.sql, s.within = sql, within
 	s.Script, s.blank = *script, o.isBlank(text, within)
 	unwritten := len(s.Statements) == 0 && strings.Contains(sql, engine.Scaffold)
 	switch {
