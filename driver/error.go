@@ -41,6 +41,10 @@ type StatementError struct {
 	// Table is the one that a contended statement waited for, if that is known.
 	Table string
 
+	// Partial is set if the rollback left some of the unit's work in place, as it
+	// does in a MySQL table that has no transactions.
+	Partial bool
+
 	Err error
 }
 

@@ -53,8 +53,11 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 			}
 		}
 		failed := work.Units[done]
+		if refused.Partial {
+			failed.OnFailure = failed.OnPartial
+		}
 		s.recordFailure(ctx, failed)
-		return &RunError{Version: result.To, Unchanged: !result.Changed && !failed.Bare, Err: withCause(ctx, err)}
+		return &RunError{Version: result.To, Unchanged: !result.Changed && !failed.Bare && !refused.Partial, Err: withCause(ctx, err)}
 	}
 }
 

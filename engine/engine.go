@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -71,6 +72,8 @@ func (e *Engine) Migrate(ctx context.Context) (Result, error) {
 // baseline or a repair, say. The work is applied only if it is still what was
 // confirmed.
 func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Result, error) {
+	stopPreloading := e.preload(ctx)
+	defer stopPreloading()
 	s, err := e.connect(ctx)
 	if err != nil {
 		return Result{}, err
@@ -78,7 +81,7 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 	defer s.close(ctx)
 
 	state, err := s.read(ctx, e.ledger)
-	if err != nil {
+	if stopPreloading(); err != nil {
 		return Result{}, err
 	}
 	preview, err := decide(ctx, s.view(state, confirm == nil))
@@ -114,6 +117,20 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 		if err = s.apply(ctx, state, work, &result); !errors.Is(err, driver.ErrMoved) {
 			return result, err
 		}
+	}
+}
+
+func (e *Engine) preload(ctx context.Context) (stop func()) {
+	preloader, ok := e.policy.(Preloader)
+	if !ok {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { preloader.Preload(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }
 

@@ -36,6 +36,13 @@ type Assumer interface {
 	Assume(version int64) (driver.State, error)
 }
 
+// Preloader is a [Policy] with files to read, which it can do while Migrate
+// waits for the database's first answer.
+type Preloader interface {
+	// Preload does what Decide would otherwise, until it is done or ctx ends.
+	Preload(ctx context.Context)
+}
+
 // Decision turns a view of the database into work. A run calls it first with no
 // lock, and if that gives work, again under the lock. Only the second is applied.
 type Decision func(ctx context.Context, view View) (Work, error)
@@ -74,6 +81,9 @@ type Unit struct {
 	// OnFailure is recorded if the database refuses the unit. It lets a policy
 	// tell a bare statement that failed from one that was interrupted.
 	OnFailure []driver.Change
+
+	// OnPartial is recorded in its place if the unit could not be wholly undone.
+	OnPartial []driver.Change
 }
 
 func (w Work) driverUnits() []driver.Unit {

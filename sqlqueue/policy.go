@@ -35,6 +35,15 @@ func (p *policy) Admit(state driver.State) error {
 	return engine.Admit(p.Version(state), p.build(), engine.MinBuild(state))
 }
 
+// Preload leaves any error for Decide to meet again.
+func (p *policy) Preload(ctx context.Context) {
+	for _, migration := range p.migrations {
+		if _, err := migration.Checksum(); err != nil || ctx.Err() != nil {
+			return
+		}
+	}
+}
+
 func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error) {
 	if engine.MinBuild(view.State) > p.build() {
 		return engine.Work{}, p.Admit(view.State)
