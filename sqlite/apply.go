@@ -59,7 +59,10 @@ func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps f
 		return err
 	}
 	start := time.Now()
-	if err := c.begin(ctx, wait); err != nil {
+	if err := c.layOut(ctx, unit, wait); err != nil {
+		return err
+	}
+	if err := c.begin(ctx, wait-time.Since(start)); err != nil {
 		return refusal(ctx, sqlledger.Own(describe(unit)), err)
 	}
 	wait -= time.Since(start)
@@ -91,6 +94,26 @@ func (c *conn) applyBare(ctx context.Context, unit driver.Unit, steps func() err
 		return fmt.Errorf("record %s, which took effect: %w", describe(unit), refused.Err)
 	}
 	return err
+}
+
+// layOut runs ahead of time the pragmas at the top of a file that shape a new
+// database. Once a transaction has begun, SQLite ignores them.
+func (c *conn) layOut(ctx context.Context, unit driver.Unit, wait time.Duration) error {
+	if len(unit.Steps) == 0 || unit.Steps[0].Statements == nil || !c.expected.None(0) {
+		return nil
+	}
+	for statement, err := range unit.Steps[0].Statements {
+		p, ok := parsePragma(statement)
+		if err != nil || !ok {
+			return err
+		}
+		if p.laysOut() {
+			if err := sqlledger.Poll(ctx, wait, func() error { return c.exec(ctx, statement.SQL) }); err != nil {
+				return refusal(ctx, statement, err)
+			}
+		}
+	}
+	return nil
 }
 
 func describe(unit driver.Unit) string {
@@ -196,17 +219,21 @@ func (c *conn) runStatement(ctx context.Context, statement sqltext.Statement, wa
 	if err := c.prepareFor(ctx, statement); err != nil {
 		return err
 	}
-	if p, ok := parsePragma(statement); ok && p.switchesKeys() {
+	if p, ok := parsePragma(statement); ok && (p.switchesKeys() || c.inTransaction && p.tunesNothingInTransaction()) {
 		return nil
 	}
 	run := func() error {
 		_, err := c.sql.ExecContext(ctx, statement.SQL)
 		return markBusy(err)
 	}
-	if c.inTransaction {
-		return run()
+	if !c.inTransaction {
+		return sqlledger.Poll(ctx, wait, run)
 	}
-	return sqlledger.Poll(ctx, wait, run)
+	err := run()
+	if r, ok := parseRename(statement); ok && r.endsRebuild(err) {
+		return c.finishRebuild(ctx, r, err, run)
+	}
+	return err
 }
 
 // prepareFor is told of each statement of a migration before it runs.

@@ -45,6 +45,8 @@ func refusal(ctx context.Context, statement sqltext.Statement, err error) error 
 		refused.Contended, refused.Message = true, "another connection is using the database"
 	case says(err, "readonly database"):
 		refused.Advice = "open the database for writing, as a user who may write to the file and its directory"
+	case says(err, "error in view "), says(err, "error in trigger "):
+		refused.Advice = "drop that view or trigger before this statement, and create it again afterwards"
 	default:
 		refused.Position = position(statement.SQL, refused.Message)
 	}

@@ -26,6 +26,9 @@ type foreignKeys struct {
 
 	// before holds the violations that are not the current file's doing.
 	before violations
+
+	// renamed holds the names that the current file has given to tables.
+	renamed []string
 }
 
 // wantsKeys is what the current file expects of its next statement.
@@ -72,7 +75,7 @@ func (c *conn) chooseKeys(ctx context.Context, unit driver.Unit) error {
 		return err
 	}
 	if !c.file.open {
-		c.keys.before = nil
+		c.keys.before, c.keys.renamed = nil, nil
 	}
 	need, err := keysNeeded(unit, c.keys.own, c.wantsKeys())
 	if err != nil {
@@ -151,6 +154,9 @@ func (c *conn) arrangeKeys(ctx context.Context, statement sqltext.Statement) err
 	case !c.keys.standIn:
 		return nil
 	case !c.wantsKeys() || reshapes(statement):
+		if r, ok := parseRename(statement); ok {
+			c.keys.renamed = append(c.keys.renamed, r.to)
+		}
 		return c.dropActions(ctx)
 	case sqlledger.IsAny(sqlledger.Head(dialect, statement, 1)[0], "delete", "update", "insert", "replace", "with"):
 		return c.createActions(ctx)

@@ -120,8 +120,11 @@ func (s *scribe) step(step driver.Step) error {
 			return sqlledger.NotSQL(statement)
 		}
 		p, isPragma := parsePragma(statement)
-		if isPragma && p.switchesKeys() {
+		if isPragma && (p.switchesKeys() || p.tunesNothingInTransaction()) {
 			return nil
+		}
+		if isPragma && p.name == "writable_schema" {
+			s.resets = append(s.resets, reloadSchema+";\n")
 		}
 		if value, ok := behaviours[p.name]; isPragma && ok {
 			s.resets = append(s.resets, fmt.Sprintf("PRAGMA %s = %s;\n", p.name, value))

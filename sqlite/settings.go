@@ -27,6 +27,8 @@ var tunings = []string{
 	"short_column_names", "synchronous", "temp_store", "threads", "wal_autocheckpoint",
 }
 
+const reloadSchema = "PRAGMA writable_schema = RESET"
+
 // pragma is a statement that sets one.
 type pragma struct{ name, value string }
 
@@ -42,6 +44,14 @@ func parsePragma(statement sqltext.Statement) (pragma, bool) {
 }
 
 func (p pragma) switchesKeys() bool { return p.name == "foreign_keys" }
+
+// tunesNothingInTransaction reports a pragma that SQLite refuses there. It changes
+// no result, and would end with its file, before the commit that it is meant for.
+func (p pragma) tunesNothingInTransaction() bool {
+	return p.name == "synchronous" || p.name == "temp_store"
+}
+
+func (p pragma) laysOut() bool { return p.name == "page_size" || p.name == "auto_vacuum" }
 
 func (p pragma) isOn() bool {
 	number, _ := strconv.Atoi(p.value)
@@ -111,6 +121,10 @@ func (c *conn) rememberPragma(ctx context.Context, p pragma) error {
 	if p.switchesKeys() {
 		c.file.keys = new(p.isOn())
 		return nil
+	}
+	if p.name == "writable_schema" {
+		// A dump declares virtual tables by writing to the schema, which the connection must then read again.
+		c.file.undo = append(c.file.undo, func(ctx context.Context) error { return c.exec(ctx, reloadSchema) })
 	}
 	if _, ok := behaviours[p.name]; !ok && !slices.Contains(tunings, p.name) {
 		return nil

@@ -67,6 +67,9 @@ func (c *conn) checkKeys(ctx context.Context, unit driver.Unit) error {
 	if err != nil {
 		return err
 	}
+	if err := c.checkRenamed(ctx, unit, tables); err != nil {
+		return err
+	}
 	var faults []string
 	for _, l := range slices.SortedFunc(maps.Keys(after), func(a, b link) int { return strings.Compare(a.String(), b.String()) }) {
 		added := after[l] - c.keys.before.excuse(l, tables)
@@ -83,11 +86,31 @@ func (c *conn) checkKeys(ctx context.Context, unit driver.Unit) error {
 	if faults == nil {
 		return nil
 	}
-	const message = "FOREIGN KEY constraint failed"
-	return &driver.StatementError{
-		Statement: sqlledger.Own(describe(unit)), Message: message, Detail: strings.Join(faults, ", "),
-		Advice: "copy every parent row, or delete or update the children in the same migration", Err: errors.New(message),
+	return brokenKeys(unit, strings.Join(faults, ", "), "copy every parent row, or delete or update the children in the same migration")
+}
+
+// checkRenamed refuses a rebuild that moves the old table aside first. The keys
+// follow it and are lost with it, which no count shows while a child is empty.
+func (c *conn) checkRenamed(ctx context.Context, unit driver.Unit, tables []string) error {
+	for _, name := range c.keys.renamed {
+		if c.file.open || slices.ContainsFunc(tables, func(table string) bool { return strings.EqualFold(table, name) }) {
+			continue
+		}
+		child, err := c.value(ctx, `SELECT child.name FROM main.sqlite_master AS child, pragma_foreign_key_list(child.name, 'main') AS k
+			WHERE child.type = 'table' AND k."table" COLLATE NOCASE = `+dialect.QuoteText(name))
+		if err != nil {
+			return err
+		} else if child != "" {
+			return brokenKeys(unit, fmt.Sprintf("a key of %s followed its parent to the name %s, which was then dropped", child, name),
+				"rebuild in this order: create the new table under another name, copy the rows, drop the old table, rename the new one")
+		}
 	}
+	return nil
+}
+
+func brokenKeys(unit driver.Unit, detail, advice string) error {
+	const message = "FOREIGN KEY constraint failed"
+	return &driver.StatementError{Statement: sqlledger.Own(describe(unit)), Message: message, Detail: detail, Advice: advice, Err: errors.New(message)}
 }
 
 // excuse is how many of a link's violations were there before, perhaps under
