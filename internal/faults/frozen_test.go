@@ -117,6 +117,26 @@ func TestFrozenBeforeEachRequest(t *testing.T) {
 	})
 }
 
+// The settings of one transaction lapse as the next begins, but the lock does not.
+func TestFrozenBetweenTwoMigrations(t *testing.T) {
+	t.Parallel()
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		d, p := newDatabase(t), stepwisePolicy
+		u := d.rehearse(p, 1, shortMigrations...)
+		committed := false
+		v := newValve(t, d.url, func(read []byte) bool {
+			due := committed
+			committed = committed || strings.Contains(string(read), "COMMIT AND CHAIN")
+			return due
+		})
+		r := p.start(t, c.Open(t, v.url), u.migrations, engine.WithIdleTimeout(safeIdle))
+		eventually(t, "it freezes or ends", func() bool { return v.shut.Load() || r.ended() })
+		require.Greater(t, d.isWhole(u), u.from)
+		v.open()
+		d.survives(u, claimOf(r.wait()))
+	})
+}
+
 func TestFrozenWhileSendingALargeBatch(t *testing.T) {
 	t.Parallel()
 	large := "INSERT INTO orders SELECT 101, length('" + strings.Repeat("x", 2<<20) + "');"
