@@ -26,7 +26,9 @@ func ExampleRun() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	report.WriteText(os.Stdout)
+	if err := report.WriteText(os.Stdout); err != nil {
+		log.Fatal(err)
+	}
 	// Output:
 	// Locks on existing tables:
 	//   0002_due.sql:1: ACCESS EXCLUSIVE on public.jobs

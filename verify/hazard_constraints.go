@@ -87,11 +87,11 @@ func sameKey(old, now string) bool {
 // loosens knows two ways in which a simple CHECK comes to allow more: a longer
 // list of values, and a wider bound.
 func loosens(old, now string) bool {
-	if !strings.HasPrefix(old, "CHECK") || wordsOf(old).Has("not", "case", "all") {
+	if !strings.HasPrefix(old, "CHECK (") || !strings.HasPrefix(now, "CHECK (") || wordsOf(old).Has("not", "case", "all") {
 		return false
 	}
 	a, b := tokenTexts(old), tokenTexts(now)
-	if i := slices.Index(a, "ARRAY"); i > 0 && len(b) > i && slices.Contains(a[:i], "ANY") && slices.Equal(a[:i+1], b[:i+1]) {
+	if i := slices.Index(a, "ARRAY"); i > 0 && min(len(a), len(b)) > i+1 && slices.Contains(a[:i], "ANY") && slices.Equal(a[:i+1], b[:i+1]) {
 		oldValues, newValues := rehearsal.Words(a[i+2:]).Split(","), rehearsal.Words(b[i+2:]).Split(",")
 		tail := func(words []string) []string { return words[slices.Index(words, "]")+1:] }
 		return slices.Equal(tail(a[i:]), tail(b[i:])) && !slices.ContainsFunc(oldValues, func(value rehearsal.Words) bool {

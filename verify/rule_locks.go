@@ -12,7 +12,7 @@ import (
 
 // tableRewrite finds an existing table that is copied to a new file.
 var tableRewrite = Rule{Name: "table-rewrite", Run: func(ctx context.Context, pass *Pass) error {
-	return eachHotUse(ctx, pass, func(statement *rehearsal.Statement, words rehearsal.Words, use rehearsal.TableUse) (string, string) {
+	return eachHotUse(ctx, pass, func(_ *rehearsal.Statement, words rehearsal.Words, use rehearsal.TableUse) (string, string) {
 		if !use.Rewritten || truncates(words, use) {
 			return "", ""
 		}

@@ -312,3 +312,14 @@ func TestTestStartsItsOwnServerAndFailsOnAFinding(t *testing.T) {
 	require.Len(t, collected.messages, 1)
 	assert.Contains(t, collected.messages[0], "0002_step.sql:1: compatible: table public.jobs is dropped")
 }
+
+func TestEachFaultyDownIsFound(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", files{
+		"1_a.up.sql": "CREATE TABLE a ();", "1_a.down.sql": "DROP TABLE z;",
+		"2_b.up.sql": "CREATE TABLE b ();", "2_b.down.sql": "DROP TABLE b;\nDROP TABLE a;",
+		"3_c.up.sql": "ALTER TABLE a ADD c int;", "3_c.down.sql": "ALTER TABLE a DROP c;",
+		"4_d.up.sql": "CREATE TABLE d ();", "4_d.down.sql": "SELECT 1;",
+	}))
+	assert.Equal(t, []string{"reversible 1_a.down.sql:1", "reversible 2_b.down.sql:2", "reversible 4_d.up.sql:1"}, found(report))
+}

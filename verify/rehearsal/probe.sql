@@ -36,8 +36,9 @@ BEGIN
 	counts := ARRAY[
 		pg_stat_get_xact_numscans('pg_temp.pawl_clock'::regclass),
 		pg_stat_get_xact_tuples_updated('pg_namespace'::regclass),
-		pg_stat_get_xact_tuples_inserted('pg_namespace'::regclass) + pg_stat_get_xact_tuples_deleted('pg_namespace'::regclass)
-			+ pg_stat_get_xact_tuples_inserted('pg_extension'::regclass) + pg_stat_get_xact_tuples_deleted('pg_extension'::regclass),
+		(SELECT sum(pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) + pg_stat_get_xact_tuples_deleted(id))::int8
+			FROM unnest('{pg_namespace, pg_extension, pg_default_acl, pg_operator, pg_opclass, pg_cast, pg_collation, pg_event_trigger,
+				pg_foreign_server, pg_publication, pg_publication_rel, pg_ts_config, pg_ts_dict}'::regclass[]) id),
 		pg_stat_get_xact_tuples_inserted('pg_proc'::regclass) + pg_stat_get_xact_tuples_updated('pg_proc'::regclass),
 		pg_stat_get_xact_tuples_updated('pg_type'::regclass),
 		pg_stat_get_xact_tuples_inserted('pg_enum'::regclass) + pg_stat_get_xact_tuples_updated('pg_enum'::regclass),

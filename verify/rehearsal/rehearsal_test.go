@@ -63,6 +63,8 @@ func TestWhatIsObservedIsWhatWholeSnapshotsShow(t *testing.T) {
 			"COMMENT ON TYPE pair IS 'two'; COMMENT ON CONSTRAINT jobs_pkey ON jobs IS 'key'; GRANT UPDATE (id) ON jobs TO PUBLIC",
 			"CREATE FUNCTION ranked(rank) RETURNS int LANGUAGE sql AS 'SELECT 1'",
 			"ALTER DOMAIN rank RENAME TO grade",
+			`CREATE COLLATION plain FROM "C"`,
+			"ALTER DEFAULT PRIVILEGES GRANT USAGE ON SEQUENCES TO PUBLIC",
 			"COMMENT ON SCHEMA public IS 'ours'",
 			"ALTER INDEX e1_job_id_idx RENAME TO first_by_job; ALTER SEQUENCE jobs_id_seq CACHE 3",
 			"DROP FUNCTION one CASCADE; DROP TYPE mood CASCADE; DROP INDEX by_job",

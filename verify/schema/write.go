@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"bufio"
 	"io"
 	"strings"
 )
@@ -10,7 +9,7 @@ import (
 // Equal snapshots give equal bytes. The text is for reading and for diff, and is
 // not SQL.
 func (s Snapshot) Write(w io.Writer) error {
-	out := bufio.NewWriter(w)
+	var out strings.Builder
 	parts := s.Parts()
 	var write func(object *Object, indent string)
 	write = func(object *Object, indent string) {
@@ -32,7 +31,8 @@ func (s Snapshot) Write(w io.Writer) error {
 		}
 		write(object, "")
 	}
-	return out.Flush()
+	_, err := io.WriteString(w, out.String())
+	return err
 }
 
 func (o *Object) text() string {
