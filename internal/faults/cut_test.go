@@ -83,7 +83,7 @@ func TestConnectionCutAroundAConcurrentIndexBuild(t *testing.T) {
 	t.Parallel()
 	for _, c := range []pgclients.Client{pgclients.Pgx, clientNamed("pq")} {
 		parallel(t, c.Name, func(t *testing.T) {
-			eachRoute(t, func(t *testing.T, d *database, url string) {
+			eachRoute(t, func(_ *testing.T, d *database, url string) {
 				u := d.rehearse(stepwisePolicy, 1, buildIndex)
 				d.cutEverywhere(url, u, c, func(d *database, said claim) {
 					d.awaitNoLocks()
