@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -15,6 +17,7 @@ import (
 func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
 	m := &meter{conn: c, wait: attempt.LockWait}
 	defer m.release()
+	c.lock.applied = true
 	for i, unit := range units {
 		m.left = attempt.LockWait
 		run := unitRun{conn: c, meter: m, bare: unit.Bare}
@@ -45,6 +48,9 @@ func (c *conn) recover(ctx context.Context, cause error, continues bool) error {
 		return cause
 	}
 	err := c.rollBack(ctx)
+	if err == nil {
+		err = c.notePartial(ctx, refused)
+	}
 	if err == nil && (!refused.Contended || !continues) {
 		err = c.endFile(ctx)
 	}
@@ -55,6 +61,17 @@ func (c *conn) recover(ctx context.Context, cause error, continues bool) error {
 		return fmt.Errorf("undo after %v: %w", cause.Error(), err)
 	}
 	return cause
+}
+
+// notePartial follows the rollback, whose warning is the only sign that a table
+// such as a MyISAM one has kept its changes.
+func (c *conn) notePartial(ctx context.Context, refused *driver.StatementError) error {
+	warnings, err := sqlledger.Query(ctx, c.sql, "SHOW WARNINGS")
+	if slices.ContainsFunc(warnings, func(warning []string) bool { return warning[1] == strconv.Itoa(notRolledBack) }) {
+		refused.Partial, refused.Contended = true, false
+		refused.Advice = "a table with no transactions has kept the changes to its rows since the last commit: undo or complete them by hand before the migration goes on"
+	}
+	return err
 }
 
 // rollBack spells out what completion_type would otherwise decide.
@@ -98,9 +115,11 @@ func (r *unitRun) prepareTables(ctx context.Context, changes []driver.Change) er
 		if r.wide[change.Table] {
 			continue
 		}
-		lacking, err := r.tables[change.Table].Lacking(ctx, r.sql)
-		if err != nil {
-			return refusal(ctx, sqlledger.Own(doing), err)
+		lacking := []string{r.tables[change.Table].Create()}
+		if !r.missing[change.Table] || r.spent {
+			if lacking, err = r.tables[change.Table].Lacking(ctx, r.sql); err != nil {
+				return refusal(ctx, sqlledger.Own(doing), err)
+			}
 		}
 		for _, statement := range lacking {
 			if err := r.metered(ctx, sqltext.Statement{File: doing, SQL: statement}, statement, r.resting()); err != nil {
@@ -151,26 +170,26 @@ func (r *unitRun) statement(ctx context.Context, statement sqltext.Statement) (e
 	if err := r.remember(ctx, statement, head); err != nil {
 		return err
 	}
-	text := statement.SQL
-	if locksTables(head) {
-		text = withVersionTables(statement, r.tables, r.wide)
-	}
 	if effect == runsPrepared && (r.file.preparesCalls || mentionsCall(statement)) {
 		effect = runsMany
 	}
 	commits := effect != changesRows && effect != changesSession
-	if r.irreversible || effect == runsMany || commits && r.uncommitted {
-		if err = r.limit(ctx, r.limits()); err == nil {
-			err = refusal(ctx, statement, r.exec(ctx, text))
+	send := func(text string) error {
+		if !r.irreversible && effect != runsMany && (!commits || !r.uncommitted) {
+			return r.metered(ctx, statement, text, r.limits())
 		}
-	} else {
-		err = r.metered(ctx, statement, text, r.limits())
+		if err := r.limit(ctx, r.limits()); err != nil {
+			return err
+		}
+		return refusal(ctx, statement, r.exec(ctx, text))
+	}
+	if locksTables(head) {
+		err = r.lockTables(statement, send)
+	} else if err = send(statement.SQL); err == nil && head[0].Is("unlock") {
+		r.file.lockedTables, r.file.recordsApart = false, false
 	}
 	if effect.maySet() {
 		r.lock.current = limits{}
-	}
-	if err == nil && sqlledger.IsAny(head[0], "lock", "unlock") {
-		r.file.lockedTables = locksTables(head)
 	}
 	r.uncommitted = r.uncommitted || effect == changesRows
 	r.irreversible = r.irreversible || commits || r.bare && effect == changesRows
@@ -196,58 +215,4 @@ func (r *unitRun) function(ctx context.Context, step driver.Step) error {
 		return err
 	}
 	return describeRefusal(sqlledger.Own(step.Name), err)
-}
-
-func (r *unitRun) commit(ctx context.Context, changes []driver.Change) error {
-	writes := []string{r.expected.Handover(changes)}
-	if writes[0] == "" {
-		writes = sqlledger.Writes(r.tables, changes)
-	}
-	if !r.bare || !r.irreversible {
-		err := refusal(ctx, sqlledger.Own("record the version"), r.record(ctx, writes))
-		if refused, ok := errors.AsType[*driver.StatementError](err); ok {
-			refused.Contended = gaveUpOnLock(err) && !r.irreversible
-		}
-		return err
-	}
-	// To report a refusal now would have the statement run again.
-	err := r.record(ctx, writes)
-	for gaveUpOnLock(err) {
-		if err = r.rollBack(ctx); err == nil {
-			err = r.record(ctx, writes)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("record a statement that took effect: %w", err)
-	}
-	return nil
-}
-
-// record keeps the session's limits where it can, which saves a round trip.
-func (r *unitRun) record(ctx context.Context, writes []string) error {
-	want := r.lock.current
-	// A statement that may have changed the limits may have opened a transaction.
-	mustCommit := want == limits{}
-	if mustCommit || want.metadata == "0" {
-		want = r.limits()
-	}
-	if want.autocommit == "1" && len(writes) > 1 {
-		if mustCommit = true; r.file.lockedTables {
-			want.autocommit = "0" // BEGIN would unlock them
-		} else {
-			writes = append([]string{"BEGIN"}, writes...)
-		}
-	}
-	if mustCommit || want.autocommit == "0" {
-		writes = append(writes, "COMMIT AND NO CHAIN NO RELEASE")
-	}
-	if err := r.limit(ctx, want); err != nil {
-		return err
-	}
-	for _, write := range writes {
-		if err := r.exec(ctx, write); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -112,16 +112,23 @@ func (m *meter) watch(ctx context.Context) (killed bool) {
 	}
 }
 
-func (m *meter) ask(ctx context.Context, query string) (rows driver.Rows, err error) {
+func (m *meter) second(ctx context.Context) (_ *sql.Conn, err error) {
 	if m.watcher == nil {
-		if m.watcher, err = m.conn.pool.Conn(ctx); err != nil {
-			return nil, err
-		}
+		m.watcher, err = m.conn.pool.Conn(ctx)
+	}
+	return m.watcher, err
+}
+
+func (m *meter) ask(ctx context.Context, query string) (driver.Rows, error) {
+	watcher, err := m.second(ctx)
+	if err != nil {
+		return nil, err
 	}
 	// Cancelling a query would cost the pool its connection.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if rows, err = sqlledger.Query(ctx, m.watcher, query); err != nil {
+	rows, err := sqlledger.Query(ctx, watcher, query)
+	if err != nil {
 		m.release()
 	}
 	return rows, err

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -17,9 +18,9 @@ type conn struct {
 	sql  *sql.Conn
 
 	// What Read found. The schema is the database that holds the version tables.
-	schema string
-	tables []sqlledger.Table
-	wide   []bool
+	schema        string
+	tables        []sqlledger.Table
+	wide, missing []bool
 
 	// elsewhere is set while the schema is not the connection's current database.
 	elsewhere bool
@@ -48,6 +49,12 @@ func (c *conn) exec(ctx context.Context, statement string) error {
 	return err
 }
 
+// sessionFacts is what a read needs to know of the session, as one value.
+const sessionFacts = "CONCAT_WS(' ', @@read_only, @@autocommit, IFNULL(DATABASE(), ''))"
+
+// isOff allows for MariaDB's words, of which it has several for on.
+func isOff(setting string) bool { return setting == "0" || setting == "OFF" }
+
 var errNoDatabase = errors.New("no database is selected: name one in the DSN, after the slash")
 
 func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
@@ -66,36 +73,35 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 }
 
 func (c *conn) read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
-	// MariaDB has several words for read-only, and one for the opposite.
-	const database, readOnly, autocommit = "DATABASE()", "CONCAT(@@read_only) NOT IN ('0', 'OFF')", "@@autocommit"
-
 	var (
-		state = driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}
-		facts []string
+		state      = driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}
+		facts, ask = "", sessionFacts
+		err        error
 	)
-	c.wide = make([]bool, len(ledger.Tables))
+	if c.lock != nil && !c.lock.applied {
+		facts, ask = c.lock.facts, ""
+	}
+	c.wide, c.missing = make([]bool, len(ledger.Tables)), make([]bool, len(ledger.Tables))
 	for i, table := range flavor.Tables(cmp.Or(ledger.Schema, c.schema), ledger) {
-		content, err := table.Read(ctx, c.sql, ledger.Detailed, database, readOnly, autocommit)
+		content, err := table.Read(ctx, c.sql, ledger.Detailed, ask)
 		if err != nil {
 			return driver.State{}, err
 		}
-		if state.Tables[i], c.wide[i] = content.TableState, content.Wide; content.Exists {
-			facts = content.Facts
-		}
+		state.Tables[i], c.wide[i], c.missing[i] = content.TableState, content.Wide, !content.Exists
+		facts = cmp.Or(facts, content.Fact)
 	}
-	if facts == nil {
-		rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+database+", "+readOnly+", "+autocommit)
-		if err != nil {
+	if facts == "" {
+		if facts, err = sqlledger.Value(ctx, c.sql, "SELECT "+sessionFacts); err != nil {
 			return driver.State{}, err
 		}
-		facts = rows[0]
 	}
-	c.schema = cmp.Or(ledger.Schema, c.schema, facts[0])
-	c.tables, c.elsewhere = flavor.Tables(c.schema, ledger), c.schema != facts[0]
-	c.manualCommit = c.manualCommit || facts[2] == "0"
-	state.Schema, state.Standby = c.schema, facts[1] == "1"
+	readOnly, facts, _ := strings.Cut(facts, " ")
+	autocommit, current, _ := strings.Cut(facts, " ")
+	c.schema = cmp.Or(ledger.Schema, c.schema, current)
+	c.tables, c.elsewhere = flavor.Tables(c.schema, ledger), c.schema != current
+	c.manualCommit = c.manualCommit || isOff(autocommit)
+	state.Schema, state.Standby = c.schema, !isOff(readOnly)
 
-	var err error
 	state.Probes, err = flavor.Probe(ctx, c, ledger, state.Tables)
 	return state, err
 }
@@ -108,6 +114,14 @@ func (c *conn) Query(ctx context.Context, queries ...string) ([]driver.Rows, err
 			return nil, err
 		}
 	} else if err != nil {
+		return nil, err
+	}
+	answers, err := sqlledger.Queries(ctx, c.sql, queries)
+	if c.lock == nil || !gaveUpOnLock(err) {
+		return answers, err
+	}
+	// The lock budget is not for a policy's queries.
+	if err := c.limit(ctx, c.resting()); err != nil {
 		return nil, err
 	}
 	return sqlledger.Queries(ctx, c.sql, queries)

@@ -24,10 +24,12 @@ const (
 	noSuchTable        = 1146
 	lockWaitTimeout    = 1205
 	deadlock           = 1213
+	notRolledBack      = 1196
 	globalVariable     = 1229
 	readOnlyVariable   = 1238
 	interrupted        = 1317
 	readOnlyInSession  = 1621
+	mixesEngines       = 1785
 	connectionKilled   = 1927
 	idleTooLong        = 4031
 )

@@ -13,6 +13,11 @@ type limits struct{ autocommit, metadata, rows, idle string }
 
 const limitVariables = "@@autocommit, @@lock_wait_timeout, @@innodb_lock_wait_timeout, @@wait_timeout"
 
+func (l limits) statement() string {
+	return fmt.Sprintf("SET SESSION autocommit = %s, lock_wait_timeout = %s, innodb_lock_wait_timeout = %s, wait_timeout = %s",
+		l.autocommit, l.metadata, l.rows, l.idle)
+}
+
 func wholeSeconds(d time.Duration) string {
 	return strconv.FormatInt(int64(max(1, (d+time.Second-1)/time.Second)), 10)
 }
@@ -23,12 +28,19 @@ func (c *conn) limit(ctx context.Context, want limits) error {
 		return nil
 	}
 	c.lock.current = limits{}
-	err := c.exec(ctx, fmt.Sprintf("SET SESSION autocommit = %s, lock_wait_timeout = %s, innodb_lock_wait_timeout = %s, wait_timeout = %s",
-		want.autocommit, want.metadata, want.rows, want.idle))
+	err := c.exec(ctx, want.statement())
 	if err == nil {
 		c.lock.current = want
 	}
 	return err
+}
+
+// opening are the limits that the default budget will ask for, so that one SET
+// serves the whole run.
+func (c *conn) opening() limits {
+	want := c.resting()
+	want.metadata, want.rows = "1", "1"
+	return want
 }
 
 // resting are the limits with no lock budget. The server hangs up on a frozen

@@ -28,6 +28,12 @@ type heldLock struct {
 
 	mariaDB bool
 
+	// facts are the session's as the lock was granted.
+	facts string
+
+	// applied is set once a transaction may have been opened.
+	applied bool
+
 	// own are the session's limits as it came, and current those it has now.
 	own, current limits
 	idleTimeout  string
@@ -65,7 +71,7 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 		if request.IdleTimeout > 0 {
 			c.lock.idleTimeout = wholeSeconds(request.IdleTimeout)
 		}
-		err = c.limit(ctx, c.resting())
+		err = c.limit(ctx, c.opening())
 	}
 	var state driver.State
 	if err == nil {
@@ -107,7 +113,7 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 			granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), IF(%s, 1, 0 * RELEASE_LOCK(%[1]s)), 0)", name, timeout, granted)
 		}
 	}
-	rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+granted+", CONNECTION_ID(), VERSION(), "+limitVariables)
+	rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+granted+", CONNECTION_ID(), VERSION(), "+limitVariables+", "+sessionFacts)
 	if err != nil {
 		// The statement may have got some of the names before it failed.
 		c.spent = true
@@ -119,7 +125,7 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 	}
 	if !shared {
 		own := limits{autocommit: row[3], metadata: row[4], rows: row[5], idle: row[6]}
-		c.lock = &heldLock{names: names, id: row[1], mariaDB: strings.Contains(row[2], "MariaDB"), own: own, current: own}
+		c.lock = &heldLock{names: names, id: row[1], mariaDB: strings.Contains(row[2], "MariaDB"), own: own, current: own, facts: row[7]}
 	}
 	return nil
 }
@@ -128,13 +134,18 @@ func (c *conn) Unlock(ctx context.Context) error {
 	if c.lock == nil {
 		return nil
 	}
-	err := c.rollBack(ctx)
-	if err == nil {
-		err = c.limit(ctx, c.lock.own)
+	if c.lock.applied {
+		if err := c.rollBack(ctx); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = c.releaseNames(ctx)
+	// The next in line need not wait for the limits.
+	own := c.lock.own
+	if err := c.releaseNames(ctx); err != nil {
+		return err
 	}
+	err := c.exec(ctx, own.statement())
+	c.spent = c.spent || err != nil
 	return err
 }
 

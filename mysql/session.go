@@ -27,7 +27,9 @@ type fileState struct {
 	// undo holds statements that remove its user variables and temporary tables.
 	undo map[string]bool
 
-	lockedTables  bool
+	// recordsApart is set while its LOCK TABLES leaves the version tables out.
+	lockedTables, recordsApart bool
+
 	preparesCalls bool
 }
 

@@ -78,7 +78,7 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			content, err := table.Read(context.WithoutCancel(ctx), c.sql, ledger.Detailed)
+			content, err := table.Read(context.WithoutCancel(ctx), c.sql, ledger.Detailed, "")
 			state.Tables[i], c.wide[i] = content.TableState, content.Wide
 			return markBusy(err)
 		})

@@ -19,19 +19,19 @@ type Content struct {
 	// Wide is set if the table has all of its columns.
 	Wide bool
 
-	// Facts holds the expressions that were asked for, if the table exists.
-	Facts []string
+	// Fact is the value of the expression that was asked for, if there is a record.
+	Fact string
 }
 
 // Read takes one query if the table has all of its columns. That query also
-// evaluates facts, which are expressions about the session.
-func (t Table) Read(ctx context.Context, conn *sql.Conn, detailed bool, facts ...string) (Content, error) {
-	content, err := t.read(ctx, conn, added, detailed, facts)
+// evaluates fact, an expression about the session, unless it is empty.
+func (t Table) Read(ctx context.Context, conn *sql.Conn, detailed bool, fact string) (Content, error) {
+	content, err := t.read(ctx, conn, added, detailed, fact)
 	content.Wide = err == nil
 	if t.flavor.NoColumn(err) {
 		var present []string
 		if present, err = t.columns(ctx, conn); err == nil {
-			content, err = t.read(ctx, conn, present, detailed, facts)
+			content, err = t.read(ctx, conn, present, detailed, fact)
 		}
 	}
 	switch {
@@ -43,11 +43,12 @@ func (t Table) Read(ctx context.Context, conn *sql.Conn, detailed bool, facts ..
 	return content, err
 }
 
-func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detailed bool, facts []string) (Content, error) {
+func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detailed bool, fact string) (Content, error) {
 	var (
 		version, minBuild               sql.NullInt64
 		checksum, note, name, appliedAt sql.NullString
-		content                         = Content{Facts: make([]string, len(facts))}
+		known                           sql.RawBytes
+		content                         Content
 	)
 	list, targets, filter := []string{"version"}, []any{&version}, ""
 	if t.layout == driver.SingleRow {
@@ -61,15 +62,11 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 			list, targets = append(list, added[i]), append(targets, target)
 		}
 	}
-	query := "SELECT " + strings.Join(list, ", ") + strings.Repeat(", NULL", len(facts)) + " FROM " + t.Name + filter
-	known := make([]sql.NullString, len(facts))
-	if len(facts) > 0 {
-		// They come in a row of their own, which has no version.
-		query += " UNION ALL SELECT " + strings.Repeat("NULL, ", len(list)) + strings.Join(facts, ", ")
-		for i := range known {
-			targets = append(targets, &known[i])
-		}
+	if fact != "" {
+		// Repeating it in every row costs the server less than a UNION with a row of its own.
+		list, targets = append(list, fact), append(targets, &known)
 	}
+	query := "SELECT " + strings.Join(list, ", ") + " FROM " + t.Name + filter
 
 	rows, err := conn.QueryContext(ctx, query)
 	if err != nil {
@@ -81,10 +78,10 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 			return Content{}, fmt.Errorf("%s: %w", t.Name, err)
 		}
 		if !version.Valid {
-			for i := range known {
-				content.Facts[i] = cmp.Or(known[i].String, content.Facts[i])
-			}
 			continue
+		}
+		if content.Records == nil {
+			content.Fact = string(known)
 		}
 		record := driver.Record{Version: version.Int64, Name: name.String, Checksum: checksum.String, MinBuild: minBuild.Int64, Note: note.String}
 		if appliedAt.Valid {

@@ -1,0 +1,41 @@
+package mysql_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/mysql/mysqltest"
+)
+
+var createMyISAMLog = strings.TrimSuffix(createLog, ";") + " ENGINE = MyISAM;"
+
+func TestRowsThatARollbackLeavesAreReported(t *testing.T) {
+	for name, test := range map[string]struct {
+		create, before string
+		partial        bool
+	}{
+		"MyISAM":            {createMyISAMLog, logs("'a'"), true},
+		"InnoDB":            {createLog, logs("'a'"), false},
+		"a temporary table": {createLog, "CREATE TEMPORARY TABLE kept AS SELECT 1 AS id; DELETE FROM kept;", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var refused *driver.StatementError
+			require.ErrorAs(t, up(t.Context(), open(t, mysqltest.Database(t)), files(test.create, test.before+logs("absent"))), &refused)
+			require.Equal(t, test.partial, refused.Partial)
+		})
+	}
+}
+
+func TestDumpOfAMyISAMTableWithGTIDs(t *testing.T) {
+	dsn, err := mysqltest.New(t, "--log-bin=binlog", "--server-id=1", "--loose-gtid-mode=ON", "--loose-enforce-gtid-consistency=ON").CreateDatabase(t.Context())
+	require.NoError(t, err)
+	db := open(t, dsn)
+	dump := createMyISAMLog + "LOCK TABLES log WRITE; /*!40000 ALTER TABLE log DISABLE KEYS */;" + logs("'a'") +
+		"/*!40000 ALTER TABLE nowhere ENABLE KEYS */; UNLOCK TABLES;" + logs("'b'")
+	require.ErrorContains(t, up(t.Context(), db, files(dump)), "nowhere")
+	require.NoError(t, up(t.Context(), db, files(strings.Replace(dump, "nowhere", "log", 1))))
+	require.Equal(t, "a|b", value(t, db, entries))
+}
