@@ -41,7 +41,7 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 		return nil, err
 	}
 	for _, variant := range set.variants {
-		if set.shardsWanted && !strings.Contains(variant.Expand(text), variant.shardTable()) {
+		if set.shardsWanted && !strings.Contains(variant.Expand(text), variant.Prefix+shardTable) {
 			return nil, fmt.Errorf("%s: a number of shards is set, but the template has no table for them: add CREATE TABLE IF NOT EXISTS %sshard_lock (shard_id INTEGER PRIMARY KEY)",
 				src.Path(TemplateFile), prefixPlaceholder)
 		}

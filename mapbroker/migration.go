@@ -1,8 +1,6 @@
 package mapbroker
 
 import (
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -30,43 +28,41 @@ type pending struct {
 	views     map[string]bool
 	usesViews bool
 
-	// literals are the names that the template spells out, which may look
-	// prefixed and are not.
-	literals map[string]bool
+	// added has, for each column, the index of the first migration that adds it.
+	added map[string]int
+	count int
+
+	symmetry symmetry
 }
 
 func newPending(t *template, variants []Variant) *pending {
 	p := &pending{
 		template: t, variants: variants, placed: map[slot][]string{}, vacated: map[slot]bool{},
-		adjusted: map[string]bool{}, views: map[string]bool{}, literals: map[string]bool{},
+		adjusted: map[string]bool{}, views: map[string]bool{}, added: map[string]int{}, symmetry: newSymmetry(t.text, variants),
 	}
 	for _, s := range t.relations {
 		p.views[s.object.name.name] = s.object.kind == kindView
-	}
-	for token := range dialect.Tokens(t.text) {
-		if isName(token) {
-			p.literals[token.Name()] = true
-		}
 	}
 	return p
 }
 
 // add checks a migration, and takes note of what it does.
 func (p *pending) add(m engine.Prepared) error {
-	mentions := make([]map[string]sqltext.Statement, len(p.variants))
-	for i := range mentions {
-		mentions[i] = map[string]sqltext.Statement{}
-	}
+	var mentions []mention
+	seen := map[string]bool{}
 	var tokens cursor
 	for s, err := range m.Step.Statements {
 		if err == nil {
 			err = p.checkPlaceholders(s)
 		}
-		if err == nil {
-			err = p.noteMentions(s, mentions)
-		}
 		if err != nil {
 			return err
+		}
+		for word := range objectNames(s) {
+			p.usesViews = p.usesViews || p.views[word]
+			if !seen[word] && len(p.symmetry.readings(word)) > 0 {
+				seen[word], mentions = true, append(mentions, mention{word, s})
+			}
 		}
 		tokens = definitionTokens(s, tokens)
 		for _, e := range tokens.effects() {
@@ -81,7 +77,8 @@ func (p *pending) add(m engine.Prepared) error {
 			}
 		}
 	}
-	return p.checkSymmetry(mentions)
+	p.count++
+	return p.symmetry.check(mentions, seen)
 }
 
 func (p *pending) checkPlaceholders(s sqltext.Statement) error {
@@ -98,66 +95,13 @@ func (p *pending) checkPlaceholders(s sqltext.Statement) error {
 	return nil
 }
 
-// noteMentions records, for each variant, the names that carry its prefix, with
-// the placeholder in its stead.
-func (p *pending) noteMentions(s sqltext.Statement, mentions []map[string]sqltext.Statement) error {
-	namesColumn := false
-	for token := range deepTokens(s) {
-		if !isName(token) || token.Is("if") || token.Is("not") || token.Is("exists") {
-			continue
-		}
-		word, isColumn := token.Name(), namesColumn
-		namesColumn = token.Is("column")
-		p.usesViews = p.usesViews || p.views[word]
-		variant, pattern := p.unprefix(word)
-		if variant < 0 || isColumn || p.literals[word] {
-			continue
-		}
-		if len(word) > maxName {
-			return faultAt(s, nameTooLong(word))
-		}
-		if _, seen := mentions[variant][pattern]; !seen {
-			mentions[variant][pattern] = s
-		}
-	}
-	return nil
-}
-
-// unprefix finds the longest prefix that starts the word or follows an underscore
-// in it, as in idx_cf_map_state. The variant is -1 if there is none.
-func (p *pending) unprefix(word string) (variant int, pattern string) {
-	variant = -1
-	for i, v := range p.variants {
-		if v.Prefix == "" || variant >= 0 && len(v.Prefix) < len(p.variants[variant].Prefix) {
-			continue
-		}
-		if rest, found := strings.CutPrefix(word, v.Prefix); found {
-			variant, pattern = i, prefixPlaceholder+rest
-		} else if before, after, found := strings.Cut(word, "_"+v.Prefix); found {
-			variant, pattern = i, before+"_"+prefixPlaceholder+after
-		}
-	}
-	return variant, pattern
-}
-
-func (p *pending) checkSymmetry(mentions []map[string]sqltext.Statement) error {
-	for i, mentioned := range mentions {
-		for _, pattern := range slices.Sorted(maps.Keys(mentioned)) {
-			for j, other := range mentions {
-				if _, found := other[pattern]; !found {
-					return faultAt(mentioned[pattern], fmt.Sprintf("the migration names %s but not %s: make the same change under every prefix",
-						p.variants[i].Expand(pattern), p.variants[j].Expand(pattern)))
-				}
-			}
-		}
-	}
-	return nil
-}
-
 func (p *pending) noteEffect(e effect) {
 	if e.removed {
 		p.vacated[e.slot()] = true
 		return
+	}
+	if _, again := p.added[e.name.name]; e.kind == kindColumn && !again {
+		p.added[e.name.name] = p.count
 	}
 	earlier, chained := p.placed[slot{kindTable, e.from.name}]
 	known, again := p.placed[e.slot()]
@@ -179,9 +123,9 @@ func (p *pending) noteComputedRename(s sqltext.Statement) {
 		}
 	}
 	for _, other := range p.template.statements {
-		for _, added := range other.columns {
-			if strings.Contains(text, strings.ToLower(added)) {
-				p.placed[column(added).slot()] = nil
+		for _, e := range other.effects {
+			if e.kind == kindColumn && strings.Contains(text, strings.ToLower(e.name.name)) {
+				p.placed[e.slot()] = nil
 			}
 		}
 	}
@@ -197,6 +141,10 @@ func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
 	if s.destroys && !renames || s.object.kind == kindView && !p.usesViews {
 		return false, nil
 	}
+	// An index would stay with a table that a migration sets aside, and keep its name.
+	if s.object.kind == kindIndex && p.vacated[slot{kindTable, s.object.table}] {
+		return false, nil
+	}
 	for _, e := range s.effects {
 		sources, placed := p.placed[e.slot()]
 		switch {
@@ -208,6 +156,26 @@ func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
 		}
 	}
 	return true, unless
+}
+
+// turn is the index of the migration before which a statement of the first pass
+// runs. A trigger, and its function, wait for the one that adds a column which they
+// use: until then they would fail any migration that changes rows.
+func (p *pending) turn(s *statement) int {
+	turn := 0
+	switch {
+	case s.action == createFunction && s.fires:
+		for token := range dialect.Tokens(s.body) {
+			if isName(token) {
+				turn = max(turn, p.added[token.Name()])
+			}
+		}
+	case s.action == define && p.template.byName[s.calls] != nil:
+		for _, overload := range p.template.byName[s.calls].overloads {
+			turn = max(turn, p.turn(overload))
+		}
+	}
+	return turn
 }
 
 // formerTables are the names that the template's tables had in earlier releases.

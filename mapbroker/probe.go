@@ -67,8 +67,8 @@ FROM %s`,
 		wanted(relations), relationOID, functionsDigest, digestSQL("p.prosrc"),
 		dialect.QuoteText(p.variants[0].versionTable()), p.template.installedFunctions())}
 	if p.shardsWanted {
-		for _, variant := range p.variants {
-			probes = append(probes, "SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+dialect.QuoteName(variant.shardTable())+" WHERE shard_id >= 0")
+		for i := range p.variants {
+			probes = append(probes, "SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+p.shardTable(i).quoted()+" WHERE shard_id >= 0")
 		}
 	}
 	return probes

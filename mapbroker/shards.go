@@ -11,6 +11,22 @@ import (
 
 const reshardAdvice = "nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count"
 
+// shardTable follows each variant's prefix.
+const shardTable = "shard_lock"
+
+// shardTable is a variant's, in the schema where the template creates it.
+func (p *policy) shardTable(variant int) name {
+	table := name{name: p.variants[variant].Prefix + shardTable}
+	for _, s := range p.template.statements {
+		for _, e := range s.effects {
+			if e.kind == kindTable && e.name.name == table.name && !e.removed {
+				table = e.name
+			}
+		}
+	}
+	return table
+}
+
 // checkShardCount accepts a table that is empty, or populated for this build's
 // count or for one other.
 func (p *policy) checkShardCount(found *findings, other int) error {
@@ -19,7 +35,7 @@ func (p *policy) checkShardCount(found *findings, other int) error {
 	}
 	for i, rows := range found.shards {
 		if !slices.Contains([]int{0, p.shards, other}, rows.populatedFor) {
-			return fmt.Errorf("%w: %s has rows for %d shards, and this build has %d: %s", ErrShardCount, p.variants[i].shardTable(), rows.populatedFor, p.shards, reshardAdvice)
+			return fmt.Errorf("%w: %s has rows for %d shards, and this build has %d: %s", ErrShardCount, p.shardTable(i), rows.populatedFor, p.shards, reshardAdvice)
 		}
 	}
 	return nil
@@ -43,9 +59,9 @@ func (p *policy) shardGuards() []sqltext.Statement {
 	return p.forEachShardTable("check the shard count", func(table string) string {
 		return fmt.Sprintf(`SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM %[1]s WHERE shard_id >= 0;
     IF populated NOT IN (0, %[2]d, %[3]d) THEN
-      RAISE EXCEPTION '%[4]v: %[1]s has rows for %% shards, and this build has %[2]d', populated
+      RAISE EXCEPTION '%[4]v: %% has rows for %% shards, and this build has %[2]d', %[6]s::regclass, populated
         USING ERRCODE = 'object_not_in_prerequisite_state', HINT = %[5]s;
-    END IF;`, table, p.shards, p.reshardFrom, ErrShardCount, dialect.QuoteText(reshardAdvice))
+    END IF;`, table, p.shards, p.reshardFrom, ErrShardCount, dialect.QuoteText(reshardAdvice), dialect.QuoteText(table))
 	})
 }
 
@@ -59,23 +75,24 @@ func (p *policy) shardWrites() []sqltext.Statement {
 	})
 }
 
-// forEachShardTable passes the name bare, since a prefix needs no quoting.
+// forEachShardTable passes over a table that does not exist. It gives body the quoted name.
 func (p *policy) forEachShardTable(doing string, body func(table string) string) []sqltext.Statement {
 	if !p.shardsWanted {
 		return nil
 	}
 	var statements []sqltext.Statement
-	for _, variant := range p.variants {
+	for i := range p.variants {
+		table := p.shardTable(i)
 		block := fmt.Sprintf(`
 DECLARE
   populated bigint;
 BEGIN
   IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = %s AND n.nspname = current_schema()) THEN
+      WHERE c.relname = %s AND n.nspname = coalesce(nullif(%s, ''), current_schema())) THEN
     %s
   END IF;
 END
-`, dialect.QuoteText(variant.shardTable()), body(variant.shardTable()))
+`, dialect.QuoteText(table.name), dialect.QuoteText(table.schema), body(table.quoted()))
 		statements = append(statements, sqltext.Statement{File: doing, SQL: "DO " + dollarQuote(block)})
 	}
 	return statements

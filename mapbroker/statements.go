@@ -109,7 +109,8 @@ END
 `, r.outdated))}}
 }
 
-func (r *run) firstPass(ahead *pending) iter.Seq2[sqltext.Statement, error] {
+// firstPass is the part of it that comes before the pending migration of an index.
+func (r *run) firstPass(ahead *pending, migration int) iter.Seq2[sqltext.Statement, error] {
 	return r.pass(func(s *statement) (sqltext.Statement, bool) {
 		runs, unless := ahead.firstPass(s)
 		if !runs || r.isNewer(s.variant) {
@@ -118,12 +119,22 @@ func (r *run) firstPass(ahead *pending) iter.Seq2[sqltext.Statement, error] {
 		if s.Kind == sqltext.Setting {
 			return s.Statement, true
 		}
+		switch turn := ahead.turn(s); {
+		case turn == migration:
+		case migration == 0 && s.action == createFunction:
+			// An earlier migration may name the function, so it has to exist.
+			unless = append(unless, s.object.name.name)
+		default:
+			return sqltext.Statement{}, false
+		}
 		// A migration that grants on a function may name its earlier signature.
 		where := inTemplate
 		if ahead.adjusted[s.object.name.name] {
 			where = inMigration
 		}
-		return wrap(r.guard(s, where), "try", textArray(unless)), true
+		keeping := *s
+		keeping.drops = nil
+		return wrap(r.guard(&keeping, where), "try", textArray(unless)), true
 	})
 }
 
@@ -152,9 +163,8 @@ func (r *run) pass(generate func(*statement) (sqltext.Statement, bool)) iter.Seq
 // runsInFinalPass leaves a newer variant only what restores functions, and what
 // moves views and triggers over to them.
 func (r *run) runsInFinalPass(s *statement) bool {
-	restores := s.Kind == sqltext.Setting || slices.Contains([]action{createFunction, adjustFunction, define}, s.action) ||
-		s.action == dropToDefine && s.object.kind == kindTrigger
-	return !r.isNewer(s.variant) || restores && !r.keepNewer
+	restores := s.Kind == sqltext.Setting || slices.Contains([]action{createFunction, adjustFunction, define}, s.action)
+	return s.action != dropToDefine && (!r.isNewer(s.variant) || restores && !r.keepNewer)
 }
 
 func (r *run) isLastOverload(s *statement) bool {
@@ -200,11 +210,13 @@ func (r *run) guard(s *statement, where place) sqltext.Statement {
 	switch s.action {
 	case createRelation:
 		return wrap(s.Statement, "create", schema, name)
-	case addColumns:
-		return wrap(s.Statement, "add_columns", schema, name, textArray(s.columns))
-	case define, dropToDefine:
+	case alterTable:
+		if where != inMigration {
+			return wrap(clearWay(s), "alter", schema, name, textArray(s.traits.wanted), textArray(s.traits.unwanted))
+		}
+	case define:
 		return wrap(orReplace(s.Statement), "define", schema, name, dialect.QuoteText(s.object.table),
-			dialect.QuoteText(s.definition), strconv.FormatBool(r.isNewer(s.variant)), strconv.FormatBool(!r.exact))
+			dialect.QuoteText(s.definition), strconv.FormatBool(r.isNewer(s.variant)), strconv.FormatBool(!r.exact), textArray(r.drops(s)))
 	case createFunction:
 		return wrap(orReplace(s.Statement), "function", schema, name, textArray(r.template.byName[s.object.name].arities()),
 			dialect.QuoteText(string(where)), strconv.FormatBool(!r.exact))
@@ -221,10 +233,30 @@ func (r *run) guard(s *statement, where place) sqltext.Statement {
 			return wrap(s.Statement, "adjust_function")
 		}
 	}
+	return clearWay(s)
+}
+
+func clearWay(s *statement) sqltext.Statement {
 	if s.destroys || s.retypes {
 		return wrap(s.Statement, "clear_way")
 	}
 	return s.Statement
+}
+
+// drops leaves a newer variant its views, which later builds may have built on.
+func (r *run) drops(s *statement) []string {
+	if r.isNewer(s.variant) && s.object.kind == kindView {
+		return nil
+	}
+	var statements []string
+	for _, drop := range s.drops {
+		due := *drop
+		if due.action = runAsWritten; drop.object.kind == kindFunction {
+			due.action = dropFunction
+		}
+		statements = append(statements, r.guard(&due, inTemplate).SQL)
+	}
+	return statements
 }
 
 // arities has the number of arguments of each overload. One that every variant

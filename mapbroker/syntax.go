@@ -38,6 +38,13 @@ type name struct{ schema, name string }
 
 func (n name) String() string { return strings.TrimPrefix(n.schema+"."+n.name, ".") }
 
+func (n name) quoted() string {
+	if n.schema == "" {
+		return dialect.QuoteName(n.name)
+	}
+	return dialect.QuoteName(n.schema) + "." + dialect.QuoteName(n.name)
+}
+
 // object is what a statement creates, alters or drops.
 type object struct {
 	kind kind
@@ -191,10 +198,12 @@ func definitionTokens(statement sqltext.Statement, buffer cursor) cursor {
 	return tokens
 }
 
+// bodyAndItsStrings is how deep SQL may lie within a DO block.
+const bodyAndItsStrings = 2
+
 // deepTokens yields a statement's tokens, and for a DO block also those of its
 // body and of the strings in that, which may be SQL. A semicolon closes each string.
 func deepTokens(statement sqltext.Statement) iter.Seq[sqltext.Token] {
-	const bodyAndItsStrings = 2
 	return func(yield func(sqltext.Token) bool) {
 		depth := 0
 		if statement.HasPrefix(dialect, "do") {

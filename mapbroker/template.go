@@ -15,9 +15,9 @@ type action uint8
 const (
 	runAsWritten   action = iota
 	createRelation        // unless it exists
-	addColumns            // unless they exist
+	alterTable            // unless the table is already so
 	define                // a view or trigger, unless it is unchanged
-	dropToDefine          // the same, for the DROP that makes room for it
+	dropToDefine          // only if the statement that defines the object again needs it
 	createFunction        // retiring what it supersedes
 	dropFunction          // by retiring it
 	adjustFunction        // a grant, comment or other change to functions
@@ -37,16 +37,22 @@ type statement struct {
 	// change a column's type.
 	destroys, retypes bool
 
-	columns []string // for addColumns
-	unique  bool     // for an index
-	inputs  int      // for a function
-	body    string   // for createFunction
+	traits traits // for alterTable
+	unique bool   // for an index
+	inputs int    // for a function
+	body   string // for createFunction
+	fires  bool   // for createFunction, if it is for triggers
+	calls  name   // for a trigger
 
 	// transient is set for a function that the template goes on to drop.
 	transient bool
 
 	// definition is the checksum of the statement that defines a view or trigger.
 	definition string
+
+	// drops are the earlier statements that make room for a view or trigger. They
+	// run only if it has changed.
+	drops []*statement
 }
 
 // anyInputs is for a DROP FUNCTION that lists no arguments.
@@ -103,7 +109,8 @@ func parseTemplate(file, text string, variants []Variant) (*template, error) {
 	}
 	t.fingerprint = digest(strings.Join(checksums, " "))
 	t.takeInventory()
-	return t, nil
+	t.postponeDrops()
+	return t, t.checkCollisions(variants)
 }
 
 func parseVariant(file, expanded string) ([]sqltext.Statement, error) {
@@ -137,8 +144,8 @@ func classify(parsed sqltext.Statement, c cursor) *statement {
 	case c.at("alter", "table"):
 		c.accept("alter")
 		s.object = c.object()
-		if s.columns = c.addedColumns(); s.columns != nil {
-			s.action = addColumns
+		if s.traits.read(c) {
+			s.action = alterTable
 		}
 	case c.adjustsFunctions():
 		s.action = adjustFunction
@@ -152,24 +159,47 @@ func (s *statement) classifyCreate(c cursor) {
 	switch kind := s.object.kind; {
 	case kind == kindFunction:
 		s.action, s.inputs, s.body = createFunction, c.inputs(), c.body()
+		c.skipPast("returns")
+		s.fires = c.at("trigger")
 	case kind == kindTrigger || kind == kindView && !head.at("materialized"):
 		s.action, s.definition = define, dialect.Checksum(s.SQL)
+		if c.skipPast("execute"); c.acceptAny("function", "procedure") {
+			s.calls = c.name()
+		}
 	case kind.isRelation():
 		s.action = createRelation
 	}
 }
 
-// addedColumns returns nil unless all that follows the table's name is ADD COLUMN
-// IF NOT EXISTS.
-func (c cursor) addedColumns() []string {
-	var columns []string
-	for _, item := range c.list() {
-		if !item.accept("add", "column", "if", "not", "exists") && !item.accept("add", "if", "not", "exists") {
-			return nil
+// traits are what an ALTER TABLE makes true of a table, and what it makes untrue,
+// as pawl_run_alter spells them.
+type traits struct{ wanted, unwanted []string }
+
+// read reports whether the traits tell all that the clauses after the table's name do.
+func (t *traits) read(c cursor) bool {
+	for _, clause := range c.list() {
+		switch {
+		case clause.accept("add", "column", "if", "not", "exists"), clause.accept("add", "if", "not", "exists"):
+			t.wanted = append(t.wanted, "column "+clause.identifier())
+		case clause.accept("drop", "column", "if", "exists"), clause.accept("drop", "if", "exists"):
+			t.unwanted = append(t.unwanted, "column "+clause.identifier())
+		case clause.accept("drop", "constraint", "if", "exists"):
+			t.unwanted = append(t.unwanted, "constraint "+clause.identifier())
+		case clause.accept("owner", "to"):
+			t.wanted = append(t.wanted, "owner "+clause.identifier())
+		case clause.at("replica", "identity", "full"):
+			t.wanted = append(t.wanted, "replica identity full")
+		case clause.at("enable", "row"), clause.at("force", "row"):
+			t.wanted = append(t.wanted, clause.identifier()+" row level security")
+		case clause.accept("alter", "column"), clause.accept("alter"):
+			if t.wanted = append(t.wanted, "not null "+clause.identifier()); !clause.at("set", "not", "null") {
+				return false
+			}
+		default:
+			return false
 		}
-		columns = append(columns, item.identifier())
 	}
-	return columns
+	return true
 }
 
 // adjustsFunctions recognises a grant, comment or ALTER that is about functions,
@@ -206,53 +236,4 @@ func (s *statement) checkInTemplate(tokens cursor) error {
 		}
 	}
 	return nil
-}
-
-// takeInventory works out what exists once the template has run.
-func (t *template) takeInventory() {
-	type identity struct {
-		slot
-		table string
-	}
-	created := map[name]*statement{}
-	drops := map[identity]*statement{}
-	for _, s := range t.statements {
-		id := identity{s.object.slot(), s.object.table}
-		switch {
-		case s.action == createFunction:
-			t.addOverload(s)
-		case s.destroys && s.object.kind == kindFunction && t.byName[s.object.name] != nil:
-			for _, o := range t.byName[s.object.name].overloads {
-				o.transient = o.transient || s.inputs == anyInputs || s.inputs == o.inputs
-			}
-		case s.action == define && drops[id] != nil:
-			drops[id].action, drops[id].definition = dropToDefine, s.definition
-		case s.action == runAsWritten && s.destroys && len(s.effects) == 1 && s.effects[0].removed:
-			drops[id] = s
-		}
-		for _, e := range s.effects {
-			if e.removed && e.kind.isRelation() {
-				delete(created, e.name)
-			}
-		}
-		if s.object.kind.isRelation() && (s.action == createRelation || s.action == define) {
-			created[s.object.name] = s
-		}
-	}
-	for _, s := range t.statements {
-		// The index of a table that is not the template's may lie in another schema.
-		onOwnTable := s.object.kind != kindIndex || created[name{s.object.schema, s.object.table}] != nil
-		if created[s.object.name] == s && onOwnTable {
-			t.relations = append(t.relations, s)
-		}
-	}
-}
-
-func (t *template) addOverload(s *statement) {
-	f := t.byName[s.object.name]
-	if f == nil {
-		f = &function{name: s.object.name}
-		t.byName[f.name], t.functions = f, append(t.functions, f)
-	}
-	f.overloads = append(f.overloads, s)
 }

@@ -228,3 +228,42 @@ func TestRunIsRepeatedOnceABusyTableIsFree(t *testing.T) {
 	assert.Positive(t, result.Retries)
 	db.requireLikeFresh(v3)
 }
+
+func TestTriggerWaitsForTheMigrationThatAddsItsColumn(t *testing.T) {
+	t.Parallel()
+	const trigger = `
+		CREATE OR REPLACE FUNCTION __PREFIX__measure() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NEW; END $$;
+		CREATE TRIGGER measure BEFORE UPDATE ON __PREFIX__state FOR EACH ROW EXECUTE FUNCTION __PREFIX__measure();`
+	latest := v1.plus(trigger).with("RETURN NEW", "NEW.size := length(NEW.key); RETURN NEW", "data __DATA_TYPE__", "data __DATA_TYPE__, size INTEGER").then(
+		both("UPDATE __PREFIX__state SET key = lower(key);"),
+		both("ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS size INTEGER; UPDATE __PREFIX__state SET key = key;"))
+	for _, first := range []release{v1, v1.plus(trigger)} {
+		db := newDatabase(t)
+		db.start(first)
+		db.exec("SELECT cf_map_publish('ABC')")
+		db.start(latest)
+		assert.Equal(t, "abc3", db.text("SELECT key || size FROM cf_map_state"))
+	}
+}
+
+func TestAlterTableRunsOnlyIfItChangesSomething(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	role, _ := pgtest.Role(t, db.url)
+	db.start(v1.with("data __DATA_TYPE__", "data __DATA_TYPE__, old INTEGER, CONSTRAINT short CHECK (length(key) < 9)"))
+	altering := v1
+	for _, clause := range []string{
+		"DROP COLUMN IF EXISTS old", "DROP CONSTRAINT IF EXISTS short", "ADD IF NOT EXISTS n INTEGER DEFAULT 0", "ALTER n SET NOT NULL",
+		"OWNER TO " + role, "REPLICA IDENTITY FULL", "ENABLE ROW LEVEL SECURITY", "FORCE ROW LEVEL SECURITY",
+	} {
+		altering = altering.plus("ALTER TABLE __PREFIX__state " + clause + ";")
+	}
+	db.start(altering)
+	assert.Equal(t, role+" f t t 1 key,n", db.text(`SELECT concat_ws(' ', relowner::regrole, relreplident, relrowsecurity, relforcerowsecurity,
+		(SELECT count(*) FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('p', 'c')),
+		(SELECT string_agg(attname, ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND (attnotnull OR attname = 'old')))
+		FROM pg_class c WHERE relname = 'cf_map_state'`))
+
+	defer db.hold("SELECT cf_map_publish('a')")()
+	db.start(altering.with("'one'", "'two'"), impatient)
+}

@@ -59,8 +59,6 @@ func (v Variant) keys() []string {
 
 func (v Variant) versionTable() string { return v.Prefix + "schema_version" }
 
-func (v Variant) shardTable() string { return v.Prefix + "shard_lock" }
-
 func validateVariants(variants []Variant) error {
 	if len(variants) == 0 {
 		return errors.New("there must be at least one variant")

@@ -64,11 +64,20 @@ func (p *policy) upgrade(state driver.State, from int64) (engine.Work, error) {
 		}
 	}
 	ahead := newPending(p.template, p.variants)
-	steps := []driver.Step{{Statements: r.firstPass(ahead)}}
-	var notes []string
 	for _, m := range migrations {
 		if err := ahead.add(m); err != nil {
 			return engine.Work{}, err
+		}
+	}
+	turns := map[int]bool{0: true}
+	for _, s := range p.template.statements {
+		turns[ahead.turn(s)] = true
+	}
+	var steps []driver.Step
+	var notes []string
+	for i, m := range migrations {
+		if turns[i] {
+			steps = append(steps, driver.Step{Statements: r.firstPass(ahead, i)})
 		}
 		steps = append(steps, r.migrationStep(m.Step))
 		if m.Record.MinBuild > 0 {

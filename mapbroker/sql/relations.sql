@@ -13,11 +13,19 @@ BEGIN
   END IF;
 END $$;
 
-CREATE PROCEDURE pawl_run_add_columns(schema_name text, relation text, column_names text[], statement text) LANGUAGE plpgsql AS $$
+-- ALTER TABLE locks the table even if it changes nothing, so it runs only if what it asks for is not so yet.
+CREATE PROCEDURE pawl_run_alter(schema_name text, relation text, wanted text[], unwanted text[], statement text) LANGUAGE plpgsql AS $$
 DECLARE
   target oid := pawl_run_relation(schema_name, relation);
+  traits text[] := ARRAY(
+    SELECT unnest(ARRAY['owner ' || pg_get_userbyid(relowner), CASE WHEN relreplident = 'f' THEN 'replica identity full' END,
+        CASE WHEN relrowsecurity THEN 'enable row level security' END, CASE WHEN relforcerowsecurity THEN 'force row level security' END])
+      FROM pg_catalog.pg_class WHERE oid = target
+    UNION ALL SELECT 'column ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target
+    UNION ALL SELECT 'not null ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target AND attnotnull
+    UNION ALL SELECT 'constraint ' || conname FROM pg_catalog.pg_constraint WHERE conrelid = target);
 BEGIN
-  IF NOT column_names::name[] <@ ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = target) THEN
+  IF target IS NULL OR NOT wanted <@ traits OR unwanted && traits THEN
     EXECUTE statement;
   END IF;
 END $$;
@@ -59,39 +67,33 @@ BEGIN
   given := pawl_run_columns(pawl_run_relation(schema_name, view_name));
   RAISE SQLSTATE 'PW000';
 EXCEPTION WHEN SQLSTATE 'PW000' THEN
-  RETURN given = (pawl_run_columns(installed))[1:cardinality(given)];
+  RETURN given = (trim_array(pawl_run_columns(installed), 1))[1:cardinality(given)];
 END $$;
 
--- Runs a statement that defines a view or a trigger, unless the last run left that object as this
--- statement would. In a newer database it only moves the object off a retired function.
+-- Runs a statement that defines a view or a trigger, after the drops that make room for it, unless the last
+-- run left that object as this statement would. In a newer database it only moves the object off a retired function.
 CREATE PROCEDURE pawl_run_define(schema_name text, object_name text, trigger_table text, checksum text,
-    newer boolean, tolerant boolean, statement text) LANGUAGE plpgsql AS $$
+    newer boolean, tolerant boolean, drops text[], statement text) LANGUAGE plpgsql AS $$
 DECLARE
   definition text := pawl_run_definition(schema_name, object_name, trigger_table);
+  due boolean := CASE WHEN newer THEN strpos(definition, 'pawl_retired_') > 0
+    ELSE NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
+      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) END;
+  step text;
 BEGIN
-  IF newer THEN
-    IF strpos(definition, 'pawl_retired_') > 0 OR pawl_run_marked('moved', checksum) THEN
-      CALL pawl_run_mark('moved', checksum);
-      EXECUTE statement;
-    END IF;
-    RETURN;
-  END IF;
-
-  IF NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
-      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) THEN
-    BEGIN
-      EXECUTE statement;
-    EXCEPTION WHEN invalid_table_definition THEN
-      -- A later build has added columns to the view, which then serves both.
-      IF NOT tolerant OR definition IS NULL OR trigger_table <> '' THEN
-        RAISE;
-      ELSIF NOT pawl_run_is_wider_view(schema_name, object_name, statement) THEN
-        RAISE;
+  IF due THEN
+    -- A view to which a later build has added columns serves both.
+    IF tolerant AND trigger_table = '' AND strpos(definition, 'pawl_retired_') = 0 THEN
+      IF pawl_run_is_wider_view(schema_name, object_name, statement) THEN
+        RETURN;
       END IF;
-    END;
+    END IF;
+    FOREACH step IN ARRAY drops || statement LOOP
+      EXECUTE step;
+    END LOOP;
     definition := pawl_run_definition(schema_name, object_name, trigger_table);
   END IF;
-  IF definition IS NOT NULL THEN
+  IF definition IS NOT NULL AND NOT newer THEN
     CALL pawl_run_mark('defined', pawl_run_digest(checksum, definition));
   END IF;
 END $$;

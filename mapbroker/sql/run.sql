@@ -97,9 +97,10 @@ BEGIN
 END $$;
 
 -- Before the migrations, a statement that fails is left to the template's second pass.
-CREATE PROCEDURE pawl_run_try(unless_relations text[], statement text) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_try(unless_existing text[], statement text) LANGUAGE plpgsql AS $$
 BEGIN
-  IF NOT EXISTS (SELECT FROM unnest(unless_relations) relation WHERE to_regclass(quote_ident(relation)) IS NOT NULL) THEN
+  IF NOT EXISTS (SELECT FROM unnest(unless_existing) bare, quote_ident(bare) name
+      WHERE to_regclass(name) IS NOT NULL OR to_regproc(name) IS NOT NULL) THEN
     EXECUTE statement;
   END IF;
 EXCEPTION

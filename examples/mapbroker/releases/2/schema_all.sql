@@ -94,9 +94,10 @@ BEGIN
         HINT = 'Upgrade it with pawl up, or with the script from pawl plan.';
   END IF;
 END $$;
-CREATE PROCEDURE pawl_run_try(unless_relations text[], statement text) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_try(unless_existing text[], statement text) LANGUAGE plpgsql AS $$
 BEGIN
-  IF NOT EXISTS (SELECT FROM unnest(unless_relations) relation WHERE to_regclass(quote_ident(relation)) IS NOT NULL) THEN
+  IF NOT EXISTS (SELECT FROM unnest(unless_existing) bare, quote_ident(bare) name
+      WHERE to_regclass(name) IS NOT NULL OR to_regproc(name) IS NOT NULL) THEN
     EXECUTE statement;
   END IF;
 EXCEPTION
@@ -122,11 +123,18 @@ BEGIN
     EXECUTE format('REINDEX INDEX %s', existing::regclass);
   END IF;
 END $$;
-CREATE PROCEDURE pawl_run_add_columns(schema_name text, relation text, column_names text[], statement text) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_alter(schema_name text, relation text, wanted text[], unwanted text[], statement text) LANGUAGE plpgsql AS $$
 DECLARE
   target oid := pawl_run_relation(schema_name, relation);
+  traits text[] := ARRAY(
+    SELECT unnest(ARRAY['owner ' || pg_get_userbyid(relowner), CASE WHEN relreplident = 'f' THEN 'replica identity full' END,
+        CASE WHEN relrowsecurity THEN 'enable row level security' END, CASE WHEN relforcerowsecurity THEN 'force row level security' END])
+      FROM pg_catalog.pg_class WHERE oid = target
+    UNION ALL SELECT 'column ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target
+    UNION ALL SELECT 'not null ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target AND attnotnull
+    UNION ALL SELECT 'constraint ' || conname FROM pg_catalog.pg_constraint WHERE conrelid = target);
 BEGIN
-  IF NOT column_names::name[] <@ ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = target) THEN
+  IF target IS NULL OR NOT wanted <@ traits OR unwanted && traits THEN
     EXECUTE statement;
   END IF;
 END $$;
@@ -162,36 +170,30 @@ BEGIN
   given := pawl_run_columns(pawl_run_relation(schema_name, view_name));
   RAISE SQLSTATE 'PW000';
 EXCEPTION WHEN SQLSTATE 'PW000' THEN
-  RETURN given = (pawl_run_columns(installed))[1:cardinality(given)];
+  RETURN given = (trim_array(pawl_run_columns(installed), 1))[1:cardinality(given)];
 END $$;
 CREATE PROCEDURE pawl_run_define(schema_name text, object_name text, trigger_table text, checksum text,
-    newer boolean, tolerant boolean, statement text) LANGUAGE plpgsql AS $$
+    newer boolean, tolerant boolean, drops text[], statement text) LANGUAGE plpgsql AS $$
 DECLARE
   definition text := pawl_run_definition(schema_name, object_name, trigger_table);
+  due boolean := CASE WHEN newer THEN strpos(definition, 'pawl_retired_') > 0
+    ELSE NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
+      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) END;
+  step text;
 BEGIN
-  IF newer THEN
-    IF strpos(definition, 'pawl_retired_') > 0 OR pawl_run_marked('moved', checksum) THEN
-      CALL pawl_run_mark('moved', checksum);
-      EXECUTE statement;
-    END IF;
-    RETURN;
-  END IF;
-
-  IF NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
-      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) THEN
-    BEGIN
-      EXECUTE statement;
-    EXCEPTION WHEN invalid_table_definition THEN
-      -- A later build has added columns to the view, which then serves both.
-      IF NOT tolerant OR definition IS NULL OR trigger_table <> '' THEN
-        RAISE;
-      ELSIF NOT pawl_run_is_wider_view(schema_name, object_name, statement) THEN
-        RAISE;
+  IF due THEN
+    -- A view to which a later build has added columns serves both.
+    IF tolerant AND trigger_table = '' AND strpos(definition, 'pawl_retired_') = 0 THEN
+      IF pawl_run_is_wider_view(schema_name, object_name, statement) THEN
+        RETURN;
       END IF;
-    END;
+    END IF;
+    FOREACH step IN ARRAY drops || statement LOOP
+      EXECUTE step;
+    END LOOP;
     definition := pawl_run_definition(schema_name, object_name, trigger_table);
   END IF;
-  IF definition IS NOT NULL THEN
+  IF definition IS NOT NULL AND NOT newer THEN
     CALL pawl_run_mark('defined', pawl_run_digest(checksum, definition));
   END IF;
 END $$;
@@ -430,10 +432,10 @@ DECLARE
   populated bigint;
 BEGIN
   IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = 'cf_map_shard_lock' AND n.nspname = current_schema()) THEN
-    SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM cf_map_shard_lock WHERE shard_id >= 0;
+      WHERE c.relname = 'cf_map_shard_lock' AND n.nspname = coalesce(nullif('', ''), current_schema())) THEN
+    SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM "cf_map_shard_lock" WHERE shard_id >= 0;
     IF populated NOT IN (0, 16, 0) THEN
-      RAISE EXCEPTION 'the number of shards differs: cf_map_shard_lock has rows for % shards, and this build has 16', populated
+      RAISE EXCEPTION 'the number of shards differs: % has rows for % shards, and this build has 16', '"cf_map_shard_lock"'::regclass, populated
         USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count';
     END IF;
   END IF;
@@ -445,10 +447,10 @@ DECLARE
   populated bigint;
 BEGIN
   IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = 'cf_binary_map_shard_lock' AND n.nspname = current_schema()) THEN
-    SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM cf_binary_map_shard_lock WHERE shard_id >= 0;
+      WHERE c.relname = 'cf_binary_map_shard_lock' AND n.nspname = coalesce(nullif('', ''), current_schema())) THEN
+    SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM "cf_binary_map_shard_lock" WHERE shard_id >= 0;
     IF populated NOT IN (0, 16, 0) THEN
-      RAISE EXCEPTION 'the number of shards differs: cf_binary_map_shard_lock has rows for % shards, and this build has 16', populated
+      RAISE EXCEPTION 'the number of shards differs: % has rows for % shards, and this build has 16', '"cf_binary_map_shard_lock"'::regclass, populated
         USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count';
     END IF;
   END IF;
@@ -553,11 +555,11 @@ DECLARE
   populated bigint;
 BEGIN
   IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = 'cf_map_shard_lock' AND n.nspname = current_schema()) THEN
-    IF EXISTS (SELECT FROM cf_map_shard_lock WHERE shard_id >= 16) THEN
-      DELETE FROM cf_map_shard_lock WHERE shard_id >= 16;
+      WHERE c.relname = 'cf_map_shard_lock' AND n.nspname = coalesce(nullif('', ''), current_schema())) THEN
+    IF EXISTS (SELECT FROM "cf_map_shard_lock" WHERE shard_id >= 16) THEN
+      DELETE FROM "cf_map_shard_lock" WHERE shard_id >= 16;
     END IF;
-    INSERT INTO cf_map_shard_lock (shard_id) SELECT generate_series(0, 16 - 1) EXCEPT SELECT shard_id FROM cf_map_shard_lock ORDER BY 1;
+    INSERT INTO "cf_map_shard_lock" (shard_id) SELECT generate_series(0, 16 - 1) EXCEPT SELECT shard_id FROM "cf_map_shard_lock" ORDER BY 1;
   END IF;
 END
 $pawl$;
@@ -567,11 +569,11 @@ DECLARE
   populated bigint;
 BEGIN
   IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = 'cf_binary_map_shard_lock' AND n.nspname = current_schema()) THEN
-    IF EXISTS (SELECT FROM cf_binary_map_shard_lock WHERE shard_id >= 16) THEN
-      DELETE FROM cf_binary_map_shard_lock WHERE shard_id >= 16;
+      WHERE c.relname = 'cf_binary_map_shard_lock' AND n.nspname = coalesce(nullif('', ''), current_schema())) THEN
+    IF EXISTS (SELECT FROM "cf_binary_map_shard_lock" WHERE shard_id >= 16) THEN
+      DELETE FROM "cf_binary_map_shard_lock" WHERE shard_id >= 16;
     END IF;
-    INSERT INTO cf_binary_map_shard_lock (shard_id) SELECT generate_series(0, 16 - 1) EXCEPT SELECT shard_id FROM cf_binary_map_shard_lock ORDER BY 1;
+    INSERT INTO "cf_binary_map_shard_lock" (shard_id) SELECT generate_series(0, 16 - 1) EXCEPT SELECT shard_id FROM "cf_binary_map_shard_lock" ORDER BY 1;
   END IF;
 END
 $pawl$;

@@ -1,0 +1,65 @@
+package mapbroker_test
+
+import (
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/postgres"
+)
+
+var nestedPrefixes = mapbroker.WithVariants(mapbroker.Variant{Prefix: "app_"}, mapbroker.Variant{Prefix: "app_bin_"})
+
+func TestOnePrefixMayStartAnother(t *testing.T) {
+	t.Parallel()
+	template := release{"CREATE TABLE IF NOT EXISTS __PREFIX__bin_log (id INTEGER, n INTEGER);"}
+	const short, long = "ALTER TABLE app_bin_log ADD IF NOT EXISTS n INTEGER;", "ALTER TABLE app_bin_bin_log ADD IF NOT EXISTS n INTEGER;"
+	require.NoError(t, template.then(short+long).offline(t, nestedPrefixes).PlanFrom(t.Context(), io.Discard, 1))
+	require.ErrorContains(t, template.then(long).offline(t, nestedPrefixes).PlanFrom(t.Context(), io.Discard, 1), "but not app_bin_log")
+}
+
+func TestVariantsMayNotCollide(t *testing.T) {
+	t.Parallel()
+	r := release{"CREATE TABLE IF NOT EXISTS __PREFIX__log (id INTEGER);\nCREATE TABLE IF NOT EXISTS __PREFIX__bin_log (id INTEGER);"}
+	_, err := mapbroker.New(postgres.Offline(), r.source(), nestedPrefixes)
+	require.ErrorContains(t, err, "schema.sql:1")
+	require.ErrorContains(t, err, "app_bin_log is also what line 2 creates")
+}
+
+func TestMigrationMayUseNamesThatTheTemplateSpellsOut(t *testing.T) {
+	t.Parallel()
+	r := v2.plus(`
+		CREATE INDEX IF NOT EXISTS cf_map_state_gin ON cf_map_state USING gin (data);
+		DO $$ BEGIN GRANT SELECT ON __PREFIX__state TO cf_map_reader; END $$;`).
+		then(both("GRANT SELECT ON __PREFIX__state TO cf_map_reader;"))
+	require.NoError(t, r.offline(t).PlanFrom(t.Context(), io.Discard, 1))
+}
+
+func TestShardTableMayLieInAnotherSchema(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	r := release{`CREATE SCHEMA IF NOT EXISTS "Bro'k%er"; CREATE TABLE IF NOT EXISTS "Bro'k%er".__PREFIX__shard_lock (shard_id INTEGER PRIMARY KEY);`}
+	db.start(r, mapbroker.WithNumShards(4))
+	assert.Equal(t, "4", db.text(`SELECT count(*) FROM "Bro'k%er".cf_binary_map_shard_lock`))
+	require.ErrorIs(t, db.refuse(r, mapbroker.WithNumShards(5)), mapbroker.ErrShardCount)
+	require.ErrorIs(t, db.broker(r, mapbroker.WithNumShards(5)).Check(t.Context()), engine.ErrSchemaBehind)
+}
+
+func TestNewIndexGoesToTheTableThatReplacesAnother(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	const plain = "CREATE TABLE IF NOT EXISTS __PREFIX__stream (id BIGINT)"
+	db.start(release{plain})
+	db.start(release{
+		plain + " PARTITION BY RANGE (id); CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__stream_id ON __PREFIX__stream (id);",
+		both(`DO $$ BEGIN IF to_regclass('__PREFIX__stream_old') IS NULL THEN
+			ALTER TABLE __PREFIX__stream RENAME TO __PREFIX__stream_old;
+			CREATE TABLE __PREFIX__stream (id BIGINT) PARTITION BY RANGE (id);
+		END IF; END $$;`),
+	})
+	assert.Equal(t, "cf_map_stream", db.text("SELECT tablename FROM pg_indexes WHERE indexname = 'cf_map_stream_id'"))
+}
