@@ -21,7 +21,7 @@ func advise(report *driver.StatementError, unit driver.Unit) string {
 		}); found {
 			where = "it was added at " + added + ", in the same transaction"
 		}
-		return "an enum value cannot be used until it is committed, and " + where + ": use it in a later release"
+		return "an enum value cannot be used until it is committed, and " + where + ": a fresh install runs all files together, so write such rows from the application, or replace the type"
 	case "55006":
 		if strings.Contains(report.Message, "trigger") {
 			return shared + "deferred checks are still pending: put SET CONSTRAINTS ALL IMMEDIATE after the statements that change rows"
@@ -40,6 +40,8 @@ func advise(report *driver.StatementError, unit driver.Unit) string {
 		return "this runs inside pawl's transaction, and can neither end it nor run outside it"
 	case "25006":
 		return "connect to the primary, as a role that may write"
+	case "42P06":
+		return "pawl creates the schema that it is given before any migration runs, so write IF NOT EXISTS"
 	case "3F000":
 		return "create the schema, or name it with engine.WithSchema or --schema"
 	case noPrivilege:

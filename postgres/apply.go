@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -25,7 +26,7 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		ctx, stop = c.holder.guard(ctx)
 		defer stop()
 	}
-	a := &application{batch: batch{ctx: ctx, conn: c}, units: units, attempt: attempt, began: time.Now()}
+	a := &application{batch: batch{ctx: ctx, conn: c}, units: units, attempt: attempt, began: time.Now(), leftovers: make([]leftovers, len(units))}
 	err := a.run(len(units))
 	if err == nil {
 		return a.committed, nil
@@ -52,6 +53,9 @@ type application struct {
 	// shapes are the version tables' as of the SQL written so far.
 	shapes []shape
 
+	// leftovers has an entry for each unit.
+	leftovers []leftovers
+
 	// pastUndoing is set while a bare unit that has taken effect is recorded.
 	pastUndoing bool
 }
@@ -74,8 +78,8 @@ func (a *application) run(end int) error {
 		a.then(func() { c.sessionLock = true })
 		a.call(preparing, onKeys(c.tables.ledger, "pg_advisory_lock"))
 	}
-	for _, table := range c.contention.vacuumed {
-		a.own("waiting for autovacuum", outwaitVacuum(table)...)
+	for _, oid := range c.contention.vacuumed {
+		a.own("waiting for autovacuum", outwaitVacuum(oid)...)
 	}
 	if c.tables.ledger.Schema != "" && slices.Contains(a.shapes, absent) {
 		a.own("creating the schema", c.tables.createSchema())
@@ -102,11 +106,17 @@ func (a *application) run(end int) error {
 func (a *application) writeUnit(unit driver.Unit) error {
 	c := a.conn
 	w := stepWriter{out: &a.batch, guard: guard{callers: c.session.callers}, meter: newMeter(unit, a.attempt.LockWait)}
-	w.meter.waitedLast = c.contention.statement
+	a.step, a.leftovers[a.unit] = 0, leftovers{}
+	w.left, w.meter.waitedLast = &a.leftovers[a.unit], c.contention.statement
 	opening := append(w.meter.opening(), c.session.callersTimeouts("statement_timeout", "transaction_timeout")...)
 	a.call(preparing, setAll(opening, local))
 
+	if len(unit.Changes) > 0 {
+		a.own("creating the version table", c.tables.createEarly(a.shapes)...)
+	}
+
 	for s, step := range unit.Steps {
+		a.step = s
 		var err error
 		switch a.announce(step, s); {
 		case step.Func != nil:
@@ -149,6 +159,13 @@ func (a *application) commit(crossesCommits bool) {
 	const committing = "committing"
 	c, last, shapes := a.conn, a.unit == len(a.units)-1, slices.Clone(a.shapes)
 	unflushed := !last && onlySQL(a.units[a.unit]) && onlySQL(a.units[a.unit+1])
+	if last {
+		a.own(committing, c.leftovers.remove()...)
+		for _, left := range a.leftovers[a.committed:] {
+			a.own(committing, left.remove()...)
+		}
+	}
+	reopen := c.reopen()
 	switch {
 	case last && crossesCommits:
 		a.call(committing, onKeys(c.tables.ledger, "pg_advisory_xact_lock")+", "+onKeys(c.tables.ledger, "pg_advisory_unlock"))
@@ -161,17 +178,23 @@ func (a *application) commit(crossesCommits bool) {
 		a.own(committing, "SET LOCAL synchronous_commit = off")
 		fallthrough
 	default:
-		a.own(committing, "COMMIT AND CHAIN")
+		chain := "COMMIT AND CHAIN"
+		if !c.wire.Batches() {
+			// No message may leave the transaction open with no idle timeout.
+			chain, reopen = wire.Join([]string{chain, reopen[0]}), reopen[1:]
+		}
+		a.own(committing, chain)
 	}
 	a.then(func() {
+		c.leftovers.add(a.leftovers[a.committed])
 		a.committed++
 		c.tables.shapes, c.contention, c.unflushed = shapes, contention{}, unflushed
 		if last {
-			c.inTransaction, c.sessionLock = false, false
+			c.inTransaction, c.sessionLock, c.leftovers = false, false, leftovers{}
 		}
 	})
 	if !last {
-		a.own(preparing, c.reopen()...)
+		a.own(preparing, reopen...)
 	}
 }
 

@@ -114,7 +114,7 @@ func (a *application) runAlone(statement sqltext.Statement, settings []sqltext.S
 		return err
 	}
 	if report := c.wire.Decode(refused); report != nil {
-		return &failure{piece{statement, a.unit}, &wire.Refusal{Report: report}}
+		return &failure{piece{statement, a.unit, a.step}, &wire.Refusal{Report: report}}
 	}
 	return refused
 }
@@ -142,11 +142,12 @@ func (a *application) setSession(statement sqltext.Statement, settings []sqltext
 	for _, s := range settings {
 		names = append(names, s.Settings()...)
 	}
+	if slices.ContainsFunc(names, isWho) {
+		names = append(slices.Clip(whoSettings), slices.DeleteFunc(names, isWho)...)
+	}
 	for _, s := range imposed {
 		names = append(names, s.name)
 	}
-	// Who the session is goes back first.
-	slices.SortStableFunc(names, func(a, b string) int { return slices.Index(whoFirst, b) - slices.Index(whoFirst, a) })
 	answers, err := c.rows(a.ctx, "SELECT "+each(names, marked))
 	if err != nil {
 		return "", err
@@ -168,8 +169,6 @@ func (a *application) setSession(statement sqltext.Statement, settings []sqltext
 	a.call(statement.File, setAll(append([]setting{wait}, textAsWritten...), sessionWide))
 	return "SELECT " + setAll(callers, sessionWide), a.flush()
 }
-
-var whoFirst = []string{"role", "session_authorization"}
 
 func (c *conn) sendBare(ctx context.Context, statement, resume string) (statementErr, otherErr error) {
 	if pipeliner, ok := c.wire.(wire.Pipeliner); ok {

@@ -21,18 +21,18 @@ type batch struct {
 	ctx  context.Context //nolint:containedctx // It lives for one call of Apply.
 	conn *conn
 
-	// unit is the one being written.
-	unit int
+	// unit and step are the ones being written.
+	unit, step int
 
 	pieces []piece
 	size   int
 	cues   []cue
 }
 
-// piece is a statement and the unit that it belongs to.
+// piece is a statement and where it belongs.
 type piece struct {
 	sqltext.Statement
-	unit int
+	unit, step int
 }
 
 // cue is something to do once a number of pieces have run.
@@ -48,7 +48,7 @@ type failure struct {
 }
 
 func (b *batch) add(statement sqltext.Statement) {
-	b.pieces = append(b.pieces, piece{statement, b.unit})
+	b.pieces = append(b.pieces, piece{statement, b.unit, b.step})
 	b.size += len(statement.SQL) + statementCost
 }
 
@@ -95,7 +95,10 @@ func (b *batch) flush() error {
 	for i := range pieces {
 		statements[i] = pieces[i].SQL
 	}
-	err := b.conn.send(b.ctx, statements, wire.Sink{Done: func(statement int) { ran(statement + 1) }})
+	err := b.conn.send(b.ctx, statements, wire.Sink{
+		Done:          func(statement int) { ran(statement + 1) },
+		BytePositions: b.conn.session.bytePositions,
+	})
 	if refusal := refusalIn(err); refusal != nil {
 		return &failure{pieces[refusal.Index], refusal}
 	}

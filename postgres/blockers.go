@@ -18,21 +18,21 @@ type contention struct {
 
 	statement sqltext.Statement
 
-	// pathChanges are the file's own, under which the statement's names resolve.
-	pathChanges []string
+	// setUp is the file's own role and path, under which the statement's names resolve.
+	setUp []string
 
 	// viaKeys is set once the blockers have been found across a foreign key.
 	viaKeys bool
 
-	// vacuumed are the tables on which autovacuum stood in the way.
+	// vacuumed are the OIDs of the tables on which autovacuum stood in the way.
 	vacuumed []string
 }
 
-func (c *contention) note(contended *driver.StatementError, unit driver.Unit, since time.Time) {
+func (c *contention) note(contended *driver.StatementError, step []driver.Step, since time.Time) {
 	*c = contention{since: since, statement: contended.Statement, vacuumed: c.vacuumed}
-	for statement := range statementsBefore(unit, contended.Statement) {
-		if statement.File == contended.Statement.File && statement.Kind == sqltext.Setting && slices.Contains(statement.Settings(), "search_path") {
-			c.pathChanges = append(c.pathChanges, statement.SQL)
+	for statement := range statementsBefore(driver.Unit{Steps: step}, contended.Statement) {
+		if statement.Kind == sqltext.Setting && slices.ContainsFunc(statement.Settings(), func(name string) bool { return name == "search_path" || isWho(name) }) {
+			c.setUp = append(c.setUp, statement.SQL)
 		}
 	}
 
@@ -70,7 +70,7 @@ func (c *conn) holdersOf(ctx context.Context, f footprint, viaKeys bool) ([]driv
 		}
 		wanted = append(wanted, fmt.Sprintf("SELECT %s, '%s', %t%s", relation, conflicts[lock.mode], lock.reach != tableOnly, from))
 	}
-	return c.sessions(ctx, c.contention.pathChanges, `WITH RECURSIVE wanted (relation, conflicts, spreads) AS (
+	return c.sessions(ctx, c.contention.setUp, `WITH RECURSIVE wanted (relation, conflicts, spreads) AS (
 	(`+strings.Join(wanted, " UNION ")+`)
 	UNION SELECT reached, conflicts, spreads FROM wanted, LATERAL (
 		SELECT inhrelid FROM pg_inherits WHERE inhparent = relation AND spreads
@@ -89,15 +89,22 @@ func (c *conn) Blockers(ctx context.Context, contended *driver.StatementError) (
 		c.contention.viaKeys = true
 		holders, err = c.holdersOf(ctx, f, true)
 	}
-	if err != nil {
+	if refusalIn(err) != nil && ctx.Err() == nil {
+		// Not knowing who is in the way is no reason to give up.
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(holders, c.contention.wasAhead) {
 		holders = slices.DeleteFunc(holders, func(s driver.Session) bool { return !c.contention.wasAhead(s) })
 	}
 	for _, holder := range holders {
-		if holder.Yields && !slices.Contains(c.contention.vacuumed, holder.Table) {
-			c.contention.vacuumed = append(c.contention.vacuumed, holder.Table)
+		if !holder.Yields {
+			continue
+		}
+		answers, err := c.rows(ctx, append(slices.Clip(c.contention.setUp), "SELECT "+quoteText(holder.Table)+"::regclass::int8")...)
+		if err == nil && !slices.Contains(c.contention.vacuumed, answers[len(answers)-1][0][0]) {
+			c.contention.vacuumed = append(c.contention.vacuumed, answers[len(answers)-1][0][0])
 		}
 	}
 	if len(holders) > 0 && c.contention.wasAhead(holders[0]) {

@@ -34,6 +34,9 @@ type conn struct {
 	session session
 
 	contention contention
+
+	// leftovers are those of the units that have been committed.
+	leftovers leftovers
 }
 
 // send runs statements, and notes when the connection is no longer to be trusted.

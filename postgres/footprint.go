@@ -48,7 +48,11 @@ type footprint struct {
 	locks []tableLock
 
 	// creates is a table that surely did not exist before.
-	creates string
+	creates   string
+	temporary bool
+
+	// prepares is the name in a PREPARE.
+	prepares string
 
 	// runsCode is set unless the statement is plain DDL.
 	runsCode bool
@@ -81,6 +85,8 @@ func footprintOf(sql string) footprint {
 
 	f := footprint{runsCode: !isDDL, opaque: w.at("do") || w.at("call")}
 	switch {
+	case w.skip("prepare") && len(w) > 0:
+		f.prepares = w[0].Name()
 	case w.skip("create"):
 		f.create(w)
 	case w.skip("alter", "table"):
@@ -102,7 +108,8 @@ func footprintOf(sql string) footprint {
 
 func (f *footprint) create(w words) {
 	replaces := w.skip("or", "replace")
-	w.skipEach("unique", "unlogged", "constraint", "temp", "temporary")
+	w.skipEach("unique", "unlogged", "constraint", "local", "global")
+	f.temporary = w.skip("temp") || w.skip("temporary")
 	switch {
 	case w.skip("table"):
 		if !w.at("if", "not", "exists") {

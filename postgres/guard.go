@@ -8,13 +8,16 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
+// whoSettings say who the session is. They go back first, and in this order, as
+// they decide who may set the rest.
+var whoSettings = []string{"session_authorization", "role"}
+
+func isWho(name string) bool { return slices.Contains(whoSettings, name) }
+
 // alwaysGuarded are the settings that would do the most harm if a function
-// changed them unseen. Who the session is comes first, as it decides who may set
-// the rest.
-var alwaysGuarded = []string{
-	"session_authorization", "role", "search_path",
-	"lock_timeout", "statement_timeout", "transaction_timeout", "idle_in_transaction_session_timeout",
-}
+// changed them unseen.
+var alwaysGuarded = append(slices.Clip(whoSettings),
+	"search_path", "lock_timeout", "statement_timeout", "transaction_timeout", "idle_in_transaction_session_timeout")
 
 // guard ends a file's settings with the file. It keeps their values on the
 // server, in settings of its own that end with the transaction, so that it
@@ -35,11 +38,7 @@ const savedValues = "current_setting('pawl.saved')::text[]"
 
 // save returns what must be selected before a statement, or "".
 func (g *guard) save(names []string, runsCode bool) string {
-	for _, name := range names {
-		if name != "all" && !slices.Contains(g.named, name) {
-			g.named = append(g.named, name)
-		}
-	}
+	g.name(names...)
 	if len(names) == 0 && (!runsCode || len(g.saved) > 0) {
 		return ""
 	}
@@ -59,14 +58,18 @@ func (g *guard) save(names []string, runsCode bool) string {
 	return setting{name: "pawl.saved", value: values + "::text"}.set(local)
 }
 
-// restore returns what must be selected to undo the file's settings, or "".
-func (g *guard) restore() string {
-	const changed = "current_setting(name, true) IS DISTINCT FROM saved"
+// restore returns what must be selected to undo the file's settings, or "". It
+// can leave alone who the session is.
+func (g *guard) restore(who bool) string {
 	if len(g.saved) == 0 {
 		return ""
 	}
+	changed, filter := "current_setting(name, true) IS DISTINCT FROM saved", ""
+	if !who {
+		filter = " AND name NOT IN (" + each(whoSettings, quoteText) + ")"
+	}
 	if g.callers == nil {
-		return "set_config(name, saved, false) FROM unnest(" + array(g.saved) + ", " + savedValues + ") s (name, saved) WHERE " + changed
+		return "set_config(name, saved, false) FROM unnest(" + array(g.saved) + ", " + savedValues + ") s (name, saved) WHERE " + changed + filter
 	}
 
 	// Where pawl's own value was saved, it must not outlive the transaction. A file
@@ -80,7 +83,17 @@ func (g *guard) restore() string {
 	}
 	return "set_config(name, coalesce(callers, saved), false), set_config(name, saved, true) FROM unnest(" +
 		array(g.saved) + ", " + savedValues + ", ARRAY[" + strings.Join(callers, ", ") + "]::text[]) s (name, saved, callers) " +
-		"WHERE " + changed + " OR callers IS NOT NULL AND name = ANY (" + array(g.named) + ")"
+		"WHERE (" + changed + " OR callers IS NOT NULL AND name = ANY (" + array(g.named) + "))" + filter
+}
+
+// name adds to the settings that the files are taken to mention. The server lets
+// nobody put temp_buffers back but by ending the transaction.
+func (g *guard) name(names ...string) {
+	for _, name := range names {
+		if name != "all" && name != "temp_buffers" && !slices.Contains(g.named, name) {
+			g.named = append(g.named, name)
+		}
+	}
 }
 
 func array(names []string) string { return "ARRAY[" + each(names, quoteText) + "]::text[]" }

@@ -23,13 +23,20 @@ type home struct {
 	// comment goes on new tables if a schema that would come before theirs does
 	// not exist yet, so that they are still found once it does.
 	comment string
+
+	// awaited is set if the schema is left for a migration to create.
+	awaited bool
 }
+
+// installedWith starts that comment, and the search_path setting follows.
+const installedWith = "pawl: installed with search_path "
 
 // glance is what a read learns about the search path on the way. It uses no
 // catalog table, whose planning would cost more than all the rest.
 type glance struct {
 	current, user string
 	userHasSchema bool
+	setting       string
 	path          []string
 	usable        int
 
@@ -50,7 +57,7 @@ func glanceColumns(tables []driver.Table) string {
 }
 
 func parseGlance(row []string) glance {
-	g := glance{current: row[0], user: row[1], userHasSchema: row[2] == "f", path: parsePath(row[3])}
+	g := glance{current: row[0], user: row[1], userHasSchema: row[2] == "f", setting: row[3], path: parsePath(row[3])}
 	g.usable, _ = strconv.Atoi(row[4])
 	for pair := range slices.Chunk(row[5:], 2) {
 		g.found = g.found || pair[1] != ""
@@ -107,25 +114,25 @@ WHERE n.nspname IN (`+each(path, quoteText)+`)`)
 		return home{}, err
 	}
 
-	comment := "pawl: installed with search_path " + each(path, quoteName)
 	fresh := home{}
 	passed := 0
 	for i, schema := range path {
 		at := slices.IndexFunc(answers[0], func(row []string) bool { return row[0] == schema })
 		if at < 0 {
 			if fresh.schema == "" && g.path[i] != userSchema {
-				fresh.comment = comment
+				fresh.comment = installedWith + g.setting
 			}
 			continue
 		}
 		row := answers[0][at]
 		usable, table, owner := row[1] == "t", row[2], row[3]
+		recorded, hasRecord := strings.CutPrefix(row[4], installedWith)
 		behindUserSchema := passed == 1 && fresh.schema == g.user && slices.Contains(g.path, userSchema)
 		switch {
 		case !usable:
 			return home{}, fmt.Errorf("permission denied for schema %[1]s, which is on the search path and may hold the version table: GRANT USAGE ON SCHEMA %[1]s TO %s",
 				quoteName(schema), quoteName(g.user))
-		case table != "" && (passed == 0 || row[4] == comment):
+		case table != "" && (passed == 0 || hasRecord && slices.Equal(parsePath(recorded), g.path)):
 			return home{schema: schema}, nil
 		case table != "" && behindUserSchema && owner == g.user:
 			return home{schema: schema, pinned: true}, nil
@@ -140,7 +147,7 @@ WHERE n.nspname IN (`+each(path, quoteText)+`)`)
 	if fresh.schema == "" {
 		// No schema on the path exists. The first migration may create one.
 		named := slices.IndexFunc(g.path, func(name string) bool { return !strings.HasPrefix(name, "$") })
-		return home{schema: path[max(named, 0)]}, nil
+		return home{schema: path[max(named, 0)], awaited: true}, nil
 	}
 	return fresh, nil
 }

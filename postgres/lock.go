@@ -75,11 +75,11 @@ func (c *conn) Unlock(ctx context.Context) error {
 		statements := []string{"ROLLBACK"}
 		if c.sessionLock {
 			// Staying in a transaction keeps a pooler on this server connection.
-			statements = []string{"ROLLBACK AND CHAIN", "SELECT " + onKeys(c.tables.ledger, "pg_advisory_unlock"), "ROLLBACK"}
+			statements = append(append([]string{"ROLLBACK AND CHAIN", "SELECT " + onKeys(c.tables.ledger, "pg_advisory_unlock")}, c.leftovers.remove()...), "COMMIT")
 		}
 		err = c.cleanUp(ctx, statements...)
 	}
-	c.inTransaction, c.sessionLock = false, false
+	c.inTransaction, c.sessionLock, c.leftovers = false, false, leftovers{}
 	if c.holder != nil {
 		c.holder.release(ctx)
 		c.holder = nil

@@ -26,12 +26,14 @@ type meter struct {
 
 func newMeter(unit driver.Unit, wait time.Duration) meter {
 	m := meter{wait: wait, own: map[string]bool{}}
-	queueing := 0
+	queueing, read := 0, 0
 	for statement := range statementsOf(unit) {
 		if m.mayQueue(footprintOf(statement.SQL)) {
-			if queueing++; queueing > 1 {
-				return meter{wait: wait, on: true, own: map[string]bool{}}
-			}
+			queueing++
+		}
+		// The server is waiting meanwhile, so a large unit is not read to its end.
+		if read += len(statement.SQL) + statementCost; queueing > 1 || read > batchSize {
+			return meter{wait: wait, on: true, own: map[string]bool{}}
 		}
 	}
 	return m
@@ -101,9 +103,10 @@ func (m *meter) stop() string {
 // outwaitVacuum takes the weakest lock that autovacuum gives way to. It does so
 // only after deadlock_timeout, far longer than the budget allows a lock that
 // blocks reads or writes. This one blocks neither.
-func outwaitVacuum(table string) []string {
+func outwaitVacuum(oid string) []string {
 	return []string{
 		"SELECT " + setting{name: "lock_timeout", value: "(extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1000 + 1000)::int8::text"}.set(local),
-		"LOCK TABLE " + table + " IN SHARE UPDATE EXCLUSIVE MODE",
+		block("EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', (SELECT oid::regclass FROM pg_class WHERE oid = " + oid + ")); " +
+			"EXCEPTION WHEN insufficient_privilege OR syntax_error OR undefined_table THEN NULL;"),
 	}
 }

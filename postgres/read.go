@@ -25,7 +25,7 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 		return driver.State{}, err
 	}
 	c.tables = versionTables{ledger: ledger, home: home{schema: ledger.Schema, pinned: ledger.Schema != ""}}
-	opening := "SELECT pg_is_in_recovery(), " + setAll(waiting(readWait)[:2], local)
+	opening := "SELECT pg_is_in_recovery(), " + setAll(waiting(readWait), local)
 	if ledger.Schema == "" {
 		opening += ", " + glanceColumns(ledger.Tables)
 	}
@@ -37,7 +37,7 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 	}
 	c.tables.standby = r.opening[0][0] == "t"
 	if ledger.Schema == "" && !c.broken {
-		if g := parseGlance(r.opening[0][3:]); g.settled() {
+		if g := parseGlance(r.opening[0][1+len(waiting(readWait)):]); g.settled() {
 			c.tables.schema = g.current
 		} else {
 			if c.tables.home, err = c.findHome(ctx, ledger, g); err != nil {
@@ -47,7 +47,29 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 			err = c.look(ctx, r.statements(opening), r.take)
 		}
 	}
-	return c.finish(ctx, r, err)
+	state, err := c.finish(ctx, r, err)
+	if err != nil {
+		return driver.State{}, err
+	}
+	return state, c.checkNothingHidden(ctx, state)
+}
+
+// checkNothingHidden tells a table that is empty from one that only looks it.
+func (c *conn) checkNothingHidden(ctx context.Context, state driver.State) error {
+	for i, table := range state.Tables {
+		if !table.Exists || len(table.Records) > 0 {
+			continue
+		}
+		name := qualified(state.Schema, c.tables.ledger.Tables[i].Name)
+		answers, err := c.rows(ctx, "SELECT row_security_active("+quoteText(name)+")")
+		if err != nil {
+			return err
+		}
+		if answers[0][0][0] == "t" {
+			return fmt.Errorf("row security may be hiding the rows of %s from this role: give it a policy that shows them all", name)
+		}
+	}
+	return nil
 }
 
 func checkNames(ledger driver.Ledger) error {
@@ -155,7 +177,7 @@ func (c *conn) finish(ctx context.Context, r *reading, err error) (driver.State,
 		}
 		r.state.Probes, r.first, err = nil, table+1, nil
 		if r.first < len(tables) {
-			err = c.look(ctx, r.statements("SELECT "+setAll(waiting(readWait)[:2], local)), r.take)
+			err = c.look(ctx, r.statements("SELECT "+setAll(waiting(readWait), local)), r.take)
 		}
 	}
 

@@ -52,7 +52,7 @@ type scripting struct {
 }
 
 func newScripting(out scriptOutput, script driver.Script) *scripting {
-	tables := versionTables{ledger: script.Ledger, shapes: make([]shape, len(script.Ledger.Tables))}
+	tables := versionTables{ledger: script.Ledger, shapes: make([]shape, len(script.Ledger.Tables)), scripted: true}
 	tables.schema = script.Ledger.Schema
 	if script.From != nil {
 		tables.schema = script.From.Schema
@@ -73,10 +73,14 @@ func (s *scripting) writeUnit(i int) error {
 	if i == 0 {
 		s.writeLock(crossesCommits)
 	}
-	w := stepWriter{out: out, meter: meter{wait: s.LockWait}}
+	w := stepWriter{out: out, meter: meter{wait: s.LockWait}, left: new(leftovers)}
 	out.own("", "SET LOCAL lock_timeout = "+millis(s.LockWait))
-	if s.tables.schema != "" {
-		out.call("", pathTo(s.tables.schema).set(local))
+	if s.Ledger.Schema == "" && slices.Contains(s.tables.shapes, absent) {
+		out.call("", decideComment)
+	}
+	out.call("", s.pinPath(local))
+	if len(unit.Changes) > 0 {
+		out.own("", s.tables.createEarly(s.tables.shapes)...)
 	}
 
 	for _, step := range unit.Steps {
@@ -100,6 +104,27 @@ func (s *scripting) writeUnit(i int) error {
 		out.call("", onKeys(s.Ledger, "pg_advisory_unlock"))
 	}
 	return nil
+}
+
+// A script works out the comment of a new table's home for itself: there is one
+// if the path starts with a schema that is not the current one.
+const (
+	scriptsComment = "current_setting('pawl.comment')"
+	decideComment  = `set_config('pawl.comment', CASE WHEN current_schema() NOT IN (current_user,
+  btrim(split_part(replace(current_setting('search_path'), '"$user",', ''), ',', 1), ' "'))
+  THEN '` + installedWith + `' || current_setting('search_path') ELSE '' END, true)`
+)
+
+// pinPath puts the tables' schema first where a run would.
+func (s *scripting) pinPath(scope scope) string {
+	if s.tables.schema == "" {
+		return ""
+	}
+	path := pathTo(s.tables.schema)
+	if s.Ledger.Schema == "" && !s.Ledger.StayInSchema {
+		path.when = "current_schema() = current_user"
+	}
+	return path.set(scope)
 }
 
 func (s *scripting) writeLock(crossesCommits bool) {
@@ -158,7 +183,7 @@ func (s *scripting) writeBare(step driver.Step) error {
 	s.out.own("", "COMMIT", "SET client_encoding = 'UTF8'")
 	changed := []string{"client_encoding"}
 	if s.tables.schema != "" {
-		s.out.call("", pathTo(s.tables.schema).set(sessionWide))
+		s.out.call("", s.pinPath(sessionWide))
 		changed = append(changed, "search_path")
 	}
 	for statement, err := range step.Statements {

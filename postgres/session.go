@@ -40,7 +40,7 @@ func pathTo(schema string) setting {
 }
 
 // waiting keeps the role's own timeouts from ending a wait that pawl bounds
-// itself. The first two are all that a short read needs.
+// itself.
 func waiting(wait time.Duration) []setting {
 	return []setting{
 		{name: "lock_timeout", value: "'" + millis(wait) + "'"},
@@ -63,7 +63,8 @@ type session struct {
 	// callers has the value that each of those had before.
 	callers map[string]string
 
-	idleTimeout time.Duration
+	idleTimeout   time.Duration
+	bytePositions bool
 }
 
 func (c *conn) newSession(wait, idle time.Duration) session {
@@ -91,7 +92,7 @@ func (c *conn) newSession(wait, idle time.Duration) session {
 // takeOver begins a transaction under pawl's settings, and returns one row that
 // starts with the caller's. No message may leave it open with no idle timeout.
 func (s *session) takeOver(oneMessage bool) []string {
-	callers := "SELECT " + each(s.imposed, func(s setting) string { return currentValue(s.name) })
+	callers := "SELECT " + each(s.imposed, func(s setting) string { return currentValue(s.name) }) + ", " + currentValue("server_encoding")
 	if oneMessage {
 		return []string{begin, callers + ", " + setAll(s.imposed, local)}
 	}
@@ -99,6 +100,7 @@ func (s *session) takeOver(oneMessage bool) []string {
 }
 
 func (s *session) remember(row []string) {
+	s.bytePositions = row[len(s.imposed)] == "SQL_ASCII"
 	s.callers = make(map[string]string, len(s.imposed))
 	for i, imposed := range s.imposed {
 		s.callers[imposed.name] = row[i]

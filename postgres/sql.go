@@ -9,11 +9,12 @@ import (
 
 // The SQLSTATEs that pawl acts on.
 const (
-	undefinedTable   = "42P01"
-	undefinedColumn  = "42703"
-	noPrivilege      = "42501"
-	lockNotAvailable = "55P03"
-	deadlockDetected = "40P01"
+	undefinedTable    = "42P01"
+	undefinedColumn   = "42703"
+	duplicatePrepared = "42P05"
+	noPrivilege       = "42501"
+	lockNotAvailable  = "55P03"
+	deadlockDetected  = "40P01"
 )
 
 const (

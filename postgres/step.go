@@ -29,6 +29,13 @@ type stepWriter struct {
 
 	// codeRan is set when a function may have changed lock_timeout unseen.
 	codeRan bool
+
+	// constraintsSetBy is the last file that had a SET CONSTRAINTS, and
+	// constraintsDue is set when later ones would feel it.
+	constraintsSetBy string
+	constraintsDue   bool
+
+	left *leftovers
 }
 
 func (w *stepWriter) write(step driver.Step) error {
@@ -53,14 +60,20 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 	}
 	if statement.Kind == sqltext.Setting && slices.Contains(names, "all") {
 		// The author means the file's own settings, and not the connection's.
-		w.restore(statement.File)
+		w.restore(statement.File, false)
 		return nil
 	}
+	if statement.Kind == sqltext.Setting && statement.HasPrefix(dialect, "set", "temp_buffers") {
+		statement.SQL = "SET LOCAL" + statement.SQL[len("SET"):]
+	}
+	w.confineConstraintModes(statement)
 
 	f := footprintOf(written(statement).SQL)
+	w.left.note(f)
 	w.out.call(statement.File, w.guard.save(names, f.runsCode))
 	if w.codeRan && f.blocksOthers() {
 		w.out.call(statement.File, w.meter.remaining().set(local))
+		w.guard.name("lock_timeout")
 		w.codeRan = false
 	}
 	w.codeRan = w.codeRan || f.runsCode
@@ -93,12 +106,16 @@ func written(statement sqltext.Statement) sqltext.Statement {
 }
 
 func (w *stepWriter) end(file string) {
-	w.restore(file)
+	if slices.ContainsFunc(w.guard.named, isWho) && len(w.guard.saved) > len(alwaysGuarded) {
+		// Some settings may be the file's role's to change, and not the caller's.
+		w.out.own(file, block("PERFORM "+w.guard.restore(false)+"; EXCEPTION WHEN insufficient_privilege THEN NULL;"))
+	}
+	w.restore(file, true)
 	w.guard.saved, w.codeRan = nil, false
 }
 
-func (w *stepWriter) restore(file string) {
-	w.out.call(file, w.guard.restore())
+func (w *stepWriter) restore(file string, who bool) {
+	w.out.call(file, w.guard.restore(who))
 	if w.meter.on && len(w.guard.saved) > 0 {
 		w.out.call(file, w.meter.remaining().set(local))
 	}

@@ -14,6 +14,9 @@ type versionTables struct {
 	home
 	standby bool
 	shapes  []shape
+
+	// scripted is set if the search path is known only when the SQL runs.
+	scripted bool
 }
 
 // shape is how much of a version table is there.
@@ -67,6 +70,17 @@ func (t *versionTables) write(changes []driver.Change, shapes []shape) []string 
 	return statements
 }
 
+// createEarly makes a history before the first migration, which may grant on it.
+// A table that is new has no readers to block.
+func (t *versionTables) createEarly(shapes []shape) (statements []string) {
+	for i, table := range t.ledger.Tables {
+		if shapes[i] == absent && table.Layout != driver.SingleRow && !t.awaited {
+			statements, shapes[i] = append(statements, t.prepare(table, absent)...), wide
+		}
+	}
+	return statements
+}
+
 // prepare runs no DDL on a table that needs none, since even IF NOT EXISTS
 // takes a privilege and a lock.
 func (t *versionTables) prepare(table driver.Table, found shape) []string {
@@ -76,6 +90,8 @@ func (t *versionTables) prepare(table driver.Table, found shape) []string {
 		statements = append(statements, "CREATE TABLE IF NOT EXISTS "+name+" ("+columnsOf(table.Layout)+", "+strings.Join(addedColumns, ", ")+")")
 		if t.comment != "" {
 			statements = append(statements, "COMMENT ON TABLE "+name+" IS "+quoteText(t.comment))
+		} else if t.scripted && t.ledger.Schema == "" {
+			statements = append(statements, block("IF "+scriptsComment+" <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', "+quoteText(name)+", "+scriptsComment+"); END IF;"))
 		}
 	}
 	// A template may just have created a single-row table in its own way.

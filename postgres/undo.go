@@ -30,12 +30,12 @@ func pointAt(report *driver.StatementError, statement sqltext.Statement) {
 // undo goes back to the savepoint, and returns the unit at fault and the error
 // for the engine. That is a *driver.StatementError only if the unit is surely
 // undone and the lock still held.
-func (a *application) undo(err error) (unit int, _ error) {
+func (a *application) undo(err error) (int, error) {
 	c := a.conn
-	unit = a.unit
+	unit, step := a.unit, a.step
 	report, known := errors.AsType[*driver.StatementError](err)
 	if failed, ok := errors.AsType[*failure](err); ok {
-		unit, report, known = failed.unit, failed.Report, true
+		unit, step, report, known = failed.unit, failed.step, failed.Report, true
 		pointAt(report, failed.Statement)
 	}
 	if !known {
@@ -46,6 +46,9 @@ func (a *application) undo(err error) (unit int, _ error) {
 	statements := []string{backToSavepoint}
 	if len(c.session.callersTimeouts("transaction_timeout")) > 0 {
 		statements = append(statements, "SET LOCAL transaction_timeout = 0", savepoint)
+	}
+	if report.Code != duplicatePrepared {
+		statements = append(statements, a.leftovers[unit].deallocate()...)
 	}
 	if c.unflushed {
 		// What is reported as committed must be on disk. Only a commit that wrote
@@ -62,7 +65,8 @@ func (a *application) undo(err error) (unit int, _ error) {
 
 	report.Contended = (report.Code == lockNotAvailable || report.Code == deadlockDetected) && !isConcurrent(report.Statement)
 	if report.Contended {
-		c.contention.note(report, a.units[unit], time.Now().Add(-min(a.attempt.LockWait, time.Since(a.began))))
+		steps := a.units[unit].Steps
+		c.contention.note(report, steps[min(step, len(steps)):min(step+1, len(steps))], time.Now().Add(-min(a.attempt.LockWait, time.Since(a.began))))
 	}
 	report.Advice = advise(report, a.units[unit])
 	return unit, report

@@ -2,8 +2,10 @@ package sqlqueue_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -14,6 +16,8 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/postgres/pqdriver"
 	"github.com/pawlmigrate/pawl/sqlqueue"
 )
 
@@ -133,4 +137,30 @@ func TestNoPermissionIsNeverAFreshDatabase(t *testing.T) {
 		}
 		assert.Equal(db, "locked.async_schema_migrations public.a", db.tables())
 	})
+}
+
+func TestPositionsInADatabaseThatCountsBytes(t *testing.T) {
+	eachClient(t, func(db database) {
+		name := db.text("SELECT current_database()")
+		admin := db
+		admin.exec("CREATE DATABASE " + name + "_ascii TEMPLATE template0 ENCODING SQL_ASCII LOCALE 'C'")
+		db.Cleanup(func() { admin.exec("DROP DATABASE " + name + "_ascii WITH (FORCE)") })
+		db.url = strings.Replace(db.url, name, name+"_ascii", 1)
+		assert.ErrorContains(db, db.fail("SELECT '"+strings.Repeat("é", 60)+"'", "SELECT 'é' a b", "SELECT 1"), "0002_m2.sql:1:14:")
+	})
+}
+
+func TestAPoolThatCannotServe(t *testing.T) {
+	open := func(client, url string) error {
+		db, err := sql.Open(client, url)
+		require.NoError(t, err)
+		defer func() { _ = db.Close() }()
+		_, err = sqlqueue.Open(t.Context(), pqdriver.New(db), numbered(createA))
+		return err
+	}
+	err := open("postgres", "postgres://app:hunter#2@127.0.0.1/app")
+	assert.ErrorContains(t, err, "percent-encode")
+	assert.NotContains(t, err.Error(), "hunter")
+
+	assert.ErrorContains(t, open("pgx", pgtest.Database(t)), "use pgxdriver for pgx")
 }

@@ -117,3 +117,21 @@ func TestPlan(t *testing.T) {
 	assert.False(t, db.migrate(texts...).Changed)
 	assert.Equal(t, "-- Nothing to do: the database is at version 3.\n", plan(texts...))
 }
+
+func (db database) runPlan(texts ...string) {
+	db.Helper()
+	var script strings.Builder
+	require.NoError(db, db.migrator(numbered(texts...)).Plan(db.Context(), &script))
+	output, err := db.psql(script.String())
+	require.NoError(db, err, output)
+}
+
+func TestAMissingRecordIsNeverSkipped(t *testing.T) {
+	db := database{t, pgclients.Pgx, pgtest.Database(t)}
+	db.exec(legacyTable + "INSERT INTO async_schema_migrations VALUES (2, 'm2'), (4, 'm4')")
+	texts := []string{"SELECT 1", "SELECT 2", "SELECT 3", "SELECT 4"}
+	assert.ErrorContains(t, db.fail(texts...), "0003_m3.sql is not recorded")
+	status, err := db.migrator(numbered(texts...)).Status(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, engine.Pending, status.Migrations[2].State)
+}

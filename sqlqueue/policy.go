@@ -48,6 +48,10 @@ func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error
 	if engine.MinBuild(view.State) > p.build() {
 		return engine.Work{}, p.Admit(view.State)
 	}
+	if skipped := p.skipped(view.State); len(skipped) > 0 {
+		return engine.Work{}, fmt.Errorf("%s is not recorded in %s, though later migrations are: find out whether it ran, run it by hand if not, and insert its row",
+			skipped[0].Path(), p.table)
+	}
 	edits, err := p.edits(view.State)
 	if err != nil {
 		return engine.Work{}, err
@@ -85,6 +89,19 @@ func (p *policy) advance(from, to int64) (engine.Work, error) {
 	return work, nil
 }
 
+// skipped returns the migrations that are missing between two records. A history
+// may start late, where it was begun by hand.
+func (p *policy) skipped(state driver.State) (skipped []*engine.Migration) {
+	records := state.Tables[0].Records
+	for i := 1; i < len(records); i++ {
+		from, to := max(records[i-1].Version, 0), min(records[i].Version-1, p.build())
+		if from < to {
+			skipped = append(skipped, p.migrations[from:to]...)
+		}
+	}
+	return skipped
+}
+
 // edits returns, for each applied file that has changed, what would accept it.
 func (p *policy) edits(state driver.State) ([]driver.Change, error) {
 	var changes []driver.Change
@@ -120,6 +137,9 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 		}
 		status.Migrations = append(status.Migrations,
 			engine.MigrationStatus{Version: record.Version, Name: record.Name, State: engine.Unknown, AppliedAt: record.AppliedAt})
+	}
+	for _, migration := range p.skipped(view.State) {
+		status.Migrations[migration.Version-1].State = engine.Pending
 	}
 	edits, err := p.edits(view.State)
 	for _, edit := range edits {

@@ -12,6 +12,7 @@ import (
 
 const sessionState = `SELECT concat_ws(' ', pg_backend_pid(), session_user, current_user, current_setting('app.tenant', true),
 	(SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()),
+	(SELECT count(*) FROM pg_class WHERE relpersistence = 't'), (SELECT count(*) FROM pg_prepared_statements WHERE from_sql),
 	(SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings WHERE context IN ('user', 'superuser')))`
 
 func TestSettingsEndWithTheirFile(t *testing.T) {
@@ -39,6 +40,8 @@ func TestSettingsEndWithTheirFile(t *testing.T) {
 			"RESET work_mem",
 			"DO $$ BEGIN EXECUTE 'SET work_mem = 999'; END $$",
 			"SELECT unseen()",
+			"SET temp_buffers = '64MB'; CREATE TEMP TABLE scratch AS SELECT 1; PREPARE p AS SELECT 1",
+			"SET ROLE " + role + "; RESET ALL; DO $$ BEGIN ASSERT current_user <> session_user; END $$",
 		} {
 			texts = append(texts, text, check)
 		}
@@ -48,7 +51,7 @@ func TestSettingsEndWithTheirFile(t *testing.T) {
 
 		for _, failing := range []string{"SET work_mem = '9MB'; SELECT 1/0", "SET standard_conforming_strings = off", "DO $$ BEGIN RESET ALL; END $$"} {
 			_, err = sqlqueue.Open(db.Context(), pool, numbered(append(texts, failing)...), sqlqueue.WithMigrate())
-			require.ErrorContains(db, err, "0024_m24.sql:1:")
+			require.ErrorContains(db, err, "0028_m28.sql:1:")
 			assert.Equal(db, before, pool.Text(sessionState))
 		}
 	})
@@ -99,11 +102,19 @@ func TestAnInstallIsFoundAfterTheCurrentSchemaMoves(t *testing.T) {
 	})
 	t.Run("a migration creates a schema on the path", func(t *testing.T) {
 		eachClient(t, func(db database) {
-			db.set(`search_path = "My App", public`)
+			db.set(`search_path = "$user", "My App", public`)
 			const first = `CREATE SCHEMA "My App"; CREATE TABLE a ()`
-			db.migrate(first)
+			if db.client.Batches {
+				db.migrate(first)
+			} else {
+				db.runPlan(first)
+			}
 			assert.EqualValues(db, 1, db.migrate(first, createB).From)
 			assert.Equal(db, "My App.a My App.b public.async_schema_migrations", db.tables())
+
+			producer, role := db.as()
+			db.exec("GRANT pg_read_all_data TO " + role)
+			require.NoError(db, producer.migrator(numbered(first)).Check(db.Context()))
 		})
 	})
 	t.Run("no schema on the path exists", func(t *testing.T) {
@@ -123,5 +134,59 @@ func TestAnExistingSchemaNeedsNoRightToCreateOne(t *testing.T) {
 		_, err := app.migrator(numbered(createA), engine.WithSchema("app")).Migrate(db.Context())
 		require.NoError(db, err)
 		assert.Equal(db, "app.a app.async_schema_migrations", db.tables())
+	})
+}
+
+func TestAFunctionsSettingDoesNotHideBehindTheBudget(t *testing.T) {
+	eachClient(t, func(db database) {
+		db.exec(createA + "; CREATE FUNCTION unseen() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET lock_timeout = '7s'; END $$")
+		pool := db.client.OpenPool(db, db.url, 1)
+		_, err := sqlqueue.Open(db.Context(), pool, numbered("SELECT unseen(); ALTER TABLE a ADD m int"), sqlqueue.WithMigrate())
+		require.NoError(db, err)
+		assert.Equal(db, "0", pool.Text("SHOW lock_timeout"))
+	})
+}
+
+func TestConstraintModesEndWithTheirFile(t *testing.T) {
+	eachClient(t, func(db database) {
+		db.migrate("CREATE TABLE p (n int PRIMARY KEY); CREATE TABLE c (n int REFERENCES p INITIALLY DEFERRED)",
+			"SET CONSTRAINTS ALL IMMEDIATE",
+			"INSERT INTO c VALUES (1); INSERT INTO p VALUES (1); CREATE TABLE d (n int REFERENCES p INITIALLY DEFERRED); INSERT INTO d VALUES (2); INSERT INTO p VALUES (2)")
+		assert.Equal(db, "1 2 3", db.versions())
+	})
+}
+
+func TestAFileThatTakesOnARoleIsRetried(t *testing.T) {
+	eachClient(t, func(db database) {
+		deploy, login := db.as()
+		_, owner := db.as()
+		db.exec("ALTER ROLE " + login + " NOINHERIT; GRANT " + owner + " TO " + login + "; GRANT CREATE ON SCHEMA public TO " + login +
+			"; CREATE SCHEMA app AUTHORIZATION " + owner + " CREATE TABLE t ()")
+		end := db.hold("SELECT FROM app.t")
+		var blocked []string
+		_, err := deploy.migrator(numbered("SET ROLE "+owner+"; PREPARE p AS SELECT 1; ALTER TABLE app.t ADD n int; DEALLOCATE p"),
+			engine.WithEvents(func(event engine.Event) {
+				if retrying, ok := event.(engine.Retrying); ok && blocked == nil {
+					for _, blocker := range retrying.Blockers {
+						blocked = append(blocked, blocker.Table)
+					}
+					end("COMMIT")
+				}
+			})).Migrate(db.Context())
+		require.NoError(db, err)
+		assert.Equal(db, []string{"app.t"}, blocked)
+	})
+}
+
+func TestTheFirstMigrationCanGrantOnTheVersionTable(t *testing.T) {
+	eachClient(t, func(db database) {
+		producer, role := db.as()
+		grant := "GRANT SELECT ON ALL TABLES IN SCHEMA public TO " + role
+		db.migrate(grant)
+		gate := producer.migrator(numbered(grant))
+		require.NoError(db, gate.Check(db.Context()))
+
+		db.exec("ALTER TABLE async_schema_migrations ENABLE ROW LEVEL SECURITY")
+		assert.ErrorContains(db, gate.Check(db.Context()), "row security")
 	})
 }

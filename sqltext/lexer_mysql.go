@@ -59,6 +59,9 @@ func (l *lexer) scanMySQLCode(start int) (TokenKind, int) {
 		return Word, end
 	case startsNumber(text, start):
 		return Number, numberEnd(text, start)
+	case strings.HasPrefix(text[start:], "/*M!999999"):
+		// No server has that version: mariadb-dump speaks to its shell this way.
+		return scanThrough(Comment, text, start+2, "*/")
 	case strings.HasPrefix(text[start:], "/*!"), strings.HasPrefix(text[start:], "/*M!"):
 		return scanVersionComment(text, start)
 	case strings.HasPrefix(text[start:], "/*+"):

@@ -209,3 +209,10 @@ func TestHasPrefix(t *testing.T) {
 	assert.False(t, s.HasPrefix(pg, "create", "table", "index"))
 	assert.False(t, sqltext.Statement{SQL: "create"}.HasPrefix(pg, "create", "table"))
 }
+
+func TestADumpsSandboxLineIsAComment(t *testing.T) {
+	script, err := sqltext.MySQL.Parse("dump.sql", "/*M!999999\\- enable the sandbox mode */\n/*!40101 SET NAMES utf8 */;")
+	require.NoError(t, err)
+	require.Len(t, script.Statements, 1)
+	assert.Equal(t, "/*!40101 SET NAMES utf8 */", script.Statements[0].SQL)
+}

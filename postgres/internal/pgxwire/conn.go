@@ -47,7 +47,7 @@ func (c Conn) Send(ctx context.Context, statements []string, sink wire.Sink) err
 	}
 	err := results.Close()
 	if report := Decode(err); report != nil {
-		return wire.Refused(report, statements, wire.Separator, completed)
+		return sink.Refused(report, statements, wire.Separator, completed)
 	}
 	return err
 }

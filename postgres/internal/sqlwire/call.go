@@ -65,7 +65,7 @@ func detachable(sink wire.Sink) (_ wire.Sink, disconnect func()) {
 			pass()
 		}
 	}
-	var guarded wire.Sink
+	guarded := sink
 	if sink.Row != nil {
 		guarded.Row = func(statement int, values [][]byte) { whileConnected(func() { sink.Row(statement, values) }) }
 	}

@@ -59,6 +59,10 @@ type Sink struct {
 	// Row's values are text, empty for NULL, and valid only during the call.
 	Row  func(statement int, values [][]byte)
 	Done func(statement int)
+
+	// BytePositions is set for a SQL_ASCII database, which counts bytes in place
+	// of characters.
+	BytePositions bool
 }
 
 // Refusal is a statement that the server refused.
@@ -74,13 +78,19 @@ func (r *Refusal) Unwrap() error { return r.Report.Err }
 // joined by a separator, and makes the report's position relative to it. A
 // syntax error stops the message before any of it runs, so then only the
 // position tells.
-func Refused(report *driver.StatementError, statements []string, separator string, completed int) *Refusal {
+func (s Sink) Refused(report *driver.StatementError, statements []string, separator string, completed int) *Refusal {
 	index := min(completed, len(statements)-1)
 	position := report.Position
 	report.Position = 0
 	for i, statement := range statements {
 		length := utf8.RuneCountInString(statement) + len(separator)
+		if s.BytePositions {
+			length = len(statement) + len(separator)
+		}
 		if position > 0 && position <= length {
+			if s.BytePositions {
+				position = utf8.RuneCountInString(statement[:min(position-1, len(statement))]) + 1
+			}
 			if completed == 0 || i == index {
 				index, report.Position = i, position
 			}
