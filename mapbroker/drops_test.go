@@ -76,3 +76,19 @@ func TestWhatServesBothBuildsCanBeRemovedOnPurpose(t *testing.T) {
 	db.start(shorter, mapbroker.WithRestoreAllFunctions())
 	db.requireLikeFresh(shorter)
 }
+
+func TestWhatPinsAColumnsTypeWaitsForItsMigration(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	first := v1.with("data __DATA_TYPE__", "data __DATA_TYPE__, score INTEGER").plus("CREATE VIEW __PREFIX__scores AS SELECT score FROM __PREFIX__state;")
+	db.start(first)
+	latest := first.with("score INTEGER", "score BIGINT").plus(`
+		CREATE VIEW __PREFIX__everything AS SELECT * FROM __PREFIX__state;
+		CREATE FUNCTION __PREFIX__best() RETURNS BIGINT RETURN (SELECT max(score) FROM __PREFIX__state);
+		CREATE TRIGGER same BEFORE UPDATE OF score ON __PREFIX__state FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+		DO $$ BEGIN CREATE POLICY positive ON __PREFIX__state USING (score > 0); EXCEPTION WHEN duplicate_object THEN NULL; END $$;`).then(
+		both("DROP VIEW IF EXISTS __PREFIX__scores; ALTER TABLE __PREFIX__state ALTER COLUMN score TYPE BIGINT;"),
+		both("SELECT __PREFIX__best() FROM __PREFIX__everything;"))
+	db.start(latest)
+	db.requireLikeFresh(latest)
+}

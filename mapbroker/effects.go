@@ -66,6 +66,39 @@ func (c cursor) alterations() []effect {
 	return found
 }
 
+// replacement is a change after which a name means something else: a table or
+// column is set aside, or a column gets another type.
+type replacement struct {
+	table, column string
+	aside         bool
+}
+
+// replacements finds them anywhere in the tokens, so also within a DO block.
+func (c cursor) replacements() []replacement {
+	var found []replacement
+	for _, e := range c.effects() {
+		if e.kind == kindTable && e.removed {
+			found = append(found, replacement{table: e.name.name, aside: true})
+		}
+	}
+	var table string
+	for len(c) > 0 {
+		switch renames := c.at("rename"); {
+		case c.at("alter", "table"):
+			c.accept("alter")
+			table = c.object().name.name
+		case c.acceptAny("alter", "rename"):
+			c.accept("column")
+			if column := c.identifier(); renames && c.at("to") || c.at("type") || c.at("set", "data", "type") {
+				found = append(found, replacement{table, column, renames})
+			}
+		default:
+			c = c[1:]
+		}
+	}
+	return found
+}
+
 // column leaves the table out, since a migration may call that by an earlier name.
 func column(identifier string) object { return object{kind: kindColumn, name: name{name: identifier}} }
 

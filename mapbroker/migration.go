@@ -32,13 +32,17 @@ type pending struct {
 	added map[string]int
 	count int
 
+	// replaced has the index of the last migration that makes each replacement.
+	replaced map[replacement]int
+
 	symmetry symmetry
 }
 
 func newPending(t *template, variants []Variant) *pending {
 	p := &pending{
 		template: t, variants: variants, placed: map[slot][]string{}, vacated: map[slot]bool{},
-		adjusted: map[string]bool{}, views: map[string]bool{}, added: map[string]int{}, symmetry: newSymmetry(t.text, variants),
+		adjusted: map[string]bool{}, views: map[string]bool{}, added: map[string]int{}, replaced: map[replacement]int{},
+		symmetry: newSymmetry(t.text, variants),
 	}
 	for _, s := range t.relations {
 		p.views[s.object.name.name] = s.object.kind == kindView
@@ -67,6 +71,9 @@ func (p *pending) add(m engine.Prepared) error {
 		tokens = definitionTokens(s, tokens)
 		for _, e := range tokens.effects() {
 			p.noteEffect(e)
+		}
+		for _, r := range tokens.replacements() {
+			p.replaced[r] = p.count
 		}
 		if tokens.at("do") && tokens.has("execute") && tokens.has("rename") {
 			p.noteComputedRename(s)
@@ -141,10 +148,6 @@ func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
 	if s.destroys && !renames || s.object.kind == kindView && !p.usesViews {
 		return false, nil
 	}
-	// An index would stay with a table that a migration sets aside, and keep its name.
-	if s.object.kind == kindIndex && p.vacated[slot{kindTable, s.object.table}] {
-		return false, nil
-	}
 	for _, e := range s.effects {
 		sources, placed := p.placed[e.slot()]
 		switch {
@@ -162,7 +165,7 @@ func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
 // runs. A trigger, and its function, wait for the one that adds a column which they
 // use: until then they would fail any migration that changes rows.
 func (p *pending) turn(s *statement) int {
-	turn := 0
+	turn := p.afterReplacements(s)
 	switch {
 	case s.action == createFunction && s.fires:
 		for token := range dialect.Tokens(s.body) {
@@ -178,7 +181,32 @@ func (p *pending) turn(s *statement) int {
 	return turn
 }
 
-// formerTables are the names that the template's tables had in earlier releases.
+// afterReplacements is the first turn at which the statement's names mean what the
+// template does. Any earlier, what it makes would follow a table or column that is
+// set aside. A view, trigger, policy or standard body would also pin a column's type.
+func (p *pending) afterReplacements(s *statement) int {
+	if len(p.replaced) == 0 {
+		return 0
+	}
+	words := map[string]bool{}
+	for _, token := range definitionTokens(s.Statement, nil) {
+		words[token.Name()] = true
+	}
+	makes := func(kinds ...kind) bool {
+		return slices.ContainsFunc(s.effects, func(e effect) bool { return slices.Contains(kinds, e.kind) })
+	}
+	pins := makes(kindView, kindTrigger) || s.action == createFunction && s.body == "" || s.action == runAsWritten && words["policy"]
+	turn := 0
+	for r, migration := range p.replaced {
+		follows := r.aside && (makes(kindIndex) || s.action == createRelation && s.object.name.name != r.table)
+		if (pins || follows) && words[r.table] && (r.column == "" || words[r.column] || words["*"]) {
+			turn = max(turn, migration+1)
+		}
+	}
+	return turn
+}
+
+// formerTables are those of earlier releases, which a migration drops or renames.
 func formerTables(migrations []engine.Prepared) ([]name, error) {
 	var names []name
 	var tokens cursor
@@ -189,8 +217,8 @@ func formerTables(migrations []engine.Prepared) ([]name, error) {
 			}
 			tokens = definitionTokens(s, tokens)
 			for _, e := range tokens.effects() {
-				if e.kind == kindTable && e.from.name != "" {
-					names = append(names, e.from)
+				if e.kind == kindTable && e.removed {
+					names = append(names, e.name)
 				}
 			}
 		}

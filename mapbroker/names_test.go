@@ -63,3 +63,38 @@ func TestNewIndexGoesToTheTableThatReplacesAnother(t *testing.T) {
 	})
 	assert.Equal(t, "cf_map_stream", db.text("SELECT tablename FROM pg_indexes WHERE indexname = 'cf_map_stream_id'"))
 }
+
+func TestTableThatAMigrationDropsShowsAnEarlierInstall(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.exec(both("CREATE TABLE __PREFIX__old AS SELECT 'kept' AS key;"))
+	db.start(v1.then(both(`DO $$ BEGIN IF to_regclass('__PREFIX__old') IS NOT NULL THEN
+		INSERT INTO __PREFIX__state SELECT key FROM __PREFIX__old;
+		DROP TABLE __PREFIX__old;
+	END IF; END $$;`)))
+	assert.Equal(t, "kept", db.text("SELECT max(key) FROM cf_map_state"))
+}
+
+func TestMigrationRetiresAFunctionHoweverItNamesIt(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.start(v1)
+	db.start(v1.with("p_key TEXT", "p_key VARCHAR").then(both("DROP FUNCTION IF EXISTS public.__PREFIX__publish(TEXT), __PREFIX__other();")))
+	assert.Equal(t, "2", db.retired())
+}
+
+func TestNothingNewStaysWithWhatAMigrationSetsAside(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.start(release{"CREATE TABLE __PREFIX__topic (id INTEGER PRIMARY KEY); CREATE TABLE __PREFIX__state (n TEXT);"})
+	latest := release{`
+		CREATE TABLE __PREFIX__topic_old (id INTEGER CONSTRAINT __PREFIX__topic_pkey PRIMARY KEY);
+		CREATE TABLE __PREFIX__topic (id BIGINT UNIQUE);
+		CREATE TABLE __PREFIX__member (topic BIGINT REFERENCES __PREFIX__topic (id));
+		CREATE TABLE __PREFIX__state (n_old TEXT, n INTEGER);
+		CREATE UNIQUE INDEX __PREFIX__state_n ON __PREFIX__state (n);`,
+		both("ALTER TABLE __PREFIX__topic RENAME TO __PREFIX__topic_old; ALTER TABLE __PREFIX__state RENAME n TO n_old; ALTER TABLE __PREFIX__state ADD n INTEGER;"),
+	}
+	db.start(latest)
+	db.requireLikeFresh(latest)
+}

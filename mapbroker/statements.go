@@ -121,7 +121,7 @@ func (r *run) firstPass(ahead *pending, migration int) iter.Seq2[sqltext.Stateme
 		}
 		switch turn := ahead.turn(s); {
 		case turn == migration:
-		case migration == 0 && s.action == createFunction:
+		case migration == 0 && s.fires:
 			// An earlier migration may name the function, so it has to exist.
 			unless = append(unless, s.object.name.name)
 		default:
@@ -201,7 +201,10 @@ func (r *run) managesFunctions(s *statement) bool {
 	if s.action == createFunction {
 		return r.template.byName[s.object.name] != nil
 	}
-	return !slices.ContainsFunc(s.effects, func(e effect) bool { return r.template.byName[e.name] == nil })
+	// One file may spell the schema and another not. Which function is meant shows on the server.
+	return slices.ContainsFunc(r.template.functions, func(f *function) bool {
+		return slices.ContainsFunc(s.effects, func(e effect) bool { return e.name.name == f.name.name })
+	})
 }
 
 // guard hands a statement to the routine that decides whether and how it runs.

@@ -10,6 +10,9 @@ DO $pawl$ BEGIN
   END IF;
 END $pawl$;
 SET LOCAL lock_timeout = 800;
+DO $pawl$ BEGIN PERFORM set_config('pawl.comment', CASE WHEN current_schema() NOT IN (current_user,
+  btrim(split_part(replace(current_setting('search_path'), '"$user",', ''), ',', 1), ' "'))
+  THEN 'pawl: installed with search_path ' || current_setting('search_path') ELSE '' END, true); END $pawl$;
 CREATE UNLOGGED TABLE pawl_run_marks (kind text, id text, PRIMARY KEY (kind, id));
 CREATE UNLOGGED TABLE pawl_run_found (
   namespace oid, name name, id oid, arguments oid[], owner oid, acl aclitem[], comment text,
@@ -581,6 +584,7 @@ DO $pawl$ BEGIN PERFORM set_config(name, saved, false) FROM unnest(ARRAY['sessio
 
 SET CONSTRAINTS ALL IMMEDIATE;
 CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
+DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
 INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 build=1 exact=f functions=' || (SELECT left(encode(sha256(convert_to(coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), ''), 'UTF8')), 'hex'), 16) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
       THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
@@ -591,6 +595,7 @@ INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, no
     FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || current_setting('pawl.definitions')))
 ON CONFLICT (id) DO UPDATE SET (schema_version, checksum, min_build, note) = (excluded.schema_version, excluded.checksum, excluded.min_build, excluded.note);
 CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
+DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_binary_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_binary_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
 INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 build=1 exact=f functions=' || (SELECT left(encode(sha256(convert_to(coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), ''), 'UTF8')), 'hex'), 16) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
       THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
