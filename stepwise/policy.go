@@ -3,6 +3,7 @@ package stepwise
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -95,6 +96,15 @@ func (p *policy) refuseEdits(records history) error {
 func (p *policy) planner(view engine.View) *planner {
 	h := historyOf(view.State)
 	return &planner{policy: p, view: view, history: h, version: h.version(), inParts: map[string]bool{}}
+}
+
+// Preload leaves any error for Decide to meet again.
+func (p *policy) Preload(ctx context.Context) {
+	for _, m := range slices.Concat(p.numbered, p.repeatable) {
+		if _, err := p.checksumOf(m); err != nil || ctx.Err() != nil {
+			return
+		}
+	}
 }
 
 func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
