@@ -97,3 +97,43 @@ func TestMySQLDoesNotRepeatAnInterruptedGoMigration(t *testing.T) {
 	assert.Equal(t, 1, calls)
 	assert.Equal(t, list("1", "2"), d.versions())
 }
+
+func TestMySQLDoesNotRepeatRowsThatARollbackLeft(t *testing.T) {
+	t.Parallel()
+	const myISAM = "CREATE TABLE log (n int) ENGINE=MyISAM;"
+	const rows = "\nINSERT INTO log VALUES (1);\nINSERT INTO %s VALUES (2);"
+	for name, dirWith := range map[string]func(table string) files{
+		"a whole file": func(table string) files { return files{"1_a.sql": myISAM, "2_b.sql": fmt.Sprintf(rows, table)} },
+		"a last part":  func(table string) files { return files{"2_b.sql": myISAM + fmt.Sprintf(rows, table)} },
+		"a first part": func(table string) files {
+			return files{"1_a.sql": myISAM, "2_b.sql": fmt.Sprintf(rows, table) + "\nALTER TABLE log ADD m int;"}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d, fixed := onMySQL(t), dirWith("log")
+			require.ErrorContains(t, d.try(dirWith("typo")), "db/2_b.sql:3")
+			err := d.try(fixed)
+			require.ErrorIs(t, err, stepwise.ErrInterrupted)
+			require.ErrorContains(t, err, "from db/2_b.sql:2 to the statement on line 3")
+			assert.Equal(t, list("1"), d.log())
+
+			d.exec("DELETE FROM log")
+			_, err = d.migrator(fixed).Settle(t.Context(), stepwise.HadNoEffect, nil)
+			require.NoError(t, err)
+			d.migrate(fixed)
+			assert.Equal(t, list("1", "2"), d.log())
+		})
+	}
+}
+
+func TestMySQLDoesNotGoOnWithAnIDOrATableThatItHasLost(t *testing.T) {
+	t.Parallel()
+	d := onMySQL(t)
+	const start = "CREATE TABLE log (n int AUTO_INCREMENT PRIMARY KEY);\nINSERT INTO log VALUES ();\n" +
+		"CREATE TEMPORARY TABLE IF NOT EXISTS `kept` AS SELECT * FROM log;\nCREATE TABLE other (n int);\n"
+	require.Error(t, d.try(files{"1_a.sql": start + "TYPO"}))
+	require.ErrorContains(t, d.try(files{"1_a.sql": start + "INSERT INTO other VALUES (LAST_INSERT_ID())"}), "db/1_a.sql:5:1: the row that LAST_INSERT_ID() means")
+	require.ErrorContains(t, d.try(files{"1_a.sql": start + "INSERT INTO other SELECT * FROM kept"}), "db/1_a.sql:5:1: the temporary table kept was made on line 3")
+	d.migrate(files{"1_a.sql": start + "CREATE TEMPORARY TABLE kept AS SELECT * FROM log; INSERT INTO log VALUES (); INSERT INTO other SELECT n + LAST_INSERT_ID() FROM kept"})
+	assert.Equal(t, list("3"), d.column("SELECT n FROM other"))
+}

@@ -72,11 +72,11 @@ func canRepeat(s sqltext.Statement, dialect sqltext.Dialect) bool {
 }
 
 func isConcurrent(s sqltext.Statement) bool {
-	return s.Kind == sqltext.NonTransactional && hasWord(s, "concurrently")
+	return s.Kind == sqltext.NonTransactional && hasWord(s, sqltext.Postgres, "concurrently")
 }
 
-func hasWord(s sqltext.Statement, word string) bool {
-	for token := range s.Tokens(sqltext.Postgres) {
+func hasWord(s sqltext.Statement, dialect sqltext.Dialect, word string) bool {
+	for token := range s.Tokens(dialect) {
 		if token.Name() == word && token.Kind != sqltext.String {
 			return true
 		}

@@ -23,7 +23,7 @@ const noStatement = -1
 // first sets each statement's Kind to what it means here.
 func cut(statements []sqltext.Statement, dialect sqltext.Dialect, marked bool) ([]part, error) {
 	for i := range statements {
-		if s := statements[i]; s.Kind == sqltext.TransactionControl && hasWord(s, "pawl") {
+		if s := statements[i]; s.Kind == sqltext.TransactionControl && hasWord(s, dialect, "pawl") {
 			return nil, refuse(s, "the savepoint called pawl is pawl's own: choose another name")
 		}
 		statements[i].Kind = kindOf(statements[i], dialect)

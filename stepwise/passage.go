@@ -97,12 +97,12 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 	statements := g.section.Statements[pt.first:pt.end]
 	step := driver.Step{Name: g.section.file, Version: max(g.migration.version, 0), Continued: !last}
 	next := g.at
-	if !last || pt.bare != noStatement {
+	if !last || pt.bare != noStatement || !g.backend.TransactionalDDL {
 		next = g.at.advance(g.section.Statements, pt.end, g.dialect)
 	}
 
 	var clean func(sqltext.Statement) bool
-	var onFailure []driver.Change
+	var onFailure, onPartial []driver.Change
 	switch {
 	case pt.bare != noStatement:
 		note, countSQL := g.aboutToRun(pt, next)
@@ -117,8 +117,12 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 			step.Func = g.migration.functions.down
 		}
 		if !g.backend.TransactionalDDL {
-			onFailure = g.announce(progress{Running: &running{position: position{}.advance(g.section.Statements, pt.end, g.dialect)}}, "")
+			onFailure = g.announce(progress{Running: &running{position: next}}, "")
 		}
+	case !g.backend.TransactionalDDL && g.record != nil && pt.first < pt.end:
+		// Some of such a backend's tables keep their rows after a rollback.
+		kept := &running{position: next, Line: statements[0].Line, LastLine: statements[len(statements)-1].Line}
+		onPartial = []driver.Change{g.noting(progress{position: g.at, Running: kept})}
 	case g.dialect == sqltext.Postgres && slices.ContainsFunc(statements, skipsExistingIndex):
 		if invalid, err := g.hasInvalidIndex(ctx); err != nil {
 			return err
@@ -138,7 +142,8 @@ func (g *passage) planPart(ctx context.Context, pt part, last bool) error {
 		unit.Steps, unit.Changes = append(unit.Steps, g.open()...), []driver.Change{g.save(progress{position: next})}
 	}
 	g.add(unit)
-	g.work.Units[len(g.work.Units)-1].OnFailure = onFailure
+	added := &g.work.Units[len(g.work.Units)-1]
+	added.OnFailure, added.OnPartial = onFailure, onPartial
 
 	// Only PostgreSQL's driver ends a file's settings with each part.
 	if g.at = next; g.dialect != sqltext.Postgres {
@@ -204,12 +209,19 @@ func (g *passage) open() []driver.Step {
 	return steps
 }
 
+// save is noting for a change that is sure to commit before any later one.
 func (g *passage) save(note progress) driver.Change {
+	change := g.noting(note)
+	g.stored = true
+	return change
+}
+
+func (g *passage) noting(note progress) driver.Change {
 	note.Down = g.dir == down
 	change := driver.Change{Action: driver.Update, Record: *g.record}
 	change.Record.Note = writeNote(note)
 	if !g.stored {
-		change.Action, g.stored = driver.Insert, true
+		change.Action = driver.Insert
 	}
 	return change
 }

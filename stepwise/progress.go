@@ -1,6 +1,7 @@
 package stepwise
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -18,7 +19,8 @@ type progress struct {
 	// position is how far the section has run.
 	position
 
-	// Running is set from before a bare statement is sent until its outcome is recorded.
+	// Running is set from before a bare statement is sent until its outcome is
+	// recorded, and after a part that a rollback did not wholly undo.
 	Running *running `json:"running,omitempty"`
 
 	// Index is the work of that statement, or of one that failed, if it is
@@ -43,6 +45,9 @@ type running struct {
 
 	// Line is 0 for a Go function.
 	Line int32 `json:"line,omitempty"`
+
+	// LastLine is set for a part that was not wholly undone, which starts at Line.
+	LastLine int32 `json:"last_line,omitempty"`
 
 	// Repeat is set if it does no harm to run the statement again.
 	Repeat bool `json:"repeat,omitempty"`
@@ -90,6 +95,10 @@ func (p *planner) resume(ctx context.Context, s *section, record *driver.Record)
 		if err != nil {
 			return from, err
 		}
+		if from.Running.LastLine != 0 {
+			return from, fmt.Errorf("%w: %s failed, and a table without transactions has kept some of its rows: undo that part by hand and tell pawl repair that it had no effect, or finish it by hand and tell it that it took effect",
+				ErrInterrupted, from.Running.describe(s.File))
+		}
 		if outcome == unknownOutcome {
 			return from, fmt.Errorf("%w: %s was running outside a transaction, and pawl cannot tell whether it took effect: look at the database, then tell pawl repair which it was",
 				ErrInterrupted, from.Running.describe(s.File))
@@ -101,7 +110,8 @@ func (p *planner) resume(ctx context.Context, s *section, record *driver.Record)
 			engine.ErrChecksumMismatch, s.File, from.Done)
 	}
 	if p.dialect == sqltext.MySQL {
-		err = refuseLostVariables(s.Statements[:from.Done], s.Statements[from.Done:])
+		done, rest := s.Statements[:from.Done], s.Statements[from.Done:]
+		err = cmp.Or(refuseLostVariables(done, rest), refuseLostInsertID(done, rest), refuseLostTables(done, rest))
 	}
 	if from.Done > 0 {
 		p.note("%s goes on after its first %d statements, which an earlier run committed.", s.file, from.Done)
@@ -133,6 +143,9 @@ func (p *planner) judge(ctx context.Context, interrupted progress) (Outcome, err
 func (r *running) describe(file string) string {
 	if r.Line == 0 {
 		return file
+	}
+	if r.LastLine > r.Line {
+		return fmt.Sprintf("the part from %s:%d to the statement on line %d", file, r.Line, r.LastLine)
 	}
 	return fmt.Sprintf("the statement at %s:%d", file, r.Line)
 }
