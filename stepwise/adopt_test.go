@@ -226,3 +226,42 @@ func TestAPlanAdoptsToo(t *testing.T) {
 	assert.Empty(t, d.migrate(three))
 	assert.Equal(t, list("1", "2", "10"), d.column("SELECT version_id FROM goose_db_version ORDER BY 1"))
 }
+
+func TestARenamedTableOfOneColumnStopsADirectoryThatItSuits(t *testing.T) {
+	plain := files{"1_log.sql": createLog, "2_two.sql": "SELECT 2"}
+	ternDir := plain.with("2_two.sql", "SELECT 2;\n---- create above / drop below ----\nSELECT 0;")
+	eachBackend(t, func(t *testing.T, d *database) {
+		for _, c := range []struct {
+			dir                files
+			column, rows, tool string
+		}{
+			{padded, "varchar(128)", "('01'), ('02')", "dbmate"},
+			{ternDir, "int", "(7)", "tern"},
+			{plain, "int", "(1)", "tern"},
+			{plain, "int", "(7)", ""},
+			{plain, "varchar(128)", "('1')", ""},
+			{ternDir, "int", "(0)", ""},
+			{ternDir, "int", "(1), (2)", ""},
+			{padded, "varchar(128)", "('v1.2')", ""},
+			{padded, "int", "(1)", ""},
+			{three, "int", "(1)", ""},
+		} {
+			d.exec("CREATE TABLE renamed (version "+c.column+")", "INSERT INTO renamed VALUES "+c.rows)
+			if err := d.try(c.dir); c.tool == "" {
+				require.NoError(t, err, c)
+			} else {
+				require.ErrorContains(t, err, "there is a history in renamed ("+c.tool+")")
+			}
+			d.exec("DROP TABLE renamed", "DROP TABLE IF EXISTS log", "DROP TABLE IF EXISTS pawl_migrations")
+		}
+	})
+}
+
+func TestAHistoryInASchemaOfItsOwnIsNoticed(t *testing.T) {
+	t.Parallel()
+	d := onPostgres(t)
+	d.exec("CREATE SCHEMA apart", "CREATE TABLE apart.schema_migrations (version varchar PRIMARY KEY)", "INSERT INTO apart.schema_migrations VALUES ('01')", createLog)
+	require.ErrorContains(t, d.try(padded), "there is a history in apart.schema_migrations (dbmate)")
+	assert.Len(t, d.migrate(padded, engine.WithSchema("tenant")), 3)
+	assert.Len(t, d.migrate(padded, stepwise.WithAdoption(), stepwise.WithAdoptedTable("apart.schema_migrations")), 2)
+}

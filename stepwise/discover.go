@@ -2,6 +2,7 @@ package stepwise
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,8 +22,7 @@ type candidate struct {
 }
 
 // tool goes by the columns, since two tools have the same name for their table.
-// Unless the table is known to be a version table it must have no other columns,
-// and enough of them to be told from an application's own.
+// Unless the table is known to be a version table it must have no other columns.
 func (c *candidate) tool(known bool) tool {
 	has := func(columns ...string) bool {
 		return (known || len(c.types) == len(columns)) && !slices.ContainsFunc(columns, func(name string) bool { return c.types[name] == "" })
@@ -32,7 +32,7 @@ func (c *candidate) tool(known bool) tool {
 		return goose
 	case has("version", "dirty"):
 		return golangMigrate
-	case !known || len(c.types) != 1 || !has("version"):
+	case len(c.types) != 1 || !has("version"):
 		return ""
 	case strings.Contains(c.types["version"], "int"):
 		return tern
@@ -40,8 +40,9 @@ func (c *candidate) tool(known bool) tool {
 	return dbmate
 }
 
-// candidates looks in the version table's schema, in the one named, and in
-// public. Public counts only if the own schema has tables: in one that has none,
+// candidates looks in the version table's schema, in the one named, in public,
+// and in any that has a single table, which may be a history kept apart from what
+// it describes. The last two do not count for a new tenant's empty schema, where
 // no other tool can have run these migrations.
 func (p *planner) candidates(ctx context.Context, schema string) ([]*candidate, error) {
 	quote := p.dialect.QuoteText
@@ -51,7 +52,9 @@ func (p *planner) candidates(ctx context.Context, schema string) ([]*candidate, 
 		query = fmt.Sprintf(`SELECT pg_catalog.current_database(), n.nspname, c.relname, a.attname, pg_catalog.format_type(a.atttypid, NULL), (n.nspname = %[1]s)::int
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
 WHERE c.relkind = 'r' AND c.oid >= 16384 AND a.attnum > 0 AND NOT a.attisdropped
-AND (n.nspname IN (%[1]s, %[2]s) OR n.nspname = 'public' AND EXISTS (SELECT FROM pg_catalog.pg_class WHERE relkind = 'r' AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = %[1]s)))
+AND (n.nspname IN (%[1]s, %[2]s)
+OR (n.nspname = 'public' OR c.relpersistence <> 't' AND n.oid IN (SELECT relnamespace FROM pg_catalog.pg_class WHERE relkind = 'r' GROUP BY 1 HAVING pg_catalog.count(*) = 1))
+AND (%[1]s = 'public' OR EXISTS (SELECT FROM pg_catalog.pg_class WHERE relkind = 'r' AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = %[1]s))))
 ORDER BY 2, 3`, quote(p.view.Schema), quote(schema))
 	case sqltext.SQLite:
 		query = `SELECT '', '', t.name, c.name, c.type, 1 FROM sqlite_master t JOIN pragma_table_info(t.name) c
@@ -119,11 +122,15 @@ func (p *planner) discover(ctx context.Context) (*otherTable, origin, error) {
 	for _, c := range candidates {
 		isDefault := c.tool(true) != "" && c.name == c.tool(true).defaultTable()
 		tool := c.tool(isDefault)
-		if tool == "" {
+		// One column is too little to tell a version table from an application's own.
+		doubtful := !isDefault && len(c.types) == 1
+		if tool == "" || doubtful && !p.suits(tool) {
 			continue
 		}
 		table, err := p.readTable(ctx, c, tool)
-		if err != nil {
+		if doubtful && (errors.Is(err, ErrOtherHistory) || err == nil && !p.mayBeHistory(table)) {
+			continue
+		} else if err != nil {
 			return nil, origin{}, err
 		}
 		origins[table] = originOf(c, tool)
@@ -144,4 +151,19 @@ func (p *planner) discover(ctx context.Context) (*otherTable, origin, error) {
 		return usual[0], origins[usual[0]], nil
 	}
 	return nil, origin{}, nil
+}
+
+// suits is whether dbmate or tern could have run the directory. A file of tern's
+// that has no down is a plain one.
+func (d *directory) suits(t tool) bool {
+	if t == dbmate {
+		return slices.ContainsFunc(d.numbered, func(m *migration) bool { return d.layoutOf(m) == dbmateLayout })
+	}
+	first := d.find(1)
+	return d.isTern() || first != nil && first.role == wholeFile && d.layoutOf(first) == plainLayout
+}
+
+// mayBeHistory asks more of a table where only plain files speak for it.
+func (d *directory) mayBeHistory(table *otherTable) bool {
+	return table.tool == dbmate || d.isTern() || d.find(table.highest) != nil
 }
