@@ -3,8 +3,10 @@ package stepwise
 import (
 	"errors"
 	"math"
+	"path"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
@@ -49,9 +51,9 @@ func parseName(file string) (fileName, error) {
 		case ".down":
 			parsed.role, stem = downFile, stem[:len(stem)-len(end)]
 		}
-	case source.IsSQL(file):
+	case source.IsSQL(file), parsed.digits != "" && isPairedByOtherExtension(file):
 		return fileName{}, errors.New("misnamed: start it with its version, as in 0001_name.sql, or with R_ if it is repeatable, and end it in lowercase .sql")
-	case parsed.digits != "" && strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go"):
+	case parsed.digits != "" && strings.HasSuffix(file, ".go") && !unicode.IsLetter(rune(file[len(parsed.digits)])) && !strings.HasSuffix(file, "_test.go"):
 		parsed.role, stem = goFile, strings.TrimSuffix(file, ".go")
 	default:
 		return fileName{}, nil
@@ -63,6 +65,13 @@ func parseName(file string) (fileName, error) {
 	}
 	parsed.name = strings.TrimLeft(stem[len(parsed.digits):], "_-. ")
 	return parsed, nil
+}
+
+// isPairedByOtherExtension recognises 1_name.up.pgsql, which golang-migrate runs
+// whatever its extension. An editor's copy of a .sql file is not one.
+func isPairedByOtherExtension(file string) bool {
+	extension := path.Ext(file)
+	return strings.HasSuffix(file, ".up"+extension) && !strings.HasPrefix(extension, ".sql") && strings.Contains(extension, "sql")
 }
 
 // repeatableVersion is a stored format: the FNV-1a hash of the name, with its

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"unicode"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -22,6 +23,7 @@ const (
 const (
 	ternSeparator = "---- create above / drop below ----"
 	ternDisableTx = "---- tern: disable-tx ----"
+	ternWords     = "createabovedropbelow"
 )
 
 // outline is what a file's annotations say. They are found by line, whatever the
@@ -43,6 +45,9 @@ type outline struct {
 
 	// blockLine is the line of a StatementBegin that is still open.
 	blockLine int
+
+	// doubtLine is the line of a comment that may be meant to open the down.
+	doubtLine int
 
 	// fault is the first reason why the file cannot run. It does not stand in the
 	// way of a checksum, since another tool may have applied the file.
@@ -68,6 +73,9 @@ func outlineOf(text string) outline {
 	if o.blockLine != 0 {
 		o.refuse(o.blockLine, "this StatementBegin is never closed: add -- +goose StatementEnd")
 	}
+	if o.doubtLine != 0 && !o.hasDown {
+		o.refuse(o.doubtLine, "this is nearly the annotation of a down, and what follows would run as part of the up: write -- +goose Down, -- migrate:down or "+ternSeparator+" exactly, or remove it")
+	}
 	if o.upLine == 0 && (o.layout == gooseLayout || o.layout == dbmateLayout) {
 		o.refuse(1, "the file has annotations, but none that opens the migration: add -- +goose Up or -- migrate:up")
 	}
@@ -85,10 +93,12 @@ func (o *outline) read(line string, start, number int) {
 	if !isComment {
 		return
 	}
-	switch comment = strings.TrimSpace(comment); {
-	case strings.HasPrefix(comment, "+goose"):
-		command := strings.ToLower(strings.Join(strings.Fields(comment[len("+goose"):]), " "))
-		whole.endsStatement = command == "statementend"
+	comment = strings.TrimSpace(comment)
+	// goose ignores any further dashes.
+	switch bare := strings.Trim(comment, "- \t"); {
+	case strings.HasPrefix(bare, "+goose"):
+		command := strings.TrimSpace(bare[len("+goose"):])
+		whole.endsStatement = strings.EqualFold(command, "statementend")
 		o.annotate(gooseLayout, whole, number)
 		o.readGoose(command, start, number)
 	case strings.HasPrefix(comment, "migrate:"):
@@ -98,23 +108,41 @@ func (o *outline) read(line string, start, number int) {
 			o.readDbmate(words, start, number)
 		case o.layout == dbmateLayout && len(words) == 1:
 			o.refuse(number, fmt.Sprintf("unknown annotation %.40q: dbmate has migrate:up and migrate:down", comment))
+		case o.resemblesDown(comment):
+			o.doubtLine = number
 		}
 	case line == ternDisableTx:
 		o.annotate(ternLayout, whole, number)
 		o.noTransaction[o.direction()] = true
 	case strings.HasPrefix(comment, "+migrate "):
 		o.refuse(number, "sql-migrate's annotations are not supported, and the down would run as part of the up: write +goose in place of +migrate")
+	case o.resemblesDown(bare):
+		o.doubtLine = number
 	}
 }
 
+// resemblesDown recognises a down's annotation with a slip in its spacing,
+// punctuation or case.
+func (o *outline) resemblesDown(comment string) bool {
+	wanted := [...]string{plainLayout: ternWords, ternLayout: ternWords, gooseLayout: "goosedown", dbmateLayout: "migratedown"}[o.layout]
+	for _, c := range comment {
+		if !unicode.IsLetter(c) {
+			continue
+		}
+		if wanted == "" || unicode.ToLower(c) != rune(wanted[0]) {
+			return o.layout == dbmateLayout && wanted == "" && strings.Contains(comment, "transaction:")
+		}
+		wanted = wanted[1:]
+	}
+	return wanted == ""
+}
+
 func (o *outline) readGoose(command string, start, number int) {
-	switch command {
+	switch command = strings.ToLower(command); command {
 	case "up":
 		o.openUp(number)
 	case "down":
 		o.openDown(start, number)
-	case "no transaction":
-		o.noTransaction = [2]bool{true, true}
 	case "statementbegin":
 		o.blockLine = number
 	case "statementend":
@@ -122,6 +150,8 @@ func (o *outline) readGoose(command string, start, number int) {
 	case "envsub on":
 		o.refuse(number, "goose's ENVSUB is not supported: write the values into the file, or make this a Go migration")
 	case "envsub off":
+	case "no transaction":
+		o.noTransaction = [2]bool{true, true}
 	default:
 		o.refuse(number, fmt.Sprintf("unknown annotation %.40q: goose has Up, Down, StatementBegin, StatementEnd and NO TRANSACTION", "+goose "+command))
 	}
