@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/mysql/mysqltest"
+	"github.com/pawlmigrate/pawl/stepwise"
 )
 
 var createMyISAMLog = strings.TrimSuffix(createLog, ";") + " ENGINE = MyISAM;"
@@ -38,4 +39,20 @@ func TestDumpOfAMyISAMTableWithGTIDs(t *testing.T) {
 	require.ErrorContains(t, up(t.Context(), db, files(dump)), "nowhere")
 	require.NoError(t, up(t.Context(), db, files(strings.Replace(dump, "nowhere", "log", 1))))
 	require.Equal(t, "a|b", value(t, db, entries))
+}
+
+func TestRowsThatARollbackLeavesAreNotInsertedAgain(t *testing.T) {
+	db := open(t, mysqltest.Database(t))
+	require.ErrorContains(t, up(t.Context(), db, files(createMyISAMLog, logs("'a'")+logs("absent"))), "has kept the changes")
+	require.ErrorIs(t, up(t.Context(), db, files(createMyISAMLog, logs("'a'")+logs("'b'"))), stepwise.ErrInterrupted)
+	require.Equal(t, "a", value(t, db, entries))
+}
+
+func TestDumpGoesOnWithTheVariablesOfItsFirstLines(t *testing.T) {
+	db := open(t, mysqltest.Database(t))
+	dump := "/*M!999999\\- enable the sandbox mode */\n/*!40101 SET @OLD_CLIENT=@@CHARACTER_SET_CLIENT */;\n" +
+		createLog + logs("absent") + "/*!40101 SET CHARACTER_SET_CLIENT=@OLD_CLIENT */;"
+	require.ErrorContains(t, up(t.Context(), db, files(dump)), "absent")
+	require.NoError(t, up(t.Context(), db, files(strings.Replace(dump, "absent", "'a'", 1))))
+	require.Equal(t, "a", value(t, db, entries))
 }

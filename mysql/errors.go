@@ -65,6 +65,9 @@ func describeRefusal(statement sqltext.Statement, err error) *driver.StatementEr
 		return refused
 	}
 	refused.Code = strings.Trim(string(server.SQLState[:]), "\x00")
+	if server.Number == mixesEngines {
+		refused.Advice = "put COMMIT before a statement that changes a table with no transactions, since pawl runs neighbouring changes in one"
+	}
 	if statement.SQL != "" {
 		refused.Message = fmt.Sprintf("error %d: %s", server.Number, server.Message)
 		refused.Position = position(statement.SQL, server.Message)
