@@ -86,9 +86,9 @@ func TestMigrationRetiresAFunctionHoweverItNamesIt(t *testing.T) {
 func TestNothingNewStaysWithWhatAMigrationSetsAside(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	db.start(release{"CREATE TABLE __PREFIX__topic (id INTEGER PRIMARY KEY); CREATE TABLE __PREFIX__state (n TEXT);"})
+	db.start(release{"CREATE TABLE __PREFIX__topic (id INTEGER UNIQUE); CREATE TABLE __PREFIX__state (n TEXT);"})
 	latest := release{`
-		CREATE TABLE __PREFIX__topic_old (id INTEGER CONSTRAINT __PREFIX__topic_pkey PRIMARY KEY);
+		CREATE TABLE __PREFIX__topic_old (id INTEGER CONSTRAINT __PREFIX__topic_id_key UNIQUE);
 		CREATE TABLE __PREFIX__topic (id BIGINT UNIQUE);
 		CREATE TABLE __PREFIX__member (topic BIGINT REFERENCES __PREFIX__topic (id));
 		CREATE TABLE __PREFIX__state (n_old TEXT, n INTEGER);
