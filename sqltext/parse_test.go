@@ -216,3 +216,11 @@ func TestADumpsSandboxLineIsAComment(t *testing.T) {
 	require.Len(t, script.Statements, 1)
 	assert.Equal(t, "/*!40101 SET NAMES utf8 */", script.Statements[0].SQL)
 }
+
+func TestASQLiteDumpCountsAsWrapped(t *testing.T) {
+	script, err := sqltext.SQLite.Parse("dump.sql", "PRAGMA foreign_keys=OFF;\nBEGIN TRANSACTION;\nCREATE TABLE a (n);\nCOMMIT;")
+	require.NoError(t, err)
+	statements, err := script.InOneTransaction()
+	require.NoError(t, err)
+	assert.Equal(t, []sqltext.Statement{script.Statements[0], script.Statements[2]}, statements)
+}

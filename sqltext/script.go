@@ -94,9 +94,13 @@ func (s *Script) MinBuild() (int64, error) {
 // InOneTransaction returns the statements to run inside a transaction that the
 // caller opens and commits: all of them, less a BEGIN and COMMIT that wrap the
 // whole file. Any other transaction control, and any statement that cannot run
-// in a transaction, is an [*Error]. The result shares memory with s.Statements.
+// in a transaction, is an [*Error]. The result may share memory with s.Statements.
 func (s *Script) InOneTransaction() ([]Statement, error) {
 	statements := s.Statements
+	if len(statements) > 2 && statements[0].HasPrefix(SQLite, "pragma") && statements[1].Kind == Begin {
+		// That is how sqlite3's .dump opens.
+		statements = append([]Statement{statements[1], statements[0]}, statements[2:]...)
+	}
 	if last := len(statements) - 1; last > 0 && statements[0].Kind == Begin && statements[last].Kind == Commit {
 		// Dropping such a BEGIN would drop a guarantee that its author counts on.
 		for t := range statements[0].Tokens(Postgres) {
