@@ -49,6 +49,8 @@ func (r *run) fresh(ctx context.Context) (schema.Snapshot, error) {
 // upgradeOutcome is the watched rehearsal.
 type upgradeOutcome struct {
 	upgrades []rehearsal.Upgrade
+
+	// snapshot is nil if no rule will ask for it.
 	snapshot schema.Snapshot
 
 	// rollback has what went wrong when the previous release came back.
@@ -69,7 +71,7 @@ func (r *run) upgrade(ctx context.Context) (upgradeOutcome, error) {
 				upgrade, err = db.Watch(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, upgradeFails(previous)) })
 				outcome.upgrades = []rehearsal.Upgrade{upgrade}
 			}
-			if err != nil {
+			if wanted := previous != nil || r.policy.installsAtOnce || len(r.config.HotTables) > 0; err != nil || !wanted {
 				return err
 			}
 			if outcome.snapshot, err = db.Snapshot(ctx); err != nil || previous == nil || r.shutsOutPrevious() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -89,6 +90,7 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 
 	// What changed while no statement was watched has nobody to answer for it.
 	u.Changes = slices.DeleteFunc(u.Changes, func(c Change) bool { return len(c.Edits) == 0 })
+	d.creditCreators(u)
 	order := make(map[*Statement]int, len(d.statements))
 	for i, statement := range d.statements {
 		order[statement] = i
@@ -98,4 +100,35 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 			cmp.Compare(cmp.Or(a.Before, a.After).String(), cmp.Or(b.Before, b.After).String()))
 	})
 	return u
+}
+
+// creditCreators moves each part of a new table or type to the first statement
+// that names it, since those are described only as their transaction ends.
+func (d *draft) creditCreators(u Upgrade) {
+	naming, words := map[string][]*Statement{}, map[*Statement]Words{}
+	for _, statement := range d.statements {
+		if statement.HasPrefix(sqltext.Postgres, "insert") {
+			continue
+		}
+		words[statement] = namesIn(WordsOf(statement.Statement))
+		for _, name := range words[statement] {
+			naming[name] = append(naming[name], statement)
+		}
+	}
+	roots := map[uint32]string{}
+	for _, object := range u.After {
+		if object.Parent == "" && d.before[object.Root] == nil {
+			roots[object.Root] = object.Local
+		}
+	}
+	for _, change := range u.Changes {
+		if change.Before != nil || len(change.Edits) > 1 {
+			continue
+		}
+		edit, candidates := &change.Edits[0], naming[roots[change.After.Root]]
+		if len(candidates) == 0 || change.After.Kind == schema.Function && slices.Contains(candidates, edit.Statement) {
+			continue
+		}
+		edit.Statement = candidates[max(0, slices.IndexFunc(candidates, func(s *Statement) bool { return words[s].Has(change.After.Local) }))]
+	}
 }

@@ -51,7 +51,12 @@ func (r *recorder) instrumentTransaction(p part) part {
 	// one also closes the transaction. In an empty database that one is enough.
 	var steps []step
 	var pending *probe
-	own := func(pr probe) step { return step{statements: []sqltext.Statement{r.expect(pr)}} }
+	var unprobed []*Statement
+	expect := func(pr probe) sqltext.Statement {
+		pr.earlier, unprobed = unprobed, nil
+		return r.expect(pr)
+	}
+	own := func(pr probe) step { return step{statements: []sqltext.Statement{expect(pr)}} }
 	for _, s := range p.steps {
 		if pending != nil && !r.empty && (s.Func != nil || len(s.statements) > 0) {
 			steps, pending = append(steps, own(*pending)), nil
@@ -66,8 +71,12 @@ func (r *recorder) instrumentTransaction(p part) part {
 				s.statements = append(s.statements, statement)
 				continue
 			}
-			if pending != nil && !r.empty && (i == 0 || !sameSeed(original[i-1], statement)) {
-				s.statements = append(s.statements, r.expect(*pending))
+			switch {
+			case pending == nil:
+			case r.empty || i > 0 && (sameSeed(original[i-1], statement) || standsAlone(original[i-1])):
+				unprobed = append(unprobed, pending.after)
+			default:
+				s.statements = append(s.statements, expect(*pending))
 			}
 			words := WordsOf(statement)
 			s.statements = append(s.statements, preferringIndexes(statement, words)...)
@@ -130,6 +139,12 @@ func sameSeed(a, b sqltext.Statement) bool {
 	}
 	first := target(a)
 	return first != nil && slices.Equal(first, target(b))
+}
+
+// standsAlone reports whether a statement creates a table that has nothing to do
+// with any other, and so needs no probe of its own.
+func standsAlone(statement sqltext.Statement) bool {
+	return statement.HasPrefix(sqltext.Postgres, "create", "table") && !WordsOf(statement).Has("references", "inherits", "of", "like", "as", "regclass", "nextval")
 }
 
 // preferringIndexes has a simple UPDATE or DELETE use an index if there is one,

@@ -31,6 +31,9 @@ type probe struct {
 	// after is nil if no statement came before it.
 	after *Statement
 
+	// earlier ran since the last probe too, and needed none of their own.
+	earlier []*Statement
+
 	// bare is set if that statement ran outside a transaction.
 	bare bool
 

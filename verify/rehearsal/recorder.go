@@ -136,7 +136,7 @@ func (r *recorder) record(message []byte) error {
 	r.recordTables(p, seen, changed)
 
 	if p.after != nil {
-		r.draft.statements = append(r.draft.statements, p.after)
+		r.draft.statements = append(append(r.draft.statements, p.earlier...), p.after)
 	}
 	if p.restart {
 		r.endUpgrade()

@@ -114,3 +114,19 @@ func TestObservingReadsNoMoreOfALargerCatalog(t *testing.T) {
 		assert.Less(t, least("_large"), small+more, "a single pass over any catalog would read that many more rows")
 	})
 }
+
+func TestANewObjectIsCreditedToTheStatementThatMadeIt(t *testing.T) {
+	t.Parallel()
+	onDatabase(t, "SELECT 1;", func(_ *rehearsal.Database, watch func(string) rehearsal.Upgrade) {
+		// The first time the database is empty, and is observed only at the end.
+		for _, table := range []string{"a", "b"} {
+			upgrade := watch(strings.ReplaceAll("CREATE TABLE @ (n int);\nALTER TABLE @ ADD m int;\nCREATE INDEX @_n ON @ (n);\nSELECT 1;", "@", table))
+			lines := map[string]int32{}
+			for _, change := range upgrade.Changes {
+				lines[change.After.Local] = change.Edits[0].Statement.Line
+			}
+			assert.Equal(t, map[string]int32{table: 1, "n": 1, "m": 2, table + "_n": 3}, lines)
+			assert.Len(t, upgrade.Statements, 4)
+		}
+	})
+}
