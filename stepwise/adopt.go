@@ -134,7 +134,7 @@ func (p *planner) takeOver(unadopted *origin, forget bool) error {
 		switch {
 		case err != nil:
 			return err
-		case other.has(record.Version) || record.Note != "" && !note.Down || record.Version == 0:
+		case other.has(record.Version) || record.Note != "" && !note.Down || record.Version == 0 && other.tool.startsAtOne():
 			continue
 		case !forget:
 			return fmt.Errorf("%w: pawl has applied version %d, and %v no longer has it: if %s reverted it, run pawl adopt; if not, record it there again, or drop that table",

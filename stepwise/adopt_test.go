@@ -265,3 +265,14 @@ func TestAHistoryInASchemaOfItsOwnIsNoticed(t *testing.T) {
 	assert.Len(t, d.migrate(padded, engine.WithSchema("tenant")), 3)
 	assert.Len(t, d.migrate(padded, stepwise.WithAdoption(), stepwise.WithAdoptedTable("apart.schema_migrations")), 2)
 }
+
+func TestAMigrationZeroThatTheOtherToolRevertedRunsAgain(t *testing.T) {
+	d := onSQLite(t)
+	dir := files{"0_log.up.sql": createLog, "1_one.up.sql": "INSERT INTO log VALUES (1)"}
+	d.exec(createGolangMigrate)
+	d.migrate(dir, stepwise.WithAdoption())
+	d.exec("DROP TABLE log", "DELETE FROM schema_migrations")
+	_, err := d.migrator(dir).Adopt(t.Context(), nil)
+	require.NoError(t, err)
+	assert.Equal(t, list("0_log.up.sql", "1_one.up.sql"), d.migrate(dir))
+}

@@ -31,6 +31,9 @@ func (t tool) defaultTable() string {
 	return "schema_migrations"
 }
 
+// startsAtOne is whether version 0 is the tool's mark of an empty database.
+func (t tool) startsAtOne() bool { return t == goose || t == tern }
+
 // otherTable is another tool's version table. The methods that give SQL to keep
 // it up to date give none on a nil table.
 type otherTable struct {
@@ -94,7 +97,7 @@ func (o *otherTable) read(ctx context.Context, querier driver.Querier) error {
 		}
 		o.lastID, _ = strconv.ParseInt(row[2], 10, 64)
 		switch flagged := row[1] == "1"; {
-		case version == 0 && (o.tool == goose || o.tool == tern):
+		case version == 0 && o.tool.startsAtOne():
 		case version < 0 && o.tool == tern:
 			o.highest, o.dirty = -version, true
 		case o.versions == nil:
