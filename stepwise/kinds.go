@@ -50,6 +50,37 @@ func mayNeedNoTransaction(s sqltext.Statement, dialect sqltext.Dialect) bool {
 		startsWith(s, dialect, "do", "call", "reindex", "cluster", "alter subscription", "drop subscription", "create materialized view")
 }
 
+// commitsByItself is for a file's only statement, which golang-migrate runs with
+// no transaction. A procedure's text is not at hand, so a CALL counts only in
+// that tool's layout.
+func commitsByItself(s sqltext.Statement, paired bool) bool {
+	if !s.HasPrefix(sqltext.Postgres, "do") {
+		return paired && s.HasPrefix(sqltext.Postgres, "call")
+	}
+	for token := range s.Tokens(sqltext.Postgres) {
+		if token.Kind != sqltext.String {
+			continue
+		}
+		var previous sqltext.Token
+		for word := range (sqltext.Statement{SQL: token.Value()}).Tokens(sqltext.Postgres) {
+			if (previous.Is("commit") || previous.Is("rollback")) && (word.Text == ";" || word.Is("and")) {
+				return true
+			}
+			previous = word
+		}
+	}
+	return false
+}
+
+// lastsForTransaction is whether a PostgreSQL statement is there for the sake of
+// later ones in its transaction.
+func lastsForTransaction(s sqltext.Statement) bool {
+	const pg = sqltext.Postgres
+	return startsWith(s, pg, "set local", "set constraints", "lock", "declare", "savepoint") ||
+		startsWith(s, pg, "create temp", "create temporary") && hasWord(s, pg, "commit") ||
+		s.Kind == sqltext.Ordinary && s.HasPrefix(pg, "select") && (hasWord(s, pg, "set_config") || hasWord(s, pg, "pg_advisory_xact_lock"))
+}
+
 // canRepeat is whether a bare statement may run again when nobody knows if it
 // took effect. On SQLite they all can: VACUUM, ATTACH and the journal's mode.
 func canRepeat(s sqltext.Statement, dialect sqltext.Dialect) bool {

@@ -53,29 +53,39 @@ type cutter struct {
 
 	// inGroup is set within a transaction of the file's own.
 	inGroup bool
+
+	// bound is set after a statement outside those whose effect would end with a
+	// commit. What follows shares its transaction, as in a file sent as one query.
+	bound bool
 }
 
 func (c *cutter) take(i int) error {
 	s := c.statements[i]
+	c.bound = c.bound || !c.inGroup && !c.marked && c.dialect == sqltext.Postgres && lastsForTransaction(s)
 	switch {
 	case s.Kind == sqltext.Setting:
-	case s.Kind == sqltext.Begin && !c.inGroup:
-		c.closePending()
+	case s.Kind == sqltext.Begin:
+		// To PostgreSQL a second BEGIN is nothing, and to MySQL it is a commit.
+		if c.dialect != sqltext.Postgres || !c.inGroup && !c.bound {
+			c.closePending()
+		}
 		c.inGroup = true
-		return inOneTransaction(s, sqltext.Statement{Kind: sqltext.Commit})
-	case s.Kind == sqltext.Begin, s.Kind == sqltext.TransactionControl:
-		return inOneTransaction(s)
+		_, err := (&sqltext.Script{Statements: []sqltext.Statement{s, {Kind: sqltext.Commit}}}).InOneTransaction()
+		return err
+	case s.Kind == sqltext.TransactionControl:
+		return refuse(s, "this statement would interfere with the transaction that records the migration: remove it (a file may use BEGIN, COMMIT and savepoints)")
 	case s.Kind == sqltext.Commit:
 		if c.pendingEnd > c.start {
 			c.close(i+1, noStatement)
 		}
-		c.inGroup = false
+		c.inGroup, c.bound = false, false
 	case s.Kind == sqltext.NonTransactional && c.inGroup && c.dialect != sqltext.MySQL:
 		return refuse(s, "this statement cannot run inside a transaction, and the file has opened one: move it after the COMMIT")
 	case s.Kind == sqltext.NonTransactional, c.marked && !c.inGroup && mayNeedNoTransaction(s, c.dialect):
 		c.closePending()
 		c.close(i+1, i)
-	case c.inGroup || c.sharesTransaction():
+		c.bound = false
+	case c.inGroup || c.bound || c.sharesTransaction():
 		c.pendingEnd = i + 1
 	default:
 		c.close(i+1, noStatement)
@@ -116,11 +126,6 @@ func (c *cutter) finish() []part {
 }
 
 func isSent(s sqltext.Statement) bool { return s.Kind != sqltext.Begin && s.Kind != sqltext.Commit }
-
-func inOneTransaction(statements ...sqltext.Statement) error {
-	_, err := (&sqltext.Script{Statements: statements}).InOneTransaction()
-	return err
-}
 
 func refuse(s sqltext.Statement, reason string, args ...any) error {
 	line, column, text := s.Position(0)

@@ -8,6 +8,9 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 )
 
+// invalidTransactionTermination is the SQLSTATE of a COMMIT where none is allowed.
+const invalidTransactionTermination = "2D000"
+
 // run carries out a verb. That is one run of the engine, unless it has to pause
 // for an adopted tool's sake.
 func (m *Migrator) run(ctx context.Context, confirm engine.Confirm, plan verb) (engine.Result, error) {
@@ -40,7 +43,11 @@ func (m *Migrator) runToPause(ctx context.Context, confirm engine.Confirm, plan 
 		}, confirm)
 		return err
 	})
-	if refused, ok := errors.AsType[*driver.StatementError](err); ok && inParts[refused.Statement.File] && refused.Advice == "" {
+	switch refused, ok := errors.AsType[*driver.StatementError](err); {
+	case !ok:
+	case refused.Code == invalidTransactionTermination:
+		refused.Advice = "a DO or CALL that commits must be outside any transaction: add -- pawl:no-transaction to the file, and keep it out of BEGIN … COMMIT"
+	case inParts[refused.Statement.File] && refused.Advice == "":
 		refused.Advice = "this file commits in parts: leave those that have run as they are, and the next run goes on from this one"
 	}
 	return result, paused, err

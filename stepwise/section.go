@@ -94,6 +94,7 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 		m.checksum.Store(new(o.checksum(text, d.dialect)))
 	}
 	marked := o.noTransaction[within] || slices.ContainsFunc(s.Directives, func(d sqltext.Directive) bool { return d.Name == "no-transaction" })
+	marked = marked || d.dialect == sqltext.Postgres && len(s.Statements) == 1 && commitsByItself(s.Statements[0], m.role == upFile)
 	s.parts, err = cut(s.Statements, d.dialect, marked)
 	return s, err
 }
