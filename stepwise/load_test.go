@@ -116,7 +116,7 @@ func TestWhatCannotRunIsRefusedByName(t *testing.T) {
 		"db/1_a.sql:2: tern's templates":                  one("SELECT 1;\n{{ template \"shared/v.sql\" . }}"),
 		"db/1_a.sql:1: tern's templates":                  {"1_a.sql": "CREATE ROLE a PASSWORD '{{.password}}'", "tern.conf": ""},
 		"db/2_b.sql:1: tern's templates":                  {"1_a.sql": "SELECT 1\n---- create above / drop below ----", "2_b.sql": `SELECT '{{env "A"}}'`},
-		"db/1_a.sql:2:1: this statement would interfere":        one("BEGIN; SELECT 1;\nROLLBACK;"),
+		"db/1_a.sql:2:1: this statement would interfere":  one("BEGIN; SELECT 1;\nROLLBACK;"),
 		"db/1_a.sql:2:1: this statement cannot run":       one("BEGIN;\nVACUUM; COMMIT;"),
 		"the savepoint called pawl":                       one("SAVEPOINT Pawl"),
 		"asks for a mode":                                 one("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1; COMMIT;"),
