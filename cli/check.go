@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
-	"github.com/pawlmigrate/pawl/cli/internal/config"
 	"github.com/pawlmigrate/pawl/engine"
 )
 
@@ -22,9 +22,8 @@ var checkVerb = Verb{
 	Long:     "The gate. It writes nothing, and waits for a migration in progress. Exits 1 if\nthe schema is missing, behind or too new.",
 	Settings: []string{"standby-wait", "num-shards", "out-of-order", "adopted-table"},
 	Define: func(flags *pflag.FlagSet) Action {
-		var wait config.Duration
-		flags.Var(&wait, "wait", "keep trying this long for the server and the schema, such as 2m")
-		return func(ctx context.Context, c *Call) (Report, error) { return runCheck(ctx, c, wait.Value) }
+		wait := flags.Duration("wait", 0, "keep trying this long for the server and the schema, such as 2m")
+		return func(ctx context.Context, c *Call) (Report, error) { return runCheck(ctx, c, *wait) }
 	},
 }
 
@@ -67,12 +66,13 @@ poll:
 		if answer == nil || err == nil || isVerdict(err) || !pastDeadline(waiting) {
 			answer = err
 		}
-		if answer == nil || wait == 0 || errors.Is(answer, engine.ErrSchemaTooNew) || waiting.Err() != nil {
+		if answer == nil || wait <= 0 || errors.Is(answer, engine.ErrSchemaTooNew) || waiting.Err() != nil {
 			break
 		}
 		if kind := kindOf(answer); kind != said {
 			said = kind
-			c.Say(fmt.Sprintf("waiting up to %v: %v", wait, answer))
+			message := describe(answer, c.name()).Message
+			c.Say(fmt.Sprintf("waiting up to %v: %s", wait, strings.Join(strings.Fields(message), " ")))
 		}
 		select {
 		case <-time.After(pollEvery):

@@ -108,8 +108,22 @@ func Main(cfg Config) int {
 	root := Command(cfg)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		// Cobra would print its help and exit 0, for the shell to run as a script.
+		completion.Args = cobra.ArbitraryArgs
+		completion.RunE = func(cmd *cobra.Command, _ []string) error {
+			return refuse(cmd, errors.New("name a shell: bash, zsh, fish or powershell"))
+		}
 		for _, shell := range completion.Commands() {
 			shell.Args = func(cmd *cobra.Command, args []string) error { return refuse(cmd, checkArguments("", args)) }
+		}
+	}
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Args = func(_ *cobra.Command, args []string) error {
+			if topic, _, _ := root.Find(args); topic == root && len(args) > 0 {
+				return refuse(root, unknownVerb(root, args[0]))
+			}
+			return nil
 		}
 	}
 	cmd, err := root.ExecuteC()

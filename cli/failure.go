@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/cli/internal/screen"
@@ -83,7 +84,8 @@ func kindOf(err error) string {
 	return "other"
 }
 
-func describe(err error) *failure {
+// describe explains an error to a user who calls the command by this name.
+func describe(err error, command string) *failure {
 	f := &failure{Kind: kindOf(err), Message: err.Error()}
 	f.Advice = flagsFor[f.Kind]
 	if run, ok := errors.AsType[*engine.RunError](err); ok {
@@ -99,8 +101,25 @@ func describe(err error) *failure {
 	if timeout, ok := errors.AsType[*engine.LockTimeoutError](err); ok {
 		f.Table, f.Blockers = timeout.Statement.Table, timeout.Blockers
 	}
-	f.Message = strings.NewReplacer(context.Canceled.Error(), "interrupted", ": "+errors.ErrUnsupported.Error(), "").Replace(f.Message)
+	f.Message = plainWords.Replace(f.Message)
+	for _, text := range []*string{&f.Message, &f.Advice, &f.Outcome} {
+		*text = calledBy(command, *text)
+	}
 	return f
+}
+
+var plainWords = strings.NewReplacer(
+	context.Canceled.Error(), "interrupted",
+	context.DeadlineExceeded.Error(), "timed out",
+	": "+errors.ErrUnsupported.Error(), "",
+)
+
+var advisedVerb = regexp.MustCompile(`[ (]pawl (up|down|status|plan|repair|baseline|adopt)\b`)
+
+// calledBy words the library's advice for a product that mounts the verbs,
+// whose users have no pawl to run.
+func calledBy(command, text string) string {
+	return advisedVerb.ReplaceAllStringFunc(text, func(advice string) string { return strings.Replace(advice, "pawl", command, 1) })
 }
 
 // addStatement moves the server's detail and hint out of the message.

@@ -38,13 +38,16 @@ type output struct {
 	stderr screen.Screen
 	json   bool
 
+	// command is how the user calls the command, up to the verb.
+	command string
+
 	// writing keeps a second interrupt from adding a second document.
 	writing sync.Mutex
 }
 
 func outputOf(cmd *cobra.Command) *output {
 	asJSON, _ := cmd.Flags().GetBool("json")
-	return &output{stdout: cmd.OutOrStdout(), stderr: screen.New(cmd.ErrOrStderr()), json: asJSON}
+	return &output{stdout: cmd.OutOrStdout(), stderr: screen.New(cmd.ErrOrStderr()), json: asJSON, command: cmd.Root().Name()}
 }
 
 // finish prints an outcome, and returns what [ExitCode] needs.
@@ -52,7 +55,7 @@ func (o *output) finish(report Report, err error) error {
 	o.writing.Lock()
 	if writeErr := o.write(report, err); writeErr != nil {
 		writeErr = fmt.Errorf("write the result: %w", writeErr)
-		describe(writeErr).writeText(o.stderr)
+		describe(writeErr, o.command).writeText(o.stderr)
 		return &exitError{exitFailed, writeErr}
 	}
 	switch {
@@ -74,7 +77,7 @@ func (o *output) abandon() {
 func (o *output) write(report Report, err error) error {
 	var failed *failure
 	if _, explained := errors.AsType[refusal](err); explained || (err != nil && !errors.Is(err, ErrNo)) {
-		failed = describe(err)
+		failed = describe(err, o.command)
 	}
 	if o.json {
 		return writeJSON(o.stdout, report, failed)

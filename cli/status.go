@@ -36,7 +36,7 @@ var statusVerb = Verb{
 			if err != nil {
 				return nil, err
 			}
-			report := newStatusReport(status, *all)
+			report := newStatusReport(status, *all, c.name())
 			if *exitCode && !report.Current {
 				return report, ErrNo
 			}
@@ -59,16 +59,22 @@ type statusReport struct {
 	all    bool
 }
 
-func newStatusReport(status engine.Status, all bool) *statusReport {
+func newStatusReport(status engine.Status, all bool, command string) *statusReport {
 	r := &statusReport{Ready: status.Gate == nil, Status: status, counts: map[engine.State]int{}, all: all}
 	if !r.Ready {
-		r.Reason = status.Gate.Error()
+		r.Reason = calledBy(command, status.Gate.Error())
+	}
+	for i, note := range r.Notes {
+		r.Notes[i] = calledBy(command, note)
 	}
 	if r.Migrations == nil {
 		r.Migrations = []engine.MigrationStatus{}
 	}
-	for _, migration := range r.Migrations {
+	for i, migration := range r.Migrations {
 		r.counts[migration.State]++
+		if migration.State == engine.Interrupted {
+			r.Migrations[i].AppliedAt = time.Time{} // it was begun then, and is not applied
+		}
 	}
 	r.Current = r.Ready && r.counts[engine.Applied]+r.counts[engine.Unknown] == len(r.Migrations)
 	return r

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/pawlmigrate/pawl/cli/internal/screen"
 	"github.com/pawlmigrate/pawl/engine"
 )
 
@@ -88,6 +89,8 @@ func (r *runReport) WriteText(w io.Writer) error {
 		return nil
 	case !r.Changed:
 		return writeString(w, fmt.Sprintf("Nothing to do: the database is at version %d.\n", r.To))
+	case r.From == r.To && len(r.Steps) > 0 && len(r.Summary) == 0:
+		return writeString(w, fmt.Sprintf("Applied %s in %v. The version stays at %d.\n", screen.Count(len(r.Steps), "file"), took, r.To))
 	case r.From == r.To:
 		return writeString(w, fmt.Sprintf("Done: the database is still at version %d.\n", r.To))
 	case len(r.Summary) > 0:

@@ -108,7 +108,11 @@ func checkFlags(cmd *cobra.Command) (err error) {
 			if !flag.Changed {
 				return
 			}
-			if mistake := config.CheckValues(flag.Name, config.Values(flag)); mistake != nil {
+			values := config.Values(flag)
+			// Falling back to a default would reach some other database, schema or directory.
+			if slices.Contains(values, "") {
+				err = fmt.Errorf("--%s is empty: give it a value, and look for an unset shell variable", flag.Name)
+			} else if mistake := config.CheckValues(flag.Name, values); mistake != nil {
 				err = fmt.Errorf("--%s: %w", flag.Name, mistake)
 			}
 		})

@@ -85,6 +85,7 @@ func (cfg Config) command(verb Verb) *cobra.Command {
 			cfg: cfg, cmd: cmd, args: args, progress: screen.NewProgress(out.stderr),
 			flagged: cfg.offered(slices.Concat(commonSettings, verb.Settings)),
 		}
+		out.command = call.name()
 		ctx, stop := call.watchSignals(cmd.Context(), out)
 		defer stop()
 		defer call.close()

@@ -62,7 +62,11 @@ func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []stri
 
 		// postgres points DATABASE_URL, and its parts in DB_*, at a new database.
 		"postgres": func(ts *testscript.TestScript, _ bool, _ []string) {
-			setURL(ts, pgtest.Database(t))
+			database := pgtest.Database(t)
+			if !strings.Contains(database, "?") {
+				database += "?sslmode=prefer" // scripts add settings with &
+			}
+			setURL(ts, database)
 			psql, err := pgtest.Binary("psql")
 			ts.Check(err)
 			ts.Setenv("PATH", ts.Getenv("PATH")+string(os.PathListSeparator)+filepath.Dir(psql))

@@ -32,7 +32,8 @@ func TestMigratesFromEmbeddedFilesAndGo(t *testing.T) {
 	require.NoError(t, os.WriteFile("pawl.toml", []byte("not even TOML"), 0o666))
 
 	assert.Regexp(t, `1 +create_users +pending\n2 +add_admin +pending`, myapp(t, 0, "migrate", "status"))
-	myapp(t, 1, "migrate", "check")
+	assert.Contains(t, myapp(t, 1, "migrate", "check"), "run myapp migrate up")
+	assert.Contains(t, myapp(t, 0, "migrate", "status", "--json"), "run myapp migrate up")
 	myapp(t, 0, "migrate", "up")
 	myapp(t, 0, "migrate", "check")
 	assert.Equal(t, "1\n", myapp(t, 0, "users"))

@@ -46,12 +46,15 @@ func TestFaultsNameTheLine(t *testing.T) {
 		"\npolicy = sqlqueue":                 `pawl.toml:2:`,
 		"dir = 'a'\ndir = 'b'":                `pawl.toml:2:`,
 		"[mapbroker]\nnum_shards = 'many'":    `pawl.toml:2:`,
-		"[lock_budget]\nfirst_wait = 50":      `expected a time with its unit`,
+		"[lock_budget]\nfirst_wait = 50":      `pawl.toml:2: expected a time with its unit`,
+		"\nidle_timeout = 5\n\ndir = 'a'\n":   `pawl.toml:2: expected a time with its unit`,
 		"idle_timeout = '-1s'":                `pawl.toml:1:16: expected a time with its unit`,
 		"max_file_size = '9999999999999GiB'":  `expected a number of bytes`,
 		"num_shards = 4":                      `pawl.toml:1: unknown key "num_shards"`,
 		"[mapbroker]\nreshard_from = 4":       `pawl.toml:2: unknown key "mapbroker.reshard_from"`,
 		"[[mapbroker.variants]]\nprefx = 'a'": `pawl.toml:2: unknown key "mapbroker.variants.prefx"`,
+		"standby_wait = '0s'":                 `pawl.toml:1:16: expected a time with its unit, above zero`,
+		"max_file_size = 0":                   `pawl.toml:1: expected a number of bytes above zero`,
 		"Base = 'x'":                          `unknown key "Base"`,
 	} {
 		_, err := load(t, text)

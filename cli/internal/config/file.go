@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sort"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -50,7 +51,7 @@ func Load(path string) (Settings, error) {
 	}
 	s := Settings{Base: base}
 	if err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(&s); err != nil {
-		return Settings{}, explain(path, err)
+		return Settings{}, explain(path, text, err)
 	}
 	s.Flags().VisitAll(func(flag *pflag.Flag) {
 		if flag.DefValue != "" && CheckValues(flag.Name, Values(flag)) != nil {
@@ -71,7 +72,7 @@ func Load(path string) (Settings, error) {
 
 // explain never quotes the line, or the character that broke it, which may be
 // in a password.
-func explain(path string, err error) error {
+func explain(path, text string, err error) error {
 	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		unknown := make([]error, len(strict.Errors))
 		for i := range strict.Errors {
@@ -86,7 +87,12 @@ func explain(path string, err error) error {
 	}
 	decode, ok := errors.AsType[*toml.DecodeError](err)
 	if !ok {
-		return fmt.Errorf("%s: %w", path, err)
+		// A bare value that was refused comes with no position: it ends the shortest text that fails alike.
+		lines := strings.SplitAfter(text, "\n")
+		line := sort.Search(len(lines), func(count int) bool {
+			return errors.Is(toml.Unmarshal([]byte(strings.Join(lines[:count], "")), new(Settings)), err)
+		})
+		return fmt.Errorf("%s:%d: %w", path, line, err)
 	}
 	line, column := decode.Position()
 	reason := strings.TrimPrefix(decode.Error(), "toml: ")

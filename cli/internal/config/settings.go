@@ -176,13 +176,9 @@ func set(flag *pflag.Flag, values []string) error {
 }
 
 // CheckValues refuses a connection string that was given to the wrong flag,
-// from where messages would repeat it. It also refuses an empty URL: that is an
-// unset shell variable, and falling back would reach some other database.
+// from where messages would repeat it.
 func CheckValues(flag string, values []string) error {
-	switch isURL := strings.HasSuffix(flag, "url"); {
-	case isURL && slices.Contains(values, ""):
-		return errEmptyURL
-	case !isURL && slices.ContainsFunc(values, secret.Suspect):
+	if !strings.HasSuffix(flag, "url") && slices.ContainsFunc(values, secret.Suspect) {
 		return errMisplacedURL
 	}
 	return nil

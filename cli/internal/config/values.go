@@ -12,10 +12,9 @@ import (
 
 // No message repeats the value, which may be a misplaced password.
 var (
-	errEmptyURL     = errors.New("the URL is empty: is a shell variable unset?")
 	errMisplacedURL = errors.New("the value looks like a database URL, which belongs in --url")
-	errDuration     = errors.New(`expected a time with its unit, such as "50ms", "30s" or "2m"`)
-	errSize         = errors.New(`expected a number of bytes, or a size such as "128MiB"`)
+	errDuration     = errors.New(`expected a time with its unit, above zero, such as "50ms", "30s" or "2m"`)
+	errSize         = errors.New(`expected a number of bytes above zero, or a size such as "128MiB"`)
 	errVariant      = errors.New("expected a prefix and a data type, such as cf_map_=JSONB")
 	errNumber       = errors.New("expected a whole number")
 	errToggle       = errors.New("expected true or false")
@@ -23,7 +22,7 @@ var (
 
 // Expected says what a flag takes.
 func Expected(flag *pflag.Flag) error {
-	byType := map[string]error{"time": errDuration, "size": errSize, "variants": errVariant, "bool": errToggle}
+	byType := map[string]error{"time": errDuration, "duration": errDuration, "size": errSize, "variants": errVariant, "bool": errToggle}
 	if err, ok := byType[flag.Value.Type()]; ok {
 		return err
 	}
@@ -31,13 +30,14 @@ func Expected(flag *pflag.Flag) error {
 }
 
 // Duration is a length of time, written with its unit. It is a struct so that
-// TOML cannot fill it from a bare number.
+// TOML cannot fill it from a bare number. Zero stands for the default, so a
+// user who writes it is refused, and never gets the default unawares.
 type Duration struct{ Value time.Duration }
 
 // Set implements [pflag.Value].
 func (d *Duration) Set(text string) error {
 	value, err := time.ParseDuration(text)
-	if err != nil || value < 0 {
+	if err != nil || value <= 0 {
 		return errDuration
 	}
 	d.Value = value
@@ -66,7 +66,7 @@ func (s *Size) Set(text string) error {
 	unit := strings.TrimLeft(text, "0123456789")
 	count, err := strconv.ParseInt(strings.TrimSuffix(text, unit), 10, 64)
 	scale, known := units[strings.ToUpper(strings.TrimSpace(unit))]
-	if err != nil || !known || count > math.MaxInt64/scale {
+	if err != nil || !known || count == 0 || count > math.MaxInt64/scale {
 		return errSize
 	}
 	s.Bytes = count * scale

@@ -31,7 +31,11 @@ func Suspect(text string) bool {
 func CheckURL(url string) error {
 	_, rest, isURL := strings.Cut(url, "://")
 	at := strings.LastIndexByte(rest, '@')
-	if isURL && at >= 0 && strings.ContainsAny(rest[:at], "@/?#") {
+	if !isURL || at < 0 {
+		return nil
+	}
+	isPath := strings.HasPrefix(rest, "/") && !strings.ContainsAny(rest[:at], ":=")
+	if !isPath && strings.ContainsAny(rest[:at], "@/?#") {
 		return errors.New("the database URL has an @, /, ? or # before its last @: " + Encode)
 	}
 	return nil

@@ -14,3 +14,10 @@ func TestSuspect(t *testing.T) {
 		assert.False(t, Suspect(text), text)
 	}
 }
+
+func TestAnAtSignInAPathIsNoLogin(t *testing.T) {
+	assert.NoError(t, CheckURL("sqlite:///home/me@corp/app.db"))
+	for _, url := range []string{"postgres:///app:x@db/app", "postgres:///app?password=x@y", "postgres://app:x/y@db/app"} {
+		assert.Error(t, CheckURL(url), url)
+	}
+}
