@@ -83,8 +83,8 @@ type LockTimeoutError struct {
 }
 
 func (e *LockTimeoutError) Error() string {
-	return fmt.Sprintf("%v after %d attempts in %v: %s; end those transactions or choose a quieter time, and run again",
-		ErrLockTimeout, e.Attempts, e.Waited.Round(time.Millisecond), describeWait(e.Statement, e.Blockers))
+	return fmt.Sprintf("%v after %v, at attempt %d: %s; end those transactions or choose a quieter time, and run again",
+		ErrLockTimeout, e.Waited.Round(time.Millisecond), e.Attempts, describeWait(e.Statement, e.Blockers))
 }
 
 func (e *LockTimeoutError) Unwrap() []error { return []error{ErrLockTimeout, e.Statement} }

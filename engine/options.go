@@ -62,9 +62,13 @@ func WithSchema(name string) Option {
 	return Option{common: func(c *Config) { c.schema = name }}
 }
 
-// WithLockBudget changes the lock budget.
+// WithLockBudget changes those figures of the lock budget that are not zero.
 func WithLockBudget(budget LockBudget) Option {
-	return Option{common: func(c *Config) { c.budget = budget }}
+	return Option{common: func(c *Config) {
+		c.budget.FirstWait = cmp.Or(budget.FirstWait, c.budget.FirstWait)
+		c.budget.MaxWait = cmp.Or(budget.MaxWait, c.budget.MaxWait)
+		c.budget.GiveUpAfter = cmp.Or(budget.GiveUpAfter, c.budget.GiveUpAfter)
+	}}
 }
 
 // WithIdleTimeout sets how long the database lets this process keep its locks

@@ -18,6 +18,10 @@ func TestConfigure(t *testing.T) {
 	assert.Equal(t, "app", config.schema)
 	assert.Equal(t, "versions", settings.table)
 
+	config, err = Configure(&settings, []Option{WithLockBudget(LockBudget{GiveUpAfter: time.Hour}), WithLockBudget(LockBudget{MaxWait: time.Second})})
+	require.NoError(t, err)
+	assert.Equal(t, LockBudget{50 * time.Millisecond, time.Second, time.Hour}, config.budget)
+
 	for want, option := range map[string]Option{
 		"another policy": PolicyOption(func(*theirs) {}),
 		"lock budget":    WithLockBudget(LockBudget{FirstWait: time.Second, MaxWait: time.Millisecond}),

@@ -21,7 +21,7 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 		err = fmt.Errorf("the directory %s has no template", src.Path("."))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: point the source at the directory that holds %s", err, TemplateFile)
+		return nil, fmt.Errorf("%w: name the directory that holds %s", err, TemplateFile)
 	}
 	for _, name := range names {
 		if source.IsSQL(name) && name != TemplateFile && name != GeneratedFile {

@@ -32,7 +32,7 @@ type home struct {
 const installedWith = "pawl: installed with search_path "
 
 // glance is what a read learns about the search path on the way. It uses no
-// catalog table, whose planning would cost more than all the rest.
+// catalog table, operator or cast, which a new connection is slow to look up.
 type glance struct {
 	current, user string
 	userHasSchema bool
@@ -48,11 +48,11 @@ type glance struct {
 const userSchema = "$user"
 
 func glanceColumns(tables []driver.Table) string {
-	return "current_schema()::text, current_user::text, to_regnamespace(quote_ident(current_user)) IS NULL, " +
+	return "current_schema, current_user, to_regnamespace(quote_ident(current_user)) IS NULL, " +
 		"current_setting('search_path'), cardinality(current_schemas(false)), " +
 		each(tables, func(table driver.Table) string {
 			name := quoteName(table.Name)
-			return "to_regclass(" + quoteText(name) + "), to_regclass(quote_ident(current_schema()) || " + quoteText("."+name) + "::text)"
+			return "to_regclass(" + quoteText(name) + "), to_regclass(textcat(quote_ident(current_schema), " + quoteText("."+name) + "))"
 		})
 }
 

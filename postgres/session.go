@@ -45,7 +45,7 @@ func waiting(wait time.Duration) []setting {
 	return []setting{
 		{name: "lock_timeout", value: "'" + millis(wait) + "'"},
 		{name: "statement_timeout", value: "'0'"},
-		{name: "transaction_timeout", value: "'0'", when: currentValue("transaction_timeout") + " <> '0'"},
+		{name: "transaction_timeout", value: "'0'", when: currentValue("transaction_timeout") + " IS NOT NULL"},
 	}
 }
 

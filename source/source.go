@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 // Source is a directory of files. Names are relative to it and use slashes. It
@@ -59,6 +60,10 @@ func (s fsSource) List(dir string) ([]string, error) {
 }
 
 func (s fsSource) Open(name string) (fs.File, error) {
+	if s.onDisk != "" && fs.ValidPath(name) {
+		// The flag saves four system calls a file, and a wait on a named pipe.
+		return os.OpenFile(s.Path(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	}
 	return s.files.Open(s.within(name))
 }
 

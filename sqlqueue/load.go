@@ -13,7 +13,7 @@ import (
 func load(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
 	names, err := src.List(".")
 	if err != nil {
-		return nil, fmt.Errorf("%w: point the source at the directory that holds 0001_name.sql", err)
+		return nil, fmt.Errorf("%w: name the directory that holds 0001_name.sql", err)
 	}
 	migrations := make([]*engine.Migration, 0, len(names))
 	for _, file := range names {
@@ -34,7 +34,7 @@ func load(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
 		migrations = append(migrations, files.Migration(version, name, file))
 	}
 	if len(migrations) == 0 {
-		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or point the source at the directory that holds it", src.Path("."))
+		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or name the directory that holds it", src.Path("."))
 	}
 	return migrations, nil
 }

@@ -58,7 +58,7 @@ func loadDirectory(src source.Source, dialect sqltext.Dialect, set settings, con
 		}
 	}
 	if len(d.numbered)+len(d.repeatable) == 0 {
-		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or point the source at the directory that holds it", src.Path("."))
+		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or name the directory that holds it", src.Path("."))
 	}
 	return d, nil
 }
@@ -66,7 +66,7 @@ func loadDirectory(src source.Source, dialect sqltext.Dialect, set settings, con
 func listDirectory(src source.Source, dialect sqltext.Dialect, config engine.Config) (*directory, error) {
 	files, err := src.List(".")
 	if err != nil {
-		return nil, fmt.Errorf("%w: point the source at the directory that holds the migrations", err)
+		return nil, fmt.Errorf("%w: name the directory that holds the migrations", err)
 	}
 	d := &directory{src: src, files: engine.NewFiles(src, dialect, config), dialect: dialect, numbered: make([]*migration, 0, len(files))}
 	var downs []*migration

@@ -106,7 +106,7 @@ func (p *planner) resume(ctx context.Context, s *section, record *driver.Record)
 		from = from.settled(outcome)
 	}
 	if !from.matches(s, p.dialect) {
-		return from, fmt.Errorf("%w: %s: its first %d statements have run, and are no longer as they were: put them back and edit only what follows, or accept the edit with pawl repair",
+		return from, fmt.Errorf("%w: %s: it has run up to statement %d, and that part is no longer as it was: put it back and edit only what follows, or accept the edit with pawl repair",
 			engine.ErrChecksumMismatch, s.File, from.Done)
 	}
 	if p.dialect == sqltext.MySQL {
@@ -114,7 +114,7 @@ func (p *planner) resume(ctx context.Context, s *section, record *driver.Record)
 		err = cmp.Or(refuseLostVariables(done, rest), refuseLostInsertID(done, rest), refuseLostTables(done, rest))
 	}
 	if from.Done > 0 {
-		p.note("%s goes on after its first %d statements, which an earlier run committed.", s.file, from.Done)
+		p.note("%s goes on after statement %d, which an earlier run committed.", s.file, from.Done)
 	}
 	return from, err
 }

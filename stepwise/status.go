@@ -86,7 +86,7 @@ func (p *policy) describeUnfinished(record driver.Record) string {
 	if note.Running != nil {
 		return fmt.Sprintf("%s is running, or was interrupted.", note.Running.describe(file))
 	}
-	return fmt.Sprintf("%s is unfinished: %d of its statements have run, and pawl %s goes on with the rest.", file, note.Done, verb)
+	return fmt.Sprintf("%s is unfinished: it has run up to statement %d, and pawl %s goes on with the rest.", file, note.Done, verb)
 }
 
 // fileOf names the file that holds one direction of a version.
