@@ -45,7 +45,7 @@ func TestVersionIsTheHighestMigration(t *testing.T) {
 
 func TestBadDirectoryIsRefused(t *testing.T) {
 	for want, src := range map[string]source.Source{
-		"name the directory that holds schema.sql":   directory(),
+		"name the directory that holds schema.sql":                  directory(),
 		"the directory db has no template":                          directory("002.sql"),
 		"db/schema.sql: the template is empty":                      release{"-- To be written."}.source(),
 		"db/002.sql would never run":                                directory("schema.sql", "002.sql"),
