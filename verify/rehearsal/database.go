@@ -24,7 +24,7 @@ type Database struct {
 	Ignore schema.Pattern
 
 	// LeftOut are the statements that were not run, since they would have changed
-	// the server or another database on it.
+	// the server, another database on it, or a role that a shared server had.
 	LeftOut []sqltext.Statement
 
 	name   string
@@ -33,8 +33,12 @@ type Database struct {
 	inner  driver.Driver
 	ledger driver.Ledger
 
-	// roleWords are those of the statements that may have created a role.
+	// roleWords are those of the statements that may have created or renamed a role.
 	roleWords Words
+	shared    sharedRoles
+
+	// stopped is set once the guard of the shared roles has failed.
+	stopped error
 
 	// recorder is nil until the database is watched, and again once it has been
 	// changed unwatched.
@@ -82,7 +86,14 @@ func (db *Database) Prepare(ctx context.Context, statements []sqltext.Statement)
 		if !db.admit(statement) {
 			continue
 		}
-		if err := db.conn.PgConn().Exec(ctx, statement.SQL).Close(); err != nil {
+		sql := statement.SQL
+		if canRunInTransaction(part{steps: []step{{statements: []sqltext.Statement{statement}}}}) {
+			sql += "\n;" + db.shared.guard
+		}
+		if err := db.conn.PgConn().Exec(ctx, sql).Close(); err != nil {
+			if refused, ok := errors.AsType[*pgconn.PgError](err); ok && refused.Code == sharedRoleCode {
+				err = ErrSharedRole
+			}
 			return fmt.Errorf("%s:%d: %w", statement.File, statement.Line, err)
 		}
 	}
@@ -166,11 +177,13 @@ func (db *Database) admit(statement sqltext.Statement) bool {
 	}
 	words := WordsOf(statement)
 	if words.StartsWith("create", "drop", "alter") && words[1:].StartsWith("database", "tablespace", "subscription", "system") ||
-		words.StartsWith("grant", "revoke", "comment") && words.HasPhrase("on", "database") {
+		words.StartsWith("grant", "revoke", "comment") && words.HasPhrase("on", "database") || db.shared.changedBy(words) {
 		db.LeftOut = append(db.LeftOut, statement)
 		return false
 	}
-	if words.HasPhrase("create", "role") || words.HasPhrase("create", "user") || words.HasPhrase("create", "group") {
+	if slices.ContainsFunc([]string{"role", "user", "group"}, func(kind string) bool {
+		return words.HasPhrase("create", kind) || words.HasPhrase("alter", kind) && words.HasPhrase("rename", "to")
+	}) {
 		db.roleWords = append(db.roleWords, words...)
 	}
 	return true

@@ -3,7 +3,9 @@ package rehearsal
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -55,12 +57,15 @@ func (c watchedConn) Apply(ctx context.Context, units []driver.Unit, _ driver.At
 	}
 	sent := make([]driver.Unit, len(parts))
 	for i, p := range parts {
-		sent[i] = p.unit()
+		sent[i] = c.db.shared.guarded(p).unit()
 	}
 	committed, err := c.Conn.Apply(ctx, sent, driver.Attempt{LockWait: patience})
 	if refused, ok := errors.AsType[*driver.StatementError](err); ok {
 		// Waiting longer is no remedy here, and the engine would try again.
 		refused.Contended = false
+		if refused.Code == sharedRoleCode {
+			c.db.stopped = fmt.Errorf("%s: %w", parts[committed].files(), ErrSharedRole)
+		}
 	}
 	if committed < len(parts) {
 		return parts[committed].origin, err
@@ -80,6 +85,31 @@ type part struct {
 type step struct {
 	driver.Step
 	statements []sqltext.Statement
+}
+
+func (p part) runsCode() bool {
+	return slices.ContainsFunc(p.steps, func(s step) bool {
+		return slices.ContainsFunc(s.statements, func(statement sqltext.Statement) bool { return WordsOf(statement).runsCode() })
+	})
+}
+
+// files names the part's migrations, or the first and last of many.
+func (p part) files() string {
+	var names []string
+	for _, s := range p.steps {
+		if s.Func != nil {
+			names = append(names, s.Name)
+		}
+		for _, statement := range s.statements {
+			if statement.Line > 0 {
+				names = append(names, statement.File)
+			}
+		}
+	}
+	if names = slices.Compact(names); len(names) > 1 {
+		return names[0] + " to " + names[len(names)-1]
+	}
+	return strings.Join(names, "")
 }
 
 func (p part) unit() driver.Unit {

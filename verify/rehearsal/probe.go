@@ -47,7 +47,7 @@ func probeAfter(statement *Statement, words Words) probe {
 		return p
 	}
 	p.names = namesIn(words)
-	runsCode := words.StartsWith("do", "call", "select", "with", "execute")
+	runsCode := words.runsCode()
 	p.grants = words.HasPhrase("in", "schema") && words.Has("grant", "revoke") || words.HasPhrase("owned", "by") ||
 		runsCode && (!words.StartsWith("do") || words.Has("grant", "revoke", "perform", "call"))
 	p.sweep = runsCode || p.grants

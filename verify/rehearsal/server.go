@@ -1,6 +1,7 @@
 package rehearsal
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -107,7 +108,8 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 	if err := db.connect(ctx, s.config.Copy(), s.Client); err != nil {
 		return fmt.Errorf("connect to the scratch database: %w", err)
 	}
-	return work(db)
+	err = work(db)
+	return cmp.Or(db.stopped, err)
 }
 
 // create returns the roles that the server has so far.
@@ -118,7 +120,13 @@ func (s *Server) create(ctx context.Context, db *Database) (roles []string, err 
 	// If this were cancelled, nobody would know whether there is a database to drop.
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if roles, err = s.roles(ctx); err == nil {
+	if s.throwaway != nil {
+		roles, err = s.roles(ctx)
+	} else {
+		db.shared, err = readSharedRoles(ctx, s.admin)
+		roles = db.shared.names
+	}
+	if err == nil {
 		_, err = s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0")
 	}
 	return roles, err

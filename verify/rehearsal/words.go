@@ -51,6 +51,8 @@ func (w Words) Has(anyOf ...string) bool {
 // StartsWith reports whether the first word is one of these.
 func (w Words) StartsWith(anyOf ...string) bool { return len(w) > 0 && w[:1].Has(anyOf...) }
 
+func (w Words) runsCode() bool { return w.StartsWith("do", "call", "select", "with", "execute") }
+
 // Index returns where the phrase first occurs, or -1.
 func (w Words) Index(phrase ...string) int {
 	for i := 0; i+len(phrase) <= len(w); i++ {

@@ -1,0 +1,125 @@
+package rehearsal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// ErrSharedRole is the error of work that changes, in a way that its text does
+// not show, a role that the scratch server already had.
+var ErrSharedRole = errors.New("a block or a function changes a role that the scratch server already had, so it was rolled back: " +
+	"write that as a statement of its own, or give no scratch URL, to get a throwaway server")
+
+const sharedRoleCode = "PW002"
+
+// sharedRoles are the roles that a server had before a scratch database was made.
+// The zero value, which is for a throwaway server, protects none.
+type sharedRoles struct {
+	names []string
+
+	// guard fails in a transaction that has changed one of them.
+	guard string
+}
+
+// stateOfRoles is a digest of the roles whose OIDs are in $IDS. It leaves out
+// their ties to other roles, which end when those are dropped.
+const stateOfRoles = `(SELECT pg_catalog.md5(pg_catalog.string_agg(fact, ',' ORDER BY fact)) FROM (
+	SELECT ROW(oid, rolname, rolsuper, rolinherit, rolcreaterole, rolcreatedb, rolcanlogin, rolreplication, rolbypassrls, rolconnlimit,
+		extract(epoch FROM rolvaliduntil), pg_catalog.shobj_description(oid, 'pg_authid'))::text FROM pg_catalog.pg_roles WHERE oid = ANY ($IDS)
+	UNION ALL SELECT m::text FROM pg_catalog.pg_auth_members m WHERE roleid = ANY ($IDS) AND member = ANY ($IDS)
+	UNION ALL SELECT s::text FROM pg_catalog.pg_db_role_setting s WHERE setrole = ANY ($IDS) OR setrole = 0 AND setdatabase = 0) facts(fact))`
+
+// roleGuard looks only if this session has written to the catalogs of roles, so
+// that what others do to them meanwhile is no failure. Only pg_authid shows a
+// new password.
+const roleGuard = `DO $guard$ BEGIN
+	IF EXISTS (SELECT FROM pg_catalog.unnest('{pg_authid, pg_auth_members, pg_db_role_setting, pg_shdescription}'::regclass[]) id WHERE
+		pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) + pg_stat_get_xact_tuples_deleted(id) > 0) THEN
+		IF $STATE <> '$DIGEST' THEN
+			RAISE SQLSTATE '$CODE';
+		ELSIF pg_catalog.has_table_privilege('pg_catalog.pg_authid', 'SELECT') THEN
+			IF EXISTS (SELECT FROM pg_catalog.pg_authid WHERE oid = ANY ($IDS) AND age(xmin) <= 0) THEN
+				RAISE SQLSTATE '$CODE';
+			END IF;
+		END IF;
+	END IF;
+END $guard$`
+
+func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ error) {
+	var ids, digest string
+	if err := conn.QueryRow(ctx, "SELECT array_agg(rolname::text), array_agg(oid)::text FROM pg_roles").Scan(&roles.names, &ids); err != nil {
+		return roles, err
+	}
+	ids = fmt.Sprintf("'%s'::oid[]", ids)
+	state := strings.ReplaceAll(stateOfRoles, "$IDS", ids)
+	err := conn.QueryRow(ctx, "SELECT "+state).Scan(&digest)
+	roles.guard = strings.NewReplacer("$STATE", state, "$DIGEST", digest, "$IDS", ids, "$CODE", sharedRoleCode).Replace(roleGuard)
+	return roles, err
+}
+
+// changedBy reports whether a statement's words show that it changes one of the roles.
+func (r sharedRoles) changedBy(words Words) bool {
+	if !words.StartsWith("do") {
+		return r.changedAtStartOf(words)
+	}
+	for i := range words {
+		if r.changedAtStartOf(words[i:]) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r sharedRoles) changedAtStartOf(words Words) bool {
+	if len(words) < 3 || len(r.names) == 0 {
+		return false
+	}
+	switch first, rest := words[0], words[1:]; {
+	case (first == "alter" || first == "drop") && rest.StartsWith("role", "user", "group"):
+		if rest[1:].Index("if", "exists") == 0 {
+			rest = rest[2:]
+		}
+		return rest[1:].StartsWith("all") || r.listedIn(rest[1:])
+	case (first == "drop" || first == "reassign") && rest.Index("owned", "by") == 0, first == "comment" && rest.Index("on", "role") == 0:
+		// What a role owns includes other databases.
+		return r.listedIn(rest[2:])
+	case first == "grant" || first == "revoke":
+		if rest = rest.Split(";")[0]; rest.Index("option", "for") == 1 {
+			rest = rest[3:]
+		}
+		sides := rest.Split("to", "from")
+		return len(sides) > 1 && !sides[0].Has("on") && r.listedIn(sides[0]) && r.listedIn(sides[1])
+	}
+	return false
+}
+
+// listedIn reports whether the list of names that the words start with has one of the roles.
+func (r sharedRoles) listedIn(words Words) bool {
+	for ; len(words) > 0; words = words[2:] {
+		if slices.Contains(r.names, words[0]) || words.StartsWith("current_user", "current_role", "session_user") {
+			return true
+		}
+		if !words[1:].StartsWith(",") {
+			break
+		}
+	}
+	return false
+}
+
+// guarded ends a part with the guard. A bare part gets a transaction for that
+// only if it runs code and can have one, since some mistakes show only without.
+func (r sharedRoles) guarded(p part) part {
+	if r.guard == "" || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
+		return p
+	}
+	p.bare = false
+	p.steps = append(slices.Clip(p.steps), step{statements: []sqltext.Statement{{File: "guarding the scratch server's roles", SQL: r.guard}}})
+	return p
+}

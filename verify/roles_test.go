@@ -1,0 +1,60 @@
+package verify_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+)
+
+func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
+	t.Parallel()
+	url := pgtest.New(t).URL()
+	pgclients.Exec(t, url, "CREATE ROLE app; CREATE ROLE staff; CREATE ROLE boss IN ROLE staff")
+	conn, err := pgx.Connect(t.Context(), url)
+	require.NoError(t, err)
+	defer conn.Close(t.Context())
+	roles := func() (state []string) {
+		require.NoError(t, conn.QueryRow(t.Context(), `SELECT ARRAY(SELECT r::text FROM pg_authid r UNION SELECT m::text FROM pg_auth_members m
+			UNION SELECT s::text FROM pg_db_role_setting s UNION SELECT d::text FROM pg_shdescription d ORDER BY 1)`).Scan(&state))
+		return state
+	}
+	before := roles()
+	config := func(policy, sql string) verify.Config {
+		return verify.Config{Policy: policies[policy], Source: numbered(jobsTable, sql).source(policy), ScratchURL: url}
+	}
+
+	shown := []string{
+		"ALTER ROLE app LOGIN;", "ALTER USER CURRENT_USER SET work_mem = '9MB';", "ALTER ROLE ALL SET work_mem = '9MB';",
+		"GRANT staff TO app;", "REVOKE staff FROM boss;", "COMMENT ON ROLE app IS 'ours';", "DROP OWNED BY app;",
+		"DO $$ BEGIN ALTER ROLE app PASSWORD 'new'; END $$;", "DROP ROLE IF EXISTS nobody, app;",
+	}
+	const own = "CREATE ROLE mine; ALTER ROLE mine LOGIN; GRANT staff TO mine; GRANT mine TO app; GRANT SELECT ON jobs TO app; ALTER ROLE mine RENAME TO ours;"
+	report := run(t, config("sqlqueue", own+strings.Join(shown, "\n")))
+	leftOut := 0
+	for _, skipped := range report.NotChecked {
+		leftOut += strings.Count(skipped.Reason, "was left out")
+	}
+	assert.Equal(t, len(shown), leftOut)
+	assert.Equal(t, before, roles())
+
+	for _, hidden := range []string{"DROP ROLE %I", "ALTER ROLE %I PASSWORD ''new''", "ALTER ROLE %I SET work_mem = 999", "GRANT staff TO %I"} {
+		block := "DO $$ BEGIN EXECUTE format('" + hidden + "', 'app'); END $$;"
+		_, err := verify.Run(t.Context(), config("stepwise", block))
+		require.ErrorIs(t, err, rehearsal.ErrSharedRole, hidden)
+		require.ErrorContains(t, err, "0002_")
+
+		inSetup := config("sqlqueue", "SELECT 1;")
+		inSetup.Setup = block
+		_, err = verify.Run(t.Context(), inSetup)
+		require.ErrorIs(t, err, rehearsal.ErrSharedRole, hidden)
+		assert.Equal(t, before, roles(), hidden)
+	}
+}
