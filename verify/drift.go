@@ -64,7 +64,7 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 		}
 	}
 	ignored := schema.NewPattern(ignore...)
-	foreign := schema.NewPattern(r.policy.Foreign...)
+	foreign := schema.NewPattern(slices.Concat(r.policy.Foreign, live.adopted)...)
 	drop := func(o *schema.Object) bool {
 		return ignored.Matches(o) || home != "public" && !used[o.Schema] || o.Parent == "" && foreign.Matches(o) && built[o.Key()] == nil
 	}
@@ -138,6 +138,7 @@ type liveDatabase struct {
 	snapshot   schema.Snapshot
 	searchPath string
 	major      int
+	adopted    []string
 }
 
 func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ error) {
@@ -168,6 +169,9 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 		return live, errors.New("the database was migrated while it was being read: try again")
 	}
 
+	if r.policy.adopted != nil {
+		live.adopted = r.policy.adopted(drv.state)
+	}
 	own := schema.NewPattern(r.policy.Ignore...)
 	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool { return own.Matches(o) || rehearsal.IsVersionTable(drv.ledger, o) })
 	return live, nil
@@ -210,10 +214,11 @@ func withoutPendingRepeatables(src source.Source, repeatables []*sqltext.Script,
 	return filtered{src, hidden}
 }
 
-// ledgerSpy learns the names of a policy's version tables.
+// ledgerSpy learns the names of a policy's version tables, and their records.
 type ledgerSpy struct {
 	driver.Driver
 	ledger driver.Ledger
+	state  driver.State
 }
 
 func (s *ledgerSpy) Connect(ctx context.Context) (driver.Conn, error) {
@@ -231,6 +236,7 @@ type spiedConn struct {
 }
 
 func (c spiedConn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
-	c.spy.ledger = ledger
-	return c.Conn.Read(ctx, ledger)
+	state, err := c.Conn.Read(ctx, ledger)
+	c.spy.ledger, c.spy.state = ledger, state
+	return state, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/stepwise"
 	"github.com/pawlmigrate/pawl/verify"
 )
 
@@ -78,6 +79,20 @@ func TestDriftFollowsWhatStepwiseHasApplied(t *testing.T) {
 
 	now := applied.with("5_between.sql", "CREATE TABLE between_them ();").with("R_more.sql", "CREATE OR REPLACE VIEW more AS TABLE between_them;")
 	assert.Equal(t, "No differences from what the files build at version 9.\n", driftText(t, configFor(t, "stepwise", now), url))
+}
+
+func TestDriftLeavesOutTheTableThatWasAdopted(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	pgclients.Exec(t, url, jobsTable+`CREATE TABLE stray ();
+		CREATE TABLE history (id serial PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp timestamp DEFAULT now());
+		INSERT INTO history (version_id, is_applied) VALUES (0, true), (1, true)`)
+	config := configFor(t, "stepwise", files{"1_jobs.sql": "-- +goose Up\n" + jobsTable})
+	migrator, err := stepwise.New(pgclients.Pgx.Open(t, url), config.Source, stepwise.WithAdoptedTable("history"))
+	require.NoError(t, err)
+	_, err = migrator.Adopt(t.Context(), nil)
+	require.NoError(t, err)
+	assert.Equal(t, "extra table public.stray\n1 difference from what the files build at version 1.\n", driftText(t, config, url))
 }
 
 func TestDriftOfOneTenantLeavesOutTheOthers(t *testing.T) {

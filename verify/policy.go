@@ -34,6 +34,9 @@ type Policy struct {
 	// Drift leaves it out, unless the files make it.
 	Foreign []string
 
+	// adopted returns more such patterns, from what a live database has recorded.
+	adopted func(driver.State) []string
+
 	// installsAtOnce is set if a fresh install takes other steps than the
 	// migrations one by one, so that the rules will ask for both.
 	installsAtOnce bool

@@ -1,6 +1,9 @@
 package verify
 
 import (
+	"cmp"
+	"encoding/json"
+
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
@@ -26,7 +29,24 @@ func Stepwise(options ...engine.Option) Policy {
 		},
 		Incremental: true,
 		Foreign:     []string{"goose_db_version", "goose_db_version_id_seq", "schema_migrations", "schema_version"},
+		adopted:     adoptedTable,
 	}
+}
+
+// adoptedTable returns patterns for the table that stepwise has recorded as the
+// origin of its history, and for the sequence that goose gives it.
+func adoptedTable(state driver.State) []string {
+	const originVersion = -1
+	for _, table := range state.Tables {
+		for _, record := range table.Records {
+			var origin struct{ Schema, Table string }
+			if record.Version == originVersion && json.Unmarshal([]byte(record.Note), &origin) == nil && origin.Table != "" {
+				name := cmp.Or(origin.Schema, state.Schema) + "." + origin.Table
+				return []string{name, name + "_id_seq"}
+			}
+		}
+	}
+	return nil
 }
 
 var stepwiseAdvice = scanAdvice{
