@@ -50,6 +50,19 @@ func (p *Pass) Upgrades(ctx context.Context) ([]rehearsal.Upgrade, error) {
 	return outcome.upgrades, err
 }
 
+// nothingEarlier reports whether there is neither a release nor an earlier version to compare with.
+func (p *Pass) nothingEarlier() bool {
+	return p.Previous == nil && (!p.run.policy.Incremental || len(p.Directory.Migrations)+len(p.Directory.Others) < 2)
+}
+
+// upgradesOfExisting is Upgrades for a rule about what was there before them.
+func (p *Pass) upgradesOfExisting(ctx context.Context) ([]rehearsal.Upgrade, error) {
+	if p.nothingEarlier() {
+		return nil, errNoRelease
+	}
+	return p.Upgrades(ctx)
+}
+
 // Report adds a finding at a statement, unless it is waived. The message says
 // what would go wrong in production, and fix gives the safe way.
 func (p *Pass) Report(at sqltext.Statement, message, fix string) {

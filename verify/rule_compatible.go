@@ -12,7 +12,7 @@ import (
 
 // compatible finds changes that break the previous release while it still serves.
 var compatible = Rule{Name: "compatible", Run: func(ctx context.Context, pass *Pass) error {
-	upgrades, err := pass.Upgrades(ctx)
+	upgrades, err := pass.upgradesOfExisting(ctx)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ var compatible = Rule{Name: "compatible", Run: func(ctx context.Context, pass *P
 
 // needsDrain finds a pawl:min-build that shuts the previous release out.
 var needsDrain = Rule{Name: "needs-drain", Run: func(_ context.Context, pass *Pass) error {
-	if pass.Previous == nil && !pass.run.policy.Incremental {
+	if pass.nothingEarlier() {
 		return errNoRelease
 	}
 	var previous int64

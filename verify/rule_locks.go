@@ -111,7 +111,7 @@ func writesTo(words rehearsal.Words, table string) (writes []rehearsal.Words) {
 // eachHotUse reports what judge has to say of a statement's hot tables. Of the
 // partitions of a table it reports the first.
 func eachHotUse(ctx context.Context, pass *Pass, judge func(*rehearsal.Statement, rehearsal.Words, rehearsal.TableUse) (message, fix string)) error {
-	upgrades, err := pass.Upgrades(ctx)
+	upgrades, err := pass.upgradesOfExisting(ctx)
 	if err != nil {
 		return err
 	}

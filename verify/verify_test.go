@@ -323,3 +323,14 @@ func TestEachFaultyDownIsFound(t *testing.T) {
 	}))
 	assert.Equal(t, []string{"reversible 1_a.down.sql:1", "reversible 2_b.down.sql:2", "reversible 4_d.up.sql:1"}, found(report))
 }
+
+func TestALoneMigrationHasNothingToBeComparedWith(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []string{"sqlqueue", "stepwise"} {
+		report := run(t, configFor(t, policy, numbered(jobsTable)))
+		assert.Contains(t, report.Passed, "applies")
+		for _, rule := range []string{"compatible", "needs-drain", "table-rewrite", "table-scan"} {
+			assert.NotContains(t, report.Passed, rule, policy)
+		}
+	}
+}
