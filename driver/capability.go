@@ -22,7 +22,7 @@ type Querier interface {
 type Contender interface {
 	// Blockers lists the transactions that hold what a contended statement
 	// waited for. It is called repeatedly, with the lock held, and returns none
-	// if it cannot tell.
+	// if it cannot tell. It may fill in contended.Table.
 	Blockers(ctx context.Context, contended *StatementError) ([]Session, error)
 }
 

@@ -127,6 +127,7 @@ func (s *session) stepAside(ctx context.Context, contended *driver.StatementErro
 		resume = resume.Add(blindPauses * waited)
 	}
 	awaited := slices.DeleteFunc(slices.Clone(blockers), func(b driver.Session) bool { return b.Yields })
+	polled := *contended // A listener may have kept the original.
 	var pause backoff
 	for {
 		if timeout.Waited = time.Since(tries.since); timeout.Waited >= budget.GiveUpAfter {
@@ -139,7 +140,7 @@ func (s *session) stepAside(ctx context.Context, contended *driver.StatementErro
 			return err
 		}
 		// Asking also shows the database that this process has not frozen.
-		present, err := s.blockers(ctx, contended)
+		present, err := s.blockers(ctx, &polled)
 		if err != nil {
 			return err
 		}
