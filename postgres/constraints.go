@@ -18,7 +18,7 @@ END $pawl$`
 // confineConstraintModes keeps a SET CONSTRAINTS from later files. Nothing undoes
 // its ALL, which covers constraints yet to be made, so those are set one by one.
 func (w *stepWriter) confineConstraintModes(statement sqltext.Statement) {
-	switch statement = written(statement); {
+	switch statement = statement.Written(); {
 	case statement.HasPrefix(dialect, "set", "constraints"):
 		if w.constraintsDue && statement.File != w.constraintsSetBy {
 			w.out.own(statement.File, declaredModes)

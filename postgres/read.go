@@ -146,11 +146,19 @@ func (r *reading) takeRecord(table int, values [][]byte) {
 			record.AppliedAt = time.UnixMicro(integer(values[5])).UTC()
 		}
 	}
-	r.state.Tables[table].Records = append(r.state.Tables[table].Records, record)
+	records := r.state.Tables[table].Records
+	if len(records) == cap(records) {
+		// append grows a long slice by a quarter, and so copies a long history five times over.
+		records = slices.Grow(records, 3*len(records))
+	}
+	r.state.Tables[table].Records = append(records, record)
 }
 
-// integer is for columns that the query casts, so only NULL fails to parse.
+// integer is for columns that the query casts, and takes NULL as 0.
 func integer(text []byte) int64 {
+	if len(text) == 0 {
+		return 0
+	}
 	n, _ := strconv.ParseInt(string(text), 10, 64)
 	return n
 }

@@ -54,7 +54,7 @@ func (w *stepWriter) write(step driver.Step) error {
 }
 
 func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
-	names := written(statement).Settings()
+	names := statement.Written().Settings()
 	if err := checkSettings(statement, names); err != nil {
 		return &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
 	}
@@ -68,7 +68,7 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 	}
 	w.confineConstraintModes(statement)
 
-	f := footprintOf(written(statement).SQL)
+	f := footprintOf(statement.Written().SQL)
 	w.left.note(f)
 	w.out.call(statement.File, w.guard.save(names, f.runsCode))
 	if w.codeRan && f.blocksOthers() {
@@ -79,7 +79,7 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 	w.codeRan = w.codeRan || f.runsCode
 	metered := w.meter.on && w.meter.mayQueue(f)
 	if metered {
-		w.out.own(statement.File, w.meter.start(written(statement)))
+		w.out.own(statement.File, w.meter.start(statement.Written()))
 	}
 	if err := w.out.statement(statement); err != nil {
 		return err
@@ -95,14 +95,6 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 		}
 	}
 	return nil
-}
-
-// written returns the statement as its author wrote it.
-func written(statement sqltext.Statement) sqltext.Statement {
-	if statement.Wraps != nil {
-		return *statement.Wraps
-	}
-	return statement
 }
 
 func (w *stepWriter) end(file string) {
@@ -138,7 +130,7 @@ func statementsBefore(unit driver.Unit, end sqltext.Statement) iter.Seq[sqltext.
 				continue
 			}
 			for statement, err := range step.Statements {
-				if statement = written(statement); err != nil || statement == end || !yield(statement) {
+				if statement = statement.Written(); err != nil || statement == end || !yield(statement) {
 					return
 				}
 			}

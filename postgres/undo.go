@@ -16,7 +16,7 @@ import (
 // pointAt gives a report its statement, as the author wrote it. If the server
 // pointed into a query that stands in there just once, so does the report.
 func pointAt(report *driver.StatementError, statement sqltext.Statement) {
-	report.Statement = written(statement)
+	report.Statement = statement.Written()
 	if statement.Wraps != nil {
 		report.Position = 0
 	}

@@ -26,6 +26,14 @@ type Statement struct {
 	Wraps *Statement
 }
 
+// Written returns the statement as its author wrote it: the one that s wraps, or s.
+func (s Statement) Written() Statement {
+	if s.Wraps != nil {
+		return *s.Wraps
+	}
+	return s
+}
+
 // Tokens yields the statement's tokens, without comments. Their offsets are
 // into s.SQL.
 func (s Statement) Tokens(d Dialect) iter.Seq[Token] {
