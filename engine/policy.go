@@ -94,6 +94,15 @@ func (w Work) driverUnits() []driver.Unit {
 	return units
 }
 
+func (w Work) minBuild() (highest int64) {
+	for _, unit := range w.Units {
+		for _, change := range unit.Changes {
+			highest = max(highest, change.Record.MinBuild)
+		}
+	}
+	return highest
+}
+
 // Admit is the usual gate, for a database and a build that each have one
 // version. A newer database passes unless its minBuild is above the build.
 func Admit(database, build, minBuild int64) error {

@@ -122,6 +122,10 @@ func (e *Engine) plan(ctx context.Context, w io.Writer, view View) error {
 	if len(work.Units) > 0 {
 		heading = fmt.Sprintf("Written by pawl: takes the database from version %d to version %d.", from, work.Units[len(work.Units)-1].Version)
 	}
+	// A run on an empty database says nothing of this, but a script is read beforehand.
+	if minBuild := work.minBuild(); from == 0 && minBuild > 0 {
+		work.Notes = append(work.Notes, MinBuildNote("This script", minBuild))
+	}
 	return e.writeScript(w, work, driver.Script{From: &view.State, Notes: []string{heading}})
 }
 

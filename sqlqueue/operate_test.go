@@ -99,6 +99,7 @@ func TestPlan(t *testing.T) {
 	require.Error(t, err)
 	assert.Empty(t, db.tables())
 
+	assert.Regexp(t, "^-- This script shuts out builds older than version 2", plan(texts...))
 	fresh := plan(texts[:2]...)
 	output, err := db.psql(fresh)
 	require.NoError(t, err, output)
