@@ -88,7 +88,7 @@ func (db *Database) Prepare(ctx context.Context, statements []sqltext.Statement)
 		}
 		sql := statement.SQL
 		if canRunInTransaction(part{steps: []step{{statements: []sqltext.Statement{statement}}}}) {
-			sql += "\n;" + db.shared.guard
+			sql += "\n;" + db.shared.guardBlock()
 		}
 		if err := db.conn.PgConn().Exec(ctx, sql).Close(); err != nil {
 			if refused, ok := errors.AsType[*pgconn.PgError](err); ok && refused.Code == sharedRoleCode {
@@ -155,7 +155,7 @@ func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]U
 	setUp := ""
 	if db.recorder == nil {
 		db.recorder = newRecorder(db.ignores)
-		start.everything, setUp = true, installSQL()
+		start.everything, setUp = true, db.shared.installGuard()+installSQL()
 	}
 	r := db.recorder
 	if err := db.conn.PgConn().Exec(ctx, setUp+r.expect(start).SQL).Close(); err != nil {

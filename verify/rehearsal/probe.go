@@ -22,7 +22,7 @@ var installSQL = sync.OnceValue(func() string {
 	q := schema.NewQueries("relations", "functions", "types")
 	return strings.NewReplacer(
 		"$SETTINGS", "SET "+strings.Join(schema.Settings(), " SET "), "$CODE", observationCode,
-		"$RELATIONS", q.Relations, "$FUNCTIONS", q.Functions, "$TYPES", q.Types, "$REST", q.Rest,
+		"$RELATIONS", q.Relations, "$ATTACHMENTS", q.Attachments, "$FUNCTIONS", q.Functions, "$TYPES", q.Types, "$REST", q.Rest,
 	).Replace(probeSQL)
 })
 

@@ -119,7 +119,14 @@ BEGIN
 
 	-- Describing takes locks of its own, which the exception gives back.
 	BEGIN
-		IF relations <> '{}' THEN parts := parts || $RELATIONS; END IF;
+		IF relations <> '{}' THEN
+			parts := parts || $RELATIONS;
+			IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations) AND (relhastriggers OR relhasrules))
+				OR EXISTS (SELECT FROM pg_policy WHERE polrelid = ANY (relations))
+				OR EXISTS (SELECT FROM pg_statistic_ext WHERE stxrelid = ANY (relations)) THEN
+				parts := parts || $ATTACHMENTS;
+			END IF;
+		END IF;
 		IF functions <> '{}' THEN parts := parts || $FUNCTIONS; END IF;
 		IF types <> '{}' THEN parts := parts || $TYPES; END IF;
 		IF rest THEN parts := parts || $REST; END IF;

@@ -24,7 +24,7 @@ const sharedRoleCode = "PW002"
 type sharedRoles struct {
 	names []string
 
-	// guard fails in a transaction that has changed one of them.
+	// guard is PL/pgSQL, as a literal, that fails in a transaction that has changed one of them.
 	guard string
 }
 
@@ -39,7 +39,7 @@ const stateOfRoles = `(SELECT pg_catalog.md5(pg_catalog.string_agg(fact, ',' ORD
 // roleGuard looks only if this session has written to the catalogs of roles, so
 // that what others do to them meanwhile is no failure. Only pg_authid shows a
 // new password.
-const roleGuard = `DO $guard$ BEGIN
+const roleGuard = `$guard$ BEGIN
 	IF EXISTS (SELECT FROM pg_catalog.unnest('{pg_authid, pg_auth_members, pg_db_role_setting, pg_shdescription}'::regclass[]) id WHERE
 		pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) + pg_stat_get_xact_tuples_deleted(id) > 0) THEN
 		IF $STATE <> '$DIGEST' THEN
@@ -113,13 +113,38 @@ func (r sharedRoles) listedIn(words Words) bool {
 	return false
 }
 
+// guardBlock is the guard as a statement, or "".
+func (r sharedRoles) guardBlock() string {
+	if r.guard == "" {
+		return ""
+	}
+	return "DO " + r.guard
+}
+
+// installGuard makes the guard a function, or is "". A watched database has a
+// transaction for each migration, and a block would be compiled anew in each.
+func (r sharedRoles) installGuard() string {
+	if r.guard == "" {
+		return ""
+	}
+	return "CREATE OR REPLACE FUNCTION pg_temp.pawl_guard() RETURNS void LANGUAGE plpgsql AS " + r.guard + ";"
+}
+
 // guarded ends a part with the guard. A bare part gets a transaction for that
 // only if it runs code and can have one, since some mistakes show only without.
 func (r sharedRoles) guarded(p part) part {
 	if r.guard == "" || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
 		return p
 	}
-	p.bare = false
-	p.steps = append(slices.Clip(p.steps), step{statements: []sqltext.Statement{{File: "guarding the scratch server's roles", SQL: r.guard}}})
+	guard := sqltext.Statement{File: "guarding the scratch server's roles", SQL: r.guardBlock()}
+	p.bare, p.steps = false, slices.Clone(p.steps)
+	if p.endsInProbe {
+		// The driver saves and restores the settings around each step, so the two share one.
+		guard.SQL = "SELECT pg_temp.pawl_guard()"
+	} else {
+		p.steps = append(p.steps, step{})
+	}
+	last := &p.steps[len(p.steps)-1]
+	last.statements = append(slices.Clip(last.statements), guard)
 	return p
 }

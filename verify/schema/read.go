@@ -26,8 +26,12 @@ func Settings() []string {
 
 // Queries are SQL expressions that each give a JSON array for [Decode].
 type Queries struct {
-	// Relations, Functions and Types describe some objects and all their parts.
+	// Relations, Functions and Types describe some objects and their parts.
 	Relations, Functions, Types string
+
+	// Attachments describes the parts that few relations have: triggers, row policies,
+	// rewrite rules and statistics. A query pays to start even what finds nothing.
+	Attachments string
 
 	// Rest describes all schemas and extensions, and whatever else has no root.
 	Rest string
@@ -44,7 +48,10 @@ func NewQueries(relations, functions, types string) Queries {
 		template.Must(templates, templates.ExecuteTemplate(&query, file, oids))
 		return "(SELECT coalesce(json_agg(object), '[]') FROM (\n" + query.String() + ") objects(object))"
 	}
-	return Queries{render("relations.sql", relations), render("functions.sql", functions), render("types.sql", types), render("rest.sql", "")}
+	return Queries{
+		Relations: render("relations.sql", relations), Attachments: render("attachments.sql", relations),
+		Functions: render("functions.sql", functions), Types: render("types.sql", types), Rest: render("rest.sql", ""),
+	}
 }
 
 // Read returns the whole schema, in one round trip and a read-only transaction
@@ -54,7 +61,7 @@ func Read(ctx context.Context, conn *pgconn.PgConn) (Snapshot, error) {
 	all := func(catalog string) string { return "ARRAY(SELECT oid FROM " + catalog + " WHERE oid >= 16384)" }
 	q := NewQueries(all("pg_class"), all("pg_proc"), all("pg_type"))
 	script := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL " + strings.Join(Settings(), "; SET LOCAL ") +
-		"; SELECT " + strings.Join([]string{q.Relations, q.Functions, q.Types, q.Rest}, " UNION ALL SELECT ") + "; COMMIT"
+		"; SELECT " + strings.Join([]string{q.Relations, q.Attachments, q.Functions, q.Types, q.Rest}, " UNION ALL SELECT ") + "; COMMIT"
 
 	results, err := conn.Exec(ctx, script).ReadAll()
 	if err != nil {

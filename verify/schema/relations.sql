@@ -1,12 +1,17 @@
 -- Each part is a lateral subquery on one relation, so that the cost follows the
 -- number of relations asked for and not the size of the catalog. OFFSET 0 keeps
 -- the planner, which sees a catalog that is still small, from turning that round.
-SELECT part.object
+{{define "each relation"}}SELECT part.object
 FROM unnest({{.}}) wanted(oid)
 CROSS JOIN LATERAL (SELECT * FROM pg_class WHERE oid = wanted.oid OFFSET 0) c
 CROSS JOIN LATERAL (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace OFFSET 0) n
 CROSS JOIN LATERAL (SELECT format('%I.%I', n.nspname, c.relname) AS name, c.oid::int8 AS root) r
-CROSS JOIN LATERAL (
+CROSS JOIN LATERAL ({{end -}}
+{{define "of ours"}}) part(object)
+WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> 't' AND {{ours "pg_class" "c.oid"}}
+	AND (c.relkind <> 'c' OR {{ours "pg_type" "c.reltype"}}){{end -}}
+
+{{template "each relation" .}}
 	SELECT json_build_object('root', r.root, 'id', r.root, 'name', r.name, 'schema', n.nspname, 'local', c.relname,
 		'kind', CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' WHEN 'S' THEN 'sequence' WHEN 'c' THEN 'type' ELSE 'table' END,
 		'definition', concat_ws(' ',
@@ -106,39 +111,4 @@ CROSS JOIN LATERAL (
 		EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = x.oid AND contype IN ('p', 'u', 'x')) AS backs
 		FROM pg_get_indexdef(x.oid) written OFFSET 0) d
 	WHERE i.indrelid = c.oid AND (NOT d.backs OR d.extras <> '' OR d.comment IS NOT NULL OR x.reloptions IS NOT NULL)
-
-	UNION ALL
-	SELECT json_build_object('root', r.root, 'id', g.oid::int8, 'kind', 'trigger', 'parent', r.name,
-		'name', format('%s.%I', r.name, g.tgname), 'schema', n.nspname, 'local', g.tgname,
-		'definition', concat_ws(' ', pg_get_triggerdef(g.oid),
-			CASE g.tgenabled WHEN 'D' THEN 'DISABLED' WHEN 'R' THEN 'REPLICA' WHEN 'A' THEN 'ALWAYS' END),
-		'comment', {{comment "pg_trigger" "g.oid" "0"}}, 'enabled', g.tgenabled IN ('O', 'A'), 'derived', g.tgparentid <> 0)
-	FROM pg_trigger g WHERE c.relhastriggers AND g.tgrelid = c.oid AND NOT g.tgisinternal AND g.tgparentid = 0
-
-	UNION ALL
-	SELECT json_build_object('root', r.root, 'id', p.oid::int8, 'kind', 'row policy', 'parent', r.name,
-		'name', format('%s.%I', r.name, p.polname), 'schema', n.nspname, 'local', p.polname,
-		'definition', concat_ws(' ', CASE WHEN NOT p.polpermissive THEN 'AS RESTRICTIVE' END, 'FOR',
-			CASE p.polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
-			'TO', (SELECT string_agg(DISTINCT CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END, ', ') FROM unnest(p.polroles) role),
-			'USING (' || pg_get_expr(p.polqual, c.oid) || ')', 'WITH CHECK (' || pg_get_expr(p.polwithcheck, c.oid) || ')'),
-		'comment', {{comment "pg_policy" "p.oid" "0"}}, 'restrictive', NOT p.polpermissive)
-	FROM pg_policy p WHERE p.polrelid = c.oid
-
-	UNION ALL
-	SELECT json_build_object('root', r.root, 'id', w.oid::int8, 'kind', 'rewrite rule', 'parent', r.name,
-		'name', format('%s.%I', r.name, w.rulename), 'schema', n.nspname, 'local', w.rulename,
-		'definition', concat_ws(' ', pg_get_ruledef(w.oid),
-			CASE w.ev_enabled WHEN 'D' THEN 'DISABLED' WHEN 'R' THEN 'REPLICA' WHEN 'A' THEN 'ALWAYS' END),
-		'comment', {{comment "pg_rewrite" "w.oid" "0"}})
-	FROM pg_rewrite w WHERE c.relhasrules AND w.ev_class = c.oid AND w.rulename <> '_RETURN'
-
-	UNION ALL
-	SELECT json_build_object('root', r.root, 'id', s.oid::int8, 'kind', 'statistics', 'parent', r.name,
-		'name', format('%s.%I', s.stxnamespace::regnamespace, s.stxname), 'schema', n.nspname, 'local', s.stxname,
-		'definition', concat_ws(' ', pg_get_statisticsobjdef(s.oid), 'STATISTICS ' || nullif(s.stxstattarget, -1)),
-		'comment', {{comment "pg_statistic_ext" "s.oid" "0"}})
-	FROM pg_statistic_ext s WHERE s.stxrelid = c.oid
-) part(object)
-WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> 't' AND {{ours "pg_class" "c.oid"}}
-	AND (c.relkind <> 'c' OR {{ours "pg_type" "c.reltype"}})
+{{template "of ours"}}
