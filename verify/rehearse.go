@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -86,18 +87,27 @@ func (r *run) upgrade(ctx context.Context) (upgradeOutcome, error) {
 // firstRun is the rehearsal that shows whether the files run at all, at no
 // extra cost.
 func (r *run) firstRun(ctx context.Context) (err error) {
-	if (r.previous() != nil || r.policy.installsAtOnce) && !r.installed.done && r.staysInItsDatabase() {
-		// Each keeps its outcome for whoever asks next.
-		var both sync.WaitGroup
-		both.Go(func() { _, _ = r.upgrade(ctx) })
-		both.Go(func() { _, _ = r.fresh(ctx) })
-		both.Wait()
+	// Other rehearsals that the rules will ask for run beside it, and keep their
+	// outcomes.
+	var beside sync.WaitGroup
+	var failed atomic.Bool
+	defer beside.Wait()
+	if !r.reverted.done && r.willRevert() && r.staysInItsDatabase(true) {
+		beside.Go(func() { _, _ = r.revert(ctx, failed.Load) })
+	}
+	if (r.previous() != nil || r.policy.installsAtOnce) && !r.installed.done && r.staysInItsDatabase(false) {
+		// The watched one takes longer, so it goes first for a database.
+		var installing sync.WaitGroup
+		installing.Go(func() { _, _ = r.fresh(ctx) })
+		_, _ = r.upgrade(ctx)
+		installing.Wait()
 	}
 	if r.policy.Incremental && r.previous() == nil {
 		_, err = r.upgrade(ctx)
 	} else {
 		_, err = r.fresh(ctx)
 	}
+	failed.Store(err != nil)
 	return err
 }
 
@@ -105,7 +115,7 @@ var aboutRoles = regexp.MustCompile(`(?i)\b(create|alter|drop)\s+(role|user|grou
 
 // staysInItsDatabase reports whether two rehearsals can run side by side. Roles
 // belong to the whole server, and a function in Go may do anything.
-func (r *run) staysInItsDatabase() bool {
+func (r *run) staysInItsDatabase(withDowns bool) bool {
 	scripts := []*sqltext.Script{{Statements: r.setup}}
 	for _, b := range append([]build{r.build}, r.releases...) {
 		scripts = append(scripts, b.Others...)
@@ -113,7 +123,9 @@ func (r *run) staysInItsDatabase() bool {
 			if len(m.Files) == 0 {
 				return false
 			}
-			scripts = append(scripts, m.Up)
+			if scripts = append(scripts, m.Up); withDowns && m.Down != nil {
+				scripts = append(scripts, m.Down)
+			}
 		}
 	}
 	return !slices.ContainsFunc(scripts, func(script *sqltext.Script) bool {

@@ -44,6 +44,7 @@ type run struct {
 	installed once[schema.Snapshot]
 	upgraded  once[upgradeOutcome]
 	replayed  once[replayOutcome]
+	reverted  once[revertOutcome]
 
 	waivers  waivers
 	blocking []*failure
@@ -210,18 +211,22 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 			return err
 		}
 		err := work(db)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		for _, statement := range db.LeftOut {
-			if !slices.Contains(r.leftOut, statement) {
-				r.leftOut = append(r.leftOut, statement)
-			}
-		}
+		r.noteLeftOut(db.LeftOut)
 		if _, isFinding := errors.AsType[*failure](err); isFinding && (ctx.Err() != nil || db.Conn().IsClosed()) {
 			return cmp.Or(ctx.Err(), fmt.Errorf("the connection to the scratch server was lost: %s", err.Error()))
 		}
 		return err
 	})
+}
+
+func (r *run) noteLeftOut(statements []sqltext.Statement) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, statement := range statements {
+		if !slices.Contains(r.leftOut, statement) {
+			r.leftOut = append(r.leftOut, statement)
+		}
+	}
 }
 
 func (r *run) close(ctx context.Context) error {
