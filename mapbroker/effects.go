@@ -1,5 +1,7 @@
 package mapbroker
 
+import "github.com/pawlmigrate/pawl/sqltext"
+
 // effect is a name that a statement brings into being or takes away.
 type effect struct {
 	object
@@ -10,49 +12,49 @@ type effect struct {
 	removed bool
 }
 
-// effects finds them anywhere in the tokens, so also within a DO block.
-func (c cursor) effects() []effect {
+// effectsIn finds them anywhere in the tokens, so also within a DO block.
+func effectsIn(c sqltext.Cursor) []effect {
 	var found []effect
 	for len(c) > 0 {
-		if !c.at("create") && !c.at("alter") && !c.at("drop") {
+		if !c.At("create") && !c.At("alter") && !c.At("drop") {
 			c = c[1:]
 			continue
 		}
 		clause := c
-		c.skipPast(";")
+		c.SkipPast(";")
 		clause = clause[:len(clause)-len(c)]
 		switch {
-		case clause.accept("create"):
-			found = append(found, effect{object: clause.object()})
-		case clause.accept("drop"):
-			for _, o := range clause.dropped() {
+		case clause.Accept("create"):
+			found = append(found, effect{object: readObject(&clause)})
+		case clause.Accept("drop"):
+			for _, o := range droppedIn(clause) {
 				found = append(found, effect{object: o, removed: true})
 			}
-		case clause.accept("alter"):
-			found = append(found, clause.alterations()...)
+		case clause.Accept("alter"):
+			found = append(found, alterationsIn(clause)...)
 		}
 	}
 	return found
 }
 
-// alterations reads what follows ALTER.
-func (c cursor) alterations() []effect {
-	altered := c.object()
+// alterationsIn reads what follows ALTER.
+func alterationsIn(c sqltext.Cursor) []effect {
+	altered := readObject(&c)
 	var found []effect
 	for len(c) > 0 {
 		moved := altered
 		switch {
-		case c.accept("rename", "to"):
-			moved.name.name = c.identifier()
-		case c.accept("set", "schema"):
-			moved.schema = c.identifier()
-		case c.accept("rename"):
-			c.skipPast("to")
-			moved = column(c.identifier())
-		case c.accept("add"):
-			c.accept("column")
-			c.accept("if", "not", "exists")
-			moved = column(c.identifier())
+		case c.Accept("rename", "to"):
+			moved.name.name = c.Identifier()
+		case c.Accept("set", "schema"):
+			moved.schema = c.Identifier()
+		case c.Accept("rename"):
+			c.SkipPast("to")
+			moved = column(c.Identifier())
+		case c.Accept("add"):
+			c.Accept("column")
+			c.Accept("if", "not", "exists")
+			moved = column(c.Identifier())
 		default:
 			c = c[1:]
 			continue
@@ -73,23 +75,23 @@ type replacement struct {
 	aside         bool
 }
 
-// replacements finds them anywhere in the tokens, so also within a DO block.
-func (c cursor) replacements() []replacement {
+// replacementsIn finds them anywhere in the tokens, so also within a DO block.
+func replacementsIn(c sqltext.Cursor) []replacement {
 	var found []replacement
-	for _, e := range c.effects() {
+	for _, e := range effectsIn(c) {
 		if e.kind == kindTable && e.removed {
 			found = append(found, replacement{table: e.name.name, aside: true})
 		}
 	}
 	var table string
 	for len(c) > 0 {
-		switch renames := c.at("rename"); {
-		case c.at("alter", "table"):
-			c.accept("alter")
-			table = c.object().name.name
-		case c.acceptAny("alter", "rename"):
-			c.accept("column")
-			if column := c.identifier(); renames && c.at("to") || c.at("type") || c.at("set", "data", "type") {
+		switch renames := c.At("rename"); {
+		case c.At("alter", "table"):
+			c.Accept("alter")
+			table = readObject(&c).name.name
+		case c.AcceptAny("alter", "rename"):
+			c.Accept("column")
+			if column := c.Identifier(); renames && c.At("to") || c.At("type") || c.At("set", "data", "type") {
 				found = append(found, replacement{table, column, renames})
 			}
 		default:

@@ -54,7 +54,7 @@ func newPending(t *template, variants []Variant) *pending {
 func (p *pending) add(m engine.Prepared) error {
 	var mentions []mention
 	seen := map[string]bool{}
-	var tokens cursor
+	var tokens sqltext.Cursor
 	for s, err := range m.Step.Statements {
 		if err == nil {
 			err = p.checkPlaceholders(s)
@@ -69,16 +69,16 @@ func (p *pending) add(m engine.Prepared) error {
 			}
 		}
 		tokens = definitionTokens(s, tokens)
-		for _, e := range tokens.effects() {
+		for _, e := range effectsIn(tokens) {
 			p.noteEffect(e)
 		}
-		for _, r := range tokens.replacements() {
+		for _, r := range replacementsIn(tokens) {
 			p.replaced[r] = p.count
 		}
-		if tokens.at("do") && tokens.has("execute") && tokens.has("rename") {
+		if tokens.At("do") && tokens.Has("execute") && tokens.Has("rename") {
 			p.noteComputedRename(s)
 		}
-		if tokens.adjustsFunctions() {
+		if adjustsFunctions(tokens) {
 			for _, token := range tokens {
 				p.adjusted[token.Name()] = true
 			}
@@ -169,7 +169,7 @@ func (p *pending) turn(s *statement) int {
 	switch {
 	case s.action == createFunction && s.fires:
 		for token := range dialect.Tokens(s.body) {
-			if isName(token) {
+			if token.IsName() {
 				turn = max(turn, p.added[token.Name()])
 			}
 		}
@@ -209,14 +209,14 @@ func (p *pending) afterReplacements(s *statement) int {
 // formerTables are those of earlier releases, which a migration drops or renames.
 func formerTables(migrations []engine.Prepared) ([]name, error) {
 	var names []name
-	var tokens cursor
+	var tokens sqltext.Cursor
 	for _, m := range migrations {
 		for s, err := range m.Step.Statements {
 			if err != nil {
 				return nil, err
 			}
 			tokens = definitionTokens(s, tokens)
-			for _, e := range tokens.effects() {
+			for _, e := range effectsIn(tokens) {
 				if e.kind == kindTable && e.removed {
 					names = append(names, e.name)
 				}

@@ -177,7 +177,7 @@ func (r *run) isLastOverload(s *statement) bool {
 func (r *run) migrationStep(step driver.Step) driver.Step {
 	statements := step.Statements
 	step.Statements = func(yield func(sqltext.Statement, error) bool) {
-		var tokens cursor
+		var tokens sqltext.Cursor
 		// Once the file has changed search_path, its names may mean other functions.
 		samePath := true
 		for parsed, err := range statements {

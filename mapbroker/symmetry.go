@@ -27,7 +27,7 @@ type mention struct {
 func newSymmetry(template string, variants []Variant) symmetry {
 	literals := map[string]bool{}
 	descend(template, bodyAndItsStrings, func(token sqltext.Token) bool {
-		if isName(token) {
+		if token.IsName() {
 			literals[token.Name()] = true
 		}
 		return true
@@ -40,7 +40,7 @@ func objectNames(s sqltext.Statement) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		isColumn := false
 		for token := range deepTokens(s) {
-			if !isName(token) || token.Is("if") || token.Is("not") || token.Is("exists") {
+			if !token.IsName() || token.Is("if") || token.Is("not") || token.Is("exists") {
 				continue
 			}
 			if !isColumn && !yield(token.Name()) {

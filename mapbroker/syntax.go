@@ -2,7 +2,6 @@ package mapbroker
 
 import (
 	"iter"
-	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -54,74 +53,34 @@ type object struct {
 	table string
 }
 
-// cursor reads just enough of a statement to tell which objects it is about. The
-// grammar is the server's business: what a cursor does not know runs as written.
-type cursor []sqltext.Token
-
-func (c cursor) at(words ...string) bool {
-	return len(c) >= len(words) && slices.EqualFunc(c[:len(words)], words, sqltext.Token.Is)
-}
-
-func (c cursor) has(word string) bool {
-	return slices.ContainsFunc(c, func(t sqltext.Token) bool { return t.Is(word) })
-}
-
-func (c *cursor) accept(words ...string) bool {
-	found := c.at(words...)
-	if found {
-		*c = (*c)[len(words):]
-	}
-	return found
-}
-
-func (c *cursor) acceptAny(words ...string) bool {
-	return slices.ContainsFunc(words, func(word string) bool { return c.accept(word) })
-}
-
-// skipPast moves beyond the next occurrence of the word, or to the end.
-func (c *cursor) skipPast(word string) {
-	for len(*c) > 0 && !c.accept(word) {
-		*c = (*c)[1:]
-	}
-}
-
-func (c *cursor) identifier() string {
-	if len(*c) == 0 || !isName((*c)[0]) {
-		return ""
-	}
-	identifier := (*c)[0].Name()
-	*c = (*c)[1:]
-	return identifier
-}
-
-func isName(t sqltext.Token) bool { return t.Kind == sqltext.Word || t.Kind == sqltext.QuotedName }
-
-func (c *cursor) name() name {
-	n := name{name: c.identifier()}
-	for c.accept(".") {
-		n = name{schema: n.name, name: c.identifier()}
+// readName and the functions below read just enough of a statement to tell which
+// objects it is about. The grammar is the server's business: what they do not
+// know runs as written.
+func readName(c *sqltext.Cursor) (n name) {
+	for _, part := range c.QualifiedName() {
+		n = name{schema: n.name, name: part.Name()}
 	}
 	return n
 }
 
-// object reads what follows CREATE, ALTER or DROP, up to and including the name.
+// readObject reads what follows CREATE, ALTER or DROP, up to and including the name.
 // A temporary object is of no kind, since it does not outlast the run.
-func (c *cursor) object() object {
-	c.accept("or", "replace")
+func readObject(c *sqltext.Cursor) object {
+	c.Accept("or", "replace")
 	for more := true; more; {
-		more = c.acceptAny("unique", "unlogged", "foreign", "materialized", "recursive", "constraint")
+		more = c.AcceptAny("unique", "unlogged", "foreign", "materialized", "recursive", "constraint")
 	}
-	o := object{kind: kinds[c.identifier()]}
-	_ = c.accept("if", "not", "exists") || c.accept("if", "exists")
-	c.accept("only")
-	if !c.at("on") {
-		o.name = c.name()
+	o := object{kind: kinds[c.Identifier()]}
+	_ = c.Accept("if", "not", "exists") || c.Accept("if", "exists")
+	c.Accept("only")
+	if !c.At("on") {
+		o.name = readName(c)
 	}
 	if o.kind == kindIndex || o.kind == kindTrigger {
 		rest := *c
-		rest.skipPast("on")
-		rest.accept("only")
-		if table := rest.name(); table.name != "" {
+		rest.SkipPast("on")
+		rest.Accept("only")
+		if table := readName(&rest); table.name != "" {
 			o.schema, o.table = table.schema, table.name
 		}
 	}
@@ -131,51 +90,31 @@ func (c *cursor) object() object {
 	return o
 }
 
-// list splits at the commas outside brackets, up to the end or to the bracket
-// that closes the list.
-func (c cursor) list() []cursor {
-	var items []cursor
-	start, depth := 0, 0
-	for i, t := range c {
-		switch {
-		case t.Is("(") || t.Is("["):
-			depth++
-		case depth > 0 && (t.Is(")") || t.Is("]")):
-			depth--
-		case depth == 0 && t.Is(","):
-			items, start = append(items, c[start:i]), i+1
-		case t.Is(")"):
-			return append(items, c[start:i])
-		}
-	}
-	return append(items, c[start:])
-}
-
-// dropped reads what follows DROP.
-func (c cursor) dropped() []object {
-	objects := []object{c.object()}
-	for _, item := range c.list()[1:] {
-		objects = append(objects, object{kind: objects[0].kind, name: item.name()})
+// droppedIn reads what follows DROP.
+func droppedIn(c sqltext.Cursor) []object {
+	objects := []object{readObject(&c)}
+	for _, item := range c.List()[1:] {
+		objects = append(objects, object{kind: objects[0].kind, name: readName(&item)})
 	}
 	return objects
 }
 
-// inputs counts the arguments that a function takes, given what follows its name.
-func (c cursor) inputs() int {
-	c.accept("(")
+// countInputs counts the arguments that a function takes, given what follows its name.
+func countInputs(c sqltext.Cursor) int {
+	c.Accept("(")
 	count := 0
-	for _, parameter := range c.list() {
-		if len(parameter) > 0 && (parameter.at("in") || !parameter[:min(2, len(parameter))].has("out")) {
+	for _, parameter := range c.List() {
+		if len(parameter) > 0 && (parameter.At("in") || !parameter[:min(2, len(parameter))].Has("out")) {
 			count++
 		}
 	}
 	return count
 }
 
-// body is what pg_proc.prosrc will hold, given what follows a function's name.
-func (c cursor) body() string {
+// bodyIn is what pg_proc.prosrc will hold, given what follows a function's name.
+func bodyIn(c sqltext.Cursor) string {
 	for len(c) > 0 {
-		if c.skipPast("as"); len(c) > 0 && c[0].Kind == sqltext.String {
+		if c.SkipPast("as"); len(c) > 0 && c[0].Kind == sqltext.String {
 			if len(c) > 2 && c[1].Is(",") {
 				return c[2].Value()
 			}
@@ -187,11 +126,11 @@ func (c cursor) body() string {
 
 // definitionTokens returns the tokens of a statement that may define something,
 // in buffer. Other statements can be very long, and give none.
-func definitionTokens(statement sqltext.Statement, buffer cursor) cursor {
+func definitionTokens(statement sqltext.Statement, buffer sqltext.Cursor) sqltext.Cursor {
 	tokens := buffer[:0]
 	for token := range deepTokens(statement) {
 		tokens = append(tokens, token)
-		if first := tokens; len(tokens) == 1 && !first.acceptAny("create", "alter", "drop", "do", "grant", "revoke", "comment") {
+		if first := tokens; len(tokens) == 1 && !first.AcceptAny("create", "alter", "drop", "do", "grant", "revoke", "comment") {
 			return nil
 		}
 	}

@@ -83,7 +83,7 @@ type function struct {
 func parseTemplate(file, text string, variants []Variant) (*template, error) {
 	t := &template{byName: map[name]*function{}, text: text}
 	var checksums []string
-	var tokens cursor
+	var tokens sqltext.Cursor
 	for i, variant := range variants {
 		if err := variant.checkNameLengths(file, text); err != nil {
 			return nil, err
@@ -126,45 +126,45 @@ func parseVariant(file, expanded string) ([]sqltext.Statement, error) {
 	return script.InOneTransaction()
 }
 
-func classify(parsed sqltext.Statement, c cursor) *statement {
-	s := &statement{Statement: parsed, effects: c.effects()}
-	if !c.at("create") {
-		s.destroys, s.retypes = c.has("drop"), c.has("alter") && c.has("type")
+func classify(parsed sqltext.Statement, c sqltext.Cursor) *statement {
+	s := &statement{Statement: parsed, effects: effectsIn(c)}
+	if !c.At("create") {
+		s.destroys, s.retypes = c.Has("drop"), c.Has("alter") && c.Has("type")
 	}
 	switch {
-	case c.accept("create"):
+	case c.Accept("create"):
 		s.classifyCreate(c)
-	case c.accept("drop"):
-		if s.object = c.object(); s.object.kind == kindFunction && !c.has("cascade") {
+	case c.Accept("drop"):
+		if s.object = readObject(&c); s.object.kind == kindFunction && !c.Has("cascade") {
 			s.action = dropFunction
 		}
-		if s.inputs = anyInputs; c.at("(") {
-			s.inputs = c.inputs()
+		if s.inputs = anyInputs; c.At("(") {
+			s.inputs = countInputs(c)
 		}
-	case c.at("alter", "table"):
-		c.accept("alter")
-		s.object = c.object()
+	case c.At("alter", "table"):
+		c.Accept("alter")
+		s.object = readObject(&c)
 		if s.traits.read(c) {
 			s.action = alterTable
 		}
-	case c.adjustsFunctions():
+	case adjustsFunctions(c):
 		s.action = adjustFunction
 	}
 	return s
 }
 
-func (s *statement) classifyCreate(c cursor) {
+func (s *statement) classifyCreate(c sqltext.Cursor) {
 	head := c
-	s.object, s.unique = c.object(), head.at("unique")
+	s.object, s.unique = readObject(&c), head.At("unique")
 	switch kind := s.object.kind; {
 	case kind == kindFunction:
-		s.action, s.inputs, s.body = createFunction, c.inputs(), c.body()
-		c.skipPast("returns")
-		s.fires = c.at("trigger")
-	case kind == kindTrigger || kind == kindView && !head.at("materialized"):
+		s.action, s.inputs, s.body = createFunction, countInputs(c), bodyIn(c)
+		c.SkipPast("returns")
+		s.fires = c.At("trigger")
+	case kind == kindTrigger || kind == kindView && !head.At("materialized"):
 		s.action, s.definition = define, dialect.Checksum(s.SQL)
-		if c.skipPast("execute"); c.acceptAny("function", "procedure") {
-			s.calls = c.name()
+		if c.SkipPast("execute"); c.AcceptAny("function", "procedure") {
+			s.calls = readName(&c)
 		}
 	case kind.isRelation():
 		s.action = createRelation
@@ -176,23 +176,23 @@ func (s *statement) classifyCreate(c cursor) {
 type traits struct{ wanted, unwanted []string }
 
 // read reports whether the traits tell all that the clauses after the table's name do.
-func (t *traits) read(c cursor) bool {
-	for _, clause := range c.list() {
+func (t *traits) read(c sqltext.Cursor) bool {
+	for _, clause := range c.List() {
 		switch {
-		case clause.accept("add", "column", "if", "not", "exists"), clause.accept("add", "if", "not", "exists"):
-			t.wanted = append(t.wanted, "column "+clause.identifier())
-		case clause.accept("drop", "column", "if", "exists"), clause.accept("drop", "if", "exists"):
-			t.unwanted = append(t.unwanted, "column "+clause.identifier())
-		case clause.accept("drop", "constraint", "if", "exists"):
-			t.unwanted = append(t.unwanted, "constraint "+clause.identifier())
-		case clause.accept("owner", "to"):
-			t.wanted = append(t.wanted, "owner "+clause.identifier())
-		case clause.at("replica", "identity", "full"):
+		case clause.Accept("add", "column", "if", "not", "exists"), clause.Accept("add", "if", "not", "exists"):
+			t.wanted = append(t.wanted, "column "+clause.Identifier())
+		case clause.Accept("drop", "column", "if", "exists"), clause.Accept("drop", "if", "exists"):
+			t.unwanted = append(t.unwanted, "column "+clause.Identifier())
+		case clause.Accept("drop", "constraint", "if", "exists"):
+			t.unwanted = append(t.unwanted, "constraint "+clause.Identifier())
+		case clause.Accept("owner", "to"):
+			t.wanted = append(t.wanted, "owner "+clause.Identifier())
+		case clause.At("replica", "identity", "full"):
 			t.wanted = append(t.wanted, "replica identity full")
-		case clause.at("enable", "row"), clause.at("force", "row"):
-			t.wanted = append(t.wanted, clause.identifier()+" row level security")
-		case clause.accept("alter", "column"), clause.accept("alter"):
-			if t.wanted = append(t.wanted, "not null "+clause.identifier()); !clause.at("set", "not", "null") {
+		case clause.At("enable", "row"), clause.At("force", "row"):
+			t.wanted = append(t.wanted, clause.Identifier()+" row level security")
+		case clause.Accept("alter", "column"), clause.Accept("alter"):
+			if t.wanted = append(t.wanted, "not null "+clause.Identifier()); !clause.At("set", "not", "null") {
 				return false
 			}
 		default:
@@ -204,23 +204,23 @@ func (t *traits) read(c cursor) bool {
 
 // adjustsFunctions recognises a grant, comment or ALTER that is about functions,
 // and a DO block that holds such statements and changes nothing else.
-func (c cursor) adjustsFunctions() bool {
+func adjustsFunctions(c sqltext.Cursor) bool {
 	adjusts := false
 	for i := range c {
 		rest := c[i:]
-		if rest.accept("on", "all") && rest.acceptAny("functions", "procedures", "routines") {
+		if rest.Accept("on", "all") && rest.AcceptAny("functions", "procedures", "routines") {
 			adjusts = true
-		} else if rest = c[i:]; rest.acceptAny("on", "alter") && kinds[rest.identifier()] == kindFunction {
+		} else if rest = c[i:]; rest.AcceptAny("on", "alter") && kinds[rest.Identifier()] == kindFunction {
 			adjusts = true
 		}
 	}
-	changesMore := c.at("do") && slices.ContainsFunc([]string{"create", "drop", "table", "insert", "update", "delete"}, c.has)
-	return adjusts && !changesMore && !c.at("alter", "default") && !c.has("rename")
+	changesMore := c.At("do") && slices.ContainsFunc([]string{"create", "drop", "table", "insert", "update", "delete"}, c.Has)
+	return adjusts && !changesMore && !c.At("alter", "default") && !c.Has("rename")
 }
 
 var leftoverPlaceholder = regexp.MustCompile(`__[A-Z][A-Z0-9]*(_[A-Z0-9]+)*__`)
 
-func (s *statement) checkInTemplate(tokens cursor) error {
+func (s *statement) checkInTemplate(tokens sqltext.Cursor) error {
 	if s.action == createRelation && s.object.kind == kindIndex && s.object.name.name == "" {
 		return faultAt(s.Statement, "an index with no name would be built again each time the template runs: name it")
 	}
@@ -228,7 +228,7 @@ func (s *statement) checkInTemplate(tokens cursor) error {
 		return faultAt(s.Statement, "the template cannot set search_path, since pawl looks for its objects beside the version table: use WithSchema (--schema), or qualify the names")
 	}
 	for _, token := range tokens {
-		if token.Kind != sqltext.Word || tokens.at("do") || !strings.Contains(token.Text, "__") {
+		if token.Kind != sqltext.Word || tokens.At("do") || !strings.Contains(token.Text, "__") {
 			continue
 		}
 		if unknown := leftoverPlaceholder.FindString(token.Text); unknown != "" {

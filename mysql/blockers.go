@@ -87,7 +87,7 @@ func (c *conn) sessions(ctx context.Context, query string) ([]driver.Session, er
 func namesIn(statement sqltext.Statement) map[string]bool {
 	names := map[string]bool{}
 	for _, token := range sqlledger.Head(dialect, statement, 1000) {
-		if token.Kind == sqltext.Word || token.Kind == sqltext.QuotedName {
+		if token.IsName() {
 			names[strings.ToLower(token.Value())] = true
 		}
 	}

@@ -16,8 +16,8 @@ func advise(report *driver.StatementError, unit driver.Unit) string {
 	switch report.Code {
 	case "55P04":
 		where := "it was added in this transaction"
-		if added, found := findStatement(unit, report.Statement, func(w words) bool {
-			return w.at("alter", "type") && w.skipPast("add", "value") && mentions(report.Message, w)
+		if added, found := findStatement(unit, report.Statement, func(c sqltext.Cursor) bool {
+			return c.At("alter", "type") && c.SkipPast("add", "value") && mentions(report.Message, c)
 		}); found {
 			where = "it was added at " + added + ", in the same transaction"
 		}
@@ -27,8 +27,8 @@ func advise(report *driver.StatementError, unit driver.Unit) string {
 			return shared + "deferred checks are still pending: put SET CONSTRAINTS ALL IMMEDIATE after the statements that change rows"
 		}
 	case "42P07":
-		if created, found := findStatement(unit, report.Statement, func(w words) bool {
-			return (w.skip("create", "temp", "table") || w.skip("create", "temporary", "table")) && mentions(report.Message, w[:min(len(w), 4)])
+		if created, found := findStatement(unit, report.Statement, func(c sqltext.Cursor) bool {
+			return (c.Accept("create", "temp", "table") || c.Accept("create", "temporary", "table")) && mentions(report.Message, c[:min(len(c), 4)])
 		}); found {
 			return shared + "the temporary table from " + created + " is still there: drop it at the end of the file that creates it"
 		}
@@ -52,7 +52,7 @@ func advise(report *driver.StatementError, unit driver.Unit) string {
 
 // findStatement returns the file and line of the first statement of the unit,
 // before the one that failed, that matches.
-func findStatement(unit driver.Unit, failed sqltext.Statement, matches func(words) bool) (string, bool) {
+func findStatement(unit driver.Unit, failed sqltext.Statement, matches func(sqltext.Cursor) bool) (string, bool) {
 	for statement := range statementsBefore(unit, failed) {
 		if (statement.HasPrefix(dialect, "create") || statement.HasPrefix(dialect, "alter")) && matches(slices.Collect(statement.Tokens(dialect))) {
 			return fmt.Sprintf("%s:%d", statement.File, statement.Line), true
@@ -62,8 +62,8 @@ func findStatement(unit driver.Unit, failed sqltext.Statement, matches func(word
 }
 
 // mentions reports whether a message quotes one of the names or strings.
-func mentions(message string, w words) bool {
-	for _, token := range w {
+func mentions(message string, c sqltext.Cursor) bool {
+	for _, token := range c {
 		name := token.Value()
 		if token.Kind == sqltext.Word {
 			name = token.Name()

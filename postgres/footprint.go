@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -72,86 +73,86 @@ func footprintOf(sql string) footprint {
 	// A data file's statement can be megabytes long, and its start says it all.
 	const enoughForData = 8
 
-	w := make(words, 0, enoughForData)
+	c := make(sqltext.Cursor, 0, enoughForData)
 	isDDL := false
 	for token := range (sqltext.Statement{SQL: sql}).Tokens(dialect) {
-		if len(w) == 0 {
+		if len(c) == 0 {
 			isDDL = slices.ContainsFunc([]string{"create", "alter", "drop", "comment", "grant", "revoke", "lock", "truncate"}, token.Is)
 		}
-		if w = append(w, token); !isDDL && len(w) == enoughForData {
+		if c = append(c, token); !isDDL && len(c) == enoughForData {
 			break
 		}
 	}
 
-	f := footprint{runsCode: !isDDL, opaque: w.at("do") || w.at("call")}
+	f := footprint{runsCode: !isDDL, opaque: c.At("do") || c.At("call")}
 	switch {
-	case w.skip("prepare") && len(w) > 0:
-		f.prepares = w[0].Name()
-	case w.skip("create"):
-		f.create(w)
-	case w.skip("alter", "table"):
-		f.alterTable(w)
-	case w.skip("alter", "view"), w.skip("alter", "materialized", "view"), w.skip("refresh", "materialized", "view"):
-		f.want(&w, accessExclusive)
-	case w.skip("drop", "table"), w.skip("drop", "view"), w.skip("drop", "materialized", "view"), w.skip("drop", "index"), w.skip("truncate"):
+	case c.Accept("prepare") && len(c) > 0:
+		f.prepares = c[0].Name()
+	case c.Accept("create"):
+		f.create(c)
+	case c.Accept("alter", "table"):
+		f.alterTable(c)
+	case c.Accept("alter", "view"), c.Accept("alter", "materialized", "view"), c.Accept("refresh", "materialized", "view"):
+		f.want(&c, accessExclusive)
+	case c.Accept("drop", "table"), c.Accept("drop", "view"), c.Accept("drop", "materialized", "view"), c.Accept("drop", "index"), c.Accept("truncate"):
 		f.viaKeys = true
-		f.wantList(&w, accessExclusive)
-	case w.at("drop", "trigger"), w.at("drop", "policy"), w.at("drop", "rule"), w.at("alter", "policy"), w.at("alter", "trigger"):
-		f.wantAfter(w, accessExclusive, "on")
-	case w.skip("lock"):
-		f.wantList(&w, w.lockMode())
-	case w.skip("insert", "into"), w.skip("update"), w.skip("delete", "from"), w.skip("merge", "into"):
-		f.want(&w, rowExclusive)
+		f.wantList(&c, accessExclusive)
+	case c.At("drop", "trigger"), c.At("drop", "policy"), c.At("drop", "rule"), c.At("alter", "policy"), c.At("alter", "trigger"):
+		f.wantAfter(c, accessExclusive, "on")
+	case c.Accept("lock"):
+		f.wantList(&c, lockModeIn(c))
+	case c.Accept("insert", "into"), c.Accept("update"), c.Accept("delete", "from"), c.Accept("merge", "into"):
+		f.want(&c, rowExclusive)
 	}
 	return f
 }
 
-func (f *footprint) create(w words) {
-	replaces := w.skip("or", "replace")
-	w.skipEach("unique", "unlogged", "constraint", "local", "global")
-	f.temporary = w.skip("temp") || w.skip("temporary")
+func (f *footprint) create(c sqltext.Cursor) {
+	replaces := c.Accept("or", "replace")
+	c.AcceptAny("unique", "unlogged", "constraint", "local", "global")
+	f.temporary = c.AcceptAny("temp", "temporary")
 	switch {
-	case w.skip("table"):
-		if !w.at("if", "not", "exists") {
-			f.creates = w.name()
+	case c.Accept("table"):
+		if !c.At("if", "not", "exists") {
+			f.creates = tableName(&c)
 		}
-		if f.wantAfter(w, accessExclusive, "partition", "of"); len(f.locks) > 0 {
+		if f.wantAfter(c, accessExclusive, "partition", "of"); len(f.locks) > 0 {
 			f.changePartitions()
 		}
-		f.wantAfter(w, shareRowExclusive, "references")
-	case w.at("index"):
-		f.wantFirstAfter(w, share, "on")
-	case w.at("trigger"):
-		f.wantFirstAfter(w, shareRowExclusive, "on")
-	case w.at("policy"):
-		f.wantFirstAfter(w, accessExclusive, "on")
-	case w.at("rule"):
-		f.wantFirstAfter(w, accessExclusive, "to")
-	case replaces && w.skip("view"):
-		f.want(&w, accessExclusive)
+		f.wantAfter(c, shareRowExclusive, "references")
+	case c.At("index"):
+		f.wantFirstAfter(c, share, "on")
+	case c.At("trigger"):
+		f.wantFirstAfter(c, shareRowExclusive, "on")
+	case c.At("policy"):
+		f.wantFirstAfter(c, accessExclusive, "on")
+	case c.At("rule"):
+		f.wantFirstAfter(c, accessExclusive, "to")
+	case replaces && c.Accept("view"):
+		f.want(&c, accessExclusive)
 	}
 }
 
-func (f *footprint) alterTable(w words) {
-	if !f.want(&w, accessExclusive) {
+func (f *footprint) alterTable(c sqltext.Cursor) {
+	if !f.want(&c, accessExclusive) {
 		return
 	}
-	action := w
-	if action.skip("add") && action.skip("constraint") {
-		action.name()
+	action := c
+	if action.Accept("add") && action.Accept("constraint") {
+		action.Next()
 	}
 	switch own := &f.locks[0]; {
-	case w.hasSeveralActions():
-	case w.at("validate"), w.at("attach"), w.at("set", "("), w.at("reset", "("):
+	case len(c.List()) > 1:
+	case c.At("validate"), c.At("attach"), c.At("set", "("), c.At("reset", "("):
 		own.mode = shareUpdateExclusive
-	case action.at("foreign", "key"), (w.at("enable") || w.at("disable")) && slices.ContainsFunc(w, func(t sqltext.Token) bool { return t.Is("trigger") }):
+	case action.At("foreign", "key"), (c.At("enable") || c.At("disable")) && c.Has("trigger"):
 		own.mode = shareRowExclusive
 	}
-	f.viaKeys = slices.ContainsFunc(w, func(t sqltext.Token) bool { return t.Is("drop") || t.Is("type") })
-	f.wantAfter(w, shareRowExclusive, "references")
-	if w.skip("attach", "partition") || w.skip("detach", "partition") {
+	f.viaKeys = c.Has("drop") || c.Has("type")
+	f.wantAfter(c, shareRowExclusive, "references")
+	if c.Accept("attach", "partition") || c.Accept("detach", "partition") {
 		f.changePartitions()
-		f.want(&w, accessExclusive)
+		f.want(&c, accessExclusive)
 	}
 }
 
@@ -163,47 +164,59 @@ func (f *footprint) changePartitions() {
 }
 
 // want takes the table that comes next.
-func (f *footprint) want(w *words, mode lockMode) bool {
-	w.skipEach("table", "concurrently")
-	w.skip("if", "exists")
+func (f *footprint) want(c *sqltext.Cursor, mode lockMode) bool {
+	c.AcceptAny("table", "concurrently")
+	c.Accept("if", "exists")
 	lock := tableLock{mode: mode}
-	if w.skip("only") {
+	if c.Accept("only") {
 		lock.reach = tableOnly
 	}
-	if lock.table = w.name(); lock.table != "" {
+	if lock.table = tableName(c); lock.table != "" {
 		f.locks = append(f.locks, lock)
 	}
 	return lock.table != ""
 }
 
-func (f *footprint) wantList(w *words, mode lockMode) {
+func (f *footprint) wantList(c *sqltext.Cursor, mode lockMode) {
 	for more := true; more; {
-		more = f.want(w, mode) && w.skip(",")
+		more = f.want(c, mode) && c.Accept(",")
 	}
 }
 
-func (f *footprint) wantAfter(w words, mode lockMode, phrase ...string) {
-	for w.skipPast(phrase...) {
-		f.want(&w, mode)
+func (f *footprint) wantAfter(c sqltext.Cursor, mode lockMode, phrase ...string) {
+	for c.SkipPast(phrase...) {
+		f.want(&c, mode)
 	}
 }
 
-func (f *footprint) wantFirstAfter(w words, mode lockMode, phrase ...string) {
-	if w.skipPast(phrase...) {
-		f.want(&w, mode)
+func (f *footprint) wantFirstAfter(c sqltext.Cursor, mode lockMode, phrase ...string) {
+	if c.SkipPast(phrase...) {
+		f.want(&c, mode)
 	}
 }
 
-// lockMode is that of a LOCK statement, or the nearest weaker one that pawl knows.
-func (w words) lockMode() lockMode {
+// tableName takes a name in a form that the server can read, or "" if none comes next.
+func tableName(c *sqltext.Cursor) string {
+	var parts []string
+	for _, part := range c.QualifiedName() {
+		if part.Kind == sqltext.Word {
+			part.Text = part.Name()
+		}
+		parts = append(parts, part.Text)
+	}
+	return strings.Join(parts, ".")
+}
+
+// lockModeIn gives that of a LOCK statement, or the nearest weaker one that pawl knows.
+func lockModeIn(c sqltext.Cursor) lockMode {
 	switch {
-	case !w.skipPast("in"), w.at("access", "exclusive"):
+	case !c.SkipPast("in"), c.At("access", "exclusive"):
 		return accessExclusive
-	case w.at("share", "update"):
+	case c.At("share", "update"):
 		return shareUpdateExclusive
-	case w.at("share", "row"), w.at("exclusive"):
+	case c.At("share", "row"), c.At("exclusive"):
 		return shareRowExclusive
-	case w.at("share"):
+	case c.At("share"):
 		return share
 	}
 	return rowExclusive

@@ -77,7 +77,7 @@ func appendSettings(names []string, code string, nesting int) []string {
 			inRoutine = createsRoutine(l)
 		case nesting > 0 && t.Is("execute"):
 			dynamic = true
-		case t.isName() && equalFold(t.Value(), "set_config") && l.accept("("):
+		case t.IsName() && equalFold(t.Value(), "set_config") && l.accept("("):
 			ahead := l
 			if name := ahead.nextCode(); name.Kind == String && ahead.acceptAny(",", "::") {
 				names = append(names, lowerASCII(name.Value()))
@@ -126,7 +126,7 @@ func settingsSetBy(l lexer) []string {
 	var parts []string
 	for more := true; more; more = l.accept(".") {
 		t := l.nextCode()
-		if !t.isName() {
+		if !t.IsName() {
 			return nil
 		}
 		parts = append(parts, lowerASCII(t.Value()))

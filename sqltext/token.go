@@ -51,7 +51,8 @@ func (t Token) Is(word string) bool {
 
 func (t Token) isAny(words ...string) bool { return slices.ContainsFunc(words, t.Is) }
 
-func (t Token) isName() bool { return t.Kind == Word || t.Kind == QuotedName }
+// IsName reports whether t is a bare word or a quoted name.
+func (t Token) IsName() bool { return t.Kind == Word || t.Kind == QuotedName }
 
 func (t Token) isTerminator() bool {
 	return t.Kind == Symbol && t.Text[0] == ';' || t.Kind == Delimiter

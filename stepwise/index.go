@@ -3,6 +3,7 @@ package stepwise
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -37,54 +38,30 @@ func indexWorkOf(s sqltext.Statement) *indexWork {
 	if !startsWith(s, sqltext.Postgres, "create index", "create unique index", "drop index", "reindex") {
 		return nil
 	}
-	var r tokenReader
-	for token := range s.Tokens(sqltext.Postgres) {
-		r = append(r, token)
+	c := sqltext.Cursor(slices.Collect(s.Tokens(sqltext.Postgres)))
+	work := &indexWork{Action: c.Next().Name()}
+	if c.Accept("(") {
+		c.SkipPast(")")
 	}
-	work := &indexWork{Action: r.next().Name()}
-	if r.accept("(") {
-		for len(r) > 0 && !r.next().Is(")") {
-			continue
-		}
-	}
-	r.accept("unique")
-	if kind := r.next().Name(); work.Action == "reindex" {
+	c.Accept("unique")
+	if kind := c.Next().Name(); work.Action == "reindex" {
 		work.Action += " " + kind
 	}
-	r.accept("concurrently")
-	_ = r.accept("if", "not", "exists") || r.accept("if", "exists")
+	c.Accept("concurrently")
+	_ = c.Accept("if", "not", "exists") || c.Accept("if", "exists")
 	if work.Action == createIndex {
-		if !r.accept("on") {
-			work.Name = r.next().Name()
-			r.accept("on")
+		if !c.Accept("on") {
+			work.Name = c.Next().Name()
+			c.Accept("on")
 		}
-		r.accept("only")
+		c.Accept("only")
 	}
 	var names []string
-	for more := len(r) > 0; more; more = r.accept(".") {
-		names = append(names, sqltext.Postgres.QuoteName(r.next().Name()))
+	for _, part := range c.QualifiedName() {
+		names = append(names, sqltext.Postgres.QuoteName(part.Name()))
 	}
 	work.Target, work.qualified = strings.Join(names, "."), len(names) > 1
 	return work
-}
-
-type tokenReader []sqltext.Token
-
-func (r *tokenReader) next() (token sqltext.Token) {
-	if len(*r) > 0 {
-		token, *r = (*r)[0], (*r)[1:]
-	}
-	return token
-}
-
-func (r *tokenReader) accept(words ...string) bool {
-	for i, word := range words {
-		if i >= len(*r) || !(*r)[i].Is(word) {
-			return false
-		}
-	}
-	*r = (*r)[len(words):]
-	return true
 }
 
 // beingBuilt holds for the index i while any session builds one on its table.

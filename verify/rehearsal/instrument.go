@@ -116,7 +116,7 @@ func (r *recorder) instrumentBare(p part) []part {
 }
 
 func (r *recorder) statement(s step, statement sqltext.Statement) *Statement {
-	if statement = written(statement); s.Func != nil {
+	if statement = statement.Written(); s.Func != nil {
 		statement.File = s.Name
 	} else if statement.Line == 0 {
 		statement.File = ""

@@ -1,7 +1,6 @@
 package rehearsal
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -14,16 +13,11 @@ type Words []string
 // words of its body and of the strings in it, which it may execute. Any other
 // string is the single word "'".
 func WordsOf(statement sqltext.Statement) Words {
-	statement, depth := written(statement), 0
+	statement, depth := statement.Written(), 0
 	if statement.HasPrefix(sqltext.Postgres, "do") {
 		depth = 2
 	}
 	return appendWords(nil, statement.SQL, depth)
-}
-
-// written returns the statement that a policy's own stands for.
-func written(statement sqltext.Statement) sqltext.Statement {
-	return *cmp.Or(statement.Wraps, &statement)
 }
 
 func appendWords(words Words, sql string, depth int) Words {
