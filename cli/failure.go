@@ -55,6 +55,8 @@ var kinds = []struct {
 	{"other_history", is(stepwise.ErrOtherHistory)},
 	{"declined", is(engine.ErrDeclined)},
 	{"unsupported", is(errors.ErrUnsupported)},
+	{"no_connection", is(engine.ErrNoConnection)},
+	{"no_connection", isA[connectError]},
 	{"usage", isA[usageError]},
 	{"statement", isA[*driver.StatementError]},
 	{"file", isA[*sqltext.Error]},

@@ -26,6 +26,10 @@ var (
 	// ErrLockTimeout means that the lock budget ran out. See [LockTimeoutError].
 	ErrLockTimeout = errors.New("the lock budget ran out")
 
+	// ErrNoConnection means that the driver could not get a connection, so
+	// nothing was read or changed.
+	ErrNoConnection = errors.New("cannot connect")
+
 	// ErrOutcomeUnknown means that the connection was lost during a run, and the
 	// database could not be asked whether the work had committed.
 	ErrOutcomeUnknown = errors.New("it is not known whether the work committed")

@@ -81,7 +81,7 @@ func (f *Files) Hold(script *sqltext.Script, text string, readAgain func() (stri
 
 // EmptyMigration is the error for a file that was never filled in.
 func EmptyMigration(path string) error {
-	return fmt.Errorf("%s: the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so", path)
+	return &sqltext.Error{File: path, Reason: "the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so"}
 }
 
 // DeclaredMinBuild returns the "-- pawl:min-build" of a migration's script, or 0.

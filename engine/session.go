@@ -29,7 +29,7 @@ type session struct {
 func (e *Engine) connect(ctx context.Context) (*session, error) {
 	conn, err := e.driver.Connect(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("connect to %v (is it running, and are the address and login right?): %w", e.driver.Backend().Dialect, withCause(ctx, err))
+		return nil, fmt.Errorf("%w to %v (is it running, and are the address and login right?): %w", ErrNoConnection, e.driver.Backend().Dialect, withCause(ctx, err))
 	}
 	s := &session{Engine: e, conn: conn}
 	if _, ok := conn.(driver.Querier); !ok && len(e.ledger.Probes) > 0 {

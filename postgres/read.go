@@ -146,12 +146,12 @@ func (r *reading) takeRecord(table int, values [][]byte) {
 			record.AppliedAt = time.UnixMicro(integer(values[5])).UTC()
 		}
 	}
-	records := r.state.Tables[table].Records
-	if len(records) == cap(records) {
+	content := &r.state.Tables[table]
+	if n := len(content.Records); n == cap(content.Records) {
 		// append grows a long slice by a quarter, and so copies a long history five times over.
-		records = slices.Grow(records, 3*len(records))
+		content.Records = slices.Grow(content.Records, 3*n)
 	}
-	r.state.Tables[table].Records = append(records, record)
+	content.Records = append(content.Records, record)
 }
 
 // integer is for columns that the query casts, and takes NULL as 0.

@@ -68,7 +68,7 @@ func TestOtherEncodingsAreRefusedByName(t *testing.T) {
 	for data, want := range map[string]string{
 		"\xff\xfeS\x00;\x00":          "db/a.sql: the file has NUL bytes, as UTF-16 does",
 		"\x00S\x00;":                  "UTF-16",
-		"-- \uFFFD\nSELECT 'caf\xe9'": "db/a.sql: line 2 has the byte 0xE9, which is not UTF-8 (Latin-1",
+		"-- \uFFFD\nSELECT 'caf\xe9'": "db/a.sql:2:12: the byte 0xE9 is not UTF-8 (Latin-1",
 	} {
 		_, err := read(data)
 		assert.ErrorContains(t, err, want)

@@ -7,6 +7,8 @@ import (
 	"io"
 	"unicode/utf8"
 	"unsafe"
+
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // DefaultMaxSize is the size above which a file is refused, unless set otherwise.
@@ -17,13 +19,14 @@ const DefaultMaxSize = 64 << 20
 // that is larger than maxSize bytes.
 func ReadText(src Source, name string, maxSize int64) (string, error) {
 	data, err := readBytes(src, name, maxSize)
-	if err == nil {
-		err = checkEncoding(data)
-	}
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", src.Path(name), withoutPath(err))
 	}
-	data = dropCarriageReturns(bytes.TrimPrefix(data, []byte("\uFEFF")))
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+		return "", encodingFault(src.Path(name), data)
+	}
+	data = dropCarriageReturns(data)
 
 	// Nothing else refers to data, and a copy would double a large file.
 	return unsafe.String(unsafe.SliceData(data), len(data)), nil
@@ -50,21 +53,20 @@ func readBytes(src Source, name string, maxSize int64) ([]byte, error) {
 	return data, err
 }
 
-func checkEncoding(data []byte) error {
-	if utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 {
-		return nil
-	}
+func encodingFault(path string, data []byte) error {
 	if bytes.IndexByte(data, 0) >= 0 {
-		return errors.New("the file has NUL bytes, as UTF-16 does: save it as UTF-8")
+		return &sqltext.Error{File: path, Reason: "the file has NUL bytes, as UTF-16 does: save it as UTF-8"}
 	}
-	valid := 0
+	fault := &sqltext.Error{File: path, Line: 1, Column: 1}
 	for {
-		character, size := utf8.DecodeRune(data[valid:])
+		character, size := utf8.DecodeRune(data)
 		if character == utf8.RuneError && size == 1 {
-			line := 1 + bytes.Count(data[:valid], []byte("\n"))
-			return fmt.Errorf("line %d has the byte 0x%02X, which is not UTF-8 (Latin-1 or Windows-1252, perhaps): save the file as UTF-8", line, data[valid])
+			fault.Reason = fmt.Sprintf("the byte 0x%02X is not UTF-8 (Latin-1 or Windows-1252, perhaps): save the file as UTF-8", data[0])
+			return fault
 		}
-		valid += size
+		if data, fault.Column = data[size:], fault.Column+1; character == '\n' {
+			fault.Line, fault.Column = fault.Line+1, 1
+		}
 	}
 }
 

@@ -113,6 +113,7 @@ func TestNoServer(t *testing.T) {
 			return
 		}
 		_, err := sqlqueue.Open(t.Context(), c.Open(t, "postgres://app:hunter2@"+listener.Addr().String()+"/app?sslmode=disable"), numbered(createA))
+		require.ErrorIs(t, err, engine.ErrNoConnection)
 		assert.ErrorContains(t, err, "is it running")
 		assert.ErrorContains(t, err, "refused")
 		assert.NotContains(t, err.Error(), "hunter2")

@@ -6,16 +6,19 @@ import (
 	"unicode/utf8"
 )
 
-// An Error is a fault at a place in a file.
+// An Error is a fault in a file.
 type Error struct {
 	File         string
-	Line, Column int    // from 1; the column counts characters
+	Line, Column int    // from 1, or 0 for the whole file; the column counts characters
 	Text         string // the offending line, cut off 200 characters past Column
 	Reason       string // the cause and the next step
 }
 
-// Error returns "file:line:column: reason".
+// Error returns "file:line:column: reason", or "file: reason".
 func (e *Error) Error() string {
+	if e.Line == 0 {
+		return e.File + ": " + e.Reason
+	}
 	return fmt.Sprintf("%s:%d:%d: %s", e.File, e.Line, e.Column, e.Reason)
 }
 

@@ -48,7 +48,7 @@ func (m *Migrator) runToPause(ctx context.Context, confirm engine.Confirm, plan 
 	case refused.Code == invalidTransactionTermination:
 		refused.Advice = "a DO or CALL that commits must be outside any transaction: add -- pawl:no-transaction to the file, and keep it out of BEGIN … COMMIT"
 	case inParts[refused.Statement.File] && refused.Advice == "":
-		refused.Advice = "this file commits in parts: leave those that have run as they are, and the next run goes on from this one"
+		refused.Advice = "correct this statement or its cause, but leave the parts of the file that have committed as they are: the next run goes on from this one"
 	}
 	return result, paused, err
 }

@@ -91,6 +91,9 @@ func (r *run) check(ctx context.Context, rule Rule) error {
 		err = rule.Run(ctx, pass)
 	}
 	if reason, ok := errors.AsType[notChecked](err); ok {
+		if pass.found {
+			reason = "checked only in part, as " + reason
+		}
 		pass.Skip(string(reason))
 	} else if failed, ok := errors.AsType[*failure](err); ok {
 		pass.Skip(failed.what)

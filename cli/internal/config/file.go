@@ -105,7 +105,8 @@ func explain(path, text string, err error) error {
 // Starter is the text of a new pawl.toml. It never holds the URL.
 func Starter(s Settings) ([]byte, error) {
 	type mapBroker struct {
-		Variants Variants `toml:"variants"`
+		NumShards int      `toml:"num_shards,omitempty"`
+		Variants  Variants `toml:"variants,omitempty"`
 	}
 	text, err := toml.Marshal(struct {
 		Policy    string    `toml:"policy"`
@@ -113,7 +114,7 @@ func Starter(s Settings) ([]byte, error) {
 		Schema    string    `toml:"schema,omitempty"`
 		Table     string    `toml:"table,omitempty"`
 		MapBroker mapBroker `toml:"mapbroker,omitempty"`
-	}{s.Policy, filepath.ToSlash(s.Dir), s.Schema, s.Table, mapBroker{s.MapBroker.Variants}})
+	}{s.Policy, filepath.ToSlash(s.Dir), s.Schema, s.Table, mapBroker{s.MapBroker.NumShards, s.MapBroker.Variants}})
 	const heading = "# Paths are relative to this file. The database is named by --url or DATABASE_URL.\n"
 	return append([]byte(heading), text...), err
 }
