@@ -91,6 +91,7 @@ func wideSuite(ctx context.Context, l *lab) []*table {
 	files("50 MB in 250,000 statements", onPostgres, 50*rowsPerMegabyte, data(1, false), stepwiseUser, queueVia("lib/pq"))
 	files("50 MB in one statement", onPostgres, 50*rowsPerMegabyte, data(1, true),
 		queueUser, stepwiseUser, queueVia("pgx/stdlib"), queueVia("lib/pq"), stepwiseCommand)
+	files("50 files of 1 MB", onPostgres, rowsPerMegabyte, data(50, true), queueUser, stepwiseCommand)
 	files("Five files of 20 MB", onPostgres, 20*rowsPerMegabyte, data(5, true), queueUser, stepwiseUser)
 	files("50 MB in 250,000 statements on SQLite", onSQLite, 50*rowsPerMegabyte, data(1, false), stepwiseCommand)
 	add("A template of 2,000 statements: "+brokerUser.String(), onPostgres, 2000, templateSteps)

@@ -16,9 +16,14 @@ import (
 // and no statement was forgotten, and is refused.
 const Scaffold = "-- Write the migration here."
 
-// keepParsed is how much SQL a policy keeps in memory between checking a file
-// and sending it. Files past that are read again when their turn comes.
-const keepParsed = 8 << 20
+const (
+	// keepParsed is how much SQL a policy keeps in memory between checking a file
+	// and sending it. Files past that are read again when their turn comes.
+	keepParsed = 2 << 20
+
+	// largeFile is the size from which freeing a file is worth a garbage collection.
+	largeFile = 8 << 20
+)
 
 // Files reads a policy's files in one dialect, within the configured size.
 type Files struct {
@@ -43,7 +48,7 @@ func (f *Files) Text(name string) (string, error) {
 		runtime.GC()
 	}
 	text, err := source.ReadText(f.src, name, f.maxSize)
-	if len(text) > keepParsed {
+	if len(text) > largeFile {
 		f.leftLarge.Store(true)
 	}
 	return text, err

@@ -92,7 +92,7 @@ func (a *application) run(end int) error {
 		a.commit(crossesCommits)
 
 		// What has already run must not share a message with a later syntax error.
-		if unit := a.units[a.unit]; !onlySQL(unit) {
+		if unit := a.units[a.unit]; !onlySQL(unit) || a.size > committedSize {
 			a.pastUndoing = unit.Bare
 			if err := a.flush(); err != nil {
 				return err
@@ -116,8 +116,12 @@ func (a *application) writeUnit(unit driver.Unit) error {
 	}
 
 	for s, step := range unit.Steps {
+		// This lets go of a large file before the next is read.
+		err := a.makeRoom(0)
+		if err != nil {
+			return err
+		}
 		a.step = s
-		var err error
 		switch a.announce(step, s); {
 		case step.Func != nil:
 			err = a.callFunc(&w, step)

@@ -9,8 +9,12 @@ import (
 
 const (
 	// batchSize bounds a message, which the server parses whole into some ten
-	// times as much memory.
-	batchSize = 8 << 20
+	// times as much memory, and of which the client has three copies.
+	batchSize = 4 << 20
+
+	// committedSize ends a message sooner, where a unit has just committed. No
+	// table is locked there, so that costs nobody but pawl a round trip.
+	committedSize = 1 << 20
 
 	// statementCost stands for what a statement takes there however short it is.
 	statementCost = 64
@@ -52,16 +56,21 @@ func (b *batch) add(statement sqltext.Statement) {
 	b.size += len(statement.SQL) + statementCost
 }
 
-// statement is the only place where a message is split, so pawl's own
-// statements between two units always travel together.
-func (b *batch) statement(statement sqltext.Statement) error {
-	if b.size+len(statement.SQL) > batchSize {
-		if err := b.flush(); err != nil {
-			return err
-		}
+// makeRoom sends what there is, unless size more bytes fit in with it. pawl's own
+// statements never ask, so those between two units travel together.
+func (b *batch) makeRoom(size int) error {
+	if b.size+size > batchSize {
+		return b.flush()
 	}
-	b.add(statement)
 	return nil
+}
+
+func (b *batch) statement(statement sqltext.Statement) error {
+	err := b.makeRoom(len(statement.SQL))
+	if err == nil {
+		b.add(statement)
+	}
+	return err
 }
 
 func (b *batch) own(doing string, statements ...string) {

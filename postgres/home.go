@@ -31,8 +31,9 @@ type home struct {
 // installedWith starts that comment, and the search_path setting follows.
 const installedWith = "pawl: installed with search_path "
 
-// glance is what a read learns about the search path on the way. It uses no
-// catalog table, operator or cast, which a new connection is slow to look up.
+// glance is what a read learns about the search path on the way. It uses few
+// functions and no catalog table, operator or cast: a new connection is slow to
+// look each one up.
 type glance struct {
 	current, user string
 	userHasSchema bool
@@ -48,11 +49,11 @@ type glance struct {
 const userSchema = "$user"
 
 func glanceColumns(tables []driver.Table) string {
-	return "current_schema, current_user, to_regnamespace(quote_ident(current_user)) IS NULL, " +
+	return "current_schema, current_user, to_regnamespace(format('%I', current_user)) IS NULL, " +
 		"current_setting('search_path'), cardinality(current_schemas(false)), " +
 		each(tables, func(table driver.Table) string {
-			name := quoteName(table.Name)
-			return "to_regclass(" + quoteText(name) + "), to_regclass(textcat(quote_ident(current_schema), " + quoteText("."+name) + "))"
+			return "to_regclass(" + quoteText(quoteName(table.Name)) + "), " +
+				"to_regclass(format('%I.%I', coalesce(current_schema, 'pg_catalog'), " + quoteText(table.Name) + "))"
 		})
 }
 
