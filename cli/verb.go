@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -97,6 +98,10 @@ func (cfg Config) command(verb Verb) *cobra.Command {
 	return cmd
 }
 
+// echoWithin is how soon a second signal counts as a copy of the first. timeout(1)
+// and some supervisors signal both the process and its group.
+const echoWithin = 250 * time.Millisecond
+
 // watchSignals cancels the context at the first Ctrl-C or SIGTERM, and ends the
 // process at the second.
 func (c *Call) watchSignals(ctx context.Context, out *output) (context.Context, func()) {
@@ -117,10 +122,12 @@ func (c *Call) watchSignals(ctx context.Context, out *output) (context.Context, 
 		}
 		c.Say("cancelling; interrupt again to exit at once")
 		cancel()
-		if arrives() {
-			c.progress.Pause()
-			out.abandon()
-			os.Exit(exitFailed)
+		for first := time.Now(); arrives(); {
+			if time.Since(first) > echoWithin {
+				c.progress.Pause()
+				out.abandon()
+				os.Exit(exitFailed)
+			}
 		}
 	}()
 	return ctx, func() {
