@@ -87,6 +87,9 @@ func (p *parser) fail(offset int, reason string) error {
 
 func (p *parser) comment(t Token) error {
 	if t.Text[0] == '/' {
+		if name, _, _ := cutDirective("--" + strings.Trim(t.Text, "/*")); slices.Contains(directiveNames, name) {
+			return p.fail(t.Offset, "a directive counts only in a line comment: write it as -- pawl:"+name)
+		}
 		return nil
 	}
 	if _, hidden, _ := strings.Cut(t.Text, "\r"); strings.TrimSpace(hidden) != "" {

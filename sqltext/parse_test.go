@@ -137,6 +137,7 @@ func TestParseErrors(t *testing.T) {
 		{pg, "COPY t (a) FROM stdin;\nit's\n\\.\n", "1:1: COPY ... FROM STDIN"},
 		{pg, "copy (select 1) to stdout", "1:1: COPY ... TO STDOUT"},
 		{pg, "SELECT 1 -- pawl:minbuild 3", `1:10: unknown directive "pawl:minbuild"`},
+		{pg, "/* pawl:min-build 2 */ DROP TABLE t", `1:1: a directive counts only in a line comment: write it as -- pawl:min-build`},
 		{pg, "-- pawl:", `1:1: unknown directive "pawl:"`},
 		{sqlite, "SELECT [a", "1:8: this quote is never closed: add the missing ]"},
 		{sqlite, "CREATE TRIGGER a INSERT ON t BEGIN SELECT 1 END;", "1:30: this BEGIN is never closed"},
