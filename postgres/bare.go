@@ -84,7 +84,7 @@ func (a *application) runBare(step driver.Step) error {
 		case statement.Kind == sqltext.Setting:
 			settings = append(settings, statement)
 		default:
-			if err := a.runAlone(statement, settings); err != nil {
+			if err := a.runAlone(passingTimeouts(statement), settings); err != nil {
 				return err
 			}
 		}
@@ -126,6 +126,8 @@ func (a *application) setSession(statement sqltext.Statement, settings []sqltext
 	wait := setting{name: "lock_timeout", value: "'" + millis(a.attempt.LockWait) + "'"}
 	if isConcurrent(statement) {
 		wait.value = "'0'"
+	} else if exempt := callsCatchAll(statement); exempt != "" {
+		wait.value = "CASE WHEN " + exempt + " THEN '0' ELSE " + wait.value + " END"
 	}
 	imposed := []setting{wait}
 	for _, s := range c.session.imposed {

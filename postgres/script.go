@@ -190,7 +190,7 @@ func (s *scripting) writeBare(step driver.Step) error {
 		if err != nil {
 			return err
 		}
-		s.out.own("", statement.SQL)
+		_ = s.out.statement(statement) // Flush reports it
 		if statement.Kind == sqltext.Setting {
 			changed = append(changed, statement.Settings()...)
 		}
@@ -217,8 +217,18 @@ func (o scriptOutput) comment(text string) {
 	o.line("-- " + text)
 }
 
+// statement parts a colon from the name after it, as in a[1:port], where psql
+// would put in its variable of that name.
 func (o scriptOutput) statement(statement sqltext.Statement) error {
-	o.own("", statement.SQL)
+	var variables []int
+	var previous sqltext.Token
+	for token := range statement.Tokens(dialect) {
+		if previous.Is(":") && token.Offset == previous.Offset+1 && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number {
+			variables = append(variables, token.Offset)
+		}
+		previous = token
+	}
+	o.own("", insertAt(statement.SQL, variables, " "))
 	return nil
 }
 

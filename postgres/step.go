@@ -30,6 +30,9 @@ type stepWriter struct {
 	// codeRan is set when a function may have changed lock_timeout unseen.
 	codeRan bool
 
+	// exempt is the last statement's [callsCatchAll], under which it had no timeout.
+	exempt string
+
 	// constraintsSetBy is the last file that had a SET CONSTRAINTS, and
 	// constraintsDue is set when later ones would feel it.
 	constraintsSetBy string
@@ -71,7 +74,11 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 	f := footprintOf(statement.Written().SQL)
 	w.left.note(f)
 	w.out.call(statement.File, w.guard.save(names, f.runsCode))
-	if w.codeRan && f.blocksOthers() {
+	exempt := callsCatchAll(statement)
+	// A data file may call one function many times over, and is asked about once.
+	plainCall := !f.opaque && len(names) == 0
+	stillExempt := exempt == w.exempt && plainCall
+	if w.codeRan && f.blocksOthers() || w.exempt != "" && !stillExempt {
 		w.out.call(statement.File, w.meter.remaining().set(local))
 		w.guard.name("lock_timeout")
 		w.codeRan = false
@@ -81,11 +88,18 @@ func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
 	if metered {
 		w.out.own(statement.File, w.meter.start(statement.Written()))
 	}
-	if err := w.out.statement(statement); err != nil {
+	if w.exempt = exempt; exempt != "" && !stillExempt {
+		w.out.call(statement.File, setting{name: "lock_timeout", value: "'0'", when: exempt}.set(local))
+	}
+	if err := w.out.statement(passingTimeouts(statement)); err != nil {
 		return err
 	}
 	if metered {
 		w.out.own(statement.File, w.meter.stop())
+	}
+	if exempt != "" && !plainCall {
+		w.out.call(statement.File, w.meter.remaining().set(local))
+		w.exempt = ""
 	}
 
 	// A file can neither switch the budget off nor change how the rest of it is read.
@@ -108,6 +122,7 @@ func (w *stepWriter) end(file string) {
 
 func (w *stepWriter) restore(file string, who bool) {
 	w.out.call(file, w.guard.restore(who))
+	w.exempt = ""
 	if w.meter.on && len(w.guard.saved) > 0 {
 		w.out.call(file, w.meter.remaining().set(local))
 	}
