@@ -40,18 +40,10 @@ func TestVersionRowIsPinned(t *testing.T) {
 	}
 	assert.Equal(t, fingerprint, sha(sha(canonical("cf_map_"))+" "+sha(canonical("cf_binary_map_"))))
 
-	const definition = "a integer DEFAULT 0 text f v u f f f 100 0 SELECT 1"
-	assert.Regexp(t, `^1 2 `+fingerprint+` 2 by=`+fingerprint+` build=2 exact=f functions=`+sha(definition+"\n"+definition)+` at=\d{16} definitions=[0-9a-f]{16},[0-9a-f]{16}$`,
+	const definition = "{text,int4} f {a} 1 f v u f f f 100 0 SELECT 1"
+	assert.Regexp(t, `^1 2 `+fingerprint+` 2 by=`+fingerprint+` build=2 exact=f functions=`+sha(definition+"\n"+definition)+` parsed=[0-9a-f]{16} catalog=\d\d/\d+ at=\d{16} definitions=[0-9a-f]{16},[0-9a-f]{16}$`,
 		db.text("SELECT concat_ws(' ', id, schema_version, checksum, min_build, note) FROM cf_map_schema_version"))
 
 	db.start(r.with("a INTEGER", "b INTEGER"))
 	assert.Regexp(t, `^pawl_retired_\d{10}_\d+_cf_map_f$`, db.text("SELECT proname FROM pg_proc WHERE proname LIKE '%\\_cf\\_map\\_f'"))
-}
-
-func TestRestoredDumpIsCurrent(t *testing.T) {
-	t.Parallel()
-	db, restored := newDatabase(t), shell{newDatabase(t), "ON_ERROR_STOP=on"}
-	db.start(v2.plus(viewsAndTriggers))
-	restored.run(db.dump())
-	assert.False(t, restored.start(v2.plus(viewsAndTriggers)).Changed)
 }

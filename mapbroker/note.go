@@ -1,8 +1,6 @@
 package mapbroker
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"strings"
 )
@@ -17,8 +15,8 @@ type note struct {
 	// exact is set if it made no exception for functions with more parameters.
 	exact bool
 
-	// functions is the digest of those functions as the run left them.
-	functions string
+	// functions are the digests of those functions as the run left them.
+	functions functionDigests
 
 	// definitions has a digest for each view and trigger that the template
 	// defined, separated by commas.
@@ -36,7 +34,11 @@ func parseNote(text string) note {
 		case "exact":
 			n.exact = value == "t"
 		case "functions":
-			n.functions = value
+			n.functions.portable = value
+		case "parsed":
+			n.functions.parsed = value
+		case "catalog":
+			n.functions.catalog = value
 		case "definitions":
 			n.definitions = value
 		}
@@ -55,16 +57,6 @@ func (r *run) noteSQL(definitions string) string {
 	if r.exact {
 		flag = "t"
 	}
-	return fmt.Sprintf("'by=%s build=%d exact=%s functions=' || (SELECT %s FROM %s) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || %s",
-		r.template.fingerprint, r.build(), flag, functionsDigest, r.template.installedFunctions(), definitions)
-}
-
-// digest and digestSQL give the first 16 hex digits of a text's SHA-256.
-func digest(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:8])
-}
-
-func digestSQL(expression string) string {
-	return "left(encode(sha256(convert_to(" + expression + ", 'UTF8')), 'hex'), 16)"
+	return fmt.Sprintf("'by=%s build=%d exact=%s ' || (SELECT %s FROM %s) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || %s",
+		r.template.fingerprint, r.build(), flag, r.functionDigestsSQL(), r.template.installedFunctions(), definitions)
 }

@@ -117,7 +117,7 @@ func (p *policy) wantingIn(variant int, row driver.Record, found *findings) stri
 	case found == nil:
 		return "a table is missing"
 	}
-	ownFunctions := last.by == p.template.fingerprint && last.functions == found.digest && (last.exact || !p.restoreAll)
+	ownFunctions := last.by == p.template.fingerprint && last.functions.match(found.functions) && (last.exact || !p.restoreAll)
 	if newer {
 		// Where someone else runs the DDL, an old node must still be able to restart.
 		if ownFunctions || !found.mayChange && len(found.uncallable) == 0 && !p.restoreAll {

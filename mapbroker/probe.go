@@ -9,10 +9,6 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// functionsDigest covers all that CREATE OR REPLACE can change. It holds no OID,
-// so it survives a dump and restore.
-var functionsDigest = digestSQL(`coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), '')`)
-
 // wanted is a FROM item with a row for each name: w.namespace, w.name, and w.n
 // counting from 1. The arrays are subqueries so that the planner, not knowing their
 // length, never trades the catalog's indexes for a scan of it, nor starts the JIT.
@@ -34,21 +30,11 @@ func wanted(names []name) string {
 const relationOID = `(SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
     AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid)))`
 
-func (t *template) functionNames() []name {
-	names := make([]name, len(t.functions))
-	for i, f := range t.functions {
-		names[i] = f.name
-	}
-	return names
-}
-
-// installedFunctions is a FROM list with a row for each function that has one of
-// the template's names. OFFSET keeps the look-up by name.
-func (t *template) installedFunctions() string {
-	return wanted(t.functionNames()) + `,
-  LATERAL (SELECT pronargs, prosrc, concat_ws(' ', pg_get_function_arguments(oid), pg_get_function_result(oid), prokind, provolatile,
-      proparallel, proisstrict, prosecdef, proleakproof, procost, prorows, proconfig, prosrc, pg_get_function_sqlbody(oid)) AS definition
-    FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p`
+// firstVersionTable is a FROM item, with its condition, for that table's row of pg_class.
+func (p *policy) firstVersionTable() string {
+	return fmt.Sprintf(`pg_catalog.pg_class
+    WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema())`,
+		dialect.QuoteText(p.variants[0].versionTable()))
 }
 
 // probes are one query of the catalog, and then one for each variant's shard rows.
@@ -58,14 +44,13 @@ func (p *policy) probes() []string {
 		relations[i] = s.object.name
 	}
 	probes := []string{fmt.Sprintf(`SELECT (SELECT string_agg(w.n::text, ' ') FROM %s WHERE %s IS NULL) AS missing,
-  %s AS digest,
+  %s AS digests,
   string_agg(concat_ws(':', w.n, p.pronargs, %s), ' ') AS functions,
-  (SELECT has_schema_privilege(relnamespace, 'CREATE') AND pg_has_role(relowner, 'USAGE') FROM pg_catalog.pg_class
-    WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()))
+  (SELECT has_schema_privilege(relnamespace, 'CREATE') AND pg_has_role(relowner, 'USAGE') FROM %s)
     AND NOT current_setting('default_transaction_read_only')::boolean AS may_change
 FROM %s`,
-		wanted(relations), relationOID, functionsDigest, digestSQL("p.prosrc"),
-		dialect.QuoteText(p.variants[0].versionTable()), p.template.installedFunctions())}
+		wanted(relations), relationOID, p.functionDigestsSQL(), digestSQL("p.prosrc"),
+		p.firstVersionTable(), p.template.installedFunctions())}
 	if p.shardsWanted {
 		for i := range p.variants {
 			probes = append(probes, "SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+p.shardTable(i).quoted()+" WHERE shard_id >= 0")
@@ -79,8 +64,8 @@ type findings struct {
 	// missing are the template's relations that do not exist.
 	missing []*statement
 
-	// digest is that of the functions as they are now.
-	digest string
+	// functions are the digests of the functions as they are now.
+	functions functionDigests
 
 	// uncallable are the functions that are absent, or take too few arguments.
 	uncallable []*statement
@@ -109,7 +94,7 @@ func (p *policy) read(state driver.State) *findings {
 		return nil
 	}
 	row := state.Probes[0][0]
-	found := &findings{digest: row[1], sameBodies: true, mayChange: row[3] == "t" && !state.Standby}
+	found := &findings{functions: parseNote(row[1]).functions, sameBodies: true, mayChange: row[3] == "t" && !state.Standby}
 	for n := range strings.FieldsSeq(row[0]) {
 		found.missing = append(found.missing, p.template.relations[number(n)-1])
 	}

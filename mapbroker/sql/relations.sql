@@ -31,9 +31,10 @@ BEGIN
 END $$;
 
 -- A view's definition includes the width of its tables, since that decides what * means.
-CREATE FUNCTION pawl_run_definition(schema_name text, object_name text, trigger_table text) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-  target oid := pawl_run_relation(schema_name, coalesce(nullif(trigger_table, ''), object_name));
+-- The settings are those that decide how names and constants are printed.
+CREATE FUNCTION pawl_run_definition(target oid, object_name text, trigger_table text) RETURNS text LANGUAGE plpgsql
+  SET search_path = pg_catalog SET quote_all_identifiers = off SET standard_conforming_strings = on SET bytea_output = hex
+  SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = postgres SET extra_float_digits = 1 SET lc_monetary = 'C' AS $$
 BEGIN
   IF trigger_table <> '' THEN
     RETURN (SELECT pg_get_triggerdef(oid) FROM pg_catalog.pg_trigger WHERE tgrelid = target AND tgname = object_name::name);
@@ -75,7 +76,8 @@ END $$;
 CREATE PROCEDURE pawl_run_define(schema_name text, object_name text, trigger_table text, checksum text,
     newer boolean, tolerant boolean, drops text[], statement text) LANGUAGE plpgsql AS $$
 DECLARE
-  definition text := pawl_run_definition(schema_name, object_name, trigger_table);
+  relation text := coalesce(nullif(trigger_table, ''), object_name);
+  definition text := pawl_run_definition(pawl_run_relation(schema_name, relation), object_name, trigger_table);
   due boolean := CASE WHEN newer THEN strpos(definition, 'pawl_retired_') > 0
     ELSE NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
       AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) END;
@@ -91,7 +93,7 @@ BEGIN
     FOREACH step IN ARRAY drops || statement LOOP
       EXECUTE step;
     END LOOP;
-    definition := pawl_run_definition(schema_name, object_name, trigger_table);
+    definition := pawl_run_definition(pawl_run_relation(schema_name, relation), object_name, trigger_table);
   END IF;
   IF definition IS NOT NULL AND NOT newer THEN
     CALL pawl_run_mark('defined', pawl_run_digest(checksum, definition));

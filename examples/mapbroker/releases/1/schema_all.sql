@@ -141,9 +141,9 @@ BEGIN
     EXECUTE statement;
   END IF;
 END $$;
-CREATE FUNCTION pawl_run_definition(schema_name text, object_name text, trigger_table text) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-  target oid := pawl_run_relation(schema_name, coalesce(nullif(trigger_table, ''), object_name));
+CREATE FUNCTION pawl_run_definition(target oid, object_name text, trigger_table text) RETURNS text LANGUAGE plpgsql
+  SET search_path = pg_catalog SET quote_all_identifiers = off SET standard_conforming_strings = on SET bytea_output = hex
+  SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = postgres SET extra_float_digits = 1 SET lc_monetary = 'C' AS $$
 BEGIN
   IF trigger_table <> '' THEN
     RETURN (SELECT pg_get_triggerdef(oid) FROM pg_catalog.pg_trigger WHERE tgrelid = target AND tgname = object_name::name);
@@ -178,7 +178,8 @@ END $$;
 CREATE PROCEDURE pawl_run_define(schema_name text, object_name text, trigger_table text, checksum text,
     newer boolean, tolerant boolean, drops text[], statement text) LANGUAGE plpgsql AS $$
 DECLARE
-  definition text := pawl_run_definition(schema_name, object_name, trigger_table);
+  relation text := coalesce(nullif(trigger_table, ''), object_name);
+  definition text := pawl_run_definition(pawl_run_relation(schema_name, relation), object_name, trigger_table);
   due boolean := CASE WHEN newer THEN strpos(definition, 'pawl_retired_') > 0
     ELSE NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
       AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) END;
@@ -194,7 +195,7 @@ BEGIN
     FOREACH step IN ARRAY drops || statement LOOP
       EXECUTE step;
     END LOOP;
-    definition := pawl_run_definition(schema_name, object_name, trigger_table);
+    definition := pawl_run_definition(pawl_run_relation(schema_name, relation), object_name, trigger_table);
   END IF;
   IF definition IS NOT NULL AND NOT newer THEN
     CALL pawl_run_mark('defined', pawl_run_digest(checksum, definition));
@@ -586,23 +587,37 @@ SET CONSTRAINTS ALL IMMEDIATE;
 CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 build=1 exact=f functions=' || (SELECT left(encode(sha256(convert_to(coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), ''), 'UTF8')), 'hex'), 16) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
+INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 build=1 exact=f ' || (SELECT concat('functions=', left(encode(sha256(convert_to(coalesce(string_agg(p.portable, E'\n' ORDER BY w.n, p.portable COLLATE "C", p.portable COLLATE "C"), ''), 'UTF8')), 'hex'), 16),
+    ' parsed=', left(encode(sha256(convert_to(coalesce(string_agg(p.parsed, E'\n' ORDER BY w.n, p.portable COLLATE "C", p.parsed COLLATE "C"), ''), 'UTF8')), 'hex'), 16),
+    ' catalog=', current_setting('server_version_num')::integer / 10000, '/', (SELECT oid FROM pg_catalog.pg_class
+    WHERE relname = 'cf_map_schema_version' AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()))) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
       THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
       ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
     FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_publish","cf_map_read","cf_binary_map_publish","cf_binary_map_read"}'::name[])) WITH ORDINALITY u (schema, name, n)) w,
-  LATERAL (SELECT pronargs, prosrc, concat_ws(' ', pg_get_function_arguments(oid), pg_get_function_result(oid), prokind, provolatile,
-      proparallel, proisstrict, prosecdef, proleakproof, procost, prorows, proconfig, prosrc, pg_get_function_sqlbody(oid)) AS definition
+  LATERAL (SELECT pronargs, prosrc,
+      concat_ws(' ', ARRAY(SELECT (SELECT typname FROM pg_catalog.pg_type WHERE oid = type)
+          FROM unnest(prorettype || coalesce(proallargtypes, proargtypes::oid[])) type),
+        proretset, proargnames, proargmodes, pronargdefaults, prokind, provolatile, proparallel, proisstrict, prosecdef, proleakproof,
+        procost::numeric, prorows::numeric, proconfig, prosrc) AS portable,
+      regexp_replace(concat(proargdefaults, prosqlbody), ' :(location|stmt_location|stmt_len) -?[0-9]+', '', 'g') AS parsed
     FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || current_setting('pawl.definitions')))
 ON CONFLICT (id) DO UPDATE SET (schema_version, checksum, min_build, note) = (excluded.schema_version, excluded.checksum, excluded.min_build, excluded.note);
 CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_binary_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_binary_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 build=1 exact=f functions=' || (SELECT left(encode(sha256(convert_to(coalesce(string_agg(p.definition, E'\n' ORDER BY w.n, p.definition COLLATE "C"), ''), 'UTF8')), 'hex'), 16) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
+INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 1, 'f95711b0be76aeb7', NULL, ('by=f95711b0be76aeb7 build=1 exact=f ' || (SELECT concat('functions=', left(encode(sha256(convert_to(coalesce(string_agg(p.portable, E'\n' ORDER BY w.n, p.portable COLLATE "C", p.portable COLLATE "C"), ''), 'UTF8')), 'hex'), 16),
+    ' parsed=', left(encode(sha256(convert_to(coalesce(string_agg(p.parsed, E'\n' ORDER BY w.n, p.portable COLLATE "C", p.parsed COLLATE "C"), ''), 'UTF8')), 'hex'), 16),
+    ' catalog=', current_setting('server_version_num')::integer / 10000, '/', (SELECT oid FROM pg_catalog.pg_class
+    WHERE relname = 'cf_map_schema_version' AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()))) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
       THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
       ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
     FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_publish","cf_map_read","cf_binary_map_publish","cf_binary_map_read"}'::name[])) WITH ORDINALITY u (schema, name, n)) w,
-  LATERAL (SELECT pronargs, prosrc, concat_ws(' ', pg_get_function_arguments(oid), pg_get_function_result(oid), prokind, provolatile,
-      proparallel, proisstrict, prosecdef, proleakproof, procost, prorows, proconfig, prosrc, pg_get_function_sqlbody(oid)) AS definition
+  LATERAL (SELECT pronargs, prosrc,
+      concat_ws(' ', ARRAY(SELECT (SELECT typname FROM pg_catalog.pg_type WHERE oid = type)
+          FROM unnest(prorettype || coalesce(proallargtypes, proargtypes::oid[])) type),
+        proretset, proargnames, proargmodes, pronargdefaults, prokind, provolatile, proparallel, proisstrict, prosecdef, proleakproof,
+        procost::numeric, prorows::numeric, proconfig, prosrc) AS portable,
+      regexp_replace(concat(proargdefaults, prosqlbody), ' :(location|stmt_location|stmt_len) -?[0-9]+', '', 'g') AS parsed
     FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || current_setting('pawl.definitions')))
 ON CONFLICT (id) DO UPDATE SET (schema_version, checksum, min_build, note) = (excluded.schema_version, excluded.checksum, excluded.min_build, excluded.note);
 COMMIT;
