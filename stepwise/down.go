@@ -33,12 +33,7 @@ func (p *planner) down(ctx context.Context, choose func(numbered history) histor
 		}
 	}
 
-	// A down may take a view or a function with it, so the next up applies every
-	// repeatable file again.
-	var forget []driver.Change
-	for _, record := range p.history.repeatable() {
-		forget = append(forget, driver.Change{Action: driver.Delete, Record: record})
-	}
+	forget := p.forgetRepeatables()
 	for i, record := range slices.Backward(chosen) {
 		remaining := numbered[:len(numbered)-len(chosen)+i]
 		if err := p.revert(ctx, record, remaining, forget); err != nil {

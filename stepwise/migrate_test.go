@@ -229,6 +229,22 @@ func TestRepeatableFiles(t *testing.T) {
 	})
 }
 
+func TestRepeatableFilesRunAgainAfterAMigrationThatDrops(t *testing.T) {
+	eachBackend(t, func(t *testing.T, d *database) {
+		dir := three.with("R_answer.sql", "DROP VIEW IF EXISTS answer;\nCREATE VIEW answer AS SELECT 42 AS n;")
+		d.migrate(dir)
+		dir = dir.with("11_add.sql", "CREATE TABLE more (n int, m int);").with("12_narrow.sql", "ALTER TABLE more DROP COLUMN m;")
+		assert.Equal(t, list("11_add.sql", "12_narrow.sql"), d.migrate(dir))
+
+		dir = dir.with("13_drop.sql", "DROP VIEW answer;").with("14_fails.sql", "SELECT * FROM absent;")
+		require.Error(t, d.try(dir))
+		dir = dir.with("14_fails.sql", "-- Mended.")
+		assert.Equal(t, list("14_fails.sql", "R_answer.sql"), d.migrate(dir), "even in a later run")
+		assert.Equal(t, list("15_drop.sql", "R_answer.sql"), d.migrate(dir.with("15_drop.sql", "DROP VIEW answer;")))
+		assert.Equal(t, list("42"), d.column("SELECT n FROM answer"))
+	})
+}
+
 func TestManyReplicasRunEachMigrationOnce(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		dir := three.with("11_parts.sql", "-- pawl:no-transaction\nINSERT INTO log VALUES (11);\nCREATE INDEX a ON log (n);\nINSERT INTO log VALUES (12);").

@@ -55,6 +55,11 @@ func (p *planner) repair(context.Context) error {
 		p.summarise("let the next run apply %s, in place of the later text that the database has", m.file)
 	}
 	p.commit(nil, changes)
+	if record := p.history.unfinished(); record != nil {
+		if note, err := readNote[progress](*record); err == nil && note.Running != nil {
+			p.note("%s If up cannot finish it, say whether it took effect: pawl repair --took-effect or --had-no-effect.", p.describeUnfinished(*record))
+		}
+	}
 	return p.acceptEditedStart()
 }
 
@@ -125,6 +130,11 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 	if len(p.history) > 0 {
 		if err := p.followOther(ctx); err != nil {
 			return err
+		}
+	}
+	if len(p.history) == 0 && version > 0 && p.view.Querier != nil {
+		if other, _, _ := p.discover(ctx); other != nil && other.highest != noVersion {
+			p.summarise("leave behind the history in %v, which pawl adopt would take over and keep up to date", other)
 		}
 	}
 	if p.version > version {

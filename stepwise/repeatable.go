@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // repetition is the note of a repeatable file. Its record's checksum lists the
@@ -65,6 +66,29 @@ func (p *planner) repeatablesFor(target int64) ([]*migration, error) {
 		p.work.Notes = append(p.work.Notes, supersededNote(m))
 	}
 	return due, err
+}
+
+// forgetRepeatables returns the changes that make every repeatable file due, for
+// a migration that may take a view, a function or a trigger with it.
+func (p *planner) forgetRepeatables() (changes []driver.Change) {
+	records := p.history.repeatable()
+	for _, record := range records {
+		changes = append(changes, driver.Change{Action: driver.Delete, Record: record})
+	}
+	p.history = p.history[len(records):]
+	return changes
+}
+
+// mayDrop reports whether a statement may remove more than an index or a part of
+// one table.
+func mayDrop(s sqltext.Statement, dialect sqltext.Dialect) bool {
+	switch {
+	case startsWith(s, dialect, "drop"):
+		return !startsWith(s, dialect, "drop index")
+	case startsWith(s, dialect, "alter", "rename"):
+		return hasWord(s, dialect, "cascade") && hasWord(s, dialect, "drop") || hasWord(s, dialect, "rename") && !hasWord(s, dialect, "column")
+	}
+	return startsWith(s, dialect, "do") && strings.Contains(strings.ToLower(s.SQL), "drop")
 }
 
 func (p *planner) repeat(ctx context.Context, m *migration) error {

@@ -8,8 +8,11 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 )
 
-// invalidTransactionTermination is the SQLSTATE of a COMMIT where none is allowed.
-const invalidTransactionTermination = "2D000"
+// The SQLSTATEs for which this policy has a better next step than the driver.
+const (
+	invalidTransactionTermination = "2D000"
+	unsafeNewEnumValue            = "55P04"
+)
 
 // run carries out a verb. That is one run of the engine, unless it has to pause
 // for an adopted tool's sake.
@@ -47,6 +50,8 @@ func (m *Migrator) runToPause(ctx context.Context, confirm engine.Confirm, plan 
 	case !ok:
 	case refused.Code == invalidTransactionTermination:
 		refused.Advice = "a DO or CALL that commits must be outside any transaction: add -- pawl:no-transaction to the file, and keep it out of BEGIN … COMMIT"
+	case refused.Code == unsafeNewEnumValue:
+		refused.Advice = "an enum value cannot be used until it is committed: add it in a migration of its own, and use it in the next"
 	case inParts[refused.Statement.File] && refused.Advice == "":
 		refused.Advice = "correct this statement or its cause, but leave the parts of the file that have committed as they are: the next run goes on from this one"
 	}

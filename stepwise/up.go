@@ -3,9 +3,11 @@ package stepwise
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // up applies what is pending up to a version, and at this build's own version
@@ -36,6 +38,9 @@ func (p *planner) up(ctx context.Context, target int64) error {
 	}
 	if p.history.highest() > p.build() {
 		return nil
+	}
+	if len(p.history.repeatable()) == 0 && target >= p.build() {
+		repeatables = p.repeatable
 	}
 	for _, m := range repeatables {
 		if err := p.repeat(ctx, m); err != nil {
@@ -88,11 +93,16 @@ func (p *planner) apply(ctx context.Context, m *migration) error {
 	if s.minBuild > 0 && len(p.history) > 0 {
 		p.work.Notes = append(p.work.Notes, engine.MinBuildNote(s.file, s.minBuild))
 	}
+	changes := []driver.Change{{Action: driver.Insert, Record: finished}}
+	if len(p.history.repeatable()) > 0 && p.history.highest() <= p.build() &&
+		(m.role == goFile || slices.ContainsFunc(s.Statements, func(s sqltext.Statement) bool { return mayDrop(s, p.dialect) })) {
+		changes = append(changes, p.forgetRepeatables()...)
+	}
 	return (&passage{
 		planner: p, migration: m, dir: up, section: s,
 		before: p.history.find(m.version), record: &record,
 		opening: p.other.begin(m),
-		closing: driver.Unit{Steps: ownStep(p.other.applied(m)...), Changes: []driver.Change{{Action: driver.Insert, Record: finished}}},
+		closing: driver.Unit{Steps: ownStep(p.other.applied(m)...), Changes: changes},
 		after:   max(p.version, m.version),
 	}).plan(ctx)
 }
