@@ -1,8 +1,6 @@
 package mysql
 
 import (
-	"strings"
-
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -37,11 +35,7 @@ func words(statement sqltext.Statement) []sqltext.Token {
 	if head[0].Kind != sqltext.CodeComment {
 		return head
 	}
-	return sqlledger.Head(dialect, sqltext.Statement{SQL: codeIn(head[0])}, most)
-}
-
-func codeIn(comment sqltext.Token) string {
-	return strings.TrimLeft(strings.TrimSuffix(comment.Text, "*/"), "/*M!+0123456789")
+	return sqlledger.Head(dialect, sqltext.Statement{SQL: head[0].Value()}, most)
 }
 
 func effectOf(head []sqltext.Token) effect {

@@ -58,7 +58,7 @@ func hasShellEscape(text string) bool {
 		return false
 	}
 	for token := range dialect.Tokens(text) {
-		if token.Kind == sqltext.CodeComment && hasShellEscape(codeIn(token)) ||
+		if token.Kind == sqltext.CodeComment && hasShellEscape(token.Value()) ||
 			token.Is(`\`) && !strings.HasPrefix(text[token.Offset:], `\N`) {
 			return true
 		}

@@ -81,7 +81,7 @@ func userVariableResets(text string) (resets []string) {
 	for token := range dialect.Tokens(text) {
 		switch {
 		case token.Kind == sqltext.CodeComment:
-			resets = append(resets, userVariableResets(codeIn(token))...)
+			resets = append(resets, userVariableResets(token.Value())...)
 		case previous.Is("@") && token.Kind != sqltext.Symbol && !strings.HasSuffix(text[:previous.Offset], "@"):
 			// An account's host looks the same, and may not be a legal name.
 			if name := token.Value(); name != "" && len(name) <= longestName {

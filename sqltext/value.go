@@ -8,9 +8,13 @@ import (
 )
 
 // Value returns the content of a String or a QuotedName, without quotes and
-// escapes, and the text of any other token. In a U& quote the escape character
-// is taken to be the backslash: a UESCAPE clause is not part of the token.
+// escapes, the code in a CodeComment, and the text of any other token. In a U&
+// quote the escape character is taken to be the backslash: a UESCAPE clause is
+// not part of the token.
 func (t Token) Value() string {
+	if t.Kind == CodeComment {
+		return strings.TrimLeft(strings.TrimSuffix(t.Text, "*/"), "/*M!+0123456789")
+	}
 	if t.Kind != String && t.Kind != QuotedName {
 		return t.Text
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
-	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
@@ -51,6 +50,7 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 			r.setup = append(r.setup, sqltext.Statement{SQL: "CREATE SCHEMA IF NOT EXISTS " + quoted})
 		}
 	}
+	repeatables := r.Others
 	r.build = b
 	built, err := r.fresh(ctx)
 	if err != nil {
@@ -65,14 +65,21 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 	}
 	ignored := schema.NewPattern(ignore...)
 	foreign := schema.NewPattern(slices.Concat(r.policy.Foreign, live.adopted)...)
+	// The database may have an earlier text of these, which is no longer at hand.
+	pending := pendingRepeatables(repeatables, live.status)
+	repeated := namesIn(pending)
 	drop := func(o *schema.Object) bool {
-		return ignored.Matches(o) || home != "public" && !used[o.Schema] || o.Parent == "" && foreign.Matches(o) && built[o.Key()] == nil
+		return ignored.Matches(o) || home != "public" && !used[o.Schema] ||
+			built[o.Key()] == nil && (o.Parent == "" && foreign.Matches(o) || o.Kind != schema.Column && repeated[o.Local])
 	}
 	report := newDriftReport(live.status.Version, schema.Diff(built.Without(drop), live.snapshot.Without(drop)))
 	for _, m := range live.status.Migrations {
 		if m.State == engine.Changed || m.State == engine.Interrupted {
 			report.Notes = append(report.Notes, fmt.Sprintf("The migration %s is %s, and is compared as the files have it now.", m.Name, m.State))
 		}
+	}
+	for _, script := range pending {
+		report.Notes = append(report.Notes, fmt.Sprintf("%s is pending, so what it makes is left out.", script.File))
 	}
 	if scratch := r.server.Major(); scratch != live.major {
 		report.Notes = append(report.Notes, fmt.Sprintf(
@@ -180,7 +187,7 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 // buildFor returns the files that build what a database has recorded.
 func (r *run) buildFor(status engine.Status) (build, error) {
 	if status.Version == 0 {
-		return build{}, fmt.Errorf("%w: no version is recorded, so there is nothing to compare with: run pawl up or pawl baseline first", engine.ErrSchemaMissing)
+		return build{}, fmt.Errorf("%w: no version is recorded, so there is nothing to compare with: run pawl up first, or for a schema that is already there pawl adopt or pawl baseline", engine.ErrSchemaMissing)
 	}
 	recorded := map[int64]bool{}
 	known := true
@@ -190,7 +197,11 @@ func (r *run) buildFor(status engine.Status) (build, error) {
 	}
 	if r.policy.Incremental && known {
 		b := r.without(r.name, func(m Migration) bool { return !recorded[m.Version] })
-		b.src = withoutPendingRepeatables(b.src, r.Others, status)
+		hidden := map[string]bool{}
+		for _, script := range pendingRepeatables(r.Others, status) {
+			hidden[filepath.Base(script.File)] = true
+		}
+		b.src = filtered{b.src, hidden}
 		return b, nil
 	}
 	for _, b := range slices.Backward(append(slices.Clone(r.releases), r.build)) {
@@ -202,16 +213,25 @@ func (r *run) buildFor(status engine.Status) (build, error) {
 		status.Version, r.version)
 }
 
-func withoutPendingRepeatables(src source.Source, repeatables []*sqltext.Script, status engine.Status) source.Source {
-	hidden := map[string]bool{}
-	for _, script := range repeatables {
-		file := filepath.Base(script.File)
-		name := strings.TrimSuffix(file, filepath.Ext(file))
-		hidden[file] = slices.ContainsFunc(status.Migrations, func(m engine.MigrationStatus) bool {
+func pendingRepeatables(repeatables []*sqltext.Script, status engine.Status) []*sqltext.Script {
+	return slices.DeleteFunc(slices.Clone(repeatables), func(script *sqltext.Script) bool {
+		name := strings.TrimSuffix(filepath.Base(script.File), filepath.Ext(script.File))
+		return !slices.ContainsFunc(status.Migrations, func(m engine.MigrationStatus) bool {
 			return m.Version == 0 && m.Name == name && m.State == engine.Pending
 		})
+	})
+}
+
+func namesIn(scripts []*sqltext.Script) map[string]bool {
+	names := map[string]bool{}
+	for _, script := range scripts {
+		for _, statement := range script.Statements {
+			for _, word := range rehearsal.WordsOf(statement) {
+				names[word] = true
+			}
+		}
 	}
-	return filtered{src, hidden}
+	return names
 }
 
 // ledgerSpy learns the names of a policy's version tables, and their records.

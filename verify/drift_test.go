@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -26,7 +27,7 @@ func driftText(t *testing.T, config verify.Config, url string, ignore ...string)
 	require.NoError(t, err)
 	var text strings.Builder
 	require.NoError(t, report.WriteText(&text))
-	assert.Equal(t, strings.HasPrefix(text.String(), "No differences"), report.OK())
+	assert.Equal(t, strings.Contains(text.String(), "No differences"), report.OK())
 	return text.String()
 }
 
@@ -78,7 +79,21 @@ func TestDriftFollowsWhatStepwiseHasApplied(t *testing.T) {
 	pgclients.Exec(t, url, "CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint, is_applied boolean)")
 
 	now := applied.with("5_between.sql", "CREATE TABLE between_them ();").with("R_more.sql", "CREATE OR REPLACE VIEW more AS TABLE between_them;")
-	assert.Equal(t, "No differences from what the files build at version 9.\n", driftText(t, configFor(t, "stepwise", now), url))
+	now = now.with("R_ids.sql", "CREATE OR REPLACE VIEW ids AS SELECT id, title FROM jobs;")
+	text := driftText(t, configFor(t, "stepwise", now), url)
+	assert.Contains(t, text, "No differences from what the files build at version 9.\n")
+	assert.Contains(t, text, "R_ids.sql is pending")
+}
+
+func TestDriftSeesThroughADumpAndRestore(t *testing.T) {
+	t.Parallel()
+	const table = "CREATE TABLE jobs (state varchar(9) CHECK (%s)); CREATE INDEX ON jobs (state) WHERE %[1]s;"
+	written := numbered(fmt.Sprintf(table, "state IN ('it''s', 'b')"))
+	url := pgtest.Database(t)
+	deploy(t, url, "sqlqueue", written)
+	dumped := pgclients.Text(t, url, "SELECT pg_get_expr(conbin, conrelid) FROM pg_constraint WHERE conname = 'jobs_state_check'")
+	pgclients.Exec(t, url, "DROP TABLE jobs;"+fmt.Sprintf(table, dumped))
+	assert.Contains(t, driftText(t, configFor(t, "sqlqueue", written), url), "No differences")
 }
 
 func TestDriftLeavesOutTheTableThatWasAdopted(t *testing.T) {

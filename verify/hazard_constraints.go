@@ -3,7 +3,6 @@ package verify
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -19,7 +18,7 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 		}
 		return nil
 	}
-	if after != nil && after.Demand != "" && !j.wasImplied(after) && !j.bindsOnlyNewColumns(after) {
+	if after != nil && after.Demand != "" && !j.wasImplied(after) && (!j.bindsOnlyNewColumns(after) || j.unmet[demand{after.Parent, after.Demand}]) {
 		hazards = append(hazards, hazard{
 			fmt.Sprintf("%v demands %s, which the previous release's writes, and the rows already there, may not meet", after, after.Demand), obeyFirst,
 		})
@@ -30,6 +29,11 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 			relied = "rows that it would have changed or deleted stay behind"
 		}
 		hazards = append(hazards, hazard{fmt.Sprintf("%v is dropped, and the previous release may count on it: %s", before, relied), "release a build that does without it" + secondPhase})
+	} else if before != nil && after == nil && before.Kind == schema.Constraint && before.Unique && !j.losesColumn(before) {
+		hazards = append(hazards, hazard{
+			fmt.Sprintf("%v is replaced under another name, and the previous release may name it in ON CONFLICT or look for it in errors", before),
+			"give the new one the old name, with ADD CONSTRAINT … USING INDEX; or " + stopUsing,
+		})
 	}
 	return hazards
 }
@@ -53,6 +57,10 @@ func (j *judge) retypes(constraint *schema.Object) bool {
 	})
 }
 
+func (j *judge) losesColumn(constraint *schema.Object) bool {
+	return slices.ContainsFunc(j.columnsOf(constraint, j.partsBefore), func(column *schema.Object) bool { return j.After[column.Key()] == nil })
+}
+
 // isMissed reports whether a removed constraint did more than refuse rows, and
 // nothing else does that now.
 func (j *judge) isMissed(old *schema.Object) bool {
@@ -60,11 +68,13 @@ func (j *judge) isMissed(old *schema.Object) bool {
 	if !old.Unique && !acts {
 		return false
 	}
-	if slices.ContainsFunc(j.columnsOf(old, j.partsBefore), func(column *schema.Object) bool { return j.After[column.Key()] == nil }) {
+	if j.losesColumn(old) {
 		return false // the column is the finding
 	}
 	return !slices.ContainsFunc(j.partsAfter[old.Parent], func(now *schema.Object) bool {
-		return now.Demand == old.Demand || old.Unique && now.Unique && !old.Partial && !now.Partial && slices.Equal(old.Columns, now.Columns)
+		// ON CONFLICT can use no constraint that is deferrable.
+		return now.Demand == old.Demand ||
+			old.Unique && now.Unique && !old.Partial && !now.Partial && slices.Equal(old.Columns, now.Columns) && !strings.Contains(now.Demand, "DEFERRABLE")
 	})
 }
 
@@ -82,46 +92,6 @@ func (j *judge) wasImplied(now *schema.Object) bool {
 // in that the second acts where the first refused.
 func sameKey(old, now string) bool {
 	return strings.HasPrefix(old, "FOREIGN KEY") && strings.HasPrefix(now, old+" ") && !strings.Contains(now[len(old):], "MATCH")
-}
-
-// loosens knows two ways in which a simple CHECK comes to allow more: a longer
-// list of values, and a wider bound.
-func loosens(old, now string) bool {
-	if !strings.HasPrefix(old, "CHECK (") || !strings.HasPrefix(now, "CHECK (") || wordsOf(old).Has("not", "case", "all") {
-		return false
-	}
-	a, b := tokenTexts(old), tokenTexts(now)
-	if i := slices.Index(a, "ARRAY"); i > 0 && min(len(a), len(b)) > i+1 && slices.Contains(a[:i], "ANY") && slices.Equal(a[:i+1], b[:i+1]) {
-		oldValues, newValues := rehearsal.Words(a[i+2:]).Split(","), rehearsal.Words(b[i+2:]).Split(",")
-		tail := func(words []string) []string { return words[slices.Index(words, "]")+1:] }
-		return slices.Equal(tail(a[i:]), tail(b[i:])) && !slices.ContainsFunc(oldValues, func(value rehearsal.Words) bool {
-			return !slices.ContainsFunc(newValues, func(other rehearsal.Words) bool { return slices.Equal(value, other) })
-		})
-	}
-	if len(a) != len(b) {
-		return false
-	}
-	for i := range a {
-		if a[i] == b[i] {
-			continue
-		}
-		was, oldErr := strconv.ParseFloat(a[i], 64)
-		is, newErr := strconv.ParseFloat(b[i], 64)
-		upper, lower := a[i-1] == "<" || a[i-1] == "<=", a[i-1] == ">" || a[i-1] == ">="
-		if oldErr != nil || newErr != nil || (!upper || is < was) && (!lower || is > was) {
-			return false
-		}
-	}
-	return true
-}
-
-func tokenTexts(sql string) (texts []string) {
-	for token := range sqltext.Postgres.Tokens(sql) {
-		if token.Kind != sqltext.Comment {
-			texts = append(texts, token.Text)
-		}
-	}
-	return texts
 }
 
 // bindsOnlyNewColumns reports whether a row passes because its writer does not

@@ -36,6 +36,7 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 	add(after.Enabled && !before.Enabled || after.Enabled && gains("FORCE"),
 		"gets row security, which hides rows from the previous release unless it meets the policies", obeyFirst)
 	add(gains("NOTHING"), "loses its replica identity, so that where it is published the previous release can neither update nor delete", "keep a replica identity")
+	add(gains("UNPOPULATED"), "is left with no data, so every read of it fails until it is refreshed", "create it WITH DATA, or refresh it in the same migration")
 	add(gains("check_option"), "gets a check option, which refuses writes that the previous release may still make", obeyFirst)
 	add(gains("security_invoker=t") || gains("security_invoker=on"), "now needs its caller to have privileges on its tables, which the previous release may lack", obeyFirst)
 	for _, parent := range before.Inherits {
@@ -53,18 +54,7 @@ func (j *judge) dataHazards(statement *rehearsal.Statement) (hazards []hazard) {
 			hazards = append(hazards, hazard{use.Table.Name + " is emptied, and the previous release still reads its rows", stopUsing})
 		}
 	}
-	if !words.Has("restart") || !words.HasPhrase("alter", "sequence") {
-		return hazards
-	}
-	for _, object := range j.partsBefore[""] {
-		if object.Kind == schema.Sequence && words.Has(object.Local) {
-			hazards = append(hazards, hazard{
-				object.String() + " is restarted, and may give again the numbers that the previous release has taken",
-				"only move it forward, with setval and the greater of its own value and the one you want",
-			})
-		}
-	}
-	return hazards
+	return append(hazards, j.sequenceHazards(statement.Statement, words)...)
 }
 
 func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
@@ -89,6 +79,7 @@ func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
 	add(before.NotNull && !after.NotNull, "may now be NULL, which the previous release does not expect to read",
 		"to stop writing it, give it a default instead; or release a build that can read NULL"+secondPhase)
 	add(before.Default != "" && after.Default == "", "is no longer filled in, and the previous release may still leave it out", "release a build that always writes it"+secondPhase)
+	add(j.startsOver(before, after), "draws on a new sequence, which starts over"+givesAgain, "in the same migration, use setval to move it past the column's highest value")
 	add(after.Computed && !before.Computed, "now refuses a written value, and the previous release may still write one", "release a build that no longer writes it"+secondPhase)
 	return hazards
 }

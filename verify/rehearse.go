@@ -50,6 +50,7 @@ func (r *run) fresh(ctx context.Context) (schema.Snapshot, error) {
 // upgradeOutcome is the watched rehearsal.
 type upgradeOutcome struct {
 	upgrades []rehearsal.Upgrade
+	unmet    map[demand]bool
 
 	// snapshot is nil if no rule will ask for it.
 	snapshot schema.Snapshot
@@ -72,6 +73,7 @@ func (r *run) upgrade(ctx context.Context) (upgradeOutcome, error) {
 				upgrade, err = db.Watch(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, upgradeFails(previous)) })
 				outcome.upgrades = []rehearsal.Upgrade{upgrade}
 			}
+			outcome.unmet = unmetByDefaults(ctx, db, outcome.upgrades)
 			if wanted := previous != nil || r.policy.installsAtOnce || len(r.config.HotTables) > 0; err != nil || !wanted {
 				return err
 			}

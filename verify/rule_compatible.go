@@ -16,6 +16,9 @@ var compatible = Rule{Name: "compatible", Run: func(ctx context.Context, pass *P
 	if err != nil {
 		return err
 	}
+	if pass.Previous == nil && len(pass.Directory.Others) > 0 {
+		pass.Skip("what repeatable files make can be compared only with an earlier release")
+	}
 	// A template changes with the release, so any new migration speaks for it.
 	declaredAnywhere := pass.Previous != nil && slices.ContainsFunc(pass.New(), func(m Migration) bool { return m.MinBuild > 0 })
 	report := func(by *rehearsal.Statement, h hazard) {
@@ -28,6 +31,7 @@ var compatible = Rule{Name: "compatible", Run: func(ctx context.Context, pass *P
 
 	for _, upgrade := range upgrades {
 		j := newJudge(upgrade)
+		j.unmet = pass.run.upgraded.value.unmet
 		for _, change := range upgrade.Changes {
 			for _, h := range j.hazards(change.Before, change.After) {
 				report(j.culprit(change, h), h)
@@ -97,6 +101,9 @@ type judge struct {
 	// functions are those afterwards, by schema and name.
 	functions map[[2]string][]*schema.Object
 	returning map[string][]*schema.Object
+
+	// unmet is from [unmetByDefaults].
+	unmet map[demand]bool
 }
 
 func newJudge(upgrade rehearsal.Upgrade) *judge {

@@ -42,7 +42,8 @@ var applies = Rule{Name: "applies", beforeLoading: true, Run: func(ctx context.C
 		return pass.claim(r.firstRun(ctx))
 	}
 	// A database that cannot be reached, or is in use, says nothing of the files.
-	migrator, err := r.policy.Open(r.config.ScratchDriver, r.src)
+	drv := confined{r.config.ScratchDriver, r.noteLeftOut}
+	migrator, err := r.policy.Open(drv, r.src)
 	if err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ var applies = Rule{Name: "applies", beforeLoading: true, Run: func(ctx context.C
 	} else if status.Version != 0 {
 		return fmt.Errorf("the scratch database is at version %d: give an empty one", status.Version)
 	}
-	return pass.claim(r.start(ctx, r.config.ScratchDriver, &r.build, freshFails))
+	return pass.claim(r.start(ctx, drv, &r.build, freshFails))
 }}
 
 // immutable finds a released migration that was edited or removed.

@@ -30,7 +30,7 @@ var reversible = Rule{Name: reversibleRule, Run: func(ctx context.Context, pass 
 		return cmp.Or(r.reverted.err, err)
 	}
 	outcome, err := r.revert(ctx, func() bool { return false })
-	r.noteLeftOut(outcome.leftOut)
+	r.noteLeftOut(outcome.leftOut...)
 	for _, finding := range outcome.findings {
 		pass.report(finding)
 	}

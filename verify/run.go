@@ -211,7 +211,7 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 			return err
 		}
 		err := work(db)
-		r.noteLeftOut(db.LeftOut)
+		r.noteLeftOut(db.LeftOut...)
 		if _, isFinding := errors.AsType[*failure](err); isFinding && (ctx.Err() != nil || db.Conn().IsClosed()) {
 			return cmp.Or(ctx.Err(), fmt.Errorf("the connection to the scratch server was lost: %s", err.Error()))
 		}
@@ -219,7 +219,7 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 	})
 }
 
-func (r *run) noteLeftOut(statements []sqltext.Statement) {
+func (r *run) noteLeftOut(statements ...sqltext.Statement) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, statement := range statements {

@@ -21,6 +21,7 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlite"
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise"
 	"github.com/pawlmigrate/pawl/verify"
 )
@@ -249,6 +250,29 @@ func TestSQLiteRunsTheRulesThatNeedNoCatalog(t *testing.T) {
 
 	assert.Equal(t, []string{"immutable 0001_step.sql:1", "applies 0002_step.sql:2"},
 		found(verifyOn(numbered("CREATE TABLE jobs (id int);", "\nALTER TABLE job DROP title;"))))
+}
+
+func TestOnSQLiteNoOtherFileIsTouched(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	db, err := sql.Open("sqlite", filepath.Join(dir, "scratch.db"))
+	require.NoError(t, err)
+	defer db.Close()
+	archive := sqltext.SQLite.QuoteText(filepath.Join(dir, "archive.db"))
+	moving := numbered(jobsTable, "ATTACH "+archive+" AS old;\nCREATE TABLE old.jobs AS SELECT * FROM jobs;\nDETACH old;\nVACUUM INTO "+archive+";")
+
+	report := run(t, verify.Config{Policy: verify.Stepwise(), Source: moving.source(""), ScratchDriver: sqlite.New(db)})
+	assert.Empty(t, report.Findings)
+	assert.NotContains(t, report.Passed, "applies")
+	assert.NoFileExists(t, filepath.Join(dir, "archive.db"))
+}
+
+func TestRepeatableFilesNeedAReleaseToBeCompared(t *testing.T) {
+	t.Parallel()
+	released := files{"1_jobs.sql": jobsTable, "R_titles.sql": "CREATE OR REPLACE VIEW titles AS SELECT title FROM jobs;"}
+	now := released.with("2_note.sql", "DROP VIEW IF EXISTS titles; ALTER TABLE jobs ADD note text;")
+	assert.NotContains(t, run(t, configFor(t, "stepwise", now)).Passed, "compatible")
+	assert.Subset(t, run(t, configFor(t, "stepwise", now, released)).Passed, []string{"compatible", "converges"})
 }
 
 func TestAConfigThatCannotWorkIsAnError(t *testing.T) {

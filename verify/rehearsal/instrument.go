@@ -79,7 +79,7 @@ func (r *recorder) instrumentTransaction(p part) part {
 				s.statements = append(s.statements, expect(*pending))
 			}
 			words := WordsOf(statement)
-			s.statements = append(s.statements, preferringIndexes(statement, words)...)
+			s.statements = append(s.statements, plannedAsOnRows(statement, words)...)
 			pending = new(probeAfter(r.statement(s, statement), words))
 		}
 		steps = append(steps, s)
@@ -147,14 +147,26 @@ func standsAlone(statement sqltext.Statement) bool {
 	return statement.HasPrefix(sqltext.Postgres, "create", "table") && !WordsOf(statement).Has("references", "inherits", "of", "like", "as", "regclass", "nextval")
 }
 
-// preferringIndexes has a simple UPDATE or DELETE use an index if there is one,
-// as it would on a table with rows. On a nearly empty one a scan looks cheaper.
-func preferringIndexes(statement sqltext.Statement, words Words) []sqltext.Statement {
+// plannedAsOnRows has a simple UPDATE or DELETE use an index if there is one, as
+// it would on a table with rows: on a nearly empty one a scan looks cheaper. But
+// a range with an open end can cover the table, and counts as a scan either way.
+func plannedAsOnRows(statement sqltext.Statement, words Words) []sqltext.Statement {
 	if !words.StartsWith("update", "delete") || words[min(2, len(words)):].Has("from", "using") {
 		return []sqltext.Statement{statement}
 	}
-	set := func(value string) sqltext.Statement {
-		return sqltext.Statement{SQL: "SET LOCAL enable_seqscan TO " + value, File: statement.File, Kind: sqltext.Setting}
+	avoided := []string{"enable_seqscan"}
+	if clauses := words.Split("where"); len(clauses) > 1 && isOpenRange(clauses[1]) {
+		avoided = []string{"enable_indexscan", "enable_bitmapscan"}
 	}
-	return []sqltext.Statement{set("off"), statement, set("DEFAULT")}
+	set := func(value string) (settings []sqltext.Statement) {
+		for _, name := range avoided {
+			settings = append(settings, sqltext.Statement{SQL: "SET LOCAL " + name + " TO " + value, File: statement.File, Kind: sqltext.Setting})
+		}
+		return settings
+	}
+	return slices.Concat(set("off"), []sqltext.Statement{statement}, set("DEFAULT"))
+}
+
+func isOpenRange(condition Words) bool {
+	return condition.Has("<", "<=") != condition.Has(">", ">=") && !condition.Has("=", "in", "between", "is")
 }

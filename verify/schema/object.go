@@ -10,7 +10,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 )
 
 // Kind is the sort of an object, in the words that messages use.
@@ -182,6 +184,9 @@ func Decode(data []byte) ([]*Object, error) {
 	}
 	var objects []*Object
 	for _, r := range rows {
+		if r.Kind != Function {
+			r.Definition, r.Demand = asFirstWritten(r.Definition), asFirstWritten(r.Demand)
+		}
 		objects = append(objects, &r.Object)
 		for grantee, privileges := range r.Grants {
 			objects = append(objects, r.grant(grantee, privileges))
@@ -191,6 +196,24 @@ func Decode(data []byte) ([]*Object, error) {
 		}
 	}
 	return objects, nil
+}
+
+const varcharAsText = `\(('(?:[^']|'')*'::character varying)\)::text`
+
+var (
+	restoredList  = regexp.MustCompile(`ARRAY\[` + varcharAsText + `(?:, ` + varcharAsText + `)*\]`)
+	restoredValue = regexp.MustCompile(varcharAsText)
+)
+
+// asFirstWritten undoes what a dump and restore does to an IN on a varchar: the
+// cast of the list moves to its values.
+func asFirstWritten(definition string) string {
+	if !strings.Contains(definition, "varying)::text") {
+		return definition
+	}
+	return restoredList.ReplaceAllStringFunc(definition, func(list string) string {
+		return "(" + restoredValue.ReplaceAllString(list, "$1") + ")::text[]"
+	})
 }
 
 // Owner is the Local name of the grant that lists what an owner has given up.

@@ -35,7 +35,7 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 			CASE WHEN c.relkind IN ('v', 'm') THEN E'AS\n' || pg_get_viewdef(c.oid) END),
 		'comment', CASE c.relkind WHEN 'c' THEN {{comment "pg_type" "c.reltype" "0"}} ELSE {{comment "pg_class" "c.oid" "0"}} END,
 		'inherits', t.inherits, 'derived', t.owned_by IS NOT NULL, 'enabled', c.relrowsecurity,
-		'behaviour', CASE c.relkind WHEN 'v' THEN t.options
+		'behaviour', CASE c.relkind WHEN 'v' THEN t.options WHEN 'm' THEN CASE WHEN NOT c.relispopulated THEN 'UNPOPULATED' END
 			ELSE concat_ws(' ', t.replica, CASE WHEN c.relforcerowsecurity THEN 'FORCE ROW LEVEL SECURITY' END) END,
 		{{grants "t.acl" "t.acl_kind" "c.relowner"}})
 	FROM (SELECT

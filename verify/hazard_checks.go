@@ -1,0 +1,76 @@
+package verify
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+)
+
+// loosens knows two ways in which a simple CHECK comes to allow more: a longer
+// list of values, and a wider bound.
+func loosens(old, now string) bool {
+	if !strings.HasPrefix(old, "CHECK (") || !strings.HasPrefix(now, "CHECK (") || wordsOf(old).Has("not", "case", "all") {
+		return false
+	}
+	a, b := checkTokens(old), checkTokens(now)
+	return widensBounds(a, b) || lengthensList(a, b)
+}
+
+// The server writes a number with a sign in quotes, and casts it to its column's type.
+var (
+	quotedNumber = regexp.MustCompile(`'(-?[0-9.]+)'::(smallint|integer|bigint|numeric|real|double precision)`)
+	castNumber   = regexp.MustCompile(`\(("?-?[0-9.]+"?)\)::(smallint|integer|bigint|numeric|real|double precision)`)
+)
+
+// checkTokens makes each number one token, in double quotes if it was in any.
+func checkTokens(check string) []string {
+	return tokenTexts(castNumber.ReplaceAllString(quotedNumber.ReplaceAllString(check, `"$1"`), "$1"))
+}
+
+func tokenTexts(sql string) (texts []string) {
+	for token := range (sqltext.Statement{SQL: sql}).Tokens(sqltext.Postgres) {
+		texts = append(texts, token.Text)
+	}
+	return texts
+}
+
+func widensBounds(old, now []string) bool {
+	if len(old) != len(now) {
+		return false
+	}
+	for i := range old {
+		if old[i] == now[i] || (old[i] == "<" || old[i] == ">") && now[i] == old[i]+"=" {
+			continue
+		}
+		was, oldErr := strconv.ParseFloat(strings.Trim(old[i], `"`), 64)
+		is, newErr := strconv.ParseFloat(strings.Trim(now[i], `"`), 64)
+		upper, lower := old[i-1] == "<" || old[i-1] == "<=", old[i-1] == ">" || old[i-1] == ">="
+		if oldErr != nil || newErr != nil || (!upper || is < was) && (!lower || is > was) {
+			return false
+		}
+	}
+	return true
+}
+
+// lengthensList is for IN, which the server writes as = ANY (ARRAY[…]), and as a
+// plain = where the list has one value.
+func lengthensList(old, now []string) bool {
+	at, array := slices.Index(now, "ANY"), slices.Index(now, "ARRAY")
+	if at < 0 || array < at || len(now) <= array+2 || len(old) <= at+1 || !slices.Equal(old[:at], now[:at]) {
+		return false
+	}
+	values := rehearsal.Words(now[array+2:]).Split(",")
+	isListed := func(value rehearsal.Words) bool {
+		return slices.ContainsFunc(values, func(listed rehearsal.Words) bool { return slices.Equal(listed.Split("::")[0], value.Split("::")[0]) })
+	}
+	if old[at] != "ANY" {
+		return isListed(old[at:]) && !rehearsal.Words(now[at:]).Has("AND", "OR")
+	}
+	tail := func(words []string) []string { return words[at+slices.Index(words[at:], "]")+1:] }
+	return len(old) > array+2 && old[array] == "ARRAY" && slices.Equal(tail(old), tail(now)) &&
+		!slices.ContainsFunc(rehearsal.Words(old[array+2:]).Split(","), func(value rehearsal.Words) bool { return !isListed(value) })
+}

@@ -1,0 +1,61 @@
+package verify
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+const (
+	givesAgain  = ", and may give again the numbers that the previous release has taken"
+	onlyForward = "only move it forward, with setval and the greater of its own value and the one you want"
+)
+
+// sequenceHazards finds a sequence from before the upgrade that is put at a fixed number.
+func (j *judge) sequenceHazards(statement sqltext.Statement, words rehearsal.Words) (hazards []hazard) {
+	if words.Has("restart") && words.HasPhrase("alter", "sequence") {
+		for _, object := range j.partsBefore[""] {
+			if object.Kind == schema.Sequence && words.Has(object.Local) {
+				hazards = append(hazards, hazard{object.String() + " is restarted" + givesAgain, onlyForward})
+			}
+		}
+	}
+	if !words.Has("setval") {
+		return hazards
+	}
+	for c := sqltext.Cursor(slices.Collect(statement.Tokens(sqltext.Postgres))); c.SkipPast("setval", "("); {
+		arguments := c.List()
+		named := slices.IndexFunc(arguments[0], func(t sqltext.Token) bool { return t.Kind == sqltext.String })
+		if named < 0 || len(arguments) < 2 || len(arguments[1]) != 1 || arguments[1][0].Kind != sqltext.Number {
+			continue
+		}
+		// The name is the sequence's, or that of its table.
+		name := arguments[0][named].Value()
+		if !j.creates(func(o *schema.Object) bool {
+			return o.Parent == "" && o.Kind != schema.Schema && wordsOf(name).Has(o.Local)
+		}) {
+			hazards = append(hazards, hazard{"the sequence of " + name + " is set to a fixed number" + givesAgain, onlyForward})
+		}
+	}
+	return hazards
+}
+
+// startsOver reports whether a column that drew on one sequence now draws on a
+// new one, which nothing has moved past the numbers that are taken.
+func (j *judge) startsOver(before, after *schema.Object) bool {
+	draws := func(column *schema.Object) bool { return wordsOf(column.Default).Has("nextval", "identity") }
+	return before.Default != after.Default && draws(before) && draws(after) &&
+		j.creates(func(o *schema.Object) bool {
+			return o.Kind == schema.Sequence && (strings.HasSuffix(o.Definition, "OWNED BY "+after.Name) || strings.Contains(after.Default, o.Local))
+		}) &&
+		!slices.ContainsFunc(j.Statements, func(s *rehearsal.Statement) bool {
+			return rehearsal.WordsOf(s.Statement).Has("setval", "restart", "start")
+		})
+}
+
+func (j *judge) creates(matches func(*schema.Object) bool) bool {
+	return slices.ContainsFunc(j.Changes, func(change rehearsal.Change) bool { return change.Before == nil && matches(change.After) })
+}
