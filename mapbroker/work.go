@@ -69,15 +69,12 @@ func (p *policy) upgrade(state driver.State, from int64) (engine.Work, error) {
 			return engine.Work{}, err
 		}
 	}
-	turns := map[int]bool{0: true}
-	for _, s := range p.template.statements {
-		turns[ahead.turn(s)] = true
-	}
+	parts := ahead.schedule()
 	var steps []driver.Step
 	var notes []string
 	for i, m := range migrations {
-		if turns[i] {
-			steps = append(steps, driver.Step{Statements: r.firstPass(ahead, i)})
+		if parts[i] != nil {
+			steps = append(steps, driver.Step{Statements: driver.Statements(r.firstPass(ahead, parts[i])...)})
 		}
 		steps = append(steps, r.migrationStep(m.Step))
 		if m.Record.MinBuild > 0 {
