@@ -1,10 +1,6 @@
 package mapbroker
 
-import (
-	"slices"
-
-	"github.com/pawlmigrate/pawl/sqltext"
-)
+import "github.com/pawlmigrate/pawl/sqltext"
 
 // effect is a name that a statement brings into being or takes away.
 type effect struct {
@@ -72,69 +68,37 @@ func alterationsIn(c sqltext.Cursor) []effect {
 	return found
 }
 
-// fate is what a migration does to an object or a column.
-type fate uint8
-
-const (
-	removed fate = iota // an object is dropped or renamed away, or a column is renamed
-	retyped
-	columnDropped
-)
-
-// replacement is a change after which a name means something else, or nothing.
+// replacement is a change after which a name means something else: a table or
+// column is set aside, or a column gets another type.
 type replacement struct {
-	fate fate
-
-	// of is the object, or the column's table. It has no name if dynamic SQL computes that.
-	of     slot
-	column string
+	table, column string
+	aside         bool
 }
 
 // replacementsIn finds them anywhere in the tokens, so also within a DO block.
 func replacementsIn(c sqltext.Cursor) []replacement {
 	var found []replacement
 	for _, e := range effectsIn(c) {
-		if e.removed && slices.Contains([]kind{kindTable, kindView, kindSequence, kindFunction, kindType}, e.kind) {
-			found = append(found, replacement{fate: removed, of: slot{e.kind, e.name.name}})
+		if e.kind == kindTable && e.removed {
+			found = append(found, replacement{table: e.name.name, aside: true})
 		}
 	}
-	table, altering := slot{kind: kindTable}, false
+	var table string
 	for len(c) > 0 {
 		switch renames := c.At("rename"); {
 		case c.At("alter", "table"):
 			c.Accept("alter")
-			table.name, altering = readObject(&c).name.name, true
-		case c.Accept(";"):
-			altering = false
+			table = readObject(&c).name.name
 		case c.AcceptAny("alter", "rename"):
 			c.Accept("column")
-			if column := c.Identifier(); renames && c.At("to") {
-				found = append(found, replacement{removed, table, column})
-			} else if c.At("type") || c.At("set", "data", "type") {
-				found = append(found, replacement{retyped, table, column})
+			if column := c.Identifier(); renames && c.At("to") || c.At("type") || c.At("set", "data", "type") {
+				found = append(found, replacement{table, column, renames})
 			}
-		case c.Accept("drop", "column"), altering && c.Accept("drop") && !c.AcceptAny("constraint", "default", "not", "expression", "identity"):
-			c.Accept("if", "exists")
-			found = append(found, replacement{columnDropped, table, c.Identifier()})
-		case len(c) > 0:
+		default:
 			c = c[1:]
 		}
 	}
 	return found
-}
-
-// subjectsIn names what the tokens create or alter, columns aside.
-func subjectsIn(c sqltext.Cursor) []string {
-	var names []string
-	for len(c) > 0 {
-		creates := c.At("create")
-		if !c.AcceptAny("create", "alter") {
-			c = c[1:]
-		} else if o := readObject(&c); o.name.name != "" && (creates || o.kind != kindOther) {
-			names = append(names, o.name.name)
-		}
-	}
-	return names
 }
 
 // column leaves the table out, since a migration may call that by an earlier name.

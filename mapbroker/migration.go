@@ -11,7 +11,6 @@ import (
 // pending is what the migrations that are yet to run will do to the template's
 // objects, so that the template's first pass can keep out of their way.
 type pending struct {
-	*links
 	template *template
 	variants []Variant
 
@@ -25,43 +24,36 @@ type pending struct {
 	// adjusted has each word of the grants, comments and ALTERs on functions.
 	adjusted map[string]bool
 
+	// views has the template's, and usesViews is set if a migration names one.
+	views     map[string]bool
+	usesViews bool
+
 	// added has, for each column, the index of the first migration that adds it.
 	added map[string]int
+	count int
 
-	// replaced has each migration's replacements.
-	replaced [][]replacement
-
-	// handled has what each migration creates or removes.
-	handled map[moment]bool
-
-	// needed is what the migrations are seen to use, and feared what they may use.
-	needed, feared *demand
+	// replaced has the index of the last migration that makes each replacement.
+	replaced map[replacement]int
 
 	symmetry symmetry
 }
 
-// moment is a name at the index of a pending migration.
-type moment struct {
-	name      string
-	migration int
-}
-
 func newPending(t *template, variants []Variant) *pending {
-	links := newLinks(t)
-	return &pending{
-		links: links, template: t, variants: variants, placed: map[slot][]string{}, vacated: map[slot]bool{},
-		adjusted: map[string]bool{}, added: map[string]int{}, handled: map[moment]bool{},
-		needed: newDemand(links), feared: newDemand(links),
+	p := &pending{
+		template: t, variants: variants, placed: map[slot][]string{}, vacated: map[slot]bool{},
+		adjusted: map[string]bool{}, views: map[string]bool{}, added: map[string]int{}, replaced: map[replacement]int{},
 		symmetry: newSymmetry(t.text, variants),
 	}
+	for _, s := range t.relations {
+		p.views[s.object.name.name] = s.object.kind == kindView
+	}
+	return p
 }
 
 // add checks a migration, and takes note of what it does.
 func (p *pending) add(m engine.Prepared) error {
 	var mentions []mention
 	seen := map[string]bool{}
-	index := len(p.replaced)
-	p.replaced = append(p.replaced, nil)
 	var tokens sqltext.Cursor
 	for s, err := range m.Step.Statements {
 		if err == nil {
@@ -71,16 +63,18 @@ func (p *pending) add(m engine.Prepared) error {
 			return err
 		}
 		for word := range objectNames(s) {
+			p.usesViews = p.usesViews || p.views[word]
 			if !seen[word] && len(p.symmetry.readings(word)) > 0 {
 				seen[word], mentions = true, append(mentions, mention{word, s})
 			}
 		}
 		tokens = definitionTokens(s, tokens)
 		for _, e := range effectsIn(tokens) {
-			p.noteEffect(e, index)
+			p.noteEffect(e)
 		}
-		p.replaced[index] = append(p.replaced[index], replacementsIn(tokens)...)
-		p.needed.add(p.reachOf(s), index)
+		for _, r := range replacementsIn(tokens) {
+			p.replaced[r] = p.count
+		}
 		if tokens.At("do") && tokens.Has("execute") && tokens.Has("rename") {
 			p.noteComputedRename(s)
 		}
@@ -90,7 +84,7 @@ func (p *pending) add(m engine.Prepared) error {
 			}
 		}
 	}
-	p.fearReleases(index)
+	p.count++
 	return p.symmetry.check(mentions, seen)
 }
 
@@ -108,16 +102,13 @@ func (p *pending) checkPlaceholders(s sqltext.Statement) error {
 	return nil
 }
 
-func (p *pending) noteEffect(e effect, migration int) {
-	if e.kind != kindColumn {
-		p.handled[moment{e.name.name, migration}] = true
-	}
+func (p *pending) noteEffect(e effect) {
 	if e.removed {
 		p.vacated[e.slot()] = true
 		return
 	}
 	if _, again := p.added[e.name.name]; e.kind == kindColumn && !again {
-		p.added[e.name.name] = migration
+		p.added[e.name.name] = p.count
 	}
 	earlier, chained := p.placed[slot{kindTable, e.from.name}]
 	known, again := p.placed[e.slot()]
@@ -145,6 +136,74 @@ func (p *pending) noteComputedRename(s sqltext.Statement) {
 			}
 		}
 	}
+}
+
+// firstPass says whether a statement of the template runs before the migrations,
+// and which relations, should they exist, keep it from doing so.
+func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
+	// A migration may still need what the template drops, and a view would keep it
+	// from changing a column's type. A rename cannot wait, or the table would be
+	// made afresh under its new name.
+	renames := slices.ContainsFunc(s.effects, func(e effect) bool { return e.from.name != "" })
+	if s.destroys && !renames || s.object.kind == kindView && !p.usesViews {
+		return false, nil
+	}
+	for _, e := range s.effects {
+		sources, placed := p.placed[e.slot()]
+		switch {
+		case e.kind == kindOther || e.removed:
+		case placed && sources == nil, e.kind == kindFunction && p.vacated[e.slot()]:
+			return false, nil
+		default:
+			unless = append(unless, sources...)
+		}
+	}
+	return true, unless
+}
+
+// turn is the index of the migration before which a statement of the first pass
+// runs. A trigger, and its function, wait for the one that adds a column which they
+// use: until then they would fail any migration that changes rows.
+func (p *pending) turn(s *statement) int {
+	turn := p.afterReplacements(s)
+	switch {
+	case s.action == createFunction && s.fires:
+		for token := range dialect.Tokens(s.body) {
+			if token.IsName() {
+				turn = max(turn, p.added[token.Name()])
+			}
+		}
+	case s.action == define && p.template.byName[s.calls] != nil:
+		for _, overload := range p.template.byName[s.calls].overloads {
+			turn = max(turn, p.turn(overload))
+		}
+	}
+	return turn
+}
+
+// afterReplacements is the first turn at which the statement's names mean what the
+// template does. Any earlier, what it makes would follow a table or column that is
+// set aside. A view, trigger, policy or standard body would also pin a column's type.
+func (p *pending) afterReplacements(s *statement) int {
+	if len(p.replaced) == 0 {
+		return 0
+	}
+	words := map[string]bool{}
+	for _, token := range definitionTokens(s.Statement, nil) {
+		words[token.Name()] = true
+	}
+	makes := func(kinds ...kind) bool {
+		return slices.ContainsFunc(s.effects, func(e effect) bool { return slices.Contains(kinds, e.kind) })
+	}
+	pins := makes(kindView, kindTrigger) || s.action == createFunction && s.body == "" || s.action == runAsWritten && words["policy"]
+	turn := 0
+	for r, migration := range p.replaced {
+		follows := r.aside && (makes(kindIndex) || s.action == createRelation && s.object.name.name != r.table)
+		if (pins || follows) && words[r.table] && (r.column == "" || words[r.column] || words["*"]) {
+			turn = max(turn, migration+1)
+		}
+	}
+	return turn
 }
 
 // formerTables are those of earlier releases, which a migration drops or renames.

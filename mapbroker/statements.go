@@ -109,44 +109,51 @@ END
 `, r.outdated))}}
 }
 
-// firstPass gives the statements of one part of it.
-func (r *run) firstPass(ahead *pending, part []attempt) []sqltext.Statement {
-	var statements []sqltext.Statement
-	for _, a := range part {
+// firstPass is the part of it that comes before the pending migration of an index.
+func (r *run) firstPass(ahead *pending, migration int) iter.Seq2[sqltext.Statement, error] {
+	return r.pass(func(s *statement) (sqltext.Statement, bool) {
+		runs, unless := ahead.firstPass(s)
+		if !runs || r.isNewer(s.variant) {
+			return sqltext.Statement{}, false
+		}
+		if s.Kind == sqltext.Setting {
+			return s.Statement, true
+		}
+		switch turn := ahead.turn(s); {
+		case turn == migration:
+		case migration == 0 && s.fires:
+			// An earlier migration may name the function, so it has to exist.
+			unless = append(unless, s.object.name.name)
+		default:
+			return sqltext.Statement{}, false
+		}
 		// A migration that grants on a function may name its earlier signature.
 		where := inTemplate
-		if ahead.adjusted[a.object.name.name] {
+		if ahead.adjusted[s.object.name.name] {
 			where = inMigration
 		}
-		switch {
-		case r.isNewer(a.variant):
-		case a.Kind == sqltext.Setting:
-			statements = append(statements, a.Statement)
-		case a.ifUsing != nil:
-			var used []string
-			for _, replaced := range a.ifUsing {
-				used = append(used, replaced.of.name+"."+replaced.column)
-			}
-			release := wrap(r.guard(a.statement, where), "release",
-				dialect.QuoteText(a.object.schema), dialect.QuoteText(a.object.name.name), dialect.QuoteText(a.object.table), textArray(used))
-			statements = append(statements, wrap(release, "try", textArray(nil)))
-		default:
-			keeping := *a.statement
-			keeping.drops = nil
-			statements = append(statements, wrap(r.guard(&keeping, where), "try", textArray(a.unless)))
-		}
-	}
-	return statements
+		keeping := *s
+		keeping.drops = nil
+		return wrap(r.guard(&keeping, where), "try", textArray(unless)), true
+	})
 }
 
 func (r *run) finalPass() iter.Seq2[sqltext.Statement, error] {
+	return r.pass(func(s *statement) (sqltext.Statement, bool) {
+		if !r.runsInFinalPass(s) {
+			return sqltext.Statement{}, false
+		}
+		if s.action == createFunction && r.isLastOverload(s) {
+			return r.guard(s, lastOverload), true
+		}
+		return r.guard(s, inTemplate), true
+	})
+}
+
+func (r *run) pass(generate func(*statement) (sqltext.Statement, bool)) iter.Seq2[sqltext.Statement, error] {
 	return func(yield func(sqltext.Statement, error) bool) {
 		for _, s := range r.template.statements {
-			where := inTemplate
-			if s.action == createFunction && r.isLastOverload(s) {
-				where = lastOverload
-			}
-			if r.runsInFinalPass(s) && !yield(r.guard(s, where), nil) {
+			if generated, runs := generate(s); runs && !yield(generated, nil) {
 				return
 			}
 		}

@@ -55,18 +55,6 @@ type statement struct {
 	drops []*statement
 }
 
-func (s *statement) makes(kinds ...kind) bool {
-	return slices.ContainsFunc(s.effects, func(e effect) bool { return !e.removed && slices.Contains(kinds, e.kind) })
-}
-
-func (s *statement) renames() bool {
-	return slices.ContainsFunc(s.effects, func(e effect) bool { return e.from.name != "" })
-}
-
-// hasStandardBody is true of a function written with BEGIN ATOMIC or RETURN, whose
-// dependencies the server tracks.
-func (s *statement) hasStandardBody() bool { return s.action == createFunction && s.body == "" }
-
 // anyInputs is for a DROP FUNCTION that lists no arguments.
 const anyInputs = -1
 

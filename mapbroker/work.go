@@ -69,12 +69,15 @@ func (p *policy) upgrade(state driver.State, from int64) (engine.Work, error) {
 			return engine.Work{}, err
 		}
 	}
-	parts := ahead.schedule()
+	turns := map[int]bool{0: true}
+	for _, s := range p.template.statements {
+		turns[ahead.turn(s)] = true
+	}
 	var steps []driver.Step
 	var notes []string
 	for i, m := range migrations {
-		if parts[i] != nil {
-			steps = append(steps, driver.Step{Statements: driver.Statements(r.firstPass(ahead, parts[i])...)})
+		if turns[i] {
+			steps = append(steps, driver.Step{Statements: r.firstPass(ahead, i)})
 		}
 		steps = append(steps, r.migrationStep(m.Step))
 		if m.Record.MinBuild > 0 {

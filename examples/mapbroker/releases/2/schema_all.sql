@@ -109,24 +109,6 @@ EXCEPTION
   WHEN OTHERS OR assert_failure THEN
     NULL;
 END $$;
-CREATE PROCEDURE pawl_run_release(schema_name text, object_name text, trigger_table text, going text[], statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  target oid := pawl_run_relation(schema_name, coalesce(nullif(trigger_table, ''), object_name));
-BEGIN
-  IF EXISTS (
-    SELECT FROM (
-      SELECT tableoid, oid FROM pg_catalog.pg_rewrite WHERE ev_class = target AND trigger_table = ''
-      UNION ALL SELECT tableoid, oid FROM pg_catalog.pg_trigger WHERE tgrelid = target AND tgname = object_name::name
-      UNION ALL SELECT 'pg_proc'::regclass, oid FROM pawl_run_overloads(schema_name, object_name) WHERE trigger_table = '') installed (class, id)
-    JOIN pg_catalog.pg_depend d ON (d.classid, d.objid, d.deptype) = (installed.class, installed.id, 'n')
-    LEFT JOIN pg_catalog.pg_class c ON (c.tableoid, c.oid) = (d.refclassid, d.refobjid)
-    LEFT JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attnum) = (c.oid, d.refobjsubid)
-    LEFT JOIN pg_catalog.pg_proc p ON (p.tableoid, p.oid) = (d.refclassid, d.refobjid)
-    LEFT JOIN pg_catalog.pg_type t ON (t.tableoid, t.oid) = (d.refclassid, d.refobjid)
-    WHERE going && ARRAY[coalesce(c.relname, p.proname, t.typname) || '.', c.relname || '.' || a.attname, '.' || a.attname]) THEN
-    EXECUTE statement;
-  END IF;
-END $$;
 CREATE PROCEDURE pawl_run_finish(definitions_setting text) LANGUAGE plpgsql AS $$
 BEGIN
   CALL pawl_run_expect_no_dependents();
