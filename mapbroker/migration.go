@@ -28,6 +28,10 @@ type pending struct {
 	views     map[string]bool
 	usesViews bool
 
+	// narrows is set if a migration drops a table or a part of one, which an
+	// earlier release's view may still use.
+	narrows bool
+
 	// added has, for each column, the index of the first migration that adds it.
 	added map[string]int
 	count int
@@ -75,6 +79,7 @@ func (p *pending) add(m engine.Prepared) error {
 		for _, r := range replacementsIn(tokens) {
 			p.replaced[r] = p.count
 		}
+		p.narrows = p.narrows || tokens.Has("table") && tokens.Has("drop")
 		if tokens.At("do") && tokens.Has("execute") && tokens.Has("rename") {
 			p.noteComputedRename(s)
 		}
@@ -145,7 +150,7 @@ func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
 	// from changing a column's type. A rename cannot wait, or the table would be
 	// made afresh under its new name.
 	renames := slices.ContainsFunc(s.effects, func(e effect) bool { return e.from.name != "" })
-	if s.destroys && !renames || s.object.kind == kindView && !p.usesViews {
+	if s.destroys && !renames || s.object.kind == kindView && !p.wantsEarly(s) {
 		return false, nil
 	}
 	for _, e := range s.effects {
@@ -159,6 +164,21 @@ func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
 		}
 	}
 	return true, unless
+}
+
+// wantsEarly reports whether a view is worth making ahead of the migrations: for
+// one that uses it, or so that it lets go of what one drops. With a * it would
+// only take hold of that again.
+func (p *pending) wantsEarly(view *statement) bool {
+	if p.usesViews || !p.narrows {
+		return p.usesViews
+	}
+	for c := definitionTokens(view.Statement, nil); len(c) > 0; c.Next() {
+		if c.At("select", "*") || c.At(".", "*") || c.At(",", "*") || c.At("distinct", "*") || c.At("table") {
+			return false
+		}
+	}
+	return !view.HasPrefix(dialect, "create", "materialized")
 }
 
 // turn is the index of the migration before which a statement of the first pass
