@@ -3,6 +3,7 @@ package postgres
 import (
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -43,20 +44,40 @@ func passingTimeouts(statement sqltext.Statement) sqltext.Statement {
 
 // catchAlls returns the offset of each handler that takes the timeout without naming it.
 func catchAlls(body string) (offsets []int) {
-	var previous, handler sqltext.Token
 	handling := false
-	for token := range (sqltext.Statement{SQL: body}).Tokens(dialect) {
-		switch {
-		case token.Is("when") && (previous.Is("exception") || handling && previous.Is(";")):
-			handling, handler = true, token
-		case token.Is("then"), token.Is("lock_not_available"):
-			handler = sqltext.Token{}
-		case handler.Text != "" && (token.Is("others") || token.Is("object_not_in_prerequisite_state")):
-			offsets, handler = append(offsets, handler.Offset), sqltext.Token{}
+	for c := sqltext.Cursor(slices.Collect(sqltext.Statement{SQL: body}.Tokens(dialect))); len(c) > 0; c.Next() {
+		if handling = handling || c.At("exception", "when"); !handling || !c.At("exception", "when") && !c.At(";", "when") {
+			continue
 		}
-		previous = token
+		// A CASE statement has an expression here, and a handler only names.
+		rest, conditions := c[2:], []string{}
+		for more := true; more; more = rest.Accept("or") {
+			rest.Accept("sqlstate")
+			conditions = append(conditions, rest.Next().Name())
+		}
+		if rest.At("then") && !slices.Contains(conditions, "lock_not_available") &&
+			slices.ContainsFunc(conditions, func(condition string) bool { return slices.Contains(takeTimeout, condition) }) {
+			offsets = append(offsets, c[1].Offset)
+		}
 	}
 	return offsets
+}
+
+// takeTimeout are the conditions that cover lock_not_available.
+var takeTimeout = []string{"others", "object_not_in_prerequisite_state", "55000"}
+
+// positionAsWritten takes the server's position in what [passingTimeouts] made of
+// a block back to the block, or to 0 if the sent statement is something else.
+func positionAsWritten(sent sqltext.Statement, position int) int {
+	characters := []rune(sent.SQL)
+	if position < 1 || position > len(characters) {
+		return 0
+	}
+	before := strings.ReplaceAll(string(characters[:position-1]), passTimeout, "")
+	if !strings.HasPrefix(sent.Written().SQL, before) {
+		return 0
+	}
+	return utf8.RuneCountInString(before) + 1
 }
 
 func insertAt(text string, offsets []int, insertion string) string {
@@ -90,14 +111,21 @@ func callsCatchAll(statement sqltext.Statement) string {
 		") AND prosrc ~* " + quoteText(`\m(when|or)\s+others\M(?!\s+then\s+raise\s*;)`) + ")"
 }
 
-// calledIn returns the names that have a parenthesis after them.
+// calledIn returns the names that have a parenthesis after them, and do not
+// follow FUNCTION as in a GRANT.
 func calledIn(sql string, inStrings bool) (names []string) {
 	var previous sqltext.Token
+	merelyNamed := false
 	for token := range (sqltext.Statement{SQL: sql}).Tokens(dialect) {
-		if token.Is("(") && previous.IsName() {
+		switch {
+		case token.Is("(") && previous.IsName() && !merelyNamed:
 			names = append(names, previous.Name())
-		} else if token.Kind == sqltext.String && inStrings {
+		case token.Kind == sqltext.String && inStrings:
 			names = append(names, calledIn(token.Value(), false)...)
+		case token.Is("function"), token.Is("procedure"), token.Is("routine"):
+			merelyNamed = true
+		case token.Is("("), token.Is(";"):
+			merelyNamed = false
 		}
 		previous = token
 	}

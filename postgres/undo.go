@@ -18,7 +18,7 @@ import (
 func pointAt(report *driver.StatementError, statement sqltext.Statement) {
 	report.Statement = statement.Written()
 	if statement.Wraps != nil {
-		report.Position = 0
+		report.Position = positionAsWritten(statement, report.Position)
 	}
 	sql := report.Statement.SQL
 	if report.Position == 0 && report.InnerSQL != "" && strings.Count(sql, report.InnerSQL) == 1 {

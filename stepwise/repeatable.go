@@ -85,6 +85,8 @@ func mayDrop(s sqltext.Statement, dialect sqltext.Dialect) bool {
 	switch {
 	case startsWith(s, dialect, "drop"):
 		return !startsWith(s, dialect, "drop index")
+	case startsWith(s, dialect, "call", "create or replace table"):
+		return true
 	case startsWith(s, dialect, "alter", "rename"):
 		return hasWord(s, dialect, "cascade") && hasWord(s, dialect, "drop") || hasWord(s, dialect, "rename") && !hasWord(s, dialect, "column")
 	}

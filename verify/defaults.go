@@ -21,6 +21,10 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 	for _, upgrade := range upgrades {
 		for _, change := range upgrade.Changes {
 			constraint := change.After
+			if gone := change.Before; gone != nil && constraint == nil && strings.HasPrefix(gone.Demand, "FOREIGN KEY") {
+				// The rows that met it may have gone with it.
+				delete(unmet, demand{gone.Parent, gone.Demand})
+			}
 			if constraint == nil || constraint.Kind != schema.Constraint || upgrade.Before.Relation(constraint.Parent) == nil {
 				continue
 			}

@@ -18,18 +18,44 @@ type fence struct {
 
 func (f fence) crossedBy(statement sqltext.Statement) (crossed bool) {
 	tokens := f.code(statement.SQL, f.mayRunStrings(statement))
-	for i, token := range tokens {
+	for i := range tokens {
 		c := tokens[i:]
 		startsStatement := i == 0 || slices.ContainsFunc([]string{";", "begin", "then", "else"}, tokens[i-1].Is)
-		qualifies := token.IsName() && c[1:].At(".") && f.others[strings.ToLower(token.Name())]
 		writesFile := c.At("into", "outfile") || c.At("into", "dumpfile") || c.At("soname") && len(c) > 1 && c[1].Kind == sqltext.String
-		if startsStatement && f.isBeyond(c) || qualifies || writesFile {
+		if startsStatement && f.isBeyond(c) || writesFile {
 			crossed = true
 		}
 	}
-	return crossed
+	return crossed || f.namesOther(tokens)
 }
 
+// namesOther looks for another database before a dot. Where the statement has a
+// table of that name too, it takes shop.name for a column, unless that stands
+// where a table or a routine would.
+func (f fence) namesOther(tokens sqltext.Cursor) bool {
+	isAfter := func(i int, words ...string) bool { return i > 0 && slices.ContainsFunc(words, tokens[i-1].Is) }
+	tables := map[string]bool{}
+	for i, token := range tokens {
+		if isAfter(i, "from", "join", "update") && !tokens[i+1:].At(".") {
+			tables[strings.ToLower(token.Name())] = true
+		}
+	}
+	mayChangeSeveral := (tokens.Has("update") || tokens.Has("delete") || tokens.Has("drop")) && len(tokens.List()) > 1
+	for i, token := range tokens {
+		name := strings.ToLower(token.Name())
+		if !token.IsName() || !tokens[i+1:].At(".") || !f.others[name] {
+			continue
+		}
+		rest := tokens[min(i+3, len(tokens)):]
+		if !tables[name] || mayChangeSeveral || rest.At(".") || rest.At("(") ||
+			isAfter(i, "from", "join", "update", "into", "insert", "replace", "ignore", "using", "table", "view", "exists") {
+			return true
+		}
+	}
+	return false
+}
+
+// mayRunStrings is for what prepares SQL, or may put it in a variable.
 func (f fence) mayRunStrings(statement sqltext.Statement) bool {
 	tokens := f.code(statement.SQL, false)
 	return f.dialect == sqltext.MySQL && (tokens.At("set") || tokens.Has("prepare") || tokens.Has("execute"))
@@ -61,17 +87,21 @@ func (f fence) isBeyond(c sqltext.Cursor) bool {
 	case f.dialect == sqltext.SQLite:
 		return c.At("detach") || c.At("vacuum") && c.Has("into") || c.Accept("attach") && c.SkipPast("as") && noteName()
 	case c.Accept("use"):
-		return noteName()
+		return (len(c) == 1 || len(c) > 1 && c[1].Is(";")) && noteName()
 	case c.AcceptAny("create", "alter", "drop", "rename"):
 		c.Accept("or", "replace")
 		return c.AcceptAny("database", "schema") && noteName() ||
 			c.AcceptAny("user", "role", "server", "tablespace", "undo", "logfile", "resource", "instance") || c.At("spatial", "reference")
 	case c.Accept("set"):
 		return c.At("password") || c.At("default", "role") || slices.ContainsFunc(c.List(), setsGlobal)
-	case c.AcceptAny("start", "stop", "change"):
-		return c.AcceptAny("slave", "replica", "all", "master", "replication", "group_replication")
+	case c.AcceptAny("start", "stop", "change", "reset", "purge"):
+		return c.AcceptAny("slave", "replica", "all", "master", "binary", "persist", "replication", "group_replication")
+	case c.AcceptAny("install", "uninstall", "clone"):
+		return c.AcceptAny("plugin", "component", "soname", "instance", "local")
+	case c.AcceptAny("shutdown", "restart"):
+		return len(c) == 0
 	}
-	return c.AcceptAny("grant", "revoke", "flush", "reset", "purge", "kill", "install", "uninstall", "shutdown", "restart", "clone")
+	return c.At("grant") && c.Has("to") || c.At("revoke") && c.Has("from") || c.At("kill")
 }
 
 func setsGlobal(assignment sqltext.Cursor) bool {

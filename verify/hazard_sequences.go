@@ -32,11 +32,17 @@ func (j *judge) sequenceHazards(statement sqltext.Statement, words rehearsal.Wor
 		if named < 0 || len(arguments) < 2 || len(arguments[1]) != 1 || arguments[1][0].Kind != sqltext.Number {
 			continue
 		}
-		// The name is the sequence's, or that of its table.
-		name := arguments[0][named].Value()
-		if !j.creates(func(o *schema.Object) bool {
-			return o.Parent == "" && o.Kind != schema.Schema && wordsOf(name).Has(o.Local)
-		}) {
+		// The strings name the sequence, or its table and column.
+		name, names := arguments[0][named].Value(), rehearsal.Words{}
+		for _, token := range arguments[0] {
+			names = append(names, wordsOf(token.Value())...)
+		}
+		isNew := func(o *schema.Object) bool {
+			_, owner, _ := strings.Cut(o.Definition, "OWNED BY ")
+			column := wordsOf(owner)
+			return o.Kind == schema.Sequence && (names.Has(o.Local) || len(column) > 2 && names.Has(column[len(column)-1]) && names.Has(column[len(column)-3]))
+		}
+		if !j.creates(isNew) {
 			hazards = append(hazards, hazard{"the sequence of " + name + " is set to a fixed number" + givesAgain, onlyForward})
 		}
 	}

@@ -41,6 +41,11 @@ func TestFenceOnMySQL(t *testing.T) {
 		"SET @b = @@global.b":                                           false,
 		"UPDATE shop SET password = 'see shop.example'":                 false,
 		"ALTER TABLE t DROP user, CHANGE master boss int":               false,
+		"SELECT shop.name FROM shop":                                    false,
+		"UPDATE shop JOIN shop.users SET n = 0":                         true,
+		"UPDATE shop, shop.users SET n = 0":                             true,
+		"SET @subject = 'Reset your password', @tip = 'Use a long one'": false,
+		"SELECT CASE WHEN a THEN reset ELSE restart END FROM t":         false,
 		"START TRANSACTION":                                             false,
 	} {
 		assert.Equal(t, want, f.crossedBy(sqltext.Statement{SQL: sql}), sql)

@@ -71,3 +71,27 @@ func TestFunctionThatCatchesEverythingWaitsForItsLock(t *testing.T) {
 		}
 	})
 }
+
+func TestNamingAFunctionThatCatchesEverythingKeepsTheBudget(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	d.install(sqlqueuePolicy)
+	d.exec("CREATE FUNCTION rig.quiet() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; EXCEPTION WHEN OTHERS THEN RETURN NEW; END'")
+	writer := d.begin("DELETE FROM orders WHERE false")
+	r := sqlqueuePolicy.start(t, pgclients.Pgx.Open(t, d.url),
+		[]string{"DO $$ BEGIN CREATE TRIGGER quiet AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION rig.quiet(); END $$;"})
+	awaitEvent[engine.Retrying](r, 1)
+	writer.commit()
+	r.succeeds()
+}
+
+func TestBlockThatCatchesEverythingKeepsItsMeaningAndItsPositions(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	d.install(sqlqueuePolicy)
+	drv := pgclients.Pgx.Open(t, d.url)
+	const opening = "DO $$ DECLARE others int := 1; BEGIN\n" + tryToAddColumn + ";\n"
+	err := sqlqueuePolicy.start(t, drv, []string{opening + "  SELEC 'é'; END $$;"}).fails()
+	require.ErrorContains(t, err, sqlqueuePolicy.file(2)+":4:3:")
+	sqlqueuePolicy.start(t, drv, []string{opening + "CASE WHEN false THEN NULL; WHEN others > 0 THEN NULL; END CASE; END $$;"}).succeeds()
+}
