@@ -28,8 +28,10 @@ type pending struct {
 	views     map[string]bool
 	usesViews bool
 
-	// narrows is set if a migration drops a table or a part of one, which an
-	// earlier release's view may still use.
+	// calls is set if a migration names one of the template's functions, which may read a view.
+	calls bool
+
+	// narrows is set if one drops a table or a part of one, which an older view may use.
 	narrows bool
 
 	// added has, for each column, the index of the first migration that adds it.
@@ -68,6 +70,7 @@ func (p *pending) add(m engine.Prepared) error {
 		}
 		for word := range objectNames(s) {
 			p.usesViews = p.usesViews || p.views[word]
+			p.calls = p.calls || p.template.byName[name{name: word}] != nil
 			if !seen[word] && len(p.symmetry.readings(word)) > 0 {
 				seen[word], mentions = true, append(mentions, mention{word, s})
 			}
@@ -170,15 +173,20 @@ func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
 // one that uses it, or so that it lets go of what one drops. With a * it would
 // only take hold of that again.
 func (p *pending) wantsEarly(view *statement) bool {
-	if p.usesViews || !p.narrows {
-		return p.usesViews
+	switch {
+	case p.usesViews:
+		return true
+	case view.HasPrefix(dialect, "create", "materialized"):
+		return false
+	case !p.narrows:
+		return p.calls
 	}
 	for c := definitionTokens(view.Statement, nil); len(c) > 0; c.Next() {
 		if c.At("select", "*") || c.At(".", "*") || c.At(",", "*") || c.At("distinct", "*") || c.At("table") {
 			return false
 		}
 	}
-	return !view.HasPrefix(dialect, "create", "materialized")
+	return true
 }
 
 // turn is the index of the migration before which a statement of the first pass
@@ -208,8 +216,8 @@ func (p *pending) afterReplacements(s *statement) int {
 	if len(p.replaced) == 0 {
 		return 0
 	}
-	words := map[string]bool{}
-	for _, token := range definitionTokens(s.Statement, nil) {
+	tokens, words := definitionTokens(s.Statement, nil), map[string]bool{}
+	for _, token := range tokens {
 		words[token.Name()] = true
 	}
 	makes := func(kinds ...kind) bool {
@@ -218,12 +226,25 @@ func (p *pending) afterReplacements(s *statement) int {
 	pins := makes(kindView, kindTrigger) || s.action == createFunction && s.body == "" || s.action == runAsWritten && words["policy"]
 	turn := 0
 	for r, migration := range p.replaced {
-		follows := r.aside && (makes(kindIndex) || s.action == createRelation && s.object.name.name != r.table)
+		follows := r.aside && (makes(kindIndex) || s.action == createRelation && s.object.name.name != r.table &&
+			(r.column == "" || words["select"] || words["like"] || references(tokens, r)))
 		if (pins || follows) && words[r.table] && (r.column == "" || words[r.column] || words["*"]) {
 			turn = max(turn, migration+1)
 		}
 	}
 	return turn
+}
+
+// references reports whether a foreign key names the column, which a table's own
+// column of that name does not.
+func references(c sqltext.Cursor, r replacement) bool {
+	for c.SkipPast("references") {
+		if readName(&c).name == r.table && c.Accept("(") &&
+			slices.ContainsFunc(c.List(), func(column sqltext.Cursor) bool { return column.Identifier() == r.column }) {
+			return true
+		}
+	}
+	return false
 }
 
 // formerTables are those of earlier releases, which a migration drops or renames.

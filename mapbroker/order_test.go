@@ -82,3 +82,15 @@ func TestTableThatAMigrationAlsoCreatesIsBuiltOnTheMigratedSchema(t *testing.T) 
 	t.Parallel()
 	leap{withOld, lessOld + archive, []string{dropOld + archive}}.run(t)
 }
+
+func TestMigrationFindsWhatIsNewInTheTemplate(t *testing.T) {
+	t.Parallel()
+	t.Run("a view behind a function", func(t *testing.T) {
+		counting := view("keys", "SELECT * FROM __PREFIX__state") + function("n()", "BIGINT", "count(*) FROM __PREFIX__keys")
+		leap{keysOnly, lessOld + counting, []string{"SELECT __PREFIX__n();", "ALTER TABLE __PREFIX__state ADD v INTEGER;"}}.run(t)
+	})
+	t.Run("a table whose column is named like one that is renamed later", func(t *testing.T) {
+		tags := table("state", "k TEXT PRIMARY KEY, w INTEGER") + table("tag", "k TEXT REFERENCES __PREFIX__state (k), v INTEGER")
+		leap{lessOld, tags, []string{"INSERT INTO __PREFIX__tag SELECT k, v FROM __PREFIX__state;", "ALTER TABLE __PREFIX__state RENAME v TO w;"}}.run(t)
+	})
+}
