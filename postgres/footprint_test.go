@@ -75,7 +75,7 @@ func TestParsePath(t *testing.T) {
 }
 
 func FuzzFootprint(f *testing.F) {
-	for _, sql := range []string{"ALTER TABLE a ADD CONSTRAINT", "create or replace", "DROP TABLE a.,", `LOCK "`} {
+	for _, sql := range []string{"ALTER TABLE a ADD CONSTRAINT", "create or replace", "DROP TABLE a.,", `LOCK "`, "DO $x$ BEGIN f(); EXCEPTION WHEN a OR OTHERS THEN; WHEN $x$"} {
 		f.Add(sql)
 	}
 	f.Fuzz(func(t *testing.T, sql string) {
@@ -84,5 +84,16 @@ func FuzzFootprint(f *testing.F) {
 			require.Contains(t, conflicts, lock.mode)
 		}
 		require.NotContains(t, parsePath(sql), "")
+
+		if script, err := dialect.Parse("f.sql", sql); err == nil {
+			for _, statement := range script.Statements {
+				callsCatchAll(statement)
+				sent := passingTimeouts(statement)
+				require.Equal(t, statement, sent.Written())
+				again, err := dialect.Parse("f.sql", sent.SQL)
+				require.NoError(t, err)
+				require.Len(t, again.Statements, 1)
+			}
+		}
 	})
 }

@@ -128,16 +128,31 @@ func (w *indexWork) countSQL() string {
 	return "(SELECT count(*) " + w.indexes() + " AND i.indisvalid)"
 }
 
-// count first lets a build finish that has outlived its client.
+// underWay returns queries that give a row while a statement that has outlived its
+// client may still change the count. It has or awaits its table's lock until just
+// before its last commit, and from then on has the index's row in the catalog.
+func (w *indexWork) underWay() []string {
+	tables := "SELECT i.indrelid " + w.indexes()
+	if w.Action == createIndex {
+		tables = "pg_catalog.to_regclass(" + sqltext.Postgres.QuoteText(w.Target) + ")"
+	}
+	return []string{
+		"SELECT 1 FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid) WHERE l.mode = 'ShareUpdateExclusiveLock' " +
+			"AND a.usename IS NOT NULL AND a.datname = pg_catalog.current_database() AND l.relation IN (" + tables + ")",
+		"SELECT 1 " + w.indexes() + " AND i.xmax IN (SELECT transactionid FROM pg_catalog.pg_locks)",
+	}
+}
+
+// count first lets such a statement finish.
 func (w *indexWork) count(ctx context.Context, querier driver.Querier) (int, error) {
 	for {
-		// In this order, a build that ends between the two is counted.
-		answers, err := querier.Query(ctx, "SELECT count(*) "+w.indexes()+" AND "+beingBuilt, "SELECT "+w.countSQL())
+		// In this order, a build that ends in between is counted.
+		answers, err := querier.Query(ctx, append(w.underWay(), "SELECT "+w.countSQL())...)
 		if err != nil {
 			return 0, fmt.Errorf("look at the index of an interrupted migration: %w", err)
 		}
-		if answers[0][0][0] == "0" {
-			return strconv.Atoi(answers[1][0][0])
+		if len(answers[0])+len(answers[1]) == 0 {
+			return strconv.Atoi(answers[2][0][0])
 		}
 		select {
 		case <-time.After(100 * time.Millisecond):

@@ -196,7 +196,7 @@ func TestABuildThatFinishedUnrecordedIsNotRepeated(t *testing.T) {
 		d.awaitStuck("CONCURRENTLY")
 		index := d.column("SELECT 'log_n_idx'::regclass::oid")
 		wait := migrating(t.Context(), d.migrator(dir))
-		d.await("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction' AND query LIKE '%pg_stat_progress_create_index%'")
+		d.await("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction' AND query LIKE '%ShareUpdateExclusiveLock%'")
 		release()
 		require.NoError(t, built())
 		require.NoError(t, wait())

@@ -93,6 +93,30 @@ func TestInterruptedIndexBuildIsFinishedByTheNextStart(t *testing.T) {
 	}
 }
 
+// Behind a pooler lib/pq holds the lock on a second connection, so there the
+// statement can outlive the lock.
+func TestNextStartWaitsForAStatementThatOutlivedTheLock(t *testing.T) {
+	t.Parallel()
+	needLinux(t)
+	for _, statement := range []string{buildIndex, "DROP INDEX CONCURRENTLY orders_total;"} {
+		d, p := newDatabase(t), stepwisePolicy
+		d.install(p)
+		d.exec("CREATE INDEX orders_total ON orders (total)")
+		url := pgbouncer.Start(t, d.url, poolerSize)
+		holder := d.begin("LOCK orders IN SHARE UPDATE EXCLUSIVE MODE")
+		r := startReplica(t, job{Policy: p.name, Client: "pq", URL: url, Migrations: []string{statement}})
+		d.awaitQueue("orders")
+		r.signal(syscall.SIGKILL)
+
+		next := p.start(t, pgclients.Pgx.Open(t, d.url), []string{statement})
+		d.await("the next run has looked, or has queued too", "pg_stat_activity WHERE pid <> pg_backend_pid() AND datname = current_database() "+
+			"HAVING bool_or(query LIKE '%pg_locks l%' AND state = 'idle in transaction') OR count(*) FILTER (WHERE wait_event = 'relation') > 1")
+		holder.commit()
+		next.succeeds()
+		require.Equal(t, 2, d.version(p))
+	}
+}
+
 // The build is still held up when the application asks, so a server connection
 // that the pooler took back too soon would give it the build's replies.
 func TestKilledIndexBuildLeavesThePoolerInStep(t *testing.T) {
