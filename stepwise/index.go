@@ -2,11 +2,11 @@ package stepwise
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -143,23 +143,21 @@ func (w *indexWork) underWay() []string {
 	}
 }
 
-// count first lets such a statement finish.
+// errUnderWay ends a run, to be tried again. Waiting within it would never end,
+// since the statement may itself wait for the transaction that has the lock.
+var errUnderWay = errors.New("wait for the index build of an interrupted migration")
+
+// count returns errUnderWay while there is such a statement.
 func (w *indexWork) count(ctx context.Context, querier driver.Querier) (int, error) {
-	for {
-		// In this order, a build that ends in between is counted.
-		answers, err := querier.Query(ctx, append(w.underWay(), "SELECT "+w.countSQL())...)
-		if err != nil {
-			return 0, fmt.Errorf("look at the index of an interrupted migration: %w", err)
-		}
-		if len(answers[0])+len(answers[1]) == 0 {
-			return strconv.Atoi(answers[2][0][0])
-		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
-			return 0, fmt.Errorf("wait for the index build of an interrupted migration: %w", ctx.Err())
-		}
+	// In this order, a build that ends in between is counted.
+	answers, err := querier.Query(ctx, append(w.underWay(), "SELECT "+w.countSQL())...)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("look at the index of an interrupted migration: %w", err)
+	case len(answers[0])+len(answers[1]) > 0:
+		return 0, errUnderWay
 	}
+	return strconv.Atoi(answers[2][0][0])
 }
 
 // skipsExistingIndex is whether a statement is CREATE INDEX IF NOT EXISTS, which

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -195,8 +196,11 @@ func TestABuildThatFinishedUnrecordedIsNotRepeated(t *testing.T) {
 		})
 		d.awaitStuck("CONCURRENTLY")
 		index := d.column("SELECT 'log_n_idx'::regclass::oid")
-		wait := migrating(t.Context(), d.migrator(dir))
-		d.await("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction' AND query LIKE '%ShareUpdateExclusiveLock%'")
+		drv := &pgclients.Counted{Driver: d.driver}
+		m, err := stepwise.New(drv, dir.source())
+		require.NoError(t, err)
+		wait := migrating(t.Context(), m)
+		require.Eventually(t, func() bool { return drv.Connections.Load() > 1 }, time.Minute, 5*time.Millisecond)
 		release()
 		require.NoError(t, built())
 		require.NoError(t, wait())

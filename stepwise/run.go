@@ -3,6 +3,8 @@ package stepwise
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -34,7 +36,7 @@ func (m *Migrator) run(ctx context.Context, confirm engine.Confirm, plan verb) (
 
 func (m *Migrator) runToPause(ctx context.Context, confirm engine.Confirm, plan verb) (result engine.Result, paused bool, err error) {
 	var inParts map[string]bool
-	err = m.withOtherLocks(func(e *engine.Engine, policy *policy) error {
+	err = m.persist(ctx, func(e *engine.Engine, policy *policy) error {
 		result, err = e.Run(ctx, func(ctx context.Context, view engine.View) (engine.Work, error) {
 			p := policy.planner(view)
 			p.canPause, inParts = true, p.inParts
@@ -58,15 +60,23 @@ func (m *Migrator) runToPause(ctx context.Context, confirm engine.Confirm, plan 
 	return result, paused, err
 }
 
-// withOtherLocks repeats a call that turns out to need another tool's lock.
-func (m *Migrator) withOtherLocks(call func(*engine.Engine, *policy) error) error {
+// persist repeats a call that turns out to need another tool's lock, or that has
+// to let an interrupted statement finish.
+func (m *Migrator) persist(ctx context.Context, call func(*engine.Engine, *policy) error) error {
 	for e, p := m.engine, m.policy; ; {
 		err := call(e, p)
-		need, ok := errors.AsType[*needLocks](err)
-		if !ok {
+		switch need, needsLocks := errors.AsType[*needLocks](err); {
+		case needsLocks:
+			p = &policy{directory: p.directory, settings: p.settings, backend: p.backend, otherLocks: need.keys}
+			e = engine.New(m.driver, p, m.config)
+		case errors.Is(err, errUnderWay):
+			select {
+			case <-time.After(100 * time.Millisecond):
+			case <-ctx.Done():
+				return fmt.Errorf("%w: %w", err, ctx.Err())
+			}
+		default:
 			return err
 		}
-		p = &policy{directory: p.directory, settings: p.settings, backend: p.backend, otherLocks: need.keys}
-		e = engine.New(m.driver, p, m.config)
 	}
 }

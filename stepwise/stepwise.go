@@ -101,7 +101,7 @@ func (m *Migrator) Status(ctx context.Context) (engine.Status, error) { return m
 // Plan writes a script that does what Migrate would do now. A pending Go
 // migration is an error.
 func (m *Migrator) Plan(ctx context.Context, w io.Writer) error {
-	return m.withOtherLocks(func(e *engine.Engine, _ *policy) error { return e.Plan(ctx, w) })
+	return m.persist(ctx, func(e *engine.Engine, _ *policy) error { return e.Plan(ctx, w) })
 }
 
 // PlanFrom is Plan for a database at a given version, and needs no connection.

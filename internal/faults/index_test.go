@@ -108,9 +108,10 @@ func TestNextStartWaitsForAStatementThatOutlivedTheLock(t *testing.T) {
 		d.awaitQueue("orders")
 		r.signal(syscall.SIGKILL)
 
-		next := p.start(t, pgclients.Pgx.Open(t, d.url), []string{statement})
-		d.await("the next run has looked, or has queued too", "pg_stat_activity WHERE pid <> pg_backend_pid() AND datname = current_database() "+
-			"HAVING bool_or(query LIKE '%pg_locks l%' AND state = 'idle in transaction') OR count(*) FILTER (WHERE wait_event = 'relation') > 1")
+		drv := &pgclients.Counted{Driver: pgclients.Pgx.Open(t, d.url)}
+		next := p.start(t, drv, []string{statement})
+		// The statement may wait for any open transaction, so the run must not wait in one.
+		eventually(t, "the next run has let go and looked again", func() bool { return drv.Connections.Load() > 1 })
 		holder.commit()
 		next.succeeds()
 		require.Equal(t, 2, d.version(p))
