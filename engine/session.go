@@ -52,8 +52,22 @@ func (s *session) close(ctx context.Context) {
 }
 
 func (s *session) view(state driver.State, provisional bool) View {
-	querier, _ := s.conn.(driver.Querier)
-	return View{State: state, Querier: querier, Provisional: provisional}
+	view := View{State: state, Provisional: provisional}
+	if querier, ok := s.conn.(driver.Querier); ok {
+		view.Querier = policyQuerier{querier}
+	}
+	return view
+}
+
+// policyQuerier spares every policy the call of [withCause].
+type policyQuerier struct{ driver.Querier }
+
+func (q policyQuerier) Query(ctx context.Context, queries ...string) ([]driver.Rows, error) {
+	answers, err := q.Querier.Query(ctx, queries...)
+	if err != nil {
+		return nil, withCause(ctx, err)
+	}
+	return answers, nil
 }
 
 func (s *session) read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {

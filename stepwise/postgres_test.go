@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/pgbouncer"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
@@ -207,6 +208,31 @@ func TestABuildThatFinishedUnrecordedIsNotRepeated(t *testing.T) {
 		assert.Equal(t, list("log_n_idx"), d.indexes())
 		assert.Equal(t, index, d.column("SELECT 'log_n_idx'::regclass::oid"))
 	}
+}
+
+func TestCancellingOneOfThePolicysQueriesGivesTheContextsError(t *testing.T) {
+	t.Parallel()
+	d := onPostgres(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	decide := func(ctx context.Context, view engine.View) (engine.Work, error) {
+		_, err := view.Querier.Query(ctx, "SELECT pg_sleep(600)")
+		return engine.Work{}, err
+	}
+	wait := background(func() error {
+		_, err := engine.New(d.driver, noPolicy{}, engine.Config{}).Run(ctx, decide, nil)
+		return err
+	})
+	d.await("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")
+	cancel()
+	require.ErrorIs(t, wait(), context.Canceled)
+}
+
+// noPolicy has only what a run needs of one before its decision.
+type noPolicy struct{ engine.Policy }
+
+func (noPolicy) Version(driver.State) int64 { return 0 }
+func (noPolicy) Ledger() driver.Ledger {
+	return driver.Ledger{Tables: []driver.Table{{Name: "versions"}}}
 }
 
 func TestAFailedBuildLeavesNoInvalidIndexWhateverTheFix(t *testing.T) {
