@@ -217,19 +217,25 @@ func (o scriptOutput) comment(text string) {
 	o.line("-- " + text)
 }
 
-// statement parts a colon from the name after it, as in a[1:port], where psql
-// would put in its variable of that name.
 func (o scriptOutput) statement(statement sqltext.Statement) error {
-	var variables []int
+	o.own("", insertAt(statement.SQL, psqlVariables(statement), " "))
+	return nil
+}
+
+// psqlVariables returns the offset of each name straight after a colon, as in
+// a[1:port], where psql would put in its variable of that name.
+func psqlVariables(statement sqltext.Statement) (offsets []int) {
+	if !strings.Contains(statement.SQL, ":") {
+		return nil
+	}
 	var previous sqltext.Token
 	for token := range statement.Tokens(dialect) {
 		if previous.Is(":") && token.Offset == previous.Offset+1 && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number {
-			variables = append(variables, token.Offset)
+			offsets = append(offsets, token.Offset)
 		}
 		previous = token
 	}
-	o.own("", insertAt(statement.SQL, variables, " "))
-	return nil
+	return offsets
 }
 
 func (o scriptOutput) own(_ string, statements ...string) {

@@ -17,7 +17,10 @@ type fence struct {
 }
 
 func (f fence) crossedBy(statement sqltext.Statement) (crossed bool) {
-	tokens := f.code(statement.SQL, f.mayRunStrings(statement))
+	tokens := f.code(statement.SQL, false)
+	if f.mayRunStrings(tokens) {
+		tokens = f.code(statement.SQL, true)
+	}
 	for i := range tokens {
 		c := tokens[i:]
 		startsStatement := i == 0 || slices.ContainsFunc([]string{";", "begin", "then", "else"}, tokens[i-1].Is)
@@ -56,8 +59,7 @@ func (f fence) namesOther(tokens sqltext.Cursor) bool {
 }
 
 // mayRunStrings is for what prepares SQL, or may put it in a variable.
-func (f fence) mayRunStrings(statement sqltext.Statement) bool {
-	tokens := f.code(statement.SQL, false)
+func (f fence) mayRunStrings(tokens sqltext.Cursor) bool {
 	return f.dialect == sqltext.MySQL && (tokens.At("set") || tokens.Has("prepare") || tokens.Has("execute"))
 }
 
