@@ -32,6 +32,24 @@ type LockInspector interface {
 	LockHolders(ctx context.Context, ledger Ledger) ([]Session, error)
 }
 
+// Inspector is a [Conn] that can find out what became of an interrupted statement.
+type Inspector interface {
+	// Inspect takes what [Class].TraceSQL gave before the statement ran. It
+	// returns [ErrBusy] while the database is still running that statement, and
+	// the caller must then release the lock before it asks again.
+	Inspect(ctx context.Context, trace string) (Outcome, error)
+}
+
+// Outcome is what became of an interrupted statement.
+type Outcome uint8
+
+// The outcomes.
+const (
+	UnknownOutcome Outcome = iota
+	TookEffect
+	HadNoEffect
+)
+
 // Scripter is a [Driver] that can write down what Apply would do.
 type Scripter interface {
 	// WriteScript writes a script for the database's own shell. It needs no

@@ -5,8 +5,8 @@
 // once, so that a backend can spend a single round trip on it.
 //
 // What only some databases can do is optional: see [Backend], [Querier],
-// [Contender], [LockInspector] and [Scripter]. Package drivertest checks an
-// implementation.
+// [Contender], [LockInspector], [Inspector], [TableLister] and [Scripter].
+// Package drivertest checks an implementation.
 package driver
 
 import (
@@ -41,6 +41,16 @@ type Backend struct {
 	// Tx is the type that the driver passes to a [Step]'s Func, such as
 	// *sql.Tx. It is nil if the driver cannot run one.
 	Tx reflect.Type
+
+	// Classifier knows how the database's statements bear on a transaction. If
+	// it is nil, a statement's own Kind is all that is known. See [Backend.Classify].
+	Classifier Classifier
+
+	// SessionSQL is an expression for use in a [Change]'s NoteSQL. It gives a
+	// short text, with no quote or backslash, that stands for what the open
+	// file has left in its session so far. A policy stores that text, and hands
+	// it back in a [Resumption]. It is empty if the driver has none.
+	SessionSQL string
 }
 
 // Conn is a borrowed connection. One goroutine uses it at a time.
@@ -108,6 +118,10 @@ type LockRequest struct {
 var (
 	// ErrBusy means that somebody else holds a lock, and the call may be repeated.
 	ErrBusy = errors.New("the lock is taken")
+
+	// ErrSessionLost means that a file cannot go on where an earlier run stopped,
+	// since something that it had made ended with that run's session.
+	ErrSessionLost = errors.New("the file's session has ended")
 
 	// ErrMoved is for a driver whose lock ends with each commit: another process
 	// changed the version table between two units. The engine starts over.

@@ -41,8 +41,9 @@ type StatementError struct {
 	// Table is the one that a contended statement waited for, if that is known.
 	Table string
 
-	// Partial is set if the rollback left some of the unit's work in place, as it
-	// does in a MySQL table that has no transactions.
+	// Partial is set if some of the unit's work remains, or may: a block or a
+	// procedure had committed, or a table has no transactions. A statement is
+	// never both Partial and Contended.
 	Partial bool
 
 	Err error

@@ -14,13 +14,21 @@ type Unit struct {
 	Changes []Change
 
 	// Bare runs the statements outside any transaction, and the changes after
-	// them. Nothing can undo them, so a bare unit should hold one statement,
-	// after any of kind [sqltext.Setting] that it depends on.
+	// them. Nothing can undo them, so a bare unit should hold one statement.
 	Bare bool
+
+	// IfCutShort is for a backend without TransactionalDDL, where some of a unit
+	// can take effect though the unit never commits. The driver records these
+	// changes no later than any of the steps' work becomes permanent. They may or
+	// may not have been made when Changes are, so Changes must suit both.
+	IfCutShort []Change
 }
 
-// Step is a file, part of one, or a Go function. Settings that it changes end
-// with it.
+// Step is a file, part of one, or a Go function.
+//
+// A file has a session of its own: whatever it leaves there (settings, temporary
+// objects, locks) is seen by its later parts, and ends with its last. A step
+// with no name that stands between two parts runs within that file's session.
 type Step struct {
 	// Name is what events and scripts call the step. A step with no name is a
 	// policy's own work, and is not announced.
@@ -35,9 +43,35 @@ type Step struct {
 	// Func gets the open transaction, as the type in [Backend].Tx.
 	Func func(ctx context.Context, tx any) error
 
-	// Continued is set if the next named step goes on with the same file. A
-	// driver may then keep the file's settings until that one ends.
+	// Continued is set if the next named step goes on with the same file. The
+	// file's session lasts until then, through any commit, failure or further
+	// call of Apply, or else until Unlock.
 	Continued bool
+
+	// Resumes is set on the first step of a file that an earlier run began.
+	// That step is Continued, has no statements, and is a unit by itself.
+	Resumes *Resumption
+}
+
+// Resumption describes a file that an earlier run left unfinished.
+//
+// The driver brings back what it can of that run's session without evaluating
+// anything twice. If the rest of the file would still lack something, it returns
+// a [*StatementError] that wraps [ErrSessionLost].
+type Resumption struct {
+	// Done are the statements that have been committed, and Rest are the others.
+	Done, Rest []sqltext.Statement
+
+	// Session is what [Backend].SessionSQL gave at that run's last commit. It is
+	// empty if that was not recorded.
+	Session string
+
+	// Accepted is set if a person has said that Rest needs nothing more.
+	Accepted bool
+
+	// Trace is what [Class].TraceSQL gave for a statement that then failed or had
+	// no effect, so that the driver can remove what it left behind. It may be empty.
+	Trace string
 }
 
 // Statements makes a step's Statements from a fixed list.
@@ -59,7 +93,8 @@ type Change struct {
 	Record Record
 
 	// NoteSQL, on a driver that is a [Querier], is an expression that gives the
-	// note in place of Record.Note, evaluated after the unit's steps.
+	// note, evaluated after the unit's steps. Record.Note is then as much of the
+	// note's start as is known beforehand.
 	NoteSQL string
 }
 
@@ -87,4 +122,8 @@ type Attempt struct {
 	// Started and Finished are told of each step, by its index in the units, as
 	// nearly as possible when it happens. Both are nil if nobody is listening.
 	Started, Finished func(unit, step int)
+
+	// Notice is told of each message that a file's own code sends, as with
+	// PostgreSQL's RAISE NOTICE. It is nil if nobody is listening.
+	Notice func(from sqltext.Statement, message string)
 }
