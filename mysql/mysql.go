@@ -50,7 +50,7 @@ func New(db *sql.DB) driver.Driver { return database{db} }
 type database struct{ db *sql.DB }
 
 func (database) Backend() driver.Backend {
-	return driver.Backend{Dialect: dialect, Bare: true, Tx: reflect.TypeFor[*sql.Tx]()}
+	return driver.Backend{Dialect: dialect, Bare: true, Tx: reflect.TypeFor[*sql.Tx](), Classifier: classifier{}}
 }
 
 func (d database) Connect(ctx context.Context) (driver.Conn, error) {

@@ -1,0 +1,116 @@
+package mysql
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+type classifier struct{}
+
+// Classify takes a statement that it does not know for one that commits by itself.
+func (classifier) Classify(statement sqltext.Statement) driver.Class {
+	head := firstWords(statement)
+	switch {
+	case isSavepoint(head):
+		return driver.Class{Kind: sqltext.Ordinary, Joins: true}
+	case statement.Kind != sqltext.Ordinary && statement.Kind != sqltext.Setting:
+		return driver.Class{Kind: statement.Kind}
+	case isSetting(head):
+		return driver.Class{Kind: sqltext.Setting}
+	case worksOnRows(head), isTemporary(head):
+		return driver.Class{Kind: sqltext.Ordinary, Joins: true}
+	}
+	return driver.Class{Kind: sqltext.NonTransactional, MayCommit: head.At("call"), Repeatable: isRepeatable(head)}
+}
+
+// firstWords returns the start of the statement that the server will run. It
+// looks inside /*! */, and past MariaDB's SET STATEMENT … FOR.
+func firstWords(statement sqltext.Statement) sqltext.Cursor {
+	const most = 12
+	var (
+		head     = make(sqltext.Cursor, 0, most)
+		skipping bool
+	)
+	for token := range codeTokens(statement.SQL) {
+		if skipping {
+			skipping = !token.Is("for")
+			continue
+		}
+		if head = append(head, token); head.At("set", "statement") {
+			head, skipping = head[:0], true
+		}
+		if len(head) == most {
+			break
+		}
+	}
+	return head
+}
+
+// codeTokens yields the tokens that the server reads, those inside /*! */ included.
+func codeTokens(text string) iter.Seq[sqltext.Token] {
+	return func(yield func(sqltext.Token) bool) {
+		for token := range dialect.Tokens(text) {
+			if token.Kind == sqltext.CodeComment {
+				for inner := range codeTokens(token.Value()) {
+					if !yield(inner) {
+						return
+					}
+				}
+			} else if token.Kind != sqltext.Comment && !yield(token) {
+				return
+			}
+		}
+	}
+}
+
+func startsWithAny(head sqltext.Cursor, words ...string) bool { return head.AcceptAny(words...) }
+
+func isSavepoint(head sqltext.Cursor) bool {
+	return startsWithAny(head, "savepoint", "release") || head.At("rollback", "to") || head.At("rollback", "work", "to")
+}
+
+func isSetting(head sqltext.Cursor) bool {
+	if head.At("set", "password") || head.At("set", "default", "role") {
+		return false
+	}
+	return startsWithAny(head, "set", "use", "prepare", "deallocate") || head.At("drop", "prepare")
+}
+
+func worksOnRows(head sqltext.Cursor) bool {
+	return startsWithAny(head, "insert", "update", "delete", "replace", "select", "with", "do", "(", "show", "get")
+}
+
+func isTemporary(head sqltext.Cursor) bool {
+	return head.At("create", "temporary") || head.At("create", "or", "replace", "temporary") || head.At("drop", "temporary")
+}
+
+// isRepeatable leaves out what would lose something if it were replaced, such as
+// a table's new rows, and events, which would fire again.
+func isRepeatable(head sqltext.Cursor) bool {
+	if startsWithAny(head, "analyze", "optimize", "check") {
+		// MariaDB's ANALYZE UPDATE runs the update.
+		return slices.ContainsFunc(head[:min(3, len(head))], func(t sqltext.Token) bool { return t.Is("table") })
+	}
+	if startsWithAny(head, "lock", "unlock") {
+		return true
+	}
+	if head.Accept("create", "or", "replace") {
+		objects := []string{"view", "function", "procedure", "trigger", "index"}
+		others := []string{"table", "database", "schema", "sequence", "event", "user", "role", "server", "package"}
+		for _, token := range head {
+			if sqlledger.IsAny(token, others...) || sqlledger.IsAny(token, objects...) {
+				return sqlledger.IsAny(token, objects...)
+			}
+		}
+		return false
+	}
+	if !head.AcceptAny("create", "drop") {
+		return false
+	}
+	head.AcceptAny("unique", "fulltext", "spatial")
+	return !head.Next().Is("event") && head.At("if")
+}
