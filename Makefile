@@ -44,7 +44,7 @@ $(PG_SUITES): test-pg%: $(TOOLS)/pg%/bin/postgres
 	@PGTEST_BIN="$(<D)" $(WITHPG) $(SUITE)
 
 test-mysql: $(TOOLS)/mysql/bin/mysqld
-	MYSQLTEST_BIN="$(<D)" $(GOTEST) ./mysql/...
+	MYSQLTEST_BIN="$(<D)" $(GOTEST) ./mysql/... ./internal/oracle/
 
 $(TOOLS)/pg%/bin/postgres:
 	micromamba create --yes --quiet --prefix "$(TOOLS)/pg$*" --override-channels --channel conda-forge postgresql=$*
@@ -52,8 +52,10 @@ $(TOOLS)/pg%/bin/postgres:
 $(TOOLS)/mysql/bin/mysqld:
 	micromamba create --yes --quiet --prefix "$(TOOLS)/mysql" --override-channels --channel conda-forge mysql-server
 
+# Given no package, go test prints the oracle's counts without a line for each history.
 soak:
 	PAWL_SOAK=1000 $(WITHPG) go test -count=1 -v -timeout 60m $(GOTESTFLAGS) ./internal/faults/ ./examples/demo/
+	PAWL_HISTORIES=5000 $(WITHPG) go test -C internal/oracle -count=1 -timeout 60m $(GOTESTFLAGS)
 
 # go test fuzzes one target at a time.
 fuzz:
