@@ -17,6 +17,11 @@ type Ledger struct {
 	// OtherLocks are keys that other tools lock, to be held along with LockKey.
 	OtherLocks []int64
 
+	// SharedLocks are keys to hold in shared mode along with LockKey. They keep
+	// out a process that locks one exclusively, and not another that shares it.
+	// Only the PostgreSQL drivers take them.
+	SharedLocks []int64
+
 	// Probes are queries to answer in the same round trip as the tables, on a
 	// driver that is a [Querier]. The tables' schema is their current schema.
 	Probes []string

@@ -185,19 +185,5 @@ func (c *conn) sendBare(ctx context.Context, statement, resume string) (statemen
 	return statementErr, c.cleanUp(ctx, resume)
 }
 
-// isConcurrent picks out the statements that block nobody while they wait, and
-// that leave an invalid index behind if they give up. The budget spares them.
-func isConcurrent(statement sqltext.Statement) bool {
-	if statement.Kind != sqltext.NonTransactional {
-		return false
-	}
-	for token := range statement.Tokens(dialect) {
-		if token.Is("concurrently") {
-			return true
-		}
-	}
-	return false
-}
-
 // marked tells a setting that is empty from one that does not exist.
 func marked(name string) string { return "'=' || " + currentValue(name) }

@@ -29,7 +29,7 @@ func Offline() driver.Driver { return backend{offline{}} }
 type backend struct{ client wire.Client }
 
 func (b backend) Backend() driver.Backend {
-	return driver.Backend{Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: b.client.Tx()}
+	return driver.Backend{Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: b.client.Tx(), Classifier: classifier{}}
 }
 
 func (b backend) Connect(ctx context.Context) (driver.Conn, error) {
