@@ -176,6 +176,15 @@ func TestEveryPairDiffersExactlyWhenPgDumpSaysSo(t *testing.T) {
 	assert.Len(t, distinct, 1+len(edits), "each edit changes the dump, and no detour does")
 }
 
+// The test plants the option, since only some builds of PostgreSQL write it.
+func TestAColumnsVersionInTheCatalogIsNoPartOfIt(t *testing.T) {
+	t.Parallel()
+	snapshot := after(t, connect(t, pgtest.Database(t)), `CREATE TABLE t (a int, b int);
+		UPDATE pg_attribute SET attoptions = '{pg_attver=7}' WHERE attrelid = 't'::regclass AND attname = 'a';
+		UPDATE pg_attribute SET attoptions = '{pg_attver=7,n_distinct=5}' WHERE attrelid = 't'::regclass AND attname = 'b'`)
+	assert.Contains(t, written(t, snapshot), "  column a integer\n  column b integer WITH (n_distinct=5)\n")
+}
+
 func TestAnIndexWhoseBuildFailedIsInvalid(t *testing.T) {
 	t.Parallel()
 	conn := connect(t, pgtest.Database(t))
