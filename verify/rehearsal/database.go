@@ -55,7 +55,7 @@ func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client 
 		}
 	}
 
-	// The probe lives in one session, so the pool never has another.
+	// The probe's counters and the setup's settings belong to one session, so the pool never has another.
 	db.pool = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(_ context.Context, conn *pgx.Conn) error {
 		if db.conn != nil {
 			return errors.New("the connection to the scratch database was lost")
@@ -70,7 +70,8 @@ func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client 
 	if db.inner = pgxdriver.FromConn(db.conn); client != nil {
 		db.inner = client(db.pool)
 	}
-	return nil
+	// This comes before the setup, which may take a role that cannot create a schema.
+	return db.conn.PgConn().Exec(ctx, createOwnSchema+db.shared.installGuard()+installSQL()).Close()
 }
 
 // Driver is what a policy runs on.
@@ -87,8 +88,9 @@ func (db *Database) Prepare(ctx context.Context, statements []sqltext.Statement)
 			continue
 		}
 		sql := statement.SQL
-		if canRunInTransaction(part{steps: []step{{statements: []sqltext.Statement{statement}}}}) {
-			sql += "\n;" + db.shared.guardBlock()
+		alone := part{steps: []step{{statements: []sqltext.Statement{statement}}}}
+		if db.shared.guard != "" && canRunInTransaction(alone) {
+			sql += "\n;" + callGuard
 		}
 		if err := db.conn.PgConn().Exec(ctx, sql).Close(); err != nil {
 			if refused, ok := errors.AsType[*pgconn.PgError](err); ok && refused.Code == sharedRoleCode {
@@ -124,7 +126,7 @@ func (db *Database) Snapshot(ctx context.Context) (schema.Snapshot, error) {
 }
 
 func (db *Database) ignores(object *schema.Object) bool {
-	return db.Ignore.Matches(object) || IsVersionTable(db.ledger, object)
+	return object.Schema == ownSchema || db.Ignore.Matches(object) || IsVersionTable(db.ledger, object)
 }
 
 // IsVersionTable reports whether an object is one of a ledger's tables.
@@ -152,13 +154,12 @@ func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]U
 	defer func() { db.watching = false }()
 
 	start := probe{closing: true, restart: true}
-	setUp := ""
 	if db.recorder == nil {
 		db.recorder = newRecorder(db.ignores)
-		start.everything, setUp = true, db.shared.installGuard()+installSQL()
+		start.everything = true
 	}
 	r := db.recorder
-	if err := db.conn.PgConn().Exec(ctx, setUp+r.expect(start).SQL).Close(); err != nil {
+	if err := db.conn.PgConn().Exec(ctx, r.expect(start).SQL).Close(); err != nil {
 		db.recorder = nil
 		return nil, fmt.Errorf("observe the scratch database: %w", err)
 	}

@@ -80,9 +80,6 @@ type part struct {
 	steps   []step
 	changes []driver.Change
 	bare    bool
-
-	// endsInProbe is set if the last step is the probe that closes the transaction.
-	endsInProbe bool
 }
 
 type step struct {

@@ -88,7 +88,7 @@ func (r *recorder) instrumentTransaction(p part) part {
 	if restart := r.endsUpgrade(p); pending != nil || restart {
 		last := *cmp.Or(pending, &probe{})
 		last.closing, last.restart, last.everything = true, restart, last.everything || r.empty
-		steps, p.endsInProbe = append(steps, own(last)), true
+		steps = append(steps, own(last))
 		r.empty = r.empty && pending == nil
 	}
 	p.steps = steps

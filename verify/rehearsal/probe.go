@@ -18,6 +18,12 @@ var probeSQL string
 // notice needs no round trip, and passes through the driver untouched.
 const observationCode = "PW001"
 
+// ownSchema holds the probe and the guard. They cannot be temporary, nor keep
+// their state in settings, since the driver ends the session after each file.
+const ownSchema = "pawl_verify"
+
+const createOwnSchema = "CREATE SCHEMA " + ownSchema + "; GRANT USAGE ON SCHEMA " + ownSchema + " TO PUBLIC;"
+
 var installSQL = sync.OnceValue(func() string {
 	q := schema.NewQueries("relations", "functions", "types")
 	return strings.NewReplacer(
@@ -75,7 +81,7 @@ func (p probe) statement(mark int) sqltext.Statement {
 	}
 	return sqltext.Statement{
 		File: "observing the scratch database",
-		SQL: fmt.Sprintf("SELECT pg_temp.pawl_observe(%d, ARRAY[%s]::pg_catalog.name[], %t, %t, %t, %t, %t, %t)",
+		SQL: fmt.Sprintf("SELECT pawl_verify.observe(%d, ARRAY[%s]::pg_catalog.name[], %t, %t, %t, %t, %t, %t)",
 			mark, strings.Join(names, ","), p.sweep, p.grants, p.everything, p.carry, p.closing, p.restart),
 	}
 }

@@ -1,9 +1,14 @@
 -- The server's counters run on from one transaction to the next, and drop to zero
 -- whenever it publishes them. Each probe scans this table once, so a count that
 -- has not gone up shows that they have dropped.
-CREATE TEMP TABLE IF NOT EXISTS pawl_clock ();
+CREATE UNLOGGED TABLE pawl_verify.clock ();
 
-CREATE OR REPLACE FUNCTION pg_temp.pawl_observe(
+-- Each probe adds a row for the next. Updating one row would leave a chain of
+-- versions that grows for as long as the transaction lasts.
+CREATE UNLOGGED TABLE pawl_verify.handover (turn int PRIMARY KEY, existing oid, described oid, carried oid[], counts int8[]);
+INSERT INTO pawl_verify.handover VALUES (0, 0, 0);
+
+CREATE FUNCTION pawl_verify.observe(
 	mark int,
 	names name[],       -- the words of the statement before this probe
 	sweep boolean,      -- it ran code, and may have changed functions and types that it does not name
@@ -18,12 +23,13 @@ DECLARE
 	-- With more tables locked than this, a statement has to name or sweep them.
 	few CONSTANT int := 32;
 
+	turn int;
+
 	-- Objects up to the first OID were there before the upgrade, and those up to
 	-- the second have been described.
-	existing oid := coalesce(nullif(current_setting('pawl_verify.existing', true), ''), '0');
-	described oid := coalesce(nullif(current_setting('pawl_verify.described', true), ''), '0');
-	carried oid[] := nullif(current_setting('pawl_verify.carried', true), '');
-	earlier int8[] := nullif(current_setting('pawl_verify.counts', true), '');
+	existing oid; described oid;
+	carried oid[];
+	earlier int8[];
 	command int8 := coalesce(nullif(current_setting('pawl_verify.command', true), ''), '-1');
 	counts int8[];
 	locked oid[]; modes int[]; altered oid[]; objects oid[];
@@ -32,9 +38,10 @@ DECLARE
 	parts json[] := '{}';
 	ignored text;
 BEGIN
-	PERFORM FROM pg_temp.pawl_clock;
+	SELECT * INTO turn, existing, described, carried, earlier FROM pawl_verify.handover h ORDER BY h.turn DESC LIMIT 1;
+	PERFORM FROM pawl_verify.clock;
 	counts := ARRAY[
-		pg_stat_get_xact_numscans('pg_temp.pawl_clock'::regclass),
+		pg_stat_get_xact_numscans('pawl_verify.clock'::regclass),
 		pg_stat_get_xact_tuples_updated('pg_namespace'::regclass),
 		(SELECT sum(pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) + pg_stat_get_xact_tuples_deleted(id))::int8
 			FROM unnest('{pg_namespace, pg_extension, pg_default_acl, pg_operator, pg_opclass, pg_cast, pg_collation, pg_event_trigger,
@@ -139,14 +146,12 @@ BEGIN
 		'tables', (SELECT json_agg(json_build_object('id', id::int8, 'lock', strength, 'file', pg_relation_filenode(id)::int8, 'scans', pg_stat_get_xact_numscans(id)))
 			FROM (SELECT id, max(strength) FROM unnest(locked || relations, modes) l(id, strength) GROUP BY id) l(id, strength)));
 
-	ignored := set_config('pawl_verify.counts', counts::text, false);
-	ignored := set_config('pawl_verify.carried', CASE WHEN carry THEN relations::text ELSE '' END, false);
 	IF closing THEN
 		described := greatest((SELECT max(oid) FROM pg_class), (SELECT max(oid) FROM pg_proc), (SELECT max(oid) FROM pg_type));
-		ignored := set_config('pawl_verify.described', described::text, false);
 		IF restart THEN
-			ignored := set_config('pawl_verify.existing', described::text, false);
+			existing := described;
 		END IF;
 	END IF;
+	INSERT INTO pawl_verify.handover VALUES (turn + 1, existing, described, CASE WHEN carry THEN relations END, counts);
 END
 $probe$;

@@ -117,7 +117,9 @@ func (r *recorder) record(message []byte) error {
 			return err
 		}
 		for _, object := range objects {
-			found[object.Root] = append(found[object.Root], object)
+			if object.Schema != ownSchema {
+				found[object.Root] = append(found[object.Root], object)
+			}
 		}
 	}
 	if seen.Everything {

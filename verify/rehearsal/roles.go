@@ -113,21 +113,14 @@ func (r sharedRoles) listedIn(words Words) bool {
 	return false
 }
 
-// guardBlock is the guard as a statement, or "".
-func (r sharedRoles) guardBlock() string {
-	if r.guard == "" {
-		return ""
-	}
-	return "DO " + r.guard
-}
+const callGuard = "SELECT pawl_verify.guard()"
 
-// installGuard makes the guard a function, or is "". A watched database has a
-// transaction for each migration, and a block would be compiled anew in each.
+// installGuard makes the guard a function, or is "".
 func (r sharedRoles) installGuard() string {
 	if r.guard == "" {
 		return ""
 	}
-	return "CREATE OR REPLACE FUNCTION pg_temp.pawl_guard() RETURNS void LANGUAGE plpgsql AS " + r.guard + ";"
+	return "CREATE FUNCTION pawl_verify.guard() RETURNS void LANGUAGE plpgsql AS " + r.guard + ";"
 }
 
 // guarded ends a part with the guard. A bare part gets a transaction for that
@@ -136,15 +129,7 @@ func (r sharedRoles) guarded(p part) part {
 	if r.guard == "" || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
 		return p
 	}
-	guard := sqltext.Statement{File: "guarding the scratch server's roles", SQL: r.guardBlock()}
-	p.bare, p.steps = false, slices.Clone(p.steps)
-	if p.endsInProbe {
-		// The driver saves and restores the settings around each step, so the two share one.
-		guard.SQL = "SELECT pg_temp.pawl_guard()"
-	} else {
-		p.steps = append(p.steps, step{})
-	}
-	last := &p.steps[len(p.steps)-1]
-	last.statements = append(slices.Clip(last.statements), guard)
+	guard := sqltext.Statement{File: "guarding the scratch server's roles", SQL: callGuard}
+	p.bare, p.steps = false, append(slices.Clip(p.steps), step{statements: []sqltext.Statement{guard}})
 	return p
 }

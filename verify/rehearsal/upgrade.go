@@ -4,7 +4,7 @@
 //
 // A [Database] has a driver, on which a policy runs as it would in production.
 // While it is watched, the driver follows each statement with a call of a
-// temporary function, in the same batch. That function reads only what the
+// function of its own, in the same batch. That function reads only what the
 // statement can have touched, so the cost does not grow with the schema.
 package rehearsal
 
