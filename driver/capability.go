@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 )
@@ -49,6 +50,54 @@ const (
 	TookEffect
 	HadNoEffect
 )
+
+// TableLister is a [Conn] that can find tables by their columns. A policy uses
+// it to look for the version table of another tool.
+type TableLister interface {
+	// ListTables returns the tables that a search finds, in order of schema and
+	// name. It follows Read or Lock.
+	ListTables(ctx context.Context, search TableSearch) ([]ListedTable, error)
+}
+
+// TableSearch says which tables a [TableLister] is to list.
+type TableSearch struct {
+	// Columns are names in lower case. A table is listed if it has any of them.
+	Columns []string
+
+	// Schema is where to look. If it is empty, that is the version tables' schema.
+	Schema string
+
+	// Neighbours adds the tables that the role may read in the database's other
+	// schemas, on a backend where one application can span several. It adds none
+	// for a new tenant: a schema that has no tables, and is not the default one.
+	Neighbours bool
+}
+
+// ListedTable is a table that a [TableLister] has found.
+type ListedTable struct {
+	// Database is empty on a backend that has no level above the schema.
+	Database, Schema, Name string
+
+	// Columns gives the type of each column by its name, both in lower case.
+	Columns map[string]string
+}
+
+// Filter is for a driver. It takes rows of database, schema, table, column and
+// type, grouped by table, and returns the tables that have one of s.Columns.
+func (s TableSearch) Filter(rows Rows) (tables []ListedTable) {
+	for _, row := range rows {
+		if last := len(tables) - 1; last < 0 || tables[last].Schema != row[1] || tables[last].Name != row[2] {
+			tables = append(tables, ListedTable{Database: row[0], Schema: row[1], Name: row[2], Columns: map[string]string{}})
+		}
+		tables[len(tables)-1].Columns[strings.ToLower(row[3])] = strings.ToLower(row[4])
+	}
+	return slices.DeleteFunc(tables, func(table ListedTable) bool {
+		return !slices.ContainsFunc(s.Columns, func(name string) bool {
+			_, found := table.Columns[name]
+			return found
+		})
+	})
+}
 
 // Scripter is a [Driver] that can write down what Apply would do.
 type Scripter interface {

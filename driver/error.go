@@ -85,3 +85,15 @@ func (e *StatementError) Error() string {
 }
 
 func (e *StatementError) Unwrap() error { return e.Err }
+
+// The SQLSTATEs for which the next step depends on the policy.
+const (
+	// CodeRefusesTransaction is for a statement that cannot run inside a transaction.
+	CodeRefusesTransaction = "25001"
+
+	// CodeEndsTransaction is for a block or a procedure that tried to end its caller's transaction.
+	CodeEndsTransaction = "2D000"
+
+	// CodeUncommittedEnumValue is for a use of an enum value in the transaction that added it.
+	CodeUncommittedEnumValue = "55P04"
+)

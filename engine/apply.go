@@ -53,6 +53,7 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 			}
 		}
 		failed := work.Units[done]
+		failed.advise(refused)
 		if refused.Partial {
 			failed.OnFailure = failed.OnPartial
 		}

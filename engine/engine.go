@@ -72,51 +72,68 @@ func (e *Engine) Migrate(ctx context.Context) (Result, error) {
 // baseline or a repair, say. The work is applied only if it is still what was
 // confirmed.
 func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Result, error) {
+	var result Result
+	err := e.inTurns(ctx, func(turn *Engine) (*Again, error) {
+		if result.Changed {
+			// The turn before did the first part of what was confirmed.
+			confirm = nil
+		}
+		return turn.run(ctx, decide, confirm, &result)
+	})
+	return result, err
+}
+
+// run is one turn of a run. It adds what it commits to the result.
+func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, result *Result) (*Again, error) {
 	stopPreloading := e.preload(ctx)
 	defer stopPreloading()
 	s, err := e.connect(ctx)
 	if err != nil {
-		return Result{}, err
+		return nil, err
 	}
 	defer s.close(ctx)
 
 	state, err := s.read(ctx, e.ledger)
 	if stopPreloading(); err != nil {
-		return Result{}, err
+		return nil, err
 	}
+	result.observe(e.policy.Version(state))
 	preview, err := decide(ctx, s.view(state, confirm == nil))
-	result := Result{From: e.policy.Version(state), To: e.policy.Version(state)}
 	switch {
 	case err != nil:
-		return result, err
+		return nil, err
 	case len(preview.Units) == 0:
 		s.announce(ctx, preview)
-		return result, nil
+		return preview.Again, nil
 	case state.Standby:
-		return result, errors.New("there is work to do, but the database is a read-only standby: connect to the primary")
+		return nil, errors.New("there is work to do, but the database is a read-only standby: connect to the primary")
 	case confirm != nil && !confirm(preview.Summary):
-		return result, ErrDeclined
+		return nil, ErrDeclined
 	}
 
 	for {
 		state, work, err := s.lockAndDecide(ctx, decide)
 		if err != nil {
-			return result, err
+			return nil, err
 		}
-		result.To = e.policy.Version(state)
-		if !result.Changed {
-			result.From = result.To
-		}
+		result.observe(e.policy.Version(state))
 		if len(work.Units) == 0 {
 			s.announce(ctx, work)
-			return result, nil
+			return work.Again, nil
 		}
 		if confirm != nil && !slices.Equal(work.Summary, preview.Summary) {
-			return result, fmt.Errorf("%w, so the work is no longer what was confirmed: look again", driver.ErrMoved)
+			return nil, fmt.Errorf("%w, so the work is no longer what was confirmed: look again", driver.ErrMoved)
 		}
-		if err = s.apply(ctx, state, work, &result); !errors.Is(err, driver.ErrMoved) {
-			return result, err
+		if err = s.apply(ctx, state, work, result); !errors.Is(err, driver.ErrMoved) {
+			return work.Again, err
 		}
+	}
+}
+
+// observe notes the version at which the database was found.
+func (r *Result) observe(version int64) {
+	if r.To = version; !r.Changed {
+		r.From = version
 	}
 }
 

@@ -4,13 +4,15 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // Event is something that happened in a run: a [Waiting], [Started],
-// [Finished], [Retrying] or [Notice]. String gives a line for a person.
+// [Finished], [Retrying], [Notice] or [Message]. String gives a line for a person.
 type Event interface {
 	fmt.Stringer
 	log() (slog.Level, string, []slog.Attr)
@@ -56,6 +58,15 @@ type Notice struct {
 	Text string
 }
 
+// Message is what a migration's own code has sent, as with RAISE NOTICE.
+type Message struct {
+	// File and Line are those of the statement that was running. Line is 0 in a
+	// migration written in Go.
+	File string
+	Line int
+	Text string
+}
+
 func (e Waiting) String() string {
 	if len(e.Holders) == 0 {
 		return "waiting for the migration lock"
@@ -76,6 +87,19 @@ func (e Retrying) String() string {
 }
 
 func (e Notice) String() string { return e.Text }
+
+func (e Message) String() string {
+	if e.Line == 0 {
+		return strings.TrimPrefix(e.File+": "+e.Text, ": ")
+	}
+	return fmt.Sprintf("%s:%d: %s", e.File, e.Line, e.Text)
+}
+
+func (e Message) log() (slog.Level, string, []slog.Attr) {
+	return slog.LevelInfo, "message from a migration", []slog.Attr{
+		slog.String("file", e.File), slog.Int("line", e.Line), slog.String("text", e.Text),
+	}
+}
 
 func (e Waiting) log() (slog.Level, string, []slog.Attr) {
 	return slog.LevelInfo, "waiting for the migration lock", []slog.Attr{slog.Any("holders", e.Holders)}
@@ -153,6 +177,10 @@ func (p *progress) watch(attempt *driver.Attempt, units []driver.Unit, first int
 			p.since = time.Now()
 			p.emit(p.current)
 		}
+	}
+	attempt.Notice = func(from sqltext.Statement, message string) {
+		from = from.Written()
+		p.emit(Message{File: from.File, Line: int(from.Line), Text: message})
 	}
 	attempt.Finished = func(u, s int) {
 		if step := units[first+u].Steps[s]; step.Name != "" && !step.Continued {

@@ -45,14 +45,22 @@ type Preloader interface {
 
 // Decision turns a view of the database into work. A run calls it first with no
 // lock, and if that gives work, again under the lock. Only the second is applied.
+//
+// If it returns an error that wraps [driver.ErrBusy], as an Inspector does, the
+// engine releases the lock, waits a moment, and starts again.
 type Decision func(ctx context.Context, view View) (Work, error)
 
 // View is the database as a policy sees it.
 type View struct {
 	driver.State
 
-	// Querier is nil if the driver has no such capability, or the state is assumed.
-	Querier driver.Querier
+	// Each of these is nil if the driver has no such capability, or the state is assumed.
+	Querier     driver.Querier
+	Inspector   driver.Inspector
+	TableLister driver.TableLister
+
+	// OtherLocks are the keys that are locked along with the ledger's own. See [Again].
+	OtherLocks []int64
 
 	// Provisional is set when any work will be decided again under the lock. A
 	// policy can then leave out queries that only shape the work.
@@ -69,6 +77,10 @@ type Work struct {
 	// Notes are what an operator should know, such as that older builds will be
 	// shut out. They are logged, and open a plan.
 	Notes []string
+
+	// Again, if it is set, asks for another decision once the units have
+	// committed. There may be no units. The last one must not leave a file open.
+	Again *Again
 }
 
 // Unit is work that commits as a whole.
@@ -84,6 +96,11 @@ type Unit struct {
 
 	// OnPartial is recorded in its place if the unit could not be wholly undone.
 	OnPartial []driver.Change
+
+	// Advise returns the next step for a statement of the unit that the database
+	// refused, or "" to keep the driver's. If it is nil, the engine gives the
+	// advice that suits a policy which runs every statement in a transaction.
+	Advise func(refused *driver.StatementError) string
 }
 
 func (w Work) driverUnits() []driver.Unit {

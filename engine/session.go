@@ -28,8 +28,12 @@ type session struct {
 
 func (e *Engine) connect(ctx context.Context) (*session, error) {
 	conn, err := e.driver.Connect(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("%w to %v (is it running, and are the address and login right?): %w", ErrNoConnection, e.driver.Backend().Dialect, withCause(ctx, err))
+	if errors.Is(err, errors.ErrUnsupported) {
+		// The server may well be running: the driver has said what is wrong.
+		return nil, fmt.Errorf("%w to %v: %w", ErrNoConnection, e.driver.Backend().Dialect, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w to %v (is it running, and are the address and login right?): %w",
+			ErrNoConnection, e.driver.Backend().Dialect, withCause(ctx, err))
 	}
 	s := &session{Engine: e, conn: conn}
 	if _, ok := conn.(driver.Querier); !ok && len(e.ledger.Probes) > 0 {
@@ -52,22 +56,11 @@ func (s *session) close(ctx context.Context) {
 }
 
 func (s *session) view(state driver.State, provisional bool) View {
-	view := View{State: state, Provisional: provisional}
-	if querier, ok := s.conn.(driver.Querier); ok {
-		view.Querier = policyQuerier{querier}
-	}
+	view := View{State: state, OtherLocks: s.ledger.OtherLocks, Provisional: provisional}
+	view.Querier, _ = s.conn.(driver.Querier)
+	view.Inspector, _ = s.conn.(driver.Inspector)
+	view.TableLister, _ = s.conn.(driver.TableLister)
 	return view
-}
-
-// policyQuerier spares every policy the call of [withCause].
-type policyQuerier struct{ driver.Querier }
-
-func (q policyQuerier) Query(ctx context.Context, queries ...string) ([]driver.Rows, error) {
-	answers, err := q.Querier.Query(ctx, queries...)
-	if err != nil {
-		return nil, withCause(ctx, err)
-	}
-	return answers, nil
 }
 
 func (s *session) read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {

@@ -2,7 +2,9 @@ package engine
 
 import (
 	"context"
-	"slices"
+	"errors"
+	"maps"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 )
@@ -19,15 +21,14 @@ func (s *session) settle(ctx context.Context, cause error, before driver.State, 
 	if err != nil {
 		return &RunError{Unknown: true, Err: cause}
 	}
-	reached := committedUnits(before, after, work.Units)
-	if reached > done {
-		result.add(work.Units[done:reached])
-	}
+	reached, touched := committedUnits(before, after, work.Units)
+	reached = max(reached, done)
+	result.add(work.Units[done:reached])
 	result.To = s.policy.Version(after)
 	if reached == len(work.Units) {
 		return nil
 	}
-	unchanged := !result.Changed && result.To == result.From && !work.Units[reached].Bare
+	unchanged := !result.Changed && !touched && result.To == result.From && !work.Units[reached].Bare
 	return &RunError{Version: result.To, Unchanged: unchanged, Err: cause}
 }
 
@@ -45,44 +46,76 @@ func (e *Engine) readSettled(ctx context.Context) (state driver.State, err error
 			break
 		}
 	}
+	if err == nil && state.Standby {
+		err = errors.New("a standby may lag behind what the primary has committed")
+	}
 	return state, err
 }
 
-// committedUnits counts the units up to the last one whose changes show in the
-// state. Changes that were there before the run prove nothing.
-func committedUnits(before, after driver.State, units []Unit) int {
-	for i, unit := range slices.Backward(units) {
-		if shows(after, unit.Changes) && !shows(before, unit.Changes) {
-			return i + 1
-		}
-	}
-	for i, unit := range slices.Backward(units) {
-		if rewroteNote(before, after, unit.Changes) {
-			return i + 1
-		}
-	}
-	return 0
+// row names a record of one of the ledger's tables.
+type row struct {
+	table   int
+	version int64
 }
 
-func shows(state driver.State, changes []driver.Change) bool {
+// content is what a change can write to a row. The zero value is no row.
+type content struct {
+	exists         bool
+	checksum, note string
+	minBuild       int64
+
+	// computed is set if note is only the start of what the database stores.
+	computed bool
+}
+
+func contentIn(state driver.State, r row) content {
+	record, found := findRecord(state.Tables[r.table].Records, r.version)
+	return content{exists: found, checksum: record.Checksum, note: record.Note, minBuild: record.MinBuild}
+}
+
+// writes returns what a list of changes leaves in each row: its last change counts.
+func writes(changes []driver.Change) map[row]content {
+	written := make(map[row]content, len(changes))
 	for _, change := range changes {
-		record, found := findRecord(state.Tables[change.Table].Records, change.Record.Version)
-		matches := found && record.Checksum == change.Record.Checksum && (change.NoteSQL != "" || record.Note == change.Record.Note)
-		if change.Action == driver.Delete {
-			matches = !found
+		var c content
+		if record := change.Record; change.Action != driver.Delete {
+			c = content{true, record.Checksum, record.Note, record.MinBuild, change.NoteSQL != ""}
 		}
-		if !matches {
-			return false
-		}
+		written[row{change.Table, change.Record.Version}] = c
 	}
-	return true
+	return written
 }
 
-// rewroteNote recognises a unit whose only trace is a note that the database computed.
-func rewroteNote(before, after driver.State, changes []driver.Change) bool {
-	return shows(after, changes) && slices.ContainsFunc(changes, func(change driver.Change) bool {
-		was, _ := findRecord(before.Tables[change.Table].Records, change.Record.Version)
-		is, _ := findRecord(after.Tables[change.Table].Records, change.Record.Version)
-		return change.NoteSQL != "" && was.Note != is.Note
-	})
+func (c content) matches(stored content) bool {
+	if c.computed && strings.HasPrefix(stored.note, c.note) {
+		c.note, c.computed = stored.note, false
+	}
+	return c == stored
+}
+
+// committedUnits plays the units' changes forward, and returns the last point at
+// which the rows written so far are as the database has them. A unit that would
+// leave no trace proves nothing. touched is whether any of those rows has changed.
+func committedUnits(before, after driver.State, units []Unit) (reached int, touched bool) {
+	played, differing := map[row]content{}, map[row]bool{}
+	for i, unit := range units {
+		written, leavesTrace := writes(unit.Changes), false
+		for r, c := range written {
+			was, is := contentIn(before, r), contentIn(after, r)
+			touched = touched || was != is
+			if earlier, found := played[r]; found {
+				leavesTrace = leavesTrace || c != earlier
+			} else {
+				leavesTrace = leavesTrace || was != is
+			}
+			if delete(differing, r); !c.matches(is) {
+				differing[r] = true
+			}
+		}
+		maps.Copy(played, written)
+		if leavesTrace && touched && len(differing) == 0 {
+			reached = i + 1
+		}
+	}
+	return reached, touched
 }

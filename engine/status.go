@@ -70,7 +70,7 @@ func (e *Engine) Status(ctx context.Context) (Status, error) {
 	}
 	status, err := e.policy.Describe(ctx, s.view(state, false))
 	if err != nil {
-		return Status{}, err
+		return Status{}, withCause(ctx, err)
 	}
 	status.Schema, status.Version, status.MinBuild = state.Schema, e.policy.Version(state), MinBuild(state)
 	status.Gate = e.policy.Admit(state)
@@ -84,17 +84,19 @@ func (e *Engine) Status(ctx context.Context) (Status, error) {
 // bookkeeping included. The script stops if the database has moved since. Plan
 // itself changes nothing.
 func (e *Engine) Plan(ctx context.Context, w io.Writer) error {
-	s, err := e.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer s.close(ctx)
+	return e.inTurns(ctx, func(turn *Engine) (*Again, error) {
+		s, err := turn.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer s.close(ctx)
 
-	state, err := s.read(ctx, e.ledger)
-	if err != nil {
-		return err
-	}
-	return e.plan(ctx, w, s.view(state, false))
+		state, err := s.read(ctx, turn.ledger)
+		if err != nil {
+			return nil, err
+		}
+		return turn.plan(ctx, w, s.view(state, false))
+	})
 }
 
 // PlanFrom is Plan for a database at a given version, where 0 is an empty one.
@@ -109,13 +111,20 @@ func (e *Engine) PlanFrom(ctx context.Context, w io.Writer, version int64) error
 		return err
 	}
 	state.Schema = e.ledger.Schema
-	return e.plan(ctx, w, View{State: state})
+	return e.inTurns(ctx, func(turn *Engine) (*Again, error) {
+		return turn.plan(ctx, w, View{State: state, OtherLocks: turn.ledger.OtherLocks})
+	})
 }
 
-func (e *Engine) plan(ctx context.Context, w io.Writer, view View) error {
+func (e *Engine) plan(ctx context.Context, w io.Writer, view View) (*Again, error) {
 	work, err := e.policy.Decide(ctx, view)
-	if err != nil {
-		return err
+	switch {
+	case err != nil:
+		return nil, err
+	case work.Again != nil && len(work.Units) > 0:
+		return nil, fmt.Errorf("a script cannot stop for the policy to decide again: %w", errors.ErrUnsupported)
+	case work.Again != nil:
+		return work.Again, nil
 	}
 	from := e.policy.Version(view.State)
 	heading := fmt.Sprintf("Nothing to do: the database is at version %d.", from)
@@ -126,7 +135,7 @@ func (e *Engine) plan(ctx context.Context, w io.Writer, view View) error {
 	if minBuild := work.minBuild(); from == 0 && minBuild > 0 {
 		work.Notes = append(work.Notes, MinBuildNote("This script", minBuild))
 	}
-	return e.writeScript(w, work, driver.Script{From: &view.State, Notes: []string{heading}})
+	return nil, e.writeScript(w, work, driver.Script{From: &view.State, Notes: []string{heading}})
 }
 
 // WriteSQL writes work as plain SQL, lock and bookkeeping included, for a script

@@ -124,6 +124,7 @@ func (r *run) change(variant int) driver.Change {
 		change.Record = driver.Record{Version: r.build(), Checksum: r.template.fingerprint, MinBuild: max(row.MinBuild, r.minBuild)}
 		change.NoteSQL = r.noteSQL(fmt.Sprintf("current_setting('%s')", definitionsSetting))
 	case !r.keepNewer:
+		change.Record.Note = ""
 		change.NoteSQL = r.noteSQL(dialect.QuoteText(parseNote(row.Note).definitions))
 	}
 	return change

@@ -22,37 +22,23 @@ type origin struct {
 	Table  string `json:"table,omitempty"`
 }
 
-func originOf(c *candidate, tool tool) origin {
-	if c.own {
-		return origin{Tool: tool, Table: c.name}
-	}
-	return origin{Tool: tool, Schema: c.schema, Table: c.name}
-}
-
 func (o origin) qualifiedName() string { return strings.TrimPrefix(o.Schema+"."+o.Table, ".") }
 
 func (o origin) record() driver.Record {
 	return driver.Record{Version: originVersion, Name: "origin", Note: writeNote(o)}
 }
 
-// needLocks asks for the run to be repeated with another tool's lock held too.
-// The keys depend on the database, so the first run cannot know them.
-type needLocks struct{ keys []int64 }
-
-func (*needLocks) Error() string { return "the other tool's lock is not held" }
-
 // findOther sets p.other, and returns the origin to record if it is not adopted
 // yet. A table that was adopted and has since been dropped is simply gone.
 func (p *planner) findOther(ctx context.Context) (unadopted *origin, err error) {
-	if p.view.Querier == nil {
+	if p.view.TableLister == nil || p.view.Querier == nil {
 		return nil, nil
 	}
 	if len(p.history) == 0 {
-		var found origin
-		if p.other, found, err = p.discover(ctx); p.other == nil {
+		if p.other, err = p.discover(ctx); p.other == nil {
 			return nil, err
 		}
-		return &found, err
+		return new(p.originOf(p.other)), err
 	}
 
 	record := p.history.find(originVersion)
@@ -63,13 +49,18 @@ func (p *planner) findOther(ctx context.Context) (unadopted *origin, err error) 
 	if err != nil || from.Tool == "" {
 		return nil, err
 	}
-	candidates, err := p.candidates(ctx, from.Schema)
-	for _, c := range candidates {
-		if c.is(from.Schema, from.Table) && c.tool(true) == from.Tool {
-			p.other, err = p.readTable(ctx, c, from.Tool)
-		}
+	table, err := p.findTable(ctx, from.Schema, from.Table)
+	if table != nil && table.tool == from.Tool {
+		p.other, err = table, table.read(ctx, p.view.Querier)
 	}
 	return nil, err
+}
+
+func (p *planner) originOf(table *otherTable) origin {
+	if table.Schema == p.view.Schema {
+		return origin{Tool: table.tool, Table: table.Name}
+	}
+	return origin{Tool: table.tool, Schema: table.Schema, Table: table.Name}
 }
 
 // followOther comes before any migration runs. It makes sure that none runs
@@ -77,6 +68,8 @@ func (p *planner) findOther(ctx context.Context) (unadopted *origin, err error) 
 func (p *planner) followOther(ctx context.Context) error {
 	unadopted, err := p.findOther(ctx)
 	switch {
+	case p.adoption && p.view.Querier != nil && p.view.TableLister == nil:
+		return fmt.Errorf("adoption needs a driver that lists tables (a driver.TableLister): %w", errors.ErrUnsupported)
 	case err != nil || p.other == nil:
 		return err
 	case unadopted == nil || p.adoption:
@@ -118,7 +111,7 @@ func (p *planner) takeOver(unadopted *origin, forget bool) error {
 		// pawl has set the mark itself, and the tool does nothing until it is gone.
 		return nil
 	case !p.holdsOtherLock():
-		return &needLocks{other.lockKeys()}
+		return errNeedsOtherLock
 	case other.dirty:
 		return fmt.Errorf("%w: %v is dirty at version %d, so nobody knows how much of that migration ran: finish or undo it by hand, record the result with %s, and run again",
 			ErrOtherHistory, other, other.highest, map[tool]string{golangMigrate: "migrate force", tern: "an UPDATE of that table"}[other.tool])
@@ -191,7 +184,7 @@ func (p *planner) gains() ([]int64, error) {
 	}), nil
 }
 
-func (p *planner) holdsOtherLock() bool { return slices.Equal(p.other.lockKeys(), p.otherLocks) }
+func (p *planner) holdsOtherLock() bool { return slices.Equal(p.other.lockKeys(), p.view.OtherLocks) }
 
 // describeOther is a line for the status, or empty.
 func (p *planner) describeOther(ctx context.Context) string {

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
@@ -227,34 +229,48 @@ func TestAPlanAdoptsToo(t *testing.T) {
 	assert.Equal(t, list("1", "2", "10"), d.column("SELECT version_id FROM goose_db_version ORDER BY 1"))
 }
 
-func TestARenamedTableOfOneColumnStopsADirectoryThatItSuits(t *testing.T) {
-	plain := files{"1_log.sql": createLog, "2_two.sql": "SELECT 2"}
-	ternDir := plain.with("2_two.sql", "SELECT 2;\n---- create above / drop below ----\nSELECT 0;")
+func TestARenamedTableOfOneColumnStopsTheFirstRunUnlessItIsEmpty(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
-		for _, c := range []struct {
-			dir                files
-			column, rows, tool string
-		}{
-			{padded, "varchar(128)", "('01'), ('02')", "dbmate"},
-			{ternDir, "int", "(7)", "tern"},
-			{plain, "int", "(1)", "tern"},
-			{plain, "int", "(7)", ""},
-			{plain, "varchar(128)", "('1')", ""},
-			{ternDir, "int", "(0)", ""},
-			{ternDir, "int", "(1), (2)", ""},
-			{padded, "varchar(128)", "('v1.2')", ""},
-			{padded, "int", "(1)", ""},
-			{three, "int", "(1)", ""},
+		for _, c := range []struct{ column, rows, tool string }{
+			{"varchar(128)", "('01'), ('02')", "dbmate"},
+			{"varchar(128)", "('v1.2')", "dbmate"},
+			{"int", "(7)", "tern"},
+			{"int", "(1), (2)", "tern"},
+			{"int", "(0)", ""},
 		} {
 			d.exec("CREATE TABLE renamed (version "+c.column+")", "INSERT INTO renamed VALUES "+c.rows)
-			if err := d.try(c.dir); c.tool == "" {
+			if err := d.try(three); c.tool == "" {
 				require.NoError(t, err, c)
 			} else {
 				require.ErrorContains(t, err, "there is a history in renamed ("+c.tool+")")
 			}
-			d.exec("DROP TABLE renamed", "DROP TABLE IF EXISTS log", "DROP TABLE IF EXISTS pawl_migrations")
+			d.exec("DROP TABLE renamed")
 		}
 	})
+}
+
+func TestANeighboursHistoryStopsTheFirstRunOnlyIfItMayBeOurs(t *testing.T) {
+	t.Parallel()
+	d := onPostgres(t)
+	role, url := pgtest.Role(t, d.url)
+	d.exec("CREATE SCHEMA billing", "CREATE TABLE billing.invoices ()", "GRANT ALL ON SCHEMA public TO "+role,
+		strings.Replace(createGolangMigrate, "schema_", "billing.schema_", 1), "INSERT INTO billing.schema_migrations VALUES (2, false)")
+	require.ErrorContains(t, d.try(three), "there is a history in billing.schema_migrations (golang-migrate)")
+	assert.Len(t, d.through(t, pgclients.Pgx, url, 1).migrate(three), 3, "this role cannot read it")
+
+	d.exec("DROP TABLE pawl_migrations", createGolangMigrate, "INSERT INTO schema_migrations VALUES (2, false)")
+	assert.Equal(t, list("10_ten.up.sql"), d.migrate(three, stepwise.WithAdoption()), "its own schema's comes first")
+}
+
+func TestBaselineSaysThatItLeavesAHistoryBehind(t *testing.T) {
+	d := onSQLite(t)
+	d.exec(createGolangMigrate, "INSERT INTO schema_migrations VALUES (1, false)")
+	var shown []string
+	_, err := d.migrator(three).Baseline(t.Context(), 1, agree(&shown))
+	require.NoError(t, err)
+	assert.Equal(t, list(
+		"leave behind the history in golang-migrate's table schema_migrations, which pawl adopt would take over and keep up to date",
+		"record 1_log.up.sql as applied, without running it"), shown)
 }
 
 func TestAHistoryInASchemaOfItsOwnIsNoticed(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // directory is a build's migrations. It knows their names, and reads a file only
@@ -17,7 +17,7 @@ import (
 type directory struct {
 	src     source.Source
 	files   *engine.Files
-	dialect sqltext.Dialect
+	backend driver.Backend
 
 	// numbered is in order of version, and repeatable in order of name.
 	numbered   []*migration
@@ -47,8 +47,8 @@ func (m *migration) label() string {
 }
 
 // loadDirectory is listDirectory for a directory that must hold a migration.
-func loadDirectory(src source.Source, dialect sqltext.Dialect, set settings, config engine.Config) (*directory, error) {
-	d, err := listDirectory(src, dialect, config)
+func loadDirectory(src source.Source, backend driver.Backend, set settings, config engine.Config) (*directory, error) {
+	d, err := listDirectory(src, backend, config)
 	if err != nil {
 		return nil, err
 	}
@@ -63,12 +63,13 @@ func loadDirectory(src source.Source, dialect sqltext.Dialect, set settings, con
 	return d, nil
 }
 
-func listDirectory(src source.Source, dialect sqltext.Dialect, config engine.Config) (*directory, error) {
+func listDirectory(src source.Source, backend driver.Backend, config engine.Config) (*directory, error) {
 	files, err := src.List(".")
 	if err != nil {
 		return nil, fmt.Errorf("%w: name the directory that holds the migrations", err)
 	}
-	d := &directory{src: src, files: engine.NewFiles(src, dialect, config), dialect: dialect, numbered: make([]*migration, 0, len(files))}
+	d := &directory{src: src, files: engine.NewFiles(src, backend.Dialect, config), backend: backend}
+	d.numbered = make([]*migration, 0, len(files))
 	var downs []*migration
 	all := make([]migration, len(files))
 	for i, file := range files {
@@ -185,7 +186,7 @@ func (d *directory) checksumOf(m *migration) (string, error) {
 		return "", err
 	}
 	o := outlineOf(text)
-	checksum := o.checksum(text, d.dialect)
+	checksum := o.checksum(text, d.backend.Dialect)
 	m.checksum.Store(&checksum)
 	return checksum, nil
 }

@@ -33,18 +33,17 @@ func (p *planner) down(ctx context.Context, choose func(numbered history) histor
 		}
 	}
 
-	forget := p.forgetRepeatables()
+	p.makeRepeatablesDue()
 	for i, record := range slices.Backward(chosen) {
 		remaining := numbered[:len(numbered)-len(chosen)+i]
-		if err := p.revert(ctx, record, remaining, forget); err != nil {
+		if err := p.revert(ctx, record, remaining); err != nil {
 			return err
 		}
-		forget = nil
 	}
 	return nil
 }
 
-func (p *planner) revert(ctx context.Context, record driver.Record, remaining history, also []driver.Change) error {
+func (p *planner) revert(ctx context.Context, record driver.Record, remaining history) error {
 	m := p.find(record.Version)
 	if m == nil {
 		return fmt.Errorf("%w: the database has version %d, and this build does not: revert it with the build that does", ErrIrreversible, record.Version)
@@ -63,14 +62,9 @@ func (p *planner) revert(ctx context.Context, record driver.Record, remaining hi
 	if s.blank {
 		p.note("The down of %s is empty, so only its record is removed.", m.label())
 	}
-	return (&passage{
-		planner: p, migration: m, dir: down, section: s,
-		before: &record, record: &record,
-		opening: p.other.begin(m),
-		closing: driver.Unit{
-			Steps:   ownStep(p.other.reverted(m, remaining)...),
-			Changes: append([]driver.Change{{Action: driver.Delete, Record: record}}, also...),
-		},
-		after: remaining.version(),
+	return (&fileRun{
+		planner: p, migration: m, dir: down, section: s, record: &record,
+		opening: p.other.begin(m), closing: p.other.reverted(m, remaining),
+		outcome: driver.Change{Action: driver.Delete, Record: record}, after: remaining.version(),
 	}).plan(ctx)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -48,7 +49,7 @@ func FuzzSections(f *testing.F) {
 		if err != nil {
 			return
 		}
-		parts, err := cut(script.Statements, dialect, marked)
+		parts, err := cut(script.Statements, driver.Backend{Dialect: dialect, TransactionalDDL: backend%2 == 0}, marked)
 		if err != nil {
 			return
 		}
@@ -56,12 +57,11 @@ func FuzzSections(f *testing.F) {
 		for _, pt := range parts {
 			require.Equal(t, end, pt.first, "each statement is in one part")
 			for i, s := range script.Statements[pt.first:pt.end] {
-				if pt.first+i != pt.bare {
+				if pt.bare == nil {
 					require.NotEqual(t, sqltext.NonTransactional, s.Kind)
-					require.False(t, pt.bare != noStatement && s.Kind == sqltext.Ordinary, "a bare part has one statement")
+				} else {
+					require.Equal(t, pt.first+i == pt.bare.index, isSent(s), "a bare part sends one statement")
 				}
-				indexWorkOf(s)
-				variables(s)
 			}
 			end = pt.end
 		}

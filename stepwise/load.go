@@ -3,6 +3,7 @@ package stepwise
 import (
 	"slices"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -43,12 +44,12 @@ type Section struct {
 
 // Load reads and checks every file, with no database. It returns the numbered
 // migrations in order, and then the repeatable files.
-func Load(src source.Source, dialect sqltext.Dialect, options ...engine.Option) ([]Migration, error) {
+func Load(src source.Source, backend driver.Backend, options ...engine.Option) ([]Migration, error) {
 	set, config, err := configure(options)
 	if err != nil {
 		return nil, err
 	}
-	d, err := loadDirectory(src, dialect, set, config)
+	d, err := loadDirectory(src, backend, set, config)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ func (s *section) export(m *migration) Section {
 		return Section{File: m.file, InOneTransaction: true}
 	}
 	if s.atomic() {
-		s.Statements = slices.DeleteFunc(s.Statements, func(s sqltext.Statement) bool { return !isSent(s) })
+		s.Statements = sent(s.Statements)
 	}
 	return Section{File: s.file, InOneTransaction: s.atomic(), Statements: s.Statements, Directives: s.Directives}
 }

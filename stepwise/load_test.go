@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
-	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
@@ -59,7 +59,7 @@ func TestLayouts(t *testing.T) {
 		"settings outside": {files{"1_a.sql": "SET a = 1; BEGIN; SELECT 1; COMMIT; RESET a"}, "1:SET a = 1 | 1:SELECT 1 | 1:RESET a", none},
 	} {
 		t.Run(name, func(t *testing.T) {
-			loaded, err := stepwise.Load(c.dir.source(), sqltext.Postgres)
+			loaded, err := stepwise.Load(c.dir.source(), postgres.Offline().Backend())
 			require.NoError(t, err)
 			require.Len(t, loaded, 1)
 			down := none
@@ -76,7 +76,7 @@ func TestNamesAsRealDirectoriesHaveThem(t *testing.T) {
 	for _, name := range []string{"2_Add-Users.sql", "0010_1.9.0_schema.up.sql", "3-dash.sql", "20240830081828_apps.sql.sql", "R__b.sql", "R_a.sql"} {
 		dir[name] = "SELECT 1"
 	}
-	loaded, err := stepwise.Load(dir.source(), sqltext.Postgres, stepwise.WithGo(4, "code", func(context.Context, any) error { return nil }, nil))
+	loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend(), stepwise.WithGo(4, "code", func(context.Context, any) error { return nil }, nil))
 	require.NoError(t, err)
 	var got []string
 	for _, m := range loaded {
@@ -118,10 +118,9 @@ func TestWhatCannotRunIsRefusedByName(t *testing.T) {
 		"db/2_b.sql:1: tern's templates":                  {"1_a.sql": "SELECT 1\n---- create above / drop below ----", "2_b.sql": `SELECT '{{env "A"}}'`},
 		"db/1_a.sql:2:1: this statement would interfere":  one("BEGIN; SELECT 1;\nROLLBACK;"),
 		"db/1_a.sql:2:1: this statement cannot run":       one("BEGIN;\nVACUUM; COMMIT;"),
-		"the savepoint called pawl":                       one("SAVEPOINT Pawl"),
 		"asks for a mode":                                 one("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1; COMMIT;"),
 	} {
-		_, err := stepwise.Load(dir.source(), sqltext.Postgres)
+		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -134,7 +133,7 @@ func TestBadGoMigrationsAreRefused(t *testing.T) {
 		"no up function":                    {stepwise.WithGo(2, "a", nil, run)},
 		"cannot be negative":                {stepwise.WithGo(-1, "a", run, nil)},
 	} {
-		_, err := stepwise.Load(logOnly.source(), sqltext.Postgres, options...)
+		_, err := stepwise.Load(logOnly.source(), postgres.Offline().Backend(), options...)
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -160,11 +159,11 @@ func TestNewFilesFollowTheDirectory(t *testing.T) {
 		assert.Contains(t, added[c.names[0]], c.holds)
 
 		maps.Copy(c.dir, added)
-		_, err = stepwise.Load(c.dir.source(), sqltext.Postgres)
+		_, err = stepwise.Load(c.dir.source(), postgres.Offline().Backend())
 		require.ErrorContains(t, err, "the migration is empty")
 
 		upFile := c.names[len(c.names)-1]
-		loaded, err := stepwise.Load(c.dir.with(upFile, strings.Replace(added[upFile], engine.Scaffold, "SELECT 1;", 1)).source(), sqltext.Postgres)
+		loaded, err := stepwise.Load(c.dir.with(upFile, strings.Replace(added[upFile], engine.Scaffold, "SELECT 1;", 1)).source(), postgres.Offline().Backend())
 		require.NoError(t, err)
 		assert.False(t, loaded[len(loaded)-1].HasDown)
 	}

@@ -206,16 +206,12 @@ func TestRepeatableFiles(t *testing.T) {
 		assert.Equal(t, engine.Pending, d.states(view(three, 2))[3])
 		assert.Equal(t, list("R_answer.sql"), d.migrate(view(three, 2)))
 
-		// The build before has the same version, and restarts.
-		assert.Empty(t, d.migrate(view(three, 1)))
-		require.NoError(t, d.migrator(view(three, 1)).Check(t.Context()))
-		assert.Contains(t, d.status(view(three, 1)).Notes[0], "R_answer.sql is left alone")
-		assert.Equal(t, "2", answer())
-
-		_, err = d.migrator(view(three, 1)).Repair(t.Context(), nil)
-		require.NoError(t, err)
-		d.migrate(view(three, 1))
+		// The build before has the same version. Both stay ready, whichever ran last.
+		ready := func(n int) error { return d.migrator(view(three, n)).Check(t.Context()) }
+		require.NoError(t, ready(1))
+		assert.Equal(t, list("R_answer.sql"), d.migrate(view(three, 1)), "a rollback is applied")
 		assert.Equal(t, "1", answer())
+		require.NoError(t, errors.Join(ready(1), ready(2)))
 
 		newer := three.with("11_a.up.sql", "-- A marker.").with("11_a.down.sql", "DROP VIEW answer")
 		d.migrate(view(newer, 2))
@@ -229,19 +225,39 @@ func TestRepeatableFiles(t *testing.T) {
 	})
 }
 
-func TestRepeatableFilesRunAgainAfterAMigrationThatDrops(t *testing.T) {
+func TestRepeatableFilesRunAgainAfterAnyMigration(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
-		dir := three.with("R_answer.sql", "DROP VIEW IF EXISTS answer;\nCREATE VIEW answer AS SELECT 42 AS n;")
-		d.migrate(dir)
-		dir = dir.with("11_add.sql", "CREATE TABLE more (n int, m int);").with("12_narrow.sql", "ALTER TABLE more DROP COLUMN m;")
-		assert.Equal(t, list("11_add.sql", "12_narrow.sql"), d.migrate(dir))
+		old := three.with("R_answer.sql", "DROP VIEW IF EXISTS answer;\nCREATE VIEW answer AS SELECT 42 AS n;")
+		d.migrate(old)
+		require.Error(t, d.try(old.with("13_fails.sql", "SELECT * FROM absent;")))
+		assert.Empty(t, d.migrate(old), "a migration that was rolled back took nothing")
 
-		dir = dir.with("13_drop.sql", "DROP VIEW answer;").with("14_fails.sql", "SELECT * FROM absent;")
-		require.Error(t, d.try(dir))
+		dir := old.with("13_drop.sql", "DROP VIEW answer;")
+		require.Error(t, d.try(dir.with("14_fails.sql", "SELECT * FROM absent;")))
+		require.NoError(t, d.migrator(old).Check(t.Context()))
+		require.ErrorIs(t, d.migrator(dir).Check(t.Context()), engine.ErrSchemaBehind)
 		dir = dir.with("14_fails.sql", "-- Mended.")
 		assert.Equal(t, list("14_fails.sql", "R_answer.sql"), d.migrate(dir), "even in a later run")
-		assert.Equal(t, list("15_drop.sql", "R_answer.sql"), d.migrate(dir.with("15_drop.sql", "DROP VIEW answer;")))
 		assert.Equal(t, list("42"), d.column("SELECT n FROM answer"))
+	})
+}
+
+func TestWhatOneRepeatableFileTookFromAnotherComesBack(t *testing.T) {
+	eachBackend(t, func(t *testing.T, d *database) {
+		build := func(n int, ending string) files {
+			return logOnly.with("R_2_report.sql", "DROP VIEW IF EXISTS report; CREATE VIEW report AS SELECT n FROM base;").
+				with("R_1_base.sql", fmt.Sprintf("-- pawl:no-transaction\nDROP VIEW IF EXISTS report; DROP VIEW IF EXISTS base;"+
+					"CREATE VIEW base AS SELECT %d AS n; %s", n, ending))
+		}
+		d.migrate(build(1, ""))
+		assert.Equal(t, list("R_1_base.sql", "R_2_report.sql"), d.migrate(build(2, "")))
+		assert.Equal(t, list("2"), d.column("SELECT n FROM report"))
+
+		require.Error(t, d.try(build(3, "SELECT * FROM absent")))
+		require.NoError(t, d.migrator(build(2, "")).Check(t.Context()), "the running build stays ready")
+		require.ErrorIs(t, d.migrator(build(3, "")).Check(t.Context()), engine.ErrSchemaBehind)
+		d.migrate(build(2, ""))
+		assert.Equal(t, list("2"), d.column("SELECT n FROM report"), "a rollback undoes the parts that committed")
 	})
 }
 

@@ -11,9 +11,9 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // NewFiles returns the names and the starting text of the files for a directory's
@@ -29,8 +29,8 @@ func NewFiles(src source.Source, name string, now time.Time) (map[string]string,
 	if err != nil {
 		return nil, err
 	}
-	// Names and annotations are the same in every dialect.
-	d, err := listDirectory(src, sqltext.Postgres, config)
+	// Names and annotations are the same on every backend.
+	d, err := listDirectory(src, driver.Backend{}, config)
 	if errors.Is(err, fs.ErrNotExist) {
 		d, err = &directory{}, nil
 	}

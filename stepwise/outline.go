@@ -230,11 +230,14 @@ func (o *outline) isBlank(text string, dir direction) bool {
 
 // sql returns one direction's text, with each statement on its own line. It
 // spares a large file a copy where the annotations can stay as comments, which
-// not all of them are to MySQL.
+// depends on the dialect.
 func (o *outline) sql(text string, dir direction, dialect sqltext.Dialect) string {
 	from, to, annotations := o.span(text, dir)
 	inTheWay := func(a annotation) bool {
-		return a.endsStatement || dialect == sqltext.MySQL && !strings.HasPrefix(text[a.start:], "-- ")
+		for token := range dialect.Tokens(text[a.start:a.end]) {
+			return a.endsStatement || token.Kind != sqltext.Comment
+		}
+		return false
 	}
 	if from == 0 && !slices.ContainsFunc(annotations, inTheWay) {
 		return text[:to]

@@ -6,13 +6,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
 func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 	load := func(up, down string) ([]stepwise.Migration, error) {
-		return stepwise.Load(files{"1_a.sql": up + "\n" + createLog + "\n" + down + "\nDROP TABLE log;"}.source(), sqltext.Postgres)
+		return stepwise.Load(files{"1_a.sql": up + "\n" + createLog + "\n" + down + "\nDROP TABLE log;"}.source(), postgres.Offline().Backend())
 	}
 	for _, down := range []string{"---- +goose Down", "-- -- +goose Down", "-- +goose Down --", "-- goose down\n-- +goose Down"} {
 		migrations, err := load("-- +goose Up", down)
@@ -37,11 +37,11 @@ func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 }
 
 func TestAFileThatAnotherToolRunsIsNotPassedOver(t *testing.T) {
-	_, err := stepwise.Load(logOnly.with("2_b.up.pgsql", "SELECT 1").source(), sqltext.Postgres)
+	_, err := stepwise.Load(logOnly.with("2_b.up.pgsql", "SELECT 1").source(), postgres.Offline().Backend())
 	require.ErrorContains(t, err, "db/2_b.up.pgsql: misnamed")
 
 	for _, bystander := range []string{"2_b.up.sql~", "2_b.up.sql.orig", "2_b.up.md", "2fa.go"} {
-		migrations, err := stepwise.Load(logOnly.with(bystander, "").source(), sqltext.Postgres)
+		migrations, err := stepwise.Load(logOnly.with(bystander, "").source(), postgres.Offline().Backend())
 		require.NoError(t, err, bystander)
 		assert.Len(t, migrations, 1, bystander)
 	}

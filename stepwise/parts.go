@@ -1,9 +1,9 @@
 package stepwise
 
 import (
-	"fmt"
 	"slices"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -12,30 +12,31 @@ import (
 type part struct {
 	first, end int
 
-	// bare is the index of the part's one statement that runs outside a
-	// transaction, after any settings.
-	bare int
+	// bare is set if the part sends one statement, outside any transaction.
+	bare *bareStatement
 }
 
-const noStatement = -1
+type bareStatement struct {
+	driver.Class
+	index int
+}
 
 // cut divides a section into parts: one, if it can run in one transaction. It
-// first sets each statement's Kind to what it means here.
-func cut(statements []sqltext.Statement, dialect sqltext.Dialect, marked bool) ([]part, error) {
-	for i := range statements {
-		if s := statements[i]; s.Kind == sqltext.TransactionControl && hasWord(s, dialect, "pawl") {
-			return nil, refuse(s, "the savepoint called pawl is pawl's own: choose another name")
-		}
-		statements[i].Kind = kindOf(statements[i], dialect)
-	}
-	c := cutter{statements: statements, dialect: dialect, marked: marked}
+// sets each statement's Kind to the backend's. marked is whether the section
+// asks for no transaction.
+func cut(statements []sqltext.Statement, backend driver.Backend, marked bool) ([]part, error) {
+	c := cutter{statements: statements, commitsImplicitly: !backend.TransactionalDDL, marked: marked}
 
 	// Other tools open a transaction around a file, which a lone COMMIT ends.
-	first := slices.IndexFunc(statements, func(s sqltext.Statement) bool { return s.Kind != sqltext.Ordinary && s.Kind != sqltext.Setting })
-	c.inGroup = !marked && (first < 0 || statements[first].Kind == sqltext.Commit)
+	first := slices.IndexFunc(statements, func(s sqltext.Statement) bool {
+		return !isSent(s) || s.Kind == sqltext.NonTransactional
+	})
+	c.inTransaction = !marked && (first < 0 || statements[first].Kind == sqltext.Commit)
 
 	for i := range statements {
-		if err := c.take(i); err != nil {
+		class := backend.Classify(statements[i])
+		statements[i].Kind = class.Kind
+		if err := c.take(i, class); err != nil {
 			return nil, err
 		}
 	}
@@ -43,91 +44,86 @@ func cut(statements []sqltext.Statement, dialect sqltext.Dialect, marked bool) (
 }
 
 type cutter struct {
-	statements []sqltext.Statement
-	dialect    sqltext.Dialect
-	marked     bool
-	parts      []part
+	statements                []sqltext.Statement
+	commitsImplicitly, marked bool
+	parts                     []part
 
-	// The statements from start to pendingEnd wait for their part to be closed.
-	start, pendingEnd int
+	// start is where the open part begins, and hasWork is whether that part holds
+	// more than settings.
+	start   int
+	hasWork bool
 
-	// inGroup is set within a transaction of the file's own.
-	inGroup bool
+	// inTransaction is set within a transaction of the file's own.
+	inTransaction bool
 
-	// bound is set after a statement outside those whose effect would end with a
-	// commit. What follows shares its transaction, as in a file sent as one query.
-	bound bool
+	// joined is set after a statement whose transaction the next ones share.
+	joined bool
 }
 
-func (c *cutter) take(i int) error {
+func (c *cutter) take(i int, class driver.Class) error {
 	s := c.statements[i]
-	c.bound = c.bound || !c.inGroup && !c.marked && c.dialect == sqltext.Postgres && lastsForTransaction(s)
+	c.joined = c.joined || class.Joins && !c.marked
 	switch {
 	case s.Kind == sqltext.Setting:
 	case s.Kind == sqltext.Begin:
-		// To PostgreSQL a second BEGIN is nothing, and to MySQL it is a commit.
-		if c.dialect != sqltext.Postgres || !c.inGroup && !c.bound {
-			c.closePending()
+		// A BEGIN within a transaction either commits that one, or does nothing.
+		if c.commitsImplicitly && c.hasWork || c.marked && !c.inTransaction {
+			c.close(i)
 		}
-		c.inGroup = true
+		c.inTransaction = true
 		_, err := (&sqltext.Script{Statements: []sqltext.Statement{s, {Kind: sqltext.Commit}}}).InOneTransaction()
 		return err
 	case s.Kind == sqltext.TransactionControl:
-		return refuse(s, "this statement would interfere with the transaction that records the migration: remove it (a file may use BEGIN, COMMIT and savepoints)")
+		return refuse(s, "this statement would interfere with the transaction that records the migration: "+
+			"remove it (a file may use BEGIN, COMMIT and savepoints)")
 	case s.Kind == sqltext.Commit:
-		if c.pendingEnd > c.start {
-			c.close(i+1, noStatement)
-		}
-		c.inGroup, c.bound = false, false
-	case s.Kind == sqltext.NonTransactional && c.inGroup && c.dialect != sqltext.MySQL:
-		return refuse(s, "this statement cannot run inside a transaction, and the file has opened one: move it after the COMMIT")
-	case s.Kind == sqltext.NonTransactional, c.marked && !c.inGroup && mayNeedNoTransaction(s, c.dialect):
-		c.closePending()
-		c.close(i+1, i)
-		c.bound = false
-	case c.inGroup || c.bound || c.sharesTransaction():
-		c.pendingEnd = i + 1
+		c.close(i + 1)
+		c.inTransaction, c.joined = false, false
+	case s.Kind == sqltext.NonTransactional && c.inTransaction && !c.commitsImplicitly:
+		return refuse(s, "this statement cannot run inside a transaction, and the file has opened one: "+
+			"move it after the COMMIT")
+	case s.Kind == sqltext.NonTransactional, c.marked && !c.inTransaction:
+		c.close(i)
+		c.parts = append(c.parts, part{first: c.start, end: i + 1, bare: &bareStatement{class, i}})
+		c.start, c.joined = i+1, false
+	case c.inTransaction || c.joined:
+		c.hasWork = true
 	default:
-		c.close(i+1, noStatement)
+		c.close(i + 1)
 	}
 	return nil
 }
 
-// sharesTransaction is whether neighbouring statements outside the file's own
-// transactions commit together. On SQLite they must, since foreign keys do not
-// hold half-way through a table's rebuild.
-func (c *cutter) sharesTransaction() bool {
-	return c.dialect == sqltext.SQLite || c.dialect == sqltext.MySQL && !c.marked
-}
-
-func (c *cutter) close(end, bare int) {
-	c.parts = append(c.parts, part{first: c.start, end: end, bare: bare})
-	c.start = end
-}
-
-func (c *cutter) closePending() {
-	if c.pendingEnd > c.start {
-		c.close(c.pendingEnd, noStatement)
+// close ends the open part, unless it has nothing to send.
+func (c *cutter) close(end int) {
+	if slices.ContainsFunc(c.statements[c.start:end], isSent) {
+		c.parts = append(c.parts, part{first: c.start, end: end})
+		c.start, c.hasWork = end, false
 	}
 }
 
-// finish finds a place for the settings and the COMMIT that end a file. A
-// transaction that the file leaves open commits, as it does with other tools
-// when they record the version.
+// finish commits a transaction that the file leaves open, as other tools do when
+// they record the version. Settings at the end of a file join its last transaction.
 func (c *cutter) finish() []part {
-	c.closePending()
-	last := len(c.parts) - 1
-	if last < 0 || c.parts[last].bare != noStatement && slices.ContainsFunc(c.statements[c.start:], isSent) {
-		c.close(len(c.statements), noStatement)
-	} else {
-		c.parts[last].end = len(c.statements)
+	end := len(c.statements)
+	if len(c.parts) == 0 {
+		return []part{{end: end}}
 	}
+	if c.hasWork || c.marked || c.parts[len(c.parts)-1].bare != nil {
+		c.close(end)
+	}
+	c.parts[len(c.parts)-1].end = end
 	return c.parts
 }
 
 func isSent(s sqltext.Statement) bool { return s.Kind != sqltext.Begin && s.Kind != sqltext.Commit }
 
-func refuse(s sqltext.Statement, reason string, args ...any) error {
+// sent returns a copy of the statements, without BEGIN and COMMIT.
+func sent(statements []sqltext.Statement) []sqltext.Statement {
+	return slices.DeleteFunc(slices.Clone(statements), func(s sqltext.Statement) bool { return !isSent(s) })
+}
+
+func refuse(s sqltext.Statement, reason string) error {
 	line, column, text := s.Position(0)
-	return &sqltext.Error{File: s.File, Line: line, Column: column, Text: text, Reason: fmt.Sprintf(reason, args...)}
+	return &sqltext.Error{File: s.File, Line: line, Column: column, Text: text, Reason: reason}
 }

@@ -2,6 +2,7 @@ package stepwise
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -24,18 +25,13 @@ type planner struct {
 	// other is the adopted table, if there is one.
 	other *otherTable
 
-	// inParts has the paths of the files that commit in parts.
-	inParts        map[string]bool
-	invalidIndexes *bool
+	// withFirstCommit are changes that wait for the next unit.
+	withFirstCommit []driver.Change
 
-	// sending is the file in parts that the driver last asked for.
-	sending struct {
-		file       *held
-		statements []sqltext.Statement
-	}
+	sending collected
 
 	// pause is the number of units after which the run is decided again, or 0.
-	// See [passage.stepOutOfOtherLock].
+	// See [fileRun.stepOutOfOtherLock].
 	pause    int
 	canPause bool
 }
@@ -43,8 +39,30 @@ type planner struct {
 // verb is one of the things that a planner can be asked for.
 type verb func(p *planner, ctx context.Context) error
 
-func (p *planner) add(unit driver.Unit) {
-	p.work.Units = append(p.work.Units, engine.Unit{Unit: unit, Version: p.version})
+// errNeedsOtherLock ends a decision that cannot be made without the adopted tool's
+// lock. Its keys depend on the database, so the first decision cannot know them.
+var errNeedsOtherLock = errors.New("the other tool's lock is not held")
+
+// decide returns the work for a verb. A script cannot pause.
+func (p *policy) decide(ctx context.Context, view engine.View, plan verb, canPause bool) (engine.Work, error) {
+	planner := p.planner(view)
+	planner.canPause = canPause
+	err := plan(planner, ctx)
+	work := planner.work
+	switch {
+	case errors.Is(err, errNeedsOtherLock):
+		return engine.Work{Again: &engine.Again{OtherLocks: planner.other.lockKeys()}}, nil
+	case canPause && planner.pause > 0 && planner.pause < len(work.Units):
+		work.Units, work.Again = work.Units[:planner.pause], &engine.Again{}
+	}
+	return work, err
+}
+
+func (p *planner) add(unit driver.Unit) { p.addUnit(engine.Unit{Unit: unit}) }
+
+func (p *planner) addUnit(unit engine.Unit) {
+	unit.Version, unit.Changes = p.version, append(p.withFirstCommit, unit.Changes...)
+	p.work.Units, p.withFirstCommit = append(p.work.Units, unit), nil
 }
 
 func (p *planner) note(format string, args ...any) {

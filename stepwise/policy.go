@@ -12,17 +12,12 @@ import (
 type policy struct {
 	*directory
 	settings
-	backend driver.Backend
-
-	// otherLocks are the keys of an adopted tool that a run holds.
-	otherLocks []int64
 }
 
 func (p *policy) Ledger() driver.Ledger {
 	return driver.Ledger{
-		Tables:     []driver.Table{{Name: p.table, Layout: driver.History64}},
-		LockKey:    engine.LockKey("pawl:" + p.table),
-		OtherLocks: p.otherLocks,
+		Tables:  []driver.Table{{Name: p.table, Layout: driver.History64}},
+		LockKey: engine.LockKey("pawl:" + p.table),
 	}
 }
 
@@ -38,7 +33,7 @@ func (p *policy) Admit(state driver.State) error {
 	due := p.pending(h, p.build())
 	if len(due) == 0 {
 		var err error
-		if due, _, err = p.dueRepeatables(h); err != nil || len(due) == 0 {
+		if due, err = p.missingRepeatables(h); err != nil || len(due) == 0 {
 			return err
 		}
 	}
@@ -95,7 +90,7 @@ func (p *policy) refuseEdits(records history) error {
 
 func (p *policy) planner(view engine.View) *planner {
 	h := historyOf(view.State)
-	return &planner{policy: p, view: view, history: h, version: h.version(), inParts: map[string]bool{}}
+	return &planner{policy: p, view: view, history: h, version: h.version()}
 }
 
 // Preload leaves any error for Decide to meet again.
@@ -108,9 +103,7 @@ func (p *policy) Preload(ctx context.Context) {
 }
 
 func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
-	planner := p.planner(view)
-	err := planner.up(ctx, p.build())
-	return planner.work, err
+	return p.decide(ctx, view, func(p *planner, ctx context.Context) error { return p.up(ctx, p.build()) }, false)
 }
 
 // Assume leaves out the repeatable files, whose texts at that version are not known.

@@ -1,11 +1,12 @@
 package stepwise
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -19,15 +20,20 @@ type progress struct {
 	// position is how far the section has run.
 	position
 
-	// Running is set from before a bare statement is sent until its outcome is
-	// recorded, and after a part that a rollback did not wholly undo.
+	// Running is set from before work that no rollback undoes until its outcome is recorded.
 	Running *running `json:"running,omitempty"`
 
-	// Index is the work of that statement, or of one that failed, if it is
-	// concurrent work on an index.
-	Index *indexWork `json:"index,omitempty"`
+	// Refused is set once a run has failed to go on from this position, and Accepted
+	// once a repair has said that the rest needs nothing of the earlier session.
+	Refused  bool `json:"refused,omitempty"`
+	Accepted bool `json:"accepted,omitempty"`
 
-	// Count is how many indexes answered to Index before the running statement.
+	// Session is what the backend's SessionSQL gave, and Trace what the TraceSQL of
+	// the running or failed statement gave. They come last, as the database fills them in.
+	Session string          `json:"session,omitempty"`
+	Trace   json.RawMessage `json:"index,omitempty"`
+
+	// Count is a member of the trace, which older notes have beside it.
 	Count *int `json:"count,omitempty"`
 }
 
@@ -46,8 +52,11 @@ type running struct {
 	// Line is 0 for a Go function.
 	Line int32 `json:"line,omitempty"`
 
-	// LastLine is set for a part that was not wholly undone, which starts at Line.
+	// LastLine is set for a part that ran in a transaction, and starts at Line.
 	LastLine int32 `json:"last_line,omitempty"`
+
+	// Partial is set if the work failed, and some of it may remain.
+	Partial bool `json:"partial,omitempty"`
 
 	// Repeat is set if it does no harm to run the statement again.
 	Repeat bool `json:"repeat,omitempty"`
@@ -73,71 +82,86 @@ func (p progress) direction() direction {
 	return up
 }
 
+// computed returns an expression that gives the note with its session and its trace,
+// and the start of what it will give. With neither, it returns just the note.
+func (p progress) computed(sessionSQL, traceSQL string, dialect sqltext.Dialect) (start, sql string) {
+	const sessionMark, traceMark = `@session`, `"@trace"`
+	if sessionSQL != "" {
+		p.Session = sessionMark
+	}
+	if traceSQL != "" {
+		p.Trace = json.RawMessage(traceMark)
+	}
+	note := writeNote(p)
+	if sessionSQL == "" && traceSQL == "" {
+		return note, ""
+	}
+	start, sql = note, dialect.QuoteText(note)
+	for _, member := range [][2]string{{sessionMark, sessionSQL}, {traceMark, traceSQL}} {
+		if mark, expression := member[0], member[1]; expression != "" {
+			start, _, _ = strings.Cut(start, mark)
+			sql = fmt.Sprintf("replace(%s, %s, %s)", sql, dialect.QuoteText(mark), expression)
+		}
+	}
+	return start, sql
+}
+
+func readProgress(record driver.Record) (progress, error) {
+	p, err := readNote[progress](record)
+	if members, isObject := strings.CutSuffix(string(p.Trace), "}"); isObject && p.Count != nil {
+		p.Trace, p.Count = fmt.Appendf(nil, `%s,"count":%d}`, members, *p.Count), nil
+	}
+	return p, err
+}
+
 // settled is the progress once the running statement's outcome is known.
 func (p progress) settled(outcome Outcome) progress {
 	if outcome == TookEffect {
-		return progress{Down: p.Down, position: p.Running.position}
+		p.position, p.Trace, p.Accepted = p.Running.position, nil, false
 	}
-	return progress{Down: p.Down, position: p.position, Index: p.Index}
+	p.Running = nil
+	return p
 }
 
 // resume returns where a section goes on from, given its migration's record.
-func (p *planner) resume(ctx context.Context, s *section, record *driver.Record) (progress, error) {
-	if record == nil || record.Note == "" {
-		return progress{}, nil
+func (p *planner) resume(ctx context.Context, s *section, record driver.Record) (progress, error) {
+	from, err := readProgress(record)
+	if err == nil && from.Running != nil {
+		from, err = p.judge(ctx, s.File, from)
 	}
-	from, err := readNote[progress](*record)
-	if err != nil {
-		return from, err
-	}
-	if from.Running != nil {
-		outcome, err := p.judge(ctx, from)
-		if err != nil {
-			return from, err
-		}
-		if from.Running.LastLine != 0 {
-			return from, fmt.Errorf("%w: %s failed, and a table without transactions has kept some of its rows: undo that part by hand and tell pawl repair that it had no effect, or finish it by hand and tell it that it took effect",
-				ErrInterrupted, from.Running.describe(s.File))
-		}
-		if outcome == unknownOutcome {
-			return from, fmt.Errorf("%w: %s was running outside a transaction, and pawl cannot tell whether it took effect: look at the database, then tell pawl repair which it was",
-				ErrInterrupted, from.Running.describe(s.File))
-		}
-		from = from.settled(outcome)
-	}
-	if !from.matches(s, p.dialect) {
-		return from, fmt.Errorf("%w: %s: it has run up to statement %d, and that part is no longer as it was: put it back and edit only what follows, or accept the edit with pawl repair",
+	switch {
+	case err != nil:
+	case !from.matches(s, p.backend.Dialect):
+		err = fmt.Errorf("%w: %s: it has run up to statement %d, and that part is no longer as it was: "+
+			"put it back and edit only what follows, or accept the edit with pawl repair",
 			engine.ErrChecksumMismatch, s.File, from.Done)
-	}
-	if p.dialect == sqltext.MySQL {
-		done, rest := s.Statements[:from.Done], s.Statements[from.Done:]
-		err = cmp.Or(refuseLostVariables(done, rest), refuseLostInsertID(done, rest), refuseLostTables(done, rest))
-	}
-	if from.Done > 0 {
+	case from.Done > 0:
 		p.note("%s goes on after statement %d, which an earlier run committed.", s.file, from.Done)
 	}
 	return from, err
 }
 
-func (p *planner) judge(ctx context.Context, interrupted progress) (Outcome, error) {
-	outcome := unknownOutcome
-	if interrupted.Running.Repeat {
-		outcome = HadNoEffect
+// judge settles the running statement if the database can tell what became of it,
+// or if a second run of it does no harm.
+func (p *planner) judge(ctx context.Context, file string, from progress) (_ progress, err error) {
+	work, outcome := from.Running.describe(file), driver.UnknownOutcome
+	if from.Running.Partial {
+		return from, fmt.Errorf("%w: %s failed, and some of its work may have been committed: %s",
+			ErrInterrupted, work, settleByHand)
 	}
-	if interrupted.Index == nil || p.view.Querier == nil {
-		return outcome, nil
+	if from.Trace != nil && p.view.Inspector != nil {
+		if outcome, err = p.view.Inspector.Inspect(ctx, string(from.Trace)); err != nil {
+			return from, fmt.Errorf("find out what became of %s: %w", work, err)
+		}
 	}
-	now, err := interrupted.Index.count(ctx, p.view.Querier)
-	if err != nil || interrupted.Count == nil {
-		return outcome, err
+	switch {
+	case outcome == driver.TookEffect:
+		return from.settled(TookEffect), nil
+	case outcome == driver.HadNoEffect, from.Running.Repeat:
+		return from.settled(HadNoEffect), nil
 	}
-	switch now - *interrupted.Count {
-	case 0:
-		return HadNoEffect, nil
-	case interrupted.Index.effect():
-		return TookEffect, nil
-	}
-	return outcome, nil
+	return from, fmt.Errorf("%w: %s was running, no rollback undoes it, and pawl cannot tell how far it got: %s",
+		ErrInterrupted, work, settleByHand)
 }
 
 func (r *running) describe(file string) string {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 )
@@ -13,11 +12,9 @@ import (
 type Outcome uint8
 
 const (
-	unknownOutcome Outcome = iota
-
 	// TookEffect means that the statement ran to its end. The migration goes on
 	// after it.
-	TookEffect
+	TookEffect Outcome = iota + 1
 
 	// HadNoEffect means that the statement did nothing, or has been undone by
 	// hand. The migration goes on by running it.
@@ -43,49 +40,47 @@ func (p *planner) repair(context.Context) error {
 	}
 	p.commit(nil, changes)
 
-	_, superseded, err := p.dueRepeatables(p.history)
-	if err != nil {
-		return err
-	}
-	changes = nil
-	for _, m := range superseded {
-		record := *p.history.find(m.version)
-		record.Checksum, _, _ = strings.Cut(record.Checksum, " ")
-		changes = append(changes, driver.Change{Action: driver.Update, Record: record})
-		p.summarise("let the next run apply %s, in place of the later text that the database has", m.file)
-	}
-	p.commit(nil, changes)
-	if record := p.history.unfinished(); record != nil {
-		if note, err := readNote[progress](*record); err == nil && note.Running != nil {
-			p.note("%s If up cannot finish it, say whether it took effect: pawl repair --took-effect or --had-no-effect.", p.describeUnfinished(*record))
-		}
-	}
-	return p.acceptEditedStart()
+	return p.repairUnfinished()
 }
 
-// acceptEditedStart accepts an edit to the part of an unfinished file that has run.
-func (p *planner) acceptEditedStart() error {
+// repairUnfinished accepts an edit to the part of an unfinished file that has run,
+// and lets the file go on without its session if a run has stopped for that reason.
+func (p *planner) repairUnfinished() error {
 	record := p.history.unfinished()
 	if record == nil || p.find(record.Version) == nil {
 		return nil
 	}
-	note, err := readNote[progress](*record)
+	note, err := readProgress(*record)
+	if note.Running != nil {
+		p.note("%s If up cannot finish it, say whether it took effect: pawl repair --took-effect or --had-no-effect.",
+			p.describeUnfinished(*record))
+	}
 	if err != nil || note.Done == 0 {
 		return err
 	}
 	s, err := p.section(p.find(record.Version), note.direction())
-	if err != nil || s == nil || note.matches(s, p.dialect) {
+	if err != nil || s == nil {
 		return err
 	}
-	note.position = position{}.advance(s.Statements, min(note.Done, len(s.Statements)), p.dialect)
-	if note.Running != nil {
-		note.Running.position = note.advance(s.Statements, min(note.Running.Done, len(s.Statements)), p.dialect)
-	}
-	next := "its end"
+	next, dialect := "its end", p.backend.Dialect
 	if note.Done < len(s.Statements) {
 		next = fmt.Sprintf("line %d", s.Statements[note.Done].Line)
 	}
-	p.summarise("accept the edited start of %s, without running it, and let the next run go on from %s", s.file, next)
+	edited := !note.matches(s, dialect)
+	if !edited && !note.Refused {
+		return nil
+	}
+	if edited {
+		note.position = position{}.advance(s.Statements, min(note.Done, len(s.Statements)), dialect)
+		if note.Running != nil {
+			note.Running.position = note.advance(s.Statements, min(note.Running.Done, len(s.Statements)), dialect)
+		}
+		p.summarise("accept the edited start of %s, without running it, and let the next run go on from %s", s.file, next)
+	}
+	if note.Refused {
+		note.Refused, note.Accepted = false, true
+		p.summarise("let %s go on from %s in a new session, without what its earlier statements left in theirs", s.file, next)
+	}
 	p.commit(nil, []driver.Change{noted(*record, note)})
 	return nil
 }
@@ -103,7 +98,7 @@ func (p *planner) settle(outcome Outcome) error {
 	if record == nil {
 		return nil
 	}
-	note, err := readNote[progress](*record)
+	note, err := readProgress(*record)
 	switch {
 	case err != nil:
 		return err
@@ -132,8 +127,8 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 			return err
 		}
 	}
-	if len(p.history) == 0 && version > 0 && p.view.Querier != nil {
-		if other, _, _ := p.discover(ctx); other != nil && other.highest != noVersion {
+	if len(p.history) == 0 && version > 0 && p.view.TableLister != nil {
+		if other, _ := p.discover(ctx); other != nil && other.highest != noVersion {
 			p.summarise("leave behind the history in %v, which pawl adopt would take over and keep up to date", other)
 		}
 	}

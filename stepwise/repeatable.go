@@ -2,95 +2,78 @@ package stepwise
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // repetition is the note of a repeatable file. Its record's checksum lists the
-// text in force, and then those that it replaced in builds of the same version.
+// text in force, and then the others that have been applied at the same version.
 type repetition struct {
-	// Build is the version of the build that last applied the file.
+	// Build is that version.
 	Build int64 `json:"build"`
 }
 
-// dueRepeatables returns the files to apply, and those to leave alone because a
-// later build of the same version has replaced this very text. A newer database
-// keeps all that it has.
-func (p *policy) dueRepeatables(h history) (due, superseded []*migration, err error) {
-	if h.highest() > p.build() {
-		return nil, nil, nil
-	}
-	for _, m := range p.repeatable {
-		record := h.find(m.version)
-		if record == nil {
-			due = append(due, m)
-			continue
-		}
-		checksum, err := p.checksumOf(m)
-		if err != nil {
-			return nil, nil, err
-		}
-		switch age := slices.Index(p.textsOf(*record), checksum); {
-		case age < 0:
-			due = append(due, m)
-		case age > 0:
-			superseded = append(superseded, m)
-		}
-	}
-	return due, superseded, nil
-}
+// noText stands first in the list while no text is sure to be in force.
+const noText = "due"
 
-// textsOf returns the checksums that this build must not apply again.
-func (p *policy) textsOf(record driver.Record) []string {
+// textsAt returns the text in force, and the others that builds of a version have applied.
+func textsAt(version int64, record *driver.Record) []string {
+	if record == nil {
+		return nil
+	}
 	checksums := strings.Fields(record.Checksum)
-	if note, err := readNote[repetition](record); err != nil || note.Build != p.build() {
+	if note, err := readNote[repetition](*record); err != nil || note.Build != version {
 		return checksums[:min(1, len(checksums))]
 	}
 	return checksums
 }
 
-func supersededNote(m *migration) string {
-	return fmt.Sprintf("%s is left alone, since the database has a later text of it: to go back to this one, run pawl repair or add a numbered migration.", m.file)
+// withText returns a record that has a text in force at a version.
+func withText(record driver.Record, checksum string, version int64) driver.Record {
+	others := slices.DeleteFunc(textsAt(version, &record), func(c string) bool { return c == checksum || c == noText })
+	record.Checksum = strings.Join(append([]string{checksum}, others...), " ")
+	record.Note = writeNote(repetition{Build: version})
+	return record
 }
 
-func (p *planner) repeatablesFor(target int64) ([]*migration, error) {
-	if target < p.build() {
+// staleRepeatables returns the files whose text is not the one in force.
+func (p *policy) staleRepeatables(h history) ([]*migration, error) {
+	return p.repeatablesWhere(h, func(age int) bool { return age != 0 })
+}
+
+// missingRepeatables is for the gate, which stays open for both builds of a
+// rollout. It returns the files whose text has never been applied at this version.
+func (p *policy) missingRepeatables(h history) ([]*migration, error) {
+	return p.repeatablesWhere(h, func(age int) bool { return age < 0 })
+}
+
+// repeatablesWhere chooses files by the place of their text in their record's list.
+// It chooses none on a newer database, whose texts may rely on later migrations.
+func (p *policy) repeatablesWhere(h history, chosen func(age int) bool) (files []*migration, err error) {
+	if h.highest() > p.build() {
 		return nil, nil
 	}
-	due, superseded, err := p.dueRepeatables(p.history)
-	for _, m := range superseded {
-		p.work.Notes = append(p.work.Notes, supersededNote(m))
+	for _, m := range p.repeatable {
+		checksum, err := p.checksumOf(m)
+		if err != nil {
+			return nil, err
+		}
+		if chosen(slices.Index(textsAt(p.build(), h.find(m.version)), checksum)) {
+			files = append(files, m)
+		}
 	}
-	return due, err
+	return files, nil
 }
 
-// forgetRepeatables returns the changes that make every repeatable file due, for
-// a migration that may take a view, a function or a trigger with it.
-func (p *planner) forgetRepeatables() (changes []driver.Change) {
-	records := p.history.repeatable()
-	for _, record := range records {
-		changes = append(changes, driver.Change{Action: driver.Delete, Record: record})
+// makeRepeatablesDue has the next commit mark every repeatable file as due, since
+// whatever runs may take a view, a function or a trigger with it.
+func (p *planner) makeRepeatablesDue() {
+	for _, record := range p.history.repeatable() {
+		change := driver.Change{Action: driver.Update, Record: withText(record, noText, p.version)}
+		p.withFirstCommit = append(p.withFirstCommit, change)
 	}
-	p.history = p.history[len(records):]
-	return changes
-}
-
-// mayDrop reports whether a statement may remove more than an index or a part of
-// one table.
-func mayDrop(s sqltext.Statement, dialect sqltext.Dialect) bool {
-	switch {
-	case startsWith(s, dialect, "drop"):
-		return !startsWith(s, dialect, "drop index")
-	case startsWith(s, dialect, "call", "create or replace table"):
-		return true
-	case startsWith(s, dialect, "alter", "rename"):
-		return hasWord(s, dialect, "cascade") && hasWord(s, dialect, "drop") || hasWord(s, dialect, "rename") && !hasWord(s, dialect, "column")
-	}
-	return startsWith(s, dialect, "do") && strings.Contains(strings.ToLower(s.SQL), "drop")
 }
 
 func (p *planner) repeat(ctx context.Context, m *migration) error {
@@ -102,13 +85,11 @@ func (p *planner) repeat(ctx context.Context, m *migration) error {
 	if err != nil {
 		return err
 	}
-	record := driver.Record{Version: m.version, Name: m.name, Checksum: checksum, Note: writeNote(repetition{Build: p.build()})}
-	changes := []driver.Change{{Action: driver.Insert, Record: record}}
+	record := driver.Record{Version: m.version}
 	if before := p.history.find(m.version); before != nil {
-		changes[0].Action, changes[0].Record.Checksum = driver.Update, strings.Join(append([]string{checksum}, p.textsOf(*before)...), " ")
-	} else if p.view.Querier == nil {
-		// An assumed state does not know whether the record is there.
-		changes = slices.Insert(changes, 0, driver.Change{Action: driver.Delete, Record: record})
+		record = *before
 	}
-	return (&passage{planner: p, migration: m, dir: up, section: s, closing: driver.Unit{Changes: changes}, after: p.version}).plan(ctx)
+	record.Name = m.name
+	outcome := driver.Change{Action: driver.Update, Record: withText(record, checksum, p.build())}
+	return (&fileRun{planner: p, migration: m, dir: up, section: s, outcome: outcome, after: p.version}).plan(ctx)
 }

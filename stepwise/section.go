@@ -36,7 +36,7 @@ type section struct {
 }
 
 // atomic is whether the section commits as a whole.
-func (s *section) atomic() bool { return len(s.parts) == 1 && s.parts[0].bare == noStatement }
+func (s *section) atomic() bool { return len(s.parts) == 1 && s.parts[0].bare == nil }
 
 // read returns a section, or nil for a down that the migration does not have.
 func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*section, error) {
@@ -63,11 +63,11 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 		return nil, nil
 	}
 
-	sql := o.sql(text, within, d.dialect)
+	sql := o.sql(text, within, d.backend.Dialect)
 	if err := d.refuseTemplate(s.file, sql, adoptedFromTern); err != nil {
 		return nil, err
 	}
-	script, err := d.dialect.Parse(path, sql)
+	script, err := d.backend.Dialect.Parse(path, sql)
 	if err != nil {
 		return nil, err
 	}
@@ -91,12 +91,24 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	}
 	if dir == up {
 		// The record is to be of the text that runs, and a second reading costs memory.
-		m.checksum.Store(new(o.checksum(text, d.dialect)))
+		m.checksum.Store(new(o.checksum(text, d.backend.Dialect)))
 	}
-	marked := o.noTransaction[within] || slices.ContainsFunc(s.Directives, func(d sqltext.Directive) bool { return d.Name == "no-transaction" })
-	marked = marked || d.dialect == sqltext.Postgres && len(s.Statements) == 1 && commitsByItself(s.Statements[0], m.role == upFile)
-	s.parts, err = cut(s.Statements, d.dialect, marked)
+	s.parts, err = cut(s.Statements, d.backend, o.noTransaction[within] || d.needsNoTransaction(s, m.role == upFile))
 	return s, err
+}
+
+// needsNoTransaction looks for pawl's own marker, and for a file whose only statement
+// commits, which golang-migrate runs with no transaction. A procedure's text is not at
+// hand, so a CALL counts only in that tool's layout, a pair of files.
+func (d *directory) needsNoTransaction(s *section, paired bool) bool {
+	if slices.ContainsFunc(s.Directives, func(d sqltext.Directive) bool { return d.Name == "no-transaction" }) {
+		return true
+	}
+	if len(s.Statements) != 1 {
+		return false
+	}
+	class := d.backend.Classify(s.Statements[0])
+	return class.Commits || class.MayCommit && paired
 }
 
 func (d *directory) goSection(m *migration, dir direction) (*section, error) {
@@ -107,5 +119,5 @@ func (d *directory) goSection(m *migration, dir direction) (*section, error) {
 		return nil, nil
 	}
 	script := sqltext.Script{File: d.path(m), Statements: make([]sqltext.Statement, 1)}
-	return &section{Script: script, file: m.label(), parts: []part{{end: 1, bare: noStatement}}}, nil
+	return &section{Script: script, file: m.label(), parts: []part{{end: 1}}}, nil
 }

@@ -24,7 +24,7 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 	for _, edit := range edits {
 		states[edit.Record.Version] = engine.Changed
 	}
-	due, superseded, err := p.dueRepeatables(h)
+	due, err := p.staleRepeatables(h)
 	if err != nil {
 		return status, err
 	}
@@ -33,9 +33,6 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 		if m.role != repeatableFile && m.version < h.version() && h.find(m.version) == nil && !p.outOfOrder {
 			status.Notes = append(status.Notes, fmt.Sprintf("%s is out of order: the database is already at version %d.", m.label(), h.version()))
 		}
-	}
-	for _, m := range superseded {
-		status.Notes = append(status.Notes, supersededNote(m))
 	}
 	for _, record := range h.numbered() {
 		if record.Note != "" {

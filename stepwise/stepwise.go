@@ -14,8 +14,6 @@ import (
 // Migrator is a directory of migrations bound to a database. It is safe for
 // concurrent use.
 type Migrator struct {
-	driver driver.Driver
-	config engine.Config
 	policy *policy
 	engine *engine.Engine
 }
@@ -35,12 +33,12 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 			return nil, fmt.Errorf("the Go migration %d_%s takes a %v, and this driver's transaction is a %v: change its parameter, or the driver", f.version, f.name, f.tx, backend.Tx)
 		}
 	}
-	dir, err := loadDirectory(src, backend.Dialect, set, config)
+	dir, err := loadDirectory(src, backend, set, config)
 	if err != nil {
 		return nil, err
 	}
-	p := &policy{directory: dir, settings: set, backend: backend}
-	return &Migrator{driver: drv, config: config, policy: p, engine: engine.New(drv, p, config)}, nil
+	p := &policy{directory: dir, settings: set}
+	return &Migrator{policy: p, engine: engine.New(drv, p, config)}, nil
 }
 
 // Version is this build's: the highest of its migrations.
@@ -100,9 +98,7 @@ func (m *Migrator) Status(ctx context.Context) (engine.Status, error) { return m
 
 // Plan writes a script that does what Migrate would do now. A pending Go
 // migration is an error.
-func (m *Migrator) Plan(ctx context.Context, w io.Writer) error {
-	return m.persist(ctx, func(e *engine.Engine, _ *policy) error { return e.Plan(ctx, w) })
-}
+func (m *Migrator) Plan(ctx context.Context, w io.Writer) error { return m.engine.Plan(ctx, w) }
 
 // PlanFrom is Plan for a database at a given version, and needs no connection.
 // It cannot know of an adopted table: use Plan while there is one.
@@ -134,4 +130,10 @@ func (m *Migrator) Repair(ctx context.Context, confirm engine.Confirm) (engine.R
 // that the next run can go on. It does nothing if there is none.
 func (m *Migrator) Settle(ctx context.Context, outcome Outcome, confirm engine.Confirm) (engine.Result, error) {
 	return m.run(ctx, confirm, func(p *planner, _ context.Context) error { return p.settle(outcome) })
+}
+
+func (m *Migrator) run(ctx context.Context, confirm engine.Confirm, plan verb) (engine.Result, error) {
+	return m.engine.Run(ctx, func(ctx context.Context, view engine.View) (engine.Work, error) {
+		return m.policy.decide(ctx, view, plan, true)
+	}, confirm)
 }

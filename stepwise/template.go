@@ -18,7 +18,7 @@ func (d *directory) refuseTemplate(file, sql string, adoptedFromTern bool) error
 	if offset >= 0 && !adoptedFromTern && !d.isTern() {
 		offset = -1
 	}
-	for token := range d.dialect.Tokens(sql) {
+	for token := range d.backend.Dialect.Tokens(sql) {
 		if offset < 0 && strings.HasPrefix(sql[token.Offset:], "{{") {
 			offset = token.Offset
 		}

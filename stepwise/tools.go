@@ -21,14 +21,8 @@ const (
 	tern          tool = "tern"
 )
 
-func (t tool) defaultTable() string {
-	switch t {
-	case goose:
-		return "goose_db_version"
-	case tern:
-		return "schema_version"
-	}
-	return "schema_migrations"
+var defaultTables = map[tool]string{
+	goose: "goose_db_version", golangMigrate: "schema_migrations", dbmate: "schema_migrations", tern: "schema_version",
 }
 
 // startsAtOne is whether version 0 is the tool's mark of an empty database.
@@ -37,9 +31,9 @@ func (t tool) startsAtOne() bool { return t == goose || t == tern }
 // otherTable is another tool's version table. The methods that give SQL to keep
 // it up to date give none on a nil table.
 type otherTable struct {
-	tool                   tool
-	dialect                sqltext.Dialect
-	database, schema, name string
+	driver.ListedTable
+	tool    tool
+	dialect sqltext.Dialect
 
 	// versions are the applied ones, for a tool that has a row for each. Where it
 	// is nil, the tool has applied every migration up to highest.
@@ -51,17 +45,19 @@ type otherTable struct {
 
 	// lastID is goose's latest row.
 	lastID int64
+
+	// fault is why the table's rows are not a history that pawl can take over.
+	fault error
 }
 
 const noVersion = -1
 
-func (o *otherTable) String() string { return fmt.Sprintf("%s's table %s", o.tool, o.name) }
+func (o *otherTable) String() string { return fmt.Sprintf("%s's table %s", o.tool, o.Name) }
+
+func (o *otherTable) hasDefaultName() bool { return o.Name == defaultTables[o.tool] }
 
 func (o *otherTable) quoted() string {
-	if o.dialect == sqltext.SQLite {
-		return o.dialect.QuoteName(o.name)
-	}
-	return o.dialect.QuoteName(o.schema) + "." + o.dialect.QuoteName(o.name)
+	return o.dialect.QuoteName(o.Schema) + "." + o.dialect.QuoteName(o.Name)
 }
 
 func (o *otherTable) has(version int64) bool {
@@ -114,21 +110,21 @@ func (o *otherTable) read(ctx context.Context, querier driver.Querier) error {
 	return nil
 }
 
-// lockKeys are the advisory locks that the tool takes.
+// lockKeys are the advisory locks that the tool takes, on a database that has them.
 func (o *otherTable) lockKeys() []int64 {
 	key := func(name string) int64 { return int64(crc32.ChecksumIEEE([]byte(name)) * 1486364155) }
-	switch postgres := o.dialect == sqltext.Postgres; {
-	case o.tool == goose && postgres:
+	switch {
+	case o.tool == goose:
 		// goose changed its key in v3.26.
 		return []int64{4097083626, 5887940537704921958}
-	case o.tool == tern && postgres:
+	case o.tool == tern:
 		return []int64{9628173550095224}
-	case o.tool == golangMigrate && postgres:
+	case o.tool == golangMigrate && o.Database != "":
 		// Opened by URL, it leaves the slash on the database's name.
-		prefix := o.schema + "\x00" + o.name + "\x00"
-		return []int64{key(prefix + o.database), key(prefix + "/" + o.database)}
-	case o.tool == golangMigrate && o.dialect == sqltext.MySQL:
-		return []int64{key(o.schema + ":" + o.name)}
+		prefix := o.Schema + "\x00" + o.Name + "\x00"
+		return []int64{key(prefix + o.Database), key(prefix + "/" + o.Database)}
+	case o.tool == golangMigrate:
+		return []int64{key(o.Schema + ":" + o.Name)}
 	}
 	return nil
 }

@@ -3,11 +3,9 @@ package stepwise
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // up applies what is pending up to a version, and at this build's own version
@@ -19,8 +17,11 @@ func (p *planner) up(ctx context.Context, target int64) error {
 	if err := p.refuseEdits(p.history); err != nil {
 		return err
 	}
-	repeatables, err := p.repeatablesFor(target)
-	if err != nil || len(repeatables)+len(p.pending(p.history, target)) == 0 || p.deferred() {
+	stale, err := p.staleRepeatables(p.history)
+	if target < p.build() {
+		stale = nil
+	}
+	if err != nil || len(stale)+len(p.pending(p.history, target)) == 0 || p.deferred() {
 		return err
 	}
 
@@ -28,21 +29,19 @@ func (p *planner) up(ctx context.Context, target int64) error {
 		return err
 	}
 	due := p.pending(p.history, target)
-	if err := p.checkOrder(due); err != nil {
+	if err := p.checkOrder(due); err != nil || len(stale)+len(due) == 0 {
 		return err
 	}
+	p.makeRepeatablesDue()
 	for _, m := range due {
 		if err := p.apply(ctx, m); err != nil {
 			return err
 		}
 	}
-	if p.history.highest() > p.build() {
+	if target < p.build() || p.history.highest() > p.build() {
 		return nil
 	}
-	if len(p.history.repeatable()) == 0 && target >= p.build() {
-		repeatables = p.repeatable
-	}
-	for _, m := range repeatables {
+	for _, m := range p.repeatable {
 		if err := p.repeat(ctx, m); err != nil {
 			return err
 		}
@@ -93,16 +92,9 @@ func (p *planner) apply(ctx context.Context, m *migration) error {
 	if s.minBuild > 0 && len(p.history) > 0 {
 		p.work.Notes = append(p.work.Notes, engine.MinBuildNote(s.file, s.minBuild))
 	}
-	changes := []driver.Change{{Action: driver.Insert, Record: finished}}
-	if len(p.history.repeatable()) > 0 && p.history.highest() <= p.build() &&
-		(m.role == goFile || slices.ContainsFunc(s.Statements, func(s sqltext.Statement) bool { return mayDrop(s, p.dialect) })) {
-		changes = append(changes, p.forgetRepeatables()...)
-	}
-	return (&passage{
-		planner: p, migration: m, dir: up, section: s,
-		before: p.history.find(m.version), record: &record,
-		opening: p.other.begin(m),
-		closing: driver.Unit{Steps: ownStep(p.other.applied(m)...), Changes: changes},
-		after:   max(p.version, m.version),
+	return (&fileRun{
+		planner: p, migration: m, dir: up, section: s, record: &record,
+		opening: p.other.begin(m), closing: p.other.applied(m),
+		outcome: driver.Change{Action: driver.Update, Record: finished}, after: max(p.version, m.version),
 	}).plan(ctx)
 }

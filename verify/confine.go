@@ -38,6 +38,14 @@ type confinedConn struct {
 	leaveOut func(...sqltext.Statement)
 }
 
+// ListTables finds none on a driver that cannot list them: a scratch database has no history to protect.
+func (c *confinedConn) ListTables(ctx context.Context, search driver.TableSearch) ([]driver.ListedTable, error) {
+	if lister, ok := c.Conn.(driver.TableLister); ok {
+		return lister.ListTables(ctx, search)
+	}
+	return nil, nil
+}
+
 func (c *confinedConn) findOthers(ctx context.Context) error {
 	var ok bool
 	if c.Querier, ok = c.Conn.(driver.Querier); !ok {

@@ -21,7 +21,7 @@ type Policy struct {
 	Open func(driver.Driver, source.Source) (Migrator, error)
 
 	// Read parses a directory that Open has accepted.
-	Read func(source.Source, sqltext.Dialect) (*Directory, error)
+	Read func(source.Source, driver.Backend) (*Directory, error)
 
 	// Incremental is set if the migrations up to a version build that version,
 	// as they do not where a template holds the latest schema.

@@ -11,7 +11,6 @@ import (
 	"github.com/pawlmigrate/pawl/mapbroker"
 	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // MapBroker is the policy of package mapbroker.
@@ -43,7 +42,8 @@ func (options brokerOptions) offline(src source.Source) (*mapbroker.Broker, erro
 	return mapbroker.New(postgres.Offline(), src, options...)
 }
 
-func (options brokerOptions) read(src source.Source, dialect sqltext.Dialect) (*Directory, error) {
+func (options brokerOptions) read(src source.Source, backend driver.Backend) (*Directory, error) {
+	dialect := backend.Dialect
 	broker, err := options.offline(src)
 	if err != nil {
 		return nil, err

@@ -5,7 +5,6 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlqueue"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // SQLQueue is the policy of package sqlqueue.
@@ -18,12 +17,12 @@ func SQLQueue(options ...engine.Option) Policy {
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
 			return sqlqueue.New(drv, src, options...)
 		},
-		Read: func(src source.Source, dialect sqltext.Dialect) (*Directory, error) {
+		Read: func(src source.Source, backend driver.Backend) (*Directory, error) {
 			names, err := src.List(".")
 			if err != nil {
 				return nil, err
 			}
-			migrations, err := readNumbered(src, dialect, options, names, 1)
+			migrations, err := readNumbered(src, backend.Dialect, options, names, 1)
 			return &Directory{Migrations: migrations}, err
 		},
 		Incremental:    true,

@@ -172,7 +172,7 @@ func (r *run) loadBuild(b *build, otherwise string) *failure {
 		return failed
 	}
 	b.version = migrator.Version()
-	if b.Directory, err = b.policy.Read(b.src, r.dialect()); err != nil {
+	if b.Directory, err = b.policy.Read(b.src, r.offline.Backend()); err != nil {
 		b.Directory = nil
 		return r.failureOf(b, otherwise, err)
 	}

@@ -26,12 +26,13 @@ func (d watchedDriver) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return watchedConn{conn, conn.(driver.Querier), d.db}, nil
+	return watchedConn{conn, conn.(driver.Querier), conn.(driver.TableLister), d.db}, nil
 }
 
 type watchedConn struct {
 	driver.Conn
 	driver.Querier
+	driver.TableLister
 	db *Database
 }
 

@@ -38,6 +38,8 @@ func (p *Progress) Event(event engine.Event) {
 	case engine.Finished:
 		p.Pause()
 		p.Say(event.String())
+	case engine.Message:
+		p.Say(event.String())
 	case engine.Retrying:
 		p.say(Yellow, event.String())
 		p.begin(fmt.Sprintf("waiting to make attempt %d", event.Attempt+1))

@@ -1,0 +1,42 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Again is a policy's request to decide again. The engine first releases the
+// lock and reads the state afresh.
+type Again struct {
+	// OtherLocks are the keys to lock from now on, along with the ledger's own.
+	OtherLocks []int64
+}
+
+// inTurns calls take until a decision is final. Each turn has a connection of its
+// own, so nothing is held in between.
+func (e *Engine) inTurns(ctx context.Context, take func(turn *Engine) (*Again, error)) error {
+	turn := *e
+	var pause backoff
+	for announced := false; ; {
+		again, err := take(&turn)
+		switch {
+		case errors.Is(err, driver.ErrBusy) && !errors.As(err, new(*RunError)):
+			if !announced {
+				e.config.emit(ctx, Notice{Text: "Waiting for a statement of an interrupted run, which the database is still running."})
+				announced = true
+			}
+			if cause := pause.sleep(ctx); cause != nil {
+				return fmt.Errorf("wait for a statement of an interrupted run: %w", cause)
+			}
+		case err != nil:
+			return withCause(ctx, err)
+		case again == nil:
+			return nil
+		default:
+			turn.ledger.OtherLocks = again.OtherLocks
+		}
+	}
+}

@@ -1,0 +1,40 @@
+package stepwise
+
+import (
+	"errors"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+const settleByHand = "look at the database, then undo that work and run pawl repair --had-no-effect, " +
+	"or finish it and run pawl repair --took-effect"
+
+// adviceFor returns what to tell the author of a statement that the database has
+// refused. noted is whether the file keeps notes, and inParts whether it commits in parts.
+func adviceFor(bare, noted, inParts bool) func(*driver.StatementError) string {
+	const marker = "add -- pawl:no-transaction to the file, and keep it out of BEGIN … COMMIT"
+	return func(refused *driver.StatementError) string {
+		switch {
+		case refused.Partial && noted:
+			return "some of this work may have been committed, so pawl will not run it again: " + settleByHand
+		case refused.Code == driver.CodeEndsTransaction && !bare:
+			return "a DO or CALL that commits must be outside any transaction: " + marker
+		case refused.Code == driver.CodeRefusesTransaction && !bare:
+			return "this statement must be outside any transaction: " + marker
+		case refused.Code == driver.CodeUncommittedEnumValue:
+			return "an enum value cannot be used until it is committed: " +
+				"add it in a migration of its own, and use it in the next"
+		case noted && inParts && refused.Advice == "":
+			return "correct this statement or its cause, but leave the parts of the file that have committed " +
+				"as they are: the next run goes on from this one"
+		}
+		return ""
+	}
+}
+
+func adviseOnResuming(refused *driver.StatementError) string {
+	if !errors.Is(refused, driver.ErrSessionLost) {
+		return ""
+	}
+	return "make the rest of the file set up what it needs, then run pawl repair to say that it does"
+}

@@ -1,0 +1,238 @@
+package stepwise
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// fileRun turns one direction of one migration into units: a unit for each part,
+// which commits with a note of how far the file has got.
+type fileRun struct {
+	*planner
+	migration *migration
+	dir       direction
+	section   *section
+
+	// record is what carries the notes, and stored is whether it is in the table by
+	// now. A repeatable file has no notes: it starts again from the top.
+	record *driver.Record
+	stored bool
+
+	// opening is pawl's own SQL for the first commit of an unfinished migration.
+	opening []sqltext.Statement
+
+	// closing is pawl's own SQL for the last commit, and outcome is what that commit
+	// does to the record. It leaves the database at the version after.
+	closing []sqltext.Statement
+	outcome driver.Change
+	after   int64
+
+	sender *sender
+
+	// from is where an earlier run stopped, and at is where the units so far end.
+	from progress
+	at   position
+
+	// mayShare is set if the last unit can also commit the note of a bare statement.
+	mayShare bool
+}
+
+// plan adds the file's units to the work.
+func (r *fileRun) plan(ctx context.Context) (err error) {
+	before := r.history.find(r.migration.version)
+	if r.stored = before != nil && r.record != nil; r.stored {
+		if r.from, err = r.resume(ctx, r.section, *before); err != nil {
+			return err
+		}
+	}
+	r.at, r.sender = r.from.position, r.senderOf(r.section)
+	parts := r.remainingParts()
+	r.stepOutOfOtherLock(parts)
+	r.mayShare = len(r.work.Units) > r.pause && r.at.Done == 0
+	r.reopenSession()
+	for i, pt := range parts {
+		r.addPart(pt, i == len(parts)-1)
+	}
+	if r.pause == 0 && r.other != nil && !r.holdsOtherLock() {
+		r.pause = len(r.work.Units)
+	}
+	return nil
+}
+
+// remainingParts ends with one that has room for the closing SQL, which a bare part has not.
+func (r *fileRun) remainingParts() (parts []part) {
+	for _, pt := range r.section.parts {
+		if pt.first = max(pt.first, r.at.Done); pt.bare != nil && pt.bare.index < pt.first {
+			pt.bare = nil
+		}
+		if pt.first < pt.end {
+			parts = append(parts, pt)
+		}
+	}
+	if end := len(r.section.Statements); len(parts) == 0 || parts[len(parts)-1].bare != nil && len(r.closing) > 0 {
+		parts = append(parts, part{first: end, end: end})
+	}
+	return parts
+}
+
+// stepOutOfOtherLock pauses the run before a file with a statement that waits for
+// every transaction, if the run holds the lock of golang-migrate or tern. Those
+// tools queue on their lock, so each attempt would end in a deadlock. Their table
+// is marked as unfinished first, which keeps them out as well. The file then runs
+// without their lock, and the run pauses again after it to take the lock back.
+func (r *fileRun) stepOutOfOtherLock(parts []part) {
+	waitsForAll := func(pt part) bool { return pt.bare != nil && pt.bare.WaitsForAll }
+	if r.canPause && r.pause == 0 && len(r.opening) > 0 && r.holdsOtherLock() && slices.ContainsFunc(parts, waitsForAll) {
+		r.from.Down = r.dir == down
+		r.add(driver.Unit{Steps: r.open(), Changes: r.write(noted(*r.record, r.from))})
+		r.stored, r.pause = true, len(r.work.Units)
+	}
+}
+
+// reopenSession has the driver bring back what it can of an earlier run's session.
+func (r *fileRun) reopenSession() {
+	done, rest := sent(r.section.Statements[:r.at.Done]), r.section.Statements[r.at.Done:]
+	if (len(done) == 0 || len(rest) == 0) && r.from.Trace == nil {
+		return
+	}
+	step := r.step(part{}, false)
+	step.Resumes = &driver.Resumption{
+		Done: done, Rest: sent(rest), Session: r.from.Session, Accepted: r.from.Accepted, Trace: string(r.from.Trace),
+	}
+	refused := r.from
+	refused.Refused = true
+	r.work.Units = append(r.work.Units, engine.Unit{
+		Unit: driver.Unit{Steps: []driver.Step{step}}, Version: r.version,
+		OnFailure: []driver.Change{noted(*r.record, refused)}, Advise: adviseOnResuming,
+	})
+	r.mayShare = false
+}
+
+func (r *fileRun) addPart(pt part, last bool) {
+	unit := engine.Unit{Unit: driver.Unit{Bare: pt.bare != nil}}
+	unit.Advise = adviceFor(unit.Bare, r.record != nil, !r.section.atomic())
+
+	// A rollback may leave something of these, so they need a note that names them.
+	mayRemain := pt.first < pt.end && (unit.Bare || r.migration.role == goFile || !r.backend.TransactionalDDL)
+	next := r.at
+	if r.record != nil && (mayRemain || !last) {
+		next = r.at.advance(r.section.Statements, pt.end, r.backend.Dialect)
+	}
+	if r.record != nil && mayRemain {
+		r.guard(&unit, pt, next)
+	} else if unit.Bare && len(r.withFirstCommit) > 0 {
+		r.add(driver.Unit{})
+	}
+
+	if !last {
+		unit.Steps = r.open()
+	}
+	unit.Steps = append(unit.Steps, r.step(pt, last))
+	if r.at = next; last {
+		unit.Steps, unit.Changes = append(unit.Steps, ownStep(r.closing...)...), r.write(r.outcome)
+		r.version = r.after
+	} else if r.record != nil {
+		unit.Changes, r.stored = r.write(r.noteOf(nil, "")), true
+	}
+	r.addUnit(unit)
+	r.mayShare = true
+}
+
+// guard sees to it that a part which no rollback undoes is never run twice. A note
+// says that it is running from before it has any effect until its outcome is recorded.
+func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
+	statements := r.section.Statements
+	work, traceSQL := running{position: next, Line: statements[pt.first].Line, LastLine: statements[pt.end-1].Line}, ""
+	if pt.bare != nil {
+		work = running{position: next, Line: statements[pt.bare.index].Line, Repeat: pt.bare.Repeatable}
+		traceSQL = pt.bare.TraceSQL
+	}
+	failed := r.noteOf(nil, traceSQL)
+	if leavesNothing := r.at.Done == 0 && traceSQL == "" && !r.other.marksUnfinished(); leavesNothing && r.dir == up {
+		failed = driver.Change{Action: driver.Delete, Record: *r.record}
+	} else if leavesNothing {
+		failed.Record.Note = ""
+	}
+
+	if pt.bare != nil {
+		r.announce(r.noteOf(&work, traceSQL), traceSQL == "")
+	} else if !r.backend.TransactionalDDL {
+		unit.IfCutShort = r.write(r.noteOf(&work, ""))
+	}
+	work.Partial, work.Repeat = true, false
+	unit.OnFailure, unit.OnPartial = r.write(failed), r.write(r.noteOf(&work, traceSQL))
+	if pt.bare == nil && unit.IfCutShort == nil {
+		unit.OnFailure = nil
+	}
+}
+
+// announce commits the note that a bare statement is about to run. Sharing the
+// commit before it halves the writes of a file of DDL. A trace does not share,
+// since it must see the session as the statement will, with no SET LOCAL in force.
+func (r *fileRun) announce(note driver.Change, mayShare bool) {
+	if last := len(r.work.Units) - 1; mayShare && r.mayShare && len(r.opening) == 0 {
+		previous := &r.work.Units[last]
+		if i := len(previous.Changes) - 1; i >= 0 && previous.Changes[i].Record.Version == note.Record.Version {
+			note.Action = previous.Changes[i].Action
+			previous.Changes[i] = note
+		} else {
+			previous.Changes = append(previous.Changes, r.write(note)...)
+		}
+	} else {
+		r.add(driver.Unit{Steps: append(r.open(), r.step(part{}, false)), Changes: r.write(note)})
+	}
+	r.stored = true
+}
+
+// step returns the step that runs a part. An empty part only keeps the file's session open.
+func (r *fileRun) step(pt part, last bool) driver.Step {
+	step := driver.Step{Name: r.section.file, Version: max(r.migration.version, 0), Continued: !last}
+	switch {
+	case pt.first == pt.end:
+		step.Statements = driver.Statements()
+	case r.migration.role != goFile:
+		step.Statements = r.sender.statements(pt)
+	case r.dir == up:
+		step.Func = r.migration.functions.up
+	default:
+		step.Func = r.migration.functions.down
+	}
+	return step
+}
+
+func (r *fileRun) open() []driver.Step {
+	steps := ownStep(r.opening...)
+	r.opening = nil
+	return steps
+}
+
+// noteOf returns the change that notes where the file stands. Before its first
+// statement a file has no session to note, and the open one may be another file's.
+func (r *fileRun) noteOf(work *running, traceSQL string) driver.Change {
+	note := progress{Down: r.dir == down, position: r.at, Running: work}
+	note.Accepted = r.from.Accepted && r.at == r.from.position
+	sessionSQL := r.backend.SessionSQL
+	if r.at.Done == 0 && (work == nil || !work.Partial) {
+		sessionSQL = ""
+	}
+	change := driver.Change{Action: driver.Update, Record: *r.record}
+	change.Record.Note, change.NoteSQL = note.computed(sessionSQL, traceSQL, r.backend.Dialect)
+	return change
+}
+
+// write turns an update of the record into changes that suit the table. Until the
+// record is known to be stored, an IfCutShort may or may not have inserted it. A
+// repeatable file's record is always replaced, which also renews its time.
+func (r *fileRun) write(change driver.Change) []driver.Change {
+	if r.stored || change.Action == driver.Delete {
+		return []driver.Change{change}
+	}
+	if change.Action = driver.Insert; r.backend.TransactionalDDL && r.record != nil {
+		return []driver.Change{change}
+	}
+	return []driver.Change{{Action: driver.Delete, Record: change.Record}, change}
+}
