@@ -7,17 +7,18 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pawlmigrate/pawl/cli"
 	"github.com/pawlmigrate/pawl/cli/internal/secret"
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/libpq"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 )
 
@@ -32,17 +33,15 @@ var keywordValue = regexp.MustCompile(`^[a-z_]+\s*=`)
 func accepts(text string) bool {
 	if text == "" {
 		// A password or a TLS mode alone does not say which database is meant.
-		return slices.ContainsFunc([]string{"PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"}, func(name string) bool { return os.Getenv(name) != "" })
+		return slices.ContainsFunc([]string{"PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"},
+			func(name string) bool { return os.Getenv(name) != "" })
 	}
-	return isURL(text) || keywordValue.MatchString(text)
+	return libpq.IsURL(text) || keywordValue.MatchString(text)
 }
 
-func isURL(text string) bool {
-	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
-}
-
-// ConnString returns a target as pgx.Connect takes it. It refuses one for which
-// an error could show part of the password.
+// ConnString returns a target as package verify takes it, and pgx.Connect too if
+// pgx knows all of its parameters. It refuses one for which an error could show
+// part of the password.
 func ConnString(target cli.Target) (string, error) {
 	text := target.URL
 	if target.Base != "" {
@@ -53,9 +52,9 @@ func ConnString(target cli.Target) (string, error) {
 		return "", err
 	}
 	if config.ConnConfig.ConnectTimeout == 0 {
-		text = with(text, "connect_timeout", fmt.Sprint(cli.ConnectTimeout.Seconds()))
+		text = libpq.With(text, "connect_timeout", fmt.Sprint(cli.ConnectTimeout.Seconds()))
 	}
-	if address, query, found := strings.Cut(text, "?"); found && isURL(text) {
+	if address, query, found := strings.Cut(text, "?"); found && libpq.IsURL(text) {
 		// An application's URL may size its pool, which a plain connection would send to the server.
 		kept := slices.DeleteFunc(strings.Split(query, "&"), func(setting string) bool { return strings.HasPrefix(setting, "pool_") })
 		text = address + "?" + strings.Join(kept, "&")
@@ -85,27 +84,18 @@ func open(target cli.Target) (driver.Driver, func(), error) {
 // withEnvironment lets each variable override its own part of a URL from
 // pawl.toml. Setting the whole URL aside would take PGPORT to some other database.
 func withEnvironment(text string) string {
+	if os.Getenv("PGHOST") != "" && strings.Contains(text, "hostaddr") {
+		text = libpq.With(text, "hostaddr", "") // it is the address of the host that PGHOST replaces
+	}
 	for _, pair := range [][2]string{
 		{"PGHOST", "host"}, {"PGPORT", "port"}, {"PGDATABASE", "dbname"}, {"PGUSER", "user"}, {"PGSSLMODE", "sslmode"}, {"PGPASSWORD", "password"},
+		{"PGHOSTADDR", "hostaddr"},
 	} {
 		if value := os.Getenv(pair[0]); value != "" {
-			text = with(text, pair[1], value)
+			text = libpq.With(text, pair[1], value)
 		}
 	}
 	return text
-}
-
-// with adds a setting at the end, where it beats an earlier one.
-func with(text, key, value string) string {
-	if !isURL(text) {
-		if strings.HasSuffix(text, "=") && strings.Count(text[strings.LastIndexByte(text, ' ')+1:], "=") == 1 {
-			text += "''" // an empty value would swallow what follows
-		}
-		return text + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'"
-	}
-	address, query, _ := strings.Cut(text, "?")
-	setting := key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
-	return address + "?" + strings.TrimPrefix(strings.TrimSuffix(query, "&")+"&"+setting, "&")
 }
 
 // usualSettings may follow a password. Any other may be the password's own
@@ -117,16 +107,19 @@ var usualSettings = []string{
 
 func parse(text string) (*pgxpool.Config, error) {
 	mend := secret.Encode
-	if !isURL(text) {
+	if !libpq.IsURL(text) {
 		mend = `put the password in 'single quotes', with a backslash before any ' or \ in it`
 	}
 	unclear := errors.New("the database URL cannot be read from its password on: check the settings there, put the password last, and " + mend)
 
 	before, isSetting := secret.CutKeyword(text)
-	if !isURL(text) && secret.Suspect(before) {
+	if !libpq.IsURL(text) && secret.Suspect(before) {
 		return nil, errMisplaced
 	}
-	config, err := pgxpool.ParseConfig(text)
+	config, err := libpq.ParseConfig(text)
+	if _, mayQuote := errors.AsType[*pgconn.ParseConfigError](err); err != nil && !mayQuote {
+		return nil, fmt.Errorf("the database URL: %w", err)
+	}
 	if err != nil {
 		if _, err := pgxpool.ParseConfig(secret.Strip(text)); err != nil {
 			return nil, fmt.Errorf("the database URL cannot be read (%s): mend it, and %s", reason(err), mend)

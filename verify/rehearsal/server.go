@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/libpq"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -50,18 +51,31 @@ func Open(ctx context.Context, url string) (_ *Server, err error) {
 		}
 		url = s.throwaway.URL()
 	}
-	if s.config, err = pgx.ParseConfig(url); err != nil {
+	if s.config, err = s.configFor(url); err != nil {
 		return nil, fmt.Errorf("the scratch URL: %w", err)
-	}
-	if s.throwaway != nil {
-		// The caller's PG* variables describe another server.
-		s.config.RuntimeParams, s.config.ValidateConnect = map[string]string{}, nil
 	}
 	s.config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	if s.admin, err = pgx.ConnectConfig(ctx, s.config); err != nil {
 		return nil, fmt.Errorf("connect to the scratch server: %w", err)
 	}
 	return s, nil
+}
+
+func (s *Server) configFor(url string) (*pgx.ConnConfig, error) {
+	if s.throwaway == nil {
+		config, err := libpq.ParseConfig(url)
+		if err != nil {
+			return nil, err
+		}
+		return config.ConnConfig, nil
+	}
+	config, err := pgx.ParseConfig(url)
+	if err != nil {
+		return nil, err
+	}
+	// The caller's PG* variables describe another server.
+	config.RuntimeParams, config.ValidateConnect = map[string]string{}, nil
+	return config, nil
 }
 
 // Major is the server's version, such as 17.
