@@ -142,7 +142,7 @@ func (r *statusReport) table(s screen.Screen, colours map[engine.State]screen.Co
 			continue
 		}
 		var version, at string
-		if m.Version > 0 {
+		if !m.Repeatable {
 			version = strconv.FormatInt(m.Version, 10)
 		}
 		if !m.AppliedAt.IsZero() {

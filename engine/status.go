@@ -40,6 +40,9 @@ type MigrationStatus struct {
 	Name      string    `json:"name"`
 	State     State     `json:"state"`
 	AppliedAt time.Time `json:"applied_at,omitzero"`
+
+	// Repeatable is set for a file that has no number. Its Version is 0.
+	Repeatable bool `json:"repeatable,omitempty"`
 }
 
 // State is where a migration stands.

@@ -41,7 +41,11 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 		}
 	}
 
-	status.Migrations = append(listStates(p.numbered, h.numbered(), states), listStates(p.repeatable, h.repeatable(), states)...)
+	status.Migrations = listStates(p.numbered, h.numbered(), states)
+	for _, entry := range listStates(p.repeatable, h.repeatable(), states) {
+		entry.Repeatable = true
+		status.Migrations = append(status.Migrations, entry)
+	}
 	if other := p.planner(view).describeOther(ctx); other != "" {
 		status.Notes = append(status.Notes, other)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/libpq"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
@@ -45,7 +46,8 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 	home := live.status.Schema
 	if home != "public" {
 		quoted := sqltext.Postgres.QuoteName(home)
-		r.setup = append(r.setup, sqltext.Statement{SQL: "SET search_path = " + live.searchPath})
+		setPath := "SELECT set_config('search_path', " + sqltext.Postgres.QuoteText(live.searchPath) + ", false)"
+		r.setup = append(r.setup, sqltext.Statement{SQL: setPath})
 		if !createsSchema(b.Directory, home) {
 			r.setup = append(r.setup, sqltext.Statement{SQL: "CREATE SCHEMA IF NOT EXISTS " + quoted})
 		}
@@ -149,13 +151,19 @@ type liveDatabase struct {
 }
 
 func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ error) {
-	conn, err := pgx.Connect(ctx, url)
+	config, err := libpq.ParseConfig(url)
+	if err != nil {
+		return live, fmt.Errorf("the database URL: %w", err)
+	}
+	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
 	if err != nil {
 		return live, fmt.Errorf("connect to the database: %w", err)
 	}
 	defer func() { _ = conn.Close(ctx) }()
 	live.major = rehearsal.Major(conn.PgConn())
-	if err := conn.QueryRow(ctx, "SHOW search_path", pgx.QueryExecModeSimpleProtocol).Scan(&live.searchPath); err != nil {
+	// The setting itself is not SQL, and its "$user" would mean another role on the scratch server.
+	const pathSQL = `SELECT coalesce(string_agg(quote_ident(name), ', '), '""') FROM unnest(current_schemas(false)) name`
+	if err := conn.QueryRow(ctx, pathSQL, pgx.QueryExecModeExec).Scan(&live.searchPath); err != nil {
 		return live, err
 	}
 
@@ -186,14 +194,17 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 
 // buildFor returns the files that build what a database has recorded.
 func (r *run) buildFor(status engine.Status) (build, error) {
-	if status.Version == 0 {
+	isRecorded := func(m engine.MigrationStatus) bool { return m.State != engine.Pending }
+	if status.Version == 0 && !slices.ContainsFunc(status.Migrations, isRecorded) {
 		return build{}, fmt.Errorf("%w: no version is recorded, so there is nothing to compare with: run pawl up first, or for a schema that is already there pawl adopt or pawl baseline", engine.ErrSchemaMissing)
 	}
 	recorded := map[int64]bool{}
 	known := true
 	for _, m := range status.Migrations {
-		recorded[m.Version] = m.State != engine.Pending
-		known = known && (m.State != engine.Unknown || m.Version == 0)
+		if !m.Repeatable {
+			recorded[m.Version] = isRecorded(m)
+			known = known && m.State != engine.Unknown
+		}
 	}
 	if r.policy.Incremental && known {
 		b := r.without(r.name, func(m Migration) bool { return !recorded[m.Version] })
@@ -217,7 +228,7 @@ func pendingRepeatables(repeatables []*sqltext.Script, status engine.Status) []*
 	return slices.DeleteFunc(slices.Clone(repeatables), func(script *sqltext.Script) bool {
 		name := strings.TrimSuffix(filepath.Base(script.File), filepath.Ext(script.File))
 		return !slices.ContainsFunc(status.Migrations, func(m engine.MigrationStatus) bool {
-			return m.Version == 0 && m.Name == name && m.State == engine.Pending
+			return m.Repeatable && m.Name == name && m.State == engine.Pending
 		})
 	})
 }

@@ -105,6 +105,18 @@ func TestAnEnumValueUsedByALaterFileIsFoundWithNoRelease(t *testing.T) {
 	assert.Contains(t, report.Findings[0].Fix, "0002_step.sql:1")
 }
 
+func TestARuleThatHasAFindingAndLacksAReleaseIsCheckedInPart(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(
+		jobsTable+"CREATE TABLE runs (job int REFERENCES jobs DEFERRABLE INITIALLY DEFERRED);",
+		"UPDATE runs SET job = 1 WHERE job = 2;\nALTER TABLE runs ADD note text;")))
+	assert.Contains(t, found(report), "converges 0002_step.sql:2")
+	assert.Subset(t, report.NotChecked, []verify.NotChecked{
+		{Rule: "converges", Reason: "checked only in part, as no earlier release was given"},
+		{Rule: "immutable", Reason: "no earlier release was given"},
+	})
+}
+
 func TestEveryReleaseGivenIsUpgradedFrom(t *testing.T) {
 	t.Parallel()
 	const table = "CREATE TABLE IF NOT EXISTS __PREFIX__state (key text%s);"
