@@ -129,7 +129,8 @@ func (f *failure) addStatement(refused *driver.StatementError) {
 	if f.Line, f.Column, f.text = refused.Where(); f.Line > 0 {
 		f.File = refused.Statement.File
 	}
-	f.SQLState, f.Detail, f.Hint, f.Context = refused.Code, refused.Detail, refused.Hint, refused.Context
+	redact := refused.Statement.Redact
+	f.SQLState, f.Detail, f.Hint, f.Context = refused.Code, redact(refused.Detail), redact(refused.Hint), redact(refused.Context)
 	f.Advice = cmp.Or(refused.Advice, f.Advice)
 
 	brief := *refused

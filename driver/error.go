@@ -9,6 +9,9 @@ import (
 
 // StatementError is a statement that the database refused, or a step's Func
 // that failed. It wraps the client's own error.
+//
+// Error and Where leave out what may be a password. The fields are the server's
+// own words: pass them through [sqltext.Statement.Redact] before showing them.
 type StatementError struct {
 	// Statement has no Line if it is pawl's own or a Func. File then says what
 	// was being done.
@@ -72,11 +75,12 @@ func (e *StatementError) Error() string {
 	if location := e.Location(); location != "" {
 		text.WriteString(location + ": ")
 	}
-	text.WriteString(e.Message)
+	text.WriteString(e.Statement.Redact(e.Message))
 	if e.Code != "" {
 		text.WriteString(" (SQLSTATE " + e.Code + ")")
 	}
-	for _, part := range [][2]string{{"detail: ", e.Detail}, {"hint: ", e.Hint}, {"", e.Advice}} {
+	detail, hint := e.Statement.Redact(e.Detail), e.Statement.Redact(e.Hint)
+	for _, part := range [][2]string{{"detail: ", detail}, {"hint: ", hint}, {"", e.Advice}} {
 		if part[1] != "" {
 			text.WriteString("; " + part[0] + strings.TrimSuffix(part[1], "."))
 		}

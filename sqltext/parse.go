@@ -79,10 +79,13 @@ type parser struct {
 func (p *parser) fail(offset int, reason string) error {
 	place := startOf(p.text)
 	place.advance(p.text, offset)
-	return &Error{
-		File: p.script.File, Line: place.line, Column: place.column,
-		Text: strings.TrimPrefix(lineAround(p.text, offset), byteOrderMark), Reason: reason,
+	fault := &Error{File: p.script.File, Line: place.line, Column: place.column, Reason: reason}
+	// The line may begin before the statement in hand, or the statement before the line.
+	line, begun := lineAround(p.text, offset), p.text[min(p.place.offset, offset):lineEnd(p.text, offset)]
+	if !mayHoldPassword(line) && !mayHoldPassword(begun) {
+		fault.Text = strings.TrimPrefix(line, byteOrderMark)
 	}
+	return fault
 }
 
 func (p *parser) comment(t Token) error {

@@ -10,7 +10,7 @@ import (
 type Error struct {
 	File         string
 	Line, Column int    // from 1, or 0 for the whole file; the column counts characters
-	Text         string // the offending line, cut off 200 characters past Column
+	Text         string // the offending line, cut off 200 characters past Column; empty if it may hold a password
 	Reason       string // the cause and the next step
 }
 
@@ -30,6 +30,7 @@ const trailingContext = 200
 //
 // The text is the statement's share of that line, padded with spaces so that
 // the position is at its column'th character, and cut off 200 characters later.
+// It is empty if the statement may hold a password.
 func (s Statement) Position(character int) (line, column int, text string) {
 	offset := skipCharacters(s.SQL, character-1)
 	if offset > 0 && strings.HasPrefix(s.SQL[offset-1:], "\r\n") {
@@ -37,6 +38,9 @@ func (s Statement) Position(character int) (line, column int, text string) {
 	}
 	place := cursor{line: int(s.Line), column: int(s.Column)}
 	place.advance(s.SQL, offset)
+	if mayHoldPassword(s.SQL) {
+		return place.line, place.column, ""
+	}
 	text = lineAround(s.SQL, offset)
 	if place.line == int(s.Line) && s.Column > 1 {
 		text = strings.Repeat(" ", int(s.Column)-1) + text

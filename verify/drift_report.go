@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -34,7 +35,7 @@ func newDriftReport(version int64, differences []schema.Difference) *DriftReport
 	report := &DriftReport{Version: version, Differences: []Difference{}}
 	for _, d := range differences {
 		difference := Difference{State: "changed", Kind: d.Object().Kind, Name: d.Object().Name}
-		difference.Files, difference.Database = d.Sides()
+		difference.Files, difference.Database = sidesOf(d)
 		if d.Left == nil {
 			difference.State = "extra"
 		} else if d.Right == nil {
@@ -43,6 +44,12 @@ func newDriftReport(version int64, differences []schema.Difference) *DriftReport
 		report.Differences = append(report.Differences, difference)
 	}
 	return report
+}
+
+// sidesOf hides the passwords in the two definitions, such as one in a function's body.
+func sidesOf(d schema.Difference) (left, right string) {
+	left, right = d.Sides()
+	return sqltext.Statement{}.Redact(left), sqltext.Statement{}.Redact(right)
 }
 
 // OK reports whether there are no differences.

@@ -120,6 +120,48 @@ func TestDriftOfOneTenantLeavesOutTheOthers(t *testing.T) {
 	assert.Equal(t, "extra table a.stray\n1 difference from what the files build at version 1.\n", driftText(t, configFor(t, "sqlqueue", numbered(jobsTable)), tenant))
 }
 
+func TestDriftFollowsAnySearchPath(t *testing.T) {
+	t.Parallel()
+	for schema, path := range map[string]string{
+		"tenant-1": "tenant-1", "7up": "7up,public", "select": "select", "o'brien; --": `"o'brien;%20--"`,
+	} {
+		url := pgtest.Database(t)
+		pgclients.Exec(t, url, `CREATE SCHEMA "`+schema+`"`)
+		url += "&search_path=" + path
+		deploy(t, url, "stepwise", numbered(jobsTable))
+		assert.Contains(t, driftText(t, configFor(t, "stepwise", numbered(jobsTable)), url), "No differences", schema)
+	}
+}
+
+func TestDriftFindsTheSchemaThatIsNamedAfterTheRole(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	role, roleURL := pgtest.Role(t, url)
+	pgclients.Exec(t, url, "CREATE SCHEMA AUTHORIZATION "+role)
+	deploy(t, roleURL, "stepwise", numbered(jobsTable))
+	assert.Contains(t, driftText(t, configFor(t, "stepwise", numbered(jobsTable)), roleURL), "No differences")
+}
+
+func TestDriftTellsMigrationZeroFromARepeatableFile(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	applied := files{"0_jobs.sql": jobsTable}
+	deploy(t, url, "stepwise", applied)
+	now := applied.with("R_ids.sql", "CREATE OR REPLACE VIEW ids AS SELECT id FROM jobs;")
+	assert.Contains(t, driftText(t, configFor(t, "stepwise", now), url), "No differences")
+}
+
+func TestDriftShowsNoPasswordOfAFunction(t *testing.T) {
+	t.Parallel()
+	const function = "CREATE OR REPLACE FUNCTION remote() RETURNS text RETURN 'host=db password=%s';"
+	url, written := pgtest.Database(t), numbered(fmt.Sprintf(function, "sekrit"))
+	deploy(t, url, "stepwise", written)
+	pgclients.Exec(t, url, fmt.Sprintf(function, "hunter"))
+	text := driftText(t, configFor(t, "stepwise", written), url)
+	assert.Contains(t, text, "changed function public.remote()")
+	assert.NotRegexp(t, "sekrit|hunter", text)
+}
+
 func TestTheDumpOfTheFilesIsThatOfAMigratedDatabase(t *testing.T) {
 	t.Parallel()
 	url := pgtest.Database(t)

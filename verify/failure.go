@@ -61,7 +61,9 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 	} else if isRefusal && refused.Statement.Line > 0 {
 		f.file, f.inText = refused.Statement.File, true
 		f.line, _, _ = refused.Where()
-		bare := driver.StatementError{Message: refused.Message, Code: refused.Code, Detail: refused.Detail, Hint: refused.Hint}
+		// With no file or advice, the error is the cause alone.
+		bare := *refused
+		bare.Statement, bare.Advice = sqltext.Statement{SQL: refused.Statement.SQL}, ""
 		f.cause, f.fix = bare.Error(), cmp.Or(refused.Advice,
 			"correct the statement; if it needs a role, schema or extension that production already has, create that in the setup SQL")
 	} else {

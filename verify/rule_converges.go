@@ -168,7 +168,7 @@ func templateFix(d schema.Difference) string {
 }
 
 func describeDifference(d schema.Difference, left, right string) string {
-	switch leftText, rightText := d.Sides(); {
+	switch leftText, rightText := sidesOf(d); {
 	case d.Right == nil:
 		return fmt.Sprintf("%s has %v, and %s does not", left, d.Left, right)
 	case d.Left == nil:

@@ -95,6 +95,8 @@ func (db *Database) Prepare(ctx context.Context, statements []sqltext.Statement)
 		if err := db.conn.PgConn().Exec(ctx, sql).Close(); err != nil {
 			if refused, ok := errors.AsType[*pgconn.PgError](err); ok && refused.Code == sharedRoleCode {
 				err = ErrSharedRole
+			} else if ok {
+				refused.Message = statement.Redact(refused.Message)
 			}
 			return fmt.Errorf("%s:%d: %w", statement.File, statement.Line, err)
 		}
