@@ -2,18 +2,19 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
-	"github.com/pawlmigrate/pawl/internal/sqltx"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
+	if err := c.startRun(ctx); err != nil {
+		return 0, err
+	}
 	if len(units) > 1 {
 		if err := c.reuseJournal(ctx); err != nil {
 			return 0, err
@@ -24,43 +25,53 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 			return i, err
 		}
 		steps := func() error {
-			return sqlledger.EachStep(attempt, i, unit, func(step driver.Step) error { return c.runStep(ctx, step, attempt.LockWait) })
+			return sqlledger.EachStep(attempt, i, unit, func(step driver.Step) error {
+				return c.inSession(ctx, step, func() error { return c.runStep(ctx, step, attempt.LockWait) })
+			})
 		}
-		apply := c.applyInTransaction
-		if unit.Bare {
-			apply = c.applyBare
+		apply := func() error { return c.applyInTransaction(ctx, unit, steps, attempt.LockWait) }
+		if isBare(unit) {
+			apply = func() error { return c.applyBare(ctx, unit, steps) }
 		}
-		before := c.file
-		if err := apply(ctx, unit, steps, attempt.LockWait); err != nil {
-			return i, c.recover(context.WithoutCancel(ctx), err, before)
+		if err := c.withSuitableKeys(ctx, unit, apply); err != nil {
+			return i, err
 		}
 		c.expected.Advance(unit.Changes)
-		if err := c.endUnit(ctx, nil); err != nil {
+		if c.file.open {
+			continue
+		}
+		if err := c.forgetFile(ctx); err != nil {
 			return i + 1, fmt.Errorf("put the connection back after %s: %w", describe(unit), err)
 		}
 	}
 	return len(units), nil
 }
 
-// recover undoes a failed unit. A file keeps its settings for the next attempt.
-func (c *conn) recover(ctx context.Context, cause error, before fileState) error {
-	err := errors.Join(c.rollBack(ctx), c.endUnit(ctx, &before))
-	if refused, ok := errors.AsType[*driver.StatementError](cause); !ok || !refused.Contended {
-		err = errors.Join(err, c.endFile(ctx), c.endUnit(ctx, nil))
+// isBare includes the unit that resumes a file, which only sets up the session.
+func isBare(unit driver.Unit) bool {
+	return unit.Bare || len(unit.Steps) > 0 && unit.Steps[0].Resumes != nil
+}
+
+// reuseJournal has a run of commits empty the rollback journal, rather than
+// delete it and create it again. That is quicker, and no less durable.
+func (c *conn) reuseJournal(ctx context.Context) error {
+	if mode, err := c.setting(ctx, "main.journal_mode"); err != nil || mode != "delete" {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("undo after %v: %w", cause.Error(), err)
-	}
-	return cause
+	return c.change(ctx, c.beforeRun, "main.journal_mode", "truncate")
 }
 
 func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps func() error, wait time.Duration) error {
-	if err := c.chooseKeys(ctx, unit); err != nil {
+	if err := c.switchKeys(ctx, c.keys.on); err != nil {
 		return err
 	}
 	start := time.Now()
-	if err := c.layOut(ctx, unit, wait); err != nil {
-		return err
+	if c.expected.None(0) {
+		for _, statement := range layOut(unit) {
+			if err := c.runStatement(ctx, unit.Steps[0], statement, wait); err != nil {
+				return err
+			}
+		}
 	}
 	if err := c.begin(ctx, wait-time.Since(start)); err != nil {
 		return refusal(ctx, sqlledger.Own(describe(unit)), err)
@@ -72,22 +83,38 @@ func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps f
 	if err := c.noteViolations(ctx); err != nil {
 		return err
 	}
+	err := steps()
+	if err == nil {
+		err = c.checkKeys(ctx, unit)
+	}
+	if err == nil {
+		err = c.commit(ctx, unit, wait)
+	}
+	if refused, ok := errors.AsType[*driver.StatementError](err); ok {
+		if mode, _ := c.setting(ctx, "main.journal_mode"); mode == "off" {
+			refused.Partial, refused.Contended = true, false
+			refused.Advice = "with journal_mode = OFF, SQLite cannot be relied on to roll back"
+		}
+	}
+	return err
+}
+
+func (c *conn) applyBare(ctx context.Context, unit driver.Unit, steps func() error) error {
+	if err := c.noteViolations(ctx); err != nil {
+		return err
+	}
 	if err := steps(); err != nil {
 		return err
 	}
-	if err := c.checkKeys(ctx, unit); err != nil {
+	// The statement has taken effect, so a failure from here on must not be taken for one that changed nothing.
+	err := c.checkKeys(ctx, unit)
+	if refused, ok := errors.AsType[*driver.StatementError](err); ok {
+		refused.Partial = true
+	}
+	if err != nil || len(unit.Changes) == 0 {
 		return err
 	}
-	return c.commit(ctx, unit, wait)
-}
-
-func (c *conn) applyBare(ctx context.Context, unit driver.Unit, steps func() error, _ time.Duration) error {
-	if err := steps(); err != nil || len(unit.Changes) == 0 {
-		return err
-	}
-	// The statement has taken effect, so it must not be reported as refused.
-	err := c.begin(ctx, sqlledger.Forever)
-	if err == nil {
+	if err = c.begin(ctx, sqlledger.Forever); err == nil {
 		err = c.commit(ctx, unit, sqlledger.Forever)
 	}
 	if refused, ok := errors.AsType[*driver.StatementError](err); ok && len(unit.Steps) > 0 {
@@ -96,24 +123,22 @@ func (c *conn) applyBare(ctx context.Context, unit driver.Unit, steps func() err
 	return err
 }
 
-// layOut runs ahead of time the pragmas at the top of a file that shape a new
-// database. Once a transaction has begun, SQLite ignores them.
-func (c *conn) layOut(ctx context.Context, unit driver.Unit, wait time.Duration) error {
-	if len(unit.Steps) == 0 || unit.Steps[0].Statements == nil || !c.expected.None(0) {
+// layOut returns the pragmas at the top of a file that shape a new database. They
+// run ahead of time, since SQLite ignores them once a transaction has begun.
+func layOut(unit driver.Unit) (statements []sqltext.Statement) {
+	if len(unit.Steps) == 0 || unit.Steps[0].Statements == nil {
 		return nil
 	}
 	for statement, err := range unit.Steps[0].Statements {
-		p, ok := parsePragma(statement)
-		if err != nil || !ok {
-			return err
+		p := parsePragma(statement)
+		if err != nil || p.name == "" {
+			break
 		}
-		if p.laysOut() {
-			if err := sqlledger.Poll(ctx, wait, func() error { return c.exec(ctx, statement.SQL) }); err != nil {
-				return refusal(ctx, statement, err)
-			}
+		if p.sets(layouts...) {
+			statements = append(statements, statement)
 		}
 	}
-	return nil
+	return statements
 }
 
 func describe(unit driver.Unit) string {
@@ -190,91 +215,11 @@ func (c *conn) rollBack(ctx context.Context) error {
 	if !c.inTransaction {
 		return nil
 	}
-	c.inTransaction, c.keys.actions = false, nil
+	c.inTransaction = false
 	clear(c.wide)
 	// Some errors have rolled back already.
 	if err := c.exec(ctx, "ROLLBACK"); !says(err, "no transaction is active") {
 		return err
-	}
-	return nil
-}
-
-func (c *conn) runStep(ctx context.Context, step driver.Step, wait time.Duration) error {
-	err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
-		return refusal(ctx, statement, c.runStatement(ctx, statement, wait))
-	})
-	if step.Func != nil {
-		err = refusal(ctx, sqlledger.Own(step.Name), c.runFunc(ctx, step))
-	}
-	if err != nil {
-		return err
-	}
-	if c.file.open = !sqlledger.EndsFile(step, c.file.open); c.file.open {
-		return nil
-	}
-	return c.endFile(ctx)
-}
-
-func (c *conn) runStatement(ctx context.Context, statement sqltext.Statement, wait time.Duration) error {
-	if err := c.prepareFor(ctx, statement); err != nil {
-		return err
-	}
-	if p, ok := parsePragma(statement); ok && (p.switchesKeys() || c.inTransaction && p.tunesNothingInTransaction()) {
-		return nil
-	}
-	run := func() error {
-		_, err := c.sql.ExecContext(ctx, statement.SQL)
-		return markBusy(err)
-	}
-	if !c.inTransaction {
-		return sqlledger.Poll(ctx, wait, run)
-	}
-	err := run()
-	if r, ok := parseRename(statement); ok && r.endsRebuild(err) {
-		return c.finishRebuild(ctx, r, err, run)
-	}
-	return err
-}
-
-// prepareFor is told of each statement of a migration before it runs.
-func (c *conn) prepareFor(ctx context.Context, statement sqltext.Statement) error {
-	if err := c.remember(ctx, statement); err != nil {
-		return err
-	}
-	return c.arrangeKeys(ctx, statement)
-}
-
-func (c *conn) runFunc(ctx context.Context, step driver.Step) error {
-	if !c.inTransaction {
-		return errors.New("a function needs a transaction, so its unit cannot be bare")
-	}
-	before := func(ctx context.Context, query string) error {
-		script, err := dialect.Parse(step.Name, query)
-		if err != nil {
-			return err
-		}
-		// Several statements in one call run with nothing in between. The
-		// arrangement for one that drops a table is safe for them all.
-		for _, statement := range script.Statements {
-			if err := c.prepareFor(ctx, statement); err != nil {
-				return err
-			}
-		}
-		if len(script.Statements) > 1 && reshapesAny(script.Statements) {
-			return c.dropActions(ctx)
-		}
-		return nil
-	}
-	// Releasing it fails if the transaction has ended, and the function has
-	// overlooked the error that ended it.
-	if err := c.exec(ctx, "SAVEPOINT pawl_func"); err != nil {
-		return err
-	}
-	if err := sqltx.LendWatched(ctx, &c.sql, before, func(tx *sql.Tx) error { return step.Func(ctx, tx) }); err != nil {
-		return err
-	}
-	if err := c.exec(ctx, "RELEASE pawl_func"); err != nil {
-		return fmt.Errorf("the transaction ended inside the function, which must return its errors and leave the commit to pawl: %w", err)
 	}
 	return nil
 }

@@ -11,9 +11,8 @@ import (
 type classifier struct{}
 
 func (classifier) Classify(statement sqltext.Statement) driver.Class {
-	p, _ := parsePragma(statement)
 	switch {
-	case p.name == "wal_checkpoint":
+	case parsePragma(statement).name == "wal_checkpoint":
 		// Inside a transaction, a checkpoint would wait for that transaction.
 		return driver.Class{Kind: sqltext.NonTransactional, Repeatable: true}
 	case statement.Kind == sqltext.NonTransactional:

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -18,18 +20,26 @@ type conn struct {
 	busyTimeout string
 
 	// What Lock found. The lock file is nil for an in-memory database.
+	opened   fs.FileInfo
 	lockFile *lockFile
 	tables   []sqlledger.Table
 	wide     []bool
 	expected *sqlledger.Expected
 
 	inTransaction bool
-	reusesJournal bool
-	keys          foreignKeys
-	file          fileState
+	file          file
+	keys          keyMode
+	tripwires     tripwires
 
-	// What the current unit has put off.
-	afterTransaction, afterCommit undoList
+	// ownKeys is whether the connection came with foreign keys on.
+	ownKeys bool
+
+	// beforeRun holds the values of the pragmas that pawl has changed, and beforeFile of those that the file has.
+	beforeRun, beforeFile settings
+
+	// callersObjects stands for the temporary objects and attached databases that are not a file's. It is nil
+	// until a run applies something.
+	callersObjects driver.Rows
 }
 
 // takeOverWaiting switches off SQLite's own waiting, which neither a context
@@ -50,12 +60,31 @@ func (c *conn) exec(ctx context.Context, statement string) error {
 	return markBusy(err)
 }
 
-func (c *conn) value(ctx context.Context, query string) (value string, err error) {
+// insist is exec for statements that wait for as long as the database is busy.
+func (c *conn) insist(ctx context.Context, statements ...string) error {
+	return sqlledger.Poll(ctx, sqlledger.Forever, func() error { return c.exec(ctx, strings.Join(statements, "; ")) })
+}
+
+func (c *conn) rows(ctx context.Context, query string) (rows driver.Rows, err error) {
 	err = sqlledger.Poll(ctx, sqlledger.Forever, func() error {
-		value, err = sqlledger.Value(context.WithoutCancel(ctx), c.sql, query)
+		rows, err = sqlledger.Query(context.WithoutCancel(ctx), c.sql, query)
 		return markBusy(err)
 	})
-	return value, err
+	return rows, err
+}
+
+func (c *conn) value(ctx context.Context, query string) (string, error) {
+	rows, err := c.rows(ctx, query)
+	if err != nil || len(rows) == 0 {
+		return "", err
+	}
+	return rows[0][0], nil
+}
+
+// catalog returns a subquery for the sqlite_master of every database, with that database's name as db.
+func (c *conn) catalog(ctx context.Context) (string, error) {
+	return c.value(ctx, `SELECT '(' || group_concat(printf('SELECT %Q AS db, * FROM "%w".sqlite_master', name, name),
+		' UNION ALL ') || ')' FROM pragma_database_list`)
 }
 
 func (c *conn) Query(ctx context.Context, queries ...string) (answers []driver.Rows, err error) {

@@ -18,13 +18,14 @@ import (
 
 func says(err error, words string) bool { return err != nil && strings.Contains(err.Error(), words) }
 
+// isBusy leaves out the lock that a connection holds against itself, which no waiting would end.
 func isBusy(err error) bool {
-	const busy, locked = 5, 6
+	const busy, lockedInSharedCache = 5, 262
 	var coded interface{ Code() int }
 	if errors.As(err, &coded) {
-		return coded.Code()&0xff == busy || coded.Code()&0xff == locked
+		return coded.Code()&0xff == busy || coded.Code() == lockedInSharedCache
 	}
-	return says(err, "database is locked") || says(err, "database table is locked") || says(err, "database schema is locked")
+	return says(err, "database is locked") || says(err, "table is locked: ") || says(err, "schema is locked")
 }
 
 func markBusy(err error) error {
@@ -43,6 +44,8 @@ func refusal(ctx context.Context, statement sqltext.Statement, err error) error 
 	switch {
 	case isBusy(err):
 		refused.Contended, refused.Message = true, "another connection is using the database"
+	case says(err, "database table is locked") && parsePragma(statement).name == "wal_checkpoint":
+		refused.Advice = "a checkpoint cannot run in a transaction: remove it, or run it outside the migrations"
 	case says(err, "readonly database"):
 		refused.Advice = "open the database for writing, as a user who may write to the file and its directory"
 	case says(err, "error in view "), says(err, "error in trigger "):

@@ -2,164 +2,145 @@ package sqlite
 
 import (
 	"context"
-	"slices"
+	"errors"
+	"fmt"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// SQLite cannot switch foreign keys inside a transaction, and with them on DROP
-// TABLE deletes the children's rows. So each transaction is given one of three
-// treatments: keys off, keys on, or keys off with pawl standing in for them.
+// SQLite cannot switch foreign keys inside a transaction. With them on, DROP TABLE deletes the children's
+// rows. With them off, no key's action runs. So a transaction has one setting, and is rolled back if it comes
+// to a statement whose result that setting would change. It is refused if neither setting suits.
 
-type foreignKeys struct {
-	// own is the connection's setting, and current is what it has now. Both are
-	// unknown until known is set.
-	known, own, current bool
+// keyMode is how a transaction treats foreign keys.
+type keyMode struct {
+	on bool
 
-	// standIn is set while pawl carries out the keys' actions and checks them.
-	standIn bool
-
-	// actions are the triggers that do so at the moment, or nil.
-	actions []string
-
-	// before holds the violations that are not the current file's doing.
-	before violations
-
-	// renamed holds the names that the current file has given to tables.
-	renamed []string
+	// checked is set if some statements may want the other setting. The keys are then checked before the commit.
+	checked bool
 }
 
-// wantsKeys is what the current file expects of its next statement.
-func (c *conn) wantsKeys() bool {
-	if c.file.keys != nil {
-		return *c.file.keys
-	}
-	return c.keys.own
-}
+// wrongKeys says why a statement cannot run with the keys as they are.
+type wrongKeys string
 
-func (c *conn) learnKeys(ctx context.Context) error {
-	if c.keys.known {
-		return nil
-	}
-	setting, err := c.value(ctx, "PRAGMA foreign_keys")
-	c.keys = foreignKeys{known: err == nil, own: setting == "1", current: setting == "1"}
-	return err
-}
+func (w wrongKeys) Error() string { return string(w) }
 
-func (c *conn) switchKeys(ctx context.Context, on bool) error {
-	if on == c.keys.current {
-		return nil
-	}
-	c.keys.current = on
-	return c.exec(ctx, keysPragma(on))
-}
-
-func keysPragma(on bool) string {
-	if on {
-		return "PRAGMA foreign_keys = ON"
-	}
-	return "PRAGMA foreign_keys = OFF"
-}
-
-func (c *conn) restoreKeys(ctx context.Context) error {
-	err := c.switchKeys(ctx, c.keys.own)
-	c.keys = foreignKeys{}
-	return err
-}
-
-// chooseKeys settles a unit's treatment before its transaction begins.
-func (c *conn) chooseKeys(ctx context.Context, unit driver.Unit) error {
-	if err := c.learnKeys(ctx); err != nil {
-		return err
-	}
-	if !c.file.open {
-		c.keys.before, c.keys.renamed = nil, nil
-	}
-	need, err := keysNeeded(unit, c.keys.own, c.wantsKeys())
-	if err != nil {
-		return err
-	}
-	c.keys.standIn = need.standIn() || c.keys.before != nil
-	return c.switchKeys(ctx, need.enforced && !c.keys.standIn)
-}
-
-// keyNeeds is what a unit asks of foreign keys.
-type keyNeeds struct {
-	// enforced is set if the connection or a file has them on.
-	enforced bool
-
-	// suspended is set if some statement must run without them.
-	suspended bool
-
-	// next is what the last file wants as the unit ends.
-	next bool
-}
-
-func (n keyNeeds) standIn() bool { return n.enforced && n.suspended }
-
-func keysNeeded(unit driver.Unit, own, wanted bool) (keyNeeds, error) {
-	need := keyNeeds{enforced: own, next: wanted}
+// keyModes returns the modes to try for a unit, in order.
+func keyModes(unit driver.Unit, own bool, current file) ([]keyMode, error) {
+	wanted, open := current.wantsKeys, current.open
+	someOn, someOff := own, false
 	for _, step := range unit.Steps {
 		if step.Func != nil {
-			need.enforced, need.suspended = need.enforced || need.next, true
+			someOn, someOff = someOn || wanted, someOff || !wanted
 		}
 		err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
-			p, isPragma := parsePragma(statement)
-			switch {
-			case isPragma && p.switchesKeys():
-				need.next = p.isOn()
-			case isPragma:
-				// Switching this off again makes SQLite forget the violations so far.
-				need.suspended = need.suspended || p.name == "defer_foreign_keys"
-			default:
-				need.enforced = need.enforced || need.next
-				need.suspended = need.suspended || !need.next || dropsTable(statement)
+			switch p := parsePragma(statement); {
+			case p.sets("foreign_keys"):
+				wanted = p.isOn()
+			case p.name == "" || p.sets("defer_foreign_keys"):
+				someOn, someOff = someOn || wanted, someOff || !wanted || needsCheck(statement)
 			}
 			return nil
 		})
 		if err != nil {
-			return keyNeeds{}, err
+			return nil, err
 		}
-		if !step.Continued && step.Name != "" {
-			need.next = own
+		if open = !sqlledger.EndsFile(step, open); !open {
+			wanted = own
 		}
 	}
-	return need, nil
+	modes := []keyMode{{on: someOn}, {on: false, checked: true}, {on: true, checked: true}}
+	if someOn && someOff {
+		modes = modes[1:]
+	}
+	return modes, nil
 }
 
-func dropsTable(statement sqltext.Statement) bool {
-	return statement.HasPrefix(dialect, "drop", "table")
+// needsCheck reports a statement that SQLite's own enforcement does not serve. Ending a deferral makes SQLite
+// forget the violations so far.
+func needsCheck(statement sqltext.Statement) bool {
+	return statement.HasPrefix(dialect, "drop", "table") || parsePragma(statement).sets("defer_foreign_keys")
 }
 
-// reshapes reports a statement that can add, remove or rename a key, or what
-// one refers to.
-func reshapes(statement sqltext.Statement) bool {
-	return dropsTable(statement) || statement.HasPrefix(dialect, "alter") || statement.HasPrefix(dialect, "create", "table")
+// rebuilds reports whether a step may drop a table. Its renames then run as in SQLite's documented rebuild.
+func rebuilds(step driver.Step) bool {
+	if step.Statements == nil {
+		return true
+	}
+	for statement := range step.Statements {
+		if statement.HasPrefix(dialect, "drop", "table") {
+			return true
+		}
+	}
+	return false
 }
 
-func reshapesAny(statements []sqltext.Statement) bool {
-	return slices.ContainsFunc(statements, reshapes)
-}
-
-// arrangeKeys has the keys act, or not, as the next statement expects.
-func (c *conn) arrangeKeys(ctx context.Context, statement sqltext.Statement) error {
-	switch {
-	case !c.inTransaction:
-		if err := c.learnKeys(ctx); err != nil {
+// withSuitableKeys applies a unit in the first mode that changes no statement's result.
+func (c *conn) withSuitableKeys(ctx context.Context, unit driver.Unit, apply func() error) error {
+	modes, err := keyModes(unit, c.ownKeys, c.file)
+	if err != nil {
+		return err
+	}
+	var refusals []*driver.StatementError
+	for _, c.keys = range modes {
+		err := c.undoable(ctx, apply)
+		refused, ok := errors.AsType[*driver.StatementError](err)
+		if _, wrong := errors.AsType[wrongKeys](err); !ok || !wrong || refused.Partial {
 			return err
 		}
-		return c.switchKeys(ctx, c.wantsKeys() && !dropsTable(statement))
-	case !c.keys.standIn:
-		return nil
-	case !c.wantsKeys() || reshapes(statement):
-		if r, ok := parseRename(statement); ok {
-			c.keys.renamed = append(c.keys.renamed, r.to)
-		}
-		return c.dropActions(ctx)
-	case sqlledger.IsAny(sqlledger.Head(dialect, statement, 1)[0], "delete", "update", "insert", "replace", "with"):
-		return c.createActions(ctx)
+		refusals = append(refusals, refused)
 	}
-	return nil
+	whenOff, whenOn := refusals[len(refusals)-2], refusals[len(refusals)-1]
+	whenOff.Detail = fmt.Sprintf("%s: %s, and SQLite cannot switch them within a transaction",
+		whenOn.Location(), whenOn.Message)
+	whenOff.Advice = "change the child rows yourself before this statement, or commit the two separately (with " +
+		"COMMIT between them, or a run for each file), or apply the output of pawl plan with the sqlite3 shell"
+	return whenOff
+}
+
+func (c *conn) switchKeys(ctx context.Context, on bool) error {
+	return c.change(ctx, c.beforeRun, "foreign_keys", onOff(on))
+}
+
+func onOff(on bool) string {
+	if on {
+		return "ON"
+	}
+	return "OFF"
+}
+
+// arrangeKeys makes sure that the next statement will have the result that it would have with the keys as
+// its file wants them, or else returns a [wrongKeys].
+func (c *conn) arrangeKeys(ctx context.Context, step driver.Step, statement sqltext.Statement) error {
+	wanted, on, d := c.file.wantsKeys, c.keys.on, parseDefinition(statement)
+	if d.newName != "" {
+		c.file.renamed = append(c.file.renamed, d.newName)
+	}
+	switch {
+	case !c.inTransaction:
+		return c.switchKeys(ctx, wanted && !d.dropsTable())
+	case statement.Kind == sqltext.Setting && !needsCheck(statement), startsWithAny(statement, "select"):
+		return nil
+	case !c.keys.checked && (wanted != on || on && needsCheck(statement)):
+		return wrongKeys("this statement needs the foreign keys to be checked")
+	case !c.keys.checked:
+		return nil
+	case writesRows(statement) && wanted && !on:
+		return c.armTripwires(ctx, statement)
+	case writesRows(statement) && !wanted && on:
+		return wrongKeys("this statement is meant to run with foreign keys off")
+	case d.dropsTable() && on:
+		return c.refuseIfReferred(ctx, d.name, "dropping %[2]s needs foreign keys off to keep the rows of %[1]s")
+	}
+	if err := c.disarmTripwires(ctx); err != nil || d.newName == "" {
+		return err
+	}
+	// With legacy_alter_table, the children's keys follow a renamed table only if keys are on.
+	legacy, err := c.setting(ctx, "legacy_alter_table")
+	if err != nil || legacy == "0" || on == (wanted && !rebuilds(step)) {
+		return err
+	}
+	return wrongKeys("with legacy_alter_table, this rename needs foreign keys " + onOff(!on))
 }

@@ -26,6 +26,7 @@ const (
 		ALTER TABLE next RENAME TO parent;`
 
 	deleteFirst = "DELETE FROM parent WHERE id = 1;"
+	scrap       = "CREATE TABLE scrap (id INTEGER); DROP TABLE scrap;"
 	children    = "SELECT group_concat(id) FROM child"
 )
 
@@ -36,14 +37,12 @@ func TestChildrenOfARebuiltOrDeletedParent(t *testing.T) {
 		files []string
 		want  string
 	}{
-		"a rebuild keeps them":                 {[]string{rebuild}, "10,20"},
-		"a delete cascades":                    {[]string{deleteFirst}, "20"},
-		"a delete cascades before a rebuild":   {[]string{deleteFirst + rebuild}, "20"},
-		"a delete cascades after a rebuild":    {[]string{rebuild + deleteFirst}, "20"},
-		"a delete cascades in the next file":   {[]string{rebuild, deleteFirst}, "20"},
-		"a file can switch the keys off":       {[]string{"PRAGMA foreign_keys = off;" + deleteFirst + "INSERT INTO parent VALUES (1, 'c');"}, "10,20"},
-		"they are on again in the next file":   {[]string{"PRAGMA main.foreign_keys(0);" + rebuild, deleteFirst}, "20"},
-		"they are on again when the file says": {[]string{"PRAGMA foreign_keys=OFF;" + rebuild + "PRAGMA foreign_keys='ON';" + deleteFirst}, "20"},
+		"a rebuild keeps them":               {[]string{rebuild}, "10,20"},
+		"a delete cascades":                  {[]string{deleteFirst}, "20"},
+		"a delete cascades beside a drop":    {[]string{deleteFirst + scrap}, "20"},
+		"a file can switch the keys off":     {[]string{"PRAGMA foreign_keys = off;" + deleteFirst + "INSERT INTO parent VALUES (1, 'c');"}, "10,20"},
+		"they are on again in the next file": {[]string{scrap + "PRAGMA main.foreign_keys(0);", deleteFirst}, "20"},
+		"the file can switch them on again":  {[]string{"PRAGMA foreign_keys=OFF;" + scrap + "PRAGMA foreign_keys='ON';" + deleteFirst}, "20"},
 	} {
 		for policy, migrate := range policies {
 			t.Run(name+"/"+policy, func(t *testing.T) {
@@ -90,7 +89,8 @@ func TestRebuildAndDeleteInGo(t *testing.T) {
 	const rebuildChild = `CREATE TABLE next (id INTEGER PRIMARY KEY, parent_id INTEGER REFERENCES parent ON DELETE CASCADE);
 		INSERT INTO next SELECT * FROM child; DROP TABLE child; ALTER TABLE next RENAME TO child; UPDATE child SET id = id`
 	require.NoError(t, up(t.Context(), db, files(family),
-		stepwise.WithGo(2, "both", migration("UPDATE parent SET name = 'c'", rebuild, rebuildChild, "PRAGMA recursive_triggers = ON", deleteFirst), nil)))
+		stepwise.WithGo(2, "both", migration("UPDATE parent SET name = 'c'", rebuild, rebuildChild, "PRAGMA recursive_triggers = ON"), nil),
+		stepwise.WithGo(3, "cascade", migration(scrap+deleteFirst), nil)))
 	require.Equal(t, "20", value(t, db, children))
 	require.Equal(t, "0", value(t, db, "PRAGMA recursive_triggers"))
 }
@@ -187,7 +187,7 @@ func TestActionsMatchSQLites(t *testing.T) {
 
 func TestScriptKeepsChildren(t *testing.T) {
 	path := newPath(t)
-	db := open(t, dsn(path))
+	db := open(t, dsn(path, "foreign_keys(1)"))
 	plan := func(texts ...string) string {
 		var script strings.Builder
 		require.NoError(t, migrator(t, db, files(texts...)).Plan(t.Context(), &script))

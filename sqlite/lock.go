@@ -1,9 +1,11 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -28,6 +30,9 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 	if err != nil {
 		return driver.State{}, err
 	}
+	if err := c.checkSameFile(path); err != nil {
+		return driver.State{}, err
+	}
 	shared := request.Mode == driver.Shared
 	err = sqlledger.Poll(ctx, request.Wait, func() (err error) {
 		switch {
@@ -50,11 +55,24 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 		state, err = c.Read(ctx, ledger)
 		return err
 	})
-	if err != nil {
+	if err = cmp.Or(c.checkSameFile(path), err); err != nil {
 		return driver.State{}, errors.Join(err, c.Unlock(ctx))
 	}
 	state.Shared, c.expected = shared, sqlledger.Expect(c.tables, &state)
 	return state, nil
+}
+
+// checkSameFile refuses a database that was removed while this run waited, as an empty one is after a first run
+// has failed. SQLite would go on writing to the file that has gone.
+func (c *conn) checkSameFile(path string) error {
+	named, err := os.Stat(path)
+	switch {
+	case c.opened == nil:
+		c.opened = named
+	case err != nil || !os.SameFile(c.opened, named):
+		return fmt.Errorf("%s was removed or replaced while this run waited for it: run again", path)
+	}
+	return nil
 }
 
 // path is the database's file, with links resolved, or "" if it is in memory.
@@ -68,7 +86,7 @@ func (c *conn) path(ctx context.Context) (string, error) {
 }
 
 func (c *conn) Unlock(ctx context.Context) error {
-	err := errors.Join(c.rollBack(ctx), c.endFile(ctx), c.endUnit(ctx, nil), c.restoreKeys(ctx), c.restoreJournal(ctx))
+	err := c.endRun(ctx)
 	if c.lockFile != nil {
 		err = errors.Join(err, c.lockFile.release())
 		c.lockFile = nil

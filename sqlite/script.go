@@ -3,8 +3,12 @@ package sqlite
 import (
 	"bufio"
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -16,18 +20,26 @@ import (
 const (
 	guardTable = "CREATE TEMP TABLE pawl_guard (\n" +
 		"  unmoved CONSTRAINT \"" + sqlledger.Moved + "\" CHECK (unmoved),\n" +
-		"  keys_hold CONSTRAINT \"rows would be left with no parent: apply this with pawl up, which also cascades\" CHECK (keys_hold),\n" +
-		"  violations);\n"
-	countViolations = "(SELECT count(*) FROM pragma_foreign_key_check)"
+		"  keys_hold CONSTRAINT \"rows or keys would be left with no parent\" CHECK (keys_hold))"
+	orphans = `SELECT lower("table") AS child, lower(parent) AS parent, count(*) AS n ` +
+		"FROM pragma_foreign_key_check GROUP BY 1, 2"
+	noMoreOrphans = "NOT EXISTS (SELECT 1 FROM (" + orphans + ") AS now\n" +
+		"  LEFT JOIN temp.pawl_orphans AS was USING (child, parent) WHERE now.n > coalesce(was.n, 0)%s)"
+	parentExists = " AND parent IN (SELECT lower(name) FROM sqlite_master)"
 )
 
-// WriteScript writes for "sqlite3 FILE < script". It takes foreign keys to be on.
-func (database) WriteScript(w io.Writer, script driver.Script) error {
+// WriteScript writes for "sqlite3 FILE < script". The script takes on the pool's foreign_keys and the like.
+func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 	if err := cmp.Or(checkSchema(script.Ledger), sqlledger.Scriptable(script)); err != nil {
 		return err
 	}
-	tables := flavor.Tables(schema, script.Ledger)
-	s := scribe{Writer: bufio.NewWriter(w), tables: tables, wantsKeys: true}
+	own, err := d.ownSettings()
+	if err != nil {
+		return err
+	}
+	s := scribe{Writer: bufio.NewWriter(w), script: script, tables: flavor.Tables(schema, script.Ledger), own: own}
+	s.ownKeys, s.left = own["foreign_keys"] == "1", newLeftovers()
+	s.file.wantsKeys = s.ownKeys
 	for _, note := range script.Notes {
 		fmt.Fprint(s, sqlledger.Comment(note))
 	}
@@ -37,63 +49,118 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 	if !script.PlainSQL {
 		fmt.Fprintf(s, ".bail on\n.timeout %d\n", script.LockWait.Milliseconds())
 	}
-	fmt.Fprint(s, guardTable)
-	if script.From != nil {
-		s.expected = sqlledger.Expect(tables, script.From)
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		s.write("PRAGMA " + name + " = " + own[name])
 	}
+	if script.From != nil {
+		s.expected = sqlledger.Expect(s.tables, script.From)
+	}
+	if s.expected != nil && s.expected.None(0) {
+		for _, statement := range layOut(script.Units[0]) {
+			s.write(statement.SQL)
+		}
+	}
+	s.write(guardTable, createSession)
 	for i, unit := range script.Units {
 		if err := s.unit(unit, i == 0); err != nil {
 			return err
 		}
 	}
-	fmt.Fprint(s, "\nDROP TABLE temp.pawl_guard;\n")
+	s.write("\nDROP TABLE temp.pawl_guard", dropSession)
 	return s.Flush()
+}
+
+// ownSettings connects only if nothing has yet. With no pool, it takes foreign keys to be on.
+func (d *database) ownSettings() (settings, error) {
+	if d.db == nil {
+		return settings{"foreign_keys": "1"}, nil
+	}
+	if d.own.Load() == nil {
+		c, err := d.Connect(context.Background())
+		if err == nil {
+			err = c.Close(context.Background())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("find out whether the connection has foreign keys on: %w", err)
+		}
+	}
+	return *d.own.Load(), nil
 }
 
 type scribe struct {
 	*bufio.Writer
+	script   driver.Script
 	tables   []sqlledger.Table
 	expected *sqlledger.Expected
+	own      settings
 
-	// What the current file has set.
-	wantsKeys bool
-	resets    []string
+	// keysOn is the shell's setting at this point of the script.
+	ownKeys, keysOn bool
+
+	file file
+	left *leftovers
+}
+
+func (s *scribe) write(statements ...string) {
+	for _, statement := range statements {
+		fmt.Fprint(s, statement+";\n")
+	}
 }
 
 func (s *scribe) unit(unit driver.Unit, first bool) error {
-	need, err := keysNeeded(unit, true, s.wantsKeys)
+	modes, err := keyModes(unit, s.ownKeys, s.file)
 	if err != nil {
 		return err
 	}
-	s.wantsKeys = need.next
-	fmt.Fprint(s, "\n"+keysPragma(!need.suspended)+";\nBEGIN IMMEDIATE;\n")
-	s.guard(first)
-	checked := need.suspended && !unit.Bare
-	if checked {
-		fmt.Fprint(s, "INSERT INTO temp.pawl_guard (violations) VALUES ("+countViolations+");\n")
+	checked, bare := modes[0].checked, isBare(unit)
+	if checked && s.script.PlainSQL {
+		return fmt.Errorf("%s needs the sqlite3 shell to switch foreign keys: %w", describe(unit), errors.ErrUnsupported)
 	}
-	if unit.Bare {
-		fmt.Fprint(s, "COMMIT;\n")
+	s.keysOn = modes[0].on || checked
+	s.write("\nPRAGMA foreign_keys = "+onOff(s.keysOn), "BEGIN IMMEDIATE")
+	s.guard(first)
+	if checked && s.file.before == nil {
+		s.file.before = violations{}
+		s.write("CREATE TEMP TABLE pawl_orphans AS " + orphans)
+	}
+	if bare {
+		s.write("COMMIT")
 	}
 	for _, step := range unit.Steps {
-		if err := s.step(step); err != nil {
+		if err := s.step(step, !bare); err != nil {
 			return err
 		}
 	}
-	if unit.Bare {
-		fmt.Fprint(s, "BEGIN IMMEDIATE;\n")
+	if bare {
+		s.write("BEGIN IMMEDIATE")
 	}
-	if checked {
-		fmt.Fprint(s, "UPDATE temp.pawl_guard SET keys_hold = "+countViolations+" <= violations WHERE rowid = (SELECT max(rowid) FROM temp.pawl_guard);\n")
-	}
-	for _, statement := range sqlledger.Writes(s.tables, unit.Changes) {
-		fmt.Fprint(s, statement+";\n")
-	}
-	fmt.Fprint(s, "COMMIT;\n")
+	s.checkKeys(checked && !bare)
+	s.write(sqlledger.Writes(s.tables, unit.Changes)...)
+	s.write("COMMIT")
 	if s.expected != nil {
 		s.expected.Advance(unit.Changes)
 	}
+	if !s.file.open {
+		for _, name := range slices.Sorted(maps.Keys(s.left.attached)) {
+			s.write("DETACH " + dialect.QuoteName(name))
+		}
+		s.file, s.left = file{wantsKeys: s.ownKeys}, newLeftovers()
+	}
 	return nil
+}
+
+// checkKeys is the script's form of [conn.checkKeys].
+func (s *scribe) checkKeys(checkedTransaction bool) {
+	const check = "INSERT INTO temp.pawl_guard (keys_hold) SELECT "
+	switch {
+	case s.file.open && checkedTransaction:
+		s.write(check + fmt.Sprintf(noMoreOrphans, parentExists))
+	case !s.file.open && s.file.before != nil:
+		for _, name := range s.file.renamed {
+			s.write(check + "NOT EXISTS (" + strandedChild(name) + ")")
+		}
+		s.write(check+fmt.Sprintf(noMoreOrphans, ""), "DROP TABLE temp.pawl_orphans")
+	}
 }
 
 // guard runs in each transaction, since SQLite's lock ends with each commit.
@@ -111,32 +178,65 @@ func (s *scribe) guard(first bool) {
 	}
 }
 
-func (s *scribe) step(step driver.Step) error {
+func (s *scribe) step(step driver.Step, inTransaction bool) error {
 	if step.Name != "" {
+		s.write(enterSession(s.file.open))
 		fmt.Fprint(s, sqlledger.Comment(step.Name))
 	}
-	err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
+	rebuilding := rebuilds(step)
+	err := eachStatement(step, func(statement sqltext.Statement) error {
 		if strings.HasPrefix(statement.SQL, ".") || strings.HasPrefix(statement.SQL, "#") {
 			return sqlledger.NotSQL(statement)
 		}
-		p, isPragma := parsePragma(statement)
-		if isPragma && (p.switchesKeys() || p.tunesNothingInTransaction()) {
-			return nil
+		p, d := parsePragma(statement), parseDefinition(statement)
+		if d.newName != "" {
+			s.file.renamed = append(s.file.renamed, d.newName)
 		}
-		if isPragma && p.name == "writable_schema" {
-			s.resets = append(s.resets, reloadSchema+";\n")
+		if p.sets("foreign_keys") {
+			s.file.wantsKeys = p.isOn()
+		} else if p.name == "" {
+			s.switchKeys(s.file.wantsKeys && !d.dropsTable() && (d.newName == "" || !rebuilding), inTransaction)
 		}
-		if value, ok := behaviours[p.name]; isPragma && ok {
-			s.resets = append(s.resets, fmt.Sprintf("PRAGMA %s = %s;\n", p.name, value))
+		if s.left.add(statement); !p.isSkipped(inTransaction) {
+			s.write(statement.SQL)
 		}
-		fmt.Fprint(s, statement.SQL+";\n")
-		return nil
+		return refusal(context.Background(), statement, refuseUnfaithful(statement, inTransaction))
 	})
-	if !step.Continued {
-		for _, reset := range s.resets {
-			fmt.Fprint(s, reset)
-		}
-		s.resets = nil
+	s.file.open = !sqlledger.EndsFile(step, s.file.open)
+	switch {
+	case !s.file.open:
+		s.endFile()
+	case step.Name != "" && step.Resumes == nil:
+		s.write(saveCounters)
 	}
 	return err
+}
+
+// switchKeys uses a command of the shell's, which works inside a transaction where the pragma does not.
+func (s *scribe) switchKeys(on, inTransaction bool) {
+	switch {
+	case on == s.keysOn:
+	case inTransaction:
+		fmt.Fprintf(s, ".dbconfig enable_fkey %s\n", onOff(on))
+	default:
+		s.write("PRAGMA foreign_keys = " + onOff(on))
+	}
+	s.keysOn = on
+}
+
+func (s *scribe) endFile() {
+	for _, statement := range s.left.pragmas {
+		p := parsePragma(statement)
+		if p.name == "writable_schema" {
+			s.write(reloadSchema)
+		}
+		if behaviours[p.name] != "" {
+			s.write("PRAGMA " + p.name + " = " + cmp.Or(s.own[p.name], behaviours[p.name]))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.left.temporary)) {
+		s.write("DROP " + strings.ToUpper(s.left.temporary[name]) + " IF EXISTS temp." + dialect.QuoteName(name))
+	}
+	s.file.wantsKeys, s.left.pragmas = s.ownKeys, nil
+	clear(s.left.temporary)
 }

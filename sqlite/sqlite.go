@@ -13,10 +13,10 @@
 //
 // Where they are on, dropping a table would delete its children's rows, which
 // ruins the usual rebuild (create, copy, drop, rename). So a transaction that
-// drops a table runs with them off. Its other statements still get their ON
-// DELETE and ON UPDATE actions, and the keys are checked before it commits.
-// Violations that were there before are left alone. A file's own PRAGMA
-// foreign_keys takes effect, even inside the transaction.
+// drops a table runs with them off, and they are checked before it commits.
+// If one of its statements turns out to need a key's action, such as ON DELETE
+// CASCADE, the transaction runs again with them on, or is refused if the drop
+// would then touch a child's rows.
 //
 // # In-memory databases
 //
@@ -29,6 +29,7 @@ import (
 	"context"
 	"database/sql"
 	"reflect"
+	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -55,18 +56,24 @@ var flavor = sqlledger.Flavor{
 // New returns a driver that borrows a connection from db for each call. A
 // migration written in Go gets a *sql.Tx. The driver is also a
 // [driver.Scripter], for the sqlite3 shell.
-func New(db *sql.DB) driver.Driver { return database{db} }
+func New(db *sql.DB) driver.Driver { return &database{db: db} }
 
-type database struct{ db *sql.DB }
+type database struct {
+	db *sql.DB
 
-func (database) Backend() driver.Backend {
+	// own holds those of the pool's pragmas that decide what a statement does to rows. A script needs them.
+	own atomic.Pointer[settings]
+}
+
+func (*database) Backend() driver.Backend {
 	return driver.Backend{
-		Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: reflect.TypeFor[*sql.Tx](), Classifier: classifier{},
+		Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: reflect.TypeFor[*sql.Tx](),
+		Classifier: classifier{}, SessionSQL: sessionSQL,
 	}
 }
 
-func (d database) Connect(ctx context.Context) (driver.Conn, error) {
-	c := &conn{}
+func (d *database) Connect(ctx context.Context) (driver.Conn, error) {
+	c := &conn{beforeRun: settings{}, beforeFile: settings{}}
 	// A client runs its DSN's pragmas as it connects, and they can meet a lock.
 	err := sqlledger.Poll(ctx, sqlledger.Forever, func() (err error) {
 		c.sql, err = d.db.Conn(ctx)
@@ -75,9 +82,15 @@ func (d database) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.takeOverWaiting(ctx); err != nil {
+	own := settings{}
+	if err = c.takeOverWaiting(ctx); err == nil {
+		err = c.save(ctx, own, "foreign_keys", "recursive_triggers", "case_sensitive_like")
+	}
+	if err != nil {
 		_ = c.Close(ctx)
 		return nil, err
 	}
+	c.ownKeys = own["foreign_keys"] == "1"
+	d.own.Store(&own)
 	return c, nil
 }

@@ -1,10 +1,10 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,59 +21,53 @@ type violations map[link]int
 // check, because it refers to columns that are not unique.
 type link struct{ child, parent string }
 
-func (l link) String() string { return l.child + "\x00" + l.parent }
-
+// findViolations also lists every table.
 func (c *conn) findViolations(ctx context.Context) (found violations, tables []string, err error) {
-	answers, err := c.Query(ctx, `SELECT lower(name), sql LIKE '%references%' FROM main.sqlite_master WHERE type = 'table'`)
+	catalog, err := c.catalog(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
+	rows, err := c.rows(ctx, "SELECT lower(name), db, sql LIKE '%references%' FROM "+catalog+" WHERE type = 'table'")
 	found = violations{}
-	for _, table := range answers[0] {
-		child := table[0]
-		if tables = append(tables, child); table[1] != "1" {
+	for _, row := range rows {
+		child, schema := row[0], row[1]
+		if tables = append(tables, child); row[2] != "1" {
 			continue
 		}
-		counts, err := c.Query(ctx, "SELECT lower(parent), count(*) FROM pragma_foreign_key_check("+dialect.QuoteText(child)+", 'main') GROUP BY 1")
+		counts, err := c.rows(ctx, fmt.Sprintf("SELECT lower(parent), count(*) FROM pragma_foreign_key_check(%s, %s) GROUP BY 1",
+			dialect.QuoteText(child), dialect.QuoteText(schema)))
 		if says(err, "foreign key mismatch") {
 			found[link{child: child}] = 1
-			continue
 		} else if err != nil {
 			return nil, nil, fmt.Errorf("check the foreign keys of %s: %w", child, err)
 		}
-		for _, count := range counts[0] {
-			found[link{child, count[0]}], _ = strconv.Atoi(count[1])
+		for _, count := range counts {
+			n, _ := strconv.Atoi(count[1])
+			found[link{child, count[0]}] += n
 		}
 	}
-	return found, tables, nil
+	return found, tables, err
 }
 
 func (c *conn) noteViolations(ctx context.Context) (err error) {
-	if c.keys.standIn && c.keys.before == nil {
-		c.keys.before, _, err = c.findViolations(ctx)
+	if c.keys.checked && c.file.before == nil {
+		c.file.before, _, err = c.findViolations(ctx)
 	}
 	return err
 }
 
-// checkKeys refuses a unit that leaves more violations than it found.
+// checkKeys refuses a transaction, or a file, that leaves more violations than the file found.
 func (c *conn) checkKeys(ctx context.Context, unit driver.Unit) error {
-	if !c.keys.standIn {
+	if c.file.before == nil || c.file.open && (!c.keys.checked || !c.inTransaction) {
 		return nil
 	}
-	if err := c.dropActions(ctx); err != nil {
-		return err
-	}
 	after, tables, err := c.findViolations(ctx)
-	if err != nil {
-		return err
-	}
-	if err := c.checkRenamed(ctx, unit, tables); err != nil {
+	if err = cmp.Or(err, c.checkRenamed(ctx, unit)); err != nil {
 		return err
 	}
 	var faults []string
-	for _, l := range slices.SortedFunc(maps.Keys(after), func(a, b link) int { return strings.Compare(a.String(), b.String()) }) {
-		added := after[l] - c.keys.before.excuse(l, tables)
-		switch {
+	for l, count := range after {
+		switch added := count - c.file.before.excuse(l, tables); {
 		case added <= 0:
 		case l.parent == "":
 			faults = append(faults, "a key of "+l.child+" refers to columns that are missing or not unique")
@@ -86,23 +80,31 @@ func (c *conn) checkKeys(ctx context.Context, unit driver.Unit) error {
 	if faults == nil {
 		return nil
 	}
-	return brokenKeys(unit, strings.Join(faults, ", "), "copy every parent row, or delete or update the children in the same migration")
+	slices.Sort(faults)
+	return brokenKeys(unit, strings.Join(faults, ", "),
+		"copy every parent row, or delete or update the children in the same migration")
+}
+
+// strandedChild is a query for a table whose key refers to a name that no table has.
+func strandedChild(name string) string {
+	return fmt.Sprintf(`SELECT child.name FROM main.sqlite_master AS child, pragma_foreign_key_list(child.name, 'main') AS k
+  WHERE child.type = 'table' AND k."table" = %[1]s COLLATE NOCASE
+  AND NOT EXISTS (SELECT 1 FROM main.sqlite_master WHERE name = %[1]s COLLATE NOCASE)`, dialect.QuoteText(name))
 }
 
 // checkRenamed refuses a rebuild that moves the old table aside first. The keys
 // follow it and are lost with it, which no count shows while a child is empty.
-func (c *conn) checkRenamed(ctx context.Context, unit driver.Unit, tables []string) error {
-	for _, name := range c.keys.renamed {
-		if c.file.open || slices.ContainsFunc(tables, func(table string) bool { return strings.EqualFold(table, name) }) {
-			continue
-		}
-		child, err := c.value(ctx, `SELECT child.name FROM main.sqlite_master AS child, pragma_foreign_key_list(child.name, 'main') AS k
-			WHERE child.type = 'table' AND k."table" COLLATE NOCASE = `+dialect.QuoteText(name))
-		if err != nil {
+func (c *conn) checkRenamed(ctx context.Context, unit driver.Unit) error {
+	if c.file.open {
+		return nil
+	}
+	for _, name := range c.file.renamed {
+		if child, err := c.value(ctx, strandedChild(name)); err != nil {
 			return err
 		} else if child != "" {
-			return brokenKeys(unit, fmt.Sprintf("a key of %s followed its parent to the name %s, which was then dropped", child, name),
-				"rebuild in this order: create the new table under another name, copy the rows, drop the old table, rename the new one")
+			return brokenKeys(unit,
+				fmt.Sprintf("a key of %s followed its parent to the name %s, which was then dropped", child, name),
+				"create the new table under another name, copy the rows, drop the old table, then rename the new one")
 		}
 	}
 	return nil

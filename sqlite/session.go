@@ -1,0 +1,146 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+)
+
+// pawl's own writes move last_insert_rowid() and changes(). A temporary table keeps the file's values in its
+// one row, and writing that row again, as many times as rows were changed, brings them back.
+const (
+	createSession = "CREATE TEMP TABLE IF NOT EXISTS pawl_session AS SELECT 0 AS changed, NULL AS lost_action"
+	dropSession   = "DROP TABLE IF EXISTS temp.pawl_session"
+	sessionSQL    = "(SELECT rowid || ',' || changed FROM temp.pawl_session)"
+
+	saveCounters = "UPDATE temp.pawl_session SET rowid = last_insert_rowid(), changed = changes()"
+	zeroCounters = "DELETE FROM temp.pawl_session; INSERT INTO temp.pawl_session (rowid, changed) VALUES (0, 0); " +
+		"DELETE FROM temp.pawl_session WHERE 0"
+	restoreCounters = "REPLACE INTO temp.pawl_session (rowid, changed) SELECT rowid, changed FROM temp.pawl_session;\n" +
+		"WITH RECURSIVE copies (id, changed, n) AS (SELECT rowid, changed, 0 FROM temp.pawl_session\n" +
+		"  UNION ALL SELECT id, changed, n + 1 FROM copies WHERE n < changed)\n" +
+		"REPLACE INTO temp.pawl_session (rowid, changed) SELECT id, changed FROM copies WHERE n > 0"
+)
+
+// These queries give a statement that removes each temporary object, and each attached database. A table
+// goes after the triggers, virtual tables and children that dropping it could disturb.
+const (
+	temporaryObjects = `SELECT printf('DROP %s IF EXISTS temp."%w"', type, name) FROM sqlite_temp_master
+		WHERE name NOT GLOB 'sqlite_*' ORDER BY rootpage > 0, sql NOT LIKE '%references%', rowid DESC`
+	attachedDatabases = `SELECT printf('DETACH "%w"', name) FROM pragma_database_list WHERE seq > 1`
+)
+
+// file is what the driver knows of the file that is running. A failed unit puts back a copy of it.
+type file struct {
+	// open is set between the parts of a file.
+	open bool
+
+	// wantsKeys is the file's own PRAGMA foreign_keys, or else the connection's.
+	wantsKeys bool
+
+	// before holds the violations that are not the file's doing. It is nil until the keys need checking.
+	before violations
+
+	// renamed holds the names that the file has given to tables.
+	renamed []string
+}
+
+// startRun notes what the caller has on the connection, so that no file's end removes it.
+func (c *conn) startRun(ctx context.Context) error {
+	if c.callersObjects != nil {
+		return nil
+	}
+	if err := c.insist(ctx, createSession); err != nil {
+		return err
+	}
+	answers, err := c.Query(ctx, temporaryObjects, attachedDatabases)
+	c.callersObjects, c.file = slices.Concat(answers...), file{wantsKeys: c.ownKeys}
+	return err
+}
+
+func (c *conn) endRun(ctx context.Context) error {
+	if c.callersObjects == nil {
+		return nil
+	}
+	err := errors.Join(c.rollBack(ctx), c.endFile(ctx), c.forgetFile(ctx), c.insist(ctx, dropSession))
+	err = errors.Join(err, c.restore(ctx, c.beforeRun))
+	c.callersObjects, c.beforeRun = nil, settings{}
+	return err
+}
+
+// inSession runs a step within its file's session, which it begins or ends as needed.
+func (c *conn) inSession(ctx context.Context, step driver.Step, run func() error) error {
+	if step.Name != "" {
+		if err := c.insist(ctx, enterSession(c.file.open)); err != nil {
+			return err
+		}
+	}
+	if err := run(); err != nil {
+		return err
+	}
+	c.file.open = !sqlledger.EndsFile(step, c.file.open)
+	switch {
+	case !c.file.open:
+		return c.endFile(ctx)
+	case step.Name != "" && step.Resumes == nil:
+		return c.insist(ctx, saveCounters)
+	}
+	return nil
+}
+
+func enterSession(open bool) string {
+	if open {
+		return restoreCounters
+	}
+	return zeroCounters
+}
+
+// endFile undoes as much of a file's session as can be undone inside a transaction.
+func (c *conn) endFile(ctx context.Context) error {
+	c.file.wantsKeys, c.tripwires = c.ownKeys, tripwires{}
+	return errors.Join(c.restore(ctx, c.beforeFile), c.removeObjects(ctx, temporaryObjects))
+}
+
+// forgetFile undoes the rest, once the transaction is over.
+func (c *conn) forgetFile(ctx context.Context) error {
+	err := errors.Join(c.restore(ctx, c.beforeFile), c.removeObjects(ctx, attachedDatabases))
+	c.file, c.beforeFile = file{wantsKeys: c.ownKeys}, settings{}
+	return err
+}
+
+func (c *conn) removeObjects(ctx context.Context, query string) error {
+	removals, err := c.rows(ctx, query)
+	for _, removal := range removals {
+		if !slices.ContainsFunc(c.callersObjects, func(kept []string) bool { return kept[0] == removal[0] }) {
+			err = errors.Join(err, c.insist(ctx, removal[0]))
+		}
+	}
+	return err
+}
+
+// undoable runs a unit. If that fails, the database and the file's session go back to where they were.
+func (c *conn) undoable(ctx context.Context, apply func() error) error {
+	fileAtStart, settingsAtStart := c.file, settings{}
+	if err := c.save(ctx, settingsAtStart, slices.Collect(maps.Keys(c.beforeFile))...); err != nil {
+		return err
+	}
+	cause := apply()
+	if cause == nil {
+		return nil
+	}
+	ctx, c.file, c.tripwires = context.WithoutCancel(ctx), fileAtStart, tripwires{}
+	wanted := maps.Clone(c.beforeFile)
+	maps.Copy(wanted, settingsAtStart)
+	err := errors.Join(c.rollBack(ctx), c.restore(ctx, wanted))
+	if !c.file.open {
+		err = errors.Join(err, c.forgetFile(ctx))
+	}
+	if err != nil {
+		return errors.Join(errors.New("undo after "+cause.Error()), err)
+	}
+	return cause
+}

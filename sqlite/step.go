@@ -1,0 +1,114 @@
+package sqlite
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+func (c *conn) runStep(ctx context.Context, step driver.Step, wait time.Duration) error {
+	if step.Func != nil {
+		return refusal(ctx, sqlledger.Own(step.Name), c.runFunc(ctx, step))
+	}
+	return eachStatement(step, func(statement sqltext.Statement) error {
+		return c.runStatement(ctx, step, statement, wait)
+	})
+}
+
+// eachStatement goes through a step's own statements, or those that bring back the session that it resumes.
+func eachStatement(step driver.Step, run func(sqltext.Statement) error) error {
+	if step.Resumes != nil {
+		statements, err := replay(step.Resumes)
+		if err != nil {
+			return err
+		}
+		step.Statements = driver.Statements(statements...)
+	}
+	return sqlledger.EachStatement(step, run)
+}
+
+func (c *conn) runStatement(ctx context.Context, step driver.Step, s sqltext.Statement, wait time.Duration) error {
+	if err := c.prepareFor(ctx, step, s); err != nil {
+		return refusal(ctx, s, err)
+	}
+	if c.inTransaction {
+		err := c.execute(ctx, s)
+		return refusal(ctx, s, cmp.Or(err, c.checkTripwires(ctx)))
+	}
+
+	changesBefore, err := c.value(ctx, "SELECT total_changes()")
+	if err != nil {
+		return err
+	}
+	// SQLite undoes the whole of a statement that finds the database busy, so it is safe to try again.
+	err = refusal(ctx, s, sqlledger.Poll(ctx, wait, func() error { return c.execute(ctx, s) }))
+	if refused, ok := errors.AsType[*driver.StatementError](err); ok && !refused.Contended {
+		refused.Partial = c.mayHaveKeptRows(ctx, s, changesBefore)
+	}
+	return err
+}
+
+// mayHaveKeptRows is for a statement that failed outside a transaction. SQLite keeps what such a statement has
+// done if the conflict is resolved by FAIL, which the statement, a table or a trigger must spell out, or if
+// there is no journal. The count alone does not tell, since it includes what triggers did and was undone.
+func (c *conn) mayHaveKeptRows(ctx context.Context, statement sqltext.Statement, changesBefore string) bool {
+	catalog, err := c.catalog(ctx)
+	if err != nil {
+		return true
+	}
+	answers, err := c.Query(ctx, "SELECT total_changes()", "PRAGMA main.journal_mode",
+		"SELECT 1 FROM "+catalog+" WHERE sql LIKE '%fail%'")
+	if err != nil {
+		return true
+	}
+	wrote, noJournal := answers[0][0][0] != changesBefore, answers[1][0][0] == "off"
+	return noJournal || wrote && (len(answers[2]) > 0 || mentions(statement, "fail"))
+}
+
+// prepareFor is told of each statement of a migration before it runs.
+func (c *conn) prepareFor(ctx context.Context, step driver.Step, statement sqltext.Statement) error {
+	if err := refuseUnfaithful(statement, c.inTransaction); err != nil {
+		return err
+	}
+	switch p := parsePragma(statement); {
+	case p.sets("foreign_keys"):
+		c.file.wantsKeys = p.isOn()
+	case p.setsConnection():
+		if err := c.save(ctx, c.beforeFile, p.qualified); err != nil {
+			return err
+		}
+	}
+	return c.arrangeKeys(ctx, step, statement)
+}
+
+// refuseUnfaithful returns an error for a statement that could not do what it does in the shell.
+func refuseUnfaithful(statement sqltext.Statement, inTransaction bool) error {
+	switch {
+	case !inTransaction && statement.HasPrefix(dialect, "savepoint"):
+		return errors.New("this savepoint would open a transaction in a file that is marked as having none: " +
+			"put BEGIN before it, and COMMIT after its RELEASE")
+	case calls(statement, "total_changes") && !startsWithAny(statement, "select"):
+		return errors.New("total_changes() would also count the rows of other files and of pawl itself: use changes()")
+	}
+	return nil
+}
+
+func (c *conn) execute(ctx context.Context, statement sqltext.Statement) (err error) {
+	switch p := parsePragma(statement); {
+	case p.isSkipped(c.inTransaction):
+	case p.name != "" || !c.inTransaction && mentions(statement, "returning"):
+		// Some clients stop an Exec at its first row. That would cut a pragma short, or hide a failed commit.
+		_, err = sqlledger.Query(ctx, c.sql, statement.SQL)
+	default:
+		_, err = c.sql.ExecContext(ctx, statement.SQL)
+	}
+	if err != nil && endsRebuild(parseDefinition(statement), err) {
+		err = c.finishRebuild(ctx, statement, err)
+	}
+	return markBusy(err)
+}

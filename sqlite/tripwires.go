@@ -1,0 +1,209 @@
+package sqlite
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// tripwires are temporary triggers that notice, while foreign keys are off, that a key's action is due. They
+// change no row of the user's. They stand only on the tables that the latest statements could write to, and go
+// before anything else runs, since they would get in the way of ALTER TABLE.
+type tripwires struct {
+	names  []string
+	tables map[string]reach
+
+	// recursing is set while recursive_triggers is on for the tripwires' sake.
+	recursing bool
+}
+
+// reach is what a statement, or a write to a table, may set off. It errs towards too much.
+type reach struct {
+	tables []string
+
+	// replaces is set if REPLACE may displace a row, and triggers if a trigger of the user's may fire.
+	replaces, triggers bool
+}
+
+// add takes in the text of a statement or a definition.
+func (r *reach) add(sql string) {
+	var before, previous sqltext.Token
+	for token := range (sqltext.Statement{SQL: sql}).Tokens(dialect) {
+		namesTable := sqlledger.IsAny(previous, "into", "from", "update", ".") ||
+			before.Is("or") && sqlledger.IsAny(previous, "rollback", "abort", "replace", "fail", "ignore")
+		if namesTable && !slices.Contains(r.tables, token.Value()) {
+			r.tables = append(r.tables, token.Value())
+		}
+		r.replaces = r.replaces || previous.Is("replace") && !token.Is("(")
+		before, previous = previous, token
+	}
+}
+
+// key is a foreign key. The conditions are SQL, in which "old" and "new" are the parent's row.
+type key struct {
+	schema, child, parent, onDelete, onUpdate string
+	refers, refersToOld, changed              string
+}
+
+func (k key) hasRow(condition string) string {
+	return fmt.Sprintf("EXISTS (SELECT 1 FROM %s.%s AS child WHERE %s)",
+		dialect.QuoteName(k.schema), dialect.QuoteName(k.child), condition)
+}
+
+// A key that names no columns refers to its parent's primary key. The test of the child's text spares
+// reading every table's keys.
+const keysToParent = `
+SELECT child.db, child.name, k.on_delete, k.on_update,
+  group_concat(printf('child."%%w" IS NOT NULL', k."from"), ' AND '),
+  group_concat(printf('old."%%w" = child."%%w"', referred.name, k."from"), ' AND '),
+  group_concat(printf('old."%%w" IS NOT new."%%w"', referred.name, referred.name), ' OR ')
+FROM %[1]s AS child
+CROSS JOIN pragma_foreign_key_list(child.name, child.db) AS k
+CROSS JOIN pragma_table_xinfo(k."table", child.db) AS referred
+WHERE child.type = 'table' AND child.sql LIKE %[3]s AND k."table" = %[2]s COLLATE NOCASE
+  AND (referred.name = k."to" COLLATE NOCASE OR k."to" IS NULL AND referred.pk = k.seq + 1)
+GROUP BY child.db, child.name, k.id`
+
+func (c *conn) keysTo(ctx context.Context, catalog, parent string) (keys []key, err error) {
+	pattern := "%" + strings.NewReplacer(`"`, "%", "'", "%", "`", "%").Replace(parent) + "%"
+	rows, err := c.rows(ctx, fmt.Sprintf(keysToParent, catalog, dialect.QuoteText(parent), dialect.QuoteText(pattern)))
+	for _, row := range rows {
+		keys = append(keys, key{row[0], row[1], parent, row[2], row[3], row[4], row[5], row[6]})
+	}
+	return keys, err
+}
+
+// refuseIfReferred returns a [wrongKeys] if any row refers to a table. The format takes the child and the parent.
+func (c *conn) refuseIfReferred(ctx context.Context, parent, format string) error {
+	catalog, err := c.catalog(ctx)
+	if err != nil {
+		return err
+	}
+	keys, err := c.keysTo(ctx, catalog, parent)
+	for _, k := range keys {
+		if referred, err := c.value(ctx, "SELECT "+k.hasRow(k.refers)); err != nil {
+			return err
+		} else if referred == "1" {
+			return wrongKeys(fmt.Sprintf(format, k.child, parent))
+		}
+	}
+	return err
+}
+
+// armTripwires covers every table that a statement can write to, itself or through triggers.
+func (c *conn) armTripwires(ctx context.Context, statement sqltext.Statement) error {
+	var all reach
+	all.add(statement.SQL)
+	for i := 0; i < len(all.tables); i++ {
+		further, err := c.armTable(ctx, all.tables[i])
+		if err != nil {
+			return err
+		}
+		all.replaces, all.triggers = all.replaces || further.replaces, all.triggers || further.triggers
+		for _, table := range further.tables {
+			if !slices.Contains(all.tables, table) {
+				all.tables = append(all.tables, table)
+			}
+		}
+	}
+	if !all.replaces || len(c.tripwires.names) == 0 {
+		return nil
+	}
+
+	// REPLACE fires a DELETE trigger only if triggers are recursive, and that would change what the user's do.
+	if recursive, err := c.setting(ctx, "recursive_triggers"); err != nil || recursive == "1" {
+		return err
+	}
+	if !all.triggers {
+		c.tripwires.recursing = true
+		return c.change(ctx, c.beforeFile, "recursive_triggers", "ON")
+	}
+	for _, table := range all.tables {
+		const reason = "this statement needs foreign keys on, since it may replace a row of %[2]s that %[1]s refers to"
+		if err := c.refuseIfReferred(ctx, table, reason); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *conn) armTable(ctx context.Context, table string) (found reach, err error) {
+	if known, ok := c.tripwires.tables[table]; ok {
+		return known, nil
+	}
+	catalog, err := c.catalog(ctx)
+	if err != nil {
+		return found, err
+	}
+	definitions, err := c.rows(ctx, "SELECT type, sql FROM "+catalog+" WHERE name NOT GLOB 'pawl_tripwire_*' "+
+		"AND type IN ('table', 'trigger') AND tbl_name = "+dialect.QuoteText(table)+" COLLATE NOCASE")
+	if err != nil {
+		return found, err
+	}
+	for _, definition := range definitions {
+		found.add(definition[1])
+		found.triggers = found.triggers || definition[0] == "trigger"
+	}
+	if c.tripwires.tables == nil {
+		c.tripwires.tables = map[string]reach{}
+	}
+	c.tripwires.tables[table] = found
+
+	keys, err := c.keysTo(ctx, catalog, table)
+	for _, k := range keys {
+		if err := c.armKey(ctx, k, "DELETE", k.onDelete, "1"); err != nil {
+			return found, err
+		}
+		if err := c.armKey(ctx, k, "UPDATE", k.onUpdate, k.changed); err != nil {
+			return found, err
+		}
+	}
+	return found, err
+}
+
+// armKey has the trigger leave a note rather than raise an error, which a Go function could overlook.
+func (c *conn) armKey(ctx context.Context, k key, event, action, when string) error {
+	if action == "NO ACTION" {
+		return nil
+	}
+	name := fmt.Sprint("pawl_tripwire_", len(c.tripwires.names))
+	c.tripwires.names = append(c.tripwires.names, name)
+	note := fmt.Sprintf("this statement needs foreign keys on, for the ON %s %s from %s to %s",
+		event, action, k.child, k.parent)
+	return c.insist(ctx, fmt.Sprintf(`CREATE TEMP TRIGGER %s AFTER %s ON %s.%s
+		WHEN (%s) AND (SELECT lost_action IS NULL FROM pawl_session) AND %s
+		BEGIN UPDATE pawl_session SET lost_action = %s; END`, name, event,
+		dialect.QuoteName(k.schema), dialect.QuoteName(k.parent), when, k.hasRow(k.refersToOld), dialect.QuoteText(note)))
+}
+
+// checkTripwires follows a statement, and returns a [wrongKeys] if a key's action was due.
+func (c *conn) checkTripwires(ctx context.Context) error {
+	if len(c.tripwires.names) == 0 {
+		return nil
+	}
+	if c.tripwires.recursing {
+		c.tripwires.recursing = false
+		if err := c.insist(ctx, "PRAGMA recursive_triggers = OFF"); err != nil {
+			return err
+		}
+	}
+	note, err := c.value(ctx, "SELECT lost_action FROM temp.pawl_session")
+	if err != nil || note == "" {
+		return err
+	}
+	return wrongKeys(note)
+}
+
+func (c *conn) disarmTripwires(ctx context.Context) error {
+	for _, name := range c.tripwires.names {
+		if err := c.insist(ctx, "DROP TRIGGER temp."+name); err != nil {
+			return err
+		}
+	}
+	c.tripwires = tripwires{}
+	return nil
+}
