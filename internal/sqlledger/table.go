@@ -98,7 +98,7 @@ func (t Table) versions() string {
 }
 
 // Writes returns the statements that make the changes. Consecutive inserts
-// share one.
+// share one, and so do a delete and an insert of the same version.
 func Writes(tables []Table, changes []driver.Change) []string {
 	const mostBytes = 64 << 10
 
@@ -106,6 +106,10 @@ func Writes(tables []Table, changes []driver.Change) []string {
 	for len(changes) > 0 {
 		first, table := changes[0], tables[changes[0].Table]
 		changes = changes[1:]
+		if len(changes) > 0 && table.layout != driver.SingleRow && replaces(first, changes[0]) {
+			statements, changes = append(statements, table.upsert(changes[0])), changes[1:]
+			continue
+		}
 		if first.Action != driver.Insert || table.layout == driver.SingleRow {
 			statements = append(statements, table.write(first))
 			continue
@@ -119,6 +123,27 @@ func Writes(tables []Table, changes []driver.Change) []string {
 		statements = append(statements, insert.String())
 	}
 	return statements
+}
+
+func replaces(first, second driver.Change) bool {
+	return first.Action == driver.Delete && second.Action == driver.Insert &&
+		first.Table == second.Table && first.Record.Version == second.Record.Version
+}
+
+func (t Table) upsert(change driver.Change) string {
+	return fmt.Sprintf("%s %s name = %s, applied_at = %s, %s", t.insert(change), t.flavor.OnConflict,
+		t.flavor.Dialect.QuoteText(change.Record.Name), t.flavor.Now, t.assignments(change))
+}
+
+// Shows is a condition that holds once an insert or an update has been made.
+func (t Table) Shows(change driver.Change) string {
+	column := "version"
+	if t.layout == driver.SingleRow {
+		column = "schema_version"
+	}
+	checksum, _, note := t.values(change)
+	return fmt.Sprintf("EXISTS (SELECT 1 FROM %s WHERE %s = %d AND %s AND %s)", t.Name, column, change.Record.Version,
+		"COALESCE(checksum, '') = COALESCE("+checksum+", '')", "COALESCE(note, '') = COALESCE("+note+", '')")
 }
 
 func (t Table) insert(change driver.Change) string {
