@@ -66,7 +66,7 @@ func mysqlGrammar(mariaDB bool) grammar {
 			{sql: `SET SESSION div_precision_increment = @@div_precision_increment + 1`},
 			{sql: `/*!40014 SET foreign_key_checks = 0 */`},
 			{sql: `SET ROLE helper`},
-			{sql: `CREATE TEMPORARY TABLE batch SELECT n + # AS id FROM counter`, unless: "temporary", gives: "temporary"},
+			{sql: `CREATE TEMPORARY TABLE batch SELECT n + # AS id FROM counter`, unless: "batch", gives: "batch"},
 			{sql: `PREPARE note FROM 'INSERT INTO journal VALUES (#, ''prepared'')'`, gives: "prepared"},
 			{sql: `DO GET_LOCK(DATABASE(), 30)`},
 		},

@@ -66,7 +66,8 @@ func mysqlConfig(t *testing.T, address string) *client.Config {
 	u, err := url.Parse(address)
 	require.NoError(t, err)
 	config := client.NewConfig()
-	config.Net, config.Addr, config.DBName, config.User = "tcp", u.Host, strings.TrimPrefix(u.Path, "/"), u.User.Username()
+	config.Net, config.Addr, config.DBName = "tcp", u.Host, strings.TrimPrefix(u.Path, "/")
+	config.User = u.User.Username()
 	config.Passwd, _ = u.User.Password()
 	// The client would log each connection that the test cuts.
 	config.Logger = &client.NopLogger{}

@@ -31,7 +31,9 @@ CREATE FUNCTION session() RETURNS text LANGUAGE sql AS $$
 		array(SELECT objid FROM pg_locks
 			WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0 AND objid = 42))
 $$;
-CREATE FUNCTION hide(tag int) RETURNS text LANGUAGE sql AS $$ SELECT set_config('app.' || 'hidden', tag::text, false) $$;
+CREATE FUNCTION hide(tag int) RETURNS text LANGUAGE sql AS $$
+	SELECT set_config('app.' || 'hidden', tag::text, false)
+$$;
 CREATE FUNCTION bump(tag int) RETURNS int LANGUAGE plpgsql AS $$
 BEGIN
 	UPDATE public.counter SET n = (n * 31 + tag) % 1000003;
@@ -76,7 +78,8 @@ var postgresGrammar = grammar{
 		{sql: `INSERT INTO public.watched VALUES (-#)`},
 		{sql: `DO $$ BEGIN ALTER TABLE public.items ADD c# int; PERFORM public.bump(#); ` +
 			`EXCEPTION WHEN OTHERS THEN NULL; END $$`},
-		{sql: `DO $$ BEGIN CASE 'others' WHEN 'books' THEN NULL; WHEN 'others' THEN PERFORM public.via(#); END CASE; END $$`},
+		{sql: `DO $$ BEGIN CASE 'others' WHEN 'books' THEN NULL; ` +
+			`WHEN 'others' THEN PERFORM public.via(#); END CASE; END $$`},
 		{sql: `INSERT INTO journal VALUES (#, rtrim(left(current_query(), 100), ';'))`},
 		{sql: `INSERT INTO journal SELECT #, id FROM batch`, needs: "temporary"},
 		{sql: `EXECUTE note(#)`, needs: "prepared"},
@@ -97,10 +100,12 @@ var postgresGrammar = grammar{
 		{sql: `SET lock_timeout = 0`},
 		{sql: `SET ROLE pg_database_owner`, unless: "owned"},
 		{sql: `SET SESSION AUTHORIZATION pg_database_owner`, unless: "owned"},
-		{sql: `CREATE TEMP TABLE IF NOT EXISTS batch AS SELECT n + # AS id FROM public.counter`, gives: "temporary owned"},
+		{sql: `CREATE TEMP TABLE IF NOT EXISTS batch AS SELECT n + # AS id FROM public.counter`,
+			gives: "temporary owned"},
 		{sql: `SELECT # AS id INTO TEMP scratch`, unless: "scratch", gives: "scratch"},
 		{sql: `CREATE FUNCTION pg_temp.helper() RETURNS int RETURN #`, unless: "helper", gives: "helper"},
-		{sql: `PREPARE note(int) AS INSERT INTO journal VALUES ($1, 'prepared by #')`, unless: "prepared", gives: "prepared"},
+		{sql: `PREPARE note(int) AS INSERT INTO journal VALUES ($1, 'prepared by #')`,
+			unless: "prepared", gives: "prepared"},
 		{sql: `DECLARE kept CURSOR WITH HOLD FOR SELECT #`, unless: "cursor", gives: "cursor"},
 		{sql: `SELECT pg_advisory_lock(42)`, gives: "lock"},
 	},
