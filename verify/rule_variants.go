@@ -31,14 +31,21 @@ func placeholder(options brokerOptions) Rule {
 		keys := append([]string{prefixPlaceholder}, slices.Sorted(maps.Keys(broker.Variants()[0].Placeholders))...)
 		for _, m := range pass.Directory.Migrations {
 			for _, statement := range m.Up.Statements {
-				code := strings.Join(tokenTexts(statement.SQL), " ")
-				if i := slices.IndexFunc(keys, func(key string) bool { return strings.Contains(code, key) }); i >= 0 {
+				if i := slices.IndexFunc(keys, func(key string) bool { return inCode(statement.SQL, key) }); i >= 0 {
 					pass.Report(statement, "a migration is not expanded, so with "+keys[i]+" in it the upgrade is refused", "write the statement out for each prefix")
 				}
 			}
 		}
 		return nil
 	}}
+}
+
+// inCode reports whether sql has the text outside its comments.
+func inCode(sql, text string) bool {
+	if !strings.Contains(sql, text) {
+		return false
+	}
+	return slices.ContainsFunc(tokenTexts(sql), func(token string) bool { return strings.Contains(token, text) })
 }
 
 // generated finds a schema_all.sql that is not what the template gives.

@@ -11,11 +11,15 @@ type Words []string
 
 // WordsOf returns the words of a statement. Those of a DO block include the
 // words of its body and of the strings in it, which it may execute. Any other
-// string is the single word "'".
+// string is the single word "'". In a statement of over a megabyte, all numbers
+// are "0" and a clause that repeats an earlier one is left out.
 func WordsOf(statement sqltext.Statement) Words {
 	statement, depth := statement.Written(), 0
 	if statement.HasPrefix(sqltext.Postgres, "do") {
 		depth = 2
+	}
+	if len(statement.SQL) > hugeStatement {
+		return digestOf(statement.SQL, depth)
 	}
 	return appendWords(nil, statement.SQL, depth)
 }
@@ -26,15 +30,21 @@ func appendWords(words Words, sql string, depth int) Words {
 		case token.Kind == sqltext.Comment:
 		case token.Kind == sqltext.String && depth > 0:
 			words = appendWords(words, token.Value(), depth-1)
-		case token.Kind == sqltext.String:
-			words = append(words, "'")
-		case token.Kind == sqltext.Word, token.Kind == sqltext.QuotedName:
-			words = append(words, token.Name())
 		default:
-			words = append(words, token.Text)
+			words = append(words, wordFor(token))
 		}
 	}
 	return words
+}
+
+func wordFor(token sqltext.Token) string {
+	switch {
+	case token.Kind == sqltext.String:
+		return "'"
+	case token.IsName():
+		return token.Name()
+	}
+	return token.Text
 }
 
 // Has reports whether any of the words occurs.
