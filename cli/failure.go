@@ -51,6 +51,7 @@ var kinds = []struct {
 	{"lock_timeout", is(engine.ErrLockTimeout)},
 	{"out_of_order", is(stepwise.ErrOutOfOrder)},
 	{"unsettled", is(stepwise.ErrInterrupted)},
+	{"session_lost", is(driver.ErrSessionLost)},
 	{"irreversible", is(stepwise.ErrIrreversible)},
 	{"other_history", is(stepwise.ErrOtherHistory)},
 	{"declined", is(engine.ErrDeclined)},

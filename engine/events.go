@@ -180,7 +180,7 @@ func (p *progress) watch(attempt *driver.Attempt, units []driver.Unit, first int
 	}
 	attempt.Notice = func(from sqltext.Statement, message string) {
 		from = from.Written()
-		p.emit(Message{File: from.File, Line: int(from.Line), Text: message})
+		p.emit(Message{File: from.File, Line: int(from.Line), Text: from.Redact(message)})
 	}
 	attempt.Finished = func(u, s int) {
 		if step := units[first+u].Steps[s]; step.Name != "" && !step.Continued {
