@@ -71,11 +71,29 @@ func (f fence) code(sql string, inStrings bool) (tokens sqltext.Cursor) {
 			tokens = append(tokens, f.code(token.Value(), inStrings)...)
 		case token.Kind == sqltext.String && inStrings:
 			tokens = append(append(tokens, token, sqltext.Token{Kind: sqltext.Symbol, Text: ";"}), f.code(token.Value(), false)...)
+		case token.Is(")"):
+			tokens = closeBracket(tokens, token)
 		default:
 			tokens = append(tokens, token)
 		}
 	}
 	return tokens
+}
+
+// closeBracket leaves out a further row of plain values. It names nothing, and
+// the tokens of a large INSERT would take thirty times its size.
+func closeBracket(tokens sqltext.Cursor, bracket sqltext.Token) sqltext.Cursor {
+	isValue := func(t sqltext.Token) bool {
+		return t.Kind == sqltext.Number || t.Kind == sqltext.String || t.Is("null") || t.Is("-") || t.Is(",")
+	}
+	start := len(tokens)
+	for start > 0 && isValue(tokens[start-1]) {
+		start--
+	}
+	if start >= 3 && tokens[start-3:].At(")", ",", "(") {
+		return tokens[:start-2]
+	}
+	return append(tokens, bracket)
 }
 
 // isBeyond reads the start of a statement, and takes note of a database that it names.

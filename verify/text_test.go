@@ -46,6 +46,8 @@ func TestFenceOnMySQL(t *testing.T) {
 		"UPDATE shop, shop.users SET n = 0":                             true,
 		"SET @subject = 'Reset your password', @tip = 'Use a long one'": false,
 		"SELECT CASE WHEN a THEN reset ELSE restart END FROM t":         false,
+		"INSERT INTO t VALUES (1, 'a'), (-2, NULL), (shop.f(), 'b')":    true,
+		"INSERT INTO t VALUES (1, 'a'), (-2, NULL), (3, 'shop.users')":  false,
 		"START TRANSACTION":                                             false,
 	} {
 		assert.Equal(t, want, f.crossedBy(sqltext.Statement{SQL: sql}), sql)
