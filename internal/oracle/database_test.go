@@ -3,7 +3,9 @@
 package oracle
 
 import (
+	"context"
 	"database/sql"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -30,8 +32,10 @@ type backend struct {
 	// reset leaves just the tables and routines that the grammar uses.
 	reset func(t *testing.T, db database)
 
-	// runShell runs files in the database's own shell, each in a new session.
-	runShell func(t *testing.T, db database, files []file)
+	// runShell runs a script in the database's own shell. shellScript writes
+	// one that gives each file a new session.
+	runShell    func(t *testing.T, db database, script string) error
+	shellScript func(db database, files []file) string
 
 	// chooseRoute decides how pawl reaches the database throughout a history.
 	chooseRoute func(t *testing.T, db database, random *rand.Rand) route
@@ -190,10 +194,13 @@ func findShell(t *testing.T, names ...string) string {
 	return ""
 }
 
-func runScript(t *testing.T, script, shell string, args ...string) {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), shell, args...)
+func runScript(t *testing.T, script, shell string, args ...string) error {
+	ctx, stop := context.WithTimeout(t.Context(), patience)
+	defer stop()
+	cmd := exec.CommandContext(ctx, shell, args...)
 	cmd.Stdin = strings.NewReader(script)
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "the generated history is wrong, since the shell refuses it:\n%s", output)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	return nil
 }

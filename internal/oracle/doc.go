@@ -2,8 +2,9 @@
 // psql, sqlite3 or mariadb, with a session for each file.
 //
 // Each subtest generates a history of files, splits it into runs, and disturbs
-// those with lock holders, typos, cuts, cancellations and kills. Whenever a run
-// stops, the database must equal the shell's after just the statements that pawl
+// those with lock holders, typos, cuts, cancellations and kills. Some runs go
+// through a plan and the shell. Whenever a run stops,
+// the database must equal the shell's after just the statements that pawl
 // says have run. A history ends with the shell's rows and schema, or with a
 // refusal of a known kind. Too many refusals fail the test.
 //

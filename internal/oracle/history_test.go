@@ -70,8 +70,8 @@ type fragment struct {
 	sql string
 
 	// needs must have been given by an earlier fragment of the file, and unless
-	// must not have been. gives is a list of words.
-	needs, unless, gives string
+	// must not have been. gives is a list of words, and spoils takes one back.
+	needs, unless, gives, spoils string
 }
 
 // grammar is what a backend's files are made of. Its work is never idempotent,
@@ -195,6 +195,7 @@ func (a *author) writeSome(most int, kinds ...[]fragment) {
 
 func (a *author) write(f fragment) {
 	a.number++
+	delete(a.given, f.spoils)
 	for fact := range strings.FieldsSeq(f.gives) {
 		a.given[fact] = true
 	}

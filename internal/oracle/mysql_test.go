@@ -32,7 +32,10 @@ func TestMySQL(t *testing.T) {
 			db.exec(t, "DROP TABLE IF EXISTS "+strings.Join(append(db.lines(t, "SHOW TABLES"), "nothing"), ", "))
 			db.exec(t, mysqlTables)
 		},
-		runShell:    func(t *testing.T, db database, files []file) { runMySQLShell(t, shell, db, files) },
+		runShell: func(t *testing.T, db database, script string) error {
+			return runScript(t, script, shell, mysqlArguments(t, db)...)
+		},
+		shellScript: mysqlScript,
 		chooseRoute: chooseMySQLRoute,
 		newDriver:   mysql.New,
 		tablesSQL:   `SHOW TABLES`,
@@ -74,17 +77,22 @@ func mysqlConfig(t *testing.T, address string) *client.Config {
 	return config
 }
 
-func runMySQLShell(t *testing.T, shell string, db database, files []file) {
+func mysqlArguments(t *testing.T, db database) []string {
+	config := mysqlConfig(t, db.url)
+	host, port, err := net.SplitHostPort(config.Addr)
+	require.NoError(t, err)
+	return []string{
+		"--no-defaults", "--default-character-set=utf8mb4", "--host=" + host, "--port=" + port,
+		"--user=" + config.User, "--password=" + config.Passwd, config.DBName,
+	}
+}
+
+func mysqlScript(_ database, files []file) string {
 	sessions := make([]string, len(files))
 	for i, f := range files {
 		sessions[i] = strings.Join(f.statements, "$$\n") + "$$\n"
 	}
-	config := mysqlConfig(t, db.url)
-	host, port, err := net.SplitHostPort(config.Addr)
-	require.NoError(t, err)
-	runScript(t, strings.Join(sessions, "connect$$\n"), shell, "--no-defaults", "--delimiter=$$",
-		"--default-character-set=utf8mb4", "--host="+host, "--port="+port, "--user="+config.User,
-		"--password="+config.Passwd, config.DBName)
+	return "DELIMITER $$\n" + strings.Join(sessions, "connect$$\n")
 }
 
 func chooseMySQLRoute(_ *testing.T, db database, random *rand.Rand) route {

@@ -28,6 +28,7 @@ func TestPostgres(t *testing.T) {
 		},
 		reset:       func(t *testing.T, db database) { db.exec(t, postgresStart) },
 		runShell:    runPsql,
+		shellScript: psqlScript,
 		chooseRoute: choosePostgresRoute,
 		newDriver:   pqdriver.New,
 		tablesSQL: `SELECT oid::regclass FROM pg_class
@@ -51,9 +52,13 @@ func TestPostgres(t *testing.T) {
 	})
 }
 
-func runPsql(t *testing.T, db database, files []file) {
+func runPsql(t *testing.T, db database, script string) error {
 	psql, err := pgtest.Binary("psql")
 	require.NoError(t, err)
+	return runScript(t, script, psql, "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", db.url)
+}
+
+func psqlScript(_ database, files []file) string {
 	sessions := make([]string, len(files))
 	for i, f := range files {
 		// This is psql's --single-transaction, for one file of several.
@@ -61,7 +66,7 @@ func runPsql(t *testing.T, db database, files []file) {
 			sessions[i] = "BEGIN;\n" + f.text() + "COMMIT;\n"
 		}
 	}
-	runScript(t, strings.Join(sessions, "\\connect\n"), psql, "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", db.url)
+	return strings.Join(sessions, "\\connect\n")
 }
 
 func choosePostgresRoute(t *testing.T, db database, random *rand.Rand) route {

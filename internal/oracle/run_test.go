@@ -5,6 +5,7 @@ package oracle
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -35,8 +36,9 @@ const (
 	kill fault = "a kill"
 )
 
-// errKilled stands for the error that a killed process never reports.
-var errKilled = errors.New("killed")
+// errNoAccount marks the end of a killed process or of a script. Neither says
+// where it has left the database.
+var errNoAccount = errors.New("it stopped")
 
 // budget is short, so that a lock holder causes retries and costs little time.
 var budget = engine.WithLockBudget(engine.LockBudget{FirstWait: 2 * time.Millisecond})
@@ -47,8 +49,12 @@ const holdFor = 60 * time.Millisecond
 
 // run is one start of a build.
 type run struct {
-	files []file
-	fault fault
+	// pending are the last of the files.
+	files, pending []file
+	fault          fault
+
+	// byPlan has the shell run the output of Plan.
+	byPlan bool
 
 	// hold is what another session does before the run, if anything.
 	hold []string
@@ -81,31 +87,39 @@ func (tr *trial) planRun(build int, disturbed bool) *run {
 		r.fault = pick(random, faults)
 	}
 
-	pending, statements := r.files[tr.account.done.files:], 0
-	for _, f := range pending {
+	if (r.fault == noFault || r.fault == typo) && !tr.account.unfinished && disturbed && chance(random, 15) {
+		r.byPlan, r.hold = true, nil
+	}
+
+	r.pending = r.files[tr.account.done.files:]
+	statements := 0
+	for _, f := range r.pending {
 		statements += len(f.statements)
 	}
 	if r.hold == nil || r.fault == cut || chance(random, 50) {
 		const preamble = 5
 		r.message = 1 + random.IntN((preamble+statements)*max(tr.route.messagesPerStatement, 1))
 	}
-	r.nthFile, r.delay = 1+random.IntN(len(pending)), time.Duration(random.Int64N(int64(3*time.Millisecond)))
+	r.nthFile, r.delay = 1+random.IntN(len(r.pending)), time.Duration(random.Int64N(int64(3*time.Millisecond)))
 
 	// A typo in a file that has begun would be an edit of what has run.
 	if r.fault == typo && r.nthFile == 1 && tr.account.unfinished {
 		r.fault = noFault
 	} else if r.fault == typo {
-		pending[r.nthFile-1] = pending[r.nthFile-1].withTypo(random)
+		r.pending[r.nthFile-1] = r.pending[r.nthFile-1].withTypo(random)
 	}
 	return r
 }
 
 // explains is whether the run's fault accounts for an error.
 func (r *run) explains(err error) bool {
-	switch r.fault {
-	case typo:
+	switch {
+	case r.byPlan && slices.ContainsFunc(r.pending, rebuilds):
+		// A script cannot choose a way for each transaction as up does, so it may stop where up goes on.
+		return true
+	case r.fault == typo:
 		return strings.Contains(err.Error(), "misspelt")
-	case cancel:
+	case r.fault == cancel:
 		return errors.Is(err, context.Canceled)
 	default:
 		return r.struck
@@ -114,7 +128,7 @@ func (r *run) explains(err error) bool {
 
 // perform makes a run, and returns once the server has finished with it.
 func (tr *trial) perform(t *testing.T, r *run) (err error) {
-	tr.note("run with %d files, %s, holder %q", len(r.files), r.fault, r.hold)
+	tr.note("run with %d files, %s, holder %q, by plan = %t", len(r.files), r.fault, r.hold, r.byPlan)
 	for i, f := range r.files {
 		if f.text() != tr.files[i].text() {
 			tr.note("-- %s with its typo\n%s", fileName(i), f.text())
@@ -122,9 +136,12 @@ func (tr *trial) perform(t *testing.T, r *run) (err error) {
 	}
 	// The subtest's end closes the run's pool.
 	passed := t.Run("run", func(t *testing.T) {
-		if r.fault == kill && tr.route.messagesPerStatement == 0 {
+		switch {
+		case r.byPlan:
+			err = tr.runPlan(t, r)
+		case r.fault == kill && tr.route.messagesPerStatement == 0:
 			err = tr.killProcess(t, r)
-		} else {
+		default:
 			err = tr.migrate(t, r)
 		}
 	})
@@ -133,7 +150,7 @@ func (tr *trial) perform(t *testing.T, r *run) (err error) {
 		t.FailNow()
 	}
 	tr.counts.add("runs")
-	if err != nil && r.explains(err) {
+	if err != nil && r.fault != noFault && r.explains(err) {
 		tr.counts.add("runs stopped by " + string(r.fault))
 	}
 	if tr.route.busySQL != "" {
@@ -142,6 +159,19 @@ func (tr *trial) perform(t *testing.T, r *run) (err error) {
 		})
 	}
 	return err
+}
+
+func (tr *trial) runPlan(t *testing.T, r *run) error {
+	var script strings.Builder
+	if err := tr.newMigrator(t, tr.newDriver(tr.subject.DB), r.files).Plan(t.Context(), &script); err != nil {
+		return err
+	}
+	if err := tr.runShell(t, tr.subject, script.String()); err != nil {
+		tr.counts.add("plans that stopped")
+		return fmt.Errorf("%w: %w", errNoAccount, err)
+	}
+	tr.counts.add("plans that ran to their end")
+	return nil
 }
 
 func (tr *trial) killProcess(t *testing.T, r *run) error {
@@ -153,7 +183,7 @@ func (tr *trial) killProcess(t *testing.T, r *run) error {
 	// so it too counts as killed, and the next run meets that error again.
 	process := replica.Start(t, 1, tr.route.url, replica.Dir(t, texts...))[0]
 	if r.struck = process.KillMidway(r.random) || process.Wait() != nil; r.struck {
-		return errKilled
+		return errNoAccount
 	}
 	return nil
 }

@@ -45,9 +45,11 @@ var sqliteGrammar = grammar{
 			INSERT INTO journal VALUES (#, changes())`},
 		{sql: `INSERT INTO parent (name) VALUES ('#')
 			INSERT INTO child VALUES (last_insert_rowid(), #)`, gives: "rowid"},
-		{sql: `DELETE FROM parent WHERE id = (SELECT min(id) FROM parent)`},
-		{sql: `UPDATE parent SET id = id + # WHERE id = (SELECT max(id) FROM parent)`},
-		{sql: `INSERT OR REPLACE INTO parent SELECT max(id), 'replaced by #' FROM parent`},
+		{sql: `DELETE FROM parent WHERE id = (SELECT min(id) FROM parent)`, unless: "rebuild", gives: "action"},
+		{sql: `UPDATE parent SET id = id + # WHERE id = (SELECT max(id) FROM parent)`,
+			unless: "rebuild", gives: "action"},
+		{sql: `INSERT OR REPLACE INTO parent SELECT max(id), 'replaced by #' FROM parent`,
+			unless: "rebuild", gives: "action"},
 		{sql: `CREATE TABLE junk# (x)
 			DROP TABLE junk#`},
 		{sql: `INSERT INTO journal VALUES (#, last_insert_rowid())`, needs: "rowid"},
@@ -70,7 +72,7 @@ var sqliteGrammar = grammar{
 			ROLLBACK TO s#`, unless: "atomic"},
 	},
 	outsideTransaction: []fragment{
-		{sql: `VACUUM`},
+		{sql: `VACUUM`, spoils: "rowid"},
 		{sql: `BEGIN IMMEDIATE
 			UPDATE counter SET n = (n * 31 + #) % 1000003
 			COMMIT`},
@@ -80,5 +82,14 @@ var sqliteGrammar = grammar{
 			COMMIT
 			PRAGMA foreign_keys = ON`},
 	},
-	unmarked: []fragment{{sql: sqliteRebuild}},
+	// pawl may refuse a rebuild beside a key's action, so most rebuilds keep clear of one.
+	unmarked: []fragment{
+		{sql: sqliteRebuild, unless: "action", gives: "rebuild"},
+		{sql: sqliteRebuild, unless: "action", gives: "rebuild"},
+		{sql: sqliteRebuild, unless: "action"},
+		{sql: `UPDATE counter SET n = n + #`},
+		{sql: `DELETE FROM parent WHERE id = -#`},
+		{sql: `DROP TABLE watched
+			CREATE TABLE watched (tag int)`},
+	},
 }

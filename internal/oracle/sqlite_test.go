@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,9 +34,10 @@ func TestSQLite(t *testing.T) {
 			require.NoError(t, os.Mkdir(filepath.Dir(db.url), 0o700))
 			require.NoError(t, os.WriteFile(db.url, start, 0o600))
 		},
-		runShell: func(t *testing.T, db database, files []file) {
-			runScript(t, sqliteScript(db, files), shell, "-bail", "-init", os.DevNull)
+		runShell: func(t *testing.T, db database, script string) error {
+			return runScript(t, script, shell, "-bail", "-init", os.DevNull, "-cmd", "PRAGMA synchronous = OFF", db.url)
 		},
+		shellScript: sqliteScript,
 		chooseRoute: chooseSQLiteRoute,
 		newDriver:   sqlite.New,
 		tablesSQL:   `SELECT name FROM sqlite_master WHERE type = 'table'`,
@@ -61,6 +63,8 @@ func newSQLiteDatabase(t *testing.T) database {
 // needs no pragma. Within a file's own transaction the pragmas do nothing.
 var keysOffForDrop = strings.NewReplacer(
 	"DROP TABLE parent;", "PRAGMA foreign_keys = OFF; DROP TABLE parent; PRAGMA foreign_keys = ON;")
+
+func rebuilds(f file) bool { return slices.Contains(f.statements, "DROP TABLE parent") }
 
 func sqliteScript(db database, files []file) string {
 	var script strings.Builder

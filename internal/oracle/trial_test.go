@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -57,6 +58,7 @@ type account struct {
 type migrator interface {
 	Migrate(context.Context) (engine.Result, error)
 	Status(context.Context) (engine.Status, error)
+	Plan(context.Context, io.Writer) error
 }
 
 func newTrial(t *testing.T, b backend, random *rand.Rand, subject, reference database, counts *tally) *trial {
@@ -88,18 +90,21 @@ func (tr *trial) play(t *testing.T) {
 		least := max(build, tr.account.done.files+1)
 		build = least + tr.random.IntN(len(tr.files)-least+1)
 		r := tr.planRun(build, disturbances > 0)
-		if r.fault != noFault {
+		if r.fault != noFault || r.byPlan {
 			disturbances--
 		}
 		before := tr.account
 		err := tr.perform(t, r)
 		tr.checkAccount(t, r, err)
 
-		switch refusal := refusalIn(err, before); {
+		switch refusal := refusalIn(err, before, r.pending); {
 		case refusal == "" && err != nil && !r.explains(err):
 			t.Fatalf("the run failed for no good reason: %v", err)
 		case refusal == "":
-		case errors.Is(err, stepwise.ErrInterrupted) && tr.settle(t):
+		case refusal == unknownOutcome && tr.settle(t):
+		case refusal == lostAction && tr.policy == "sqlqueue" && len(r.pending) > 1:
+			// The files may be fine in runs of their own.
+			build = 0
 		default:
 			tr.counts.add("histories that ended in a refusal")
 			tr.counts.add("refusals: " + refusal)
@@ -112,14 +117,25 @@ func (tr *trial) play(t *testing.T) {
 	tr.counts.add("histories that ended as in the shell")
 }
 
+// The kinds of refusal.
+const (
+	unknownOutcome = "a statement's outcome is unknown"
+	lostSession    = "the file's session has ended"
+	lostAction     = "a rebuild would lose a key's action"
+)
+
 // refusalIn names the kind of refusal, if err is one that pawl may make of a
 // database with the given account.
-func refusalIn(err error, before account) string {
+func refusalIn(err error, before account, pending []file) string {
 	switch {
+	case err == nil:
+		return ""
 	case errors.Is(err, stepwise.ErrInterrupted) && before.done != before.atMost:
-		return "a statement's outcome is unknown"
+		return unknownOutcome
 	case errors.Is(err, driver.ErrSessionLost) && before.unfinished:
-		return "the file's session has ended"
+		return lostSession
+	case strings.Contains(err.Error(), "needs foreign keys") && slices.ContainsFunc(pending, rebuilds):
+		return lostAction
 	}
 	return ""
 }
@@ -135,7 +151,7 @@ func (tr *trial) checkAccount(t *testing.T, r *run, err error) {
 	}
 
 	failure, began := errors.AsType[*engine.RunError](err)
-	if !errors.Is(err, errKilled) && (!began || failure.Unchanged && !failure.Unknown) {
+	if !errors.Is(err, errNoAccount) && (!began || failure.Unchanged && !failure.Unknown) {
 		if differences := tr.state.differencesMidway(before); differences != "" {
 			t.Fatalf("the error says that nothing changed, which is untrue:%s", differences)
 		}
@@ -225,7 +241,8 @@ func (tr *trial) shellState(t *testing.T, at position) snapshot {
 		last := tr.files[at.files]
 		files = append(files, file{last.shape, last.statements[:at.statements]})
 	}
-	tr.runShell(t, tr.reference, files)
+	require.NoError(t, tr.runShell(t, tr.reference, tr.shellScript(tr.reference, files)),
+		"the generated history is wrong, since the shell refuses it")
 	tr.shellAt, tr.shellStates[at] = at, tr.snapshot(t, tr.reference)
 	return tr.shellStates[at]
 }
