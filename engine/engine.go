@@ -94,12 +94,15 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 	defer s.close(ctx)
 
 	state, err := s.read(ctx, e.ledger)
-	if stopPreloading(); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	result.observe(e.policy.Version(state))
+	if result.observe(e.policy.Version(state)); result.To == 0 {
+		// There are no records to compare the files with.
+		stopPreloading()
+	}
 	preview, err := decide(ctx, s.view(state, confirm == nil))
-	switch {
+	switch stopPreloading(); {
 	case err != nil:
 		return nil, err
 	case len(preview.Units) == 0:

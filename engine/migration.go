@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"sync"
 
@@ -20,7 +22,7 @@ type Migration struct {
 
 	files    *Files
 	mu       sync.Mutex
-	checksum string
+	identity Identity
 	prepared *Prepared
 }
 
@@ -33,18 +35,27 @@ type Prepared struct {
 // Path is how messages name the file.
 func (m *Migration) Path() string { return m.files.src.Path(m.File) }
 
-// Checksum returns the file's. See [sqltext.Dialect.Checksum].
-func (m *Migration) Checksum() (string, error) {
+// Numbering returns the migration's version and its name.
+func (m *Migration) Numbering() (version int64, name string) { return m.Version, m.Name }
+
+// Identity returns the file's checksum and its min-build.
+func (m *Migration) Identity() (Identity, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.checksum == "" {
+	if m.identity.Checksum == "" {
 		text, err := m.files.Text(m.File)
 		if err != nil {
-			return "", err
+			return Identity{}, err
 		}
-		m.checksum = m.files.dialect.Checksum(text)
+		m.identity = m.files.Identify(m.Version, m.File, text)
 	}
-	return m.checksum, nil
+	return m.identity, nil
+}
+
+// Checksum returns the file's checksum. See [sqltext.Dialect.Checksum].
+func (m *Migration) Checksum() (string, error) {
+	identity, err := m.Identity()
+	return identity.Checksum, err
 }
 
 // Prepare checks the whole file, so that a fault in it is found before anything runs.
@@ -63,10 +74,10 @@ func (m *Migration) Prepare() (Prepared, error) {
 	if err != nil {
 		return Prepared{}, err
 	}
-	m.checksum = m.files.dialect.Checksum(text)
+	m.identity = m.files.Identify(m.Version, m.File, text)
 	statements := m.files.Hold(script, text, func() (string, error) { return m.files.Text(m.File) })
 	m.prepared = &Prepared{
-		Record: driver.Record{Version: m.Version, Name: m.Name, Checksum: m.checksum, MinBuild: minBuild},
+		Record: driver.Record{Version: m.Version, Name: m.Name, Checksum: m.identity.Checksum, MinBuild: minBuild},
 		Step:   driver.Step{Name: m.File, Version: m.Version, Statements: withoutWrapper(statements)},
 	}
 	return *m.prepared, nil
@@ -83,8 +94,35 @@ func (m *Migration) check(text string) (script *sqltext.Script, minBuild int64, 
 	if len(statements) == 0 && (strings.TrimSpace(text) == "" || strings.Contains(text, Scaffold)) {
 		return nil, 0, EmptyMigration(m.Path())
 	}
+	if err := m.refuseDown(text); err != nil {
+		return nil, 0, err
+	}
 	minBuild, err = DeclaredMinBuild(script, m.Version)
 	return script, minBuild, err
+}
+
+// downAnnotations open a file's down in goose, sql-migrate, dbmate and tern.
+var downAnnotations = []string{"+goose down", "+migrate down", "migrate:down", "create above / drop below"}
+
+// refuseDown finds a down that has SQL, which would run straight after the up.
+func (m *Migration) refuseDown(text string) error {
+	if !strings.Contains(text, "+goose") && !strings.Contains(text, "migrate") && !strings.Contains(text, "drop below") {
+		return nil
+	}
+	start := -1
+	for token := range m.files.dialect.Tokens(text) {
+		if token.Kind != sqltext.Comment && start >= 0 {
+			return fmt.Errorf("%s:%d: this policy has no downs, so what follows would run as part of the migration: remove it",
+				m.Path(), 1+strings.Count(text[:start], "\n"))
+		}
+		opens := func(annotation string) bool {
+			return strings.HasPrefix(strings.ToLower(strings.TrimLeft(token.Text, "- \t")), annotation)
+		}
+		if token.Kind == sqltext.Comment && slices.ContainsFunc(downAnnotations, opens) {
+			start = token.Offset
+		}
+	}
+	return nil
 }
 
 // withoutWrapper leaves out the BEGIN and COMMIT round a whole file.

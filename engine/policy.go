@@ -37,7 +37,7 @@ type Assumer interface {
 }
 
 // Preloader is a [Policy] with files to read, which it can do while Migrate
-// waits for the database's first answer.
+// waits for the database's first answer, and alongside the first decision.
 type Preloader interface {
 	// Preload does what Decide would otherwise, until it is done or ctx ends.
 	Preload(ctx context.Context)
@@ -65,6 +65,9 @@ type View struct {
 	// Provisional is set when any work will be decided again under the lock. A
 	// policy can then leave out queries that only shape the work.
 	Provisional bool
+
+	// named is set if the records have their names, and assumed if they are made up.
+	named, assumed bool
 }
 
 // Work is what a policy wants done. With no units there is nothing to do.

@@ -27,6 +27,11 @@ func ChecksumMismatch(paths []string) error {
 	return fmt.Errorf("%w: %s: undo the edit and put it in a new migration, or accept it with pawl repair", ErrChecksumMismatch, firstFew(paths))
 }
 
+func newestChecksum(record driver.Record) string {
+	newest, _, _ := strings.Cut(record.Checksum, " ")
+	return newest
+}
+
 func findRecord(records []driver.Record, version int64) (driver.Record, bool) {
 	i, found := slices.BinarySearchFunc(records, version, func(r driver.Record, v int64) int { return cmp.Compare(r.Version, v) })
 	if !found {

@@ -56,7 +56,7 @@ func (s *session) close(ctx context.Context) {
 }
 
 func (s *session) view(state driver.State, provisional bool) View {
-	view := View{State: state, OtherLocks: s.ledger.OtherLocks, Provisional: provisional}
+	view := View{State: state, OtherLocks: s.ledger.OtherLocks, Provisional: provisional, named: s.ledger.Detailed}
 	view.Querier, _ = s.conn.(driver.Querier)
 	view.Inspector, _ = s.conn.(driver.Inspector)
 	view.TableLister, _ = s.conn.(driver.TableLister)

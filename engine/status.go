@@ -59,15 +59,15 @@ const (
 
 // Status reports on the database without locking or writing anything.
 func (e *Engine) Status(ctx context.Context) (Status, error) {
-	s, err := e.connect(ctx)
+	detailed := *e
+	detailed.ledger.Detailed = true
+	s, err := detailed.connect(ctx)
 	if err != nil {
 		return Status{}, err
 	}
 	defer s.close(ctx)
 
-	ledger := e.ledger
-	ledger.Detailed = true
-	state, err := s.read(ctx, ledger)
+	state, err := s.read(ctx, s.ledger)
 	if err != nil {
 		return Status{}, err
 	}
@@ -115,7 +115,7 @@ func (e *Engine) PlanFrom(ctx context.Context, w io.Writer, version int64) error
 	}
 	state.Schema = e.ledger.Schema
 	return e.inTurns(ctx, func(turn *Engine) (*Again, error) {
-		return turn.plan(ctx, w, View{State: state, OtherLocks: turn.ledger.OtherLocks})
+		return turn.plan(ctx, w, View{State: state, OtherLocks: turn.ledger.OtherLocks, assumed: true})
 	})
 }
 

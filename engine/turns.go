@@ -31,6 +31,8 @@ func (e *Engine) inTurns(ctx context.Context, take func(turn *Engine) (*Again, e
 			if cause := pause.sleep(ctx); cause != nil {
 				return fmt.Errorf("wait for a statement of an interrupted run: %w", cause)
 			}
+		case errors.Is(err, errNeedsNames):
+			turn.ledger.Detailed = true
 		case err != nil:
 			return withCause(ctx, err)
 		case again == nil:

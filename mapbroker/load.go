@@ -51,7 +51,7 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 
 // listMigrations returns the migrations in order, from version 2 with no gaps.
 func listMigrations(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
-	names, err := src.List(MigrationsDir)
+	names, err := source.ListMigrations(src, MigrationsDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

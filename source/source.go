@@ -46,17 +46,29 @@ type fsSource struct {
 }
 
 func (s fsSource) List(dir string) ([]string, error) {
+	entries, err := s.entries(dir)
+	if err != nil {
+		return nil, err
+	}
+	return fileNames(entries), nil
+}
+
+func (s fsSource) entries(dir string) ([]fs.DirEntry, error) {
 	entries, err := fs.ReadDir(s.files, s.within(dir))
 	if err != nil {
 		return nil, fmt.Errorf("read the directory %s: %w", s.Path(dir), withoutPath(err))
 	}
+	return entries, nil
+}
+
+func fileNames(entries []fs.DirEntry) []string {
 	names := make([]string, 0, len(entries))
 	for _, entry := range entries {
 		if name := entry.Name(); !entry.IsDir() && !strings.HasPrefix(name, ".") {
 			names = append(names, name)
 		}
 	}
-	return names, nil
+	return names
 }
 
 func (s fsSource) Open(name string) (fs.File, error) {

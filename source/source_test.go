@@ -86,6 +86,10 @@ func FuzzReadText(f *testing.F) {
 			return
 		}
 		require.NoError(t, err)
-		require.Equal(t, strings.ReplaceAll(strings.TrimPrefix(data, "\uFEFF"), "\r\n", "\n"), text)
+		want := strings.TrimPrefix(data, "\uFEFF")
+		if !strings.Contains(strings.ReplaceAll(want, "\r\n", ""), "\n") {
+			want = strings.ReplaceAll(want, "\r\n", "\n")
+		}
+		require.Equal(t, want, text)
 	})
 }

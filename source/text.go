@@ -14,9 +14,10 @@ import (
 // DefaultMaxSize is the size above which a file is refused, unless set otherwise.
 const DefaultMaxSize = 64 << 20
 
-// ReadText returns a file's text, the same however it was saved: without a
-// byte-order mark, and with CRLF as LF. It refuses a file that is not UTF-8, or
-// that is larger than maxSize bytes.
+// ReadText returns a file's text, without a byte-order mark. A file in which every
+// line ends in CRLF was checked out that way, and is read with LF. In any other
+// file a CR is data. It refuses a file that is not UTF-8, or that is larger than
+// maxSize bytes.
 func ReadText(src Source, name string, maxSize int64) (string, error) {
 	data, err := readBytes(src, name, maxSize)
 	if err != nil {
@@ -26,7 +27,9 @@ func ReadText(src Source, name string, maxSize int64) (string, error) {
 	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return "", encodingFault(src.Path(name), data)
 	}
-	data = dropCarriageReturns(data)
+	if bytes.IndexByte(data, '\r') >= 0 && bytes.Count(data, []byte("\r\n")) == bytes.Count(data, []byte("\n")) {
+		data = dropCarriageReturns(data)
+	}
 
 	// Nothing else refers to data, and a copy would double a large file.
 	return unsafe.String(unsafe.SliceData(data), len(data)), nil

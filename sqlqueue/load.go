@@ -1,7 +1,9 @@
 package sqlqueue
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 	"strings"
 
@@ -11,9 +13,11 @@ import (
 
 // load returns the migrations, so that version n is at index n-1.
 func load(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
-	names, err := src.List(".")
-	if err != nil {
+	names, err := source.ListMigrations(src, ".")
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: name the directory that holds 0001_name.sql", err)
+	} else if err != nil {
+		return nil, err
 	}
 	migrations := make([]*engine.Migration, 0, len(names))
 	for _, file := range names {
@@ -37,6 +41,18 @@ func load(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
 		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or name the directory that holds it", src.Path("."))
 	}
 	return migrations, nil
+}
+
+// refuseDown stops a file that is named as the down of an earlier one.
+func refuseDown(m *engine.Migration, earlier []*engine.Migration) error {
+	stem, found := strings.CutSuffix(m.Name, "_down")
+	for i := 0; found && i < len(earlier); i++ {
+		if strings.TrimSuffix(earlier[i].Name, "_up") == stem {
+			return fmt.Errorf("%s: this is named as the down of %s, and sqlqueue has no downs: "+
+				"remove it, or rename it if it is meant to run", m.Path(), earlier[i].File)
+		}
+	}
+	return nil
 }
 
 // parseName avoids a regular expression, which would cost more than the rest

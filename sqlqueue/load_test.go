@@ -23,7 +23,7 @@ func directory(names ...string) source.Source {
 }
 
 func TestLoad(t *testing.T) {
-	m, err := New(postgres.Offline(), directory("0002_b_2.sql", "0001_a.sql", ".DS_Store", "._0003_c.sql", "README.md", "embed.go", "old/0009_z.sql"))
+	m, err := New(postgres.Offline(), directory("0002_b_2.sql", "0001_a.sql", ".DS_Store", "._0003_c.sql", "README.md", "embed.go", "_old/0009_z.sql"))
 	require.NoError(t, err)
 	assert.EqualValues(t, 2, m.Version())
 

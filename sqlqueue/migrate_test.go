@@ -149,7 +149,7 @@ func TestTextReachesTheServerAsWritten(t *testing.T) {
 			CREATE FUNCTION fn_atomic(int) RETURNS text LANGUAGE sql BEGIN ATOMIC SELECT CASE WHEN $1 = 1 THEN 'a;b' END; END;
 			INSERT INTO a$b$ VALUES ('{{1,2},{3,4}}'), (('{"k":1}'::jsonb ? 'k')::text), (':name $1 \n'), (E'\';'), (fn_atomic(1)), ($$é;` + "\r\n" + `$$) /* x /* y; */ */;
 			COMMIT; /* x */` + "\n\\unrestrict abc\n")
-		assert.Equal(db, "{{1,2},{3,4}}|true|:name $1 \\n|';|a;b|é;\n", db.text("SELECT string_agg(v, '|') FROM a$b$"))
+		assert.Equal(db, "{{1,2},{3,4}}|true|:name $1 \\n|';|a;b|é;\r\n", db.text("SELECT string_agg(v, '|') FROM a$b$"))
 	})
 }
 

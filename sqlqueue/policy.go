@@ -1,6 +1,7 @@
 package sqlqueue
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -35,14 +36,7 @@ func (p *policy) Admit(state driver.State) error {
 	return engine.Admit(p.Version(state), p.build(), engine.MinBuild(state))
 }
 
-// Preload leaves any error for Decide to meet again.
-func (p *policy) Preload(ctx context.Context) {
-	for _, migration := range p.migrations {
-		if _, err := migration.Checksum(); err != nil || ctx.Err() != nil {
-			return
-		}
-	}
-}
+func (p *policy) Preload(ctx context.Context) { engine.Preload(ctx, p.migrations) }
 
 func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error) {
 	if engine.MinBuild(view.State) > p.build() {
@@ -52,18 +46,30 @@ func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error
 		return engine.Work{}, fmt.Errorf("%s is not recorded in %s, though later migrations are: find out whether it ran, run it by hand if not, and insert its row",
 			skipped[0].Path(), p.table)
 	}
-	edits, err := p.edits(view.State)
+	audit, err := p.audit(view)
+	if err == nil {
+		err = audit.Refusal(0)
+	}
 	if err != nil {
 		return engine.Work{}, err
 	}
-	if len(edits) > 0 {
-		paths := make([]string, len(edits))
-		for i, edit := range edits {
-			paths[i] = p.migrations[edit.Record.Version-1].Path()
+	work, err := p.advance(p.Version(view.State), p.build())
+	if changes, notes := audit.RaisedMinBuilds(); len(changes) > 0 {
+		if len(work.Units) == 0 {
+			work.Units = []engine.Unit{{Version: p.Version(view.State)}}
 		}
-		return engine.Work{}, engine.ChecksumMismatch(paths)
+		work.Units[0].Changes, work.Notes = append(changes, work.Units[0].Changes...), append(notes, work.Notes...)
 	}
-	return p.advance(p.Version(view.State), p.build())
+	return work, err
+}
+
+// audit leaves out the migrations from before a history that was begun by hand.
+func (p *policy) audit(view engine.View) (*engine.Audit, error) {
+	var before int64
+	if records := view.Tables[0].Records; len(records) > 0 {
+		before = min(max(records[0].Version-1, 0), p.build())
+	}
+	return engine.NewAudit(view, p.migrations[before:])
 }
 
 // advance runs and records the migrations after one version up to another, in
@@ -76,7 +82,7 @@ func (p *policy) advance(from, to int64) (engine.Work, error) {
 	unit := engine.Unit{Version: to}
 	for _, migration := range p.migrations[from:to] {
 		prepared, err := migration.Prepare()
-		if err != nil {
+		if err = cmp.Or(err, refuseDown(migration, p.migrations[:migration.Version-1])); err != nil {
 			return engine.Work{}, err
 		}
 		unit.Steps = append(unit.Steps, prepared.Step)
@@ -102,24 +108,6 @@ func (p *policy) skipped(state driver.State) (skipped []*engine.Migration) {
 	return skipped
 }
 
-// edits returns, for each applied file that has changed, what would accept it.
-func (p *policy) edits(state driver.State) ([]driver.Change, error) {
-	var changes []driver.Change
-	for _, record := range state.Tables[0].Records {
-		if record.Version < 1 || record.Version > p.build() || record.Checksum == "" {
-			continue
-		}
-		checksum, err := p.migrations[record.Version-1].Checksum()
-		if err != nil {
-			return nil, err
-		}
-		if !engine.Accepts(record, checksum) {
-			changes = append(changes, engine.Accept(record, checksum))
-		}
-	}
-	return changes, nil
-}
-
 func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, error) {
 	status := engine.Status{Build: p.build()}
 	version := p.Version(view.State)
@@ -141,11 +129,17 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 	for _, migration := range p.skipped(view.State) {
 		status.Migrations[migration.Version-1].State = engine.Pending
 	}
-	edits, err := p.edits(view.State)
-	for _, edit := range edits {
-		status.Migrations[edit.Record.Version-1].State = engine.Changed
+	audit, err := p.audit(view)
+	if err != nil {
+		return status, err
 	}
-	return status, err
+	for _, version := range audit.Edited() {
+		status.Migrations[version-1].State = engine.Changed
+	}
+	if audit.Mistaken != nil {
+		status.Notes = append(status.Notes, audit.Mistaken.Error())
+	}
+	return status, nil
 }
 
 func (p *policy) Assume(version int64) (driver.State, error) {
@@ -178,13 +172,14 @@ func (p *policy) baseline(state driver.State, version int64) (engine.Work, error
 }
 
 func (p *policy) repair(_ context.Context, view engine.View) (engine.Work, error) {
-	edits, err := p.edits(view.State)
-	if err != nil || len(edits) == 0 {
+	audit, err := p.audit(view)
+	if err != nil {
 		return engine.Work{}, err
 	}
-	work := engine.Work{Units: []engine.Unit{{Unit: driver.Unit{Changes: edits}, Version: p.Version(view.State)}}}
-	for _, edit := range edits {
-		work.Summary = append(work.Summary, "accept the edited "+p.migrations[edit.Record.Version-1].File+", without running it")
+	changes, summary, err := audit.Repair()
+	if len(changes) == 0 {
+		return engine.Work{}, err
 	}
-	return work, nil
+	unit := engine.Unit{Unit: driver.Unit{Changes: changes}, Version: p.Version(view.State)}
+	return engine.Work{Units: []engine.Unit{unit}, Summary: summary}, nil
 }

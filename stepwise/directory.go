@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sync/atomic"
 
@@ -35,7 +36,8 @@ type migration struct {
 	downFile  string
 	functions *functions
 
-	checksum atomic.Pointer[string]
+	directory *directory
+	identity  atomic.Pointer[engine.Identity]
 }
 
 // label is what events and summaries call the migration.
@@ -64,9 +66,11 @@ func loadDirectory(src source.Source, backend driver.Backend, set settings, conf
 }
 
 func listDirectory(src source.Source, backend driver.Backend, config engine.Config) (*directory, error) {
-	files, err := src.List(".")
-	if err != nil {
+	files, err := source.ListMigrations(src, ".")
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: name the directory that holds the migrations", err)
+	} else if err != nil {
+		return nil, err
 	}
 	d := &directory{src: src, files: engine.NewFiles(src, backend.Dialect, config), backend: backend}
 	d.numbered = make([]*migration, 0, len(files))
@@ -77,7 +81,7 @@ func listDirectory(src source.Source, backend driver.Backend, config engine.Conf
 		if m.fileName, err = parseName(file); err != nil {
 			return nil, fmt.Errorf("%s: %w", src.Path(file), err)
 		}
-		switch m.file = file; m.role {
+		switch m.file, m.directory = file, d; m.role {
 		case wholeFile, upFile, goFile:
 			d.numbered = append(d.numbered, m)
 		case downFile:
@@ -100,6 +104,9 @@ func listDirectory(src source.Source, backend driver.Backend, config engine.Conf
 			return nil, fmt.Errorf("%s: there is no SQL file that goes up to version %d: restore it, or remove this one", src.Path(down.file), down.version)
 		case up.downFile != "":
 			return nil, d.duplicate(up.downFile, down)
+		case up.name != down.name && slices.ContainsFunc(d.numbered, func(m *migration) bool { return m.name == down.name }):
+			return nil, fmt.Errorf("%s: this has the version of %s, and the name of another migration: renumber or rename it",
+				down.Path(), up.file)
 		default:
 			up.downFile = down.file
 		}
@@ -119,12 +126,12 @@ func (d *directory) register(added *functions) error {
 	case added.version < 0:
 		return errors.New("a version cannot be negative")
 	case !found:
-		m := &migration{fileName: fileName{role: goFile, version: added.version, name: added.name}, functions: added}
-		d.numbered = slices.Insert(d.numbered, i, m)
+		name := fileName{role: goFile, version: added.version, name: added.name}
+		d.numbered = slices.Insert(d.numbered, i, &migration{fileName: name, functions: added, directory: d})
 	case d.numbered[i].role == goFile && d.numbered[i].functions == nil:
 		d.numbered[i].functions = added
 	default:
-		return fmt.Errorf("%s has that version too: renumber the one that has not been released", d.path(d.numbered[i]))
+		return fmt.Errorf("%s has that version too: renumber the one that has not been released", d.numbered[i].Path())
 	}
 	return nil
 }
@@ -165,28 +172,33 @@ func (d *directory) checkVersion(version int64) error {
 	return nil
 }
 
-// path is how errors name a migration.
-func (d *directory) path(m *migration) string {
+// Numbering, Path and Identity implement [engine.Audited].
+func (m *migration) Numbering() (version int64, name string) { return m.version, m.name }
+
+func (m *migration) Path() string {
 	if m.file == "" {
 		return m.label()
 	}
-	return d.src.Path(m.file)
+	return m.directory.src.Path(m.file)
 }
 
-// checksumOf is empty for a Go migration.
-func (d *directory) checksumOf(m *migration) (string, error) {
-	if known := m.checksum.Load(); known != nil {
+func (m *migration) Identity() (engine.Identity, error) {
+	if known := m.identity.Load(); known != nil {
 		return *known, nil
 	}
 	if m.role == goFile {
-		return "", nil
+		return engine.Identity{}, nil
 	}
-	text, err := d.files.Text(m.file)
+	text, err := m.directory.files.Text(m.file)
 	if err != nil {
-		return "", err
+		return engine.Identity{}, err
 	}
-	o := outlineOf(text)
-	checksum := o.checksum(text, d.backend.Dialect)
-	m.checksum.Store(&checksum)
-	return checksum, nil
+	return m.identify(text[:outlineOf(text).upEnd]), nil
+}
+
+// identify takes the text of the up alone, so that a down can be fixed after its release.
+func (m *migration) identify(up string) engine.Identity {
+	identity := m.directory.files.Identify(m.version, m.file, up)
+	m.identity.Store(&identity)
+	return identity
 }

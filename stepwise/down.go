@@ -22,7 +22,9 @@ func (p *planner) down(ctx context.Context, choose func(numbered history) histor
 	}
 	numbered := p.history.numbered()
 	chosen := choose(numbered)
-	if err := p.refuseEdits(chosen); err != nil {
+	if len(chosen) == 0 {
+		return nil
+	} else if _, err := p.audit(chosen[0].Version); err != nil {
 		return err
 	}
 	if record := p.history.unfinished(); record != nil {
@@ -53,7 +55,7 @@ func (p *planner) revert(ctx context.Context, record driver.Record, remaining hi
 	case err != nil:
 		return err
 	case s == nil:
-		return fmt.Errorf("%w: %s has no down, so nothing was reverted: write one, or stop at version %d", ErrIrreversible, p.path(m), m.version)
+		return fmt.Errorf("%w: %s has no down, so nothing was reverted: write one, or stop at version %d", ErrIrreversible, m.Path(), m.version)
 	case len(s.Statements) == 0:
 		p.summarise("revert %s, whose down has no statements", m.label())
 	default:

@@ -60,14 +60,11 @@ func Load(src source.Source, backend driver.Backend, options ...engine.Option) (
 		if err != nil {
 			return nil, err
 		}
-		loaded.Up, loaded.MinBuild = s.export(m), s.minBuild
+		loaded.Up, loaded.MinBuild, loaded.Checksum = s.export(m), s.minBuild, s.checksum
 		if s, err = d.read(m, down, false); err != nil {
 			return nil, err
 		} else if s != nil {
 			loaded.Down, loaded.HasDown = s.export(m), true
-		}
-		if loaded.Checksum, err = d.checksumOf(m); err != nil {
-			return nil, err
 		}
 		migrations = append(migrations, loaded)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"path"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -73,6 +74,9 @@ func isPairedByOtherExtension(file string) bool {
 	extension := path.Ext(file)
 	return strings.HasSuffix(file, ".up"+extension) && !strings.HasPrefix(extension, ".sql") && strings.Contains(extension, "sql")
 }
+
+// downName matches the names of files such as 2_users_down.sql and 2_users.undo.sql.
+var downName = regexp.MustCompile(`(?i)(^|[^a-z])down$|\.(down|dwon|donw|undo|rollback|revert)([^a-z]|$)`)
 
 // repeatableVersion is a stored format: the FNV-1a hash of the name, with its
 // top two bits set to 10. That is below every version and below originVersion.

@@ -38,7 +38,7 @@ func NewFiles(src source.Source, name string, now time.Time) (map[string]string,
 		return nil, err
 	}
 	if d.build() == math.MaxInt64 {
-		return nil, fmt.Errorf("%s has the highest version that there can be: renumber it", d.path(d.find(d.build())))
+		return nil, fmt.Errorf("%s has the highest version that there can be: renumber it", d.find(d.build()).Path())
 	}
 
 	const text = engine.Scaffold + "\n"

@@ -257,8 +257,3 @@ func (o *outline) sql(text string, dir direction, dialect sqltext.Dialect) strin
 	sql.WriteString(text[from:to])
 	return sql.String()
 }
-
-// checksum covers only what runs on the way up.
-func (o *outline) checksum(text string, dialect sqltext.Dialect) string {
-	return dialect.Checksum(text[:o.upEnd])
-}

@@ -30,4 +30,17 @@ func TestALoneBlockThatCommitsNeedsNoMarker(t *testing.T) {
 	assert.Equal(t, list("2", "4"), d.log())
 
 	require.ErrorContains(t, d.try(dir.with("5_two.sql", "SELECT 1; CALL fill()")), "add -- pawl:no-transaction")
+	d.migrate(dir.with("5_two.sql", "-- pawl:no-transaction\nSELECT 1; CALL fill()"))
+}
+
+func TestAdviceWorks(t *testing.T) {
+	t.Parallel()
+	d := onPostgres(t)
+	dir := files{"1_a.sql": "CREATE TABLE p (n int PRIMARY KEY) PARTITION BY LIST (n); CREATE TYPE mood AS ENUM ()"}
+	require.ErrorContains(t, d.try(dir.with("2_b.sql", "REINDEX TABLE p")), "add -- pawl:no-transaction")
+	dir = dir.with("2_b.sql", "-- pawl:no-transaction\nREINDEX TABLE p")
+
+	const add, use = "ALTER TYPE mood ADD VALUE 'ok';", "SELECT 'ok'::mood"
+	require.ErrorContains(t, d.try(dir.with("3_c.sql", add+use)), "add it in a migration of its own, and use it in the next")
+	d.migrate(dir.with("3_c.sql", add).with("4_d.sql", use))
 }

@@ -82,6 +82,15 @@ func (p *planner) deferred() bool {
 	return p.view.Provisional
 }
 
+// audit refuses a renumbered file, and an edit to any migration from a version on.
+func (p *planner) audit(from int64) (*engine.Audit, error) {
+	audit, err := engine.NewAudit(p.view, p.numbered)
+	if err != nil {
+		return nil, err
+	}
+	return audit, audit.Refusal(from)
+}
+
 func (p *planner) section(m *migration, dir direction) (*section, error) {
 	return p.read(m, dir, p.other != nil && p.other.tool == tern)
 }

@@ -45,7 +45,7 @@ func (p *policy) Admit(state driver.State) error {
 		lacks = "is unfinished"
 	}
 	return fmt.Errorf("%w: it is at version %d, this build is version %d, and %s %s: start a build that migrates, or run pawl up, first",
-		sentinel, h.version(), p.build(), p.path(due[0]), lacks)
+		sentinel, h.version(), p.build(), due[0].Path(), lacks)
 }
 
 // pending returns the numbered migrations up to a version that are not finished.
@@ -58,48 +58,13 @@ func (p *policy) pending(h history, version int64) (due []*migration) {
 	return due
 }
 
-// edits returns, for each applied file that has changed, what would accept it.
-func (p *policy) edits(records history) (changes []driver.Change, err error) {
-	for _, record := range records.numbered() {
-		m := p.find(record.Version)
-		if m == nil || m.role == goFile || record.Checksum == "" {
-			continue
-		}
-		checksum, err := p.checksumOf(m)
-		if err != nil {
-			return nil, err
-		}
-		if !engine.Accepts(record, checksum) {
-			changes = append(changes, engine.Accept(record, checksum))
-		}
-	}
-	return changes, nil
-}
-
-func (p *policy) refuseEdits(records history) error {
-	edits, err := p.edits(records)
-	if err != nil || len(edits) == 0 {
-		return err
-	}
-	paths := make([]string, len(edits))
-	for i, edit := range edits {
-		paths[i] = p.path(p.find(edit.Record.Version))
-	}
-	return engine.ChecksumMismatch(paths)
-}
-
 func (p *policy) planner(view engine.View) *planner {
 	h := historyOf(view.State)
 	return &planner{policy: p, view: view, history: h, version: h.version()}
 }
 
-// Preload leaves any error for Decide to meet again.
 func (p *policy) Preload(ctx context.Context) {
-	for _, m := range slices.Concat(p.numbered, p.repeatable) {
-		if _, err := p.checksumOf(m); err != nil || ctx.Err() != nil {
-			return
-		}
-	}
+	engine.Preload(ctx, slices.Concat(p.numbered, p.repeatable))
 }
 
 func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {

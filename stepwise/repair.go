@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
 )
 
 // Outcome is what became of an interrupted statement.
@@ -31,15 +32,16 @@ func (p *planner) commit(steps []driver.Step, changes []driver.Change) {
 }
 
 func (p *planner) repair(context.Context) error {
-	changes, err := p.edits(p.history)
+	audit, err := engine.NewAudit(p.view, p.numbered)
 	if err != nil {
 		return err
 	}
-	for _, change := range changes {
-		p.summarise("accept the edited %s, without running it", p.find(change.Record.Version).file)
+	changes, summary, err := audit.Repair()
+	if err != nil {
+		return err
 	}
+	p.work.Summary = summary
 	p.commit(nil, changes)
-
 	return p.repairUnfinished()
 }
 
@@ -158,16 +160,12 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 	return nil
 }
 
-// recordAsApplied is for a migration that ran by other means. Its file may be
-// one that pawl could not run, and then declares no minimum build.
-func (p *planner) recordAsApplied(m *migration) (change driver.Change, err error) {
-	change = driver.Change{Action: driver.Insert, Record: driver.Record{Version: m.version, Name: m.name}}
+// recordAsApplied is for a migration that ran by other means.
+func (p *planner) recordAsApplied(m *migration) (driver.Change, error) {
+	identity, err := m.Identity()
+	record := driver.Record{Version: m.version, Name: m.name, Checksum: identity.Checksum, MinBuild: identity.MinBuild}
 	if p.history.find(m.version) != nil {
-		change.Action = driver.Update
+		return driver.Change{Action: driver.Update, Record: record}, err
 	}
-	if s, refusal := p.section(m, up); refusal == nil {
-		change.Record.MinBuild = s.minBuild
-	}
-	change.Record.Checksum, err = p.checksumOf(m)
-	return change, err
+	return driver.Change{Action: driver.Insert, Record: record}, err
 }

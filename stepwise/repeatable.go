@@ -56,11 +56,11 @@ func (p *policy) repeatablesWhere(h history, chosen func(age int) bool) (files [
 		return nil, nil
 	}
 	for _, m := range p.repeatable {
-		checksum, err := p.checksumOf(m)
+		identity, err := m.Identity()
 		if err != nil {
 			return nil, err
 		}
-		if chosen(slices.Index(textsAt(p.build(), h.find(m.version)), checksum)) {
+		if chosen(slices.Index(textsAt(p.build(), h.find(m.version)), identity.Checksum)) {
 			files = append(files, m)
 		}
 	}
@@ -81,15 +81,11 @@ func (p *planner) repeat(ctx context.Context, m *migration) error {
 	if err != nil {
 		return err
 	}
-	checksum, err := p.checksumOf(m)
-	if err != nil {
-		return err
-	}
 	record := driver.Record{Version: m.version}
 	if before := p.history.find(m.version); before != nil {
 		record = *before
 	}
 	record.Name = m.name
-	outcome := driver.Change{Action: driver.Update, Record: withText(record, checksum, p.build())}
+	outcome := driver.Change{Action: driver.Update, Record: withText(record, s.checksum, p.build())}
 	return (&fileRun{planner: p, migration: m, dir: up, section: s, outcome: outcome, after: p.version}).plan(ctx)
 }

@@ -33,6 +33,9 @@ type section struct {
 	// blank is set if there is not even a comment.
 	blank    bool
 	minBuild int64
+
+	// checksum is set for an up that is not in Go.
+	checksum string
 }
 
 // atomic is whether the section commits as a whole.
@@ -59,6 +62,8 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 		return nil, fmt.Errorf("%s:%d: %s", path, o.faultLine, o.fault)
 	case o.hasDown && (m.downFile != "" || m.role == repeatableFile):
 		return nil, fmt.Errorf("%s: this file cannot have a down section, since it is repeatable or one of a pair of files: remove the section", path)
+	case m.role == wholeFile && m.downFile == "" && o.layout == plainLayout && downName.MatchString(m.name):
+		return nil, fmt.Errorf("%s: this is named like a down, and would run as an up: end its name in .down.sql, or in .up.sql", path)
 	case within == down && !o.hasDown:
 		return nil, nil
 	}
@@ -91,7 +96,7 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	}
 	if dir == up {
 		// The record is to be of the text that runs, and a second reading costs memory.
-		m.checksum.Store(new(o.checksum(text, d.backend.Dialect)))
+		s.checksum = m.identify(text[:o.upEnd]).Checksum
 	}
 	s.parts, err = cut(s.Statements, d.backend, o.noTransaction[within] || d.needsNoTransaction(s, m.role == upFile))
 	return s, err
@@ -114,10 +119,10 @@ func (d *directory) needsNoTransaction(s *section, paired bool) bool {
 func (d *directory) goSection(m *migration, dir direction) (*section, error) {
 	switch {
 	case m.functions == nil:
-		return nil, fmt.Errorf("%s: nothing has registered this Go migration: pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", d.path(m), m.version)
+		return nil, fmt.Errorf("%s: nothing has registered this Go migration: pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Path(), m.version)
 	case dir == down && m.functions.down == nil:
 		return nil, nil
 	}
-	script := sqltext.Script{File: d.path(m), Statements: make([]sqltext.Statement, 1)}
+	script := sqltext.Script{File: m.Path(), Statements: make([]sqltext.Statement, 1)}
 	return &section{Script: script, file: m.label(), parts: []part{{end: 1}}}, nil
 }

@@ -17,12 +17,15 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 	status := engine.Status{Build: p.build()}
 	states := map[int64]engine.State{}
 
-	edits, err := p.edits(h)
+	audit, err := engine.NewAudit(view, p.numbered)
 	if err != nil {
 		return status, err
 	}
-	for _, edit := range edits {
-		states[edit.Record.Version] = engine.Changed
+	for _, version := range audit.Edited() {
+		states[version] = engine.Changed
+	}
+	if audit.Mistaken != nil {
+		status.Notes = append(status.Notes, audit.Mistaken.Error())
 	}
 	due, err := p.staleRepeatables(h)
 	if err != nil {
@@ -84,7 +87,9 @@ func (p *policy) describeUnfinished(record driver.Record) string {
 	if note.Down {
 		verb = "down"
 	}
-	if note.Running != nil {
+	if note.Running != nil && note.Running.Partial {
+		return note.Running.describe(file) + " failed, and some of its work may have been committed."
+	} else if note.Running != nil {
 		return fmt.Sprintf("%s is running, or was interrupted.", note.Running.describe(file))
 	}
 	return fmt.Sprintf("%s is unfinished: it has run up to statement %d, and pawl %s goes on with the rest.", file, note.Done, verb)

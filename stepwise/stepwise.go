@@ -121,7 +121,7 @@ func (m *Migrator) Baseline(ctx context.Context, version int64, confirm engine.C
 }
 
 // Repair accepts the files that have been edited since they ran, and runs none
-// of them. It also lets a repeatable file go back to an earlier text.
+// of them. It also lets a file go on that was stopped by [driver.ErrSessionLost].
 func (m *Migrator) Repair(ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
 	return m.run(ctx, confirm, (*planner).repair)
 }

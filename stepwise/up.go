@@ -14,9 +14,14 @@ func (p *planner) up(ctx context.Context, target int64) error {
 	if engine.MinBuild(p.view.State) > p.build() {
 		return p.Admit(p.view.State)
 	}
-	if err := p.refuseEdits(p.history); err != nil {
+	audit, err := p.audit(0)
+	if err != nil {
 		return err
 	}
+	changes, notes := audit.RaisedMinBuilds()
+	p.work.Notes = notes
+	p.commit(nil, changes)
+
 	stale, err := p.staleRepeatables(p.history)
 	if target < p.build() {
 		stale = nil
@@ -53,7 +58,7 @@ func (p *planner) checkOrder(due []*migration) error {
 	for _, m := range due {
 		if !p.outOfOrder && m.version < p.history.highest() && p.history.find(m.version) == nil {
 			return fmt.Errorf("%w: %s is pending, but the database already has version %d: give it a higher number if no database has run it, or switch on out-of-order",
-				ErrOutOfOrder, p.path(m), p.history.highest())
+				ErrOutOfOrder, m.Path(), p.history.highest())
 		}
 	}
 	record := p.history.unfinished()
@@ -71,7 +76,7 @@ func (p *planner) checkOrder(due []*migration) error {
 			ErrInterrupted, record.Version)
 	case due[0].version != record.Version:
 		return fmt.Errorf("%w: %s is unfinished, and %s would run in the middle of it: finish it without that file first",
-			ErrOutOfOrder, p.fileOf(record.Version, up), p.path(due[0]))
+			ErrOutOfOrder, p.fileOf(record.Version, up), due[0].Path())
 	}
 	return nil
 }
@@ -83,9 +88,7 @@ func (p *planner) apply(ctx context.Context, m *migration) error {
 	}
 	record := driver.Record{Version: m.version, Name: m.name, MinBuild: s.minBuild}
 	finished := record
-	if finished.Checksum, err = p.checksumOf(m); err != nil {
-		return err
-	}
+	finished.Checksum = s.checksum
 	if s.blank {
 		p.note("%s is empty, and is recorded as applied.", s.file)
 	}

@@ -1,0 +1,43 @@
+package engine
+
+import (
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Identity is what the version table keeps of a file's text.
+type Identity struct {
+	Checksum string
+	MinBuild int64
+
+	// fault is what is wrong with the file's min-build.
+	fault error
+}
+
+// emptyChecksum is that of a file with only comments, in any dialect.
+var emptyChecksum = sqltext.Postgres.Checksum("")
+
+// Identify returns the identity of a migration's SQL. A file that pawl cannot
+// parse declares no min-build: another tool may have applied it.
+func (f *Files) Identify(version int64, file, sql string) Identity {
+	// Stored checksums are of a text in which every CRLF has become LF.
+	identity := Identity{Checksum: f.dialect.Checksum(strings.ReplaceAll(sql, "\r\n", "\n"))}
+	if mentionsMinBuild(sql) {
+		if script, err := f.dialect.Parse(f.src.Path(file), sql); err == nil {
+			identity.MinBuild, identity.fault = DeclaredMinBuild(script, version)
+		}
+	}
+	return identity
+}
+
+// mentionsMinBuild spares nearly every file from being parsed in a start with nothing to do.
+func mentionsMinBuild(text string) bool {
+	const word = "build"
+	for found := true; found; {
+		if _, text, found = strings.Cut(text, "-"); len(text) >= len(word) && strings.EqualFold(text[:len(word)], word) {
+			return true
+		}
+	}
+	return false
+}
