@@ -26,7 +26,7 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		}
 		steps := func() error {
 			return sqlledger.EachStep(attempt, i, unit, func(step driver.Step) error {
-				return c.inSession(ctx, step, func() error { return c.runStep(ctx, step, attempt.LockWait) })
+				return c.runStep(ctx, step, attempt.LockWait)
 			})
 		}
 		apply := func() error { return c.applyInTransaction(ctx, unit, steps, attempt.LockWait) }

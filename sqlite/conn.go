@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -62,7 +61,12 @@ func (c *conn) exec(ctx context.Context, statement string) error {
 
 // insist is exec for statements that wait for as long as the database is busy.
 func (c *conn) insist(ctx context.Context, statements ...string) error {
-	return sqlledger.Poll(ctx, sqlledger.Forever, func() error { return c.exec(ctx, strings.Join(statements, "; ")) })
+	for _, statement := range statements {
+		if err := sqlledger.Poll(ctx, sqlledger.Forever, func() error { return c.exec(ctx, statement) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *conn) rows(ctx context.Context, query string) (rows driver.Rows, err error) {

@@ -14,6 +14,10 @@ import (
 // rows. With them off, no key's action runs. So a transaction has one setting, and is rolled back if it comes
 // to a statement whose result that setting would change. It is refused if neither setting suits.
 
+// ErrKeysConflict means that one statement of a transaction needs foreign keys on and another needs them off,
+// as when a delete must cascade and a parent table is rebuilt. The transaction has changed nothing.
+var ErrKeysConflict = errors.New("the transaction needs foreign keys both on and off")
+
 // keyMode is how a transaction treats foreign keys.
 type keyMode struct {
 	on bool
@@ -26,6 +30,7 @@ type keyMode struct {
 type wrongKeys string
 
 func (w wrongKeys) Error() string { return string(w) }
+func (wrongKeys) Unwrap() error   { return ErrKeysConflict }
 
 // keyModes returns the modes to try for a unit, in order.
 func keyModes(unit driver.Unit, own bool, current file) ([]keyMode, error) {
@@ -87,7 +92,7 @@ func (c *conn) withSuitableKeys(ctx context.Context, unit driver.Unit, apply fun
 	for _, c.keys = range modes {
 		err := c.undoable(ctx, apply)
 		refused, ok := errors.AsType[*driver.StatementError](err)
-		if _, wrong := errors.AsType[wrongKeys](err); !ok || !wrong || refused.Partial {
+		if !ok || !errors.Is(err, ErrKeysConflict) || refused.Partial {
 			return err
 		}
 		refusals = append(refusals, refused)
@@ -115,9 +120,6 @@ func onOff(on bool) string {
 // its file wants them, or else returns a [wrongKeys].
 func (c *conn) arrangeKeys(ctx context.Context, step driver.Step, statement sqltext.Statement) error {
 	wanted, on, d := c.file.wantsKeys, c.keys.on, parseDefinition(statement)
-	if d.newName != "" {
-		c.file.renamed = append(c.file.renamed, d.newName)
-	}
 	switch {
 	case !c.inTransaction:
 		return c.switchKeys(ctx, wanted && !d.dropsTable())

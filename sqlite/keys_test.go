@@ -3,12 +3,14 @@ package sqlite_test
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqlite"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
@@ -141,63 +143,209 @@ func TestKeysThatAreOffStayOff(t *testing.T) {
 	require.Equal(t, "0", value(t, db, "PRAGMA foreign_keys"))
 }
 
-// SQLite's own enforcement is the oracle for what pawl does beside a DROP TABLE.
+// SQLite's own enforcement is the oracle. Beside a rebuild, a statement that needs an action is refused.
 func TestActionsMatchSQLites(t *testing.T) {
-	const schema = `
+	const schema = family + `
 		CREATE TABLE "o'dd ""one""" (a TEXT COLLATE NOCASE, b INTEGER, PRIMARY KEY (b, a));
 		CREATE TABLE pair (x TEXT, y INTEGER, FOREIGN KEY (y, x) REFERENCES "O'dd ""one""" ON DELETE CASCADE ON UPDATE CASCADE);
 		CREATE TABLE tree (id INTEGER PRIMARY KEY, up INTEGER REFERENCES tree (id) ON DELETE CASCADE ON UPDATE CASCADE);
 		CREATE TABLE leaf (id INTEGER PRIMARY KEY, tree INTEGER REFERENCES tree ON DELETE CASCADE ON UPDATE SET NULL);
 		CREATE TABLE tag (leaf INTEGER REFERENCES leaf ON DELETE SET NULL, other INTEGER DEFAULT 1 REFERENCES leaf ON DELETE SET DEFAULT);
 		CREATE TABLE pin (tree INTEGER REFERENCES tree ON DELETE RESTRICT ON UPDATE RESTRICT);
-		CREATE TABLE scrap (id INTEGER);
+		CREATE TABLE named (id INTEGER PRIMARY KEY, name TEXT UNIQUE ON CONFLICT REPLACE);
+		CREATE TABLE audited (id INTEGER PRIMARY KEY);
+		CREATE TABLE user (named REFERENCES named ON DELETE CASCADE, audited REFERENCES audited ON DELETE SET NULL);
+		CREATE TABLE audit (id INTEGER);
+		CREATE TRIGGER noted AFTER DELETE ON audited BEGIN INSERT INTO audit VALUES (old.id); END;
+		CREATE VIEW pruner AS SELECT 1 AS id;
+		CREATE TRIGGER prune INSTEAD OF INSERT ON pruner BEGIN
+			DELETE FROM leaf WHERE id = new.id; INSERT INTO leaf VALUES (new.id, NULL);
+		END;
+		INSERT INTO named VALUES (1, 'taken');
+		INSERT INTO audited VALUES (1), (2);
+		INSERT INTO user VALUES (1, 1);
 		INSERT INTO "o'dd ""one""" VALUES ('a', 1), ('b', 1);
 		INSERT INTO pair VALUES ('A', 1), ('b', 1), (NULL, 1);
 		INSERT INTO tree VALUES (1, NULL), (2, NULL), (3, 2), (4, 3), (5, 4), (6, NULL);
-		INSERT INTO leaf VALUES (1, 1), (2, 5), (3, 3);
+		INSERT INTO leaf VALUES (1, 1), (2, 5), (3, 3), (4, 1);
 		INSERT INTO tag VALUES (2, 3), (1, 2);
 		INSERT INTO pin VALUES (6);`
 	const content = `SELECT json_array((SELECT json_group_array(json_array(x, y)) FROM pair), (SELECT json_group_array(json_array(id, up)) FROM tree),
-		(SELECT json_group_array(json_array(id, tree)) FROM leaf), (SELECT json_group_array(json_array(leaf, other)) FROM tag))`
+		(SELECT json_group_array(json_array(id, tree)) FROM leaf), (SELECT json_group_array(json_array(leaf, other)) FROM tag),
+		(SELECT json_group_array(json_array(named, audited)) FROM user), (SELECT json_group_array(id) FROM audit))`
 
-	for _, statement := range []string{
-		`DELETE FROM "o'dd ""one""" WHERE a = 'a'`,
-		`DELETE FROM "o'dd ""one"""`,
-		`UPDATE "o'dd ""one""" SET b = 2 WHERE a = 'a'`,
-		"DELETE FROM tree WHERE id = 2",
-		"DELETE FROM tree WHERE id IN (3, 4)",
-		"UPDATE tree SET id = 30 WHERE id = 3",
-		"UPDATE tree SET id = id",
-		"WITH gone AS (SELECT 3) DELETE FROM leaf WHERE id IN gone",
-		"INSERT INTO tree VALUES (3, NULL) ON CONFLICT DO UPDATE SET id = 31",
-		"DELETE FROM tree WHERE id = 6",
-		"UPDATE tree SET id = 60 WHERE id = 6",
+	for statement, needsAction := range map[string]bool{
+		`DELETE FROM "o'dd ""one""" WHERE a = 'a'`:                            true,
+		`DELETE FROM main."o'dd ""one"""`:                                     true,
+		`UPDATE OR IGNORE 'o''dd "one"' SET b = 2 WHERE a = 'a'`:              true,
+		"DELETE FROM tree WHERE id = 2":                                       true,
+		"UPDATE tree SET rowid = 30 WHERE id = 3":                             true,
+		"WITH gone AS (SELECT 3) DELETE FROM leaf WHERE id IN gone":           true,
+		"INSERT INTO tree VALUES (3, NULL) ON CONFLICT DO UPDATE SET id = 31": true,
+		"REPLACE INTO tree VALUES (5, 4)":                                     true,
+		"UPDATE OR REPLACE leaf SET id = 2 WHERE id = 4":                      true,
+		"INSERT INTO named VALUES (3, 'taken'); UPDATE user SET named = 3":    true,
+		"INSERT INTO pruner VALUES (2)":                                       true,
+		"REPLACE INTO audited VALUES (1)":                                     true,
+		"PRAGMA recursive_triggers = ON; REPLACE INTO audited VALUES (1)":     true,
+		"PRAGMA case_sensitive_like = ON; DELETE FROM TREE WHERE id = 5":      true,
+		"DELETE FROM tree WHERE id = 6; INSERT INTO tree VALUES (6, NULL)":    true,
+		"UPDATE tree SET id = 60 WHERE id = 6":                                true,
+
+		"UPDATE tree SET id = id":                                         false,
+		"UPDATE tree SET up = 1 WHERE id = 3":                             false,
+		"DELETE FROM leaf WHERE id = 4":                                   false,
+		"DELETE FROM tag; DELETE FROM leaf":                               false,
+		"REPLACE INTO leaf VALUES (4, 6), (5, 6)":                         false,
+		"INSERT INTO named VALUES (3, 'free')":                            false,
+		"INSERT INTO pruner VALUES (4)":                                   false,
+		"INSERT INTO audited VALUES (length(replace('a', 'a', 'abc')))":   false,
+		"PRAGMA recursive_triggers = ON; REPLACE INTO audited VALUES (2)": false,
 	} {
 		t.Run(statement, func(t *testing.T) {
-			oracle, db := single(t, "foreign_keys(1)"), single(t, "foreign_keys(1)")
+			oracle := single(t, "foreign_keys(1)")
 			run(t, oracle, schema)
-			run(t, db, schema)
-			_, refused := oracle.Exec(statement)
-			err := up(t.Context(), db, files("DROP TABLE scrap;"+statement))
-			require.Equal(t, refused != nil, err != nil, "SQLite: %v; pawl: %v", refused, err)
-			require.Equal(t, value(t, oracle, content), value(t, db, content))
+			untouched := value(t, oracle, content)
+			_, failure := oracle.Exec(statement)
+
+			for _, neighbour := range []string{scrap, rebuild} {
+				for _, texts := range [][]string{{neighbour, statement}, {statement, neighbour}} {
+					db := single(t, "foreign_keys(1)")
+					run(t, db, schema)
+					err := policies["sqlqueue"](t.Context(), db, files(texts...))
+					want := value(t, oracle, content)
+					switch {
+					case failure != nil:
+						require.Error(t, err)
+					case needsAction && neighbour == rebuild:
+						require.ErrorIs(t, err, sqlite.ErrKeysConflict)
+						want = untouched
+					default:
+						require.NoError(t, err)
+					}
+					require.Equal(t, want, value(t, db, content))
+					require.Equal(t, "10,20", value(t, db, children))
+					require.Equal(t, "0", value(t, db, "PRAGMA recursive_triggers"))
+				}
+			}
 		})
 	}
 }
 
-func TestScriptKeepsChildren(t *testing.T) {
-	path := newPath(t)
-	db := open(t, dsn(path, "foreign_keys(1)"))
-	plan := func(texts ...string) string {
-		var script strings.Builder
-		require.NoError(t, migrator(t, db, files(texts...)).Plan(t.Context(), &script))
-		return script.String()
-	}
-	require.NoError(t, shell(t, path, plan(family, rebuild)))
-	require.Equal(t, "10,20", value(t, db, children))
+func TestEachNextStepOfAConflictWorks(t *testing.T) {
+	queue := policies["sqlqueue"]
+	for name, apply := range map[string]func(*testing.T, *sql.DB, string) error{
+		"the children first": func(t *testing.T, db *sql.DB, _ string) error {
+			return queue(t.Context(), db, files(family, rebuild, "DELETE FROM child WHERE parent_id = 1;"+deleteFirst))
+		},
+		"a commit between": func(t *testing.T, db *sql.DB, _ string) error {
+			return up(t.Context(), db, files(family, rebuild+"COMMIT;"+deleteFirst))
+		},
+		"a run for each": func(t *testing.T, db *sql.DB, _ string) error {
+			require.NoError(t, queue(t.Context(), db, files(family, rebuild)))
+			return queue(t.Context(), db, files(family, rebuild, deleteFirst))
+		},
+		"a plan": func(t *testing.T, db *sql.DB, path string) error {
+			return applyPlan(t, db, path, family, rebuild+deleteFirst)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := newPath(t)
+			db := open(t, dsn(path, "foreign_keys(1)"))
+			err := queue(t.Context(), db, files(family, rebuild, deleteFirst))
+			require.ErrorIs(t, err, sqlite.ErrKeysConflict)
+			require.ErrorContains(t, err, "0003_step.sql:1:1: this statement needs foreign keys on, for the ON DELETE CASCADE")
+			require.ErrorContains(t, err, "0002_step.sql:4:3: dropping parent needs foreign keys off")
+			require.Equal(t, "0", value(t, db, "SELECT count(*) FROM sqlite_master"))
 
-	require.ErrorContains(t, shell(t, path, plan(family, rebuild, lossyRebuild)), "no parent")
-	require.NoError(t, shell(t, path, plan(family, rebuild, deleteFirst)))
+			require.NoError(t, apply(t, db, path))
+			require.Equal(t, "20", value(t, db, children))
+		})
+	}
+}
+
+func TestAFileWithKeysOffSharesNoCascade(t *testing.T) {
+	const replaceFirst = "PRAGMA foreign_keys = OFF; REPLACE INTO parent VALUES (1, 'c');"
+	db, src := single(t, "foreign_keys(1)"), files(family, replaceFirst, "DELETE FROM parent WHERE id = 2")
+	require.ErrorIs(t, policies["sqlqueue"](t.Context(), db, src), sqlite.ErrKeysConflict)
+	require.NoError(t, up(t.Context(), db, src))
+	require.Equal(t, "10", value(t, db, children))
+}
+
+func TestALegacyRenameDoesNotDependOnItsNeighbours(t *testing.T) {
+	const aside = `PRAGMA legacy_alter_table = ON; ALTER TABLE parent RENAME TO elder;
+		CREATE TABLE parent (id INTEGER PRIMARY KEY, name TEXT); INSERT INTO parent SELECT * FROM elder;`
+	for text, want := range map[string]string{aside: "elder", aside + "DROP TABLE elder": "parent"} {
+		for _, migrate := range policies {
+			db := single(t, "foreign_keys(1)")
+			require.NoError(t, migrate(t.Context(), db, files(family, text, scrap)))
+			require.Equal(t, want, value(t, db, `SELECT "table" FROM pragma_foreign_key_list('child')`))
+		}
+	}
+}
+
+func TestASavepointHidesNoAction(t *testing.T) {
+	db := single(t, "foreign_keys(1)")
+	text := rebuild + "SAVEPOINT s; UPDATE parent SET name = 'c'; ROLLBACK TO s; REPLACE INTO parent VALUES (1, 'c');"
+	require.ErrorIs(t, up(t.Context(), db, files(family, text)), sqlite.ErrKeysConflict)
+}
+
+func TestAFunctionCannotOverlookAnAction(t *testing.T) {
+	const replaceFirst = "REPLACE INTO parent VALUES (1, 'c')"
+	for name, fn := range map[string]func(context.Context, *sql.Tx) error{
+		"in one call": func(ctx context.Context, tx *sql.Tx) error {
+			_, _ = tx.ExecContext(ctx, rebuild+replaceFirst)
+			return nil
+		},
+		"prepared before the rebuild": func(ctx context.Context, tx *sql.Tx) error {
+			prepared, err := tx.PrepareContext(ctx, replaceFirst)
+			require.NoError(t, err)
+			defer prepared.Close()
+			_, _ = tx.ExecContext(ctx, rebuild)
+			_, _ = prepared.ExecContext(ctx)
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := single(t, "foreign_keys(1)")
+			require.ErrorIs(t, up(t.Context(), db, files(family), stepwise.WithGo(2, "go", fn, nil)), sqlite.ErrKeysConflict)
+			require.Equal(t, "a,b", value(t, db, "SELECT group_concat(name) FROM parent"))
+		})
+	}
+}
+
+func TestAFunctionThatDropsNothingRunsOnceUnderTheKeys(t *testing.T) {
+	db, calls := single(t, "foreign_keys(1)"), 0
+	require.NoError(t, up(t.Context(), db, files(family), stepwise.WithGo(2, "go", func(ctx context.Context, tx *sql.Tx) error {
+		calls++
+		_, err := tx.ExecContext(ctx, "INSERT INTO child VALUES (?, ?)", 30, 3)
+		require.ErrorContains(t, err, "FOREIGN KEY constraint failed")
+		_, err = tx.ExecContext(ctx, deleteFirst)
+		return err
+	}, nil)))
+	require.Equal(t, 1, calls)
 	require.Equal(t, "20", value(t, db, children))
-	require.NoError(t, migrator(t, db, files(family, rebuild, deleteFirst)).Check(t.Context()))
+}
+
+func TestALossyRebuildWithNoTransactionStopsAndAsks(t *testing.T) {
+	db, src := single(t, "foreign_keys(1)"), files(family, marker+lossyRebuild)
+	require.ErrorContains(t, up(t.Context(), db, src), "no parent in parent")
+	require.ErrorIs(t, up(t.Context(), db, src), stepwise.ErrInterrupted)
+	require.Equal(t, "10,20", value(t, db, children))
+}
+
+// Each trigger that the driver creates or drops moves the version of the temporary schema.
+func TestWorkBesideADropGrowsWithTheNumberOfTables(t *testing.T) {
+	work := func(tables int) (version int) {
+		text := "CREATE TABLE t0 (id INTEGER PRIMARY KEY); INSERT INTO t0 VALUES (1);"
+		for i := range tables {
+			text += fmt.Sprintf(`CREATE TABLE t%d (id INTEGER PRIMARY KEY, up REFERENCES t%d ON DELETE CASCADE);
+				INSERT INTO t%[1]d VALUES (1, 1); UPDATE t%[2]d SET id = id;`, i+1, i)
+		}
+		db := single(t, "foreign_keys(1)")
+		require.NoError(t, up(t.Context(), db, files(text+scrap)))
+		require.NoError(t, db.QueryRow("PRAGMA temp.schema_version").Scan(&version))
+		return version
+	}
+	require.LessOrEqual(t, work(40), 2*work(20))
 }

@@ -8,19 +8,16 @@ import (
 	"strings"
 )
 
-// behaviours are the pragmas of a connection that change what statements do, each with its default.
-var behaviours = settings{
-	"case_sensitive_like": "0", "defer_foreign_keys": "0", "ignore_check_constraints": "0", "legacy_alter_table": "0",
-	"query_only": "0", "recursive_triggers": "0", "reverse_unordered_selects": "0", "trusted_schema": "1",
-	"writable_schema": "0", "automatic_index": "1",
-}
-
-// tunings are the other pragmas that belong to a connection, not to the database.
-var tunings = []string{
-	"analysis_limit", "busy_timeout", "cache_size", "cache_spill", "cell_size_check", "checkpoint_fullfsync",
-	"count_changes", "empty_result_callbacks", "full_column_names", "fullfsync", "journal_mode", "journal_size_limit",
-	"locking_mode", "max_page_count", "mmap_size", "read_uncommitted", "secure_delete", "short_column_names",
-	"soft_heap_limit", "synchronous", "threads", "wal_autocheckpoint",
+// defaults holds the pragmas that belong to a connection, not to the database, each with its usual value.
+var defaults = settings{
+	"analysis_limit": "0", "automatic_index": "1", "busy_timeout": "0", "cache_size": "-2000", "cache_spill": "1",
+	"case_sensitive_like": "0", "cell_size_check": "0", "checkpoint_fullfsync": "0", "count_changes": "0",
+	"defer_foreign_keys": "0", "empty_result_callbacks": "0", "full_column_names": "0", "fullfsync": "0",
+	"ignore_check_constraints": "0", "journal_mode": "delete", "journal_size_limit": "-1", "legacy_alter_table": "0",
+	"locking_mode": "normal", "max_page_count": "1073741823", "mmap_size": "0", "query_only": "0",
+	"read_uncommitted": "0", "recursive_triggers": "0", "reverse_unordered_selects": "0", "secure_delete": "0",
+	"short_column_names": "1", "soft_heap_limit": "0", "synchronous": "2", "threads": "0", "trusted_schema": "1",
+	"wal_autocheckpoint": "1000", "writable_schema": "0",
 }
 
 // layouts shape a new database. On any other they wait, on the connection, for the next VACUUM.
@@ -30,12 +27,11 @@ var layouts = []string{"page_size", "auto_vacuum", "encoding"}
 const reloadSchema = "PRAGMA writable_schema = RESET"
 
 func (p pragma) setsConnection() bool {
-	return p.value != "" && behaviours[p.name] != "" || p.sets(tunings...) || p.sets(layouts...)
+	return p.value != "" && defaults[p.name] != "" || p.sets(layouts...)
 }
 
-func (p pragma) tunesAttached() bool {
-	return p.qualified != p.name && p.qualified != `"main".`+p.name && p.sets(slices.Concat(tunings, layouts)...)
-}
+// needsNoTransaction reports a pragma that SQLite refuses or ignores in one.
+func needsNoTransaction(name string) bool { return name == "journal_mode" || name == "synchronous" }
 
 // isSkipped reports a pragma that is not sent. The driver switches the keys itself. SQLite refuses the
 // others in a transaction, where they would end with their file before the commit that they are meant for.
@@ -87,7 +83,7 @@ func (c *conn) restore(ctx context.Context, saved settings) (failures error) {
 		switch unqualified := name[strings.LastIndex(name, ".")+1:]; {
 		case err != nil, value == "", value == "wal", saved[name] == "wal", unqualified == "encoding":
 			// Write-ahead logging and the encoding are recorded in the database, like a change to its schema.
-		case c.inTransaction && (unqualified == "journal_mode" || unqualified == "synchronous"):
+		case c.inTransaction && needsNoTransaction(unqualified):
 		case slices.Contains(layouts, unqualified):
 			// Asking for the present layout cancels one that waits for a VACUUM.
 			err = c.insist(ctx, "PRAGMA "+name+" = "+value)

@@ -16,43 +16,60 @@ import (
 type leftovers struct {
 	pragmas []sqltext.Statement
 
-	// temporary gives the kind of each temporary object, and attached the statement for each database.
-	temporary map[string]string
+	// temporary is false for an object that has been dropped. attached holds the statement for each database.
+	temporary map[object]bool
 	attached  map[string]sqltext.Statement
 }
 
+type object struct{ kind, name string }
+
 func newLeftovers() *leftovers {
-	return &leftovers{temporary: map[string]string{}, attached: map[string]sqltext.Statement{}}
+	return &leftovers{temporary: map[object]bool{}, attached: map[string]sqltext.Statement{}}
 }
 
 func (l *leftovers) add(statement sqltext.Statement) {
 	p, d := parsePragma(statement), parseDefinition(statement)
-	name := strings.ToLower(d.name)
-	isTemporary := l.temporary[name] != "" && l.temporary[name] == d.kind && (d.schema == "" || d.schema == "temp")
+	named := object{d.kind, strings.ToLower(d.name)}
+	isTemporary := l.temporary[named] && (d.schema == "" || d.schema == "temp")
 	switch {
 	case p.setsConnection() || p.sets("foreign_keys"):
 		l.pragmas = append(l.pragmas, statement)
 	case d.verb == "create" && d.schema == "temp":
-		l.temporary[name] = d.kind
+		l.temporary[named] = true
 	case isTemporary && d.verb == "drop":
-		delete(l.temporary, name)
+		l.temporary[named] = false
 	case isTemporary && d.newName != "":
-		delete(l.temporary, name)
-		l.temporary[strings.ToLower(d.newName)] = d.kind
+		l.temporary[named], l.temporary[object{d.kind, strings.ToLower(d.newName)}] = false, true
+	case startsWithAny(statement, "rollback"):
+		// Going back to a savepoint may undo a drop.
+		for dropped := range l.temporary {
+			l.temporary[dropped] = true
+		}
 	case startsWithAny(statement, "attach", "detach"):
 		words := slices.Collect(statement.Tokens(dialect))
-		name = strings.ToLower(words[len(words)-1].Value())
+		name := strings.ToLower(words[len(words)-1].Value())
 		if l.attached[name] = statement; words[0].Is("detach") {
 			delete(l.attached, name)
 		}
 	}
 }
 
+// objects returns the temporary objects that remain, in order of name.
+func (l *leftovers) objects() []object {
+	all := slices.SortedFunc(maps.Keys(l.temporary), func(a, b object) int {
+		return strings.Compare(a.name+a.kind, b.name+b.kind)
+	})
+	return slices.DeleteFunc(all, func(o object) bool { return !l.temporary[o] })
+}
+
 // replay returns the statements that bring back an earlier run's session. None of them evaluates anything.
 func replay(r *driver.Resumption) (statements []sqltext.Statement, err error) {
 	left := newLeftovers()
+	var writes int64
 	for _, statement := range r.Done {
-		left.add(statement)
+		if left.add(statement); writesRows(statement) {
+			writes++
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(left.attached)) {
 		if attachesFile(left.attached[name]) {
@@ -61,23 +78,24 @@ func replay(r *driver.Resumption) (statements []sqltext.Statement, err error) {
 		}
 	}
 	for _, statement := range left.pragmas {
-		// Deferral ends with a commit. The others change no result, and an attached database may be gone.
-		if p := parsePragma(statement); !p.sets("defer_foreign_keys", "journal_mode") && !p.tunesAttached() {
+		// Deferral ends with a commit. Another database may be gone, and its pragmas change no result.
+		p := parsePragma(statement)
+		if !p.sets("defer_foreign_keys", "journal_mode") && (p.schema == "" || p.schema == "main") {
 			statements = append(statements, statement)
 		}
 	}
 
-	var rowid, changed int64
-	_, unrecorded := fmt.Sscanf(r.Session, "%d,%d", &rowid, &changed)
-	wrote := slices.ContainsFunc(r.Done, writesRows)
-	if wrote {
-		counters := fmt.Sprintf("UPDATE temp.pawl_session SET rowid = %d, changed = %d", rowid, changed)
-		statements = append(statements, sqltext.Statement{SQL: counters})
+	// The note is behind if a person has had to say that a statement took effect.
+	var rowid, changed, writesNoted int64
+	_, _ = fmt.Sscanf(r.Session, "%d,%d,%d", &rowid, &changed, &writesNoted)
+	if writesNoted == writes {
+		const counters = "UPDATE temp.pawl_session SET rowid = %d, changed = %d, writes = %d"
+		statements = append(statements, sqltext.Statement{SQL: fmt.Sprintf(counters, rowid, changed, writes)})
 	}
 	if r.Accepted {
 		return statements, nil
 	}
-	return statements, left.refuseIfNeeded(r.Rest, wrote && unrecorded != nil)
+	return statements, left.refuseIfNeeded(r.Rest, writesNoted != writes)
 }
 
 // attachesFile reports whether an ATTACH names a file outright, so that it can be run again.
@@ -94,14 +112,13 @@ func attachesFile(statement sqltext.Statement) bool {
 
 // refuseIfNeeded returns an error for the first statement that might use something that is lost.
 func (l *leftovers) refuseIfNeeded(rest []sqltext.Statement, countersLost bool) error {
-	changesLost, rowidLost := countersLost, countersLost
+	objects, changesLost, rowidLost := l.objects(), countersLost, countersLost
 	for _, statement := range rest {
 		lost := ""
-		for _, name := range slices.Sorted(maps.Keys(l.temporary)) {
-			kind := l.temporary[name]
-			if mentions(statement, name) || kind == "trigger" && writesRows(statement) ||
-				mentions(statement, "sqlite_temp_master") || mentions(statement, "sqlite_temp_schema") {
-				lost = "the temporary " + kind + " " + name
+		for _, o := range objects {
+			if mentions(statement, o.name, "sqlite_temp_master", "sqlite_temp_schema") ||
+				o.kind == "trigger" && writesRows(statement) {
+				lost = "the temporary " + o.kind + " " + o.name
 			}
 		}
 		switch {

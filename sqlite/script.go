@@ -50,7 +50,9 @@ func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 		fmt.Fprintf(s, ".bail on\n.timeout %d\n", script.LockWait.Milliseconds())
 	}
 	for _, name := range slices.Sorted(maps.Keys(own)) {
-		s.write("PRAGMA " + name + " = " + own[name])
+		if own[name] == "1" {
+			s.write("PRAGMA " + name + " = ON")
+		}
 	}
 	if script.From != nil {
 		s.expected = sqlledger.Expect(s.tables, script.From)
@@ -141,6 +143,7 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 		s.expected.Advance(unit.Changes)
 	}
 	if !s.file.open {
+		s.endFile(false)
 		for _, name := range slices.Sorted(maps.Keys(s.left.attached)) {
 			s.write("DETACH " + dialect.QuoteName(name))
 		}
@@ -179,8 +182,7 @@ func (s *scribe) guard(first bool) {
 }
 
 func (s *scribe) step(step driver.Step, inTransaction bool) error {
-	if step.Name != "" {
-		s.write(enterSession(s.file.open))
+	if s.write(s.file.enter(step)...); step.Name != "" {
 		fmt.Fprint(s, sqlledger.Comment(step.Name))
 	}
 	rebuilding := rebuilds(step)
@@ -189,12 +191,7 @@ func (s *scribe) step(step driver.Step, inTransaction bool) error {
 			return sqlledger.NotSQL(statement)
 		}
 		p, d := parsePragma(statement), parseDefinition(statement)
-		if d.newName != "" {
-			s.file.renamed = append(s.file.renamed, d.newName)
-		}
-		if p.sets("foreign_keys") {
-			s.file.wantsKeys = p.isOn()
-		} else if p.name == "" {
+		if s.file.take(statement); p.name == "" {
 			s.switchKeys(s.file.wantsKeys && !d.dropsTable() && (d.newName == "" || !rebuilding), inTransaction)
 		}
 		if s.left.add(statement); !p.isSkipped(inTransaction) {
@@ -202,12 +199,8 @@ func (s *scribe) step(step driver.Step, inTransaction bool) error {
 		}
 		return refusal(context.Background(), statement, refuseUnfaithful(statement, inTransaction))
 	})
-	s.file.open = !sqlledger.EndsFile(step, s.file.open)
-	switch {
-	case !s.file.open:
-		s.endFile()
-	case step.Name != "" && step.Resumes == nil:
-		s.write(saveCounters)
+	if s.write(s.file.leave(step)...); !s.file.open {
+		s.endFile(true)
 	}
 	return err
 }
@@ -224,19 +217,25 @@ func (s *scribe) switchKeys(on, inTransaction bool) {
 	s.keysOn = on
 }
 
-func (s *scribe) endFile() {
+// endFile undoes what the file has left in the session. The part that needs no transaction waits for a second call.
+func (s *scribe) endFile(beforeCommit bool) {
+	var later []sqltext.Statement
 	for _, statement := range s.left.pragmas {
-		p := parsePragma(statement)
-		if p.name == "writable_schema" {
+		switch p := parsePragma(statement); {
+		case defaults[p.name] == "" || p.schema != "" && p.schema != schema:
+		case p.value == "wal":
+			later = nil // write-ahead logging is recorded in the database
+		case beforeCommit && needsNoTransaction(p.name):
+			later = append(later, statement)
+		case p.name == "writable_schema":
 			s.write(reloadSchema)
-		}
-		if behaviours[p.name] != "" {
-			s.write("PRAGMA " + p.name + " = " + cmp.Or(s.own[p.name], behaviours[p.name]))
+		default:
+			s.write("PRAGMA " + p.name + " = " + cmp.Or(s.own[p.name], defaults[p.name]))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.left.temporary)) {
-		s.write("DROP " + strings.ToUpper(s.left.temporary[name]) + " IF EXISTS temp." + dialect.QuoteName(name))
+	for _, o := range s.left.objects() {
+		s.write("DROP " + strings.ToUpper(o.kind) + " IF EXISTS temp." + dialect.QuoteName(o.name))
 	}
-	s.file.wantsKeys, s.left.pragmas = s.ownKeys, nil
+	s.file.wantsKeys, s.left.pragmas = s.ownKeys, later
 	clear(s.left.temporary)
 }

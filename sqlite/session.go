@@ -3,34 +3,38 @@ package sqlite
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // pawl's own writes move last_insert_rowid() and changes(). A temporary table keeps the file's values in its
-// one row, and writing that row again, as many times as rows were changed, brings them back.
+// one row, and writing that row again, as many times as rows were changed, brings them back. The row also
+// counts the file's statements that write, which shows whether a note of it is up to date.
 const (
-	createSession = "CREATE TEMP TABLE IF NOT EXISTS pawl_session AS SELECT 0 AS changed, NULL AS lost_action"
+	createSession = "CREATE TEMP TABLE IF NOT EXISTS pawl_session AS SELECT 0 AS changed, 0 AS writes, NULL AS due"
 	dropSession   = "DROP TABLE IF EXISTS temp.pawl_session"
-	sessionSQL    = "(SELECT rowid || ',' || changed FROM temp.pawl_session)"
+	sessionSQL    = "(SELECT rowid || ',' || changed || ',' || writes FROM temp.pawl_session)"
 
-	saveCounters = "UPDATE temp.pawl_session SET rowid = last_insert_rowid(), changed = changes()"
-	zeroCounters = "DELETE FROM temp.pawl_session; INSERT INTO temp.pawl_session (rowid, changed) VALUES (0, 0); " +
-		"DELETE FROM temp.pawl_session WHERE 0"
-	restoreCounters = "REPLACE INTO temp.pawl_session (rowid, changed) SELECT rowid, changed FROM temp.pawl_session;\n" +
-		"WITH RECURSIVE copies (id, changed, n) AS (SELECT rowid, changed, 0 FROM temp.pawl_session\n" +
-		"  UNION ALL SELECT id, changed, n + 1 FROM copies WHERE n < changed)\n" +
-		"REPLACE INTO temp.pawl_session (rowid, changed) SELECT id, changed FROM copies WHERE n > 0"
+	saveCounters = "UPDATE temp.pawl_session SET rowid = last_insert_rowid(), changed = changes(), writes = writes + %d"
+	zeroCounters = "DELETE FROM temp.pawl_session; " +
+		"INSERT INTO temp.pawl_session (rowid, changed, writes) VALUES (0, 0, 0); DELETE FROM temp.pawl_session WHERE 0"
+	rewriteSession  = "REPLACE INTO temp.pawl_session (rowid, changed, writes) SELECT id, changed, writes FROM "
+	restoreCounters = rewriteSession + "(SELECT rowid AS id, * FROM temp.pawl_session);\n" +
+		"WITH RECURSIVE copies AS (SELECT rowid AS id, changed, writes, 0 AS n FROM temp.pawl_session\n" +
+		"  UNION ALL SELECT id, changed, writes, n + 1 FROM copies WHERE n < changed)\n" +
+		rewriteSession + "copies WHERE n > 0"
 )
 
 // These queries give a statement that removes each temporary object, and each attached database. A table
 // goes after the triggers, virtual tables and children that dropping it could disturb.
 const (
 	temporaryObjects = `SELECT printf('DROP %s IF EXISTS temp."%w"', type, name) FROM sqlite_temp_master
-		WHERE name NOT GLOB 'sqlite_*' ORDER BY rootpage > 0, sql NOT LIKE '%references%', rowid DESC`
+		WHERE name NOT GLOB 'sqlite_*' ORDER BY rootpage > 0, lower(sql) NOT LIKE '%references%', rowid DESC`
 	attachedDatabases = `SELECT printf('DETACH "%w"', name) FROM pragma_database_list WHERE seq > 1`
 )
 
@@ -47,6 +51,9 @@ type file struct {
 
 	// renamed holds the names that the file has given to tables.
 	renamed []string
+
+	// writes counts the statements that write rows, in the part that is running.
+	writes int
 }
 
 // startRun notes what the caller has on the connection, so that no file's end removes it.
@@ -72,31 +79,34 @@ func (c *conn) endRun(ctx context.Context) error {
 	return err
 }
 
-// inSession runs a step within its file's session, which it begins or ends as needed.
-func (c *conn) inSession(ctx context.Context, step driver.Step, run func() error) error {
-	if step.Name != "" {
-		if err := c.insist(ctx, enterSession(c.file.open)); err != nil {
-			return err
-		}
+// enter returns the SQL that gives a step its file's counters, if it is a file's step.
+func (f *file) enter(step driver.Step) []string {
+	switch f.writes = 0; {
+	case step.Name == "":
+		return nil
+	case f.open:
+		return []string{restoreCounters}
 	}
-	if err := run(); err != nil {
-		return err
-	}
-	c.file.open = !sqlledger.EndsFile(step, c.file.open)
-	switch {
-	case !c.file.open:
-		return c.endFile(ctx)
-	case step.Name != "" && step.Resumes == nil:
-		return c.insist(ctx, saveCounters)
-	}
-	return nil
+	return []string{zeroCounters}
 }
 
-func enterSession(open bool) string {
-	if open {
-		return restoreCounters
+// take follows a statement that is about to run.
+func (f *file) take(statement sqltext.Statement) {
+	if p := parsePragma(statement); p.sets("foreign_keys") {
+		f.wantsKeys = p.isOn()
+	} else if name := parseDefinition(statement).newName; name != "" {
+		f.renamed = append(f.renamed, name)
+	} else if writesRows(statement) {
+		f.writes++
 	}
-	return zeroCounters
+}
+
+// leave returns the SQL that keeps the counters for the file's next part, if there is one.
+func (f *file) leave(step driver.Step) []string {
+	if f.open = !sqlledger.EndsFile(step, f.open); !f.open || step.Name == "" || step.Resumes != nil {
+		return nil
+	}
+	return []string{fmt.Sprintf(saveCounters, f.writes)}
 }
 
 // endFile undoes as much of a file's session as can be undone inside a transaction.
@@ -140,7 +150,7 @@ func (c *conn) undoable(ctx context.Context, apply func() error) error {
 		err = errors.Join(err, c.forgetFile(ctx))
 	}
 	if err != nil {
-		return errors.Join(errors.New("undo after "+cause.Error()), err)
+		return fmt.Errorf("undo after %v: %w", cause.Error(), err)
 	}
 	return cause
 }

@@ -11,11 +11,8 @@ import (
 
 // pragma is a PRAGMA statement, in lower case. It is zero for any other statement.
 type pragma struct {
-	// qualified is the name with its schema, if it was written with one.
-	name, qualified string
-
 	// value is empty if the statement only reads the pragma.
-	value string
+	schema, name, value string
 }
 
 func parsePragma(statement sqltext.Statement) pragma {
@@ -23,11 +20,14 @@ func parsePragma(statement sqltext.Statement) pragma {
 		return pragma{}
 	}
 	schema, name, rest := cutName(sqlledger.Head(dialect, statement, 6)[1:])
-	p := pragma{name: strings.ToLower(name), qualified: strings.ToLower(name), value: strings.ToLower(rest[1].Value())}
-	if schema != "" {
-		p.qualified = dialect.QuoteName(schema) + "." + p.name
+	return pragma{strings.ToLower(schema), strings.ToLower(name), strings.ToLower(rest[1].Value())}
+}
+
+func (p pragma) qualifiedName() string {
+	if p.schema == "" {
+		return p.name
 	}
-	return p
+	return dialect.QuoteName(p.schema) + "." + p.name
 }
 
 func (p pragma) sets(names ...string) bool { return p.value != "" && slices.Contains(names, p.name) }
@@ -91,10 +91,10 @@ func writesRows(statement sqltext.Statement) bool {
 	return startsWithAny(statement, "insert", "replace", "update", "delete", "with")
 }
 
-// mentions reports whether a keyword or a name occurs. SQLite also takes a string for a name.
-func mentions(statement sqltext.Statement, name string) bool {
+// mentions reports whether one of the keywords or names occurs. SQLite also takes a string for a name.
+func mentions(statement sqltext.Statement, names ...string) bool {
 	for token := range statement.Tokens(dialect) {
-		if strings.EqualFold(token.Value(), name) {
+		if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(token.Value(), name) }) {
 			return true
 		}
 	}

@@ -11,13 +11,22 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
+// runStep runs a step within its file's session, which it begins or ends as needed.
 func (c *conn) runStep(ctx context.Context, step driver.Step, wait time.Duration) error {
-	if step.Func != nil {
-		return refusal(ctx, sqlledger.Own(step.Name), c.runFunc(ctx, step))
+	if err := c.insist(ctx, c.file.enter(step)...); err != nil {
+		return err
 	}
-	return eachStatement(step, func(statement sqltext.Statement) error {
-		return c.runStatement(ctx, step, statement, wait)
-	})
+	err := eachStatement(step, func(s sqltext.Statement) error { return c.runStatement(ctx, step, s, wait) })
+	if step.Func != nil {
+		err = refusal(ctx, sqlledger.Own(step.Name), c.runFunc(ctx, step))
+	}
+	if err != nil {
+		return err
+	}
+	if err := c.insist(ctx, c.file.leave(step)...); err != nil || c.file.open {
+		return err
+	}
+	return c.endFile(ctx)
 }
 
 // eachStatement goes through a step's own statements, or those that bring back the session that it resumes.
@@ -62,7 +71,7 @@ func (c *conn) mayHaveKeptRows(ctx context.Context, statement sqltext.Statement,
 		return true
 	}
 	answers, err := c.Query(ctx, "SELECT total_changes()", "PRAGMA main.journal_mode",
-		"SELECT 1 FROM "+catalog+" WHERE sql LIKE '%fail%'")
+		"SELECT 1 FROM "+catalog+" WHERE lower(sql) LIKE '%fail%'")
 	if err != nil {
 		return true
 	}
@@ -75,11 +84,9 @@ func (c *conn) prepareFor(ctx context.Context, step driver.Step, statement sqlte
 	if err := refuseUnfaithful(statement, c.inTransaction); err != nil {
 		return err
 	}
-	switch p := parsePragma(statement); {
-	case p.sets("foreign_keys"):
-		c.file.wantsKeys = p.isOn()
-	case p.setsConnection():
-		if err := c.save(ctx, c.beforeFile, p.qualified); err != nil {
+	c.file.take(statement)
+	if p := parsePragma(statement); p.setsConnection() {
+		if err := c.save(ctx, c.beforeFile, p.qualifiedName()); err != nil {
 			return err
 		}
 	}

@@ -64,7 +64,7 @@ SELECT child.db, child.name, k.on_delete, k.on_update,
 FROM %[1]s AS child
 CROSS JOIN pragma_foreign_key_list(child.name, child.db) AS k
 CROSS JOIN pragma_table_xinfo(k."table", child.db) AS referred
-WHERE child.type = 'table' AND child.sql LIKE %[3]s AND k."table" = %[2]s COLLATE NOCASE
+WHERE child.type = 'table' AND lower(child.sql) LIKE lower(%[3]s) AND k."table" = %[2]s COLLATE NOCASE
   AND (referred.name = k."to" COLLATE NOCASE OR k."to" IS NULL AND referred.pk = k.seq + 1)
 GROUP BY child.db, child.name, k.id`
 
@@ -175,8 +175,8 @@ func (c *conn) armKey(ctx context.Context, k key, event, action, when string) er
 	note := fmt.Sprintf("this statement needs foreign keys on, for the ON %s %s from %s to %s",
 		event, action, k.child, k.parent)
 	return c.insist(ctx, fmt.Sprintf(`CREATE TEMP TRIGGER %s AFTER %s ON %s.%s
-		WHEN (%s) AND (SELECT lost_action IS NULL FROM pawl_session) AND %s
-		BEGIN UPDATE pawl_session SET lost_action = %s; END`, name, event,
+		WHEN (%s) AND (SELECT due IS NULL FROM pawl_session) AND %s
+		BEGIN UPDATE pawl_session SET due = %s; END`, name, event,
 		dialect.QuoteName(k.schema), dialect.QuoteName(k.parent), when, k.hasRow(k.refersToOld), dialect.QuoteText(note)))
 }
 
@@ -191,7 +191,7 @@ func (c *conn) checkTripwires(ctx context.Context) error {
 			return err
 		}
 	}
-	note, err := c.value(ctx, "SELECT lost_action FROM temp.pawl_session")
+	note, err := c.value(ctx, "SELECT due FROM temp.pawl_session")
 	if err != nil || note == "" {
 		return err
 	}

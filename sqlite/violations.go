@@ -27,7 +27,8 @@ func (c *conn) findViolations(ctx context.Context) (found violations, tables []s
 	if err != nil {
 		return nil, nil, err
 	}
-	rows, err := c.rows(ctx, "SELECT lower(name), db, sql LIKE '%references%' FROM "+catalog+" WHERE type = 'table'")
+	rows, err := c.rows(ctx,
+		"SELECT lower(name), db, lower(sql) LIKE '%references%' FROM "+catalog+" WHERE type = 'table'")
 	found = violations{}
 	for _, row := range rows {
 		child, schema := row[0], row[1]
