@@ -12,9 +12,6 @@ type classifier struct{}
 
 func (classifier) Classify(statement sqltext.Statement) driver.Class {
 	switch {
-	case parsePragma(statement).name == "wal_checkpoint":
-		// Inside a transaction, a checkpoint would wait for that transaction.
-		return driver.Class{Kind: sqltext.NonTransactional, Repeatable: true}
 	case statement.Kind == sqltext.NonTransactional:
 		return driver.Class{Kind: sqltext.NonTransactional, Repeatable: !writesCopy(statement)}
 	case statement.Kind == sqltext.Ordinary, usesSavepoint(statement):

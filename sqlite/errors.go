@@ -44,8 +44,6 @@ func refusal(ctx context.Context, statement sqltext.Statement, err error) error 
 	switch {
 	case isBusy(err):
 		refused.Contended, refused.Message = true, "another connection is using the database"
-	case says(err, "database table is locked") && parsePragma(statement).name == "wal_checkpoint":
-		refused.Advice = "a checkpoint cannot run in a transaction: remove it, or run it outside the migrations"
 	case says(err, "readonly database"):
 		refused.Advice = "open the database for writing, as a user who may write to the file and its directory"
 	case says(err, "error in view "), says(err, "error in trigger "):

@@ -213,7 +213,16 @@ func TestACheckpointDoesNotWaitForItself(t *testing.T) {
 		require.NoError(t, up(t.Context(), single(t, "journal_mode(wal)"), files(createLog, head+text)))
 	}
 	err := policies["sqlqueue"](t.Context(), single(t, "journal_mode(wal)"), files(createLog, text))
-	require.ErrorContains(t, err, "a checkpoint cannot run in a transaction")
+	require.ErrorContains(t, err, "cannot run inside a transaction")
+
+	err = up(t.Context(), single(t, "journal_mode(wal)"), files(createLog), stepwise.WithGo(2, "go",
+		func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, text)
+			return err
+		}, nil))
+	var refused *driver.StatementError
+	require.ErrorAs(t, err, &refused)
+	require.False(t, refused.Contended)
 }
 
 func TestASavepointOpensNoTransactionUnderTheMarker(t *testing.T) {

@@ -68,7 +68,8 @@ func classifySQLite(first Token, l *lexer) StatementKind {
 	if l.accept(".") {
 		name = l.nextCode()
 	}
-	if equalFold(name.Value(), "journal_mode") && l.acceptAny("=", "(") {
+	// Inside a transaction, a checkpoint would wait for that transaction.
+	if equalFold(name.Value(), "wal_checkpoint") || equalFold(name.Value(), "journal_mode") && l.acceptAny("=", "(") {
 		return NonTransactional
 	}
 	return Setting
