@@ -4,11 +4,18 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
+	"sync"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// These start an error in pawl's own statements.
+const (
+	preparing  = "preparing the transaction"
+	recording  = "recording the version"
+	committing = "committing"
 )
 
 // Apply implements [driver.Conn].
@@ -16,218 +23,266 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 	if !c.inTransaction {
 		return 0, errors.New("the lock is not held")
 	}
-	if slices.ContainsFunc(units, func(unit driver.Unit) bool { return unit.Bare }) {
-		if err := c.prepareForBare(ctx, units); err != nil {
-			return 0, err
-		}
+	if err := c.prepareForBare(ctx, units); err != nil {
+		return 0, err
 	}
-	if c.holder != nil {
-		var stop func()
-		ctx, stop = c.holder.guard(ctx)
-		defer stop()
+	if c.watcher == nil {
+		c.watcher = startWatcher(ctx, c.wire.Companion(), c.session, attempt.LockWait/looksPerWait)
 	}
-	a := &application{batch: batch{ctx: ctx, conn: c}, units: units, attempt: attempt, began: time.Now(), leftovers: make([]leftovers, len(units))}
-	err := a.run(len(units))
-	if err == nil {
-		return a.committed, nil
-	}
+	ctx, stop := c.watcher.guard(ctx)
+	defer stop()
 
-	unit, refused := a.undo(err)
-	if _, ok := errors.AsType[*driver.StatementError](refused); ok && unit > a.committed {
-		// A syntax error stops a whole message, and the units before it are owed.
-		if err := a.run(unit); err != nil {
-			_, refused = a.undo(err)
+	for committed := 0; ; {
+		done, err := c.attempt(ctx, units, committed, attempt)
+		// A wait that lock_timeout ended before the watcher had connected says
+		// nothing of who was in the way, so it is made once more.
+		if committed = done; !c.contention.unwatched || !c.watcher.await(ctx) {
+			return committed, err
 		}
 	}
-	return a.committed, refused
 }
 
-// application is one call of Apply.
+// attempt commits the units from first on, and returns the number of the next.
+func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, terms driver.Attempt) (int, error) {
+	_, pipelines := c.wire.(wire.Pipeliner)
+	a := &application{batch: batch{joinsOwn: !pipelines}, ctx: ctx, conn: c, units: units, terms: terms, committed: first}
+	a.shapes = slices.Clone(c.tables.shapes)
+	a.writer = unitWriter{out: a, confined: c.confined, file: c.file}
+	c.contention.unwatched = false
+	if err := a.run(); err != nil {
+		return a.committed, a.undo(err)
+	}
+	return a.committed, nil
+}
+
+// application is one attempt at some units. It is their [output].
 type application struct {
 	batch
+	writer unitWriter
+
+	ctx       context.Context //nolint:containedctx // It lives for one call of Apply.
+	conn      *conn
 	units     []driver.Unit
-	attempt   driver.Attempt
-	began     time.Time
+	terms     driver.Attempt
 	committed int
 
 	// shapes are the version tables' as of the SQL written so far.
 	shapes []shape
 
-	// leftovers has an entry for each unit.
-	leftovers []leftovers
+	// timeout is what pawl last set lock_timeout to, or "" if that may have changed since.
+	timeout string
 
-	// pastUndoing is set while a bare unit that has taken effect is recorded.
-	pastUndoing bool
+	// lockRetaken is set once the transaction that is being written holds the lock too.
+	lockRetaken bool
+
+	// watched is set if the watcher was there for the whole of the last round trip.
+	watched bool
 }
 
-const preparing = "preparing the transaction"
-
-// run commits the units up to end.
-func (a *application) run(end int) error {
-	c := a.conn
-	a.pieces, a.cues, a.size = nil, nil, 0
-	a.shapes = slices.Clone(c.tables.shapes)
-	a.unit = a.committed
-	a.own(preparing, backToSavepoint)
-
-	// A transaction's lock would lapse at the first commit, and let a waiter in.
-	// Every message ends inside a transaction until the last, which unlocks, so a
-	// pooler never lends the server connection out with this lock on it.
-	crossesCommits := c.holder == nil && (c.sessionLock || len(a.units) > 1 || len(a.units) == 1 && a.units[0].Bare)
-	if crossesCommits && !c.sessionLock {
-		a.then(func() { c.sessionLock = true })
-		a.call(preparing, onKeys(c.tables.ledger, "pg_advisory_lock"))
+func (a *application) run() error {
+	a.origin.unit = a.committed
+	if err := a.begin(); err != nil {
+		return err
 	}
-	for _, oid := range c.contention.vacuumed {
-		a.own("waiting for autovacuum", outwaitVacuum(oid)...)
-	}
-	if c.tables.ledger.Schema != "" && slices.Contains(a.shapes, absent) {
-		a.own("creating the schema", c.tables.createSchema())
-	}
-
-	for ; a.unit < end; a.unit++ {
-		if err := a.writeUnit(a.units[a.unit]); err != nil {
+	for i := a.committed; i < len(a.units); i++ {
+		a.origin = origin{unit: i}
+		if err := a.writeUnit(a.units[i]); err != nil {
 			return err
 		}
-		a.commit(crossesCommits)
-
-		// What has already run must not share a message with a later syntax error.
-		if unit := a.units[a.unit]; !onlySQL(unit) || a.size > committedSize {
-			a.pastUndoing = unit.Bare
+		if a.commit(); a.size > committedSize {
 			if err := a.flush(); err != nil {
 				return err
 			}
-			a.pastUndoing = false
 		}
 	}
 	return a.flush()
 }
 
-func (a *application) writeUnit(unit driver.Unit) error {
+// begin leaves the transaction in which the lock was taken. From here on the lock
+// and pawl's settings are the session's, so that they outlast a commit or a
+// rollback. Every round trip ends inside a transaction until the last, which
+// gives them up, so a pooler never lends the server connection out with them on it.
+func (a *application) begin() error {
 	c := a.conn
-	w := stepWriter{out: &a.batch, guard: guard{callers: c.session.callers}, meter: newMeter(unit, a.attempt.LockWait)}
-	a.step, a.leftovers[a.unit] = 0, leftovers{}
-	w.left, w.meter.waitedLast = &a.leftovers[a.unit], c.contention.statement
-	opening := append(w.meter.opening(), c.session.callersTimeouts("statement_timeout", "transaction_timeout")...)
-	a.call(preparing, setAll(opening, local))
-
-	if len(unit.Changes) > 0 {
-		a.own("creating the version table", c.tables.createEarly(a.shapes)...)
+	a.origin.pastUndoing = true
+	a.own(preparing, backToSavepoint)
+	if !c.inSession {
+		a.own(preparing, c.enterSession())
 	}
+	a.own(preparing, commitAndChain)
+	a.then(false, func() {})
+	a.origin.pastUndoing = false
 
-	for s, step := range unit.Steps {
-		// This lets go of a large file before the next is read.
-		err := a.makeRoom(0)
-		if err != nil {
+	if len(c.contention.vacuumed) > 0 {
+		for _, oid := range c.contention.vacuumed {
+			a.own("waiting for autovacuum", outwaitVacuum(oid)...)
+		}
+		if err := a.send(); err != nil {
 			return err
 		}
-		a.step = s
-		switch a.announce(step, s); {
-		case step.Func != nil:
-			err = a.callFunc(&w, step)
-		case unit.Bare:
-			err = a.runBare(step)
-		default:
-			err = w.write(step)
-		}
-		if err != nil {
-			return err
-		}
-		if u := a.unit; a.attempt.Finished != nil {
-			a.then(func() { a.attempt.Finished(u, s) })
-		}
 	}
-	w.record(&c.tables, unit.Changes, a.shapes)
+	if c.tables.ledger.Schema != "" && slices.Contains(a.shapes, absent) {
+		a.own("creating the schema", c.tables.createSchema())
+	}
 	return nil
 }
 
-// announce tells of a step as it starts. The server holds its replies back until
-// the message ends, unless a notice flushes them.
-func (a *application) announce(step driver.Step, s int) {
-	if a.attempt.Started == nil {
-		return
+func (a *application) writeUnit(unit driver.Unit) error {
+	tables, index := &a.conn.tables, a.origin.unit
+	if len(unit.Changes) > 0 {
+		a.own("creating the version table", tables.createEarly(a.shapes)...)
 	}
-	u := a.unit
-	if u == a.committed && s == 0 {
-		// For the first step, the moment of sending is near enough, and costs nothing.
-		a.attempt.Started(u, s)
-		return
+	err := a.writer.write(unit, index == len(a.units)-1, func(s int, step driver.Step) (err error) {
+		// This lets go of a large file before the next is read.
+		if err := a.makeRoom(0); err != nil {
+			return err
+		}
+		if a.terms.Started != nil {
+			a.then(step.Name != "", func() { a.terms.Started(index, s) })
+		}
+		switch {
+		case step.Resumes != nil:
+			err = a.writer.resume(step.Name, step.Resumes, a.conn.markSQL)
+		case step.Func != nil:
+			err = a.callFunc(step)
+		default:
+			err = a.writer.writeStatements(step, unit.Bare)
+		}
+		if err == nil && a.terms.Finished != nil {
+			a.then(false, func() { a.terms.Finished(index, s) })
+		}
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	a.then(func() { a.attempt.Started(u, s) })
-	if step.Name != "" {
-		a.own(step.Name, block("RAISE INFO 'pawl: %', "+quoteText(step.Name)+";"))
+	// The changes come last, since they can block the version tables' readers.
+	if a.timeout == "" {
+		a.limitWaits(recording)
 	}
+	a.own(recording, tables.write(unit.Changes, a.shapes)...)
+	return nil
 }
 
-func (a *application) commit(crossesCommits bool) {
-	const committing = "committing"
-	c, last, shapes := a.conn, a.unit == len(a.units)-1, slices.Clone(a.shapes)
-	unflushed := !last && onlySQL(a.units[a.unit]) && onlySQL(a.units[a.unit+1])
-	if last {
-		a.own(committing, c.leftovers.remove()...)
-		for _, left := range a.leftovers[a.committed:] {
-			a.own(committing, left.remove()...)
-		}
-	}
-	reopen := c.reopen()
+func (a *application) commit() {
+	c, index := a.conn, a.origin.unit
+	shapes, file, last := slices.Clone(a.shapes), a.writer.file, index == len(a.units)-1
+	ends := last && !file.open
+	unflushed := !last && onlySQL(a.units[index]) && onlySQL(a.units[index+1])
+
+	a.call(recording, vetoCheck)
 	switch {
-	case last && crossesCommits:
-		a.call(committing, onKeys(c.tables.ledger, "pg_advisory_xact_lock")+", "+onKeys(c.tables.ledger, "pg_advisory_unlock"))
-		fallthrough
-	case last:
-		a.own(committing, "COMMIT")
+	case ends:
+		a.origin.pastUndoing = true
+		a.own(committing, c.leaveSession(), "COMMIT")
 	case unflushed:
 		// The next commit that does wait for the disk covers this one. A crash
 		// before then takes back whole units, each with its record.
-		a.own(committing, "SET LOCAL synchronous_commit = off")
-		fallthrough
+		a.own(recording, "SET LOCAL synchronous_commit = off", commitAndChain)
 	default:
-		chain := "COMMIT AND CHAIN"
-		if !c.wire.Batches() {
-			// No message may leave the transaction open with no idle timeout.
-			chain, reopen = wire.Join([]string{chain, reopen[0]}), reopen[1:]
-		}
-		a.own(committing, chain)
+		a.own(recording, commitAndChain)
 	}
-	a.then(func() {
-		c.leftovers.add(a.leftovers[a.committed])
+	a.lockRetaken = false
+	a.then(false, func() {
 		a.committed++
-		c.tables.shapes, c.contention, c.unflushed = shapes, contention{}, unflushed
-		if last {
-			c.inTransaction, c.sessionLock, c.leftovers = false, false, leftovers{}
-		}
+		c.tables.shapes, c.file, c.contention, c.unflushed = shapes, file, contention{}, unflushed
+		c.inTransaction, c.inSession = !ends, !ends
 	})
-	if !last {
-		a.own(preparing, reopen...)
+	if last && !ends {
+		a.own(preparing, park...)
+		a.then(false, func() { c.parked = true })
 	}
-}
-
-// reopen sets up a transaction that follows a commit.
-func (c *conn) reopen() []string {
-	return []string{"SELECT " + setAll(c.session.imposed, local), savepoint}
 }
 
 func onlySQL(unit driver.Unit) bool {
 	return !unit.Bare && !slices.ContainsFunc(unit.Steps, func(step driver.Step) bool { return step.Func != nil })
 }
 
-func (a *application) callFunc(w *stepWriter, step driver.Step) error {
-	c := a.conn
+func (a *application) statement(statement sqltext.Statement) error {
+	if err := a.makeRoom(len(statement.SQL)); err != nil {
+		return err
+	}
+	a.limitWaits(statement.File)
+	a.add(statement)
+	return nil
+}
+
+// makeRoom sends what there is, unless size more bytes fit in with it. pawl's own
+// statements never ask, so those between two units travel together.
+func (a *application) makeRoom(size int) error {
+	if a.size+size > batchSize {
+		return a.flush()
+	}
+	return nil
+}
+
+// flush sends the batch, within the lock budget.
+func (a *application) flush() error {
+	if len(a.pieces) == 0 {
+		return nil
+	}
+	return a.watch("", a.send)
+}
+
+func (a *application) send() error {
+	pieces, statements := a.take()
+	a.conn.inSession, a.conn.parked = true, false
+	listener := a.listener(func(i int) sqltext.Statement { return pieces[i].Statement })
+	listener.Done = func(i int) {
+		if pieces[i].then != nil {
+			pieces[i].then()
+		}
+	}
+	err := a.conn.use(a.ctx, func() error { return a.conn.wire.Run(a.ctx, statements, listener) })
+	if refusal := refusalIn(err); refusal != nil {
+		return &failure{pieces[refusal.Index], refusal}
+	}
+	return err
+}
+
+// listener passes on the notices of the statements that come from files.
+func (a *application) listener(statementAt func(int) sqltext.Statement) (listener wire.Listener) {
+	if a.terms.Notice != nil {
+		listener.Notice = func(i int, message string) {
+			if from := statementAt(i).Written(); from.Line > 0 {
+				a.terms.Notice(from, message)
+			}
+		}
+	}
+	return listener
+}
+
+func (a *application) callFunc(step driver.Step) error {
+	c, w := a.conn, &a.writer
+	if err := w.expect(step.Name, &opaqueCode); err != nil {
+		return err
+	}
 	// The function may take its time between statements.
 	const idle = "idle_in_transaction_session_timeout"
-	a.call(step.Name, w.guard.save([]string{idle}, true))
-	a.call(step.Name, setting{name: idle, value: quoteText(c.session.callers[idle])}.set(local))
+	a.limitWaits(step.Name)
+	a.call(step.Name, values{idle: c.session.callers[idle]}.set(local))
 	if err := a.flush(); err != nil {
 		return err
 	}
-	if err := c.wire.WithTx(a.ctx, func(tx any) error { return step.Func(a.ctx, tx) }); err != nil {
+
+	var mu sync.Mutex
+	observe := func(sql string) {
+		mu.Lock()
+		defer mu.Unlock()
+		c.session.code.add(codeIn(sql))
+		_, schemas := w.confined.mentions(sql, false)
+		w.file.schemas = union(slices.Clip(w.file.schemas), schemas...)
+	}
+	return a.watch("", func() error {
+		err := c.wire.WithTx(a.ctx, observe, func(tx any) error { return step.Func(a.ctx, tx) })
+		if err == nil {
+			return nil
+		}
 		report := c.wire.Decode(err)
 		if report == nil {
 			report = &driver.StatementError{Message: err.Error(), Err: err}
 		}
 		report.Statement, report.Position = sqltext.Statement{File: step.Name}, 0
 		return report
-	}
-	w.end(step.Name)
-	return nil
+	})
 }

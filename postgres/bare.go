@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -12,178 +14,183 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
+const connectDirectly = "connect directly for this migration, or use pgx with no wrapper"
+
 // prepareForBare makes sure that the lock can be held with no transaction open.
 //
 // A session's lock does that, provided that the session stays the same. It does
 // on a direct connection, and behind a pooler if the client can pipeline.
-// Otherwise this connection keeps its transaction and its lock, and a second
-// one does the work.
+// Otherwise the session is lost with each such statement, so only one that
+// refuses a transaction runs outside one. This connection then keeps its
+// transaction and its lock, and a second one does the work.
 func (c *conn) prepareForBare(ctx context.Context, units []driver.Unit) error {
 	const secondConnectionWait = 5 * time.Second
 
-	if _, pipelines := c.wire.(wire.Pipeliner); pipelines || c.holder != nil || c.sessionLock {
+	_, pipelines := c.wire.(wire.Pipeliner)
+	if pipelines || c.inSession || !slices.ContainsFunc(units, func(unit driver.Unit) bool { return unit.Bare }) {
 		return nil
 	}
-	// lib/pq keeps the process number to itself, but sends DateStyle at login,
-	// which a pooler does not pass on in that form.
-	direct, err := c.rows(ctx, fmt.Sprintf(
-		"SELECT pg_backend_pid()::int8 = %d OR EXISTS (SELECT FROM pg_settings WHERE name = 'DateStyle' AND source = 'client')", c.wire.PID(ctx)))
-	if err != nil || direct[0][0][0] == "t" {
-		return err
+	c.losesSession = strconv.FormatUint(uint64(c.wire.PID(ctx)), 10) != c.session.pid
+	if !c.losesSession || !slices.ContainsFunc(units, leavesTransaction) {
+		return nil
 	}
-
-	const advice = "connect directly for this migration, or use pgx with no wrapper"
-	if needsSession(units) || c.tables.pinned {
-		return refusedByPawl("a statement that runs outside a transaction needs a schema or a setting, which this client cannot keep behind a pooler: " + advice)
+	if c.tables.ledger.Schema != "" {
+		return refusedByPawl("a statement that runs outside a transaction needs a schema, which this client cannot keep behind a pooler: " + connectDirectly)
 	}
 	waitCtx, cancel := context.WithTimeout(ctx, secondConnectionWait)
 	defer cancel()
 	worker, err := c.client.Acquire(waitCtx)
 	if err != nil {
-		return refusedByPawl(fmt.Sprintf("behind a pooler, this client needs a second connection to run a statement outside a transaction (%v): allow two, or %s", err, advice))
+		return refusedByPawl(fmt.Sprintf("behind a pooler, this client needs a second connection to run a statement outside a transaction (%v): allow two, or %s", err, connectDirectly))
 	}
-	err = c.send(ctx, []string{backToSavepoint}, wire.Sink{})
-	c.holder, c.wire = hold(ctx, c.wire, c.session.idleTimeout), worker
+	err = c.query(ctx, []string{backToSavepoint}, nil)
+	c.watcher, c.wire = keepWatching(ctx, c.wire, c.session.idleTimeout), worker
 	if err != nil {
 		return err
 	}
-	return c.send(ctx, []string{wire.Join(append([]string{begin}, c.reopen()...))}, wire.Sink{})
+	return c.beginAnew(ctx, savepoint)
+}
+
+// beginAnew opens a transaction on whichever server connection a pooler gives.
+func (c *conn) beginAnew(ctx context.Context, then ...string) error {
+	opening := wire.Join(append([]string{begin, "SELECT " + c.session.imposed.set(local)}, then...))
+	if err := c.cleanUp(ctx, opening); err != nil {
+		return err
+	}
+	return c.query(context.WithoutCancel(ctx), []string{"SELECT pg_backend_pid()"}, func(_ int, row [][]byte) { c.session.pid = string(row[0]) })
+}
+
+func leavesTransaction(unit driver.Unit) bool {
+	return unit.Bare && slices.ContainsFunc(slices.Collect(statementsOf(unit)), refusesTransaction)
+}
+
+func refusesTransaction(s sqltext.Statement) bool {
+	return s.Kind == sqltext.NonTransactional || isMaintenance(s)
 }
 
 func refusedByPawl(reason string) error {
 	return &driver.StatementError{Message: reason, Err: errors.ErrUnsupported}
 }
 
-func needsSession(units []driver.Unit) bool {
-	for _, unit := range units {
-		if !unit.Bare {
-			continue
-		}
-		for statement := range statementsOf(unit) {
-			if statement.Kind == sqltext.Setting && !slices.Equal(statement.Settings(), []string{"lock_timeout"}) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func (a *application) runBare(step driver.Step) error {
-	var settings []sqltext.Statement
-	for statement, err := range step.Statements {
-		if err == nil {
-			err = checkSettings(statement, statement.Settings())
-		}
-		switch {
-		case err != nil:
-			return &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
-		case statement.HasPrefix(dialect, "discard"):
-			return &driver.StatementError{Statement: statement, Err: errors.ErrUnsupported, Message: "this would drop pawl's lock and the client's prepared statements: remove it"}
-		case statement.HasPrefix(dialect, "reset", "all"):
-			settings = nil
-		case statement.Kind == sqltext.Setting:
-			settings = append(settings, statement)
-		default:
-			if err := a.runAlone(passingTimeouts(statement), settings); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// runAlone commits what is open, runs one statement, and opens a transaction again.
-func (a *application) runAlone(statement sqltext.Statement, settings []sqltext.Statement) error {
+// bare commits what is open, runs one statement, and opens a transaction again.
+func (a *application) bare(statement sqltext.Statement) error {
 	c := a.conn
-	resume := []string{begin}
+	switch {
+	case c.losesSession && !refusesTransaction(statement):
+		return a.statement(statement)
+	case c.losesSession:
+		return a.bareInNewSession(statement)
+	}
+
+	// The budget may interrupt only what can run again, and what cannot hide that it
+	// was interrupted. A block or a procedure can, until it first commits.
+	mayCommit := startsWith(statement, "do", "call")
+	repeatable := statement.Kind != sqltext.NonTransactional || isMaintenance(statement) && !isConcurrent(statement)
+	if repeatable && !mayCommit {
+		a.limitWaits(statement.File)
+	} else {
+		a.setTimeout(statement.File, noTimeout)
+	}
+	a.call(statement.File, vetoCheck)
 	if err := a.flush(); err != nil {
 		return err
 	}
-	if c.holder == nil {
-		restore, err := a.setSession(statement, settings)
-		if err != nil {
+	c.watcher.collect()
+
+	var before transactionID
+	var err error
+	if mayCommit {
+		if before, err = c.transactionID(a.ctx); err != nil {
 			return err
 		}
-		// A setting that was put back and not committed would come back on a rollback.
-		resume = append(resume, restore, "COMMIT AND CHAIN")
 	}
+	send := func() error { return a.sendBare(statement, before) }
+	switch {
+	case !repeatable || c.session.code.catchesCancel:
+		err = send()
+	case mayCommit:
+		c.watcher.await(a.ctx)
+		err = a.watch(before.plus(1).String(), send)
+	default:
+		err = a.watch("", send)
+	}
+	if err == nil {
+		c.watcher.collect()
+		a.origin.pastUndoing, a.lockRetaken = true, false
+	}
+	return err
+}
 
-	refused, err := c.sendBare(a.ctx, statement.SQL, wire.Join(append(resume, c.reopen()...)))
-	if err != nil {
+// sendBare takes the transaction that is open, if the statement may commit.
+func (a *application) sendBare(statement sqltext.Statement, before transactionID) error {
+	c, listener := a.conn, a.listener(func(int) sqltext.Statement { return statement })
+
+	// The statement has a transaction, and so has the BEGIN after it.
+	expected := before.plus(2)
+	var refused, err error
+	if pipeliner, ok := c.wire.(wire.Pipeliner); ok {
+		expected = expected.plus(1) // So has the COMMIT between them.
+		refused, err = pipeliner.RunBare(a.ctx, statement.SQL, begin, listener)
+	} else if err = c.query(a.ctx, []string{"COMMIT"}, nil); err == nil {
+		if refused = c.wire.Run(a.ctx, []wire.Statement{{SQL: statement.SQL}}, listener); refused == nil || refusalIn(refused) != nil {
+			err = c.cleanUp(a.ctx, begin)
+		}
+	}
+	refusal := refusalIn(refused)
+	if err != nil || refusal == nil && refused != nil {
 		c.broken = true
+		return errors.Join(refused, err)
+	}
+	if refusal == nil {
+		return nil
+	}
+	if before.backend != "" {
+		after, err := c.transactionID(context.WithoutCancel(a.ctx))
+		refusal.Report.Partial = err != nil || after != expected
+	}
+	return &failure{piece{Statement: statement, origin: a.origin}, refusal}
+}
+
+// bareInNewSession hands the server connection back clean, which it can do only
+// if the file has left nothing on it.
+func (a *application) bareInNewSession(statement sqltext.Statement) error {
+	c := a.conn
+	if a.writer.file.dirty {
+		const lost = "this statement runs outside a transaction, and this client cannot keep the file's settings or temporary objects that long behind a pooler: "
+		a.own(locationOf(statement), block(fmt.Sprintf("IF %s <> '%s' THEN RAISE %s; END IF;", c.markSQL(), emptyMark, quoteText(lost+connectDirectly))))
+		a.endFile(statement.File, false)
+	}
+	a.call(statement.File, vetoCheck)
+	a.own(statement.File, c.leaveSession())
+	if err := a.flush(); err != nil {
 		return err
 	}
-	if report := c.wire.Decode(refused); report != nil {
-		return &failure{piece{statement, a.unit, a.step}, &wire.Refusal{Report: report}}
+	c.watcher.collect()
+	err := a.sendBare(statement, transactionID{})
+	if c.broken {
+		return err
 	}
-	return refused
+	a.origin.pastUndoing, a.timeout = err == nil, noTimeout
+	if err := c.beginAnew(a.ctx, c.enterSession(), commitAndChain); err != nil {
+		return err
+	}
+	return err
 }
 
-// setSession gives the session the settings that a transaction would have had,
-// and returns the statement that puts the caller's back.
-func (a *application) setSession(statement sqltext.Statement, settings []sqltext.Statement) (restore string, err error) {
-	c := a.conn
-	wait := setting{name: "lock_timeout", value: "'" + millis(a.attempt.LockWait) + "'"}
-	if isConcurrent(statement) {
-		wait.value = "'0'"
-	} else if exempt := callsCatchAll(statement); exempt != "" {
-		wait.value = "CASE WHEN " + exempt + " THEN '0' ELSE " + wait.value + " END"
-	}
-	imposed := []setting{wait}
-	for _, s := range c.session.imposed {
-		switch s.name {
-		case "lock_timeout", "statement_timeout", "transaction_timeout":
-		case "idle_in_transaction_session_timeout":
-			imposed = append(imposed, setting{name: "idle_session_timeout", value: s.value})
-		default:
-			imposed = append(imposed, s)
-		}
-	}
-
-	var names []string
-	for _, s := range settings {
-		names = append(names, s.Settings()...)
-	}
-	if slices.ContainsFunc(names, isWho) {
-		names = append(slices.Clip(whoSettings), slices.DeleteFunc(names, isWho)...)
-	}
-	for _, s := range imposed {
-		names = append(names, s.name)
-	}
-	answers, err := c.rows(a.ctx, "SELECT "+each(names, marked))
-	if err != nil {
-		return "", err
-	}
-	callers := make([]setting, len(names))
-	for i, name := range names {
-		callers[i] = setting{name: name, value: "NULL"}
-		if value, overridden := c.session.callers[name]; overridden {
-			callers[i].value = quoteText(value)
-		} else if found := answers[0][0][i]; found != "" {
-			callers[i].value = quoteText(found[1:])
-		}
-	}
-
-	a.call(statement.File, setAll(imposed, sessionWide))
-	for _, s := range settings {
-		a.add(s)
-	}
-	a.call(statement.File, setAll(append([]setting{wait}, textAsWritten...), sessionWide))
-	return "SELECT " + setAll(callers, sessionWide), a.flush()
+// transactionID is a virtual transaction id. Its number goes up by one with each
+// transaction of the session, so it tells whether a statement has committed.
+type transactionID struct {
+	backend string
+	number  int64
 }
 
-func (c *conn) sendBare(ctx context.Context, statement, resume string) (statementErr, otherErr error) {
-	if pipeliner, ok := c.wire.(wire.Pipeliner); ok {
-		return pipeliner.SendBare(ctx, statement, resume)
-	}
-	if err := c.send(ctx, []string{"COMMIT"}, wire.Sink{}); err != nil {
-		return nil, err
-	}
-	if statementErr = c.send(ctx, []string{statement}, wire.Sink{}); c.broken {
-		return nil, statementErr
-	}
-	return statementErr, c.cleanUp(ctx, resume)
-}
+func (t transactionID) plus(n int64) transactionID { return transactionID{t.backend, t.number + n} }
+func (t transactionID) String() string             { return fmt.Sprintf("%s/%d", t.backend, t.number) }
 
-// marked tells a setting that is empty from one that does not exist.
-func marked(name string) string { return "'=' || " + currentValue(name) }
+func (c *conn) transactionID(ctx context.Context) (id transactionID, err error) {
+	err = c.query(ctx, []string{"SELECT virtualtransaction FROM pg_lock_status() WHERE pid = pg_backend_pid() LIMIT 1"}, func(_ int, row [][]byte) {
+		backend, number, _ := strings.Cut(string(row[0]), "/")
+		id = transactionID{backend, integer([]byte(number))}
+	})
+	return id, err
+}

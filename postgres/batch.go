@@ -1,48 +1,52 @@
 package postgres
 
 import (
-	"context"
-
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 const (
-	// batchSize bounds a message, which the server parses whole into some ten
-	// times as much memory, and of which the client has three copies.
+	// batchSize bounds how much SQL is held for one round trip.
 	batchSize = 4 << 20
 
-	// committedSize ends a message sooner, where a unit has just committed. No
+	// committedSize ends a batch sooner, where a unit has just committed. No
 	// table is locked there, so that costs nobody but pawl a round trip.
 	committedSize = 1 << 20
 
-	// statementCost stands for what a statement takes there however short it is.
+	// statementCost stands for what a statement takes however short it is.
 	statementCost = 64
 )
 
-// batch gathers statements into messages. It is an [output].
+// batch gathers the statements for a round trip.
 type batch struct {
-	ctx  context.Context //nolint:containedctx // It lives for one call of Apply.
-	conn *conn
+	// joinsOwn is set for a client that takes a round trip for each message.
+	joinsOwn bool
 
-	// unit and step are the ones being written.
-	unit, step int
+	// origin is given to the pieces that are added.
+	origin origin
 
 	pieces []piece
 	size   int
-	cues   []cue
+
+	// joinable is set if the last piece is pawl's own, and nothing waits for it.
+	joinable bool
 }
 
-// piece is a statement and where it belongs.
+// origin is where a piece belongs.
+type origin struct {
+	unit int
+
+	// pastUndoing is set if a rollback would not bring back the state before the unit.
+	pastUndoing bool
+}
+
 type piece struct {
 	sqltext.Statement
-	unit, step int
-}
+	origin
 
-// cue is something to do once a number of pieces have run.
-type cue struct {
-	after int
-	do    func()
+	// then is called once it has run. With awaited, the server reports that at once.
+	then    func()
+	awaited bool
 }
 
 // failure is a statement that the server refused.
@@ -52,64 +56,48 @@ type failure struct {
 }
 
 func (b *batch) add(statement sqltext.Statement) {
-	b.pieces = append(b.pieces, piece{statement, b.unit, b.step})
+	b.pieces = append(b.pieces, piece{Statement: statement, origin: b.origin})
 	b.size += len(statement.SQL) + statementCost
+	b.joinable = false
 }
 
-// makeRoom sends what there is, unless size more bytes fit in with it. pawl's own
-// statements never ask, so those between two units travel together.
-func (b *batch) makeRoom(size int) error {
-	if b.size+size > batchSize {
-		return b.flush()
-	}
-	return nil
-}
-
-func (b *batch) statement(statement sqltext.Statement) error {
-	err := b.makeRoom(len(statement.SQL))
-	if err == nil {
-		b.add(statement)
-	}
-	return err
-}
-
+// own adds pawl's statements. A statement that ends a transaction must be followed
+// by [batch.then], so that no message holds two transactions.
 func (b *batch) own(doing string, statements ...string) {
 	for _, sql := range statements {
+		if last := len(b.pieces) - 1; b.joinable && b.pieces[last].File == doing && b.pieces[last].origin == b.origin {
+			b.pieces[last].SQL = wire.Join([]string{b.pieces[last].SQL, sql})
+			continue
+		}
 		b.add(sqltext.Statement{SQL: sql, File: doing})
+		b.joinable = b.joinsOwn
 	}
 }
 
-func (b *batch) call(doing, selection string) {
-	if selection != "" {
-		b.own(doing, "SELECT "+selection)
-	}
-}
+func (b *batch) call(doing, selection string) { b.own(doing, "SELECT "+selection) }
 
 // then has do called when everything so far has run.
-func (b *batch) then(do func()) { b.cues = append(b.cues, cue{len(b.pieces), do}) }
+func (b *batch) then(awaited bool, do func()) {
+	if b.joinable = false; len(b.pieces) == 0 {
+		do()
+		return
+	}
+	last := &b.pieces[len(b.pieces)-1]
+	if earlier := last.then; earlier != nil {
+		last.then = func() { earlier(); do() }
+	} else {
+		last.then = do
+	}
+	last.awaited = last.awaited || awaited
+}
 
-func (b *batch) flush() error {
-	pieces, cues := b.pieces, b.cues
-	b.pieces, b.cues, b.size = nil, nil, 0
-	ran := func(count int) {
-		for ; len(cues) > 0 && cues[0].after <= count; cues = cues[1:] {
-			cues[0].do()
-		}
+// take empties the batch, and returns its pieces and what to send for them.
+func (b *batch) take() ([]piece, []wire.Statement) {
+	pieces := b.pieces
+	b.pieces, b.size, b.joinable = nil, 0, false
+	statements := make([]wire.Statement, len(pieces))
+	for i, piece := range pieces {
+		statements[i] = wire.Statement{SQL: piece.SQL, Awaited: piece.awaited}
 	}
-	if ran(0); len(pieces) == 0 {
-		return nil
-	}
-
-	statements := make([]string, len(pieces))
-	for i := range pieces {
-		statements[i] = pieces[i].SQL
-	}
-	err := b.conn.send(b.ctx, statements, wire.Sink{
-		Done:          func(statement int) { ran(statement + 1) },
-		BytePositions: b.conn.session.bytePositions,
-	})
-	if refusal := refusalIn(err); refusal != nil {
-		return &failure{pieces[refusal.Index], refusal}
-	}
-	return err
+	return pieces, statements
 }

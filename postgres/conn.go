@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -16,66 +17,82 @@ type conn struct {
 	client wire.Client
 	wire   wire.Conn
 
-	// holder, if set, keeps the lock in an open transaction while wire does the work.
-	holder *holder
+	// watcher is set from the first Apply until Unlock.
+	watcher *watcher
 
 	// broken is set once the connection's state is not known.
 	broken bool
 
-	inTransaction bool
+	// inTransaction is set while the lock is held. Between calls the transaction is
+	// parked: it has a savepoint to go back to, and no timeout.
+	inTransaction, parked bool
 
-	// sessionLock is set while the lock is also held across commits.
-	sessionLock bool
+	// inSession is set while the session has the lock and pawl's settings.
+	inSession bool
+
+	// losesSession is set if a pooler takes the session away whenever no transaction is open.
+	losesSession bool
 
 	// unflushed is set while a commit may not have reached the disk.
 	unflushed bool
 
-	tables  versionTables
-	session session
-
+	tables     versionTables
+	session    session
+	confined   confinement
 	contention contention
 
-	// leftovers are those of the units that have been committed.
-	leftovers leftovers
+	// file is as of the last commit.
+	file fileState
 }
 
-// send runs statements, and notes when the connection is no longer to be trusted.
-func (c *conn) send(ctx context.Context, statements []string, sink wire.Sink) error {
+// use notes when the connection is no longer to be trusted.
+func (c *conn) use(ctx context.Context, call func() error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	wasBroken := c.broken
-	c.broken = true // It stays so if the sink panics.
-	err := c.wire.Send(ctx, statements, sink)
+	c.broken = true // It stays so if a callback panics.
+	err := call()
 	c.broken = wasBroken || err != nil && refusalIn(err) == nil
 	return err
+}
+
+func (c *conn) query(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error {
+	return c.use(ctx, func() error { return c.wire.Query(ctx, statements, row) })
 }
 
 // cleanUp runs statements even if ctx has ended. The connection is broken if they fail.
 func (c *conn) cleanUp(ctx context.Context, statements ...string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
 	defer cancel()
-	err := c.send(ctx, statements, wire.Sink{})
+	messages := make([]wire.Statement, len(statements))
+	for i, sql := range statements {
+		messages[i].SQL = sql
+	}
+	err := c.use(ctx, func() error { return c.wire.Run(ctx, messages, wire.Listener{}) })
 	c.broken = c.broken || err != nil
 	return err
 }
 
-// look runs statements that only read, and leaves no trace of them, not even of
-// a failure. The sink and any refusal count from the first of them.
-func (c *conn) look(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error {
-	opening, closing := begin+"; SET LOCAL idle_in_transaction_session_timeout = "+millis(cleanUpFor), "ROLLBACK"
+// look runs statements that only read, under some SET LOCAL statements. Outside
+// Apply it leaves no trace of them, not even of a failure. row and any refusal
+// count from the first of them.
+func (c *conn) look(ctx context.Context, settings, statements []string, row func(statement int, values [][]byte)) error {
+	opening, closing := settings, ""
 	switch {
+	case c.parked:
+		opening = append([]string{backToSavepoint}, settings...)
 	case c.inTransaction:
-		opening, closing = backToSavepoint, ""
 	case c.wire.Batches():
 		// The message is a transaction of its own, which a failure ends too.
-		opening, closing = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", ""
+		opening = append([]string{"SET TRANSACTION ISOLATION LEVEL READ COMMITTED"}, settings...)
+	default:
+		opening = append([]string{beginReading, "SET LOCAL idle_in_transaction_session_timeout = " + millis(cleanUpFor)}, settings...)
+		opening, closing = []string{wire.Join(opening)}, "ROLLBACK"
 	}
-	err := c.send(ctx, append([]string{opening}, statements...), wire.Sink{
-		Row: func(statement int, values [][]byte) { row(statement-1, values) },
-	})
+	err := c.query(ctx, slices.Concat(opening, statements), func(statement int, values [][]byte) { row(statement-len(opening), values) })
 	if refusal := refusalIn(err); refusal != nil {
-		refusal.Index--
+		refusal.Index -= len(opening)
 	}
 	if closing != "" && !c.broken {
 		if closeErr := c.cleanUp(ctx, closing); err == nil {
@@ -96,7 +113,7 @@ func (c *conn) Query(ctx context.Context, queries ...string) ([]driver.Rows, err
 
 func (c *conn) rows(ctx context.Context, queries ...string) ([]driver.Rows, error) {
 	answers := make([]driver.Rows, len(queries))
-	err := c.look(ctx, queries, func(query int, values [][]byte) {
+	err := c.look(ctx, nil, queries, func(query int, values [][]byte) {
 		answers[query] = append(answers[query], texts(values))
 	})
 	return answers, err
@@ -113,7 +130,14 @@ func texts(values [][]byte) []string {
 // Close implements [driver.Conn].
 func (c *conn) Close(ctx context.Context) error {
 	err := c.Unlock(ctx)
-	c.wire.Release(ctx, !c.broken)
+	condition := wire.Clean
+	switch {
+	case c.broken:
+		condition = wire.Broken
+	case c.session.mayHaveLostSettings():
+		condition = wire.Reset
+	}
+	c.wire.Release(ctx, condition)
 	return err
 }
 

@@ -1,33 +1,31 @@
 package postgres
 
-import (
-	"strings"
+// Files that share a transaction must each behave as if they had committed, so
+// their deferred checks and triggers run as they end. Nothing undoes SET
+// CONSTRAINTS ALL, which also covers constraints yet to be made, so these
+// statements name each constraint.
+var (
+	// runDeferred runs what is pending, and gives each constraint the mode that it was declared with.
+	runDeferred = setConstraints("('IMMEDIATE'), (" + declaredMode + ")")
 
-	"github.com/pawlmigrate/pawl/sqltext"
+	// declareModes undoes an earlier file's SET CONSTRAINTS ALL for a constraint that has just been made.
+	declareModes = setConstraints("(" + declaredMode + ")")
 )
 
-// declaredModes gives each deferrable constraint the mode that it was declared with.
-const declaredModes = `DO $pawl$ DECLARE wanted text; BEGIN
-  FOR wanted IN SELECT DISTINCT format('SET CONSTRAINTS %s.%I %s', connamespace::regnamespace, conname, CASE WHEN condeferred THEN 'DEFERRED' ELSE 'IMMEDIATE' END)
-    FROM pg_constraint WHERE condeferrable AND has_schema_privilege(connamespace, 'USAGE') AND NOT pg_is_other_temp_schema(connamespace)
+const declaredMode = "CASE WHEN condeferred THEN 'DEFERRED' ELSE 'IMMEDIATE' END"
+
+func setConstraints(modes string) string {
+	return block(`
+DECLARE wanted text; BEGIN
+  FOR wanted IN SELECT format('SET CONSTRAINTS %s.%I %s', connamespace::regnamespace, conname, mode)
+    FROM pg_constraint, LATERAL (VALUES ` + modes + `) modes (mode)
+    WHERE condeferrable AND has_schema_privilege(connamespace, 'USAGE') AND NOT pg_is_other_temp_schema(connamespace)
+    ORDER BY mode DESC, oid
   LOOP
+    IF wanted LIKE '%IMMEDIATE' THEN EXECUTE wanted; CONTINUE; END IF;
+    -- Another table's constraint may have the same name, and not be deferrable.
     BEGIN EXECUTE wanted; EXCEPTION WHEN wrong_object_type THEN NULL; END;
   END LOOP;
-END $pawl$`
-
-// confineConstraintModes keeps a SET CONSTRAINTS from later files. Nothing undoes
-// its ALL, which covers constraints yet to be made, so those are set one by one.
-func (w *stepWriter) confineConstraintModes(statement sqltext.Statement) {
-	switch statement = statement.Written(); {
-	case statement.HasPrefix(dialect, "set", "constraints"):
-		if w.constraintsDue && statement.File != w.constraintsSetBy {
-			w.out.own(statement.File, declaredModes)
-		}
-		w.constraintsSetBy, w.constraintsDue = statement.File, true
-	case w.constraintsSetBy != "" && statement.File != w.constraintsSetBy:
-		if w.constraintsDue {
-			w.out.own(statement.File, declaredModes)
-		}
-		w.constraintsDue = strings.Contains(strings.ToLower(statement.SQL), "deferr")
-	}
+END;
+`)
 }

@@ -170,3 +170,14 @@ func (c *conn) Inspect(ctx context.Context, trace string) (driver.Outcome, error
 	}
 	return driver.UnknownOutcome, nil
 }
+
+// mayHaveInvalidIndex asks once in a run, to spare every CREATE INDEX IF NOT EXISTS a clean-up.
+func (a *application) mayHaveInvalidIndex() bool {
+	s := &a.conn.session
+	if s.hasInvalidIndex == nil {
+		// An error comes again with the next round trip.
+		answers, err := a.conn.rows(a.ctx, "SELECT 1 FROM pg_index WHERE NOT indisvalid LIMIT 1")
+		s.hasInvalidIndex = new(err != nil || len(answers[0]) > 0)
+	}
+	return *s.hasInvalidIndex
+}

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -8,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
 // Lock implements [driver.Conn].
@@ -31,19 +31,58 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 		request.Wait = readWait / 5
 	}
 
-	c.session = c.newSession(request.Wait, request.IdleTimeout)
-	r := c.newReading()
-	c.inTransaction = true
-	statements := r.statements(append(c.session.takeOver(c.wire.Batches()), lockStatement(ledger, request.Mode), savepoint)...)
-	state, err := c.finish(ctx, r, c.send(ctx, statements, wire.Sink{Row: r.take}))
+	state, err := c.takeLock(ctx, request)
 	if err != nil {
-		if unlockErr := c.Unlock(ctx); unlockErr != nil && err == driver.ErrBusy { //nolint:errorlint // finish returns it bare.
+		if unlockErr := c.Unlock(ctx); unlockErr != nil && err == driver.ErrBusy { //nolint:errorlint // finish returns it unwrapped.
 			err = unlockErr
 		}
 		return driver.State{}, err
 	}
-	c.session.remember(r.opening[0])
-	state.Shared = r.opening[1][0] == "t"
+	return state, nil
+}
+
+// takeLock begins a transaction under pawl's settings, takes the lock and reads, in one round trip.
+func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver.State, error) {
+	ledger := c.tables.ledger
+	imposed := append(c.tables.imposed(request.IdleTimeout), setting{name: "lock_timeout", value: "'" + millis(request.Wait) + "'"})
+	changed := slices.Concat(imposed, patient)
+	const imposedAt, lockAt, routinesAt, neighboursAt = 2, 3, 5, 6
+	callers := "SELECT " + each(changed, func(s setting) string { return currentValue(s.name) })
+	opening := []string{beginReading, callers,
+		"SELECT " + setAll(changed, local) + ", pg_backend_pid(), " + currentValue("server_encoding"), lockStatement(ledger, request.Mode), savepoint}
+	callersAt := 1
+	if !c.wire.Batches() {
+		// No message may leave the transaction open with no idle timeout.
+		opening[0], opening[1], callersAt = callers, beginReading+"; SET LOCAL idle_in_transaction_session_timeout = "+millis(cmp.Or(request.IdleTimeout, cleanUpFor)), 0
+	}
+	if request.Mode != driver.Shared {
+		opening = append(opening, "SELECT 1 FROM pg_proc WHERE oid >= "+firstUserOID+" LIMIT 1")
+	}
+	if request.Mode != driver.Shared && ledger.Schema != "" {
+		opening = append(opening, neighboursSQL(ledger.Schema))
+	}
+
+	r := c.newReading()
+	c.inTransaction, c.parked = true, true
+	state, err := c.finish(ctx, r, c.query(ctx, r.statements(opening...), r.take))
+	if err != nil {
+		return state, err
+	}
+	before, after := r.opening[callersAt][0], r.opening[imposedAt][0]
+	s := session{imposed: values{}, callers: values{}, timeouts: values{}, idleTimeout: request.IdleTimeout}
+	s.pid, s.bytePositions, s.hasRoutines = after[len(changed)], after[len(changed)+1] == "SQL_ASCII", len(r.opening[routinesAt]) > 0
+	for i, setting := range changed {
+		switch {
+		case after[i] == "": // This server does not have it.
+		case i < len(imposed):
+			s.imposed[setting.name], s.callers[setting.name] = after[i], before[i]
+		default:
+			s.timeouts[setting.name] = before[i]
+		}
+	}
+	s.imposed["lock_timeout"] = noTimeout
+	c.session, c.confined = s, newConfinement(ledger.Schema, r.opening[neighboursAt])
+	state.Shared = r.opening[lockAt][0][0] == "t"
 	return state, nil
 }
 
@@ -53,19 +92,27 @@ func lockStatement(ledger driver.Ledger, mode driver.LockMode) string {
 	case mode == driver.Shared:
 		return "SELECT true, " + onKeys(ledger, "pg_advisory_xact_lock_shared")
 	case mode == driver.PreferExclusive && len(ledger.OtherLocks) == 0:
-		return "SELECT CASE WHEN " + onKeys(ledger, "pg_try_advisory_xact_lock") + " THEN false ELSE " +
-			onKeys(ledger, "pg_advisory_xact_lock_shared") + " IS NOT NULL END"
+		taken := fmt.Sprintf("pg_try_advisory_xact_lock(%d)", ledger.LockKey)
+		for _, key := range ledger.SharedLocks {
+			taken = fmt.Sprintf("pg_advisory_xact_lock_shared(%d) IS NOT NULL AND %s", key, taken)
+		}
+		return fmt.Sprintf("SELECT CASE WHEN %s THEN false ELSE pg_advisory_xact_lock_shared(%d) IS NOT NULL END", taken, ledger.LockKey)
 	}
 	return "SELECT false, " + onKeys(ledger, "pg_advisory_xact_lock")
 }
 
 func lockKeys(ledger driver.Ledger) []int64 {
-	return append([]int64{ledger.LockKey}, ledger.OtherLocks...)
+	return slices.Concat(ledger.SharedLocks, []int64{ledger.LockKey}, ledger.OtherLocks)
 }
 
 // onKeys calls an advisory lock function for each of the ledger's keys.
 func onKeys(ledger driver.Ledger, function string) string {
-	return each(lockKeys(ledger), func(key int64) string { return fmt.Sprintf("%s(%d)", function, key) })
+	return each(lockKeys(ledger), func(key int64) string {
+		if slices.Contains(ledger.SharedLocks, key) {
+			return fmt.Sprintf("%s_shared(%d)", strings.TrimSuffix(function, "_shared"), key)
+		}
+		return fmt.Sprintf("%s(%d)", function, key)
+	})
 }
 
 // Unlock implements [driver.Conn].
@@ -73,26 +120,27 @@ func (c *conn) Unlock(ctx context.Context) error {
 	var err error
 	if c.inTransaction && !c.broken {
 		statements := []string{"ROLLBACK"}
-		if c.sessionLock {
+		if c.inSession {
 			// Staying in a transaction keeps a pooler on this server connection.
-			statements = append(append([]string{"ROLLBACK AND CHAIN", "SELECT " + onKeys(c.tables.ledger, "pg_advisory_unlock")}, c.leftovers.remove()...), "COMMIT")
+			statements = []string{"ROLLBACK AND CHAIN", c.leaveSession(), "COMMIT"}
+		}
+		if c.inSession && c.session.baseline != nil {
+			statements = slices.Insert(statements, 1, c.session.endFile(false))
 		}
 		err = c.cleanUp(ctx, statements...)
 	}
-	c.inTransaction, c.sessionLock, c.leftovers = false, false, leftovers{}
-	if c.holder != nil {
-		c.holder.release(ctx)
-		c.holder = nil
+	if c.watcher != nil {
+		c.watcher.stop()
 	}
+	c.inTransaction, c.parked, c.inSession, c.watcher, c.file = false, false, false, nil, fileState{}
 	return err
 }
 
 // LockHolders implements [driver.LockInspector].
 func (c *conn) LockHolders(ctx context.Context, ledger driver.Ledger) ([]driver.Session, error) {
-	var keys []string
-	for _, key := range lockKeys(ledger) {
-		keys = append(keys, fmt.Sprintf("(%d, %d)", uint32(key>>32), uint32(key)))
-	}
-	return c.sessions(ctx, nil, "", "''", `WHERE l.locktype = 'advisory' AND l.objsubid = 1 AND l.mode = 'ExclusiveLock'
-	AND (l.classid::int8, l.objid::int8) IN (`+strings.Join(keys, ", ")+")")
+	keys := each(lockKeys(ledger), func(key int64) string { return fmt.Sprintf("(%d, %d)", uint32(key>>32), uint32(key)) })
+	holders, _, err := c.sessions(ctx, "NULL", `l.locktype = 'advisory' AND l.objsubid = 1 AND l.mode = 'ExclusiveLock'
+	AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+	AND (l.classid::int8, l.objid::int8) IN (`+keys+")")
+	return holders, err
 }

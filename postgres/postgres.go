@@ -2,10 +2,10 @@
 // program gets its driver from the package for its client: pgxdriver, pqdriver
 // or sqlxdriver.
 //
-// Each step of a run is one simple-protocol message, so nothing is prepared and
-// no table lock is held while the network is crossed. The lock is an advisory
-// lock, and it and every setting end before the connection next falls idle, so
-// a pooler in transaction mode needs no configuration.
+// Each statement of a file reaches the server as it was written, in a message of
+// its own, and each file has a session of its own. The lock is an advisory lock.
+// It and every setting end before the connection next falls idle, so a pooler in
+// transaction mode needs no configuration.
 package postgres
 
 import (
@@ -29,7 +29,10 @@ func Offline() driver.Driver { return backend{offline{}} }
 type backend struct{ client wire.Client }
 
 func (b backend) Backend() driver.Backend {
-	return driver.Backend{Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: b.client.Tx(), Classifier: classifier{}}
+	return driver.Backend{
+		Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: b.client.Tx(),
+		Classifier: classifier{}, SessionSQL: "coalesce(" + currentValue(markSetting) + ", '')",
+	}
 }
 
 func (b backend) Connect(ctx context.Context) (driver.Conn, error) {

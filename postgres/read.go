@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -15,6 +16,9 @@ import (
 // then polls, like any other waiter.
 const readWait = 250 * time.Millisecond
 
+// boundedRead keeps the role's own timeout from ending that wait.
+var boundedRead = []string{"SET LOCAL lock_timeout = " + millis(readWait), "SET LOCAL statement_timeout = 0"}
+
 // Read implements [driver.Conn].
 //
 // It simply selects from the tables, and takes the server's "no such table" as
@@ -24,27 +28,44 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 	if err := checkNames(ledger); err != nil {
 		return driver.State{}, err
 	}
-	c.tables = versionTables{ledger: ledger, home: home{schema: ledger.Schema, pinned: ledger.Schema != ""}}
-	opening := "SELECT pg_is_in_recovery(), " + setAll(waiting(readWait), local)
-	if ledger.Schema == "" {
-		opening += ", " + glanceColumns(ledger.Tables)
-	}
+	c.tables = versionTables{ledger: ledger, schema: ledger.Schema}
+	return c.read(ctx)
+}
 
+func (c *conn) read(ctx context.Context) (driver.State, error) {
+	const standbyAt, subscribedAt, tablesAt, pathAt, currentAt = 0, 1, 2, 3, 4
+
+	t := &c.tables
+	opening := []string{"SHOW in_hot_standby", "SELECT srrelid FROM pg_catalog.pg_subscription_rel", "SELECT " + t.identities()}
+	if t.schema == "" {
+		opening = append(opening, "SHOW search_path", "SELECT "+pathColumns)
+	}
 	r := c.newReading()
-	err := c.look(ctx, r.statements(opening), r.take)
-	if len(r.opening) == 0 {
+	err := c.look(ctx, boundedRead, r.statements(opening...), r.take)
+	if refusal := refusalIn(err); refusal != nil && refusal.Index == standbyAt && hasCode(err, undefinedObject) {
+		return driver.State{}, fmt.Errorf("this server is older than PostgreSQL 14, which pawl needs: %w", errors.ErrUnsupported)
+	}
+	if c.broken || len(r.opening[len(opening)-1]) == 0 {
 		return driver.State{}, err
 	}
-	c.tables.standby = r.opening[0][0] == "t"
-	if ledger.Schema == "" && !c.broken {
-		if g := parseGlance(r.opening[0][1+len(waiting(readWait)):]); g.settled() {
-			c.tables.schema = g.current
-		} else {
-			if c.tables.home, err = c.findHome(ctx, ledger, g); err != nil {
+	t.standby = r.opening[standbyAt][0][0] == "on"
+
+	found, shadowed := false, false
+	for oids := range slices.Chunk(r.opening[tablesAt][0], 2) {
+		found, shadowed = found || oids[0] != "", shadowed || oids[0] != oids[1]
+		if slices.ContainsFunc(r.opening[subscribedAt], func(row []string) bool { return row[0] == oids[0] }) {
+			return driver.State{}, errSubscribed
+		}
+	}
+	if t.schema == "" {
+		path := parseSearchPath(r.opening[pathAt][0][0], r.opening[currentAt][0])
+		if t.schema = path.current; !found || shadowed || !path.startsAtCurrent() {
+			if err := c.findSchema(ctx, path); err != nil {
 				return driver.State{}, err
 			}
-			r = c.newReading()
-			err = c.look(ctx, r.statements(opening), r.take)
+		}
+		if shadowed || t.schema != path.current {
+			return c.read(ctx)
 		}
 	}
 	state, err := c.finish(ctx, r, err)
@@ -52,6 +73,20 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 		return driver.State{}, err
 	}
 	return state, c.checkNothingHidden(ctx, state)
+}
+
+var errSubscribed = errors.New("this database gets its version table by logical replication, which copies the records but not the changes to the schema: " +
+	"take that table out of the publication, refresh the subscription, delete the records of migrations that have not run here, and migrate this database too")
+
+// identities gives two OIDs for each table: that of the one in the schema, and that of the one that is read.
+func (t *versionTables) identities() string {
+	return each(t.ledger.Tables, func(table driver.Table) string {
+		read := "to_regclass(" + quoteText(qualified(t.schema, table.Name)) + ")::oid"
+		if t.schema != "" {
+			return read + ", " + read
+		}
+		return "to_regclass(concat(quote_ident(coalesce(current_schema, 'pg_catalog')), " + quoteText("."+quoteName(table.Name)) + "))::oid, " + read
+	})
 }
 
 // checkNothingHidden tells a table that is empty from one that only looks it.
@@ -88,8 +123,8 @@ type reading struct {
 	tables *versionTables
 	state  driver.State
 
-	// opening has a row for each opening statement that gives one.
-	opening driver.Rows
+	// opening has the rows of the first message's opening statements, by their numbers.
+	opening map[int]driver.Rows
 
 	// In the last message, table number first was read by statement number offset.
 	first, offset int
@@ -98,7 +133,7 @@ type reading struct {
 func (c *conn) newReading() *reading {
 	ledger := c.tables.ledger
 	c.tables.shapes = make([]shape, len(ledger.Tables))
-	r := &reading{tables: &c.tables, state: driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}}
+	r := &reading{tables: &c.tables, opening: map[int]driver.Rows{}, state: driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}}
 	if len(ledger.Probes) > 0 {
 		r.state.Probes = make([]driver.Rows, len(ledger.Probes))
 	}
@@ -125,7 +160,7 @@ func (r *reading) statements(opening ...string) []string {
 func (r *reading) take(statement int, values [][]byte) {
 	switch table := statement - r.offset + r.first; {
 	case statement < r.offset:
-		r.opening = append(r.opening, texts(values))
+		r.opening[statement] = append(r.opening[statement], texts(values))
 	case table < len(r.state.Tables):
 		r.takeRecord(table, values)
 	default:
@@ -185,7 +220,7 @@ func (c *conn) finish(ctx context.Context, r *reading, err error) (driver.State,
 		}
 		r.state.Probes, r.first, err = nil, table+1, nil
 		if r.first < len(tables) {
-			err = c.look(ctx, r.statements("SELECT "+setAll(waiting(readWait), local)), r.take)
+			err = c.look(ctx, boundedRead, r.statements(), r.take)
 		}
 	}
 

@@ -6,11 +6,8 @@ import (
 	"io"
 	"slices"
 	"strconv"
-	"strings"
-	"unicode"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // WriteScript implements [driver.Scripter].
@@ -26,34 +23,38 @@ func (backend) WriteScript(w io.Writer, script driver.Script) error {
 		}
 	}
 
-	out := scriptOutput{bufio.NewWriter(w)}
+	s := newScripting(w, script)
 	for _, note := range script.Notes {
-		out.comment(note)
+		s.comment(note)
 	}
-	if len(script.Units) == 0 {
-		return out.Flush()
+	if len(script.Units) > 0 && !script.PlainSQL {
+		s.line("\n\\set ON_ERROR_STOP on\n\\set ON_ERROR_ROLLBACK off\n\\set AUTOCOMMIT on")
 	}
-	if !script.PlainSQL {
-		out.line("\n\\set ON_ERROR_STOP on\n\\set ON_ERROR_ROLLBACK off\n\\set AUTOCOMMIT on")
-	}
-	s := newScripting(out, script)
 	for i := range script.Units {
 		if err := s.writeUnit(i); err != nil {
 			return err
 		}
 	}
-	return out.Flush()
+	return s.Flush()
 }
 
+// scripting is the [output] that writes a script. Its Flush reports any error in writing.
 type scripting struct {
+	*bufio.Writer
 	driver.Script
-	out    scriptOutput
 	tables versionTables
+	writer unitWriter
+
+	// scope is that of pawl's settings. Plain SQL is one transaction, in anybody's session.
+	scope scope
+
+	// code is that of the statements so far. untimed is set while lock_timeout is off because of it.
+	code    code
+	untimed bool
 }
 
-func newScripting(out scriptOutput, script driver.Script) *scripting {
-	tables := versionTables{ledger: script.Ledger, shapes: make([]shape, len(script.Ledger.Tables)), scripted: true}
-	tables.schema = script.Ledger.Schema
+func newScripting(w io.Writer, script driver.Script) *scripting {
+	tables := versionTables{ledger: script.Ledger, schema: script.Ledger.Schema, shapes: make([]shape, len(script.Ledger.Tables)), scripted: true}
 	if script.From != nil {
 		tables.schema = script.From.Schema
 		for i, table := range script.From.Tables {
@@ -62,47 +63,48 @@ func newScripting(out scriptOutput, script driver.Script) *scripting {
 			}
 		}
 	}
-	return &scripting{Script: script, out: out, tables: tables}
+	s := &scripting{Writer: bufio.NewWriter(w), Script: script, tables: tables, scope: sessionWide}
+	s.writer = unitWriter{out: s, confined: confinement{schema: script.Ledger.Schema}}
+	if script.PlainSQL {
+		s.scope, s.writer.confined = local, confinement{}
+	}
+	return s
 }
 
 func (s *scripting) writeUnit(i int) error {
-	unit, out := s.Units[i], s.out
-	crossesCommits := len(s.Units) > 1 || unit.Bare
-	out.line("")
-	out.own("", begin, "SET LOCAL client_encoding = 'UTF8'", "SET LOCAL standard_conforming_strings = on")
+	unit, last := s.Units[i], i == len(s.Units)-1
+	s.line("")
+	s.own("", beginReading)
 	if i == 0 {
-		s.writeLock(crossesCommits)
+		s.writeOpening()
 	}
-	w := stepWriter{out: out, meter: meter{wait: s.LockWait}, left: new(leftovers)}
-	out.own("", "SET LOCAL lock_timeout = "+millis(s.LockWait))
 	if s.Ledger.Schema == "" && slices.Contains(s.tables.shapes, absent) {
-		out.call("", decideComment)
+		s.call("", decideComment)
 	}
-	out.call("", s.pinPath(local))
 	if len(unit.Changes) > 0 {
-		out.own("", s.tables.createEarly(s.tables.shapes)...)
+		s.own("", s.tables.createEarly(s.tables.shapes)...)
 	}
-
-	for _, step := range unit.Steps {
+	err := s.writer.write(unit, last, func(_ int, step driver.Step) error {
 		if step.Name != "" {
-			out.line("")
-			out.comment(step.Name)
+			s.line("")
+			s.comment(step.Name)
 		}
-		write := w.write
-		if unit.Bare {
-			write = s.writeBare
+		if step.Resumes != nil {
+			return s.writer.resume(step.Name, step.Resumes, nil)
 		}
-		if err := write(step); err != nil {
-			return err
-		}
+		return s.writer.writeStatements(step, unit.Bare)
+	})
+	if err != nil {
+		return err
 	}
 
-	out.line("")
-	w.record(&s.tables, unit.Changes, s.tables.shapes)
-	out.own("", "COMMIT")
-	if crossesCommits && i == len(s.Units)-1 {
-		out.call("", onKeys(s.Ledger, "pg_advisory_unlock"))
+	s.line("")
+	s.own("", s.tables.write(unit.Changes, s.tables.shapes)...)
+	if last && !s.PlainSQL {
+		s.call("", onKeys(s.Ledger, "pg_advisory_xact_lock")+", "+onKeys(s.Ledger, "pg_advisory_unlock"))
+		s.own("", "RESET lock_timeout", "RESET search_path")
 	}
+	s.own("", "COMMIT")
 	return nil
 }
 
@@ -115,42 +117,62 @@ const (
   THEN '` + installedWith + `' || current_setting('search_path') ELSE '' END, true)`
 )
 
-// pinPath puts the tables' schema first where a run would.
-func (s *scripting) pinPath(scope scope) string {
-	if s.tables.schema == "" {
-		return ""
-	}
-	path := pathTo(s.tables.schema)
-	if s.Ledger.Schema == "" && !s.Ledger.StayInSchema {
-		path.when = "current_schema() = current_user"
-	}
-	return path.set(scope)
+// timeoutSQL gives the script's lock_timeout. A script has no watcher, so it must
+// wait without a limit wherever a stored routine could swallow the timeout.
+func (s *scripting) timeoutSQL() string {
+	return `CASE WHEN EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= ` + firstUserOID + `
+  AND (prosrc ~* '\mexception\M.*\mwhen\M' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '` + millis(s.LockWait) + `' END`
 }
 
-func (s *scripting) writeLock(crossesCommits bool) {
-	function := "pg_try_advisory_xact_lock"
-	if crossesCommits {
-		function = "pg_try_advisory_lock"
+func (s *scripting) pinsPath() bool {
+	return s.tables.schema != "" && (s.Ledger.Schema != "" || s.Ledger.StayInSchema)
+}
+
+func (s *scripting) writeOpening() {
+	set := "SET "
+	if s.PlainSQL {
+		set = "SET LOCAL "
+	}
+	s.own("", set+"client_encoding = 'UTF8'", set+"standard_conforming_strings = on")
+	s.writeLock()
+	s.call("", setting{name: "lock_timeout", value: s.timeoutSQL()}.set(s.scope))
+	if s.pinsPath() {
+		s.call("", pathTo(s.tables.schema).set(s.scope))
+	}
+	if s.PlainSQL {
+		s.call("", "set_config('pawl.role', current_setting('role'), true), set_config('pawl.path', current_setting('search_path'), true)")
+		return
+	}
+	const blank = "pawl_baseline"
+	end := runDeferred + ";\n" + ending{baseline: blank, resetAll: true, takeDefaults: true}.sql()
+	s.line("\n-- Each file has a session of its own. :pawl_end_file takes this one back to what it is now.")
+	s.line("SELECT current_setting('role') AS pawl_role, replace(" + dollarQuote(end) + ", '" + blank + "', quote_literal(" + baselineSQL + ")) AS pawl_end_file \\gset")
+}
+
+func (s *scripting) writeLock() {
+	function := "pg_try_advisory_lock"
+	if s.PlainSQL {
+		function = "pg_try_advisory_xact_lock"
 	}
 	// A script that queued would find the database moved, or deadlock with an
 	// index build, so it stops at once.
-	s.out.own("", block("\n  IF false IN ("+onKeys(s.Ledger, function)+") THEN\n"+
+	s.own("", block("\n  IF false IN ("+onKeys(s.Ledger, function)+") THEN\n"+
 		"    RAISE EXCEPTION 'another process holds the migration lock: let it finish, and try again';\n  END IF;\n"))
 	if s.Ledger.Schema != "" && slices.Contains(s.tables.shapes, absent) {
-		s.out.own("", s.tables.createSchema())
+		s.own("", s.tables.createSchema())
 	}
 	if s.From == nil {
 		return
 	}
 	for i, table := range s.Ledger.Tables {
-		s.out.own("", s.expect(table, s.From.Tables[i].Records))
+		s.own("", s.expectVersions(table, s.From.Tables[i].Records))
 	}
 }
 
-// expect stops the script unless the table is as the plan found it. A history
+// expectVersions stops the script unless the table is as the plan found it. A history
 // that an older build wrote may lack its early rows, so the count is compared
 // only where migrations can come out of order.
-func (s *scripting) expect(table driver.Table, records []driver.Record) string {
+func (s *scripting) expectVersions(table driver.Table, records []driver.Record) string {
 	schema, name := "current_schema()", qualified(s.tables.schema, table.Name)
 	if s.tables.schema != "" {
 		schema = quoteText(s.tables.schema)
@@ -176,78 +198,4 @@ func (s *scripting) expect(table driver.Table, records []driver.Record) string {
 	}
 	return block("\n  IF EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = " + schema + " AND c.relname = " + quoteText(table.Name) + ") THEN\n" +
 		"    IF " + moved + " THEN\n      " + stop + "\n    END IF;\n" + whenMissing + "  END IF;\n")
-}
-
-// writeBare leaves the transaction for the step, and opens another for its record.
-func (s *scripting) writeBare(step driver.Step) error {
-	s.out.own("", "COMMIT", "SET client_encoding = 'UTF8'")
-	changed := []string{"client_encoding"}
-	if s.tables.schema != "" {
-		s.out.call("", s.pinPath(sessionWide))
-		changed = append(changed, "search_path")
-	}
-	for statement, err := range step.Statements {
-		if err != nil {
-			return err
-		}
-		_ = s.out.statement(statement) // Flush reports it
-		if statement.Kind == sqltext.Setting {
-			changed = append(changed, statement.Settings()...)
-		}
-	}
-	for _, name := range slices.Backward(changed) {
-		if name != "all" {
-			s.out.own("", "RESET "+quoteName(name))
-		}
-	}
-	s.out.own("", begin)
-	return nil
-}
-
-// scriptOutput is an [output]. Its Flush reports any error in writing.
-type scriptOutput struct{ *bufio.Writer }
-
-func (o scriptOutput) line(text string) { _, _ = o.WriteString(text + "\n") }
-
-// comment escapes a line break, after which a name would be taken for SQL.
-func (o scriptOutput) comment(text string) {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		text = strconv.Quote(text)
-	}
-	o.line("-- " + text)
-}
-
-func (o scriptOutput) statement(statement sqltext.Statement) error {
-	o.own("", insertAt(statement.SQL, psqlVariables(statement), " "))
-	return nil
-}
-
-// psqlVariables returns the offset of each name straight after a colon, as in
-// a[1:port], where psql would put in its variable of that name.
-func psqlVariables(statement sqltext.Statement) (offsets []int) {
-	if !strings.Contains(statement.SQL, ":") {
-		return nil
-	}
-	var previous sqltext.Token
-	for token := range statement.Tokens(dialect) {
-		if previous.Is(":") && token.Offset == previous.Offset+1 && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number {
-			offsets = append(offsets, token.Offset)
-		}
-		previous = token
-	}
-	return offsets
-}
-
-func (o scriptOutput) own(_ string, statements ...string) {
-	for _, statement := range statements {
-		_, _ = o.WriteString(statement)
-		o.line(";")
-	}
-}
-
-// call uses PERFORM, so that psql prints no table of results.
-func (o scriptOutput) call(_, selection string) {
-	if selection != "" {
-		o.own("", block("PERFORM "+selection+";"))
-	}
 }

@@ -1,119 +1,229 @@
 package postgres
 
 import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
 )
 
-// setting is a run-time setting, and the value that pawl gives it.
-type setting struct {
-	name string
+// Each file has a session of its own, as it would under psql. The connection is
+// the same throughout, so pawl notes what the session holds before any code runs,
+// and has the server remove everything else as each file ends.
 
-	// value is an expression, and so is when, which if given must hold.
-	value, when string
+// baseline is what a session holds when a file begins.
+type baseline struct {
+	Settings values `json:"settings"`
+
+	// Objects has the statement that would remove each of the caller's cursors,
+	// prepared statements and temporary objects.
+	Objects []string `json:"objects"`
+
+	// Locks has each advisory lock, pawl's too, as the end of a function's name and its arguments.
+	Locks    []string `json:"locks"`
+	Channels []string `json:"channels"`
 }
-
-// scope is the last argument of set_config.
-type scope string
 
 const (
-	local       scope = "true"
-	sessionWide scope = "false"
+	objectsSQL = `SELECT format('CLOSE %I', name) FROM pg_cursors WHERE name <> ''
+    UNION ALL SELECT format('DEALLOCATE %I', name) FROM pg_prepared_statements WHERE from_sql
+    UNION ALL (SELECT format('DROP %s IF EXISTS %s CASCADE', type, identity)
+      FROM pg_depend, pg_identify_object(classid, objid, 0)
+      WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema() ORDER BY type <> 'table')`
+
+	locksSQL = `SELECT DISTINCT format('%s(%s)', CASE mode WHEN 'ShareLock' THEN '_shared' END, CASE objsubid
+      WHEN 1 THEN (classid::int8 << 32 | objid::int8)::text ELSE classid::int4 || ', ' || objid::int4 END)
+    FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()`
+
+	// The transaction's own mode is listed among the settings, and is not the session's.
+	sessionSettings = `pg_settings WHERE source = 'session'
+      AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable')`
+
+	// baselineSQL gives a [baseline] as JSON.
+	baselineSQL = `jsonb_build_object(
+  'settings', (SELECT jsonb_object_agg(name, current_setting(name::text)) FROM (
+    SELECT name FROM ` + sessionSettings + ` UNION VALUES ('role'), ('session_authorization')) named),
+  'objects', ARRAY(` + objectsSQL + `),
+  'locks', ARRAY(` + locksSQL + `),
+  'channels', ARRAY(SELECT pg_listening_channels()))`
 )
 
-func (s setting) set(scope scope) string {
-	call := "set_config(" + quoteText(s.name) + ", " + s.value + ", " + string(scope) + ")"
-	if s.when != "" {
-		return "CASE WHEN " + s.when + " THEN " + call + " END"
+// ending says how to end a file's session.
+type ending struct {
+	// baseline is a literal that holds a [baseline] as JSON.
+	baseline string
+
+	// custom are the custom settings that may have been written.
+	custom []string
+
+	// resetAll also clears custom settings that nobody can name, the caller's among them.
+	resetAll bool
+
+	// takeDefaults applies what ALTER DATABASE and ALTER ROLE have set, as a new session would.
+	takeDefaults bool
+}
+
+func (e ending) sql() string {
+	reset := `BEGIN
+    PERFORM set_config(name, NULL, false) FROM ` + sessionSettings + `
+      AND current_setting(name) IS DISTINCT FROM kept->>name;
+    PERFORM set_config(name, NULL, false) FROM unnest(` + array(e.custom) + `) name
+      WHERE current_setting(name, true) <> '' AND NOT kept ? name;
+  EXCEPTION WHEN insufficient_privilege THEN RESET ALL; -- Only a role that the file took on may change it.
+  END;`
+	if e.resetAll {
+		reset = "RESET ALL;"
 	}
-	return call
-}
-
-func setAll(settings []setting, scope scope) string {
-	return each(settings, func(s setting) string { return s.set(scope) })
-}
-
-func currentValue(name string) string { return "current_setting(" + quoteText(name) + ", true)" }
-
-func pathTo(schema string) setting {
-	return setting{name: "search_path", value: "concat_ws(', ', " + quoteText(quoteName(schema)) + ", nullif(current_setting('search_path'), ''))"}
-}
-
-// waiting keeps the role's own timeouts from ending a wait that pawl bounds
-// itself.
-func waiting(wait time.Duration) []setting {
-	return []setting{
-		{name: "lock_timeout", value: "'" + millis(wait) + "'"},
-		{name: "statement_timeout", value: "'0'"},
-		{name: "transaction_timeout", value: "'0'", when: currentValue("transaction_timeout") + " IS NOT NULL"},
+	if e.takeDefaults {
+		reset += `
+  PERFORM set_config(name, value, false) FROM (
+    SELECT DISTINCT ON (1) split_part(entry, '=', 1) AS name, substr(entry, strpos(entry, '=') + 1) AS value
+    FROM pg_db_role_setting, unnest(setconfig) entry
+    WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+      AND setrole IN (0, to_regrole(quote_ident(session_user))::oid)
+    ORDER BY 1, setrole DESC, setdatabase DESC) defaults
+  WHERE NOT kept ? name AND current_setting(name, true) IS DISTINCT FROM value
+    AND name NOT IN (SELECT name FROM pg_settings WHERE source = 'client' OR context NOT IN ('user', 'superuser'));`
 	}
+	return block(`
+DECLARE
+  baseline jsonb := ` + e.baseline + `; kept jsonb := baseline->'settings'; step text;
+  locks text[] := ARRAY(SELECT jsonb_array_elements_text(baseline->'locks'));
+BEGIN
+  PERFORM set_config('session_authorization', kept->>'session_authorization', false), set_config('role', 'none', false);
+  ` + reset + `
+  PERFORM set_config(key, value, false) FROM jsonb_each_text(kept - 'role')
+    WHERE current_setting(key, true) IS DISTINCT FROM value;
+  FOREACH step IN ARRAY ARRAY(` + objectsSQL + `) LOOP
+    CONTINUE WHEN baseline->'objects' ? step;
+    IF step LIKE 'DROP %' AND (baseline->>'objects') NOT LIKE '%"DROP %' THEN DISCARD TEMP; ELSE EXECUTE step; END IF;
+  END LOOP;
+  DISCARD SEQUENCES; UNLISTEN *;
+  FOR step IN SELECT jsonb_array_elements_text(baseline->'channels') LOOP EXECUTE format('LISTEN %I', step); END LOOP;
+  FOREACH step IN ARRAY locks LOOP EXECUTE 'SELECT pg_advisory_xact_lock' || step; END LOOP;
+  PERFORM pg_advisory_unlock_all();
+  FOREACH step IN ARRAY locks LOOP EXECUTE 'SELECT pg_advisory_lock' || step; END LOOP;
+  PERFORM set_config('role', kept->>'role', false);
+END;
+`)
 }
 
-// textAsWritten has the server read SQL as the lexer did.
-var textAsWritten = []setting{
-	{name: "client_encoding", value: "'UTF8'"},
-	{name: "standard_conforming_strings", value: "'on'"},
-}
-
-// session is the settings of a connection that holds the lock.
+// session is what a connection that holds the lock knows of itself.
 type session struct {
-	// imposed are pawl's, for the length of each transaction.
-	imposed []setting
-
-	// callers has the value that each of those had before.
-	callers map[string]string
-
+	pid           string
 	idleTimeout   time.Duration
 	bytePositions bool
+
+	// imposed are pawl's settings, and callers are what they replaced. timeouts are
+	// the caller's too: they apply to migrations, but not while pawl waits.
+	imposed, callers, timeouts values
+
+	// hasRoutines is set if the database has stored code, which any statement may run.
+	hasRoutines bool
+
+	// hasInvalidIndex is nil until it has been asked.
+	hasInvalidIndex *bool
+
+	// baseline is nil until something is about to run that could change the session.
+	baseline *baseline
+
+	// asked are the custom settings whose values, if they had any, are in the baseline.
+	asked []string
+
+	// code is all that could have run so far.
+	code code
 }
 
-func (c *conn) newSession(wait, idle time.Duration) session {
-	// Other systems refuse these two, or log a complaint.
-	const onLinux = "strpos(version(), 'linux') > 0"
-
-	silence := "'0'"
-	if idle > 0 {
-		silence = "'" + millis(idle) + "'"
-	}
-	imposed := append(waiting(wait), textAsWritten...)
-	imposed = append(imposed,
-		// These free the locks of a client that was killed, or that froze while
-		// reading or between messages.
-		setting{name: "client_connection_check_interval", value: "'200'", when: onLinux},
-		setting{name: "tcp_user_timeout", value: silence, when: onLinux},
-		setting{name: "idle_in_transaction_session_timeout", value: silence},
-	)
-	if c.tables.pinned || c.tables.ledger.StayInSchema {
-		imposed = append(imposed, pathTo(c.tables.schema))
-	}
-	return session{imposed: imposed, idleTimeout: idle}
+// surveySQL asks for the baseline, the stored code, and whether anything is deferred.
+var surveySQL = []string{
+	"SELECT " + baselineSQL + "::text",
+	`SELECT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
+FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= ` + firstUserOID + ` AND lanname NOT IN ('c', 'internal')`,
+	"SELECT EXISTS (SELECT FROM pg_constraint WHERE condeferrable)",
 }
 
-// takeOver begins a transaction under pawl's settings, and returns one row that
-// starts with the caller's. No message may leave it open with no idle timeout.
-func (s *session) takeOver(oneMessage bool) []string {
-	callers := "SELECT " + each(s.imposed, func(s setting) string { return currentValue(s.name) }) + ", " + currentValue("server_encoding")
-	if oneMessage {
-		return []string{begin, callers + ", " + setAll(s.imposed, local)}
+func (s *session) takeSurvey(answers []driver.Rows) error {
+	s.baseline = new(baseline)
+	if err := json.Unmarshal([]byte(answers[0][0][0]), s.baseline); err != nil {
+		return fmt.Errorf("read the session's state: %w", err)
 	}
-	return []string{callers, begin + "; SELECT " + setAll(s.imposed, local)}
-}
-
-func (s *session) remember(row []string) {
-	s.bytePositions = row[len(s.imposed)] == "SQL_ASCII"
-	s.callers = make(map[string]string, len(s.imposed))
-	for i, imposed := range s.imposed {
-		s.callers[imposed.name] = row[i]
-	}
-}
-
-// callersTimeouts returns those of the named timeouts that the caller has set.
-func (s *session) callersTimeouts(names ...string) []setting {
-	var timeouts []setting
-	for _, name := range names {
-		if value := s.callers[name]; strings.Trim(value, "0") != "" {
-			timeouts = append(timeouts, setting{name: name, value: quoteText(value)})
+	maps.Copy(s.baseline.Settings, s.timeouts)
+	maps.Copy(s.baseline.Settings, s.imposed)
+	for _, routine := range answers[1] {
+		if s.code.add(codeIn(routine[1])); routine[0] != "t" {
+			s.code.add(opaqueCode)
 		}
 	}
-	return timeouts
+	s.code.defers = s.code.defers || answers[2][0][0] == "t"
+	return nil
 }
+
+// unasked returns the custom settings of which the baseline knows nothing yet.
+func (s *session) unasked() []string {
+	names := union(slices.Clone(s.code.written), s.code.read...)
+	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(s.asked, name) })
+}
+
+// mayHaveLostSettings reports whether a custom setting was reset without its value being known.
+func (s *session) mayHaveLostSettings() bool {
+	return s.code.computesNames || slices.ContainsFunc(s.code.written, func(name string) bool { return !slices.Contains(s.asked, name) })
+}
+
+func (s *session) baselineLiteral() string {
+	text, _ := json.Marshal(s.baseline) // It holds only strings.
+	return quoteText(string(text))
+}
+
+func (s *session) endFile(another bool) string {
+	return ending{
+		baseline: s.baselineLiteral(), custom: s.code.written,
+		resetAll: s.code.computesNames, takeDefaults: another && s.code.altersDefaults,
+	}.sql()
+}
+
+// A mark stands for what a file has left in its session. It is a stored format:
+// emptyMark, unknownMark, or the MD5 that markSQL describes.
+const (
+	markSetting = "pawl.session"
+	emptyMark   = "none"
+	unknownMark = "unknown"
+)
+
+// markSQL lists the settings and objects that are not the baseline's. The
+// timeouts that pawl overrides are left out, since they cannot change a result.
+func (s *session) markSQL() string {
+	custom := slices.DeleteFunc(slices.Clone(s.code.written), func(name string) bool { return strings.HasPrefix(name, "pawl.") })
+	locks := ""
+	if s.code.takesLocks {
+		locks = "\n  UNION SELECT held FROM (" + locksSQL + ") locks (held) WHERE NOT baseline->'locks' ? held"
+	}
+	return `(SELECT coalesce(md5(string_agg(item, ' ' ORDER BY item COLLATE "C")), '` + emptyMark + `')
+FROM (SELECT ` + s.baselineLiteral() + `::jsonb) given (baseline), LATERAL (
+  SELECT name || '=' || current_setting(name) FROM (
+    SELECT name FROM ` + sessionSettings + ` AND name NOT LIKE '%\_timeout'
+    UNION SELECT unnest(` + array(append(custom, "role", "session_authorization")) + `)) named
+  WHERE coalesce(current_setting(name, true), '') <> coalesce(baseline->'settings'->>name, '')
+    OR name = 'search_path' AND current_setting(name) IS DISTINCT FROM baseline->'settings'->>name
+  UNION SELECT step FROM (` + objectsSQL + `) objects (step) WHERE NOT baseline->'objects' ? step` + locks + `) items (item))`
+}
+
+// reimposeSQL makes RESET go back to the baseline, as if the session had begun with it.
+func (s *session) reimposeSQL() string {
+	return `set_config(key, value, false)
+FROM jsonb_each_text((` + s.baselineLiteral() + `::jsonb->'settings') - 'role' - 'session_authorization')
+WHERE CASE WHEN key LIKE '%.%' THEN current_setting(key, true) = ''
+  ELSE key IN (SELECT name FROM pg_settings WHERE source <> 'session') END`
+}
+
+// A prepared statement outlives a rollback, so a part that is tried again would
+// find its own. notePrepared lists those that were there at a commit, and
+// dropUnnoted removes the others.
+const notePrepared = "set_config('pawl.prepared', ARRAY(SELECT name FROM pg_prepared_statements WHERE from_sql)::text, false)"
+
+var dropUnnoted = block(`DECLARE added text; BEGIN FOR added IN SELECT name FROM pg_prepared_statements
+  WHERE from_sql AND name <> ALL (coalesce(nullif(current_setting('pawl.prepared', true), ''), '{}')::text[])
+  LOOP EXECUTE format('DEALLOCATE %I', added); END LOOP; END;`)

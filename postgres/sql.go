@@ -9,23 +9,36 @@ import (
 
 // The SQLSTATEs that pawl acts on.
 const (
-	undefinedTable    = "42P01"
-	undefinedColumn   = "42703"
-	duplicatePrepared = "42P05"
-	noPrivilege       = "42501"
-	lockNotAvailable  = "55P03"
-	deadlockDetected  = "40P01"
+	undefinedTable   = "42P01"
+	undefinedColumn  = "42703"
+	undefinedObject  = "42704"
+	noPrivilege      = "42501"
+	lockNotAvailable = "55P03"
+	deadlockDetected = "40P01"
+
+	// pawl's own checks raise these.
+	sessionLost   = "PW001"
+	outsideSchema = "PW002"
 )
 
 const (
-	// begin overrides a stricter default, under which the read after the lock
+	// These override a stricter default, under which the read after the lock
 	// would see the database as it was before the wait.
-	begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+	beginReading = "BEGIN ISOLATION LEVEL READ COMMITTED"
+	begin        = beginReading + " READ WRITE"
 
-	// Going back to the savepoint frees table locks, and keeps the advisory lock.
+	commitAndChain = "COMMIT AND CHAIN"
+
+	// Between calls, a savepoint keeps a query that fails from ending the transaction that has the lock.
 	savepoint       = "SAVEPOINT pawl"
 	backToSavepoint = "ROLLBACK TO SAVEPOINT pawl"
+
+	// firstUserOID is the lowest that an object can have which did not come with the server.
+	firstUserOID = "'16384'"
 )
+
+// park readies a transaction to wait for the next call.
+var park = []string{"SELECT " + setAll(patient, local), savepoint}
 
 func quoteName(name string) string { return dialect.QuoteName(name) }
 func quoteText(text string) string { return dialect.QuoteText(text) }
@@ -46,21 +59,28 @@ func each[T any](items []T, sql func(T) string) string {
 	return strings.Join(parts, ", ")
 }
 
+func array(items []string) string { return "ARRAY[" + each(items, quoteText) + "]::text[]" }
+
 // millis never gives zero, which as a timeout would mean none.
 func millis(d time.Duration) string {
 	return strconv.FormatInt(min(max(d.Milliseconds(), 1), 1<<31-1), 10)
 }
 
-// block returns a DO statement, with a dollar tag that the body does not hold.
+// block returns a DO statement.
 func block(body string) string {
-	tag := "$pawl$"
-	for n := 1; strings.Contains(body, tag); n++ {
-		tag = fmt.Sprintf("$pawl%d$", n)
-	}
 	if !strings.HasPrefix(body, "\n") {
 		body = " " + body + " "
 	}
-	return "DO " + tag + " BEGIN" + body + "END " + tag
+	return "DO " + dollarQuote(" BEGIN"+body+"END ")
+}
+
+// dollarQuote chooses a tag that the text does not hold.
+func dollarQuote(text string) string {
+	tag := "$pawl$"
+	for n := 1; strings.Contains(text+"$", tag); n++ {
+		tag = fmt.Sprintf("$pawl%d$", n)
+	}
+	return tag + text + tag
 }
 
 // checkName refuses what the server would silently cut short.

@@ -1,8 +1,10 @@
 package postgres
 
 import (
+	"errors"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -10,149 +12,218 @@ import (
 
 // output is where a unit's SQL goes: to the server, or into a script.
 type output interface {
-	// statement takes one from a file.
+	// statement takes one from a file, and bare takes one that must run outside a transaction.
 	statement(sqltext.Statement) error
+	bare(sqltext.Statement) error
 
 	// own takes pawl's, with the words that an error in it should start with.
 	own(doing string, statements ...string)
 
-	// call takes what follows SELECT in a query that is there for its effect, or "".
+	// call takes what follows SELECT in a query that is there for its effect.
 	call(doing, selection string)
+
+	// expect is told what a statement can do, before it gets that statement. The
+	// code is nil for a plain one. It returns all that can run by now.
+	expect(file string, brought *code) (code, error)
+
+	// mayHaveInvalidIndex is false if the database is known to have none.
+	mayHaveInvalidIndex() bool
+
+	// reimpose follows a statement that may have changed or reset a setting.
+	reimpose(file string, reset bool)
+
+	// pauseFile lets pawl's own work run as the caller between two parts of a
+	// file, and endFile ends the file's session.
+	pauseFile(file string, state fileState)
+	endFile(file string, another bool)
 }
 
-// stepWriter surrounds a unit's statements with what keeps their settings and
-// their lock waits in bounds.
-type stepWriter struct {
-	out   output
-	guard guard
-	meter meter
+// fileState is what is known of the file whose session is open.
+type fileState struct {
+	open bool
 
-	// codeRan is set when a function may have changed lock_timeout unseen.
-	codeRan bool
+	// dirty is set if it may have left something in the session.
+	dirty bool
 
-	// exempt is the last statement's [callsCatchAll], under which it had no timeout.
-	exempt string
+	// computesNames is set if some of that cannot be listed.
+	computesNames bool
 
-	// constraintsSetBy is the last file that had a SET CONSTRAINTS, and
-	// constraintsDue is set when later ones would feel it.
-	constraintsSetBy string
-	constraintsDue   bool
-
-	left *leftovers
+	// schemas are those that it has named.
+	schemas []string
 }
 
-func (w *stepWriter) write(step driver.Step) error {
-	file := step.Name
+// unitWriter surrounds a unit's statements with what gives each file a session
+// of its own, and keeps it in its schema.
+type unitWriter struct {
+	out      output
+	confined confinement
+	file     fileState
+
+	// modesSetBy is the last file in this transaction that had a SET CONSTRAINTS.
+	modesSetBy string
+
+	// defers is set if something may be pending until the commit.
+	defers bool
+}
+
+// write has run do each step's work, and puts in what goes between the steps.
+// last is set if no unit follows.
+func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step driver.Step) error) error {
+	w.modesSetBy = ""
+	lastNamed := -1
+	for i, step := range unit.Steps {
+		if step.Name != "" {
+			lastNamed = i
+		}
+	}
+	if lastNamed < 0 && w.file.open {
+		w.out.pauseFile(recording, w.file)
+	}
+	for i, step := range unit.Steps {
+		checked := w.confined.schema != "" && !unit.Bare && step.Resumes == nil
+		if checked {
+			w.out.call(step.Name, w.confined.beforeStep())
+		}
+		if err := run(i, step); err != nil {
+			return err
+		}
+		w.file.open = step.Continued || step.Name == "" && w.file.open
+		more := i < len(unit.Steps)-1
+		switch {
+		case !more:
+			// A deferred check that failed in COMMIT would take the lock down with it.
+			w.out.own("checking deferred constraints", "SET CONSTRAINTS ALL IMMEDIATE")
+		case w.defers && !w.file.open:
+			w.out.own(step.Name, runDeferred)
+		}
+		if checked {
+			w.out.own(step.Name, w.confined.afterStep(w.file.schemas))
+		}
+		if w.file.open && i == lastNamed {
+			w.out.pauseFile(step.Name, w.file)
+		}
+		if !w.file.open {
+			if w.file.dirty {
+				w.out.endFile(step.Name, more || !last)
+			}
+			w.file = fileState{}
+		}
+	}
+	return nil
+}
+
+func (w *unitWriter) writeStatements(step driver.Step, bare bool) error {
+	if step.Statements == nil {
+		return nil
+	}
 	for statement, err := range step.Statements {
 		if err != nil {
 			return &driver.StatementError{Message: err.Error(), Err: err}
 		}
-		file = statement.File
-		if err := w.writeStatement(statement); err != nil {
+		if err := w.writeStatement(statement, bare && statement.Kind != sqltext.Setting); err != nil {
 			return err
 		}
 	}
-	w.end(file)
 	return nil
 }
 
-func (w *stepWriter) writeStatement(statement sqltext.Statement) error {
-	names := statement.Written().Settings()
-	if err := checkSettings(statement, names); err != nil {
-		return &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
+func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) error {
+	file := statement.File
+	if err := checkStatement(statement); err != nil {
+		return &driver.StatementError{Statement: statement, Message: err.Error(), Err: errors.ErrUnsupported}
 	}
-	if statement.Kind == sqltext.Setting && slices.Contains(names, "all") {
-		// The author means the file's own settings, and not the connection's.
-		w.restore(statement.File, false)
-		return nil
+	var brought *code
+	if !isPlain(statement) {
+		brought = new(codeIn(statement.SQL))
 	}
-	if statement.Kind == sqltext.Setting && statement.HasPrefix(dialect, "set", "temp_buffers") {
-		statement.SQL = "SET LOCAL" + statement.SQL[len("SET"):]
-	}
-	w.confineConstraintModes(statement)
-
-	f := footprintOf(statement.Written().SQL)
-	w.left.note(f)
-	w.out.call(statement.File, w.guard.save(names, f.runsCode))
-	exempt := callsCatchAll(statement)
-	// A data file may call one function many times over, and is asked about once.
-	plainCall := !f.opaque && len(names) == 0
-	stillExempt := exempt == w.exempt && plainCall
-	if w.codeRan && f.blocksOthers() || w.exempt != "" && !stillExempt {
-		w.out.call(statement.File, w.meter.remaining().set(local))
-		w.guard.name("lock_timeout")
-		w.codeRan = false
-	}
-	w.codeRan = w.codeRan || f.runsCode
-	metered := w.meter.on && w.meter.mayQueue(f)
-	if metered {
-		w.out.own(statement.File, w.meter.start(statement.Written()))
-	}
-	if w.exempt = exempt; exempt != "" && !stillExempt {
-		w.out.call(statement.File, setting{name: "lock_timeout", value: "'0'", when: exempt}.set(local))
-	}
-	if err := w.out.statement(passingTimeouts(statement)); err != nil {
+	if err := w.expect(file, brought); err != nil {
 		return err
 	}
-	if metered {
-		w.out.own(statement.File, w.meter.stop())
+
+	after := w.guardNeighbours(statement, bare)
+	if work := indexWorkOf(statement); work != nil && work.Action != dropIndex {
+		// IF NOT EXISTS would report success over an invalid index.
+		if isConcurrent(statement) || firstTokens(statement, 5).Has("if") && w.out.mayHaveInvalidIndex() {
+			w.out.own(file, work.dropInvalid())
+		}
 	}
-	if exempt != "" && !plainCall {
-		w.out.call(statement.File, w.meter.remaining().set(local))
-		w.exempt = ""
+	send := w.out.statement
+	if bare {
+		send = w.out.bare
+	}
+	if err := send(statement); err != nil {
+		return err
+	}
+	if after != "" {
+		w.out.own(locationOf(statement), after)
 	}
 
-	// A file can neither switch the budget off nor change how the rest of it is read.
-	for _, imposed := range append([]setting{w.meter.remaining()}, textAsWritten...) {
-		if slices.Contains(names, imposed.name) {
-			w.out.call(statement.File, imposed.set(local))
+	switch {
+	case brought == nil:
+	case startsWith(statement, "set constraints"):
+		w.modesSetBy = file
+	case brought.defers && w.modesSetBy != "" && w.modesSetBy != file:
+		w.out.own(file, declareModes)
+	}
+	if brought != nil && brought.keepsState {
+		w.out.reimpose(file, brought.resets)
+	}
+	return nil
+}
+
+func (w *unitWriter) expect(file string, brought *code) error {
+	all, err := w.out.expect(file, brought)
+	w.defers = all.defers
+	w.file.dirty = w.file.dirty || brought != nil || all.keepsState
+	w.file.computesNames = w.file.computesNames || brought != nil && brought.computesNames
+	return err
+}
+
+// guardNeighbours returns the check that must follow the statement, or "".
+func (w *unitWriter) guardNeighbours(statement sqltext.Statement, bare bool) string {
+	if w.confined.schema == "" {
+		return ""
+	}
+	// In brackets, a statement such as CREATE INDEX CONCURRENTLY has only columns.
+	tables, schemas := w.confined.mentions(statement.SQL, statement.Kind != sqltext.NonTransactional)
+	if w.file.schemas = union(slices.Clip(w.file.schemas), schemas...); len(tables) == 0 {
+		return ""
+	}
+	before, after := w.confined.aroundStatement(tables, bare)
+	w.out.own(locationOf(statement), before)
+	return after
+}
+
+func locationOf(statement sqltext.Statement) string {
+	return (&driver.StatementError{Statement: statement.Written()}).Location()
+}
+
+// checkStatement refuses what would pull the session from under pawl.
+func checkStatement(statement sqltext.Statement) error {
+	switch head := firstTokens(statement, 5); {
+	case head.At("discard", "all"):
+		return errors.New("this would drop pawl's lock and the client's prepared statements: remove it")
+	case head.At("set") && head.Has("standard_conforming_strings"):
+		if slices.Contains([]string{"off", "false", "no", "0"}, strings.ToLower(head[len(head)-1].Value())) {
+			return errors.New("files are read with standard_conforming_strings on: remove this, and write E'…' where a backslash escapes")
 		}
 	}
 	return nil
 }
 
-func (w *stepWriter) end(file string) {
-	if slices.ContainsFunc(w.guard.named, isWho) && len(w.guard.saved) > len(alwaysGuarded) {
-		// Some settings may be the file's role's to change, and not the caller's.
-		w.out.own(file, block("PERFORM "+w.guard.restore(false)+"; EXCEPTION WHEN insufficient_privilege THEN NULL;"))
-	}
-	w.restore(file, true)
-	w.guard.saved, w.codeRan = nil, false
-}
-
-func (w *stepWriter) restore(file string, who bool) {
-	w.out.call(file, w.guard.restore(who))
-	w.exempt = ""
-	if w.meter.on && len(w.guard.saved) > 0 {
-		w.out.call(file, w.meter.remaining().set(local))
-	}
-}
-
-// record writes the changes to the version tables. They come last, since they
-// can block those tables' readers.
-func (w *stepWriter) record(tables *versionTables, changes []driver.Change, shapes []shape) {
-	// A deferred check that failed in COMMIT would take the lock down with it.
-	w.out.own("checking deferred constraints", "SET CONSTRAINTS ALL IMMEDIATE")
-	w.out.own("recording the version", tables.write(changes, shapes)...)
-}
-
-// statementsBefore yields a unit's statements as written, up to a given one. It
-// is for looking only: an error in reading comes again when the step is sent.
-func statementsBefore(unit driver.Unit, end sqltext.Statement) iter.Seq[sqltext.Statement] {
+// statementsOf yields a unit's statements as written. It is for looking only: an
+// error in reading comes again when the step is sent.
+func statementsOf(unit driver.Unit) iter.Seq[sqltext.Statement] {
 	return func(yield func(sqltext.Statement) bool) {
 		for _, step := range unit.Steps {
 			if step.Statements == nil {
 				continue
 			}
 			for statement, err := range step.Statements {
-				if statement = statement.Written(); err != nil || statement == end || !yield(statement) {
+				if err != nil || !yield(statement.Written()) {
 					return
 				}
 			}
 		}
 	}
-}
-
-func statementsOf(unit driver.Unit) iter.Seq[sqltext.Statement] {
-	return statementsBefore(unit, sqltext.Statement{})
 }

@@ -10,10 +10,17 @@ import (
 
 // versionTables writes the SQL for a ledger.
 type versionTables struct {
-	ledger driver.Ledger
-	home
+	ledger  driver.Ledger
+	schema  string
 	standby bool
 	shapes  []shape
+
+	// comment goes on new tables if a schema that would come before theirs does
+	// not exist yet, so that they are still found once it does.
+	comment string
+
+	// awaited is set if the schema is left for a migration to create.
+	awaited bool
 
 	// scripted is set if the search path is known only when the SQL runs.
 	scripted bool

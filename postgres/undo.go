@@ -4,70 +4,97 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// pointAt gives a report its statement, as the author wrote it. If the server
-// pointed into a query that stands in there just once, so does the report.
-func pointAt(report *driver.StatementError, statement sqltext.Statement) {
-	report.Statement = statement.Written()
-	if statement.Wraps != nil {
-		report.Position = positionAsWritten(statement, report.Position)
-	}
-	sql := report.Statement.SQL
-	if report.Position == 0 && report.InnerSQL != "" && strings.Count(sql, report.InnerSQL) == 1 {
-		before, _, _ := strings.Cut(sql, report.InnerSQL)
-		report.Position = utf8.RuneCountInString(before) + report.InnerPosition
-	}
-}
-
-// undo goes back to the savepoint, and returns the unit at fault and the error
-// for the engine. That is a *driver.StatementError only if the unit is surely
-// undone and the lock still held.
-func (a *application) undo(err error) (int, error) {
-	c := a.conn
-	unit, step := a.unit, a.step
+// undo rolls the unit back, and returns the error for the engine. That is a
+// *driver.StatementError only if the unit is surely undone and the lock still held.
+func (a *application) undo(err error) error {
+	c, at := a.conn, a.origin
 	report, known := errors.AsType[*driver.StatementError](err)
 	if failed, ok := errors.AsType[*failure](err); ok {
-		unit, step, report, known = failed.unit, failed.step, failed.Report, true
-		pointAt(report, failed.Statement)
+		at, report, known = failed.origin, failed.Report, true
+		c.pointAt(report, failed.Statement)
+	} else if known && at.unit > a.committed {
+		// pawl has refused a statement itself, and the units before it are still owed.
+		a.pieces = slices.DeleteFunc(a.pieces, func(p piece) bool { return p.unit == at.unit })
+		if a.joinable = false; len(a.pieces) > 0 {
+			if err := a.flush(); err != nil {
+				return a.undo(err)
+			}
+		}
+	}
+	if c.watcher.holdsLock && c.watcher.alive.Err() != nil {
+		return context.Cause(c.watcher.alive)
 	}
 	if !known {
-		return unit, fmt.Errorf("the run was cut off: %w", err)
+		return fmt.Errorf("the run was cut off: %w", err)
+	}
+	seen := c.watcher.collect()
+	if c.broken || at.pastUndoing || c.rollBack(a.ctx) != nil {
+		return fmt.Errorf("%s: the run was cut off: %w", report.Location(), report.Err)
 	}
 
-	// Only an explicit zero stops the transaction's timer once it has been started.
-	statements := []string{backToSavepoint}
-	if len(c.session.callersTimeouts("transaction_timeout")) > 0 {
-		statements = append(statements, "SET LOCAL transaction_timeout = 0", savepoint)
+	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected
+	if report.Contended = gaveUp && !report.Partial && !isConcurrent(report.Statement) && a.ctx.Err() == nil; report.Contended {
+		c.contention.wait, c.contention.unwatched = seen, !a.watched && seen.blockers == ""
 	}
-	if report.Code != duplicatePrepared {
-		statements = append(statements, a.leftovers[unit].deallocate()...)
+	if report.Code == sessionLost {
+		report.Err = errors.Join(driver.ErrSessionLost, report.Err)
+	}
+	if report.Code == sessionLost || report.Code == outsideSchema {
+		report.Code, report.Context = "", "" // They are pawl's own, and mean nothing to a reader.
+	}
+	report.Advice = c.advise(report, a.units[at.unit])
+	return report
+}
+
+// rollBack leaves the connection as it was at its last commit, in a transaction that waits for the next call.
+func (c *conn) rollBack(ctx context.Context) error {
+	if c.parked {
+		return nil // Nothing has been sent.
+	}
+	statements := []string{"ROLLBACK AND CHAIN"}
+	switch {
+	case c.session.baseline == nil:
+	case !c.file.open:
+		// Prepared statements and advisory locks outlive a rollback.
+		statements = append(statements, c.session.endFile(true))
+	case c.session.code.prepares:
+		statements = append(statements, dropUnnoted)
 	}
 	if c.unflushed {
 		// What is reported as committed must be on disk. Only a commit that wrote
 		// something waits for that, and this write leaves nothing behind.
-		statements = append(append(statements, "SELECT lo_unlink(lo_create(0))", "COMMIT AND CHAIN"), c.reopen()...)
-		c.unflushed = false
+		write := driver.Change{Action: driver.Insert, Record: driver.Record{Version: math.MinInt32}}
+		statements = slices.Concat(statements, []string{savepoint}, c.asCaller(), c.tables.write([]driver.Change{write}, slices.Clone(c.tables.shapes)), []string{backToSavepoint})
 	}
-	if c.holder != nil && c.holder.alive.Err() != nil {
-		return unit, context.Cause(c.holder.alive)
+	if len(statements) > 1 {
+		statements = append(statements, commitAndChain)
 	}
-	if c.broken || a.pastUndoing || c.cleanUp(a.ctx, wire.Join(statements)) != nil {
-		return unit, fmt.Errorf("%s: the run was cut off: %w", report.Location(), report.Err)
-	}
+	c.unflushed, c.parked = false, true
+	return c.cleanUp(ctx, append(statements, park...)...)
+}
 
-	report.Contended = (report.Code == lockNotAvailable || report.Code == deadlockDetected) && !isConcurrent(report.Statement)
-	if report.Contended {
-		steps := a.units[unit].Steps
-		c.contention.note(report, steps[min(step, len(steps)):min(step+1, len(steps))], time.Now().Add(-min(a.attempt.LockWait, time.Since(a.began))))
+// pointAt gives a report its statement, as the author wrote it. If the server
+// pointed into a query that stands in there just once, so does the report.
+func (c *conn) pointAt(report *driver.StatementError, statement sqltext.Statement) {
+	report.Statement = statement.Written()
+	sql := report.Statement.SQL
+	switch {
+	case statement.Wraps != nil:
+		report.Position = 0
+	case c.session.bytePositions && report.Position > 0:
+		report.Position = utf8.RuneCountInString(sql[:min(report.Position-1, len(sql))]) + 1
 	}
-	report.Advice = advise(report, a.units[unit])
-	return unit, report
+	if report.Position == 0 && report.InnerSQL != "" && strings.Count(sql, report.InnerSQL) == 1 {
+		before, _, _ := strings.Cut(sql, report.InnerSQL)
+		report.Position = utf8.RuneCountInString(before) + report.InnerPosition
+	}
 }

@@ -20,7 +20,7 @@ func Discard(conn *sql.Conn) {
 // Lend passes fn a *sql.Tx for the transaction that is already open on conn.
 // Its Commit and Rollback do not reach the database.
 func Lend(ctx context.Context, conn *sql.Conn, fn func(*sql.Tx) error) error {
-	return LendDB(conn, joining(ctx, fn))
+	return LendDB(conn, nil, joining(ctx, fn))
 }
 
 // Watcher is told of a statement that is about to be run or prepared.
@@ -43,9 +43,9 @@ func LendWatched(ctx context.Context, conn **sql.Conn, before Watcher, fn func(*
 }
 
 // LendDB passes fn a pool that holds only conn, on which beginning a
-// transaction joins the open one.
-func LendDB(conn *sql.Conn, fn func(*sql.DB) error) error {
-	return conn.Raw(func(raw any) error { return withPool(raw, nil, fn) })
+// transaction joins the open one. before may be nil.
+func LendDB(conn *sql.Conn, before Watcher, fn func(*sql.DB) error) error {
+	return conn.Raw(func(raw any) error { return withPool(raw, before, fn) })
 }
 
 func joining(ctx context.Context, fn func(*sql.Tx) error) func(*sql.DB) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"reflect"
 
 	"github.com/jackc/pgx/v5"
@@ -17,14 +18,20 @@ import (
 )
 
 // New returns a driver that borrows one connection at a time from pool, and
-// never closes it. Migrations written in Go get a pgx.Tx.
+// never closes it. While it migrates it may open one more of its own, to watch
+// for lock waits. Migrations written in Go get a pgx.Tx.
 func New(pool *pgxpool.Pool) driver.Driver {
 	return postgres.New(client(func(ctx context.Context) (wire.Conn, error) {
 		conn, err := pool.Acquire(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return pgxwire.Conn{Pgx: conn.Conn(), HandBack: conn.Release}, nil
+		return pgxwire.Borrow(conn.Conn(), func(condition wire.Condition) {
+			if condition == wire.Reset {
+				pgxwire.Close(ctx, conn.Conn())
+			}
+			conn.Release()
+		}), nil
 	}))
 }
 
@@ -36,7 +43,7 @@ func New(pool *pgxpool.Pool) driver.Driver {
 // ask what happened, and the error matches engine.ErrOutcomeUnknown.
 func FromConn(conn *pgx.Conn) driver.Driver {
 	inUse := make(chan struct{}, 1)
-	handBack := func() { <-inUse }
+	handBack := func(wire.Condition) { <-inUse }
 	return postgres.New(client(func(ctx context.Context) (wire.Conn, error) {
 		select {
 		case inUse <- struct{}{}:
@@ -44,10 +51,10 @@ func FromConn(conn *pgx.Conn) driver.Driver {
 			return nil, ctx.Err()
 		}
 		if !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {
-			handBack()
-			return nil, errors.New("the connection is in a transaction, which pawl would commit: end it first")
+			handBack(wire.Clean)
+			return nil, fmt.Errorf("the connection is in a transaction, which pawl would commit: end it first: %w", errors.ErrUnsupported)
 		}
-		return pgxwire.Conn{Pgx: conn, HandBack: handBack}, nil
+		return pgxwire.Borrow(conn, handBack), nil
 	}))
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/pqwire"
 )
 
-// New returns a driver that borrows one connection at a time from db, and never
-// closes it. Migrations written in Go get a *sql.Tx. If db is wrapped, for
-// tracing say, statements go through the wrapper one at a time.
+// New returns a driver that borrows a connection from db, and never closes db.
+// While it migrates it borrows a second, if there is one to spare, to watch for
+// lock waits. Migrations written in Go get a *sql.Tx.
 func New(db *sql.DB) driver.Driver {
 	return postgres.New(pqwire.Client(db))
 }

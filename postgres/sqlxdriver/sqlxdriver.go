@@ -12,7 +12,6 @@ import (
 	"github.com/jmoiron/sqlx"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/internal/sqltx"
 	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/postgres/internal/pgxwire"
 	"github.com/pawlmigrate/pawl/postgres/internal/pqwire"
@@ -29,8 +28,10 @@ func New(db *sqlx.DB) driver.Driver {
 			return cmp.Or(pqwire.Decode(err), pgxwire.Decode(err))
 		},
 		Adapt: func(conn *sqlwire.Conn, raw sqldriver.Conn) wire.Conn {
-			conn.ResultSets = pqwire.Owns(raw)
-			conn.Lend = func(ctx context.Context, fn func(tx any) error) error { return lend(ctx, db, conn.SQL, fn) }
+			pqwire.Adapt(conn, raw)
+			conn.Lend = func(ctx context.Context, lent *sql.DB, fn func(tx any) error) error {
+				return lend(ctx, *db, lent, fn)
+			}
 			return pgxwire.Adapt(conn, raw)
 		},
 	}})
@@ -40,15 +41,13 @@ type client struct{ sqlwire.Client }
 
 func (client) Tx() reflect.Type { return reflect.TypeFor[*sqlx.Tx]() }
 
-func lend(ctx context.Context, like *sqlx.DB, conn *sql.Conn, fn func(tx any) error) error {
-	return sqltx.LendDB(conn, func(lent *sql.DB) error {
-		db := *like
-		db.DB = lent
-		tx, err := db.BeginTxx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }()
-		return fn(tx)
-	})
+// lend takes a copy of the caller's sqlx.DB, for its name mapping.
+func lend(ctx context.Context, db sqlx.DB, lent *sql.DB, fn func(tx any) error) error {
+	db.DB = lent
+	tx, err := db.BeginTxx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	return fn(tx)
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/internal/sqltx"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
@@ -19,37 +19,57 @@ import (
 type Conn struct {
 	Pgx *pgx.Conn
 
-	// HandBack returns the connection to its owner.
-	HandBack func()
+	tracer   pgx.QueryTracer
+	handBack func(wire.Condition)
 }
 
-// Send implements [wire.Conn].
-func (c Conn) Send(ctx context.Context, statements []string, sink wire.Sink) error {
+// Borrow returns a connection that calls handBack when it is released.
+func Borrow(conn *pgx.Conn, handBack func(wire.Condition)) Conn {
+	return Conn{Pgx: conn, tracer: conn.Config().Tracer, handBack: handBack}
+}
+
+// Query implements [wire.Conn].
+func (c Conn) Query(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	defer c.cancelOnServer(ctx)()
 
-	completed := 0
-	results := c.Pgx.PgConn().Exec(context.Background(), wire.Join(statements)) //nolint:contextcheck // cancelOnServer watches ctx.
-	for results.NextResult() {
+	sql, completed := wire.Join(statements), 0
+	endTrace := c.trace(ctx, sql)
+	results := c.Pgx.PgConn().Exec(context.Background(), sql) //nolint:contextcheck // cancelOnServer watches ctx.
+	for ; results.NextResult(); completed++ {
 		result := results.ResultReader()
-		for sink.Row != nil && result.NextRow() {
-			sink.Row(completed, result.Values())
+		for row != nil && result.NextRow() {
+			row(completed, result.Values())
 		}
 		if _, err := result.Close(); err != nil {
 			break
 		}
-		if sink.Done != nil {
-			sink.Done(completed)
-		}
-		completed++
 	}
 	err := results.Close()
-	if report := Decode(err); report != nil {
-		return sink.Refused(report, statements, wire.Separator, completed)
+	endTrace(nil, err)
+	return wire.Refused(err, Decode(err), min(completed, len(statements)-1))
+}
+
+// trace tells the caller's tracer that a statement has begun. Only the first call of end counts.
+func (c Conn) trace(ctx context.Context, sql string) (end func(*pgproto3.CommandComplete, error)) {
+	if c.tracer == nil {
+		return func(*pgproto3.CommandComplete, error) {}
 	}
-	return err
+	ctx = c.tracer.TraceQueryStart(ctx, c.Pgx, pgx.TraceQueryStartData{SQL: sql})
+	ended := false
+	return func(complete *pgproto3.CommandComplete, err error) {
+		if ended {
+			return
+		}
+		ended = true
+		data := pgx.TraceQueryEndData{Err: err}
+		if complete != nil {
+			data.CommandTag = pgconn.NewCommandTag(string(complete.CommandTag))
+		}
+		c.tracer.TraceQueryEnd(ctx, c.Pgx, data)
+	}
 }
 
 // cancelOnServer turns the end of ctx into a cancel request, until the returned
@@ -96,36 +116,36 @@ func (c Conn) Decode(err error) *driver.StatementError { return Decode(err) }
 // PID implements [wire.Conn].
 func (c Conn) PID(context.Context) uint32 { return c.Pgx.PgConn().PID() }
 
-// WithTx implements [wire.Conn].
-func (c Conn) WithTx(ctx context.Context, fn func(tx any) error) error {
-	// The transaction is open already, so pgx gets nothing to begin or commit with.
-	tx, err := c.Pgx.BeginTx(ctx, pgx.TxOptions{BeginQuery: ";", CommitQuery: ";"})
-	if err != nil {
-		return err
+// Companion implements [wire.Conn]. It connects outside the pool, so that a pool of one has a companion too.
+func (c Conn) Companion() func(ctx context.Context) (wire.Conn, error) {
+	return func(ctx context.Context) (wire.Conn, error) {
+		config := c.Pgx.Config()
+		config.Tracer = nil
+		conn, err := pgx.ConnectConfig(ctx, config)
+		if err != nil {
+			return nil, err
+		}
+		return Conn{Pgx: conn, handBack: func(wire.Condition) { Close(ctx, conn) }}, nil
 	}
-	if err := fn(lentTx{tx}); err != nil {
-		return err
-	}
-	return tx.Commit(ctx)
 }
 
-type lentTx struct{ pgx.Tx }
-
-func (lentTx) Commit(context.Context) error   { return sqltx.ErrNotYours }
-func (lentTx) Rollback(context.Context) error { return sqltx.ErrNotYours }
-
 // Release implements [wire.Conn].
-func (c Conn) Release(ctx context.Context, clean bool) {
-	if !clean {
-		ctx, cancel := context.WithTimeout(ctx, wire.CancelFor)
-		defer cancel()
-		_ = c.Pgx.Close(ctx)
-		select {
-		case <-c.Pgx.PgConn().CleanupDone():
-		case <-ctx.Done():
-		}
+func (c Conn) Release(ctx context.Context, condition wire.Condition) {
+	if condition == wire.Broken {
+		Close(ctx, c.Pgx)
 	}
-	c.HandBack()
+	c.handBack(condition)
+}
+
+// Close returns once the connection is closed, so that it is safe to exit.
+func Close(ctx context.Context, conn *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wire.CancelFor)
+	defer cancel()
+	_ = conn.Close(ctx)
+	select {
+	case <-conn.PgConn().CleanupDone():
+	case <-ctx.Done():
+	}
 }
 
 // Decode returns the server's report within err, or nil.

@@ -22,7 +22,7 @@ func Adapt(conn *sqlwire.Conn, raw sqldriver.Conn) wire.Conn {
 	if native, ok := raw.(*stdlib.Conn); ok {
 		// Keeping it past Raw is sound, as database/sql leaves a borrowed
 		// connection alone until it is closed.
-		return unwrapped{Conn{Pgx: native.Conn(), HandBack: func() { _ = conn.SQL.Close() }}, conn}
+		return unwrapped{Borrow(native.Conn(), conn.HandBack), conn}
 	}
 	mode := sqldriver.NamedValue{Ordinal: 1, Value: pgx.QueryExecModeExec}
 	checker, ok := raw.(sqldriver.NamedValueChecker)
@@ -38,8 +38,8 @@ type unwrapped struct {
 	pooled *sqlwire.Conn
 }
 
-func (c unwrapped) WithTx(ctx context.Context, fn func(tx any) error) error {
-	return c.pooled.WithTx(ctx, fn)
+func (c unwrapped) WithTx(ctx context.Context, observe func(string), fn func(tx any) error) error {
+	return c.pooled.WithTx(ctx, observe, fn)
 }
 
 // wrapped is behind a wrapper that passes pgx's own kinds of argument through.

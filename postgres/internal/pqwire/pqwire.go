@@ -18,16 +18,59 @@ import (
 // Client lends the connections of a pool that lib/pq opened, wrapped or not.
 func Client(db *sql.DB) sqlwire.Client {
 	return sqlwire.Client{DB: db, Decode: Decode, Adapt: func(conn *sqlwire.Conn, raw sqldriver.Conn) wire.Conn {
-		conn.ResultSets = Owns(raw)
+		Adapt(conn, raw)
 		return conn
 	}}
 }
 
-// Owns reports whether a connection is lib/pq's own. A wrapper may drop every
-// result set but the first, and say nothing.
-func Owns(raw sqldriver.Conn) bool {
-	t := reflect.TypeOf(raw)
-	return t.Kind() == reflect.Pointer && t.Elem().PkgPath() == reflect.TypeFor[pq.Driver]().PkgPath()
+// Adapt makes the most of a connection that may be lib/pq's.
+func Adapt(conn *sqlwire.Conn, raw sqldriver.Conn) {
+	const wrapperDepth = 6
+
+	conn.LoginPID = loginPID(reflect.ValueOf(raw), wrapperDepth)
+	if t := reflect.TypeOf(raw); t.Kind() != reflect.Pointer || !isOwn(t.Elem()) {
+		// A wrapper may drop every result set but the first, and say nothing.
+		return
+	}
+	conn.ResultSets = true
+	conn.OnNotice = func(notice func(string)) (stop func()) {
+		callers := pq.NoticeHandler(raw)
+		pq.SetNoticeHandler(raw, func(message *pq.Error) {
+			if wire.IsShown(message.Severity, message.Routine) {
+				notice(message.Message)
+			}
+			if callers != nil {
+				callers(message)
+			}
+		})
+		return func() { pq.SetNoticeHandler(raw, callers) }
+	}
+}
+
+func isOwn(t reflect.Type) bool { return t.PkgPath() == reflect.TypeFor[pq.Driver]().PkgPath() }
+
+// loginPID reads the process number that lib/pq keeps to itself, looking through
+// the connections that wrap its own. Nothing else tells a pooler from the server.
+// If it is not found, the result is 0, and pawl assumes a pooler.
+func loginPID(conn reflect.Value, depth int) uint32 {
+	for conn.Kind() == reflect.Interface || conn.Kind() == reflect.Pointer {
+		conn = conn.Elem()
+	}
+	if conn.Kind() != reflect.Struct || depth == 0 {
+		return 0
+	}
+	for i := range conn.NumField() {
+		field, declared := conn.Field(i), conn.Type().Field(i)
+		if isOwn(conn.Type()) && (declared.Name == "pid" || declared.Name == "processID") && field.CanInt() {
+			return uint32(field.Int())
+		}
+		if declared.Anonymous || declared.Type.Implements(reflect.TypeFor[sqldriver.Conn]()) {
+			if pid := loginPID(field, depth-1); pid != 0 {
+				return pid
+			}
+		}
+	}
+	return 0
 }
 
 // Decode returns the server's report within err, or nil.

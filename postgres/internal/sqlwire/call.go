@@ -54,23 +54,18 @@ func (c *call) then(cleanUp func()) {
 	cleanUp()
 }
 
-// detachable returns a sink that passes nothing on once disconnect has returned.
-func detachable(sink wire.Sink) (_ wire.Sink, disconnect func()) {
-	var mu sync.Mutex
-	connected := true
-	whileConnected := func(pass func()) {
-		mu.Lock()
-		defer mu.Unlock()
-		if connected {
-			pass()
-		}
-	}
-	guarded := sink
-	if sink.Row != nil {
-		guarded.Row = func(statement int, values [][]byte) { whileConnected(func() { sink.Row(statement, values) }) }
-	}
-	if sink.Done != nil {
-		guarded.Done = func(statement int) { whileConnected(func() { sink.Done(statement) }) }
-	}
-	return guarded, func() { whileConnected(func() { connected = false }) }
+// line is a call's way back to its caller. It passes nothing on once disconnect has returned.
+type line struct {
+	mu           sync.Mutex
+	disconnected bool
 }
+
+func (l *line) pass(callback func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.disconnected {
+		callback()
+	}
+}
+
+func (l *line) disconnect() { l.pass(func() { l.disconnected = true }) }

@@ -25,10 +25,16 @@ type Conn struct {
 	// QueryArgs go with every query, to keep the client from preparing it.
 	QueryArgs []any
 
-	// Lend, if set, passes the open transaction as another type than *sql.Tx.
-	Lend func(ctx context.Context, fn func(tx any) error) error
+	// Lend, if set, makes the transaction of another type than *sql.Tx, from a pool that holds only this connection.
+	Lend func(ctx context.Context, lent *sql.DB, fn func(tx any) error) error
 
-	decode func(err error) *driver.StatementError
+	// LoginPID is what PID returns.
+	LoginPID uint32
+
+	// OnNotice, if set, has the connection's messages passed to a function until stop is called.
+	OnNotice func(notice func(message string)) (stop func())
+
+	client Client
 
 	// onlyPrepares is set behind a wrapper that has every statement prepared.
 	onlyPrepares bool
@@ -37,53 +43,82 @@ type Conn struct {
 	abandoned *call
 }
 
-// Send implements [wire.Conn].
-func (c *Conn) Send(ctx context.Context, statements []string, sink wire.Sink) error {
+// Query implements [wire.Conn].
+func (c *Conn) Query(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error {
+	return c.guarded(ctx, func(line *line) error {
+		pass := func(statement int, values [][]byte) {
+			if row != nil {
+				line.pass(func() { row(statement, values) })
+			}
+		}
+		if c.ResultSets {
+			return c.queryTogether(ctx, statements, pass)
+		}
+		for i, statement := range statements {
+			var err error
+			if row == nil || isCommand(statement) {
+				err = c.exec(ctx, statement)
+			} else {
+				err = c.query(ctx, statement, func([]string) func([][]byte) {
+					return func(values [][]byte) { pass(i, values) }
+				})
+			}
+			if err != nil {
+				return c.refused(err, i)
+			}
+		}
+		return nil
+	})
+}
+
+// Run implements [wire.Conn]. database/sql has no pipeline, so each statement takes a round trip.
+func (c *Conn) Run(ctx context.Context, statements []wire.Statement, listener wire.Listener) error {
+	return c.guarded(ctx, func(line *line) error {
+		current := 0
+		if listener.Notice != nil && c.OnNotice != nil {
+			defer c.OnNotice(func(message string) { line.pass(func() { listener.Notice(current, message) }) })()
+		}
+		for ; current < len(statements); current++ {
+			if err := c.exec(ctx, statements[current].SQL); err != nil {
+				return c.refused(err, current)
+			}
+			if listener.Done != nil {
+				line.pass(func() { listener.Done(current) })
+			}
+		}
+		return nil
+	})
+}
+
+// guarded walks away from a call that does not return once ctx has ended.
+func (c *Conn) guarded(ctx context.Context, use func(*line) error) error {
 	if c.abandoned != nil {
 		return sqldriver.ErrBadConn
 	}
-	sink, disconnect := detachable(sink)
-	sending := start(ctx, func() error { return c.send(ctx, statements, sink) })
-	if !sending.wait(ctx) {
-		disconnect()
-		c.abandoned = sending
+	var line line
+	running := start(ctx, func() error { return use(&line) })
+	if !running.wait(ctx) {
+		line.disconnect()
+		c.abandoned = running
 		return ctx.Err()
 	}
-	return sending.err
+	return running.err
 }
 
-func (c *Conn) send(ctx context.Context, statements []string, sink wire.Sink) error {
-	if c.ResultSets {
-		return c.sendTogether(ctx, statements, sink)
+func (c *Conn) refused(err error, index int) error {
+	report := c.Decode(err)
+	if report == nil && isServerError(err) {
+		return fmt.Errorf("the pool was opened with another client than this driver's (its errors are %T): "+
+			"use pgxdriver for pgx, and pqdriver for lib/pq: %w", err, errors.ErrUnsupported)
 	}
-	for i, statement := range statements {
-		var err error
-		if sink.Row != nil && !isCommand(statement) {
-			err = c.query(ctx, statement, func([]string) func([][]byte) {
-				return func(values [][]byte) { sink.Row(i, values) }
-			})
-		} else {
-			err = c.exec(ctx, statement)
-		}
-		if report := c.Decode(err); report != nil {
-			refusal := sink.Refused(report, []string{statement}, wire.Separator, 0)
-			refusal.Index = i
-			return refusal
-		} else if _, ok := errors.AsType[serverError](err); ok {
-			return fmt.Errorf("the pool was opened with another client than this driver's: use pgxdriver for pgx, and pqdriver for lib/pq (%T)", err)
-		} else if err != nil {
-			return err
-		}
-		if sink.Done != nil {
-			sink.Done(i)
-		}
-	}
-	return nil
+	return wire.Refused(err, report, index)
 }
 
-type serverError interface {
-	error
-	SQLState() string
+// isServerError recognises the errors of pgx and lib/pq, and of bun's and go-pg's clients.
+func isServerError(err error) bool {
+	var withState interface{ SQLState() string }
+	var withFields interface{ Field(byte) string }
+	return errors.As(err, &withState) || errors.As(err, &withFields)
 }
 
 // exec takes a statement, or a few of pawl's own that should travel together.
@@ -119,29 +154,15 @@ const (
 	markerSeparator = `;SELECT 1 "` + markerColumn + "\";\n"
 )
 
-func (c *Conn) sendTogether(ctx context.Context, statements []string, sink wire.Sink) error {
+func (c *Conn) queryTogether(ctx context.Context, statements []string, row func(int, [][]byte)) error {
 	completed := 0
-	done := func([][]byte) {
-		if sink.Done != nil {
-			sink.Done(completed)
-		}
-		completed++
-	}
 	err := c.query(ctx, strings.Join(statements, markerSeparator), func(columns []string) func([][]byte) {
-		switch {
-		case len(columns) == 1 && columns[0] == markerColumn:
-			return done
-		case sink.Row == nil:
-			return nil
+		if len(columns) == 1 && columns[0] == markerColumn {
+			return func([][]byte) { completed++ }
 		}
-		return func(values [][]byte) { sink.Row(completed, values) }
+		return func(values [][]byte) { row(completed, values) }
 	})
-	if report := c.Decode(err); report != nil {
-		return sink.Refused(report, statements, markerSeparator, completed)
-	} else if err == nil {
-		done(nil)
-	}
-	return err
+	return c.refused(err, completed)
 }
 
 // query asks, for each result set, where its rows should go.
@@ -164,9 +185,6 @@ func (c *Conn) query(ctx context.Context, query string, destination func(columns
 			targets[i] = (*text)(&values[i])
 		}
 		for rows.Next() {
-			if take == nil {
-				continue
-			}
 			if err := rows.Scan(targets...); err != nil {
 				return err
 			}
@@ -201,26 +219,52 @@ func (t *text) Scan(value any) error {
 func (c *Conn) Batches() bool { return c.ResultSets }
 
 // Decode implements [wire.Conn].
-func (c *Conn) Decode(err error) *driver.StatementError { return c.decode(err) }
+func (c *Conn) Decode(err error) *driver.StatementError { return c.client.Decode(err) }
 
 // PID implements [wire.Conn].
-func (c *Conn) PID(context.Context) uint32 { return 0 }
+func (c *Conn) PID(context.Context) uint32 { return c.LoginPID }
+
+// Companion implements [wire.Conn]. A *sql.DB has no way to connect outside its pool.
+func (c *Conn) Companion() func(ctx context.Context) (wire.Conn, error) {
+	return func(ctx context.Context) (wire.Conn, error) {
+		if stats := c.client.DB.Stats(); stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections {
+			return nil, errors.New("the pool has no connection to spare")
+		}
+		return c.client.Acquire(ctx)
+	}
+}
 
 // WithTx implements [wire.Conn].
-func (c *Conn) WithTx(ctx context.Context, fn func(tx any) error) error {
-	if c.Lend != nil {
-		return c.Lend(ctx, fn)
+func (c *Conn) WithTx(ctx context.Context, observe func(string), fn func(tx any) error) error {
+	before := func(_ context.Context, query string) error {
+		observe(query)
+		return nil
 	}
-	return sqltx.Lend(ctx, c.SQL, func(tx *sql.Tx) error { return fn(tx) })
+	return sqltx.LendDB(c.SQL, before, func(lent *sql.DB) error {
+		if c.Lend != nil {
+			return c.Lend(ctx, lent, fn)
+		}
+		tx, err := lent.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		return fn(tx)
+	})
 }
 
 // Release implements [wire.Conn].
-func (c *Conn) Release(_ context.Context, clean bool) {
+func (c *Conn) Release(_ context.Context, condition wire.Condition) {
 	if c.abandoned != nil {
-		go c.abandoned.then(func() { sqltx.Discard(c.SQL) })
+		go c.abandoned.then(func() { c.HandBack(wire.Broken) })
 		return
 	}
-	if !clean {
+	c.HandBack(condition)
+}
+
+// HandBack returns the connection to its pool, or takes it out.
+func (c *Conn) HandBack(condition wire.Condition) {
+	if condition != wire.Clean {
 		sqltx.Discard(c.SQL)
 	}
 	_ = c.SQL.Close()

@@ -13,8 +13,7 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
-// Client lends the connections of a *sql.DB. By default it sends one statement
-// at a time, which works through any wrapper.
+// Client lends the connections of a *sql.DB.
 type Client struct {
 	DB     *sql.DB
 	Decode func(err error) *driver.StatementError
@@ -51,7 +50,7 @@ func (c Client) Acquire(ctx context.Context) (wire.Conn, error) {
 	err := borrowed.Raw(func(raw any) error {
 		driverConn, _ := raw.(sqldriver.Conn)
 		_, executes := raw.(sqldriver.ExecerContext)
-		adapted = c.Adapt(&Conn{SQL: borrowed, decode: c.Decode, onlyPrepares: !executes}, driverConn)
+		adapted = c.Adapt(&Conn{SQL: borrowed, client: c, onlyPrepares: !executes}, driverConn)
 		return nil
 	})
 	return adapted, err

@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/pawlmigrate/pawl/driver"
 )
@@ -19,17 +18,23 @@ type Client interface {
 	Tx() reflect.Type
 }
 
-// Conn is a borrowed connection.
+// Conn is a borrowed connection. Query and Run use no parameters, leave nothing
+// prepared, and stop at the first statement that fails. If the server refused
+// that one, the error is a *Refusal.
 type Conn interface {
-	// Send runs statements, with no parameters and nothing left prepared, up to
-	// the first that fails. If the server refused it the error is a *Refusal.
-	Send(ctx context.Context, statements []string, sink Sink) error
+	// Query is for pawl's own statements, and passes on their rows. The values are
+	// text, empty for NULL, and valid only during the call. row may be nil.
+	Query(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error
 
-	// Batches is whether Send uses one message for all of its statements.
+	// Batches is whether Query uses one message for all of its statements.
 	Batches() bool
 
-	// WithTx passes the open transaction to fn, as the client's own type.
-	WithTx(ctx context.Context, fn func(tx any) error) error
+	// Run sends each statement as a message of its own, as psql does.
+	Run(ctx context.Context, statements []Statement, listener Listener) error
+
+	// WithTx passes the open transaction to fn, as the client's own type. It shows
+	// observe the SQL that fn sends through that transaction.
+	WithTx(ctx context.Context, observe func(sql string), fn func(tx any) error) error
 
 	// Decode returns the server's report within err, or nil.
 	Decode(err error) *driver.StatementError
@@ -38,31 +43,61 @@ type Conn interface {
 	// does not say. A pooler announces one of its own invention.
 	PID(ctx context.Context) uint32
 
-	// Release hands the connection back, or closes it unless it is clean.
-	Release(ctx context.Context, clean bool)
+	// Companion returns a function that gets a second connection to the same
+	// database, without queueing for the caller's pool. It can be called while this one is in use.
+	Companion() func(ctx context.Context) (Conn, error)
+
+	// Release ends the loan.
+	Release(ctx context.Context, condition Condition)
 }
 
-// Pipeliner is a Conn that can leave its transaction and still keep a pooler's
-// server connection, by sending what comes next before it reads any reply.
+// Pipeliner is a Conn whose Run takes one round trip. It can also leave its
+// transaction and still keep a pooler's server connection, by sending what comes
+// next before it reads any reply.
 type Pipeliner interface {
-	// SendBare commits, runs a statement outside any transaction, and then,
-	// whether or not that failed, runs resume, which begins a transaction.
-	SendBare(ctx context.Context, statement, resume string) (statementErr, otherErr error)
+	// RunBare commits, runs a statement outside any transaction, and then, whether
+	// or not that failed, commits again and runs begin.
+	RunBare(ctx context.Context, statement, begin string, listener Listener) (statementErr, otherErr error)
 }
+
+// Condition is the state in which a connection is handed back.
+type Condition uint8
+
+const (
+	// Clean means that the connection is as it was lent.
+	Clean Condition = iota
+
+	// Reset means that it may have lost a setting of its owner's, so a pool should open another in its place.
+	Reset
+
+	// Broken means that it must be closed.
+	Broken
+)
 
 // CancelFor is how long the server gets to answer a cancellation, before the
 // connection is given up.
 const CancelFor = 2 * time.Second
 
-// Sink receives what Send reads. Either function may be nil.
-type Sink struct {
-	// Row's values are text, empty for NULL, and valid only during the call.
-	Row  func(statement int, values [][]byte)
+// Statement is one for Run.
+type Statement struct {
+	SQL string
+
+	// Awaited is set if the listener should hear of its end at once.
+	Awaited bool
+}
+
+// Listener follows a Run. Either function may be nil.
+type Listener struct {
 	Done func(statement int)
 
-	// BytePositions is set for a SQL_ASCII database, which counts bytes in place
-	// of characters.
-	BytePositions bool
+	// Notice gets the messages for which [IsShown] holds.
+	Notice func(statement int, message string)
+}
+
+// IsShown picks out warnings, and what code has said with RAISE. The server's own
+// notices, such as "already exists, skipping", are noise in an application's log.
+func IsShown(severity, routine string) bool {
+	return severity == "WARNING" || routine == "exec_stmt_raise"
 }
 
 // Refusal is a statement that the server refused.
@@ -74,35 +109,13 @@ type Refusal struct {
 func (r *Refusal) Error() string { return r.Report.Err.Error() }
 func (r *Refusal) Unwrap() error { return r.Report.Err }
 
-// Refused finds the statement behind an error in a message that was statements
-// joined by a separator, and makes the report's position relative to it. A
-// syntax error stops the message before any of it runs, so then only the
-// position tells.
-func (s Sink) Refused(report *driver.StatementError, statements []string, separator string, completed int) *Refusal {
-	index := min(completed, len(statements)-1)
-	position := report.Position
-	report.Position = 0
-	for i, statement := range statements {
-		length := utf8.RuneCountInString(statement) + len(separator)
-		if s.BytePositions {
-			length = len(statement) + len(separator)
-		}
-		if position > 0 && position <= length {
-			if s.BytePositions {
-				position = utf8.RuneCountInString(statement[:min(position-1, len(statement))]) + 1
-			}
-			if completed == 0 || i == index {
-				index, report.Position = i, position
-			}
-			break
-		}
-		position -= length
+// Refused returns err as a *Refusal if it has a report from the server.
+func Refused(err error, report *driver.StatementError, index int) error {
+	if report == nil {
+		return err
 	}
 	return &Refusal{Index: index, Report: report}
 }
 
-// Separator joins statements into one message.
-const Separator = ";\n"
-
 // Join returns statements as one message.
-func Join(statements []string) string { return strings.Join(statements, Separator) }
+func Join(statements []string) string { return strings.Join(statements, ";\n") }

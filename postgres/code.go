@@ -1,0 +1,173 @@
+package postgres
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// code is what the SQL that can run, in the files and in the database's stored
+// routines, is able to do. It goes by words that such code must contain. A word
+// that is there for another reason costs a precaution, and never changes a result.
+type code struct {
+	// catchesErrors is set by a handler, which could swallow lock_timeout's error,
+	// and catchesCancel by one that could swallow a cancellation too.
+	catchesErrors, catchesCancel bool
+
+	// keepsState is set if it can leave something in the session.
+	keepsState bool
+
+	resets, prepares, takesLocks, defers, altersDefaults bool
+
+	// PostgreSQL does not list custom settings, such as app.tenant, so they are
+	// known only by the names that are written or read. computesNames is set if
+	// one may be written under a name that is not spelled out.
+	written, read []string
+	computesNames bool
+}
+
+// opaqueCode is code that pawl cannot read: Go, or another procedural language.
+var opaqueCode = code{catchesErrors: true, catchesCancel: true, keepsState: true, prepares: true, defers: true}
+
+func (c *code) add(more code) {
+	c.catchesErrors = c.catchesErrors || more.catchesErrors
+	c.catchesCancel = c.catchesCancel || more.catchesCancel
+	c.keepsState = c.keepsState || more.keepsState
+	c.resets = c.resets || more.resets
+	c.prepares = c.prepares || more.prepares
+	c.takesLocks = c.takesLocks || more.takesLocks
+	c.defers = c.defers || more.defers
+	c.altersDefaults = c.altersDefaults || more.altersDefaults
+	c.computesNames = c.computesNames || more.computesNames
+	c.written, c.read = union(c.written, more.written...), union(c.read, more.read...)
+}
+
+func union(names []string, more ...string) []string {
+	for _, name := range more {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// isPlain reports whether a statement is DDL, or an INSERT of values, that brings
+// no code of its own. In a database with no stored routines, it cannot touch the
+// session or catch an error.
+func isPlain(s sqltext.Statement) bool {
+	first := true
+	for token := range s.Tokens(dialect) {
+		if first && !isAny(token, "create", "alter", "drop", "comment", "grant", "revoke", "insert") {
+			return false
+		}
+		first = false
+		if token.IsName() && isAny(unquoted(token), "select", "as", "returning", "function", "procedure", "extension",
+			"database", "role", "user", "temp", "temporary", "pg_temp", "deferred", "set_config") {
+			return false
+		}
+		if token.IsName() && hasPrefixFold(token.Value(), "pg_") {
+			return false
+		}
+	}
+	return true
+}
+
+func isAny(token sqltext.Token, words ...string) bool { return slices.ContainsFunc(words, token.Is) }
+
+func unquoted(token sqltext.Token) sqltext.Token {
+	if token.Kind == sqltext.QuotedName {
+		token.Kind, token.Text = sqltext.Word, token.Value()
+	}
+	return token
+}
+
+func hasPrefixFold(text, prefix string) bool {
+	return len(text) >= len(prefix) && strings.EqualFold(text[:len(prefix)], prefix)
+}
+
+// walk shows visit each token of some SQL, with the one before it and the text
+// after it. It also reads the strings as SQL, since they may be a routine's body,
+// or be executed. A string's first token follows the one before the string.
+func walk(sql string, visit func(previous, token sqltext.Token, rest string)) {
+	const deepest = 4
+
+	var read func(sql string, previous sqltext.Token, depth int)
+	read = func(sql string, previous sqltext.Token, depth int) {
+		for token := range tokensOf(sql) {
+			visit(previous, token, sql[token.Offset+len(token.Text):])
+			if token.Kind == sqltext.String && depth < deepest {
+				read(token.Value(), previous, depth+1)
+			}
+			previous = token
+		}
+	}
+	read(sql, sqltext.Token{}, 0)
+}
+
+var (
+	// These match what follows SET, and what follows set_config or current_setting.
+	settingName = regexp.MustCompile(`(?i)^\s*(?:(?:session|local)\s+)?([\w$."\pL]*)(\s*\S?)`)
+	quotedName  = regexp.MustCompile(`^\s*\(\s*'([^']*)'\s*(?:::\s*\w+\s*)?[,)]`)
+)
+
+func codeIn(sql string) (c code) {
+	walk(sql, func(previous, token sqltext.Token, rest string) {
+		switch token = unquoted(token); {
+		case token.Kind == sqltext.String:
+			c.catchesCancel = c.catchesCancel || previous.Is("sqlstate") && strings.HasPrefix(token.Text, "'570")
+		case token.Kind != sqltext.Word:
+		case token.Is("when"):
+			c.catchesErrors = c.catchesErrors || previous.Is("exception")
+		case isAny(token, "query_canceled", "operator_intervention"):
+			c.catchesCancel = true
+		case isAny(token, "set", "reset"):
+			c.noteSet(previous, token, rest)
+		case isAny(token, "set_config", "current_setting"):
+			c.noteCall(token.Is("set_config"), rest)
+		case token.Is("default"):
+			c.resets = c.resets || previous.Is("to") || previous.Is("=")
+		case token.Is("prepare"):
+			c.prepares, c.keepsState = true, true
+		case isAny(token, "pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
+			c.takesLocks, c.keepsState = true, true
+		case isAny(token, "temp", "temporary", "pg_temp", "pg_settings", "listen", "cursor", "refcursor"):
+			c.keepsState = true
+		case token.Is("deferred"):
+			c.defers = true
+		case isAny(token, "database", "role", "user"):
+			c.altersDefaults = c.altersDefaults || previous.Is("alter")
+		}
+	})
+	return c
+}
+
+// noteSet tells a SET statement from the SET of an UPDATE or an ALTER by the token before it.
+func (c *code) noteSet(previous, verb sqltext.Token, rest string) {
+	isStatement := previous.Text == "" || isAny(previous, ";", "begin", "then", "else", "loop", "execute", "as", "(", "=", ":=")
+	match := settingName.FindStringSubmatch(rest)
+	name, next := strings.ToLower(strings.ReplaceAll(match[1], `"`, "")), strings.TrimSpace(match[2])
+	spelledOut := name != "" && next != "%" && !strings.HasSuffix(name, ".") && (next != "" || verb.Is("reset"))
+	if spelledOut && strings.Contains(name, ".") {
+		c.written = union(c.written, name)
+	}
+	if isStatement {
+		c.keepsState = true
+		c.resets = c.resets || verb.Is("reset")
+		c.computesNames = c.computesNames || !spelledOut
+	}
+}
+
+func (c *code) noteCall(writes bool, rest string) {
+	c.keepsState = c.keepsState || writes
+	switch match := quotedName.FindStringSubmatch(rest); {
+	case match == nil:
+		c.computesNames = c.computesNames || writes
+	case !strings.Contains(match[1], "."):
+	case writes:
+		c.written = union(c.written, strings.ToLower(match[1]))
+	default:
+		c.read = union(c.read, strings.ToLower(match[1]))
+	}
+}

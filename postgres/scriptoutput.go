@@ -1,0 +1,113 @@
+package postgres
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+func (s *scripting) line(text string) { _, _ = s.WriteString(text + "\n") }
+
+// comment escapes a line break, after which a name would be taken for SQL.
+func (s *scripting) comment(text string) {
+	if strings.ContainsFunc(text, unicode.IsControl) {
+		text = strconv.Quote(text)
+	}
+	s.line("-- " + text)
+}
+
+func (s *scripting) own(_ string, statements ...string) {
+	for _, statement := range statements {
+		_, _ = s.WriteString(statement)
+		s.line(";")
+	}
+}
+
+// call uses PERFORM, so that psql prints no table of results.
+func (s *scripting) call(_, selection string) { s.own("", block("PERFORM "+selection+";")) }
+
+func (s *scripting) statement(statement sqltext.Statement) error {
+	if s.code.catchesErrors {
+		s.stopTiming()
+	}
+	s.own("", forPsql(statement))
+	return nil
+}
+
+// bare leaves the transaction for the statement, and opens another for its record.
+func (s *scripting) bare(statement sqltext.Statement) error {
+	if isConcurrent(statement) || startsWith(statement, "do", "call") {
+		s.stopTiming()
+	}
+	s.own("", "COMMIT")
+	err := s.statement(statement)
+	s.own("", begin)
+	return err
+}
+
+func (s *scripting) stopTiming() {
+	if !s.untimed {
+		s.call("", values{"lock_timeout": noTimeout}.set(s.scope))
+		s.untimed = true
+	}
+}
+
+// expect assumes that stored routines can do anything, since a script cannot know them.
+func (s *scripting) expect(_ string, brought *code) (code, error) {
+	if brought != nil {
+		s.code.add(*brought)
+	}
+	return code{keepsState: !s.PlainSQL}, nil
+}
+
+func (s *scripting) mayHaveInvalidIndex() bool { return !s.PlainSQL }
+
+func (s *scripting) reimpose(_ string, reset bool) {
+	if reset && s.pinsPath() {
+		path := pathTo(s.tables.schema)
+		path.when = "(SELECT source <> 'session' FROM pg_settings WHERE name = 'search_path')"
+		s.call("", path.set(s.scope))
+	}
+}
+
+func (s *scripting) pauseFile(string, fileState) {
+	if !s.PlainSQL {
+		s.own("", "SET LOCAL SESSION AUTHORIZATION DEFAULT", "SET LOCAL ROLE :'pawl_role'")
+	}
+}
+
+// endFile does less in plain SQL, whose session is its caller's to look after.
+func (s *scripting) endFile(string, bool) {
+	if s.PlainSQL {
+		s.call("", "set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true)")
+		return
+	}
+	s.line(":pawl_end_file;")
+	s.untimed = false
+}
+
+// forPsql keeps psql from reading a statement in its own way. It takes a name
+// straight after a colon, as in a[1:port], for a variable. In a routine's body it
+// counts BEGIN, CASE and END even where they are names, as in t.end.
+func forPsql(statement sqltext.Statement) string {
+	sql, isDefinition := statement.SQL, startsWith(statement, "create")
+	if !isDefinition && !strings.Contains(sql, ":") {
+		return sql
+	}
+	var spaced strings.Builder
+	var previous sqltext.Token
+	done := 0
+	for token := range statement.Tokens(dialect) {
+		if isDefinition && isAny(previous, ".", "as") && isAny(token, "begin", "case", "end") {
+			return block("EXECUTE " + dollarQuote(sql) + ";")
+		}
+		if previous.Is(":") && token.Offset == previous.Offset+1 && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number {
+			spaced.WriteString(sql[done:token.Offset] + " ")
+			done = token.Offset
+		}
+		previous = token
+	}
+	return spaced.String() + sql[done:]
+}

@@ -1,0 +1,291 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
+)
+
+const (
+	// looksPerWait is how often the watcher looks within an attempt's allowance, and
+	// longestPause bounds the time between two looks.
+	looksPerWait = 5
+	longestPause = 20 * time.Millisecond
+
+	// connectWait is how long a run waits for its watcher to connect.
+	connectWait = 500 * time.Millisecond
+
+	// Before the watcher cancels a statement, it takes an advisory lock on vetoKey
+	// and the run's process number. The run tries that lock before each commit, so
+	// it cannot commit work that a handler has carried on with after a cancellation.
+	vetoKey   = "1885435756"
+	vetoCheck = "1 / pg_try_advisory_xact_lock_shared(" + vetoKey + ", pg_backend_pid())::int"
+)
+
+// watcher looks at the run's lock waits from a second connection, and cancels the
+// statement when the attempt's allowance is spent. It keeps a transaction open, so
+// that a pooler leaves it its server connection.
+type watcher struct {
+	// holdsLock is set if that transaction also holds the migration lock.
+	holdsLock bool
+
+	// alive ends when the watcher stops, or has lost its connection.
+	alive context.Context //nolint:containedctx // It is the watcher's lifetime.
+	end   context.CancelCauseFunc
+
+	// Closing hurry makes it connect at once. ready is closed when it has.
+	hurry, ready, stopped, wake chan struct{}
+	awaited                     bool
+
+	mu     sync.Mutex
+	conn   wire.Conn
+	target watch
+	seen   wait
+}
+
+// watch is what to look at. With no pid there is nothing.
+type watch struct {
+	pid       string
+	allowance time.Duration
+
+	// only, if set, is the virtual id of the one transaction that may be interrupted.
+	only string
+}
+
+// wait is what the watcher has seen of the run's waits.
+type wait struct {
+	// relation is the OID of the last one waited for, if there was one, and
+	// blockers is an array of the virtual ids of the transactions that had it.
+	relation, blockers string
+	cancelled          bool
+
+	// spent is how long this transaction has waited for tables, as of lastSeen.
+	transaction string
+	spent       time.Duration
+	lastSeen    time.Time
+}
+
+func newWatcher(ctx context.Context) *watcher {
+	w := &watcher{hurry: make(chan struct{}), ready: make(chan struct{}), stopped: make(chan struct{}), wake: make(chan struct{}, 1)}
+	w.alive, w.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	return w
+}
+
+// startWatcher connects only after a delay, which spares a short run the cost.
+func startWatcher(ctx context.Context, connect func(context.Context) (wire.Conn, error), run session, delay time.Duration) *watcher {
+	w := newWatcher(ctx)
+	go func() {
+		select {
+		case <-time.After(min(delay, longestPause)):
+		case <-w.hurry:
+		case <-w.alive.Done():
+		}
+		w.run(func() (err error) {
+			if w.alive.Err() != nil {
+				return w.alive.Err()
+			}
+			if w.conn, err = connect(w.alive); err != nil {
+				return err
+			}
+			return w.introduce(run)
+		}, run.idleTimeout)
+	}()
+	return w
+}
+
+// keepWatching makes a watcher of the connection that holds the lock.
+func keepWatching(ctx context.Context, holder wire.Conn, idleTimeout time.Duration) *watcher {
+	w := newWatcher(ctx)
+	w.holdsLock, w.conn = true, holder
+	go w.run(func() error { return nil }, idleTimeout)
+	return w
+}
+
+// introduce makes sure that the connection has reached the run's server, and may cancel its statements.
+func (w *watcher) introduce(run session) error {
+	const idle = "idle_in_transaction_session_timeout"
+	able := false
+	err := w.conn.Query(w.alive, []string{
+		beginReading, "SELECT " + values{"role": "none", idle: run.imposed[idle]}.set(local) + ", " + setAll(patient, local), savepoint,
+		"SELECT has_function_privilege('pg_cancel_backend(int)', 'EXECUTE') FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = " + run.pid,
+		backToSavepoint,
+	}, func(statement int, row [][]byte) { able = able || statement == 3 && string(row[0]) == "t" })
+	if err == nil && !able {
+		return errors.New("the second connection cannot watch the first")
+	}
+	return err
+}
+
+func (w *watcher) run(connect func() error, idleTimeout time.Duration) {
+	defer close(w.stopped)
+	err := connect()
+	if err == nil {
+		close(w.ready)
+	}
+	for pause := time.Duration(0); err == nil && w.alive.Err() == nil; {
+		select {
+		case <-time.After(pause):
+			pause, err = w.look(idleTimeout)
+		case <-w.wake:
+			pause = min(pause, time.Millisecond)
+		case <-w.alive.Done():
+		}
+	}
+	w.end(fmt.Errorf("the connection that held the lock was lost: %w", err))
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.conn != nil {
+		condition := wire.Clean
+		if _, err := w.ask("ROLLBACK"); err != nil {
+			condition = wire.Broken
+		}
+		w.conn.Release(w.alive, condition)
+		w.conn = nil
+	}
+}
+
+// ask returns the last row of some statements, or nil.
+func (w *watcher) ask(statements ...string) (row []string, err error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.alive), cleanUpFor)
+	defer cancel()
+	err = w.conn.Query(ctx, statements, func(_ int, values [][]byte) { row = texts(values) })
+	return row, err
+}
+
+// waitSQL gives a row while the process waits for a lock. pg_locks is read only
+// then, as it can be long. A wait for a row shows its table in a lock on the tuple.
+const waitSQL = `WITH locks AS (SELECT * FROM pg_lock_status() WHERE cardinality(pg_blocking_pids(%[1]s)) > 0)
+SELECT virtualtransaction, (extract(epoch FROM clock_timestamp() - waitstart) * 1e6)::int8, locktype = 'relation',
+  coalesce(relation, (SELECT min(relation) FROM locks WHERE pid = %[1]s AND locktype = 'tuple'))::int8,
+  ARRAY(SELECT DISTINCT virtualtransaction FROM locks WHERE coalesce(pid, 0) = ANY ((SELECT pg_blocking_pids(%[1]s))::int[]))::text
+FROM locks WHERE pid = %[1]s AND NOT granted`
+
+// look returns how long to pause before the next.
+func (w *watcher) look(idleTimeout time.Duration) (time.Duration, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	target, seen := w.target, &w.seen
+	if target.pid == "" {
+		// A sign of life, so that the idle timeout ends only a process that has frozen.
+		_, err := w.ask("SHOW role")
+		return min(max(idleTimeout/4, longestPause), time.Second), err
+	}
+	pause := min(max(target.allowance/looksPerWait, time.Millisecond), longestPause)
+	row, err := w.ask(fmt.Sprintf(waitSQL, target.pid))
+	if row == nil || target.only != "" && target.only != row[0] {
+		seen.lastSeen = time.Time{}
+		return pause, err
+	}
+
+	waited := time.Duration(integer([]byte(row[1]))) * time.Microsecond
+	left := seen.note(row[0], waited, row[2] == "t", target.allowance)
+	if !seen.cancelled {
+		seen.relation, seen.blockers = row[3], row[4]
+	}
+	if left > 0 {
+		return min(pause, left), nil
+	}
+	row, err = w.ask(fmt.Sprintf(`SELECT CASE WHEN pg_try_advisory_xact_lock(%s, pid) THEN pg_cancel_backend(pid) END
+FROM pg_lock_status() WHERE pid = %s AND NOT granted AND virtualtransaction = %s`, vetoKey, target.pid, quoteText(row[0])))
+	seen.cancelled = seen.cancelled || row != nil
+	return pause, err
+}
+
+// note returns how much longer a wait may last. The waits for tables share one
+// allowance, since whoever queues behind the first table waits for them all. Each
+// still gets a sixteenth of it, so that a long run can get past short transactions.
+func (s *wait) note(transaction string, waited time.Duration, forTable bool, allowance time.Duration) time.Duration {
+	if transaction != s.transaction {
+		s.transaction, s.spent, s.lastSeen = transaction, 0, time.Time{}
+	}
+	if !forTable {
+		return allowance - waited
+	}
+	if s.lastSeen.IsZero() {
+		s.spent += waited
+	} else {
+		s.spent += time.Since(s.lastSeen)
+	}
+	s.lastSeen = time.Now()
+	return max(allowance-s.spent, allowance/16-waited)
+}
+
+func (w *watcher) begin(target watch) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.target = target
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+// pause returns once no cancellation can be on its way.
+func (w *watcher) pause() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.target, w.seen.lastSeen = watch{}, time.Time{}
+}
+
+// collect returns what has been seen since it was last called, and lifts the veto.
+// It also drops any snapshot, which a concurrent index build would wait for.
+func (w *watcher) collect() (seen wait) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if seen, w.seen = w.seen, (wait{}); w.isReady() {
+		if _, err := w.ask(backToSavepoint); err != nil {
+			w.end(err)
+		}
+	}
+	return seen
+}
+
+func (w *watcher) isReady() bool {
+	select {
+	case <-w.ready:
+		return w.alive.Err() == nil
+	default:
+		return false
+	}
+}
+
+// await reports whether there is a watcher. Only the first call waits for one.
+func (w *watcher) await(ctx context.Context) bool {
+	if !w.awaited {
+		w.awaited = true
+		close(w.hurry)
+		select {
+		case <-w.ready:
+		case <-w.alive.Done():
+		case <-time.After(connectWait):
+		case <-ctx.Done():
+		}
+	}
+	return w.isReady()
+}
+
+// guard returns a context that also ends if the migration lock is lost.
+func (w *watcher) guard(ctx context.Context) (context.Context, func()) {
+	if !w.holdsLock {
+		return ctx, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	unwatch := context.AfterFunc(w.alive, func() { cancel(context.Cause(w.alive)) })
+	return ctx, func() {
+		unwatch()
+		cancel(nil)
+	}
+}
+
+// stop does not wait for a watcher that is still connecting, perhaps in a pooler's queue.
+func (w *watcher) stop() {
+	wait := w.holdsLock || w.isReady()
+	if w.end(nil); wait {
+		<-w.stopped
+	}
+}
