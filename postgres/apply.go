@@ -75,8 +75,8 @@ type application struct {
 	// lockRetaken is set once the transaction that is being written holds the lock too.
 	lockRetaken bool
 
-	// watched is set if the watcher was there for the whole of the last round trip.
-	watched bool
+	// unwatched is set if lock_timeout may end a wait before a watcher has seen it.
+	unwatched bool
 }
 
 func (a *application) run() error {

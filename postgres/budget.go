@@ -20,6 +20,8 @@ func (a *application) limitWaits(file string) {
 		timeout = noTimeout
 	case a.conn.watcher.isReady():
 		timeout = millis(a.terms.LockWait + forFrozenProcess)
+	default:
+		a.unwatched = true
 	}
 	a.setTimeout(file, timeout)
 }
@@ -39,7 +41,6 @@ func (a *application) watch(transaction string, run func() error) error {
 		// The watcher connects first, as those who queue behind a wait can use up a pooler.
 		c.watcher.await(a.ctx)
 	}
-	a.watched = c.watcher.isReady()
 	c.watcher.begin(watch{pid: c.session.pid, allowance: a.terms.LockWait, only: transaction})
 	err := run()
 	c.watcher.pause()

@@ -81,7 +81,10 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 		}
 	}
 	s.imposed["lock_timeout"] = noTimeout
-	c.session, c.confined = s, newConfinement(ledger.Schema, r.opening[neighboursAt])
+	c.session, c.confined = s, confinement{}
+	if len(opening) > neighboursAt {
+		c.confined = newConfinement(ledger.Schema, r.opening[neighboursAt])
+	}
 	state.Shared = r.opening[lockAt][0][0] == "t"
 	return state, nil
 }

@@ -43,7 +43,7 @@ func (a *application) undo(err error) error {
 
 	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected
 	if report.Contended = gaveUp && !report.Partial && !isConcurrent(report.Statement) && a.ctx.Err() == nil; report.Contended {
-		c.contention.wait, c.contention.unwatched = seen, !a.watched && seen.blockers == ""
+		c.contention.wait, c.contention.unwatched = seen, a.unwatched && seen.blockers == ""
 	}
 	if report.Code == sessionLost {
 		report.Err = errors.Join(driver.ErrSessionLost, report.Err)

@@ -17,7 +17,7 @@ const (
 	longestPause = 20 * time.Millisecond
 
 	// connectWait is how long a run waits for its watcher to connect.
-	connectWait = 500 * time.Millisecond
+	connectWait = time.Second
 
 	// Before the watcher cancels a statement, it takes an advisory lock on vetoKey
 	// and the run's process number. The run tries that lock before each commit, so
