@@ -9,7 +9,9 @@ DO $pawl$ BEGIN
     RAISE EXCEPTION 'another process holds the migration lock: let it finish, and try again';
   END IF;
 END $pawl$;
-SET LOCAL lock_timeout = 800;
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', CASE WHEN EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= '16384'
+  AND (prosrc ~* '\mexception\M.*\mwhen\M' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '800' END, true); END $pawl$;
+DO $pawl$ BEGIN PERFORM set_config('pawl.role', current_setting('role'), true), set_config('pawl.path', current_setting('search_path'), true); END $pawl$;
 DO $pawl$ BEGIN PERFORM set_config('pawl.comment', CASE WHEN current_schema() NOT IN (current_user,
   btrim(split_part(replace(current_setting('search_path'), '"$user",', ''), ',', 1), ' "'))
   THEN 'pawl: installed with search_path ' || current_setting('search_path') ELSE '' END, true); END $pawl$;
@@ -97,6 +99,7 @@ BEGIN
         HINT = 'Upgrade it with pawl up, or with the script from pawl plan.';
   END IF;
 END $$;
+DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '0', true); END $pawl$;
 CREATE PROCEDURE pawl_run_try(unless_existing text[], statement text) LANGUAGE plpgsql AS $$
 BEGIN
   IF NOT EXISTS (SELECT FROM unnest(unless_existing) bare, quote_ident(bare) name
@@ -416,9 +419,7 @@ EXCEPTION WHEN undefined_function THEN
     RAISE;
   END IF;
 END $$;
-DO $pawl$ BEGIN PERFORM set_config('pawl.saved', ARRAY(SELECT current_setting(name, true) FROM unnest(ARRAY['session_authorization', 'role', 'search_path', 'lock_timeout', 'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout']::text[]) name)::text, true); END $pawl$;
 CALL pawl_run_begin(2, '{"cf_map_schema_version","cf_binary_map_schema_version"}', '{"","","",""}', '{"cf_map_publish","cf_map_read","cf_binary_map_publish","cf_binary_map_read"}');
-DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $pawl$
 DECLARE
   existing text := (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
@@ -430,7 +431,6 @@ BEGIN
   CALL pawl_run_expect_empty(2, '{"cf_map_schema_version","cf_binary_map_schema_version"}', existing);
 END
 $pawl$;
-DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $pawl$
 DECLARE
   populated bigint;
@@ -445,7 +445,6 @@ BEGIN
   END IF;
 END
 $pawl$;
-DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $pawl$
 DECLARE
   populated bigint;
@@ -462,7 +461,7 @@ END
 $pawl$;
 CALL pawl_run_create('', 'cf_map_schema_version', $pawl$CREATE TABLE cf_map_schema_version (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)$pawl$);
 CALL pawl_run_create('', 'cf_binary_map_schema_version', $pawl$CREATE TABLE cf_binary_map_schema_version (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)$pawl$);
-DO $pawl$ BEGIN PERFORM set_config(name, saved, false) FROM unnest(ARRAY['session_authorization', 'role', 'search_path', 'lock_timeout', 'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout']::text[], current_setting('pawl.saved')::text[]) s (name, saved) WHERE current_setting(name, true) IS DISTINCT FROM saved; END $pawl$;
+DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
 
 -- schema.sql
 CALL pawl_run_create('', 'cf_map_state', $pawl$CREATE TABLE IF NOT EXISTS cf_map_state (
@@ -553,7 +552,7 @@ CALL pawl_run_function('', 'cf_binary_map_read', '{"2"}', 'last', true, $pawl$CR
 RETURNS TABLE (data BYTEA, revision BIGINT) LANGUAGE sql STABLE AS $$
     SELECT data, revision FROM cf_binary_map_state WHERE channel = p_channel AND key = p_key
 $$$pawl$);
-DO $pawl$ BEGIN PERFORM set_config('pawl.saved', ARRAY(SELECT current_setting(name, true) FROM unnest(ARRAY['session_authorization', 'role', 'search_path', 'lock_timeout', 'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout']::text[]) name)::text, true); END $pawl$;
+DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
 DO $pawl$
 DECLARE
   populated bigint;
@@ -567,7 +566,6 @@ BEGIN
   END IF;
 END
 $pawl$;
-DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $pawl$
 DECLARE
   populated bigint;
@@ -581,15 +579,12 @@ BEGIN
   END IF;
 END
 $pawl$;
-DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 CALL pawl_run_finish('pawl.definitions');
-DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DO $$ BEGIN EXECUTE (SELECT 'DROP ROUTINE ' || string_agg(own, ', ') FROM pawl_run_routines() own); END $$;
-DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '800', true); END $pawl$;
 DROP TABLE pawl_run_marks, pawl_run_found;
-DO $pawl$ BEGIN PERFORM set_config(name, saved, false) FROM unnest(ARRAY['session_authorization', 'role', 'search_path', 'lock_timeout', 'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout']::text[], current_setting('pawl.saved')::text[]) s (name, saved) WHERE current_setting(name, true) IS DISTINCT FROM saved; END $pawl$;
-
 SET CONSTRAINTS ALL IMMEDIATE;
+DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
+
 CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
