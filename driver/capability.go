@@ -87,7 +87,8 @@ type ListedTable struct {
 func (s TableSearch) Filter(rows Rows) (tables []ListedTable) {
 	for _, row := range rows {
 		if last := len(tables) - 1; last < 0 || tables[last].Schema != row[1] || tables[last].Name != row[2] {
-			tables = append(tables, ListedTable{Database: row[0], Schema: row[1], Name: row[2], Columns: map[string]string{}})
+			table := ListedTable{Database: row[0], Schema: row[1], Name: row[2], Columns: map[string]string{}}
+			tables = append(tables, table)
 		}
 		tables[len(tables)-1].Columns[strings.ToLower(row[3])] = strings.ToLower(row[4])
 	}

@@ -112,7 +112,7 @@ func (m *Migration) refuseDown(text string) error {
 	start := -1
 	for token := range m.files.dialect.Tokens(text) {
 		if token.Kind != sqltext.Comment && start >= 0 {
-			return fmt.Errorf("%s:%d: this policy has no downs, so what follows would run as part of the migration: remove it",
+			return fmt.Errorf("%s:%d: this policy has no downs, so what follows would run too: remove it",
 				m.Path(), 1+strings.Count(text[:start], "\n"))
 		}
 		opens := func(annotation string) bool {

@@ -25,7 +25,7 @@ func (e *Engine) inTurns(ctx context.Context, take func(turn *Engine) (*Again, e
 		switch {
 		case errors.Is(err, driver.ErrBusy) && !errors.As(err, new(*RunError)):
 			if !announced {
-				e.config.emit(ctx, Notice{Text: "Waiting for a statement of an interrupted run, which the database is still running."})
+				e.config.emit(ctx, Notice{Text: "Waiting for the last statement of an interrupted run to end."})
 				announced = true
 			}
 			if cause := pause.sleep(ctx); cause != nil {

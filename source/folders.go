@@ -46,7 +46,8 @@ func (s fsSource) refuseMigrationsIn(folder, dir string) error {
 			return fmt.Errorf("%s: %w: make it readable, %s", shown, withoutPath(err), advice)
 		case isLeftOut || entry.IsDir() || !IsSQL(base):
 		case isNumbered(base) || strings.HasPrefix(base, "R_") || isNumbered(path.Base(path.Dir(name))):
-			return fmt.Errorf("%s: a migration in a subfolder would never run: move it to %s, %s", shown, s.Path(dir), advice)
+			return fmt.Errorf("%s: a migration in a subfolder would never run: move it to %s, %s",
+				shown, s.Path(dir), advice)
 		}
 		return nil
 	})

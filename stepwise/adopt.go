@@ -28,21 +28,16 @@ func (o origin) record() driver.Record {
 	return driver.Record{Version: originVersion, Name: "origin", Note: writeNote(o)}
 }
 
-// findOther sets p.other, and returns the origin to record if it is not adopted
-// yet. A table that was adopted and has since been dropped is simply gone.
-func (p *planner) findOther(ctx context.Context) (unadopted *origin, err error) {
-	if p.view.TableLister == nil || p.view.Querier == nil {
-		return nil, nil
-	}
-	if len(p.history) == 0 {
-		if p.other, err = p.discover(ctx); p.other == nil {
-			return nil, err
-		}
-		return new(p.originOf(p.other)), err
-	}
-
+// findOther returns the other tool's table, or nil. It is yet to be adopted if pawl
+// has no history. A table that was adopted and has since been dropped is simply gone.
+func (p *planner) findOther(ctx context.Context) (*otherTable, error) {
 	record := p.history.find(originVersion)
-	if record == nil {
+	switch {
+	case p.view.TableLister == nil || p.view.Querier == nil:
+		return nil, nil
+	case len(p.history) == 0:
+		return p.discover(ctx)
+	case record == nil:
 		return nil, nil
 	}
 	from, err := readNote[origin](*record)
@@ -50,10 +45,10 @@ func (p *planner) findOther(ctx context.Context) (unadopted *origin, err error) 
 		return nil, err
 	}
 	table, err := p.findTable(ctx, from.Schema, from.Table)
-	if table != nil && table.tool == from.Tool {
-		p.other, err = table, table.read(ctx, p.view.Querier)
+	if table == nil || table.tool != from.Tool {
+		return nil, err
 	}
-	return nil, err
+	return table, table.read(ctx, p.view.Querier)
 }
 
 func (p *planner) originOf(table *otherTable) origin {
@@ -65,16 +60,15 @@ func (p *planner) originOf(table *otherTable) origin {
 
 // followOther comes before any migration runs. It makes sure that none runs
 // which another tool has already applied, before or since its adoption.
-func (p *planner) followOther(ctx context.Context) error {
-	unadopted, err := p.findOther(ctx)
-	switch {
+func (p *planner) followOther(ctx context.Context) (err error) {
+	switch p.other, err = p.findOther(ctx); {
 	case p.adoption && p.view.Querier != nil && p.view.TableLister == nil:
 		return fmt.Errorf("adoption needs a driver that lists tables (a driver.TableLister): %w", errors.ErrUnsupported)
 	case err != nil || p.other == nil:
 		return err
-	case unadopted == nil || p.adoption:
-		return p.takeOver(unadopted, false)
-	case p.other.highest == noVersion && !p.other.dirty:
+	case len(p.history) > 0 || p.adoption:
+		return p.takeOver(false)
+	case p.other.isEmpty():
 		p.other = nil
 		return nil
 	}
@@ -86,16 +80,15 @@ func (p *planner) notAdopted() error {
 		ErrOtherHistory, p.other, p.other.highest)
 }
 
-func (p *planner) adopt(ctx context.Context) error {
+func (p *planner) adopt(ctx context.Context) (err error) {
 	if p.deferred() {
 		return nil
 	}
-	unadopted, err := p.findOther(ctx)
-	switch {
+	switch p.other, err = p.findOther(ctx); {
 	case err != nil:
 		return err
 	case p.other != nil:
-		return p.takeOver(unadopted, true)
+		return p.takeOver(true)
 	case len(p.history) > 0:
 		return errors.New("pawl has a history of its own here, and follows no other tool's table: there is nothing to adopt")
 	}
@@ -104,10 +97,10 @@ func (p *planner) adopt(ctx context.Context) error {
 
 // takeOver brings pawl's history in line with the other table. It forgets what
 // that table lacks only when asked, as those migrations would run again.
-func (p *planner) takeOver(unadopted *origin, forget bool) error {
+func (p *planner) takeOver(forget bool) error {
 	other := p.other
-	switch {
-	case other.dirty && p.history.unfinished() != nil && other.highest == p.history.highest() && (p.canPause || p.holdsOtherLock()):
+	switch unfinished, _, _ := p.history.unfinished(); {
+	case other.dirty && unfinished != nil && other.highest == p.history.highest() && (p.canPause || p.holdsOtherLock()):
 		// pawl has set the mark itself, and the tool does nothing until it is gone.
 		return nil
 	case !p.holdsOtherLock():
@@ -117,17 +110,14 @@ func (p *planner) takeOver(unadopted *origin, forget bool) error {
 			ErrOtherHistory, other, other.highest, map[tool]string{golangMigrate: "migrate force", tern: "an UPDATE of that table"}[other.tool])
 	}
 	var changes []driver.Change
-	if unadopted != nil {
-		changes = append(changes, driver.Change{Action: driver.Insert, Record: unadopted.record()})
+	if len(p.history) == 0 {
+		changes = append(changes, driver.Change{Action: driver.Insert, Record: p.originOf(other).record()})
 		p.summarise("adopt %v, and keep it up to date from now on", other)
 	}
 
 	for _, record := range p.history.numbered() {
-		note, err := readNote[progress](record)
 		switch {
-		case err != nil:
-			return err
-		case other.has(record.Version) || record.Note != "" && !note.Down || record.Version == 0 && other.tool.startsAtOne():
+		case other.has(record.Version) || !isApplied(record) || record.Version == 0 && other.tool.startsAtOne():
 			continue
 		case !forget:
 			return fmt.Errorf("%w: pawl has applied version %d, and %v no longer has it: if %s reverted it, run pawl adopt; if not, record it there again, or drop that table",
@@ -176,11 +166,7 @@ func (p *planner) gains() ([]int64, error) {
 	}
 	return slices.DeleteFunc(versions, func(version int64) bool {
 		record := p.history.find(version)
-		if record == nil {
-			return version < 0
-		}
-		note, _ := readNote[progress](*record)
-		return record.Note == "" || note.Down
+		return version < 0 || record != nil && isApplied(*record)
 	}), nil
 }
 
@@ -188,15 +174,16 @@ func (p *planner) holdsOtherLock() bool { return slices.Equal(p.other.lockKeys()
 
 // describeOther is a line for the status, or empty.
 func (p *planner) describeOther(ctx context.Context) string {
-	unadopted, err := p.findOther(ctx)
-	switch {
+	var err error
+	unfinished, _, _ := p.history.unfinished()
+	switch p.other, err = p.findOther(ctx); {
 	case err != nil:
 		return err.Error()
-	case p.other == nil || unadopted != nil && p.other.highest == noVersion:
+	case p.other == nil || len(p.history) == 0 && p.other.isEmpty():
 		return ""
-	case unadopted != nil:
+	case len(p.history) == 0:
 		return p.notAdopted().Error()
-	case max(p.other.highest, 0) != p.history.highest() && p.history.unfinished() == nil:
+	case max(p.other.highest, 0) != p.history.highest() && unfinished == nil:
 		return fmt.Sprintf("%v is at version %d: pawl adopt brings pawl in line with it.", p.other, max(p.other.highest, 0))
 	}
 	return fmt.Sprintf("pawl keeps %v up to date, for as long as it exists.", p.other)

@@ -9,12 +9,15 @@ import (
 const settleByHand = "look at the database, then undo that work and run pawl repair --had-no-effect, " +
 	"or finish it and run pawl repair --took-effect"
 
-// adviceFor returns what to tell the author of a statement that the database has
-// refused. noted is whether the file keeps notes, and inParts whether it commits in parts.
-func adviceFor(bare, noted, inParts bool) func(*driver.StatementError) string {
+// adviser returns what gives the next step for a statement that the database has
+// refused. It keeps no reference to the file, which may be large.
+func (r *fileRun) adviser(bare bool) func(*driver.StatementError) string {
+	noted, inParts := r.record != nil, !r.section.atomic()
 	const marker = "add -- pawl:no-transaction to the file, and keep it out of BEGIN … COMMIT"
 	return func(refused *driver.StatementError) string {
 		switch {
+		case errors.Is(refused, driver.ErrSessionLost):
+			return "make the rest of the file set up what it needs, then run pawl repair to say that it does"
 		case refused.Partial && noted:
 			return "some of this work may have been committed, so pawl will not run it again: " + settleByHand
 		case refused.Code == driver.CodeEndsTransaction && !bare:
@@ -30,11 +33,4 @@ func adviceFor(bare, noted, inParts bool) func(*driver.StatementError) string {
 		}
 		return ""
 	}
-}
-
-func adviseOnResuming(refused *driver.StatementError) string {
-	if !errors.Is(refused, driver.ErrSessionLost) {
-		return ""
-	}
-	return "make the rest of the file set up what it needs, then run pawl repair to say that it does"
 }

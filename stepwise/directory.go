@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"sort"
+	"sync"
 	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -24,8 +26,7 @@ type directory struct {
 	numbered   []*migration
 	repeatable []*migration
 
-	// tern caches isTern.
-	tern atomic.Pointer[bool]
+	isTern func() bool
 }
 
 type migration struct {
@@ -73,7 +74,7 @@ func listDirectory(src source.Source, backend driver.Backend, config engine.Conf
 		return nil, err
 	}
 	d := &directory{src: src, files: engine.NewFiles(src, backend.Dialect, config), backend: backend}
-	d.numbered = make([]*migration, 0, len(files))
+	d.numbered, d.isTern = make([]*migration, 0, len(files)), sync.OnceValue(d.findTern)
 	var downs []*migration
 	all := make([]migration, len(files))
 	for i, file := range files {
@@ -99,13 +100,14 @@ func listDirectory(src source.Source, backend driver.Backend, config engine.Conf
 		}
 	}
 	for _, down := range downs {
+		hasItsName := func(m *migration) bool { return m.name == down.name }
 		switch up := d.find(down.version); {
 		case up == nil || up.role == goFile:
 			return nil, fmt.Errorf("%s: there is no SQL file that goes up to version %d: restore it, or remove this one", src.Path(down.file), down.version)
 		case up.downFile != "":
 			return nil, d.duplicate(up.downFile, down)
-		case up.name != down.name && slices.ContainsFunc(d.numbered, func(m *migration) bool { return m.name == down.name }):
-			return nil, fmt.Errorf("%s: this has the version of %s, and the name of another migration: renumber or rename it",
+		case !hasItsName(up) && slices.ContainsFunc(d.numbered, hasItsName):
+			return nil, fmt.Errorf("%s: this has the version of %s, and the name of another migration: rename it",
 				down.Path(), up.file)
 		default:
 			up.downFile = down.file
@@ -121,7 +123,7 @@ func (d *directory) duplicate(first string, second *migration) error {
 
 func (d *directory) register(added *functions) error {
 	switch i, found := d.search(added.version); {
-	case added.up == nil:
+	case added.run[up] == nil:
 		return errors.New("it has no up function: give WithGo one")
 	case added.version < 0:
 		return errors.New("a version cannot be negative")
@@ -150,11 +152,7 @@ func (d *directory) find(version int64) *migration {
 
 // upTo returns the numbered migrations up to and including a version.
 func (d *directory) upTo(version int64) []*migration {
-	i, found := d.search(version)
-	if found {
-		i++
-	}
-	return d.numbered[:i]
+	return d.numbered[:sort.Search(len(d.numbered), func(i int) bool { return d.numbered[i].version > version })]
 }
 
 func (d *directory) build() int64 {

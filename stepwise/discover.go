@@ -58,38 +58,38 @@ func (p *planner) findTable(ctx context.Context, schema, name string) (*otherTab
 // schema, if it has its tool's default name. Any other history is an error.
 func (p *planner) discover(ctx context.Context) (*otherTable, error) {
 	if p.adoptedTable != "" {
-		if table, err := p.namedTable(ctx); table != nil || err != nil {
-			return table, err
+		schema, name, qualified := strings.Cut(p.adoptedTable, ".")
+		if !qualified {
+			schema, name = "", schema
+		}
+		switch table, err := p.findTable(ctx, schema, name); {
+		case err != nil:
+			return nil, err
+		case table != nil && table.tool == "":
+			return nil, fmt.Errorf("%s does not have the columns of a version table of goose, golang-migrate, "+
+				"dbmate or tern: name another, or use pawl baseline", p.adoptedTable)
+		case table != nil:
+			return table, table.read(ctx, p.view.Querier)
 		}
 	}
+
 	tables, err := p.listTables(ctx, driver.TableSearch{Neighbours: true})
 	if err != nil {
 		return nil, err
 	}
-	var own, neighbours []*otherTable
-	for _, table := range tables {
-		if table.tool = toolOf(table.ListedTable, table.hasDefaultName()); table.tool == "" {
-			continue
-		} else if table.Schema == p.view.Schema {
-			own = append(own, table)
-		} else {
-			neighbours = append(neighbours, table)
-		}
-	}
-
-	isUsual := func(t *otherTable) bool {
-		return p.adoptedTable == "" && t.hasDefaultName() && t.Schema == p.view.Schema
-	}
+	isNeighbour := func(table *otherTable) bool { return table.Schema != p.view.Schema }
+	own := slices.DeleteFunc(slices.Clone(tables), isNeighbour)
 	histories, err := p.withHistory(ctx, own)
 	if err == nil && len(histories) == 0 {
-		histories, err = p.withHistory(ctx, neighbours)
+		histories, err = p.withHistory(ctx, tables)
 	}
-	usual := slices.DeleteFunc(own, func(t *otherTable) bool { return !isUsual(t) })
-	switch {
+	// With no history anywhere, the usual table is adopted while it is empty.
+	isUnusual := func(t *otherTable) bool { return p.adoptedTable != "" || isNeighbour(t) || !t.hasDefaultName() }
+	switch usual := slices.DeleteFunc(own, isUnusual); {
 	case err != nil:
 		return nil, err
-	case len(histories) == 1 && isUsual(histories[0]):
-		return histories[0], histories[0].fault
+	case len(histories) == 1 && !isUnusual(histories[0]):
+		return histories[0], histories[0].read(ctx, p.view.Querier)
 	case len(histories) > 0:
 		return nil, p.askWhich(histories)
 	case len(usual) == 1:
@@ -98,33 +98,17 @@ func (p *planner) discover(ctx context.Context) (*otherTable, error) {
 	return nil, nil
 }
 
-func (p *planner) namedTable(ctx context.Context) (*otherTable, error) {
-	schema, name, qualified := strings.Cut(p.adoptedTable, ".")
-	if !qualified {
-		schema, name = "", schema
-	}
-	table, err := p.findTable(ctx, schema, name)
-	if table == nil {
-		return nil, err
-	} else if table.tool == "" {
-		return nil, fmt.Errorf("%s does not have the columns of a version table of goose, golang-migrate, dbmate or tern: "+
-			"name another, or use pawl baseline", p.adoptedTable)
-	}
-	return table, table.read(ctx, p.view.Querier)
-}
-
-// withHistory reads the tables, and returns the first few that are not empty.
+// withHistory returns the first few tables that have a tool's columns and are not empty.
 func (p *planner) withHistory(ctx context.Context, tables []*otherTable) (histories []*otherTable, err error) {
 	const few = 5
 	for _, table := range tables {
-		if table.fault = table.read(ctx, p.view.Querier); table.fault != nil && !errors.Is(table.fault, ErrOtherHistory) {
-			return nil, table.fault
+		if len(histories) == few || toolOf(table.ListedTable, table.hasDefaultName()) == "" {
+			continue
 		}
-		if table.fault != nil || table.highest != noVersion || table.dirty {
+		if err := table.read(ctx, p.view.Querier); err != nil && !errors.Is(err, ErrOtherHistory) {
+			return nil, err
+		} else if err != nil || !table.isEmpty() {
 			histories = append(histories, table)
-		}
-		if len(histories) == few {
-			break
 		}
 	}
 	return histories, nil

@@ -12,8 +12,8 @@
 //	0001_users.sql with "-- migrate:up" and "-- migrate:down"
 //	0001_users.sql with "---- create above / drop below ----"
 //
-// A file named R_name.sql is repeatable: it runs after the numbered ones, and
-// again whenever it changes. [WithGo] adds a migration written in Go.
+// A file named R_name.sql is repeatable. Whenever anything runs, all such files
+// run, after the numbered ones. [WithGo] adds a migration written in Go.
 //
 // # Transactions
 //
@@ -22,9 +22,9 @@
 // transaction commits in parts, each with a note of how far the file has got.
 // That is so if it has a statement such as CREATE INDEX CONCURRENTLY, several
 // commits of its own, a marker such as "-- pawl:no-transaction", or DDL on
-// MySQL. After a failure, the next run goes on from the part that failed. After
-// an interruption it does the same if it can tell what became of the statement,
-// and otherwise returns [ErrInterrupted] until [Migrator.Settle] has been told.
+// MySQL. After a failure or an interruption, the next run goes on from that part.
+// If some of the part's work may have been committed, it returns [ErrInterrupted]
+// until [Migrator.Settle] has been told what became of it.
 //
 // # Other tools
 //

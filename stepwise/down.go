@@ -27,12 +27,11 @@ func (p *planner) down(ctx context.Context, choose func(numbered history) histor
 	} else if _, err := p.audit(chosen[0].Version); err != nil {
 		return err
 	}
-	if record := p.history.unfinished(); record != nil {
-		if note, err := readNote[progress](*record); err != nil {
-			return err
-		} else if !note.Down {
-			return fmt.Errorf("%w: %s is unfinished, so its down may not fit: finish it with pawl up first", ErrIrreversible, p.fileOf(record.Version, up))
-		}
+	if record, note, err := p.history.unfinished(); err != nil {
+		return err
+	} else if record != nil && !note.Down {
+		return fmt.Errorf("%w: %s is unfinished, so its down may not fit: finish it with pawl up first",
+			ErrIrreversible, p.fileOf(record.Version, up))
 	}
 
 	p.makeRepeatablesDue()

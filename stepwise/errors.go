@@ -7,9 +7,8 @@ var (
 	// been applied. See [WithOutOfOrder].
 	ErrOutOfOrder = errors.New("a migration is out of order")
 
-	// ErrInterrupted means that a statement was running outside a transaction
-	// when its process ended, and pawl cannot tell whether it took effect; or that
-	// a rollback left rows in a table without transactions. See [Migrator.Settle].
+	// ErrInterrupted means that some of a migration's work may have been committed,
+	// and pawl cannot tell how much. See [Migrator.Settle].
 	ErrInterrupted = errors.New("a migration was interrupted")
 
 	// ErrIrreversible means that a migration to be reverted has no down.

@@ -56,13 +56,11 @@ func FuzzSections(f *testing.F) {
 		end := 0
 		for _, pt := range parts {
 			require.Equal(t, end, pt.first, "each statement is in one part")
-			for i, s := range script.Statements[pt.first:pt.end] {
-				if pt.bare == nil {
-					require.NotEqual(t, sqltext.NonTransactional, s.Kind)
-				} else {
-					require.Equal(t, pt.first+i == pt.bare.index, isSent(s), "a bare part sends one statement")
-				}
+			statements := sent(script.Statements[pt.first:pt.end])
+			for _, s := range statements {
+				require.False(t, pt.bare == nil && s.Kind == sqltext.NonTransactional)
 			}
+			require.True(t, pt.bare == nil || len(statements) == 1, "a bare part sends one statement")
 			end = pt.end
 		}
 		require.Len(t, script.Statements, end)

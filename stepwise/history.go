@@ -47,25 +47,31 @@ func (h history) highest() int64 {
 	return max(0, h[len(h)-1].Version)
 }
 
-// version is the highest that has been applied in full, and not reverted in full.
+// isApplied is whether a numbered migration has been applied in full, and not reverted in full.
+func isApplied(record driver.Record) bool {
+	note, _ := readProgress(record)
+	return record.Note == "" || note.Down
+}
+
+// version is the highest that is applied.
 func (h history) version() int64 {
 	for _, record := range slices.Backward(h.numbered()) {
-		if p, _ := readNote[progress](record); record.Note == "" || p.Down {
+		if isApplied(record) {
 			return record.Version
 		}
 	}
 	return 0
 }
 
-// unfinished returns the first record of a migration that is part done, or nil.
-func (h history) unfinished() *driver.Record {
-	numbered := h.numbered()
-	for i := range numbered {
-		if numbered[i].Note != "" {
-			return &numbered[i]
+// unfinished returns the first record of a migration that is part done, or nil, and its note.
+func (h history) unfinished() (*driver.Record, progress, error) {
+	for _, record := range h.numbered() {
+		if record.Note != "" {
+			note, err := readProgress(record)
+			return new(record), note, err
 		}
 	}
-	return nil
+	return nil, progress{}, nil
 }
 
 // with returns the history as it will be after some changes.

@@ -22,10 +22,12 @@ type settings struct {
 
 // functions is a migration written in Go.
 type functions struct {
-	version  int64
-	name     string
-	tx       reflect.Type
-	up, down func(ctx context.Context, tx any) error
+	version int64
+	name    string
+	tx      reflect.Type
+
+	// run is indexed by direction.
+	run [2]func(ctx context.Context, tx any) error
 }
 
 func configure(options []engine.Option) (settings, engine.Config, error) {
@@ -73,12 +75,11 @@ func WithAdoptedTable(name string) engine.Option {
 // migration's record. A function may be called again after a rollback, when it
 // has had to wait too long for a table lock.
 func WithGo[Tx any](version int64, name string, up, down func(ctx context.Context, tx Tx) error) engine.Option {
-	erase := func(run func(context.Context, Tx) error) func(context.Context, any) error {
-		if run == nil {
-			return nil
+	added := &functions{version: version, name: name, tx: reflect.TypeFor[Tx]()}
+	for dir, run := range []func(context.Context, Tx) error{up, down} {
+		if run != nil {
+			added.run[dir] = func(ctx context.Context, tx any) error { return run(ctx, tx.(Tx)) }
 		}
-		return func(ctx context.Context, tx any) error { return run(ctx, tx.(Tx)) }
 	}
-	added := &functions{version: version, name: name, tx: reflect.TypeFor[Tx](), up: erase(up), down: erase(down)}
 	return engine.PolicyOption(func(s *settings) { s.functions = append(s.functions, added) })
 }

@@ -13,12 +13,7 @@ type part struct {
 	first, end int
 
 	// bare is set if the part sends one statement, outside any transaction.
-	bare *bareStatement
-}
-
-type bareStatement struct {
-	driver.Class
-	index int
+	bare *driver.Class
 }
 
 // cut divides a section into parts: one, if it can run in one transaction. It
@@ -84,7 +79,7 @@ func (c *cutter) take(i int, class driver.Class) error {
 			"move it after the COMMIT")
 	case s.Kind == sqltext.NonTransactional, c.marked && !c.inTransaction:
 		c.close(i)
-		c.parts = append(c.parts, part{first: c.start, end: i + 1, bare: &bareStatement{class, i}})
+		c.parts = append(c.parts, part{first: c.start, end: i + 1, bare: new(class)})
 		c.start, c.joined = i+1, false
 	case c.inTransaction || c.joined:
 		c.hasWork = true

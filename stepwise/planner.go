@@ -7,7 +7,6 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // planner makes one decision: it turns a view of the database into work.
@@ -45,8 +44,8 @@ var errNeedsOtherLock = errors.New("the other tool's lock is not held")
 
 // decide returns the work for a verb. A script cannot pause.
 func (p *policy) decide(ctx context.Context, view engine.View, plan verb, canPause bool) (engine.Work, error) {
-	planner := p.planner(view)
-	planner.canPause = canPause
+	h := historyOf(view.State)
+	planner := &planner{policy: p, view: view, history: h, version: h.version(), canPause: canPause}
 	err := plan(planner, ctx)
 	work := planner.work
 	switch {
@@ -93,12 +92,4 @@ func (p *planner) audit(from int64) (*engine.Audit, error) {
 
 func (p *planner) section(m *migration, dir direction) (*section, error) {
 	return p.read(m, dir, p.other != nil && p.other.tool == tern)
-}
-
-// ownStep is SQL of pawl's own, or nothing if there is none.
-func ownStep(statements ...sqltext.Statement) []driver.Step {
-	if len(statements) == 0 {
-		return nil
-	}
-	return []driver.Step{{Statements: driver.Statements(statements...)}}
 }

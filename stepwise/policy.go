@@ -33,7 +33,7 @@ func (p *policy) Admit(state driver.State) error {
 	due := p.pending(h, p.build())
 	if len(due) == 0 {
 		var err error
-		if due, err = p.missingRepeatables(h); err != nil || len(due) == 0 {
+		if due, err = p.dueRepeatables(h, true); err != nil || len(due) == 0 {
 			return err
 		}
 	}
@@ -56,11 +56,6 @@ func (p *policy) pending(h history, version int64) (due []*migration) {
 		}
 	}
 	return due
-}
-
-func (p *policy) planner(view engine.View) *planner {
-	h := historyOf(view.State)
-	return &planner{policy: p, view: view, history: h, version: h.version()}
 }
 
 func (p *policy) Preload(ctx context.Context) {

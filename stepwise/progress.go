@@ -114,7 +114,7 @@ func readProgress(record driver.Record) (progress, error) {
 	return p, err
 }
 
-// settled is the progress once the running statement's outcome is known.
+// settled is the progress after the running statement if that took effect, and otherwise before it.
 func (p progress) settled(outcome Outcome) progress {
 	if outcome == TookEffect {
 		p.position, p.Trace, p.Accepted = p.Running.position, nil, false
@@ -154,11 +154,8 @@ func (p *planner) judge(ctx context.Context, file string, from progress) (_ prog
 			return from, fmt.Errorf("find out what became of %s: %w", work, err)
 		}
 	}
-	switch {
-	case outcome == driver.TookEffect:
-		return from.settled(TookEffect), nil
-	case outcome == driver.HadNoEffect, from.Running.Repeat:
-		return from.settled(HadNoEffect), nil
+	if outcome != driver.UnknownOutcome || from.Running.Repeat {
+		return from.settled(outcome), nil
 	}
 	return from, fmt.Errorf("%w: %s was running, no rollback undoes it, and pawl cannot tell how far it got: %s",
 		ErrInterrupted, work, settleByHand)

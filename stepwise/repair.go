@@ -10,16 +10,16 @@ import (
 )
 
 // Outcome is what became of an interrupted statement.
-type Outcome uint8
+type Outcome = driver.Outcome
 
 const (
 	// TookEffect means that the statement ran to its end. The migration goes on
 	// after it.
-	TookEffect Outcome = iota + 1
+	TookEffect = driver.TookEffect
 
 	// HadNoEffect means that the statement did nothing, or has been undone by
 	// hand. The migration goes on by running it.
-	HadNoEffect
+	HadNoEffect = driver.HadNoEffect
 )
 
 // commit adds a unit that only writes the version table, if there are changes.
@@ -48,16 +48,12 @@ func (p *planner) repair(context.Context) error {
 // repairUnfinished accepts an edit to the part of an unfinished file that has run,
 // and lets the file go on without its session if a run has stopped for that reason.
 func (p *planner) repairUnfinished() error {
-	record := p.history.unfinished()
-	if record == nil || p.find(record.Version) == nil {
-		return nil
-	}
-	note, err := readProgress(*record)
+	record, note, err := p.history.unfinished()
 	if note.Running != nil {
 		p.note("%s If up cannot finish it, say whether it took effect: pawl repair --took-effect or --had-no-effect.",
 			p.describeUnfinished(*record))
 	}
-	if err != nil || note.Done == 0 {
+	if err != nil || note.Done == 0 || p.find(record.Version) == nil {
 		return err
 	}
 	s, err := p.section(p.find(record.Version), note.direction())
@@ -68,20 +64,18 @@ func (p *planner) repairUnfinished() error {
 	if note.Done < len(s.Statements) {
 		next = fmt.Sprintf("line %d", s.Statements[note.Done].Line)
 	}
-	edited := !note.matches(s, dialect)
-	if !edited && !note.Refused {
-		return nil
-	}
-	if edited {
+	if !note.matches(s, dialect) {
 		note.position = position{}.advance(s.Statements, min(note.Done, len(s.Statements)), dialect)
 		if note.Running != nil {
 			note.Running.position = note.advance(s.Statements, min(note.Running.Done, len(s.Statements)), dialect)
 		}
 		p.summarise("accept the edited start of %s, without running it, and let the next run go on from %s", s.file, next)
+	} else if !note.Refused {
+		return nil
 	}
 	if note.Refused {
 		note.Refused, note.Accepted = false, true
-		p.summarise("let %s go on from %s in a new session, without what its earlier statements left in theirs", s.file, next)
+		p.summarise("let %s go on from %s in a new session, without what its start left in the old one", s.file, next)
 	}
 	p.commit(nil, []driver.Change{noted(*record, note)})
 	return nil
@@ -96,13 +90,8 @@ func (p *planner) settle(outcome Outcome) error {
 	if outcome != TookEffect && outcome != HadNoEffect {
 		return errors.New("the outcome must be TookEffect or HadNoEffect")
 	}
-	record := p.history.unfinished()
-	if record == nil {
-		return nil
-	}
-	note, err := readProgress(*record)
-	switch {
-	case err != nil:
+	switch record, note, err := p.history.unfinished(); {
+	case record == nil || err != nil:
 		return err
 	case p.find(record.Version) == nil && outcome == HadNoEffect && !note.Down:
 		p.summarise("forget the unfinished migration %d, which this build does not have", record.Version)
@@ -128,32 +117,26 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 		if err := p.followOther(ctx); err != nil {
 			return err
 		}
-	}
-	if len(p.history) == 0 && version > 0 && p.view.TableLister != nil {
-		if other, _ := p.discover(ctx); other != nil && other.highest != noVersion {
-			p.summarise("leave behind the history in %v, which pawl adopt would take over and keep up to date", other)
-		}
+	} else if version == 0 {
+		p.summarise("start an empty history, whatever other tools have recorded")
+		p.commit(nil, []driver.Change{{Action: driver.Insert, Record: origin{}.record()}})
+	} else if other, _ := p.findOther(ctx); other != nil && other.highest != noVersion {
+		p.summarise("leave behind the history in %v, which pawl adopt would take over and keep up to date", other)
 	}
 	if p.version > version {
 		return fmt.Errorf("the database is already at version %d, and a baseline never goes back", p.version)
-	}
-	due := p.pending(p.history, version)
-	if version == 0 {
-		if len(p.history) == 0 {
-			p.summarise("start an empty history, whatever other tools have recorded")
-			p.commit(nil, []driver.Change{{Action: driver.Insert, Record: origin{}.record()}})
-		}
+	} else if version == 0 {
 		return nil
 	}
 
 	var steps []driver.Step
 	var changes []driver.Change
-	for _, m := range due {
+	for _, m := range p.pending(p.history, version) {
 		change, err := p.recordAsApplied(m)
 		if err != nil {
 			return err
 		}
-		steps, changes = append(steps, ownStep(p.other.applied(m)...)...), append(changes, change)
+		steps, changes = append(steps, p.other.applied(m)...), append(changes, change)
 		p.summarise("record %s as applied, without running it", m.label())
 	}
 	p.commit(steps, changes)

@@ -38,20 +38,10 @@ func withText(record driver.Record, checksum string, version int64) driver.Recor
 	return record
 }
 
-// staleRepeatables returns the files whose text is not the one in force.
-func (p *policy) staleRepeatables(h history) ([]*migration, error) {
-	return p.repeatablesWhere(h, func(age int) bool { return age != 0 })
-}
-
-// missingRepeatables is for the gate, which stays open for both builds of a
-// rollout. It returns the files whose text has never been applied at this version.
-func (p *policy) missingRepeatables(h history) ([]*migration, error) {
-	return p.repeatablesWhere(h, func(age int) bool { return age < 0 })
-}
-
-// repeatablesWhere chooses files by the place of their text in their record's list.
-// It chooses none on a newer database, whose texts may rely on later migrations.
-func (p *policy) repeatablesWhere(h history, chosen func(age int) bool) (files []*migration, err error) {
+// dueRepeatables returns the files whose text is not the one in force. For the gate,
+// which stays open for both builds of a rollout, any text of this version will do. A
+// newer database keeps all that it has, since its texts may rely on later migrations.
+func (p *policy) dueRepeatables(h history, forGate bool) (files []*migration, err error) {
 	if h.highest() > p.build() {
 		return nil, nil
 	}
@@ -60,7 +50,8 @@ func (p *policy) repeatablesWhere(h history, chosen func(age int) bool) (files [
 		if err != nil {
 			return nil, err
 		}
-		if chosen(slices.Index(textsAt(p.build(), h.find(m.version)), identity.Checksum)) {
+		age := slices.Index(textsAt(p.build(), h.find(m.version)), identity.Checksum)
+		if age < 0 || age > 0 && !forGate {
 			files = append(files, m)
 		}
 	}

@@ -34,7 +34,7 @@ func TestAFileDoesNotGoOnWithoutItsSessionUntilARepairSaysSo(t *testing.T) {
 		assert.Empty(t, d.log())
 
 		mended := ending(kept + "INSERT INTO log SELECT n FROM kept")
-		assert.Equal(t, list("let 2_a.sql go on from line 2 in a new session, without what its earlier statements left in theirs"), d.repair(mended))
+		assert.Equal(t, list("let 2_a.sql go on from line 2 in a new session, without what its start left in the old one"), d.repair(mended))
 		require.ErrorContains(t, d.try(ending("INSERT INTO typo VALUES (1)")), "typo", "a second failure needs no second repair")
 		d.migrate(mended)
 		assert.Equal(t, list("7"), d.log())

@@ -46,10 +46,9 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	if m.role == goFile {
 		return d.goSection(m, dir)
 	}
-	s := &section{file: m.file}
-	within := dir
+	s := &section{file: m.file, within: dir}
 	if dir == down && m.downFile != "" {
-		s.file, within = m.downFile, up
+		s.file, s.within = m.downFile, up
 	}
 	path := d.src.Path(s.file)
 	text, err := d.files.Text(s.file)
@@ -63,22 +62,22 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	case o.hasDown && (m.downFile != "" || m.role == repeatableFile):
 		return nil, fmt.Errorf("%s: this file cannot have a down section, since it is repeatable or one of a pair of files: remove the section", path)
 	case m.role == wholeFile && m.downFile == "" && o.layout == plainLayout && downName.MatchString(m.name):
-		return nil, fmt.Errorf("%s: this is named like a down, and would run as an up: end its name in .down.sql, or in .up.sql", path)
-	case within == down && !o.hasDown:
+		return nil, fmt.Errorf("%s: this is named like a down, and would run as an up: "+
+			"end its name in .down.sql, or in .up.sql if it is one", path)
+	case s.within == down && !o.hasDown:
 		return nil, nil
 	}
 
-	sql := o.sql(text, within, d.backend.Dialect)
-	if err := d.refuseTemplate(s.file, sql, adoptedFromTern); err != nil {
+	s.sql = o.sql(text, s.within, d.backend.Dialect)
+	if err := d.refuseTemplate(s.file, s.sql, adoptedFromTern); err != nil {
 		return nil, err
 	}
-	script, err := d.backend.Dialect.Parse(path, sql)
+	script, err := d.backend.Dialect.Parse(path, s.sql)
 	if err != nil {
 		return nil, err
 	}
-	s.sql, s.within = sql, within
-	s.Script, s.blank = *script, o.isBlank(text, within)
-	unwritten := len(s.Statements) == 0 && strings.Contains(sql, engine.Scaffold)
+	s.Script, s.blank = *script, o.isBlank(text, s.within)
+	unwritten := len(s.Statements) == 0 && strings.Contains(s.sql, engine.Scaffold)
 	switch {
 	case dir == down && (unwritten || s.blank && o.layout == ternLayout):
 		return nil, nil
@@ -98,7 +97,7 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 		// The record is to be of the text that runs, and a second reading costs memory.
 		s.checksum = m.identify(text[:o.upEnd]).Checksum
 	}
-	s.parts, err = cut(s.Statements, d.backend, o.noTransaction[within] || d.needsNoTransaction(s, m.role == upFile))
+	s.parts, err = cut(s.Statements, d.backend, o.noTransaction[s.within] || d.needsNoTransaction(s, m.role == upFile))
 	return s, err
 }
 
@@ -120,7 +119,7 @@ func (d *directory) goSection(m *migration, dir direction) (*section, error) {
 	switch {
 	case m.functions == nil:
 		return nil, fmt.Errorf("%s: nothing has registered this Go migration: pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Path(), m.version)
-	case dir == down && m.functions.down == nil:
+	case m.functions.run[dir] == nil:
 		return nil, nil
 	}
 	script := sqltext.Script{File: m.Path(), Statements: make([]sqltext.Statement, 1)}

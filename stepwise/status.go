@@ -27,7 +27,7 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 	if audit.Mistaken != nil {
 		status.Notes = append(status.Notes, audit.Mistaken.Error())
 	}
-	due, err := p.staleRepeatables(h)
+	due, err := p.dueRepeatables(h, false)
 	if err != nil {
 		return status, err
 	}
@@ -49,7 +49,7 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 		entry.Repeatable = true
 		status.Migrations = append(status.Migrations, entry)
 	}
-	if other := p.planner(view).describeOther(ctx); other != "" {
+	if other := (&planner{policy: p, view: view, history: h}).describeOther(ctx); other != "" {
 		status.Notes = append(status.Notes, other)
 	}
 	return status, nil
@@ -79,7 +79,7 @@ func listStates(migrations []*migration, records history, states map[int64]engin
 }
 
 func (p *policy) describeUnfinished(record driver.Record) string {
-	note, err := readNote[progress](record)
+	note, err := readProgress(record)
 	if err != nil {
 		return err.Error()
 	}

@@ -44,8 +44,8 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 // Version is this build's: the highest of its migrations.
 func (m *Migrator) Version() int64 { return m.policy.build() }
 
-// Migrate applies every pending migration, and then the repeatable files that
-// have changed. If there are none it takes no lock, and one round trip. After an
+// Migrate applies every pending migration, and then the repeatable files. If
+// nothing is pending or changed it takes no lock, and one round trip. After an
 // error the result holds the migrations that did commit.
 func (m *Migrator) Migrate(ctx context.Context) (engine.Result, error) {
 	return m.MigrateTo(ctx, m.Version())

@@ -41,19 +41,14 @@ func firstAction(text string) int {
 	return strings.Index(text, "{{")
 }
 
-// isTern looks at the whole directory, since a file of tern's that has no down
+// findTern looks at the whole directory, since a file of tern's that has no down
 // looks like any other. It passes over what it cannot read, which is reported
 // when that file's turn comes.
-func (d *directory) isTern() bool {
-	if known := d.tern.Load(); known != nil {
-		return *known
-	}
+func (d *directory) findTern() bool {
 	files, _ := d.src.List(".")
-	found := slices.Contains(files, "tern.conf") || slices.ContainsFunc(d.numbered, func(m *migration) bool {
+	return slices.Contains(files, "tern.conf") || slices.ContainsFunc(d.numbered, func(m *migration) bool {
 		return d.layoutOf(m) == ternLayout
 	})
-	d.tern.Store(&found)
-	return found
 }
 
 func (d *directory) layoutOf(m *migration) layout {

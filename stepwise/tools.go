@@ -45,9 +45,6 @@ type otherTable struct {
 
 	// lastID is goose's latest row.
 	lastID int64
-
-	// fault is why the table's rows are not a history that pawl can take over.
-	fault error
 }
 
 const noVersion = -1
@@ -55,6 +52,8 @@ const noVersion = -1
 func (o *otherTable) String() string { return fmt.Sprintf("%s's table %s", o.tool, o.Name) }
 
 func (o *otherTable) hasDefaultName() bool { return o.Name == defaultTables[o.tool] }
+
+func (o *otherTable) isEmpty() bool { return o.highest == noVersion && !o.dirty }
 
 func (o *otherTable) quoted() string {
 	return o.dialect.QuoteName(o.Schema) + "." + o.dialect.QuoteName(o.Name)
@@ -135,7 +134,7 @@ func (o *otherTable) marksUnfinished() bool {
 }
 
 // begin keeps the tool from starting a migration that pawl has part done.
-func (o *otherTable) begin(m *migration) []sqltext.Statement {
+func (o *otherTable) begin(m *migration) []driver.Step {
 	if !o.marksUnfinished() {
 		return nil
 	}
@@ -144,7 +143,7 @@ func (o *otherTable) begin(m *migration) []sqltext.Statement {
 
 // applied fails, and so rolls the migration back, if goose or dbmate has applied
 // it meanwhile. Neither of them need hold a lock.
-func (o *otherTable) applied(m *migration) []sqltext.Statement {
+func (o *otherTable) applied(m *migration) []driver.Step {
 	if o == nil {
 		return nil
 	}
@@ -160,7 +159,7 @@ func (o *otherTable) applied(m *migration) []sqltext.Statement {
 	return o.setVersion(o.highest, false)
 }
 
-func (o *otherTable) reverted(m *migration, remaining history) []sqltext.Statement {
+func (o *otherTable) reverted(m *migration, remaining history) []driver.Step {
 	if o == nil {
 		return nil
 	}
@@ -177,7 +176,7 @@ func (o *otherTable) reverted(m *migration, remaining history) []sqltext.Stateme
 	return o.setVersion(o.highest, false)
 }
 
-func (o *otherTable) setVersion(version int64, dirty bool) []sqltext.Statement {
+func (o *otherTable) setVersion(version int64, dirty bool) []driver.Step {
 	doing := fmt.Sprintf("record the version in %v", o)
 	if o.tool == tern {
 		if version = max(version, 0); dirty {
@@ -186,11 +185,11 @@ func (o *otherTable) setVersion(version int64, dirty bool) []sqltext.Statement {
 		}
 		return own(doing, "UPDATE %s SET version = %d", o.quoted(), version)
 	}
-	statements := own(doing, "DELETE FROM %s", o.quoted())
+	steps := own(doing, "DELETE FROM %s", o.quoted())
 	if version != noVersion {
-		statements = append(statements, own(doing, "INSERT INTO %s (version, dirty) VALUES (%d, %t)", o.quoted(), version, dirty)...)
+		steps = append(steps, own(doing, "INSERT INTO %s (version, dirty) VALUES (%d, %t)", o.quoted(), version, dirty)...)
 	}
-	return statements
+	return steps
 }
 
 // writtenVersion keeps the leading zeros, as dbmate does.
@@ -198,6 +197,8 @@ func (m *migration) writtenVersion() string {
 	return cmp.Or(m.digits, strconv.FormatInt(m.version, 10))
 }
 
-func own(doing, format string, args ...any) []sqltext.Statement {
-	return []sqltext.Statement{{SQL: fmt.Sprintf(format, args...), File: doing}}
+// own returns a step of pawl's own SQL. An error in it says what pawl was doing.
+func own(doing, format string, args ...any) []driver.Step {
+	statement := sqltext.Statement{SQL: fmt.Sprintf(format, args...), File: doing}
+	return []driver.Step{{Statements: driver.Statements(statement)}}
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // fileRun turns one direction of one migration into units: a unit for each part,
@@ -23,11 +22,11 @@ type fileRun struct {
 	stored bool
 
 	// opening is pawl's own SQL for the first commit of an unfinished migration.
-	opening []sqltext.Statement
+	opening []driver.Step
 
 	// closing is pawl's own SQL for the last commit, and outcome is what that commit
 	// does to the record. It leaves the database at the version after.
-	closing []sqltext.Statement
+	closing []driver.Step
 	outcome driver.Change
 	after   int64
 
@@ -65,15 +64,14 @@ func (r *fileRun) plan(ctx context.Context) (err error) {
 
 // remainingParts ends with one that has room for the closing SQL, which a bare part has not.
 func (r *fileRun) remainingParts() (parts []part) {
+	statements := r.section.Statements
 	for _, pt := range r.section.parts {
-		if pt.first = max(pt.first, r.at.Done); pt.bare != nil && pt.bare.index < pt.first {
-			pt.bare = nil
-		}
-		if pt.first < pt.end {
+		pt.first = min(max(pt.first, r.at.Done), pt.end)
+		if slices.ContainsFunc(statements[pt.first:pt.end], isSent) {
 			parts = append(parts, pt)
 		}
 	}
-	if end := len(r.section.Statements); len(parts) == 0 || parts[len(parts)-1].bare != nil && len(r.closing) > 0 {
+	if end := len(statements); len(parts) == 0 || parts[len(parts)-1].bare != nil && len(r.closing) > 0 {
 		parts = append(parts, part{first: end, end: end})
 	}
 	return parts
@@ -88,8 +86,8 @@ func (r *fileRun) stepOutOfOtherLock(parts []part) {
 	waitsForAll := func(pt part) bool { return pt.bare != nil && pt.bare.WaitsForAll }
 	if r.canPause && r.pause == 0 && len(r.opening) > 0 && r.holdsOtherLock() && slices.ContainsFunc(parts, waitsForAll) {
 		r.from.Down = r.dir == down
-		r.add(driver.Unit{Steps: r.open(), Changes: r.write(noted(*r.record, r.from))})
-		r.stored, r.pause = true, len(r.work.Units)
+		r.add(driver.Unit{Steps: r.opening, Changes: r.write(noted(*r.record, r.from))})
+		r.opening, r.stored, r.pause = nil, true, len(r.work.Units)
 	}
 }
 
@@ -107,14 +105,13 @@ func (r *fileRun) reopenSession() {
 	refused.Refused = true
 	r.work.Units = append(r.work.Units, engine.Unit{
 		Unit: driver.Unit{Steps: []driver.Step{step}}, Version: r.version,
-		OnFailure: []driver.Change{noted(*r.record, refused)}, Advise: adviseOnResuming,
+		OnFailure: []driver.Change{noted(*r.record, refused)}, Advise: r.adviser(false),
 	})
 	r.mayShare = false
 }
 
 func (r *fileRun) addPart(pt part, last bool) {
-	unit := engine.Unit{Unit: driver.Unit{Bare: pt.bare != nil}}
-	unit.Advise = adviceFor(unit.Bare, r.record != nil, !r.section.atomic())
+	unit := engine.Unit{Unit: driver.Unit{Bare: pt.bare != nil}, Advise: r.adviser(pt.bare != nil)}
 
 	// A rollback may leave something of these, so they need a note that names them.
 	mayRemain := pt.first < pt.end && (unit.Bare || r.migration.role == goFile || !r.backend.TransactionalDDL)
@@ -129,11 +126,11 @@ func (r *fileRun) addPart(pt part, last bool) {
 	}
 
 	if !last {
-		unit.Steps = r.open()
+		unit.Steps, r.opening = r.opening, nil
 	}
 	unit.Steps = append(unit.Steps, r.step(pt, last))
 	if r.at = next; last {
-		unit.Steps, unit.Changes = append(unit.Steps, ownStep(r.closing...)...), r.write(r.outcome)
+		unit.Steps, unit.Changes = append(unit.Steps, r.closing...), r.write(r.outcome)
 		r.version = r.after
 	} else if r.record != nil {
 		unit.Changes, r.stored = r.write(r.noteOf(nil, "")), true
@@ -145,29 +142,28 @@ func (r *fileRun) addPart(pt part, last bool) {
 // guard sees to it that a part which no rollback undoes is never run twice. A note
 // says that it is running from before it has any effect until its outcome is recorded.
 func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
-	statements := r.section.Statements
-	work, traceSQL := running{position: next, Line: statements[pt.first].Line, LastLine: statements[pt.end-1].Line}, ""
+	statements := sent(r.section.Statements[pt.first:pt.end])
+	work, traceSQL := running{position: next, Line: statements[0].Line}, ""
 	if pt.bare != nil {
-		work = running{position: next, Line: statements[pt.bare.index].Line, Repeat: pt.bare.Repeatable}
-		traceSQL = pt.bare.TraceSQL
+		work.Repeat, traceSQL = pt.bare.Repeatable, pt.bare.TraceSQL
+		r.announce(r.noteOf(&work, traceSQL), traceSQL == "")
+	} else if work.LastLine = statements[len(statements)-1].Line; !r.backend.TransactionalDDL {
+		unit.IfCutShort = r.write(r.noteOf(&work, ""))
 	}
+
+	// A failure that leaves nothing at all leaves no note either.
 	failed := r.noteOf(nil, traceSQL)
-	if leavesNothing := r.at.Done == 0 && traceSQL == "" && !r.other.marksUnfinished(); leavesNothing && r.dir == up {
-		failed = driver.Change{Action: driver.Delete, Record: *r.record}
+	otherIsDirty := r.other.marksUnfinished() && (unit.Bare || r.other.dirty)
+	if leavesNothing := r.at.Done == 0 && traceSQL == "" && !otherIsDirty; leavesNothing && r.dir == up {
+		failed.Action = driver.Delete
 	} else if leavesNothing {
 		failed.Record.Note = ""
 	}
-
-	if pt.bare != nil {
-		r.announce(r.noteOf(&work, traceSQL), traceSQL == "")
-	} else if !r.backend.TransactionalDDL {
-		unit.IfCutShort = r.write(r.noteOf(&work, ""))
+	if unit.Bare || unit.IfCutShort != nil {
+		unit.OnFailure = r.write(failed)
 	}
 	work.Partial, work.Repeat = true, false
-	unit.OnFailure, unit.OnPartial = r.write(failed), r.write(r.noteOf(&work, traceSQL))
-	if pt.bare == nil && unit.IfCutShort == nil {
-		unit.OnFailure = nil
-	}
+	unit.OnPartial = r.write(r.noteOf(&work, traceSQL))
 }
 
 // announce commits the note that a bare statement is about to run. Sharing the
@@ -183,9 +179,9 @@ func (r *fileRun) announce(note driver.Change, mayShare bool) {
 			previous.Changes = append(previous.Changes, r.write(note)...)
 		}
 	} else {
-		r.add(driver.Unit{Steps: append(r.open(), r.step(part{}, false)), Changes: r.write(note)})
+		r.add(driver.Unit{Steps: append(r.opening, r.step(part{}, false)), Changes: r.write(note)})
 	}
-	r.stored = true
+	r.opening, r.stored = nil, true
 }
 
 // step returns the step that runs a part. An empty part only keeps the file's session open.
@@ -196,18 +192,10 @@ func (r *fileRun) step(pt part, last bool) driver.Step {
 		step.Statements = driver.Statements()
 	case r.migration.role != goFile:
 		step.Statements = r.sender.statements(pt)
-	case r.dir == up:
-		step.Func = r.migration.functions.up
 	default:
-		step.Func = r.migration.functions.down
+		step.Func = r.migration.functions.run[r.dir]
 	}
 	return step
-}
-
-func (r *fileRun) open() []driver.Step {
-	steps := ownStep(r.opening...)
-	r.opening = nil
-	return steps
 }
 
 // noteOf returns the change that notes where the file stands. Before its first

@@ -22,7 +22,7 @@ func (p *planner) up(ctx context.Context, target int64) error {
 	p.work.Notes = notes
 	p.commit(nil, changes)
 
-	stale, err := p.staleRepeatables(p.history)
+	stale, err := p.dueRepeatables(p.history, false)
 	if target < p.build() {
 		stale = nil
 	}
@@ -61,13 +61,8 @@ func (p *planner) checkOrder(due []*migration) error {
 				ErrOutOfOrder, m.Path(), p.history.highest())
 		}
 	}
-	record := p.history.unfinished()
-	if record == nil || len(due) == 0 {
-		return nil
-	}
-	note, err := readNote[progress](*record)
-	switch {
-	case err != nil:
+	switch record, note, err := p.history.unfinished(); {
+	case record == nil || len(due) == 0 || err != nil:
 		return err
 	case note.Down:
 		return fmt.Errorf("%w: %s is half reverted: finish that with pawl down first", engine.ErrSchemaBehind, p.fileOf(record.Version, up))
