@@ -30,7 +30,7 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 			})
 		}
 		apply := func() error { return c.applyInTransaction(ctx, unit, steps, attempt.LockWait) }
-		if isBare(unit) {
+		if unit.Bare || resumes(unit) {
 			apply = func() error { return c.applyBare(ctx, unit, steps) }
 		}
 		if err := c.withSuitableKeys(ctx, unit, apply); err != nil {
@@ -47,10 +47,8 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 	return len(units), nil
 }
 
-// isBare includes the unit that resumes a file, which only sets up the session.
-func isBare(unit driver.Unit) bool {
-	return unit.Bare || len(unit.Steps) > 0 && unit.Steps[0].Resumes != nil
-}
+// resumes reports the unit that brings back a file's session, which needs no transaction.
+func resumes(unit driver.Unit) bool { return len(unit.Steps) > 0 && unit.Steps[0].Resumes != nil }
 
 // reuseJournal has a run of commits empty the rollback journal, rather than
 // delete it and create it again. That is quicker, and no less durable.
@@ -80,7 +78,7 @@ func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps f
 	if err := c.checkUnmoved(ctx); err != nil {
 		return err
 	}
-	if err := c.noteViolations(ctx); err != nil {
+	if err := c.noteViolations(ctx, unit); err != nil {
 		return err
 	}
 	err := steps()
@@ -100,7 +98,7 @@ func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps f
 }
 
 func (c *conn) applyBare(ctx context.Context, unit driver.Unit, steps func() error) error {
-	if err := c.noteViolations(ctx); err != nil {
+	if err := c.noteViolations(ctx, unit); err != nil {
 		return err
 	}
 	if err := steps(); err != nil {

@@ -85,10 +85,14 @@ func (c *conn) value(ctx context.Context, query string) (string, error) {
 	return rows[0][0], nil
 }
 
-// catalog returns a subquery for the sqlite_master of every database, with that database's name as db.
-func (c *conn) catalog(ctx context.Context) (string, error) {
-	return c.value(ctx, `SELECT '(' || group_concat(printf('SELECT %Q AS db, * FROM "%w".sqlite_master', name, name),
-		' UNION ALL ') || ')' FROM pragma_database_list`)
+// fromCatalog runs a query on "catalog", which is the sqlite_master of every database, with its name as db.
+func (c *conn) fromCatalog(ctx context.Context, query string) (driver.Rows, error) {
+	catalog, err := c.value(ctx, `SELECT group_concat(printf('SELECT %Q AS db, * FROM "%w".sqlite_master', name, name),
+		' UNION ALL ') FROM pragma_database_list`)
+	if err != nil {
+		return nil, err
+	}
+	return c.rows(ctx, "WITH catalog AS ("+catalog+") "+query)
 }
 
 func (c *conn) Query(ctx context.Context, queries ...string) (answers []driver.Rows, err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -39,6 +40,8 @@ func keyModes(unit driver.Unit, own bool, current file) ([]keyMode, error) {
 	for _, step := range unit.Steps {
 		if step.Func != nil {
 			someOn, someOff = someOn || wanted, someOff || !wanted
+		} else if step.Resumes != nil {
+			someOff = slices.ContainsFunc(step.Resumes.Done, needsCheck)
 		}
 		err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
 			switch p := parsePragma(statement); {

@@ -334,6 +334,17 @@ func TestALossyRebuildWithNoTransactionStopsAndAsks(t *testing.T) {
 	require.Equal(t, "10,20", value(t, db, children))
 }
 
+func TestARebuildThatStoppedHalfWayIsStillChecked(t *testing.T) {
+	path, texts := newPath(t), []string{family, strings.Replace(lossyRebuild, "ALTER", "COMMIT; ALTER", 1)}
+	db := open(t, dsn(path, "foreign_keys(1)"))
+	for range 2 {
+		require.ErrorContains(t, up(t.Context(), db, files(texts...)), "no parent in parent")
+	}
+	require.ErrorContains(t, applyPlan(t, db, path, texts...), "no parent")
+	texts[1] += "INSERT INTO parent VALUES (2, 'b')"
+	require.NoError(t, applyPlan(t, db, path, texts...))
+}
+
 // Each trigger that the driver creates or drops moves the version of the temporary schema.
 func TestWorkBesideADropGrowsWithTheNumberOfTables(t *testing.T) {
 	work := func(tables int) (version int) {

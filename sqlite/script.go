@@ -25,7 +25,7 @@ const (
 		"FROM pragma_foreign_key_check GROUP BY 1, 2"
 	noMoreOrphans = "NOT EXISTS (SELECT 1 FROM (" + orphans + ") AS now\n" +
 		"  LEFT JOIN temp.pawl_orphans AS was USING (child, parent) WHERE now.n > coalesce(was.n, 0)%s)"
-	parentExists = " AND parent IN (SELECT lower(name) FROM sqlite_master)"
+	parentExists = "parent IN (SELECT lower(name) FROM sqlite_master)"
 )
 
 // WriteScript writes for "sqlite3 FILE < script". The script takes on the pool's foreign_keys and the like.
@@ -114,7 +114,7 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 	if err != nil {
 		return err
 	}
-	checked, bare := modes[0].checked, isBare(unit)
+	checked, bare := modes[0].checked, unit.Bare || resumes(unit)
 	if checked && s.script.PlainSQL {
 		return fmt.Errorf("%s needs the sqlite3 shell to switch foreign keys: %w", describe(unit), errors.ErrUnsupported)
 	}
@@ -124,6 +124,9 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 	if checked && s.file.before == nil {
 		s.file.before = violations{}
 		s.write("CREATE TEMP TABLE pawl_orphans AS " + orphans)
+		if resumes(unit) {
+			s.write("DELETE FROM temp.pawl_orphans WHERE NOT " + parentExists)
+		}
 	}
 	if bare {
 		s.write("COMMIT")
@@ -157,7 +160,7 @@ func (s *scribe) checkKeys(checkedTransaction bool) {
 	const check = "INSERT INTO temp.pawl_guard (keys_hold) SELECT "
 	switch {
 	case s.file.open && checkedTransaction:
-		s.write(check + fmt.Sprintf(noMoreOrphans, parentExists))
+		s.write(check + fmt.Sprintf(noMoreOrphans, " AND "+parentExists))
 	case !s.file.open && s.file.before != nil:
 		for _, name := range s.file.renamed {
 			s.write(check + "NOT EXISTS (" + strandedChild(name) + ")")

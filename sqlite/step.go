@@ -66,17 +66,13 @@ func (c *conn) runStatement(ctx context.Context, step driver.Step, s sqltext.Sta
 // done if the conflict is resolved by FAIL, which the statement, a table or a trigger must spell out, or if
 // there is no journal. The count alone does not tell, since it includes what triggers did and was undone.
 func (c *conn) mayHaveKeptRows(ctx context.Context, statement sqltext.Statement, changesBefore string) bool {
-	catalog, err := c.catalog(ctx)
+	facts, err := c.fromCatalog(ctx, `SELECT total_changes(), (SELECT journal_mode FROM pragma_journal_mode),
+		EXISTS (SELECT 1 FROM catalog WHERE lower(sql) LIKE '%fail%')`)
 	if err != nil {
 		return true
 	}
-	answers, err := c.Query(ctx, "SELECT total_changes()", "PRAGMA main.journal_mode",
-		"SELECT 1 FROM "+catalog+" WHERE lower(sql) LIKE '%fail%'")
-	if err != nil {
-		return true
-	}
-	wrote, noJournal := answers[0][0][0] != changesBefore, answers[1][0][0] == "off"
-	return noJournal || wrote && (len(answers[2]) > 0 || mentions(statement, "fail"))
+	wrote, noJournal, schemaMayFail := facts[0][0] != changesBefore, facts[0][1] == "off", facts[0][2] == "1"
+	return noJournal || wrote && (schemaMayFail || mentions(statement, "fail"))
 }
 
 // prepareFor is told of each statement of a migration before it runs.

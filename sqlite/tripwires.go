@@ -2,10 +2,12 @@ package sqlite
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -14,8 +16,13 @@ import (
 // change no row of the user's. They stand only on the tables that the latest statements could write to, and go
 // before anything else runs, since they would get in the way of ALTER TABLE.
 type tripwires struct {
-	names  []string
-	tables map[string]reach
+	names []string
+
+	// definitions holds the type and the text of each table that has been written to, and of its triggers.
+	definitions map[string]driver.Rows
+
+	// armed holds the tables that have their tripwires.
+	armed []string
 
 	// recursing is set while recursive_triggers is on for the tripwires' sake.
 	recursing bool
@@ -61,16 +68,16 @@ SELECT child.db, child.name, k.on_delete, k.on_update,
   group_concat(printf('child."%%w" IS NOT NULL', k."from"), ' AND '),
   group_concat(printf('old."%%w" = child."%%w"', referred.name, k."from"), ' AND '),
   group_concat(printf('old."%%w" IS NOT new."%%w"', referred.name, referred.name), ' OR ')
-FROM %[1]s AS child
+FROM catalog AS child
 CROSS JOIN pragma_foreign_key_list(child.name, child.db) AS k
 CROSS JOIN pragma_table_xinfo(k."table", child.db) AS referred
-WHERE child.type = 'table' AND lower(child.sql) LIKE lower(%[3]s) AND k."table" = %[2]s COLLATE NOCASE
+WHERE child.type = 'table' AND lower(child.sql) LIKE lower(%[2]s) AND k."table" = %[1]s COLLATE NOCASE
   AND (referred.name = k."to" COLLATE NOCASE OR k."to" IS NULL AND referred.pk = k.seq + 1)
 GROUP BY child.db, child.name, k.id`
 
-func (c *conn) keysTo(ctx context.Context, catalog, parent string) (keys []key, err error) {
+func (c *conn) keysTo(ctx context.Context, parent string) (keys []key, err error) {
 	pattern := "%" + strings.NewReplacer(`"`, "%", "'", "%", "`", "%").Replace(parent) + "%"
-	rows, err := c.rows(ctx, fmt.Sprintf(keysToParent, catalog, dialect.QuoteText(parent), dialect.QuoteText(pattern)))
+	rows, err := c.fromCatalog(ctx, fmt.Sprintf(keysToParent, dialect.QuoteText(parent), dialect.QuoteText(pattern)))
 	for _, row := range rows {
 		keys = append(keys, key{row[0], row[1], parent, row[2], row[3], row[4], row[5], row[6]})
 	}
@@ -79,11 +86,7 @@ func (c *conn) keysTo(ctx context.Context, catalog, parent string) (keys []key, 
 
 // refuseIfReferred returns a [wrongKeys] if any row refers to a table. The format takes the child and the parent.
 func (c *conn) refuseIfReferred(ctx context.Context, parent, format string) error {
-	catalog, err := c.catalog(ctx)
-	if err != nil {
-		return err
-	}
-	keys, err := c.keysTo(ctx, catalog, parent)
+	keys, err := c.keysTo(ctx, parent)
 	for _, k := range keys {
 		if referred, err := c.value(ctx, "SELECT "+k.hasRow(k.refers)); err != nil {
 			return err
@@ -94,20 +97,38 @@ func (c *conn) refuseIfReferred(ctx context.Context, parent, format string) erro
 	return err
 }
 
-// armTripwires covers every table that a statement can write to, itself or through triggers.
-func (c *conn) armTripwires(ctx context.Context, statement sqltext.Statement) error {
-	var all reach
+// reachOf follows a statement through the definitions of its tables and of their triggers.
+func (c *conn) reachOf(ctx context.Context, statement sqltext.Statement) (all reach, err error) {
 	all.add(statement.SQL)
 	for i := 0; i < len(all.tables); i++ {
-		further, err := c.armTable(ctx, all.tables[i])
-		if err != nil {
-			return err
-		}
-		all.replaces, all.triggers = all.replaces || further.replaces, all.triggers || further.triggers
-		for _, table := range further.tables {
-			if !slices.Contains(all.tables, table) {
-				all.tables = append(all.tables, table)
+		table := all.tables[i]
+		if _, known := c.tripwires.definitions[table]; !known {
+			c.tripwires.definitions[table], err = c.fromCatalog(ctx, "SELECT type, sql FROM catalog WHERE tbl_name = "+
+				dialect.QuoteText(table)+" COLLATE NOCASE AND type IN ('table', 'trigger') AND name NOT GLOB 'pawl_tripwire_*'")
+			if err != nil {
+				return all, err
 			}
+		}
+		for _, definition := range c.tripwires.definitions[table] {
+			all.add(definition[1])
+			all.triggers = all.triggers || definition[0] == "trigger"
+		}
+	}
+	return all, nil
+}
+
+// armTripwires covers every table that a statement can write to.
+func (c *conn) armTripwires(ctx context.Context, statement sqltext.Statement) error {
+	if c.tripwires.definitions == nil {
+		c.tripwires.definitions = map[string]driver.Rows{}
+	}
+	all, err := c.reachOf(ctx, statement)
+	if err != nil || !all.replaces && !all.triggers && !mentions(statement, "update", "delete") {
+		return err
+	}
+	for _, table := range all.tables {
+		if err := c.armTable(ctx, table); err != nil {
+			return err
 		}
 	}
 	if !all.replaces || len(c.tripwires.names) == 0 {
@@ -131,38 +152,16 @@ func (c *conn) armTripwires(ctx context.Context, statement sqltext.Statement) er
 	return nil
 }
 
-func (c *conn) armTable(ctx context.Context, table string) (found reach, err error) {
-	if known, ok := c.tripwires.tables[table]; ok {
-		return known, nil
+func (c *conn) armTable(ctx context.Context, table string) error {
+	if len(c.tripwires.definitions[table]) == 0 || slices.Contains(c.tripwires.armed, table) {
+		return nil
 	}
-	catalog, err := c.catalog(ctx)
-	if err != nil {
-		return found, err
-	}
-	definitions, err := c.rows(ctx, "SELECT type, sql FROM "+catalog+" WHERE name NOT GLOB 'pawl_tripwire_*' "+
-		"AND type IN ('table', 'trigger') AND tbl_name = "+dialect.QuoteText(table)+" COLLATE NOCASE")
-	if err != nil {
-		return found, err
-	}
-	for _, definition := range definitions {
-		found.add(definition[1])
-		found.triggers = found.triggers || definition[0] == "trigger"
-	}
-	if c.tripwires.tables == nil {
-		c.tripwires.tables = map[string]reach{}
-	}
-	c.tripwires.tables[table] = found
-
-	keys, err := c.keysTo(ctx, catalog, table)
+	c.tripwires.armed = append(c.tripwires.armed, table)
+	keys, err := c.keysTo(ctx, table)
 	for _, k := range keys {
-		if err := c.armKey(ctx, k, "DELETE", k.onDelete, "1"); err != nil {
-			return found, err
-		}
-		if err := c.armKey(ctx, k, "UPDATE", k.onUpdate, k.changed); err != nil {
-			return found, err
-		}
+		err = errors.Join(err, c.armKey(ctx, k, "DELETE", k.onDelete, "1"), c.armKey(ctx, k, "UPDATE", k.onUpdate, k.changed))
 	}
-	return found, err
+	return err
 }
 
 // armKey has the trigger leave a note rather than raise an error, which a Go function could overlook.

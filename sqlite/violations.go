@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,12 +24,8 @@ type link struct{ child, parent string }
 
 // findViolations also lists every table.
 func (c *conn) findViolations(ctx context.Context) (found violations, tables []string, err error) {
-	catalog, err := c.catalog(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	rows, err := c.rows(ctx,
-		"SELECT lower(name), db, lower(sql) LIKE '%references%' FROM "+catalog+" WHERE type = 'table'")
+	rows, err := c.fromCatalog(ctx,
+		"SELECT lower(name), db, lower(sql) LIKE '%references%' FROM catalog WHERE type = 'table'")
 	found = violations{}
 	for _, row := range rows {
 		child, schema := row[0], row[1]
@@ -50,10 +47,16 @@ func (c *conn) findViolations(ctx context.Context) (found violations, tables []s
 	return found, tables, err
 }
 
-func (c *conn) noteViolations(ctx context.Context) (err error) {
-	if c.keys.checked && c.file.before == nil {
-		c.file.before, _, err = c.findViolations(ctx)
+func (c *conn) noteViolations(ctx context.Context, unit driver.Unit) error {
+	if !c.keys.checked || c.file.before != nil {
+		return nil
 	}
+	found, tables, err := c.findViolations(ctx)
+	if resumes(unit) {
+		// The file may have stopped half-way through a rebuild, and must still bring the parents back.
+		maps.DeleteFunc(found, func(l link, _ int) bool { return l.parent != "" && !slices.Contains(tables, l.parent) })
+	}
+	c.file.before = found
 	return err
 }
 

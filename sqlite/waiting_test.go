@@ -161,6 +161,17 @@ func TestLockFollowsALinkToTheDatabase(t *testing.T) {
 	require.FileExists(t, path+"-pawl")
 }
 
+func TestLockRefusesADatabaseThatWasReplacedMeanwhile(t *testing.T) {
+	path := newPath(t)
+	conn, err := sqlite.New(open(t, dsn(path))).Connect(t.Context())
+	require.NoError(t, err)
+	defer conn.Close(t.Context())
+	_, err = conn.Lock(t.Context(), driver.Ledger{}, driver.LockRequest{})
+	require.NoError(t, errors.Join(err, os.Remove(path), os.WriteFile(path, nil, 0o600)))
+	_, err = conn.Lock(t.Context(), driver.Ledger{}, driver.LockRequest{})
+	require.ErrorContains(t, err, "removed or replaced")
+}
+
 // logged is n migrations after the one that makes the log. Each writes its own
 // version twice, so that one that is torn or repeated shows.
 func logged(n int) []string {
