@@ -92,3 +92,24 @@ func writesAScript(f *fixture) {
 	f.Equal([]string{"a; é", "b", "c"}, f.log())
 	f.Equal([]int64{1, 2, 3}, versions(f.read()))
 }
+
+func listsTables(f *fixture) {
+	s := f.connect()
+	lister, ok := s.Conn.(driver.TableLister)
+	if !ok {
+		f.Skip("the driver is no TableLister")
+	}
+	f.createLog()
+	f.exec("CREATE TABLE theirs (Version BIGINT, more TEXT)")
+	state, err := s.Read(f.ctx, f.ledger)
+	f.NoError(err)
+	tables, err := lister.ListTables(f.ctx, driver.TableSearch{Columns: []string{"absent", "version"}})
+	f.NoError(err)
+	f.Len(tables, 1)
+	f.Equal(state.Schema+".theirs", tables[0].Schema+"."+tables[0].Name)
+	f.Equal(map[string]string{"version": "bigint", "more": "text"}, tables[0].Columns)
+
+	tables, err = lister.ListTables(f.ctx, driver.TableSearch{Columns: []string{"version"}, Schema: "it's absent"})
+	f.NoError(err)
+	f.Empty(tables)
+}

@@ -74,7 +74,15 @@ func Run(t *testing.T, newDatabase func(t *testing.T) Database) {
 		{"CancellationStopsTheStatement", cancellationStopsTheStatement},
 		{"GivesUpOnAContendedTable", givesUpOnAContendedTable},
 
+		{"ClassifiesStatements", classifiesStatements},
+		{"AFileIsOneSession", aFileIsOneSession},
+		{"ResumesWithTheSettingsOrRefuses", resumesWithSettingsOrRefuses},
+		{"NeverResumesWithoutATemporaryTable", neverResumesWithoutATemporaryTable},
+		{"NotesAUnitThatIsCutShort", notesAUnitThatIsCutShort},
+		{"InspectsAnInterruptedStatement", inspectsAnInterruptedStatement},
+
 		{"AnswersQueriesAndProbes", answersQueries},
+		{"ListsTables", listsTables},
 		{"NamesTheLockHolder", namesTheLockHolder},
 		{"WritesAScriptThatRunsOnce", writesAScript},
 	} {

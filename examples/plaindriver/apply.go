@@ -38,11 +38,15 @@ func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attem
 	}
 	defer func() { _ = tx.Rollback() }()
 
-	// Running this again after each step ends the settings of its file.
+	// A file's session starts clean, and ends with its last step.
 	schema := dialect.QuoteName(schemaOf(c.ledger))
-	reset := own("reset the session", fmt.Sprintf("RESET ALL; RESET ROLE; SET LOCAL search_path = %s, public; SET LOCAL lock_timeout = %d",
-		schema, max(1, attempt.LockWait.Milliseconds())))
-	if err := exec(ctx, tx, reset); err != nil {
+	limit := fmt.Sprintf("SET LOCAL lock_timeout = %d", max(1, attempt.LockWait.Milliseconds()))
+	reset := own("reset the session", "RESET ALL; RESET ROLE; DISCARD TEMP; SET search_path = "+schema+"; "+limit)
+	start, inFile := reset, c.inFile
+	if inFile {
+		start = own("limit the wait for locks", limit)
+	}
+	if err := exec(ctx, tx, start); err != nil {
 		return err
 	}
 	if c.ledger.Schema != "" {
@@ -55,6 +59,12 @@ func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attem
 		if attempt.Started != nil {
 			attempt.Started(index, i)
 		}
+		if step.Resumes != nil && !step.Resumes.Accepted {
+			// This driver cannot tell what an earlier run left in its session, so a person must.
+			return &driver.StatementError{
+				Statement: own(step.Name, ""), Message: driver.ErrSessionLost.Error(), Err: driver.ErrSessionLost,
+			}
+		}
 		for statement, err := range step.Statements {
 			if err != nil {
 				return err
@@ -63,8 +73,13 @@ func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attem
 				return err
 			}
 		}
-		if err := exec(ctx, tx, reset); err != nil {
-			return err
+		if step.Name != "" {
+			inFile = step.Continued
+		}
+		if !inFile {
+			if err := exec(ctx, tx, reset); err != nil {
+				return err
+			}
 		}
 		if attempt.Finished != nil {
 			attempt.Finished(index, i)
@@ -77,7 +92,11 @@ func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attem
 			return err
 		}
 	}
-	return refusal(ctx, own("commit", "COMMIT"), tx.Commit())
+	if err := tx.Commit(); err != nil {
+		return refusal(ctx, own("commit", "COMMIT"), err)
+	}
+	c.inFile = inFile
+	return nil
 }
 
 // own is a statement of the driver's, which errors name by what it was doing.

@@ -47,6 +47,9 @@ type conn struct {
 
 	// used is set once the session may hold a lock or a migration's settings.
 	used bool
+
+	// inFile is set between two parts of a file, which share its session.
+	inFile bool
 }
 
 func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
