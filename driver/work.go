@@ -66,6 +66,10 @@ type Resumption struct {
 	// empty if that was not recorded.
 	Session string
 
+	// Unnoted is how many statements at the end of Done ran after Session was taken,
+	// as one does that was interrupted and then found to have taken effect.
+	Unnoted int
+
 	// Accepted is set if a person has said that Rest needs nothing more.
 	Accepted bool
 

@@ -279,7 +279,8 @@ func TestAHistoryInASchemaOfItsOwnIsNoticed(t *testing.T) {
 	d.exec("CREATE SCHEMA apart", "CREATE TABLE apart.schema_migrations (version varchar PRIMARY KEY)", "INSERT INTO apart.schema_migrations VALUES ('01')", createLog)
 	require.ErrorContains(t, d.try(padded), "there is a history in apart.schema_migrations (dbmate)")
 	assert.Len(t, d.migrate(padded, engine.WithSchema("tenant")), 3)
-	assert.Len(t, d.migrate(padded, stepwise.WithAdoption(), stepwise.WithAdoptedTable("apart.schema_migrations")), 2)
+	assert.Len(t, d.migrate(padded, engine.WithSchema("public"), stepwise.WithAdoption(),
+		stepwise.WithAdoptedTable("apart.schema_migrations")), 2)
 }
 
 func TestAMigrationZeroThatTheOtherToolRevertedRunsAgain(t *testing.T) {

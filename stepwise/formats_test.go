@@ -24,11 +24,11 @@ func TestStoredFormats(t *testing.T) {
 	})
 
 	assert.Equal(t, list(
-		`-5206337642046379009|R_view|f9f61053cebf1f00 fb8f73c74be0404e|{"build":1}`,
+		`-5206337642046379009|R_view|due f9f61053cebf1f00 fb8f73c74be0404e|{"build":1}`,
 		`-1|origin|{"tool":"goose","table":"goose_db_version"}`,
 		`1|log|9a350b1df4c36ea3|1`,
-		`2|index|{"sum": "d55c802250290660", "done": 1, "count": 0, "index": {"name": "a", "action": "create", "target": "\"log\""}, `+
-			`"running": {"sum": "b0d2bea8a3168d01", "done": 2, "line": 2}}`,
+		`2|index|{"done":1,"sum":"d55c802250290660","running":{"done":2,"sum":"b0d2bea8a3168d01","line":2},"session":"none",`+
+			`"index":{"name": "a", "count": 0, "action": "create", "target": "public.log"}}`,
 	), d.column("SELECT concat_ws('|', version, name, checksum, min_build, note) FROM pawl_migrations ORDER BY version"))
 }
 

@@ -28,6 +28,9 @@ type progress struct {
 	Refused  bool `json:"refused,omitempty"`
 	Accepted bool `json:"accepted,omitempty"`
 
+	// Unnoted is how many of the statements that are done ran after Session was taken.
+	Unnoted int `json:"unnoted,omitempty"`
+
 	// Session is what the backend's SessionSQL gave, and Trace what the TraceSQL of
 	// the running or failed statement gave. They come last, as the database fills them in.
 	Session string          `json:"session,omitempty"`
@@ -117,6 +120,7 @@ func readProgress(record driver.Record) (progress, error) {
 // settled is the progress after the running statement if that took effect, and otherwise before it.
 func (p progress) settled(outcome Outcome) progress {
 	if outcome == TookEffect {
+		p.Unnoted += p.Running.Done - p.Done
 		p.position, p.Trace, p.Accepted = p.Running.position, nil, false
 	}
 	p.Running = nil

@@ -92,3 +92,25 @@ func TestAFilesNoticesAreEvents(t *testing.T) {
 		}))
 	assert.Equal(t, list("db/1_a.sql:2: moved 3 rows"), messages)
 }
+
+func TestAStatementThatTookEffectUnrecordedMayHaveLeftSomethingInItsSession(t *testing.T) {
+	t.Parallel()
+	d := onPostgres(t)
+	d.migrate(logOnly)
+	dir := logOnly.with("2_a.sql", "-- pawl:no-transaction\nSELECT 1;\n"+
+		"DO $$ BEGIN CREATE TEMP TABLE log (n int); COMMIT; LOCK TABLE public.log; END $$;\nINSERT INTO log VALUES (1);")
+	d.interrupt("LOCK TABLE", func() error { return d.try(dir, engine.WithLockBudget(engine.LockBudget{FirstWait: 1 << 40})) })
+	_, err := d.migrator(dir).Settle(t.Context(), stepwise.TookEffect, nil)
+	require.NoError(t, err)
+	require.ErrorIs(t, d.try(dir), driver.ErrSessionLost)
+	assert.Empty(t, d.log())
+}
+
+func TestAFilesSavepointIsNotTakenForPawls(t *testing.T) {
+	eachBackend(t, func(t *testing.T, d *database) {
+		d.migrate(logOnly)
+		require.Error(t, d.try(logOnly.with("2_a.sql", "BEGIN; SELECT 1; COMMIT;"+
+			"BEGIN; INSERT INTO log VALUES (1); SAVEPOINT pawl; INSERT INTO typo VALUES (2); COMMIT;")))
+		assert.Empty(t, d.log())
+	})
+}

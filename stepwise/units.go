@@ -100,6 +100,7 @@ func (r *fileRun) reopenSession() {
 	step := r.step(part{}, false)
 	step.Resumes = &driver.Resumption{
 		Done: done, Rest: sent(rest), Session: r.from.Session, Accepted: r.from.Accepted, Trace: string(r.from.Trace),
+		Unnoted: len(sent(r.section.Statements[max(0, r.at.Done-max(0, r.from.Unnoted)):r.at.Done])),
 	}
 	refused := r.from
 	refused.Refused = true
