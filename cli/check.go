@@ -20,7 +20,7 @@ var checkVerb = Verb{
 	Group:    Inspecting,
 	Short:    "Say whether this build can run on the database",
 	Long:     "The gate. It writes nothing, and waits for a migration in progress. Exits 1 if\nthe schema is missing, behind or too new.",
-	Settings: []string{"standby-wait", "num-shards", "out-of-order", "adopted-table"},
+	Settings: []string{"standby-wait", "num-shards", "refuse-newer", "out-of-order", "adopted-table"},
 	Define: func(flags *pflag.FlagSet) Action {
 		wait := flags.Duration("wait", 0, "keep trying this long for the server and the schema, such as 2m")
 		return func(ctx context.Context, c *Call) (Report, error) { return runCheck(ctx, c, *wait) }

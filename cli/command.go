@@ -147,7 +147,12 @@ func ExitCode(err error) int {
 }
 
 // commonSettings are flags of every verb.
-var commonSettings = []string{"policy", "dir", "url", "schema", "table", "variant", "max-file-size"}
+var commonSettings = slices.Concat([]string{"policy", "url", "schema"}, directorySettings)
+
+// directorySettings say what the files are, and are fixed in a program that embeds them.
+var directorySettings = []string{
+	"dir", "table", "variant", "templated-migrations", "lock-name", "version-table", "shard-table", "max-file-size",
+}
 
 // offers reports whether the product has left a setting open.
 func (cfg Config) offers(setting string) bool {
@@ -155,7 +160,7 @@ func (cfg Config) offers(setting string) bool {
 	switch {
 	case setting == "url":
 		return len(cfg.Backends) > 0
-	case cfg.Source != nil && slices.Contains([]string{"dir", "table", "variant", "max-file-size"}, setting):
+	case cfg.Source != nil && slices.Contains(directorySettings, setting):
 		return false
 	case cfg.Policy.name != "":
 		return setting != "policy" && (own || !slices.Contains(policySettings(), setting))

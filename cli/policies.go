@@ -56,6 +56,15 @@ func MapBroker() Policy {
 		"variant":               func(s *config.Settings) engine.Option { return mapbroker.WithVariants(variants(s)...) },
 		"restore-all-functions": func(*config.Settings) engine.Option { return mapbroker.WithRestoreAllFunctions() },
 		"keep-newer-functions":  func(*config.Settings) engine.Option { return mapbroker.WithKeepNewerFunctions() },
+
+		"templated-migrations": func(*config.Settings) engine.Option { return mapbroker.WithTemplatedMigrations() },
+		"reshard":              func(*config.Settings) engine.Option { return mapbroker.WithReshard() },
+		"refuse-newer":         func(*config.Settings) engine.Option { return mapbroker.WithRefuseNewer() },
+		"lock-name":            func(s *config.Settings) engine.Option { return mapbroker.WithLockName(s.MapBroker.LockName) },
+		"version-table": func(s *config.Settings) engine.Option {
+			return mapbroker.WithVersionTable(s.MapBroker.VersionTable)
+		},
+		"shard-table": func(s *config.Settings) engine.Option { return mapbroker.WithShardTable(s.MapBroker.ShardTable) },
 	}
 	p.starter = map[string]string{mapbroker.TemplateFile: starterTemplate}
 	p.next = nextForMapBroker
@@ -88,7 +97,11 @@ func nextForMapBroker(project Project, s *config.Settings, name string) (map[str
 	version := 2 + len(slices.DeleteFunc(files, func(file string) bool { return !source.IsSQL(file) }))
 	var text strings.Builder
 	fmt.Fprintf(&text, "-- Migration %03d: %s\n--\n-- Make the same change under every prefix, so that it can be run twice:\n--\n", version, name)
-	for _, variant := range variants(s) {
+	examples := variants(s)
+	if s.MapBroker.TemplatedMigrations {
+		examples = []mapbroker.Variant{{Prefix: "__PREFIX__"}}
+	}
+	for _, variant := range examples {
 		fmt.Fprintf(&text, "--   ALTER TABLE %sstate ADD COLUMN IF NOT EXISTS note TEXT;\n", variant.Prefix)
 	}
 	text.WriteString("\n" + engine.Scaffold + "\n")

@@ -19,7 +19,10 @@ var (
 	lockSettings = []string{"lock-first-wait", "lock-max-wait", "lock-give-up-after", "idle-timeout"}
 
 	// workSettings are flags of the verbs that decide what is pending.
-	workSettings = []string{"num-shards", "reshard-from", "restore-all-functions", "keep-newer-functions", "out-of-order", "adopted-table"}
+	workSettings = []string{
+		"num-shards", "reshard", "reshard-from", "restore-all-functions", "keep-newer-functions", "refuse-newer",
+		"out-of-order", "adopted-table",
+	}
 )
 
 type targeter interface {

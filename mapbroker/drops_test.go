@@ -1,6 +1,8 @@
 package mapbroker_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -69,15 +71,16 @@ func TestDropRunsIfAStatementBeforeTheCreateMayNeedIt(t *testing.T) {
 func TestWhatServesBothBuildsCanBeRemovedOnPurpose(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	db.start(dropsFirst.with("SELECT key FROM", "SELECT key, data FROM", "p_key TEXT", "p_key TEXT, p_ttl INTEGER DEFAULT 0"))
 	shorter := dropsFirst.with("CREATE OR REPLACE FUNCTION", "DROP FUNCTION IF EXISTS __PREFIX__publish(TEXT, INTEGER); CREATE OR REPLACE FUNCTION")
+	db.start(shorter)
+	db.start(dropsFirst.with("SELECT key FROM", "SELECT key, data FROM", "p_key TEXT", "p_key TEXT, p_ttl INTEGER DEFAULT 0"))
 	db.start(shorter)
 	assert.Equal(t, "(text)", db.signatures("cf_map_publish"))
 	db.start(shorter, mapbroker.WithRestoreAllFunctions())
 	db.requireLikeFresh(shorter)
 }
 
-func TestWhatPinsAColumnsTypeWaitsForItsMigration(t *testing.T) {
+func TestNothingNewPinsAColumnsTypeBeforeItsMigration(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
 	first := v1.with("data __DATA_TYPE__", "data __DATA_TYPE__, score INTEGER").plus("CREATE VIEW __PREFIX__scores AS SELECT score FROM __PREFIX__state;")
@@ -91,4 +94,38 @@ func TestWhatPinsAColumnsTypeWaitsForItsMigration(t *testing.T) {
 		both("SELECT __PREFIX__best() FROM __PREFIX__everything;"))
 	db.start(latest)
 	db.requireLikeFresh(latest)
+}
+
+func TestSkippingADropNeverChangesTheOutcome(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]string{
+		"a grant":            "GRANT SELECT ON cf_map_keys TO pg_monitor",
+		"a column's grant":   "GRANT SELECT (key) ON cf_map_keys TO pg_monitor",
+		"an owner":           "ALTER VIEW cf_map_total OWNER TO pg_monitor",
+		"a comment":          "COMMENT ON COLUMN cf_map_keys.key IS 'stale'",
+		"a default":          "ALTER VIEW cf_map_keys ALTER key SET DEFAULT 'stale'",
+		"a disabled trigger": "ALTER TABLE cf_map_state DISABLE TRIGGER touch",
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := newDatabase(t)
+			db.start(dropsFirst)
+			db.exec(change)
+			next := dropsFirst.with("'one'", "'two'")
+			db.start(next)
+			db.requireLikeFresh(next)
+		})
+	}
+}
+
+func TestScriptGrowsInStepWithTheViews(t *testing.T) {
+	t.Parallel()
+	size := func(views int) int {
+		var drops, creates strings.Builder
+		for i := range views {
+			fmt.Fprintf(&drops, "DROP VIEW IF EXISTS __PREFIX__v%04d;\n", i)
+			fmt.Fprintf(&creates, "CREATE VIEW __PREFIX__v%04d AS SELECT 1;\n", i)
+		}
+		return len(planFrom(t, release{drops.String() + creates.String(), "SELECT 1;"}.offline(t), 1))
+	}
+	assert.InEpsilon(t, 2*(size(200)-size(100)), size(400)-size(200), 0.05)
 }

@@ -215,11 +215,16 @@ func (db database) dump(arguments ...string) string {
 	return dumpNoise.ReplaceAllString(output, "")
 }
 
-// requireLikeFresh compares the schema with a fresh install's, retired functions aside.
-func (db database) requireLikeFresh(r release) {
+func (db database) dropRetired() {
 	db.t.Helper()
 	db.exec(`DO $$ DECLARE f regprocedure; BEGIN
 		FOR f IN SELECT oid FROM pg_proc WHERE starts_with(proname, '` + mapbroker.RetiredPrefix + `') LOOP EXECUTE 'DROP ROUTINE ' || f; END LOOP; END $$`)
+}
+
+// requireLikeFresh compares the schema with a fresh install's, retired functions aside.
+func (db database) requireLikeFresh(r release) {
+	db.t.Helper()
+	db.dropRetired()
 	fresh := newDatabase(db.t)
 	fresh.start(r)
 	require.Equal(db.t, fresh.dump("--schema-only"), db.dump("--schema-only"))

@@ -41,9 +41,27 @@ func TestVersionRowIsPinned(t *testing.T) {
 	assert.Equal(t, fingerprint, sha(sha(canonical("cf_map_"))+" "+sha(canonical("cf_binary_map_"))))
 
 	const definition = "{text,int4} f {a} 1 f v u f f f 100 0 SELECT 1"
-	assert.Regexp(t, `^1 2 `+fingerprint+` 2 by=`+fingerprint+` build=2 exact=f functions=`+sha(definition+"\n"+definition)+` parsed=[0-9a-f]{16} catalog=\d\d/\d+ at=\d{16} definitions=[0-9a-f]{16},[0-9a-f]{16}$`,
+	assert.Regexp(t, `^1 2 `+fingerprint+` 2 by=`+fingerprint+` build=2 functions=`+sha(definition+"\n"+definition)+
+		` parsed=[0-9a-f]{16} catalog=\d\d/\d+ exact=t at=\d{16} replaced= definitions=[0-9a-f]{16},[0-9a-f]{16}$`,
 		db.text("SELECT concat_ws(' ', id, schema_version, checksum, min_build, note) FROM cf_map_schema_version"))
 
 	db.start(r.with("a INTEGER", "b INTEGER"))
+	assert.Contains(t, db.text("SELECT note FROM cf_map_schema_version"), " replaced="+fingerprint+" ")
 	assert.Regexp(t, `^pawl_retired_\d{10}_\d+_cf_map_f$`, db.text("SELECT proname FROM pg_proc WHERE proname LIKE '%\\_cf\\_map\\_f'"))
+}
+
+func TestRowOfTheFirstReleaseStillOpens(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.start(v1.plus(viewsAndTriggers))
+	// That release had the keys in another order, and no list of replaced templates.
+	db.exec(both(`UPDATE __PREFIX__schema_version
+		SET note = regexp_replace(note, '( functions=.*) exact=t( at=\d+) replaced=', ' exact=f\1\2');`))
+	assert.NotContains(t, db.text("SELECT note FROM cf_map_schema_version"), "replaced")
+	assert.False(t, db.start(v1.plus(viewsAndTriggers)).Changed)
+
+	defer db.hold("UPDATE cf_map_all SET a = 1")()
+	db.start(withTTL.plus(viewsAndTriggers), impatient)
+	db.start(v1.plus(viewsAndTriggers), impatient)
+	assert.Equal(t, "(text, integer)", db.signatures("cf_map_publish"))
 }

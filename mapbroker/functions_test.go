@@ -2,6 +2,7 @@ package mapbroker_test
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -58,6 +59,7 @@ func TestOnlyATrueExtensionIsLeftAlone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := newDatabase(t)
+			db.start(old)
 			db.start(release{c.later})
 			db.start(old)
 			assert.Equal(t, c.want, db.text("SELECT cf_map_f(a => 1)"))
@@ -83,7 +85,6 @@ func TestOldNodeRestartsWithGrantsAndViewsOnALongerFunction(t *testing.T) {
 	db.requireLikeFresh(next)
 
 	assert.ErrorContains(t, db.refuse(old.plus("GRANT EXECUTE ON FUNCTION __PREFIX__misspelt() TO PUBLIC;")), "cf_map_misspelt")
-	assert.ErrorContains(t, db.refuse(old.with("AS answer", "AS renamed")), "42P16")
 }
 
 func TestOverloadsAreExactlyTheTemplates(t *testing.T) {
@@ -278,4 +279,63 @@ func TestTemplateMayDropAFunctionThatItMade(t *testing.T) {
 	db := newDatabase(t)
 	db.start(v1.plus(function("once()", "INTEGER", "1") + "SELECT __PREFIX__once(); DROP FUNCTION __PREFIX__once();"))
 	assert.Equal(t, "0", db.retired())
+}
+
+func TestOnlyAReplacedTemplateLeavesAWiderFunctionAlone(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(shell, release){
+		"run":             func(db shell, r release) { db.start(r) },
+		"plan in advance": func(db shell, r release) { db.run(planFrom(db.t, r.offline(db.t), 1)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := shell{newDatabase(t), "ON_ERROR_STOP=on"}
+			db.start(withTTL)
+			start(db, v1)
+			assert.Equal(t, "one", db.text("SELECT cf_map_publish('never seen')"))
+			start(db, withTTL.with("'longer'", "'later'"))
+			start(db, withTTL.with("'longer'", "'latest'"))
+			start(db, v1)
+			assert.Equal(t, "latest", db.text("SELECT cf_map_publish('seen replaced', 1)"))
+		})
+	}
+}
+
+func TestOverloadsMadeInBlocksStay(t *testing.T) {
+	t.Parallel()
+	own, other := function("g(n INTEGER)", "INTEGER", "1"), function("g(j JSONB)", "INTEGER", "2")
+	plain := "DO $d$ BEGIN " + other + " END $d$;"
+	guarded := "DO $d$ BEGIN IF to_regprocedure('__PREFIX__g(jsonb)') IS NULL THEN " + other + " END IF; END $d$;"
+	computed := "DO $d$ BEGIN EXECUTE format($f$" + strings.ReplaceAll(other, "__PREFIX__", "%s") + "$f$, '__PREFIX__'); END $d$;"
+	for name, template := range map[string]string{
+		"before": plain + own, "after": own + plain, "guarded": guarded + own, "guarded after": own + guarded,
+		"computed": computed + own,
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := newDatabase(t)
+			db.start(release{template})
+			db.start(release{template}.with("n INTEGER", "n BIGINT"))
+			assert.Equal(t, "(bigint) (jsonb)", db.signatures("cf_map_g"))
+			assert.Equal(t, "2", db.retired())
+		})
+	}
+}
+
+func TestRetiredFunctionIsNoBackDoor(t *testing.T) {
+	t.Parallel()
+	peek, successor := function("peek()", "TEXT", "'secret'"), function("peek(token TEXT)", "TEXT", "'no'")
+	const drop = "DROP FUNCTION IF EXISTS __PREFIX__peek();"
+	for name, releases := range map[string][2]release{
+		"dropped by a migration":  {{peek}, {successor, both(drop)}},
+		"dropped by the template": {{peek}, {drop + successor}},
+		"a superseded definer":    {release{peek}.with("LANGUAGE", "SECURITY DEFINER LANGUAGE"), {successor}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := newDatabase(t)
+			db.start(releases[0])
+			db.start(releases[1])
+			assert.Equal(t, "2 f", db.text(`SELECT concat_ws(' ', count(*),
+				bool_or(has_function_privilege('pg_monitor', oid, 'EXECUTE'))) FROM pg_proc WHERE prosrc LIKE '%''secret''%'`))
+			assert.Equal(t, "t", db.text("SELECT has_function_privilege('pg_monitor', 'cf_map_peek(text)', 'EXECUTE')"))
+		})
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -68,10 +69,9 @@ func TestBadTemplateIsRefused(t *testing.T) {
 		"COMMIT;":                  "transaction",
 		"SELECT 'open":             "closed",
 		"SET search_path = other;": "cannot set search_path",
-		"CREATE TABLE __PREFIX__t (a __DATATYPE__);":         "no variant has a value for __DATATYPE__",
-		"-- pawl:min-build 1":                                "put it in a migration",
-		"CREATE TABLE __PREFIX__" + long + " ();":            "cf_binary_map_" + long + " has 64 bytes",
-		function("f()", "INTEGER", "1 FROM __PREFIX__"+long): "PostgreSQL would cut it at 63",
+		"CREATE TABLE __PREFIX__t (a __DATATYPE__);": "no variant has a value for __DATATYPE__",
+		"-- pawl:min-build 1":                        "put it in a migration",
+		"CREATE TABLE __PREFIX__" + long + "a (); CREATE TABLE __PREFIX__" + long + "b ();": "would become one",
 	} {
 		_, err := mapbroker.New(postgres.Offline(), release{"SELECT 1;\n" + template}.source())
 		assert.ErrorContains(t, err, "db/schema.sql:2:")
@@ -83,19 +83,22 @@ func TestBadOptionsAreRefused(t *testing.T) {
 	type variant = mapbroker.Variant
 	variants := mapbroker.WithVariants
 	for want, options := range map[string][]engine.Option{
-		"at least one variant":      {variants()},
-		"cannot start a bare name":  {variants(variant{Prefix: `a"; DROP TABLE t; --`})},
-		`"Upper_" cannot start`:     {variants(variant{Prefix: "Upper_"})},
-		"shorten the prefix":        {variants(variant{Prefix: strings.Repeat("p", 50)})},
-		"two variants have":         {variants(variant{Prefix: "a_"}, variant{Prefix: "a_"})},
-		"needs a prefix":            {variants(variant{Prefix: "a_"}, variant{})},
-		"give all the same ones":    {variants(variant{Prefix: "a_"}, mapbroker.DefaultVariants()[0])},
-		"must be text on one line":  {variants(variant{Prefix: "a_", Placeholders: map[string]string{"__A__": "\n"}})},
-		"must be from 1":            {mapbroker.WithNumShards(0)},
-		"needs the new count too":   {mapbroker.WithReshardFrom(4)},
-		"has no table for them":     {mapbroker.WithNumShards(4)},
-		"contradict each other":     {mapbroker.WithRestoreAllFunctions(), mapbroker.WithKeepNewerFunctions()},
-		"belongs to another policy": {engine.PolicyOption(func(*int) {})},
+		"at least one variant":            {variants()},
+		"cannot start an unquoted":        {variants(variant{Prefix: `a"; DROP TABLE t; --`})},
+		`"a$$" cannot start`:              {variants(variant{Prefix: "a$$"})},
+		"shorten the prefix":              {variants(variant{Prefix: strings.Repeat("p", 63)}, variant{Prefix: strings.Repeat("p", 64)})},
+		"the lock's name is empty":        {mapbroker.WithLockName("")},
+		`is called "a b"`:                 {mapbroker.WithVersionTable("a b")},
+		"WithReshard and WithReshardFrom": {mapbroker.WithNumShards(2), mapbroker.WithReshard(), mapbroker.WithReshardFrom(1)},
+		"two variants have":               {variants(variant{Prefix: "a_"}, variant{Prefix: "A_"})},
+		"needs a prefix":                  {variants(variant{Prefix: "a_"}, variant{})},
+		"give all the same ones":          {variants(variant{Prefix: "a_"}, mapbroker.DefaultVariants()[0])},
+		"must be text on one line":        {variants(variant{Prefix: "a_", Placeholders: map[string]string{"__A__": "\n"}})},
+		"must be from 1":                  {mapbroker.WithNumShards(0)},
+		"needs the new count too":         {mapbroker.WithReshardFrom(4)},
+		"has no table for them":           {mapbroker.WithNumShards(4)},
+		"contradict each other":           {mapbroker.WithRestoreAllFunctions(), mapbroker.WithKeepNewerFunctions()},
+		"belongs to another policy":       {engine.PolicyOption(func(*int) {})},
 	} {
 		_, err := mapbroker.New(postgres.Offline(), directory("schema.sql"), options...)
 		assert.ErrorContains(t, err, want)
@@ -115,16 +118,21 @@ func TestOtherBackendsAreRefused(t *testing.T) {
 }
 
 func TestPendingMigrationMustTreatEveryPrefixAlike(t *testing.T) {
+	const waiver = "-- pawl:allow both-prefixes"
+	long := strings.Repeat("x", 50)
 	for migration, want := range map[string]string{
-		"ALTER TABLE cf_map_state ADD a INT;":                                          "names cf_map_state but not cf_binary_map_state",
-		"DROP INDEX idx_cf_binary_map_a;":                                              "names idx_cf_binary_map_a but not idx_cf_map_a",
-		"DO $$ BEGIN DROP TABLE cf_map_a; /* cf_binary_map_a */ END $$;":               "names cf_map_a but not cf_binary_map_a",
-		"DROP TABLE cf_map_a; DROP TABLE cf_binary_map_b;":                             "names cf_map_a but not cf_binary_map_a",
-		"ALTER TABLE __PREFIX__state ADD a INT;":                                       "cannot hold __PREFIX__",
-		both("ALTER TABLE __PREFIX__state ADD a X;") + "SELECT NULL::__DATA_TYPE__;":   "cannot hold __DATA_TYPE__",
-		both("CREATE TABLE __PREFIX__" + strings.Repeat("x", 50) + " ();"):             "has 64 bytes",
-		"-- No __PREFIX__ here, nor cf_map_a.\nINSERT INTO log VALUES ('cf_map_a');":   "",
-		both("ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS cf_map_id BIGINT;"): "",
+		"ALTER TABLE cf_map_state ADD a INT;":                                             "names cf_map_state but not cf_binary_map_state",
+		"DROP INDEX idx_cf_binary_map_a;":                                                 "names idx_cf_binary_map_a but not idx_cf_map_a",
+		"DO $$ BEGIN DROP TABLE cf_map_a; /* cf_binary_map_a */ END $$;":                  "names cf_map_a but not cf_binary_map_a",
+		"DROP TABLE cf_map_a; DROP TABLE cf_binary_map_b;":                                "names cf_binary_map_b but not cf_map_b",
+		"ALTER TABLE __PREFIX__state ADD a INT;":                                          "cannot hold __PREFIX__: write the statement out for each prefix, or use WithTemplatedMigrations",
+		both("ALTER TABLE __PREFIX__state ADD a X;") + "SELECT NULL::__DATA_TYPE__;":      "cannot hold __DATA_TYPE__",
+		both("ALTER TABLE __PREFIX__" + long + "a RENAME TO __PREFIX__" + long + "b;"):    "would become one",
+		waiver + " only JSONB has this index\nDROP INDEX cf_map_a;":                       "",
+		waiver + "\nDROP INDEX cf_map_a;":                                                 "names cf_map_a but not",
+		waiver + " only JSONB has this index\nDROP INDEX cf_map_a;\nDROP INDEX cf_map_b;": "names cf_map_b but not",
+		"-- No __PREFIX__ here, nor cf_map_a.\nINSERT INTO log VALUES ('cf_map_a');":      "",
+		both("ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS cf_map_id BIGINT;"):    "",
 	} {
 		broker := v1.then(migration).offline(t)
 		require.NoError(t, broker.PlanFrom(t.Context(), io.Discard, 2), "it is not pending")
@@ -168,4 +176,15 @@ func FuzzTemplateAndMigration(f *testing.F) {
 			require.ErrorContains(t, err, "db/", "an error names its file")
 		}
 	})
+}
+
+func TestHugeBlockIsNotKeptAsTokens(t *testing.T) {
+	block := "DO $$ BEGIN " + strings.Repeat("INSERT INTO t VALUES (1, 2, 3, 4, 5, 6, 7, 8);", 50_000) + " END $$;"
+	src := release{block}.source()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := mapbroker.New(postgres.Offline(), src)
+	runtime.ReadMemStats(&after)
+	require.NoError(t, err)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(12*len(block)))
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // takeInventory works out what exists once the template has run.
@@ -12,15 +14,18 @@ func (t *template) takeInventory() {
 	for _, s := range t.statements {
 		switch {
 		case s.action == createFunction:
-			t.addOverload(s)
+			t.addOverload(s, s)
 		case s.destroys && s.object.kind == kindFunction && t.byName[s.object.name] != nil:
 			for _, o := range t.byName[s.object.name].overloads {
 				o.transient = o.transient || s.inputs == anyInputs || s.inputs == o.inputs
 			}
 		}
-		for _, e := range s.effects {
-			if e.removed && e.kind.isRelation() {
-				delete(created, e.name)
+		for _, o := range s.overloads {
+			t.addOverload(o, s)
+		}
+		for _, o := range s.removed {
+			if o.kind.isRelation() {
+				delete(created, o.name)
 			}
 		}
 		if s.createsRelation() {
@@ -40,78 +45,103 @@ func (s *statement) createsRelation() bool {
 	return s.object.kind.isRelation() && (s.action == createRelation || s.action == define)
 }
 
-func (t *template) addOverload(s *statement) {
-	f := t.byName[s.object.name]
+// addOverload takes a function, and the statement that creates it. One that only DO
+// blocks create is not among the template's functions.
+func (t *template) addOverload(overload, in *statement) {
+	f := t.byName[overload.object.name]
 	if f == nil {
-		f = &function{name: s.object.name}
-		t.byName[f.name], t.functions = f, append(t.functions, f)
+		f = &function{name: overload.object.name}
+		t.byName[f.name] = f
 	}
-	f.overloads = append(f.overloads, s)
+	if overload == in && !slices.ContainsFunc(f.overloads, func(o *statement) bool { return o.place > 0 }) {
+		t.functions = append(t.functions, f)
+	}
+	f.overloads, f.givenBy = append(f.overloads, overload), append(f.givenBy, in)
 }
 
 // postponeDrops finds each DROP that only makes room for a later definition of the
 // same view, trigger or function. It is not one if a statement in between runs as
-// written, since that may count on the object being gone.
+// written, since that may count on the object being gone, or if it takes more with it.
 func (t *template) postponeDrops() {
-	ahead := map[object]bool{}
+	ahead, later := map[object]bool{}, map[object]*statement{}
 	for _, s := range slices.Backward(t.statements) {
-		drops := len(s.effects) == 1 && s.effects[0].removed &&
-			(s.action == dropFunction || s.action == runAsWritten && s.object.kind != kindFunction)
+		for _, o := range s.removed {
+			if later[o] != nil && s.HasPrefix(dialect, "drop") {
+				later[o].dropped = true
+			}
+		}
 		switch {
-		case s.action == define, s.action == createFunction && s == t.byName[s.object.name].overloads[0]:
+		case s.action == define:
+			ahead[s.object], later[s.object] = true, s
+		case s.action == createFunction && s == t.byName[s.object.name].overloads[0]:
 			ahead[s.object] = true
-		case drops && ahead[s.object] && !t.shortens(s):
+		case len(s.removed) == 1 && ahead[s.object] && s.HasPrefix(dialect, "drop") && !t.dropsMore(s):
 			s.action = dropToDefine
 		case s.action == runAsWritten || s.destroys:
 			clear(ahead)
 		}
 	}
-
-	// Nothing depends on a trigger, and a function is retired rather than dropped.
-	// A view may need all that the template has dropped so far out of its way.
-	var outstanding []*statement
-	for _, s := range t.statements {
-		switch s.action {
-		case dropToDefine:
-			outstanding = append(outstanding, s)
-		case define, createFunction:
-			own := func(drop *statement) bool { return drop.object == s.object }
-			switch i := slices.IndexFunc(outstanding, own); {
-			case i >= 0 && s.object.kind == kindView:
-				s.drops = slices.Clone(outstanding)
-			case i >= 0 && s.object.kind == kindTrigger:
-				s.drops = []*statement{outstanding[i]}
-			}
-			outstanding = slices.DeleteFunc(outstanding, own)
-		}
-	}
 }
 
-// shortens reports whether a DROP names a function with more parameters than the
-// template gives it. That one is meant to go, though it might serve two builds.
-func (t *template) shortens(drop *statement) bool {
+// dropsMore reports whether a DROP cascades, or names a function with a number of
+// parameters that the template does not give it. That one is meant to go.
+func (t *template) dropsMore(drop *statement) bool {
+	for c := range clauses(drop.Statement) {
+		if c.Has("cascade") && drop.object.kind != kindTrigger || c.At("drop", "materialized") {
+			return true
+		}
+	}
 	return drop.object.kind == kindFunction &&
-		!slices.ContainsFunc(t.byName[drop.object.name].overloads, func(o *statement) bool { return o.inputs >= drop.inputs })
+		!slices.ContainsFunc(t.byName[drop.object.name].overloads, func(o *statement) bool {
+			return drop.inputs == anyInputs || o.inputs == drop.inputs
+		})
+}
+
+// table finds a table that a variant's template creates, by its name after the prefix.
+// If there is none, it returns what the name would be.
+func (t *template) table(variant Variant, suffix string) (table name, found bool) {
+	table.name = stored(folded(variant.Prefix + suffix))
+	for _, s := range t.statements {
+		for _, o := range s.made {
+			if o.kind == kindTable && folded(o.name.name) == folded(table.name) {
+				table, found = o.name, true
+			}
+		}
+	}
+	return table, found
+}
+
+// shares reports whether the template has a statement that is not about its own prefix's
+// objects, such as CREATE EXTENSION. Other installs may be changing the same thing.
+func (t *template) shares(variants []Variant) bool {
+	return slices.ContainsFunc(t.statements, func(s *statement) bool {
+		about := s.SQL
+		if s.object.kind != kindOther {
+			// The prefix may have lost its last underscore, to be a table's name by itself.
+			about = s.object.name.name + "_ " + s.object.table + "_"
+		}
+		return s.Kind != sqltext.Setting && !strings.Contains(folded(about), stored(folded(variants[s.variant].Prefix)))
+	})
 }
 
 // checkCollisions refuses prefixes under which two different names become one, as
 // app_ + bin_log and app_bin_ + log do. The variants would share that object.
 func (t *template) checkCollisions(variants []Variant) error {
 	type identity struct {
-		slot
-		schema string
+		name
+		isRelation bool
 	}
 	latest := map[identity]*statement{}
 	for _, s := range t.statements {
 		if !s.createsRelation() && s.action != createFunction {
 			continue
 		}
-		id := identity{s.object.slot(), s.object.schema}
+		id := identity{s.object.name, s.createsRelation()}
 		switch other := latest[id]; {
 		case other == nil:
 			latest[id] = s
 		case other.variant == s.variant:
-		case other.Line == s.Line || strings.Contains(t.text, id.name):
+		case other.Line == s.Line || strings.Contains(t.text, id.name.name):
 			// A name with no prefix, which the variants are meant to share.
 			latest[id] = s
 		default:

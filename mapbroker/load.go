@@ -29,7 +29,7 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 		}
 	}
 
-	p := &policy{settings: set}
+	p := &policy{settings: set, files: files}
 	if p.migrations, err = listMigrations(src, files); err != nil {
 		return nil, err
 	}
@@ -37,13 +37,23 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 	if err != nil {
 		return nil, err
 	}
-	if p.template, err = parseTemplate(src.Path(TemplateFile), text, set.variants); err != nil {
+	long := longNames{}
+	for _, variant := range set.variants {
+		if err := long.add(folded(variant.Prefix + set.versionTable)); err != nil {
+			return nil, err
+		}
+	}
+	if p.template, err = parseTemplate(src.Path(TemplateFile), text, set.variants, long); err != nil {
 		return nil, err
 	}
 	for _, variant := range set.variants {
-		if set.shardsWanted && !strings.Contains(variant.Expand(text), variant.Prefix+shardTable) {
-			return nil, fmt.Errorf("%s: a number of shards is set, but the template has no table for them: add CREATE TABLE IF NOT EXISTS %sshard_lock (shard_id INTEGER PRIMARY KEY)",
-				src.Path(TemplateFile), prefixPlaceholder)
+		versions, _ := p.template.table(variant, set.versionTable)
+		shards, _ := p.template.table(variant, set.shardTable)
+		p.versionTables, p.shardTables = append(p.versionTables, versions.name), append(p.shardTables, shards)
+		if set.shardsWanted && !strings.Contains(folded(variant.Expand(text)), folded(shards.name)) {
+			return nil, fmt.Errorf("%s: a number of shards is set, but the template has no table for them: "+
+				"add CREATE TABLE IF NOT EXISTS %s%s (shard_id INTEGER PRIMARY KEY)",
+				src.Path(TemplateFile), prefixPlaceholder, set.shardTable)
 		}
 	}
 	return p, nil

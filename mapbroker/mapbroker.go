@@ -11,8 +11,8 @@
 //
 //   - Current: nothing, in one round trip.
 //   - Empty: the template.
-//   - Older, or with tables but no version: the template, the pending
-//     migrations, and the template again.
+//   - Older, or with tables but no version: the pending migrations, and then the
+//     template. What a migration turns out to need from the template is made for it.
 //   - Same version, but another template, or something is missing: the template.
 //   - Newer: this build's functions are restored, and all else stays.
 //
@@ -59,7 +59,7 @@ type Broker struct {
 // New reads the template and checks the migrations' names. It does not contact
 // the database.
 func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Broker, error) {
-	set := settings{variants: DefaultVariants()}
+	set := defaultSettings()
 	config, err := engine.Configure(&set, options)
 	if err == nil {
 		err = set.validate()

@@ -1,268 +1,172 @@
 package mapbroker
 
 import (
+	"iter"
+	"maps"
+	"math"
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// pending is what the migrations that are yet to run will do to the template's
-// objects, so that the template's first pass can keep out of their way.
-type pending struct {
-	template *template
-	variants []Variant
-
-	// placed has each name that a migration creates or renames into place. If a
-	// rename is the only way there, the value lists the relations it may come from.
-	placed map[slot][]string
-
-	// vacated has each name that a migration drops or renames away.
-	vacated map[slot]bool
-
-	// adjusted has each word of the grants, comments and ALTERs on functions.
-	adjusted map[string]bool
-
-	// views has the template's, and usesViews is set if a migration names one.
-	views     map[string]bool
-	usesViews bool
-
-	// calls is set if a migration names one of the template's functions, which may read a view.
-	calls bool
-
-	// narrows is set if one drops a table or a part of one, which an older view may use.
-	narrows bool
-
-	// added has, for each column, the index of the first migration that adds it.
-	added map[string]int
-	count int
-
-	// replaced has the index of the last migration that makes each replacement.
-	replaced map[replacement]int
-
-	symmetry symmetry
-}
-
-func newPending(t *template, variants []Variant) *pending {
-	p := &pending{
-		template: t, variants: variants, placed: map[slot][]string{}, vacated: map[slot]bool{},
-		adjusted: map[string]bool{}, views: map[string]bool{}, added: map[string]int{}, replaced: map[replacement]int{},
-		symmetry: newSymmetry(t.text, variants),
+// expand yields a migration's statements: once if it spells out its prefixes, and
+// otherwise once for each of the variants.
+func (p *policy) expand(m engine.Prepared, variants []Variant) iter.Seq2[sqltext.Statement, error] {
+	if !p.templated {
+		return m.Step.Statements
 	}
-	for _, s := range t.relations {
-		p.views[s.object.name.name] = s.object.kind == kindView
-	}
-	return p
-}
-
-// add checks a migration, and takes note of what it does.
-func (p *pending) add(m engine.Prepared) error {
-	var mentions []mention
-	seen := map[string]bool{}
-	var tokens sqltext.Cursor
-	for s, err := range m.Step.Statements {
-		if err == nil {
-			err = p.checkPlaceholders(s)
-		}
-		if err != nil {
-			return err
-		}
-		for word := range objectNames(s) {
-			p.usesViews = p.usesViews || p.views[word]
-			p.calls = p.calls || p.template.byName[name{name: word}] != nil
-			if !seen[word] && len(p.symmetry.readings(word)) > 0 {
-				seen[word], mentions = true, append(mentions, mention{word, s})
-			}
-		}
-		tokens = definitionTokens(s, tokens)
-		for _, e := range effectsIn(tokens) {
-			p.noteEffect(e)
-		}
-		for _, r := range replacementsIn(tokens) {
-			p.replaced[r] = p.count
-		}
-		p.narrows = p.narrows || tokens.Has("table") && tokens.Has("drop")
-		if tokens.At("do") && tokens.Has("execute") && tokens.Has("rename") {
-			p.noteComputedRename(s)
-		}
-		if adjustsFunctions(tokens) {
-			for _, token := range tokens {
-				p.adjusted[token.Name()] = true
-			}
-		}
-	}
-	p.count++
-	return p.symmetry.check(mentions, seen)
-}
-
-func (p *pending) checkPlaceholders(s sqltext.Statement) error {
-	for _, key := range append(p.variants[0].keys(), prefixPlaceholder) {
-		if !strings.Contains(s.SQL, key) {
-			continue
-		}
-		for token := range deepTokens(s) {
-			if strings.Contains(token.Text, key) {
-				return faultAt(s, "a migration is not expanded, so it cannot hold "+key+": write the statement out for each prefix")
-			}
-		}
-	}
-	return nil
-}
-
-func (p *pending) noteEffect(e effect) {
-	if e.removed {
-		p.vacated[e.slot()] = true
-		return
-	}
-	if _, again := p.added[e.name.name]; e.kind == kindColumn && !again {
-		p.added[e.name.name] = p.count
-	}
-	earlier, chained := p.placed[slot{kindTable, e.from.name}]
-	known, again := p.placed[e.slot()]
-	if !e.kind.isRelation() || e.from.name == "" || e.from.schema != "" || chained && earlier == nil || again && known == nil {
-		p.placed[e.slot()] = nil
-		return
-	}
-	p.placed[e.slot()] = slices.Concat(known, earlier, []string{e.from.name})
-}
-
-// noteComputedRename is for a DO block that builds its names as it runs. Any
-// relation whose name it spells, less the prefix, may be where a rename ends.
-func (p *pending) noteComputedRename(s sqltext.Statement) {
-	text := strings.ToLower(s.SQL)
-	for _, relation := range p.template.relations {
-		stem := strings.TrimPrefix(relation.object.name.name, p.variants[relation.variant].Prefix)
-		if strings.Contains(text, strings.ToLower(stem)) {
-			p.placed[relation.object.slot()] = nil
-		}
-	}
-	for _, other := range p.template.statements {
-		for _, e := range other.effects {
-			if e.kind == kindColumn && strings.Contains(text, strings.ToLower(e.name.name)) {
-				p.placed[e.slot()] = nil
-			}
-		}
-	}
-}
-
-// firstPass says whether a statement of the template runs before the migrations,
-// and which relations, should they exist, keep it from doing so.
-func (p *pending) firstPass(s *statement) (runs bool, unless []string) {
-	// A migration may still need what the template drops, and a view would keep it
-	// from changing a column's type. A rename cannot wait, or the table would be
-	// made afresh under its new name.
-	renames := slices.ContainsFunc(s.effects, func(e effect) bool { return e.from.name != "" })
-	if s.destroys && !renames || s.object.kind == kindView && !p.wantsEarly(s) {
-		return false, nil
-	}
-	for _, e := range s.effects {
-		sources, placed := p.placed[e.slot()]
-		switch {
-		case e.kind == kindOther || e.removed:
-		case placed && sources == nil, e.kind == kindFunction && p.vacated[e.slot()]:
-			return false, nil
-		default:
-			unless = append(unless, sources...)
-		}
-	}
-	return true, unless
-}
-
-// wantsEarly reports whether a view is worth making ahead of the migrations: for
-// one that uses it, or so that it lets go of what one drops. With a * it would
-// only take hold of that again.
-func (p *pending) wantsEarly(view *statement) bool {
-	switch {
-	case p.usesViews:
-		return true
-	case view.HasPrefix(dialect, "create", "materialized"):
-		return false
-	case !p.narrows:
-		return p.calls
-	}
-	for c := definitionTokens(view.Statement, nil); len(c) > 0; c.Next() {
-		if c.At("select", "*") || c.At(".", "*") || c.At(",", "*") || c.At("distinct", "*") || c.At("table") {
-			return false
-		}
-	}
-	return true
-}
-
-// turn is the index of the migration before which a statement of the first pass
-// runs. A trigger, and its function, wait for the one that adds a column which they
-// use: until then they would fail any migration that changes rows.
-func (p *pending) turn(s *statement) int {
-	turn := p.afterReplacements(s)
-	switch {
-	case s.action == createFunction && s.fires:
-		for token := range dialect.Tokens(s.body) {
-			if token.IsName() {
-				turn = max(turn, p.added[token.Name()])
-			}
-		}
-	case s.action == define && p.template.byName[s.calls] != nil:
-		for _, overload := range p.template.byName[s.calls].overloads {
-			turn = max(turn, p.turn(overload))
-		}
-	}
-	return turn
-}
-
-// afterReplacements is the first turn at which the statement's names mean what the
-// template does. Any earlier, what it makes would follow a table or column that is
-// set aside. A view, trigger, policy or standard body would also pin a column's type.
-func (p *pending) afterReplacements(s *statement) int {
-	if len(p.replaced) == 0 {
-		return 0
-	}
-	tokens, words := definitionTokens(s.Statement, nil), map[string]bool{}
-	for _, token := range tokens {
-		words[token.Name()] = true
-	}
-	makes := func(kinds ...kind) bool {
-		return slices.ContainsFunc(s.effects, func(e effect) bool { return slices.Contains(kinds, e.kind) })
-	}
-	pins := makes(kindView, kindTrigger) || s.action == createFunction && s.body == "" || s.action == runAsWritten && words["policy"]
-	turn := 0
-	for r, migration := range p.replaced {
-		follows := r.aside && (makes(kindIndex) || s.action == createRelation && s.object.name.name != r.table &&
-			(r.column == "" || words["select"] || words["like"] || references(tokens, r)))
-		if (pins || follows) && words[r.table] && (r.column == "" || words[r.column] || words["*"]) {
-			turn = max(turn, migration+1)
-		}
-	}
-	return turn
-}
-
-// references reports whether a foreign key names the column, which a table's own
-// column of that name does not.
-func references(c sqltext.Cursor, r replacement) bool {
-	for c.SkipPast("references") {
-		if readName(&c).name == r.table && c.Accept("(") &&
-			slices.ContainsFunc(c.List(), func(column sqltext.Cursor) bool { return column.Identifier() == r.column }) {
-			return true
-		}
-	}
-	return false
-}
-
-// formerTables are those of earlier releases, which a migration drops or renames.
-func formerTables(migrations []engine.Prepared) ([]name, error) {
-	var names []name
-	var tokens sqltext.Cursor
-	for _, m := range migrations {
-		for s, err := range m.Step.Statements {
-			if err != nil {
-				return nil, err
-			}
-			tokens = definitionTokens(s, tokens)
-			for _, e := range effectsIn(tokens) {
-				if e.kind == kindTable && e.removed {
-					names = append(names, e.name)
+	return func(yield func(sqltext.Statement, error) bool) {
+		for _, variant := range variants {
+			replacer := variant.replacer()
+			for s, err := range m.Step.Statements {
+				if s.SQL = replacer.Replace(s.SQL); !yield(s, err) {
+					return
 				}
 			}
 		}
 	}
-	return names, nil
+}
+
+// migrationStep checks a pending migration, and returns the step that runs it for the variants.
+func (r *run) migrationStep(m engine.Prepared, variants []Variant) (driver.Step, error) {
+	mentions, err := r.checkNames(m)
+	step := m.Step
+	step.Statements = func(yield func(sqltext.Statement, error) bool) {
+		if !yield(sqltext.Statement{File: m.Step.Name, SQL: r.call("expect_own_names", text(folded(r.versionTable)),
+			textArray(prefixesOf(r.variants)), textArray(prefixesOf(DefaultVariants())), textArray(mentions))}, nil) {
+			return
+		}
+		pathSet := false
+		for parsed, err := range r.expand(m, variants) {
+			s := classify(parsed)
+			for _, sent := range r.migrate(s, pathSet) {
+				if !yield(sent, err) {
+					return
+				}
+			}
+			pathSet = pathSet || s.action != createFunction && slices.Contains(parsed.Settings(), "search_path")
+		}
+	}
+	return step, err
+}
+
+// migrate has the server run a migration's statement, and mend what it refuses for want
+// of the template. The template's functions are created and dropped as in the template:
+// with no failed call or lost grant.
+func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
+	if s.Kind == sqltext.Setting || s.HasPrefix(dialect, "copy") {
+		return []sqltext.Statement{s.Statement}
+	}
+	written := s.Statement
+	if written.Wraps = &s.Statement; s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "with") {
+		// EXECUTE refuses a text that ends with a SELECT INTO.
+		if strings.Contains(folded(s.SQL), "into") {
+			written.SQL += "; SELECT"
+		}
+	}
+	guarded := written
+	if s.action == dropFunction || s.action == createFunction && r.template.byName[s.object.name] != nil {
+		guarded = r.guard(s, inMigration)
+	}
+	sent := []sqltext.Statement{r.wrap(guarded, "insist", "0", "'{}'")}
+	if pathSet {
+		// In another schema the statement's names mean other things, and pawl's routines are out of reach.
+		sent[0].SQL = "DO " + dollarQuote(" BEGIN IF to_regclass(quote_ident(current_schema()) || "+
+			text("."+r.own("pawl_run_marks"))+") IS NULL THEN EXECUTE "+dollarQuote(written.SQL)+
+			"; ELSE "+sent[0].SQL+"; END IF; END ")
+		return sent
+	}
+	for _, old := range s.removed {
+		if renamed := s.renamed[old]; renamed != "" && old.kind == kindTable {
+			check := r.call("expect_renamed", text(old.schema), text(old.name.name), text(renamed))
+			sent = append(sent, sqltext.Statement{File: s.File, SQL: check, Wraps: &s.Statement})
+		}
+	}
+	return sent
+}
+
+// checkNames refuses a migration that names an object under only some of the prefixes.
+// It returns the names that are not the template's, and so may be another install's.
+func (r *run) checkNames(m engine.Prepared) ([]string, error) {
+	waivers, err := r.waivers(m)
+	if err != nil {
+		return nil, err
+	}
+	long, named, unwaived := maps.Clone(r.template.longNames), map[string]bool{}, map[string]sqltext.Statement{}
+	previousEnd := math.MaxInt
+	for s, err := range r.expand(m, r.variants) {
+		if err == nil {
+			err = r.checkPlaceholders(s)
+		}
+		if err == nil {
+			err = checkExpanded(s, long)
+		}
+		if err != nil {
+			return nil, err
+		}
+		// A waiver covers the statement that it stands above, or in.
+		if int(s.Line) < previousEnd {
+			previousEnd = 0
+		}
+		end := int(s.Line) + strings.Count(s.SQL, "\n")
+		waived := slices.ContainsFunc(waivers, func(line int) bool { return previousEnd <= line && line < end })
+		previousEnd = end
+		for word := range objectNames(deepTokens(s)) {
+			named[word] = true
+			if _, seen := unwaived[word]; !seen && !waived {
+				unwaived[word] = s
+			}
+		}
+	}
+
+	// A name that the template spells out may look prefixed, and is not.
+	literals, own := namesIn(r.template.text), namesIn(r.variants[0].Expand(r.template.text))
+	var strangers []string
+	for _, word := range slices.Sorted(maps.Keys(unwaived)) {
+		if twin := missingTwin(word, prefixesOf(r.variants), named); twin != "" && !literals[word] {
+			return nil, faultAt(unwaived[word], "the migration names "+word+" but not "+twin+": make the same change "+
+				"under every prefix, or put \"-- pawl:allow both-prefixes\" and a reason above the statement")
+		}
+		if !own[word] {
+			strangers = append(strangers, word)
+		}
+	}
+	return strangers, nil
+}
+
+// waivers returns the lines of a migration that waive both-prefixes, with a reason.
+func (r *run) waivers(m engine.Prepared) (lines []int, err error) {
+	source, err := r.files.Text(m.Step.Name)
+	if err != nil || !strings.Contains(folded(source), "both-prefixes") {
+		return nil, err
+	}
+	script, err := dialect.Parse(m.Step.Name, source)
+	if err != nil {
+		return nil, err
+	}
+	for _, directive := range script.Directives {
+		words := strings.Fields(folded(directive.Argument))
+		if directive.Name == "allow" && len(words) > 1 && strings.TrimSuffix(words[0], ":") == "both-prefixes" {
+			lines = append(lines, directive.Line)
+		}
+	}
+	return lines, nil
+}
+
+func (p *policy) checkPlaceholders(s sqltext.Statement) error {
+	for _, key := range append(p.variants[0].keys(), prefixPlaceholder) {
+		if p.templated || !strings.Contains(s.SQL, key) {
+			continue
+		}
+		for token := range deepTokens(s) {
+			if strings.Contains(token.Text, key) {
+				return faultAt(s, "a migration is not expanded, so it cannot hold "+key+": write the statement out "+
+					"for each prefix, or use WithTemplatedMigrations (--templated-migrations)")
+			}
+		}
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package mapbroker_test
 
 import (
 	"io"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -97,4 +98,65 @@ func TestNothingNewStaysWithWhatAMigrationSetsAside(t *testing.T) {
 	}
 	db.start(latest)
 	db.requireLikeFresh(latest)
+}
+
+func prefixed(prefixes ...string) engine.Option {
+	var variants []mapbroker.Variant
+	for _, prefix := range prefixes {
+		variants = append(variants, mapbroker.Variant{Prefix: prefix, Placeholders: map[string]string{"__DATA_TYPE__": "JSONB"}})
+	}
+	return mapbroker.WithVariants(variants...)
+}
+
+var (
+	templated   = mapbroker.WithTemplatedMigrations()
+	templatedV2 = release{v2[0], "ALTER TABLE __PREFIX__state ADD COLUMN ttl INTEGER;"}
+)
+
+func TestAnyPrefixThatPostgresTakesIsTaken(t *testing.T) {
+	t.Parallel()
+	for _, prefix := range []string{"Prod_", "é$_", "x", strings.Repeat("p", 56), strings.Repeat("é", 28)} {
+		db := newDatabase(t)
+		db.start(v1, prefixed(prefix), mapbroker.WithNumShards(2))
+		db.start(templatedV2, prefixed(prefix), mapbroker.WithNumShards(2), templated)
+		assert.Equal(t, "two 2", db.text("SELECT "+prefix+"publish('a') || ' ' || schema_version FROM "+prefix+"schema_version"))
+	}
+}
+
+func TestTemplatedMigrationRunsForEachVariantThatNeedsIt(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.start(v1, prefixed("behind_"))
+	db.start(templatedV2, prefixed("current_"), templated)
+	result := db.start(templatedV2, prefixed("current_", "behind_", "absent_"), templated)
+	assert.Equal(t, []string{"migrations/002.sql", "schema.sql"}, stepNames(result))
+	assert.Equal(t, "3", db.text("SELECT count(*) FROM information_schema.columns WHERE column_name = 'ttl'"))
+	assert.ErrorContains(t, db.refuse(templatedV2.then("ALTER TABLE __PREFX__state ADD a INT;"), prefixed("behind_"), templated),
+		"no variant has a value for __PREFX__")
+}
+
+func TestMigrationMayNotNameAnotherInstall(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	for _, prefix := range []string{"eu_", "us_", "eu_west_"} {
+		db.start(v1, prefixed(prefix))
+	}
+	for migration, name := range map[string]string{
+		"ALTER TABLE us_state ADD a INT;":                             "us_state",
+		"ALTER TABLE eu_state ADD a INT; CREATE TABLE us_new ();":     "us_new",
+		"DO $$ BEGIN EXECUTE 'DROP INDEX eu_west_state_data'; END $$": "eu_west_state_data",
+		"DROP INDEX IF EXISTS cf_map_state_data;":                     "cf_map_state_data",
+	} {
+		assert.ErrorContains(t, db.refuse(v1.then(migration), prefixed("eu_")), "the migration names "+name+", and")
+	}
+	db.start(v1.then("-- pawl:allow both-prefixes takes over its rows\nINSERT INTO eu_state TABLE us_state;"), prefixed("eu_"))
+}
+
+func TestComponentHasItsOwnTableNames(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.start(v1.with("shard_lock", "control_shards"), prefixed("cf_"), mapbroker.WithNumShards(3),
+		mapbroker.WithVersionTable("control_version"), mapbroker.WithShardTable("control_shards"))
+	assert.Equal(t, "3", db.text("SELECT count(*) FROM cf_control_shards, cf_control_version"))
+	assert.Empty(t, db.text("SELECT to_regclass('cf_schema_version')"))
 }

@@ -1,11 +1,9 @@
 package mapbroker
 
-import (
-	"fmt"
-	"strings"
-)
+import "strings"
 
-// note is what the last run left in the version row, as key=value pairs.
+// note is what the last run left in the version row, as key=value pairs. It has
+// more keys, which only the server reads: see pawl_run_note.
 type note struct {
 	// by is the fingerprint of the template whose functions that run installed,
 	// and build is that build's version.
@@ -17,10 +15,6 @@ type note struct {
 
 	// functions are the digests of those functions as the run left them.
 	functions functionDigests
-
-	// definitions has a digest for each view and trigger that the template
-	// defined, separated by commas.
-	definitions string
 }
 
 func parseNote(text string) note {
@@ -39,24 +33,7 @@ func parseNote(text string) note {
 			n.functions.parsed = value
 		case "catalog":
 			n.functions.catalog = value
-		case "definitions":
-			n.definitions = value
 		}
 	}
 	return n
-}
-
-// definitionsSetting carries the digests of the views and triggers from the end
-// of the run to the note. It lasts for the transaction.
-const definitionsSetting = "pawl.definitions"
-
-// noteSQL is the expression for the note. The time sets each run's apart, so that
-// one whose COMMIT went unanswered can tell whether it took effect.
-func (r *run) noteSQL(definitions string) string {
-	flag := "f"
-	if r.exact {
-		flag = "t"
-	}
-	return fmt.Sprintf("'by=%s build=%d exact=%s ' || (SELECT %s FROM %s) || ' at=' || round(extract(epoch FROM now()) * 1e6) || ' definitions=' || %s",
-		r.template.fingerprint, r.build(), flag, r.functionDigestsSQL(), r.template.installedFunctions(), definitions)
 }

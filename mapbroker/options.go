@@ -11,11 +11,25 @@ import (
 
 type settings struct {
 	variants     []Variant
+	templated    bool
+	lockName     string
+	versionTable string
+	shardTable   string
 	shards       int
+	shardsWanted bool
 	reshardFrom  int
+	reshard      bool
 	restoreAll   bool
 	keepNewer    bool
-	shardsWanted bool
+	refuseNewer  bool
+}
+
+// The defaults are those of builds from before pawl.
+func defaultSettings() settings {
+	return settings{
+		variants: DefaultVariants(), lockName: "pgschema/migration:pgmapbroker",
+		versionTable: "schema_version", shardTable: "shard_lock",
+	}
 }
 
 // WithVariants replaces [DefaultVariants].
@@ -23,8 +37,32 @@ func WithVariants(variants ...Variant) engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.variants = slices.Clone(variants) })
 }
 
+// WithTemplatedMigrations expands each migration once for each variant, as the
+// template is. Without it a migration spells out every prefix.
+func WithTemplatedMigrations() engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.templated = true })
+}
+
+// WithLockName names the lock that a component's builds from before pawl take:
+// its key is [engine.LockKey] of the name. The default is "pgschema/migration:pgmapbroker".
+func WithLockName(name string) engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.lockName = name })
+}
+
+// WithVersionTable sets what follows each prefix in the version table's name. The
+// default is "schema_version".
+func WithVersionTable(name string) engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.versionTable = name })
+}
+
+// WithShardTable sets what follows each prefix in the shard table's name. The
+// default is "shard_lock".
+func WithShardTable(name string) engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.shardTable = name })
+}
+
 // WithNumShards keeps rows 0 to n-1 in the shard_id column of each variant's
-// shard_lock table, which the template creates. A database that has rows for
+// shard table, which the template creates. A database that has rows for
 // another count is refused with [ErrShardCount]: see [WithReshardFrom].
 func WithNumShards(n int) engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.shards, s.shardsWanted = n, true })
@@ -37,9 +75,21 @@ func WithReshardFrom(old int) engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.reshardFrom = old })
 }
 
-// WithRestoreAllFunctions is for a deliberate rollback. Without it, a run with
-// no migration to apply leaves alone a function that is the template's with more
-// DEFAULT parameters at its end, since newer nodes may still be calling it.
+// WithReshard lets [WithNumShards] change the count, whatever it was. Nothing then
+// stops a node with the wrong count from changing it under the others.
+func WithReshard() engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.reshard = true })
+}
+
+// WithRefuseNewer gives [engine.ErrSchemaTooNew] for any database whose version is
+// above this build's, from EnsureSchema and from the gate.
+func WithRefuseNewer() engine.Option {
+	return engine.PolicyOption(func(s *settings) { s.refuseNewer = true })
+}
+
+// WithRestoreAllFunctions is for a deliberate rollback. Without it, a build that the
+// database knows to be an older one leaves alone a function that is its template's with
+// more DEFAULT parameters at the end, since newer nodes may still be calling it.
 func WithRestoreAllFunctions() engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.restoreAll = true })
 }
@@ -56,8 +106,17 @@ func (s *settings) validate() error {
 		return fmt.Errorf("the number of shards must be from 1 to %d, and is %d", math.MaxInt32, s.shards)
 	case s.reshardFrom < 0:
 		return fmt.Errorf("the number of shards to change from must be positive, and is %d", s.reshardFrom)
-	case s.reshardFrom > 0 && !s.shardsWanted:
+	case (s.reshardFrom > 0 || s.reshard) && !s.shardsWanted:
 		return errors.New("resharding needs the new count too: add WithNumShards (--num-shards)")
+	case s.reshardFrom > 0 && s.reshard:
+		return errors.New("WithReshard and WithReshardFrom contradict each other: give one")
+	case s.refuseNewer && s.keepNewer:
+		return errors.New("WithRefuseNewer and WithKeepNewerFunctions contradict each other: give one")
+	case s.lockName == "":
+		return errors.New("the lock's name is empty")
+	case s.versionTable == "" || s.shardTable == "" || !unquotedName.MatchString("_"+s.versionTable+s.shardTable):
+		return fmt.Errorf("the version table is called %q and the shard table %q: use letters, digits and underscores",
+			s.versionTable, s.shardTable)
 	case s.restoreAll && s.keepNewer:
 		return errors.New("WithRestoreAllFunctions and WithKeepNewerFunctions contradict each other: give one")
 	}

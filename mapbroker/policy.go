@@ -1,6 +1,7 @@
 package mapbroker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,22 +10,23 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 )
 
-// lockName is the one that builds from before pawl use. It serves for all
-// prefixes, so that builds whose variants only overlap also take turns.
-const lockName = "pgschema/migration:pgmapbroker"
-
 type policy struct {
 	settings
+	files      *engine.Files
 	template   *template
 	migrations []*engine.Migration
+
+	// versionTables and shardTables have a name for each variant.
+	versionTables []string
+	shardTables   []name
 }
 
 func (p *policy) build() int64 { return int64(len(p.migrations)) + 1 }
 
 func (p *policy) Ledger() driver.Ledger {
-	ledger := driver.Ledger{LockKey: engine.LockKey(lockName), Probes: p.probes(), StayInSchema: true}
-	for _, variant := range p.variants {
-		ledger.Tables = append(ledger.Tables, driver.Table{Name: variant.versionTable(), Layout: driver.SingleRow})
+	ledger := driver.Ledger{LockKey: engine.LockKey(p.lockName), Probes: p.probes(), StayInSchema: true}
+	for _, table := range p.versionTables {
+		ledger.Tables = append(ledger.Tables, driver.Table{Name: table, Layout: driver.SingleRow})
 	}
 	return ledger
 }
@@ -56,45 +58,35 @@ func (p *policy) Version(state driver.State) int64 {
 }
 
 func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
-	if engine.MinBuild(view.State) > p.build() {
-		return engine.Work{}, p.Admit(view.State)
-	}
-	found := p.read(view.State)
-	if err := p.checkShardCount(found, p.reshardFrom); err != nil {
+	if err := p.shutOut(view.State); err != nil {
 		return engine.Work{}, err
 	}
-	lowest, highest := versionRange(records(view.State))
-	switch {
-	case highest == 0:
-		return p.start(ctx, view)
+	found := p.read(view.State)
+	if err := p.checkShardCount(found, p.reshardFrom); err != nil && !p.reshard {
+		return engine.Work{}, err
+	}
+	switch lowest := p.Version(view.State); {
 	case lowest < p.build():
-		return p.upgrade(view.State, max(lowest, 1))
+		return p.upgrade(ctx, view)
 	case len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange:
-		return p.refresh(view.State)
+		return p.newRun(records(view.State)).work(nil)
 	case !p.hasShardRows(found):
 		return p.populateShards(lowest), nil
 	}
 	return engine.Work{}, nil
 }
 
-// start is for a database with no version, which is empty only if it has none of
-// the tables either.
-func (p *policy) start(ctx context.Context, view engine.View) (engine.Work, error) {
-	if view.Querier == nil || view.Provisional {
-		return p.install()
+// shutOut refuses a database that is too new for this build.
+func (p *policy) shutOut(state driver.State) error {
+	_, highest := versionRange(records(state))
+	switch minBuild := engine.MinBuild(state); {
+	case minBuild > p.build():
+		return engine.Admit(highest, p.build(), minBuild)
+	case p.refuseNewer && highest > p.build():
+		return fmt.Errorf("%w: it is at version %d, and this build, of version %d, refuses a newer one: "+
+			"deploy a newer build", engine.ErrSchemaTooNew, highest, p.build())
 	}
-	tables, err := p.tables()
-	if err != nil {
-		return engine.Work{}, err
-	}
-	answers, err := view.Querier.Query(ctx, "SELECT "+existingTables(tables)+" AS existing")
-	if err != nil {
-		return engine.Work{}, fmt.Errorf("look for the template's tables: %w", err)
-	}
-	if answers[0][0][0] != "" {
-		return p.upgrade(view.State, 1)
-	}
-	return p.install()
+	return nil
 }
 
 // wanting says why a database that needs no migration needs the template, or the
@@ -141,11 +133,8 @@ func (p *policy) wantingIn(variant int, row driver.Record, found *findings) stri
 }
 
 func (p *policy) Admit(state driver.State) error {
-	lowest, highest := versionRange(records(state))
-	if engine.MinBuild(state) > p.build() {
-		lowest = highest
-	}
-	if err := engine.Admit(lowest, p.build(), engine.MinBuild(state)); err != nil {
+	lowest := p.Version(state)
+	if err := cmp.Or(p.shutOut(state), engine.Admit(lowest, p.build(), 0)); err != nil {
 		return err
 	}
 	found := p.read(state)
@@ -202,7 +191,7 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 
 	if lowest != highest {
 		for i, row := range records(view.State) {
-			status.Notes = append(status.Notes, fmt.Sprintf("%s records version %d", p.variants[i].versionTable(), row.Version))
+			status.Notes = append(status.Notes, fmt.Sprintf("%s records version %d", p.versionTables[i], row.Version))
 		}
 	}
 	if err := p.checkShardCount(found, 0); err != nil {
@@ -241,7 +230,7 @@ func (p *policy) baseline(state driver.State, version int64) (engine.Work, error
 		if row.Version < version {
 			record := driver.Record{Version: version, MinBuild: max(row.MinBuild, minBuild(migrations))}
 			unit.Changes = append(unit.Changes, driver.Change{Table: i, Action: driver.Update, Record: record})
-			work.Summary = append(work.Summary, fmt.Sprintf("record version %d in %s, without running anything", version, p.variants[i].versionTable()))
+			work.Summary = append(work.Summary, fmt.Sprintf("record version %d in %s, without running anything", version, p.versionTables[i]))
 		}
 	}
 	if len(unit.Changes) > 0 {

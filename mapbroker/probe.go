@@ -34,7 +34,7 @@ const relationOID = `(SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.
 func (p *policy) firstVersionTable() string {
 	return fmt.Sprintf(`pg_catalog.pg_class
     WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema())`,
-		dialect.QuoteText(p.variants[0].versionTable()))
+		dialect.QuoteText(p.versionTables[0]))
 }
 
 // probes are one query of the catalog, and then one for each variant's shard rows.
@@ -52,8 +52,8 @@ FROM %s`,
 		wanted(relations), relationOID, p.functionDigestsSQL(), digestSQL("p.prosrc"),
 		p.firstVersionTable(), p.template.installedFunctions())}
 	if p.shardsWanted {
-		for i := range p.variants {
-			probes = append(probes, "SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+p.shardTable(i).quoted()+" WHERE shard_id >= 0")
+		for _, table := range p.shardTables {
+			probes = append(probes, "SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+table.quoted()+" WHERE shard_id >= 0")
 		}
 	}
 	return probes

@@ -1,6 +1,7 @@
 package mapbroker_test
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -223,4 +224,21 @@ func TestContractSparesCallsOfRestoredFunctions(t *testing.T) {
 
 	db.start(contract)
 	assert.Equal(t, "3 3", db.versions(), "with no call under way it goes ahead")
+}
+
+func TestReshardFollowsAnyCount(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	for _, shards := range []int{4, 7, 2} {
+		db.start(v1, mapbroker.WithNumShards(shards), mapbroker.WithReshard())
+		assert.Equal(t, strconv.Itoa(shards), db.text("SELECT count(*) FROM cf_binary_map_shard_lock"))
+	}
+}
+
+func TestNewerDatabaseCanBeRefused(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.start(v2, mapbroker.WithRefuseNewer())
+	require.ErrorIs(t, db.refuse(v1, mapbroker.WithRefuseNewer()), engine.ErrSchemaTooNew)
+	require.ErrorIs(t, db.broker(v1, mapbroker.WithRefuseNewer()).Check(t.Context()), engine.ErrSchemaTooNew)
 }

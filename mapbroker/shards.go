@@ -11,22 +11,6 @@ import (
 
 const reshardAdvice = "nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count"
 
-// shardTable follows each variant's prefix.
-const shardTable = "shard_lock"
-
-// shardTable is a variant's, in the schema where the template creates it.
-func (p *policy) shardTable(variant int) name {
-	table := name{name: p.variants[variant].Prefix + shardTable}
-	for _, s := range p.template.statements {
-		for _, e := range s.effects {
-			if e.kind == kindTable && e.name.name == table.name && !e.removed {
-				table = e.name
-			}
-		}
-	}
-	return table
-}
-
 // checkShardCount accepts a table that is empty, or populated for this build's
 // count or for one other.
 func (p *policy) checkShardCount(found *findings, other int) error {
@@ -35,7 +19,7 @@ func (p *policy) checkShardCount(found *findings, other int) error {
 	}
 	for i, rows := range found.shards {
 		if !slices.Contains([]int{0, p.shards, other}, rows.populatedFor) {
-			return fmt.Errorf("%w: %s has rows for %d shards, and this build has %d: %s", ErrShardCount, p.shardTable(i), rows.populatedFor, p.shards, reshardAdvice)
+			return fmt.Errorf("%w: %s has rows for %d shards, and this build has %d: %s", ErrShardCount, p.shardTables[i], rows.populatedFor, p.shards, reshardAdvice)
 		}
 	}
 	return nil
@@ -48,7 +32,7 @@ func (p *policy) hasShardRows(found *findings) bool {
 // populateShards is the work of a role that may not run DDL, when only shard rows
 // are wanting.
 func (p *policy) populateShards(version int64) engine.Work {
-	unit := driver.Unit{Steps: []driver.Step{ownStep(p.shardGuards()...), ownStep(p.shardWrites()...)}}
+	unit := driver.Unit{Steps: []driver.Step{ownStep(p.shardGuards(), p.shardWrites())}}
 	return engine.Work{Units: []engine.Unit{{Unit: unit, Version: version}}}
 }
 
@@ -56,6 +40,9 @@ func (p *policy) populateShards(version int64) engine.Work {
 // database that the probes could not read. They come before the template, which
 // may seed rows of its own.
 func (p *policy) shardGuards() []sqltext.Statement {
+	if p.reshard {
+		return nil
+	}
 	return p.forEachShardTable("check the shard count", func(table string) string {
 		return fmt.Sprintf(`SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM %[1]s WHERE shard_id >= 0;
     IF populated NOT IN (0, %[2]d, %[3]d) THEN
@@ -81,8 +68,7 @@ func (p *policy) forEachShardTable(doing string, body func(table string) string)
 		return nil
 	}
 	var statements []sqltext.Statement
-	for i := range p.variants {
-		table := p.shardTable(i)
+	for _, table := range p.shardTables {
 		block := fmt.Sprintf(`
 DECLARE
   populated bigint;

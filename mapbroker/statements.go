@@ -4,7 +4,6 @@ import (
 	"cmp"
 	_ "embed"
 	"fmt"
-	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,6 +23,12 @@ var (
 
 	//go:embed sql/functions.sql
 	functionsSQL string
+
+	//go:embed sql/remedies.sql
+	remediesSQL string
+
+	//go:embed sql/upgrade.sql
+	upgradeSQL string
 )
 
 // place tells pawl_run_function where a CREATE FUNCTION stands.
@@ -35,61 +40,153 @@ const (
 	lastOverload place = "last"
 )
 
-func ownStep(statements ...sqltext.Statement) driver.Step {
-	return driver.Step{Statements: driver.Statements(statements...)}
+func ownStep(statements ...[]sqltext.Statement) driver.Step {
+	return driver.Step{Statements: driver.Statements(slices.Concat(statements...)...)}
 }
+
+// own gives the run's routines and tables their names, in SQL of pawl's own.
+func (r *run) own(sql string) string { return strings.ReplaceAll(sql, "pawl_run_", r.routines) }
 
 func (r *run) begin() []sqltext.Statement {
 	const doing = "prepare the run (which needs CREATE on the schema)"
 
-	script, err := dialect.Parse(doing, runSQL+relationsSQL+functionsSQL)
+	routines := runSQL + relationsSQL + functionsSQL + remediesSQL
+	if r.migrates {
+		routines += upgradeSQL
+	}
+	script, err := dialect.Parse(doing, r.own(routines))
 	if err != nil {
 		panic(err) // the text is part of the package
 	}
 	var statements []sqltext.Statement
+	add := func(doing, sql string) { statements = append(statements, sqltext.Statement{File: doing, SQL: sql}) }
 	for _, s := range script.Statements {
-		statements = append(statements, sqltext.Statement{File: doing, SQL: s.SQL})
+		add(doing, s.SQL)
 	}
-
-	var versionTables, schemas, functions []string
-	for _, variant := range r.variants {
-		versionTables = append(versionTables, variant.versionTable())
+	if entries := r.entries(); len(entries) > 0 {
+		add(doing, r.own("INSERT INTO pawl_run_template VALUES\n  ")+strings.Join(entries, ",\n  "))
 	}
-	for _, f := range r.template.functions {
-		schemas, functions = append(schemas, f.schema), append(functions, f.name.name)
-	}
-	statements = append(statements, sqltext.Statement{File: "read the database", SQL: call("begin",
-		strconv.FormatInt(r.build(), 10), textArray(versionTables), textArray(schemas), textArray(functions))})
+	build, versionTables := strconv.FormatInt(r.build(), 10), textArray(r.versionTables)
+	add("read the database",
+		r.call("begin", build, text(r.template.fingerprint), strconv.FormatBool(r.exact()), versionTables))
 	if r.fresh {
-		statements = append(statements, sqltext.Statement{File: "check that the database is empty", SQL: fmt.Sprintf(
-			"DO %s", dollarQuote(fmt.Sprintf("\nDECLARE\n  existing text := %s;\nBEGIN\n  %s;\nEND\n", existingTables(r.tables),
-				call("expect_empty", strconv.FormatInt(r.build(), 10), textArray(versionTables), "existing"))))})
+		add("check that the database is empty",
+			withValue(existingTables(r.tables), r.call("expect_empty", build, versionTables, "value")))
 	}
 	return statements
 }
 
-// versionTables creates those that the template leaves to pawl. They come first so
+// withValue runs commands that use the result of a subquery, which CALL does not take.
+func withValue(expression string, commands ...string) string {
+	return "DO " + dollarQuote("\nDECLARE\n  value text := "+expression+";\nBEGIN\n  "+
+		strings.Join(commands, ";\n  ")+";\nEND\n")
+}
+
+// entries are the rows of pawl_run_template. With no migration to run, only those matter
+// whose objects may be set aside.
+func (r *run) entries() []string {
+	var rows []string
+	for _, s := range r.template.statements {
+		kind, newer := s.entryKind(), r.isNewer(s.variant)
+		if kind == "" || !r.migrates && slices.Contains([]string{"table", "alter", "rows", "code", "setting"}, kind) {
+			continue
+		}
+		makes, serves, sql := "NULL", "NULL", "NULL"
+		if r.migrates && !newer {
+			makes, serves = textArray(namesOf(s.made)), textArray(r.template.servedBy(s))
+			sql = dollarQuote(r.guard(s, inTemplate).SQL)
+		}
+		// A newer variant keeps its views, which later builds may have built on.
+		dropped := s.dropped && !(newer && s.object.kind == kindView)
+		rows = append(rows, fmt.Sprintf("(%d, '%s', %s, %s, %s, %t, %t, %s, %s, %s)", s.place, kind,
+			text(s.object.schema), text(s.object.name.name), text(s.object.table), newer, dropped, makes, serves, sql))
+	}
+	return rows
+}
+
+// entryKind is how pawl_run_template knows a statement. It is empty for one that makes nothing.
+func (s *statement) entryKind() string {
+	switch {
+	case s.Kind == sqltext.Setting:
+		return "setting"
+	case s.HasPrefix(dialect, "create", "materialized"):
+		return "materialized view"
+	case s.action == define || s.action == createRelation || s.action == createFunction:
+		return map[kind]string{
+			kindTable: "table", kindSequence: "table", kindIndex: "index",
+			kindView: "view", kindTrigger: "trigger", kindFunction: "function",
+		}[s.object.kind]
+	case s.HasPrefix(dialect, "alter", "table"):
+		return "alter"
+	case s.HasPrefix(dialect, "do") || s.HasPrefix(dialect, "create") || s.HasPrefix(dialect, "call"):
+		return "code"
+	case len(s.served) > 0 || s.HasPrefix(dialect, "select"):
+		return "rows"
+	}
+	return ""
+}
+
+// servedBy lists the settings that a statement changes, or else the tables that it serves.
+// A SELECT or a CALL may be for any that it mentions, as with setval.
+func (t *template) servedBy(s *statement) []string {
+	if s.Kind == sqltext.Setting {
+		return slices.DeleteFunc(s.Settings(), func(setting string) bool { return setting == "all" })
+	}
+	served := slices.Clone(s.served)
+	if s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "call") {
+		sql := folded(s.SQL)
+		for _, relation := range t.relations {
+			if strings.Contains(sql, relation.object.name.name) {
+				served = append(served, relation.object.name.name)
+			}
+		}
+	}
+	return served
+}
+
+func namesOf(objects []object) (names []string) {
+	for _, o := range objects {
+		if o.kind != kindOther && o.name.name != "" {
+			names = append(names, o.name.name)
+		}
+	}
+	return names
+}
+
+// createVersionTables creates those that the template leaves to pawl. They come first so
 // that its grants reach them on a fresh install, as they do on an upgrade.
-func (r *run) versionTables() []sqltext.Statement {
-	var statements []sqltext.Statement
+func (r *run) createVersionTables() (statements []sqltext.Statement) {
 	for i, variant := range r.variants {
-		table := variant.versionTable()
-		creates := func(e effect) bool { return e.kind == kindTable && e.name.name == table }
-		if r.rows[i].Version == 0 && !slices.ContainsFunc(r.template.statements, func(s *statement) bool { return slices.ContainsFunc(s.effects, creates) }) {
-			create := sqltext.Statement{File: "create " + table, SQL: "CREATE TABLE " + table + " (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)"}
-			statements = append(statements, wrap(create, "create", "''", dialect.QuoteText(table)))
+		if _, inTemplate := r.template.table(variant, r.versionTable); !inTemplate && r.rows[i].Version == 0 {
+			statements = append(statements, r.createVersionTable(i))
 		}
 	}
 	return statements
 }
 
-func (r *run) finish() []sqltext.Statement {
-	const doing = "finish the run"
-	return []sqltext.Statement{
-		{File: doing, SQL: call("finish", dialect.QuoteText(definitionsSetting))},
-		{File: doing, SQL: "DO $$ BEGIN EXECUTE (SELECT 'DROP ROUTINE ' || string_agg(own, ', ') FROM pawl_run_routines() own); END $$"},
-		{File: doing, SQL: "DROP TABLE pawl_run_marks, pawl_run_found"},
+func (r *run) createVersionTable(variant int) sqltext.Statement {
+	table := r.versionTables[variant]
+	create := "CREATE TABLE " + dialect.QuoteName(table) + " (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)"
+	return r.wrap(sqltext.Statement{File: "create " + table, SQL: create}, "create", "''", text(table))
+}
+
+func (r *run) finish() (statements []sqltext.Statement) {
+	commands := []string{r.call("expect_no_dependents")}
+	opening := fmt.Sprintf("'by=%s build=%d ' || value", r.template.fingerprint, r.build())
+	for i, table := range r.versionTables {
+		if r.writesNote(i) {
+			statements = append(statements, r.createVersionTable(i))
+			commands = append(commands, r.call("note", text(table), strconv.FormatBool(r.isNewer(i)), opening))
+		}
 	}
+	for _, sql := range []string{
+		withValue("(SELECT "+r.functionDigestsSQL()+" FROM "+r.template.installedFunctions()+")", commands...),
+		r.own("DO $$ BEGIN EXECUTE 'DROP ROUTINE ' || pawl_run_routines(); END $$"),
+		r.own("DROP TABLE pawl_run_marks, pawl_run_found, pawl_run_template"),
+	} {
+		statements = append(statements, sqltext.Statement{File: "finish the run", SQL: sql})
+	}
+	return statements
 }
 
 // spareOutdatedCalls gives up if anything waits for a table that the run has locked.
@@ -109,157 +206,81 @@ END
 `, r.outdated))}}
 }
 
-// firstPass is the part of it that comes before the pending migration of an index.
-func (r *run) firstPass(ahead *pending, migration int) iter.Seq2[sqltext.Statement, error] {
-	return r.pass(func(s *statement) (sqltext.Statement, bool) {
-		runs, unless := ahead.firstPass(s)
-		if !runs || r.isNewer(s.variant) {
-			return sqltext.Statement{}, false
+// templateStatements run the template, and then compare the tables that it found with its own.
+func (r *run) templateStatements() (statements []sqltext.Statement) {
+	reshaped := map[string][]string{}
+	for _, s := range r.template.statements {
+		if !r.runs(s) {
+			continue
 		}
-		if s.Kind == sqltext.Setting {
-			return s.Statement, true
-		}
-		switch turn := ahead.turn(s); {
-		case turn == migration:
-		case migration == 0 && s.fires:
-			// An earlier migration may name the function, so it has to exist.
-			unless = append(unless, s.object.name.name)
-		default:
-			return sqltext.Statement{}, false
-		}
-		// A migration that grants on a function may name its earlier signature.
 		where := inTemplate
-		if ahead.adjusted[s.object.name.name] {
-			where = inMigration
+		if f := r.template.byName[s.object.name]; s.action == createFunction && r.completes(s, f) {
+			where = lastOverload
 		}
-		keeping := *s
-		keeping.drops = nil
-		return wrap(r.guard(&keeping, where), "try", textArray(unless)), true
-	})
-}
-
-func (r *run) finalPass() iter.Seq2[sqltext.Statement, error] {
-	return r.pass(func(s *statement) (sqltext.Statement, bool) {
-		if !r.runsInFinalPass(s) {
-			return sqltext.Statement{}, false
+		guarded := r.guard(s, where)
+		if s.destroys {
+			guarded = r.wrap(guarded, "insist", strconv.Itoa(s.place), "'{}'")
 		}
-		if s.action == createFunction && r.isLastOverload(s) {
-			return r.guard(s, lastOverload), true
+		statements = append(statements, guarded)
+		for _, o := range s.overloads {
+			if f := r.template.byName[o.object.name]; r.completes(s, f) && slices.Contains(r.template.functions, f) {
+				prune := r.call("prune", text(f.schema), text(f.name.name), textArray(f.arities()), "true")
+				statements = append(statements, sqltext.Statement{File: s.File, SQL: prune, Wraps: &s.Statement})
+			}
 		}
-		return r.guard(s, inTemplate), true
-	})
-}
-
-func (r *run) pass(generate func(*statement) (sqltext.Statement, bool)) iter.Seq2[sqltext.Statement, error] {
-	return func(yield func(sqltext.Statement, error) bool) {
-		for _, s := range r.template.statements {
-			if generated, runs := generate(s); runs && !yield(generated, nil) {
-				return
+		for _, table := range s.served {
+			reshaped[table] = append(reshaped[table], s.reshaped...)
+		}
+	}
+	for _, s := range r.template.relations {
+		if table := s.object.name; s.object.kind == kindTable && r.runs(s) {
+			if columns := columnsIn(s.Statement); columns != "" {
+				check := r.call("expect_columns", text(table.schema), text(table.name), text(columns), textArray(reshaped[table.name]))
+				statements = append(statements, sqltext.Statement{File: s.File, SQL: check, Wraps: &s.Statement})
 			}
 		}
 	}
+	return statements
 }
 
-// runsInFinalPass leaves a newer variant only what restores functions, and what
-// moves views and triggers over to them.
-func (r *run) runsInFinalPass(s *statement) bool {
+// runs leaves a newer variant only what restores functions, and what moves views and
+// triggers over to them.
+func (r *run) runs(s *statement) bool {
 	restores := s.Kind == sqltext.Setting || slices.Contains([]action{createFunction, adjustFunction, define}, s.action)
 	return s.action != dropToDefine && (!r.isNewer(s.variant) || restores && !r.keepNewer)
 }
 
-func (r *run) isLastOverload(s *statement) bool {
-	overloads := r.template.byName[s.object.name].overloads
-	return s == overloads[len(overloads)-1] && !slices.ContainsFunc(overloads, func(o *statement) bool { return !r.runsInFinalPass(o) })
-}
-
-// migrationStep runs a migration as written, except that it creates and drops the
-// template's functions as the template does: with no failed call or lost grant.
-func (r *run) migrationStep(step driver.Step) driver.Step {
-	statements := step.Statements
-	step.Statements = func(yield func(sqltext.Statement, error) bool) {
-		var tokens sqltext.Cursor
-		// Once the file has changed search_path, its names may mean other functions.
-		samePath := true
-		for parsed, err := range statements {
-			tokens = definitionTokens(parsed, tokens)
-			s := classify(parsed, tokens)
-			if s.action != createFunction && slices.Contains(parsed.Settings(), "search_path") {
-				samePath = false
-			}
-			if samePath && (s.destroys || s.retypes || s.action == createFunction && r.managesFunctions(s)) {
-				parsed = r.guard(s, inMigration)
-			}
-			if !yield(parsed, err) {
-				return
-			}
-		}
-	}
-	return step
-}
-
-func (r *run) managesFunctions(s *statement) bool {
-	if s.action == createFunction {
-		return r.template.byName[s.object.name] != nil
-	}
-	// One file may spell the schema and another not. Which function is meant shows on the server.
-	return slices.ContainsFunc(r.template.functions, func(f *function) bool {
-		return slices.ContainsFunc(s.effects, func(e effect) bool { return e.name.name == f.name.name })
-	})
+// completes reports whether the run has given all of a function's overloads with a statement.
+func (r *run) completes(s *statement, f *function) bool {
+	return s == f.givenBy[len(f.givenBy)-1] && !slices.ContainsFunc(f.givenBy, func(o *statement) bool { return !r.runs(o) })
 }
 
 // guard hands a statement to the routine that decides whether and how it runs.
 func (r *run) guard(s *statement, where place) sqltext.Statement {
-	schema, name := dialect.QuoteText(s.object.schema), dialect.QuoteText(s.object.name.name)
+	schema, name := text(s.object.schema), text(s.object.name.name)
 	switch s.action {
 	case createRelation:
-		return wrap(s.Statement, "create", schema, name)
+		return r.wrap(s.Statement, "create", schema, name)
 	case alterTable:
-		if where != inMigration {
-			return wrap(clearWay(s), "alter", schema, name, textArray(s.traits.wanted), textArray(s.traits.unwanted))
-		}
+		return r.wrap(s.Statement, "alter", schema, name, textArray(s.traits.wanted), textArray(s.traits.unwanted))
 	case define:
-		return wrap(orReplace(s.Statement), "define", schema, name, dialect.QuoteText(s.object.table),
-			dialect.QuoteText(s.definition), strconv.FormatBool(r.isNewer(s.variant)), strconv.FormatBool(!r.exact), textArray(r.drops(s)))
+		return r.wrap(orReplace(s.Statement), "define", strconv.Itoa(s.place), text(dialect.Checksum(s.SQL)))
 	case createFunction:
-		return wrap(orReplace(s.Statement), "function", schema, name, textArray(r.template.byName[s.object.name].arities()),
-			dialect.QuoteText(string(where)), strconv.FormatBool(!r.exact))
+		arities := textArray(r.template.byName[s.object.name].arities())
+		return r.wrap(orReplace(s.Statement), "function", schema, name, arities, text(string(where)))
 	case dropFunction:
-		if r.managesFunctions(s) {
-			var names []string
-			for _, e := range s.effects {
-				names = append(names, e.name.name)
-			}
-			return wrap(s.Statement, "drop_function", textArray(names))
+		// One file may spell the schema and another not. Which function is meant shows on the server.
+		names := namesOf(s.removed)
+		if slices.ContainsFunc(r.template.functions, func(f *function) bool { return slices.Contains(names, f.name.name) }) {
+			return r.wrap(s.Statement, "drop_function", textArray(names))
 		}
 	case adjustFunction:
-		if !r.exact {
-			return wrap(s.Statement, "adjust_function")
-		}
+		return r.wrap(s.Statement, "adjust_function")
 	}
-	return clearWay(s)
-}
-
-func clearWay(s *statement) sqltext.Statement {
-	if s.destroys || s.retypes {
-		return wrap(s.Statement, "clear_way")
+	if len(s.overloads) > 0 {
+		return r.wrap(s.Statement, "block")
 	}
 	return s.Statement
-}
-
-// drops leaves a newer variant its views, which later builds may have built on.
-func (r *run) drops(s *statement) []string {
-	if r.isNewer(s.variant) && s.object.kind == kindView {
-		return nil
-	}
-	var statements []string
-	for _, drop := range s.drops {
-		due := *drop
-		if due.action = runAsWritten; drop.object.kind == kindFunction {
-			due.action = dropFunction
-		}
-		statements = append(statements, r.guard(&due, inTemplate).SQL)
-	}
-	return statements
 }
 
 // arities has the number of arguments of each overload. One that every variant
@@ -267,7 +288,7 @@ func (r *run) drops(s *statement) []string {
 func (f *function) arities() []string {
 	var arities []string
 	for i, s := range f.overloads {
-		if !slices.ContainsFunc(f.overloads[:i], func(earlier *statement) bool { return earlier.SQL == s.SQL }) {
+		if !slices.ContainsFunc(f.overloads[:i], func(earlier *statement) bool { return s.place > 0 && earlier.SQL == s.SQL }) {
 			arities = append(arities, strconv.Itoa(s.inputs))
 		}
 	}
@@ -282,15 +303,17 @@ func orReplace(s sqltext.Statement) sqltext.Statement {
 	return s
 }
 
-func wrap(s sqltext.Statement, routine string, arguments ...string) sqltext.Statement {
+func (r *run) wrap(s sqltext.Statement, routine string, arguments ...string) sqltext.Statement {
 	wrapped := s
-	wrapped.SQL, wrapped.Wraps = call(routine, append(arguments, dollarQuote(s.SQL))...), cmp.Or(s.Wraps, &s)
+	wrapped.SQL, wrapped.Wraps = r.call(routine, append(arguments, dollarQuote(s.SQL))...), cmp.Or(s.Wraps, &s)
 	return wrapped
 }
 
-func call(routine string, arguments ...string) string {
-	return "CALL pawl_run_" + routine + "(" + strings.Join(arguments, ", ") + ")"
+func (r *run) call(routine string, arguments ...string) string {
+	return "CALL " + r.routines + routine + "(" + strings.Join(arguments, ", ") + ")"
 }
+
+func text(value string) string { return dialect.QuoteText(value) }
 
 // dollarQuote keeps SQL readable in a script. Its tag does not occur in the text,
 // even in part at the text's end.

@@ -2,6 +2,7 @@ package mapbroker
 
 import (
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -20,7 +21,6 @@ const (
 	kindFunction
 	kindTrigger
 	kindType
-	kindColumn
 )
 
 var kinds = map[string]kind{
@@ -58,7 +58,7 @@ type object struct {
 // know runs as written.
 func readName(c *sqltext.Cursor) (n name) {
 	for _, part := range c.QualifiedName() {
-		n = name{schema: n.name, name: part.Name()}
+		n = name{schema: n.name, name: stored(part.Name())}
 	}
 	return n
 }
@@ -90,15 +90,6 @@ func readObject(c *sqltext.Cursor) object {
 	return o
 }
 
-// droppedIn reads what follows DROP.
-func droppedIn(c sqltext.Cursor) []object {
-	objects := []object{readObject(&c)}
-	for _, item := range c.List()[1:] {
-		objects = append(objects, object{kind: objects[0].kind, name: readName(&item)})
-	}
-	return objects
-}
-
 // countInputs counts the arguments that a function takes, given what follows its name.
 func countInputs(c sqltext.Cursor) int {
 	c.Accept("(")
@@ -124,17 +115,68 @@ func bodyIn(c sqltext.Cursor) string {
 	return ""
 }
 
-// definitionTokens returns the tokens of a statement that may define something,
-// in buffer. Other statements can be very long, and give none.
-func definitionTokens(statement sqltext.Statement, buffer sqltext.Cursor) sqltext.Cursor {
-	tokens := buffer[:0]
-	for token := range deepTokens(statement) {
-		tokens = append(tokens, token)
-		if first := tokens; len(tokens) == 1 && !first.AcceptAny("create", "alter", "drop", "do", "grant", "revoke", "comment") {
-			return nil
+// maxClause is the most tokens that are kept of a statement, which can be very long.
+// It leaves room for a table with the 1,600 columns that PostgreSQL allows.
+const maxClause = 1 << 16
+
+var verbs = []string{"create", "alter", "drop", "grant", "revoke", "comment", "insert", "merge", "update", "delete"}
+
+// clauses yields the tokens of each command in a statement that changes something:
+// the statement's own, or those in a DO block. Each is valid until the next.
+func clauses(statement sqltext.Statement) iter.Seq[sqltext.Cursor] {
+	return func(yield func(sqltext.Cursor) bool) {
+		var c sqltext.Cursor
+		isBlock := statement.HasPrefix(dialect, "do")
+		for token := range deepTokens(statement) {
+			if !token.Is(";") && len(c) < maxClause && (len(c) > 0 || slices.ContainsFunc(verbs, token.Is)) {
+				c = append(c, token)
+			}
+			// Of an INSERT only the table matters.
+			if len(c) > 0 && (token.Is(";") || token.Is("(") && c.At("insert")) {
+				if !yield(c) || !isBlock {
+					return
+				}
+				c = c[:0]
+			}
+		}
+		if len(c) > 0 {
+			yield(c)
 		}
 	}
-	return tokens
+}
+
+// columnsIn gives the names and types of the columns that a CREATE TABLE lists, without
+// their constraints, which would lock other tables.
+func columnsIn(create sqltext.Statement) string {
+	var columns []string
+	for c := range clauses(create) {
+		c.Accept("create")
+		if readObject(&c); !c.Accept("(") || len(c) > maxClause/2 {
+			break
+		}
+		for _, item := range c.List() {
+			if len(item) < 2 || startsConstraint(item[0]) || item.At("exclude", "using") || item.At("exclude", "(") {
+				continue
+			}
+			words := []string{item[0].Text}
+			for _, token := range item[1:] {
+				if startsConstraint(token) || slices.ContainsFunc(columnOptions, token.Is) && len(words) > 1 {
+					break
+				}
+				words = append(words, token.Text)
+			}
+			columns = append(columns, strings.Join(words, " "))
+		}
+	}
+	return strings.Join(columns, ", ")
+}
+
+var columnOptions = []string{"generated", "compression", "storage", "options", "including", "excluding"}
+
+func startsConstraint(token sqltext.Token) bool {
+	return slices.ContainsFunc([]string{
+		"constraint", "not", "null", "default", "check", "unique", "primary", "foreign", "references", "collate",
+	}, token.Is)
 }
 
 // bodyAndItsStrings is how deep SQL may lie within a DO block.

@@ -1,8 +1,8 @@
 package mapbroker
 
 import (
+	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -26,33 +26,41 @@ const (
 // statement is one of the template's or a migration's, with what is known of it.
 type statement struct {
 	sqltext.Statement
-	action  action
-	object  object
-	effects []effect
+	action action
+	object object
+
+	// place counts the template's statements from 1. It is 0 in a migration.
+	place int
 
 	// variant is an index into the settings' variants.
 	variant int
 
-	// destroys is set if it drops something, even a column, and retypes if it may
-	// change a column's type.
-	destroys, retypes bool
+	// made and removed are the objects that it creates and drops, also within a DO
+	// block. A renamed one is in both, and in renamed by its old name.
+	made, removed []object
+	renamed       map[object]string
+
+	// served are the tables that it fills or adds to.
+	served []string
+
+	// destroys is set if it may drop or change something, so that what uses that is in
+	// its way. reshaped are the names in an ALTER TABLE that does, its columns among them.
+	destroys bool
+	reshaped []string
 
 	traits traits // for alterTable
 	unique bool   // for an index
 	inputs int    // for a function
 	body   string // for createFunction
-	fires  bool   // for createFunction, if it is for triggers
-	calls  name   // for a trigger
 
-	// transient is set for a function that the template goes on to drop.
+	// overloads are the functions that a DO block creates.
+	overloads []*statement
+
+	// transient is set for a function that may not be there once the template has run.
 	transient bool
 
-	// definition is the checksum of the statement that defines a view or trigger.
-	definition string
-
-	// drops are the earlier statements that make room for a view or trigger. They
-	// run only if it has changed.
-	drops []*statement
+	// dropped is set for a view or trigger that the template drops before it defines it.
+	dropped bool
 }
 
 // anyInputs is for a DROP FUNCTION that lists no arguments.
@@ -72,22 +80,23 @@ type template struct {
 
 	// text is the file, with its placeholders.
 	text string
+
+	longNames longNames
 }
 
 // function is a name, and the statements that give its signatures.
 type function struct {
 	name
 	overloads []*statement
+
+	// givenBy has the template's statement for each of them, which may be a DO block.
+	givenBy []*statement
 }
 
-func parseTemplate(file, text string, variants []Variant) (*template, error) {
-	t := &template{byName: map[name]*function{}, text: text}
+func parseTemplate(file, text string, variants []Variant, longNames longNames) (*template, error) {
+	t := &template{byName: map[name]*function{}, text: text, longNames: longNames}
 	var checksums []string
-	var tokens sqltext.Cursor
 	for i, variant := range variants {
-		if err := variant.checkNameLengths(file, text); err != nil {
-			return nil, err
-		}
 		expanded := variant.Expand(text)
 		statements, err := parseVariant(file, expanded)
 		if err != nil {
@@ -95,12 +104,11 @@ func parseTemplate(file, text string, variants []Variant) (*template, error) {
 		}
 		checksums = append(checksums, dialect.Checksum(expanded))
 		for _, parsed := range statements {
-			tokens = definitionTokens(parsed, tokens)
-			s := classify(parsed, tokens)
-			if err := s.checkInTemplate(tokens); err != nil {
+			s := classify(parsed)
+			if err := cmp.Or(s.checkInTemplate(), checkExpanded(parsed, longNames)); err != nil {
 				return nil, err
 			}
-			s.variant = i
+			s.variant, s.place = i, len(t.statements)+1
 			t.statements = append(t.statements, s)
 		}
 	}
@@ -126,14 +134,46 @@ func parseVariant(file, expanded string) ([]sqltext.Statement, error) {
 	return script.InOneTransaction()
 }
 
-func classify(parsed sqltext.Statement, c sqltext.Cursor) *statement {
-	s := &statement{Statement: parsed, effects: effectsIn(c)}
-	if !c.At("create") {
-		s.destroys, s.retypes = c.Has("drop"), c.Has("alter") && c.Has("type")
+// classify reads the first words of a statement, and of those in a DO block.
+func classify(parsed sqltext.Statement) *statement {
+	s := &statement{Statement: parsed}
+	isBlock := parsed.HasPrefix(dialect, "do")
+	adjusts, doesMore := false, false
+	for c := range clauses(parsed) {
+		s.noteChanges(c)
+		if adjustsFunctions(c) {
+			adjusts = true
+		} else {
+			doesMore = true
+		}
+		if !isBlock {
+			s.chooseAction(c)
+		} else if c.At("create") {
+			inner := &statement{transient: true}
+			if inner.chooseAction(c); inner.action == createFunction {
+				s.overloads = append(s.overloads, inner)
+			}
+		}
 	}
-	switch {
+	if adjusts && !doesMore {
+		s.action = adjustFunction
+	}
+	return s
+}
+
+func (s *statement) chooseAction(c sqltext.Cursor) {
+	whole := len(c) < maxClause
+	switch head := c; {
 	case c.Accept("create"):
-		s.classifyCreate(c)
+		s.object, s.unique = readObject(&c), head.At("create", "unique")
+		switch kind := s.object.kind; {
+		case kind == kindFunction:
+			s.action, s.inputs, s.body = createFunction, countInputs(c), bodyIn(c)
+		case kind == kindTrigger || kind == kindView && !head.At("create", "materialized"):
+			s.action = define
+		case kind.isRelation():
+			s.action = createRelation
+		}
 	case c.Accept("drop"):
 		if s.object = readObject(&c); s.object.kind == kindFunction && !c.Has("cascade") {
 			s.action = dropFunction
@@ -143,31 +183,60 @@ func classify(parsed sqltext.Statement, c sqltext.Cursor) *statement {
 		}
 	case c.At("alter", "table"):
 		c.Accept("alter")
-		s.object = readObject(&c)
-		if s.traits.read(c) {
+		if s.object = readObject(&c); whole && s.traits.read(c) {
 			s.action = alterTable
 		}
-	case adjustsFunctions(c):
-		s.action = adjustFunction
 	}
-	return s
 }
 
-func (s *statement) classifyCreate(c sqltext.Cursor) {
-	head := c
-	s.object, s.unique = readObject(&c), head.At("unique")
-	switch kind := s.object.kind; {
-	case kind == kindFunction:
-		s.action, s.inputs, s.body = createFunction, countInputs(c), bodyIn(c)
-		c.SkipPast("returns")
-		s.fires = c.At("trigger")
-	case kind == kindTrigger || kind == kindView && !head.At("materialized"):
-		s.action, s.definition = define, dialect.Checksum(s.SQL)
-		if c.SkipPast("execute"); c.AcceptAny("function", "procedure") {
-			s.calls = readName(&c)
+// noteChanges reads which objects one command is about.
+func (s *statement) noteChanges(c sqltext.Cursor) {
+	serve := func(table string) {
+		if table != "" && !slices.Contains(s.served, table) {
+			s.served = append(s.served, table)
 		}
-	case kind.isRelation():
-		s.action = createRelation
+	}
+	switch {
+	case c.Accept("create"):
+		made := readObject(&c)
+		s.made = append(s.made, made)
+		if serve(made.table); c.Accept("partition", "of") {
+			serve(readName(&c).name)
+		}
+	case c.Accept("drop"):
+		first := readObject(&c)
+		s.destroys, s.removed = true, append(s.removed, first)
+		for _, item := range c.List()[1:] {
+			s.removed = append(s.removed, object{kind: first.kind, name: readName(&item)})
+		}
+	case c.Accept("alter"):
+		s.destroys = s.destroys || c.Has("drop") || c.Has("type")
+		altered := readObject(&c)
+		serve(altered.name.name)
+		s.noteAlteration(altered, c)
+	case c.Accept("insert", "into"), c.Accept("merge", "into"), c.Accept("update"):
+		serve(readName(&c).name)
+	}
+}
+
+func (s *statement) noteAlteration(altered object, c sqltext.Cursor) {
+	moved := altered
+	switch {
+	case c.Accept("rename", "to"):
+		moved.name.name = readName(&c).name
+		if s.renamed == nil {
+			s.renamed = map[object]string{}
+		}
+		s.renamed[altered] = moved.name.name
+	case c.Accept("set", "schema"):
+		moved.schema = c.Identifier()
+	case c.Has("drop") || c.Has("type") || c.Has("rename"):
+		for _, token := range c {
+			s.reshaped = append(s.reshaped, stored(token.Name()))
+		}
+	}
+	if moved != altered {
+		s.made, s.removed = append(s.made, moved), append(s.removed, altered)
 	}
 }
 
@@ -180,11 +249,11 @@ func (t *traits) read(c sqltext.Cursor) bool {
 	for _, clause := range c.List() {
 		switch {
 		case clause.Accept("add", "column", "if", "not", "exists"), clause.Accept("add", "if", "not", "exists"):
-			t.wanted = append(t.wanted, "column "+clause.Identifier())
+			t.wanted = append(t.wanted, "column "+readName(&clause).name)
 		case clause.Accept("drop", "column", "if", "exists"), clause.Accept("drop", "if", "exists"):
-			t.unwanted = append(t.unwanted, "column "+clause.Identifier())
+			t.unwanted = append(t.unwanted, "column "+readName(&clause).name)
 		case clause.Accept("drop", "constraint", "if", "exists"):
-			t.unwanted = append(t.unwanted, "constraint "+clause.Identifier())
+			t.unwanted = append(t.unwanted, "constraint "+readName(&clause).name)
 		case clause.Accept("owner", "to"):
 			t.wanted = append(t.wanted, "owner "+clause.Identifier())
 		case clause.At("replica", "identity", "full"):
@@ -202,38 +271,21 @@ func (t *traits) read(c sqltext.Cursor) bool {
 	return true
 }
 
-// adjustsFunctions recognises a grant, comment or ALTER that is about functions,
-// and a DO block that holds such statements and changes nothing else.
+// adjustsFunctions recognises a grant, comment or ALTER that is about functions.
 func adjustsFunctions(c sqltext.Cursor) bool {
-	adjusts := false
-	for i := range c {
-		rest := c[i:]
-		if rest.Accept("on", "all") && rest.AcceptAny("functions", "procedures", "routines") {
-			adjusts = true
-		} else if rest = c[i:]; rest.AcceptAny("on", "alter") && kinds[rest.Identifier()] == kindFunction {
-			adjusts = true
-		}
+	if !c.Accept("alter") && (!c.AcceptAny("grant", "revoke", "comment") || !c.SkipPast("on")) {
+		return false
 	}
-	changesMore := c.At("do") && slices.ContainsFunc([]string{"create", "drop", "table", "insert", "update", "delete"}, c.Has)
-	return adjusts && !changesMore && !c.At("alter", "default") && !c.Has("rename")
+	c.Accept("all")
+	return kinds[strings.TrimSuffix(c.Identifier(), "s")] == kindFunction && !c.Has("rename")
 }
 
-var leftoverPlaceholder = regexp.MustCompile(`__[A-Z][A-Z0-9]*(_[A-Z0-9]+)*__`)
-
-func (s *statement) checkInTemplate(tokens sqltext.Cursor) error {
+func (s *statement) checkInTemplate() error {
 	if s.action == createRelation && s.object.kind == kindIndex && s.object.name.name == "" {
 		return faultAt(s.Statement, "an index with no name would be built again each time the template runs: name it")
 	}
-	if len(tokens) == 0 && slices.Contains(s.Settings(), "search_path") {
+	if !s.HasPrefix(dialect, "create") && !s.HasPrefix(dialect, "do") && slices.Contains(s.Settings(), "search_path") {
 		return faultAt(s.Statement, "the template cannot set search_path, since pawl looks for its objects beside the version table: use WithSchema (--schema), or qualify the names")
-	}
-	for _, token := range tokens {
-		if token.Kind != sqltext.Word || tokens.At("do") || !strings.Contains(token.Text, "__") {
-			continue
-		}
-		if unknown := leftoverPlaceholder.FindString(token.Text); unknown != "" {
-			return faultAt(s.Statement, "no variant has a value for "+unknown+": correct the placeholder, or add it to the variants")
-		}
 	}
 	return nil
 }

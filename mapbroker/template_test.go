@@ -66,7 +66,7 @@ func TestLockWaitNamesTheTemplatesStatement(t *testing.T) {
 	db := newDatabase(t)
 	db.start(v1)
 	defer db.hold("INSERT INTO cf_binary_map_state VALUES ('open')")()
-	for _, r := range []release{indexed, indexed.then("-- The wait is in the first pass, and is not deferred.")} {
+	for _, r := range []release{indexed, indexed.then("-- Marks a release.")} {
 		timeout, ok := errors.AsType[*engine.LockTimeoutError](db.refuse(r, impatient))
 		require.True(t, ok)
 		assert.Contains(t, timeout.Error(), "db/schema.sql:10:1 (CREATE INDEX IF NOT EXISTS cf_binary_map_new")
@@ -145,7 +145,7 @@ func TestRenamedTableKeepsItsRows(t *testing.T) {
 	})
 }
 
-func TestFirstPassSparesWhatAMigrationNeeds(t *testing.T) {
+func TestTemplateDropsNothingBeforeTheMigrations(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
 	db.start(release{"CREATE TABLE __PREFIX__t (was INTEGER); CREATE TABLE __PREFIX__spent (n INTEGER);"})
@@ -189,7 +189,7 @@ func TestTextStaysText(t *testing.T) {
 	eachClient(t, func(t *testing.T, db database) {
 		schema := engine.WithSchema(`it's "odd" $pawl$`)
 		db.start(awkward, schema)
-		db.start(awkward.with("a INTEGER", "a BIGINT").then("-- Runs both passes."), schema)
+		db.start(awkward.with("a INTEGER", "a BIGINT").then("-- Marks a release."), schema)
 		assert.Equal(t, `(bigint) SELECT $$o'dd "" \ %s :x $pawl$ $pawl1$ é$$ `,
 			db.text(`SELECT string_agg('(' || oidvectortypes(proargtypes) || ')' || prosrc, '') FROM pg_proc WHERE proname LIKE 'cf\_map\_o%'`))
 	})
@@ -227,23 +227,6 @@ func TestRunIsRepeatedOnceABusyTableIsFree(t *testing.T) {
 	}))
 	assert.Positive(t, result.Retries)
 	db.requireLikeFresh(v3)
-}
-
-func TestTriggerWaitsForTheMigrationThatAddsItsColumn(t *testing.T) {
-	t.Parallel()
-	const trigger = `
-		CREATE OR REPLACE FUNCTION __PREFIX__measure() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NEW; END $$;
-		CREATE TRIGGER measure BEFORE UPDATE ON __PREFIX__state FOR EACH ROW EXECUTE FUNCTION __PREFIX__measure();`
-	latest := v1.plus(trigger).with("RETURN NEW", "NEW.size := length(NEW.key); RETURN NEW", "data __DATA_TYPE__", "data __DATA_TYPE__, size INTEGER").then(
-		both("UPDATE __PREFIX__state SET key = lower(key);"),
-		both("ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS size INTEGER; UPDATE __PREFIX__state SET key = key;"))
-	for _, first := range []release{v1, v1.plus(trigger)} {
-		db := newDatabase(t)
-		db.start(first)
-		db.exec("SELECT cf_map_publish('ABC')")
-		db.start(latest)
-		assert.Equal(t, "abc3", db.text("SELECT key || size FROM cf_map_state"))
-	}
 }
 
 func TestAlterTableRunsOnlyIfItChangesSomething(t *testing.T) {

@@ -5,23 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-const (
-	prefixPlaceholder = "__PREFIX__"
-
-	// maxName is the length in bytes at which PostgreSQL cuts a name, with only a
-	// notice. Two long names can then become one, and IF NOT EXISTS skips the second.
-	maxName = 63
-)
+const prefixPlaceholder = "__PREFIX__"
 
 // Variant is one copy of the template.
 type Variant struct {
-	// Prefix stands for __PREFIX__. It is made of lowercase letters, digits and
-	// underscores, so that it reads the same in a name and in a string. A lone
-	// variant may have none.
+	// Prefix stands for __PREFIX__. It must be able to start a name that has no
+	// quotes, in which PostgreSQL folds capitals. A lone variant may have none.
 	Prefix string
 
 	// Placeholders maps each further placeholder, such as "__DATA_TYPE__", to the
@@ -57,8 +51,6 @@ func (v Variant) keys() []string {
 	})
 }
 
-func (v Variant) versionTable() string { return v.Prefix + "schema_version" }
-
 func validateVariants(variants []Variant) error {
 	if len(variants) == 0 {
 		return errors.New("there must be at least one variant")
@@ -67,11 +59,9 @@ func validateVariants(variants []Variant) error {
 		switch {
 		case v.Prefix == "" && len(variants) > 1:
 			return errors.New("each of several variants needs a prefix")
-		case !isPrefix(v.Prefix):
-			return fmt.Errorf("the prefix %q cannot start a bare name: use lowercase letters, digits and underscores, and no digit first", v.Prefix)
-		case len(v.versionTable()) > maxName:
-			return errors.New(nameTooLong(v.versionTable()))
-		case slices.ContainsFunc(variants[:i], func(other Variant) bool { return other.Prefix == v.Prefix }):
+		case !unquotedName.MatchString(v.Prefix):
+			return fmt.Errorf("the prefix %q cannot start an unquoted name: use letters, digits and underscores, and no digit first", v.Prefix)
+		case slices.ContainsFunc(variants[:i], func(other Variant) bool { return folded(other.Prefix) == folded(v.Prefix) }):
 			return fmt.Errorf("two variants have the prefix %q: give each its own", v.Prefix)
 		case !slices.Equal(v.keys(), variants[0].keys()):
 			return fmt.Errorf("the variant %s has the placeholders %q, and %s has %q: give all the same ones", variants[0].Prefix, variants[0].keys(), v.Prefix, v.keys())
@@ -88,36 +78,5 @@ func validateVariants(variants []Variant) error {
 	return nil
 }
 
-func isPrefix(prefix string) bool {
-	return strings.Trim(prefix, "abcdefghijklmnopqrstuvwxyz0123456789_") == "" && strings.IndexAny(prefix, "0123456789") != 0
-}
-
-func nameTooLong(name string) string {
-	return fmt.Sprintf("the name %s has %d bytes, and PostgreSQL would cut it at %d: shorten the prefix or the name", name, len(name), maxName)
-}
-
-// checkNameLengths looks at the raw template, so that it also sees the names
-// within function bodies and strings.
-func (v Variant) checkNameLengths(file, template string) error {
-	replacer := v.replacer()
-	for end := 0; ; {
-		at := strings.Index(template[end:], prefixPlaceholder)
-		if at < 0 {
-			return nil
-		}
-		start := end + at
-		for end = start; end < len(template) && inName(template[end]); {
-			end++
-		}
-		for start > 0 && inName(template[start-1]) {
-			start--
-		}
-		if name := replacer.Replace(template[start:end]); len(name) > maxName {
-			return fmt.Errorf("%s:%d: %s", file, 1+strings.Count(template[:start], "\n"), nameTooLong(name))
-		}
-	}
-}
-
-func inName(c byte) bool {
-	return c == '_' || c >= 0x80 || '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
-}
+// unquotedName allows one dollar sign, since two could end a function's body.
+var unquotedName = regexp.MustCompile(`^([A-Za-z_[:^ascii:]][\w[:^ascii:]]*\$?[\w[:^ascii:]]*)?$`)

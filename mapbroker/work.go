@@ -1,6 +1,7 @@
 package mapbroker
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -8,17 +9,20 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 )
 
-// run is the one transaction that a decision comes to. What it skips, retires or
-// leaves alone is decided on the server, so a script does the same as EnsureSchema.
+// run is the one transaction that a decision comes to. What it makes early, skips, retires
+// or leaves alone is decided on the server, so a script does the same as EnsureSchema.
 type run struct {
 	*policy
 
-	// rows are the variants' before the run, and minBuild is what the files declare.
-	rows     []driver.Record
-	minBuild int64
+	// rows are the variants' before the run.
+	rows []driver.Record
 
-	// exact makes no exception for a function with more DEFAULT parameters.
-	exact bool
+	// routines starts the names of the run's own routines and tables. It differs from
+	// one install to the next, since their runs may overlap.
+	routines string
+
+	// migrates is set if there are migrations to run.
+	migrates bool
 
 	// fresh refuses a database that holds another version, or these tables and none.
 	fresh  bool
@@ -29,120 +33,161 @@ type run struct {
 	outdated int64
 }
 
+func (p *policy) newRun(rows []driver.Record) *run {
+	return &run{policy: p, rows: rows, routines: "pawl_run_" + digest(p.versionTables[0])[:8] + "_"}
+}
+
 // install is the work for an empty database. Its script may meet any other.
 func (p *policy) install() (engine.Work, error) {
 	tables, err := p.tables()
 	if err != nil {
 		return engine.Work{}, err
 	}
-	r := run{policy: p, rows: make([]driver.Record, len(p.variants)), exact: p.restoreAll, fresh: true, tables: tables}
+	r := p.newRun(make([]driver.Record, len(p.variants)))
+	r.fresh, r.tables = true, slices.Concat(tables...)
 	return r.work(nil)
 }
 
-// refresh is the work for a database that needs no migration.
-func (p *policy) refresh(state driver.State) (engine.Work, error) {
-	r := run{policy: p, rows: records(state), exact: p.restoreAll}
-	return r.work(nil)
-}
-
-// upgrade runs the template twice. The first pass makes what the migrations may
-// need, such as a table that came with no migration. The second makes what needed
-// them, and replaces any function that an old migration has left behind.
-func (p *policy) upgrade(state driver.State, from int64) (engine.Work, error) {
-	migrations, err := prepare(p.migrations[from-1:])
+// upgrade runs each migration that a variant has not had, and then the template.
+func (p *policy) upgrade(ctx context.Context, view engine.View) (engine.Work, error) {
+	versions, err := p.installedVersions(ctx, view)
 	if err != nil {
 		return engine.Work{}, err
+	} else if slices.Max(versions) == 0 {
+		return p.install()
 	}
-	r := run{policy: p, rows: records(state), exact: p.restoreAll || len(migrations) > 0}
-	if len(migrations) == 0 {
-		return r.work(nil)
-	}
-
-	for _, row := range r.rows {
-		if last := parseNote(row.Note); last.build > 0 && last.build < min(row.Version, minBuild(migrations)) {
-			r.outdated = last.build
-		}
-	}
-	ahead := newPending(p.template, p.variants)
-	for _, m := range migrations {
-		if err := ahead.add(m); err != nil {
-			return engine.Work{}, err
-		}
-	}
-	turns := map[int]bool{0: true}
-	for _, s := range p.template.statements {
-		turns[ahead.turn(s)] = true
-	}
+	r := p.newRun(records(view.State))
 	var steps []driver.Step
 	var notes []string
-	for i, m := range migrations {
-		if turns[i] {
-			steps = append(steps, driver.Step{Statements: r.firstPass(ahead, i)})
+	for _, migration := range p.migrations {
+		var due []Variant
+		for i, version := range versions {
+			if 0 < version && version < migration.Version {
+				due = append(due, p.variants[i])
+			}
 		}
-		steps = append(steps, r.migrationStep(m.Step))
-		if m.Record.MinBuild > 0 {
+		if len(due) == 0 {
+			continue
+		}
+		m, err := migration.Prepare()
+		if err != nil {
+			return engine.Work{}, err
+		}
+		step, err := r.migrationStep(m, due)
+		if err != nil {
+			return engine.Work{}, err
+		}
+		if steps = append(steps, step); m.Record.MinBuild > 0 {
 			notes = append(notes, engine.MinBuildNote(m.Step.Name, m.Record.MinBuild))
 		}
+		for _, row := range r.rows {
+			if last := parseNote(row.Note); last.build > 0 && last.build < min(row.Version, m.Record.MinBuild) {
+				r.outdated = last.build
+			}
+		}
 	}
+	r.migrates = len(steps) > 0
 	work, err := r.work(steps)
 	work.Notes = notes
 	return work, err
 }
 
-// work puts the template's final pass after the given steps, and the bookkeeping
-// round them.
-func (r *run) work(before []driver.Step) (engine.Work, error) {
-	migrations, err := prepare(r.migrations)
+// installedVersions has each variant's version. One with none recorded is at version 1
+// if it has any of its tables, and at 0 if it is yet to be installed.
+func (p *policy) installedVersions(ctx context.Context, view engine.View) ([]int64, error) {
+	var versions []int64
+	for _, row := range records(view.State) {
+		versions = append(versions, row.Version)
+	}
+	if slices.Min(versions) > 0 || view.Querier == nil || view.Provisional {
+		return versions, nil
+	}
+	tables, err := p.tables()
+	if err != nil {
+		return nil, err
+	}
+	var queries []string
+	for _, names := range tables {
+		queries = append(queries, "SELECT "+existingTables(names)+" AS existing")
+	}
+	answers, err := view.Querier.Query(ctx, queries...)
+	if err != nil {
+		return nil, fmt.Errorf("look for the template's tables: %w", err)
+	}
+	for i, answer := range answers {
+		if answer[0][0] != "" {
+			versions[i] = max(versions[i], 1)
+		}
+	}
+	return versions, nil
+}
+
+// tables has, for each variant, those whose presence shows that some release has been
+// installed: the template's, and those that a migration drops or renames.
+func (p *policy) tables() ([][]name, error) {
+	migrations, err := prepare(p.migrations)
+	if err != nil {
+		return nil, err
+	}
+	tables := make([][]name, len(p.variants))
+	add := func(variant int, objects []object) {
+		for _, o := range objects {
+			if o.kind == kindTable && o.name.name != p.versionTables[variant] {
+				tables[variant] = append(tables[variant], o.name)
+			}
+		}
+	}
+	for _, s := range p.template.statements {
+		add(s.variant, s.made)
+	}
+	for i := range p.variants {
+		for _, m := range migrations {
+			for s, err := range p.expand(m, p.variants[i:i+1]) {
+				if err != nil {
+					return nil, err
+				}
+				add(i, classify(s).removed)
+			}
+		}
+	}
+	return tables, nil
+}
+
+// work puts the template after the migrations, and the bookkeeping round them.
+func (r *run) work(migrations []driver.Step) (engine.Work, error) {
+	all, err := prepare(r.migrations)
 	if err != nil {
 		return engine.Work{}, err
 	}
-	r.minBuild = minBuild(migrations)
-
 	lowest, _ := versionRange(r.rows)
 	unit := engine.Unit{Version: max(lowest, r.build())}
 	unit.Steps = slices.Concat(
-		[]driver.Step{ownStep(slices.Concat(r.begin(), r.shardGuards(), r.versionTables())...)},
-		before,
+		[]driver.Step{ownStep(r.begin(), r.shardGuards(), r.createVersionTables())},
+		migrations,
 		[]driver.Step{
-			{Name: TemplateFile, Version: r.build(), Statements: r.finalPass()},
-			ownStep(slices.Concat(r.shardWrites(), r.finish(), r.spareOutdatedCalls())...),
+			{Name: TemplateFile, Version: r.build(), Statements: driver.Statements(r.templateStatements()...)},
+			ownStep(r.shardWrites(), r.finish(), r.spareOutdatedCalls()),
 		})
-	for i := range r.rows {
-		unit.Changes = append(unit.Changes, r.change(i))
+
+	// Each change writes the whole row, whatever the template or a migration has put there.
+	for i, row := range r.rows {
+		if !r.isNewer(i) {
+			row = driver.Record{Version: r.build(), Checksum: r.template.fingerprint, MinBuild: max(row.MinBuild, minBuild(all))}
+		}
+		change := driver.Change{Table: i, Action: driver.Update, Record: row}
+		if r.writesNote(i) {
+			change.Record.Note = ""
+			change.NoteSQL = "(SELECT note FROM " + dialect.QuoteName(r.versionTables[i]) + " WHERE id = 1)"
+		}
+		unit.Changes = append(unit.Changes, change)
 	}
 	return engine.Work{Units: []engine.Unit{unit}}, nil
 }
 
 func (r *run) isNewer(variant int) bool { return r.rows[variant].Version > r.build() }
 
-// change writes the whole row, whatever the template or a migration has put there.
-func (r *run) change(variant int) driver.Change {
-	row := r.rows[variant]
-	change := driver.Change{Table: variant, Action: driver.Update, Record: row}
-	switch {
-	case !r.isNewer(variant):
-		change.Record = driver.Record{Version: r.build(), Checksum: r.template.fingerprint, MinBuild: max(row.MinBuild, r.minBuild)}
-		change.NoteSQL = r.noteSQL(fmt.Sprintf("current_setting('%s')", definitionsSetting))
-	case !r.keepNewer:
-		change.Record.Note = ""
-		change.NoteSQL = r.noteSQL(dialect.QuoteText(parseNote(row.Note).definitions))
-	}
-	return change
-}
+func (r *run) writesNote(variant int) bool { return !r.isNewer(variant) || !r.keepNewer }
 
-// tables are those whose presence shows that some release has been installed.
-func (p *policy) tables() ([]name, error) {
-	migrations, err := prepare(p.migrations)
-	if err != nil {
-		return nil, err
-	}
-	tables, err := formerTables(migrations)
-	for _, s := range p.template.statements {
-		for _, e := range s.effects {
-			if e.kind == kindTable && !e.removed && e.name.name != p.variants[s.variant].versionTable() {
-				tables = append(tables, e.name)
-			}
-		}
-	}
-	return tables, err
-}
+// exact reports whether the run makes no exception for what a later build has widened,
+// even if it is known to be of an older build.
+func (r *run) exact() bool { return r.restoreAll || r.migrates }

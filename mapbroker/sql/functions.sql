@@ -10,64 +10,53 @@ BEGIN
     ORDER BY oid;
 END $$;
 
--- A call that is under way has the function's OID, so it survives a rename and not a DROP.
-CREATE PROCEDURE pawl_run_retire(retired oid) LANGUAGE plpgsql AS $$
+-- A call that is under way has the function's OID, so it survives a rename and not a DROP. The new name must not
+-- be a way to call a function that a file has dropped, or one that runs with its owner's rights.
+CREATE PROCEDURE pawl_run_retire(retired oid, dropped boolean DEFAULT false) LANGUAGE plpgsql AS $$
+DECLARE
+  old pg_catalog.pg_proc := (SELECT p FROM pg_catalog.pg_proc p WHERE oid = retired);
 BEGIN
-  EXECUTE format('ALTER ROUTINE %s RENAME TO %I', retired::regprocedure, (
-    SELECT concat_ws('_', 'pawl_retired', floor(extract(epoch FROM clock_timestamp())), oid, proname)::name
-    FROM pg_catalog.pg_proc WHERE oid = retired));
+  EXECUTE format('ALTER ROUTINE %s RENAME TO %I', retired::regprocedure,
+    concat_ws('_', 'pawl_retired', floor(extract(epoch FROM clock_timestamp())), retired, old.proname)::name);
+  IF dropped OR old.prosecdef THEN
+    CALL pawl_run_grant('ROUTINE ' || retired::regprocedure, coalesce(old.proacl, acldefault('f', old.proowner)),
+      ARRAY[makeaclitem(old.proowner, old.proowner, 'EXECUTE', false)]);
+  END IF;
   CALL pawl_run_mark('retired', retired::text);
 END $$;
 
 -- A function that this run made has never had a caller, and can go at once.
-CREATE PROCEDURE pawl_run_remove(removed oid) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_remove(removed oid, dropped boolean) LANGUAGE plpgsql AS $$
 BEGIN
   IF EXISTS (SELECT FROM pg_catalog.pg_proc p JOIN pawl_run_found f ON (f.namespace, f.name, f.id) = (p.pronamespace, p.proname, p.oid)
       WHERE p.oid = removed) THEN
-    CALL pawl_run_retire(removed);
+    CALL pawl_run_retire(removed, dropped);
   ELSE
     EXECUTE format('DROP ROUTINE %s', removed::regprocedure);
   END IF;
 END $$;
 
 -- Nobody can be calling a retired function if no other transaction is open, or after an hour.
-CREATE PROCEDURE pawl_run_drop_retired(schemas text[]) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_drop_retired() LANGUAGE plpgsql AS $$
 DECLARE
   retired record;
   alone boolean;
-  namespaces oid[] := ARRAY(SELECT pawl_run_namespace(s) FROM (SELECT DISTINCT unnest(schemas || ''::text)) named (s));
+  namespaces oid[] := ARRAY(SELECT pawl_run_namespace(s)
+    FROM (SELECT schema_name FROM pawl_run_template UNION SELECT '') named (s));
 BEGIN
-  FOR retired IN SELECT oid, to_timestamp(substring(proname FROM '^pawl_retired_(\d{10})_')::bigint) AS since
+  FOR retired IN SELECT oid, oid::regprocedure::text AS signature,
+        to_timestamp(substring(proname FROM '^pawl_retired_(\d{10})_')::bigint) AS since
       FROM pg_catalog.pg_proc WHERE proname LIKE 'pawl\_retired\_%' AND pg_has_role(proowner, 'USAGE')
         AND pronamespace = ANY (namespaces) ORDER BY oid DESC LOOP
     alone := coalesce(alone, NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
       WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database() AND a.usesysid IS NOT NULL));
     CONTINUE WHEN retired.since IS NULL OR NOT alone AND retired.since > now() - interval '1 hour';
+    -- The run of another prefix may be dropping it too.
+    CONTINUE WHEN NOT pg_try_advisory_xact_lock('pg_proc'::regclass::integer, retired.oid::integer);
     BEGIN
-      EXECUTE format('DROP ROUTINE %s', retired.oid::regprocedure);
-    EXCEPTION WHEN dependent_objects_still_exist THEN
+      EXECUTE format('DROP ROUTINE %s', retired.signature);
+    EXCEPTION WHEN dependent_objects_still_exist OR undefined_function THEN
       NULL;
-    END;
-  END LOOP;
-END $$;
-
--- A retired function must not keep a file from dropping or changing a type or table that it uses.
-CREATE PROCEDURE pawl_run_clear_way(statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  obstacles text;
-BEGIN
-  LOOP
-    BEGIN
-      EXECUTE statement;
-      RETURN;
-    EXCEPTION WHEN dependent_objects_still_exist OR feature_not_supported THEN
-      GET STACKED DIAGNOSTICS obstacles = PG_EXCEPTION_DETAIL;
-      obstacles := (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_catalog.pg_proc
-        WHERE proname LIKE 'pawl\_retired\_%' AND strpos(SQLERRM || obstacles, quote_ident(proname)) > 0);
-      IF obstacles IS NULL THEN
-        RAISE;
-      END IF;
-      EXECUTE 'DROP ROUTINE ' || obstacles;
     END;
   END LOOP;
 END $$;
@@ -138,31 +127,6 @@ BEGIN
   RETURN made;
 END $$;
 
-CREATE PROCEDURE pawl_run_inherit(heir pg_catalog.pg_proc, predecessor pawl_run_found) LANGUAGE plpgsql AS $$
-DECLARE
-  signature text := heir.oid::regprocedure;
-  held aclitem[];
-  privilege record;
-BEGIN
-  IF heir.proowner <> predecessor.owner THEN
-    EXECUTE format('ALTER ROUTINE %s OWNER TO %s', signature, predecessor.owner::regrole);
-  END IF;
-  SELECT coalesce(proacl, acldefault('f', proowner)) INTO held FROM pg_catalog.pg_proc WHERE oid = heir.oid;
-  IF held <> predecessor.acl THEN
-    FOR privilege IN SELECT DISTINCT grantee FROM aclexplode(nullif(held, '{}')) LOOP
-      EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s CASCADE', signature, coalesce(nullif(privilege.grantee, 0)::regrole::text, 'PUBLIC'));
-    END LOOP;
-    FOR privilege IN SELECT grantee, is_grantable FROM aclexplode(nullif(predecessor.acl, '{}')) LOOP
-      EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s %s', signature, coalesce(nullif(privilege.grantee, 0)::regrole::text, 'PUBLIC'),
-        CASE WHEN privilege.is_grantable THEN 'WITH GRANT OPTION' END);
-    END LOOP;
-  END IF;
-  IF predecessor.comment IS NOT NULL AND obj_description(heir.oid, 'pg_proc') IS NULL THEN
-    EXECUTE format('COMMENT ON ROUTINE %s IS %L', signature, predecessor.comment);
-  END IF;
-  CALL pawl_run_mark('heir', heir.oid::text);
-END $$;
-
 -- Gives each new function of a name what its predecessor had. Of several overloads, that is the most
 -- similar one that has gone; until the last has been created, only if it starts with the same types.
 CREATE PROCEDURE pawl_run_succeed(schema_name text, function_name text, sole boolean, complete boolean) LANGUAGE plpgsql AS $$
@@ -176,41 +140,66 @@ BEGIN
     SELECT f.* INTO predecessor FROM pawl_run_found f, LATERAL (
       SELECT count(*) FILTER (WHERE was = becomes) AS same, count(*) FILTER (WHERE was <> becomes) AS changed, count(*) AS width
       FROM unnest(f.arguments, heir.proargtypes::oid[]) argument (was, becomes)) likeness
-    WHERE f.namespace = heir.pronamespace AND f.name = heir.proname AND (sole OR (complete OR likeness.changed = 0)
-      AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = f.id AND proname = f.name))
+    WHERE f.namespace = heir.pronamespace AND f.name = heir.proname AND f.arguments IS NOT NULL
+      AND (sole OR (complete OR likeness.changed = 0)
+        AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = f.id AND proname = f.name))
     ORDER BY likeness.same DESC, likeness.width, f.id LIMIT 1;
     IF FOUND THEN
-      CALL pawl_run_inherit(heir, predecessor);
+      CALL pawl_run_inherit('pg_proc', heir.oid, predecessor);
+      CALL pawl_run_mark('heir', heir.oid::text);
     END IF;
   END LOOP;
 END $$;
 
--- Creates a function, and retires the overloads that the template does not give: at the name's last
--- statement, or at once if calls would be ambiguous. The arities are those of the template's overloads.
-CREATE PROCEDURE pawl_run_function(schema_name text, function_name text, arities integer[], place text,
-    tolerant boolean, statement text) LANGUAGE plpgsql AS $$
+-- Retires the overloads that the template does not give: all of them once it has given its last, and before that
+-- those that would make calls of the given ones ambiguous. The arities are those of the template's overloads.
+CREATE PROCEDURE pawl_run_prune(schema_name text, function_name text, arities integer[], complete boolean)
+  LANGUAGE plpgsql AS $$
 DECLARE
-  made pg_catalog.pg_proc := pawl_run_replace(schema_name, function_name, statement);
   other pg_catalog.pg_proc;
   given pg_catalog.pg_proc;
 BEGIN
-  IF place <> 'migration' THEN
+  FOR other IN SELECT * FROM pawl_run_overloads(schema_name, function_name) p
+      WHERE NOT pawl_run_marked('given', p.oid::text) AND (complete OR p.pronargs <> ALL (arities))
+      ORDER BY p.pronargs DESC LOOP
+    SELECT * INTO given FROM pawl_run_overloads(schema_name, function_name) p
+      WHERE pawl_run_marked('given', p.oid::text) AND (pawl_run_extends(other, p) OR pawl_run_extends(p, other))
+      ORDER BY p.pronargs;
+    IF FOUND AND given.pronargs < other.pronargs AND pawl_run_marked('run', 'tolerant') THEN
+      -- The other serves this build and the one that made it.
+      CALL pawl_run_mark('kept', other.oid::text);
+      CALL pawl_run_remove(given.oid, false);
+    ELSIF (FOUND OR complete) AND NOT pawl_run_marked('kept', other.oid::text) THEN
+      CALL pawl_run_retire(other.oid);
+    END IF;
+  END LOOP;
+  CALL pawl_run_succeed(schema_name, function_name, cardinality(arities) = 1, complete);
+END $$;
+
+-- Creates one of the template's functions. The place is 'migration', 'template', or 'last' for its last overload.
+CREATE PROCEDURE pawl_run_function(schema_name text, function_name text, arities integer[], place text,
+    statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  made pg_catalog.pg_proc := pawl_run_replace(schema_name, function_name, statement);
+BEGIN
+  IF place = 'migration' THEN
+    CALL pawl_run_succeed(schema_name, function_name, cardinality(arities) = 1, false);
+  ELSE
     CALL pawl_run_mark('given', made.oid::text);
-    FOR other IN SELECT * FROM pawl_run_overloads(schema_name, function_name) p
-        WHERE NOT pawl_run_marked('given', p.oid::text) AND (place = 'last' OR p.pronargs <> ALL (arities))
-        ORDER BY p.pronargs DESC LOOP
-      SELECT * INTO given FROM pawl_run_overloads(schema_name, function_name) p
-        WHERE pawl_run_marked('given', p.oid::text) AND pawl_run_extends(other, p);
-      IF FOUND AND tolerant THEN
-        -- The other serves this build and the one that made it.
-        CALL pawl_run_mark('kept', other.oid::text);
-        CALL pawl_run_remove(given.oid);
-      ELSIF (FOUND OR place = 'last' OR pawl_run_extends(made, other)) AND NOT pawl_run_marked('kept', other.oid::text) THEN
-        CALL pawl_run_retire(other.oid);
-      END IF;
-    END LOOP;
+    CALL pawl_run_prune(schema_name, function_name, arities, place = 'last');
   END IF;
-  CALL pawl_run_succeed(schema_name, function_name, cardinality(arities) = 1, place = 'last');
+END $$;
+
+-- Runs a block that creates functions. It gives those that it writes, and those that it finds there with its body.
+CREATE PROCEDURE pawl_run_block(statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  names name[] := ARRAY(SELECT name FROM pawl_run_template WHERE kind = 'function');
+  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = ANY (names));
+BEGIN
+  EXECUTE statement;
+  INSERT INTO pawl_run_marks SELECT 'given', oid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
+    AND (ctid <> ALL (untouched) OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
+    ON CONFLICT DO NOTHING;
 END $$;
 
 -- Tries a DROP, and takes it back, to learn which functions it means. Those are retired instead.
@@ -227,7 +216,7 @@ BEGIN
     NULL;
   END;
   FOREACH removed IN ARRAY meant LOOP
-    CALL pawl_run_remove(removed);
+    CALL pawl_run_remove(removed, true);
   END LOOP;
 END $$;
 

@@ -7,11 +7,92 @@ DECLARE
 BEGIN
   IF existing IS NULL THEN
     EXECUTE statement;
+    CALL pawl_run_restore(schema_name, relation);
   ELSIF EXISTS (SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_class ON oid = indexrelid
       WHERE indexrelid = existing AND relkind = 'i' AND NOT indisvalid) THEN
     EXECUTE format('REINDEX INDEX %s', existing::regclass);
   END IF;
 END $$;
+
+-- CREATE TABLE does nothing to a table that exists, so the columns that it gives are built aside, and compared.
+-- A partitioned table needs no files. The excused columns are those that the template goes on to change.
+CREATE PROCEDURE pawl_run_expect_columns(schema_name text, relation text, columns text, excused text[])
+  LANGUAGE plpgsql AS $$
+DECLARE
+  target oid := pawl_run_relation(schema_name, relation);
+  differences text;
+BEGIN
+  IF target IS NULL OR pawl_run_marked('created', target::text) THEN
+    RETURN;
+  END IF;
+  BEGIN
+    EXECUTE format('CREATE TABLE pawl_run_aside (pawl_key int, %s) PARTITION BY LIST (pawl_key)', columns);
+    SELECT string_agg(format('%I is %s in the template, and %s in the database', t.attname,
+        format_type(t.atttypid, t.atttypmod), coalesce(format_type(d.atttypid, d.atttypmod), 'missing')), '; ')
+      INTO differences FROM pg_catalog.pg_attribute t
+      LEFT JOIN pg_catalog.pg_attribute d ON d.attrelid = target AND d.attname = t.attname
+      WHERE t.attrelid = pawl_run_relation('', 'pawl_run_aside') AND t.attnum > 1 AND t.attname <> ALL (excused)
+        AND (t.atttypid, t.atttypmod) IS DISTINCT FROM (d.atttypid, d.atttypmod);
+    RAISE SQLSTATE 'PW000';
+  EXCEPTION WHEN SQLSTATE 'PW000' OR undefined_table OR undefined_object THEN
+    -- The template may have dropped a type or a table after using it.
+    NULL;
+  END;
+  IF differences IS NOT NULL THEN
+    RAISE EXCEPTION 'the columns of % are not the template''s: %', target::regclass, differences
+      USING ERRCODE = 'invalid_table_definition', HINT = 'Add a migration that makes the same change to the table.';
+  END IF;
+END $$;
+
+-- Changes what has been granted on an object, which is given as in GRANT.
+CREATE PROCEDURE pawl_run_grant(object text, held aclitem[], wanted aclitem[]) LANGUAGE plpgsql AS $$
+DECLARE
+  item record;
+BEGIN
+  FOR item IN SELECT DISTINCT grantee FROM aclexplode(nullif(held, '{}')) WHERE held <> wanted LOOP
+    EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', object, coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'));
+  END LOOP;
+  FOR item IN SELECT * FROM aclexplode(nullif(wanted, '{}')) WHERE held <> wanted LOOP
+    EXECUTE format('GRANT %s ON %s TO %s %s', item.privilege_type, object,
+      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'), CASE WHEN item.is_grantable THEN 'WITH GRANT OPTION' END);
+  END LOOP;
+END $$;
+
+CREATE PROCEDURE pawl_run_inherit(catalog name, heir oid, predecessor pawl_run_found) LANGUAGE plpgsql AS $$
+DECLARE
+  object record := pg_identify_object(catalog::regclass, heir, 0);
+  routine boolean := catalog = 'pg_proc';
+  held aclitem[];
+BEGIN
+  EXECUTE format('ALTER %s %s OWNER TO %s', object.type, object.identity, predecessor.owner::regrole);
+  SELECT coalesce(proacl, acldefault('f', proowner)) INTO held FROM pg_catalog.pg_proc WHERE oid = heir AND routine
+  UNION ALL SELECT coalesce(relacl, acldefault('r', relowner)) FROM pg_catalog.pg_class WHERE oid = heir AND NOT routine;
+  CALL pawl_run_grant(CASE WHEN routine THEN 'ROUTINE ' ELSE 'TABLE ' END || object.identity, held, predecessor.acl);
+  IF predecessor.comment IS NOT NULL AND obj_description(heir, catalog) IS NULL THEN
+    EXECUTE format('COMMENT ON %s %s IS %L', object.type, object.identity, predecessor.comment);
+  END IF;
+END $$;
+
+-- Gives a view that has just been made what it had before it was set aside.
+CREATE PROCEDURE pawl_run_restore(schema_name text, relation text) LANGUAGE plpgsql AS $$
+DECLARE
+  made oid := pawl_run_relation(schema_name, relation);
+  predecessor pawl_run_found;
+BEGIN
+  CALL pawl_run_mark('created', coalesce(made, 0)::text);
+  DELETE FROM pawl_run_found WHERE namespace = pawl_run_namespace(schema_name) AND name = relation::name
+    AND arguments IS NULL RETURNING * INTO predecessor;
+  IF FOUND THEN
+    CALL pawl_run_inherit('pg_class', made, predecessor);
+  END IF;
+END $$;
+
+-- What is dropped along with a view, besides its owner, grants and comment.
+CREATE FUNCTION pawl_run_attachments(view oid) RETURNS TABLE (catalog oid, id oid, description text) LANGUAGE sql AS $$
+  SELECT classid, objid, pg_describe_object(classid, objid, 0) FROM pg_catalog.pg_depend
+    WHERE refclassid = 'pg_class'::regclass AND refobjid = view AND deptype = 'a'
+  UNION SELECT 0, 0, 'the grants on its columns' FROM pg_catalog.pg_attribute WHERE attrelid = view AND attacl <> '{}'
+$$;
 
 -- ALTER TABLE locks the table even if it changes nothing, so it runs only if what it asks for is not so yet.
 CREATE PROCEDURE pawl_run_alter(schema_name text, relation text, wanted text[], unwanted text[], statement text) LANGUAGE plpgsql AS $$
@@ -23,6 +104,8 @@ DECLARE
       FROM pg_catalog.pg_class WHERE oid = target
     UNION ALL SELECT 'column ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target
     UNION ALL SELECT 'not null ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target AND attnotnull
+      AND NOT EXISTS (SELECT FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class child ON child.oid = inhrelid
+        WHERE inhparent = target AND NOT relispartition)
     UNION ALL SELECT 'constraint ' || conname FROM pg_catalog.pg_constraint WHERE conrelid = target);
 BEGIN
   IF target IS NULL OR NOT wanted <@ traits OR unwanted && traits THEN
@@ -46,10 +129,8 @@ BEGIN
     FROM pg_catalog.pg_class WHERE oid = target);
 END $$;
 
-CREATE FUNCTION pawl_run_digest(checksum text, definition text) RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
+CREATE FUNCTION pawl_run_digest(checksum text, definition text) RETURNS text LANGUAGE sql
   RETURN left(encode(sha256(convert_to(checksum || ' ' || definition, 'UTF8')), 'hex'), 16);
-END $$;
 
 CREATE FUNCTION pawl_run_columns(relation oid) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
@@ -71,31 +152,60 @@ EXCEPTION WHEN SQLSTATE 'PW000' THEN
   RETURN given = (trim_array(pawl_run_columns(installed), 1))[1:cardinality(given)];
 END $$;
 
--- Runs a statement that defines a view or a trigger, after the drops that make room for it, unless the last
--- run left that object as this statement would. In a newer database it only moves the object off a retired function.
-CREATE PROCEDURE pawl_run_define(schema_name text, object_name text, trigger_table text, checksum text,
-    newer boolean, tolerant boolean, drops text[], statement text) LANGUAGE plpgsql AS $$
+-- Whether an object that has the template's definition differs in some other way from one that was defined afresh.
+CREATE FUNCTION pawl_run_is_adorned(entry pawl_run_template, target oid) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  IF entry.kind = 'trigger' THEN
+    RETURN EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgname = entry.name
+      AND (tgrelid = target OR tgrelid IN (SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = target))
+      AND (tgenabled <> 'O' OR entry.dropped AND obj_description(oid, 'pg_trigger') IS NOT NULL));
+  END IF;
+  RETURN entry.dropped AND (EXISTS (SELECT FROM pawl_run_attachments(target))
+    OR EXISTS (SELECT FROM pg_catalog.pg_description WHERE objoid = target AND classoid = 'pg_class'::regclass)
+    OR EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = target AND (relacl IS NOT NULL
+      OR pg_get_userbyid(relowner) <> current_user OR relowner IN (SELECT defaclrole FROM pg_catalog.pg_default_acl))));
+END $$;
+
+-- Defines a view or a trigger, after the template's DROP of it, unless the last run left it just as that would.
+-- In a newer database it only moves the object off a retired function.
+CREATE PROCEDURE pawl_run_define(wanted integer, checksum text, statement text) LANGUAGE plpgsql AS $$
 DECLARE
-  relation text := coalesce(nullif(trigger_table, ''), object_name);
-  definition text := pawl_run_definition(pawl_run_relation(schema_name, relation), object_name, trigger_table);
-  due boolean := CASE WHEN newer THEN strpos(definition, 'pawl_retired_') > 0
+  entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
+  relation text := coalesce(nullif(entry.trigger_table, ''), entry.name);
+  target oid := pawl_run_relation(entry.schema_name, relation);
+  definition text := pawl_run_definition(target, entry.name, entry.trigger_table);
+  due boolean := CASE WHEN entry.newer THEN strpos(definition, 'pawl_retired_') > 0
     ELSE NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
-      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) END;
-  step text;
+      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) OR pawl_run_is_adorned(entry, target) END;
 BEGIN
   IF due THEN
     -- A view to which a later build has added columns serves both.
-    IF tolerant AND trigger_table = '' AND strpos(definition, 'pawl_retired_') = 0 THEN
-      IF pawl_run_is_wider_view(schema_name, object_name, statement) THEN
+    IF entry.kind = 'view' AND strpos(definition, 'pawl_retired_') = 0 AND pawl_run_marked('run', 'tolerant') THEN
+      IF pawl_run_is_wider_view(entry.schema_name, entry.name, statement) THEN
         RETURN;
       END IF;
     END IF;
-    FOREACH step IN ARRAY drops || statement LOOP
-      EXECUTE step;
-    END LOOP;
-    definition := pawl_run_definition(pawl_run_relation(schema_name, relation), object_name, trigger_table);
+    IF entry.dropped THEN
+      CALL pawl_run_set_aside(wanted);
+    END IF;
+    IF definition IS NULL OR entry.dropped OR entry.newer THEN
+      EXECUTE statement;
+    ELSE
+      BEGIN
+        EXECUTE statement;
+      EXCEPTION WHEN invalid_table_definition THEN
+        -- OR REPLACE can only add columns to a view.
+        CALL pawl_run_set_aside(wanted);
+        EXECUTE statement;
+      END;
+    END IF;
+    IF entry.kind = 'view' THEN
+      CALL pawl_run_restore(entry.schema_name, entry.name);
+    END IF;
+    target := pawl_run_relation(entry.schema_name, relation);
+    definition := pawl_run_definition(target, entry.name, entry.trigger_table);
   END IF;
-  IF definition IS NOT NULL AND NOT newer THEN
+  IF definition IS NOT NULL AND NOT entry.newer THEN
     CALL pawl_run_mark('defined', pawl_run_digest(checksum, definition));
   END IF;
 END $$;

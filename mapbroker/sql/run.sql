@@ -1,10 +1,17 @@
 -- What the run has done so far: sets of digests and OIDs, by kind.
 CREATE UNLOGGED TABLE pawl_run_marks (kind text, id text, PRIMARY KEY (kind, id));
 
--- The template's functions as the run found them, for their successors to inherit from.
+-- The template's functions as the run found them, and the views that it has set aside (which have no arguments),
+-- for their successors to inherit from.
 CREATE UNLOGGED TABLE pawl_run_found (
   namespace oid, name name, id oid, arguments oid[], owner oid, acl aclitem[], comment text,
   PRIMARY KEY (namespace, name, id));
+
+-- The template's statements, by their place in it. makes has the names that one brings into being, and serves the
+-- tables that it fills or adds to. Only an upgrade has the statements themselves, and none for a newer variant.
+CREATE UNLOGGED TABLE pawl_run_template (
+  place integer PRIMARY KEY, kind text, schema_name text, name name, trigger_table name,
+  newer boolean, dropped boolean, makes text[], serves text[], statement text);
 
 CREATE FUNCTION pawl_run_namespace(schema_name text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -39,11 +46,15 @@ BEGIN
   RETURN found_row;
 END $$;
 
-CREATE PROCEDURE pawl_run_begin(build integer, version_tables text[], schemas text[], functions text[]) LANGUAGE plpgsql AS $$
+-- The run is tolerant of what a later build has widened if this build is known to be the older one: the database's
+-- version is higher, or it has seen this template replaced. The last 64 that were replaced are remembered.
+CREATE PROCEDURE pawl_run_begin(build integer, fingerprint text, exact boolean, version_tables text[])
+  LANGUAGE plpgsql AS $$
 DECLARE
   version_table text;
   recorded jsonb;
-  own text;
+  newer boolean;
+  replaced text[];
 BEGIN
   FOREACH version_table IN ARRAY version_tables LOOP
     recorded := pawl_run_version_row(version_table);
@@ -53,26 +64,36 @@ BEGIN
     END IF;
     INSERT INTO pawl_run_marks
       SELECT 'was defined', string_to_table(substring(recorded ->> 'note' FROM 'definitions=(\S*)'), ',') ON CONFLICT DO NOTHING;
+
+    newer := (recorded ->> 'schema_version')::bigint > build;
+    replaced := string_to_array(substring(recorded ->> 'note' FROM 'replaced=(\S*)'), ',');
+    IF NOT exact AND (newer OR fingerprint = ANY (replaced)) THEN
+      CALL pawl_run_mark('run', 'tolerant');
+    END IF;
+    IF NOT newer AND recorded ->> 'checksum' <> fingerprint THEN
+      replaced := (recorded ->> 'checksum') || array_remove(replaced, recorded ->> 'checksum');
+    END IF;
+    CALL pawl_run_mark('replaced in ' || version_table, coalesce(array_to_string(replaced[:64], ','), ''));
   END LOOP;
 
-  CALL pawl_run_drop_retired(schemas);
+  CALL pawl_run_drop_retired();
   INSERT INTO pawl_run_found
     SELECT p.pronamespace, p.proname, p.oid, p.proargtypes::oid[], p.proowner,
       coalesce(p.proacl, acldefault('f', p.proowner)), obj_description(p.oid, 'pg_proc')
-    FROM unnest(schemas, functions) wanted (schema_name, name), pawl_run_overloads(wanted.schema_name, wanted.name) p
+    FROM pawl_run_template t, pawl_run_overloads(t.schema_name, t.name) p WHERE t.kind = 'function'
     ON CONFLICT DO NOTHING;
 
-  -- A file may SET ROLE.
-  GRANT ALL ON pawl_run_marks, pawl_run_found TO PUBLIC;
-  FOR own IN SELECT pawl_run_routines() LOOP
-    EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', own);
-  END LOOP;
+  -- A file may SET ROLE. The template starts with the connection's, also if it is called on in mid-migration.
+  INSERT INTO pawl_run_template (place, kind, serves, statement)
+    VALUES (0, 'setting', '{role}', format('SET role = %L', current_setting('role')));
+  GRANT ALL ON pawl_run_marks, pawl_run_found, pawl_run_template TO PUBLIC;
+  EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', pawl_run_routines());
 END $$;
 
-CREATE FUNCTION pawl_run_routines() RETURNS SETOF text LANGUAGE plpgsql AS $$
+CREATE FUNCTION pawl_run_routines() RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-  RETURN QUERY SELECT oid::regprocedure::text FROM pg_catalog.pg_proc
-    WHERE proname LIKE 'pawl\_run\_%' AND pronamespace = pawl_run_namespace('');
+  RETURN (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_catalog.pg_proc
+    WHERE starts_with(proname, 'pawl_run_') AND pronamespace = pawl_run_namespace(''));
 END $$;
 
 -- An install skips the migrations, so it must not stamp a database that needs them.
@@ -96,23 +117,19 @@ BEGIN
   END IF;
 END $$;
 
--- Before the migrations, a statement that fails is left to the template's second pass.
-CREATE PROCEDURE pawl_run_try(unless_existing text[], statement text) LANGUAGE plpgsql AS $$
+-- Writes the note, since the run's tables are gone by the time that the driver writes the rest of the row. The time
+-- sets each run's apart, so that one whose COMMIT went unanswered can tell whether it took effect.
+CREATE PROCEDURE pawl_run_note(version_table text, newer boolean, opening text) LANGUAGE plpgsql AS $$
+DECLARE
+  target text := format('%I.%I', current_schema(), version_table);
+  note text := concat(opening, ' exact=', NOT pawl_run_marked('run', 'tolerant'),
+    ' at=', round(extract(epoch FROM now()) * 1e6),
+    ' replaced=', (SELECT id FROM pawl_run_marks WHERE kind = 'replaced in ' || version_table),
+    ' definitions=', (SELECT string_agg(id, ',' ORDER BY id COLLATE "C") FROM pawl_run_marks
+      WHERE kind = CASE WHEN newer THEN 'was defined' ELSE 'defined' END));
 BEGIN
-  IF NOT EXISTS (SELECT FROM unnest(unless_existing) bare, quote_ident(bare) name
-      WHERE to_regclass(name) IS NOT NULL OR to_regproc(name) IS NOT NULL) THEN
-    EXECUTE statement;
-  END IF;
-EXCEPTION
-  WHEN lock_not_available OR transaction_rollback OR operator_intervention OR connection_exception OR insufficient_resources THEN
-    RAISE;
-  WHEN OTHERS OR assert_failure THEN
-    NULL;
-END $$;
-
-CREATE PROCEDURE pawl_run_finish(definitions_setting text) LANGUAGE plpgsql AS $$
-BEGIN
-  CALL pawl_run_expect_no_dependents();
-  PERFORM set_config(definitions_setting, coalesce(string_agg(id, ',' ORDER BY id COLLATE "C"), ''), true)
-    FROM pawl_run_marks WHERE kind = 'defined';
+  CALL pawl_run_alter('', version_table, '{column note}', '{}', format('ALTER TABLE %s ADD IF NOT EXISTS checksum TEXT,
+    ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT', target));
+  EXECUTE format('INSERT INTO %s (id, schema_version, note) VALUES (1, 0, $1)
+    ON CONFLICT (id) DO UPDATE SET note = $1', target) USING note;
 END $$;

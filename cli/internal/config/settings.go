@@ -53,6 +53,12 @@ type MapBroker struct {
 	RestoreAllFunctions bool     `toml:"restore_all_functions"`
 	KeepNewerFunctions  bool     `toml:"keep_newer_functions"`
 	Variants            Variants `toml:"variants"`
+	TemplatedMigrations bool     `toml:"templated_migrations"`
+	LockName            string   `toml:"lock_name"`
+	VersionTable        string   `toml:"version_table"`
+	ShardTable          string   `toml:"shard_table"`
+	Reshard             bool     `toml:"reshard"`
+	RefuseNewer         bool     `toml:"refuse_newer"`
 }
 
 // Stepwise is the table [stepwise].
@@ -97,6 +103,12 @@ func (s *Settings) Flags() *pflag.FlagSet {
 	toggle(&s.MapBroker.RestoreAllFunctions, "restore-all-functions", "mapbroker: even those a newer build extended")
 	toggle(&s.MapBroker.KeepNewerFunctions, "keep-newer-functions", "mapbroker: leave a newer build's functions")
 	f.Var(&s.MapBroker.Variants, "variant", "mapbroker: a variant, as `PREFIX=TYPE` (repeatable)")
+	toggle(&s.MapBroker.TemplatedMigrations, "templated-migrations", "mapbroker: expand migrations for each variant")
+	text(&s.MapBroker.LockName, "lock-name", "mapbroker: the `name` of the component's lock")
+	text(&s.MapBroker.VersionTable, "version-table", "mapbroker: that table's `name`, after the prefix")
+	text(&s.MapBroker.ShardTable, "shard-table", "mapbroker: that table's `name`, after the prefix")
+	toggle(&s.MapBroker.Reshard, "reshard", "mapbroker: change the number of shards, whatever it was")
+	toggle(&s.MapBroker.RefuseNewer, "refuse-newer", "mapbroker: refuse a database of a higher version")
 	toggle(&s.Stepwise.OutOfOrder, "out-of-order", "stepwise: apply migrations that arrived late")
 	text(&s.Stepwise.AdoptedTable, "adopted-table", "stepwise: the other tool's version `table`")
 	text(&s.Verify.ScratchURL, "scratch-url", "the `URL` of a server for scratch databases (default: start one)")

@@ -1,0 +1,138 @@
+-- Whether a text has one of the names as a whole word. The server's language changes a message, but not its names.
+CREATE FUNCTION pawl_run_names(message text, names text[]) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN EXISTS (SELECT FROM unnest(names) name WHERE CASE WHEN strpos(message, name) > 0
+    THEN message ~ ('(^|\W)' || regexp_replace(name, '[[:punct:]]', '\\\&', 'g') || '($|\W)') END);
+END $$;
+
+-- Runs a statement, and returns NULL. If the server refuses it in a way that the template might mend, undoes it,
+-- and returns the code, the message, the detail and the context.
+CREATE FUNCTION pawl_run_try(statement text) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+  detail text;
+  context text;
+BEGIN
+  EXECUTE statement;
+  RETURN NULL;
+EXCEPTION WHEN undefined_table OR undefined_column OR undefined_function OR undefined_object OR SQLSTATE '3F000'
+    OR invalid_column_reference OR invalid_foreign_key OR check_violation
+    OR dependent_objects_still_exist OR feature_not_supported THEN
+  GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, context = PG_EXCEPTION_CONTEXT;
+  RETURN ARRAY[SQLSTATE, SQLERRM, detail, split_part(context, 'pawl_run_', 1)];
+END $$;
+
+-- The objects in the database that the template's statements would make.
+CREATE FUNCTION pawl_run_installed() RETURNS TABLE (entry pawl_run_template, catalog regclass, id oid)
+  LANGUAGE sql AS $$
+  SELECT t, 'pg_class'::regclass, pawl_run_relation(schema_name, name) FROM pawl_run_template t
+    WHERE kind IN ('view', 'materialized view', 'index')
+  UNION ALL SELECT t, 'pg_trigger'::regclass, g.oid FROM pawl_run_template t, pg_catalog.pg_trigger g
+    WHERE kind = 'trigger' AND tgrelid = pawl_run_relation(schema_name, trigger_table) AND tgname = name
+  UNION ALL SELECT t, 'pg_proc'::regclass, p.oid FROM pawl_run_template t, pawl_run_overloads(schema_name, name) p
+    WHERE kind = 'function'
+$$;
+
+-- What may get a refused statement through, the likeliest first. A remedy is sure if the server has named its object.
+-- Only what the template makes after the given place can be set aside, and only a migration (place 0) has things made.
+CREATE FUNCTION pawl_run_remedies(refusal text[], refused text, after integer, making integer[])
+  RETURNS TABLE (remedy text, sure boolean) LANGUAGE plpgsql AS $$
+DECLARE
+  evidence text := array_to_string(refusal, ' ') || ' ' || refused;
+BEGIN
+  IF refusal[1] IN ('2BP01', '0A000') THEN
+    RETURN QUERY SELECT format('DROP ROUTINE %s', oid::regprocedure), false FROM pg_catalog.pg_proc
+      WHERE proname LIKE 'pawl\_retired\_%' AND strpos(refusal[3], quote_ident(proname)) > 0;
+    RETURN QUERY SELECT CASE WHEN (entry).kind = 'function' THEN format('DROP ROUTINE %s', id::regprocedure)
+        ELSE format('CALL pawl_run_set_aside(%s)', (entry).place) END, true
+      FROM pawl_run_installed() WHERE (entry).place > after AND (entry).kind <> 'index' AND NOT (entry).newer
+        AND pawl_run_names(refusal[3], ARRAY[pg_describe_object(catalog, id, 0)])
+      ORDER BY (entry).place DESC;
+  ELSIF after = 0 THEN
+    RETURN QUERY SELECT format('CALL pawl_run_make(%s, %L)', place, making || place), named
+      FROM pawl_run_template, pawl_run_names(refusal[2], makes) named
+      WHERE statement IS NOT NULL AND place <> ALL (making)
+        AND (kind NOT IN ('table', 'index') OR pawl_run_relation(schema_name, name) IS NULL)
+        AND CASE WHEN refusal[1] = '23514' THEN kind = 'table' AND pawl_run_names(refusal[2], serves)
+          WHEN named THEN true
+          WHEN kind = 'code' THEN NOT EXISTS (SELECT FROM pawl_run_template WHERE place = ANY (making) AND kind = 'code'
+            AND cardinality(makes) = 0)
+          WHEN refusal[1] IN ('42P10', '42830') THEN kind IN ('index', 'alter') AND pawl_run_names(evidence, serves)
+          ELSE kind IN ('alter', 'view', 'function') AND pawl_run_names(evidence, makes || serves) END
+      ORDER BY named DESC, kind IN ('view', 'function'), place;
+  END IF;
+END $$;
+
+-- Runs a statement. Each time that the server refuses it, tries the remedies in turn, and keeps the first after
+-- which the statement gets further. One that makes no difference is taken back.
+CREATE PROCEDURE pawl_run_insist(after integer, making integer[], statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  refusal text[] := pawl_run_try(statement);
+  outcome text[];
+  step record;
+  used text[] := '{}';
+BEGIN
+  WHILE refusal IS NOT NULL LOOP
+    outcome := refusal;
+    FOR step IN SELECT * FROM pawl_run_remedies(refusal, statement, after, making) WHERE remedy <> ALL (used) LOOP
+      DECLARE
+        applied boolean := false;
+        detail text;
+      BEGIN
+        IF starts_with(step.remedy, 'DROP') THEN
+          CALL pawl_run_insist(after, making, step.remedy);
+        ELSE
+          EXECUTE step.remedy;
+        END IF;
+        applied := true;
+        outcome := pawl_run_try(statement);
+        EXIT WHEN outcome IS DISTINCT FROM refusal;
+        RAISE SQLSTATE 'PW000';
+      EXCEPTION WHEN SQLSTATE 'PW000' THEN
+        NULL;
+      WHEN syntax_error_or_access_rule_violation OR data_exception OR integrity_constraint_violation OR plpgsql_error
+          OR dependent_objects_still_exist OR feature_not_supported OR invalid_schema_name THEN
+        IF applied THEN
+          RAISE;
+        ELSIF step.sure THEN
+          GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+          RAISE EXCEPTION USING ERRCODE = refusal[1], MESSAGE = refusal[2], DETAIL = concat_ws('; ', nullif(refusal[3], ''),
+            'pawl could not make the template''s object or set it aside here: ' || SQLERRM, nullif(detail, ''));
+        END IF;
+      END;
+    END LOOP;
+    IF outcome = refusal THEN
+      -- Nothing helps. This has the server report the error in full.
+      EXECUTE statement;
+      RETURN;
+    END IF;
+    used := used || step.remedy;
+    refusal := outcome;
+  END LOOP;
+END $$;
+
+-- Drops a view or trigger that the template will make again. A view's owner, grants and comment are noted for its
+-- successor, unless the template drops it too. One with anything else that would be lost is left where it is.
+CREATE PROCEDURE pawl_run_set_aside(wanted integer) LANGUAGE plpgsql AS $$
+DECLARE
+  aside pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
+  target oid := pawl_run_relation(aside.schema_name, coalesce(nullif(aside.trigger_table, ''), aside.name));
+  lost text;
+BEGIN
+  IF target IS NULL THEN
+    RETURN;
+  ELSIF aside.kind = 'trigger' THEN
+    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', aside.name, target::regclass);
+    RETURN;
+  ELSIF NOT aside.dropped THEN
+    SELECT string_agg(description, ', ') INTO lost FROM pawl_run_attachments(target) a
+      WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_installed() WHERE id IS NOT NULL);
+    IF lost IS NOT NULL THEN
+      RAISE EXCEPTION '% must be made again, and would lose %', pg_describe_object('pg_class'::regclass, target, 0), lost
+        USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
+    END IF;
+    INSERT INTO pawl_run_found SELECT relnamespace, relname, oid, NULL, relowner,
+      coalesce(relacl, acldefault('r', relowner)), obj_description(oid, 'pg_class')
+      FROM pg_catalog.pg_class WHERE oid = target;
+  END IF;
+  CALL pawl_run_insist(wanted, '{}', format('DROP %s %s', aside.kind, target::regclass));
+END $$;

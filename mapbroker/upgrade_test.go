@@ -1,0 +1,234 @@
+package mapbroker_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// leap is an upgrade from a first template, with everything written for one prefix.
+type leap struct {
+	from, to   string
+	migrations []string
+}
+
+// run upgrades a database that has one row of state, and compares it with a fresh install.
+func (l leap) run(t *testing.T) database {
+	t.Helper()
+	db, latest := l.prepare(t)
+	db.start(latest)
+	db.requireLikeFresh(latest)
+	return db
+}
+
+func (l leap) prepare(t *testing.T) (db database, latest release) {
+	t.Helper()
+	db = newDatabase(t)
+	db.start(release{l.from})
+	db.exec("INSERT INTO cf_map_state (k) VALUES ('1')")
+	latest = release{l.to}
+	for _, migration := range l.migrations {
+		latest = latest.then(both(migration))
+	}
+	return db, latest
+}
+
+func table(name, columns string) string {
+	return "CREATE TABLE IF NOT EXISTS __PREFIX__" + name + " (" + columns + ");\n"
+}
+
+func view(name, query string) string {
+	return "CREATE OR REPLACE VIEW __PREFIX__" + name + " AS " + query + ";\n"
+}
+
+const dropOld = "ALTER TABLE __PREFIX__state DROP COLUMN IF EXISTS old;"
+
+var (
+	keysOnly = table("state", "k TEXT PRIMARY KEY")
+	withOld  = table("state", "k TEXT PRIMARY KEY, v INTEGER, old INTEGER")
+	lessOld  = table("state", "k TEXT PRIMARY KEY, v INTEGER")
+	archive  = table("archive", "LIKE __PREFIX__state")
+)
+
+func TestMigrationSeesThePreviousRelease(t *testing.T) {
+	t.Parallel()
+	db := leap{lessOld, lessOld + archive + `
+		INSERT INTO __PREFIX__archive SELECT * FROM __PREFIX__state;
+		INSERT INTO __PREFIX__state VALUES ('seed', 60) ON CONFLICT DO NOTHING;` + stamping("state"),
+		[]string{"UPDATE __PREFIX__state SET k = 'seed', v = 900;"}}.run(t)
+	assert.Equal(t, "seed 900", db.text("SELECT string_agg(k || ' ' || v, ', ') FROM cf_map_state"))
+	assert.Equal(t, "seed", db.text("SELECT k FROM cf_map_archive"))
+}
+
+// stamping is a trigger that overwrites the column v.
+func stamping(table string) string {
+	return `CREATE OR REPLACE FUNCTION __PREFIX__stamp() RETURNS trigger LANGUAGE plpgsql
+		AS 'BEGIN NEW.v := -1; RETURN NEW; END';
+		CREATE OR REPLACE TRIGGER stamp BEFORE INSERT OR UPDATE OF v ON __PREFIX__` + table + `
+		FOR EACH ROW EXECUTE FUNCTION __PREFIX__stamp();`
+}
+
+func TestAnEarlierReleasesViewLetsGoOfWhatAMigrationDrops(t *testing.T) {
+	t.Parallel()
+	live := func(columns string) string { return view("live", "SELECT "+columns+" FROM __PREFIX__state") }
+	either := live("coalesce(v, old) AS v")
+	for name, l := range map[string]leap{
+		"column":              {withOld + either, lessOld + live("v"), []string{"-- Stops using old.", dropOld}},
+		"view on a new view":  {withOld + either, lessOld + view("base", "SELECT v FROM __PREFIX__state") + view("live", "SELECT v FROM __PREFIX__base"), []string{dropOld}},
+		"new view with a *":   {withOld, lessOld + live("*"), []string{dropOld}},
+		"computed table name": {withOld + either, lessOld + live("v"), []string{"DO $$ BEGIN EXECUTE format('ALTER TABLE %sstate DROP COLUMN old', '__PREFIX__'); END $$;"}},
+		"dropped by hand":     {withOld + live("v, old"), lessOld + live("v"), []string{"DROP VIEW IF EXISTS __PREFIX__live;" + dropOld}},
+		"table": {keysOnly + table("was", "k TEXT") + view("live", "SELECT k FROM __PREFIX__was"),
+			keysOnly + archive + view("live", "SELECT k FROM __PREFIX__archive"), []string{"DROP TABLE __PREFIX__was;"}},
+	} {
+		t.Run(name, func(t *testing.T) { l.run(t) })
+	}
+}
+
+func TestTableThatAMigrationAlsoCreatesIsBuiltOnTheMigratedSchema(t *testing.T) {
+	t.Parallel()
+	leap{withOld, lessOld + archive, []string{dropOld + archive}}.run(t)
+}
+
+func TestMigrationFindsWhatIsNewInTheTemplate(t *testing.T) {
+	t.Parallel()
+	t.Run("a view behind a function", func(t *testing.T) {
+		counting := view("keys", "SELECT * FROM __PREFIX__state") + function("n()", "BIGINT", "count(*) FROM __PREFIX__keys")
+		leap{keysOnly, lessOld + counting, []string{"SELECT __PREFIX__n();", "ALTER TABLE __PREFIX__state ADD v INTEGER;"}}.run(t)
+	})
+	t.Run("a table whose column is named like one that is renamed later", func(t *testing.T) {
+		tags := table("state", "k TEXT PRIMARY KEY, w INTEGER") + table("tag", "k TEXT REFERENCES __PREFIX__state (k), v INTEGER")
+		leap{lessOld, tags, []string{"INSERT INTO __PREFIX__tag SELECT k, v FROM __PREFIX__state;", "ALTER TABLE __PREFIX__state RENAME v TO w;"}}.run(t)
+	})
+}
+
+func TestWhatAMigrationWantsIsMadeForIt(t *testing.T) {
+	t.Parallel()
+	const set = "UPDATE __PREFIX__state SET v = "
+	const sum = set + "(SELECT sum(v) FROM __PREFIX__kinds);"
+	const seed = "INSERT INTO __PREFIX__kinds VALUES (1, 7) ON CONFLICT DO NOTHING;"
+	kinds := table("kinds", "id SERIAL PRIMARY KEY, v INTEGER")
+	for name, c := range map[string]struct{ template, migration string }{
+		"a table with its seed": {kinds + seed, sum},
+		"a seed in a block":     {kinds + "DO $$ BEGIN " + seed + " END $$;", sum},
+		"a seed's sequence": {kinds + "INSERT INTO __PREFIX__kinds VALUES (1, 3) ON CONFLICT DO NOTHING;" +
+			"SELECT setval('__PREFIX__kinds_id_seq', 10);", "INSERT INTO __PREFIX__kinds (v) VALUES (4);" + sum},
+		"a seed's trigger": {kinds + stamping("kinds") + seed, "INSERT INTO __PREFIX__kinds VALUES (2, 8);" + sum},
+		"a table's unique index": {table("kinds", "id INTEGER, v INTEGER") +
+			"CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__one ON __PREFIX__kinds (id);" + seed, seed + sum},
+		"a table's partition": {"CREATE TABLE IF NOT EXISTS __PREFIX__kinds (id INTEGER, v INTEGER) PARTITION BY LIST (id);" +
+			"CREATE TABLE IF NOT EXISTS __PREFIX__rest PARTITION OF __PREFIX__kinds DEFAULT;", seed + sum},
+		"a table in a block": {"DO $$ BEGIN " + kinds + " END $$;" + seed, sum},
+		"a computed name": {"DO $$ BEGIN EXECUTE format('CREATE TABLE IF NOT EXISTS %skinds AS SELECT 7 v', '__PREFIX__'); END $$;",
+			sum},
+		"a schema, and a name in quotes": {`CREATE SCHEMA IF NOT EXISTS other;
+			CREATE TABLE IF NOT EXISTS other."__PREFIX__a (b" AS SELECT 7 v;`, set + `(TABLE other."__PREFIX__a (b");`},
+		"an enum with the label drop": {`DO $$ BEGIN CREATE TYPE __PREFIX__verdict AS ENUM ('keep', 'drop');
+			EXCEPTION WHEN duplicate_object THEN NULL; END $$;`, set + "3 + length('drop'::__PREFIX__verdict::text);"},
+		"a sequence":   {"CREATE SEQUENCE IF NOT EXISTS __PREFIX__ids START 7;", set + "nextval('__PREFIX__ids');"},
+		"an extension": {"CREATE EXTENSION IF NOT EXISTS fuzzystrmatch;", set + "levenshtein('', 'seventh');"},
+		"a function on a view on a table": {kinds + seed + view("all", "TABLE __PREFIX__kinds") +
+			function("f(DATE)", "INTEGER", "0") + function("f(INTEGER)", "INTEGER", "v FROM __PREFIX__all"), set + "__PREFIX__f(1);"},
+		"a column": {"ALTER TABLE __PREFIX__state ADD IF NOT EXISTS w INTEGER DEFAULT 7;", set + "w;"},
+		"an index for ON CONFLICT": {"CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__one ON __PREFIX__state (lower(k));",
+			"INSERT INTO __PREFIX__state VALUES ('1') ON CONFLICT (lower(k)) DO UPDATE SET v = 7;"},
+		"the template's role":   {"SET ROLE pg_database_owner;" + kinds + seed + "RESET ROLE;", sum},
+		"after SET search_path": {kinds + seed, "SET search_path = public, pg_catalog;" + sum},
+		"SELECT INTO": {kinds + seed,
+			"SELECT v INTO TEMP copied FROM __PREFIX__kinds;" + set + "(TABLE copied); DROP TABLE copied;"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := leap{lessOld, lessOld + c.template, []string{c.migration}}.run(t)
+			assert.Equal(t, "7", db.text("SELECT v FROM cf_map_state"))
+		})
+	}
+}
+
+func TestOnlyWhatIsWantedIsMade(t *testing.T) {
+	t.Parallel()
+	others := "DO $$ BEGIN " + archive + " END $$;" + table("tag_link", "k TEXT")
+	leap{keysOnly, keysOnly + others + "CREATE EXTENSION IF NOT EXISTS fuzzystrmatch;" + table("tag", "k TEXT"), []string{`
+		SELECT soundex(k) FROM __PREFIX__tag;
+		DO $$ BEGIN ASSERT coalesce(to_regclass('__PREFIX__archive'), to_regclass('__PREFIX__tag_link')) IS NULL; END $$;`,
+	}}.run(t)
+}
+
+func TestWhatIsInAMigrationsWayIsSetAside(t *testing.T) {
+	t.Parallel()
+	from := lessOld + view("low", "SELECT v FROM __PREFIX__state") + view("high", "TABLE __PREFIX__low") + stamping("state") + `
+		CREATE MATERIALIZED VIEW IF NOT EXISTS __PREFIX__kept AS TABLE __PREFIX__low;
+		CREATE INDEX IF NOT EXISTS __PREFIX__kept_v ON __PREFIX__kept (v);
+		CREATE OR REPLACE FUNCTION __PREFIX__best() RETURNS BIGINT RETURN (SELECT max(v) FROM __PREFIX__state);`
+	widen := leap{from, strings.Replace(from, "v INTEGER", "v BIGINT", 1), []string{"ALTER TABLE __PREFIX__state ALTER v TYPE BIGINT;"}}
+	widen.run(t)
+
+	db, latest := widen.prepare(t)
+	db.exec(`GRANT SELECT ON cf_map_high, cf_map_kept TO PUBLIC; ALTER VIEW cf_map_high OWNER TO pg_monitor;
+		COMMENT ON VIEW cf_map_high IS 'kept'; CREATE VIEW report AS TABLE cf_map_high`)
+	assert.ErrorContains(t, db.refuse(latest), "view report depends on view cf_map_high")
+	db.exec("DROP VIEW report; GRANT UPDATE (v) ON cf_map_low TO PUBLIC")
+	assert.ErrorContains(t, db.refuse(latest), "would lose the grants on its columns")
+	db.exec("REVOKE ALL ON cf_map_low FROM PUBLIC")
+
+	const describe = `SELECT string_agg(concat_ws(' ', relowner::regrole, obj_description(oid),
+		ARRAY(SELECT unnest(relacl)::text ORDER BY 1)), ', ' ORDER BY relname)
+		FROM pg_class WHERE relname IN ('cf_map_high', 'cf_map_kept')`
+	before := db.text(describe)
+	db.start(latest)
+	assert.Equal(t, before, db.text(describe))
+}
+
+func TestAnOutdatedTriggerDoesNotStopAMigration(t *testing.T) {
+	t.Parallel()
+	from := lessOld + strings.Replace(stamping("state"), " OF v", "", 1)
+	to := strings.NewReplacer("v INTEGER", "w INTEGER", "NEW.v", "NEW.w").Replace(from)
+	leap{from, to, []string{"ALTER TABLE __PREFIX__state RENAME v TO w; UPDATE __PREFIX__state SET k = k;"}}.run(t)
+}
+
+func TestUpgradeThatCannotWorkIsRefused(t *testing.T) {
+	t.Parallel()
+	const useTag = "SELECT FROM __PREFIX__tag;"
+	for want, l := range map[string]leap{
+		`002.sql:1:13: relation "cf_map_tag" does not exist`: {keysOnly, keysOnly + archive, []string{useTag}},
+		`set it aside here: column "v" does not exist`: {keysOnly, lessOld + view("tag", "SELECT v FROM __PREFIX__state"),
+			[]string{useTag, "ALTER TABLE __PREFIX__state ADD v INTEGER;"}},
+		"division by zero": {keysOnly, keysOnly + table("tag", "k TEXT"), []string{"SELECT 1 / count(*) FROM __PREFIX__tag;"}},
+		"cf_map_state was not renamed": {keysOnly,
+			table("fresh", "k TEXT PRIMARY KEY") + table("tag", "k TEXT REFERENCES __PREFIX__fresh"), []string{useTag, `DO $$ BEGIN
+				IF to_regclass('__PREFIX__fresh') IS NULL THEN ALTER TABLE __PREFIX__state RENAME TO __PREFIX__fresh; END IF; END $$;`}},
+		"v is integer in the template, and missing in the database": {keysOnly, lessOld, nil},
+		"v is bigint in the template, and integer in the database":  {lessOld, table("state", "k TEXT, v BIGINT"), []string{"SELECT;"}},
+		"the columns of cf_map_archive are not the template's": {keysOnly + archive, lessOld + archive,
+			[]string{"ALTER TABLE __PREFIX__state ADD v INTEGER;"}},
+	} {
+		db, latest := l.prepare(t)
+		assert.ErrorContains(t, db.refuse(latest), want)
+	}
+}
+
+func TestComparingColumnsLocksNothingAndAllowsWhatTheTemplateChanges(t *testing.T) {
+	t.Parallel()
+	r := release{keysOnly + table("tag", `id INT GENERATED ALWAYS AS IDENTITY, "Odd name" NUMERIC(4, 2)[] DEFAULT '{}',
+		k TEXT COLLATE "C" REFERENCES __PREFIX__state, n SERIAL, exclude TIMESTAMP WITH TIME ZONE NOT NULL, storage INT, old INT,
+		CONSTRAINT __PREFIX__key PRIMARY KEY (id), UNIQUE (n), EXCLUDE (k WITH =), CHECK (n > 0)`) +
+		"ALTER TABLE __PREFIX__tag DROP COLUMN IF EXISTS old;"}
+	db := newDatabase(t)
+	db.start(r)
+	db.exec("ALTER TABLE cf_map_tag ADD operators INTEGER")
+	defer db.hold("UPDATE cf_map_state SET k = k; UPDATE cf_map_tag SET k = k")()
+	require.True(t, db.start(r.plus(function("f()", "INTEGER", "1")), impatient).Changed)
+}
+
+func TestNarrowerViewIsAppliedAndKeepsItsGrants(t *testing.T) {
+	t.Parallel()
+	wide := release{lessOld + view("open", "SELECT k, v FROM __PREFIX__state") + view("top", "SELECT k FROM __PREFIX__open")}
+	db := newDatabase(t)
+	db.start(wide)
+	db.exec("GRANT SELECT ON cf_map_open, cf_map_top TO pg_monitor")
+	narrow := wide.with("SELECT k, v", "SELECT k")
+	db.start(narrow)
+	db.requireLikeFresh(narrow.plus("GRANT SELECT ON cf_map_open, cf_map_top TO pg_monitor;"))
+}
