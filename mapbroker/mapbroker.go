@@ -83,6 +83,9 @@ func (b *Broker) Version() int64 { return b.policy.build() }
 // Variants returns those that the template is expanded for.
 func (b *Broker) Variants() []Variant { return slices.Clone(b.policy.variants) }
 
+// TemplatedMigrations reports whether [WithTemplatedMigrations] was given.
+func (b *Broker) TemplatedMigrations() bool { return b.policy.templated }
+
 // EnsureSchema brings every variant up to this build, in one transaction. If
 // there is nothing to do it takes no lock, and one round trip.
 func (b *Broker) EnsureSchema(ctx context.Context) (engine.Result, error) {

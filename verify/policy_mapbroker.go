@@ -11,6 +11,7 @@ import (
 	"github.com/pawlmigrate/pawl/mapbroker"
 	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // MapBroker is the policy of package mapbroker.
@@ -19,7 +20,7 @@ func MapBroker(options ...engine.Option) Policy {
 	return Policy{
 		Rules: []Rule{
 			naming, transactional(inOneTransaction), placeholder(b), immutable, bothPrefixes(b), converges(replayedOnFresh), idempotent, applies,
-			compatible, needsDrain, rollback, tableRewrite, tableScan(oneTransactionAdvice), generated(b),
+			newSeed, compatible, needsDrain, rollback, tableRewrite, tableScan(oneTransactionAdvice), generated(b),
 		},
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
 			broker, err := mapbroker.New(drv, src, options...)
@@ -70,5 +71,20 @@ func (options brokerOptions) read(src source.Source, backend driver.Backend) (*D
 		names[i] = mapbroker.MigrationsDir + "/" + name
 	}
 	directory.Migrations, err = readNumbered(src, dialect, options, names, 2)
+	if broker.TemplatedMigrations() {
+		for _, m := range directory.Migrations {
+			m.Up.Statements = expandEach(m.Up.Statements, broker.Variants())
+		}
+	}
 	return directory, err
+}
+
+func expandEach(statements []sqltext.Statement, variants []mapbroker.Variant) (expanded []sqltext.Statement) {
+	for _, variant := range variants {
+		for _, statement := range statements {
+			statement.SQL = variant.Expand(statement.SQL)
+			expanded = append(expanded, statement)
+		}
+	}
+	return expanded
 }

@@ -32,7 +32,8 @@ func placeholder(options brokerOptions) Rule {
 		for _, m := range pass.Directory.Migrations {
 			for _, statement := range m.Up.Statements {
 				if i := slices.IndexFunc(keys, func(key string) bool { return inCode(statement.SQL, key) }); i >= 0 {
-					pass.Report(statement, "a migration is not expanded, so with "+keys[i]+" in it the upgrade is refused", "write the statement out for each prefix")
+					pass.Report(statement, "a migration is not expanded, so with "+keys[i]+" in it the upgrade is refused",
+						"write the statement out for each prefix, or use --templated-migrations")
 				}
 			}
 		}
@@ -85,6 +86,12 @@ func bothPrefixes(options brokerOptions) Rule {
 		broker, err := options.offline(r.src)
 		if err != nil {
 			return err
+		}
+		// The policy itself heeds a migration's waiver, also for what only a live database shows.
+		for _, m := range pass.Directory.Migrations {
+			for _, w := range r.waivers[m.Up.File] {
+				w.used = w.used || w.rule == pass.rule && w.reason != ""
+			}
 		}
 		if len(broker.Variants()) == 1 {
 			return notChecked("there is only one variant")

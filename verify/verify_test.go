@@ -124,8 +124,8 @@ func TestEveryReleaseGivenIsUpgradedFrom(t *testing.T) {
 
 	assert.Empty(t, run(t, configFor(t, "mapbroker", v2, v2)).Findings)
 	report := run(t, configFor(t, "mapbroker", v2, v1, v2))
-	require.Equal(t, []string{"converges schema.sql:1", "converges schema.sql:1"}, found(report))
-	assert.Contains(t, report.Findings[0].Message, "an upgrade from v1 does not")
+	require.Equal(t, []string{"converges schema.sql:1"}, found(report))
+	assert.Contains(t, report.Findings[0].Message, "the upgrade from v1 to this build fails")
 }
 
 func TestATableThatOnlyAnEarlierTemplateMadeIsFoundReleaseByRelease(t *testing.T) {

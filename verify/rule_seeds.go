@@ -1,0 +1,68 @@
+package verify
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+)
+
+// newSeed finds a migration that reads a table to which the template has begun to add rows. The
+// server cannot point that out, since a query that misses a row does not fail.
+var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) error {
+	if pass.Previous == nil {
+		return errNoRelease
+	}
+	released, existing := map[string]bool{}, map[string]bool{}
+	for _, script := range pass.Previous.Others {
+		for _, statement := range script.Statements {
+			released[sqltext.Postgres.Checksum(statement.SQL)] = true
+			for _, table := range tablesAfter(rehearsal.WordsOf(statement), "exists", "table") {
+				existing[table] = true
+			}
+		}
+	}
+	seeded := map[string]bool{}
+	for _, script := range pass.Directory.Others {
+		for _, statement := range script.Statements {
+			if words := rehearsal.WordsOf(statement); !words.StartsWith("create") {
+				for _, table := range tablesAfter(words, "into") {
+					seeded[table] = seeded[table] || existing[table] && !released[sqltext.Postgres.Checksum(statement.SQL)]
+				}
+			}
+		}
+	}
+
+	for _, m := range pass.New() {
+		for _, statement := range m.Up.Statements {
+			words := rehearsal.WordsOf(statement)
+			for _, table := range tablesAfter(words, "into") {
+				delete(seeded, table)
+			}
+			read := tablesAfter(words, "from", "join", "using", "update")
+			if words.StartsWith("delete") && len(read) > 0 {
+				read = read[1:]
+			}
+			if i := slices.IndexFunc(read, func(table string) bool { return seeded[table] }); i >= 0 {
+				pass.Report(statement, "it reads "+read[i]+", which will not have the template's new rows until after the migrations",
+					"if it needs them, insert them in the migration first, with ON CONFLICT DO NOTHING")
+			}
+		}
+	}
+	return nil
+}}
+
+// tablesAfter returns the names that follow any of the keywords, less their schemas.
+func tablesAfter(words rehearsal.Words, keywords ...string) (tables []string) {
+	for i := 1; i < len(words); i++ {
+		if !slices.Contains(keywords, words[i-1]) {
+			continue
+		}
+		for i+2 < len(words) && words[i+1] == "." {
+			i += 2
+		}
+		tables = append(tables, words[i])
+	}
+	return tables
+}
