@@ -16,7 +16,7 @@ var probeSQL string
 
 // observationCode is the SQLSTATE of the notice in which a probe answers. A
 // notice needs no round trip, and passes through the driver untouched.
-const observationCode = "PW001"
+const observationCode = "PV001"
 
 // ownSchema holds the probe and the guard. They cannot be temporary, nor keep
 // their state in settings, since the driver ends the session after each file.

@@ -17,7 +17,7 @@ import (
 var ErrSharedRole = errors.New("a block or a function changes a role that the scratch server already had, so it was rolled back: " +
 	"write that as a statement of its own, or give no scratch URL, to get a throwaway server")
 
-const sharedRoleCode = "PW002"
+const sharedRoleCode = "PV002"
 
 // sharedRoles are the roles that a server had before a scratch database was made.
 // The zero value, which is for a throwaway server, protects none.
