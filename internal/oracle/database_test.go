@@ -29,8 +29,11 @@ type backend struct {
 	// creating one costs more than a history does.
 	newDatabase func(t *testing.T) database
 
-	// reset leaves just the tables and routines that the grammar uses.
-	reset func(t *testing.T, db database)
+	// starts each make the tables and routines that the grammar uses. There are
+	// several, since a driver takes other paths where it finds handlers, triggers
+	// or MyISAM. empty removes all that a start and a history have made.
+	starts []string
+	empty  func(t *testing.T, db database)
 
 	// runShell runs a script in the database's own shell. shellScript writes
 	// one that gives each file a new session.
@@ -81,6 +84,7 @@ type route struct {
 
 	// loneConnection is set if the client cannot replace a connection that it has lost.
 	loneConnection bool
+	pooled         bool
 
 	// busySQL counts what earlier runs still have going on the server.
 	busySQL string

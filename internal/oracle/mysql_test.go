@@ -28,9 +28,9 @@ func TestMySQL(t *testing.T) {
 	tryHistories(t, backend{
 		grammar:     mysqlGrammar(strings.Contains(server.lines(t, "SELECT VERSION()")[0], "MariaDB")),
 		newDatabase: newMySQLDatabase,
-		reset: func(t *testing.T, db database) {
+		starts:      []string{mysqlTables, strings.NewReplacer("MyISAM", "InnoDB", "MEMORY", "InnoDB").Replace(mysqlTables)},
+		empty: func(t *testing.T, db database) {
 			db.exec(t, "DROP TABLE IF EXISTS "+strings.Join(append(db.lines(t, "SHOW TABLES"), "nothing"), ", "))
-			db.exec(t, mysqlTables)
 		},
 		runShell: func(t *testing.T, db database, script string) error {
 			return runScript(t, script, shell, mysqlArguments(t, db)...)

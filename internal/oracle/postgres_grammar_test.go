@@ -8,7 +8,6 @@ package oracle
 // A custom setting that has been reset reads as an empty string for the rest of
 // the connection's life, so session does not tell that from one never set.
 const postgresStart = `
-DROP SCHEMA IF EXISTS public, other CASCADE;
 CREATE SCHEMA public AUTHORIZATION pg_database_owner;
 CREATE SCHEMA other AUTHORIZATION pg_database_owner;
 SET ROLE pg_database_owner;
@@ -32,7 +31,7 @@ CREATE FUNCTION session() RETURNS text LANGUAGE sql AS $$
 			WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0 AND objid = 42))
 $$;
 CREATE FUNCTION hide(tag int) RETURNS text LANGUAGE sql AS $$
-	SELECT set_config('app.' || 'hidden', tag::text, false)
+	SELECT set_config('app.hidden', tag::text, false)
 $$;
 CREATE FUNCTION bump(tag int) RETURNS int LANGUAGE plpgsql AS $$
 BEGIN
@@ -96,6 +95,7 @@ var postgresGrammar = grammar{
 		{sql: `SET app.tag = '#'`},
 		{sql: `SELECT set_config('app.tag', (SELECT sum(n)::text FROM public.counter), false)`},
 		{sql: `SELECT public.hide(#)`},
+		{sql: `SELECT set_config('app.' || 'hidden', '#', false)`},
 		{sql: `RESET ALL`},
 		{sql: `SET lock_timeout = 0`},
 		{sql: `SET ROLE pg_database_owner`, unless: "owned"},

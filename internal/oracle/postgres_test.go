@@ -26,7 +26,8 @@ func TestPostgres(t *testing.T) {
 			url := pgtest.Database(t)
 			return openDatabase(t, "postgres", url, url)
 		},
-		reset:       func(t *testing.T, db database) { db.exec(t, postgresStart) },
+		starts:      []string{postgresStart, strings.Replace(postgresStart, "WHEN OTHERS", "WHEN division_by_zero", 1)},
+		empty:       func(t *testing.T, db database) { db.exec(t, "DROP SCHEMA IF EXISTS public, other CASCADE") },
 		runShell:    runPsql,
 		shellScript: psqlScript,
 		chooseRoute: choosePostgresRoute,
@@ -76,7 +77,7 @@ func choosePostgresRoute(t *testing.T, db database, random *rand.Rand) route {
 	r := route{name: client.Name, url: db.url, messagesPerStatement: 10, busySQL: others}
 	if chance(random, 20) {
 		// Some clients need a second connection behind a pooler.
-		poolSize = 4
+		poolSize, r.pooled = 4, true
 		r.name, r.url = r.name+" and PgBouncer", pgbouncer.Start(t, db.url, 3)
 		r.busySQL += ` AND (state <> 'idle' OR pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory'))`
 	}
@@ -84,7 +85,12 @@ func choosePostgresRoute(t *testing.T, db database, random *rand.Rand) route {
 	r.name += fmt.Sprintf(", with a pool of %d", poolSize)
 	r.open = func(t *testing.T, url string) (driver.Driver, func() string) {
 		pool := client.OpenPool(t, url, poolSize)
-		return pool.Driver, func() string { return pool.Text("SELECT public.session()") }
+		const session = "SELECT public.session()"
+		if r.pooled {
+			// What a run leaves would reach the pooler's next client.
+			return pool.Driver, func() string { return pgclients.Text(t, url, session) }
+		}
+		return pool.Driver, func() string { return pool.Text(session) }
 	}
 	return r
 }

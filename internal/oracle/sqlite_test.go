@@ -20,19 +20,15 @@ import (
 func TestSQLite(t *testing.T) {
 	t.Parallel()
 	shell := findShell(t, "sqlite3")
-	template := newSQLiteDatabase(t)
-	template.exec(t, sqliteStart)
-	start, err := os.ReadFile(template.url)
-	require.NoError(t, err)
 
 	tryHistories(t, backend{
 		grammar:     sqliteGrammar,
 		hasSQLQueue: true,
 		newDatabase: newSQLiteDatabase,
-		reset: func(t *testing.T, db database) {
+		starts:      []string{sqliteStart, sqliteStart + "DROP TRIGGER orphaned; DROP TRIGGER echo;"},
+		empty: func(t *testing.T, db database) {
 			require.NoError(t, os.RemoveAll(filepath.Dir(db.url)))
 			require.NoError(t, os.Mkdir(filepath.Dir(db.url), 0o700))
-			require.NoError(t, os.WriteFile(db.url, start, 0o600))
 		},
 		runShell: func(t *testing.T, db database, script string) error {
 			return runScript(t, script, shell, "-bail", "-init", os.DevNull, "-cmd", "PRAGMA synchronous = OFF", db.url)

@@ -31,6 +31,8 @@ type trial struct {
 	subject, reference database
 	counts             *tally
 
+	// start is an index into starts.
+	start  int
 	files  []file
 	policy string
 	route  route
@@ -66,18 +68,24 @@ func newTrial(t *testing.T, b backend, random *rand.Rand, subject, reference dat
 	if b.hasSQLQueue && chance(random, 25) {
 		tr.policy = "sqlqueue"
 	}
+	tr.start = random.IntN(len(b.starts))
 	tr.files = b.generate(random, tr.policy == "sqlqueue")
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(tr.describe(t))
 		}
 	})
-	b.reset(t, subject)
-	b.reset(t, reference)
+	tr.reset(t, subject)
+	tr.reset(t, reference)
 	tr.route = b.chooseRoute(t, subject, random)
 	tr.state = b.snapshot(t, subject)
 	tr.shellStates = map[position]snapshot{{}: tr.state}
 	return tr
+}
+
+func (tr *trial) reset(t *testing.T, db database) {
+	tr.empty(t, db)
+	db.exec(t, tr.starts[tr.start])
 }
 
 // play makes runs until the history is applied or refused.
@@ -97,7 +105,7 @@ func (tr *trial) play(t *testing.T) {
 		err := tr.perform(t, r)
 		tr.checkAccount(t, r, err)
 
-		switch refusal := refusalIn(err, before, r.pending); {
+		switch refusal := tr.refusalIn(err, before, r.pending); {
 		case refusal == "" && err != nil && !r.explains(err):
 			t.Fatalf("the run failed for no good reason: %v", err)
 		case refusal == "":
@@ -122,11 +130,12 @@ const (
 	unknownOutcome = "a statement's outcome is unknown"
 	lostSession    = "the file's session has ended"
 	lostAction     = "a rebuild would lose a key's action"
+	needsSession   = "the client cannot keep a session behind a pooler"
 )
 
 // refusalIn names the kind of refusal, if err is one that pawl may make of a
 // database with the given account.
-func refusalIn(err error, before account, pending []file) string {
+func (tr *trial) refusalIn(err error, before account, pending []file) string {
 	switch {
 	case err == nil:
 		return ""
@@ -136,6 +145,8 @@ func refusalIn(err error, before account, pending []file) string {
 		return lostSession
 	case strings.Contains(err.Error(), "needs foreign keys") && slices.ContainsFunc(pending, rebuilds):
 		return lostAction
+	case strings.Contains(err.Error(), "behind a pooler") && tr.route.pooled && tr.policy == "stepwise":
+		return needsSession
 	}
 	return ""
 }
@@ -275,7 +286,7 @@ func (tr *trial) describe(t *testing.T) string {
 	test, number, _ := strings.Cut(t.Name(), "/")
 	fmt.Fprintf(&text, "To replay: PAWL_SEED=%d PAWL_HISTORIES=%d go test -run '%s/^%s$' ./internal/oracle\n",
 		seed, histories, test, number)
-	fmt.Fprintf(&text, "%s through %s\n", tr.policy, tr.route.name)
+	fmt.Fprintf(&text, "%s through %s, from start %d\n", tr.policy, tr.route.name, tr.start)
 	for i, f := range tr.files {
 		fmt.Fprintf(&text, "\n-- %s\n%s", fileName(i), f.text())
 	}
