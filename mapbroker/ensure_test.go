@@ -188,7 +188,7 @@ func TestFailureNamesTheLineAndChangesNothing(t *testing.T) {
 func TestMinBuildShutsOutOlderBuilds(t *testing.T) {
 	t.Parallel()
 	contract := v3.then("-- pawl:min-build 3\n-- Builds before 3 use what this release removes.")
-	for name, before := range map[string]release{"upgraded": v1, "fresh": contract} {
+	for name, before := range map[string]release{"upgraded": v1, "fresh": contract, "added later": v3.then("-- A marker.")} {
 		t.Run(name, func(t *testing.T) {
 			db := newDatabase(t)
 			db.start(before)

@@ -68,12 +68,26 @@ func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, err
 	switch lowest := p.Version(view.State); {
 	case lowest < p.build():
 		return p.upgrade(ctx, view)
-	case len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange:
+	case len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange,
+		lowest == p.build() && found != nil && found.mayChange && p.raisesMinBuild(view.State):
 		return p.newRun(records(view.State)).work(nil)
 	case !p.hasShardRows(found):
 		return p.populateShards(lowest), nil
 	}
 	return engine.Work{}, nil
+}
+
+// Preload implements [engine.Preloader].
+func (p *policy) Preload(ctx context.Context) { engine.Preload(ctx, p.migrations) }
+
+// raisesMinBuild reports whether a min-build has been added to a migration since it
+// ran. A file that cannot be read counts too, so that the run reports it.
+func (p *policy) raisesMinBuild(state driver.State) bool {
+	recorded := engine.MinBuild(state)
+	return slices.ContainsFunc(p.migrations, func(m *engine.Migration) bool {
+		identity, err := m.Identity()
+		return err != nil || identity.MinBuild > recorded
+	})
 }
 
 // shutOut refuses a database that is too new for this build.
