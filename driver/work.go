@@ -35,6 +35,9 @@ type Step struct {
 	Name    string
 	Version int64
 
+	// RecordedAs is the step's name in the version table, for results and events.
+	RecordedAs string
+
 	// Statements yields SQL, with no transaction control. It can be ranged over
 	// again, and may read the file each time so that a run need not hold every
 	// file in memory. It is nil if Func is set.

@@ -87,7 +87,7 @@ func (r *Result) add(committed []Unit) {
 		r.Changed, r.To = true, unit.Version
 		for _, step := range unit.Steps {
 			if step.Name != "" && !step.Continued {
-				r.Steps = append(r.Steps, Step{step.Version, step.Name})
+				r.Steps = append(r.Steps, stepOf(step))
 			}
 		}
 	}

@@ -48,8 +48,18 @@ type Result struct {
 
 // Step names a migration, or other work that a policy announces.
 type Step struct {
-	Version int64  `json:"version"`
-	Name    string `json:"name"`
+	Version int64 `json:"version"`
+
+	// Name is the file, or a Go migration's label.
+	Name string `json:"name"`
+
+	// RecordedAs is the name in the version table, such as "add_email" for
+	// 0002_add_email.sql. It is empty if the policy records none.
+	RecordedAs string `json:"recorded_as,omitempty"`
+}
+
+func stepOf(step driver.Step) Step {
+	return Step{Version: step.Version, Name: step.Name, RecordedAs: step.RecordedAs}
 }
 
 // Confirm is shown what a run will change, a line each, and says whether to go
@@ -158,37 +168,61 @@ func (e *Engine) preload(ctx context.Context) (stop func()) {
 // writes nothing, and takes one round trip when the answer is yes. Before it
 // says no, it waits for a migration in progress.
 func (e *Engine) Check(ctx context.Context) error {
+	_, err := e.Gate(ctx, 0)
+	return err
+}
+
+// Versions are what the gate saw.
+type Versions struct {
+	// Database is the version that the database records, or 0 if it records none.
+	Database int64 `json:"database"`
+
+	// Build is the version of this build.
+	Build int64 `json:"build"`
+
+	// MinBuild is the oldest build that the database admits, or 0 for any.
+	MinBuild int64 `json:"min_build,omitempty"`
+}
+
+// Newer reports whether a later build has migrated the database.
+func (v Versions) Newer() bool { return v.Database > v.Build }
+
+// Gate is Check for a build of the given version, and also returns what it saw.
+// That is filled in whatever the answer, unless the database could not be read.
+func (e *Engine) Gate(ctx context.Context, build int64) (Versions, error) {
+	seen := Versions{Build: build}
 	s, err := e.connect(ctx)
 	if err != nil {
-		return err
+		return seen, err
 	}
 	defer s.close(ctx)
 
 	state, err := s.read(ctx, e.ledger)
 	if err != nil {
-		return err
+		return seen, err
 	}
 	standbyDeadline := time.Now().Add(e.config.standbyWait)
 	var pause backoff
 	for locked := false; ; {
+		seen.Database, seen.MinBuild = e.policy.Version(state), MinBuild(state)
 		verdict := e.policy.Admit(state)
 		switch {
 		case verdict == nil || locked || errors.Is(verdict, ErrSchemaTooNew):
-			return verdict
+			return seen, verdict
 		case !state.Standby:
 			state, err = s.lock(ctx, driver.Shared)
 			locked = true
 		case time.Now().After(standbyDeadline):
-			return verdict
+			return seen, verdict
 		default:
 			if err = pause.sleep(ctx); err == nil {
 				state, err = s.read(ctx, e.ledger)
 			}
 		}
 		if err != nil && ctx.Err() != nil {
-			return fmt.Errorf("%w; %w", verdict, err)
+			return seen, fmt.Errorf("%w; %w", verdict, err)
 		} else if err != nil {
-			return err
+			return seen, err
 		}
 	}
 }

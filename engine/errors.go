@@ -10,14 +10,14 @@ import (
 )
 
 var (
-	// ErrSchemaMissing means that the database records no version.
+	// ErrSchemaMissing means that the database has no version table.
 	ErrSchemaMissing = errors.New("the schema is missing")
 
 	// ErrSchemaBehind means that the database lacks something that this build needs.
 	ErrSchemaBehind = errors.New("the schema is behind")
 
 	// ErrSchemaTooNew means that a migration in the database has shut this build
-	// out with "-- pawl:min-build".
+	// out with "-- pawl:min-build", or that the build refuses any newer database.
 	ErrSchemaTooNew = errors.New("the schema is too new")
 
 	// ErrChecksumMismatch means that a file has changed since it was applied.

@@ -173,7 +173,7 @@ func (p *progress) watch(attempt *driver.Attempt, units []driver.Unit, first int
 	attempt.Started = func(u, s int) {
 		step, number := units[first+u].Steps[s], p.numbers[first+u][s]
 		if number != 0 && number != p.current.Number {
-			p.current = Started{Step: Step{step.Version, step.Name}, Number: number, Total: p.total}
+			p.current = Started{Step: stepOf(step), Number: number, Total: p.total}
 			p.since = time.Now()
 			p.emit(p.current)
 		}

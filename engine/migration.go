@@ -78,7 +78,7 @@ func (m *Migration) Prepare() (Prepared, error) {
 	statements := m.files.Hold(script, text, func() (string, error) { return m.files.Text(m.File) })
 	m.prepared = &Prepared{
 		Record: driver.Record{Version: m.Version, Name: m.Name, Checksum: m.identity.Checksum, MinBuild: minBuild},
-		Step:   driver.Step{Name: m.File, Version: m.Version, Statements: withoutWrapper(statements)},
+		Step:   driver.Step{Name: m.File, RecordedAs: m.Name, Version: m.Version, Statements: withoutWrapper(statements)},
 	}
 	return *m.prepared, nil
 }

@@ -2,7 +2,9 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 )
@@ -123,10 +125,11 @@ func (w Work) minBuild() (highest int64) {
 	return highest
 }
 
+const nextStep = "start a build that migrates, or run pawl up, first"
+
 // Admit is the usual gate, for a database and a build that each have one
 // version. A newer database passes unless its minBuild is above the build.
 func Admit(database, build, minBuild int64) error {
-	const nextStep = "start a build that migrates, or run pawl up, first"
 	switch {
 	case minBuild > build:
 		return fmt.Errorf("%w: it is at version %d and admits builds from version %d, and this build is version %d: deploy a newer build",
@@ -137,6 +140,17 @@ func Admit(database, build, minBuild int64) error {
 		return fmt.Errorf("%w: no version is recorded, and this build needs version %d: %s", ErrSchemaMissing, build, nextStep)
 	}
 	return fmt.Errorf("%w: it is at version %d, and this build needs version %d: %s", ErrSchemaBehind, database, build, nextStep)
+}
+
+// AdmitState is [Admit] for the version that a state records. Version tables that
+// exist and have no rows are behind, not missing.
+func AdmitState(state driver.State, database, build int64) error {
+	err := Admit(database, build, MinBuild(state))
+	absent := func(table driver.TableState) bool { return !table.Exists }
+	if errors.Is(err, ErrSchemaMissing) && !slices.ContainsFunc(state.Tables, absent) {
+		return fmt.Errorf("%w: it is at version 0, and this build needs version %d: %s", ErrSchemaBehind, build, nextStep)
+	}
+	return err
 }
 
 // MinBuild is the highest that any record of the state declares.

@@ -12,8 +12,11 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/pgclients"
 	"github.com/pawlmigrate/pawl/internal/wiretap"
 	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 )
 
 func TestInstallUpgradeRollBackAndForward(t *testing.T) {
@@ -278,13 +281,27 @@ func TestRoundTripsDoNotGrowWithTheTemplate(t *testing.T) {
 			CREATE OR REPLACE FUNCTION __PREFIX__f%[1]d() RETURNS INTEGER LANGUAGE sql AS 'SELECT 1';`, i)
 	}
 	count := func(extra string) (install, upgrade int) {
+		// This role has no second connection, which would poll for lock waits for as long as the run lasts.
 		db := newDatabase(t)
-		return roundTrips(db, v1.plus(extra), ensure(t)), roundTrips(db, v3.plus(extra), ensure(t))
+		role, url := pgtest.Role(t, db.url)
+		db.exec("ALTER ROLE " + role + " CONNECTION LIMIT 1; GRANT CREATE ON SCHEMA public TO " + role)
+		proxy, err := wiretap.Start(url)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = proxy.Close() })
+		drv := pgxdriver.FromConn(pgclients.Connect(t, proxy.URL()))
+		trips := func(r release) int {
+			broker, err := mapbroker.New(drv, r.plus(extra).source())
+			require.NoError(t, err)
+			proxy.Reset()
+			require.NoError(t, ensure(t)(broker))
+			return proxy.RoundTrips()
+		}
+		return trips(v1), trips(v3)
 	}
 	smallInstall, smallUpgrade := count("")
 	install, upgrade := count(many.String())
 	assert.Equal(t, smallInstall, install)
-	assert.Equal(t, []int{3, 3}, []int{smallUpgrade, upgrade})
+	assert.Equal(t, []int{4, 4}, []int{smallUpgrade, upgrade}, "read, lock, look at the session, apply")
 }
 
 func TestInvalidIndexIsRebuilt(t *testing.T) {

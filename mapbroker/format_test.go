@@ -3,6 +3,9 @@ package mapbroker_test
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,9 +18,21 @@ func sha(text string) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-func TestLockKeyIsPinned(t *testing.T) {
-	for _, variants := range [][]mapbroker.Variant{mapbroker.DefaultVariants(), {{Prefix: "other_"}}} {
-		assert.Contains(t, generate(t, release{"SELECT 1;"}.offline(t, mapbroker.WithVariants(variants...))), "9053003406240277482")
+func TestLockKeysArePinned(t *testing.T) {
+	const component, first, second = "(9053003406240277482)", "(-2372631360426908186)", "(2920497099419217082)"
+	for want, broker := range map[string]*mapbroker.Broker{
+		"_shared" + component + " " + first + " " + second: v1.offline(t),
+		component + " " + first + " " + second:             v1.plus("CREATE SCHEMA IF NOT EXISTS shared;").offline(t),
+		"_shared(9061128977940669956) (-8311554935575375910)": v1.offline(t, prefixed("Cf_"), mapbroker.WithVersionTable("controller_schema_version"),
+			mapbroker.WithLockName("pgschema/migration:postgres-controller")),
+	} {
+		var locks []string
+		for _, call := range regexp.MustCompile(`pg_try_advisory_xact_lock(\w*\(-?\d+\))`).FindAllStringSubmatch(generate(t, broker), -1) {
+			if !slices.Contains(locks, call[1]) {
+				locks = append(locks, call[1])
+			}
+		}
+		assert.Equal(t, want, strings.Join(locks, " "))
 	}
 }
 

@@ -81,7 +81,7 @@ func listMigrations(src source.Source, files *engine.Files) ([]*engine.Migration
 		case version != next:
 			return nil, fmt.Errorf("%s: there is a gap before it, as there is no %03d.sql: restore that file, or renumber this one", src.Path(file), next)
 		}
-		migrations = append(migrations, files.Migration(version, name, file))
+		migrations = append(migrations, files.Migration(version, "", file))
 	}
 	return migrations, nil
 }

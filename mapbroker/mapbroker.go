@@ -102,6 +102,14 @@ func (b *Broker) EnsureSchema(ctx context.Context) (engine.Result, error) {
 // nothing, waits for a run in progress, and is cheap enough for a readiness probe.
 func (b *Broker) Check(ctx context.Context) error { return b.engine.Check(ctx) }
 
+// Gate is Check, and also returns the versions that it saw.
+func (b *Broker) Gate(ctx context.Context) (engine.Versions, error) {
+	return b.engine.Gate(ctx, b.Version())
+}
+
+// Exclusive calls a function in a transaction, under the migration lock. See [engine.Engine.Exclusive].
+func (b *Broker) Exclusive(ctx context.Context, work any) error { return b.engine.Exclusive(ctx, work) }
+
 // Status lists the template and the migrations, and says in its notes what
 // EnsureSchema would find wanting.
 func (b *Broker) Status(ctx context.Context) (engine.Status, error) { return b.engine.Status(ctx) }

@@ -23,10 +23,20 @@ type policy struct {
 
 func (p *policy) build() int64 { return int64(len(p.migrations)) + 1 }
 
+// Ledger has a lock for each prefix. The component's lock, which is all that builds from before
+// pawl know of, is shared, so that it keeps those out and not the runs of other prefixes.
 func (p *policy) Ledger() driver.Ledger {
-	ledger := driver.Ledger{LockKey: engine.LockKey(p.lockName), Probes: p.probes(), StayInSchema: true}
+	ledger := driver.Ledger{Probes: p.probes(), StayInSchema: true}
+	var keys []int64
 	for _, table := range p.versionTables {
 		ledger.Tables = append(ledger.Tables, driver.Table{Name: table, Layout: driver.SingleRow})
+		keys = append(keys, engine.LockKey("pawl:"+table))
+	}
+	slices.Sort(keys) // so that builds whose variants overlap cannot deadlock
+	if component := engine.LockKey(p.lockName); p.template.shares(p.variants) {
+		ledger.LockKey, ledger.OtherLocks = component, keys
+	} else {
+		ledger.LockKey, ledger.OtherLocks, ledger.SharedLocks = keys[0], keys[1:], []int64{component}
 	}
 	return ledger
 }
@@ -148,7 +158,7 @@ func (p *policy) wantingIn(variant int, row driver.Record, found *findings) stri
 
 func (p *policy) Admit(state driver.State) error {
 	lowest := p.Version(state)
-	if err := cmp.Or(p.shutOut(state), engine.Admit(lowest, p.build(), 0)); err != nil {
+	if err := cmp.Or(p.shutOut(state), engine.AdmitState(state, lowest, p.build())); err != nil {
 		return err
 	}
 	found := p.read(state)

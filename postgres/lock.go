@@ -94,12 +94,17 @@ func lockStatement(ledger driver.Ledger, mode driver.LockMode) string {
 	switch {
 	case mode == driver.Shared:
 		return "SELECT true, " + onKeys(ledger, "pg_advisory_xact_lock_shared")
-	case mode == driver.PreferExclusive && len(ledger.OtherLocks) == 0:
+	case mode == driver.PreferExclusive:
 		taken := fmt.Sprintf("pg_try_advisory_xact_lock(%d)", ledger.LockKey)
 		for _, key := range ledger.SharedLocks {
 			taken = fmt.Sprintf("pg_advisory_xact_lock_shared(%d) IS NOT NULL AND %s", key, taken)
 		}
-		return fmt.Sprintf("SELECT CASE WHEN %s THEN false ELSE pg_advisory_xact_lock_shared(%d) IS NOT NULL END", taken, ledger.LockKey)
+		others := "false"
+		for _, key := range slices.Backward(ledger.OtherLocks) {
+			others = fmt.Sprintf("pg_advisory_xact_lock(%d)::text IS NULL OR %s", key, others)
+		}
+		return fmt.Sprintf("SELECT CASE WHEN %s THEN %s ELSE pg_advisory_xact_lock_shared(%d) IS NOT NULL END",
+			taken, others, ledger.LockKey)
 	}
 	return "SELECT false, " + onKeys(ledger, "pg_advisory_xact_lock")
 }

@@ -157,6 +157,8 @@ func addedValues(change driver.Change) string {
 }
 
 // createSchema looks first, since CREATE SCHEMA IF NOT EXISTS needs the right to create one.
+// A run under another lock may be creating it too.
 func (t *versionTables) createSchema() string {
-	return block("IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = " + quoteText(t.schema) + ") THEN CREATE SCHEMA " + quoteName(t.schema) + "; END IF;")
+	return block("IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = " + quoteText(t.schema) + ") THEN " +
+		"CREATE SCHEMA " + quoteName(t.schema) + "; END IF; EXCEPTION WHEN unique_violation OR duplicate_schema THEN NULL;")
 }

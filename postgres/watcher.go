@@ -108,9 +108,11 @@ func keepWatching(ctx context.Context, holder wire.Conn, idleTimeout time.Durati
 // introduce makes sure that the connection has reached the run's server, and may cancel its statements.
 func (w *watcher) introduce(run session) error {
 	const idle = "idle_in_transaction_session_timeout"
+	// By its name, mapbroker knows that this transaction calls none of the application's functions.
+	own := values{"role": "none", "application_name": "pawl watcher", idle: run.imposed[idle]}
 	able := false
 	err := w.conn.Query(w.alive, []string{
-		beginReading, "SELECT " + values{"role": "none", idle: run.imposed[idle]}.set(local) + ", " + setAll(patient, local), savepoint,
+		beginReading, "SELECT " + own.set(local) + ", " + setAll(patient, local), savepoint,
 		"SELECT has_function_privilege('pg_cancel_backend(int)', 'EXECUTE') FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = " + run.pid,
 		backToSavepoint,
 	}, func(statement int, row [][]byte) { able = able || statement == 3 && string(row[0]) == "t" })

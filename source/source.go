@@ -1,5 +1,5 @@
 // Package source is where migrations come from: files embedded in the program
-// ([FS]), a directory on disk ([Dir]), or any other [Source].
+// ([FS]), a directory on disk ([Dir]), strings ([Memory]), or any other [Source].
 package source
 
 import (

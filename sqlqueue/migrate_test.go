@@ -24,8 +24,8 @@ const (
 
 func TestMigrateThenRollBackThenGoForward(t *testing.T) {
 	eachClient(t, func(db database) {
-		assert.Equal(db, engine.Result{To: 1, Changed: true, Steps: []engine.Step{{Version: 1, Name: "0001_m1.sql"}}}, db.migrate(createA))
-		assert.Equal(db, engine.Result{From: 1, To: 2, Changed: true, Steps: []engine.Step{{Version: 2, Name: "0002_m2.sql"}}}, db.migrate(createA, createB))
+		assert.Equal(db, engine.Result{To: 1, Changed: true, Steps: []engine.Step{{Version: 1, Name: "0001_m1.sql", RecordedAs: "m1"}}}, db.migrate(createA))
+		assert.Equal(db, engine.Result{From: 1, To: 2, Changed: true, Steps: []engine.Step{{Version: 2, Name: "0002_m2.sql", RecordedAs: "m2"}}}, db.migrate(createA, createB))
 		assert.Equal(db, engine.Result{From: 2, To: 2}, db.migrate(createA), "an older build starts")
 		assert.Equal(db, engine.Result{From: 2, To: 2}, db.migrate(createA, createB))
 		assert.Equal(db, "public.a public.async_schema_migrations public.b", db.tables())

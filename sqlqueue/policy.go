@@ -33,7 +33,7 @@ func (p *policy) Version(state driver.State) int64 {
 }
 
 func (p *policy) Admit(state driver.State) error {
-	return engine.Admit(p.Version(state), p.build(), engine.MinBuild(state))
+	return engine.AdmitState(state, p.Version(state), p.build())
 }
 
 func (p *policy) Preload(ctx context.Context) { engine.Preload(ctx, p.migrations) }

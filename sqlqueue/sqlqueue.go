@@ -103,6 +103,16 @@ func (m *Migrator) Migrate(ctx context.Context) (engine.Result, error) {
 // migration in progress, and is cheap enough for a readiness probe.
 func (m *Migrator) Check(ctx context.Context) error { return m.engine.Check(ctx) }
 
+// Gate is Check, and also returns the versions that it saw.
+func (m *Migrator) Gate(ctx context.Context) (engine.Versions, error) {
+	return m.engine.Gate(ctx, m.Version())
+}
+
+// Exclusive calls a function in a transaction, under the migration lock. See [engine.Engine.Exclusive].
+func (m *Migrator) Exclusive(ctx context.Context, work any) error {
+	return m.engine.Exclusive(ctx, work)
+}
+
 // Status lists what is applied, pending, changed or unknown.
 func (m *Migrator) Status(ctx context.Context) (engine.Status, error) { return m.engine.Status(ctx) }
 

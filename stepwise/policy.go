@@ -39,7 +39,7 @@ func (p *policy) Admit(state driver.State) error {
 	}
 	sentinel, lacks := engine.ErrSchemaBehind, "has not been applied"
 	switch record := h.find(due[0].version); {
-	case len(h) == 0:
+	case !state.Tables[0].Exists:
 		sentinel = engine.ErrSchemaMissing
 	case record != nil && due[0].role != repeatableFile:
 		lacks = "is unfinished"

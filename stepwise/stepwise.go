@@ -92,6 +92,16 @@ func (m *Migrator) DownTo(ctx context.Context, version int64, confirm engine.Con
 // migration in progress, and is cheap enough for a readiness probe.
 func (m *Migrator) Check(ctx context.Context) error { return m.engine.Check(ctx) }
 
+// Gate is Check, and also returns the versions that it saw.
+func (m *Migrator) Gate(ctx context.Context) (engine.Versions, error) {
+	return m.engine.Gate(ctx, m.Version())
+}
+
+// Exclusive calls a function in a transaction, under the migration lock. See [engine.Engine.Exclusive].
+func (m *Migrator) Exclusive(ctx context.Context, work any) error {
+	return m.engine.Exclusive(ctx, work)
+}
+
 // Status lists what is applied, pending, changed, interrupted or unknown.
 // Repeatable files come last, with version 0.
 func (m *Migrator) Status(ctx context.Context) (engine.Status, error) { return m.engine.Status(ctx) }

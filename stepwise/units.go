@@ -188,6 +188,7 @@ func (r *fileRun) announce(note driver.Change, mayShare bool) {
 // step returns the step that runs a part. An empty part only keeps the file's session open.
 func (r *fileRun) step(pt part, last bool) driver.Step {
 	step := driver.Step{Name: r.section.file, Version: max(r.migration.version, 0), Continued: !last}
+	step.RecordedAs = r.migration.name
 	switch {
 	case pt.first == pt.end:
 		step.Statements = driver.Statements()

@@ -5,7 +5,7 @@ BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL client_encoding = 'UTF8';
 SET LOCAL standard_conforming_strings = on;
 DO $pawl$ BEGIN
-  IF false IN (pg_try_advisory_xact_lock(9053003406240277482)) THEN
+  IF false IN (pg_try_advisory_xact_lock_shared(9053003406240277482), pg_try_advisory_xact_lock(-2372631360426908186), pg_try_advisory_xact_lock(2920497099419217082)) THEN
     RAISE EXCEPTION 'another process holds the migration lock: let it finish, and try again';
   END IF;
 END $pawl$;
@@ -355,7 +355,8 @@ BEGIN
       FROM pg_catalog.pg_proc WHERE proname LIKE 'pawl\_retired\_%' AND pg_has_role(proowner, 'USAGE')
         AND pronamespace = ANY (namespaces) ORDER BY oid DESC LOOP
     alone := coalesce(alone, NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
-      WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database() AND a.usesysid IS NOT NULL));
+      WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database() AND a.usesysid IS NOT NULL
+        AND a.application_name <> 'pawl watcher'));
     CONTINUE WHEN retired.since IS NULL OR NOT alone AND retired.since > now() - interval '1 hour';
     -- The run of another prefix may be dropping it too.
     CONTINUE WHEN NOT pg_try_advisory_xact_lock('pg_proc'::regclass::integer, retired.oid::integer);
