@@ -132,10 +132,8 @@ func (c *conn) arrangeKeys(ctx context.Context, step driver.Step, statement sqlt
 		return wrongKeys("this statement needs the foreign keys to be checked")
 	case !c.keys.checked:
 		return nil
-	case writesRows(statement) && wanted && !on:
-		return c.armTripwires(ctx, statement)
-	case writesRows(statement) && !wanted && on:
-		return wrongKeys("this statement is meant to run with foreign keys off")
+	case writesRows(statement) && wanted != on:
+		return c.watchWrite(ctx, statement)
 	case d.dropsTable() && on:
 		return c.refuseIfReferred(ctx, d.name, "dropping %[2]s needs foreign keys off to keep the rows of %[1]s")
 	}

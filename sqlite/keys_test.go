@@ -28,8 +28,13 @@ const (
 		ALTER TABLE next RENAME TO parent;`
 
 	deleteFirst = "DELETE FROM parent WHERE id = 1;"
-	scrap       = "CREATE TABLE scrap (id INTEGER); DROP TABLE scrap;"
-	children    = "SELECT group_concat(id) FROM child"
+	copyChild   = `
+		CREATE TABLE next (id INTEGER PRIMARY KEY, parent_id INTEGER REFERENCES parent ON DELETE CASCADE);
+		INSERT INTO next SELECT * FROM child; DROP TABLE child; ALTER TABLE next RENAME TO child;`
+
+	keysOff  = "PRAGMA foreign_keys = off;"
+	scrap    = "CREATE TABLE scrap (id INTEGER); DROP TABLE scrap;"
+	children = "SELECT group_concat(id) FROM child"
 )
 
 var lossyRebuild = strings.Replace(rebuild, "FROM parent", "FROM parent WHERE id = 1", 1)
@@ -39,12 +44,17 @@ func TestChildrenOfARebuiltOrDeletedParent(t *testing.T) {
 		files []string
 		want  string
 	}{
-		"a rebuild keeps them":               {[]string{rebuild}, "10,20"},
-		"a delete cascades":                  {[]string{deleteFirst}, "20"},
-		"a delete cascades beside a drop":    {[]string{deleteFirst + scrap}, "20"},
-		"a file can switch the keys off":     {[]string{"PRAGMA foreign_keys = off;" + deleteFirst + "INSERT INTO parent VALUES (1, 'c');"}, "10,20"},
+		"a rebuild keeps them":            {[]string{rebuild}, "10,20"},
+		"a delete cascades":               {[]string{deleteFirst}, "20"},
+		"a delete cascades beside a drop": {[]string{deleteFirst + scrap}, "20"},
+		"a file can switch the keys off": {
+			[]string{keysOff + deleteFirst + "INSERT INTO parent VALUES (1, 'c')"}, "10,20",
+		},
 		"they are on again in the next file": {[]string{scrap + "PRAGMA main.foreign_keys(0);", deleteFirst}, "20"},
-		"the file can switch them on again":  {[]string{"PRAGMA foreign_keys=OFF;" + scrap + "PRAGMA foreign_keys='ON';" + deleteFirst}, "20"},
+		"the file can switch them on again": {
+			[]string{keysOff + scrap + "PRAGMA foreign_keys='ON';" + deleteFirst}, "20",
+		},
+		"a delete cascades beside a copy": {[]string{keysOff + copyChild, deleteFirst}, "20"},
 	} {
 		for policy, migrate := range policies {
 			t.Run(name+"/"+policy, func(t *testing.T) {
@@ -88,11 +98,10 @@ func TestRebuildAndDeleteInGo(t *testing.T) {
 	err := up(t.Context(), db, files(family), stepwise.WithGo(2, "lossy", migration(lossyRebuild), nil))
 	require.ErrorContains(t, err, "no parent in parent")
 
-	const rebuildChild = `CREATE TABLE next (id INTEGER PRIMARY KEY, parent_id INTEGER REFERENCES parent ON DELETE CASCADE);
-		INSERT INTO next SELECT * FROM child; DROP TABLE child; ALTER TABLE next RENAME TO child; UPDATE child SET id = id`
+	both := migration("UPDATE parent SET name = 'c'", rebuild, copyChild+"UPDATE child SET id = id",
+		"PRAGMA recursive_triggers = ON")
 	require.NoError(t, up(t.Context(), db, files(family),
-		stepwise.WithGo(2, "both", migration("UPDATE parent SET name = 'c'", rebuild, rebuildChild, "PRAGMA recursive_triggers = ON"), nil),
-		stepwise.WithGo(3, "cascade", migration(scrap+deleteFirst), nil)))
+		stepwise.WithGo(2, "both", both, nil), stepwise.WithGo(3, "cascade", migration(scrap+deleteFirst), nil)))
 	require.Equal(t, "20", value(t, db, children))
 	require.Equal(t, "0", value(t, db, "PRAGMA recursive_triggers"))
 }
@@ -171,7 +180,8 @@ func TestActionsMatchSQLites(t *testing.T) {
 		INSERT INTO tag VALUES (2, 3), (1, 2);
 		INSERT INTO pin VALUES (6);`
 	const content = `SELECT json_array((SELECT json_group_array(json_array(x, y)) FROM pair), (SELECT json_group_array(json_array(id, up)) FROM tree),
-		(SELECT json_group_array(json_array(id, tree)) FROM leaf), (SELECT json_group_array(json_array(leaf, other)) FROM tag),
+		(SELECT json_group_array(json_array(id, tree)) FROM leaf),
+		(SELECT json_group_array(json_array(leaf, other)) FROM tag),
 		(SELECT json_group_array(json_array(named, audited)) FROM user), (SELECT json_group_array(id) FROM audit))`
 
 	for statement, needsAction := range map[string]bool{
@@ -254,7 +264,8 @@ func TestEachNextStepOfAConflictWorks(t *testing.T) {
 			db := open(t, dsn(path, "foreign_keys(1)"))
 			err := queue(t.Context(), db, files(family, rebuild, deleteFirst))
 			require.ErrorIs(t, err, sqlite.ErrKeysConflict)
-			require.ErrorContains(t, err, "0003_step.sql:1:1: this statement needs foreign keys on, for the ON DELETE CASCADE")
+			require.ErrorContains(t, err, "0003_step.sql:1:1: this statement needs foreign keys on")
+			require.ErrorContains(t, err, "ON DELETE CASCADE from child to parent")
 			require.ErrorContains(t, err, "0002_step.sql:4:3: dropping parent needs foreign keys off")
 			require.Equal(t, "0", value(t, db, "SELECT count(*) FROM sqlite_master"))
 
@@ -308,7 +319,8 @@ func TestAFunctionCannotOverlookAnAction(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := single(t, "foreign_keys(1)")
-			require.ErrorIs(t, up(t.Context(), db, files(family), stepwise.WithGo(2, "go", fn, nil)), sqlite.ErrKeysConflict)
+			err := up(t.Context(), db, files(family), stepwise.WithGo(2, "go", fn, nil))
+			require.ErrorIs(t, err, sqlite.ErrKeysConflict)
 			require.Equal(t, "a,b", value(t, db, "SELECT group_concat(name) FROM parent"))
 		})
 	}
@@ -316,13 +328,14 @@ func TestAFunctionCannotOverlookAnAction(t *testing.T) {
 
 func TestAFunctionThatDropsNothingRunsOnceUnderTheKeys(t *testing.T) {
 	db, calls := single(t, "foreign_keys(1)"), 0
-	require.NoError(t, up(t.Context(), db, files(family), stepwise.WithGo(2, "go", func(ctx context.Context, tx *sql.Tx) error {
+	fn := func(ctx context.Context, tx *sql.Tx) error {
 		calls++
 		_, err := tx.ExecContext(ctx, "INSERT INTO child VALUES (?, ?)", 30, 3)
 		require.ErrorContains(t, err, "FOREIGN KEY constraint failed")
 		_, err = tx.ExecContext(ctx, deleteFirst)
 		return err
-	}, nil)))
+	}
+	require.NoError(t, up(t.Context(), db, files(family), stepwise.WithGo(2, "go", fn, nil)))
 	require.Equal(t, 1, calls)
 	require.Equal(t, "20", value(t, db, children))
 }
@@ -348,13 +361,14 @@ func TestARebuildThatStoppedHalfWayIsStillChecked(t *testing.T) {
 // Each trigger that the driver creates or drops moves the version of the temporary schema.
 func TestWorkBesideADropGrowsWithTheNumberOfTables(t *testing.T) {
 	work := func(tables int) (version int) {
-		text := "CREATE TABLE t0 (id INTEGER PRIMARY KEY); INSERT INTO t0 VALUES (1);"
+		var text strings.Builder
+		text.WriteString("CREATE TABLE t0 (id INTEGER PRIMARY KEY); INSERT INTO t0 VALUES (1);")
 		for i := range tables {
-			text += fmt.Sprintf(`CREATE TABLE t%d (id INTEGER PRIMARY KEY, up REFERENCES t%d ON DELETE CASCADE);
+			fmt.Fprintf(&text, `CREATE TABLE t%d (id INTEGER PRIMARY KEY, up REFERENCES t%d ON DELETE CASCADE);
 				INSERT INTO t%[1]d VALUES (1, 1); UPDATE t%[2]d SET id = id;`, i+1, i)
 		}
 		db := single(t, "foreign_keys(1)")
-		require.NoError(t, up(t.Context(), db, files(text+scrap)))
+		require.NoError(t, up(t.Context(), db, files(text.String()+scrap)))
 		require.NoError(t, db.QueryRow("PRAGMA temp.schema_version").Scan(&version))
 		return version
 	}

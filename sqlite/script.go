@@ -116,7 +116,7 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 	}
 	checked, bare := modes[0].checked, unit.Bare || resumes(unit)
 	if checked && s.script.PlainSQL {
-		return fmt.Errorf("%s needs the sqlite3 shell to switch foreign keys: %w", describe(unit), errors.ErrUnsupported)
+		return fmt.Errorf("%s needs the shell to switch foreign keys: %w", describe(unit), errors.ErrUnsupported)
 	}
 	s.keysOn = modes[0].on || checked
 	s.write("\nPRAGMA foreign_keys = "+onOff(s.keysOn), "BEGIN IMMEDIATE")

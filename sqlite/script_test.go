@@ -29,7 +29,8 @@ func TestAPlanDoesWhatUpDoes(t *testing.T) {
 			(SELECT json_group_array(id || ':' || parent_id) FROM child), (SELECT json_group_array(entry) FROM log),
 			(SELECT * FROM pragma_page_size))`
 	)
-	first := "PRAGMA page_size = 8192;" + strings.Replace(family, "ON DELETE", "ON UPDATE CASCADE ON DELETE", 1) + createLog
+	first := "PRAGMA page_size = 8192;" +
+		strings.Replace(family, "ON DELETE", "ON UPDATE CASCADE ON DELETE", 1) + createLog
 	for name, test := range map[string]struct {
 		texts []string
 		stops bool
@@ -37,7 +38,7 @@ func TestAPlanDoesWhatUpDoes(t *testing.T) {
 		"a rebuild, then a delete":    {texts: []string{rebuild, deleteFirst}},
 		"updated keys beside a drop":  {texts: []string{swap + scrap}},
 		"a replace beside a drop":     {texts: []string{scrap + "REPLACE INTO parent VALUES (1, 'c')"}},
-		"a replace with the keys off": {texts: []string{"PRAGMA foreign_keys = OFF; REPLACE INTO parent VALUES (1, 'c')"}},
+		"a replace with the keys off": {texts: []string{keysOff + "REPLACE INTO parent VALUES (1, 'c')"}},
 		"a rebuild with a marker":     {texts: []string{marker + rebuild + deleteFirst}},
 		"a rebuild in two parts":      {texts: []string{strings.Replace(rebuild, "ALTER", "COMMIT; ALTER", 1)}},
 		"a legacy rebuild":            {texts: []string{"PRAGMA legacy_alter_table = ON;" + aside}},
@@ -59,7 +60,8 @@ func TestAPlanDoesWhatUpDoes(t *testing.T) {
 				pragma, path := fmt.Sprintf("foreign_keys(%d)", keys), newPath(t)
 				direct, planned := single(t, pragma), open(t, dsn(path, pragma))
 				texts := append([]string{first}, test.texts...)
-				for _, err := range []error{up(t.Context(), direct, files(texts...)), applyPlan(t, planned, path, texts...)} {
+				outcomes := []error{up(t.Context(), direct, files(texts...)), applyPlan(t, planned, path, texts...)}
+				for _, err := range outcomes {
 					require.Equal(t, test.stops && keys == 1, err != nil, "%v", err)
 				}
 				require.Equal(t, value(t, direct, content), value(t, planned, content))

@@ -71,10 +71,12 @@ func TestAPartThatIsTriedAgainStartsFromTheSameSession(t *testing.T) {
 }
 
 func TestNothingOfAFileReachesTheNext(t *testing.T) {
-	const leave = `CREATE TABLE temp.log (entry); CREATE TEMP TRIGGER spy AFTER INSERT ON main.log BEGIN SELECT RAISE(ABORT, 'spy'); END;
+	const leave = `CREATE TABLE temp.log (entry);
+		CREATE TEMP TRIGGER spy AFTER INSERT ON main.log BEGIN SELECT RAISE(ABORT, 'spy'); END;
 		CREATE TEMP TABLE kid (id REFERENCES elder); CREATE TEMP TABLE elder (id PRIMARY KEY);
 		INSERT INTO elder VALUES (1); INSERT INTO kid VALUES (1); CREATE VIRTUAL TABLE temp.words USING fts5 (word);
-		PRAGMA defer_foreign_keys = ON; PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 8192; PRAGMA query_only = ON;`
+		PRAGMA defer_foreign_keys = ON; PRAGMA locking_mode = EXCLUSIVE;
+		PRAGMA page_size = 8192; PRAGMA query_only = ON;`
 	for policy, migrate := range policies {
 		t.Run(policy, func(t *testing.T) {
 			address := dsn(newPath(t), "foreign_keys(1)")
@@ -92,7 +94,8 @@ func TestNothingOfAFileReachesTheNext(t *testing.T) {
 
 func TestAFailedFileKeepsNoLock(t *testing.T) {
 	address := dsn(newPath(t))
-	err := up(t.Context(), open(t, address), files(createLog, "PRAGMA locking_mode = EXCLUSIVE; DELETE FROM log; VACUUM; OOPS"))
+	err := up(t.Context(), open(t, address),
+		files(createLog, "PRAGMA locking_mode = EXCLUSIVE; DELETE FROM log; VACUUM; OOPS"))
 	require.ErrorContains(t, err, "OOPS")
 	run(t, open(t, address), "INSERT INTO log VALUES (1)")
 }
@@ -106,17 +109,25 @@ func TestResuming(t *testing.T) {
 		// An empty want is a refusal. wantOld is for a note with no session, as the first release wrote it.
 		want, wantOld string
 	}{
-		"pragmas":          {"PRAGMA case_sensitive_like = ON;" + insertTwo, "INSERT INTO log VALUES ('a' LIKE 'A')", "0", "0"},
-		"the keys' pragma": {"PRAGMA foreign_keys = ON;", deleteFirst + "INSERT INTO log SELECT id FROM child", "20", "20"},
+		"pragmas": {
+			"PRAGMA case_sensitive_like = ON;" + insertTwo, "INSERT INTO log VALUES ('a' LIKE 'A')", "0", "0",
+		},
+		"the keys' pragma": {
+			"PRAGMA foreign_keys = ON;", deleteFirst + "INSERT INTO log SELECT id FROM child", "20", "20",
+		},
 		"an attached file": {attach, "INSERT INTO log SELECT id FROM t", "5", "5"},
 		"counters":         {insertTwo, logCounters, "77/2", ""},
 		"fresh counters":   {insertTwo, "INSERT INTO once VALUES (8);" + logCounters, "8/1", "8/1"},
 		"an unused table":  {temporary, "INSERT INTO log VALUES (1)", "1", "1"},
 		"a dropped table":  {temporary + "DROP TABLE once;", "INSERT INTO log SELECT count(*) FROM once", "0", "0"},
 
-		"a temporary table":  {done: temporary, rest: "DELETE FROM once"},
-		"a renamed one":      {done: "CREATE TABLE temp.t (id); ALTER TABLE t RENAME TO Once;", rest: "DELETE FROM once"},
-		"a drop undone":      {done: temporary + "SAVEPOINT s; DROP TABLE once; ROLLBACK TO s;", rest: "DELETE FROM once"},
+		"a temporary table": {done: temporary, rest: "DELETE FROM once"},
+		"a renamed one": {
+			done: "CREATE TABLE temp.t (id); ALTER TABLE t RENAME TO Once;", rest: "DELETE FROM once",
+		},
+		"a drop undone": {
+			done: temporary + "SAVEPOINT s; DROP TABLE once; ROLLBACK TO s;", rest: "DELETE FROM once",
+		},
 		"an attached memory": {done: "ATTACH ':memory:' AS other;", rest: "DELETE FROM once"},
 		"a computed file":    {done: "ATTACH (SELECT '') AS other;", rest: "DELETE FROM once"},
 		"a temporary trigger": {
@@ -141,7 +152,8 @@ func TestResuming(t *testing.T) {
 }
 
 func TestAFailureOutsideATransactionIsAccountedFor(t *testing.T) {
-	const first = createLog + createOnce + "CREATE TRIGGER noted AFTER INSERT ON once BEGIN INSERT INTO log VALUES (new.id); END;"
+	const first = createLog + createOnce +
+		"CREATE TRIGGER noted AFTER INSERT ON once BEGIN INSERT INTO log VALUES (new.id); END;"
 	for statement, kept := range map[string]string{
 		"INSERT INTO once VALUES (1), (1)":             "",
 		"INSERT OR ROLLBACK INTO once VALUES (1), (1)": "",
@@ -161,7 +173,7 @@ func TestAFailureOutsideATransactionIsAccountedFor(t *testing.T) {
 				require.ErrorIs(t, again, stepwise.ErrInterrupted)
 				_, err := migrator(t, db, src).Settle(t.Context(), stepwise.TookEffect, nil)
 				require.NoError(t, err)
-				require.ErrorIs(t, up(t.Context(), db, src), driver.ErrSessionLost, "the noted counters are out of date")
+				require.ErrorIs(t, up(t.Context(), db, src), driver.ErrSessionLost, "the note is out of date")
 			}
 			require.Equal(t, kept, value(t, db, entries))
 		})
@@ -183,7 +195,9 @@ func TestAFunctionWritesNothingAfterItsTransactionHasEnded(t *testing.T) {
 }
 
 func TestAStatementOutsideATransactionRunsOnceBehindAReader(t *testing.T) {
-	for _, statement := range []string{"INSERT INTO log VALUES (1)", "INSERT OR FAIL INTO log VALUES (1) RETURNING entry"} {
+	for _, statement := range []string{
+		"INSERT INTO log VALUES (1)", "INSERT OR FAIL INTO log VALUES (1) RETURNING entry",
+	} {
 		address := dsn(newPath(t))
 		db := open(t, address)
 		run(t, db, createLog)

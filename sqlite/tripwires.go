@@ -97,14 +97,19 @@ func (c *conn) refuseIfReferred(ctx context.Context, parent, format string) erro
 	return err
 }
 
+const definitionsOf = `SELECT type, sql FROM catalog
+	WHERE type IN ('table', 'trigger') AND name NOT GLOB 'pawl_tripwire_*' AND tbl_name COLLATE NOCASE = `
+
 // reachOf follows a statement through the definitions of its tables and of their triggers.
 func (c *conn) reachOf(ctx context.Context, statement sqltext.Statement) (all reach, err error) {
+	if c.tripwires.definitions == nil {
+		c.tripwires.definitions = map[string]driver.Rows{}
+	}
 	all.add(statement.SQL)
 	for i := 0; i < len(all.tables); i++ {
 		table := all.tables[i]
 		if _, known := c.tripwires.definitions[table]; !known {
-			c.tripwires.definitions[table], err = c.fromCatalog(ctx, "SELECT type, sql FROM catalog WHERE tbl_name = "+
-				dialect.QuoteText(table)+" COLLATE NOCASE AND type IN ('table', 'trigger') AND name NOT GLOB 'pawl_tripwire_*'")
+			c.tripwires.definitions[table], err = c.fromCatalog(ctx, definitionsOf+dialect.QuoteText(table))
 			if err != nil {
 				return all, err
 			}
@@ -117,14 +122,14 @@ func (c *conn) reachOf(ctx context.Context, statement sqltext.Statement) (all re
 	return all, nil
 }
 
-// armTripwires covers every table that a statement can write to.
-func (c *conn) armTripwires(ctx context.Context, statement sqltext.Statement) error {
-	if c.tripwires.definitions == nil {
-		c.tripwires.definitions = map[string]driver.Rows{}
-	}
+// watchWrite is for a statement that writes rows, and whose file wants the keys the other way. If it only adds
+// rows, no action can be due. Otherwise it needs tripwires on every table that it can write to.
+func (c *conn) watchWrite(ctx context.Context, statement sqltext.Statement) error {
 	all, err := c.reachOf(ctx, statement)
 	if err != nil || !all.replaces && !all.triggers && !mentions(statement, "update", "delete") {
 		return err
+	} else if c.keys.on {
+		return wrongKeys("this statement is meant to run with foreign keys off")
 	}
 	for _, table := range all.tables {
 		if err := c.armTable(ctx, table); err != nil {
@@ -159,7 +164,8 @@ func (c *conn) armTable(ctx context.Context, table string) error {
 	c.tripwires.armed = append(c.tripwires.armed, table)
 	keys, err := c.keysTo(ctx, table)
 	for _, k := range keys {
-		err = errors.Join(err, c.armKey(ctx, k, "DELETE", k.onDelete, "1"), c.armKey(ctx, k, "UPDATE", k.onUpdate, k.changed))
+		err = errors.Join(err,
+			c.armKey(ctx, k, "DELETE", k.onDelete, "1"), c.armKey(ctx, k, "UPDATE", k.onUpdate, k.changed))
 	}
 	return err
 }
@@ -171,12 +177,13 @@ func (c *conn) armKey(ctx context.Context, k key, event, action, when string) er
 	}
 	name := fmt.Sprint("pawl_tripwire_", len(c.tripwires.names))
 	c.tripwires.names = append(c.tripwires.names, name)
+	parent := dialect.QuoteName(k.schema) + "." + dialect.QuoteName(k.parent)
 	note := fmt.Sprintf("this statement needs foreign keys on, for the ON %s %s from %s to %s",
 		event, action, k.child, k.parent)
-	return c.insist(ctx, fmt.Sprintf(`CREATE TEMP TRIGGER %s AFTER %s ON %s.%s
+	return c.insist(ctx, fmt.Sprintf(`CREATE TEMP TRIGGER %s AFTER %s ON %s
 		WHEN (%s) AND (SELECT due IS NULL FROM pawl_session) AND %s
-		BEGIN UPDATE pawl_session SET due = %s; END`, name, event,
-		dialect.QuoteName(k.schema), dialect.QuoteName(k.parent), when, k.hasRow(k.refersToOld), dialect.QuoteText(note)))
+		BEGIN UPDATE pawl_session SET due = %s; END`, name, event, parent,
+		when, k.hasRow(k.refersToOld), dialect.QuoteText(note)))
 }
 
 // checkTripwires follows a statement, and returns a [wrongKeys] if a key's action was due.

@@ -32,8 +32,8 @@ func (c *conn) findViolations(ctx context.Context) (found violations, tables []s
 		if tables = append(tables, child); row[2] != "1" {
 			continue
 		}
-		counts, err := c.rows(ctx, fmt.Sprintf("SELECT lower(parent), count(*) FROM pragma_foreign_key_check(%s, %s) GROUP BY 1",
-			dialect.QuoteText(child), dialect.QuoteText(schema)))
+		const orphans = "SELECT lower(parent), count(*) FROM pragma_foreign_key_check(%s, %s) GROUP BY 1"
+		counts, err := c.rows(ctx, fmt.Sprintf(orphans, dialect.QuoteText(child), dialect.QuoteText(schema)))
 		if says(err, "foreign key mismatch") {
 			found[link{child: child}] = 1
 		} else if err != nil {
@@ -91,7 +91,8 @@ func (c *conn) checkKeys(ctx context.Context, unit driver.Unit) error {
 
 // strandedChild is a query for a table whose key refers to a name that no table has.
 func strandedChild(name string) string {
-	return fmt.Sprintf(`SELECT child.name FROM main.sqlite_master AS child, pragma_foreign_key_list(child.name, 'main') AS k
+	return fmt.Sprintf(`SELECT child.name
+  FROM main.sqlite_master AS child, pragma_foreign_key_list(child.name, 'main') AS k
   WHERE child.type = 'table' AND k."table" = %[1]s COLLATE NOCASE
   AND NOT EXISTS (SELECT 1 FROM main.sqlite_master WHERE name = %[1]s COLLATE NOCASE)`, dialect.QuoteText(name))
 }

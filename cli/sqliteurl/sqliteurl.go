@@ -128,7 +128,8 @@ func find(target cli.Target) (source dataSource, err error) {
 	case missing:
 		folder := filepath.Dir(path)
 		if _, err := os.Stat(folder); err != nil {
-			return source, fmt.Errorf("there is no folder %s to hold the database: create it, or check the path", folder)
+			return source, fmt.Errorf("there is no folder %s to hold the database: create it, or check the path",
+				folder)
 		}
 		if _, err := os.Lstat(path); err != nil { // a link to a missing file is the user's own
 			source.newFile = path

@@ -33,7 +33,9 @@ type interceptedConn struct {
 	intercept Interceptor
 }
 
-func (c interceptedConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+func (c interceptedConn) ExecContext(
+	ctx context.Context, query string, args []driver.NamedValue,
+) (driver.Result, error) {
 	query, err := c.intercept(ctx, query, len(args) == 0)
 	if err != nil {
 		return nil, err
@@ -41,7 +43,9 @@ func (c interceptedConn) ExecContext(ctx context.Context, query string, args []d
 	return c.lent.ExecContext(ctx, query, args)
 }
 
-func (c interceptedConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+func (c interceptedConn) QueryContext(
+	ctx context.Context, query string, args []driver.NamedValue,
+) (driver.Rows, error) {
 	if _, err := c.intercept(ctx, query, false); err != nil {
 		return nil, err
 	}
