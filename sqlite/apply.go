@@ -12,6 +12,14 @@ import (
 )
 
 func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
+	if len(units) > 0 && c.expected.None(0) {
+		for _, statement := range layOut(units[0]) {
+			err := sqlledger.Poll(ctx, attempt.LockWait, func() error { return c.exec(ctx, statement.SQL) })
+			if err != nil {
+				return 0, refusal(ctx, statement, err)
+			}
+		}
+	}
 	if err := c.startRun(ctx); err != nil {
 		return 0, err
 	}
@@ -64,14 +72,7 @@ func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps f
 		return err
 	}
 	start := time.Now()
-	if c.expected.None(0) {
-		for _, statement := range layOut(unit) {
-			if err := c.runStatement(ctx, unit.Steps[0], statement, wait); err != nil {
-				return err
-			}
-		}
-	}
-	if err := c.begin(ctx, wait-time.Since(start)); err != nil {
+	if err := c.begin(ctx, wait); err != nil {
 		return refusal(ctx, sqlledger.Own(describe(unit)), err)
 	}
 	wait -= time.Since(start)
@@ -122,7 +123,7 @@ func (c *conn) applyBare(ctx context.Context, unit driver.Unit, steps func() err
 }
 
 // layOut returns the pragmas at the top of a file that shape a new database. They
-// run ahead of time, since SQLite ignores them once a transaction has begun.
+// run ahead of time, since SQLite ignores them once a transaction has begun or a table exists.
 func layOut(unit driver.Unit) (statements []sqltext.Statement) {
 	if len(unit.Steps) == 0 || unit.Steps[0].Statements == nil {
 		return nil

@@ -18,14 +18,14 @@ import (
 
 func says(err error, words string) bool { return err != nil && strings.Contains(err.Error(), words) }
 
-// isBusy leaves out the lock that a connection holds against itself, which no waiting would end.
+// isBusy leaves out the lock that a connection holds against itself, if the client gives the error's code.
 func isBusy(err error) bool {
 	const busy, lockedInSharedCache = 5, 262
 	var coded interface{ Code() int }
 	if errors.As(err, &coded) {
 		return coded.Code()&0xff == busy || coded.Code() == lockedInSharedCache
 	}
-	return says(err, "database is locked") || says(err, "table is locked: ") || says(err, "schema is locked")
+	return says(err, "database is locked") || says(err, "table is locked") || says(err, "schema is locked")
 }
 
 func markBusy(err error) error {

@@ -70,7 +70,10 @@ func TestPragmasAtTheTopOfAFirstMigration(t *testing.T) {
 			db := single(t)
 			before := value(t, db, "PRAGMA synchronous")
 			require.NoError(t, migrate(t.Context(), db, files(
-				"PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY; PRAGMA page_size = 8192; PRAGMA auto_vacuum = FULL;"+family, rebuild)))
+				"PRAGMA encoding = 'UTF-16le';"+
+					"PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY;"+
+					"PRAGMA page_size = 8192; PRAGMA auto_vacuum = FULL;"+family, rebuild)))
+			require.Equal(t, "UTF-16le", value(t, db, "PRAGMA encoding"))
 			require.Equal(t, "8192", value(t, db, "PRAGMA page_size"))
 			require.Equal(t, "1", value(t, db, "PRAGMA auto_vacuum"))
 			require.Equal(t, before, value(t, db, "PRAGMA synchronous"))
