@@ -1,6 +1,6 @@
 // Mapbroker is a small key-value broker that uses the policy of the same name.
 //
-//	mapbroker [-release N] [-listen ADDRESS]
+//	mapbroker [-release N] [-listen ADDRESS] [-prefix NAME]
 //
 // Every node brings the database at DATABASE_URL up to its release, and then
 // serves JSON values under /json and any bytes under /binary:
@@ -9,6 +9,9 @@
 //	GET /json/CHANNEL/KEY   reads it
 //
 // Both answer with the value's revision in the Revision header.
+//
+// The operator chooses the prefix of the tables, so several brokers can share a
+// database. That is why the migrations are templates too.
 //
 // A real program is one release. This one holds four, so that an upgrade can be
 // tried without building each: see releases.go.
@@ -19,6 +22,7 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -33,6 +37,7 @@ const numShards = 16
 func main() {
 	number := flag.Int("release", len(releases), "the release to be")
 	address := flag.String("listen", "127.0.0.1:8080", "the address to serve")
+	prefix := flag.String("prefix", "cf", "what the names of the tables and functions start with")
 	flag.Parse()
 
 	service.Main(func(ctx context.Context, databaseURL string) error {
@@ -46,18 +51,34 @@ func main() {
 		}
 		defer pool.Close()
 
-		if err := ensureSchema(ctx, pool, release); err != nil {
+		broker, err := prepare(ctx, pool, release, *prefix)
+		if err != nil {
 			return err
 		}
-		return service.Serve(ctx, *address, routes(pool, release))
+		go keepPartitions(ctx, broker)
+		return service.Serve(ctx, *address, routes(pool, release, broker.Variants()))
 	})
 }
 
-func ensureSchema(ctx context.Context, pool *pgxpool.Pool, release release) error {
-	broker, err := mapbroker.New(pgxdriver.New(pool), release.schema, mapbroker.WithNumShards(numShards), engine.WithLogger(slog.Default()))
-	if err != nil {
-		return err
+func options(prefix string) []engine.Option {
+	return []engine.Option{
+		mapbroker.WithVariants(
+			mapbroker.Variant{Prefix: prefix + "_map_", Placeholders: map[string]string{"__DATA_TYPE__": "JSONB"}},
+			mapbroker.Variant{Prefix: prefix + "_binary_map_", Placeholders: map[string]string{"__DATA_TYPE__": "BYTEA"}}),
+		mapbroker.WithTemplatedMigrations(),
+		mapbroker.WithNumShards(numShards),
 	}
-	_, err = broker.EnsureSchema(ctx)
-	return err
+}
+
+// prepare is what every node does before it serves.
+func prepare(ctx context.Context, pool *pgxpool.Pool, release release, prefix string) (*mapbroker.Broker, error) {
+	logged := append(options(prefix), engine.WithLogger(slog.Default()))
+	broker, err := mapbroker.New(pgxdriver.New(pool), release.schema, logged...)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := broker.EnsureSchema(ctx); err != nil {
+		return nil, err
+	}
+	return broker, createPartitions(ctx, broker, time.Now())
 }

@@ -5,9 +5,11 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/internal/pgclients"
@@ -24,7 +26,7 @@ func TestVerify(t *testing.T) {
 		name, schema := fmt.Sprint("release ", number), releases[number].schema
 		t.Run(name, func(t *testing.T) {
 			verify.Test(t, verify.Config{
-				Policy:     verify.MapBroker(mapbroker.WithNumShards(numShards)),
+				Policy:     verify.MapBroker(options("cf")...),
 				Source:     schema,
 				Against:    earlier,
 				ScratchURL: pgtest.Database(t),
@@ -42,7 +44,7 @@ func generated(t *testing.T, release release) string {
 
 func TestGeneratedFilesAreCurrent(t *testing.T) {
 	for number, release := range releases {
-		broker, err := mapbroker.New(postgres.Offline(), release.schema, mapbroker.WithNumShards(numShards))
+		broker, err := mapbroker.New(postgres.Offline(), release.schema, options("cf")...)
 		require.NoError(t, err)
 		var want strings.Builder
 		require.NoError(t, broker.Generate(&want))
@@ -53,7 +55,7 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 func TestTheGeneratedFileLeavesEnsureSchemaNothingToDo(t *testing.T) {
 	url, release := pgtest.Database(t), releases[len(releases)]
 	pgclients.Exec(t, url, generated(t, release))
-	broker, err := mapbroker.New(pgclients.Pgx.Open(t, url), release.schema, mapbroker.WithNumShards(numShards))
+	broker, err := mapbroker.New(pgclients.Pgx.Open(t, url), release.schema, options("cf")...)
 	require.NoError(t, err)
 	result, err := broker.EnsureSchema(t.Context())
 	require.NoError(t, err)
@@ -62,12 +64,13 @@ func TestTheGeneratedFileLeavesEnsureSchemaNothingToDo(t *testing.T) {
 
 type node struct{ http.Handler }
 
-func start(t *testing.T, url string, number int) node {
+func start(t *testing.T, url string, number int, prefix string) node {
 	pool, err := pgxpool.New(t.Context(), url)
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
-	require.NoError(t, ensureSchema(t.Context(), pool, releases[number]))
-	return node{routes(pool, releases[number])}
+	broker, err := prepare(t.Context(), pool, releases[number], prefix)
+	require.NoError(t, err)
+	return node{routes(pool, releases[number], broker.Variants())}
 }
 
 func (n node) call(method, path, body string) *httptest.ResponseRecorder {
@@ -78,7 +81,7 @@ func (n node) call(method, path, body string) *httptest.ResponseRecorder {
 }
 
 func TestPublishAndRead(t *testing.T) {
-	n := start(t, pgtest.Database(t), len(releases))
+	n := start(t, pgtest.Database(t), len(releases), "cf")
 	for path, values := range map[string][]string{"/json/c/k": {`{"a": 1}`, `"it's"`}, "/binary/c/k": {"\x00\xff", ""}} {
 		require.Equal(t, http.StatusNotFound, n.call("GET", path, "").Code)
 		for i, value := range values {
@@ -93,11 +96,37 @@ func TestPublishAndRead(t *testing.T) {
 
 func TestTheNewParameterOutlivesTheRestartOfAnOldNode(t *testing.T) {
 	url := pgtest.Database(t)
-	start(t, url, 1)
-	newer := start(t, url, 2)
-	older := start(t, url, 1)
+	start(t, url, 1, "cf")
+	newer := start(t, url, 2, "cf")
+	older := start(t, url, 1, "cf")
 	require.Equal(t, http.StatusOK, older.call("PUT", "/json/c/old", "1").Code)
 	require.Equal(t, http.StatusOK, newer.call("PUT", "/json/c/new", "2").Code)
 	require.Equal(t, "new by billing, old by nobody", pgclients.Text(t, url,
 		"SELECT string_agg(key || ' by ' || coalesce(author, 'nobody'), ', ' ORDER BY key) FROM cf_map_state"))
+}
+
+func TestEachPrefixIsUpgradedByItself(t *testing.T) {
+	url := pgtest.Database(t)
+	us := start(t, url, 1, "us")
+	start(t, url, 1, "EU")
+	eu := start(t, url, len(releases), "EU")
+	require.Equal(t, http.StatusOK, us.call("PUT", "/json/c/k", "1").Code)
+	require.Equal(t, http.StatusNotFound, eu.call("GET", "/json/c/k", "").Code)
+	require.Equal(t, "1 4", pgclients.Text(t, url,
+		"SELECT us.schema_version || ' ' || eu.schema_version FROM us_map_schema_version us, eu_map_schema_version eu"))
+}
+
+func TestNodesStartTogetherOnAnEmptyDatabase(t *testing.T) {
+	url := pgtest.Database(t)
+	var nodes sync.WaitGroup
+	for range 12 {
+		pool, err := pgxpool.New(t.Context(), url)
+		require.NoError(t, err)
+		t.Cleanup(pool.Close)
+		nodes.Go(func() {
+			_, err := prepare(t.Context(), pool, releases[1], "cf")
+			assert.NoError(t, err)
+		})
+	}
+	nodes.Wait()
 }

@@ -6,11 +6,12 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 )
 
-// The count of shards is numShards. A test fails if a generated file is stale.
-//go:generate go run ../../cmd/pawl generate --policy mapbroker --num-shards 16 --dir releases/1
-//go:generate go run ../../cmd/pawl generate --policy mapbroker --num-shards 16 --dir releases/2
-//go:generate go run ../../cmd/pawl generate --policy mapbroker --num-shards 16 --dir releases/3
-//go:generate go run ../../cmd/pawl generate --policy mapbroker --num-shards 16 --dir releases/4
+// The generated files are for the default prefix, and the count of shards is numShards.
+// A test fails if a generated file is stale.
+//go:generate go run ../../cmd/pawl generate --policy mapbroker --templated-migrations --num-shards 16 --dir releases/1
+//go:generate go run ../../cmd/pawl generate --policy mapbroker --templated-migrations --num-shards 16 --dir releases/2
+//go:generate go run ../../cmd/pawl generate --policy mapbroker --templated-migrations --num-shards 16 --dir releases/3
+//go:generate go run ../../cmd/pawl generate --policy mapbroker --templated-migrations --num-shards 16 --dir releases/4
 
 //go:embed releases
 var files embed.FS

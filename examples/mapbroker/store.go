@@ -26,8 +26,7 @@ type store struct {
 	contentType string
 }
 
-func routes(pool *pgxpool.Pool, release release) http.Handler {
-	variants := mapbroker.DefaultVariants()
+func routes(pool *pgxpool.Pool, release release, variants []mapbroker.Variant) http.Handler {
 	mux := http.NewServeMux()
 	for path, s := range map[string]store{
 		"/json/{channel}/{key}":   {pool, release, variants[0], "application/json"},

@@ -51,7 +51,8 @@ BEGIN
   others := others || ARRAY(SELECT left(relname, -length(version_table)) FROM pg_catalog.pg_class
     WHERE right(relname, length(version_table)) = version_table AND relnamespace = pawl_run_namespace(''));
   SELECT name, prefix INTO stray FROM unnest(names) name, LATERAL (SELECT prefix FROM unnest(own || others) prefix
-      WHERE prefix <> '' AND strpos('_' || name, '_' || prefix) > 0 ORDER BY length(prefix) DESC LIMIT 1) owner
+      WHERE prefix <> '' AND (starts_with(name, prefix) OR strpos(name, '_' || prefix) > 0
+        AND to_regclass(quote_ident(name)) IS NOT NULL) ORDER BY length(prefix) DESC LIMIT 1) owner
     WHERE prefix <> ALL (own) LIMIT 1;
   IF FOUND THEN
     RAISE EXCEPTION 'the migration names %, and % is the prefix of another install', stray.name, stray.prefix

@@ -9,6 +9,14 @@ CREATE TABLE IF NOT EXISTS __PREFIX__state (
 
 CREATE SEQUENCE IF NOT EXISTS __PREFIX__revision;
 
+-- The nodes give this a partition for each day.
+CREATE TABLE IF NOT EXISTS __PREFIX__history (
+    published_at TIMESTAMPTZ NOT NULL DEFAULT now(),
+    channel      TEXT NOT NULL,
+    key          TEXT NOT NULL,
+    revision     BIGINT NOT NULL
+) PARTITION BY RANGE (published_at);
+
 -- pawl fills this with a row for each shard.
 CREATE TABLE IF NOT EXISTS __PREFIX__shard_lock (
     shard_id INTEGER PRIMARY KEY
@@ -36,6 +44,7 @@ BEGIN
         data = excluded.data,
         revision = excluded.revision,
         published_by = excluded.published_by;
+    INSERT INTO __PREFIX__history (channel, key, revision) VALUES (p_channel, p_key, v_revision);
     RETURN v_revision;
 END
 $$;

@@ -10,6 +10,14 @@ CREATE TABLE IF NOT EXISTS __PREFIX__state (
 
 CREATE SEQUENCE IF NOT EXISTS __PREFIX__revision;
 
+-- The nodes give this a partition for each day.
+CREATE TABLE IF NOT EXISTS __PREFIX__history (
+    published_at TIMESTAMPTZ NOT NULL DEFAULT now(),
+    channel      TEXT NOT NULL,
+    key          TEXT NOT NULL,
+    revision     BIGINT NOT NULL
+) PARTITION BY RANGE (published_at);
+
 -- pawl fills this with a row for each shard.
 CREATE TABLE IF NOT EXISTS __PREFIX__shard_lock (
     shard_id INTEGER PRIMARY KEY
@@ -38,6 +46,7 @@ BEGIN
         data = excluded.data,
         revision = excluded.revision,
         author = excluded.author;
+    INSERT INTO __PREFIX__history (channel, key, revision) VALUES (p_channel, p_key, v_revision);
     RETURN v_revision;
 END
 $$;

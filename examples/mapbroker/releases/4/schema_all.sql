@@ -640,17 +640,17 @@ BEGIN
   CALL pawl_run_a0f8f1a6_insist(wanted, '{}', format('DROP %s %s', aside.kind, target::regclass));
 END $$;
 INSERT INTO pawl_run_a0f8f1a6_template VALUES
-  (4, 'function', '', 'cf_map_publish', '', false, false, NULL, NULL, NULL),
-  (5, 'function', '', 'cf_map_read', '', false, false, NULL, NULL, NULL),
-  (9, 'function', '', 'cf_binary_map_publish', '', false, false, NULL, NULL, NULL),
-  (10, 'function', '', 'cf_binary_map_read', '', false, false, NULL, NULL, NULL);
-CALL pawl_run_a0f8f1a6_begin(4, 'a2f494cfc81c9066', false, '{"cf_map_schema_version","cf_binary_map_schema_version"}');
+  (5, 'function', '', 'cf_map_publish', '', false, false, NULL, NULL, NULL),
+  (6, 'function', '', 'cf_map_read', '', false, false, NULL, NULL, NULL),
+  (11, 'function', '', 'cf_binary_map_publish', '', false, false, NULL, NULL, NULL),
+  (12, 'function', '', 'cf_binary_map_read', '', false, false, NULL, NULL, NULL);
+CALL pawl_run_a0f8f1a6_begin(4, '63220526bc04ac74', false, '{"cf_map_schema_version","cf_binary_map_schema_version"}');
 DO $pawl$
 DECLARE
   value text := (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
       THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
       ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_state","cf_map_shard_lock","cf_binary_map_state","cf_binary_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
+    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_state","cf_map_history","cf_map_shard_lock","cf_binary_map_state","cf_binary_map_history","cf_binary_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
     AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL);
 BEGIN
   CALL pawl_run_a0f8f1a6_expect_empty(4, '{"cf_map_schema_version","cf_binary_map_schema_version"}', value);
@@ -698,6 +698,12 @@ CALL pawl_run_a0f8f1a6_create('', 'cf_map_state', $pawl$CREATE TABLE IF NOT EXIS
     PRIMARY KEY (channel, key)
 )$pawl$);
 CALL pawl_run_a0f8f1a6_create('', 'cf_map_revision', $pawl$CREATE SEQUENCE IF NOT EXISTS cf_map_revision$pawl$);
+CALL pawl_run_a0f8f1a6_create('', 'cf_map_history', $pawl$CREATE TABLE IF NOT EXISTS cf_map_history (
+    published_at TIMESTAMPTZ NOT NULL DEFAULT now(),
+    channel      TEXT NOT NULL,
+    key          TEXT NOT NULL,
+    revision     BIGINT NOT NULL
+) PARTITION BY RANGE (published_at)$pawl$);
 CALL pawl_run_a0f8f1a6_create('', 'cf_map_shard_lock', $pawl$CREATE TABLE IF NOT EXISTS cf_map_shard_lock (
     shard_id INTEGER PRIMARY KEY
 )$pawl$);
@@ -724,6 +730,7 @@ BEGIN
         data = excluded.data,
         revision = excluded.revision,
         author = excluded.author;
+    INSERT INTO cf_map_history (channel, key, revision) VALUES (p_channel, p_key, v_revision);
     RETURN v_revision;
 END
 $$$pawl$);
@@ -740,6 +747,12 @@ CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_state', $pawl$CREATE TABLE IF N
     PRIMARY KEY (channel, key)
 )$pawl$);
 CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_revision', $pawl$CREATE SEQUENCE IF NOT EXISTS cf_binary_map_revision$pawl$);
+CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_history', $pawl$CREATE TABLE IF NOT EXISTS cf_binary_map_history (
+    published_at TIMESTAMPTZ NOT NULL DEFAULT now(),
+    channel      TEXT NOT NULL,
+    key          TEXT NOT NULL,
+    revision     BIGINT NOT NULL
+) PARTITION BY RANGE (published_at)$pawl$);
 CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_shard_lock', $pawl$CREATE TABLE IF NOT EXISTS cf_binary_map_shard_lock (
     shard_id INTEGER PRIMARY KEY
 )$pawl$);
@@ -766,6 +779,7 @@ BEGIN
         data = excluded.data,
         revision = excluded.revision,
         author = excluded.author;
+    INSERT INTO cf_binary_map_history (channel, key, revision) VALUES (p_channel, p_key, v_revision);
     RETURN v_revision;
 END
 $$$pawl$);
@@ -774,8 +788,10 @@ RETURNS TABLE (data BYTEA, revision BIGINT) LANGUAGE sql STABLE AS $$
     SELECT data, revision FROM cf_binary_map_state WHERE channel = p_channel AND key = p_key
 $$$pawl$);
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_state', 'channel TEXT, key TEXT, data JSONB, revision BIGINT, author TEXT', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_history', 'published_at TIMESTAMPTZ, channel TEXT, key TEXT, revision BIGINT', '{}');
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_shard_lock', 'shard_id INTEGER', '{}');
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_state', 'channel TEXT, key TEXT, data BYTEA, revision BIGINT, author TEXT', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_history', 'published_at TIMESTAMPTZ, channel TEXT, key TEXT, revision BIGINT', '{}');
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_shard_lock', 'shard_id INTEGER', '{}');
 DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
 DO $pawl$
@@ -824,8 +840,8 @@ DECLARE
     FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p);
 BEGIN
   CALL pawl_run_a0f8f1a6_expect_no_dependents();
-  CALL pawl_run_a0f8f1a6_note('cf_map_schema_version', false, 'by=a2f494cfc81c9066 build=4 ' || value);
-  CALL pawl_run_a0f8f1a6_note('cf_binary_map_schema_version', false, 'by=a2f494cfc81c9066 build=4 ' || value);
+  CALL pawl_run_a0f8f1a6_note('cf_map_schema_version', false, 'by=63220526bc04ac74 build=4 ' || value);
+  CALL pawl_run_a0f8f1a6_note('cf_binary_map_schema_version', false, 'by=63220526bc04ac74 build=4 ' || value);
 END
 $pawl$;
 DO $$ BEGIN EXECUTE 'DROP ROUTINE ' || pawl_run_a0f8f1a6_routines(); END $$;
@@ -836,11 +852,11 @@ DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), 
 CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 4, 'a2f494cfc81c9066', 3, ((SELECT note FROM "cf_map_schema_version" WHERE id = 1)))
+INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 4, '63220526bc04ac74', 3, ((SELECT note FROM "cf_map_schema_version" WHERE id = 1)))
 ON CONFLICT (id) DO UPDATE SET (schema_version, checksum, min_build, note) = (excluded.schema_version, excluded.checksum, excluded.min_build, excluded.note);
 CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_binary_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_binary_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 4, 'a2f494cfc81c9066', 3, ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1)))
+INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 4, '63220526bc04ac74', 3, ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1)))
 ON CONFLICT (id) DO UPDATE SET (schema_version, checksum, min_build, note) = (excluded.schema_version, excluded.checksum, excluded.min_build, excluded.note);
 COMMIT;
