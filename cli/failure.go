@@ -131,7 +131,8 @@ func (f *failure) addStatement(refused *driver.StatementError) {
 		f.File = refused.Statement.File
 	}
 	redact := refused.Statement.Redact
-	f.SQLState, f.Detail, f.Hint, f.Context = refused.Code, redact(refused.Detail), redact(refused.Hint), redact(refused.Context)
+	f.SQLState = refused.Code
+	f.Detail, f.Hint, f.Context = redact(refused.Detail), redact(refused.Hint), redact(refused.Context)
 	f.Advice = cmp.Or(refused.Advice, f.Advice)
 
 	brief := *refused

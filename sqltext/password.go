@@ -22,7 +22,8 @@ const (
 
 	// passwordNearby matches SQL that has the value at some distance, or misquoted.
 	passwordNearby = `\b(?:create|alter|set)\s+(?:role|user|group)\b[^;]*password|\bset\s+password\b|\bcrypt\s*\(` +
-		`|\binto\b[^;]*` + passwordWord + `|` + passwordWord + `\w*(?:\s+\w+\s*:|\s*:?)=|` + passwordWord + "['\"`]\\s*[,=]"
+		`|\binto\b[^;]*` + passwordWord + `|` + passwordWord + `\w*(?:\s+\w+\s*:|\s*:?)=` +
+		`|` + passwordWord + "['\"`]\\s*[,=]"
 )
 
 // The patterns are compiled for the first error, and not at every program's start.

@@ -61,14 +61,14 @@ func TestRedact(t *testing.T) {
 		{role, `role "nobody" does not exist`, `role "nobody" does not exist`},
 		{role, `syntax error at or near "'x'"`, `syntax error at or near ***`},
 		{role, `Failing row contains (x, x, next).`, `Failing row contains (***, ***, next).`},
-		{"CREATE USER a IDENTIFED BY 'x' PASSWORD EXPIRE", "use near 'IDENTIFED BY 'x' PASS...' at line 1", "use near ***"},
+		{"CREATE USER a BYE 'x' PASSWORD EXPIRE", "use near 'BYE 'x' PASS...' at line 1", "use near ***"},
 		{
 			"SELECT make_role()",
 			"SQL statement \"CREATE ROLE app PASSWORD 'x\ny'\"\nPL/pgSQL function make_role() line 3 at EXECUTE",
 			"SQL statement \"CREATE ROLE app ***\nPL/pgSQL function make_role() line 3 at EXECUTE",
 		},
 		{"SELECT 'x' 'y'", `syntax error at or near "'y'"`, `syntax error at or near "'y'"`},
-		{role, `column "password" of relation "users" does not exist`, `column "password" of relation "users" does not exist`},
+		{role, `column "password" does not exist`, `column "password" does not exist`},
 		{role, `function crypt(unknown, text) does not exist`, `function crypt(unknown, text) does not exist`},
 		{role, `Unknown column 'password' in 'field list'`, `Unknown column 'password' in 'field list'`},
 	} {

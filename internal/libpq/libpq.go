@@ -82,13 +82,15 @@ func spellOutTransport(text string) (string, error) {
 		return "", err
 	}
 	given := parameters(conn.RuntimeParams)
-	if addresses := given.take("hostaddr", "PGHOSTADDR"); addresses != "" && slices.ContainsFunc(endpoints(conn), isSocket) {
+	addresses := given.take("hostaddr", "PGHOSTADDR")
+	if addresses != "" && slices.ContainsFunc(endpoints(conn), isSocket) {
 		text = With(text, "host", addresses)
 		if conn, err = pgconn.ParseConfig(text); err != nil {
 			return "", err
 		}
 	}
-	if strings.HasPrefix(given.take("requiressl", "PGREQUIRESSL"), "1") && slices.ContainsFunc(endpoints(conn), isPlainTCP) {
+	requiresTLS := strings.HasPrefix(given.take("requiressl", "PGREQUIRESSL"), "1")
+	if requiresTLS && slices.ContainsFunc(endpoints(conn), isPlainTCP) {
 		text = With(text, "sslmode", "require")
 	}
 	return text, nil
@@ -124,7 +126,8 @@ func refuseUnsupported(conn *pgconn.Config, given parameters) error {
 	} {
 		value := given.take(demand.name, demand.variable)
 		if value != "" && demand.applies && !slices.Contains(demand.optional, value) {
-			return fmt.Errorf("%s (or %s) asks pawl to %s, which it cannot do: remove it, or run the output of plan in psql: %w",
+			return fmt.Errorf("%s (or %s) asks pawl to %s, which it cannot do: "+
+				"remove it, or run the output of plan in psql: %w",
 				demand.name, demand.variable, demand.what, errors.ErrUnsupported)
 		}
 	}
@@ -133,12 +136,13 @@ func refuseUnsupported(conn *pgconn.Config, given parameters) error {
 
 func limitTLSVersions(conn *pgconn.Config, given parameters) error {
 	versions := map[string]uint16{
-		"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13,
+		"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11,
+		"tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13,
 	}
 	least, leastKnown := versions[strings.ToLower(given.take("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"))]
 	most, mostKnown := versions[strings.ToLower(given.take("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"))]
 	if !leastKnown || !mostKnown {
-		return errors.New("ssl_min_protocol_version and ssl_max_protocol_version take TLSv1, TLSv1.1, TLSv1.2 or TLSv1.3")
+		return errors.New("ssl_min_protocol_version and ssl_max_protocol_version take TLSv1 to TLSv1.3")
 	}
 	for _, e := range endpoints(conn) {
 		if usesTLS(e) {

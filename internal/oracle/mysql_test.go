@@ -24,11 +24,12 @@ func TestMySQL(t *testing.T) {
 	server := newMySQLDatabase(t)
 	shell := findShell(t, "mariadb", "mysql")
 	server.exec(t, "CREATE ROLE IF NOT EXISTS helper; GRANT helper TO CURRENT_USER")
+	allInnoDB := strings.NewReplacer("MyISAM", "InnoDB", "MEMORY", "InnoDB").Replace(mysqlTables)
 
 	tryHistories(t, backend{
 		grammar:     mysqlGrammar(strings.Contains(server.lines(t, "SELECT VERSION()")[0], "MariaDB")),
 		newDatabase: newMySQLDatabase,
-		starts:      []string{mysqlTables, strings.NewReplacer("MyISAM", "InnoDB", "MEMORY", "InnoDB").Replace(mysqlTables)},
+		starts:      []string{mysqlTables, allInnoDB},
 		empty: func(t *testing.T, db database) {
 			db.exec(t, "DROP TABLE IF EXISTS "+strings.Join(append(db.lines(t, "SHOW TABLES"), "nothing"), ", "))
 		},

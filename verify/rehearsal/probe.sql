@@ -5,7 +5,9 @@ CREATE UNLOGGED TABLE pawl_verify.clock ();
 
 -- Each probe adds a row for the next. Updating one row would leave a chain of
 -- versions that grows for as long as the transaction lasts.
-CREATE UNLOGGED TABLE pawl_verify.handover (turn int PRIMARY KEY, existing oid, described oid, carried oid[], counts int8[]);
+CREATE UNLOGGED TABLE pawl_verify.handover (
+	turn int PRIMARY KEY, existing oid, described oid, carried oid[], counts int8[]
+);
 INSERT INTO pawl_verify.handover VALUES (0, 0, 0);
 
 CREATE FUNCTION pawl_verify.observe(

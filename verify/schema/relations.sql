@@ -67,7 +67,8 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 			CASE a.attcompression WHEN 'p' THEN 'COMPRESSION pglz' WHEN 'l' THEN 'COMPRESSION lz4' END,
 			'STATISTICS ' || nullif(a.attstattarget, -1),
 			-- Some builds give every column a pg_attver, which is new each time. pg_dump leaves it out too.
-			CASE WHEN a.attoptions IS NOT NULL OR a.attfdwoptions IS NOT NULL THEN (SELECT 'WITH (' || string_agg(option, ', ') || ')'
+			CASE WHEN a.attoptions IS NOT NULL OR a.attfdwoptions IS NOT NULL THEN (
+				SELECT 'WITH (' || string_agg(option, ', ') || ')'
 				FROM unnest(a.attoptions || a.attfdwoptions) option WHERE NOT starts_with(option, 'pg_attver=')) END),
 		'comment', {{comment "pg_class" "c.oid" "a.attnum"}},
 		'position', a.attnum, 'type', format_type(a.atttypid, a.atttypmod), 'typeid', a.atttypid::int8,

@@ -181,7 +181,8 @@ func TestAColumnsVersionInTheCatalogIsNoPartOfIt(t *testing.T) {
 	t.Parallel()
 	snapshot := after(t, connect(t, pgtest.Database(t)), `CREATE TABLE t (a int, b int);
 		UPDATE pg_attribute SET attoptions = '{pg_attver=7}' WHERE attrelid = 't'::regclass AND attname = 'a';
-		UPDATE pg_attribute SET attoptions = '{pg_attver=7,n_distinct=5}' WHERE attrelid = 't'::regclass AND attname = 'b'`)
+		UPDATE pg_attribute SET attoptions = '{pg_attver=7,n_distinct=5}'
+			WHERE attrelid = 't'::regclass AND attname = 'b'`)
 	assert.Contains(t, written(t, snapshot), "  column a integer\n  column b integer WITH (n_distinct=5)\n")
 }
 
