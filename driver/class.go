@@ -17,6 +17,10 @@ type Class struct {
 	// in a file that commits in parts and does not say how.
 	Joins bool
 
+	// Follows is set if the statement reads what the one before it left, as
+	// MySQL's ROW_COUNT() does, so that no record of progress may come between them.
+	Follows bool
+
 	// Commits is set for a block that spells out a COMMIT, and MayCommit for a
 	// call of a procedure, whose text is not at hand.
 	Commits, MayCommit bool

@@ -8,7 +8,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// Unit is work that commits as a whole: its steps, then its changes.
+// Unit is work that commits as a whole: its steps, then its changes. Without
+// TransactionalDDL it holds one file at most, and the lock may end with each file.
 type Unit struct {
 	Steps   []Step
 	Changes []Change

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,7 +24,7 @@ const (
 
 	openTransactions = `SELECT CONCAT(p.ID, ':', x.trx_started), p.ID, p.USER, 'may be unrelated', TIMESTAMPDIFF(SECOND, x.trx_started, NOW()), ''
 	FROM information_schema.INNODB_TRX AS x JOIN information_schema.PROCESSLIST AS p ON p.ID = x.trx_mysql_thread_id
-	WHERE p.ID <> CONNECTION_ID() AND p.DB = %s`
+	WHERE p.ID <> CONNECTION_ID() AND %s`
 )
 
 const (
@@ -34,43 +35,64 @@ const (
 	suspectFor = 5 * time.Second
 )
 
-// suspects are the database's open transactions, when nothing tells which of
-// them holds the table.
-type suspects struct {
-	of          *driver.StatementError
-	since, read time.Time
-	sessions    []driver.Session
+// blockage is what a contended statement waited for.
+type blockage struct {
+	// The watcher finds these, if the server tells it. The database is set for a
+	// metadata lock, and the ids of the holders for a row.
+	database, table string
+	rowHolders      []string
 
-	// exact is set if the server has named the holders, so that nobody is a suspect.
+	// exact is set once the server has named the holders of a metadata lock.
 	exact bool
+
+	// transactions are the open ones as they were last read.
+	transactions []driver.Session
+	since, read  time.Time
+}
+
+// attribute starts the account of a contended statement.
+func (b *blockage) attribute(contended *driver.StatementError) {
+	contended.Table, b.since = b.table, time.Now()
 }
 
 // Blockers asks the Performance Schema, which MariaDB has off by default, and
 // failing that InnoDB, which needs the PROCESS privilege.
 func (c *conn) Blockers(ctx context.Context, contended *driver.StatementError) ([]driver.Session, error) {
-	s := &c.suspects
-	if s.of != contended {
-		*s = suspects{of: contended, since: time.Now()}
+	b := &c.blocked
+	if len(b.rowHolders) > 0 {
+		holders, err := c.transactions(ctx, "p.ID IN ("+strings.Join(b.rowHolders, ", ")+")")
+		for i := range holders {
+			holders[i].State, holders[i].Table = "", b.table
+		}
+		return holders, err
 	}
-	holders, err := c.sessions(ctx, tableHolders)
+	holders, err := c.sessions(ctx, tableHolders, dialect.QuoteText(cmp.Or(b.database, c.schema)))
 	if err != nil {
 		return nil, err
 	}
-	names := namesIn(contended.Statement)
+	names := map[string]bool{strings.ToLower(b.table): true}
+	if b.table == "" {
+		names = namesIn(contended.Statement)
+	}
 	holders = slices.DeleteFunc(holders, func(holder driver.Session) bool { return !names[strings.ToLower(holder.Table)] })
-	if s.exact = s.exact || len(holders) > 0; s.exact || time.Since(s.since) > suspectFor {
+	if b.exact = b.exact || len(holders) > 0; b.exact || time.Since(b.since) > suspectFor {
 		return holders, nil
 	}
-	if time.Since(s.read) > listRenewal {
-		s.sessions, err = c.sessions(ctx, openTransactions)
-		s.read = time.Now()
+	return c.transactions(ctx, "p.DB = "+dialect.QuoteText(c.schema))
+}
+
+func (c *conn) transactions(ctx context.Context, condition string) (_ []driver.Session, err error) {
+	b := &c.blocked
+	if time.Since(b.read) > listRenewal {
+		b.transactions, err = c.sessions(ctx, openTransactions, condition)
+		b.read = time.Now()
 	}
-	return slices.Clone(s.sessions), err
+	return slices.Clone(b.transactions), err
 }
 
 // sessions returns none if the server will not say.
-func (c *conn) sessions(ctx context.Context, query string) ([]driver.Session, error) {
-	rows, err := sqlledger.Query(ctx, c.sql, fmt.Sprintf(query, dialect.QuoteText(c.schema)))
+func (c *conn) sessions(ctx context.Context, query, argument string) ([]driver.Session, error) {
+	rows, err := sqlledger.Query(ctx, c.sql, fmt.Sprintf(query, argument))
 	if connectionFailed(err) {
 		return nil, err
 	}
@@ -83,7 +105,8 @@ func (c *conn) sessions(ctx context.Context, query string) ([]driver.Session, er
 	return sessions, nil
 }
 
-// namesIn returns the names near a statement's start, where its tables are.
+// namesIn returns the names near a statement's start, where its tables are. It
+// serves when there was no watcher to see which table the statement waited for.
 func namesIn(statement sqltext.Statement) map[string]bool {
 	names := map[string]bool{}
 	for _, token := range sqlledger.Head(dialect, statement, 1000) {

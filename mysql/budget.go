@@ -2,134 +2,130 @@ package mysql
 
 import (
 	"context"
-	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// meter keeps statements within the lock budget, for one call to Apply.
-type meter struct {
-	conn *conn
-	wait time.Duration
+// No handler can catch KILL QUERY, and any handler can catch a lock's timeout.
+// So the watcher keeps statements to the lock budget, and the server's timeouts
+// are shortened only for statements that run no handler.
 
-	// left is what the current unit may still wait.
-	left time.Duration
+var errInterrupted = errors.New("the statement was interrupted")
 
-	// watcher is the second connection, if one is at hand.
-	watcher *sql.Conn
-
-	// alone is set if the pool has none to spare.
-	alone bool
-}
-
-// reserve takes the watcher from a bounded pool in good time: once a statement
-// waits, the program's own queries pile up behind it and use the pool up.
-func (m *meter) reserve(ctx context.Context) {
-	stats := m.conn.pool.Stats()
-	if m.watcher != nil || m.alone || stats.MaxOpenConnections == 0 {
-		return
+// changeSchema sends DDL within the lock budget.
+func (r *unitRun) changeSchema(ctx context.Context, statement sqltext.Statement, text string) error {
+	if r.borrowSpare(ctx, r.wait) != nil {
+		return r.watched(ctx, task{Statement: statement, effect: changesSchema}, text)
 	}
-	if stats.MaxOpenConnections > 1 {
-		patience := time.Second
-		if stats.InUse >= stats.MaxOpenConnections {
-			patience = m.wait
+	if err := r.shortenTimeouts(ctx); err != nil {
+		return err
+	}
+	err := r.exec(ctx, text)
+	if !connectionFailed(err) {
+		if err := r.restoreTimeouts(ctx); err != nil {
+			return err
 		}
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		m.watcher, _ = m.conn.pool.Conn(ctx)
 	}
-	m.alone = m.watcher == nil
+	return refusal(ctx, statement, err)
 }
 
-func (m *meter) release() {
-	if m.watcher != nil {
-		m.watcher.Close()
-		m.watcher = nil
+// needsServerTimeouts reports whether the watcher would miss a wait of these
+// statements, and a timeout can safely end it instead.
+func (r *unitRun) needsServerTimeouts(ctx context.Context, tasks []task) bool {
+	unsafe := func(t task) bool {
+		return t.commits || t.handles || t.hidden || !r.canInterrupt(t) ||
+			hasWord(t.SQL, "lock_wait_timeout", "innodb_lock_wait_timeout")
 	}
+	return !tasks[0].commits && (!r.seesRowWaits || r.borrowSpare(ctx, r.wait) == nil) && !slices.ContainsFunc(tasks, unsafe)
 }
 
-// exec runs a statement that may be interrupted and run again, and reports
-// whether it gave up on a lock.
-func (m *meter) exec(ctx context.Context, statement string, want limits) (contended bool, err error) {
-	m.reserve(ctx)
-	want.metadata, want.rows = wholeSeconds(m.wait), wholeSeconds(m.wait)
+func (r *unitRun) shortenTimeouts(ctx context.Context) error {
+	const set = "SET SESSION lock_wait_timeout = %s, innodb_lock_wait_timeout = %s"
+	own, err := sqlledger.Query(ctx, r.sql, "SELECT @@lock_wait_timeout, @@innodb_lock_wait_timeout"+noLimit)
+	if err != nil {
+		return err
+	}
+	r.ownTimeouts = fmt.Sprintf(set, own[0][0], own[0][1])
+	tables := wholeSeconds(r.wait)
 	// MariaDB can also decline to queue at all, which is nearer to a short wait.
-	declines := m.alone && m.conn.lock.mariaDB && m.wait < time.Second/2
-	if declines {
-		want.metadata = "0"
+	if r.spare.sql == nil && r.lock.mariaDB && r.wait < time.Second/2 {
+		tables = "0"
 	}
-	if err := m.conn.limit(ctx, want); err != nil {
-		return false, err
-	}
-	if m.alone {
-		err := m.conn.exec(ctx, statement)
-		return gaveUpOnLock(err), err
-	}
+	return r.exec(ctx, fmt.Sprintf(set, tables, wholeSeconds(r.wait)))
+}
 
-	watching, stop := context.WithCancel(ctx)
+func (r *unitRun) restoreTimeouts(ctx context.Context) error {
+	if r.ownTimeouts == "" {
+		return nil
+	}
+	err := r.exec(ctx, r.ownTimeouts)
+	r.ownTimeouts, r.spent = "", r.spent || err != nil
+	return err
+}
+
+// watched sends a statement that may be interrupted and run again.
+func (r *unitRun) watched(ctx context.Context, t task, text string) error {
+	stop := r.watch(ctx, t.effect)
+	err := r.exec(ctx, text)
+	if !stop() {
+		return refusal(ctx, t.Statement, err)
+	}
+	r.absorbInterrupt(ctx)
+	if err == nil && (t.effect == maintainsTable || r.began && !t.commits) {
+		// SLEEP() and OPTIMIZE TABLE take an interrupt without an error.
+		return describeRefusal(t.Statement, errInterrupted)
+	}
+	r.interrupted = err != nil
+	return refusal(ctx, t.Statement, err)
+}
+
+// absorbInterrupt takes one that came too late, and would hit the next statement instead.
+func (r *unitRun) absorbInterrupt(ctx context.Context) { _ = r.exec(ctx, "DO 0") }
+
+// watch interrupts what the session is running once that has waited for the rest
+// of the budget. The function that it returns ends the watch, and says if it did.
+func (r *unitRun) watch(ctx context.Context, e effect) (stop func() (interrupted bool)) {
+	if r.borrowSpare(ctx, r.wait) == nil {
+		return func() bool { return false }
+	}
+	watching, cancel := context.WithCancel(ctx)
 	var (
 		watcher sync.WaitGroup
 		killed  bool
+		w       = lookout{spare: &r.spare, lock: r.lock, effect: e, seesRows: r.seesRowWaits && e != changesSchema}
 	)
-	watcher.Go(func() { killed = m.watch(watching) })
-	err = m.conn.exec(ctx, statement)
-	stop()
-	watcher.Wait()
-	if killed {
-		// An interrupt that came too late would hit the next statement instead.
-		_ = m.conn.exec(ctx, "DO 0")
-	}
-	return gaveUpOnLock(err) || killed && number(err) == interrupted, err
-}
-
-// watch interrupts the statement once it has waited for the rest of the budget.
-// If it cannot, the server's own limit of whole seconds still stands.
-func (m *meter) watch(ctx context.Context) (killed bool) {
-	lock := m.conn.lock
-	interval := min(max(m.wait/5, 5*time.Millisecond), 50*time.Millisecond)
-	// Most statements are over before the first look.
-	for pause := max(m.left/2, interval); ; pause = interval {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return false
+	watcher.Go(func() {
+		if killed = w.outwait(watching, &r.left, r.wait); killed {
+			r.blocked = w.blockage(ctx)
+			_, _ = r.spare.ask(ctx, "KILL QUERY "+r.lock.id)
 		}
-		waiting, err := m.ask(ctx, "SELECT STATE LIKE 'Waiting for %lock' AND "+lock.isOwnSession()+
-			" FROM information_schema.PROCESSLIST WHERE ID = "+lock.id)
-		if err != nil || ctx.Err() != nil {
-			return false
-		}
-		if len(waiting) == 0 || waiting[0][0] != "1" {
-			continue
-		}
-		if m.left -= pause; m.left <= 0 {
-			_, _ = m.ask(ctx, "KILL QUERY "+lock.id)
-			return true
-		}
+	})
+	return func() bool {
+		cancel()
+		watcher.Wait()
+		r.interrupted = r.interrupted || killed
+		return killed
 	}
 }
 
-func (m *meter) second(ctx context.Context) (_ *sql.Conn, err error) {
-	if m.watcher == nil {
-		m.watcher, err = m.conn.pool.Conn(ctx)
+// awaitTables comes before DDL that cannot be interrupted, as inside a procedure.
+// It waits within the budget until nobody is using the tables, and so the DDL
+// itself seldom has to. It does nothing if the role may not lock tables.
+func (r *unitRun) awaitTables(ctx context.Context, t task) error {
+	if len(t.altered) == 0 || r.file.lockedTables {
+		return nil
 	}
-	return m.watcher, err
-}
-
-func (m *meter) ask(ctx context.Context, query string) (driver.Rows, error) {
-	watcher, err := m.second(ctx)
-	if err != nil {
-		return nil, err
+	r.sawCommit = true
+	err := r.changeSchema(ctx, t.Statement, "LOCK TABLES "+strings.Join(t.altered, " WRITE, ")+" WRITE")
+	if r.interrupted || gaveUpOnLock(err) || connectionFailed(err) {
+		return err
 	}
-	// Cancelling a query would cost the pool its connection.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-	defer cancel()
-	rows, err := sqlledger.Query(ctx, watcher, query)
-	if err != nil {
-		m.release()
-	}
-	return rows, err
+	return r.exec(ctx, "UNLOCK TABLES")
 }

@@ -20,11 +20,12 @@ func (classifier) Classify(statement sqltext.Statement) driver.Class {
 	case statement.Kind != sqltext.Ordinary && statement.Kind != sqltext.Setting:
 		return driver.Class{Kind: statement.Kind}
 	case isSetting(head):
-		return driver.Class{Kind: sqltext.Setting}
+		return driver.Class{Kind: sqltext.Setting, Follows: sessionWord(statement) != ""}
 	case worksOnRows(head), isTemporary(head):
-		return driver.Class{Kind: sqltext.Ordinary, Joins: true}
+		return driver.Class{Kind: sqltext.Ordinary, Joins: true, Follows: sessionWord(statement) != ""}
 	}
-	return driver.Class{Kind: sqltext.NonTransactional, MayCommit: head.At("call"), Repeatable: isRepeatable(head)}
+	runsUnseen := startsWithAny(head, "call", "execute", "begin", "if", "case", "loop", "repeat", "while", "for")
+	return driver.Class{Kind: sqltext.NonTransactional, MayCommit: runsUnseen, Repeatable: isRepeatable(head)}
 }
 
 // firstWords returns the start of the statement that the server will run. It
@@ -73,11 +74,13 @@ func isSavepoint(head sqltext.Cursor) bool {
 	return startsWithAny(head, "savepoint", "release") || head.At("rollback", "to") || head.At("rollback", "work", "to")
 }
 
+// isSetting leaves out the kinds of SET whose effect outlasts the session.
 func isSetting(head sqltext.Cursor) bool {
-	if head.At("set", "password") || head.At("set", "default", "role") {
-		return false
+	if head.Accept("set") {
+		head.Accept("@@")
+		return !head.AcceptAny("password", "global", "persist", "persist_only") && !head.At("default", "role")
 	}
-	return startsWithAny(head, "set", "use", "prepare", "deallocate") || head.At("drop", "prepare")
+	return startsWithAny(head, "use", "prepare", "deallocate") || head.At("drop", "prepare")
 }
 
 func worksOnRows(head sqltext.Cursor) bool {

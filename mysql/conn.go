@@ -32,22 +32,39 @@ type conn struct {
 	lock     *heldLock
 	expected *sqlledger.Expected
 	file     fileState
-	suspects suspects
+	spare    spare
+	blocked  blockage
 
-	// batched counts the statements that were sent in blocks.
-	batched int
+	// catalog is nil until a statement needs it, and again after a change of schema.
+	catalog *catalog
 
-	// postponed restore variables once the transaction has ended.
-	postponed []string
+	// seesRowWaits is set once the catalog has shown that the role may ask who waits for a row.
+	seesRowWaits bool
+
+	// used is set once a file has ended that may have left something in the
+	// session, so that the next file needs another.
+	used bool
 
 	// spent is set once the session may hold anything that pawl cannot undo.
 	spent bool
 }
 
-func (c *conn) exec(ctx context.Context, statement string) error {
-	_, err := c.sql.ExecContext(ctx, statement)
-	return err
+func (c *conn) exec(ctx context.Context, statements ...string) error {
+	return execOn(ctx, c.sql, statements...)
 }
+
+// execOn stops at the first statement that fails.
+func execOn(ctx context.Context, on *sql.Conn, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := on.ExecContext(ctx, statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// noLimit ends a query that a file's sql_select_limit must not cut short.
+const noLimit = " LIMIT 18446744073709551615"
 
 // sessionFacts is what a read needs to know of the session, as one value.
 const sessionFacts = "CONCAT_WS(' ', @@read_only, @@autocommit, IFNULL(DATABASE(), ''))"
@@ -116,13 +133,8 @@ func (c *conn) Query(ctx context.Context, queries ...string) ([]driver.Rows, err
 	} else if err != nil {
 		return nil, err
 	}
-	answers, err := sqlledger.Queries(ctx, c.sql, queries)
-	if c.lock == nil || !gaveUpOnLock(err) {
-		return answers, err
-	}
-	// The lock budget is not for a policy's queries.
-	if err := c.limit(ctx, c.resting()); err != nil {
-		return nil, err
+	if c.lock != nil {
+		c.lock.asked = append(c.lock.asked, queries...)
 	}
 	return sqlledger.Queries(ctx, c.sql, queries)
 }
@@ -139,6 +151,7 @@ func (c *conn) enterSchema(ctx context.Context) error {
 
 func (c *conn) Close(ctx context.Context) error {
 	lock := c.lock
+	c.spare.release()
 	unlock := c.Unlock
 	if c.spent && lock != nil {
 		unlock = c.releaseNames // closing sees to the rest

@@ -1,6 +1,8 @@
 package mysql
 
 import (
+	"strings"
+
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -9,14 +11,21 @@ import (
 type effect uint8
 
 const (
-	// changesRows can be rolled back.
+	// changesRows stays within a transaction.
 	changesRows effect = iota
 
-	// changesSchema commits what came before it, and then takes effect as a whole.
+	// changesSession is a setting.
+	changesSession
+
+	// changesSchema commits what came before it, and then takes effect as a
+	// whole. It runs no stored code.
 	changesSchema
 
-	// changesSession stores nothing.
-	changesSession
+	// fillsTable is CREATE TABLE … SELECT, which commits and may run stored code.
+	fillsTable
+
+	// maintainsTable is OPTIMIZE TABLE and its like, which report a failure as a row.
+	maintainsTable
 
 	// runsPrepared is one statement, of a kind that cannot be seen.
 	runsPrepared
@@ -25,30 +34,73 @@ const (
 	runsMany
 )
 
-// maySet reports whether a statement can leave system variables changed.
-func (e effect) maySet() bool { return e != changesRows && e != changesSchema }
+var schemaWords = []string{"alter", "create", "drop", "rename", "truncate"}
 
-// words returns a statement's first tokens, seen through a /*! */ around them.
-func words(statement sqltext.Statement) []sqltext.Token {
-	const most = 12
-	head := sqlledger.Head(dialect, statement, most)
-	if head[0].Kind != sqltext.CodeComment {
-		return head
-	}
-	return sqlledger.Head(dialect, sqltext.Statement{SQL: head[0].Value()}, most)
-}
-
-func effectOf(head []sqltext.Token) effect {
-	switch first := head[0]; {
-	case sqlledger.IsAny(first, "insert", "update", "delete", "replace", "select", "with", "do", "load"):
-		return changesRows
-	case sqlledger.IsAny(first, "set", "use", "prepare", "deallocate") && !head[1].Is("statement"):
+func effectOf(statement sqltext.Statement) effect {
+	head := firstWords(statement)
+	switch {
+	case isSetting(head):
 		return changesSession
-	case first.Is("execute"):
+	case worksOnRows(head), isTemporary(head), isSavepoint(head), head.At("load"):
+		return changesRows
+	case head.At("execute"):
 		return runsPrepared
-	case sqlledger.IsAny(first, "alter", "create", "drop", "rename", "truncate", "grant", "revoke", "lock", "unlock", "flush", "set"):
+	case startsWithAny(head, "analyze", "optimize", "check") && isRepeatable(head):
+		return maintainsTable
+	case (head.At("create", "table") || head.At("create", "or", "replace", "table")) && hasWord(statement.SQL, "select"):
+		return fillsTable
+	case startsWithAny(head, schemaWords...), startsWithAny(head, "grant", "revoke", "lock", "unlock", "flush", "set"):
 		return changesSchema
 	}
-	// Among these are OPTIMIZE and its like, which report a timeout as a row.
 	return runsMany
+}
+
+// runsCode reports whether a statement can set off a trigger or a routine.
+func (e effect) runsCode() bool { return e != changesSchema && e != maintainsTable }
+
+// mayCommit reports whether a statement can end the open transaction.
+func mayCommit(statement sqltext.Statement, e effect) bool {
+	return e != changesRows && (e != changesSession || hasWord(statement.SQL, "autocommit"))
+}
+
+func locksTables(statement sqltext.Statement) bool {
+	head := firstWords(statement)
+	return head.Accept("lock") && head.AcceptAny("table", "tables")
+}
+
+func hasWord(text string, words ...string) bool {
+	for token := range codeTokens(text) {
+		if sqlledger.IsAny(token, words...) {
+			return true
+		}
+	}
+	return false
+}
+
+var (
+	// pureWords may stand before a parenthesis in a setting that evaluates nothing.
+	pureWords = strings.Fields("concat concat_ws replace if ifnull coalesce nullif trim cast convert char and or not in")
+
+	// changingWords read something that changes with no SET, or set what the next statement uses up.
+	changingWords = strings.Fields(`select global persist persist_only value nextval currval
+		current_timestamp current_date current_time localtime localtimestamp utc_date utc_time utc_timestamp
+		insert_id last_insert_id identity rand_seed1 rand_seed2 warning_count error_count`)
+)
+
+// evaluatesNothing reports whether a statement is a setting that reads only
+// constants and variables. It writes no row, and gives the same result again.
+func evaluatesNothing(statement sqltext.Statement) bool {
+	if !isSetting(firstWords(statement)) {
+		return false
+	}
+	var previous sqltext.Token
+	for token := range codeTokens(statement.SQL) {
+		calls := token.Is("(") && previous.IsName() && !sqlledger.IsAny(previous, pureWords...)
+		changes := !previous.Is("@") && sqlledger.IsAny(token, changingWords...)
+		if calls || changes || previous.Is("@@") && token.Is("timestamp") {
+			return false
+		}
+		previous = token
+	}
+	return true
 }

@@ -43,7 +43,7 @@ func TestDumpOfAMyISAMTableWithGTIDs(t *testing.T) {
 
 func TestRowsThatARollbackLeavesAreNotInsertedAgain(t *testing.T) {
 	db := open(t, mysqltest.Database(t))
-	require.ErrorContains(t, up(t.Context(), db, files(createMyISAMLog, logs("'a'")+logs("absent"))), "has kept the changes")
+	require.ErrorContains(t, up(t.Context(), db, files(createMyISAMLog, logs("'a'")+logs("absent"))), "has kept changes")
 	require.ErrorIs(t, up(t.Context(), db, files(createMyISAMLog, logs("'a'")+logs("'b'"))), stepwise.ErrInterrupted)
 	require.Equal(t, "a", value(t, db, entries))
 }

@@ -26,8 +26,8 @@ const (
 	deadlock           = 1213
 	notRolledBack      = 1196
 	globalVariable     = 1229
+	wrongValue         = 1231
 	readOnlyVariable   = 1238
-	interrupted        = 1317
 	readOnlyInSession  = 1621
 	mixesEngines       = 1785
 	connectionKilled   = 1927
@@ -50,9 +50,9 @@ func connectionFailed(err error) bool {
 	return err != nil && (n == 0 || n == shuttingDown || n == connectionKilled || n == idleTooLong)
 }
 
-// refusal describes a statement's failure, unless the cause lies elsewhere.
+// refusal describes a statement's failure, unless that has been done or the cause lies elsewhere.
 func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
-	if err == nil || ctx.Err() != nil || connectionFailed(err) {
+	if _, described := errors.AsType[*driver.StatementError](err); described || err == nil || ctx.Err() != nil || connectionFailed(err) {
 		return err
 	}
 	return describeRefusal(statement, err)
@@ -73,6 +73,11 @@ func describeRefusal(statement sqltext.Statement, err error) *driver.StatementEr
 		refused.Position = position(statement.SQL, server.Message)
 	}
 	return refused
+}
+
+// refuse describes a statement that pawl will not send.
+func refuse(statement sqltext.Statement, cause error, message, advice string) error {
+	return &driver.StatementError{Statement: statement, Message: message, Advice: advice, Err: cause}
 }
 
 // position finds the text that a syntax error quotes.

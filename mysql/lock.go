@@ -19,12 +19,15 @@ import (
 
 // heldLock is the lock, and the session that holds it.
 type heldLock struct {
-	// names are literals. The last is unique to this session, and proves to
-	// another connection that it has reached the same server.
+	// names are literals: the ledger's own, and then those of other tools.
 	names []string
 
-	// id is the session's.
-	id string
+	// proof is a name unique to this session. It shows another connection that
+	// it has reached the same server.
+	proof string
+
+	// id is the session's, and server identifies the server that it is on.
+	id, server string
 
 	mariaDB bool
 
@@ -34,9 +37,29 @@ type heldLock struct {
 	// applied is set once a transaction may have been opened.
 	applied bool
 
-	// own are the session's limits as it came, and current those it has now.
-	own, current limits
-	idleTimeout  string
+	// asked are the queries that the policy has put since.
+	asked []string
+
+	own         ownSettings
+	idleTimeout time.Duration
+}
+
+// ownSettings are the session's as it came.
+type ownSettings struct{ autocommit, idle, charset, collation string }
+
+// serverIdentity tells apart the servers behind one address.
+const serverIdentity = "CONCAT_WS(':', @@hostname, @@port, @@server_id)"
+
+func wholeSeconds(d time.Duration) string {
+	return strconv.FormatInt(int64(max(1, (d+time.Second-1)/time.Second)), 10)
+}
+
+// holdingSettings have the server hang up on a frozen client, which frees the lock.
+func holdingSettings(idleTimeout time.Duration) string {
+	if idleTimeout <= 0 {
+		return "SET SESSION autocommit = 1"
+	}
+	return "SET SESSION autocommit = 1, wait_timeout = " + wholeSeconds(idleTimeout)
 }
 
 // lockName is a stored format. Names are server-wide, and at most 64 characters.
@@ -44,6 +67,9 @@ func lockName(database string, key int64) string {
 	sum := sha256.Sum256([]byte(strings.ToLower(database)))
 	return fmt.Sprintf("'pawl:%x:%d'", sum[:16], key)
 }
+
+// reservation names the lock that keeps a run's place while it changes connection.
+func reservation(lockName string) string { return strings.TrimSuffix(lockName, "'") + "+'" }
 
 // otherLockNames are in decimal, as golang-migrate has them.
 func otherLockNames(ledger driver.Ledger) (names []string) {
@@ -67,11 +93,8 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 		return driver.State{}, err
 	}
 	if c.lock != nil {
-		c.lock.idleTimeout = c.lock.own.idle
-		if request.IdleTimeout > 0 {
-			c.lock.idleTimeout = wholeSeconds(request.IdleTimeout)
-		}
-		err = c.limit(ctx, c.opening())
+		c.lock.idleTimeout = request.IdleTimeout
+		err = c.exec(ctx, holdingSettings(request.IdleTimeout))
 	}
 	var state driver.State
 	if err == nil {
@@ -98,11 +121,12 @@ func (c *conn) findSchema(ctx context.Context, ledger driver.Ledger) (err error)
 // shared waiter passes through the lock in one statement, and holds nothing.
 func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, shared bool) error {
 	seconds := fmt.Sprintf("IF(VERSION() LIKE '%%MariaDB%%', %.3f, %d)", wait.Seconds(), wait/time.Second)
+	wanted, proof := names, "'pawl:"+rand.Text()+"'"
 	if !shared {
-		names = append(slices.Clip(names), "'pawl:"+rand.Text()+"'")
+		wanted = append(slices.Clip(names), proof)
 	}
-	granted := "1"
-	for i, name := range slices.Backward(names) {
+	granted := "IFNULL(IS_USED_LOCK(" + reservation(names[0]) + ") = CONNECTION_ID(), 1)"
+	for i, name := range slices.Backward(wanted) {
 		timeout := "0"
 		if i == 0 {
 			timeout = seconds
@@ -113,7 +137,8 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 			granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), IF(%s, 1, 0 * RELEASE_LOCK(%[1]s)), 0)", name, timeout, granted)
 		}
 	}
-	rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+granted+", CONNECTION_ID(), VERSION(), "+limitVariables+", "+sessionFacts)
+	rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+granted+", CONNECTION_ID(), "+serverIdentity+", VERSION(), "+
+		sessionFacts+", @@autocommit, @@wait_timeout, @@character_set_client, @@collation_connection"+noLimit)
 	if err != nil {
 		// The statement may have got some of the names before it failed.
 		c.spent = true
@@ -124,8 +149,10 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 		return driver.ErrBusy
 	}
 	if !shared {
-		own := limits{autocommit: row[3], metadata: row[4], rows: row[5], idle: row[6]}
-		c.lock = &heldLock{names: names, id: row[1], mariaDB: strings.Contains(row[2], "MariaDB"), own: own, current: own, facts: row[7]}
+		c.lock = &heldLock{
+			names: names, proof: proof, id: row[1], server: row[2], mariaDB: strings.Contains(row[3], "MariaDB"),
+			facts: row[4], own: ownSettings{autocommit: row[5], idle: row[6], charset: row[7], collation: row[8]},
+		}
 	}
 	return nil
 }
@@ -134,23 +161,29 @@ func (c *conn) Unlock(ctx context.Context) error {
 	if c.lock == nil {
 		return nil
 	}
+	c.spare.release()
 	if c.lock.applied {
-		if err := c.rollBack(ctx); err != nil {
+		if err := cmp.Or(c.exec(ctx, rollbackStatement), c.endFile(ctx)); err != nil {
 			return err
 		}
 	}
-	// The next in line need not wait for the limits.
+	// The next in line need not wait for the settings.
 	own := c.lock.own
 	if err := c.releaseNames(ctx); err != nil {
 		return err
 	}
-	err := c.exec(ctx, own.statement())
+	err := c.exec(ctx, fmt.Sprintf("SET SESSION autocommit = %s, wait_timeout = %s", own.autocommit, own.idle))
 	c.spent = c.spent || err != nil
 	return err
 }
 
 func (c *conn) releaseNames(ctx context.Context) error {
-	err := c.exec(ctx, "DO RELEASE_LOCK("+strings.Join(c.lock.names, "), RELEASE_LOCK(")+")")
+	release := "DO RELEASE_LOCK(" + strings.Join(c.lock.names, "), RELEASE_LOCK(") + "), RELEASE_LOCK(" + c.lock.proof + ")"
+	if c.used || c.file.touched {
+		// The server would free a file's own locks only some time after the connection had closed.
+		release = "DO RELEASE_ALL_LOCKS()"
+	}
+	err := c.exec(ctx, release)
 	if err == nil {
 		c.lock = nil
 	}
@@ -160,7 +193,7 @@ func (c *conn) releaseNames(ctx context.Context) error {
 // isOwnSession is a condition that holds only on the server where this session
 // lives. Behind a load balancer the same id may be somebody else's.
 func (l *heldLock) isOwnSession() string {
-	return fmt.Sprintf("IS_USED_LOCK(%s) = %s", l.names[len(l.names)-1], l.id)
+	return fmt.Sprintf("IS_USED_LOCK(%s) = %s", l.proof, l.id)
 }
 
 // endOwnSession ends what is left on the server of a connection that has failed.

@@ -12,10 +12,11 @@
 // The server cannot wait less than a second for a metadata lock. To keep to the
 // lock budget, the driver watches its statement from a second connection of the
 // pool, and interrupts it when it has waited long enough. A pool of one works,
-// with waits of up to a second.
+// with longer waits.
 //
-// A connection that has run a migration is closed rather than handed back, so
-// nothing that a file did to the session reaches the pool.
+// A connection that has run a migration is closed rather than handed back, and
+// the next file gets another, so nothing that a file did to its session reaches
+// the next file or the pool.
 package mysql
 
 import (
@@ -50,7 +51,9 @@ func New(db *sql.DB) driver.Driver { return database{db} }
 type database struct{ db *sql.DB }
 
 func (database) Backend() driver.Backend {
-	return driver.Backend{Dialect: dialect, Bare: true, Tx: reflect.TypeFor[*sql.Tx](), Classifier: classifier{}}
+	return driver.Backend{
+		Dialect: dialect, Bare: true, Tx: reflect.TypeFor[*sql.Tx](), Classifier: classifier{}, SessionSQL: sessionSQL,
+	}
 }
 
 func (d database) Connect(ctx context.Context) (driver.Conn, error) {

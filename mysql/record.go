@@ -2,9 +2,9 @@ package mysql
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -12,98 +12,217 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-const commitStatement = "COMMIT AND NO CHAIN NO RELEASE"
+// These spell out what completion_type would otherwise decide.
+const (
+	commitStatement   = "COMMIT AND NO CHAIN NO RELEASE"
+	rollbackStatement = "ROLLBACK AND NO CHAIN NO RELEASE"
+)
 
-func (r *unitRun) commit(ctx context.Context, changes []driver.Change) error {
-	writes := []string{r.expected.Handover(changes)}
-	if writes[0] == "" {
-		writes = sqlledger.Writes(r.tables, changes)
-	}
-	if !r.bare || !r.irreversible {
-		err := refusal(ctx, sqlledger.Own("record the version"), r.record(ctx, writes))
-		if refused, ok := errors.AsType[*driver.StatementError](err); ok {
-			refused.Contended = gaveUpOnLock(err) && !r.irreversible
-		}
-		return err
-	}
-	// To report a refusal now would have the statement run again.
-	err := r.record(ctx, writes)
-	for gaveUpOnLock(err) {
-		if err = r.rollBack(ctx); err == nil {
-			err = r.record(ctx, writes)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("record a statement that took effect: %w", err)
-	}
-	return nil
+// transaction is a unit's.
+//
+// Its guard is the unit's IfCutShort. That is the transaction's first write, so
+// any commit takes it along, and a rollback removes it. Where work can last with
+// no commit, the guard is committed beforehand, and taken back if nothing stayed.
+type transaction struct {
+	began bool
+
+	// manual is set while pawl has autocommit off.
+	manual bool
+
+	guard          []driver.Change
+	guardCommitted bool
 }
 
-// record keeps the session's limits where it can, which saves a round trip.
-func (r *unitRun) record(ctx context.Context, writes []string) error {
-	if r.file.recordsApart {
-		return r.recordApart(ctx, writes)
-	}
-	want := r.lock.current
-	// A statement that may have changed the limits may have opened a transaction.
-	mustCommit := want == limits{}
-	if mustCommit || want.metadata == "0" {
-		want = r.limits()
-	}
-	if want.autocommit == "1" && len(writes) > 1 {
-		if mustCommit = true; r.file.lockedTables {
-			want.autocommit = "0" // BEGIN would unlock them
-		} else {
-			writes = append([]string{"BEGIN"}, writes...)
+// safeguards are what some statements need of their transaction.
+type safeguards struct {
+	// lasting is set if they can reach a table with no transactions.
+	lasting bool
+
+	// commits is set if one of them can commit, and reopens if a new transaction must then follow.
+	commits, reopens bool
+}
+
+func (r *unitRun) begin(ctx context.Context, needs safeguards) error {
+	if r.began {
+		if !needs.lasting || r.guardCommitted || r.guard == nil {
+			return nil
 		}
+		r.guardCommitted, r.committed = true, r.committed || r.wrote
+		return r.exec(ctx, "COMMIT AND CHAIN NO RELEASE")
 	}
-	if mustCommit || want.autocommit == "0" {
-		writes = append(writes, commitStatement)
-	}
-	if err := r.limit(ctx, want); err != nil {
-		return err
-	}
-	for _, write := range writes {
-		if err := r.exec(ctx, write); err != nil {
+	if needs.lasting || needs.commits && r.file.recordsApart {
+		if err := r.commitGuard(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
+	if err := r.open(ctx, needs.reopens); err != nil || r.guardCommitted || r.file.recordsApart {
+		return err
+	}
+	r.guard = r.withSession(r.unit.IfCutShort)
+	return r.exec(ctx, sqlledger.Writes(r.tables, r.guard)...)
 }
 
-// lockTables sends a LOCK TABLES so that progress can still be recorded. With
-// GTIDs, MySQL will not lock a version table along with one that has no
-// transactions. A second connection then does the recording, which is no less
-// atomic for such a table.
-func (r *unitRun) lockTables(statement sqltext.Statement, send func(text string) error) error {
-	err := send(withVersionTables(statement, r.tables, r.wide))
-	apart := number(err) == mixesEngines
-	if refused, ok := errors.AsType[*driver.StatementError](err); ok && apart && r.meter.alone {
-		refused.Advice = "let the pool open a second connection, which records the progress while this table is locked"
-	} else if apart {
-		err = send(statement.SQL)
+func (r *unitRun) open(ctx context.Context, reopens bool) error {
+	// START TRANSACTION would unlock the file's tables.
+	if r.began, r.manual = true, reopens || r.file.lockedTables; r.manual {
+		return r.exec(ctx, "SET autocommit = 0")
 	}
+	return r.exec(ctx, "START TRANSACTION")
+}
+
+// closed follows a commit or a rollback.
+func (r *unitRun) closed(ctx context.Context) error {
+	if r.began = false; !r.manual {
+		return nil
+	}
+	r.manual = false
+	return r.exec(ctx, "SET autocommit = 1")
+}
+
+// commitGuard does nothing if the guard has been written already.
+func (r *unitRun) commitGuard(ctx context.Context) error {
+	if r.guard != nil || len(r.unit.IfCutShort) == 0 {
+		return nil
+	}
+	guard := r.withSession(r.unit.IfCutShort)
+	err := r.write(ctx, guard)
 	if err == nil {
-		r.file.lockedTables, r.file.recordsApart = true, apart
+		r.guard, r.guardCommitted = guard, true
 	}
 	return err
 }
 
-func (r *unitRun) recordApart(ctx context.Context, writes []string) error {
-	// This also shows that the session, and so the lock, is still there.
-	if err := r.exec(ctx, commitStatement); err != nil {
-		return err
+// findGuard follows a rollback. A guard that was written inside the transaction
+// shows whether anything has committed since, however that came about.
+func (r *unitRun) findGuard(ctx context.Context) error {
+	if r.guard == nil || r.guardCommitted {
+		return nil
 	}
-	second, err := r.meter.second(ctx)
+	last, on := r.guard[len(r.guard)-1], r.sql
+	if r.file.recordsApart {
+		on = r.spare.sql
+	}
+	shown, err := sqlledger.Value(ctx, on, "SELECT "+r.tables[last.Table].Shows(last)+noLimit)
 	if err != nil {
 		return err
 	}
-	for _, write := range slices.Concat([]string{"BEGIN"}, writes, []string{commitStatement}) {
-		if _, err := second.ExecContext(ctx, write); err != nil {
-			sqltx.Discard(second)
-			r.meter.release()
+	r.guardCommitted = shown == "1"
+	if r.committed = r.guardCommitted && (r.committed || !r.sawCommit); !r.guardCommitted {
+		r.guard = nil
+	}
+	return execOn(ctx, on, rollbackStatement)
+}
+
+// settleGuard leaves the guard of a failed unit in place only if some of its work has stayed.
+func (r *unitRun) settleGuard(ctx context.Context, partial bool) error {
+	if !partial {
+		return r.write(ctx, r.expected.Undo(r.guard))
+	}
+	err := r.commitGuard(ctx)
+	r.expected.Advance(r.guard)
+	return err
+}
+
+// withSession puts the session's description into the notes that ask for it.
+func (c *conn) withSession(changes []driver.Change) []driver.Change {
+	changes = slices.Clone(changes)
+	for i, change := range changes {
+		changes[i].NoteSQL = strings.ReplaceAll(change.NoteSQL, sessionSQL, dialect.QuoteText(c.file.description))
+	}
+	return changes
+}
+
+func (r *unitRun) commit(ctx context.Context) error {
+	if err := r.describeSession(ctx); err != nil {
+		return fmt.Errorf("ask what the file has left in its session: %w", err)
+	}
+	changes := r.withSession(r.unit.Changes)
+	var err error
+	if r.began && !r.file.recordsApart || !r.began && !r.committed {
+		err = refusal(ctx, sqlledger.Own("record the version"), r.write(ctx, changes))
+	} else if err = r.recordCommitted(ctx, changes); err != nil {
+		err = fmt.Errorf("record a statement that took effect: %w", err)
+	}
+	if err == nil {
+		r.expected.Advance(r.guard)
+		r.expected.Advance(changes)
+	}
+	return err
+}
+
+// recordCommitted never reports a refusal, which would have the work run again.
+func (r *unitRun) recordCommitted(ctx context.Context, changes []driver.Change) error {
+	if r.file.recordsApart || len(changes) == 0 {
+		if err := r.exec(ctx, commitStatement); err != nil {
+			return err
+		}
+		if err := r.closed(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
+	err := r.write(ctx, changes)
+	for gaveUpOnLock(err) && !r.file.recordsApart {
+		if err = r.exec(ctx, rollbackStatement); err == nil {
+			r.began = false
+			err = r.write(ctx, changes)
+		}
+	}
+	return err
+}
+
+// write makes changes and commits them, along with the open transaction if there is one.
+func (r *unitRun) write(ctx context.Context, changes []driver.Change) error {
+	writes := sqlledger.Writes(r.tables, changes)
+	switch {
+	case r.file.recordsApart && len(writes) > 0:
+		err := execOn(ctx, r.spare.sql, slices.Concat([]string{"START TRANSACTION"}, writes, []string{commitStatement})...)
+		if err != nil {
+			sqltx.Discard(r.spare.sql)
+		}
+		return err
+	case r.began:
+	case len(writes) > 1:
+		if err := r.open(ctx, false); err != nil {
+			return err
+		}
+	case len(writes) == 0 || !r.used && !r.file.touched:
+		// Nothing can have turned autocommit off.
+		return r.exec(ctx, writes...)
+	}
+	if err := r.exec(ctx, append(writes, commitStatement)...); err != nil {
+		return err
+	}
+	return r.closed(ctx)
+}
+
+// lockTables sends a LOCK TABLES, as in a dump. Until UNLOCK TABLES the session
+// can write to no others, so the spare connection records the progress.
+func (r *unitRun) lockTables(ctx context.Context, statement sqltext.Statement) error {
+	apart, text := r.borrowSpare(ctx, r.wait) != nil, statement.SQL
+	if !apart {
+		text = withVersionTables(statement, r.tables, r.wide)
+	}
+	// It gives up the earlier locks, whether or not it gets the new ones.
+	err := r.changeSchema(ctx, statement, text)
+	if r.file.recordsApart = apart && err == nil; number(err) == mixesEngines {
+		return refuse(statement, err, "with GTIDs, MySQL cannot lock this table along with the version table",
+			"let the pool open a second connection, which records the progress while this table is locked")
+	}
+	return err
+}
+
+// withVersionTables adds those that exist to a LOCK TABLES, for a script or a
+// pool of one, which have no other way to record progress.
+func withVersionTables(statement sqltext.Statement, tables []sqlledger.Table, exist []bool) string {
+	head := sqlledger.Head(dialect, statement, 3)
+	if !head[0].Is("lock") || !locksTables(statement) {
+		return statement.SQL
+	}
+	var added strings.Builder
+	for i, table := range tables {
+		if exist[i] {
+			added.WriteString(table.Name + " WRITE, ")
+		}
+	}
+	return statement.SQL[:head[2].Offset] + added.String() + statement.SQL[head[2].Offset:]
 }

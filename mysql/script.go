@@ -2,9 +2,12 @@ package mysql
 
 import (
 	"bufio"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,7 +18,7 @@ import (
 
 // WriteScript writes for "mysql DATABASE < script", which stops at the first error.
 func (database) WriteScript(w io.Writer, script driver.Script) error {
-	if err := sqlledger.Scriptable(script); err != nil {
+	if err := cmp.Or(sqlledger.Scriptable(script), refuseSharedUnits(script.Units)); err != nil {
 		return err
 	}
 	if script.PlainSQL {
@@ -40,7 +43,12 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 		fmt.Fprint(s, "CREATE DATABASE IF NOT EXISTS "+dialect.QuoteName(schema)+";\n")
 	}
 	s.openSession(true)
-	for _, unit := range script.Units {
+	for i, unit := range script.Units {
+		if !s.open && hasFile(unit) {
+			if err := checkFile(script.Units[i:]); err != nil {
+				return err
+			}
+		}
 		if err := s.unit(unit); err != nil {
 			return err
 		}
@@ -73,8 +81,14 @@ type scribe struct {
 	tables   []sqlledger.Table
 	expected *sqlledger.Expected
 
-	// What the current file has done.
-	open, changedSession bool
+	// What the current file has done, as in [fileState].
+	open, touched, lockedTables bool
+
+	// used is set once a file has ended that may have left something in the session.
+	used bool
+
+	// shortened is set while the lock budget's timeout is in force.
+	shortened bool
 }
 
 // openSession takes the lock, which the shell releases as it exits.
@@ -87,7 +101,6 @@ func (s *scribe) openSession(first bool) {
 	for _, name := range append([]string{own}, otherLockNames(s.script.Ledger)...) {
 		s.require("GET_LOCK("+name+", 3600)", "another migration held the lock for an hour")
 	}
-	fmt.Fprint(s, "SET SESSION lock_wait_timeout = "+wholeSeconds(s.script.LockWait)+";\n")
 	for i, table := range s.tables {
 		if first {
 			fmt.Fprint(s, table.Create()+";\n")
@@ -106,36 +119,56 @@ func (s *scribe) require(condition, message string) {
 	fmt.Fprintf(s, "SET @pawl_ok = %s;\nSET SESSION sql_mode = IF(@pawl_ok, @@sql_mode, %s);\n", condition, dialect.QuoteText(message))
 }
 
+func (s *scribe) send(statements ...string) {
+	for _, statement := range statements {
+		fmt.Fprint(s, statement+";\n")
+	}
+}
+
 func (s *scribe) unit(unit driver.Unit) error {
-	// Only a new session is sure to be rid of a file's settings.
-	if s.changedSession && !s.open && len(unit.Steps) > 0 {
+	// Only a new session is sure to be rid of what a file has left.
+	if s.used && len(unit.Steps) > 0 {
 		fmt.Fprint(s, "\nconnect;\n")
-		s.changedSession = false
+		s.used, s.shortened = false, false
 		s.openSession(false)
 	}
-	writes := sqlledger.Writes(s.tables, unit.Changes)
-	const begin, commit = "SET autocommit = 0;\n", "COMMIT;\nSET autocommit = 1;\n"
 	fmt.Fprintln(s)
-	if !unit.Bare {
-		fmt.Fprint(s, begin)
-	}
+	began := false
 	for _, step := range unit.Steps {
 		if step.Name != "" && !s.open {
 			fmt.Fprint(s, sqlledger.Comment(step.Name))
 		}
-		if err := sqlledger.EachStatement(step, s.statement); err != nil {
+		statements, err := collect(step)
+		if err != nil {
 			return err
 		}
-		s.open = !sqlledger.EndsFile(step, s.open)
+		if step.Resumes != nil {
+			if statements, err = replayable(step.Resumes); err != nil {
+				return err
+			}
+		}
+		checks, leading := escapeChecks(statements), leadingSettings(statements)
+		for i, statement := range statements {
+			if i == leading && !began && !unit.Bare && step.Resumes == nil {
+				s.begin(unit, statements)
+				began = true
+			}
+			if err := s.statement(statement, checks[i], len(statements) == 1); err != nil {
+				return err
+			}
+		}
+		if s.open = !sqlledger.EndsFile(step, s.open); !s.open {
+			s.endFile()
+		}
 	}
-	if unit.Bare && len(writes) > 1 {
-		fmt.Fprint(s, begin)
+
+	writes := sqlledger.Writes(s.tables, unit.Changes)
+	if !began && (len(writes) > 1 || s.touched || s.used) {
+		s.send("SET autocommit = 0")
+		began = true
 	}
-	for _, write := range writes {
-		fmt.Fprint(s, write+";\n")
-	}
-	if !unit.Bare || len(writes) > 1 {
-		fmt.Fprint(s, commit)
+	if s.send(writes...); began {
+		s.send("COMMIT", "SET autocommit = 1")
 	}
 	if s.expected != nil {
 		s.expected.Advance(unit.Changes)
@@ -143,18 +176,123 @@ func (s *scribe) unit(unit driver.Unit) error {
 	return nil
 }
 
-func (s *scribe) statement(statement sqltext.Statement) error {
-	head := words(statement)
-	if sqlledger.IsAny(head[0], shellCommands...) || head[0].Is("?") || hasShellEscape(statement.SQL) {
+// lastingTables asks for a table with no transactions in the current database,
+// in one of a list, or in one that the current database's stored code names.
+const lastingTables = `EXISTS (SELECT 1 FROM information_schema.SCHEMATA AS s
+  JOIN information_schema.TABLES AS t ON t.TABLE_SCHEMA = s.SCHEMA_NAME JOIN information_schema.ENGINES AS e ON e.ENGINE = t.ENGINE
+  WHERE e.TRANSACTIONS <> 'YES' AND t.TABLE_TYPE <> 'SYSTEM VIEW' AND s.SCHEMA_NAME NOT IN ('performance_schema', 'sys')
+  AND (s.SCHEMA_NAME = DATABASE() OR s.SCHEMA_NAME IN (%s) OR EXISTS (SELECT 1 FROM (
+    SELECT CAST(ACTION_STATEMENT AS BINARY) AS code FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = DATABASE()
+    UNION ALL SELECT CAST(ROUTINE_DEFINITION AS BINARY) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
+    UNION ALL SELECT CAST(VIEW_DEFINITION AS BINARY) FROM information_schema.VIEWS WHERE TABLE_SCHEMA = DATABASE()
+  ) AS stored_code WHERE LOCATE(CAST(CONCAT(s.SCHEMA_NAME, '.') AS BINARY), REPLACE(code, CHAR(96), '')))))`
+
+// begin writes the unit's guard, as in [transaction]. Turning autocommit on commits it.
+func (s *scribe) begin(unit driver.Unit, statements []sqltext.Statement) {
+	s.timeout(false)
+	if s.send("SET autocommit = 0"); len(unit.IfCutShort) == 0 {
+		return
+	}
+	s.send(sqlledger.Writes(s.tables, unit.IfCutShort)...)
+	databases := map[string]bool{"''": true}
+	for _, statement := range statements {
+		if (task{effect: effectOf(statement)}).isProgram() {
+			// Its ROLLBACK would take the guard with it.
+			s.send("COMMIT")
+			return
+		}
+		var previous sqltext.Token
+		for token := range codeTokens(statement.SQL) {
+			if token.Is(".") && previous.IsName() {
+				databases[dialect.QuoteText(previous.Value())] = true
+			} else if previous.Is("use") && token.IsName() {
+				databases[dialect.QuoteText(token.Value())] = true
+			}
+			previous = token
+		}
+	}
+	s.send("SET @pawl_lasting = "+fmt.Sprintf(lastingTables, strings.Join(slices.Sorted(maps.Keys(databases)), ", ")),
+		"SET autocommit = @pawl_lasting", "SET autocommit = 0")
+}
+
+// timeout is short only for DDL, which runs no handler that could swallow it.
+func (s *scribe) timeout(short bool) {
+	if short && !s.shortened {
+		s.send("SET @pawl_tables = @@lock_wait_timeout, lock_wait_timeout = " + wholeSeconds(s.script.LockWait))
+	} else if !short && s.shortened {
+		s.send("SET lock_wait_timeout = @pawl_tables")
+	}
+	s.shortened = short
+}
+
+func (s *scribe) endFile() {
+	if s.lockedTables {
+		s.send("UNLOCK TABLES")
+	}
+	if s.touched {
+		if s.send("SET NAMES utf8mb4, timestamp = DEFAULT"); s.schema != "" {
+			s.send("USE " + dialect.QuoteName(s.schema))
+		}
+	}
+	s.used, s.touched, s.lockedTables = s.used || s.touched, false, false
+}
+
+// replayable returns the settings that open a resumed file. A script cannot ask
+// what else the earlier session held, so it goes on only if that is nothing.
+func replayable(from *driver.Resumption) (settings []sqltext.Statement, err error) {
+	earlier, err := decodeSnapshot(from.Session)
+	if err != nil {
+		return nil, err
+	}
+	offline := conn{catalog: &catalog{}}
+	lost := losses{}
+	for _, statement := range from.Done {
+		uses := offline.usesIn(statement.SQL)
+		if evaluatesNothing(statement) && !slices.ContainsFunc(uses, lost.lacks) {
+			settings = append(settings, statement)
+			lost.regain(uses)
+			continue
+		}
+		if e := effectOf(statement); statement.Kind != sqltext.Begin && statement.Kind != sqltext.Commit && e.runsCode() {
+			lost.suffer(uses, statement.Line)
+			if e != changesRows {
+				lost[thing{setting, "that a statement may have evaluated"}] = statement.Line
+			}
+		}
+	}
+	if earlier.Settings != nil && len(*earlier.Settings) > 0 {
+		lost[thing{setting, "that stored code may have changed"}] = 0
+	}
+	for name := range earlier.Variables {
+		made := func(s sqltext.Statement) bool {
+			return slices.Contains(offline.usesIn(s.SQL), use{thing{variable, name}, makes})
+		}
+		if !slices.ContainsFunc(settings, made) {
+			lost[thing{variable, name}] += 0
+		}
+	}
+	if from.Accepted {
+		return settings, nil
+	}
+	if err := offline.refuseLosses(context.Background(), from.Rest, lost, nil); err != nil {
+		return nil, fmt.Errorf("a script cannot go on with this file, so finish it with pawl up: %w", err)
+	}
+	return settings, nil
+}
+
+func (s *scribe) statement(statement sqltext.Statement, check escapeCheck, alone bool) error {
+	head, effect := firstWords(statement), effectOf(statement)
+	if startsWithAny(head, shellCommands...) || head.At("?") || hasShellEscape(statement.SQL) {
 		return sqlledger.NotSQL(statement)
 	}
-	if head[0].Is("use") && s.schema == "" {
+	if head.At("use") && s.schema == "" {
 		return fmt.Errorf("%s:%d: a script cannot follow USE unless it knows the database to come back to: plan from a connection, or name the schema",
 			statement.File, statement.Line)
 	}
-	_, temporary := temporaryTable(head)
-	if effectOf(head).maySet() || locksTables(head) || temporary != "" || len(userVariableResets(statement.SQL)) > 0 {
-		s.changedSession = true
+	s.touched = s.touched || effect.runsCode() || startsWithAny(head, "lock", "flush")
+	s.lockedTables = locksTables(statement) || s.lockedTables && !head.At("unlock")
+	if s.timeout(alone && effect == changesSchema); check.mode != "" {
+		s.send(check.sql(fmt.Sprintf("line %d has a backslash before a quote: that is no escape under this sql_mode", check.statement.Line)))
 	}
 
 	text := withVersionTables(statement, s.tables, slices.Repeat([]bool{true}, len(s.tables)))

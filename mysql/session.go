@@ -1,197 +1,215 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
-
-// The protocol can reset a session, but database/sql cannot ask for that, and it
-// would release the lock. So what a file does is noted, and undone at its end.
 
 // fileState is what the current file has done to the session.
 type fileState struct {
 	// open is set between the parts of a file.
 	open bool
 
-	// variables are the system variables as they were before the file could
-	// change any, or nil.
-	variables driver.Rows
+	// touched is set once it has sent anything but plain DDL, which leaves nothing in a session.
+	touched bool
 
-	// undo holds statements that remove its user variables and temporary tables.
-	undo map[string]bool
+	// keepsState and temporary are as in a [task], for any of its statements so far.
+	keepsState, temporary bool
 
 	// recordsApart is set while its LOCK TABLES leaves the version tables out.
 	lockedTables, recordsApart bool
 
-	preparesCalls bool
+	// recentSettings are those since the last EXECUTE, where the next one's text is likely to be.
+	recentSettings string
+	preparesCalls  bool
+
+	// settled counts the settings that open a contended unit, and are not to be sent again.
+	settled int
+
+	// original are the system variables as the file found them, if it has several parts.
+	// evaluated is set once something may have changed them that could not be sent again.
+	original  map[string]string
+	evaluated bool
+
+	// sent counts the statements that could change the session. The description is of snapshot.
+	sent        int
+	snapshot    snapshot
+	description string
 }
 
-// restless are the variables that change with no SET, or that pawl sets itself.
-var restless = []string{
-	"autocommit", "character_set_database", "collation_database", "gtid_next", "gtid_seq_no", "identity", "innodb_lock_wait_timeout",
-	"insert_id", "last_insert_id", "lock_wait_timeout", "rand_seed1", "rand_seed2", "timestamp", "wait_timeout",
-}
+func canChangeSession(statement sqltext.Statement) bool { return effectOf(statement).runsCode() }
 
-// remember notes what it will take to undo a statement that is about to run.
-func (c *conn) remember(ctx context.Context, statement sqltext.Statement, head []sqltext.Token) (err error) {
-	effect := effectOf(head)
-	if effect.maySet() && c.file.variables == nil {
-		if c.file.variables, err = sqlledger.Query(ctx, c.sql, "SHOW SESSION VARIABLES"); err != nil {
-			return err
+// noteRun takes account of a statement that has run.
+func (c *conn) noteRun(t task) {
+	f, head := &c.file, firstWords(t.Statement)
+	f.keepsState, f.temporary = f.keepsState || t.keepsState, f.temporary || t.temporary
+	f.evaluated = f.evaluated || t.stored || t.hidden || t.effect == changesSession && !evaluatesNothing(t.Statement)
+	if t.effect.runsCode() {
+		f.sent++
+	}
+	switch {
+	case locksTables(t.Statement):
+		f.lockedTables, f.touched = true, true
+	case head.At("unlock"):
+		f.lockedTables, f.recordsApart = false, false
+	case head.At("use"):
+		c.catalog = nil
+	case head.At("flush"), head.At("lock"):
+		f.touched = true
+	case t.effect == runsPrepared:
+		f.recentSettings, f.evaluated = "", true
+	case t.keepsState && (t.effect == changesSession || head.At("select")) || head.At("prepare"):
+		const most = 64 << 10
+		if len(f.recentSettings) > most {
+			f.recentSettings = ""
 		}
+		f.recentSettings += t.SQL + ";"
+		f.preparesCalls = f.preparesCalls || mentionsProgram(t.SQL)
 	}
-	if effect == changesSession && mentionsCall(statement) {
-		c.file.preparesCalls = true
-	}
-	undos := userVariableResets(statement.SQL)
-	if database, table := temporaryTable(head); table != "" {
-		if database == "" {
-			if database, err = sqlledger.Value(ctx, c.sql, "SELECT DATABASE()"); err != nil {
-				return err
-			}
-		}
-		undos = append(undos, "DROP TEMPORARY TABLE IF EXISTS "+dialect.QuoteName(database)+"."+dialect.QuoteName(table))
-	}
-	for _, undo := range undos {
-		if c.file.undo == nil {
-			c.file.undo = map[string]bool{}
-		}
-		c.file.undo[undo] = true
-	}
-	return nil
 }
 
-func mentionsCall(statement sqltext.Statement) bool {
-	return slices.Contains(strings.FieldsFunc(strings.ToLower(statement.SQL), func(r rune) bool { return r < 'a' || r > 'z' }), "call")
+// mentionsProgram looks inside strings too.
+func mentionsProgram(text string) bool {
+	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return r != '_' && (r < 'a' || r > 'z') })
+	return slices.Contains(words, "call") || slices.Contains(words, "atomic")
 }
 
-func userVariableResets(text string) (resets []string) {
-	const longestName = 64
-	if !strings.Contains(text, "@") {
-		return nil
-	}
-	var previous sqltext.Token
-	for token := range dialect.Tokens(text) {
-		switch {
-		case token.Kind == sqltext.CodeComment:
-			resets = append(resets, userVariableResets(token.Value())...)
-		case previous.Is("@") && token.Kind != sqltext.Symbol && !strings.HasSuffix(text[:previous.Offset], "@"):
-			// An account's host looks the same, and may not be a legal name.
-			if name := token.Value(); name != "" && len(name) <= longestName {
-				resets = append(resets, "SET @"+dialect.QuoteName(name)+" = NULL")
-			}
-		}
-		previous = token
-	}
-	return resets
-}
-
-// temporaryTable names the one that a statement creates, if it does.
-func temporaryTable(head []sqltext.Token) (database, table string) {
-	at := slices.IndexFunc(head, func(t sqltext.Token) bool { return t.Is("table") })
-	if !head[0].Is("create") || at < 1 || at > 4 || !head[at-1].Is("temporary") {
-		return "", ""
-	}
-	name := head[at+1:]
-	if name[0].Is("if") {
-		name = name[3:]
-	}
-	if name[1].Is(".") {
-		return name[0].Value(), name[2].Value()
-	}
-	return "", name[0].Value()
-}
-
-func locksTables(head []sqltext.Token) bool {
-	return head[0].Is("lock") && sqlledger.IsAny(head[1], "table", "tables")
-}
-
-// withVersionTables adds those that exist to a LOCK TABLES, as in a dump. Until
-// UNLOCK TABLES the session can write to no others, and progress must be recorded.
-func withVersionTables(statement sqltext.Statement, tables []sqlledger.Table, exist []bool) string {
-	head := sqlledger.Head(dialect, statement, 3)
-	if !locksTables(head) {
-		return statement.SQL
-	}
-	var added strings.Builder
-	for i, table := range tables {
-		if exist[i] {
-			added.WriteString(table.Name + " WRITE, ")
-		}
-	}
-	return statement.SQL[:head[2].Offset] + added.String() + statement.SQL[head[2].Offset:]
-}
-
+// endFile puts back what pawl's own statements depend on. The rest ends with the connection.
 func (c *conn) endFile(ctx context.Context) error {
-	file := c.file
-	c.file = fileState{}
-	var statements []string
+	file, own := c.file, c.lock.own
+	if c.file = (fileState{}); !file.touched {
+		return nil
+	}
+	c.used, c.elsewhere, c.catalog = true, true, nil
 	if file.lockedTables {
-		statements = append(statements, "UNLOCK TABLES")
-	}
-	for undo := range file.undo {
-		statements = append(statements, undo)
-	}
-	if file.variables != nil {
-		statements = append(statements, "USE "+dialect.QuoteName(c.schema), "SET timestamp = DEFAULT, sql_select_limit = DEFAULT")
-	}
-	for _, statement := range statements {
-		if err := c.exec(ctx, statement); err != nil {
+		if err := c.exec(ctx, "UNLOCK TABLES"); err != nil {
 			return err
 		}
 	}
-	if file.variables == nil {
-		return nil
-	}
-	return c.restoreVariables(ctx, file.variables)
+	err := c.exec(ctx, fmt.Sprintf("SET NAMES %s COLLATE %s, timestamp = DEFAULT, sql_select_limit = DEFAULT",
+		dialect.QuoteText(own.charset), dialect.QuoteText(own.collation)))
+	return cmp.Or(err, c.enterSchema(ctx))
 }
 
-func (c *conn) restoreVariables(ctx context.Context, before driver.Rows) error {
-	after, err := sqlledger.Query(ctx, c.sql, "SHOW SESSION VARIABLES")
+// sessionSQL stands for a file's description, which the driver puts in its place. A script records none.
+const sessionSQL = "/* session */ ''"
+
+// snapshot is what the server says that a file has left in its session. It is a
+// stored format, as JSON in base 64.
+type snapshot struct {
+	// Sent is how many of the file's statements that could change the session had run.
+	Sent int `json:"sent"`
+
+	InsertID string `json:"id,omitempty"`
+	Database string `json:"db,omitempty"`
+
+	// Settings are the system variables that have changed. They are left out if
+	// sending the file's own settings again is sure to bring them back.
+	Settings *map[string]string `json:"set,omitempty"`
+
+	// Variables has a checksum of each user variable, since a value may be large
+	// or secret. It is empty if the server will not list them.
+	Variables map[string]string `json:"vars,omitempty"`
+}
+
+func (s snapshot) encode() (string, error) {
+	text, err := json.Marshal(s)
+	return base64.RawURLEncoding.EncodeToString(text), err
+}
+
+func decodeSnapshot(description string) (s snapshot, err error) {
+	text, err := base64.RawURLEncoding.DecodeString(description)
+	if err != nil || description == "" {
+		return s, err
+	}
+	return s, json.Unmarshal(text, &s)
+}
+
+// describeSession comes before the commit of a part that is not the file's last.
+func (c *conn) describeSession(ctx context.Context) error {
+	f := &c.file
+	if !f.open || f.sent == f.snapshot.Sent {
+		return nil
+	}
+	rows, err := sqlledger.Query(ctx, c.sql, "SELECT LAST_INSERT_ID(), CAST(DATABASE() AS BINARY)"+noLimit)
 	if err != nil {
 		return err
 	}
-	current := make(map[string]string, len(after))
-	for _, variable := range after {
-		current[variable[0]] = variable[1]
+	now := snapshot{Sent: f.sent, InsertID: rows[0][0]}
+	if rows[0][1] != c.schema {
+		now.Database = rows[0][1]
 	}
-	for _, variable := range before {
-		name, value := variable[0], variable[1]
-		if current[name] == value || slices.Contains(restless, name) {
-			continue
-		}
-		if !regexp.MustCompile(`^-?\d+(\.\d+)?$`).MatchString(value) {
-			value = dialect.QuoteText(value)
-		}
-		if value == "''" && name == "character_set_results" {
-			value = "NULL"
-		}
-		// The list also has counters and the server's own variables, which no file set here.
-		restore := fmt.Sprintf("SET SESSION %s = %s", dialect.QuoteName(name), value)
-		switch err := c.exec(ctx, restore); {
-		case connectionFailed(err):
+	if f.keepsState || f.evaluated {
+		if now.Variables, err = c.userVariables(ctx); err != nil {
 			return err
-		case err != nil && !slices.Contains([]uint16{globalVariable, readOnlyVariable, readOnlyInSession}, number(err)):
-			c.postponed = append(c.postponed, restore)
 		}
 	}
-	return nil
+	if f.evaluated {
+		settings, err := c.settings(ctx)
+		if err != nil {
+			return err
+		}
+		for name, value := range settings {
+			if f.original[name] == value {
+				delete(settings, name)
+			}
+		}
+		now.Settings = &settings
+	}
+	f.snapshot = now
+	f.description, err = now.encode()
+	return err
 }
 
-// restorePostponed follows a unit's transaction, inside which variables such as
-// sql_log_bin cannot be set.
-func (c *conn) restorePostponed(ctx context.Context) error {
-	for ; len(c.postponed) > 0; c.postponed = c.postponed[1:] {
-		if err := c.exec(ctx, c.postponed[0]); err != nil {
-			return fmt.Errorf("put the session back: %w", err)
+func (c *conn) restoreInsertID(ctx context.Context) error {
+	return c.exec(ctx, "DO LAST_INSERT_ID(CAST("+dialect.QuoteText(cmp.Or(c.file.snapshot.InsertID, "0"))+" AS UNSIGNED))")
+}
+
+// userVariables returns none if the role may not list them, as on MySQL by default.
+func (c *conn) userVariables(ctx context.Context) (map[string]string, error) {
+	source := "information_schema.USER_VARIABLES WHERE TRUE"
+	if !c.lock.mariaDB {
+		source = "performance_schema.user_variables_by_thread WHERE THREAD_ID = PS_CURRENT_THREAD_ID()"
+	}
+	rows, err := sqlledger.Query(ctx, c.sql, "SELECT LOWER(VARIABLE_NAME), CRC32(VARIABLE_VALUE) FROM "+source+
+		" AND VARIABLE_VALUE IS NOT NULL"+noLimit)
+	if connectionFailed(err) {
+		return nil, err
+	}
+	variables := map[string]string{}
+	for _, row := range rows {
+		variables[row[0]] = row[1]
+	}
+	return variables, nil
+}
+
+// restless are the system variables that change with no SET, or that pawl sets itself.
+var restless = strings.Fields(`autocommit character_set_database collation_database error_count identity in_transaction
+	insert_id last_insert_id rand_seed1 rand_seed2 statement_id timestamp wait_timeout warning_count`)
+
+func (c *conn) settings(ctx context.Context) (map[string]string, error) {
+	rows, err := sqlledger.Query(ctx, c.sql, "SHOW SESSION VARIABLES")
+	settings := make(map[string]string, len(rows))
+	for _, row := range rows {
+		if name := row[0]; !slices.Contains(restless, name) && !strings.Contains(name, "gtid") {
+			settings[name] = row[1]
 		}
 	}
-	return nil
+	return settings, err
+}
+
+// keepSettings notes them before a file can change any.
+func (c *conn) keepSettings(ctx context.Context) (err error) {
+	if c.file.original == nil {
+		c.file.original, err = c.settings(ctx)
+	}
+	return err
 }

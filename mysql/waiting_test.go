@@ -158,23 +158,6 @@ func TestBudgetRunsOutAndNamesTheBlocker(t *testing.T) {
 	require.NoError(t, up(t.Context(), db, src), "the migration does not count as interrupted")
 }
 
-func TestWorkThatCannotStartAgainIsNeverInterrupted(t *testing.T) {
-	dsn := mysqltest.Database(t)
-	db := open(t, dsn)
-	run(t, db, createLog, "CREATE TABLE calls (id INTEGER)", "CREATE PROCEDURE twofold() BEGIN INSERT INTO calls VALUES (1);"+addExtra+"END")
-	_, end := longReader(t, dsn)
-	outcome := make(chan error, 1)
-	go func() { outcome <- up(t.Context(), db, files("CALL twofold()")) }()
-	for value(t, db, "SELECT count(*) FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND STATE LIKE 'Waiting for table%' AND TIME >= 2") == "0" {
-		require.Empty(t, outcome)
-		require.LessOrEqual(t, value(t, db, "SELECT count(*) FROM calls"), "1")
-		time.Sleep(20 * time.Millisecond)
-	}
-	end()
-	require.NoError(t, <-outcome)
-	require.Equal(t, "1", value(t, db, "SELECT count(*) FROM calls"))
-}
-
 func TestGateWaitsForAMigrationInProgress(t *testing.T) {
 	dsn := mysqltest.Database(t)
 	src := files(createLog, addExtra)

@@ -20,6 +20,7 @@ import (
 //
 // So "SELECT a=-1 -- why" is hashed as "SELECT a = - 1 ;". Letter case counts,
 // and so do white space and comments inside a string or a dollar-quoted body.
+// MySQL's dollar-quoted bodies are the exception: they are read as more tokens.
 func (d Dialect) Checksum(text string) string {
 	// These stay local, and the writers closures, to keep them off the heap.
 	var (
@@ -49,6 +50,7 @@ func (d Dialect) Checksum(text string) string {
 	}
 
 	l, inStatement := d.lex(text), false
+	l.dollarBody = bodiesAreCode
 	for t := l.next(); t.Kind != endOfText; t = l.next() {
 		switch {
 		case t.Kind == Comment, t.Kind == Command && isLayout(t):

@@ -62,8 +62,9 @@ type lexer struct {
 
 	signsEnd int // PostgreSQL: up to here lie + and - signs that an operator gave back
 
-	delimiter    string // MySQL: empty while it is the semicolon
-	midStatement bool   // MySQL: DELIMITER would be a name here
+	delimiter    string  // MySQL: empty while it is the semicolon
+	midStatement bool    // MySQL: DELIMITER would be a name here
+	dollarBody   bodyCue // MySQL
 }
 
 func (d Dialect) lex(text string) lexer {

@@ -15,14 +15,59 @@ func (l *lexer) scanMySQL(start int) (TokenKind, int) {
 		return Command, end
 	}
 	if l.atDelimiter(start) {
-		l.midStatement = false
+		l.midStatement, l.dollarBody = false, l.dollarBody.after(";")
 		return Delimiter, start + len(l.delimiter)
+	}
+	if l.dollarBody == bodyIsNext && text[start] == '$' {
+		if tagEnd := skip(text, start+1, letter|digit); at(text, tagEnd) == '$' {
+			l.dollarBody = noBody
+			return scanThrough(String, text, tagEnd+1, text[start:tagEnd+1])
+		}
 	}
 	kind, end := l.scanMySQLCode(start)
 	if kind != Comment {
-		l.midStatement = text[start] != ';'
+		l.midStatement, l.dollarBody = text[start] != ';', l.dollarBody.after(text[start:end])
 	}
 	return kind, end
+}
+
+// A bodyCue says whether $$ opens a quote, as it does after LANGUAGE … AS in
+// MySQL 9. Anywhere else it is a name, or part of a delimiter.
+type bodyCue uint8
+
+const (
+	noBody bodyCue = iota
+	afterLanguage
+	bodyIsNext
+	bodiesAreCode // as checksums were first stored
+)
+
+func (c bodyCue) after(token string) bodyCue {
+	switch {
+	case c == bodiesAreCode:
+		return c
+	case token == ";":
+		return noBody
+	case c == noBody && !equalFold(token, "language"):
+		return noBody
+	case equalFold(token, "as"):
+		return bodyIsNext
+	}
+	return afterLanguage
+}
+
+// explainEscapes replaces the reason of an error that comes from reading a
+// backslash before a quote as an escape, in a file that does not mean it so.
+func explainEscapes(text string, fault *Error) {
+	if !strings.Contains(text, `\'`) && !strings.Contains(text, `\"`) {
+		return
+	}
+	plain := strings.ReplaceAll(text, `\`, "_")
+	p := parser{lexer: MySQL.lex(plain), script: &Script{}, place: startOf(plain)}
+	if p.run(func(Statement) bool { return true }) == nil {
+		fault.Reason += ". A backslash before a quote counts as an escape, even under NO_BACKSLASH_ESCAPES: " +
+			"to end a string with a backslash, write CONCAT('C:', CHAR(92 USING utf8mb4))"
+	}
 }
 
 func (l *lexer) atDelimiter(i int) bool {

@@ -85,6 +85,9 @@ func (p *parser) fail(offset int, reason string) error {
 	if !mayHoldPassword(line) && !mayHoldPassword(begun) {
 		fault.Text = strings.TrimPrefix(line, byteOrderMark)
 	}
+	if p.dialect == MySQL {
+		explainEscapes(p.text, fault)
+	}
 	return fault
 }
 

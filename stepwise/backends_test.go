@@ -126,13 +126,12 @@ func TestMySQLDoesNotRepeatRowsThatARollbackLeft(t *testing.T) {
 	}
 }
 
-func TestMySQLDoesNotGoOnWithAnIDOrATableThatItHasLost(t *testing.T) {
+func TestMySQLDoesNotGoOnWithATableThatItHasLost(t *testing.T) {
 	t.Parallel()
 	d := onMySQL(t)
 	const start = "CREATE TABLE log (n int AUTO_INCREMENT PRIMARY KEY);\nINSERT INTO log VALUES ();\n" +
 		"CREATE TEMPORARY TABLE IF NOT EXISTS `kept` AS SELECT * FROM log;\nCREATE TABLE other (n int);\n"
 	require.Error(t, d.try(files{"1_a.sql": start + "TYPO"}))
-	require.ErrorContains(t, d.try(files{"1_a.sql": start + "INSERT INTO other VALUES (LAST_INSERT_ID())"}), "db/1_a.sql:5:1: the row that LAST_INSERT_ID() means")
 	require.ErrorContains(t, d.try(files{"1_a.sql": start + "INSERT INTO other SELECT * FROM kept"}), "db/1_a.sql:5:1: the temporary table kept was made on line 3")
 	d.migrate(files{"1_a.sql": start + "CREATE TEMPORARY TABLE kept AS SELECT * FROM log; INSERT INTO log VALUES (); INSERT INTO other SELECT n + LAST_INSERT_ID() FROM kept"})
 	assert.Equal(t, list("3"), d.column("SELECT n FROM other"))

@@ -12,7 +12,7 @@ import (
 type part struct {
 	first, end int
 
-	// bare is set if the part sends one statement, outside any transaction.
+	// bare is set if the part sends one statement, outside any transaction, and any that must follow it.
 	bare *driver.Class
 }
 
@@ -49,7 +49,8 @@ type cutter struct {
 	hasWork bool
 
 	// inTransaction is set within a transaction of the file's own.
-	inTransaction bool
+	// begun is set if a BEGIN opened that, and nothing has committed it since.
+	inTransaction, begun bool
 
 	// joined is set after a statement whose transaction the next ones share.
 	joined bool
@@ -58,14 +59,16 @@ type cutter struct {
 func (c *cutter) take(i int, class driver.Class) error {
 	s := c.statements[i]
 	c.joined = c.joined || class.Joins && !c.marked
-	switch {
+	switch last := len(c.parts) - 1; {
+	case class.Follows && c.start == i && last >= 0 && c.parts[last].bare != nil:
+		c.parts[last].end, c.parts[last].bare.Repeatable, c.start = i+1, false, i+1
 	case s.Kind == sqltext.Setting:
 	case s.Kind == sqltext.Begin:
 		// A BEGIN within a transaction either commits that one, or does nothing.
 		if c.commitsImplicitly && c.hasWork || c.marked && !c.inTransaction {
 			c.close(i)
 		}
-		c.inTransaction = true
+		c.inTransaction, c.begun = true, true
 		_, err := (&sqltext.Script{Statements: []sqltext.Statement{s, {Kind: sqltext.Commit}}}).InOneTransaction()
 		return err
 	case s.Kind == sqltext.TransactionControl:
@@ -73,14 +76,16 @@ func (c *cutter) take(i int, class driver.Class) error {
 			"remove it (a file may use BEGIN, COMMIT and savepoints)")
 	case s.Kind == sqltext.Commit:
 		c.close(i + 1)
-		c.inTransaction, c.joined = false, false
+		c.inTransaction, c.begun, c.joined = false, false, false
+	case class.MayCommit && c.begun:
+		c.hasWork = true
 	case s.Kind == sqltext.NonTransactional && c.inTransaction && !c.commitsImplicitly:
 		return refuse(s, "this statement cannot run inside a transaction, and the file has opened one: "+
 			"move it after the COMMIT")
 	case s.Kind == sqltext.NonTransactional, c.marked && !c.inTransaction:
 		c.close(i)
 		c.parts = append(c.parts, part{first: c.start, end: i + 1, bare: new(class)})
-		c.start, c.joined = i+1, false
+		c.start, c.begun, c.joined = i+1, false, false
 	case c.inTransaction || c.joined:
 		c.hasWork = true
 	default:

@@ -55,7 +55,7 @@ type running struct {
 	// Line is 0 for a Go function.
 	Line int32 `json:"line,omitempty"`
 
-	// LastLine is set for a part that ran in a transaction, and starts at Line.
+	// LastLine is set for a part that starts at Line, unless it is one bare statement.
 	LastLine int32 `json:"last_line,omitempty"`
 
 	// Partial is set if the work failed, and some of it may remain.

@@ -51,7 +51,8 @@ func (r *fileRun) plan(ctx context.Context) (err error) {
 	r.at, r.sender = r.from.position, r.senderOf(r.section)
 	parts := r.remainingParts()
 	r.stepOutOfOtherLock(parts)
-	r.mayShare = len(r.work.Units) > r.pause && r.at.Done == 0
+	// Without transactional DDL the lock may lapse between files, and others would find the note.
+	r.mayShare = len(r.work.Units) > r.pause && r.at.Done == 0 && r.backend.TransactionalDDL
 	r.reopenSession()
 	for i, pt := range parts {
 		r.addPart(pt, i == len(parts)-1)
@@ -145,10 +146,13 @@ func (r *fileRun) addPart(pt part, last bool) {
 func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
 	statements := sent(r.section.Statements[pt.first:pt.end])
 	work, traceSQL := running{position: next, Line: statements[0].Line}, ""
+	if pt.bare == nil || len(statements) > 1 {
+		work.LastLine = statements[len(statements)-1].Line
+	}
 	if pt.bare != nil {
 		work.Repeat, traceSQL = pt.bare.Repeatable, pt.bare.TraceSQL
 		r.announce(r.noteOf(&work, traceSQL), traceSQL == "")
-	} else if work.LastLine = statements[len(statements)-1].Line; !r.backend.TransactionalDDL {
+	} else if !r.backend.TransactionalDDL {
 		unit.IfCutShort = r.write(r.noteOf(&work, ""))
 	}
 

@@ -26,8 +26,9 @@ import (
 
 // Backend takes mysql://user:password@host:port/database, with the client's
 // parameters after a question mark. The address can also be in the client's own
-// form, tcp(host:port) or unix(/path). MYSQL_PWD gives a password that the URL
-// lacks. Go migrations get a *sql.Tx.
+// form, tcp(host:port) or unix(/path). The shell's ssl-mode, ssl-ca, ssl-cert and
+// ssl-key are parameters too. MYSQL_PWD gives a password that the URL lacks. Go
+// migrations get a *sql.Tx.
 func Backend() cli.Backend {
 	return cli.Backend{Example: "mysql://user@host/database", Accepts: accepts, Open: open, Scratch: scratch}
 }
@@ -117,9 +118,9 @@ func parse(text string) (*client.Config, error) {
 		}
 		address = "tcp(" + host + ")/" + rest
 	}
-	config, err := client.ParseDSN(address)
+	config, err := parseDSN(address)
 	if err != nil {
-		return nil, errUnreadable
+		return nil, err
 	}
 	user, password, _ := strings.Cut(userinfo, ":")
 	if config.User, err = url.PathUnescape(user); err != nil {

@@ -15,7 +15,7 @@ const broken = "INSERT INTO absent VALUES (1);"
 func commitsUnitsInOrder(f *fixture) {
 	units := []driver.Unit{
 		{
-			Steps:   []driver.Step{f.step(1, "CREATE TABLE log (entry VARCHAR(100) NOT NULL);"), f.step(2, logs("a"))},
+			Steps:   []driver.Step{f.step(1, "CREATE TABLE log (entry VARCHAR(100) NOT NULL);"), f.beside(f.step(2, logs("a")))},
 			Changes: []driver.Change{insert(1), insert(2)},
 		},
 		f.migration(3, "-- only a comment"),
@@ -38,7 +38,7 @@ func undoesARefusedUnit(f *fixture) {
 	f.createLog()
 	s := f.locked()
 	second := f.migration(2, logs("2a"))
-	second.Steps = append(second.Steps, f.step(2, logs("2b")+broken+logs("2c")))
+	second.Steps = append(second.Steps, f.beside(f.step(2, logs("2b")+broken+logs("2c"))))
 	f.refused(s, 1, f.migration(1, logs("1")), second, f.migration(3, logs("3")))
 	f.Equal([]string{"1"}, f.log())
 	f.Equal([]int64{1}, versions(f.read()))
@@ -90,9 +90,9 @@ func stopsAtAnUnreadableFile(f *fixture) {
 	f.createLog()
 	unreadable := errors.New("the disk has failed")
 	unit := f.migration(1, logs("1"))
-	unit.Steps = append(unit.Steps, driver.Step{Name: "2.sql", Statements: func(yield func(sqltext.Statement, error) bool) {
+	unit.Steps = append(unit.Steps, f.beside(driver.Step{Name: "2.sql", Statements: func(yield func(sqltext.Statement, error) bool) {
 		yield(sqltext.Statement{}, unreadable)
-	}})
+	}}))
 	s := f.locked()
 	_, err := s.Apply(f.ctx, []driver.Unit{unit}, unhurried)
 	f.ErrorIs(err, unreadable)
@@ -141,12 +141,12 @@ func runsFuncs(f *fixture) {
 	f.createLog()
 	function := func(version int64, statement string, outcome error) driver.Unit {
 		unit := f.migration(version, logs("file"))
-		unit.Steps = append(unit.Steps, driver.Step{Name: "function", Version: version, Func: func(ctx context.Context, tx any) error {
+		unit.Steps = append(unit.Steps, f.beside(driver.Step{Name: "function", Version: version, Func: func(ctx context.Context, tx any) error {
 			if !reflect.TypeOf(tx).AssignableTo(f.backend.Tx) {
 				return fmt.Errorf("got a %T, not a %v", tx, f.backend.Tx)
 			}
 			return errors.Join(execIn(ctx, tx, statement), outcome)
-		}})
+		}}))
 		return unit
 	}
 	const rename = "UPDATE log SET entry = 'seen' WHERE entry = 'file'"

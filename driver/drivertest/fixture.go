@@ -137,6 +137,14 @@ func (f *fixture) step(version int64, text string) driver.Step {
 	return driver.Step{Name: name, Version: version, Statements: driver.Statements(script.Statements...)}
 }
 
+// beside makes a step fit to follow a file in its unit. See [driver.Unit].
+func (f *fixture) beside(step driver.Step) driver.Step {
+	if !f.backend.TransactionalDDL {
+		step.Name = ""
+	}
+	return step
+}
+
 // migration is a unit that runs a file and records its version.
 func (f *fixture) migration(version int64, text string) driver.Unit {
 	return driver.Unit{Steps: []driver.Step{f.step(version, text)}, Changes: []driver.Change{insert(version)}}

@@ -24,10 +24,15 @@ func settingsEndWithTheirFile(f *fixture) {
 	f.createSeen()
 	set := f.phrases().set + ";"
 	first := f.migration(1, set+f.observe("same file"))
-	first.Steps = append(first.Steps, f.step(2, f.observe("next file")))
+	units := []driver.Unit{first, f.migration(2, f.observe("next file"))}
+	if f.backend.TransactionalDDL {
+		first.Steps = append(first.Steps, units[1].Steps...)
+		units = []driver.Unit{first}
+	}
+	units = append(units, f.migration(3, set), f.migration(4, f.observe("next unit")), f.migration(5, set+broken))
 
 	s := f.locked()
-	f.refused(s, 3, first, f.migration(3, set), f.migration(4, f.observe("next unit")), f.migration(5, set+broken))
+	f.refused(s, len(units)-1, units...)
 	f.apply(s, f.migration(5, f.observe("after a refusal")))
 	f.Equal([]string{"same file"}, f.sawTheSetting())
 	f.Equal([]string{"4"}, f.column("SELECT count(*) FROM seen"))

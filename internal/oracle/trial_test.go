@@ -41,6 +41,9 @@ type trial struct {
 	account account
 	state   snapshot
 
+	// mistyped is set while the work in doubt is of a text that had a typo.
+	mistyped bool
+
 	// shellAt is how far the shell has taken the reference, and shellStates is
 	// what that held at each position so far.
 	shellAt     position
@@ -104,6 +107,7 @@ func (tr *trial) play(t *testing.T) {
 		before := tr.account
 		err := tr.perform(t, r)
 		tr.checkAccount(t, r, err)
+		tr.mistyped = tr.account.done != tr.account.atMost && (tr.mistyped || r.fault == typo)
 
 		switch refusal := tr.refusalIn(err, before, r.pending); {
 		case refusal == "" && err != nil && !r.explains(err):
@@ -221,7 +225,7 @@ func (tr *trial) settle(t *testing.T) bool {
 	switch {
 	case tr.state.differencesMidway(tr.shellState(t, tr.account.done)) == "":
 		outcome = stepwise.HadNoEffect
-	case tr.state.differencesMidway(tr.shellState(t, tr.account.atMost)) == "":
+	case !tr.mistyped && tr.state.differencesMidway(tr.shellState(t, tr.account.atMost)) == "":
 		outcome = stepwise.TookEffect
 	default:
 		return false
@@ -232,7 +236,7 @@ func (tr *trial) settle(t *testing.T) bool {
 	require.NoError(t, err)
 	tr.note("repair, with took effect = %t", outcome == stepwise.TookEffect)
 	tr.counts.add("repairs")
-	tr.account = tr.readAccount(t)
+	tr.account, tr.mistyped = tr.readAccount(t), false
 	require.Equal(t, tr.account.done, tr.account.atMost, "the repair left the outcome open")
 	return true
 }
@@ -250,7 +254,7 @@ func (tr *trial) shellState(t *testing.T, at position) snapshot {
 	files := slices.Clone(tr.files[tr.shellAt.files:at.files])
 	if at.statements > 0 {
 		last := tr.files[at.files]
-		files = append(files, file{last.shape, last.statements[:at.statements]})
+		files = append(files, file{last.shape, last.statements[:min(at.statements, len(last.statements))]})
 	}
 	require.NoError(t, tr.runShell(t, tr.reference, tr.shellScript(tr.reference, files)),
 		"the generated history is wrong, since the shell refuses it")

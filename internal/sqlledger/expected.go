@@ -12,17 +12,19 @@ import (
 
 // Expected follows the versions that should be recorded as work proceeds.
 type Expected struct {
-	tables   []Table
-	versions []map[int64]bool
+	tables []Table
+
+	// versions holds, for each table, the last change to each recorded version.
+	versions []map[int64]driver.Change
 }
 
 // Expect starts from a state.
 func Expect(tables []Table, from *driver.State) *Expected {
-	e := &Expected{tables: tables, versions: make([]map[int64]bool, len(tables))}
+	e := &Expected{tables: tables, versions: make([]map[int64]driver.Change, len(tables))}
 	for i := range tables {
-		e.versions[i] = map[int64]bool{}
+		e.versions[i] = map[int64]driver.Change{}
 		for _, record := range from.Tables[i].Records {
-			e.versions[i][record.Version] = true
+			e.versions[i][record.Version] = driver.Change{Table: i, Record: record}
 		}
 	}
 	return e
@@ -32,14 +34,15 @@ func Expect(tables []Table, from *driver.State) *Expected {
 func (e *Expected) Advance(changes []driver.Change) {
 	for _, change := range changes {
 		versions, single := e.versions[change.Table], e.tables[change.Table].layout == driver.SingleRow
+		_, recorded := versions[change.Record.Version]
 		switch {
 		case change.Action == driver.Delete:
 			delete(versions, change.Record.Version)
 		case single:
 			clear(versions)
 			fallthrough
-		case change.Action == driver.Insert:
-			versions[change.Record.Version] = true
+		case change.Action == driver.Insert || recorded:
+			versions[change.Record.Version] = change
 		}
 	}
 }
@@ -78,18 +81,20 @@ func (e *Expected) AsMany(i int) string {
 	return fmt.Sprintf("(SELECT count(*) FROM %s) = %d", rows, len(versions))
 }
 
-// Handover is one statement for an update of a recorded version and an insert,
-// as when one migration ends and the next begins. It is "" for other changes.
-func (e *Expected) Handover(changes []driver.Change) string {
-	if len(changes) != 2 {
-		return ""
+// Undo returns the changes that put back the rows which some others would write.
+func (e *Expected) Undo(changes []driver.Change) (undo []driver.Change) {
+	for _, change := range changes {
+		versions := e.versions[change.Table]
+		earlier, found := versions[change.Record.Version]
+		if e.tables[change.Table].layout == driver.SingleRow {
+			for _, only := range versions {
+				earlier, found = only, true
+			}
+		}
+		if earlier.Action = driver.Update; !found {
+			earlier = driver.Change{Table: change.Table, Action: driver.Delete, Record: change.Record}
+		}
+		undo = append(undo, earlier)
 	}
-	update, insert := changes[0], changes[1]
-	t := e.tables[update.Table]
-	if update.Action != driver.Update || insert.Action != driver.Insert || update.Table != insert.Table ||
-		t.layout == driver.SingleRow || !e.versions[update.Table][update.Record.Version] || e.versions[insert.Table][insert.Record.Version] {
-		return ""
-	}
-	// Assigning the version makes the statement fail if the second row exists after all.
-	return fmt.Sprintf("%s, %s %s version = %d, %s", t.insert(update), t.row(insert), t.flavor.OnConflict, update.Record.Version, t.assignments(update))
+	return slices.Compact(undo)
 }

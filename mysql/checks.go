@@ -1,0 +1,152 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// checkFile refuses, before any of it runs, a file that pawl's own statements
+// would give another result than the shell. The file opens the units.
+func checkFile(units []driver.Unit) error {
+	cause := errors.ErrUnsupported
+	for _, unit := range units {
+		for _, step := range unit.Steps {
+			if !isNamed(step) {
+				continue
+			}
+			if err := checkPart(step, cause); err != nil || !step.Continued {
+				return err
+			}
+			if cause = errors.ErrUnsupported; step.Resumes != nil && !step.Resumes.Accepted {
+				cause = driver.ErrSessionLost
+			}
+		}
+	}
+	return nil
+}
+
+// checkPart relies on pawl's statements coming only before a part's first
+// statement that evaluates anything, and after its last.
+func checkPart(step driver.Step, cause error) error {
+	var follows, followsQuery bool
+	return sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
+		switch word := sessionWord(statement); {
+		case word == "release_all_locks":
+			return refuse(statement, errors.ErrUnsupported, "RELEASE_ALL_LOCKS() would release the migration lock too",
+				"release the file's own locks by name")
+		case word == "found_rows" && !followsQuery, word != "" && !follows:
+			return refuse(statement, cause,
+				strings.ToUpper(word)+" would report on pawl's record of its progress, which comes just before this statement",
+				"read it into a variable straight after the statement that it should report on, with no COMMIT between them")
+		}
+		follows = follows || !evaluatesNothing(statement)
+		followsQuery = followsQuery || startsWithAny(firstWords(statement), "select", "with", "(")
+		return nil
+	})
+}
+
+var sessionWords = []string{"row_count", "found_rows", "warning_count", "error_count", "diagnostics", "release_all_locks"}
+
+// sessionWord returns the one by which a statement uses what the one before it
+// left, or "". A query whose result nobody sees, and a definition, use nothing.
+func sessionWord(statement sqltext.Statement) string {
+	lower := strings.ToLower(statement.SQL)
+	if !slices.ContainsFunc(sessionWords, func(word string) bool { return strings.Contains(lower, word) }) ||
+		!canChangeSession(statement) {
+		return ""
+	}
+	head := firstWords(statement)
+	unseen := head.At("select") && !hasWord(statement.SQL, "into", ":=")
+	tokens := sqltext.Cursor(slices.Collect(codeTokens(statement.SQL)))
+	for len(tokens) > 0 && !tokens.At(";") {
+		switch {
+		case tokens.At("release_all_locks", "("):
+			return "release_all_locks"
+		case unseen:
+		case tokens.At("row_count", "("), tokens.At("found_rows", "("):
+			return nameOf(tokens[0])
+		case tokens.At("@@", "warning_count"), tokens.At("@@", "error_count"), tokens.At("get", "diagnostics"):
+			return nameOf(tokens[1])
+		case tokens.At("@@", "session", ".", "warning_count"), tokens.At("get", "current", "diagnostics"):
+			return "diagnostics"
+		case isString(tokens[0]) && startsWithAny(head, "prepare", "execute"):
+			if word := sessionWord(sqltext.Statement{SQL: tokens[0].Value()}); word != "" {
+				return word
+			}
+		}
+		tokens.Next()
+	}
+	return ""
+}
+
+// escapeCheck is a test of sql_mode, for a statement that ends elsewhere if a
+// backslash does not escape a quote.
+type escapeCheck struct {
+	statement sqltext.Statement
+	mode      string
+}
+
+// escapeChecks says before which of the statements to make a check: the first,
+// or one that follows a setting, where it cannot change ROW_COUNT().
+func escapeChecks(statements []sqltext.Statement) map[int]escapeCheck {
+	checks, at := map[int]escapeCheck{}, 0
+	for i, statement := range statements {
+		if mode := splitsDifferently(statement.SQL); len(mode) > len(checks[at].mode) {
+			checks[at] = escapeCheck{statement, mode}
+		}
+		if isSetting(firstWords(statement)) {
+			at = i + 1
+		}
+	}
+	return checks
+}
+
+const (
+	noEscapes  = "NO_BACKSLASH_ESCAPES"
+	eitherMode = noEscapes + "|ANSI_QUOTES"
+
+	escapesAdvice = "pawl splits files as the default sql_mode reads them, so end no quoted text with a backslash: " +
+		"write CONCAT('C:', CHAR(92 USING utf8mb4)), and '' for a quote"
+)
+
+// splitsDifferently returns a pattern for the modes under which a text is not one statement, or "".
+func splitsDifferently(text string) string {
+	if !strings.Contains(text, `\'`) && !strings.Contains(text, `\"`) {
+		return ""
+	}
+	if script, err := dialect.Parse("", strings.ReplaceAll(text, `\`, "_")); err == nil &&
+		len(script.Statements) == 1 && len(script.Statements[0].SQL) == len(text) {
+		return ""
+	}
+	for token := range codeTokens(text) {
+		// ANSI_QUOTES makes this a name, in which a backslash escapes nothing.
+		if isString(token) && token.Text[0] == '"' && strings.Contains(token.Text, `\"`) {
+			return eitherMode
+		}
+	}
+	return noEscapes
+}
+
+// sql fails with an error that quotes the message, and otherwise changes nothing.
+func (e escapeCheck) sql(message string) string {
+	return "SET SESSION sql_mode = IF(@@sql_mode REGEXP '" + e.mode + "', " + dialect.QuoteText(message) + ", @@sql_mode)"
+}
+
+func (c *conn) checkEscapes(ctx context.Context, check escapeCheck) error {
+	if check.mode == "" {
+		return nil
+	}
+	err := c.exec(ctx, check.sql("refused"))
+	if number(err) != wrongValue {
+		return err
+	}
+	return refuse(check.statement, errors.ErrUnsupported,
+		"this statement has a backslash before a quote, which is no escape under the session's sql_mode ("+
+			strings.ReplaceAll(check.mode, "|", " or ")+")", escapesAdvice)
+}

@@ -1,0 +1,138 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqltx"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// functionRun is one attempt at a migration in Go. It learns of each statement
+// just before that is sent, and never of its outcome.
+type functionRun struct {
+	*unitRun
+	name string
+
+	// stopWatch ends the watch over the latest statement.
+	stopWatch func() bool
+
+	// contended is the error that ended the attempt, whatever the function made of it.
+	contended error
+
+	// onlyDDL is set while one statement of DDL is all that may have changed anything.
+	onlyDDL bool
+}
+
+func (r *unitRun) function(ctx context.Context, step driver.Step) error {
+	f := functionRun{unitRun: r, name: step.Name, stopWatch: func() bool { return false }}
+	r.file.touched = true
+	t, err := r.survey(ctx, sqltext.Statement{SQL: "DO 0"})
+	if err == nil {
+		// The function may well be silent for longer than a frozen process is allowed to.
+		err = r.exec(ctx, "SET SESSION wait_timeout = "+r.lock.own.idle)
+	}
+	if err == nil {
+		err = r.begin(ctx, safeguards{lasting: t.nearLasting, commits: true, reopens: true})
+	}
+	if err != nil {
+		return refusal(ctx, sqlledger.Own("prepare to run "+step.Name), err)
+	}
+
+	err = sqltx.LendWatched(ctx, &r.sql, f.before, func(tx *sql.Tx) error {
+		defer f.endWatch()
+		return step.Func(ctx, tx)
+	})
+	if r.interrupted {
+		r.absorbInterrupt(ctx)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case f.contended != nil:
+		return f.contended
+	case err != nil:
+		// That one statement is what the server refused.
+		r.committed = r.committed && (!f.onlyDDL || number(err) == 0)
+		return describeRefusal(sqlledger.Own(step.Name), err)
+	case r.lock.idleTimeout > 0:
+		return r.exec(ctx, "SET SESSION wait_timeout = "+wholeSeconds(r.lock.idleTimeout))
+	}
+	return nil
+}
+
+func (f *functionRun) endWatch() {
+	if f.stopWatch() {
+		f.contended = describeRefusal(sqlledger.Own(f.name), errInterrupted)
+	}
+	f.stopWatch = func() bool { return false }
+}
+
+// before refuses every statement after an interrupt, in case the function carries on.
+func (f *functionRun) before(ctx context.Context, query string) error {
+	if f.endWatch(); f.contended != nil {
+		return f.contended
+	}
+	t, err := f.surveyQuery(ctx, query)
+	if err == nil {
+		err = f.begin(ctx, safeguards{lasting: t.nearLasting})
+	}
+	if err == nil && t.commits {
+		err = f.waitForTables(ctx, t)
+	}
+	if err != nil {
+		return err
+	}
+	if !t.commits && f.canInterrupt(t) {
+		f.stopWatch = f.watch(ctx, t.effect)
+	}
+	if t.commits || t.writes > 0 || t.hidden && !firstWords(t.Statement).At("select") {
+		f.onlyDDL = t.effect == changesSchema && !f.wrote && !f.committed
+	}
+	f.starting(t)
+	f.finished(t)
+	return nil
+}
+
+func (f *functionRun) surveyQuery(ctx context.Context, query string) (task, error) {
+	t := task{Statement: sqltext.Statement{SQL: query, File: f.name}}
+	t.effect = effectOf(t.Statement)
+	// The DSN may allow several statements in one query.
+	if script, err := dialect.Parse(f.name, query); err != nil || len(script.Statements) > 1 {
+		t.effect = runsMany
+	}
+	t.commits = mayCommit(t.Statement, t.effect)
+	err := f.inspect(ctx, &t)
+	return t, err
+}
+
+// waitForTables hands a wait to the engine while the function can start again.
+// After that it steps out of the queue and back by itself.
+func (f *functionRun) waitForTables(ctx context.Context, t task) error {
+	if !f.wrote && f.canRestart() {
+		f.contended = f.awaitTables(ctx, t)
+		return f.contended
+	}
+	if len(t.altered) == 0 || t.effect != changesSchema && t.effect != fillsTable && f.wrote {
+		// Locking tables would commit, and this statement might not.
+		return nil
+	}
+	const pausesPerWait, triesPerDoubling = 4, 20
+	f.committed = true
+	for tries := 0; ; tries++ {
+		f.left = f.wait << min(tries/triesPerDoubling, 4)
+		err := f.awaitTables(ctx, t)
+		if !f.interrupted && !gaveUpOnLock(err) {
+			return err
+		}
+		f.interrupted = false
+		select {
+		case <-time.After(pausesPerWait * f.wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
