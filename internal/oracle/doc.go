@@ -3,10 +3,10 @@
 //
 // Each subtest generates a history of files, splits it into runs, and disturbs
 // those with lock holders, typos, cuts, cancellations and kills. Some runs go
-// through a plan and the shell. Whenever a run stops,
-// the database must equal the shell's after just the statements that pawl
-// says have run. A history ends with the shell's rows and schema, or with a
-// refusal of a known kind. Too many refusals fail the test.
+// through a plan and the shell. Whenever a run stops, the database must equal the
+// shell's after just the statements that pawl says have run. A history ends with
+// the shell's rows and schema, or with a refusal of a known kind. Too many
+// refusals fail the test.
 //
 // PAWL_HISTORIES is the number of histories, over all three backends. PAWL_SEED
 // repeats the choices of an earlier run, though not the machine's timing. To

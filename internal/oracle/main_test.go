@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -30,10 +31,8 @@ const (
 	// A backend stops after this many failures, since more would only bury them.
 	maxFailures = 10
 
-	// maxRefusedShare keeps pawl from passing by refusing everything. It is
-	// judged only on minSample histories or more, so that one can be replayed.
+	// maxRefusedShare keeps pawl from passing by refusing everything.
 	maxRefusedShare = 0.25
-	minSample       = 40
 )
 
 var (
@@ -79,7 +78,8 @@ func tryHistories(t *testing.T, b backend) {
 
 	fmt.Printf("%s, PAWL_SEED=%d\n%s", t.Name(), seed, &counts)
 	tried, refused := counts.of("histories"), counts.of("histories that ended in a refusal")
-	if tried >= minSample && float64(refused) > maxRefusedShare*float64(tried) {
+	// Chance alone must not fail a short run. The margin is over four standard deviations.
+	if margin := 2 * math.Sqrt(float64(tried)); float64(refused) > maxRefusedShare*float64(tried)+margin {
 		t.Errorf("%d of %d histories ended in a refusal", refused, tried)
 	}
 }
