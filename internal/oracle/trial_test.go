@@ -147,6 +147,10 @@ func (tr *trial) refusalIn(err error, before account, pending []file) string {
 		return unknownOutcome
 	case errors.Is(err, driver.ErrSessionLost) && before.unfinished:
 		return lostSession
+	case strings.Contains(err.Error(), "ROW_COUNT would") && before.unfinished &&
+		strings.Contains(pending[0].statements[before.done.statements], "ROW_COUNT"):
+		// The statement whose rows it counts ran in the earlier session.
+		return lostSession
 	case strings.Contains(err.Error(), "needs foreign keys") && slices.ContainsFunc(pending, rebuilds):
 		return lostAction
 	case strings.Contains(err.Error(), "behind a pooler") && tr.route.pooled && tr.policy == "stepwise":
