@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -32,4 +33,12 @@ func TestALargeFileThatChangesAfterItsCheckDoesNotRun(t *testing.T) {
 	file.Data = []byte("SELECT 2" + padding)
 	_, err = first()
 	assert.ErrorContains(t, err, "a.sql: the file changed after it was checked")
+}
+
+func FuzzMentionsMinBuild(f *testing.F) {
+	for _, text := range []string{"min-build", "-- pawl:MIN-build 2", "pre-build", "---min-buil", "a-b-min--min-build", ""} {
+		f.Add(text)
+	}
+	word := regexp.MustCompile(`[mM][iI][nN]-[bB][uU][iI][lL][dD]`)
+	f.Fuzz(func(t *testing.T, text string) { require.Equal(t, word.MatchString(text), mentionsMinBuild(text)) })
 }

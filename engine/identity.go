@@ -33,9 +33,13 @@ func (f *Files) Identify(version int64, file, sql string) Identity {
 
 // mentionsMinBuild spares nearly every file from being parsed in a start with nothing to do.
 func mentionsMinBuild(text string) bool {
-	const word = "build"
-	for found := true; found; {
-		if _, text, found = strings.Cut(text, "-"); len(text) >= len(word) && strings.EqualFold(text[:len(word)], word) {
+	const word, dash = "min-build", len("min")
+	for start := 0; start+len(word) <= len(text); start++ {
+		skipped := strings.IndexByte(text[start+dash:], '-')
+		if start += skipped; skipped < 0 {
+			break
+		}
+		if strings.EqualFold(text[start:min(start+len(word), len(text))], word) {
 			return true
 		}
 	}

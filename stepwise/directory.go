@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sort"
 	"sync"
-	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -38,7 +37,10 @@ type migration struct {
 	functions *functions
 
 	directory *directory
-	identity  atomic.Pointer[engine.Identity]
+
+	// mu keeps two readers of a large file from both holding it in memory.
+	mu       sync.Mutex
+	identity engine.Identity
 }
 
 // label is what events and summaries call the migration.
@@ -181,22 +183,15 @@ func (m *migration) Path() string {
 }
 
 func (m *migration) Identity() (engine.Identity, error) {
-	if known := m.identity.Load(); known != nil {
-		return *known, nil
-	}
-	if m.role == goFile {
-		return engine.Identity{}, nil
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.identity.Checksum != "" || m.role == goFile {
+		return m.identity, nil
 	}
 	text, err := m.directory.files.Text(m.file)
-	if err != nil {
-		return engine.Identity{}, err
+	if err == nil {
+		// This covers the up alone, so that a down can be fixed after its release.
+		m.identity = m.directory.files.Identify(m.version, m.file, text[:outlineOf(text).upEnd])
 	}
-	return m.identify(text[:outlineOf(text).upEnd]), nil
-}
-
-// identify takes the text of the up alone, so that a down can be fixed after its release.
-func (m *migration) identify(up string) engine.Identity {
-	identity := m.directory.files.Identify(m.version, m.file, up)
-	m.identity.Store(&identity)
-	return identity
+	return m.identity, err
 }

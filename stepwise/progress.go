@@ -74,7 +74,11 @@ func (p position) advance(statements []sqltext.Statement, end int, dialect sqlte
 }
 
 // matches is whether a section still starts with the statements that have run.
+// The position at a section's end need not have a sum.
 func (p position) matches(s *section, dialect sqltext.Dialect) bool {
+	if p == (position{Done: len(s.Statements)}) {
+		return true
+	}
 	return p.Done >= 0 && p.Done <= len(s.Statements) && position{}.advance(s.Statements, p.Done, dialect) == p
 }
 

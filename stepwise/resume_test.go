@@ -2,6 +2,7 @@ package stepwise_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/sqlite"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
@@ -113,4 +115,19 @@ func TestAFilesSavepointIsNotTakenForPawls(t *testing.T) {
 			"BEGIN; INSERT INTO log VALUES (1); SAVEPOINT pawl; INSERT INTO typo VALUES (2); COMMIT;")))
 		assert.Empty(t, d.log())
 	})
+}
+
+func TestAFileThatNoJournalCouldUndoIsNotRunAgain(t *testing.T) {
+	d := open(t, "sqlite", "file:"+filepath.Join(t.TempDir(), "app.db")+"?_pragma=journal_mode(off)", sqlite.New)
+	d.migrate(logOnly)
+	require.Error(t, d.try(logOnly.with("2_a.sql", "INSERT INTO log VALUES (1); INSERT INTO typo VALUES (2)")))
+	mended := logOnly.with("2_a.sql", "INSERT INTO log VALUES (1); INSERT INTO log VALUES (2)")
+	require.ErrorIs(t, d.try(mended), stepwise.ErrInterrupted)
+
+	d.exec("DELETE FROM log")
+	_, err := d.migrator(mended).Settle(t.Context(), stepwise.TookEffect, nil)
+	require.NoError(t, err)
+	d.migrate(mended)
+	assert.Empty(t, d.log())
+	assert.Equal(t, list("1", "2"), d.versions())
 }

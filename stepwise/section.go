@@ -95,7 +95,10 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	}
 	if dir == up {
 		// The record is to be of the text that runs, and a second reading costs memory.
-		s.checksum = m.identify(text[:o.upEnd]).Checksum
+		m.mu.Lock()
+		m.identity = d.files.Identify(m.version, m.file, text[:o.upEnd])
+		s.checksum = m.identity.Checksum
+		m.mu.Unlock()
 	}
 	s.parts, err = cut(s.Statements, d.backend, o.noTransaction[s.within] || d.needsNoTransaction(s, m.role == upFile))
 	return s, err

@@ -115,13 +115,12 @@ func (r *fileRun) reopenSession() {
 func (r *fileRun) addPart(pt part, last bool) {
 	unit := engine.Unit{Unit: driver.Unit{Bare: pt.bare != nil}, Advise: r.adviser(pt.bare != nil)}
 
-	// A rollback may leave something of these, so they need a note that names them.
-	mayRemain := pt.first < pt.end && (unit.Bare || r.migration.role == goFile || !r.backend.TransactionalDDL)
-	next := r.at
-	if r.record != nil && (mayRemain || !last) {
+	// A last part that a rollback should undo is spared the sum, which reads it all again.
+	next := position{Done: pt.end}
+	if r.record != nil && (!last || unit.Bare || !r.backend.TransactionalDDL) {
 		next = r.at.advance(r.section.Statements, pt.end, r.backend.Dialect)
 	}
-	if r.record != nil && mayRemain {
+	if r.record != nil && pt.first < pt.end {
 		r.guard(&unit, pt, next)
 	} else if unit.Bare && len(r.withFirstCommit) > 0 {
 		r.add(driver.Unit{})
@@ -141,12 +140,12 @@ func (r *fileRun) addPart(pt part, last bool) {
 	r.mayShare = true
 }
 
-// guard sees to it that a part which no rollback undoes is never run twice. A note
-// says that it is running from before it has any effect until its outcome is recorded.
+// guard sees to it that committed work is never run twice. If no rollback undoes a part,
+// a note says that it is running from before it has any effect until its outcome is recorded.
 func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
-	statements := sent(r.section.Statements[pt.first:pt.end])
-	work, traceSQL := running{position: next, Line: statements[0].Line}, ""
-	if pt.bare == nil || len(statements) > 1 {
+	statements := r.section.Statements[pt.first:pt.end]
+	work, traceSQL := running{position: next, Line: statements[slices.IndexFunc(statements, isSent)].Line}, ""
+	if pt.bare == nil || len(sent(statements)) > 1 {
 		work.LastLine = statements[len(statements)-1].Line
 	}
 	if pt.bare != nil {
@@ -154,6 +153,11 @@ func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
 		r.announce(r.noteOf(&work, traceSQL), traceSQL == "")
 	} else if !r.backend.TransactionalDDL {
 		unit.IfCutShort = r.write(r.noteOf(&work, ""))
+	}
+	work.Partial, work.Repeat = true, false
+	unit.OnPartial = r.write(r.noteOf(&work, traceSQL))
+	if !unit.Bare && unit.IfCutShort == nil {
+		return
 	}
 
 	// A failure that leaves nothing at all leaves no note either.
@@ -164,11 +168,7 @@ func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
 	} else if leavesNothing {
 		failed.Record.Note = ""
 	}
-	if unit.Bare || unit.IfCutShort != nil {
-		unit.OnFailure = r.write(failed)
-	}
-	work.Partial, work.Repeat = true, false
-	unit.OnPartial = r.write(r.noteOf(&work, traceSQL))
+	unit.OnFailure = r.write(failed)
 }
 
 // announce commits the note that a bare statement is about to run. Sharing the
