@@ -51,23 +51,6 @@ func (m *migration) label() string {
 	return m.file
 }
 
-// loadDirectory is listDirectory for a directory that must hold a migration.
-func loadDirectory(src source.Source, backend driver.Backend, set settings, config engine.Config) (*directory, error) {
-	d, err := listDirectory(src, backend, config)
-	if err != nil {
-		return nil, err
-	}
-	for _, functions := range set.functions {
-		if err := d.register(functions); err != nil {
-			return nil, fmt.Errorf("the Go migration %d_%s: %w", functions.version, functions.name, err)
-		}
-	}
-	if len(d.numbered)+len(d.repeatable) == 0 {
-		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or name the directory that holds it", src.Path("."))
-	}
-	return d, nil
-}
-
 func listDirectory(src source.Source, backend driver.Backend, config engine.Config) (*directory, error) {
 	files, err := source.ListMigrations(src, ".")
 	if errors.Is(err, fs.ErrNotExist) {

@@ -45,11 +45,7 @@ type Section struct {
 // Load reads and checks every file, with no database. It returns the numbered
 // migrations in order, and then the repeatable files.
 func Load(src source.Source, backend driver.Backend, options ...engine.Option) ([]Migration, error) {
-	set, config, err := configure(options)
-	if err != nil {
-		return nil, err
-	}
-	d, err := loadDirectory(src, backend, set, config)
+	d, err := newPolicy(src, backend, options)
 	if err != nil {
 		return nil, err
 	}

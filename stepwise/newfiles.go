@@ -25,12 +25,12 @@ func NewFiles(src source.Source, name string, now time.Time) (map[string]string,
 	if len(words) == 0 {
 		return nil, fmt.Errorf("%q will not do as a migration's name: use a few words, such as add_users", name)
 	}
-	_, config, err := configure(nil)
+	set, err := configure(nil)
 	if err != nil {
 		return nil, err
 	}
 	// Names and annotations are the same on every backend.
-	d, err := listDirectory(src, driver.Backend{}, config)
+	d, err := listDirectory(src, driver.Backend{}, set.common)
 	if errors.Is(err, fs.ErrNotExist) {
 		d, err = &directory{}, nil
 	}

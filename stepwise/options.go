@@ -13,6 +13,7 @@ import (
 const DefaultTable = "pawl_migrations"
 
 type settings struct {
+	common       engine.Config
 	table        string
 	outOfOrder   bool
 	adoption     bool
@@ -30,16 +31,14 @@ type functions struct {
 	run [2]func(ctx context.Context, tx any) error
 }
 
-func configure(options []engine.Option) (settings, engine.Config, error) {
-	set := settings{table: DefaultTable}
-	config, err := engine.Configure(&set, options)
-	if err == nil && set.table == "" {
-		err = errors.New("the version table needs a name")
+func configure(options []engine.Option) (set settings, err error) {
+	set.table = DefaultTable
+	if set.common, err = engine.Configure(&set, options); err != nil {
+		return set, fmt.Errorf("stepwise: %w", err)
+	} else if set.table == "" {
+		return set, errors.New("stepwise: the version table needs a name")
 	}
-	if err != nil {
-		return set, config, fmt.Errorf("stepwise: %w", err)
-	}
-	return set, config, nil
+	return set, nil
 }
 
 // WithTable names the version table. The lock's key is [engine.LockKey] of

@@ -7,11 +7,32 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
 )
 
 type policy struct {
 	*directory
 	settings
+}
+
+func newPolicy(src source.Source, backend driver.Backend, options []engine.Option) (*policy, error) {
+	set, err := configure(options)
+	if err != nil {
+		return nil, err
+	}
+	d, err := listDirectory(src, backend, set.common)
+	if err != nil {
+		return nil, err
+	}
+	for _, functions := range set.functions {
+		if err := d.register(functions); err != nil {
+			return nil, fmt.Errorf("the Go migration %d_%s: %w", functions.version, functions.name, err)
+		}
+	}
+	if len(d.numbered)+len(d.repeatable) == 0 {
+		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or name the directory that holds it", src.Path("."))
+	}
+	return &policy{directory: d, settings: set}, nil
 }
 
 func (p *policy) Ledger() driver.Ledger {

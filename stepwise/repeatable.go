@@ -30,12 +30,13 @@ func textsAt(version int64, record *driver.Record) []string {
 	return checksums
 }
 
-// withText returns a record that has a text in force at a version.
-func withText(record driver.Record, checksum string, version int64) driver.Record {
-	others := slices.DeleteFunc(textsAt(version, &record), func(c string) bool { return c == checksum || c == noText })
+// putInForce returns the change that makes a text the one in force at a version.
+func (p *planner) putInForce(record driver.Record, checksum string, version int64) driver.Change {
+	others := textsAt(version, p.history.find(record.Version))
+	others = slices.DeleteFunc(others, func(c string) bool { return c == checksum || c == noText })
 	record.Checksum = strings.Join(append([]string{checksum}, others...), " ")
 	record.Note = writeNote(repetition{Build: version})
-	return record
+	return driver.Change{Action: driver.Update, Record: record}
 }
 
 // dueRepeatables returns the files whose text is not the one in force. For the gate,
@@ -62,8 +63,7 @@ func (p *policy) dueRepeatables(h history, forGate bool) (files []*migration, er
 // whatever runs may take a view, a function or a trigger with it.
 func (p *planner) makeRepeatablesDue() {
 	for _, record := range p.history.repeatable() {
-		change := driver.Change{Action: driver.Update, Record: withText(record, noText, p.version)}
-		p.withFirstCommit = append(p.withFirstCommit, change)
+		p.withFirstCommit = append(p.withFirstCommit, p.putInForce(record, noText, p.version))
 	}
 }
 
@@ -72,11 +72,6 @@ func (p *planner) repeat(ctx context.Context, m *migration) error {
 	if err != nil {
 		return err
 	}
-	record := driver.Record{Version: m.version}
-	if before := p.history.find(m.version); before != nil {
-		record = *before
-	}
-	record.Name = m.name
-	outcome := driver.Change{Action: driver.Update, Record: withText(record, s.checksum, p.build())}
+	outcome := p.putInForce(driver.Record{Version: m.version, Name: m.name}, s.checksum, p.build())
 	return (&fileRun{planner: p, migration: m, dir: up, section: s, outcome: outcome, after: p.version}).plan(ctx)
 }

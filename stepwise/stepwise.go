@@ -20,12 +20,12 @@ type Migrator struct {
 
 // New checks the files' names, and does not contact the database.
 func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migrator, error) {
-	set, config, err := configure(options)
+	backend := drv.Backend()
+	p, err := newPolicy(src, backend, options)
 	if err != nil {
 		return nil, err
 	}
-	backend := drv.Backend()
-	for _, f := range set.functions {
+	for _, f := range p.functions {
 		if backend.Tx == nil {
 			return nil, fmt.Errorf("the Go migration %d_%s cannot run on this driver: %w", f.version, f.name, errors.ErrUnsupported)
 		}
@@ -33,12 +33,7 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 			return nil, fmt.Errorf("the Go migration %d_%s takes a %v, and this driver's transaction is a %v: change its parameter, or the driver", f.version, f.name, f.tx, backend.Tx)
 		}
 	}
-	dir, err := loadDirectory(src, backend, set, config)
-	if err != nil {
-		return nil, err
-	}
-	p := &policy{directory: dir, settings: set}
-	return &Migrator{policy: p, engine: engine.New(drv, p, config)}, nil
+	return &Migrator{policy: p, engine: engine.New(drv, p, p.common)}, nil
 }
 
 // Version is this build's: the highest of its migrations.
