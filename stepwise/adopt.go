@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 )
@@ -21,8 +20,6 @@ type origin struct {
 	Schema string `json:"schema,omitempty"`
 	Table  string `json:"table,omitempty"`
 }
-
-func (o origin) qualifiedName() string { return strings.TrimPrefix(o.Schema+"."+o.Table, ".") }
 
 func (o origin) record() driver.Record {
 	return driver.Record{Version: originVersion, Name: "origin", Note: writeNote(o)}

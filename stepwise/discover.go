@@ -117,7 +117,7 @@ func (p *planner) withHistory(ctx context.Context, tables []*otherTable) (histor
 func (p *planner) askWhich(histories []*otherTable) error {
 	names := make([]string, len(histories))
 	for i, table := range histories {
-		names[i] = fmt.Sprintf("%s (%s)", p.originOf(table).qualifiedName(), table.tool)
+		names[i] = strings.TrimPrefix(fmt.Sprintf("%s.%s (%s)", p.originOf(table).Schema, table.Name, table.tool), ".")
 	}
 	return fmt.Errorf("%w: there is a history in %s: if one is this directory's, name it as the table to adopt "+
 		"(--adopted-table) and run pawl adopt; if none is, run pawl baseline 0",

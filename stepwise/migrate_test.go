@@ -134,7 +134,7 @@ func TestDown(t *testing.T) {
 
 		result, err := m.Down(ctx, nil)
 		require.NoError(t, err)
-		assert.Equal(t, engine.Result{From: 10, To: 2, Changed: true, Steps: []engine.Step{{Version: 10, Name: "10_undo.down.sql", RecordedAs: "undo"}}}, result)
+		assert.Equal(t, engine.Result{From: 10, To: 2, Changed: true, Steps: []engine.Step{{Version: 10, Name: "10_undo.down.sql", RecordedAs: "ten"}}}, result)
 		assert.Equal(t, list("2"), d.log())
 
 		_, err = d.migrator(three.with("1_log.down.sql", engine.Scaffold)).DownTo(ctx, 0, nil)

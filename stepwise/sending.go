@@ -7,12 +7,10 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-type statementSeq = iter.Seq2[sqltext.Statement, error]
-
 // sender hands a checked section's statements to the driver. It does not refer to
 // the section, so that a large one can be freed and read again.
 type sender struct {
-	all statementSeq
+	all iter.Seq2[sqltext.Statement, error]
 
 	// kinds are the backend's, which a second reading of the file would not give.
 	kinds []sqltext.StatementKind
@@ -42,7 +40,7 @@ func (p *planner) senderOf(s *section) *sender {
 }
 
 // statements yields what a part sends.
-func (s *sender) statements(pt part) statementSeq {
+func (s *sender) statements(pt part) iter.Seq2[sqltext.Statement, error] {
 	return func(yield func(sqltext.Statement, error) bool) {
 		i := pt.first
 		for statement, err := range s.read(pt) {
@@ -57,7 +55,7 @@ func (s *sender) statements(pt part) statementSeq {
 }
 
 // read streams a section that is sent whole, and collects one that is in parts.
-func (s *sender) read(pt part) statementSeq {
+func (s *sender) read(pt part) iter.Seq2[sqltext.Statement, error] {
 	if pt.first == 0 && pt.end == len(s.kinds) {
 		return s.all
 	}
