@@ -97,11 +97,24 @@ func (r *Result) add(committed []Unit) {
 type retries struct {
 	failed int
 	since  time.Time
+
+	// tables are those that have been in the way. The wait doubles only when one
+	// is in the way again, since stepping aside has then not been enough.
+	tables    []string
+	doublings int
+}
+
+func (r *retries) note(table string) {
+	if slices.Contains(r.tables, table) {
+		r.doublings++
+	} else {
+		r.tables = append(r.tables, table)
+	}
 }
 
 func (r *retries) wait(budget LockBudget) time.Duration {
 	wait := budget.FirstWait
-	for i := 0; i < r.failed && wait < budget.MaxWait; i++ {
+	for i := 0; i < r.doublings && wait < budget.MaxWait; i++ {
 		wait *= 2
 	}
 	return min(wait, budget.MaxWait)
@@ -118,6 +131,7 @@ func (s *session) stepAside(ctx context.Context, contended *driver.StatementErro
 	if err != nil {
 		return err
 	}
+	tries.note(contended.Table)
 	timeout := &LockTimeoutError{Statement: contended, Blockers: blockers, Attempts: tries.failed}
 	if time.Since(tries.since) < budget.GiveUpAfter {
 		s.config.emit(ctx, Retrying{Statement: contended, Blockers: blockers, Attempt: tries.failed, NextWait: tries.wait(budget)})

@@ -89,11 +89,7 @@ func (a *application) run() error {
 		if err := a.writeUnit(a.units[i]); err != nil {
 			return err
 		}
-		if a.commit(); a.size > committedSize {
-			if err := a.flush(); err != nil {
-				return err
-			}
-		}
+		a.commit()
 	}
 	return a.flush()
 }
@@ -110,7 +106,6 @@ func (a *application) begin() error {
 		a.own(preparing, c.enterSession())
 	}
 	a.own(preparing, commitAndChain)
-	a.then(false, func() {})
 	a.origin.pastUndoing = false
 
 	if len(c.contention.vacuumed) > 0 {
@@ -207,8 +202,7 @@ func (a *application) statement(statement sqltext.Statement) error {
 	return nil
 }
 
-// makeRoom sends what there is, unless size more bytes fit in with it. pawl's own
-// statements never ask, so those between two units travel together.
+// makeRoom sends what there is, unless size more bytes fit in with it.
 func (a *application) makeRoom(size int) error {
 	if a.size+size > batchSize {
 		return a.flush()

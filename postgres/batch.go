@@ -6,12 +6,8 @@ import (
 )
 
 const (
-	// batchSize bounds how much SQL is held for one round trip.
-	batchSize = 4 << 20
-
-	// committedSize ends a batch sooner, where a unit has just committed. No
-	// table is locked there, so that costs nobody but pawl a round trip.
-	committedSize = 1 << 20
+	// batchSize bounds how much SQL is held before it is sent.
+	batchSize = 1 << 20
 
 	// statementCost stands for what a statement takes however short it is.
 	statementCost = 64
@@ -61,16 +57,15 @@ func (b *batch) add(statement sqltext.Statement) {
 	b.joinable = false
 }
 
-// own adds pawl's statements. A statement that ends a transaction must be followed
-// by [batch.then], so that no message holds two transactions.
+// own adds pawl's statements. Those that are joined never span two transactions.
 func (b *batch) own(doing string, statements ...string) {
 	for _, sql := range statements {
 		if last := len(b.pieces) - 1; b.joinable && b.pieces[last].File == doing && b.pieces[last].origin == b.origin {
 			b.pieces[last].SQL = wire.Join([]string{b.pieces[last].SQL, sql})
-			continue
+		} else {
+			b.add(sqltext.Statement{SQL: sql, File: doing})
 		}
-		b.add(sqltext.Statement{SQL: sql, File: doing})
-		b.joinable = b.joinsOwn
+		b.joinable = b.joinsOwn && sql != commitAndChain
 	}
 }
 

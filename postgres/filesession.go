@@ -36,6 +36,9 @@ func (a *application) expect(file string, brought *code) (code, error) {
 			}
 		}
 	}
+	if s.code.keepsState && a.unwatched && a.timeout != noTimeout {
+		a.timeout = "" // A stored routine may have changed it.
+	}
 	if !a.lockRetaken && !c.watcher.holdsLock {
 		// This keeps the lock if a file calls pg_advisory_unlock_all.
 		a.call(file, onKeys(c.tables.ledger, "pg_advisory_xact_lock"))

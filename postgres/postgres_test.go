@@ -13,7 +13,6 @@ import (
 	"github.com/pawlmigrate/pawl/driver/drivertest"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
-	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 )
 
 func TestEveryClientPassesTheDriverSuite(t *testing.T) {
@@ -40,12 +39,4 @@ func TestEveryClientPassesTheDriverSuite(t *testing.T) {
 			}
 		})
 	})
-}
-
-func TestAConnectionInATransactionIsRefused(t *testing.T) {
-	conn := pgclients.Connect(t, pgtest.Database(t))
-	_, err := conn.Begin(t.Context())
-	require.NoError(t, err)
-	_, err = pgxdriver.FromConn(conn).Connect(t.Context())
-	require.ErrorContains(t, err, "in a transaction")
 }

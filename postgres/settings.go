@@ -65,6 +65,7 @@ func (t *versionTables) imposed(idle time.Duration) []setting {
 		// reading or between messages.
 		{name: "client_connection_check_interval", value: "'200'", when: onLinux},
 		{name: "tcp_user_timeout", value: silence, when: onLinux},
+		{name: "tcp_keepalives_idle", value: "'5'", when: onLinux},
 		{name: "idle_in_transaction_session_timeout", value: silence},
 		{name: "idle_session_timeout", value: silence},
 	}

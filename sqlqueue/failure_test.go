@@ -81,8 +81,6 @@ func TestErrorsThatComeOfSharingATransaction(t *testing.T) {
 			db.fail(first, "ALTER TYPE mood ADD VALUE 'ok'", "\nALTER TYPE mood ADD VALUE 'glad'", "SELECT 'glad'::mood"))
 		assert.Regexp(db, `55006.*share one transaction.*SET CONSTRAINTS ALL IMMEDIATE`,
 			db.fail(first, "INSERT INTO p VALUES (1); INSERT INTO c VALUES (1)", "ALTER TABLE c ADD x int"))
-		const temp = "CREATE TEMP TABLE scratch (n int) ON COMMIT DROP"
-		assert.Regexp(db, `42P07.*share one transaction.*from db/0002_m2.sql:1 is still there: drop it`, db.fail(first, temp, temp))
 		assert.Regexp(db, `deferred constraints.*23503.*unchanged, at version 1`, db.fail(first, "INSERT INTO c VALUES (9)"))
 	})
 }

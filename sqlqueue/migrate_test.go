@@ -104,15 +104,15 @@ func TestReplicasStartTogether(t *testing.T) {
 
 func TestRoundTrips(t *testing.T) {
 	eachClient(t, func(db database) {
-		if !db.client.Batches {
+		if !db.client.Pipelines() {
 			return
 		}
-		proxy, err := wiretap.Start(db.url, wiretap.WithStatements())
+		proxy, err := wiretap.Start(db.url, wiretap.WithStatements(), wiretap.WithOneConnection())
 		require.NoError(db, err)
 		defer func() { _ = proxy.Close() }()
 		db.url = proxy.URL()
+		drv := db.open()
 		count := func(texts []string, options ...engine.Option) int {
-			drv := db.open()
 			proxy.Reset()
 			_, err := sqlqueue.Open(db.Context(), drv, numbered(texts...), append(options, engine.WithLogger(slog.New(slog.DiscardHandler)))...)
 			require.NoError(db, err)
@@ -123,7 +123,7 @@ func TestRoundTrips(t *testing.T) {
 		for i := range 201 {
 			texts = append(texts, fmt.Sprintf("CREATE TABLE t%[1]d (n int); INSERT INTO t%[1]d VALUES (1);", i))
 		}
-		assert.Equal(db, 3, count(texts[:200], sqlqueue.WithMigrate()), "200 pending")
+		assert.Equal(db, 4, count(texts[:200], sqlqueue.WithMigrate()), "200 pending, and a look for a history elsewhere")
 		assert.Equal(db, 3, count(texts, sqlqueue.WithMigrate()), "one pending")
 		assert.Equal(db, 1, count(texts, sqlqueue.WithMigrate()), "current")
 		assert.NotContains(db, strings.Join(proxy.Statements(), "\n"), "advisory")

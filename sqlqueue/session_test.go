@@ -21,8 +21,8 @@ func TestSettingsEndWithTheirFile(t *testing.T) {
 		pool := db.client.OpenPool(db, db.url, 1)
 		pool.Text("SELECT set_config('work_mem', '5MB', false) || set_config('app.tenant', 'mine', false) || set_config('statement_timeout', '1h', false)")
 		db.exec("CREATE FUNCTION unseen() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET search_path = ''; SET lock_timeout = 0; END $$")
-		const check = `DO $$ BEGIN ASSERT (current_user::text, current_setting('search_path'), current_setting('lock_timeout')::interval BETWEEN '1ms' AND '50ms', current_setting('statement_timeout'),
-			current_setting('work_mem'), current_setting('app.tenant')) = (session_user::text, '"$user", public', true, '1h', '5MB', 'mine'); END $$`
+		const check = `DO $$ BEGIN ASSERT (current_user::text, current_setting('search_path'), current_setting('statement_timeout'),
+			current_setting('work_mem'), current_setting('app.tenant')) = (session_user::text, '"$user", public', '1h', '5MB', 'mine'); END $$`
 		texts := []string{check}
 		_, err := sqlqueue.Open(db.Context(), pool, numbered(texts...), sqlqueue.WithMigrate())
 		require.NoError(db, err)
@@ -38,6 +38,7 @@ func TestSettingsEndWithTheirFile(t *testing.T) {
 			"SET LOCAL work_mem = '9MB'",
 			"SET work_mem = '9MB'; RESET ALL; " + check,
 			"RESET work_mem",
+			"DO $$ BEGIN RESET ALL; END $$",
 			"DO $$ BEGIN EXECUTE 'SET work_mem = 999'; END $$",
 			"SELECT unseen()",
 			"SET temp_buffers = '64MB'; CREATE TEMP TABLE scratch AS SELECT 1; PREPARE p AS SELECT 1",
@@ -49,9 +50,9 @@ func TestSettingsEndWithTheirFile(t *testing.T) {
 		require.NoError(db, err)
 		assert.Equal(db, before, pool.Text(sessionState))
 
-		for _, failing := range []string{"SET work_mem = '9MB'; SELECT 1/0", "SET standard_conforming_strings = off", "DO $$ BEGIN RESET ALL; END $$"} {
+		for _, failing := range []string{"SET work_mem = '9MB'; SELECT 1/0", "SET standard_conforming_strings = off", "PREPARE q AS SELECT pg_advisory_lock(1); EXECUTE q; SELECT 1/0"} {
 			_, err = sqlqueue.Open(db.Context(), pool, numbered(append(texts, failing)...), sqlqueue.WithMigrate())
-			require.ErrorContains(db, err, "0028_m28.sql:1:")
+			require.ErrorContains(db, err, "0030_m30.sql:1:")
 			assert.Equal(db, before, pool.Text(sessionState))
 		}
 	})
@@ -69,14 +70,16 @@ func TestAnotherSchemasVersionIsNotOurs(t *testing.T) {
 		db.migrate(createA)
 		db.exec("CREATE SCHEMA tenant")
 		db.set("search_path = tenant, public")
-		pool := db.client.OpenPool(db, db.url, 1)
+		assert.ErrorContains(db, db.fail(createA), "say which schema is meant")
+
+		pool := db.client.OpenPool(db, db.url+"&search_path=tenant", 1)
 		m, err := sqlqueue.New(pool, numbered(createA))
 		require.NoError(db, err)
 		require.ErrorIs(db, m.Check(db.Context()), engine.ErrSchemaMissing)
 
 		db.exec(`CREATE FUNCTION public.shadow() RETURNS text LANGUAGE plpgsql AS $$ BEGIN
 			CREATE TEMP TABLE async_schema_migrations AS SELECT 99 AS version; RETURN ''; END $$`)
-		pool.Text("SELECT shadow()")
+		pool.Text("SELECT public.shadow()")
 		for _, changed := range []bool{true, false} {
 			result, err := m.Migrate(db.Context())
 			require.NoError(db, err)
@@ -93,7 +96,7 @@ func TestAnInstallIsFoundAfterTheCurrentSchemaMoves(t *testing.T) {
 			db.migrate(createA)
 			db.exec("CREATE SCHEMA AUTHORIZATION CURRENT_USER")
 			assert.EqualValues(db, 1, db.migrate(createA, createB).From)
-			assert.Equal(db, "public.a public.async_schema_migrations public.b", db.tables())
+			assert.Equal(db, db.text("SELECT current_user")+".b public.a public.async_schema_migrations", db.tables())
 
 			other, role := db.as()
 			db.exec("CREATE SCHEMA AUTHORIZATION " + role)

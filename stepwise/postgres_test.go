@@ -43,8 +43,8 @@ func (d *database) interrupt(statement string, run func() error) {
 	release()
 }
 
-func (d *database) tap() (*database, *wiretap.Proxy) {
-	proxy, err := wiretap.Start(d.url)
+func (d *database) tap(options ...wiretap.Option) (*database, *wiretap.Proxy) {
+	proxy, err := wiretap.Start(d.url, options...)
 	require.NoError(d.t, err)
 	d.t.Cleanup(func() { _ = proxy.Close() })
 	return d.through(d.t, pgclients.Pgx, proxy.URL(), 1), proxy
@@ -54,13 +54,13 @@ var logOnly = files{"1_log.sql": createLog}
 
 func TestRoundTrips(t *testing.T) {
 	t.Parallel()
-	d, proxy := onPostgres(t).tap()
+	d, proxy := onPostgres(t).tap(wiretap.WithOneConnection())
 	dir := files{"R_view.sql": "CREATE OR REPLACE VIEW v AS SELECT 1"}
 	for n := range 50 {
 		dir[fmt.Sprintf("%d_t.sql", n+1)] = fmt.Sprintf("CREATE TABLE t%d (n int)", n)
 	}
 	d.migrate(dir)
-	assert.Equal(t, 4, proxy.RoundTrips(), "read, lock, look for other tools, apply")
+	assert.Equal(t, 6, proxy.RoundTrips(), "read, look for a history, lock, look for other tools, look at the session, apply")
 
 	proxy.Reset()
 	d.migrate(dir.with("51_t.sql", "SELECT 1"))

@@ -90,7 +90,6 @@ func TestThoseWhoQueuedBehindTheRunAreNotBlamed(t *testing.T) {
 	})
 }
 
-// Once a wait for a row is over, nothing on the server shows whose row it was.
 func TestRunGetsPastALockedRow(t *testing.T) {
 	t.Parallel()
 	everyPolicy(t, func(t *testing.T, p policy) {
@@ -98,9 +97,9 @@ func TestRunGetsPastALockedRow(t *testing.T) {
 		d.install(p)
 		innocent, blocker := d.begin("DELETE FROM orders WHERE id = 2"), d.begin("DELETE FROM orders WHERE id = 1")
 		r := p.start(t, pgclients.Pgx.Open(t, d.url), []string{"UPDATE orders SET total = 0 WHERE id = 1;"})
-		retrying := awaitEvent[engine.Retrying](r, 2)
+		retrying := awaitEvent[engine.Retrying](r, 1)
 		require.Equal(t, "orders", retrying.Statement.Table)
-		require.NotContains(t, pids(retrying.Blockers), innocent.pid)
+		require.Equal(t, []int64{blocker.pid}, pids(retrying.Blockers))
 		blocker.commit()
 		r.succeeds()
 		innocent.commit()

@@ -6,7 +6,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -58,7 +57,7 @@ func TestRunStaysOutOfTheQueueBehindALongReader(t *testing.T) {
 		r := p.start(t, drv, migrations)
 		retrying := awaitEvent[engine.Retrying](r, 1)
 		require.Equal(t, []int64{reader.pid}, pids(retrying.Blockers))
-		require.Equal(t, 100*time.Millisecond, retrying.NextWait)
+		require.Equal(t, 50*time.Millisecond, retrying.NextWait)
 		for _, text := range append(said, retrying.String()) {
 			require.Contains(t, text, p.file(2)+":2:")
 			require.Contains(t, text, "ALTER TABLE orders ADD COLUMN note")
@@ -98,7 +97,7 @@ func TestOthersKeepWaitingWhileARunRetries(t *testing.T) {
 			require.Equal(t, []int64{reader.pid}, pids(retrying.Blockers))
 			waits = append(waits, retrying.NextWait/time.Millisecond)
 		}
-		require.Equal(t, []time.Duration{200, 400, 800, 800, 800}, waits)
+		require.Equal(t, []time.Duration{100, 200, 400, 800, 800}, waits)
 		for _, waiter := range waiters {
 			waiter.isStillWaiting()
 		}
@@ -127,27 +126,32 @@ func TestCancellingARunThatHasSteppedAside(t *testing.T) {
 
 func TestAFileCannotSwitchTheBudgetOff(t *testing.T) {
 	t.Parallel()
-	const report = "DO $$ BEGIN RAISE 'the wait is %', current_setting('lock_timeout'); END $$;"
 	ways := map[string][]string{
-		"SET":              {"SET lock_timeout = 0;" + report},
-		"SET LOCAL":        {"SET LOCAL lock_timeout TO '1h';" + report},
-		"a quoted name":    {`SET SESSION "LOCK_TIMEOUT" = DEFAULT;` + report},
-		"RESET":            {"RESET lock_timeout;" + report},
-		"RESET ALL":        {"RESET ALL;" + report},
-		"set_config":       {"SELECT pg_catalog.set_config('lock_timeout', '0', false);" + report},
-		"a block":          {"DO $$ BEGIN SET lock_timeout = 0; END $$;" + report},
-		"a function":       {"SELECT rig.unbounded();" + report},
-		"an earlier file":  {"SET lock_timeout = 0;", report},
-		"an earlier block": {"DO $$ BEGIN EXECUTE 'SET lock_' || 'timeout = 0'; END $$;", report},
+		"SET":              {"SET lock_timeout = 0;" + addColumn},
+		"SET LOCAL":        {"SET LOCAL lock_timeout TO '1h';" + addColumn},
+		"a quoted name":    {`SET SESSION "LOCK_TIMEOUT" = DEFAULT;` + addColumn},
+		"RESET":            {"RESET lock_timeout;" + addColumn},
+		"RESET ALL":        {"RESET ALL;" + addColumn},
+		"set_config":       {"SELECT pg_catalog.set_config('lock_timeout', '0', false);" + addColumn},
+		"a block":          {"DO $$ BEGIN SET lock_timeout = 0; END $$;" + addColumn},
+		"a function":       {"SELECT rig.unbounded();" + addColumn},
+		"an earlier file":  {"SET lock_timeout = 0;", addColumn},
+		"an earlier block": {"DO $$ BEGIN EXECUTE 'SET lock_' || 'timeout = 0'; END $$;", addColumn},
 	}
 	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
 		d := newDatabase(t)
 		d.exec("CREATE FUNCTION rig.unbounded() RETURNS text LANGUAGE sql AS $$ SELECT set_config('lock_timeout', '0', false) $$")
+		// lock_timeout keeps the budget where there is no second connection, unless there is a handler, as in mapbroker's routines.
 		pool := c.OpenPool(t, d.url, 1)
+		if !c.Pipelines() && p.name == mapbrokerPolicy.name {
+			pool = c.OpenPool(t, d.url, 2)
+		}
 		for way, migrations := range ways {
 			t.Run(way, func(t *testing.T) {
 				d.in(t).rewind(upgrade{policy: p, from: 1})
-				require.Regexp(t, `the wait is ([1-4]?[1-9]|[1-5]0)ms`, p.start(t, pool, migrations).fails().Error())
+				reader := d.in(t).begin("TABLE orders")
+				require.ErrorIs(t, p.start(t, pool, migrations, impatient).fails(), engine.ErrLockTimeout)
+				reader.commit()
 			})
 		}
 	})
@@ -202,36 +206,47 @@ func TestDeadlockIsRetried(t *testing.T) {
 	})
 }
 
-func TestSixBusyTablesShareOneAllowance(t *testing.T) {
+// No single wait here uses the allowance up, so only their sum can end the attempt.
+func TestBusyTablesShareOneAllowance(t *testing.T) {
 	t.Parallel()
-	const tables, allowance, held = 6, 60_000, 50
+	const tables, allowance, held = 6, 2 * time.Second, "500ms"
+	ways := []string{
+		"DO $$ BEGIN FOR i IN 0..5 LOOP EXECUTE format('ALTER TABLE busy%s ADD note text', i); END LOOP; END $$;",
+		"TRUNCATE busy0, busy1, busy2, busy3, busy4, busy5;",
+		"LOCK busy0; LOCK busy1; LOCK busy2; LOCK busy3; LOCK busy4; LOCK busy5;",
+	}
 	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
 		d := newDatabase(t)
 		d.install(p)
-		d.exec("CREATE TABLE rig.remaining (after int, millis int)")
 		var readers []transaction
-		var statements []string
 		for i := range tables {
 			d.exec(fmt.Sprintf("CREATE TABLE busy%d ()", i))
 			readers = append(readers, d.begin(fmt.Sprintf("TABLE busy%d", i)))
-			statements = append(statements, fmt.Sprintf(`ALTER TABLE busy%[1]d ADD COLUMN note text;
-				INSERT INTO rig.remaining SELECT %[1]d, setting::int FROM pg_settings WHERE name = 'lock_timeout';`, i))
 		}
-		migrations := statements
-		if !p.oneTransaction {
-			migrations = []string{strings.Join(statements, "\n")}
-		}
-
-		r := p.start(t, c.Open(t, d.url), migrations, engine.WithLockBudget(engine.LockBudget{FirstWait: allowance * time.Millisecond}))
+		r := p.start(t, c.Open(t, d.url), []string{pick(dice(t), ways)}, engine.WithLockBudget(engine.LockBudget{FirstWait: allowance}))
+		steppedAside := func() bool { return len(eventsOf[engine.Retrying](r)) > 0 }
 		for i, reader := range readers {
-			d.await("the statement has waited", queued(fmt.Sprint("busy", i))+fmt.Sprintf(" AND clock_timestamp() - waitstart > '%dms'", held+1))
+			eventually(t, "the statement has waited, or has given way", func() bool {
+				return steppedAside() || d.exists(queued(fmt.Sprint("busy", i))+" AND clock_timestamp() - waitstart > '"+held+"'")
+			})
 			reader.commit()
 		}
-		r.succeeds()
-		for i := range tables {
-			remaining := d.number(fmt.Sprint("SELECT millis FROM rig.remaining WHERE after = ", i))
-			require.Positive(t, remaining)
-			require.LessOrEqual(t, remaining, allowance-(i+1)*held, "after table %d", i+1)
-		}
+		require.Positive(t, r.succeeds().Retries)
 	})
+}
+
+func TestTheWaitDoesNotGrowWhileEachAttemptGetsFurther(t *testing.T) {
+	t.Parallel()
+	d, p := newDatabase(t), sqlqueuePolicy
+	d.install(p)
+	d.exec("CREATE TABLE a (); CREATE TABLE b (); CREATE TABLE c ()")
+	readers := []transaction{d.begin("TABLE a"), d.begin("TABLE b"), d.begin("TABLE c")}
+	r := p.start(t, pgclients.Pgx.Open(t, d.url), []string{"TRUNCATE a, b, c;"})
+	for i, table := range []string{"a", "b", "c"} {
+		retrying := awaitEvent[engine.Retrying](r, i+1)
+		require.Equal(t, table, retrying.Statement.Table)
+		require.Equal(t, 50*time.Millisecond, retrying.NextWait)
+		readers[i].commit()
+	}
+	r.succeeds()
 }

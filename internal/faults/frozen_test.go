@@ -117,7 +117,6 @@ func TestFrozenBeforeEachRequest(t *testing.T) {
 	})
 }
 
-// The settings of one transaction lapse as the next begins, but the lock does not.
 func TestFrozenBetweenTwoMigrations(t *testing.T) {
 	t.Parallel()
 	everyClient(t, func(t *testing.T, c pgclients.Client) {
@@ -126,7 +125,7 @@ func TestFrozenBetweenTwoMigrations(t *testing.T) {
 		committed := false
 		v := newValve(t, d.url, func(read []byte) bool {
 			due := committed
-			committed = committed || strings.Contains(string(read), "COMMIT AND CHAIN")
+			committed = committed || strings.Contains(string(read), "synchronous_commit")
 			return due
 		})
 		r := p.start(t, c.Open(t, v.url), u.migrations, engine.WithIdleTimeout(safeIdle))

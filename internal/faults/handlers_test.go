@@ -3,12 +3,16 @@
 package faults
 
 import (
+	"context"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/stepwise"
 )
 
 const (
@@ -16,59 +20,121 @@ const (
 	columnIsThere  = "pg_attribute WHERE attrelid = 'orders'::regclass AND attname = 'note'"
 )
 
-func TestBlockThatCatchesEverythingStillGivesWayAndTriesAgain(t *testing.T) {
+// swallowers add the column from wherever code can run, under a handler.
+const swallowers = `CREATE FUNCTION rig.try() RETURNS int LANGUAGE plpgsql AS $$ BEGIN ` + tryToAddColumn + `; RETURN 1; END $$;
+	CREATE FUNCTION rig.via() RETURNS int LANGUAGE sql AS 'SELECT rig.try()';
+	CREATE FUNCTION rig.fire() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM rig.try(); RETURN NEW; END';
+	CREATE TABLE rig.watched (n int); CREATE TRIGGER t AFTER INSERT ON rig.watched FOR EACH ROW EXECUTE FUNCTION rig.fire();
+	CREATE TABLE rig.late (n int);
+	CREATE CONSTRAINT TRIGGER t AFTER INSERT ON rig.late INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION rig.fire();
+	CREATE TABLE rig.defaulted (n int DEFAULT rig.via())`
+
+func TestNoHandlerSwallowsTheBudget(t *testing.T) {
 	t.Parallel()
-	everyPolicy(t, func(t *testing.T, p policy) {
-		blocks := []string{
-			"DO $x$ " + tryToAddColumn + " $x$;",
-			"DO LANGUAGE plpgsql 'BEGIN PERFORM ''it''''s''; " + tryToAddColumn + "; EXCEPTION WHEN OTHERS THEN NULL; END';",
-			"DO $$ BEGIN DROP TABLE IF EXISTS absent; " + tryToAddColumn + "; END $$;",
-		}
-		if !p.oneTransaction {
-			blocks = append(blocks, "DO $$ BEGIN COMMIT; "+tryToAddColumn+"; END $$;")
-		}
-		for _, block := range blocks {
-			d := newDatabase(t)
-			d.install(p)
-			reader := d.begin("TABLE orders")
-			r := p.start(t, pick(dice(t), pgclients.All).Open(t, d.url), []string{block})
-			awaitEvent[engine.Retrying](r, 1)
-			reader.commit()
-			r.succeeds()
-			require.True(t, d.exists(columnIsThere), block)
+	ways := map[string]string{
+		"a block":            "DO $x$ " + tryToAddColumn + " $x$;",
+		"a named condition":  "DO $$ BEGIN " + addColumn + " EXCEPTION WHEN lock_not_available THEN NULL; END $$;",
+		"a cancellation":     "DO $$ BEGIN " + addColumn + " EXCEPTION WHEN query_canceled THEN NULL; END $$;",
+		"another error":      "DO $$ BEGIN " + addColumn + " EXCEPTION WHEN query_canceled THEN RAISE 'no'; END $$;",
+		"a nested function":  "SELECT rig.via();",
+		"a trigger":          "INSERT INTO rig.watched VALUES (1);",
+		"a deferred trigger": "INSERT INTO rig.late VALUES (1);",
+		"a default":          "INSERT INTO rig.defaulted DEFAULT VALUES;",
+	}
+	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
+		d := newDatabase(t)
+		d.exec(swallowers)
+		drv := c.Open(t, d.url)
+		for way, migration := range ways {
+			t.Run(way, func(t *testing.T) {
+				d := d.in(t)
+				d.rewind(upgrade{policy: p, from: 1})
+				reader := d.begin("TABLE orders")
+				r := p.start(t, drv, []string{migration})
+				retrying := awaitEvent[engine.Retrying](r, 1)
+				require.Equal(t, "orders", retrying.Statement.Table)
+				require.Equal(t, []int64{reader.pid}, pids(retrying.Blockers))
+				reader.commit()
+				r.succeeds()
+				require.True(t, d.exists(columnIsThere))
+			})
 		}
 	})
 }
 
-func TestBlockThatNamesTheTimeoutGetsIt(t *testing.T) {
+func TestGoMigrationThatIgnoresTheCancellationIsNotRecorded(t *testing.T) {
 	t.Parallel()
-	d := newDatabase(t)
-	d.install(sqlqueuePolicy)
+	d, p := newDatabase(t), stepwisePolicy
+	d.install(p)
 	reader := d.begin("TABLE orders")
-	block := "DO $$ BEGIN " + addColumn + " EXCEPTION WHEN lock_not_available THEN NULL; WHEN OTHERS THEN NULL; END $$;"
-	sqlqueuePolicy.start(t, pgclients.Pgx.Open(t, d.url), []string{block}).succeeds()
+	r := p.start(t, pgclients.Pgx.Open(t, d.url), nil, stepwise.WithGo(2, "note", func(ctx context.Context, tx pgx.Tx) error {
+		_ = pgx.BeginFunc(ctx, tx, func(nested pgx.Tx) error {
+			_, err := nested.Exec(ctx, addColumn)
+			return err
+		})
+		return nil
+	}, nil))
+	awaitEvent[engine.Retrying](r, 1)
 	reader.commit()
-	require.False(t, d.exists(columnIsThere))
+	r.succeeds()
+	require.True(t, d.exists(columnIsThere))
 }
 
-func TestFunctionThatCatchesEverythingWaitsForItsLock(t *testing.T) {
+// waitsItOut checks that a run stays in the queue for orders, and then succeeds at its first attempt.
+func (d *database) waitsItOut(r *run, reader transaction) {
+	d.t.Helper()
+	d.await("the run has waited for six times its budget", queued("orders")+" AND clock_timestamp() - waitstart > '300ms'")
+	reader.commit()
+	require.Zero(d.t, r.succeeds().Retries)
+	require.True(d.t, d.exists(columnIsThere))
+}
+
+func TestWithNoWayToWatchTheRightResultComesFirst(t *testing.T) {
 	t.Parallel()
 	everyPolicy(t, func(t *testing.T, p policy) {
-		for _, call := range []string{"SELECT rig.try(); SELECT rig.try();", "DO $$ BEGIN PERFORM rig.try(); END $$;"} {
-			d := newDatabase(t)
-			d.install(p)
-			d.exec("CREATE FUNCTION rig.try() RETURNS void LANGUAGE plpgsql AS $$ " + tryToAddColumn + " $$; CREATE TABLE other AS SELECT 1 n")
-			reader, writer := d.begin("TABLE orders"), d.begin("UPDATE other SET n = 2")
-			r := p.start(t, pick(dice(t), pgclients.All).Open(t, d.url), []string{call + "UPDATE other SET n = 3;"})
-			d.awaitQueue("orders")
-			d.throughout("200ms", func() { require.True(t, d.exists(queued("orders"))) })
-			reader.commit()
+		d := newDatabase(t)
+		d.install(p)
+		d.exec(swallowers)
+		reader := d.begin("TABLE orders")
+		d.waitsItOut(p.start(t, clientNamed("pq").OpenPool(t, d.url, 1), []string{"INSERT INTO rig.watched VALUES (1);"}), reader)
+	})
+}
 
-			awaitEvent[engine.Retrying](r, 1) // the next statement has the budget again
-			writer.commit()
-			r.succeeds()
-			require.True(t, d.exists(columnIsThere), call)
+func TestBlockThatCommitsGivesWayOnlyUntilItHas(t *testing.T) {
+	t.Parallel()
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		d, p := newDatabase(t), stepwisePolicy
+		const double = "UPDATE prices SET n = 2 * n;"
+		for _, committed := range []bool{false, true} {
+			d.rewind(upgrade{policy: p, from: 1})
+			d.exec("CREATE TABLE prices AS SELECT 1 n")
+			reader := d.begin("TABLE orders")
+			if committed {
+				d.waitsItOut(p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN " + double + "COMMIT;" + addColumn + " END $$;"}), reader)
+			} else {
+				r := p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN " + double + addColumn + "COMMIT; END $$;"})
+				awaitEvent[engine.Retrying](r, 1)
+				reader.commit()
+				r.succeeds()
+			}
+			require.Equal(t, 2, d.number("TABLE prices"))
 		}
+	})
+}
+
+func TestBlockThatFailsAfterACommitIsNotRunAgain(t *testing.T) {
+	t.Parallel()
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		d, p := newDatabase(t), stepwisePolicy
+		d.install(p)
+		d.exec("CREATE TABLE prices AS SELECT 1 n")
+		block := func(before, after string) *run {
+			return p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN UPDATE prices SET n = 2 * n;" + before + "COMMIT;" + after + " END $$;"})
+		}
+		require.False(t, as[*driver.StatementError](t, block("RAISE 'early';", "").fails()).Partial)
+		require.True(t, as[*driver.StatementError](t, block("", "RAISE 'late';").fails()).Partial)
+		require.ErrorIs(t, block("", "").fails(), stepwise.ErrInterrupted)
+		require.Equal(t, 2, d.number("TABLE prices"))
 	})
 }
 

@@ -66,7 +66,11 @@ func TestPoolOfOne(t *testing.T) {
 
 		reader := d.begin("TABLE orders")
 		r := p.start(t, pool, []string{addColumn + meddling, "SET lock_timeout = 0;"})
-		require.Equal(t, []int64{reader.pid}, pids(awaitEvent[engine.Retrying](r, 1).Blockers))
+		if c.Pipelines() {
+			require.Equal(t, []int64{reader.pid}, pids(awaitEvent[engine.Retrying](r, 1).Blockers))
+		} else {
+			d.awaitQueue("orders")
+		}
 		reader.commit()
 		r.succeeds()
 		require.Equal(t, before, pool.Text(session))

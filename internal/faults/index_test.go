@@ -50,7 +50,7 @@ func TestIndexIsBuiltConcurrentlyOnAPoolOfOne(t *testing.T) {
 		eachRoute(t, func(t *testing.T, d *database, url string) {
 			u := d.rehearse(p, 1, indexMigrations...)
 			said, err := p.start(t, c.OpenPool(t, url, 1), u.migrations).wait()
-			if pipelines := c.Batches && c.Name != "pq" && c.Name != "sqlx-pq"; pipelines || url == d.url {
+			if c.Pipelines() || url == d.url {
 				require.NoError(t, err)
 			} else {
 				// A pooler could move such a client off the connection that has the lock.

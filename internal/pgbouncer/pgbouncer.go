@@ -21,10 +21,10 @@ import (
 // Start runs PgBouncer in transaction mode until the test ends, with at most
 // poolSize server connections for each database, and returns databaseURL
 // through it. The URL's user can reach any database of the server. Settings
-// are otherwise PgBouncer's defaults.
+// are otherwise PgBouncer's defaults, and any parameters go on the database's line.
 //
 // Where PgBouncer is not installed the test is skipped, or fails if CI=true.
-func Start(t testing.TB, databaseURL string, poolSize int) string {
+func Start(t testing.TB, databaseURL string, poolSize int, parameters ...string) string {
 	t.Helper()
 	program := find(t)
 	server, err := pgconn.ParseConfig(databaseURL)
@@ -35,7 +35,7 @@ func Start(t testing.TB, databaseURL string, poolSize int) string {
 	// Another process can take the port between its choice and its use.
 	for attempt := 1; ; attempt++ {
 		port := freePort(t)
-		log, up := launch(t, program, configure(t, server, port, poolSize))
+		log, up := launch(t, program, configure(t, server, port, poolSize, strings.Join(parameters, " ")))
 		if up {
 			pooled.User = url.UserPassword(server.User, server.Password)
 			pooled.Host, pooled.Path = "127.0.0.1:"+strconv.Itoa(port), "/"+server.Database
@@ -80,14 +80,14 @@ func withoutTransport(query url.Values) string {
 }
 
 // configure writes PgBouncer's files and returns their folder.
-func configure(t testing.TB, server *pgconn.Config, port, poolSize int) string {
+func configure(t testing.TB, server *pgconn.Config, port, poolSize int, parameters string) string {
 	t.Helper()
 	auth := "plain"
 	if server.Password == "" {
 		auth = "trust"
 	}
 	settings := fmt.Sprintf(`[databases]
-* = host='%s' port=%d
+* = host='%s' port=%d %s
 
 [pgbouncer]
 listen_addr = 127.0.0.1
@@ -97,7 +97,7 @@ auth_type = %s
 auth_file = users.txt
 pool_mode = transaction
 default_pool_size = %d
-`, strings.ReplaceAll(server.Host, "'", "''"), server.Port, port, auth, poolSize)
+`, strings.ReplaceAll(server.Host, "'", "''"), server.Port, parameters, port, auth, poolSize)
 	if os.Geteuid() == 0 {
 		settings += "user = nobody\n" // PgBouncer refuses to run as root, but reads its files first
 	}

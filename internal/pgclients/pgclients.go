@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -29,6 +30,10 @@ type Client struct {
 
 	open func(t testing.TB, url string, size int) Pool
 }
+
+// Pipelines reports whether the client is pgx with no wrapper. It sends many
+// statements in one round trip, and can open a connection outside its pool.
+func (c Client) Pipelines() bool { return c.Batches && strings.Contains(c.Name, "pgx") }
 
 // Pool is a driver and the pool under it.
 type Pool struct {

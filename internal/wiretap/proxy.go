@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -31,6 +32,9 @@ func WithDelay(d time.Duration) Option { return func(p *Proxy) { p.delay = d } }
 // WithStatements turns on [Proxy.Statements].
 func WithStatements() Option { return func(p *Proxy) { p.keepStatements = true } }
 
+// WithOneConnection turns a client away while another is connected.
+func WithOneConnection() Option { return func(p *Proxy) { p.onlyOne = true } }
+
 // A Proxy passes connections on to one server. Its counts cover all of them.
 // It is safe for concurrent use.
 type Proxy struct {
@@ -39,6 +43,8 @@ type Proxy struct {
 	postgres        bool
 	delay           time.Duration
 	keepStatements  bool
+	onlyOne         bool
+	connected       atomic.Int64
 
 	listener net.Listener
 	stop     context.CancelFunc
@@ -98,7 +104,15 @@ func (p *Proxy) accept(ctx context.Context) {
 		if err != nil {
 			return
 		}
-		p.workers.Go(func() { p.serve(ctx, client) })
+		others := p.connected.Add(1) - 1
+		p.workers.Go(func() {
+			defer p.connected.Add(-1)
+			if p.onlyOne && others > 0 {
+				_ = client.Close()
+				return
+			}
+			p.serve(ctx, client)
+		})
 	}
 }
 

@@ -9,14 +9,40 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
+// The server's idle timeout does not run in the middle of a pipeline, so a process
+// that froze while sending one would keep its locks for good. A request is therefore
+// either small enough for the socket to take at once, or a single message.
+const (
+	requestSize = 64 << 10
+
+	// overhead is what the messages for one statement add to its text.
+	overhead = 40
+)
+
 // Run implements [wire.Conn]. Under a single Sync, the server passes over
 // everything that follows a failure.
 func (c Conn) Run(ctx context.Context, statements []wire.Statement, listener wire.Listener) error {
-	refused, err := c.exchange(ctx, statements, "", listener)
-	if refused != nil {
-		return refused
+	for first, end := 0, 0; first < len(statements); first = end {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		size := len(statements[first].SQL) + overhead
+		for end = first + 1; end < len(statements) && size+len(statements[end].SQL)+overhead <= requestSize; end++ {
+			size += len(statements[end].SQL) + overhead
+		}
+		request := request{Conn: c, statements: statements[:end], current: first, listener: listener}
+		if size > requestSize {
+			request.add(&pgproto3.Query{String: statements[first].SQL})
+		} else {
+			request.addPipeline()
+		}
+		if refused, err := request.exchange(ctx, 1); refused != nil {
+			return refused
+		} else if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // RunBare implements [wire.Pipeliner].
@@ -26,7 +52,10 @@ func (c Conn) Run(ctx context.Context, statements []wire.Statement, listener wir
 // died, PgBouncer would lend the busy server connection to another client.
 func (c Conn) RunBare(ctx context.Context, statement, begin string, listener wire.Listener) (statementErr, otherErr error) {
 	statements := []wire.Statement{{SQL: "COMMIT"}, {SQL: statement}, {SQL: "BEGIN"}, {SQL: "COMMIT AND CHAIN"}}
-	refused, err := c.exchange(ctx, statements, "COMMIT; "+begin, listener)
+	request := request{Conn: c, statements: statements, listener: listener}
+	request.addPipeline()
+	request.add(&pgproto3.Query{String: "COMMIT; " + begin})
+	refused, err := request.exchange(ctx, 2)
 	switch {
 	case refused == nil:
 		return nil, err
@@ -36,106 +65,70 @@ func (c Conn) RunBare(ctx context.Context, statement, begin string, listener wir
 	return refused, err
 }
 
-// exchange speaks the protocol itself, since pgconn's pipeline does not pass
-// notices on. A query that is not empty is sent after the Sync.
-func (c Conn) exchange(ctx context.Context, statements []wire.Statement, query string, listener wire.Listener) (*wire.Refusal, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	request, replies, err := encode(statements, query, c.tracer != nil)
-	if err != nil {
-		return nil, err
-	}
-	defer c.cancelOnServer(ctx)()
-	defer c.write(request)()
+// request is one round trip, for the statements from current on. It speaks the
+// protocol itself, since pgconn's pipeline does not pass notices on.
+type request struct {
+	Conn
+	statements []wire.Statement
+	current    int
+	listener   wire.Listener
+}
 
-	var refused *wire.Refusal
-	var queryErr error
-	conn, current, endTrace := c.Pgx.PgConn(), 0, c.trace(ctx, statements[0].SQL)
+func (r *request) add(message pgproto3.FrontendMessage) { r.Pgx.PgConn().Frontend().Send(message) }
+
+func (r *request) addPipeline() {
+	for _, statement := range r.statements[r.current:] {
+		r.add(&pgproto3.Parse{Query: statement.SQL})
+		r.add(&pgproto3.Bind{})
+		r.add(&pgproto3.Execute{})
+		if statement.Awaited || r.tracer != nil {
+			r.add(&pgproto3.Flush{})
+		}
+	}
+	r.add(&pgproto3.Sync{})
+}
+
+// exchange sends the request, and reads until the server has said a number of times that it is ready.
+func (r *request) exchange(ctx context.Context, replies int) (refused *wire.Refusal, otherErr error) {
+	defer r.cancelOnServer(ctx)()
+	conn, endTrace := r.Pgx.PgConn(), r.trace(ctx, r.statements[r.current].SQL)
+	defer func() { endTrace(nil, otherErr) }()
+	if err := conn.Frontend().Flush(); err != nil {
+		return nil, err
+	}
+
 	for ready := 0; ready < replies; {
 		reply, err := conn.ReceiveMessage(context.Background()) //nolint:contextcheck // cancelOnServer watches ctx.
 		if err != nil {
-			endTrace(nil, err)
-			_ = conn.Conn().Close()
 			return nil, err
 		}
+		running := ready == 0 && r.current < len(r.statements)
 		switch reply := reply.(type) {
 		case *pgproto3.CommandComplete, *pgproto3.EmptyQueryResponse:
-			if ready > 0 {
+			if !running {
 				continue
 			}
 			complete, _ := reply.(*pgproto3.CommandComplete)
-			endTrace(complete, nil)
-			if listener.Done != nil {
-				listener.Done(current)
+			if endTrace(complete, nil); r.listener.Done != nil {
+				r.listener.Done(r.current)
 			}
-			if current++; current < len(statements) {
-				endTrace = c.trace(ctx, statements[current].SQL)
+			if r.current++; r.current < len(r.statements) {
+				endTrace = r.trace(ctx, r.statements[r.current].SQL)
 			}
 		case *pgproto3.NoticeResponse:
-			if listener.Notice != nil && ready == 0 && current < len(statements) && wire.IsShown(reply.SeverityUnlocalized, reply.Routine) {
-				listener.Notice(current, reply.Message)
+			if running && r.listener.Notice != nil && wire.IsShown(reply.SeverityUnlocalized, reply.Routine) {
+				r.listener.Notice(r.current, reply.Message)
 			}
 		case *pgproto3.ErrorResponse:
 			err := pgconn.ErrorResponseToPgError(reply)
-			if endTrace(nil, err); ready == 0 {
-				refused = &wire.Refusal{Index: min(current, len(statements)-1), Report: Decode(err)}
+			if endTrace(nil, err); running {
+				refused = &wire.Refusal{Index: r.current, Report: Decode(err)}
 			} else {
-				queryErr = err
+				otherErr = err
 			}
 		case *pgproto3.ReadyForQuery:
 			ready++
 		}
 	}
-	return refused, queryErr
-}
-
-// encode returns the request, and how many times the server will say that it is ready.
-func encode(statements []wire.Statement, query string, awaitAll bool) (request []byte, replies int, err error) {
-	const overhead = 40 // What the messages for one statement add to its text.
-
-	size := len(query) + overhead
-	for _, statement := range statements {
-		size += len(statement.SQL) + overhead
-	}
-	request = make([]byte, 0, size)
-	add := func(message pgproto3.FrontendMessage) {
-		if err == nil {
-			request, err = message.Encode(request)
-		}
-	}
-	parse, bind, execute := &pgproto3.Parse{}, &pgproto3.Bind{}, &pgproto3.Execute{}
-	for _, statement := range statements {
-		parse.Query = statement.SQL
-		add(parse)
-		add(bind)
-		add(execute)
-		if statement.Awaited || awaitAll {
-			add(&pgproto3.Flush{})
-		}
-	}
-	add(&pgproto3.Sync{})
-	if query == "" {
-		return request, 1, err
-	}
-	add(&pgproto3.Query{String: query})
-	return request, 2, err
-}
-
-// write sends a request while the replies are read. Otherwise the server could
-// fill its side of the socket, and stop reading. A failure shows in the reading.
-func (c Conn) write(request []byte) (wait func()) {
-	socket, written := c.Pgx.PgConn().Conn(), make(chan struct{})
-	send := func() {
-		defer close(written)
-		if _, err := socket.Write(request); err != nil {
-			_ = socket.Close()
-		}
-	}
-	if fitsAnySocket := len(request) < 4<<10; fitsAnySocket {
-		send()
-	} else {
-		go send()
-	}
-	return func() { <-written }
+	return refused, otherErr
 }

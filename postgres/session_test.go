@@ -1,0 +1,181 @@
+package postgres_test
+
+import (
+	"context"
+	"database/sql"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jmoiron/sqlx"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/pgbouncer"
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/stepwise"
+)
+
+// sessionState lists what a session holds, apart from pawl's lock.
+const sessionState = `concat_ws(' ', current_user, current_setting('work_mem'), current_setting('session_replication_role'),
+	nullif(current_setting('app.mine', true), ''),
+	(SELECT string_agg(objid::text, ',' ORDER BY objid) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0),
+	(SELECT string_agg(relname, ',' ORDER BY relname) FROM pg_class WHERE relnamespace = pg_my_temp_schema()),
+	(SELECT string_agg(proname, ',') FROM pg_proc WHERE pronamespace = pg_my_temp_schema()),
+	(SELECT string_agg(name, ',') FROM pg_prepared_statements WHERE from_sql),
+	(SELECT string_agg(name, ',') FROM pg_cursors WHERE name <> ''),
+	(SELECT string_agg(name, ',') FROM pg_listening_channels() name))`
+
+// litter is stored by an earlier run, so that the files' own text does not show what they do.
+const litter = `CREATE FUNCTION litter() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+	SET work_mem = '9MB'; PERFORM set_config('session_replication_role', 'replica', false), pg_advisory_lock(42);
+	SET app.mine = 'theirs'; LISTEN theirs; PREPARE theirs AS SELECT 1;
+	CREATE TEMP TABLE theirs (id serial PRIMARY KEY); CREATE TEMP VIEW theirs_too AS TABLE theirs;
+	CREATE FUNCTION pg_temp.theirs() RETURNS int LANGUAGE sql AS 'SELECT 1';
+	EXECUTE 'DECLARE theirs CURSOR WITH HOLD FOR SELECT 1';
+END $$; CREATE TABLE seen (state text)`
+
+const look = "INSERT INTO seen SELECT " + sessionState
+
+func TestWhatAFileLeavesEndsWithIt(t *testing.T) {
+	eachWay(t, func(db database, run runner) {
+		db.exec(litter)
+		require.NoError(db, run(db, look, "SELECT litter()", look, "SELECT litter(); SET ROLE pg_monitor", look))
+		assert.Equal(db, "3 1", db.text("SELECT count(*) || ' ' || count(DISTINCT state) FROM seen"), db.text("SELECT array_agg(state) FROM seen"))
+	})
+}
+
+func TestTheCallerKeepsWhatItHad(t *testing.T) {
+	eachClient(t, func(db database) {
+		db.exec(litter)
+		pool := db.client.OpenPool(db, db.url, 1)
+		db.driver = pool
+		db.exec(`CREATE FUNCTION settle() RETURNS text LANGUAGE plpgsql AS $$ BEGIN
+			SET work_mem = '5MB'; SET app.mine = 'mine'; LISTEN mine; PREPARE mine AS SELECT 1; CREATE TEMP TABLE mine ();
+			PERFORM pg_advisory_lock(7); RETURN ''; END $$`)
+		pool.Text("SELECT settle() || set_config('app.unmentioned', 'kept', false)")
+		const state = "SELECT " + sessionState + " || current_setting('app.unmentioned')"
+		before := pool.Text(state)
+
+		require.NoError(db, db.stepwise("SELECT litter()", look))
+		assert.Equal(db, before, pool.Text(state))
+		assert.Equal(db, before, db.text("SELECT state || 'kept' FROM seen"))
+		require.Error(db, db.stepwise("SELECT litter()", look, "SELECT litter(); COMMIT; SELECT 1/0"))
+		assert.Equal(db, before, pool.Text(state))
+	})
+}
+
+func TestASettingWithAComputedNameEndsWithItsFile(t *testing.T) {
+	eachWay(t, func(db database, run runner) {
+		db.exec("CREATE TABLE seen (state text)")
+		const see = "INSERT INTO seen SELECT current_setting('app.' || 'x', true)"
+		require.NoError(db, run(db, "SELECT set_config('app.' || 'x', 'left', false)", see,
+			"DO $$ BEGIN EXECUTE format('SET %s = left_too', 'app.x'); END $$", see))
+		assert.Equal(db, "2 ", db.text("SELECT count(*) || ' ' || coalesce(string_agg(state, ''), '') FROM seen"))
+	})
+}
+
+func TestASettingThatOnlyAnotherRoleMayChangeEndsWithItsFile(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	role, url := pgtest.Role(t, db.url)
+	db.exec(`CREATE FUNCTION quiet() RETURNS text LANGUAGE sql SECURITY DEFINER
+		AS $$ SELECT set_config('session_replication_role', 'replica', false) $$; GRANT ALL ON SCHEMA public TO ` + role)
+	db.driver = db.client.Open(t, url)
+	require.NoError(t, db.stepwise("SELECT quiet()", "CREATE TABLE seen AS SELECT current_setting('session_replication_role')"))
+	assert.Equal(t, "origin", db.text("TABLE seen"))
+}
+
+func TestWhatAGoMigrationLeavesEndsWithIt(t *testing.T) {
+	eachClient(t, func(db database) {
+		db.exec("CREATE TABLE seen (state text)")
+		const mess = "SET work_mem = '9MB'; SET app.mine = 'theirs'; CREATE TEMP TABLE theirs ()"
+		migration := stepwise.WithGo(0, "mess", func(ctx context.Context, tx any) (err error) {
+			switch tx := tx.(type) {
+			case pgx.Tx:
+				_, err = tx.Exec(ctx, mess)
+			case *sql.Tx:
+				_, err = tx.ExecContext(ctx, mess)
+			case *sqlx.Tx:
+				_, err = tx.ExecContext(ctx, mess)
+			}
+			return err
+		}, nil)
+		require.NoError(db, db.with(migration).stepwise(look))
+		assert.Equal(db, db.text("SELECT "+sessionState), db.text("TABLE seen"))
+	})
+}
+
+func TestAPoolersNextClientInheritsNothing(t *testing.T) {
+	eachClient(t, func(db database) {
+		db.exec(litter)
+		url := pgbouncer.Start(db, db.url, 1)
+		db.driver = db.client.Open(db, url)
+		clean := db.text("SELECT " + sessionState)
+		require.NoError(db, db.stepwise("SELECT litter()"))
+		assert.Equal(db, clean, pgclients.Text(db, url, "SELECT "+sessionState))
+		require.Error(db, db.stepwise("SELECT litter()", "SELECT litter(); SELECT 1/0"))
+		assert.Equal(db, clean, pgclients.Text(db, url, "SELECT "+sessionState))
+	})
+}
+
+func TestALaterFileSeesTheDatabasesNewDefaults(t *testing.T) {
+	eachWay(t, func(db database, run runner) {
+		const alter = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = ''Asia/Tokyo''', current_database()); END $$"
+		require.NoError(db, run(db, alter, "CREATE TABLE seen AS SELECT current_setting('timezone')"))
+		assert.Equal(db, "Asia/Tokyo", db.text("TABLE seen"))
+	})
+}
+
+func TestDeferredTriggersRunAsTheirFileEnds(t *testing.T) {
+	eachWay(t, func(db database, run runner) {
+		require.NoError(db, run(db, `CREATE TABLE t (n int); CREATE TABLE seen (rows int, mem text);
+			CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+				INSERT INTO seen SELECT count(*), current_setting('work_mem') FROM t; RETURN NULL; END $$;
+			CREATE CONSTRAINT TRIGGER note AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()`,
+			"INSERT INTO t VALUES (1); INSERT INTO t VALUES (2); SET work_mem = '1MB'",
+			"INSERT INTO t VALUES (3); INSERT INTO t VALUES (4); SET work_mem = '2MB'"))
+		assert.Equal(db, "2 1MB,2 1MB,4 2MB,4 2MB", db.text("SELECT string_agg(rows || ' ' || mem, ',' ORDER BY rows) FROM seen"))
+	})
+}
+
+func TestAFilesPartsShareItsSession(t *testing.T) {
+	eachClient(t, func(db database) {
+		require.NoError(db, db.stepwise("CREATE SCHEMA s; CREATE TABLE s.t (n int); CREATE SEQUENCE s.calls", `
+			DO $$ BEGIN EXECUTE format('SET search_path = %I', 's'); END $$;
+			SELECT set_config('app.n', nextval('calls')::text, false); CREATE TEMP TABLE ten AS SELECT 10 n;
+			CREATE INDEX CONCURRENTLY ON t (n);
+			INSERT INTO t SELECT n + current_setting('app.n')::int FROM ten`))
+		assert.Equal(db, "11", db.text("TABLE s.t"))
+	})
+}
+
+func TestAResumedFileHasItsSessionOrStops(t *testing.T) {
+	eachClient(t, func(db database) {
+		const first = `CREATE TABLE t (n int); CREATE FUNCTION hide() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET work_mem = '9MB'; END $$`
+		const rest = "; CREATE INDEX CONCURRENTLY ON t (typo); INSERT INTO t SELECT 1 WHERE current_setting('work_mem') = '9MB'"
+		for start, resumes := range map[string]bool{
+			"SET work_mem = '9MB'; SET app.x = 1":                              true,
+			"SELECT pg_catalog.set_config('work_mem', '9MB', false)":           true,
+			"SET work_mem = '9MB'; CREATE TEMP TABLE done (); DROP TABLE done": true,
+			"SELECT hide()": false,
+			"SET work_mem = '9MB'; CREATE TEMP TABLE kept ()":                      false,
+			"SET work_mem = '9MB'; PREPARE kept AS SELECT 1":                       false,
+			"SET work_mem = '9MB'; SELECT pg_advisory_lock(1)":                     false,
+			"SET work_mem = '9MB'; SELECT set_config('app.x', now()::text, false)": false,
+		} {
+			db.exec("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+			require.ErrorContains(db, db.stepwise(first, start+rest), "typo")
+			err := db.stepwise(first, start+strings.Replace(rest, "typo", "n", 1))
+			if resumes {
+				require.NoError(db, err, start)
+				assert.Equal(db, "1", db.text("TABLE t"), start)
+			} else {
+				require.ErrorIs(db, err, driver.ErrSessionLost, start)
+				assert.Empty(db, db.text("TABLE t"), start)
+			}
+		}
+	})
+}
