@@ -56,6 +56,7 @@ func (c confinement) mentions(sql string, inBrackets bool) (tables, schemas []st
 		case token.Is(")"):
 			depth--
 		case !token.IsName(), depth > 0 && !inBrackets:
+		case isAny(previous, "select", "perform", "call", "function", "procedure", "set"): // It is a routine or a column.
 		case previous.Is("."), previous.Is("references"):
 			qualifiedNames = union(qualifiedNames, name)
 		case strings.HasPrefix(strings.TrimSpace(rest), "."):

@@ -33,6 +33,10 @@ type watcher struct {
 	// holdsLock is set if that transaction also holds the migration lock.
 	holdsLock bool
 
+	// refresh lifts the veto. Unless the transaction holds the lock, it also begins
+	// another, since a concurrent index build may be waiting for this one to end.
+	refresh string
+
 	// alive ends when the watcher stops, or has lost its connection.
 	alive context.Context //nolint:containedctx // It is the watcher's lifetime.
 	end   context.CancelCauseFunc
@@ -77,7 +81,11 @@ func newWatcher(ctx context.Context) *watcher {
 
 // startWatcher connects only after a delay, which spares a short run the cost.
 func startWatcher(ctx context.Context, connect func(context.Context) (wire.Conn, error), run session, delay time.Duration) *watcher {
-	w := newWatcher(ctx)
+	w, settings := newWatcher(ctx), "SET LOCAL ROLE NONE; SET LOCAL idle_in_transaction_session_timeout = "+quoteText(run.imposed["idle_in_transaction_session_timeout"])
+	for name := range run.timeouts {
+		settings += "; SET LOCAL " + name + " = 0"
+	}
+	w.refresh = "ROLLBACK AND CHAIN; " + settings
 	go func() {
 		select {
 		case <-time.After(min(delay, longestPause)):
@@ -91,7 +99,7 @@ func startWatcher(ctx context.Context, connect func(context.Context) (wire.Conn,
 			if w.conn, err = connect(w.alive); err != nil {
 				return err
 			}
-			return w.introduce(run)
+			return w.introduce(settings, run.pid)
 		}, run.idleTimeout)
 	}()
 	return w
@@ -100,23 +108,19 @@ func startWatcher(ctx context.Context, connect func(context.Context) (wire.Conn,
 // keepWatching makes a watcher of the connection that holds the lock.
 func keepWatching(ctx context.Context, holder wire.Conn, idleTimeout time.Duration) *watcher {
 	w := newWatcher(ctx)
-	w.holdsLock, w.conn = true, holder
+	w.holdsLock, w.conn, w.refresh = true, holder, backToSavepoint
 	go w.run(func() error { return nil }, idleTimeout)
 	return w
 }
 
 // introduce makes sure that the connection has reached the run's server, and may cancel its statements.
-func (w *watcher) introduce(run session) error {
-	const idle = "idle_in_transaction_session_timeout"
-	// By its name, mapbroker knows that this transaction calls none of the application's functions.
-	own := values{"role": "none", "application_name": "pawl watcher", idle: run.imposed[idle]}
-	able := false
-	err := w.conn.Query(w.alive, []string{
-		beginReading, "SELECT " + own.set(local) + ", " + setAll(patient, local), savepoint,
-		"SELECT has_function_privilege('pg_cancel_backend(int)', 'EXECUTE') FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = " + run.pid,
-		backToSavepoint,
-	}, func(statement int, row [][]byte) { able = able || statement == 3 && string(row[0]) == "t" })
-	if err == nil && !able {
+func (w *watcher) introduce(settings, pid string) error {
+	if err := w.conn.Query(w.alive, []string{beginReading + "; " + settings}, nil); err != nil {
+		return err
+	}
+	row, err := w.ask("SELECT 1 FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = " + pid +
+		" AND has_function_privilege('pg_cancel_backend(int)', 'EXECUTE')")
+	if err == nil && row == nil {
 		return errors.New("the second connection cannot watch the first")
 	}
 	return err
@@ -174,8 +178,12 @@ func (w *watcher) look(idleTimeout time.Duration) (time.Duration, error) {
 	target, seen := w.target, &w.seen
 	if target.pid == "" {
 		// A sign of life, so that the idle timeout ends only a process that has frozen.
-		_, err := w.ask("SHOW role")
-		return min(max(idleTimeout/4, longestPause), time.Second), err
+		ping := w.refresh
+		if seen.cancelled {
+			ping = "SHOW role"
+		}
+		_, err := w.ask(ping)
+		return min(max(idleTimeout/4, longestPause), 5*longestPause), err
 	}
 	pause := min(max(target.allowance/looksPerWait, time.Millisecond), longestPause)
 	row, err := w.ask(fmt.Sprintf(waitSQL, target.pid))
@@ -240,7 +248,7 @@ func (w *watcher) collect() (seen wait) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if seen, w.seen = w.seen, (wait{}); w.isReady() {
-		if _, err := w.ask(backToSavepoint); err != nil {
+		if _, err := w.ask(w.refresh); err != nil {
 			w.end(err)
 		}
 	}
