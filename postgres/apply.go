@@ -137,7 +137,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 		}
 		switch {
 		case step.Resumes != nil:
-			err = a.writer.resume(step.Name, step.Resumes, a.conn.markSQL)
+			err = a.writer.resume(step.Name, step.Resumes, a.markSQL)
 		case step.Func != nil:
 			err = a.callFunc(step)
 		default:
@@ -248,7 +248,7 @@ func (a *application) listener(statementAt func(int) sqltext.Statement) (listene
 
 func (a *application) callFunc(step driver.Step) error {
 	c, w := a.conn, &a.writer
-	if err := w.expect(step.Name, &opaqueCode); err != nil {
+	if err := w.expect(step.Name, &opaqueCode, true); err != nil {
 		return err
 	}
 	// The function may take its time between statements.

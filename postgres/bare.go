@@ -21,7 +21,7 @@ const connectDirectly = "connect directly for this migration, or use pgx with no
 // A session's lock does that, provided that the session stays the same. It does
 // on a direct connection, and behind a pooler if the client can pipeline.
 // Otherwise the session is lost with each such statement, so only one that
-// refuses a transaction runs outside one. This connection then keeps its
+// may refuse a transaction runs outside one. This connection then keeps its
 // transaction and its lock, and a second one does the work.
 func (c *conn) prepareForBare(ctx context.Context, units []driver.Unit) error {
 	const secondConnectionWait = 5 * time.Second
@@ -65,8 +65,10 @@ func leavesTransaction(unit driver.Unit) bool {
 }
 
 func refusesTransaction(s sqltext.Statement) bool {
-	return s.Kind == sqltext.NonTransactional || isMaintenance(s)
+	return s.Kind == sqltext.NonTransactional || isMaintenance(s) || mayCommit(s)
 }
+
+func mayCommit(s sqltext.Statement) bool { return startsWith(s, "do", "call") }
 
 func refusedByPawl(reason string) error {
 	return &driver.StatementError{Message: reason, Err: errors.ErrUnsupported}
@@ -76,7 +78,8 @@ func refusedByPawl(reason string) error {
 func (a *application) bare(statement sqltext.Statement) error {
 	c := a.conn
 	switch {
-	case c.losesSession && !refusesTransaction(statement):
+	case c.losesSession && (!refusesTransaction(statement) || mayCommit(statement) && c.session.code.keepsState):
+		// Outside a transaction, what it left in the session would reach the pooler's next client.
 		return a.statement(statement)
 	case c.losesSession:
 		return a.bareInNewSession(statement)
@@ -84,9 +87,8 @@ func (a *application) bare(statement sqltext.Statement) error {
 
 	// The budget may interrupt only what can run again, and what cannot hide that it
 	// was interrupted. A block or a procedure can, until it first commits.
-	mayCommit := startsWith(statement, "do", "call")
 	repeatable := statement.Kind != sqltext.NonTransactional || isMaintenance(statement) && !isConcurrent(statement)
-	if repeatable && !mayCommit {
+	if repeatable && !mayCommit(statement) {
 		a.limitWaits(statement.File)
 	} else {
 		a.setTimeout(statement.File, noTimeout)
@@ -99,7 +101,7 @@ func (a *application) bare(statement sqltext.Statement) error {
 
 	var before transactionID
 	var err error
-	if mayCommit {
+	if mayCommit(statement) {
 		if before, err = c.transactionID(a.ctx); err != nil {
 			return err
 		}
@@ -108,7 +110,7 @@ func (a *application) bare(statement sqltext.Statement) error {
 	switch {
 	case !repeatable || c.session.code.catchesCancel:
 		err = send()
-	case mayCommit:
+	case mayCommit(statement):
 		c.watcher.await(a.ctx)
 		err = a.watch(before.plus(1).String(), send)
 	default:
@@ -144,7 +146,7 @@ func (a *application) sendBare(statement sqltext.Statement, before transactionID
 	if refusal == nil {
 		return nil
 	}
-	if before.backend != "" {
+	if mayCommit(statement) {
 		after, err := c.transactionID(context.WithoutCancel(a.ctx))
 		refusal.Report.Partial = err != nil || after != expected
 	}
@@ -157,7 +159,7 @@ func (a *application) bareInNewSession(statement sqltext.Statement) error {
 	c := a.conn
 	if a.writer.file.dirty {
 		const lost = "this statement runs outside a transaction, and this client cannot keep the file's settings or temporary objects that long behind a pooler: "
-		a.own(locationOf(statement), block(fmt.Sprintf("IF %s <> '%s' THEN RAISE %s; END IF;", c.markSQL(), emptyMark, quoteText(lost+connectDirectly))))
+		a.own(locationOf(statement), raiseIf(a.markSQL()+" <> "+quoteText(emptyMark), lost+connectDirectly, pawlRefuses))
 		a.endFile(statement.File, false)
 	}
 	a.call(statement.File, vetoCheck)

@@ -137,7 +137,7 @@ DECLARE changed text; BEGIN
   FOR changed IN ` + query + `
   LOOP
     RAISE 'a name with no schema leads to %, and this run is in the schema %', changed, ` + quoteText(c.schema) + `
-      USING ERRCODE = '` + outsideSchema + `', HINT = 'Write the name with the schema that is meant.';
+      USING ERRCODE = '` + pawlRefuses + `', HINT = 'Write the name with the schema that is meant.';
   END LOOP;
 END;
 `)

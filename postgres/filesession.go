@@ -62,19 +62,26 @@ func (a *application) reimpose(file string, reset bool) {
 	}
 }
 
-func (a *application) pauseFile(file string, state fileState) {
-	s, mark := &a.conn.session, setting{name: markSetting, value: quoteText(emptyMark)}
-	if !state.dirty {
-		a.call(file, mark.set(local))
-		return
-	}
-	if mark.value = s.markSQL(); state.computesNames {
-		mark.value = quoteText(unknownMark)
-	}
-	if a.call(file, mark.set(local)); s.code.prepares {
+func (a *application) pauseFile(file string) {
+	state := a.writer.file
+	a.call(file, setting{name: markSetting, value: a.markSQL()}.set(local))
+	if state.dirty && a.conn.session.code.prepares {
 		a.call(file, notePrepared)
 	}
-	a.own(file, a.conn.asCaller()...)
+	if state.dirty {
+		a.own(file, a.conn.asCaller()...)
+	}
+}
+
+// markSQL gives the mark of the open file's session.
+func (a *application) markSQL() string {
+	switch file := a.writer.file; {
+	case !file.dirty:
+		return quoteText(emptyMark)
+	case file.computesNames:
+		return quoteText(unknownMark)
+	}
+	return a.conn.session.markSQL()
 }
 
 // asCaller sets aside the open file's role and timeouts until the transaction ends.
@@ -92,13 +99,6 @@ func (c *conn) asCaller() []string {
 func (a *application) endFile(file string, another bool) {
 	a.own(file, a.conn.session.endFile(another))
 	a.timeout = noTimeout
-}
-
-func (c *conn) markSQL() string {
-	if c.session.baseline == nil {
-		return quoteText(emptyMark)
-	}
-	return c.session.markSQL()
 }
 
 // enterSession gives the session pawl's settings and its lock.

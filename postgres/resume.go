@@ -1,8 +1,6 @@
 package postgres
 
 import (
-	"fmt"
-
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -13,35 +11,27 @@ import (
 //
 // markSQL gives the session's mark. It is nil in a script, which takes no marks.
 func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func() string) error {
-	var suspect *sqltext.Statement
-	// The earlier run's mark counts only if it was taken after every statement that may have left something.
-	marked := from.Session != ""
-	for i, statement := range from.Done {
+	for _, statement := range from.Done {
 		var err error
-		switch brought := codeIn(statement.SQL); {
-		case (classifier{}).Classify(statement).Kind != sqltext.Setting:
-			if brought.keepsState && !startsWith(statement, "create function", "create procedure", "create or replace") {
-				suspect = &from.Done[i]
-				marked = marked && i < len(from.Done)-from.Unnoted
-			}
-			err = w.expect(statement.File, &brought)
-		case !startsWith(statement, "set local"):
+		if (statement.Kind == sqltext.Setting || setsConstant(statement)) && !startsWith(statement, "set local") {
 			err = w.writeStatement(statement, false)
+		} else {
+			_, err = w.study(statement)
 		}
 		if err != nil {
 			return err
 		}
 	}
 
-	const lost = "the part of this file that has run left a setting, a temporary object, a prepared statement or a lock in its session"
+	const lost = "the part of this file that has run may have left a setting, a temporary object, a prepared statement or a lock " +
+		"in its session, which has ended"
 	switch {
-	case from.Accepted || len(from.Rest) == 0 || marked && from.Session == emptyMark:
-	case marked && markSQL != nil:
-		w.out.own(file, block(fmt.Sprintf("IF %s <> %s THEN RAISE %s USING ERRCODE = '%s'; END IF;",
-			markSQL(), quoteText(from.Session), quoteText(lost+", and that session has ended"), sessionLost)))
-	case suspect != nil:
-		return &driver.StatementError{Statement: *suspect, Err: driver.ErrSessionLost,
-			Message: "this statement may have left something in its session, and that session has ended"}
+	case from.Accepted || len(from.Rest) == 0 || from.Session == emptyMark:
+		w.file.computesNames = false
+	case from.Session != "" && from.Session != unknownMark && markSQL != nil:
+		w.out.own(file, raiseIf(markSQL()+" <> "+quoteText(from.Session), lost, sessionLost))
+	case w.file.beyondSet:
+		return &driver.StatementError{Statement: sqltext.Statement{File: file}, Message: lost, Err: driver.ErrSessionLost}
 	}
 
 	if from.Trace == "" {

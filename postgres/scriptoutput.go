@@ -72,7 +72,7 @@ func (s *scripting) reimpose(_ string, reset bool) {
 	}
 }
 
-func (s *scripting) pauseFile(string, fileState) {
+func (s *scripting) pauseFile(string) {
 	if !s.PlainSQL {
 		s.own("", "SET LOCAL SESSION AUTHORIZATION DEFAULT", "SET LOCAL ROLE :'pawl_role'")
 	}

@@ -157,9 +157,10 @@ func TestAResumedFileHasItsSessionOrStops(t *testing.T) {
 		const first = `CREATE TABLE t (n int); CREATE FUNCTION hide() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET work_mem = '9MB'; END $$`
 		const rest = "; CREATE INDEX CONCURRENTLY ON t (typo); INSERT INTO t SELECT 1 WHERE current_setting('work_mem') = '9MB'"
 		for start, resumes := range map[string]bool{
-			"SET work_mem = '9MB'; SET app.x = 1":                              true,
-			"SELECT pg_catalog.set_config('work_mem', '9MB', false)":           true,
-			"SET work_mem = '9MB'; CREATE TEMP TABLE done (); DROP TABLE done": true,
+			"SET work_mem = '9MB'; SET app.x = 1":                                true,
+			"SELECT pg_catalog.set_config('work_mem', '9MB', false)":             true,
+			"SET work_mem = '9MB'; CREATE TEMP TABLE done (); DROP TABLE done":   true,
+			"SET work_mem = '9MB'; SELECT set_config('app.' || 'x', '1', false)": false,
 			"SELECT hide()": false,
 			"SET work_mem = '9MB'; CREATE TEMP TABLE kept ()":                      false,
 			"SET work_mem = '9MB'; PREPARE kept AS SELECT 1":                       false,
@@ -178,4 +179,13 @@ func TestAResumedFileHasItsSessionOrStops(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAFileThatAPlanLeftUnfinishedHasItsSessionOrStops(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	db.exec(litter)
+	const file = "SELECT litter(); VACUUM seen; SELECT typo; " + look
+	require.ErrorContains(t, db.plan(file), "typo")
+	require.ErrorIs(t, db.stepwise(strings.Replace(file, "typo", "1", 1)), driver.ErrSessionLost)
 }

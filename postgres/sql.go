@@ -17,8 +17,8 @@ const (
 	deadlockDetected = "40P01"
 
 	// pawl's own checks raise these.
-	sessionLost   = "PW001"
-	outsideSchema = "PW002"
+	sessionLost = "PW001"
+	pawlRefuses = "PW002"
 )
 
 const (
@@ -72,6 +72,11 @@ func block(body string) string {
 		body = " " + body + " "
 	}
 	return "DO " + dollarQuote(" BEGIN"+body+"END ")
+}
+
+// raiseIf returns a statement that fails if a condition holds.
+func raiseIf(condition, message, sqlState string) string {
+	return block("IF " + condition + " THEN RAISE USING MESSAGE = " + quoteText(message) + ", ERRCODE = '" + sqlState + "'; END IF;")
 }
 
 // dollarQuote chooses a tag that the text does not hold.

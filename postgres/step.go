@@ -34,7 +34,7 @@ type output interface {
 
 	// pauseFile lets pawl's own work run as the caller between two parts of a
 	// file, and endFile ends the file's session.
-	pauseFile(file string, state fileState)
+	pauseFile(file string)
 	endFile(file string, another bool)
 }
 
@@ -45,8 +45,9 @@ type fileState struct {
 	// dirty is set if it may have left something in the session.
 	dirty bool
 
-	// computesNames is set if some of that cannot be listed.
-	computesNames bool
+	// beyondSet is set if that may be more than its SET statements did, and
+	// computesNames if some of it cannot be listed.
+	beyondSet, computesNames bool
 
 	// schemas are those that it has named.
 	schemas []string
@@ -77,7 +78,7 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		}
 	}
 	if lastNamed < 0 && w.file.open {
-		w.out.pauseFile(recording, w.file)
+		w.out.pauseFile(recording)
 	}
 	for i, step := range unit.Steps {
 		checked := w.confined.schema != "" && !unit.Bare && step.Resumes == nil
@@ -100,7 +101,7 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 			w.out.own(step.Name, w.confined.afterStep(w.file.schemas))
 		}
 		if w.file.open && i == lastNamed {
-			w.out.pauseFile(step.Name, w.file)
+			w.out.pauseFile(step.Name)
 		}
 		if !w.file.open {
 			if w.file.dirty {
@@ -132,11 +133,8 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 	if err := checkStatement(statement); err != nil {
 		return &driver.StatementError{Statement: statement, Message: err.Error(), Err: errors.ErrUnsupported}
 	}
-	var brought *code
-	if !isPlain(statement) {
-		brought = new(codeIn(statement.SQL))
-	}
-	if err := w.expect(file, brought); err != nil {
+	brought, err := w.study(statement)
+	if err != nil {
 		return err
 	}
 
@@ -171,11 +169,23 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 	return nil
 }
 
-func (w *unitWriter) expect(file string, brought *code) error {
+// study returns the code that a statement brings, or nil if it is plain.
+func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
+	if isPlain(statement) {
+		return nil, w.expect(statement.File, nil, startsWith(statement, "insert"))
+	}
+	brought := codeIn(statement.SQL)
+	lasting, isSet := brought, statement.Kind == sqltext.Setting || setsConstant(statement)
+	lasting.keepsState = brought.keepsState && !isSet // No later statement can call a SET.
+	return &brought, w.expect(statement.File, &lasting, !isSet)
+}
+
+func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 	all, err := w.out.expect(file, brought)
 	w.defers = all.defers
 	w.file.dirty = w.file.dirty || brought != nil || all.keepsState
-	w.file.computesNames = w.file.computesNames || brought != nil && brought.computesNames
+	w.file.beyondSet = w.file.beyondSet || runsCode && all.keepsState
+	w.file.computesNames = w.file.computesNames || runsCode && all.computesNames
 	return err
 }
 

@@ -38,7 +38,7 @@ func (a *application) undo(err error) error {
 	}
 	seen := c.watcher.collect()
 	if c.broken || at.pastUndoing || c.rollBack(a.ctx) != nil {
-		return fmt.Errorf("%s: the run was cut off: %w", report.Location(), report.Err)
+		return cutOff{report}
 	}
 
 	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected
@@ -48,12 +48,19 @@ func (a *application) undo(err error) error {
 	if report.Code == sessionLost {
 		report.Err = errors.Join(driver.ErrSessionLost, report.Err)
 	}
-	if report.Code == sessionLost || report.Code == outsideSchema {
+	if report.Code == sessionLost || report.Code == pawlRefuses {
 		report.Code, report.Context = "", "" // They are pawl's own, and mean nothing to a reader.
 	}
 	report.Advice = c.advise(report, a.units[at.unit])
 	return report
 }
+
+// cutOff is a refusal that could not be undone. It wraps the client's error and
+// not the report, which would promise that it was.
+type cutOff struct{ report *driver.StatementError }
+
+func (e cutOff) Error() string { return "the run was cut off: " + e.report.Error() }
+func (e cutOff) Unwrap() error { return e.report.Err }
 
 // rollBack leaves the connection as it was at its last commit, in a transaction that waits for the next call.
 func (c *conn) rollBack(ctx context.Context) error {
