@@ -30,6 +30,9 @@ type Migration struct {
 type Prepared struct {
 	Step   driver.Step
 	Record driver.Record
+
+	// Directives are the file's "-- pawl:" lines.
+	Directives []sqltext.Directive
 }
 
 // Path is how messages name the file.
@@ -79,6 +82,11 @@ func (m *Migration) Prepare() (Prepared, error) {
 	m.prepared = &Prepared{
 		Record: driver.Record{Version: m.Version, Name: m.Name, Checksum: m.identity.Checksum, MinBuild: minBuild},
 		Step:   driver.Step{Name: m.File, RecordedAs: m.Name, Version: m.Version, Statements: withoutWrapper(statements)},
+	}
+	for _, directive := range script.Directives {
+		// A piece of a large file would keep all of it in memory.
+		directive.Name, directive.Argument = strings.Clone(directive.Name), strings.Clone(directive.Argument)
+		m.prepared.Directives = append(m.prepared.Directives, directive)
 	}
 	return *m.prepared, nil
 }

@@ -14,14 +14,14 @@ func (t *template) takeInventory() {
 	for _, s := range t.statements {
 		switch {
 		case s.action == createFunction:
-			t.addOverload(s, s)
+			t.addOverload(s)
 		case s.destroys && s.object.kind == kindFunction && t.byName[s.object.name] != nil:
 			for _, o := range t.byName[s.object.name].overloads {
 				o.transient = o.transient || s.inputs == anyInputs || s.inputs == o.inputs
 			}
 		}
 		for _, o := range s.overloads {
-			t.addOverload(o, s)
+			t.addOverload(o)
 		}
 		for _, o := range s.removed {
 			if o.kind.isRelation() {
@@ -45,18 +45,17 @@ func (s *statement) createsRelation() bool {
 	return s.object.kind.isRelation() && (s.action == createRelation || s.action == define)
 }
 
-// addOverload takes a function, and the statement that creates it. One that only DO
-// blocks create is not among the template's functions.
-func (t *template) addOverload(overload, in *statement) {
+// addOverload leaves a function that only DO blocks create out of the template's functions.
+func (t *template) addOverload(overload *statement) {
 	f := t.byName[overload.object.name]
 	if f == nil {
 		f = &function{name: overload.object.name}
 		t.byName[f.name] = f
 	}
-	if overload == in && !slices.ContainsFunc(f.overloads, func(o *statement) bool { return o.place > 0 }) {
+	if overload.place > 0 && !slices.ContainsFunc(f.overloads, func(o *statement) bool { return o.place > 0 }) {
 		t.functions = append(t.functions, f)
 	}
-	f.overloads, f.givenBy = append(f.overloads, overload), append(f.givenBy, in)
+	f.overloads = append(f.overloads, overload)
 }
 
 // postponeDrops finds each DROP that only makes room for a later definition of the

@@ -29,7 +29,7 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 		}
 	}
 
-	p := &policy{settings: set, files: files}
+	p := &policy{settings: set}
 	if p.migrations, err = listMigrations(src, files); err != nil {
 		return nil, err
 	}

@@ -1,9 +1,9 @@
 package mapbroker
 
 import (
+	"cmp"
 	"iter"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -61,11 +61,9 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 		return []sqltext.Statement{s.Statement}
 	}
 	written := s.Statement
-	if written.Wraps = &s.Statement; s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "with") {
+	if (s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "with")) && strings.Contains(folded(s.SQL), "into") {
 		// EXECUTE refuses a text that ends with a SELECT INTO.
-		if strings.Contains(folded(s.SQL), "into") {
-			written.SQL += "; SELECT"
-		}
+		written.SQL, written.Wraps = s.SQL+"; SELECT", &s.Statement
 	}
 	guarded := written
 	if s.action == dropFunction || s.action == createFunction && r.template.byName[s.object.name] != nil {
@@ -74,16 +72,14 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 	sent := []sqltext.Statement{r.wrap(guarded, "insist", "0", "'{}'")}
 	if pathSet {
 		// In another schema the statement's names mean other things, and pawl's routines are out of reach.
-		sent[0].SQL = "DO " + dollarQuote(" BEGIN IF to_regclass(quote_ident(current_schema()) || "+
-			text("."+r.own("pawl_run_marks"))+") IS NULL THEN EXECUTE "+dollarQuote(written.SQL)+
+		sent[0].SQL = "DO " + sqltext.DollarQuote(" BEGIN IF to_regclass(quote_ident(current_schema()) || "+
+			text("."+r.own("pawl_run_marks"))+") IS NULL THEN EXECUTE "+sqltext.DollarQuote(written.SQL)+
 			"; ELSE "+sent[0].SQL+"; END IF; END ")
 		return sent
 	}
-	for _, old := range s.removed {
-		if renamed := s.renamed[old]; renamed != "" && old.kind == kindTable {
-			check := r.call("expect_renamed", text(old.schema), text(old.name.name), text(renamed))
-			sent = append(sent, sqltext.Statement{File: s.File, SQL: check, Wraps: &s.Statement})
-		}
+	for _, names := range s.renamed {
+		check := r.call("expect_renamed", text(names[0].schema), text(names[0].name), text(names[1].name))
+		sent = append(sent, s.onBehalf(check))
 	}
 	return sent
 }
@@ -91,32 +87,15 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 // checkNames refuses a migration that names an object under only some of the prefixes.
 // It returns the names that are not the template's, and so may be another install's.
 func (r *run) checkNames(m engine.Prepared) ([]string, error) {
-	waivers, err := r.waivers(m)
-	if err != nil {
-		return nil, err
-	}
+	waived := waivedLines(m)
 	long, named, unwaived := maps.Clone(r.template.longNames), map[string]bool{}, map[string]sqltext.Statement{}
-	previousEnd := math.MaxInt
 	for s, err := range r.expand(m, r.variants) {
-		if err == nil {
-			err = r.checkPlaceholders(s)
-		}
-		if err == nil {
-			err = checkExpanded(s, long)
-		}
-		if err != nil {
+		if err := cmp.Or(err, r.checkPlaceholders(s), checkExpanded(s, long)); err != nil {
 			return nil, err
 		}
-		// A waiver covers the statement that it stands above, or in.
-		if int(s.Line) < previousEnd {
-			previousEnd = 0
-		}
-		end := int(s.Line) + strings.Count(s.SQL, "\n")
-		waived := slices.ContainsFunc(waivers, func(line int) bool { return previousEnd <= line && line < end })
-		previousEnd = end
 		for word := range objectNames(deepTokens(s)) {
 			named[word] = true
-			if _, seen := unwaived[word]; !seen && !waived {
+			if _, seen := unwaived[word]; !seen && !slices.Contains(waived, s.Line) {
 				unwaived[word] = s
 			}
 		}
@@ -137,23 +116,22 @@ func (r *run) checkNames(m engine.Prepared) ([]string, error) {
 	return strangers, nil
 }
 
-// waivers returns the lines of a migration that waive both-prefixes, with a reason.
-func (r *run) waivers(m engine.Prepared) (lines []int, err error) {
-	source, err := r.files.Text(m.Step.Name)
-	if err != nil || !strings.Contains(folded(source), "both-prefixes") {
-		return nil, err
-	}
-	script, err := dialect.Parse(m.Step.Name, source)
-	if err != nil {
-		return nil, err
-	}
-	for _, directive := range script.Directives {
+// waivedLines returns where those statements of a migration start that stand below a
+// waiver of both-prefixes with a reason.
+func waivedLines(m engine.Prepared) (lines []int32) {
+	for _, directive := range m.Directives {
 		words := strings.Fields(folded(directive.Argument))
-		if directive.Name == "allow" && len(words) > 1 && strings.TrimSuffix(words[0], ":") == "both-prefixes" {
-			lines = append(lines, directive.Line)
+		if directive.Name != "allow" || len(words) < 2 || strings.TrimSuffix(words[0], ":") != "both-prefixes" {
+			continue
+		}
+		for s := range m.Step.Statements {
+			if int(s.Line)+strings.Count(s.SQL, "\n") > directive.Line {
+				lines = append(lines, s.Line)
+				break
+			}
 		}
 	}
-	return lines, nil
+	return lines
 }
 
 func (p *policy) checkPlaceholders(s sqltext.Statement) error {

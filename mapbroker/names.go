@@ -48,8 +48,8 @@ func checkExpanded(s sqltext.Statement, long longNames) error {
 	defines := s.HasPrefix(dialect, "create") || s.HasPrefix(dialect, "alter") || s.HasPrefix(dialect, "drop")
 	for token := range deepTokens(s) {
 		if defines && token.Kind == sqltext.Word && strings.Contains(token.Text, "__") {
-			if unknown := leftoverPlaceholder.FindString(token.Text); unknown != "" {
-				return faultAt(s, "no variant has a value for "+unknown+": correct the placeholder, or add it to the variants")
+			if key := leftoverPlaceholder.FindString(token.Text); key != "" {
+				return faultAt(s, "no variant has a value for "+key+": correct the placeholder, or add it to them")
 			}
 		}
 		if token.IsName() && len(token.Text) > maxName-utf8.UTFMax {

@@ -150,6 +150,8 @@ func TestMigrationMayNotNameAnotherInstall(t *testing.T) {
 		assert.ErrorContains(t, db.refuse(v1.then(migration), prefixed("eu_")), "the migration names "+name+", and")
 	}
 	db.start(v1.then("-- pawl:allow both-prefixes takes over its rows\nINSERT INTO eu_state TABLE us_state;"), prefixed("eu_"))
+	db.start(v1.then("SELECT;", "-- pawl:allow both-prefixes takes over its rows\nINSERT INTO __PREFIX__state TABLE us_state;"),
+		prefixed("eu_", "eu_west_"), templated)
 }
 
 func TestComponentHasItsOwnTableNames(t *testing.T) {

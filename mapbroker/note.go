@@ -1,6 +1,11 @@
 package mapbroker
 
-import "strings"
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+)
 
 // note is what the last run left in the version row, as key=value pairs. It has
 // more keys, which only the server reads: see pawl_run_note.
@@ -36,4 +41,61 @@ func parseNote(text string) note {
 		}
 	}
 	return n
+}
+
+// functionDigests tell whether anybody has replaced the template's functions. They
+// are of the catalog as it is stored: the server's printing of a function depends on
+// the session's settings, and locks the tables of a standard body.
+type functionDigests struct {
+	// portable leaves out what holds OIDs, so it survives a dump and restore.
+	portable string
+
+	// parsed covers the rest: the trees of the defaults and standard bodies. It means
+	// something only in the catalog that it was taken in, which a restore or a new
+	// major version replaces.
+	parsed, catalog string
+}
+
+func (d functionDigests) match(other functionDigests) bool {
+	return d.portable == other.portable && (d.catalog != other.catalog || d.parsed == other.parsed)
+}
+
+// functionDigestsSQL is an aggregate over installedFunctions that gives the digests
+// as the note spells them.
+func (p *policy) functionDigestsSQL() string {
+	over := func(column string) string {
+		return digestSQL(fmt.Sprintf(`coalesce(string_agg(%[1]s, E'\n' ORDER BY w.n, p.portable COLLATE "C", %[1]s COLLATE "C"), '')`, column))
+	}
+	return fmt.Sprintf(`concat('functions=', %s,
+    ' parsed=', %s,
+    ' catalog=', current_setting('server_version_num')::integer / 10000, '/', (SELECT oid FROM %s))`,
+		over("p.portable"), over("p.parsed"), p.firstVersionTable())
+}
+
+// installedFunctions is a FROM list with a row for each function that has one of
+// the template's names. OFFSET keeps the look-up by name. A float is printed as a
+// numeric, which no setting affects, and a tree without its places in the source text.
+func (t *template) installedFunctions() string {
+	names := make([]name, len(t.functions))
+	for i, f := range t.functions {
+		names[i] = f.name
+	}
+	return wanted(names) + `,
+  LATERAL (SELECT pronargs, prosrc,
+      concat_ws(' ', ARRAY(SELECT (SELECT typname FROM pg_catalog.pg_type WHERE oid = type)
+          FROM unnest(prorettype || coalesce(proallargtypes, proargtypes::oid[])) type),
+        proretset, proargnames, proargmodes, pronargdefaults, prokind, provolatile, proparallel, proisstrict, prosecdef, proleakproof,
+        procost::numeric, prorows::numeric, proconfig, prosrc) AS portable,
+      regexp_replace(concat(proargdefaults, prosqlbody), ' :(location|stmt_location|stmt_len) -?[0-9]+', '', 'g') AS parsed
+    FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p`
+}
+
+// digest and digestSQL give the first 16 hex digits of a text's SHA-256.
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:8])
+}
+
+func digestSQL(expression string) string {
+	return "left(encode(sha256(convert_to(" + expression + ", 'UTF8')), 'hex'), 16)"
 }

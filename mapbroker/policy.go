@@ -12,7 +12,6 @@ import (
 
 type policy struct {
 	settings
-	files      *engine.Files
 	template   *template
 	migrations []*engine.Migration
 
@@ -93,11 +92,8 @@ func (p *policy) Preload(ctx context.Context) { engine.Preload(ctx, p.migrations
 // raisesMinBuild reports whether a min-build has been added to a migration since it
 // ran. A file that cannot be read counts too, so that the run reports it.
 func (p *policy) raisesMinBuild(state driver.State) bool {
-	recorded := engine.MinBuild(state)
-	return slices.ContainsFunc(p.migrations, func(m *engine.Migration) bool {
-		identity, err := m.Identity()
-		return err != nil || identity.MinBuild > recorded
-	})
+	declared, err := p.declaredMinBuild(p.build())
+	return err != nil || declared > engine.MinBuild(state)
 }
 
 // shutOut refuses a database that is too new for this build.
@@ -190,27 +186,23 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 	lowest, highest := versionRange(records(view.State))
 	found := p.read(view.State)
 	status := engine.Status{Build: p.build()}
-	add := func(version int64, name string, state engine.State) {
-		status.Migrations = append(status.Migrations, engine.MigrationStatus{Version: version, Name: name, State: state})
+	add := func(version int64, name string, pending bool) {
+		migration := engine.MigrationStatus{Version: version, Name: name, State: engine.Applied}
+		if pending {
+			migration.State = engine.Pending
+		}
+		status.Migrations = append(status.Migrations, migration)
 	}
 
 	if lowest >= p.build() {
 		status.Notes = p.wanting(view.State, found)
 	}
-	if lowest < p.build() || len(status.Notes) > 0 {
-		add(1, TemplateFile, engine.Pending)
-	} else {
-		add(1, TemplateFile, engine.Applied)
-	}
+	add(1, TemplateFile, lowest < p.build() || len(status.Notes) > 0)
 	for _, m := range p.migrations {
-		if m.Version > lowest {
-			add(m.Version, m.File, engine.Pending)
-		} else {
-			add(m.Version, m.File, engine.Applied)
-		}
+		add(m.Version, m.File, m.Version > lowest)
 	}
 	if highest > p.build() {
-		add(highest, "", engine.Unknown)
+		status.Migrations = append(status.Migrations, engine.MigrationStatus{Version: highest, State: engine.Unknown})
 	}
 
 	if lowest != highest {
@@ -244,7 +236,7 @@ func (p *policy) baseline(state driver.State, version int64) (engine.Work, error
 	if _, highest := versionRange(records(state)); highest > version {
 		return engine.Work{}, fmt.Errorf("the database is already at version %d, and a baseline never goes back", highest)
 	}
-	migrations, err := prepare(p.migrations[:version-1])
+	minBuild, err := p.declaredMinBuild(version)
 	if err != nil {
 		return engine.Work{}, err
 	}
@@ -252,9 +244,10 @@ func (p *policy) baseline(state driver.State, version int64) (engine.Work, error
 	unit := engine.Unit{Version: version}
 	for i, row := range records(state) {
 		if row.Version < version {
-			record := driver.Record{Version: version, MinBuild: max(row.MinBuild, minBuild(migrations))}
+			record := driver.Record{Version: version, MinBuild: max(row.MinBuild, minBuild)}
 			unit.Changes = append(unit.Changes, driver.Change{Table: i, Action: driver.Update, Record: record})
-			work.Summary = append(work.Summary, fmt.Sprintf("record version %d in %s, without running anything", version, p.versionTables[i]))
+			work.Summary = append(work.Summary,
+				fmt.Sprintf("record version %d in %s, without running anything", version, p.versionTables[i]))
 		}
 	}
 	if len(unit.Changes) > 0 {
@@ -263,21 +256,14 @@ func (p *policy) baseline(state driver.State, version int64) (engine.Work, error
 	return work, nil
 }
 
-func prepare(migrations []*engine.Migration) ([]engine.Prepared, error) {
-	prepared := make([]engine.Prepared, len(migrations))
-	for i, m := range migrations {
-		var err error
-		if prepared[i], err = m.Prepare(); err != nil {
-			return nil, err
+// declaredMinBuild is the highest pawl:min-build of the migrations up to a version.
+func (p *policy) declaredMinBuild(version int64) (highest int64, err error) {
+	for _, m := range p.migrations[:version-1] {
+		identity, err := m.Identity()
+		if err != nil {
+			return 0, err
 		}
+		highest = max(highest, identity.MinBuild)
 	}
-	return prepared, nil
-}
-
-func minBuild(migrations []engine.Prepared) int64 {
-	var highest int64
-	for _, m := range migrations {
-		highest = max(highest, m.Record.MinBuild)
-	}
-	return highest
+	return highest, nil
 }

@@ -79,7 +79,7 @@ BEGIN
   END IF;
 END
 `, dialect.QuoteText(table.name), dialect.QuoteText(table.schema), body(table.quoted()))
-		statements = append(statements, sqltext.Statement{File: doing, SQL: "DO " + dollarQuote(block)})
+		statements = append(statements, sqltext.Statement{File: doing, SQL: "DO " + sqltext.DollarQuote(block)})
 	}
 	return statements
 }

@@ -78,7 +78,7 @@ func (r *run) begin() []sqltext.Statement {
 
 // withValue runs commands that use the result of a subquery, which CALL does not take.
 func withValue(expression string, commands ...string) string {
-	return "DO " + dollarQuote("\nDECLARE\n  value text := "+expression+";\nBEGIN\n  "+
+	return "DO " + sqltext.DollarQuote("\nDECLARE\n  value text := "+expression+";\nBEGIN\n  "+
 		strings.Join(commands, ";\n  ")+";\nEND\n")
 }
 
@@ -94,7 +94,7 @@ func (r *run) entries() []string {
 		makes, serves, sql := "NULL", "NULL", "NULL"
 		if r.migrates && !newer {
 			makes, serves = textArray(namesOf(s.made)), textArray(r.template.servedBy(s))
-			sql = dollarQuote(r.guard(s, inTemplate).SQL)
+			sql = sqltext.DollarQuote(r.guard(s, inTemplate).SQL)
 		}
 		// A newer variant keeps its views, which later builds may have built on.
 		dropped := s.dropped && !(newer && s.object.kind == kindView)
@@ -195,7 +195,7 @@ func (r *run) spareOutdatedCalls() []sqltext.Statement {
 	if r.outdated == 0 {
 		return nil
 	}
-	return []sqltext.Statement{{File: "look for calls under way", SQL: "DO " + dollarQuote(fmt.Sprintf(`
+	return []sqltext.Statement{{File: "look for calls under way", SQL: "DO " + sqltext.DollarQuote(fmt.Sprintf(`
 BEGIN
   IF EXISTS (SELECT FROM pg_catalog.pg_locks waiting JOIN pg_catalog.pg_locks held USING (database, relation)
       WHERE NOT waiting.granted AND held.pid = pg_backend_pid()) THEN
@@ -206,9 +206,8 @@ END
 `, r.outdated))}}
 }
 
-// templateStatements run the template, and then compare the tables that it found with its own.
+// templateStatements run the template.
 func (r *run) templateStatements() (statements []sqltext.Statement) {
-	reshaped := map[string][]string{}
 	for _, s := range r.template.statements {
 		if !r.runs(s) {
 			continue
@@ -225,9 +224,17 @@ func (r *run) templateStatements() (statements []sqltext.Statement) {
 		for _, o := range s.overloads {
 			if f := r.template.byName[o.object.name]; r.completes(s, f) && slices.Contains(r.template.functions, f) {
 				prune := r.call("prune", text(f.schema), text(f.name.name), textArray(f.arities()), "true")
-				statements = append(statements, sqltext.Statement{File: s.File, SQL: prune, Wraps: &s.Statement})
+				statements = append(statements, s.onBehalf(prune))
 			}
 		}
+	}
+	return statements
+}
+
+// columnChecks compare the tables that the template found with those that it gives.
+func (r *run) columnChecks() (statements []sqltext.Statement) {
+	reshaped := map[string][]string{}
+	for _, s := range r.template.statements {
 		for _, table := range s.served {
 			reshaped[table] = append(reshaped[table], s.reshaped...)
 		}
@@ -235,8 +242,8 @@ func (r *run) templateStatements() (statements []sqltext.Statement) {
 	for _, s := range r.template.relations {
 		if table := s.object.name; s.object.kind == kindTable && r.runs(s) {
 			if columns := columnsIn(s.Statement); columns != "" {
-				check := r.call("expect_columns", text(table.schema), text(table.name), text(columns), textArray(reshaped[table.name]))
-				statements = append(statements, sqltext.Statement{File: s.File, SQL: check, Wraps: &s.Statement})
+				statements = append(statements, s.onBehalf(r.call("expect_columns",
+					text(table.schema), text(table.name), text(columns), textArray(reshaped[table.name]))))
 			}
 		}
 	}
@@ -252,7 +259,8 @@ func (r *run) runs(s *statement) bool {
 
 // completes reports whether the run has given all of a function's overloads with a statement.
 func (r *run) completes(s *statement, f *function) bool {
-	return s == f.givenBy[len(f.givenBy)-1] && !slices.ContainsFunc(f.givenBy, func(o *statement) bool { return !r.runs(o) })
+	skipped := func(o *statement) bool { return !r.runs(o.givenBy) }
+	return s == f.overloads[len(f.overloads)-1].givenBy && !slices.ContainsFunc(f.overloads, skipped)
 }
 
 // guard hands a statement to the routine that decides whether and how it runs.
@@ -271,7 +279,8 @@ func (r *run) guard(s *statement, where place) sqltext.Statement {
 	case dropFunction:
 		// One file may spell the schema and another not. Which function is meant shows on the server.
 		names := namesOf(s.removed)
-		if slices.ContainsFunc(r.template.functions, func(f *function) bool { return slices.Contains(names, f.name.name) }) {
+		isNamed := func(f *function) bool { return slices.Contains(names, f.name.name) }
+		if slices.ContainsFunc(r.template.functions, isNamed) {
 			return r.wrap(s.Statement, "drop_function", textArray(names))
 		}
 	case adjustFunction:
@@ -288,7 +297,7 @@ func (r *run) guard(s *statement, where place) sqltext.Statement {
 func (f *function) arities() []string {
 	var arities []string
 	for i, s := range f.overloads {
-		if !slices.ContainsFunc(f.overloads[:i], func(earlier *statement) bool { return s.place > 0 && earlier.SQL == s.SQL }) {
+		if s.place == 0 || !slices.ContainsFunc(f.overloads[:i], func(o *statement) bool { return o.SQL == s.SQL }) {
 			arities = append(arities, strconv.Itoa(s.inputs))
 		}
 	}
@@ -305,8 +314,13 @@ func orReplace(s sqltext.Statement) sqltext.Statement {
 
 func (r *run) wrap(s sqltext.Statement, routine string, arguments ...string) sqltext.Statement {
 	wrapped := s
-	wrapped.SQL, wrapped.Wraps = r.call(routine, append(arguments, dollarQuote(s.SQL))...), cmp.Or(s.Wraps, &s)
+	wrapped.SQL, wrapped.Wraps = r.call(routine, append(arguments, sqltext.DollarQuote(s.SQL))...), cmp.Or(s.Wraps, &s)
 	return wrapped
+}
+
+// onBehalf is a statement of pawl's whose errors are reported against s.
+func (s *statement) onBehalf(sql string) sqltext.Statement {
+	return sqltext.Statement{File: s.File, SQL: sql, Wraps: &s.Statement}
 }
 
 func (r *run) call(routine string, arguments ...string) string {
@@ -314,13 +328,3 @@ func (r *run) call(routine string, arguments ...string) string {
 }
 
 func text(value string) string { return dialect.QuoteText(value) }
-
-// dollarQuote keeps SQL readable in a script. Its tag does not occur in the text,
-// even in part at the text's end.
-func dollarQuote(text string) string {
-	tag := "$pawl"
-	for n := 1; strings.Contains(text, tag); n++ {
-		tag = "$pawl" + strconv.Itoa(n)
-	}
-	return tag + "$" + text + tag + "$"
-}

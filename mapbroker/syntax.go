@@ -150,8 +150,8 @@ func clauses(statement sqltext.Statement) iter.Seq[sqltext.Cursor] {
 func columnsIn(create sqltext.Statement) string {
 	var columns []string
 	for c := range clauses(create) {
-		c.Accept("create")
-		if readObject(&c); !c.Accept("(") || len(c) > maxClause/2 {
+		whole := len(c) < maxClause && c.Accept("create")
+		if readObject(&c); !whole || !c.Accept("(") {
 			break
 		}
 		for _, item := range c.List() {

@@ -36,9 +36,9 @@ type statement struct {
 	variant int
 
 	// made and removed are the objects that it creates and drops, also within a DO
-	// block. A renamed one is in both, and in renamed by its old name.
+	// block. A renamed one is in both. renamed has the tables' old and new names.
 	made, removed []object
-	renamed       map[object]string
+	renamed       [][2]name
 
 	// served are the tables that it fills or adds to.
 	served []string
@@ -53,8 +53,10 @@ type statement struct {
 	inputs int    // for a function
 	body   string // for createFunction
 
-	// overloads are the functions that a DO block creates.
+	// overloads are the functions that a DO block creates. A function's givenBy is that
+	// block, or else the function's own statement.
 	overloads []*statement
+	givenBy   *statement
 
 	// transient is set for a function that may not be there once the template has run.
 	transient bool
@@ -88,9 +90,6 @@ type template struct {
 type function struct {
 	name
 	overloads []*statement
-
-	// givenBy has the template's statement for each of them, which may be a DO block.
-	givenBy []*statement
 }
 
 func parseTemplate(file, text string, variants []Variant, longNames longNames) (*template, error) {
@@ -137,6 +136,7 @@ func parseVariant(file, expanded string) ([]sqltext.Statement, error) {
 // classify reads the first words of a statement, and of those in a DO block.
 func classify(parsed sqltext.Statement) *statement {
 	s := &statement{Statement: parsed}
+	s.givenBy = s
 	isBlock := parsed.HasPrefix(dialect, "do")
 	adjusts, doesMore := false, false
 	for c := range clauses(parsed) {
@@ -149,7 +149,7 @@ func classify(parsed sqltext.Statement) *statement {
 		if !isBlock {
 			s.chooseAction(c)
 		} else if c.At("create") {
-			inner := &statement{transient: true}
+			inner := &statement{transient: true, givenBy: s}
 			if inner.chooseAction(c); inner.action == createFunction {
 				s.overloads = append(s.overloads, inner)
 			}
@@ -223,11 +223,9 @@ func (s *statement) noteAlteration(altered object, c sqltext.Cursor) {
 	moved := altered
 	switch {
 	case c.Accept("rename", "to"):
-		moved.name.name = readName(&c).name
-		if s.renamed == nil {
-			s.renamed = map[object]string{}
+		if moved.name.name = readName(&c).name; altered.kind == kindTable {
+			s.renamed = append(s.renamed, [2]name{altered.name, moved.name})
 		}
-		s.renamed[altered] = moved.name.name
 	case c.Accept("set", "schema"):
 		moved.schema = c.Identifier()
 	case c.Has("drop") || c.Has("type") || c.Has("rename"):

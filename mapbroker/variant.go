@@ -60,8 +60,9 @@ func validateVariants(variants []Variant) error {
 		case v.Prefix == "" && len(variants) > 1:
 			return errors.New("each of several variants needs a prefix")
 		case !unquotedName.MatchString(v.Prefix):
-			return fmt.Errorf("the prefix %q cannot start an unquoted name: use letters, digits and underscores, and no digit first", v.Prefix)
-		case slices.ContainsFunc(variants[:i], func(other Variant) bool { return folded(other.Prefix) == folded(v.Prefix) }):
+			return fmt.Errorf("the prefix %q cannot start an unquoted name: use letters, digits and underscores, "+
+				"and no digit first", v.Prefix)
+		case slices.Contains(prefixesOf(variants[:i]), folded(v.Prefix)):
 			return fmt.Errorf("two variants have the prefix %q: give each its own", v.Prefix)
 		case !slices.Equal(v.keys(), variants[0].keys()):
 			return fmt.Errorf("the variant %s has the placeholders %q, and %s has %q: give all the same ones", variants[0].Prefix, variants[0].keys(), v.Prefix, v.keys())

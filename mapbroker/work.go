@@ -125,10 +125,6 @@ func (p *policy) installedVersions(ctx context.Context, view engine.View) ([]int
 // tables has, for each variant, those whose presence shows that some release has been
 // installed: the template's, and those that a migration drops or renames.
 func (p *policy) tables() ([][]name, error) {
-	migrations, err := prepare(p.migrations)
-	if err != nil {
-		return nil, err
-	}
 	tables := make([][]name, len(p.variants))
 	add := func(variant int, objects []object) {
 		for _, o := range objects {
@@ -140,8 +136,12 @@ func (p *policy) tables() ([][]name, error) {
 	for _, s := range p.template.statements {
 		add(s.variant, s.made)
 	}
-	for i := range p.variants {
-		for _, m := range migrations {
+	for _, migration := range p.migrations {
+		m, err := migration.Prepare()
+		if err != nil {
+			return nil, err
+		}
+		for i := range p.variants {
 			for s, err := range p.expand(m, p.variants[i:i+1]) {
 				if err != nil {
 					return nil, err
@@ -155,7 +155,7 @@ func (p *policy) tables() ([][]name, error) {
 
 // work puts the template after the migrations, and the bookkeeping round them.
 func (r *run) work(migrations []driver.Step) (engine.Work, error) {
-	all, err := prepare(r.migrations)
+	minBuild, err := r.declaredMinBuild(r.build())
 	if err != nil {
 		return engine.Work{}, err
 	}
@@ -166,13 +166,13 @@ func (r *run) work(migrations []driver.Step) (engine.Work, error) {
 		migrations,
 		[]driver.Step{
 			{Name: TemplateFile, Version: r.build(), Statements: driver.Statements(r.templateStatements()...)},
-			ownStep(r.shardWrites(), r.finish(), r.spareOutdatedCalls()),
+			ownStep(r.columnChecks(), r.shardWrites(), r.finish(), r.spareOutdatedCalls()),
 		})
 
 	// Each change writes the whole row, whatever the template or a migration has put there.
 	for i, row := range r.rows {
 		if !r.isNewer(i) {
-			row = driver.Record{Version: r.build(), Checksum: r.template.fingerprint, MinBuild: max(row.MinBuild, minBuild(all))}
+			row.Version, row.Checksum, row.MinBuild = r.build(), r.template.fingerprint, max(row.MinBuild, minBuild)
 		}
 		change := driver.Change{Table: i, Action: driver.Update, Record: row}
 		if r.writesNote(i) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // WriteScript implements [driver.Scripter].
@@ -146,7 +147,7 @@ func (s *scripting) writeOpening() {
 	const blank = "pawl_baseline"
 	end := runDeferred + ";\n" + ending{baseline: blank, resetAll: true, takeDefaults: true}.sql()
 	s.line("\n-- Each file has a session of its own. :pawl_end_file takes this one back to what it is now.")
-	s.line("SELECT current_setting('role') AS pawl_role, replace(" + dollarQuote(end) + ", '" + blank + "', quote_literal(" + baselineSQL + ")) AS pawl_end_file \\gset")
+	s.line("SELECT current_setting('role') AS pawl_role, replace(" + sqltext.DollarQuote(end) + ", '" + blank + "', quote_literal(" + baselineSQL + ")) AS pawl_end_file \\gset")
 }
 
 func (s *scripting) writeLock() {

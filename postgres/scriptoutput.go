@@ -101,7 +101,7 @@ func forPsql(statement sqltext.Statement) string {
 	done := 0
 	for token := range statement.Tokens(dialect) {
 		if isDefinition && isAny(previous, ".", "as") && isAny(token, "begin", "case", "end") {
-			return block("EXECUTE " + dollarQuote(sql) + ";")
+			return block("EXECUTE " + sqltext.DollarQuote(sql) + ";")
 		}
 		if previous.Is(":") && token.Offset == previous.Offset+1 && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number {
 			spaced.WriteString(sql[done:token.Offset] + " ")

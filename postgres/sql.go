@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // The SQLSTATEs that pawl acts on.
@@ -71,21 +73,12 @@ func block(body string) string {
 	if !strings.HasPrefix(body, "\n") {
 		body = " " + body + " "
 	}
-	return "DO " + dollarQuote(" BEGIN"+body+"END ")
+	return "DO " + sqltext.DollarQuote(" BEGIN"+body+"END ")
 }
 
 // raiseIf returns a statement that fails if a condition holds.
 func raiseIf(condition, message, sqlState string) string {
 	return block("IF " + condition + " THEN RAISE USING MESSAGE = " + quoteText(message) + ", ERRCODE = '" + sqlState + "'; END IF;")
-}
-
-// dollarQuote chooses a tag that the text does not hold.
-func dollarQuote(text string) string {
-	tag := "$pawl$"
-	for n := 1; strings.Contains(text+"$", tag); n++ {
-		tag = fmt.Sprintf("$pawl%d$", n)
-	}
-	return tag + text + tag
 }
 
 // checkName refuses what the server would silently cut short.

@@ -26,9 +26,10 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 	seeded := map[string]bool{}
 	for _, script := range pass.Directory.Others {
 		for _, statement := range script.Statements {
-			if words := rehearsal.WordsOf(statement); !words.StartsWith("create") {
+			words := rehearsal.WordsOf(statement)
+			if !words.StartsWith("create") && !released[sqltext.Postgres.Checksum(statement.SQL)] {
 				for _, table := range tablesAfter(words, "into") {
-					seeded[table] = seeded[table] || existing[table] && !released[sqltext.Postgres.Checksum(statement.SQL)]
+					seeded[table] = existing[table]
 				}
 			}
 		}
@@ -45,7 +46,7 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 				read = read[1:]
 			}
 			if i := slices.IndexFunc(read, func(table string) bool { return seeded[table] }); i >= 0 {
-				pass.Report(statement, "it reads "+read[i]+", which will not have the template's new rows until after the migrations",
+				pass.Report(statement, "it reads "+read[i]+", which gets the template's new rows only after it",
 					"if it needs them, insert them in the migration first, with ON CONFLICT DO NOTHING")
 			}
 		}

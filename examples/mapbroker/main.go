@@ -61,10 +61,11 @@ func main() {
 }
 
 func options(prefix string) []engine.Option {
+	variant := func(name, dataType string) mapbroker.Variant {
+		return mapbroker.Variant{Prefix: prefix + name, Placeholders: map[string]string{"__DATA_TYPE__": dataType}}
+	}
 	return []engine.Option{
-		mapbroker.WithVariants(
-			mapbroker.Variant{Prefix: prefix + "_map_", Placeholders: map[string]string{"__DATA_TYPE__": "JSONB"}},
-			mapbroker.Variant{Prefix: prefix + "_binary_map_", Placeholders: map[string]string{"__DATA_TYPE__": "BYTEA"}}),
+		mapbroker.WithVariants(variant("_map_", "JSONB"), variant("_binary_map_", "BYTEA")),
 		mapbroker.WithTemplatedMigrations(),
 		mapbroker.WithNumShards(numShards),
 	}

@@ -22,7 +22,8 @@ func createPartitions(ctx context.Context, broker *mapbroker.Broker, now time.Ti
 		for _, variant := range broker.Variants() {
 			for ahead := range daysAhead + 1 {
 				day := now.UTC().AddDate(0, 0, ahead)
-				sql := fmt.Sprintf(create, day.Format("20060102"), day.Format(time.DateOnly), day.AddDate(0, 0, 1).Format(time.DateOnly))
+				from, to := day.Format(time.DateOnly), day.AddDate(0, 0, 1).Format(time.DateOnly)
+				sql := fmt.Sprintf(create, day.Format("20060102"), from, to)
 				if _, err := tx.Exec(ctx, variant.Expand(sql)); err != nil {
 					return err
 				}

@@ -49,8 +49,8 @@ BEGIN
       FROM pg_catalog.pg_proc WHERE proname LIKE 'pawl\_retired\_%' AND pg_has_role(proowner, 'USAGE')
         AND pronamespace = ANY (namespaces) ORDER BY oid DESC LOOP
     alone := coalesce(alone, NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
-      WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database() AND a.usesysid IS NOT NULL
-        AND a.application_name <> 'pawl watcher'));
+      WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database()
+        AND a.usesysid IS NOT NULL AND a.application_name <> 'pawl watcher'));
     CONTINUE WHEN retired.since IS NULL OR NOT alone AND retired.since > now() - interval '1 hour';
     -- The run of another prefix may be dropping it too.
     CONTINUE WHEN NOT pg_try_advisory_xact_lock('pg_proc'::regclass::integer, retired.oid::integer);
@@ -199,7 +199,8 @@ DECLARE
 BEGIN
   EXECUTE statement;
   INSERT INTO pawl_run_marks SELECT 'given', oid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
-    AND (ctid <> ALL (untouched) OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
+    AND (ctid <> ALL (untouched)
+      OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
     ON CONFLICT DO NOTHING;
 END $$;
 

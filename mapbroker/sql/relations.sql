@@ -50,11 +50,13 @@ DECLARE
   item record;
 BEGIN
   FOR item IN SELECT DISTINCT grantee FROM aclexplode(nullif(held, '{}')) WHERE held <> wanted LOOP
-    EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', object, coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'));
+    EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', object,
+      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'));
   END LOOP;
   FOR item IN SELECT * FROM aclexplode(nullif(wanted, '{}')) WHERE held <> wanted LOOP
     EXECUTE format('GRANT %s ON %s TO %s %s', item.privilege_type, object,
-      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'), CASE WHEN item.is_grantable THEN 'WITH GRANT OPTION' END);
+      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'),
+      CASE WHEN item.is_grantable THEN 'WITH GRANT OPTION' END);
   END LOOP;
 END $$;
 
@@ -66,7 +68,8 @@ DECLARE
 BEGIN
   EXECUTE format('ALTER %s %s OWNER TO %s', object.type, object.identity, predecessor.owner::regrole);
   SELECT coalesce(proacl, acldefault('f', proowner)) INTO held FROM pg_catalog.pg_proc WHERE oid = heir AND routine
-  UNION ALL SELECT coalesce(relacl, acldefault('r', relowner)) FROM pg_catalog.pg_class WHERE oid = heir AND NOT routine;
+  UNION ALL SELECT coalesce(relacl, acldefault('r', relowner)) FROM pg_catalog.pg_class
+    WHERE oid = heir AND NOT routine;
   CALL pawl_run_grant(CASE WHEN routine THEN 'ROUTINE ' ELSE 'TABLE ' END || object.identity, held, predecessor.acl);
   IF predecessor.comment IS NOT NULL AND obj_description(heir, catalog) IS NULL THEN
     EXECUTE format('COMMENT ON %s %s IS %L', object.type, object.identity, predecessor.comment);
@@ -132,11 +135,10 @@ END $$;
 CREATE FUNCTION pawl_run_digest(checksum text, definition text) RETURNS text LANGUAGE sql
   RETURN left(encode(sha256(convert_to(checksum || ' ' || definition, 'UTF8')), 'hex'), 16);
 
-CREATE FUNCTION pawl_run_columns(relation oid) RETURNS text[] LANGUAGE plpgsql AS $$
-BEGIN
-  RETURN ARRAY(SELECT concat_ws(' ', attname, atttypid, atttypmod) FROM pg_catalog.pg_attribute
-    WHERE attrelid = relation AND attnum > 0 ORDER BY attnum);
-END $$;
+CREATE FUNCTION pawl_run_columns(relation oid) RETURNS text[] LANGUAGE sql AS $$
+  SELECT ARRAY(SELECT concat_ws(' ', attname, atttypid, atttypmod) FROM pg_catalog.pg_attribute
+    WHERE attrelid = relation AND attnum > 0 ORDER BY attnum)
+$$;
 
 -- Tries the statement, and takes it back, to see if the view is that one with more columns at its end.
 CREATE FUNCTION pawl_run_is_wider_view(schema_name text, view_name text, statement text) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -176,7 +178,8 @@ DECLARE
   definition text := pawl_run_definition(target, entry.name, entry.trigger_table);
   due boolean := CASE WHEN entry.newer THEN strpos(definition, 'pawl_retired_') > 0
     ELSE NOT pawl_run_marked('was defined', pawl_run_digest(checksum, definition))
-      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition)) OR pawl_run_is_adorned(entry, target) END;
+      AND NOT pawl_run_marked('defined', pawl_run_digest(checksum, definition))
+      OR pawl_run_is_adorned(entry, target) END;
 BEGIN
   IF due THEN
     -- A view to which a later build has added columns serves both.

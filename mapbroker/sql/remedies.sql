@@ -95,8 +95,9 @@ BEGIN
           RAISE;
         ELSIF step.sure THEN
           GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-          RAISE EXCEPTION USING ERRCODE = refusal[1], MESSAGE = refusal[2], DETAIL = concat_ws('; ', nullif(refusal[3], ''),
-            'pawl could not make the template''s object or set it aside here: ' || SQLERRM, nullif(detail, ''));
+          RAISE EXCEPTION USING ERRCODE = refusal[1], MESSAGE = refusal[2], DETAIL = concat_ws('; ',
+            nullif(refusal[3], ''), 'pawl could not make the template''s object or set it aside here: ' || SQLERRM,
+            nullif(detail, ''));
         END IF;
       END;
     END LOOP;
@@ -127,7 +128,7 @@ BEGIN
     SELECT string_agg(description, ', ') INTO lost FROM pawl_run_attachments(target) a
       WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_installed() WHERE id IS NOT NULL);
     IF lost IS NOT NULL THEN
-      RAISE EXCEPTION '% must be made again, and would lose %', pg_describe_object('pg_class'::regclass, target, 0), lost
+      RAISE EXCEPTION '% must be made again, and would lose %', target::regclass, lost
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
     END IF;
     INSERT INTO pawl_run_found SELECT relnamespace, relname, oid, NULL, relowner,

@@ -18,7 +18,8 @@ BEGIN
   INSERT INTO pawl_run_marks SELECT 'made early', unnest(made) ON CONFLICT DO NOTHING;
 
   FOR part IN SELECT * FROM pawl_run_template t WHERE serves && made AND kind <> 'setting' AND place <> ALL (making)
-      AND (kind <> 'trigger' OR place < ANY (SELECT place FROM pawl_run_template WHERE kind = 'rows' AND serves && made))
+      AND (kind <> 'trigger'
+        OR place < ANY (SELECT place FROM pawl_run_template WHERE kind = 'rows' AND serves && made))
       ORDER BY place LOOP
     IF part.kind IN ('index', 'alter') THEN
       -- If this cannot be done yet, the template will do it.

@@ -173,11 +173,13 @@ DECLARE
   item record;
 BEGIN
   FOR item IN SELECT DISTINCT grantee FROM aclexplode(nullif(held, '{}')) WHERE held <> wanted LOOP
-    EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', object, coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'));
+    EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', object,
+      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'));
   END LOOP;
   FOR item IN SELECT * FROM aclexplode(nullif(wanted, '{}')) WHERE held <> wanted LOOP
     EXECUTE format('GRANT %s ON %s TO %s %s', item.privilege_type, object,
-      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'), CASE WHEN item.is_grantable THEN 'WITH GRANT OPTION' END);
+      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'),
+      CASE WHEN item.is_grantable THEN 'WITH GRANT OPTION' END);
   END LOOP;
 END $$;
 CREATE PROCEDURE pawl_run_a0f8f1a6_inherit(catalog name, heir oid, predecessor pawl_run_a0f8f1a6_found) LANGUAGE plpgsql AS $$
@@ -188,7 +190,8 @@ DECLARE
 BEGIN
   EXECUTE format('ALTER %s %s OWNER TO %s', object.type, object.identity, predecessor.owner::regrole);
   SELECT coalesce(proacl, acldefault('f', proowner)) INTO held FROM pg_catalog.pg_proc WHERE oid = heir AND routine
-  UNION ALL SELECT coalesce(relacl, acldefault('r', relowner)) FROM pg_catalog.pg_class WHERE oid = heir AND NOT routine;
+  UNION ALL SELECT coalesce(relacl, acldefault('r', relowner)) FROM pg_catalog.pg_class
+    WHERE oid = heir AND NOT routine;
   CALL pawl_run_a0f8f1a6_grant(CASE WHEN routine THEN 'ROUTINE ' ELSE 'TABLE ' END || object.identity, held, predecessor.acl);
   IF predecessor.comment IS NOT NULL AND obj_description(heir, catalog) IS NULL THEN
     EXECUTE format('COMMENT ON %s %s IS %L', object.type, object.identity, predecessor.comment);
@@ -243,11 +246,10 @@ BEGIN
 END $$;
 CREATE FUNCTION pawl_run_a0f8f1a6_digest(checksum text, definition text) RETURNS text LANGUAGE sql
   RETURN left(encode(sha256(convert_to(checksum || ' ' || definition, 'UTF8')), 'hex'), 16);
-CREATE FUNCTION pawl_run_a0f8f1a6_columns(relation oid) RETURNS text[] LANGUAGE plpgsql AS $$
-BEGIN
-  RETURN ARRAY(SELECT concat_ws(' ', attname, atttypid, atttypmod) FROM pg_catalog.pg_attribute
-    WHERE attrelid = relation AND attnum > 0 ORDER BY attnum);
-END $$;
+CREATE FUNCTION pawl_run_a0f8f1a6_columns(relation oid) RETURNS text[] LANGUAGE sql AS $$
+  SELECT ARRAY(SELECT concat_ws(' ', attname, atttypid, atttypmod) FROM pg_catalog.pg_attribute
+    WHERE attrelid = relation AND attnum > 0 ORDER BY attnum)
+$$;
 CREATE FUNCTION pawl_run_a0f8f1a6_is_wider_view(schema_name text, view_name text, statement text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   installed oid := pawl_run_a0f8f1a6_relation(schema_name, view_name);
@@ -280,7 +282,8 @@ DECLARE
   definition text := pawl_run_a0f8f1a6_definition(target, entry.name, entry.trigger_table);
   due boolean := CASE WHEN entry.newer THEN strpos(definition, 'pawl_retired_') > 0
     ELSE NOT pawl_run_a0f8f1a6_marked('was defined', pawl_run_a0f8f1a6_digest(checksum, definition))
-      AND NOT pawl_run_a0f8f1a6_marked('defined', pawl_run_a0f8f1a6_digest(checksum, definition)) OR pawl_run_a0f8f1a6_is_adorned(entry, target) END;
+      AND NOT pawl_run_a0f8f1a6_marked('defined', pawl_run_a0f8f1a6_digest(checksum, definition))
+      OR pawl_run_a0f8f1a6_is_adorned(entry, target) END;
 BEGIN
   IF due THEN
     -- A view to which a later build has added columns serves both.
@@ -355,8 +358,8 @@ BEGIN
       FROM pg_catalog.pg_proc WHERE proname LIKE 'pawl\_retired\_%' AND pg_has_role(proowner, 'USAGE')
         AND pronamespace = ANY (namespaces) ORDER BY oid DESC LOOP
     alone := coalesce(alone, NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
-      WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database() AND a.usesysid IS NOT NULL
-        AND a.application_name <> 'pawl watcher'));
+      WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database()
+        AND a.usesysid IS NOT NULL AND a.application_name <> 'pawl watcher'));
     CONTINUE WHEN retired.since IS NULL OR NOT alone AND retired.since > now() - interval '1 hour';
     -- The run of another prefix may be dropping it too.
     CONTINUE WHEN NOT pg_try_advisory_xact_lock('pg_proc'::regclass::integer, retired.oid::integer);
@@ -488,7 +491,8 @@ DECLARE
 BEGIN
   EXECUTE statement;
   INSERT INTO pawl_run_a0f8f1a6_marks SELECT 'given', oid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
-    AND (ctid <> ALL (untouched) OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
+    AND (ctid <> ALL (untouched)
+      OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
     ON CONFLICT DO NOTHING;
 END $$;
 CREATE PROCEDURE pawl_run_a0f8f1a6_drop_function(function_names text[], statement text) LANGUAGE plpgsql AS $$
@@ -601,8 +605,9 @@ BEGIN
           RAISE;
         ELSIF step.sure THEN
           GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-          RAISE EXCEPTION USING ERRCODE = refusal[1], MESSAGE = refusal[2], DETAIL = concat_ws('; ', nullif(refusal[3], ''),
-            'pawl could not make the template''s object or set it aside here: ' || SQLERRM, nullif(detail, ''));
+          RAISE EXCEPTION USING ERRCODE = refusal[1], MESSAGE = refusal[2], DETAIL = concat_ws('; ',
+            nullif(refusal[3], ''), 'pawl could not make the template''s object or set it aside here: ' || SQLERRM,
+            nullif(detail, ''));
         END IF;
       END;
     END LOOP;
@@ -630,7 +635,7 @@ BEGIN
     SELECT string_agg(description, ', ') INTO lost FROM pawl_run_a0f8f1a6_attachments(target) a
       WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_a0f8f1a6_installed() WHERE id IS NOT NULL);
     IF lost IS NOT NULL THEN
-      RAISE EXCEPTION '% must be made again, and would lose %', pg_describe_object('pg_class'::regclass, target, 0), lost
+      RAISE EXCEPTION '% must be made again, and would lose %', target::regclass, lost
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
     END IF;
     INSERT INTO pawl_run_a0f8f1a6_found SELECT relnamespace, relname, oid, NULL, relowner,
@@ -789,13 +794,13 @@ CALL pawl_run_a0f8f1a6_function('', 'cf_binary_map_read', '{"2"}', 'last', $pawl
 RETURNS TABLE (data BYTEA, revision BIGINT) LANGUAGE sql STABLE AS $$
     SELECT data, revision FROM cf_binary_map_state WHERE channel = p_channel AND key = p_key
 $$$pawl$);
+DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_state', 'channel TEXT, key TEXT, data JSONB, revision BIGINT, published_by TEXT, author TEXT', '{}');
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_history', 'published_at TIMESTAMPTZ, channel TEXT, key TEXT, revision BIGINT', '{}');
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_shard_lock', 'shard_id INTEGER', '{}');
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_state', 'channel TEXT, key TEXT, data BYTEA, revision BIGINT, published_by TEXT, author TEXT', '{}');
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_history', 'published_at TIMESTAMPTZ, channel TEXT, key TEXT, revision BIGINT', '{}');
 CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_shard_lock', 'shard_id INTEGER', '{}');
-DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
 DO $pawl$
 DECLARE
   populated bigint;

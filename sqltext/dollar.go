@@ -1,0 +1,16 @@
+package sqltext
+
+import (
+	"fmt"
+	"strings"
+)
+
+// DollarQuote writes a PostgreSQL string in which SQL stays readable. It chooses a
+// tag that the text does not hold.
+func DollarQuote(text string) string {
+	tag := "$pawl$"
+	for n := 1; strings.Contains(text+"$", tag); n++ {
+		tag = fmt.Sprintf("$pawl%d$", n)
+	}
+	return tag + text + tag
+}
