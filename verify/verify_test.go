@@ -149,7 +149,8 @@ func TestATemplateWithNoRelease(t *testing.T) {
 	}
 	report := run(t, configFor(t, "mapbroker", directory))
 	assert.Empty(t, report.Findings)
-	assert.Equal(t, []string{"compatible", "converges", "idempotent", "immutable", "needs-drain", "rollback", "table-rewrite", "table-scan"}, notChecked(report))
+	assert.Equal(t, []string{"compatible", "converges", "idempotent", "immutable", "needs-drain", "new-seed", "rollback",
+		"table-rewrite", "table-scan"}, notChecked(report))
 
 	report = run(t, configFor(t, "mapbroker", directory.with("migrations/004.sql", both("ALTER TABLE @ ADD IF NOT EXISTS tag text;"))))
 	assert.ElementsMatch(t, []string{"converges migrations/004.sql:1", "converges migrations/004.sql:2"}, found(report))
