@@ -78,7 +78,7 @@ func refusedByPawl(reason string) error {
 func (a *application) bare(statement sqltext.Statement) error {
 	c := a.conn
 	switch {
-	case c.losesSession && (!refusesTransaction(statement) || mayCommit(statement) && c.session.code.keepsState):
+	case c.losesSession && (!refusesTransaction(statement) || mayCommit(statement) && c.session.code.has(keepsState)):
 		// Outside a transaction, what it left in the session would reach the pooler's next client.
 		return a.statement(statement)
 	case c.losesSession:
@@ -108,7 +108,7 @@ func (a *application) bare(statement sqltext.Statement) error {
 	}
 	send := func() error { return a.sendBare(statement, before) }
 	switch {
-	case !repeatable || c.session.code.catchesCancel:
+	case !repeatable || c.session.code.has(catchesCancel):
 		err = send()
 	case mayCommit(statement):
 		c.watcher.await(a.ctx)

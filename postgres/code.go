@@ -12,35 +12,40 @@ import (
 // routines, is able to do. It goes by words that such code must contain. A word
 // that is there for another reason costs a precaution, and never changes a result.
 type code struct {
-	// catchesErrors is set by a handler, which could swallow lock_timeout's error,
-	// and catchesCancel by one that could swallow a cancellation too.
-	catchesErrors, catchesCancel bool
-
-	// keepsState is set if it can leave something in the session.
-	keepsState bool
-
-	resets, prepares, takesLocks, defers, altersDefaults bool
+	abilities
 
 	// PostgreSQL does not list custom settings, such as app.tenant, so they are
-	// known only by the names that are written or read. computesNames is set if
-	// one may be written under a name that is not spelled out.
+	// known only by the names that are written or read.
 	written, read []string
-	computesNames bool
+}
+
+type abilities uint16
+
+const (
+	catchesErrors  abilities = 1 << iota // It has a handler, which could swallow lock_timeout's error.
+	catchesCancel                        // It has one that could swallow a cancellation too.
+	keepsState                           // It can leave something in the session.
+	computesNames                        // It can write a custom setting whose name is not spelled out.
+	resets                               // It has RESET, or sets something to DEFAULT.
+	prepares                             // It has PREPARE.
+	takesLocks                           // It takes advisory locks for the session.
+	defers                               // It has constraints or triggers that wait for the commit.
+	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
+)
+
+func (a abilities) has(ability abilities) bool { return a&ability != 0 }
+
+func (a *abilities) gain(ability abilities, condition bool) {
+	if condition {
+		*a |= ability
+	}
 }
 
 // opaqueCode is code that pawl cannot read: Go, or another procedural language.
-var opaqueCode = code{catchesErrors: true, catchesCancel: true, keepsState: true, prepares: true, defers: true}
+var opaqueCode = code{abilities: catchesErrors | catchesCancel | keepsState | prepares | defers}
 
 func (c *code) add(more code) {
-	c.catchesErrors = c.catchesErrors || more.catchesErrors
-	c.catchesCancel = c.catchesCancel || more.catchesCancel
-	c.keepsState = c.keepsState || more.keepsState
-	c.resets = c.resets || more.resets
-	c.prepares = c.prepares || more.prepares
-	c.takesLocks = c.takesLocks || more.takesLocks
-	c.defers = c.defers || more.defers
-	c.altersDefaults = c.altersDefaults || more.altersDefaults
-	c.computesNames = c.computesNames || more.computesNames
+	c.abilities |= more.abilities
 	c.written, c.read = union(c.written, more.written...), union(c.read, more.read...)
 }
 
@@ -116,28 +121,28 @@ func codeIn(sql string) (c code) {
 	walk(sql, func(previous, token sqltext.Token, rest string) {
 		switch token = unquoted(token); {
 		case token.Kind == sqltext.String:
-			c.catchesCancel = c.catchesCancel || previous.Is("sqlstate") && strings.HasPrefix(token.Text, "'570")
+			c.gain(catchesCancel, previous.Is("sqlstate") && strings.HasPrefix(token.Text, "'570"))
 		case token.Kind != sqltext.Word:
 		case token.Is("when"):
-			c.catchesErrors = c.catchesErrors || previous.Is("exception")
+			c.gain(catchesErrors, previous.Is("exception"))
 		case isAny(token, "query_canceled", "operator_intervention"):
-			c.catchesCancel = true
+			c.abilities |= catchesCancel
 		case isAny(token, "set", "reset"):
 			c.noteSet(previous, token, rest)
 		case isAny(token, "set_config", "current_setting"):
 			c.noteCall(token.Is("set_config"), rest)
 		case token.Is("default"):
-			c.resets = c.resets || previous.Is("to") || previous.Is("=")
+			c.gain(resets, previous.Is("to") || previous.Is("="))
 		case token.Is("prepare"):
-			c.prepares, c.keepsState = true, true
+			c.abilities |= prepares | keepsState
 		case isAny(token, "pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
-			c.takesLocks, c.keepsState = true, true
+			c.abilities |= takesLocks | keepsState
 		case isAny(token, "temp", "temporary", "pg_temp", "pg_settings", "listen", "cursor", "refcursor"):
-			c.keepsState = true
+			c.abilities |= keepsState
 		case token.Is("deferred"):
-			c.defers = true
+			c.abilities |= defers
 		case isAny(token, "database", "role", "user"):
-			c.altersDefaults = c.altersDefaults || previous.Is("alter")
+			c.gain(altersDefaults, previous.Is("alter"))
 		}
 	})
 	return c
@@ -153,17 +158,17 @@ func (c *code) noteSet(previous, verb sqltext.Token, rest string) {
 		c.written = union(c.written, name)
 	}
 	if isStatement {
-		c.keepsState = true
-		c.resets = c.resets || verb.Is("reset")
-		c.computesNames = c.computesNames || !spelledOut
+		c.abilities |= keepsState
+		c.gain(resets, verb.Is("reset"))
+		c.gain(computesNames, !spelledOut)
 	}
 }
 
 func (c *code) noteCall(writes bool, rest string) {
-	c.keepsState = c.keepsState || writes
+	c.gain(keepsState, writes)
 	switch match := quotedName.FindStringSubmatch(rest); {
 	case match == nil:
-		c.computesNames = c.computesNames || writes
+		c.gain(computesNames, writes)
 	case !strings.Contains(match[1], "."):
 	case writes:
 		c.written = union(c.written, strings.ToLower(match[1]))

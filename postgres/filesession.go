@@ -36,7 +36,7 @@ func (a *application) expect(file string, brought *code) (code, error) {
 			}
 		}
 	}
-	if s.code.keepsState && a.unwatched && a.timeout != noTimeout {
+	if s.code.has(keepsState) && a.unwatched && a.timeout != noTimeout {
 		a.timeout = "" // A stored routine may have changed it.
 	}
 	if !a.lockRetaken && !c.watcher.holdsLock {
@@ -65,7 +65,7 @@ func (a *application) reimpose(file string, reset bool) {
 func (a *application) pauseFile(file string) {
 	state := a.writer.file
 	a.call(file, setting{name: markSetting, value: a.markSQL()}.set(local))
-	if state.dirty && a.conn.session.code.prepares {
+	if state.dirty && a.conn.session.code.has(prepares) {
 		a.call(file, notePrepared)
 	}
 	if state.dirty {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -16,14 +17,9 @@ func (backend) WriteScript(w io.Writer, script driver.Script) error {
 	if err := checkNames(script.Ledger); err != nil {
 		return err
 	}
-	for _, unit := range script.Units {
-		for _, step := range unit.Steps {
-			if step.Func != nil {
-				return fmt.Errorf("%s is written in Go, so no script can run it: migrate from the program", step.Name)
-			}
-		}
+	if err := sqlledger.Scriptable(script); err != nil {
+		return err
 	}
-
 	s := newScripting(w, script)
 	for _, note := range script.Notes {
 		s.comment(note)
@@ -109,14 +105,16 @@ func (s *scripting) writeUnit(i int) error {
 	return nil
 }
 
-// A script works out the comment of a new table's home for itself: there is one
+// A script works out a new table's comment for itself: there is one
 // if the path starts with a schema that is not the current one.
-const (
-	scriptsComment = "current_setting('pawl.comment')"
-	decideComment  = `set_config('pawl.comment', CASE WHEN current_schema() NOT IN (current_user,
+const decideComment = `set_config('pawl.comment', CASE WHEN current_schema() NOT IN (current_user,
   btrim(split_part(replace(current_setting('search_path'), '"$user",', ''), ',', 1), ' "'))
   THEN '` + installedWith + `' || current_setting('search_path') ELSE '' END, true)`
-)
+
+func commentInScript(table string) string {
+	return block("IF current_setting('pawl.comment') <> '' THEN " +
+		"EXECUTE format('COMMENT ON TABLE %s IS %L', " + quoteText(table) + ", current_setting('pawl.comment')); END IF;")
+}
 
 // timeoutSQL gives the script's lock_timeout. A script has no watcher, so it must
 // wait without a limit wherever a stored routine could swallow the timeout.

@@ -29,7 +29,7 @@ func (s *scripting) own(_ string, statements ...string) {
 func (s *scripting) call(_, selection string) { s.own("", block("PERFORM "+selection+";")) }
 
 func (s *scripting) statement(statement sqltext.Statement) error {
-	if s.code.catchesErrors {
+	if s.code.has(catchesErrors) {
 		s.stopTiming()
 	}
 	s.own("", forPsql(statement))
@@ -59,7 +59,9 @@ func (s *scripting) expect(_ string, brought *code) (code, error) {
 	if brought != nil {
 		s.code.add(*brought)
 	}
-	return code{keepsState: !s.PlainSQL}, nil
+	var all code
+	all.gain(keepsState, !s.PlainSQL)
+	return all, nil
 }
 
 func (s *scripting) mayHaveInvalidIndex() bool { return !s.PlainSQL }

@@ -158,7 +158,7 @@ func (s *session) takeSurvey(answers []driver.Rows) error {
 			s.code.add(opaqueCode)
 		}
 	}
-	s.code.defers = s.code.defers || answers[2][0][0] == "t"
+	s.code.gain(defers, answers[2][0][0] == "t")
 	return nil
 }
 
@@ -170,7 +170,7 @@ func (s *session) unasked() []string {
 
 // mayHaveLostSettings reports whether a custom setting was reset without its value being known.
 func (s *session) mayHaveLostSettings() bool {
-	return s.code.computesNames || slices.ContainsFunc(s.code.written, func(name string) bool { return !slices.Contains(s.asked, name) })
+	return s.code.has(computesNames) || slices.ContainsFunc(s.code.written, func(name string) bool { return !slices.Contains(s.asked, name) })
 }
 
 func (s *session) baselineLiteral() string {
@@ -181,7 +181,7 @@ func (s *session) baselineLiteral() string {
 func (s *session) endFile(another bool) string {
 	return ending{
 		baseline: s.baselineLiteral(), custom: s.code.written,
-		resetAll: s.code.computesNames, takeDefaults: another && s.code.altersDefaults,
+		resetAll: s.code.has(computesNames), takeDefaults: another && s.code.has(altersDefaults),
 	}.sql()
 }
 
@@ -198,7 +198,7 @@ const (
 func (s *session) markSQL() string {
 	custom := slices.DeleteFunc(slices.Clone(s.code.written), func(name string) bool { return strings.HasPrefix(name, "pawl.") })
 	locks := ""
-	if s.code.takesLocks {
+	if s.code.has(takesLocks) {
 		locks = "\n  UNION SELECT held FROM (" + locksSQL + ") locks (held) WHERE NOT baseline->'locks' ? held"
 	}
 	return `(SELECT coalesce(md5(string_agg(item, ' ' ORDER BY item COLLATE "C")), '` + emptyMark + `')

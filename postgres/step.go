@@ -160,11 +160,11 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 	case brought == nil:
 	case startsWith(statement, "set constraints"):
 		w.modesSetBy = file
-	case brought.defers && w.modesSetBy != "" && w.modesSetBy != file:
+	case brought.has(defers) && w.modesSetBy != "" && w.modesSetBy != file:
 		w.out.own(file, declareModes)
 	}
-	if brought != nil && brought.keepsState {
-		w.out.reimpose(file, brought.resets)
+	if brought != nil && brought.has(keepsState) {
+		w.out.reimpose(file, brought.has(resets))
 	}
 	return nil
 }
@@ -176,16 +176,18 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 	}
 	brought := codeIn(statement.SQL)
 	lasting, isSet := brought, statement.Kind == sqltext.Setting || setsConstant(statement)
-	lasting.keepsState = brought.keepsState && !isSet // No later statement can call a SET.
+	if isSet {
+		lasting.abilities &^= keepsState // No later statement can call a SET.
+	}
 	return &brought, w.expect(statement.File, &lasting, !isSet)
 }
 
 func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 	all, err := w.out.expect(file, brought)
-	w.defers = all.defers
-	w.file.dirty = w.file.dirty || brought != nil || all.keepsState
-	w.file.beyondSet = w.file.beyondSet || runsCode && all.keepsState
-	w.file.computesNames = w.file.computesNames || runsCode && all.computesNames
+	w.defers = all.has(defers)
+	w.file.dirty = w.file.dirty || brought != nil || all.has(keepsState)
+	w.file.beyondSet = w.file.beyondSet || runsCode && all.has(keepsState)
+	w.file.computesNames = w.file.computesNames || runsCode && all.has(computesNames)
 	return err
 }
 

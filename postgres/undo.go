@@ -73,7 +73,7 @@ func (c *conn) rollBack(ctx context.Context) error {
 	case !c.file.open:
 		// Prepared statements and advisory locks outlive a rollback.
 		statements = append(statements, c.session.endFile(true))
-	case c.session.code.prepares:
+	case c.session.code.has(prepares):
 		statements = append(statements, dropUnnoted)
 	}
 	if c.unflushed {

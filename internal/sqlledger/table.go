@@ -1,5 +1,5 @@
-// Package sqlledger is what the SQLite and MySQL drivers share: the SQL of a
-// version table, and the reading of it through database/sql.
+// Package sqlledger is what the drivers share: the SQL of a version table, and
+// for SQLite and MySQL the reading of it through database/sql.
 package sqlledger
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// Flavor is how a backend's version tables differ from the other's.
+// Flavor is how a backend's version tables differ from the others'.
 type Flavor struct {
 	Dialect sqltext.Dialect
 
@@ -24,6 +24,7 @@ type Flavor struct {
 	Now string
 
 	// OnConflict, between an INSERT and a list of assignments, makes an upsert.
+	// Any $KEY in it stands for the table's key.
 	OnConflict string
 
 	// NoTable and NoColumn recognise the client's errors.
@@ -130,8 +131,15 @@ func replaces(first, second driver.Change) bool {
 		first.Table == second.Table && first.Record.Version == second.Record.Version
 }
 
+func (t Table) onConflict() string {
+	if t.layout == driver.SingleRow {
+		return strings.Replace(t.flavor.OnConflict, "$KEY", "id", 1)
+	}
+	return strings.Replace(t.flavor.OnConflict, "$KEY", "version", 1)
+}
+
 func (t Table) upsert(change driver.Change) string {
-	return fmt.Sprintf("%s %s name = %s, applied_at = %s, %s", t.insert(change), t.flavor.OnConflict,
+	return fmt.Sprintf("%s %s name = %s, applied_at = %s, %s", t.insert(change), t.onConflict(),
 		t.flavor.Dialect.QuoteText(change.Record.Name), t.flavor.Now, t.assignments(change))
 }
 
@@ -172,7 +180,7 @@ func (t Table) write(change driver.Change) string {
 		return fmt.Sprintf("DELETE FROM %s WHERE version = %d", t.Name, version)
 	case single:
 		return fmt.Sprintf("INSERT INTO %s (id, schema_version, checksum, min_build, note) VALUES (1, %d, %s, %s, %s) %s schema_version = %[2]d, %[7]s",
-			t.Name, version, checksum, minBuild, note, t.flavor.OnConflict, assignments)
+			t.Name, version, checksum, minBuild, note, t.onConflict(), assignments)
 	}
 	return fmt.Sprintf("UPDATE %s SET %s WHERE version = %d", t.Name, assignments, version)
 }

@@ -859,11 +859,9 @@ DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), 
 CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 3, '44fbfb511789ce19', NULL, ((SELECT note FROM "cf_map_schema_version" WHERE id = 1)))
-ON CONFLICT (id) DO UPDATE SET (schema_version, checksum, min_build, note) = (excluded.schema_version, excluded.checksum, excluded.min_build, excluded.note);
 CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_binary_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_binary_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 3, '44fbfb511789ce19', NULL, ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1)))
-ON CONFLICT (id) DO UPDATE SET (schema_version, checksum, min_build, note) = (excluded.schema_version, excluded.checksum, excluded.min_build, excluded.note);
+INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 3, '44fbfb511789ce19', NULL, ((SELECT note FROM "cf_map_schema_version" WHERE id = 1))) ON CONFLICT (id) DO UPDATE SET schema_version = 3, checksum = '44fbfb511789ce19', min_build = NULL, note = ((SELECT note FROM "cf_map_schema_version" WHERE id = 1));
+INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 3, '44fbfb511789ce19', NULL, ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1))) ON CONFLICT (id) DO UPDATE SET schema_version = 3, checksum = '44fbfb511789ce19', min_build = NULL, note = ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1));
 COMMIT;
