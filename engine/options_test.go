@@ -37,8 +37,8 @@ func TestTheWaitDoublesUpToItsMaximum(t *testing.T) {
 	waits := func(budget LockBudget) (millis []int64) {
 		config, err := Configure(new(struct{}), []Option{WithLockBudget(budget)})
 		require.NoError(t, err)
-		for _, failed := range []int{0, 1, 2, 3, 4, 5, 500} {
-			millis = append(millis, (&retries{failed: failed}).wait(config.budget).Milliseconds())
+		for _, doublings := range []int{0, 1, 2, 3, 4, 5, 500} {
+			millis = append(millis, (&retries{doublings: doublings}).wait(config.budget).Milliseconds())
 		}
 		return millis
 	}

@@ -11,8 +11,10 @@ import (
 //
 // markSQL gives the session's mark. It is nil in a script, which takes no marks.
 func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func() string) error {
-	for _, statement := range from.Done {
+	mark, beyondSet := from.Session, false
+	for i, statement := range from.Done {
 		var err error
+		w.file.beyondSet = false
 		if (statement.Kind == sqltext.Setting || setsConstant(statement)) && !startsWith(statement, "set local") {
 			err = w.writeStatement(statement, false)
 		} else {
@@ -21,15 +23,21 @@ func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func()
 		if err != nil {
 			return err
 		}
+		if w.file.beyondSet && i >= len(from.Done)-from.Unnoted {
+			// The mark was taken before this statement, which may have left something.
+			mark = unknownMark
+		}
+		beyondSet = beyondSet || w.file.beyondSet
 	}
+	w.file.beyondSet = beyondSet
 
 	const lost = "the part of this file that has run may have left a setting, a temporary object, a prepared statement or a lock " +
 		"in its session, which has ended"
 	switch {
-	case from.Accepted || len(from.Rest) == 0 || from.Session == emptyMark:
+	case from.Accepted || len(from.Rest) == 0 || mark == emptyMark:
 		w.file.computesNames = false
-	case from.Session != "" && from.Session != unknownMark && markSQL != nil:
-		w.out.own(file, raiseIf(markSQL()+" <> "+quoteText(from.Session), lost, sessionLost))
+	case mark != "" && mark != unknownMark && markSQL != nil:
+		w.out.own(file, raiseIf(markSQL()+" <> "+quoteText(mark), lost, sessionLost))
 	case w.file.beyondSet:
 		return &driver.StatementError{Statement: sqltext.Statement{File: file}, Message: lost, Err: driver.ErrSessionLost}
 	}

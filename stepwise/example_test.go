@@ -42,7 +42,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(result.From, "to", result.To, result.Steps)
-	// Output: 0 to 2 [{1 0001_users.up.sql} {2 0002_email.up.sql}]
+	// Output: 0 to 2 [{1 0001_users.up.sql users} {2 0002_email.up.sql email}]
 }
 
 func ExampleWithGo() {
@@ -81,7 +81,7 @@ func ExampleWithAdoption() {
 		log.Fatal(err)
 	}
 	fmt.Println(result.Steps)
-	// Output: [{2 0002_email.up.sql}]
+	// Output: [{2 0002_email.up.sql email}]
 }
 
 func ExampleMigrator_DownTo() {

@@ -64,7 +64,7 @@ func TestRoundTrips(t *testing.T) {
 
 	proxy.Reset()
 	d.migrate(dir.with("51_t.sql", "SELECT 1"))
-	assert.Equal(t, 3, proxy.RoundTrips(), "read, lock, apply")
+	assert.Equal(t, 4, proxy.RoundTrips(), "read, lock, look at the session, apply")
 
 	proxy.Reset()
 	d.migrate(dir, stepwise.WithAdoption())
