@@ -58,7 +58,7 @@ func refuseSharedUnits(units []driver.Unit) error {
 		var ended string
 		for _, step := range unit.Steps {
 			if isNamed(step) && ended != "" {
-				return fmt.Errorf("%s and %s cannot commit together, since on MySQL each file has a connection of its own: %w",
+				return fmt.Errorf("%s and %s cannot commit together, since each file has its own connection: %w",
 					ended, step.Name, errors.ErrUnsupported)
 			}
 			if isNamed(step) && !step.Continued {
@@ -133,6 +133,9 @@ func (r *unitRun) step(ctx context.Context, step driver.Step) error {
 		err = r.function(ctx, step)
 	default:
 		err = r.statements(ctx, step, statements)
+	}
+	if err == nil {
+		err = r.checkIntact(ctx, step)
 	}
 	if err != nil {
 		return err

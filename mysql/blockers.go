@@ -22,7 +22,8 @@ const (
 	WHERE l.OBJECT_TYPE = 'TABLE' AND l.LOCK_STATUS = 'GRANTED' AND t.PROCESSLIST_ID <> CONNECTION_ID() AND l.OBJECT_SCHEMA = %s
 	GROUP BY l.OWNER_THREAD_ID, 2, 3, 4, 5, 6`
 
-	openTransactions = `SELECT CONCAT(p.ID, ':', x.trx_started), p.ID, p.USER, 'may be unrelated', TIMESTAMPDIFF(SECOND, x.trx_started, NOW()), ''
+	openTransactions = `SELECT CONCAT(p.ID, ':', x.trx_started), p.ID, p.USER, 'may be unrelated',
+		TIMESTAMPDIFF(SECOND, x.trx_started, NOW()), ''
 	FROM information_schema.INNODB_TRX AS x JOIN information_schema.PROCESSLIST AS p ON p.ID = x.trx_mysql_thread_id
 	WHERE p.ID <> CONNECTION_ID() AND %s`
 )
@@ -74,7 +75,7 @@ func (c *conn) Blockers(ctx context.Context, contended *driver.StatementError) (
 	if b.table == "" {
 		names = namesIn(contended.Statement)
 	}
-	holders = slices.DeleteFunc(holders, func(holder driver.Session) bool { return !names[strings.ToLower(holder.Table)] })
+	holders = slices.DeleteFunc(holders, func(h driver.Session) bool { return !names[strings.ToLower(h.Table)] })
 	if b.exact = b.exact || len(holders) > 0; b.exact || time.Since(b.since) > suspectFor {
 		return holders, nil
 	}

@@ -43,7 +43,10 @@ func (r *unitRun) needsServerTimeouts(ctx context.Context, tasks []task) bool {
 		return t.commits || t.handles || t.hidden || !r.canInterrupt(t) ||
 			hasWord(t.SQL, "lock_wait_timeout", "innodb_lock_wait_timeout")
 	}
-	return !tasks[0].commits && (!r.seesRowWaits || r.borrowSpare(ctx, r.wait) == nil) && !slices.ContainsFunc(tasks, unsafe)
+	if slices.ContainsFunc(tasks, unsafe) {
+		return false
+	}
+	return !r.seesRowWaits || r.borrowSpare(ctx, r.wait) == nil
 }
 
 func (r *unitRun) shortenTimeouts(ctx context.Context) error {
@@ -82,7 +85,11 @@ func (r *unitRun) watched(ctx context.Context, t task, text string) error {
 		// SLEEP() and OPTIMIZE TABLE take an interrupt without an error.
 		return describeRefusal(t.Statement, errInterrupted)
 	}
-	r.interrupted = err != nil
+	if r.interrupted = err != nil; err == nil && t.stored && t.handles && t.effect != runsPrepared {
+		r.committed = true
+		return refuse(t.Statement, errInterrupted,
+			"this statement finished just as pawl interrupted it, and may not have done all of its work", "")
+	}
 	return refusal(ctx, t.Statement, err)
 }
 
@@ -99,10 +106,11 @@ func (r *unitRun) watch(ctx context.Context, e effect) (stop func() (interrupted
 	var (
 		watcher sync.WaitGroup
 		killed  bool
+		failure error
 		w       = lookout{spare: &r.spare, lock: r.lock, effect: e, seesRows: r.seesRowWaits && e != changesSchema}
 	)
 	watcher.Go(func() {
-		if killed = w.outwait(watching, &r.left, r.wait); killed {
+		if killed, failure = w.outwait(watching, &r.left, r.wait); killed {
 			r.blocked = w.blockage(ctx)
 			_, _ = r.spare.ask(ctx, "KILL QUERY "+r.lock.id)
 		}
@@ -110,6 +118,9 @@ func (r *unitRun) watch(ctx context.Context, e effect) (stop func() (interrupted
 	return func() bool {
 		cancel()
 		watcher.Wait()
+		if connectionFailed(failure) && !r.file.recordsApart {
+			r.spare.release() // the next statement borrows another
+		}
 		r.interrupted = r.interrupted || killed
 		return killed
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // catalog is what the server says of the current database, and of the others
@@ -57,7 +58,8 @@ func (c *conn) readCatalog(ctx context.Context, database string) error {
 	first := c.catalog == nil
 	if first {
 		c.catalog = &catalog{
-			unread: map[string]string{}, tables: map[string][]string{}, lasting: map[string]bool{}, code: map[string][]string{},
+			unread: map[string]string{}, tables: map[string][]string{},
+			lasting: map[string]bool{}, code: map[string][]string{},
 		}
 	}
 	k, seesTriggers := c.catalog, false
@@ -111,13 +113,19 @@ func (k *catalog) follow(text string, withStrings bool) (texts []string, databas
 	var seen []string
 	texts = []string{text}
 	for i := 0; i < len(texts); i++ {
+		var previous sqltext.Token
 		for token := range codeTokens(texts[i]) {
 			if withStrings && isString(token) && token.Value() != "" {
 				texts = append(texts, token.Value())
 			}
 			name := nameOf(token)
-			if k.unread[name] != "" {
-				return nil, k.unread[name], false
+			if token.Is(".") {
+				database = k.unread[nameOf(previous)]
+			} else if previous.Is("use") {
+				database = k.unread[name]
+			}
+			if previous = token; database != "" {
+				return nil, database, false
 			}
 			if code := k.code[name]; code != nil && !slices.Contains(seen, name) {
 				texts, seen = append(texts, code...), append(seen, name)

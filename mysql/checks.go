@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -42,8 +43,8 @@ func checkPart(step driver.Step, cause error) error {
 				"release the file's own locks by name")
 		case word == "found_rows" && !followsQuery, word != "" && !follows:
 			return refuse(statement, cause,
-				strings.ToUpper(word)+" would report on pawl's record of its progress, which comes just before this statement",
-				"read it into a variable straight after the statement that it should report on, with no COMMIT between them")
+				strings.ToUpper(word)+" would report on pawl's record of its progress, which comes just before it",
+				"read it into a variable straight after the statement that it reports on, before any COMMIT")
 		}
 		follows = follows || !evaluatesNothing(statement)
 		followsQuery = followsQuery || startsWithAny(firstWords(statement), "select", "with", "(")
@@ -51,7 +52,7 @@ func checkPart(step driver.Step, cause error) error {
 	})
 }
 
-var sessionWords = []string{"row_count", "found_rows", "warning_count", "error_count", "diagnostics", "release_all_locks"}
+var sessionWords = strings.Fields("row_count found_rows warning_count error_count diagnostics release_all_locks")
 
 // sessionWord returns the one by which a statement uses what the one before it
 // left, or "". A query whose result nobody sees, and a definition, use nothing.
@@ -135,7 +136,8 @@ func splitsDifferently(text string) string {
 
 // sql fails with an error that quotes the message, and otherwise changes nothing.
 func (e escapeCheck) sql(message string) string {
-	return "SET SESSION sql_mode = IF(@@sql_mode REGEXP '" + e.mode + "', " + dialect.QuoteText(message) + ", @@sql_mode)"
+	return fmt.Sprintf("SET SESSION sql_mode = IF(@@sql_mode REGEXP '%s', %s, @@sql_mode)",
+		e.mode, dialect.QuoteText(message))
 }
 
 func (c *conn) checkEscapes(ctx context.Context, check escapeCheck) error {

@@ -88,7 +88,7 @@ func worksOnRows(head sqltext.Cursor) bool {
 }
 
 func isTemporary(head sqltext.Cursor) bool {
-	return head.At("create", "temporary") || head.At("create", "or", "replace", "temporary") || head.At("drop", "temporary")
+	return (head.Accept("create", "or", "replace") || head.AcceptAny("create", "drop")) && head.At("temporary")
 }
 
 // isRepeatable leaves out what would lose something if it were replaced, such as

@@ -47,12 +47,16 @@ func effectOf(statement sqltext.Statement) effect {
 		return runsPrepared
 	case startsWithAny(head, "analyze", "optimize", "check") && isRepeatable(head):
 		return maintainsTable
-	case (head.At("create", "table") || head.At("create", "or", "replace", "table")) && hasWord(statement.SQL, "select"):
+	case createsTable(head) && hasWord(statement.SQL, "select"):
 		return fillsTable
 	case startsWithAny(head, schemaWords...), startsWithAny(head, "grant", "revoke", "lock", "unlock", "flush", "set"):
 		return changesSchema
 	}
 	return runsMany
+}
+
+func createsTable(head sqltext.Cursor) bool {
+	return head.At("create", "table") || head.At("create", "or", "replace", "table")
 }
 
 // runsCode reports whether a statement can set off a trigger or a routine.
@@ -79,7 +83,8 @@ func hasWord(text string, words ...string) bool {
 
 var (
 	// pureWords may stand before a parenthesis in a setting that evaluates nothing.
-	pureWords = strings.Fields("concat concat_ws replace if ifnull coalesce nullif trim cast convert char and or not in")
+	pureWords = strings.Fields(`concat concat_ws replace if ifnull coalesce nullif trim cast convert char
+		and or not in`)
 
 	// changingWords read something that changes with no SET, or set what the next statement uses up.
 	changingWords = strings.Fields(`select global persist persist_only value nextval currval

@@ -52,7 +52,8 @@ func connectionFailed(err error) bool {
 
 // refusal describes a statement's failure, unless that has been done or the cause lies elsewhere.
 func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
-	if _, described := errors.AsType[*driver.StatementError](err); described || err == nil || ctx.Err() != nil || connectionFailed(err) {
+	_, described := errors.AsType[*driver.StatementError](err)
+	if described || err == nil || ctx.Err() != nil || connectionFailed(err) {
 		return err
 	}
 	return describeRefusal(statement, err)

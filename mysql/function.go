@@ -25,18 +25,27 @@ type functionRun struct {
 
 	// onlyDDL is set while one statement of DDL is all that may have changed anything.
 	onlyDDL bool
+
+	// rolledBack is set if the latest statement may have undone the guard.
+	rolledBack bool
 }
 
 func (r *unitRun) function(ctx context.Context, step driver.Step) error {
 	f := functionRun{unitRun: r, name: step.Name, stopWatch: func() bool { return false }}
 	r.file.touched = true
+	if r.pool.Stats().MaxOpenConnections == 2 {
+		// The function may want the pool's other connection for itself.
+		r.spare.release()
+		r.spare.lacking = true
+		defer r.spare.release()
+	}
 	t, err := r.survey(ctx, sqltext.Statement{SQL: "DO 0"})
 	if err == nil {
 		// The function may well be silent for longer than a frozen process is allowed to.
 		err = r.exec(ctx, "SET SESSION wait_timeout = "+r.lock.own.idle)
 	}
 	if err == nil {
-		err = r.begin(ctx, safeguards{lasting: t.nearLasting, commits: true, reopens: true})
+		err = r.begin(ctx, safeguards{lasting: t.nearLasting, commits: true, reopens: true, handles: true})
 	}
 	if err != nil {
 		return refusal(ctx, sqlledger.Own("prepare to run "+step.Name), err)
@@ -76,6 +85,10 @@ func (f *functionRun) before(ctx context.Context, query string) error {
 	if f.endWatch(); f.contended != nil {
 		return f.contended
 	}
+	if f.rolledBack && !f.guardCommitted {
+		// This fails only if the guard is still there.
+		_ = f.exec(ctx, sqlledger.Writes(f.tables, f.guard)...)
+	}
 	t, err := f.surveyQuery(ctx, query)
 	if err == nil {
 		err = f.begin(ctx, safeguards{lasting: t.nearLasting})
@@ -92,6 +105,8 @@ func (f *functionRun) before(ctx context.Context, query string) error {
 	if t.commits || t.writes > 0 || t.hidden && !firstWords(t.Statement).At("select") {
 		f.onlyDDL = t.effect == changesSchema && !f.wrote && !f.committed
 	}
+	f.rolledBack = t.commits && t.rollsBack
+	f.guardInDoubt = f.guardInDoubt || f.rolledBack
 	f.starting(t)
 	f.finished(t)
 	return nil
@@ -106,6 +121,9 @@ func (f *functionRun) surveyQuery(ctx context.Context, query string) (task, erro
 	}
 	t.commits = mayCommit(t.Statement, t.effect)
 	err := f.inspect(ctx, &t)
+	if t.onlyChangesRows() && firstWords(t.Statement).At("call") {
+		t = t.asRows()
+	}
 	return t, err
 }
 

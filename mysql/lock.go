@@ -80,6 +80,11 @@ func otherLockNames(ledger driver.Ledger) (names []string) {
 }
 
 func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.LockRequest) (driver.State, error) {
+	if c.used {
+		if err := c.replaceSession(ctx); err != nil {
+			return driver.State{}, err
+		}
+	}
 	if err := c.findSchema(ctx, ledger); err != nil {
 		return driver.State{}, err
 	}
@@ -178,7 +183,8 @@ func (c *conn) Unlock(ctx context.Context) error {
 }
 
 func (c *conn) releaseNames(ctx context.Context) error {
-	release := "DO RELEASE_LOCK(" + strings.Join(c.lock.names, "), RELEASE_LOCK(") + "), RELEASE_LOCK(" + c.lock.proof + ")"
+	names := append(slices.Clip(c.lock.names), c.lock.proof)
+	release := "DO RELEASE_LOCK(" + strings.Join(names, "), RELEASE_LOCK(") + ")"
 	if c.used || c.file.touched {
 		// The server would free a file's own locks only some time after the connection had closed.
 		release = "DO RELEASE_ALL_LOCKS()"

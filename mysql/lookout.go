@@ -22,22 +22,22 @@ type lookout struct {
 
 // outwait returns true once the session has waited for all that is left, and
 // false if the context ends first.
-func (l *lookout) outwait(ctx context.Context, left *time.Duration, budget time.Duration) bool {
+func (l *lookout) outwait(ctx context.Context, left *time.Duration, budget time.Duration) (bool, error) {
 	interval := min(max(budget/5, 5*time.Millisecond), 50*time.Millisecond)
 	// Most statements are over before the first look.
 	for pause, last := max(*left/2, interval), time.Now(); ; pause = interval {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return false
+			return false, nil
 		}
 		waiting, err := l.isWaiting(ctx)
 		if err != nil || ctx.Err() != nil {
-			return false
+			return false, err
 		}
 		if waiting {
 			if *left -= time.Since(last); *left <= 0 {
-				return true
+				return true, nil
 			}
 		}
 		last = time.Now()

@@ -23,24 +23,22 @@ func (c *conn) reconnect(ctx context.Context, patience time.Duration) error {
 	old, held := c.sql, c.lock
 	reserved := reservation(held.names[0])
 	defer sqltx.Discard(old)
-	if next := c.borrowSpare(ctx, patience); next != nil {
+	next := c.borrowSpare(ctx, patience)
+	if c.spare, c.lock, c.catalog, c.used = (spare{}), nil, nil, false; next != nil {
 		c.sql, c.elsewhere = next, true
 		if err := c.exec(ctx, holdingSettings(held.idleTimeout), "DO GET_LOCK("+reserved+", 0)"); err != nil {
 			return err
 		}
 	}
-	c.spare, c.lock, c.catalog, c.used = spare{}, nil, nil, false
 	before, err := c.fingerprint(ctx, held)
 	if err != nil {
 		return err
 	}
 	sqltx.Discard(old)
 	if c.sql == old {
-		next, err := c.pool.Conn(ctx)
-		if err != nil {
+		if err := c.replaceSession(ctx); err != nil {
 			return err
 		}
-		c.sql, c.elsewhere = next, true
 		if err := c.exec(ctx, holdingSettings(held.idleTimeout)); err != nil {
 			return err
 		}
@@ -64,6 +62,16 @@ func (c *conn) reconnect(ctx context.Context, patience time.Duration) error {
 		return err
 	}
 	return errors.Join(driver.ErrMoved, c.Unlock(ctx))
+}
+
+// replaceSession closes the connection first, as a pool of one requires.
+func (c *conn) replaceSession(ctx context.Context) error {
+	sqltx.Discard(c.sql)
+	next, err := c.pool.Conn(ctx)
+	if err == nil {
+		c.sql, c.elsewhere, c.used = next, true, false
+	}
+	return err
 }
 
 // fingerprint changes whenever somebody migrates the database. Another tool's

@@ -31,6 +31,12 @@ type transaction struct {
 
 	guard          []driver.Change
 	guardCommitted bool
+
+	// guardInDoubt is set if a Go function may have rolled the guard back.
+	guardInDoubt bool
+
+	// hasSavepoint is set if one marks the start, to show that the transaction is still the same.
+	hasSavepoint bool
 }
 
 // safeguards are what some statements need of their transaction.
@@ -40,6 +46,9 @@ type safeguards struct {
 
 	// commits is set if one of them can commit, and reopens if a new transaction must then follow.
 	commits, reopens bool
+
+	// handles is set if one of them could swallow a deadlock, which undoes those before it.
+	handles bool
 }
 
 func (r *unitRun) begin(ctx context.Context, needs safeguards) error {
@@ -47,7 +56,7 @@ func (r *unitRun) begin(ctx context.Context, needs safeguards) error {
 		if !needs.lasting || r.guardCommitted || r.guard == nil {
 			return nil
 		}
-		r.guardCommitted, r.committed = true, r.committed || r.wrote
+		r.guardCommitted, r.sawCommit, r.committed = true, true, r.committed || r.wrote
 		return r.exec(ctx, "COMMIT AND CHAIN NO RELEASE")
 	}
 	if needs.lasting || needs.commits && r.file.recordsApart {
@@ -55,7 +64,11 @@ func (r *unitRun) begin(ctx context.Context, needs safeguards) error {
 			return err
 		}
 	}
-	if err := r.open(ctx, needs.reopens); err != nil || r.guardCommitted || r.file.recordsApart {
+	err := r.open(ctx, needs.reopens)
+	if r.hasSavepoint = needs.handles; err == nil && r.hasSavepoint {
+		err = r.exec(ctx, "SAVEPOINT pawl_start")
+	}
+	if err != nil || r.guardCommitted || r.file.recordsApart {
 		return err
 	}
 	r.guard = r.withSession(r.unit.IfCutShort)
@@ -68,6 +81,21 @@ func (r *unitRun) open(ctx context.Context, reopens bool) error {
 		return r.exec(ctx, "SET autocommit = 0")
 	}
 	return r.exec(ctx, "START TRANSACTION")
+}
+
+// checkIntact stops a unit from being recorded without the work that the server has undone.
+func (r *unitRun) checkIntact(ctx context.Context, step driver.Step) error {
+	if !r.hasSavepoint || r.sawCommit {
+		return nil
+	}
+	r.hasSavepoint = false
+	err := r.exec(ctx, "RELEASE SAVEPOINT pawl_start")
+	if err == nil || connectionFailed(err) {
+		return err
+	}
+	r.kept = true
+	return refuse(sqlledger.Own(step.Name), err,
+		"the server undid the transaction halfway, as after a deadlock, and the migration ignored the error", "")
 }
 
 // closed follows a commit or a rollback.
@@ -107,7 +135,7 @@ func (r *unitRun) findGuard(ctx context.Context) error {
 		return err
 	}
 	r.guardCommitted = shown == "1"
-	if r.committed = r.guardCommitted && (r.committed || !r.sawCommit); !r.guardCommitted {
+	if r.committed = (r.guardCommitted || r.guardInDoubt) && (r.committed || !r.sawCommit); !r.guardCommitted {
 		r.guard = nil
 	}
 	return execOn(ctx, on, rollbackStatement)
@@ -175,7 +203,8 @@ func (r *unitRun) write(ctx context.Context, changes []driver.Change) error {
 	writes := sqlledger.Writes(r.tables, changes)
 	switch {
 	case r.file.recordsApart && len(writes) > 0:
-		err := execOn(ctx, r.spare.sql, slices.Concat([]string{"START TRANSACTION"}, writes, []string{commitStatement})...)
+		writes = slices.Concat([]string{"START TRANSACTION"}, writes, []string{commitStatement})
+		err := execOn(ctx, r.spare.sql, writes...)
 		if err != nil {
 			sqltx.Discard(r.spare.sql)
 		}

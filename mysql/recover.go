@@ -45,6 +45,9 @@ func (r *unitRun) canInterrupt(t task) bool {
 	switch {
 	case !r.canRestart(), t.commits && r.wrote, t.effect == runsMany:
 		return false
+	case r.unit.Bare && t.effect == changesRows && firstWords(t.Statement).At("do"):
+		// DO reports success whatever happens to it.
+		return false
 	case t.effect == runsPrepared:
 		// The watcher lets it be unless it turns out to be DDL.
 		return !r.file.preparesCalls
@@ -53,12 +56,14 @@ func (r *unitRun) canInterrupt(t task) bool {
 }
 
 func (r *unitRun) changesSession(t task) bool {
-	return t.effect == changesSession || t.keepsState || t.effect.runsCode() && r.file.temporary || t.hidden && r.file.keepsState
+	return t.effect == changesSession || t.keepsState ||
+		t.effect.runsCode() && r.file.temporary || t.hidden && r.file.keepsState
 }
 
 func (r *unitRun) starting(t task) {
 	r.sawCommit, r.committed = r.sawCommit || t.commits, r.committed || t.commits && r.wrote
-	r.wroteLasting, r.nearLasting = r.wroteLasting || t.lasting && t.effect != runsPrepared, r.nearLasting || t.nearLasting
+	r.wroteLasting = r.wroteLasting || t.lasting && t.effect != runsPrepared
+	r.nearLasting = r.nearLasting || t.nearLasting
 	r.changedSession = r.changedSession || t.effect != runsPrepared && r.changesSession(t)
 	r.file.touched = r.file.touched || t.effect.runsCode()
 	if t.commits {
@@ -75,10 +80,12 @@ func (r *unitRun) finished(t task) {
 
 // counters are sums of the session's status variables, which count the
 // statements inside stored programs too.
-type counters struct{ programs, changes, rowsWritten int }
+type counters struct{ programs, changes, rowChanges, rowsWritten int }
 
-var changeCounter = regexp.MustCompile(
-	`^Com_(insert|update|delete|replace|load|alter|create|drop|rename|truncate|grant|revoke|install|uninstall)`)
+var (
+	rowCounter    = regexp.MustCompile(`^Com_(insert|update|delete|replace|load)`)
+	schemaCounter = regexp.MustCompile(`^Com_(alter|create|drop|rename|truncate|grant|revoke|install|uninstall)`)
+)
 
 func (c *conn) counters(ctx context.Context) (*counters, error) {
 	rows, err := sqlledger.Query(ctx, c.sql,
@@ -91,7 +98,9 @@ func (c *conn) counters(ctx context.Context) (*counters, error) {
 			sums.programs += count
 		case name == "Handler_write", name == "Handler_update", name == "Handler_delete":
 			sums.rowsWritten += count
-		case changeCounter.MatchString(name):
+		case rowCounter.MatchString(name):
+			sums.changes, sums.rowChanges = sums.changes+count, sums.rowChanges+count
+		case schemaCounter.MatchString(name):
 			sums.changes += count
 		}
 	}
@@ -115,10 +124,13 @@ func (r *unitRun) failed(ctx context.Context, t task, before *counters) error {
 	after, err := r.counters(ctx)
 	ranProgram := t.effect == runsMany || after.programs > before.programs
 	r.changedSession = r.changedSession || ranProgram || t.effect == runsPrepared && !r.interrupted
-	// Outside a transaction, MariaDB gives no warning of the rows that it has kept.
-	keptRows := r.lock.mariaDB && after.rowsWritten > before.rowsWritten &&
-		(t.lasting || t.effect == runsPrepared && t.nearLasting) && !r.interrupted
-	r.kept, r.committed = r.kept || keptRows, ranProgram && after.changes > before.changes
+	// Outside a transaction, the server may give no warning of the rows that it has kept.
+	reachesLasting := t.lasting
+	if t.effect == runsPrepared {
+		reachesLasting = t.nearLasting && after.rowChanges > before.rowChanges
+	}
+	keptRows := reachesLasting && after.rowsWritten > before.rowsWritten
+	r.kept, r.committed = r.kept || keptRows, r.committed || ranProgram && after.changes > before.changes
 	return err
 }
 
@@ -127,7 +139,8 @@ func (r *unitRun) askKept(ctx context.Context) error {
 	warnings, err := sqlledger.Query(ctx, r.sql, "SHOW WARNINGS LIMIT 65535")
 	// A temporary table gives the same warning, and ends with the session.
 	if r.nearLasting || !r.file.temporary {
-		r.kept = r.kept || slices.ContainsFunc(warnings, func(w []string) bool { return w[1] == strconv.Itoa(notRolledBack) })
+		saysKept := func(warning []string) bool { return warning[1] == strconv.Itoa(notRolledBack) }
+		r.kept = r.kept || slices.ContainsFunc(warnings, saysKept)
 	}
 	return err
 }

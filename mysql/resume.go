@@ -25,9 +25,10 @@ func (r *unitRun) resume(ctx context.Context, from *driver.Resumption) error {
 	if err != nil {
 		return fmt.Errorf("read what an unfinished file had left in its session: %w", err)
 	}
-	if !slices.ContainsFunc(from.Done, func(s sqltext.Statement) bool { return canChangeSession(s) || locksTables(s) }) {
+	if !slices.ContainsFunc(from.Done, canChangeSession) && !slices.ContainsFunc(from.Done, locksTables) {
 		return nil
 	}
+	r.file.touched = true
 	if err := r.keepSettings(ctx); err != nil {
 		return err
 	}
@@ -56,14 +57,13 @@ func (r *unitRun) resume(ctx context.Context, from *driver.Resumption) error {
 
 // replay sends again the settings that evaluate nothing, and notes what the other
 // statements may have left. It returns the LOCK TABLES that was in force, if any.
-func (r *unitRun) replay(ctx context.Context, done []sqltext.Statement, lost losses) (locking *sqltext.Statement, err error) {
+func (r *unitRun) replay(ctx context.Context, done []sqltext.Statement, lost losses) (*sqltext.Statement, error) {
+	var locking *sqltext.Statement
 	// A routine that the file has dropped again is known only from the file.
 	calls := slices.ContainsFunc(done, func(s sqltext.Statement) bool { return firstWords(s).At("call") })
 	for _, statement := range done {
 		head := firstWords(statement)
 		switch {
-		case statement.Kind == sqltext.Begin, statement.Kind == sqltext.Commit:
-			continue
 		case locksTables(statement):
 			locking = &statement
 		case head.At("unlock"):
@@ -87,7 +87,8 @@ func (r *unitRun) replay(ctx context.Context, done []sqltext.Statement, lost los
 			return nil, err
 		}
 		if lost.suffer(uses, statement.Line); canChangeSession(statement) {
-			r.noteRun(task{Statement: statement, effect: effectOf(statement), keepsState: hasWord(statement.SQL, "@"), stored: true})
+			keepsState := hasWord(statement.SQL, "@")
+			r.noteRun(task{Statement: statement, effect: effectOf(statement), keepsState: keepsState, stored: true})
 		}
 	}
 	return locking, nil
@@ -101,10 +102,12 @@ func (l losses) lacks(u use) bool {
 // suffer takes account of a statement that is not sent again.
 func (l losses) suffer(uses []use, line int32) {
 	for _, use := range uses {
-		if use.action == makes {
+		switch use.action {
+		case makes:
 			l[use.thing] = line
-		} else if use.action == drops {
+		case drops:
 			delete(l, use.thing)
+		case needs:
 		}
 	}
 }
@@ -203,7 +206,7 @@ func (c *conn) refuseLosses(ctx context.Context, rest []sqltext.Statement, lost 
 				return u.thing == lastInsertID && !insertsInto(statement, counted)
 			}))
 		}
-		if evaluatesNothing(statement) || statement.Kind == sqltext.Begin || statement.Kind == sqltext.Commit {
+		if evaluatesNothing(statement) {
 			continue
 		}
 		// Any statement may depend on a setting or a lock, without naming it.
@@ -240,15 +243,17 @@ func sessionLost(statement sqltext.Statement, t thing, line int32) error {
 	if line != 0 {
 		origin += fmt.Sprintf(" on line %d", line)
 	}
-	return refuse(statement, driver.ErrSessionLost, t.String()+origin+" by an earlier run, and ended with its connection", "")
+	message := t.String() + origin + " by an earlier run, and ended with its connection"
+	return refuse(statement, driver.ErrSessionLost, message, "")
 }
 
 // standIn prepares a statement under each lost name, so that the file can still
 // deallocate it. To execute one is an error.
 func (r *unitRun) standIn(ctx context.Context, lost losses) error {
+	const failing = "'SELECT (SELECT 1 UNION SELECT 2)'"
 	for t := range lost {
 		if t.kind == prepared {
-			if err := r.exec(ctx, "PREPARE "+dialect.QuoteName(t.name)+" FROM 'SELECT (SELECT 1 UNION SELECT 2)'"); err != nil {
+			if err := r.exec(ctx, "PREPARE "+dialect.QuoteName(t.name)+" FROM "+failing); err != nil {
 				return err
 			}
 		}

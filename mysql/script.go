@@ -3,7 +3,6 @@ package mysql
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -148,6 +147,9 @@ func (s *scribe) unit(unit driver.Unit) error {
 			}
 		}
 		checks, leading := escapeChecks(statements), leadingSettings(statements)
+		if stopsLogging(statements[:leading]) {
+			s.send(sqlledger.Writes(s.tables, unit.IfCutShort)...)
+		}
 		for i, statement := range statements {
 			if i == leading && !began && !unit.Bare && step.Resumes == nil {
 				s.begin(unit, statements)
@@ -179,11 +181,14 @@ func (s *scribe) unit(unit driver.Unit) error {
 // lastingTables asks for a table with no transactions in the current database,
 // in one of a list, or in one that the current database's stored code names.
 const lastingTables = `EXISTS (SELECT 1 FROM information_schema.SCHEMATA AS s
-  JOIN information_schema.TABLES AS t ON t.TABLE_SCHEMA = s.SCHEMA_NAME JOIN information_schema.ENGINES AS e ON e.ENGINE = t.ENGINE
+  JOIN information_schema.TABLES AS t ON t.TABLE_SCHEMA = s.SCHEMA_NAME
+  JOIN information_schema.ENGINES AS e ON e.ENGINE = t.ENGINE
   WHERE e.TRANSACTIONS <> 'YES' AND t.TABLE_TYPE <> 'SYSTEM VIEW' AND s.SCHEMA_NAME NOT IN ('performance_schema', 'sys')
   AND (s.SCHEMA_NAME = DATABASE() OR s.SCHEMA_NAME IN (%s) OR EXISTS (SELECT 1 FROM (
-    SELECT CAST(ACTION_STATEMENT AS BINARY) AS code FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = DATABASE()
-    UNION ALL SELECT CAST(ROUTINE_DEFINITION AS BINARY) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
+    SELECT CAST(ACTION_STATEMENT AS BINARY) AS code
+      FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = DATABASE()
+    UNION ALL SELECT CAST(ROUTINE_DEFINITION AS BINARY)
+      FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
     UNION ALL SELECT CAST(VIEW_DEFINITION AS BINARY) FROM information_schema.VIEWS WHERE TABLE_SCHEMA = DATABASE()
   ) AS stored_code WHERE LOCATE(CAST(CONCAT(s.SCHEMA_NAME, '.') AS BINARY), REPLACE(code, CHAR(96), '')))))`
 
@@ -237,49 +242,6 @@ func (s *scribe) endFile() {
 	s.used, s.touched, s.lockedTables = s.used || s.touched, false, false
 }
 
-// replayable returns the settings that open a resumed file. A script cannot ask
-// what else the earlier session held, so it goes on only if that is nothing.
-func replayable(from *driver.Resumption) (settings []sqltext.Statement, err error) {
-	earlier, err := decodeSnapshot(from.Session)
-	if err != nil {
-		return nil, err
-	}
-	offline := conn{catalog: &catalog{}}
-	lost := losses{}
-	for _, statement := range from.Done {
-		uses := offline.usesIn(statement.SQL)
-		if evaluatesNothing(statement) && !slices.ContainsFunc(uses, lost.lacks) {
-			settings = append(settings, statement)
-			lost.regain(uses)
-			continue
-		}
-		if e := effectOf(statement); statement.Kind != sqltext.Begin && statement.Kind != sqltext.Commit && e.runsCode() {
-			lost.suffer(uses, statement.Line)
-			if e != changesRows {
-				lost[thing{setting, "that a statement may have evaluated"}] = statement.Line
-			}
-		}
-	}
-	if earlier.Settings != nil && len(*earlier.Settings) > 0 {
-		lost[thing{setting, "that stored code may have changed"}] = 0
-	}
-	for name := range earlier.Variables {
-		made := func(s sqltext.Statement) bool {
-			return slices.Contains(offline.usesIn(s.SQL), use{thing{variable, name}, makes})
-		}
-		if !slices.ContainsFunc(settings, made) {
-			lost[thing{variable, name}] += 0
-		}
-	}
-	if from.Accepted {
-		return settings, nil
-	}
-	if err := offline.refuseLosses(context.Background(), from.Rest, lost, nil); err != nil {
-		return nil, fmt.Errorf("a script cannot go on with this file, so finish it with pawl up: %w", err)
-	}
-	return settings, nil
-}
-
 func (s *scribe) statement(statement sqltext.Statement, check escapeCheck, alone bool) error {
 	head, effect := firstWords(statement), effectOf(statement)
 	if startsWithAny(head, shellCommands...) || head.At("?") || hasShellEscape(statement.SQL) {
@@ -292,7 +254,8 @@ func (s *scribe) statement(statement sqltext.Statement, check escapeCheck, alone
 	s.touched = s.touched || effect.runsCode() || startsWithAny(head, "lock", "flush")
 	s.lockedTables = locksTables(statement) || s.lockedTables && !head.At("unlock")
 	if s.timeout(alone && effect == changesSchema); check.mode != "" {
-		s.send(check.sql(fmt.Sprintf("line %d has a backslash before a quote: that is no escape under this sql_mode", check.statement.Line)))
+		const message = "line %d has a backslash before a quote: that is no escape under this sql_mode"
+		s.send(check.sql(fmt.Sprintf(message, check.statement.Line)))
 	}
 
 	text := withVersionTables(statement, s.tables, slices.Repeat([]bool{true}, len(s.tables)))

@@ -170,7 +170,8 @@ func (c *conn) describeSession(ctx context.Context) error {
 }
 
 func (c *conn) restoreInsertID(ctx context.Context) error {
-	return c.exec(ctx, "DO LAST_INSERT_ID(CAST("+dialect.QuoteText(cmp.Or(c.file.snapshot.InsertID, "0"))+" AS UNSIGNED))")
+	id := dialect.QuoteText(cmp.Or(c.file.snapshot.InsertID, "0"))
+	return c.exec(ctx, "DO LAST_INSERT_ID(CAST("+id+" AS UNSIGNED))")
 }
 
 // userVariables returns none if the role may not list them, as on MySQL by default.

@@ -23,6 +23,11 @@ func (r *unitRun) statements(ctx context.Context, step driver.Step, statements [
 	if !r.began {
 		leading = leadingSettings(statements)
 	}
+	if stopsLogging(statements[:leading]) {
+		if err := r.commitGuard(ctx); err != nil {
+			return refusal(ctx, sqlledger.Own("record the version"), err)
+		}
+	}
 	// The settings that an earlier attempt sent are still in force.
 	r.settled, r.file.settled = min(r.file.settled, leading), 0
 	r.file.sent += r.settled
@@ -62,6 +67,12 @@ func leadingSettings(statements []sqltext.Statement) (count int) {
 	return count
 }
 
+// stopsLogging is for a file's record, which must be written before such a
+// setting. A replica that had missed the row would stop at its next update.
+func stopsLogging(settings []sqltext.Statement) bool {
+	return slices.ContainsFunc(settings, func(s sqltext.Statement) bool { return hasWord(s.SQL, "sql_log_bin") })
+}
+
 // setting sends one that evaluates nothing.
 func (c *conn) setting(ctx context.Context, statement sqltext.Statement) error {
 	c.file.touched = true
@@ -86,7 +97,7 @@ func (r *unitRun) prepare(ctx context.Context, statements []sqltext.Statement) (
 		tasks = append(tasks, t)
 		// A program's ROLLBACK would take the guard with it.
 		needs.lasting = needs.lasting || t.nearLasting || t.isProgram() && (t.rollsBack || t.hidden)
-		needs.commits = needs.commits || t.commits
+		needs.commits, needs.handles = needs.commits || t.commits, needs.handles || t.handles
 		needs.reopens = needs.reopens || t.commits && t.effect != changesSession && !t.isProgram()
 	}
 	// Statements that share a bare unit must have nothing between them, and cannot start again.
@@ -105,7 +116,8 @@ func (r *unitRun) prepare(ctx context.Context, statements []sqltext.Statement) (
 
 // run sends one statement, within the lock budget if that is safe.
 func (r *unitRun) run(ctx context.Context, t task) error {
-	interruptible := r.canInterrupt(t) && (t.effect != runsPrepared || r.borrowSpare(ctx, r.wait) != nil)
+	needsWatcher := t.effect == runsPrepared || t.effect == maintainsTable
+	interruptible := r.canInterrupt(t) && (!needsWatcher || r.borrowSpare(ctx, r.wait) != nil)
 	if !interruptible && t.commits && !r.wrote && r.canRestart() {
 		if err := r.awaitTables(ctx, t); err != nil {
 			return err

@@ -25,7 +25,7 @@ type task struct {
 	// transactions, and lasting if it may well write to that table.
 	nearLasting, lasting bool
 
-	// handles is set if it declares a handler, which could swallow a timeout.
+	// handles is set if it could swallow a timeout: by a handler, IGNORE or DO.
 	handles bool
 
 	// writes counts the statements that change rows. It is only a lower limit
@@ -43,7 +43,7 @@ var directingWords = strings.Fields(`loop while repeat do call execute start com
 // survey asks the server about a statement that can run code.
 func (c *conn) survey(ctx context.Context, statement sqltext.Statement) (task, error) {
 	t := task{Statement: statement, effect: effectOf(statement)}
-	if t.commits = mayCommit(statement, t.effect); !t.effect.runsCode() {
+	if t.commits = mayCommit(statement, t.effect); t.effect == changesSchema {
 		return t, nil
 	}
 	err := c.inspect(ctx, &t)
@@ -59,6 +59,15 @@ func (c *conn) inspect(ctx context.Context, t *task) error {
 	if err != nil {
 		return err
 	}
+	if !t.effect.runsCode() {
+		// It sets off none of its table's triggers.
+		for token := range codeTokens(text) {
+			t.altered = append(t.altered, c.catalog.tables[nameOf(token)]...)
+		}
+		t.altered = slices.Compact(slices.Sorted(slices.Values(t.altered)))
+		return nil
+	}
+	t.handles = firstWords(t.Statement).At("do")
 	t.hidden = c.catalog.hidesTriggers || slices.Contains(texts[1:], "")
 	t.stored, t.nearLasting = len(texts) > 1, len(c.catalog.lasting) > 0
 	t.lasting = t.nearLasting && t.hidden
@@ -79,7 +88,8 @@ func (c *conn) inspect(ctx context.Context, t *task) error {
 			}
 			alters, prepares = alters || inDDL, prepares || token.Is("execute")
 			t.lasting = t.lasting || c.catalog.lasting[name]
-			t.handles, t.rollsBack = t.handles || token.Is("handler"), t.rollsBack || token.Is("rollback")
+			t.handles = t.handles || sqlledger.IsAny(token, "handler", "ignore")
+			t.rollsBack = t.rollsBack || token.Is("rollback")
 			t.keepsState = t.keepsState || sqlledger.IsAny(token, "@", "temporary", "get_lock", "release_lock")
 			t.temporary = t.temporary || token.Is("temporary")
 			if sqlledger.IsAny(token, "insert", "update", "delete", "replace") {

@@ -80,8 +80,10 @@ func (c *conn) usesIn(text string) (uses []use) {
 			end = len(tokens) - 1
 		}
 		first := len(uses)
-		uses = slices.Concat(uses, variableUses(tokens[:end+1]), c.otherUses(tokens[:end+1]))
-		slices.SortStableFunc(uses[first:], func(a, b use) int { return cmp.Compare(min(a.action, makes), min(b.action, makes)) })
+		uses = append(append(uses, variableUses(tokens[:end+1])...), c.otherUses(tokens[:end+1])...)
+		slices.SortStableFunc(uses[first:], func(a, b use) int {
+			return cmp.Compare(min(a.action, makes), min(b.action, makes))
+		})
 		tokens = tokens[end+1:]
 	}
 	return uses
@@ -155,7 +157,8 @@ func (c *conn) otherUses(statement sqltext.Cursor) (uses []use) {
 			add(userLock, statement[0].Text, makes)
 		case statement.Accept("release_lock", "(") && len(statement) > 0:
 			add(userLock, statement[0].Text, drops)
-		case statement.Accept("last_insert_id", "(", ")"), statement.Accept("@@", "last_insert_id"), statement.Accept("@@", "identity"):
+		case statement.Accept("last_insert_id", "(", ")"),
+			statement.Accept("@@", "last_insert_id"), statement.Accept("@@", "identity"):
 			add(insertID, "", needs)
 		case atStart && statement.AcceptAny("insert", "replace"):
 			add(insertID, "", makes)

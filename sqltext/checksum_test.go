@@ -30,6 +30,7 @@ func TestChecksumGolden(t *testing.T) {
 		},
 		{sqlite, "SELECT [a b]||x'00'/**/;", "SELECT [a b] || x'00' ;", "f011b266c1e30c62"},
 		{mysql, "DELIMITER //\nDO @a<=>1/*! +1 */// # c", "DO @ a <=> 1 /*! +1 */ ;", "eb546e628dad8c25"},
+		{mysql, "LANGUAGE JS AS $$ a=1; $$", "LANGUAGE JS AS $$ a = 1 ;$$ ;", "c4b7ab4f1db1d9ac"},
 	} {
 		assert.Equal(t, c.want, c.dialect.Checksum(c.text), c.text)
 		assert.Equal(t, c.want, digest(c.canonical), c.canonical)

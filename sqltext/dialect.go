@@ -13,6 +13,7 @@ package sqltext
 import (
 	"fmt"
 	"strings"
+	"unicode/utf8"
 )
 
 // A Dialect is the lexical rules of one backend.
@@ -53,6 +54,9 @@ var postgresEscapes = strings.NewReplacer(`\`, `\\`, "\n", `\n`, "\r", `\r`, "\x
 // except in SQLite, whose literals have no escapes.
 func (d Dialect) QuoteText(text string) string {
 	switch {
+	case d == MySQL && utf8.RuneCountInString(text) < len(text):
+		// A file's SET NAMES does not change how this is read.
+		return fmt.Sprintf("_utf8mb4 X'%X'", text)
 	case d == SQLite || !strings.ContainsAny(text, "\\\n\r\x00"):
 		return enclose(text, "'")
 	case d == MySQL:

@@ -225,3 +225,17 @@ func TestASQLiteDumpCountsAsWrapped(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []sqltext.Statement{script.Statements[0], script.Statements[2]}, statements)
 }
+
+func TestMySQLKeepsADollarQuotedBodyWhole(t *testing.T) {
+	for _, text := range []string{
+		"CREATE FUNCTION f() RETURNS INT LANGUAGE JAVASCRIPT AS $$ let a = 1; // it's (\n if (a) { return a; } $$",
+		`CREATE PROCEDURE p() LANGUAGE JAVASCRIPT USING (lib AS l) AS /* ; */ $js$ for (;;) { l.f("$$;"); } $js$`,
+		`CREATE LIBRARY lib LANGUAGE JAVASCRIPT AS $$export function f() { return 1; }$$`,
+		`SELECT 1 AS $$, 2 AS $a$`,
+	} {
+		script, err := mysql.Parse("file", text+";\n"+text)
+		require.NoError(t, err, text)
+		require.Len(t, script.Statements, 2, text)
+		assert.Equal(t, text, script.Statements[0].SQL)
+	}
+}

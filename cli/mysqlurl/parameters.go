@@ -27,7 +27,7 @@ var tlsParameters = map[string]string{
 var migrateParameters = map[string]string{
 	"x-migrations-table":         "remove it, and name that table with --adopted-table",
 	"x-no-lock":                  "remove it, since pawl always takes its lock",
-	"x-statement-timeout":        "remove it, and set max_execution_time (MySQL) or max_statement_time (MariaDB) in the URL if you need one",
+	"x-statement-timeout":        "write max_execution_time (MySQL) or max_statement_time (MariaDB) instead",
 	"x-tls-insecure-skip-verify": "write ssl-mode=REQUIRED instead",
 }
 
@@ -54,7 +54,8 @@ func parseDSN(dsn string) (*client.Config, error) {
 		case migrateParameters[name] != "":
 			return nil, fmt.Errorf("the URL's %s is a parameter of golang-migrate: %s", name, migrateParameters[name])
 		case name == "strict" || !isVariableName.MatchString(name):
-			return nil, fmt.Errorf("the URL's parameter %.40q is neither an option of the MySQL client nor a variable of the server: remove it", name)
+			return nil, fmt.Errorf("the URL's parameter %.40q is neither an option of the MySQL client "+
+				"nor a variable of the server: remove it", name)
 		default:
 			kept = append(kept, parameter)
 		}
@@ -88,7 +89,8 @@ func secure(config *client.Config, parameters map[string]string) error {
 		if err != nil {
 			return fmt.Errorf("read the URL's ssl-ca: %w", err)
 		}
-		if settings.RootCAs, mode = x509.NewCertPool(), "VERIFY_CA"; !settings.RootCAs.AppendCertsFromPEM(certificates) {
+		settings.RootCAs, mode = x509.NewCertPool(), "VERIFY_CA"
+		if !settings.RootCAs.AppendCertsFromPEM(certificates) {
 			return fmt.Errorf("the URL's ssl-ca, %s, holds no certificate in PEM form", file)
 		}
 	}
