@@ -241,9 +241,9 @@ func (r *run) columnChecks() (statements []sqltext.Statement) {
 	}
 	for _, s := range r.template.relations {
 		if table := s.object.name; s.object.kind == kindTable && r.runs(s) {
-			if columns := columnsIn(s.Statement); columns != "" {
+			if columns := columnsIn(s.Statement); len(columns) > 0 {
 				statements = append(statements, s.onBehalf(r.call("expect_columns",
-					text(table.schema), text(table.name), text(columns), textArray(reshaped[table.name]))))
+					text(table.schema), text(table.name), textArray(columns), textArray(reshaped[table.name]))))
 			}
 		}
 	}

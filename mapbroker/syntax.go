@@ -125,7 +125,7 @@ var verbs = []string{"create", "alter", "drop", "grant", "revoke", "comment", "i
 // the statement's own, or those in a DO block. Each is valid until the next.
 func clauses(statement sqltext.Statement) iter.Seq[sqltext.Cursor] {
 	return func(yield func(sqltext.Cursor) bool) {
-		var c sqltext.Cursor
+		c := make(sqltext.Cursor, 0, 32)
 		isBlock := statement.HasPrefix(dialect, "do")
 		for token := range deepTokens(statement) {
 			if !token.Is(";") && len(c) < maxClause && (len(c) > 0 || slices.ContainsFunc(verbs, token.Is)) {
@@ -147,8 +147,7 @@ func clauses(statement sqltext.Statement) iter.Seq[sqltext.Cursor] {
 
 // columnsIn gives the names and types of the columns that a CREATE TABLE lists, without
 // their constraints, which would lock other tables.
-func columnsIn(create sqltext.Statement) string {
-	var columns []string
+func columnsIn(create sqltext.Statement) (columns []string) {
 	for c := range clauses(create) {
 		whole := len(c) < maxClause && c.Accept("create")
 		if readObject(&c); !whole || !c.Accept("(") {
@@ -168,7 +167,7 @@ func columnsIn(create sqltext.Statement) string {
 			columns = append(columns, strings.Join(words, " "))
 		}
 	}
-	return strings.Join(columns, ", ")
+	return columns
 }
 
 var columnOptions = []string{"generated", "compression", "storage", "options", "including", "excluding"}

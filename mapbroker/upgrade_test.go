@@ -201,6 +201,8 @@ func TestUpgradeThatCannotWorkIsRefused(t *testing.T) {
 				IF to_regclass('__PREFIX__fresh') IS NULL THEN ALTER TABLE __PREFIX__state RENAME TO __PREFIX__fresh; END IF; END $$;`}},
 		"v is integer in the template, and missing in the database": {keysOnly, lessOld, nil},
 		"v is bigint in the template, and integer in the database":  {lessOld, table("state", "k TEXT, v BIGINT"), []string{"SELECT;"}},
+		"k is character varying(9) in the template, and character varying(3)": {
+			table("state", "k VARCHAR(3)"), table("state", "k VARCHAR(9)"), nil},
 		"the columns of cf_map_archive are not the template's": {keysOnly + archive, lessOld + archive,
 			[]string{"ALTER TABLE __PREFIX__state ADD v INTEGER;"}},
 	} {

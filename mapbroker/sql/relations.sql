@@ -16,17 +16,22 @@ END $$;
 
 -- CREATE TABLE does nothing to a table that exists, so the columns that it gives are built aside, and compared.
 -- A partitioned table needs no files. The excused columns are those that the template goes on to change.
-CREATE PROCEDURE pawl_run_expect_columns(schema_name text, relation text, columns text, excused text[])
+CREATE PROCEDURE pawl_run_expect_columns(schema_name text, relation text, columns text[], excused text[])
   LANGUAGE plpgsql AS $$
 DECLARE
   target oid := pawl_run_relation(schema_name, relation);
   differences text;
 BEGIN
-  IF target IS NULL OR pawl_run_marked('created', target::text) THEN
+  -- Most tables need no building: each column is a plain name and a plain type, and is there.
+  IF target IS NULL OR NOT EXISTS (
+      SELECT FROM unnest(columns) given, regexp_match(lower(given), '^(\w+) ([a-z][][\w ]*)$') part
+      WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = target AND attname = part[1]::name
+        AND atttypmod = -1 AND atttypid = to_regtype(replace(part[2], 'serial', 'int')))) THEN
     RETURN;
   END IF;
   BEGIN
-    EXECUTE format('CREATE TABLE pawl_run_aside (pawl_key int, %s) PARTITION BY LIST (pawl_key)', columns);
+    EXECUTE format('CREATE TABLE pawl_run_aside (pawl_key int, %s) PARTITION BY LIST (pawl_key)',
+      array_to_string(columns, ', '));
     SELECT string_agg(format('%I is %s in the template, and %s in the database', t.attname,
         format_type(t.atttypid, t.atttypmod), coalesce(format_type(d.atttypid, d.atttypmod), 'missing')), '; ')
       INTO differences FROM pg_catalog.pg_attribute t
@@ -79,14 +84,12 @@ END $$;
 -- Gives a view that has just been made what it had before it was set aside.
 CREATE PROCEDURE pawl_run_restore(schema_name text, relation text) LANGUAGE plpgsql AS $$
 DECLARE
-  made oid := pawl_run_relation(schema_name, relation);
   predecessor pawl_run_found;
 BEGIN
-  CALL pawl_run_mark('created', coalesce(made, 0)::text);
-  DELETE FROM pawl_run_found WHERE namespace = pawl_run_namespace(schema_name) AND name = relation::name
+  DELETE FROM pawl_run_found WHERE namespace = (SELECT pawl_run_namespace(schema_name)) AND name = relation::name
     AND arguments IS NULL RETURNING * INTO predecessor;
   IF FOUND THEN
-    CALL pawl_run_inherit('pg_class', made, predecessor);
+    CALL pawl_run_inherit('pg_class', pawl_run_relation(schema_name, relation), predecessor);
   END IF;
 END $$;
 

@@ -21,14 +21,15 @@ EXCEPTION WHEN undefined_table OR undefined_column OR undefined_function OR unde
   RETURN ARRAY[SQLSTATE, SQLERRM, detail, split_part(context, 'pawl_run_', 1)];
 END $$;
 
--- The objects in the database that the template's statements would make.
-CREATE FUNCTION pawl_run_installed() RETURNS TABLE (entry pawl_run_template, catalog regclass, id oid)
+-- The objects in the database that the template's statements would make, of those whose names occur in a text.
+CREATE FUNCTION pawl_run_installed(mentions text) RETURNS TABLE (entry pawl_run_template, catalog regclass, id oid)
   LANGUAGE sql AS $$
-  SELECT t, 'pg_class'::regclass, pawl_run_relation(schema_name, name) FROM pawl_run_template t
+  WITH named AS (SELECT t, * FROM pawl_run_template t WHERE strpos(replace(mentions, '""', '"'), name) > 0)
+  SELECT t, 'pg_class'::regclass, pawl_run_relation(schema_name, name) FROM named
     WHERE kind IN ('view', 'materialized view', 'index')
-  UNION ALL SELECT t, 'pg_trigger'::regclass, g.oid FROM pawl_run_template t, pg_catalog.pg_trigger g
+  UNION ALL SELECT t, 'pg_trigger'::regclass, g.oid FROM named, pg_catalog.pg_trigger g
     WHERE kind = 'trigger' AND tgrelid = pawl_run_relation(schema_name, trigger_table) AND tgname = name
-  UNION ALL SELECT t, 'pg_proc'::regclass, p.oid FROM pawl_run_template t, pawl_run_overloads(schema_name, name) p
+  UNION ALL SELECT t, 'pg_proc'::regclass, p.oid FROM named, pawl_run_overloads(schema_name, name) p
     WHERE kind = 'function'
 $$;
 
@@ -44,7 +45,8 @@ BEGIN
       WHERE proname LIKE 'pawl\_retired\_%' AND strpos(refusal[3], quote_ident(proname)) > 0;
     RETURN QUERY SELECT CASE WHEN (entry).kind = 'function' THEN format('DROP ROUTINE %s', id::regprocedure)
         ELSE format('CALL pawl_run_set_aside(%s)', (entry).place) END, true
-      FROM pawl_run_installed() WHERE (entry).place > after AND (entry).kind <> 'index' AND NOT (entry).newer
+      FROM pawl_run_installed(refusal[3])
+      WHERE (entry).place > after AND (entry).kind <> 'index' AND NOT (entry).newer
         AND pawl_run_names(refusal[3], ARRAY[pg_describe_object(catalog, id, 0)])
       ORDER BY (entry).place DESC;
   ELSIF after = 0 THEN
@@ -126,7 +128,7 @@ BEGIN
     RETURN;
   ELSIF NOT aside.dropped THEN
     SELECT string_agg(description, ', ') INTO lost FROM pawl_run_attachments(target) a
-      WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_installed() WHERE id IS NOT NULL);
+      WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_installed(description) WHERE id IS NOT NULL);
     IF lost IS NOT NULL THEN
       RAISE EXCEPTION '% must be made again, and would lose %', target::regclass, lost
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';

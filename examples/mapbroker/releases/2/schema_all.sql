@@ -141,17 +141,22 @@ BEGIN
   END IF;
 END $$;
 DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '0', true); END $pawl$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_expect_columns(schema_name text, relation text, columns text, excused text[])
+CREATE PROCEDURE pawl_run_a0f8f1a6_expect_columns(schema_name text, relation text, columns text[], excused text[])
   LANGUAGE plpgsql AS $$
 DECLARE
   target oid := pawl_run_a0f8f1a6_relation(schema_name, relation);
   differences text;
 BEGIN
-  IF target IS NULL OR pawl_run_a0f8f1a6_marked('created', target::text) THEN
+  -- Most tables need no building: each column is a plain name and a plain type, and is there.
+  IF target IS NULL OR NOT EXISTS (
+      SELECT FROM unnest(columns) given, regexp_match(lower(given), '^(\w+) ([a-z][][\w ]*)$') part
+      WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = target AND attname = part[1]::name
+        AND atttypmod = -1 AND atttypid = to_regtype(replace(part[2], 'serial', 'int')))) THEN
     RETURN;
   END IF;
   BEGIN
-    EXECUTE format('CREATE TABLE pawl_run_a0f8f1a6_aside (pawl_key int, %s) PARTITION BY LIST (pawl_key)', columns);
+    EXECUTE format('CREATE TABLE pawl_run_a0f8f1a6_aside (pawl_key int, %s) PARTITION BY LIST (pawl_key)',
+      array_to_string(columns, ', '));
     SELECT string_agg(format('%I is %s in the template, and %s in the database', t.attname,
         format_type(t.atttypid, t.atttypmod), coalesce(format_type(d.atttypid, d.atttypmod), 'missing')), '; ')
       INTO differences FROM pg_catalog.pg_attribute t
@@ -199,14 +204,12 @@ BEGIN
 END $$;
 CREATE PROCEDURE pawl_run_a0f8f1a6_restore(schema_name text, relation text) LANGUAGE plpgsql AS $$
 DECLARE
-  made oid := pawl_run_a0f8f1a6_relation(schema_name, relation);
   predecessor pawl_run_a0f8f1a6_found;
 BEGIN
-  CALL pawl_run_a0f8f1a6_mark('created', coalesce(made, 0)::text);
-  DELETE FROM pawl_run_a0f8f1a6_found WHERE namespace = pawl_run_a0f8f1a6_namespace(schema_name) AND name = relation::name
+  DELETE FROM pawl_run_a0f8f1a6_found WHERE namespace = (SELECT pawl_run_a0f8f1a6_namespace(schema_name)) AND name = relation::name
     AND arguments IS NULL RETURNING * INTO predecessor;
   IF FOUND THEN
-    CALL pawl_run_a0f8f1a6_inherit('pg_class', made, predecessor);
+    CALL pawl_run_a0f8f1a6_inherit('pg_class', pawl_run_a0f8f1a6_relation(schema_name, relation), predecessor);
   END IF;
 END $$;
 CREATE FUNCTION pawl_run_a0f8f1a6_attachments(view oid) RETURNS TABLE (catalog oid, id oid, description text) LANGUAGE sql AS $$
@@ -538,13 +541,14 @@ EXCEPTION WHEN undefined_table OR undefined_column OR undefined_function OR unde
   GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, context = PG_EXCEPTION_CONTEXT;
   RETURN ARRAY[SQLSTATE, SQLERRM, detail, split_part(context, 'pawl_run_a0f8f1a6_', 1)];
 END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_installed() RETURNS TABLE (entry pawl_run_a0f8f1a6_template, catalog regclass, id oid)
+CREATE FUNCTION pawl_run_a0f8f1a6_installed(mentions text) RETURNS TABLE (entry pawl_run_a0f8f1a6_template, catalog regclass, id oid)
   LANGUAGE sql AS $$
-  SELECT t, 'pg_class'::regclass, pawl_run_a0f8f1a6_relation(schema_name, name) FROM pawl_run_a0f8f1a6_template t
+  WITH named AS (SELECT t, * FROM pawl_run_a0f8f1a6_template t WHERE strpos(replace(mentions, '""', '"'), name) > 0)
+  SELECT t, 'pg_class'::regclass, pawl_run_a0f8f1a6_relation(schema_name, name) FROM named
     WHERE kind IN ('view', 'materialized view', 'index')
-  UNION ALL SELECT t, 'pg_trigger'::regclass, g.oid FROM pawl_run_a0f8f1a6_template t, pg_catalog.pg_trigger g
+  UNION ALL SELECT t, 'pg_trigger'::regclass, g.oid FROM named, pg_catalog.pg_trigger g
     WHERE kind = 'trigger' AND tgrelid = pawl_run_a0f8f1a6_relation(schema_name, trigger_table) AND tgname = name
-  UNION ALL SELECT t, 'pg_proc'::regclass, p.oid FROM pawl_run_a0f8f1a6_template t, pawl_run_a0f8f1a6_overloads(schema_name, name) p
+  UNION ALL SELECT t, 'pg_proc'::regclass, p.oid FROM named, pawl_run_a0f8f1a6_overloads(schema_name, name) p
     WHERE kind = 'function'
 $$;
 CREATE FUNCTION pawl_run_a0f8f1a6_remedies(refusal text[], refused text, after integer, making integer[])
@@ -557,7 +561,8 @@ BEGIN
       WHERE proname LIKE 'pawl\_retired\_%' AND strpos(refusal[3], quote_ident(proname)) > 0;
     RETURN QUERY SELECT CASE WHEN (entry).kind = 'function' THEN format('DROP ROUTINE %s', id::regprocedure)
         ELSE format('CALL pawl_run_a0f8f1a6_set_aside(%s)', (entry).place) END, true
-      FROM pawl_run_a0f8f1a6_installed() WHERE (entry).place > after AND (entry).kind <> 'index' AND NOT (entry).newer
+      FROM pawl_run_a0f8f1a6_installed(refusal[3])
+      WHERE (entry).place > after AND (entry).kind <> 'index' AND NOT (entry).newer
         AND pawl_run_a0f8f1a6_names(refusal[3], ARRAY[pg_describe_object(catalog, id, 0)])
       ORDER BY (entry).place DESC;
   ELSIF after = 0 THEN
@@ -633,7 +638,7 @@ BEGIN
     RETURN;
   ELSIF NOT aside.dropped THEN
     SELECT string_agg(description, ', ') INTO lost FROM pawl_run_a0f8f1a6_attachments(target) a
-      WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_a0f8f1a6_installed() WHERE id IS NOT NULL);
+      WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_a0f8f1a6_installed(description) WHERE id IS NOT NULL);
     IF lost IS NOT NULL THEN
       RAISE EXCEPTION '% must be made again, and would lose %', target::regclass, lost
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
@@ -797,12 +802,12 @@ RETURNS TABLE (data BYTEA, revision BIGINT) LANGUAGE sql STABLE AS $$
     SELECT data, revision FROM cf_binary_map_state WHERE channel = p_channel AND key = p_key
 $$$pawl$);
 DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_state', 'channel TEXT, key TEXT, data JSONB, revision BIGINT, published_by TEXT, author TEXT', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_history', 'published_at TIMESTAMPTZ, channel TEXT, key TEXT, revision BIGINT', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_shard_lock', 'shard_id INTEGER', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_state', 'channel TEXT, key TEXT, data BYTEA, revision BIGINT, published_by TEXT, author TEXT', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_history', 'published_at TIMESTAMPTZ, channel TEXT, key TEXT, revision BIGINT', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_shard_lock', 'shard_id INTEGER', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_state', '{"channel TEXT","key TEXT","data JSONB","revision BIGINT","published_by TEXT","author TEXT"}', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_history', '{"published_at TIMESTAMPTZ","channel TEXT","key TEXT","revision BIGINT"}', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_shard_lock', '{"shard_id INTEGER"}', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_state', '{"channel TEXT","key TEXT","data BYTEA","revision BIGINT","published_by TEXT","author TEXT"}', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_history', '{"published_at TIMESTAMPTZ","channel TEXT","key TEXT","revision BIGINT"}', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_shard_lock', '{"shard_id INTEGER"}', '{}');
 DO $pawl$
 DECLARE
   populated bigint;
