@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -32,14 +33,19 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		if err := ctx.Err(); err != nil {
 			return i, err
 		}
-		steps := func() error {
-			return sqlledger.EachStep(attempt, i, unit, func(step driver.Step) error {
-				return c.runStep(ctx, step, attempt.LockWait)
-			})
+		run := func(step driver.Step) error { return c.runStep(ctx, step, attempt.LockWait) }
+		work := func() error {
+			if err := c.noteOrphans(ctx, unit); err != nil {
+				return err
+			}
+			if err := sqlledger.EachStep(attempt, i, unit, run); err != nil {
+				return err
+			}
+			return c.checkKeys(ctx, unit)
 		}
-		apply := func() error { return c.applyInTransaction(ctx, unit, steps, attempt.LockWait) }
+		apply := func() error { return c.applyInTransaction(ctx, unit, work, attempt.LockWait) }
 		if unit.Bare || resumes(unit) {
-			apply = func() error { return c.applyBare(ctx, unit, steps) }
+			apply = func() error { return c.applyBare(ctx, unit, work) }
 		}
 		if err := c.withSuitableKeys(ctx, unit, apply); err != nil {
 			return i, err
@@ -67,7 +73,7 @@ func (c *conn) reuseJournal(ctx context.Context) error {
 	return c.change(ctx, c.beforeRun, "main.journal_mode", "truncate")
 }
 
-func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps func() error, wait time.Duration) error {
+func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, work func() error, wait time.Duration) error {
 	if err := c.switchKeys(ctx, c.keys.on); err != nil {
 		return err
 	}
@@ -79,13 +85,7 @@ func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps f
 	if err := c.checkUnmoved(ctx); err != nil {
 		return err
 	}
-	if err := c.noteViolations(ctx, unit); err != nil {
-		return err
-	}
-	err := steps()
-	if err == nil {
-		err = c.checkKeys(ctx, unit)
-	}
+	err := work()
 	if err == nil {
 		err = c.commit(ctx, unit, wait)
 	}
@@ -98,24 +98,15 @@ func (c *conn) applyInTransaction(ctx context.Context, unit driver.Unit, steps f
 	return err
 }
 
-func (c *conn) applyBare(ctx context.Context, unit driver.Unit, steps func() error) error {
-	if err := c.noteViolations(ctx, unit); err != nil {
-		return err
-	}
-	if err := steps(); err != nil {
-		return err
-	}
-	// The statement has taken effect, so a failure from here on must not be taken for one that changed nothing.
-	err := c.checkKeys(ctx, unit)
-	if refused, ok := errors.AsType[*driver.StatementError](err); ok {
-		refused.Partial = true
-	}
+func (c *conn) applyBare(ctx context.Context, unit driver.Unit, work func() error) error {
+	err := work()
 	if err != nil || len(unit.Changes) == 0 {
 		return err
 	}
 	if err = c.begin(ctx, sqlledger.Forever); err == nil {
 		err = c.commit(ctx, unit, sqlledger.Forever)
 	}
+	// The statement has taken effect, so a failure here must not be taken for one that changed nothing.
 	if refused, ok := errors.AsType[*driver.StatementError](err); ok && len(unit.Steps) > 0 {
 		return fmt.Errorf("record %s, which took effect: %w", describe(unit), refused.Err)
 	}
@@ -192,22 +183,16 @@ func (c *conn) commit(ctx context.Context, unit driver.Unit, wait time.Duration)
 
 func (c *conn) record(ctx context.Context, changes []driver.Change) error {
 	var statements []string
-	for _, change := range changes {
-		if c.wide[change.Table] {
-			continue
-		}
-		lacking, err := c.tables[change.Table].Lacking(ctx, c.sql)
-		if err != nil {
-			return err
-		}
-		statements, c.wide[change.Table] = append(statements, lacking...), true
-	}
-	for _, statement := range append(statements, sqlledger.Writes(c.tables, changes)...) {
-		if err := c.exec(ctx, statement); err != nil {
-			return err
+	for i, table := range c.tables {
+		if slices.ContainsFunc(changes, func(change driver.Change) bool { return change.Table == i }) {
+			lacking, err := table.Lacking(ctx, c.sql)
+			if err != nil {
+				return err
+			}
+			statements = append(statements, lacking...)
 		}
 	}
-	return nil
+	return c.insist(ctx, append(statements, sqlledger.Writes(c.tables, changes)...)...)
 }
 
 func (c *conn) rollBack(ctx context.Context) error {
@@ -215,7 +200,6 @@ func (c *conn) rollBack(ctx context.Context) error {
 		return nil
 	}
 	c.inTransaction = false
-	clear(c.wide)
 	// Some errors have rolled back already.
 	if err := c.exec(ctx, "ROLLBACK"); !says(err, "no transaction is active") {
 		return err

@@ -1,10 +1,7 @@
 package sqlite
 
 import (
-	"slices"
-
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -23,13 +20,11 @@ func (classifier) Classify(statement sqltext.Statement) driver.Class {
 
 // writesCopy recognises VACUUM INTO, which fails if its file is already there.
 func writesCopy(statement sqltext.Statement) bool {
-	head := sqlledger.Head(dialect, statement, 3)
-	return head[0].Is("vacuum") && (head[1].Is("into") || head[2].Is("into"))
+	return startsWithAny(statement, "vacuum") && firstWords(statement).Has("into")
 }
 
 // usesSavepoint recognises the transaction control that stays within a transaction.
 func usesSavepoint(statement sqltext.Statement) bool {
-	head := sqlledger.Head(dialect, statement, 4)
-	return sqlledger.IsAny(head[0], "savepoint", "release") ||
-		head[0].Is("rollback") && slices.ContainsFunc(head, func(word sqltext.Token) bool { return word.Is("to") })
+	return startsWithAny(statement, "savepoint", "release") ||
+		startsWithAny(statement, "rollback") && firstWords(statement).Has("to")
 }

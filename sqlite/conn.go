@@ -15,14 +15,10 @@ import (
 type conn struct {
 	sql *sql.Conn
 
-	// busyTimeout is the connection's own, or "" if there is none to put back.
-	busyTimeout string
-
 	// What Lock found. The lock file is nil for an in-memory database.
 	opened   fs.FileInfo
 	lockFile *lockFile
 	tables   []sqlledger.Table
-	wide     []bool
 	expected *sqlledger.Expected
 
 	inTransaction bool
@@ -33,23 +29,12 @@ type conn struct {
 	// ownKeys is whether the connection came with foreign keys on.
 	ownKeys bool
 
-	// beforeRun holds the values of the pragmas that pawl has changed, and beforeFile of those that the file has.
-	beforeRun, beforeFile settings
+	// These hold the values of the pragmas that pawl has changed for the loan and for the run, and that the file has.
+	beforeLoan, beforeRun, beforeFile settings
 
 	// callersObjects stands for the temporary objects and attached databases that are not a file's. It is nil
 	// until a run applies something.
 	callersObjects driver.Rows
-}
-
-// takeOverWaiting switches off SQLite's own waiting, which neither a context
-// nor the lock budget could cut short.
-func (c *conn) takeOverWaiting(ctx context.Context) error {
-	timeout, err := c.value(ctx, "PRAGMA busy_timeout")
-	if err != nil || timeout == "0" {
-		return err
-	}
-	c.busyTimeout = timeout
-	return c.exec(ctx, "PRAGMA busy_timeout = 0")
 }
 
 // exec runs a quick statement of pawl's own to its end, so that its outcome is
@@ -107,7 +92,7 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 	if err := checkSchema(ledger); err != nil {
 		return driver.State{}, err
 	}
-	c.tables, c.wide = flavor.Tables(schema, ledger), make([]bool, len(ledger.Tables))
+	c.tables = flavor.Tables(schema, ledger)
 	state := driver.State{Schema: schema, Tables: make([]driver.TableState, len(c.tables))}
 	for i, table := range c.tables {
 		// Another's commit lasts moments, and is not worth the engine's slower poll.
@@ -116,7 +101,7 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 				return err
 			}
 			content, err := table.Read(context.WithoutCancel(ctx), c.sql, ledger.Detailed, "")
-			state.Tables[i], c.wide[i] = content.TableState, content.Wide
+			state.Tables[i] = content.TableState
 			return markBusy(err)
 		})
 		if err != nil {
@@ -136,11 +121,7 @@ func checkSchema(ledger driver.Ledger) error {
 }
 
 func (c *conn) Close(ctx context.Context) error {
-	err := c.Unlock(ctx)
-	if c.busyTimeout != "" {
-		err = errors.Join(err, c.exec(ctx, "PRAGMA busy_timeout = "+c.busyTimeout))
-	}
-	if err != nil {
+	if err := errors.Join(c.Unlock(ctx), c.restore(ctx, c.beforeLoan)); err != nil {
 		sqltx.Discard(c.sql)
 		return err
 	}

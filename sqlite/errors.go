@@ -6,6 +6,7 @@ import (
 	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -18,14 +19,27 @@ import (
 
 func says(err error, words string) bool { return err != nil && strings.Contains(err.Error(), words) }
 
-// isBusy leaves out the lock that a connection holds against itself, if the client gives the error's code.
+// isBusy goes by the error's code where the client gives one. That leaves out the lock that a connection holds
+// against itself, and a trigger that raises the same words.
 func isBusy(err error) bool {
 	const busy, lockedInSharedCache = 5, 262
-	var coded interface{ Code() int }
-	if errors.As(err, &coded) {
-		return coded.Code()&0xff == busy || coded.Code() == lockedInSharedCache
+	if code, ok := extendedCode(err); ok {
+		return code&0xff == busy || code == lockedInSharedCache
 	}
 	return says(err, "database is locked") || says(err, "table is locked") || says(err, "schema is locked")
+}
+
+// extendedCode knows the method of modernc.org/sqlite's errors, and the field of mattn/go-sqlite3's.
+func extendedCode(err error) (int64, bool) {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if coded, ok := err.(interface{ Code() int }); ok {
+			return int64(coded.Code()), true
+		}
+		if v := reflect.ValueOf(err); v.Kind() == reflect.Struct && v.FieldByName("ExtendedCode").CanInt() {
+			return v.FieldByName("ExtendedCode").Int(), true
+		}
+	}
+	return 0, false
 }
 
 func markBusy(err error) error {
@@ -42,7 +56,7 @@ func refusal(ctx context.Context, statement sqltext.Statement, err error) error 
 	}
 	refused := &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}
 	switch {
-	case isBusy(err):
+	case errors.Is(err, driver.ErrBusy), isBusy(err):
 		refused.Contended, refused.Message = true, "another connection is using the database"
 	case says(err, "readonly database"):
 		refused.Advice = "open the database for writing, as a user who may write to the file and its directory"

@@ -26,10 +26,12 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 	if err := c.Unlock(ctx); err != nil {
 		return driver.State{}, err
 	}
-	path, err := c.path(ctx)
+	databases, err := c.Query(ctx, "PRAGMA database_list")
 	if err != nil {
 		return driver.State{}, err
 	}
+	const fileColumn = 2
+	path := databases[0][0][fileColumn] // with links resolved, or empty for a database in memory
 	if err := c.checkSameFile(path); err != nil {
 		return driver.State{}, err
 	}
@@ -73,16 +75,6 @@ func (c *conn) checkSameFile(path string) error {
 		return fmt.Errorf("%s was removed or replaced while this run waited for it: run again", path)
 	}
 	return nil
-}
-
-// path is the database's file, with links resolved, or "" if it is in memory.
-func (c *conn) path(ctx context.Context) (string, error) {
-	const fileColumn = 2
-	answers, err := c.Query(ctx, "PRAGMA database_list")
-	if err != nil {
-		return "", err
-	}
-	return answers[0][0][fileColumn], nil
 }
 
 func (c *conn) Unlock(ctx context.Context) error {

@@ -81,6 +81,27 @@ func TestAMessageIsNotTakenForALock(t *testing.T) {
 	require.False(t, refused.Contended)
 }
 
+// fieldError has the shape of mattn/go-sqlite3's errors. That client needs cgo.
+type fieldError struct{ ExtendedCode int }
+
+func (fieldError) Error() string { return "database is locked" }
+
+func TestACodeInAFieldTellsAMessageFromALock(t *testing.T) {
+	const busy, raisedByTrigger = 5, 1811
+	for code, wantCalls := range map[int]int{busy: 2, raisedByTrigger: 1} {
+		calls := 0
+		err := up(t.Context(), single(t), files(createLog), stepwise.WithGo(2, "go",
+			func(context.Context, *sql.Tx) error {
+				if calls++; calls > 1 {
+					return nil
+				}
+				return fmt.Errorf("insert: %w", fieldError{code})
+			}, nil))
+		require.Equal(t, code == busy, err == nil, "%v", err)
+		require.Equal(t, wantCalls, calls)
+	}
+}
+
 func TestConnectionIsHandedBackAsItWas(t *testing.T) {
 	settings := []string{"busy_timeout", "cache_size", "foreign_keys", "ignore_check_constraints", "legacy_alter_table", "journal_mode", "recursive_triggers"}
 	for name, ending := range map[string]string{"success": "", "failure": "SELECT * FROM absent;"} {

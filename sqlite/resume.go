@@ -1,50 +1,40 @@
 package sqlite
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // leftovers follows what a file's statements put in their session, for when there is no session to ask:
-// it has ended, or a script is being written for it. Names are in lower case.
+// it has ended, or a script is being written for it.
 type leftovers struct {
 	pragmas []sqltext.Statement
 
-	// temporary is false for an object that has been dropped. attached holds the statement for each database.
-	temporary map[object]bool
-	attached  map[string]sqltext.Statement
+	// temporary keeps an object after its DROP, which going back to a savepoint may undo.
+	temporary []definition
+
+	// attached holds the statement for each database, by its name in lower case.
+	attached map[string]sqltext.Statement
 }
 
-type object struct{ kind, name string }
-
-func newLeftovers() *leftovers {
-	return &leftovers{temporary: map[object]bool{}, attached: map[string]sqltext.Statement{}}
-}
+func newLeftovers() *leftovers { return &leftovers{attached: map[string]sqltext.Statement{}} }
 
 func (l *leftovers) add(statement sqltext.Statement) {
 	p, d := parsePragma(statement), parseDefinition(statement)
-	named := object{d.kind, strings.ToLower(d.name)}
-	isTemporary := l.temporary[named] && (d.schema == "" || d.schema == "temp")
+	hasName := func(other definition) bool { return strings.EqualFold(other.name, d.name) }
 	switch {
 	case p.setsConnection() || p.sets("foreign_keys"):
 		l.pragmas = append(l.pragmas, statement)
 	case d.verb == "create" && d.schema == "temp":
-		l.temporary[named] = true
-	case isTemporary && d.verb == "drop":
-		l.temporary[named] = false
-	case isTemporary && d.newName != "":
-		l.temporary[named], l.temporary[object{d.kind, strings.ToLower(d.newName)}] = false, true
-	case startsWithAny(statement, "rollback"):
-		// Going back to a savepoint may undo a drop.
-		for dropped := range l.temporary {
-			l.temporary[dropped] = true
-		}
+		l.temporary = append(l.temporary, d)
+	case d.newName != "" && slices.ContainsFunc(l.temporary, hasName):
+		l.temporary = append(l.temporary, definition{kind: d.kind, name: d.newName})
 	case startsWithAny(statement, "attach", "detach"):
 		words := slices.Collect(statement.Tokens(dialect))
 		name := strings.ToLower(words[len(words)-1].Value())
@@ -54,22 +44,36 @@ func (l *leftovers) add(statement sqltext.Statement) {
 	}
 }
 
-// objects returns the temporary objects that remain, in order of name.
-func (l *leftovers) objects() []object {
-	all := slices.SortedFunc(maps.Keys(l.temporary), func(a, b object) int {
-		return strings.Compare(a.name+a.kind, b.name+b.kind)
-	})
-	return slices.DeleteFunc(all, func(o object) bool { return !l.temporary[o] })
+// undo returns the statements that end the session, and those of them that must wait for the commit.
+func (l *leftovers) undo(own settings) (now, later []string) {
+	for _, statement := range l.pragmas {
+		p := parsePragma(statement)
+		switch reset := "PRAGMA " + p.name + " = " + cmp.Or(own[p.name], defaults[p.name]); {
+		case defaults[p.name] == "" || !p.isOfMain():
+		case p.value == "wal":
+			later = nil // write-ahead logging is recorded in the database
+		case needsNoTransaction(p.name):
+			later = append(later, reset)
+		case p.name == "writable_schema":
+			now = append(now, reloadSchema)
+		default:
+			now = append(now, reset)
+		}
+	}
+	for _, d := range slices.Backward(l.temporary) {
+		now = append(now, "DROP "+strings.ToUpper(d.kind)+" IF EXISTS temp."+dialect.QuoteName(d.name))
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.attached)) {
+		later = append(later, "DETACH "+dialect.QuoteName(name))
+	}
+	return now, later
 }
 
 // replay returns the statements that bring back an earlier run's session. None of them evaluates anything.
 func replay(r *driver.Resumption) (statements []sqltext.Statement, err error) {
 	left := newLeftovers()
-	var writes int64
 	for _, statement := range r.Done {
-		if left.add(statement); writesRows(statement) {
-			writes++
-		}
+		left.add(statement)
 	}
 	for _, name := range slices.Sorted(maps.Keys(left.attached)) {
 		if attachesFile(left.attached[name]) {
@@ -79,66 +83,55 @@ func replay(r *driver.Resumption) (statements []sqltext.Statement, err error) {
 	}
 	for _, statement := range left.pragmas {
 		// Deferral ends with a commit. Another database may be gone, and its pragmas change no result.
-		p := parsePragma(statement)
-		if !p.sets("defer_foreign_keys", "journal_mode") && (p.schema == "" || p.schema == "main") {
+		if p := parsePragma(statement); !p.sets("defer_foreign_keys", "journal_mode") && p.isOfMain() {
 			statements = append(statements, statement)
 		}
 	}
 
-	// The note is behind if a person has had to say that a statement took effect.
-	var rowid, changed, writesNoted int64
-	_, _ = fmt.Sscanf(r.Session, "%d,%d,%d", &rowid, &changed, &writesNoted)
-	if writesNoted == writes {
-		const counters = "UPDATE temp.pawl_session SET rowid = %d, changed = %d, writes = %d"
-		statements = append(statements, sqltext.Statement{SQL: fmt.Sprintf(counters, rowid, changed, writes)})
+	var rowid, changed int64
+	unnoted := r.Done[len(r.Done)-r.Unnoted:]
+	if _, err := fmt.Sscanf(r.Session, "%d,%d", &rowid, &changed); err != nil {
+		unnoted = r.Done
 	}
-	if r.Accepted {
-		return statements, nil
-	}
-	return statements, left.refuseIfNeeded(r.Rest, writesNoted != writes)
-}
-
-// attachesFile reports whether an ATTACH names a file outright, so that it can be run again.
-func attachesFile(statement sqltext.Statement) bool {
-	words := sqlledger.Head(dialect, statement, 4)[1:]
-	if words[0].Is("database") {
-		words = words[1:]
-	}
-	path := words[0].Value()
-	inMemory := path == "" || slices.ContainsFunc([]string{":memory:", "mode=memory", "vfs=memdb"},
-		func(sign string) bool { return strings.Contains(path, sign) })
-	return words[1].Is("as") && !inMemory
-}
-
-// refuseIfNeeded returns an error for the first statement that might use something that is lost.
-func (l *leftovers) refuseIfNeeded(rest []sqltext.Statement, countersLost bool) error {
-	objects, changesLost, rowidLost := l.objects(), countersLost, countersLost
-	for _, statement := range rest {
-		lost := ""
-		for _, o := range objects {
-			if mentions(statement, o.name, "sqlite_temp_master", "sqlite_temp_schema") ||
-				o.kind == "trigger" && writesRows(statement) {
-				lost = "the temporary " + o.kind + " " + o.name
-			}
-		}
-		switch {
-		case len(l.attached) > 0:
-			// A name with no schema can stand for a table in an attached database.
-			lost = "the attached database " + slices.Min(slices.Collect(maps.Keys(l.attached)))
-		case changesLost && calls(statement, "changes"):
-			lost = "the value of changes()"
-		case rowidLost && calls(statement, "last_insert_rowid"):
-			lost = "the value of last_insert_rowid()"
-		}
-		if lost != "" {
-			return &driver.StatementError{
+	statements = append(statements, sqltext.Statement{SQL: fmt.Sprintf(setCounters, rowid, changed)})
+	for _, statement := range r.Rest {
+		if lost := left.neededBy(statement, unnoted); lost != "" && !r.Accepted {
+			return nil, &driver.StatementError{
 				Statement: statement, Err: driver.ErrSessionLost,
 				Message: "this statement may need " + lost + ", which ended with the run that began the file",
 			}
 		}
-		insertsRow := statement.HasPrefix(dialect, "insert", "into") &&
-			mentions(statement, "values") && !mentions(statement, "conflict")
-		changesLost, rowidLost = changesLost && !writesRows(statement), rowidLost && !insertsRow
 	}
-	return nil
+	return statements, nil
+}
+
+// attachesFile reports whether an ATTACH names a file outright, so that it can be run again.
+func attachesFile(statement sqltext.Statement) bool {
+	words := firstWords(statement)[1:]
+	words.Accept("database")
+	path := words.Next().Value()
+	inMemory := path == "" || slices.ContainsFunc([]string{":memory:", "mode=memory", "vfs=memdb"},
+		func(sign string) bool { return strings.Contains(path, sign) })
+	return words.At("as") && !inMemory
+}
+
+// neededBy names something that is lost and that a statement might use, or returns "". The counters are lost if
+// one of the statements that ran after they were noted has moved them.
+func (l *leftovers) neededBy(statement sqltext.Statement, unnoted []sqltext.Statement) string {
+	// A name with no schema can stand for a table in an attached database.
+	for name := range l.attached {
+		return "the attached database " + name
+	}
+	for _, d := range l.temporary {
+		if mentions(statement, d.name, "sqlite_temp_master", "sqlite_temp_schema") ||
+			d.kind == "trigger" && writesRows(statement) {
+			return "the temporary " + d.kind + " " + d.name
+		}
+	}
+	for _, counter := range []string{"changes", "last_insert_rowid"} {
+		if calls(statement, counter) && slices.ContainsFunc(unnoted, writesRows) {
+			return "the value of " + counter + "()"
+		}
+	}
+	return ""
 }

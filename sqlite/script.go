@@ -17,16 +17,9 @@ import (
 )
 
 // A script has no way to raise an error but to break a constraint.
-const (
-	guardTable = "CREATE TEMP TABLE pawl_guard (\n" +
-		"  unmoved CONSTRAINT \"" + sqlledger.Moved + "\" CHECK (unmoved),\n" +
-		"  keys_hold CONSTRAINT \"rows or keys would be left with no parent\" CHECK (keys_hold))"
-	orphans = `SELECT lower("table") AS child, lower(parent) AS parent, count(*) AS n ` +
-		"FROM pragma_foreign_key_check GROUP BY 1, 2"
-	noMoreOrphans = "NOT EXISTS (SELECT 1 FROM (" + orphans + ") AS now\n" +
-		"  LEFT JOIN temp.pawl_orphans AS was USING (child, parent) WHERE now.n > coalesce(was.n, 0)%s)"
-	parentExists = "parent IN (SELECT lower(name) FROM sqlite_master)"
-)
+const guardTable = "CREATE TEMP TABLE pawl_guard (\n" +
+	"  unmoved CONSTRAINT \"" + sqlledger.Moved + "\" CHECK (unmoved),\n" +
+	"  fault CONSTRAINT \"rows or keys would be left with no parent\" CHECK (fault IS NULL))"
 
 // WriteScript writes for "sqlite3 FILE < script". The script takes on the pool's foreign_keys and the like.
 func (d *database) WriteScript(w io.Writer, script driver.Script) error {
@@ -68,7 +61,7 @@ func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 			return err
 		}
 	}
-	s.write("\nDROP TABLE temp.pawl_guard", dropSession)
+	s.write("\nDROP TABLE temp.pawl_guard", "DROP TABLE IF EXISTS temp.pawl_orphans", dropSession)
 	return s.Flush()
 }
 
@@ -99,8 +92,9 @@ type scribe struct {
 	// keysOn is the shell's setting at this point of the script.
 	ownKeys, keysOn bool
 
-	file file
-	left *leftovers
+	file        file
+	left        *leftovers
+	afterCommit []string
 }
 
 func (s *scribe) write(statements ...string) {
@@ -121,12 +115,9 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 	s.keysOn = modes[0].on || checked
 	s.write("\nPRAGMA foreign_keys = "+onOff(s.keysOn), "BEGIN IMMEDIATE")
 	s.guard(first)
-	if checked && s.file.before == nil {
-		s.file.before = violations{}
-		s.write("CREATE TEMP TABLE pawl_orphans AS " + orphans)
-		if resumes(unit) {
-			s.write("DELETE FROM temp.pawl_orphans WHERE NOT " + parentExists)
-		}
+	if checked && s.file.orphansBefore == "" {
+		s.file.orphansBefore = "SELECT * FROM temp.pawl_orphans"
+		s.write("DROP TABLE IF EXISTS temp.pawl_orphans", "CREATE TEMP TABLE pawl_orphans AS "+orphans("", resumes(unit)))
 	}
 	if bare {
 		s.write("COMMIT")
@@ -139,34 +130,20 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 	if bare {
 		s.write("BEGIN IMMEDIATE")
 	}
-	s.checkKeys(checked && !bare)
+	if s.file.needsVerdict(checked && !bare) {
+		s.write("WITH catalog AS (SELECT 'main' AS db, * FROM sqlite_master)\n" +
+			"INSERT INTO temp.pawl_guard (fault) " + s.file.brokenKeys(orphans("", false)))
+	}
 	s.write(sqlledger.Writes(s.tables, unit.Changes)...)
 	s.write("COMMIT")
 	if s.expected != nil {
 		s.expected.Advance(unit.Changes)
 	}
 	if !s.file.open {
-		s.endFile(false)
-		for _, name := range slices.Sorted(maps.Keys(s.left.attached)) {
-			s.write("DETACH " + dialect.QuoteName(name))
-		}
-		s.file, s.left = file{wantsKeys: s.ownKeys}, newLeftovers()
+		s.write(s.afterCommit...)
+		s.file, s.afterCommit = file{wantsKeys: s.ownKeys}, nil
 	}
 	return nil
-}
-
-// checkKeys is the script's form of [conn.checkKeys].
-func (s *scribe) checkKeys(checkedTransaction bool) {
-	const check = "INSERT INTO temp.pawl_guard (keys_hold) SELECT "
-	switch {
-	case s.file.open && checkedTransaction:
-		s.write(check + fmt.Sprintf(noMoreOrphans, " AND "+parentExists))
-	case !s.file.open && s.file.before != nil:
-		for _, name := range s.file.renamed {
-			s.write(check + "NOT EXISTS (" + strandedChild(name) + ")")
-		}
-		s.write(check+fmt.Sprintf(noMoreOrphans, ""), "DROP TABLE temp.pawl_orphans")
-	}
 }
 
 // guard runs in each transaction, since SQLite's lock ends with each commit.
@@ -203,7 +180,9 @@ func (s *scribe) step(step driver.Step, inTransaction bool) error {
 		return refusal(context.Background(), statement, refuseUnfaithful(statement, inTransaction))
 	})
 	if s.write(s.file.leave(step)...); !s.file.open {
-		s.endFile(true)
+		now, later := s.left.undo(s.own)
+		s.write(now...)
+		s.file.wantsKeys, s.left, s.afterCommit = s.ownKeys, newLeftovers(), append(s.afterCommit, later...)
 	}
 	return err
 }
@@ -218,27 +197,4 @@ func (s *scribe) switchKeys(on, inTransaction bool) {
 		s.write("PRAGMA foreign_keys = " + onOff(on))
 	}
 	s.keysOn = on
-}
-
-// endFile undoes what the file has left in the session. The part that needs no transaction waits for a second call.
-func (s *scribe) endFile(beforeCommit bool) {
-	var later []sqltext.Statement
-	for _, statement := range s.left.pragmas {
-		switch p := parsePragma(statement); {
-		case defaults[p.name] == "" || p.schema != "" && p.schema != schema:
-		case p.value == "wal":
-			later = nil // write-ahead logging is recorded in the database
-		case beforeCommit && needsNoTransaction(p.name):
-			later = append(later, statement)
-		case p.name == "writable_schema":
-			s.write(reloadSchema)
-		default:
-			s.write("PRAGMA " + p.name + " = " + cmp.Or(s.own[p.name], defaults[p.name]))
-		}
-	}
-	for _, o := range s.left.objects() {
-		s.write("DROP " + strings.ToUpper(o.kind) + " IF EXISTS temp." + dialect.QuoteName(o.name))
-	}
-	s.file.wantsKeys, s.left.pragmas = s.ownKeys, later
-	clear(s.left.temporary)
 }

@@ -13,20 +13,19 @@ import (
 )
 
 // pawl's own writes move last_insert_rowid() and changes(). A temporary table keeps the file's values in its
-// one row, and writing that row again, as many times as rows were changed, brings them back. The row also
-// counts the file's statements that write, which shows whether a note of it is up to date.
+// one row, and writing that row again, as many times as rows were changed, brings them back.
 const (
-	createSession = "CREATE TEMP TABLE IF NOT EXISTS pawl_session AS SELECT 0 AS changed, 0 AS writes, NULL AS due"
+	createSession = "CREATE TEMP TABLE IF NOT EXISTS pawl_session AS SELECT 0 AS changed, NULL AS due"
 	dropSession   = "DROP TABLE IF EXISTS temp.pawl_session"
-	sessionSQL    = "(SELECT rowid || ',' || changed || ',' || writes FROM temp.pawl_session)"
+	sessionSQL    = "(SELECT rowid || ',' || changed FROM temp.pawl_session)"
 
-	saveCounters = "UPDATE temp.pawl_session SET rowid = last_insert_rowid(), changed = changes(), writes = writes + %d"
+	setCounters  = "UPDATE temp.pawl_session SET rowid = %v, changed = %v"
 	zeroCounters = "DELETE FROM temp.pawl_session; " +
-		"INSERT INTO temp.pawl_session (rowid, changed, writes) VALUES (0, 0, 0); DELETE FROM temp.pawl_session WHERE 0"
-	rewriteSession  = "REPLACE INTO temp.pawl_session (rowid, changed, writes) SELECT id, changed, writes FROM "
+		"INSERT INTO temp.pawl_session (rowid, changed) VALUES (0, 0); DELETE FROM temp.pawl_session WHERE 0"
+	rewriteSession  = "REPLACE INTO temp.pawl_session (rowid, changed) SELECT id, changed FROM "
 	restoreCounters = rewriteSession + "(SELECT rowid AS id, * FROM temp.pawl_session);\n" +
-		"WITH RECURSIVE copies AS (SELECT rowid AS id, changed, writes, 0 AS n FROM temp.pawl_session\n" +
-		"  UNION ALL SELECT id, changed, writes, n + 1 FROM copies WHERE n < changed)\n" +
+		"WITH RECURSIVE copies AS (SELECT rowid AS id, changed, 0 AS n FROM temp.pawl_session\n" +
+		"  UNION ALL SELECT id, changed, n + 1 FROM copies WHERE n < changed)\n" +
 		rewriteSession + "copies WHERE n > 0"
 )
 
@@ -46,14 +45,12 @@ type file struct {
 	// wantsKeys is the file's own PRAGMA foreign_keys, or else the connection's.
 	wantsKeys bool
 
-	// before holds the violations that are not the file's doing. It is nil until the keys need checking.
-	before violations
+	// orphansBefore is a query for the violations that are not the file's doing. It is empty until the keys need
+	// checking.
+	orphansBefore string
 
-	// renamed holds the names that the file has given to tables.
+	// renamed holds the names that the file has given to tables, as SQL strings.
 	renamed []string
-
-	// writes counts the statements that write rows, in the part that is running.
-	writes int
 }
 
 // startRun notes what the caller has on the connection, so that no file's end removes it.
@@ -81,7 +78,7 @@ func (c *conn) endRun(ctx context.Context) error {
 
 // enter returns the SQL that gives a step its file's counters, if it is a file's step.
 func (f *file) enter(step driver.Step) []string {
-	switch f.writes = 0; {
+	switch {
 	case step.Name == "":
 		return nil
 	case f.open:
@@ -95,9 +92,7 @@ func (f *file) take(statement sqltext.Statement) {
 	if p := parsePragma(statement); p.sets("foreign_keys") {
 		f.wantsKeys = p.isOn()
 	} else if name := parseDefinition(statement).newName; name != "" {
-		f.renamed = append(f.renamed, name)
-	} else if writesRows(statement) {
-		f.writes++
+		f.renamed = append(f.renamed, dialect.QuoteText(name))
 	}
 }
 
@@ -106,7 +101,7 @@ func (f *file) leave(step driver.Step) []string {
 	if f.open = !sqlledger.EndsFile(step, f.open); !f.open || step.Name == "" || step.Resumes != nil {
 		return nil
 	}
-	return []string{fmt.Sprintf(saveCounters, f.writes)}
+	return []string{fmt.Sprintf(setCounters, "last_insert_rowid()", "changes()")}
 }
 
 // endFile undoes as much of a file's session as can be undone inside a transaction.

@@ -117,11 +117,11 @@ func TestResuming(t *testing.T) {
 		},
 		"an attached file": {attach, "INSERT INTO log SELECT id FROM t", "5", "5"},
 		"counters":         {insertTwo, logCounters, "77/2", ""},
-		"fresh counters":   {insertTwo, "INSERT INTO once VALUES (8);" + logCounters, "8/1", "8/1"},
+		"fresh counters":   {insertTwo, "INSERT INTO once VALUES (8);" + logCounters, "8/1", ""},
 		"an unused table":  {temporary, "INSERT INTO log VALUES (1)", "1", "1"},
-		"a dropped table":  {temporary + "DROP TABLE once;", "INSERT INTO log SELECT count(*) FROM once", "0", "0"},
 
 		"a temporary table": {done: temporary, rest: "DELETE FROM once"},
+		"a dropped table":   {done: temporary + "DROP TABLE once;", rest: "INSERT INTO log SELECT count(*) FROM once"},
 		"a renamed one": {
 			done: "CREATE TABLE temp.t (id); ALTER TABLE t RENAME TO Once;", rest: "DELETE FROM once",
 		},

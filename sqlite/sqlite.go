@@ -73,7 +73,7 @@ func (*database) Backend() driver.Backend {
 }
 
 func (d *database) Connect(ctx context.Context) (driver.Conn, error) {
-	c := &conn{beforeRun: settings{}, beforeFile: settings{}}
+	c := &conn{beforeLoan: settings{}, beforeRun: settings{}, beforeFile: settings{}}
 	// A client runs its DSN's pragmas as it connects, and they can meet a lock.
 	err := sqlledger.Poll(ctx, sqlledger.Forever, func() (err error) {
 		c.sql, err = d.db.Conn(ctx)
@@ -83,7 +83,8 @@ func (d *database) Connect(ctx context.Context) (driver.Conn, error) {
 		return nil, err
 	}
 	own := settings{}
-	if err = c.takeOverWaiting(ctx); err == nil {
+	// Neither a context nor the lock budget could cut SQLite's own waiting short.
+	if err = c.change(ctx, c.beforeLoan, "busy_timeout", "0"); err == nil {
 		err = c.save(ctx, own, "foreign_keys", "recursive_triggers", "case_sensitive_like")
 	}
 	if err != nil {

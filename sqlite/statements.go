@@ -15,13 +15,20 @@ type pragma struct {
 	schema, name, value string
 }
 
+// firstWords returns enough of a statement's start to tell what it does, and to what.
+func firstWords(statement sqltext.Statement) sqltext.Cursor {
+	return sqlledger.Head(dialect, statement, 12)
+}
+
 func parsePragma(statement sqltext.Statement) pragma {
 	if !statement.HasPrefix(dialect, "pragma") {
 		return pragma{}
 	}
-	schema, name, rest := cutName(sqlledger.Head(dialect, statement, 6)[1:])
-	return pragma{strings.ToLower(schema), strings.ToLower(name), strings.ToLower(rest[1].Value())}
+	schema, name, rest := cutName(firstWords(statement)[1:])
+	return pragma{schema, strings.ToLower(name), strings.ToLower(rest[1].Value())}
 }
+
+func (p pragma) isOfMain() bool { return p.schema == "" || p.schema == schema }
 
 func (p pragma) qualifiedName() string {
 	if p.schema == "" {
@@ -50,41 +57,35 @@ func parseDefinition(statement sqltext.Statement) definition {
 	if !startsWithAny(statement, "create", "drop", "alter") {
 		return definition{}
 	}
-	words := sqlledger.Head(dialect, statement, 12)
-	d := definition{verb: words[0].Name()}
-	temporary := sqlledger.IsAny(words[1], "temp", "temporary")
-	if temporary || sqlledger.IsAny(words[1], "virtual", "unique") {
-		words = words[1:]
+	words := firstWords(statement)
+	d := definition{verb: words.Next().Name()}
+	temporary := words.AcceptAny("temp", "temporary")
+	words.AcceptAny("virtual", "unique")
+	d.kind = words.Next().Name()
+	if words.At("if") {
+		words.SkipPast("exists")
 	}
-	d.kind, words = words[1].Name(), words[2:]
-	if words[0].Is("if") {
-		words = words[1+slices.IndexFunc(words, func(word sqltext.Token) bool { return word.Is("exists") }):]
-	}
-	d.schema, d.name, words = cutName(append(words, make([]sqltext.Token, 6)...))
-	if d.schema = strings.ToLower(d.schema); temporary {
+	if d.schema, d.name, words = cutName(words); temporary {
 		d.schema = "temp"
 	}
-	if d.verb == "alter" && words[0].Is("rename") && words[1].Is("to") {
-		d.newName = words[2].Value()
+	if words.Accept("rename", "to") {
+		d.newName = words.Next().Value()
 	}
 	return d
 }
 
 func (d definition) dropsTable() bool { return d.verb == "drop" && d.kind == "table" }
 
-// cutName reads a name that may have a schema before it.
-func cutName(words []sqltext.Token) (schema, name string, rest []sqltext.Token) {
-	if words[1].Is(".") {
-		return words[0].Value(), words[2].Value(), words[3:]
+// cutName reads a name that may have a schema before it, which it gives in lower case.
+func cutName(words sqltext.Cursor) (schema, name string, rest sqltext.Cursor) {
+	if name = words.Next().Value(); words.Accept(".") {
+		schema, name = strings.ToLower(name), words.Next().Value()
 	}
-	return "", words[0].Value(), words[1:]
+	return schema, name, words
 }
 
 func startsWithAny(statement sqltext.Statement, words ...string) bool {
-	for first := range statement.Tokens(dialect) {
-		return sqlledger.IsAny(first, words...)
-	}
-	return false
+	return sqlledger.IsAny(sqlledger.Head(dialect, statement, 1)[0], words...)
 }
 
 func writesRows(statement sqltext.Statement) bool {

@@ -1,133 +1,109 @@
 package sqlite
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 )
 
-// violations counts the rows of each child table that have no row in a parent
-// table. Rows are counted rather than listed, since a rebuild renumbers them.
-type violations map[link]int
+const (
+	tableNames = "(SELECT lower(name) FROM catalog)"
 
-// link has lower-case names. The parent is empty for a key that SQLite cannot
-// check, because it refers to columns that are not unique.
-type link struct{ child, parent string }
+	// A table that has gone may have been renamed, so its orphans count as those of any other.
+	newOrphans = `SELECT iif(parent = '', printf('a key of %%s refers to columns that are missing or not unique', child),
+    printf('%%d more of the rows in %%s would have no parent in %%s', added, child, parent))
+  FROM (SELECT child, parent, n - (SELECT total(was.n) FROM (%s) AS was
+    WHERE (was.child = now.child OR was.child NOT IN ` + tableNames + `) AND (was.parent = now.parent
+      OR '' NOT IN (was.parent, now.parent) AND was.parent NOT IN ` + tableNames + `)) AS added
+    FROM (%s) AS now)
+  WHERE added > 0`
+	parentExists = "(parent = '' OR parent IN " + tableNames + ")"
 
-// findViolations also lists every table.
-func (c *conn) findViolations(ctx context.Context) (found violations, tables []string, err error) {
-	rows, err := c.fromCatalog(ctx,
-		"SELECT lower(name), db, lower(sql) LIKE '%references%' FROM catalog WHERE type = 'table'")
-	found = violations{}
-	for _, row := range rows {
-		child, schema := row[0], row[1]
-		if tables = append(tables, child); row[2] != "1" {
-			continue
-		}
-		const orphans = "SELECT lower(parent), count(*) FROM pragma_foreign_key_check(%s, %s) GROUP BY 1"
-		counts, err := c.rows(ctx, fmt.Sprintf(orphans, dialect.QuoteText(child), dialect.QuoteText(schema)))
-		if says(err, "foreign key mismatch") {
-			found[link{child: child}] = 1
-		} else if err != nil {
-			return nil, nil, fmt.Errorf("check the foreign keys of %s: %w", child, err)
-		}
-		for _, count := range counts {
-			n, _ := strconv.Atoi(count[1])
-			found[link{child, count[0]}] += n
-		}
-	}
-	return found, tables, err
+	// A rebuild that moves the old table aside first loses the keys to it, which no count shows while a child is empty.
+	strandedKeys = `
+  UNION SELECT printf('a key of %%s followed its parent to the name %%s, which was then dropped', name, k."table")
+  FROM catalog CROSS JOIN pragma_foreign_key_list(name, db) AS k
+  WHERE type = 'table' AND k."table" COLLATE NOCASE IN (%s) AND lower(k."table") NOT IN ` + tableNames
+)
+
+// orphans returns a query that counts the rows of one child, or of all, that have no row in a parent. Rows are
+// counted rather than listed, since a rebuild renumbers them. A file that resumes may have stopped half-way through
+// a rebuild, and is not excused the parents that it must still bring back.
+func orphans(childAndSchema string, resuming bool) string {
+	return fmt.Sprintf(`SELECT lower("table") AS child, lower(parent) AS parent, count(*) AS n
+  FROM pragma_foreign_key_check(%s)
+  WHERE NOT %t OR lower(parent) IN (SELECT lower(name) FROM sqlite_master) GROUP BY 1, 2`, childAndSchema, resuming)
 }
 
-func (c *conn) noteViolations(ctx context.Context, unit driver.Unit) error {
-	if !c.keys.checked || c.file.before != nil {
-		return nil
+// brokenKeys returns a query that describes each violation that the file has added, given one for the orphans now.
+func (f *file) brokenKeys(now string) string {
+	query := fmt.Sprintf(newOrphans, f.orphansBefore, now)
+	switch {
+	case f.open:
+		// A later part of the file may finish the rebuild.
+		return query + " AND " + parentExists
+	case f.renamed != nil:
+		return query + fmt.Sprintf(strandedKeys, strings.Join(f.renamed, ", "))
 	}
-	found, tables, err := c.findViolations(ctx)
-	if resumes(unit) {
-		// The file may have stopped half-way through a rebuild, and must still bring the parents back.
-		maps.DeleteFunc(found, func(l link, _ int) bool { return l.parent != "" && !slices.Contains(tables, l.parent) })
+	return query
+}
+
+// needsVerdict reports whether the keys are checked as a unit ends: before a checked commit, and with the file.
+func (f *file) needsVerdict(checkedTransaction bool) bool {
+	return f.orphansBefore != "" && (checkedTransaction || !f.open)
+}
+
+// countOrphans returns a query that gives the present counts at any later time. It asks table by table, since
+// SQLite refuses to check one whose key refers to columns that are not unique. Such a key has an empty parent.
+func (c *conn) countOrphans(ctx context.Context, resuming bool) (string, error) {
+	children, err := c.fromCatalog(ctx, `SELECT quote(lower(name)), quote(db) FROM catalog
+		WHERE type = 'table' AND lower(sql) LIKE '%references%'`)
+	values := "('', '', 0)"
+	for _, child := range children {
+		query := orphans(child[0]+", "+child[1], resuming)
+		counts, err := c.value(ctx, "SELECT group_concat(printf(', (%Q, %Q, %d)', child, parent, n), '') FROM ("+query+")")
+		if says(err, "foreign key mismatch") {
+			counts = ", (" + child[0] + ", '', 1)"
+		} else if err != nil {
+			return "", fmt.Errorf("check the foreign keys of %s: %w", child[0], err)
+		}
+		values += counts
 	}
-	c.file.before = found
+	return "SELECT column1 AS child, column2 AS parent, column3 AS n FROM (VALUES " + values + ")", err
+}
+
+func (c *conn) noteOrphans(ctx context.Context, unit driver.Unit) (err error) {
+	if c.keys.checked && c.file.orphansBefore == "" {
+		c.file.orphansBefore, err = c.countOrphans(ctx, resumes(unit))
+	}
 	return err
 }
 
 // checkKeys refuses a transaction, or a file, that leaves more violations than the file found.
 func (c *conn) checkKeys(ctx context.Context, unit driver.Unit) error {
-	if c.file.before == nil || c.file.open && (!c.keys.checked || !c.inTransaction) {
+	if !c.file.needsVerdict(c.keys.checked && c.inTransaction) {
 		return nil
 	}
-	after, tables, err := c.findViolations(ctx)
-	if err = cmp.Or(err, c.checkRenamed(ctx, unit)); err != nil {
+	now, err := c.countOrphans(ctx, false)
+	if err != nil {
 		return err
 	}
-	var faults []string
-	for l, count := range after {
-		switch added := count - c.file.before.excuse(l, tables); {
-		case added <= 0:
-		case l.parent == "":
-			faults = append(faults, "a key of "+l.child+" refers to columns that are missing or not unique")
-		case c.file.open && !slices.Contains(tables, l.parent):
-			// A later part of the file may finish the rebuild.
-		default:
-			faults = append(faults, fmt.Sprintf("%d more of the rows in %s would have no parent in %s", added, l.child, l.parent))
-		}
+	faults, err := c.fromCatalog(ctx, c.file.brokenKeys(now))
+	if err != nil || len(faults) == 0 {
+		return err
 	}
-	if faults == nil {
-		return nil
+	err = errors.New("FOREIGN KEY constraint failed")
+	return &driver.StatementError{
+		Statement: sqlledger.Own(describe(unit)), Message: err.Error(), Err: err,
+		Detail: strings.Join(slices.Concat(faults...), ", "),
+		Advice: "delete or update the children in the same migration, or rebuild in this order: create the new " +
+			"table under another name, copy every row, drop the old table, rename the new one",
+		// Outside a transaction the statements have taken effect.
+		Partial: !c.inTransaction,
 	}
-	slices.Sort(faults)
-	return brokenKeys(unit, strings.Join(faults, ", "),
-		"copy every parent row, or delete or update the children in the same migration")
-}
-
-// strandedChild is a query for a table whose key refers to a name that no table has.
-func strandedChild(name string) string {
-	return fmt.Sprintf(`SELECT child.name
-  FROM main.sqlite_master AS child, pragma_foreign_key_list(child.name, 'main') AS k
-  WHERE child.type = 'table' AND k."table" = %[1]s COLLATE NOCASE
-  AND NOT EXISTS (SELECT 1 FROM main.sqlite_master WHERE name = %[1]s COLLATE NOCASE)`, dialect.QuoteText(name))
-}
-
-// checkRenamed refuses a rebuild that moves the old table aside first. The keys
-// follow it and are lost with it, which no count shows while a child is empty.
-func (c *conn) checkRenamed(ctx context.Context, unit driver.Unit) error {
-	if c.file.open {
-		return nil
-	}
-	for _, name := range c.file.renamed {
-		if child, err := c.value(ctx, strandedChild(name)); err != nil {
-			return err
-		} else if child != "" {
-			return brokenKeys(unit,
-				fmt.Sprintf("a key of %s followed its parent to the name %s, which was then dropped", child, name),
-				"create the new table under another name, copy the rows, drop the old table, then rename the new one")
-		}
-	}
-	return nil
-}
-
-func brokenKeys(unit driver.Unit, detail, advice string) error {
-	const message = "FOREIGN KEY constraint failed"
-	return &driver.StatementError{Statement: sqlledger.Own(describe(unit)), Message: message, Detail: detail, Advice: advice, Err: errors.New(message)}
-}
-
-// excuse is how many of a link's violations were there before, perhaps under
-// the name of a table that has since been renamed.
-func (v violations) excuse(l link, tables []string) (count int) {
-	became := func(was, is string) bool { return was == is || !slices.Contains(tables, was) && was != "" && is != "" }
-	for was, n := range v {
-		if became(was.child, l.child) && became(was.parent, l.parent) {
-			count += n
-		}
-	}
-	return count
 }
