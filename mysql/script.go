@@ -1,7 +1,6 @@
 package mysql
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -27,21 +26,15 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 	if schema == "" && script.From != nil {
 		schema = script.From.Schema
 	}
-	s := scribe{Writer: bufio.NewWriter(w), script: script, schema: schema, tables: flavor.Tables(schema, script.Ledger)}
-	for _, note := range script.Notes {
-		fmt.Fprint(s, sqlledger.Comment(note))
-	}
+	s := scribe{Scribe: flavor.NewScribe(w, schema, script), schema: schema}
 	if len(script.Units) == 0 {
 		return s.Flush()
 	}
 	fmt.Fprint(s, sqlledger.Comment("Run it as mysql DATABASE < FILE. With --force or source, the shell would carry on after an error."))
-	if script.From != nil {
-		s.expected = sqlledger.Expect(s.tables, script.From)
-	}
 	if script.Ledger.Schema != "" {
 		fmt.Fprint(s, "CREATE DATABASE IF NOT EXISTS "+dialect.QuoteName(schema)+";\n")
 	}
-	s.openSession(true)
+	s.openSession()
 	for i, unit := range script.Units {
 		if !s.open && hasFile(unit) {
 			if err := checkFile(script.Units[i:]); err != nil {
@@ -74,11 +67,8 @@ func hasShellEscape(text string) bool {
 }
 
 type scribe struct {
-	*bufio.Writer
-	script   driver.Script
-	schema   string
-	tables   []sqlledger.Table
-	expected *sqlledger.Expected
+	*sqlledger.Scribe
+	schema string
 
 	// What the current file has done, as in [fileState].
 	open, touched, lockedTables bool
@@ -91,25 +81,16 @@ type scribe struct {
 }
 
 // openSession takes the lock, which the shell releases as it exits.
-func (s *scribe) openSession(first bool) {
+func (s *scribe) openSession() {
 	fmt.Fprint(s, "SET NAMES utf8mb4;\n")
 	if s.schema != "" {
 		fmt.Fprint(s, "USE "+dialect.QuoteName(s.schema)+";\n")
 	}
-	own := fmt.Sprintf("CONCAT('pawl:', LEFT(SHA2(LOWER(DATABASE()), 256), 32), ':%d')", s.script.Ledger.LockKey)
-	for _, name := range append([]string{own}, otherLockNames(s.script.Ledger)...) {
+	own := fmt.Sprintf("CONCAT('pawl:', LEFT(SHA2(LOWER(DATABASE()), 256), 32), ':%d')", s.Script.Ledger.LockKey)
+	for _, name := range append([]string{own}, otherLockNames(s.Script.Ledger)...) {
 		s.require("GET_LOCK("+name+", 3600)", "another migration held the lock for an hour")
 	}
-	for i, table := range s.tables {
-		if first {
-			fmt.Fprint(s, table.Create()+";\n")
-		} else if s.expected != nil {
-			s.require(s.expected.AsMany(i), sqlledger.Moved)
-		}
-	}
-	if first && s.expected != nil {
-		s.require(s.expected.Exactly(), sqlledger.Moved)
-	}
+	s.Guard(func(unmoved string) { s.require(unmoved, sqlledger.Moved) })
 }
 
 // require stops the script with an error that quotes the message. SIGNAL can be
@@ -118,18 +99,12 @@ func (s *scribe) require(condition, message string) {
 	fmt.Fprintf(s, "SET @pawl_ok = %s;\nSET SESSION sql_mode = IF(@pawl_ok, @@sql_mode, %s);\n", condition, dialect.QuoteText(message))
 }
 
-func (s *scribe) send(statements ...string) {
-	for _, statement := range statements {
-		fmt.Fprint(s, statement+";\n")
-	}
-}
-
 func (s *scribe) unit(unit driver.Unit) error {
 	// Only a new session is sure to be rid of what a file has left.
 	if s.used && len(unit.Steps) > 0 {
 		fmt.Fprint(s, "\nconnect;\n")
 		s.used, s.shortened = false, false
-		s.openSession(false)
+		s.openSession()
 	}
 	fmt.Fprintln(s)
 	began := false
@@ -148,7 +123,7 @@ func (s *scribe) unit(unit driver.Unit) error {
 		}
 		checks, leading := escapeChecks(statements), leadingSettings(statements)
 		if stopsLogging(statements[:leading]) {
-			s.send(sqlledger.Writes(s.tables, unit.IfCutShort)...)
+			s.Send(sqlledger.Writes(s.Tables, unit.IfCutShort)...)
 		}
 		for i, statement := range statements {
 			if i == leading && !began && !unit.Bare && step.Resumes == nil {
@@ -164,16 +139,13 @@ func (s *scribe) unit(unit driver.Unit) error {
 		}
 	}
 
-	writes := sqlledger.Writes(s.tables, unit.Changes)
+	writes := s.Record(unit.Changes)
 	if !began && (len(writes) > 1 || s.touched || s.used) {
-		s.send("SET autocommit = 0")
+		s.Send("SET autocommit = 0")
 		began = true
 	}
-	if s.send(writes...); began {
-		s.send("COMMIT", "SET autocommit = 1")
-	}
-	if s.expected != nil {
-		s.expected.Advance(unit.Changes)
+	if s.Send(writes...); began {
+		s.Send("COMMIT", "SET autocommit = 1")
 	}
 	return nil
 }
@@ -195,15 +167,15 @@ const lastingTables = `EXISTS (SELECT 1 FROM information_schema.SCHEMATA AS s
 // begin writes the unit's guard, as in [transaction]. Turning autocommit on commits it.
 func (s *scribe) begin(unit driver.Unit, statements []sqltext.Statement) {
 	s.timeout(false)
-	if s.send("SET autocommit = 0"); len(unit.IfCutShort) == 0 {
+	if s.Send("SET autocommit = 0"); len(unit.IfCutShort) == 0 {
 		return
 	}
-	s.send(sqlledger.Writes(s.tables, unit.IfCutShort)...)
+	s.Send(sqlledger.Writes(s.Tables, unit.IfCutShort)...)
 	databases := map[string]bool{"''": true}
 	for _, statement := range statements {
 		if (task{effect: effectOf(statement)}).isProgram() {
 			// Its ROLLBACK would take the guard with it.
-			s.send("COMMIT")
+			s.Send("COMMIT")
 			return
 		}
 		var previous sqltext.Token
@@ -216,27 +188,27 @@ func (s *scribe) begin(unit driver.Unit, statements []sqltext.Statement) {
 			previous = token
 		}
 	}
-	s.send("SET @pawl_lasting = "+fmt.Sprintf(lastingTables, strings.Join(slices.Sorted(maps.Keys(databases)), ", ")),
+	s.Send("SET @pawl_lasting = "+fmt.Sprintf(lastingTables, strings.Join(slices.Sorted(maps.Keys(databases)), ", ")),
 		"SET autocommit = @pawl_lasting", "SET autocommit = 0")
 }
 
 // timeout is short only for DDL, which runs no handler that could swallow it.
 func (s *scribe) timeout(short bool) {
 	if short && !s.shortened {
-		s.send("SET @pawl_tables = @@lock_wait_timeout, lock_wait_timeout = " + wholeSeconds(s.script.LockWait))
+		s.Send("SET @pawl_tables = @@lock_wait_timeout, lock_wait_timeout = " + wholeSeconds(s.Script.LockWait))
 	} else if !short && s.shortened {
-		s.send("SET lock_wait_timeout = @pawl_tables")
+		s.Send("SET lock_wait_timeout = @pawl_tables")
 	}
 	s.shortened = short
 }
 
 func (s *scribe) endFile() {
 	if s.lockedTables {
-		s.send("UNLOCK TABLES")
+		s.Send("UNLOCK TABLES")
 	}
 	if s.touched {
-		if s.send("SET NAMES utf8mb4, timestamp = DEFAULT"); s.schema != "" {
-			s.send("USE " + dialect.QuoteName(s.schema))
+		if s.Send("SET NAMES utf8mb4, timestamp = DEFAULT"); s.schema != "" {
+			s.Send("USE " + dialect.QuoteName(s.schema))
 		}
 	}
 	s.used, s.touched, s.lockedTables = s.used || s.touched, false, false
@@ -255,10 +227,10 @@ func (s *scribe) statement(statement sqltext.Statement, check escapeCheck, alone
 	s.lockedTables = locksTables(statement) || s.lockedTables && !head.At("unlock")
 	if s.timeout(alone && effect == changesSchema); check.mode != "" {
 		const message = "line %d has a backslash before a quote: that is no escape under this sql_mode"
-		s.send(check.sql(fmt.Sprintf(message, check.statement.Line)))
+		s.Send(check.sql(fmt.Sprintf(message, check.statement.Line)))
 	}
 
-	text := withVersionTables(statement, s.tables, slices.Repeat([]bool{true}, len(s.tables)))
+	text := withVersionTables(statement, s.Tables, slices.Repeat([]bool{true}, len(s.Tables)))
 	if !strings.Contains(text, ";") {
 		fmt.Fprint(s, text+";\n")
 		return nil

@@ -15,8 +15,7 @@ import (
 func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
 	if len(units) > 0 && c.expected.None(0) {
 		for _, statement := range layOut(units[0]) {
-			err := sqlledger.Poll(ctx, attempt.LockWait, func() error { return c.exec(ctx, statement.SQL) })
-			if err != nil {
+			if err := c.exec(ctx, attempt.LockWait, statement.SQL); err != nil {
 				return 0, refusal(ctx, statement, err)
 			}
 		}
@@ -143,7 +142,7 @@ func describe(unit driver.Unit) string {
 }
 
 func (c *conn) begin(ctx context.Context, wait time.Duration) error {
-	err := sqlledger.Poll(ctx, wait, func() error { return c.exec(ctx, "BEGIN IMMEDIATE") })
+	err := c.exec(ctx, wait, "BEGIN IMMEDIATE")
 	c.inTransaction = err == nil
 	return err
 }
@@ -174,7 +173,7 @@ func (c *conn) commit(ctx context.Context, unit driver.Unit, wait time.Duration)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := sqlledger.Poll(ctx, wait, func() error { return c.exec(ctx, "COMMIT") }); err != nil {
+	if err := c.exec(ctx, wait, "COMMIT"); err != nil {
 		return refusal(ctx, sqlledger.Own(describe(unit)), err)
 	}
 	c.inTransaction = false
@@ -192,7 +191,7 @@ func (c *conn) record(ctx context.Context, changes []driver.Change) error {
 			statements = append(statements, lacking...)
 		}
 	}
-	return c.insist(ctx, append(statements, sqlledger.Writes(c.tables, changes)...)...)
+	return c.exec(ctx, 0, append(statements, sqlledger.Writes(c.tables, changes)...)...)
 }
 
 func (c *conn) rollBack(ctx context.Context) error {
@@ -201,7 +200,7 @@ func (c *conn) rollBack(ctx context.Context) error {
 	}
 	c.inTransaction = false
 	// Some errors have rolled back already.
-	if err := c.exec(ctx, "ROLLBACK"); !says(err, "no transaction is active") {
+	if err := c.exec(ctx, 0, "ROLLBACK"); !says(err, "no transaction is active") {
 		return err
 	}
 	return nil

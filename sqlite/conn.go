@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
@@ -26,8 +27,8 @@ type conn struct {
 	keys          keyMode
 	tripwires     tripwires
 
-	// ownKeys is whether the connection came with foreign keys on.
-	ownKeys bool
+	// own holds those of the connection's pragmas that decide what a statement does to rows.
+	own settings
 
 	// These hold the values of the pragmas that pawl has changed for the loan and for the run, and that the file has.
 	beforeLoan, beforeRun, beforeFile settings
@@ -37,21 +38,24 @@ type conn struct {
 	callersObjects driver.Rows
 }
 
-// exec runs a quick statement of pawl's own to its end, so that its outcome is
-// never in doubt.
-func (c *conn) exec(ctx context.Context, statement string) error {
-	_, err := c.sql.ExecContext(context.WithoutCancel(ctx), statement)
-	return markBusy(err)
-}
-
-// insist is exec for statements that wait for as long as the database is busy.
-func (c *conn) insist(ctx context.Context, statements ...string) error {
+// exec runs quick statements of pawl's own, each to its end, so that the outcome is never in doubt. Each waits that
+// long for a busy database.
+func (c *conn) exec(ctx context.Context, wait time.Duration, statements ...string) error {
 	for _, statement := range statements {
-		if err := sqlledger.Poll(ctx, sqlledger.Forever, func() error { return c.exec(ctx, statement) }); err != nil {
+		err := sqlledger.Poll(ctx, wait, func() error {
+			_, err := c.sql.ExecContext(context.WithoutCancel(ctx), statement)
+			return markBusy(err)
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// insist is exec for statements that wait for as long as the database is busy.
+func (c *conn) insist(ctx context.Context, statements ...string) error {
+	return c.exec(ctx, sqlledger.Forever, statements...)
 }
 
 func (c *conn) rows(ctx context.Context, query string) (rows driver.Rows, err error) {

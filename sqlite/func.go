@@ -60,7 +60,7 @@ func refuseInFunc(statement sqltext.Statement) error {
 
 // checkStillInTransaction notices the end that OR ROLLBACK makes. SQLite lets a transaction begin only if none is open.
 func (c *conn) checkStillInTransaction(ctx context.Context) error {
-	err := c.exec(ctx, "BEGIN")
+	err := c.exec(ctx, 0, "BEGIN")
 	if says(err, "within a transaction") {
 		return nil
 	}

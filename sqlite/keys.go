@@ -33,31 +33,25 @@ type wrongKeys string
 func (w wrongKeys) Error() string { return string(w) }
 func (wrongKeys) Unwrap() error   { return ErrKeysConflict }
 
-// keyModes returns the modes to try for a unit, in order.
-func keyModes(unit driver.Unit, own bool, current file) ([]keyMode, error) {
-	wanted, open := current.wantsKeys, current.open
-	someOn, someOff := own, false
+// keyModes returns the modes to try for a unit, in order. It follows the unit on a copy of the file.
+func keyModes(unit driver.Unit, f file) ([]keyMode, error) {
+	someOn, someOff := f.ownKeys, false
 	for _, step := range unit.Steps {
 		if step.Func != nil {
-			someOn, someOff = someOn || wanted, someOff || !wanted
+			someOn, someOff = someOn || f.wantsKeys, someOff || !f.wantsKeys
 		} else if step.Resumes != nil {
 			someOff = slices.ContainsFunc(step.Resumes.Done, needsCheck)
 		}
 		err := sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
-			switch p := parsePragma(statement); {
-			case p.sets("foreign_keys"):
-				wanted = p.isOn()
-			case p.name == "" || p.sets("defer_foreign_keys"):
-				someOn, someOff = someOn || wanted, someOff || !wanted || needsCheck(statement)
+			if f.take(statement); !statement.HasPrefix(dialect, "pragma") || needsCheck(statement) {
+				someOn, someOff = someOn || f.wantsKeys, someOff || !f.wantsKeys || needsCheck(statement)
 			}
 			return nil
 		})
 		if err != nil {
 			return nil, err
 		}
-		if open = !sqlledger.EndsFile(step, open); !open {
-			wanted = own
-		}
+		f.leave(step)
 	}
 	modes := []keyMode{{on: someOn}, {on: false, checked: true}, {on: true, checked: true}}
 	if someOn && someOff {
@@ -87,7 +81,7 @@ func rebuilds(step driver.Step) bool {
 
 // withSuitableKeys applies a unit in the first mode that changes no statement's result.
 func (c *conn) withSuitableKeys(ctx context.Context, unit driver.Unit, apply func() error) error {
-	modes, err := keyModes(unit, c.ownKeys, c.file)
+	modes, err := keyModes(unit, c.file)
 	if err != nil {
 		return err
 	}

@@ -41,9 +41,9 @@ func (c *conn) finishRebuild(ctx context.Context, rename sqltext.Statement, refu
 			return refused
 		}
 	}
-	if err := c.exec(ctx, "PRAGMA legacy_alter_table = ON"); err != nil {
+	if err := c.exec(ctx, 0, "PRAGMA legacy_alter_table = ON"); err != nil {
 		return err
 	}
 	_, err = c.sql.ExecContext(ctx, rename.SQL)
-	return errors.Join(err, c.exec(ctx, "PRAGMA legacy_alter_table = OFF"))
+	return errors.Join(err, c.exec(ctx, 0, "PRAGMA legacy_alter_table = OFF"))
 }

@@ -1,7 +1,6 @@
 package sqlite
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -30,12 +29,7 @@ func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 	if err != nil {
 		return err
 	}
-	s := scribe{Writer: bufio.NewWriter(w), script: script, tables: flavor.Tables(schema, script.Ledger), own: own}
-	s.ownKeys, s.left = own["foreign_keys"] == "1", newLeftovers()
-	s.file.wantsKeys = s.ownKeys
-	for _, note := range script.Notes {
-		fmt.Fprint(s, sqlledger.Comment(note))
-	}
+	s := scribe{Scribe: flavor.NewScribe(w, schema, script), own: own, file: newFile(own), left: newLeftovers()}
 	if len(script.Units) == 0 {
 		return s.Flush()
 	}
@@ -44,24 +38,21 @@ func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(own)) {
 		if own[name] == "1" {
-			s.write("PRAGMA " + name + " = ON")
+			s.Send("PRAGMA " + name + " = ON")
 		}
 	}
-	if script.From != nil {
-		s.expected = sqlledger.Expect(s.tables, script.From)
-	}
-	if s.expected != nil && s.expected.None(0) {
+	if script.From != nil && len(script.From.Tables[0].Records) == 0 {
 		for _, statement := range layOut(script.Units[0]) {
-			s.write(statement.SQL)
+			s.Send(statement.SQL)
 		}
 	}
-	s.write(guardTable, createSession)
-	for i, unit := range script.Units {
-		if err := s.unit(unit, i == 0); err != nil {
+	s.Send(guardTable, createSession)
+	for _, unit := range script.Units {
+		if err := s.unit(unit); err != nil {
 			return err
 		}
 	}
-	s.write("\nDROP TABLE temp.pawl_guard", "DROP TABLE IF EXISTS temp.pawl_orphans", dropSession)
+	s.Send("\nDROP TABLE temp.pawl_guard", "DROP TABLE IF EXISTS temp.pawl_orphans", dropSession)
 	return s.Flush()
 }
 
@@ -83,44 +74,36 @@ func (d *database) ownSettings() (settings, error) {
 }
 
 type scribe struct {
-	*bufio.Writer
-	script   driver.Script
-	tables   []sqlledger.Table
-	expected *sqlledger.Expected
-	own      settings
+	*sqlledger.Scribe
+	own settings
 
 	// keysOn is the shell's setting at this point of the script.
-	ownKeys, keysOn bool
+	keysOn bool
 
 	file        file
 	left        *leftovers
 	afterCommit []string
 }
 
-func (s *scribe) write(statements ...string) {
-	for _, statement := range statements {
-		fmt.Fprint(s, statement+";\n")
-	}
-}
-
-func (s *scribe) unit(unit driver.Unit, first bool) error {
-	modes, err := keyModes(unit, s.ownKeys, s.file)
+func (s *scribe) unit(unit driver.Unit) error {
+	modes, err := keyModes(unit, s.file)
 	if err != nil {
 		return err
 	}
 	checked, bare := modes[0].checked, unit.Bare || resumes(unit)
-	if checked && s.script.PlainSQL {
+	if checked && s.Script.PlainSQL {
 		return fmt.Errorf("%s needs the shell to switch foreign keys: %w", describe(unit), errors.ErrUnsupported)
 	}
 	s.keysOn = modes[0].on || checked
-	s.write("\nPRAGMA foreign_keys = "+onOff(s.keysOn), "BEGIN IMMEDIATE")
-	s.guard(first)
+	s.Send("\nPRAGMA foreign_keys = "+onOff(s.keysOn), "BEGIN IMMEDIATE")
+	// SQLite's lock ends with each commit.
+	s.Guard(func(unmoved string) { s.Send("INSERT INTO temp.pawl_guard (unmoved) VALUES (" + unmoved + ")") })
 	if checked && s.file.orphansBefore == "" {
 		s.file.orphansBefore = "SELECT * FROM temp.pawl_orphans"
-		s.write("DROP TABLE IF EXISTS temp.pawl_orphans", "CREATE TEMP TABLE pawl_orphans AS "+orphans("", resumes(unit)))
+		s.Send("DROP TABLE IF EXISTS temp.pawl_orphans", "CREATE TEMP TABLE pawl_orphans AS "+orphans("", resumes(unit)))
 	}
 	if bare {
-		s.write("COMMIT")
+		s.Send("COMMIT")
 	}
 	for _, step := range unit.Steps {
 		if err := s.step(step, !bare); err != nil {
@@ -128,41 +111,22 @@ func (s *scribe) unit(unit driver.Unit, first bool) error {
 		}
 	}
 	if bare {
-		s.write("BEGIN IMMEDIATE")
+		s.Send("BEGIN IMMEDIATE")
 	}
 	if s.file.needsVerdict(checked && !bare) {
-		s.write("WITH catalog AS (SELECT 'main' AS db, * FROM sqlite_master)\n" +
+		s.Send("WITH catalog AS (SELECT 'main' AS db, * FROM sqlite_master)\n" +
 			"INSERT INTO temp.pawl_guard (fault) " + s.file.brokenKeys(orphans("", false)))
 	}
-	s.write(sqlledger.Writes(s.tables, unit.Changes)...)
-	s.write("COMMIT")
-	if s.expected != nil {
-		s.expected.Advance(unit.Changes)
-	}
-	if !s.file.open {
-		s.write(s.afterCommit...)
-		s.file, s.afterCommit = file{wantsKeys: s.ownKeys}, nil
+	s.Send(s.Record(unit.Changes)...)
+	if s.Send("COMMIT"); !s.file.open {
+		s.Send(s.afterCommit...)
+		s.file, s.afterCommit = newFile(s.own), nil
 	}
 	return nil
 }
 
-// guard runs in each transaction, since SQLite's lock ends with each commit.
-func (s *scribe) guard(first bool) {
-	const check = "INSERT INTO temp.pawl_guard (unmoved) VALUES (%s);\n"
-	for i, table := range s.tables {
-		if first {
-			fmt.Fprint(s, table.Create()+";\n")
-		} else if s.expected != nil {
-			fmt.Fprintf(s, check, s.expected.AsMany(i))
-		}
-	}
-	if first && s.expected != nil {
-		fmt.Fprintf(s, check, s.expected.Exactly())
-	}
-}
-
 func (s *scribe) step(step driver.Step, inTransaction bool) error {
-	if s.write(s.file.enter(step)...); step.Name != "" {
+	if s.Send(s.file.enter(step)...); step.Name != "" {
 		fmt.Fprint(s, sqlledger.Comment(step.Name))
 	}
 	rebuilding := rebuilds(step)
@@ -175,14 +139,14 @@ func (s *scribe) step(step driver.Step, inTransaction bool) error {
 			s.switchKeys(s.file.wantsKeys && !d.dropsTable() && (d.newName == "" || !rebuilding), inTransaction)
 		}
 		if s.left.add(statement); !p.isSkipped(inTransaction) {
-			s.write(statement.SQL)
+			s.Send(statement.SQL)
 		}
 		return refusal(context.Background(), statement, refuseUnfaithful(statement, inTransaction))
 	})
-	if s.write(s.file.leave(step)...); !s.file.open {
+	if s.Send(s.file.leave(step)...); !s.file.open {
 		now, later := s.left.undo(s.own)
-		s.write(now...)
-		s.file.wantsKeys, s.left, s.afterCommit = s.ownKeys, newLeftovers(), append(s.afterCommit, later...)
+		s.Send(now...)
+		s.left, s.afterCommit = newLeftovers(), append(s.afterCommit, later...)
 	}
 	return err
 }
@@ -194,7 +158,7 @@ func (s *scribe) switchKeys(on, inTransaction bool) {
 	case inTransaction:
 		fmt.Fprintf(s, ".dbconfig enable_fkey %s\n", onOff(on))
 	default:
-		s.write("PRAGMA foreign_keys = " + onOff(on))
+		s.Send("PRAGMA foreign_keys = " + onOff(on))
 	}
 	s.keysOn = on
 }

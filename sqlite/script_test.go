@@ -81,3 +81,10 @@ func TestAPlanFromAVersionTakesThePoolsKeys(t *testing.T) {
 	require.NoError(t, shell(t, path, script.String()))
 	require.Equal(t, "10,20", value(t, db, children))
 }
+
+func TestAPlanExcusesTheEarlierViolationsOfARenamedTable(t *testing.T) {
+	path := newPath(t)
+	run(t, open(t, dsn(path)), family+"INSERT INTO child VALUES (30, 3);")
+	db := open(t, dsn(path, "foreign_keys(1)"))
+	require.NoError(t, applyPlan(t, db, path, scrap+"ALTER TABLE child RENAME TO kid;"))
+}

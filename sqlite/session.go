@@ -42,8 +42,8 @@ type file struct {
 	// open is set between the parts of a file.
 	open bool
 
-	// wantsKeys is the file's own PRAGMA foreign_keys, or else the connection's.
-	wantsKeys bool
+	// ownKeys is whether the connection came with foreign keys on. wantsKeys is the file's own pragma, or else that.
+	ownKeys, wantsKeys bool
 
 	// orphansBefore is a query for the violations that are not the file's doing. It is empty until the keys need
 	// checking.
@@ -51,6 +51,10 @@ type file struct {
 
 	// renamed holds the names that the file has given to tables, as SQL strings.
 	renamed []string
+}
+
+func newFile(own settings) file {
+	return file{ownKeys: own["foreign_keys"] == "1", wantsKeys: own["foreign_keys"] == "1"}
 }
 
 // startRun notes what the caller has on the connection, so that no file's end removes it.
@@ -62,7 +66,7 @@ func (c *conn) startRun(ctx context.Context) error {
 		return err
 	}
 	answers, err := c.Query(ctx, temporaryObjects, attachedDatabases)
-	c.callersObjects, c.file = slices.Concat(answers...), file{wantsKeys: c.ownKeys}
+	c.callersObjects, c.file = slices.Concat(answers...), newFile(c.own)
 	return err
 }
 
@@ -98,22 +102,24 @@ func (f *file) take(statement sqltext.Statement) {
 
 // leave returns the SQL that keeps the counters for the file's next part, if there is one.
 func (f *file) leave(step driver.Step) []string {
-	if f.open = !sqlledger.EndsFile(step, f.open); !f.open || step.Name == "" || step.Resumes != nil {
-		return nil
+	if f.open = !sqlledger.EndsFile(step, f.open); !f.open {
+		f.wantsKeys = f.ownKeys
+	} else if step.Name != "" && step.Resumes == nil {
+		return []string{fmt.Sprintf(setCounters, "last_insert_rowid()", "changes()")}
 	}
-	return []string{fmt.Sprintf(setCounters, "last_insert_rowid()", "changes()")}
+	return nil
 }
 
 // endFile undoes as much of a file's session as can be undone inside a transaction.
 func (c *conn) endFile(ctx context.Context) error {
-	c.file.wantsKeys, c.tripwires = c.ownKeys, tripwires{}
+	c.tripwires = tripwires{}
 	return errors.Join(c.restore(ctx, c.beforeFile), c.removeObjects(ctx, temporaryObjects))
 }
 
 // forgetFile undoes the rest, once the transaction is over.
 func (c *conn) forgetFile(ctx context.Context) error {
 	err := errors.Join(c.restore(ctx, c.beforeFile), c.removeObjects(ctx, attachedDatabases))
-	c.file, c.beforeFile = file{wantsKeys: c.ownKeys}, settings{}
+	c.file, c.beforeFile = newFile(c.own), settings{}
 	return err
 }
 

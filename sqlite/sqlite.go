@@ -61,7 +61,7 @@ func New(db *sql.DB) driver.Driver { return &database{db: db} }
 type database struct {
 	db *sql.DB
 
-	// own holds those of the pool's pragmas that decide what a statement does to rows. A script needs them.
+	// own is the latest connection's, for a script.
 	own atomic.Pointer[settings]
 }
 
@@ -73,7 +73,7 @@ func (*database) Backend() driver.Backend {
 }
 
 func (d *database) Connect(ctx context.Context) (driver.Conn, error) {
-	c := &conn{beforeLoan: settings{}, beforeRun: settings{}, beforeFile: settings{}}
+	c := &conn{own: settings{}, beforeLoan: settings{}, beforeRun: settings{}, beforeFile: settings{}}
 	// A client runs its DSN's pragmas as it connects, and they can meet a lock.
 	err := sqlledger.Poll(ctx, sqlledger.Forever, func() (err error) {
 		c.sql, err = d.db.Conn(ctx)
@@ -82,16 +82,14 @@ func (d *database) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := settings{}
 	// Neither a context nor the lock budget could cut SQLite's own waiting short.
 	if err = c.change(ctx, c.beforeLoan, "busy_timeout", "0"); err == nil {
-		err = c.save(ctx, own, "foreign_keys", "recursive_triggers", "case_sensitive_like")
+		err = c.save(ctx, c.own, "foreign_keys", "recursive_triggers", "case_sensitive_like")
 	}
 	if err != nil {
 		_ = c.Close(ctx)
 		return nil, err
 	}
-	c.ownKeys = own["foreign_keys"] == "1"
-	d.own.Store(&own)
+	d.own.Store(new(c.own))
 	return c, nil
 }

@@ -1,8 +1,10 @@
 package sqlledger
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -32,4 +34,58 @@ func Scriptable(script driver.Script) error {
 		}
 	}
 	return nil
+}
+
+// Scribe writes the parts of a script that keep the version tables.
+type Scribe struct {
+	*bufio.Writer
+	Script driver.Script
+	Tables []Table
+
+	// expected is nil for a script that makes no check of the versions.
+	expected *Expected
+	guarded  bool
+}
+
+// NewScribe opens a script with its notes. The caller flushes it.
+func (f *Flavor) NewScribe(w io.Writer, schema string, script driver.Script) *Scribe {
+	s := &Scribe{Writer: bufio.NewWriter(w), Script: script, Tables: f.Tables(schema, script.Ledger)}
+	if script.From != nil {
+		s.expected = Expect(s.Tables, script.From)
+	}
+	for _, note := range script.Notes {
+		fmt.Fprint(s, Comment(note))
+	}
+	return s
+}
+
+// Send writes statements.
+func (s *Scribe) Send(statements ...string) {
+	for _, statement := range statements {
+		fmt.Fprint(s, statement+";\n")
+	}
+}
+
+// Guard is for each time that the script has taken the lock. The first creates the version tables. It passes
+// require the conditions that hold unless the database has moved.
+func (s *Scribe) Guard(require func(condition string)) {
+	for i, table := range s.Tables {
+		if !s.guarded {
+			s.Send(table.Create())
+		} else if s.expected != nil {
+			require(s.expected.AsMany(i))
+		}
+	}
+	if !s.guarded && s.expected != nil {
+		require(s.expected.Exactly())
+	}
+	s.guarded = true
+}
+
+// Record returns the statements that make a unit's changes, which later guards then expect.
+func (s *Scribe) Record(changes []driver.Change) []string {
+	if s.expected != nil {
+		s.expected.Advance(changes)
+	}
+	return Writes(s.Tables, changes)
 }

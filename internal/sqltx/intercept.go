@@ -14,17 +14,8 @@ type Interceptor func(ctx context.Context, query string, divisible bool) (string
 // LendIntercepted is Lend with an interceptor. Meanwhile *conn is a stand-in, on
 // which the interceptor can run statements of its own.
 func LendIntercepted(ctx context.Context, conn **sql.Conn, intercept Interceptor, fn func(*sql.Tx) error) error {
-	original := *conn
-	defer func() { *conn = original }()
-	return original.Raw(func(raw any) error {
-		return withPool(raw, nil, func(standIn *sql.DB) (err error) {
-			if *conn, err = standIn.Conn(ctx); err != nil {
-				return err
-			}
-			defer (*conn).Close()
-			client, _ := raw.(driver.Conn)
-			return withPool(interceptedConn{lent{Conn: client}, intercept}, nil, joining(ctx, fn))
-		})
+	return withStandIn(ctx, conn, func(client driver.Conn) error {
+		return withPool(interceptedConn{lent{Conn: client}, intercept}, nil, joining(ctx, fn))
 	})
 }
 

@@ -29,6 +29,11 @@ type Watcher func(ctx context.Context, query string) error
 // LendWatched is Lend with a watcher. Meanwhile *conn is a stand-in, on which
 // the watcher can run statements of its own.
 func LendWatched(ctx context.Context, conn **sql.Conn, before Watcher, fn func(*sql.Tx) error) error {
+	return withStandIn(ctx, conn, func(client driver.Conn) error { return withPool(client, before, joining(ctx, fn)) })
+}
+
+// withStandIn passes fn the client's own connection. *conn would block until fn returns, so it is replaced meanwhile.
+func withStandIn(ctx context.Context, conn **sql.Conn, fn func(driver.Conn) error) error {
 	original := *conn
 	defer func() { *conn = original }()
 	return original.Raw(func(raw any) error {
@@ -37,7 +42,8 @@ func LendWatched(ctx context.Context, conn **sql.Conn, before Watcher, fn func(*
 				return err
 			}
 			defer (*conn).Close()
-			return withPool(raw, before, joining(ctx, fn))
+			client, _ := raw.(driver.Conn)
+			return fn(client)
 		})
 	})
 }
