@@ -63,18 +63,19 @@ func (f *file) needsVerdict(checkedTransaction bool) bool {
 func (c *conn) countOrphans(ctx context.Context, resuming bool) (string, error) {
 	children, err := c.fromCatalog(ctx, `SELECT quote(lower(name)), quote(db) FROM catalog
 		WHERE type = 'table' AND lower(sql) LIKE '%references%'`)
-	values := "('', '', 0)"
+	values := []string{"('', '', 0)"}
 	for _, child := range children {
-		query := orphans(child[0]+", "+child[1], resuming)
-		counts, err := c.value(ctx, "SELECT group_concat(printf(', (%Q, %Q, %d)', child, parent, n), '') FROM ("+query+")")
+		const asValues = "SELECT group_concat(printf(', (%Q, %Q, %d)', child, parent, n), '') FROM "
+		counts, err := c.value(ctx, asValues+"("+orphans(child[0]+", "+child[1], resuming)+")")
 		if says(err, "foreign key mismatch") {
 			counts = ", (" + child[0] + ", '', 1)"
 		} else if err != nil {
 			return "", fmt.Errorf("check the foreign keys of %s: %w", child[0], err)
 		}
-		values += counts
+		values = append(values, counts)
 	}
-	return "SELECT column1 AS child, column2 AS parent, column3 AS n FROM (VALUES " + values + ")", err
+	const counted = "SELECT column1 AS child, column2 AS parent, column3 AS n FROM (VALUES %s)"
+	return fmt.Sprintf(counted, strings.Join(values, "")), err
 }
 
 func (c *conn) noteOrphans(ctx context.Context, unit driver.Unit) (err error) {
