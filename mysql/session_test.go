@@ -199,14 +199,14 @@ func TestAReplicaGetsTheRecordOfAFileThatStopsLogging(t *testing.T) {
 	events, err := db.Query("SHOW BINLOG EVENTS")
 	require.NoError(t, err)
 	defer events.Close()
-	var kinds string
+	var kinds []string
 	for events.Next() {
 		var kind, other string
 		require.NoError(t, events.Scan(&other, &other, &kind, &other, &other, &other))
-		kinds += kind + " "
+		kinds = append(kinds, kind)
 	}
 	require.NoError(t, events.Err())
-	require.Regexp(t, "Write_rows.*Update_rows", kinds)
+	require.Regexp(t, "Write_rows.*Update_rows", strings.Join(kinds, " "))
 }
 
 func TestTheServerTellsOfAVariableThatNoTextShows(t *testing.T) {
