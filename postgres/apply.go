@@ -47,7 +47,7 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 	_, pipelines := c.wire.(wire.Pipeliner)
 	a := &application{batch: batch{joinsOwn: !pipelines}, ctx: ctx, conn: c, units: units, terms: terms, committed: first}
 	a.shapes = slices.Clone(c.tables.shapes)
-	a.writer = unitWriter{out: a, confined: c.confined, file: c.file}
+	a.writer = unitWriter{out: a, confined: c.confined, file: c.file, cleared: slices.Clone(c.session.code.written)}
 	c.contention.unwatched = false
 	if err := a.run(); err != nil {
 		return a.committed, a.undo(err)
@@ -141,7 +141,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 		case step.Func != nil:
 			err = a.callFunc(step)
 		default:
-			err = a.writer.writeStatements(step, unit.Bare)
+			err = a.writer.writeStatements(unit, step)
 		}
 		if err == nil && a.terms.Finished != nil {
 			a.then(false, func() { a.terms.Finished(index, s) })
@@ -264,8 +264,7 @@ func (a *application) callFunc(step driver.Step) error {
 		mu.Lock()
 		defer mu.Unlock()
 		c.session.code.add(codeIn(sql))
-		_, schemas := w.confined.mentions(sql, false)
-		w.file.schemas = union(slices.Clip(w.file.schemas), schemas...)
+		w.file.named.add(sql)
 	}
 	return a.watch("", func() error {
 		err := c.wire.WithTx(a.ctx, observe, func(tx any) error { return step.Func(a.ctx, tx) })

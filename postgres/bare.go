@@ -81,6 +81,9 @@ func (a *application) bare(statement sqltext.Statement) error {
 	case c.losesSession && (!refusesTransaction(statement) || mayCommit(statement) && c.session.code.has(keepsState)):
 		// Outside a transaction, what it left in the session would reach the pooler's next client.
 		return a.statement(statement)
+	case c.session.code.has(catchesCancel) && !refusesTransaction(statement) && !startsWith(statement, "alter subscription", "drop subscription"):
+		// Only in a transaction can a cancellation that was caught be undone.
+		return a.statement(statement)
 	case c.losesSession:
 		return a.bareInNewSession(statement)
 	}

@@ -16,7 +16,7 @@ func (a *application) limitWaits(file string) {
 
 	timeout := millis(a.terms.LockWait)
 	switch {
-	case a.conn.session.code.has(catchesErrors):
+	case a.conn.session.code.has(catchesErrors), a.writer.actedOutside:
 		timeout = noTimeout
 	case a.conn.watcher.isReady():
 		timeout = millis(a.terms.LockWait + forFrozenProcess)
@@ -37,6 +37,9 @@ func (a *application) setTimeout(file, timeout string) {
 // the one with that virtual id may be interrupted.
 func (a *application) watch(transaction string, run func() error) error {
 	c := a.conn
+	if a.writer.actedOutside {
+		return run()
+	}
 	if c.session.code.has(catchesErrors) {
 		// The watcher connects first, as those who queue behind a wait can use up a pooler.
 		c.watcher.await(a.ctx)

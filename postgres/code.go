@@ -28,6 +28,8 @@ const (
 	computesNames                        // It can write a custom setting whose name is not spelled out.
 	resets                               // It has RESET, or sets something to DEFAULT.
 	prepares                             // It has PREPARE.
+	calls                                // It has CALL.
+	actsOutside                          // It uses dblink or runs a program, which no rollback undoes.
 	takesLocks                           // It takes advisory locks for the session.
 	defers                               // It has constraints or triggers that wait for the commit.
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
@@ -121,12 +123,17 @@ func codeIn(sql string) (c code) {
 	walk(sql, func(previous, token sqltext.Token, rest string) {
 		switch token = unquoted(token); {
 		case token.Kind == sqltext.String:
+			c.gain(catchesErrors, previous.Is("sqlstate") && strings.HasPrefix(token.Text, "'55"))
 			c.gain(catchesCancel, previous.Is("sqlstate") && strings.HasPrefix(token.Text, "'570"))
 		case token.Kind != sqltext.Word:
-		case token.Is("when"):
-			c.gain(catchesErrors, previous.Is("exception"))
+		case isAny(token, "others", "lock_not_available", "object_not_in_prerequisite_state"):
+			c.gain(catchesErrors, isAny(previous, "when", "or"))
 		case isAny(token, "query_canceled", "operator_intervention"):
 			c.abilities |= catchesCancel
+		case hasPrefixFold(token.Text, "dblink"), token.Is("program"):
+			c.gain(actsOutside, strings.HasPrefix(strings.TrimSpace(rest), "(") || isAny(previous, "to", "from"))
+		case token.Is("call"):
+			c.abilities |= calls
 		case isAny(token, "set", "reset"):
 			c.noteSet(previous, token, rest)
 		case isAny(token, "set_config", "current_setting"):

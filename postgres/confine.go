@@ -1,133 +1,131 @@
 package postgres
 
 import (
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// A run in a named schema keeps the rest of the search path, where extensions
-// have their types and functions. A name with no schema can therefore lead to a
-// neighbour: an object in one of those other schemas. The server says whether a
-// neighbour was changed, and the change is refused unless the file named its schema.
+// A run in a named schema keeps the rest of the search path, where extensions have
+// their types and functions. A name with no schema can therefore lead to a neighbour:
+// an object in one of those other schemas. The server says which neighbours a file
+// has changed, and the file is refused unless it named each of them with its schema.
 
-// neighboursSQL lists them. The path has the run's schema first, which may not exist yet.
-func neighboursSQL(schema string) string {
+// confinement writes the checks for a schema. An empty one needs none.
+type confinement string
+
+// neighboursSQL needs no schema of that name to exist yet.
+func (c confinement) neighboursSQL() string {
 	return `SELECT o.oid, nspname, name FROM pg_namespace n, LATERAL (
     SELECT oid, relname FROM pg_class WHERE relnamespace = n.oid AND relkind <> 'c'
-    UNION ALL SELECT oid, NULL FROM pg_type WHERE typnamespace = n.oid
-    UNION ALL SELECT oid, NULL FROM pg_proc WHERE pronamespace = n.oid) o (oid, name)
-  WHERE nspname = ANY (current_schemas(false)) AND nspname NOT IN ('pg_catalog', ` + quoteText(schema) + `)`
+    UNION ALL SELECT oid, typname FROM pg_type WHERE typnamespace = n.oid AND typtype IN ('e', 'd', 'c', 'r')
+      AND NOT EXISTS (SELECT FROM pg_class WHERE oid = typrelid AND relkind <> 'c')
+    UNION ALL SELECT oid, proname FROM pg_proc WHERE pronamespace = n.oid) o (oid, name)
+  WHERE nspname = ANY (current_schemas(false)) AND nspname NOT IN ('pg_catalog', ` + quoteText(string(c)) + `)`
 }
 
-// confinement writes the checks. Its zero value writes none.
-type confinement struct {
-	schema string
+// mentions is how some SQL names the objects that it may change.
+type mentions struct {
+	// qualified are written "schema.name", and targets have no schema.
+	qualified, targets []string
 
-	// schemas are the other ones on the path, and tables has the OIDs of their relations by name.
-	schemas []string
-	tables  map[string][]string
+	// dynamic is set if it builds statements, and setsPath if it chooses its own search path.
+	dynamic, setsPath bool
 }
 
-// newConfinement takes the answer to neighboursSQL.
-func newConfinement(schema string, neighbours [][]string) confinement {
-	if len(neighbours) == 0 {
-		return confinement{}
-	}
-	c := confinement{schema: schema, tables: map[string][]string{}}
-	for _, row := range neighbours {
-		if c.schemas = union(c.schemas, row[1]); row[2] != "" {
-			c.tables[row[2]] = append(c.tables[row[2]], row[0])
-		}
-	}
-	return c
-}
+var (
+	afterSchema = regexp.MustCompile(`^\s*\.\s*("(?:[^"]|"")+"|[\w$\pL]+)`)
 
-// mentions returns the OIDs of the tables that some SQL names with no schema, and
-// the schemas that it names. A table that it only refers to in a key is left out.
-func (c confinement) mentions(sql string, inBrackets bool) (tables, schemas []string) {
-	var names, qualifiedNames []string
-	depth := 0
+	// afterSet matches what follows SET or set_config.
+	afterSet = regexp.MustCompile(`(?i)^[\s(']*(?:(?:session|local)\s+)?search_path(\s*(?:to|=)\s*default\b)?`)
+)
+
+func (m *mentions) add(sql string) {
+	m.qualified, m.targets = slices.Clip(m.qualified), slices.Clip(m.targets)
+	statement, deletes := sqltext.Statement{SQL: sql}, false
+	isDefinition, isRoutine := startsWith(statement, "create", "alter"), definesRoutine(statement)
 	walk(sql, func(previous, token sqltext.Token, rest string) {
-		switch name := token.Name(); {
-		case token.Is("("):
-			depth++
-		case token.Is(")"):
-			depth--
-		case !token.IsName(), depth > 0 && !inBrackets:
-		case isAny(previous, "select", "perform", "call", "function", "procedure", "set"): // It is a routine or a column.
-		case previous.Is("."), previous.Is("references"):
-			qualifiedNames = union(qualifiedNames, name)
-		case strings.HasPrefix(strings.TrimSpace(rest), "."):
-			schemas = union(schemas, name)
-		case c.tables[name] != nil:
-			names = union(names, name)
+		isRead := isAny(previous, "join", "references", "like", "using") || previous.Is("from") && !deletes
+		deletes = token.Is("from") && previous.Is("delete")
+		m.dynamic = m.dynamic || previous.Is("execute") && !isAny(token, "function", "procedure", "on")
+		if isAny(token, "set", "set_config") && !isDefinition {
+			match := afterSet.FindStringSubmatch(rest)
+			m.setsPath = m.setsPath || match != nil && match[1] == ""
 		}
-		if token.IsName() && slices.Contains(c.schemas, token.Name()) && strings.Contains(sql, "search_path") {
-			schemas = union(schemas, token.Name())
+		if !token.IsName() || isRead {
+			return
+		}
+		if match := afterSchema.FindStringSubmatch(rest); match != nil {
+			m.qualified = union(m.qualified, token.Name()+"."+firstTokens(sqltext.Statement{SQL: match[1]}, 1)[0].Name())
+		} else if !isRoutine && isAny(previous, "into", "update", "from", "table", "truncate", "exists", "only", "on", "index", "view", "concurrently") {
+			m.targets = union(m.targets, token.Name())
 		}
 	})
-	for _, name := range names {
-		if !slices.Contains(qualifiedNames, name) {
-			tables = append(tables, c.tables[name]...)
-		}
-	}
-	return tables, schemas
 }
 
-// changingLocks are the transaction's locks on what it may have changed. Drawing
-// from a sequence does not count, and neither does being referred to by a key.
+// changingLocks are the transaction's locks on what it may have changed. Changes
+// to rows are counted instead, and drawing from a sequence is not a change.
 const changingLocks = `SELECT coalesce(relation, objid) FROM pg_locks WHERE pid = pg_backend_pid()
-    AND mode NOT IN ('AccessShareLock', 'RowShareLock') AND coalesce(relation, objid) IS NOT NULL
-    AND (mode <> 'RowExclusiveLock' OR relation NOT IN (SELECT seqrelid FROM pg_sequence))`
+    AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock') AND coalesce(relation, objid) IS NOT NULL`
 
-// stateSQL describes a table t in a way that differs once the transaction has changed it.
-const stateSQL = `concat_ws(' ', (SELECT ctid FROM pg_class WHERE oid = t), pg_stat_get_xact_tuples_inserted(t),
-    pg_stat_get_xact_tuples_updated(t), pg_stat_get_xact_tuples_deleted(t),
-    (SELECT count(*) FROM (` + changingLocks + `) locks (held) WHERE held = t))`
+// stateSQL differs once the transaction has changed the rows or the outline of the relation o.
+const stateSQL = `concat_ws(' ', (SELECT (relname, relnamespace, relnatts, relfilenode, relacl) FROM pg_class WHERE oid = o),
+    pg_stat_get_xact_tuples_inserted(o), pg_stat_get_xact_tuples_updated(o), pg_stat_get_xact_tuples_deleted(o))`
 
-// aroundStatement returns what goes before and after a statement that has the
-// names of some neighbours. A statement outside a transaction cannot be undone,
-// and is refused beforehand.
-func (c confinement) aroundStatement(tables []string, bare bool) (before, after string) {
-	reached := `FROM unnest(` + array(tables) + `::oid[]) t WHERE pg_table_is_visible(t) AND current_schema() = ` + quoteText(c.schema)
-	const name = "(pg_identify_object('pg_class'::regclass, t, 0)).identity"
-	if bare {
-		return c.refuse("SELECT " + name + " " + reached), ""
-	}
-	before = block("PERFORM set_config('pawl.reached', (SELECT coalesce(jsonb_agg(jsonb_build_array(t, " + name + ", " + stateSQL + ")), '[]')::text " +
-		reached + "), true);")
-	return before, c.refuse(`SELECT noted->>1 FROM jsonb_array_elements(nullif(current_setting('pawl.reached'), '')::jsonb) noted,
-    LATERAL (SELECT (noted->>0)::oid) reached (t) WHERE noted->>2 <> ` + stateSQL)
-}
-
-// linkedSQL lists the tables that a change within the schema can lock: those that its keys refer to, and its tables' parents.
+// linkedSQL lists what a change within the schema can lock: the tables that its keys refer to, and its tables' parents.
 func (c confinement) linkedSQL() string {
-	own := "to_regnamespace(" + quoteText(quoteName(c.schema)) + ")"
-	return `SELECT confrelid FROM pg_constraint WHERE connamespace = ` + own + `
-    UNION ALL SELECT conindid FROM pg_constraint WHERE connamespace = ` + own + `
+	own := "to_regnamespace(" + quoteText(quoteName(string(c))) + ")"
+	return `SELECT unnest(ARRAY[confrelid, conindid]) FROM pg_constraint WHERE connamespace = ` + own + `
     UNION ALL SELECT inhparent FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE relnamespace = ` + own
 }
 
-// beforeStep and afterStep catch a name that is computed, or is in a stored
-// routine. They note the neighbours first, as one that is dropped leaves the catalog.
-func (c confinement) beforeStep() string {
-	return `set_config('pawl.neighbours', (SELECT coalesce(jsonb_object_agg(oid, ARRAY[nspname, name]), '{}')::text
-  FROM (` + neighboursSQL(c.schema) + `) neighbours
-  WHERE oid NOT IN (` + changingLocks + ` UNION ALL ` + c.linkedSQL() + `)), true)`
+// before notes the neighbours, as one that is dropped leaves the catalog. With each
+// go the names of the tables whose changes reach it: through an index, a key, a
+// sequence, a partition or a view.
+func (c confinement) before() string {
+	return `set_config('pawl.neighbours', (SELECT coalesce(jsonb_agg(noted), '[]')::text FROM (
+  SELECT o, schema, name, ` + stateSQL + ` AS state,
+    o IN (` + changingLocks + ` UNION ALL ` + c.linkedSQL() + `) AS locked,
+    ARRAY(SELECT relnamespace::regnamespace || '.' || relname FROM pg_class WHERE oid = ANY (ARRAY(
+      SELECT refobjid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = o
+      UNION ALL SELECT unnest(ARRAY[indrelid, indexrelid]) FROM pg_index WHERE indexrelid = o
+      UNION ALL SELECT indexrelid FROM pg_index WHERE indrelid = o
+      UNION ALL SELECT confrelid FROM pg_constraint WHERE conrelid = o
+      UNION ALL SELECT conrelid FROM pg_depend JOIN pg_constraint k ON k.oid = objid
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = o AND classid = 'pg_constraint'::regclass
+      UNION ALL SELECT relid FROM pg_partition_ancestors(o)))) AS through
+  FROM (` + c.neighboursSQL() + `) neighbours (o, schema, name)) noted), true)`
 }
 
-func (c confinement) afterStep(namedSchemas []string) string {
-	return c.refuse(`SELECT schema || '.' || coalesce(name, '…')
-  FROM (SELECT nullif(current_setting('pawl.neighbours'), '')::jsonb OFFSET 0) noted (neighbours),
-    (` + changingLocks + ` EXCEPT (` + c.linkedSQL() + `)) locks (held),
-    LATERAL (SELECT neighbours->held::text->>0, neighbours->held::text->>1) neighbour (schema, name)
-  WHERE schema IS NOT NULL AND schema <> ALL (` + array(namedSchemas) + `)
-    AND NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = held)
-    AND NOT EXISTS (SELECT FROM pg_proc WHERE oid >= ` + firstUserOID + `
-      AND strpos(replace(lower(prosrc), '"', ''), lower(schema || '.' || name)) > 0)
-  ORDER BY name`)
+// after refuses a change to a neighbour that neither the file nor a stored routine
+// names with its schema, or that the file also names without.
+func (c confinement) after(named mentions) string {
+	return c.refuse(`SELECT schema || '.' || name FROM jsonb_to_recordset(nullif(current_setting('pawl.neighbours'), '')::jsonb)
+    noted (o oid, schema text, name text, state text, locked bool, through text[])
+  WHERE (state <> ` + stateSQL + `
+      OR NOT locked AND o IN (` + changingLocks + `) AND o NOT IN (` + c.linkedSQL() + `))
+    AND (name = ANY (` + array(named.targets) + `) AND to_regclass(format('%I.%I', ` + quoteText(string(c)) + `, name)) IS NULL
+      OR NOT (through || (schema || '.' || name)) && ` + array(named.qualified) + `
+      AND NOT EXISTS (SELECT FROM pg_proc, unnest(through || (schema || '.' || name)) spelled
+        WHERE oid >= ` + firstUserOID + ` AND strpos(replace(lower(prosrc), '"', ''), lower(spelled)) > 0))
+  ORDER BY o`)
+}
+
+// beforeBare judges a statement that cannot be undone by the names that it spells
+// out. One that builds names, or calls a procedure that may, could reach any neighbour.
+func (c confinement) beforeBare(statement sqltext.Statement) string {
+	var named mentions
+	named.add(statement.SQL)
+	reaches := "name = ANY (" + array(named.targets) + ")"
+	if named.dynamic {
+		reaches = "true"
+	} else if startsWith(statement, "call") || startsWith(statement, "do") && codeIn(statement.SQL).has(calls) {
+		reaches += ` OR EXISTS (SELECT FROM pg_proc WHERE prokind = 'p' AND strpos(` + quoteText(statement.SQL) + `, proname) > 0
+      AND (prosrc ~* '\mexecute\M' OR name::text = ANY (regexp_split_to_array(lower(prosrc), '[^\w.]+'))))`
+	}
+	return c.refuse(`SELECT nspname || '.' || name FROM (` + c.neighboursSQL() + `) neighbours
+  WHERE pg_table_is_visible(oid) AND (` + reaches + `) ORDER BY oid`)
 }
 
 // refuse raises an error if a query finds a name.
@@ -136,8 +134,9 @@ func (c confinement) refuse(query string) string {
 DECLARE changed text; BEGIN
   FOR changed IN ` + query + `
   LOOP
-    RAISE 'a name with no schema leads to %, and this run is in the schema %', changed, ` + quoteText(c.schema) + `
-      USING ERRCODE = '` + pawlRefuses + `', HINT = 'Write the name with the schema that is meant.';
+    RAISE 'a name with no schema can lead to %, and this run is in the schema %', changed, ` + quoteText(string(c)) + `
+      USING ERRCODE = '` + pawlRefuses + `', HINT = 'Write the schema that is meant, or have the file set its own search_path, '
+        'as in SELECT set_config(''search_path'', quote_ident(current_schema), false).';
   END LOOP;
 END;
 `)

@@ -59,7 +59,7 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 		opening = append(opening, "SELECT 1 FROM pg_proc WHERE oid >= "+firstUserOID+" LIMIT 1")
 	}
 	if request.Mode != driver.Shared && ledger.Schema != "" {
-		opening = append(opening, neighboursSQL(ledger.Schema))
+		opening = append(opening, confinement(ledger.Schema).neighboursSQL()+" LIMIT 1")
 	}
 
 	r := c.newReading()
@@ -81,9 +81,9 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 		}
 	}
 	s.imposed["lock_timeout"] = noTimeout
-	c.session, c.confined = s, confinement{}
-	if len(opening) > neighboursAt {
-		c.confined = newConfinement(ledger.Schema, r.opening[neighboursAt])
+	c.session, c.confined = s, ""
+	if len(opening) > neighboursAt && len(r.opening[neighboursAt]) > 0 {
+		c.confined = confinement(ledger.Schema)
 	}
 	state.Shared = r.opening[lockAt][0][0] == "t"
 	return state, nil

@@ -12,20 +12,21 @@ import (
 // markSQL gives the session's mark. It is nil in a script, which takes no marks.
 func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func() string) error {
 	mark, beyondSet := from.Session, false
+	hasSet := false
 	for i, statement := range from.Done {
 		var err error
 		w.file.beyondSet = false
 		if (statement.Kind == sqltext.Setting || setsConstant(statement)) && !startsWith(statement, "set local") {
-			err = w.writeStatement(statement, false)
+			hasSet, err = true, w.writeStatement(statement, false)
 		} else {
 			_, err = w.study(statement)
 		}
 		if err != nil {
 			return err
 		}
-		if w.file.beyondSet && i >= len(from.Done)-from.Unnoted {
-			// The mark was taken before this statement, which may have left something.
-			mark = unknownMark
+		// The mark says nothing of a statement that ran after it was taken, and a SET may have been rolled back.
+		if w.file.beyondSet && i >= len(from.Done)-from.Unnoted || hasSet && startsWith(statement, "rollback") {
+			mark, w.file.beyondSet = unknownMark, true
 		}
 		beyondSet = beyondSet || w.file.beyondSet
 	}

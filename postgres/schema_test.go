@@ -16,6 +16,7 @@ const (
 	neighbours = `CREATE EXTENSION citext; CREATE TABLE notes (id serial PRIMARY KEY); INSERT INTO notes VALUES (1);
 		CREATE INDEX notes_too ON notes (id); CREATE TYPE mood AS ENUM ('a'); CREATE TABLE audit (n int);
 		CREATE FUNCTION purge() RETURNS void LANGUAGE plpgsql AS 'BEGIN DELETE FROM notes; END';
+		CREATE PROCEDURE purge_slowly() LANGUAGE plpgsql AS 'BEGIN DELETE FROM notes; COMMIT; END';
 		CREATE FUNCTION audit() RETURNS void LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.audit VALUES (1); END'`
 
 	notesState = `SELECT concat_ws(' ', (SELECT count(*) FROM public.notes), relnatts, relacl, to_regclass('notes_too'), to_regtype('mood'))
@@ -29,11 +30,13 @@ func TestAnUnqualifiedNameChangesNothingInAnotherSchema(t *testing.T) {
 		files := []string{
 			"DROP TABLE IF EXISTS notes", "DELETE FROM notes", "TRUNCATE notes", "ALTER TABLE notes ADD n int", "DROP INDEX notes_too",
 			"DROP TYPE IF EXISTS mood", "SELECT purge()", "DO $$ BEGIN EXECUTE 'DROP TABLE no' || 'tes'; END $$",
-			"RESET search_path; DROP TABLE notes",
+			"RESET search_path; DROP TABLE notes", "GRANT SELECT ON notes TO PUBLIC", "ALTER TABLE notes ALTER id SET DEFAULT 1",
+			"INSERT INTO notes SELECT id + 10 FROM public.notes", "CREATE TABLE u (e public.citext); SELECT purge()",
+			"CREATE TABLE u (n int REFERENCES public.notes); SELECT purge()", "DELETE FROM public.notes WHERE false; DELETE FROM notes",
 		}
-		if !strings.HasSuffix(db.Name(), "plan") && !strings.HasSuffix(db.Name(), "sqlqueue") {
-			files = append(files, "GRANT SELECT ON notes TO PUBLIC", "DROP INDEX CONCURRENTLY notes_too",
-				"CREATE TABLE copy AS TABLE public.notes; DELETE FROM public.notes WHERE false; DELETE FROM notes")
+		if !strings.HasSuffix(db.Name(), "sqlqueue") {
+			files = append(files, "DROP INDEX CONCURRENTLY notes_too", "-- pawl:no-transaction\nSELECT purge()",
+				"-- pawl:no-transaction\nCALL purge_slowly()", "DO $$ BEGIN EXECUTE 'DROP TABLE no' || 'tes'; COMMIT; END $$")
 		}
 		for _, file := range files {
 			require.ErrorContains(db, run(db, file), "this run is in the schema acme", file)
@@ -51,11 +54,25 @@ func TestARunInASchemaStillUsesWhatIsShared(t *testing.T) {
 			"INSERT INTO users (email, notes) SELECT 'A@B', id FROM notes; CREATE TABLE found AS SELECT count(*) FROM users WHERE email = 'a@b'",
 			"UPDATE users SET notes = NULL; SELECT audit()",
 			"DROP TABLE users",
+			"ALTER TABLE public.notes ADD body text; DROP INDEX public.notes_too; CREATE TABLE public.more (id serial)",
+			"ALTER TABLE public.notes DROP body; DROP TABLE public.more",
 			"CREATE TABLE notes (LIKE public.notes); INSERT INTO notes TABLE public.notes; DELETE FROM public.notes; UPDATE notes SET id = 2",
 			"RESET ALL; CREATE TABLE last ()"))
 		assert.Equal(db, "1 2 0 acme.last", db.text(
 			"SELECT concat_ws(' ', (TABLE acme.found), (TABLE acme.notes), (SELECT count(*) FROM public.notes), to_regclass('acme.last'))"))
 	})
+}
+
+func TestABlockThatCommitsCanReadWhatIsShared(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	db.exec(neighbours)
+	require.NoError(t, db.with(engine.WithSchema("acme")).stepwise("CREATE TABLE u (notes int)",
+		"DO $$ BEGIN INSERT INTO u SELECT id FROM notes; COMMIT; UPDATE u SET notes = 2 WHERE notes = 1; END $$",
+		`SELECT set_config('search_path', quote_ident(current_schema), false);
+		-- pawl:no-transaction
+		DO $$ BEGIN EXECUTE 'UPDATE u SET notes = notes + 1'; COMMIT; END $$`))
+	assert.Equal(t, "3", db.text("TABLE acme.u"))
 }
 
 func TestAMovedSearchPathNeverStartsAHistoryAfresh(t *testing.T) {

@@ -61,9 +61,9 @@ func newScripting(w io.Writer, script driver.Script) *scripting {
 		}
 	}
 	s := &scripting{Writer: bufio.NewWriter(w), Script: script, tables: tables, scope: sessionWide}
-	s.writer = unitWriter{out: s, confined: confinement{schema: script.Ledger.Schema}}
+	s.writer = unitWriter{out: s, confined: confinement(script.Ledger.Schema)}
 	if script.PlainSQL {
-		s.scope, s.writer.confined = local, confinement{}
+		s.scope, s.writer.confined = local, ""
 	}
 	return s
 }
@@ -89,7 +89,7 @@ func (s *scripting) writeUnit(i int) error {
 		if step.Resumes != nil {
 			return s.writer.resume(step.Name, step.Resumes, nil)
 		}
-		return s.writer.writeStatements(step, unit.Bare)
+		return s.writer.writeStatements(unit, step)
 	})
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func commentInScript(table string) string {
 // wait without a limit wherever a stored routine could swallow the timeout.
 func (s *scripting) timeoutSQL() string {
 	return `CASE WHEN EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= ` + firstUserOID + `
-  AND (prosrc ~* '\mexception\M.*\mwhen\M' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '` + millis(s.LockWait) + `' END`
+  AND (prosrc ~* '\mexception\M.*\m(others|lock_not_available|object_not_in_prereq|55P03|55000)' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '` + millis(s.LockWait) + `' END`
 }
 
 func (s *scripting) pinsPath() bool {

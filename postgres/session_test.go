@@ -189,3 +189,24 @@ func TestAFileThatAPlanLeftUnfinishedHasItsSessionOrStops(t *testing.T) {
 	require.ErrorContains(t, db.plan(file), "typo")
 	require.ErrorIs(t, db.stepwise(strings.Replace(file, "typo", "1", 1)), driver.ErrSessionLost)
 }
+
+func TestAnEmptiedSettingIsNotTakenForOneThatWasNeverSet(t *testing.T) {
+	eachWay(t, func(db database, run runner) {
+		err := run(db, "SET app.tenant = 'a'", "CREATE TABLE t AS SELECT coalesce(current_setting('app.tenant', true), 'default')")
+		require.ErrorContains(db, err, "nullif(current_setting('app.tenant', true), '')")
+	})
+}
+
+func TestAResumedFileDoesNotGetASettingThatItRolledBack(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	const file = "CREATE TABLE t (n int); SAVEPOINT a; SET search_path = s; ROLLBACK TO a; VACUUM t; SELECT typo"
+	require.ErrorContains(t, db.stepwise(file), "typo")
+	require.ErrorIs(t, db.stepwise(strings.Replace(file, "typo", "1", 1)), driver.ErrSessionLost)
+}
+
+func TestASequencesLastValueEndsWithItsFile(t *testing.T) {
+	eachWay(t, func(db database, run runner) {
+		require.ErrorContains(db, run(db, "CREATE TABLE t (id serial); INSERT INTO t DEFAULT VALUES", "SELECT lastval()"), "not yet defined")
+	})
+}

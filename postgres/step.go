@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -42,15 +43,17 @@ type output interface {
 type fileState struct {
 	open bool
 
-	// dirty is set if it may have left something in the session.
-	dirty bool
+	// dirty is set if it may have left something in the session. If it has only
+	// ranCode, that can be no more than a sequence's last value.
+	dirty, ranCode bool
 
 	// beyondSet is set if that may be more than its SET statements did, and
 	// computesNames if some of it cannot be listed.
 	beyondSet, computesNames bool
 
-	// schemas are those that it has named.
-	schemas []string
+	// named is kept only for a run in a named schema, and written are the custom settings that it sets.
+	named   mentions
+	written []string
 }
 
 // unitWriter surrounds a unit's statements with what gives each file a session
@@ -62,6 +65,12 @@ type unitWriter struct {
 
 	// modesSetBy is the last file in this transaction that had a SET CONSTRAINTS.
 	modesSetBy string
+
+	// cleared are the custom settings that earlier files have written.
+	cleared []string
+
+	// actedOutside is set once a statement may have done something that must not be done twice.
+	actedOutside bool
 
 	// defers is set if something may be pending until the commit.
 	defers bool
@@ -81,9 +90,9 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		w.out.pauseFile(recording)
 	}
 	for i, step := range unit.Steps {
-		checked := w.confined.schema != "" && !unit.Bare && step.Resumes == nil
+		checked := w.confined != "" && step.Resumes == nil && (!unit.Bare || w.keepsInTransaction(unit))
 		if checked {
-			w.out.call(step.Name, w.confined.beforeStep())
+			w.out.call(step.Name, w.confined.before())
 		}
 		if err := run(i, step); err != nil {
 			return err
@@ -97,8 +106,8 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		case w.defers && !w.file.open:
 			w.out.own(step.Name, runDeferred)
 		}
-		if checked {
-			w.out.own(step.Name, w.confined.afterStep(w.file.schemas))
+		if checked && !w.file.named.setsPath {
+			w.out.own(step.Name, w.confined.after(w.file.named))
 		}
 		if w.file.open && i == lastNamed {
 			w.out.pauseFile(step.Name)
@@ -106,17 +115,28 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		if !w.file.open {
 			if w.file.dirty {
 				w.out.endFile(step.Name, more || !last)
+			} else if w.file.ranCode {
+				w.out.own(recording, "DISCARD SEQUENCES")
 			}
-			w.file = fileState{}
+			w.cleared, w.file = union(w.cleared, w.file.written...), fileState{}
 		}
 	}
 	return nil
 }
 
-func (w *unitWriter) writeStatements(step driver.Step, bare bool) error {
+// keepsInTransaction reports whether a bare unit only reads and writes rows, where there are
+// neighbours. That does the same in a transaction, where it can be checked and undone.
+func (w *unitWriter) keepsInTransaction(unit driver.Unit) bool {
+	return w.confined != "" && !slices.ContainsFunc(slices.Collect(statementsOf(unit)), func(s sqltext.Statement) bool {
+		return !startsWith(s, "select", "with", "insert", "update", "delete", "merge")
+	})
+}
+
+func (w *unitWriter) writeStatements(unit driver.Unit, step driver.Step) error {
 	if step.Statements == nil {
 		return nil
 	}
+	bare := unit.Bare && !w.keepsInTransaction(unit)
 	for statement, err := range step.Statements {
 		if err != nil {
 			return &driver.StatementError{Message: err.Error(), Err: err}
@@ -138,7 +158,10 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 		return err
 	}
 
-	after := w.guardNeighbours(statement, bare)
+	if bare && w.confined != "" && !w.file.named.setsPath {
+		w.out.own(locationOf(statement), w.confined.beforeBare(statement))
+	}
+	w.refuseCleared(statement, brought)
 	if work := indexWorkOf(statement); work != nil && work.Action != dropIndex {
 		// IF NOT EXISTS would report success over an invalid index.
 		if isConcurrent(statement) || firstTokens(statement, 5).Has("if") && w.out.mayHaveInvalidIndex() {
@@ -151,9 +174,6 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 	}
 	if err := send(statement); err != nil {
 		return err
-	}
-	if after != "" {
-		w.out.own(locationOf(statement), after)
 	}
 
 	switch {
@@ -171,10 +191,14 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 
 // study returns the code that a statement brings, or nil if it is plain.
 func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
+	if w.confined != "" {
+		w.file.named.add(statement.SQL)
+	}
 	if isPlain(statement) {
 		return nil, w.expect(statement.File, nil, startsWith(statement, "insert"))
 	}
 	brought := codeIn(statement.SQL)
+	w.file.written = union(slices.Clip(w.file.written), brought.written...)
 	lasting, isSet := brought, statement.Kind == sqltext.Setting || setsConstant(statement)
 	if isSet {
 		lasting.abilities &^= keepsState // No later statement can call a SET.
@@ -185,25 +209,31 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 	all, err := w.out.expect(file, brought)
 	w.defers = all.has(defers)
+	w.actedOutside = w.actedOutside || runsCode && all.has(actsOutside)
+	w.file.ranCode = w.file.ranCode || runsCode
 	w.file.dirty = w.file.dirty || brought != nil || all.has(keepsState)
 	w.file.beyondSet = w.file.beyondSet || runsCode && all.has(keepsState)
 	w.file.computesNames = w.file.computesNames || runsCode && all.has(computesNames)
 	return err
 }
 
-// guardNeighbours returns the check that must follow the statement, or "".
-func (w *unitWriter) guardNeighbours(statement sqltext.Statement, bare bool) string {
-	if w.confined.schema == "" {
-		return ""
+// refuseCleared stops a statement from reading a custom setting that only an earlier
+// file has set. The server can only empty it, and a new session would give NULL.
+func (w *unitWriter) refuseCleared(statement sqltext.Statement, brought *code) {
+	if brought == nil || definesRoutine(statement) || startsWith(statement, "create policy", "alter policy", "create view", "create or replace") {
+		return
 	}
-	// In brackets, a statement such as CREATE INDEX CONCURRENTLY has only columns.
-	tables, schemas := w.confined.mentions(statement.SQL, statement.Kind != sqltext.NonTransactional)
-	if w.file.schemas = union(slices.Clip(w.file.schemas), schemas...); len(tables) == 0 {
-		return ""
+	for _, name := range brought.read {
+		if slices.Contains(w.cleared, name) && !slices.Contains(w.file.written, name) && !strings.Contains(strings.ToLower(statement.SQL), "nullif") {
+			w.out.own(locationOf(statement), raiseIf(currentValue(name)+" = ''", fmt.Sprintf(
+				"%s ended with the earlier file that set it, and now reads as '' in place of NULL: set it in this file, or write nullif(current_setting(%s, true), '')",
+				name, quoteText(name)), pawlRefuses))
+		}
 	}
-	before, after := w.confined.aroundStatement(tables, bare)
-	w.out.own(locationOf(statement), before)
-	return after
+}
+
+func definesRoutine(s sqltext.Statement) bool {
+	return startsWith(s, "create function", "create procedure", "create or replace function", "create or replace procedure")
 }
 
 func locationOf(statement sqltext.Statement) string {

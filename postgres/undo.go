@@ -42,7 +42,8 @@ func (a *application) undo(err error) error {
 	}
 
 	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected
-	if report.Contended = gaveUp && !report.Partial && !isConcurrent(report.Statement) && a.ctx.Err() == nil; report.Contended {
+	repeatable := !report.Partial && !isConcurrent(report.Statement) && !a.writer.actedOutside
+	if report.Contended = gaveUp && repeatable && a.ctx.Err() == nil; report.Contended {
 		c.contention.wait, c.contention.unwatched = seen, a.unwatched && seen.blockers == ""
 	}
 	if report.Code == sessionLost {

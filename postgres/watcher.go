@@ -115,7 +115,9 @@ func keepWatching(ctx context.Context, holder wire.Conn, idleTimeout time.Durati
 
 // introduce makes sure that the connection has reached the run's server, and may cancel its statements.
 func (w *watcher) introduce(settings, pid string) error {
-	if err := w.conn.Query(w.alive, []string{beginReading + "; " + settings}, nil); err != nil {
+	// This may stand in a pooler's queue until the run ends. It is never cancelled,
+	// since PgBouncer 1.18 crashes if a queued client asks for that and then leaves.
+	if err := w.conn.Query(context.WithoutCancel(w.alive), []string{beginReading + "; " + settings}, nil); err != nil {
 		return err
 	}
 	row, err := w.ask("SELECT 1 FROM pg_lock_status() WHERE locktype = 'advisory' AND pid = " + pid +

@@ -161,3 +161,16 @@ func TestBlockThatCatchesEverythingKeepsItsMeaningAndItsPositions(t *testing.T) 
 	require.ErrorContains(t, err, sqlqueuePolicy.file(2)+":4:3:")
 	sqlqueuePolicy.start(t, drv, []string{opening + "CASE WHEN false THEN NULL; WHEN others > 0 THEN NULL; END CASE; END $$;"}).succeeds()
 }
+
+func TestWorkThatCommittedElsewhereIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	everyPolicy(t, func(t *testing.T, p policy) {
+		d := newDatabase(t)
+		d.install(p)
+		d.exec("CREATE EXTENSION dblink SCHEMA rig; CREATE TABLE prices AS SELECT 1 n")
+		reader := d.begin("TABLE orders")
+		double := "SELECT rig.dblink_exec('" + d.adminURL + "', 'UPDATE prices SET n = 2 * n');"
+		d.waitsItOut(p.start(t, pgclients.Pgx.Open(t, d.url), []string{double + addColumn}), reader)
+		require.Equal(t, 2, d.number("TABLE prices"))
+	})
+}
