@@ -156,14 +156,19 @@ func (d difference) renamed() bool {
 	return d.record.Name != "" && name != d.record.Name
 }
 
-// Edited returns the versions whose files have changed since they ran.
-func (a *Audit) Edited() (versions []int64) {
+// Findings returns what a [Status] should show: the state of each version whose file
+// has changed since it ran, and a note of Mistaken.
+func (a *Audit) Findings() (states map[int64]State, notes []string) {
+	states = map[int64]State{}
 	for _, d := range a.differences {
 		if d.edited {
-			versions = append(versions, d.record.Version)
+			states[d.record.Version] = Changed
 		}
 	}
-	return versions
+	if a.Mistaken != nil {
+		notes = append(notes, a.Mistaken.Error())
+	}
+	return states, notes
 }
 
 // Refusal returns Mistaken, or else an error for the edited files from a version on, or nil.

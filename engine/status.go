@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -56,6 +58,41 @@ const (
 	Unknown     State = "unknown"     // recorded by another build
 	Interrupted State = "interrupted" // begun outside a transaction, and not finished
 )
+
+// ListStates lists migrations and records in order of version, where any below 0 shows as 0. Unless
+// states says otherwise, a migration is [Applied], and a record that has none is [Unknown].
+func ListStates[M Audited](migrations []M, records []driver.Record, states map[int64]State) (list []MigrationStatus) {
+	known := make(map[int64]bool, len(migrations))
+	add := func(record driver.Record, usual State) {
+		known[record.Version] = true
+		list = append(list, MigrationStatus{
+			Version: max(record.Version, 0), Name: record.Name,
+			State: cmp.Or(states[record.Version], usual), AppliedAt: record.AppliedAt,
+		})
+	}
+	for _, m := range migrations {
+		version, name := m.Numbering()
+		record, _ := findRecord(records, version)
+		add(driver.Record{Version: version, Name: name, AppliedAt: record.AppliedAt}, Applied)
+	}
+	for _, record := range records {
+		if !known[record.Version] {
+			add(record, Unknown)
+		}
+	}
+	slices.SortStableFunc(list, func(a, b MigrationStatus) int { return cmp.Compare(a.Version, b.Version) })
+	return list
+}
+
+// AssumeApplied is for an [Assumer]. It returns the state of one version table that records the migrations.
+func AssumeApplied[M Audited](migrations []M) driver.State {
+	table := driver.TableState{Exists: len(migrations) > 0}
+	for _, m := range migrations {
+		version, _ := m.Numbering()
+		table.Records = append(table.Records, driver.Record{Version: version})
+	}
+	return driver.State{Tables: []driver.TableState{table}}
+}
 
 // Status reports on the database without locking or writing anything.
 func (e *Engine) Status(ctx context.Context) (Status, error) {

@@ -109,48 +109,23 @@ func (p *policy) skipped(state driver.State) (skipped []*engine.Migration) {
 }
 
 func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, error) {
-	status := engine.Status{Build: p.build()}
-	version := p.Version(view.State)
-	for _, migration := range p.migrations {
-		state := engine.Applied
-		if migration.Version > version {
-			state = engine.Pending
-		}
-		status.Migrations = append(status.Migrations, engine.MigrationStatus{Version: migration.Version, Name: migration.Name, State: state})
-	}
-	for _, record := range view.Tables[0].Records {
-		if record.Version >= 1 && record.Version <= p.build() {
-			status.Migrations[record.Version-1].AppliedAt = record.AppliedAt
-			continue
-		}
-		status.Migrations = append(status.Migrations,
-			engine.MigrationStatus{Version: record.Version, Name: record.Name, State: engine.Unknown, AppliedAt: record.AppliedAt})
-	}
-	for _, migration := range p.skipped(view.State) {
-		status.Migrations[migration.Version-1].State = engine.Pending
-	}
 	audit, err := p.audit(view)
 	if err != nil {
-		return status, err
+		return engine.Status{}, err
 	}
-	for _, version := range audit.Edited() {
-		status.Migrations[version-1].State = engine.Changed
+	states, notes := audit.Findings()
+	for _, migration := range append(p.skipped(view.State), p.migrations[min(p.Version(view.State), p.build()):]...) {
+		states[migration.Version] = engine.Pending
 	}
-	if audit.Mistaken != nil {
-		status.Notes = append(status.Notes, audit.Mistaken.Error())
-	}
-	return status, nil
+	list := engine.ListStates(p.migrations, view.Tables[0].Records, states)
+	return engine.Status{Build: p.build(), Migrations: list, Notes: notes}, nil
 }
 
 func (p *policy) Assume(version int64) (driver.State, error) {
 	if version < 0 || version > p.build() {
 		return driver.State{}, fmt.Errorf("there is no version %d: this build has 1 to %d, and 0 is an empty database", version, p.build())
 	}
-	table := driver.TableState{Exists: version > 0}
-	for _, migration := range p.migrations[:version] {
-		table.Records = append(table.Records, driver.Record{Version: migration.Version})
-	}
-	return driver.State{Tables: []driver.TableState{table}}, nil
+	return engine.AssumeApplied(p.migrations[:version]), nil
 }
 
 func (p *policy) baseline(state driver.State, version int64) (engine.Work, error) {

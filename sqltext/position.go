@@ -48,7 +48,8 @@ func (s Statement) Position(character int) (line, column int, text string) {
 	return place.line, place.column, text
 }
 
-func (s Statement) refuse(reason string) *Error {
+// Refuse returns an error that points at the start of the statement.
+func (s Statement) Refuse(reason string) *Error {
 	line, column, text := s.Position(0)
 	return &Error{File: s.File, Line: line, Column: column, Text: text, Reason: reason}
 }

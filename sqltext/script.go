@@ -113,7 +113,7 @@ func (s *Script) InOneTransaction() ([]Statement, error) {
 		// Dropping such a BEGIN would drop a guarantee that its author counts on.
 		for t := range statements[0].Tokens(Postgres) {
 			if t.isAny("serializable", "repeatable", "only") {
-				return nil, statements[0].refuse(excerpt(statements[0]) +
+				return nil, statements[0].Refuse(excerpt(statements[0]) +
 					" asks for a mode that the migration's transaction does not have: write a plain BEGIN, and use LOCK TABLE to keep writers out")
 			}
 		}
@@ -122,10 +122,10 @@ func (s *Script) InOneTransaction() ([]Statement, error) {
 	for _, statement := range statements {
 		switch statement.Kind {
 		case Begin, Commit, TransactionControl:
-			return nil, statement.refuse(excerpt(statement) +
+			return nil, statement.Refuse(excerpt(statement) +
 				" would interfere with the transaction that the migration runs in: remove it (only one BEGIN and COMMIT around the whole file are accepted)")
 		case NonTransactional:
-			return nil, statement.refuse(excerpt(statement) + " cannot run inside a transaction, and this migration runs in one: " + remedy(statement))
+			return nil, statement.Refuse(excerpt(statement) + " cannot run inside a transaction, and this migration runs in one: " + remedy(statement))
 		case Ordinary, Setting:
 		}
 	}

@@ -72,7 +72,7 @@ func (c *cutter) take(i int, class driver.Class) error {
 		_, err := (&sqltext.Script{Statements: []sqltext.Statement{s, {Kind: sqltext.Commit}}}).InOneTransaction()
 		return err
 	case s.Kind == sqltext.TransactionControl:
-		return refuse(s, "this statement would interfere with the transaction that records the migration: "+
+		return s.Refuse("this statement would interfere with the transaction that records the migration: "+
 			"remove it (a file may use BEGIN, COMMIT and savepoints)")
 	case s.Kind == sqltext.Commit:
 		c.close(i + 1)
@@ -80,7 +80,7 @@ func (c *cutter) take(i int, class driver.Class) error {
 	case class.MayCommit && c.begun:
 		c.hasWork = true
 	case s.Kind == sqltext.NonTransactional && c.inTransaction && !c.commitsImplicitly:
-		return refuse(s, "this statement cannot run inside a transaction, and the file has opened one: "+
+		return s.Refuse("this statement cannot run inside a transaction, and the file has opened one: "+
 			"move it after the COMMIT")
 	case s.Kind == sqltext.NonTransactional, c.marked && !c.inTransaction:
 		c.close(i)
@@ -121,9 +121,4 @@ func isSent(s sqltext.Statement) bool { return s.Kind != sqltext.Begin && s.Kind
 // sent returns a copy of the statements, without BEGIN and COMMIT.
 func sent(statements []sqltext.Statement) []sqltext.Statement {
 	return slices.DeleteFunc(slices.Clone(statements), func(s sqltext.Statement) bool { return !isSent(s) })
-}
-
-func refuse(s sqltext.Statement, reason string) error {
-	line, column, text := s.Position(0)
-	return &sqltext.Error{File: s.File, Line: line, Column: column, Text: text, Reason: reason}
 }

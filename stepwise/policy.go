@@ -90,14 +90,8 @@ func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, err
 
 // Assume leaves out the repeatable files, whose texts at that version are not known.
 func (p *policy) Assume(version int64) (driver.State, error) {
-	if err := p.checkVersion(version); err != nil {
-		return driver.State{}, err
+	if err := p.checkVersion(version); err != nil || version == 0 {
+		return driver.State{Tables: make([]driver.TableState, 1)}, err
 	}
-	table := driver.TableState{Exists: version > 0}
-	if table.Exists {
-		for _, m := range p.upTo(version) {
-			table.Records = append(table.Records, driver.Record{Version: m.version})
-		}
-	}
-	return driver.State{Tables: []driver.TableState{table}}, nil
+	return engine.AssumeApplied(p.upTo(version)), nil
 }

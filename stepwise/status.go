@@ -1,10 +1,8 @@
 package stepwise
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -14,19 +12,12 @@ import (
 // have version 0.
 func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status, error) {
 	h := historyOf(view.State)
-	status := engine.Status{Build: p.build()}
-	states := map[int64]engine.State{}
-
 	audit, err := engine.NewAudit(view, p.numbered)
 	if err != nil {
-		return status, err
+		return engine.Status{}, err
 	}
-	for _, version := range audit.Edited() {
-		states[version] = engine.Changed
-	}
-	if audit.Mistaken != nil {
-		status.Notes = append(status.Notes, audit.Mistaken.Error())
-	}
+	states, notes := audit.Findings()
+	status := engine.Status{Build: p.build(), Notes: notes}
 	due, err := p.dueRepeatables(h, false)
 	if err != nil {
 		return status, err
@@ -44,8 +35,8 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 		}
 	}
 
-	status.Migrations = listStates(p.numbered, h.numbered(), states)
-	for _, entry := range listStates(p.repeatable, h.repeatable(), states) {
+	status.Migrations = engine.ListStates(p.numbered, h.numbered(), states)
+	for _, entry := range engine.ListStates(p.repeatable, h.repeatable(), states) {
 		entry.Repeatable = true
 		status.Migrations = append(status.Migrations, entry)
 	}
@@ -53,29 +44,6 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 		status.Notes = append(status.Notes, other)
 	}
 	return status, nil
-}
-
-// listStates takes a migration that has no entry in states as applied, and a
-// record with no migration as unknown.
-func listStates(migrations []*migration, records history, states map[int64]engine.State) []engine.MigrationStatus {
-	var list []engine.MigrationStatus
-	known := make(map[int64]bool, len(migrations))
-	for _, m := range migrations {
-		known[m.version] = true
-		entry := engine.MigrationStatus{Version: max(m.version, 0), Name: m.name, State: cmp.Or(states[m.version], engine.Applied)}
-		if record := records.find(m.version); record != nil {
-			entry.AppliedAt = record.AppliedAt
-		}
-		list = append(list, entry)
-	}
-	for _, record := range records {
-		if !known[record.Version] {
-			state := cmp.Or(states[record.Version], engine.Unknown)
-			list = append(list, engine.MigrationStatus{Version: max(record.Version, 0), Name: record.Name, State: state, AppliedAt: record.AppliedAt})
-		}
-	}
-	slices.SortStableFunc(list, func(a, b engine.MigrationStatus) int { return cmp.Compare(a.Version, b.Version) })
-	return list
 }
 
 func (p *policy) describeUnfinished(record driver.Record) string {

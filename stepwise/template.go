@@ -14,9 +14,9 @@ func (d *directory) refuseTemplate(file, sql string, adoptedFromTern bool) error
 	if !strings.Contains(sql, "{{") {
 		return nil
 	}
-	offset := firstAction(sql)
-	if offset >= 0 && !adoptedFromTern && !d.isTern() {
-		offset = -1
+	offset := -1
+	if isTemplate(sql) && (adoptedFromTern || d.isTern()) {
+		offset = strings.Index(sql, "{{")
 	}
 	for token := range d.backend.Dialect.Tokens(sql) {
 		if offset < 0 && strings.HasPrefix(sql[token.Offset:], "{{") {
@@ -30,15 +30,11 @@ func (d *directory) refuseTemplate(file, sql string, adoptedFromTern bool) error
 		d.src.Path(file), 1+strings.Count(sql[:offset], "\n"))
 }
 
-// firstAction returns the offset of the first action if the text is a valid
-// template, and otherwise -1.
-func firstAction(text string) int {
+func isTemplate(text string) bool {
 	tree := parse.New("")
 	tree.Mode = parse.SkipFuncCheck
-	if _, err := tree.Parse(text, "", "", map[string]*parse.Tree{}); err != nil {
-		return -1
-	}
-	return strings.Index(text, "{{")
+	_, err := tree.Parse(text, "", "", map[string]*parse.Tree{})
+	return err == nil
 }
 
 // findTern looks at the whole directory, since a file of tern's that has no down

@@ -11,8 +11,7 @@ import (
 // its first statements itself and return the last.
 type Interceptor func(ctx context.Context, query string, divisible bool) (string, error)
 
-// LendIntercepted is Lend with an interceptor. Meanwhile *conn is a stand-in, on
-// which the interceptor can run statements of its own.
+// LendIntercepted is [LendWatched] with an interceptor in place of the watcher.
 func LendIntercepted(ctx context.Context, conn **sql.Conn, intercept Interceptor, fn func(*sql.Tx) error) error {
 	return withStandIn(ctx, conn, func(client driver.Conn) error {
 		return withPool(interceptedConn{lent{Conn: client}, intercept}, nil, joining(ctx, fn))

@@ -17,17 +17,12 @@ func Discard(conn *sql.Conn) {
 	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 }
 
-// Lend passes fn a *sql.Tx for the transaction that is already open on conn.
-// Its Commit and Rollback do not reach the database.
-func Lend(ctx context.Context, conn *sql.Conn, fn func(*sql.Tx) error) error {
-	return LendDB(conn, nil, joining(ctx, fn))
-}
-
 // Watcher is told of a statement that is about to be run or prepared.
 type Watcher func(ctx context.Context, query string) error
 
-// LendWatched is Lend with a watcher. Meanwhile *conn is a stand-in, on which
-// the watcher can run statements of its own.
+// LendWatched passes fn a *sql.Tx for the transaction that is already open on conn.
+// Its Commit and Rollback do not reach the database. Meanwhile *conn is a stand-in,
+// on which the watcher can run statements of its own.
 func LendWatched(ctx context.Context, conn **sql.Conn, before Watcher, fn func(*sql.Tx) error) error {
 	return withStandIn(ctx, conn, func(client driver.Conn) error { return withPool(client, before, joining(ctx, fn)) })
 }
