@@ -93,9 +93,10 @@ func replay(r *driver.Resumption) (statements []sqltext.Statement, err error) {
 	if _, err := fmt.Sscanf(r.Session, "%d,%d", &rowid, &changed); err != nil {
 		unnoted = r.Done
 	}
-	statements = append(statements, sqltext.Statement{SQL: fmt.Sprintf(setCounters, rowid, changed)})
+	countersLost := slices.ContainsFunc(unnoted, writesRows)
+	statements = append(statements, sqltext.Statement{SQL: fmt.Sprintf(loadCounters, rowid, changed, countersLost)})
 	for _, statement := range r.Rest {
-		if lost := left.neededBy(statement, unnoted); lost != "" && !r.Accepted {
+		if lost := left.neededBy(statement, countersLost); lost != "" && !r.Accepted {
 			return nil, &driver.StatementError{
 				Statement: statement, Err: driver.ErrSessionLost,
 				Message: "this statement may need " + lost + ", which ended with the run that began the file",
@@ -115,9 +116,8 @@ func attachesFile(statement sqltext.Statement) bool {
 	return words.At("as") && !inMemory
 }
 
-// neededBy names something that is lost and that a statement might use, or returns "". The counters are lost if
-// one of the statements that ran after they were noted has moved them.
-func (l *leftovers) neededBy(statement sqltext.Statement, unnoted []sqltext.Statement) string {
+// neededBy names something that is lost and that a statement might use, or returns "".
+func (l *leftovers) neededBy(statement sqltext.Statement, countersLost bool) string {
 	// A name with no schema can stand for a table in an attached database.
 	for name := range l.attached {
 		return "the attached database " + name
@@ -129,7 +129,7 @@ func (l *leftovers) neededBy(statement sqltext.Statement, unnoted []sqltext.Stat
 		}
 	}
 	for _, counter := range []string{"changes", "last_insert_rowid"} {
-		if calls(statement, counter) && slices.ContainsFunc(unnoted, writesRows) {
+		if countersLost && calls(statement, counter) {
 			return "the value of " + counter + "()"
 		}
 	}

@@ -13,19 +13,21 @@ import (
 )
 
 // pawl's own writes move last_insert_rowid() and changes(). A temporary table keeps the file's values in its
-// one row, and writing that row again, as many times as rows were changed, brings them back.
+// one row, and writing that row again, as many times as rows were changed, brings them back. Once a resume has
+// lost the values, no later note claims to have them.
 const (
-	createSession = "CREATE TEMP TABLE IF NOT EXISTS pawl_session AS SELECT 0 AS changed, NULL AS due"
+	createSession = "CREATE TEMP TABLE IF NOT EXISTS pawl_session AS SELECT 0 AS changed, 0 AS lost, NULL AS due"
 	dropSession   = "DROP TABLE IF EXISTS temp.pawl_session"
-	sessionSQL    = "(SELECT rowid || ',' || changed FROM temp.pawl_session)"
+	sessionSQL    = "(SELECT iif(lost, '', rowid || ',' || changed) FROM temp.pawl_session)"
 
-	setCounters  = "UPDATE temp.pawl_session SET rowid = %v, changed = %v"
+	saveCounters = "UPDATE temp.pawl_session SET rowid = last_insert_rowid(), changed = changes()"
+	loadCounters = "UPDATE temp.pawl_session SET rowid = %d, changed = %d, lost = %t"
 	zeroCounters = "DELETE FROM temp.pawl_session; " +
-		"INSERT INTO temp.pawl_session (rowid, changed) VALUES (0, 0); DELETE FROM temp.pawl_session WHERE 0"
-	rewriteSession  = "REPLACE INTO temp.pawl_session (rowid, changed) SELECT id, changed FROM "
+		"INSERT INTO temp.pawl_session (rowid, changed, lost) VALUES (0, 0, 0); DELETE FROM temp.pawl_session WHERE 0"
+	rewriteSession  = "REPLACE INTO temp.pawl_session (rowid, changed, lost) SELECT id, changed, lost FROM "
 	restoreCounters = rewriteSession + "(SELECT rowid AS id, * FROM temp.pawl_session);\n" +
-		"WITH RECURSIVE copies AS (SELECT rowid AS id, changed, 0 AS n FROM temp.pawl_session\n" +
-		"  UNION ALL SELECT id, changed, n + 1 FROM copies WHERE n < changed)\n" +
+		"WITH RECURSIVE copies AS (SELECT rowid AS id, changed, lost, 0 AS n FROM temp.pawl_session\n" +
+		"  UNION ALL SELECT id, changed, lost, n + 1 FROM copies WHERE n < changed)\n" +
 		rewriteSession + "copies WHERE n > 0"
 )
 
@@ -105,7 +107,7 @@ func (f *file) leave(step driver.Step) []string {
 	if f.open = !sqlledger.EndsFile(step, f.open); !f.open {
 		f.wantsKeys = f.ownKeys
 	} else if step.Name != "" && step.Resumes == nil {
-		return []string{fmt.Sprintf(setCounters, "last_insert_rowid()", "changes()")}
+		return []string{saveCounters}
 	}
 	return nil
 }

@@ -254,3 +254,12 @@ func TestAFailureWithNoJournalIsNotTakenForARollback(t *testing.T) {
 	require.True(t, refused.Partial)
 	require.Equal(t, "delete", value(t, db, "PRAGMA journal_mode"))
 }
+
+func TestLostCountersStayLostThroughALaterNote(t *testing.T) {
+	db, first := single(t), createLog+createOnce
+	require.ErrorContains(t, up(t.Context(), db, files(first, insertTwo+"VACUUM; OOPS")), "OOPS")
+	run(t, db, "UPDATE pawl_migrations SET note = json_remove(note, '$.session')")
+	require.ErrorContains(t, up(t.Context(), db, files(first, insertTwo+"VACUUM; VACUUM; OOPS")), "OOPS")
+	err := up(t.Context(), db, files(first, insertTwo+"VACUUM; VACUUM;"+logCounters))
+	require.ErrorIs(t, err, driver.ErrSessionLost)
+}
