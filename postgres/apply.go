@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -22,6 +23,11 @@ const (
 func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
 	if !c.inTransaction {
 		return 0, errors.New("the lock is not held")
+	}
+	if c.watcher == nil {
+		login := c.wire.PID(ctx)
+		c.session.pooled = strconv.FormatUint(uint64(login), 10) != c.session.pid
+		c.session.unowned = c.session.pooled && login != 0 || c.wire.IsPrivate()
 	}
 	if err := c.prepareForBare(ctx, units); err != nil {
 		return 0, err
@@ -47,7 +53,7 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 	_, pipelines := c.wire.(wire.Pipeliner)
 	a := &application{batch: batch{joinsOwn: !pipelines}, ctx: ctx, conn: c, units: units, terms: terms, committed: first}
 	a.shapes = slices.Clone(c.tables.shapes)
-	a.writer = unitWriter{out: a, confined: c.confined, file: c.file, cleared: slices.Clone(c.session.code.written)}
+	a.writer = unitWriter{out: a, confined: c.confined, file: c.file, pooled: c.session.pooled, cleared: slices.Clone(c.session.code.written)}
 	c.contention.unwatched = false
 	if err := a.run(); err != nil {
 		return a.committed, a.undo(err)

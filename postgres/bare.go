@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -30,7 +29,7 @@ func (c *conn) prepareForBare(ctx context.Context, units []driver.Unit) error {
 	if pipelines || c.inSession || !slices.ContainsFunc(units, func(unit driver.Unit) bool { return unit.Bare }) {
 		return nil
 	}
-	c.losesSession = strconv.FormatUint(uint64(c.wire.PID(ctx)), 10) != c.session.pid
+	c.losesSession = c.session.pooled
 	if !c.losesSession || !slices.ContainsFunc(units, leavesTransaction) {
 		return nil
 	}

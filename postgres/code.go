@@ -164,9 +164,9 @@ func (c *code) noteSet(previous, verb sqltext.Token, rest string) {
 	if spelledOut && strings.Contains(name, ".") {
 		c.written = union(c.written, name)
 	}
+	c.gain(resets, verb.Is("reset"))
 	if isStatement {
 		c.abilities |= keepsState
-		c.gain(resets, verb.Is("reset"))
 		c.gain(computesNames, !spelledOut)
 	}
 }

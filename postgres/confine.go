@@ -108,7 +108,8 @@ func (c confinement) after(named mentions) string {
     AND (name = ANY (` + array(named.targets) + `) AND to_regclass(format('%I.%I', ` + quoteText(string(c)) + `, name)) IS NULL
       OR NOT (through || (schema || '.' || name)) && ` + array(named.qualified) + `
       AND NOT EXISTS (SELECT FROM pg_proc, unnest(through || (schema || '.' || name)) spelled
-        WHERE oid >= ` + firstUserOID + ` AND strpos(replace(lower(prosrc), '"', ''), lower(spelled)) > 0))
+        WHERE oid >= ` + firstUserOID + ` AND strpos(replace(lower(prosrc), '"', ''), lower(spelled)) > 0
+          OR proconfig::text LIKE '%search_path%' AND name = ANY (regexp_split_to_array(lower(prosrc), '\W+'))))
   ORDER BY o`)
 }
 

@@ -17,6 +17,8 @@ const (
 		CREATE INDEX notes_too ON notes (id); CREATE TYPE mood AS ENUM ('a'); CREATE TABLE audit (n int);
 		CREATE FUNCTION purge() RETURNS void LANGUAGE plpgsql AS 'BEGIN DELETE FROM notes; END';
 		CREATE PROCEDURE purge_slowly() LANGUAGE plpgsql AS 'BEGIN DELETE FROM notes; COMMIT; END';
+		CREATE TABLE trail (n int);
+		CREATE FUNCTION track() RETURNS void LANGUAGE sql SET search_path = public AS 'INSERT INTO trail VALUES (1)';
 		CREATE FUNCTION audit() RETURNS void LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.audit VALUES (1); END'`
 
 	notesState = `SELECT concat_ws(' ', (SELECT count(*) FROM public.notes), relnatts, relacl, to_regclass('notes_too'), to_regtype('mood'))
@@ -52,7 +54,7 @@ func TestARunInASchemaStillUsesWhatIsShared(t *testing.T) {
 		require.NoError(db, run(db.with(engine.WithSchema("acme")),
 			"CREATE TABLE users (email citext, notes int REFERENCES notes, n int DEFAULT nextval('notes_id_seq'), m mood)",
 			"INSERT INTO users (email, notes) SELECT 'A@B', id FROM notes; CREATE TABLE found AS SELECT count(*) FROM users WHERE email = 'a@b'",
-			"UPDATE users SET notes = NULL; SELECT audit()",
+			"UPDATE users SET notes = NULL; SELECT audit(), track()",
 			"DROP TABLE users",
 			"ALTER TABLE public.notes ADD body text; DROP INDEX public.notes_too; CREATE TABLE public.more (id serial)",
 			"ALTER TABLE public.notes DROP body; DROP TABLE public.more",

@@ -43,6 +43,11 @@ const (
 	sessionSettings = `pg_settings WHERE source = 'session'
       AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable')`
 
+	// defaultsSQL has an entry for each setting that a new session would get from its database and role.
+	defaultsSQL = `FROM pg_db_role_setting, unnest(setconfig) entry
+    WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+      AND setrole IN (0, to_regrole(quote_ident(session_user))::oid)`
+
 	// baselineSQL gives a [baseline] as JSON.
 	baselineSQL = `jsonb_build_object(
   'settings', (SELECT jsonb_object_agg(name, current_setting(name::text)) FROM (
@@ -82,9 +87,7 @@ func (e ending) sql() string {
 		reset += `
   PERFORM set_config(name, value, false) FROM (
     SELECT DISTINCT ON (1) split_part(entry, '=', 1) AS name, substr(entry, strpos(entry, '=') + 1) AS value
-    FROM pg_db_role_setting, unnest(setconfig) entry
-    WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-      AND setrole IN (0, to_regrole(quote_ident(session_user))::oid)
+    ` + defaultsSQL + `
     ORDER BY 1, setrole DESC, setdatabase DESC) defaults
   WHERE NOT kept ? name AND current_setting(name, true) IS DISTINCT FROM value
     AND name NOT IN (SELECT name FROM pg_settings WHERE source = 'client' OR context NOT IN ('user', 'superuser'));`
@@ -112,6 +115,12 @@ END;
 `)
 }
 
+// refuseStaleDefaults stops at a default that has been removed since the session
+// began. Only a new session can tell what takes its place.
+var refuseStaleDefaults = raiseIf(`EXISTS (SELECT FROM pg_settings WHERE source IN ('database', 'user', 'database user')
+  AND name NOT LIKE '%\_timeout' AND name NOT IN (SELECT split_part(entry, '=', 1) `+defaultsSQL+`))`,
+	"an earlier file has reset a default that this connection still has: apply that file first, and this one on a new connection", pawlRefuses)
+
 // session is what a connection that holds the lock knows of itself.
 type session struct {
 	pid           string
@@ -124,6 +133,12 @@ type session struct {
 
 	// hasRoutines is set if the database has stored code, which any statement may run.
 	hasRoutines bool
+
+	// pooled is set unless the client is known to have logged in to this very process.
+	pooled bool
+
+	// unowned is set if the caller cannot have custom settings here, so that RESET ALL takes nothing from it.
+	unowned bool
 
 	// hasInvalidIndex is nil until it has been asked.
 	hasInvalidIndex *bool
@@ -170,7 +185,8 @@ func (s *session) unasked() []string {
 
 // mayHaveLostSettings reports whether a custom setting was reset without its value being known.
 func (s *session) mayHaveLostSettings() bool {
-	return s.code.has(computesNames) || slices.ContainsFunc(s.code.written, func(name string) bool { return !slices.Contains(s.asked, name) })
+	isUnasked := func(name string) bool { return !slices.Contains(s.asked, name) }
+	return !s.unowned && (s.code.has(computesNames) || slices.ContainsFunc(s.code.written, isUnasked))
 }
 
 func (s *session) baselineLiteral() string {
@@ -181,7 +197,7 @@ func (s *session) baselineLiteral() string {
 func (s *session) endFile(another bool) string {
 	return ending{
 		baseline: s.baselineLiteral(), custom: s.code.written,
-		resetAll: s.code.has(computesNames), takeDefaults: another && s.code.has(altersDefaults),
+		resetAll: s.unowned || s.code.has(computesNames), takeDefaults: another && s.code.has(altersDefaults),
 	}.sql()
 }
 

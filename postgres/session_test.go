@@ -210,3 +210,28 @@ func TestASequencesLastValueEndsWithItsFile(t *testing.T) {
 		require.ErrorContains(db, run(db, "CREATE TABLE t (id serial); INSERT INTO t DEFAULT VALUES", "SELECT lastval()"), "not yet defined")
 	})
 }
+
+func TestAPoolersNextClientInheritsNothingThatNoTextShows(t *testing.T) {
+	eachClient(t, func(db database) {
+		db.exec("CREATE TABLE t (v text DEFAULT set_config('work_mem', '9MB', false))")
+		url := pgbouncer.Start(db, db.url, 1)
+		db.driver = db.client.Open(db, url)
+		files := []string{"INSERT INTO t DEFAULT VALUES", "DO $$ BEGIN EXECUTE reverse('7 = enim.ppa TES'); END $$"}
+		for i := range files {
+			require.NoError(db, db.stepwise(files[:i+1]...))
+			assert.Equal(db, db.text("SELECT "+sessionState), pgclients.Text(db, url, "SELECT "+sessionState))
+		}
+	})
+}
+
+func TestAFileDoesNotRunUnderADefaultThatHasBeenRemoved(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	alter := "ALTER DATABASE " + db.text("SELECT current_database()")
+	db.exec(alter + " SET timezone = 'Asia/Tokyo'")
+	files := []string{alter + " RESET timezone", "CREATE TABLE seen AS SELECT current_setting('timezone')"}
+	require.ErrorContains(t, db.stepwise(files...), "on a new connection")
+	db.driver = db.client.Open(t, db.url)
+	require.NoError(t, db.stepwise(files...))
+	assert.Equal(t, db.text("SHOW timezone"), db.text("TABLE seen"))
+}

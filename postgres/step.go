@@ -66,6 +66,9 @@ type unitWriter struct {
 	// modesSetBy is the last file in this transaction that had a SET CONSTRAINTS.
 	modesSetBy string
 
+	// pooled is set if another client may get the session.
+	pooled bool
+
 	// cleared are the custom settings that earlier files have written.
 	cleared []string
 
@@ -74,6 +77,9 @@ type unitWriter struct {
 
 	// defers is set if something may be pending until the commit.
 	defers bool
+
+	// alteredDefaults is set once a file may have removed a default of the database or the role.
+	alteredDefaults bool
 }
 
 // write has run do each step's work, and puts in what goes between the steps.
@@ -90,6 +96,9 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		w.out.pauseFile(recording)
 	}
 	for i, step := range unit.Steps {
+		if w.alteredDefaults && step.Name != "" && !w.file.open {
+			w.out.own(step.Name, refuseStaleDefaults)
+		}
 		checked := w.confined != "" && step.Resumes == nil && (!unit.Bare || w.keepsInTransaction(unit))
 		if checked {
 			w.out.call(step.Name, w.confined.before())
@@ -194,8 +203,9 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 	if w.confined != "" {
 		w.file.named.add(statement.SQL)
 	}
-	if isPlain(statement) {
-		return nil, w.expect(statement.File, nil, startsWith(statement, "insert"))
+	// Even an INSERT of values can reach set_config, through a column's default.
+	if isInsert := startsWith(statement, "insert"); isPlain(statement) && (!isInsert || !w.pooled) {
+		return nil, w.expect(statement.File, nil, isInsert)
 	}
 	brought := codeIn(statement.SQL)
 	w.file.written = union(slices.Clip(w.file.written), brought.written...)
@@ -209,6 +219,7 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 	all, err := w.out.expect(file, brought)
 	w.defers = all.has(defers)
+	w.alteredDefaults = w.alteredDefaults || brought != nil && brought.has(altersDefaults) && brought.has(resets)
 	w.actedOutside = w.actedOutside || runsCode && all.has(actsOutside)
 	w.file.ranCode = w.file.ranCode || runsCode
 	w.file.dirty = w.file.dirty || brought != nil || all.has(keepsState)

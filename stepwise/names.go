@@ -52,7 +52,7 @@ func parseName(file string) (fileName, error) {
 		case ".down":
 			parsed.role, stem = downFile, stem[:len(stem)-len(end)]
 		}
-	case source.IsSQL(file), parsed.digits != "" && isPairedByOtherExtension(file):
+	case source.IsSQL(file), parsed.digits != "" && hasOtherSQLExtension(file):
 		return fileName{}, errors.New("misnamed: start it with its version, as in 0001_name.sql, or with R_ if it is repeatable, and end it in lowercase .sql")
 	case parsed.digits != "" && strings.HasSuffix(file, ".go") && !unicode.IsLetter(rune(file[len(parsed.digits)])) && !strings.HasSuffix(file, "_test.go"):
 		parsed.role, stem = goFile, strings.TrimSuffix(file, ".go")
@@ -68,11 +68,11 @@ func parseName(file string) (fileName, error) {
 	return parsed, nil
 }
 
-// isPairedByOtherExtension recognises 1_name.up.pgsql, which golang-migrate runs
-// whatever its extension. An editor's copy of a .sql file is not one.
-func isPairedByOtherExtension(file string) bool {
+// hasOtherSQLExtension recognises 1_name.pgsql, and 1_name.up.pgsql, which golang-migrate
+// would run. An editor's copy of a .sql file is not one.
+func hasOtherSQLExtension(file string) bool {
 	extension := path.Ext(file)
-	return strings.HasSuffix(file, ".up"+extension) && !strings.HasPrefix(extension, ".sql") && strings.Contains(extension, "sql")
+	return !strings.HasPrefix(extension, ".sql") && strings.Contains(extension, "sql")
 }
 
 // downName matches the names of files such as 2_users_down.sql and 2_users.undo.sql.

@@ -39,6 +39,8 @@ func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 func TestAFileThatAnotherToolRunsIsNotPassedOver(t *testing.T) {
 	_, err := stepwise.Load(logOnly.with("2_b.up.pgsql", "SELECT 1").source(), postgres.Offline().Backend())
 	require.ErrorContains(t, err, "db/2_b.up.pgsql: misnamed")
+	_, err = stepwise.Load(logOnly.with("2_b.psql", "SELECT 1").source(), postgres.Offline().Backend())
+	require.ErrorContains(t, err, "db/2_b.psql: misnamed")
 
 	for _, bystander := range []string{"2_b.up.sql~", "2_b.up.sql.orig", "2_b.up.md", "2fa.go"} {
 		migrations, err := stepwise.Load(logOnly.with(bystander, "").source(), postgres.Offline().Backend())

@@ -19,6 +19,7 @@ import (
 	"github.com/pawlmigrate/pawl/cli/internal/secret"
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/libpq"
+	"github.com/pawlmigrate/pawl/internal/privateconn"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 )
 
@@ -72,6 +73,12 @@ func open(target cli.Target) (driver.Driver, func(), error) {
 		return nil, nil, err
 	}
 	conn := config.ConnConfig
+	for name := range conn.RuntimeParams {
+		if strings.HasPrefix(name, "x-") {
+			return nil, nil, errors.New("the URL has an x- parameter of golang-migrate: remove it (--adopted-table replaces x-migrations-table)")
+		}
+	}
+	config.AfterConnect = privateconn.Mark
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "pawl")
 	config.MinConns, config.MinIdleConns = 0, 0 // they would connect at once
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)

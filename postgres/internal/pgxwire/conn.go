@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/privateconn"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
@@ -115,6 +116,9 @@ func (c Conn) Decode(err error) *driver.StatementError { return Decode(err) }
 
 // PID implements [wire.Conn].
 func (c Conn) PID(context.Context) uint32 { return c.Pgx.PgConn().PID() }
+
+// IsPrivate implements [wire.Conn].
+func (c Conn) IsPrivate() bool { return privateconn.Is(c.Pgx) }
 
 // Companion implements [wire.Conn]. It connects outside the pool, so that a pool of one has a companion too.
 func (c Conn) Companion() func(ctx context.Context) (wire.Conn, error) {

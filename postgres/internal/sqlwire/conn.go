@@ -224,6 +224,9 @@ func (c *Conn) Decode(err error) *driver.StatementError { return c.client.Decode
 // PID implements [wire.Conn].
 func (c *Conn) PID(context.Context) uint32 { return c.LoginPID }
 
+// IsPrivate implements [wire.Conn].
+func (c *Conn) IsPrivate() bool { return false }
+
 // Companion implements [wire.Conn]. A *sql.DB has no way to connect outside its pool.
 func (c *Conn) Companion() func(ctx context.Context) (wire.Conn, error) {
 	return func(ctx context.Context) (wire.Conn, error) {

@@ -43,6 +43,9 @@ type Conn interface {
 	// does not say. A pooler announces one of its own invention.
 	PID(ctx context.Context) uint32
 
+	// IsPrivate reports whether the connection is known to have no user but pawl.
+	IsPrivate() bool
+
 	// Companion returns a function that gets a second connection to the same
 	// database, without queueing for the caller's pool. It can be called while this one is in use.
 	Companion() func(ctx context.Context) (Conn, error)
