@@ -15,7 +15,7 @@ GOTEST := go test -count=1 -timeout 30m $(GOTESTFLAGS)
 SUITE := sh -c 'status=0; for module in $(MODULES); do (cd $$module && "$$@" ./...) || status=1; done; exit $$status' suite $(GOTEST)
 PG_SUITES := $(addprefix test-pg,$(PG_VERSIONS))
 
-.PHONY: test test-sql test-all $(PG_SUITES) test-mysql soak fuzz lint vet demo pg-schemas bench
+.PHONY: test test-sql test-all $(PG_SUITES) test-mysql test-newest soak fuzz lint vet demo pg-schemas bench
 .NOTPARALLEL:
 
 # The whole suite, on a throwaway PostgreSQL.
@@ -36,8 +36,13 @@ test -n "$$MYSQLTEST_BIN" || command -v mariadbd >/dev/null || command -v mysqld
 	echo "Left out: the MySQL tests. Install mariadb-server or set MYSQLTEST_BIN to run them."
 endef
 
-# The suite on every supported server, then the soak. Needs micromamba.
-test-all: $(PG_SUITES) test-mysql soak
+# The suite on every supported server and with the newest modules, then the soak. Needs micromamba.
+test-all: $(PG_SUITES) test-mysql test-newest soak
+
+# go.mod asks for old versions, so that importing pawl upgrades little. This tests a copy with the newest.
+test-newest:
+	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R . "$$copy" && cd "$$copy" && \
+		go get -u -t ./... && go mod tidy && $(WITHPG) $(GOTEST) ./...
 
 $(PG_SUITES): test-pg%: $(TOOLS)/pg%/bin/postgres
 	@"$<" --version
@@ -55,6 +60,7 @@ $(TOOLS)/mysql/bin/mysqld:
 # Given no package, go test prints the oracle's counts without a line for each history.
 soak:
 	PAWL_SOAK=1000 $(WITHPG) go test -count=1 -v -timeout 60m $(GOTESTFLAGS) ./internal/faults/ ./examples/demo/
+	PAWL_SERIES=300 $(WITHPG) $(GOTEST) -run AnySeries ./mapbroker/
 	PAWL_HISTORIES=5000 $(WITHPG) go test -C internal/oracle -count=1 -timeout 60m $(GOTESTFLAGS)
 
 # go test fuzzes one target at a time.
