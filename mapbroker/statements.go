@@ -31,13 +31,11 @@ var (
 	upgradeSQL string
 )
 
-// place tells pawl_run_function where a CREATE FUNCTION stands.
-type place string
-
+// These tell pawl_run_function where a CREATE FUNCTION stands.
 const (
-	inMigration  place = "migration"
-	inTemplate   place = "template"
-	lastOverload place = "last"
+	inMigration  = "migration"
+	inTemplate   = "template"
+	lastOverload = "last"
 )
 
 func ownStep(statements ...[]sqltext.Statement) driver.Step {
@@ -52,7 +50,7 @@ func (r *run) begin() []sqltext.Statement {
 
 	routines := runSQL + relationsSQL + functionsSQL + remediesSQL
 	if r.migrates {
-		routines += upgradeSQL
+		routines += upgradeSQL + r.template.settingsFunction()
 	}
 	script, err := dialect.Parse(doing, r.own(routines))
 	if err != nil {
@@ -126,12 +124,25 @@ func (s *statement) entryKind() string {
 	return ""
 }
 
-// servedBy lists the settings that a statement changes, or else the tables that it serves.
-// A SELECT or a CALL may be for any that it mentions, as with setval.
-func (t *template) servedBy(s *statement) []string {
-	if s.Kind == sqltext.Setting {
-		return slices.DeleteFunc(s.Settings(), func(setting string) bool { return setting == "all" })
+// settingsFunction defines one that returns the settings that the template changes, having
+// first restored any that it is given. It spells out their names, for the driver to see.
+func (t *template) settingsFunction() string {
+	names, values := []string{"role"}, []string{}
+	for _, s := range t.statements {
+		if s.Kind == sqltext.Setting && !slices.Contains(s.Settings(), "all") {
+			names = append(names, s.Settings()...)
+		}
 	}
+	for i, name := range names {
+		const value = "set_config(%s, CASE WHEN $1 IS NULL THEN current_setting(%[1]s, true) ELSE $1[%d] END, false)"
+		values = append(values, fmt.Sprintf(value, text(name), i+1))
+	}
+	return "CREATE FUNCTION pawl_run_settings(text[]) RETURNS text[] RETURN ARRAY[" + strings.Join(values, ", ") + "];"
+}
+
+// servedBy lists the tables that a statement serves. A SELECT or a CALL may be for any
+// that it mentions, as with setval.
+func (t *template) servedBy(s *statement) []string {
 	served := slices.Clone(s.served)
 	if s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "call") {
 		sql := folded(s.SQL)
@@ -264,7 +275,7 @@ func (r *run) completes(s *statement, f *function) bool {
 }
 
 // guard hands a statement to the routine that decides whether and how it runs.
-func (r *run) guard(s *statement, where place) sqltext.Statement {
+func (r *run) guard(s *statement, where string) sqltext.Statement {
 	schema, name := text(s.object.schema), text(s.object.name.name)
 	switch s.action {
 	case createRelation:
@@ -275,7 +286,7 @@ func (r *run) guard(s *statement, where place) sqltext.Statement {
 		return r.wrap(orReplace(s.Statement), "define", strconv.Itoa(s.place), text(dialect.Checksum(s.SQL)))
 	case createFunction:
 		arities := textArray(r.template.byName[s.object.name].arities())
-		return r.wrap(orReplace(s.Statement), "function", schema, name, arities, text(string(where)))
+		return r.wrap(orReplace(s.Statement), "function", schema, name, arities, text(where))
 	case dropFunction:
 		// One file may spell the schema and another not. Which function is meant shows on the server.
 		names := namesOf(s.removed)

@@ -134,7 +134,10 @@ func TestWhatAMigrationWantsIsMadeForIt(t *testing.T) {
 		"a column": {"ALTER TABLE __PREFIX__state ADD IF NOT EXISTS w INTEGER DEFAULT 7;", set + "w;"},
 		"an index for ON CONFLICT": {"CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__one ON __PREFIX__state (lower(k));",
 			"INSERT INTO __PREFIX__state VALUES ('1') ON CONFLICT (lower(k)) DO UPDATE SET v = 7;"},
-		"the template's role":   {"SET ROLE pg_database_owner;" + kinds + seed + "RESET ROLE;", sum},
+		"the template's role": {"SET ROLE pg_database_owner;" + kinds + seed + "RESET ROLE;", sum},
+		"the template's settings, and then the migration's": {"SET app.n = 3; SET role = DEFAULT;" + kinds +
+			"INSERT INTO __PREFIX__kinds VALUES (1, current_setting('app.n')::int) ON CONFLICT DO NOTHING;",
+			"SET app.n = 4;" + set + "(SELECT v FROM __PREFIX__kinds) + current_setting('app.n')::int;"},
 		"after SET search_path": {kinds + seed, "SET search_path = public, pg_catalog;" + sum},
 		"SELECT INTO": {kinds + seed,
 			"SELECT v INTO TEMP copied FROM __PREFIX__kinds;" + set + "(TABLE copied); DROP TABLE copied;"},

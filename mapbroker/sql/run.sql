@@ -84,8 +84,8 @@ BEGIN
     ON CONFLICT DO NOTHING;
 
   -- A file may SET ROLE. The template starts with the connection's, also if it is called on in mid-migration.
-  INSERT INTO pawl_run_template (place, kind, serves, statement)
-    VALUES (0, 'setting', '{role}', format('SET role = %L', current_setting('role')));
+  INSERT INTO pawl_run_template (place, kind, statement)
+    VALUES (0, 'setting', format('SET role = %L', current_setting('role')));
   GRANT ALL ON pawl_run_marks, pawl_run_found, pawl_run_template TO PUBLIC;
   EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', pawl_run_routines());
 END $$;

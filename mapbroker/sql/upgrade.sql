@@ -6,8 +6,7 @@ DECLARE
   part pawl_run_template;
   known oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY ((entry.makes || entry.serves)::name[]));
   made text[];
-  saved jsonb := (SELECT jsonb_object_agg(setting, current_setting(setting, true))
-    FROM pawl_run_template, unnest(serves) setting WHERE kind = 'setting');
+  saved text[] := pawl_run_settings(NULL);
 BEGIN
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'setting' AND place < wanted ORDER BY place LOOP
     EXECUTE part.statement;
@@ -17,7 +16,7 @@ BEGIN
     AND relkind IN ('r', 'p', 'm'));
   INSERT INTO pawl_run_marks SELECT 'made early', unnest(made) ON CONFLICT DO NOTHING;
 
-  FOR part IN SELECT * FROM pawl_run_template t WHERE serves && made AND kind <> 'setting' AND place <> ALL (making)
+  FOR part IN SELECT * FROM pawl_run_template t WHERE serves && made AND place <> ALL (making)
       AND (kind <> 'trigger'
         OR place < ANY (SELECT place FROM pawl_run_template WHERE kind = 'rows' AND serves && made))
       ORDER BY place LOOP
@@ -31,7 +30,7 @@ BEGIN
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'trigger' AND serves && made LOOP
     CALL pawl_run_set_aside(part.place);
   END LOOP;
-  PERFORM set_config(key, value, false) FROM jsonb_each_text(saved);
+  PERFORM pawl_run_settings(saved);
 END $$;
 
 -- A guarded rename does nothing once its new name is taken, and the rows would stay behind.

@@ -10,7 +10,7 @@ DO $pawl$ BEGIN
   END IF;
 END $pawl$;
 DO $pawl$ BEGIN PERFORM set_config('lock_timeout', CASE WHEN EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= '16384'
-  AND (prosrc ~* '\mexception\M.*\mwhen\M' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '800' END, true); END $pawl$;
+  AND (prosrc ~* '\mexception\M.*\m(others|lock_not_available|object_not_in_prereq|55P03|55000)' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '800' END, true); END $pawl$;
 DO $pawl$ BEGIN PERFORM set_config('pawl.role', current_setting('role'), true), set_config('pawl.path', current_setting('search_path'), true); END $pawl$;
 DO $pawl$ BEGIN PERFORM set_config('pawl.comment', CASE WHEN current_schema() NOT IN (current_user,
   btrim(split_part(replace(current_setting('search_path'), '"$user",', ''), ',', 1), ' "'))
@@ -85,8 +85,8 @@ BEGIN
     ON CONFLICT DO NOTHING;
 
   -- A file may SET ROLE. The template starts with the connection's, also if it is called on in mid-migration.
-  INSERT INTO pawl_run_a0f8f1a6_template (place, kind, serves, statement)
-    VALUES (0, 'setting', '{role}', format('SET role = %L', current_setting('role')));
+  INSERT INTO pawl_run_a0f8f1a6_template (place, kind, statement)
+    VALUES (0, 'setting', format('SET role = %L', current_setting('role')));
   GRANT ALL ON pawl_run_a0f8f1a6_marks, pawl_run_a0f8f1a6_found, pawl_run_a0f8f1a6_template TO PUBLIC;
   EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', pawl_run_a0f8f1a6_routines());
 END $$;
@@ -140,7 +140,6 @@ BEGIN
     EXECUTE format('REINDEX INDEX %s', existing::regclass);
   END IF;
 END $$;
-DO $pawl$ BEGIN PERFORM set_config('lock_timeout', '0', true); END $pawl$;
 CREATE PROCEDURE pawl_run_a0f8f1a6_expect_columns(schema_name text, relation text, columns text[], excused text[])
   LANGUAGE plpgsql AS $$
 DECLARE
