@@ -147,11 +147,12 @@ func (p *product) release() release {
 		t.write(write, "__PREFIX__n"+strconv.Itoa(i))
 	}
 	for _, v := range p.views {
-		columns := "id"
+		columns := []string{"id"}
 		for _, c := range v.columns {
-			columns += ", " + c.name
+			columns = append(columns, c.name)
 		}
-		if write("CREATE OR REPLACE VIEW %s AS SELECT %s FROM %s;", v.name, columns, v.table.name); v.stacked {
+		write("CREATE OR REPLACE VIEW %s AS SELECT %s FROM %s;", v.name, strings.Join(columns, ", "), v.table.name)
+		if v.stacked {
 			write("CREATE OR REPLACE VIEW %[1]s_top AS SELECT * FROM %[1]s;", v.name)
 		}
 	}
@@ -162,14 +163,14 @@ func (p *product) release() release {
 
 // write starts other names with a stem, which lasts when the table is renamed.
 func (t *productTable) write(write func(string, ...any), stem string) {
-	columns := "id INTEGER CONSTRAINT " + stem + "_key PRIMARY KEY, kept TEXT"
+	columns := []string{"id INTEGER CONSTRAINT " + stem + "_key PRIMARY KEY", "kept TEXT"}
 	if t.parent != nil {
-		columns += ", parent INTEGER REFERENCES " + t.parent.name
+		columns = append(columns, "parent INTEGER REFERENCES "+t.parent.name)
 	}
 	for _, c := range t.columns {
-		columns += ", " + c.name + " " + c.dataType
+		columns = append(columns, c.name+" "+c.dataType)
 	}
-	if write("CREATE TABLE IF NOT EXISTS %s (%s);", t.name, columns); t.seeded {
+	if write("CREATE TABLE IF NOT EXISTS %s (%s);", t.name, strings.Join(columns, ", ")); t.seeded {
 		write("INSERT INTO %s (id) VALUES (0) ON CONFLICT DO NOTHING;", t.name)
 	}
 	for _, c := range t.columns {

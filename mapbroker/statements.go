@@ -95,7 +95,7 @@ func (r *run) entries() []string {
 			sql = sqltext.DollarQuote(r.guard(s, inTemplate).SQL)
 		}
 		// A newer variant keeps its views, which later builds may have built on.
-		dropped := s.dropped && !(newer && s.object.kind == kindView)
+		dropped := s.dropped && (!newer || s.object.kind != kindView)
 		rows = append(rows, fmt.Sprintf("(%d, '%s', %s, %s, %s, %t, %t, %s, %s, %s)", s.place, kind,
 			text(s.object.schema), text(s.object.name.name), text(s.object.table), newer, dropped, makes, serves, sql))
 	}

@@ -82,6 +82,8 @@ func newWatcher(ctx context.Context) *watcher {
 // startWatcher connects only after a delay, which spares a short run the cost.
 func startWatcher(ctx context.Context, connect func(context.Context) (wire.Conn, error), run session, delay time.Duration) *watcher {
 	w, settings := newWatcher(ctx), "SET LOCAL ROLE NONE; SET LOCAL idle_in_transaction_session_timeout = "+quoteText(run.imposed["idle_in_transaction_session_timeout"])
+	// By this name, mapbroker knows that the transaction calls none of the application's functions.
+	settings += "; SET LOCAL application_name = 'pawl watcher'"
 	for name := range run.timeouts {
 		settings += "; SET LOCAL " + name + " = 0"
 	}
