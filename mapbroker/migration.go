@@ -86,7 +86,7 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 
 // checkNames refuses a migration that names an object under only some of the prefixes.
 // It returns the names that are not the template's, and so may be another install's.
-func (r *run) checkNames(m engine.Prepared) ([]string, error) {
+func (r *run) checkNames(m engine.Prepared) (strangers []string, err error) {
 	waived := waivedLines(m)
 	long, named, unwaived := maps.Clone(r.template.longNames), map[string]bool{}, map[string]sqltext.Statement{}
 	for s, err := range r.expand(m, r.variants) {
@@ -103,14 +103,13 @@ func (r *run) checkNames(m engine.Prepared) ([]string, error) {
 
 	// A name that the template spells out may look prefixed, and is not.
 	literals, own := namesIn(r.template.text), namesIn(r.variants[0].Expand(r.template.text))
-	var strangers []string
 	for _, word := range slices.Sorted(maps.Keys(unwaived)) {
 		if twin := missingTwin(word, prefixesOf(r.variants), named); twin != "" && !literals[word] {
 			return nil, faultAt(unwaived[word], "the migration names "+word+" but not "+twin+": make the same change "+
 				"under every prefix, or put \"-- pawl:allow both-prefixes\" and a reason above the statement")
 		}
 		if !own[word] {
-			strangers = append(strangers, word)
+			strangers = append(strangers, "_"+word) // so that the driver takes none for a keyword
 		}
 	}
 	return strangers, nil

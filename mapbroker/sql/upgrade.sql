@@ -43,6 +43,7 @@ BEGIN
 END $$;
 
 -- The other installs are those with a version table here, and the given ones. The longest prefix owns a name.
+-- Each name comes with an underscore before it.
 CREATE PROCEDURE pawl_run_expect_own_names(version_table text, own text[], others text[], names text[])
   LANGUAGE plpgsql AS $$
 DECLARE
@@ -50,7 +51,8 @@ DECLARE
 BEGIN
   others := others || ARRAY(SELECT left(relname, -length(version_table)) FROM pg_catalog.pg_class
     WHERE right(relname, length(version_table)) = version_table AND relnamespace = pawl_run_namespace(''));
-  SELECT name, prefix INTO stray FROM unnest(names) name, LATERAL (SELECT prefix FROM unnest(own || others) prefix
+  SELECT name, prefix INTO stray FROM unnest(names) marked, substr(marked, 2) name, LATERAL (
+      SELECT prefix FROM unnest(own || others) prefix
       WHERE prefix <> '' AND (starts_with(name, prefix) OR strpos(name, '_' || prefix) > 0
         AND to_regclass(quote_ident(name)) IS NOT NULL) ORDER BY length(prefix) DESC LIMIT 1) owner
     WHERE prefix <> ALL (own) LIMIT 1;
