@@ -33,60 +33,54 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 }
 
 func (c *conn) read(ctx context.Context) (driver.State, error) {
-	const standbyAt, subscribedAt, tablesAt, pathAt, currentAt = 0, 1, 2, 3, 4
+	const standbyAt, subscribedAt, pathAt, currentAt = 0, 1, 2, 3
 
 	t := &c.tables
-	opening := []string{"SHOW in_hot_standby", "SELECT srrelid FROM pg_catalog.pg_subscription_rel", "SELECT " + t.identities()}
+	opening := []string{"SHOW in_hot_standby", "SELECT srrelid FROM pg_catalog.pg_subscription_rel"}
 	if t.schema == "" {
-		opening = append(opening, "SHOW search_path", "SELECT "+pathColumns)
+		opening = append(opening, "SHOW search_path", pathQuery(t.ledger.Tables))
 	}
 	r := c.newReading()
 	err := c.look(ctx, boundedRead, r.statements(opening...), r.take)
 	if refusal := refusalIn(err); refusal != nil && refusal.Index == standbyAt && hasCode(err, undefinedObject) {
 		return driver.State{}, fmt.Errorf("this server is older than PostgreSQL 14, which pawl needs: %w", errors.ErrUnsupported)
 	}
-	if c.broken || len(r.opening[len(opening)-1]) == 0 {
+	if refusal := refusalIn(err); c.broken || refusal != nil && refusal.Index < len(opening) || len(r.opening) == 0 {
 		return driver.State{}, err
 	}
 	t.standby = r.opening[standbyAt][0][0] == "on"
-
-	found, shadowed := false, false
-	for oids := range slices.Chunk(r.opening[tablesAt][0], 2) {
-		found, shadowed = found || oids[0] != "", shadowed || oids[0] != oids[1]
-		if slices.ContainsFunc(r.opening[subscribedAt], func(row []string) bool { return row[0] == oids[0] }) {
-			return driver.State{}, errSubscribed
-		}
-	}
 	if t.schema == "" {
 		path := parseSearchPath(r.opening[pathAt][0][0], r.opening[currentAt][0])
-		if t.schema = path.current; !found || shadowed || !path.startsAtCurrent() {
+		if t.schema = path.current; !path.found || !path.startsAtCurrent() {
 			if err := c.findSchema(ctx, path); err != nil {
 				return driver.State{}, err
 			}
 		}
-		if shadowed || t.schema != path.current {
+		if t.schema != path.current || path.mayHaveReadOthers(err) {
 			return c.read(ctx)
 		}
 	}
 	state, err := c.finish(ctx, r, err)
+	if err == nil && len(r.opening[subscribedAt]) > 0 {
+		err = c.checkNotSubscribed(ctx)
+	}
 	if err != nil {
 		return driver.State{}, err
 	}
 	return state, c.checkNothingHidden(ctx, state)
 }
 
-var errSubscribed = errors.New("this database gets its version table by logical replication, which copies the records but not the changes to the schema: " +
-	"take that table out of the publication, refresh the subscription, delete the records of migrations that have not run here, and migrate this database too")
-
-// identities gives two OIDs for each table: that of the one in the schema, and that of the one that is read.
-func (t *versionTables) identities() string {
-	return each(t.ledger.Tables, func(table driver.Table) string {
-		read := "to_regclass(" + quoteText(qualified(t.schema, table.Name)) + ")::oid"
-		if t.schema != "" {
-			return read + ", " + read
-		}
-		return "to_regclass(concat(quote_ident(coalesce(current_schema, 'pg_catalog')), " + quoteText("."+quoteName(table.Name)) + "))::oid, " + read
+func (c *conn) checkNotSubscribed(ctx context.Context) error {
+	tables := each(c.tables.ledger.Tables, func(table driver.Table) string {
+		return "to_regclass(" + quoteText(qualified(c.tables.schema, table.Name)) + ")"
 	})
+	answers, err := c.rows(ctx, "SELECT 1 FROM pg_subscription_rel WHERE srrelid IN ("+tables+")")
+	if err != nil || len(answers[0]) == 0 {
+		return err
+	}
+	return errors.New("this database gets its version table by logical replication, which copies the records but not the " +
+		"changes to the schema: take that table out of the publication, refresh the subscription, delete the records of " +
+		"migrations that have not run here, and migrate this database too")
 }
 
 // checkNothingHidden tells a table that is empty from one that only looks it.
@@ -128,6 +122,9 @@ type reading struct {
 
 	// In the last message, table number first was read by statement number offset.
 	first, offset int
+
+	// unreadable is set by a version that is not a number.
+	unreadable error
 }
 
 func (c *conn) newReading() *reading {
@@ -170,7 +167,12 @@ func (r *reading) take(statement int, values [][]byte) {
 }
 
 func (r *reading) takeRecord(table int, values [][]byte) {
-	record := driver.Record{Version: integer(values[0]), Checksum: string(values[1]), MinBuild: integer(values[2])}
+	version, err := strconv.ParseInt(string(values[0]), 10, 64)
+	if err != nil {
+		r.unreadable = fmt.Errorf("%s is not this policy's version table, so choose another name for that: it has the version %.40q",
+			qualified(r.tables.schema, r.tables.ledger.Tables[table].Name), values[0])
+	}
+	record := driver.Record{Version: version, Checksum: string(values[1]), MinBuild: integer(values[2])}
 	if string(values[3]) != noSuchColumn {
 		record.Note = string(values[3])
 		r.tables.shapes[table] = wide
@@ -189,7 +191,7 @@ func (r *reading) takeRecord(table int, values [][]byte) {
 	content.Records = append(content.Records, record)
 }
 
-// integer is for columns that the query casts, and takes NULL as 0.
+// integer takes NULL as 0.
 func integer(text []byte) int64 {
 	if len(text) == 0 {
 		return 0
@@ -232,7 +234,7 @@ func (c *conn) finish(ctx context.Context, r *reading, err error) (driver.State,
 		slices.SortFunc(table.Records, func(a, b driver.Record) int { return cmp.Compare(a.Version, b.Version) })
 	}
 	r.state.Schema, r.state.Standby = c.tables.schema, c.tables.standby
-	return r.state, nil
+	return r.state, r.unreadable
 }
 
 func (t *versionTables) unreadable(table driver.Table, err error) error {

@@ -30,14 +30,34 @@ type searchPath struct {
 	entries       []string
 	current, user string
 	userHasSchema bool
+
+	// tables has each version table in the current schema as the server prints it,
+	// which is with that schema if a temporary table hides it. found is set if there is any.
+	tables []string
+	found  bool
 }
 
-// pathColumns are for [parseSearchPath]. They use few functions and no catalog
-// table, since a new connection is slow to look each one up.
-const pathColumns = `current_schema, current_user, to_regnamespace(quote_ident(current_user)) IS NULL`
+// pathQuery is for [parseSearchPath]. It uses few functions and no catalog table
+// or cast, since a new connection is slow to look each one up.
+func pathQuery(tables []driver.Table) string {
+	return "SELECT current_schema, current_user, to_regnamespace(format('%I', current_user)), " + each(tables, func(t driver.Table) string {
+		return "to_regclass(format('%I.%I', coalesce(current_schema, 'pg_catalog'), " + quoteText(t.Name) + "))"
+	})
+}
 
 func parseSearchPath(setting string, row []string) searchPath {
-	return searchPath{setting: setting, entries: splitPath(setting), current: row[0], user: row[1], userHasSchema: row[2] == "f"}
+	p := searchPath{setting: setting, entries: splitPath(setting), current: row[0], user: row[1], userHasSchema: row[2] != "", tables: row[3:]}
+	p.found = slices.ContainsFunc(p.tables, func(table string) bool { return table != "" })
+	return p
+}
+
+// mayHaveReadOthers reports whether a read by unqualified names, which ended in err,
+// can have come from other tables than the current schema's.
+func (p searchPath) mayHaveReadOthers(err error) bool {
+	if len(p.tables) == 1 && !p.found {
+		return !hasCode(err, undefinedTable)
+	}
+	return slices.ContainsFunc(p.tables, func(table string) bool { return table == "" || strings.Contains(table, ".") })
 }
 
 // splitPath splits a search_path as the server does, which is not as SQL: an

@@ -38,7 +38,7 @@ const noSuchColumn = "\x01"
 // selectRecords also reads a narrow table: a column that the table lacks
 // resolves to its stand-in from the outer query.
 func (t *versionTables) selectRecords(table driver.Table) string {
-	columns, filter := "version::int8, checksum, min_build, note", ""
+	columns, filter := "version, checksum, min_build, note", ""
 	switch {
 	case table.Layout == driver.SingleRow:
 		columns, filter = "schema_"+columns, " WHERE id = 1"
