@@ -136,11 +136,12 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 		if i == 0 {
 			timeout = seconds
 		}
+		// The reservation is looked at with the lock held, since its owner drops it as soon as it has the lock.
+		then := "1"
 		if shared {
-			granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), RELEASE_LOCK(%[1]s) AND %[3]s, 0)", name, timeout, granted)
-		} else {
-			granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), IF(%s, 1, 0 * RELEASE_LOCK(%[1]s)), 0)", name, timeout, granted)
+			then = "RELEASE_LOCK(" + name + ")"
 		}
+		granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), IF(%s, %s, 0 * RELEASE_LOCK(%[1]s)), 0)", name, timeout, granted, then)
 	}
 	rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+granted+", CONNECTION_ID(), "+serverIdentity+", VERSION(), "+
 		sessionFacts+", @@autocommit, @@wait_timeout, @@character_set_client, @@collation_connection"+noLimit)

@@ -171,7 +171,9 @@ func (a *application) commit() {
 	ends := last && !file.open
 	unflushed := !last && onlySQL(a.units[index]) && onlySQL(a.units[index+1])
 
-	a.call(recording, vetoCheck)
+	if c.session.baseline != nil {
+		a.call(recording, vetoCheck) // Without a baseline, no code has run that could catch a cancellation.
+	}
 	switch {
 	case ends:
 		a.origin.pastUndoing = true

@@ -91,10 +91,10 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 
 // lockStatement's first column says whether the lock is shared.
 func lockStatement(ledger driver.Ledger, mode driver.LockMode) string {
-	switch {
-	case mode == driver.Shared:
+	if mode == driver.Shared {
 		return "SELECT true, " + onKeys(ledger, "pg_advisory_xact_lock_shared")
-	case mode == driver.PreferExclusive:
+	}
+	if mode == driver.PreferExclusive && len(ledger.OtherLocks) == 0 {
 		taken := fmt.Sprintf("pg_try_advisory_xact_lock(%d)", ledger.LockKey)
 		for _, key := range ledger.SharedLocks {
 			taken = fmt.Sprintf("pg_advisory_xact_lock_shared(%d) IS NOT NULL AND %s", key, taken)

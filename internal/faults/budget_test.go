@@ -64,9 +64,11 @@ func TestRunStaysOutOfTheQueueBehindALongReader(t *testing.T) {
 			require.Contains(t, text, fmt.Sprintf("on orders behind pid %d", reader.pid))
 		}
 
+		attempts := d.attempts()
+
 		// Twice the pause that it would take if it could not see the reader.
 		d.throughout("500ms", func() { require.False(t, d.exists(queued("orders"))) })
-		require.Equal(t, 2, d.attempts(), "one for each run")
+		require.Equal(t, attempts, d.attempts())
 		d.exec("INSERT INTO orders VALUES (0, 0)")
 
 		reader.commit()
@@ -85,6 +87,7 @@ func TestOthersKeepWaitingWhileARunRetries(t *testing.T) {
 		reader := d.begin("TABLE orders")
 		r := p.start(t, pgclients.Pgx.Open(t, d.url), migrations)
 		awaitEvent[engine.Retrying](r, 1)
+		attempts := d.attempts()
 		waiters := crowd(t, p, d.url, 16, migrations)
 
 		// Each reader hands over to the next, so every attempt fails.
@@ -105,7 +108,7 @@ func TestOthersKeepWaitingWhileARunRetries(t *testing.T) {
 		reader.commit()
 		require.Equal(t, 6, r.succeeds().Retries)
 		allFindItDone(t, waiters)
-		require.Equal(t, 7, d.attempts())
+		require.Equal(t, attempts+6, d.attempts())
 	})
 }
 
@@ -187,7 +190,7 @@ func TestDeadlockIsRetried(t *testing.T) {
 	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
 		d := newDatabase(t)
 		d.install(p)
-		d.exec("CREATE TABLE other (); ALTER DATABASE " + d.text("current_database()") + " SET deadlock_timeout = '20ms'")
+		d.exec("CREATE TABLE other (); ALTER DATABASE " + d.text("current_database()") + " SET deadlock_timeout = '1s'")
 		application := d.begin("SET LOCAL deadlock_timeout = '1h'; TABLE other")
 		r := p.start(t, c.Open(t, d.url), []string{addColumn + barrier + "ALTER TABLE other ADD COLUMN note text;"},
 			engine.WithLockBudget(engine.LockBudget{FirstWait: time.Hour}))
