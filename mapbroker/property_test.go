@@ -163,7 +163,7 @@ func (p *product) release() release {
 
 // write starts other names with a stem, which lasts when the table is renamed.
 func (t *productTable) write(write func(string, ...any), stem string) {
-	columns := []string{"id INTEGER CONSTRAINT " + stem + "_key PRIMARY KEY", "kept TEXT"}
+	columns := []string{"id INTEGER CONSTRAINT given NOT NULL CONSTRAINT " + stem + "_key PRIMARY KEY", "kept TEXT"}
 	if t.parent != nil {
 		columns = append(columns, "parent INTEGER REFERENCES "+t.parent.name)
 	}
