@@ -198,7 +198,7 @@ func (w *watcher) look(idleTimeout time.Duration) (time.Duration, error) {
 
 	waited := time.Duration(integer([]byte(row[1]))) * time.Microsecond
 	left := seen.note(row[0], waited, row[2] == "t", target.allowance)
-	if !seen.cancelled {
+	if !seen.cancelled && row[4] != "{}" { // With no blocker, the wait has just ended.
 		seen.relation, seen.blockers = row[3], row[4]
 	}
 	if left > 0 {
