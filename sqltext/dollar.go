@@ -9,7 +9,7 @@ import (
 // tag that the text does not hold.
 func DollarQuote(text string) string {
 	tag := "$pawl$"
-	for n := 1; strings.Contains(text+"$", tag); n++ {
+	for n := 1; strings.Contains(text, tag) || strings.HasSuffix(text, tag[:len(tag)-1]); n++ {
 		tag = fmt.Sprintf("$pawl%d$", n)
 	}
 	return tag + text + tag
