@@ -20,9 +20,8 @@ func (p *policy) expand(m engine.Prepared, variants []Variant) iter.Seq2[sqltext
 	}
 	return func(yield func(sqltext.Statement, error) bool) {
 		for _, variant := range variants {
-			replacer := variant.replacer()
 			for s, err := range m.Step.Statements {
-				if s.SQL = replacer.Replace(s.SQL); !yield(s, err) {
+				if s.SQL = variant.Expand(s.SQL); !yield(s, err) {
 					return
 				}
 			}
@@ -105,7 +104,7 @@ func (r *run) checkNames(m engine.Prepared) (strangers []string, err error) {
 	literals, own := namesIn(r.template.text), namesIn(r.variants[0].Expand(r.template.text))
 	for _, word := range slices.Sorted(maps.Keys(unwaived)) {
 		if twin := missingTwin(word, prefixesOf(r.variants), named); twin != "" && !literals[word] {
-			return nil, faultAt(unwaived[word], "the migration names "+word+" but not "+twin+": make the same change "+
+			return nil, unwaived[word].Refuse("the migration names " + word + " but not " + twin + ": make the same change " +
 				"under every prefix, or put \"-- pawl:allow both-prefixes\" and a reason above the statement")
 		}
 		if !own[word] {
@@ -140,7 +139,7 @@ func (p *policy) checkPlaceholders(s sqltext.Statement) error {
 		}
 		for token := range deepTokens(s) {
 			if strings.Contains(token.Text, key) {
-				return faultAt(s, "a migration is not expanded, so it cannot hold "+key+": write the statement out "+
+				return s.Refuse("a migration is not expanded, so it cannot hold " + key + ": write the statement out " +
 					"for each prefix, or use WithTemplatedMigrations (--templated-migrations)")
 			}
 		}

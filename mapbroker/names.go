@@ -49,12 +49,12 @@ func checkExpanded(s sqltext.Statement, long longNames) error {
 	for token := range deepTokens(s) {
 		if defines && token.Kind == sqltext.Word && strings.Contains(token.Text, "__") {
 			if key := leftoverPlaceholder.FindString(token.Text); key != "" {
-				return faultAt(s, "no variant has a value for "+key+": correct the placeholder, or add it to them")
+				return s.Refuse("no variant has a value for " + key + ": correct the placeholder, or add it to them")
 			}
 		}
 		if token.IsName() && len(token.Text) > maxName-utf8.UTFMax {
 			if err := long.add(token.Name()); err != nil {
-				return faultAt(s, err.Error())
+				return s.Refuse(err.Error())
 			}
 		}
 	}

@@ -34,7 +34,7 @@ const relationOID = `(SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.
 func (p *policy) firstVersionTable() string {
 	return fmt.Sprintf(`pg_catalog.pg_class
     WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema())`,
-		dialect.QuoteText(p.versionTables[0]))
+		text(p.versionTables[0]))
 }
 
 // probes are one query of the catalog, and then one for each variant's shard rows.
@@ -146,5 +146,5 @@ func textArray(items []string) string {
 	for i, item := range items {
 		quoted[i] = `"` + arrayEscapes.Replace(item) + `"`
 	}
-	return dialect.QuoteText("{" + strings.Join(quoted, ",") + "}")
+	return text("{" + strings.Join(quoted, ",") + "}")
 }

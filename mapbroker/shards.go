@@ -48,7 +48,7 @@ func (p *policy) shardGuards() []sqltext.Statement {
     IF populated NOT IN (0, %[2]d, %[3]d) THEN
       RAISE EXCEPTION '%[4]v: %% has rows for %% shards, and this build has %[2]d', %[6]s::regclass, populated
         USING ERRCODE = 'object_not_in_prerequisite_state', HINT = %[5]s;
-    END IF;`, table, p.shards, p.reshardFrom, ErrShardCount, dialect.QuoteText(reshardAdvice), dialect.QuoteText(table))
+    END IF;`, table, p.shards, p.reshardFrom, ErrShardCount, text(reshardAdvice), text(table))
 	})
 }
 
@@ -73,12 +73,11 @@ func (p *policy) forEachShardTable(doing string, body func(table string) string)
 DECLARE
   populated bigint;
 BEGIN
-  IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = %s AND n.nspname = coalesce(nullif(%s, ''), current_schema())) THEN
+  IF %s IS NOT NULL THEN
     %s
   END IF;
 END
-`, dialect.QuoteText(table.name), dialect.QuoteText(table.schema), body(table.quoted()))
+`, existingTables([]name{table}), body(table.quoted()))
 		statements = append(statements, sqltext.Statement{File: doing, SQL: "DO " + sqltext.DollarQuote(block)})
 	}
 	return statements

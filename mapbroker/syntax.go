@@ -207,9 +207,3 @@ func descend(text string, depth int, yield func(sqltext.Token) bool) bool {
 	}
 	return true
 }
-
-// faultAt is an error at a statement's start.
-func faultAt(statement sqltext.Statement, reason string) error {
-	line, column, text := statement.Position(0)
-	return &sqltext.Error{File: statement.File, Line: line, Column: column, Text: text, Reason: reason}
-}

@@ -44,7 +44,7 @@ type statement struct {
 	served []string
 
 	// destroys is set if it may drop or change something, so that what uses that is in
-	// its way. reshaped are the names in an ALTER TABLE that does, its columns among them.
+	// its way. reshaped are the columns that it drops, renames or gives another type.
 	destroys bool
 	reshaped []string
 
@@ -228,9 +228,15 @@ func (s *statement) noteAlteration(altered object, c sqltext.Cursor) {
 		}
 	case c.Accept("set", "schema"):
 		moved.schema = c.Identifier()
-	case c.Has("drop") || c.Has("type") || c.Has("rename"):
-		for _, token := range c {
-			s.reshaped = append(s.reshaped, stored(token.Name()))
+	default:
+		for _, clause := range c.List() {
+			verb := clause.Identifier()
+			clause.Accept("column")
+			clause.Accept("if", "exists")
+			column := readName(&clause).name
+			if verb == "drop" || verb == "rename" || clause.At("type") || clause.At("set", "data") {
+				s.reshaped = append(s.reshaped, column)
+			}
 		}
 	}
 	if moved != altered {
@@ -280,10 +286,10 @@ func adjustsFunctions(c sqltext.Cursor) bool {
 
 func (s *statement) checkInTemplate() error {
 	if s.action == createRelation && s.object.kind == kindIndex && s.object.name.name == "" {
-		return faultAt(s.Statement, "an index with no name would be built again each time the template runs: name it")
+		return s.Refuse("an index with no name would be built again each time the template runs: name it")
 	}
 	if !s.HasPrefix(dialect, "create") && !s.HasPrefix(dialect, "do") && slices.Contains(s.Settings(), "search_path") {
-		return faultAt(s.Statement, "the template cannot set search_path, since pawl looks for its objects beside the version table: use WithSchema (--schema), or qualify the names")
+		return s.Refuse("the template cannot set search_path, since pawl looks for its objects beside the version table: use WithSchema (--schema), or qualify the names")
 	}
 	return nil
 }

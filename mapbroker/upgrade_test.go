@@ -206,11 +206,22 @@ func TestUpgradeThatCannotWorkIsRefused(t *testing.T) {
 		"v is bigint in the template, and integer in the database":  {lessOld, table("state", "k TEXT, v BIGINT"), []string{"SELECT;"}},
 		"k is character varying(9) in the template, and character varying(3)": {
 			table("state", "k VARCHAR(3)"), table("state", "k VARCHAR(9)"), nil},
+		"v is text in the template, and integer": {lessOld, table("state", "k TEXT, v TEXT") +
+			"ALTER TABLE __PREFIX__state DROP CONSTRAINT IF EXISTS c, ADD CONSTRAINT c CHECK (v IS NULL);", nil},
+		"type is text in the template, and missing": {lessOld, table("state", "k TEXT, v INTEGER, type TEXT") +
+			"ALTER TABLE __PREFIX__state ALTER v TYPE INTEGER;", nil},
 		"the columns of cf_map_archive are not the template's": {keysOnly + archive, lessOld + archive,
 			[]string{"ALTER TABLE __PREFIX__state ADD v INTEGER;"}},
 	} {
 		db, latest := l.prepare(t)
 		assert.ErrorContains(t, db.refuse(latest), want)
+	}
+}
+
+func TestTemplateMayChangeAColumnThatItHasGiven(t *testing.T) {
+	t.Parallel()
+	for _, change := range []string{"ALTER v TYPE BIGINT", "ALTER COLUMN v SET DATA TYPE TEXT", "RENAME v TO w", "ADD w TEXT, DROP v"} {
+		leap{lessOld, lessOld + "ALTER TABLE __PREFIX__state " + change + ";", nil}.run(t)
 	}
 }
 

@@ -34,14 +34,12 @@ func DefaultVariants() []Variant {
 
 // Expand replaces the placeholders in a template, wherever they stand. A value
 // is not searched for further placeholders.
-func (v Variant) Expand(template string) string { return v.replacer().Replace(template) }
-
-func (v Variant) replacer() *strings.Replacer {
+func (v Variant) Expand(template string) string {
 	pairs := []string{prefixPlaceholder, v.Prefix}
 	for _, key := range v.keys() {
 		pairs = append(pairs, key, v.Placeholders[key])
 	}
-	return strings.NewReplacer(pairs...)
+	return strings.NewReplacer(pairs...).Replace(template)
 }
 
 // keys are longest first, so that none hides another that starts with it.
