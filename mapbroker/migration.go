@@ -14,7 +14,7 @@ import (
 
 // expand yields a migration's statements: once if it spells out its prefixes, and
 // otherwise once for each of the variants.
-func (p *policy) expand(m engine.Prepared, variants []Variant) iter.Seq2[sqltext.Statement, error] {
+func (p *policy) expand(m engine.Prepared, variants ...Variant) iter.Seq2[sqltext.Statement, error] {
 	if !p.templated {
 		return m.Step.Statements
 	}
@@ -29,17 +29,17 @@ func (p *policy) expand(m engine.Prepared, variants []Variant) iter.Seq2[sqltext
 	}
 }
 
-// migrationStep checks a pending migration, and returns the step that runs it for the variants.
-func (r *run) migrationStep(m engine.Prepared, variants []Variant) (driver.Step, error) {
-	mentions, err := r.checkNames(m)
+// migrationStep runs a pending migration for a variant. A step has a session of its own,
+// so no variant meets the temporary tables or settings that another has left.
+func (r *run) migrationStep(m engine.Prepared, variant Variant, strangers []string) driver.Step {
 	step := m.Step
 	step.Statements = func(yield func(sqltext.Statement, error) bool) {
 		if !yield(sqltext.Statement{File: m.Step.Name, SQL: r.call("expect_own_names", text(folded(r.versionTable)),
-			textArray(prefixesOf(r.variants)), textArray(prefixesOf(DefaultVariants())), textArray(mentions))}, nil) {
+			textArray(prefixesOf(r.variants)), textArray(prefixesOf(DefaultVariants())), textArray(strangers))}, nil) {
 			return
 		}
 		pathSet := false
-		for parsed, err := range r.expand(m, variants) {
+		for parsed, err := range r.expand(m, variant) {
 			s := classify(parsed)
 			for _, sent := range r.migrate(s, pathSet) {
 				if !yield(sent, err) {
@@ -49,7 +49,7 @@ func (r *run) migrationStep(m engine.Prepared, variants []Variant) (driver.Step,
 			pathSet = pathSet || s.action != createFunction && slices.Contains(parsed.Settings(), "search_path")
 		}
 	}
-	return step, err
+	return step
 }
 
 // migrate has the server run a migration's statement, and mend what it refuses for want
@@ -88,7 +88,7 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 func (r *run) checkNames(m engine.Prepared) (strangers []string, err error) {
 	waived := waivedLines(m)
 	long, named, unwaived := maps.Clone(r.template.longNames), map[string]bool{}, map[string]sqltext.Statement{}
-	for s, err := range r.expand(m, r.variants) {
+	for s, err := range r.expand(m, r.variants...) {
 		if err := cmp.Or(err, r.checkPlaceholders(s), checkExpanded(s, long)); err != nil {
 			return nil, err
 		}

@@ -135,6 +135,17 @@ func TestTemplatedMigrationRunsForEachVariantThatNeedsIt(t *testing.T) {
 		"no variant has a value for __PREFX__")
 }
 
+func TestEachVariantsMigrationHasASessionOfItsOwn(t *testing.T) {
+	t.Parallel()
+	db, both := newDatabase(t), prefixed("a_", "b_")
+	db.start(release{keysOnly}, both)
+	db.start(release{keysOnly, `
+		CREATE TEMP TABLE IF NOT EXISTS work AS SELECT '__PREFIX__' AS k;
+		INSERT INTO __PREFIX__state SELECT k || current_setting('enable_seqscan') FROM work;
+		SET enable_seqscan = off;`}, both, templated)
+	assert.Equal(t, "a_on b_on", db.text("SELECT a.k || ' ' || b.k FROM a_state a, b_state b"))
+}
+
 func TestMigrationMayNotNameAnotherInstall(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)

@@ -184,6 +184,17 @@ func TestWhatIsInAMigrationsWayIsSetAside(t *testing.T) {
 	assert.Equal(t, before, db.text(describe))
 }
 
+func TestMaterializedViewThatWasSetAsideComesBackWithItsRows(t *testing.T) {
+	t.Parallel()
+	from := lessOld + "CREATE MATERIALIZED VIEW IF NOT EXISTS __PREFIX__kept AS TABLE __PREFIX__state WITH NO DATA;"
+	db, latest := leap{from, strings.Replace(from, "v INTEGER", "v BIGINT", 1),
+		[]string{"ALTER TABLE __PREFIX__state ALTER v TYPE BIGINT;"}}.prepare(t)
+	db.exec("REFRESH MATERIALIZED VIEW cf_map_kept")
+	db.start(latest)
+	assert.Equal(t, "1", db.text("SELECT k FROM cf_map_kept"))
+	assert.Equal(t, "cf_binary_map_kept", db.text("SELECT matviewname FROM pg_matviews WHERE NOT ispopulated"))
+}
+
 func TestAnOutdatedTriggerDoesNotStopAMigration(t *testing.T) {
 	t.Parallel()
 	from := lessOld + strings.Replace(stamping("state"), " OF v", "", 1)

@@ -73,11 +73,16 @@ func (p *policy) upgrade(ctx context.Context, view engine.View) (engine.Work, er
 		if err != nil {
 			return engine.Work{}, err
 		}
-		step, err := r.migrationStep(m, due)
+		strangers, err := r.checkNames(m)
 		if err != nil {
 			return engine.Work{}, err
 		}
-		if steps = append(steps, step); m.Record.MinBuild > 0 {
+		for _, variant := range due {
+			if steps = append(steps, r.migrationStep(m, variant, strangers)); !p.templated {
+				break
+			}
+		}
+		if m.Record.MinBuild > 0 {
 			notes = append(notes, engine.MinBuildNote(m.Step.Name, m.Record.MinBuild))
 		}
 		for _, row := range r.rows {
@@ -142,7 +147,7 @@ func (p *policy) tables() ([][]name, error) {
 			return nil, err
 		}
 		for i := range p.variants {
-			for s, err := range p.expand(m, p.variants[i:i+1]) {
+			for s, err := range p.expand(m, p.variants[i]) {
 				if err != nil {
 					return nil, err
 				}

@@ -85,11 +85,17 @@ END $$;
 CREATE PROCEDURE pawl_run_restore(schema_name text, relation text) LANGUAGE plpgsql AS $$
 DECLARE
   predecessor pawl_run_found;
+  heir oid;
 BEGIN
   DELETE FROM pawl_run_found WHERE namespace = (SELECT pawl_run_namespace(schema_name)) AND name = relation::name
     AND arguments IS NULL RETURNING * INTO predecessor;
   IF FOUND THEN
-    CALL pawl_run_inherit('pg_class', pawl_run_relation(schema_name, relation), predecessor);
+    heir := pawl_run_relation(schema_name, relation);
+    CALL pawl_run_inherit('pg_class', heir, predecessor);
+    IF pawl_run_marked('populated', predecessor.id::text)
+        AND NOT (SELECT relispopulated FROM pg_catalog.pg_class WHERE oid = heir) THEN
+      EXECUTE format('REFRESH MATERIALIZED VIEW %s', heir::regclass);
+    END IF;
   END IF;
 END $$;
 

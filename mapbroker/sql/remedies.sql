@@ -136,6 +136,7 @@ BEGIN
     INSERT INTO pawl_run_found SELECT relnamespace, relname, oid, NULL, relowner,
       coalesce(relacl, acldefault('r', relowner)), obj_description(oid, 'pg_class')
       FROM pg_catalog.pg_class WHERE oid = target;
+    INSERT INTO pawl_run_marks SELECT 'populated', oid FROM pg_catalog.pg_class WHERE oid = target AND relispopulated;
   END IF;
   CALL pawl_run_insist(wanted, '{}', format('DROP %s %s', aside.kind, target::regclass));
 END $$;

@@ -204,11 +204,17 @@ END $$;
 CREATE PROCEDURE pawl_run_a0f8f1a6_restore(schema_name text, relation text) LANGUAGE plpgsql AS $$
 DECLARE
   predecessor pawl_run_a0f8f1a6_found;
+  heir oid;
 BEGIN
   DELETE FROM pawl_run_a0f8f1a6_found WHERE namespace = (SELECT pawl_run_a0f8f1a6_namespace(schema_name)) AND name = relation::name
     AND arguments IS NULL RETURNING * INTO predecessor;
   IF FOUND THEN
-    CALL pawl_run_a0f8f1a6_inherit('pg_class', pawl_run_a0f8f1a6_relation(schema_name, relation), predecessor);
+    heir := pawl_run_a0f8f1a6_relation(schema_name, relation);
+    CALL pawl_run_a0f8f1a6_inherit('pg_class', heir, predecessor);
+    IF pawl_run_a0f8f1a6_marked('populated', predecessor.id::text)
+        AND NOT (SELECT relispopulated FROM pg_catalog.pg_class WHERE oid = heir) THEN
+      EXECUTE format('REFRESH MATERIALIZED VIEW %s', heir::regclass);
+    END IF;
   END IF;
 END $$;
 CREATE FUNCTION pawl_run_a0f8f1a6_attachments(view oid) RETURNS TABLE (catalog oid, id oid, description text) LANGUAGE sql AS $$
@@ -645,6 +651,7 @@ BEGIN
     INSERT INTO pawl_run_a0f8f1a6_found SELECT relnamespace, relname, oid, NULL, relowner,
       coalesce(relacl, acldefault('r', relowner)), obj_description(oid, 'pg_class')
       FROM pg_catalog.pg_class WHERE oid = target;
+    INSERT INTO pawl_run_a0f8f1a6_marks SELECT 'populated', oid FROM pg_catalog.pg_class WHERE oid = target AND relispopulated;
   END IF;
   CALL pawl_run_a0f8f1a6_insist(wanted, '{}', format('DROP %s %s', aside.kind, target::regclass));
 END $$;
@@ -669,8 +676,11 @@ DO $pawl$
 DECLARE
   populated bigint;
 BEGIN
-  IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = 'cf_map_shard_lock' AND n.nspname = coalesce(nullif('', ''), current_schema())) THEN
+  IF (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
+      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
+      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
+    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
+    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL) IS NOT NULL THEN
     SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM "cf_map_shard_lock" WHERE shard_id >= 0;
     IF populated NOT IN (0, 16, 0) THEN
       RAISE EXCEPTION 'the number of shards differs: % has rows for % shards, and this build has 16', '"cf_map_shard_lock"'::regclass, populated
@@ -683,8 +693,11 @@ DO $pawl$
 DECLARE
   populated bigint;
 BEGIN
-  IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = 'cf_binary_map_shard_lock' AND n.nspname = coalesce(nullif('', ''), current_schema())) THEN
+  IF (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
+      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
+      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
+    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_binary_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
+    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL) IS NOT NULL THEN
     SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM "cf_binary_map_shard_lock" WHERE shard_id >= 0;
     IF populated NOT IN (0, 16, 0) THEN
       RAISE EXCEPTION 'the number of shards differs: % has rows for % shards, and this build has 16', '"cf_binary_map_shard_lock"'::regclass, populated
@@ -809,8 +822,11 @@ DO $pawl$
 DECLARE
   populated bigint;
 BEGIN
-  IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = 'cf_map_shard_lock' AND n.nspname = coalesce(nullif('', ''), current_schema())) THEN
+  IF (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
+      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
+      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
+    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
+    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL) IS NOT NULL THEN
     IF EXISTS (SELECT FROM "cf_map_shard_lock" WHERE shard_id >= 16) THEN
       DELETE FROM "cf_map_shard_lock" WHERE shard_id >= 16;
     END IF;
@@ -822,8 +838,11 @@ DO $pawl$
 DECLARE
   populated bigint;
 BEGIN
-  IF EXISTS (SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-      WHERE c.relname = 'cf_binary_map_shard_lock' AND n.nspname = coalesce(nullif('', ''), current_schema())) THEN
+  IF (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
+      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
+      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
+    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_binary_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
+    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL) IS NOT NULL THEN
     IF EXISTS (SELECT FROM "cf_binary_map_shard_lock" WHERE shard_id >= 16) THEN
       DELETE FROM "cf_binary_map_shard_lock" WHERE shard_id >= 16;
     END IF;
