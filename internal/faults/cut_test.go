@@ -16,8 +16,8 @@ import (
 
 var shortMigrations = []string{addColumn, "UPDATE orders SET total = total * 100;"}
 
-func tap(t *testing.T, url string) *wiretap.Proxy {
-	proxy, err := wiretap.Start(url)
+func tap(t *testing.T, url string, options ...wiretap.Option) *wiretap.Proxy {
+	proxy, err := wiretap.Start(url, options...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = proxy.Close() })
 	return proxy
@@ -25,8 +25,8 @@ func tap(t *testing.T, url string) *wiretap.Proxy {
 
 // cutAfter runs an upgrade, and cuts its connection after a message. With 0 it
 // only counts the messages. Their number is not quite fixed, since a pool may ping.
-func (d *database) cutAfter(message int, url string, u upgrade, c pgclients.Client) (claim, *wiretap.Proxy) {
-	proxy := tap(d.t, url)
+func (d *database) cutAfter(message int, url string, u upgrade, c pgclients.Client, options ...wiretap.Option) (claim, *wiretap.Proxy) {
+	proxy := tap(d.t, url, options...)
 	pool := c.OpenPool(d.t, proxy.URL(), 2)
 	pool.Text("SELECT 'connected'")
 	proxy.Reset()
@@ -38,9 +38,9 @@ func (d *database) cutAfter(message int, url string, u upgrade, c pgclients.Clie
 	return said, proxy
 }
 
-func (d *database) countMessages(url string, u upgrade, c pgclients.Client) int {
+func (d *database) countMessages(url string, u upgrade, c pgclients.Client, options ...wiretap.Option) int {
 	d.rewind(u)
-	said, proxy := d.cutAfter(0, url, u, c)
+	said, proxy := d.cutAfter(0, url, u, c, options...)
 	messages := proxy.Messages()
 	require.Equal(d.t, u.to, d.survives(u, said))
 	return messages
@@ -107,11 +107,11 @@ func TestReplyToCommitIsLost(t *testing.T) {
 		// is either the COMMIT itself, or a reply that the server sent after it.
 		var said claim
 		eventually(t, "a cut falls between COMMIT and its reply", func() bool {
-			beforeReply := d.countMessages(d.url, u, c) - 2
+			beforeReply := d.countMessages(d.url, u, c, wiretap.WithOneConnection()) - 2
 			d.rewind(u)
 			var proxy *wiretap.Proxy
-			said, proxy = d.cutAfter(beforeReply, d.url, u, c)
-			return d.survives(u, said) == u.to && proxy.Cuts() == 1
+			said, proxy = d.cutAfter(beforeReply, d.url, u, c, wiretap.WithOneConnection())
+			return d.survives(u, said) == u.to && proxy.Cuts() == 1 && (c.Name != singleConnection || said.Error != "")
 		})
 		if c.Name == singleConnection {
 			require.True(t, said.Unknown, "%+v", said)

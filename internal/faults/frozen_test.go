@@ -181,7 +181,8 @@ func TestFrozenWhileTheServerHasMuchToSend(t *testing.T) {
 	// This is far more than the sockets hold, but only when the table says so.
 	const output = "SELECT repeat('x', 10000) FROM generate_series(1, (SELECT 10000 * count(*) FROM rig.flood));"
 	eachRoute(t, func(t *testing.T, d *database, url string) {
-		p, c := pick(dice(t), policies), pick(dice(t), pgclients.All)
+		// mapbroker runs a migration's statements in a routine, which sends none of their rows.
+		p, c := pick(dice(t), []policy{sqlqueuePolicy, stepwisePolicy}), pick(dice(t), pgclients.All)
 		d.exec("CREATE TABLE rig.flood ()")
 		// A wrapped client would otherwise freeze before it had asked for the output.
 		u := d.rehearse(p, 1, addColumn+"CREATE FUNCTION flood() RETURNS SETOF text LANGUAGE sql AS $f$"+barrier+output+"$f$; SELECT flood();")

@@ -24,7 +24,7 @@ type link struct {
 	cut    bool // guarded by proxy.mu
 }
 
-func (p *Proxy) serve(ctx context.Context, client net.Conn) {
+func (p *Proxy) serve(ctx context.Context, client net.Conn, ignored bool) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	context.AfterFunc(ctx, func() { _ = client.Close() })
@@ -41,6 +41,10 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 			return
 		}
 		fromClient, fromServer = p.postgresScanners()
+	}
+	if ignored {
+		fromClient = func(data []byte) (int, bool) { return len(data), false }
+		fromServer = fromClient
 	}
 	replies := chunks(server)
 	if p.delay > 0 {

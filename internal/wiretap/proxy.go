@@ -32,7 +32,7 @@ func WithDelay(d time.Duration) Option { return func(p *Proxy) { p.delay = d } }
 // WithStatements turns on [Proxy.Statements].
 func WithStatements() Option { return func(p *Proxy) { p.keepStatements = true } }
 
-// WithOneConnection turns a client away while another is connected.
+// WithOneConnection neither counts nor cuts a client that arrives while another is connected.
 func WithOneConnection() Option { return func(p *Proxy) { p.onlyOne = true } }
 
 // A Proxy passes connections on to one server. Its counts cover all of them.
@@ -107,11 +107,7 @@ func (p *Proxy) accept(ctx context.Context) {
 		others := p.connected.Add(1) - 1
 		p.workers.Go(func() {
 			defer p.connected.Add(-1)
-			if p.onlyOne && others > 0 {
-				_ = client.Close()
-				return
-			}
-			p.serve(ctx, client)
+			p.serve(ctx, client, p.onlyOne && others > 0)
 		})
 	}
 }

@@ -2,6 +2,7 @@ package pgxwire
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -22,16 +23,13 @@ const (
 // Run implements [wire.Conn]. Under a single Sync, the server passes over
 // everything that follows a failure.
 func (c Conn) Run(ctx context.Context, statements []wire.Statement, listener wire.Listener) error {
-	for first, end := 0, 0; first < len(statements); first = end {
+	first := 0
+	for _, end := range requestEnds(statements) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		size := len(statements[first].SQL) + overhead
-		for end = first + 1; end < len(statements) && size+len(statements[end].SQL)+overhead <= requestSize; end++ {
-			size += len(statements[end].SQL) + overhead
-		}
 		request := request{Conn: c, statements: statements[:end], current: first, listener: listener}
-		if size > requestSize {
+		if len(statements[first].SQL) > requestSize {
 			request.add(&pgproto3.Query{String: statements[first].SQL})
 		} else {
 			request.addPipeline()
@@ -41,8 +39,23 @@ func (c Conn) Run(ctx context.Context, statements []wire.Statement, listener wir
 		} else if err != nil {
 			return err
 		}
+		first = end
 	}
 	return nil
+}
+
+// requestEnds divides statements into requests. It fills the last one first, so that
+// as many table locks as possible are taken in the round trip that also commits.
+func requestEnds(statements []wire.Statement) (ends []int) {
+	size := requestSize
+	for i, statement := range slices.Backward(statements) {
+		cost := len(statement.SQL) + overhead
+		if size += cost; size > requestSize {
+			ends, size = append(ends, i+1), cost
+		}
+	}
+	slices.Reverse(ends)
+	return ends
 }
 
 // RunBare implements [wire.Pipeliner].
