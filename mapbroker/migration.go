@@ -68,6 +68,9 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 	if s.action == dropFunction || s.action == createFunction && r.template.byName[s.object.name] != nil {
 		guarded = r.guard(s, inMigration)
 	}
+	if len(s.written) > 0 {
+		guarded = r.wrap(guarded, "write", textArray(s.written))
+	}
 	sent := []sqltext.Statement{r.wrap(guarded, "insist", "0", "'{}'")}
 	if pathSet {
 		// In another schema the statement's names mean other things, and pawl's routines are out of reach.

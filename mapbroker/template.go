@@ -40,8 +40,8 @@ type statement struct {
 	made, removed []object
 	renamed       [][2]name
 
-	// served are the tables that it fills or adds to.
-	served []string
+	// served are the tables that it fills or adds to, and written those whose rows it changes.
+	served, written []string
 
 	// destroys is set if it may drop or change something, so that what uses that is in
 	// its way. reshaped are the columns that it drops, renames or gives another type.
@@ -215,7 +215,11 @@ func (s *statement) noteChanges(c sqltext.Cursor) {
 		serve(altered.name.name)
 		s.noteAlteration(altered, c)
 	case c.Accept("insert", "into"), c.Accept("merge", "into"), c.Accept("update"):
-		serve(readName(&c).name)
+		table := readName(&c).name
+		serve(table)
+		s.written = append(s.written, table)
+	case c.Accept("delete", "from"):
+		s.written = append(s.written, readName(&c).name)
 	}
 }
 

@@ -259,3 +259,26 @@ func TestNarrowerViewIsAppliedAndKeepsItsGrants(t *testing.T) {
 	db.start(narrow)
 	db.requireLikeFresh(narrow.plus("GRANT SELECT ON cf_map_open, cf_map_top TO pg_monitor;"))
 }
+
+func TestSeedNeverTakesThePlaceOfAMovedRow(t *testing.T) {
+	t.Parallel()
+	const move = "INSERT INTO __PREFIX__config (k, v) SELECT k, 900 FROM __PREFIX__state s "
+	to := keysOnly + table("config", "id SERIAL, k TEXT PRIMARY KEY, v INTEGER") +
+		"INSERT INTO __PREFIX__config (k, v) VALUES ('1', 60) ON CONFLICT DO NOTHING;"
+	for _, migration := range []string{
+		move + "ON CONFLICT DO NOTHING;",
+		move + "WHERE NOT EXISTS (SELECT FROM __PREFIX__config WHERE k = s.k);",
+		"DO $$ BEGIN " + move + "ON CONFLICT DO NOTHING; DROP TABLE __PREFIX__state; END $$;",
+		"ALTER TABLE __PREFIX__state ADD FOREIGN KEY (k) REFERENCES __PREFIX__config;" + move + "ON CONFLICT DO NOTHING;",
+	} {
+		db, latest := leap{keysOnly, to, []string{migration}}.prepare(t)
+		assert.ErrorContains(t, db.refuse(latest), "would take the place of a row that this puts in cf_map_config")
+	}
+	for migration, want := range map[string]string{
+		move + "ON CONFLICT (k) DO UPDATE SET v = excluded.v;":             "900",
+		"DELETE FROM __PREFIX__config;" + move + "ON CONFLICT DO NOTHING;": "900",
+		strings.Replace(move, "900", "60", 1) + "ON CONFLICT DO NOTHING;":  "60",
+	} {
+		assert.Equal(t, want, leap{keysOnly, to, []string{migration}}.run(t).text("SELECT v FROM cf_map_config"))
+	}
+}

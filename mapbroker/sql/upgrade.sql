@@ -6,6 +6,7 @@ DECLARE
   part pawl_run_template;
   known oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY ((entry.makes || entry.serves)::name[]));
   made text[];
+  filled regclass;
   saved text[] := pawl_run_settings(NULL);
 BEGIN
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'setting' AND place < wanted ORDER BY place LOOP
@@ -30,7 +31,62 @@ BEGIN
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'trigger' AND serves && made LOOP
     CALL pawl_run_set_aside(part.place);
   END LOOP;
+  FOR filled IN SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (made::name[]) AND oid <> ALL (known) LOOP
+    EXECUTE format('INSERT INTO pawl_run_marks SELECT $1, (tableoid, ctid)::text FROM %s ON CONFLICT DO NOTHING',
+      filled) USING 'seed of ' || filled::oid;
+  END LOOP;
   PERFORM pawl_run_settings(saved);
+END $$;
+
+-- A table's rows, less the columns whose defaults differ from one try to the next.
+CREATE FUNCTION pawl_run_rows(target regclass) RETURNS TABLE (content jsonb, seed boolean) LANGUAGE plpgsql AS $$
+BEGIN
+  IF EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = target) THEN
+    RETURN QUERY EXECUTE format('SELECT to_jsonb(t.*) - $1, pawl_run_marked($2, (tableoid, ctid)::text) FROM %s t', target)
+      USING ARRAY(SELECT attname::text FROM pg_catalog.pg_attribute
+        LEFT JOIN pg_catalog.pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+        WHERE attrelid = target AND (attidentity <> '' OR pg_get_expr(adbin, adrelid) ~ '[(][)]|^nextval')),
+      'seed of ' || target::oid;
+  END IF;
+END $$;
+
+-- Runs a statement that writes to the given tables. If one was made early and has seeds, the statement is first tried
+-- without them, and taken back, to learn whether a seed keeps out one of its rows.
+CREATE PROCEDURE pawl_run_write(written text[], statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  target regclass;
+  unseeded jsonb := '{}';
+  wanted jsonb;
+  unlink text;
+BEGIN
+  FOR target IN SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (written::name[])
+      AND EXISTS (SELECT FROM pawl_run_marks WHERE kind = 'seed of ' || oid) LOOP
+    BEGIN
+      FOR unlink IN SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
+          FROM pg_catalog.pg_constraint WHERE confrelid = target AND conparentid = 0 LOOP
+        EXECUTE unlink;
+      END LOOP;
+      EXECUTE format('DELETE FROM %s WHERE pawl_run_marked($1, (tableoid, ctid)::text)', target)
+        USING 'seed of ' || target::oid;
+      EXECUTE statement;
+      unseeded := unseeded
+        || (SELECT jsonb_build_object(target::oid, coalesce(jsonb_agg(content), '[]')) FROM pawl_run_rows(target));
+      RAISE SQLSTATE 'PW000';
+    EXCEPTION WHEN SQLSTATE 'PW000' OR syntax_error_or_access_rule_violation OR data_exception OR plpgsql_error
+        OR integrity_constraint_violation OR assert_failure THEN
+      -- A statement that fails here needs the seeds, or is about to fail again.
+      NULL;
+    END;
+  END LOOP;
+  EXECUTE statement;
+  FOR target, wanted IN SELECT key::oid, value FROM jsonb_each(unseeded) LOOP
+    IF jsonb_array_length(wanted) > (SELECT count(*) FROM pawl_run_rows(target) WHERE NOT seed)
+        AND EXISTS (SELECT jsonb_array_elements(wanted) EXCEPT SELECT content FROM pawl_run_rows(target)) THEN
+      RAISE EXCEPTION 'a seed row of the template''s would take the place of a row that this puts in %', target
+        USING ERRCODE = 'integrity_constraint_violation', HINT = 'Write ON CONFLICT ... DO UPDATE, or delete the '
+          'table''s rows in a statement before this one. The template adds any missing seeds afterwards.';
+    END IF;
+  END LOOP;
 END $$;
 
 -- A guarded rename does nothing once its new name is taken, and the rows would stay behind.
