@@ -129,3 +129,24 @@ func TestScriptGrowsInStepWithTheViews(t *testing.T) {
 	}
 	assert.InEpsilon(t, 2*(size(200)-size(100)), size(400)-size(200), 0.05)
 }
+
+func TestFunctionThatTheTemplateDropsLosesWhatItHad(t *testing.T) {
+	t.Parallel()
+	const drop = "DROP FUNCTION IF EXISTS __PREFIX__f(n INTEGER) RESTRICT;"
+	for name, template := range map[string]string{
+		"the same function":      drop + function("f(n INTEGER)", "INTEGER", "1"),
+		"another result":         drop + function("f(n INTEGER)", "BIGINT", "1"),
+		"a statement in between": drop + "SELECT 1;" + function("f(n INTEGER)", "INTEGER", "1"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := newDatabase(t)
+			db.start(v1.plus(function("f(n INTEGER)", "INTEGER", "0") + `COMMENT ON FUNCTION __PREFIX__f IS 'stale';
+				GRANT EXECUTE ON FUNCTION __PREFIX__f TO pg_monitor;`))
+			next := v1.plus(template + "REVOKE ALL ON FUNCTION __PREFIX__f FROM PUBLIC;")
+			db.start(next)
+			assert.Equal(t, "0", db.text(`SELECT count(*) FROM pg_proc
+				WHERE proname LIKE '%map\_f' AND has_function_privilege('pg_monitor', oid, 'EXECUTE')`))
+			db.requireLikeFresh(next)
+		})
+	}
+}

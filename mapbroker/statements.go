@@ -220,6 +220,10 @@ END
 // templateStatements run the template.
 func (r *run) templateStatements() (statements []sqltext.Statement) {
 	for _, s := range r.template.statements {
+		if s.action == dropToDefine && s.object.kind == kindFunction && !r.isNewer(s.variant) {
+			statements = append(statements, s.onBehalf(r.call("disown",
+				text(s.object.schema), text(s.object.name.name), text(signatureIn(s.Statement)))))
+		}
 		if !r.runs(s) {
 			continue
 		}
@@ -292,7 +296,7 @@ func (r *run) guard(s *statement, where string) sqltext.Statement {
 		names := namesOf(s.removed)
 		isNamed := func(f *function) bool { return slices.Contains(names, f.name.name) }
 		if slices.ContainsFunc(r.template.functions, isNamed) {
-			return r.wrap(s.Statement, "drop_function", textArray(names))
+			return r.wrap(s.Statement, "drop_function", textArray(names), text(where))
 		}
 	case adjustFunction:
 		return r.wrap(s.Statement, "adjust_function")

@@ -102,6 +102,22 @@ func countInputs(c sqltext.Cursor) int {
 	return count
 }
 
+// signatureIn is the name and parameters in a DROP of one function.
+func signatureIn(drop sqltext.Statement) string {
+	var words []string
+	for c := range clauses(drop) {
+		c = c[2:]
+		c.Accept("if", "exists")
+		for _, token := range c {
+			words = append(words, token.Text)
+		}
+		if c[len(c)-1].Is("restrict") {
+			words = words[:len(words)-1]
+		}
+	}
+	return strings.Join(words, " ")
+}
+
 // bodyIn is what pg_proc.prosrc will hold, given what follows a function's name.
 func bodyIn(c sqltext.Cursor) string {
 	for len(c) > 0 {

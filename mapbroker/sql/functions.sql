@@ -18,7 +18,7 @@ DECLARE
 BEGIN
   EXECUTE format('ALTER ROUTINE %s RENAME TO %I', retired::regprocedure,
     concat_ws('_', 'pawl_retired', floor(extract(epoch FROM clock_timestamp())), retired, old.proname)::name);
-  IF dropped OR old.prosecdef THEN
+  IF dropped OR old.prosecdef OR pawl_run_marked('disowned', retired::text) THEN
     CALL pawl_run_grant('ROUTINE ' || retired::regprocedure, coalesce(old.proacl, acldefault('f', old.proowner)),
       ARRAY[makeaclitem(old.proowner, old.proowner, 'EXECUTE', false)]);
   END IF;
@@ -142,6 +142,7 @@ BEGIN
       SELECT count(*) FILTER (WHERE was = becomes) AS same, count(*) FILTER (WHERE was <> becomes) AS changed, count(*) AS width
       FROM unnest(f.arguments, heir.proargtypes::oid[]) argument (was, becomes)) likeness
     WHERE f.namespace = heir.pronamespace AND f.name = heir.proname AND f.arguments IS NOT NULL
+      AND NOT pawl_run_marked('disowned', f.id::text)
       AND (sole OR (complete OR likeness.changed = 0)
         AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = f.id AND proname = f.name))
     ORDER BY likeness.same DESC, likeness.width, f.id LIMIT 1;
@@ -204,21 +205,54 @@ BEGIN
     ON CONFLICT DO NOTHING;
 END $$;
 
--- Tries a DROP, and takes it back, to learn which functions it means. Those are retired instead.
-CREATE PROCEDURE pawl_run_drop_function(function_names text[], statement text) LANGUAGE plpgsql AS $$
+-- Tries a DROP or a rename, and takes it back, to learn which functions it means.
+CREATE FUNCTION pawl_run_meant(function_names name[], statement text) RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
-  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names::name[]));
+  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
+BEGIN
+  EXECUTE statement;
+  meant := ARRAY(SELECT unnest(meant) EXCEPT SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
+  RAISE SQLSTATE 'PW000';
+EXCEPTION WHEN SQLSTATE 'PW000' THEN
+  RETURN meant;
+END $$;
+
+-- Retires the functions that a DROP means. Those that the template drops leave nothing to a successor.
+CREATE PROCEDURE pawl_run_drop_function(function_names name[], place text, statement text) LANGUAGE plpgsql AS $$
+DECLARE
   removed oid;
 BEGIN
-  BEGIN
-    EXECUTE statement;
-    meant := ARRAY(SELECT unnest(meant) EXCEPT SELECT oid FROM pg_catalog.pg_proc WHERE oid = ANY (meant));
-    RAISE SQLSTATE 'PW000';
-  EXCEPTION WHEN SQLSTATE 'PW000' THEN
-    NULL;
-  END;
-  FOREACH removed IN ARRAY meant LOOP
+  FOREACH removed IN ARRAY pawl_run_meant(function_names, statement) LOOP
+    IF place <> 'migration' THEN
+      CALL pawl_run_mark('disowned', removed::text);
+    END IF;
     CALL pawl_run_remove(removed, true);
+  END LOOP;
+END $$;
+
+-- Stands in for the template's DROP of a function that it creates again. The function stays, for the calls that are
+-- under way, but with the owner, grants and comment of a new one. An older build leaves those to the newer.
+CREATE PROCEDURE pawl_run_disown(schema_name text, function_name text, signature text) LANGUAGE plpgsql AS $$
+DECLARE
+  meant oid[];
+  disowned oid;
+  fresh pawl_run_found;
+  blank text := pawl_run_namespace(schema_name)::regnamespace || '.pawl_run_blank()';
+BEGIN
+  BEGIN
+    meant := pawl_run_meant(ARRAY[function_name::name], format('ALTER ROUTINE %s RENAME TO pawl_run_gone', signature));
+  EXCEPTION WHEN undefined_function OR undefined_object OR invalid_schema_name THEN
+    RETURN;
+  WHEN ambiguous_function THEN
+    meant := ARRAY(SELECT oid FROM pawl_run_overloads(schema_name, function_name));
+  END;
+  FOR disowned IN SELECT unnest(meant) WHERE NOT pawl_run_marked('run', 'tolerant') LOOP
+    EXECUTE format('CREATE FUNCTION %s RETURNS integer RETURN 1', blank);
+    SELECT proowner, coalesce(proacl, acldefault('f', proowner)) INTO fresh.owner, fresh.acl
+      FROM pg_catalog.pg_proc WHERE oid = blank::regprocedure;
+    EXECUTE format('DROP FUNCTION %s; COMMENT ON ROUTINE %s IS NULL', blank, disowned::regprocedure);
+    CALL pawl_run_inherit('pg_proc', disowned, fresh);
+    CALL pawl_run_mark('disowned', disowned::text);
   END LOOP;
 END $$;
 
