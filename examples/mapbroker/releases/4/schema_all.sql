@@ -339,7 +339,7 @@ DECLARE
 BEGIN
   EXECUTE format('ALTER ROUTINE %s RENAME TO %I', retired::regprocedure,
     concat_ws('_', 'pawl_retired', floor(extract(epoch FROM clock_timestamp())), retired, old.proname)::name);
-  IF dropped OR old.prosecdef THEN
+  IF dropped OR old.prosecdef OR pawl_run_a0f8f1a6_marked('disowned', retired::text) THEN
     CALL pawl_run_a0f8f1a6_grant('ROUTINE ' || retired::regprocedure, coalesce(old.proacl, acldefault('f', old.proowner)),
       ARRAY[makeaclitem(old.proowner, old.proowner, 'EXECUTE', false)]);
   END IF;
@@ -449,6 +449,7 @@ BEGIN
       SELECT count(*) FILTER (WHERE was = becomes) AS same, count(*) FILTER (WHERE was <> becomes) AS changed, count(*) AS width
       FROM unnest(f.arguments, heir.proargtypes::oid[]) argument (was, becomes)) likeness
     WHERE f.namespace = heir.pronamespace AND f.name = heir.proname AND f.arguments IS NOT NULL
+      AND NOT pawl_run_a0f8f1a6_marked('disowned', f.id::text)
       AND (sole OR (complete OR likeness.changed = 0)
         AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = f.id AND proname = f.name))
     ORDER BY likeness.same DESC, likeness.width, f.id LIMIT 1;
@@ -503,20 +504,48 @@ BEGIN
       OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
     ON CONFLICT DO NOTHING;
 END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_drop_function(function_names text[], statement text) LANGUAGE plpgsql AS $$
+CREATE FUNCTION pawl_run_a0f8f1a6_meant(function_names name[], statement text) RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
-  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names::name[]));
+  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
+BEGIN
+  EXECUTE statement;
+  meant := ARRAY(SELECT unnest(meant) EXCEPT SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
+  RAISE SQLSTATE 'PW000';
+EXCEPTION WHEN SQLSTATE 'PW000' THEN
+  RETURN meant;
+END $$;
+CREATE PROCEDURE pawl_run_a0f8f1a6_drop_function(function_names name[], place text, statement text) LANGUAGE plpgsql AS $$
+DECLARE
   removed oid;
 BEGIN
-  BEGIN
-    EXECUTE statement;
-    meant := ARRAY(SELECT unnest(meant) EXCEPT SELECT oid FROM pg_catalog.pg_proc WHERE oid = ANY (meant));
-    RAISE SQLSTATE 'PW000';
-  EXCEPTION WHEN SQLSTATE 'PW000' THEN
-    NULL;
-  END;
-  FOREACH removed IN ARRAY meant LOOP
+  FOREACH removed IN ARRAY pawl_run_a0f8f1a6_meant(function_names, statement) LOOP
+    IF place <> 'migration' THEN
+      CALL pawl_run_a0f8f1a6_mark('disowned', removed::text);
+    END IF;
     CALL pawl_run_a0f8f1a6_remove(removed, true);
+  END LOOP;
+END $$;
+CREATE PROCEDURE pawl_run_a0f8f1a6_disown(schema_name text, function_name text, signature text) LANGUAGE plpgsql AS $$
+DECLARE
+  meant oid[];
+  disowned oid;
+  fresh pawl_run_a0f8f1a6_found;
+  blank text := pawl_run_a0f8f1a6_namespace(schema_name)::regnamespace || '.pawl_run_a0f8f1a6_blank()';
+BEGIN
+  BEGIN
+    meant := pawl_run_a0f8f1a6_meant(ARRAY[function_name::name], format('ALTER ROUTINE %s RENAME TO pawl_run_a0f8f1a6_gone', signature));
+  EXCEPTION WHEN undefined_function OR undefined_object OR invalid_schema_name THEN
+    RETURN;
+  WHEN ambiguous_function THEN
+    meant := ARRAY(SELECT oid FROM pawl_run_a0f8f1a6_overloads(schema_name, function_name));
+  END;
+  FOR disowned IN SELECT unnest(meant) WHERE NOT pawl_run_a0f8f1a6_marked('run', 'tolerant') LOOP
+    EXECUTE format('CREATE FUNCTION %s RETURNS integer RETURN 1', blank);
+    SELECT proowner, coalesce(proacl, acldefault('f', proowner)) INTO fresh.owner, fresh.acl
+      FROM pg_catalog.pg_proc WHERE oid = blank::regprocedure;
+    EXECUTE format('DROP FUNCTION %s; COMMENT ON ROUTINE %s IS NULL', blank, disowned::regprocedure);
+    CALL pawl_run_a0f8f1a6_inherit('pg_proc', disowned, fresh);
+    CALL pawl_run_a0f8f1a6_mark('disowned', disowned::text);
   END LOOP;
 END $$;
 CREATE PROCEDURE pawl_run_a0f8f1a6_adjust_function(statement text) LANGUAGE plpgsql AS $$
