@@ -72,18 +72,19 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 		guarded = r.wrap(guarded, "write", textArray(s.written))
 	}
 	sent := []sqltext.Statement{r.wrap(guarded, "insist", "0", "'{}'")}
+	putBack := r.call("put_back", textArray(namesOf(s.removed)), textArray(s.written), textArray(s.swept))
 	if pathSet {
 		// In another schema the statement's names mean other things, and pawl's routines are out of reach.
 		sent[0].SQL = "DO " + sqltext.DollarQuote(" BEGIN IF to_regclass(quote_ident(current_schema()) || "+
 			text("."+r.own("pawl_run_marks"))+") IS NULL THEN EXECUTE "+sqltext.DollarQuote(written.SQL)+
-			"; ELSE "+sent[0].SQL+"; END IF; END ")
+			"; ELSE "+sent[0].SQL+"; "+putBack+"; END IF; END ")
 		return sent
 	}
 	for _, names := range s.renamed {
 		check := r.call("expect_renamed", text(names[0].schema), text(names[0].name), text(names[1].name))
 		sent = append(sent, s.onBehalf(check))
 	}
-	return sent
+	return append(sent, s.onBehalf(putBack))
 }
 
 // checkNames refuses a migration that names an object under only some of the prefixes.

@@ -219,6 +219,9 @@ END
 
 // templateStatements run the template.
 func (r *run) templateStatements() (statements []sqltext.Statement) {
+	if r.migrates {
+		statements = append(statements, sqltext.Statement{File: TemplateFile, SQL: r.call("end_migrations")})
+	}
 	for _, s := range r.template.statements {
 		if s.action == dropToDefine && s.object.kind == kindFunction && !r.isNewer(s.variant) {
 			statements = append(statements, s.onBehalf(r.call("disown",

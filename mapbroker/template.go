@@ -43,6 +43,9 @@ type statement struct {
 	// served are the tables that it fills or adds to, and written those whose rows it changes.
 	served, written []string
 
+	// swept has "table" or "function" if it grants or revokes on all of those in a schema.
+	swept []string
+
 	// destroys is set if it may drop or change something, so that what uses that is in
 	// its way. reshaped are the columns that it drops, renames or gives another type.
 	destroys bool
@@ -218,6 +221,12 @@ func (s *statement) noteChanges(c sqltext.Cursor) {
 		table := readName(&c).name
 		serve(table)
 		s.written = append(s.written, table)
+	case c.AcceptAny("grant", "revoke") && c.SkipPast("on") && c.Accept("all"):
+		if c.At("tables") {
+			s.swept = append(s.swept, "table")
+		} else if !c.At("sequences") {
+			s.swept = append(s.swept, "function")
+		}
 	case c.Accept("delete", "from"):
 		s.written = append(s.written, readName(&c).name)
 	}

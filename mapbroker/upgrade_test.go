@@ -282,3 +282,46 @@ func TestSeedNeverTakesThePlaceOfAMovedRow(t *testing.T) {
 		assert.Equal(t, want, leap{keysOnly, to, []string{migration}}.run(t).text("SELECT v FROM cf_map_config"))
 	}
 }
+
+const widenV = "ALTER TABLE __PREFIX__state ALTER v TYPE BIGINT;"
+
+var wideV = table("state", "k TEXT PRIMARY KEY, v BIGINT")
+
+func TestLaterMigrationTakesAGrantFromAViewThatWasSetAside(t *testing.T) {
+	t.Parallel()
+	const revoke = "REVOKE ALL ON ALL TABLES IN SCHEMA public FROM pg_monitor;"
+	const drop = "DROP VIEW IF EXISTS __PREFIX__live;"
+	live := view("live", "TABLE __PREFIX__state")
+	kept := "CREATE MATERIALIZED VIEW IF NOT EXISTS __PREFIX__live AS TABLE __PREFIX__state;"
+	const addW = "ALTER TABLE __PREFIX__state ADD w TEXT;"
+	withW := table("state", "k TEXT PRIMARY KEY, v BIGINT, w TEXT")
+	needsW := withW + view("live", "SELECT k, v, w FROM __PREFIX__state")
+	for _, l := range []leap{
+		{lessOld + live, wideV + live, []string{widenV, drop}},
+		{lessOld + live, wideV + live, []string{widenV, revoke}},
+		{lessOld + kept, withW + kept, []string{widenV, revoke, addW}},
+		{lessOld + live, needsW, []string{widenV, drop, revoke, addW}},
+	} {
+		db, latest := l.prepare(t)
+		db.exec("GRANT SELECT ON cf_map_live TO pg_monitor")
+		db.start(latest)
+		db.requireLikeFresh(latest)
+	}
+	db, latest := leap{lessOld + live, needsW, []string{widenV, revoke, addW}}.prepare(t)
+	assert.ErrorContains(t, db.refuse(latest), "the statement would miss cf_map_live")
+}
+
+func TestTriggerThatWasSetAsideFiresForTheNextStatement(t *testing.T) {
+	t.Parallel()
+	const update = "UPDATE __PREFIX__state SET v = 5;"
+	l := leap{lessOld + stamping("state"), wideV + stamping("state"), []string{widenV, update}}
+	db, latest := l.prepare(t)
+	db.exec("COMMENT ON TRIGGER stamp ON cf_map_state IS 'kept'")
+	db.start(latest)
+	assert.Equal(t, "-1", db.text("SELECT v FROM cf_map_state"))
+	assert.Equal(t, "kept", db.text("SELECT obj_description(oid) FROM pg_trigger WHERE tgrelid = 'cf_map_state'::regclass"))
+
+	l.migrations = []string{"DO $$ BEGIN " + widenV + update + " END $$;"}
+	db, latest = l.prepare(t)
+	assert.ErrorContains(t, db.refuse(latest), "the statement would miss stamp")
+}

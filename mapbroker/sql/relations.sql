@@ -91,12 +91,24 @@ BEGIN
     AND arguments IS NULL RETURNING * INTO predecessor;
   IF FOUND THEN
     heir := pawl_run_relation(schema_name, relation);
+    UPDATE pawl_run_template t SET aside = false WHERE kind <> 'trigger' AND pawl_run_relation(t.schema_name, name) = heir;
     CALL pawl_run_inherit('pg_class', heir, predecessor);
     IF pawl_run_marked('populated', predecessor.id::text)
         AND NOT (SELECT relispopulated FROM pg_catalog.pg_class WHERE oid = heir) THEN
       EXECUTE format('REFRESH MATERIALIZED VIEW %s', heir::regclass);
     END IF;
   END IF;
+END $$;
+
+CREATE PROCEDURE pawl_run_restore_trigger(wanted integer) LANGUAGE plpgsql AS $$
+DECLARE
+  entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
+BEGIN
+  IF entry.comment IS NOT NULL AND NOT entry.dropped THEN
+    EXECUTE format('COMMENT ON TRIGGER %I ON %s IS %L', entry.name,
+      pawl_run_relation(entry.schema_name, entry.trigger_table)::regclass, entry.comment);
+  END IF;
+  UPDATE pawl_run_template SET aside = false, comment = NULL WHERE place = wanted;
 END $$;
 
 -- What is dropped along with a view, besides its owner, grants and comment.
@@ -213,6 +225,8 @@ BEGIN
     END IF;
     IF entry.kind = 'view' THEN
       CALL pawl_run_restore(entry.schema_name, entry.name);
+    ELSE
+      CALL pawl_run_restore_trigger(wanted);
     END IF;
     target := pawl_run_relation(entry.schema_name, relation);
     definition := pawl_run_definition(target, entry.name, entry.trigger_table);

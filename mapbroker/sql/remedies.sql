@@ -117,26 +117,32 @@ END $$;
 -- successor, unless the template drops it too. One with anything else that would be lost is left where it is.
 CREATE PROCEDURE pawl_run_set_aside(wanted integer) LANGUAGE plpgsql AS $$
 DECLARE
-  aside pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
-  target oid := pawl_run_relation(aside.schema_name, coalesce(nullif(aside.trigger_table, ''), aside.name));
+  entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
+  target oid := pawl_run_relation(entry.schema_name, coalesce(nullif(entry.trigger_table, ''), entry.name));
   lost text;
 BEGIN
   IF target IS NULL THEN
     RETURN;
-  ELSIF aside.kind = 'trigger' THEN
-    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', aside.name, target::regclass);
+  ELSIF entry.kind = 'trigger' THEN
+    UPDATE pawl_run_template SET aside = true, comment = obj_description(g.oid, 'pg_trigger'),
+      was = pg_get_triggerdef(g.oid) || CASE WHEN tgenabled = 'O' THEN '' ELSE format('; ALTER TABLE %s %s TRIGGER %I',
+        target::regclass, CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END,
+        tgname) END
+      FROM pg_catalog.pg_trigger g WHERE place = wanted AND tgrelid = target AND tgname = entry.name;
+    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', entry.name, target::regclass);
     RETURN;
-  ELSIF NOT aside.dropped THEN
+  ELSIF NOT entry.dropped THEN
     SELECT string_agg(description, ', ') INTO lost FROM pawl_run_attachments(target) a
       WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_installed(description) WHERE id IS NOT NULL);
     IF lost IS NOT NULL THEN
       RAISE EXCEPTION '% must be made again, and would lose %', target::regclass, lost
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
     END IF;
+    UPDATE pawl_run_template SET aside = true WHERE place = wanted;
     INSERT INTO pawl_run_found SELECT relnamespace, relname, oid, NULL, relowner,
       coalesce(relacl, acldefault('r', relowner)), obj_description(oid, 'pg_class')
       FROM pg_catalog.pg_class WHERE oid = target;
     INSERT INTO pawl_run_marks SELECT 'populated', oid FROM pg_catalog.pg_class WHERE oid = target AND relispopulated;
   END IF;
-  CALL pawl_run_insist(wanted, '{}', format('DROP %s %s', aside.kind, target::regclass));
+  CALL pawl_run_insist(wanted, '{}', format('DROP %s %s', entry.kind, target::regclass));
 END $$;

@@ -30,6 +30,7 @@ BEGIN
   END LOOP;
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'trigger' AND serves && made LOOP
     CALL pawl_run_set_aside(part.place);
+    UPDATE pawl_run_template SET aside = false WHERE place = part.place;
   END LOOP;
   FOR filled IN SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (made::name[]) AND oid <> ALL (known) LOOP
     EXECUTE format('INSERT INTO pawl_run_marks SELECT $1, (tableoid, ctid)::text FROM %s ON CONFLICT DO NOTHING',
@@ -86,6 +87,57 @@ BEGIN
         USING ERRCODE = 'integrity_constraint_violation', HINT = 'Write ON CONFLICT ... DO UPDATE, or delete the '
           'table''s rows in a statement before this one. The template adds any missing seeds afterwards.';
     END IF;
+  END LOOP;
+END $$;
+
+-- Follows each statement of a migration, so that the next meets the views and triggers that it would have met in a
+-- release of its own. It is given the names that the statement drops, the tables whose rows it changes, and the kinds
+-- of which it grants or revokes ALL. What cannot be put back yet is tried again after the next.
+CREATE PROCEDURE pawl_run_put_back(removed name[], written name[], swept text[]) LANGUAGE plpgsql AS $$
+DECLARE
+  entry pawl_run_template;
+  attempt text;
+  missed text := (SELECT name FROM pawl_run_template t WHERE name <> ALL (removed) AND CASE kind
+    WHEN 'trigger' THEN aside AND trigger_table = ANY (written)
+    WHEN 'function' THEN 'function' = ANY (swept) AND NOT EXISTS (SELECT FROM pawl_run_overloads(schema_name, name))
+      AND name IN (SELECT name FROM pawl_run_found WHERE id NOT IN (SELECT oid FROM pg_catalog.pg_proc))
+    ELSE aside AND 'table' = ANY (swept) END LIMIT 1);
+BEGIN
+  IF missed IS NOT NULL THEN
+    RAISE EXCEPTION 'the statement would miss %, which has been set aside and cannot be put back yet', missed
+      USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Make this a statement of its own, before the change '
+        'that it was in the way of, or drop it in the migration first.';
+  END IF;
+  FOR entry IN SELECT * FROM pawl_run_template WHERE aside ORDER BY place LOOP
+    IF entry.name = ANY (removed) THEN
+      UPDATE pawl_run_template SET aside = false, comment = NULL WHERE place = entry.place;
+      DELETE FROM pawl_run_found WHERE name = entry.name AND arguments IS NULL;
+      CONTINUE;
+    END IF;
+    FOREACH attempt IN ARRAY array_remove(ARRAY[entry.was, entry.statement], NULL) LOOP
+      BEGIN
+        EXECUTE attempt;
+        IF entry.kind = 'trigger' THEN
+          CALL pawl_run_restore_trigger(entry.place);
+        END IF;
+        CALL pawl_run_mark('put back', entry.place::text);
+        EXIT;
+      EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR data_exception
+          OR object_not_in_prerequisite_state OR feature_not_supported THEN
+        NULL;
+      END;
+    END LOOP;
+  END LOOP;
+END $$;
+
+-- The template passes over a materialized view that exists, so one that was put back must go again.
+CREATE PROCEDURE pawl_run_end_migrations() LANGUAGE plpgsql AS $$
+DECLARE
+  stale integer;
+BEGIN
+  FOR stale IN SELECT place FROM pawl_run_template
+      WHERE kind = 'materialized view' AND pawl_run_marked('put back', place::text) ORDER BY place DESC LOOP
+    CALL pawl_run_set_aside(stale);
   END LOOP;
 END $$;
 
