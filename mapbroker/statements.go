@@ -249,25 +249,6 @@ func (r *run) templateStatements() (statements []sqltext.Statement) {
 	return statements
 }
 
-// columnChecks compare the tables that the template found with those that it gives.
-func (r *run) columnChecks() (statements []sqltext.Statement) {
-	reshaped := map[string][]string{}
-	for _, s := range r.template.statements {
-		for _, table := range s.served {
-			reshaped[table] = append(reshaped[table], s.reshaped...)
-		}
-	}
-	for _, s := range r.template.relations {
-		if table := s.object.name; s.object.kind == kindTable && r.runs(s) {
-			if columns := columnsIn(s.Statement); len(columns) > 0 {
-				statements = append(statements, s.onBehalf(r.call("expect_columns",
-					text(table.schema), text(table.name), textArray(columns), textArray(reshaped[table.name]))))
-			}
-		}
-	}
-	return statements
-}
-
 // runs leaves a newer variant only what restores functions, and what moves views and
 // triggers over to them.
 func (r *run) runs(s *statement) bool {

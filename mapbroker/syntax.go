@@ -104,18 +104,14 @@ func countInputs(c sqltext.Cursor) int {
 
 // signatureIn is the name and parameters in a DROP of one function.
 func signatureIn(drop sqltext.Statement) string {
-	var words []string
 	for c := range clauses(drop) {
 		c = c[2:]
-		c.Accept("if", "exists")
-		for _, token := range c {
-			words = append(words, token.Text)
+		if c.Accept("if", "exists"); c[len(c)-1].Is("restrict") {
+			c = c[:len(c)-1]
 		}
-		if c[len(c)-1].Is("restrict") {
-			words = words[:len(words)-1]
-		}
+		return spell(c)
 	}
-	return strings.Join(words, " ")
+	return ""
 }
 
 // bodyIn is what pg_proc.prosrc will hold, given what follows a function's name.
@@ -140,10 +136,15 @@ var verbs = []string{"create", "alter", "drop", "grant", "revoke", "comment", "i
 // clauses yields the tokens of each command in a statement that changes something:
 // the statement's own, or those in a DO block. Each is valid until the next.
 func clauses(statement sqltext.Statement) iter.Seq[sqltext.Cursor] {
+	return clausesAt(statement, bodyAndItsStrings)
+}
+
+// clausesAt reads a DO block's strings as SQL only down to a depth.
+func clausesAt(statement sqltext.Statement, depth int) iter.Seq[sqltext.Cursor] {
 	return func(yield func(sqltext.Cursor) bool) {
 		c := make(sqltext.Cursor, 0, 32)
 		isBlock := statement.HasPrefix(dialect, "do")
-		for token := range deepTokens(statement) {
+		for token := range tokensAt(statement, depth) {
 			if !token.Is(";") && len(c) < maxClause && (len(c) > 0 || slices.ContainsFunc(verbs, token.Is)) {
 				c = append(c, token)
 			}
@@ -161,52 +162,20 @@ func clauses(statement sqltext.Statement) iter.Seq[sqltext.Cursor] {
 	}
 }
 
-// columnsIn gives the names and types of the columns that a CREATE TABLE lists, without
-// their constraints, which would lock other tables.
-func columnsIn(create sqltext.Statement) (columns []string) {
-	for c := range clauses(create) {
-		whole := len(c) < maxClause && c.Accept("create")
-		if readObject(&c); !whole || !c.Accept("(") {
-			break
-		}
-		for _, item := range c.List() {
-			if len(item) < 2 || startsConstraint(item[0]) || item.At("exclude", "using") || item.At("exclude", "(") {
-				continue
-			}
-			words := []string{item[0].Text}
-			for _, token := range item[1:] {
-				if startsConstraint(token) || slices.ContainsFunc(columnOptions, token.Is) && len(words) > 1 {
-					break
-				}
-				words = append(words, token.Text)
-			}
-			columns = append(columns, strings.Join(words, " "))
-		}
-	}
-	return columns
-}
-
-var columnOptions = []string{"generated", "compression", "storage", "options", "including", "excluding"}
-
-func startsConstraint(token sqltext.Token) bool {
-	return slices.ContainsFunc([]string{
-		"constraint", "not", "null", "default", "check", "unique", "primary", "foreign", "references", "collate",
-	}, token.Is)
-}
-
 // bodyAndItsStrings is how deep SQL may lie within a DO block.
 const bodyAndItsStrings = 2
 
 // deepTokens yields a statement's tokens, and for a DO block also those of its
 // body and of the strings in that, which may be SQL. A semicolon closes each string.
 func deepTokens(statement sqltext.Statement) iter.Seq[sqltext.Token] {
-	return func(yield func(sqltext.Token) bool) {
-		depth := 0
-		if statement.HasPrefix(dialect, "do") {
-			depth = bodyAndItsStrings
-		}
-		descend(statement.SQL, depth, yield)
+	return tokensAt(statement, bodyAndItsStrings)
+}
+
+func tokensAt(statement sqltext.Statement, depth int) iter.Seq[sqltext.Token] {
+	if !statement.HasPrefix(dialect, "do") {
+		depth = 0
 	}
+	return func(yield func(sqltext.Token) bool) { descend(statement.SQL, depth, yield) }
 }
 
 func descend(text string, depth int, yield func(sqltext.Token) bool) bool {

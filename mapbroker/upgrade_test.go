@@ -325,3 +325,21 @@ func TestTriggerThatWasSetAsideFiresForTheNextStatement(t *testing.T) {
 	db, latest = l.prepare(t)
 	assert.ErrorContains(t, db.refuse(latest), "the statement would miss stamp")
 }
+
+func TestColumnInNoMigrationIsRefusedHoweverItIsGiven(t *testing.T) {
+	t.Parallel()
+	const create = "CREATE TABLE IF NOT EXISTS __PREFIX__t "
+	const missing = "added is integer in the template, and missing"
+	for _, c := range []struct{ template, old, changed, want string }{
+		{"DO $$ BEGIN " + create + "(k TEXT DEFAULT 'x'@); END $$;", "", ", added INTEGER", missing},
+		{"DO $$ BEGIN EXECUTE '" + create + "(k TEXT@)'; END $$;", "", ", added INTEGER", missing},
+		{create + "AS SELECT 1 >= -1 AS a@ WITH DATA;", "", ", 2 added", missing},
+		{"DO $$ BEGIN " + create + "(a) AS SELECT 'x'::text@; END $$;", "", ", 2 added", missing},
+		{create + "(k TEXT@);", "", ", added nosuch", `type "nosuch" does not exist`},
+		{"ALTER TABLE __PREFIX__state ADD IF NOT EXISTS n @ DEFAULT 1;", "INTEGER", "BIGINT", "n is bigint in the template"},
+	} {
+		with := func(text string) string { return keysOnly + strings.Replace(c.template, "@", text, 1) }
+		db, latest := leap{with(c.old), with(c.changed), nil}.prepare(t)
+		assert.ErrorContains(t, db.refuse(latest), c.want)
+	}
+}

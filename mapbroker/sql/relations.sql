@@ -16,32 +16,35 @@ END $$;
 
 -- CREATE TABLE does nothing to a table that exists, so the columns that it gives are built aside, and compared.
 -- A partitioned table needs no files. The excused columns are those that the template goes on to change.
-CREATE PROCEDURE pawl_run_expect_columns(schema_name text, relation text, columns text[], excused text[])
+CREATE PROCEDURE pawl_run_expect_columns(schema_name text, relation text, columns text[], query text, excused text[])
   LANGUAGE plpgsql AS $$
 DECLARE
   target oid := pawl_run_relation(schema_name, relation);
   differences text;
 BEGIN
   -- Most tables need no building: each column is a plain name and a plain type, and is there.
-  IF target IS NULL OR NOT EXISTS (
+  IF target IS NULL OR query = '' AND NOT EXISTS (
       SELECT FROM unnest(columns) given, regexp_match(lower(given), '^(\w+) ([a-z][][\w ]*)$') part
       WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = target AND attname = part[1]::name
         AND atttypmod = -1 AND atttypid = to_regtype(replace(part[2], 'serial', 'int')))) THEN
     RETURN;
   END IF;
   BEGIN
-    EXECUTE format('CREATE TABLE pawl_run_aside (pawl_key int, %s) PARTITION BY LIST (pawl_key)',
-      array_to_string(columns, ', '));
+    EXECUTE 'CREATE TABLE pawl_run_aside ' || CASE query
+      WHEN '' THEN format('(pawl_key int, %s) PARTITION BY LIST (pawl_key)', array_to_string(columns, ', '))
+      ELSE regexp_replace(query, 'with (no )?data$', '', 'i') || ' WITH NO DATA' END;
     SELECT string_agg(format('%I is %s in the template, and %s in the database', t.attname,
         format_type(t.atttypid, t.atttypmod), coalesce(format_type(d.atttypid, d.atttypmod), 'missing')), '; ')
       INTO differences FROM pg_catalog.pg_attribute t
       LEFT JOIN pg_catalog.pg_attribute d ON d.attrelid = target AND d.attname = t.attname
-      WHERE t.attrelid = pawl_run_relation('', 'pawl_run_aside') AND t.attnum > 1 AND t.attname <> ALL (excused)
-        AND (t.atttypid, t.atttypmod) IS DISTINCT FROM (d.atttypid, d.atttypmod);
+      WHERE t.attrelid = pawl_run_relation('', 'pawl_run_aside') AND t.attnum > 0
+        AND t.attname <> ALL (excused || '{pawl_key}') AND (t.atttypid, t.atttypmod) IS DISTINCT FROM (d.atttypid, d.atttypmod);
     RAISE SQLSTATE 'PW000';
-  EXCEPTION WHEN SQLSTATE 'PW000' OR undefined_table OR undefined_object THEN
-    -- The template may have dropped a type or a table after using it.
+  EXCEPTION WHEN SQLSTATE 'PW000' OR undefined_table OR undefined_column OR syntax_error THEN
+    -- The template may have dropped what a table was copied from, and a DO block may fill in its command as it runs.
     NULL;
+  WHEN undefined_object THEN
+    differences := SQLERRM;
   END;
   IF differences IS NOT NULL THEN
     RAISE EXCEPTION 'the columns of % are not the template''s: %', target::regclass, differences

@@ -1,0 +1,121 @@
+package mapbroker
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// shape is what one command says of a table's columns.
+type shape struct {
+	table name
+
+	// columns have a name and a type each, and no constraints, which would lock other tables.
+	columns []sqltext.Cursor
+
+	// query is what follows the name in a CREATE TABLE AS.
+	query string
+}
+
+// columnChecks compare the tables that the template found with those that it gives.
+// It goes by the first command to give a column, since IF NOT EXISTS skips the others.
+func (r *run) columnChecks() (statements []sqltext.Statement) {
+	reshaped, lastRemoved, given := map[string][]string{}, map[name]int{}, map[name][]string{}
+	for _, s := range r.template.statements {
+		for _, table := range s.served {
+			reshaped[table] = append(reshaped[table], s.reshaped...)
+		}
+		for _, o := range s.removed {
+			lastRemoved[o.name] = s.place
+		}
+	}
+	for _, s := range r.template.statements {
+		for _, shape := range shapesIn(s.Statement) {
+			table := shape.table
+			if !r.runs(s) || s.place < lastRemoved[table] {
+				continue
+			}
+			var columns []string
+			for _, column := range shape.columns {
+				name := stored(column[0].Name())
+				if column.At("like") || !slices.Contains(reshaped[table.name], name) && !slices.Contains(given[table], name) {
+					columns, given[table] = append(columns, spell(column)), append(given[table], name)
+				}
+			}
+			if len(columns) > 0 || shape.query != "" {
+				statements = append(statements, s.onBehalf(r.call("expect_columns", text(table.schema), text(table.name),
+					textArray(columns), text(shape.query), textArray(reshaped[table.name]))))
+			}
+		}
+	}
+	return statements
+}
+
+// shapesIn reads each CREATE TABLE in a statement, and its ADD COLUMN IF NOT EXISTS. A DO block is
+// read twice, since a string in it may be a column's default, or a command for EXECUTE.
+func shapesIn(s sqltext.Statement) (shapes []shape) {
+	isBlock := s.HasPrefix(dialect, "do")
+	for depth := 1; depth == 1 || isBlock && depth <= bodyAndItsStrings; depth++ {
+		for c := range clausesAt(s, depth) {
+			whole, verb := len(c) < maxClause, c.Identifier()
+			o := readObject(&c)
+			if !whole || o.kind != kindTable {
+				continue
+			}
+			found, rest := shape{table: o.name}, c
+			if rest.Accept("(") {
+				for _, item := range rest.List() {
+					rest = rest[min(len(item)+1, len(rest)):]
+				}
+			}
+			switch {
+			case verb == "create" && rest.Has("as") && depth == 1:
+				found.query = spell(c)
+			case verb == "create" && !rest.Has("as") && c.Accept("("):
+				for _, item := range c.List() {
+					found.add(item)
+				}
+			case verb == "alter":
+				for _, item := range c.List() {
+					if item.Accept("add", "column", "if", "not", "exists") || item.Accept("add", "if", "not", "exists") {
+						found.add(item)
+					}
+				}
+			}
+			shapes = append(shapes, found)
+		}
+	}
+	return shapes
+}
+
+func (s *shape) add(item sqltext.Cursor) {
+	if len(item) < 2 || startsConstraint(item[0]) || item.At("exclude", "using") || item.At("exclude", "(") {
+		return
+	}
+	end := 2
+	for end < len(item) && !startsConstraint(item[end]) && !slices.ContainsFunc(columnOptions, item[end].Is) {
+		end++
+	}
+	s.columns = append(s.columns, slices.Clone(item[:end]))
+}
+
+// spell writes tokens out, with a space wherever there was anything between them.
+func spell(c sqltext.Cursor) string {
+	var sql strings.Builder
+	for i, token := range c {
+		if i > 0 && token.Offset != c[i-1].Offset+len(c[i-1].Text) {
+			sql.WriteByte(' ')
+		}
+		sql.WriteString(token.Text)
+	}
+	return sql.String()
+}
+
+var columnOptions = []string{"generated", "compression", "storage", "options", "including", "excluding"}
+
+func startsConstraint(token sqltext.Token) bool {
+	return slices.ContainsFunc([]string{
+		"constraint", "not", "null", "default", "check", "unique", "primary", "foreign", "references", "collate",
+	}, token.Is)
+}
