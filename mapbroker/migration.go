@@ -90,7 +90,7 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 // checkNames refuses a migration that names an object under only some of the prefixes.
 // It returns the names that are not the template's, and so may be another install's.
 func (r *run) checkNames(m engine.Prepared) (strangers []string, err error) {
-	waived := waivedLines(m)
+	waived, quoted := waivedLines(m), map[string]bool{}
 	long, named, unwaived := maps.Clone(r.template.longNames), map[string]bool{}, map[string]sqltext.Statement{}
 	for s, err := range r.expand(m, r.variants...) {
 		if err := cmp.Or(err, r.checkPlaceholders(s), checkExpanded(s, long)); err != nil {
@@ -101,6 +101,9 @@ func (r *run) checkNames(m engine.Prepared) (strangers []string, err error) {
 			if _, seen := unwaived[word]; !seen && !slices.Contains(waived, s.Line) {
 				unwaived[word] = s
 			}
+		}
+		if !slices.Contains(waived, s.Line) {
+			maps.Copy(quoted, namesInStrings(s))
 		}
 	}
 
@@ -113,6 +116,11 @@ func (r *run) checkNames(m engine.Prepared) (strangers []string, err error) {
 		}
 		if !own[word] {
 			strangers = append(strangers, "_"+word) // so that the driver takes none for a keyword
+		}
+	}
+	for _, word := range slices.Sorted(maps.Keys(quoted)) {
+		if !own[word] {
+			strangers = append(strangers, "?"+word)
 		}
 	}
 	return strangers, nil

@@ -3,6 +3,7 @@ package mapbroker
 import (
 	"fmt"
 	"iter"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -86,6 +87,24 @@ func namesIn(template string) map[string]bool {
 		}
 		return true
 	})
+	return names
+}
+
+// namesInStrings returns what may be names in a statement's strings: in a function's body, in a
+// function's first argument, before a cast, or anywhere in a SELECT or CALL. Other strings are data.
+func namesInStrings(s sqltext.Statement) map[string]bool {
+	names := map[string]bool{}
+	calls := s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "call")
+	var earlier, last sqltext.Token
+	for token := range tokensAt(s, 0) {
+		isArgument := last.Is("(") && earlier.IsName() && !earlier.Is("values") && !earlier.Is("in")
+		if token.Kind == sqltext.String && (calls || isArgument || last.Is("as") || last.Is("regclass")) {
+			maps.Copy(names, namesIn(token.Value()))
+		} else if last.Kind == sqltext.String && (strings.HasPrefix(token.Text, ":") || token.Is("as")) {
+			maps.Copy(names, namesIn(last.Value()))
+		}
+		earlier, last = last, token
+	}
 	return names
 }
 

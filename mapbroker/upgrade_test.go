@@ -343,3 +343,21 @@ func TestColumnInNoMigrationIsRefusedHoweverItIsGiven(t *testing.T) {
 		assert.ErrorContains(t, db.refuse(latest), c.want)
 	}
 }
+
+func TestAnotherInstallThatIsNamedInAStringIsRefused(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	r := release{keysOnly}
+	db.start(r)
+	db.exec("CREATE TABLE z_schema_version (); CREATE SEQUENCE z_s; CREATE TABLE z_items (id INTEGER)")
+	for _, migration := range []string{
+		"SELECT setval('z_s', 99);",
+		both("ALTER TABLE __PREFIX__state ALTER k SET DEFAULT nextval('public.z_s');"),
+		both("UPDATE __PREFIX__state SET k = 'z_s'::regclass;"),
+		"CREATE FUNCTION pg_temp.f() RETURNS void LANGUAGE sql AS 'UPDATE z_items SET id = 99';",
+	} {
+		assert.ErrorContains(t, db.refuse(r.then(migration)), "z_ is the prefix of another install")
+	}
+	db.start(r.then(both("INSERT INTO __PREFIX__state VALUES ('z_s'), (lower('z_word'));") +
+		"\n-- pawl:allow both-prefixes it is shared\nSELECT setval('z_s', 99);"))
+}

@@ -151,7 +151,7 @@ BEGIN
 END $$;
 
 -- The other installs are those with a version table here, and the given ones. The longest prefix owns a name.
--- Each name comes with an underscore before it.
+-- Each name comes with an underscore before it, or a question mark if it is from a string, and so must exist to count.
 CREATE PROCEDURE pawl_run_expect_own_names(version_table text, own text[], others text[], names text[])
   LANGUAGE plpgsql AS $$
 DECLARE
@@ -163,7 +163,8 @@ BEGIN
       SELECT prefix FROM unnest(own || others) prefix
       WHERE prefix <> '' AND (starts_with(name, prefix) OR strpos(name, '_' || prefix) > 0
         AND to_regclass(quote_ident(name)) IS NOT NULL) ORDER BY length(prefix) DESC LIMIT 1) owner
-    WHERE prefix <> ALL (own) LIMIT 1;
+    WHERE prefix <> ALL (own) AND (left(marked, 1) = '_' OR to_regclass(quote_ident(name)) IS NOT NULL
+      OR to_regtype(quote_ident(name)) IS NOT NULL OR EXISTS (SELECT FROM pawl_run_overloads('', name))) LIMIT 1;
   IF FOUND THEN
     RAISE EXCEPTION 'the migration names %, and % is the prefix of another install', stray.name, stray.prefix
       USING ERRCODE = 'invalid_name', HINT = 'Write __PREFIX__, and use WithTemplatedMigrations '
