@@ -21,7 +21,8 @@ CREATE UNLOGGED TABLE pawl_run_a0f8f1a6_found (
   PRIMARY KEY (namespace, name, id));
 CREATE UNLOGGED TABLE pawl_run_a0f8f1a6_template (
   place integer PRIMARY KEY, kind text, schema_name text, name name, trigger_table name,
-  newer boolean, dropped boolean, makes text[], serves text[], statement text);
+  newer boolean, dropped boolean, makes text[], serves text[], statement text,
+  aside boolean DEFAULT false, was text, comment text);
 CREATE FUNCTION pawl_run_a0f8f1a6_namespace(schema_name text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = coalesce(nullif(schema_name, '')::name, current_schema()));
@@ -140,32 +141,35 @@ BEGIN
     EXECUTE format('REINDEX INDEX %s', existing::regclass);
   END IF;
 END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_expect_columns(schema_name text, relation text, columns text[], excused text[])
+CREATE PROCEDURE pawl_run_a0f8f1a6_expect_columns(schema_name text, relation text, columns text[], query text, excused text[])
   LANGUAGE plpgsql AS $$
 DECLARE
   target oid := pawl_run_a0f8f1a6_relation(schema_name, relation);
   differences text;
 BEGIN
   -- Most tables need no building: each column is a plain name and a plain type, and is there.
-  IF target IS NULL OR NOT EXISTS (
+  IF target IS NULL OR query = '' AND NOT EXISTS (
       SELECT FROM unnest(columns) given, regexp_match(lower(given), '^(\w+) ([a-z][][\w ]*)$') part
       WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = target AND attname = part[1]::name
         AND atttypmod = -1 AND atttypid = to_regtype(replace(part[2], 'serial', 'int')))) THEN
     RETURN;
   END IF;
   BEGIN
-    EXECUTE format('CREATE TABLE pawl_run_a0f8f1a6_aside (pawl_key int, %s) PARTITION BY LIST (pawl_key)',
-      array_to_string(columns, ', '));
+    EXECUTE 'CREATE TABLE pawl_run_a0f8f1a6_aside ' || CASE query
+      WHEN '' THEN format('(pawl_key int, %s) PARTITION BY LIST (pawl_key)', array_to_string(columns, ', '))
+      ELSE regexp_replace(query, 'with (no )?data$', '', 'i') || ' WITH NO DATA' END;
     SELECT string_agg(format('%I is %s in the template, and %s in the database', t.attname,
         format_type(t.atttypid, t.atttypmod), coalesce(format_type(d.atttypid, d.atttypmod), 'missing')), '; ')
       INTO differences FROM pg_catalog.pg_attribute t
       LEFT JOIN pg_catalog.pg_attribute d ON d.attrelid = target AND d.attname = t.attname
-      WHERE t.attrelid = pawl_run_a0f8f1a6_relation('', 'pawl_run_a0f8f1a6_aside') AND t.attnum > 1 AND t.attname <> ALL (excused)
-        AND (t.atttypid, t.atttypmod) IS DISTINCT FROM (d.atttypid, d.atttypmod);
+      WHERE t.attrelid = pawl_run_a0f8f1a6_relation('', 'pawl_run_a0f8f1a6_aside') AND t.attnum > 0
+        AND t.attname <> ALL (excused || '{pawl_key}') AND (t.atttypid, t.atttypmod) IS DISTINCT FROM (d.atttypid, d.atttypmod);
     RAISE SQLSTATE 'PW000';
-  EXCEPTION WHEN SQLSTATE 'PW000' OR undefined_table OR undefined_object THEN
-    -- The template may have dropped a type or a table after using it.
+  EXCEPTION WHEN SQLSTATE 'PW000' OR undefined_table OR undefined_column OR syntax_error THEN
+    -- The template may have dropped what a table was copied from, and a DO block may fill in its command as it runs.
     NULL;
+  WHEN undefined_object THEN
+    differences := SQLERRM;
   END;
   IF differences IS NOT NULL THEN
     RAISE EXCEPTION 'the columns of % are not the template''s: %', target::regclass, differences
@@ -210,12 +214,23 @@ BEGIN
     AND arguments IS NULL RETURNING * INTO predecessor;
   IF FOUND THEN
     heir := pawl_run_a0f8f1a6_relation(schema_name, relation);
+    UPDATE pawl_run_a0f8f1a6_template t SET aside = false WHERE kind <> 'trigger' AND pawl_run_a0f8f1a6_relation(t.schema_name, name) = heir;
     CALL pawl_run_a0f8f1a6_inherit('pg_class', heir, predecessor);
     IF pawl_run_a0f8f1a6_marked('populated', predecessor.id::text)
         AND NOT (SELECT relispopulated FROM pg_catalog.pg_class WHERE oid = heir) THEN
       EXECUTE format('REFRESH MATERIALIZED VIEW %s', heir::regclass);
     END IF;
   END IF;
+END $$;
+CREATE PROCEDURE pawl_run_a0f8f1a6_restore_trigger(wanted integer) LANGUAGE plpgsql AS $$
+DECLARE
+  entry pawl_run_a0f8f1a6_template := (SELECT t FROM pawl_run_a0f8f1a6_template t WHERE place = wanted);
+BEGIN
+  IF entry.comment IS NOT NULL AND NOT entry.dropped THEN
+    EXECUTE format('COMMENT ON TRIGGER %I ON %s IS %L', entry.name,
+      pawl_run_a0f8f1a6_relation(entry.schema_name, entry.trigger_table)::regclass, entry.comment);
+  END IF;
+  UPDATE pawl_run_a0f8f1a6_template SET aside = false, comment = NULL WHERE place = wanted;
 END $$;
 CREATE FUNCTION pawl_run_a0f8f1a6_attachments(view oid) RETURNS TABLE (catalog oid, id oid, description text) LANGUAGE sql AS $$
   SELECT classid, objid, pg_describe_object(classid, objid, 0) FROM pg_catalog.pg_depend
@@ -316,6 +331,8 @@ BEGIN
     END IF;
     IF entry.kind = 'view' THEN
       CALL pawl_run_a0f8f1a6_restore(entry.schema_name, entry.name);
+    ELSE
+      CALL pawl_run_a0f8f1a6_restore_trigger(wanted);
     END IF;
     target := pawl_run_a0f8f1a6_relation(entry.schema_name, relation);
     definition := pawl_run_a0f8f1a6_definition(target, entry.name, entry.trigger_table);
@@ -661,28 +678,34 @@ BEGIN
 END $$;
 CREATE PROCEDURE pawl_run_a0f8f1a6_set_aside(wanted integer) LANGUAGE plpgsql AS $$
 DECLARE
-  aside pawl_run_a0f8f1a6_template := (SELECT t FROM pawl_run_a0f8f1a6_template t WHERE place = wanted);
-  target oid := pawl_run_a0f8f1a6_relation(aside.schema_name, coalesce(nullif(aside.trigger_table, ''), aside.name));
+  entry pawl_run_a0f8f1a6_template := (SELECT t FROM pawl_run_a0f8f1a6_template t WHERE place = wanted);
+  target oid := pawl_run_a0f8f1a6_relation(entry.schema_name, coalesce(nullif(entry.trigger_table, ''), entry.name));
   lost text;
 BEGIN
   IF target IS NULL THEN
     RETURN;
-  ELSIF aside.kind = 'trigger' THEN
-    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', aside.name, target::regclass);
+  ELSIF entry.kind = 'trigger' THEN
+    UPDATE pawl_run_a0f8f1a6_template SET aside = true, comment = obj_description(g.oid, 'pg_trigger'),
+      was = pg_get_triggerdef(g.oid) || CASE WHEN tgenabled = 'O' THEN '' ELSE format('; ALTER TABLE %s %s TRIGGER %I',
+        target::regclass, CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END,
+        tgname) END
+      FROM pg_catalog.pg_trigger g WHERE place = wanted AND tgrelid = target AND tgname = entry.name;
+    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', entry.name, target::regclass);
     RETURN;
-  ELSIF NOT aside.dropped THEN
+  ELSIF NOT entry.dropped THEN
     SELECT string_agg(description, ', ') INTO lost FROM pawl_run_a0f8f1a6_attachments(target) a
       WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_a0f8f1a6_installed(description) WHERE id IS NOT NULL);
     IF lost IS NOT NULL THEN
       RAISE EXCEPTION '% must be made again, and would lose %', target::regclass, lost
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
     END IF;
+    UPDATE pawl_run_a0f8f1a6_template SET aside = true WHERE place = wanted;
     INSERT INTO pawl_run_a0f8f1a6_found SELECT relnamespace, relname, oid, NULL, relowner,
       coalesce(relacl, acldefault('r', relowner)), obj_description(oid, 'pg_class')
       FROM pg_catalog.pg_class WHERE oid = target;
     INSERT INTO pawl_run_a0f8f1a6_marks SELECT 'populated', oid FROM pg_catalog.pg_class WHERE oid = target AND relispopulated;
   END IF;
-  CALL pawl_run_a0f8f1a6_insist(wanted, '{}', format('DROP %s %s', aside.kind, target::regclass));
+  CALL pawl_run_a0f8f1a6_insist(wanted, '{}', format('DROP %s %s', entry.kind, target::regclass));
 END $$;
 INSERT INTO pawl_run_a0f8f1a6_template VALUES
   (5, 'function', '', 'cf_map_publish', '', false, false, NULL, NULL, NULL),
@@ -841,12 +864,12 @@ RETURNS TABLE (data BYTEA, revision BIGINT) LANGUAGE sql STABLE AS $$
     SELECT data, revision FROM cf_binary_map_state WHERE channel = p_channel AND key = p_key
 $$$pawl$);
 DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_state', '{"channel TEXT","key TEXT","data JSONB","revision BIGINT","published_by TEXT","author TEXT"}', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_history', '{"published_at TIMESTAMPTZ","channel TEXT","key TEXT","revision BIGINT"}', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_shard_lock', '{"shard_id INTEGER"}', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_state', '{"channel TEXT","key TEXT","data BYTEA","revision BIGINT","published_by TEXT","author TEXT"}', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_history', '{"published_at TIMESTAMPTZ","channel TEXT","key TEXT","revision BIGINT"}', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_shard_lock', '{"shard_id INTEGER"}', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_state', '{"channel TEXT","key TEXT","data JSONB","revision BIGINT","published_by TEXT","author TEXT"}', '', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_history', '{"published_at TIMESTAMPTZ","channel TEXT","key TEXT","revision BIGINT"}', '', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_shard_lock', '{"shard_id INTEGER"}', '', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_state', '{"channel TEXT","key TEXT","data BYTEA","revision BIGINT","published_by TEXT","author TEXT"}', '', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_history', '{"published_at TIMESTAMPTZ","channel TEXT","key TEXT","revision BIGINT"}', '', '{}');
+CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_shard_lock', '{"shard_id INTEGER"}', '', '{}');
 DO $pawl$
 DECLARE
   populated bigint;
