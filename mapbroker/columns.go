@@ -27,7 +27,9 @@ func (r *run) columnChecks() (statements []sqltext.Statement) {
 			reshaped[table] = append(reshaped[table], s.reshaped...)
 		}
 		for _, o := range s.removed {
-			lastRemoved[o.name] = s.place
+			if o.kind == kindTable {
+				lastRemoved[o.name] = s.place
+			}
 		}
 	}
 	for _, s := range r.template.statements {
@@ -55,7 +57,7 @@ func (r *run) columnChecks() (statements []sqltext.Statement) {
 // shapesIn reads each CREATE TABLE in a statement, and its ADD COLUMN IF NOT EXISTS. A DO block is
 // read twice, since a string in it may be a column's default, or a command for EXECUTE.
 func shapesIn(s sqltext.Statement) (shapes []shape) {
-	isBlock := s.HasPrefix(dialect, "do")
+	isBlock, creations := s.HasPrefix(dialect, "do"), map[name]int{}
 	for depth := 1; depth == 1 || isBlock && depth <= bodyAndItsStrings; depth++ {
 		for c := range clausesAt(s, depth) {
 			whole, verb := len(c) < maxClause, c.Identifier()
@@ -69,24 +71,29 @@ func shapesIn(s sqltext.Statement) (shapes []shape) {
 					rest = rest[min(len(item)+1, len(rest)):]
 				}
 			}
+			hasQuery := rest.Has("as") && !rest.At("partition")
 			switch {
-			case verb == "create" && rest.Has("as") && depth == 1:
+			case verb == "create" && hasQuery && depth == 1:
 				found.query = spell(c)
-			case verb == "create" && !rest.Has("as") && c.Accept("("):
+			case verb == "create" && !hasQuery && c.Accept("("):
 				for _, item := range c.List() {
 					found.add(item)
 				}
-			case verb == "alter":
+			case verb == "alter" && !isBlock:
 				for _, item := range c.List() {
 					if item.Accept("add", "column", "if", "not", "exists") || item.Accept("add", "if", "not", "exists") {
 						found.add(item)
 					}
 				}
 			}
+			if verb == "create" && depth == bodyAndItsStrings {
+				creations[o.name]++
+			}
 			shapes = append(shapes, found)
 		}
 	}
-	return shapes
+	// Only the block knows which of its branches has made a table.
+	return slices.DeleteFunc(shapes, func(s shape) bool { return creations[s.table] > 1 })
 }
 
 func (s *shape) add(item sqltext.Cursor) {

@@ -361,3 +361,9 @@ func TestAnotherInstallThatIsNamedInAStringIsRefused(t *testing.T) {
 	db.start(r.then(both("INSERT INTO __PREFIX__state VALUES ('z_s'), (lower('z_word'));") +
 		"\n-- pawl:allow both-prefixes it is shared\nSELECT setval('z_s', 99);"))
 }
+
+func TestBranchThatIsNotTakenGivesNoColumns(t *testing.T) {
+	t.Parallel()
+	newDatabase(t).start(release{keysOnly + "DO $$ BEGIN IF false THEN " + table("t", "a TEXT") +
+		"ALTER TABLE __PREFIX__state ADD IF NOT EXISTS v nosuch; ELSE " + table("t", "b TEXT") + "END IF; END $$;"})
+}
