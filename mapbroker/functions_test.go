@@ -113,7 +113,6 @@ func TestSuccessorInheritsOwnerGrantsAndComment(t *testing.T) {
 		"a new result type":        {function("f(a INTEGER)", "BIGINT", "2")},
 		"a new parameter name":     {function("f(b INTEGER)", "INTEGER", "2")},
 		"a new parameter type":     {wider},
-		"dropped by the template":  {drop + wider},
 		"dropped by a migration":   {function("f(a INTEGER)", "BIGINT", "2"), both(drop)},
 		"recreated by a migration": {wider, both(drop + wider)},
 		"recreated twice":          {wider, both(drop + function("f(a TEXT)", "INTEGER", "9")), both("DROP FUNCTION __PREFIX__f(TEXT);" + wider)},

@@ -194,11 +194,12 @@ func (s *statement) chooseAction(c sqltext.Cursor) {
 
 // noteChanges reads which objects one command is about.
 func (s *statement) noteChanges(c sqltext.Cursor) {
-	serve := func(table string) {
-		if table != "" && !slices.Contains(s.served, table) {
-			s.served = append(s.served, table)
+	note := func(tables *[]string, table string) {
+		if table != "" && !slices.Contains(*tables, table) {
+			*tables = append(*tables, table)
 		}
 	}
+	serve := func(table string) { note(&s.served, table) }
 	switch {
 	case c.Accept("create"):
 		made := readObject(&c)
@@ -220,7 +221,7 @@ func (s *statement) noteChanges(c sqltext.Cursor) {
 	case c.Accept("insert", "into"), c.Accept("merge", "into"), c.Accept("update"):
 		table := readName(&c).name
 		serve(table)
-		s.written = append(s.written, table)
+		note(&s.written, table)
 	case c.AcceptAny("grant", "revoke") && c.SkipPast("on") && c.Accept("all"):
 		if c.At("tables") {
 			s.swept = append(s.swept, "table")
@@ -228,7 +229,7 @@ func (s *statement) noteChanges(c sqltext.Cursor) {
 			s.swept = append(s.swept, "function")
 		}
 	case c.Accept("delete", "from"):
-		s.written = append(s.written, readName(&c).name)
+		note(&s.written, readName(&c).name)
 	}
 }
 
