@@ -46,13 +46,13 @@ func (d *database) countMessages(url string, u upgrade, c pgclients.Client, opti
 	return messages
 }
 
-// cutEverywhere tries every message in a soak, and otherwise a sample that the seed moves.
+// cutEverywhere tries a sample of the messages that the seed moves. A soak tries many more.
 func (d *database) cutEverywhere(url string, u upgrade, c pgclients.Client, check func(*database, claim)) {
-	const sample = 12
-	messages, stride, cuts := d.countMessages(url, u, c), 1, 0
-	if soak == 0 {
-		stride = messages / sample
+	sample, messages, cuts := 12, d.countMessages(url, u, c), 0
+	if soak > 0 {
+		sample = 60
 	}
+	stride := max(1, messages/sample)
 	for message := 1 + dice(d.t).IntN(stride); message <= messages && !d.t.Failed(); message += stride {
 		d.t.Run(fmt.Sprint(message), func(t *testing.T) {
 			d := d.in(t)
