@@ -65,8 +65,8 @@ func (a *application) reimpose(file string, reset bool) {
 func (a *application) pauseFile(file string) {
 	state := a.writer.file
 	a.call(file, setting{name: markSetting, value: a.markSQL()}.set(local))
-	if state.dirty && a.conn.session.code.has(prepares) {
-		a.call(file, notePrepared)
+	if state.dirty && a.conn.session.code.has(prepares|takesLocks) {
+		a.call(file, noteLasting)
 	}
 	if state.dirty {
 		a.own(file, a.conn.asCaller()...)

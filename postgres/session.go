@@ -235,11 +235,28 @@ WHERE CASE WHEN key LIKE '%.%' THEN current_setting(key, true) = ''
   ELSE key IN (SELECT name FROM pg_settings WHERE source <> 'session') END`
 }
 
-// A prepared statement outlives a rollback, so a part that is tried again would
-// find its own. notePrepared lists those that were there at a commit, and
+// Prepared statements and advisory locks outlive a rollback, so a part that is tried
+// again would find its own. noteLasting lists those that were there at a commit, and
 // dropUnnoted removes the others.
-const notePrepared = "set_config('pawl.prepared', ARRAY(SELECT name FROM pg_prepared_statements WHERE from_sql)::text, false)"
+const (
+	lastingSQL  = `SELECT format('DEALLOCATE %I', name) FROM pg_prepared_statements WHERE from_sql UNION ` + locksSQL
+	noteLasting = "set_config('pawl.lasting', to_jsonb(ARRAY(" + lastingSQL + "))::text, false)"
+)
 
-var dropUnnoted = block(`DECLARE added text; BEGIN FOR added IN SELECT name FROM pg_prepared_statements
-  WHERE from_sql AND name <> ALL (coalesce(nullif(current_setting('pawl.prepared', true), ''), '{}')::text[])
-  LOOP EXECUTE format('DEALLOCATE %I', added); END LOOP; END;`)
+func (s *session) dropUnnoted() string {
+	return block(`
+DECLARE
+  baseline jsonb := ` + s.baselineLiteral() + `; added text; released boolean;
+  noted jsonb := coalesce(nullif(current_setting('pawl.lasting', true), ''), '[]');
+BEGIN
+  FOREACH added IN ARRAY ARRAY(` + lastingSQL + `) LOOP
+    CONTINUE WHEN noted ? added OR baseline->'objects' ? added OR baseline->'locks' ? added;
+    IF added LIKE 'DEALLOCATE %' THEN EXECUTE added; CONTINUE; END IF;
+    LOOP -- A lock can have been taken more than once.
+      EXECUTE 'SELECT pg_advisory_unlock' || added INTO released;
+      EXIT WHEN NOT released OR added NOT IN (` + locksSQL + `);
+    END LOOP;
+  END LOOP;
+END;
+`)
+}

@@ -74,8 +74,8 @@ func (c *conn) rollBack(ctx context.Context) error {
 	case !c.file.open:
 		// Prepared statements and advisory locks outlive a rollback.
 		statements = append(statements, c.session.endFile(true))
-	case c.session.code.has(prepares):
-		statements = append(statements, dropUnnoted)
+	case c.session.code.has(prepares | takesLocks):
+		statements = append(statements, c.session.dropUnnoted())
 	}
 	if c.unflushed {
 		// What is reported as committed must be on disk. Only a commit that wrote

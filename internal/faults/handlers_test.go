@@ -174,3 +174,20 @@ func TestWorkThatCommittedElsewhereIsNotRepeated(t *testing.T) {
 		require.Equal(t, 2, d.number("TABLE prices"))
 	})
 }
+
+func TestAPartThatIsTriedAgainKeepsNothingOfItsFirstAttempt(t *testing.T) {
+	t.Parallel()
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		d, p := newDatabase(t), stepwisePolicy
+		d.install(p)
+		reader := d.begin("TABLE orders")
+		r := p.start(t, c.Open(t, d.url), []string{`BEGIN; SELECT pg_advisory_lock(1); PREPARE early AS SELECT 1; COMMIT;
+			BEGIN; SELECT pg_advisory_lock(2); PREPARE late AS SELECT 2;` + addColumn + `COMMIT;
+			EXECUTE early; SELECT pg_advisory_unlock(2);
+			CREATE TABLE held AS SELECT array_agg(objid) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0;`})
+		awaitEvent[engine.Retrying](r, 1)
+		reader.commit()
+		r.succeeds()
+		require.Equal(t, "{1}", d.text("TABLE held"))
+	})
+}

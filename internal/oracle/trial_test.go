@@ -145,6 +145,9 @@ func (tr *trial) refusalIn(err error, before account, pending []file) string {
 		return ""
 	case errors.Is(err, stepwise.ErrInterrupted) && before.done != before.atMost:
 		return unknownOutcome
+	case strings.Contains(err.Error(), "finished just as pawl interrupted it"):
+		// On MySQL a handler may have caught the interrupt, so pawl stops and asks.
+		return unknownOutcome
 	case errors.Is(err, driver.ErrSessionLost) && before.unfinished:
 		return lostSession
 	case strings.Contains(err.Error(), "ROW_COUNT would") && before.unfinished &&
