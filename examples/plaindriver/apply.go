@@ -32,7 +32,9 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 }
 
 func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attempt driver.Attempt) error {
-	tx, err := c.sql.BeginTx(ctx, nil)
+	// Were ctx to end the transaction, database/sql would close the connection in the
+	// background, and a call that met it halfway would panic. Each statement still has ctx.
+	tx, err := c.sql.BeginTx(context.WithoutCancel(ctx), nil)
 	if err != nil {
 		return err
 	}
