@@ -130,7 +130,7 @@ func (k *catalog) follow(text string, withStrings bool) (texts []string, databas
 			if code := k.code[name]; code != nil && !slices.Contains(seen, name) {
 				texts, seen = append(texts, code...), append(seen, name)
 			}
-			prepares = prepares || sqlledger.IsAny(token, "prepare", "execute")
+			prepares = prepares || token.IsAny("prepare", "execute")
 		}
 	}
 	return texts, "", prepares

@@ -47,7 +47,7 @@ func checkPart(step driver.Step, cause error) error {
 				"read it into a variable straight after the statement that it reports on, before any COMMIT")
 		}
 		follows = follows || !evaluatesNothing(statement)
-		followsQuery = followsQuery || startsWithAny(firstWords(statement), "select", "with", "(")
+		followsQuery = followsQuery || firstWords(statement).AtAny("select", "with", "(")
 		return nil
 	})
 }
@@ -76,7 +76,7 @@ func sessionWord(statement sqltext.Statement) string {
 			return nameOf(tokens[1])
 		case tokens.At("@@", "session", ".", "warning_count"), tokens.At("get", "current", "diagnostics"):
 			return "diagnostics"
-		case isString(tokens[0]) && startsWithAny(head, "prepare", "execute"):
+		case isString(tokens[0]) && head.AtAny("prepare", "execute"):
 			if word := sessionWord(sqltext.Statement{SQL: tokens[0].Value()}); word != "" {
 				return word
 			}

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -24,7 +23,7 @@ func (classifier) Classify(statement sqltext.Statement) driver.Class {
 	case worksOnRows(head), isTemporary(head):
 		return driver.Class{Kind: sqltext.Ordinary, Joins: true, Follows: sessionWord(statement) != ""}
 	}
-	runsUnseen := startsWithAny(head, "call", "execute", "begin", "if", "case", "loop", "repeat", "while", "for")
+	runsUnseen := head.AtAny("call", "execute", "begin", "if", "case", "loop", "repeat", "while", "for")
 	return driver.Class{Kind: sqltext.NonTransactional, MayCommit: runsUnseen, Repeatable: isRepeatable(head)}
 }
 
@@ -68,10 +67,8 @@ func codeTokens(text string) iter.Seq[sqltext.Token] {
 	}
 }
 
-func startsWithAny(head sqltext.Cursor, words ...string) bool { return head.AcceptAny(words...) }
-
 func isSavepoint(head sqltext.Cursor) bool {
-	return startsWithAny(head, "savepoint", "release") || head.At("rollback", "to") || head.At("rollback", "work", "to")
+	return head.AtAny("savepoint", "release") || head.At("rollback", "to") || head.At("rollback", "work", "to")
 }
 
 // isSetting leaves out the kinds of SET whose effect outlasts the session.
@@ -80,11 +77,11 @@ func isSetting(head sqltext.Cursor) bool {
 		head.Accept("@@")
 		return !head.AcceptAny("password", "global", "persist", "persist_only") && !head.At("default", "role")
 	}
-	return startsWithAny(head, "use", "prepare", "deallocate") || head.At("drop", "prepare")
+	return head.AtAny("use", "prepare", "deallocate") || head.At("drop", "prepare")
 }
 
 func worksOnRows(head sqltext.Cursor) bool {
-	return startsWithAny(head, "insert", "update", "delete", "replace", "select", "with", "do", "(", "show", "get")
+	return head.AtAny("insert", "update", "delete", "replace", "select", "with", "do", "(", "show", "get")
 }
 
 func isTemporary(head sqltext.Cursor) bool {
@@ -94,19 +91,19 @@ func isTemporary(head sqltext.Cursor) bool {
 // isRepeatable leaves out what would lose something if it were replaced, such as
 // a table's new rows, and events, which would fire again.
 func isRepeatable(head sqltext.Cursor) bool {
-	if startsWithAny(head, "analyze", "optimize", "check") {
+	if head.AtAny("analyze", "optimize", "check") {
 		// MariaDB's ANALYZE UPDATE runs the update.
 		return slices.ContainsFunc(head[:min(3, len(head))], func(t sqltext.Token) bool { return t.Is("table") })
 	}
-	if startsWithAny(head, "lock", "unlock") {
+	if head.AtAny("lock", "unlock") {
 		return true
 	}
 	if head.Accept("create", "or", "replace") {
 		objects := []string{"view", "function", "procedure", "trigger", "index"}
 		others := []string{"table", "database", "schema", "sequence", "event", "user", "role", "server", "package"}
 		for _, token := range head {
-			if sqlledger.IsAny(token, others...) || sqlledger.IsAny(token, objects...) {
-				return sqlledger.IsAny(token, objects...)
+			if token.IsAny(others...) || token.IsAny(objects...) {
+				return token.IsAny(objects...)
 			}
 		}
 		return false

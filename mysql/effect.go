@@ -3,7 +3,6 @@ package mysql
 import (
 	"strings"
 
-	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -45,11 +44,11 @@ func effectOf(statement sqltext.Statement) effect {
 		return changesRows
 	case head.At("execute"):
 		return runsPrepared
-	case startsWithAny(head, "analyze", "optimize", "check") && isRepeatable(head):
+	case head.AtAny("analyze", "optimize", "check") && isRepeatable(head):
 		return maintainsTable
 	case createsTable(head) && hasWord(statement.SQL, "select"):
 		return fillsTable
-	case startsWithAny(head, schemaWords...), startsWithAny(head, "grant", "revoke", "lock", "unlock", "flush", "set"):
+	case head.AtAny(schemaWords...), head.AtAny("grant", "revoke", "lock", "unlock", "flush", "set"):
 		return changesSchema
 	}
 	return runsMany
@@ -74,7 +73,7 @@ func locksTables(statement sqltext.Statement) bool {
 
 func hasWord(text string, words ...string) bool {
 	for token := range codeTokens(text) {
-		if sqlledger.IsAny(token, words...) {
+		if token.IsAny(words...) {
 			return true
 		}
 	}
@@ -100,8 +99,8 @@ func evaluatesNothing(statement sqltext.Statement) bool {
 	}
 	var previous sqltext.Token
 	for token := range codeTokens(statement.SQL) {
-		calls := token.Is("(") && previous.IsName() && !sqlledger.IsAny(previous, pureWords...)
-		changes := !previous.Is("@") && sqlledger.IsAny(token, changingWords...)
+		calls := token.Is("(") && previous.IsName() && !previous.IsAny(pureWords...)
+		changes := !previous.Is("@") && token.IsAny(changingWords...)
 		if calls || changes || previous.Is("@@") && token.Is("timestamp") {
 			return false
 		}

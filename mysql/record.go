@@ -243,7 +243,7 @@ func (r *unitRun) lockTables(ctx context.Context, statement sqltext.Statement) e
 // withVersionTables adds those that exist to a LOCK TABLES, for a script or a
 // pool of one, which have no other way to record progress.
 func withVersionTables(statement sqltext.Statement, tables []sqlledger.Table, exist []bool) string {
-	head := sqlledger.Head(dialect, statement, 3)
+	head := statement.Head(dialect, 3)
 	if !head[0].Is("lock") || !locksTables(statement) {
 		return statement.SQL
 	}

@@ -72,7 +72,7 @@ func (r *unitRun) starting(t task) {
 }
 
 func (r *unitRun) finished(t task) {
-	readsOnly := t.writes == 0 && !t.hidden && startsWithAny(firstWords(t.Statement), "select", "show", "set")
+	readsOnly := t.writes == 0 && !t.hidden && firstWords(t.Statement).AtAny("select", "show", "set")
 	r.wrote = r.wrote || t.effect.runsCode() && !readsOnly
 	r.committed = r.committed || t.commits || !r.began
 	r.noteRun(t)

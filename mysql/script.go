@@ -216,14 +216,14 @@ func (s *scribe) endFile() {
 
 func (s *scribe) statement(statement sqltext.Statement, check escapeCheck, alone bool) error {
 	head, effect := firstWords(statement), effectOf(statement)
-	if startsWithAny(head, shellCommands...) || head.At("?") || hasShellEscape(statement.SQL) {
+	if head.AtAny(shellCommands...) || head.At("?") || hasShellEscape(statement.SQL) {
 		return sqlledger.NotSQL(statement)
 	}
 	if head.At("use") && s.schema == "" {
 		return fmt.Errorf("%s:%d: a script cannot follow USE unless it knows the database to come back to: plan from a connection, or name the schema",
 			statement.File, statement.Line)
 	}
-	s.touched = s.touched || effect.runsCode() || startsWithAny(head, "lock", "flush")
+	s.touched = s.touched || effect.runsCode() || head.AtAny("lock", "flush")
 	s.lockedTables = locksTables(statement) || s.lockedTables && !head.At("unlock")
 	if s.timeout(alone && effect == changesSchema); check.mode != "" {
 		const message = "line %d has a backslash before a quote: that is no escape under this sql_mode"

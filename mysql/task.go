@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -79,7 +78,7 @@ func (c *conn) inspect(ctx context.Context, t *task) error {
 		inDDL := false
 		for token := range codeTokens(text) {
 			name := nameOf(token)
-			inDDL = inDDL && !token.Is(";") || sqlledger.IsAny(token, schemaWords...)
+			inDDL = inDDL && !token.Is(";") || token.IsAny(schemaWords...)
 			if t.commits {
 				named = append(named, c.catalog.tables[name]...)
 			}
@@ -88,15 +87,15 @@ func (c *conn) inspect(ctx context.Context, t *task) error {
 			}
 			alters, prepares = alters || inDDL, prepares || token.Is("execute")
 			t.lasting = t.lasting || c.catalog.lasting[name]
-			t.handles = t.handles || sqlledger.IsAny(token, "handler", "ignore")
+			t.handles = t.handles || token.IsAny("handler", "ignore")
 			t.rollsBack = t.rollsBack || token.Is("rollback")
-			t.keepsState = t.keepsState || sqlledger.IsAny(token, "@", "temporary", "get_lock", "release_lock")
+			t.keepsState = t.keepsState || token.IsAny("@", "temporary", "get_lock", "release_lock")
 			t.temporary = t.temporary || token.Is("temporary")
-			if sqlledger.IsAny(token, "insert", "update", "delete", "replace") {
+			if token.IsAny("insert", "update", "delete", "replace") {
 				t.writes++
 			}
 			ownCall := i == 0 && token.Offset == 0 && token.Is("call")
-			t.directs = t.directs || inDDL || !ownCall && sqlledger.IsAny(token, directingWords...)
+			t.directs = t.directs || inDDL || !ownCall && token.IsAny(directingWords...)
 		}
 	}
 	if alters && prepares {

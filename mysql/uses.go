@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -106,7 +105,7 @@ func variableUses(statement sqltext.Cursor) (uses []use) {
 			name := thing{variable, strings.ToLower(statement.Next().Value())}
 			into = previous.Is("into") || into && previous.Is(",")
 			isTarget := assigns && depth == 0 && statement.At("=") &&
-				(previous.Kind == sqltext.Number || sqlledger.IsAny(previous, "set", "diagnostics", ","))
+				(previous.Kind == sqltext.Number || previous.IsAny("set", "diagnostics", ","))
 			if !into && !isTarget && !statement.At(":=") {
 				uses = append(uses, use{name, needs})
 			}
@@ -114,9 +113,9 @@ func variableUses(statement sqltext.Cursor) (uses []use) {
 				uses = append(uses, use{name, makes})
 			}
 		}
-		assigns = assigns || sqlledger.IsAny(token, "set", "diagnostics")
+		assigns = assigns || token.IsAny("set", "diagnostics")
 		// A procedure's parameter may be for output.
-		passes = passes || sqlledger.IsAny(token, "call", "load")
+		passes = passes || token.IsAny("call", "load")
 		previous = token
 	}
 	return uses
@@ -179,7 +178,7 @@ func (c *conn) otherUses(statement sqltext.Cursor) (uses []use) {
 			if name := nameOf(token); name != "" {
 				add(temporaryTable, name, needs)
 			}
-			atStart = sqlledger.IsAny(token, "begin", "atomic", "then", "else", "do", "loop", "repeat")
+			atStart = token.IsAny("begin", "atomic", "then", "else", "do", "loop", "repeat")
 			continue
 		}
 		atStart = false

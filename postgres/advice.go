@@ -46,7 +46,7 @@ func (c *conn) advise(report *driver.StatementError, unit driver.Unit) string {
 // findAddedValue returns the file and line of the statement that adds the enum value that a message quotes.
 func findAddedValue(unit driver.Unit, message string) (string, bool) {
 	for statement := range statementsOf(unit) {
-		c := firstTokens(statement, 16)
+		c := statement.Head(dialect, 16)
 		if c.At("alter", "type") && c.SkipPast("add", "value") {
 			if c.Accept("if", "not", "exists"); strings.Contains(message, `"`+c.Next().Value()+`"`) {
 				return fmt.Sprintf("%s:%d", statement.File, statement.Line), true

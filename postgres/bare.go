@@ -67,7 +67,7 @@ func refusesTransaction(s sqltext.Statement) bool {
 	return s.Kind == sqltext.NonTransactional || isMaintenance(s) || mayCommit(s)
 }
 
-func mayCommit(s sqltext.Statement) bool { return startsWith(s, "do", "call") }
+func mayCommit(s sqltext.Statement) bool { return s.StartsWith(dialect, "do", "call") }
 
 func refusedByPawl(reason string) error {
 	return &driver.StatementError{Message: reason, Err: errors.ErrUnsupported}
@@ -80,7 +80,7 @@ func (a *application) bare(statement sqltext.Statement) error {
 	case c.losesSession && (!refusesTransaction(statement) || mayCommit(statement) && c.session.code.has(keepsState)):
 		// Outside a transaction, what it left in the session would reach the pooler's next client.
 		return a.statement(statement)
-	case c.session.code.has(catchesCancel) && !refusesTransaction(statement) && !startsWith(statement, "alter subscription", "drop subscription"):
+	case c.session.code.has(catchesCancel) && !refusesTransaction(statement) && !statement.StartsWith(dialect, "alter subscription", "drop subscription"):
 		// Only in a transaction can a cancellation that was caught be undone.
 		return a.statement(statement)
 	case c.losesSession:

@@ -66,11 +66,11 @@ func union(names []string, more ...string) []string {
 func isPlain(s sqltext.Statement) bool {
 	first := true
 	for token := range s.Tokens(dialect) {
-		if first && !isAny(token, "create", "alter", "drop", "comment", "grant", "revoke", "insert") {
+		if first && !token.IsAny("create", "alter", "drop", "comment", "grant", "revoke", "insert") {
 			return false
 		}
 		first = false
-		if token.IsName() && isAny(unquoted(token), "select", "as", "returning", "function", "procedure", "extension",
+		if token.IsName() && unquoted(token).IsAny("select", "as", "returning", "function", "procedure", "extension",
 			"database", "role", "user", "temp", "temporary", "pg_temp", "deferred", "set_config") {
 			return false
 		}
@@ -80,8 +80,6 @@ func isPlain(s sqltext.Statement) bool {
 	}
 	return true
 }
-
-func isAny(token sqltext.Token, words ...string) bool { return slices.ContainsFunc(words, token.Is) }
 
 func unquoted(token sqltext.Token) sqltext.Token {
 	if token.Kind == sqltext.QuotedName {
@@ -126,29 +124,29 @@ func codeIn(sql string) (c code) {
 			c.gain(catchesErrors, previous.Is("sqlstate") && strings.HasPrefix(token.Text, "'55"))
 			c.gain(catchesCancel, previous.Is("sqlstate") && strings.HasPrefix(token.Text, "'570"))
 		case token.Kind != sqltext.Word:
-		case isAny(token, "others", "lock_not_available", "object_not_in_prerequisite_state"):
-			c.gain(catchesErrors, isAny(previous, "when", "or"))
-		case isAny(token, "query_canceled", "operator_intervention"):
+		case token.IsAny("others", "lock_not_available", "object_not_in_prerequisite_state"):
+			c.gain(catchesErrors, previous.IsAny("when", "or"))
+		case token.IsAny("query_canceled", "operator_intervention"):
 			c.abilities |= catchesCancel
 		case hasPrefixFold(token.Text, "dblink"), token.Is("program"):
-			c.gain(actsOutside, strings.HasPrefix(strings.TrimSpace(rest), "(") || isAny(previous, "to", "from"))
+			c.gain(actsOutside, strings.HasPrefix(strings.TrimSpace(rest), "(") || previous.IsAny("to", "from"))
 		case token.Is("call"):
 			c.abilities |= calls
-		case isAny(token, "set", "reset"):
+		case token.IsAny("set", "reset"):
 			c.noteSet(previous, token, rest)
-		case isAny(token, "set_config", "current_setting"):
+		case token.IsAny("set_config", "current_setting"):
 			c.noteCall(token.Is("set_config"), rest)
 		case token.Is("default"):
 			c.gain(resets, previous.Is("to") || previous.Is("="))
 		case token.Is("prepare"):
 			c.abilities |= prepares | keepsState
-		case isAny(token, "pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
+		case token.IsAny("pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
 			c.abilities |= takesLocks | keepsState
-		case isAny(token, "temp", "temporary", "pg_temp", "pg_settings", "listen", "cursor", "refcursor"):
+		case token.IsAny("temp", "temporary", "pg_temp", "pg_settings", "listen", "cursor", "refcursor"):
 			c.abilities |= keepsState
 		case token.Is("deferred"):
 			c.abilities |= defers
-		case isAny(token, "database", "role", "user"):
+		case token.IsAny("database", "role", "user"):
 			c.gain(altersDefaults, previous.Is("alter"))
 		}
 	})
@@ -157,7 +155,7 @@ func codeIn(sql string) (c code) {
 
 // noteSet tells a SET statement from the SET of an UPDATE or an ALTER by the token before it.
 func (c *code) noteSet(previous, verb sqltext.Token, rest string) {
-	isStatement := previous.Text == "" || isAny(previous, ";", "begin", "then", "else", "loop", "execute", "as", "(", "=", ":=")
+	isStatement := previous.Text == "" || previous.IsAny(";", "begin", "then", "else", "loop", "execute", "as", "(", "=", ":=")
 	match := settingName.FindStringSubmatch(rest)
 	name, next := strings.ToLower(strings.ReplaceAll(match[1], `"`, "")), strings.TrimSpace(match[2])
 	spelledOut := name != "" && next != "%" && !strings.HasSuffix(name, ".") && (next != "" || verb.Is("reset"))

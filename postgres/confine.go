@@ -44,12 +44,12 @@ var (
 func (m *mentions) add(sql string) {
 	m.qualified, m.targets = slices.Clip(m.qualified), slices.Clip(m.targets)
 	statement, deletes := sqltext.Statement{SQL: sql}, false
-	isDefinition, isRoutine := startsWith(statement, "create", "alter"), definesRoutine(statement)
+	isDefinition, isRoutine := statement.StartsWith(dialect, "create", "alter"), definesRoutine(statement)
 	walk(sql, func(previous, token sqltext.Token, rest string) {
-		isRead := isAny(previous, "join", "references", "like", "using") || previous.Is("from") && !deletes
+		isRead := previous.IsAny("join", "references", "like", "using") || previous.Is("from") && !deletes
 		deletes = token.Is("from") && previous.Is("delete")
-		m.dynamic = m.dynamic || previous.Is("execute") && !isAny(token, "function", "procedure", "on")
-		if isAny(token, "set", "set_config") && !isDefinition {
+		m.dynamic = m.dynamic || previous.Is("execute") && !token.IsAny("function", "procedure", "on")
+		if token.IsAny("set", "set_config") && !isDefinition {
 			match := afterSet.FindStringSubmatch(rest)
 			m.setsPath = m.setsPath || match != nil && match[1] == ""
 		}
@@ -57,8 +57,8 @@ func (m *mentions) add(sql string) {
 			return
 		}
 		if match := afterSchema.FindStringSubmatch(rest); match != nil {
-			m.qualified = union(m.qualified, token.Name()+"."+firstTokens(sqltext.Statement{SQL: match[1]}, 1)[0].Name())
-		} else if !isRoutine && isAny(previous, "into", "update", "from", "table", "truncate", "exists", "only", "on", "index", "view", "concurrently") {
+			m.qualified = union(m.qualified, token.Name()+"."+sqltext.Statement{SQL: match[1]}.Head(dialect, 1)[0].Name())
+		} else if !isRoutine && previous.IsAny("into", "update", "from", "table", "truncate", "exists", "only", "on", "index", "view", "concurrently") {
 			m.targets = union(m.targets, token.Name())
 		}
 	})
@@ -121,7 +121,7 @@ func (c confinement) beforeBare(statement sqltext.Statement) string {
 	reaches := "name = ANY (" + array(named.targets) + ")"
 	if named.dynamic {
 		reaches = "true"
-	} else if startsWith(statement, "call") || startsWith(statement, "do") && codeIn(statement.SQL).has(calls) {
+	} else if statement.StartsWith(dialect, "call") || statement.StartsWith(dialect, "do") && codeIn(statement.SQL).has(calls) {
 		reaches += ` OR EXISTS (SELECT FROM pg_proc WHERE prokind = 'p' AND strpos(` + quoteText(statement.SQL) + `, proname) > 0
       AND (prosrc ~* '\mexecute\M' OR name::text = ANY (regexp_split_to_array(lower(prosrc), '[^\w.]+'))))`
 	}

@@ -34,10 +34,10 @@ const (
 
 // indexWorkOf returns nil for any statement but CREATE INDEX, DROP INDEX and REINDEX.
 func indexWorkOf(s sqltext.Statement) *indexWork {
-	if !startsWith(s, "create index", "create unique index", "drop index", "reindex") {
+	if !s.StartsWith(dialect, "create index", "create unique index", "drop index", "reindex") {
 		return nil
 	}
-	c := firstTokens(s, 32)
+	c := s.Head(dialect, 32)
 	work := &indexWork{Action: c.Next().Name()}
 	if c.Accept("(") {
 		c.SkipPast(")")

@@ -16,7 +16,7 @@ func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func()
 	for i, statement := range from.Done {
 		var err error
 		w.file.beyondSet = false
-		if (statement.Kind == sqltext.Setting || setsConstant(statement)) && !startsWith(statement, "set local") {
+		if (statement.Kind == sqltext.Setting || setsConstant(statement)) && !statement.StartsWith(dialect, "set local") {
 			hasSet, err = true, w.writeStatement(statement, false)
 		} else {
 			_, err = w.study(statement)
@@ -25,7 +25,7 @@ func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func()
 			return err
 		}
 		// The mark says nothing of a statement that ran after it was taken, and a SET may have been rolled back.
-		if w.file.beyondSet && i >= len(from.Done)-from.Unnoted || hasSet && startsWith(statement, "rollback") {
+		if w.file.beyondSet && i >= len(from.Done)-from.Unnoted || hasSet && statement.StartsWith(dialect, "rollback") {
 			mark, w.file.beyondSet = unknownMark, true
 		}
 		beyondSet = beyondSet || w.file.beyondSet

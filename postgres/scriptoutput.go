@@ -38,7 +38,7 @@ func (s *scripting) statement(statement sqltext.Statement) error {
 
 // bare leaves the transaction for the statement, and opens another for its record.
 func (s *scripting) bare(statement sqltext.Statement) error {
-	if isConcurrent(statement) || startsWith(statement, "do", "call") {
+	if isConcurrent(statement) || statement.StartsWith(dialect, "do", "call") {
 		s.stopTiming()
 	}
 	s.own("", "COMMIT")
@@ -94,7 +94,7 @@ func (s *scripting) endFile(string, bool) {
 // straight after a colon, as in a[1:port], for a variable. In a routine's body it
 // counts BEGIN, CASE and END even where they are names, as in t.end.
 func forPsql(statement sqltext.Statement) string {
-	sql, isDefinition := statement.SQL, startsWith(statement, "create")
+	sql, isDefinition := statement.SQL, statement.StartsWith(dialect, "create")
 	if !isDefinition && !strings.Contains(sql, ":") {
 		return sql
 	}
@@ -102,7 +102,7 @@ func forPsql(statement sqltext.Statement) string {
 	var previous sqltext.Token
 	done := 0
 	for token := range statement.Tokens(dialect) {
-		if isDefinition && isAny(previous, ".", "as") && isAny(token, "begin", "case", "end") {
+		if isDefinition && previous.IsAny(".", "as") && token.IsAny("begin", "case", "end") {
 			return block("EXECUTE " + sqltext.DollarQuote(sql) + ";")
 		}
 		if previous.Is(":") && token.Offset == previous.Offset+1 && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number {

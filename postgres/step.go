@@ -137,7 +137,7 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 // neighbours. That does the same in a transaction, where it can be checked and undone.
 func (w *unitWriter) keepsInTransaction(unit driver.Unit) bool {
 	return w.confined != "" && !slices.ContainsFunc(slices.Collect(statementsOf(unit)), func(s sqltext.Statement) bool {
-		return !startsWith(s, "select", "with", "insert", "update", "delete", "merge")
+		return !s.StartsWith(dialect, "select", "with", "insert", "update", "delete", "merge")
 	})
 }
 
@@ -173,7 +173,7 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 	w.refuseCleared(statement, brought)
 	if work := indexWorkOf(statement); work != nil && work.Action != dropIndex {
 		// IF NOT EXISTS would report success over an invalid index.
-		if isConcurrent(statement) || firstTokens(statement, 5).Has("if") && w.out.mayHaveInvalidIndex() {
+		if isConcurrent(statement) || statement.Head(dialect, 5).Has("if") && w.out.mayHaveInvalidIndex() {
 			w.out.own(file, work.dropInvalid())
 		}
 	}
@@ -187,7 +187,7 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 
 	switch {
 	case brought == nil:
-	case startsWith(statement, "set constraints"):
+	case statement.StartsWith(dialect, "set constraints"):
 		w.modesSetBy = file
 	case brought.has(defers) && w.modesSetBy != "" && w.modesSetBy != file:
 		w.out.own(file, declareModes)
@@ -204,7 +204,7 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 		w.file.named.add(statement.SQL)
 	}
 	// Even an INSERT of values can reach set_config, through a column's default.
-	if isInsert := startsWith(statement, "insert"); isPlain(statement) && (!isInsert || !w.pooled) {
+	if isInsert := statement.StartsWith(dialect, "insert"); isPlain(statement) && (!isInsert || !w.pooled) {
 		return nil, w.expect(statement.File, nil, isInsert)
 	}
 	brought := codeIn(statement.SQL)
@@ -231,7 +231,7 @@ func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 // refuseCleared stops a statement from reading a custom setting that only an earlier
 // file has set. The server can only empty it, and a new session would give NULL.
 func (w *unitWriter) refuseCleared(statement sqltext.Statement, brought *code) {
-	if brought == nil || definesRoutine(statement) || startsWith(statement, "create policy", "alter policy", "create view", "create or replace") {
+	if brought == nil || definesRoutine(statement) || statement.StartsWith(dialect, "create policy", "alter policy", "create view", "create or replace") {
 		return
 	}
 	for _, name := range brought.read {
@@ -244,7 +244,7 @@ func (w *unitWriter) refuseCleared(statement sqltext.Statement, brought *code) {
 }
 
 func definesRoutine(s sqltext.Statement) bool {
-	return startsWith(s, "create function", "create procedure", "create or replace function", "create or replace procedure")
+	return s.StartsWith(dialect, "create function", "create procedure", "create or replace function", "create or replace procedure")
 }
 
 func locationOf(statement sqltext.Statement) string {
@@ -253,7 +253,7 @@ func locationOf(statement sqltext.Statement) string {
 
 // checkStatement refuses what would pull the session from under pawl.
 func checkStatement(statement sqltext.Statement) error {
-	switch head := firstTokens(statement, 5); {
+	switch head := statement.Head(dialect, 5); {
 	case head.At("discard", "all"):
 		return errors.New("this would drop pawl's lock and the client's prepared statements: remove it")
 	case head.At("set") && head.Has("standard_conforming_strings"):

@@ -20,11 +20,11 @@ func (classifier) Classify(statement sqltext.Statement) driver.Class {
 
 // writesCopy recognises VACUUM INTO, which fails if its file is already there.
 func writesCopy(statement sqltext.Statement) bool {
-	return startsWithAny(statement, "vacuum") && firstWords(statement).Has("into")
+	return statement.StartsWith(dialect, "vacuum") && firstWords(statement).Has("into")
 }
 
 // usesSavepoint recognises the transaction control that stays within a transaction.
 func usesSavepoint(statement sqltext.Statement) bool {
-	return startsWithAny(statement, "savepoint", "release") ||
-		startsWithAny(statement, "rollback") && firstWords(statement).Has("to")
+	return statement.StartsWith(dialect, "savepoint", "release") ||
+		statement.StartsWith(dialect, "rollback") && firstWords(statement).Has("to")
 }

@@ -52,7 +52,7 @@ func (c *conn) runFunc(ctx context.Context, step driver.Step) error {
 }
 
 func refuseInFunc(statement sqltext.Statement) error {
-	if startsWithAny(statement, "commit", "end", "rollback") && !usesSavepoint(statement) {
+	if statement.StartsWith(dialect, "commit", "end", "rollback") && !usesSavepoint(statement) {
 		return sqltx.ErrNotYours
 	}
 	return nil

@@ -120,7 +120,7 @@ func (c *conn) arrangeKeys(ctx context.Context, step driver.Step, statement sqlt
 	switch {
 	case !c.inTransaction:
 		return c.switchKeys(ctx, wanted && !d.dropsTable())
-	case statement.Kind == sqltext.Setting && !needsCheck(statement), startsWithAny(statement, "select"):
+	case statement.Kind == sqltext.Setting && !needsCheck(statement), statement.StartsWith(dialect, "select"):
 		return nil
 	case !c.keys.checked && (wanted != on || on && needsCheck(statement)):
 		return wrongKeys("this statement needs the foreign keys to be checked")

@@ -35,7 +35,7 @@ func (l *leftovers) add(statement sqltext.Statement) {
 		l.temporary = append(l.temporary, d)
 	case d.newName != "" && slices.ContainsFunc(l.temporary, hasName):
 		l.temporary = append(l.temporary, definition{kind: d.kind, name: d.newName})
-	case startsWithAny(statement, "attach", "detach"):
+	case statement.StartsWith(dialect, "attach", "detach"):
 		words := slices.Collect(statement.Tokens(dialect))
 		name := strings.ToLower(words[len(words)-1].Value())
 		if l.attached[name] = statement; words[0].Is("detach") {

@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -17,7 +16,7 @@ type pragma struct {
 
 // firstWords returns enough of a statement's start to tell what it does, and to what.
 func firstWords(statement sqltext.Statement) sqltext.Cursor {
-	return sqlledger.Head(dialect, statement, 12)
+	return statement.Head(dialect, 12)
 }
 
 func parsePragma(statement sqltext.Statement) pragma {
@@ -54,7 +53,7 @@ type definition struct {
 }
 
 func parseDefinition(statement sqltext.Statement) definition {
-	if !startsWithAny(statement, "create", "drop", "alter") {
+	if !statement.StartsWith(dialect, "create", "drop", "alter") {
 		return definition{}
 	}
 	words := firstWords(statement)
@@ -84,12 +83,8 @@ func cutName(words sqltext.Cursor) (schema, name string, rest sqltext.Cursor) {
 	return schema, name, words
 }
 
-func startsWithAny(statement sqltext.Statement, words ...string) bool {
-	return sqlledger.IsAny(sqlledger.Head(dialect, statement, 1)[0], words...)
-}
-
 func writesRows(statement sqltext.Statement) bool {
-	return startsWithAny(statement, "insert", "replace", "update", "delete", "with")
+	return statement.StartsWith(dialect, "insert", "replace", "update", "delete", "with")
 }
 
 // mentions reports whether one of the keywords or names occurs. SQLite also takes a string for a name.

@@ -95,7 +95,7 @@ func refuseUnfaithful(statement sqltext.Statement, inTransaction bool) error {
 	case !inTransaction && statement.HasPrefix(dialect, "savepoint"):
 		return errors.New("this savepoint would open a transaction in a file that is marked as having none: " +
 			"put BEGIN before it, and COMMIT after its RELEASE")
-	case calls(statement, "total_changes") && !startsWithAny(statement, "select"):
+	case calls(statement, "total_changes") && !statement.StartsWith(dialect, "select"):
 		return errors.New("total_changes() would also count the rows of other files and of pawl itself: use changes()")
 	}
 	return nil

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -40,8 +39,8 @@ type reach struct {
 func (r *reach) add(sql string) {
 	var before, previous sqltext.Token
 	for token := range (sqltext.Statement{SQL: sql}).Tokens(dialect) {
-		namesTable := sqlledger.IsAny(previous, "into", "from", "update", ".") ||
-			before.Is("or") && sqlledger.IsAny(previous, "rollback", "abort", "replace", "fail", "ignore")
+		namesTable := previous.IsAny("into", "from", "update", ".") ||
+			before.Is("or") && previous.IsAny("rollback", "abort", "replace", "fail", "ignore")
 		if namesTable && !slices.Contains(r.tables, token.Value()) {
 			r.tables = append(r.tables, token.Value())
 		}

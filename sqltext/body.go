@@ -28,7 +28,7 @@ func bodyOf(first Token, l lexer) (b body, isRule bool) {
 	switch {
 	case l.dialect == SQLite && object.Is("trigger"):
 		return &flatBody{}, false
-	case l.dialect == Postgres && object.isAny("function", "procedure"):
+	case l.dialect == Postgres && object.IsAny("function", "procedure"):
 		return &flatBody{atomic: true}, false
 	}
 	return nil, l.dialect == Postgres && object.Is("rule")
@@ -37,7 +37,7 @@ func bodyOf(first Token, l lexer) (b body, isRule bool) {
 // createdObject reads on from CREATE to the word that says what is created.
 func createdObject(l *lexer) Token {
 	t := l.nextCode()
-	for t.isAny("or", "replace", "temp", "temporary", "unique") {
+	for t.IsAny("or", "replace", "temp", "temporary", "unique") {
 		t = l.nextCode()
 	}
 	return t

@@ -27,9 +27,9 @@ func mysqlBodyOf(first Token, l lexer) body {
 	switch {
 	case first.Is("begin") && !l.accept("not", "atomic"):
 		return nil
-	case first.isAny(blockWords...): // MariaDB runs these outside a routine too
+	case first.IsAny(blockWords...): // MariaDB runs these outside a routine too
 		return &mysqlBody{stage: atStatement}
-	case !first.isAny("create", "alter"):
+	case !first.IsAny("create", "alter"):
 		return nil
 	}
 	object := createdObject(&l)
@@ -62,10 +62,10 @@ func afterDefiner(l *lexer) Token {
 	for inAccount := true; ; {
 		t := l.nextCode()
 		if t.Kind == endOfText || t.isTerminator() ||
-			!inAccount && t.isAny("procedure", "function", "aggregate", "trigger", "event", "view") {
+			!inAccount && t.IsAny("procedure", "function", "aggregate", "trigger", "event", "view") {
 			return t
 		}
-		inAccount = t.isAny("=", "@", ".")
+		inAccount = t.IsAny("=", "@", ".")
 	}
 }
 
@@ -89,7 +89,7 @@ func (b *mysqlBody) read(t Token) {
 	switch {
 	case t.Is(";"):
 		b.stage = atStatement
-	case t.Offset < b.from, t.Kind == CodeComment, t.Kind == Word && b.previous.isAny(".", "@"):
+	case t.Offset < b.from, t.Kind == CodeComment, t.Kind == Word && b.previous.IsAny(".", "@"):
 	case b.stage < atStatement:
 		b.stage = b.readHeader(t)
 	default:
@@ -106,13 +106,13 @@ func (b *mysqlBody) readHeader(t Token) stage {
 		return inReturnType
 	case s == beforeEachRow && b.previous.Is("each") && t.Is("row"):
 		return afterEachRow
-	case s == afterEachRow && t.isAny("follows", "precedes"):
+	case s == afterEachRow && t.IsAny("follows", "precedes"):
 		return atOtherTrigger
 	case s == atOtherTrigger, s == beforeDo && t.Is("do"):
 		return atStatement
 	case s == afterEachRow,
-		s == inReturnType && (t.Is("return") || t.isAny(blockWords...)),
-		s == inCharacteristics && t.Kind != String && !t.isAny("comment", "language", "sql", "not", "deterministic",
+		s == inReturnType && (t.Is("return") || t.IsAny(blockWords...)),
+		s == inCharacteristics && t.Kind != String && !t.IsAny("comment", "language", "sql", "not", "deterministic",
 			"contains", "no", "reads", "modifies", "data", "security", "definer", "invoker"):
 		return b.startStatement(t)
 	}
@@ -125,7 +125,7 @@ func (b *mysqlBody) readProgram(t Token) stage {
 		return b.startStatement(t)
 	case s == afterFirstWord && t.Is(":"),
 		s == beforeThen && b.cases == 0 && t.Is("then"),
-		s == inHandlerCondition && !t.isAny("sqlstate", "value", "not"):
+		s == inHandlerCondition && !t.IsAny("sqlstate", "value", "not"):
 		return atStatement
 	case s == afterFirstWord:
 		return inStatement
@@ -147,20 +147,20 @@ func (t Token) endsOperand() bool {
 	if t.Kind == Symbol {
 		return t.Is(")")
 	}
-	return !t.isAny("case", "when", "then", "else", "and", "or", "xor", "not", "between", "like")
+	return !t.IsAny("case", "when", "then", "else", "and", "or", "xor", "not", "between", "like")
 }
 
 func (b *mysqlBody) startStatement(t Token) stage {
-	if t.isAny(blockWords...) {
+	if t.IsAny(blockWords...) {
 		b.blocks = append(b.blocks, t)
 	}
 	switch {
-	case t.isAny("begin", "not", "atomic", "loop", "repeat", "else"):
+	case t.IsAny("begin", "not", "atomic", "loop", "repeat", "else"):
 		return atStatement
-	case t.isAny("if", "elseif", "case", "when"):
+	case t.IsAny("if", "elseif", "case", "when"):
 		b.cases = 0
 		return beforeThen
-	case t.isAny("while", "for"):
+	case t.IsAny("while", "for"):
 		return beforeDo
 	case t.Is("until"):
 		return inUntil

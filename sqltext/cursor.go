@@ -12,6 +12,9 @@ func (c Cursor) At(phrase ...string) bool {
 	return len(c) >= len(phrase) && slices.EqualFunc(c[:len(phrase)], phrase, Token.Is)
 }
 
+// AtAny reports whether the next token is one of the words.
+func (c Cursor) AtAny(words ...string) bool { return len(c) > 0 && c[0].IsAny(words...) }
+
 // Has reports whether the word is still to come.
 func (c Cursor) Has(word string) bool {
 	return slices.ContainsFunc(c, func(t Token) bool { return t.Is(word) })
@@ -74,9 +77,9 @@ func (c Cursor) List() []Cursor {
 	start, depth := 0, 0
 	for i, t := range c {
 		switch {
-		case t.isAny("(", "["):
+		case t.IsAny("(", "["):
 			depth++
-		case depth > 0 && t.isAny(")", "]"):
+		case depth > 0 && t.IsAny(")", "]"):
 			depth--
 		case depth == 0 && t.Is(","):
 			items, start = append(items, c[start:i]), i+1

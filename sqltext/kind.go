@@ -30,7 +30,7 @@ func classify(first Token, l *lexer) StatementKind {
 			return Commit
 		}
 		return TransactionControl
-	case first.isAny("rollback", "abort", "savepoint", "release", "xa"),
+	case first.IsAny("rollback", "abort", "savepoint", "release", "xa"),
 		first.Is("prepare") && l.accept("transaction") && l.nextCode().Kind == String:
 		return TransactionControl
 	case l.dialect == SQLite:
@@ -59,7 +59,7 @@ func classifySet(l *lexer) StatementKind {
 
 func classifySQLite(first Token, l *lexer) StatementKind {
 	switch {
-	case first.isAny("vacuum", "attach", "detach"):
+	case first.IsAny("vacuum", "attach", "detach"):
 		return NonTransactional
 	case !first.Is("pragma"):
 		return Ordinary
@@ -79,19 +79,19 @@ func classifySQLite(first Token, l *lexer) StatementKind {
 // transaction block, as far as its text shows.
 func refusesTransaction(first Token, l *lexer) bool {
 	switch {
-	case first.isAny("create", "drop"):
+	case first.IsAny("create", "drop"):
 		object := createdObject(l)
 		if first.Is("create") && object.Is("subscription") {
 			l.seek("with")
 			options := readOptions(l)
 			return !slices.Contains(options, option{"connect", false}) && !slices.Contains(options, option{"create_slot", false})
 		}
-		return object.isAny("database", "tablespace") || object.Is("index") && l.accept("concurrently")
+		return object.IsAny("database", "tablespace") || object.Is("index") && l.accept("concurrently")
 	case first.Is("alter"):
 		return alterRefusesTransaction(l)
 	case first.Is("reindex"):
 		return slices.Contains(readOptions(l), option{"concurrently", true}) ||
-			l.nextCode().isAny("schema", "database", "system") || l.accept("concurrently")
+			l.nextCode().IsAny("schema", "database", "system") || l.accept("concurrently")
 	case first.Is("cluster"):
 		readOptions(l)
 		l.accept("verbose")
@@ -128,7 +128,7 @@ func readOptions(l *lexer) (options []option) {
 	for more := l.accept("("); more; {
 		o := option{name: l.nextCode().Name(), on: true}
 		t := l.nextCode()
-		for ; t.Kind != endOfText && !t.isAny(",", ")"); t = l.nextCode() {
+		for ; t.Kind != endOfText && !t.IsAny(",", ")"); t = l.nextCode() {
 			o.on = !slices.Contains([]string{"false", "off", "0"}, lowerASCII(t.Value()))
 		}
 		options, more = append(options, o), t.Is(",")

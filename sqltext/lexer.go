@@ -127,7 +127,7 @@ func (l *lexer) accept(words ...string) bool {
 // acceptAny moves past the next token if it is one of the words.
 func (l *lexer) acceptAny(words ...string) bool {
 	ahead := *l
-	if !ahead.nextCode().isAny(words...) {
+	if !ahead.nextCode().IsAny(words...) {
 		return false
 	}
 	*l = ahead

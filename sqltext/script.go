@@ -3,6 +3,7 @@ package sqltext
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -51,6 +52,28 @@ func (s Statement) Tokens(d Dialect) iter.Seq[Token] {
 func (s Statement) HasPrefix(d Dialect, words ...string) bool {
 	l := d.lex(s.SQL)
 	return l.accept(words...)
+}
+
+// StartsWith reports whether the statement starts with any of the phrases, such as "drop table".
+func (s Statement) StartsWith(d Dialect, phrases ...string) bool {
+	l := d.lex(s.SQL)
+	first := l.nextCode()
+	return slices.ContainsFunc(phrases, func(phrase string) bool {
+		word, rest, _ := strings.Cut(phrase, " ")
+		ahead := l
+		return first.Is(word) && ahead.accept(strings.Fields(rest)...)
+	})
+}
+
+// Head returns the first tokens, at most n, since a statement can be megabytes long.
+func (s Statement) Head(d Dialect, n int) Cursor {
+	head := make(Cursor, 0, min(n, 16))
+	for token := range s.Tokens(d) {
+		if head = append(head, token); len(head) == n {
+			break
+		}
+	}
+	return head
 }
 
 // A Directive is a line comment of the form "-- pawl:NAME argument", anywhere
@@ -112,7 +135,7 @@ func (s *Script) InOneTransaction() ([]Statement, error) {
 	if last := len(statements) - 1; last > 0 && statements[0].Kind == Begin && statements[last].Kind == Commit {
 		// Dropping such a BEGIN would drop a guarantee that its author counts on.
 		for t := range statements[0].Tokens(Postgres) {
-			if t.isAny("serializable", "repeatable", "only") {
+			if t.IsAny("serializable", "repeatable", "only") {
 				return nil, statements[0].Refuse(excerpt(statements[0]) +
 					" asks for a mode that the migration's transaction does not have: write a plain BEGIN, and use LOCK TABLE to keep writers out")
 			}

@@ -16,7 +16,7 @@ func (s Statement) Settings() []string {
 	l := Postgres.lex(s.SQL)
 	first := l.nextCode()
 	holdsCode := first.Is("do") || first.Is("create") && createsRoutine(l)
-	if !holdsCode && !first.isAny("set", "reset", "discard") && !mentionsSetConfig(s.SQL) {
+	if !holdsCode && !first.IsAny("set", "reset", "discard") && !mentionsSetConfig(s.SQL) {
 		return nil
 	}
 	names := appendSettings(nil, s.SQL, 0)
@@ -24,7 +24,7 @@ func (s Statement) Settings() []string {
 	return slices.Compact(names)
 }
 
-func createsRoutine(l lexer) bool { return createdObject(&l).isAny("function", "procedure") }
+func createsRoutine(l lexer) bool { return createdObject(&l).IsAny("function", "procedure") }
 
 // mentionsSetConfig spares a large INSERT from being lexed.
 func mentionsSetConfig(text string) bool {
@@ -67,7 +67,7 @@ func appendSettings(names []string, code string, nesting int) []string {
 				return names
 			}
 			inDo, inRoutine, dynamic = false, false, false
-		case atStart && t.isAny("set", "reset"):
+		case atStart && t.IsAny("set", "reset"):
 			names = append(names, settingsSetBy(l)...)
 		case atStart && t.Is("discard") && l.accept("all"):
 			names = append(names, "all")
@@ -90,7 +90,7 @@ func appendSettings(names []string, code string, nesting int) []string {
 			executed.WriteString(" ? ")
 		}
 		atStart = t.Is(";") || t.Is("atomic") && previous.Is("begin") ||
-			nesting > 0 && t.isAny("begin", "then", "else", "loop") && !previous.isAny("update", ".")
+			nesting > 0 && t.IsAny("begin", "then", "else", "loop") && !previous.IsAny("update", ".")
 		previous = t
 	}
 }

@@ -49,7 +49,8 @@ func (t Token) Is(word string) bool {
 	return len(t.Text) == len(word) && (t.Kind == Word || t.Kind == Symbol) && equalFold(t.Text, word)
 }
 
-func (t Token) isAny(words ...string) bool { return slices.ContainsFunc(words, t.Is) }
+// IsAny reports whether the token [Token.Is] one of the words.
+func (t Token) IsAny(words ...string) bool { return slices.ContainsFunc(words, t.Is) }
 
 // IsName reports whether t is a bare word or a quoted name.
 func (t Token) IsName() bool { return t.Kind == Word || t.Kind == QuotedName }

@@ -3,7 +3,6 @@ package sqlledger
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -70,19 +69,3 @@ func EndsFile(step driver.Step, open bool) bool {
 
 // Own describes work of pawl's own, for a [driver.StatementError].
 func Own(doing string) sqltext.Statement { return sqltext.Statement{File: doing} }
-
-// Head returns up to n of a statement's first tokens. Those past its end are zero.
-func Head(dialect sqltext.Dialect, statement sqltext.Statement, n int) []sqltext.Token {
-	head := make([]sqltext.Token, 0, n)
-	for token := range statement.Tokens(dialect) {
-		if head = append(head, token); len(head) == n {
-			break
-		}
-	}
-	return head[:n]
-}
-
-// IsAny reports whether a token is one of the words.
-func IsAny(token sqltext.Token, words ...string) bool {
-	return slices.ContainsFunc(words, token.Is)
-}
