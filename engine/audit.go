@@ -106,7 +106,7 @@ func compare(record driver.Record, file Audited) (difference, error) {
 	if err == nil {
 		err = identity.fault
 	}
-	edited := identity.Checksum != "" && !Accepts(record, identity.Checksum)
+	edited := identity.Checksum != "" && !Accepts(record, identity.Checksum) && newestChecksum(record) != identity.replaced
 	return difference{record: record, file: file, identity: identity, edited: edited}, err
 }
 

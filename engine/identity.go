@@ -13,7 +13,13 @@ type Identity struct {
 
 	// fault is what is wrong with the file's min-build.
 	fault error
+
+	// replaced is the checksum of the migration whose version a squashed file has taken.
+	replaced string
 }
+
+// Recorded is the checksum to record. That of a squashed file suits the builds from before the squash too.
+func (i Identity) Recorded() string { return strings.TrimSpace(i.Checksum + " " + i.replaced) }
 
 // emptyChecksum is that of a file with only comments, in any dialect.
 var emptyChecksum = sqltext.Postgres.Checksum("")

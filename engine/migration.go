@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -21,6 +22,7 @@ type Migration struct {
 	File string
 
 	files    *Files
+	squash   *Squash
 	mu       sync.Mutex
 	identity Identity
 	prepared *Prepared
@@ -50,9 +52,15 @@ func (m *Migration) Identity() (Identity, error) {
 		if err != nil {
 			return Identity{}, err
 		}
-		m.identity = m.files.Identify(m.Version, m.File, text)
+		m.identify(text)
 	}
 	return m.identity, nil
+}
+
+func (m *Migration) identify(text string) {
+	if m.identity = m.files.Identify(m.Version, m.File, text); m.squash != nil {
+		m.identity = m.squash.Identify(m.identity)
+	}
 }
 
 // Checksum returns the file's checksum. See [sqltext.Dialect.Checksum].
@@ -77,10 +85,12 @@ func (m *Migration) Prepare() (Prepared, error) {
 	if err != nil {
 		return Prepared{}, err
 	}
-	m.identity = m.files.Identify(m.Version, m.File, text)
+	m.identify(text)
 	statements := m.files.Hold(script, text, func() (string, error) { return m.files.Text(m.File) })
 	m.prepared = &Prepared{
-		Record: driver.Record{Version: m.Version, Name: m.Name, Checksum: m.identity.Checksum, MinBuild: minBuild},
+		Record: driver.Record{
+			Version: m.Version, Name: m.Name, Checksum: m.identity.Recorded(), MinBuild: max(minBuild, m.identity.MinBuild),
+		},
 		Step:   driver.Step{Name: m.File, RecordedAs: m.Name, Version: m.Version, Statements: withoutWrapper(statements)},
 	}
 	for _, directive := range script.Directives {
@@ -102,7 +112,7 @@ func (m *Migration) check(text string) (script *sqltext.Script, minBuild int64, 
 	if len(statements) == 0 && (strings.TrimSpace(text) == "" || strings.Contains(text, Scaffold)) {
 		return nil, 0, EmptyMigration(m.Path())
 	}
-	if err := m.refuseDown(text); err != nil {
+	if err := cmp.Or(m.refuseDown(text), m.squash.Check(script, m.Version)); err != nil {
 		return nil, 0, err
 	}
 	minBuild, err = DeclaredMinBuild(script, m.Version)

@@ -12,12 +12,12 @@ import (
 )
 
 // load returns the migrations, so that version n is at index n-1.
-func load(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
+func load(src source.Source, files *engine.Files) (_ []*engine.Migration, squash *engine.Squash, _ error) {
 	names, err := source.ListMigrations(src, ".")
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: name the directory that holds 0001_name.sql", err)
+		return nil, nil, fmt.Errorf("%w: name the directory that holds 0001_name.sql", err)
 	} else if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	migrations := make([]*engine.Migration, 0, len(names))
 	for _, file := range names {
@@ -26,21 +26,29 @@ func load(src source.Source, files *engine.Files) ([]*engine.Migration, error) {
 		}
 		version, name, ok := parseName(file)
 		next := int64(len(migrations) + 1)
+		if next == 1 {
+			if squash, err = files.Squash(version, name, file); err != nil {
+				return nil, nil, err
+			} else if squash != nil && int64(len(squash.Replaced)) == version {
+				migrations = files.Squashed(squash, file)
+				continue
+			}
+		}
 		switch {
 		case !ok:
-			return nil, fmt.Errorf("%s: misnamed: call it NNNN_short_name.sql, with four digits from 0001 and then lowercase letters, digits and underscores", src.Path(file))
+			return nil, nil, fmt.Errorf("%s: misnamed: call it NNNN_short_name.sql, with four digits from 0001 and then lowercase letters, digits and underscores", src.Path(file))
 		case version < next:
-			return nil, fmt.Errorf("%s and %s both have version %d: if two branches took the same number, renumber the one that has not been released",
+			return nil, nil, fmt.Errorf("%s and %s both have version %d: if two branches took the same number, renumber the one that has not been released",
 				migrations[version-1].Path(), src.Path(file), version)
 		case version > next:
-			return nil, fmt.Errorf("%s: there is a gap before it, as no file has version %04d: restore that file, or renumber this one", src.Path(file), next)
+			return nil, nil, fmt.Errorf("%s: there is a gap before it, as no file has version %04d: restore that file, or renumber this one", src.Path(file), next)
 		}
 		migrations = append(migrations, files.Migration(version, name, file))
 	}
 	if len(migrations) == 0 {
-		return nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or name the directory that holds it", src.Path("."))
+		return nil, nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or name the directory that holds it", src.Path("."))
 	}
-	return migrations, nil
+	return migrations, squash, nil
 }
 
 // refuseDown stops a file that is named as the down of an earlier one.

@@ -12,6 +12,9 @@ import (
 type policy struct {
 	table      string
 	migrations []*engine.Migration
+
+	// squash is nil unless the first file replaces several.
+	squash *engine.Squash
 }
 
 func (p *policy) build() int64 { return int64(len(p.migrations)) }
@@ -33,13 +36,21 @@ func (p *policy) Version(state driver.State) int64 {
 }
 
 func (p *policy) Admit(state driver.State) error {
-	return engine.AdmitState(state, p.Version(state), p.build())
+	return cmp.Or(p.refuseHalfSquash(state), engine.AdmitState(state, p.Version(state), p.build()))
+}
+
+// refuseHalfSquash stops a database that has only some of the migrations that were squashed.
+func (p *policy) refuseHalfSquash(state driver.State) error {
+	if version := p.Version(state); version > 0 && version < p.squash.Through() {
+		return p.squash.Refusal(version + 1)
+	}
+	return nil
 }
 
 func (p *policy) Preload(ctx context.Context) { engine.Preload(ctx, p.migrations) }
 
 func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error) {
-	if engine.MinBuild(view.State) > p.build() {
+	if engine.MinBuild(view.State) > p.build() || p.refuseHalfSquash(view.State) != nil {
 		return engine.Work{}, p.Admit(view.State)
 	}
 	if skipped := p.skipped(view.State); len(skipped) > 0 {
@@ -85,7 +96,9 @@ func (p *policy) advance(from, to int64) (engine.Work, error) {
 		if err = cmp.Or(err, refuseDown(migration, p.migrations[:migration.Version-1])); err != nil {
 			return engine.Work{}, err
 		}
-		unit.Steps = append(unit.Steps, prepared.Step)
+		if migration.Version >= p.squash.Through() {
+			unit.Steps = append(unit.Steps, prepared.Step)
+		}
 		unit.Changes = append(unit.Changes, driver.Change{Record: prepared.Record})
 		if minBuild := prepared.Record.MinBuild; minBuild > 0 && from > 0 {
 			work.Notes = append(work.Notes, engine.MinBuildNote(migration.File, minBuild))

@@ -2,7 +2,7 @@
 // of process applies and the others wait for.
 //
 // The directory holds NNNN_short_name.sql, from 0001 with no gaps. The build's
-// version is the number of files. A processor opens the database [WithMigrate]:
+// version is that of the last. A processor opens the database [WithMigrate]:
 // everything pending runs in one transaction, so a failure leaves the database
 // as it was. A producer opens it without, runs no DDL, and is refused until the
 // schema is there. A database newer than the build is accepted, so a rollback
@@ -82,15 +82,15 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 	case !backend.TransactionalDDL:
 		return nil, fmt.Errorf("sqlqueue rolls a failed run back completely, and %v cannot roll back DDL, so use stepwise: %w", backend.Dialect, errors.ErrUnsupported)
 	}
-	migrations, err := load(src, engine.NewFiles(src, backend.Dialect, config))
+	migrations, squash, err := load(src, engine.NewFiles(src, backend.Dialect, config))
 	if err != nil {
 		return nil, err
 	}
-	p := &policy{table: set.table, migrations: migrations}
+	p := &policy{table: set.table, migrations: migrations, squash: squash}
 	return &Migrator{engine: engine.New(drv, p, config), policy: p, migrate: set.migrate}, nil
 }
 
-// Version is this build's: the number of its migrations.
+// Version is this build's: that of its last migration.
 func (m *Migrator) Version() int64 { return m.policy.build() }
 
 // Migrate applies every pending migration in one transaction. If there is none

@@ -84,7 +84,7 @@ type Directive struct {
 	Line     int
 }
 
-var directiveNames = []string{"min-build", "allow", "no-transaction"}
+var directiveNames = []string{"min-build", "allow", "no-transaction", "squashed-after", "replaces"}
 
 func cutDirective(comment string) (name, argument string, found bool) {
 	rest := strings.TrimLeft(comment, "-# \t")

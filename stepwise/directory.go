@@ -25,6 +25,9 @@ type directory struct {
 	numbered   []*migration
 	repeatable []*migration
 
+	// squash is nil unless the first file replaces several.
+	squash *engine.Squash
+
 	isTern func() bool
 }
 
@@ -98,7 +101,7 @@ func listDirectory(src source.Source, backend driver.Backend, config engine.Conf
 			up.downFile = down.file
 		}
 	}
-	return d, nil
+	return d, d.expandSquash()
 }
 
 func (d *directory) duplicate(first string, second *migration) error {
@@ -112,6 +115,8 @@ func (d *directory) register(added *functions) error {
 		return errors.New("it has no up function: give WithGo one")
 	case added.version < 0:
 		return errors.New("a version cannot be negative")
+	case d.squash != nil && added.version <= d.squash.Through():
+		return fmt.Errorf("%s has replaced it: remove its WithGo", d.numbered[0].Path())
 	case !found:
 		name := fileName{role: goFile, version: added.version, name: added.name}
 		d.numbered = slices.Insert(d.numbered, i, &migration{fileName: name, functions: added, directory: d})
@@ -168,13 +173,13 @@ func (m *migration) Path() string {
 func (m *migration) Identity() (engine.Identity, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.identity.Checksum != "" || m.role == goFile {
+	if m.identity.Checksum != "" || m.role == goFile || m.replaced() {
 		return m.identity, nil
 	}
 	text, err := m.directory.files.Text(m.file)
 	if err == nil {
 		// This covers the up alone, so that a down can be fixed after its release.
-		m.identity = m.directory.files.Identify(m.version, m.file, text[:outlineOf(text).upEnd])
+		m.identity = m.identify(text[:outlineOf(text).upEnd])
 	}
 	return m.identity, err
 }

@@ -28,6 +28,9 @@ type Migration struct {
 
 	// Checksum covers the up alone.
 	Checksum string
+
+	// Squash is set for a first file that replaces several.
+	Squash *engine.Squash
 }
 
 // Section is one direction of a [Migration].
@@ -51,12 +54,18 @@ func Load(src source.Source, backend driver.Backend, options ...engine.Option) (
 	}
 	var migrations []Migration
 	for _, m := range slices.Concat(d.numbered, d.repeatable) {
+		if m.replaced() {
+			continue
+		}
 		loaded := Migration{Version: max(m.version, 0), Name: m.name, Repeatable: m.role == repeatableFile, Go: m.role == goFile}
 		s, err := d.read(m, up, false)
 		if err != nil {
 			return nil, err
 		}
 		loaded.Up, loaded.MinBuild, loaded.Checksum = s.export(m), s.minBuild, s.checksum
+		if d.squash != nil && m.version == d.squash.Through() {
+			loaded.Squash = d.squash
+		}
 		if s, err = d.read(m, down, false); err != nil {
 			return nil, err
 		} else if s != nil {

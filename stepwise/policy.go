@@ -59,6 +59,9 @@ func (p *policy) Admit(state driver.State) error {
 			return err
 		}
 	}
+	if err := p.refuseHalfSquash(h, p.pending(h, p.build())); err != nil {
+		return err
+	}
 	sentinel, lacks := engine.ErrSchemaBehind, "has not been applied"
 	switch record := h.find(due[0].version); {
 	case !state.Tables[0].Exists:

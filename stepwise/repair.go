@@ -146,7 +146,7 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 // recordAsApplied is for a migration that ran by other means.
 func (p *planner) recordAsApplied(m *migration) (driver.Change, error) {
 	identity, err := m.Identity()
-	record := driver.Record{Version: m.version, Name: m.name, Checksum: identity.Checksum, MinBuild: identity.MinBuild}
+	record := driver.Record{Version: m.version, Name: m.name, Checksum: identity.Recorded(), MinBuild: identity.MinBuild}
 	if p.history.find(m.version) != nil {
 		return driver.Change{Action: driver.Update, Record: record}, err
 	}

@@ -87,6 +87,9 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 		return nil, fmt.Errorf("%s:%d: this statement comes before the annotation on line %d that opens the migration: move it below", path, s.Statements[0].Line, o.upLine)
 	}
 
+	if err := d.squash.Check(script, m.version); err != nil {
+		return nil, err
+	}
 	if declared, _ := s.MinBuild(); declared > 0 && (dir == down || m.role == repeatableFile) {
 		return nil, fmt.Errorf("%s: pawl:min-build counts only in the up of a numbered migration: move it there", path)
 	}
@@ -96,8 +99,8 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	if dir == up {
 		// The record is to be of the text that runs, and a second reading costs memory.
 		m.mu.Lock()
-		m.identity = d.files.Identify(m.version, m.file, text[:o.upEnd])
-		s.checksum = m.identity.Checksum
+		m.identity = m.identify(text[:o.upEnd])
+		s.checksum, s.minBuild = m.identity.Recorded(), max(s.minBuild, m.identity.MinBuild)
 		m.mu.Unlock()
 	}
 	s.parts, err = cut(s.Statements, d.backend, o.noTransaction[s.within] || d.needsNoTransaction(s, m.role == upFile))

@@ -1,6 +1,7 @@
 package stepwise
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -34,7 +35,7 @@ func (p *planner) up(ctx context.Context, target int64) error {
 		return err
 	}
 	due := p.pending(p.history, target)
-	if err := p.checkOrder(due); err != nil || len(stale)+len(due) == 0 {
+	if err := cmp.Or(p.refuseHalfSquash(p.history, due), p.checkOrder(due)); err != nil || len(stale)+len(due) == 0 {
 		return err
 	}
 	p.makeRepeatablesDue()
@@ -77,6 +78,9 @@ func (p *planner) checkOrder(due []*migration) error {
 }
 
 func (p *planner) apply(ctx context.Context, m *migration) error {
+	if m.replaced() {
+		return nil
+	}
 	s, err := p.section(m, up)
 	if err != nil {
 		return err
@@ -90,9 +94,16 @@ func (p *planner) apply(ctx context.Context, m *migration) error {
 	if s.minBuild > 0 && len(p.history) > 0 {
 		p.work.Notes = append(p.work.Notes, engine.MinBuildNote(s.file, s.minBuild))
 	}
-	return (&fileRun{
+	run := &fileRun{
 		planner: p, migration: m, dir: up, section: s, record: &record,
 		opening: p.other.begin(m), closing: p.other.applied(m),
 		outcome: driver.Change{Action: driver.Update, Record: finished}, after: max(p.version, m.version),
-	}).plan(ctx)
+	}
+	if p.squash != nil && m.version == p.squash.Through() {
+		err = run.applySquash()
+	}
+	if err != nil {
+		return err
+	}
+	return run.plan(ctx)
 }
