@@ -7,8 +7,8 @@
 // included. Under root it runs as the user nobody. The caller's PG* variables
 // do not reach it.
 //
-// [Database] and [Role] work on a server that is already running, so that the
-// tests of many packages can share one.
+// [Database], [Migrated] and [Role] work on a server that is already running, so
+// that the tests of many packages can share one.
 //
 // # Binaries
 //

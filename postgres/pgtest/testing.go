@@ -35,25 +35,42 @@ func New(t testing.TB, options ...Option) *Server {
 // database is dropped when the test ends, even if connections to it are open.
 func Database(t testing.TB) string {
 	t.Helper()
+	return newDatabase(t, sharedServer(t), func(ctx context.Context, conn *pgconn.PgConn, name string) error {
+		// Nobody can connect to template0, so nobody can hold up the copy.
+		return conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE template0").Close()
+	})
+}
+
+func sharedServer(t testing.TB) string {
+	t.Helper()
 	serverURL := os.Getenv("TEST_POSTGRES_URL")
 	if serverURL == "" {
 		t.Skip("this test needs PostgreSQL: set TEST_POSTGRES_URL")
 	}
+	return serverURL
+}
+
+func newDatabase(t testing.TB, serverURL string, create func(context.Context, *pgconn.PgConn, string) error) string {
+	t.Helper()
 	name := uniqueName()
+	databaseURL := urlOf(t, serverURL, name)
+	administer(t, serverURL, func(ctx context.Context, conn *pgconn.PgConn) error { return create(ctx, conn, name) })
+	t.Cleanup(func() {
+		administer(t, serverURL, func(ctx context.Context, conn *pgconn.PgConn) error { return drop(ctx, conn, name) })
+	})
+	return databaseURL
+}
+
+func urlOf(t testing.TB, serverURL, name string) string {
+	t.Helper()
 	database := parseURL(t, serverURL, "dbname", "database")
 	database.Path = "/" + name
-
-	// Nobody can connect to template0, so nobody can hold up the copy.
-	administer(t, serverURL, func(ctx context.Context, conn *pgconn.PgConn) error {
-		return conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE template0").Close()
-	})
-	t.Cleanup(func() {
-		administer(t, serverURL, func(ctx context.Context, conn *pgconn.PgConn) error {
-			return errors.Join(disconnect(ctx, conn, "datname", name),
-				conn.Exec(ctx, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)").Close())
-		})
-	})
 	return database.String()
+}
+
+func drop(ctx context.Context, conn *pgconn.PgConn, database string) error {
+	return errors.Join(disconnect(ctx, conn, "datname", database),
+		conn.Exec(ctx, "DROP DATABASE IF EXISTS "+database+" WITH (FORCE)").Close())
 }
 
 // Role creates a login role with no privileges of its own. It returns the

@@ -1,0 +1,118 @@
+package pgtest_test
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqlqueue"
+	"github.com/pawlmigrate/pawl/stepwise"
+)
+
+// stamped is a table whose row tells one build of a template from another.
+const stamped = "CREATE TABLE IF NOT EXISTS builds AS SELECT gen_random_uuid() AS id;"
+
+func buildOf(t *testing.T, url string) string {
+	return pgclients.Text(t, url, "SELECT id FROM builds")
+}
+
+func oneFile(sql string) source.Source {
+	return source.Memory(map[string]string{"0001_a.sql": sql})
+}
+
+func TestMigratedBuildsOnceForTestsThatStartTogether(t *testing.T) {
+	t.Parallel()
+	src := oneFile(stamped + "SELECT '" + rand.Text() + "'")
+	urls := make([]string, 4)
+	var all sync.WaitGroup
+	for i := range urls {
+		all.Go(func() { urls[i] = pgtest.Migrated(t, sqlqueue.New, src) })
+	}
+	all.Wait()
+	build := buildOf(t, urls[0])
+	pgclients.Exec(t, urls[0], "DROP TABLE builds")
+	for _, url := range urls[1:] {
+		require.Equal(t, build, buildOf(t, url))
+	}
+}
+
+func TestMigratedFollowsTheFilesAndTheOptions(t *testing.T) {
+	t.Parallel()
+	first := buildOf(t, pgtest.Migrated(t, stepwise.New, oneFile(stamped)))
+	for _, url := range []string{
+		pgtest.Migrated(t, stepwise.New, oneFile(stamped+"SELECT 1")),
+		pgtest.Migrated(t, stepwise.New, oneFile(stamped), stepwise.WithTable("versions")),
+		pgtest.Migrated(t, stepwise.New, oneFile(stamped), pgtest.WithSetup("CREATE SCHEMA extra")),
+	} {
+		require.NotEqual(t, first, buildOf(t, url))
+	}
+
+	template := source.Memory(map[string]string{"schema.sql": stamped})
+	require.Equal(t,
+		buildOf(t, pgtest.Migrated(t, mapbroker.New, template)), buildOf(t, pgtest.Migrated(t, mapbroker.New, template)))
+}
+
+func TestMigratedKeepsGoMigrationsAndDatabaseSettings(t *testing.T) {
+	t.Parallel()
+	src := oneFile(`DO $$ BEGIN
+		EXECUTE format('ALTER DATABASE %I SET search_path = public, "My Schema"', current_database());
+		EXECUTE format('ALTER DATABASE %I SET app.mode = ''a=b''', current_database()); END $$`)
+	inGo := stepwise.WithGo(2, "go", func(ctx context.Context, tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, stamped)
+		return err
+	}, nil)
+	url := pgtest.Migrated(t, stepwise.New, src, inGo, pgtest.WithClient(pgxdriver.FromDB))
+	require.NotEmpty(t, buildOf(t, url))
+	require.Equal(t, `public, "My Schema"`, pgclients.Text(t, url, "SHOW search_path"))
+	require.Equal(t, "a=b", pgclients.Text(t, url, "SHOW app.mode"))
+}
+
+// failing keeps the message with which a test would have failed.
+type failing struct {
+	testing.TB
+	message string
+}
+
+func (f *failing) Fatalf(format string, args ...any) {
+	f.message = fmt.Sprintf(format, args...)
+	runtime.Goexit()
+}
+
+func TestMigratedKeepsNoHalfBuiltTemplate(t *testing.T) {
+	if os.Getenv("TEST_POSTGRES_URL") == "" {
+		t.Skip("this test needs PostgreSQL: set TEST_POSTGRES_URL")
+	}
+	t.Parallel()
+	src := source.Memory(map[string]string{"1_a.sql": stamped, "2_b.sql": "SELECT 1/0"})
+	for range 2 {
+		test := &failing{TB: t}
+		var running sync.WaitGroup
+		running.Go(func() { pgtest.Migrated(test, stepwise.New, src) })
+		running.Wait()
+		require.Contains(t, test.message, "2_b.sql:1")
+	}
+}
+
+func ExampleMigrated() {
+	// This is a test in a file of your own.
+	_ = func(t *testing.T) {
+		t.Parallel()
+		db, err := sql.Open("pgx", pgtest.Migrated(t, sqlqueue.New, source.Dir("../migrations")))
+		require.NoError(t, err)
+		defer db.Close()
+		_, err = db.ExecContext(t.Context(), "INSERT INTO users (email) VALUES ('ada@example.com')")
+		require.NoError(t, err)
+	}
+}

@@ -1,0 +1,97 @@
+package pgtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+const templatePrefix = "pgtest_template_"
+
+// template is a database that is only ever copied. It gets its name once it is
+// complete, so a build that fails or is killed is never taken for one.
+type template struct {
+	name string
+	fill func(ctx context.Context, database string) error
+}
+
+func (t template) copyTo(ctx context.Context, conn *pgconn.PgConn, name string) error {
+	const noSuchDatabase = "3D000"
+	create := "CREATE DATABASE " + name + " TEMPLATE " + t.name
+	err := conn.Exec(ctx, create).Close()
+	if hasCode(err, noSuchDatabase) {
+		if err = t.build(ctx, conn); err == nil {
+			err = conn.Exec(ctx, create).Close()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return conn.Exec(ctx, fmt.Sprintf(copySettings, t.name, name)).Close()
+}
+
+// copySettings is needed because CREATE DATABASE leaves out what ALTER DATABASE has set.
+const copySettings = `DO $$ DECLARE setting text; name text; BEGIN
+	FOR setting IN SELECT unnest(setconfig) FROM pg_catalog.pg_db_role_setting
+		JOIN pg_catalog.pg_database d ON d.oid = setdatabase WHERE datname = '%s' AND setrole = 0
+	LOOP
+		name := split_part(setting, '=', 1);
+		PERFORM set_config(name, substr(setting, length(name) + 2), true);
+		EXECUTE format('ALTER DATABASE %s SET %%I FROM CURRENT', name);
+	END LOOP;
+END $$`
+
+// build waits for any other process that is at it. The lock ends with the connection.
+func (t template) build(ctx context.Context, conn *pgconn.PgConn) error {
+	const nameTaken, nameJustTaken = "42P04", "23505"
+	results, err := conn.Exec(ctx, fmt.Sprintf(`SELECT pg_advisory_lock(%d);
+		SELECT FROM pg_database WHERE datname = '%s';
+		SELECT 'DROP DATABASE IF EXISTS ' || quote_ident(datname) FROM pg_database
+		WHERE starts_with(datname, '%s') AND pg_has_role(datdba, 'USAGE')
+			AND shobj_description(oid, 'pg_database') < to_char(now() - interval '7 days', '"built on" YYYY-MM-DD')`,
+		engine.LockKey(t.name), t.name, templatePrefix)).ReadAll()
+	if err != nil || len(results[1].Rows) > 0 {
+		return err
+	}
+	for _, dropExpired := range results[2].Rows {
+		if err := conn.Exec(ctx, string(dropExpired[0])).Close(); err != nil {
+			return err
+		}
+	}
+
+	draft := templatePrefix + uniqueName()
+	if err := conn.Exec(ctx, "CREATE DATABASE "+draft+" TEMPLATE template0").Close(); err != nil {
+		return err
+	}
+	err = t.complete(ctx, conn, draft)
+	if err == nil {
+		return nil
+	} else if hasCode(err, nameTaken) || hasCode(err, nameJustTaken) {
+		// An advisory lock does not keep out a process whose URL names another database.
+		err = nil
+	}
+	return errors.Join(err, drop(ctx, conn, draft))
+}
+
+func (t template) complete(ctx context.Context, conn *pgconn.PgConn, draft string) error {
+	const stamp = `DO $$ BEGIN
+		EXECUTE format('COMMENT ON DATABASE %s IS %%L', to_char(now(), '"built on" YYYY-MM-DD')); END $$`
+	if err := conn.Exec(ctx, fmt.Sprintf(stamp, draft)).Close(); err != nil {
+		return err
+	}
+	if err := t.fill(ctx, draft); err != nil {
+		return err
+	}
+	// A connection to a template would hold up every copy.
+	const seal = "ALTER DATABASE %[1]s ALLOW_CONNECTIONS false; ALTER DATABASE %[1]s RENAME TO %s"
+	return errors.Join(disconnect(ctx, conn, "datname", draft), conn.Exec(ctx, fmt.Sprintf(seal, draft, t.name)).Close())
+}
+
+func hasCode(err error, code string) bool {
+	refused, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && refused.Code == code
+}
