@@ -60,7 +60,7 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 		return []sqltext.Statement{s.Statement}
 	}
 	written := s.Statement
-	if (s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "with")) && strings.Contains(folded(s.SQL), "into") {
+	if s.StartsWith(dialect, "select", "with") && strings.Contains(folded(s.SQL), "into") {
 		// EXECUTE refuses a text that ends with a SELECT INTO.
 		written.SQL, written.Wraps = s.SQL+"; SELECT", &s.Statement
 	}
@@ -68,11 +68,11 @@ func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 	if s.action == dropFunction || s.action == createFunction && r.template.byName[s.object.name] != nil {
 		guarded = r.guard(s, inMigration)
 	}
-	if len(s.written) > 0 {
-		guarded = r.wrap(guarded, "write", textArray(s.written))
+	if !s.StartsWith(dialect, "create", "alter", "drop", "comment", "grant", "revoke") {
+		guarded = r.wrap(guarded, "write")
 	}
 	sent := []sqltext.Statement{r.wrap(guarded, "insist", "0", "'{}'")}
-	putBack := r.call("put_back", textArray(namesOf(s.removed)), textArray(s.written), textArray(s.swept))
+	putBack := r.call("put_back", textArray(namesOf(s.removed)), textArray(s.swept))
 	if pathSet {
 		// In another schema the statement's names mean other things, and pawl's routines are out of reach.
 		sent[0].SQL = "DO " + sqltext.DollarQuote(" BEGIN IF to_regclass(quote_ident(current_schema()) || "+

@@ -116,7 +116,7 @@ func (s *statement) entryKind() string {
 		}[s.object.kind]
 	case s.HasPrefix(dialect, "alter", "table"):
 		return "alter"
-	case s.HasPrefix(dialect, "do") || s.HasPrefix(dialect, "create") || s.HasPrefix(dialect, "call"):
+	case s.StartsWith(dialect, "do", "create", "call"):
 		return "code"
 	case len(s.served) > 0 || s.HasPrefix(dialect, "select"):
 		return "rows"
@@ -144,7 +144,7 @@ func (t *template) settingsFunction() string {
 // that it mentions, as with setval.
 func (t *template) servedBy(s *statement) []string {
 	served := slices.Clone(s.served)
-	if s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "call") {
+	if s.StartsWith(dialect, "select", "call") {
 		sql := folded(s.SQL)
 		for _, relation := range t.relations {
 			if strings.Contains(sql, relation.object.name.name) {
@@ -305,7 +305,7 @@ func (f *function) arities() []string {
 
 // orReplace lets a plain CREATE of a function, view or trigger run again.
 func orReplace(s sqltext.Statement) sqltext.Statement {
-	if s.HasPrefix(dialect, "create") && !s.HasPrefix(dialect, "create", "or") && !s.HasPrefix(dialect, "create", "constraint") {
+	if s.HasPrefix(dialect, "create") && !s.StartsWith(dialect, "create or", "create constraint") {
 		s.SQL = "CREATE OR REPLACE" + s.SQL[len("create"):]
 	}
 	return s

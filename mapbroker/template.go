@@ -40,8 +40,8 @@ type statement struct {
 	made, removed []object
 	renamed       [][2]name
 
-	// served are the tables that it fills or adds to, and written those whose rows it changes.
-	served, written []string
+	// served are the tables that it fills or adds to.
+	served []string
 
 	// swept has "table" or "function" if it grants or revokes on all of those in a schema.
 	swept []string
@@ -194,12 +194,11 @@ func (s *statement) chooseAction(c sqltext.Cursor) {
 
 // noteChanges reads which objects one command is about.
 func (s *statement) noteChanges(c sqltext.Cursor) {
-	note := func(tables *[]string, table string) {
-		if table != "" && !slices.Contains(*tables, table) {
-			*tables = append(*tables, table)
+	serve := func(table string) {
+		if table != "" && !slices.Contains(s.served, table) {
+			s.served = append(s.served, table)
 		}
 	}
-	serve := func(table string) { note(&s.served, table) }
 	switch {
 	case c.Accept("create"):
 		made := readObject(&c)
@@ -219,17 +218,13 @@ func (s *statement) noteChanges(c sqltext.Cursor) {
 		serve(altered.name.name)
 		s.noteAlteration(altered, c)
 	case c.Accept("insert", "into"), c.Accept("merge", "into"), c.Accept("update"):
-		table := readName(&c).name
-		serve(table)
-		note(&s.written, table)
+		serve(readName(&c).name)
 	case c.AcceptAny("grant", "revoke") && c.SkipPast("on") && c.Accept("all"):
 		if c.At("tables") {
 			s.swept = append(s.swept, "table")
 		} else if !c.At("sequences") {
 			s.swept = append(s.swept, "function")
 		}
-	case c.Accept("delete", "from"):
-		note(&s.written, readName(&c).name)
 	}
 }
 
@@ -302,7 +297,7 @@ func (s *statement) checkInTemplate() error {
 	if s.action == createRelation && s.object.kind == kindIndex && s.object.name.name == "" {
 		return s.Refuse("an index with no name would be built again each time the template runs: name it")
 	}
-	if !s.HasPrefix(dialect, "create") && !s.HasPrefix(dialect, "do") && slices.Contains(s.Settings(), "search_path") {
+	if !s.StartsWith(dialect, "create", "do") && slices.Contains(s.Settings(), "search_path") {
 		return s.Refuse("the template cannot set search_path, since pawl looks for its objects beside the version table: use WithSchema (--schema), or qualify the names")
 	}
 	return nil

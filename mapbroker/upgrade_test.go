@@ -269,6 +269,8 @@ func TestSeedNeverTakesThePlaceOfAMovedRow(t *testing.T) {
 		move + "ON CONFLICT DO NOTHING;",
 		move + "WHERE NOT EXISTS (SELECT FROM __PREFIX__config WHERE k = s.k);",
 		"DO $$ BEGIN " + move + "ON CONFLICT DO NOTHING; DROP TABLE __PREFIX__state; END $$;",
+		"CREATE PROCEDURE __PREFIX__move() LANGUAGE plpgsql AS $$ BEGIN " + move + "ON CONFLICT DO NOTHING; END $$;" +
+			"CALL __PREFIX__move();",
 		"ALTER TABLE __PREFIX__state ADD FOREIGN KEY (k) REFERENCES __PREFIX__config;" + move + "ON CONFLICT DO NOTHING;",
 	} {
 		db, latest := leap{keysOnly, to, []string{migration}}.prepare(t)
@@ -321,9 +323,15 @@ func TestTriggerThatWasSetAsideFiresForTheNextStatement(t *testing.T) {
 	assert.Equal(t, "-1", db.text("SELECT v FROM cf_map_state"))
 	assert.Equal(t, "kept", db.text("SELECT obj_description(oid) FROM pg_trigger WHERE tgrelid = 'cf_map_state'::regclass"))
 
-	l.migrations = []string{"DO $$ BEGIN " + widenV + update + " END $$;"}
-	db, latest = l.prepare(t)
-	assert.ErrorContains(t, db.refuse(latest), "the statement would miss stamp")
+	for _, migration := range []string{
+		"DO $$ BEGIN " + widenV + update + " END $$;",
+		"CREATE PROCEDURE __PREFIX__fill() LANGUAGE plpgsql AS $$ BEGIN " + update + " END $$;" +
+			"DO $$ BEGIN " + widenV + " CALL __PREFIX__fill(); END $$;",
+	} {
+		l.migrations = []string{migration}
+		db, latest = l.prepare(t)
+		assert.ErrorContains(t, db.refuse(latest), "the statement would miss stamp")
+	}
 }
 
 func TestColumnInNoMigrationIsRefusedHoweverItIsGiven(t *testing.T) {

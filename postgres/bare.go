@@ -73,17 +73,23 @@ func refusedByPawl(reason string) error {
 	return &driver.StatementError{Message: reason, Err: errors.ErrUnsupported}
 }
 
+// needsTransaction reports whether a bare statement is safer in a transaction of its own, where
+// it does the same. Only there can a cancellation that a handler has caught be undone, and
+// what the statement leaves in the session be kept from a pooler's next client.
+func (c *conn) needsTransaction(s sqltext.Statement) bool {
+	if c.losesSession {
+		return !refusesTransaction(s) || mayCommit(s) && c.session.code.has(keepsState)
+	}
+	return c.session.code.has(catchesCancel) && !refusesTransaction(s) &&
+		!s.StartsWith(dialect, "alter subscription", "drop subscription")
+}
+
 // bare commits what is open, runs one statement, and opens a transaction again.
 func (a *application) bare(statement sqltext.Statement) error {
 	c := a.conn
-	switch {
-	case c.losesSession && (!refusesTransaction(statement) || mayCommit(statement) && c.session.code.has(keepsState)):
-		// Outside a transaction, what it left in the session would reach the pooler's next client.
+	if c.needsTransaction(statement) {
 		return a.statement(statement)
-	case c.session.code.has(catchesCancel) && !refusesTransaction(statement) && !statement.StartsWith(dialect, "alter subscription", "drop subscription"):
-		// Only in a transaction can a cancellation that was caught be undone.
-		return a.statement(statement)
-	case c.losesSession:
+	} else if c.losesSession {
 		return a.bareInNewSession(statement)
 	}
 

@@ -28,7 +28,7 @@ const (
 	computesNames                        // It can write a custom setting whose name is not spelled out.
 	resets                               // It has RESET, or sets something to DEFAULT.
 	prepares                             // It has PREPARE.
-	calls                                // It has CALL.
+	movesSequences                       // It has setval, which no rollback undoes.
 	actsOutside                          // It uses dblink or runs a program, which no rollback undoes.
 	takesLocks                           // It takes advisory locks for the session.
 	defers                               // It has constraints or triggers that wait for the commit.
@@ -130,8 +130,8 @@ func codeIn(sql string) (c code) {
 			c.abilities |= catchesCancel
 		case hasPrefixFold(token.Text, "dblink"), token.Is("program"):
 			c.gain(actsOutside, strings.HasPrefix(strings.TrimSpace(rest), "(") || previous.IsAny("to", "from"))
-		case token.Is("call"):
-			c.abilities |= calls
+		case token.Is("setval"):
+			c.abilities |= movesSequences
 		case token.IsAny("set", "reset"):
 			c.noteSet(previous, token, rest)
 		case token.IsAny("set_config", "current_setting"):
@@ -155,10 +155,12 @@ func codeIn(sql string) (c code) {
 
 // noteSet tells a SET statement from the SET of an UPDATE or an ALTER by the token before it.
 func (c *code) noteSet(previous, verb sqltext.Token, rest string) {
-	isStatement := previous.Text == "" || previous.IsAny(";", "begin", "then", "else", "loop", "execute", "as", "(", "=", ":=")
+	isStatement := previous.Text == "" || previous.IsAny(";", "begin", "then", "else", "loop", "as") ||
+		previous.IsAny("execute", "(", ",", "=", ":=", "select", "return") // It may start a string that is executed.
 	match := settingName.FindStringSubmatch(rest)
 	name, next := strings.ToLower(strings.ReplaceAll(match[1], `"`, "")), strings.TrimSpace(match[2])
-	spelledOut := name != "" && next != "%" && !strings.HasSuffix(name, ".") && (next != "" || verb.Is("reset"))
+	goesOn := next == "%" || next == "." || strings.HasSuffix(name, ".") || next == "" && verb.Is("set")
+	spelledOut := name != "" && !goesOn
 	if spelledOut && strings.Contains(name, ".") {
 		c.written = union(c.written, name)
 	}

@@ -113,20 +113,50 @@ func (c confinement) after(named mentions) string {
   ORDER BY o`)
 }
 
-// beforeBare judges a statement that cannot be undone by the names that it spells
-// out. One that builds names, or calls a procedure that may, could reach any neighbour.
+// beforeBare judges a statement that cannot be undone by the names that it spells out, and
+// by those that the routines within its reach change. These are the routines that it names,
+// the triggers of the tables that it names, and so on from each. Code that builds its
+// statements could reach any neighbour.
 func (c confinement) beforeBare(statement sqltext.Statement) string {
 	var named mentions
 	named.add(statement.SQL)
 	reaches := "name = ANY (" + array(named.targets) + ")"
 	if named.dynamic {
 		reaches = "true"
-	} else if statement.StartsWith(dialect, "call") || statement.StartsWith(dialect, "do") && codeIn(statement.SQL).has(calls) {
-		reaches += ` OR EXISTS (SELECT FROM pg_proc WHERE prokind = 'p' AND strpos(` + quoteText(statement.SQL) + `, proname) > 0
-      AND (prosrc ~* '\mexecute\M' OR name::text = ANY (regexp_split_to_array(lower(prosrc), '[^\w.]+'))))`
+	} else if mayCommit(statement) {
+		reaches += ` OR EXISTS (WITH RECURSIVE reached (source) AS (
+      SELECT lower(` + quoteText(statement.SQL) + `) COLLATE "C"
+      UNION SELECT replace(lower(prosrc), '"', '') FROM reached, pg_proc p
+      WHERE p.oid >= ` + firstUserOID + ` AND pg_function_is_visible(p.oid)
+        AND coalesce(proconfig::text, '') NOT LIKE '%search_path%'
+        AND ARRAY(SELECT lower(proname) UNION SELECT lower(relname) FROM pg_trigger JOIN pg_class t ON t.oid = tgrelid
+          WHERE tgfoid = p.oid) && regexp_split_to_array(source, '\W+'))
+    SELECT FROM reached WHERE source ~ '\mexecute\s+(?!function|procedure|on\M|\s)' OR lower(name) IN (
+      SELECT match[1] FROM regexp_matches(source, ` + quoteText(changedName) + `, 'g') match))`
 	}
+	return c.refuseVisible(reaches)
+}
+
+// changedName finds a name with no schema after the words that change a table.
+const changedName = `\m(?:insert\s+into|merge\s+into|update|delete\s+from|truncate|(?:alter|drop)\s+table)\s+` +
+	`(?:(?:table|only|if\s+exists)\s+)*(\w+)\M(?!\s*\.)`
+
+var setvalArgument = regexp.MustCompile(
+	`(?i)\bsetval"?\s*\(\s*(?:(?:pg_catalog\.)?pg_get_serial_sequence\s*\(\s*)?'+([^'.]+)'`)
+
+// beforeSetval refuses to move a neighbour's sequence, which no rollback would move back.
+func (c confinement) beforeSetval(statement sqltext.Statement) string {
+	var names []string
+	for _, match := range setvalArgument.FindAllStringSubmatch(statement.SQL, -1) {
+		names = append(names, match[1])
+	}
+	return c.refuseVisible("oid IN (SELECT to_regclass(given) FROM unnest(" + array(names) + ") given)")
+}
+
+// refuseVisible refuses a neighbour that meets a condition, and that its name alone leads to.
+func (c confinement) refuseVisible(condition string) string {
 	return c.refuse(`SELECT nspname || '.' || name FROM (` + c.neighboursSQL() + `) neighbours
-  WHERE pg_table_is_visible(oid) AND (` + reaches + `) ORDER BY oid`)
+  WHERE pg_table_is_visible(oid) AND (` + condition + `) ORDER BY oid`)
 }
 
 // refuse raises an error if a query finds a name.

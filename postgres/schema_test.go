@@ -17,11 +17,14 @@ const (
 		CREATE INDEX notes_too ON notes (id); CREATE TYPE mood AS ENUM ('a'); CREATE TABLE audit (n int);
 		CREATE FUNCTION purge() RETURNS void LANGUAGE plpgsql AS 'BEGIN DELETE FROM notes; END';
 		CREATE PROCEDURE purge_slowly() LANGUAGE plpgsql AS 'BEGIN DELETE FROM notes; COMMIT; END';
+		CREATE FUNCTION purge_indirectly() RETURNS void LANGUAGE sql AS 'SELECT purge()';
+		CREATE FUNCTION on_change() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM purge(); RETURN NULL; END';
 		CREATE TABLE trail (n int);
 		CREATE FUNCTION track() RETURNS void LANGUAGE sql SET search_path = public AS 'INSERT INTO trail VALUES (1)';
 		CREATE FUNCTION audit() RETURNS void LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.audit VALUES (1); END'`
 
-	notesState = `SELECT concat_ws(' ', (SELECT count(*) FROM public.notes), relnatts, relacl, to_regclass('notes_too'), to_regtype('mood'))
+	notesState = `SELECT concat_ws(' ', (SELECT count(*) FROM public.notes), relnatts, relacl, to_regclass('notes_too'), to_regtype('mood'),
+		(SELECT last_value FROM public.notes_id_seq))
 		FROM pg_class WHERE oid = 'public.notes'::regclass`
 )
 
@@ -35,10 +38,15 @@ func TestAnUnqualifiedNameChangesNothingInAnotherSchema(t *testing.T) {
 			"RESET search_path; DROP TABLE notes", "GRANT SELECT ON notes TO PUBLIC", "ALTER TABLE notes ALTER id SET DEFAULT 1",
 			"INSERT INTO notes SELECT id + 10 FROM public.notes", "CREATE TABLE u (e public.citext); SELECT purge()",
 			"CREATE TABLE u (n int REFERENCES public.notes); SELECT purge()", "DELETE FROM public.notes WHERE false; DELETE FROM notes",
+			"SELECT setval('notes_id_seq', 9)", "SELECT setval(pg_get_serial_sequence('notes', 'id'), 9)",
 		}
 		if !strings.HasSuffix(db.Name(), "sqlqueue") {
 			files = append(files, "DROP INDEX CONCURRENTLY notes_too", "-- pawl:no-transaction\nSELECT purge()",
-				"-- pawl:no-transaction\nCALL purge_slowly()", "DO $$ BEGIN EXECUTE 'DROP TABLE no' || 'tes'; COMMIT; END $$")
+				"-- pawl:no-transaction\nCALL purge_slowly()", "DO $$ BEGIN EXECUTE 'DROP TABLE no' || 'tes'; COMMIT; END $$",
+				"DO $$ BEGIN PERFORM purge_indirectly(); COMMIT; END $$",
+				`-- pawl:no-transaction
+				CREATE TABLE u (); CREATE TRIGGER t AFTER INSERT ON u EXECUTE FUNCTION on_change();
+				DO $$ BEGIN INSERT INTO u DEFAULT VALUES; COMMIT; END $$`)
 		}
 		for _, file := range files {
 			require.ErrorContains(db, run(db, file), "this run is in the schema acme", file)
@@ -71,6 +79,7 @@ func TestABlockThatCommitsCanReadWhatIsShared(t *testing.T) {
 	db.exec(neighbours)
 	require.NoError(t, db.with(engine.WithSchema("acme")).stepwise("CREATE TABLE u (notes int)",
 		"DO $$ BEGIN INSERT INTO u SELECT id FROM notes; COMMIT; UPDATE u SET notes = 2 WHERE notes = 1; END $$",
+		"DO $$ BEGIN PERFORM audit(), track(), setval('public.notes_id_seq', 9); COMMIT; END $$",
 		`SELECT set_config('search_path', quote_ident(current_schema), false);
 		-- pawl:no-transaction
 		DO $$ BEGIN EXECUTE 'UPDATE u SET notes = notes + 1'; COMMIT; END $$`))

@@ -48,6 +48,19 @@ const (
     WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
       AND setrole IN (0, to_regrole(quote_ident(session_user))::oid)`
 
+	// takeDefaultsSQL applies those that the session does not have, where a new session would.
+	takeDefaultsSQL = `set_config(name, value, false) FROM (
+    SELECT DISTINCT ON (1) split_part(entry, '=', 1) AS name, substr(entry, strpos(entry, '=') + 1) AS value
+    ` + defaultsSQL + `
+    ORDER BY 1, setrole DESC, setdatabase DESC) defaults
+  WHERE current_setting(name, true) IS DISTINCT FROM value
+    AND name NOT IN (SELECT name FROM pg_settings WHERE source = 'client' OR context NOT IN ('user', 'superuser'))`
+
+	// retakeDefaultsSQL follows a RESET, which knows only the defaults that the connection began with.
+	retakeDefaultsSQL = takeDefaultsSQL + `
+    AND coalesce((SELECT source <> 'session' FROM pg_settings s WHERE s.name = defaults.name),
+      current_setting(name, true) = '')`
+
 	// baselineSQL gives a [baseline] as JSON.
 	baselineSQL = `jsonb_build_object(
   'settings', (SELECT jsonb_object_agg(name, current_setting(name::text)) FROM (
@@ -84,13 +97,7 @@ func (e ending) sql() string {
 		reset = "RESET ALL;"
 	}
 	if e.takeDefaults {
-		reset += `
-  PERFORM set_config(name, value, false) FROM (
-    SELECT DISTINCT ON (1) split_part(entry, '=', 1) AS name, substr(entry, strpos(entry, '=') + 1) AS value
-    ` + defaultsSQL + `
-    ORDER BY 1, setrole DESC, setdatabase DESC) defaults
-  WHERE NOT kept ? name AND current_setting(name, true) IS DISTINCT FROM value
-    AND name NOT IN (SELECT name FROM pg_settings WHERE source = 'client' OR context NOT IN ('user', 'superuser'));`
+		reset += "\n  PERFORM " + takeDefaultsSQL + " AND NOT kept ? name;"
 	}
 	return block(`
 DECLARE

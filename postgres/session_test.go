@@ -77,6 +77,19 @@ func TestASettingWithAComputedNameEndsWithItsFile(t *testing.T) {
 	})
 }
 
+func TestASettingThatIsMadeInPiecesEndsWithItsFile(t *testing.T) {
+	t.Parallel()
+	for _, file := range []string{
+		"DO $$ BEGIN EXECUTE concat_ws(' ', 'SET', 'app.x', '= 7'); END $$",
+		"DO $$ BEGIN EXECUTE format('%s app.x = 7', 'SET'); END $$",
+		`SET "app" . "x" = 7`,
+	} {
+		db := newDatabase(t, pgclients.Pgx)
+		require.NoError(t, db.stepwise(file, "CREATE TABLE seen AS SELECT current_setting('app.' || 'x')"))
+		assert.Empty(t, db.text("TABLE seen"), file)
+	}
+}
+
 func TestASettingThatOnlyAnotherRoleMayChangeEndsWithItsFile(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, pgclients.Pgx)
@@ -126,6 +139,23 @@ func TestALaterFileSeesTheDatabasesNewDefaults(t *testing.T) {
 		const alter = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = ''Asia/Tokyo''', current_database()); END $$"
 		require.NoError(db, run(db, alter, "CREATE TABLE seen AS SELECT current_setting('timezone')"))
 		assert.Equal(db, "Asia/Tokyo", db.text("TABLE seen"))
+	})
+}
+
+func TestAResetGoesBackToTheDatabasesNewDefault(t *testing.T) {
+	eachWay(t, func(db database, run runner) {
+		alter := "ALTER DATABASE " + db.text("SELECT current_database()")
+		require.NoError(db, run(db, alter+" SET timezone = 'Asia/Tokyo';"+alter+" SET work_mem = '7MB'",
+			`SET timezone = 'Europe/Oslo'; SET work_mem = '9MB'; RESET timezone;
+			CREATE TABLE seen AS SELECT current_setting('timezone') || ' ' || current_setting('work_mem')`))
+		assert.Equal(db, "Asia/Tokyo 9MB", db.text("TABLE seen"))
+	})
+}
+
+func TestAFileIsUTF8WhateverItSays(t *testing.T) {
+	eachWay(t, func(db database, run runner) {
+		require.NoError(db, run(db, "SET client_encoding = 'LATIN1'; CREATE TABLE seen AS SELECT 'é'"))
+		assert.Equal(db, "é", db.text("TABLE seen"))
 	})
 }
 

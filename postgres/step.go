@@ -51,6 +51,9 @@ type fileState struct {
 	// computesNames if some of it cannot be listed.
 	beyondSet, computesNames bool
 
+	// altersDefaults is set if it may have changed those of the database or a role.
+	altersDefaults bool
+
 	// named is kept only for a run in a named schema, and written are the custom settings that it sets.
 	named   mentions
 	written []string
@@ -78,8 +81,9 @@ type unitWriter struct {
 	// defers is set if something may be pending until the commit.
 	defers bool
 
-	// alteredDefaults is set once a file may have removed a default of the database or the role.
-	alteredDefaults bool
+	// alteredDefaults is set once an earlier file may have changed a default of the database
+	// or a role, and removedDefaults once a file may have removed one.
+	alteredDefaults, removedDefaults bool
 }
 
 // write has run do each step's work, and puts in what goes between the steps.
@@ -96,7 +100,7 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		w.out.pauseFile(recording)
 	}
 	for i, step := range unit.Steps {
-		if w.alteredDefaults && step.Name != "" && !w.file.open {
+		if w.removedDefaults && step.Name != "" && !w.file.open {
 			w.out.own(step.Name, refuseStaleDefaults)
 		}
 		checked := w.confined != "" && step.Resumes == nil && (!unit.Bare || w.keepsInTransaction(unit))
@@ -127,6 +131,7 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 			} else if w.file.ranCode {
 				w.out.own(recording, "DISCARD SEQUENCES")
 			}
+			w.alteredDefaults = w.alteredDefaults || w.file.altersDefaults
 			w.cleared, w.file = union(w.cleared, w.file.written...), fileState{}
 		}
 	}
@@ -167,8 +172,13 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 		return err
 	}
 
-	if bare && w.confined != "" && !w.file.named.setsPath {
-		w.out.own(locationOf(statement), w.confined.beforeBare(statement))
+	if w.confined != "" && !w.file.named.setsPath {
+		if bare {
+			w.out.own(locationOf(statement), w.confined.beforeBare(statement))
+		}
+		if brought != nil && brought.has(movesSequences) && !definesRoutine(statement) {
+			w.out.own(locationOf(statement), w.confined.beforeSetval(statement))
+		}
 	}
 	w.refuseCleared(statement, brought)
 	if work := indexWorkOf(statement); work != nil && work.Action != dropIndex {
@@ -194,6 +204,9 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 	}
 	if brought != nil && brought.has(keepsState) {
 		w.out.reimpose(file, brought.has(resets))
+		if brought.has(resets) && w.alteredDefaults && !w.file.altersDefaults {
+			w.out.call(file, retakeDefaultsSQL)
+		}
 	}
 	return nil
 }
@@ -219,7 +232,9 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 	all, err := w.out.expect(file, brought)
 	w.defers = all.has(defers)
-	w.alteredDefaults = w.alteredDefaults || brought != nil && brought.has(altersDefaults) && brought.has(resets)
+	if brought != nil && brought.has(altersDefaults) {
+		w.file.altersDefaults, w.removedDefaults = true, w.removedDefaults || brought.has(resets)
+	}
 	w.actedOutside = w.actedOutside || runsCode && all.has(actsOutside)
 	w.file.ranCode = w.file.ranCode || runsCode
 	w.file.dirty = w.file.dirty || brought != nil || all.has(keepsState)

@@ -113,6 +113,12 @@ BEGIN
   END LOOP;
 END $$;
 
+-- The server counts the rows that a transaction writes, whatever code writes them.
+CREATE FUNCTION pawl_run_writes(target oid) RETURNS numeric LANGUAGE sql RETURN (
+  SELECT sum(pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id)
+    + pg_stat_get_xact_tuples_deleted(id))
+  FROM (SELECT target UNION SELECT relid FROM pg_partition_tree(target)) tables (id));
+
 -- Drops a view or trigger that the template will make again. A view's owner, grants and comment are noted for its
 -- successor, unless the template drops it too. One with anything else that would be lost is left where it is.
 CREATE PROCEDURE pawl_run_set_aside(wanted integer) LANGUAGE plpgsql AS $$
@@ -124,7 +130,8 @@ BEGIN
   IF target IS NULL THEN
     RETURN;
   ELSIF entry.kind = 'trigger' THEN
-    UPDATE pawl_run_template SET aside = true, comment = obj_description(g.oid, 'pg_trigger'),
+    UPDATE pawl_run_template SET aside = true, writes = pawl_run_writes(target),
+      comment = obj_description(g.oid, 'pg_trigger'),
       was = pg_get_triggerdef(g.oid) || CASE WHEN tgenabled = 'O' THEN '' ELSE format('; ALTER TABLE %s %s TRIGGER %I',
         target::regclass, CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END,
         tgname) END

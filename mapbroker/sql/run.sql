@@ -9,11 +9,12 @@ CREATE UNLOGGED TABLE pawl_run_found (
 
 -- The template's statements, by their place in it. makes has the names that one brings into being, and serves the
 -- tables that it fills or adds to. Only an upgrade has the statements themselves, and none for a newer variant.
--- For a trigger that has been set aside, was has the commands that put it back, and comment its comment.
+-- For a trigger that has been set aside, was has the commands that put it back, comment its comment, and writes the
+-- number of rows that had been written to its table.
 CREATE UNLOGGED TABLE pawl_run_template (
   place integer PRIMARY KEY, kind text, schema_name text, name name, trigger_table name,
   newer boolean, dropped boolean, makes text[], serves text[], statement text,
-  aside boolean DEFAULT false, was text, comment text);
+  aside boolean DEFAULT false, was text, comment text, writes numeric);
 
 CREATE FUNCTION pawl_run_namespace(schema_name text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 BEGIN

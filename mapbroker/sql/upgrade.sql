@@ -35,6 +35,8 @@ BEGIN
   FOR filled IN SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (made::name[]) AND oid <> ALL (known) LOOP
     EXECUTE format('INSERT INTO pawl_run_marks SELECT $1, (tableoid, ctid)::text FROM %s ON CONFLICT DO NOTHING',
       filled) USING 'seed of ' || filled::oid;
+    INSERT INTO pawl_run_marks SELECT 'seeded', filled::oid FROM pawl_run_marks
+      WHERE kind = 'seed of ' || filled::oid LIMIT 1 ON CONFLICT DO NOTHING;
   END LOOP;
   PERFORM pawl_run_settings(saved);
 END $$;
@@ -51,17 +53,17 @@ BEGIN
   END IF;
 END $$;
 
--- Runs a statement that writes to the given tables. If one was made early and has seeds, the statement is first tried
+-- Runs a statement that may write rows. If a table was made early and has seeds, the statement is first tried
 -- without them, and taken back, to learn whether a seed keeps out one of its rows.
-CREATE PROCEDURE pawl_run_write(written text[], statement text) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_write(statement text) LANGUAGE plpgsql AS $$
 DECLARE
   target regclass;
   unseeded jsonb := '{}';
   wanted jsonb;
   unlink text;
 BEGIN
-  FOR target IN SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (written::name[])
-      AND EXISTS (SELECT FROM pawl_run_marks WHERE kind = 'seed of ' || oid) LOOP
+  FOR target IN SELECT oid FROM pg_catalog.pg_class
+      WHERE oid = ANY (ARRAY(SELECT id::oid FROM pawl_run_marks WHERE kind = 'seeded')) LOOP
     BEGIN
       FOR unlink IN SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
           FROM pg_catalog.pg_constraint WHERE confrelid = target AND conparentid = 0 LOOP
@@ -91,14 +93,14 @@ BEGIN
 END $$;
 
 -- Follows each statement of a migration, so that the next meets the views and triggers that it would have met in a
--- release of its own. It is given the names that the statement drops, the tables whose rows it changes, and the kinds
--- of which it grants or revokes ALL. What cannot be put back yet is tried again after the next.
-CREATE PROCEDURE pawl_run_put_back(removed name[], written name[], swept text[]) LANGUAGE plpgsql AS $$
+-- release of its own. It is given the names that the statement drops, and the kinds of which it grants or revokes ALL.
+-- What cannot be put back yet is tried again after the next.
+CREATE PROCEDURE pawl_run_put_back(removed name[], swept text[]) LANGUAGE plpgsql AS $$
 DECLARE
   entry pawl_run_template;
   attempt text;
   missed text := (SELECT name FROM pawl_run_template t WHERE name <> ALL (removed) AND CASE kind
-    WHEN 'trigger' THEN aside AND trigger_table = ANY (written)
+    WHEN 'trigger' THEN aside AND writes <> pawl_run_writes(pawl_run_relation(schema_name, trigger_table))
     WHEN 'function' THEN 'function' = ANY (swept) AND NOT EXISTS (SELECT FROM pawl_run_overloads(schema_name, name))
       AND name IN (SELECT name FROM pawl_run_found WHERE id NOT IN (SELECT oid FROM pg_catalog.pg_proc))
     ELSE aside AND 'table' = ANY (swept) END LIMIT 1);

@@ -22,7 +22,7 @@ CREATE UNLOGGED TABLE pawl_run_a0f8f1a6_found (
 CREATE UNLOGGED TABLE pawl_run_a0f8f1a6_template (
   place integer PRIMARY KEY, kind text, schema_name text, name name, trigger_table name,
   newer boolean, dropped boolean, makes text[], serves text[], statement text,
-  aside boolean DEFAULT false, was text, comment text);
+  aside boolean DEFAULT false, was text, comment text, writes numeric);
 CREATE FUNCTION pawl_run_a0f8f1a6_namespace(schema_name text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = coalesce(nullif(schema_name, '')::name, current_schema()));
@@ -676,6 +676,10 @@ BEGIN
     refusal := outcome;
   END LOOP;
 END $$;
+CREATE FUNCTION pawl_run_a0f8f1a6_writes(target oid) RETURNS numeric LANGUAGE sql RETURN (
+  SELECT sum(pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id)
+    + pg_stat_get_xact_tuples_deleted(id))
+  FROM (SELECT target UNION SELECT relid FROM pg_partition_tree(target)) tables (id));
 CREATE PROCEDURE pawl_run_a0f8f1a6_set_aside(wanted integer) LANGUAGE plpgsql AS $$
 DECLARE
   entry pawl_run_a0f8f1a6_template := (SELECT t FROM pawl_run_a0f8f1a6_template t WHERE place = wanted);
@@ -685,7 +689,8 @@ BEGIN
   IF target IS NULL THEN
     RETURN;
   ELSIF entry.kind = 'trigger' THEN
-    UPDATE pawl_run_a0f8f1a6_template SET aside = true, comment = obj_description(g.oid, 'pg_trigger'),
+    UPDATE pawl_run_a0f8f1a6_template SET aside = true, writes = pawl_run_a0f8f1a6_writes(target),
+      comment = obj_description(g.oid, 'pg_trigger'),
       was = pg_get_triggerdef(g.oid) || CASE WHEN tgenabled = 'O' THEN '' ELSE format('; ALTER TABLE %s %s TRIGGER %I',
         target::regclass, CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END,
         tgname) END
