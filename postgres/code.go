@@ -28,6 +28,7 @@ const (
 	computesNames                        // It can write a custom setting whose name is not spelled out.
 	resets                               // It has RESET, or sets something to DEFAULT.
 	prepares                             // It has PREPARE.
+	executesUnseen                       // It executes a statement whose first word is not in its text.
 	movesSequences                       // It has setval, which no rollback undoes.
 	actsOutside                          // It uses dblink or runs a program, which no rollback undoes.
 	takesLocks                           // It takes advisory locks for the session.
@@ -115,6 +116,9 @@ var (
 	// These match what follows SET, and what follows set_config or current_setting.
 	settingName = regexp.MustCompile(`(?i)^\s*(?:(?:session|local)\s+)?([\w$."\pL]*)(\s*\S?)`)
 	quotedName  = regexp.MustCompile(`^\s*\(\s*'([^']*)'\s*(?:::\s*\w+\s*)?[,)]`)
+
+	// seenStatement matches what follows EXECUTE in a trigger, in a grant, and where a string starts the statement.
+	seenStatement = regexp.MustCompile(`(?i)^\s*(?:(?:function|procedure|on)\b|(?:format\s*\(\s*)?(?:e?'|\$\w*\$)\s*[a-z])`)
 )
 
 func codeIn(sql string) (c code) {
@@ -130,6 +134,8 @@ func codeIn(sql string) (c code) {
 			c.abilities |= catchesCancel
 		case hasPrefixFold(token.Text, "dblink"), token.Is("program"):
 			c.gain(actsOutside, strings.HasPrefix(strings.TrimSpace(rest), "(") || previous.IsAny("to", "from"))
+		case token.Is("execute"):
+			c.gain(executesUnseen, !seenStatement.MatchString(rest))
 		case token.Is("setval"):
 			c.abilities |= movesSequences
 		case token.IsAny("set", "reset"):

@@ -134,7 +134,7 @@ func (c *conn) Close(ctx context.Context) error {
 	switch {
 	case c.broken:
 		condition = wire.Broken
-	case c.session.mayHaveLostSettings():
+	case c.session.mayHaveChanged():
 		condition = wire.Reset
 	}
 	c.wire.Release(ctx, condition)

@@ -190,10 +190,10 @@ func (s *session) unasked() []string {
 	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(s.asked, name) })
 }
 
-// mayHaveLostSettings reports whether a custom setting was reset without its value being known.
-func (s *session) mayHaveLostSettings() bool {
+// mayHaveChanged reports whether a custom setting may have been written or reset without its value being known.
+func (s *session) mayHaveChanged() bool {
 	isUnasked := func(name string) bool { return !slices.Contains(s.asked, name) }
-	return !s.unowned && (s.code.has(computesNames) || slices.ContainsFunc(s.code.written, isUnasked))
+	return !s.unowned && (s.code.has(computesNames|executesUnseen) || slices.ContainsFunc(s.code.written, isUnasked))
 }
 
 func (s *session) baselineLiteral() string {

@@ -90,6 +90,16 @@ func TestASettingThatIsMadeInPiecesEndsWithItsFile(t *testing.T) {
 	}
 }
 
+func TestASettingThatATableHoldsNeverReachesThePool(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	db.exec("CREATE TABLE commands AS SELECT 'SET app.x = 7' AS command")
+	pool := db.client.OpenPool(db, db.url, 1)
+	db.driver = pool
+	require.NoError(t, db.stepwise("DO $$ BEGIN EXECUTE (TABLE commands); END $$"))
+	assert.Empty(t, pool.Text("SELECT coalesce(current_setting('app.x', true), '')"))
+}
+
 func TestASettingThatOnlyAnotherRoleMayChangeEndsWithItsFile(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, pgclients.Pgx)

@@ -223,6 +223,9 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 	brought := codeIn(statement.SQL)
 	w.file.written = union(slices.Clip(w.file.written), brought.written...)
 	lasting, isSet := brought, statement.Kind == sqltext.Setting || setsConstant(statement)
+	if !statement.Written().StartsWith(dialect, "do") {
+		lasting.abilities &^= executesUnseen // Defining a routine runs nothing.
+	}
 	if isSet {
 		lasting.abilities &^= keepsState // No later statement can call a SET.
 	}
