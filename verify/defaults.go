@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -21,16 +22,16 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 	for _, upgrade := range upgrades {
 		for _, change := range upgrade.Changes {
 			constraint := change.After
-			if gone := change.Before; gone != nil && constraint == nil && strings.HasPrefix(gone.Demand, "FOREIGN KEY") {
+			if gone := change.Before; gone != nil && constraint == nil && gone.Constraint.Is(schema.ForeignKey) {
 				// The rows that met it may have gone with it.
-				delete(unmet, demand{gone.Parent, gone.Demand})
+				delete(unmet, demand{gone.Parent, gone.Demand()})
 			}
 			if constraint == nil || constraint.Kind != schema.Constraint || upgrade.Before.Relation(constraint.Parent) == nil {
 				continue
 			}
 			if query := refusalOfDefaults(upgrade, constraint); query != "" {
 				results, err := db.Conn().PgConn().Exec(ctx, query).ReadAll()
-				unmet[demand{constraint.Parent, constraint.Demand}] = err == nil && len(results[0].Rows) > 0
+				unmet[demand{constraint.Parent, constraint.Demand()}] = err == nil && len(results[0].Rows) > 0
 			}
 		}
 	}
@@ -42,44 +43,37 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 func refusalOfDefaults(upgrade rehearsal.Upgrade, constraint *schema.Object) string {
 	var values []string
 	for _, column := range upgrade.After {
-		if column.Kind != schema.Column || column.Parent != constraint.Parent || !slices.Contains(constraint.Columns, column.Local) {
+		if column.Kind != schema.Column || column.Parent != constraint.Parent || !slices.Contains(constraint.Columns(), column.Local) {
 			continue
 		}
 		if upgrade.Before[column.Key()] != nil {
 			return ""
 		}
 		value := "NULL"
-		if column.Default != "" {
-			value = "(" + column.Default + ")"
+		if filler := cmp.Or(column.Column.Default, column.Column.TypeDefault); filler != "" {
+			value = "(" + filler + ")"
+		} else if column.Column.IsIdentity() {
+			return ""
 		}
 		values = append(values, value+"::"+column.Type+" AS "+sqltext.Postgres.QuoteName(column.Local))
 	}
 	row := "SELECT FROM (SELECT " + strings.Join(values, ", ") + ") defaults WHERE "
 
-	c := sqltext.Cursor(slices.Collect(sqltext.Postgres.Tokens(constraint.Demand)))
-	switch {
-	case c.Accept("check"):
-		return row + takeBracket(&c, constraint.Demand) + " IS FALSE"
-	case c.Accept("foreign", "key"):
-		key := takeBracket(&c, constraint.Demand)
-		c.Accept("references")
-		start := c[0].Offset
-		c.QualifiedName()
-		parent := constraint.Demand[start:c[0].Offset]
-		return row + "ROW" + key + " IS NOT NULL AND ROW" + key + " NOT IN (SELECT " + strings.Trim(takeBracket(&c, constraint.Demand), "()") +
-			" FROM " + parent + ") IS NOT FALSE"
+	switch c := constraint.Constraint; c.Form {
+	case schema.Check:
+		return row + "(" + c.Expression + ") IS FALSE"
+	case schema.ForeignKey:
+		key := "ROW(" + quotedList(c.Columns) + ")"
+		return row + key + " IS NOT NULL AND " + key +
+			" NOT IN (SELECT " + quotedList(c.References.Columns) + " FROM " + c.References.Table + ") IS NOT FALSE"
 	}
 	return ""
 }
 
-// takeBracket returns the text of the bracket that comes next, and moves past it.
-func takeBracket(c *sqltext.Cursor, text string) string {
-	start := c.Next().Offset
-	for _, item := range c.List() {
-		*c = (*c)[len(item):]
-		if end := c.Next(); end.Is(")") {
-			return text[start : end.Offset+1]
-		}
+func quotedList(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = sqltext.Postgres.QuoteName(name)
 	}
-	return ""
+	return strings.Join(quoted, ", ")
 }

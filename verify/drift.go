@@ -19,6 +19,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 // Drift compares the live database at a URL, which it only reads, with what the
@@ -175,8 +176,17 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 	if live.status, err = migrator.Status(ctx); err != nil {
 		return live, err
 	}
-	if live.snapshot, err = schema.Read(ctx, conn.PgConn()); err != nil {
+	if live.snapshot, err = pgcatalog.Read(ctx, conn.PgConn()); err != nil {
 		return live, err
+	}
+	// Whoever made the version table runs the migrations, and need not be who is reading.
+	for _, object := range live.snapshot {
+		if rehearsal.IsVersionTable(drv.ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
+			if live.snapshot, err = pgcatalog.ReadAs(ctx, conn.PgConn(), object.Owner); err != nil {
+				return live, err
+			}
+			break
+		}
 	}
 	if after, err := migrator.Status(ctx); err != nil {
 		return live, err

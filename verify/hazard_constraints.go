@@ -1,9 +1,9 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
@@ -12,24 +12,24 @@ import (
 
 // constraintHazards is for constraints and unique indexes.
 func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazard) {
-	if before != nil && after != nil && (before.ID == after.ID || before.Demand == after.Demand || j.retypes(before)) {
-		if before.Kind == schema.Constraint && before.Unique && before.Local != after.Local {
+	if before != nil && after != nil && (before.ID == after.ID || before.Demand() == after.Demand() || j.retypes(before)) {
+		if before.Kind == schema.Constraint && before.IsUnique() && before.Local != after.Local {
 			return []hazard{{fmt.Sprintf("%v becomes %s, and the previous release may name it in ON CONFLICT or look for it in errors", before, after.Local), stopUsing}}
 		}
 		return nil
 	}
-	if after != nil && after.Demand != "" && !j.wasImplied(after) && (!j.bindsOnlyNewColumns(after) || j.unmet[demand{after.Parent, after.Demand}]) {
+	if after != nil && after.Demand() != "" && !j.wasImplied(after) && (!j.bindsOnlyNewColumns(after) || j.unmet[demand{after.Parent, after.Demand()}]) {
 		hazards = append(hazards, hazard{
-			fmt.Sprintf("%v demands %s, which the previous release's writes, and the rows already there, may not meet", after, after.Demand), obeyFirst,
+			fmt.Sprintf("%v demands %s, which the previous release's writes, and the rows already there, may not meet", after, after.Demand()), obeyFirst,
 		})
 	}
 	if before != nil && j.isMissed(before) {
 		relied := "ON CONFLICT fails without it"
-		if !before.Unique {
+		if !before.IsUnique() {
 			relied = "rows that it would have changed or deleted stay behind"
 		}
 		hazards = append(hazards, hazard{fmt.Sprintf("%v is dropped, and the previous release may count on it: %s", before, relied), "release a build that does without it" + secondPhase})
-	} else if before != nil && after == nil && before.Kind == schema.Constraint && before.Unique && !j.losesColumn(before) {
+	} else if before != nil && after == nil && before.Kind == schema.Constraint && before.IsUnique() && !j.losesColumn(before) {
 		hazards = append(hazards, hazard{
 			fmt.Sprintf("%v is replaced under another name, and the previous release may name it in ON CONFLICT or look for it in errors", before),
 			"give the new one the old name, with ADD CONSTRAINT … USING INDEX; or " + stopUsing,
@@ -39,9 +39,9 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 }
 
 func (j *judge) columnsOf(object *schema.Object, parts map[string][]*schema.Object) []*schema.Object {
-	names := rehearsal.Words(object.Columns)
-	if object.Partial {
-		names = append(wordsOf(object.Demand), names...)
+	names := rehearsal.Words(object.Columns())
+	if object.IsPartial() {
+		names = append(wordsOf(object.Demand()), names...)
 	}
 	return slices.DeleteFunc(slices.Clone(parts[object.Parent]), func(part *schema.Object) bool { return part.Kind != schema.Column || !names.Has(part.Local) })
 }
@@ -64,8 +64,10 @@ func (j *judge) losesColumn(constraint *schema.Object) bool {
 // isMissed reports whether a removed constraint did more than refuse rows, and
 // nothing else does that now.
 func (j *judge) isMissed(old *schema.Object) bool {
-	acts := strings.HasPrefix(old.Demand, "FOREIGN KEY") && (strings.Contains(old.Demand, " CASCADE") || strings.Contains(old.Demand, " SET "))
-	if !old.Unique && !acts {
+	changesRows := func(action string) bool { return action != "" && action != "RESTRICT" }
+	acts := old.Constraint.Is(schema.ForeignKey) &&
+		(changesRows(old.Constraint.References.OnUpdate) || changesRows(old.Constraint.References.OnDelete))
+	if !old.IsUnique() && !acts {
 		return false
 	}
 	if j.losesColumn(old) {
@@ -73,25 +75,40 @@ func (j *judge) isMissed(old *schema.Object) bool {
 	}
 	return !slices.ContainsFunc(j.partsAfter[old.Parent], func(now *schema.Object) bool {
 		// ON CONFLICT can use no constraint that is deferrable.
-		return now.Demand == old.Demand ||
-			old.Unique && now.Unique && !old.Partial && !now.Partial && slices.Equal(old.Columns, now.Columns) && !strings.Contains(now.Demand, "DEFERRABLE")
+		return now.Demand() == old.Demand() ||
+			old.IsUnique() && now.IsUnique() && !old.IsPartial() && !now.IsPartial() && sameSet(old.Columns(), now.Columns()) &&
+				(now.Constraint == nil || !now.Constraint.Deferrable)
 	})
 }
 
 // wasImplied reports whether the rows already had to meet a constraint.
 func (j *judge) wasImplied(now *schema.Object) bool {
 	return slices.ContainsFunc(j.partsBefore[now.Parent], func(old *schema.Object) bool {
-		if old.Unique && now.Unique && !old.Partial && !strings.Contains(now.Demand, "NULLS NOT DISTINCT") {
-			return !slices.ContainsFunc(old.Columns, func(column string) bool { return !slices.Contains(now.Columns, column) })
+		if old.IsUnique() && now.IsUnique() && !old.IsPartial() && !nullsNotDistinct(now) {
+			return !slices.ContainsFunc(old.Columns(), func(column string) bool { return !slices.Contains(now.Columns(), column) })
 		}
-		return old.Demand == now.Demand || sameKey(old.Demand, now.Demand) || loosens(old.Demand, now.Demand)
+		return old.Demand() == now.Demand() || sameKey(old.Constraint, now.Constraint) || loosens(old.Demand(), now.Demand())
 	})
 }
 
 // sameKey reports whether two foreign keys differ at most in being deferrable, or
 // in that the second acts where the first refused.
-func sameKey(old, now string) bool {
-	return strings.HasPrefix(old, "FOREIGN KEY") && strings.HasPrefix(now, old+" ") && !strings.Contains(now[len(old):], "MATCH")
+func sameKey(old, now *schema.ConstraintDef) bool {
+	if !old.Is(schema.ForeignKey) || !now.Is(schema.ForeignKey) {
+		return false
+	}
+	a, b := old.References, now.References
+	return a.Table == b.Table && slices.Equal(old.Columns, now.Columns) && slices.Equal(a.Columns, b.Columns) &&
+		a.MatchFull == b.MatchFull && (!old.Deferrable || now.Deferrable) && (!old.Deferred || now.Deferred) &&
+		(a.OnUpdate == "" || a.OnUpdate == b.OnUpdate) && (a.OnDelete == "" || a.OnDelete == b.OnDelete)
+}
+
+func sameSet(a, b []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
+func nullsNotDistinct(key *schema.Object) bool {
+	return key.Constraint != nil && key.Constraint.NullsNotDistinct || key.Index != nil && key.Index.NullsNotDistinct
 }
 
 // bindsOnlyNewColumns reports whether a row passes because its writer does not
@@ -99,22 +116,23 @@ func sameKey(old, now string) bool {
 func (j *judge) bindsOnlyNewColumns(constraint *schema.Object) bool {
 	columns := j.columnsOf(constraint, j.partsAfter)
 	added := slices.DeleteFunc(slices.Clone(columns), func(column *schema.Object) bool { return j.Before[column.Key()] != nil })
-	leftNull := slices.ContainsFunc(added, func(column *schema.Object) bool { return column.Default == "" })
-	words := wordsOf(constraint.Demand)
+	leftNull := slices.ContainsFunc(added, func(column *schema.Object) bool { return !column.Column.IsFilled() })
+	words := wordsOf(constraint.Demand())
 	switch {
 	case len(added) == 0:
 		return false
-	case words.StartsWith("check"):
+	case constraint.Constraint.Is(schema.Check):
 		demandsValue := words.HasPhrase("not", "null") || words.Has("coalesce", "num_nonnulls", "num_nulls")
 		excused := slices.ContainsFunc(added, func(column *schema.Object) bool {
-			return column.Default == "" && words.HasPhrase(column.Local, "is", "null", ")", "or")
+			return !column.Column.IsFilled() && words.HasPhrase(column.Local, "is", "null", ")", "or")
 		})
 		return excused || (!leftNull || !demandsValue) && (len(added) == len(columns) || leftNull && !words.Has("and"))
-	case words.StartsWith("foreign"):
+	case constraint.Constraint.Is(schema.ForeignKey):
 		return leftNull || len(added) == len(columns)
 	}
 	return leftNull && !words.HasPhrase("not", "distinct") && !words.HasPhrase("is", "null") && !words.Has("coalesce") ||
 		slices.ContainsFunc(added, func(column *schema.Object) bool {
-			return wordsOf(column.Default).Has("identity", "nextval", "gen_random_uuid", "uuid_generate_v4", "uuidv4", "uuidv7")
+			return column.Column.IsIdentity() || wordsOf(cmp.Or(column.Column.Default, column.Column.TypeDefault)).
+				Has("nextval", "gen_random_uuid", "uuid_generate_v4", "uuidv4", "uuidv7")
 		})
 }

@@ -46,24 +46,39 @@ func (j *judge) losesGrants(old, successor *schema.Object) bool {
 // brokenCall says how a call that was written for one function fails on another.
 func brokenCall(old, now *schema.Object) string {
 	switch {
-	case len(now.Arguments) < len(old.Arguments) || !slices.Equal(old.Arguments, now.Arguments[:len(old.Arguments)]):
+	case len(now.Function.Arguments) < len(old.Function.Arguments) || !slices.Equal(old.Function.Arguments, now.Function.Arguments[:len(old.Function.Arguments)]):
 		return "takes other arguments than the previous release passes"
 	case required(now) > required(old):
 		return "requires an argument that the previous release may leave out"
 	case old.Type != now.Type:
 		return "returns " + now.Type + ", and the previous release expects " + old.Type
-	case old.Behaviour != now.Behaviour:
-		return fmt.Sprintf("is %s where it was %s, so the previous release's calls may behave otherwise", cmp.Or(now.Behaviour, "plain"), cmp.Or(old.Behaviour, "plain"))
+	case behaviour(old) != behaviour(now):
+		return fmt.Sprintf("is %s where it was %s, so the previous release's calls may behave otherwise", behaviour(now), behaviour(old))
 	}
-	for i, name := range old.ArgumentNames {
-		if name != "" && (i >= len(now.ArgumentNames) || now.ArgumentNames[i] != name) {
+	for i, name := range old.Function.ArgumentNames {
+		if name != "" && (i >= len(now.Function.ArgumentNames) || now.Function.ArgumentNames[i] != name) {
 			return "has no parameter " + name + ", which the previous release may pass by name"
 		}
 	}
 	return ""
 }
 
-func required(function *schema.Object) int { return len(function.Arguments) - function.Optional }
+// behaviour names the options of a function that its callers can notice.
+func behaviour(function *schema.Object) string {
+	switch f := function.Function; {
+	case f.Strict && f.SecurityDefiner:
+		return "STRICT SECURITY DEFINER"
+	case f.Strict:
+		return "STRICT"
+	case f.SecurityDefiner:
+		return "SECURITY DEFINER"
+	}
+	return "plain"
+}
+
+func required(function *schema.Object) int {
+	return len(function.Function.Arguments) - function.Function.Optional
+}
 
 // overloadHazards finds a new function that competes for an old one's calls. A
 // client sends its parameters with no types, so the count of arguments decides,
@@ -74,8 +89,8 @@ func (j *judge) overloadHazards(added *schema.Object) (hazards []hazard) {
 		if old == nil {
 			continue
 		}
-		for count := max(required(old), required(added)); count <= min(len(old.Arguments), len(added.Arguments)); count++ {
-			if !textWins(old.Arguments[:count], added.Arguments[:count]) {
+		for count := max(required(old), required(added)); count <= min(len(old.Function.Arguments), len(added.Function.Arguments)); count++ {
+			if !textWins(old.Function.Arguments[:count], added.Function.Arguments[:count]) {
 				hazards = append(hazards, hazard{
 					fmt.Sprintf("%v also fits the previous release's calls of %s, which then fail as not unique or reach the wrong one", added, old.Name),
 					"give it another name; or, if it only adds DEFAULT parameters, drop the old one in the same migration",
@@ -105,7 +120,7 @@ func returnsTooFew(function *schema.Object, tableParts []*schema.Object) bool {
 			columns++
 		}
 	}
-	return slices.ContainsFunc(resultQueries(wordsOf(function.Body)), func(query rehearsal.Words) bool {
+	return slices.ContainsFunc(resultQueries(wordsOf(function.Function.Body)), func(query rehearsal.Words) bool {
 		pieces := query.Split("returning")
 		if len(pieces) == 1 {
 			pieces = query.Split("select")

@@ -38,9 +38,12 @@ func (j *judge) sequenceHazards(statement sqltext.Statement, words rehearsal.Wor
 			names = append(names, wordsOf(token.Value())...)
 		}
 		isNew := func(o *schema.Object) bool {
-			_, owner, _ := strings.Cut(o.Definition, "OWNED BY ")
-			column := wordsOf(owner)
-			return o.Kind == schema.Sequence && (names.Has(o.Local) || len(column) > 2 && names.Has(column[len(column)-1]) && names.Has(column[len(column)-3]))
+			if o.Kind != schema.Sequence {
+				return false
+			}
+			column := j.After[schema.Key{Kind: schema.Column, Name: o.Sequence.OwnedBy}]
+			return names.Has(o.Local) ||
+				column != nil && names.Has(column.Local) && names.Has(j.After.Relation(column.Parent).Local)
 		}
 		if !j.creates(isNew) {
 			hazards = append(hazards, hazard{"the sequence of " + name + " is set to a fixed number" + givesAgain, onlyForward})
@@ -52,10 +55,12 @@ func (j *judge) sequenceHazards(statement sqltext.Statement, words rehearsal.Wor
 // startsOver reports whether a column that drew on one sequence now draws on a
 // new one, which nothing has moved past the numbers that are taken.
 func (j *judge) startsOver(before, after *schema.Object) bool {
-	draws := func(column *schema.Object) bool { return wordsOf(column.Default).Has("nextval", "identity") }
-	return before.Default != after.Default && draws(before) && draws(after) &&
+	draws := func(column *schema.ColumnDef) bool {
+		return column.IsIdentity() || wordsOf(column.Default).Has("nextval")
+	}
+	return before.Column.Default != after.Column.Default && draws(before.Column) && draws(after.Column) &&
 		j.creates(func(o *schema.Object) bool {
-			return o.Kind == schema.Sequence && (strings.HasSuffix(o.Definition, "OWNED BY "+after.Name) || strings.Contains(after.Default, o.Local))
+			return o.Kind == schema.Sequence && (o.Sequence.OwnedBy == after.Name || strings.Contains(after.Column.Default, o.Local))
 		}) &&
 		!slices.ContainsFunc(j.Statements, func(s *rehearsal.Statement) bool {
 			return rehearsal.WordsOf(s.Statement).Has("setval", "restart", "start")

@@ -27,20 +27,30 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 			hazards = append(hazards, hazard{before.String() + " " + what, fix})
 		}
 	}
-	gains := func(option string) bool {
-		return strings.Contains(after.Behaviour, option) && !strings.Contains(before.Behaviour, option)
-	}
 	add(before.Schema != after.Schema, "moves to "+after.Schema+", where the previous release does not look for what it brings", stopUsing)
 	add(replaced(before, after), "is replaced by another of that name, and the previous release still reads the old one's rows", stopUsing)
-	add(after.NotNull && !before.NotNull, "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
-	add(after.Enabled && !before.Enabled || after.Enabled && gains("FORCE"),
-		"gets row security, which hides rows from the previous release unless it meets the policies", obeyFirst)
-	add(gains("NOTHING"), "loses its replica identity, so that where it is published the previous release can neither update nor delete", "keep a replica identity")
-	add(gains("UNPOPULATED"), "is left with no data, so every read of it fails until it is refreshed", "create it WITH DATA, or refresh it in the same migration")
-	add(gains("check_option"), "gets a check option, which refuses writes that the previous release may still make", obeyFirst)
-	add(gains("security_invoker=t") || gains("security_invoker=on"), "now needs its caller to have privileges on its tables, which the previous release may lack", obeyFirst)
-	for _, parent := range before.Inherits {
-		add(!slices.Contains(after.Inherits, parent) && j.After[schema.Key{Kind: schema.Table, Name: parent}] != nil,
+	if was, now := before.Domain, after.Domain; was != nil && now != nil {
+		add(now.NotNull && !was.NotNull, "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
+	}
+	if was, now := before.Table, after.Table; was != nil && now != nil {
+		add(now.RowSecurity && (!was.RowSecurity || now.ForceRowSecurity && !was.ForceRowSecurity),
+			"gets row security, which hides rows from the previous release unless it meets the policies", obeyFirst)
+		add(now.ReplicaIdentity == "NOTHING" && was.ReplicaIdentity != "NOTHING",
+			"loses its replica identity, so that where it is published the previous release can neither update nor delete",
+			"keep a replica identity")
+	}
+	if was, now := before.View, after.View; was != nil && now != nil {
+		checks := func(view *schema.ViewDef) bool { return view.Options.Get("check_option") != "" }
+		invokes := func(view *schema.ViewDef) bool { return view.Options.IsOn("security_invoker") }
+		add(now.Unpopulated && !was.Unpopulated, "is left with no data, so every read of it fails until it is refreshed",
+			"create it WITH DATA, or refresh it in the same migration")
+		add(checks(now) && !checks(was),
+			"gets a check option, which refuses writes that the previous release may still make", obeyFirst)
+		add(invokes(now) && !invokes(was),
+			"now needs its caller to have privileges on its tables, which the previous release may lack", obeyFirst)
+	}
+	for _, parent := range before.Inherits() {
+		add(!slices.Contains(after.Inherits(), parent) && j.After[schema.Key{Kind: schema.Table, Name: parent}] != nil,
 			"leaves "+parent+", where the previous release still reads and writes its rows", stopUsing)
 	}
 	return hazards
@@ -74,13 +84,14 @@ func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
 	if before.Root != after.Root || j.After.Relation(after.Parent).Kind != schema.Table {
 		return hazards
 	}
+	was, now := before.Column, after.Column
 	add(before.ID != after.ID && !retyped, "is dropped and added again, and the previous release still reads the values that it had", stopUsing)
-	add(after.NotNull && !before.NotNull && !j.wasCheckedNotNull(before), "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
-	add(before.NotNull && !after.NotNull, "may now be NULL, which the previous release does not expect to read",
+	add(now.RefusesNull() && !was.RefusesNull() && !j.wasCheckedNotNull(before), "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
+	add(was.RefusesNull() && !now.RefusesNull(), "may now be NULL, which the previous release does not expect to read",
 		"to stop writing it, give it a default instead; or release a build that can read NULL"+secondPhase)
-	add(before.Default != "" && after.Default == "", "is no longer filled in, and the previous release may still leave it out", "release a build that always writes it"+secondPhase)
+	add(was.IsFilled() && !now.IsFilled(), "is no longer filled in, and the previous release may still leave it out", "release a build that always writes it"+secondPhase)
 	add(j.startsOver(before, after), "draws on a new sequence, which starts over"+givesAgain, "in the same migration, use setval to move it past the column's highest value")
-	add(after.Computed && !before.Computed, "now refuses a written value, and the previous release may still write one", "release a build that no longer writes it"+secondPhase)
+	add(now.RefusesValues() && !was.RefusesValues(), "now refuses a written value, and the previous release may still write one", "release a build that no longer writes it"+secondPhase)
 	return hazards
 }
 
@@ -88,7 +99,7 @@ func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
 	switch parent := j.After.Relation(column.Parent); {
 	case parent.Kind == schema.Type:
 		hazards = append(hazards, hazard{fmt.Sprintf("%v gains %s, so values that the previous release writes have too few parts", parent, column.Local), addBeside})
-	case parent.Kind == schema.Table && column.NotNull && column.Default == "":
+	case parent.Kind == schema.Table && column.Column.RefusesNull() && !column.Column.IsFilled():
 		hazards = append(hazards, hazard{
 			fmt.Sprintf("%v is required and has no default, so the previous release's inserts fail, as does this migration if the table has rows", column),
 			"give it a default, or let it be NULL until every build writes it",
@@ -107,7 +118,8 @@ func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
 
 func (j *judge) wasCheckedNotNull(column *schema.Object) bool {
 	return slices.ContainsFunc(j.partsBefore[column.Parent], func(part *schema.Object) bool {
-		return part.Demand == "CHECK (("+strings.TrimPrefix(column.Name, column.Parent+".")+" IS NOT NULL))"
+		return part.Constraint.Is(schema.Check) &&
+			part.Constraint.Expression == "("+strings.TrimPrefix(column.Name, column.Parent+".")+" IS NOT NULL)"
 	})
 }
 
@@ -118,7 +130,7 @@ func changesType(before, after *schema.Object) bool {
 	newName, newLimits := splitType(after.Type)
 	isText := func(name string) bool { return name == "text" || name == "character varying" }
 	switch {
-	case before.Type == after.Type, before.TypeID == after.TypeID && slices.Equal(oldLimits, newLimits):
+	case before.Type == after.Type, before.Column.TypeID == after.Column.TypeID && slices.Equal(oldLimits, newLimits):
 		return false
 	case oldName != newName && (!isText(oldName) || !isText(newName)), oldName == "character" || oldName == "bit":
 		return true
@@ -149,7 +161,7 @@ func splitType(text string) (name string, limits []int) {
 func (j *judge) accessHazards(before, after *schema.Object) []hazard {
 	object := cmp.Or(before, after)
 	one := func(what, fix string) []hazard { return []hazard{{object.String() + " " + what, fix}} }
-	changed := before == nil || after == nil || before.Definition != after.Definition && !j.renamesWithin(object.Parent)
+	changed := before == nil || after == nil || !before.SameDefinition(after) && !j.renamesWithin(object.Parent)
 
 	switch object.Kind {
 	case schema.Grant:
@@ -157,12 +169,12 @@ func (j *judge) accessHazards(before, after *schema.Object) []hazard {
 			return []hazard{{fmt.Sprintf("%s on %s is taken from %s, and the previous release may still need it", strings.Join(lost, ", "), object.Parent, object.Local), stopUsing}}
 		}
 	case schema.Trigger:
-		if before != nil && before.Enabled && (after == nil || !after.Enabled) {
+		if before != nil && before.Trigger.Fires() && (after == nil || !after.Trigger.Fires()) {
 			return one("no longer fires, and the previous release may count on its work", "release a build that does without it"+secondPhase)
 		}
 	case schema.RowPolicy:
-		secured := j.Before.Relation(object.Parent).Enabled && j.After.Relation(object.Parent).Enabled
-		if secured && changed && (before != nil && !before.Restrictive || after != nil && after.Restrictive) {
+		secured := j.Before.Relation(object.Parent).Table.RowSecurity && j.After.Relation(object.Parent).Table.RowSecurity
+		if secured && changed && (before != nil && !before.Policy.Restrictive || after != nil && after.Policy.Restrictive) {
 			return one("changes which rows the previous release may see and write", "add a permissive policy beside it; or "+obeyFirst)
 		}
 	}
@@ -176,11 +188,14 @@ func (j *judge) renamesWithin(table string) bool {
 }
 
 func lostPrivileges(before, after *schema.Object) []string {
-	list := func(grant *schema.Object) []string {
+	list := func(grant *schema.Object) (names []string) {
 		if grant == nil {
 			return nil
 		}
-		return strings.Split(strings.TrimPrefix(strings.ReplaceAll(grant.Definition, " WITH GRANT OPTION", ""), "all but "), ", ")
+		for _, privilege := range grant.Grant.Privileges {
+			names = append(names, privilege.Name)
+		}
+		return names
 	}
 	had, has := list(before), list(after)
 	if cmp.Or(before, after).Local == schema.Owner {

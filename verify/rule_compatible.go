@@ -116,7 +116,7 @@ func newJudge(upgrade rehearsal.Upgrade) *judge {
 		if object.Kind == schema.Function {
 			key := [2]string{object.Schema, object.Local}
 			j.functions[key] = append(j.functions[key], object)
-			j.returning[object.RowsOf] = append(j.returning[object.RowsOf], object)
+			j.returning[object.Function.RowsOf] = append(j.returning[object.Function.RowsOf], object)
 		}
 	}
 	return j
@@ -153,7 +153,8 @@ func (j *judge) hazards(before, after *schema.Object) []hazard {
 		return j.functionHazards(before, after)
 	case schema.Grant, schema.RowPolicy, schema.Trigger:
 		return j.accessHazards(before, after)
-	case schema.RewriteRule, schema.Statistics, schema.Other:
+	case schema.RewriteRule, schema.Statistics, schema.Other,
+		schema.DefaultPrivileges, schema.Publication, schema.Published, schema.EventTrigger:
 		return nil
 	}
 	return j.objectHazards(before, after)

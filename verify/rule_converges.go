@@ -194,7 +194,7 @@ func reportPendingChecks(pass *Pass, upgrades []rehearsal.Upgrade) {
 	for _, upgrade := range upgrades {
 		var deferred []*schema.Object
 		for _, object := range upgrade.After {
-			if object.Deferred && !object.Unique {
+			if object.Constraint != nil && object.Constraint.Deferred && !object.IsUnique() {
 				deferred = append(deferred, object)
 			}
 		}
@@ -213,7 +213,7 @@ func reportPendingChecks(pass *Pass, upgrades []rehearsal.Upgrade) {
 				}
 			}
 			for _, constraint := range deferred {
-				if table := upgrade.After.Relation(constraint.Parent); upgrade.Before[constraint.Key()] != nil && writesColumns(words, table.Local, constraint.Columns) {
+				if table := upgrade.After.Relation(constraint.Parent); upgrade.Before[constraint.Key()] != nil && writesColumns(words, table.Local, constraint.Columns()) {
 					written[table.Name] = statement
 				}
 			}

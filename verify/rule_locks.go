@@ -123,7 +123,7 @@ func eachHotUse(ctx context.Context, pass *Pass, judge func(*rehearsal.Statement
 		for _, statement := range upgrade.Statements {
 			parents := map[string]bool{}
 			for _, use := range statement.Tables {
-				parent := strings.Join(use.Table.Inherits, ",")
+				parent := strings.Join(use.Table.Inherits(), ",")
 				if statement.File == "" || !use.Scanned && !use.Rewritten || !isHot(use.Table) || parent != "" && parents[parent] {
 					continue
 				}
@@ -160,7 +160,7 @@ func hotTables(ctx context.Context, pass *Pass) (isHot func(*schema.Object) bool
 	hot := schema.NewPattern(patterns...)
 	isHot = func(table *schema.Object) bool {
 		return table != nil && (hot.Matches(table) ||
-			slices.ContainsFunc(table.Inherits, func(parent string) bool { return isHot(outcome.snapshot.Relation(parent)) }))
+			slices.ContainsFunc(table.Inherits(), func(parent string) bool { return isHot(outcome.snapshot.Relation(parent)) }))
 	}
 	return isHot, nil
 }

@@ -58,8 +58,11 @@ func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, upgraded sch
 	}
 	parts := rolledBack.Parts()
 	for _, function := range parts[""] {
-		if now := upgraded[function.Key()]; function.RowsOf != "" && (now == nil || now.Body != function.Body) && returnsTooFew(function, parts[function.RowsOf]) {
-			add(fmt.Sprintf("when %s starts again it puts back its %v, which lists fewer columns than %s now has, so every call fails", previous.name, function, function.RowsOf),
+		if function.Function == nil || function.Function.RowsOf == "" {
+			continue
+		}
+		if now := upgraded[function.Key()]; (now == nil || now.Function.Body != function.Function.Body) && returnsTooFew(function, parts[function.Function.RowsOf]) {
+			add(fmt.Sprintf("when %s starts again it puts back its %v, which lists fewer columns than %s now has, so every call fails", previous.name, function, function.Function.RowsOf),
 				"first release a function that selects the whole row, and add the column in a later release")
 		}
 	}

@@ -159,10 +159,9 @@ func (v variants) of(snapshot schema.Snapshot, variant int) (schema.Snapshot, ma
 
 	var add func(object *schema.Object, name, parent string)
 	add = func(object *schema.Object, name, parent string) {
-		c := *object
+		c := object.Rewrite(func(text string) string { return strings.ReplaceAll(text, prefix, prefixPlaceholder) })
 		c.Name, c.Parent = strings.ReplaceAll(name, prefix, prefixPlaceholder), parent
-		c.Definition, c.Comment = strings.ReplaceAll(c.Definition, prefix, prefixPlaceholder), strings.ReplaceAll(c.Comment, prefix, prefixPlaceholder)
-		shared[c.Key()], actual[&c] = &c, object
+		shared[c.Key()], actual[c] = c, object
 		for _, part := range parts[object.Name] {
 			// The server cuts the names that it makes up, at another place for each prefix.
 			if object.Kind != schema.Constraint && len(part.Local)+longest-len(prefix) < longestName {
@@ -174,7 +173,7 @@ func (v variants) of(snapshot schema.Snapshot, variant int) (schema.Snapshot, ma
 		switch {
 		case v.owner(object.Local) != variant || object.Derived:
 		case object.Kind == schema.Function:
-			add(object, fmt.Sprintf("%s.%s with %d arguments", object.Schema, object.Local, len(object.Arguments)), "")
+			add(object, fmt.Sprintf("%s.%s with %d arguments", object.Schema, object.Local, len(object.Function.Arguments)), "")
 		default:
 			add(object, object.Name, "")
 		}
@@ -196,7 +195,7 @@ func (v variants) owner(name string) int {
 // differOnlyInPlaceholders accepts what the template itself gives, since the
 // server respells a placeholder's value, unless that reaches into the first variant.
 func (v variants) differOnlyInPlaceholders(d schema.Difference, variant int, left, right *schema.Object) bool {
-	if slices.ContainsFunc(wordsOf(right.Definition), func(word string) bool { return v.owner(word) == 0 }) {
+	if slices.ContainsFunc(wordsOf(right.Describe()), func(word string) bool { return v.owner(word) == 0 }) {
 		return false
 	}
 	asFresh := func(object *schema.Object) bool {

@@ -65,8 +65,9 @@ func FuzzReadingSQL(f *testing.F) {
 			loosens(a, b)
 			fence{sqltext.MySQL, map[string]bool{}}.crossedBy(statements[0])
 			fence{sqltext.SQLite, map[string]bool{}}.crossedBy(statements[1])
-			changesType(&schema.Object{Facts: schema.Facts{Type: a}}, &schema.Object{Facts: schema.Facts{Type: b, TypeID: 1}})
-			returnsTooFew(&schema.Object{Facts: schema.Facts{Body: a}}, nil)
+			changesType(&schema.Object{Type: a, Column: &schema.ColumnDef{}},
+				&schema.Object{Type: b, Column: &schema.ColumnDef{TypeID: 1}})
+			returnsTooFew(&schema.Object{Function: &schema.FunctionDef{Body: a}}, nil)
 			writesColumns(wordsOf(a), "t", []string{"a"})
 			guardIn(wordsOf(b))
 			selfFeedingUpdates(statements)

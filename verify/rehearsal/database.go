@@ -15,6 +15,7 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 // Database is a scratch database. One goroutine uses it at a time.
@@ -123,7 +124,7 @@ func (db *Database) Apply(ctx context.Context, statements []sqltext.Statement) (
 
 // Snapshot reads the whole schema.
 func (db *Database) Snapshot(ctx context.Context) (schema.Snapshot, error) {
-	snapshot, err := schema.Read(ctx, db.conn.PgConn())
+	snapshot, err := pgcatalog.Read(ctx, db.conn.PgConn())
 	return snapshot.Without(db.ignores), err
 }
 

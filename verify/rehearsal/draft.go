@@ -42,7 +42,8 @@ func (d *draft) edit(root uint32, was, now []*schema.Object, by *Statement) (cha
 }
 
 func differ(a, b *schema.Object) bool {
-	return !a.Same(b) || a.Name != b.Name || a.Root != b.Root || a.ID != b.ID || a.Behaviour != b.Behaviour
+	return !a.Same(b) || a.Name != b.Name || a.Root != b.Root || a.ID != b.ID ||
+		a.View != nil && a.View.Unpopulated != b.View.Unpopulated
 }
 
 func add(snapshot schema.Snapshot, objects []*schema.Object) {

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 //go:embed probe.sql
@@ -25,9 +25,9 @@ const ownSchema = "pawl_verify"
 const createOwnSchema = "CREATE SCHEMA " + ownSchema + "; GRANT USAGE ON SCHEMA " + ownSchema + " TO PUBLIC;"
 
 var installSQL = sync.OnceValue(func() string {
-	q := schema.NewQueries("relations", "functions", "types")
+	q := pgcatalog.NewQueries("relations", "functions", "types")
 	return strings.NewReplacer(
-		"$SETTINGS", "SET "+strings.Join(schema.Settings(), " SET "), "$CODE", observationCode,
+		"$SETTINGS", "SET "+strings.Join(pgcatalog.Settings(), " SET "), "$CODE", observationCode,
 		"$RELATIONS", q.Relations, "$ATTACHMENTS", q.Attachments, "$FUNCTIONS", q.Functions, "$TYPES", q.Types, "$REST", q.Rest,
 	).Replace(probeSQL)
 })

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 // observation is a probe's answer.
@@ -112,7 +113,7 @@ func (r *recorder) record(message []byte) error {
 
 	found := map[uint32][]*schema.Object{}
 	for _, part := range seen.Parts {
-		objects, err := schema.Decode(part)
+		objects, err := pgcatalog.Decode(part)
 		if err != nil {
 			return err
 		}

@@ -75,13 +75,14 @@ func sharedOrder(parts []*Object, other Snapshot) []string {
 }
 
 // hasParts tells a column from a constraint of the same name, and a schema from
-// an extension.
+// an extension or a publication.
 func (o *Object) hasParts() bool {
-	return o.Kind == Column || o.Parent == "" && o.Kind != Extension
+	return o.Kind == Column || o.Parent == "" && o.Kind != Extension && o.Kind != Publication && o.Kind != EventTrigger
 }
 
 var kindOrder = []Kind{
 	Schema, Extension, Type, Domain, Sequence, Table, View, MaterializedView, Function, Other,
+	DefaultPrivileges, Publication, Published, EventTrigger,
 	Column, EnumValue, Constraint, Index, Trigger, RowPolicy, RewriteRule, Statistics, Grant,
 }
 

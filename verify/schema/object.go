@@ -1,18 +1,11 @@
-// Package schema reads a PostgreSQL schema from the catalog, compares two, and
-// prints one. It works on PostgreSQL 14 to 18.
-//
-// It covers what pg_dump --schema-only --no-owner does, except that operators,
-// casts, collations, event triggers, publications, foreign servers and text
-// search objects are compared by name alone.
+// Package schema is a typed model of a database's schema. It compares two, and
+// prints one for people. It does no I/O on a database: package pgcatalog reads a
+// model from PostgreSQL, and package pgddl writes one as SQL.
 package schema
 
 import (
-	"encoding/json"
-	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 )
 
 // Kind is the sort of an object, in the words that messages use.
@@ -20,29 +13,32 @@ type Kind string
 
 // The kinds of object. Procedures and aggregates count as functions.
 const (
-	Schema           Kind = "schema"
-	Extension        Kind = "extension"
-	Table            Kind = "table"
-	View             Kind = "view"
-	MaterializedView Kind = "materialized view"
-	Sequence         Kind = "sequence"
-	Type             Kind = "type"
-	Domain           Kind = "domain"
-	Function         Kind = "function"
-	Column           Kind = "column"
-	EnumValue        Kind = "enum value"
-	Constraint       Kind = "constraint"
-	Index            Kind = "index"
-	Trigger          Kind = "trigger"
-	RowPolicy        Kind = "row policy"
-	RewriteRule      Kind = "rewrite rule"
-	Statistics       Kind = "statistics"
-	Grant            Kind = "grant"
-	Other            Kind = "object"
+	Schema            Kind = "schema"
+	Extension         Kind = "extension"
+	Table             Kind = "table"
+	View              Kind = "view"
+	MaterializedView  Kind = "materialized view"
+	Sequence          Kind = "sequence"
+	Type              Kind = "type"
+	Domain            Kind = "domain"
+	Function          Kind = "function"
+	Column            Kind = "column"
+	EnumValue         Kind = "enum value"
+	Constraint        Kind = "constraint"
+	Index             Kind = "index"
+	Trigger           Kind = "trigger"
+	RowPolicy         Kind = "row policy"
+	RewriteRule       Kind = "rewrite rule"
+	Statistics        Kind = "statistics"
+	Grant             Kind = "grant"
+	DefaultPrivileges Kind = "default privileges"
+	Publication       Kind = "publication"
+	Published         Kind = "publication member"
+	EventTrigger      Kind = "event trigger"
+	Other             Kind = "object"
 )
 
-// Object is one thing in a schema. Two of one kind and name are the same if
-// their definitions and comments are.
+// Object is one thing in a schema.
 type Object struct {
 	Kind Kind
 
@@ -56,8 +52,11 @@ type Object struct {
 	// Schema and Local are the names of its schema and of itself, unquoted.
 	Schema, Local string
 
-	Definition string
-	Comment    string
+	Comment string
+
+	// Owner is the quoted name of the role that owns it, or empty for the role
+	// that runs the migrations. [Diff] does not compare owners.
+	Owner string
 
 	// Root is the OID of the outermost object that this is part of, or 0 for
 	// schemas, extensions and others that stand alone. ID is the object's own
@@ -65,64 +64,48 @@ type Object struct {
 	// another database.
 	Root, ID uint32
 
-	Facts
-}
+	// Type is the data type of a column, a domain, a sequence or a function's result.
+	Type string
 
-// Facts are parts of a definition, for rules that reason about it. Those that
-// do not apply to a kind are zero.
-type Facts struct {
 	// Position orders columns and enum values.
 	Position float64
-
-	// Type is a column's or domain's, or a function's result. TypeID is the OID
-	// of a column's.
-	Type   string
-	TypeID uint32
-
-	NotNull bool
-
-	// Default is the expression that fills a column, "identity" included.
-	Default string
-
-	// Computed is set for a column that refuses a written value.
-	Computed bool
 
 	// Derived is set for what follows from another object: an inherited column,
 	// a column's own sequence, the index of a constraint.
 	Derived bool
 
-	// Demand is what a constraint or a unique index asks of rows, whatever its
-	// name or validity, and Columns are the plain columns that it is about.
-	Demand  string
-	Columns []string
+	// Shadowed is set for a type or function that has the name of a built-in one.
+	Shadowed bool
 
-	// Unique is set for a primary key, a unique constraint and a unique index.
-	// Partial is set for one with a WHERE clause or on expressions.
-	Unique, Partial bool
+	// Needs lists the objects, other than its parent, that the server will not
+	// drop while this one exists. Only a snapshot of a whole database has them.
+	Needs []Key
 
-	// Deferred is set for a constraint that is checked at commit.
-	Deferred bool
+	// Extra holds, as SQL, what the definition below has no field for, such as a
+	// MySQL table's engine.
+	Extra string
 
-	// Enabled is set for a trigger that fires, and for a table with row security.
-	Enabled bool
-
-	// Restrictive is set for a row policy that narrows what others allow.
-	Restrictive bool
-
-	// Inherits names the tables that a table is a partition or child of.
-	Inherits []string
-
-	// Behaviour holds the options that callers can notice: a table's replica
-	// identity, a view's check option, a function's strictness.
-	Behaviour string
-
-	// Arguments are the types of a function's input parameters, of which the
-	// last Optional have defaults. ArgumentNames has "" for one with no name.
-	Arguments, ArgumentNames []string
-	Optional                 int
-
-	// Body is a function's text, and RowsOf the table whose rows it returns.
-	Body, RowsOf string
+	// The definition that goes with the kind is set, and the others are nil. A
+	// schema and an enum value have none.
+	Extension         *ExtensionDef
+	Table             *TableDef
+	View              *ViewDef // also of a materialized view
+	Sequence          *SequenceDef
+	DataType          *TypeDef
+	Domain            *DomainDef
+	Function          *FunctionDef
+	Column            *ColumnDef
+	Constraint        *ConstraintDef
+	Index             *IndexDef
+	Trigger           *TriggerDef // also of a rewrite rule
+	Policy            *PolicyDef
+	Statistics        *StatisticsDef
+	Grant             *GrantDef
+	DefaultPrivileges *DefaultPrivilegesDef
+	Publication       *PublicationDef
+	Published         *PublishedDef
+	EventTrigger      *EventTriggerDef
+	Other             *OtherDef
 }
 
 // Key identifies an object within a snapshot.
@@ -133,14 +116,62 @@ type Key struct {
 
 func (k Key) String() string { return string(k.Kind) + " " + k.Name }
 
-// Key returns the object's.
+// Key returns the kind and name that identify the object in a snapshot.
 func (o *Object) Key() Key { return Key{o.Kind, o.Name} }
 
 func (o *Object) String() string { return o.Key().String() }
 
 // Same reports whether two objects have the same definition and comment.
 func (o *Object) Same(other *Object) bool {
-	return o.Definition == other.Definition && o.Comment == other.Comment
+	return o.Comment == other.Comment && o.SameDefinition(other)
+}
+
+// SameDefinition reports whether two objects have the same definition, whether
+// or not either has been through a dump and a restore.
+func (o *Object) SameDefinition(other *Object) bool {
+	a, b := o.Describe(), other.Describe()
+	return a == b || o.Kind != Function && flattened(a) == flattened(b)
+}
+
+// Demand returns what a constraint or a unique index asks of rows, whatever its
+// name or validity. It is empty for other objects.
+func (o *Object) Demand() string {
+	switch {
+	case o.Constraint != nil:
+		return o.Constraint.Clause
+	case o.Index != nil && o.Index.Unique:
+		return "UNIQUE " + o.Index.Clause
+	}
+	return ""
+}
+
+// IsUnique reports whether the object is a primary key, a unique constraint or a
+// unique index.
+func (o *Object) IsUnique() bool {
+	return o.Constraint.Is(PrimaryKey) || o.Constraint.Is(Unique) || o.Index != nil && o.Index.Unique
+}
+
+// IsPartial reports whether the object is an index with a WHERE clause or on expressions.
+func (o *Object) IsPartial() bool { return o.Index != nil && o.Index.Partial }
+
+// Columns returns the unquoted names of the plain columns that a constraint or
+// an index is about.
+func (o *Object) Columns() []string {
+	switch {
+	case o.Constraint != nil:
+		return o.Constraint.Columns
+	case o.Index != nil:
+		return o.Index.Columns
+	}
+	return nil
+}
+
+// Inherits returns the names of the tables that a table is a partition or child of.
+func (o *Object) Inherits() []string {
+	if o.Table == nil {
+		return nil
+	}
+	return o.Table.Inherits
 }
 
 // Snapshot is a schema at one moment, or a part of one.
@@ -160,65 +191,11 @@ func (s Snapshot) Relation(name string) *Object {
 // Those with no parent are under "".
 func (s Snapshot) Parts() map[string][]*Object {
 	parts := map[string][]*Object{}
-	for _, object := range slices.SortedFunc(maps.Values(s), compare) {
+	for object := range maps.Values(s) {
 		parts[object.Parent] = append(parts[object.Parent], object)
 	}
+	for _, group := range parts {
+		slices.SortFunc(group, compare)
+	}
 	return parts
-}
-
-// row is an object as the catalog queries give it.
-type row struct {
-	Object
-
-	// Grants maps each grantee but the owner to its privileges. Withheld lists
-	// those that the owner has given up.
-	Grants   map[string]string
-	Withheld string
-}
-
-// Decode returns the objects in a JSON array of rows from [Queries].
-func Decode(data []byte) ([]*Object, error) {
-	var rows []row
-	if err := json.Unmarshal(data, &rows); err != nil {
-		return nil, fmt.Errorf("decode the catalog: %w", err)
-	}
-	var objects []*Object
-	for _, r := range rows {
-		if r.Kind != Function {
-			r.Definition, r.Demand = asFirstWritten(r.Definition), asFirstWritten(r.Demand)
-		}
-		objects = append(objects, &r.Object)
-		for grantee, privileges := range r.Grants {
-			objects = append(objects, r.grant(grantee, privileges))
-		}
-		if r.Withheld != "" {
-			objects = append(objects, r.grant(Owner, "all but "+r.Withheld))
-		}
-	}
-	return objects, nil
-}
-
-const varcharAsText = `\(('(?:[^']|'')*'::character varying)\)::text`
-
-var (
-	restoredList  = regexp.MustCompile(`ARRAY\[` + varcharAsText + `(?:, ` + varcharAsText + `)*\]`)
-	restoredValue = regexp.MustCompile(varcharAsText)
-)
-
-// asFirstWritten undoes what a dump and restore does to an IN on a varchar: the
-// cast of the list moves to its values.
-func asFirstWritten(definition string) string {
-	if !strings.Contains(definition, "varying)::text") {
-		return definition
-	}
-	return restoredList.ReplaceAllStringFunc(definition, func(list string) string {
-		return "(" + restoredValue.ReplaceAllString(list, "$1") + ")::text[]"
-	})
-}
-
-// Owner is the Local name of the grant that lists what an owner has given up.
-const Owner = "its owner"
-
-func (r *row) grant(grantee, privileges string) *Object {
-	return &Object{Kind: Grant, Name: r.Name + " to " + grantee, Parent: r.Name, Schema: r.Schema, Local: grantee, Definition: privileges, Root: r.Root}
 }

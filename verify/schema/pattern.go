@@ -9,7 +9,8 @@ import (
 // Pattern selects objects by name, with or without the schema, and with or
 // without quotes: jobs, public.jobs, jobs.state, events_*, audit.*. A * stands
 // for any text, and every other character for itself. A function matches
-// without its arguments too, and a grant as "jobs to reader".
+// without its arguments too, and a grant as "jobs to reader". What has no schema
+// matches with its kind in front, as in "publication *".
 type Pattern struct{ name *regexp.Regexp }
 
 // NewPattern returns the pattern that matches what any of the texts does.
@@ -35,6 +36,8 @@ func (p Pattern) Matches(object *Object) bool {
 		names = append(names, object.Schema+"."+object.Local)
 	case Schema:
 		names = append(names, object.Local+".") // so that audit.* takes the schema too
+	case DefaultPrivileges, Publication, Published, EventTrigger:
+		names = []string{unquoted(object.String())}
 	}
 	return slices.ContainsFunc(names, func(name string) bool {
 		return p.name.MatchString(name) || p.name.MatchString(strings.TrimPrefix(name, object.Schema+"."))

@@ -36,7 +36,7 @@ func (s Snapshot) Write(w io.Writer) error {
 }
 
 func (o *Object) text() string {
-	text := o.Definition
+	text := o.Describe()
 	if o.Kind == Function && strings.HasPrefix(text, "CREATE") {
 		text = "AS\n" + text
 	}

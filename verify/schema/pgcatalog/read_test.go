@@ -1,4 +1,4 @@
-package schema_test
+package pgcatalog_test
 
 import (
 	"os/exec"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 const base = `
@@ -136,7 +137,7 @@ func connect(t *testing.T, url string) *pgconn.PgConn {
 
 func after(t *testing.T, conn *pgconn.PgConn, sql string) schema.Snapshot {
 	require.NoError(t, conn.Exec(t.Context(), sql).Close(), sql)
-	snapshot, err := schema.Read(t.Context(), conn)
+	snapshot, err := pgcatalog.Read(t.Context(), conn)
 	require.NoError(t, err)
 	return snapshot
 }
@@ -193,7 +194,7 @@ func TestAnIndexWhoseBuildFailedIsInvalid(t *testing.T) {
 	require.Error(t, conn.Exec(t.Context(), "CREATE UNIQUE INDEX CONCURRENTLY one ON t (n)").Close())
 
 	index := after(t, conn, "SELECT")[schema.Key{Kind: schema.Index, Name: "public.one"}]
-	assert.Equal(t, "UNIQUE USING btree (n) INVALID", index.Definition)
+	assert.Equal(t, "UNIQUE USING btree (n) INVALID", index.Describe())
 }
 
 func TestWriteListsPartsUnderTheirObject(t *testing.T) {

@@ -1,0 +1,403 @@
+package schema
+
+import "strings"
+
+// In the definitions, names of other objects and expressions are SQL as the server
+// prints it, with every name qualified. Lists of columns hold unquoted names.
+
+// Options are storage parameters, each as name=value, in order of name.
+type Options []string
+
+// Get returns the value of an option, or "" if it is not set.
+func (o Options) Get(name string) string {
+	for _, option := range o {
+		if value, found := strings.CutPrefix(option, name+"="); found {
+			return value
+		}
+	}
+	return ""
+}
+
+// IsOn reports whether an option is set to true, in any of the server's spellings.
+func (o Options) IsOn(name string) bool {
+	value := strings.ToLower(o.Get(name))
+	return value == "on" || value != "" && strings.Contains("ty1", value[:1])
+}
+
+// ExtensionDef defines an extension. Its version is left out, since it depends on
+// what each server has installed.
+type ExtensionDef struct {
+	// Schema is the quoted name of the schema that holds what it brings.
+	Schema      string
+	Relocatable bool
+}
+
+// Storage says how a table or a materialized view is kept.
+type Storage struct {
+	// Method and Tablespace are empty for the default.
+	Method, Tablespace string
+	Options            Options
+}
+
+// TableDef defines a table, apart from its columns and other parts.
+type TableDef struct {
+	Storage
+	Unlogged bool
+
+	// OfType is the composite type that a typed table takes its columns from.
+	OfType string
+
+	// Inherits names the tables that it is a child of. If Bound is set, as in FOR
+	// VALUES IN (1), it is a partition of the only one, and BoundCheck is the
+	// condition that its rows meet.
+	Inherits          []string
+	Bound, BoundCheck string
+
+	// PartitionBy is the key of a partitioned table, as in RANGE (at).
+	PartitionBy string
+
+	// ReplicaIdentity is NOTHING, FULL, USING INDEX, or empty for the default.
+	ReplicaIdentity               string
+	RowSecurity, ForceRowSecurity bool
+
+	// Server is set for a foreign table.
+	Server        string
+	ServerOptions Options
+}
+
+// ViewDef defines a view or a materialized view.
+type ViewDef struct {
+	Storage
+	Query string
+
+	// Unpopulated is set for a materialized view that cannot be read until it is
+	// refreshed. That is a state of its data, and is not compared.
+	Unpopulated bool
+}
+
+// SequenceDef defines a sequence, whatever number it has reached.
+type SequenceDef struct {
+	Start, Increment, Min, Max, Cache int64
+	Cycle, Unlogged                   bool
+
+	// OwnedBy is the name of the column that it is dropped with. Identity is set if
+	// that is an identity column.
+	OwnedBy  string
+	Identity bool
+}
+
+// TypeForm tells the sorts of user-defined type apart.
+type TypeForm string
+
+// The values of an enum and the columns of a composite type are its parts.
+const (
+	Enum      TypeForm = "enum"
+	Composite TypeForm = "composite"
+	Range     TypeForm = "range"
+	Base      TypeForm = "base"
+)
+
+// TypeDef defines a type other than a domain.
+type TypeDef struct {
+	Form TypeForm
+
+	// These describe a range. The last four are empty for the default.
+	Subtype, Multirange                              string
+	Collation, OperatorClass, SubtypeDiff, Canonical string
+
+	// Input and Output are the functions of a base type.
+	Input, Output string
+}
+
+// DomainDef defines a domain over [Object].Type. Its checks are its parts.
+type DomainDef struct {
+	Collation, Default string
+	NotNull            bool
+}
+
+// Generation says how the server fills a column by itself.
+type Generation string
+
+// An ordinary column has none of these.
+const (
+	IdentityAlways    Generation = "ALWAYS"
+	IdentityByDefault Generation = "BY DEFAULT"
+	Stored            Generation = "STORED"
+	Virtual           Generation = "VIRTUAL"
+)
+
+// ColumnDef defines a column of type [Object].Type.
+type ColumnDef struct {
+	// TypeID is the OID of the type, which survives a rename.
+	TypeID uint32
+
+	// Collation is empty if it is the type's own.
+	Collation string
+
+	// NotNullName is the name that PostgreSQL 18 gives a NOT NULL, and is not
+	// compared. NotNullInvalid is set if the older rows have not been checked.
+	NotNull, NotNullInvalid bool
+	NotNullName             string
+
+	// Default is the default, or the expression of a generated column. Volatile is
+	// set if it can give each row another value.
+	Default    string
+	Volatile   bool
+	Generation Generation
+
+	// DefaultNeeds lists the objects that an ordinary default uses.
+	DefaultNeeds []Key
+
+	// TypeNotNull and TypeDefault are what the column gets from its domain.
+	TypeNotNull bool
+	TypeDefault string
+
+	// Redeclared is set for an inherited column that its own table declares too.
+	Redeclared bool
+
+	// Storage is always set, and TypeStorage is its default.
+	Storage, TypeStorage, Compression string
+	Statistics                        *int
+	Options, ServerOptions            Options
+}
+
+// IsIdentity reports whether it is an identity column.
+func (c *ColumnDef) IsIdentity() bool {
+	return c.Generation == IdentityAlways || c.Generation == IdentityByDefault
+}
+
+// IsGenerated reports whether the column is computed from the others.
+func (c *ColumnDef) IsGenerated() bool { return c.Generation == Stored || c.Generation == Virtual }
+
+// RefusesValues reports whether it is an error to write a value to the column.
+func (c *ColumnDef) RefusesValues() bool { return c.IsGenerated() || c.Generation == IdentityAlways }
+
+// RefusesNull reports whether the column or its domain is NOT NULL.
+func (c *ColumnDef) RefusesNull() bool { return c.NotNull || c.TypeNotNull }
+
+// IsFilled reports whether the column gets a value when an insert leaves it out.
+func (c *ColumnDef) IsFilled() bool { return c.IsIdentity() || c.Default != "" || c.TypeDefault != "" }
+
+// ConstraintForm tells the sorts of constraint apart.
+type ConstraintForm string
+
+// NOT NULL is part of its column, and no constraint here.
+const (
+	PrimaryKey ConstraintForm = "PRIMARY KEY"
+	Unique     ConstraintForm = "UNIQUE"
+	Check      ConstraintForm = "CHECK"
+	ForeignKey ConstraintForm = "FOREIGN KEY"
+	Exclusion  ConstraintForm = "EXCLUDE"
+)
+
+// ConstraintDef defines a constraint of a table or a domain.
+type ConstraintDef struct {
+	Form ConstraintForm
+
+	// Clause is all that follows its name in SQL, but for NOT VALID. The fields
+	// after NotValid give parts of it.
+	Clause   string
+	NotValid bool
+
+	Columns                                []string
+	Deferrable, Deferred, NullsNotDistinct bool
+
+	// Expression is the condition of a check.
+	Expression string
+
+	// References is set for a foreign key.
+	References *Reference
+
+	// Redeclared is set for an inherited check that its own table declares too.
+	Redeclared bool
+}
+
+// Is reports whether there is a constraint, and it has that form.
+func (c *ConstraintDef) Is(form ConstraintForm) bool { return c != nil && c.Form == form }
+
+// Reference is what a foreign key points to.
+type Reference struct {
+	Table     string
+	Columns   []string
+	MatchFull bool
+
+	// OnUpdate and OnDelete are RESTRICT, CASCADE, SET NULL, SET DEFAULT, or empty
+	// for NO ACTION.
+	OnUpdate, OnDelete string
+}
+
+// IndexDef defines an index. That of a constraint is in a snapshot only if it has
+// something to add to the constraint.
+type IndexDef struct {
+	Unique bool
+
+	// Clause is all that follows the table's name in SQL, as in USING btree (id).
+	// The next four fields give parts of it.
+	Clause  string
+	Columns []string
+	Options Options
+
+	// Partial is set if it has a WHERE clause or is on expressions.
+	Partial, NullsNotDistinct bool
+
+	Tablespace                          string
+	Invalid, Clustered, ReplicaIdentity bool
+
+	// Statistics holds the targets of its expressions, each as number=target.
+	Statistics Options
+
+	// OfConstraint is set if it belongs to the constraint of the same name.
+	OfConstraint bool
+
+	// PartitionOf names the index of a partitioned table that this one is attached
+	// to. Unnamed is set if it has the name that the server gives such an index.
+	PartitionOf string
+	Unnamed     bool
+}
+
+// FunctionForm tells the sorts of routine apart.
+type FunctionForm string
+
+// These are the words that SQL uses for them.
+const (
+	PlainFunction FunctionForm = "FUNCTION"
+	Procedure     FunctionForm = "PROCEDURE"
+	Aggregate     FunctionForm = "AGGREGATE"
+)
+
+// FunctionDef defines a function, a procedure or an aggregate.
+type FunctionDef struct {
+	Form FunctionForm
+
+	// SQL is the CREATE OR REPLACE statement. The other fields give parts of it.
+	SQL string
+
+	// Parameters is the list of them as SQL, with their modes and without defaults.
+	Parameters string
+
+	// Arguments are the types of the input parameters, of which the last Optional
+	// have defaults. ArgumentNames has "" for one with no name.
+	Arguments, ArgumentNames []string
+	Optional                 int
+
+	// RowsOf is the table whose rows it returns.
+	RowsOf string
+
+	// Parsed is set if the server keeps the body parsed, as for BEGIN ATOMIC. Only
+	// then does [Object].Needs list what the body uses.
+	Language, Body string
+	Parsed         bool
+
+	Strict, SecurityDefiner bool
+}
+
+// Firing says in which sessions a trigger or a rule fires.
+type Firing string
+
+// The zero value is the default: it fires except in a replica's sessions.
+const (
+	Disabled  Firing = "DISABLED"
+	OnReplica Firing = "REPLICA"
+	Always    Firing = "ALWAYS"
+)
+
+// TriggerDef defines a trigger or a rewrite rule. A partition's copy of a trigger
+// is in a snapshot only if it fires otherwise than the original.
+type TriggerDef struct {
+	// SQL is the CREATE statement.
+	SQL    string
+	Firing Firing
+}
+
+// Fires reports whether it fires in an ordinary session.
+func (t *TriggerDef) Fires() bool { return t.Firing == "" || t.Firing == Always }
+
+// PolicyDef defines a row policy.
+type PolicyDef struct {
+	// Restrictive is set if it narrows what others allow.
+	Restrictive bool
+
+	// Command is ALL, SELECT, INSERT, UPDATE or DELETE.
+	Command          string
+	Roles            []string
+	Using, WithCheck string
+}
+
+// StatisticsDef defines extended statistics.
+type StatisticsDef struct {
+	// SQL is the CREATE statement.
+	SQL    string
+	Target *int
+}
+
+// Privilege is one right of one role.
+type Privilege struct {
+	// Grantee is a quoted role, PUBLIC or [Owner].
+	Grantee   string
+	Name      string
+	Grantable bool
+}
+
+// Owner stands for the owner of an object as a grantee, so that databases with
+// different owners compare equal.
+const Owner = "its owner"
+
+// GrantDef holds what the role in [Object].Local may do with the parent. For
+// [Owner], who starts with every privilege, it holds those that were given up.
+type GrantDef struct {
+	Privileges []Privilege
+}
+
+// DefaultPrivilegesDef holds the privileges that a role's new objects get.
+type DefaultPrivilegesDef struct {
+	// Role is empty for the role that runs the migrations.
+	Role string
+
+	// On is TABLES, SEQUENCES, FUNCTIONS, TYPES, SCHEMAS or LARGE OBJECTS.
+	On string
+
+	// With a Schema, which is quoted, Privileges are added to those for all
+	// schemas. With none, they take the place of BuiltIn.
+	Schema              string
+	Privileges, BuiltIn []Privilege
+}
+
+// PublicationDef defines a publication. Each table or schema that it lists is an
+// object of the kind [Published].
+type PublicationDef struct {
+	AllTables bool
+
+	// Options are those that differ from the default.
+	Options Options
+}
+
+// PublishedDef puts a table, or all tables of a schema, in a publication.
+type PublishedDef struct {
+	Publication   string
+	Table, Schema string
+
+	// Columns are quoted, and empty for all of them.
+	Columns []string
+	Where   string
+}
+
+// EventTriggerDef defines an event trigger.
+type EventTriggerDef struct {
+	Event, Function string
+	Tags            []string
+	Firing          Firing
+}
+
+// OtherDef defines an object that has no parts and is only ever made or dropped
+// whole, such as an operator, a cast or a collation.
+type OtherDef struct {
+	// Target is how DROP and COMMENT name it, as in COLLATION public.plain.
+	Target string
+
+	// Create holds the statements that make it. It is empty for the sorts that are
+	// known by name alone, such as a procedural language.
+	Create []string
+
+	// Undo is set where DROP is not what takes it away.
+	Undo string
+}

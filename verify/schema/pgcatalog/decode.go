@@ -1,0 +1,106 @@
+package pgcatalog
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// row is an object as the catalog queries give it.
+type row struct {
+	schema.Object
+	At         address
+	Privileges []schema.Privilege
+}
+
+// Decode returns the objects in a JSON array of rows from [Queries]. They have no
+// dependencies, which only [Read] finds.
+func Decode(data []byte) ([]*schema.Object, error) {
+	rows, err := decodeRows(data)
+	var objects []*schema.Object
+	for _, r := range rows {
+		objects = append(objects, r.objects()...)
+	}
+	return objects, err
+}
+
+// actions spells out the catalog's letters for what a foreign key does.
+var actions = map[string]string{"r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
+
+func decodeRows(data []byte) ([]*row, error) {
+	var rows []*row
+	if err := json.Unmarshal(data, &rows); err != nil {
+		return nil, fmt.Errorf("decode the catalog: %w", err)
+	}
+	restored := bytes.Contains(data, []byte("varying)::text"))
+	for _, r := range rows {
+		if restored && (r.Function == nil || r.Function.Parsed) {
+			comment := r.Comment
+			r.Object = *r.Rewrite(asFirstWritten)
+			r.Comment = comment
+		}
+		if r.Constraint.Is(schema.ForeignKey) {
+			key := r.Constraint.References
+			key.OnUpdate, key.OnDelete = actions[key.OnUpdate], actions[key.OnDelete]
+		}
+		if d := r.DefaultPrivileges; d != nil {
+			d.Privileges, d.BuiltIn = inOrder(d.Privileges), inOrder(d.BuiltIn)
+		}
+	}
+	return rows, nil
+}
+
+// objects returns the row's object, and a grant for each grantee.
+func (r *row) objects() []*schema.Object {
+	objects := []*schema.Object{&r.Object}
+	var grant *schema.Object
+	for _, privilege := range inOrder(r.Privileges) {
+		if grant == nil || grant.Local != privilege.Grantee {
+			grant = &schema.Object{
+				Kind: schema.Grant, Name: r.Name + " to " + privilege.Grantee, Parent: r.Name,
+				Schema: r.Schema, Local: privilege.Grantee, Root: r.Root, Grant: &schema.GrantDef{},
+			}
+			objects = append(objects, grant)
+		}
+		grant.Grant.Privileges = append(grant.Grant.Privileges, privilege)
+	}
+	return objects
+}
+
+// inOrder sorts privileges. Of one that several roles have granted, it keeps the strongest.
+func inOrder(privileges []schema.Privilege) []schema.Privilege {
+	order := func(a, b schema.Privilege) int {
+		return cmp.Or(strings.Compare(a.Grantee, b.Grantee), strings.Compare(a.Name, b.Name))
+	}
+	slices.SortFunc(privileges, order)
+	var merged []schema.Privilege
+	for _, privilege := range privileges {
+		if last := len(merged) - 1; last >= 0 && order(merged[last], privilege) == 0 {
+			merged[last].Grantable = merged[last].Grantable || privilege.Grantable
+		} else {
+			merged = append(merged, privilege)
+		}
+	}
+	return merged
+}
+
+const varcharAsText = `\(('(?:[^']|'')*'::character varying)\)::text`
+
+var (
+	restoredList  = regexp.MustCompile(`ARRAY\[` + varcharAsText + `(?:, ` + varcharAsText + `)*\]`)
+	restoredValue = regexp.MustCompile(varcharAsText)
+)
+
+// asFirstWritten undoes what a dump and restore does to an IN on a varchar: the
+// cast of the list moves to its values.
+func asFirstWritten(definition string) string {
+	return restoredList.ReplaceAllStringFunc(definition, func(list string) string {
+		return "(" + restoredValue.ReplaceAllString(list, "$1") + ")::text[]"
+	})
+}

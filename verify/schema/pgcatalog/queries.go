@@ -1,0 +1,122 @@
+package pgcatalog
+
+import (
+	"embed"
+	"fmt"
+	"strings"
+	"text/template"
+)
+
+//go:embed *.sql
+var sqlFiles embed.FS
+
+// Settings returns the clauses under which [Queries] print the same on every
+// connection, and find each object by index. Each follows SET or SET LOCAL.
+func Settings() []string {
+	return []string{
+		"search_path = pg_catalog, pg_temp", "quote_all_identifiers = off", "standard_conforming_strings = on",
+		"datestyle = 'ISO, MDY'", "intervalstyle = postgres", "timezone = 'UTC'", "extra_float_digits = 3",
+		"bytea_output = hex", "jit = off", "enable_seqscan = off", "enable_hashjoin = off", "enable_mergejoin = off",
+		"enable_bitmapscan = off", "max_parallel_workers_per_gather = 0", "plan_cache_mode = force_generic_plan",
+	}
+}
+
+// Queries are SQL expressions that each give a JSON array for [Decode].
+type Queries struct {
+	// Relations, Functions and Types describe some objects and their parts.
+	Relations, Functions, Types string
+
+	// Attachments describes the parts that few relations have: triggers, row policies,
+	// rewrite rules and statistics. A query pays to start even what finds nothing.
+	Attachments string
+
+	// Rest describes all schemas and extensions, and whatever else has no root.
+	Rest string
+}
+
+// NewQueries returns the queries for the objects in three SQL expressions of
+// type oid[]. An OID that is gone, temporary or an extension's is left out.
+func NewQueries(relations, functions, types string) Queries {
+	templates := template.Must(template.New("").Funcs(template.FuncMap{
+		"at": atSQL, "acl": aclSQL, "privileges": privilegesSQL, "comment": commentSQL, "ours": oursSQL,
+		"role": roleSQL, "columns": columnsSQL, "function": functionSQL, "operator": operatorSQL,
+		"builtInType": builtInTypeSQL,
+	}).ParseFS(sqlFiles, "*.sql"))
+	render := func(oids string, files ...string) string {
+		queries := make([]string, len(files))
+		for i, file := range files {
+			var query strings.Builder
+			template.Must(templates, templates.ExecuteTemplate(&query, file, oids))
+			queries[i] = query.String()
+		}
+		return "(SELECT coalesce(json_agg(object), '[]') FROM (\n" + strings.Join(queries, "\nUNION ALL\n") +
+			") objects(object))"
+	}
+	return Queries{
+		Relations: render(relations, "relations.sql"), Attachments: render(relations, "attachments.sql"),
+		Functions: render(functions, "functions.sql"), Types: render(types, "types.sql"),
+		Rest: render("", "rest.sql", "others.sql"),
+	}
+}
+
+// atSQL gives the address by which pg_depend knows an object.
+func atSQL(catalog, oid, part string) string {
+	return fmt.Sprintf("ARRAY['%s'::regclass::int8, %s::int8, %s]", catalog, oid, part)
+}
+
+// aclSQL gives a JSON array of privileges.
+func aclSQL(acl, owner string) string {
+	return fmt.Sprintf(`(SELECT json_agg(json_build_object('name', privilege_type, 'grantable', is_grantable,
+		'grantee', CASE grantee WHEN 0 THEN 'PUBLIC' WHEN %[2]s THEN 'its owner' ELSE grantee::regrole::text END))
+		FROM aclexplode(%[1]s))`, acl, owner)
+}
+
+// privilegesSQL gives a JSON array of the privileges that others than the owner
+// have, and of those that the owner has given up.
+func privilegesSQL(acl, kind, owner string) string {
+	return fmt.Sprintf(`(SELECT json_agg(json_build_object('name', privilege_type, 'grantable', is_grantable,
+		'grantee', CASE grantee WHEN 0 THEN 'PUBLIC' WHEN %[3]s THEN 'its owner' ELSE grantee::regrole::text END))
+		FROM (SELECT * FROM aclexplode(coalesce(%[1]s, acldefault(%[2]s, %[3]s))) WHERE grantee <> %[3]s
+			UNION ALL SELECT * FROM aclexplode(acldefault(%[2]s, %[3]s)) WHERE %[1]s IS NOT NULL
+				AND grantee = %[3]s AND NOT %[1]s @> makeaclitem(grantee, grantor, privilege_type, false)) held)`,
+		acl, kind, owner)
+}
+
+const migratingRoleSQL = "quote_ident(session_user)"
+
+// roleSQL gives a role's name, or null for the role that runs the migrations.
+func roleSQL(oid string) string {
+	return "nullif(" + oid + "::regrole::text, " + migratingRoleSQL + ")"
+}
+
+// commentSQL does what obj_description does, without planning a query each time.
+func commentSQL(catalog, oid, part string) string {
+	return fmt.Sprintf(`(SELECT description FROM pg_description
+		WHERE objoid = %s AND classoid = '%s'::regclass AND objsubid = %s)`, oid, catalog, part)
+}
+
+// oursSQL leaves out what the system and extensions bring. 16384 is the first OID
+// that is not the system's.
+func oursSQL(catalog, oid string) string {
+	return fmt.Sprintf(`%[2]s >= 16384 AND NOT EXISTS (
+		SELECT FROM pg_depend WHERE classid = '%[1]s'::regclass AND objid = %[2]s AND deptype = 'e' OFFSET 0)`,
+		catalog, oid)
+}
+
+// columnsSQL gives the names of a table's columns, in the order of their numbers in an array.
+func columnsSQL(table, numbers string) string {
+	return fmt.Sprintf(`ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = %s AND attnum = number)
+		FROM unnest(%s) number WHERE number <> 0)`, table, numbers)
+}
+
+// functionSQL gives a function's name with no arguments, or null for the OID 0.
+func functionSQL(oid string) string { return "nullif(" + oid + "::oid, 0)::regproc::text" }
+
+func operatorSQL(oid string) string {
+	return fmt.Sprintf(`(SELECT format('OPERATOR(%%s.%%s)', oprnamespace::regnamespace, oprname)
+		FROM pg_operator WHERE oid = %s)`, oid)
+}
+
+func builtInTypeSQL(name string) string {
+	return "EXISTS (SELECT FROM pg_type WHERE typname = " + name + " AND typnamespace = 'pg_catalog'::regnamespace)"
+}
