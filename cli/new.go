@@ -16,12 +16,17 @@ var newVerb = Verb{
 	Short:       "Add the next migration, in the directory's own style",
 	Long:        "The file is refused until its SQL is written, so it cannot be forgotten.",
 	Example:     "  pawl new add_users\n  pawl new Add Users",
-	Define:      func(*pflag.FlagSet) Action { return runNew },
+	Define:      defineNew,
 	suits:       func(p Policy) bool { return p.next != nil },
 	writesFiles: true,
 }
 
-func runNew(_ context.Context, c *Call) (Report, error) {
+func defineNew(flags *pflag.FlagSet) Action {
+	timestamp := flags.Bool("timestamp", false, "stepwise: number it by the time in UTC, as later ones then will be")
+	return func(_ context.Context, c *Call) (Report, error) { return runNew(c, *timestamp) }
+}
+
+func runNew(c *Call, timestamp bool) (Report, error) {
 	name, err := migrationName(strings.Join(c.args, " "))
 	if err != nil {
 		return nil, err
@@ -33,7 +38,14 @@ func runNew(_ context.Context, c *Call) (Report, error) {
 	if !exists(project.Dir) {
 		return nil, usagef("there is no directory %s: create it, pass --dir, or run %s init", project.Dir, c.name())
 	}
-	named, advice, err := project.Policy.next(project, c.settings, name)
+	next := project.Policy.next
+	if timestamp {
+		next = project.Policy.nextByTime
+	}
+	if next == nil {
+		return nil, usagef("the policy %s numbers its migrations without gaps, so it has no --timestamp", project.Policy.name)
+	}
+	named, advice, err := next(project, c.settings, name)
 	if err != nil {
 		return nil, err
 	}

@@ -21,29 +21,48 @@ var planVerb = Verb{
 	Settings: append([]string{"lock-max-wait"}, workSettings...),
 	Define: func(flags *pflag.FlagSet) Action {
 		from := versionFlag(flags, "from", "plan from this `version` with no database; 0 is an empty one")
+		to := versionFlag(flags, "to", "stepwise: stop at this `version`")
 		return func(ctx context.Context, c *Call) (Report, error) {
-			access := Read
-			if from.given {
-				access = Offline
-			}
-			m, err := bind[Migrator](ctx, c, "plan", access)
-			if err != nil {
-				return nil, err
-			}
 			// Half a script must never reach psql, so none is printed until all is there.
 			var report planReport
 			c.closers = append(c.closers, report.discard)
-			if from.given {
-				err = m.PlanFrom(ctx, &report, from.number)
-			} else {
-				err = m.Plan(ctx, &report)
-			}
-			if err != nil {
+			if err := c.plan(ctx, &report, from, to); err != nil {
 				return nil, err
 			}
 			return &report, nil
 		}
 	},
+}
+
+type targetPlanner interface {
+	Migrator
+	PlanTo(ctx context.Context, w io.Writer, version int64) error
+	PlanBetween(ctx context.Context, w io.Writer, from, to int64) error
+}
+
+func (c *Call) plan(ctx context.Context, w io.Writer, from, to *version) error {
+	access := Read
+	if from.given {
+		access = Offline
+	}
+	if to.given {
+		switch m, err := bind[targetPlanner](ctx, c, "plan --to", access); {
+		case err != nil:
+			return err
+		case from.given:
+			return m.PlanBetween(ctx, w, from.number, to.number)
+		default:
+			return m.PlanTo(ctx, w, to.number)
+		}
+	}
+	switch m, err := bind[Migrator](ctx, c, "plan", access); {
+	case err != nil:
+		return err
+	case from.given:
+		return m.PlanFrom(ctx, w, from.number)
+	default:
+		return m.Plan(ctx, w)
+	}
 }
 
 // planReport holds a script: its start in memory, and the rest, if it is long,

@@ -122,5 +122,9 @@ func Stepwise() Policy {
 		files, err := stepwise.NewFiles(project.Source, name, time.Now())
 		return files, "", err
 	}
+	p.nextByTime = func(project Project, _ *config.Settings, name string) (map[string]string, string, error) {
+		files, err := stepwise.NewTimestampedFiles(project.Source, name, time.Now())
+		return files, "", err
+	}
 	return p
 }

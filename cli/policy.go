@@ -35,7 +35,8 @@ type Policy struct {
 	starter map[string]string
 
 	// next returns the files of a new migration, and what else its author must do.
-	next func(project Project, s *config.Settings, name string) (files map[string]string, advice string, err error)
+	// nextByTime numbers it by the time, and is nil if the policy cannot.
+	next, nextByTime func(project Project, s *config.Settings, name string) (files map[string]string, advice string, err error)
 }
 
 // Migrator is what every policy's value can do. The verbs repair, down, adopt

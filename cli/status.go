@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/pawlmigrate/pawl/cli/internal/screen"
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 )
 
@@ -132,7 +133,7 @@ func (r *statusReport) table(s screen.Screen, colours map[engine.State]screen.Co
 		hidden = max(r.counts[engine.Applied]-recentApplied, 0)
 	}
 	rows := [][]screen.Cell{nil}
-	for _, heading := range []string{"VERSION", "NAME", "STATE", "APPLIED (UTC)"} {
+	for _, heading := range []string{"VERSION", "NAME", "STATE", "APPLIED (UTC)", "TOOK", "BY"} {
 		rows[0] = append(rows[0], screen.Cell{Text: heading, Colour: screen.Bold})
 	}
 	toHide := hidden
@@ -148,11 +149,32 @@ func (r *statusReport) table(s screen.Screen, colours map[engine.State]screen.Co
 		if !m.AppliedAt.IsZero() {
 			at = m.AppliedAt.UTC().Format(time.DateTime)
 		}
-		rows = append(rows, []screen.Cell{{Text: version}, {Text: m.Name}, {Text: string(m.State), Colour: colours[m.State]}, {Text: at}})
+		took, by := describeAccount(m.Account)
+		rows = append(rows, []screen.Cell{
+			{Text: version}, {Text: m.Name}, {Text: string(m.State), Colour: colours[m.State]},
+			{Text: at}, {Text: took}, {Text: by},
+		})
 	}
 	text := s.Table(rows)
 	if hidden > 0 {
 		text += fmt.Sprintf("(--all also lists %s)\n", screen.Count(hidden, "earlier applied migration"))
 	}
 	return text
+}
+
+// describeAccount gives texts such as "1.2s" and "deploy on web-1, shop v1.4.2".
+func describeAccount(account *driver.Account) (took, by string) {
+	if account == nil {
+		return "", ""
+	}
+	if account.Duration > 0 {
+		took = screen.Duration(account.Duration)
+	}
+	if by = account.Role; account.Host != "" {
+		by = strings.TrimSpace(by + " on " + account.Host)
+	}
+	if account.Build != "" {
+		by = strings.TrimPrefix(by+", "+account.Build, ", ")
+	}
+	return took, by
 }

@@ -30,8 +30,8 @@ type Ledger struct {
 	// even if they have since created a schema that would come before it.
 	StayInSchema bool
 
-	// Detailed asks for each record's Name and AppliedAt, which a driver may
-	// otherwise leave out.
+	// Detailed asks for each record's Name, AppliedAt and Account, which a driver
+	// may otherwise leave out.
 	Detailed bool
 }
 
@@ -42,8 +42,8 @@ type Table struct {
 }
 
 // Layout is the shape of a version table. Each has, after the columns given
-// here, the nullable columns checksum TEXT, min_build BIGINT and note TEXT. A
-// table that lacks those three is read as it is.
+// here, the nullable columns checksum TEXT, min_build BIGINT and note TEXT, and
+// those of an [Account] if the driver keeps one. A table that lacks any is read as it is.
 type Layout uint8
 
 const (
@@ -71,6 +71,9 @@ type Record struct {
 
 	// Note is the policy's to define.
 	Note string
+
+	// Account is nil if none was kept. The driver writes it, and ignores it in a [Change].
+	Account *Account
 }
 
 // State is what the database holds for a [Ledger].

@@ -127,6 +127,9 @@ type Attempt struct {
 	// LockWait is how long each unit may wait for table locks, in all.
 	LockWait time.Duration
 
+	// Program is who makes the run, for the [Account] of each record.
+	Program Program
+
 	// Started and Finished are told of each step, by its index in the units, as
 	// nearly as possible when it happens. Both are nil if nobody is listening.
 	Started, Finished func(unit, step int)

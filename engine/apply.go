@@ -16,7 +16,7 @@ const blindPauses = 4
 
 // apply is the third step of a run. It repeats a unit that gave up on a table
 // lock, for as long as the lock budget allows.
-func (s *session) apply(ctx context.Context, state driver.State, work Work, result *Result) error {
+func (s *session) apply(ctx context.Context, state driver.State, work Work, result *Result) (err error) {
 	units := work.driverUnits()
 	if err := supports(s.driver.Backend(), units); err != nil {
 		return err
@@ -25,11 +25,13 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 	var events *progress
 	if s.config.observed() {
 		events = newProgress(units, func(event Event) { s.config.emit(ctx, event) })
+		defer func(before int) { events.end(err, len(result.Steps)-before) }(len(result.Steps))
 	}
+	program := s.config.program()
 
 	var tries retries
 	for done := 0; ; {
-		attempt := driver.Attempt{LockWait: tries.wait(s.config.budget)}
+		attempt := driver.Attempt{LockWait: tries.wait(s.config.budget), Program: program}
 		if events != nil {
 			events.watch(&attempt, units, done)
 		}
@@ -39,7 +41,7 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		if err != nil && refused == nil && !errors.Is(err, driver.ErrMoved) {
 			return s.settle(ctx, withCause(ctx, err), state, work, done, result)
 		}
-		result.add(work.Units[done : done+committed])
+		s.noteCommitted(ctx, work.Units[done:done+committed], result)
 		if done += committed; refused == nil {
 			return err
 		}

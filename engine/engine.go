@@ -28,6 +28,9 @@ type Engine struct {
 	policy Policy
 	ledger driver.Ledger
 	config Config
+
+	// planned is what a plan shows.
+	planned Decision
 }
 
 // Result is what a run did. After an error it holds what did get committed.
@@ -70,7 +73,14 @@ type Confirm func(summary []string) bool
 func New(drv driver.Driver, policy Policy, config Config) *Engine {
 	ledger := policy.Ledger()
 	ledger.Schema = config.schema
-	return &Engine{driver: drv, policy: policy, ledger: ledger, config: config}
+	return &Engine{driver: drv, policy: policy, ledger: ledger, config: config, planned: policy.Decide}
+}
+
+// Deciding returns an engine whose plans show another decision than the policy's usual one.
+func (e *Engine) Deciding(decide Decision) *Engine {
+	other := *e
+	other.planned = decide
+	return &other
 }
 
 // Migrate brings the database up to this build.
@@ -90,6 +100,7 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 		}
 		return turn.run(ctx, decide, confirm, &result)
 	})
+	e.noteFailure(ctx, err)
 	return result, err
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // Event is something that happened in a run: a [Waiting], [Started],
-// [Finished], [Retrying], [Notice] or [Message]. String gives a line for a person.
+// [Finished], [Committed], [Failed], [Retrying], [Notice] or [Message]. String gives a line for a person.
 type Event interface {
 	fmt.Stringer
 	log() (slog.Level, string, []slog.Attr)
@@ -32,8 +32,8 @@ type Started struct {
 	Number, Total int
 }
 
-// Finished says that a migration's statements have run. They may be committed
-// only at the end of the run.
+// Finished says that a migration's statements have run. They are permanent only
+// once a [Committed] says so, which may be at the end of the run.
 type Finished struct {
 	Started
 	Duration time.Duration
@@ -134,7 +134,7 @@ func (c *Config) emit(ctx context.Context, event Event) {
 		c.logger.LogAttrs(ctx, level, message, attrs...)
 	}
 	for _, listen := range c.listeners {
-		listen(event)
+		listen(ctx, event)
 	}
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -23,7 +24,8 @@ type Option struct {
 // Config holds the common options. A policy gets one from [Configure].
 type Config struct {
 	logger      *slog.Logger
-	listeners   []func(Event)
+	listeners   []func(context.Context, Event)
+	buildName   string
 	schema      string
 	budget      LockBudget
 	idleTimeout time.Duration
@@ -52,6 +54,13 @@ func WithLogger(logger *slog.Logger) Option {
 // WithEvents calls listen for every event, in order. The run waits for it, so
 // it should return quickly. It can be given more than once.
 func WithEvents(listen func(Event)) Option {
+	return WithListener(func(_ context.Context, event Event) { listen(event) })
+}
+
+// WithListener is [WithEvents] for a function that also needs the context of the
+// call, say for the trace that it is part of. That context may have ended by the
+// time of a [Failed].
+func WithListener(listen func(context.Context, Event)) Option {
 	return Option{common: func(c *Config) { c.listeners = append(c.listeners, listen) }}
 }
 

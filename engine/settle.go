@@ -23,7 +23,7 @@ func (s *session) settle(ctx context.Context, cause error, before driver.State, 
 	}
 	reached, touched := committedUnits(before, after, work.Units)
 	reached = max(reached, done)
-	result.add(work.Units[done:reached])
+	s.noteCommitted(ctx, work.Units[done:reached], result)
 	result.To = s.policy.Version(after)
 	if reached == len(work.Units) {
 		return nil

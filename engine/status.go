@@ -43,6 +43,9 @@ type MigrationStatus struct {
 	State     State     `json:"state"`
 	AppliedAt time.Time `json:"applied_at,omitzero"`
 
+	// Account is nil if the record has none, as when an older build made it.
+	Account *driver.Account `json:"account,omitempty"`
+
 	// Repeatable is set for a file that has no number. Its Version is 0.
 	Repeatable bool `json:"repeatable,omitempty"`
 }
@@ -67,13 +70,13 @@ func ListStates[M Audited](migrations []M, records []driver.Record, states map[i
 		known[record.Version] = true
 		list = append(list, MigrationStatus{
 			Version: max(record.Version, 0), Name: record.Name,
-			State: cmp.Or(states[record.Version], usual), AppliedAt: record.AppliedAt,
+			State: cmp.Or(states[record.Version], usual), AppliedAt: record.AppliedAt, Account: record.Account,
 		})
 	}
 	for _, m := range migrations {
 		version, name := m.Numbering()
 		record, _ := findRecord(records, version)
-		add(driver.Record{Version: version, Name: name, AppliedAt: record.AppliedAt}, Applied)
+		add(driver.Record{Version: version, Name: name, AppliedAt: record.AppliedAt, Account: record.Account}, Applied)
 	}
 	for _, record := range records {
 		if !known[record.Version] {
@@ -157,7 +160,7 @@ func (e *Engine) PlanFrom(ctx context.Context, w io.Writer, version int64) error
 }
 
 func (e *Engine) plan(ctx context.Context, w io.Writer, view View) (*Again, error) {
-	work, err := e.policy.Decide(ctx, view)
+	work, err := e.planned(ctx, view)
 	switch {
 	case err != nil:
 		return nil, err

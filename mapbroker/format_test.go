@@ -45,7 +45,9 @@ func TestVersionRowIsPinned(t *testing.T) {
 	db := newDatabase(t)
 	db.start(r)
 
-	assert.Equal(t, "id integer NO, schema_version integer NO, checksum text YES, min_build bigint YES, note text YES", db.text(`
+	assert.Equal(t, "id integer NO, schema_version integer NO, checksum text YES, min_build bigint YES, note text YES, "+
+		"applied_by text YES, applied_host text YES, applied_build text YES, finished_at timestamp with time zone YES, "+
+		"duration_us bigint YES, applied_version bigint YES", db.text(`
 		SELECT string_agg(concat_ws(' ', column_name, data_type, is_nullable), ', ' ORDER BY ordinal_position)
 		FROM information_schema.columns WHERE table_name = 'cf_binary_map_schema_version'`))
 

@@ -198,6 +198,10 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 		status.Notes = p.wanting(view.State, found)
 	}
 	add(1, TemplateFile, lowest < p.build() || len(status.Notes) > 0)
+	if row := records(view.State)[0]; status.Migrations[0].State == engine.Applied {
+		// A variant's one row tells of the last run, and every run ends with the template.
+		status.Migrations[0].AppliedAt, status.Migrations[0].Account = row.AppliedAt, row.Account
+	}
 	for _, m := range p.migrations {
 		add(m.Version, m.File, m.Version > lowest)
 	}

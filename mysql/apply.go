@@ -29,6 +29,7 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 			}
 		}
 		run := unitRun{conn: c, unit: unit, opensFile: !c.file.open, wait: attempt.LockWait, left: attempt.LockWait}
+		accountant := &sqlledger.Accountant{Role: "CURRENT_USER()", Program: attempt.Program}
 		var err error
 		if run.opensFile && hasFile(unit) {
 			err = checkFile(units[i:])
@@ -37,10 +38,12 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 			err = run.prepareTables(ctx)
 		}
 		if err == nil {
-			err = sqlledger.EachStep(attempt, i, unit, func(step driver.Step) error { return run.step(ctx, step) })
+			err = sqlledger.EachStep(attempt, i, unit, accountant.Timed(func(step driver.Step) error {
+				return run.step(ctx, step)
+			}))
 		}
 		if err == nil {
-			err = run.commit(ctx)
+			err = run.commit(ctx, accountant)
 		}
 		if err != nil {
 			return i, run.recover(ctx, err)
@@ -83,6 +86,9 @@ type unitRun struct {
 	transaction
 	progress
 
+	// accountant is set only while the unit's own changes are written, since a guard has no account.
+	accountant *sqlledger.Accountant
+
 	// settled counts the settings that have run ahead of the transaction.
 	settled int
 
@@ -113,7 +119,12 @@ func (r *unitRun) prepareTables(ctx context.Context) error {
 			}
 		}
 		for _, statement := range lacking {
-			if err := r.changeSchema(ctx, sqltext.Statement{File: doing, SQL: statement}, statement); err != nil {
+			err := r.changeSchema(ctx, sqltext.Statement{File: doing, SQL: statement}, statement)
+			if number(err) == commandDenied && r.tables[change.Table].AddsAccount(statement) {
+				// A role that may write the table and not alter it can still migrate.
+				r.tables[change.Table].LacksAccount = true
+				break
+			} else if err != nil {
 				return err
 			}
 		}

@@ -100,7 +100,7 @@ func (c *conn) read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 	}
 	c.wide, c.missing = make([]bool, len(ledger.Tables)), make([]bool, len(ledger.Tables))
 	for i, table := range flavor.Tables(cmp.Or(ledger.Schema, c.schema), ledger) {
-		content, err := table.Read(ctx, c.sql, ledger.Detailed, ask)
+		content, err := table.Read(ctx, c.sql, sqlledger.Request{Detailed: ledger.Detailed, Width: c.lock != nil, Fact: ask})
 		if err != nil {
 			return driver.State{}, err
 		}

@@ -21,6 +21,7 @@ const (
 	unknownDatabase    = 1049
 	shuttingDown       = 1053
 	unknownColumn      = 1054
+	commandDenied      = 1142
 	noSuchTable        = 1146
 	lockWaitTimeout    = 1205
 	deadlock           = 1213

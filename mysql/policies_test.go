@@ -251,11 +251,12 @@ func TestProgressIsRecordedWhileAFileHasTablesLocked(t *testing.T) {
 }
 
 func TestStoredTables(t *testing.T) {
-	const added = "checksum mediumtext YES, min_build bigint YES, note mediumtext YES"
+	const added = "checksum mediumtext YES, min_build bigint YES, note mediumtext YES, applied_by mediumtext YES, " +
+		"applied_host mediumtext YES, applied_build mediumtext YES, finished_at datetime YES, duration_us bigint YES"
 	history := "version %s NO PRI, name text NO, applied_at datetime NO, " + added
 	for layout, want := range map[driver.Layout]string{
 		driver.History: fmt.Sprintf(history, "int"), driver.History64: fmt.Sprintf(history, "bigint"),
-		driver.SingleRow: "id int NO PRI, schema_version int NO, " + added,
+		driver.SingleRow: "id int NO PRI, schema_version int NO, " + added + ", applied_version bigint YES",
 	} {
 		db := open(t, mysqltest.Database(t))
 		conn := locked(t, db, driver.Ledger{Tables: []driver.Table{{Name: "v", Layout: layout}}}, driver.LockRequest{})

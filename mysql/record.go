@@ -160,7 +160,9 @@ func (c *conn) withSession(changes []driver.Change) []driver.Change {
 	return changes
 }
 
-func (r *unitRun) commit(ctx context.Context) error {
+func (r *unitRun) commit(ctx context.Context, accountant *sqlledger.Accountant) error {
+	r.accountant = accountant
+	defer func() { r.accountant = nil }()
 	if err := r.describeSession(ctx); err != nil {
 		return fmt.Errorf("ask what the file has left in its session: %w", err)
 	}
@@ -200,7 +202,7 @@ func (r *unitRun) recordCommitted(ctx context.Context, changes []driver.Change) 
 
 // write makes changes and commits them, along with the open transaction if there is one.
 func (r *unitRun) write(ctx context.Context, changes []driver.Change) error {
-	writes := sqlledger.Writes(r.tables, changes)
+	writes := r.accountant.Writes(r.tables, changes)
 	switch {
 	case r.file.recordsApart && len(writes) > 0:
 		writes = slices.Concat([]string{"START TRANSACTION"}, writes, []string{commitStatement})

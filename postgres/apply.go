@@ -133,6 +133,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 	if len(unit.Changes) > 0 {
 		a.own("creating the version table", tables.createEarly(a.shapes)...)
 	}
+	stopwatch := a.newStopwatch(unit)
 	err := a.writer.write(unit, index == len(a.units)-1, func(s int, step driver.Step) (err error) {
 		// This lets go of a large file before the next is read.
 		if err := a.makeRoom(0); err != nil {
@@ -141,6 +142,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 		if a.terms.Started != nil {
 			a.then(step.Name != "", func() { a.terms.Started(index, s) })
 		}
+		stopwatch.start(step)
 		switch {
 		case step.Resumes != nil:
 			err = a.writer.resume(step.Name, step.Resumes, a.markSQL)
@@ -161,8 +163,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 	if a.timeout == "" {
 		a.limitWaits(recording)
 	}
-	a.own(recording, tables.write(unit.Changes, a.shapes)...)
-	return nil
+	return stopwatch.record()
 }
 
 func (a *application) commit() {

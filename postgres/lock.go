@@ -63,6 +63,7 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	}
 
 	r := c.newReading()
+	r.mayWrite = request.Mode != driver.Shared
 	c.inTransaction, c.parked = true, true
 	state, err := c.finish(ctx, r, c.query(ctx, r.statements(opening...), r.take))
 	if err != nil {

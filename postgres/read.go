@@ -123,6 +123,9 @@ type reading struct {
 	// In the last message, table number first was read by statement number offset.
 	first, offset int
 
+	// mayWrite is set for the read under an exclusive lock.
+	mayWrite bool
+
 	// unreadable is set by a version that is not a number.
 	unreadable error
 }
@@ -145,8 +148,8 @@ func (r *reading) statements(opening ...string) []string {
 	}
 	r.offset = len(opening)
 	statements := opening
-	for _, table := range ledger.Tables[r.first:] {
-		statements = append(statements, r.tables.selectRecords(table))
+	for i := r.first; i < len(ledger.Tables); i++ {
+		statements = append(statements, r.tables.selectRecords(i, r.mayWrite))
 	}
 	if probing {
 		statements = append(statements, ledger.Probes...)
@@ -175,13 +178,12 @@ func (r *reading) takeRecord(table int, values [][]byte) {
 	record := driver.Record{Version: version, Checksum: string(values[1]), MinBuild: integer(values[2])}
 	if string(values[3]) != noSuchColumn {
 		record.Note = string(values[3])
-		r.tables.shapes[table] = wide
-	}
-	if len(values) > 4 {
-		record.Name = string(values[4])
-		if len(values[5]) > 0 {
-			record.AppliedAt = time.UnixMicro(integer(values[5])).UTC()
+		if len(values) > 4 {
+			r.tables.shapes[table] = shapeOf(values[4])
 		}
+	}
+	if len(values) > 5 {
+		takeDetails(&record, values[5:])
 	}
 	content := &r.state.Tables[table]
 	if n := len(content.Records); n == cap(content.Records) {

@@ -96,7 +96,7 @@ func (s *scripting) writeUnit(i int) error {
 	}
 
 	s.line("")
-	s.own("", s.tables.write(unit.Changes, s.tables.shapes)...)
+	s.own("", s.tables.write(unit.Changes, s.tables.shapes, &sqlledger.Accountant{Role: loginRole})...)
 	if last && !s.PlainSQL {
 		s.call("", onKeys(s.Ledger, "pg_advisory_xact_lock")+", "+onKeys(s.Ledger, "pg_advisory_unlock"))
 		s.own("", "RESET lock_timeout", "RESET search_path")

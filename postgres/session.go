@@ -103,9 +103,11 @@ func (e ending) sql() string {
 DECLARE
   baseline jsonb := ` + e.baseline + `; kept jsonb := baseline->'settings'; step text;
   locks text[] := ARRAY(SELECT jsonb_array_elements_text(baseline->'locks'));
+  laps text := ` + currentValue(lapsSetting) + `;
 BEGIN
   PERFORM set_config('session_authorization', kept->>'session_authorization', false), set_config('role', 'none', false);
   ` + reset + `
+  IF laps <> '' THEN PERFORM set_config('` + lapsSetting + `', laps, true); END IF;
   PERFORM set_config(key, value, false) FROM jsonb_each_text(kept - 'role')
     WHERE current_setting(key, true) IS DISTINCT FROM value;
   FOREACH step IN ARRAY ARRAY(` + objectsSQL + `) LOOP

@@ -1,6 +1,8 @@
 package postgres
 
 import (
+	"strings"
+
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 )
@@ -27,8 +29,9 @@ type versionTables struct {
 type shape uint8
 
 const (
-	absent shape = iota
-	narrow       // it may lack pawl's nullable columns
+	absent      shape = iota
+	narrow            // it may lack pawl's nullable columns
+	unaccounted       // it lacks only the account's columns, and this role may not add them
 	wide
 )
 
@@ -36,30 +39,39 @@ const (
 const noSuchColumn = "\x01"
 
 // selectRecords also reads a narrow table: a column that the table lacks
-// resolves to its stand-in from the outer query.
-func (t *versionTables) selectRecords(table driver.Table) string {
+// resolves to its stand-in from the outer query. A read that may be followed by a write also finds the table's shape.
+func (t *versionTables) selectRecords(i int, mayWrite bool) string {
+	table, layout := flavor.Tables(t.schema, t.ledger)[i], t.ledger.Tables[i].Layout
 	columns, filter := "version, checksum, min_build, note", ""
-	switch {
-	case table.Layout == driver.SingleRow:
+	standIns := `NULL checksum, NULL min_build, E'\1' note`
+	if layout == driver.SingleRow {
 		columns, filter = "schema_"+columns, " WHERE id = 1"
-	case t.ledger.Detailed:
-		columns += ", name, (extract(epoch FROM applied_at) * 1e6)::int8"
 	}
-	return `SELECT t.* FROM (SELECT NULL checksum, NULL min_build, E'\1' note) lacking, LATERAL (SELECT ` +
-		columns + " FROM " + qualified(t.schema, table.Name) + filter + ") t"
+	if mayWrite || t.ledger.Detailed {
+		columns, standIns = columns+", left(applied_build, 1)", standIns+", "+accountStandIns(table.Name)
+	}
+	if t.ledger.Detailed {
+		columns += ", " + detailColumns(table, layout)
+	}
+	return "SELECT t.* FROM (SELECT " + standIns + ") lacking, " +
+		"LATERAL (SELECT " + columns + " FROM " + table.Name + filter + ") t"
 }
 
 var flavor = sqlledger.Flavor{
 	Dialect: dialect, Version64: "BIGINT", Text: "TEXT", AppliedAt: "TIMESTAMPTZ NOT NULL DEFAULT now()",
-	Now: "now()", OnConflict: "ON CONFLICT ($KEY) DO UPDATE SET",
+	Time: "TIMESTAMPTZ", Now: "now()", Clock: "clock_timestamp()", OnConflict: "ON CONFLICT ($KEY) DO UPDATE SET",
 }
 
 // write returns the statements for changes, and brings shapes up to date.
-func (t *versionTables) write(changes []driver.Change, shapes []shape) (statements []string) {
+func (t *versionTables) write(changes []driver.Change, shapes []shape, by *sqlledger.Accountant) (statements []string) {
 	for _, change := range changes {
 		statements = append(statements, t.prepare(change.Table, shapes)...)
 	}
-	return append(statements, sqlledger.Writes(flavor.Tables(t.schema, t.ledger), changes)...)
+	tables := flavor.Tables(t.schema, t.ledger)
+	for i := range tables {
+		tables[i].LacksAccount = shapes[i] == unaccounted
+	}
+	return append(statements, by.Writes(tables, changes)...)
 }
 
 // createEarly makes a history before the first migration, which may grant on it.
@@ -77,9 +89,10 @@ func (t *versionTables) createEarly(shapes []shape) (statements []string) {
 // takes a privilege and a lock.
 func (t *versionTables) prepare(i int, shapes []shape) (statements []string) {
 	found := shapes[i]
-	if shapes[i] = wide; found == wide {
+	if found >= unaccounted {
 		return nil
 	}
+	shapes[i] = wide
 	table := flavor.Tables(t.schema, t.ledger)[i]
 	if found == absent {
 		statements = append(statements, table.Create())
@@ -92,7 +105,7 @@ func (t *versionTables) prepare(i int, shapes []shape) (statements []string) {
 	// A template may just have created a single-row table in its own way.
 	if found == narrow || t.ledger.Tables[i].Layout == driver.SingleRow {
 		statements = append(statements, "ALTER TABLE "+table.Name+
-			" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT")
+			" ADD COLUMN IF NOT EXISTS "+strings.Join(table.NullableDefinitions(), ", ADD COLUMN IF NOT EXISTS "))
 	}
 	return statements
 }

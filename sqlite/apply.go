@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/user"
 	"slices"
 	"time"
 
@@ -28,16 +29,18 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 			return 0, err
 		}
 	}
+	role := systemUser()
 	for i, unit := range units {
 		if err := ctx.Err(); err != nil {
 			return i, err
 		}
 		run := func(step driver.Step) error { return c.runStep(ctx, step, attempt.LockWait) }
 		work := func() error {
+			c.accountant = &sqlledger.Accountant{Role: role, Program: attempt.Program}
 			if err := c.noteOrphans(ctx, unit); err != nil {
 				return err
 			}
-			if err := sqlledger.EachStep(attempt, i, unit, run); err != nil {
+			if err := sqlledger.EachStep(attempt, i, unit, c.accountant.Timed(run)); err != nil {
 				return err
 			}
 			return c.checkKeys(ctx, unit)
@@ -58,6 +61,15 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		}
 	}
 	return len(units), nil
+}
+
+// systemUser stands in for a role, which SQLite does not have. It returns SQL.
+func systemUser() string {
+	current, err := user.Current()
+	if err != nil {
+		return "NULL"
+	}
+	return dialect.QuoteText(current.Username)
 }
 
 // resumes reports the unit that brings back a file's session, which needs no transaction.
@@ -191,7 +203,7 @@ func (c *conn) record(ctx context.Context, changes []driver.Change) error {
 			statements = append(statements, lacking...)
 		}
 	}
-	return c.exec(ctx, 0, append(statements, sqlledger.Writes(c.tables, changes)...)...)
+	return c.exec(ctx, 0, append(statements, c.accountant.Writes(c.tables, changes)...)...)
 }
 
 func (c *conn) rollBack(ctx context.Context) error {

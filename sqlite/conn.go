@@ -22,6 +22,9 @@ type conn struct {
 	tables   []sqlledger.Table
 	expected *sqlledger.Expected
 
+	// accountant is that of the unit in hand.
+	accountant *sqlledger.Accountant
+
 	inTransaction bool
 	file          file
 	keys          keyMode
@@ -104,7 +107,7 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			content, err := table.Read(context.WithoutCancel(ctx), c.sql, ledger.Detailed, "")
+			content, err := table.Read(context.WithoutCancel(ctx), c.sql, sqlledger.Request{Detailed: ledger.Detailed})
 			state.Tables[i] = content.TableState
 			return markBusy(err)
 		})

@@ -160,13 +160,15 @@ func TestBadInput(t *testing.T) {
 
 func TestStoredTables(t *testing.T) {
 	const (
-		added   = "checksum TEXT, min_build BIGINT, note TEXT)"
+		added = "checksum TEXT, min_build BIGINT, note TEXT, " +
+			"applied_by TEXT, applied_host TEXT, applied_build TEXT, finished_at TEXT, duration_us BIGINT"
 		history = `CREATE TABLE "v" (version INTEGER PRIMARY KEY, name TEXT NOT NULL, ` +
-			"applied_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now')), " + added
+			"applied_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now')), " + added + ")"
 	)
 	for layout, want := range map[driver.Layout]string{
 		driver.History: history, driver.History64: history,
-		driver.SingleRow: `CREATE TABLE "v" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, ` + added,
+		driver.SingleRow: `CREATE TABLE "v" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, ` + added +
+			", applied_version BIGINT)",
 	} {
 		db := single(t)
 		conn, err := sqlite.New(db).Connect(t.Context())

@@ -35,7 +35,9 @@ func TestMigrateThenRollBackThenGoForward(t *testing.T) {
 func TestStoredFormat(t *testing.T) {
 	eachClient(t, func(db database) {
 		db.migrate(createA, "-- pawl:min-build 2\nDROP TABLE a;")
-		assert.Equal(db, "version integer NO, name text NO, applied_at timestamp with time zone NO now(), checksum text YES, min_build bigint YES, note text YES",
+		assert.Equal(db, "version integer NO, name text NO, applied_at timestamp with time zone NO now(), checksum text YES, min_build bigint YES, note text YES, "+
+			"applied_by text YES, applied_host text YES, applied_build text YES, "+
+			"finished_at timestamp with time zone YES, duration_us bigint YES",
 			db.text(`SELECT string_agg(concat_ws(' ', column_name, data_type, is_nullable, column_default), ', ' ORDER BY ordinal_position)
 				FROM information_schema.columns WHERE table_name = 'async_schema_migrations'`))
 		// The server derives the checksums here, from their definition.
@@ -62,7 +64,7 @@ func TestSharesTheTableWithBuildsFromBeforePawl(t *testing.T) {
 		assert.Equal(db, "3", db.text(columns), "nothing to apply, so nothing widened")
 
 		db.migrate(createA, createB)
-		assert.Equal(db, "6", db.text(columns))
+		assert.Equal(db, "11", db.text(columns))
 		db.exec("INSERT INTO async_schema_migrations (version, name) VALUES (3, 'm3')")
 		assert.False(db, db.migrate(createA, createB, "SELECT 1/0").Changed)
 	})
@@ -123,7 +125,8 @@ func TestRoundTrips(t *testing.T) {
 		for i := range 201 {
 			texts = append(texts, fmt.Sprintf("CREATE TABLE t%[1]d (n int); INSERT INTO t%[1]d VALUES (1);", i))
 		}
-		assert.Equal(db, 4, count(texts[:200], sqlqueue.WithMigrate()), "200 pending, and a look for a history elsewhere")
+		assert.Equal(db, 4, count(texts[:120], sqlqueue.WithMigrate()), "120 pending, and a look for a history elsewhere")
+		assert.Equal(db, 3, count(texts[:200], sqlqueue.WithMigrate()), "80 more")
 		assert.Equal(db, 3, count(texts, sqlqueue.WithMigrate()), "one pending")
 		assert.Equal(db, 1, count(texts, sqlqueue.WithMigrate()), "current")
 		assert.NotContains(db, strings.Join(proxy.Statements(), "\n"), "advisory")

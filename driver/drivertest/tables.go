@@ -7,11 +7,11 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// records leaves out the times, which no check can predict.
+// records leaves out the times and accounts, which no check can predict.
 func records(table driver.TableState) []driver.Record {
 	var list []driver.Record
 	for _, record := range table.Records {
-		record.AppliedAt = time.Time{}
+		record.AppliedAt, record.Account = time.Time{}, nil
 		list = append(list, record)
 	}
 	return list

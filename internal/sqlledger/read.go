@@ -16,22 +16,34 @@ import (
 type Content struct {
 	driver.TableState
 
-	// Wide is set if the table has all of its columns.
+	// Wide is set if the table is known to have all of its columns.
 	Wide bool
 
 	// Fact is the value of the expression that was asked for, if there is a record.
 	Fact string
 }
 
-// Read takes one query if the table has all of its columns. That query also
-// evaluates fact, an expression about the session, unless it is empty.
-func (t Table) Read(ctx context.Context, conn *sql.Conn, detailed bool, fact string) (Content, error) {
-	content, err := t.read(ctx, conn, added, detailed, fact)
-	content.Wide = err == nil
+// Request says what a read is to find out, beyond what every decision needs.
+type Request struct {
+	// Detailed is the ledger's, and Width asks whether the table has all of its columns.
+	Detailed, Width bool
+
+	// Fact is an expression about the session, or empty.
+	Fact string
+}
+
+// Read takes one query if the table has the columns that the request needs.
+func (t Table) Read(ctx context.Context, conn *sql.Conn, request Request) (Content, error) {
+	wanted, all := added, request.Detailed || request.Width
+	if all {
+		wanted = t.nullable()
+	}
+	content, err := t.read(ctx, conn, wanted, request)
+	content.Wide = all && err == nil
 	if t.flavor.NoColumn(err) {
 		var present []string
 		if present, err = t.columns(ctx, conn); err == nil {
-			content, err = t.read(ctx, conn, present, detailed, fact)
+			content, err = t.read(ctx, conn, present, request)
 		}
 	}
 	switch {
@@ -43,7 +55,7 @@ func (t Table) Read(ctx context.Context, conn *sql.Conn, detailed bool, fact str
 	return content, err
 }
 
-func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detailed bool, fact string) (Content, error) {
+func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, request Request) (Content, error) {
 	var (
 		version, minBuild               sql.NullInt64
 		checksum, note, name, appliedAt sql.NullString
@@ -53,7 +65,7 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 	list, targets, filter := []string{"version"}, []any{&version}, ""
 	if t.layout == driver.SingleRow {
 		list[0], filter = "schema_version", " WHERE id = 1"
-	} else if detailed {
+	} else if request.Detailed {
 		// As text, whatever the client would make of a time.
 		list, targets = append(list, "name", "CAST(applied_at AS CHAR)"), append(targets, &name, &appliedAt)
 	}
@@ -62,7 +74,18 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 			list, targets = append(list, added[i]), append(targets, target)
 		}
 	}
-	if fact != "" {
+	var account storedAccount
+	switch lacks := func(column string) bool { return !slices.Contains(present, column) }; {
+	case slices.ContainsFunc(t.accountColumns(), lacks):
+	case request.Detailed:
+		list = append(list, t.AccountIsCurrent(), "applied_by", "applied_host", "applied_build", "duration_us")
+		targets = append(targets, &account.current, &account.role, &account.host, &account.build, &account.microseconds)
+	default:
+		// The server checks that the columns are there, and sends nothing of them.
+		list = append(list, strings.Join(t.accountColumns(), " IS NULL AND ")+" IS NULL")
+		targets = append(targets, new(sql.RawBytes))
+	}
+	if fact := request.Fact; fact != "" {
 		// Repeating it in every row costs the server less than a UNION with a row of its own.
 		list, targets = append(list, fact), append(targets, &known)
 	}
@@ -88,11 +111,28 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, detai
 			// The time is only shown, so one that was written in another form is left out.
 			record.AppliedAt, _ = time.Parse(time.DateTime, appliedAt.String)
 		}
+		account.addTo(&record)
 		content.Records = append(content.Records, record)
 	}
 	slices.SortFunc(content.Records, func(a, b driver.Record) int { return cmp.Compare(a.Version, b.Version) })
 	content.Exists = true
 	return content, rows.Err()
+}
+
+// storedAccount is a row's account as it is scanned.
+type storedAccount struct {
+	current           sql.NullBool
+	role, host, build sql.NullString
+	microseconds      sql.NullInt64
+}
+
+func (s *storedAccount) addTo(record *driver.Record) {
+	if s.current.Bool {
+		record.Account = &driver.Account{
+			Role: s.role.String, Program: driver.Program{Host: s.host.String, Build: s.build.String},
+			Duration: time.Duration(s.microseconds.Int64) * time.Microsecond,
+		}
+	}
 }
 
 func (t Table) columns(ctx context.Context, conn *sql.Conn) ([]string, error) {

@@ -16,12 +16,12 @@ import (
 type Flavor struct {
 	Dialect sqltext.Dialect
 
-	// Version64, Text and AppliedAt are column types, and Options follows the
+	// Version64, Text, AppliedAt and Time are column types, and Options follows the
 	// columns in CREATE TABLE.
-	Version64, Text, AppliedAt, Options string
+	Version64, Text, AppliedAt, Time, Options string
 
-	// Now is the current time in UTC.
-	Now string
+	// Now is the current time in UTC. It may stand still during a transaction, and Clock does not.
+	Now, Clock string
 
 	// OnConflict, between an INSERT and a list of assignments, makes an upsert.
 	// Any $KEY in it stands for the table's key.
@@ -38,6 +38,12 @@ type Table struct {
 
 	// Name is quoted, and qualified if there is a schema.
 	Name string
+
+	// LacksAccount is set for a table that has no columns for one, and cannot be given them.
+	LacksAccount bool
+
+	// accountant is nil unless the writes are to have accounts.
+	accountant *Accountant
 }
 
 // Tables returns the ledger's. With no schema they are the connection's own.
@@ -55,11 +61,25 @@ func (f *Flavor) Tables(schema string, ledger driver.Ledger) []Table {
 // added are the nullable columns that a table from before pawl lacks.
 var added = []string{"checksum", "min_build", "note"}
 
+// nullable are all the columns that a table may lack.
+func (t Table) nullable() []string { return slices.Concat(added, t.accountColumns()) }
+
 func (t Table) definition(column string) string {
-	if column == "min_build" {
+	switch column {
+	case "min_build", "duration_us", "applied_version":
 		return column + " BIGINT"
+	case "finished_at":
+		return column + " " + t.flavor.Time
 	}
 	return column + " " + t.flavor.Text
+}
+
+// NullableDefinitions returns the name and type of each column that a table may lack.
+func (t Table) NullableDefinitions() (definitions []string) {
+	for _, column := range t.nullable() {
+		definitions = append(definitions, t.definition(column))
+	}
+	return definitions
 }
 
 // Create returns the statement that creates the table unless it exists.
@@ -75,14 +95,12 @@ func (t Table) Create() string {
 		}
 		columns = []string{"version " + version + " PRIMARY KEY", "name TEXT NOT NULL", "applied_at " + t.flavor.AppliedAt}
 	}
-	for _, column := range added {
-		columns = append(columns, t.definition(column))
-	}
+	columns = append(columns, t.NullableDefinitions()...)
 	return "CREATE TABLE IF NOT EXISTS " + t.Name + " (" + strings.Join(columns, ", ") + ")" + t.flavor.Options
 }
 
 func (t Table) widen(present []string) (statements []string) {
-	for _, column := range added {
+	for _, column := range t.nullable() {
 		if !slices.Contains(present, column) {
 			statements = append(statements, "ALTER TABLE "+t.Name+" ADD COLUMN "+t.definition(column))
 		}
@@ -139,8 +157,9 @@ func (t Table) onConflict() string {
 }
 
 func (t Table) upsert(change driver.Change) string {
-	return fmt.Sprintf("%s %s name = %s, applied_at = %s, %s", t.insert(change), t.onConflict(),
-		t.flavor.Dialect.QuoteText(change.Record.Name), t.flavor.Now, t.assignments(change))
+	return fmt.Sprintf("%s %s name = %s, applied_at = %s, %s%s", t.insert(change), t.onConflict(),
+		t.flavor.Dialect.QuoteText(change.Record.Name), t.flavor.Now, t.assignments(change),
+		t.moreAssignments(change.Record, true))
 }
 
 // Shows is a condition that holds once an insert or an update has been made.
@@ -155,7 +174,8 @@ func (t Table) Shows(change driver.Change) string {
 }
 
 func (t Table) insert(change driver.Change) string {
-	return "INSERT INTO " + t.Name + " (version, name, applied_at, checksum, min_build, note) VALUES " + t.row(change)
+	return "INSERT INTO " + t.Name + " (version, name, applied_at, checksum, min_build, note" + t.moreColumns() +
+		") VALUES " + t.row(change)
 }
 
 func (t Table) assignments(change driver.Change) string {
@@ -165,22 +185,24 @@ func (t Table) assignments(change driver.Change) string {
 
 func (t Table) row(change driver.Change) string {
 	checksum, minBuild, note := t.values(change)
-	return fmt.Sprintf("(%d, %s, %s, %s, %s, %s)",
-		change.Record.Version, t.flavor.Dialect.QuoteText(change.Record.Name), t.flavor.Now, checksum, minBuild, note)
+	return fmt.Sprintf("(%d, %s, %s, %s, %s, %s%s)", change.Record.Version, t.flavor.Dialect.QuoteText(change.Record.Name),
+		t.flavor.Now, checksum, minBuild, note, t.moreValues(change.Record))
 }
 
 func (t Table) write(change driver.Change) string {
 	version := change.Record.Version
 	checksum, minBuild, note := t.values(change)
-	assignments := t.assignments(change)
-	switch single := t.layout == driver.SingleRow; {
+	single := t.layout == driver.SingleRow
+	assignments := t.assignments(change) + t.moreAssignments(change.Record, single)
+	switch {
 	case change.Action == driver.Delete && single:
 		return fmt.Sprintf("DELETE FROM %s WHERE id = 1 AND schema_version = %d", t.Name, version)
 	case change.Action == driver.Delete:
 		return fmt.Sprintf("DELETE FROM %s WHERE version = %d", t.Name, version)
 	case single:
-		return fmt.Sprintf("INSERT INTO %s (id, schema_version, checksum, min_build, note) VALUES (1, %d, %s, %s, %s) %s schema_version = %[2]d, %[7]s",
-			t.Name, version, checksum, minBuild, note, t.onConflict(), assignments)
+		return fmt.Sprintf("INSERT INTO %s (id, schema_version, checksum, min_build, note%s) VALUES (1, %d, %s, %s, %s%s) "+
+			"%s schema_version = %[3]d, %[9]s", t.Name, t.moreColumns(), version, checksum, minBuild, note,
+			t.moreValues(change.Record), t.onConflict(), assignments)
 	}
 	return fmt.Sprintf("UPDATE %s SET %s WHERE version = %d", t.Name, assignments, version)
 }

@@ -132,7 +132,9 @@ DECLARE
       WHERE kind = CASE WHEN newer THEN 'was defined' ELSE 'defined' END));
 BEGIN
   CALL pawl_run_alter('', version_table, '{column note}', '{}', format('ALTER TABLE %s ADD IF NOT EXISTS checksum TEXT,
-    ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT', target));
+    ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT, ADD IF NOT EXISTS applied_by TEXT,
+    ADD IF NOT EXISTS applied_host TEXT, ADD IF NOT EXISTS applied_build TEXT, ADD IF NOT EXISTS finished_at TIMESTAMPTZ,
+    ADD IF NOT EXISTS duration_us BIGINT, ADD IF NOT EXISTS applied_version BIGINT', target));
   EXECUTE format('INSERT INTO %s (id, schema_version, note) VALUES (1, 0, $1)
     ON CONFLICT (id) DO UPDATE SET note = $1', target) USING note;
 END $$;

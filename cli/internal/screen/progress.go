@@ -28,13 +28,17 @@ func NewProgress(screen Screen) *Progress { return &Progress{screen: screen} }
 
 // Event shows an event.
 func (p *Progress) Event(event engine.Event) {
+	switch event.(type) {
+	case engine.Committed, engine.Failed:
+		return // The verb's own result says this.
+	}
 	if p.screen.terminal == nil {
 		p.Say(event.String())
 		return
 	}
 	switch event := event.(type) {
 	case engine.Started:
-		p.begin(fmt.Sprintf("running %s, %d of %d, %d left", event.Name, event.Number, event.Total, event.Total-event.Number))
+		p.begin(event.String())
 	case engine.Finished:
 		p.Pause()
 		p.Say(event.String())

@@ -125,7 +125,9 @@ DECLARE
       WHERE kind = CASE WHEN newer THEN 'was defined' ELSE 'defined' END));
 BEGIN
   CALL pawl_run_a0f8f1a6_alter('', version_table, '{column note}', '{}', format('ALTER TABLE %s ADD IF NOT EXISTS checksum TEXT,
-    ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT', target));
+    ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT, ADD IF NOT EXISTS applied_by TEXT,
+    ADD IF NOT EXISTS applied_host TEXT, ADD IF NOT EXISTS applied_build TEXT, ADD IF NOT EXISTS finished_at TIMESTAMPTZ,
+    ADD IF NOT EXISTS duration_us BIGINT, ADD IF NOT EXISTS applied_version BIGINT', target));
   EXECUTE format('INSERT INTO %s (id, schema_version, note) VALUES (1, 0, $1)
     ON CONFLICT (id) DO UPDATE SET note = $1', target) USING note;
 END $$;
@@ -938,12 +940,12 @@ DROP TABLE pawl_run_a0f8f1a6_marks, pawl_run_a0f8f1a6_found, pawl_run_a0f8f1a6_t
 SET CONSTRAINTS ALL IMMEDIATE;
 DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
 
-CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
+CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT, applied_by TEXT, applied_host TEXT, applied_build TEXT, finished_at TIMESTAMPTZ, duration_us BIGINT, applied_version BIGINT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
-ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT);
+ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT, ADD COLUMN IF NOT EXISTS applied_by TEXT, ADD COLUMN IF NOT EXISTS applied_host TEXT, ADD COLUMN IF NOT EXISTS applied_build TEXT, ADD COLUMN IF NOT EXISTS finished_at TIMESTAMPTZ, ADD COLUMN IF NOT EXISTS duration_us BIGINT, ADD COLUMN IF NOT EXISTS applied_version BIGINT;
+CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT, applied_by TEXT, applied_host TEXT, applied_build TEXT, finished_at TIMESTAMPTZ, duration_us BIGINT, applied_version BIGINT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_binary_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
-ALTER TABLE "cf_binary_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT;
-INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 2, '86788775a9c29f86', NULL, ((SELECT note FROM "cf_map_schema_version" WHERE id = 1))) ON CONFLICT (id) DO UPDATE SET schema_version = 2, checksum = '86788775a9c29f86', min_build = NULL, note = ((SELECT note FROM "cf_map_schema_version" WHERE id = 1));
-INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note) VALUES (1, 2, '86788775a9c29f86', NULL, ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1))) ON CONFLICT (id) DO UPDATE SET schema_version = 2, checksum = '86788775a9c29f86', min_build = NULL, note = ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1));
+ALTER TABLE "cf_binary_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT, ADD COLUMN IF NOT EXISTS applied_by TEXT, ADD COLUMN IF NOT EXISTS applied_host TEXT, ADD COLUMN IF NOT EXISTS applied_build TEXT, ADD COLUMN IF NOT EXISTS finished_at TIMESTAMPTZ, ADD COLUMN IF NOT EXISTS duration_us BIGINT, ADD COLUMN IF NOT EXISTS applied_version BIGINT;
+INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note, applied_by, applied_host, applied_build, finished_at, duration_us, applied_version) VALUES (1, 2, '86788775a9c29f86', NULL, ((SELECT note FROM "cf_map_schema_version" WHERE id = 1)), session_user, NULL, NULL, clock_timestamp(), NULL, 2) ON CONFLICT (id) DO UPDATE SET schema_version = 2, checksum = '86788775a9c29f86', min_build = NULL, note = ((SELECT note FROM "cf_map_schema_version" WHERE id = 1)), applied_by = session_user, applied_host = NULL, applied_build = NULL, finished_at = clock_timestamp(), duration_us = NULL, applied_version = 2;
+INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note, applied_by, applied_host, applied_build, finished_at, duration_us, applied_version) VALUES (1, 2, '86788775a9c29f86', NULL, ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1)), session_user, NULL, NULL, clock_timestamp(), NULL, 2) ON CONFLICT (id) DO UPDATE SET schema_version = 2, checksum = '86788775a9c29f86', min_build = NULL, note = ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1)), applied_by = session_user, applied_host = NULL, applied_build = NULL, finished_at = clock_timestamp(), duration_us = NULL, applied_version = 2;
 COMMIT;
