@@ -61,13 +61,14 @@ func union(names []string, more ...string) []string {
 	return names
 }
 
-// isPlain reports whether a statement is DDL, or an INSERT of values, that brings
-// no code of its own. In a database with no stored routines, it cannot touch the
+// isPlain reports whether a statement is DDL, an INSERT of values or about a savepoint, and
+// brings no code of its own. In a database with no stored routines, it cannot touch the
 // session or catch an error.
 func isPlain(s sqltext.Statement) bool {
 	first := true
 	for token := range s.Tokens(dialect) {
-		if first && !token.IsAny("create", "alter", "drop", "comment", "grant", "revoke", "insert") {
+		if first && !token.IsAny("create", "alter", "drop", "comment", "grant", "revoke", "insert",
+			"savepoint", "rollback") {
 			return false
 		}
 		first = false

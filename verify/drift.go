@@ -17,6 +17,7 @@ import (
 	"github.com/pawlmigrate/pawl/internal/libpq"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
@@ -168,7 +169,10 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 		return live, err
 	}
 
-	drv := &ledgerSpy{Driver: withTx{pgxdriver.FromConn(conn), r.txType()}}
+	var ledger driver.Ledger
+	var state driver.State
+	onRead := func(l driver.Ledger, s driver.State) { ledger, state = l, s }
+	drv := tap.Driver{Driver: pgxdriver.FromConn(conn), Tx: r.txType(), OnRead: onRead}
 	migrator, err := r.policy.Open(drv, r.src)
 	if err != nil {
 		return live, err
@@ -181,7 +185,7 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 	}
 	// Whoever made the version table runs the migrations, and need not be who is reading.
 	for _, object := range live.snapshot {
-		if rehearsal.IsVersionTable(drv.ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
+		if rehearsal.IsVersionTable(ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
 			if live.snapshot, err = pgcatalog.ReadAs(ctx, conn.PgConn(), object.Owner); err != nil {
 				return live, err
 			}
@@ -195,10 +199,10 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 	}
 
 	if r.policy.adopted != nil {
-		live.adopted = r.policy.adopted(drv.state)
+		live.adopted = r.policy.adopted(state)
 	}
 	own := schema.NewPattern(r.policy.Ignore...)
-	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool { return own.Matches(o) || rehearsal.IsVersionTable(drv.ledger, o) })
+	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool { return own.Matches(o) || rehearsal.IsVersionTable(ledger, o) })
 	return live, nil
 }
 
@@ -253,31 +257,4 @@ func namesIn(scripts []*sqltext.Script) map[string]bool {
 		}
 	}
 	return names
-}
-
-// ledgerSpy learns the names of a policy's version tables, and their records.
-type ledgerSpy struct {
-	driver.Driver
-	ledger driver.Ledger
-	state  driver.State
-}
-
-func (s *ledgerSpy) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := s.Driver.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return spiedConn{conn, conn.(driver.Querier), s}, nil
-}
-
-type spiedConn struct {
-	driver.Conn
-	driver.Querier
-	spy *ledgerSpy
-}
-
-func (c spiedConn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
-	state, err := c.Conn.Read(ctx, ledger)
-	c.spy.ledger, c.spy.state = ledger, state
-	return state, err
 }

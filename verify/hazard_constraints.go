@@ -18,6 +18,15 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 		}
 		return nil
 	}
+	if after == nil && sameKeyAmong(j.partsAfter[before.Parent], before) != nil {
+		return nil // If anything is lost, the key that takes its place is the finding.
+	} else if after != nil {
+		if old := sameKeyAmong(j.partsBefore[after.Parent], after); old != nil && j.isMissed(old) {
+			const changes = "%v has %s where it had %s, and the previous release may count on what became of those rows"
+			message := fmt.Sprintf(changes, after, actionsOf(after), actionsOf(old))
+			return []hazard{{message, "release a build that works with either" + secondPhase}}
+		}
+	}
 	if after != nil && after.Demand() != "" && !j.wasImplied(after) && (!j.bindsOnlyNewColumns(after) || j.unmet[demand{after.Parent, after.Demand()}]) {
 		hazards = append(hazards, hazard{
 			fmt.Sprintf("%v demands %s, which the previous release's writes, and the rows already there, may not meet", after, after.Demand()), obeyFirst,
@@ -64,7 +73,6 @@ func (j *judge) losesColumn(constraint *schema.Object) bool {
 // isMissed reports whether a removed constraint did more than refuse rows, and
 // nothing else does that now.
 func (j *judge) isMissed(old *schema.Object) bool {
-	changesRows := func(action string) bool { return action != "" && action != "RESTRICT" }
 	acts := old.Constraint.Is(schema.ForeignKey) &&
 		(changesRows(old.Constraint.References.OnUpdate) || changesRows(old.Constraint.References.OnDelete))
 	if !old.IsUnique() && !acts {
@@ -75,7 +83,7 @@ func (j *judge) isMissed(old *schema.Object) bool {
 	}
 	return !slices.ContainsFunc(j.partsAfter[old.Parent], func(now *schema.Object) bool {
 		// ON CONFLICT can use no constraint that is deferrable.
-		return now.Demand() == old.Demand() ||
+		return now.Demand() == old.Demand() || sameKey(old.Constraint, now.Constraint) && keepsActions(old, now) ||
 			old.IsUnique() && now.IsUnique() && !old.IsPartial() && !now.IsPartial() && sameSet(old.Columns(), now.Columns()) &&
 				(now.Constraint == nil || !now.Constraint.Deferrable)
 	})
@@ -91,16 +99,42 @@ func (j *judge) wasImplied(now *schema.Object) bool {
 	})
 }
 
-// sameKey reports whether two foreign keys differ at most in being deferrable, or
-// in that the second acts where the first refused.
+// sameKey reports whether two foreign keys admit the same rows: they differ at most in
+// their actions, or in that the second is checked later.
 func sameKey(old, now *schema.ConstraintDef) bool {
 	if !old.Is(schema.ForeignKey) || !now.Is(schema.ForeignKey) {
 		return false
 	}
 	a, b := old.References, now.References
 	return a.Table == b.Table && slices.Equal(old.Columns, now.Columns) && slices.Equal(a.Columns, b.Columns) &&
-		a.MatchFull == b.MatchFull && (!old.Deferrable || now.Deferrable) && (!old.Deferred || now.Deferred) &&
-		(a.OnUpdate == "" || a.OnUpdate == b.OnUpdate) && (a.OnDelete == "" || a.OnDelete == b.OnDelete)
+		a.MatchFull == b.MatchFull && (!old.Deferrable || now.Deferrable) && (!old.Deferred || now.Deferred)
+}
+
+// sameKeyAmong returns the foreign key that differs from one at most in its name and actions, or nil.
+func sameKeyAmong(parts []*schema.Object, key *schema.Object) *schema.Object {
+	for _, part := range parts {
+		if sameKey(part.Constraint, key.Constraint) && sameKey(key.Constraint, part.Constraint) {
+			return part
+		}
+	}
+	return nil
+}
+
+func changesRows(action string) bool { return action != "" && action != "RESTRICT" }
+
+// keepsActions reports whether a foreign key changes or deletes rows wherever an earlier one did.
+func keepsActions(old, now *schema.Object) bool {
+	a, b := old.Constraint.References, now.Constraint.References
+	return (!changesRows(a.OnUpdate) || a.OnUpdate == b.OnUpdate) && (!changesRows(a.OnDelete) || a.OnDelete == b.OnDelete)
+}
+
+func actionsOf(key *schema.Object) string {
+	references := key.Constraint.References
+	actions := "ON DELETE " + cmp.Or(references.OnDelete, "NO ACTION")
+	if references.OnUpdate != "" {
+		actions += " ON UPDATE " + references.OnUpdate
+	}
+	return actions
 }
 
 func sameSet(a, b []string) bool {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"unicode"
 
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
@@ -114,10 +115,10 @@ func textWins(old, added []string) bool {
 // returnsTooFew reports whether a function that returns a table's rows lists
 // fewer values than the table has columns.
 func returnsTooFew(function *schema.Object, tableParts []*schema.Object) bool {
-	columns := 0
+	var columns []string
 	for _, part := range tableParts {
 		if part.Kind == schema.Column {
-			columns++
+			columns = append(columns, part.Local)
 		}
 	}
 	return slices.ContainsFunc(resultQueries(wordsOf(function.Function.Body)), func(query rehearsal.Words) bool {
@@ -129,11 +130,23 @@ func returnsTooFew(function *schema.Object, tableParts []*schema.Object) bool {
 			return false
 		}
 		values := pieces[len(pieces)-1].Split("from", "union", "where")[0].Split(",")
-		// One value may be the whole row.
-		return len(values) > 1 && len(values) < columns && !slices.ContainsFunc(values, func(value rehearsal.Words) bool {
+		if len(values) == 1 && !isOneColumn(values[0], columns) {
+			return false
+		}
+		return len(values) < len(columns) && !slices.ContainsFunc(values, func(value rehearsal.Words) bool {
 			return len(value) > 0 && value[len(value)-1] == "*"
 		})
 	})
+}
+
+// isOneColumn tells a lone value that fills one column from one that is a whole row,
+// such as a table's alias, a ROW(…) or the call of another such function.
+func isOneColumn(value rehearsal.Words, columns []string) bool {
+	if len(value) == 0 || value.StartsWith("row") || value.Has(",") && value.StartsWith("(") {
+		return false
+	}
+	isConstant := value[0] == "'" || value[0] != "" && unicode.IsDigit(rune(value[0][0]))
+	return isConstant || value.Has(columns...) || value.StartsWith("count", "generate_series", "unnest")
 }
 
 // resultQueries returns each RETURN QUERY of a PL/pgSQL body, or the last

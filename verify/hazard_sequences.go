@@ -15,7 +15,7 @@ const (
 )
 
 // sequenceHazards finds a sequence from before the upgrade that is put at a fixed number.
-func (j *judge) sequenceHazards(statement sqltext.Statement, words rehearsal.Words) (hazards []hazard) {
+func (j *judge) sequenceHazards(statement *rehearsal.Statement, words rehearsal.Words) (hazards []hazard) {
 	if words.Has("restart") && words.HasPhrase("alter", "sequence") {
 		for _, object := range j.partsBefore[""] {
 			if object.Kind == schema.Sequence && words.Has(object.Local) {
@@ -23,13 +23,23 @@ func (j *judge) sequenceHazards(statement sqltext.Statement, words rehearsal.Wor
 			}
 		}
 	}
-	if !words.Has("setval") {
+	for _, use := range statement.Tables {
+		if !words.Has("restart") || !words.HasPhrase("alter", "table") {
+			break
+		}
+		for _, column := range j.partsBefore[use.Table.Name] {
+			if column.Kind == schema.Column && column.Column.IsIdentity() && words.HasPhrase(column.Local, "restart") {
+				hazards = append(hazards, hazard{"the sequence of " + column.Name + " is restarted" + givesAgain, onlyForward})
+			}
+		}
+	}
+	if !words.Has("setval") && !words.StartsWith("do", "call", "select") {
 		return hazards
 	}
-	for c := sqltext.Cursor(slices.Collect(statement.Tokens(sqltext.Postgres))); c.SkipPast("setval", "("); {
+	for c := j.codeRunBy(statement.Statement); c.SkipPast("setval", "("); {
 		arguments := c.List()
 		named := slices.IndexFunc(arguments[0], func(t sqltext.Token) bool { return t.Kind == sqltext.String })
-		if named < 0 || len(arguments) < 2 || len(arguments[1]) != 1 || arguments[1][0].Kind != sqltext.Number {
+		if named < 0 || len(arguments) < 2 || !isFixedNumber(arguments[1]) {
 			continue
 		}
 		// The strings name the sequence, or its table and column.
@@ -50,6 +60,32 @@ func (j *judge) sequenceHazards(statement sqltext.Statement, words rehearsal.Wor
 		}
 	}
 	return hazards
+}
+
+// codeRunBy returns a statement's tokens, and then those of its block, of the strings that
+// the block executes, and of the functions that it names.
+func (j *judge) codeRunBy(statement sqltext.Statement) (code sqltext.Cursor) {
+	called := map[string]bool{}
+	for texts := []string{statement.SQL}; len(texts) > 0; texts = texts[1:] {
+		executes := false
+		for token := range (sqltext.Statement{SQL: texts[0]}).Tokens(sqltext.Postgres) {
+			code = append(code, token)
+			executes = token.IsAny("do", "execute") || executes && !token.Is(";")
+			if executes && token.Kind == sqltext.String {
+				texts = append(texts, token.Value())
+			}
+			if name := token.Name(); token.IsName() && !called[name] {
+				called[name], texts = true, append(texts, j.bodies[name]...)
+			}
+		}
+	}
+	return code
+}
+
+// isFixedNumber reports whether an expression is a number, perhaps in quotes or with a cast.
+func isFixedNumber(value sqltext.Cursor) bool {
+	return len(value) > 0 && (value[0].Kind == sqltext.Number || value[0].Kind == sqltext.String) &&
+		(len(value) == 1 || len(value) == 3 && value[1].Is("::"))
 }
 
 // startsOver reports whether a column that drew on one sequence now draws on a

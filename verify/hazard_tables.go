@@ -64,7 +64,7 @@ func (j *judge) dataHazards(statement *rehearsal.Statement) (hazards []hazard) {
 			hazards = append(hazards, hazard{use.Table.Name + " is emptied, and the previous release still reads its rows", stopUsing})
 		}
 	}
-	return append(hazards, j.sequenceHazards(statement.Statement, words)...)
+	return append(hazards, j.sequenceHazards(statement, words)...)
 }
 
 func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {

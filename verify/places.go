@@ -25,21 +25,40 @@ type place struct {
 
 func placesIn(pass *Pass) *places {
 	p := &places{naming: map[string][]place{}}
-	add := func(script *sqltext.Script, inMigration bool) {
-		for _, statement := range script.Statements {
-			words := rehearsal.WordsOf(statement)
-			for _, word := range slices.Compact(slices.Sorted(slices.Values(words))) {
-				p.naming[word] = append(p.naming[word], place{statement, words, inMigration})
-			}
-		}
-	}
 	for _, script := range pass.Directory.Others {
-		add(script, false)
+		p.add(script, false)
 	}
 	for _, m := range pass.Directory.Migrations {
-		add(m.Up, true)
+		p.add(m.Up, true)
 	}
 	return p
+}
+
+// placesAmong has a down in the place of a template, and its up as the only migration.
+func placesAmong(down, up *sqltext.Script) *places {
+	p := &places{naming: map[string][]place{}}
+	p.add(down, false)
+	p.add(up, true)
+	return p
+}
+
+func (p *places) add(script *sqltext.Script, inMigration bool) {
+	for _, statement := range script.Statements {
+		words := rehearsal.WordsOf(statement)
+		for _, word := range slices.Compact(slices.Sorted(slices.Values(words))) {
+			p.naming[word] = append(p.naming[word], place{statement, words, inMigration})
+		}
+	}
+}
+
+// cascade returns the first statement that can drop what it does not name. It has no file if there is none.
+func (p *places) cascade() sqltext.Statement {
+	for _, candidate := range p.naming["cascade"] {
+		if candidate.words.Has("drop") {
+			return candidate.Statement
+		}
+	}
+	return sqltext.Statement{}
 }
 
 // of returns the statement that best names an object, with the line of the name.

@@ -37,9 +37,8 @@ type Policy struct {
 	// adopted returns more such patterns, from what a live database has recorded.
 	adopted func(driver.State) []string
 
-	// installsAtOnce is set if a fresh install takes other steps than the
-	// migrations one by one, so that the rules will ask for both.
-	installsAtOnce bool
+	// commitsEach is set if each migration commits by itself, in a fresh install as in an upgrade.
+	commitsEach bool
 }
 
 // Migrator is a policy bound to a database. One that has
@@ -77,6 +76,9 @@ type Migration struct {
 
 	Checksum string
 	MinBuild int64
+
+	// downIsAtomic is set if the down is SQL that runs in one transaction.
+	downIsAtomic bool
 }
 
 // find returns nil if there is no such version, or no directory.
@@ -84,11 +86,33 @@ func (d *Directory) find(version int64) *Migration {
 	if d == nil {
 		return nil
 	}
-	i, found := slices.BinarySearchFunc(d.Migrations, version, func(m Migration, v int64) int { return cmp.Compare(m.Version, v) })
-	if !found {
-		return nil
+	if i := d.indexOf(version); i >= 0 {
+		return &d.Migrations[i]
 	}
-	return &d.Migrations[i]
+	return nil
+}
+
+// indexOf returns -1 if there is no such version.
+func (d *Directory) indexOf(version int64) int {
+	byVersion := func(m Migration, v int64) int { return cmp.Compare(m.Version, v) }
+	if i, found := slices.BinarySearchFunc(d.Migrations, version, byVersion); found {
+		return i
+	}
+	return -1
+}
+
+// fileOrder gives the migrations' files numbers that rise with their versions, and are all below 0.
+func (d *Directory) fileOrder() map[string]int {
+	order := map[string]int{}
+	if d == nil {
+		return order
+	}
+	for i, m := range d.Migrations {
+		if order[m.Up.File] = i - len(d.Migrations); m.Down != nil {
+			order[m.Down.File] = order[m.Up.File]
+		}
+	}
+	return order
 }
 
 // at is a place in the file, for a finding that is about no statement.

@@ -25,7 +25,6 @@ func SQLQueue(options ...engine.Option) Policy {
 			migrations, err := readNumbered(src, backend.Dialect, options, names, 1)
 			return &Directory{Migrations: migrations}, err
 		},
-		Incremental:    true,
-		installsAtOnce: true,
+		Incremental: true,
 	}
 }

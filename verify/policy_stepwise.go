@@ -28,6 +28,7 @@ func Stepwise(options ...engine.Option) Policy {
 			return stepwiseDirectory(src, loaded), err
 		},
 		Incremental: true,
+		commitsEach: true,
 		Foreign:     []string{"goose_db_version", "goose_db_version_id_seq", "schema_migrations", "schema_version"},
 		adopted:     adoptedTable,
 	}
@@ -66,7 +67,7 @@ func stepwiseDirectory(src source.Source, loaded []stepwise.Migration) *Director
 			return &sqltext.Script{File: src.Path(section.File), Statements: section.Statements, Directives: section.Directives}
 		}
 		if m.Up = script(l.Up); l.HasDown {
-			m.Down = script(l.Down)
+			m.Down, m.downIsAtomic = script(l.Down), !l.Go && l.Down.InOneTransaction
 		}
 		if l.Repeatable {
 			directory.Others = append(directory.Others, m.Up)

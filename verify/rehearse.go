@@ -5,8 +5,8 @@ import (
 	"errors"
 	"regexp"
 	"slices"
-	"sync"
-	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -17,8 +17,6 @@ import (
 )
 
 const freshFails = "a fresh install fails"
-
-func upgradeFails(from *build) string { return "the upgrade from " + from.name + " fails" }
 
 // start migrates as a build does when it starts. Its error is a failure.
 func (r *run) start(ctx context.Context, drv driver.Driver, b *build, otherwise string) error {
@@ -47,7 +45,7 @@ func (r *run) fresh(ctx context.Context) (schema.Snapshot, error) {
 	})
 }
 
-// upgradeOutcome is the watched rehearsal.
+// upgradeOutcome is a watched rehearsal.
 type upgradeOutcome struct {
 	upgrades []rehearsal.Upgrade
 	unmet    map[demand]bool
@@ -55,69 +53,116 @@ type upgradeOutcome struct {
 	// snapshot is nil if no rule will ask for it.
 	snapshot schema.Snapshot
 
-	// rollback has what went wrong when the previous release came back.
+	// rollback has what went wrong when the release came back.
 	rollback []Finding
+
+	// reversals has the migrations that could go down and up in the same database.
+	reversals map[int64]reversal
 }
 
+// upgrade rehearses the upgrade from the previous release.
 func (r *run) upgrade(ctx context.Context) (upgradeOutcome, error) {
-	previous := r.previous()
-	if previous == nil && !r.policy.Incremental {
+	return r.upgradeFrom(ctx, r.previous())
+}
+
+// upgradeFrom rehearses the upgrade from a release, or with none, each migration from the version before it.
+func (r *run) upgradeFrom(ctx context.Context, release *build) (upgradeOutcome, error) {
+	if release == nil && !r.policy.Incremental {
 		return upgradeOutcome{}, errNoRelease
 	}
-	return r.upgraded.do(func(outcome *upgradeOutcome) error {
+	return r.upgraded[release].do(func(outcome *upgradeOutcome) error {
 		return r.scratch(ctx, func(db *rehearsal.Database) (err error) {
-			if previous == nil {
-				outcome.upgrades, err = db.WatchEach(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, freshFails) })
-			} else if err = r.install(ctx, db, previous); err == nil {
-				var upgrade rehearsal.Upgrade
-				upgrade, err = db.Watch(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, upgradeFails(previous)) })
-				outcome.upgrades = []rehearsal.Upgrade{upgrade}
+			reverts := release == r.previous() && r.willRevert()
+			if reverts {
+				db.Downs = r.downsToTry()
+			}
+			if outcome.upgrades, err = r.watchUpgrade(ctx, db, release); err != nil {
+				return err
 			}
 			outcome.unmet = unmetByDefaults(ctx, db, outcome.upgrades)
-			if wanted := previous != nil || r.policy.installsAtOnce || len(r.config.HotTables) > 0; err != nil || !wanted {
-				return err
+			if !r.installsThrough(release) || len(r.config.HotTables) > 0 {
+				if outcome.snapshot, err = db.Snapshot(ctx); err != nil {
+					return err
+				}
 			}
-			if outcome.snapshot, err = db.Snapshot(ctx); err != nil || previous == nil || r.shutsOutPrevious() {
-				return err
+			if release != nil && !r.shutsOut(release) {
+				if outcome.rollback, err = r.rollBack(ctx, db, release, outcome.snapshot); err != nil {
+					return err
+				}
 			}
-			outcome.rollback, err = r.rollBack(ctx, db, outcome.snapshot)
+			if reverts {
+				outcome.reversals, err = r.reversalsIn(ctx, db)
+			}
 			return err
 		})
 	})
 }
 
-// firstRun is the rehearsal that shows whether the files run at all, at no
-// extra cost.
-func (r *run) firstRun(ctx context.Context) (err error) {
-	// Other rehearsals that the rules will ask for run beside it, and keep their
-	// outcomes.
-	var beside sync.WaitGroup
-	var failed atomic.Bool
-	defer beside.Wait()
-	if !r.reverted.done && r.willRevert() && r.staysInItsDatabase(true) {
-		beside.Go(func() { _, _ = r.revert(ctx, failed.Load) })
+func (r *run) watchUpgrade(ctx context.Context, db *rehearsal.Database, release *build) ([]rehearsal.Upgrade, error) {
+	if release == nil {
+		return db.WatchEach(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, freshFails) })
 	}
-	if (r.previous() != nil || r.policy.installsAtOnce) && !r.installed.done && r.staysInItsDatabase(false) {
-		// The watched one takes longer, so it goes first for a database.
-		var installing sync.WaitGroup
-		installing.Go(func() { _, _ = r.fresh(ctx) })
-		_, _ = r.upgrade(ctx)
-		installing.Wait()
+	if err := r.install(ctx, db, release); err != nil {
+		return nil, err
 	}
-	if r.policy.Incremental && r.previous() == nil {
-		_, err = r.upgrade(ctx)
-	} else {
-		_, err = r.fresh(ctx)
+	otherwise := "the upgrade from " + release.name + " fails"
+	if release != r.previous() {
+		otherwise = "the upgrade from " + release.name + " to this build fails"
 	}
-	failed.Store(err != nil)
+	upgrade, err := db.Watch(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, otherwise) })
+	return []rehearsal.Upgrade{upgrade}, err
+}
+
+// installsThrough reports whether a fresh install takes the very steps of an install of a
+// release and an upgrade from it. One rehearsal then serves for both.
+func (r *run) installsThrough(release *build) bool {
+	switch {
+	case !r.policy.commitsEach:
+		return false
+	case release == nil:
+		return true
+	case release.ownPolicy || len(release.Others)+len(r.Others) > 0 || len(release.Migrations) > len(r.Migrations):
+		return false
+	}
+	return slices.EqualFunc(release.Migrations, r.Migrations[:len(release.Migrations)], func(old, now Migration) bool {
+		return old.Version == now.Version && old.Checksum == now.Checksum
+	})
+}
+
+// firstRun is the rehearsal that shows whether the files run at all, at no extra cost.
+// The others that the rules will ask for run beside it, and keep their outcomes.
+func (r *run) firstRun(ctx context.Context) error {
+	_, err := r.ran.do(func(*struct{}) (err error) {
+		needsFresh := !r.installsThrough(r.previous())
+		if (needsFresh || len(r.releases) > 1) && r.staysInItsDatabase() {
+			var beside errgroup.Group
+			beside.SetLimit(sideBySide)
+			for release := range r.upgraded {
+				beside.Go(func() error { _, _ = r.upgradeFrom(ctx, release); return nil })
+			}
+			if needsFresh {
+				beside.Go(func() error { _, _ = r.fresh(ctx); return nil })
+			}
+			_ = beside.Wait()
+		}
+		if !needsFresh || r.policy.Incremental && r.previous() == nil {
+			_, err = r.upgrade(ctx)
+		} else {
+			_, err = r.fresh(ctx)
+		}
+		return err
+	})
 	return err
 }
+
+// sideBySide is how many rehearsals run at once. Each takes two of the scratch server's connections.
+const sideBySide = 4
 
 var aboutRoles = regexp.MustCompile(`(?i)\b(create|alter|drop)\s+(role|user|group)\b|\bgrant\s+\S+\s+to\b`)
 
 // staysInItsDatabase reports whether two rehearsals can run side by side. Roles
 // belong to the whole server, and a function in Go may do anything.
-func (r *run) staysInItsDatabase(withDowns bool) bool {
+func (r *run) staysInItsDatabase() bool {
 	scripts := []*sqltext.Script{{Statements: r.setup}}
 	for _, b := range append([]build{r.build}, r.releases...) {
 		scripts = append(scripts, b.Others...)
@@ -125,7 +170,7 @@ func (r *run) staysInItsDatabase(withDowns bool) bool {
 			if len(m.Files) == 0 {
 				return false
 			}
-			if scripts = append(scripts, m.Up); withDowns && m.Down != nil {
+			if scripts = append(scripts, m.Up); m.Down != nil {
 				scripts = append(scripts, m.Down)
 			}
 		}

@@ -4,13 +4,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"math"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 // Report is the outcome of [Run].
 type Report struct {
-	// Findings are in order of file and line.
+	// Findings are in order of version and line, with those in other files last.
 	Findings []Finding `json:"findings"`
 
 	// Passed names the rules that looked at everything and left no finding.
@@ -66,13 +69,26 @@ type Lock struct {
 // OK reports whether there are no findings.
 func (r *Report) OK() bool { return len(r.Findings) == 0 }
 
-// WriteText writes the report for a person, with the findings last.
-func (r *Report) WriteText(w io.Writer) error {
+// shownAtMost is how many findings, and how many locks, a short report lists.
+const shownAtMost = 20
+
+// WriteText writes the report for a person, with the findings last. Of a long
+// one it lists the newest findings and locks, and counts the rest.
+func (r *Report) WriteText(w io.Writer) error { return r.writeText(w, shownAtMost) }
+
+// WriteAll is WriteText with nothing left out.
+func (r *Report) WriteAll(w io.Writer) error { return r.writeText(w, math.MaxInt) }
+
+func (r *Report) writeText(w io.Writer, most int) error {
 	var text strings.Builder
-	for i, lock := range r.Locks {
-		if i == 0 {
-			text.WriteString("Locks on existing tables:\n")
-		}
+	if len(r.Locks) > 0 {
+		text.WriteString("Locks on existing tables:\n")
+	}
+	olderLocks := max(0, len(r.Locks)-most)
+	if olderLocks > 0 {
+		fmt.Fprintf(&text, "  (%d older, not shown)\n", olderLocks)
+	}
+	for _, lock := range r.Locks[olderLocks:] {
 		fmt.Fprintf(&text, "  %s:%d: %s on %s\n", lock.File, lock.Line, lock.Mode, lock.Table)
 	}
 	if len(r.Passed) > 0 {
@@ -81,10 +97,15 @@ func (r *Report) WriteText(w io.Writer) error {
 	for _, skipped := range r.notCheckedByReason() {
 		fmt.Fprintf(&text, "Not checked: %s (%s)\n", skipped.Rule, skipped.Reason)
 	}
-	for _, finding := range r.Findings {
+	older := max(0, len(r.Findings)-most)
+	for _, finding := range r.Findings[older:] {
 		fmt.Fprintf(&text, "\n%v\n", finding)
 	}
 	fmt.Fprintf(&text, "\n%s\n", r.summary())
+	if older > 0 {
+		fmt.Fprintf(&text, "The newest %d are shown, and %d older are not: %s.\n", most, older, countByRule(r.Findings[:older]))
+		text.WriteString("--all shows them all, and --against RELEASE checks only what is new since a release.\n")
+	}
 	_, err := io.WriteString(w, text.String())
 	return err
 }
@@ -111,6 +132,18 @@ func (r *Report) WriteGitHub(w io.Writer) error {
 	text.WriteString(r.summary() + "\n")
 	_, err := io.WriteString(w, text.String())
 	return err
+}
+
+func countByRule(findings []Finding) string {
+	counts := map[string]int{}
+	for _, finding := range findings {
+		counts[finding.Rule]++
+	}
+	var parts []string
+	for _, rule := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprintf("%d %s", counts[rule], rule))
+	}
+	return strings.Join(parts, ", ")
 }
 
 func (r *Report) summary() string { return counted(len(r.Findings), "finding") }

@@ -21,6 +21,9 @@ type Rule struct {
 
 	// beforeLoading is for the rules that report why the files do not load.
 	beforeLoading bool
+
+	// eachRelease has the rule run once for each release that is given, as if that were the previous one.
+	eachRelease bool
 }
 
 // Pass is what a rule works with. Rehearsals are run when first asked for, and
@@ -28,6 +31,9 @@ type Rule struct {
 type Pass struct {
 	// Directory is as it is now. Previous is the previous release's, or nil.
 	Directory, Previous *Directory
+
+	// from is the release that Previous belongs to.
+	from *build
 
 	run            *run
 	rule           string
@@ -46,8 +52,12 @@ func (p *Pass) Fresh(ctx context.Context) (schema.Snapshot, error) { return p.ru
 // Upgrades returns what the new migrations did: one upgrade from the previous
 // release, or with none given, one for each migration.
 func (p *Pass) Upgrades(ctx context.Context) ([]rehearsal.Upgrade, error) {
-	outcome, err := p.run.upgrade(ctx)
+	outcome, err := p.upgrade(ctx)
 	return outcome.upgrades, err
+}
+
+func (p *Pass) upgrade(ctx context.Context) (upgradeOutcome, error) {
+	return p.run.upgradeFrom(ctx, p.from)
 }
 
 // nothingEarlier reports whether there is neither a release nor an earlier version to compare with.
@@ -75,6 +85,9 @@ func (p *Pass) report(finding Finding) {
 		return
 	}
 	p.found, p.run.reported[finding] = true, true
+	if p.from != p.run.previous() {
+		finding.Message = "in an upgrade straight from " + p.from.name + ", " + finding.Message
+	}
 	p.run.report.Findings = append(p.run.report.Findings, finding)
 }
 

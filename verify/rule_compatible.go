@@ -11,7 +11,7 @@ import (
 )
 
 // compatible finds changes that break the previous release while it still serves.
-var compatible = Rule{Name: "compatible", Run: func(ctx context.Context, pass *Pass) error {
+var compatible = Rule{Name: "compatible", eachRelease: true, Run: func(ctx context.Context, pass *Pass) error {
 	upgrades, err := pass.upgradesOfExisting(ctx)
 	if err != nil {
 		return err
@@ -31,7 +31,7 @@ var compatible = Rule{Name: "compatible", Run: func(ctx context.Context, pass *P
 
 	for _, upgrade := range upgrades {
 		j := newJudge(upgrade)
-		j.unmet = pass.run.upgraded.value.unmet
+		j.unmet = pass.run.upgraded[pass.from].value.unmet
 		for _, change := range upgrade.Changes {
 			for _, h := range j.hazards(change.Before, change.After) {
 				report(j.culprit(change, h), h)
@@ -78,8 +78,8 @@ func minBuildLine(m *Migration) int {
 	return 1
 }
 
-func (r *run) shutsOutPrevious() bool {
-	return slices.ContainsFunc(r.Migrations, func(m Migration) bool { return m.MinBuild > r.previous().version })
+func (r *run) shutsOut(release *build) bool {
+	return slices.ContainsFunc(r.Migrations, func(m Migration) bool { return m.MinBuild > release.version })
 }
 
 // hazard is a way in which a change breaks the previous release.
@@ -102,6 +102,9 @@ type judge struct {
 	functions map[[2]string][]*schema.Object
 	returning map[string][]*schema.Object
 
+	// bodies are those of the functions of each name that the upgrade has made or named.
+	bodies map[string][]string
+
 	// unmet is from [unmetByDefaults].
 	unmet map[demand]bool
 }
@@ -112,8 +115,10 @@ func newJudge(upgrade rehearsal.Upgrade) *judge {
 		namesBefore: namesOf(upgrade.Before), namesAfter: namesOf(upgrade.After),
 		functions: map[[2]string][]*schema.Object{}, returning: map[string][]*schema.Object{},
 	}
+	j.bodies = map[string][]string{}
 	for _, object := range j.partsAfter[""] {
 		if object.Kind == schema.Function {
+			j.bodies[object.Local] = append(j.bodies[object.Local], object.Function.Body)
 			key := [2]string{object.Schema, object.Local}
 			j.functions[key] = append(j.functions[key], object)
 			j.returning[object.Function.RowsOf] = append(j.returning[object.Function.RowsOf], object)

@@ -26,32 +26,20 @@ func converges(withNoRelease func(context.Context, *Pass) error) Rule {
 			return pass.claim(withNoRelease(ctx, pass))
 		}
 
-		fresh, err := r.fresh(ctx)
-		if err != nil {
+		if err := r.firstRun(ctx); err != nil {
 			return pass.claim(err)
 		}
-		outcome, err := r.upgrade(ctx)
-		if err != nil {
+		c := newComparison(pass)
+		if err := c.upgradeFrom(ctx, r.previous()); err != nil {
 			return pass.claim(err)
 		}
-		c := newComparison(pass, fresh)
-		c.report("an upgrade from "+r.previous().name, outcome.snapshot)
-		reportPendingChecks(pass, outcome.upgrades)
-
-		var ways [][]build
 		for i := range len(r.releases) - 1 {
-			ways = append(ways, r.releases[i:i+1], r.releases[i:])
-		}
-		for _, way := range ways {
-			name := "an upgrade from " + way[0].name
-			if len(way) > 1 {
-				name += ", release by release,"
-			}
-			snapshot, err := r.through(ctx, way...)
-			if err != nil {
+			if err := c.upgradeFrom(ctx, &r.releases[i]); err != nil {
 				return pass.claim(err)
 			}
-			c.report(name, snapshot)
+			if err := c.upgradeThrough(ctx, r.releases[i:]); err != nil {
+				return pass.claim(err)
+			}
 		}
 		return nil
 	}}
@@ -64,11 +52,9 @@ func togetherAndApart(ctx context.Context, pass *Pass) error {
 	if err != nil {
 		return err
 	}
-	fresh, err := r.fresh(ctx)
-	if err != nil {
+	if err := newComparison(pass).report(ctx, "an upgrade one migration at a time", outcome.snapshot); err != nil {
 		return err
 	}
-	newComparison(pass, fresh).report("an upgrade one migration at a time", outcome.snapshot)
 	reportPendingChecks(pass, outcome.upgrades)
 
 	// From PostgreSQL 17 a fresh install may use the values that it adds to an enum
@@ -119,25 +105,52 @@ func replayedOnFresh(ctx context.Context, pass *Pass) error {
 	if outcome.snapshot != nil {
 		// An upgrade ends with the template's functions, whatever a migration made.
 		isFunction := func(o *schema.Object) bool { return o.Kind == schema.Function }
-		newComparison(pass, fresh.Without(isFunction)).report("a database that has run the migrations", outcome.snapshot.Without(isFunction))
+		const way = "a database that has run the migrations"
+		newComparison(pass).reportBeside(fresh.Without(isFunction), way, outcome.snapshot.Without(isFunction))
 	}
 	return errNoRelease
 }
 
 // comparison reports each difference from a fresh install once.
 type comparison struct {
-	pass  *Pass
-	fresh schema.Snapshot
-	seen  map[schema.Key]bool
+	pass *Pass
+	seen map[schema.Key]bool
 }
 
-func newComparison(pass *Pass, fresh schema.Snapshot) comparison {
-	return comparison{pass, fresh, map[schema.Key]bool{}}
+func newComparison(pass *Pass) comparison { return comparison{pass, map[schema.Key]bool{}} }
+
+func (c comparison) upgradeFrom(ctx context.Context, release *build) error {
+	outcome, err := c.pass.run.upgradeFrom(ctx, release)
+	reportPendingChecks(c.pass, outcome.upgrades)
+	if err != nil || c.pass.run.installsThrough(release) {
+		return err
+	}
+	return c.report(ctx, "an upgrade from "+release.name, outcome.snapshot)
 }
 
-func (c comparison) report(way string, other schema.Snapshot) {
+func (c comparison) upgradeThrough(ctx context.Context, releases []build) error {
+	r := c.pass.run
+	if !slices.ContainsFunc(releases, func(release build) bool { return !r.installsThrough(&release) }) {
+		return nil
+	}
+	snapshot, err := r.through(ctx, releases...)
+	if err != nil {
+		return err
+	}
+	return c.report(ctx, "an upgrade from "+releases[0].name+", release by release,", snapshot)
+}
+
+func (c comparison) report(ctx context.Context, way string, other schema.Snapshot) error {
+	fresh, err := c.pass.Fresh(ctx)
+	if err == nil {
+		c.reportBeside(fresh, way, other)
+	}
+	return err
+}
+
+func (c comparison) reportBeside(fresh schema.Snapshot, way string, other schema.Snapshot) {
 	var places *places
-	for _, d := range schema.Diff(c.fresh, other) {
+	for _, d := range schema.Diff(fresh, other) {
 		object := d.Object()
 		if c.seen[object.Key()] {
 			continue
@@ -174,18 +187,9 @@ func describeDifference(d schema.Difference, left, right string) string {
 	case d.Left == nil:
 		return fmt.Sprintf("%s has %v, and %s does not", right, d.Right, left)
 	default:
-		return fmt.Sprintf("%v differs:\n%s has it %s\n%s has it %s", d.Left, left, asText(d, leftText), right, asText(d, rightText))
+		return fmt.Sprintf("%v differs between %s (-) and %s (+):\n%s",
+			d.Left, left, strings.TrimSuffix(right, ","), lineDiff(leftText, rightText))
 	}
-}
-
-func asText(d schema.Difference, text string) string {
-	switch {
-	case text == "":
-		return "plain"
-	case d.LeftOrder != nil:
-		return text
-	}
-	return "as " + strings.TrimPrefix(text, "AS\n")
 }
 
 // reportPendingChecks finds a table that is altered while checks of a deferred

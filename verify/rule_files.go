@@ -42,7 +42,7 @@ var applies = Rule{Name: "applies", beforeLoading: true, Run: func(ctx context.C
 		return pass.claim(r.firstRun(ctx))
 	}
 	// A database that cannot be reached, or is in use, says nothing of the files.
-	drv := confined{r.config.ScratchDriver, r.noteLeftOut}
+	drv := confined(r.config.ScratchDriver, r.noteLeftOut)
 	migrator, err := r.policy.Open(drv, r.src)
 	if err != nil {
 		return err

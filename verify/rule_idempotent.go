@@ -141,7 +141,7 @@ func (r *run) runTwice(ctx context.Context, db *rehearsal.Database, script *sqlt
 			}
 			return nil
 		})
-		if failed, ok := errors.AsType[*failure](err); ok && ctx.Err() == nil && !db.Conn().IsClosed() {
+		if failed, ok := errors.AsType[*failure](err); ok && db.Lost(ctx) == nil {
 			failed.fix = guard
 			return []Finding{failed.finding("")}, nil
 		} else if err != nil {

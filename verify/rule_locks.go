@@ -11,7 +11,7 @@ import (
 )
 
 // tableRewrite finds an existing table that is copied to a new file.
-var tableRewrite = Rule{Name: "table-rewrite", Run: func(ctx context.Context, pass *Pass) error {
+var tableRewrite = Rule{Name: "table-rewrite", eachRelease: true, Run: func(ctx context.Context, pass *Pass) error {
 	return eachHotUse(ctx, pass, func(_ *rehearsal.Statement, words rehearsal.Words, use rehearsal.TableUse) (string, string) {
 		if !use.Rewritten || truncates(words, use) {
 			return "", ""
@@ -52,7 +52,7 @@ var oneTransactionAdvice = scanAdvice{
 // tableScan finds an existing table that is read from end to end while its
 // writers wait.
 func tableScan(advice scanAdvice) Rule {
-	return Rule{Name: "table-scan", Run: func(ctx context.Context, pass *Pass) error {
+	return Rule{Name: "table-scan", eachRelease: true, Run: func(ctx context.Context, pass *Pass) error {
 		return eachHotUse(ctx, pass, func(statement *rehearsal.Statement, words rehearsal.Words, use rehearsal.TableUse) (string, string) {
 			const inBatches = "change the rows in batches from the application, outside the migrations"
 			blocked := "writes"
@@ -142,7 +142,7 @@ func hotTables(ctx context.Context, pass *Pass) (isHot func(*schema.Object) bool
 	if len(patterns) == 0 {
 		return func(*schema.Object) bool { return true }, nil
 	}
-	outcome, err := pass.run.upgrade(ctx)
+	outcome, err := pass.upgrade(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -26,13 +28,17 @@ var reversible = Rule{Name: reversibleRule, Run: func(ctx context.Context, pass 
 	if len(r.toRevert()) == 0 {
 		return notChecked("no new migration has a down")
 	}
-	if err := r.firstRun(ctx); err != nil {
-		return cmp.Or(r.reverted.err, err)
+	outcome, err := r.upgrade(ctx)
+	if err != nil {
+		return err
 	}
-	outcome, err := r.revert(ctx, func() bool { return false })
-	r.noteLeftOut(outcome.leftOut...)
-	for _, finding := range outcome.findings {
-		pass.report(finding)
+	reversals := maps.Clone(outcome.reversals)
+	err = r.revertTheRest(ctx, reversals)
+	for _, m := range r.toRevert() {
+		r.noteLeftOut(reversals[m.Version].leftOut...)
+		for _, finding := range reversals[m.Version].findings {
+			pass.report(finding)
+		}
 	}
 	return err
 }}
@@ -49,75 +55,150 @@ func (r *run) willRevert() bool {
 	return slices.ContainsFunc(r.policy.Rules, func(rule Rule) bool { return rule.Name == reversibleRule }) && len(r.toRevert()) > 0
 }
 
-// revertOutcome stays out of the report until the files are known to run at all.
-type revertOutcome struct {
+// reversal is what came of one migration's down and up.
+type reversal struct {
 	findings []Finding
 	leftOut  []sqltext.Statement
 }
 
-// revert takes each migration up, down and up, until that has become pointless.
-func (r *run) revert(ctx context.Context, pointless func() bool) (revertOutcome, error) {
-	return r.reverted.do(func(outcome *revertOutcome) error {
-		subjects, below := r.toRevert(), map[int64]int64{}
-		for i := 1; i < len(r.Migrations); i++ {
-			below[r.Migrations[i].Version] = r.Migrations[i-1].Version
-		}
-		more := func() bool { return len(subjects) > 0 && !pointless() }
+const (
+	downFails    = "the down fails, so this cannot be reverted"
+	upFailsAgain = "the up fails after its down"
+	undoTheUp    = "make the down undo what the up does, and nothing else"
+)
 
-		// After a fault the database is no longer as the files say, so the rest get a new one.
-		for more() {
-			err := r.scratch(ctx, func(db *rehearsal.Database) error {
-				opened, err := r.policy.Open(db.Driver(), r.src)
-				migrator, ok := opened.(reverter)
-				if err != nil || !ok {
-					return errors.Join(err, errors.New("the policy cannot revert a migration"))
-				}
-				var findings []Finding
-				for ; len(findings) == 0 && err == nil && more(); subjects = subjects[1:] {
-					findings, err = r.upDownUp(ctx, db, migrator, subjects[0], below[subjects[0].Version])
-				}
-				outcome.findings = append(outcome.findings, findings...)
-				outcome.leftOut, db.LeftOut = append(outcome.leftOut, db.LeftOut...), nil
-				return err
-			})
-			if failed, ok := errors.AsType[*failure](err); ok {
-				outcome.findings = append(outcome.findings, failed.finding(reversibleRule))
-			} else if err != nil {
-				return err
-			}
+// downsToTry returns the downs that can be tried and rolled back while the upgrade is rehearsed.
+func (r *run) downsToTry() map[int64][]sqltext.Statement {
+	downs := map[int64][]sqltext.Statement{}
+	for _, m := range r.toRevert() {
+		// The last down meets what the repeatable files have made.
+		if m.downIsAtomic && (m.Version != r.version || len(r.Others) == 0) {
+			downs[m.Version] = m.Down.Statements
 		}
-		return nil
-	})
+	}
+	return downs
 }
 
-func (r *run) upDownUp(ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration, below int64) (findings []Finding, _ error) {
-	const fix = "make the down undo what the up does, and nothing else"
-	blame := func(what string, err error) error {
-		if err == nil {
-			return nil
+// reversalsIn judges the downs that were tried in a database. Since that has no further use, it
+// also takes the last migration down and up in earnest there, if that one could not be tried.
+func (r *run) reversalsIn(ctx context.Context, db *rehearsal.Database) (map[int64]reversal, error) {
+	reversals := map[int64]reversal{}
+	db.Downs = nil
+	for _, m := range r.toRevert() {
+		tried, ok := db.Reversals[m.Version]
+		switch {
+		case ok && tried.Err == nil:
+			reversals[m.Version] = reversal{differencesAfterDown(m, tried.Before, tried.After), tried.LeftOut}
+		case ok && tried.DownFailed:
+			reversals[m.Version] = reversal{r.failedReversal(downFails, tried.Err), tried.LeftOut}
+		case ok:
+			reversals[m.Version] = reversal{r.failedReversal(upFailsAgain, tried.Err), tried.LeftOut}
+		case m.Version == r.version:
+			migrator, err := r.openReverter(db)
+			if err == nil {
+				reversals[m.Version], err = r.downAndUp(ctx, db, migrator, m)
+			}
+			return reversals, err
 		}
-		failed := r.failureOf(&r.build, what, err)
-		failed.fix = fix
-		return failed
 	}
-	up := func(otherwise string) error {
-		_, err := migrator.MigrateTo(ctx, m.Version)
-		return blame(otherwise, err)
-	}
+	return reversals, nil
+}
 
-	// Watching the first up keeps the copy of the schema current, for less than reading it again.
-	if _, err := db.Watch(ctx, func() error { return up("it fails once the migrations before it have gone down and up") }); err != nil {
-		return nil, err
-	}
-	cycle, err := db.Watch(ctx, func() error {
-		if _, err := migrator.DownTo(ctx, below, nil); err != nil {
-			return blame("the down fails, so this cannot be reverted", err)
-		}
-		return up("the up fails after its down")
+// revertTheRest takes each migration that has no reversal yet up, down and up, with real commits.
+func (r *run) revertTheRest(ctx context.Context, reversals map[int64]reversal) error {
+	subjects := slices.DeleteFunc(r.toRevert(), func(m Migration) bool {
+		_, done := reversals[m.Version]
+		return done
 	})
-	for _, d := range schema.Diff(cycle.Before, cycle.After) {
-		at := firstToChange(cycle, d.Object())
-		findings = append(findings, Finding{File: at.File, Line: int(at.Line), Message: describeDifference(d, "the up", "up, down and up"), Fix: fix})
+	// After a fault the database is no longer as the files say, so the rest get a new one.
+	for len(subjects) > 0 {
+		err := r.scratch(ctx, func(db *rehearsal.Database) error {
+			migrator, err := r.openReverter(db)
+			for isNew, sound := true, true; err == nil && sound && len(subjects) > 0; isNew = false {
+				m := subjects[0]
+				subjects = subjects[1:]
+				up := func() error { _, err := migrator.MigrateTo(ctx, m.Version); return err }
+				if isNew {
+					err = up()
+				} else {
+					// Watching keeps the copy of the schema current, for less than reading it again.
+					_, err = db.Watch(ctx, up)
+				}
+				if err != nil {
+					const what = "it fails once the migrations before it have gone down and up"
+					reversals[m.Version] = reversal{findings: r.failedReversal(what, err)}
+					return db.Lost(ctx)
+				}
+				reversals[m.Version], err = r.downAndUp(ctx, db, migrator, m)
+				sound = len(reversals[m.Version].findings) == 0
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return findings, err
+	return nil
+}
+
+func (r *run) openReverter(db *rehearsal.Database) (reverter, error) {
+	opened, err := r.policy.Open(db.Driver(), r.src)
+	migrator, ok := opened.(reverter)
+	if err != nil || !ok {
+		return nil, errors.Join(err, errors.New("the policy cannot revert a migration"))
+	}
+	return migrator, nil
+}
+
+// downAndUp is for a database whose last migration is m.
+func (r *run) downAndUp(ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration) (reversal, error) {
+	var below int64
+	if i := r.indexOf(m.Version); i > 0 {
+		below = r.Migrations[i-1].Version
+	}
+	var outcome reversal
+	leftOutBefore := len(db.LeftOut)
+	cycle, err := db.Watch(ctx, func() (err error) {
+		if _, err = migrator.DownTo(ctx, below, nil); err != nil {
+			outcome.findings = r.failedReversal(downFails, err)
+		} else if _, err = migrator.MigrateTo(ctx, m.Version); err != nil {
+			outcome.findings = r.failedReversal(upFailsAgain, err)
+		}
+		return err
+	})
+	outcome.leftOut, db.LeftOut = slices.Clone(db.LeftOut[leftOutBefore:]), db.LeftOut[:leftOutBefore]
+	if outcome.findings != nil {
+		return outcome, db.Lost(ctx)
+	}
+	outcome.findings = differencesAfterDown(m, cycle.Before, cycle.After)
+	return outcome, err
+}
+
+func (r *run) failedReversal(what string, err error) []Finding {
+	const enumValueExists = "enum label "
+
+	failed := r.failureOf(&r.build, what, err)
+	switch {
+	case what == upFailsAgain && strings.HasPrefix(failed.cause, enumValueExists):
+		failed.fix = "PostgreSQL cannot drop an enum value, so write ADD VALUE IF NOT EXISTS in the up"
+	case what == upFailsAgain:
+		failed.fix = "make the down undo this statement too"
+	default:
+		failed.fix = "correct the down, so that it runs on the schema that the up leaves"
+	}
+	return []Finding{failed.finding(reversibleRule)}
+}
+
+func differencesAfterDown(m Migration, before, after schema.Snapshot) (findings []Finding) {
+	var places *places
+	for _, d := range schema.Diff(before, after) {
+		if places == nil {
+			places = placesAmong(m.Down, m.Up)
+		}
+		at := cmp.Or(places.of(d.Object(), false), places.cascade(), sqltext.Statement{File: m.Down.File})
+		findings = append(findings, Finding{
+			File: at.File, Line: int(at.Line), Message: describeDifference(d, "the up", "up, down and up"), Fix: undoTheUp,
+		})
+	}
+	return findings
 }

@@ -13,12 +13,12 @@ import (
 
 // rollback finds a previous release that does not start on the new schema, or a
 // new one that does not start after it.
-var rollback = Rule{Name: "rollback", Run: func(ctx context.Context, pass *Pass) error {
+var rollback = Rule{Name: "rollback", eachRelease: true, Run: func(ctx context.Context, pass *Pass) error {
 	if pass.Previous == nil {
 		return errNoRelease
 	}
-	outcome, err := pass.run.upgrade(ctx)
-	if err == nil && pass.run.shutsOutPrevious() {
+	outcome, err := pass.upgrade(ctx)
+	if err == nil && pass.from == pass.run.previous() && pass.run.shutsOut(pass.from) {
 		return notChecked("pawl:min-build shuts the previous release out")
 	}
 	for _, finding := range outcome.rollback {
@@ -27,15 +27,14 @@ var rollback = Rule{Name: "rollback", Run: func(ctx context.Context, pass *Pass)
 	return err
 }}
 
-// rollBack starts the previous release on an upgraded database, and then this
+// rollBack starts a release on an upgraded database, and then this
 // build again. Its findings are about the build as a whole, since the statement
 // that fails is seldom the one to change.
-func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, upgraded schema.Snapshot) (findings []Finding, _ error) {
+func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, previous *build, upgraded schema.Snapshot) (findings []Finding, _ error) {
 	const keepWorking = "keep what that release needs until a later one, and then shut it out with -- pawl:min-build"
-	previous := r.previous()
 	add := func(message, fix string) { findings = append(findings, Finding{Message: message, Fix: fix}) }
 
-	if r.config.OldQueries != nil {
+	if r.config.OldQueries != nil && previous == r.previous() {
 		conn, err := pgx.ConnectConfig(ctx, db.Conn().Config())
 		if err != nil {
 			return nil, err
@@ -48,9 +47,13 @@ func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, upgraded sch
 		}
 	}
 
-	if err := restart(ctx, db, previous); err != nil {
+	changed, err := restart(ctx, db, previous)
+	if err != nil {
 		add(fmt.Sprintf("%s does not start on the new schema, so there is no way back: %v", previous.name, err), keepWorking)
 		return findings, ctx.Err()
+	}
+	if !changed {
+		return findings, nil
 	}
 	rolledBack, err := db.Snapshot(ctx)
 	if err != nil {
@@ -67,7 +70,7 @@ func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, upgraded sch
 		}
 	}
 
-	if err := restart(ctx, db, &r.build); err != nil {
+	if _, err := restart(ctx, db, &r.build); err != nil {
 		add(fmt.Sprintf("this build does not start again after a rollback to %s: %v", previous.name, err), "make the template cope with what the earlier one puts back")
 		return findings, ctx.Err()
 	}
@@ -82,13 +85,14 @@ func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, upgraded sch
 }
 
 // restart starts a build both as a process that migrates and as one that only checks.
-func restart(ctx context.Context, db *rehearsal.Database, b *build) error {
+func restart(ctx context.Context, db *rehearsal.Database, b *build) (changed bool, _ error) {
 	migrator, err := b.policy.Open(db.Driver(), b.src)
 	if err != nil {
-		return err
+		return false, err
 	}
-	if _, err := migrator.Migrate(ctx); err != nil {
-		return err
+	result, err := migrator.Migrate(ctx)
+	if err != nil {
+		return false, err
 	}
-	return migrator.Check(ctx)
+	return result.Changed, migrator.Check(ctx)
 }

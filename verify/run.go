@@ -17,6 +17,7 @@ import (
 	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -41,10 +42,12 @@ type run struct {
 	server  *rehearsal.Server
 	leftOut []sqltext.Statement
 
+	ran       once[struct{}]
 	installed once[schema.Snapshot]
-	upgraded  once[upgradeOutcome]
 	replayed  once[replayOutcome]
-	reverted  once[revertOutcome]
+
+	// upgraded has the upgrade from each release, or the one that stands in for them.
+	upgraded map[*build]*once[upgradeOutcome]
 
 	waivers  waivers
 	blocking []*failure
@@ -59,19 +62,20 @@ type build struct {
 	src     source.Source
 	policy  Policy
 	version int64
+
+	// ownPolicy is set for a release that has other options than today's.
+	ownPolicy bool
 }
 
 // once holds the outcome of a rehearsal.
 type once[T any] struct {
-	done  bool
+	once  sync.Once
 	value T
 	err   error
 }
 
 func (o *once[T]) do(rehearse func(*T) error) (T, error) {
-	if !o.done {
-		o.done, o.err = true, rehearse(&o.value)
-	}
+	o.once.Do(func() { o.err = rehearse(&o.value) })
 	return o.value, o.err
 }
 
@@ -84,7 +88,7 @@ func newRun(config Config) (*run, error) {
 	case config.Source == nil:
 		return nil, errors.New("verify: Config.Source is not set: give the directory of migrations")
 	case r.offline == nil:
-		r.offline = withTx{postgres.Offline(), r.txType()}
+		r.offline = tap.Driver{Driver: postgres.Offline(), Tx: r.txType()}
 	case r.dialect() == sqltext.Postgres:
 		return nil, errors.New("verify: Config.ScratchDriver is for SQLite and MySQL: for PostgreSQL give ScratchURL, or nothing")
 	}
@@ -93,7 +97,14 @@ func newRun(config Config) (*run, error) {
 			return nil, fmt.Errorf("verify: the release %q has no Source", release.Name)
 		}
 		name := cmp.Or(release.Name, release.Source.Path("."))
-		r.releases = append(r.releases, build{name: name, src: release.Source, policy: *cmp.Or(release.Policy, &config.Policy)})
+		r.releases = append(r.releases, build{
+			name: name, src: release.Source,
+			policy: *cmp.Or(release.Policy, &config.Policy), ownPolicy: release.Policy != nil,
+		})
+	}
+	r.upgraded = map[*build]*once[upgradeOutcome]{r.previous(): {}}
+	for i := range r.releases {
+		r.upgraded[&r.releases[i]] = &once[upgradeOutcome]{}
 	}
 
 	// A policy checks its options before it looks at the files.
@@ -108,18 +119,6 @@ func newRun(config Config) (*run, error) {
 		return nil, errors.New("verify: setup SQL is for PostgreSQL: prepare the scratch database before handing it in")
 	}
 	return r, nil
-}
-
-// withTx is a driver that claims the transactions of the scratch databases' driver.
-type withTx struct {
-	driver.Driver
-	tx reflect.Type
-}
-
-func (d withTx) Backend() driver.Backend {
-	backend := d.Driver.Backend()
-	backend.Tx = d.tx
-	return backend
 }
 
 func (r *run) txType() reflect.Type {
@@ -153,7 +152,7 @@ func (r *run) load() {
 		release := &r.releases[i]
 		if failed := r.loadBuild(release, "the files of "+release.name+" do not load"); failed != nil {
 			r.unloaded = failed
-		} else if r.config.Against[i].Policy == nil {
+		} else if !release.ownPolicy {
 			*release = release.withoutLaterFunctions()
 		}
 	}
@@ -212,8 +211,8 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 		}
 		err := work(db)
 		r.noteLeftOut(db.LeftOut...)
-		if _, isFinding := errors.AsType[*failure](err); isFinding && (ctx.Err() != nil || db.Conn().IsClosed()) {
-			return cmp.Or(ctx.Err(), fmt.Errorf("the connection to the scratch server was lost: %s", err.Error()))
+		if _, isFinding := errors.AsType[*failure](err); isFinding && db.Lost(ctx) != nil {
+			return fmt.Errorf("%w: %s", db.Lost(ctx), err.Error())
 		}
 		return err
 	})

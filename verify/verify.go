@@ -79,11 +79,27 @@ func Test(t testing.TB, config Config) {
 }
 
 func (r *run) check(ctx context.Context, rule Rule) error {
-	pass := &Pass{Directory: r.current, run: r, rule: rule.Name}
-	if previous := r.previous(); previous != nil {
-		pass.Previous = previous.Directory
+	releases := []*build{r.previous()}
+	for i := len(r.releases) - 2; i >= 0 && rule.eachRelease; i-- {
+		releases = append(releases, &r.releases[i])
 	}
+	pass := &Pass{Directory: r.current, run: r, rule: rule.Name}
+	for _, release := range releases {
+		if pass.from = release; release != nil {
+			pass.Previous = release.Directory
+		}
+		if err := r.runRule(ctx, rule, pass); err != nil {
+			return err
+		}
+	}
+	if !pass.found && !pass.skipped {
+		r.report.Passed = append(r.report.Passed, rule.Name)
+	}
+	return ctx.Err()
+}
 
+// runRule returns an error only if it must end the whole run.
+func (r *run) runRule(ctx context.Context, rule Rule, pass *Pass) error {
 	var err error
 	if r.unloaded != nil && !rule.beforeLoading {
 		err = r.unloaded
@@ -98,13 +114,10 @@ func (r *run) check(ctx context.Context, rule Rule) error {
 	} else if failed, ok := errors.AsType[*failure](err); ok {
 		pass.Skip(failed.what)
 		r.blocking = append(r.blocking, failed)
-	} else if err != nil {
+	} else {
 		return err
 	}
-	if !pass.found && !pass.skipped {
-		r.report.Passed = append(r.report.Passed, rule.Name)
-	}
-	return ctx.Err()
+	return nil
 }
 
 func (r *run) finish() *Report {
@@ -121,10 +134,11 @@ func (r *run) finish() *Report {
 			fmt.Sprintf("%s:%d was left out, since it reaches beyond the scratch database", statement.File, statement.Line)})
 		report.Passed = slices.DeleteFunc(report.Passed, func(rule string) bool { return rule == applies.Name })
 	}
+	age := r.current.fileOrder()
 	slices.SortStableFunc(report.Findings, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+		return cmp.Or(cmp.Compare(age[a.File], age[b.File]), cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
 	})
-	report.Locks = locksOf(r.upgraded.value.upgrades)
+	report.Locks = locksOf(r.upgraded[r.previous()].value.upgrades)
 	return report
 }
 

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/pawlmigrate/pawl/cli"
+	"github.com/pawlmigrate/pawl/cli/internal/screen"
 	"github.com/pawlmigrate/pawl/verify"
 )
 
@@ -23,6 +25,7 @@ func verifyVerb(rules []verify.Rule) cli.Verb {
 		Define: func(flags *pflag.FlagSet) cli.Action {
 			against := againstFlag(flags)
 			forGitHub := flags.Bool("github", false, "print the findings as GitHub annotations")
+			all := flags.Bool("all", false, "list every finding and lock, and not only the newest")
 			return func(ctx context.Context, call *cli.Call) (cli.Report, error) {
 				report, err := runVerify(ctx, call, *against, rules)
 				if err != nil {
@@ -31,7 +34,10 @@ func verifyVerb(rules []verify.Rule) cli.Verb {
 				if *forGitHub {
 					return answer(report, report.WriteGitHub)
 				}
-				return answer(report, report.WriteText)
+				if *all {
+					return answer(report, wrapped(report.WriteAll))
+				}
+				return answer(report, wrapped(report.WriteText))
 			}
 		},
 	}
@@ -60,6 +66,23 @@ func runVerify(ctx context.Context, call *cli.Call, against []string, rules []ve
 		return nil, err
 	}
 	return verify.Run(ctx, config)
+}
+
+// wrapped breaks a report's long lines between words, if it is written to a terminal.
+func wrapped(write func(io.Writer) error) func(io.Writer) error {
+	return func(w io.Writer) error {
+		var text, laidOut strings.Builder
+		if err := write(&text); err != nil {
+			return err
+		}
+		out := screen.New(w)
+		for line := range strings.Lines(text.String()) {
+			line = screen.Printable(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "    "))
+			laidOut.WriteString(out.Wrap(line) + "\n")
+		}
+		_, err := io.WriteString(w, laidOut.String())
+		return err
+	}
 }
 
 // verdict is a report of package verify.

@@ -14,6 +14,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/schema"
 	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
@@ -27,6 +28,13 @@ type Database struct {
 	// LeftOut are the statements that were not run, since they would have changed
 	// the server, another database on it, or a role that a shared server had.
 	LeftOut []sqltext.Statement
+
+	// Downs are, by version, downs that can run in a transaction. While the database is watched, each
+	// is tried straight after its migration, followed by that migration again, and both are rolled back.
+	Downs map[int64][]sqltext.Statement
+
+	// Reversals are the outcomes. A version has none if its files cannot be tried in one transaction.
+	Reversals map[int64]Reversal
 
 	name   string
 	pool   *sql.DB
@@ -76,10 +84,22 @@ func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client 
 }
 
 // Driver is what a policy runs on.
-func (db *Database) Driver() driver.Driver { return watchedDriver{db.inner, db} }
+func (db *Database) Driver() driver.Driver {
+	onRead := func(ledger driver.Ledger, _ driver.State) { db.ledger = ledger }
+	return tap.Driver{Driver: db.inner, OnRead: onRead, Apply: db.apply}
+}
 
 // Conn is the driver's connection, for queries between its runs.
 func (db *Database) Conn() *pgx.Conn { return db.conn }
+
+// Lost returns an error if the context has ended or the connection has closed. A migration
+// that fails then is not to blame.
+func (db *Database) Lost(ctx context.Context) error {
+	if ctx.Err() == nil && db.conn.IsClosed() {
+		return errors.New("the connection to the scratch server was lost")
+	}
+	return ctx.Err()
+}
 
 // Prepare runs SQL on the connection, a statement at a time. Its settings last.
 func (db *Database) Prepare(ctx context.Context, statements []sqltext.Statement) error {
@@ -115,7 +135,7 @@ func (db *Database) Apply(ctx context.Context, statements []sqltext.Statement) (
 	defer func() { err = errors.Join(err, conn.Close(ctx)) }()
 	ledger := db.ledger
 	ledger.Probes = nil
-	if _, err := conn.Lock(ctx, ledger, driver.LockRequest{Wait: patience, IdleTimeout: patience}); err != nil {
+	if _, err := conn.Lock(ctx, ledger, driver.LockRequest{Wait: tap.Patience}); err != nil {
 		return err
 	}
 	_, err = conn.Apply(ctx, []driver.Unit{{Steps: []driver.Step{{Statements: driver.Statements(statements...)}}}}, driver.Attempt{})
@@ -158,7 +178,7 @@ func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]U
 
 	start := probe{closing: true, restart: true}
 	if db.recorder == nil {
-		db.recorder = newRecorder(db.ignores)
+		db.recorder = newRecorder(db.ignores, db.Reversals)
 		start.everything = true
 	}
 	r := db.recorder
@@ -176,19 +196,30 @@ func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]U
 
 // admit reports whether a statement may run here.
 func (db *Database) admit(statement sqltext.Statement) bool {
+	if db.reachesBeyond(statement) {
+		db.LeftOut = append(db.LeftOut, statement)
+		return false
+	}
 	if statement.HasPrefix(sqltext.Postgres, "insert") {
 		return true
 	}
 	words := WordsOf(statement)
-	if words.StartsWith("create", "drop", "alter") && words[1:].StartsWith("database", "tablespace", "subscription", "system") ||
-		words.StartsWith("grant", "revoke", "comment") && words.HasPhrase("on", "database") || db.shared.changedBy(words) {
-		db.LeftOut = append(db.LeftOut, statement)
-		return false
-	}
 	if slices.ContainsFunc([]string{"role", "user", "group"}, func(kind string) bool {
 		return words.HasPhrase("create", kind) || words.HasPhrase("alter", kind) && words.HasPhrase("rename", "to")
 	}) {
 		db.roleWords = append(db.roleWords, words...)
 	}
 	return true
+}
+
+// reachesBeyond reports whether a statement would change the server, or a role that it shares.
+func (db *Database) reachesBeyond(statement sqltext.Statement) bool {
+	if statement.HasPrefix(sqltext.Postgres, "insert") {
+		return false
+	}
+	words := WordsOf(statement)
+	return words.StartsWith("create", "drop", "alter") &&
+		words[1:].StartsWith("database", "tablespace", "subscription", "system") ||
+		words.StartsWith("grant", "revoke", "comment") && words.HasPhrase("on", "database") ||
+		db.shared.changedBy(words)
 }

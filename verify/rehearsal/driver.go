@@ -6,72 +6,50 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
 )
 
-// patience replaces the lock budget and the idle timeout. Nobody else uses a
-// scratch database, and a second attempt would be observed twice.
-const patience = 10 * time.Minute
-
-type watchedDriver struct {
-	driver.Driver
-	db *Database
-}
-
-func (d watchedDriver) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := d.Driver.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return watchedConn{conn, conn.(driver.Querier), conn.(driver.TableLister), d.db}, nil
-}
-
-type watchedConn struct {
-	driver.Conn
-	driver.Querier
-	driver.TableLister
-	db *Database
-}
-
-func (c watchedConn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
-	c.db.ledger = ledger
-	return c.Conn.Read(ctx, ledger)
-}
-
-func (c watchedConn) Lock(ctx context.Context, ledger driver.Ledger, request driver.LockRequest) (driver.State, error) {
-	request.IdleTimeout = patience
-	return c.Conn.Lock(ctx, ledger, request)
-}
-
-func (c watchedConn) Apply(ctx context.Context, units []driver.Unit, _ driver.Attempt) (int, error) {
-	parts, err := c.db.parts(units)
+// apply runs a policy's units, with all that verify adds to them.
+func (db *Database) apply(ctx context.Context, conn tap.Conn, units []driver.Unit) (int, error) {
+	parts, err := db.parts(units)
 	if err != nil {
 		return 0, &driver.StatementError{Message: err.Error(), Err: err}
 	}
-	if c.db.watching {
-		parts = c.db.recorder.instrument(parts)
+	if db.watching {
+		parts = db.instrument(parts)
 	} else {
-		c.db.recorder = nil
+		db.recorder = nil
 	}
 	sent := make([]driver.Unit, len(parts))
 	for i, p := range parts {
-		sent[i] = c.db.shared.guarded(p).unit()
+		sent[i] = db.shared.guarded(p).unit()
 	}
-	committed, err := c.Conn.Apply(ctx, sent, driver.Attempt{LockWait: patience})
-	if refused, ok := errors.AsType[*driver.StatementError](err); ok {
+	for next := 0; ; {
+		committed, err := conn.Apply(ctx, sent[next:], driver.Attempt{LockWait: tap.Patience})
+		if next += committed; next == len(parts) {
+			return len(units), err
+		}
+		failed := parts[next]
+		refused, isRefusal := errors.AsType[*driver.StatementError](err)
+		if !isRefusal {
+			return failed.origin, err
+		}
+		if failed.trial != nil && ctx.Err() == nil {
+			db.recorder.noteFailure(failed.trial, err)
+			parts[next] = db.afterFailedTrial(failed)
+			sent[next] = parts[next].unit()
+			continue
+		}
 		// Waiting longer is no remedy here, and the engine would try again.
 		refused.Contended = false
 		if refused.Code == sharedRoleCode {
-			c.db.stopped = fmt.Errorf("%s: %w", parts[committed].files(), ErrSharedRole)
+			db.stopped = fmt.Errorf("%s: %w", failed.files(), ErrSharedRole)
 		}
+		return failed.origin, err
 	}
-	if committed < len(parts) {
-		return parts[committed].origin, err
-	}
-	return len(units), err
 }
 
 // part is a unit whose statements have been read, or a piece of one.
@@ -81,6 +59,12 @@ type part struct {
 	steps   []step
 	changes []driver.Change
 	bare    bool
+
+	// resumed is set if an earlier part has begun its file.
+	resumed bool
+
+	// trial is set if the part is one.
+	trial *trial
 }
 
 type step struct {
@@ -126,9 +110,11 @@ func (p part) unit() driver.Unit {
 
 func (db *Database) parts(units []driver.Unit) ([]part, error) {
 	parts := make([]part, len(units))
+	open := false
 	for i, unit := range units {
-		parts[i] = part{origin: i, changes: unit.Changes, bare: unit.Bare}
+		parts[i] = part{origin: i, changes: unit.Changes, bare: unit.Bare, resumed: open}
 		for _, original := range unit.Steps {
+			open = original.Continued || open && original.Name == ""
 			s := step{Step: original}
 			if s.Func == nil {
 				for statement, err := range s.Statements {

@@ -7,8 +7,9 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// instrument puts a probe after each statement.
-func (r *recorder) instrument(parts []part) []part {
+// instrument puts a probe after each statement, and a trial after each migration that is to have one.
+func (db *Database) instrument(parts []part) []part {
+	r := db.recorder
 	if r.each {
 		parts = apart(parts)
 	}
@@ -17,9 +18,13 @@ func (r *recorder) instrument(parts []part) []part {
 		r.transactions++
 		if p.bare && !canRunInTransaction(p) {
 			watched = append(watched, r.instrumentBare(p)...)
-		} else {
-			p.bare = false
-			watched = append(watched, r.instrumentTransaction(p))
+			continue
+		}
+		inTransaction := p
+		inTransaction.bare = false
+		watched = append(watched, r.instrumentTransaction(inTransaction))
+		if trial, ok := db.trialOf(p); ok {
+			watched = append(watched, trial)
 		}
 	}
 	return watched
@@ -56,13 +61,13 @@ func (r *recorder) instrumentTransaction(p part) part {
 		pr.earlier, unprobed = unprobed, nil
 		return r.expect(pr)
 	}
-	own := func(pr probe) step { return step{statements: []sqltext.Statement{expect(pr)}} }
+	first := true
 	for _, s := range p.steps {
-		if pending != nil && !r.empty && (s.Func != nil || len(s.statements) > 0) {
-			steps, pending = append(steps, own(*pending)), nil
+		if pending != nil && !r.empty && s.Func != nil {
+			steps, pending = withLast(steps, expect(*pending)), nil
 		}
 		if s.Func != nil {
-			pending = &probe{after: r.statement(s, sqltext.Statement{}), sweep: true, grants: true}
+			pending = &probe{after: r.statement(s, sqltext.Statement{}), locks: true, sweep: true, grants: true, renames: true}
 		}
 		original := s.statements
 		s.statements = nil
@@ -71,16 +76,22 @@ func (r *recorder) instrumentTransaction(p part) part {
 				s.statements = append(s.statements, statement)
 				continue
 			}
+			words := WordsOf(statement)
+			frees := freesName(words)
 			switch {
 			case pending == nil:
-			case r.empty || i > 0 && (sameSeed(original[i-1], statement) || standsAlone(original[i-1])):
+			case r.empty || i > 0 && !frees && (sameSeed(original[i-1], statement) || !r.freed && standsAlone(original[i-1])):
 				unprobed = append(unprobed, pending.after)
 			default:
+				if frees {
+					pending.ahead = namesIn(words)
+				}
 				s.statements = append(s.statements, expect(*pending))
 			}
-			words := WordsOf(statement)
 			s.statements = append(s.statements, plannedAsOnRows(statement, words)...)
 			pending = new(probeAfter(r.statement(s, statement), words))
+			r.freed = r.freed || frees
+			pending.locks, pending.replaces, first = pending.locks || first, r.freed, false
 		}
 		steps = append(steps, s)
 	}
@@ -88,11 +99,22 @@ func (r *recorder) instrumentTransaction(p part) part {
 	if restart := r.endsUpgrade(p); pending != nil || restart {
 		last := *cmp.Or(pending, &probe{})
 		last.closing, last.restart, last.everything = true, restart, last.everything || r.empty
-		steps = append(steps, own(last))
-		r.empty = r.empty && pending == nil
+		steps = withLast(steps, expect(last))
+		r.empty, r.freed = r.empty && pending == nil, r.freed && !restart
 	}
 	p.steps = steps
 	return p
+}
+
+// withLast adds a statement of verify's. It joins the last step if it can, since the end of each step has a cost.
+func withLast(steps []step, statement sqltext.Statement) []step {
+	if len(steps) == 0 || steps[len(steps)-1].Func != nil {
+		return append(slices.Clip(steps), step{statements: []sqltext.Statement{statement}})
+	}
+	steps = slices.Clone(steps)
+	last := &steps[len(steps)-1]
+	last.statements = append(slices.Clip(last.statements), statement)
+	return steps
 }
 
 // instrumentBare probes before a statement that leaves no locks to go by, to
@@ -108,11 +130,11 @@ func (r *recorder) instrumentBare(p part) []part {
 			}
 		}
 	}
-	r.empty = false
+	r.empty, r.freed = false, r.freed && !after.restart
 	probing := func(pr probe) part {
 		return part{origin: p.origin, steps: []step{{statements: []sqltext.Statement{r.expect(pr)}}}}
 	}
-	return []part{probing(probe{names: after.names, carry: true}), p, probing(after)}
+	return []part{probing(probe{names: after.names, ahead: after.names, replaces: true}), p, probing(after)}
 }
 
 func (r *recorder) statement(s step, statement sqltext.Statement) *Statement {

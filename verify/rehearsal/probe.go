@@ -32,7 +32,7 @@ var installSQL = sync.OnceValue(func() string {
 	).Replace(probeSQL)
 })
 
-// probe is one call of the function in probe.sql, which explains the flags.
+// probe is one row for the table in probe.sql, which explains the flags.
 type probe struct {
 	// after is nil if no statement came before it.
 	after *Statement
@@ -43,8 +43,13 @@ type probe struct {
 	// bare is set if that statement ran outside a transaction.
 	bare bool
 
-	names                                              []string
-	sweep, grants, everything, carry, closing, restart bool
+	// trial is set if the probe ends one.
+	trial *trial
+
+	names, ahead                           []string
+	locks, sweep, grants, renames          bool
+	replaces, everything, closing, restart bool
+	recount                                bool
 }
 
 func probeAfter(statement *Statement, words Words) probe {
@@ -54,14 +59,30 @@ func probeAfter(statement *Statement, words Words) probe {
 	}
 	p.names = namesIn(words)
 	runsCode := words.runsCode()
+	unreadable := runsCode && (!words.StartsWith("do") || words.Has("perform", "call"))
 	p.grants = words.HasPhrase("in", "schema") && words.Has("grant", "revoke") || words.HasPhrase("owned", "by") ||
-		runsCode && (!words.StartsWith("do") || words.Has("grant", "revoke", "perform", "call"))
+		unreadable || runsCode && words.Has("grant", "revoke")
 	p.sweep = runsCode || p.grants
+	p.locks = p.sweep || words.Has("cascade") && words.Has("drop", "truncate", "attribute") || words.HasPhrase("all", "in")
 
-	// A type's name is part of the name of each function that takes it.
-	p.everything = (words.HasPhrase("alter", "type") || words.HasPhrase("alter", "domain")) &&
-		(words.HasPhrase("rename", "to") || words.HasPhrase("set", "schema"))
+	moves := words.Has("rename") || words.HasPhrase("set", "schema")
+	p.renames = moves || unreadable
+	// The probe does not follow what refers to these.
+	p.everything = moves && words.StartsWith("alter") &&
+		words[1:].StartsWith("extension", "collation", "operator", "text", "role", "user", "group", "server")
 	return p
+}
+
+// include makes the probe serve for another's statement too.
+func (p *probe) include(other probe) {
+	p.names = append(p.names, other.names...)
+	p.sweep, p.grants = p.sweep || other.sweep, p.grants || other.grants
+	p.renames, p.everything = p.renames || other.renames, p.everything || other.everything
+}
+
+// freesName reports whether a statement may leave an object's name to another.
+func freesName(words Words) bool {
+	return words.runsCode() || words.StartsWith("drop") || words.Has("rename") || words.HasPhrase("set", "schema")
 }
 
 // namesIn returns the words that could name an object.
@@ -75,13 +96,22 @@ func namesIn(words Words) []string {
 }
 
 func (p probe) statement(mark int) sqltext.Statement {
-	names := make([]string, len(p.names))
-	for i, name := range p.names {
-		names[i] = sqltext.Postgres.QuoteText(name)
+	return own(fmt.Sprintf("INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
+		mark, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.replaces, p.everything,
+		p.recount, p.closing, p.restart))
+}
+
+func arrayOf(names []string) string {
+	var items []string
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		items = append(items, `"`+arrayEscapes.Replace(name)+`"`)
 	}
-	return sqltext.Statement{
-		File: "observing the scratch database",
-		SQL: fmt.Sprintf("SELECT pawl_verify.observe(%d, ARRAY[%s]::pg_catalog.name[], %t, %t, %t, %t, %t, %t)",
-			mark, strings.Join(names, ","), p.sweep, p.grants, p.everything, p.carry, p.closing, p.restart),
-	}
+	return sqltext.Postgres.QuoteText("{" + strings.Join(items, ",") + "}")
+}
+
+var arrayEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// own returns a statement of verify's.
+func own(sql string) sqltext.Statement {
+	return sqltext.Statement{File: "observing the scratch database", SQL: sql}
 }

@@ -3,44 +3,66 @@
 -- has not gone up shows that they have dropped.
 CREATE UNLOGGED TABLE pawl_verify.clock ();
 
--- Each probe adds a row for the next. Updating one row would leave a chain of
--- versions that grows for as long as the transaction lasts.
-CREATE UNLOGGED TABLE pawl_verify.handover (
-	turn int PRIMARY KEY, existing oid, described oid, carried oid[], counts int8[]
-);
-INSERT INTO pawl_verify.handover VALUES (0, 0, 0);
-
-CREATE FUNCTION pawl_verify.observe(
+-- A probe is an INSERT here, which a trigger carries out. A call of a function would look to the
+-- driver like the file's own code, after which it has to clean the session at some cost. The rows
+-- are never updated: that would leave a chain of versions that grows as long as the transaction lasts.
+CREATE UNLOGGED TABLE pawl_verify.probes (
 	mark int,
 	names name[],       -- the words of the statement before this probe
+	ahead name[],       -- those of the one after it, if that may take a name away
+	locks boolean,      -- it may have changed any table that is locked, and not only those that it names
 	sweep boolean,      -- it ran code, and may have changed functions and types that it does not name
 	grants boolean,     -- and privileges, which take no lock
+	renames boolean,    -- it may have changed the text of whatever refers to those objects
+	replaces boolean,   -- a new table may have taken an old one's name, so describe it at once
 	everything boolean, -- describe the whole schema
-	carry boolean,      -- have the next probe look at these relations too
+	recount boolean,    -- give the scans of every table
 	closing boolean,    -- the transaction is over: describe what it has created
-	restart boolean     -- the upgrade is over: all that there is now counts as existing
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER $SETTINGS AS $probe$
+	restart boolean,    -- the upgrade is over: all that there is now counts as existing
+
+	-- The trigger fills in the rest, for the next probe. Objects up to the first OID were there
+	-- before the upgrade, and those up to the second have been described.
+	turn int PRIMARY KEY, existing oid, described oid,
+	carried oid[], command int8, counts int8[]
+);
+INSERT INTO pawl_verify.probes (turn, existing, described, command) VALUES (0, 0, 0, -1);
+
+-- This has each sequence as the last transaction that used it has left it.
+CREATE UNLOGGED TABLE pawl_verify.sequences (id oid PRIMARY KEY, value int8, called boolean);
+CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean);
+
+CREATE FUNCTION pawl_verify.rewind() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER $SETTINGS AS $rewind$
+DECLARE
+	used oid[] := CASE WHEN NEW.everything THEN ARRAY(SELECT id FROM pawl_verify.sequences)
+		ELSE ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384) END;
+BEGIN
+	PERFORM setval(id, value, called) FROM pawl_verify.sequences
+	WHERE id = ANY (used) AND has_sequence_privilege(id, 'UPDATE');
+	RETURN NULL;
+END
+$rewind$;
+
+CREATE FUNCTION pawl_verify.observe() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER $SETTINGS AS $probe$
 #variable_conflict use_column
 DECLARE
-	-- With more tables locked than this, a statement has to name or sweep them.
-	few CONSTANT int := 32;
+	names name[] := NEW.names;
+	sweep boolean := NEW.sweep;
+	everything boolean := NEW.everything;
+	closing boolean := NEW.closing;
 
-	turn int;
-
-	-- Objects up to the first OID were there before the upgrade, and those up to
-	-- the second have been described.
 	existing oid; described oid;
 	carried oid[];
+	command int8;
 	earlier int8[];
-	command int8 := coalesce(nullif(current_setting('pawl_verify.command', true), ''), '-1');
 	counts int8[];
 	locked oid[]; modes int[]; altered oid[]; objects oid[];
 	relations oid[]; functions oid[]; types oid[]; more oid[];
 	rest boolean;
 	parts json[] := '{}';
-	ignored text;
+	sequence regclass;
 BEGIN
-	SELECT * INTO turn, existing, described, carried, earlier FROM pawl_verify.handover h ORDER BY h.turn DESC LIMIT 1;
+	SELECT p.turn + 1, p.existing, p.described, p.carried, p.command, p.counts
+	INTO NEW.turn, existing, described, carried, command, earlier FROM pawl_verify.probes p ORDER BY p.turn DESC LIMIT 1;
 	PERFORM FROM pawl_verify.clock;
 	counts := ARRAY[
 		pg_stat_get_xact_numscans('pawl_verify.clock'::regclass),
@@ -76,11 +98,12 @@ BEGIN
 		functions := ARRAY(SELECT oid FROM pg_proc WHERE oid >= 16384);
 		types := ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND typrelid = 0);
 	ELSE
-		SELECT ARRAY(SELECT oid FROM pg_class WHERE relname = ANY (names) AND oid::int8 >= 16384 AND (closing OR carry OR oid::int8 <= existing::int8)),
+		SELECT ARRAY(SELECT oid FROM pg_class WHERE relname = ANY (names) AND oid::int8 >= 16384 AND (closing OR NEW.replaces OR oid::int8 <= existing::int8)),
 			ARRAY(SELECT oid FROM pg_proc WHERE proname = ANY (names) AND oid::int8 >= 16384),
 			ARRAY(SELECT oid FROM pg_type WHERE typname = ANY (names) AND oid::int8 >= 16384 AND typrelid = 0)
 		INTO relations, functions, types;
-		IF closing OR sweep OR cardinality(altered) <= few THEN
+		relations := relations || carried;
+		IF closing OR NEW.locks OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations) AND relhassubclass) THEN
 			relations := relations || altered;
 		END IF;
 		IF closing THEN
@@ -95,7 +118,6 @@ BEGIN
 		IF sweep AND counts[4] <> earlier[4] THEN
 			SELECT array_agg(oid), coalesce(max(cmin::text::int8), command) INTO more, command
 			FROM pg_proc WHERE oid >= 16384 AND age(xmin) <= 0 AND cmin::text::int8 > command;
-			ignored := set_config('pawl_verify.command', command::text, true);
 			functions := functions || more;
 		END IF;
 		IF sweep AND counts[5] <> earlier[5] THEN
@@ -107,14 +129,40 @@ BEGIN
 		IF sweep AND counts[7] <> earlier[7] THEN
 			types := types || ARRAY(SELECT contypid FROM pg_constraint WHERE contypid >= 16384 AND age(xmin) <= 0);
 		END IF;
-		IF grants AND counts[8] <> earlier[8] THEN
+		IF NEW.grants AND counts[8] <> earlier[8] THEN
 			relations := relations || ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relacl IS NOT NULL AND age(xmin) <= 0
 				UNION ALL SELECT attrelid FROM pg_attribute WHERE attrelid >= 16384 AND age(xmin) <= 0);
 		END IF;
 
+		-- A new name changes the text of a view, a default or a foreign key, and takes no lock on it.
+		IF NEW.renames THEN
+			WITH renamed(catalog, id) AS (
+				SELECT 'pg_class'::regclass::oid, unnest(relations)
+				UNION ALL SELECT 'pg_proc'::regclass::oid, unnest(functions)
+				UNION ALL SELECT 'pg_type'::regclass::oid, unnest(ARRAY[oid, typarray]) FROM pg_type
+				WHERE oid = ANY (types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (relations)))
+			), dependents(catalog, id) AS (
+				SELECT DISTINCT d.classid, d.objid FROM renamed r CROSS JOIN LATERAL
+					(SELECT classid, objid FROM pg_depend WHERE refclassid = r.catalog AND refobjid = r.id OFFSET 0) d
+			)
+			SELECT array_remove(array_agg(CASE catalog
+					WHEN 'pg_class'::regclass THEN id
+					WHEN 'pg_constraint'::regclass THEN (SELECT nullif(conrelid, 0) FROM pg_constraint WHERE oid = id)
+					WHEN 'pg_rewrite'::regclass THEN (SELECT ev_class FROM pg_rewrite WHERE oid = id)
+					WHEN 'pg_attrdef'::regclass THEN (SELECT adrelid FROM pg_attrdef WHERE oid = id)
+					WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = id)
+					WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = id)
+					WHEN 'pg_statistic_ext'::regclass THEN (SELECT stxrelid FROM pg_statistic_ext WHERE oid = id) END), NULL) || relations,
+				array_agg(id) FILTER (WHERE catalog = 'pg_proc'::regclass) || functions,
+				array_remove(array_agg(CASE catalog WHEN 'pg_type'::regclass THEN id
+					WHEN 'pg_constraint'::regclass THEN (SELECT nullif(contypid, 0) FROM pg_constraint WHERE oid = id) END), NULL) || types,
+				rest OR count(*) FILTER (WHERE catalog = ANY ('{pg_publication_rel, pg_operator, pg_cast, pg_event_trigger}'::regclass[])) > 0
+			INTO relations, functions, types, rest FROM dependents;
+		END IF;
+
 		-- An index stands for its table. A function brings its overloads, and a table
 		-- the functions that return its rows.
-		relations := ARRAY(SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id) FROM unnest(relations || carried) id);
+		relations := ARRAY(SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id) FROM unnest(relations) id);
 		functions := ARRAY(SELECT unnest(objects)
 			UNION SELECT other.oid FROM unnest(functions || objects) id
 				CROSS JOIN LATERAL (SELECT oid FROM pg_proc WHERE proname = (SELECT proname FROM pg_proc WHERE oid = id) AND oid::int8 >= 16384 OFFSET 0) other
@@ -142,18 +190,40 @@ BEGIN
 		RAISE SQLSTATE '$CODE';
 	EXCEPTION WHEN SQLSTATE '$CODE' THEN
 	END;
+	IF NEW.recount THEN
+		locked := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND pg_stat_get_xact_numscans(oid) > 0);
+	END IF;
 	RAISE INFO USING ERRCODE = '$CODE', MESSAGE = json_build_object(
-		'mark', mark, 'clock', counts[1], 'everything', everything, 'parts', parts,
+		'mark', NEW.mark, 'clock', counts[1], 'everything', everything, 'parts', parts,
 		'roots', (relations || functions || types || CASE WHEN rest THEN '{0}'::oid[] END)::int8[],
 		'tables', (SELECT json_agg(json_build_object('id', id::int8, 'lock', strength, 'file', pg_relation_filenode(id)::int8, 'scans', pg_stat_get_xact_numscans(id)))
 			FROM (SELECT id, max(strength) FROM unnest(locked || relations, modes) l(id, strength) GROUP BY id) l(id, strength)));
 
 	IF closing THEN
 		described := greatest((SELECT max(oid) FROM pg_class), (SELECT max(oid) FROM pg_proc), (SELECT max(oid) FROM pg_type));
-		IF restart THEN
+		command := -1;
+		IF NEW.restart THEN
 			existing := described;
 		END IF;
+		FOR sequence IN SELECT seqrelid FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
+			WHERE seqrelid = ANY (locked || relations) AND relpersistence <> 't' AND has_sequence_privilege(seqrelid, 'SELECT')
+		LOOP
+			EXECUTE format('INSERT INTO pawl_verify.sequences SELECT $1, last_value, is_called FROM %s
+				ON CONFLICT (id) DO UPDATE SET value = excluded.value, called = excluded.called', sequence) USING sequence;
+		END LOOP;
 	END IF;
-	INSERT INTO pawl_verify.handover VALUES (turn + 1, existing, described, CASE WHEN carry THEN relations END, counts);
+	IF NEW.ahead <> '{}' THEN
+		NEW.carried := ARRAY(SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = c.oid), c.oid)
+			FROM pg_class c WHERE relname = ANY (NEW.ahead) AND oid::int8 >= 16384);
+	END IF;
+	NEW.names := NULL; NEW.ahead := NULL;
+	NEW.existing := existing; NEW.described := described; NEW.command := command; NEW.counts := counts;
+	RETURN NEW;
 END
 $probe$;
+
+CREATE TRIGGER observe BEFORE INSERT ON pawl_verify.probes FOR EACH ROW EXECUTE FUNCTION pawl_verify.observe();
+CREATE TRIGGER rewind BEFORE INSERT ON pawl_verify.rewinds FOR EACH ROW EXECUTE FUNCTION pawl_verify.rewind();
+ALTER TABLE pawl_verify.probes ENABLE ALWAYS TRIGGER observe;
+ALTER TABLE pawl_verify.rewinds ENABLE ALWAYS TRIGGER rewind;
+GRANT INSERT ON pawl_verify.probes, pawl_verify.rewinds TO PUBLIC;

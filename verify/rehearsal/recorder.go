@@ -43,10 +43,15 @@ type recorder struct {
 	each, empty  bool
 	transactions int
 
-	// probes have been sent, and answered of them have come back.
-	probes   []probe
-	answered int
-	err      error
+	// freed is set once a statement of the upgrade may have left an object's name to another.
+	freed bool
+
+	// sent counts the probes, and awaited has those that are yet to answer, by their marks.
+	sent    int
+	awaited map[int]probe
+	err     error
+
+	reversals map[int64]Reversal
 
 	// roots has each outermost object, followed by its parts.
 	roots  map[uint32][]*schema.Object
@@ -61,12 +66,15 @@ type recorder struct {
 	upgrades []Upgrade
 }
 
-func newRecorder(ignores func(*schema.Object) bool) *recorder {
-	return &recorder{ignores: ignores, roots: map[uint32][]*schema.Object{}, tables: map[uint32]tableState{}, draft: newDraft()}
+func newRecorder(ignores func(*schema.Object) bool, reversals map[int64]Reversal) *recorder {
+	return &recorder{
+		ignores: ignores, reversals: reversals, awaited: map[int]probe{}, draft: newDraft(),
+		roots: map[uint32][]*schema.Object{}, tables: map[uint32]tableState{},
+	}
 }
 
 func (r *recorder) begin(each bool) {
-	r.each, r.empty, r.draft, r.upgrades = each, true, newDraft(), nil
+	r.each, r.empty, r.freed, r.draft, r.upgrades = each, true, false, newDraft(), nil
 	for root := range r.roots {
 		if root != 0 {
 			r.empty = false
@@ -76,7 +84,7 @@ func (r *recorder) begin(each bool) {
 }
 
 func (r *recorder) finish() ([]Upgrade, error) {
-	if r.err == nil && r.answered != len(r.probes) {
+	if r.err == nil && len(r.awaited) > 0 {
 		r.err = errors.New("the server's notices did not all arrive")
 	}
 	if r.err != nil {
@@ -85,13 +93,13 @@ func (r *recorder) finish() ([]Upgrade, error) {
 	if !r.each || len(r.draft.statements) > 0 {
 		r.endUpgrade()
 	}
-	r.probes, r.answered = nil, 0
 	return r.upgrades, nil
 }
 
 func (r *recorder) expect(p probe) sqltext.Statement {
-	r.probes = append(r.probes, p)
-	return p.statement(len(r.probes) - 1)
+	r.awaited[r.sent] = p
+	r.sent++
+	return p.statement(r.sent - 1)
 }
 
 func (r *recorder) receive(message []byte) {
@@ -105,11 +113,11 @@ func (r *recorder) record(message []byte) error {
 	if err := json.Unmarshal(message, &seen); err != nil {
 		return err
 	}
-	if seen.Mark != r.answered || seen.Mark >= len(r.probes) {
-		return fmt.Errorf("observation %d came in place of %d", seen.Mark, r.answered)
+	p, ok := r.awaited[seen.Mark]
+	if !ok {
+		return fmt.Errorf("observation %d was not expected", seen.Mark)
 	}
-	p := r.probes[seen.Mark]
-	r.answered++
+	delete(r.awaited, seen.Mark)
 
 	found := map[uint32][]*schema.Object{}
 	for _, part := range seen.Parts {
@@ -125,6 +133,11 @@ func (r *recorder) record(message []byte) error {
 	}
 	if seen.Everything {
 		seen.Roots = slices.AppendSeq(seen.Roots, maps.Keys(r.roots))
+	}
+	r.setClock(seen.Clock)
+	if p.trial != nil {
+		r.recordTrial(p.trial, seen, found)
+		return nil
 	}
 	changed := map[uint32]bool{}
 	for _, root := range seen.Roots {
@@ -162,14 +175,18 @@ func rootOf(objects []*schema.Object) *schema.Object {
 	return nil
 }
 
-func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bool) {
-	if seen.Clock <= r.clock {
+// setClock notices when the server's counters have dropped to zero.
+func (r *recorder) setClock(clock int64) {
+	if clock <= r.clock {
 		for id, state := range r.tables {
 			state.Scans = 0
 			r.tables[id] = state
 		}
 	}
-	r.clock = seen.Clock
+	r.clock = clock
+}
+
+func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bool) {
 	if p.after != nil && p.after.Transaction != r.transaction {
 		r.transaction, r.held = p.after.Transaction, map[uint32]TableUse{}
 	}

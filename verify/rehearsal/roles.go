@@ -50,6 +50,7 @@ const roleGuard = `$guard$ BEGIN
 			END IF;
 		END IF;
 	END IF;
+	RETURN NULL;
 END $guard$`
 
 func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ error) {
@@ -113,20 +114,25 @@ func (r sharedRoles) listedIn(words Words) bool {
 	return false
 }
 
-const callGuard = "SELECT pawl_verify.guard()"
+// callGuard is an INSERT for the same reason as a probe is.
+const callGuard = "INSERT INTO pawl_verify.guards DEFAULT VALUES"
 
-// installGuard makes the guard a function, or is "".
+// installGuard makes the guard a trigger, or is "".
 func (r sharedRoles) installGuard() string {
 	if r.guard == "" {
 		return ""
 	}
-	return "CREATE FUNCTION pawl_verify.guard() RETURNS void LANGUAGE plpgsql AS " + r.guard + ";"
+	return "CREATE FUNCTION pawl_verify.guard() RETURNS trigger LANGUAGE plpgsql AS " + r.guard + `;
+		CREATE UNLOGGED TABLE pawl_verify.guards ();
+		CREATE TRIGGER guard BEFORE INSERT ON pawl_verify.guards FOR EACH ROW EXECUTE FUNCTION pawl_verify.guard();
+		ALTER TABLE pawl_verify.guards ENABLE ALWAYS TRIGGER guard;
+		GRANT INSERT ON pawl_verify.guards TO PUBLIC;`
 }
 
 // guarded ends a part with the guard. A bare part gets a transaction for that
 // only if it runs code and can have one, since some mistakes show only without.
 func (r sharedRoles) guarded(p part) part {
-	if r.guard == "" || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
+	if r.guard == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
 		return p
 	}
 	guard := sqltext.Statement{File: "guarding the scratch server's roles", SQL: callGuard}

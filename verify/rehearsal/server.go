@@ -107,7 +107,7 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	db := &Database{name: "pawl_scratch_" + strings.ToLower(rand.Text())}
+	db := &Database{name: "pawl_scratch_" + strings.ToLower(rand.Text()), Reversals: map[int64]Reversal{}}
 
 	roles, err := s.create(ctx, db)
 	if err != nil {

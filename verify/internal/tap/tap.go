@@ -1,0 +1,97 @@
+// Package tap wraps a driver, so that verify can see and change what a policy asks of it.
+package tap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// Driver passes everything on to the driver that it embeds, except where a field says otherwise.
+type Driver struct {
+	driver.Driver
+
+	// Tx is the type of transaction that the driver claims to have.
+	Tx reflect.Type
+
+	// OwnSchema keeps the policy in the connection's schema, whichever it names.
+	OwnSchema bool
+
+	// OnRead is told of each read of the version tables.
+	OnRead func(driver.Ledger, driver.State)
+
+	// Apply is called in place of the connection's own Apply.
+	Apply func(ctx context.Context, conn Conn, units []driver.Unit) (committed int, err error)
+}
+
+// Conn is a connection of the wrapped driver.
+type Conn interface {
+	driver.Conn
+	driver.Querier
+	driver.TableLister
+}
+
+// Backend implements [driver.Driver].
+func (d Driver) Backend() driver.Backend {
+	backend := d.Driver.Backend()
+	if d.Tx != nil {
+		backend.Tx = d.Tx
+	}
+	return backend
+}
+
+// Connect implements [driver.Driver].
+func (d Driver) Connect(ctx context.Context) (driver.Conn, error) {
+	inner, err := d.Driver.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	capable, ok := inner.(Conn)
+	if !ok {
+		err := fmt.Errorf("verify needs a driver that is a driver.Querier and a driver.TableLister: %w",
+			errors.ErrUnsupported)
+		return nil, errors.Join(err, inner.Close(ctx))
+	}
+	return conn{capable, d}, nil
+}
+
+type conn struct {
+	Conn
+	tap Driver
+}
+
+func (c conn) ledger(asked driver.Ledger) driver.Ledger {
+	if c.tap.OwnSchema {
+		asked.Schema = ""
+	}
+	return asked
+}
+
+func (c conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
+	state, err := c.Conn.Read(ctx, c.ledger(ledger))
+	if c.tap.OnRead != nil {
+		c.tap.OnRead(ledger, state)
+	}
+	return state, err
+}
+
+// Lock lengthens the idle timeout, since verify may take its time between two statements.
+func (c conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.LockRequest) (driver.State, error) {
+	request.IdleTimeout = Patience
+	return c.Conn.Lock(ctx, c.ledger(ledger), request)
+}
+
+func (c conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
+	if c.tap.Apply == nil {
+		return c.Conn.Apply(ctx, units, attempt)
+	}
+	return c.tap.Apply(ctx, c.Conn, units)
+}
+
+// Patience replaces the lock budget and the idle timeout. Nobody else uses a
+// scratch database, and a second attempt would be observed twice.
+const Patience = 10 * time.Minute

@@ -1,0 +1,113 @@
+package rehearsal
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// Reversal is what came of running a migration's down, and then its up again.
+type Reversal struct {
+	// Before and After hold the objects that either of them touched.
+	Before, After schema.Snapshot
+
+	// Err is why one of them failed, and DownFailed says which.
+	Err        error
+	DownFailed bool
+
+	// LeftOut are the statements of the down that were not run.
+	LeftOut []sqltext.Statement
+}
+
+// trial is a down and an up in a transaction that is rolled back. So the next migration finds the
+// database as the files have it, however faulty the down is, and no second database has to be built.
+type trial struct {
+	version       int64
+	down, leftOut []sqltext.Statement
+
+	// mark is that of its probe.
+	mark int
+}
+
+const (
+	beginTrial = "SAVEPOINT pawl_trial"
+	endTrial   = "ROLLBACK TO pawl_trial"
+
+	// A rollback does not take back the numbers that a sequence has given.
+	rewindUsedSequences = "INSERT INTO pawl_verify.rewinds VALUES (false)"
+	rewindAllSequences  = "INSERT INTO pawl_verify.rewinds VALUES (true)"
+)
+
+// trialOf returns the trial that is to follow a part, if the part is a whole migration that can have one.
+func (db *Database) trialOf(p part) (_ part, ok bool) {
+	if len(p.steps) != 1 || p.bare || p.resumed {
+		return part{}, false
+	}
+	up := p.steps[0]
+	down, wanted := db.Downs[up.Version]
+	if !wanted || up.Name == "" || up.Continued || up.Func != nil {
+		return part{}, false
+	}
+
+	t := &trial{version: up.Version}
+	for _, statement := range down {
+		if db.reachesBeyond(statement) {
+			t.leftOut = append(t.leftOut, statement)
+		} else {
+			t.down = append(t.down, statement)
+		}
+	}
+	last := probe{closing: true, trial: t}
+	for _, statement := range slices.Concat(t.down, up.statements) {
+		last.include(probeAfter(nil, WordsOf(statement)))
+	}
+	t.mark = db.recorder.sent
+	return part{origin: p.origin, trial: t, steps: []step{
+		{Step: driver.Step{Name: up.Name}, statements: append([]sqltext.Statement{own(beginTrial)}, t.down...)},
+		up,
+		{statements: []sqltext.Statement{db.recorder.expect(last), own(endTrial), own(rewindUsedSequences)}},
+	}}, true
+}
+
+// afterFailedTrial puts right what the trial's last step would have.
+func (db *Database) afterFailedTrial(failed part) part {
+	statements := []sqltext.Statement{db.recorder.expect(probe{recount: true}), own(rewindAllSequences)}
+	return part{origin: failed.origin, steps: []step{{statements: statements}}}
+}
+
+// noteFailure records why a trial failed, unless that may be for want of a transaction of its own for each file.
+func (r *recorder) noteFailure(t *trial, err error) {
+	const pendingChecks, tooManyLocks = "55006", "53200"
+
+	delete(r.awaited, t.mark)
+	refused, _ := errors.AsType[*driver.StatementError](err)
+	switch refused.Code {
+	case driver.CodeRefusesTransaction, driver.CodeEndsTransaction, driver.CodeUncommittedEnumValue:
+	case pendingChecks, tooManyLocks:
+	default:
+		if at := refused.Statement; at.Line > 0 {
+			inDown := slices.ContainsFunc(t.down, func(s sqltext.Statement) bool {
+				return s.File == at.File && s.Line == at.Line && s.Column == at.Column
+			})
+			r.reversals[t.version] = Reversal{Err: err, DownFailed: inDown, LeftOut: t.leftOut}
+		}
+	}
+}
+
+// recordTrial leaves the copy of the schema as it is, since the rollback is about to bring that back.
+func (r *recorder) recordTrial(t *trial, seen observation, found map[uint32][]*schema.Object) {
+	reversal := Reversal{Before: schema.Snapshot{}, After: schema.Snapshot{}, LeftOut: t.leftOut}
+	for _, root := range seen.Roots {
+		add(reversal.Before, r.visible(r.roots[root]))
+		add(reversal.After, r.visible(found[root]))
+	}
+	r.reversals[t.version] = reversal
+	for _, now := range seen.Tables {
+		state := r.tables[now.ID]
+		state.Scans = now.Scans
+		r.tables[now.ID] = state
+	}
+}
