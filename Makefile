@@ -8,7 +8,7 @@ PAWL_TOOLS ?= $(if $(filter 0,$(shell id -u)),/var/cache,$(or $(XDG_CACHE_HOME),
 PG_VERSIONS ?= 14 15 16 17 18
 
 TOOLS := $(abspath $(PAWL_TOOLS))
-MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod examples/telemetry/go.mod))
 WITHPG := go run ./internal/cmd/withpg
 # Go's test cache cannot see the servers, hence -count=1.
 GOTEST := go test -count=1 -timeout 30m $(GOTESTFLAGS)
