@@ -5,7 +5,7 @@
 // once, so that a backend can spend a single round trip on it.
 //
 // What only some databases can do is optional: see [Backend], [Querier],
-// [Contender], [LockInspector], [Inspector], [TableLister] and [Scripter].
+// [Contender], [LockInspector], [Inspector], [TableLister], [Worker] and [Scripter].
 // Package drivertest checks an implementation.
 package driver
 
@@ -45,6 +45,9 @@ type Backend struct {
 	// Classifier knows how the database's statements bear on a transaction. If
 	// it is nil, a statement's own Kind is all that is known. See [Backend.Classify].
 	Classifier Classifier
+
+	// Marker is nil if the driver does no background work.
+	Marker Marker
 
 	// SessionSQL is an expression for use in a [Change]'s NoteSQL. It gives a
 	// short text, with no quote or backslash, that stands for what the open

@@ -91,6 +91,9 @@ type State struct {
 	// Standby is set on a read-only copy, whose lock says nothing of the primary.
 	Standby bool
 
+	// HasWork is set if the ledger's [Ledger.WorkTable] exists. Only a [Worker] looks.
+	HasWork bool
+
 	// Shared is set if the lock was granted in [Shared] mode.
 	Shared bool
 }

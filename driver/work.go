@@ -55,6 +55,8 @@ type Step struct {
 	// Resumes is set on the first step of a file that an earlier run began.
 	// That step is Continued, has no statements, and is a unit by itself.
 	Resumes *Resumption
+
+	Background
 }
 
 // Resumption describes a file that an earlier run left unfinished.

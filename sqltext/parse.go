@@ -53,7 +53,7 @@ func (p *parser) run(take func(Statement) bool) error {
 		var err error
 		switch t := p.next(); {
 		case t.Kind == endOfText:
-			return nil
+			return p.checkNoOpenMark()
 		case t.Kind == Comment:
 			err = p.comment(t)
 		case t.Kind == Command:
@@ -74,6 +74,14 @@ type parser struct {
 	lexer
 	script *Script
 	place  cursor
+
+	// openMark is a "-- pawl:background" whose statement is yet to come, and marks counts those before it.
+	openMark *Token
+	marks    uint16
+
+	// inStatement is set while one is being read, and lastEnd is where the last one ended.
+	inStatement bool
+	lastEnd     int
 }
 
 func (p *parser) fail(offset int, reason string) error {
@@ -110,6 +118,11 @@ func (p *parser) comment(t Token) error {
 		return p.fail(t.Offset, fmt.Sprintf("unknown directive %.40q: use one of pawl:%s, or reword the comment",
 			"pawl:"+name, strings.Join(directiveNames, ", pawl:")))
 	}
+	if name == backgroundDirective {
+		if err := p.noteMark(t, argument); err != nil {
+			return err
+		}
+	}
 	p.place.advance(p.text, t.Offset)
 	p.script.Directives = append(p.script.Directives, Directive{Name: name, Argument: argument, Line: p.place.line})
 	return nil
@@ -135,8 +148,9 @@ func (p *parser) refuseCommand(t Token) error {
 func (p *parser) statement(first Token) (Statement, error) {
 	p.place.advance(p.text, first.Offset)
 	s := Statement{File: p.script.File, Line: int32(p.place.line), Column: int32(p.place.column)} //nolint:gosec // Files are far below 2 GiB.
+	s.Mark, p.inStatement = p.takeMark(), true
 	end, err := p.statementEnd(first)
-	if err != nil {
+	if p.inStatement, p.lastEnd = false, end; err != nil {
 		return s, err
 	}
 	s.SQL = p.text[first.Offset:end]

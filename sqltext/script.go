@@ -22,6 +22,10 @@ type Statement struct {
 	Line, Column int32 // of the first token, from 1; the column counts characters
 	Kind         StatementKind
 
+	// Mark is 0 unless "-- pawl:background" stands above the statement. It is then
+	// the statement's number, from 1, among those of its file that are marked.
+	Mark uint16
+
 	// Wraps is for a statement that a policy generates: it is the one from a file
 	// that this executes verbatim. Errors and lock waits are reported against it.
 	Wraps *Statement
@@ -79,12 +83,14 @@ func (s Statement) Head(d Dialect, n int) Cursor {
 // A Directive is a line comment of the form "-- pawl:NAME argument", anywhere
 // in a file but inside a string or a dollar-quoted body.
 type Directive struct {
-	Name     string // min-build, allow or no-transaction; in lower case
+	Name     string // such as min-build or background; in lower case
 	Argument string // the rest of the line
 	Line     int
 }
 
-var directiveNames = []string{"min-build", "allow", "no-transaction", "squashed-after", "replaces"}
+var directiveNames = []string{
+	"min-build", "allow", "no-transaction", backgroundDirective, afterDirective, "squashed-after", "replaces",
+}
 
 func cutDirective(comment string) (name, argument string, found bool) {
 	rest := strings.TrimLeft(comment, "-# \t")

@@ -1,0 +1,215 @@
+package sqltext
+
+import (
+	"slices"
+	"strings"
+)
+
+// A RowChange is an UPDATE, a DELETE or an INSERT … SELECT whose text allows it to
+// run in batches, each limited to some of the rows of one table. A backend must still
+// check that the table has a key, that the statement leaves that key alone, and that
+// no subquery reads the table that it writes.
+type RowChange struct {
+	// Verb is "update", "delete" or "insert".
+	Verb string
+
+	// Table is the table whose rows the statement goes through, and Target is the one that
+	// it writes. They differ only in an INSERT. Each has the parts of a qualified name.
+	Table, Target []Token
+
+	// Only is set if the statement leaves out the tables that inherit from Table.
+	Only bool
+
+	// Qualifier is what to write before a dot and a column of Table: its alias, or its name.
+	Qualifier string
+
+	// Assigned has each name that stands to the left of an UPDATE's assignments.
+	Assigned []string
+
+	sql string
+
+	// selection is where an INSERT's SELECT starts. The statement's own condition
+	// runs from where to end. If it has none, where is 0, and one could go at end.
+	selection, where, end int
+}
+
+// RowChange reads an UPDATE, a DELETE or an INSERT. It returns nil for any other statement,
+// and an [*Error] with the reason for one that would mean something else in batches.
+func (s Statement) RowChange(d Dialect) (*RowChange, error) {
+	if !s.StartsWith(d, "update", "delete", "insert", "with") {
+		return nil, nil
+	}
+	r := &RowChange{sql: s.SQL}
+	if reason := r.read(slices.Collect(s.Tokens(d)), d); reason != "" {
+		return nil, s.RefuseMark(reason)
+	}
+	return r, nil
+}
+
+// RefuseMark returns the error for a statement that cannot be marked "-- pawl:background".
+func (s Statement) RefuseMark(reason string) *Error {
+	return s.Refuse("this statement cannot run in the background: " + reason)
+}
+
+// Within returns the statement, limited to the rows for which a condition holds too.
+func (r *RowChange) Within(condition string) string {
+	return r.upToEnd(condition) + r.sql[r.end:]
+}
+
+// SelectionWithin returns the SELECT of an INSERT, limited in the same way. If that gives a
+// row under a condition that is always false, it has an aggregate, and cannot run in batches.
+func (r *RowChange) SelectionWithin(condition string) string {
+	return r.upToEnd(condition)[r.selection:]
+}
+
+func (r *RowChange) upToEnd(condition string) string {
+	if r.where == 0 {
+		return r.sql[:r.end] + " WHERE " + condition
+	}
+	return r.sql[:r.where] + " (" + condition + ") AND (" + r.sql[r.where:r.end] + ")"
+}
+
+const oneTable = "it must go through the rows of one table, with no join, subquery or function in that table's place"
+
+// read returns the reason for a refusal.
+func (r *RowChange) read(c Cursor, d Dialect) string {
+	r.Verb = c.Next().Name()
+	if r.Verb == "with" {
+		return "a WITH query would be evaluated again for each batch: write it as a subquery, or fill a table with it first"
+	}
+	for d == MySQL && c.AcceptAny("low_priority", "high_priority", "quick", "ignore") {
+	}
+	if d == SQLite && c.Accept("or") {
+		c.Next()
+	}
+	followers := []string{"where", "returning", "order", "limit"}
+	switch r.Verb {
+	case "update":
+		followers = []string{"set"}
+	case "delete":
+		if !c.Accept("from") {
+			return oneTable
+		}
+		if d == Postgres {
+			followers = append(followers, "using")
+		}
+	case "insert":
+		if reason := r.readUpToSource(&c); reason != "" {
+			return reason
+		}
+		followers = append(followers, "on", "group", "having", "window", "union", "intersect", "except", "offset", "fetch")
+	}
+	if !r.readTable(&c, d, followers) {
+		return oneTable
+	}
+	if r.Verb != "insert" {
+		r.Target = r.Table
+	}
+	if c.Accept("set") && r.Verb == "update" {
+		r.readAssignments(c)
+	}
+	return r.readClauses(c, d)
+}
+
+func (r *RowChange) readUpToSource(c *Cursor) string {
+	c.Accept("into")
+	r.Target = c.QualifiedName()
+	start := c.outermost("select", "values", "value", "with", "set", "table")
+	if *c = (*c)[start:]; !c.At("select") || len(r.Target) == 0 {
+		return "only an INSERT … SELECT from one table can run in batches, written with no brackets round the SELECT"
+	}
+	r.selection = c.Next().Offset
+	list := (*c)[:c.outermost("from")]
+	if list.AtAny("distinct", "distinctrow") {
+		return "its DISTINCT would apply to each batch apart: leave it out, and write ON CONFLICT DO NOTHING or the like"
+	}
+	if ahead := list; ahead.SkipPast(")", "over") {
+		return "its window function would see only the rows of one batch"
+	}
+	if *c = (*c)[len(list):]; !c.Accept("from") {
+		return oneTable
+	}
+	return ""
+}
+
+// readTable reads a name and any alias, and reports whether one of the followers, or the end, comes next.
+func (r *RowChange) readTable(c *Cursor, d Dialect, followers []string) bool {
+	r.Only = d == Postgres && c.Accept("only")
+	if r.Table = c.QualifiedName(); len(r.Table) == 0 {
+		return false
+	}
+	c.Accept("*")
+	r.Qualifier = JoinName(r.Table)
+	if c.Accept("as") || len(*c) > 0 && (*c)[0].IsName() && !c.AtAny(followers...) {
+		r.Qualifier = c.Next().Text
+	}
+	return len(*c) == 0 && r.Verb != "update" || c.AtAny(followers...)
+}
+
+func (r *RowChange) readAssignments(c Cursor) {
+	for _, assignment := range c[:c.outermost("from", "where", "returning")].List() {
+		for _, t := range assignment {
+			if t.Kind == Symbol && strings.HasPrefix(t.Text, "=") {
+				break
+			}
+			if t.IsName() || t.Kind == String && t.dialect == SQLite {
+				r.Assigned = append(r.Assigned, t.Name())
+			}
+		}
+	}
+}
+
+func (r *RowChange) readClauses(c Cursor, d Dialect) string {
+	r.end = len(r.sql)
+	for i := range c.eachOutermost {
+		t, rest := c[i], c[i:]
+		switch {
+		case r.end < len(r.sql) && !t.Is("returning"):
+		case t.Is("where") && r.where == 0:
+			r.where = t.Offset + len(t.Text)
+		case t.Is("returning"):
+			return "nobody would read what it returns: leave out RETURNING"
+		case r.Verb == "insert" && (rest.At("on", "conflict") || rest.At("on", "duplicate")):
+			r.sql, r.end = r.sql[:t.Offset]+" "+r.sql[t.Offset:], t.Offset
+		case t.IsAny("order", "group", "having", "limit", "union", "intersect", "except"),
+			d == Postgres && t.IsAny("offset", "fetch", "window"):
+			return "its " + strings.ToUpper(t.Text) + " clause would apply to each batch apart"
+		}
+	}
+	return ""
+}
+
+// eachOutermost yields the index of each token that is outside all brackets and may be a keyword.
+func (c Cursor) eachOutermost(yield func(int) bool) {
+	depth := 0
+	for i, t := range c {
+		switch {
+		case t.IsAny("(", "["):
+			depth++
+		case t.IsAny(")", "]"):
+			depth--
+		case depth > 0, i > 0 && (c[i-1].IsAny(".", "as") && !t.Is("select") || c[i-1].Is("distinct") && t.Is("from")):
+		case !yield(i):
+			return
+		}
+	}
+}
+
+// outermost returns the index of the first such token that is one of the words, or the length.
+func (c Cursor) outermost(words ...string) int {
+	for i := range c.eachOutermost {
+		if c[i].IsAny(words...) {
+			return i
+		}
+	}
+	return len(c)
+}
+
+// JoinName returns a qualified name as it was written, from the parts that [Cursor.QualifiedName] gave.
+func JoinName(parts []Token) string {
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		texts[i] = part.Text
+	}
+	return strings.Join(texts, ".")
+}
