@@ -29,6 +29,7 @@ var suites = []suite{
 	{"backends", backendsSuite},
 	{"wide", wideSuite},
 	{"verbs", verbsSuite},
+	{"fleet", fleetSuite},
 }
 
 type options struct {
@@ -41,7 +42,7 @@ type options struct {
 func main() {
 	log.SetFlags(0)
 	o := options{suites: regexp.MustCompile(""), rows: regexp.MustCompile("")}
-	flag.TextVar(o.suites, "suites", o.suites, "run the suites that match this `regexp`: peers, backends, wide, verbs")
+	flag.TextVar(o.suites, "suites", o.suites, "run the suites that match this `regexp`: peers, backends, wide, verbs, fleet")
 	flag.TextVar(o.rows, "rows", o.rows, "run the rows that match this `regexp`, as the progress lines name them")
 	flag.IntVar(&o.rounds, "rounds", 0, "the `number` of rounds; by default each row has its own")
 	flag.BoolVar(&o.tiny, "tiny", false, "shrink every input, to see that the rows work; the figures mean nothing")

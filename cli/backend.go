@@ -43,6 +43,9 @@ type Target struct {
 	Base string
 
 	Access Access
+
+	// Workers is how many runs will share the driver at a time, if that is more than one.
+	Workers int
 }
 
 // Access is what a verb does to the database.
@@ -87,7 +90,7 @@ func (c *Call) Target(access Access) (Backend, Target, error) {
 	if c.usesOwnDriver() {
 		return Backend{}, Target{}, usagef("this verb needs --url")
 	}
-	target := Target{URL: strings.TrimSpace(s.URL), Base: s.URLBase, Access: access}
+	target := Target{URL: strings.TrimSpace(s.URL), Base: s.URLBase, Access: access, Workers: s.Fleet.Parallel}
 	backend, err := c.Backend(target.URL)
 	return backend, target, err
 }

@@ -20,10 +20,15 @@ var checkVerb = Verb{
 	Group:    Inspecting,
 	Short:    "Say whether this build can run on the database",
 	Long:     "The gate. It writes nothing, and waits for a migration in progress. Exits 1 if\nthe schema is missing, behind or too new.",
-	Settings: []string{"standby-wait", "num-shards", "refuse-newer", "out-of-order", "adopted-table"},
+	Settings: append([]string{"standby-wait", "num-shards", "refuse-newer", "out-of-order", "adopted-table"}, FleetSettings()...),
 	Define: func(flags *pflag.FlagSet) Action {
 		wait := flags.Duration("wait", 0, "keep trying this long for the server and the schema, such as 2m")
-		return func(ctx context.Context, c *Call) (Report, error) { return runCheck(ctx, c, *wait) }
+		return func(ctx context.Context, c *Call) (Report, error) {
+			if c.IsFleet() {
+				return c.fleetCheck(ctx, *wait)
+			}
+			return runCheck(ctx, c, *wait)
+		}
 	},
 }
 

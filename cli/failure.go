@@ -11,6 +11,7 @@ import (
 	"github.com/pawlmigrate/pawl/cli/internal/screen"
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/fleet"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
@@ -32,6 +33,9 @@ type failure struct {
 	Table    string           `json:"table,omitempty"`
 	Blockers []driver.Session `json:"blockers,omitempty"`
 	Outcome  string           `json:"outcome,omitempty"`
+
+	// Groups has the errors of a fleet's targets.
+	Groups []failureGroup `json:"groups,omitempty"`
 
 	// text is that of the offending line.
 	text string
@@ -89,6 +93,9 @@ func kindOf(err error) string {
 
 // describe explains an error to a user who calls the command by this name.
 func describe(err error, command string) *failure {
+	if targets, ok := errors.AsType[*fleet.Error](err); ok {
+		return describeFleet(err, targets, command)
+	}
 	f := &failure{Kind: kindOf(err), Message: err.Error()}
 	f.Advice = flagsFor[f.Kind]
 	if run, ok := errors.AsType[*engine.RunError](err); ok {
@@ -152,6 +159,9 @@ func (f *failure) writeText(s screen.Screen) {
 	}
 	if f.Outcome != "" {
 		fmt.Fprintln(s, s.Paint(screen.Bold, sentence(f.Outcome)))
+	}
+	for _, group := range f.Groups {
+		group.writeText(s)
 	}
 }
 

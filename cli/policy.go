@@ -25,6 +25,9 @@ type Policy struct {
 	open func(driver.Driver, source.Source, ...engine.Option) (Migrator, error)
 	up   func(context.Context, Migrator) (engine.Result, error)
 
+	// rebind is nil for a policy that cannot work on a fleet.
+	rebind func(Migrator, engine.Target) Migrator
+
 	// sample has the type that open returns, whose methods say which verbs there are.
 	sample Migrator
 
@@ -60,7 +63,7 @@ func NewPolicy[M Migrator](
 ) Policy {
 	var sample M
 	return Policy{
-		name: name, dir: "migrations", sample: sample,
+		name: name, dir: "migrations", sample: sample, rebind: rebinder[M](),
 		open: func(drv driver.Driver, src source.Source, options ...engine.Option) (Migrator, error) {
 			return open(drv, src, options...)
 		},
@@ -103,6 +106,9 @@ func policySettings() (names []string) {
 }
 
 func (p Policy) optionsFor(s *config.Settings) ([]engine.Option, error) {
+	if strings.Contains(s.Schema, "*") {
+		return nil, usagef("--schema names one schema, and %q looks like a pattern: use --schemas for that", s.Schema)
+	}
 	var options []engine.Option
 	add := func(given bool, option engine.Option) {
 		if given {

@@ -24,11 +24,14 @@ var statusVerb = Verb{
 	Group:    Inspecting,
 	Short:    "List what is applied, pending, changed or unknown",
 	Long:     "It writes nothing and takes no lock. It exits 0 whatever it finds, unless\n--exit-code is given.",
-	Settings: workSettings,
+	Settings: slices.Concat(workSettings, FleetSettings()),
 	Define: func(flags *pflag.FlagSet) Action {
 		all := flags.Bool("all", false, fmt.Sprintf("list every applied migration, not just the last %d", recentApplied))
 		exitCode := flags.Bool("exit-code", false, "exit 1 unless the database is current")
 		return func(ctx context.Context, c *Call) (Report, error) {
+			if c.IsFleet() {
+				return c.fleetStatus(ctx, *all, *exitCode)
+			}
 			m, err := bind[Migrator](ctx, c, "status", Read)
 			if err != nil {
 				return nil, err

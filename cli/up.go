@@ -35,10 +35,13 @@ var upVerb = Verb{
 	Group:    Changing,
 	Short:    "Apply what is pending",
 	Long:     "Any number can run at once. Ctrl-C cancels on the server, and then says where\nthe database stands.",
-	Settings: slices.Concat(lockSettings, workSettings),
+	Settings: slices.Concat(lockSettings, workSettings, FleetSettings()),
 	Define: func(flags *pflag.FlagSet) Action {
 		to := versionFlag(flags, "to", "stepwise: stop at this `version`")
 		return func(ctx context.Context, c *Call) (Report, error) {
+			if c.IsFleet() {
+				return c.fleetUp(ctx, to)
+			}
 			if to.given {
 				m, err := bind[targeter](ctx, c, "up --to", Create)
 				if err != nil {

@@ -29,7 +29,10 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 	}
 	program := s.config.program()
 
-	var tries retries
+	tries := new(retries)
+	if s.postponement != nil {
+		tries = &s.postponement.tries
+	}
 	for done := 0; ; {
 		attempt := driver.Attempt{LockWait: tries.wait(s.config.budget), Program: program}
 		if events != nil {
@@ -47,9 +50,9 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		}
 		if refused.Contended {
 			if committed > 0 {
-				tries = retries{}
+				*tries = retries{}
 			}
-			if err = s.stepAside(ctx, refused, min(time.Since(began), attempt.LockWait), &tries); err == nil {
+			if err = s.stepAside(ctx, refused, min(time.Since(began), attempt.LockWait), tries, units[:done]); err == nil {
 				result.Retries++
 				continue
 			}
@@ -59,7 +62,10 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		if refused.Partial {
 			failed.OnFailure = failed.OnPartial
 		}
-		s.recordFailure(ctx, failed)
+		if s.recordFailure(ctx, failed); errors.Is(err, ErrPostponed) {
+			result.Retries++
+			return err
+		}
 		return &RunError{Version: result.To, Unchanged: !result.Changed && !failed.Bare && !refused.Partial, Err: withCause(ctx, err)}
 	}
 }
@@ -123,8 +129,10 @@ func (r *retries) wait(budget LockBudget) time.Duration {
 }
 
 // stepAside stays out of the lock queue until the transactions that blocked an
-// attempt have ended. The migration lock is held all the while.
-func (s *session) stepAside(ctx context.Context, contended *driver.StatementError, waited time.Duration, tries *retries) error {
+// attempt have ended. The migration lock is held all the while, unless the run can be postponed.
+func (s *session) stepAside(
+	ctx context.Context, contended *driver.StatementError, waited time.Duration, tries *retries, committed []driver.Unit,
+) error {
 	budget := s.config.budget
 	if tries.failed++; tries.failed == 1 {
 		tries.since = time.Now().Add(-waited)
@@ -142,6 +150,10 @@ func (s *session) stepAside(ctx context.Context, contended *driver.StatementErro
 	resume := time.Now()
 	if len(blockers) == 0 {
 		resume = resume.Add(blindPauses * waited)
+	}
+	if time.Since(tries.since) < budget.GiveUpAfter && s.mayPostpone(committed, blockers) {
+		s.postponement.timeout, s.postponement.resume = timeout, time.Now().Add(blindPauses*waited)
+		return ErrPostponed
 	}
 	awaited := slices.DeleteFunc(slices.Clone(blockers), func(b driver.Session) bool { return b.Yields })
 	polled := *contended // A listener may have kept the original.

@@ -29,6 +29,11 @@ type Engine struct {
 	ledger driver.Ledger
 	config Config
 
+	// These are set by [Engine.For]. unsuited is what is wrong with the target's driver.
+	postponement *Postponement
+	keepAbsent   bool
+	unsuited     error
+
 	// planned is what a plan shows.
 	planned Decision
 }
@@ -133,6 +138,9 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 		return nil, errors.New("there is work to do, but the database is a read-only standby: connect to the primary")
 	case confirm != nil && !confirm(preview.Summary):
 		return nil, ErrDeclined
+	}
+	if err := s.stayOutOfQueue(ctx, result); err != nil {
+		return nil, err
 	}
 
 	for {

@@ -13,6 +13,8 @@ import (
 
 // Event is something that happened in a run: a [Waiting], [Started],
 // [Finished], [Committed], [Failed], [Retrying], [Notice] or [Message]. String gives a line for a person.
+//
+// Each has the field Target, which is the [Target]'s name in a fleet, and otherwise empty.
 type Event interface {
 	fmt.Stringer
 	log() (slog.Level, string, []slog.Attr)
@@ -22,6 +24,8 @@ type Event interface {
 type Waiting struct {
 	// Holders is empty if the driver cannot tell.
 	Holders []driver.Session
+
+	Target string
 }
 
 // Started says that a migration has begun. After a [Retrying] it begins again.
@@ -30,6 +34,8 @@ type Started struct {
 
 	// Number counts from 1 to Total within the run.
 	Number, Total int
+
+	Target string
 }
 
 // Finished says that a migration's statements have run. They are permanent only
@@ -51,11 +57,15 @@ type Retrying struct {
 	// next may wait.
 	Attempt  int
 	NextWait time.Duration
+
+	Target string
 }
 
 // Notice is something that an operator should know about the work in hand.
 type Notice struct {
 	Text string
+
+	Target string
 }
 
 // Message is what a migration's own code has sent, as with RAISE NOTICE.
@@ -65,34 +75,37 @@ type Message struct {
 	File string
 	Line int
 	Text string
+
+	Target string
 }
 
 func (e Waiting) String() string {
 	if len(e.Holders) == 0 {
-		return "waiting for the migration lock"
+		return about(e.Target, "waiting for the migration lock")
 	}
-	return "waiting for the migration lock, held by " + e.Holders[0].String()
+	return about(e.Target, "waiting for the migration lock, held by "+e.Holders[0].String())
 }
 
 func (e Started) String() string {
-	return fmt.Sprintf("running %s (%d of %d)", e.Name, e.Number, e.Total)
+	return about(e.Target, fmt.Sprintf("running %s (%d of %d)", e.Name, e.Number, e.Total))
 }
 
 func (e Finished) String() string {
-	return fmt.Sprintf("ran %s in %v", e.Name, e.Duration.Round(100*time.Microsecond))
+	return about(e.Target, fmt.Sprintf("ran %s in %v", e.Name, e.Duration.Round(100*time.Microsecond)))
 }
 
 func (e Retrying) String() string {
-	return fmt.Sprintf("%s; attempt %d stepped aside and will be repeated", describeWait(e.Statement, e.Blockers), e.Attempt)
+	wait := describeWait(e.Statement, e.Blockers)
+	return about(e.Target, fmt.Sprintf("%s; attempt %d stepped aside and will be repeated", wait, e.Attempt))
 }
 
-func (e Notice) String() string { return e.Text }
+func (e Notice) String() string { return about(e.Target, e.Text) }
 
 func (e Message) String() string {
 	if e.Line == 0 {
-		return strings.TrimPrefix(e.File+": "+e.Text, ": ")
+		return about(e.Target, strings.TrimPrefix(e.File+": "+e.Text, ": "))
 	}
-	return fmt.Sprintf("%s:%d: %s", e.File, e.Line, e.Text)
+	return about(e.Target, fmt.Sprintf("%s:%d: %s", e.File, e.Line, e.Text))
 }
 
 func (e Message) log() (slog.Level, string, []slog.Attr) {
@@ -129,8 +142,14 @@ func (e Notice) log() (slog.Level, string, []slog.Attr) { return slog.LevelWarn,
 func (c *Config) observed() bool { return c.logger != nil || len(c.listeners) > 0 }
 
 func (c *Config) emit(ctx context.Context, event Event) {
+	if c.target != "" {
+		event = withTarget(event, c.target)
+	}
 	if c.logger != nil {
 		level, message, attrs := event.log()
+		if c.target != "" {
+			attrs = append([]slog.Attr{slog.String("target", c.target)}, attrs...)
+		}
 		c.logger.LogAttrs(ctx, level, message, attrs...)
 	}
 	for _, listen := range c.listeners {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"iter"
-	"runtime"
 	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -16,14 +15,9 @@ import (
 // and no statement was forgotten, and is refused.
 const Scaffold = "-- Write the migration here."
 
-const (
-	// keepParsed is how much SQL a policy keeps in memory between checking a file
-	// and sending it. Files past that are read again when their turn comes.
-	keepParsed = 2 << 20
-
-	// largeFile is the size from which freeing a file is worth a garbage collection.
-	largeFile = 8 << 20
-)
+// keepParsed is how much SQL a policy keeps in memory between checking a file
+// and sending it. Files past that are read again when their turn comes.
+const keepParsed = 2 << 20
 
 // Files reads a policy's files in one dialect, within the configured size.
 type Files struct {
@@ -31,9 +25,6 @@ type Files struct {
 	dialect sqltext.Dialect
 	maxSize int64
 	kept    atomic.Int64
-
-	// leftLarge is set if the last file read was a large one.
-	leftLarge atomic.Bool
 }
 
 // NewFiles reads nothing yet.
@@ -43,15 +34,7 @@ func NewFiles(src source.Source, dialect sqltext.Dialect, config Config) *Files 
 
 // Text returns a file's text. See [source.ReadText].
 func (f *Files) Text(name string) (string, error) {
-	if f.leftLarge.Swap(false) {
-		// The collector would let the heap double before it freed the last file.
-		runtime.GC()
-	}
-	text, err := source.ReadText(f.src, name, f.maxSize)
-	if len(text) > largeFile {
-		f.leftLarge.Store(true)
-	}
-	return text, err
+	return source.ReadText(f.src, name, f.maxSize)
 }
 
 // Migration returns the migration that a file holds, without reading it. The

@@ -91,7 +91,7 @@ func (m *Migration) Prepare() (Prepared, error) {
 		Record: driver.Record{
 			Version: m.Version, Name: m.Name, Checksum: m.identity.Recorded(), MinBuild: max(minBuild, m.identity.MinBuild),
 		},
-		Step:   driver.Step{Name: m.File, RecordedAs: m.Name, Version: m.Version, Statements: withoutWrapper(statements)},
+		Step: driver.Step{Name: m.File, RecordedAs: m.Name, Version: m.Version, Statements: withoutWrapper(statements)},
 	}
 	for _, directive := range script.Directives {
 		// A piece of a large file would keep all of it in memory.

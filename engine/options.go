@@ -27,6 +27,7 @@ type Config struct {
 	listeners   []func(context.Context, Event)
 	buildName   string
 	schema      string
+	target      string
 	budget      LockBudget
 	idleTimeout time.Duration
 	standbyWait time.Duration

@@ -17,6 +17,8 @@ type Committed struct {
 
 	// Version is the database's after the commit.
 	Version int64
+
+	Target string
 }
 
 // Failed says that a run has ended with an error. What no [Committed] has
@@ -34,10 +36,10 @@ type Failed struct {
 }
 
 func (e Committed) String() string {
-	return fmt.Sprintf("committed: the database is at version %d", e.Version)
+	return about(e.Target, fmt.Sprintf("committed: the database is at version %d", e.Version))
 }
 
-func (e Failed) String() string { return "failed: " + e.Err.Error() }
+func (e Failed) String() string { return about(e.Target, "failed: "+e.Err.Error()) }
 
 func (e Committed) log() (slog.Level, string, []slog.Attr) {
 	return slog.LevelInfo, "committed", []slog.Attr{slog.Int64("version", e.Version), slog.Int("migrations", len(e.Steps))}
@@ -63,7 +65,7 @@ func (s *session) noteCommitted(ctx context.Context, units []Unit, result *Resul
 
 // noteFailure tells the listeners of a run's error, unless [session.apply] has.
 func (e *Engine) noteFailure(ctx context.Context, err error) {
-	if err != nil && !errors.Is(err, ErrDeclined) && !errors.As(err, new(*RunError)) {
+	if err != nil && !errors.Is(err, ErrDeclined) && !errors.Is(err, ErrPostponed) && !errors.As(err, new(*RunError)) {
 		e.config.emit(ctx, Failed{Err: err})
 	}
 }

@@ -27,6 +27,9 @@ type session struct {
 }
 
 func (e *Engine) connect(ctx context.Context) (*session, error) {
+	if e.unsuited != nil {
+		return nil, e.unsuited
+	}
 	conn, err := e.driver.Connect(ctx)
 	if errors.Is(err, errors.ErrUnsupported) {
 		// The server may well be running: the driver has said what is wrong.
@@ -36,6 +39,9 @@ func (e *Engine) connect(ctx context.Context) (*session, error) {
 			ErrNoConnection, e.driver.Backend().Dialect, withCause(ctx, err))
 	}
 	s := &session{Engine: e, conn: conn}
+	if lister, ok := conn.(driver.SchemaLister); ok && e.keepAbsent {
+		lister.KeepAbsent()
+	}
 	if _, ok := conn.(driver.Querier); !ok && len(e.ledger.Probes) > 0 {
 		s.close(ctx)
 		return nil, fmt.Errorf("this policy needs a driver that answers queries (a driver.Querier): %w", errors.ErrUnsupported)
@@ -72,7 +78,9 @@ func (s *session) read(ctx context.Context, ledger driver.Ledger) (driver.State,
 func (s *session) lock(ctx context.Context, mode driver.LockMode) (driver.State, error) {
 	return s.whileBusy(ctx, "wait for the migration lock", func(first bool) (driver.State, error) {
 		request := driver.LockRequest{Mode: mode, IdleTimeout: s.config.idleTimeout}
-		if first {
+		if s.postponement != nil {
+			request.Wait = postponedQueueFor
+		} else if first {
 			request.Wait = queueFor
 		}
 		return s.conn.Lock(ctx, s.ledger, request)
@@ -103,7 +111,9 @@ func (s *session) whileBusy(ctx context.Context, doing string, try func(first bo
 		if err == nil {
 			return state, nil
 		}
-		if errors.Is(err, driver.ErrBusy) {
+		if errors.Is(err, driver.ErrBusy) && s.postponement != nil {
+			return state, s.passOver(ctx)
+		} else if errors.Is(err, driver.ErrBusy) {
 			if first && s.config.observed() {
 				// The holder's name is a courtesy, and not worth failing for.
 				holders, _ := s.lockHolders(ctx)

@@ -17,7 +17,10 @@ func (s *session) settle(ctx context.Context, cause error, before driver.State, 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
 	defer cancel()
 
-	after, err := s.readSettled(ctx)
+	// Only this call can find out, so it waits even where it could be postponed.
+	patient := *s.Engine
+	patient.postponement = nil
+	after, err := patient.readSettled(ctx)
 	if err != nil {
 		return &RunError{Unknown: true, Err: cause}
 	}

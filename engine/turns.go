@@ -24,7 +24,9 @@ func (e *Engine) inTurns(ctx context.Context, take func(turn *Engine) (*Again, e
 		again, err := take(&turn)
 		switch {
 		case errors.Is(err, driver.ErrBusy) && !errors.As(err, new(*RunError)):
-			if !announced {
+			if e.postponement != nil {
+				return ErrPostponed
+			} else if !announced {
 				e.config.emit(ctx, Notice{Text: "Waiting for the last statement of an interrupted run to end."})
 				announced = true
 			}

@@ -77,6 +77,13 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Broke
 	return &Broker{engine: engine.New(drv, p, config), policy: p}, nil
 }
 
+// For returns the same files and options, bound to another schema or database. It reads nothing.
+func (b *Broker) For(target engine.Target) *Broker {
+	bound := *b
+	bound.engine = b.engine.For(target)
+	return &bound
+}
+
 // Version is this build's: its highest migration, or 1.
 func (b *Broker) Version() int64 { return b.policy.build() }
 

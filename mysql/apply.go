@@ -100,7 +100,7 @@ type unitRun struct {
 func (r *unitRun) prepareTables(ctx context.Context) error {
 	const doing = "create the version table"
 	err := r.enterSchema(ctx)
-	if number(err) == unknownDatabase {
+	if number(err) == unknownDatabase && !r.keepsAbsent {
 		if err = r.exec(ctx, "CREATE DATABASE IF NOT EXISTS "+dialect.QuoteName(r.schema)); err == nil {
 			err = r.enterSchema(ctx)
 		}

@@ -25,6 +25,9 @@ type conn struct {
 	// elsewhere is set while the schema is not the connection's current database.
 	elsewhere bool
 
+	// keepsAbsent is set if a run must not create the schema.
+	keepsAbsent bool
+
 	// manualCommit is set if the connection came with autocommit off, so that
 	// even a read opens a transaction.
 	manualCommit bool

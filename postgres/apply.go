@@ -33,7 +33,7 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		return 0, err
 	}
 	if c.watcher == nil {
-		c.watcher = startWatcher(ctx, c.wire.Companion(), c.session, attempt.LockWait/looksPerWait)
+		c.watcher = startWatcher(ctx, c.companion(), c.session, attempt.LockWait/looksPerWait)
 	}
 	ctx, stop := c.watcher.guard(ctx)
 	defer stop()
@@ -42,7 +42,8 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		done, err := c.attempt(ctx, units, committed, attempt)
 		// A wait that lock_timeout ended before the watcher had connected says
 		// nothing of who was in the way, so it is made once more.
-		if committed = done; !c.contention.unwatched || !c.watcher.await(ctx) {
+		again := c.contention.lostRace || c.contention.unwatched && c.watcher.await(ctx)
+		if committed = done; !again {
 			return committed, err
 		}
 	}
@@ -54,7 +55,7 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 	a := &application{batch: batch{joinsOwn: !pipelines}, ctx: ctx, conn: c, units: units, terms: terms, committed: first}
 	a.shapes = slices.Clone(c.tables.shapes)
 	a.writer = unitWriter{out: a, confined: c.confined, file: c.file, pooled: c.session.pooled, cleared: slices.Clone(c.session.code.written)}
-	c.contention.unwatched = false
+	c.contention.unwatched, c.contention.lostRace = false, false
 	if err := a.run(); err != nil {
 		return a.committed, a.undo(err)
 	}
@@ -122,7 +123,7 @@ func (a *application) begin() error {
 			return err
 		}
 	}
-	if c.tables.ledger.Schema != "" && slices.Contains(a.shapes, absent) {
+	if c.tables.ledger.Schema != "" && slices.Contains(a.shapes, absent) && !c.keepsAbsent {
 		a.own("creating the schema", c.tables.createSchema())
 	}
 	return nil

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,9 @@ type contention struct {
 
 	// unwatched is set if the attempt began with no watcher, and nothing was seen of its wait.
 	unwatched bool
+
+	// lostRace is set if another run has just created what the attempt was creating.
+	lostRace bool
 
 	// vacuumed are the OIDs of the tables on which autovacuum stood in the way.
 	vacuumed []string
@@ -44,6 +48,15 @@ func (c *conn) Blockers(ctx context.Context, contended *driver.StatementError) (
 		}
 	}
 	return blockers, err
+}
+
+// StillOpen implements [driver.TransactionTracker].
+func (c *conn) StillOpen(ctx context.Context, sessions []driver.Session) ([]driver.Session, error) {
+	ids := each(sessions, func(session driver.Session) string { return quoteText(session.Transaction) })
+	open, _, err := c.sessions(ctx, "NULL", "l.virtualtransaction IN ("+ids+")")
+	return slices.DeleteFunc(slices.Clone(sessions), func(session driver.Session) bool {
+		return !slices.ContainsFunc(open, func(now driver.Session) bool { return now.Transaction == session.Transaction })
+	}), err
 }
 
 // sessions lists, oldest first, the other transactions that have been granted

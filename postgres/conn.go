@@ -17,6 +17,12 @@ type conn struct {
 	client wire.Client
 	wire   wire.Conn
 
+	// batched is set if the connection is one of a fleet's.
+	batched *batched
+
+	// keepsAbsent is set if a run must not create the schema.
+	keepsAbsent bool
+
 	// watcher is set from the first Apply until Unlock.
 	watcher *watcher
 
@@ -40,6 +46,7 @@ type conn struct {
 	session    session
 	confined   confinement
 	contention contention
+	lostRaces  lostRaces
 
 	// file is as of the last commit.
 	file fileState

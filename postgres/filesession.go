@@ -41,7 +41,7 @@ func (a *application) expect(file string, brought *code) (code, error) {
 	}
 	if !a.lockRetaken && !c.watcher.holdsLock {
 		// This keeps the lock if a file calls pg_advisory_unlock_all.
-		a.call(file, onKeys(c.tables.ledger, "pg_advisory_xact_lock"))
+		a.call(file, c.tables.locks().call("pg_advisory_xact_lock"))
 		a.lockRetaken = true
 	}
 	return s.code, nil
@@ -105,7 +105,7 @@ func (a *application) endFile(file string, another bool) {
 func (c *conn) enterSession() string {
 	selection := c.session.overriding(c.session.imposed).set(sessionWide)
 	if !c.watcher.holdsLock {
-		selection += ", " + onKeys(c.tables.ledger, "pg_advisory_lock")
+		selection += ", " + c.tables.locks().call("pg_advisory_lock")
 	}
 	return "SELECT " + selection
 }
@@ -117,7 +117,7 @@ func (c *conn) leaveSession() string {
 		selection = c.session.callers.restore()
 	}
 	if !c.watcher.holdsLock {
-		selection += ", " + onKeys(c.tables.ledger, "pg_advisory_xact_lock") + ", " + onKeys(c.tables.ledger, "pg_advisory_unlock")
+		selection += ", " + c.tables.locks().call("pg_advisory_xact_lock") + ", " + c.tables.locks().call("pg_advisory_unlock")
 	}
 	return "SELECT " + selection
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 )
@@ -21,7 +20,7 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 	if request.Wait == 0 {
 		// The lock is free again as soon as this statement ends, so a waiter takes
 		// up no pooled connection, and no index build waits for it.
-		answers, err := c.rows(ctx, "SELECT "+onKeys(ledger, "pg_try_advisory_xact_lock_shared"))
+		answers, err := c.rows(ctx, "SELECT "+c.tables.locks().call("pg_try_advisory_xact_lock_shared"))
 		if err != nil {
 			return driver.State{}, err
 		}
@@ -46,21 +45,27 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	ledger := c.tables.ledger
 	imposed := append(c.tables.imposed(request.IdleTimeout), setting{name: "lock_timeout", value: "'" + millis(request.Wait) + "'"})
 	changed := slices.Concat(imposed, patient)
-	const imposedAt, lockAt, routinesAt, neighboursAt = 2, 3, 5, 6
+	const imposedAt, lockAt = 2, 3
 	callers := "SELECT " + each(changed, func(s setting) string { return currentValue(s.name) })
 	opening := []string{beginReading, callers,
-		"SELECT " + setAll(changed, local) + ", pg_backend_pid(), " + currentValue("server_encoding"), lockStatement(ledger, request.Mode), savepoint}
+		"SELECT " + setAll(changed, local) + ", pg_backend_pid(), " + currentValue("server_encoding"), locksFor(ledger, c.tables.schema).statement(request.Mode)}
 	callersAt := 1
 	if !c.wire.Batches() {
 		// No message may leave the transaction open with no idle timeout.
 		opening[0], opening[1], callersAt = callers, beginReading+"; SET LOCAL idle_in_transaction_session_timeout = "+millis(cmp.Or(request.IdleTimeout, cleanUpFor)), 0
 	}
-	if request.Mode != driver.Shared {
-		opening = append(opening, "SELECT 1 FROM pg_proc WHERE oid >= "+firstUserOID+" LIMIT 1")
+	// ask adds a question for a run that may apply work, and returns where its answer will be.
+	ask := func(needed bool, question func() string) int {
+		if !needed || request.Mode == driver.Shared {
+			return -1
+		}
+		opening = append(opening, question())
+		return len(opening) - 1
 	}
-	if request.Mode != driver.Shared && ledger.Schema != "" {
-		opening = append(opening, confinement(ledger.Schema).neighboursSQL()+" LIMIT 1")
-	}
+	onlyInstallAt := ask(ledger.Schema == "" && c.tables.schema == "public" && len(ledger.Tables) > 0, c.tables.onlyInstallSQL)
+	opening = append(opening, savepoint)
+	routinesAt := ask(true, func() string { return "SELECT 1 FROM pg_proc WHERE oid >= " + firstUserOID + " LIMIT 1" })
+	neighboursAt := ask(ledger.Schema != "", func() string { return confinement(ledger.Schema).neighboursSQL() + " LIMIT 1" })
 
 	r := c.newReading()
 	r.mayWrite = request.Mode != driver.Shared
@@ -83,45 +88,12 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	}
 	s.imposed["lock_timeout"] = noTimeout
 	c.session, c.confined = s, ""
-	if len(opening) > neighboursAt && len(r.opening[neighboursAt]) > 0 {
+	if len(r.opening[neighboursAt]) > 0 {
 		c.confined = confinement(ledger.Schema)
 	}
-	state.Shared = r.opening[lockAt][0][0] == "t"
+	c.tables.onlyInstall = len(r.opening[onlyInstallAt]) > 0
+	state.Shared = slices.Contains(r.opening[lockAt][0], "t")
 	return state, nil
-}
-
-// lockStatement's first column says whether the lock is shared.
-func lockStatement(ledger driver.Ledger, mode driver.LockMode) string {
-	if mode == driver.Shared {
-		return "SELECT true, " + onKeys(ledger, "pg_advisory_xact_lock_shared")
-	}
-	if mode == driver.PreferExclusive && len(ledger.OtherLocks) == 0 {
-		taken := fmt.Sprintf("pg_try_advisory_xact_lock(%d)", ledger.LockKey)
-		for _, key := range ledger.SharedLocks {
-			taken = fmt.Sprintf("pg_advisory_xact_lock_shared(%d) IS NOT NULL AND %s", key, taken)
-		}
-		others := "false"
-		for _, key := range slices.Backward(ledger.OtherLocks) {
-			others = fmt.Sprintf("pg_advisory_xact_lock(%d)::text IS NULL OR %s", key, others)
-		}
-		return fmt.Sprintf("SELECT CASE WHEN %s THEN %s ELSE pg_advisory_xact_lock_shared(%d) IS NOT NULL END",
-			taken, others, ledger.LockKey)
-	}
-	return "SELECT false, " + onKeys(ledger, "pg_advisory_xact_lock")
-}
-
-func lockKeys(ledger driver.Ledger) []int64 {
-	return slices.Concat(ledger.SharedLocks, []int64{ledger.LockKey}, ledger.OtherLocks)
-}
-
-// onKeys calls an advisory lock function for each of the ledger's keys.
-func onKeys(ledger driver.Ledger, function string) string {
-	return each(lockKeys(ledger), func(key int64) string {
-		if slices.Contains(ledger.SharedLocks, key) {
-			return fmt.Sprintf("%s_shared(%d)", strings.TrimSuffix(function, "_shared"), key)
-		}
-		return fmt.Sprintf("%s(%d)", function, key)
-	})
 }
 
 // Unlock implements [driver.Conn].
@@ -147,7 +119,9 @@ func (c *conn) Unlock(ctx context.Context) error {
 
 // LockHolders implements [driver.LockInspector].
 func (c *conn) LockHolders(ctx context.Context, ledger driver.Ledger) ([]driver.Session, error) {
-	keys := each(lockKeys(ledger), func(key int64) string { return fmt.Sprintf("(%d, %d)", uint32(key>>32), uint32(key)) })
+	keys := each(locksFor(ledger, cmp.Or(ledger.Schema, c.tables.schema)), func(lock advisoryLock) string {
+		return fmt.Sprintf("(%d, %d)", uint32(lock.key>>32), uint32(lock.key))
+	})
 	holders, _, err := c.sessions(ctx, "NULL", `l.locktype = 'advisory' AND l.objsubid = 1 AND l.mode = 'ExclusiveLock'
 	AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
 	AND (l.classid::int8, l.objid::int8) IN (`+keys+")")

@@ -21,12 +21,15 @@ import (
 const dialect = sqltext.Postgres
 
 // New is how the driver packages beside this one plug their client in.
-func New(client wire.Client) driver.Driver { return backend{client} }
+func New(client wire.Client) driver.Driver { return backend{client: client} }
 
 // Offline returns a driver with no database, for writing scripts.
-func Offline() driver.Driver { return backend{offline{}} }
+func Offline() driver.Driver { return backend{client: offline{}} }
 
-type backend struct{ client wire.Client }
+type backend struct {
+	client  wire.Client
+	batched *batched
+}
 
 func (b backend) Backend() driver.Backend {
 	return driver.Backend{
@@ -40,7 +43,7 @@ func (b backend) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{client: b.client, wire: borrowed}, nil
+	return &conn{client: b.client, wire: borrowed, batched: b.batched, lostRaces: lostRaces{}}, nil
 }
 
 type offline struct{}

@@ -29,6 +29,9 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 		return driver.State{}, err
 	}
 	c.tables = versionTables{ledger: ledger, schema: ledger.Schema}
+	if state, found := c.readAhead(ctx); found {
+		return state, nil
+	}
 	return c.read(ctx)
 }
 

@@ -98,7 +98,7 @@ func (s *scripting) writeUnit(i int) error {
 	s.line("")
 	s.own("", s.tables.write(unit.Changes, s.tables.shapes, &sqlledger.Accountant{Role: loginRole})...)
 	if last && !s.PlainSQL {
-		s.call("", onKeys(s.Ledger, "pg_advisory_xact_lock")+", "+onKeys(s.Ledger, "pg_advisory_unlock"))
+		s.call("", s.tables.locks().call("pg_advisory_xact_lock")+", "+s.tables.locks().call("pg_advisory_unlock"))
 		s.own("", "RESET lock_timeout", "RESET search_path")
 	}
 	s.own("", "COMMIT")
@@ -155,7 +155,7 @@ func (s *scripting) writeLock() {
 	}
 	// A script that queued would find the database moved, or deadlock with an
 	// index build, so it stops at once.
-	s.own("", block("\n  IF false IN ("+onKeys(s.Ledger, function)+") THEN\n"+
+	s.own("", block("\n  IF false IN ("+s.tables.locks().call(function)+") THEN\n"+
 		"    RAISE EXCEPTION 'another process holds the migration lock: let it finish, and try again';\n  END IF;\n"))
 	if s.Ledger.Schema != "" && slices.Contains(s.tables.shapes, absent) {
 		s.own("", s.tables.createSchema())

@@ -17,6 +17,11 @@ const (
 	noPrivilege      = "42501"
 	lockNotAvailable = "55P03"
 	deadlockDetected = "40P01"
+	uniqueViolation  = "23505"
+	duplicateSchema  = "42P06"
+	duplicateTable   = "42P07"
+	duplicateObject  = "42710"
+	internalError    = "XX000"
 
 	// pawl's own checks raise these.
 	sessionLost = "PW001"

@@ -21,6 +21,9 @@ type versionTables struct {
 	// awaited is set if the schema is left for a migration to create.
 	awaited bool
 
+	// onlyInstall is set if the run also holds the ledger's own key exclusively. See onlyInstallSQL.
+	onlyInstall bool
+
 	// scripted is set if the search path is known only when the SQL runs.
 	scripted bool
 }

@@ -41,11 +41,12 @@ func (a *application) undo(err error) error {
 		return cutOff{report}
 	}
 
-	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected
+	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected || lostRaceToChange(report)
 	repeatable := !report.Partial && !isConcurrent(report.Statement) && !a.writer.actedOutside
 	if report.Contended = gaveUp && repeatable && a.ctx.Err() == nil; report.Contended {
 		c.contention.wait, c.contention.unwatched = seen, a.unwatched && seen.blockers == ""
 	}
+	c.contention.lostRace = repeatable && c.lostRaces.add(report)
 	if report.Code == sessionLost {
 		report.Err = errors.Join(driver.ErrSessionLost, report.Err)
 	}

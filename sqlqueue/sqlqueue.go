@@ -90,6 +90,13 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 	return &Migrator{engine: engine.New(drv, p, config), policy: p, migrate: set.migrate}, nil
 }
 
+// For returns the same files and options, bound to another schema or database. It reads nothing.
+func (m *Migrator) For(target engine.Target) *Migrator {
+	bound := *m
+	bound.engine = m.engine.For(target)
+	return &bound
+}
+
 // Version is this build's: that of its last migration.
 func (m *Migrator) Version() int64 { return m.policy.build() }
 

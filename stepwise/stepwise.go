@@ -36,6 +36,13 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 	return &Migrator{policy: p, engine: engine.New(drv, p, p.common)}, nil
 }
 
+// For returns the same files and options, bound to another schema or database. It reads nothing.
+func (m *Migrator) For(target engine.Target) *Migrator {
+	bound := *m
+	bound.engine = m.engine.For(target)
+	return &bound
+}
+
 // Version is this build's: the highest of its migrations.
 func (m *Migrator) Version() int64 { return m.policy.build() }
 

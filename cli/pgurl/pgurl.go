@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"regexp"
 	"slices"
@@ -81,6 +82,7 @@ func open(target cli.Target) (driver.Driver, func(), error) {
 	config.AfterConnect = privateconn.Mark
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "pawl")
 	config.MinConns, config.MinIdleConns = 0, 0 // they would connect at once
+	config.MaxConns = max(config.MaxConns, int32(min(target.Workers, math.MaxInt32)))
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {
 		return nil, nil, err

@@ -30,6 +30,9 @@ type Settings struct {
 	Verify     Verify     `toml:"verify"`
 	Drift      Drift      `toml:"drift"`
 
+	// Fleet is not in the file, since only some verbs could follow it.
+	Fleet Fleet `toml:"-"`
+
 	// ReshardFrom is for one run, so the file cannot hold it.
 	ReshardFrom int `toml:"-"`
 
@@ -79,6 +82,14 @@ type Drift struct {
 	Ignore []string `toml:"ignore"`
 }
 
+// Fleet names many targets, and says how to work on them.
+type Fleet struct {
+	Schemas, Canaries []string
+	URLsFrom          string
+	Parallel          int
+	KeepGoing         bool
+}
+
 // Flags returns a flag for each setting, which reads and writes it in place.
 func (s *Settings) Flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("settings", pflag.ContinueOnError)
@@ -115,6 +126,11 @@ func (s *Settings) Flags() *pflag.FlagSet {
 	text(&s.Verify.Setup, "setup", "a `file` of SQL that prepares each scratch database")
 	list(&s.Verify.HotTables, "hot-table", "report rewrites and scans only of this `table` (repeatable)")
 	list(&s.Drift.Ignore, "ignore", "leave out objects that match a `pattern` (repeatable)")
+	list(&s.Fleet.Schemas, "schemas", "every schema that matches a `pattern`, such as 't*' (repeatable)")
+	text(&s.Fleet.URLsFrom, "urls-from", "every database in a `file` of URLs, or - for standard input")
+	number(&s.Fleet.Parallel, "parallel", "the `number` of targets to work on at a time (default 4)")
+	list(&s.Fleet.Canaries, "canary", "run the targets that match a `pattern` first (repeatable)")
+	toggle(&s.Fleet.KeepGoing, "keep-going", "start further targets after one has failed")
 	return f
 }
 

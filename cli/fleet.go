@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/cli/internal/config"
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/fleet"
+)
+
+// FleetSettings returns the [Verb].Settings of a verb that can work on many schemas or databases.
+func FleetSettings() []string {
+	return []string{"schemas", "urls-from", "parallel", "canary", "keep-going"}
+}
+
+// IsFleet reports whether the user has named many targets, with --schemas or --urls-from.
+func (c *Call) IsFleet() bool {
+	s, err := c.loadSettings()
+	return err == nil && (slices.ContainsFunc(FleetSettings(), s.IsSet) || c.cmd.Flags().Changed("parallel"))
+}
+
+// rebinder returns a policy's method For, or nil if it is not a [fleet.Migrator].
+func rebinder[M Migrator]() func(Migrator, engine.Target) Migrator {
+	if _, ok := Migrator(*new(M)).(fleet.Migrator[M]); !ok {
+		return nil
+	}
+	return func(m Migrator, target engine.Target) Migrator { return m.(fleet.Migrator[M]).For(target) }
+}
+
+// member is the project's policy, bound to one target of a fleet.
+type member struct {
+	Migrator
+	policy Policy
+}
+
+func (m member) For(target engine.Target) member {
+	return member{m.policy.rebind(m.Migrator, target), m.policy}
+}
+
+func (m member) Gate(ctx context.Context) (engine.Versions, error) {
+	return m.Migrator.(interface {
+		Gate(context.Context) (engine.Versions, error)
+	}).Gate(ctx)
+}
+
+// openedFleet is a fleet, and what the command knows of it.
+type openedFleet struct {
+	*fleet.Fleet[member]
+	sample member
+}
+
+func (c *Call) checkFleetSettings(s *config.Settings) error {
+	given := c.cmd.Flags().Changed
+	switch f := s.Fleet; {
+	case len(f.Schemas) == 0 && f.URLsFrom == "":
+		return usagef("--parallel, --canary and --keep-going are for many targets: name them with --schemas or --urls-from")
+	case len(f.Schemas) > 0 && f.URLsFrom != "":
+		return usagef("give either --schemas or --urls-from")
+	case len(f.Schemas) > 0 && given("schema"):
+		return usagef("give either --schemas or --schema")
+	case f.URLsFrom != "" && given("url"):
+		return usagef("give either --urls-from or --url")
+	case f.Parallel < 0 || f.Parallel == 0 && given("parallel"):
+		return usagef("--parallel must be at least 1")
+	}
+	return nil
+}
+
+// openFleet reads the project's files once, for all of the targets.
+func (c *Call) openFleet(ctx context.Context, access Access, more ...engine.Option) (openedFleet, error) {
+	project, err := c.Project()
+	if err != nil {
+		return openedFleet{}, err
+	}
+	if project.Policy.rebind == nil {
+		return openedFleet{}, usagef("the policy %s has no method For, so it works on one target: %w",
+			project.Policy.name, errors.ErrUnsupported)
+	}
+	drv, targets, err := c.fleetTargets(ctx, access)
+	if err != nil {
+		return openedFleet{}, err
+	}
+	options := slices.Concat(project.Options, more, []engine.Option{engine.WithEvents(c.progress.FleetEvent)})
+	opened, err := project.Policy.open(drv, project.Source, options...)
+	if err != nil {
+		return openedFleet{}, err
+	}
+	sample := member{opened, project.Policy}
+	return openedFleet{fleet.New(sample, targets, c.fleetOptions()...), sample}, nil
+}
+
+func (c *Call) fleetOptions() []fleet.Option {
+	set := c.settings.Fleet
+	options := []fleet.Option{fleet.WithCanary(set.Canaries...), fleet.WithProgress(c.progress.Fleet)}
+	if set.Parallel > 0 {
+		options = append(options, fleet.WithParallel(set.Parallel))
+	}
+	if set.KeepGoing {
+		options = append(options, fleet.WithKeepGoing())
+	}
+	return options
+}
+
+// fleetTargets also returns a driver of the targets' kind.
+func (c *Call) fleetTargets(ctx context.Context, access Access) (driver.Driver, fleet.Targets, error) {
+	if err := c.checkFleetSettings(c.settings); err != nil {
+		return nil, fleet.Targets{}, err
+	}
+	set := c.settings.Fleet
+	if len(set.Schemas) > 0 {
+		drv, err := c.driver(ctx, access)
+		return drv, fleet.Schemas(drv, set.Schemas...), err
+	}
+	open := func(_ context.Context, url string) (driver.Driver, func(), error) {
+		backend, err := c.Backend(url)
+		if err != nil {
+			return nil, nil, err
+		}
+		return backend.Open(Target{URL: url, Access: access})
+	}
+	lines, err := readURLs(set.URLsFrom, c.cmd.InOrStdin())
+	if err != nil {
+		return nil, fleet.Targets{}, usageError{err}
+	}
+	first, err := c.checkURLs(set.URLsFrom, lines)
+	if err != nil {
+		return nil, fleet.Targets{}, usageError{err}
+	}
+	urls := make([]string, len(lines))
+	for i, line := range lines {
+		urls[i] = line.url
+	}
+	return first, fleet.Databases(urls, open), nil
+}
+
+// checkURLs finds a URL that cannot be read before any database has been changed. It returns the first one's driver.
+func (c *Call) checkURLs(path string, lines []urlLine) (first driver.Driver, _ error) {
+	for _, line := range lines {
+		backend, err := c.Backend(line.url)
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, line.number, err)
+		}
+		drv, closeDriver, err := backend.Open(Target{URL: line.url, Access: Read})
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, line.number, err)
+		}
+		if closeDriver(); first == nil {
+			first = drv
+		}
+		if own, other := drv.Backend().Dialect, first.Backend().Dialect; own != other {
+			return nil, fmt.Errorf("%s:%d: this URL is for %v, and the first is for %v: list one kind of database",
+				path, line.number, own, other)
+		}
+	}
+	return first, nil
+}

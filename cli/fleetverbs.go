@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/fleet"
+)
+
+func (c *Call) fleetUp(ctx context.Context, to *version) (Report, error) {
+	f, err := c.openFleet(ctx, Create)
+	if err != nil {
+		return nil, err
+	}
+	if to.given && !has[targeter](f.sample.policy) {
+		return nil, usagef("the policy %s has no up --to: %w", f.sample.policy.name, errors.ErrUnsupported)
+	}
+	start := time.Now()
+	result, err := f.Migrate(ctx, func(m member, ctx context.Context) (engine.Result, error) {
+		if to.given {
+			return m.Migrator.(targeter).MigrateTo(ctx, to.number)
+		}
+		return m.policy.up(ctx, m.Migrator)
+	})
+	if result == nil {
+		return nil, err
+	}
+	return fleetUpReport{c.newFleetReport(f, result, start)}, err
+}
+
+func (c *Call) fleetStatus(ctx context.Context, all, exitCode bool) (Report, error) {
+	f, err := c.openFleet(ctx, Read)
+	if err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	result, err := f.Status(ctx)
+	if result == nil {
+		return nil, err
+	}
+	report := newFleetStatusReport(c.newFleetReport(f, result, start), all)
+	if err == nil && exitCode && !report.Current {
+		err = ErrNo
+	}
+	return report, err
+}
+
+// fleetCheck checks every target again for as long as waiting may help.
+func (c *Call) fleetCheck(ctx context.Context, wait time.Duration) (Report, error) {
+	f, err := c.openFleet(ctx, Read)
+	if err != nil {
+		return nil, err
+	}
+	start, waiting := time.Now(), ctx
+	if wait > 0 {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithTimeout(ctx, wait)
+		defer cancel()
+	}
+	result, answer := f.Check(waiting)
+	for said := false; answer != nil && wait > 0 && !errors.Is(answer, engine.ErrSchemaTooNew) && waiting.Err() == nil; said = true {
+		if !said {
+			c.Say(fmt.Sprintf("waiting up to %v: %s", wait, describe(answer, c.name()).Message))
+		}
+		select {
+		case <-time.After(pollEvery):
+		case <-waiting.Done():
+		}
+		// A try that the deadline cut short says less than the one before it.
+		if again, err := f.Check(waiting); err == nil || waiting.Err() == nil && !pastDeadline(waiting) {
+			result, answer = again, err
+		}
+	}
+
+	if answer != nil && ctx.Err() != nil {
+		answer = ctx.Err()
+	}
+	if result == nil {
+		return nil, answer
+	}
+	if answer != nil && ctx.Err() == nil && result.Count(fleet.Failed)+result.Count(fleet.Skipped) == 0 {
+		answer = refusal{answer}
+	}
+	return fleetCheckReport{Ready: answer == nil, fleetReport: c.newFleetReport(f, result, start)}, answer
+}

@@ -1,0 +1,58 @@
+package screen
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/fleet"
+)
+
+// FleetEvent shows an event of one target among many. On a terminal, the bar stands for the migrations that run.
+func (p *Progress) FleetEvent(event engine.Event) {
+	switch event.(type) {
+	case engine.Started, engine.Committed, engine.Failed:
+	case engine.Finished:
+		if p.screen.terminal == nil {
+			p.Say(event.String())
+		}
+	case engine.Message:
+		p.Say(event.String())
+	default:
+		p.say(Yellow, event.String())
+	}
+}
+
+// Fleet shows how far a run on many targets has come, on a terminal.
+func (p *Progress) Fleet(progress fleet.Progress) {
+	if p.screen.terminal == nil {
+		return
+	}
+	line := fleetLine(progress)
+	p.mu.Lock()
+	drawing := p.doing != ""
+	if drawing {
+		p.doing = line
+	}
+	p.mu.Unlock()
+	if !drawing {
+		p.begin(line)
+	}
+}
+
+func fleetLine(progress fleet.Progress) string {
+	const width = 20
+	filled := width * progress.Finished / progress.Total
+	line := fmt.Sprintf("[%s%s] %d of %d", strings.Repeat("#", filled), strings.Repeat("-", width-filled), progress.Finished, progress.Total)
+	if progress.Left > 0 {
+		line += fmt.Sprintf(", %v left", max(progress.Left.Round(time.Second), time.Second))
+	}
+	if progress.Postponed > 0 {
+		line += fmt.Sprintf(", %d busy", progress.Postponed)
+	}
+	if progress.Failed > 0 {
+		line += fmt.Sprintf(", %d failed", progress.Failed)
+	}
+	return line
+}

@@ -1,0 +1,35 @@
+package driver
+
+import "context"
+
+// SchemaLister is a [Conn] to a database that can hold many schemas, one for each tenant say.
+// Its methods need no Read or Lock before them.
+type SchemaLister interface {
+	// ListSchemas returns the names of the schemas, without the server's own and those of its extensions.
+	ListSchemas(ctx context.Context) ([]string, error)
+
+	// HasSchema reports whether a schema exists.
+	HasSchema(ctx context.Context, name string) (bool, error)
+
+	// KeepAbsent makes Apply on this connection fail, and not create the ledger's schema, if that does not exist.
+	KeepAbsent()
+
+	// QuerySchemas runs one query of the caller's, and returns its first column.
+	QuerySchemas(ctx context.Context, query string) ([]string, error)
+}
+
+// Batcher is a [Driver] that can share work between the runs in many of its schemas.
+type Batcher interface {
+	// Batch returns a driver for runs of one policy in these schemas, in about this order,
+	// with at most a number of them under way at a time. The first Read for a schema may
+	// give the state as it was at any moment since Batch was called. The caller calls
+	// release once the runs have ended.
+	Batch(schemas []string, atOnce int) (batched Driver, release func())
+}
+
+// TransactionTracker is a [Contender] that can follow blockers which another connection has
+// found. A run that was postponed uses it to stay out of the lock queue until they have ended.
+type TransactionTracker interface {
+	// StillOpen returns those of the sessions whose transaction has not ended.
+	StillOpen(ctx context.Context, sessions []Session) ([]Session, error)
+}

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// ErrPostponed means that a [Target] is busy: another process is migrating it, or a table is
+// locked. The call holds nothing, and what it has committed is in its result. Call again later.
+var ErrPostponed = errors.New("the target is busy, and was put off until later")
+
+// postponedQueueFor is how long a call that can be postponed queues for the migration lock.
+const postponedQueueFor = 5 * time.Millisecond
+
+// Postponement keeps a target's lock budget from one call to the next. Its zero value is
+// ready for use, by one call at a time.
+type Postponement struct {
+	// passes counts the calls that found another process at work.
+	passes int
+
+	tries retries
+
+	// timeout describes the last attempt that gave up on a table lock. The next
+	// waits until its blockers have ended, and until resume.
+	timeout *LockTimeoutError
+	resume  time.Time
+}
+
+// passOver postpones a target on which another process is working. It is usual to find a target
+// busy once, so only the second time is announced.
+func (s *session) passOver(ctx context.Context) error {
+	if s.postponement.passes++; s.postponement.passes == 2 && s.config.observed() {
+		// The holder's name is a courtesy, and not worth failing for.
+		holders, _ := s.lockHolders(ctx)
+		s.config.emit(ctx, Waiting{Holders: holders})
+	}
+	return ErrPostponed
+}
+
+// stayOutOfQueue does for a postponed run what stepAside does for one that waits. It returns nil
+// when the next attempt is due.
+func (s *session) stayOutOfQueue(ctx context.Context, result *Result) error {
+	p := s.postponement
+	if p == nil || p.timeout == nil {
+		return nil
+	}
+	blocked := time.Now().Before(p.resume)
+	if tracker, ok := s.conn.(driver.TransactionTracker); ok && len(p.timeout.Blockers) > 0 {
+		open, err := tracker.StillOpen(ctx, p.timeout.Blockers)
+		if err != nil {
+			return err
+		}
+		p.timeout.Blockers, blocked = open, len(open) > 0
+	}
+	switch p.timeout.Waited = time.Since(p.tries.since); {
+	case !blocked:
+		p.timeout = nil
+		return nil
+	case p.timeout.Waited >= s.config.budget.GiveUpAfter:
+		// An earlier call may have committed some of the work.
+		err := &RunError{Version: result.To, Err: p.timeout}
+		s.config.emit(ctx, Failed{Err: err})
+		return err
+	}
+	return ErrPostponed
+}
+
+// mayPostpone reports whether a run can let go of its connection after the units that it has
+// committed. A file that is half done needs its session, and only this connection
+// knows how to get past a blocker that yields.
+func (s *session) mayPostpone(committed []driver.Unit, blockers []driver.Session) bool {
+	if s.postponement == nil || slices.ContainsFunc(blockers, func(b driver.Session) bool { return b.Yields }) {
+		return false
+	}
+	for _, unit := range slices.Backward(committed) {
+		for _, step := range slices.Backward(unit.Steps) {
+			if step.Name != "" {
+				return !step.Continued
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,110 @@
+// Package fleet runs one policy on many schemas or databases.
+//
+//	migrator, err := stepwise.New(drv, source.FS(files, "migrations"))
+//	tenants := fleet.New(migrator, fleet.Schemas(drv, "tenant_*"), fleet.WithParallel(8))
+//	report, err := tenants.Migrate(ctx, (*stepwise.Migrator).Migrate)
+//
+// The files are read and checked once. A fixed number of workers take the targets in
+// order, and each worker uses at most two connections. A worker passes over a target that
+// another process is migrating, or whose table is locked, and comes back to it later. So any
+// number of processes can run the same fleet at once, and one that is killed leaves nothing to repair.
+//
+// The policy's events and log lines name their target. Its listeners are called from
+// several goroutines at once.
+package fleet
+
+import (
+	"context"
+	"errors"
+
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// Migrator is a policy's value, such as *stepwise.Migrator or *mapbroker.Broker.
+type Migrator[M any] interface {
+	// For returns the same files and options, bound to another target. See [engine.Engine.For].
+	For(target engine.Target) M
+
+	Status(ctx context.Context) (engine.Status, error)
+	Gate(ctx context.Context) (engine.Versions, error)
+}
+
+// Fleet is a policy and the targets that it works on. It is safe for concurrent use.
+//
+// Each method lists the targets afresh. It returns no report if it could not start. Otherwise the
+// report has every target, and the error is an [*Error] if any failed, or the context's if that ended.
+type Fleet[M Migrator[M]] struct {
+	migrator M
+	targets  Targets
+	settings settings
+}
+
+// New contacts no database. The migrator's own driver is used only to tell what kind of database the targets are.
+func New[M Migrator[M]](migrator M, targets Targets, options ...Option) *Fleet[M] {
+	f := &Fleet[M]{migrator: migrator, targets: targets, settings: settings{parallel: DefaultParallel}}
+	for _, option := range options {
+		option(&f.settings)
+	}
+	return f
+}
+
+// Migrate calls the policy's method that migrates, such as (*stepwise.Migrator).Migrate
+// or (*mapbroker.Broker).EnsureSchema, on each target.
+func (f *Fleet[M]) Migrate(
+	ctx context.Context, migrate func(M, context.Context) (engine.Result, error),
+) (*Report, error) {
+	return f.run(ctx, func(ctx context.Context, _ Target, m M, outcome *Outcome) error {
+		result, err := migrate(m, ctx)
+		outcome.add(result, err)
+		return err
+	})
+}
+
+// Check is the gate for each target. A target that says no has not failed: it is [Outcome].NotReady,
+// and the others are still checked. If none fails and any says no, the error is an [*Error] for those.
+func (f *Fleet[M]) Check(ctx context.Context) (*Report, error) {
+	report, err := f.run(ctx, func(ctx context.Context, _ Target, m M, outcome *Outcome) error {
+		seen, err := m.Gate(ctx)
+		if err != nil && (!isVerdict(err) || ctx.Err() != nil) {
+			return err
+		}
+		outcome.Version, outcome.NotReady = &seen.Database, err
+		return nil
+	})
+	if err != nil {
+		return report, err
+	}
+	return report, report.errorFor("not ready", func(o *Outcome) error { return o.NotReady })
+}
+
+func isVerdict(err error) bool {
+	return errors.Is(err, engine.ErrSchemaMissing) || errors.Is(err, engine.ErrSchemaBehind) ||
+		errors.Is(err, engine.ErrSchemaTooNew)
+}
+
+// Status finds each target's version, and counts its migrations by state. It takes no lock.
+func (f *Fleet[M]) Status(ctx context.Context) (*Report, error) {
+	return f.run(ctx, func(ctx context.Context, _ Target, m M, outcome *Outcome) error {
+		status, err := m.Status(ctx)
+		if err == nil {
+			outcome.describe(status)
+		}
+		return err
+	})
+}
+
+// Each calls do with the policy bound to each target. If do returns [engine.ErrPostponed], as
+// the policy's methods do for a busy target, it is called again later for that target.
+func (f *Fleet[M]) Each(ctx context.Context, do func(ctx context.Context, target Target, m M) error) (*Report, error) {
+	return f.run(ctx, func(ctx context.Context, target Target, m M, _ *Outcome) error { return do(ctx, target, m) })
+}
+
+func (f *Fleet[M]) run(ctx context.Context, do func(context.Context, Target, M, *Outcome) error) (*Report, error) {
+	r, err := newRun(ctx, f.targets, f.settings)
+	if err != nil {
+		return nil, err
+	}
+	return r.visitAll(ctx, func(ctx context.Context, target Target, bound engine.Target, outcome *Outcome) error {
+		return do(ctx, target, f.migrator.For(bound), outcome)
+	})
+}

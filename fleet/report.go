@@ -1,0 +1,89 @@
+package fleet
+
+import (
+	"errors"
+
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// Report is what a run did on each target.
+type Report struct {
+	// Targets has every target, the canaries first.
+	Targets []Outcome `json:"targets"`
+}
+
+// Outcome is what a run did on one target, and what it found there.
+type Outcome struct {
+	Name   string `json:"name"`
+	State  State  `json:"state"`
+	Canary bool   `json:"canary,omitempty"`
+
+	// Version is the target's as the run left it. It is nil if the run did not find that out.
+	Version *int64 `json:"version,omitempty"`
+
+	// Changed is set if Migrate committed anything. From is then the version before.
+	Changed bool   `json:"changed,omitempty"`
+	From    *int64 `json:"from,omitempty"`
+
+	// Migrations is how many Status found in each state.
+	Migrations map[engine.State]int `json:"migrations,omitempty"`
+
+	// NotReady is the gate's no, as Check or Status found it.
+	NotReady error `json:"-"`
+
+	// Err is why the target has Failed.
+	Err error `json:"-"`
+}
+
+// State is how far a run got with a target.
+type State string
+
+// The states of a target.
+const (
+	Done    State = "done"
+	Failed  State = "failed"
+	Dropped State = "dropped" // its schema was dropped during the run
+	Skipped State = "skipped" // the run stopped before it started the target, or came back to it
+)
+
+// Named returns the names of the targets for which a condition holds.
+func (r *Report) Named(holds func(Outcome) bool) (names []string) {
+	for _, outcome := range r.Targets {
+		if holds(outcome) {
+			names = append(names, outcome.Name)
+		}
+	}
+	return names
+}
+
+// Count returns the number of targets in a state.
+func (r *Report) Count(state State) int {
+	return len(r.Named(func(o Outcome) bool { return o.State == state }))
+}
+
+// Behind reports whether Status found that the target lacks something that this build has.
+func (o Outcome) Behind() bool {
+	unready := o.NotReady != nil && !errors.Is(o.NotReady, engine.ErrSchemaTooNew)
+	return unready || o.Migrations[engine.Pending]+o.Migrations[engine.Interrupted] > 0
+}
+
+// add takes in one visit by Migrate. A target that was busy has several.
+func (o *Outcome) add(result engine.Result, err error) {
+	if result.Changed && !o.Changed {
+		o.Changed, o.From = true, new(result.From)
+	}
+	_, began := errors.AsType[*engine.RunError](err)
+	switch {
+	case errors.Is(err, engine.ErrOutcomeUnknown):
+		o.Version = nil
+	case err == nil || began || result.To > 0:
+		o.Version = new(result.To)
+	}
+}
+
+func (o *Outcome) describe(status engine.Status) {
+	o.Version, o.NotReady, o.Migrations = new(status.Version), status.Gate, map[engine.State]int{}
+	for _, migration := range status.Migrations {
+		o.Migrations[migration.State]++
+	}
+}

@@ -1,0 +1,224 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// A target that is busy is left alone for a time that doubles with each visit, between these bounds.
+const (
+	shortestPause = 10 * time.Millisecond
+	longestPause  = 500 * time.Millisecond
+)
+
+// action is what a run does on one target. It adds what it learns to the outcome.
+type action func(ctx context.Context, target Target, bound engine.Target, outcome *Outcome) error
+
+// run is one pass over a fleet's targets. Only the goroutine that called it changes its fields.
+type run struct {
+	settings
+
+	// targets begin with a number of canaries.
+	targets     []Target
+	canaryCount int
+
+	// host is the driver of the targets that are schemas of one database.
+	host driver.Driver
+
+	report *Report
+	began  time.Time
+	counts Progress
+}
+
+// job is a target that the run has taken up.
+type job struct {
+	index        int
+	postponement engine.Postponement
+	pause        time.Duration
+	due          time.Time
+}
+
+func newRun(ctx context.Context, source Targets, set settings) (*run, error) {
+	if set.parallel < 1 {
+		return nil, fmt.Errorf("the number of workers must be at least 1, and is %d", set.parallel)
+	}
+	targets, err := source.checkedList(ctx)
+	if err != nil {
+		return nil, err
+	}
+	canaries, err := matching(targetNames(targets), set.canaries, "target")
+	if err != nil {
+		return nil, fmt.Errorf("the canary: %w", err)
+	}
+	slices.Sort(canaries)
+	isCanary := func(target Target) bool {
+		_, found := slices.BinarySearch(canaries, target.Name)
+		return found
+	}
+	first := slices.DeleteFunc(slices.Clone(targets), func(target Target) bool { return !isCanary(target) })
+	targets = append(first, slices.DeleteFunc(targets, isCanary)...)
+
+	report := &Report{Targets: make([]Outcome, len(targets))}
+	for i, target := range targets {
+		report.Targets[i] = Outcome{Name: target.Name, State: Skipped, Canary: i < len(canaries)}
+	}
+	return &run{settings: set, targets: targets, canaryCount: len(canaries), host: source.host, report: report}, nil
+}
+
+func targetNames(targets []Target) []string {
+	names := make([]string, len(targets))
+	for i, target := range targets {
+		names[i] = target.Name
+	}
+	return names
+}
+
+func (r *run) visitAll(ctx context.Context, do action) (*Report, error) {
+	r.parallel = min(r.parallel, len(r.targets))
+	if batcher, ok := r.host.(driver.Batcher); ok {
+		var release func()
+		r.host, release = batcher.Batch(targetNames(r.targets), r.parallel)
+		defer release()
+	}
+	r.began, r.counts.Total = time.Now(), len(r.targets)
+	r.tell()
+	if r.visitRange(ctx, 0, r.canaryCount, do); r.counts.Failed == 0 {
+		r.visitRange(ctx, r.canaryCount, len(r.targets), do)
+	}
+
+	err := r.report.errorFor("failed", func(o *Outcome) error { return o.Err })
+	if cause := ctx.Err(); cause != nil && r.counts.Finished < len(r.targets) && !errors.Is(err, cause) {
+		err = errors.Join(cause, err)
+	}
+	return r.report, err
+}
+
+// visitRange works on the targets from next up to end. It comes back to those that were busy
+// once it has started all of the others.
+func (r *run) visitRange(ctx context.Context, next, end int, do action) {
+	jobs, visited := make(chan *job, r.parallel), make(chan *job, r.parallel)
+	defer close(jobs)
+	for range r.parallel {
+		go func() {
+			for j := range jobs {
+				r.visit(ctx, j, do)
+				visited <- j
+			}
+		}()
+	}
+
+	var postponed []*job // in the order in which they are due
+	for busy := 0; ; {
+		var due <-chan time.Time
+		var cancelled <-chan struct{}
+		switch stopped := ctx.Err() != nil || r.counts.Failed > 0 && !r.keepGoing; {
+		case busy == r.parallel:
+		case !stopped && next < end:
+			jobs <- &job{index: next}
+			next, busy = next+1, busy+1
+			continue
+		case !stopped && len(postponed) > 0:
+			due, cancelled = time.After(time.Until(postponed[0].due)), ctx.Done()
+		case busy == 0:
+			return
+		}
+
+		select {
+		case <-cancelled:
+		case <-due:
+			jobs <- postponed[0]
+			postponed, busy = postponed[1:], busy+1
+		case j := <-visited:
+			busy--
+			if r.count(j) {
+				place, _ := slices.BinarySearchFunc(postponed, j, func(a, b *job) int { return a.due.Compare(b.due) })
+				postponed = slices.Insert(postponed, place, j)
+			}
+			r.tell()
+		}
+	}
+}
+
+// count notes a visit that has ended, and reports whether the run must come back to the target.
+func (r *run) count(j *job) (again bool) {
+	if j.pause > 0 {
+		r.counts.Postponed--
+	}
+	switch r.report.Targets[j.index].State {
+	case Skipped:
+		r.counts.Postponed++
+		// The jitter keeps processes that met at one target from meeting again.
+		j.pause = min(max(2*j.pause, shortestPause), longestPause)
+		j.due = time.Now().Add(j.pause/2 + rand.N(j.pause/2))
+		return true
+	case Failed:
+		r.counts.Failed++
+	}
+	r.counts.Finished++
+	return false
+}
+
+func (r *run) tell() {
+	if r.progress == nil {
+		return
+	}
+	progress := r.counts
+	if progress.Finished > 0 {
+		unvisited := progress.Total - progress.Finished - progress.Postponed
+		progress.Left = time.Since(r.began) / time.Duration(progress.Finished) * time.Duration(unvisited)
+	}
+	r.progress(progress)
+}
+
+// visit runs on a worker. It leaves the outcome as Skipped if the target was busy.
+func (r *run) visit(ctx context.Context, j *job, do action) {
+	target, outcome := r.targets[j.index], &r.report.Targets[j.index]
+	err := r.bind(ctx, target, &j.postponement, func(bound engine.Target) error { return do(ctx, target, bound, outcome) })
+	looksAbsent := err != nil || errors.Is(outcome.NotReady, engine.ErrSchemaMissing)
+	switch {
+	case errors.Is(err, engine.ErrPostponed):
+	case looksAbsent && target.found && r.wasDropped(ctx, target):
+		*outcome = Outcome{Name: outcome.Name, Canary: outcome.Canary, State: Dropped}
+	case err != nil:
+		outcome.State, outcome.Err = Failed, err
+	default:
+		outcome.State = Done
+	}
+}
+
+// bind opens a target for as long as use takes.
+func (r *run) bind(ctx context.Context, target Target, p *engine.Postponement, use func(engine.Target) error) error {
+	bound := engine.Target{
+		Name: target.Name, Driver: r.host, Schema: target.Schema, KeepAbsent: target.found, Postponement: p,
+	}
+	if target.Open != nil {
+		drv, closeDriver, err := target.Open(ctx)
+		if err != nil {
+			return err
+		}
+		if closeDriver != nil {
+			defer closeDriver()
+		}
+		if bound.Driver = drv; drv == nil {
+			return errors.New("the target's Open function gave no driver")
+		}
+	}
+	return use(bound)
+}
+
+// wasDropped is false if the database cannot be asked, so that the target's own error stands.
+func (r *run) wasDropped(ctx context.Context, target Target) (dropped bool) {
+	_ = withLister(ctx, r.host, func(lister driver.SchemaLister) error {
+		exists, err := lister.HasSchema(ctx, target.Schema)
+		dropped = err == nil && !exists
+		return nil
+	})
+	return dropped
+}

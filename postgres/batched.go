@@ -1,0 +1,106 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
+)
+
+// batched is what the runs in many schemas of one database share.
+type batched struct {
+	ahead *readAhead
+
+	// companions has a slot for each run that can be under way. A slot holds an idle
+	// connection for a watcher, or nil. Connecting for each run would cost more than a small migration.
+	companions chan wire.Conn
+
+	// alive ends when the batch is released.
+	alive context.Context //nolint:containedctx // It is the batch's lifetime.
+}
+
+// Batch implements [driver.Batcher].
+func (b backend) Batch(schemas []string, atOnce int) (driver.Driver, func()) {
+	alive, end := context.WithCancel(context.Background())
+	b.batched = &batched{ahead: newReadAhead(schemas), companions: make(chan wire.Conn, atOnce), alive: alive}
+	for range atOnce {
+		b.batched.companions <- nil
+	}
+	return b, func() {
+		end()
+		b.batched.closeIdle()
+	}
+}
+
+// readAhead answers a Read from one that covered many schemas, if it can.
+func (c *conn) readAhead(ctx context.Context) (driver.State, bool) {
+	if c.batched == nil || !c.wire.Batches() {
+		return driver.State{}, false
+	}
+	r := c.batched.ahead.take(ctx, c, c.tables.ledger)
+	if r == nil {
+		return driver.State{}, false
+	}
+	c.tables = *r.tables
+	state, err := c.finish(ctx, r, nil)
+	return state, err == nil
+}
+
+// companion returns the function that gets a watcher its connection.
+func (c *conn) companion() func(context.Context) (wire.Conn, error) {
+	b, connect := c.batched, c.wire.Companion()
+	if _, connectsOutsidePool := c.wire.(wire.Pipeliner); b == nil || !connectsOutsidePool {
+		return connect
+	}
+	return func(ctx context.Context) (kept wire.Conn, err error) {
+		select {
+		case kept = <-b.companions:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		// The server may have closed a connection while it was idle.
+		if kept != nil && kept.Query(context.WithoutCancel(ctx), []string{""}, nil) != nil {
+			kept.Release(ctx, wire.Broken)
+			kept = nil
+		}
+		if kept == nil {
+			// The connection is worth having even if this run ends first.
+			if kept, err = connect(b.alive); err != nil {
+				b.companions <- nil
+				return nil, err
+			}
+		}
+		return keptConn{kept, b}, nil
+	}
+}
+
+// keptConn goes back to its slot when it is released.
+type keptConn struct {
+	wire.Conn
+	batched *batched
+}
+
+func (k keptConn) Release(ctx context.Context, condition wire.Condition) {
+	if condition == wire.Clean {
+		k.batched.companions <- k.Conn
+	} else {
+		k.Conn.Release(ctx, condition)
+		k.batched.companions <- nil
+	}
+	if k.batched.alive.Err() != nil {
+		k.batched.closeIdle()
+	}
+}
+
+func (b *batched) closeIdle() {
+	for {
+		select {
+		case idle := <-b.companions:
+			if idle != nil {
+				idle.Release(b.alive, wire.Clean)
+			}
+		default:
+			return
+		}
+	}
+}
