@@ -34,6 +34,9 @@ var (
 	// database could not be asked whether the work had committed.
 	ErrOutcomeUnknown = errors.New("it is not known whether the work committed")
 
+	// ErrNoMigrations means that a directory is yet to get its first file.
+	ErrNoMigrations = errors.New("no migrations")
+
 	// ErrDeclined means that a [Confirm] said no.
 	ErrDeclined = errors.New("not confirmed, so nothing was changed")
 )

@@ -46,7 +46,8 @@ func load(src source.Source, files *engine.Files) (_ []*engine.Migration, squash
 		migrations = append(migrations, files.Migration(version, name, file))
 	}
 	if len(migrations) == 0 {
-		return nil, nil, fmt.Errorf("the directory %s has no migrations: add 0001_name.sql, or name the directory that holds it", src.Path("."))
+		return nil, nil, fmt.Errorf("the directory %s has %w: add 0001_name.sql, or name the directory that holds it",
+			src.Path("."), engine.ErrNoMigrations)
 	}
 	return migrations, squash, nil
 }

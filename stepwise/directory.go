@@ -115,8 +115,8 @@ func (d *directory) register(added *functions) error {
 		return errors.New("it has no up function: give WithGo one")
 	case added.version < 0:
 		return errors.New("a version cannot be negative")
-	case d.squash != nil && added.version <= d.squash.Through():
-		return fmt.Errorf("%s has replaced it: remove its WithGo", d.numbered[0].Path())
+	case found && d.squash != nil && added.version <= d.squash.Through():
+		// The squashed file has taken its place, which the program may not have been told yet.
 	case !found:
 		name := fileName{role: goFile, version: added.version, name: added.name}
 		d.numbered = slices.Insert(d.numbered, i, &migration{fileName: name, functions: added, directory: d})

@@ -30,8 +30,8 @@ func newPolicy(src source.Source, backend driver.Backend, options []engine.Optio
 		}
 	}
 	if len(d.numbered)+len(d.repeatable) == 0 {
-		return nil, fmt.Errorf("the directory %s has no migrations: "+
-			"add 0001_name.sql, or name the directory that holds it", src.Path("."))
+		return nil, fmt.Errorf("the directory %s has %w: "+
+			"add 0001_name.sql, or name the directory that holds it", src.Path("."), engine.ErrNoMigrations)
 	}
 	return &policy{directory: d, settings: set}, nil
 }

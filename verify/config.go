@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
 // Config says what to verify, and where. Policy and Source are required.
@@ -28,6 +29,9 @@ type Config struct {
 	// The database that it names is only connected to. If it is empty, a
 	// throwaway server is started.
 	ScratchURL string
+
+	// Server takes the place of ScratchURL, for a caller that has one open. It is left open.
+	Server *rehearsal.Server
 
 	// Setup is SQL that prepares each scratch database, for the roles, schemas
 	// and extensions that the migrations expect to find.

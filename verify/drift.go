@@ -172,7 +172,7 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 	var ledger driver.Ledger
 	var state driver.State
 	onRead := func(l driver.Ledger, s driver.State) { ledger, state = l, s }
-	drv := tap.Driver{Driver: pgxdriver.FromConn(conn), Tx: r.txType(), OnRead: onRead}
+	drv := tap.Driver{Driver: pgxdriver.FromConn(conn), Tx: r.offline.Backend().Tx, OnRead: onRead}
 	migrator, err := r.policy.Open(drv, r.src)
 	if err != nil {
 		return live, err

@@ -67,6 +67,9 @@ type Directory struct {
 type Migration struct {
 	Version int64
 
+	// Name is what the version table calls it.
+	Name string
+
 	// Files are the names within the source. A Go function has none.
 	Files []string
 
@@ -76,6 +79,9 @@ type Migration struct {
 
 	Checksum string
 	MinBuild int64
+
+	// Squash is set for a first file that replaces several.
+	Squash *engine.Squash
 
 	// downIsAtomic is set if the down is SQL that runs in one transaction.
 	downIsAtomic bool
@@ -99,6 +105,17 @@ func (d *Directory) indexOf(version int64) int {
 		return i
 	}
 	return -1
+}
+
+// squashes reports whether the first file stands for a migration of an earlier release, as it was then.
+func (d *Directory) squashes(old *Migration) bool {
+	if len(d.Migrations) == 0 || d.Migrations[0].Squash == nil {
+		return false
+	}
+	first := &d.Migrations[0]
+	return slices.ContainsFunc(first.Squash.Replaced, func(r engine.Replaced) bool {
+		return r.Version == old.Version && (r.Checksum == old.Checksum || old.Squash != nil && old.Version < first.Version)
+	})
 }
 
 // fileOrder gives the migrations' files numbers that rise with their versions, and are all below 0.
@@ -142,7 +159,8 @@ func readNumbered(src source.Source, dialect sqltext.Dialect, options []engine.O
 		if err != nil {
 			return nil, err
 		}
-		m := Migration{Version: first + int64(len(migrations)), Files: []string{name}, Checksum: dialect.Checksum(text)}
+		m := Migration{Version: first + int64(len(migrations)), Files: []string{name}}
+		m.Checksum = files.Identify(m.Version, name, text).Checksum
 		if m.Up, err = dialect.Parse(src.Path(name), text); err != nil {
 			return nil, err
 		}

@@ -58,7 +58,7 @@ var stepwiseAdvice = scanAdvice{
 func stepwiseDirectory(src source.Source, loaded []stepwise.Migration) *Directory {
 	directory := &Directory{}
 	for _, l := range loaded {
-		m := Migration{Version: l.Version, Checksum: l.Checksum, MinBuild: l.MinBuild}
+		m := Migration{Version: l.Version, Name: l.Name, Checksum: l.Checksum, MinBuild: l.MinBuild, Squash: l.Squash}
 		script := func(section stepwise.Section) *sqltext.Script {
 			if l.Go {
 				return &sqltext.Script{File: l.Name}

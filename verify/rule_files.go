@@ -19,7 +19,7 @@ var naming = Rule{Name: "naming", beforeLoading: true, Run: func(_ context.Conte
 		return failed
 	}
 	for _, m := range pass.Directory.Migrations {
-		if old := pass.Previous.find(m.Version); old != nil && tookOneNumber(old, &m) {
+		if old := pass.Previous.find(m.Version); old != nil && tookOneNumber(old, &m) && !pass.Directory.squashes(old) {
 			pass.Report(m.at(1),
 				fmt.Sprintf("version %d was released as %s, so a database that has that one would never run this: two branches may have taken the same number", m.Version, old.Up.File),
 				"bring back the released file, and give this one the next free number")
@@ -65,7 +65,7 @@ var immutable = Rule{Name: "immutable", Run: func(_ context.Context, pass *Pass)
 		for _, old := range release.Migrations {
 			now := pass.Directory.find(old.Version)
 			switch {
-			case seen[old.Version] || len(old.Files) == 0:
+			case seen[old.Version] || len(old.Files) == 0 || pass.Directory.squashes(&old):
 				continue
 			case now == nil:
 				pass.Report(sqltext.Statement{File: pass.run.src.Path(old.Files[0])},

@@ -6,18 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"reflect"
 	"slices"
 	"sync"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
-
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -80,7 +74,7 @@ func (o *once[T]) do(rehearse func(*T) error) (T, error) {
 }
 
 func newRun(config Config) (*run, error) {
-	r := &run{config: config, offline: config.ScratchDriver, reported: map[Finding]bool{}}
+	r := &run{config: config, offline: config.ScratchDriver, server: config.Server, reported: map[Finding]bool{}}
 	r.build = build{name: "this build", src: config.Source, policy: config.Policy}
 	switch {
 	case config.Policy.Open == nil || config.Policy.Read == nil:
@@ -88,7 +82,7 @@ func newRun(config Config) (*run, error) {
 	case config.Source == nil:
 		return nil, errors.New("verify: Config.Source is not set: give the directory of migrations")
 	case r.offline == nil:
-		r.offline = tap.Driver{Driver: postgres.Offline(), Tx: r.txType()}
+		r.offline = rehearsal.Offline(config.Client)
 	case r.dialect() == sqltext.Postgres:
 		return nil, errors.New("verify: Config.ScratchDriver is for SQLite and MySQL: for PostgreSQL give ScratchURL, or nothing")
 	}
@@ -119,15 +113,6 @@ func newRun(config Config) (*run, error) {
 		return nil, errors.New("verify: setup SQL is for PostgreSQL: prepare the scratch database before handing it in")
 	}
 	return r, nil
-}
-
-func (r *run) txType() reflect.Type {
-	if r.config.Client == nil {
-		return reflect.TypeFor[pgx.Tx]()
-	}
-	unconnected := stdlib.OpenDB(pgx.ConnConfig{})
-	defer unconnected.Close()
-	return r.config.Client(unconnected).Backend().Tx
 }
 
 var errUnread = errors.New("not read")
@@ -229,7 +214,7 @@ func (r *run) noteLeftOut(statements ...sqltext.Statement) {
 }
 
 func (r *run) close(ctx context.Context) error {
-	if r.server == nil {
+	if r.server == r.config.Server {
 		return nil
 	}
 	return r.server.Close(ctx)

@@ -145,10 +145,11 @@ func (db *Database) Apply(ctx context.Context, statements []sqltext.Statement) (
 // Snapshot reads the whole schema.
 func (db *Database) Snapshot(ctx context.Context) (schema.Snapshot, error) {
 	snapshot, err := pgcatalog.Read(ctx, db.conn.PgConn())
-	return snapshot.Without(db.ignores), err
+	return snapshot.Without(db.Ignores), err
 }
 
-func (db *Database) ignores(object *schema.Object) bool {
+// Ignores reports whether snapshots leave an object out.
+func (db *Database) Ignores(object *schema.Object) bool {
 	return object.Schema == ownSchema || db.Ignore.Matches(object) || IsVersionTable(db.ledger, object)
 }
 
@@ -178,7 +179,7 @@ func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]U
 
 	start := probe{closing: true, restart: true}
 	if db.recorder == nil {
-		db.recorder = newRecorder(db.ignores, db.Reversals)
+		db.recorder = newRecorder(db.Ignores, db.Reversals)
 		start.everything = true
 	}
 	r := db.recorder
