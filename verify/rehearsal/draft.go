@@ -26,6 +26,9 @@ func (d *draft) edit(root uint32, was, now []*schema.Object, by *Statement) (cha
 	if _, known := d.before[root]; !known {
 		d.before[root] = was
 	}
+	if slices.Equal(was, now) {
+		return false
+	}
 	gone := schema.Snapshot{}
 	add(gone, was)
 	for _, object := range now {
@@ -42,8 +45,8 @@ func (d *draft) edit(root uint32, was, now []*schema.Object, by *Statement) (cha
 }
 
 func differ(a, b *schema.Object) bool {
-	return !a.Same(b) || a.Name != b.Name || a.Root != b.Root || a.ID != b.ID ||
-		a.View != nil && a.View.Unpopulated != b.View.Unpopulated
+	return a != b && (!a.Same(b) || a.Name != b.Name || a.Root != b.Root || a.ID != b.ID ||
+		a.View != nil && a.View.Unpopulated != b.View.Unpopulated)
 }
 
 func add(snapshot schema.Snapshot, objects []*schema.Object) {

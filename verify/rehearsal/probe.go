@@ -49,7 +49,7 @@ type probe struct {
 	names, ahead                           []string
 	locks, sweep, grants, renames          bool
 	replaces, everything, closing, restart bool
-	recount                                bool
+	unstamped, recount                     bool
 }
 
 func probeAfter(statement *Statement, words Words) probe {
@@ -66,7 +66,9 @@ func probeAfter(statement *Statement, words Words) probe {
 	p.locks = p.sweep || words.Has("cascade") && words.Has("drop", "truncate", "attribute") || words.HasPhrase("all", "in")
 
 	moves := words.Has("rename") || words.HasPhrase("set", "schema")
-	p.renames = moves || unreadable
+	// A column's description includes what it gets from its domain.
+	p.renames = moves || unreadable || words.HasPhrase("alter", "domain")
+	p.unstamped = words.HasPhrase("comment", "on") || words.Has("statistics")
 	// The probe does not follow what refers to these.
 	p.everything = moves && words.StartsWith("alter") &&
 		words[1:].StartsWith("extension", "collation", "operator", "text", "role", "user", "group", "server")
@@ -75,7 +77,7 @@ func probeAfter(statement *Statement, words Words) probe {
 
 // include makes the probe serve for another's statement too.
 func (p *probe) include(other probe) {
-	p.names = append(p.names, other.names...)
+	p.names, p.unstamped = append(p.names, other.names...), p.unstamped || other.unstamped
 	p.sweep, p.grants = p.sweep || other.sweep, p.grants || other.grants
 	p.renames, p.everything = p.renames || other.renames, p.everything || other.everything
 }
@@ -96,8 +98,8 @@ func namesIn(words Words) []string {
 }
 
 func (p probe) statement(mark int) sqltext.Statement {
-	return own(fmt.Sprintf("INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
-		mark, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.replaces, p.everything,
+	return own(fmt.Sprintf("INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
+		mark, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.unstamped, p.replaces, p.everything,
 		p.recount, p.closing, p.restart))
 }
 

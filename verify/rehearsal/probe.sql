@@ -14,6 +14,7 @@ CREATE UNLOGGED TABLE pawl_verify.probes (
 	sweep boolean,      -- it ran code, and may have changed functions and types that it does not name
 	grants boolean,     -- and privileges, which take no lock
 	renames boolean,    -- it may have changed the text of whatever refers to those objects
+	unstamped boolean,  -- it may have changed a table in a way that the table's stamp does not show
 	replaces boolean,   -- a new table may have taken an old one's name, so describe it at once
 	everything boolean, -- describe the whole schema
 	recount boolean,    -- give the scans of every table
@@ -26,6 +27,10 @@ CREATE UNLOGGED TABLE pawl_verify.probes (
 	carried oid[], command int8, counts int8[]
 );
 INSERT INTO pawl_verify.probes (turn, existing, described, command) VALUES (0, 0, 0, -1);
+
+-- A table's stamp is a hash of where its rows lie in the catalogs, so it changes when one of them does.
+-- Most tables that a statement names or locks stay as they are, and a stamp costs far less than a description.
+CREATE UNLOGGED TABLE pawl_verify.stamps (id oid PRIMARY KEY, stamp int8);
 
 -- This has each sequence as the last transaction that used it has left it.
 CREATE UNLOGGED TABLE pawl_verify.sequences (id oid PRIMARY KEY, value int8, called boolean);
@@ -56,7 +61,7 @@ DECLARE
 	earlier int8[];
 	counts int8[];
 	locked oid[]; modes int[]; altered oid[]; objects oid[];
-	relations oid[]; functions oid[]; types oid[]; more oid[];
+	relations oid[]; functions oid[]; types oid[]; more oid[]; unchanged oid[];
 	rest boolean;
 	parts json[] := '{}';
 	sequence regclass;
@@ -174,18 +179,46 @@ BEGIN
 		END IF;
 	END IF;
 
+	IF relations <> '{}' THEN
+		WITH now(id, stamp) AS (
+			SELECT c.oid, (SELECT sum(hashtidextended(place, writer::text::int8) >> 16) FROM (
+				SELECT c.ctid, c.xmin
+				UNION ALL SELECT ctid, xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0
+				UNION ALL SELECT ctid, xmin FROM pg_constraint WHERE conrelid = c.oid
+				UNION ALL SELECT ctid, xmin FROM pg_index WHERE indrelid = c.oid
+				UNION ALL SELECT ctid, xmin FROM pg_class WHERE oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
+				UNION ALL SELECT ctid, xmin FROM pg_trigger WHERE tgrelid = c.oid AND (NOT tgisinternal OR c.relispartition)
+				UNION ALL SELECT ctid, xmin FROM pg_rewrite WHERE ev_class = c.oid
+				UNION ALL SELECT ctid, xmin FROM pg_policy WHERE polrelid = c.oid) rows(place, writer))
+			FROM pg_class c WHERE c.oid = ANY (relations) AND c.relkind IN ('r', 'p', 'v', 'm')
+		), changed AS (
+			INSERT INTO pawl_verify.stamps AS earlier SELECT * FROM now
+			ON CONFLICT (id) DO UPDATE SET stamp = excluded.stamp WHERE earlier.stamp <> excluded.stamp RETURNING id
+		)
+		SELECT ARRAY(SELECT id FROM now WHERE NOT (everything OR NEW.unstamped OR NEW.renames) EXCEPT SELECT id FROM changed)
+		INTO unchanged;
+		IF unchanged <> '{}' THEN
+			relations := ARRAY(SELECT unnest(relations) EXCEPT SELECT unnest(unchanged));
+		END IF;
+	END IF;
+
 	-- Describing takes locks of its own, which the exception gives back.
 	BEGIN
-		IF relations <> '{}' THEN
+		IF relations <> '{}' AND EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations) AND relkind <> 't') THEN
 			parts := parts || $RELATIONS;
-			IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations) AND (relhastriggers OR relhasrules))
+			IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (relations) AND (NOT tgisinternal OR tgparentid <> 0))
+				OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY (relations) AND rulename <> '_RETURN')
 				OR EXISTS (SELECT FROM pg_policy WHERE polrelid = ANY (relations))
 				OR EXISTS (SELECT FROM pg_statistic_ext WHERE stxrelid = ANY (relations)) THEN
 				parts := parts || $ATTACHMENTS;
 			END IF;
 		END IF;
-		IF functions <> '{}' THEN parts := parts || $FUNCTIONS; END IF;
-		IF types <> '{}' THEN parts := parts || $TYPES; END IF;
+		IF functions <> '{}' AND EXISTS (SELECT FROM pg_proc WHERE oid = ANY (functions)) THEN
+			parts := parts || $FUNCTIONS;
+		END IF;
+		IF types <> '{}' AND EXISTS (SELECT FROM pg_type WHERE oid = ANY (types) AND typrelid = 0 AND typarray <> 0) THEN
+			parts := parts || $TYPES;
+		END IF;
 		IF rest THEN parts := parts || $REST; END IF;
 		RAISE SQLSTATE '$CODE';
 	EXCEPTION WHEN SQLSTATE '$CODE' THEN
@@ -194,10 +227,10 @@ BEGIN
 		locked := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND pg_stat_get_xact_numscans(oid) > 0);
 	END IF;
 	RAISE INFO USING ERRCODE = '$CODE', MESSAGE = json_build_object(
-		'mark', NEW.mark, 'clock', counts[1], 'everything', everything, 'parts', parts,
+		'mark', NEW.mark, 'clock', counts[1], 'everything', everything, 'parts', parts, 'unchanged', unchanged::int8[],
 		'roots', (relations || functions || types || CASE WHEN rest THEN '{0}'::oid[] END)::int8[],
 		'tables', (SELECT json_agg(json_build_object('id', id::int8, 'lock', strength, 'file', pg_relation_filenode(id)::int8, 'scans', pg_stat_get_xact_numscans(id)))
-			FROM (SELECT id, max(strength) FROM unnest(locked || relations, modes) l(id, strength) GROUP BY id) l(id, strength)));
+			FROM (SELECT id, max(strength) FROM unnest(locked || relations || unchanged, modes) l(id, strength) GROUP BY id) l(id, strength)));
 
 	IF closing THEN
 		described := greatest((SELECT max(oid) FROM pg_class), (SELECT max(oid) FROM pg_proc), (SELECT max(oid) FROM pg_type));

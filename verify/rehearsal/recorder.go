@@ -23,6 +23,9 @@ type observation struct {
 	Roots []uint32
 	Parts []json.RawMessage
 
+	// Unchanged were looked at too, and are as they were last described.
+	Unchanged []uint32
+
 	Tables []tableState
 }
 
@@ -130,6 +133,9 @@ func (r *recorder) record(message []byte) error {
 				found[object.Root] = append(found[object.Root], object)
 			}
 		}
+	}
+	for _, root := range seen.Unchanged {
+		seen.Roots, found[root] = append(seen.Roots, root), r.roots[root]
 	}
 	if seen.Everything {
 		seen.Roots = slices.AppendSeq(seen.Roots, maps.Keys(r.roots))
