@@ -163,10 +163,12 @@ type session struct {
 }
 
 // surveySQL asks for the baseline, the stored code, and whether anything is deferred.
+// It leaves out the functions that verify puts in a scratch database, which leave nothing in the session.
 var surveySQL = []string{
 	"SELECT " + baselineSQL + "::text",
 	`SELECT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
-FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= ` + firstUserOID + ` AND lanname NOT IN ('c', 'internal')`,
+FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= ` + firstUserOID + ` AND lanname NOT IN ('c', 'internal')
+  AND pronamespace IS DISTINCT FROM to_regnamespace('pawl_verify')`,
 	"SELECT EXISTS (SELECT FROM pg_constraint WHERE condeferrable)",
 }
 

@@ -78,7 +78,7 @@ func wrapped(write func(io.Writer) error) func(io.Writer) error {
 		out := screen.New(w)
 		for line := range strings.Lines(text.String()) {
 			line = screen.Printable(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "    "))
-			laidOut.WriteString(out.Wrap(line) + "\n")
+			laidOut.WriteString(out.WrapUnder(line, "      ") + "\n")
 		}
 		_, err := io.WriteString(w, laidOut.String())
 		return err

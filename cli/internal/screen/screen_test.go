@@ -43,5 +43,5 @@ func TestColourDoesNotShiftATable(t *testing.T) {
 }
 
 func TestWrapKeepsWordsWhole(t *testing.T) {
-	assert.Equal(t, "one two \n  a/very/long/path \n  end", wrap("one two a/very/long/path end", 10))
+	assert.Equal(t, "one two \n  a/very/long/path \n  end", wrap("one two a/very/long/path end", indent, 10))
 }

@@ -44,14 +44,17 @@ const indent = "  "
 
 // Wrap breaks a printable line between words, on a terminal. In a log it stays
 // one line, for grep.
-func (s Screen) Wrap(line string) string {
+func (s Screen) Wrap(line string) string { return s.WrapUnder(line, indent) }
+
+// WrapUnder is Wrap with another indent for the lines that it adds.
+func (s Screen) WrapUnder(line, indent string) string {
 	if s.terminal == nil {
 		return line
 	}
-	return wrap(line, s.width())
+	return wrap(line, indent, s.width())
 }
 
-func wrap(line string, room int) string {
+func wrap(line, indent string, room int) string {
 	var out strings.Builder
 	used := 0
 	for word := range strings.SplitAfterSeq(line, " ") {
