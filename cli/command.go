@@ -147,7 +147,7 @@ func ExitCode(err error) int {
 }
 
 // commonSettings are flags of every verb.
-var commonSettings = slices.Concat([]string{"policy", "url", "schema"}, directorySettings)
+var commonSettings = slices.Concat([]string{"policy", "url", "schema", "var"}, directorySettings)
 
 // directorySettings say what the files are, and are fixed in a program that embeds them.
 var directorySettings = []string{

@@ -117,6 +117,7 @@ func (p Policy) optionsFor(s *config.Settings) ([]engine.Option, error) {
 	}
 	budget := engine.LockBudget{FirstWait: s.LockBudget.FirstWait.Value, MaxWait: s.LockBudget.MaxWait.Value, GiveUpAfter: s.LockBudget.GiveUpAfter.Value}
 	add(budget != engine.LockBudget{}, engine.WithLockBudget(budget))
+	add(len(s.Vars) > 0, engine.WithVars(s.Vars.Values()))
 	add(s.Schema != "", engine.WithSchema(s.Schema))
 	add(s.MaxFileSize.Bytes != 0, engine.WithMaxFileSize(s.MaxFileSize.Bytes))
 	add(s.IdleTimeout.Value != 0, engine.WithIdleTimeout(s.IdleTimeout.Value))

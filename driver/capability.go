@@ -80,6 +80,10 @@ type ListedTable struct {
 
 	// Columns gives the type of each column by its name, both in lower case.
 	Columns map[string]string
+
+	// PrepareSQL is a statement that must run before the table's rows can be updated
+	// or deleted, if there is one.
+	PrepareSQL string
 }
 
 // Filter is for a driver. It takes rows of database, schema, table, column and

@@ -41,6 +41,9 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		began := time.Now()
 		committed, err := s.conn.Apply(ctx, units[done:], attempt)
 		refused, _ := errors.AsType[*driver.StatementError](err)
+		if refused != nil {
+			refused.Statement = refused.Statement.Concealing(s.config.vars)
+		}
 		if err != nil && refused == nil && !errors.Is(err, driver.ErrMoved) {
 			return s.settle(ctx, withCause(ctx, err), state, work, done, result)
 		}

@@ -107,6 +107,9 @@ func compare(record driver.Record, file Audited) (difference, error) {
 		err = identity.fault
 	}
 	edited := identity.Checksum != "" && !Accepts(record, identity.Checksum) && newestChecksum(record) != identity.replaced
+	if edited && identity.asReleased != nil {
+		edited = !slices.ContainsFunc(identity.asReleased(), func(checksum string) bool { return Accepts(record, checksum) })
+	}
 	return difference{record: record, file: file, identity: identity, edited: edited}, err
 }
 

@@ -103,7 +103,7 @@ func describeWait(contended *driver.StatementError, blockers []driver.Session) s
 	}
 	text += " waited for a lock"
 	if contended.Table != "" {
-		text += " on " + contended.Table
+		text += " on " + contended.Statement.Redact(contended.Table)
 	}
 	names := make([]string, len(blockers))
 	for i, blocker := range blockers {

@@ -25,11 +25,14 @@ type Files struct {
 	dialect sqltext.Dialect
 	maxSize int64
 	kept    atomic.Int64
+
+	vars      sqltext.Vars
+	expanders map[string]Expander
 }
 
 // NewFiles reads nothing yet.
 func NewFiles(src source.Source, dialect sqltext.Dialect, config Config) *Files {
-	return &Files{src: src, dialect: dialect, maxSize: config.maxFileSize}
+	return &Files{src: src, dialect: dialect, maxSize: config.maxFileSize, vars: config.vars, expanders: config.expanders}
 }
 
 // Text returns a file's text. See [source.ReadText].
@@ -63,7 +66,7 @@ func (f *Files) Hold(script *sqltext.Script, text string, readAgain func() (stri
 			yield(sqltext.Statement{}, err)
 			return
 		}
-		f.dialect.Statements(path, text)(yield)
+		f.statements(path, text)(yield)
 	}
 }
 

@@ -14,6 +14,9 @@ type Identity struct {
 	// fault is what is wrong with the file's min-build.
 	fault error
 
+	// asReleased returns the checksums that earlier releases of pawl gave the same file.
+	asReleased func() []string
+
 	// replaced is the checksum of the migration whose version a squashed file has taken.
 	replaced string
 }
@@ -29,6 +32,11 @@ var emptyChecksum = sqltext.Postgres.Checksum("")
 func (f *Files) Identify(version int64, file, sql string) Identity {
 	// Stored checksums are of a text in which every CRLF has become LF.
 	identity := Identity{Checksum: f.dialect.Checksum(strings.ReplaceAll(sql, "\r\n", "\n"))}
+	identity.asReleased = func() []string {
+		// They took sql-migrate's down for part of the up.
+		text, _ := f.Text(file)
+		return []string{f.dialect.Checksum(strings.ReplaceAll(text, "\r\n", "\n"))}
+	}
 	if mentionsMinBuild(sql) {
 		if script, err := f.dialect.Parse(f.src.Path(file), sql); err == nil {
 			identity.MinBuild, identity.fault = DeclaredMinBuild(script, version)

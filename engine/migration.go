@@ -102,7 +102,7 @@ func (m *Migration) Prepare() (Prepared, error) {
 }
 
 func (m *Migration) check(text string) (script *sqltext.Script, minBuild int64, err error) {
-	if script, err = m.files.dialect.Parse(m.Path(), text); err != nil {
+	if script, err = m.files.Parse(m.Path(), text); err != nil {
 		return nil, 0, err
 	}
 	statements, err := script.InOneTransaction()

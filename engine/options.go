@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // Option configures a policy. The options in this package suit every policy;
@@ -32,6 +33,8 @@ type Config struct {
 	idleTimeout time.Duration
 	standbyWait time.Duration
 	maxFileSize int64
+	vars        sqltext.Vars
+	expanders   map[string]Expander
 }
 
 // LockBudget bounds how long a migration stands in the queue for table locks,

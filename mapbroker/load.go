@@ -29,7 +29,7 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 		}
 	}
 
-	p := &policy{settings: set}
+	p := &policy{settings: set, files: files}
 	if p.migrations, err = listMigrations(src, files); err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 			return nil, err
 		}
 	}
-	if p.template, err = parseTemplate(src.Path(TemplateFile), text, set.variants, long); err != nil {
+	if p.template, err = parseTemplate(files, src.Path(TemplateFile), text, set.variants, long); err != nil {
 		return nil, err
 	}
 	for _, variant := range set.variants {

@@ -143,6 +143,12 @@ func (b *Broker) Baseline(ctx context.Context, version int64, confirm engine.Con
 // EnsureSchema has nothing to do. It can be run again, and it refuses a database
 // that holds any other version, or tables with no version.
 func (b *Broker) Generate(w io.Writer) error {
+	for _, s := range b.policy.template.statements {
+		if s.Unbound().SQL != s.SQL {
+			return s.Refuse(GeneratedFile + " would hold the value of this statement's variable: " +
+				"move the statement out of the template, or use pawl plan --from 0 for each environment")
+		}
+	}
 	work, err := b.policy.install()
 	if err != nil {
 		return err

@@ -21,7 +21,13 @@ func (p *policy) expand(m engine.Prepared, variants ...Variant) iter.Seq2[sqltex
 	return func(yield func(sqltext.Statement, error) bool) {
 		for _, variant := range variants {
 			for s, err := range m.Step.Statements {
-				if s.SQL = variant.Expand(s.SQL); !yield(s, err) {
+				if err == nil {
+					// A placeholder within a variable's value is data.
+					s = s.Unbound()
+					s.SQL = variant.Expand(s.SQL)
+					s, err = p.files.Bind(s)
+				}
+				if !yield(s, err) {
 					return
 				}
 			}

@@ -12,6 +12,7 @@ import (
 
 type policy struct {
 	settings
+	files      *engine.Files
 	template   *template
 	migrations []*engine.Migration
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -95,12 +96,12 @@ type function struct {
 	overloads []*statement
 }
 
-func parseTemplate(file, text string, variants []Variant, longNames longNames) (*template, error) {
+func parseTemplate(files *engine.Files, file, text string, variants []Variant, longNames longNames) (*template, error) {
 	t := &template{byName: map[name]*function{}, text: text, longNames: longNames}
 	var checksums []string
 	for i, variant := range variants {
 		expanded := variant.Expand(text)
-		statements, err := parseVariant(file, expanded)
+		statements, err := parseVariant(files, file, expanded)
 		if err != nil {
 			return nil, err
 		}
@@ -123,8 +124,8 @@ func parseTemplate(file, text string, variants []Variant, longNames longNames) (
 	return t, t.checkCollisions(variants)
 }
 
-func parseVariant(file, expanded string) ([]sqltext.Statement, error) {
-	script, err := dialect.Parse(file, expanded)
+func parseVariant(files *engine.Files, file, expanded string) ([]sqltext.Statement, error) {
+	script, err := files.Parse(file, expanded)
 	if err != nil {
 		return nil, err
 	}

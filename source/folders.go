@@ -7,50 +7,81 @@ import (
 	"strings"
 )
 
-// ListMigrations is src.List for the folder that holds a policy's migrations. A
-// policy does not look in subfolders, so it is an error if one holds a SQL file
-// that is named like a migration. Folders whose names start with "." or "_" are
-// not searched. Nor are those of a Source that is not from [FS] or [Dir].
+const leaveOutAdvice = "or start the subfolder's name with _ if it holds no migrations of this directory's"
+
+// ListMigrations is src.List for a folder whose migrations are all directly in it.
+// It is an error if a subfolder holds a SQL file that is named like a migration.
 func ListMigrations(src Source, dir string) ([]string, error) {
-	s, ok := src.(fsSource)
-	if !ok {
-		return src.List(dir)
-	}
-	entries, err := s.entries(dir)
+	names, nested, err := ListTree(src, dir)
 	if err != nil {
 		return nil, err
 	}
-	for _, entry := range entries {
-		// A mounted volume has a link in the place of each folder.
-		isLink := entry.Type()&fs.ModeSymlink != 0 && !IsSQL(entry.Name())
-		if entry.IsDir() || isLink {
-			if err := s.refuseMigrationsIn(path.Join(dir, entry.Name()), dir); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return fileNames(entries), nil
+	return names, RefuseNested(src, dir, nested)
 }
 
-func (s fsSource) refuseMigrationsIn(folder, dir string) error {
-	const advice = "or start the subfolder's name with _ if it holds no migrations of this directory's"
-	root := s.within(folder)
-	return fs.WalkDir(s.files, root, func(name string, entry fs.DirEntry, err error) error {
-		base, shown := path.Base(name), s.Path(folder+name[len(root):])
-		isLeftOut := strings.HasPrefix(base, ".") || strings.HasPrefix(base, "_") || base == "lost+found"
-		switch {
-		case entry == nil: // A link that leads nowhere.
-		case isLeftOut && entry.IsDir():
-			return fs.SkipDir
-		case err != nil:
-			return fmt.Errorf("%s: %w: make it readable, %s", shown, withoutPath(err), advice)
-		case isLeftOut || entry.IsDir() || !IsSQL(base):
-		case isNumbered(base) || strings.HasPrefix(base, "R_") || isNumbered(path.Base(path.Dir(name))):
-			return fmt.Errorf("%s: a migration in a subfolder would never run: move it to %s, %s",
-				shown, s.Path(dir), advice)
+// ListTree returns what src.List does, and then the files in dir's subfolders, with
+// their paths from dir. Folders whose names start with "." or "_" are not searched.
+// A Source has subfolders only if its Open can open a folder, as an [fs.FS] does.
+func ListTree(src Source, dir string) (names, nested []string, err error) {
+	return listTree(src, dir, true)
+}
+
+func listTree(src Source, dir string, followsLinks bool) (names, nested []string, err error) {
+	names, entries, err := listFolder(src, dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_") || name == "lost+found" {
+			continue
 		}
-		return nil
-	})
+		// A mounted volume has a link in the place of each folder.
+		isLink := followsLinks && entry.Type()&fs.ModeSymlink != 0 && !IsSQL(name)
+		if !entry.IsDir() && (!isLink || !isFolder(src, path.Join(dir, name))) {
+			continue
+		}
+		inside, deeper, err := listTree(src, path.Join(dir, name), false)
+		if err != nil && followsLinks {
+			err = fmt.Errorf("%w: make it readable, %s", err, leaveOutAdvice)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, file := range append(inside, deeper...) {
+			nested = append(nested, name+"/"+file)
+		}
+	}
+	return names, nested, nil
+}
+
+// listFolder reads a folder once if it can, since every start waits for this.
+func listFolder(src Source, dir string) (names []string, entries []fs.DirEntry, err error) {
+	if s, ok := src.(fsSource); ok {
+		entries, err = s.entries(dir)
+		return fileNames(entries), entries, err
+	}
+	entries, _ = fs.ReadDir(src, dir)
+	names, err = src.List(dir)
+	return names, entries, err
+}
+
+func isFolder(src Source, name string) bool {
+	info, err := fs.Stat(src, name)
+	return err == nil && info.IsDir()
+}
+
+// RefuseNested returns an error for the first of the files that is named like a
+// migration. They are those from [ListTree] that a policy has no use for.
+func RefuseNested(src Source, dir string, nested []string) error {
+	for _, name := range nested {
+		base, folder := path.Base(name), path.Base(path.Dir(name))
+		if IsSQL(base) && base[0] != '_' && (isNumbered(base) || strings.HasPrefix(base, "R_") || isNumbered(folder)) {
+			return fmt.Errorf("%s: a migration in a subfolder would never run: move it to %s, %s",
+				src.Path(path.Join(dir, name)), src.Path(dir), leaveOutAdvice)
+		}
+	}
+	return nil
 }
 
 func isNumbered(name string) bool { return name != "" && '0' <= name[0] && name[0] <= '9' }

@@ -48,15 +48,17 @@ func mayHoldPassword(sql string) bool {
 		statementPattern().MatchString(sql)
 }
 
-// Redact returns a server's words about s, with *** for what may be a password.
+// Redact returns a server's words about s, with *** for the value of each
+// variable, and for what may be a password.
 //
-// That is any value that the words themselves call a password, since it may
+// A password is any value that the words themselves call a password, since it may
 // come from a function in another file. If s may hold a password, it is also
 // each of its strings, and whatever a syntax error quotes.
 func (s Statement) Redact(words string) string {
 	if words == "" {
 		return ""
 	}
+	words = s.binding.hide(words)
 	if value := valuePattern().FindStringIndex(words); value != nil {
 		words = hideFrom(words, value[0])
 	}

@@ -33,6 +33,9 @@ const trailingContext = 200
 // It is empty if the statement may hold a password.
 func (s Statement) Position(character int) (line, column int, text string) {
 	offset := skipCharacters(s.SQL, character-1)
+	if s.binding != nil {
+		s, offset = s.Unbound(), s.binding.writtenOffset(offset)
+	}
 	if offset > 0 && strings.HasPrefix(s.SQL[offset-1:], "\r\n") {
 		offset--
 	}
@@ -41,7 +44,7 @@ func (s Statement) Position(character int) (line, column int, text string) {
 	if mayHoldPassword(s.SQL) {
 		return place.line, place.column, ""
 	}
-	text = lineAround(s.SQL, offset)
+	text = s.binding.hide(lineAround(s.SQL, offset))
 	if place.line == int(s.Line) && s.Column > 1 {
 		text = strings.Repeat(" ", int(s.Column)-1) + text
 	}

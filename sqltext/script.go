@@ -29,6 +29,9 @@ type Statement struct {
 	// Wraps is for a statement that a policy generates: it is the one from a file
 	// that this executes verbatim. Errors and lock waits are reported against it.
 	Wraps *Statement
+
+	// binding is set by [Dialect.Bind].
+	binding *binding
 }
 
 // Written returns the statement as its author wrote it: the one that s wraps, or s.

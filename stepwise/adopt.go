@@ -4,16 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/stepwise/internal/foreign"
 )
 
 // origin is the note of the record that says which table the history was adopted
 // from. With no tool, it says that the history began with pawl.
 type origin struct {
-	Tool tool `json:"tool,omitempty"`
+	Tool string `json:"tool,omitempty"`
 
 	// Schema is empty for the version table's own, so that a copy of the database
 	// under another name refers to its own table.
@@ -27,45 +27,43 @@ func (o origin) record() driver.Record {
 
 // findOther returns the other tool's table, or nil. It is yet to be adopted if pawl
 // has no history. A table that was adopted and has since been dropped is simply gone.
-func (p *planner) findOther(ctx context.Context) (*otherTable, error) {
+// One that pawl does not keep up to date is looked at again only if asked.
+func (p *planner) findOther(ctx context.Context, asked bool) (*foreign.Table, error) {
 	record := p.history.find(originVersion)
+	search := foreign.Search{View: p.view, Dialect: p.backend.Dialect, Directory: p.listed}
 	switch {
 	case p.view.TableLister == nil || p.view.Querier == nil:
 		return nil, nil
 	case len(p.history) == 0:
-		return p.discover(ctx)
+		return search.Discover(ctx, p.adoptedTable)
 	case record == nil:
 		return nil, nil
 	}
 	from, err := readNote[origin](*record)
-	if err != nil || from.Tool == "" {
+	if err != nil || from.Tool == "" || !asked && !foreign.IsFollowed(from.Tool) {
 		return nil, err
 	}
-	table, err := p.findTable(ctx, from.Schema, from.Table)
-	if table == nil || table.tool != from.Tool {
-		return nil, err
-	}
-	return table, table.read(ctx, p.view.Querier)
+	return search.Adopted(ctx, from.Tool, from.Schema, from.Table)
 }
 
-func (p *planner) originOf(table *otherTable) origin {
+func (p *planner) originOf(table *foreign.Table) origin {
 	if table.Schema == p.view.Schema {
-		return origin{Tool: table.tool, Table: table.Name}
+		return origin{Tool: table.Tool.Name, Table: table.Name}
 	}
-	return origin{Tool: table.tool, Schema: table.Schema, Table: table.Name}
+	return origin{Tool: table.Tool.Name, Schema: table.Schema, Table: table.Name}
 }
 
 // followOther comes before any migration runs. It makes sure that none runs
 // which another tool has already applied, before or since its adoption.
 func (p *planner) followOther(ctx context.Context) (err error) {
-	switch p.other, err = p.findOther(ctx); {
+	switch p.other, err = p.findOther(ctx, false); {
 	case p.adoption && p.view.Querier != nil && p.view.TableLister == nil:
 		return fmt.Errorf("adoption needs a driver that lists tables (a driver.TableLister): %w", errors.ErrUnsupported)
 	case err != nil || p.other == nil:
 		return err
 	case len(p.history) > 0 || p.adoption:
 		return p.takeOver(false)
-	case p.other.isEmpty():
+	case p.other.IsEmpty():
 		p.other = nil
 		return nil
 	}
@@ -74,14 +72,14 @@ func (p *planner) followOther(ctx context.Context) (err error) {
 
 func (p *planner) notAdopted() error {
 	return fmt.Errorf("%w: %v is at version %d, and pawl has no history of its own: take it over with pawl adopt, or stepwise.WithAdoption",
-		ErrOtherHistory, p.other, p.other.highest)
+		ErrOtherHistory, p.other, p.other.Highest)
 }
 
 func (p *planner) adopt(ctx context.Context) (err error) {
 	if p.deferred() {
 		return nil
 	}
-	switch p.other, err = p.findOther(ctx); {
+	switch p.other, err = p.findOther(ctx, true); {
 	case err != nil:
 		return err
 	case p.other != nil:
@@ -89,7 +87,8 @@ func (p *planner) adopt(ctx context.Context) (err error) {
 	case len(p.history) > 0:
 		return errors.New("pawl has a history of its own here, and follows no other tool's table: there is nothing to adopt")
 	}
-	return errors.New("there is no version table of goose, golang-migrate, dbmate or tern here: name the table to adopt if it is not the tool's default, or use pawl baseline")
+	return fmt.Errorf("there is no version table of %s here: "+
+		"name the table to adopt if it is not the tool's default, or use pawl baseline", foreign.Names())
 }
 
 // takeOver brings pawl's history in line with the other table. It forgets what
@@ -97,31 +96,41 @@ func (p *planner) adopt(ctx context.Context) (err error) {
 func (p *planner) takeOver(forget bool) error {
 	other := p.other
 	switch unfinished, _, _ := p.history.unfinished(); {
-	case other.dirty && unfinished != nil && other.highest == p.history.highest() && (p.canPause || p.holdsOtherLock()):
+	case other.Dirty && other.HasOneVersion() && unfinished != nil && other.Highest == p.history.highest() && (p.canPause || p.holdsOtherLock()):
 		// pawl has set the mark itself, and the tool does nothing until it is gone.
 		return nil
 	case !p.holdsOtherLock():
 		return errNeedsOtherLock
-	case other.dirty:
+	case other.Dirty:
 		return fmt.Errorf("%w: %v is dirty at version %d, so nobody knows how much of that migration ran: finish or undo it by hand, record the result with %s, and run again",
-			ErrOtherHistory, other, other.highest, map[tool]string{golangMigrate: "migrate force", tern: "an UPDATE of that table"}[other.tool])
+			ErrOtherHistory, other, other.Highest, other.Tool.Repair)
 	}
 	var changes []driver.Change
 	if len(p.history) == 0 {
 		changes = append(changes, driver.Change{Action: driver.Insert, Record: p.originOf(other).record()})
-		p.summarise("adopt %v, and keep it up to date from now on", other)
+		if other.Tool.IsFollowed() {
+			p.summarise("adopt %v, and keep it up to date from now on", other)
+		} else {
+			p.summarise("adopt %v, and leave it as it is: %s must not run here again", other, other.Tool.Name)
+		}
+	}
+	if !other.Tool.IsFollowed() {
+		defer func() { p.other = nil }()
+	} else if steps := other.Prepare(); steps != nil {
+		p.add(driver.Unit{Steps: steps})
+		p.summarise("run %s, without which the server would refuse to change its rows", other.PrepareSQL)
 	}
 
 	for _, record := range p.history.numbered() {
 		switch {
-		case other.has(record.Version) || !isApplied(record) || record.Version == 0 && other.tool.startsAtOne():
+		case other.Has(record.Version) || !isApplied(record) || !other.Tool.IsFollowed():
 			continue
 		case !forget:
 			return fmt.Errorf("%w: pawl has applied version %d, and %v no longer has it: if %s reverted it, run pawl adopt; if not, record it there again, or drop that table",
-				ErrOtherHistory, record.Version, other, other.tool)
+				ErrOtherHistory, record.Version, other, other.Tool.Name)
 		}
 		changes = append(changes, driver.Change{Action: driver.Delete, Record: record})
-		p.summarise("forget %s, which %s has reverted", p.fileOf(record.Version, up), other.tool)
+		p.summarise("forget %s, which %s has reverted", p.fileOf(record.Version, up), other.Tool.Name)
 	}
 
 	gained, err := p.gains()
@@ -129,6 +138,9 @@ func (p *planner) takeOver(forget bool) error {
 		return err
 	}
 	for _, version := range gained {
+		if err := other.CheckName(version); err != nil {
+			return err
+		}
 		change := driver.Change{Action: driver.Insert, Record: driver.Record{Version: version}}
 		if m := p.find(version); m != nil {
 			if change, err = p.recordAsApplied(m); err != nil {
@@ -136,7 +148,7 @@ func (p *planner) takeOver(forget bool) error {
 			}
 		}
 		changes = append(changes, change)
-		p.summarise("record %s as applied by %s", p.fileOf(version, up), other.tool)
+		p.summarise("record %s as applied by %s", p.fileOf(version, up), other.Tool.Name)
 	}
 	if len(gained) > 0 {
 		p.note("The history up to version %[2]d is taken over from %[1]v.", other, gained[len(gained)-1])
@@ -148,40 +160,41 @@ func (p *planner) takeOver(forget bool) error {
 // gains returns the versions that the other tool has applied and pawl has not
 // recorded as finished, in order.
 func (p *planner) gains() ([]int64, error) {
-	versions := slices.Sorted(maps.Keys(p.other.versions))
-	if p.other.versions == nil && p.other.highest != noVersion {
-		if v := p.other.highest; v < p.build() && p.find(v) == nil && p.history.find(v) == nil {
-			return nil, fmt.Errorf("%w: %v is at version %d, and %s has no such migration: is it the right directory? If so, use pawl baseline",
-				ErrOtherHistory, p.other, v, p.src.Path("."))
-		}
-		// A single version says nothing of a file that turned up later below it.
-		for _, m := range p.upTo(p.other.highest) {
-			if m.version >= p.history.highest() {
-				versions = append(versions, m.version)
-			}
+	versions, baseline := p.other.Versions(), p.other.Baseline
+	isUnknown := baseline != foreign.NoVersion && p.find(baseline) == nil && p.history.find(baseline) == nil
+	if p.other.HasOneVersion() && isUnknown && baseline < p.build() {
+		return nil, fmt.Errorf("%w: %v is at version %d, and %s has no such migration: is it the right directory? If so, use pawl baseline",
+			ErrOtherHistory, p.other, baseline, p.src.Path("."))
+	}
+	// A single version says nothing of a file that turned up later below it.
+	for _, m := range p.upTo(baseline) {
+		if m.Version >= p.history.highest() {
+			versions = append(versions, m.Version)
 		}
 	}
+	slices.Sort(versions)
+	versions = slices.Compact(versions)
 	return slices.DeleteFunc(versions, func(version int64) bool {
 		record := p.history.find(version)
 		return version < 0 || record != nil && isApplied(*record)
 	}), nil
 }
 
-func (p *planner) holdsOtherLock() bool { return slices.Equal(p.other.lockKeys(), p.view.OtherLocks) }
+func (p *planner) holdsOtherLock() bool { return slices.Equal(p.other.LockKeys(), p.view.OtherLocks) }
 
 // describeOther is a line for the status, or empty.
 func (p *planner) describeOther(ctx context.Context) string {
 	var err error
 	unfinished, _, _ := p.history.unfinished()
-	switch p.other, err = p.findOther(ctx); {
+	switch p.other, err = p.findOther(ctx, false); {
 	case err != nil:
 		return err.Error()
-	case p.other == nil || len(p.history) == 0 && p.other.isEmpty():
+	case p.other == nil || len(p.history) == 0 && p.other.IsEmpty():
 		return ""
 	case len(p.history) == 0:
 		return p.notAdopted().Error()
-	case max(p.other.highest, 0) != p.history.highest() && unfinished == nil:
-		return fmt.Sprintf("%v is at version %d: pawl adopt brings pawl in line with it.", p.other, max(p.other.highest, 0))
+	case max(p.other.Highest, 0) != p.history.highest() && unfinished == nil:
+		return fmt.Sprintf("%v is at version %d: pawl adopt brings pawl in line with it.", p.other, max(p.other.Highest, 0))
 	}
 	return fmt.Sprintf("pawl keeps %v up to date, for as long as it exists.", p.other)
 }

@@ -12,14 +12,16 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
 
-// directory is a build's migrations. It knows their names, and reads a file only
-// when asked about it. It is safe for concurrent use.
+// directory is a build's migrations: those that its layout lists, and those in Go.
+// It is safe for concurrent use.
 type directory struct {
 	src     source.Source
 	files   *engine.Files
 	backend driver.Backend
+	listed  *layout.Directory
 
 	// numbered is in order of version, and repeatable in order of name.
 	numbered   []*migration
@@ -27,18 +29,13 @@ type directory struct {
 
 	// squash is nil unless the first file replaces several.
 	squash *engine.Squash
-
-	isTern func() bool
 }
 
 type migration struct {
-	fileName
+	// Migration has no File if it is only registered with WithGo.
+	layout.Migration
 
-	// file is empty for a migration that is only registered with WithGo.
-	file      string
-	downFile  string
 	functions *functions
-
 	directory *directory
 
 	// mu keeps two readers of a large file from both holding it in memory.
@@ -48,65 +45,29 @@ type migration struct {
 
 // label is what events and summaries call the migration.
 func (m *migration) label() string {
-	if m.file == "" {
-		return fmt.Sprintf("%d_%s (Go)", m.version, m.name)
+	if m.File == "" {
+		return fmt.Sprintf("%d_%s (Go)", m.Version, m.Name)
 	}
-	return m.file
+	return m.File
 }
 
-func listDirectory(src source.Source, backend driver.Backend, config engine.Config) (*directory, error) {
-	files, err := source.ListMigrations(src, ".")
-	if errors.Is(err, fs.ErrNotExist) {
+func listDirectory(src source.Source, backend driver.Backend, config engine.Config) (d *directory, err error) {
+	d = &directory{src: src, files: engine.NewFiles(src, backend.Dialect, config), backend: backend}
+	if d.listed, err = layout.List(src, d.files, backend.Dialect); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: name the directory that holds the migrations", err)
 	} else if err != nil {
 		return nil, err
 	}
-	d := &directory{src: src, files: engine.NewFiles(src, backend.Dialect, config), backend: backend}
-	d.numbered, d.isTern = make([]*migration, 0, len(files)), sync.OnceValue(d.findTern)
-	var downs []*migration
-	all := make([]migration, len(files))
-	for i, file := range files {
-		m := &all[i]
-		if m.fileName, err = parseName(file); err != nil {
-			return nil, fmt.Errorf("%s: %w", src.Path(file), err)
-		}
-		switch m.file, m.directory = file, d; m.role {
-		case wholeFile, upFile, goFile:
-			d.numbered = append(d.numbered, m)
-		case downFile:
-			downs = append(downs, m)
-		case repeatableFile:
-			d.repeatable = append(d.repeatable, m)
-		case ignoredFile:
-		}
-	}
-
-	slices.SortStableFunc(d.numbered, func(a, b *migration) int { return cmp.Compare(a.version, b.version) })
-	for i := 1; i < len(d.numbered); i++ {
-		if a, b := d.numbered[i-1], d.numbered[i]; a.version == b.version {
-			return nil, d.duplicate(a.file, b)
-		}
-	}
-	for _, down := range downs {
-		hasItsName := func(m *migration) bool { return m.name == down.name }
-		switch up := d.find(down.version); {
-		case up == nil || up.role == goFile:
-			return nil, fmt.Errorf("%s: there is no SQL file that goes up to version %d: restore it, or remove this one", src.Path(down.file), down.version)
-		case up.downFile != "":
-			return nil, d.duplicate(up.downFile, down)
-		case !hasItsName(up) && slices.ContainsFunc(d.numbered, hasItsName):
-			return nil, fmt.Errorf("%s: this has the version of %s, and the name of another migration: rename it",
-				down.Path(), up.file)
-		default:
-			up.downFile = down.file
-		}
-	}
+	d.numbered, d.repeatable = d.migrationsOf(d.listed.Numbered), d.migrationsOf(d.listed.Repeatable)
 	return d, d.expandSquash()
 }
 
-func (d *directory) duplicate(first string, second *migration) error {
-	return fmt.Errorf("%s and %s both have version %d: if two branches took the same number, renumber the one that has not been released",
-		d.src.Path(first), d.src.Path(second.file), second.version)
+func (d *directory) migrationsOf(listed []*layout.Migration) []*migration {
+	all, migrations := make([]migration, len(listed)), make([]*migration, len(listed))
+	for i, m := range listed {
+		all[i].Migration, all[i].directory, migrations[i] = *m, d, &all[i]
+	}
+	return migrations
 }
 
 func (d *directory) register(added *functions) error {
@@ -118,9 +79,9 @@ func (d *directory) register(added *functions) error {
 	case found && d.squash != nil && added.version <= d.squash.Through():
 		// The squashed file has taken its place, which the program may not have been told yet.
 	case !found:
-		name := fileName{role: goFile, version: added.version, name: added.name}
-		d.numbered = slices.Insert(d.numbered, i, &migration{fileName: name, functions: added, directory: d})
-	case d.numbered[i].role == goFile && d.numbered[i].functions == nil:
+		name := layout.Migration{Kind: layout.Go, Version: added.version, Name: added.name}
+		d.numbered = slices.Insert(d.numbered, i, &migration{Migration: name, functions: added, directory: d})
+	case d.numbered[i].Kind == layout.Go && d.numbered[i].functions == nil:
 		d.numbered[i].functions = added
 	default:
 		return fmt.Errorf("%s has that version too: renumber the one that has not been released", d.numbered[i].Path())
@@ -129,7 +90,7 @@ func (d *directory) register(added *functions) error {
 }
 
 func (d *directory) search(version int64) (int, bool) {
-	return slices.BinarySearchFunc(d.numbered, version, func(m *migration, v int64) int { return cmp.Compare(m.version, v) })
+	return slices.BinarySearchFunc(d.numbered, version, func(m *migration, v int64) int { return cmp.Compare(m.Version, v) })
 }
 
 // find returns the numbered migration of a version, or nil.
@@ -142,14 +103,14 @@ func (d *directory) find(version int64) *migration {
 
 // upTo returns the numbered migrations up to and including a version.
 func (d *directory) upTo(version int64) []*migration {
-	return d.numbered[:sort.Search(len(d.numbered), func(i int) bool { return d.numbered[i].version > version })]
+	return d.numbered[:sort.Search(len(d.numbered), func(i int) bool { return d.numbered[i].Version > version })]
 }
 
 func (d *directory) build() int64 {
 	if len(d.numbered) == 0 {
 		return 0
 	}
-	return d.numbered[len(d.numbered)-1].version
+	return d.numbered[len(d.numbered)-1].Version
 }
 
 // checkVersion refuses a version that is neither a migration's nor 0.
@@ -161,25 +122,24 @@ func (d *directory) checkVersion(version int64) error {
 }
 
 // Numbering, Path and Identity implement [engine.Audited].
-func (m *migration) Numbering() (version int64, name string) { return m.version, m.name }
+func (m *migration) Numbering() (version int64, name string) { return m.Version, m.Name }
 
 func (m *migration) Path() string {
-	if m.file == "" {
+	if m.File == "" {
 		return m.label()
 	}
-	return m.directory.src.Path(m.file)
+	return m.directory.src.Path(m.File)
 }
 
 func (m *migration) Identity() (engine.Identity, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.identity.Checksum != "" || m.role == goFile || m.replaced() {
+	if m.identity.Checksum != "" || m.Kind == layout.Go || m.replaced() {
 		return m.identity, nil
 	}
-	text, err := m.directory.files.Text(m.file)
+	text, err := m.directory.files.Text(m.File)
 	if err == nil {
-		// This covers the up alone, so that a down can be fixed after its release.
-		m.identity = m.identify(text[:outlineOf(text).upEnd])
+		m.identity = m.identify(layout.UpOf(text))
 	}
 	return m.identity, err
 }

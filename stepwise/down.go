@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/stepwise/internal/foreign"
 )
 
 // down reverts the records that choose picks from the end of the history,
@@ -17,8 +18,8 @@ func (p *planner) down(ctx context.Context, choose func(numbered history) histor
 	if err := p.followOther(ctx); err != nil {
 		return err
 	}
-	if p.other != nil && p.other.highest > p.history.highest() {
-		return fmt.Errorf("%w: %v is at version %d, which this build does not have: revert it with the build that does", ErrIrreversible, p.other, p.other.highest)
+	if p.other != nil && p.other.Highest > p.history.highest() {
+		return fmt.Errorf("%w: %v is at version %d, which this build does not have: revert it with the build that does", ErrIrreversible, p.other, p.other.Highest)
 	}
 	numbered := p.history.numbered()
 	chosen := choose(numbered)
@@ -54,18 +55,22 @@ func (p *planner) revert(ctx context.Context, record driver.Record, remaining hi
 	case err != nil:
 		return err
 	case s == nil:
-		return fmt.Errorf("%w: %s has no down, so nothing was reverted: write one, or stop at version %d", ErrIrreversible, m.Path(), m.version)
+		return fmt.Errorf("%w: %s has no down, so nothing was reverted: write one, or stop at version %d", ErrIrreversible, m.Path(), m.Version)
 	case len(s.Statements) == 0:
 		p.summarise("revert %s, whose down has no statements", m.label())
 	default:
 		p.summarise("revert %s", m.label())
 	}
-	if s.blank {
+	if s.Blank {
 		p.note("The down of %s is empty, so only its record is removed.", m.label())
+	}
+	left := int64(foreign.NoVersion)
+	if len(remaining) > 0 {
+		left = remaining.highest()
 	}
 	return (&fileRun{
 		planner: p, migration: m, dir: down, section: s, record: &record,
-		opening: p.other.begin(m), closing: p.other.reverted(m, remaining),
+		opening: p.other.Begin(&m.Migration), closing: p.other.Reverted(&m.Migration, left),
 		outcome: driver.Change{Action: driver.Delete, Record: record}, after: remaining.version(),
 	}).plan(ctx)
 }

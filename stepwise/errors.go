@@ -1,6 +1,10 @@
 package stepwise
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/pawlmigrate/pawl/stepwise/internal/foreign"
+)
 
 var (
 	// ErrOutOfOrder means that a pending migration is numbered below one that has
@@ -16,5 +20,5 @@ var (
 
 	// ErrOtherHistory means that another tool's version table holds a history
 	// that pawl has not taken over, or cannot. See [Migrator.Adopt].
-	ErrOtherHistory = errors.New("another tool has migrated this database")
+	ErrOtherHistory = foreign.ErrHistory
 )

@@ -7,6 +7,7 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
 
 // Migration is a migration as a [Migrator] reads it, for tools that inspect a
@@ -57,13 +58,13 @@ func Load(src source.Source, backend driver.Backend, options ...engine.Option) (
 		if m.replaced() {
 			continue
 		}
-		loaded := Migration{Version: max(m.version, 0), Name: m.name, Repeatable: m.role == repeatableFile, Go: m.role == goFile}
+		loaded := Migration{Version: max(m.Version, 0), Name: m.Name, Repeatable: m.Kind == layout.Repeatable, Go: m.Kind == layout.Go}
 		s, err := d.read(m, up, false)
 		if err != nil {
 			return nil, err
 		}
 		loaded.Up, loaded.MinBuild, loaded.Checksum = s.export(m), s.minBuild, s.checksum
-		if d.squash != nil && m.version == d.squash.Through() {
+		if d.squash != nil && m.Version == d.squash.Through() {
 			loaded.Squash = d.squash
 		}
 		if s, err = d.read(m, down, false); err != nil {
@@ -77,11 +78,11 @@ func Load(src source.Source, backend driver.Backend, options ...engine.Option) (
 }
 
 func (s *section) export(m *migration) Section {
-	if m.role == goFile {
-		return Section{File: m.file, InOneTransaction: true}
+	if m.Kind == layout.Go {
+		return Section{File: m.File, InOneTransaction: true}
 	}
 	if s.atomic() {
 		s.Statements = sent(s.Statements)
 	}
-	return Section{File: s.file, InOneTransaction: s.atomic(), Statements: s.Statements, Directives: s.Directives}
+	return Section{File: s.Name, InOneTransaction: s.atomic(), Statements: s.Statements, Directives: s.Directives}
 }

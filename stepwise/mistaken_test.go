@@ -50,10 +50,15 @@ func TestARenumberedGoMigrationIsNotRepeated(t *testing.T) {
 func TestAMisnamedDownDoesNotRun(t *testing.T) {
 	d := onSQLite(t)
 	d.migrate(three)
-	for _, name := range []string{"11_b_down.sql", "11_b-DOWN.sql", "11_down.sql", "11_b.dwon.sql", "11_b.undo.sql", "11_b.down.sql.sql", "11_b.down copy.sql"} {
+	for _, name := range []string{
+		"11_b_down.sql", "11_b-DOWN.sql", "11_down.sql", "11_b.dwon.sql", "11_b.undo.sql", "11_b.down.sql.sql",
+		"11_b.down copy.sql", "11_b_rollback.sql", "11_b_undo.sql", "11_undo_b.sql", "11_b-revert.sql", "11_usersRollback.sql", "11_b_down_v2.sql",
+	} {
 		require.ErrorContains(t, d.try(three.with(name, "DELETE FROM log")), "db/"+name+": this is named like a down")
 	}
-	_, err := stepwise.New(d.driver, three.with("11_b.up.sql", "").with("11_two.down.sql", "").source())
+	_, err := stepwise.New(d.driver, three.with("10_ten_rollback.sql", "").source())
+	require.ErrorContains(t, err, "db/10_ten_rollback.sql: this is named like a down", "renumbering it would not do")
+	_, err = stepwise.New(d.driver, three.with("11_b.up.sql", "").with("11_two.down.sql", "").source())
 	require.ErrorContains(t, err, "db/11_two.down.sql: this has the version of 11_b.up.sql, and the name of another")
 	assert.Len(t, d.migrate(three.with("11_scale_down.up.sql", "SELECT 1").with("12_markdown.sql", "SELECT 2").
 		with("13_drill_down.sql", "-- +goose Up\nSELECT 3")), 3)

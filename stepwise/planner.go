@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/stepwise/internal/foreign"
 )
 
 // planner makes one decision: it turns a view of the database into work.
@@ -22,7 +23,7 @@ type planner struct {
 	version int64
 
 	// other is the adopted table, if there is one.
-	other *otherTable
+	other *foreign.Table
 
 	// withFirstCommit are changes that wait for the next unit.
 	withFirstCommit []driver.Change
@@ -50,7 +51,7 @@ func (p *policy) decide(ctx context.Context, view engine.View, plan verb, canPau
 	work := planner.work
 	switch {
 	case errors.Is(err, errNeedsOtherLock):
-		return engine.Work{Again: &engine.Again{OtherLocks: planner.other.lockKeys()}}, nil
+		return engine.Work{Again: &engine.Again{OtherLocks: planner.other.LockKeys()}}, nil
 	case canPause && planner.pause > 0 && planner.pause < len(work.Units):
 		work.Units, work.Again = work.Units[:planner.pause], &engine.Again{}
 	}
@@ -87,9 +88,16 @@ func (p *planner) audit(from int64) (*engine.Audit, error) {
 	if err != nil {
 		return nil, err
 	}
+	// With a dotted version, every other one is written out to as many digits.
+	const lowestWrittenOut = 1_000_000
+	if highest := p.history.highest(); audit.Mistaken != nil && p.listed.Dotted != "" && highest < p.build()/lowestWrittenOut {
+		return nil, fmt.Errorf("%w: %s: Flyway's versions with dots can be ordered only if the directory had one when "+
+			"the history began, and this one began with whole numbers: give the file a whole number, above %d",
+			engine.ErrChecksumMismatch, p.src.Path(p.listed.Dotted), highest)
+	}
 	return audit, audit.Refusal(from)
 }
 
 func (p *planner) section(m *migration, dir direction) (*section, error) {
-	return p.read(m, dir, p.other != nil && p.other.tool == tern)
+	return p.read(m, dir, p.other != nil && p.other.Tool == foreign.Tern)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
 
 type policy struct {
@@ -63,10 +64,10 @@ func (p *policy) Admit(state driver.State) error {
 		return err
 	}
 	sentinel, lacks := engine.ErrSchemaBehind, "has not been applied"
-	switch record := h.find(due[0].version); {
+	switch record := h.find(due[0].Version); {
 	case !state.Tables[0].Exists:
 		sentinel = engine.ErrSchemaMissing
-	case record != nil && due[0].role != repeatableFile:
+	case record != nil && due[0].Kind != layout.Repeatable:
 		lacks = "is unfinished"
 	}
 	return fmt.Errorf("%w: it is at version %d, this build is version %d, and %s %s: start a build that migrates, or run pawl up, first",
@@ -76,7 +77,7 @@ func (p *policy) Admit(state driver.State) error {
 // pending returns the numbered migrations up to a version that are not finished.
 func (p *policy) pending(h history, version int64) (due []*migration) {
 	for _, m := range p.upTo(version) {
-		if record := h.find(m.version); record == nil || record.Note != "" {
+		if record := h.find(m.Version); record == nil || record.Note != "" {
 			due = append(due, m)
 		}
 	}

@@ -67,7 +67,7 @@ type running struct {
 
 func (p position) advance(statements []sqltext.Statement, end int, dialect sqltext.Dialect) position {
 	for ; p.Done < end; p.Done++ {
-		hash := sha256.Sum256([]byte(p.Sum + " " + dialect.Checksum(statements[p.Done].SQL)))
+		hash := sha256.Sum256([]byte(p.Sum + " " + dialect.Checksum(statements[p.Done].Unbound().SQL)))
 		p.Sum = hex.EncodeToString(hash[:8])
 	}
 	return p
@@ -144,7 +144,7 @@ func (p *planner) resume(ctx context.Context, s *section, record driver.Record) 
 			"put it back and edit only what follows, or accept the edit with pawl repair",
 			engine.ErrChecksumMismatch, s.File, from.Done)
 	case from.Done > 0:
-		p.note("%s goes on after statement %d, which an earlier run committed.", s.file, from.Done)
+		p.note("%s goes on after statement %d, which an earlier run committed.", s.Name, from.Done)
 	}
 	return from, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/stepwise/internal/foreign"
 )
 
 // Outcome is what became of an interrupted statement.
@@ -69,13 +70,13 @@ func (p *planner) repairUnfinished() error {
 		if note.Running != nil {
 			note.Running.position = note.advance(s.Statements, min(note.Running.Done, len(s.Statements)), dialect)
 		}
-		p.summarise("accept the edited start of %s, without running it, and let the next run go on from %s", s.file, next)
+		p.summarise("accept the edited start of %s, without running it, and let the next run go on from %s", s.Name, next)
 	} else if !note.Refused {
 		return nil
 	}
 	if note.Refused {
 		note.Refused, note.Accepted = false, true
-		p.summarise("let %s go on from %s in a new session, without what its start left in the old one", s.file, next)
+		p.summarise("let %s go on from %s in a new session, without what its start left in the old one", s.Name, next)
 	}
 	p.commit(nil, []driver.Change{noted(*record, note)})
 	return nil
@@ -120,7 +121,7 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 	} else if version == 0 {
 		p.summarise("start an empty history, whatever other tools have recorded")
 		p.commit(nil, []driver.Change{{Action: driver.Insert, Record: origin{}.record()}})
-	} else if other, _ := p.findOther(ctx); other != nil && other.highest != noVersion {
+	} else if other, _ := p.findOther(ctx, false); other != nil && other.Highest != foreign.NoVersion {
 		p.summarise("leave behind the history in %v, which pawl adopt would take over and keep up to date", other)
 	}
 	if p.version > version {
@@ -136,7 +137,7 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 		if err != nil {
 			return err
 		}
-		steps, changes = append(steps, p.other.applied(m)...), append(changes, change)
+		steps, changes = append(steps, p.other.Applied(&m.Migration)...), append(changes, change)
 		p.summarise("record %s as applied, without running it", m.label())
 	}
 	p.commit(steps, changes)
@@ -146,8 +147,8 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 // recordAsApplied is for a migration that ran by other means.
 func (p *planner) recordAsApplied(m *migration) (driver.Change, error) {
 	identity, err := m.Identity()
-	record := driver.Record{Version: m.version, Name: m.name, Checksum: identity.Recorded(), MinBuild: identity.MinBuild}
-	if p.history.find(m.version) != nil {
+	record := driver.Record{Version: m.Version, Name: m.Name, Checksum: identity.Recorded(), MinBuild: identity.MinBuild}
+	if p.history.find(m.Version) != nil {
 		return driver.Change{Action: driver.Update, Record: record}, err
 	}
 	return driver.Change{Action: driver.Insert, Record: record}, err

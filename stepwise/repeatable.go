@@ -51,7 +51,7 @@ func (p *policy) dueRepeatables(h history, forGate bool) (files []*migration, er
 		if err != nil {
 			return nil, err
 		}
-		age := slices.Index(textsAt(p.build(), h.find(m.version)), identity.Checksum)
+		age := slices.Index(textsAt(p.build(), h.find(m.Version)), identity.Checksum)
 		if age < 0 || age > 0 && !forGate {
 			files = append(files, m)
 		}
@@ -72,6 +72,6 @@ func (p *planner) repeat(ctx context.Context, m *migration) error {
 	if err != nil {
 		return err
 	}
-	outcome := p.putInForce(driver.Record{Version: m.version, Name: m.name}, s.checksum, p.build())
+	outcome := p.putInForce(driver.Record{Version: m.Version, Name: m.Name}, s.checksum, p.build())
 	return (&fileRun{planner: p, migration: m, dir: up, section: s, outcome: outcome, after: p.version}).plan(ctx)
 }

@@ -30,12 +30,7 @@ func (p *planner) senderOf(s *section) *sender {
 	for i, statement := range s.Statements {
 		kinds[i] = statement.Kind
 	}
-	file, within := s.file, s.within
-	all := p.files.Hold(&s.Script, s.sql, func() (string, error) {
-		text, err := p.files.Text(file)
-		o := outlineOf(text)
-		return o.sql(text, within, p.backend.Dialect), err
-	})
+	all := p.files.Hold(&s.Script, s.SQL, s.readAgain)
 	return &sender{all: all, kinds: kinds, current: &p.sending}
 }
 

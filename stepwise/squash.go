@@ -5,25 +5,28 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
 
 // expandSquash gives the directory a migration for each that its first file replaces,
 // so that the gate, the audit and adoption need not know of the squash.
 func (d *directory) expandSquash() (err error) {
-	if len(d.numbered) == 0 || d.numbered[0].role == goFile {
+	if len(d.numbered) == 0 || d.numbered[0].Kind == layout.Go {
 		return nil
 	}
 	last := d.numbered[0]
-	if d.squash, err = d.files.Squash(last.version, last.name, last.file); d.squash == nil {
+	if d.squash, err = d.files.Squash(last.Version, last.Name, last.File); d.squash == nil {
 		return err
 	}
+	// What the name was, and which tool the directory came from, say nothing of this file.
+	last.Layout = layout.Pair
 	var earlier []*migration
 	for _, r := range d.squash.Replaced {
-		if last.name = r.Name; r.Version == last.version {
+		if last.Name = r.Name; r.Version == last.Version {
 			break
 		}
-		m := &migration{fileName: last.fileName, file: last.file, directory: d}
-		m.version, m.digits = r.Version, fmt.Sprintf("%0*d", len(last.digits), r.Version)
+		m := &migration{Migration: last.Migration, directory: d}
+		m.Version, m.Written = r.Version, fmt.Sprintf("%0*d", len(last.Written), r.Version)
 		m.identity = engine.Identity{Checksum: r.Checksum, MinBuild: r.MinBuild}
 		earlier = append(earlier, m)
 	}
@@ -33,14 +36,14 @@ func (d *directory) expandSquash() (err error) {
 
 // replaced is whether all that is left of the migration is a line in the squashed file.
 func (m *migration) replaced() bool {
-	return m.directory.squash != nil && m.version < m.directory.squash.Through()
+	return m.directory.squash != nil && m.Version < m.directory.squash.Through()
 }
 
 // identify returns the identity of a migration whose up has this text.
 func (m *migration) identify(text string) engine.Identity {
 	d := m.directory
-	identity := d.files.Identify(m.version, m.file, text)
-	if d.squash != nil && m.version == d.squash.Through() {
+	identity := d.files.Identify(m.Version, m.File, text)
+	if d.squash != nil && m.Version == d.squash.Through() {
 		return d.squash.Identify(identity)
 	}
 	return identity
@@ -49,10 +52,10 @@ func (m *migration) identify(text string) engine.Identity {
 // refuseHalfSquash stops a run that would take or leave a database between the squash's ends.
 func (d *directory) refuseHalfSquash(h history, due []*migration) error {
 	switch {
-	case d.squash == nil || len(due) == 0 || due[0].version > d.squash.Through():
+	case d.squash == nil || len(due) == 0 || due[0].Version > d.squash.Through():
 		return nil
 	case len(h.numbered()) > 0:
-		return d.squash.Refusal(due[0].version)
+		return d.squash.Refusal(due[0].Version)
 	case due[len(due)-1].replaced():
 		return fmt.Errorf("%s runs as a whole, so the lowest version to stop at is %d", due[0].Path(), d.squash.Through())
 	}
@@ -66,12 +69,12 @@ func (r *fileRun) applySquash() error {
 			r.migration.Path())
 	}
 	var closing []driver.Step
-	for _, m := range r.upTo(r.migration.version - 1) {
+	for _, m := range r.upTo(r.migration.Version - 1) {
 		change, err := r.recordAsApplied(m)
 		if err != nil {
 			return err
 		}
-		r.withFirstCommit, closing = append(r.withFirstCommit, change), append(closing, r.other.applied(m)...)
+		r.withFirstCommit, closing = append(r.withFirstCommit, change), append(closing, r.other.Applied(&m.Migration)...)
 	}
 	r.closing = append(closing, r.closing...)
 	return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
 
 // Describe lists the numbered migrations and then the repeatable files, which
@@ -23,8 +24,8 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 		return status, err
 	}
 	for _, m := range append(due, p.pending(h, p.build())...) {
-		states[m.version] = engine.Pending
-		if m.role != repeatableFile && m.version < h.version() && h.find(m.version) == nil && !p.outOfOrder {
+		states[m.Version] = engine.Pending
+		if m.Kind != layout.Repeatable && m.Version < h.version() && h.find(m.Version) == nil && !p.outOfOrder {
 			status.Notes = append(status.Notes, fmt.Sprintf("%s is out of order: the database is already at version %d.", m.label(), h.version()))
 		}
 	}
@@ -68,8 +69,8 @@ func (p *policy) fileOf(version int64, dir direction) string {
 	switch m := p.find(version); {
 	case m == nil:
 		return fmt.Sprintf("migration %d", version)
-	case dir == down && m.downFile != "":
-		return m.downFile
+	case dir == down && m.DownFile != "":
+		return m.DownFile
 	default:
 		return m.label()
 	}

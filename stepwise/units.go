@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
 
 // fileRun turns one direction of one migration into units: a unit for each part,
@@ -42,7 +43,7 @@ type fileRun struct {
 
 // plan adds the file's units to the work.
 func (r *fileRun) plan(ctx context.Context) (err error) {
-	before := r.history.find(r.migration.version)
+	before := r.history.find(r.migration.Version)
 	if r.stored = before != nil && r.record != nil; r.stored {
 		if r.from, err = r.resume(ctx, r.section, *before); err != nil {
 			return err
@@ -162,7 +163,7 @@ func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
 
 	// A failure that leaves nothing at all leaves no note either.
 	failed := r.noteOf(nil, traceSQL)
-	otherIsDirty := r.other.marksUnfinished() && (unit.Bare || r.other.dirty)
+	otherIsDirty := r.other.HasOneVersion() && (unit.Bare || r.other.Dirty)
 	if leavesNothing := r.at.Done == 0 && traceSQL == "" && !otherIsDirty; leavesNothing && r.dir == up {
 		failed.Action = driver.Delete
 	} else if leavesNothing {
@@ -191,12 +192,12 @@ func (r *fileRun) announce(note driver.Change, mayShare bool) {
 
 // step returns the step that runs a part. An empty part only keeps the file's session open.
 func (r *fileRun) step(pt part, last bool) driver.Step {
-	step := driver.Step{Name: r.section.file, Version: max(r.migration.version, 0), Continued: !last}
-	step.RecordedAs = r.migration.name
+	step := driver.Step{Name: r.section.Name, Version: max(r.migration.Version, 0), Continued: !last}
+	step.RecordedAs = r.migration.Name
 	switch {
 	case pt.first == pt.end:
 		step.Statements = driver.Statements()
-	case r.migration.role != goFile:
+	case r.migration.Kind != layout.Go:
 		step.Statements = r.sender.statements(pt)
 	default:
 		step.Func = r.migration.functions.run[r.dir]

@@ -35,14 +35,13 @@ func (p *planner) up(ctx context.Context, target int64) error {
 		return err
 	}
 	due := p.pending(p.history, target)
-	if err := cmp.Or(p.refuseHalfSquash(p.history, due), p.checkOrder(due)); err != nil || len(stale)+len(due) == 0 {
+	start := p.startingCheckpoint(due)
+	if err := cmp.Or(p.refuseHalfSquash(p.history, due), p.checkOrder(due[max(start, 0):])); err != nil || len(stale)+len(due) == 0 {
 		return err
 	}
 	p.makeRepeatablesDue()
-	for _, m := range due {
-		if err := p.apply(ctx, m); err != nil {
-			return err
-		}
+	if err := p.applyAll(ctx, due, start); err != nil {
+		return err
 	}
 	if target < p.build() || p.history.highest() > p.build() {
 		return nil
@@ -57,7 +56,7 @@ func (p *planner) up(ctx context.Context, target int64) error {
 
 func (p *planner) checkOrder(due []*migration) error {
 	for _, m := range due {
-		if !p.outOfOrder && m.version < p.history.highest() && p.history.find(m.version) == nil {
+		if !p.outOfOrder && m.Version < p.history.highest() && p.history.find(m.Version) == nil {
 			return fmt.Errorf("%w: %s is pending, but the database already has version %d: give it a higher number if no database has run it, or switch on out-of-order",
 				ErrOutOfOrder, m.Path(), p.history.highest())
 		}
@@ -70,7 +69,7 @@ func (p *planner) checkOrder(due []*migration) error {
 	case p.find(record.Version) == nil:
 		return fmt.Errorf("%w: migration %d is unfinished, and this build does not have it: finish it with the build that does, or undo it by hand and tell pawl repair that it had no effect",
 			ErrInterrupted, record.Version)
-	case due[0].version != record.Version:
+	case due[0].Version != record.Version:
 		return fmt.Errorf("%w: %s is unfinished, and %s would run in the middle of it: finish it without that file first",
 			ErrOutOfOrder, p.fileOf(record.Version, up), due[0].Path())
 	}
@@ -85,21 +84,21 @@ func (p *planner) apply(ctx context.Context, m *migration) error {
 	if err != nil {
 		return err
 	}
-	record := driver.Record{Version: m.version, Name: m.name, MinBuild: s.minBuild}
+	record := driver.Record{Version: m.Version, Name: m.Name, MinBuild: s.minBuild}
 	finished := record
 	finished.Checksum = s.checksum
-	if s.blank {
-		p.note("%s is empty, and is recorded as applied.", s.file)
+	if s.Blank {
+		p.note("%s is empty, and is recorded as applied.", s.Name)
 	}
 	if s.minBuild > 0 && len(p.history) > 0 {
-		p.work.Notes = append(p.work.Notes, engine.MinBuildNote(s.file, s.minBuild))
+		p.work.Notes = append(p.work.Notes, engine.MinBuildNote(s.Name, s.minBuild))
 	}
 	run := &fileRun{
 		planner: p, migration: m, dir: up, section: s, record: &record,
-		opening: p.other.begin(m), closing: p.other.applied(m),
-		outcome: driver.Change{Action: driver.Update, Record: finished}, after: max(p.version, m.version),
+		opening: p.other.Begin(&m.Migration), closing: p.other.Applied(&m.Migration),
+		outcome: driver.Change{Action: driver.Update, Record: finished}, after: max(p.version, m.Version),
 	}
-	if p.squash != nil && m.version == p.squash.Through() {
+	if p.squash != nil && m.Version == p.squash.Through() {
 		err = run.applySquash()
 	}
 	if err != nil {

@@ -161,7 +161,7 @@ func readNumbered(src source.Source, dialect sqltext.Dialect, options []engine.O
 		}
 		m := Migration{Version: first + int64(len(migrations)), Files: []string{name}}
 		m.Checksum = files.Identify(m.Version, name, text).Checksum
-		if m.Up, err = dialect.Parse(src.Path(name), text); err != nil {
+		if m.Up, err = files.Parse(src.Path(name), text); err != nil {
 			return nil, err
 		}
 		if m.MinBuild, err = m.Up.MinBuild(); err != nil {

@@ -49,13 +49,14 @@ func (options brokerOptions) read(src source.Source, backend driver.Backend) (*D
 	if err != nil {
 		return nil, err
 	}
-	template, err := newFiles(src, dialect, options).Text(mapbroker.TemplateFile)
+	files := newFiles(src, dialect, options)
+	template, err := files.Text(mapbroker.TemplateFile)
 	if err != nil {
 		return nil, err
 	}
 	directory := &Directory{}
 	for _, variant := range broker.Variants() {
-		script, err := dialect.Parse(src.Path(mapbroker.TemplateFile), variant.Expand(template))
+		script, err := files.Parse(src.Path(mapbroker.TemplateFile), variant.Expand(template))
 		if err != nil {
 			return nil, err
 		}

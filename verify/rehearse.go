@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"errors"
+	"path"
 	"regexp"
 	"slices"
 
@@ -250,7 +251,7 @@ type filtered struct {
 
 func (f filtered) List(dir string) ([]string, error) {
 	names, err := f.Source.List(dir)
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return dir == "." && f.hidden[name] }), err
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return f.hidden[path.Join(dir, name)] }), err
 }
 
 type stopper interface {

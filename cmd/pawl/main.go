@@ -11,6 +11,9 @@ import (
 	"github.com/pawlmigrate/pawl/cli/pgurl"
 	"github.com/pawlmigrate/pawl/cli/sqliteurl"
 	"github.com/pawlmigrate/pawl/cli/verifyverbs"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/stepwise/envsub"
+	"github.com/pawlmigrate/pawl/stepwise/terntemplate"
 )
 
 func main() {
@@ -21,6 +24,7 @@ func main() {
 	os.Exit(cli.Main(cli.Config{
 		Version:  version,
 		Backends: []cli.Backend{pgurl.Backend(), sqliteurl.Backend(), mysqlurl.Backend()},
+		Options:  []engine.Option{envsub.Option(), terntemplate.Option()},
 		Verbs:    verifyverbs.Verbs(),
 	}))
 }

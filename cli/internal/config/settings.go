@@ -24,6 +24,7 @@ type Settings struct {
 	IdleTimeout Duration `toml:"idle_timeout"`
 	StandbyWait Duration `toml:"standby_wait"`
 
+	Vars       Vars       `toml:"vars"`
 	LockBudget LockBudget `toml:"lock_budget"`
 	MapBroker  MapBroker  `toml:"mapbroker"`
 	Stepwise   Stepwise   `toml:"stepwise"`
@@ -103,6 +104,7 @@ func (s *Settings) Flags() *pflag.FlagSet {
 	text(&s.URL, "url", "the database's `URL` (or set DATABASE_URL)")
 	text(&s.Schema, "schema", "the `schema` to migrate, if not the connection's own")
 	text(&s.Table, "table", "the version `table`, if not the policy's usual one")
+	f.Var(&s.Vars, "var", "a variable, as `NAME=VALUE`, or NAME from the environment (repeatable)")
 	f.Var(&s.MaxFileSize, "max-file-size", "refuse a larger file (default 64MiB)")
 	f.Var(&s.IdleTimeout, "idle-timeout", "a frozen run loses its locks after (default 10s)")
 	f.Var(&s.StandbyWait, "standby-wait", "how long to poll a standby that is behind (default 10s)")
@@ -206,7 +208,7 @@ func set(flag *pflag.Flag, values []string) error {
 // CheckValues refuses a connection string that was given to the wrong flag,
 // from where messages would repeat it.
 func CheckValues(flag string, values []string) error {
-	if !strings.HasSuffix(flag, "url") && slices.ContainsFunc(values, secret.Suspect) {
+	if !strings.HasSuffix(flag, "url") && flag != "var" && slices.ContainsFunc(values, secret.Suspect) {
 		return errMisplacedURL
 	}
 	return nil

@@ -22,7 +22,7 @@ var (
 
 // Expected says what a flag takes.
 func Expected(flag *pflag.Flag) error {
-	byType := map[string]error{"time": errDuration, "duration": errDuration, "size": errSize, "variants": errVariant, "bool": errToggle}
+	byType := map[string]error{"time": errDuration, "duration": errDuration, "size": errSize, "variants": errVariant, "vars": errVar, "bool": errToggle}
 	if err, ok := byType[flag.Value.Type()]; ok {
 		return err
 	}

@@ -1,0 +1,174 @@
+package sqltext
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// Vars are the values of variables, by name. A statement refers to one as psql
+// would: :'name' is a string, and :"name" is an identifier.
+type Vars map[string]string
+
+// binding is what a statement keeps of its variables, so that an error can show it as written.
+type binding struct {
+	vars Vars
+
+	// written is the statement's text, and places are in order. Both are empty if it has no variables.
+	written string
+	places  []place
+}
+
+// place is where a variable is written, and the length of what stands for it.
+type place struct{ from, to, length int }
+
+// Value returns a variable's value. An error never holds it.
+func (v Vars) Value(name string) (string, error) {
+	switch value, found := v[name]; {
+	case !found:
+		return "", fmt.Errorf("the variable %s has no value: "+
+			"give it one with --var %[1]s=VALUE, under [vars] in pawl.toml, or with engine.WithVars", name)
+	case !utf8.ValidString(value) || strings.Contains(value, "\x00"):
+		return "", fmt.Errorf("the value of the variable %s is not text: it must be UTF-8, with no NUL", name)
+	default:
+		return value, nil
+	}
+}
+
+// Bind returns a statement with each variable replaced by its value, quoted. Nothing
+// in a string, a dollar-quoted body or a comment is a variable. Nor is a colon that
+// follows a value directly, as in a[1:"last"] or JSON_OBJECT('a':'b').
+//
+// The error is an [*Error], for a variable that has no value.
+func (d Dialect) Bind(s Statement, vars Vars) (Statement, error) {
+	if s = s.Concealing(vars); !strings.Contains(s.SQL, ":'") && !strings.Contains(s.SQL, `:"`) {
+		return s, nil
+	}
+	b := &binding{vars: vars, written: s.SQL}
+	var sql strings.Builder
+	var previous Token
+	done := 0
+	for token := range s.Tokens(d) {
+		colon := previous
+		previous = token
+		name, isVariable := variableAt(s.SQL, colon, token)
+		if !isVariable {
+			continue
+		}
+		value, err := vars.Value(name)
+		if err != nil {
+			line, column, text := s.Position(1 + utf8.RuneCountInString(s.SQL[:colon.Offset]))
+			return s, &Error{File: s.File, Line: line, Column: column, Text: text, Reason: err.Error()}
+		}
+		quoted, end := d.quoteValue(value, token.Text[0]), token.Offset+len(token.Text)
+		sql.WriteString(s.SQL[done:colon.Offset] + quoted)
+		b.places, done = append(b.places, place{colon.Offset, end, len(quoted)}), end
+	}
+	if done > 0 {
+		s.SQL, s.binding = sql.String()+s.SQL[done:], b
+	}
+	return s, nil
+}
+
+func variableAt(sql string, colon, quoted Token) (name string, found bool) {
+	if !colon.Is(":") || quoted.Offset != colon.Offset+1 || len(quoted.Text) < len(`'a'`) {
+		return "", false
+	}
+	before := at(sql, max(0, colon.Offset-1))
+	followsValue := colon.Offset > 0 && (classes[before]&wordPart != 0 || strings.IndexByte("'\"`)]:", before) >= 0)
+	isQuoted := quoted.Text[0] == '\'' || quoted.Text[0] == '"'
+	name = quoted.Text[1 : len(quoted.Text)-1]
+	return name, isQuoted && !followsValue && skip(name, 0, letter|digit) == len(name)
+}
+
+func (d Dialect) quoteValue(value string, quote byte) string {
+	switch {
+	case quote == '"':
+		return d.QuoteName(value)
+	case d == MySQL && !strings.ContainsAny(value, "\\\r"):
+		// COMMENT and IDENTIFIED BY take no other form.
+		return enclose(value, "'")
+	}
+	return d.QuoteText(value)
+}
+
+// Unbound returns the statement with its variables as they are written.
+func (s Statement) Unbound() Statement {
+	if s.binding != nil && len(s.binding.places) > 0 {
+		s.SQL, s.binding = s.binding.written, &binding{vars: s.binding.vars}
+	}
+	return s
+}
+
+// Concealing returns a statement whose errors leave out the variables' values.
+// One that does not use them can still have the server repeat them.
+func (s Statement) Concealing(vars Vars) Statement {
+	if s.binding == nil && len(vars) > 0 {
+		s.binding = &binding{vars: vars}
+	}
+	return s
+}
+
+// writtenOffset turns an offset into the bound text into one into the written text.
+func (b *binding) writtenOffset(offset int) int {
+	for _, p := range b.places {
+		if offset < p.from+p.length {
+			return min(offset, p.from)
+		}
+		offset += p.to - p.from - p.length
+	}
+	return offset
+}
+
+func (b *binding) hide(text string) string {
+	if b == nil {
+		return text
+	}
+	return b.vars.Hide(text)
+}
+
+// Hide returns text with *** for each value. A server may quote a value, fold its
+// case or cut it short, so any long piece of one counts too.
+func (v Vars) Hide(text string) string {
+	const longPiece = 8
+
+	if len(v) == 0 {
+		return text
+	}
+	lowered, covered := lowerASCII(text), make([]bool, len(text))
+	for _, value := range v {
+		forms := []string{value, strings.ReplaceAll(value, "'", "''"), strings.ReplaceAll(value, `"`, `""`)}
+		if strings.ContainsAny(value, "\\\r") {
+			forms = append(forms, hex.EncodeToString([]byte(value)), postgresEscapes.Replace(forms[1]))
+		}
+		for _, form := range forms {
+			form, length := lowerASCII(form), min(len(form), longPiece)
+			for i := 0; i+length <= len(text) && strings.ContainsFunc(value, isLetterOrDigit); i++ {
+				if !strings.Contains(form, lowered[i:i+length]) || length < longPiece && isWithinWord(text, i, i+length) {
+					continue
+				}
+				for j := range length {
+					covered[i+j] = true
+				}
+			}
+		}
+	}
+	var shown strings.Builder
+	wasCovered := false
+	for i, c := range text {
+		if !covered[i] {
+			shown.WriteRune(c)
+		} else if !wasCovered {
+			shown.WriteString(hidden)
+		}
+		wasCovered = covered[i]
+	}
+	return shown.String()
+}
+
+func isWithinWord(text string, from, to int) bool {
+	before, _ := utf8.DecodeLastRuneInString(text[:from])
+	after, _ := utf8.DecodeRuneInString(text[to:])
+	return isLetterOrDigit(before) || isLetterOrDigit(after)
+}

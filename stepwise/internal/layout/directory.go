@@ -1,0 +1,235 @@
+package layout
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Directory knows the names of a directory's migrations, and reads a file only when
+// asked about it. It is safe for concurrent use.
+type Directory struct {
+	// Numbered is in order of version, and Repeatable in order of name.
+	Numbered, Repeatable []*Migration
+
+	// Dotted is the first of Flyway's files whose version has several parts, if there is one.
+	Dotted string
+
+	src     source.Source
+	files   *engine.Files
+	dialect sqltext.Dialect
+
+	// names are the files directly in the directory, and nested are those in its subfolders.
+	names, nested []string
+
+	isFlyway  bool
+	isTern    func() bool
+	atlasSums func() (map[string]string, error)
+}
+
+// List checks the files' names.
+func List(src source.Source, files *engine.Files, dialect sqltext.Dialect) (d *Directory, err error) {
+	d = &Directory{src: src, files: files, dialect: dialect}
+	d.isTern, d.atlasSums = sync.OnceValue(d.findTern), sync.OnceValues(d.checkAtlasSums)
+	if d.names, d.nested, err = source.ListTree(src, "."); err != nil {
+		return nil, err
+	}
+	all, err := d.parseNames()
+	if err == nil {
+		err = d.numberFlyway(all)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	var downs []*Migration
+	d.Numbered = make([]*Migration, 0, len(all))
+	for i := range all {
+		switch m := &all[i]; {
+		case m.Kind == Repeatable:
+			d.Repeatable = append(d.Repeatable, m)
+		case m.isDown:
+			downs = append(downs, m)
+		default:
+			d.Numbered = append(d.Numbered, m)
+		}
+	}
+	if d.isFlyway {
+		slices.SortStableFunc(d.Repeatable, byDescription)
+	}
+	if err := d.order(); err != nil {
+		return nil, err
+	}
+	return d, d.pair(downs)
+}
+
+func (d *Directory) parseNames() ([]Migration, error) {
+	all, isAtlas := make([]Migration, 0, len(d.names)), d.has(atlasSumFile)
+	var unused []string
+	for _, file := range slices.Concat(d.names, d.nested) {
+		m, err := parseName(file)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", d.src.Path(file), err)
+		case m.Kind == 0 && strings.Contains(file, "/") && folderOf(file) != ternSnapshots:
+			unused = append(unused, file)
+		case m.Kind == SQL && m.Layout == Plain && isAtlas:
+			m.Layout = Atlas
+		}
+		if m.Kind != 0 {
+			all = append(all, m)
+		}
+	}
+	return d.takeNested(all, unused)
+}
+
+// takeNested decides on the files whose meaning depends on the rest of the directory.
+func (d *Directory) takeNested(all []Migration, unused []string) ([]Migration, error) {
+	of := func(layouts ...*Layout) func(Migration) bool {
+		return func(m Migration) bool { return m.Kind == SQL && slices.Contains(layouts, m.Layout) }
+	}
+	flyway, other := slices.IndexFunc(all, of(Flyway)), slices.IndexFunc(all, of(Plain, Pair, Atlas, Prisma, Diesel))
+	if flyway >= 0 && other >= 0 && strings.Contains(all[flyway].File, "/") {
+		return nil, fmt.Errorf("%s: Flyway's files run from a subfolder only if the directory has no others, such as %s: "+
+			"move it up, or start the subfolder's name with _", d.src.Path(all[flyway].File), all[other].File)
+	}
+	d.isFlyway = flyway >= 0
+	hasFolders := len(all) == 0 || slices.ContainsFunc(all, of(Prisma, Diesel))
+
+	var rest []string
+	for _, file := range unused {
+		switch stem, isSQL := strings.CutSuffix(path.Base(file), ".sql"); {
+		case d.isFlyway && isSQL && strings.HasPrefix(stem, "R__"):
+			m, err := parseRepeatableName(stem)
+			if err != nil || slices.ContainsFunc(all, func(other Migration) bool { return other.Version == m.Version }) {
+				return nil, fmt.Errorf("%s: a repeatable file needs a name of its own, and has no down", d.src.Path(file))
+			}
+			m.File = file
+			all = append(all, m)
+		case hasFolders && isInOwnFolder(file):
+			return nil, fmt.Errorf("%s: pawl needs a number for each of Prisma's or Diesel's folders: "+
+				"start this one's name with one that keeps its place, or with _ if it is no migration", d.src.Path(file))
+		default:
+			rest = append(rest, file)
+		}
+	}
+	return all, source.RefuseNested(d.src, ".", rest)
+}
+
+// order sorts the numbered migrations, and refuses them unless that is their own tool's order too.
+func (d *Directory) order() error {
+	// The folders are still in order of name. One whose time is taken gets the next number.
+	for i := 1; i < len(d.Numbered); i++ {
+		a, b := d.Numbered[i-1], d.Numbered[i]
+		if !a.Layout.sortsAsText || !b.Layout.sortsAsText || a.Version < b.Version {
+			continue
+		}
+		const year1970 = 19700101000000
+		switch areFolders := isInOwnFolder(a.File) && isInOwnFolder(b.File) && folderOf(a.File) != folderOf(b.File); {
+		case areFolders && b.Version >= year1970 && a.Version-b.Version < int64(i) && a.Version < 1e14:
+			b.Version = a.Version + 1
+		case a.Version > b.Version && a.Layout == b.Layout:
+			return fmt.Errorf("%s and %s: %s runs these in this order, by name, and their numbers are the other way round: "+
+				"renumber them in the order that they need, and use pawl baseline on the databases that have run them",
+				d.src.Path(a.File), d.src.Path(b.File), b.Layout.Name)
+		}
+	}
+	slices.SortStableFunc(d.Numbered, func(a, b *Migration) int { return cmp.Compare(a.Version, b.Version) })
+	if err := d.checkFlywayBaselines(); err != nil {
+		return err
+	}
+	for i := 1; i < len(d.Numbered); i++ {
+		if a, b := d.Numbered[i-1], d.Numbered[i]; a.Version == b.Version {
+			return d.refuseDuplicate(a, b)
+		}
+	}
+	return nil
+}
+
+// pair gives each down to its up. A down in Go goes with its up when that is registered.
+func (d *Directory) pair(downs []*Migration) error {
+	byFolder := map[string]*Migration{}
+	for _, m := range d.Numbered {
+		if len(downs) > 0 && isInOwnFolder(m.File) {
+			byFolder[folderOf(m.File)] = m
+		}
+	}
+	for _, down := range downs {
+		up := d.Find(down.Version)
+		if isInOwnFolder(down.File) {
+			up = byFolder[folderOf(down.File)]
+		}
+		hasItsName := func(m *Migration) bool { return m.Name == down.Name }
+		switch {
+		case up == nil || up.Kind != down.Kind:
+			return fmt.Errorf("%s: there is no %s file that goes up to version %d: restore it, or remove this one",
+				d.src.Path(down.File), map[Kind]string{SQL: "SQL", Go: "Go"}[down.Kind], down.Version)
+		case up.DownFile != "":
+			return d.refuseDuplicate(&Migration{File: up.DownFile, Layout: down.Layout}, down)
+		case !hasItsName(up) && slices.ContainsFunc(d.Numbered, hasItsName):
+			return fmt.Errorf("%s: this has the version of %s, and the name of another migration: rename it",
+				d.src.Path(down.File), up.File)
+		}
+		up.DownFile = down.File
+	}
+	return nil
+}
+
+func (d *Directory) refuseDuplicate(a, b *Migration) error {
+	both := fmt.Sprintf("%s and %s both have version %d", d.src.Path(a.File), d.src.Path(b.File), b.Version)
+	switch layout := d.layoutOf(b); {
+	case layout == SQLMigrate || layout.sortsAsText:
+		return fmt.Errorf("%s: %s runs them in order of name, and pawl needs a number for each: renumber the second, "+
+			"and wherever it has run, rename it in that tool's table too", both, layout.Name)
+	case layout == Flyway:
+		return fmt.Errorf("%s, which Flyway refuses too: renumber the one that has not been released", both)
+	case layout == Plain || d.layoutOf(a) == Plain:
+		if err := cmp.Or(refuseNamedLikeDown(d.src, a), refuseNamedLikeDown(d.src, b)); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%s: if two branches took the same number, renumber the one that has not been released", both)
+}
+
+// Find returns the numbered migration of a version, or nil.
+func (d *Directory) Find(version int64) *Migration {
+	i, found := slices.BinarySearchFunc(d.Numbered, version, func(m *Migration, v int64) int { return cmp.Compare(m.Version, v) })
+	if !found {
+		return nil
+	}
+	return d.Numbered[i]
+}
+
+// VersionOf returns the version that a file of this name would have here.
+func (d *Directory) VersionOf(file string) (version int64, ok bool) {
+	m, err := parseName(file)
+	switch {
+	case err != nil || m.Kind != SQL:
+		return 0, false
+	case d.Dotted != "":
+		version, err = writeOut(m.Written)
+		return version, err == nil
+	}
+	return m.Version, m.Layout != Flyway || len(partsOf(m.Written)) == 1
+}
+
+func (d *Directory) has(file string) bool {
+	_, found := slices.BinarySearch(d.names, file)
+	return found || slices.Contains(d.nested, file)
+}
+
+// layoutOf passes over what it cannot read, which is reported when that file's turn comes.
+func (d *Directory) layoutOf(m *Migration) *Layout {
+	if m.Kind != SQL || m.Layout != Plain && m.Layout != Atlas {
+		return m.Layout
+	}
+	text, _ := d.files.Text(m.File)
+	return cmp.Or(outlineOf(text).layout, m.Layout)
+}

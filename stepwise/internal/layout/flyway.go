@@ -1,0 +1,124 @@
+package layout
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A version such as 2.1 has no place among whole numbers. In a directory that has
+// one, every version is written out with three more parts of three digits each, so
+// that 2 is 2000000000 and 2.1 is 2001000000.
+const (
+	flywayParts     = 4
+	flywayPartLimit = 1000
+)
+
+var (
+	flywayCallback    = lazyPattern(`^((before|after)(Each)?(Migrate|Undo|Clean|Info|Validate|Baseline|Repair|Connect|Repeatables|Versioned)\w*|createSchema)$`)
+	flywayPlaceholder = lazyPattern(`\$\{[^{}\s'"]+\}`)
+)
+
+// isFlywayName recognises V1__name.sql, its undo U1__name.sql, and the baseline B1__name.sql.
+func isFlywayName(file string) bool {
+	if !strings.HasSuffix(file, ".sql") || !strings.ContainsRune("VUB", rune(file[0])) {
+		return false
+	}
+	version, _, _ := strings.Cut(strings.TrimSuffix(file[1:], ".sql"), "__")
+	return leading(version, digits) != "" && leading(version, digits+"._") == version
+}
+
+// parseFlywayName gives the first part of the version. See [Directory.numberFlyway].
+func parseFlywayName(file string) (m Migration, err error) {
+	m = Migration{Kind: SQL, Layout: Flyway, isDown: file[0] == 'U'}
+	m.Written, m.Name, _ = strings.Cut(strings.TrimSuffix(file[1:], ".sql"), "__")
+	if m.Version, err = strconv.ParseInt(leading(m.Written, digits), 10, 64); err != nil {
+		return m, errTooLarge
+	}
+	return m, nil
+}
+
+// partsOf leaves out the zeros at the end, since to Flyway 2.0 is 2.
+func partsOf(version string) []string {
+	parts := strings.Split(strings.ReplaceAll(version, "_", "."), ".")
+	for len(parts) > 1 && strings.Trim(parts[len(parts)-1], "0") == "" {
+		parts = parts[:len(parts)-1]
+	}
+	return parts
+}
+
+// numberFlyway writes out the versions of a directory in which any has several parts.
+func (d *Directory) numberFlyway(all []Migration) (err error) {
+	i := slices.IndexFunc(all, func(m Migration) bool { return m.Layout == Flyway && len(partsOf(m.Written)) > 1 })
+	if i < 0 {
+		return nil
+	}
+	d.Dotted = all[i].File
+	for i := range all {
+		if m := &all[i]; m.Kind != Repeatable {
+			if m.Version, err = writeOut(m.Written); err != nil {
+				return fmt.Errorf("%s: %w", d.src.Path(m.File), err)
+			}
+		}
+	}
+	return nil
+}
+
+func writeOut(version string) (int64, error) {
+	parts := partsOf(version)
+	number, fits := parts[0], len(parts) <= flywayParts
+	for _, part := range append(parts, "0", "0", "0")[1:flywayParts] {
+		value, err := strconv.Atoi(part)
+		number, fits = fmt.Sprintf("%s%03d", number, value), fits && err == nil && value < flywayPartLimit
+	}
+	written, err := strconv.ParseInt(number, 10, 64)
+	if err != nil || !fits {
+		return 0, fmt.Errorf("pawl cannot order Flyway's version %s among versions with dots, which may have 4 parts, "+
+			"of 9, 3, 3 and 3 digits: renumber the files in the same order, "+
+			"and use pawl baseline on the databases that have run them", version)
+	}
+	return written, nil
+}
+
+// checkFlywayBaselines lets B5__name.sql stand for the files up to V5, once those are gone.
+func (d *Directory) checkFlywayBaselines() error {
+	isBaseline := func(m *Migration) bool { return m.Layout == Flyway && path.Base(m.File)[0] == 'B' }
+	for i := 1; i < len(d.Numbered); i++ {
+		if m := d.Numbered[i]; isBaseline(m) || isBaseline(d.Numbered[i-1]) && d.Numbered[i-1].Version == m.Version {
+			return fmt.Errorf("%s and %s: pawl does not choose between one of Flyway's baselines and the files that "+
+				"it stands for: move one or the other to a folder whose name starts with _",
+				d.src.Path(d.Numbered[i-1].File), d.src.Path(m.File))
+		}
+	}
+	return nil
+}
+
+// byDescription is Flyway's order for repeatable files.
+func byDescription(a, b *Migration) int {
+	return cmp.Compare(strings.ReplaceAll(a.Name, "_", " "), strings.ReplaceAll(b.Name, "_", " "))
+}
+
+// fillPlaceholders replaces each ${name} with its value as it is, inside quotes too, as Flyway does.
+func (d *Directory) fillPlaceholders(file, sql string) (string, error) {
+	if !strings.Contains(sql, "${") {
+		return sql, nil
+	}
+	var filled strings.Builder
+	done := 0
+	for _, place := range flywayPlaceholder().FindAllStringIndex(sql, -1) {
+		name := sql[place[0]+len("${") : place[1]-len("}")]
+		value, err := d.files.Vars().Value(name)
+		if err != nil {
+			return "", fmt.Errorf("%s:%d: Flyway's placeholder: %w; if this is not one, write placeholderReplacement=false in %s",
+				d.src.Path(file), lineOf(sql, place[0]), err, path.Base(Flyway.settings(file)))
+		}
+		filled.WriteString(sql[done:place[0]] + value)
+		done = place[1]
+	}
+	return filled.String() + sql[done:], nil
+}
+
+func lineOf(text string, offset int) int { return 1 + strings.Count(text[:offset], "\n") }

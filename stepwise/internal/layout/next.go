@@ -1,0 +1,90 @@
+package layout
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// Next returns the names and the starting text of the files for a new migration, in
+// the layout and the numbering that the directory has. With stamped, its version is
+// the time, whatever the directory has used so far.
+func (d *Directory) Next(name string, now time.Time, stamped bool) (map[string]string, error) {
+	layout, last := Pair, &Migration{Written: "0000"}
+	if len(d.Numbered) > 0 {
+		layout, last = d.latestLayout(), d.Numbered[len(d.Numbered)-1]
+	}
+	if last.Version == math.MaxInt64 {
+		return nil, fmt.Errorf("%s has the highest version that there can be: renumber it", d.src.Path(last.File))
+	}
+	version := nextVersion(last, now.UTC(), stamped)
+	if d.Dotted != "" {
+		version = nextDotted(last.Written)
+	}
+
+	const scaffold = engine.Scaffold + "\n"
+	text := scaffold
+	if layout.opener != "" {
+		text = layout.opener + "\n" + text
+	}
+	if layout.divider != "" {
+		text += "\n" + layout.divider + "\n" + scaffold
+	}
+	files := map[string]string{fmt.Sprintf(layout.upName, version, name): text}
+	if layout.downName != "" {
+		files[fmt.Sprintf(layout.downName, version, name)] = scaffold
+	}
+	return files, nil
+}
+
+// latestLayout passes over plain files, since one of tern's with no down looks like that.
+func (d *Directory) latestLayout() *Layout {
+	for _, m := range slices.Backward(d.Numbered) {
+		switch layout := d.layoutOf(m); {
+		case m.Kind == Go:
+		case layout != Plain:
+			return layout
+		case m.DownFile != "":
+			return Pair
+		}
+	}
+	return Plain
+}
+
+// nextVersion is the time, in the form that the last version has it, or else the
+// next number. Either way it is above the last.
+func nextVersion(last *Migration, now time.Time, stamped bool) string {
+	written, next := last.Written, last.Version+1
+	if isInOwnFolder(last.File) && startsWithDate(strconv.FormatInt(last.Version, 10)) {
+		written = strconv.FormatInt(last.Version, 10)
+	}
+	form := timeForm[:min(len(written), len(timeForm))]
+	if stamped {
+		form = timeForm
+	}
+	switch {
+	case stamped || len(form) >= len("20060102") && len(form)%2 == 0 && isTime(form, written):
+		asNumber, _ := strconv.ParseInt(now.Format(form), 10, 64)
+		next = max(next, asNumber)
+	case len(written) == 10 && written[0] != '0':
+		next = max(next, now.Unix())
+	}
+	version := fmt.Sprintf("%0*d", len(written), next)
+	if strings.Contains(last.Written, "-") && len(version) == len(timeForm) {
+		// A name without the dashes would sort elsewhere.
+		return version[:4] + "-" + version[4:6] + "-" + version[6:8] + "-" + version[8:]
+	}
+	return version
+}
+
+// nextDotted adds one to the last part of a version such as 2.1.
+func nextDotted(version string) string {
+	start := strings.TrimRight(version, digits)
+	last, _ := strconv.ParseInt(version[len(start):], 10, 64)
+	return fmt.Sprintf("%s%0*d", start, len(version)-len(start), last+1)
+}
