@@ -1,16 +1,12 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/stepwise"
@@ -131,8 +127,7 @@ func amend[M Migrator](
 	if err != nil {
 		return nil, err
 	}
-	stdin, _ := c.cmd.InOrStdin().(*os.File)
-	canAsk := stdin != nil && term.IsTerminal(int(stdin.Fd()))
+	canAsk := c.CanAsk()
 
 	report, err := c.timed(func() (engine.Result, error) {
 		return run(m, ctx, func(summary []string) bool {
@@ -141,26 +136,11 @@ func amend[M Migrator](
 			for _, line := range summary {
 				c.Say("  " + line)
 			}
-			return yes || canAsk && c.ask(ctx, stdin)
+			return yes || canAsk && c.Confirm(ctx, "Go on?")
 		})
 	})
 	if errors.Is(err, engine.ErrDeclined) && !canAsk {
 		err = fmt.Errorf("%w: there is no terminal to ask on, so pass --yes", err)
 	}
 	return report, err
-}
-
-func (c *Call) ask(ctx context.Context, terminal *os.File) bool {
-	fmt.Fprint(c.cmd.ErrOrStderr(), "Go on? [y/N] ")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(terminal).ReadString('\n')
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case line := <-answer:
-		return line == "y" || line == "yes"
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -27,7 +27,7 @@ func defineNew(flags *pflag.FlagSet) Action {
 }
 
 func runNew(c *Call, timestamp bool) (Report, error) {
-	name, err := migrationName(strings.Join(c.args, " "))
+	name, err := MigrationName(strings.Join(c.args, " "))
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,8 @@ func runNew(c *Call, timestamp bool) (Report, error) {
 // maxNameLength leaves room in a path that Windows can open.
 const maxNameLength = 100
 
-func migrationName(typed string) (string, error) {
+// MigrationName turns what a person has typed, such as "Add Users", into a name for a file: add_users.
+func MigrationName(typed string) (string, error) {
 	name := snakeCase(strings.TrimSuffix(typed, ".sql"))
 	switch {
 	case name == "" || strings.ContainsFunc(name, func(c rune) bool { return c > unicode.MaxASCII }):

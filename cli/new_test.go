@@ -25,7 +25,7 @@ var typedNames = map[string]string{
 
 func TestMigrationName(t *testing.T) {
 	for typed, want := range typedNames {
-		name, err := migrationName(typed)
+		name, err := MigrationName(typed)
 		assert.Equal(t, want, name, typed)
 		assert.Equal(t, want == "", err != nil, typed)
 	}
@@ -45,12 +45,12 @@ func FuzzNames(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, typed string) {
 		assert.True(t, token.IsIdentifier(packageName(typed)))
-		name, err := migrationName(typed)
+		name, err := MigrationName(typed)
 		if err != nil {
 			return
 		}
 		assert.Regexp(t, `^[a-z0-9]+(_[a-z0-9]+)*$`, name)
-		again, _ := migrationName(name)
+		again, _ := MigrationName(name)
 		assert.Equal(t, name, again)
 	})
 }

@@ -93,9 +93,9 @@ func checkArguments(argument string, args []string) error {
 		return errors.New("an argument looks like a database URL: give that to --url, in quotes")
 	case argument == "" && len(args) > 0:
 		return errors.New("this verb takes flags, and no argument")
-	case argument != "" && len(args) == 0:
+	case argument != "" && len(args) == 0 && !strings.HasPrefix(argument, "["):
 		return fmt.Errorf("%s is missing", strings.TrimSuffix(argument, "..."))
-	case len(args) > 1 && !strings.HasSuffix(argument, "..."):
+	case len(args) > 1 && !strings.Contains(argument, "..."):
 		return fmt.Errorf("this verb takes one argument, %s", argument)
 	}
 	return nil

@@ -20,7 +20,7 @@ import (
 // Verb is one of the command's verbs.
 type Verb struct {
 	// Use is the name, and then the argument if there is one: "baseline N". An
-	// argument that ends in "..." can be several words.
+	// argument that ends in "..." can be several words, and one in brackets is optional.
 	Use string
 
 	Group                Group
