@@ -24,6 +24,13 @@ func (o Options) IsOn(name string) bool {
 	return value == "on" || value != "" && strings.Contains("ty1", value[:1])
 }
 
+// SchemaDef defines a schema.
+type SchemaDef struct {
+	// Initial is set for a schema that every new database has, and holds what others
+	// than its owner may do in it there. It is not compared.
+	Initial []Privilege
+}
+
 // ExtensionDef defines an extension. Its version is left out, since it depends on
 // what each server has installed.
 type ExtensionDef struct {

@@ -45,7 +45,7 @@ func Diff(left, right Snapshot) []Difference {
 			if r == nil || !l.Same(r) || l.Parent != r.Parent {
 				differences = append(differences, Difference{Left: l, Right: r})
 			}
-			if r == nil || !l.hasParts() {
+			if r == nil || !l.HasParts() {
 				continue
 			}
 			leftOrder, rightOrder := sharedOrder(leftParts[l.Name], right), sharedOrder(rightParts[l.Name], left)
@@ -74,9 +74,9 @@ func sharedOrder(parts []*Object, other Snapshot) []string {
 	return names
 }
 
-// hasParts tells a column from a constraint of the same name, and a schema from
-// an extension or a publication.
-func (o *Object) hasParts() bool {
+// HasParts reports whether the objects that have this one's name as their Parent are
+// its own. A constraint may share a column's name, and an extension a schema's.
+func (o *Object) HasParts() bool {
 	return o.Kind == Column || o.Parent == "" && o.Kind != Extension && o.Kind != Publication && o.Kind != EventTrigger
 }
 

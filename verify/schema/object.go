@@ -85,8 +85,9 @@ type Object struct {
 	// MySQL table's engine.
 	Extra string
 
-	// The definition that goes with the kind is set, and the others are nil. A
-	// schema and an enum value have none.
+	// The definition that goes with the kind is set, and the others are nil. An
+	// enum value has none.
+	Namespace         *SchemaDef
 	Extension         *ExtensionDef
 	Table             *TableDef
 	View              *ViewDef // also of a materialized view

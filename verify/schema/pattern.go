@@ -57,7 +57,7 @@ func (s Snapshot) Without(drop func(*Object) bool) Snapshot {
 				continue
 			}
 			kept[object.Key()] = object
-			if object.hasParts() {
+			if object.HasParts() {
 				keep(object.Name)
 			}
 		}

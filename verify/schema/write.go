@@ -19,7 +19,7 @@ func (s Snapshot) Write(w io.Writer) error {
 		}
 		line := strings.TrimSpace(string(object.Kind) + " " + name + " " + object.text())
 		out.WriteString(indent + strings.ReplaceAll(line, "\n", "\n    "+indent) + "\n")
-		if object.hasParts() {
+		if object.HasParts() {
 			for _, part := range parts[object.Name] {
 				write(part, indent+"  ")
 			}

@@ -20,7 +20,7 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 			WHEN 'c' THEN 'type' ELSE 'table' END,
 		'comment', CASE c.relkind WHEN 'c' THEN {{comment "pg_type" "c.reltype" "0"}}
 			ELSE {{comment "pg_class" "c.oid" "0"}} END,
-		'owner', {{role "c.relowner"}}, 'shadowed', {{builtInType "c.relname"}},
+		'owner', {{role "c.relowner"}}, 'shadowed', c.relkind = 'c' AND {{builtInType "c.relname"}},
 		'type', s.seqtypid::regtype::text, 'derived', s.owned_by IS NOT NULL,
 		CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'view' WHEN 'S' THEN 'sequence' WHEN 'c' THEN 'datatype'
 			ELSE 'table' END,

@@ -3,6 +3,9 @@ SELECT json_build_object('id', n.oid::int8, 'kind', 'schema', 'at', {{at "pg_nam
 	'name', quote_ident(n.nspname), 'schema', n.nspname, 'local', n.nspname,
 	'comment', nullif({{comment "pg_namespace" "n.oid" "0"}}, 'standard public schema'),
 	'owner', CASE WHEN n.nspname <> 'public' OR n.nspowner >= 16384 THEN {{role "n.nspowner"}} END,
+	'namespace', json_build_object('initial', CASE WHEN n.nspname = 'public' THEN (
+		SELECT json_agg(json_build_object('grantee', 'PUBLIC', 'name', name)) FROM unnest('{CREATE, USAGE}'::text[]) name
+		WHERE name = 'USAGE' OR current_setting('server_version_num')::int < 150000) END),
 	'privileges', {{privileges "n.nspacl" "'n'" "n.nspowner"}})
 FROM pg_namespace n WHERE n.nspname = 'public' OR n.nspname !~ '^pg_' AND {{ours "pg_namespace" "n.oid"}}
 

@@ -1,0 +1,276 @@
+package pgddl
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// fate is how an object of the old schema makes way for the new one. An object with no
+// fate is altered in place if the new schema has it, and is otherwise dropped at the end.
+// One with a fate is made anew if the new schema has it.
+type fate uint8
+
+const (
+	// swapped is for a primary key, which goes once its successor's index is built.
+	swapped fate = iota + 1
+
+	// setAside is for what holds data or serves queries. It gets a spare name, and is
+	// dropped at the end.
+	setAside
+
+	// droppedFirst is for all else. It is dropped before anything is made.
+	droppedFirst
+)
+
+// goes reports whether an object of the old schema is dropped, for good or not.
+func (p *planner) goes(old *schema.Object) bool {
+	return old != nil && (p.to.counterpart(old) == nil || p.fates[old.Key()] != 0 || p.goes(p.from.parents[old]))
+}
+
+func (p *planner) goesFirst(old *schema.Object) bool {
+	return old != nil && (p.fates[old.Key()] == droppedFirst || p.goesFirst(p.from.parents[old]))
+}
+
+// old returns the object that one of the new schema continues, or nil if it is made anew.
+func (p *planner) old(now *schema.Object) *schema.Object {
+	if now == nil {
+		return nil
+	}
+	if old := p.from.counterpart(now); old != nil && !p.goes(old) {
+		return old
+	}
+	return nil
+}
+
+func (p *planner) decideFates() {
+	for _, old := range p.from.objects {
+		now := p.to.counterpart(old)
+		switch {
+		case now == nil && p.isInTheWay(old), now != nil && !p.canAlter(old, now):
+			p.replace(old)
+		case now != nil && old.Column != nil && p.from.parents[old].View == nil &&
+			(old.Type != now.Type || old.Column.Collation != now.Column.Collation):
+			p.retype(old)
+		}
+	}
+	// What stays the same can still come to mean another object, as a foreign key does
+	// when the index that it rests on is dropped.
+	for _, old := range p.from.objects {
+		if !p.goes(old) {
+			continue
+		}
+		for _, user := range p.from.users[old] {
+			if !p.goes(user) && !p.letsGo(user, p.to.counterpart(user)) {
+				p.displace(user, old)
+			}
+		}
+		for _, column := range p.from.defaulters[old] {
+			if !p.goes(column) && column.Column.Default == p.to.counterpart(column).Column.Default {
+				p.undefaulted[column.Key()] = true
+			}
+		}
+	}
+}
+
+// letsGo reports whether an object that stays is altered so that it needs only what the
+// new schema says it needs.
+func (p *planner) letsGo(old, now *schema.Object) bool {
+	switch {
+	case old.Column != nil && p.from.parents[old].View != nil:
+		return true
+	case old.View != nil:
+		return old.View.Query != now.View.Query
+	case old.Trigger != nil:
+		return old.Trigger.SQL != now.Trigger.SQL
+	}
+	return old.Constraint == nil && old.Index == nil && !old.SameDefinition(now)
+}
+
+// isInTheWay reports whether an object that the new schema lacks cannot wait until the end.
+func (p *planner) isInTheWay(old *schema.Object) bool {
+	switch {
+	case takesRelationName(old) && p.to.holders[[2]string{old.Schema, old.Local}] != nil:
+		return true
+	case old.Function != nil: // a call could fit both it and a new overload
+		return slices.ContainsFunc(p.to.named[old.Local], func(now *schema.Object) bool {
+			return now.Function != nil && now.Schema == old.Schema && p.from.counterpart(now) == nil
+		})
+	case old.Constraint.Is(schema.PrimaryKey):
+		return p.to.primaryKey(p.to.counterpart(p.from.parents[old])) != nil
+	case old.Published != nil: // a publication cannot list some columns of a table, and a schema too
+		return p.to.find(schema.Publication, old.Published.Publication) != nil
+	}
+	return old.EventTrigger != nil || old.Other != nil && old.Other.Undo != ""
+}
+
+// canAlter reports whether an object can take its new form in place.
+func (p *planner) canAlter(old, now *schema.Object) bool {
+	switch {
+	case old.Parent != now.Parent:
+		return false
+	case old.Table != nil:
+		return p.canAlterTable(old, now)
+	case old.Column != nil:
+		return canAlterColumn(old, now)
+	case old.View != nil:
+		return p.canAlterView(old, now)
+	case old.DataType != nil:
+		return p.canAlterType(old, now)
+	case old.Domain != nil:
+		return old.Type == now.Type && old.Domain.Collation == now.Domain.Collation
+	case old.Sequence != nil:
+		return old.Sequence.Identity == now.Sequence.Identity &&
+			(!old.Sequence.Identity || old.Sequence.OwnedBy == now.Sequence.OwnedBy)
+	case old.Constraint != nil, old.Index != nil:
+		return p.canAlterKey(old, now)
+	}
+	return canAlterAttachment(old, now)
+}
+
+// replace has an object make way, as gently as its kind allows.
+func (p *planner) replace(old *schema.Object) {
+	table := p.from.parents[old]
+	switch {
+	case table == nil || p.goes(table):
+		p.remove(old)
+	case old.Constraint.Is(schema.PrimaryKey) && p.canSwap(old):
+		p.assign(old, swapped)
+	case old.Index != nil, old.Constraint.Is(schema.Unique) && !isPartitioned(table) && !old.Derived:
+		p.assign(old, setAside)
+	default:
+		p.remove(old)
+	}
+}
+
+// remove has an object make way for what it depends on. Only data is kept until later.
+func (p *planner) remove(old *schema.Object) {
+	now := p.to.counterpart(old)
+	holdsRows := old.Table != nil && now != nil && !isForeign(old) && !isForeign(now)
+	if holdsRows || old.Sequence != nil ||
+		(old.DataType != nil || old.Domain != nil) && p.from.isStored(old) {
+		p.assign(old, setAside)
+	} else {
+		p.assign(old, droppedFirst)
+	}
+}
+
+// assign gives an object a fate, and displaces all that depends on it.
+func (p *planner) assign(old *schema.Object, f fate) {
+	if p.fates[old.Key()] >= f {
+		return
+	}
+	p.fates[old.Key()] = f
+	for _, part := range p.from.parts[old] {
+		switch {
+		case part.Column != nil:
+			p.displaceUsers(part)
+			for _, sequence := range p.from.sequences[part.Name] {
+				if sequence.Sequence.Identity && f == setAside {
+					p.remove(sequence)
+				}
+			}
+		case part.Grant == nil && part.Kind != schema.EnumValue && !isConstraintsIndex(part):
+			p.remove(part)
+		}
+	}
+	p.displaceUsers(old)
+	for _, child := range p.from.children[old.Parent] {
+		for _, part := range p.from.parts[child] {
+			if part.Kind != old.Kind || !part.Derived || isConstraintsIndex(part) || p.from.original(part) != old {
+				continue
+			}
+			if p.assign(part, f); part.Column != nil && part.Column.Redeclared {
+				p.refuse(part, "is declared in two tables, and would have to be made anew in both")
+			}
+		}
+	}
+	// A partition's index cannot be dropped but with the one that it is attached to.
+	if original := p.from.original(old); original != nil && f == droppedFirst && !p.goes(p.from.parents[old]) {
+		p.remove(original)
+	}
+}
+
+func (p *planner) displaceUsers(old *schema.Object) {
+	for _, user := range p.from.users[old] {
+		p.displace(user, old)
+	}
+	for _, column := range p.from.defaulters[old] {
+		// A default follows a sequence that is renamed, and is replaced in its own time.
+		if old.Sequence == nil {
+			p.undefaulted[column.Key()] = true
+		}
+	}
+}
+
+// displace deals with an object that depends on one that goes.
+func (p *planner) displace(user, needed *schema.Object) {
+	parent := p.from.parents[user]
+	switch {
+	case user.Domain != nil && (needed.Function != nil || needed.Sequence != nil):
+		p.undefaulted[user.Key()] = true
+	case isPartition(user) && p.to.counterpart(user) == nil && p.fates[needed.Key()] == setAside:
+		// Its rows are still to be copied.
+	case user.Column == nil:
+		p.remove(user)
+	case parent.Table == nil:
+		p.remove(parent)
+	case user.Column.IsGenerated(), p.to.counterpart(user) == nil && p.goesFirst(needed):
+		if p.to.counterpart(parent) == nil {
+			p.remove(parent)
+		} else if now := p.to.counterpart(user); now != nil && !now.Column.IsGenerated() {
+			p.refuse(user, "has to stop being generated before "+needed.String()+" can change")
+		} else {
+			p.remove(user)
+		}
+	case p.goesFirst(needed):
+		p.refuse(user, "keeps its values in terms of "+needed.String()+", which would have to be dropped and made anew")
+	case p.to.counterpart(user) != nil:
+		p.undefaulted[user.Key()] = true
+		p.retype(user)
+	}
+}
+
+func (p *planner) refuse(object *schema.Object, why string) {
+	err := fmt.Errorf("%v %s: make the change in two migrations", object, why)
+	if !slices.ContainsFunc(p.errs, func(other error) bool { return other.Error() == err.Error() }) {
+		p.errs = append(p.errs, err)
+	}
+}
+
+// retype notes that a column changes its type, and removes what would keep it from that.
+func (p *planner) retype(old *schema.Object) {
+	table, now := p.from.parents[old], p.to.counterpart(old)
+	p.retyped[old.Key()] = true
+	if table.Table != nil && mentions(table.Table.PartitionBy, old.Local) {
+		p.remove(p.partitionRoot(table))
+	}
+	conversion := p.conversion(old, now)
+	if conversion.Using != "" {
+		p.undefaulted[old.Key()] = true
+	}
+	for _, user := range p.from.users[old] {
+		// The server rebuilds these by itself. That is left to it if they are to stay as they are.
+		successor := p.to.counterpart(user)
+		stays := successor != nil && user.SameDefinition(successor) && !strings.Contains(user.Describe(), "])::text[]")
+		switch {
+		case user.Constraint.Is(schema.ForeignKey) && conversion.Using != "":
+		case user.Constraint.Is(schema.ForeignKey) && isText(old.Type) != isText(now.Type):
+		case user.Constraint.Is(schema.Check) && !conversion.Rewrites: // the server would check every row under its lock
+		case stays && (user.Constraint != nil || user.Index != nil):
+			continue
+		}
+		p.displace(user, old)
+	}
+}
+
+func (p *planner) partitionRoot(table *schema.Object) *schema.Object {
+	if isPartition(table) {
+		if parent := p.from.Relation(table.Inherits()[0]); parent != nil {
+			return p.partitionRoot(parent)
+		}
+	}
+	return table
+}

@@ -1,0 +1,305 @@
+package pgddl
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+var deferral = regexp.MustCompile(` DEFERRABLE( INITIALLY DEFERRED)?$`)
+
+// canAlterKey is for a constraint or an index.
+func (p *planner) canAlterKey(old, now *schema.Object) bool {
+	if original := p.from.original(old); original != nil && p.to.counterpart(original) != p.to.original(now) ||
+		original != nil && p.to.original(now) == nil {
+		return false // it goes with what it is a copy of
+	}
+	if was, is := old.Index, now.Index; was != nil {
+		return was.Unique == is.Unique && sameSQL(was.Clause, is.Clause) && (!was.Invalid || is.Invalid)
+	}
+	was, is := old.Constraint, now.Constraint
+	if is.NotValid && !was.NotValid {
+		return false
+	}
+	return sameSQL(was.Clause, is.Clause) ||
+		was.Is(schema.ForeignKey) && deferral.ReplaceAllString(was.Clause, "") == deferral.ReplaceAllString(is.Clause, "")
+}
+
+// canSwap reports whether an index that is built ahead can become the new primary key.
+func (p *planner) canSwap(old *schema.Object) bool {
+	table := p.from.parents[old]
+	now := p.to.primaryKey(p.to.counterpart(table))
+	return now != nil && !isPartitioned(table) && !old.Derived && !now.Derived && !isTemporal(now)
+}
+
+func isTemporal(o *schema.Object) bool {
+	return strings.Contains(o.Constraint.Clause, " WITHOUT OVERLAPS)")
+}
+
+// usualName returns the name that the server gives a constraint that is made with none.
+func usualName(constraint, table *schema.Object) string {
+	c := constraint.Constraint
+	columns := strings.Join(c.Columns, "_")
+	switch {
+	case c.Is(schema.PrimaryKey):
+		return chosenName(table.Local, "", "pkey")
+	case c.Is(schema.Unique) && !strings.Contains(c.Clause, " INCLUDE ("):
+		return chosenName(table.Local, columns, "key")
+	case c.Is(schema.ForeignKey):
+		return chosenName(table.Local, columns, "fkey")
+	case c.Is(schema.Check):
+		return chosenName(table.Local, when(len(c.Columns) == 1, columns), "check")
+	}
+	return ""
+}
+
+// hasOwnName reports whether a partition's copy of an index or a key has another name
+// than the server would give it, or is attached to one that not all partitions have.
+func (p *planner) hasOwnName(now *schema.Object) bool {
+	switch {
+	case !now.Derived || isConstraintsIndex(now):
+		return false
+	case now.Index != nil:
+		return !now.Index.Unnamed
+	}
+	return hasIndex(now) && now.Local != usualName(now, p.to.parents[now])
+}
+
+// constraintName returns CONSTRAINT and the name, or "" if the server would choose the same.
+func (p *planner) constraintName(now *schema.Object) string {
+	// The server avoids a name that anything in the schema has, and the old schema may still be there.
+	if now.Local == usualName(now, p.to.parents[now]) && len(p.from.named[now.Local]) == 0 &&
+		!slices.ContainsFunc(p.to.named[now.Local], func(other *schema.Object) bool {
+			return other != now && other.Schema == now.Schema && (!other.Derived || hasIndex(other))
+		}) {
+		return ""
+	}
+	return "CONSTRAINT " + localName(now)
+}
+
+func constraintClause(o *schema.Object) string {
+	clause := o.Constraint.Clause
+	if key := o.Constraint.References; key != nil {
+		return strings.Replace(clause, "REFERENCES "+key.Table+"(", "REFERENCES "+key.Table+" (", 1)
+	}
+	return tidy(clause, asClause)
+}
+
+// columnConstraint returns a constraint as it is written after its only column, or "".
+func (p *planner) columnConstraint(constraint, column *schema.Object) string {
+	c := constraint.Constraint
+	if len(c.Columns) != 1 || c.Columns[0] != column.Local || p.constraintName(constraint) != "" {
+		return ""
+	}
+	clause := constraintClause(constraint)
+	rest, found := strings.CutPrefix(clause, string(c.Form)+" ("+localName(column)+")")
+	switch {
+	case c.Is(schema.Check):
+		return clause
+	case found && c.Is(schema.ForeignKey):
+		return strings.TrimSpace(rest)
+	case found && !strings.Contains(rest, "("):
+		return string(c.Form) + rest
+	}
+	return ""
+}
+
+// comesByItself reports whether a partition or a child gets a constraint or an index from
+// its parent. If not, but it is attached to one, it has to be there first.
+func (p *planner) comesByItself(s *step, now *schema.Object) bool {
+	source := p.source(now)
+	if source == nil {
+		return false
+	}
+	if !p.hasOwnName(now) && !p.isRedeclared(now) && (source.Index == nil || !source.Index.Invalid) {
+		s.follow(p.step(made, source))
+		return true
+	}
+	for ; source != nil && p.old(source) == nil; source = p.source(source) {
+		if source.Index == nil || !source.Index.Invalid {
+			p.step(made, source).follow(s)
+		}
+	}
+	return false
+}
+
+// awaitValues has a constraint or an index wait until its columns are filled, and reports
+// whether that takes statements.
+func (p *planner) awaitValues(s *step, now *schema.Object) (waits bool) {
+	if p.old(p.to.parents[now]) == nil {
+		return false
+	}
+	for _, column := range p.to.needs(now) {
+		if fill := p.step(filled, column); column.Parent == now.Parent && slices.ContainsFunc(fill.changes, isBackground) {
+			s.follow(fill)
+			waits = true
+		}
+	}
+	return waits
+}
+
+func isBackground(c *Change) bool { return c.Background }
+
+func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
+	table, c := p.to.parents[now], now.Constraint
+	if p.comesByItself(s, now) {
+		return
+	}
+	alter, name := "ALTER "+target(table), localName(now)
+	hasRows := p.old(table) != nil && table.Table != nil && !isForeign(table)
+	validate := func() {
+		change := s.add(Alters, alter, "VALIDATE CONSTRAINT", name)
+		change.Background, change.Blocks = hasRows, p.checksDomain(table)
+	}
+	if old != nil {
+		if c.Deferrable != old.Constraint.Deferrable || c.Deferred != old.Constraint.Deferred {
+			s.add(Alters, alter, "ALTER CONSTRAINT", name, cmp.Or(strings.TrimSpace(deferral.FindString(c.Clause)), "NOT DEFERRABLE"))
+		}
+		if old.Constraint.NotValid && !c.NotValid {
+			validate()
+		}
+		return
+	}
+
+	waits := p.awaitValues(s, now)
+	if c.Is(schema.ForeignKey) {
+		p.awaitReferenced(s, now)
+	}
+	add := join(alter, "ADD CONSTRAINT", name, constraintClause(now))
+	predecessor := p.from.primaryKey(p.old(table))
+	switch {
+	case c.NotValid:
+		s.add(Creates, add, "NOT VALID")
+	case !hasRows:
+		s.add(Creates, add).Blocks = p.checksDomain(table)
+		if p.old(table) == nil && p.fates[table.Key()] != setAside && !p.repeatsKey(now) {
+			p.offer(s, table, when(!p.leavesRoomForRows || !comesAfterRows(now), p.to.needs(now)))
+		}
+	case c.Is(schema.PrimaryKey) && predecessor != nil && p.fates[predecessor.Key()] == swapped:
+		p.swapKey(s, predecessor, now)
+	case c.Is(schema.Exclusion) || isTemporal(now):
+		s.add(Creates, add).Blocks = "builds an index on " + p.names.shorten(table.Name)
+	case !hasIndex(now) && !waits && p.from.counterpart(now) != nil && (c.Is(schema.Check) || !isPartitioned(table)):
+		// It takes over from the old one at once, so that no write goes unchecked.
+		s.add(Creates, add, "NOT VALID")
+		validate()
+	default:
+		s.add(Creates, add).Background = true
+	}
+}
+
+// repeatsKey reports whether an earlier key of the table is on the same columns. CREATE
+// TABLE would make only one of the two.
+func (p *planner) repeatsKey(now *schema.Object) bool {
+	return hasIndex(now) && !now.Constraint.Is(schema.PrimaryKey) &&
+		slices.ContainsFunc(p.to.parts[p.to.parents[now]], func(other *schema.Object) bool {
+			return other != now && hasIndex(other) && slices.Equal(other.Columns(), now.Columns()) &&
+				(other.Constraint.Is(schema.PrimaryKey) || other.Name < now.Name)
+		})
+}
+
+func (p *planner) checksDomain(o *schema.Object) string {
+	old := p.old(o)
+	return when(o.Domain != nil && old != nil && p.from.isStored(old), "reads every table that uses "+p.names.shorten(o.Name))
+}
+
+// awaitReferenced has a new foreign key wait for the partitions of both its tables, and
+// until the old keys that it might otherwise rest on are gone.
+func (p *planner) awaitReferenced(s *step, now *schema.Object) {
+	key := now.Constraint.References
+	sorted := func(names []string) []string { return slices.Sorted(slices.Values(names)) }
+	for _, part := range p.from.parts[p.old(p.to.Relation(key.Table))] {
+		if part.IsUnique() && !isConstraintsIndex(part) && p.goes(part) && slices.Equal(sorted(part.Columns()), sorted(key.Columns)) {
+			s.follow(p.step(dropped, p.carrier(part)))
+		}
+	}
+	// Rows can be checked only once the referenced ones are all in place.
+	if p.old(p.to.parents[now]) != nil {
+		for _, child := range p.to.children[key.Table] {
+			s.prefer(p.step(linked, child))
+		}
+	}
+}
+
+func (p *planner) swapKey(s *step, old, now *schema.Object) {
+	table, c := p.to.parents[now], now.Constraint
+	index := p.spareName(now, "new")
+	build := p.do(prepared, now)
+	build.follows = slices.Clone(s.follows)
+	columns := deferral.ReplaceAllString(strings.TrimPrefix(c.Clause, string(schema.PrimaryKey)+" "), "")
+	build.add(Creates, "CREATE UNIQUE INDEX", index, "ON", table.Name, columns).Background = true
+
+	p.step(dropped, old).follow(build)
+	s.follow(p.step(dropped, old))
+	s.add(Creates, alterTable(table), "ADD CONSTRAINT", localName(now), "PRIMARY KEY USING INDEX", index+deferral.FindString(c.Clause))
+}
+
+func (p *planner) makeIndex(s *step, old, now *schema.Object) {
+	if old != nil || p.comesByItself(s, now) {
+		return
+	}
+	table, sql := p.to.parents[now], createSQL(now)
+	p.awaitValues(s, now)
+	// The index of a partitioned table is invalid until each partition's is attached to it.
+	isPartial := now.Index.Invalid && isPartitioned(table)
+	if isPartial {
+		sql = strings.Replace(sql, " ON "+table.Name, " ON ONLY "+table.Name, 1)
+		for _, child := range p.to.children[table.Name] {
+			s.follow(p.step(linked, child))
+		}
+	}
+	s.add(Creates, sql).Background = p.old(table) != nil && !isPartial
+	if source := p.to.original(now); source != nil && source.Index.Invalid {
+		link := p.do(linked, now)
+		link.follow(p.step(made, source))
+		link.add(Alters, "ALTER INDEX", source.Name, "ATTACH PARTITION", now.Name)
+	}
+}
+
+func (p *planner) dressConstraint(s *step, old, now *schema.Object) {
+	plain := func(constraint *schema.Object) *schema.Object {
+		name := qualifier(p.to.parents[now]) + localName(constraint)
+		return &schema.Object{Kind: schema.Index, Name: name, Schema: now.Schema, Index: &schema.IndexDef{}}
+	}
+	was, is := plain(now), cmp.Or(p.to.indexOf(now), plain(now))
+	if old != nil {
+		was = cmp.Or(p.from.indexOf(old), was)
+	}
+	if !now.Constraint.Is(schema.Exclusion) { // whose clause has them
+		changeOptions(s, "ALTER INDEX "+is.Name, was.Index.Options, is.Index.Options)
+	}
+	p.dressIndex(s, p.to.parents[now], was, is)
+	p.changeComment(s, was, is)
+}
+
+func (p *planner) dressIndex(s *step, table, old, now *schema.Object) {
+	was, is := &schema.IndexDef{}, now.Index
+	if old != nil {
+		was = old.Index
+	}
+	if was.Tablespace != is.Tablespace {
+		s.add(Alters, "ALTER INDEX", now.Name, "SET TABLESPACE", cmp.Or(is.Tablespace, "pg_default")).Blocks =
+			when(p.old(table) != nil, "moves "+p.names.shorten(now.Name))
+	}
+	for _, option := range slices.Concat(was.Statistics, is.Statistics) {
+		if column, target, _ := strings.Cut(option, "="); was.Statistics.Get(column) != is.Statistics.Get(column) &&
+			(target == is.Statistics.Get(column) || is.Statistics.Get(column) == "") {
+			s.add(Alters, "ALTER INDEX", now.Name, "ALTER COLUMN", column, "SET STATISTICS", cmp.Or(is.Statistics.Get(column), "-1"))
+		}
+	}
+	if is.ReplicaIdentity && !was.ReplicaIdentity {
+		s.add(Alters, alterTable(table), "REPLICA IDENTITY USING INDEX", localName(now))
+		for _, column := range is.Columns {
+			s.follow(p.step(filled, p.to.column(table, column)))
+		}
+	}
+	isClustered := func(o *schema.Object) bool { return o.Index != nil && o.Index.Clustered }
+	if is.Clustered && !was.Clustered {
+		s.add(Alters, alterTable(table), "CLUSTER ON", localName(now))
+	} else if was.Clustered && !slices.ContainsFunc(p.to.parts[table], isClustered) {
+		s.add(Alters, alterTable(table), "SET WITHOUT CLUSTER")
+	}
+}

@@ -1,0 +1,245 @@
+// Package pgddl writes PostgreSQL's SQL from schema models: the statements that
+// build one, and those that turn one into another. Its functions are pure. They
+// need snapshots from package pgcatalog, which hold the objects' dependencies.
+package pgddl
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// Options adjust the SQL. The zero value is usable.
+type Options struct {
+	// Schema is the one whose objects are named without it, so that the SQL works in
+	// whichever schema comes first on the search path. If empty, all are qualified.
+	Schema string
+
+	// Owners has the owners of objects compared and written. Set it when both
+	// snapshots were built by the same role.
+	Owners bool
+
+	// Values maps the name of a column, as in public.jobs.state, to an expression:
+	// the value that existing rows get in a column that becomes required, or the
+	// USING of a change of type.
+	Values map[string]string
+
+	// RebuildEnums replaces an enum that gains a value. That rewrites the tables that
+	// use it, but lets the same transaction use the value.
+	RebuildEnums bool
+
+	// UncheckedBodies keeps the server from checking the bodies of functions. Without
+	// it, that is done only where one has to come before something that it names.
+	UncheckedBodies bool
+}
+
+// Action is what a statement does to its object.
+type Action string
+
+// Fills is for a statement that writes rows or moves a sequence, and Sets for one
+// that changes a setting of the session.
+const (
+	Creates Action = "create"
+	Alters  Action = "alter"
+	Renames Action = "rename"
+	Drops   Action = "drop"
+	Fills   Action = "fill"
+	Sets    Action = "set"
+)
+
+// Change is one statement, and what a caller needs to know of it.
+type Change struct {
+	// SQL has no semicolon at its end.
+	SQL    string
+	Action Action
+
+	// Before and After are the object that the statement is about, in the old and the
+	// new schema. Before is nil if it is made anew, and After if it is dropped.
+	Before, After *schema.Object
+
+	// Background is set if the statement may be marked -- pawl:background.
+	Background bool
+
+	// NewTransaction is set if those before it must have finished and committed: it
+	// follows background work, or what follows it uses a new enum value.
+	NewTransaction bool
+
+	// Loses says what data the statement destroys, if any.
+	Loses string
+
+	// Blocks says what the statement does to every row of an existing table while it
+	// holds a lock that stops the application, if anything.
+	Blocks string
+
+	// NeedsValue is set for a new required column that has no default and no entry
+	// in [Options].Values. The statement fails if the table has rows.
+	NeedsValue bool
+
+	// Retype is set if the statement changes the type of a column.
+	Retype *Retype
+
+	round int
+}
+
+// Retype describes the change of a column's type.
+type Retype struct {
+	// Using converts the old value. It is empty if an assignment does.
+	Using string
+
+	// Rewrites is set if the server writes the whole table anew.
+	Rewrites bool
+}
+
+// Plan returns the statements that turn one schema into another, in an order in
+// which they can run. It ignores the order of a table's columns.
+//
+// A table or column that has another name is dropped and made anew: see [Rename].
+// An index, a constraint or a column's sequence that only has another name is renamed.
+func Plan(from, to schema.Snapshot, options Options) ([]Change, error) {
+	p := newPlanner(from, to, options)
+	changes, err := p.plan()
+	if err != nil {
+		return nil, err
+	}
+	return p.finish(changes), nil
+}
+
+// Unmet lists how a schema differs from the wanted one, apart from the order of a
+// table's columns. After the statements of a [Plan] have run, it should be empty.
+func Unmet(got, wanted schema.Snapshot, options Options) []schema.Difference {
+	differences := slices.DeleteFunc(schema.Diff(got, wanted), func(d schema.Difference) bool {
+		return d.LeftOrder != nil && d.Left.Kind == schema.Table
+	})
+	if !options.Owners {
+		return differences
+	}
+	for _, object := range newSide(wanted).objects {
+		if other := got[object.Key()]; other != nil && other.Owner != object.Owner {
+			left, right := *other, *object
+			left.Extra, right.Extra = "OWNER "+roleOf(other), "OWNER "+roleOf(object)
+			differences = append(differences, schema.Difference{Left: &left, Right: &right})
+		}
+	}
+	return differences
+}
+
+// Create returns the statement that makes one index, constraint, trigger, rewrite
+// rule, row policy, statistics object, view or function. For others it returns "".
+func Create(object *schema.Object, options Options) string {
+	names := localNames{schema: options.Schema, known: map[string]bool{}}
+	for _, name := range append([]string{object.Name, object.Parent}, namesOf(object.Needs)...) {
+		names.addQualified(name)
+	}
+	return names.shorten(createSQL(object))
+}
+
+func namesOf(keys []schema.Key) (names []string) {
+	for _, key := range keys {
+		names = append(names, key.Name)
+	}
+	return names
+}
+
+// planner turns the difference between two schemas into steps, and orders them.
+type planner struct {
+	Options
+	graph
+	from, to *side
+	names    localNames
+
+	// fates has the objects of the old schema that have to make way.
+	fates map[schema.Key]fate
+
+	// retyped has the columns whose type changes, or is replaced by one of the same
+	// name. undefaulted has the columns and domains whose default has to go first.
+	retyped, undefaulted map[schema.Key]bool
+
+	// spareNames are those given to objects that are set aside, by their keys.
+	spareNames map[schema.Key]string
+	spareTaken map[[2]string]bool
+
+	// standalone remembers what [planner.joins] has found.
+	standalone map[*schema.Object]bool
+
+	// leavesRoomForRows is set for [Build].
+	leavesRoomForRows bool
+
+	errs []error
+}
+
+func newPlanner(from, to schema.Snapshot, options Options) *planner {
+	return &planner{
+		Options: options, from: newSide(from), to: newSide(to), names: newLocalNames(options.Schema, from, to),
+		graph: graph{steps: map[stepID]*step{}}, fates: map[schema.Key]fate{},
+		retyped: map[schema.Key]bool{}, undefaulted: map[schema.Key]bool{},
+		spareNames: map[schema.Key]string{}, spareTaken: map[[2]string]bool{}, standalone: map[*schema.Object]bool{},
+	}
+}
+
+// plan schedules steps in the order that a person would write them in. Each step
+// also names those that it has to follow, and those are then moved ahead of it.
+func (p *planner) plan() ([]*Change, error) {
+	opening := p.open()
+	p.decideFates()
+
+	for _, old := range slices.Backward(p.from.objects) {
+		p.makeWay(old)
+	}
+	for _, object := range p.to.objects {
+		p.make(object)
+	}
+	for _, old := range slices.Backward(p.from.objects) {
+		if p.goes(old) && !p.goesFirst(old) {
+			p.drop(old)
+		}
+	}
+	p.orderDrops()
+	p.changeDefaultPrivileges()
+
+	ordered, err := p.order(!p.leavesRoomForRows)
+	if err := errors.Join(append(p.errs, err)...); err != nil {
+		return nil, err
+	}
+	values, labels := p.addEnumValues()
+	changes := append(opening, ordered...)
+	if slices.ContainsFunc(changes, func(c *Change) bool { return mentionsAny(c.SQL, labels) }) {
+		changes[0].NewTransaction = true
+	}
+	return append(values, changes...), nil
+}
+
+func mentionsAny(sql string, labels []string) bool {
+	return slices.ContainsFunc(labels, func(label string) bool {
+		return strings.Contains(sql, literal(label)) || strings.Contains(sql, "'{") && strings.Contains(sql, label)
+	})
+}
+
+const uncheckedBodies = "SET check_function_bodies = off"
+
+// finish shortens names, marks where a new transaction starts, and in each puts the
+// setting that its functions need.
+func (p *planner) finish(changes []*Change) []Change {
+	var finished []Change
+	unchecked := false
+	for i, c := range changes {
+		c.SQL = p.names.shorten(c.SQL)
+		c.NewTransaction = c.NewTransaction || i > 0 && changes[i-1].Background && !c.Background
+		unchecked = unchecked && !c.NewTransaction
+		if !unchecked && p.needsUncheckedBody(c) {
+			finished = append(finished, Change{SQL: uncheckedBodies, Action: Sets, NewTransaction: c.NewTransaction})
+			unchecked, c.NewTransaction = true, false
+		}
+		finished = append(finished, *c)
+	}
+	return finished
+}
+
+func (p *planner) needsUncheckedBody(c *Change) bool {
+	if c.After == nil || c.After.Function == nil || !hasTextBody(c.After) {
+		return false
+	}
+	s := p.step(made, c.After)
+	return slices.Contains(s.changes, c) && (p.UncheckedBodies || s.isPremature() && isCheckedDeeply(c.After))
+}

@@ -1,0 +1,235 @@
+package pgddl
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// alterColumnType gives a column that stays its new type, and returns it as it then is.
+func (p *planner) alterColumnType(s *step, old, now, source *schema.Object) schema.ColumnDef {
+	table, has := p.to.parents[now], *old.Column
+	has.Default = defaultOf(old)
+	if source != nil {
+		s.follow(p.step(made, source))
+		return has
+	}
+	if old.Column.IsGenerated() && !now.Column.IsGenerated() {
+		s.add(Alters, alterColumn(p.to, now), "DROP EXPRESSION")
+	}
+	if old.Column.IsIdentity() && now.Column.IsIdentity() && old.Column.Generation != now.Column.Generation {
+		s.add(Alters, alterColumn(p.to, now), "SET GENERATED", string(now.Column.Generation))
+	}
+	if !p.retyped[old.Key()] {
+		return has
+	}
+	newType := join("TYPE", typeSQL(now), with("COLLATE", now.Column.Collation))
+	switch {
+	case isComposite(table):
+		s.add(Alters, "ALTER TYPE", table.Name, "ALTER ATTRIBUTE", localName(now), newType)
+		return has
+	case isForeign(table):
+		s.add(Alters, alterColumn(p.to, now), newType)
+		return has
+	case serialTypes[now.Type] == "":
+		s.follow(p.step(dropped, p.from.identitySequence(old)))
+	}
+	conversion := p.conversion(old, now)
+	c := s.add(Alters, alterColumn(p.to, now), newType, with("USING", conversion.Using))
+	c.Retype, c.Loses = &conversion, p.lossOfConversion(old, now)
+	if conversion.Rewrites {
+		c.Blocks = p.rewrites(table)
+	} else if slices.ContainsFunc(p.from.users[old], func(user *schema.Object) bool {
+		return !p.goesFirst(user) && (user.IsPartial() ||
+			(user.Index != nil || hasIndex(user)) && old.Column.Collation != now.Column.Collation)
+	}) {
+		c.Blocks = "builds the indexes on " + p.names.shorten(now.Name) + " again"
+	}
+	return has
+}
+
+// dataType is a type with its domains and its modifiers taken apart.
+type dataType struct {
+	name    string
+	limits  []int
+	isArray bool
+
+	// object is set for a user-defined type.
+	object *schema.Object
+}
+
+func (s *side) dataType(text string) dataType {
+	element, isArray := strings.CutSuffix(text, "[]")
+	if domain := s.find(schema.Domain, element); domain != nil {
+		base := s.dataType(domain.Type)
+		base.isArray = base.isArray || isArray
+		return base
+	}
+	t := dataType{name: baseName(element), isArray: isArray, object: s.find(schema.Type, element)}
+	if t.object == nil {
+		for limit := range strings.SplitSeq(strings.Trim(typeModifier.FindString(element), "()"), ",") {
+			if number, err := strconv.Atoi(limit); err == nil {
+				t.limits = append(t.limits, number)
+			}
+		}
+	}
+	return t
+}
+
+func (t dataType) limit(i int) int {
+	if i < len(t.limits) {
+		return t.limits[i]
+	}
+	return math.MaxInt32
+}
+
+// baseName returns a type's name without its length or precision.
+func baseName(text string) string {
+	if strings.Contains(text, `"`) {
+		return text
+	}
+	return typeModifier.ReplaceAllString(text, "")
+}
+
+func isText(text string) bool {
+	return slices.Contains([]string{"text", "character varying", "character"}, baseName(text))
+}
+
+// assignable holds groups of types that the server converts between on assignment.
+var assignable = [][]string{
+	{"smallint", "integer", "bigint", "numeric", "real", "double precision"},
+	{"date", "timestamp without time zone", "timestamp with time zone"},
+	{"time without time zone", "time with time zone"},
+	{"json", "jsonb"},
+	{"inet", "cidr"},
+	{"bit", "bit varying"},
+}
+
+// conversion says how a column's values get their new type. It casts only where it has
+// to, and never to a length: an assignment refuses a value that is too long, and a cast
+// would cut it short.
+func (p *planner) conversion(old, now *schema.Object) Retype {
+	if using := p.Values[now.Name]; using != "" {
+		return Retype{Using: using, Rewrites: true}
+	}
+	using := p.convert(localName(now), old.Type, now.Type)
+	was, is := p.from.dataType(old.Type), p.to.dataType(now.Type)
+	widens := is.limit(0) >= was.limit(0)
+	var keepsBytes bool
+	switch {
+	case using != "", p.isCheckedDomain(now) && (old.Type != now.Type || p.goes(p.from.find(schema.Domain, old.Type))):
+	case was.isArray || is.isArray:
+		keepsBytes = old.Type == now.Type
+	case isText(was.name) && isText(is.name) && was.name != "character" && is.name != "character":
+		keepsBytes = widens
+	case was.name == "numeric" && is.name == "numeric":
+		keepsBytes = len(is.limits) == 0 || widens && was.limit(1) == is.limit(1)
+	case was.name == "character" || was.name == "bit":
+		keepsBytes = was.name == is.name && was.limit(0) == is.limit(0)
+	default:
+		keepsBytes = was.name == is.name && widens || was.name == "cidr" && is.name == "inet"
+	}
+	return Retype{Using: using, Rewrites: !keepsBytes}
+}
+
+// convert returns an expression that can be assigned to one type from a value of another,
+// or "" if the value itself can.
+func (p *planner) convert(value, from, to string) string {
+	was, is := p.from.dataType(from), p.to.dataType(to)
+	array := when(is.isArray, "[]")
+	switch {
+	case is.isArray && !was.isArray && !isText(was.name):
+		element := p.convert(value, from, is.name)
+		return "CASE WHEN " + value + " IS NOT NULL THEN ARRAY[" + cmp.Or(element, value) + "] END"
+	case was.isArray != is.isArray && isText(is.name) && !is.isArray:
+		return ""
+	case was.isArray != is.isArray:
+	case was.name == is.name && !p.goes(was.object), isText(is.name),
+		slices.ContainsFunc(assignable, func(group []string) bool {
+			return slices.Contains(group, was.name) && slices.Contains(group, is.name)
+		}):
+		if p.goes(p.from.find(schema.Domain, strings.TrimSuffix(from, "[]"))) && is.isArray {
+			return value + "::" + unlimited(is.name) + array
+		}
+		return ""
+	case was.object != nil && is.object != nil && isComposite(was.object) && isComposite(is.object):
+		return p.convertRow(value, was, is)
+	case (was.object != nil || is.object != nil) && !isText(was.name):
+		value += "::text" + array
+	}
+	return value + "::" + unlimited(is.name) + array
+}
+
+// unlimited returns the name under which a type has no length. Plain bit means bit(1).
+func unlimited(name string) string {
+	return cmp.Or(map[string]string{"bit": "bit varying", "character": "text"}[name], name)
+}
+
+// convertRow matches the attributes of two composite types by name.
+func (p *planner) convertRow(value string, was, is dataType) string {
+	if was.isArray {
+		if list(p.from.columns(was.object), localName) != list(p.to.columns(is.object), localName) {
+			p.refuse(is.object, "changes its attributes while a table holds arrays of it")
+		}
+		return value + "::text[]::" + is.name + "[]"
+	}
+	fields := list(p.to.columns(is.object), func(attribute *schema.Object) string {
+		before := p.from.column(was.object, attribute.Local)
+		if before == nil {
+			return "NULL"
+		}
+		field := "(" + value + ")." + localName(attribute)
+		return cmp.Or(p.convert(field, before.Type, attribute.Type), field)
+	})
+	return "CASE WHEN num_nonnulls(" + value + ") = 1 THEN ROW(" + fields + ")::" + is.name + " END"
+}
+
+// lossOfConversion says what a change of type rounds away without an error, if anything.
+func (p *planner) lossOfConversion(old, now *schema.Object) string {
+	if p.Values[now.Name] != "" || !p.isLossy(old.Type, now.Type) {
+		return ""
+	}
+	return "what " + typeSQL(now) + " cannot hold of the values of " + p.names.shorten(now.Name)
+}
+
+func (p *planner) isLossy(from, to string) bool {
+	was, is := p.from.dataType(from), p.to.dataType(to)
+	among := func(name string, names ...string) bool { return slices.Contains(names, name) }
+	isTime := func(name string) bool { return strings.HasPrefix(name, "time") || strings.HasPrefix(name, "interval") }
+	scale := func(t dataType) int {
+		if serialTypes[t.name] != "" {
+			return 0
+		}
+		return t.limit(1)
+	}
+	switch {
+	case was.object != nil && is.object != nil && isComposite(was.object):
+		return (was.name != is.name || p.goes(was.object)) &&
+			slices.ContainsFunc(p.from.columns(was.object), func(attribute *schema.Object) bool {
+				after := p.to.column(is.object, attribute.Local)
+				return after == nil || p.isLossy(attribute.Type, after.Type)
+			})
+	case from == to && was.name == is.name && slices.Equal(was.limits, is.limits), isText(is.name):
+		return false
+	case isText(was.name): // text is parsed, and then rounded like any other value
+		return is.name == "numeric" && len(is.limits) > 0 || is.name == "real"
+	case is.name == "real":
+		return was.name != "smallint"
+	case is.name == "double precision":
+		return among(was.name, "bigint", "numeric")
+	case slices.Contains(assignable[0], was.name) && slices.Contains(assignable[0], is.name):
+		return scale(is) < scale(was)
+	case is.name == "boolean", is.name == "date", is.name == "cidr":
+		return true
+	case isTime(was.name) && isTime(is.name):
+		return min(is.limit(0), 6) < min(was.limit(0), 6) ||
+			strings.HasPrefix(was.name, "timestamp") != strings.HasPrefix(is.name, "timestamp") ||
+			was.name == "time with time zone" && is.name != was.name ||
+			strings.HasPrefix(is.name, "interval ") && is.name != was.name
+	}
+	return false
+}

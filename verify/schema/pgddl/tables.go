@@ -1,0 +1,305 @@
+package pgddl
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+func (p *planner) canAlterTable(old, now *schema.Object) bool {
+	was, is := old.Table, now.Table
+	if was.PartitionBy != is.PartitionBy || was.Server != is.Server || is.OfType != was.OfType && is.OfType != "" {
+		return false
+	}
+	if isPartition(now) {
+		return true
+	}
+	// No statement changes whether a column is a child's own or only inherited.
+	onlyInherited := func(column *schema.Object) bool { return column.Derived && !column.Column.Redeclared }
+	return !slices.ContainsFunc(p.to.columns(now), func(column *schema.Object) bool {
+		before := p.from.counterpart(column)
+		return before != nil && onlyInherited(before) != onlyInherited(column)
+	})
+}
+
+// joins reports whether a table gets all its columns and keys by itself, and is then
+// attached to a parent. A new partition does if PARTITION OF would give it other names
+// or another order of columns.
+func (p *planner) joins(table *schema.Object) bool {
+	joins, known := p.standalone[table]
+	if known || table.Table == nil {
+		return joins
+	}
+	if old := p.old(table); old != nil {
+		joins = len(old.Inherits()) < len(table.Inherits())
+	} else if isPartition(table) {
+		localNames := func(o *schema.Object) string { return list(p.to.columns(o), localName) }
+		parent := p.to.Relation(table.Inherits()[0])
+		joins = parent == nil || p.old(parent) == nil && localNames(parent) != localNames(table) ||
+			slices.ContainsFunc(p.to.parts[table], p.hasOwnName)
+	}
+	p.standalone[table] = joins
+	return joins
+}
+
+// source returns the part of a parent table from which a part of the new schema comes
+// by itself, or nil if it takes statements of its own.
+func (p *planner) source(now *schema.Object) *schema.Object {
+	table := p.to.parents[now]
+	if p.joins(table) && (isPartition(table) || p.isRedeclared(now)) {
+		return nil
+	}
+	return p.to.original(now)
+}
+
+func (p *planner) makeTable(s *step, old, now *schema.Object) {
+	if old == nil {
+		p.createTable(s, now)
+	} else {
+		p.alterStorage(s, old, now)
+	}
+	link := p.do(linked, now)
+	if p.joins(now) {
+		p.attach(link, old, now)
+	}
+	if predecessor := p.from.counterpart(now); predecessor != nil && p.fates[now.Key()] == setAside {
+		p.copyRows(predecessor, now)
+	}
+}
+
+func (p *planner) createTable(s *step, now *schema.Object) {
+	p.followColumnNeeds(s, now)
+	for _, column := range p.to.columns(now) {
+		if source := p.source(column); source != nil {
+			s.follow(p.step(made, source))
+			s.follow(p.step(dressed, source))
+		}
+	}
+	// A default partition must not hold rows for the new one, nor an old one overlap it.
+	for _, parent := range now.Inherits() {
+		p.awaitOldPartitions(s, parent, now)
+	}
+	s.add(Creates)
+	s.write = func() string { return p.createTableSQL(now) }
+}
+
+func (p *planner) awaitOldPartitions(s *step, parent string, now *schema.Object) {
+	if !isPartition(now) || p.old(p.to.Relation(parent)) == nil {
+		return
+	}
+	for _, sibling := range p.from.children[parent] {
+		if p.to.counterpart(sibling) == nil {
+			s.prefer(p.step(dropped, sibling))
+		}
+	}
+}
+
+func (p *planner) createTableSQL(now *schema.Object) string {
+	t := now.Table
+	isInline := func(part *schema.Object) bool { return part.Constraint != nil && p.step(made, part).absorbed }
+	constraints := slices.DeleteFunc(slices.Clone(p.to.parts[now]), func(o *schema.Object) bool { return !isInline(o) })
+	slices.SortStableFunc(constraints, func(a, b *schema.Object) int {
+		return cmp.Compare(slices.Index(constraintOrder, a.Constraint.Form), slices.Index(constraintOrder, b.Constraint.Form))
+	})
+
+	var lines []string
+	for _, column := range p.to.columns(now) {
+		if p.source(column) != nil && !column.Column.Redeclared {
+			continue
+		}
+		var own []string
+		isKey := false
+		constraints = slices.DeleteFunc(constraints, func(constraint *schema.Object) bool {
+			clause := p.columnConstraint(constraint, column)
+			if clause != "" {
+				own, isKey = append(own, clause), isKey || constraint.Constraint.Is(schema.PrimaryKey)
+			}
+			return clause != ""
+		})
+		lines = append(lines, join(p.columnSQL(column, p.step(defaulted, column).absorbed, isKey), join(own...)))
+	}
+	for _, constraint := range constraints {
+		lines = append(lines, join(p.constraintName(constraint), constraintClause(constraint)))
+	}
+
+	head, body := join("CREATE", when(t.Unlogged, "UNLOGGED"), target(now)), block(lines)
+	switch {
+	case t.OfType != "":
+		body = join("OF", t.OfType, when(len(lines) > 0, body))
+	case isPartition(now) && !p.joins(now):
+		body = join("PARTITION OF", t.Inherits[0], when(len(lines) > 0, body), t.Bound)
+	case !isPartition(now):
+		body = join(body, bracketed("INHERITS", t.Inherits...))
+	}
+	return join(head, body, with("PARTITION BY", t.PartitionBy), storageSQL(t.Storage), with("SERVER", t.Server),
+		bracketed("OPTIONS", serverOptions(nil, t.ServerOptions)...))
+}
+
+var constraintOrder = []schema.ConstraintForm{
+	schema.PrimaryKey, schema.Unique, schema.ForeignKey, schema.Check, schema.Exclusion,
+}
+
+func storageSQL(s schema.Storage) string {
+	return join(with("USING", s.Method), bracketed("WITH", optionsSQL(s.Options)...), with("TABLESPACE", s.Tablespace))
+}
+
+// alterStorage is for a table or a materialized view.
+func (p *planner) alterStorage(s *step, old, now *schema.Object) {
+	alter := "ALTER " + target(now)
+	rewrite := func(words ...string) {
+		s.add(Alters, alter, join(words...)).Blocks = when(!isPartitioned(now), p.rewrites(now))
+	}
+	var was, is schema.Storage
+	if now.View != nil {
+		was, is = old.View.Storage, now.View.Storage
+	} else {
+		was, is = old.Table.Storage, now.Table.Storage
+		if old.Table.OfType != now.Table.OfType {
+			s.add(Alters, alter, "NOT OF")
+		}
+		if old.Table.Unlogged != now.Table.Unlogged {
+			rewrite("SET", cmp.Or(when(now.Table.Unlogged, "UNLOGGED"), "LOGGED"))
+			p.orderPersistence(s, now)
+		}
+		if options := serverOptions(old.Table.ServerOptions, now.Table.ServerOptions); len(options) > 0 {
+			s.add(Alters, alter, bracketed("OPTIONS", options...))
+		}
+	}
+	if was.Method != is.Method {
+		rewrite("SET ACCESS METHOD", cmp.Or(is.Method, "heap"))
+	}
+	if was.Tablespace != is.Tablespace {
+		rewrite("SET TABLESPACE", cmp.Or(is.Tablespace, "pg_default"))
+	}
+	changeOptions(s, alter, was.Options, is.Options)
+}
+
+// orderPersistence keeps a logged table from ever referring to an unlogged one.
+func (p *planner) orderPersistence(s *step, now *schema.Object) {
+	for _, key := range p.to.parts[now] {
+		if !key.Constraint.Is(schema.ForeignKey) {
+			continue
+		}
+		if referenced := p.step(made, p.to.Relation(key.Constraint.References.Table)); referenced != nil {
+			if now.Table.Unlogged {
+				referenced.prefer(s)
+			} else {
+				s.prefer(referenced)
+			}
+		}
+	}
+}
+
+func (p *planner) rewrites(table *schema.Object) string {
+	return "rewrites " + p.names.shorten(table.Name)
+}
+func (p *planner) scans(table *schema.Object) string {
+	return "reads all of " + p.names.shorten(table.Name)
+}
+
+// attach gives a table its new parents, once it has all that they have.
+func (p *planner) attach(s *step, old, now *schema.Object) {
+	parents := now.Inherits()
+	if old != nil {
+		parents = parents[len(old.Inherits()):]
+	}
+	for _, name := range append([]string{now.Name}, parents...) {
+		for _, part := range p.to.parts[p.to.Relation(name)] {
+			switch {
+			case name == now.Name && part.Derived && p.source(part) != nil:
+			case part.Column != nil:
+				s.follow(p.step(made, part))
+				s.follow(p.step(filled, part))
+			case part.Constraint.Is(schema.Check), name == now.Name && part.Derived && part.Trigger == nil:
+				s.follow(p.step(made, part))
+			}
+		}
+		// The server compares the two as they are, with what is still to be dropped.
+		for _, part := range p.from.parts[p.old(p.to.Relation(name))] {
+			if p.goes(part) && part.Grant == nil && (part.Column != nil || name != now.Name) {
+				s.follow(p.step(dropped, p.carrier(part)))
+			}
+		}
+	}
+	for _, parent := range parents {
+		if !isPartition(now) {
+			s.add(Alters, alterTable(now), "INHERIT", parent)
+			continue
+		}
+		p.awaitOldPartitions(s, parent, now)
+		s.add(Alters, "ALTER TABLE", parent, "ATTACH PARTITION", now.Name, now.Table.Bound).Blocks =
+			when(old != nil && !isForeign(now), p.scans(now))
+	}
+}
+
+// copyRows fills a table that was made anew from its predecessor.
+func (p *planner) copyRows(old, now *schema.Object) {
+	s := p.do(copied, now)
+	p.step(dropped, old).follow(s)
+	if root := p.partitionRoot(old); root != old && p.fates[root.Key()] == setAside {
+		s.follow(p.step(copied, p.to.counterpart(root))) // its rows come with those of the whole
+		return
+	}
+	var awaitPartitions func(table *schema.Object)
+	awaitPartitions = func(table *schema.Object) {
+		for _, child := range p.to.children[table.Name] {
+			if isPartition(child) {
+				s.follow(p.step(linked, child))
+				awaitPartitions(child)
+			}
+		}
+	}
+	awaitPartitions(now)
+	var holdOldPartitions func(table *schema.Object)
+	holdOldPartitions = func(table *schema.Object) {
+		for _, child := range p.from.children[table.Name] {
+			p.step(dropped, child).follow(s)
+			holdOldPartitions(child)
+		}
+	}
+	holdOldPartitions(old)
+
+	var names, values []string
+	var loses string
+	overrides, needsValue := false, false
+	for _, column := range p.to.columns(now) {
+		s.follow(p.step(defaulted, column))
+		value := p.Values[column.Name]
+		if before := p.from.counterpart(column); before != nil && !column.Column.IsGenerated() {
+			value = cmp.Or(p.conversion(before, column).Using, localName(column))
+			loses = cmp.Or(loses, p.lossOfConversion(before, column))
+		}
+		if value != "" {
+			names, values = append(names, localName(column)), append(values, value)
+			overrides = overrides || column.Column.RefusesValues()
+		}
+		needsValue = needsValue || value == "" && column.Column.RefusesNull() && !column.Column.IsFilled()
+	}
+	c := s.add(Fills, "INSERT INTO", now.Name, bracketed("", names...), when(overrides, "OVERRIDING SYSTEM VALUE"))
+	c.SQL += "\n" + join("SELECT", strings.Join(values, ", "), "FROM",
+		when(!isPartitioned(old) && len(p.from.children[old.Name]) > 0, "ONLY"), p.present(old).Name)
+	c.Before, c.Blocks, c.Loses, c.NeedsValue = old, "copies all of "+p.names.shorten(now.Name), loses, needsValue
+}
+
+func (p *planner) dressTable(s *step, old, now *schema.Object) {
+	was, is := &schema.TableDef{}, now.Table
+	if old != nil {
+		was = old.Table
+	}
+	s.follow(p.step(copied, now))
+	// The index says that it is the replica identity.
+	if was.ReplicaIdentity != is.ReplicaIdentity && is.ReplicaIdentity != "USING INDEX" {
+		s.add(Alters, alterTable(now), "REPLICA IDENTITY", cmp.Or(is.ReplicaIdentity, "DEFAULT"))
+	}
+	if was.RowSecurity != is.RowSecurity {
+		s.add(Alters, alterTable(now), cmp.Or(when(is.RowSecurity, "ENABLE"), "DISABLE"), "ROW LEVEL SECURITY")
+	}
+	if was.ForceRowSecurity != is.ForceRowSecurity {
+		s.add(Alters, alterTable(now), when(!is.ForceRowSecurity, "NO"), "FORCE ROW LEVEL SECURITY")
+	}
+	if p.leavesRoomForRows && is.ForceRowSecurity {
+		s.round = afterRows
+	}
+}
