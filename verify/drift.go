@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -96,35 +95,6 @@ func createsSchema(directory *Directory, name string) bool {
 	return slices.ContainsFunc(directory.Migrations, func(m Migration) bool {
 		return slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool { return rehearsal.WordsOf(s).HasPhrase("create", "schema", name) })
 	})
-}
-
-// Dump writes the schema that the files build, in a stable order, less the
-// objects that match an ignore pattern.
-func Dump(ctx context.Context, w io.Writer, config Config, ignore ...string) (err error) {
-	r, err := loadedRun(config, "dump", "")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, r.close(ctx)) }()
-	built, err := r.fresh(ctx)
-	if err != nil {
-		return err
-	}
-	return built.Without(schema.NewPattern(ignore...).Matches).Write(w)
-}
-
-// DumpLive is [Dump] for the live database at a URL, which it only reads. It
-// needs no scratch server.
-func DumpLive(ctx context.Context, w io.Writer, config Config, liveURL string, ignore ...string) error {
-	r, err := loadedRun(config, "dump", liveURL)
-	if err != nil {
-		return err
-	}
-	live, err := r.readLive(ctx, liveURL)
-	if err != nil {
-		return err
-	}
-	return live.snapshot.Without(schema.NewPattern(ignore...).Matches).Write(w)
 }
 
 var urlScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+]*:`)

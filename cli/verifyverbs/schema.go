@@ -2,8 +2,6 @@ package verifyverbs
 
 import (
 	"context"
-	"io"
-	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -52,47 +50,3 @@ func liveURL(verb string, call *cli.Call) (string, error) {
 	return postgresURL(verb, backend, target)
 }
 
-var dumpVerb = cli.Verb{
-	Use:      "dump",
-	Group:    cli.Inspecting,
-	Short:    "Print the schema, in a stable order",
-	Long:     "It prints what the files build on a scratch server. With --live or --url, it prints\nthe live database's, which it only reads.",
-	Settings: schemaSettings,
-	Define: func(flags *pflag.FlagSet) cli.Action {
-		live := flags.Bool("live", false, "print the live database's schema")
-		return func(ctx context.Context, call *cli.Call) (cli.Report, error) {
-			var schema strings.Builder
-			if err := dump(ctx, &schema, call, *live || flags.Changed("url")); err != nil {
-				return nil, err
-			}
-			return dumpReport{schema.String()}, nil
-		}
-	},
-}
-
-func dump(ctx context.Context, w io.Writer, call *cli.Call, live bool) error {
-	project, config, err := configure(ctx, call)
-	if err != nil {
-		return err
-	}
-	if live {
-		url, err := liveURL("dump", call)
-		if err != nil {
-			return err
-		}
-		return verify.DumpLive(ctx, w, config, url, project.Ignore...)
-	}
-	if config.ScratchURL, err = scratchURL("dump", call, project); err != nil {
-		return err
-	}
-	return verify.Dump(ctx, w, config, project.Ignore...)
-}
-
-type dumpReport struct {
-	Schema string `json:"schema"`
-}
-
-func (r dumpReport) WriteText(w io.Writer) error {
-	_, err := io.WriteString(w, r.Schema)
-	return err
-}

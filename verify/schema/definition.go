@@ -141,10 +141,13 @@ type ColumnDef struct {
 	// Collation is empty if it is the type's own.
 	Collation string
 
-	// NotNullName is the name that PostgreSQL 18 gives a NOT NULL, and is not
-	// compared. NotNullInvalid is set if the older rows have not been checked.
+	// NotNullInvalid is set if the older rows have not been checked.
 	NotNull, NotNullInvalid bool
-	NotNullName             string
+
+	// PostgreSQL 18 names each NOT NULL, and knows whether the column's own table has
+	// declared it. Neither is compared.
+	NotNullName string
+	NotNullOwn  bool
 
 	// Default is the default, or the expression of a generated column. Volatile is
 	// set if it can give each row another value.

@@ -82,7 +82,7 @@ func privilegesSQL(acl, kind, owner string) string {
 		acl, kind, owner)
 }
 
-const migratingRoleSQL = "quote_ident(session_user)"
+const migratingRoleSQL = "quote_ident(current_user)"
 
 // roleSQL gives a role's name, or null for the role that runs the migrations.
 func roleSQL(oid string) string {

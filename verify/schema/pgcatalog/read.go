@@ -28,7 +28,7 @@ var wholeSchemaSQL = sync.OnceValue(func() string {
 })
 
 // Read returns the whole schema, in one round trip, and leaves the session and any
-// open transaction as they were. It takes the session's user for the role that
+// open transaction as they were. It takes the current role for the role that
 // runs the migrations.
 func Read(ctx context.Context, conn *pgconn.PgConn) (schema.Snapshot, error) {
 	return ReadAs(ctx, conn, "")

@@ -68,7 +68,8 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 		'position', a.attnum, 'type', format_type(a.atttypid, a.atttypmod), 'derived', a.attinhcount > 0,
 		'column', json_strip_nulls(json_build_object('typeid', a.atttypid::int8,
 			'collation', CASE WHEN a.attcollation <> y.typcollation THEN a.attcollation::regcollation::text END,
-			'notnull', a.attnotnull, 'notnullname', k.conname, 'notnullinvalid', NOT k.convalidated,
+			'notnull', a.attnotnull, 'notnullname', k.conname, 'notnullown', k.conislocal,
+			'notnullinvalid', NOT k.convalidated,
 			'default', d.expression, 'volatile', d.volatile,
 			'generation', CASE a.attgenerated::text || a.attidentity::text
 				WHEN 's' THEN 'STORED' WHEN 'v' THEN 'VIRTUAL' WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END,
@@ -91,7 +92,7 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 			SELECT FROM regexp_matches(adbin::text, ':(?:op)?funcid (\d+)', 'g') called
 			WHERE (SELECT provolatile FROM pg_proc WHERE oid = called[1]::oid) = 'v') AS volatile
 		FROM pg_attrdef WHERE a.atthasdef AND adrelid = c.oid AND adnum = a.attnum OFFSET 0) d ON true
-	LEFT JOIN LATERAL (SELECT conname, convalidated FROM pg_constraint
+	LEFT JOIN LATERAL (SELECT conname, conislocal, convalidated FROM pg_constraint
 		WHERE a.attnotnull AND current_setting('server_version_num')::int >= 180000
 			AND conrelid = c.oid AND contype = 'n' AND conkey[1] = a.attnum OFFSET 0) k ON true
 	WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND c.relkind <> 'S'

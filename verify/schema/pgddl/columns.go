@@ -45,7 +45,9 @@ func (p *planner) alterDefault(on *side, o *schema.Object) string {
 func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string {
 	c := now.Column
 	dataType, filler := typeSQL(now), ""
-	notNull := c.NotNull && !c.NotNullInvalid && !isKey && !c.IsIdentity()
+	// A primary key or an identity implies it, and so may a parent table.
+	declares := c.NotNull && !c.NotNullInvalid && (c.NotNullOwn || c.NotNullName == "" || p.source(now) == nil)
+	notNull := declares && !isKey && !c.IsIdentity()
 	switch {
 	case c.IsGenerated():
 		filler = join("GENERATED ALWAYS AS", tidy("("+c.Default+")", inBrackets), string(c.Generation))
@@ -57,7 +59,7 @@ func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string 
 		filler = with("DEFAULT", defaultSQL(now))
 	}
 	name := ""
-	if c.NotNull && !c.NotNullInvalid && c.NotNullName != "" &&
+	if declares && c.NotNullName != "" &&
 		(c.NotNullName != p.usualNotNullName(now) || p.fates[p.to.parents[now].Key()] == setAside) {
 		name, notNull = "CONSTRAINT "+quoteIfNeeded(c.NotNullName), true
 	}
@@ -117,6 +119,9 @@ func (p *planner) makeColumn(s *step, old, now *schema.Object) {
 	case old == nil && source != nil && !now.Column.Redeclared:
 		s.follow(p.step(made, source))
 		has.Default, has.NotNull = defaultOf(source), source.Column.NotNull
+		if now.Column.NotNullOwn && !now.Column.NotNullInvalid {
+			has.NotNull = isNewRelation
+		}
 	case old == nil:
 		has = p.addColumn(s, now)
 		if source != nil {
@@ -277,7 +282,7 @@ func (p *planner) changeNullness(has schema.ColumnDef, old, now, source *schema.
 		if p.leavesRoomForRows {
 			s.round = afterRows
 		}
-	case isRequired && (!has.NotNull || has.NotNullInvalid):
+	case isRequired && (!has.NotNull || has.NotNullInvalid || old != nil && now.Derived && c.NotNullOwn && !has.NotNullOwn):
 		s.add(Alters, alterColumn(p.to, now), "SET NOT NULL").Background = hasRows
 	}
 

@@ -262,8 +262,15 @@ func absorb(steps []*step) {
 		}
 	}
 	for _, s := range steps {
-		if s.host != nil && s.phase > dropped &&
-			!slices.ContainsFunc(s.follows, func(other *step) bool { return other.position > s.host.position }) {
+		ready := 0
+		for _, other := range s.follows {
+			ready = max(ready, other.position)
+		}
+		switch {
+		case s.phase <= dropped:
+		case len(s.changes) == 0:
+			s.position = ready
+		case s.host != nil && ready <= s.host.position:
 			s.absorbed, s.position = true, s.host.position
 		}
 	}

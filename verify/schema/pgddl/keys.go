@@ -56,14 +56,17 @@ func usualName(constraint, table *schema.Object) string {
 	return ""
 }
 
-// hasOwnName reports whether a partition's copy of an index or a key has another name
-// than the server would give it, or is attached to one that not all partitions have.
+// hasOwnName reports whether a partition's copy of an index, a key or a NOT NULL has
+// another name than the server would give it.
 func (p *planner) hasOwnName(now *schema.Object) bool {
 	switch {
 	case !now.Derived || isConstraintsIndex(now):
 		return false
 	case now.Index != nil:
 		return !now.Index.Unnamed
+	case now.Column != nil:
+		original := p.to.original(now)
+		return original != nil && original.Column.NotNull && original.Column.NotNullName != now.Column.NotNullName
 	}
 	return hasIndex(now) && now.Local != usualName(now, p.to.parents[now])
 }

@@ -107,6 +107,9 @@ func (p *planner) createTableSQL(now *schema.Object) string {
 	var lines []string
 	for _, column := range p.to.columns(now) {
 		if p.source(column) != nil && !column.Column.Redeclared {
+			if c := column.Column; c.NotNullOwn && !c.NotNullInvalid {
+				lines = append(lines, join("CONSTRAINT", quoteIfNeeded(c.NotNullName), "NOT NULL", localName(column)))
+			}
 			continue
 		}
 		var own []string
