@@ -2,7 +2,10 @@ package driver
 
 import (
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -58,8 +61,17 @@ func (e *StatementError) Where() (line, column int, text string) {
 	if e.Statement.Line == 0 {
 		return 0, 0, ""
 	}
+	if rows := e.Statement.Rows; rows != nil {
+		if found := copyLine().FindStringSubmatch(e.Context); found != nil {
+			row, _ := strconv.Atoi(found[1])
+			return int(rows.Line) + row - 1, 1, ""
+		}
+	}
 	return e.Statement.Position(e.Position)
 }
+
+// copyLine finds the row in the context of an error in a COPY's data.
+var copyLine = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^COPY .*?, \pL+ (\d+)`) })
 
 // Location is "file:line:column", or as much of that as is known.
 func (e *StatementError) Location() string {

@@ -32,10 +32,14 @@ var emptyChecksum = sqltext.Postgres.Checksum("")
 func (f *Files) Identify(version int64, file, sql string) Identity {
 	// Stored checksums are of a text in which every CRLF has become LF.
 	identity := Identity{Checksum: f.dialect.Checksum(strings.ReplaceAll(sql, "\r\n", "\n"))}
+	length := len(sql)
 	identity.asReleased = func() []string {
-		// They took sql-migrate's down for part of the up.
+		// They took sql-migrate's down for part of the up, and the data of a COPY for SQL.
 		text, _ := f.Text(file)
-		return []string{f.dialect.Checksum(strings.ReplaceAll(text, "\r\n", "\n"))}
+		sum := func(text string) string {
+			return f.dialect.ChecksumWithRowsAsSQL(strings.ReplaceAll(text, "\r\n", "\n"))
+		}
+		return []string{sum(text), sum(text[:min(length, len(text))])}
 	}
 	if mentionsMinBuild(sql) {
 		if script, err := f.dialect.Parse(f.src.Path(file), sql); err == nil {

@@ -295,6 +295,9 @@ func adjustsFunctions(c sqltext.Cursor) bool {
 }
 
 func (s *statement) checkInTemplate() error {
+	if s.Rows != nil {
+		return s.Refuse("a COPY would add its rows again each time the template runs: write INSERT … ON CONFLICT DO NOTHING")
+	}
 	if s.action == createRelation && s.object.kind == kindIndex && s.object.name.name == "" {
 		return s.Refuse("an index with no name would be built again each time the template runs: name it")
 	}

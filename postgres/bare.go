@@ -87,7 +87,8 @@ func (c *conn) needsTransaction(s sqltext.Statement) bool {
 // bare commits what is open, runs one statement, and opens a transaction again.
 func (a *application) bare(statement sqltext.Statement) error {
 	c := a.conn
-	if c.needsTransaction(statement) {
+	// A COPY does the same in a transaction, and lib/pq can send its rows nowhere else.
+	if statement.Rows != nil || c.needsTransaction(statement) {
 		return a.statement(statement)
 	} else if c.losesSession {
 		return a.bareInNewSession(statement)

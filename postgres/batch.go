@@ -54,6 +54,9 @@ type failure struct {
 func (b *batch) add(statement sqltext.Statement) {
 	b.pieces = append(b.pieces, piece{Statement: statement, origin: b.origin})
 	b.size += len(statement.SQL) + statementCost
+	if statement.Rows != nil {
+		b.size += len(statement.Rows.Text)
+	}
 	b.joinable = false
 }
 
@@ -92,7 +95,7 @@ func (b *batch) take() ([]piece, []wire.Statement) {
 	b.pieces, b.size, b.joinable = nil, 0, false
 	statements := make([]wire.Statement, len(pieces))
 	for i, piece := range pieces {
-		statements[i] = wire.Statement{SQL: piece.SQL, Awaited: piece.awaited}
+		statements[i] = wire.Statement{SQL: piece.SQL, Awaited: piece.awaited, Rows: piece.Rows}
 	}
 	return pieces, statements
 }

@@ -33,6 +33,10 @@ func (s *scripting) statement(statement sqltext.Statement) error {
 		s.stopTiming()
 	}
 	s.own("", forPsql(statement))
+	if statement.Rows != nil {
+		_, _ = s.WriteString(statement.Rows.Text)
+		s.line(`\.`)
+	}
 	if statement.StartsWith(dialect, "set client_encoding", "set session client_encoding", "set names") {
 		s.own("", "SET client_encoding = 'UTF8'") // The script is in UTF-8, whatever the file once was.
 	}

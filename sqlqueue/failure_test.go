@@ -54,7 +54,7 @@ func TestAFileIsRefusedBeforeAnythingRuns(t *testing.T) {
 		for _, statement := range []string{
 			"COMMIT", "END", "ROLLBACK", "COMMIT AND CHAIN", "PREPARE TRANSACTION 'x'", "SAVEPOINT pawl",
 			"CREATE INDEX CONCURRENTLY ON a (n)", "VACUUM", "DISCARD ALL", "ALTER SYSTEM SET work_mem = 64",
-			"/* never closed", "SELECT 'never closed", "\\connect other", "COPY a FROM stdin;\n1\n\\.", "-- pawl:min-bild 1",
+			"/* never closed", "SELECT 'never closed", "\\connect other", "COPY a FROM stdin;\n1\n", "-- pawl:min-bild 1",
 		} {
 			assert.ErrorContains(db, m("SELECT 1;\n"+statement+";\nSELECT 2;"), "db/0002_m2.sql:2:", statement)
 		}

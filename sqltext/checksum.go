@@ -21,7 +21,10 @@ import (
 // So "SELECT a=-1 -- why" is hashed as "SELECT a = - 1 ;". Letter case counts,
 // and so do white space and comments inside a string or a dollar-quoted body.
 // MySQL's dollar-quoted bodies are the exception: they are read as more tokens.
-func (d Dialect) Checksum(text string) string {
+// The data of a COPY is one token.
+func (d Dialect) Checksum(text string) string { return checksum(d.lex(text)) }
+
+func checksum(l lexer) string {
 	// These stay local, and the writers closures, to keep them off the heap.
 	var (
 		hash   = sha256.New()
@@ -49,7 +52,7 @@ func (d Dialect) Checksum(text string) string {
 		}
 	}
 
-	l, inStatement := d.lex(text), false
+	inStatement := false
 	l.dollarBody = bodiesAreCode
 	for t := l.next(); t.Kind != endOfText; t = l.next() {
 		switch {
@@ -63,7 +66,7 @@ func (d Dialect) Checksum(text string) string {
 			continue
 		case t.Kind == Word || t.Kind == Symbol || t.Kind == Number:
 			write(t.Text)
-		case t.Kind == String && d == Postgres && t.Text[0] != '$':
+		case t.Kind == String && l.dialect == Postgres && t.Text[0] != '$':
 			backslashes := lower(t.Text[0]) == 'e'
 			part, rest := cutPart(t.Text, backslashes)
 			for writeLines(part); rest != ""; writeLines(part) {

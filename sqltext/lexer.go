@@ -60,7 +60,8 @@ type lexer struct {
 	pos     int
 	dialect Dialect
 
-	signsEnd int // PostgreSQL: up to here lie + and - signs that an operator gave back
+	signsEnd int       // PostgreSQL: up to here lie + and - signs that an operator gave back
+	copying  copyState // PostgreSQL
 
 	delimiter    string  // MySQL: empty while it is the semicolon
 	midStatement bool    // MySQL: DELIMITER would be a name here
@@ -80,17 +81,24 @@ func (l *lexer) next() Token {
 		l.pos = len(text)
 		return Token{Offset: len(text)}
 	}
+	if l.copying.rowsAt > 0 && start >= l.copying.rowsAt {
+		return l.scanRows()
+	}
 	var kind TokenKind
 	var end int
 	switch class := classes[text[start]]; {
 	case l.dialect == MySQL:
 		kind, end = l.scanMySQL(start)
 	case class == single:
-		kind, end = Symbol, start+1
+		if kind, end = Symbol, start+1; text[start] == ';' {
+			l.endStatement(start)
+		}
 	case class == letter:
 		kind, end = Word, skip(text, start+1, wordPart)
 		if end == start+1 {
 			kind, end = l.scanLetter(start)
+		} else if lower(text[start+1]) == 't' && hasPrefixFold(text[start:end], "std") {
+			l.copying.namesStream = true
 		}
 	case startsNumber(text, start):
 		kind, end = Number, numberEnd(text, start)

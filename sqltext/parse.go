@@ -16,8 +16,8 @@ import (
 // command is obeyed, but bodies do not need it.
 //
 // The error is an [*Error], for a comment, quote, parenthesis or block that is
-// not closed, a NUL byte, an unknown directive, another psql command, or a COPY
-// from or to the client.
+// not closed, a NUL byte, an unknown directive, another psql command, a COPY
+// to the client, or one whose data does not end.
 func (d Dialect) Parse(file, text string) (*Script, error) {
 	p := parser{lexer: d.lex(text), script: &Script{File: file}, place: startOf(text)}
 	err := p.run(func(s Statement) bool {
@@ -156,8 +156,8 @@ func (p *parser) statement(first Token) (Statement, error) {
 	s.SQL = p.text[first.Offset:end]
 	rest := lexer{text: s.SQL, pos: len(first.Text), dialect: p.dialect, midStatement: true}
 	if p.dialect == Postgres && first.Is("copy") {
-		if reason := copyRefusal(rest); reason != "" {
-			return s, p.fail(first.Offset, reason)
+		if s.Rows, err = p.copyRows(first, rest); err != nil {
+			return s, err
 		}
 	}
 	s.Kind = classify(first, &rest)
@@ -172,7 +172,7 @@ const manyStatements = 1024
 func (p *parser) countRemaining() (count int) {
 	ahead := parser{lexer: p.lexer, script: &Script{}, place: p.place}
 	for t := ahead.nextCode(); t.Kind != endOfText; t = ahead.nextCode() {
-		if t.Kind == Command || t.isTerminator() {
+		if t.Kind == Command || t.Kind == CopyData || t.isTerminator() {
 			continue
 		}
 		if _, err := ahead.statementEnd(t); err != nil {
@@ -267,16 +267,4 @@ func unclosedReason(t Token) string {
 		closer = t.Text[strings.IndexAny(t.Text, "'\"`"):][:1]
 	}
 	return fmt.Sprintf("this %s is never closed: add the missing %.80s", what, closer)
-}
-
-// copyRefusal says why a COPY cannot run, if it involves the client. The server
-// takes either name of a stream in either direction.
-func copyRefusal(l lexer) string {
-	switch {
-	case l.seek("from", "stdin") || l.seek("from", "stdout"):
-		return "COPY ... FROM STDIN takes its rows from psql, not from SQL: write them as INSERT statements (pg_dump --inserts does)"
-	case l.seek("to", "stdout") || l.seek("to", "stdin"):
-		return "COPY ... TO STDOUT sends rows to a client, and a migration has none to read them: remove it"
-	}
-	return ""
 }

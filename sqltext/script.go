@@ -30,6 +30,9 @@ type Statement struct {
 	// that this executes verbatim. Errors and lock waits are reported against it.
 	Wraps *Statement
 
+	// Rows is the data of a COPY … FROM stdin, which a driver sends after the statement.
+	Rows *Rows
+
 	// binding is set by [Dialect.Bind].
 	binding *binding
 }

@@ -21,6 +21,7 @@ const (
 	Command                          // a line meant for a client: psql's \name, or MySQL's DELIMITER
 	Delimiter                        // what DELIMITER chose in place of the semicolon
 	Unclosed                         // a comment or quote that runs to the end of the text
+	CopyData                         // the lines after a COPY … FROM stdin, through the \. that ends them
 
 	endOfText TokenKind = 0
 )

@@ -67,7 +67,7 @@ type running struct {
 
 func (p position) advance(statements []sqltext.Statement, end int, dialect sqltext.Dialect) position {
 	for ; p.Done < end; p.Done++ {
-		hash := sha256.Sum256([]byte(p.Sum + " " + dialect.Checksum(statements[p.Done].Unbound().SQL)))
+		hash := sha256.Sum256([]byte(p.Sum + " " + statements[p.Done].Checksum(dialect)))
 		p.Sum = hex.EncodeToString(hash[:8])
 	}
 	return p

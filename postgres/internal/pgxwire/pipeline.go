@@ -29,7 +29,7 @@ func (c Conn) Run(ctx context.Context, statements []wire.Statement, listener wir
 			return err
 		}
 		request := request{Conn: c, statements: statements[:end], current: first, listener: listener}
-		if len(statements[first].SQL) > requestSize {
+		if travelsAlone(statements[first]) {
 			request.add(&pgproto3.Query{String: statements[first].SQL})
 		} else {
 			request.addPipeline()
@@ -44,12 +44,19 @@ func (c Conn) Run(ctx context.Context, statements []wire.Statement, listener wir
 	return nil
 }
 
+func travelsAlone(statement wire.Statement) bool {
+	return len(statement.SQL) > requestSize || statement.Rows != nil
+}
+
 // requestEnds divides statements into requests. It fills the last one first, so that
 // as many table locks as possible are taken in the round trip that also commits.
 func requestEnds(statements []wire.Statement) (ends []int) {
 	size := requestSize
 	for i, statement := range slices.Backward(statements) {
 		cost := len(statement.SQL) + overhead
+		if travelsAlone(statement) {
+			cost = requestSize + 1
+		}
 		if size += cost; size > requestSize {
 			ends, size = append(ends, i+1), cost
 		}
@@ -128,6 +135,9 @@ func (r *request) exchange(ctx context.Context, replies int) (refused *wire.Refu
 			if r.current++; r.current < len(r.statements) {
 				endTrace = r.trace(ctx, r.statements[r.current].SQL)
 			}
+		case *pgproto3.CopyInResponse:
+			stop := sendRows(conn.Conn(), r.statements[r.current])
+			defer stop()
 		case *pgproto3.NoticeResponse:
 			if running && r.listener.Notice != nil && wire.IsShown(reply.SeverityUnlocalized, reply.Routine) {
 				r.listener.Notice(r.current, reply.Message)

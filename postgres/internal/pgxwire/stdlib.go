@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
+	"reflect"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -23,6 +24,9 @@ func Adapt(conn *sqlwire.Conn, raw sqldriver.Conn) wire.Conn {
 		// Keeping it past Raw is sound, as database/sql leaves a borrowed
 		// connection alone until it is closed.
 		return unwrapped{Borrow(native.Conn(), conn.HandBack), conn}
+	}
+	if native, ok := sqlwire.Unwrap(raw, reflect.TypeFor[stdlib.Conn]().PkgPath()).(*stdlib.Conn); ok {
+		conn.Copy = Borrow(native.Conn(), nil).Copy
 	}
 	mode := sqldriver.NamedValue{Ordinal: 1, Value: pgx.QueryExecModeExec}
 	checker, ok := raw.(sqldriver.NamedValueChecker)

@@ -2,6 +2,7 @@
 package pqwire
 
 import (
+	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
 	"errors"
@@ -25,10 +26,13 @@ func Client(db *sql.DB) sqlwire.Client {
 
 // Adapt makes the most of a connection that may be lib/pq's.
 func Adapt(conn *sqlwire.Conn, raw sqldriver.Conn) {
-	const wrapperDepth = 6
-
-	conn.LoginPID = loginPID(reflect.ValueOf(raw), wrapperDepth)
-	if t := reflect.TypeOf(raw); t.Kind() != reflect.Pointer || !isOwn(t.Elem()) {
+	own := sqlwire.Unwrap(raw, reflect.TypeFor[pq.Driver]().PkgPath())
+	if own == nil {
+		return
+	}
+	conn.LoginPID = loginPID(own)
+	conn.Copy = func(ctx context.Context, statement wire.Statement) error { return copyRows(ctx, own, statement) }
+	if reflect.TypeOf(raw) != reflect.TypeOf(own) {
 		// A wrapper may drop every result set but the first, and say nothing.
 		return
 	}
@@ -47,27 +51,12 @@ func Adapt(conn *sqlwire.Conn, raw sqldriver.Conn) {
 	}
 }
 
-func isOwn(t reflect.Type) bool { return t.PkgPath() == reflect.TypeFor[pq.Driver]().PkgPath() }
-
-// loginPID reads the process number that lib/pq keeps to itself, looking through
-// the connections that wrap its own. Nothing else tells a pooler from the server.
-// If it is not found, the result is 0, and pawl assumes a pooler.
-func loginPID(conn reflect.Value, depth int) uint32 {
-	for conn.Kind() == reflect.Interface || conn.Kind() == reflect.Pointer {
-		conn = conn.Elem()
-	}
-	if conn.Kind() != reflect.Struct || depth == 0 {
-		return 0
-	}
-	for i := range conn.NumField() {
-		field, declared := conn.Field(i), conn.Type().Field(i)
-		if isOwn(conn.Type()) && (declared.Name == "pid" || declared.Name == "processID") && field.CanInt() {
+// loginPID reads the process number that lib/pq keeps to itself. Nothing else tells
+// a pooler from the server. If it is not found, the result is 0, and pawl assumes a pooler.
+func loginPID(own sqldriver.Conn) uint32 {
+	for declared, field := range reflect.ValueOf(own).Elem().Fields() {
+		if (declared.Name == "pid" || declared.Name == "processID") && field.CanInt() {
 			return uint32(field.Int())
-		}
-		if declared.Anonymous || declared.Type.Implements(reflect.TypeFor[sqldriver.Conn]()) {
-			if pid := loginPID(field, depth-1); pid != 0 {
-				return pid
-			}
 		}
 	}
 	return 0

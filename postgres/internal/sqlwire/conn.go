@@ -34,6 +34,9 @@ type Conn struct {
 	// OnNotice, if set, has the connection's messages passed to a function until stop is called.
 	OnNotice func(notice func(message string)) (stop func())
 
+	// Copy runs a COPY … FROM stdin. It is nil if a wrapper hides the client's own connection.
+	Copy func(ctx context.Context, statement wire.Statement) error
+
 	client Client
 
 	// onlyPrepares is set behind a wrapper that has every statement prepared.
@@ -79,7 +82,7 @@ func (c *Conn) Run(ctx context.Context, statements []wire.Statement, listener wi
 			defer c.OnNotice(func(message string) { line.pass(func() { listener.Notice(current, message) }) })()
 		}
 		for ; current < len(statements); current++ {
-			if err := c.exec(ctx, statements[current].SQL); err != nil {
+			if err := c.run(ctx, statements[current]); err != nil {
 				return c.refused(err, current)
 			}
 			if listener.Done != nil {
@@ -88,6 +91,17 @@ func (c *Conn) Run(ctx context.Context, statements []wire.Statement, listener wi
 		}
 		return nil
 	})
+}
+
+func (c *Conn) run(ctx context.Context, statement wire.Statement) error {
+	switch {
+	case statement.Rows == nil:
+		return c.exec(ctx, statement.SQL)
+	case c.Copy == nil:
+		return fmt.Errorf("this pool's wrapper hides the connection that COPY needs: "+
+			"migrate through a pool without it: %w", errors.ErrUnsupported)
+	}
+	return c.Copy(ctx, statement)
 }
 
 // guarded walks away from a call that does not return once ctx has ended.

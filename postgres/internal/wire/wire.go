@@ -3,11 +3,13 @@ package wire
 
 import (
 	"context"
+	"iter"
 	"reflect"
 	"strings"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // Client lends connections.
@@ -87,6 +89,24 @@ type Statement struct {
 
 	// Awaited is set if the listener should hear of its end at once.
 	Awaited bool
+
+	// Rows is the data of a COPY … FROM stdin, which runs only in a transaction.
+	Rows *sqltext.Rows
+}
+
+// Chunks yields the rows in pieces that end with a line, so that no client holds a second copy of them all.
+func (s Statement) Chunks() iter.Seq[string] {
+	const size = 64 << 10
+	return func(yield func(string) bool) {
+		for rest := s.Rows.Text; rest != ""; {
+			end := min(size, len(rest)-1)
+			end += strings.IndexByte(rest[end:], '\n') + 1
+			if !yield(rest[:end]) {
+				return
+			}
+			rest = rest[end:]
+		}
+	}
 }
 
 // Listener follows a Run. Either function may be nil.

@@ -102,7 +102,7 @@ func withSemicolons(sql, delimiter string, dialect sqltext.Dialect) string {
 			depth++
 		case token.Is(")"):
 			depth--
-		case token.Kind == sqltext.String || token.Kind == sqltext.QuotedName || token.Kind == sqltext.Comment:
+		case token.Kind != sqltext.Word && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number:
 			searched = max(searched, end)
 		}
 	}

@@ -52,7 +52,7 @@ func outlineOf(text string) outline {
 	for start, number := 0, 1; start < len(text); number++ {
 		line, _, _ := strings.Cut(text[start:], "\n")
 		if len(rows) > 0 && start >= rows[0].Offset {
-			line, rows = rows[0].Text, rows[1:]
+			start, line, rows = rows[0].Offset, rows[0].Text, rows[1:]
 			number += strings.Count(line, "\n")
 		} else if strings.Contains(line, "--") {
 			o.read(line, start, number)
@@ -74,7 +74,15 @@ func outlineOf(text string) outline {
 
 // rowsIn returns the data of each COPY, in which nothing is an annotation.
 func rowsIn(text string) (rows []sqltext.Token) {
-	return nil // ROWS
+	if !strings.Contains(text, "\n\\.") {
+		return nil
+	}
+	for token := range sqltext.Postgres.Tokens(text) {
+		if token.Kind == sqltext.CopyData {
+			rows = append(rows, token)
+		}
+	}
+	return rows
 }
 
 // expected is the layout whose down the file could have. tern's needs no annotation before it.

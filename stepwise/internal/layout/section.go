@@ -210,7 +210,7 @@ func (f *file) refuseUnmarkedDown(s *Section) error {
 			return fmt.Errorf("%s:%d: this comment reads like the start of a down, and what follows would run as part of the up: "+
 				"move that to a .down.sql file, or reword the comment", f.path, lineOf(s.SQL, heading))
 		default:
-			between, seen = token.Is(";"), true
+			between, seen = token.Is(";") || token.Kind == sqltext.CopyData, true
 		}
 	}
 	return nil
