@@ -20,7 +20,7 @@ import (
 
 // Verbs returns them, for [cli.Config].Verbs. Rules are run after the policy's own.
 func Verbs(rules ...verify.Rule) []cli.Verb {
-	return []cli.Verb{verifyVerb(rules), driftVerb, dumpVerb}
+	return []cli.Verb{verifyVerb(rules), diffVerb, squashVerb, driftVerb, dumpVerb}
 }
 
 var policies = map[string]func(...engine.Option) verify.Policy{

@@ -208,7 +208,8 @@ func set(flag *pflag.Flag, values []string) error {
 // CheckValues refuses a connection string that was given to the wrong flag,
 // from where messages would repeat it.
 func CheckValues(flag string, values []string) error {
-	if !strings.HasSuffix(flag, "url") && flag != "var" && slices.ContainsFunc(values, secret.Suspect) {
+	// --to can name a database, and --value a column that is called password.
+	if !strings.HasSuffix(flag, "url") && flag != "to" && flag != "value" && flag != "var" && slices.ContainsFunc(values, secret.Suspect) {
 		return errMisplacedURL
 	}
 	return nil

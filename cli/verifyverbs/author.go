@@ -1,0 +1,89 @@
+package verifyverbs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/cli"
+	"github.com/pawlmigrate/pawl/cli/internal/screen"
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/verify/author"
+)
+
+var authorPolicies = map[string]func(...engine.Option) author.Policy{
+	cli.SQLQueue().Name():  author.SQLQueue,
+	cli.MapBroker().Name(): author.MapBroker,
+	cli.Stepwise().Name():  author.Stepwise,
+}
+
+// configureAuthor gathers what diff and squash need.
+func configureAuthor(ctx context.Context, verb string, call *cli.Call, writes bool) (cli.Project, author.Config, error) {
+	project, common, err := configure(ctx, call)
+	if err != nil {
+		return project, author.Config{}, err
+	}
+	if writes && project.Dir == "" {
+		return project, author.Config{}, fmt.Errorf("this program has its migrations built in, and cannot write to them: "+
+			"run pawl %s in its source: %w", verb, errors.ErrUnsupported)
+	}
+	config := author.Config{
+		Policy: authorPolicies[project.Policy.Name()](project.Options...), Source: project.Source, Setup: common.Setup,
+	}
+	config.ScratchURL, err = scratchURL(verb, call, project)
+	return project, config, err
+}
+
+// draftReport is a draft that has been written.
+type draftReport struct {
+	Written []string `json:"written"`
+	*author.Draft
+}
+
+func write(draft *author.Draft, project cli.Project) (*draftReport, error) {
+	report := &draftReport{Written: []string{}, Draft: draft}
+	for _, file := range draft.Files {
+		report.Written = append(report.Written, project.Source.Path(file.Name))
+	}
+	return report, draft.Write(project.Dir)
+}
+
+func (r *draftReport) WriteText(w io.Writer) error {
+	var text strings.Builder
+	if r.SQL == "" && len(r.Removed) == 0 {
+		text.WriteString(noneNeeded + "\n")
+	}
+	for _, path := range r.Written {
+		fmt.Fprintln(&text, "Wrote", screen.Printable(path))
+	}
+	if len(r.Removed) > 0 {
+		fmt.Fprintf(&text, "Removed the %d files that it replaces\n", len(r.Removed))
+	}
+	_, err := io.WriteString(w, text.String()+remarksOn(r.Draft))
+	return err
+}
+
+const noneNeeded = "No migration is needed."
+
+// remarksOn returns the notes and what verify finds, with an empty line before each.
+func remarksOn(draft *author.Draft) string {
+	var text strings.Builder
+	for _, note := range draft.Notes {
+		text.WriteString("\n" + note + "\n")
+	}
+	if report := draft.Verified; report != nil && report.OK() {
+		text.WriteString("\nProved on a scratch database. verify has no findings.\n")
+	} else if report != nil {
+		text.WriteString("\nProved on a scratch database. verify finds:\n")
+		for _, finding := range report.Findings {
+			fmt.Fprintf(&text, "\n%v\n", finding)
+		}
+	}
+	lines := strings.Split(text.String(), "\n")
+	for i, line := range lines {
+		lines[i] = screen.Printable(line)
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,68 @@
+// Package author writes migrations for PostgreSQL.
+//
+// [Diff] writes the migration that leads from what a directory builds to a wanted
+// schema. [Squash] replaces the start of a history with one file. Both work on
+// scratch databases, and prove their result there before they return it as a
+// [Draft]. Nothing is written until [Draft.Write] is called.
+package author
+
+import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// Config says which directory to write for, and where to rehearse. Policy and Source are required.
+type Config struct {
+	// Policy is [SQLQueue], [MapBroker] or [Stepwise], with the options that the application gives it.
+	Policy Policy
+
+	// Source is the directory as it is now.
+	Source source.Source
+
+	// ScratchURL is a PostgreSQL server on which to create and drop databases.
+	// If it is empty, a throwaway server is started.
+	ScratchURL string
+
+	// Setup is SQL that prepares each scratch database, for the roles, schemas
+	// and extensions that the migrations expect to find.
+	Setup string
+
+	// Client is for migrations in Go that do not take a pgx.Tx. See verify.Config.
+	Client func(*sql.DB) driver.Driver
+}
+
+// ErrNotProved means that what was written did not build what it should, on a scratch database.
+var ErrNotProved = errors.New("the result could not be proved")
+
+// notProved names the first few of the ways in which a result differs from what was asked for.
+func notProved(result, wanted string, differences []schema.Difference) error {
+	const few, runner = 10, "the role that migrates"
+	var text strings.Builder
+	for _, d := range differences[:min(few, len(differences))] {
+		switch left, right := d.Sides(); {
+		case d.Left == nil:
+			fmt.Fprintf(&text, "\n  %v is only in %s", d.Right, wanted)
+		case d.Right == nil:
+			fmt.Fprintf(&text, "\n  %v is only in %s", d.Left, result)
+		default:
+			if left == right {
+				left, right = "owned by "+cmp.Or(d.Left.Owner, runner), "owned by "+cmp.Or(d.Right.Owner, runner)
+			}
+			fmt.Fprintf(&text, "\n  %v differs\n    in %s: %s\n    in %s: %s",
+				d.Left, result, indent(left), wanted, indent(right))
+		}
+	}
+	if len(differences) > few {
+		fmt.Fprintf(&text, "\n  and %d more", len(differences)-few)
+	}
+	return fmt.Errorf("%w, so nothing was written:%s", ErrNotProved, &text)
+}
+
+func indent(text string) string { return strings.ReplaceAll(text, "\n", "\n      ") }

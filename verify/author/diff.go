@@ -1,0 +1,317 @@
+package author
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
+)
+
+// DiffOptions say where a diff leads, and what it may do on the way.
+type DiffOptions struct {
+	// Name is the new migration's, in lowercase letters, digits and underscores. The default is "changes".
+	Name string
+
+	// To is the wanted schema. Under mapbroker that is the template, so leave this
+	// out there, and give Against: the last release, which has the old template.
+	To      Wanted
+	Against verify.Release
+
+	// AllowDrop lets the migration drop a table or a column, or lose data otherwise.
+	AllowDrop bool
+
+	// Renames maps old names to new ones, as in "users" to "people" or "users.mail" to "email".
+	Renames map[string]string
+
+	// Values maps a new required column, such as "users.plan", to SQL for what the existing rows get.
+	Values map[string]string
+
+	// ConfirmRename is asked about a table or column that goes while one just like it
+	// comes. AskValue is asked for what Values lacks, and may return "". Either may be nil.
+	ConfirmRename func(from, to string) bool
+	AskValue      func(column string) string
+
+	// Ignore has patterns for objects to leave as they are. See [schema.Pattern].
+	Ignore []string
+}
+
+// ErrLosesData means that the migration would lose data, and [DiffOptions].AllowDrop is not set.
+var ErrLosesData = errors.New("the change loses data")
+
+var validName = regexp.MustCompile(`^[a-z0-9_]+$`)
+
+// Diff writes the next migration, which leads from what the directory builds to the
+// wanted schema. It writes several if a statement must wait for background work.
+// An error that matches [ErrNotProved] names what came out otherwise than wanted.
+func Diff(ctx context.Context, config Config, options DiffOptions) (_ *Draft, err error) {
+	options.Name = cmp.Or(options.Name, "changes")
+	hasTemplate, hasWanted := config.Policy.broker != nil, options.To.statements != nil || options.To.url != ""
+	switch {
+	case !validName.MatchString(options.Name):
+		return nil, fmt.Errorf("%q will not do as a migration's name: use lowercase letters, digits and underscores", options.Name)
+	case hasTemplate && (hasWanted || options.Against.Source == nil):
+		return nil, errors.New("under mapbroker the wanted schema is the template: give the last release, and no other schema")
+	case !hasTemplate && (!hasWanted || options.Against.Source != nil):
+		return nil, errors.New("give the wanted schema, and no release: it is compared with what the migrations build")
+	}
+	d := &diffing{DiffOptions: options, ignored: schema.NewPattern(options.Ignore...), declined: map[string]bool{}}
+	d.Renames, d.Values = files(options.Renames).with(nil), files(options.Values).with(nil)
+	if options.To.statements != nil {
+		if d.statements, err = options.To.statements(); err != nil {
+			return nil, err
+		}
+	}
+	if d.workshop, err = openWorkshop(ctx, config); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, d.server.Close(ctx)) }()
+
+	write := d.writeIncremental
+	if hasTemplate {
+		write = d.writeForTemplate
+	}
+	if err := write(ctx); err != nil {
+		return nil, err
+	}
+	return d.draft(ctx)
+}
+
+type diffing struct {
+	*workshop
+	DiffOptions
+	statements []sqltext.Statement
+	ignored    schema.Pattern
+
+	// declined holds the questions that have been asked to no avail, so that a second attempt does not repeat them.
+	declined map[string]bool
+
+	// sql is how statements are written. Its fields change when an attempt fails for want of one.
+	sql pgddl.Options
+
+	migrations []*migration
+	result     files
+	notes      []string
+}
+
+func (d *diffing) snapshot(ctx context.Context, b *bench) (schema.Snapshot, error) {
+	snapshot, err := b.Snapshot(ctx)
+	return snapshot.Without(d.ignored.Matches), err
+}
+
+// after returns the schema that some steps would leave.
+func (d *diffing) after(ctx context.Context, b *bench, steps ...[]step) (snapshot schema.Snapshot, err error) {
+	err = b.trying(ctx, slices.Concat(steps...), func() error {
+		snapshot, err = d.snapshot(ctx, b)
+		return err
+	})
+	return snapshot, err
+}
+
+func (d *diffing) writeIncremental(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer cancel()
+	wanted := sync.OnceValues(func() (schema.Snapshot, error) { return d.readWanted(ctx) })
+	if reading.Go(func() { _, _ = wanted() }); d.mayMakeRoles(d.statements) {
+		reading.Wait()
+	}
+	d.sql.Owners = d.To.url == ""
+	return d.attempts(func() error {
+		return d.useBench(ctx, func(b *bench) error {
+			if err := d.install(ctx, b); err != nil {
+				return err
+			}
+			current, err := d.snapshot(ctx, b)
+			if err != nil {
+				return err
+			}
+			to, err := wanted()
+			if err != nil {
+				return err
+			}
+			foreign := schema.NewPattern(b.policy.Foreign...)
+			to = to.Without(func(o *schema.Object) bool {
+				return d.To.url != "" && o.Parent == "" && current[o.Key()] == nil && foreign.Matches(o)
+			})
+			return d.writeOn(ctx, b, current, to)
+		})
+	})
+}
+
+func (d *diffing) install(ctx context.Context, b *bench) error {
+	if d.isEmpty() {
+		return b.makeHome(ctx)
+	}
+	if err := b.migrate(ctx, d.Source); err != nil {
+		return fmt.Errorf("the migrations do not build on a scratch database: %w", err)
+	}
+	return nil
+}
+
+// attempts repeats an attempt for as long as the server's refusal shows another way to write the SQL.
+func (d *diffing) attempts(attempt func() error) error {
+	const unsafeUseOfEnumValue = "55P04"
+	for {
+		d.migrations, d.notes, d.result = nil, nil, d.files
+		switch err := attempt(); {
+		case !errors.Is(err, ErrNotProved):
+			return err
+		case codeOf(err) == unsafeUseOfEnumValue && !d.sql.RebuildEnums:
+			d.sql.RebuildEnums = true
+		case lacksObject(err) && !d.sql.UncheckedBodies:
+			d.sql.UncheckedBodies = true
+		default:
+			return err
+		}
+	}
+}
+
+func (d *diffing) readWanted(ctx context.Context) (wanted schema.Snapshot, err error) {
+	read := func(roles []string) error {
+		return d.useBench(ctx, func(b *bench) error {
+			if d.To.url != "" {
+				wanted, err = readDatabase(ctx, d.To.url)
+				wanted = wanted.Without(func(o *schema.Object) bool { return b.Ignores(o) || d.ignored.Matches(o) })
+				return err
+			}
+			if err := b.loadWanted(ctx, roles, d.statements); err != nil {
+				return err
+			}
+			wanted, err = d.snapshot(ctx, b)
+			return err
+		})
+	}
+	if err = read(nil); !lacksObject(err) || !d.mayMakeRoles(nil) {
+		return wanted, err
+	}
+	// The wanted schema may grant to a role that only the migrations create.
+	var roles []string
+	err = d.useBench(ctx, func(b *bench) error {
+		before, err := b.roles(ctx)
+		if err == nil {
+			err = d.install(ctx, b)
+		}
+		if err == nil {
+			roles, err = b.roles(ctx)
+		}
+		roles = without(roles, before)
+		return err
+	})
+	if err == nil {
+		err = read(roles)
+	}
+	return wanted, err
+}
+
+// writeOn plans, writes and proves on a database that has the directory's migrations.
+func (d *diffing) writeOn(ctx context.Context, b *bench, current, wanted schema.Snapshot) error {
+	p, err := d.plan(ctx, b, current, wanted)
+	if err != nil || len(p.steps) == 0 {
+		return cmp.Or(err, d.compare(current, wanted))
+	}
+	if err := d.arrange(p.steps); err != nil {
+		return err
+	}
+	if !d.Policy.hasDowns {
+		if err := b.migrate(ctx, d.result.source()); err != nil {
+			return d.failed(err)
+		}
+		got, err := d.snapshot(ctx, b)
+		return cmp.Or(err, d.compare(got, wanted))
+	}
+	return d.proveWithDowns(ctx, b, p, current, wanted)
+}
+
+func (d *diffing) failed(err error) error {
+	return fmt.Errorf("%w, so nothing was written: it fails on a scratch database: %w", ErrNotProved, err)
+}
+
+func (d *diffing) compare(got, wanted schema.Snapshot) error {
+	if differences := pgddl.Unmet(got, wanted, d.sql); len(differences) > 0 {
+		return notProved("what the migrations would build", "the wanted schema", differences)
+	}
+	return nil
+}
+
+// arrange cuts steps into migrations, and adds their files to the result.
+func (d *diffing) arrange(steps []step) error {
+	d.migrations, d.result = cutIntoMigrations(steps), d.files
+	version := d.version
+	for i, m := range d.migrations {
+		name := d.Name
+		if slices.ContainsFunc(m.up, func(s step) bool { return s.swaps }) {
+			name += "_swap"
+		} else if i > 0 {
+			name += fmt.Sprintf("_part_%d", i+1)
+		}
+		if i > 0 && d.migrations[i-1].leavesWork() {
+			m.directives = append(m.directives, fmt.Sprintf("-- pawl:after %d", version))
+		}
+		if slices.ContainsFunc(m.up, func(s step) bool { return s.Loses != "" }) && d.version > 0 {
+			m.directives = append(m.directives, fmt.Sprintf("-- pawl:min-build %d", d.version))
+		}
+		var err error
+		if m.scaffold, err = d.Policy.next(d.result.source(), version, name); err != nil {
+			return err
+		}
+		d.result = d.result.with(m.files())
+		if version, err = d.versionOf(d.result.source()); err != nil {
+			return err
+		}
+		m.version = version
+	}
+	return nil
+}
+
+func (d *diffing) draft(ctx context.Context) (*Draft, error) {
+	draft := &Draft{Files: []File{}, Notes: d.notes}
+	if len(d.migrations) == 0 {
+		draft.Files = append(draft.Files, d.result.changedSince(d.files)...)
+		return draft, nil
+	}
+	draft.Files = d.result.sealed().changedSince(d.files)
+	var texts []string
+	for _, m := range d.migrations {
+		text := m.upText()
+		if len(d.migrations) > 1 {
+			text = "-- " + m.upFile() + "\n" + text
+		}
+		texts = append(texts, text)
+	}
+	draft.SQL = strings.Join(texts, "\n")
+
+	config := verify.Config{
+		Policy: d.Policy.verify, Source: named{d.result.source(), d.Source},
+		Server: d.server, Setup: d.Setup, Client: d.Client,
+	}
+	if d.Against.Source != nil {
+		config.Against = []verify.Release{d.Against}
+	} else if !d.isEmpty() {
+		config.Against = []verify.Release{{Name: fmt.Sprintf("version %d", d.version), Source: d.Source}}
+	}
+	var err error
+	draft.Verified, err = verify.Run(ctx, config)
+	return draft, err
+}
+
+// named is a copy of a directory whose files go by the paths that they will have.
+type named struct {
+	source.Source
+	original source.Source
+}
+
+func (n named) Path(name string) string { return n.original.Path(name) }
+
+func sortedKeys(m map[string]string) []string { return slices.Sorted(maps.Keys(m)) }

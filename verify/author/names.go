@@ -1,0 +1,47 @@
+package author
+
+import (
+	"regexp"
+	"strings"
+	"unicode/utf8"
+)
+
+// nameParts returns the unquoted parts of a qualified name.
+func nameParts(name string) (parts []string) {
+	for token := range dialect.Tokens(name) {
+		if token.IsName() {
+			parts = append(parts, token.Name())
+		}
+	}
+	return parts
+}
+
+func localName(name string) string {
+	parts := nameParts(name)
+	return parts[len(parts)-1]
+}
+
+// shorten leaves the schema out of a qualified name, if it is the one given.
+func shorten(name, home string) string {
+	for _, prefix := range []string{home + ".", dialect.QuoteName(home) + "."} {
+		if rest, found := strings.CutPrefix(name, prefix); found {
+			return rest
+		}
+	}
+	return name
+}
+
+var needsNoQuotes = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+
+// derived returns a quoted name made from another, within PostgreSQL's 63 bytes. The suffix keeps it from being a keyword.
+func derived(name, suffix string) string {
+	const maxLength = 63
+	for len(name)+len(suffix) > maxLength {
+		_, size := utf8.DecodeLastRuneInString(name)
+		name = name[:len(name)-size]
+	}
+	if name += suffix; needsNoQuotes.MatchString(name) {
+		return name
+	}
+	return dialect.QuoteName(name)
+}

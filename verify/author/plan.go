@@ -1,0 +1,155 @@
+package author
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
+)
+
+// plan is the way from one schema to another.
+type plan struct {
+	// steps are all the statements. They start with renames, and then expansion, which prepares each swap of a column.
+	steps, renames, expansion []step
+
+	// renamed is the schema as the renames leave it.
+	renamed schema.Snapshot
+}
+
+// plan leaves the database as it found it.
+func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Snapshot) (*plan, error) {
+	d.sql.Schema = b.home
+	p := &plan{renamed: current}
+	if err := d.rename(ctx, b, p, wanted); err != nil {
+		return nil, err
+	}
+	steps, err := d.planWithValues(p.renamed, wanted)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.checkLosses(steps, p.renamed, wanted); err != nil {
+		return nil, err
+	}
+	if steps, err = d.swapColumns(ctx, b, p, steps, wanted); err != nil {
+		return nil, err
+	}
+	p.steps = slices.Concat(p.renames, p.expansion, steps)
+	d.announce(p.steps)
+	return p, nil
+}
+
+// rename carries out the renames that were asked for, and those that are confirmed, until no more are likely.
+func (d *diffing) rename(ctx context.Context, b *bench, p *plan, wanted schema.Snapshot) error {
+	current := p.renamed
+	for {
+		if len(d.Renames) > 0 {
+			changes, err := pgddl.Rename(current, wanted, d.Renames, d.sql)
+			if err != nil {
+				return err
+			}
+			p.renames = stepsOf(changes)
+			if p.renamed, err = d.after(ctx, b, p.renames); err != nil {
+				return err
+			}
+		}
+		before := len(d.Renames)
+		for _, likely := range pgddl.LikelyRenames(p.renamed, wanted) {
+			from, to := shorten(likely.Left.Name, b.home), shorten(likely.Right.Name, b.home)
+			if d.ConfirmRename == nil || d.declined[from+"="+to] {
+				continue
+			} else if d.ConfirmRename(from, to) {
+				d.Renames[from] = to
+			} else {
+				d.declined[from+"="+to] = true
+			}
+		}
+		if len(d.Renames) == before {
+			return nil
+		}
+	}
+}
+
+func (d *diffing) planWithValues(from, wanted schema.Snapshot) ([]step, error) {
+	d.sql.Values = map[string]string{}
+	for _, name := range sortedKeys(d.Values) {
+		pattern, found := schema.NewPattern(name), false
+		for _, column := range wanted {
+			if column.Kind == schema.Column && pattern.Matches(column) {
+				d.sql.Values[column.Name], found = d.Values[name], true
+			}
+		}
+		if !found {
+			return nil, fmt.Errorf("there is a value for %s, and the wanted schema has no such column: write TABLE.COLUMN", name)
+		}
+	}
+	changes, err := pgddl.Plan(from, wanted, d.sql)
+	if err != nil {
+		return nil, fmt.Errorf("%w, so nothing was written: %w", ErrNotProved, err)
+	}
+	answered := false
+	for _, change := range changes {
+		if !change.NeedsValue || d.AskValue == nil {
+			continue
+		}
+		if name := shorten(change.After.Name, d.sql.Schema); !d.declined[name] {
+			if value := d.AskValue(name); value != "" {
+				d.Values[name], answered = value, true
+			}
+			d.declined[name] = true
+		}
+	}
+	if answered {
+		return d.planWithValues(from, wanted)
+	}
+	return stepsOf(changes), nil
+}
+
+func (d *diffing) checkLosses(steps []step, from, wanted schema.Snapshot) error {
+	var losses []string
+	for _, s := range steps {
+		if s.Loses != "" && !slices.Contains(losses, s.Loses) {
+			losses = append(losses, s.Loses)
+		}
+	}
+	if len(losses) == 0 {
+		return nil
+	}
+	list := "\n  " + strings.Join(losses, "\n  ")
+	if d.AllowDrop {
+		d.notes = append(d.notes, "This loses:"+list+"\n"+fmt.Sprintf(releasesOfADrop, d.version))
+		return nil
+	}
+	advice := "pass --allow-drop if that is meant"
+	for _, likely := range pgddl.LikelyRenames(from, wanted) {
+		advice += fmt.Sprintf(", or --rename %s=%s to keep the rows", shorten(likely.Left.Name, d.sql.Schema), likely.Right.Local)
+	}
+	return fmt.Errorf("%w, so nothing was written:%s\n%s", ErrLosesData, list, advice)
+}
+
+const releasesOfADrop = `It takes two releases. The first has version %[1]d, and no longer uses what is lost. The second has this
+migration, whose pawl:min-build %[1]d keeps older builds from starting. If a released build of version %[1]d still uses
+it, first add a migration that is only a comment (pawl new), so that the next release has a version of its own.`
+
+// announce says, in the file and in the notes, which statements block a table or need something of its rows.
+func (d *diffing) announce(steps []step) {
+	for i, s := range steps {
+		switch {
+		case s.NeedsValue:
+			name := shorten(s.After.Name, d.sql.Schema)
+			steps[i].comment = "Existing rows need a value, so this fails unless the table is empty."
+			d.notes = append(d.notes, fmt.Sprintf("%s is required and has no default, so existing rows will need a value, "+
+				"and the migration fails unless the table is empty. Give it a default, or pass --value %[1]s=SQL.", name))
+		case s.Blocks != "":
+			steps[i].comment = sentence("This blocks the application while it " + s.Blocks)
+			firstLine, _, _ := strings.Cut(s.SQL, "\n")
+			d.notes = append(d.notes, firstLine+"\n  "+steps[i].comment)
+		case s.Loses != "" && s.comment == "":
+			steps[i].comment = sentence("This loses " + s.Loses)
+		}
+	}
+}
+
+func sentence(text string) string { return strings.TrimSuffix(text, ".") + "." }

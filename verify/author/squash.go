@@ -1,0 +1,413 @@
+package author
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
+)
+
+// SquashOptions say how far to squash, and how to treat what cannot be proved.
+type SquashOptions struct {
+	// Through is the version of the last migration to replace.
+	Through int64
+
+	// Release names a release that has those migrations. A database that lacks
+	// some of them is told to go through it.
+	Release string
+
+	// Freeze and Recompute are for rows that depend on the clock, chance or the
+	// environment. Each holds patterns such as users.created_at or *.created_at.
+	// The file has the values of one run for what Freeze matches, which can also be
+	// a whole table or a sequence. A column that Recompute matches gets its default.
+	Freeze, Recompute []string
+
+	// FreezeVars keeps the values that variables and templates are given now.
+	FreezeVars bool
+
+	// Go says how to treat the migrations in Go.
+	Go GoTreatment
+
+	// Prologue is SQL that opens the file. It is for what the migrations do outside
+	// the schema, such as creating a role.
+	Prologue string
+}
+
+// Squash replaces the migrations up to a version with one file, which builds the
+// same schema and the same rows. A database that runs it records each migration
+// that it replaces, so builds from before and after the squash accept each other's.
+func Squash(ctx context.Context, config Config, options SquashOptions) (_ *Draft, err error) {
+	switch {
+	case config.Policy.broker != nil:
+		return nil, fmt.Errorf("a fresh install under mapbroker runs the template and no migration, "+
+			"so there is nothing to squash: %w", errors.ErrUnsupported)
+	case strings.ContainsAny(options.Release, "\r\n"):
+		return nil, errors.New("the release's name must be one line")
+	case !slices.Contains([]GoTreatment{RefuseGo, RunGo, SkipGo}, options.Go):
+		return nil, fmt.Errorf("migrations in Go can be treated as %s or %s, and not as %q", RunGo, SkipGo, options.Go)
+	}
+	if config.Source == nil {
+		return nil, errNoSource
+	}
+	names, err := config.Source.List(".")
+	if err != nil {
+		return nil, err
+	}
+	// The policy refuses a file in Go that this program has not registered, even beyond the squash.
+	config.Source = withoutGoFiles{config.Source}
+	w, err := openWorkshop(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, w.server.Close(ctx)) }()
+
+	s := &squashing{workshop: w, SquashOptions: options, history: files{}}
+	if err := cmp.Or(s.selectHistory(), s.treatGo(names)); err != nil {
+		return nil, err
+	}
+	original, err := s.build(ctx, s.history, "")
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkRepeatable(ctx, original); err != nil {
+		return nil, err
+	}
+	squashed, err := s.write(original)
+	if err == nil {
+		err = s.prove(ctx, squashed, original)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.draft(squashed)
+}
+
+type squashing struct {
+	*workshop
+	SquashOptions
+	replaced []verify.Migration
+
+	// skipped are the replaced migrations in Go that this program lacks.
+	skipped []engine.Replaced
+
+	// history is a directory of the replaced migrations alone. removed names their files.
+	history files
+	removed []string
+}
+
+func (s *squashing) selectHistory() error {
+	last := slices.IndexFunc(s.directory.Migrations, func(m verify.Migration) bool { return m.Version == s.Through })
+	switch {
+	case last < 0:
+		return fmt.Errorf("%s has no file of version %d: the highest is %d", s.Source.Path("."), s.Through, s.version)
+	case last == 0:
+		return fmt.Errorf("version %d is the first file, so there is nothing to squash", s.Through)
+	}
+	s.replaced = s.directory.Migrations[:last+1]
+	for _, m := range s.replaced {
+		if err := s.refuseVariables(m); err != nil {
+			return err
+		}
+	}
+	owners := s.owners()
+	for name, text := range s.files {
+		version, isMigration := owners[name]
+		if isMigration && version <= s.Through {
+			s.removed = append(s.removed, name)
+		}
+		// What belongs to no migration may be a template's part, or a tool's settings.
+		if !isMigration || version <= s.Through {
+			s.history[name] = text
+		}
+	}
+	return nil
+}
+
+// owners returns the version that each file belongs to. For a repeatable file that is above them all.
+func (s *squashing) owners() map[string]int64 {
+	owners, folders := map[string]int64{}, map[string]int64{}
+	for _, m := range s.directory.Migrations {
+		for _, name := range m.Files {
+			owners[name], owners[name+".conf"] = m.Version, m.Version
+			if fileName.MatchString(name) && path.Dir(name) != "." {
+				folders[path.Dir(name)] = m.Version
+			}
+		}
+	}
+	for name := range s.files {
+		digits := name[:len(name)-len(strings.TrimLeft(name, "0123456789"))]
+		version, err := strconv.ParseInt(digits, 10, 64)
+		isRepeatable := func(script *sqltext.Script) bool { return script.File == s.Source.Path(name) }
+		if _, known := owners[name]; known {
+			continue
+		} else if inFolder, found := folders[path.Dir(name)]; found {
+			owners[name] = inFolder
+		} else if slices.ContainsFunc(s.directory.Others, isRepeatable) {
+			owners[name] = math.MaxInt64
+		} else if err == nil && path.Dir(name) == "." && source.IsSQL(name) {
+			owners[name] = version // This is a down that was never written.
+		}
+	}
+	return owners
+}
+
+// built is what a directory makes of a scratch database.
+type built struct {
+	home           string
+	before, schema schema.Snapshot
+	contents       contents
+
+	// outside describes what it has done to roles, to the database itself and to large objects.
+	outside []string
+
+	// leftOut are the statements that a scratch database does not run.
+	leftOut []sqltext.Statement
+
+	zoneOnAnotherDay string
+}
+
+// These two zones are 26 hours apart, so at least one has another date than the session.
+const findZoneOnAnotherDay = `SELECT CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date
+	THEN 'UTC+12' ELSE 'UTC-14' END`
+
+const describeOutside = `WITH roles AS (SELECT * FROM pg_roles WHERE $1 = '' OR strpos($1, lower(rolname)) > 0)
+SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
+	SELECT concat_ws(' ', 'the role', quote_ident(rolname), CASE WHEN rolcanlogin THEN 'LOGIN' END,
+		CASE WHEN rolsuper THEN 'SUPERUSER' END, CASE WHEN NOT rolinherit THEN 'NOINHERIT' END,
+		CASE WHEN rolcreaterole THEN 'CREATEROLE' END, CASE WHEN rolcreatedb THEN 'CREATEDB' END,
+		CASE WHEN rolreplication THEN 'REPLICATION' END, CASE WHEN rolbypassrls THEN 'BYPASSRLS' END,
+		'CONNECTION LIMIT ' || nullif(rolconnlimit, -1)) FROM roles
+	UNION ALL SELECT format('the grant of %s to %s', roleid::regrole, member::regrole) FROM pg_auth_members
+		WHERE member IN (SELECT oid FROM roles) AND roleid IN (SELECT oid FROM roles)
+	UNION ALL SELECT 'the setting ' || unnest(setconfig) FROM pg_db_role_setting
+		LEFT JOIN pg_database d ON d.oid = setdatabase
+		WHERE datname = current_database() OR setdatabase = 0 AND setrole IN (SELECT oid FROM roles)
+	UNION ALL SELECT format('the privileges %s on the database', datacl) FROM pg_database
+		WHERE datname = current_database() AND datacl IS NOT NULL
+	UNION ALL SELECT 'a large object' FROM pg_largeobject_metadata) facts(fact)`
+
+// build runs a directory as far as the squash goes, in a time zone if one is given.
+func (s *squashing) build(ctx context.Context, directory files, timeZone string) (result built, err error) {
+	err = s.useBench(ctx, func(b *bench) error {
+		var outsideBefore []string
+		if err := b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&outsideBefore); err != nil {
+			return err
+		}
+		if err := b.Conn().QueryRow(ctx, findZoneOnAnotherDay).Scan(&result.zoneOnAnotherDay); err != nil {
+			return err
+		}
+		if err := b.makeHome(ctx); err != nil {
+			return err
+		}
+		if timeZone != "" {
+			if err := b.exec(ctx, "SET TimeZone = "+dialect.QuoteText(timeZone)); err != nil {
+				return err
+			}
+		}
+		if result.before, err = b.Snapshot(ctx); err != nil {
+			return err
+		}
+		b.LeftOut = nil
+		migrator, err := b.policy.Open(b.Driver(), directory.source())
+		if err != nil {
+			return err
+		}
+		// Later migrations in Go have no file to leave out.
+		if stepper, ok := migrator.(stepper); ok {
+			_, err = stepper.MigrateTo(ctx, s.Through)
+		} else {
+			_, err = migrator.Migrate(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		if result.schema, err = b.Snapshot(ctx); err != nil {
+			return err
+		}
+		result.home, result.leftOut = b.home, b.LeftOut
+		result.contents, err = readContents(ctx, b.Conn(), func(name string) bool {
+			return result.schema.Relation(name) != nil || result.schema[schema.Key{Kind: schema.Sequence, Name: name}] != nil
+		})
+		if err != nil {
+			return err
+		}
+		err = b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&result.outside)
+		result.outside = without(result.outside, outsideBefore)
+		return err
+	})
+	return result, err
+}
+
+// namesOfRoles is empty if every role of the server is of this work's making.
+// On a shared server, it is a text in which the names of those that may be occur.
+func (s *squashing) namesOfRoles() string {
+	if s.ScratchURL == "" {
+		return ""
+	}
+	return strings.ToLower(strings.Join(slices.Collect(maps.Values(s.history)), " "))
+}
+
+func without[T comparable](list, others []T) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return slices.Contains(others, item) })
+}
+
+func (s *squashing) write(original built) (files, error) {
+	options := pgddl.Options{Schema: original.home, Owners: true}
+	beforeRows, afterwards, err := pgddl.Build(original.schema, options)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotProved, err)
+	}
+	// Row security that is forced on the owner would keep the seeds out.
+	var early, late []step
+	for _, change := range stepsOf(beforeRows) {
+		if strings.HasSuffix(change.SQL, " FORCE ROW LEVEL SECURITY") {
+			late = append(late, change)
+		} else {
+			early = append(early, change)
+		}
+	}
+	steps := slices.Concat(early, s.seeds(original, options), late, stepsOf(afterwards))
+	steps = slices.DeleteFunc(steps, func(s step) bool {
+		// The setup has made this, and the migrations have left it as it was.
+		made := original.before[s.key()]
+		return made != nil && s.After != nil && made.Same(s.After) && made.Owner == s.After.Owner &&
+			(s.Action == pgddl.Creates || made.Kind != schema.Schema)
+	})
+	body := render(steps)
+	if s.Prologue != "" {
+		body = strings.TrimSpace(s.Prologue) + "\n;\n\n" + body
+		body = strings.Replace(body, ";\n;\n\n", ";\n\n", 1)
+	}
+
+	heading := engine.Squash{Release: s.Release}
+	for _, m := range s.replaced {
+		if m.Squash != nil {
+			heading.Replaced = append(heading.Replaced, m.Squash.Replaced...)
+			continue
+		}
+		heading.Replaced = append(heading.Replaced,
+			engine.Replaced{Version: m.Version, Name: m.Name, Checksum: m.Checksum, MinBuild: m.MinBuild})
+	}
+	heading.Replaced = append(heading.Replaced, s.skipped...)
+	slices.SortFunc(heading.Replaced, func(a, b engine.Replaced) int { return cmp.Compare(a.Version, b.Version) })
+	intro := commented(fmt.Sprintf("This builds what the migrations up to %d did. Only an empty database runs it.", s.Through))
+	return s.inLayout(intro + heading.Heading() + "\n" + body)
+}
+
+// fileName splits the name of a migration's file, in any layout, round the words that describe it.
+var fileName = regexp.MustCompile(`^(V?\d[\d-]*?)(__|_|-|\.)?(?:[^\d-].*?)??(\.up\.sql|/migration\.sql|/up\.sql|\.sql)$`)
+
+// inLayout names and opens the file as the last one that it replaces was.
+func (s *squashing) inLayout(text string) (files, error) {
+	name := fmt.Sprintf("%d_%s.sql", s.Through, engine.SquashedName)
+	if last := s.replaced[len(s.replaced)-1]; len(last.Files) > 0 {
+		if parts := fileName.FindStringSubmatch(last.Files[0]); parts != nil {
+			name = parts[1] + cmp.Or(parts[2], "_") + engine.SquashedName + parts[3]
+		}
+	}
+	scaffold, err := s.Policy.next(s.history.source(), s.Through, engine.SquashedName)
+	if err != nil {
+		return nil, err
+	}
+	opener, _, _ := strings.Cut(scaffold[(&migration{scaffold: scaffold}).upFile()], engine.Scaffold)
+	return files{name: opener + text}, nil
+}
+
+func (s *squashing) seeds(original built, options pgddl.Options) (steps []step) {
+	for _, table := range original.contents.tables {
+		if !table.copied {
+			continue
+		}
+		byDefault := func(column string) bool { return matches(s.Recompute, table.name, column) }
+		for _, insert := range table.inserts(shorten(table.name, options.Schema), byDefault) {
+			steps = append(steps, statement("%s", insert))
+		}
+	}
+	for _, sequence := range original.contents.sequences {
+		arguments := fmt.Sprintf("%s, %d", quoteValue(shorten(sequence.Name, options.Schema)), sequence.Value)
+		if !sequence.Called {
+			arguments += ", false"
+		}
+		steps = append(steps, statement("SELECT setval(%s)", arguments))
+	}
+	return steps
+}
+
+func (s *squashing) prove(ctx context.Context, squashed files, original built) error {
+	result, err := s.build(ctx, squashed, "")
+	if err != nil {
+		return fmt.Errorf("%w: the squashed file fails: %w%s", ErrNotProved, err, prologueAdvice(original))
+	}
+	if differences := exactDifferences(result.schema, original.schema); len(differences) > 0 {
+		return notProved("the squashed file", "the history", differences)
+	}
+	excused := func(table, column string) bool {
+		view := original.schema[schema.Key{Kind: schema.MaterializedView, Name: table}]
+		return matches(s.Recompute, table, column) || view != nil && matches(s.Freeze, table, column)
+	}
+	if names := result.contents.differences(original.contents, excused); len(names) > 0 {
+		return fmt.Errorf("%w: the squashed file leaves other rows than the history in %s: "+
+			"if that is a materialized view which the history leaves stale, --freeze lets it be filled afresh",
+			ErrNotProved, strings.Join(names, ", "))
+	}
+	lost := without(original.outside, result.outside)
+	for _, statement := range original.leftOut {
+		same := func(other sqltext.Statement) bool {
+			return dialect.Checksum(other.SQL) == dialect.Checksum(statement.SQL)
+		}
+		if !slices.ContainsFunc(result.leftOut, same) {
+			lost = append(lost, fmt.Sprintf("the statement at %s:%d", s.Source.Path(statement.File), statement.Line))
+		}
+	}
+	if len(lost) > 0 {
+		return fmt.Errorf("%w: the squashed file would lack %s%s", ErrNotProved, strings.Join(lost, ", "), prologueAdvice(original))
+	}
+	return nil
+}
+
+func prologueAdvice(original built) string {
+	if len(original.outside)+len(original.leftOut) == 0 {
+		return ""
+	}
+	return "; the history reaches outside the schema, so put the statements that do so in a file, and pass it as --prologue"
+}
+
+// exactDifferences counts the order of columns and the owners too.
+func exactDifferences(got, wanted schema.Snapshot) []schema.Difference {
+	if differences := schema.Diff(got, wanted); len(differences) > 0 {
+		return differences
+	}
+	return pgddl.Unmet(got, wanted, pgddl.Options{Owners: true})
+}
+
+func (s *squashing) draft(squashed files) (*Draft, error) {
+	draft := &Draft{Removed: slices.Sorted(slices.Values(s.removed))}
+	kept := maps.Clone(s.files)
+	for _, name := range s.removed {
+		if delete(kept, name); path.Ext(name) == ".go" {
+			draft.Notes = append(draft.Notes, fmt.Sprintf("%s is removed, so remove its stepwise.WithGo too.", name))
+		}
+	}
+	all := kept.with(squashed).sealed()
+	if _, err := s.Policy.verify.Read(all.source(), s.offline.Backend()); err != nil {
+		return nil, fmt.Errorf("%w: the squashed directory does not load: %w", ErrNotProved, err)
+	}
+	draft.Files = all.changedSince(kept)
+	draft.Notes = append(draft.Notes, fmt.Sprintf("A database below version %d must first be migrated with %s.",
+		s.Through, cmp.Or(s.Release, "a release from before the squash")))
+	return draft, nil
+}

@@ -1,0 +1,183 @@
+package author_test
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqlqueue"
+	"github.com/pawlmigrate/pawl/stepwise"
+	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/author"
+)
+
+func (p project) squash(options author.SquashOptions) *author.Draft {
+	p.Helper()
+	draft, err := author.Squash(p.Context(), p.Config, options)
+	require.NoError(p, err)
+	require.NoError(p, draft.Write(p.dir))
+	return draft
+}
+
+func (db database) stepwise(src source.Source, options ...engine.Option) engine.Result {
+	db.Helper()
+	m, err := stepwise.New(db.driver, src, options...)
+	require.NoError(db, err)
+	result, err := m.Migrate(db.Context())
+	require.NoError(db, err)
+	return result
+}
+
+func (db database) sqlqueue(src source.Source) engine.Result {
+	db.Helper()
+	m, err := sqlqueue.New(db.driver, src)
+	require.NoError(db, err)
+	result, err := m.Migrate(db.Context())
+	require.NoError(db, err)
+	return result
+}
+
+var seededHistory = files{
+	"0001_plans.sql": `CREATE TYPE tier AS ENUM ('free', 'paid');
+		CREATE TABLE plans (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL, old int, tier tier,
+			price float8, tags text[][], photo bytea, every interval, size int GENERATED ALWAYS AS (length(name)) STORED);
+		INSERT INTO plans (name, tier, price, tags, photo, every) VALUES
+			(E'it''s\r\n-- +goose Down \\ :''x''', 'free', '-0', '{{a,b},{c,NULL}}', '\x00ff', '-1 day 2 hours'),
+			('gone', NULL, 1, NULL, NULL, NULL), ('', 'paid', 0.1::float8 + 0.2, '{}', '', '1 month');`,
+	"0002_users.sql": `CREATE TABLE "User" (id serial PRIMARY KEY, plan int REFERENCES plans, boss int REFERENCES "User", ok bool);
+		CREATE TABLE log (line text);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO log VALUES (TG_OP); RETURN NEW; END $$;
+		CREATE TRIGGER note AFTER INSERT ON "User" FOR EACH ROW EXECUTE FUNCTION note();
+		INSERT INTO "User" (plan, boss, ok) VALUES (1, 2, true), (3, 1, false);`,
+	"0003_tidy.sql": `-- pawl:min-build 2
+		ALTER TABLE plans DROP old; DELETE FROM plans WHERE name = 'gone';
+		ALTER TABLE plans ADD CONSTRAINT named CHECK (name <> '') NOT VALID;
+		CREATE TABLE events (at date) PARTITION BY RANGE (at);
+		CREATE TABLE events_rest PARTITION OF events DEFAULT; INSERT INTO events VALUES ('2020-02-03');
+		CREATE MATERIALIZED VIEW counts AS SELECT count(*) FROM plans;`,
+	"0004_later.sql": "ALTER TABLE plans ADD later text;",
+}
+
+func TestASquashedHistoryBuildsTheSameDatabase(t *testing.T) {
+	t.Parallel()
+	p, before := newProject(t, author.SQLQueue(), seededHistory), source.Memory(seededHistory)
+	draft := p.squash(author.SquashOptions{Through: 3, Release: "v1"})
+	require.Equal(t, namesOf(seededHistory)[:3], draft.Removed)
+	left, err := p.Source.List(".")
+	require.NoError(t, err)
+	require.Equal(t, []string{"0003_squashed.sql", "0004_later.sql"}, left)
+
+	old, fresh := newDatabase(t), newDatabase(t)
+	old.sqlqueue(before)
+	require.Len(t, fresh.sqlqueue(p.Source).Steps, 2)
+	require.Equal(t, old.dump(), fresh.dump())
+	require.False(t, old.sqlqueue(p.Source).Changed)
+	require.False(t, fresh.sqlqueue(before).Changed)
+
+	report, err := verify.Run(t.Context(), verify.Config{
+		Policy: verify.SQLQueue(), Source: p.Source, ScratchURL: p.ScratchURL, Against: []verify.Release{{Source: before}},
+	})
+	require.NoError(t, err)
+	require.Empty(t, report.Findings)
+
+	// A second squash keeps the first's list, so even the oldest build starts.
+	p.squash(author.SquashOptions{Through: 4})
+	again := newDatabase(t)
+	again.sqlqueue(p.Source)
+	require.False(t, again.sqlqueue(before).Changed)
+	require.False(t, fresh.sqlqueue(p.Source).Changed)
+}
+
+func TestASquashKeepsTheLayout(t *testing.T) {
+	t.Parallel()
+	const a, b = "CREATE TABLE a (id int);\n", "CREATE TABLE b (id int);\n"
+	for squashed, history := range map[string]files{
+		"20_squashed.up.sql":        {"10_a.up.sql": a, "10_a.down.sql": "", "20_b.up.sql": b, "R_v.sql": "CREATE VIEW v AS SELECT;"},
+		"00020_squashed.sql":        {"00010_a.sql": "-- +goose Up\n" + a, "00020_2b.sql": "-- +goose Up\n" + b + "-- +goose Down\n"},
+		"20_squashed/migration.sql": {"10_a/migration.sql": a, "20_b/migration.sql": b},
+		"V20__squashed.sql":         {"V10__a.sql": a, "V20__b.sql": b},
+	} {
+		t.Run(squashed, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t, author.Stepwise(), history)
+			draft := p.squash(author.SquashOptions{Through: 20})
+			require.Equal(t, squashed, draft.Files[0].Name)
+			require.NotContains(t, draft.Files[0].Text, "VIEW")
+			db := newDatabase(t)
+			db.stepwise(p.Source)
+			require.False(t, db.stepwise(source.Memory(history)).Changed)
+		})
+	}
+}
+
+func TestASquashRefusesWhatItCannotProve(t *testing.T) {
+	t.Parallel()
+	const table = "CREATE TABLE t (id int, at timestamptz DEFAULT now(), day date, who text);"
+	role := "role_" + strings.ToLower(rand.Text())
+	for name, c := range map[string]struct {
+		sql, refusal string
+		told         author.SquashOptions
+		written      string
+	}{
+		"the clock": {"INSERT INTO t (id) VALUES (1);", "the rows in t.at depend",
+			author.SquashOptions{Recompute: []string{"*.at"}}, "INSERT INTO t (id, day, who)"},
+		"the date": {"INSERT INTO t VALUES (1, NULL, current_date);", "the rows in t.day depend",
+			author.SquashOptions{Freeze: []string{"t.day"}}, "(1, NULL, '20"},
+		"the role": {"INSERT INTO t VALUES (1, NULL, NULL, current_user);", "the rows in t depend",
+			author.SquashOptions{Freeze: []string{"t"}}, "INSERT INTO t"},
+		"a variable": {"COMMENT ON TABLE t IS :'stage';", "2_b.sql:1 depends on a variable",
+			author.SquashOptions{FreezeVars: true}, "'test'"},
+		"a new role": {"CREATE ROLE " + role + ";", "would lack the role " + role,
+			author.SquashOptions{Prologue: "CREATE ROLE " + role + ";"}, "CREATE ROLE"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			policy := author.Stepwise(engine.WithVars(map[string]string{"stage": "test"}))
+			p := newProject(t, policy, files{"1_a.sql": table, "2_b.sql": c.sql})
+			_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})
+			require.ErrorIs(t, err, author.ErrNotProved)
+			require.ErrorContains(t, err, c.refusal)
+			c.told.Through = 2
+			require.Contains(t, p.squash(c.told).Files[0].Text, c.written)
+		})
+	}
+}
+
+func TestASquashOfAMigrationInGo(t *testing.T) {
+	t.Parallel()
+	history := files{"1_a.sql": "CREATE TABLE t (id int);", "2_seed.go": "package migrations", "3_c.sql": "SELECT;"}
+	seed := stepwise.WithGo(2, "seed", func(ctx context.Context, tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, "INSERT INTO t VALUES (42)")
+		return err
+	}, nil)
+	p := newProject(t, author.Stepwise(seed), history)
+	_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 3})
+	require.ErrorContains(t, err, "migration 2 is written in Go")
+
+	require.Contains(t, p.squash(author.SquashOptions{Through: 3, Go: author.RunGo}).Files[0].Text, "(42)")
+	db := newDatabase(t)
+	db.stepwise(p.Source)
+	require.False(t, db.stepwise(source.Memory(history), seed).Changed)
+
+	unregistered := newProject(t, author.Stepwise(), history)
+	draft := unregistered.squash(author.SquashOptions{Through: 3, Go: author.SkipGo})
+	require.Equal(t, namesOf(history), draft.Removed)
+}
+
+func TestAFailedWriteChangesNothing(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.SQLQueue(), files{"old.sql": "old", "taken.sql": "taken"})
+	draft := author.Draft{Removed: []string{"old.sql"}, Files: []author.File{{Name: "new.sql"}, {Name: "taken.sql"}}}
+	require.ErrorContains(t, draft.Write(p.dir), "never overwritten")
+	entries, err := os.ReadDir(p.dir)
+	require.NoError(t, err)
+	require.Len(t, entries, 2)
+	require.Equal(t, "old.sql", entries[0].Name())
+}

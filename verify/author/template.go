@@ -1,0 +1,261 @@
+package author
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
+)
+
+// writeForTemplate writes what an upgrade needs beyond running the template again. It starts with
+// what no template can do, tries the upgrade, and adds the steps for whatever still differs.
+func (d *diffing) writeForTemplate(ctx context.Context) error {
+	broker, err := d.Policy.broker(d.Source)
+	if err != nil {
+		return err
+	}
+	var wanted schema.Snapshot
+	err = d.useBench(ctx, func(b *bench) error {
+		if err := b.migrate(ctx, d.Source); err != nil {
+			return fmt.Errorf("the template does not install on a scratch database: %w", err)
+		}
+		wanted, err = d.snapshot(ctx, b)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	d.sql.Owners = true
+	d.Renames, d.Values = forEachVariant(d.Renames, broker.Variants()), forEachVariant(d.Values, broker.Variants())
+	if err := d.attempts(func() error { return d.upgradeTo(ctx, broker, wanted) }); err != nil {
+		return err
+	}
+
+	if broker, err = d.Policy.broker(d.result.source()); err != nil {
+		return err
+	}
+	var generated strings.Builder
+	err = broker.Generate(&generated)
+	d.result = d.result.with(files{mapbroker.GeneratedFile: generated.String()})
+	return err
+}
+
+// forEachVariant expands the placeholders in names and their values.
+func forEachVariant(templates map[string]string, variants []mapbroker.Variant) map[string]string {
+	expanded := map[string]string{}
+	for name, value := range templates {
+		for _, variant := range variants {
+			expanded[variant.Expand(name)] = variant.Expand(value)
+		}
+	}
+	return expanded
+}
+
+func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wanted schema.Snapshot) error {
+	var p *plan
+	err := d.fromRelease(ctx, func(b *bench) error {
+		old, err := d.withUnreleased(ctx, b)
+		if err == nil {
+			p, err = d.plan(ctx, b, old, wanted)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	needed := map[schema.Key]bool{}
+	for _, s := range p.steps {
+		if isBeyondTemplate(s, wanted) {
+			needed[s.key()] = true
+		}
+	}
+	for {
+		steps := slices.DeleteFunc(slices.Clone(p.steps), func(s step) bool { return !needed[s.key()] })
+		if err := d.arrangeIdempotent(steps, broker); err != nil {
+			return err
+		}
+		var got schema.Snapshot
+		err := d.fromRelease(ctx, func(b *bench) error {
+			if err := b.migrate(ctx, d.result.source()); err != nil {
+				return d.failed(err)
+			}
+			got, err = d.snapshot(ctx, b)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		before := len(needed)
+		for _, difference := range pgddl.Unmet(got, wanted, d.sql) {
+			needed[difference.Object().Key()] = true
+		}
+		if len(needed) == before {
+			return cmp.Or(d.compare(got, wanted), d.checkColumnOrder(got, wanted, broker.Variants()))
+		}
+	}
+}
+
+func (d *diffing) fromRelease(ctx context.Context, work func(*bench) error) error {
+	return d.useBench(ctx, func(b *bench) error {
+		release := *b
+		if d.Against.Policy != nil {
+			release.policy = *d.Against.Policy
+		}
+		if err := release.migrate(ctx, d.Against.Source); err != nil {
+			return fmt.Errorf("%s does not install on a scratch database: %w", d.Against.Name, err)
+		}
+		return work(b)
+	})
+}
+
+// withUnreleased runs the migrations that have been added since the release, and returns the schema.
+// It passes over a statement that needs something of the new template: the upgrade will show what that does.
+func (d *diffing) withUnreleased(ctx context.Context, b *bench) (schema.Snapshot, error) {
+	released, err := d.versionOf(d.Against.Source)
+	if err == nil {
+		err = b.enterHome(ctx)
+	}
+	if err != nil {
+		return nil, err
+	} else if released > d.version {
+		return nil, fmt.Errorf("%s has version %d, and the directory only %d: name an earlier release", d.Against.Name, released, d.version)
+	}
+	for _, m := range d.directory.Migrations[released-1:] {
+		for i := range m.Up.Statements {
+			_ = b.Prepare(ctx, m.Up.Statements[i:i+1])
+		}
+	}
+	return d.snapshot(ctx, b)
+}
+
+func (s step) key() schema.Key {
+	if o := cmp.Or(s.After, s.Before); o != nil {
+		return o.Key()
+	}
+	return schema.Key{}
+}
+
+// isBeyondTemplate reports whether running the template cannot have a step's effect, or cannot begin without it.
+func isBeyondTemplate(s step, wanted schema.Snapshot) bool {
+	o := cmp.Or(s.After, s.Before)
+	switch {
+	case o == nil:
+		return false
+	case s.Action == pgddl.Renames || s.Action == pgddl.Fills:
+		return true
+	case o.Kind == schema.Column:
+		return wanted.Relation(o.Parent) == nil || wanted.Relation(o.Parent).View == nil
+	case o.Function != nil && s.Action == pgddl.Drops:
+		return !slices.ContainsFunc(slices.Collect(maps.Values(wanted)), func(f *schema.Object) bool { return servesCallsOf(f, o) })
+	}
+	return s.Action == pgddl.Drops && wanted[o.Key()] == nil
+}
+
+// servesCallsOf reports whether a function is an older one, with at most more parameters that have defaults.
+func servesCallsOf(now, old *schema.Object) bool {
+	if now.Function == nil || now.Schema != old.Schema || now.Local != old.Local || now.Type != old.Type {
+		return false
+	}
+	arguments, kept := now.Function.Arguments, len(old.Function.Arguments)
+	return len(arguments) >= kept && len(arguments)-kept <= now.Function.Optional &&
+		slices.Equal(arguments[:kept], old.Function.Arguments)
+}
+
+func (d *diffing) arrangeIdempotent(steps []step, broker *mapbroker.Broker) (err error) {
+	guarded := idempotent(steps, d.sql.Schema)
+	if broker.TemplatedMigrations() {
+		if guarded, err = withPlaceholders(guarded, broker.Variants()); err != nil {
+			return err
+		}
+	}
+	// The run is one transaction, so a second file would gain nothing. What precedes a plain statement runs in place.
+	inPlace := false
+	for i := range slices.Backward(guarded) {
+		inPlace = inPlace || !guarded[i].Background
+		guarded[i].NewTransaction, guarded[i].Background = false, !inPlace
+	}
+	return d.arrange(guarded)
+}
+
+// withPlaceholders keeps one statement of each set that differ only as the variants do.
+func withPlaceholders(steps []step, variants []mapbroker.Variant) (templates []step, _ error) {
+	left := map[string]int{}
+	for _, s := range steps {
+		left[strings.ToLower(s.SQL)]++
+	}
+	for _, s := range steps {
+		candidates := []string{strings.ReplaceAll(s.SQL, strings.ToLower(variants[0].Prefix), "__PREFIX__")}
+		if variants[0].Prefix == "" {
+			candidates[0] = s.SQL
+		}
+		for _, placeholder := range sortedKeys(variants[0].Placeholders) {
+			for _, candidate := range candidates {
+				value := variants[0].Placeholders[placeholder]
+				candidates = append(candidates, strings.NewReplacer(value, placeholder, strings.ToLower(value), placeholder).Replace(candidate))
+			}
+		}
+		for _, candidate := range candidates {
+			expansions := map[string]bool{}
+			for _, variant := range variants {
+				expansions[strings.ToLower(variant.Expand(candidate))] = true
+			}
+			if slices.ContainsFunc(slices.Collect(maps.Keys(expansions)), func(sql string) bool { return left[sql] == 0 }) {
+				continue
+			}
+			for sql := range expansions {
+				left[sql]--
+			}
+			s.SQL, s.comment = candidate, strings.ReplaceAll(s.comment, cmp.Or(variants[0].Prefix, "\x00"), "__PREFIX__")
+			templates = append(templates, s)
+			break
+		}
+	}
+	for _, s := range steps {
+		if left[strings.ToLower(s.SQL)] > 0 {
+			return nil, fmt.Errorf("%w, so nothing was written: no one statement with placeholders stands for this in every variant: %s",
+				ErrNotProved, s.SQL)
+		}
+	}
+	return templates, nil
+}
+
+// checkColumnOrder compares an upgraded database with a fresh one. Only the template can be changed to suit the other.
+func (d *diffing) checkColumnOrder(got, wanted schema.Snapshot, variants []mapbroker.Variant) error {
+	var moves []string
+	for _, difference := range schema.Diff(got, wanted) {
+		upgraded, fresh := difference.LeftOrder, slices.Clone(difference.RightOrder)
+		if upgraded == nil || difference.Left.Table == nil {
+			continue
+		}
+		table := shorten(difference.Left.Name, d.sql.Schema)
+		for _, variant := range variants {
+			if rest, found := strings.CutPrefix(table, strings.ToLower(variant.Prefix)); found && variant.Prefix != "" {
+				table = "__PREFIX__" + rest
+			}
+		}
+		// New columns come last, so going from the end names them and not their neighbours.
+		var moved []string
+		for i, column := range slices.Backward(upgraded) {
+			if at := slices.Index(fresh, column); at != i {
+				fresh = slices.Insert(slices.Delete(fresh, at, at+1), i, column)
+				moved = append(moved, fmt.Sprintf("in %s, move the column %s to after %s", table, column, upgraded[i-1]))
+			}
+		}
+		for _, move := range slices.Backward(moved) {
+			if !slices.Contains(moves, move) {
+				moves = append(moves, move)
+			}
+		}
+	}
+	if len(moves) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w, so nothing was written: an upgrade puts a new column last, and a fresh install must have the same order. In %s:\n  %s",
+		ErrNotProved, d.Source.Path(mapbroker.TemplateFile), strings.Join(moves, "\n  "))
+}

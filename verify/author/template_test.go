@@ -1,0 +1,113 @@
+package author_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/author"
+)
+
+func template(columns, rest string) files {
+	table := "CREATE TABLE IF NOT EXISTS __PREFIX__state (key text PRIMARY KEY, data __DATA_TYPE__" + columns + ");\n"
+	return files{"schema.sql": table + rest}
+}
+
+func against(release files) author.DiffOptions {
+	return author.DiffOptions{Name: "change", Against: verify.Release{Name: "v1", Source: source.Memory(release)}}
+}
+
+func (db database) mapbroker(src source.Source, options ...engine.Option) {
+	db.Helper()
+	broker, err := mapbroker.New(db.driver, src, options...)
+	require.NoError(db, err)
+	_, err = broker.EnsureSchema(db.Context())
+	require.NoError(db, err)
+}
+
+func TestDiffOfATemplate(t *testing.T) {
+	t.Parallel()
+	const index = "CREATE INDEX IF NOT EXISTS __PREFIX__ttl ON __PREFIX__state "
+	const function = "CREATE OR REPLACE FUNCTION __PREFIX__f"
+	for name, c := range map[string]struct {
+		old, now files
+		renames  map[string]string
+
+		// want is what the migration has for one prefix, or empty if none is needed.
+		want string
+	}{
+		"what the template does by itself": {
+			old: template(", ttl int", function+"(a int) RETURNS int LANGUAGE sql AS 'SELECT 1';"),
+			now: template(", ttl int", function+"(a int, b int = 0) RETURNS int LANGUAGE sql AS 'SELECT 2';"+index+"(ttl);"+
+				"CREATE TABLE IF NOT EXISTS __PREFIX__log (key text REFERENCES __PREFIX__state);"),
+		},
+		"a new column": {
+			old: template("", ""), now: template(", previous __DATA_TYPE__", ""),
+			want: "ALTER TABLE cf_binary_map_state ADD COLUMN IF NOT EXISTS previous bytea;",
+		},
+		"a constraint and a default": {
+			old: template(", ttl int", ""), now: template(", ttl int NOT NULL DEFAULT 1 CHECK (ttl > 0) UNIQUE", ""),
+			want: "-- pawl:background\nALTER TABLE cf_map_state ADD CONSTRAINT cf_map_state_ttl_key UNIQUE (ttl);",
+		},
+		"a changed index": {
+			old: template(", ttl int", index+"(ttl);"), now: template(", ttl int", index+"(ttl, key);"),
+			want: "-- pawl:background\nDROP INDEX IF EXISTS cf_map_ttl_old;",
+		},
+		"what is gone": {
+			old: template(", ttl int", function+"() RETURNS int LANGUAGE sql AS 'SELECT 1';"), now: template("", ""),
+			want: "ALTER TABLE cf_map_state DROP COLUMN IF EXISTS ttl;",
+		},
+		"a rename": {
+			old: template(", ttl int", ""), now: template(", life int", ""),
+			renames: map[string]string{"__PREFIX__state.ttl": "__PREFIX__state.life"},
+			want:    "ALTER TABLE cf_map_state RENAME COLUMN ttl TO life;",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p, options := newProject(t, author.MapBroker(), c.now), against(c.old)
+			options.AllowDrop, options.Renames = name == "what is gone", c.renames
+			draft, written := p.diff(options)
+			require.Contains(t, written, "schema_all.sql")
+			if c.want == "" {
+				require.Len(t, written, 1)
+			} else {
+				require.Contains(t, written["migrations/002.sql"], c.want)
+				require.Subset(t, []string{"compatible"}, rulesBroken(draft), "%s%v", draft.SQL, draft.Verified.Findings)
+			}
+
+			upgraded, fresh := newDatabase(t), newDatabase(t)
+			upgraded.mapbroker(source.Memory(c.old))
+			upgraded.mapbroker(p.Source)
+			fresh.mapbroker(p.Source)
+			const retired = "DO $$ DECLARE f regprocedure; BEGIN FOR f IN SELECT oid FROM pg_proc WHERE proname ~ '^pawl_retired' " +
+				"LOOP EXECUTE 'DROP FUNCTION ' || f; END LOOP; END $$"
+			upgraded.exec(retired)
+			require.Equal(t, fresh.dump("--schema-only"), upgraded.dump("--schema-only"))
+
+			options.Renames = nil
+			draft, _ = p.diff(options)
+			require.Empty(t, draft.Files, "a second diff before the release")
+		})
+	}
+}
+
+func TestDiffWritesATemplatedMigrationOnce(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.MapBroker(mapbroker.WithTemplatedMigrations()), template(", a __DATA_TYPE__, b jsonb", ""))
+	draft, _ := p.diff(against(template("", "")))
+	require.Equal(t, "ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS a __DATA_TYPE__;\n"+
+		"ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS b jsonb;\n", draft.SQL)
+}
+
+func TestDiffSaysWhichColumnOfATemplateToMove(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.MapBroker(), template(", added int, b int, c int", ""))
+	_, err := author.Diff(t.Context(), p.Config, against(template(", b int, c int", "")))
+	require.ErrorIs(t, err, author.ErrNotProved)
+	require.Regexp(t, `schema.sql:\n  in __PREFIX__state, move the column added to after c$`, err.Error())
+}

@@ -1,0 +1,162 @@
+package author
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pawlmigrate/pawl/internal/libpq"
+	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
+)
+
+// Wanted is the schema that [Diff] leads to. [SQL], [Files] and [Database] return one.
+type Wanted struct {
+	statements func() ([]sqltext.Statement, error)
+	url        string
+}
+
+// SQL is the schema that some statements build in an empty database.
+func SQL(text string) Wanted {
+	return Wanted{statements: func() ([]sqltext.Statement, error) { return parse("the wanted schema", text) }}
+}
+
+// Files is the schema that a file builds, or the .sql files in a folder and its
+// subfolders. A statement may come before the one that makes what it needs.
+func Files(path string) Wanted {
+	return Wanted{statements: func() ([]sqltext.Statement, error) { return readFiles(path) }}
+}
+
+// Database is the schema of the database at a URL, which is only read.
+func Database(url string) Wanted { return Wanted{url: url} }
+
+func parse(file, text string) ([]sqltext.Statement, error) {
+	script, err := dialect.Parse(file, text)
+	if err != nil {
+		return nil, err
+	}
+	// One statement that has to wait for another must not end a transaction for the rest.
+	return slices.DeleteFunc(script.Statements, func(s sqltext.Statement) bool {
+		return s.Kind == sqltext.Begin || s.Kind == sqltext.Commit
+	}), nil
+}
+
+func readFiles(root string) (all []sqltext.Statement, err error) {
+	info, err := os.Stat(root)
+	if err != nil {
+		return nil, fmt.Errorf("the wanted schema: %w", err)
+	}
+	paths := []string{root}
+	if info.IsDir() {
+		if paths, err = sqlFilesIn(root); err != nil {
+			return nil, err
+		}
+	}
+	for _, path := range paths {
+		text, err := source.ReadText(source.Dir(filepath.Dir(path)), filepath.Base(path), source.DefaultMaxSize)
+		if err != nil {
+			return nil, err
+		}
+		statements, err := parse(path, text)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, statements...)
+	}
+	return all, nil
+}
+
+func sqlFilesIn(root string) (paths []string, err error) {
+	err = fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		path := filepath.Join(root, name)
+		switch hidden := name != "." && strings.HasPrefix(entry.Name(), "."); {
+		case hidden && entry.IsDir():
+			return fs.SkipDir
+		case hidden || entry.IsDir():
+		case source.IsSQL(name):
+			paths = append(paths, path)
+		default:
+			// The walk does not follow a link to a folder, and what it left out would be dropped.
+			if info, err := os.Stat(path); err == nil && info.IsDir() {
+				linked, err := sqlFilesIn(path)
+				paths = append(paths, linked...)
+				return err
+			}
+		}
+		return nil
+	})
+	if err == nil && len(paths) == 0 {
+		err = fmt.Errorf("the folder %s has no .sql files: name the one that holds the wanted schema", root)
+	}
+	return paths, err
+}
+
+// loadWanted runs statements in order, and then again those that lacked something, for as long as that helps.
+// It creates the roles that are given, after the statements have had their chance to.
+func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sqltext.Statement) error {
+	if err := cmp.Or(b.makeHome(ctx), b.enterHome(ctx)); err != nil {
+		return err
+	}
+	for _, role := range roles {
+		create := "BEGIN CREATE ROLE " + dialect.QuoteName(role) + "; EXCEPTION WHEN duplicate_object THEN END"
+		statements = append(slices.Clip(statements), sqltext.Statement{SQL: "DO " + dollarQuoted(create)})
+	}
+	for len(statements) > 0 {
+		var waiting []sqltext.Statement
+		var first error
+		for _, statement := range statements {
+			err := b.Prepare(ctx, []sqltext.Statement{statement})
+			if err != nil && !lacksObject(err) {
+				return err
+			} else if err != nil {
+				if waiting = append(waiting, statement); first == nil {
+					first = err
+				}
+			}
+		}
+		if len(waiting) == len(statements) {
+			return first
+		}
+		statements = waiting
+	}
+	return nil
+}
+
+func lacksObject(err error) bool {
+	// These are for a missing table, column, function, schema, other object, and key to refer to.
+	return slices.Contains([]string{"42P01", "42703", "42883", "3F000", "42704", "42830"}, codeOf(err))
+}
+
+func codeOf(err error) string {
+	if refused, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return refused.Code
+	}
+	return ""
+}
+
+func readDatabase(ctx context.Context, url string) (schema.Snapshot, error) {
+	config, err := libpq.ParseConfig(url)
+	if err != nil {
+		return nil, fmt.Errorf("the wanted database's URL: %w", err)
+	}
+	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the wanted database: %w", err)
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	return pgcatalog.Read(ctx, conn.PgConn())
+}
