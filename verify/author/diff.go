@@ -65,8 +65,9 @@ func Diff(ctx context.Context, config Config, options DiffOptions) (_ *Draft, er
 	case !hasTemplate && (!hasWanted || options.Against.Source != nil):
 		return nil, errors.New("give the wanted schema, and no release: it is compared with what the migrations build")
 	}
-	d := &diffing{DiffOptions: options, ignored: schema.NewPattern(options.Ignore...), declined: map[string]bool{}}
-	d.Renames, d.Values = files(options.Renames).with(nil), files(options.Values).with(nil)
+	d := &diffing{DiffOptions: options, ignored: schema.NewPattern(options.Ignore...), answers: map[string]bool{}}
+	d.Values = map[string]string{}
+	maps.Copy(d.Values, options.Values)
 	if options.To.statements != nil {
 		if d.statements, err = options.To.statements(); err != nil {
 			return nil, err
@@ -93,8 +94,8 @@ type diffing struct {
 	statements []sqltext.Statement
 	ignored    schema.Pattern
 
-	// declined holds the questions that have been asked to no avail, so that a second attempt does not repeat them.
-	declined map[string]bool
+	// answers holds the questions that have been asked, so that a second attempt does not repeat them.
+	answers map[string]bool
 
 	// sql is how statements are written. Its fields change when an attempt fails for want of one.
 	sql pgddl.Options
@@ -224,7 +225,7 @@ func (d *diffing) writeOn(ctx context.Context, b *bench, current, wanted schema.
 	if err := d.arrange(p.steps); err != nil {
 		return err
 	}
-	if !d.Policy.hasDowns {
+	if !d.migrations[0].hasDown() {
 		if err := b.migrate(ctx, d.result.source()); err != nil {
 			return d.failed(err)
 		}

@@ -28,7 +28,7 @@ func (d *diffing) proveWithDowns(ctx context.Context, b *bench, p *plan, current
 	}
 
 	withoutDowns := d.result
-	err := d.writeDowns(p, states, current)
+	err := d.writeDowns(p, states)
 	if err == nil {
 		err = d.goTo(ctx, b, d.version, false)
 	}
@@ -58,7 +58,7 @@ func (d *diffing) goTo(ctx context.Context, b *bench, version int64, up bool) er
 }
 
 // writeDowns takes the schema before each migration and after the last. The first is as the renames leave it.
-func (d *diffing) writeDowns(p *plan, states []schema.Snapshot, current schema.Snapshot) error {
+func (d *diffing) writeDowns(p *plan, states []schema.Snapshot) error {
 	options := d.sql
 	options.RebuildEnums, options.Values = true, nil
 	for i, m := range d.migrations {
@@ -72,9 +72,7 @@ func (d *diffing) writeDowns(p *plan, states []schema.Snapshot, current schema.S
 			return err
 		}
 		if i == 0 {
-			if then, err = d.undoRenames(p, current); err != nil {
-				return err
-			}
+			then = p.renamesBack
 		}
 		m.down = append([]step{}, slices.Concat(stepsOf(changes), then)...)
 		for j, s := range m.down {
@@ -86,18 +84,4 @@ func (d *diffing) writeDowns(p *plan, states []schema.Snapshot, current schema.S
 		d.result = d.result.with(m.files())
 	}
 	return nil
-}
-
-func (d *diffing) undoRenames(p *plan, current schema.Snapshot) ([]step, error) {
-	inverse := map[string]string{}
-	for _, s := range p.renames {
-		if s.Before != nil && s.After != nil {
-			inverse[s.After.Name] = s.Before.Name
-		}
-	}
-	if len(inverse) == 0 {
-		return nil, nil
-	}
-	changes, err := pgddl.Rename(p.renamed, current, inverse, d.sql)
-	return stepsOf(changes), err
 }

@@ -16,7 +16,8 @@ type plan struct {
 	steps, renames, expansion []step
 
 	// renamed is the schema as the renames leave it.
-	renamed schema.Snapshot
+	renamed     schema.Snapshot
+	renamesBack []step
 }
 
 // plan leaves the database as it found it.
@@ -41,35 +42,56 @@ func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Sna
 	return p, nil
 }
 
-// rename carries out the renames that were asked for, and those that are confirmed, until no more are likely.
+// rename carries out the renames that were asked for, and then those that are confirmed. The
+// renaming of a table can show that one of its columns is likely to have been renamed too.
 func (d *diffing) rename(ctx context.Context, b *bench, p *plan, wanted schema.Snapshot) error {
-	current := p.renamed
-	for {
-		if len(d.Renames) > 0 {
-			changes, err := pgddl.Rename(current, wanted, d.Renames, d.sql)
+	for renames := d.Renames; ; {
+		if len(renames) > 0 {
+			before := p.renamed
+			changes, err := pgddl.Rename(before, wanted, renames, d.sql)
 			if err != nil {
 				return err
 			}
-			p.renames = stepsOf(changes)
+			p.renames = append(p.renames, stepsOf(changes)...)
 			if p.renamed, err = d.after(ctx, b, p.renames); err != nil {
 				return err
 			}
+			p.renamesBack = append(d.inverse(changes, p.renamed, before), p.renamesBack...)
 		}
-		before := len(d.Renames)
-		for _, likely := range pgddl.LikelyRenames(p.renamed, wanted) {
-			from, to := shorten(likely.Left.Name, b.home), shorten(likely.Right.Name, b.home)
-			if d.ConfirmRename == nil || d.declined[from+"="+to] {
-				continue
-			} else if d.ConfirmRename(from, to) {
-				d.Renames[from] = to
-			} else {
-				d.declined[from+"="+to] = true
-			}
-		}
-		if len(d.Renames) == before {
+		if renames = d.confirmRenames(p.renamed, wanted); len(renames) == 0 {
 			return nil
 		}
 	}
+}
+
+func (d *diffing) confirmRenames(current, wanted schema.Snapshot) map[string]string {
+	if d.ConfirmRename == nil {
+		return nil
+	}
+	renames := map[string]string{}
+	for _, likely := range pgddl.LikelyRenames(current, wanted) {
+		from, to := shorten(likely.Left.Name, d.sql.Schema), shorten(likely.Right.Name, d.sql.Schema)
+		question := from + "=" + to
+		if _, asked := d.answers[question]; !asked {
+			d.answers[question] = d.ConfirmRename(from, to)
+		}
+		if d.answers[question] {
+			renames[likely.Left.Name] = likely.Right.Name
+		}
+	}
+	return renames
+}
+
+// inverse returns the steps that undo renames. If there are none, the proof of the down will show it.
+func (d *diffing) inverse(renames []pgddl.Change, after, before schema.Snapshot) []step {
+	back := map[string]string{}
+	for _, change := range renames {
+		if change.Before != nil {
+			back[change.After.Name] = change.Before.Name
+		}
+	}
+	changes, _ := pgddl.Rename(after, before, back, d.sql)
+	return stepsOf(changes)
 }
 
 func (d *diffing) planWithValues(from, wanted schema.Snapshot) ([]step, error) {
@@ -94,11 +116,11 @@ func (d *diffing) planWithValues(from, wanted schema.Snapshot) ([]step, error) {
 		if !change.NeedsValue || d.AskValue == nil {
 			continue
 		}
-		if name := shorten(change.After.Name, d.sql.Schema); !d.declined[name] {
+		if name := shorten(change.After.Name, d.sql.Schema); !d.answers[name] {
 			if value := d.AskValue(name); value != "" {
 				d.Values[name], answered = value, true
 			}
-			d.declined[name] = true
+			d.answers[name] = true
 		}
 	}
 	if answered {

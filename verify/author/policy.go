@@ -23,8 +23,6 @@ type Policy struct {
 	// next returns the files of the migration after a version, with [engine.Scaffold] for the up and any down.
 	next func(src source.Source, after int64, name string) (map[string]string, error)
 
-	hasDowns bool
-
 	// broker is set for a policy with a template.
 	broker func(source.Source) (*mapbroker.Broker, error)
 }
@@ -48,7 +46,6 @@ func Stepwise(options ...engine.Option) Policy {
 		next: func(src source.Source, _ int64, name string) (map[string]string, error) {
 			return stepwise.NewFiles(src, name, time.Now())
 		},
-		hasDowns: true,
 	}
 }
 

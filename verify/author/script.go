@@ -73,6 +73,11 @@ func cutIntoMigrations(steps []step) (migrations []*migration) {
 
 func (m *migration) leavesWork() bool { return m.up[len(m.up)-1].Background }
 
+// hasDown reports whether the layout has a place for one.
+func (m *migration) hasDown() bool {
+	return strings.Count(strings.Join(slices.Collect(maps.Values(m.scaffold)), ""), engine.Scaffold) > 1
+}
+
 func (m *migration) upText() string {
 	var text strings.Builder
 	for _, directive := range m.directives {

@@ -190,17 +190,7 @@ func withPlaceholders(steps []step, variants []mapbroker.Variant) (templates []s
 		left[strings.ToLower(s.SQL)]++
 	}
 	for _, s := range steps {
-		candidates := []string{strings.ReplaceAll(s.SQL, strings.ToLower(variants[0].Prefix), "__PREFIX__")}
-		if variants[0].Prefix == "" {
-			candidates[0] = s.SQL
-		}
-		for _, placeholder := range sortedKeys(variants[0].Placeholders) {
-			for _, candidate := range candidates {
-				value := variants[0].Placeholders[placeholder]
-				candidates = append(candidates, strings.NewReplacer(value, placeholder, strings.ToLower(value), placeholder).Replace(candidate))
-			}
-		}
-		for _, candidate := range candidates {
+		for _, candidate := range templatesOf(s.SQL, variants) {
 			expansions := map[string]bool{}
 			for _, variant := range variants {
 				expansions[strings.ToLower(variant.Expand(candidate))] = true
@@ -211,7 +201,7 @@ func withPlaceholders(steps []step, variants []mapbroker.Variant) (templates []s
 			for sql := range expansions {
 				left[sql]--
 			}
-			s.SQL, s.comment = candidate, strings.ReplaceAll(s.comment, cmp.Or(variants[0].Prefix, "\x00"), "__PREFIX__")
+			s.SQL, s.comment = candidate, withPrefixPlaceholder(s.comment, variants[0])
 			templates = append(templates, s)
 			break
 		}
@@ -223,6 +213,30 @@ func withPlaceholders(steps []step, variants []mapbroker.Variant) (templates []s
 		}
 	}
 	return templates, nil
+}
+
+func withPrefixPlaceholder(text string, variant mapbroker.Variant) string {
+	if variant.Prefix == "" {
+		return text
+	}
+	return strings.ReplaceAll(text, strings.ToLower(variant.Prefix), "__PREFIX__")
+}
+
+// templatesOf returns the texts that could give a statement of the first variant's, those with fewer placeholders first.
+func templatesOf(sql string, variants []mapbroker.Variant) []string {
+	templates := []string{withPrefixPlaceholder(sql, variants[0])}
+	namesIt := func(variant mapbroker.Variant) bool { return withPrefixPlaceholder(sql, variant) != sql }
+	if !namesIt(variants[0]) && slices.ContainsFunc(variants, namesIt) {
+		return nil
+	}
+	for _, placeholder := range sortedKeys(variants[0].Placeholders) {
+		value := variants[0].Placeholders[placeholder]
+		replacer := strings.NewReplacer(value, placeholder, strings.ToLower(value), placeholder)
+		for _, template := range templates {
+			templates = append(templates, replacer.Replace(template))
+		}
+	}
+	return templates
 }
 
 // checkColumnOrder compares an upgraded database with a fresh one. Only the template can be changed to suit the other.

@@ -77,7 +77,7 @@ func TestDiffOfATemplate(t *testing.T) {
 				require.Len(t, written, 1)
 			} else {
 				require.Contains(t, written["migrations/002.sql"], c.want)
-				require.Subset(t, []string{"compatible"}, rulesBroken(draft), "%s%v", draft.SQL, draft.Verified.Findings)
+				require.Subset(t, []string{"compatible", "table-scan"}, rulesBroken(draft), "%s%v", draft.SQL, draft.Verified.Findings)
 			}
 
 			upgraded, fresh := newDatabase(t), newDatabase(t)

@@ -111,9 +111,11 @@ func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sql
 	if err := cmp.Or(b.makeHome(ctx), b.enterHome(ctx)); err != nil {
 		return err
 	}
+	isRows := func(s sqltext.Statement) bool { return s.HasPrefix(dialect, "copy") }
+	statements = slices.DeleteFunc(slices.Clone(statements), isRows)
 	for _, role := range roles {
 		create := "BEGIN CREATE ROLE " + dialect.QuoteName(role) + "; EXCEPTION WHEN duplicate_object THEN END"
-		statements = append(slices.Clip(statements), sqltext.Statement{SQL: "DO " + dollarQuoted(create)})
+		statements = append(statements, sqltext.Statement{SQL: "DO " + dollarQuoted(create)})
 	}
 	for len(statements) > 0 {
 		var waiting []sqltext.Statement
