@@ -232,7 +232,7 @@ type Background struct {
 	// Marked is set if the step's file has marked statements.
 	Marked bool
 
-	// Batches takes the place of the step's Statements and Func.
+	// Batches takes the place of the step's Func. Its Statements are then empty.
 	Batches *BatchFunc
 
 	// InPlace has marked statements run at once, however big their tables are.

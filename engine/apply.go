@@ -51,6 +51,9 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		if done += committed; refused == nil {
 			return err
 		}
+		if need, ok := errors.AsType[*driver.UnfinishedError](err); ok {
+			return s.makeWay(ctx, state, work.Units[done:], need, result)
+		}
 		if refused.Contended {
 			if committed > 0 {
 				*tries = retries{}
@@ -79,7 +82,7 @@ func supports(backend driver.Backend, units []driver.Unit) error {
 			switch {
 			case unit.Bare && !backend.Bare:
 				return fmt.Errorf("%s must run outside a transaction, which this %v driver cannot do: %w", step.Name, backend.Dialect, errors.ErrUnsupported)
-			case step.Func != nil && backend.Tx == nil:
+			case step.Func != nil && backend.Tx == nil, step.Batches != nil && backend.Marker == nil:
 				return fmt.Errorf("%s is written in Go, which this %v driver cannot run: %w", step.Name, backend.Dialect, errors.ErrUnsupported)
 			}
 		}

@@ -52,6 +52,9 @@ type Result struct {
 
 	// Retries counts the attempts that gave up on a table lock.
 	Retries int `json:"retries"`
+
+	// Work is what the run did of the background work, and what it left.
+	Work WorkResult `json:"work,omitzero"`
 }
 
 // Step names a migration, or other work that a policy announces.
@@ -88,9 +91,9 @@ func (e *Engine) Deciding(decide Decision) *Engine {
 	return &other
 }
 
-// Migrate brings the database up to this build.
+// Migrate brings the database up to this build. See [Engine.Complete] for background work.
 func (e *Engine) Migrate(ctx context.Context) (Result, error) {
-	return e.Run(ctx, e.policy.Decide, nil)
+	return e.Complete(ctx, e.policy.Decide, nil)
 }
 
 // Run carries out a decision, which can be other than the policy's usual one: a
@@ -98,12 +101,14 @@ func (e *Engine) Migrate(ctx context.Context) (Result, error) {
 // confirmed.
 func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Result, error) {
 	var result Result
+	confirm = confirm.once()
 	err := e.inTurns(ctx, func(turn *Engine) (*Again, error) {
 		if result.Changed {
 			// The turn before did the first part of what was confirmed.
 			confirm = nil
 		}
-		return turn.run(ctx, decide, confirm, &result)
+		again, err := turn.run(ctx, decide, confirm, &result)
+		return turn.finishFirst(ctx, again, err, &result)
 	})
 	e.noteFailure(ctx, err)
 	return result, err

@@ -12,7 +12,8 @@ import (
 )
 
 // Event is something that happened in a run: a [Waiting], [Started],
-// [Finished], [Committed], [Failed], [Retrying], [Notice] or [Message]. String gives a line for a person.
+// [Finished], [Committed], [Failed], [Retrying], [Notice], [Message] or [WorkProgress].
+// String gives a line for a person.
 //
 // Each has the field Target, which is the [Target]'s name in a fleet, and otherwise empty.
 type Event interface {

@@ -24,6 +24,7 @@ type Files struct {
 	src     source.Source
 	dialect sqltext.Dialect
 	maxSize int64
+	marker  driver.Marker
 	kept    atomic.Int64
 
 	vars      sqltext.Vars

@@ -85,6 +85,10 @@ func (m *Migration) Prepare() (Prepared, error) {
 	if err != nil {
 		return Prepared{}, err
 	}
+	background, err := BackgroundOf(script, m.Version, m.files.marker)
+	if err != nil {
+		return Prepared{}, err
+	}
 	m.identify(text)
 	statements := m.files.Hold(script, text, func() (string, error) { return m.files.Text(m.File) })
 	m.prepared = &Prepared{
@@ -93,6 +97,7 @@ func (m *Migration) Prepare() (Prepared, error) {
 		},
 		Step: driver.Step{Name: m.File, RecordedAs: m.Name, Version: m.Version, Statements: withoutWrapper(statements)},
 	}
+	m.prepared.Step.Background = background
 	for _, directive := range script.Directives {
 		// A piece of a large file would keep all of it in memory.
 		directive.Name, directive.Argument = strings.Clone(directive.Name), strings.Clone(directive.Argument)

@@ -31,6 +31,8 @@ type Config struct {
 	target      string
 	budget      LockBudget
 	idleTimeout time.Duration
+	background  bool
+	limits      WorkLimits
 	standbyWait time.Duration
 	maxFileSize int64
 	vars        sqltext.Vars
@@ -134,6 +136,8 @@ func Configure[T any](settings *T, options []Option) (Config, error) {
 		return Config{}, errors.New("the lock budget's times must be positive, with the first wait no longer than the maximum")
 	case config.idleTimeout <= 0:
 		return Config{}, errors.New("the idle timeout must be positive")
+	case config.limits.RowsPerSecond < 0:
+		return Config{}, errors.New("the rate of background work cannot be negative")
 	case config.maxFileSize <= 0:
 		return Config{}, errors.New("the maximum file size must be positive")
 	}

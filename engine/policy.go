@@ -70,6 +70,10 @@ type View struct {
 
 	// named is set if the records have their names, and assumed if they are made up.
 	named, assumed bool
+
+	// worker is nil if the driver does no background work, and ledger has the schema that was found.
+	worker driver.Worker
+	ledger driver.Ledger
 }
 
 // Work is what a policy wants done. With no units there is nothing to do.
@@ -94,6 +98,10 @@ type Unit struct {
 
 	// Version is the database's once the unit has committed.
 	Version int64
+
+	// Separable is how many of the first steps may each be followed by a commit, where a later step
+	// needs the background work that they leave. The changes up to that step's version commit too.
+	Separable int
 
 	// OnFailure is recorded if the database refuses the unit. It lets a policy
 	// tell a bare statement that failed from one that was interrupted.

@@ -63,6 +63,11 @@ func (s *session) close(ctx context.Context) {
 
 func (s *session) view(state driver.State, provisional bool) View {
 	view := View{State: state, OtherLocks: s.ledger.OtherLocks, Provisional: provisional, named: s.ledger.Detailed}
+	if worker, ok := s.conn.(driver.Worker); ok {
+		view.worker = concealing{worker, s.config.vars}
+	}
+	view.ledger = s.ledger
+	view.ledger.Schema = state.Schema
 	view.Querier, _ = s.conn.(driver.Querier)
 	view.Inspector, _ = s.conn.(driver.Inspector)
 	view.TableLister, _ = s.conn.(driver.TableLister)

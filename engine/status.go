@@ -29,6 +29,9 @@ type Status struct {
 
 	Migrations []MigrationStatus `json:"migrations"`
 
+	// Work is the background work that is unfinished. Its migrations count as applied.
+	Work []JobStatus `json:"work,omitempty"`
+
 	// Notes are whatever else the policy has to say.
 	Notes []string `json:"notes,omitempty"`
 
@@ -117,6 +120,9 @@ func (e *Engine) Status(ctx context.Context) (Status, error) {
 	}
 	status.Schema, status.Version, status.MinBuild = state.Schema, e.policy.Version(state), MinBuild(state)
 	status.Gate = e.policy.Admit(state)
+	if status.Work, err = s.view(state, false).jobStatuses(ctx); err != nil {
+		return Status{}, err
+	}
 	if status.LockHolders, err = s.lockHolders(ctx); err != nil {
 		return Status{}, fmt.Errorf("look for the lock's holder: %w", err)
 	}
@@ -173,6 +179,9 @@ func (e *Engine) plan(ctx context.Context, w io.Writer, view View) (*Again, erro
 	heading := fmt.Sprintf("Nothing to do: the database is at version %d.", from)
 	if len(work.Units) > 0 {
 		heading = fmt.Sprintf("Written by pawl: takes the database from version %d to version %d.", from, work.Units[len(work.Units)-1].Version)
+	}
+	if work.Units = inScriptOrder(work.Units, from); view.HasWork {
+		work.Notes = append(work.Notes, "Earlier migrations have unfinished background work: run pawl work first.")
 	}
 	// A run on an empty database says nothing of this, but a script is read beforehand.
 	if minBuild := work.minBuild(); from == 0 && minBuild > 0 {

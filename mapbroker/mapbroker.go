@@ -70,7 +70,7 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Broke
 	if backend := drv.Backend().Dialect; backend != sqltext.Postgres {
 		return nil, fmt.Errorf("mapbroker relies on PostgreSQL's catalog, stored functions and transactional DDL, so on %v use stepwise: %w", backend, errors.ErrUnsupported)
 	}
-	p, err := load(src, engine.NewFiles(src, sqltext.Postgres, config), set)
+	p, err := load(src, engine.NewFiles(src, sqltext.Postgres, config).MarkedFor(drv.Backend()), set)
 	if err != nil {
 		return nil, err
 	}

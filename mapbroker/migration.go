@@ -39,6 +39,7 @@ func (p *policy) expand(m engine.Prepared, variants ...Variant) iter.Seq2[sqltex
 // so no variant meets the temporary tables or settings that another has left.
 func (r *run) migrationStep(m engine.Prepared, variant Variant, strangers []string) driver.Step {
 	step := m.Step
+	step.Scope = r.scopeOf(variant)
 	step.Statements = func(yield func(sqltext.Statement, error) bool) {
 		if !yield(sqltext.Statement{File: m.Step.Name, SQL: r.call("expect_own_names", text(folded(r.versionTable)),
 			textArray(prefixesOf(r.variants)), textArray(prefixesOf(DefaultVariants())), textArray(strangers))}, nil) {

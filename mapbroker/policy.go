@@ -80,7 +80,9 @@ func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, err
 		return p.upgrade(ctx, view)
 	case len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange,
 		lowest == p.build() && found != nil && found.mayChange && p.raisesMinBuild(view.State):
-		return p.newRun(records(view.State)).work(nil)
+		r := p.newRun(records(view.State))
+		r.findNewIndexes(found, nil)
+		return r.work(nil)
 	case !p.hasShardRows(found):
 		return p.populateShards(lowest), nil
 	}
@@ -115,14 +117,14 @@ func (p *policy) shutOut(state driver.State) error {
 func (p *policy) wanting(state driver.State, found *findings) []string {
 	var reasons []string
 	for i, row := range records(state) {
-		if reason := p.wantingIn(i, row, found); reason != "" && !slices.Contains(reasons, reason) {
+		if reason := p.wantingIn(state, i, row, found); reason != "" && !slices.Contains(reasons, reason) {
 			reasons = append(reasons, reason)
 		}
 	}
 	return reasons
 }
 
-func (p *policy) wantingIn(variant int, row driver.Record, found *findings) string {
+func (p *policy) wantingIn(state driver.State, variant int, row driver.Record, found *findings) string {
 	newer, last := row.Version > p.build(), parseNote(row.Note)
 	switch {
 	case newer && p.keepNewer:
@@ -138,7 +140,8 @@ func (p *policy) wantingIn(variant int, row driver.Record, found *findings) stri
 		}
 		return "the database is newer, and its functions are another build's"
 	}
-	if i := slices.IndexFunc(found.missing, func(s *statement) bool { return s.variant == variant }); i >= 0 {
+	isWanted := func(s *statement) bool { return s.variant == variant && !p.isBeingBuilt(state, s) }
+	if i := slices.IndexFunc(found.missing, isWanted); i >= 0 {
 		return found.missing[i].object.String() + " is missing"
 	}
 	goodEnough := !found.mayChange && found.sameBodies
@@ -176,7 +179,7 @@ func (p *policy) lack(state driver.State, found *findings) string {
 	}
 	rows := records(state)
 	for _, s := range slices.Concat(found.missing, found.uncallable) {
-		if rows[s.variant].Version == p.build() && (s.object.kind != kindIndex || s.unique) {
+		if rows[s.variant].Version == p.build() && (s.object.kind != kindIndex || s.unique) && !p.isBeingBuilt(state, s) {
 			return fmt.Sprintf("%v as line %d of %s gives it", s.object, s.Line, TemplateFile)
 		}
 	}

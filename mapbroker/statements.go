@@ -238,6 +238,9 @@ func (r *run) templateStatements() (statements []sqltext.Statement) {
 		if s.destroys {
 			guarded = r.wrap(guarded, "insist", strconv.Itoa(s.place), "'{}'")
 		}
+		if r.indexes.later[s] {
+			guarded.Mark = 1
+		}
 		statements = append(statements, guarded)
 		for _, o := range s.overloads {
 			if f := r.template.byName[o.object.name]; r.completes(s, f) && slices.Contains(r.template.functions, f) {

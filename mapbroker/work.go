@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // run is the one transaction that a decision comes to. What it makes early, skips, retires
@@ -31,6 +32,8 @@ type run struct {
 	// outdated is the build whose functions are in place, if it restored them on a
 	// newer database and a pending migration shuts it out.
 	outdated int64
+
+	indexes newIndexes
 }
 
 func (p *policy) newRun(rows []driver.Record) *run {
@@ -59,6 +62,7 @@ func (p *policy) upgrade(ctx context.Context, view engine.View) (engine.Work, er
 	r := p.newRun(records(view.State))
 	var steps []driver.Step
 	var notes []string
+	var pending []sqltext.Statement
 	for _, migration := range p.migrations {
 		var due []Variant
 		for i, version := range versions {
@@ -77,6 +81,9 @@ func (p *policy) upgrade(ctx context.Context, view engine.View) (engine.Work, er
 		if err != nil {
 			return engine.Work{}, err
 		}
+		for s := range p.expand(m, due...) {
+			pending = append(pending, s)
+		}
 		for _, variant := range due {
 			if steps = append(steps, r.migrationStep(m, variant, strangers)); !p.templated {
 				break
@@ -92,6 +99,7 @@ func (p *policy) upgrade(ctx context.Context, view engine.View) (engine.Work, er
 		}
 	}
 	r.migrates = len(steps) > 0
+	r.findNewIndexes(p.read(view.State), pending)
 	work, err := r.work(steps)
 	work.Notes = notes
 	return work, err
@@ -170,9 +178,13 @@ func (r *run) work(migrations []driver.Step) (engine.Work, error) {
 		[]driver.Step{ownStep(r.begin(), r.shardGuards(), r.createVersionTables())},
 		migrations,
 		[]driver.Step{
-			{Name: TemplateFile, Version: r.build(), Statements: driver.Statements(r.templateStatements()...)},
+			{
+				Name: TemplateFile, Version: r.build(), Statements: driver.Statements(r.templateStatements()...),
+				Background: driver.Background{Declares: true, Marked: len(r.indexes.later) > 0},
+			},
 			ownStep(r.columnChecks(), r.shardWrites(), r.finish(), r.spareOutdatedCalls()),
 		})
+	r.indexes.buildFirst(&unit)
 
 	// Each change writes the whole row, whatever the template or a migration has put there.
 	for i, row := range r.rows {

@@ -56,6 +56,9 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 	a.shapes = slices.Clone(c.tables.shapes)
 	a.writer = unitWriter{out: a, confined: c.confined, file: c.file, pooled: c.session.pooled, cleared: slices.Clone(c.session.code.written)}
 	c.contention.unwatched, c.contention.lostRace = false, false
+	if err := a.readJobs(); err != nil {
+		return first, err
+	}
 	if err := a.run(); err != nil {
 		return a.committed, a.undo(err)
 	}
@@ -72,6 +75,7 @@ type application struct {
 	units     []driver.Unit
 	terms     driver.Attempt
 	committed int
+	work      pendingWork
 
 	// shapes are the version tables' as of the SQL written so far.
 	shapes []shape
@@ -140,6 +144,9 @@ func (a *application) writeUnit(unit driver.Unit) error {
 		if err := a.makeRoom(0); err != nil {
 			return err
 		}
+		if err := a.enterStep(s, step); err != nil {
+			return err
+		}
 		if a.terms.Started != nil {
 			a.then(step.Name != "", func() { a.terms.Started(index, s) })
 		}
@@ -147,10 +154,17 @@ func (a *application) writeUnit(unit driver.Unit) error {
 		switch {
 		case step.Resumes != nil:
 			err = a.writer.resume(step.Name, step.Resumes, a.markSQL)
+		case step.Mends:
+			err = a.mend(step)
+		case step.Batches != nil:
+			err = a.callBatches(step)
 		case step.Func != nil:
 			err = a.callFunc(step)
 		default:
 			err = a.writer.writeStatements(unit, step)
+		}
+		if err == nil {
+			err = a.leaveStep()
 		}
 		if err == nil && a.terms.Finished != nil {
 			a.then(false, func() { a.terms.Finished(index, s) })
@@ -200,7 +214,7 @@ func (a *application) commit() {
 }
 
 func onlySQL(unit driver.Unit) bool {
-	return !unit.Bare && !slices.ContainsFunc(unit.Steps, func(step driver.Step) bool { return step.Func != nil })
+	return !unit.Bare && !slices.ContainsFunc(unit.Steps, func(step driver.Step) bool { return step.Func != nil || step.Batches != nil })
 }
 
 func (a *application) statement(statement sqltext.Statement) error {

@@ -39,6 +39,9 @@ type conn struct {
 	// losesSession is set if a pooler takes the session away whenever no transaction is open.
 	losesSession bool
 
+	// hasWork is set if the work table may exist.
+	hasWork bool
+
 	// unflushed is set while a commit may not have reached the disk.
 	unflushed bool
 

@@ -14,6 +14,7 @@ import (
 	"reflect"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/background"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -34,7 +35,8 @@ type backend struct {
 func (b backend) Backend() driver.Backend {
 	return driver.Backend{
 		Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: b.client.Tx(),
-		Classifier: classifier{}, SessionSQL: "coalesce(" + currentValue(markSetting) + ", '')",
+		Marker: background.Marker{}, Classifier: classifier{},
+		SessionSQL: "coalesce(" + currentValue(markSetting) + ", '')",
 	}
 }
 

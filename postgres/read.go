@@ -126,6 +126,9 @@ type reading struct {
 	// In the last message, table number first was read by statement number offset.
 	first, offset int
 
+	// workAt is the statement of the first message that looks for the work table.
+	workAt int
+
 	// mayWrite is set for the read under an exclusive lock.
 	mayWrite bool
 
@@ -136,7 +139,7 @@ type reading struct {
 func (c *conn) newReading() *reading {
 	ledger := c.tables.ledger
 	c.tables.shapes = make([]shape, len(ledger.Tables))
-	r := &reading{tables: &c.tables, opening: map[int]driver.Rows{}, state: driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}}
+	r := &reading{tables: &c.tables, workAt: -1, opening: map[int]driver.Rows{}, state: driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}}
 	if len(ledger.Probes) > 0 {
 		r.state.Probes = make([]driver.Rows, len(ledger.Probes))
 	}
@@ -148,6 +151,9 @@ func (r *reading) statements(opening ...string) []string {
 	probing := r.state.Probes != nil
 	if probing && r.tables.schema != "" {
 		opening = append(opening, "SELECT "+pathTo(r.tables.schema).set(local))
+	}
+	if r.first == 0 && len(ledger.Tables) > 0 {
+		opening, r.workAt = append(opening, r.tables.hasWorkSQL()), len(opening)
 	}
 	r.offset = len(opening)
 	statements := opening
@@ -162,6 +168,8 @@ func (r *reading) statements(opening ...string) []string {
 
 func (r *reading) take(statement int, values [][]byte) {
 	switch table := statement - r.offset + r.first; {
+	case statement == r.workAt && r.first == 0 && statement < r.offset:
+		r.state.HasWork = true
 	case statement < r.offset:
 		r.opening[statement] = append(r.opening[statement], texts(values))
 	case table < len(r.state.Tables):
@@ -238,6 +246,7 @@ func (c *conn) finish(ctx context.Context, r *reading, err error) (driver.State,
 		}
 		slices.SortFunc(table.Records, func(a, b driver.Record) int { return cmp.Compare(a.Version, b.Version) })
 	}
+	c.hasWork = r.state.HasWork
 	r.state.Schema, r.state.Standby = c.tables.schema, c.tables.standby
 	return r.state, r.unreadable
 }

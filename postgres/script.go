@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/postgres/internal/background"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -48,6 +49,10 @@ type scripting struct {
 	// code is that of the statements so far. untimed is set while lock_timeout is off because of it.
 	code    code
 	untimed bool
+
+	// step is the one being written, and recorded are its unit's marked statements so far.
+	step     driver.Step
+	recorded []background.Recording
 }
 
 func newScripting(w io.Writer, script driver.Script) *scripting {
@@ -74,6 +79,7 @@ func (s *scripting) writeUnit(i int) error {
 	s.own("", beginReading)
 	if i == 0 {
 		s.writeOpening()
+		s.expectNoWork()
 	}
 	if s.Ledger.Schema == "" && slices.Contains(s.tables.shapes, absent) {
 		s.call("", decideComment)
@@ -82,7 +88,7 @@ func (s *scripting) writeUnit(i int) error {
 		s.own("", s.tables.createEarly(s.tables.shapes)...)
 	}
 	err := s.writer.write(unit, last, func(_ int, step driver.Step) error {
-		if step.Name != "" {
+		if s.step = step; step.Name != "" {
 			s.line("")
 			s.comment(step.Name)
 		}
@@ -97,6 +103,13 @@ func (s *scripting) writeUnit(i int) error {
 
 	s.line("")
 	s.own("", s.tables.write(unit.Changes, s.tables.shapes, &sqlledger.Accountant{Role: loginRole})...)
+	if len(s.recorded) > 0 {
+		s.own("", "COMMIT")
+		if err := s.writeWork(); err != nil {
+			return err
+		}
+		s.own("", beginReading)
+	}
 	if last && !s.PlainSQL {
 		s.call("", s.tables.locks().call("pg_advisory_xact_lock")+", "+s.tables.locks().call("pg_advisory_unlock"))
 		s.own("", "RESET lock_timeout", "RESET search_path")

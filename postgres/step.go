@@ -17,6 +17,9 @@ type output interface {
 	statement(sqltext.Statement) error
 	bare(sqltext.Statement) error
 
+	// marked takes one that may run in the background.
+	marked(sqltext.Statement) error
+
 	// own takes pawl's, with the words that an error in it should start with.
 	own(doing string, statements ...string)
 
@@ -181,7 +184,7 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 		}
 	}
 	w.refuseCleared(statement, brought)
-	if work := indexWorkOf(statement); work != nil && work.Action != dropIndex {
+	if work := indexWorkOf(statement); work != nil && work.Action != dropIndex && statement.Mark == 0 {
 		// IF NOT EXISTS would report success over an invalid index.
 		if isConcurrent(statement) || statement.Head(dialect, 5).Has("if") && w.out.mayHaveInvalidIndex() {
 			w.out.own(file, work.dropInvalid())
@@ -190,6 +193,8 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 	send := w.out.statement
 	if bare {
 		send = w.out.bare
+	} else if statement.Mark > 0 {
+		send = w.out.marked
 	}
 	if err := send(statement); err != nil {
 		return err

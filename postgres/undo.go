@@ -54,7 +54,7 @@ func (a *application) undo(err error) error {
 		report.Code, report.Context = "", "" // They are pawl's own, and mean nothing to a reader.
 	}
 	report.Advice = c.advise(report, a.units[at.unit])
-	return report
+	return a.blameWork(report)
 }
 
 // cutOff is a refusal that could not be undone. It wraps the client's error and

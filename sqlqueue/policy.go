@@ -104,6 +104,7 @@ func (p *policy) advance(from, to int64) (engine.Work, error) {
 			work.Notes = append(work.Notes, engine.MinBuildNote(migration.File, minBuild))
 		}
 	}
+	unit.Separable = len(unit.Steps)
 	work.Units = []engine.Unit{unit}
 	return work, nil
 }

@@ -82,7 +82,7 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 	case !backend.TransactionalDDL:
 		return nil, fmt.Errorf("sqlqueue rolls a failed run back completely, and %v cannot roll back DDL, so use stepwise: %w", backend.Dialect, errors.ErrUnsupported)
 	}
-	migrations, squash, err := load(src, engine.NewFiles(src, backend.Dialect, config))
+	migrations, squash, err := load(src, engine.NewFiles(src, backend.Dialect, config).MarkedFor(backend))
 	if err != nil {
 		return nil, err
 	}

@@ -72,7 +72,7 @@ func (d *directory) migrationsOf(listed []*layout.Migration) []*migration {
 
 func (d *directory) register(added *functions) error {
 	switch i, found := d.search(added.version); {
-	case added.run[up] == nil:
+	case added.run[up] == nil && added.batches == nil:
 		return errors.New("it has no up function: give WithGo one")
 	case added.version < 0:
 		return errors.New("a version cannot be negative")

@@ -61,6 +61,9 @@ func (p *planner) revert(ctx context.Context, record driver.Record, remaining hi
 	default:
 		p.summarise("revert %s", m.label())
 	}
+	if err := p.awaitOwnWork(ctx, m, s); err != nil {
+		return err
+	}
 	if s.Blank {
 		p.note("The down of %s is empty, so only its record is removed.", m.label())
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 )
 
@@ -29,6 +30,9 @@ type functions struct {
 
 	// run is indexed by direction.
 	run [2]func(ctx context.Context, tx any) error
+
+	// batches takes the place of the function for the up.
+	batches *driver.BatchFunc
 }
 
 func configure(options []engine.Option) (set settings, err error) {
@@ -74,11 +78,16 @@ func WithAdoptedTable(name string) engine.Option {
 // migration's record. A function may be called again after a rollback, when it
 // has had to wait too long for a table lock.
 func WithGo[Tx any](version int64, name string, up, down func(ctx context.Context, tx Tx) error) engine.Option {
+	added := newFunctions(version, name, up, down)
+	return engine.PolicyOption(func(s *settings) { s.functions = append(s.functions, added) })
+}
+
+func newFunctions[Tx any](version int64, name string, up, down func(context.Context, Tx) error) *functions {
 	added := &functions{version: version, name: name, tx: reflect.TypeFor[Tx]()}
 	for dir, run := range []func(context.Context, Tx) error{up, down} {
 		if run != nil {
 			added.run[dir] = func(ctx context.Context, tx any) error { return run(ctx, tx.(Tx)) }
 		}
 	}
-	return engine.PolicyOption(func(s *settings) { s.functions = append(s.functions, added) })
+	return added
 }

@@ -63,6 +63,9 @@ func (c *cutter) take(i int, class driver.Class) error {
 	case class.Follows && c.start == i && last >= 0 && c.parts[last].bare != nil:
 		c.parts[last].end, c.parts[last].bare.Repeatable, c.start = i+1, false, i+1
 	case s.Kind == sqltext.Setting:
+	case s.Mark > 0 && s.Kind == sqltext.Ordinary:
+		// The marked statements, which end the file, are recorded together with it.
+		c.hasWork = true
 	case s.Kind == sqltext.Begin:
 		// A BEGIN within a transaction either commits that one, or does nothing.
 		if c.commitsImplicitly && c.hasWork || c.marked && !c.inTransaction {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
@@ -26,6 +27,8 @@ type section struct {
 
 	// checksum is set for an up that is not in Go.
 	checksum string
+
+	background driver.Background
 
 	// readAgain returns the section's SQL, and does not keep it in memory.
 	readAgain func() (string, error)
@@ -54,6 +57,9 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 		return nil, fmt.Errorf("%s: pawl:min-build counts only in the up of a numbered migration: move it there", path)
 	}
 	if s.minBuild, err = engine.DeclaredMinBuild(script, max(m.Version, 0)); err != nil {
+		return nil, err
+	}
+	if err := s.readBackground(m, dir, d.backend); err != nil {
 		return nil, err
 	}
 	if dir == up {
@@ -85,7 +91,7 @@ func (d *directory) goSection(m *migration, dir direction) (*section, error) {
 	switch {
 	case m.functions == nil:
 		return nil, fmt.Errorf("%s: nothing has registered this Go migration: pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Path(), m.Version)
-	case m.functions.run[dir] == nil:
+	case m.functions.run[dir] == nil && dir == down:
 		return nil, nil
 	}
 	script := sqltext.Script{File: m.Path(), Statements: make([]sqltext.Statement, 1)}

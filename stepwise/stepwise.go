@@ -59,7 +59,7 @@ func (m *Migrator) MigrateTo(ctx context.Context, version int64) (engine.Result,
 	if err := m.policy.checkVersion(version); err != nil {
 		return engine.Result{}, err
 	}
-	return m.run(ctx, nil, func(p *planner, ctx context.Context) error { return p.up(ctx, version) })
+	return m.complete(ctx, nil, func(p *planner, ctx context.Context) error { return p.up(ctx, version) })
 }
 
 // Down reverts the migration with the highest version.
@@ -75,7 +75,7 @@ func (m *Migrator) Down(ctx context.Context, confirm engine.Confirm) (engine.Res
 		}
 		return h[h.search(*version):]
 	}
-	return m.run(ctx, confirm, func(p *planner, ctx context.Context) error { return p.down(ctx, last) })
+	return m.complete(ctx, confirm, func(p *planner, ctx context.Context) error { return p.down(ctx, last) })
 }
 
 // DownTo reverts every migration above a version, highest first. If any of them
@@ -84,7 +84,7 @@ func (m *Migrator) DownTo(ctx context.Context, version int64, confirm engine.Con
 	if err := m.policy.checkVersion(version); err != nil {
 		return engine.Result{}, err
 	}
-	return m.run(ctx, confirm, func(p *planner, ctx context.Context) error {
+	return m.complete(ctx, confirm, func(p *planner, ctx context.Context) error {
 		return p.down(ctx, func(h history) history { return h.above(version) })
 	})
 }

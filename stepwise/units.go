@@ -194,11 +194,14 @@ func (r *fileRun) announce(note driver.Change, mayShare bool) {
 func (r *fileRun) step(pt part, last bool) driver.Step {
 	step := driver.Step{Name: r.section.Name, Version: max(r.migration.Version, 0), Continued: !last}
 	step.RecordedAs = r.migration.Name
+	step.Background = r.section.background
 	switch {
 	case pt.first == pt.end:
 		step.Statements = driver.Statements()
 	case r.migration.Kind != layout.Go:
 		step.Statements = r.sender.statements(pt)
+	case r.dir == up && r.migration.functions.batches != nil:
+		step.Batches, step.Statements = r.migration.functions.batches, driver.Statements()
 	default:
 		step.Func = r.migration.functions.run[r.dir]
 	}

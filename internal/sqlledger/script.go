@@ -28,7 +28,7 @@ func NotSQL(statement sqltext.Statement) error {
 func Scriptable(script driver.Script) error {
 	for _, unit := range script.Units {
 		for _, step := range unit.Steps {
-			if step.Func != nil {
+			if step.Func != nil || step.Batches != nil {
 				return fmt.Errorf("%s is written in Go, and cannot go into a script: apply it with the program itself: %w", step.Name, errors.ErrUnsupported)
 			}
 		}

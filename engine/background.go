@@ -1,0 +1,242 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// ErrWorkPaused means that a migration needs background work that has been paused.
+var ErrWorkPaused = errors.New("the background work is paused")
+
+// WorkLimits holds background work back. A zero field keeps its default.
+type WorkLimits struct {
+	// RowsPerSecond is the most rows that a worker goes through. By default there is no limit.
+	RowsPerSecond int64
+
+	// MaxLag is how far a replica may fall behind before the work waits for it. The
+	// default is 2 seconds. With a negative value, the work never waits.
+	MaxLag time.Duration
+}
+
+// WithBackground makes a run return as soon as its migrations have committed, and leaves
+// their marked statements to Work. A run still finishes the work that a later migration needs.
+func WithBackground() Option {
+	return Option{common: func(c *Config) { c.background = true }}
+}
+
+// WithWorkLimits sets how fast background work may go.
+func WithWorkLimits(limits WorkLimits) Option {
+	return Option{common: func(c *Config) { c.limits = limits }}
+}
+
+// JobOwner is a [Policy] that knows which migration a job of background work comes from. A
+// build leaves alone the work of migrations that it does not have. Without this interface,
+// the engine does every job that is written in SQL, and cannot mend one.
+type JobOwner interface {
+	// SourceOf returns nil if this build does not have the job's migration.
+	SourceOf(state driver.State, job driver.Job) *JobSource
+}
+
+// JobSource is a job's migration, as this build has it.
+type JobSource struct {
+	// Statements are all of the file's, BEGIN and COMMIT too. It is called only to mend
+	// a job that has failed, and may be nil.
+	Statements func() ([]sqltext.Statement, error)
+
+	// Reverted is set if the database no longer records the migration, as when an older release
+	// of pawl has run its down. The job is then dropped.
+	Reverted bool
+
+	// Batches is set for a migration that is a Go function.
+	Batches *driver.BatchFunc
+}
+
+// WorkResult is what a call did of the background work.
+type WorkResult struct {
+	// Finished are the jobs that it brought to an end.
+	Finished []JobStatus `json:"finished,omitempty"`
+
+	// Left are those that were unfinished when it returned.
+	Left []JobStatus `json:"left,omitempty"`
+}
+
+// WorkError is a job that the database refused. The job stays recorded, and is
+// tried again by the next call. It wraps a [*driver.StatementError].
+type WorkError struct {
+	Job JobStatus
+	Err error
+}
+
+func (e *WorkError) Error() string {
+	return e.Err.Error() + "; the background work has stopped there: " +
+		"mend the data or that statement, and run pawl work, or start again"
+}
+
+func (e *WorkError) Unwrap() error { return e.Err }
+
+// Work does the background work that migrations have left, and returns when none is left.
+// Every replica may call it: one works, and the others wait to take over. It waits while the
+// work is paused, and outlasts a restart of the server. If a job fails, Work does all that
+// does not depend on that job, and then returns a [*WorkError].
+func (e *Engine) Work(ctx context.Context) (WorkResult, error) {
+	return e.findWork(ctx, untilNoneIsLeft)
+}
+
+// TryWork is Work that never waits for others. It returns as soon as all that is
+// left is paused, or in the hands of another process, or held up by replicas that lag.
+func (e *Engine) TryWork(ctx context.Context) (WorkResult, error) {
+	return e.findWork(ctx, whileFree)
+}
+
+func (e *Engine) findWork(ctx context.Context, patience patience) (WorkResult, error) {
+	hasWork := false
+	_, err := e.Run(ctx, func(ctx context.Context, view View) (Work, error) {
+		hasWork = view.HasWork
+		return e.mend(ctx, view)
+	}, nil)
+	if err != nil || !hasWork {
+		return WorkResult{}, err
+	}
+	return e.newWorker(patience).run(ctx)
+}
+
+// Pause stops the background work after the batch or statement in hand, in every process,
+// until Resume. It returns the jobs that are unfinished. With none, it has no effect.
+func (e *Engine) Pause(ctx context.Context) ([]JobStatus, error) { return e.setPaused(ctx, true) }
+
+// Resume undoes Pause. It does no work itself: a waiting Work goes on.
+func (e *Engine) Resume(ctx context.Context) ([]JobStatus, error) { return e.setPaused(ctx, false) }
+
+func (e *Engine) setPaused(ctx context.Context, paused bool) (jobs []JobStatus, err error) {
+	err = e.withSession(ctx, func(s *session) error {
+		state, err := s.read(ctx, e.ledger)
+		if err != nil || !state.HasWork {
+			return err
+		}
+		view := s.view(state, false)
+		if err := view.worker.Pause(ctx, view.ledger, paused); err != nil {
+			return withCause(ctx, err)
+		}
+		jobs, err = view.jobStatuses(ctx)
+		return err
+	})
+	return jobs, err
+}
+
+func (e *Engine) withSession(ctx context.Context, use func(*session) error) error {
+	s, err := e.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.close(ctx)
+	return use(s)
+}
+
+// Jobs lists the unfinished background work. It asks the database only if there is some.
+func (v View) Jobs(ctx context.Context) ([]driver.Job, error) {
+	if !v.HasWork || v.worker == nil {
+		return nil, nil
+	}
+	jobs, err := v.worker.Jobs(ctx, v.ledger)
+	if err != nil {
+		return nil, fmt.Errorf("read the background work: %w", withCause(ctx, err))
+	}
+	return jobs, nil
+}
+
+func (v View) jobStatuses(ctx context.Context) ([]JobStatus, error) {
+	jobs, err := v.Jobs(ctx)
+	return statusesOf(jobs), err
+}
+
+// Complete is Run for a decision that runs migrations. With nothing to confirm, it first takes up
+// an edit to a marked statement that has failed. Afterwards, with the lock released, it does the
+// background work, unless another process is at it or [WithBackground] was given.
+func (e *Engine) Complete(ctx context.Context, decide Decision, confirm Confirm) (Result, error) {
+	var found, left, reverts bool
+	result, err := e.Run(ctx, func(ctx context.Context, view View) (work Work, err error) {
+		if confirm == nil {
+			work, err = e.mend(ctx, view)
+		}
+		if len(work.Units) == 0 && err == nil {
+			work, err = decide(ctx, view)
+		}
+		// A down is often the way out of trouble, so it does not go looking for work.
+		reverts = reverts || work.hasStep(func(step driver.Step) bool { return step.Scope == driver.DownScope })
+		leaves := work.hasStep(func(step driver.Step) bool { return step.Marked || step.Batches != nil })
+		left, found = left || leaves, found || view.HasWork && !view.Standby
+		return work, err
+	}, confirm)
+	if err != nil {
+		return result, err
+	}
+	err = e.completeWork(ctx, left || found && !reverts, &result)
+	return result, err
+}
+
+func (e *Engine) completeWork(ctx context.Context, mayHaveWork bool, result *Result) error {
+	if !mayHaveWork || e.driver.Backend().Marker == nil {
+		return nil
+	}
+	patience := unlessTaken
+	if e.config.background {
+		patience = onlyLook
+	}
+	done, err := e.newWorker(patience).run(ctx)
+	result.Work = WorkResult{Finished: append(result.Work.Finished, done.Finished...), Left: done.Left}
+	return err
+}
+
+func (w Work) hasStep(such func(driver.Step) bool) bool {
+	return slices.ContainsFunc(w.Units, func(unit Unit) bool { return slices.ContainsFunc(unit.Steps, such) })
+}
+
+// BackgroundOf is for a policy that reads its own files. It returns what a script's directives mean for its
+// step, and refuses a script whose marked statements the backend cannot run in the background.
+func BackgroundOf(script *sqltext.Script, version int64, marker driver.Marker) (b driver.Background, err error) {
+	for _, s := range script.Statements {
+		switch {
+		case s.Mark > 0 && marker != nil:
+			err = marker.CanMark(s)
+		case s.Mark == 0 && b.Marked && s.Kind != sqltext.Commit:
+			err = s.Refuse("this statement follows one that is marked pawl:background, and would run before it: " +
+				"mark it too, move it above the marked statements, or move it to the next migration")
+		}
+		if b.Marked = b.Marked || s.Mark > 0; err != nil {
+			return b, err
+		}
+	}
+	if b.After, err = script.After(); len(b.After) > 0 && slices.Max(b.After) >= version {
+		return b, fmt.Errorf("%s: pawl:after %d must name an earlier migration than this one",
+			script.File, slices.Max(b.After))
+	}
+	return b, err
+}
+
+// Statements returns all of the file's, for a [JobSource].
+func (m *Migration) Statements() ([]sqltext.Statement, error) {
+	text, err := m.files.Text(m.File)
+	if err != nil {
+		return nil, err
+	}
+	script, _, err := m.check(text)
+	if err == nil {
+		_, err = BackgroundOf(script, m.Version, m.files.marker)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return script.Statements, nil
+}
+
+// MarkedFor has the files' marked statements checked against what a backend can do, before anything runs.
+func (f *Files) MarkedFor(backend driver.Backend) *Files {
+	f.marker = backend.Marker
+	return f
+}

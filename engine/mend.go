@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// mend is the decision that brings the recorded jobs into line with this build's files. A job that has
+// failed, and those after it in its file, give way to what the file now says. A reverted migration's jobs go.
+func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
+	jobs, err := view.Jobs(ctx)
+	if err != nil || view.Standby {
+		return Work{}, err
+	}
+	for len(jobs) > 0 {
+		first := jobs[0]
+		inOtherStep := func(job driver.Job) bool { return job.Version != first.Version || job.Scope != first.Scope }
+		own := slices.DeleteFunc(slices.Clone(jobs), inOtherStep)
+		jobs = slices.DeleteFunc(jobs, func(job driver.Job) bool { return !inOtherStep(job) })
+
+		source := e.sourceOf(view.State, first)
+		step := driver.Step{Version: first.Version, Statements: driver.Statements()}
+		step.Scope, step.Mends = first.Scope, true
+		unit := Unit{Version: e.policy.Version(view.State)}
+		note := "The background work of " + first.Statement.File + " is dropped, since that migration has been reverted."
+		switch {
+		case source == nil || first.Unknown:
+			continue
+		case source.Reverted:
+		case first.State != driver.JobFailed || source.Statements == nil:
+			continue
+		default:
+			statements, err := source.Statements()
+			if err != nil {
+				return Work{}, err
+			}
+			mended, changes, ok := e.edited(view.State, statements, own)
+			if !ok {
+				continue
+			}
+			step.Statements, unit.Changes = driver.Statements(mended...), changes
+			note = "The background work of " + first.Statement.File + " had failed, and goes on as that file now has it."
+		}
+		unit.Steps = []driver.Step{step}
+		return Work{Units: []Unit{unit}, Notes: []string{note}, Again: &Again{OtherLocks: view.OtherLocks}}, nil
+	}
+	return Work{}, nil
+}
+
+// edited returns the statements that are to replace a file's jobs, and the change that accepts its new
+// checksum. It reports false if they are the same, or if the edit reaches into what has already run.
+func (e *Engine) edited(
+	state driver.State, file []sqltext.Statement, jobs []driver.Job,
+) (mended []sqltext.Statement, changes []driver.Change, ok bool) {
+	end := len(file)
+	if end > 0 && file[end-1].Kind == sqltext.Commit {
+		end--
+	}
+	start := slices.IndexFunc(file, func(s sqltext.Statement) bool { return s.Mark == jobs[0].Statement.Mark })
+	if start < 0 {
+		start = end
+	}
+	// A job has its variables' values, and a checksum has their names.
+	recorded, same := slices.Clone(file[:start]), len(jobs) == end-start
+	for i, job := range jobs {
+		if start+i < end && file[start+i].SQL == job.Statement.SQL {
+			recorded = append(recorded, file[start+i])
+		} else {
+			recorded, same = append(recorded, job.Statement), false
+		}
+	}
+	was, is := e.checksum(append(recorded, file[end:]...)), e.checksum(file)
+	record, found := findRecord(state.Tables[0].Records, jobs[0].Version)
+	switch {
+	case same:
+		return nil, nil, false
+	case !found || e.ledger.Tables[0].Layout == driver.SingleRow || jobs[0].Scope != "":
+		// No checksum is kept of such a file.
+	case newestChecksum(record) == is:
+		// A repair has accepted the edit.
+	case Accepts(record, was) && !Accepts(record, is):
+		changes = []driver.Change{Accept(record, is)}
+	default:
+		return nil, nil, false
+	}
+	return file[start:end], changes, true
+}
+
+func (e *Engine) checksum(statements []sqltext.Statement) string {
+	var text strings.Builder
+	for _, s := range statements {
+		text.WriteString(strings.ReplaceAll(s.Unbound().SQL, "\r\n", "\n") + ";\n")
+	}
+	return e.driver.Backend().Dialect.Checksum(text.String())
+}

@@ -1,0 +1,271 @@
+package background
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+)
+
+// An UPDATE of consecutive rows finds no room on their pages, so it moves each row to another and
+// adds an entry to every index. It therefore goes over a range of keys in several passes. Each changes
+// only some rows of a page, and leaves room there for the next. That halves the WAL.
+const (
+	// passes is prime, so that keys which go up in steps of 2, 10 or 1,024 still spread evenly.
+	passes = 7
+
+	// worthPasses is the smallest batch for which they save more than they cost.
+	worthPasses = 200
+)
+
+// cursor is how far the batches have got. As JSON it is a stored format.
+type cursor struct {
+	// Every row up to After is done. End is the last key that the table had when the job began.
+	After key `json:"after,omitempty"`
+	End   key `json:"end"`
+
+	// Passes is how many passes a range gets, where it gets more than one.
+	Passes int64 `json:"passes,omitempty"`
+
+	// Range is set while the rows that come next are part of the way through their passes.
+	Range *keyRange `json:"range,omitempty"`
+}
+
+// key has a value for each of a key's columns, as text.
+type key []string
+
+// keyRange is the rows after the cursor's After, up to Until.
+type keyRange struct {
+	Until key `json:"until"`
+
+	// Pass is the one that is under way. It has done the rows up to At, if it has begun.
+	Pass int64 `json:"pass"`
+	At   key   `json:"at,omitempty"`
+
+	// Rows is how many the range has, and Before is the job's count of rows at its start.
+	Rows   int64 `json:"rows"`
+	Before int64 `json:"before"`
+}
+
+// batch is one transaction of a job that goes through rows.
+type batch struct {
+	Worker
+	detail
+	marked marked
+	turn   driver.Turn
+
+	// job is as it was, and next as it will be once the batch has committed.
+	job  driver.Job
+	next *driver.Job
+
+	cursor cursor
+
+	// The batch has the rows after from, up to and including to, for which the filter holds.
+	from, to key
+	filter   string
+	rows     int64
+
+	// keys are those of all its rows, for a Go function.
+	keys [][]string
+}
+
+func (b *batch) run(ctx context.Context) error {
+	if b.job.Cursor != "" {
+		if err := json.Unmarshal([]byte(b.job.Cursor), &b.cursor); err != nil {
+			return damaged(b.job, err)
+		}
+	}
+	err := b.transact(ctx, b.turn.For, func() error {
+		if err := b.choose(ctx); err != nil {
+			return err
+		}
+		return b.change(ctx)
+	})
+	if report, refused := err.(*driver.StatementError); refused && b.to != nil { //nolint:errorlint // transact returns it bare.
+		report.Advice = b.describe()
+	}
+	return err
+}
+
+// choose locks the job's record, picks the batch's rows, and moves the cursor past them.
+func (b *batch) choose(ctx context.Context) error {
+	// Keys are written in a way that reads back the same under any settings.
+	const portable = "SELECT set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)"
+	err := b.exec(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(local), portable,
+		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait))
+	if err == nil && b.job.Cursor == "" {
+		err = b.survey(ctx)
+	}
+	c := &b.cursor
+	switch {
+	case err != nil:
+		return err
+	case c.End == nil:
+		b.next.State = driver.JobDone
+		return nil
+	case c.Range != nil:
+		err = b.continueRange(ctx)
+	case c.Passes > 1 && b.turn.Rows >= worthPasses:
+		b.from = c.After
+		if err = b.reach(ctx, c.End, b.turn.Rows*c.Passes); err == nil {
+			c.Range = &keyRange{Until: b.to, Rows: b.rows, Before: b.job.Rows}
+			b.filter = b.passFilter()
+			b.endPass()
+		}
+	default:
+		b.from = c.After
+		err = b.reach(ctx, c.End, b.turn.Rows)
+		c.After, b.next.Rows = b.to, b.job.Rows+b.rows
+	}
+	if b.next.Cursor = toJSON(c); slices.Equal(c.After, c.End) {
+		b.next.State = driver.JobDone
+	}
+	return err
+}
+
+// continueRange takes the rest of a pass, or as much of it as fits in a batch.
+func (b *batch) continueRange(ctx context.Context) error {
+	c, r := &b.cursor, b.cursor.Range
+	if b.from, b.to, b.filter = c.After, r.Until, b.passFilter(); r.At != nil {
+		b.from = r.At
+	}
+	if b.rows = r.Rows / c.Passes; r.At != nil || b.rows > b.turn.Rows*3/2 {
+		if err := b.reach(ctx, r.Until, b.turn.Rows); err != nil {
+			return err
+		}
+	}
+	if slices.Equal(b.to, r.Until) {
+		b.endPass()
+	} else {
+		r.At, b.next.Rows = b.to, min(b.job.Rows+b.rows, r.Before+r.Rows*(r.Pass+1)/c.Passes)
+	}
+	return nil
+}
+
+func (b *batch) endPass() {
+	c, r := &b.cursor, b.cursor.Range
+	r.Pass, r.At = r.Pass+1, nil
+	if b.next.Rows = r.Before + r.Rows*r.Pass/c.Passes; r.Pass == c.Passes {
+		c.After, c.Range = r.Until, nil
+	}
+}
+
+func (b *batch) passFilter() string {
+	return fmt.Sprintf("abs(%s %% %d) = %d", b.names(b.qualifier())[len(b.Key)-1], b.cursor.Passes, b.cursor.Range.Pass)
+}
+
+// survey finds the last key, counts the rows in a sample of pages, and decides on passes. They help
+// only where rows with neighbouring keys share a page.
+func (b *batch) survey(ctx context.Context) error {
+	const samplePages = 400
+
+	oid, first, last := b.OIDs[0]+"::oid", b.Key[0], b.Key[len(b.Key)-1]
+	share := fmt.Sprintf("(SELECT least(100, coalesce(100.0 * %d * 8192 / nullif(sum(pg_relation_size(member)), 0), 1)) FROM (%s) f)",
+		samplePages, family("ARRAY["+oid+"]"))
+	rows, err := b.ask(ctx, b.selectKeys("true", "DESC", "LIMIT 1"))
+	if err != nil || len(rows) == 0 {
+		return err
+	}
+	b.cursor.End = rows[0]
+	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT (count(*) * 100 / %[1]s)::int8, NOT EXISTS (
+  SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[3]s, 0) o
+  WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name AND attname = %[4]s AND abs(correlation) < 0.5)
+FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)`, share, b.source(), oid, quoteText(first.Name)))
+	if err != nil {
+		return err
+	}
+	b.next.Total = integer(rows[0][0])
+	if b.marked.Verb == "update" && rows[0][1] == "t" && slices.Contains([]string{"integer", "bigint"}, last.Type) {
+		b.cursor.Passes = passes
+	}
+	return nil
+}
+
+// reach ends the batch after a number of rows, or at a key if that comes first.
+func (b *batch) reach(ctx context.Context, bound key, most int64) error {
+	b.to = bound
+	within := b.condition(b.qualifier())
+	if b.marked.Kind == callFunc {
+		rows, err := b.ask(ctx, b.selectKeys(within, "", "LIMIT "+number(most)))
+		if b.keys, b.rows = rows, int64(len(rows)); b.rows == most {
+			b.to = rows[most-1]
+		}
+		return err
+	}
+	rows, err := b.ask(ctx, b.selectKeys(within, "", "LIMIT 1 OFFSET "+number(most-1)))
+	if err != nil || len(rows) > 0 {
+		b.to, b.rows = append(rows, nil)[0], most
+		return err
+	}
+	if rows, err = b.ask(ctx, "SELECT count(*) FROM "+b.source()+" WHERE "+within); err == nil {
+		b.rows = integer(rows[0][0])
+	}
+	return err
+}
+
+// change runs the statement or the function, and commits with the new cursor.
+func (b *batch) change(ctx context.Context) error {
+	// A handler in a trigger could swallow lock_timeout's error, and the work with it, but not a cancellation.
+	limits := `SELECT set_config('statement_timeout', '` + millis(b.turn.Limit) + `', true),
+  CASE WHEN EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid >= '16384' AND (prosrc ~* '\mexception\s+when\M'
+    OR prolang NOT IN (SELECT oid FROM pg_catalog.pg_language WHERE lanname IN ('sql', 'plpgsql', 'c', 'internal'))))
+  THEN set_config('lock_timeout', '0', true) END`
+
+	// A crash takes back a batch together with its cursor, so only the last need wait for the disk.
+	record := []string{"SET LOCAL synchronous_commit = off", b.Table.update(b.job, "true", fmt.Sprintf(
+		"cursor = %s, rows_done = %d, rows_total = %d, elapsed_ms = %d, %s",
+		quoteText(b.next.Cursor), b.next.Rows, b.next.Total, b.next.Elapsed.Milliseconds(), renewal(b.turn.Lease)))}
+	if b.next.State == driver.JobDone {
+		record = []string{b.Table.finish(b.job)}
+	}
+	record = slices.Insert(record, 0, "SET LOCAL statement_timeout = 0", restoreRole)
+	opening := []string{restoreRole, b.adopt(local), limits}
+
+	switch {
+	case b.marked.Kind == changeRows && b.to != nil:
+		return b.commit(ctx, slices.Concat(opening, []string{b.marked.rows.Within(b.condition(b.qualifier()))}, record)...)
+	case len(b.keys) > 0:
+		if err := b.exec(ctx, opening...); err != nil {
+			return err
+		}
+		if err := b.Conn.WithTx(ctx, func(string) {}, func(tx any) error { return b.turn.Func.Func(ctx, tx, b.given()) }); err != nil {
+			return cmp.Or(b.Conn.Decode(err), &driver.StatementError{Message: err.Error(), Err: err})
+		}
+	}
+	return b.commit(ctx, record...)
+}
+
+func (b *batch) given() driver.Batch {
+	given := driver.Batch{Keys: b.keys, Where: b.condition("")}
+	for _, column := range b.Key {
+		given.Columns = append(given.Columns, column.Name)
+	}
+	return given
+}
+
+// describe names the batch's keys, for an error.
+func (b *batch) describe() string {
+	columns, to := strings.Join(b.given().Columns, ", "), strings.Join(b.to, ", ")
+	switch {
+	case len(b.keys) > 0:
+		return fmt.Sprintf("in the rows with (%s) from (%s) to (%s)",
+			columns, strings.Join(b.keys[0], ", "), strings.Join(b.keys[len(b.keys)-1], ", "))
+	case b.rows == 1:
+		return fmt.Sprintf("at the row with (%s)=(%s)", columns, to)
+	case b.from == nil:
+		return fmt.Sprintf("in the rows with (%s) up to (%s)", columns, to)
+	}
+	return fmt.Sprintf("in the rows with (%s) after (%s), up to (%s)", columns, strings.Join(b.from, ", "), to)
+}
+
+// WholeTable is for a Go function that runs in place. It returns the query for the keys of a job's table,
+// and the batch that has all its rows but for those keys.
+func WholeTable(job driver.Job) (query string, whole driver.Batch) {
+	d, _ := detailOf(job) // The server has just written it.
+	b := batch{detail: d, job: job}
+	return b.selectKeys("true", "", ""), b.given()
+}

@@ -1,0 +1,79 @@
+package background
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// qualifier is what stands before the name of a key's column, in the statement and in pawl's own queries.
+func (b *batch) qualifier() string {
+	if rows := b.marked.rows; rows != nil {
+		return rows.Qualifier + "."
+	}
+	return ""
+}
+
+// source is the batches' table, as it stands after FROM. It is named as in the statement, so that the same conditions fit.
+func (b *batch) source() string {
+	rows, only := b.marked.rows, ""
+	if b.marked.Only {
+		only = "ONLY "
+	}
+	if rows != nil && rows.Qualifier != b.marked.Relation {
+		return only + b.marked.Relation + " AS " + rows.Qualifier
+	}
+	if rows != nil {
+		return only + b.marked.Relation
+	}
+	return b.job.Tables[0]
+}
+
+func (b *batch) names(qualifier string) []string {
+	names := make([]string, len(b.Key))
+	for i, column := range b.Key {
+		names[i] = qualifier + dialect.QuoteName(column.Name)
+	}
+	return names
+}
+
+// selectKeys returns a query for keys in order, as text. Only the rows that it returns are turned into text.
+func (b *batch) selectKeys(condition, direction, limit string) string {
+	names := b.names("")
+	order := strings.Join(names, " "+direction+", ") + " " + direction
+	return fmt.Sprintf("SELECT format('%%s', %s) FROM (SELECT %s FROM %s WHERE %s ORDER BY %s %s) keys ORDER BY keys.%s",
+		strings.Join(names, "), format('%s', "), strings.Join(names, ", "), b.source(), condition, order, limit,
+		strings.Join(names, " "+direction+", keys.")+" "+direction)
+}
+
+// condition holds for the batch's rows.
+//
+// The server can neither estimate a comparison of whole keys nor always end an index scan by one. So the
+// leading columns in which both ends agree are compared one by one, and the next has bounds of its own.
+func (b *batch) condition(qualifier string) string {
+	names, terms, shared := b.names(qualifier), []string{}, 0
+	value := func(k key, i int) string { return quoteText(k[i]) + "::" + b.Key[i].Type }
+	for ; b.from != nil && shared < len(names)-1 && b.from[shared] == b.to[shared]; shared++ {
+		terms = append(terms, names[shared]+" = "+value(b.to, shared))
+	}
+	for _, bound := range []struct {
+		key            key
+		whole, leading string
+	}{{b.from, ">", ">="}, {b.to, "<=", "<="}} {
+		if bound.key == nil {
+			continue
+		}
+		var values []string
+		for i := shared; i < len(names); i++ {
+			values = append(values, value(bound.key, i))
+		}
+		if len(values) > 1 {
+			terms = append(terms, names[shared]+" "+bound.leading+" "+values[0])
+		}
+		terms = append(terms, "("+strings.Join(names[shared:], ", ")+") "+bound.whole+" ("+strings.Join(values, ", ")+")")
+	}
+	if b.filter != "" {
+		terms = append(terms, b.filter)
+	}
+	return cmp.Or(strings.Join(terms, " AND "), "true")
+}

@@ -1,0 +1,207 @@
+// Package background is PostgreSQL's part of background work: it records a marked
+// statement as a job, and does that job in steps that block nobody.
+package background
+
+import (
+	"slices"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+const dialect = sqltext.Postgres
+
+// kind is how a job is done. The SQL files know these by their text.
+type kind string
+
+const (
+	changeRows  kind = "rows"
+	callFunc    kind = "function"
+	createIndex kind = "create index"
+	dropIndex   kind = "drop index"
+	reindex     kind = "reindex"
+	addKey      kind = "add key" // a unique or a primary key
+	addCheck    kind = "add check"
+	addForeign  kind = "add foreign key"
+	setNotNull  kind = "set not null"
+
+	// asWritten blocks nobody as it is, or only for a moment.
+	asWritten kind = "as written"
+)
+
+// marked is what the text of a marked statement says. As JSON it is the argument of the SQL files.
+type marked struct {
+	Kind kind   `json:"kind"`
+	SQL  string `json:"sql"`
+
+	// Relation is the table or index that the statement names, as written. Only leaves out its children.
+	Relation string `json:"relation"`
+	Only     bool   `json:"only"`
+
+	// Name is that of the new index or constraint, or of the column that is to be NOT NULL.
+	Name string `json:"name,omitempty"`
+
+	// Optional is set by IF EXISTS and IF NOT EXISTS.
+	Optional bool `json:"optional"`
+
+	// Before and After make the statement again, for another table and with no name for what it adds.
+	Before string `json:"before,omitempty"`
+	After  string `json:"after,omitempty"`
+
+	// Other is the table that a foreign key refers to or that an INSERT fills, or the index of a USING INDEX.
+	Other string `json:"other,omitempty"`
+
+	// Verb and Assigned are those of the row change, and Empty is an INSERT's SELECT over no rows.
+	Verb     string   `json:"verb,omitempty"`
+	Assigned []string `json:"assigned,omitempty"`
+	Empty    string   `json:"empty,omitempty"`
+
+	rows *sqltext.RowChange
+}
+
+// Marker implements driver.Marker.
+type Marker struct{}
+
+// CanMark implements driver.Marker.
+func (Marker) CanMark(statement sqltext.Statement) error {
+	_, err := parse(statement)
+	return err
+}
+
+func parse(s sqltext.Statement) (marked, error) {
+	m := marked{SQL: s.SQL}
+	rows, err := s.RowChange(dialect)
+	if err != nil {
+		return m, err
+	} else if rows != nil {
+		m.Kind, m.rows, m.Verb, m.Assigned = changeRows, rows, rows.Verb, rows.Assigned
+		if m.Relation, m.Only = sqltext.JoinName(rows.Table), rows.Only; rows.Verb == "insert" {
+			m.Other, m.Empty = sqltext.JoinName(rows.Target), rows.SelectionWithin("false")
+		}
+		return m, nil
+	}
+
+	c, reason := sqltext.Cursor(slices.Collect(s.Tokens(dialect))), onlyThese
+	switch {
+	case s.Kind == sqltext.NonTransactional && c.Has("concurrently"):
+		reason = "leave out CONCURRENTLY, which pawl adds where the table is big enough to need it"
+	case c.Accept("create", "index"):
+		reason = m.readCreateIndex(c, "CREATE INDEX ON ")
+	case c.Accept("create", "unique", "index"):
+		reason = m.readCreateIndex(c, "CREATE UNIQUE INDEX ON ")
+	case c.Accept("drop", "index"):
+		reason = m.readDropIndex(c)
+	case c.Accept("reindex"):
+		reason = m.readReindex(c)
+	case c.Accept("alter", "table"):
+		reason = m.readAlterTable(c)
+	}
+	if reason == "" && m.Relation == "" {
+		reason = "it names no table or index"
+	}
+	if reason != "" {
+		return m, s.RefuseMark(reason)
+	}
+	return m, nil
+}
+
+const onlyThese = "only UPDATE, DELETE, INSERT … SELECT, CREATE INDEX, DROP INDEX, REINDEX, and an ALTER TABLE that adds a " +
+	"check, foreign key, unique or primary key, validates a constraint or sets NOT NULL can: remove the mark"
+
+// rest returns the statement's text from the cursor on.
+func (m *marked) rest(c sqltext.Cursor) string {
+	if len(c) == 0 {
+		return ""
+	}
+	return " " + m.SQL[c[0].Offset:]
+}
+
+func (m *marked) readRelation(c *sqltext.Cursor) {
+	m.Only = c.Accept("only")
+	m.Relation = sqltext.JoinName(c.QualifiedName())
+	c.Accept("*")
+}
+
+func (m *marked) readCreateIndex(c sqltext.Cursor, before string) string {
+	if m.Kind, m.Optional = createIndex, c.Accept("if", "not", "exists"); !c.At("on") {
+		m.Name = c.Identifier()
+	}
+	if c.Accept("on") {
+		m.readRelation(&c)
+	}
+	m.Before, m.After = before, m.rest(c)
+	return ""
+}
+
+func (m *marked) readDropIndex(c sqltext.Cursor) string {
+	m.Kind, m.Optional = dropIndex, c.Accept("if", "exists")
+	m.readRelation(&c)
+	if c.Accept("restrict"); len(c) > 0 {
+		return "only one index can be dropped at a time, and with no CASCADE: write a marked statement for each"
+	}
+	return ""
+}
+
+func (m *marked) readReindex(c sqltext.Cursor) string {
+	if c.Accept("(") {
+		c.SkipPast(")")
+	}
+	if !c.AtAny("index", "table") {
+		return "only one index or one table can be rebuilt at a time: write a marked statement for each"
+	}
+	word := c.Next()
+	m.Kind, m.Before = reindex, m.SQL[:word.Offset]+word.Text+" CONCURRENTLY "
+	m.readRelation(&c)
+	return ""
+}
+
+func (m *marked) readAlterTable(c sqltext.Cursor) string {
+	m.Optional = c.Accept("if", "exists")
+	if m.readRelation(&c); len(c.List()) > 1 {
+		return "it makes several changes: write an ALTER TABLE for each"
+	}
+	switch m.Before, m.After = "ALTER TABLE ", m.rest(c); {
+	case c.Accept("validate", "constraint"):
+		m.Kind = asWritten
+	case c.Accept("alter"):
+		c.Accept("column")
+		if m.Kind, m.Name = setNotNull, c.Identifier(); !c.Accept("set", "not", "null") {
+			return onlyThese
+		}
+	case c.Accept("add"):
+		return m.readConstraint(c)
+	default:
+		return onlyThese
+	}
+	return ""
+}
+
+func (m *marked) readConstraint(c sqltext.Cursor) string {
+	if c.Accept("constraint") {
+		m.Name = c.Identifier()
+	}
+	switch m.After = m.rest(c); {
+	case c.Accept("check"):
+		m.Kind = addCheck
+	case c.Accept("foreign", "key"):
+		c.SkipPast("references")
+		m.Kind, m.Other = addForeign, sqltext.JoinName(c.QualifiedName())
+	case c.Accept("unique", "using", "index"):
+		m.Kind = asWritten
+	case c.Accept("primary", "key", "using", "index"):
+		m.Kind, m.Other = addKey, sqltext.JoinName(c.QualifiedName())
+	case c.Accept("unique"), c.Accept("primary", "key"):
+		if m.Kind = addKey; c.SkipPast("without", "overlaps") {
+			return "the server cannot build the index of a WITHOUT OVERLAPS key concurrently: remove the mark"
+		}
+	default:
+		return onlyThese
+	}
+	// Neither phrase can end an expression, which is in brackets.
+	if tail := c[max(0, len(c)-8):]; slices.ContainsFunc([]string{"valid", "enforced"}, func(word string) bool {
+		ahead := tail
+		return ahead.SkipPast("not", word) && !ahead.Has(")")
+	}) {
+		m.Kind = asWritten
+	}
+	return ""
+}

@@ -1,0 +1,242 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/background"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// This is how a run records background work, and keeps later migrations in order behind it.
+// With no such work and no marked statement, it sends nothing.
+
+// pendingWork is what an attempt knows of the unfinished jobs.
+type pendingWork struct {
+	jobs []driver.Job
+
+	// step is the one being written, which has this index in its unit. It may
+	// have to wait for the earlier jobs, whose tables were as in before when it began.
+	step    driver.Step
+	index   int
+	earlier []driver.Job
+	before  background.Footprints
+}
+
+func (a *application) readJobs() (err error) {
+	if a.conn.hasWork {
+		a.work.jobs, err = a.conn.jobs(a.ctx, a.conn.tables.workTable())
+	}
+	return err
+}
+
+// ask sends what is in the batch, and then a query.
+func (a *application) ask(doing, query string) (driver.Rows, error) {
+	if err := a.flush(); err != nil {
+		return nil, err
+	}
+	answers, err := a.conn.rows(a.ctx, query)
+	if refusal := refusalIn(err); refusal != nil {
+		return nil, &failure{piece{Statement: sqltext.Statement{File: doing}, origin: a.origin}, refusal}
+	}
+	return answers[0], err
+}
+
+// enterStep refuses a step that is known to need unfinished work before it has run.
+func (a *application) enterStep(index int, step driver.Step) error {
+	w := &a.work
+	if len(w.jobs) > 0 {
+		// A failure in what has been written so far belongs to the step before.
+		if err := a.flush(); err != nil {
+			return err
+		}
+	}
+	if w.step, w.index, w.earlier = step, index, nil; step.Name == "" && step.After == nil || len(w.jobs) == 0 {
+		return nil
+	}
+	if step.Abandons {
+		own := jobsWhere(w.jobs, func(job driver.Job) bool { return job.Version == step.Version })
+		if len(jobsWhere(own, isStuck)) > 0 {
+			a.removeJobs(step.Name, own)
+			a.own(step.Name, a.conn.tables.workTable().DropIfEmptySQL())
+		}
+	}
+	w.earlier = jobsWhere(w.jobs, func(job driver.Job) bool { return job.Version != step.Version || job.Scope != step.Scope })
+	needed := jobsWhere(w.earlier, func(job driver.Job) bool { return slices.Contains(step.After, job.Version) })
+	if step.Name == "" {
+		w.earlier = nil
+	} else if !step.Declares {
+		needed = append(needed, a.namedBeforehand()...)
+	}
+	if len(needed) > 0 || len(w.earlier) == 0 {
+		return driver.Unfinished(index, step.Name, needed)
+	}
+	var err error
+	w.before, err = a.footprints()
+	return err
+}
+
+// namedBeforehand returns the jobs that the locks would not show in time. An index that is yet to be
+// built has none. A file that commits in parts cannot be undone, so it waits for each
+// table that it names, and for all of them if it calls code outside a transaction.
+func (a *application) namedBeforehand() (needed []driver.Job) {
+	w := &a.work
+	inParts := !a.writer.file.open && (w.step.Continued || a.units[a.origin.unit].Bare)
+	for _, unit := range a.units[a.origin.unit:] {
+		for _, step := range unit.Steps {
+			if step.Name != w.step.Name || step.Scope != w.step.Scope {
+				continue
+			}
+			for statement := range statementsOf(driver.Unit{Steps: []driver.Step{step}}) {
+				if inParts && unit.Bare && mayCommit(statement) {
+					return w.earlier
+				} else if statement.Mark == 0 {
+					needed = append(needed, background.Named(w.earlier, statement, inParts)...)
+				}
+			}
+			if !inParts || !step.Continued {
+				return needed
+			}
+		}
+	}
+	return needed
+}
+
+// leaveStep refuses a step that has touched a table with unfinished work.
+func (a *application) leaveStep() error {
+	w := &a.work
+	if len(w.earlier) == 0 || a.origin.pastUndoing {
+		return nil
+	}
+	after, err := a.footprints()
+	if err != nil {
+		return err
+	}
+	touched := background.Touched(w.earlier, w.before, after)
+	if len(touched) > 0 && a.writer.actedOutside {
+		return refusedByPawl(w.step.Name + " uses a table that has unfinished background work, and cannot be run twice, " +
+			"since it acts outside the database: give it a -- pawl:after line")
+	}
+	return driver.Unfinished(w.index, w.step.Name, touched)
+}
+
+func (a *application) footprints() (background.Footprints, error) {
+	rows, err := a.ask("looking at the locks", background.FootprintsSQL(a.work.earlier, a.work.step.Declares))
+	return background.ParseFootprints(rows), err
+}
+
+// blameWork takes the report of a step that has been undone. If the step names a table with unfinished
+// work, that may be why it failed or had to wait. It is then to be tried again once the work is done.
+func (a *application) blameWork(report *driver.StatementError) error {
+	const syntaxError = "42601"
+
+	w := &a.work
+	if len(w.earlier) == 0 || report.Partial || a.writer.actedOutside || a.ctx.Err() != nil ||
+		report.Statement.Mark > 0 || report.Code == syntaxError || errors.As(report, new(*driver.UnfinishedError)) {
+		return report
+	}
+	named := background.Named(w.earlier, report.Statement, true)
+	for statement := range statementsOf(driver.Unit{Steps: []driver.Step{w.step}}) {
+		if !w.step.Declares && !report.Contended && statement.Mark == 0 {
+			named = append(named, background.Named(w.earlier, statement, true)...)
+		}
+	}
+	if len(named) == 0 {
+		return report
+	}
+	return driver.Unfinished(w.index, w.step.Name, named)
+}
+
+func jobsWhere(jobs []driver.Job, keep func(driver.Job) bool) []driver.Job {
+	return slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool { return !keep(job) })
+}
+
+func isStuck(job driver.Job) bool {
+	return job.State == driver.JobFailed || job.State == driver.JobPaused
+}
+
+func (a *application) removeJobs(doing string, jobs []driver.Job) {
+	a.limitWaits(doing)
+	a.own(doing, a.conn.tables.workTable().RemoveSQL(jobs)...)
+	a.work.jobs = jobsWhere(a.work.jobs, func(job driver.Job) bool {
+		return !slices.ContainsFunc(jobs, func(removed driver.Job) bool { return removed.ID == job.ID })
+	})
+}
+
+// marked records a statement as a job, or runs it in place.
+func (a *application) marked(statement sqltext.Statement) error {
+	if a.work.step.Declares {
+		earlier := background.Recording{Step: a.work.step, Statement: statement.Written()}.Earlier(a.work.jobs)
+		if len(earlier) > 0 && earlier[0].State != driver.JobFailed {
+			return nil
+		} else if len(earlier) > 0 {
+			a.removeJobs(statement.File, earlier)
+		}
+	}
+	if _, deferred, err := a.record(statement.Written()); deferred || err != nil {
+		return err
+	}
+	return a.statement(statement)
+}
+
+func (a *application) record(statement sqltext.Statement) (job driver.Job, deferred bool, err error) {
+	c := a.conn
+	recording := background.Recording{Step: a.work.step, Statement: statement}
+	if recording.Custom = union(slices.Clone(c.session.code.written), c.session.code.read...); c.session.baseline != nil {
+		recording.Caller = c.session.baseline.Settings["role"]
+	}
+	sql, err := c.tables.workTable().RecordSQL(recording)
+	if err != nil {
+		return job, false, &driver.StatementError{Message: err.Error(), Err: err}
+	}
+	if err := a.statement(sqltext.Statement{SQL: sql, File: statement.File, Wraps: &statement}); err != nil {
+		return job, false, err
+	}
+	rows, err := a.ask(statement.File, background.OutcomeSQL)
+	if err != nil {
+		return job, false, err
+	}
+	if job, deferred = recording.Outcome(rows[0][0]); deferred {
+		a.work.jobs, c.hasWork = append(a.work.jobs, job), true
+	}
+	return job, deferred, nil
+}
+
+// callBatches records a Go function as a job, or calls it once with all the rows of a small table.
+func (a *application) callBatches(step driver.Step) error {
+	job, deferred, err := a.record(sqltext.Statement{File: step.Name})
+	if deferred || err != nil {
+		return err
+	}
+	query, batch := background.WholeTable(job)
+	if batch.Keys, err = a.ask(step.Name, query); err != nil || len(batch.Keys) == 0 {
+		return err
+	}
+	step.Func = func(ctx context.Context, tx any) error { return step.Batches.Func(ctx, tx, batch) }
+	return a.callFunc(step)
+}
+
+// mend replaces a step's jobs with its statements.
+func (a *application) mend(step driver.Step) error {
+	const doing = "replacing the background work"
+
+	old := jobsWhere(a.work.jobs, func(job driver.Job) bool { return job.Version == step.Version && job.Scope == step.Scope })
+	if len(old) == 0 {
+		return nil
+	}
+	before, after, err := a.conn.tables.workTable().MendSQL(old)
+	if err != nil {
+		return err
+	}
+	a.limitWaits(doing)
+	a.own(doing, before...)
+	for statement := range statementsOf(driver.Unit{Steps: []driver.Step{step}}) {
+		if _, _, err := a.record(statement); err != nil {
+			return err
+		}
+	}
+	a.own(doing, after...)
+	return nil
+}
