@@ -87,7 +87,9 @@ func (r *run) findNewIndexes(found *findings, pending []sqltext.Statement) {
 	r.indexes.later = map[*statement]bool{}
 	for _, s := range r.template.relations {
 		isNew := found == nil || slices.Contains(found.missing, s) || slices.Contains(removed, s.object)
+		isItsTable := func(t *statement) bool { return t.object.kind == kindTable && t.object.name.name == s.object.table }
 		switch {
+		case found != nil && slices.ContainsFunc(found.missing, isItsTable) && !changed[s.object.table]:
 		case s.object.kind != kindIndex || s.action != createRelation || !isNew || r.isNewer(s.variant):
 		case !s.unique || slices.Contains(marked, s.object):
 			r.indexes.later[s] = true

@@ -303,7 +303,9 @@ func TestRoundTripsDoNotGrowWithTheTemplate(t *testing.T) {
 	// A run that lasts long enough tries for that connection, and is refused.
 	const refusal = 2
 	assert.InDelta(t, smallInstall, install, refusal)
-	assert.LessOrEqual(t, max(smallUpgrade, upgrade), 4+refusal, "read, lock, look at the session, apply")
+	// This upgrade adds indexes to tables that exist, so it asks before and after whether any has become background work.
+	const newIndexes = 3
+	assert.LessOrEqual(t, max(smallUpgrade, upgrade), 4+newIndexes+refusal, "read, lock, look at the session, apply")
 }
 
 func TestInvalidIndexIsRebuilt(t *testing.T) {

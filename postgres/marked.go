@@ -17,6 +17,9 @@ import (
 type pendingWork struct {
 	jobs []driver.Job
 
+	// unasked is set if there may be more, which a template has recorded.
+	unasked bool
+
 	// step is the one being written, which has this index in its unit. It may
 	// have to wait for the earlier jobs, whose tables were as in before when it began.
 	step    driver.Step
@@ -47,6 +50,11 @@ func (a *application) ask(doing, query string) (driver.Rows, error) {
 // enterStep refuses a step that is known to need unfinished work before it has run.
 func (a *application) enterStep(index int, step driver.Step) error {
 	w := &a.work
+	if w.unasked && step.After != nil {
+		if err := a.catchUp(); err != nil {
+			return err
+		}
+	}
 	if len(w.jobs) > 0 {
 		// A failure in what has been written so far belongs to the step before.
 		if err := a.flush(); err != nil {
@@ -168,12 +176,7 @@ func (a *application) removeJobs(doing string, jobs []driver.Job) {
 // marked records a statement as a job, or runs it in place.
 func (a *application) marked(statement sqltext.Statement) error {
 	if a.work.step.Declares {
-		earlier := background.Recording{Step: a.work.step, Statement: statement.Written()}.Earlier(a.work.jobs)
-		if len(earlier) > 0 && earlier[0].State != driver.JobFailed {
-			return nil
-		} else if len(earlier) > 0 {
-			a.removeJobs(statement.File, earlier)
-		}
+		return a.declared(statement)
 	}
 	if _, deferred, err := a.record(statement.Written()); deferred || err != nil {
 		return err
@@ -181,17 +184,39 @@ func (a *application) marked(statement sqltext.Statement) error {
 	return a.statement(statement)
 }
 
-func (a *application) record(statement sqltext.Statement) (job driver.Job, deferred bool, err error) {
-	c := a.conn
+// declared is marked for a template's index. There may be many, so the server runs
+// it in place by itself, and is asked what it did only if a later step needs to know.
+func (a *application) declared(statement sqltext.Statement) error {
+	recording := a.recording(statement.Written())
+	if earlier := recording.Earlier(a.work.jobs); len(earlier) > 0 && earlier[0].State != driver.JobFailed {
+		return nil
+	} else if len(earlier) > 0 {
+		a.removeJobs(statement.File, earlier)
+	}
+	recording.Otherwise, a.work.unasked, a.conn.hasWork = statement.SQL, true, true
+	return a.sendRecording(recording)
+}
+
+func (a *application) recording(statement sqltext.Statement) background.Recording {
+	s := &a.conn.session
 	recording := background.Recording{Step: a.work.step, Statement: statement}
-	if recording.Custom = union(slices.Clone(c.session.code.written), c.session.code.read...); c.session.baseline != nil {
-		recording.Caller = c.session.baseline.Settings["role"]
+	if recording.Custom = union(slices.Clone(s.code.written), s.code.read...); s.baseline != nil {
+		recording.Caller = s.baseline.Settings["role"]
 	}
-	sql, err := c.tables.workTable().RecordSQL(recording)
+	return recording
+}
+
+func (a *application) sendRecording(r background.Recording) error {
+	sql, err := a.conn.tables.workTable().RecordSQL(r)
 	if err != nil {
-		return job, false, &driver.StatementError{Message: err.Error(), Err: err}
+		return &driver.StatementError{Message: err.Error(), Err: err}
 	}
-	if err := a.statement(sqltext.Statement{SQL: sql, File: statement.File, Wraps: &statement}); err != nil {
+	return a.statement(sqltext.Statement{SQL: sql, File: r.Statement.File, Wraps: &r.Statement})
+}
+
+func (a *application) record(statement sqltext.Statement) (job driver.Job, deferred bool, err error) {
+	recording := a.recording(statement)
+	if err := a.sendRecording(recording); err != nil {
 		return job, false, err
 	}
 	rows, err := a.ask(statement.File, background.OutcomeSQL)
@@ -199,9 +224,23 @@ func (a *application) record(statement sqltext.Statement) (job driver.Job, defer
 		return job, false, err
 	}
 	if job, deferred = recording.Outcome(rows[0][0]); deferred {
-		a.work.jobs, c.hasWork = append(a.work.jobs, job), true
+		a.work.jobs, a.conn.hasWork = append(a.work.jobs, job), true
 	}
 	return job, deferred, nil
+}
+
+// catchUp reads the jobs again, now that the server may have recorded some by itself.
+func (a *application) catchUp() error {
+	const doing = "reading the background work"
+
+	a.work.unasked = false
+	found, err := a.ask(doing, a.conn.tables.hasWorkSQL())
+	if err != nil || len(found) == 0 {
+		return err
+	}
+	rows, err := a.ask(doing, a.conn.tables.workTable().JobsSQL())
+	a.work.jobs = background.ParseJobs(rows)
+	return err
 }
 
 // callBatches records a Go function as a job, or calls it once with all the rows of a small table.

@@ -21,6 +21,9 @@ type Recording struct {
 
 	// Custom are the custom settings that may be in force, which the server does not list.
 	Custom []string
+
+	// Otherwise, if it is set, is what the server runs when it does not record the statement.
+	Otherwise string
 }
 
 // indexScope starts the scope of a job that builds one of a template's indexes. Each has a scope
@@ -58,23 +61,24 @@ func (t Table) RecordSQL(r Recording) (string, error) {
 	s := r.Statement
 	m.Optional = m.Optional || r.Step.Declares
 	return t.block(recordSQL, struct {
-		Marked   marked   `json:"marked"`
-		Version  int64    `json:"version"`
-		Scope    string   `json:"scope"`
-		File     string   `json:"file"`
-		Line     int32    `json:"line"`
-		Column   int32    `json:"column"`
-		Mark     uint16   `json:"mark"`
-		Versions string   `json:"versions"`
-		Caller   string   `json:"caller,omitempty"`
-		Custom   []string `json:"custom,omitempty"`
-		Small    int      `json:"small"`
-		Always   bool     `json:"always"`
-		InPlace  bool     `json:"in_place"`
-		Template bool     `json:"template"`
+		Marked    marked   `json:"marked"`
+		Version   int64    `json:"version"`
+		Scope     string   `json:"scope"`
+		File      string   `json:"file"`
+		Line      int32    `json:"line"`
+		Column    int32    `json:"column"`
+		Mark      uint16   `json:"mark"`
+		Versions  string   `json:"versions"`
+		Caller    string   `json:"caller,omitempty"`
+		Custom    []string `json:"custom,omitempty"`
+		Small     int      `json:"small"`
+		Always    bool     `json:"always"`
+		InPlace   bool     `json:"in_place"`
+		Template  bool     `json:"template"`
+		Otherwise string   `json:"otherwise,omitempty"`
 	}{
 		m, r.Step.Version, r.scope(m), s.File, s.Line, s.Column, s.Mark, t.versions, r.Caller, r.Custom,
-		driver.SmallTable, r.Step.Mends, r.Step.InPlace, r.Step.Declares,
+		driver.SmallTable, r.Step.Mends, r.Step.InPlace, r.Step.Declares, r.Otherwise,
 	}), nil
 }
 

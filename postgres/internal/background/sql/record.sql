@@ -112,6 +112,8 @@ INCLUDE probe.sql;
         coalesce(bool_or(paused), false)
       FROM PAWL_WORK;
     PERFORM set_config('role', role_now, true);
+  ELSIF given ? 'otherwise' THEN
+    EXECUTE given->>'otherwise';
   END IF;
   PERFORM set_config('pawl.job', jsonb_build_object('deferred', defers, 'oids', tables::oid[], 'key', key,
     'tables', ARRAY(SELECT (pg_identify_object('pg_class'::regclass, t, 0)).identity FROM unnest(tables) t))::text, true);
