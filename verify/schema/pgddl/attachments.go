@@ -129,7 +129,7 @@ func createSQL(o *schema.Object) string {
 		return join("CREATE EXTENSION IF NOT EXISTS", o.Name, "SCHEMA", o.Extension.Schema)
 	case o.Index != nil:
 		return join("CREATE", when(o.Index.Unique, "UNIQUE"), "INDEX", localName(o), "ON", o.Parent,
-			tidy(strings.TrimPrefix(o.Index.Clause, "USING btree "), asQuery))
+			tidy(strings.TrimPrefix(o.Index.Clause, "USING btree "), asIndex))
 	case o.Constraint != nil:
 		return join("ALTER TABLE", o.Parent, "ADD CONSTRAINT", localName(o), constraintClause(o), when(o.Constraint.NotValid, "NOT VALID"))
 	case o.View != nil:

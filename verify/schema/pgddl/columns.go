@@ -96,6 +96,9 @@ func defaultSQL(o *schema.Object) string {
 		}
 		return match[1]
 	}
+	if sequence, found := strings.CutSuffix(value, "'::regclass)"); found && strings.HasPrefix(value, "nextval('") {
+		return sequence + "')"
+	}
 	return tidy(value, asValue)
 }
 
@@ -288,7 +291,7 @@ func (p *planner) changeNullness(has schema.ColumnDef, old, now, source *schema.
 
 	// PostgreSQL 18 names each NOT NULL, and the name outlasts a rename of the column.
 	name := cmp.Or(when(has.NotNull, has.NotNullName), when(!has.NotNull && isRequired, p.usualNotNullName(now)))
-	if name != "" && c.NotNullName != "" && name != c.NotNullName && !now.Derived {
+	if name != "" && c.NotNullName != "" && name != c.NotNullName && (source == nil || !source.Column.NotNull) {
 		s.add(Renames, alterTable(table), "RENAME CONSTRAINT", quoteIfNeeded(name), "TO", quoteIfNeeded(c.NotNullName))
 	}
 }
@@ -302,7 +305,6 @@ func (p *planner) isReplicaIdentity(old *schema.Object) bool {
 
 func (p *planner) dressColumn(s *step, old, now *schema.Object) {
 	relation, is := p.to.parents[now], now.Column
-	s.follow(p.step(dressed, relation)) // a REVOKE on the table takes the privilege from its columns too
 	was := schema.ColumnDef{Storage: is.TypeStorage, ServerOptions: is.ServerOptions}
 	if source := p.source(now); source != nil && p.old(relation) == nil {
 		was.Storage, was.Compression, was.ServerOptions = source.Column.Storage, source.Column.Compression, nil

@@ -84,12 +84,14 @@ func (p *planner) present(old *schema.Object) *schema.Object {
 // carrier returns the object whose DROP takes an old one away: the table of a column,
 // or the column of a sequence, if that goes too, and otherwise the object itself.
 func (p *planner) carrier(old *schema.Object) *schema.Object {
-	switch parent := p.from.parents[old]; {
-	case old.Column != nil && p.goes(parent):
+	parent := p.from.parents[old]
+	goesWithParent := p.goes(parent) && p.goesFirst(parent) == p.goesFirst(old)
+	switch {
+	case old.Column != nil && goesWithParent:
 		return p.carrier(parent)
 	case old.Sequence != nil && p.goes(old) && p.goes(p.from.owner(old)):
 		return p.carrier(p.from.owner(old))
-	case old.Derived && !p.isRedeclared(old) && p.goes(p.from.original(old)) && !p.goes(parent):
+	case old.Derived && !p.isRedeclared(old) && p.goes(p.from.original(old)) && !goesWithParent:
 		return p.carrier(p.from.original(old))
 	}
 	return old
@@ -110,6 +112,9 @@ func (p *planner) drop(old *schema.Object) {
 	if old.Derived && parent != nil && !p.isRedeclared(old) {
 		return // it goes with its table, or with what it is a copy of
 	}
+	if old.Constraint.Is(schema.ForeignKey) && p.isAdopted(old) {
+		return
+	}
 	if host := p.hostOfDrop(old); host != nil && p.goesFirst(host) == p.goesFirst(old) {
 		s.host = p.step(dropped, host)
 		s.host.follow(s)
@@ -121,12 +126,19 @@ func (p *planner) drop(old *schema.Object) {
 		s.add(Alters, "ALTER TABLE", old.Inherits()[0], "DETACH PARTITION", old.Name)
 	}
 
+	if s.lingers = p.fates[old.Key()] == swapped; s.lingers && p.to.counterpart(old) != nil {
+		p.step(made, p.to.counterpart(old)).follow(s)
+	}
+
 	c := s.add(Drops, p.dropSQL(old, parent))
 	if s.host == nil || old.Table != nil {
 		c.Loses = p.lossOf(old)
 	}
 	if (old.Index != nil || old.Constraint.Is(schema.Unique)) && s.host == nil && !p.goesFirst(old) {
-		c.Background = old.Index != nil
+		// A foreign key that rests on an index is replaced in the same transaction.
+		c.Background = old.Index != nil && !slices.ContainsFunc(p.from.users[old], func(user *schema.Object) bool {
+			return user.Constraint != nil && p.to.counterpart(user) != nil
+		})
 		p.awaitSuccessors(s, old)
 	}
 	if old.Column != nil {
@@ -138,6 +150,21 @@ func (p *planner) drop(old *schema.Object) {
 			}
 		}
 	}
+}
+
+// isAdopted reports whether a foreign key becomes the copy of one that a partitioned table has.
+func (p *planner) isAdopted(old *schema.Object) bool {
+	table := p.from.parents[old]
+	if p.goes(table) || p.fates[old.Key()] != 0 {
+		return false
+	}
+	for table = p.to.counterpart(table); table != nil && isPartition(table); {
+		table = p.to.Relation(table.Inherits()[0])
+		if slices.ContainsFunc(p.to.parts[table], func(part *schema.Object) bool { return part.Demand() == old.Demand() }) {
+			return true
+		}
+	}
+	return false
 }
 
 // dropDefaultInCycle is for the default of a table that goes. It needs a statement only
@@ -167,9 +194,9 @@ func (p *planner) isReferenced(table *schema.Object) bool {
 func (p *planner) hostOfDrop(old *schema.Object) *schema.Object {
 	var candidates []*schema.Object
 	switch parent := p.from.parents[old]; {
-	case p.fates[old.Key()] == swapped:
 	case p.goes(parent):
 		return parent
+	case p.fates[old.Key()] == swapped:
 	case old.Published != nil:
 		candidates = append(candidates, p.from.find(schema.Publication, old.Published.Publication),
 			p.from.Relation(old.Published.Table))

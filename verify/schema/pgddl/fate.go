@@ -1,6 +1,7 @@
 package pgddl
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,7 +15,8 @@ import (
 type fate uint8
 
 const (
-	// swapped is for a primary key, which goes once its successor's index is built.
+	// swapped is for what must not be missing while background work runs: a primary key,
+	// a foreign key, and what rests on a key. It goes just before its successor is made.
 	swapped fate = iota + 1
 
 	// setAside is for what holds data or serves queries. It gets a spare name, and is
@@ -54,6 +56,17 @@ func (p *planner) decideFates() {
 		case now != nil && old.Column != nil && p.from.parents[old].View == nil &&
 			(old.Type != now.Type || old.Column.Collation != now.Column.Collation):
 			p.retype(old)
+		}
+	}
+	// A partition that is added would get a copy of each index that is still to be dropped.
+	for _, now := range p.to.objects {
+		if old := p.old(now); !isPartition(now) || old != nil && isPartition(old) {
+			continue
+		}
+		for _, part := range p.from.parts[p.old(p.to.Relation(now.Inherits()[0]))] {
+			if takesRelationName(part) && !isConstraintsIndex(part) && p.goes(part) {
+				p.remove(part)
+			}
 		}
 	}
 	// What stays the same can still come to mean another object, as a foreign key does
@@ -136,7 +149,7 @@ func (p *planner) replace(old *schema.Object) {
 	switch {
 	case table == nil || p.goes(table):
 		p.remove(old)
-	case old.Constraint.Is(schema.PrimaryKey) && p.canSwap(old):
+	case old.Constraint.Is(schema.PrimaryKey) && p.canSwap(old), old.Constraint.Is(schema.ForeignKey):
 		p.assign(old, swapped)
 	case old.Index != nil, old.Constraint.Is(schema.Unique) && !isPartitioned(table) && !old.Derived:
 		p.assign(old, setAside)
@@ -173,7 +186,7 @@ func (p *planner) assign(old *schema.Object, f fate) {
 				}
 			}
 		case part.Grant == nil && part.Kind != schema.EnumValue && !isConstraintsIndex(part):
-			p.remove(part)
+			p.assign(part, cmp.Or(when(f == swapped, swapped), droppedFirst))
 		}
 	}
 	p.displaceUsers(old)
@@ -213,14 +226,16 @@ func (p *planner) displace(user, needed *schema.Object) {
 		p.undefaulted[user.Key()] = true
 	case isPartition(user) && p.to.counterpart(user) == nil && p.fates[needed.Key()] == setAside:
 		// Its rows are still to be copied.
+	case user.Column == nil && user.Table == nil && !user.Derived && !p.goesFirst(needed) &&
+		(needed.IsUnique() || p.fates[p.carrier(needed).Key()] == swapped):
+		p.assign(user, swapped)
 	case user.Column == nil:
 		p.remove(user)
+	case user.Parent == needed.Parent && p.goes(parent):
 	case parent.Table == nil:
 		p.remove(parent)
 	case user.Column.IsGenerated(), p.to.counterpart(user) == nil && p.goesFirst(needed):
-		if p.to.counterpart(parent) == nil {
-			p.remove(parent)
-		} else if now := p.to.counterpart(user); now != nil && !now.Column.IsGenerated() {
+		if now := p.to.counterpart(user); now != nil && !now.Column.IsGenerated() {
 			p.refuse(user, "has to stop being generated before "+needed.String()+" can change")
 		} else {
 			p.remove(user)

@@ -44,6 +44,9 @@ type step struct {
 	follows, prefers []*step
 	patient          bool
 
+	// lingers is set for a step that is put off until the round of the first that follows it.
+	lingers bool
+
 	// host is a step whose statement can do this one's work too, as CREATE TABLE does
 	// for a constraint. absorbed is set if the order turns out to allow that.
 	host     *step
@@ -137,6 +140,7 @@ func (g *graph) order(preferencesDelay bool) ([]*Change, error) {
 			c.round = s.round
 		}
 	}
+	putOff(steps)
 	byRound := slices.Clone(steps)
 	slices.SortStableFunc(byRound, func(a, b *step) int { return cmp.Compare(a.round, b.round) })
 	absorb(byRound)
@@ -152,6 +156,28 @@ func (g *graph) order(preferencesDelay bool) ([]*Change, error) {
 	}
 	slices.SortStableFunc(changes, func(a, b *Change) int { return cmp.Compare(a.round, b.round) })
 	return changes, nil
+}
+
+// putOff moves each step that lingers to the last plain round that its followers allow.
+func putOff(steps []*step) {
+	latest := map[*step]int{}
+	for _, s := range slices.Backward(steps) {
+		start := s.round
+		if round, limited := latest[s]; s.lingers && limited && len(s.changes) == 1 {
+			s.round = max(s.round, round-round%2)
+			s.changes[0].round = s.round
+		} else if limited && len(s.changes) == 0 {
+			start = round
+		}
+		if len(s.changes) > 0 {
+			start = s.changes[0].round
+		}
+		for _, other := range s.follows {
+			if round, limited := latest[other]; !limited || start < round {
+				latest[other] = start
+			}
+		}
+	}
 }
 
 // findCycles gives steps that are on a cycle together the same value of lowest. It is

@@ -178,13 +178,13 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 		s.add(Creates, add, "NOT VALID")
 	case !hasRows:
 		s.add(Creates, add).Blocks = p.checksDomain(table)
-		if p.old(table) == nil && p.fates[table.Key()] != setAside && !p.repeatsKey(now) {
-			p.offer(s, table, when(!p.leavesRoomForRows || !comesAfterRows(now), p.to.needs(now)))
+		if p.old(table) == nil && p.fates[table.Key()] != setAside && !p.repeatsKey(now) && s.round != afterRows {
+			p.offer(s, table, p.to.needs(now))
 		}
 	case c.Is(schema.PrimaryKey) && predecessor != nil && p.fates[predecessor.Key()] == swapped:
 		p.swapKey(s, predecessor, now)
-	case c.Is(schema.Exclusion) || isTemporal(now):
-		s.add(Creates, add).Blocks = "builds an index on " + p.names.shorten(table.Name)
+	case c.Is(schema.Exclusion) || isTemporal(now) || !waits && p.restoresUniqueness(now):
+		s.add(Creates, add).Blocks = p.buildsIndex(table)
 	case !hasIndex(now) && !waits && p.from.counterpart(now) != nil && (c.Is(schema.Check) || !isPartitioned(table)):
 		// It takes over from the old one at once, so that no write goes unchecked.
 		s.add(Creates, add, "NOT VALID")
@@ -192,6 +192,20 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 	default:
 		s.add(Creates, add).Background = true
 	}
+}
+
+// restoresUniqueness reports whether a key takes over from one that had to be dropped first.
+// It cannot wait for the background, since duplicates could be written meanwhile.
+func (p *planner) restoresUniqueness(now *schema.Object) bool {
+	old := p.from.counterpart(now)
+	if now.Constraint.Is(schema.PrimaryKey) {
+		old = p.from.primaryKey(p.old(p.to.parents[now]))
+	}
+	return now.IsUnique() && old != nil && old.IsUnique() && old.Parent == now.Parent && p.goesFirst(old)
+}
+
+func (p *planner) buildsIndex(table *schema.Object) string {
+	return "builds an index on " + p.names.shorten(table.Name)
 }
 
 // repeatsKey reports whether an earlier key of the table is on the same columns. CREATE
@@ -245,7 +259,7 @@ func (p *planner) makeIndex(s *step, old, now *schema.Object) {
 		return
 	}
 	table, sql := p.to.parents[now], createSQL(now)
-	p.awaitValues(s, now)
+	waits := p.awaitValues(s, now)
 	// The index of a partitioned table is invalid until each partition's is attached to it.
 	isPartial := now.Index.Invalid && isPartitioned(table)
 	if isPartial {
@@ -254,7 +268,10 @@ func (p *planner) makeIndex(s *step, old, now *schema.Object) {
 			s.follow(p.step(linked, child))
 		}
 	}
-	s.add(Creates, sql).Background = p.old(table) != nil && !isPartial
+	if c := s.add(Creates, sql); p.old(table) != nil && !isPartial {
+		c.Background = waits || !p.restoresUniqueness(now)
+		c.Blocks = when(!c.Background, p.buildsIndex(table))
+	}
 	if source := p.to.original(now); source != nil && source.Index.Invalid {
 		link := p.do(linked, now)
 		link.follow(p.step(made, source))

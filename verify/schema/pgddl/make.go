@@ -33,6 +33,9 @@ func (p *planner) make(now *schema.Object) {
 		p.dress(old, now)
 		return
 	}
+	if predecessor := p.from.counterpart(now); predecessor != nil && p.fates[now.Key()] == setAside {
+		s.follow(p.step(renamedAside, predecessor))
+	}
 	s.follow(p.step(made, parent))
 	s.follow(p.step(copied, parent))
 	for _, needed := range p.to.needs(now) {

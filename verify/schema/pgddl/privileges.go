@@ -85,7 +85,9 @@ func (p *planner) changePrivileges(s *step, old, now *schema.Object) {
 	object, columns := now, ""
 	if now.Column != nil {
 		object, columns = p.to.parents[now], " ("+localName(now)+")"
-		if len(has) > 0 {
+		// A REVOKE on the table takes the privilege from its columns too.
+		if len(has)+len(wants) > 0 {
+			s.prefer(p.step(dressed, object))
 			had, keeps := p.presentPrivileges(p.old(object), object), p.to.privileges(object)
 			has = slices.DeleteFunc(has, func(privilege schema.Privilege) bool {
 				return holds(had, privilege) && !holds(keeps, privilege)

@@ -73,6 +73,7 @@ func Rename(from, to schema.Snapshot, renames map[string]string, options Options
 				created[after.Schema] = true
 				changes = append(changes, Change{SQL: createSQL(destination), Action: Creates, After: destination})
 			}
+			names.add(before.Schema, after.Local)
 			moved := *before
 			moved.Name = qualifier(before) + name + strings.TrimPrefix(localName(before), newName(before))
 			add(Renames, join("ALTER", target(&moved), "SET SCHEMA", strings.TrimSuffix(qualifier(after), ".")))

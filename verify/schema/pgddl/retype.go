@@ -216,7 +216,7 @@ func (p *planner) isLossy(from, to string) bool {
 	case from == to && was.name == is.name && slices.Equal(was.limits, is.limits), isText(is.name):
 		return false
 	case isText(was.name): // text is parsed, and then rounded like any other value
-		return is.name == "numeric" && len(is.limits) > 0 || is.name == "real"
+		return is.name == "numeric" && len(is.limits) > 0 || among(is.name, "real", "date")
 	case is.name == "real":
 		return was.name != "smallint"
 	case is.name == "double precision":

@@ -67,7 +67,9 @@ func (p *planner) identitySQL(column *schema.Object) string {
 func (p *planner) makeSequence(s *step, old, now *schema.Object) {
 	column := p.to.owner(now)
 	comesWithColumn := column != nil && (now.Sequence.Identity || p.serialOf(column) == now)
-	if comesWithColumn {
+	if old != nil && now.Sequence.Identity && highest(now.Type) < highest(old.Type) {
+		p.step(made, column).follow(s) // its bounds have to fit the narrower type
+	} else if comesWithColumn {
 		s.follow(p.step(made, column))
 	}
 	switch {

@@ -221,7 +221,7 @@ func (p *planner) attach(s *step, old, now *schema.Object) {
 		}
 		// The server compares the two as they are, with what is still to be dropped.
 		for _, part := range p.from.parts[p.old(p.to.Relation(name))] {
-			if p.goes(part) && part.Grant == nil && (part.Column != nil || name != now.Name) {
+			if p.goes(part) && (part.Column != nil || part.Constraint.Is(schema.Check) || name == now.Name && takesRelationName(part)) {
 				s.follow(p.step(dropped, p.carrier(part)))
 			}
 		}

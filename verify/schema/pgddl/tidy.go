@@ -15,7 +15,8 @@ const (
 	asValue    place = iota // a default
 	inBrackets              // a condition with brackets of its own, as a policy has
 	asClause                // a constraint or a trigger, whose WHERE and WHEN need brackets
-	asQuery                 // a view or an index, whose WHERE needs none
+	asQuery                 // a view, whose WHERE needs none
+	asIndex                 // the same, after a list of columns and expressions
 )
 
 // node is a token, or a pair of round brackets with what is between them.
@@ -38,11 +39,25 @@ func tidy(sql string, at place) string {
 	if at == inBrackets && len(root.children) == 1 {
 		root.children[0].unwrapOnlyChild()
 	}
+	if columns := slices.IndexFunc(root.children, func(n *node) bool { return n.isGroup }); at == asIndex && columns >= 0 {
+		for _, expression := range root.children[columns].children {
+			expression.unwrapOnlyChild()
+		}
+		at = asQuery
+	}
 	root.tidy(at)
+	for _, n := range root.children {
+		if at == asQuery && strings.Contains(n.space, "\n") && n.is(clauseWords...) {
+			n.space = "\n"
+		}
+	}
 	var text strings.Builder
 	write(&text, root.children)
 	return text.String()
 }
+
+// clauseWords start the lines of a query that the server indents by their length.
+var clauseWords = strings.Fields("SELECT FROM JOIN LEFT RIGHT FULL CROSS WHERE GROUP HAVING WINDOW ORDER OFFSET LIMIT")
 
 // parse returns nil if the brackets do not match.
 func parse(sql string) *node {
@@ -115,6 +130,7 @@ func (n *node) unwrapOnlyChild() {
 
 func (n *node) tidy(at place) {
 	n.restoreIn()
+	n.uncastLiteral()
 	n.restoreBetween()
 	joiner := n.has("AND", "OR")
 	var result []*node
@@ -157,17 +173,20 @@ func (n *node) isKeyword() bool {
 func (n *node) isName() bool { return n != nil && n.token.IsName() && !n.isKeyword() }
 
 const (
-	namePattern = `(?:[\pL_][\pL\d_$]*|"(?:[^"]|"")*")`
-	textPattern = `'(?:[^']|'')*'`
+	namePattern   = `(?:[a-z_][a-z\d_]*|"(?:[^"]|"")*")`
+	columnPattern = namePattern + `(?:\.` + namePattern + `)?`
+	textPattern   = `'(?:[^']|'')*'`
 )
 
 var (
-	plainOperand = regexp.MustCompile(`^(?:` + namePattern + `(?:\.` + namePattern + `)?|\d+(?:\.\d+)?)$`)
+	plainOperand = regexp.MustCompile(`^(?:` + columnPattern + `|\d+(?:\.\d+)?)$`)
 
-	textList = regexp.MustCompile(`^(` + namePattern + `(?:\.` + namePattern + `)?) (= ANY|<> ALL) \(ARRAY\[(` +
+	textList = regexp.MustCompile(`^(` + columnPattern + `) (= ANY|<> ALL) \(ARRAY\[(` +
 		textPattern + `::text(?:, ` + textPattern + `::text)+)\]\)$`)
-	varcharList = regexp.MustCompile(`^\((` + namePattern + `(?:\.` + namePattern + `)?)\)::text (= ANY|<> ALL) \(\(ARRAY\[(` +
+	varcharList = regexp.MustCompile(`^\((` + columnPattern + `)\)::text (= ANY|<> ALL) \(\(ARRAY\[(` +
 		textPattern + `::character varying(?:, ` + textPattern + `::character varying)+)\]\)::text\[\]\)$`)
+	comparedLiteral = regexp.MustCompile(`^(?:` + columnPattern + `|\(` + columnPattern + `\)::text) (?:=|<>) ` +
+		textPattern + `::(?:text|` + namePattern + `\.` + namePattern + `)$`)
 	listedText = regexp.MustCompile(textPattern)
 )
 
@@ -181,6 +200,14 @@ func (n *node) restoreIn() {
 			values := strings.Join(listedText.FindAllString(match[3], -1), ", ")
 			n.children = parse(join(match[1], when(match[2] != "= ANY", "NOT"), "IN ("+values+")")).children
 		}
+	}
+}
+
+// uncastLiteral takes the cast from a text or an enum value that a column is compared with.
+func (n *node) uncastLiteral() {
+	if i := slices.IndexFunc(n.children, func(c *node) bool { return c.is("=", "<>") }); i > 0 && len(n.children) < 12 &&
+		comparedLiteral.MatchString(textOf(n.children)) {
+		n.children = n.children[:i+2]
 	}
 }
 

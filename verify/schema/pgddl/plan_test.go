@@ -1,0 +1,184 @@
+package pgddl_test
+
+import (
+	"flag"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/txtar"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
+)
+
+var update = flag.Bool("update", false, "rewrite the expected SQL in testdata")
+
+var notNullNames = regexp.MustCompile(`(?m)^(/\* new transaction \*/\n)?.* RENAME CONSTRAINT \w+_not_null.*\n| CONSTRAINT \w+_not_null`)
+
+// TestPlans runs the cases in testdata/plans.txtar, which explains their form.
+func TestPlans(t *testing.T) {
+	t.Parallel()
+	const file = "testdata/plans.txtar"
+	archive, err := txtar.ParseFile(file)
+	require.NoError(t, err)
+	if *update {
+		t.Cleanup(func() { assert.NoError(t, os.WriteFile(file, txtar.Format(archive), 0o644)) })
+	}
+	for i, f := range archive.Files {
+		t.Run(f.Name, func(t *testing.T) {
+			t.Parallel()
+			input, expected, _ := strings.Cut(string(f.Data), "==>\n")
+			plan := runCase(t, input)
+			if archive.Files[i].Data = []byte(input + "==>\n" + plan + "\n"); !*update {
+				assert.Equal(t, strings.TrimSpace(expected), strings.TrimSpace(plan))
+			}
+		})
+	}
+}
+
+func runCase(t *testing.T, input string) string {
+	var from, to, rows, query strings.Builder
+	options, renames, oneWay := usual, map[string]string{}, false
+	options.Values = map[string]string{}
+	for line := range strings.Lines(input) {
+		word, rest, _ := strings.Cut(line, " ")
+		name, value, _ := strings.Cut(strings.TrimSpace(rest), "=")
+		switch word {
+		case "-":
+			from.WriteString(rest)
+		case "+":
+			to.WriteString(rest)
+		case "rows":
+			rows.WriteString(rest)
+		case "same":
+			query.WriteString(rest)
+		case "rename":
+			renames[name], oneWay = value, true
+		case "value":
+			options.Values[name], oneWay = value, true
+		case "one":
+			oneWay = true
+		default:
+			from.WriteString(line)
+			to.WriteString(line)
+		}
+	}
+	db := newDatabase(t)
+	wanted := db.after(to.String())
+	db.exec(from.String())
+	db.exec(rows.String())
+	original, before := db.read(), db.query(query.String())
+
+	changes, err := pgddl.Rename(original, wanted, renames, options)
+	require.NoError(t, err)
+	require.NoError(t, db.apply(changes))
+	changes = append(changes, db.migrate(wanted, options)...)
+	assert.Equal(t, before, db.query(query.String()))
+	if !oneWay {
+		db.migrate(original, options)
+		assert.Equal(t, before, db.query(query.String()), "after the way back")
+	}
+	// PostgreSQL 18 names each NOT NULL.
+	return notNullNames.ReplaceAllString(annotated(changes), "")
+}
+
+func TestAValueThatIsTooLongIsNeverCutShort(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.exec("CREATE DOMAIN short AS varchar(2)")
+	for _, c := range [][3]string{
+		{"text", "'12345'", "varchar(2)"}, {"int", "12345", "char(2)"}, {"text", "'12345'", "short"},
+		{"text[]", "'{12345}'", "varchar(2)[]"}, {"text", "'{12345}'", "short[]"}, {"text", "'10101'", "bit(2)"},
+		{"int", "12345", "varchar(2)[]"},
+	} {
+		wanted := db.after("CREATE TABLE t (c " + c[2] + ")")
+		db.exec("CREATE TABLE t (c " + c[0] + "); INSERT INTO t VALUES (" + c[1] + ")")
+		changes, err := pgddl.Plan(db.read(), wanted, usual)
+		require.NoError(t, err)
+		assert.ErrorContains(t, db.apply(changes), "SQLSTATE 220", c)
+		db.exec("DROP TABLE t")
+	}
+}
+
+// The server is the judge of which changes rewrite a table, and of which lose a value.
+func TestWhatIsSaidOfAChangeOfTypeIsTrue(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.exec("SET timezone = 'Europe/Paris'; CREATE DOMAIN free AS text; CREATE DOMAIN bound AS text CHECK (VALUE <> '')")
+	for _, c := range [][3]string{
+		{"int", "bigint", "1"}, {"bigint", "int", "1"}, {"numeric", "int", "1.5"}, {"float8", "real", "1.23456789"},
+		{"bigint", "float8", "9007199254740993"}, {"numeric(5,2)", "numeric(9,2)", "1.25"}, {"numeric(5,2)", "numeric", "1.25"},
+		{"numeric(5,2)", "numeric(9,3)", "1.25"}, {"numeric(5,2)", "numeric(5,1)", "1.25"}, {"int", "boolean", "2"},
+		{"varchar(5)", "varchar(9)", "a"}, {"varchar(5)", "text", "a"}, {"text", "varchar", "a"}, {"text", "varchar(5)", "a"},
+		{"char(2)", "char(3)", "a"}, {"text", "free", "a"}, {"text", "bound", "a"}, {"bound", "text", "a"},
+		{"varchar(5)[]", "varchar(9)[]", "{a}"}, {"cidr", "inet", "10.0.0.0/8"}, {"inet", "cidr", "10.0.0.1/8"},
+		{"timestamp(3)", "timestamp", "2020-01-01 10:00:00.123"}, {"timestamp", "timestamp(0)", "2020-01-01 10:00:00.123"},
+		{"timestamp", "timestamptz", "2020-01-01 10:00"}, {"timestamptz", "date", "2020-01-01 10:00"},
+		{"date", "timestamp", "2020-01-01"}, {"text", "date", "2020-01-01 10:00"}, {"text", "uuid", "00000000-0000-0000-0000-000000000001"},
+	} {
+		wanted := db.after("CREATE TABLE t (c " + c[1] + ")")
+		db.exec("BEGIN; CREATE TABLE t (c " + c[0] + "); INSERT INTO t VALUES ('" + c[2] + "')")
+		changes, err := pgddl.Plan(db.read(), wanted, usual)
+		require.NoError(t, err)
+		require.Len(t, changes, 1, c)
+
+		const fileSQL = "SELECT pg_relation_filenode('t')"
+		file := db.query(fileSQL)
+		db.exec(changes[0].SQL)
+		assert.Equal(t, file != db.query(fileSQL), changes[0].Retype.Rewrites, c)
+		isLost := db.query("SELECT c::"+c[0]+" <> '"+c[2]+"' FROM t") == "[t]\n"
+		assert.Equal(t, isLost, changes[0].Loses != "", c)
+		db.exec("ROLLBACK")
+	}
+}
+
+func TestARequiredColumnNeedsAValue(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.exec("CREATE DOMAIN required AS int NOT NULL")
+	from := db.after("CREATE TABLE t ()")
+	for column, needs := range map[string]bool{
+		"int NOT NULL": true, "required": true, "int PRIMARY KEY": true, "int": false, "int NOT NULL DEFAULT 1": false,
+		"serial": false, "int GENERATED ALWAYS AS IDENTITY": false,
+	} {
+		changes, err := pgddl.Plan(from, db.after("CREATE TABLE t (c "+column+")"), usual)
+		require.NoError(t, err)
+		assert.Equal(t, needs, strings.Contains(annotated(changes), "needs a value"), column)
+	}
+}
+
+func TestWhatCannotBePlannedIsAnError(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	const table = `; CREATE TABLE t (c text COLLATE plain)`
+	_, err := pgddl.Plan(db.after(`CREATE COLLATION plain FROM "C"`+table),
+		db.after(`CREATE COLLATION plain FROM "POSIX"`+table), usual)
+	assert.ErrorContains(t, err, "column public.t.c keeps its values in terms of object collation public.plain")
+
+	_, err = pgddl.Plan(db.read(), db.after("CREATE CONVERSION c FOR 'LATIN1' TO 'UTF8' FROM iso8859_1_to_utf8"), usual)
+	assert.ErrorContains(t, err, "conversion public.c is known by name alone")
+}
+
+func TestRenamesThatMakeNoSenseAreErrors(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	from := db.after("CREATE TABLE a (x int, kept int); CREATE TABLE b (x int); CREATE TABLE gone (n int, m text)")
+	to := db.after("CREATE TABLE a (y int, kept int); CREATE TABLE b (y int, z date); CREATE TABLE come (n int, m text)")
+	for rename, want := range map[string]string{
+		"x=y": "public.a.x=public.a.y, public.b.x=public.b.y", "w=y": "nothing named w", "a.x=w": "no other column named w",
+		"a.x=b.y": "different tables", "a.x=kept": "has that name", "gone=y": "no other table",
+	} {
+		old, now, _ := strings.Cut(rename, "=")
+		_, err := pgddl.Rename(from, to, map[string]string{old: now}, usual)
+		assert.ErrorContains(t, err, want, rename)
+	}
+
+	var likely []string
+	for _, pair := range pgddl.LikelyRenames(from, to) {
+		likely = append(likely, pair.Left.Name+"="+pair.Right.Name)
+	}
+	assert.Equal(t, []string{"public.a.x=public.a.y", "public.b.x=public.b.y", "public.gone=public.come"}, likely)
+}
