@@ -25,11 +25,13 @@ func named(names ...string) files {
 
 func TestMigrationsAreInTheirOwnToolsOrder(t *testing.T) {
 	for _, want := range [][]string{
+		{"20230120000000 2023-01-20.0-2fa.sql", "20230120100000 2023-01-20.1-a.sql", "20230120100001 2023-01-20.1-b.sql"},
 		{"1 V1__a.sql", "2 more/V2.0__b.sql", "10 V10__rollback.sql", "0 R__a_b.sql", "0 views/R__aB.sql"},
 		{"1000000000 V1__a.sql", "1002000000 V1_2__b.sql", "1010000000 V1.10__c.sql", "1010000001 V1.10.0.1__d.sql"},
 		{"5 B5__start.sql", "6 V6__b.sql"},
 		{
-			"0 00000000000000_setup/up.sql", "20190226002946 2019-02-26-002946_a/up.sql",
+			"0 00000000000000_setup/up.sql", "20170102131034 20170102131034_old/up.sql",
+			"20190226002946 2019-02-26-002946_a/up.sql",
 			"20250919132648 2025-09-19-132648-0000_b/up.sql", "20250919132649 2025-09-19-132648-0001_c/up.sql",
 			"20250920000000 2025-09-20-000000_d/up.sql",
 		},
@@ -42,7 +44,16 @@ func TestMigrationsAreInTheirOwnToolsOrder(t *testing.T) {
 		for _, entry := range want {
 			names = append(names, strings.Fields(entry)[1])
 		}
-		loaded, err := stepwise.Load(named(names...).source(), postgres.Offline().Backend())
+		dir := named(names...)
+		if strings.HasSuffix(names[0], "/up.sql") {
+			dir["backfill.sql"] = ""
+		}
+		for _, name := range names {
+			if strings.HasPrefix(name, "2023-") {
+				dir[name] = "-- +migrate Up"
+			}
+		}
+		loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
 		require.NoError(t, err)
 		for _, m := range loaded {
 			got = append(got, fmt.Sprint(m.Version, " ", m.Up.File))

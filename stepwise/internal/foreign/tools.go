@@ -192,7 +192,7 @@ var diesel = &Tool{
 	Name: "Diesel", DefaultTable: "__diesel_schema_migrations", columns: []string{"version", "run_on"},
 	query: "SELECT version, 'applied', 0 FROM %s",
 	file:  func(id string) string { return id + "/up.sql" },
-	id:    func(m *layout.Migration) string { return strings.ReplaceAll(m.Written, "-", "") },
+	id:    (*layout.Migration).Digits,
 }
 
 // Names lists the tools, for a message.

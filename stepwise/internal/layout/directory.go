@@ -2,6 +2,7 @@ package layout
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -29,6 +30,9 @@ type Directory struct {
 	// names are the files directly in the directory, and nested are those in its subfolders.
 	names, nested []string
 
+	// hasDates is set if sql-migrate's files are named after dates with dashes.
+	hasDates bool
+
 	isFlyway  bool
 	isTern    func() bool
 	atlasSums func() (map[string]string, error)
@@ -48,6 +52,7 @@ func List(src source.Source, files *engine.Files, dialect sqltext.Dialect) (d *D
 	if err != nil {
 		return nil, err
 	}
+	d.takeDates(all)
 
 	var downs []*Migration
 	d.Numbered = make([]*Migration, 0, len(all))
@@ -73,9 +78,13 @@ func List(src source.Source, files *engine.Files, dialect sqltext.Dialect) (d *D
 func (d *Directory) parseNames() ([]Migration, error) {
 	all, isAtlas := make([]Migration, 0, len(d.names)), d.has(atlasSumFile)
 	var unused []string
+	// Prisma and Diesel look only in folders, so a script may lie beside them.
+	hasFolders := slices.ContainsFunc(d.nested, func(file string) bool { return isInOwnFolder(file) && leading(file, digits) != "" })
 	for _, file := range slices.Concat(d.names, d.nested) {
 		m, err := parseName(file)
 		switch {
+		case errors.Is(err, errMisnamed) && hasFolders && m.Written == "":
+			continue
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", d.src.Path(file), err)
 		case m.Kind == 0 && strings.Contains(file, "/") && folderOf(file) != ternSnapshots:
@@ -87,11 +96,11 @@ func (d *Directory) parseNames() ([]Migration, error) {
 			all = append(all, m)
 		}
 	}
-	return d.takeNested(all, unused)
+	return d.takeNested(all, unused, hasFolders || len(all) == 0)
 }
 
 // takeNested decides on the files whose meaning depends on the rest of the directory.
-func (d *Directory) takeNested(all []Migration, unused []string) ([]Migration, error) {
+func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bool) ([]Migration, error) {
 	of := func(layouts ...*Layout) func(Migration) bool {
 		return func(m Migration) bool { return m.Kind == SQL && slices.Contains(layouts, m.Layout) }
 	}
@@ -101,7 +110,6 @@ func (d *Directory) takeNested(all []Migration, unused []string) ([]Migration, e
 			"move it up, or start the subfolder's name with _", d.src.Path(all[flyway].File), all[other].File)
 	}
 	d.isFlyway = flyway >= 0
-	hasFolders := len(all) == 0 || slices.ContainsFunc(all, of(Prisma, Diesel))
 
 	var rest []string
 	for _, file := range unused {
@@ -113,7 +121,7 @@ func (d *Directory) takeNested(all []Migration, unused []string) ([]Migration, e
 			}
 			m.File = file
 			all = append(all, m)
-		case hasFolders && isInOwnFolder(file):
+		case wantsFolders && isInOwnFolder(file):
 			return nil, fmt.Errorf("%s: pawl needs a number for each of Prisma's or Diesel's folders: "+
 				"start this one's name with one that keeps its place, or with _ if it is no migration", d.src.Path(file))
 		default:
@@ -123,19 +131,37 @@ func (d *Directory) takeNested(all []Migration, unused []string) ([]Migration, e
 	return all, source.RefuseNested(d.src, ".", rest)
 }
 
+// takeDates is for sql-migrate, which runs the files of one year in order of name.
+func (d *Directory) takeDates(all []Migration) {
+	first := slices.IndexFunc(all, func(m Migration) bool {
+		return m.Kind == SQL && len(m.Written) == len("2006") && m.File[len(m.Written)] == '-' && dashedDate().MatchString(m.File)
+	})
+	if d.hasDates = first >= 0 && d.layoutOf(&all[first]) == SQLMigrate; d.hasDates {
+		for i := range all {
+			all[i].takeDate()
+		}
+	}
+}
+
 // order sorts the numbered migrations, and refuses them unless that is their own tool's order too.
 func (d *Directory) order() error {
-	// The folders are still in order of name. One whose time is taken gets the next number.
-	for i := 1; i < len(d.Numbered); i++ {
+	const earliestTime, latestTime = 19700101000000, 99991231235959
+
+	if slices.ContainsFunc(d.Numbered, func(m *Migration) bool { return m.Layout == Diesel }) {
+		// Diesel sorts versions as text, without their dashes.
+		slices.SortStableFunc(d.Numbered, func(a, b *Migration) int { return cmp.Compare(a.Digits(), b.Digits()) })
+	}
+	// They are in order of name. Where the tool allows two of one time, the later gets the next number.
+	mayShareTime := func(m *Migration) bool { return isInOwnFolder(m.File) || d.layoutOf(m) == SQLMigrate }
+	for i, shared := 1, int64(0); i < len(d.Numbered); i++ {
 		a, b := d.Numbered[i-1], d.Numbered[i]
-		if !a.Layout.sortsAsText || !b.Layout.sortsAsText || a.Version < b.Version {
-			continue
-		}
-		const year1970 = 19700101000000
-		switch areFolders := isInOwnFolder(a.File) && isInOwnFolder(b.File) && folderOf(a.File) != folderOf(b.File); {
-		case areFolders && b.Version >= year1970 && a.Version-b.Version < int64(i) && a.Version < 1e14:
-			b.Version = a.Version + 1
-		case a.Version > b.Version && a.Layout == b.Layout:
+		switch {
+		case a.Version < b.Version:
+			shared = 0
+		case b.Version >= max(earliestTime, a.Version-shared) && b.Version < latestTime &&
+			folderOf(a.File) != folderOf(b.File) && mayShareTime(a) && mayShareTime(b):
+			b.Version, shared = a.Version+1, shared+1
+		case a.Version > b.Version && a.Layout == b.Layout && a.Layout.sortsAsText:
 			return fmt.Errorf("%s and %s: %s runs these in this order, by name, and their numbers are the other way round: "+
 				"renumber them in the order that they need, and use pawl baseline on the databases that have run them",
 				d.src.Path(a.File), d.src.Path(b.File), b.Layout.Name)
@@ -213,6 +239,8 @@ func (d *Directory) VersionOf(file string) (version int64, ok bool) {
 	switch {
 	case err != nil || m.Kind != SQL:
 		return 0, false
+	case d.hasDates:
+		m.takeDate()
 	case d.Dotted != "":
 		version, err = writeOut(m.Written)
 		return version, err == nil

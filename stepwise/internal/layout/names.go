@@ -44,9 +44,16 @@ type Migration struct {
 	isDown bool
 }
 
+// Digits is the written version without its dashes.
+func (m *Migration) Digits() string { return strings.ReplaceAll(m.Written, "-", "") }
+
 const digits = "0123456789"
 
-var errTooLarge = errors.New("the version is too large: it can be 9223372036854775807 at most")
+var (
+	errTooLarge = errors.New("the version is too large: it can be 9223372036854775807 at most")
+	errMisnamed = errors.New("misnamed: start it with its version, as in 0001_name.sql, " +
+		"or with R_ if it is repeatable, and end it in lowercase .sql")
+)
 
 // parseName gives no Kind for a file that is no migration. It avoids regular
 // expressions, which would cost more than the rest of a start with nothing to do.
@@ -74,8 +81,7 @@ func parseNumberedName(file string) (m Migration, err error) {
 		return m, errors.New("pawl has no place for Flyway's callbacks: if this one can run after the migrations, " +
 			"name it R__name.sql; if not, move it to a folder whose name starts with _")
 	case source.IsSQL(file), isNumbered && hasOtherSQLExtension(file):
-		return m, errors.New("misnamed: start it with its version, as in 0001_name.sql, " +
-			"or with R_ if it is repeatable, and end it in lowercase .sql")
+		return m, errMisnamed
 	case isNumbered && strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") &&
 		!unicode.IsLetter(rune(file[len(m.Written)])):
 		m.Kind, stem = Go, strings.TrimSuffix(file, ".go")
@@ -127,20 +133,36 @@ func folderOf(file string) string {
 
 const timeForm = "20060102150405"
 
-// parseFolderName takes a time to the second, whatever digits it has, so that
-// numbers are in the order of the names.
 func parseFolderName(folder, file string) (m Migration, err error) {
 	m = folderFiles[file]
 	m.Written = strings.TrimRight(leading(folder, digits+"-"), "-")
 	m.Name = strings.TrimLeft(folder[len(m.Written):], "_-. ")
-	number := strings.ReplaceAll(m.Written, "-", "")
+	m.Version, err = timeOrNumber(m.Written)
+	return m, err
+}
+
+// timeOrNumber takes a time to the second, whatever digits it has, so that
+// numbers are in the order of the names.
+func timeOrNumber(written string) (int64, error) {
+	number := strings.NewReplacer("-", "", ".", "").Replace(written)
 	if startsWithDate(number) {
 		number = (number + "000000")[:len(timeForm)]
 	}
-	if m.Version, err = strconv.ParseInt(number, 10, 64); err != nil {
-		return m, errTooLarge
+	version, err := strconv.ParseInt(number, 10, 64)
+	if err != nil {
+		return 0, errTooLarge
 	}
-	return m, nil
+	return version, nil
+}
+
+var dashedDate = lazyPattern(`^\d{4}-\d\d-\d\d([-.]\d+\b)?`)
+
+// takeDate gives a file such as 2023-01-20.1-name.sql its date as its version, and not its year.
+func (m *Migration) takeDate() {
+	if written := dashedDate().FindString(m.File); written != "" {
+		m.Version, _ = timeOrNumber(written) // It is too short to fail.
+		m.Written, m.Name = written, strings.TrimLeft(strings.TrimSuffix(m.File[len(written):], ".sql"), "_-. ")
+	}
 }
 
 func startsWithDate(number string) bool {

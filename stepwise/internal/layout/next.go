@@ -60,7 +60,7 @@ func (d *Directory) latestLayout() *Layout {
 // next number. Either way it is above the last.
 func nextVersion(last *Migration, now time.Time, stamped bool) string {
 	written, next := last.Written, last.Version+1
-	if isInOwnFolder(last.File) && startsWithDate(strconv.FormatInt(last.Version, 10)) {
+	if len(strconv.FormatInt(last.Version, 10)) == len(timeForm) {
 		written = strconv.FormatInt(last.Version, 10)
 	}
 	form := timeForm[:min(len(written), len(timeForm))]
@@ -77,7 +77,11 @@ func nextVersion(last *Migration, now time.Time, stamped bool) string {
 	version := fmt.Sprintf("%0*d", len(written), next)
 	if strings.Contains(last.Written, "-") && len(version) == len(timeForm) {
 		// A name without the dashes would sort elsewhere.
-		return version[:4] + "-" + version[4:6] + "-" + version[6:8] + "-" + version[8:]
+		separator := "-"
+		if strings.Contains(last.Written, ".") {
+			separator = "."
+		}
+		return version[:4] + "-" + version[4:6] + "-" + version[6:8] + separator + version[8:]
 	}
 	return version
 }
