@@ -25,6 +25,9 @@ func (p *policy) expand(m engine.Prepared, variants ...Variant) iter.Seq2[sqltex
 					// A placeholder within a variable's value is data.
 					s = s.Unbound()
 					s.SQL = variant.Expand(s.SQL)
+					if s.Rows != nil {
+						s.Rows = &sqltext.Rows{Text: variant.Expand(s.Rows.Text), Line: s.Rows.Line}
+					}
 					s, err = p.files.Bind(s)
 				}
 				if !yield(s, err) {
