@@ -49,6 +49,9 @@ type Backend struct {
 	// Marker is nil if the driver does no background work.
 	Marker Marker
 
+	// Inventory is nil if the driver cannot tell what a DROP has taken with it.
+	Inventory Inventory
+
 	// SessionSQL is an expression for use in a [Change]'s NoteSQL. It gives a
 	// short text, with no quote or backslash, that stands for what the open
 	// file has left in its session so far. A policy stores that text, and hands

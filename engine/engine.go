@@ -108,6 +108,9 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 			confirm = nil
 		}
 		again, err := turn.run(ctx, decide, confirm, &result)
+		if err == nil && again != nil && again.Decide != nil {
+			decide = again.Decide
+		}
 		return turn.finishFirst(ctx, again, err, &result)
 	})
 	e.noteFailure(ctx, err)

@@ -13,6 +13,9 @@ import (
 type Again struct {
 	// OtherLocks are the keys to lock from now on, along with the ledger's own.
 	OtherLocks []int64
+
+	// Decide, if it is set, makes the decisions from now on.
+	Decide Decision
 }
 
 // inTurns calls take until a decision is final. Each turn has a connection of its

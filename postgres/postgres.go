@@ -35,7 +35,7 @@ type backend struct {
 func (b backend) Backend() driver.Backend {
 	return driver.Backend{
 		Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: b.client.Tx(),
-		Marker: background.Marker{}, Classifier: classifier{},
+		Marker: background.Marker{}, Classifier: classifier{}, Inventory: inventory{},
 		SessionSQL: "coalesce(" + currentValue(markSetting) + ", '')",
 	}
 }

@@ -37,8 +37,7 @@ func (p *planner) applyAll(ctx context.Context, due []*migration, start int) err
 			if err != nil {
 				return err
 			}
-			last := &p.work.Units[len(p.work.Units)-1]
-			last.Changes = append(last.Changes, change)
+			p.addToLastCommit([]driver.Change{change})
 		}
 	}
 	return nil

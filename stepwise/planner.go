@@ -65,6 +65,13 @@ func (p *planner) addUnit(unit engine.Unit) {
 	p.work.Units, p.withFirstCommit = append(p.work.Units, unit), nil
 }
 
+func (p *planner) addToLastCommit(changes []driver.Change) {
+	if len(changes) > 0 {
+		last := &p.work.Units[len(p.work.Units)-1]
+		last.Changes = append(last.Changes, changes...)
+	}
+}
+
 func (p *planner) note(format string, args ...any) {
 	p.work.Notes = append(p.work.Notes, fmt.Sprintf(format, args...))
 }

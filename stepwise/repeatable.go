@@ -13,6 +13,10 @@ import (
 type repetition struct {
 	// Build is that version.
 	Build int64 `json:"build"`
+
+	// Checked is set on the first file while another has to run again, and Reruns is how many have.
+	Checked []driver.Dependent `json:"checked,omitempty"`
+	Reruns  int                `json:"reruns,omitempty"`
 }
 
 // noText stands first in the list while no text is sure to be in force.
@@ -39,10 +43,18 @@ func (p *planner) putInForce(record driver.Record, checksum string, version int6
 	return driver.Change{Action: driver.Update, Record: record}
 }
 
-// dueRepeatables returns the files whose text is not the one in force. For the gate,
+// dueRepeatables returns files that have to run, if any has.
+func (p *policy) dueRepeatables(h history, forGate bool) ([]*migration, error) {
+	if len(p.lastCheck(h).Checked) > 0 && h.highest() <= p.build() {
+		return slices.Clone(p.repeatable), nil
+	}
+	return p.otherTexts(h, forGate)
+}
+
+// otherTexts returns the files whose text is not the one in force. For the gate,
 // which stays open for both builds of a rollout, any text of this version will do. A
 // newer database keeps all that it has, since its texts may rely on later migrations.
-func (p *policy) dueRepeatables(h history, forGate bool) (files []*migration, err error) {
+func (p *policy) otherTexts(h history, forGate bool) (files []*migration, err error) {
 	if h.highest() > p.build() {
 		return nil, nil
 	}
@@ -67,11 +79,44 @@ func (p *planner) makeRepeatablesDue() {
 	}
 }
 
-func (p *planner) repeat(ctx context.Context, m *migration) error {
+// repeatAll puts the texts in force only with the last commit, since the gate must
+// stay shut until every file has run.
+func (p *planner) repeatAll(ctx context.Context) error {
+	checks := p.mayTakeFromEarlier()
+	for _, m := range p.repeatable {
+		if err := p.repeat(ctx, m, checks); err != nil {
+			return err
+		}
+	}
+	changes, err := p.allInForce()
+	if err == nil && checks {
+		changes = p.withCheck(changes, nil, 0)
+	}
+	p.addToLastCommit(changes)
+	return err
+}
+
+func (p *planner) repeat(ctx context.Context, m *migration, listsObjects bool) error {
 	s, err := p.section(m, up)
 	if err != nil {
 		return err
 	}
-	outcome := p.putInForce(driver.Record{Version: m.Version, Name: m.Name}, s.checksum, p.build())
+	outcome := p.putInForce(driver.Record{Version: m.Version, Name: m.Name}, noText, p.build())
+	if listsObjects {
+		// The first file of a run also lists what is there already, and a file in parts what its earlier ones made.
+		all := !s.atomic() || m == p.repeatable[0] && len(p.lastCheck(p.history).Checked) == 0
+		outcome = p.withMember(outcome, "objects", p.backend.Inventory.ListSQL(p.view.Schema, p.table, m.Name, all))
+	}
 	return (&fileRun{planner: p, migration: m, dir: up, section: s, outcome: outcome, after: p.version}).plan(ctx)
+}
+
+func (p *planner) allInForce() (changes []driver.Change, err error) {
+	for _, m := range p.repeatable {
+		identity, err := m.Identity()
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, p.putInForce(driver.Record{Version: m.Version, Name: m.Name}, identity.Checksum, p.build()))
+	}
+	return changes, nil
 }

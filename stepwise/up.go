@@ -31,6 +31,9 @@ func (p *planner) up(ctx context.Context, target int64) error {
 		return err
 	}
 
+	if len(p.lastCheck(p.history).Checked) > 0 {
+		return p.restore(ctx)
+	}
 	if err := p.followOther(ctx); err != nil {
 		return err
 	}
@@ -46,12 +49,7 @@ func (p *planner) up(ctx context.Context, target int64) error {
 	if target < p.build() || p.history.highest() > p.build() {
 		return nil
 	}
-	for _, m := range p.repeatable {
-		if err := p.repeat(ctx, m); err != nil {
-			return err
-		}
-	}
-	return nil
+	return p.repeatAll(ctx)
 }
 
 func (p *planner) checkOrder(due []*migration) error {

@@ -1,0 +1,58 @@
+package postgres
+
+import "fmt"
+
+// inventory implements [driver.Inventory] from pg_depend.
+type inventory struct{}
+
+// dependencies opens a query with the objects that can be depended on, and what depends
+// on them. It leaves out the schemas of other tenants, which have a version table too.
+// A view depends on others through its rule, and a column counts as its table when it is depended on.
+const dependencies = `WITH schemas AS (
+  SELECT n.oid FROM pg_catalog.pg_namespace n WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
+  AND (nspname = coalesce(nullif(%[1]s, ''), current_schema())
+    OR NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = %[2]s AND relnamespace = n.oid))
+), needed (class, id) AS (
+  SELECT 'pg_catalog.pg_namespace'::regclass::oid, oid FROM schemas
+  UNION ALL SELECT tableoid, oid FROM pg_catalog.pg_class WHERE relnamespace IN (TABLE schemas)
+  UNION ALL SELECT tableoid, oid FROM pg_catalog.pg_proc WHERE pronamespace IN (TABLE schemas)
+  UNION ALL SELECT tableoid, oid FROM pg_catalog.pg_type WHERE typnamespace IN (TABLE schemas)
+), edges AS (
+  SELECT CASE WHEN r.oid IS NULL THEN d.classid ELSE 'pg_catalog.pg_class'::regclass::oid END AS class,
+    coalesce(r.ev_class, d.objid) AS id, d.objsubid AS part, d.refclassid, d.refobjid, pg_catalog.age(d.xmin) <= 0 AS made
+  FROM pg_catalog.pg_depend d JOIN needed n ON n.class = d.refclassid AND n.id = d.refobjid
+  LEFT JOIN pg_catalog.pg_rewrite r ON r.tableoid = d.classid AND r.oid = d.objid AND r.rulename = '_RETURN'
+  WHERE d.deptype IN ('n', 'a') AND r.ev_class IS DISTINCT FROM d.refobjid
+)`
+
+// keyOf does not depend on the search path. It is NULL for an object that another session has just dropped.
+func keyOf(class, id, part string) string {
+	return fmt.Sprintf("(SELECT type || ' ' || identity FROM pg_catalog.pg_identify_object(%s, %s, %s))", class, id, part)
+}
+
+func (inventory) ListSQL(schema, table, label string, all bool) string {
+	return "(" + fmt.Sprintf(dependencies, quoteText(schema), quoteText(table)) + fmt.Sprintf(`
+SELECT coalesce(jsonb_agg(object), '[]')::text FROM (
+  SELECT jsonb_build_object('label', %s::text, 'key', %s, 'made', bool_or(made),
+    'name', (SELECT object_names[cardinality(object_names)] FROM pg_catalog.pg_identify_object_as_address(class, id, part)),
+    'needs', jsonb_object_agg(coalesce(%s, ''), refobjid::text)) AS object
+  FROM edges WHERE %t OR (class, id, part) IN (SELECT class, id, part FROM edges WHERE made) GROUP BY class, id, part
+) objects)`, quoteText(label), keyOf("class", "id", "part"), keyOf("refclassid", "refobjid", "0"), all)
+}
+
+func (inventory) CheckSQL(schema, table, earlier string) string {
+	return "(" + fmt.Sprintf(dependencies, quoteText(schema), quoteText(table)) + fmt.Sprintf(`, present AS (
+  SELECT jsonb_object_agg(coalesce(%s, ''), id::text) AS ids
+  FROM (SELECT class, id, 0 AS part FROM needed UNION SELECT class, id, part FROM edges) objects
+), listed AS (
+  SELECT jsonb_array_elements(%s::jsonb) AS object
+  UNION ALL SELECT jsonb_array_elements(note::jsonb -> 'objects') FROM %s WHERE version < -1
+), checked AS (
+  SELECT object, missing, missing AND (
+    SELECT bool_and(ids ? key) AND bool_or(ids ->> key <> value) FROM jsonb_each_text(object -> 'needs')) AS taken
+  FROM listed, present, LATERAL (SELECT NOT ids ? (object ->> 'key') AS missing) m
+)
+SELECT CASE WHEN EXISTS (SELECT FROM checked WHERE taken)
+  THEN (SELECT jsonb_agg(object || jsonb_build_object('missing', missing, 'taken', taken)) FROM checked)::text ELSE 'null' END)`,
+		keyOf("class", "id", "part"), quoteText(earlier), qualified(schema, table))
+}
