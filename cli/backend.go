@@ -32,6 +32,9 @@ type Backend struct {
 	// database, and a function that throws that away. The URL is --scratch-url,
 	// and may be "".
 	Scratch func(ctx context.Context, url string) (drv driver.Driver, discard func() error, err error)
+
+	// ScratchLike, if set, turns the database's URL into the one for Scratch when there is no --scratch-url.
+	ScratchLike func(url string) string
 }
 
 // Target is a database to open.

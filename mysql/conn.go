@@ -136,7 +136,7 @@ func (c *conn) Query(ctx context.Context, queries ...string) ([]driver.Rows, err
 	} else if err != nil {
 		return nil, err
 	}
-	if c.lock != nil {
+	if c.lock != nil && !c.lock.applied {
 		c.lock.asked = append(c.lock.asked, queries...)
 	}
 	return sqlledger.Queries(ctx, c.sql, queries)

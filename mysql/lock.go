@@ -37,7 +37,7 @@ type heldLock struct {
 	// applied is set once a transaction may have been opened.
 	applied bool
 
-	// asked are the queries that the policy has put since.
+	// asked are the queries on which the policy has decided, before anything was applied.
 	asked []string
 
 	own         ownSettings

@@ -47,7 +47,7 @@ type Config struct {
 	Rules []Rule
 
 	// OldQueries runs the previous release's queries on the new schema. An error
-	// is a finding of the rule rollback.
+	// is a finding of the rule rollback. It is for PostgreSQL.
 	OldQueries func(ctx context.Context, conn *pgx.Conn) error
 
 	// Client is for migrations in Go that do not take a pgx.Tx. It makes the
@@ -55,8 +55,10 @@ type Config struct {
 	// that calls sqlxdriver.New for a *sqlx.Tx.
 	Client func(*sql.DB) driver.Driver
 
-	// ScratchDriver is for SQLite and MySQL. It is a driver on an empty database,
-	// which the caller throws away afterwards. The files are applied there, and
-	// the rules that need PostgreSQL's catalog are reported as not checked.
+	// ScratchDriver is for SQLite and MySQL. It is a driver on an empty database, which
+	// verify fills and empties again as often as it needs to, and the caller throws away afterwards.
 	ScratchDriver driver.Driver
+
+	// LiveDriver is for SQLite and MySQL. It takes the place of the URL of the live database in [Drift] and [DumpLive].
+	LiveDriver driver.Driver
 }

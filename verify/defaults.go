@@ -19,6 +19,9 @@ type demand struct{ table, text string }
 // left for its text to decide.
 func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []rehearsal.Upgrade) map[demand]bool {
 	unmet := map[demand]bool{}
+	if db.Conn() == nil {
+		return unmet
+	}
 	for _, upgrade := range upgrades {
 		for _, change := range upgrade.Changes {
 			constraint := change.After

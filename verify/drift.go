@@ -22,7 +22,7 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
-// Drift compares the live database at a URL, which it only reads, with what the
+// Drift compares the live database at a URL or Config.LiveDriver, which it only reads, with what the
 // files build at the version that it has recorded. If the files cannot build
 // that version, a release in Config.Against that can is used.
 //
@@ -45,7 +45,8 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 		return nil, err
 	}
 	home := live.status.Schema
-	if home != "public" {
+	isTenant := home != "public" && config.LiveDriver == nil
+	if r.setup = append(live.setup, r.setup...); isTenant {
 		quoted := sqltext.Postgres.QuoteName(home)
 		setPath := "SELECT set_config('search_path', " + sqltext.Postgres.QuoteText(live.searchPath) + ", false)"
 		r.setup = append(r.setup, sqltext.Statement{SQL: setPath})
@@ -72,7 +73,7 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 	pending := pendingRepeatables(repeatables, live.status)
 	repeated := namesIn(pending)
 	drop := func(o *schema.Object) bool {
-		return ignored.Matches(o) || home != "public" && !used[o.Schema] ||
+		return ignored.Matches(o) || isTenant && !used[o.Schema] ||
 			built[o.Key()] == nil && (o.Parent == "" && foreign.Matches(o) || o.Kind != schema.Column && repeated[o.Local])
 	}
 	report := newDriftReport(live.status.Version, schema.Diff(built.Without(drop), live.snapshot.Without(drop)))
@@ -83,6 +84,9 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 	}
 	for _, script := range pending {
 		report.Notes = append(report.Notes, fmt.Sprintf("%s is pending, so what it makes is left out.", script.File))
+	}
+	if config.LiveDriver != nil {
+		return report, nil
 	}
 	if scratch := r.server.Major(); scratch != live.major {
 		report.Notes = append(report.Notes, fmt.Sprintf(
@@ -101,8 +105,9 @@ var urlScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+]*:`)
 
 func loadedRun(config Config, verb, liveURL string) (*run, error) {
 	scheme := urlScheme.FindString(liveURL)
-	if config.ScratchDriver != nil || scheme != "" && scheme != "postgres:" && scheme != "postgresql:" {
-		return nil, fmt.Errorf("%s needs PostgreSQL, whose catalog it reads: %w", verb, errors.ErrUnsupported)
+	if config.LiveDriver == nil && (config.ScratchDriver != nil && liveURL != "" ||
+		scheme != "" && scheme != "postgres:" && scheme != "postgresql:") {
+		return nil, fmt.Errorf("%s takes a URL only for PostgreSQL, so set Config.LiveDriver: %w", verb, errors.ErrUnsupported)
 	}
 	r, err := newRun(config)
 	if err != nil {
@@ -120,9 +125,15 @@ type liveDatabase struct {
 	searchPath string
 	major      int
 	adopted    []string
+
+	// setup makes a scratch database like this one.
+	setup []sqltext.Statement
 }
 
 func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ error) {
+	if r.config.LiveDriver != nil || r.config.ScratchDriver != nil {
+		return r.readLiveDriver(ctx)
+	}
 	config, err := libpq.ParseConfig(url)
 	if err != nil {
 		return live, fmt.Errorf("the database URL: %w", err)

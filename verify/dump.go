@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
@@ -22,6 +23,9 @@ func Dump(ctx context.Context, w io.Writer, config Config, ignore ...string) err
 
 // DumpSQL is [Dump] in the form of SQL that builds the schema in a new database.
 func DumpSQL(ctx context.Context, w io.Writer, config Config, ignore ...string) error {
+	if config.ScratchDriver != nil {
+		return errOnlyPostgres
+	}
 	built, err := builtSchema(ctx, config, ignore)
 	if err != nil {
 		return err
@@ -41,12 +45,18 @@ func DumpLive(ctx context.Context, w io.Writer, config Config, liveURL string, i
 
 // DumpLiveSQL is [DumpSQL] for the live database at a URL, which it only reads.
 func DumpLiveSQL(ctx context.Context, w io.Writer, config Config, liveURL string, ignore ...string) error {
+	if config.LiveDriver != nil {
+		return errOnlyPostgres
+	}
 	live, err := liveSchema(ctx, config, liveURL, ignore)
 	if err != nil {
 		return err
 	}
 	return writeSQL(w, live)
 }
+
+var errOnlyPostgres = fmt.Errorf("a dump as SQL needs PostgreSQL: use the plain one, or the database's own tool: %w",
+	errors.ErrUnsupported)
 
 func builtSchema(ctx context.Context, config Config, ignore []string) (_ schema.Snapshot, err error) {
 	r, err := loadedRun(config, "dump", "")

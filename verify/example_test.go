@@ -36,7 +36,11 @@ func ExampleRun() {
 	// Not checked: immutable, rollback (no earlier release was given)
 	//
 	// 0002_due.sql:1: table-rewrite: public.jobs is rewritten under an ACCESS EXCLUSIVE lock, so nobody can read or write it until every row has been copied
-	//     fix: add a plain column with no default or a constant one, set the default in a second statement, and fill the old rows in batches
+	//     fix: do it in steps, the slow ones in the background:
+	//         ALTER TABLE jobs ADD due timestamp without time zone;
+	//         ALTER TABLE jobs ALTER due SET DEFAULT clock_timestamp();
+	//         -- pawl:background
+	//         UPDATE jobs SET due = clock_timestamp() WHERE due IS NULL;
 	//
 	// 1 finding.
 }

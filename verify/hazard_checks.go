@@ -17,7 +17,18 @@ func loosens(old, now string) bool {
 		return false
 	}
 	a, b := checkTokens(old), checkTokens(now)
-	return widensBounds(a, b) || lengthensList(a, b)
+	return widensBounds(a, b) || lengthensList(a, b) || lengthensIn(a, b)
+}
+
+// lengthensIn is for SQLite and MySQL, which keep an IN as it is.
+func lengthensIn(old, now []string) bool {
+	at := slices.IndexFunc(old, func(word string) bool { return strings.EqualFold(word, "in") }) + 2
+	if at < 2 || len(old) < at || len(now) < at || !slices.Equal(old[:at], now[:at]) {
+		return false
+	}
+	oldEnd, newEnd := at+slices.Index(old[at:], ")"), at+slices.Index(now[at:], ")")
+	return oldEnd >= at && newEnd >= at && slices.Equal(old[oldEnd:], now[newEnd:]) &&
+		!slices.ContainsFunc(old[at:oldEnd], func(value string) bool { return !slices.Contains(now[at:newEnd], value) })
 }
 
 // The server writes a number with a sign in quotes, and casts it to its column's type.
@@ -31,8 +42,10 @@ func checkTokens(check string) []string {
 	return tokenTexts(castNumber.ReplaceAllString(quotedNumber.ReplaceAllString(check, `"$1"`), "$1"))
 }
 
-func tokenTexts(sql string) (texts []string) {
-	for token := range (sqltext.Statement{SQL: sql}).Tokens(sqltext.Postgres) {
+func tokenTexts(sql string) []string { return tokenTextsOf(sqltext.Postgres, sql) }
+
+func tokenTextsOf(dialect sqltext.Dialect, sql string) (texts []string) {
+	for token := range (sqltext.Statement{SQL: sql}).Tokens(dialect) {
 		texts = append(texts, token.Text)
 	}
 	return texts

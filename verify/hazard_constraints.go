@@ -13,7 +13,7 @@ import (
 // constraintHazards is for constraints and unique indexes.
 func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazard) {
 	if before != nil && after != nil && (before.ID == after.ID || before.Demand() == after.Demand() || j.retypes(before)) {
-		if before.Kind == schema.Constraint && before.IsUnique() && before.Local != after.Local {
+		if j.isKnownByName(before) && before.Local != after.Local {
 			return []hazard{{fmt.Sprintf("%v becomes %s, and the previous release may name it in ON CONFLICT or look for it in errors", before, after.Local), stopUsing}}
 		}
 		return nil
@@ -34,17 +34,25 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 	}
 	if before != nil && j.isMissed(before) {
 		relied := "ON CONFLICT fails without it"
+		if j.dialect == sqltext.MySQL {
+			relied = "REPLACE and ON DUPLICATE KEY add rows without it"
+		}
 		if !before.IsUnique() {
 			relied = "rows that it would have changed or deleted stay behind"
 		}
 		hazards = append(hazards, hazard{fmt.Sprintf("%v is dropped, and the previous release may count on it: %s", before, relied), "release a build that does without it" + secondPhase})
-	} else if before != nil && after == nil && before.Kind == schema.Constraint && before.IsUnique() && !j.losesColumn(before) {
+	} else if before != nil && after == nil && j.isKnownByName(before) && !j.losesColumn(before) {
 		hazards = append(hazards, hazard{
 			fmt.Sprintf("%v is replaced under another name, and the previous release may name it in ON CONFLICT or look for it in errors", before),
 			"give the new one the old name, with ADD CONSTRAINT … USING INDEX; or " + stopUsing,
 		})
 	}
 	return hazards
+}
+
+// isKnownByName reports whether a query can name the constraint, as only PostgreSQL's ON CONFLICT can.
+func (j *judge) isKnownByName(object *schema.Object) bool {
+	return j.dialect == sqltext.Postgres && object.Kind == schema.Constraint && object.IsUnique()
 }
 
 func (j *judge) columnsOf(object *schema.Object, parts map[string][]*schema.Object) []*schema.Object {

@@ -16,6 +16,9 @@ const (
 
 // sequenceHazards finds a sequence from before the upgrade that is put at a fixed number.
 func (j *judge) sequenceHazards(statement *rehearsal.Statement, words rehearsal.Words) (hazards []hazard) {
+	if j.dialect == sqltext.SQLite {
+		return nil
+	}
 	if words.Has("restart") && words.HasPhrase("alter", "sequence") {
 		for _, object := range j.partsBefore[""] {
 			if object.Kind == schema.Sequence && words.Has(object.Local) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
@@ -79,7 +78,7 @@ func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
 			hazards = append(hazards, hazard{before.String() + " " + what, fix})
 		}
 	}
-	retyped := changesType(before, after)
+	retyped := j.changesType(before, after)
 	add(retyped, "changes from "+before.Type+" to "+after.Type+", and the previous release still reads and writes the old type", addBeside)
 	if before.Root != after.Root || j.After.Relation(after.Parent).Kind != schema.Table {
 		return hazards
@@ -121,40 +120,6 @@ func (j *judge) wasCheckedNotNull(column *schema.Object) bool {
 		return part.Constraint.Is(schema.Check) &&
 			part.Constraint.Expression == "("+strings.TrimPrefix(column.Name, column.Parent+".")+" IS NOT NULL)"
 	})
-}
-
-// changesType is false for a type that was only renamed, and for one that only
-// admits longer values.
-func changesType(before, after *schema.Object) bool {
-	oldName, oldLimits := splitType(before.Type)
-	newName, newLimits := splitType(after.Type)
-	isText := func(name string) bool { return name == "text" || name == "character varying" }
-	switch {
-	case before.Type == after.Type, before.Column.TypeID == after.Column.TypeID && slices.Equal(oldLimits, newLimits):
-		return false
-	case oldName != newName && (!isText(oldName) || !isText(newName)), oldName == "character" || oldName == "bit":
-		return true
-	case len(newLimits) == 0:
-		return false
-	}
-	return len(oldLimits) != len(newLimits) || newLimits[0] < oldLimits[0] || !slices.Equal(oldLimits[1:], newLimits[1:])
-}
-
-// splitType parts numeric(10,2) into its name and its limits.
-func splitType(text string) (name string, limits []int) {
-	name, rest, found := strings.Cut(text, "(")
-	if !found {
-		return text, nil
-	}
-	inside, after, _ := strings.Cut(rest, ")")
-	for limit := range strings.SplitSeq(inside, ",") {
-		number, err := strconv.Atoi(limit)
-		if err != nil {
-			return text, nil
-		}
-		limits = append(limits, number)
-	}
-	return name + after, limits
 }
 
 // accessHazards is for grants, row policies and triggers.

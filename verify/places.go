@@ -44,11 +44,20 @@ func placesAmong(down, up *sqltext.Script) *places {
 
 func (p *places) add(script *sqltext.Script, inMigration bool) {
 	for _, statement := range script.Statements {
-		words := rehearsal.WordsOf(statement)
+		words := foldedWords(statement)
 		for _, word := range slices.Compact(slices.Sorted(slices.Values(words))) {
 			p.naming[word] = append(p.naming[word], place{statement, words, inMigration})
 		}
 	}
+}
+
+// foldedWords are in lower case, quoted or not, since only PostgreSQL tells the two apart.
+func foldedWords(statement sqltext.Statement) rehearsal.Words {
+	words := rehearsal.WordsOf(statement)
+	for i, word := range words {
+		words[i] = strings.ToLower(word)
+	}
+	return words
 }
 
 // cascade returns the first statement that can drop what it does not name. It has no file if there is none.
@@ -65,15 +74,18 @@ func (p *places) cascade() sqltext.Statement {
 // It has no file if there is none.
 func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Statement {
 	parent := ""
-	if words := rehearsal.WordsOf(sqltext.Statement{SQL: object.Parent}).Split("(")[0]; len(words) > 2 {
+	if words := foldedWords(sqltext.Statement{SQL: object.Parent}).Split("(")[0]; len(words) > 2 && object.Schema != "" {
 		parent = words[2]
+	} else if len(words) > 0 {
+		parent = words[0]
 	}
+	local := strings.ToLower(object.Local)
 	var best place
 	bestScore := 0
-	for _, candidate := range slices.Concat(p.naming[object.Local], p.naming[parent]) {
+	for _, candidate := range slices.Concat(p.naming[local], p.naming[parent]) {
 		score := 0
 		for weight, holds := range map[int]bool{
-			8: parent == "" || candidate.words.Has(parent), 4: candidate.words.Has(object.Local),
+			8: parent == "" || candidate.words.Has(parent), 4: candidate.words.Has(local),
 			2: candidate.inMigration == preferMigration,
 		} {
 			if holds {
@@ -86,7 +98,7 @@ func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Stateme
 		}
 	}
 	for token := range best.Tokens(sqltext.Postgres) {
-		if token.Name() == object.Local {
+		if strings.EqualFold(token.Name(), object.Local) {
 			best.Line += int32(strings.Count(best.SQL[:token.Offset], "\n"))
 			break
 		}

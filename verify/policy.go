@@ -83,8 +83,8 @@ type Migration struct {
 	// Squash is set for a first file that replaces several.
 	Squash *engine.Squash
 
-	// downIsAtomic is set if the down is SQL that runs in one transaction.
-	downIsAtomic bool
+	// isAtomic is set if there is a down, and it and the up are SQL that runs in one transaction.
+	isAtomic bool
 }
 
 // find returns nil if there is no such version, or no directory.

@@ -20,7 +20,7 @@ func MapBroker(options ...engine.Option) Policy {
 	return Policy{
 		Rules: []Rule{
 			naming, transactional(inOneTransaction), placeholder(b), immutable, bothPrefixes(b), converges(replayedOnFresh), idempotent, applies,
-			newSeed, compatible, needsDrain, rollback, tableRewrite, tableScan(oneTransactionAdvice), generated(b),
+			newSeed, compatible, needsDrain, rollback, tableRewrite, tableScan, generated(b),
 		},
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
 			broker, err := mapbroker.New(drv, src, options...)

@@ -15,7 +15,7 @@ func SQLQueue(options ...engine.Option) Policy {
 	return Policy{
 		Rules: []Rule{
 			naming, transactional(inOneTransaction), noGuards, immutable, converges(togetherAndApart), applies,
-			compatible, needsDrain, rollback, tableRewrite, tableScan(oneTransactionAdvice),
+			compatible, needsDrain, rollback, tableRewrite, tableScan,
 		},
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
 			return sqlqueue.New(drv, src, options...)

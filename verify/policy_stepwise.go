@@ -18,7 +18,7 @@ func Stepwise(options ...engine.Option) Policy {
 		Rules: []Rule{
 			// The policy moves what cannot run in a transaction out of it, if the text shows it.
 			naming, transactional(func(*Pass) {}), immutable, converges(pendingChecksOnly), applies,
-			compatible, needsDrain, rollback, tableRewrite, tableScan(stepwiseAdvice), reversible,
+			compatible, needsDrain, rollback, tableRewrite, tableScan, reversible,
 		},
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
 			return stepwise.New(drv, src, options...)
@@ -50,11 +50,6 @@ func adoptedTable(state driver.State) []string {
 	return nil
 }
 
-var stepwiseAdvice = scanAdvice{
-	index: "build the index CONCURRENTLY, in a migration of its own; for a constraint, then add it USING INDEX",
-	later: "in the next migration",
-}
-
 func stepwiseDirectory(src source.Source, loaded []stepwise.Migration) *Directory {
 	directory := &Directory{}
 	for _, l := range loaded {
@@ -67,7 +62,7 @@ func stepwiseDirectory(src source.Source, loaded []stepwise.Migration) *Director
 			return &sqltext.Script{File: src.Path(section.File), Statements: section.Statements, Directives: section.Directives}
 		}
 		if m.Up = script(l.Up); l.HasDown {
-			m.Down, m.downIsAtomic = script(l.Down), !l.Go && l.Down.InOneTransaction
+			m.Down, m.isAtomic = script(l.Down), !l.Go && l.Up.InOneTransaction && l.Down.InOneTransaction
 		}
 		if l.Repeatable {
 			directory.Others = append(directory.Others, m.Up)

@@ -1,11 +1,14 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -72,36 +75,82 @@ func (r *run) upgradeFrom(ctx context.Context, release *build) (upgradeOutcome, 
 		return upgradeOutcome{}, errNoRelease
 	}
 	return r.upgraded[release].do(func(outcome *upgradeOutcome) error {
-		return r.scratch(ctx, func(db *rehearsal.Database) (err error) {
-			reverts := release == r.previous() && r.willRevert()
-			if reverts {
-				db.Downs = r.downsToTry()
-			}
-			if outcome.upgrades, err = r.watchUpgrade(ctx, db, release); err != nil {
-				return err
-			}
-			outcome.unmet = unmetByDefaults(ctx, db, outcome.upgrades)
-			if !r.installsThrough(release) || len(r.config.HotTables) > 0 {
-				if outcome.snapshot, err = db.Snapshot(ctx); err != nil {
-					return err
-				}
-			}
-			if release != nil && !r.shutsOut(release) {
-				if outcome.rollback, err = r.rollBack(ctx, db, release, outcome.snapshot); err != nil {
-					return err
-				}
-			}
-			if reverts {
-				outcome.reversals, err = r.reversalsIn(ctx, db)
-			}
-			return err
-		})
+		const worthHalving = 32
+		if release != nil || !r.policy.commitsEach || len(r.Migrations) < worthHalving || !r.staysInItsDatabase() {
+			return r.rehearse(ctx, outcome, release, stretch{})
+		}
+		// Watching costs several times what applying does, so each half of a long history gets a database.
+		middle := r.middleVersion()
+		var late upgradeOutcome
+		var lateErr error
+		var beside sync.WaitGroup
+		beside.Go(func() { lateErr = r.rehearse(ctx, &late, nil, stretch{after: middle}) })
+		err := r.rehearse(ctx, outcome, nil, stretch{through: middle})
+		if beside.Wait(); err != nil || lateErr != nil {
+			return cmp.Or(err, lateErr)
+		}
+		outcome.upgrades, outcome.snapshot = append(outcome.upgrades, late.upgrades...), late.snapshot
+		maps.Copy(outcome.unmet, late.unmet)
+		maps.Copy(outcome.reversals, late.reversals)
+		return nil
 	})
 }
 
-func (r *run) watchUpgrade(ctx context.Context, db *rehearsal.Database, release *build) ([]rehearsal.Upgrade, error) {
+// stretch is the migrations after one version, or those up to one. The zero value is all of them.
+type stretch struct{ after, through int64 }
+
+// middleVersion ends a little more than half of the statements, since the second half has to apply the first too.
+func (r *run) middleVersion() int64 {
+	total := 0
+	for _, m := range r.Migrations {
+		total += 1 + len(m.Up.Statements)
+	}
+	left, i := total*54/100, 0
+	for ; i < len(r.Migrations)-2 && left > 0; i++ {
+		left -= 1 + len(r.Migrations[i].Up.Statements)
+	}
+	return r.Migrations[i].Version
+}
+
+func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *build, watched stretch) error {
+	return r.scratch(ctx, func(db *rehearsal.Database) (err error) {
+		reverts := release == r.previous() && r.willRevert()
+		if reverts {
+			db.Downs = r.downsToTry()
+		}
+		if outcome.upgrades, err = r.watchUpgrade(ctx, db, release, watched); err != nil {
+			return err
+		}
+		outcome.unmet = unmetByDefaults(ctx, db, outcome.upgrades)
+		if !r.installsThrough(release) || len(r.config.HotTables) > 0 {
+			if outcome.snapshot, err = db.Snapshot(ctx); err != nil {
+				return err
+			}
+		}
+		if release != nil && !r.shutsOut(release) {
+			if outcome.rollback, err = r.rollBack(ctx, db, release, outcome.snapshot); err != nil {
+				return err
+			}
+		}
+		if outcome.reversals = r.triedReversals(db); reverts && watched.through == 0 {
+			return r.revertLast(ctx, db, outcome.reversals)
+		}
+		return nil
+	})
+}
+
+func (r *run) watchUpgrade(ctx context.Context, db *rehearsal.Database, release *build, watched stretch) ([]rehearsal.Upgrade, error) {
 	if release == nil {
-		return db.WatchEach(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, freshFails) })
+		if watched.after > 0 {
+			if err := r.start(ctx, db.Driver(), new(r.stoppingAt(watched.after)), freshFails); err != nil {
+				return nil, err
+			}
+		}
+		b := &r.build
+		if watched.through > 0 {
+			b = new(r.stoppingAt(watched.through))
+		}
+		return db.WatchEach(ctx, func() error { return r.start(ctx, db.Driver(), b, freshFails) })
 	}
 	if err := r.install(ctx, db, release); err != nil {
 		return nil, err
@@ -135,7 +184,7 @@ func (r *run) installsThrough(release *build) bool {
 func (r *run) firstRun(ctx context.Context) error {
 	_, err := r.ran.do(func(*struct{}) (err error) {
 		needsFresh := !r.installsThrough(r.previous())
-		if (needsFresh || len(r.releases) > 1) && r.staysInItsDatabase() {
+		if r.staysInItsDatabase() {
 			var beside errgroup.Group
 			beside.SetLimit(sideBySide)
 			for release := range r.upgraded {
@@ -143,6 +192,9 @@ func (r *run) firstRun(ctx context.Context) error {
 			}
 			if needsFresh {
 				beside.Go(func() error { _, _ = r.fresh(ctx); return nil })
+			}
+			if r.willRevert() {
+				beside.Go(func() error { _, _ = r.revertUntriable(ctx); return nil })
 			}
 			_ = beside.Wait()
 		}
@@ -162,8 +214,11 @@ const sideBySide = 4
 var aboutRoles = regexp.MustCompile(`(?i)\b(create|alter|drop)\s+(role|user|group)\b|\bgrant\s+\S+\s+to\b`)
 
 // staysInItsDatabase reports whether two rehearsals can run side by side. Roles
-// belong to the whole server, and a function in Go may do anything.
+// belong to the whole server, a function in Go may do anything, and a lent database is the only one.
 func (r *run) staysInItsDatabase() bool {
+	if r.config.ScratchDriver != nil {
+		return false
+	}
 	scripts := []*sqltext.Script{{Statements: r.setup}}
 	for _, b := range append([]build{r.build}, r.releases...) {
 		scripts = append(scripts, b.Others...)
@@ -217,7 +272,12 @@ func (b build) without(name string, drop func(Migration) bool) build {
 	b.src = filtered{b.src, hidden}
 
 	// A migration written in Go has no file to hide.
-	open, version := b.policy.Open, b.version
+	return b.stoppingAt(b.version)
+}
+
+// stoppingAt returns the build as one whose migrator stops at a version, if it can.
+func (b build) stoppingAt(version int64) build {
+	open := b.policy.Open
 	b.policy.Open = func(drv driver.Driver, src source.Source) (Migrator, error) {
 		migrator, err := open(drv, src)
 		if stopper, ok := migrator.(stopper); ok && err == nil && migrator.Version() > version {

@@ -39,10 +39,15 @@ type Finding struct {
 
 	// Fix is the safe way to write it.
 	Fix string `json:"fix"`
+
+	// SQL is the part of Fix that takes the place of the statement, where verify can write that. A
+	// comment that starts with "-- In " comes before what belongs in a later migration or release.
+	SQL string `json:"sql,omitempty"`
 }
 
 func (f Finding) String() string {
-	return fmt.Sprintf("%s:%d: %s: %s\n    fix: %s", f.File, f.Line, f.Rule, indented(f.Message), indented(f.Fix))
+	fix := indented(indented(f.Fix))
+	return fmt.Sprintf("%s:%d: %s: %s\n    fix: %s", f.File, f.Line, f.Rule, indented(f.Message), fix)
 }
 
 func indented(text string) string { return strings.ReplaceAll(text, "\n", "\n    ") }

@@ -104,7 +104,4 @@ type notChecked string
 
 func (reason notChecked) Error() string { return string(reason) }
 
-const (
-	errNoRelease notChecked = "no earlier release was given"
-	errNoCatalog notChecked = "it needs PostgreSQL"
-)
+const errNoRelease notChecked = "no earlier release was given"

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -31,6 +32,7 @@ var compatible = Rule{Name: "compatible", eachRelease: true, Run: func(ctx conte
 
 	for _, upgrade := range upgrades {
 		j := newJudge(upgrade)
+		j.dialect = pass.run.dialect()
 		j.unmet = pass.run.upgraded[pass.from].value.unmet
 		for _, change := range upgrade.Changes {
 			for _, h := range j.hazards(change.Before, change.After) {
@@ -95,6 +97,8 @@ const (
 // judge knows an upgrade, and finds the hazards in its changes.
 type judge struct {
 	rehearsal.Upgrade
+	dialect sqltext.Dialect
+
 	partsBefore, partsAfter map[string][]*schema.Object
 	namesBefore, namesAfter map[string]bool
 

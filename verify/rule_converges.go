@@ -195,6 +195,9 @@ func describeDifference(d schema.Difference, left, right string) string {
 // reportPendingChecks finds a table that is altered while checks of a deferred
 // constraint wait for the commit. That fails only where the table has rows.
 func reportPendingChecks(pass *Pass, upgrades []rehearsal.Upgrade) {
+	if pass.run.dialect() != sqltext.Postgres {
+		return
+	}
 	for _, upgrade := range upgrades {
 		var deferred []*schema.Object
 		for _, object := range upgrade.After {

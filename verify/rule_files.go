@@ -35,24 +35,10 @@ func tookOneNumber(old, now *Migration) bool {
 // applies finds files that do not load or do not run.
 var applies = Rule{Name: "applies", beforeLoading: true, Run: func(ctx context.Context, pass *Pass) error {
 	r := pass.run
-	switch {
-	case r.unloaded != nil:
+	if r.unloaded != nil {
 		return pass.claim(r.unloaded)
-	case r.config.ScratchDriver == nil:
-		return pass.claim(r.firstRun(ctx))
 	}
-	// A database that cannot be reached, or is in use, says nothing of the files.
-	drv := confined(r.config.ScratchDriver, r.noteLeftOut)
-	migrator, err := r.policy.Open(drv, r.src)
-	if err != nil {
-		return err
-	}
-	if status, err := migrator.Status(ctx); err != nil {
-		return err
-	} else if status.Version != 0 {
-		return fmt.Errorf("the scratch database is at version %d: give an empty one", status.Version)
-	}
-	return pass.claim(r.start(ctx, drv, &r.build, freshFails))
+	return pass.claim(r.firstRun(ctx))
 }}
 
 // immutable finds a released migration that was edited or removed.
@@ -129,7 +115,7 @@ func guardIn(words rehearsal.Words) string {
 // first those that the text shows, and then those that only the server can tell.
 func transactional(byText func(*Pass)) Rule {
 	return Rule{Name: "transactional", Run: func(ctx context.Context, pass *Pass) error {
-		if byText(pass); pass.found || pass.run.config.ScratchDriver != nil {
+		if byText(pass); pass.found {
 			return nil
 		}
 		err := pass.run.firstRun(ctx)

@@ -6,91 +6,87 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 // tableRewrite finds an existing table that is copied to a new file.
-var tableRewrite = Rule{Name: "table-rewrite", eachRelease: true, Run: func(ctx context.Context, pass *Pass) error {
-	return eachHotUse(ctx, pass, func(_ *rehearsal.Statement, words rehearsal.Words, use rehearsal.TableUse) (string, string) {
-		if !use.Rewritten || truncates(words, use) {
-			return "", ""
-		}
-		return use.Table.Name + " is rewritten under an " + use.Lock.String() + " lock, so nobody can read or write it until every row has been copied", rewriteFix(words)
-	})
-}}
+var tableRewrite = lockRule("table-rewrite", func(statement *rehearsal.Statement, use rehearsal.TableUse) string {
+	if !use.Rewritten || truncates(rehearsal.WordsOf(statement.Statement), use) {
+		return ""
+	}
+	return use.Table.Name + " is rewritten under an " + use.Lock.String() + " lock, so nobody can read or write it until every row has been copied"
+}, copiedOnMySQL)
 
 // truncates tells TRUNCATE, which also gives a table a new file, from a rewrite.
 func truncates(words rehearsal.Words, use rehearsal.TableUse) bool {
 	return use.Rewritten && words.Has("truncate")
 }
 
-func rewriteFix(words rehearsal.Words) string {
+// tableScan finds an existing table that is read from end to end while its writers wait.
+var tableScan = lockRule("table-scan", func(statement *rehearsal.Statement, use rehearsal.TableUse) string {
+	scanned := fmt.Sprintf("all of %s is scanned while its %s wait behind the %v lock", use.Table.Name, heldUp(use), use.Lock)
 	switch {
-	case words.HasPhrase("refresh", "materialized"):
-		return "give the view a unique index, and use REFRESH MATERIALIZED VIEW CONCURRENTLY"
-	case words.Has("type") && words.HasPhrase("alter", "table"):
-		return "add a column of the new type, write to both, fill it in batches, and drop the old one in a later release"
-	case words.Has("add"):
-		return "add a plain column with no default or a constant one, set the default in a second statement, and fill the old rows in batches"
+	case !use.Scanned || use.Rewritten || use.Table.Kind != schema.Table:
+		return ""
+	case use.Lock >= rehearsal.Share && use.LockedBy != statement:
+		return fmt.Sprintf("%s that %s:%d took, in the same transaction", scanned, use.LockedBy.File, use.LockedBy.Line)
+	case use.Lock >= rehearsal.Share:
+		return scanned
+	case locksEveryRow(rehearsal.WordsOf(statement.Statement), use.Table):
+		return "every row of " + use.Table.Name + " is locked until the commit, so whoever writes to one waits"
 	}
-	return "build a new table beside it and move over in steps, or do this outside the migrations at a quiet time"
-}
+	return ""
+}, blockedOnMySQL)
 
-// scanAdvice is the safe way to do what scans a table, which depends on what a
-// policy's transactions allow.
-type scanAdvice struct {
-	// index says how to build one, and later where to put a second step.
-	index, later string
-}
-
-var oneTransactionAdvice = scanAdvice{
-	index: "this policy's one transaction cannot build it without blocking: if the table is small, waive this; if not, build it outside the migrations",
-	later: "in a later release",
-}
-
-// tableScan finds an existing table that is read from end to end while its
-// writers wait.
-func tableScan(advice scanAdvice) Rule {
-	return Rule{Name: "table-scan", eachRelease: true, Run: func(ctx context.Context, pass *Pass) error {
-		return eachHotUse(ctx, pass, func(statement *rehearsal.Statement, words rehearsal.Words, use rehearsal.TableUse) (string, string) {
-			const inBatches = "change the rows in batches from the application, outside the migrations"
-			blocked := "writes"
-			if use.Lock == rehearsal.AccessExclusive {
-				blocked = "reads and writes"
-			}
-			scanned := fmt.Sprintf("all of %s is scanned while its %s wait behind the %v lock", use.Table.Name, blocked, use.Lock)
-			switch {
-			case !use.Scanned || use.Rewritten || use.Table.Kind != schema.Table:
-				return "", ""
-			case use.Lock >= rehearsal.Share && use.LockedBy != statement:
-				return fmt.Sprintf("%s that %s:%d took, in the same transaction", scanned, use.LockedBy.File, use.LockedBy.Line), advice.fix(words, use)
-			case use.Lock >= rehearsal.Share:
-				return scanned, advice.fix(words, use)
-			case slices.ContainsFunc(writesTo(words, use.Table.Local), func(write rehearsal.Words) bool { return len(write.Split("where")) == 1 }):
-				return "every row of " + use.Table.Name + " is locked until the commit, so whoever writes to one waits", inBatches
-			}
-			return "", ""
-		})
-	}}
-}
-
-func (advice scanAdvice) fix(words rehearsal.Words, use rehearsal.TableUse) string {
-	switch {
-	case words.HasPhrase("set", "not", "null"):
-		return "add CHECK (column IS NOT NULL) NOT VALID; " + advice.later + " VALIDATE it, and then SET NOT NULL, which needs no scan"
-	case words.Has("partition"):
-		return "first give the table, and any default partition, a validated CHECK that proves the bounds"
-	case words.HasPhrase("alter", "domain"):
-		return "put a CHECK on each table instead: add it NOT VALID, and VALIDATE it " + advice.later
-	case words.Has("validate"):
-		return "VALIDATE it " + advice.later + ", before anything that locks the table"
-	case words.Has("index", "reindex", "unique", "primary", "exclude"), use.Lock == rehearsal.Share && !rehearsal.WordsOf(use.LockedBy.Statement).Has("lock"):
-		return advice.index
-	case words.Has("check", "foreign", "references"):
-		return "add the constraint NOT VALID, and VALIDATE it " + advice.later
+func heldUp(use rehearsal.TableUse) string {
+	if use.Lock == rehearsal.AccessExclusive {
+		return "reads and writes"
 	}
-	return "do this " + advice.later + ", before anything that locks the table, or in batches from the application"
+	return "writes"
+}
+
+func locksEveryRow(words rehearsal.Words, table *schema.Object) bool {
+	names := []string{table.Local}
+	for _, parent := range table.Inherits() {
+		names = append(names, wordsOf(parent)[2])
+	}
+	return slices.ContainsFunc(names, func(name string) bool {
+		return slices.ContainsFunc(writesTo(words, name), func(write rehearsal.Words) bool { return len(write.Split("where")) == 1 })
+	})
+}
+
+func copiedOnMySQL(statement *rehearsal.Statement, use rehearsal.TableUse) (message, fix string) {
+	if !use.Rewritten || statement.HasPrefix(sqltext.MySQL, "truncate") {
+		return "", ""
+	}
+	message = "the server copies every row of " + use.Table.Name
+	if use.Lock >= rehearsal.Share {
+		message += ", and its " + heldUp(use) + " wait until that is done"
+	}
+	fix = "add a new column or table beside the old one and fill it with an UPDATE or INSERT marked -- pawl:background, " +
+		"or make the change with a tool such as gh-ost; or, " + ifIsSmall
+	if strings.Contains(use.Reason, "foreign_key_checks") {
+		fix = "make sure that the rows meet the key, and then put SET foreign_key_checks = 0 before this statement, " +
+			"which lets the server add it in place"
+	}
+	return withReason(message, use), fix
+}
+
+func blockedOnMySQL(_ *rehearsal.Statement, use rehearsal.TableUse) (message, fix string) {
+	if !use.Scanned {
+		return "", ""
+	}
+	message = "the server changes " + use.Table.Name + " in place, but its " + heldUp(use) + " wait until that is done"
+	return withReason(message, use), "remove any LOCK clause, or make the change with a tool such as gh-ost; or, " + ifIsSmall
+}
+
+func withReason(message string, use rehearsal.TableUse) string {
+	if use.Reason == "" {
+		return message
+	}
+	return message + " (it says: " + use.Reason + ")"
 }
 
 // writesTo returns each UPDATE and DELETE of a table among the words.
@@ -108,9 +104,75 @@ func writesTo(words rehearsal.Words, table string) (writes []rehearsal.Words) {
 	return writes
 }
 
-// eachHotUse reports what judge has to say of a statement's hot tables. Of the
-// partitions of a table it reports the first.
-func eachHotUse(ctx context.Context, pass *Pass, judge func(*rehearsal.Statement, rehearsal.Words, rehearsal.TableUse) (message, fix string)) error {
+// lockRule reports what a judge has to say of each statement's hot tables. Of the partitions of a table it
+// reports the first.
+func lockRule(name string,
+	onPostgres func(*rehearsal.Statement, rehearsal.TableUse) (message string),
+	onMySQL func(*rehearsal.Statement, rehearsal.TableUse) (message, fix string),
+) Rule {
+	return Rule{Name: name, eachRelease: true, Run: func(ctx context.Context, pass *Pass) error {
+		dialect := pass.run.dialect()
+		if dialect == sqltext.SQLite {
+			return notChecked("on SQLite every migration keeps out all other writers")
+		}
+		return eachHotUse(ctx, pass, func(upgrade *rehearsal.Upgrade, statement *rehearsal.Statement, use rehearsal.TableUse) bool {
+			finding := Finding{File: statement.File, Line: int(statement.Line)}
+			if dialect == sqltext.MySQL {
+				finding.Message, finding.Fix = onMySQL(statement, use)
+			} else if finding.Message = onPostgres(statement, use); finding.Message == "" {
+				return false
+			} else if statement.Mark == 0 {
+				finding.Fix, finding.SQL = newFixer(pass, upgrade, statement, use).fix()
+			} else if later := forcesInPlace(pass, upgrade, statement); later != nil {
+				finding.Message = fmt.Sprintf("it runs in place, and not in the background, since %s:%d needs its table "+
+					"in the same run: %s", later.File, later.Line, finding.Message)
+				finding.Fix = fmt.Sprintf("leave what %s:%d does for a later release", later.File, later.Line)
+			} else {
+				return false
+			}
+			if finding.Message != "" {
+				pass.report(finding)
+			}
+			return finding.Message != ""
+		})
+	}}
+}
+
+// forcesInPlace returns the statement for whose sake a marked one has to run at once, or nil. That happens
+// only under a policy with a template, which cannot commit in the middle of a run.
+func forcesInPlace(pass *Pass, upgrade *rehearsal.Upgrade, marked *rehearsal.Statement) *rehearsal.Statement {
+	if pass.run.policy.Incremental || pass.Directory.find(marked.Version) == nil ||
+		pass.Directory.find(marked.Version).Up.File != marked.File {
+		return nil
+	}
+	for _, later := range upgrade.Statements[slices.Index(upgrade.Statements, marked)+1:] {
+		m := pass.Directory.find(later.Version)
+		inMigration := m != nil && m.Up.File == later.File
+		if later.File == marked.File || later.File == "" || !inMigration && later.Mark > 0 {
+			continue
+		}
+		if inMigration && waitsFor(m, marked.Version) {
+			return later
+		}
+		for _, use := range marked.Tables {
+			isSame := func(other rehearsal.TableUse) bool { return other.Table.Name == use.Table.Name }
+			if slices.ContainsFunc(later.Tables, isSame) || inMigration && rehearsal.WordsOf(later.Statement).Has(use.Table.Local) {
+				return later
+			}
+		}
+	}
+	return nil
+}
+
+func waitsFor(m *Migration, version int64) bool {
+	after, _ := m.Up.After() // The policy has accepted the file.
+	return slices.Contains(after, version)
+}
+
+// eachHotUse calls report, which says whether it has found anything.
+func eachHotUse(ctx context.Context, pass *Pass,
+	report func(*rehearsal.Upgrade, *rehearsal.Statement, rehearsal.TableUse) (found bool),
+) error {
 	upgrades, err := pass.upgradesOfExisting(ctx)
 	if err != nil {
 		return err
@@ -119,18 +181,19 @@ func eachHotUse(ctx context.Context, pass *Pass, judge func(*rehearsal.Statement
 	if err != nil {
 		return err
 	}
-	for _, upgrade := range upgrades {
+	for i, upgrade := range upgrades {
 		for _, statement := range upgrade.Statements {
+			if statement.Unexplained {
+				pass.Skip(fmt.Sprintf("%s:%d alters a table in a way that the server cannot be asked about",
+					statement.File, max(1, statement.Line)))
+			}
 			parents := map[string]bool{}
 			for _, use := range statement.Tables {
 				parent := strings.Join(use.Table.Inherits(), ",")
 				if statement.File == "" || !use.Scanned && !use.Rewritten || !isHot(use.Table) || parent != "" && parents[parent] {
 					continue
 				}
-				if message, fix := judge(statement, rehearsal.WordsOf(statement.Statement), use); message != "" {
-					parents[parent] = true
-					pass.Report(statement.Statement, message, fix)
-				}
+				parents[parent] = report(&upgrades[i], statement, use)
 			}
 		}
 	}

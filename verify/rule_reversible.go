@@ -32,8 +32,13 @@ var reversible = Rule{Name: reversibleRule, Run: func(ctx context.Context, pass 
 	if err != nil {
 		return err
 	}
-	reversals := maps.Clone(outcome.reversals)
-	err = r.revertTheRest(ctx, reversals)
+	reversals, err := r.revertUntriable(ctx)
+	if maps.Copy(reversals, outcome.reversals); err == nil {
+		err = r.revertEach(ctx, reversals, slices.DeleteFunc(r.toRevert(), func(m Migration) bool {
+			_, done := reversals[m.Version]
+			return done
+		}))
+	}
 	for _, m := range r.toRevert() {
 		r.noteLeftOut(reversals[m.Version].leftOut...)
 		for _, finding := range reversals[m.Version].findings {
@@ -71,66 +76,90 @@ const (
 func (r *run) downsToTry() map[int64][]sqltext.Statement {
 	downs := map[int64][]sqltext.Statement{}
 	for _, m := range r.toRevert() {
-		// The last down meets what the repeatable files have made.
-		if m.downIsAtomic && (m.Version != r.version || len(r.Others) == 0) {
+		if r.canTry(m) {
 			downs[m.Version] = m.Down.Statements
 		}
 	}
 	return downs
 }
 
-// reversalsIn judges the downs that were tried in a database. Since that has no further use, it
-// also takes the last migration down and up in earnest there, if that one could not be tried.
-func (r *run) reversalsIn(ctx context.Context, db *rehearsal.Database) (map[int64]reversal, error) {
-	reversals := map[int64]reversal{}
-	db.Downs = nil
-	for _, m := range r.toRevert() {
-		tried, ok := db.Reversals[m.Version]
-		switch {
-		case ok && tried.Err == nil:
-			reversals[m.Version] = reversal{differencesAfterDown(m, tried.Before, tried.After), tried.LeftOut}
-		case ok && tried.DownFailed:
-			reversals[m.Version] = reversal{r.failedReversal(downFails, tried.Err), tried.LeftOut}
-		case ok:
-			reversals[m.Version] = reversal{r.failedReversal(upFailsAgain, tried.Err), tried.LeftOut}
-		case m.Version == r.version:
-			migrator, err := r.openReverter(db)
-			if err == nil {
-				reversals[m.Version], err = r.downAndUp(ctx, db, migrator, m)
-			}
-			return reversals, err
-		}
-	}
-	return reversals, nil
+func (r *run) canTry(m Migration) bool {
+	// The last down meets what the repeatable files have made.
+	return m.isAtomic && r.dialect() == sqltext.Postgres && (m.Version != r.version || len(r.Others) == 0)
 }
 
-// revertTheRest takes each migration that has no reversal yet up, down and up, with real commits.
-func (r *run) revertTheRest(ctx context.Context, reversals map[int64]reversal) error {
-	subjects := slices.DeleteFunc(r.toRevert(), func(m Migration) bool {
-		_, done := reversals[m.Version]
-		return done
+// triedReversals judges the downs that were tried in a database.
+func (r *run) triedReversals(db *rehearsal.Database) map[int64]reversal {
+	reversals := map[int64]reversal{}
+	for version, tried := range db.Reversals {
+		switch m := *r.find(version); {
+		case tried.Err == nil:
+			reversals[version] = reversal{differencesAfterDown(m, tried.Before, tried.After), tried.LeftOut}
+		case tried.DownFailed:
+			reversals[version] = reversal{r.failedReversal(m, downFails, tried.Err), tried.LeftOut}
+		default:
+			reversals[version] = reversal{r.failedReversal(m, upFailsAgain, tried.Err), tried.LeftOut}
+		}
+	}
+	return reversals
+}
+
+// revertLast takes the last migration down and up in earnest, if it could not be tried. It is for an
+// upgraded database that has no further use.
+func (r *run) revertLast(ctx context.Context, db *rehearsal.Database, reversals map[int64]reversal) error {
+	subjects := r.toRevert()
+	last := subjects[len(subjects)-1]
+	if _, done := reversals[last.Version]; done || last.Version != r.version {
+		return nil
+	}
+	db.Downs = nil
+	migrator, err := r.openReverter(db)
+	if err == nil {
+		reversals[last.Version], err = r.downAndUp(ctx, db, migrator, last)
+	}
+	return err
+}
+
+// revertUntriable is for the other migrations that are known beforehand to need real commits.
+func (r *run) revertUntriable(ctx context.Context) (map[int64]reversal, error) {
+	return r.reverted.do(func(reversals *map[int64]reversal) error {
+		*reversals = map[int64]reversal{}
+		return r.revertEach(ctx, *reversals, slices.DeleteFunc(r.toRevert(), func(m Migration) bool {
+			return r.canTry(m) || m.Version == r.version
+		}))
 	})
-	// After a fault the database is no longer as the files say, so the rest get a new one.
+}
+
+// revertEach takes some migrations up, down and up, with real commits.
+func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subjects []Migration) error {
+	// Watching a few migrations keeps the copy of the schema current, for less than reading it again.
+	const few = 8
+
+	// If a fault leaves the database other than as the files say, the rest get a new one.
 	for len(subjects) > 0 {
 		err := r.scratch(ctx, func(db *rehearsal.Database) error {
 			migrator, err := r.openReverter(db)
-			for isNew, sound := true, true; err == nil && sound && len(subjects) > 0; isNew = false {
+			for applied, sound := -few, true; err == nil && sound && len(subjects) > 0; {
 				m := subjects[0]
 				subjects = subjects[1:]
 				up := func() error { _, err := migrator.MigrateTo(ctx, m.Version); return err }
-				if isNew {
+				if r.indexOf(m.Version)-applied >= few {
 					err = up()
 				} else {
-					// Watching keeps the copy of the schema current, for less than reading it again.
 					_, err = db.Watch(ctx, up)
 				}
 				if err != nil {
 					const what = "it fails once the migrations before it have gone down and up"
-					reversals[m.Version] = reversal{findings: r.failedReversal(what, err)}
+					reversals[m.Version] = reversal{findings: r.failedReversal(m, what, err)}
+					if applied < 0 {
+						subjects = nil // The files do not run at all, which another rule reports.
+					}
 					return db.Lost(ctx)
 				}
 				reversals[m.Version], err = r.downAndUp(ctx, db, migrator, m)
-				sound = len(reversals[m.Version].findings) == 0
+				if applied = r.indexOf(m.Version); err == nil && len(reversals[m.Version].findings) > 0 && len(subjects) > 0 {
+					sound, err = r.recover(ctx, db, migrator, m)
+				}
 			}
 			return err
 		})
@@ -139,6 +168,28 @@ func (r *run) revertTheRest(ctx context.Context, reversals map[int64]reversal) e
 		}
 	}
 	return nil
+}
+
+// recover brings the version table back to a migration whose down or second up has failed, if
+// the schema is still that migration's. That is so after an empty down, of which a history may have many.
+func (r *run) recover(ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration) (sound bool, _ error) {
+	if sound, err := db.IsAsBeforeWatch(ctx); !sound {
+		return false, err
+	}
+	err := db.Pretend(func() error {
+		// This finishes a down that has failed halfway. It is refused if it was the up that did.
+		_, _ = migrator.DownTo(ctx, r.versionBelow(m), nil)
+		_, err := migrator.MigrateTo(ctx, m.Version)
+		return err
+	})
+	return err == nil, db.Lost(ctx)
+}
+
+func (r *run) versionBelow(m Migration) int64 {
+	if i := r.indexOf(m.Version); i > 0 {
+		return r.Migrations[i-1].Version
+	}
+	return 0
 }
 
 func (r *run) openReverter(db *rehearsal.Database) (reverter, error) {
@@ -152,17 +203,13 @@ func (r *run) openReverter(db *rehearsal.Database) (reverter, error) {
 
 // downAndUp is for a database whose last migration is m.
 func (r *run) downAndUp(ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration) (reversal, error) {
-	var below int64
-	if i := r.indexOf(m.Version); i > 0 {
-		below = r.Migrations[i-1].Version
-	}
 	var outcome reversal
 	leftOutBefore := len(db.LeftOut)
 	cycle, err := db.Watch(ctx, func() (err error) {
-		if _, err = migrator.DownTo(ctx, below, nil); err != nil {
-			outcome.findings = r.failedReversal(downFails, err)
+		if _, err = migrator.DownTo(ctx, r.versionBelow(m), nil); err != nil {
+			outcome.findings = r.failedReversal(m, downFails, err)
 		} else if _, err = migrator.MigrateTo(ctx, m.Version); err != nil {
-			outcome.findings = r.failedReversal(upFailsAgain, err)
+			outcome.findings = r.failedReversal(m, upFailsAgain, err)
 		}
 		return err
 	})
@@ -174,13 +221,15 @@ func (r *run) downAndUp(ctx context.Context, db *rehearsal.Database, migrator re
 	return outcome, err
 }
 
-func (r *run) failedReversal(what string, err error) []Finding {
+func (r *run) failedReversal(m Migration, what string, err error) []Finding {
 	const enumValueExists = "enum label "
 
 	failed := r.failureOf(&r.build, what, err)
 	switch {
 	case what == upFailsAgain && strings.HasPrefix(failed.cause, enumValueExists):
 		failed.fix = "PostgreSQL cannot drop an enum value, so write ADD VALUE IF NOT EXISTS in the up"
+	case what == upFailsAgain && len(m.Down.Statements) == 0 && len(m.Files) > 0:
+		failed.fix = "the down is empty: write one that undoes this, or remove it, so that pawl down refuses to go below here"
 	case what == upFailsAgain:
 		failed.fix = "make the down undo this statement too"
 	default:

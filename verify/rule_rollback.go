@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -21,6 +22,9 @@ var rollback = Rule{Name: "rollback", eachRelease: true, Run: func(ctx context.C
 	if err == nil && pass.from == pass.run.previous() && pass.run.shutsOut(pass.from) {
 		return notChecked("pawl:min-build shuts the previous release out")
 	}
+	if pass.run.config.OldQueries != nil && pass.run.dialect() != sqltext.Postgres {
+		pass.Skip("OldQueries needs PostgreSQL")
+	}
 	for _, finding := range outcome.rollback {
 		pass.report(finding)
 	}
@@ -34,7 +38,7 @@ func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, previous *bu
 	const keepWorking = "keep what that release needs until a later one, and then shut it out with -- pawl:min-build"
 	add := func(message, fix string) { findings = append(findings, Finding{Message: message, Fix: fix}) }
 
-	if r.config.OldQueries != nil && previous == r.previous() {
+	if r.config.OldQueries != nil && previous == r.previous() && db.Conn() != nil {
 		conn, err := pgx.ConnectConfig(ctx, db.Conn().Config())
 		if err != nil {
 			return nil, err

@@ -18,7 +18,7 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 	for _, script := range pass.Previous.Others {
 		for _, statement := range script.Statements {
 			released[sqltext.Postgres.Checksum(statement.SQL)] = true
-			for _, table := range tablesAfter(rehearsal.WordsOf(statement), "exists", "table") {
+			for _, table := range rehearsal.WordsOf(statement).After("exists", "table") {
 				existing[table] = true
 			}
 		}
@@ -28,7 +28,7 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 		for _, statement := range script.Statements {
 			words := rehearsal.WordsOf(statement)
 			if !words.StartsWith("create") && !released[sqltext.Postgres.Checksum(statement.SQL)] {
-				for _, table := range tablesAfter(words, "into") {
+				for _, table := range words.After("into") {
 					seeded[table] = existing[table]
 				}
 			}
@@ -38,10 +38,10 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 	for _, m := range pass.New() {
 		for _, statement := range m.Up.Statements {
 			words := rehearsal.WordsOf(statement)
-			for _, table := range tablesAfter(words, "into") {
+			for _, table := range words.After("into") {
 				delete(seeded, table)
 			}
-			read := tablesAfter(words, "from", "join", "using", "update")
+			read := words.After("from", "join", "using", "update")
 			if words.StartsWith("delete") && len(read) > 0 {
 				read = read[1:]
 			}
@@ -53,17 +53,3 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 	}
 	return nil
 }}
-
-// tablesAfter returns the names that follow any of the keywords, less their schemas.
-func tablesAfter(words rehearsal.Words, keywords ...string) (tables []string) {
-	for i := 1; i < len(words); i++ {
-		if !slices.Contains(keywords, words[i-1]) {
-			continue
-		}
-		for i+2 < len(words) && words[i+1] == "." {
-			i += 2
-		}
-		tables = append(tables, words[i])
-	}
-	return tables
-}

@@ -12,6 +12,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -34,9 +35,11 @@ type run struct {
 	// mu guards what two rehearsals share.
 	mu      sync.Mutex
 	server  *rehearsal.Server
+	lent    *rehearsal.Lent
 	leftOut []sqltext.Statement
 
 	ran       once[struct{}]
+	reverted  once[map[int64]reversal]
 	installed once[schema.Snapshot]
 	replayed  once[replayOutcome]
 
@@ -74,7 +77,7 @@ func (o *once[T]) do(rehearse func(*T) error) (T, error) {
 }
 
 func newRun(config Config) (*run, error) {
-	r := &run{config: config, offline: config.ScratchDriver, server: config.Server, reported: map[Finding]bool{}}
+	r := &run{config: config, offline: cmp.Or(config.ScratchDriver, config.LiveDriver), server: config.Server, reported: map[Finding]bool{}}
 	r.build = build{name: "this build", src: config.Source, policy: config.Policy}
 	switch {
 	case config.Policy.Open == nil || config.Policy.Read == nil:
@@ -109,9 +112,7 @@ func newRun(config Config) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.setup = setup.Statements; len(r.setup) > 0 && config.ScratchDriver != nil {
-		return nil, errors.New("verify: setup SQL is for PostgreSQL: prepare the scratch database before handing it in")
-	}
+	r.setup = setup.Statements
 	return r, nil
 }
 
@@ -176,21 +177,12 @@ func (r *run) mainFile() string {
 
 // scratch calls work with an empty database.
 func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error) (err error) {
-	if r.config.ScratchDriver != nil {
-		return errNoCatalog
-	}
-	r.mu.Lock()
-	if r.server == nil {
-		if r.server, err = rehearsal.Open(ctx, r.config.ScratchURL); err == nil {
-			r.server.Client = r.config.Client
-		}
-	}
-	r.mu.Unlock()
+	use, err := r.openScratch(ctx)
 	if err != nil {
 		return err
 	}
-	return r.server.Use(ctx, func(db *rehearsal.Database) error {
-		db.Ignore = schema.NewPattern(r.policy.Ignore...)
+	err = use(ctx, func(db *rehearsal.Database) error {
+		db.Ignore, db.CommitsForWork = schema.NewPattern(r.policy.Ignore...), r.policy.Incremental
 		if err := db.Prepare(ctx, r.setup); err != nil {
 			return err
 		}
@@ -201,6 +193,43 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 		}
 		return err
 	})
+	if errors.Is(err, rehearsal.ErrNotEmpty) {
+		return notChecked(err.Error())
+	}
+	return err
+}
+
+// openScratch returns the Use of the server, or of the lent database.
+func (r *run) openScratch(ctx context.Context) (use func(context.Context, func(*rehearsal.Database) error) error, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.config.ScratchDriver == nil && r.config.LiveDriver != nil {
+		return nil, errors.New("verify: Config.LiveDriver needs a Config.ScratchDriver of the same kind")
+	} else if r.config.ScratchDriver != nil {
+		if r.lent == nil {
+			r.lent, err = rehearsal.Borrow(r.config.ScratchDriver), r.refuseUsedScratch(ctx)
+		}
+		return r.lent.Use, err
+	}
+	if r.server == nil {
+		if r.server, err = rehearsal.Open(ctx, r.config.ScratchURL); err == nil {
+			r.server.Client = r.config.Client
+		}
+	}
+	return r.server.Use, err
+}
+
+// refuseUsedScratch stops at a lent database that cannot be reached or is in use, which says nothing of the files.
+func (r *run) refuseUsedScratch(ctx context.Context) error {
+	migrator, err := r.policy.Open(tap.Driver{Driver: r.config.ScratchDriver, OwnSchema: true}, r.src)
+	if err != nil {
+		return err
+	}
+	status, err := migrator.Status(ctx)
+	if err == nil && status.Version != 0 {
+		return fmt.Errorf("the scratch database is at version %d: give an empty one", status.Version)
+	}
+	return err
 }
 
 func (r *run) noteLeftOut(statements ...sqltext.Statement) {

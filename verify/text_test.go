@@ -28,32 +28,6 @@ func TestLoosens(t *testing.T) {
 	}
 }
 
-func TestFenceOnMySQL(t *testing.T) {
-	f := fence{sqltext.MySQL, map[string]bool{"shop": true}}
-	for sql, want := range map[string]bool{
-		"DELETE FROM `Shop` . users":                                    true,
-		"CREATE PROCEDURE p() BEGIN IF x THEN DROP USER u; END IF; END": true,
-		"SET @sql = 'DROP TABLE shop.users'":                            true,
-		"SET a = 1, GLOBAL b = 2":                                       true,
-		"SET @@global.b = 2":                                            true,
-		"GRANT ALL ON *.* TO u":                                         true,
-		"SELECT 1 INTO OUTFILE 'f'":                                     true,
-		"SET @b = @@global.b":                                           false,
-		"UPDATE shop SET password = 'see shop.example'":                 false,
-		"ALTER TABLE t DROP user, CHANGE master boss int":               false,
-		"SELECT shop.name FROM shop":                                    false,
-		"UPDATE shop JOIN shop.users SET n = 0":                         true,
-		"UPDATE shop, shop.users SET n = 0":                             true,
-		"SET @subject = 'Reset your password', @tip = 'Use a long one'": false,
-		"SELECT CASE WHEN a THEN reset ELSE restart END FROM t":         false,
-		"INSERT INTO t VALUES (1, 'a'), (-2, NULL), (shop.f(), 'b')":    true,
-		"INSERT INTO t VALUES (1, 'a'), (-2, NULL), (3, 'shop.users')":  false,
-		"START TRANSACTION":                                             false,
-	} {
-		assert.Equal(t, want, f.crossedBy(sqltext.Statement{SQL: sql}), sql)
-	}
-}
-
 // The rules read SQL loosely, and must get through any that a server accepts.
 func FuzzReadingSQL(f *testing.F) {
 	f.Add("CHECK ((s = ANY (ARRAY[1, 2])))", "CHECK ((s = ANY (ARRAY")
@@ -63,9 +37,8 @@ func FuzzReadingSQL(f *testing.F) {
 		statements := []sqltext.Statement{{SQL: a}, {SQL: b}}
 		assert.NotPanics(t, func() {
 			loosens(a, b)
-			fence{sqltext.MySQL, map[string]bool{}}.crossedBy(statements[0])
-			fence{sqltext.SQLite, map[string]bool{}}.crossedBy(statements[1])
-			changesType(&schema.Object{Type: a, Column: &schema.ColumnDef{}},
+			widensOnMySQL(a, b)
+			changesPostgresType(&schema.Object{Type: a, Column: &schema.ColumnDef{}},
 				&schema.Object{Type: b, Column: &schema.ColumnDef{TypeID: 1}})
 			returnsTooFew(&schema.Object{Function: &schema.FunctionDef{Body: a}}, nil)
 			writesColumns(wordsOf(a), "t", []string{"a"})

@@ -223,7 +223,7 @@ func TestMigrationsInGoAreObserved(t *testing.T) {
 	report := run(t, config)
 	require.Len(t, report.Findings, 1)
 	assert.Equal(t, "table-scan", report.Findings[0].Rule)
-	assert.Contains(t, report.Findings[0].Fix, "CONCURRENTLY")
+	assert.Contains(t, report.Findings[0].Fix, "pawl:background")
 
 	config.Policy = verify.Stepwise(stepwise.WithGo(2, "index", func(ctx context.Context, tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx, index)
@@ -240,29 +240,6 @@ func TestASchemaOptionAndSetupSQL(t *testing.T) {
 	report := run(t, config)
 	require.Equal(t, []string{"compatible 0002_step.sql:4"}, found(report))
 	assert.Contains(t, report.Findings[0].Message, `table "My App".jobs`)
-}
-
-func TestSQLiteRunsTheRulesThatNeedNoCatalog(t *testing.T) {
-	t.Parallel()
-	verifyOn := func(now files) *verify.Report {
-		db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "scratch.db"))
-		require.NoError(t, err)
-		defer db.Close()
-		config := verify.Config{Policy: verify.Stepwise(), Source: now.source(""), ScratchDriver: sqlite.New(db),
-			Against: []verify.Release{{Name: "v1", Source: numbered(jobsTable).source("")}}}
-		_, err = verify.Drift(t.Context(), config, "sqlite:app.db")
-		require.ErrorContains(t, err, "drift needs PostgreSQL")
-		require.ErrorContains(t, verify.Dump(t.Context(), &strings.Builder{}, config), "dump needs PostgreSQL")
-		return run(t, config)
-	}
-
-	report := verifyOn(numbered(jobsTable, "ALTER TABLE [jobs] DROP title;"))
-	assert.Empty(t, report.Findings)
-	assert.Subset(t, report.Passed, []string{"naming", "immutable", "applies"})
-	assert.Contains(t, report.NotChecked, verify.NotChecked{Rule: "compatible", Reason: "it needs PostgreSQL"})
-
-	assert.Equal(t, []string{"immutable 0001_step.sql:1", "applies 0002_step.sql:2"},
-		found(verifyOn(numbered("CREATE TABLE jobs (id int);", "\nALTER TABLE job DROP title;"))))
 }
 
 func TestOnSQLiteNoOtherFileIsTouched(t *testing.T) {

@@ -5,7 +5,6 @@ package mysqlurl
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"database/sql"
 	sqldriver "database/sql/driver"
 	"errors"
@@ -57,40 +56,6 @@ func openDB(config *client.Config) (*sql.DB, error) {
 		return nil, errUnreadable
 	}
 	return sql.OpenDB(impatient{connector, cmp.Or(config.Timeout, cli.ConnectTimeout)}), nil
-}
-
-func scratch(ctx context.Context, text string) (driver.Driver, func() error, error) {
-	if text == "" {
-		return nil, nil, errors.New("on MySQL, verify needs --scratch-url: a server on which it may create and drop a database")
-	}
-	config, err := parse(text)
-	if err != nil {
-		return nil, nil, err
-	}
-	server, err := openDB(config)
-	if err != nil {
-		return nil, nil, err
-	}
-	config = config.Clone()
-	config.DBName = "pawl_scratch_" + strings.ToLower(rand.Text())
-	db, err := openDB(config)
-	if err != nil {
-		return nil, nil, errors.Join(err, server.Close())
-	}
-
-	// Neither statement is cancelled, so that Ctrl-C leaves no database behind.
-	ctx = context.WithoutCancel(ctx)
-	if _, err := server.ExecContext(ctx, "CREATE DATABASE "+config.DBName); err != nil {
-		return nil, nil, errors.Join(fmt.Errorf("create a scratch database: %w", err), db.Close(), server.Close())
-	}
-	return mysql.New(db), func() error {
-		closed := db.Close()
-		_, err := server.ExecContext(ctx, "DROP DATABASE "+config.DBName)
-		if err != nil {
-			err = fmt.Errorf("drop the scratch database %s: %w", config.DBName, err)
-		}
-		return errors.Join(err, closed, server.Close())
-	}, nil
 }
 
 var (

@@ -27,7 +27,7 @@ import (
 // Only up creates the file: to a verb that only reads,
 // a missing file is an empty database. Go migrations get a *sql.Tx.
 func Backend() cli.Backend {
-	return cli.Backend{Example: "sqlite:app.db", Accepts: accepts, Open: open, Scratch: scratch}
+	return cli.Backend{Example: "sqlite:app.db", Accepts: accepts, Open: open, Scratch: scratch, ScratchLike: inMemoryLike}
 }
 
 func accepts(text string) bool {
@@ -85,9 +85,15 @@ func removeIfEmpty(db *sql.DB, path string) error {
 }
 
 // scratch ignores the URL's path, so that verify cannot change a file of the user's.
-func scratch(context.Context, string) (driver.Driver, func() error, error) {
-	drv, closeDriver, err := open(cli.Target{URL: "sqlite:" + inMemory})
+func scratch(_ context.Context, text string) (driver.Driver, func() error, error) {
+	drv, closeDriver, err := open(cli.Target{URL: inMemoryLike(text)})
 	return drv, func() error { closeDriver(); return nil }, err
+}
+
+// inMemoryLike keeps a URL's parameters, since its pragmas decide what the migrations do.
+func inMemoryLike(text string) string {
+	_, query, _ := strings.Cut(text, "?")
+	return "sqlite:" + inMemory + "?" + query
 }
 
 // inMemory is an empty database that leaves nothing behind.

@@ -45,7 +45,7 @@ var dumpVerb = cli.Verb{
 	},
 }
 
-func dump(ctx context.Context, w io.Writer, call *cli.Call, live, asSQL bool) error {
+func dump(ctx context.Context, w io.Writer, call *cli.Call, live, asSQL bool) (err error) {
 	project, config, err := configure(ctx, call)
 	if err != nil {
 		return err
@@ -55,15 +55,18 @@ func dump(ctx context.Context, w io.Writer, call *cli.Call, live, asSQL bool) er
 		ofFiles, ofDatabase = verify.DumpSQL, verify.DumpLiveSQL
 	}
 	if live {
-		url, err := liveURL("dump", call)
+		url, closeLive, err := useLive(call, &config)
 		if err != nil {
 			return err
 		}
+		defer closeLive()
 		return ofDatabase(ctx, w, config, url, project.Ignore...)
 	}
-	if config.ScratchURL, err = scratchURL("dump", call, project); err != nil {
+	discard, err := useScratch(ctx, call, project, &config)
+	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, discard()) }()
 	return ofFiles(ctx, w, config, project.Ignore...)
 }
 

@@ -2,6 +2,7 @@ package verifyverbs
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/pflag"
 
@@ -23,30 +24,24 @@ var driftVerb = cli.Verb{
 	},
 }
 
-func runDrift(ctx context.Context, call *cli.Call, against []string) (cli.Report, error) {
+func runDrift(ctx context.Context, call *cli.Call, against []string) (_ cli.Report, err error) {
 	project, config, err := configure(ctx, call, against...)
 	if err != nil {
 		return nil, err
 	}
-	live, err := liveURL("drift", call)
+	live, closeLive, err := useLive(call, &config)
 	if err != nil {
 		return nil, err
 	}
-	if config.ScratchURL, err = scratchURL("drift", call, project); err != nil {
+	defer closeLive()
+	discard, err := useScratch(ctx, call, project, &config)
+	if err != nil {
 		return nil, err
 	}
+	defer func() { err = errors.Join(err, discard()) }()
 	report, err := verify.Drift(ctx, config, live, project.Ignore...)
 	if err != nil {
 		return nil, err
 	}
-	return answer(report, report.WriteText)
+	return answer(report, wrapped(report.WriteText))
 }
-
-func liveURL(verb string, call *cli.Call) (string, error) {
-	backend, target, err := call.Target(cli.Read)
-	if err != nil {
-		return "", err
-	}
-	return postgresURL(verb, backend, target)
-}
-

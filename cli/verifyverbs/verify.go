@@ -50,21 +50,11 @@ func runVerify(ctx context.Context, call *cli.Call, against []string, rules []ve
 	}
 	config.HotTables, config.Rules = project.HotTables, rules
 
-	backend, err := scratchBackend(call, project)
+	discard, err := useScratch(ctx, call, project, &config)
 	if err != nil {
 		return nil, err
 	}
-	if backend.Scratch == nil {
-		config.ScratchURL, err = scratchURL("verify", call, project)
-	} else {
-		var discard func() error
-		if config.ScratchDriver, discard, err = backend.Scratch(ctx, project.ScratchURL); err == nil {
-			defer func() { err = errors.Join(err, discard()) }()
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
+	defer func() { err = errors.Join(err, discard()) }()
 	return verify.Run(ctx, config)
 }
 

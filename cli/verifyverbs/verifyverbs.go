@@ -78,6 +78,39 @@ func scratchURL(verb string, call *cli.Call, project cli.Project) (string, error
 	return postgresURL(verb, backend, cli.Target{URL: project.ScratchURL})
 }
 
+// useScratch gives a configuration its scratch server, or on SQLite and MySQL a new database.
+func useScratch(ctx context.Context, call *cli.Call, project cli.Project, config *verify.Config) (discard func() error, _ error) {
+	backend, err := scratchBackend(call, project)
+	if err != nil {
+		return nil, err
+	}
+	if backend.Scratch == nil {
+		config.ScratchURL, err = scratchURL("", call, project)
+		return func() error { return nil }, err
+	}
+	url := project.ScratchURL
+	if url == "" && backend.ScratchLike != nil {
+		_, target, _ := call.Target(cli.Offline) // That is where the backend came from.
+		url = backend.ScratchLike(target.URL)
+	}
+	config.ScratchDriver, discard, err = backend.Scratch(ctx, url)
+	return discard, err
+}
+
+// useLive returns the URL of the live database, or on SQLite and MySQL gives the configuration a driver for it.
+func useLive(call *cli.Call, config *verify.Config) (url string, closeDriver func(), _ error) {
+	backend, target, err := call.Target(cli.Read)
+	if err != nil {
+		return "", nil, err
+	}
+	if backend.Scratch == nil {
+		url, err = pgurl.ConnString(target)
+		return url, func() {}, err
+	}
+	config.LiveDriver, closeDriver, err = backend.Open(target)
+	return "", closeDriver, err
+}
+
 // scratchBackend looks at the database's URL for its kind alone, and only if
 // there is no --scratch-url.
 func scratchBackend(call *cli.Call, project cli.Project) (cli.Backend, error) {

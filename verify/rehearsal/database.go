@@ -1,10 +1,12 @@
 package rehearsal
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -36,6 +38,11 @@ type Database struct {
 	// Reversals are the outcomes. A version has none if its files cannot be tried in one transaction.
 	Reversals map[int64]Reversal
 
+	// CommitsForWork is for a policy that divides a run's transaction where a migration needs background work done.
+	CommitsForWork bool
+
+	backend backend
+
 	name   string
 	pool   *sql.DB
 	conn   *pgx.Conn
@@ -53,10 +60,36 @@ type Database struct {
 	// changed unwatched.
 	recorder *recorder
 	watching bool
+
+	// lastWatched has the roots as they were when the last watch began.
+	lastWatched map[uint32][]*schema.Object
+
+	// pretending is set while only the version tables are to be written.
+	pretending bool
 }
 
+// backend is what a PostgreSQL database does in one way, and a [Lent] one in another.
+type backend interface {
+	// admit reports whether a statement may run, and notes it as left out if not.
+	admit(sqltext.Statement) bool
+
+	// apply returns the index of the policy's unit that has failed, or -1.
+	apply(ctx context.Context, conn tap.Conn, parts []part) (failed int, err error)
+
+	prepare(ctx context.Context, statements []sqltext.Statement) error
+	snapshot(ctx context.Context) (schema.Snapshot, error)
+
+	// startWatch brings the recorder up to date. isFirst is set if that knows nothing yet.
+	startWatch(ctx context.Context, isFirst bool) error
+
+	// lost returns an error if the connection has failed.
+	lost() error
+}
+
+type postgresBackend struct{ *Database }
+
 func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client func(*sql.DB) driver.Driver) error {
-	config.Database = db.name
+	db.backend, config.Database = postgresBackend{db}, db.name
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
 		if db.watching && notice.Code == observationCode {
@@ -86,24 +119,32 @@ func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client 
 // Driver is what a policy runs on.
 func (db *Database) Driver() driver.Driver {
 	onRead := func(ledger driver.Ledger, _ driver.State) { db.ledger = ledger }
-	return tap.Driver{Driver: db.inner, OnRead: onRead, Apply: db.apply}
+	return tap.Driver{Driver: db.inner, OwnSchema: db.conn == nil, OnRead: onRead, Apply: db.apply}
 }
 
-// Conn is the driver's connection, for queries between its runs.
+// Conn is the driver's connection, for queries between its runs. It is nil for a [Lent] database.
 func (db *Database) Conn() *pgx.Conn { return db.conn }
 
 // Lost returns an error if the context has ended or the connection has closed. A migration
 // that fails then is not to blame.
 func (db *Database) Lost(ctx context.Context) error {
-	if ctx.Err() == nil && db.conn.IsClosed() {
-		return errors.New("the connection to the scratch server was lost")
-	}
-	return ctx.Err()
+	return cmp.Or(ctx.Err(), db.backend.lost())
 }
 
-// Prepare runs SQL on the connection, a statement at a time. Its settings last.
+func (db postgresBackend) lost() error {
+	if db.conn.IsClosed() {
+		return errors.New("the connection to the scratch server was lost")
+	}
+	return nil
+}
+
+// Prepare runs SQL on the connection, a statement at a time. On PostgreSQL its settings last.
 func (db *Database) Prepare(ctx context.Context, statements []sqltext.Statement) error {
 	db.recorder = nil
+	return db.backend.prepare(ctx, statements)
+}
+
+func (db postgresBackend) prepare(ctx context.Context, statements []sqltext.Statement) error {
 	for _, statement := range statements {
 		if !db.admit(statement) {
 			continue
@@ -144,8 +185,12 @@ func (db *Database) Apply(ctx context.Context, statements []sqltext.Statement) (
 
 // Snapshot reads the whole schema.
 func (db *Database) Snapshot(ctx context.Context) (schema.Snapshot, error) {
-	snapshot, err := pgcatalog.Read(ctx, db.conn.PgConn())
+	snapshot, err := db.backend.snapshot(ctx)
 	return snapshot.Without(db.Ignores), err
+}
+
+func (db postgresBackend) snapshot(ctx context.Context) (schema.Snapshot, error) {
+	return pgcatalog.Read(ctx, db.conn.PgConn())
 }
 
 // Ignores reports whether snapshots leave an object out.
@@ -153,9 +198,11 @@ func (db *Database) Ignores(object *schema.Object) bool {
 	return object.Schema == ownSchema || db.Ignore.Matches(object) || IsVersionTable(db.ledger, object)
 }
 
-// IsVersionTable reports whether an object is one of a ledger's tables.
+// IsVersionTable reports whether an object is one of a ledger's tables, or the record of its background work.
 func IsVersionTable(ledger driver.Ledger, object *schema.Object) bool {
-	return object.Kind == schema.Table && slices.ContainsFunc(ledger.Tables, func(table driver.Table) bool { return table.Name == object.Local })
+	return object.Kind == schema.Table && slices.ContainsFunc(ledger.Tables, func(table driver.Table) bool {
+		return object.Local == table.Name || object.Local == ledger.WorkTable()
+	})
 }
 
 // Watch returns what run does through the driver, as one upgrade.
@@ -177,17 +224,17 @@ func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]U
 	db.watching = true
 	defer func() { db.watching = false }()
 
-	start := probe{closing: true, restart: true}
-	if db.recorder == nil {
+	isFirst := db.recorder == nil
+	if isFirst {
 		db.recorder = newRecorder(db.Ignores, db.Reversals)
-		start.everything = true
 	}
 	r := db.recorder
-	if err := db.conn.PgConn().Exec(ctx, r.expect(start).SQL).Close(); err != nil {
+	if err := db.backend.startWatch(ctx, isFirst); err != nil {
 		db.recorder = nil
 		return nil, fmt.Errorf("observe the scratch database: %w", err)
 	}
 	r.begin(each)
+	db.lastWatched = maps.Clone(r.roots)
 	if err := run(); err != nil {
 		db.recorder = nil
 		return nil, err
@@ -195,8 +242,29 @@ func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]U
 	return r.finish()
 }
 
-// admit reports whether a statement may run here.
-func (db *Database) admit(statement sqltext.Statement) bool {
+// IsAsBeforeWatch reports whether the schema is as it was when the last watch began, even if that failed.
+func (db *Database) IsAsBeforeWatch(ctx context.Context) (bool, error) {
+	before := schema.Snapshot{}
+	for _, objects := range db.lastWatched {
+		add(before, objects)
+	}
+	now, err := db.Snapshot(ctx)
+	return err == nil && len(schema.Diff(before.Without(db.Ignores), now)) == 0, err
+}
+
+// Pretend has what run does through the driver change the version tables alone.
+func (db *Database) Pretend(run func() error) error {
+	db.pretending = true
+	defer func() { db.pretending = false }()
+	return run()
+}
+
+func (db postgresBackend) startWatch(ctx context.Context, isFirst bool) error {
+	start := probe{closing: true, restart: true, everything: isFirst}
+	return db.conn.PgConn().Exec(ctx, db.recorder.expect(start).SQL).Close()
+}
+
+func (db postgresBackend) admit(statement sqltext.Statement) bool {
 	if db.reachesBeyond(statement) {
 		db.LeftOut = append(db.LeftOut, statement)
 		return false

@@ -15,10 +15,13 @@ type draft struct {
 	// before has each root that has been looked at, as it was at the start.
 	before map[uint32][]*schema.Object
 	edits  map[schema.Key][]Edit
+
+	// renamed has the new keys of tables that have no number to be known by.
+	renamed map[schema.Key]schema.Key
 }
 
 func newDraft() draft {
-	return draft{before: map[uint32][]*schema.Object{}, edits: map[schema.Key][]Edit{}}
+	return draft{before: map[uint32][]*schema.Object{}, edits: map[schema.Key][]Edit{}, renamed: map[schema.Key]schema.Key{}}
 }
 
 // edit notes what a statement did to a root, and reports whether that was anything.
@@ -81,6 +84,9 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 	paired := map[*schema.Object]bool{}
 	for key, before := range u.Before {
 		after := cmp.Or(u.After[key], renamed[identityOf(before)])
+		if successor := d.renamed[key]; after == nil && u.Before[successor] == nil {
+			after = u.After[successor]
+		}
 		paired[after] = true
 		if after == nil || differ(before, after) {
 			u.Changes = append(u.Changes, Change{before, after, d.edits[key]})
@@ -95,6 +101,7 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 	// What changed while no statement was watched has nobody to answer for it.
 	u.Changes = slices.DeleteFunc(u.Changes, func(c Change) bool { return len(c.Edits) == 0 })
 	d.creditCreators(u)
+	d.creditRemakers(u)
 	order := make(map[*Statement]int, len(d.statements))
 	for i, statement := range d.statements {
 		order[statement] = i
@@ -104,6 +111,34 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 			cmp.Compare(cmp.Or(a.Before, a.After).String(), cmp.Or(b.Before, b.After).String()))
 	})
 	return u
+}
+
+// creditRemakers is for a table that is rebuilt, as on SQLite. It moves what has become
+// of its parts to the statement that has the new definition, even if that was under another name.
+func (d *draft) creditRemakers(u Upgrade) {
+	formerly := map[schema.Key]schema.Key{}
+	for old, now := range d.renamed {
+		formerly[now] = old
+	}
+	for i, change := range u.Changes {
+		parent := u.After.Relation(cmp.Or(change.Before, change.After).Parent)
+		if parent == nil || u.Before[parent.Key()] == nil || u.Before[parent.Key()].Root != parent.Root {
+			continue
+		}
+		edits := d.edits[parent.Key()]
+		gone := slices.IndexFunc(edits, func(e Edit) bool { return e.Object == nil })
+		if gone < 0 || gone == len(edits)-1 {
+			continue
+		}
+		remaker := edits[gone+1].Statement
+		if earlier := d.edits[formerly[parent.Key()]]; len(earlier) > 0 {
+			remaker = earlier[0].Statement
+		}
+		if last := change.Edits[len(change.Edits)-1]; last.Statement == edits[gone].Statement ||
+			last.Statement == edits[gone+1].Statement {
+			u.Changes[i].Edits = []Edit{{remaker, last.Object}}
+		}
+	}
 }
 
 // creditCreators moves each part of a new table or type to the first statement

@@ -18,10 +18,24 @@ func (db *Database) apply(ctx context.Context, conn tap.Conn, units []driver.Uni
 	if err != nil {
 		return 0, &driver.StatementError{Message: err.Error(), Err: err}
 	}
+	if !db.watching {
+		db.recorder = nil
+	}
+	failed, err := db.backend.apply(ctx, conn, parts)
+	if refused, ok := errors.AsType[*driver.StatementError](err); ok {
+		// Waiting longer is no remedy here, and the engine would try again.
+		refused.Contended = false
+	}
+	if failed >= 0 {
+		return failed, err
+	}
+	return len(units), err
+}
+
+func (b postgresBackend) apply(ctx context.Context, conn tap.Conn, parts []part) (int, error) {
+	db := b.Database
 	if db.watching {
 		parts = db.instrument(parts)
-	} else {
-		db.recorder = nil
 	}
 	sent := make([]driver.Unit, len(parts))
 	for i, p := range parts {
@@ -30,7 +44,7 @@ func (db *Database) apply(ctx context.Context, conn tap.Conn, units []driver.Uni
 	for next := 0; ; {
 		committed, err := conn.Apply(ctx, sent[next:], driver.Attempt{LockWait: tap.Patience})
 		if next += committed; next == len(parts) {
-			return len(units), err
+			return -1, err
 		}
 		failed := parts[next]
 		refused, isRefusal := errors.AsType[*driver.StatementError](err)
@@ -43,8 +57,6 @@ func (db *Database) apply(ctx context.Context, conn tap.Conn, units []driver.Uni
 			sent[next] = parts[next].unit()
 			continue
 		}
-		// Waiting longer is no remedy here, and the engine would try again.
-		refused.Contended = false
 		if refused.Code == sharedRoleCode {
 			db.stopped = fmt.Errorf("%s: %w", failed.files(), ErrSharedRole)
 		}
@@ -72,6 +84,9 @@ type step struct {
 	statements []sqltext.Statement
 }
 
+// isCode reports whether the step is a function in Go, and has no statements.
+func (s step) isCode() bool { return s.Func != nil || s.Batches != nil }
+
 func (p part) runsCode() bool {
 	return slices.ContainsFunc(p.steps, func(s step) bool {
 		return slices.ContainsFunc(s.statements, func(statement sqltext.Statement) bool { return WordsOf(statement).runsCode() })
@@ -82,7 +97,7 @@ func (p part) runsCode() bool {
 func (p part) files() string {
 	var names []string
 	for _, s := range p.steps {
-		if s.Func != nil {
+		if s.isCode() {
 			names = append(names, s.Name)
 		}
 		for _, statement := range s.statements {
@@ -100,7 +115,7 @@ func (p part) files() string {
 func (p part) unit() driver.Unit {
 	unit := driver.Unit{Changes: p.changes, Bare: p.bare}
 	for _, s := range p.steps {
-		if s.Func == nil {
+		if !s.isCode() {
 			s.Statements = driver.Statements(s.statements...)
 		}
 		unit.Steps = append(unit.Steps, s.Step)
@@ -113,15 +128,21 @@ func (db *Database) parts(units []driver.Unit) ([]part, error) {
 	open := false
 	for i, unit := range units {
 		parts[i] = part{origin: i, changes: unit.Changes, bare: unit.Bare, resumed: open}
+		if db.pretending {
+			parts[i].bare = false
+			continue
+		}
 		for _, original := range unit.Steps {
 			open = original.Continued || open && original.Name == ""
 			s := step{Step: original}
-			if s.Func == nil {
+			// What a marked statement does can be observed only in place, however many rows the seeds have.
+			s.InPlace = true
+			if s.Statements != nil {
 				for statement, err := range s.Statements {
 					if err != nil {
 						return nil, err
 					}
-					if db.admit(statement) {
+					if db.backend.admit(statement) {
 						s.statements = append(s.statements, statement)
 					}
 				}
@@ -132,19 +153,41 @@ func (db *Database) parts(units []driver.Unit) ([]part, error) {
 	return parts, nil
 }
 
-// apart gives each migration a transaction of its own.
-func apart(parts []part) []part {
+// apart gives some migrations a transaction of their own. Before each but the first, it asks commits
+// whether to commit the steps that have run so far.
+func apart(parts []part, commits func(ran, rest []step) bool) []part {
 	var pieces []part
 	for _, p := range parts {
-		for {
-			end := 1 + slices.IndexFunc(p.steps, func(s step) bool { return s.Name != "" && !s.Continued })
-			if end == 0 || end == len(p.steps) {
-				break
+		for end := 1; end < len(p.steps); end++ {
+			if last := p.steps[end-1]; last.Name != "" && !last.Continued && commits(p.steps[:end], p.steps[end:]) {
+				pieces = append(pieces, part{origin: p.origin, steps: p.steps[:end:end], bare: p.bare, resumed: p.resumed})
+				p.steps, p.resumed, end = p.steps[end:], false, 0
 			}
-			pieces = append(pieces, part{origin: p.origin, steps: p.steps[:end:end], bare: p.bare})
-			p.steps = p.steps[end:]
 		}
 		pieces = append(pieces, p)
 	}
 	return pieces
+}
+
+func everyMigration(_, _ []step) bool { return true }
+
+// beforeNeedOfWork is true if the next migration would have to wait for the background work of an earlier one.
+// A run then commits, since the work cannot begin until it has.
+func beforeNeedOfWork(ran, rest []step) bool {
+	var tables Words
+	for _, s := range ran {
+		for _, statement := range s.statements {
+			if statement.Mark == 0 {
+				continue
+			}
+			words := WordsOf(statement)
+			if len(rest[0].After) > 0 || words.StartsWith("drop", "reindex") {
+				return true // These name only an index.
+			}
+			tables = append(tables, words.After("update", "from", "into", "on", "table", "only", "join", "references")...)
+		}
+	}
+	return slices.ContainsFunc(rest[0].statements, func(s sqltext.Statement) bool {
+		return len(tables) > 0 && WordsOf(s).Has(tables...)
+	})
 }

@@ -11,7 +11,9 @@ import (
 func (db *Database) instrument(parts []part) []part {
 	r := db.recorder
 	if r.each {
-		parts = apart(parts)
+		parts = apart(parts, everyMigration)
+	} else if db.CommitsForWork {
+		parts = apart(parts, beforeNeedOfWork)
 	}
 	var watched []part
 	for _, p := range parts {
@@ -63,10 +65,10 @@ func (r *recorder) instrumentTransaction(p part) part {
 	}
 	first := true
 	for _, s := range p.steps {
-		if pending != nil && !r.empty && s.Func != nil {
+		if pending != nil && !r.empty && s.isCode() {
 			steps, pending = withLast(steps, expect(*pending)), nil
 		}
-		if s.Func != nil {
+		if s.isCode() {
 			pending = &probe{after: r.statement(s, sqltext.Statement{}), locks: true, sweep: true, grants: true, renames: true}
 		}
 		original := s.statements
@@ -108,7 +110,7 @@ func (r *recorder) instrumentTransaction(p part) part {
 
 // withLast adds a statement of verify's. It joins the last step if it can, since the end of each step has a cost.
 func withLast(steps []step, statement sqltext.Statement) []step {
-	if len(steps) == 0 || steps[len(steps)-1].Func != nil {
+	if len(steps) == 0 || steps[len(steps)-1].isCode() {
 		return append(slices.Clip(steps), step{statements: []sqltext.Statement{statement}})
 	}
 	steps = slices.Clone(steps)
@@ -138,10 +140,18 @@ func (r *recorder) instrumentBare(p part) []part {
 }
 
 func (r *recorder) statement(s step, statement sqltext.Statement) *Statement {
-	if statement = statement.Written(); s.Func != nil {
+	mark := statement.Mark
+	if statement = statement.Written(); s.isCode() {
 		statement.File = s.Name
 	} else if statement.Line == 0 {
 		statement.File = ""
+	}
+	if s.Batches != nil {
+		mark = 1
+	}
+	at := place{statement.File, statement.Line}
+	if statement.Mark = max(mark, r.marks[at]); mark > 0 && s.Declares {
+		r.marks[at] = mark
 	}
 	return &Statement{Statement: statement, Version: s.Version, Transaction: r.transactions}
 }

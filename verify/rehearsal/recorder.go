@@ -36,6 +36,12 @@ type tableState struct {
 	Scans int64
 }
 
+// place is where a statement stands in its file.
+type place struct {
+	file string
+	line int32
+}
+
 // recorder keeps a copy of the schema up to date from observations, and turns
 // what changes in it into upgrades.
 type recorder struct {
@@ -56,6 +62,9 @@ type recorder struct {
 
 	reversals map[int64]Reversal
 
+	// marks are those of the statements so far, which a template's index gets on an earlier one than builds it.
+	marks map[place]uint16
+
 	// roots has each outermost object, followed by its parts.
 	roots  map[uint32][]*schema.Object
 	tables map[uint32]tableState
@@ -71,7 +80,7 @@ type recorder struct {
 
 func newRecorder(ignores func(*schema.Object) bool, reversals map[int64]Reversal) *recorder {
 	return &recorder{
-		ignores: ignores, reversals: reversals, awaited: map[int]probe{}, draft: newDraft(),
+		ignores: ignores, reversals: reversals, awaited: map[int]probe{}, marks: map[place]uint16{}, draft: newDraft(),
 		roots: map[uint32][]*schema.Object{}, tables: map[uint32]tableState{},
 	}
 }
@@ -211,6 +220,7 @@ func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bo
 
 		use := r.held[now.ID]
 		use.Table, use.Scanned, use.Rewritten = table, now.Scans > was.Scans, now.File != was.File && now.File != 0
+		use.Key = keyAmong(r.roots[now.ID])
 		if p.bare {
 			now.Lock = lockOfBare(WordsOf(p.after.Statement), use, changed[now.ID])
 		}
@@ -226,6 +236,23 @@ func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bo
 	if p.after != nil {
 		slices.SortFunc(p.after.Tables, func(a, b TableUse) int { return cmp.Compare(a.Table.Name, b.Table.Name) })
 	}
+}
+
+// keyAmong returns the columns that tell a relation's rows apart.
+func keyAmong(objects []*schema.Object) (key []string) {
+	isNullable := func(name string) bool {
+		return slices.ContainsFunc(objects, func(o *schema.Object) bool {
+			return o.Kind == schema.Column && o.Local == name && !o.Column.RefusesNull() && rootOf(objects).Kind == schema.Table
+		})
+	}
+	for _, object := range objects {
+		if object.Constraint.Is(schema.PrimaryKey) {
+			return object.Columns()
+		} else if object.IsUnique() && !object.IsPartial() && !slices.ContainsFunc(object.Columns(), isNullable) {
+			key = object.Columns()
+		}
+	}
+	return key
 }
 
 // lockOfBare infers the lock of a statement that gave it back before anyone

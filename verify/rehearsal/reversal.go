@@ -48,7 +48,7 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	}
 	up := p.steps[0]
 	down, wanted := db.Downs[up.Version]
-	if !wanted || up.Name == "" || up.Continued || up.Func != nil {
+	if !wanted || up.Name == "" || up.Continued || up.isCode() {
 		return part{}, false
 	}
 
@@ -64,9 +64,10 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	for _, statement := range slices.Concat(t.down, up.statements) {
 		last.include(probeAfter(nil, WordsOf(statement)))
 	}
+	inPlace := driver.Background{Scope: driver.DownScope, InPlace: true}
 	t.mark = db.recorder.sent
 	return part{origin: p.origin, trial: t, steps: []step{
-		{Step: driver.Step{Name: up.Name}, statements: append([]sqltext.Statement{own(beginTrial)}, t.down...)},
+		{Step: driver.Step{Name: up.Name, Version: up.Version, Background: inPlace}, statements: append([]sqltext.Statement{own(beginTrial)}, t.down...)},
 		up,
 		{statements: []sqltext.Statement{db.recorder.expect(last), own(endTrial), own(rewindUsedSequences)}},
 	}}, true

@@ -1,11 +1,11 @@
-// Package rehearsal runs a policy on scratch PostgreSQL databases, and observes
+// Package rehearsal runs a policy on scratch databases, and observes
 // what each statement does: the locks that it takes, the tables that it scans or
 // rewrites, and how it changes the schema.
 //
 // A [Database] has a driver, on which a policy runs as it would in production.
-// While it is watched, the driver follows each statement with a call of a
-// function of its own, in the same batch. That function reads only what the
-// statement can have touched, so the cost does not grow with the schema.
+// While one on PostgreSQL is watched, the driver follows each statement with a
+// probe, in the same batch. That reads only what the statement can have touched,
+// so the cost does not grow with the schema. [Lent] is for SQLite and MySQL.
 package rehearsal
 
 import (
@@ -27,7 +27,7 @@ type Upgrade struct {
 }
 
 // Statement is one that ran. For a migration written in Go it has only a File,
-// and if it is the policy's own it has none.
+// and if it is the policy's own it has none. Its Mark is set if a big table would make it background work.
 type Statement struct {
 	sqltext.Statement
 
@@ -39,6 +39,9 @@ type Statement struct {
 
 	// Tables are those from before the upgrade that it locked, read or changed.
 	Tables []TableUse
+
+	// Unexplained is set on MySQL if it altered a table, and the server could not be asked how.
+	Unexplained bool
 }
 
 // TableUse is what a statement did to a table, or to a view.
@@ -54,6 +57,13 @@ type TableUse struct {
 	// Scanned is set if the table was read from end to end, and Rewritten if it
 	// got a new file, as it also does when truncated.
 	Scanned, Rewritten bool
+
+	// Key has the columns of the table's primary key, or else of a unique index, if it has one.
+	Key []string
+
+	// Reason is MySQL's, for not making a change in place while writes go on. There a Lock of
+	// Share or above means that it blocks writers, and Scanned that it does so without a copy.
+	Reason string
 }
 
 // Change is an object that an upgrade made, removed or altered.

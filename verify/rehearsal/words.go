@@ -70,6 +70,20 @@ func (w Words) Index(phrase ...string) int {
 // HasPhrase reports whether the words occur one after the other.
 func (w Words) HasPhrase(phrase ...string) bool { return w.Index(phrase...) >= 0 }
 
+// After returns the names that follow any of the keywords, less their schemas.
+func (w Words) After(keywords ...string) (names []string) {
+	for i := 1; i < len(w); i++ {
+		if !slices.Contains(keywords, w[i-1]) {
+			continue
+		}
+		for i+2 < len(w) && w[i+1] == "." {
+			i += 2
+		}
+		names = append(names, w[i])
+	}
+	return names
+}
+
 // Split cuts at each separator outside brackets, and stops at a bracket that
 // closes and was never opened.
 func (w Words) Split(separators ...string) []Words {

@@ -44,19 +44,36 @@ func (d Driver) Backend() driver.Backend {
 	return backend
 }
 
-// Connect implements [driver.Driver].
-func (d Driver) Connect(ctx context.Context) (driver.Conn, error) {
-	inner, err := d.Driver.Connect(ctx)
+// Connect returns a driver's own connection, if that can do all that verify needs.
+func Connect(ctx context.Context, drv driver.Driver) (Conn, error) {
+	plain, err := drv.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	capable, ok := inner.(Conn)
+	capable, ok := plain.(Conn)
 	if !ok {
 		err := fmt.Errorf("verify needs a driver that is a driver.Querier and a driver.TableLister: %w",
 			errors.ErrUnsupported)
-		return nil, errors.Join(err, inner.Close(ctx))
+		return nil, errors.Join(err, plain.Close(ctx))
 	}
-	return conn{capable, d}, nil
+	return capable, nil
+}
+
+// Connect implements [driver.Driver].
+func (d Driver) Connect(ctx context.Context) (driver.Conn, error) {
+	inner, err := Connect(ctx, d.Driver)
+	if err != nil {
+		return nil, err
+	}
+	if worker, ok := inner.(driver.Worker); ok {
+		return workingConn{conn{inner, d}, worker}, nil
+	}
+	return conn{inner, d}, nil
+}
+
+type workingConn struct {
+	conn
+	driver.Worker
 }
 
 type conn struct {

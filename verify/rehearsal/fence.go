@@ -1,4 +1,4 @@
-package verify
+package rehearsal
 
 import (
 	"slices"
@@ -109,7 +109,9 @@ func (f fence) isBeyond(c sqltext.Cursor) bool {
 	case c.Accept("use"):
 		return (len(c) == 1 || len(c) > 1 && c[1].Is(";")) && noteName()
 	case c.AcceptAny("create", "alter", "drop", "rename"):
-		c.Accept("or", "replace")
+		if c.Accept("or", "replace"); c.AtAny("database", "schema") && c[1:].AtAny("default", "character", "charset", "collate") {
+			return false // With no name, it is about the current one.
+		}
 		return c.AcceptAny("database", "schema") && noteName() ||
 			c.AcceptAny("user", "role", "server", "tablespace", "undo", "logfile", "resource", "instance") || c.At("spatial", "reference")
 	case c.Accept("set"):

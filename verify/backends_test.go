@@ -1,0 +1,267 @@
+package verify_test
+
+import (
+	"database/sql"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	_ "github.com/go-sql-driver/mysql"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/mysql"
+	"github.com/pawlmigrate/pawl/mysql/mysqltest"
+	"github.com/pawlmigrate/pawl/sqlite"
+	"github.com/pawlmigrate/pawl/stepwise"
+	"github.com/pawlmigrate/pawl/verify"
+)
+
+// opener returns an empty database, and a driver on it.
+type opener func(*testing.T) (*sql.DB, driver.Driver)
+
+func openDB(t *testing.T, client, dsn string) *sql.DB {
+	db, err := sql.Open(client, dsn)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, db.Close()) })
+	return db
+}
+
+func openSQLite(t *testing.T) (*sql.DB, driver.Driver) {
+	db := openDB(t, "sqlite", filepath.Join(t.TempDir(), "a.db")+"?_pragma=foreign_keys(1)&_pragma=synchronous(0)")
+	return db, sqlite.New(db)
+}
+
+func openMySQL(t *testing.T) (*sql.DB, driver.Driver) {
+	db := openDB(t, "mysql", mysqltest.Database(t))
+	return db, mysql.New(db)
+}
+
+var backends = map[string]opener{"sqlite": openSQLite, "mysql": openMySQL}
+
+func configOn(t *testing.T, open opener, policy string, now files, releases ...files) verify.Config {
+	_, scratch := open(t)
+	config := verify.Config{Policy: policies[policy], Source: now.source(policy), ScratchDriver: scratch}
+	for i, release := range releases {
+		config.Against = append(config.Against, verify.Release{Name: fmt.Sprintf("v%d", i+1), Source: release.source(policy)})
+	}
+	return config
+}
+
+// change is a migration, and the rule and the words of each finding on its last line.
+type change struct {
+	sql  string
+	want []string
+}
+
+// checkChanges gives each change a table of its own, in the place of @, so that one run of verify serves for all.
+func checkChanges(t *testing.T, open opener, start string, changes []change) {
+	var first strings.Builder
+	texts := []string{""}
+	for i, c := range changes {
+		table := fmt.Sprintf("t%d", i)
+		first.WriteString(strings.ReplaceAll(start, "@", table))
+		texts = append(texts, strings.ReplaceAll(c.sql, "@", table))
+	}
+	texts[0] = first.String()
+	report := run(t, configOn(t, open, "stepwise", numbered(texts...)))
+	assert.Contains(t, report.Passed, "applies")
+	for i, c := range changes {
+		var got []string
+		for _, finding := range report.Findings {
+			if finding.File == fmt.Sprintf("%04d_step.sql", i+2) {
+				got = append(got, finding.Rule+": "+finding.Message)
+				assert.Equal(t, 1+strings.Count(c.sql, "\n"), finding.Line, c.sql)
+			}
+		}
+		if assert.Len(t, got, len(c.want), c.sql) {
+			for n, want := range c.want {
+				assert.Regexp(t, want, got[n], c.sql)
+			}
+		}
+	}
+}
+
+func TestWhatBreaksThePreviousReleaseOnSQLite(t *testing.T) {
+	t.Parallel()
+	const columns = "id INTEGER PRIMARY KEY, title varchar(9), state text CHECK (state IN ('a', 'b')), up int REFERENCES @ ON DELETE CASCADE"
+	rebuild := func(old, now string) string {
+		return "CREATE TABLE new (" + strings.Replace(columns, old, now, 1) + "); INSERT INTO new SELECT * FROM @; " +
+			"DROP TABLE @; ALTER TABLE new RENAME TO @;"
+	}
+	checkChanges(t, openSQLite, "CREATE TABLE @ ("+columns+");", []change{
+		{"ALTER TABLE @ ADD note text NOT NULL DEFAULT '';", nil},
+		{"CREATE INDEX @_title ON @ (title);", nil},
+		{"SELECT 1;\nALTER TABLE [@] DROP title;", []string{`column t2.title is dropped`}},
+		{"ALTER TABLE @ RENAME state TO mood;", []string{`state becomes t3.mood`}},
+		{"ALTER TABLE @ RENAME TO @_old;", []string{`table t4 becomes t4_old`}},
+		{"CREATE UNIQUE INDEX @_title ON @ (title);", []string{`demands UNIQUE \(title\)`}},
+		{"DROP TABLE @;", []string{`table t6 is dropped`}},
+		{"DROP TABLE @;\nCREATE TABLE @ (" + columns + ");", []string{`is replaced by another`}},
+		{"ALTER TABLE @ DROP title;\nALTER TABLE @ ADD title varchar(9);", []string{`dropped and added again`}},
+		{rebuild("title varchar(9)", `"title" TEXT`), nil},
+		{rebuild("'b'", "'b', 'c'"), nil},
+		{rebuild("'a', 'b'", "'a'"), []string{`demands CHECK`}},
+		{rebuild("varchar(9)", "int"), []string{`changes from VARCHAR\(9\) to INT`}},
+		{rebuild("varchar(9)", "text NOT NULL"), []string{`becomes NOT NULL`}},
+		{rebuild("CASCADE", "SET NULL"), []string{`ON DELETE SET NULL where it had ON DELETE CASCADE`}},
+	})
+}
+
+func TestWhatBreaksOrBlocksThePreviousReleaseOnMySQL(t *testing.T) {
+	t.Parallel()
+	const start = "CREATE TABLE @ (id int AUTO_INCREMENT PRIMARY KEY, title varchar(9), state enum('a', 'b'), up int, KEY (up));"
+	const copies = `table-rewrite: the server copies every row of t\d+, and its writes wait`
+	checkChanges(t, openMySQL, start, []change{
+		{"ALTER TABLE `@` ADD note text, ADD n int NOT NULL DEFAULT 0;", nil},
+		{"CREATE INDEX title ON @ (title);", nil},
+		{"ALTER TABLE @ MODIFY title varchar(20), MODIFY state enum('a', 'b', 'c');", nil},
+		{"SELECT 1;\nALTER TABLE @ DROP title;", []string{`column t3.title is dropped`}},
+		{"ALTER TABLE @ CHANGE title name varchar(9);", []string{`title becomes t4.name`}},
+		{"RENAME TABLE @ TO @_old;", []string{`table t5 becomes t5_old`}},
+		{"ALTER TABLE @ RENAME TO @_old;", []string{`table t6 becomes t6_old`}},
+		{"ALTER TABLE @ ADD UNIQUE (title);", []string{`demands UNIQUE`}},
+		{"ALTER TABLE @ MODIFY up bigint;", []string{copies + `.*column type`}},
+		{"ALTER TABLE @ MODIFY title varchar(5);", []string{`changes from varchar\(9\) to varchar\(5\)`, copies}},
+		{"ALTER TABLE @ ADD note text, ALGORITHM = COPY;", []string{copies}},
+		{"ALTER TABLE @ ADD KEY (title), LOCK = SHARED;", []string{`table-scan: .* in place, but its writes wait`}},
+		{"CREATE FULLTEXT INDEX words ON @ (title);", []string{`table-scan: .*ulltext`}},
+		{"ALTER TABLE @ ADD FOREIGN KEY (up) REFERENCES @ (id);", []string{`demands FOREIGN KEY`, copies + ".*foreign_key_checks"}},
+		{"SET foreign_key_checks = 0;\nALTER TABLE @ ADD FOREIGN KEY (up) REFERENCES @ (id);", []string{`demands FOREIGN KEY`}},
+		{"TRUNCATE @;", []string{`t15 is emptied`}},
+		{"SET autocommit = 1; PREPARE s FROM 'ALTER TABLE @ DROP title';\nEXECUTE s;", []string{`title is dropped`}},
+		{"CREATE TABLE @_new (n int); ALTER TABLE @_new MODIFY n text;", nil},
+	})
+}
+
+func TestDownsAndUpgradesOnOtherBackends(t *testing.T) {
+	t.Parallel()
+	for name, open := range backends {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			report := run(t, configOn(t, open, "stepwise", files{
+				"1_a.up.sql": "CREATE TABLE a (n int); CREATE INDEX a_n ON a (n); CREATE VIEW v AS SELECT n FROM a;", "1_a.down.sql": "DROP TABLE z;",
+				"2_b.up.sql": "CREATE TABLE b (n int);", "2_b.down.sql": "DROP TABLE b;\nDROP VIEW v;",
+				"3_c.up.sql": "ALTER TABLE a ADD c int;", "3_c.down.sql": "ALTER TABLE a DROP c;",
+				"4_d.up.sql": "CREATE TABLE d (n int);", "4_d.down.sql": "SELECT 1;",
+				"5_e.up.sql": "ALTER TABLE d ADD e int;", "5_e.down.sql": "ALTER TABLE d DROP e;",
+				"6_f.up.sql": "ALTER TABLE d ADD f int;", "6_f.down.sql": "ALTER TABLE d DROP f;",
+			}))
+			assert.Equal(t, []string{"reversible 1_a.down.sql:1", "reversible 2_b.down.sql:2", "reversible 4_d.up.sql:1"}, found(report))
+
+			for _, policy := range map[string][]string{"sqlite": {"stepwise", "sqlqueue"}, "mysql": {"stepwise"}}[name] {
+				released, note := numbered(jobsTable), "ALTER TABLE jobs ADD note text;"
+				report = run(t, configOn(t, open, policy, numbered(jobsTable, note), released))
+				assert.Empty(t, report.Findings, policy)
+				assert.Subset(t, report.Passed, []string{"converges", "compatible", "rollback"}, policy)
+			}
+
+			// A database that has the release runs the file below it last.
+			released := files{"1_a.sql": jobsTable, "3_c.sql": "ALTER TABLE jobs ADD c int;"}
+			config := configOn(t, open, "stepwise", released.with("2_b.sql", "ALTER TABLE jobs ADD b int;"), released)
+			config.Policy = verify.Stepwise(stepwise.WithOutOfOrder())
+			report = run(t, config)
+			require.Len(t, report.Findings, 1)
+			assert.Equal(t, "converges", report.Findings[0].Rule)
+			assert.Contains(t, report.Findings[0].Message, "- in the order id, title, b, c\n+ in the order id, title, c, b")
+		})
+	}
+}
+
+func TestAScratchDatabaseThatHasSomethingIsNeverEmptied(t *testing.T) {
+	t.Parallel()
+	db, scratch := openSQLite(t)
+	_, err := db.Exec("CREATE TABLE precious (n int)")
+	require.NoError(t, err)
+	report := run(t, verify.Config{Policy: verify.SQLQueue(), Source: numbered(jobsTable, "SELECT 1;").source(""), ScratchDriver: scratch})
+	assert.Contains(t, report.Passed, "applies")
+	assert.Contains(t, notChecked(report), "converges")
+	_, err = db.Exec("SELECT n FROM precious")
+	assert.NoError(t, err)
+}
+
+func TestDriftOnOtherBackends(t *testing.T) {
+	t.Parallel()
+	const common = `CREATE TABLE teams (id int PRIMARY KEY); CREATE VIEW ids AS SELECT id FROM teams;
+		CREATE INDEX jobs_team ON jobs (team);`
+	for name, c := range map[string]struct {
+		first string
+
+		// edits are made one after the other. Each gives the difference that follows it, or none.
+		edits [][2]string
+	}{
+		"sqlite": {`CREATE TABLE jobs (id INTEGER PRIMARY KEY, team int, title text COLLATE NOCASE CHECK (title <> ''));` + common +
+			`CREATE TABLE a (n int CHECK (n > 0)); CREATE TABLE b (s text); CREATE TABLE c (n int REFERENCES teams);
+			CREATE TABLE d (n INTEGER PRIMARY KEY); CREATE TABLE e (n int UNIQUE); CREATE TABLE f (n int, m AS (n + 1));
+			CREATE TABLE g (n int); CREATE VIRTUAL TABLE words USING fts5(body);
+			CREATE TRIGGER stamp AFTER INSERT ON jobs BEGIN SELECT 1; END;`, [][2]string{
+			{"INSERT INTO jobs (title) VALUES ('a'); ANALYZE", ""},
+			{`DROP TABLE a; CREATE TABLE "a" ( [n]  INT, /* the same */ check("n">0) )`, ""},
+			{"DROP TABLE b; CREATE TABLE b (s text COLLATE NOCASE)", "changed b.s"},
+			{"DROP TABLE c; CREATE TABLE c (n int REFERENCES teams DEFERRABLE INITIALLY DEFERRED)", "changed c.n_fkey"},
+			{"DROP TABLE d; CREATE TABLE d (n INTEGER PRIMARY KEY AUTOINCREMENT)", "changed d.pkey"},
+			{"DROP TABLE e; CREATE TABLE e (n int UNIQUE ON CONFLICT IGNORE)", "changed e.n_key"},
+			{"DROP TABLE f; CREATE TABLE f (n int, m AS (n + 2))", "changed f.m"},
+			{"DROP TABLE g; CREATE TABLE g (n int) STRICT", "changed g"},
+			{"DROP INDEX jobs_team; CREATE INDEX jobs_team ON jobs (team) WHERE team > 0", "changed jobs.jobs_team"},
+			{"DROP TRIGGER stamp", "missing jobs.stamp"},
+			{"DROP VIEW ids; CREATE VIEW ids AS SELECT id FROM teams WHERE id > 0", "changed ids"},
+			{"DROP TABLE words", "missing words"},
+		}},
+		"mysql": {`CREATE TABLE jobs (id int AUTO_INCREMENT PRIMARY KEY, team int, title varchar(9) DEFAULT 'a b' COMMENT 'x',
+			at timestamp NULL DEFAULT CURRENT_TIMESTAMP, n int, m int AS (n + 1), CONSTRAINT positive CHECK (n > 0));` + common +
+			`ALTER TABLE jobs ADD CONSTRAINT of_team FOREIGN KEY (team) REFERENCES teams (id);
+			CREATE TABLE a (n int); CREATE TRIGGER stamp BEFORE INSERT ON jobs FOR EACH ROW SET NEW.n = 1;
+			CREATE FUNCTION one() RETURNS int DETERMINISTIC RETURN 1; CREATE EVENT tidy ON SCHEDULE EVERY 1 DAY DISABLE DO DELETE FROM a;`, [][2]string{
+			{"INSERT INTO jobs (title) VALUES ('a')", ""},
+			{"ALTER TABLE jobs MODIFY at timestamp NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP", "changed jobs.at"},
+			{"ALTER TABLE jobs ALTER title SET DEFAULT 'a c'", "changed jobs.title"},
+			{"ALTER TABLE jobs MODIFY m int AS (n + 2)", "changed jobs.m"},
+			{"ALTER TABLE jobs DROP CONSTRAINT positive", "missing jobs.positive"},
+			{"ALTER TABLE jobs DROP FOREIGN KEY of_team", "missing jobs.of_team"},
+			{"CREATE INDEX hotfix ON jobs (title(3))", "extra jobs.hotfix"},
+			{"ALTER TABLE a ENGINE = MyISAM", "changed a"},
+			{"DROP TRIGGER stamp", "missing jobs.stamp"},
+			{"ALTER VIEW ids AS SELECT id FROM teams WHERE id > 0", "changed ids"},
+			{"ALTER FUNCTION one SQL SECURITY INVOKER", "changed one()"},
+			{"ALTER EVENT tidy DO DELETE FROM a WHERE n = 0", "changed event tidy"},
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			directory := numbered(c.first)
+			db, live := backends[name](t)
+			if name == "mysql" {
+				_, err := db.Exec("ALTER DATABASE CHARACTER SET latin2")
+				require.NoError(t, err)
+			}
+			migrator, err := stepwise.New(live, directory.source(""))
+			require.NoError(t, err)
+			_, err = migrator.Migrate(t.Context())
+			require.NoError(t, err)
+
+			differences := func() (list []string) {
+				config := configOn(t, backends[name], "stepwise", directory.with("0002_pending.sql", "DROP TABLE a;"))
+				config.LiveDriver = live
+				report, err := verify.Drift(t.Context(), config, "")
+				require.NoError(t, err)
+				for _, d := range report.Differences {
+					list = append(list, d.State+" "+d.Name)
+				}
+				return list
+			}
+			assert.Empty(t, differences())
+			var want []string
+			for _, edit := range c.edits {
+				_, err := db.Exec(edit[0])
+				require.NoError(t, err, edit[0])
+				if edit[1] != "" {
+					want = append(want, edit[1])
+				}
+			}
+			assert.ElementsMatch(t, want, differences())
+		})
+	}
+}

@@ -1,0 +1,64 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// readLiveDriver is readLive for SQLite and MySQL.
+func (r *run) readLiveDriver(ctx context.Context) (live liveDatabase, err error) {
+	if r.config.LiveDriver == nil || r.config.LiveDriver.Backend().Dialect != r.dialect() {
+		return live, fmt.Errorf("the scratch database is %v, and the live one is not", r.dialect())
+	}
+	var ledger driver.Ledger
+	var state driver.State
+	drv := tap.Driver{Driver: r.config.LiveDriver, OnRead: func(l driver.Ledger, s driver.State) { ledger, state = l, s }}
+	migrator, err := r.policy.Open(drv, r.src)
+	if err != nil {
+		return live, err
+	}
+	if live.status, err = migrator.Status(ctx); err != nil {
+		return live, err
+	}
+	if err := live.readCatalog(ctx, drv, ledger); err != nil {
+		return live, err
+	}
+	if after, err := migrator.Status(ctx); err != nil {
+		return live, err
+	} else if after.Version != live.status.Version {
+		return live, errors.New("the database was migrated while it was being read: try again")
+	}
+	if r.policy.adopted != nil {
+		live.adopted = r.policy.adopted(state)
+	}
+	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool { return rehearsal.IsVersionTable(ledger, o) })
+	return live, nil
+}
+
+func (live *liveDatabase) readCatalog(ctx context.Context, drv driver.Driver, ledger driver.Ledger) (err error) {
+	conn, err := tap.Connect(ctx, drv)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, conn.Close(ctx)) }()
+	if _, err := conn.Read(ctx, ledger); err != nil {
+		return err
+	}
+	dialect := drv.Backend().Dialect
+	if live.snapshot, err = rehearsal.ReadCatalog(ctx, dialect, conn); err != nil || dialect != sqltext.MySQL {
+		return err
+	}
+	// A table that names no character set gets its database's.
+	answers, err := conn.Query(ctx, rehearsal.MySQLDefaults)
+	if err == nil && len(answers[0]) > 0 {
+		live.setup = []sqltext.Statement{{File: "giving the scratch database the live one's collation", SQL: answers[0][0][0]}}
+	}
+	return err
+}

@@ -1,0 +1,317 @@
+package verify
+
+import (
+	"cmp"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// recipe is SQL that takes the place of a statement, and does its work without blocking anybody.
+type recipe struct {
+	// advice is the sentence that comes before the SQL.
+	advice string
+
+	// plain statements come first, then the marked ones, and then those of a later transaction.
+	plain, marked, later []string
+}
+
+// laterHeading starts the comment before the statements of a recipe that cannot share a file with the others.
+const laterHeading = "-- In "
+
+// fixer writes the fix for one statement that scans or rewrites a table.
+type fixer struct {
+	pass      *Pass
+	upgrade   *rehearsal.Upgrade
+	statement *rehearsal.Statement
+	use       rehearsal.TableUse
+	words     rehearsal.Words
+
+	// edits are what the statement did to the schema.
+	edits []edit
+}
+
+// edit is an object before and after one statement. Either is nil if it did not exist.
+type edit struct{ before, after *schema.Object }
+
+func newFixer(pass *Pass, upgrade *rehearsal.Upgrade, statement *rehearsal.Statement, use rehearsal.TableUse) *fixer {
+	f := &fixer{pass: pass, upgrade: upgrade, statement: statement, use: use, words: rehearsal.WordsOf(statement.Statement)}
+	for _, change := range upgrade.Changes {
+		before := change.Before
+		for _, step := range change.Edits {
+			if step.Statement == statement {
+				f.edits = append(f.edits, edit{before, step.Object})
+			}
+			before = step.Object
+		}
+	}
+	return f
+}
+
+// fix returns the text for a finding, and the SQL in it.
+func (f *fixer) fix() (text, sql string) {
+	r := f.recipe()
+	var lines []string
+	for _, statement := range r.plain {
+		lines = append(lines, statement+";")
+	}
+	for _, statement := range r.marked {
+		lines = append(lines, "-- pawl:background", statement+";")
+	}
+	if len(r.later) > 0 {
+		lines = append(lines, laterHeading+f.later(len(r.marked) > 0)+":")
+	}
+	for _, statement := range r.later {
+		lines = append(lines, statement+";")
+	}
+	if len(lines) == 0 {
+		return r.advice, ""
+	}
+	if sql = strings.Join(lines, "\n"); len(r.marked)+len(r.later) > 0 && f.isFollowed() {
+		r.advice += ", and move the rest of this file to " + f.later(len(r.marked) > 0)
+	}
+	return r.advice + ":\n" + f.statement.Redact(sql), f.statement.Redact(sql)
+}
+
+// later says where a statement gets another transaction. Where a run is one transaction, only
+// background work can divide it, and only under a policy whose versions stand alone.
+func (f *fixer) later(afterMarked bool) string {
+	if policy := f.pass.run.policy; policy.commitsEach || policy.Incremental && afterMarked {
+		return "the next migration"
+	}
+	return "a later release"
+}
+
+// isFollowed reports whether the statement's file goes on with one that is not marked.
+func (f *fixer) isFollowed() bool {
+	rest := f.upgrade.Statements[slices.Index(f.upgrade.Statements, f.statement)+1:]
+	return slices.ContainsFunc(rest, func(s *rehearsal.Statement) bool {
+		return s.File == f.statement.File && s.Line > f.statement.Line && s.Mark == 0
+	})
+}
+
+const (
+	markIt    = "mark it, so that it runs in the background"
+	inSteps   = "do it in steps, the slow ones in the background"
+	ifIsSmall = "if the table is small or may stand still for that long, waive this"
+)
+
+func (f *fixer) recipe() recipe {
+	words, table := f.words, f.use.Table
+	switch {
+	case f.statement.SQL == "":
+		return recipe{advice: "move this to a migration in SQL and mark it -- pawl:background, or use stepwise.WithBatches"}
+	case words.HasPhrase("refresh", "materialized"):
+		return f.refreshConcurrently()
+	case words.HasPhrase("alter", "domain"):
+		return f.checkColumnsOfDomain()
+	case words.Has("partition") && words.Has("attach", "of") && !f.use.Rewritten:
+		return f.proveBounds()
+	case words.StartsWith("update", "delete", "insert"):
+		return f.changeRows()
+	case f.refusalToMark(f.statement.SQL) == "":
+		return recipe{advice: markIt, marked: []string{f.statement.SQL}}
+	}
+	if r, ok := f.alterInSteps(); ok {
+		return r
+	}
+	switch {
+	case f.use.Rewritten:
+		return f.waive("PostgreSQL cannot do this without the lock: build a new table beside " + table.Name +
+			" and move over to it; or, " + ifIsSmall)
+	case f.use.LockedBy != f.statement && f.use.Lock >= rehearsal.Share && !words.Has("exclude"):
+		return f.apart()
+	case words.Has("update", "delete"):
+		return f.waive("write the change to the rows as an UPDATE or DELETE of its own, marked -- pawl:background; or, " +
+			ifIsSmall)
+	}
+	return f.waive("PostgreSQL cannot do this without the lock; " + ifIsSmall)
+}
+
+func (f *fixer) waive(advice string) recipe {
+	waiver := "-- pawl:allow " + f.pass.rule + " " + f.use.Table.Local + " is small\n"
+	return recipe{advice: advice, plain: []string{waiver + f.statement.SQL}}
+}
+
+// apart is for a statement that blocks nobody by itself.
+func (f *fixer) apart() recipe {
+	return recipe{advice: "run it in another transaction than that lock", later: []string{f.statement.SQL}}
+}
+
+// refusalToMark returns why some SQL cannot run in the background, or "" if its text allows that.
+func (f *fixer) refusalToMark(sql string) string {
+	marker := f.pass.run.offline.Backend().Marker
+	if marker == nil {
+		return "this driver has no background work"
+	}
+	err := marker.CanMark(sqltext.Statement{SQL: sql, Mark: 1, Kind: f.statement.Kind})
+	if refused, ok := errors.AsType[*sqltext.Error](err); ok {
+		return refused.Reason
+	}
+	return ""
+}
+
+func (f *fixer) changeRows() recipe {
+	reason := f.refusalToMark(f.statement.SQL)
+	if change, _ := f.statement.RowChange(sqltext.Postgres); reason == "" && change != nil {
+		reason = f.refusalOfKey(change)
+	}
+	switch {
+	case reason == "":
+		return recipe{advice: "mark it, so that it runs in batches", marked: []string{f.statement.SQL}}
+	case f.use.Lock >= rehearsal.Share && !locksEveryRow(f.words, f.use.Table):
+		return f.apart()
+	}
+	return f.waive(reason + "; or, " + ifIsSmall)
+}
+
+// refusalOfKey returns why the table that a change goes through has no key for its batches, or "".
+func (f *fixer) refusalOfKey(change *sqltext.RowChange) string {
+	name := change.Table[len(change.Table)-1].Name()
+	for _, use := range f.statement.Tables {
+		if use.Table.Local != name {
+			continue
+		}
+		if len(use.Key) == 0 {
+			return "give " + use.Table.Name + " a primary key, so that this can be marked -- pawl:background"
+		}
+		if rehearsal.Words(change.Assigned).Has(use.Key...) {
+			return "it changes the key by which background work would go through " + use.Table.Name +
+				", so copy the rows to a new column or table instead"
+		}
+	}
+	return ""
+}
+
+func (f *fixer) refreshConcurrently() recipe {
+	view := f.use.Table
+	r := recipe{plain: []string{"REFRESH MATERIALIZED VIEW CONCURRENTLY " + f.sql(view.Name)}}
+	if r.advice = "refresh it concurrently"; len(f.use.Key) == 0 {
+		r.advice = "give the view a unique index, and then refresh it concurrently"
+	}
+	return r
+}
+
+// proveBounds adds the check that lets the server skip a table's rows when a partition is attached.
+func (f *fixer) proveBounds() recipe {
+	i := slices.IndexFunc(f.edits, func(e edit) bool { return e.after != nil && e.after.Table != nil && e.after.Table.Bound != "" })
+	if i < 0 || strings.Contains(f.edits[i].after.Table.BoundCheck, "satisfies_hash_partition") {
+		return f.waive("no check can prove these bounds beforehand; " + ifIsSmall)
+	}
+	partition := f.edits[i].after
+	r := recipe{advice: "first prove the bounds, in the background", later: []string{f.statement.SQL}}
+	for _, use := range f.statement.Tables {
+		condition, table := partition.Table.BoundCheck, use.Table
+		isDefault := table.Table != nil && table.Table.Bound == "DEFAULT" && table.Name != partition.Name
+		if isDefault {
+			condition = "NOT " + condition
+		} else if table.Name != partition.Name {
+			continue
+		}
+		name := quoteName(partition.Local + "_bounds")
+		f.addConstraint(&r, f.sql(table.Name), name, "CHECK ("+f.sql(condition)+")")
+		r.later = append(r.later, "ALTER TABLE "+f.sql(table.Name)+" DROP CONSTRAINT "+f.guard("IF EXISTS ")+name)
+	}
+	// The server also gives the table the indexes and keys of its new parent, unless it has them.
+	for _, e := range f.edits {
+		if e.before == nil && e.after.Parent == partition.Name && f.upgrade.Before.Relation(partition.Name) != nil &&
+			(e.after.Kind == schema.Index || e.after.IsUnique()) {
+			f.addPart(&r, f.sql(partition.Name), e)
+		}
+	}
+	return r
+}
+
+// checkColumnsOfDomain moves a domain's new demand to the columns, where it can be checked in the background.
+func (f *fixer) checkColumnsOfDomain() recipe {
+	r := recipe{advice: "leave the domain as it is, and put the demand on its columns"}
+	for _, e := range f.edits {
+		if e.after == nil {
+			continue
+		}
+		domain := cmp.Or(e.after.Parent, e.after.Name)
+		for _, use := range f.statement.Tables {
+			for _, column := range f.upgrade.After.Parts()[use.Table.Name] {
+				if column.Kind != schema.Column || column.Derived || column.Type != domain {
+					continue
+				}
+				table, name := f.sql(column.Parent), localName(column)
+				if check := e.after.Constraint; check != nil {
+					f.addConstraint(&r, table, quoteName(column.Local+"_"+e.after.Local), f.checkOn(name, check))
+				} else if e.after.Domain != nil && e.after.Domain.NotNull {
+					r.marked = append(r.marked, "ALTER TABLE "+table+" ALTER "+name+" SET NOT NULL")
+				}
+			}
+		}
+	}
+	if len(r.marked) == 0 {
+		return f.waive("PostgreSQL cannot do this without the lock; " + ifIsSmall)
+	}
+	return r
+}
+
+// checkOn returns a domain's check as one on a column.
+func (f *fixer) checkOn(column string, check *schema.ConstraintDef) string {
+	return f.sql(replaceTokens(check.Clause, func(c sqltext.Cursor) (int, string) {
+		if c.At("value") {
+			return 1, column
+		}
+		return 0, ""
+	}))
+}
+
+// guard returns a clause where the policy needs migrations that can run twice.
+func (f *fixer) guard(clause string) string {
+	if f.pass.run.policy.Incremental {
+		return ""
+	}
+	return clause
+}
+
+// sql leaves the schema public out of what the server has written, unless the statement names it too.
+func (f *fixer) sql(text string) string {
+	if f.words.HasPhrase("public", ".") || f.use.Table.Schema != "public" {
+		return text
+	}
+	return replaceTokens(text, func(c sqltext.Cursor) (int, string) {
+		if c.At("public", ".") {
+			return 2, ""
+		}
+		return 0, ""
+	})
+}
+
+// replaceTokens asks replace, at each token, how many to take out from there on and what to put in their place.
+func replaceTokens(text string, replace func(sqltext.Cursor) (count int, with string)) string {
+	var out strings.Builder
+	done := 0
+	for c := sqltext.Cursor(slices.Collect(sqltext.Postgres.Tokens(text))); len(c) > 0; c.Next() {
+		if count, with := replace(c); count > 0 {
+			out.WriteString(text[done:c[0].Offset] + with)
+			c = c[count-1:]
+			done = c[0].Offset + len(c[0].Text)
+		}
+	}
+	return out.String() + text[done:]
+}
+
+// localName returns the name of a part of a table, as the server quotes it.
+func localName(part *schema.Object) string {
+	tokens := slices.Collect(sqltext.Postgres.Tokens(part.Name))
+	return tokens[len(tokens)-1].Text
+}
+
+// quoteName is for a name that verify has made up, which is no keyword.
+func quoteName(name string) string {
+	if plainName.MatchString(name) {
+		return name
+	}
+	return sqltext.Postgres.QuoteName(name)
+}
+
+var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)

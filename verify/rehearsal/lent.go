@@ -1,0 +1,257 @@
+package rehearsal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/mysqlcatalog"
+	"github.com/pawlmigrate/pawl/verify/schema/sqlitecatalog"
+)
+
+// ErrNotEmpty is the error of a second use of a [Lent] database that had something in it when it was lent.
+var ErrNotEmpty = errors.New("the scratch database was not empty, so it can be used only once")
+
+// Lent is one SQLite or MySQL database, which is emptied between two uses. These have no probe:
+// their catalogs are read after each statement that can change them.
+type Lent struct {
+	driver driver.Driver
+
+	// restore brings back the database's own settings, once it has been emptied.
+	restore []string
+
+	used, wasEmpty bool
+}
+
+// Borrow takes a driver on a database that the caller throws away afterwards.
+func Borrow(drv driver.Driver) *Lent { return &Lent{driver: drv} }
+
+// flavour is what is particular to SQLite or to MySQL.
+type flavour interface {
+	// roots reads the catalog. It is told of the statement that has just run, or nil if anything may have changed.
+	roots(ctx context.Context, conn driver.Querier, after *sqltext.Statement) (rootMap, error)
+
+	// run commits a part. If it is watched, it returns a sighting for each statement and function.
+	run(ctx context.Context, conn tap.Conn, p part, watched bool) ([]sighting, error)
+
+	// survey returns the other databases that the connection can reach, and what would restore this one's settings.
+	survey(ctx context.Context, conn driver.Querier) (others, restore []string, err error)
+
+	// dropAll returns the statements that drop some objects.
+	dropAll(roots []*schema.Object) []string
+}
+
+// rootMap has each outermost object, followed by its parts.
+type rootMap = map[schema.Key][]*schema.Object
+
+// sighting is what was seen of one statement.
+type sighting struct {
+	step      step
+	statement sqltext.Statement
+
+	// roots is nil if the statement cannot have changed the schema.
+	roots rootMap
+
+	// table names the one that use is about, if the server has said what the statement does to one.
+	table string
+	use   TableUse
+
+	// unasked is set if the statement may alter tables, and the server could not be asked how.
+	unasked bool
+}
+
+// Use calls work with the database, which is as it was lent. One goroutine calls it at a time.
+func (l *Lent) Use(ctx context.Context, work func(*Database) error) error {
+	if l.used && !l.wasEmpty {
+		return ErrNotEmpty
+	}
+	db := &Database{inner: l.driver}
+	b := &lentBackend{db: db, flavour: &sqliteFlavour{}, fence: fence{l.driver.Backend().Dialect, map[string]bool{}}}
+	if db.backend = b; b.fence.dialect == sqltext.MySQL {
+		b.flavour = &mysqlFlavour{db: db}
+	}
+	if err := l.prepare(ctx, b); err != nil {
+		return fmt.Errorf("prepare the scratch database: %w", err)
+	}
+	return work(db)
+}
+
+func (l *Lent) prepare(ctx context.Context, b *lentBackend) error {
+	var roots rootMap
+	var restore []string
+	err := b.connected(ctx, func(conn tap.Conn) (err error) {
+		var others []string
+		if others, restore, err = b.flavour.survey(ctx, conn); err != nil {
+			return err
+		}
+		for _, other := range others {
+			b.fence.others[strings.ToLower(other)] = true
+		}
+		roots, err = b.flavour.roots(ctx, conn, nil)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if !l.used {
+		l.used, l.wasEmpty, l.restore = true, len(roots) == 0, restore
+		return nil
+	}
+	var made []*schema.Object
+	for _, objects := range roots {
+		made = append(made, objects[0])
+	}
+	var statements []sqltext.Statement
+	for _, sql := range b.flavour.dropAll(made) {
+		statements = append(statements, own(sql))
+	}
+	if !slices.Equal(restore, l.restore) {
+		statements = append(statements, own(l.restore[0]))
+	}
+	return b.runAsFile(ctx, statements)
+}
+
+// lentBackend is the [backend] of a [Lent] database.
+type lentBackend struct {
+	db      *Database
+	flavour flavour
+	fence   fence
+	ids     *identities
+
+	// lastError is that of the last statement that failed in any other way than by being refused.
+	lastError error
+}
+
+// ownLedger is for work of verify's own, which needs the lock and records nothing.
+var ownLedger = driver.Ledger{Tables: []driver.Table{{Name: ownSchema}}}
+
+func (b *lentBackend) connected(ctx context.Context, work func(tap.Conn) error) (err error) {
+	conn, err := tap.Connect(ctx, b.db.inner)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, conn.Close(ctx)) }()
+	if _, err := conn.Read(ctx, ownLedger); err != nil {
+		return err
+	}
+	return work(conn)
+}
+
+func (b *lentBackend) runAsFile(ctx context.Context, statements []sqltext.Statement) error {
+	if len(statements) == 0 {
+		return nil
+	}
+	return b.connected(ctx, func(conn tap.Conn) error {
+		if _, err := conn.Lock(ctx, ownLedger, driver.LockRequest{Wait: tap.Patience}); err != nil {
+			return err
+		}
+		file := step{Step: driver.Step{Name: statements[0].File}, statements: statements}
+		_, err := b.flavour.run(ctx, conn, part{steps: []step{file}}, false)
+		return err
+	})
+}
+
+func (b *lentBackend) prepare(ctx context.Context, statements []sqltext.Statement) error {
+	return b.runAsFile(ctx, slices.DeleteFunc(slices.Clone(statements), func(s sqltext.Statement) bool { return !b.admit(s) }))
+}
+
+func (b *lentBackend) admit(statement sqltext.Statement) bool {
+	crosses := b.fence.crossedBy(statement)
+	if crosses {
+		b.db.LeftOut = append(b.db.LeftOut, statement)
+	}
+	return !crosses
+}
+
+func (b *lentBackend) lost() error { return b.lastError }
+
+func (b *lentBackend) snapshot(ctx context.Context) (snapshot schema.Snapshot, err error) {
+	err = b.connected(ctx, func(conn tap.Conn) error {
+		snapshot, err = ReadCatalog(ctx, b.fence.dialect, conn)
+		return err
+	})
+	return snapshot, err
+}
+
+// ReadCatalog returns the whole schema of a SQLite or MySQL database.
+func ReadCatalog(ctx context.Context, dialect sqltext.Dialect, conn driver.Querier) (schema.Snapshot, error) {
+	if dialect == sqltext.MySQL {
+		return mysqlcatalog.Read(ctx, conn)
+	}
+	return sqlitecatalog.Read(ctx, conn)
+}
+
+func (b *lentBackend) startWatch(ctx context.Context, isFirst bool) error {
+	if !isFirst {
+		return nil
+	}
+	return b.connected(ctx, func(conn tap.Conn) error {
+		roots, err := b.flavour.roots(ctx, conn, nil)
+		b.ids = newIdentities(b.fence.dialect)
+		maps.Copy(b.db.recorder.roots, b.ids.changes(sqltext.Statement{}, roots, nil))
+		return err
+	})
+}
+
+func (b *lentBackend) apply(ctx context.Context, conn tap.Conn, parts []part) (failed int, err error) {
+	r, watched := b.db.recorder, b.db.watching
+	if watched && r.each {
+		parts = apart(parts, everyMigration)
+	}
+	for _, p := range parts {
+		sightings, err := b.flavour.run(ctx, conn, p, watched)
+		if _, refused := errors.AsType[*driver.StatementError](err); err != nil && !refused {
+			b.lastError = err
+		}
+		if err != nil {
+			return p.origin, err
+		}
+		if !watched {
+			continue
+		}
+		r.transactions++
+		for _, seen := range sightings {
+			b.record(seen)
+		}
+		if r.endsUpgrade(p) {
+			r.endUpgrade()
+		}
+	}
+	return -1, nil
+}
+
+func (b *lentBackend) record(seen sighting) {
+	r := b.db.recorder
+	statement := r.statement(seen.step, seen.statement)
+	if len(r.draft.statements) == 0 {
+		b.ids.beginUpgrade()
+	}
+	r.draft.statements = append(r.draft.statements, statement)
+	existing := func(root uint32) *schema.Object {
+		before, touched := r.draft.before[root]
+		if !touched {
+			before = r.visible(r.roots[root])
+		}
+		return rootOf(before)
+	}
+	if table := existing(b.ids.tableCalled(seen.table)); table != nil {
+		seen.use.Table, seen.use.LockedBy = table, statement
+		statement.Tables = append(statement.Tables, seen.use)
+	}
+	for root, now := range b.ids.changes(seen.statement, seen.roots, r.draft.renamed) {
+		table := existing(root)
+		if r.draft.edit(root, r.visible(r.roots[root]), r.visible(now), statement) && seen.unasked {
+			statement.Unexplained = statement.Unexplained || table != nil && table.Kind == schema.Table && now != nil
+		}
+		if r.roots[root] = now; now == nil {
+			delete(r.roots, root)
+		}
+	}
+}

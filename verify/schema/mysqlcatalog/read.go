@@ -1,0 +1,184 @@
+// Package mysqlcatalog reads a schema from the current database of MySQL 8 or MariaDB.
+//
+// It goes by the server's own SHOW CREATE statements, as mysqldump does. It leaves out definers,
+// privileges, the next number of an AUTO_INCREMENT column, and when an event starts.
+package mysqlcatalog
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/internal/reading"
+)
+
+const dialect = sqltext.MySQL
+
+// Read returns the whole schema. A role sees only the objects on which it has some privilege,
+// and needs SHOW VIEW for views and TRIGGER for triggers.
+func Read(ctx context.Context, conn driver.Querier) (schema.Snapshot, error) {
+	roots, err := new(Reader).Roots(ctx, conn, Everything)
+	return reading.Snapshot(roots), err
+}
+
+// Reader reads one database again and again. The zero value is ready to use.
+type Reader struct {
+	roots map[schema.Key][]*schema.Object
+}
+
+// Stale reports whether a word, in lower case, may have been in a statement that has run since the last read.
+type Stale func(word string) bool
+
+// Everything is for a change that could be anywhere.
+func Everything(string) bool { return true }
+
+// noLimit overrides the session's sql_select_limit.
+const noLimit = " LIMIT 18446744073709551615"
+
+// Roots returns each table, view, sequence, routine and event, followed by its parts. It reads those that are
+// new or whose names are stale. For the others it returns the same slices as at the last call.
+func (r *Reader) Roots(ctx context.Context, conn driver.Querier, stale Stale) (map[schema.Key][]*schema.Object, error) {
+	roots := map[schema.Key][]*schema.Object{}
+	err := r.readRelations(ctx, conn, stale, roots)
+	if err == nil {
+		err = r.readPrograms(ctx, conn, stale, roots)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the catalog: %w", err)
+	}
+	r.roots = roots
+	return roots, nil
+}
+
+func (r *Reader) readRelations(ctx context.Context, conn driver.Querier, stale Stale, roots rootMap) error {
+	answers, err := conn.Query(ctx, "SHOW FULL TABLES")
+	if err != nil {
+		return err
+	}
+	kinds := map[string]schema.Kind{"VIEW": schema.View, "SEQUENCE": schema.Sequence}
+	for _, row := range answers[0] {
+		if strings.HasPrefix(row[1], "TEMPORARY") {
+			continue
+		}
+		root := reading.Root(schema.Table, row[0])
+		if kind, ok := kinds[row[1]]; ok {
+			root.Kind = kind
+		}
+		key := root.Key()
+		if roots[key] = r.roots[key]; roots[key] != nil && !isStale(roots[key], stale) {
+			continue
+		}
+		switch root.Kind {
+		case schema.View:
+			roots[key], err = readView(ctx, conn, root)
+		case schema.Sequence:
+			roots[key], err = readSequence(ctx, conn, root)
+		default:
+			roots[key], err = readTable(ctx, conn, root)
+		}
+		if err != nil {
+			return fmt.Errorf("%v: %w", key, err)
+		}
+	}
+	return nil
+}
+
+type rootMap = map[schema.Key][]*schema.Object
+
+// isStale allows for a trigger, which is dropped without its table's name, and for a foreign key, which follows a rename.
+func isStale(objects []*schema.Object, stale Stale) bool {
+	return slices.ContainsFunc(objects, func(o *schema.Object) bool {
+		if o.Constraint.Is(schema.ForeignKey) && (stale("rename") || stale("change")) {
+			return stale(strings.ToLower(strings.Trim(o.Constraint.References.Table, `"`)))
+		}
+		return (o.Parent == "" || o.Kind == schema.Trigger) && stale(strings.ToLower(o.Local))
+	})
+}
+
+func readView(ctx context.Context, conn driver.Querier, view *schema.Object) ([]*schema.Object, error) {
+	answers, err := conn.Query(ctx, "SHOW CREATE VIEW "+dialect.QuoteName(view.Local), "SELECT DATABASE()",
+		"SELECT column_name FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = "+
+			dialect.QuoteText(view.Local)+" ORDER BY ordinal_position"+noLimit)
+	if err != nil {
+		return nil, err
+	}
+	// The server names the database in a view whose tables are gone.
+	sql := strings.ReplaceAll(inBackticks(answers[0][0][1]), dialect.QuoteName(answers[1][0][0])+".", "")
+	c := tokensOf(sql)
+	view.View = &schema.ViewDef{}
+	for len(c) > 0 && !c.Accept("view") {
+		if c.Accept("algorithm", "=") && !c.At("undefined") {
+			view.View.Options = append(view.View.Options, "algorithm="+c.Next().Name())
+		} else if c.Accept("security", "invoker") {
+			view.View.Options = append(view.View.Options, "security_invoker=true")
+		} else {
+			c.Next()
+		}
+	}
+	c.SkipPast("as")
+	view.View.Query = textOf(sql, c)
+	if option := checkOption.FindStringSubmatch(view.View.Query); option != nil {
+		view.View.Query = strings.TrimSuffix(view.View.Query, option[0])
+		view.View.Options = append(view.View.Options, "check_option="+strings.ToLower(option[1]))
+	}
+	slices.Sort(view.View.Options)
+
+	objects := []*schema.Object{view}
+	for i, row := range answers[2] {
+		column := reading.Part(view, schema.Column, row[0])
+		column.Position, column.Column = float64(i+1), &schema.ColumnDef{}
+		objects = append(objects, column)
+	}
+	return objects, nil
+}
+
+var checkOption = regexp.MustCompile(` WITH (CASCADED|LOCAL) CHECK OPTION$`)
+
+func readSequence(ctx context.Context, conn driver.Querier, sequence *schema.Object) ([]*schema.Object, error) {
+	answers, err := conn.Query(ctx, "SELECT start_value, increment, minimum_value, maximum_value, cache_size, cycle_option FROM "+
+		dialect.QuoteName(sequence.Local))
+	if err != nil {
+		return nil, err
+	}
+	number := func(i int) int64 {
+		n, _ := strconv.ParseInt(answers[0][0][i], 10, 64) // One that is too large counts as the largest.
+		return n
+	}
+	sequence.Type = "bigint"
+	sequence.Sequence = &schema.SequenceDef{
+		Start: number(0), Increment: number(1), Min: number(2), Max: number(3), Cache: number(4), Cycle: number(5) != 0,
+	}
+	return []*schema.Object{sequence}, nil
+}
+
+func tokensOf(sql string) sqltext.Cursor {
+	return slices.Collect(sqltext.Statement{SQL: sql}.Tokens(dialect))
+}
+
+// textOf returns the part of sql that some of its tokens span.
+func textOf(sql string, tokens sqltext.Cursor) string {
+	if len(tokens) == 0 {
+		return ""
+	}
+	last := tokens[len(tokens)-1]
+	return sql[tokens[0].Offset : last.Offset+len(last.Text)]
+}
+
+// inBackticks undoes ANSI_QUOTES. The server puts only names in double quotes.
+func inBackticks(sql string) string {
+	var text strings.Builder
+	done := 0
+	for token := range dialect.Tokens(sql) {
+		if token.Kind == sqltext.String && token.Text[0] == '"' {
+			text.WriteString(sql[done:token.Offset] + dialect.QuoteName(token.Value()))
+			done = token.Offset + len(token.Text)
+		}
+	}
+	return text.String() + sql[done:]
+}

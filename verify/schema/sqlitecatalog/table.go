@@ -1,0 +1,245 @@
+package sqlitecatalog
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/internal/reading"
+)
+
+// table gathers a table's objects. SQLite's pragmas give most of them. Checks, collations and
+// a few clauses are only in the text of the CREATE statement.
+type table struct {
+	root    *schema.Object
+	objects []*schema.Object
+
+	// keys are the foreign keys in the order in which they are written, and seen of them have been met in the text.
+	keys []*schema.Object
+	seen int
+}
+
+func readTable(ctx context.Context, conn driver.Querier, e *entry) ([]*schema.Object, error) {
+	t := &table{root: e.root, objects: []*schema.Object{e.root}}
+	t.root.Table = &schema.TableDef{}
+	c := tokensOf(e.sql)
+	c.SkipPast("table")
+	c.Next()
+	if isVirtual(e.sql) {
+		t.root.Extra = textOf(c)
+		return t.objects, nil
+	}
+
+	name := e.root.Local
+	answers, err := conn.Query(ctx,
+		`SELECT name, type, "notnull", dflt_value, pk, hidden FROM `+pragma("table_xinfo", name),
+		`SELECT id, "from", "table", "to", on_update, on_delete FROM `+pragma("foreign_key_list", name)+
+			" ORDER BY id DESC, seq",
+		"SELECT l.name, l.origin, i.name FROM "+pragma("index_list", name)+
+			" l, pragma_index_info(l.name, 'main') i ORDER BY l.name, i.seqno")
+	if err != nil {
+		return nil, err
+	}
+	items := reading.Bracket(&c).List()
+	t.root.Extra = textOf(c)
+	t.addColumns(answers[0], slices.ContainsFunc(answers[2], func(row []string) bool { return row[1] == "pk" }))
+	t.addKeys(answers[1])
+	t.addIndexes(answers[2], e.indexes)
+	for i, item := range items {
+		var column *schema.Object
+		if i < len(answers[0]) {
+			column, item = t.objects[1+i], item[1:]
+		}
+		t.addClauses(column, item)
+	}
+	return append(t.objects, triggersOf(e)...), nil
+}
+
+// addColumns also adds the primary key. One that has no index is the rowid, which SQLite fills in.
+func (t *table) addColumns(rows driver.Rows, keyHasIndex bool) {
+	generations := map[string]schema.Generation{"2": schema.Virtual, "3": schema.Stored}
+	key := make([]string, len(rows))
+	for i, row := range rows {
+		column := reading.Part(t.root, schema.Column, row[0])
+		column.Position, column.Type = float64(i+1), strings.ToUpper(textOf(tokensOf(row[1])))
+		column.Column = &schema.ColumnDef{NotNull: row[2] == "1", Generation: generations[row[5]]}
+		// A default in double quotes is a string, whose case counts.
+		if value := tokensOf(row[3]); len(value) == 1 && value[0].Kind == sqltext.QuotedName {
+			column.Column.Default = sqltext.SQLite.QuoteText(value[0].Value())
+		} else if !value.At("null") {
+			column.Column.Default = textOf(value)
+		}
+		if place, _ := strconv.Atoi(row[4]); place > 0 {
+			if key[place-1] = row[0]; !keyHasIndex {
+				column.Column.TypeDefault, column.Column.TypeNotNull = "rowid", true
+			}
+		}
+		t.objects = append(t.objects, column)
+	}
+	if key = slices.DeleteFunc(key, func(name string) bool { return name == "" }); len(key) > 0 {
+		t.addUnique(schema.PrimaryKey, "pkey", key)
+	}
+}
+
+// addConstraint takes a name that is made from what the constraint is about, since SQLite has no use for its own.
+func (t *table) addConstraint(name string, definition *schema.ConstraintDef) *schema.Object {
+	for t.find(schema.Constraint, name) != nil {
+		name += "_"
+	}
+	constraint := reading.Part(t.root, schema.Constraint, name)
+	constraint.Constraint, t.objects = definition, append(t.objects, constraint)
+	return constraint
+}
+
+func (t *table) addUnique(form schema.ConstraintForm, name string, columns []string) {
+	clause := string(form) + " " + reading.Names(columns)
+	t.addConstraint(name, &schema.ConstraintDef{Form: form, Clause: clause, Columns: columns})
+}
+
+func (t *table) find(kind schema.Kind, local string) *schema.Object {
+	for _, object := range t.objects[1:] {
+		if object.Kind == kind && strings.EqualFold(object.Local, local) {
+			return object
+		}
+	}
+	return nil
+}
+
+func (t *table) addKeys(rows driver.Rows) {
+	for _, group := range grouped(rows) {
+		first := group[0]
+		to := schema.Reference{
+			Table:    reading.Name(strings.ToLower(first[2])),
+			OnUpdate: reading.Action(first[4]), OnDelete: reading.Action(first[5]),
+		}
+		var columns []string
+		for _, row := range group {
+			if columns = append(columns, row[1]); row[3] != "" {
+				to.Columns = append(to.Columns, strings.ToLower(row[3]))
+			}
+		}
+		t.keys = append(t.keys, t.addConstraint(strings.Join(columns, "_")+"_fkey", reading.ForeignKey(columns, to)))
+	}
+}
+
+func (t *table) addIndexes(rows driver.Rows, statements [][2]string) {
+	columnsOf := map[string][]string{}
+	for _, group := range grouped(rows) {
+		name := group[0][0]
+		for _, row := range group {
+			columnsOf[name] = append(columnsOf[name], row[2])
+		}
+		if group[0][1] == "u" {
+			t.addUnique(schema.Unique, strings.Join(columnsOf[name], "_")+"_key", columnsOf[name])
+		}
+	}
+	for _, stored := range statements {
+		c, columns := tokensOf(stored[1]), columnsOf[stored[0]]
+		index := reading.Part(t.root, schema.Index, stored[0])
+		index.Index = &schema.IndexDef{Unique: c.At("create", "unique")}
+		c.SkipPast("on")
+		c.Next()
+		// An expression is a column with no name.
+		index.Index.Clause, index.Index.Partial = textOf(c), c.Has("where") || slices.Contains(columns, "")
+		index.Index.Columns = slices.DeleteFunc(columns, func(name string) bool { return name == "" })
+		t.objects = append(t.objects, index)
+	}
+}
+
+// grouped splits rows wherever their first value changes.
+func grouped(rows driver.Rows) (groups []driver.Rows) {
+	for i, row := range rows {
+		if i == 0 || row[0] != rows[i-1][0] {
+			groups = append(groups, nil)
+		}
+		groups[len(groups)-1] = append(groups[len(groups)-1], row)
+	}
+	return groups
+}
+
+// addClauses reads what the pragmas leave out of a column, or with none, of the table's own constraints.
+func (t *table) addClauses(column *schema.Object, c sqltext.Cursor) {
+	// subject is what an ON CONFLICT would belong to.
+	subject := t.root
+	for len(c) > 0 {
+		switch {
+		case c.Accept("constraint"):
+			c.Next()
+		case c.Accept("check"):
+			t.addCheck(reading.Bracket(&c))
+		case c.Accept("primary", "key"):
+			subject = t.find(schema.Constraint, "pkey")
+			noteOrder(subject, reading.Bracket(&c))
+		case c.Accept("unique"):
+			subject = t.uniqueOn(column, reading.Bracket(&c))
+		case c.Accept("autoincrement"):
+			addExtra(subject, "AUTOINCREMENT")
+		case c.Accept("on", "conflict"):
+			addExtra(subject, "ON CONFLICT "+strings.ToUpper(c.Next().Text))
+		case c.Accept("references"):
+			t.seen++
+		case c.Accept("not", "deferrable"):
+		case c.Accept("deferrable", "initially", "deferred") && t.seen > 0:
+			key := t.keys[t.seen-1].Constraint
+			key.Clause, key.Deferrable, key.Deferred = key.Clause+" DEFERRABLE INITIALLY DEFERRED", true, true
+		case column != nil && c.Accept("not", "null"):
+			subject = column
+		case column != nil && c.Accept("collate"):
+			if collation := strings.ToUpper(c.Next().Value()); collation != "BINARY" {
+				column.Column.Collation = collation
+			}
+		case column != nil && c.Accept("as"):
+			column.Column.Default = textOf(reading.Bracket(&c))
+		case c.At("("):
+			reading.Bracket(&c)
+		default:
+			c.Next()
+		}
+	}
+}
+
+func (t *table) addCheck(expression sqltext.Cursor) {
+	text, columns := textOf(expression), reading.ColumnsIn(expression, t.objects)
+	digest := sha256.Sum256([]byte(text))
+	t.addConstraint("check_"+hex.EncodeToString(digest[:3]),
+		&schema.ConstraintDef{Form: schema.Check, Clause: "CHECK (" + text + ")", Expression: text, Columns: columns})
+}
+
+// uniqueOn returns the constraint on a column, or on a list of them. SQLite makes none that repeats
+// the primary key, which then stands for it.
+func (t *table) uniqueOn(column *schema.Object, list sqltext.Cursor) *schema.Object {
+	var names []string
+	if column != nil {
+		names = []string{column.Local}
+	} else {
+		for _, item := range list.List() {
+			names = append(names, item.Next().Value())
+		}
+	}
+	constraint := t.find(schema.Constraint, strings.Join(names, "_")+"_key")
+	if constraint == nil {
+		return t.root
+	}
+	noteOrder(constraint, list)
+	return constraint
+}
+
+// noteOrder keeps a list of columns that says more than their names.
+func noteOrder(constraint *schema.Object, list sqltext.Cursor) {
+	if list.Has("autoincrement") {
+		addExtra(constraint, "AUTOINCREMENT")
+	}
+	if list.Has("collate") || list.Has("desc") {
+		addExtra(constraint, "BY ("+textOf(list)+")")
+	}
+}
+
+func addExtra(object *schema.Object, clause string) {
+	object.Extra = strings.TrimSpace(object.Extra + " " + clause)
+}
