@@ -22,6 +22,9 @@ var ErrJobLost = errors.New("the work is no longer this process's to do")
 // is beside the version tables, and exists only while there is such work.
 func (l Ledger) WorkTable() string {
 	const suffix, longest = "_work", 63
+	if len(l.Tables) == 0 {
+		return ""
+	}
 	name := l.Tables[0].Name
 	if len(name)+len(suffix) > longest {
 		name = strings.ToValidUTF8(name[:40], "") + "_" + sqltext.Postgres.Checksum(sqltext.Postgres.QuoteName(name))

@@ -38,7 +38,10 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 			err = run.prepareTables(ctx)
 		}
 		if err == nil {
-			err = sqlledger.EachStep(attempt, i, unit, accountant.Timed(func(step driver.Step) error {
+			err = run.arrangeWork(ctx, units[i:])
+		}
+		if err == nil {
+			err = sqlledger.EachStep(attempt, i, run.unit, accountant.Timed(func(step driver.Step) error {
 				return run.step(ctx, step)
 			}))
 		}
@@ -47,6 +50,9 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		}
 		if err != nil {
 			return i, run.recover(ctx, err)
+		}
+		if err := run.dropAbandoned(ctx); err != nil {
+			return i + 1, fmt.Errorf("drop the background work of a reverted migration: %w", err)
 		}
 	}
 	return len(units), nil

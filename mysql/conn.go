@@ -22,6 +22,10 @@ type conn struct {
 	tables        []sqlledger.Table
 	wide, missing []bool
 
+	// ledger is the one that was read. mayHaveWork is set if it had a table of jobs, or has been given one since.
+	ledger      driver.Ledger
+	mayHaveWork bool
+
 	// elsewhere is set while the schema is not the connection's current database.
 	elsewhere bool
 
@@ -95,12 +99,9 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 func (c *conn) read(ctx context.Context, ledger driver.Ledger) (driver.State, error) {
 	var (
 		state      = driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}
-		facts, ask = "", sessionFacts
+		facts, ask = "", "CONCAT(" + workTableExists(ledger, cmp.Or(ledger.Schema, c.schema)) + ", ' ', " + sessionFacts + ")"
 		err        error
 	)
-	if c.lock != nil && !c.lock.applied {
-		facts, ask = c.lock.facts, ""
-	}
 	c.wide, c.missing = make([]bool, len(ledger.Tables)), make([]bool, len(ledger.Tables))
 	for i, table := range flavor.Tables(cmp.Or(ledger.Schema, c.schema), ledger) {
 		content, err := table.Read(ctx, c.sql, sqlledger.Request{Detailed: ledger.Detailed, Width: c.lock != nil, Fact: ask})
@@ -111,10 +112,12 @@ func (c *conn) read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 		facts = cmp.Or(facts, content.Fact)
 	}
 	if facts == "" {
-		if facts, err = sqlledger.Value(ctx, c.sql, "SELECT "+sessionFacts); err != nil {
+		if facts, err = sqlledger.Value(ctx, c.sql, "SELECT "+ask); err != nil {
 			return driver.State{}, err
 		}
 	}
+	hasWork, facts, _ := strings.Cut(facts, " ")
+	state.HasWork, c.mayHaveWork, c.ledger = hasWork == "1", hasWork == "1", ledger
 	readOnly, facts, _ := strings.Cut(facts, " ")
 	autocommit, current, _ := strings.Cut(facts, " ")
 	c.schema = cmp.Or(ledger.Schema, c.schema, current)

@@ -32,6 +32,8 @@ const (
 	readOnlyInSession  = 1621
 	mixesEngines       = 1785
 	connectionKilled   = 1927
+	ranTooLong         = 1969
+	wouldWait          = 3572
 	idleTooLong        = 4031
 )
 

@@ -31,8 +31,8 @@ type heldLock struct {
 
 	mariaDB bool
 
-	// facts are the session's as the lock was granted.
-	facts string
+	// database was the session's current one as the lock was granted.
+	database string
 
 	// applied is set once a transaction may have been opened.
 	applied bool
@@ -144,7 +144,7 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 		granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), IF(%s, %s, 0 * RELEASE_LOCK(%[1]s)), 0)", name, timeout, granted, then)
 	}
 	rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+granted+", CONNECTION_ID(), "+serverIdentity+", VERSION(), "+
-		sessionFacts+", @@autocommit, @@wait_timeout, @@character_set_client, @@collation_connection"+noLimit)
+		"DATABASE(), @@autocommit, @@wait_timeout, @@character_set_client, @@collation_connection"+noLimit)
 	if err != nil {
 		// The statement may have got some of the names before it failed.
 		c.spent = true
@@ -157,7 +157,7 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 	if !shared {
 		c.lock = &heldLock{
 			names: names, proof: proof, id: row[1], server: row[2], mariaDB: strings.Contains(row[3], "MariaDB"),
-			facts: row[4], own: ownSettings{autocommit: row[5], idle: row[6], charset: row[7], collation: row[8]},
+			database: row[4], own: ownSettings{autocommit: row[5], idle: row[6], charset: row[7], collation: row[8]},
 		}
 	}
 	return nil

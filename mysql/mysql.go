@@ -55,6 +55,7 @@ type database struct{ db *sql.DB }
 func (database) Backend() driver.Backend {
 	return driver.Backend{
 		Dialect: dialect, Bare: true, Tx: reflect.TypeFor[*sql.Tx](), Classifier: classifier{}, SessionSQL: sessionSQL,
+		Marker: &workFlavor,
 	}
 }
 

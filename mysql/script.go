@@ -35,6 +35,7 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 		fmt.Fprint(s, "CREATE DATABASE IF NOT EXISTS "+dialect.QuoteName(schema)+";\n")
 	}
 	s.openSession()
+	s.require("NOT "+workTableExists(script.Ledger, schema), sqlledger.Unfinished)
 	for i, unit := range script.Units {
 		if !s.open && hasFile(unit) {
 			if err := checkFile(script.Units[i:]); err != nil {

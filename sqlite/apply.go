@@ -34,12 +34,12 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		if err := ctx.Err(); err != nil {
 			return i, err
 		}
-		run := func(step driver.Step) error { return c.runStep(ctx, step, attempt.LockWait) }
 		work := func() error {
 			c.accountant = &sqlledger.Accountant{Role: role, Program: attempt.Program}
 			if err := c.noteOrphans(ctx, unit); err != nil {
 				return err
 			}
+			run := c.stepRunner(ctx, units[i:], attempt)
 			if err := sqlledger.EachStep(attempt, i, unit, c.accountant.Timed(run)); err != nil {
 				return err
 			}

@@ -22,6 +22,10 @@ type conn struct {
 	tables   []sqlledger.Table
 	expected *sqlledger.Expected
 
+	// ledger is the one that was read. mayHaveWork is set if it had a table of jobs, or has been given one since.
+	ledger      driver.Ledger
+	mayHaveWork bool
+
 	// accountant is that of the unit in hand.
 	accountant *sqlledger.Accountant
 
@@ -115,7 +119,11 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 			return driver.State{}, err
 		}
 	}
-	var err error
+	hasWork, err := c.value(ctx, "SELECT "+workTableExists(ledger))
+	if err != nil {
+		return driver.State{}, err
+	}
+	state.HasWork, c.mayHaveWork, c.ledger = hasWork == "1", hasWork == "1", ledger
 	state.Probes, err = flavor.Probe(ctx, c, ledger, state.Tables)
 	return state, err
 }

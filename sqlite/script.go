@@ -18,6 +18,7 @@ import (
 // A script has no way to raise an error but to break a constraint.
 const guardTable = "CREATE TEMP TABLE pawl_guard (\n" +
 	"  unmoved CONSTRAINT \"" + sqlledger.Moved + "\" CHECK (unmoved),\n" +
+	"  idle CONSTRAINT \"" + sqlledger.Unfinished + "\" CHECK (idle),\n" +
 	"  fault CONSTRAINT \"rows or keys would be left with no parent\" CHECK (fault IS NULL))"
 
 // WriteScript writes for "sqlite3 FILE < script". The script takes on the pool's foreign_keys and the like.
@@ -46,7 +47,7 @@ func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 			s.Send(statement.SQL)
 		}
 	}
-	s.Send(guardTable, createSession)
+	s.Send(guardTable, createSession, "INSERT INTO temp.pawl_guard (idle) VALUES (NOT "+workTableExists(script.Ledger)+")")
 	for _, unit := range script.Units {
 		if err := s.unit(unit); err != nil {
 			return err

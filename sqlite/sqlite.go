@@ -70,7 +70,7 @@ type database struct {
 func (*database) Backend() driver.Backend {
 	return driver.Backend{
 		Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: reflect.TypeFor[*sql.Tx](),
-		Classifier: classifier{}, SessionSQL: sessionSQL,
+		Classifier: classifier{}, SessionSQL: sessionSQL, Marker: &workFlavor,
 	}
 }
 

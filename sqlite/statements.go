@@ -24,7 +24,8 @@ func parsePragma(statement sqltext.Statement) pragma {
 		return pragma{}
 	}
 	schema, name, rest := cutName(firstWords(statement)[1:])
-	return pragma{schema, strings.ToLower(name), strings.ToLower(rest[1].Value())}
+	rest.Next() // This is "=" or "(", if there is a value.
+	return pragma{schema, strings.ToLower(name), strings.ToLower(rest.Next().Value())}
 }
 
 func (p pragma) isOfMain() bool { return p.schema == "" || p.schema == schema }

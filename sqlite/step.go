@@ -42,6 +42,11 @@ func eachStatement(step driver.Step, run func(sqltext.Statement) error) error {
 }
 
 func (c *conn) runStatement(ctx context.Context, step driver.Step, s sqltext.Statement, wait time.Duration) error {
+	taken, err := c.takeMarked(ctx, step, s)
+	if err != nil {
+		return refusal(ctx, s, err)
+	}
+	s = taken
 	if err := c.prepareFor(ctx, step, s); err != nil {
 		return refusal(ctx, s, err)
 	}

@@ -185,7 +185,7 @@ func Queries(ctx context.Context, conn *sql.Conn, queries []string) ([]driver.Ro
 }
 
 // Query returns a result as text.
-func Query(ctx context.Context, conn *sql.Conn, query string) (driver.Rows, error) {
+func Query(ctx context.Context, conn Querier, query string) (driver.Rows, error) {
 	rows, err := conn.QueryContext(ctx, query)
 	if err != nil {
 		return nil, err
@@ -220,4 +220,9 @@ func Value(ctx context.Context, conn *sql.Conn, query string) (string, error) {
 		return "", err
 	}
 	return rows[0][0], nil
+}
+
+// Querier is a *sql.Conn or a *sql.Tx.
+type Querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }

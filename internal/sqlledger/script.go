@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -13,6 +14,9 @@ import (
 
 // Moved is what a script says as it stops.
 const Moved = "the database has moved since this script was written: run pawl plan again"
+
+// Unfinished is what a script says as it stops, if it might get ahead of background work.
+const Unfinished = "the database has unfinished background work: run pawl work first"
 
 // Comment returns text as line comments.
 func Comment(text string) string {
@@ -55,6 +59,13 @@ func (f *Flavor) NewScribe(w io.Writer, schema string, script driver.Script) *Sc
 	}
 	for _, note := range script.Notes {
 		fmt.Fprint(s, Comment(note))
+	}
+	marks := func(unit driver.Unit) bool {
+		return slices.ContainsFunc(unit.Steps, func(step driver.Step) bool { return step.Marked })
+	}
+	if slices.ContainsFunc(script.Units, marks) {
+		fmt.Fprint(s, Comment("The statements that are marked for the background run in place here, each on its whole "+
+			"table at once. On a big table, use pawl up."))
 	}
 	return s
 }

@@ -1,0 +1,157 @@
+package sqlwork
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// CanMark implements [driver.Marker].
+func (f *Flavor) CanMark(statement sqltext.Statement) error {
+	change, err := statement.RowChange(f.Dialect)
+	if change == nil {
+		if err == nil {
+			_, err = f.ReadDDL(statement)
+		}
+		return err
+	}
+	tokens := sqltext.Cursor(slices.Collect(statement.Tokens(f.Dialect)))
+	for previous := (sqltext.Token{}); len(tokens) > 0; previous = tokens.Next() {
+		switch token := tokens[0]; {
+		case token.Kind == sqltext.CodeComment && !strings.HasPrefix(token.Text, "/*+"):
+			return statement.RefuseMark("part of it is inside a /*! */ comment: write it out")
+		case token.Is("@") && !previous.Is("@"), token.IsAny(f.SessionWords...) && tokens[1:].At("("):
+			return statement.RefuseMark("it uses " + token.Text + ", which belongs to a session, " +
+				"and each batch may run in another: write the value into the statement")
+		}
+	}
+	return nil
+}
+
+// marked is a statement that [Flavor.CanMark] has let through, or a Go function for batches.
+type marked struct {
+	sqltext.Statement
+	DDL
+
+	// change is nil unless it is SQL that changes rows.
+	change *sqltext.RowChange
+	isFunc bool
+}
+
+func (f *Flavor) read(statement sqltext.Statement) (m marked, err error) {
+	m.Statement = statement
+	if m.change, err = statement.RowChange(f.Dialect); m.change != nil {
+		m.Table = m.change.Table
+	} else if err == nil {
+		m.DDL, err = f.ReadDDL(statement)
+	}
+	return m, err
+}
+
+func (f *Flavor) readFunc(name string, batches *driver.BatchFunc) (marked, error) {
+	tokens := sqltext.Cursor(slices.Collect(f.Dialect.Tokens(batches.Table)))
+	m := marked{Statement: sqltext.Statement{File: name}, DDL: DDL{Table: tokens.QualifiedName()}, isFunc: true}
+	if len(m.Table) == 0 || len(tokens) > 0 {
+		return m, refused(m.Statement, f.Dialect.QuoteText(batches.Table)+" is not the name of a table")
+	}
+	return m, nil
+}
+
+func (m marked) goesThroughRows() bool { return m.change != nil || m.isFunc }
+
+// namesOf returns the job's Tables: its own table, and then every other object that it uses.
+func (s Site) namesOf(c *Catalog, m marked) []string {
+	text := m.SQL
+	if m.isFunc {
+		text = sqltext.JoinName(m.Table)
+	}
+	used := s.reachOf(c, text, m.goesThroughRows()).names
+	maps.DeleteFunc(used, func(name string, _ bool) bool { return !c.exists[name] })
+	if m.Index != "" {
+		used[strings.ToLower(m.Index)] = true
+	}
+	first := c.tableOf[strings.ToLower(m.Index)]
+	if m.Table != nil {
+		first = nameOf(m.Table)
+	}
+	if delete(used, first); first == "" {
+		return slices.Sorted(maps.Keys(used))
+	}
+	return append([]string{first}, slices.Sorted(maps.Keys(used))...)
+}
+
+// checkRows refuses a change of rows that would not reach each row once, or would mean something else in batches.
+func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
+	k, err := s.keyedFor(ctx, m)
+	if err != nil {
+		return err
+	}
+	if s.Dialect == sqltext.SQLite {
+		// Its primary keys may hold nulls, which no range of keys includes.
+		isNull := strings.ReplaceAll(k.list(func(Column) string { return "$column IS NULL" }), " IS NULL, ", " IS NULL OR ")
+		if rows, err := s.rows(ctx, "SELECT 1 FROM "+k.source+" WHERE "+isNull+" LIMIT 1"); err != nil {
+			return err
+		} else if len(rows) > 0 {
+			return refused(m.Statement, "the key of "+k.source+" is null in some rows: give those a value first")
+		}
+	}
+	if m.change == nil {
+		return refuseLasting(m, c, nameOf(m.Table))
+	}
+	change, target := m.change, nameOf(m.change.Target)
+	if err := refuseLasting(m, c, slices.Sorted(maps.Keys(s.reachOf(c, sqltext.JoinName(change.Target), true).names))...); err != nil {
+		return err
+	}
+	behind := s.reachOf(c, m.SQL, false).texts[1:]
+	if change.Verb == "insert" && nameOf(change.Table) == target ||
+		s.readsTable(m.SQL, target, slices.Concat(change.Table, change.Target)...) ||
+		slices.ContainsFunc(behind, func(text string) bool { return s.readsTable(text, target) }) {
+		return refused(m.Statement, "it reads "+target+", which it also writes, so each batch would see what the "+
+			"earlier ones have done: fill another table with what it needs first")
+	}
+	if change.Verb != "insert" {
+		return nil
+	}
+	rows, err := s.rows(ctx, change.SelectionWithin("1 = 0"))
+	if len(rows) > 0 {
+		return refused(m.Statement, "its aggregate would see only the rows of one batch")
+	}
+	return err
+}
+
+func refuseLasting(m marked, c *Catalog, tables ...string) error {
+	for _, table := range tables {
+		if c.lasting[table] {
+			return refused(m.Statement, table+" has no transactions, so a batch could be done twice: convert it to InnoDB")
+		}
+	}
+	return nil
+}
+
+// keyFor returns the key by which the batches go, which must stay as it is.
+func (s Site) keyFor(ctx context.Context, m marked) ([]Column, error) {
+	key, err := s.DB.Key(ctx, m.Table)
+	if err != nil {
+		return nil, err
+	}
+	if len(key) == 0 {
+		return nil, refused(m.Statement, sqltext.JoinName(m.Table)+" has no key to go through it by: "+
+			"add a primary key, or a unique index on columns that are NOT NULL")
+	}
+	for _, column := range key {
+		isColumn := func(name string) bool { return slices.ContainsFunc(column.Names(), equalTo(name)) }
+		if m.change != nil && m.change.Verb == "update" && (column.Moves || slices.ContainsFunc(m.change.Assigned, isColumn)) {
+			return nil, refused(m.Statement, "it changes "+column.Name+", which is part of the key that the batches "+
+				"go by, so a row could be reached twice or not at all")
+		}
+	}
+	return key, nil
+}
+
+func equalTo(name string) func(string) bool {
+	return func(other string) bool { return strings.EqualFold(name, other) }
+}

@@ -1,0 +1,163 @@
+package sqlwork
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// Recorder decides, for the marked statements of one step in turn, which run in place and which become jobs.
+type Recorder struct {
+	Site
+	step    driver.Step
+	catalog *Catalog
+
+	// jobs are those of the table, with the ones that the step has added. replaced are those that it mends.
+	jobs, replaced []driver.Job
+
+	// Recorded is set once the step has left a job. The table must then be created before its statements run.
+	Recorded bool
+}
+
+// NewRecorder reads what the decisions need. The statements before the step's first marked one should have run.
+func (s Site) NewRecorder(ctx context.Context, step driver.Step) (r *Recorder, err error) {
+	r = &Recorder{Site: s, step: step}
+	if r.jobs, err = s.Jobs(ctx); err != nil {
+		return nil, err
+	}
+	if step.Mends {
+		r.replaced = slices.DeleteFunc(slices.Clone(r.jobs), func(job driver.Job) bool { return !r.isOwn(job) })
+	}
+	r.catalog, err = s.DB.Catalog(ctx)
+	return r, err
+}
+
+func (r *Recorder) isOwn(job driver.Job) bool {
+	return job.Version == r.step.Version && job.Scope == r.step.Scope
+}
+
+// own is pawl's statement in the place of a marked one.
+func own(statement string) sqltext.Statement {
+	return sqltext.Statement{File: "record the background work", SQL: statement}
+}
+
+// Take returns a marked statement as it is, or else the statement that records its job.
+func (r *Recorder) Take(ctx context.Context, statement sqltext.Statement) (sqltext.Statement, error) {
+	m, err := r.read(statement)
+	if err != nil {
+		return statement, &driver.StatementError{Message: err.Error(), Err: err}
+	}
+	job, err := r.jobFor(ctx, m)
+	if job == nil || err != nil {
+		return statement, err
+	}
+	return own(r.insert(*job)), nil
+}
+
+// jobFor returns nil if the work is to be done in place.
+func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
+	job := driver.Job{
+		ID: r.fileID() + int64(m.Mark), Version: r.step.Version, Scope: r.step.Scope,
+		Statement: m.Statement, Tables: r.namesOf(r.catalog, m),
+	}
+	waits := slices.ContainsFunc(r.jobs, job.Follows)
+	if m.goesThroughRows() {
+		if err := r.checkRows(ctx, r.catalog, m); err != nil {
+			return nil, err
+		}
+	}
+	if r.step.InPlace {
+		return nil, nil
+	} else if !waits && !r.step.Mends {
+		if small, err := r.isSmall(ctx, m); small || err != nil {
+			return nil, err
+		}
+	}
+	if slices.ContainsFunc(r.jobs, func(other driver.Job) bool { return other.State == driver.JobPaused }) {
+		job.State = driver.JobPaused
+	}
+	if len(r.replaced) > 0 && !r.Recorded && m.goesThroughRows() && r.GoesThroughRows(r.replaced[0]) {
+		if old := r.replaced[0]; old.Tables[0] == job.Tables[0] {
+			job.Cursor, job.Rows, job.Total, job.Elapsed = old.Cursor, old.Rows, old.Total, old.Elapsed
+		}
+	}
+	r.jobs, r.Recorded = append(r.jobs, job), true
+	return &job, nil
+}
+
+// fileID is the same for all the jobs of a file, and above those of earlier files.
+func (r *Recorder) fileID() int64 {
+	var highest int64
+	for _, job := range r.jobs {
+		if r.isOwn(job) {
+			return job.ID / idsPerFile * idsPerFile
+		}
+		highest = max(highest, job.ID)
+	}
+	return (highest/idsPerFile + 1) * idsPerFile
+}
+
+func (r *Recorder) isSmall(ctx context.Context, m marked) (bool, error) {
+	table := sqltext.JoinName(m.Table)
+	if names := r.namesOf(r.catalog, m); m.Table == nil {
+		if len(names) == 0 || !r.catalog.exists[names[0]] {
+			return true, nil // The database will say that there is no such thing, unless the statement allows for that.
+		}
+		table = r.Dialect.QuoteName(names[0])
+	}
+	rows, err := r.rows(ctx, fmt.Sprintf("SELECT 1 FROM %s LIMIT 1 OFFSET %d", table, driver.SmallTable))
+	return len(rows) == 0, err
+}
+
+// Mend returns the statements for a step that has Mends set.
+func (r *Recorder) Mend(ctx context.Context) ([]sqltext.Statement, error) {
+	statements := []sqltext.Statement{own(fmt.Sprintf("DELETE FROM %s WHERE id > 0 AND version = %d AND scope = %s",
+		r.Table(), r.step.Version, r.text(r.step.Scope)))}
+	err := sqlledger.EachStatement(r.step, func(statement sqltext.Statement) error {
+		statement, err := r.Take(ctx, statement)
+		statements = append(statements, statement)
+		return err
+	})
+	return statements, err
+}
+
+// TakeFunc returns a step with Batches as one that records its job, or calls the function once for the whole table.
+func (r *Recorder) TakeFunc(ctx context.Context) (driver.Step, error) {
+	step, batches := r.step, r.step.Batches
+	m, err := r.readFunc(step.Name, batches)
+	if err != nil {
+		return step, err
+	}
+	step.Batches, step.Statements, step.Func = nil, nil, nil
+	if job, err := r.jobFor(ctx, m); err != nil {
+		return step, err
+	} else if job != nil {
+		step.Statements = driver.Statements(own(r.insert(*job)))
+		return step, nil
+	}
+	k, err := r.keyedFor(ctx, m)
+	step.Func = func(ctx context.Context, tx any) error {
+		const everyRow = "1 = 1"
+		keys, err := sqlledger.Query(ctx, tx.(*sql.Tx), k.query(asItIs, everyRow, "ASC", noLimit)) //nolint:forcetypeassert // Both drivers lend one.
+		if err != nil || len(keys) == 0 {
+			return err
+		}
+		return batches.Func(ctx, tx, driver.Batch{Columns: k.columns(), Keys: keys, Where: everyRow})
+	}
+	return step, err
+}
+
+// DropAbandoned follows the last part of a file. If that was a down which went ahead without its migration's work,
+// it removes those jobs.
+func (s Site) DropAbandoned(ctx context.Context, step driver.Step) error {
+	if !step.Abandons || step.Continued {
+		return nil
+	}
+	return s.writeIfThere(ctx, fmt.Sprintf("DELETE FROM %s WHERE id > 0 AND version = %d AND scope <> %s",
+		s.Table(), step.Version, s.text(step.Scope)))
+}

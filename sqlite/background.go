@@ -1,0 +1,183 @@
+package sqlite
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"strconv"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlwork"
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+var workFlavor = sqlwork.Flavor{
+	Flavor:       &flavor,
+	Millis:       "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+	ComparesRows: true,
+	Tokens:       func(text string) iter.Seq[sqltext.Token] { return sqltext.Statement{SQL: text}.Tokens(dialect) },
+	ReadDDL:      readMarkedDDL,
+	SessionWords: []string{"last_insert_rowid", "changes", "total_changes"},
+	ChangesSession: func(statement sqltext.Statement) bool {
+		p := parsePragma(statement)
+		return p.setsConnection() || p.sets("foreign_keys") || parseDefinition(statement).schema == "temp" ||
+			statement.StartsWith(dialect, "attach")
+	},
+}
+
+func readMarkedDDL(statement sqltext.Statement) (sqlwork.DDL, error) {
+	words, d := sqltext.Cursor(slices.Collect(statement.Tokens(dialect))), parseDefinition(statement)
+	switch {
+	case d.kind == "index" && d.verb == "drop":
+		return sqlwork.DDL{Index: d.name}, nil
+	case d.kind == "index" && words.SkipPast("on"):
+		return sqlwork.DDL{Index: d.name, Table: words.QualifiedName()}, nil
+	case words.Accept("reindex") && len(words) > 0:
+		_, name, _ := cutName(words)
+		return sqlwork.DDL{Index: name}, nil
+	case words.Accept("alter", "table"):
+		table := words.QualifiedName()
+		if words.At("add", "constraint") || words.At("add", "check") || words.At("alter") && words.Has("set") {
+			return sqlwork.DDL{Table: table}, nil
+		}
+	}
+	return sqlwork.DDL{}, statement.RefuseMark("SQLite can do that only for an UPDATE, a DELETE, an INSERT … SELECT, " +
+		"CREATE INDEX, DROP INDEX, REINDEX of one table or index, a new constraint and SET NOT NULL")
+}
+
+func (c *conn) site(ledger driver.Ledger) sqlwork.Site {
+	return sqlwork.Site{Flavor: &workFlavor, DB: workDatabase{c}, Schema: schema, Ledger: ledger, Busy: "0"}
+}
+
+// workTableExists is a condition.
+func workTableExists(ledger driver.Ledger) string {
+	return "EXISTS (SELECT 1 FROM main.sqlite_master WHERE name = " + dialect.QuoteText(ledger.WorkTable()) + " COLLATE NOCASE)"
+}
+
+// stepRunner returns what runs each step of the first of the units, with its background work.
+func (c *conn) stepRunner(ctx context.Context, units []driver.Unit, attempt driver.Attempt) func(driver.Step) error {
+	site, index := c.site(c.ledger), -1
+	return func(step driver.Step) (err error) {
+		own := sqlledger.Own(step.Name)
+		if index++; step.Name != "" && !c.file.open {
+			if err := site.Admit(ctx, index, sqlwork.FileAt(units, index), c.mayHaveWork); err != nil {
+				return refusal(ctx, own, err)
+			}
+		}
+		if step.Mends || step.Batches != nil {
+			if step, err = c.replaceStep(ctx, step); err != nil {
+				return refusal(ctx, own, err)
+			}
+		}
+		if err := c.runStep(ctx, step, attempt.LockWait); err != nil {
+			return err
+		}
+		return refusal(ctx, own, site.DropAbandoned(ctx, step))
+	}
+}
+
+func (c *conn) replaceStep(ctx context.Context, step driver.Step) (driver.Step, error) {
+	recorder, err := c.site(c.ledger).NewRecorder(ctx, step)
+	if err != nil {
+		return step, err
+	}
+	if step.Mends {
+		statements, err := recorder.Mend(ctx)
+		step.Statements = driver.Statements(statements...)
+		return step, err
+	}
+	if step, err = recorder.TakeFunc(ctx); err != nil {
+		return step, err
+	}
+	return step, c.makeRoomFor(ctx, recorder)
+}
+
+// takeMarked returns what is to run in the place of a statement.
+func (c *conn) takeMarked(ctx context.Context, step driver.Step, statement sqltext.Statement) (sqltext.Statement, error) {
+	if statement.Mark == 0 || step.InPlace || step.Resumes != nil {
+		return statement, nil
+	}
+	recorder, err := c.site(c.ledger).NewRecorder(ctx, step)
+	if err != nil {
+		return statement, err
+	}
+	replacement, err := recorder.Take(ctx, statement)
+	if err != nil {
+		return statement, err
+	}
+	return replacement, c.makeRoomFor(ctx, recorder)
+}
+
+func (c *conn) makeRoomFor(ctx context.Context, recorder *sqlwork.Recorder) error {
+	if !recorder.Recorded {
+		return nil
+	}
+	c.mayHaveWork = true
+	return c.insist(ctx, recorder.Create())
+}
+
+// workDatabase is a connection as a [sqlwork.Database].
+type workDatabase struct{ *conn }
+
+func (d workDatabase) Write(ctx context.Context, statement string) (changed int64, err error) {
+	err = sqlledger.Poll(ctx, sqlledger.Forever, func() error {
+		result, err := d.sql.ExecContext(context.WithoutCancel(ctx), statement)
+		if err == nil {
+			changed, err = result.RowsAffected()
+		}
+		return markBusy(err)
+	})
+	return changed, err
+}
+
+func (d workDatabase) Catalog(ctx context.Context) (*sqlwork.Catalog, error) {
+	rows, err := d.rows(ctx, `SELECT iif(type = 'view', 'code', 'table'), name, sql FROM main.sqlite_master
+	WHERE type IN ('table', 'view')
+UNION ALL SELECT 'trigger', tbl_name, sql FROM main.sqlite_master WHERE type = 'trigger'
+UNION ALL SELECT 'part', name, tbl_name FROM main.sqlite_master WHERE type IN ('index', 'trigger')
+UNION ALL SELECT iif(on_delete || on_update GLOB '*CASCADE*' OR on_delete || on_update GLOB '*SET *', 'cascade', 'key'), k."table", m.name
+	FROM main.sqlite_master AS m, pragma_foreign_key_list(m.name, 'main') AS k WHERE m.type = 'table'`)
+	return sqlwork.NewCatalog(rows), err
+}
+
+// exactLiteral spells out the bytes of any text but plain ASCII, since quote() stops at a NUL.
+// The plus sign takes away the affinity that CAST gives.
+const exactLiteral = `iif(typeof($column) = 'text' AND ($column GLOB '*[^ -~]*' OR instr($column, char(0))),
+	'+CAST(' || quote(CAST($column AS BLOB)) || ' AS TEXT)', quote($column))`
+
+// Key never gives the rowid of a table that does not declare it, since VACUUM renumbers that.
+func (d workDatabase) Key(ctx context.Context, table []sqltext.Token) ([]sqlwork.Column, error) {
+	source, name := sqltext.JoinName(table), dialect.QuoteText(table[len(table)-1].Value())
+	answers, err := d.Query(ctx, "SELECT 1 FROM "+source+" LIMIT 0", fmt.Sprintf(`
+SELECT '', name, hidden, type = 'INTEGER' COLLATE NOCASE, pk AS place FROM pragma_table_xinfo(%s) WHERE pk
+UNION ALL SELECT i.name, c.name, c.hidden, 0, k.seqno
+	FROM pragma_index_list(%[1]s) AS i, pragma_index_info(i.name) AS k, pragma_table_xinfo(%[1]s) AS c
+	WHERE i."unique" AND NOT i.partial AND c.cid = k.cid AND NOT EXISTS (SELECT 1 FROM pragma_index_info(i.name)
+		WHERE cid NOT IN (SELECT cid FROM pragma_table_xinfo(%[1]s) WHERE "notnull"))
+ORDER BY 1, place`, name))
+	if err != nil {
+		return nil, err
+	}
+	var key []sqlwork.Column
+	for _, row := range answers[1] {
+		if row[0] != answers[1][0][0] {
+			break
+		}
+		column := sqlwork.Column{Name: row[1], Literal: exactLiteral, Moves: row[2] != "0"}
+		if row[3] == "1" {
+			column.Aliases = []string{"rowid", "oid", "_rowid_"}
+		}
+		key = append(key, column)
+	}
+	return key, nil
+}
+
+func (d workDatabase) Estimate(ctx context.Context, table string) (int64, error) {
+	count, err := d.value(ctx, "SELECT count(*) FROM "+table)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(count, 10, 64)
+}
