@@ -53,6 +53,8 @@ var kinds = []struct {
 	{"schema_too_new", is(engine.ErrSchemaTooNew)},
 	{"checksum_mismatch", is(engine.ErrChecksumMismatch)},
 	{"lock_timeout", is(engine.ErrLockTimeout)},
+	{"work_failed", isA[*engine.WorkError]},
+	{"work_paused", is(engine.ErrWorkPaused)},
 	{"out_of_order", is(stepwise.ErrOutOfOrder)},
 	{"unsettled", is(stepwise.ErrInterrupted)},
 	{"session_lost", is(driver.ErrSessionLost)},
@@ -124,7 +126,7 @@ var plainWords = strings.NewReplacer(
 	": "+errors.ErrUnsupported.Error(), "",
 )
 
-var advisedVerb = regexp.MustCompile(`[ (]pawl (up|down|status|plan|repair|baseline|adopt)\b`)
+var advisedVerb = regexp.MustCompile(`[ (]pawl (up|work|down|status|plan|repair|baseline|adopt)\b`)
 
 // calledBy words the library's advice for a product that mounts the verbs,
 // whose users have no pawl to run.

@@ -118,6 +118,12 @@ func (p Policy) optionsFor(s *config.Settings) ([]engine.Option, error) {
 	budget := engine.LockBudget{FirstWait: s.LockBudget.FirstWait.Value, MaxWait: s.LockBudget.MaxWait.Value, GiveUpAfter: s.LockBudget.GiveUpAfter.Value}
 	add(budget != engine.LockBudget{}, engine.WithLockBudget(budget))
 	add(len(s.Vars) > 0, engine.WithVars(s.Vars.Values()))
+	if s.Background.Rate < 0 {
+		return nil, usagef("the rate is a number of rows in a second, or 0 for no limit")
+	}
+	limits := engine.WorkLimits{RowsPerSecond: int64(s.Background.Rate), MaxLag: s.Background.MaxLag.Value}
+	add(limits != engine.WorkLimits{}, engine.WithWorkLimits(limits))
+	add(s.Background.NoWait, engine.WithBackground())
 	add(s.Schema != "", engine.WithSchema(s.Schema))
 	add(s.MaxFileSize.Bytes != 0, engine.WithMaxFileSize(s.MaxFileSize.Bytes))
 	add(s.IdleTimeout.Value != 0, engine.WithIdleTimeout(s.IdleTimeout.Value))

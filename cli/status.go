@@ -53,18 +53,19 @@ type statusReport struct {
 	// Ready is what check would say.
 	Ready bool `json:"ready"`
 
-	// Current is set if, as well, nothing is pending, changed or interrupted.
+	// Current is set if, as well, nothing is pending, changed or interrupted, and no background work is left.
 	Current bool `json:"current"`
 
 	Reason string `json:"reason,omitempty"`
 	engine.Status
 
-	counts map[engine.State]int
-	all    bool
+	counts  map[engine.State]int
+	all     bool
+	command string
 }
 
 func newStatusReport(status engine.Status, all bool, command string) *statusReport {
-	r := &statusReport{Ready: status.Gate == nil, Status: status, counts: map[engine.State]int{}, all: all}
+	r := &statusReport{Ready: status.Gate == nil, Status: status, counts: map[engine.State]int{}, all: all, command: command}
 	if !r.Ready {
 		r.Reason = calledBy(command, status.Gate.Error())
 	}
@@ -80,7 +81,7 @@ func newStatusReport(status engine.Status, all bool, command string) *statusRepo
 			r.Migrations[i].AppliedAt = time.Time{} // it was begun then, and is not applied
 		}
 	}
-	r.Current = r.Ready && r.counts[engine.Applied]+r.counts[engine.Unknown] == len(r.Migrations)
+	r.Current = r.Ready && r.counts[engine.Applied]+r.counts[engine.Unknown] == len(r.Migrations) && len(r.Work) == 0
 	return r
 }
 
@@ -126,6 +127,9 @@ func (r *statusReport) WriteText(w io.Writer) error {
 	}
 	for _, remark := range slices.Concat(remarks, r.Notes) {
 		fmt.Fprintln(&text, s.Wrap(screen.Printable(remark)))
+	}
+	if len(r.Work) > 0 {
+		text.WriteString("\n" + describeUnfinished(s, r.Work, r.command))
 	}
 	return writeString(w, text.String())
 }

@@ -31,11 +31,12 @@ type targeter interface {
 }
 
 var upVerb = Verb{
-	Use:      "up",
-	Group:    Changing,
-	Short:    "Apply what is pending",
-	Long:     "Any number can run at once. Ctrl-C cancels on the server, and then says where\nthe database stands.",
-	Settings: slices.Concat(lockSettings, workSettings, FleetSettings()),
+	Use:   "up",
+	Group: Changing,
+	Short: "Apply what is pending",
+	Long: "It then does any background work, unless another process is at it.\n\n" +
+		"Any number can run at once. Ctrl-C cancels on the server, and then says where\nthe database stands.",
+	Settings: slices.Concat(lockSettings, workSettings, paceSettings, []string{"no-wait"}, FleetSettings()),
 	Define: func(flags *pflag.FlagSet) Action {
 		to := versionFlag(flags, "to", "stepwise: stop at this `version`")
 		return func(ctx context.Context, c *Call) (Report, error) {
@@ -70,7 +71,8 @@ type runReport struct {
 	// Summary is what there was to confirm.
 	Summary []string `json:"summary,omitempty"`
 
-	failed bool
+	command string
+	failed  bool
 }
 
 // timed reports on a run. If it failed with the database's version unknown,
@@ -78,29 +80,36 @@ type runReport struct {
 func (c *Call) timed(run func() (engine.Result, error)) (Report, error) {
 	start := time.Now()
 	result, err := run()
-	began := len(c.summary) > 0 || isA[*engine.RunError](err)
+	began := len(c.summary) > 0 || isA[*engine.RunError](err) || result.Changed || len(result.Work.Left) > 0
 	if err != nil && (!began || errors.Is(err, engine.ErrOutcomeUnknown)) {
 		return nil, err
 	}
 	if result.Steps == nil {
 		result.Steps = []engine.Step{}
 	}
-	return &runReport{Result: result, Duration: time.Since(start), Summary: c.summary, failed: err != nil}, err
+	return &runReport{Result: result, Duration: time.Since(start), Summary: c.summary, command: c.name(), failed: err != nil}, err
 }
 
 func (r *runReport) WriteText(w io.Writer) error {
+	if r.failed {
+		return nil
+	}
+	return writeString(w, r.outcome()+"\n"+describeWork(screen.New(w), r.Work, r.command))
+}
+
+func (r *runReport) outcome() string {
 	took := r.Duration.Round(time.Millisecond)
 	switch {
-	case r.failed:
-		return nil
+	case !r.Changed && len(r.Work.Finished)+len(r.Work.Left) > 0:
+		return fmt.Sprintf("The database is at version %d.", r.To)
 	case !r.Changed:
-		return writeString(w, fmt.Sprintf("Nothing to do: the database is at version %d.\n", r.To))
+		return fmt.Sprintf("Nothing to do: the database is at version %d.", r.To)
 	case r.From == r.To && len(r.Steps) > 0 && len(r.Summary) == 0:
-		return writeString(w, fmt.Sprintf("Applied %s in %v. The version stays at %d.\n", screen.Count(len(r.Steps), "file"), took, r.To))
+		return fmt.Sprintf("Applied %s in %v. The version stays at %d.", screen.Count(len(r.Steps), "file"), took, r.To)
 	case r.From == r.To:
-		return writeString(w, fmt.Sprintf("Done: the database is still at version %d.\n", r.To))
+		return fmt.Sprintf("Done: the database is still at version %d.", r.To)
 	case len(r.Summary) > 0:
-		return writeString(w, fmt.Sprintf("Done: the database went from version %d to %d.\n", r.From, r.To))
+		return fmt.Sprintf("Done: the database went from version %d to %d.", r.From, r.To)
 	}
-	return writeString(w, fmt.Sprintf("Migrated from version %d to %d in %v.\n", r.From, r.To, took))
+	return fmt.Sprintf("Migrated from version %d to %d in %v.", r.From, r.To, took)
 }

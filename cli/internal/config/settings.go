@@ -26,6 +26,7 @@ type Settings struct {
 
 	Vars       Vars       `toml:"vars"`
 	LockBudget LockBudget `toml:"lock_budget"`
+	Background Background `toml:"background"`
 	MapBroker  MapBroker  `toml:"mapbroker"`
 	Stepwise   Stepwise   `toml:"stepwise"`
 	Verify     Verify     `toml:"verify"`
@@ -49,6 +50,15 @@ type LockBudget struct {
 	FirstWait   Duration `toml:"first_wait"`
 	MaxWait     Duration `toml:"max_wait"`
 	GiveUpAfter Duration `toml:"give_up_after"`
+}
+
+// Background is the table [background].
+type Background struct {
+	Rate   int      `toml:"rate"`
+	MaxLag Duration `toml:"max_lag"`
+
+	// NoWait is for one run, so the file cannot hold it.
+	NoWait bool `toml:"-"`
 }
 
 // MapBroker is the table [mapbroker].
@@ -111,6 +121,9 @@ func (s *Settings) Flags() *pflag.FlagSet {
 	f.Var(&s.LockBudget.FirstWait, "lock-first-wait", "the first wait for table locks (default 50ms)")
 	f.Var(&s.LockBudget.MaxWait, "lock-max-wait", "where that wait stops doubling (default 800ms)")
 	f.Var(&s.LockBudget.GiveUpAfter, "lock-give-up-after", "when to give up on table locks (default 5m)")
+	number(&s.Background.Rate, "rate", "background work: the most `rows` in a second (default: no limit)")
+	f.Var(&s.Background.MaxLag, "max-lag", "background work: wait while a replica is further behind (default 2s)")
+	toggle(&s.Background.NoWait, "no-wait", "leave the background work to the verb work")
 	number(&s.MapBroker.NumShards, "num-shards", "mapbroker: the `number` of shards")
 	number(&s.ReshardFrom, "reshard-from", "mapbroker: the old `number`, with all nodes stopped")
 	toggle(&s.MapBroker.RestoreAllFunctions, "restore-all-functions", "mapbroker: even those a newer build extended")

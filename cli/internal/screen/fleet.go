@@ -2,7 +2,6 @@ package screen
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/pawlmigrate/pawl/engine"
@@ -11,10 +10,14 @@ import (
 
 // FleetEvent shows an event of one target among many. On a terminal, the bar stands for the migrations that run.
 func (p *Progress) FleetEvent(event engine.Event) {
-	switch event.(type) {
+	switch event := event.(type) {
 	case engine.Started, engine.Committed, engine.Failed:
 	case engine.Finished:
 		if p.screen.terminal == nil {
+			p.Say(event.String())
+		}
+	case engine.WorkProgress:
+		if event.Changed && p.screen.terminal == nil {
 			p.Say(event.String())
 		}
 	case engine.Message:
@@ -29,22 +32,11 @@ func (p *Progress) Fleet(progress fleet.Progress) {
 	if p.screen.terminal == nil {
 		return
 	}
-	line := fleetLine(progress)
-	p.mu.Lock()
-	drawing := p.doing != ""
-	if drawing {
-		p.doing = line
-	}
-	p.mu.Unlock()
-	if !drawing {
-		p.begin(line)
-	}
+	p.show(fleetLine(progress), false)
 }
 
 func fleetLine(progress fleet.Progress) string {
-	const width = 20
-	filled := width * progress.Finished / progress.Total
-	line := fmt.Sprintf("[%s%s] %d of %d", strings.Repeat("#", filled), strings.Repeat("-", width-filled), progress.Finished, progress.Total)
+	line := fmt.Sprintf("%s %d of %d", bar(float64(progress.Finished)/float64(progress.Total)), progress.Finished, progress.Total)
 	if progress.Left > 0 {
 		line += fmt.Sprintf(", %v left", max(progress.Left.Round(time.Second), time.Second))
 	}

@@ -21,6 +21,9 @@ type Progress struct {
 	since  time.Time
 	drawn  int
 	redraw *time.Timer
+
+	// loggedAt is when the last line about background work was written.
+	loggedAt time.Time
 }
 
 // NewProgress writes nothing until there is an event.
@@ -28,9 +31,12 @@ func NewProgress(screen Screen) *Progress { return &Progress{screen: screen} }
 
 // Event shows an event.
 func (p *Progress) Event(event engine.Event) {
-	switch event.(type) {
+	switch event := event.(type) {
 	case engine.Committed, engine.Failed:
 		return // The verb's own result says this.
+	case engine.WorkProgress:
+		p.work(event)
+		return
 	}
 	if p.screen.terminal == nil {
 		p.Say(event.String())
