@@ -70,8 +70,14 @@ func (o *Object) Describe() string {
 		d.add(strings.Join(o.Other.Create, "; "))
 	}
 	d.add(o.Extra)
-	return strings.Join(d, " ")
+	if o.hasTextBody() {
+		return strings.Join(d, " ")
+	}
+	return asFirstWritten(strings.Join(d, " "))
 }
+
+// hasTextBody is for a function whose body the server keeps as it was written.
+func (o *Object) hasTextBody() bool { return o.Function != nil && !o.Function.Parsed }
 
 // description is a list of clauses. Its methods add nothing for an empty value.
 type description []string

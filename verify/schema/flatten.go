@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -42,4 +43,22 @@ func flattened(definition string) string {
 		}
 	}
 	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), " ")
+}
+
+const varcharAsText = `\(('(?:[^']|'')*'::character varying)\)::text`
+
+var (
+	restoredList  = regexp.MustCompile(`ARRAY\[` + varcharAsText + `(?:, ` + varcharAsText + `)*\]`)
+	restoredValue = regexp.MustCompile(varcharAsText)
+)
+
+// asFirstWritten undoes what a dump and restore does to an IN on a varchar: the
+// cast of the list moves to its values.
+func asFirstWritten(definition string) string {
+	if !strings.Contains(definition, "varying)::text") {
+		return definition
+	}
+	return restoredList.ReplaceAllStringFunc(definition, func(list string) string {
+		return "(" + restoredValue.ReplaceAllString(list, "$1") + ")::text[]"
+	})
 }

@@ -131,7 +131,7 @@ func (o *Object) Same(other *Object) bool {
 // or not either has been through a dump and a restore.
 func (o *Object) SameDefinition(other *Object) bool {
 	a, b := o.Describe(), other.Describe()
-	return a == b || o.Kind != Function && flattened(a) == flattened(b)
+	return a == b || !o.hasTextBody() && flattened(a) == flattened(b)
 }
 
 // Demand returns what a constraint or a unique index asks of rows, whatever its
@@ -139,9 +139,9 @@ func (o *Object) SameDefinition(other *Object) bool {
 func (o *Object) Demand() string {
 	switch {
 	case o.Constraint != nil:
-		return o.Constraint.Clause
+		return asFirstWritten(o.Constraint.Clause)
 	case o.Index != nil && o.Index.Unique:
-		return "UNIQUE " + o.Index.Clause
+		return "UNIQUE " + asFirstWritten(o.Index.Clause)
 	}
 	return ""
 }

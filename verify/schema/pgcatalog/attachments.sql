@@ -35,6 +35,11 @@
 		'at', {{at "pg_statistic_ext" "s.oid" "0"}},
 		'name', format('%s.%I', s.stxnamespace::regnamespace, s.stxname), 'schema', n.nspname, 'local', s.stxname,
 		'comment', {{comment "pg_statistic_ext" "s.oid" "0"}}, 'owner', {{role "s.stxowner"}},
-		'statistics', json_build_object('sql', pg_get_statisticsobjdef(s.oid), 'target', nullif(s.stxstattarget, -1)))
+		'statistics', json_build_object('target', nullif(s.stxstattarget, -1),
+			-- The server lists the columns in the table's order, which means nothing to the statistics.
+			'sql', (SELECT replace(pg_get_statisticsobjdef(s.oid),
+					concat(' ON ', string_agg(quote_ident(attname), ', ' ORDER BY attnum)),
+					concat(' ON ', string_agg(quote_ident(attname), ', ' ORDER BY attname)))
+				FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (s.stxkeys))))
 	FROM pg_statistic_ext s WHERE s.stxrelid = c.oid
 {{template "of ours"}}

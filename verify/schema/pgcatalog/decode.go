@@ -1,11 +1,9 @@
 package pgcatalog
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -38,13 +36,7 @@ func decodeRows(data []byte) ([]*row, error) {
 	if err := json.Unmarshal(data, &rows); err != nil {
 		return nil, fmt.Errorf("decode the catalog: %w", err)
 	}
-	restored := bytes.Contains(data, []byte("varying)::text"))
 	for _, r := range rows {
-		if restored && (r.Function == nil || r.Function.Parsed) {
-			comment := r.Comment
-			r.Object = *r.Rewrite(asFirstWritten)
-			r.Comment = comment
-		}
 		if r.Constraint.Is(schema.ForeignKey) {
 			key := r.Constraint.References
 			key.OnUpdate, key.OnDelete = actions[key.OnUpdate], actions[key.OnDelete]
@@ -88,19 +80,4 @@ func inOrder(privileges []schema.Privilege) []schema.Privilege {
 		}
 	}
 	return merged
-}
-
-const varcharAsText = `\(('(?:[^']|'')*'::character varying)\)::text`
-
-var (
-	restoredList  = regexp.MustCompile(`ARRAY\[` + varcharAsText + `(?:, ` + varcharAsText + `)*\]`)
-	restoredValue = regexp.MustCompile(varcharAsText)
-)
-
-// asFirstWritten undoes what a dump and restore does to an IN on a varchar: the
-// cast of the list moves to its values.
-func asFirstWritten(definition string) string {
-	return restoredList.ReplaceAllStringFunc(definition, func(list string) string {
-		return "(" + restoredValue.ReplaceAllString(list, "$1") + ")::text[]"
-	})
 }

@@ -99,7 +99,7 @@ func (p *planner) makeTrigger(s *step, old, now *schema.Object) {
 	case old == nil:
 		s.add(Creates, createSQL(now))
 	case !sameSQL(old.Trigger.SQL, now.Trigger.SQL):
-		s.add(Alters, "CREATE OR REPLACE", strings.TrimPrefix(createSQL(now), "CREATE "))
+		s.add(Alters, replaceSQL(now))
 		firing = when(now.Kind == schema.RewriteRule, old.Trigger.Firing)
 	default:
 		firing = old.Trigger.Firing
@@ -120,6 +120,10 @@ func publishedTarget(member *schema.PublishedDef) string {
 	return cmp.Or(with("TABLES IN SCHEMA", member.Schema), "TABLE ONLY "+member.Table)
 }
 
+func replaceSQL(o *schema.Object) string {
+	return "CREATE OR REPLACE" + strings.TrimPrefix(createSQL(o), "CREATE")
+}
+
 // createSQL returns the statement that makes an object that needs only one, or "".
 func createSQL(o *schema.Object) string {
 	switch {
@@ -134,11 +138,15 @@ func createSQL(o *schema.Object) string {
 		return join("ALTER TABLE", o.Parent, "ADD CONSTRAINT", localName(o), constraintClause(o), when(o.Constraint.NotValid, "NOT VALID"))
 	case o.View != nil:
 		return join("CREATE", target(o), storageSQL(o.View.Storage), "AS") + "\n" +
-			tidy(strings.TrimSpace(o.View.Query), asQuery) + when(o.View.Unpopulated, "\nWITH NO DATA")
+			tidy(strings.TrimSpace(o.View.Query), asView) + when(o.View.Unpopulated, "\nWITH NO DATA")
 	case o.Function != nil:
-		return "CREATE " + strings.TrimPrefix(o.Function.SQL, "CREATE OR REPLACE ")
+		sql := "CREATE " + strings.TrimPrefix(o.Function.SQL, "CREATE OR REPLACE ")
+		if head, found := strings.CutSuffix(sql, o.Function.Body); found && o.Function.Parsed {
+			return head + tidy(o.Function.Body, asQuery)
+		}
+		return sql
 	case o.Kind == schema.RewriteRule:
-		return strings.TrimSuffix(o.Trigger.SQL, ";")
+		return tidy(strings.TrimSuffix(o.Trigger.SQL, ";"), asQuery)
 	case o.Trigger != nil:
 		return tidy(o.Trigger.SQL, asClause)
 	case o.Statistics != nil:

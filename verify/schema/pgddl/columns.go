@@ -59,8 +59,8 @@ func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string 
 		filler = with("DEFAULT", defaultSQL(now))
 	}
 	name := ""
-	if declares && c.NotNullName != "" &&
-		(c.NotNullName != p.usualNotNullName(now) || p.fates[p.to.parents[now].Key()] == setAside) {
+	if key := [2]string{now.Schema, c.NotNullName}; declares && c.NotNullName != "" &&
+		(c.NotNullName != p.usualNotNullName(now) || p.from.notNulls[key]+p.to.notNulls[key] > 1) {
 		name, notNull = "CONSTRAINT "+quoteIfNeeded(c.NotNullName), true
 	}
 	return join(localName(now), dataType, bracketed("OPTIONS", serverOptions(nil, c.ServerOptions)...),

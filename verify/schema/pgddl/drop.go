@@ -293,7 +293,7 @@ func (p *planner) orderDrops() {
 			release = p.step(made, now)
 		}
 		for _, needed := range p.from.needs(user) {
-			if user.Domain != nil && p.undefaulted[user.Key()] && (needed.Function != nil || needed.Sequence != nil) {
+			if user.Domain != nil && len(releaseDefault.changes) > 0 && (needed.Function != nil || needed.Sequence != nil) {
 				wait(needed, releaseDefault)
 			} else {
 				wait(needed, release)

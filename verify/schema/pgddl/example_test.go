@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/verify/schema"
 	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
@@ -15,12 +15,7 @@ import (
 
 func ExamplePlan() {
 	ctx := context.Background()
-	server, err := pgtest.Start(ctx)
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer server.Stop()
-	conn, err := pgconn.Connect(ctx, server.URL())
+	conn, err := pgconn.Connect(ctx, os.Getenv("DATABASE_URL"))
 	if err != nil {
 		log.Fatal(err)
 	}

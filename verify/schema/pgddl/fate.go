@@ -111,12 +111,24 @@ func (p *planner) isInTheWay(old *schema.Object) bool {
 		return slices.ContainsFunc(p.to.named[old.Local], func(now *schema.Object) bool {
 			return now.Function != nil && now.Schema == old.Schema && p.from.counterpart(now) == nil
 		})
+	case (old.Trigger != nil || old.Constraint != nil) && p.movesInFamily(old):
+		return true
 	case old.Constraint.Is(schema.PrimaryKey):
 		return p.to.primaryKey(p.to.counterpart(p.from.parents[old])) != nil
 	case old.Published != nil: // a publication cannot list some columns of a table, and a schema too
 		return p.to.find(schema.Publication, old.Published.Publication) != nil
 	}
 	return old.EventTrigger != nil || old.Other != nil && old.Other.Undo != ""
+}
+
+// movesInFamily reports whether the name of a trigger or a constraint goes to another table
+// that has parents or children, where a copy of the new one could meet the old.
+func (p *planner) movesInFamily(old *schema.Object) bool {
+	return slices.ContainsFunc(p.to.named[old.Local], func(now *schema.Object) bool {
+		table := p.to.parents[now]
+		return now.Kind == old.Kind && p.from.counterpart(now) == nil && !old.Derived &&
+			len(table.Inherits())+len(p.to.children[table.Name]) > 0 && !(old.Constraint.Is(schema.ForeignKey) && p.isAdopted(old))
+	})
 }
 
 // canAlter reports whether an object can take its new form in place.

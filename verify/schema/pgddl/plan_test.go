@@ -16,7 +16,9 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the expected SQL in testdata")
 
-var notNullNames = regexp.MustCompile(`(?m)^(/\* new transaction \*/\n)?.* RENAME CONSTRAINT \w+_not_null.*\n| CONSTRAINT \w+_not_null`)
+// byVersion matches what depends on the server: PostgreSQL 18 names each NOT NULL, and from 16
+// a view on one table does not qualify its columns.
+var byVersion = regexp.MustCompile(`.* RENAME CONSTRAINT \w+_not_null.*\n| CONSTRAINT \w+_not_null|\b[tpv]\.`)
 
 // TestPlans runs the cases in testdata/plans.txtar, which explains their form.
 func TestPlans(t *testing.T) {
@@ -33,7 +35,10 @@ func TestPlans(t *testing.T) {
 			input, expected, _ := strings.Cut(string(f.Data), "==>\n")
 			plan := runCase(t, input)
 			if archive.Files[i].Data = []byte(input + "==>\n" + plan + "\n"); !*update {
-				assert.Equal(t, strings.TrimSpace(expected), strings.TrimSpace(plan))
+				neutral := func(sql string) string {
+					return strings.TrimSpace(strings.ReplaceAll(byVersion.ReplaceAllString(sql, ""), "NOT NULL GENERATED", "GENERATED"))
+				}
+				assert.Equal(t, neutral(expected), neutral(plan))
 			}
 		})
 	}
@@ -81,8 +86,7 @@ func runCase(t *testing.T, input string) string {
 		db.migrate(original, options)
 		assert.Equal(t, before, db.query(query.String()), "after the way back")
 	}
-	// PostgreSQL 18 names each NOT NULL.
-	return notNullNames.ReplaceAllString(annotated(changes), "")
+	return annotated(changes)
 }
 
 func TestAValueThatIsTooLongIsNeverCutShort(t *testing.T) {

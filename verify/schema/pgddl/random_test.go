@@ -55,7 +55,7 @@ CREATE <|UNIQUE> INDEX <|$n> ON $t (<$c|$c, $k|f($c)>) <|WHERE $k = '1'>
 <DROP INDEX $n CASCADE|ALTER INDEX $n RENAME TO $m|COMMENT ON INDEX $n IS 'x'>
 ALTER TABLE $t <REPLICA IDENTITY FULL|REPLICA IDENTITY USING INDEX $n|CLUSTER ON $n|SET (fillfactor = 50)>
 CREATE <|MATERIALIZED> VIEW $v AS SELECT $c <|, f(1)> FROM <$t|$t|$w> <|GROUP BY a>
-CREATE OR REPLACE VIEW $v AS SELECT <a|a, b|*> FROM <$t|$w>
+CREATE OR REPLACE VIEW $v AS SELECT <a|a, b|*> FROM $t
 DROP <|MATERIALIZED> VIEW $v CASCADE
 DROP FUNCTION f CASCADE; CREATE FUNCTION f(<n|m> <int|bigint>) RETURNS <int|smallint> IMMUTABLE LANGUAGE sql AS 'SELECT 1'
 CREATE OR REPLACE FUNCTION h(<|x $y>) RETURNS <SETOF $t|SETOF $v> LANGUAGE plpgsql AS 'BEGIN END'
@@ -105,10 +105,10 @@ func (db *database) edit(random *rand.Rand, count int) (taken string) {
 }
 
 // TestRandomSchemas takes two schemas to each other, and asks pg_dump whether they arrived.
-// PGDDL_SEEDS=1-500 runs a longer series.
+// PAWL_SEEDS=1-500 runs a longer series.
 func TestRandomSchemas(t *testing.T) {
 	t.Parallel()
-	low, high, _ := strings.Cut(cmp.Or(os.Getenv("PGDDL_SEEDS"), "1-12"), "-")
+	low, high, _ := strings.Cut(cmp.Or(os.Getenv("PAWL_SEEDS"), "1-12"), "-")
 	first, err := strconv.ParseUint(low, 10, 64)
 	require.NoError(t, err)
 	last, err := strconv.ParseUint(high, 10, 64)

@@ -27,7 +27,7 @@ func (p *planner) makeView(s *step, old, now *schema.Object) {
 		s.add(Creates, createSQL(now)).Blocks = when(now.Kind == schema.MaterializedView && p.from.counterpart(now) != nil,
 			"fills "+p.names.shorten(now.Name)+" again")
 	case !sameSQL(old.View.Query, now.View.Query):
-		s.add(Alters, "CREATE OR REPLACE", strings.TrimPrefix(createSQL(now), "CREATE "))
+		s.add(Alters, replaceSQL(now))
 	default:
 		p.alterStorage(s, old, now)
 	}
@@ -55,8 +55,8 @@ func (p *planner) awaitRows(s *step, view *schema.Object, seen map[*schema.Objec
 func (p *planner) makeFunction(s *step, old, now *schema.Object) {
 	if old == nil {
 		s.add(Creates, createSQL(now))
-	} else if old.Function.SQL != now.Function.SQL {
-		s.add(Alters, now.Function.SQL)
+	} else if !old.SameDefinition(now) {
+		s.add(Alters, replaceSQL(now))
 	}
 	if !hasTextBody(now) {
 		return

@@ -75,13 +75,15 @@ func (p *planner) makeSequence(s *step, old, now *schema.Object) {
 	switch {
 	case old != nil:
 		p.alterSequence(s, old, now)
-	case comesWithColumn && p.old(column) != nil:
+	case comesWithColumn && (p.old(column) != nil || p.source(column) != nil && !column.Column.Redeclared):
 		s.follow(p.step(filled, column))
-		if before := p.old(column); defaultOf(before) != "" && !p.undefaulted[before.Key()] {
+		s.follow(p.step(defaulted, p.source(column)))
+		before := p.old(column)
+		if defaultOf(before) != "" && !p.undefaulted[before.Key()] || defaultOf(p.source(column)) != "" {
 			s.add(Alters, alterColumn(p.to, column), "DROP DEFAULT")
 		}
-		if previous := p.from.identitySequence(p.old(column)); previous != nil {
-			s.follow(p.step(dropped, previous))
+		if before != nil {
+			s.follow(p.step(dropped, p.from.identitySequence(before)))
 		}
 		s.add(Creates, alterColumn(p.to, column), "ADD", p.identitySQL(column))
 	case !comesWithColumn && !now.Sequence.Identity:

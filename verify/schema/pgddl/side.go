@@ -36,6 +36,9 @@ type side struct {
 	holders map[[2]string]*schema.Object
 
 	schemas map[string]*schema.Object
+
+	// notNulls counts the columns whose NOT NULL has a name, by schema and that name.
+	notNulls map[[2]string]int
 }
 
 var writingOrder = []schema.Kind{
@@ -49,7 +52,8 @@ func newSide(snapshot schema.Snapshot) *side {
 		Snapshot: snapshot, parts: map[*schema.Object][]*schema.Object{}, parents: map[*schema.Object]*schema.Object{},
 		users: map[*schema.Object][]*schema.Object{}, defaulters: map[*schema.Object][]*schema.Object{},
 		children: map[string][]*schema.Object{}, sequences: map[string][]*schema.Object{},
-		named: map[string][]*schema.Object{}, holders: map[[2]string]*schema.Object{}, schemas: map[string]*schema.Object{},
+		notNulls: map[[2]string]int{},
+		named:    map[string][]*schema.Object{}, holders: map[[2]string]*schema.Object{}, schemas: map[string]*schema.Object{},
 	}
 	byParent := snapshot.Parts()
 	var add func(object *schema.Object)
@@ -95,6 +99,9 @@ func (s *side) index(object *schema.Object) {
 	}
 	if object.Sequence != nil && object.Sequence.OwnedBy != "" {
 		s.sequences[object.Sequence.OwnedBy] = append(s.sequences[object.Sequence.OwnedBy], object)
+	}
+	if object.Column != nil && object.Column.NotNullOwn {
+		s.notNulls[[2]string{object.Schema, object.Column.NotNullName}]++
 	}
 	if object.Kind == schema.Schema {
 		s.schemas[object.Local] = object

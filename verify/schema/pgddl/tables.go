@@ -80,6 +80,12 @@ func (p *planner) createTable(s *step, now *schema.Object) {
 	// A default partition must not hold rows for the new one, nor an old one overlap it.
 	for _, parent := range now.Inherits() {
 		p.awaitOldPartitions(s, parent, now)
+		for _, column := range p.from.columns(p.old(p.to.Relation(parent))) {
+			if own := p.to.column(now, column.Local); own != nil && !own.Derived && own.Type != column.Type {
+				s.follow(p.step(dropped, column))
+				p.step(dropped, column).follow(p.step(copied, when(p.fates[now.Key()] == setAside, now)))
+			}
+		}
 	}
 	s.add(Creates)
 	s.write = func() string { return p.createTableSQL(now) }
@@ -274,7 +280,7 @@ func (p *planner) copyRows(old, now *schema.Object) {
 			value = cmp.Or(p.conversion(before, column).Using, localName(column))
 			loses = cmp.Or(loses, p.lossOfConversion(before, column))
 		}
-		if value != "" {
+		if value != "" && !column.Column.IsGenerated() {
 			names, values = append(names, localName(column)), append(values, value)
 			overrides = overrides || column.Column.RefusesValues()
 		}

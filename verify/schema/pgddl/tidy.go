@@ -15,7 +15,8 @@ const (
 	asValue    place = iota // a default
 	inBrackets              // a condition with brackets of its own, as a policy has
 	asClause                // a constraint or a trigger, whose WHERE and WHEN need brackets
-	asQuery                 // a view, whose WHERE needs none
+	asQuery                 // a statement, whose WHERE needs none
+	asView                  // the same, with each clause at the start of a line
 	asIndex                 // the same, after a list of columns and expressions
 )
 
@@ -36,18 +37,17 @@ func tidy(sql string, at place) string {
 	if root == nil {
 		return sql
 	}
-	if at == inBrackets && len(root.children) == 1 {
+	switch at {
+	case inBrackets:
 		root.children[0].unwrapOnlyChild()
-	}
-	if columns := slices.IndexFunc(root.children, func(n *node) bool { return n.isGroup }); at == asIndex && columns >= 0 {
-		for _, expression := range root.children[columns].children {
+	case asIndex:
+		for _, expression := range root.children[slices.IndexFunc(root.children, isGroup)].children {
 			expression.unwrapOnlyChild()
 		}
-		at = asQuery
 	}
-	root.tidy(at)
+	root.tidy(min(at, asQuery))
 	for _, n := range root.children {
-		if at == asQuery && strings.Contains(n.space, "\n") && n.is(clauseWords...) {
+		if at == asView && strings.Contains(n.space, "\n") && n.is(clauseWords...) {
 			n.space = "\n"
 		}
 	}
@@ -101,6 +101,8 @@ func (n *node) has(words ...string) bool {
 	return slices.ContainsFunc(n.children, func(child *node) bool { return child.is(words...) })
 }
 
+func isGroup(n *node) bool { return n.isGroup }
+
 func (n *node) child(i int) *node {
 	if i < 0 || i >= len(n.children) {
 		return nil
@@ -146,9 +148,9 @@ func (n *node) tidy(at place) {
 		isOperand := joiner && (before == nil || before.is("AND", "OR")) && (after == nil || after.is("AND", "OR")) &&
 			!child.has("AND", "OR")
 		isCondition := at == asQuery && before.is("WHERE", "HAVING", "ON", "WHEN") && !n.child(i-2).is("DISTINCT") &&
-			(after == nil || after.isKeyword() && !after.is("IS", "COLLATE", "IN", "AND", "OR") || after.is(","))
+			(after == nil || after.isKeyword() && !after.is("IS", "COLLATE", "IN", "AND", "OR") || after.is(",", ";"))
 		isLeftJoin := child.has("JOIN") && (before.is("FROM") || before == nil && n.has("JOIN")) &&
-			(after == nil || after.isKeyword() && !after.is("AS") || after.is(","))
+			(after == nil || after.isKeyword() && !after.is("AS") || after.is(",", ";"))
 		isCastOfName := after.is("::") && !before.isName() && plainOperand.MatchString(textOf(child.children))
 		isColumn := at == asQuery && before.is("SELECT", ",") && after.is("AS") && n.has("SELECT")
 		unwraps := child.isExpression() && (isOperand || isCondition || isLeftJoin || isCastOfName || isColumn)

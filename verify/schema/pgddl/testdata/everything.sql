@@ -62,6 +62,10 @@ CREATE CONSTRAINT TRIGGER late AFTER INSERT ON users INITIALLY DEFERRED FOR EACH
 CREATE RULE keep AS ON DELETE TO base WHERE old.a = 1 DO INSTEAD NOTHING;
 ALTER TABLE base ENABLE REPLICA RULE keep;
 CREATE FUNCTION near(a int, b int DEFAULT 1) RETURNS boolean IMMUTABLE STRICT RETURN abs(a - b) < 2;
+CREATE FUNCTION some_users() RETURNS SETOF int BEGIN ATOMIC
+    UPDATE users SET n = n + 1 WHERE kind IN ('a', 'b');
+    SELECT id FROM users WHERE n BETWEEN 1 AND 2 AND kind::text = ANY (ARRAY['a'::varchar::text, 'b'::varchar::text]);
+END;
 CREATE PROCEDURE tidy(INOUT n int) LANGUAGE sql AS 'SELECT count(*)::int FROM users';
 CREATE AGGREGATE total(int) (sfunc = int4pl, stype = int, initcond = '0', combinefunc = int4pl, parallel = safe);
 CREATE AGGREGATE tally(*) (sfunc = int8inc, stype = bigint, msfunc = int8inc, minvfunc = int8dec, mstype = bigint,

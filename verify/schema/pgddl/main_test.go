@@ -1,0 +1,9 @@
+package pgddl_test
+
+import (
+	"testing"
+
+	"github.com/pawlmigrate/pawl/internal/runexamples"
+)
+
+func TestMain(m *testing.M) { runexamples.Main(m) }
