@@ -76,7 +76,14 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 		return ignored.Matches(o) || isTenant && !used[o.Schema] ||
 			built[o.Key()] == nil && (o.Parent == "" && foreign.Matches(o) || o.Kind != schema.Column && repeated[o.Local])
 	}
-	report := newDriftReport(live.status.Version, schema.Diff(built.Without(drop), live.snapshot.Without(drop)))
+	differences := slices.DeleteFunc(schema.Diff(built.Without(drop), live.snapshot.Without(drop)), func(d schema.Difference) bool {
+		return slices.ContainsFunc(live.work, func(job driver.Job) bool { return isDueTo(job, d, built, r.dialect()) })
+	})
+	report := newDriftReport(live.status.Version, differences)
+	for _, job := range live.work {
+		report.Notes = append(report.Notes, fmt.Sprintf("The background work of %s:%d is unfinished, so what it changes is left out.",
+			job.Statement.File, job.Statement.Line))
+	}
 	for _, m := range live.status.Migrations {
 		if m.State == engine.Changed || m.State == engine.Interrupted {
 			report.Notes = append(report.Notes, fmt.Sprintf("The migration %s is %s, and is compared as the files have it now.", m.Name, m.State))
@@ -125,6 +132,7 @@ type liveDatabase struct {
 	searchPath string
 	major      int
 	adopted    []string
+	work       []driver.Job
 
 	// setup makes a scratch database like this one.
 	setup []sqltext.Statement
@@ -159,6 +167,9 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 		return live, err
 	}
 	if live.status, err = migrator.Status(ctx); err != nil {
+		return live, err
+	}
+	if live.work, err = unfinishedDDL(ctx, drv, ledger, state); err != nil {
 		return live, err
 	}
 	if live.snapshot, err = pgcatalog.Read(ctx, conn.PgConn()); err != nil {

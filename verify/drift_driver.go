@@ -27,6 +27,9 @@ func (r *run) readLiveDriver(ctx context.Context) (live liveDatabase, err error)
 	if live.status, err = migrator.Status(ctx); err != nil {
 		return live, err
 	}
+	if live.work, err = unfinishedDDL(ctx, drv, ledger, state); err != nil {
+		return live, err
+	}
 	if err := live.readCatalog(ctx, drv, ledger); err != nil {
 		return live, err
 	}

@@ -60,6 +60,10 @@ func (r *DriftReport) WriteText(w io.Writer) error {
 	var text strings.Builder
 	for _, d := range r.Differences {
 		fmt.Fprintf(&text, "%s %s %s\n", d.State, d.Kind, d.Name)
+		if d.State == "changed" && strings.Contains(d.Files+d.Database, "\n") {
+			fmt.Fprintf(&text, "  between the files (-) and the database (+):\n    %s\n", indented(lineDiff(d.Files, d.Database)))
+			continue
+		}
 		for _, side := range [][2]string{{"files:   ", d.Files}, {"database:", d.Database}} {
 			if side[1] != "" || d.State == "changed" {
 				text.WriteString(strings.TrimRight("  "+side[0]+" "+indented(side[1]), " ") + "\n")

@@ -180,3 +180,39 @@ func TestTheDumpOfTheFilesIsThatOfAMigratedDatabase(t *testing.T) {
 `, built.String())
 	assert.Equal(t, built.String(), live.String())
 }
+
+func TestDriftAllowsForUnfinishedWork(t *testing.T) {
+	t.Parallel()
+	released := numbered(jobsTable + `CREATE INDEX old ON jobs (title); CREATE INDEX kept ON jobs (id, title);
+		CREATE TABLE events (n int NOT NULL) PARTITION BY LIST (n); CREATE TABLE rest PARTITION OF events DEFAULT;`)
+	now := released.with("0002_step.sql", "ALTER TABLE jobs ADD note text;\n-- pawl:background\n"+strings.Join([]string{
+		"ALTER TABLE jobs ADD CHECK (title <> 'a');", "CREATE INDEX ON jobs (note);", "DROP INDEX old;",
+		"ALTER TABLE jobs ALTER title SET NOT NULL;", "ALTER TABLE jobs ADD CONSTRAINT one UNIQUE (title);",
+		"CREATE INDEX by_n ON events (n);", "ALTER TABLE events ADD PRIMARY KEY (n);",
+	}, "\n-- pawl:background\n"))
+
+	url := pgtest.Database(t)
+	migrate := func(to files) {
+		migrator, err := stepwise.New(pgclients.Pgx.Open(t, url), to.source(""), engine.WithBackground())
+		require.NoError(t, err)
+		_, err = migrator.Migrate(t.Context())
+		require.NoError(t, err)
+	}
+	migrate(released)
+	pgclients.Exec(t, url, "INSERT INTO jobs SELECT n, n FROM generate_series(1, 3000) n; INSERT INTO events SELECT id FROM jobs")
+	migrate(now)
+
+	report, err := verify.Drift(t.Context(), configFor(t, "stepwise", now), url)
+	require.NoError(t, err)
+	assert.Empty(t, report.Differences)
+	assert.Contains(t, report.Notes, "The background work of 0002_step.sql:3 is unfinished, so what it changes is left out.")
+
+	pgclients.Exec(t, url, "DROP INDEX kept; CREATE INDEX hotfix ON jobs (note, id); ALTER TABLE jobs ALTER title SET DEFAULT ''")
+	report, err = verify.Drift(t.Context(), configFor(t, "stepwise", now), url)
+	require.NoError(t, err)
+	var names []string
+	for _, d := range report.Differences {
+		names = append(names, d.Name)
+	}
+	assert.ElementsMatch(t, []string{"public.kept", "public.hotfix", "public.jobs.title"}, names)
+}

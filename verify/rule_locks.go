@@ -141,24 +141,32 @@ func lockRule(name string,
 // forcesInPlace returns the statement for whose sake a marked one has to run at once, or nil. That happens
 // only under a policy with a template, which cannot commit in the middle of a run.
 func forcesInPlace(pass *Pass, upgrade *rehearsal.Upgrade, marked *rehearsal.Statement) *rehearsal.Statement {
-	if pass.run.policy.Incremental || pass.Directory.find(marked.Version) == nil ||
-		pass.Directory.find(marked.Version).Up.File != marked.File {
+	migrationOf := func(statement *rehearsal.Statement) *Migration {
+		if m := pass.Directory.find(statement.Version); m != nil && m.Up.File == statement.File {
+			return m
+		}
 		return nil
 	}
-	for _, later := range upgrade.Statements[slices.Index(upgrade.Statements, marked)+1:] {
-		m := pass.Directory.find(later.Version)
-		inMigration := m != nil && m.Up.File == later.File
-		if later.File == marked.File || later.File == "" || !inMigration && later.Mark > 0 {
-			continue
-		}
-		if inMigration && waitsFor(m, marked.Version) {
-			return later
-		}
-		for _, use := range marked.Tables {
-			isSame := func(other rehearsal.TableUse) bool { return other.Table.Name == use.Table.Name }
-			if slices.ContainsFunc(later.Tables, isSame) || inMigration && rehearsal.WordsOf(later.Statement).Has(use.Table.Local) {
-				return later
+	if pass.run.policy.Incremental || migrationOf(marked) == nil {
+		return nil
+	}
+	// The marked statements of a file run in place all together.
+	var tables rehearsal.Words
+	for _, later := range upgrade.Statements {
+		m, words := migrationOf(later), rehearsal.WordsOf(later.Statement)
+		isAboutWork := func(use rehearsal.TableUse) bool { return tables.Has(use.Table.Local) }
+		switch {
+		case later.File == marked.File && later.Mark > 0:
+			for _, use := range later.Tables {
+				tables = append(tables, use.Table.Local)
+				for _, parent := range use.Table.Inherits() {
+					tables = append(tables, wordsOf(parent)[2])
+				}
 			}
+		case len(tables) == 0 || later.File == marked.File || later.File == "" || m == nil && later.Mark > 0:
+		case m != nil && (waitsFor(m, marked.Version) || words.Has(tables...)), slices.ContainsFunc(later.Tables, isAboutWork),
+			words.StartsWith("insert", "update", "delete") && words.Has(tables...):
+			return later
 		}
 	}
 	return nil

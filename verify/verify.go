@@ -149,7 +149,7 @@ func locksOf(upgrades []rehearsal.Upgrade) []Lock {
 	for _, upgrade := range upgrades {
 		for _, statement := range upgrade.Statements {
 			for _, use := range statement.Tables {
-				if statement.File == "" {
+				if statement.File == "" || statement.Mark > 0 {
 					continue
 				}
 				k := key{statement.File, use.Table.Name}

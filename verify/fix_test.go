@@ -1,0 +1,230 @@
+package verify_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
+	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/schema"
+	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
+)
+
+// blocking is a statement that scans or rewrites the table @, which has the columns id, n and "Name".
+type blocking struct {
+	sql string
+
+	// detour is set if its fix ends in another schema on purpose.
+	detour bool
+}
+
+var onAnyTable = []blocking{
+	{sql: "CREATE INDEX IF NOT EXISTS @_n ON @ (n)"},
+	{sql: `UPDATE @ SET "Name" = 'x'`},
+	{sql: "ALTER TABLE @ ALTER n SET NOT NULL"},
+	{sql: "ALTER TABLE @ ADD IF NOT EXISTS at timestamptz NOT NULL DEFAULT clock_timestamp(), ADD IF NOT EXISTS note text"},
+	{sql: "ALTER TABLE @ ADD IF NOT EXISTS m int NOT NULL DEFAULT 1 CHECK (m > 0) REFERENCES @_teams"},
+	{sql: "ALTER TABLE @ ADD IF NOT EXISTS place bigserial"},
+	{sql: "ALTER TABLE @ ADD IF NOT EXISTS twice int GENERATED ALWAYS AS (n * 2) STORED", detour: true},
+	{sql: "ALTER TABLE @ ADD IF NOT EXISTS rank positive", detour: true},
+	{sql: "DO $$ BEGIN ALTER TABLE @ DROP CONSTRAINT IF EXISTS @_c; ALTER TABLE @ ADD CONSTRAINT @_c CHECK (n > 0); " +
+		"CREATE INDEX IF NOT EXISTS @_n ON @ (n); END $$"},
+}
+
+// withVersions cannot run twice, or would need another template.
+var withVersions = []blocking{
+	{sql: "ALTER TABLE @ ADD FOREIGN KEY (n) REFERENCES @_teams"},
+	{sql: "ALTER TABLE @ ADD note text, ADD UNIQUE (id, n), ALTER n SET NOT NULL"},
+	{sql: `ALTER TABLE @ ALTER "Name" TYPE int USING length("Name"::text)`, detour: true},
+}
+
+const (
+	sharedObjects = `DO $$ BEGIN CREATE DOMAIN positive AS int CHECK (VALUE > 0); EXCEPTION WHEN duplicate_object THEN END $$;`
+	plainTable    = `CREATE TABLE IF NOT EXISTS @ (id int PRIMARY KEY, n int, "Name" text);`
+
+	partitionedTable = `CREATE TABLE IF NOT EXISTS @ (id int PRIMARY KEY, n int, "Name" text) PARTITION BY RANGE (id);
+		CREATE TABLE IF NOT EXISTS @_low PARTITION OF @ FOR VALUES FROM (0) TO (100);
+		CREATE TABLE IF NOT EXISTS @_rest PARTITION OF @ DEFAULT;`
+)
+
+// subject is a blocking statement with the SQL that makes its table.
+type subject struct {
+	blocking
+	table, start string
+}
+
+func subjectsFor(policy string) (subjects []subject) {
+	add := func(start string, list ...blocking) {
+		for _, b := range list {
+			table := fmt.Sprintf("t%d", len(subjects))
+			b.sql = strings.ReplaceAll(b.sql, "@", table)
+			subjects = append(subjects, subject{b, table, strings.ReplaceAll(start, "@", table)})
+		}
+	}
+	add(plainTable, onAnyTable...)
+	add(partitionedTable, onAnyTable...)
+	if policy == "mapbroker" {
+		return subjects
+	}
+	add(plainTable, withVersions...)
+	add(partitionedTable, withVersions...)
+	add(plainTable, blocking{sql: "ALTER TABLE @ ADD place int GENERATED ALWAYS AS IDENTITY"})
+	add(plainTable, blocking{sql: "REINDEX TABLE @"}, blocking{sql: "ALTER TABLE @ ADD code text UNIQUE"})
+	add(partitionedTable, blocking{sql: "CREATE TABLE @_high PARTITION OF @ FOR VALUES FROM (9000) TO (9100)"})
+	add(plainTable+"CREATE TABLE @_all (LIKE @ INCLUDING ALL) PARTITION BY RANGE (id); CREATE INDEX ON @_all (n);",
+		blocking{sql: "ALTER TABLE @_all ATTACH PARTITION @ FOR VALUES FROM (0) TO (9000)"})
+	add(plainTable+"CREATE DOMAIN @_d AS int; ALTER TABLE @ ALTER n TYPE @_d;",
+		blocking{sql: "ALTER DOMAIN @_d ADD CHECK (VALUE > 0)", detour: true})
+	add(plainTable+"CREATE MATERIALIZED VIEW @_v AS SELECT id FROM @; CREATE UNIQUE INDEX ON @_v (id);",
+		blocking{sql: "REFRESH MATERIALIZED VIEW @_v"})
+	return subjects
+}
+
+// directoryOf has the first file, and then the others.
+func directoryOf(policy, first string, others ...string) files {
+	if policy != "mapbroker" {
+		return numbered(append([]string{first}, others...)...)
+	}
+	all := files{"schema.sql": first}
+	for i, text := range others {
+		all[fmt.Sprintf("migrations/%03d.sql", i+2)] = text
+	}
+	return all
+}
+
+func aboutLocks(report *verify.Report) []verify.Finding {
+	return slices.DeleteFunc(slices.Clone(report.Findings), func(f verify.Finding) bool {
+		return !slices.Contains([]string{"table-scan", "table-rewrite", "applies", "idempotent", "transactional"}, f.Rule) &&
+			!strings.Contains(f.Message, " fails: ")
+	})
+}
+
+var oneVariant = verify.MapBroker(mapbroker.WithVariants(mapbroker.Variant{Prefix: "a_"}))
+
+func TestEachFixBlocksNobodyAndEndsInTheSameSchema(t *testing.T) {
+	t.Parallel()
+	for policy, under := range map[string]verify.Policy{"stepwise": verify.Stepwise(), "sqlqueue": verify.SQLQueue(), "mapbroker": oneVariant} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			subjects, first, fill := subjectsFor(policy), sharedObjects, ""
+			var statements, fixes []string
+			for _, s := range subjects {
+				first, statements = first+s.start+"CREATE TABLE IF NOT EXISTS "+s.table+"_teams (id int PRIMARY KEY);", append(statements, s.sql+";")
+				fill += fmt.Sprintf("INSERT INTO %s SELECT generate_series(1, %d), 1, 'a'; INSERT INTO %[1]s_teams VALUES (1);",
+					s.table, driver.SmallTable+200)
+			}
+			released := directoryOf(policy, first)
+			check := func(now files) *verify.Report {
+				config := configFor(t, policy, now)
+				if config.Policy = under; policy == "mapbroker" {
+					config.Against = []verify.Release{{Name: "v1", Source: released.source(policy)}}
+				}
+				return run(t, config)
+			}
+
+			bad := directoryOf(policy, first, statements...)
+			findings := aboutLocks(check(bad))
+			for _, s := range subjects {
+				i := slices.IndexFunc(findings, func(f verify.Finding) bool { return bad[f.File] == s.sql+";" })
+				require.GreaterOrEqual(t, i, 0, "%s is not among %v", s.sql, findings)
+				require.NotEmpty(t, findings[i].SQL, "%s: %v", s.sql, findings[i])
+				require.NotContains(t, findings[i].SQL, "pawl:allow", s.sql)
+				now, later, hasLater := strings.Cut(findings[i].SQL, "-- In ")
+				if fixes = append(fixes, now); hasLater {
+					fixes = append(fixes, "-- In "+later)
+				}
+			}
+			good := directoryOf(policy, first, fixes...)
+			report := check(good)
+			assert.Empty(t, aboutLocks(report))
+			assert.Subset(t, report.Passed, []string{"table-scan", "table-rewrite"})
+
+			upgrade := func(now files) (schema.Snapshot, int) {
+				url := pgtest.Database(t)
+				conn, err := pgx.Connect(t.Context(), url)
+				require.NoError(t, err)
+				defer conn.Close(t.Context())
+				migrate := func(to files) int {
+					migrator, err := under.Open(pgxdriver.FromConn(conn), to.source(policy))
+					require.NoError(t, err)
+					result, err := migrator.Migrate(t.Context())
+					require.NoError(t, err)
+					return len(result.Work.Finished)
+				}
+				migrate(released)
+				pgclients.Exec(t, url, fill)
+				jobs := migrate(now)
+				snapshot, err := pgcatalog.Read(t.Context(), conn.PgConn())
+				require.NoError(t, err)
+				return snapshot, jobs
+			}
+			want, _ := upgrade(bad)
+			got, jobs := upgrade(good)
+			assert.Equal(t, strings.Count(strings.Join(fixes, ""), "pawl:background"), jobs)
+			for _, d := range schema.Diff(want, got) {
+				table, _, _ := strings.Cut(strings.TrimPrefix(d.Object().Name, "public."), ".")
+				table, _, _ = strings.Cut(strings.Trim(table, `"`), "_")
+				left, right := d.Sides()
+				assert.True(t, slices.ContainsFunc(subjects, func(s subject) bool { return s.table == table && s.detour }),
+					"%v: %s, and not %s", d.Object(), right, left)
+			}
+		})
+	}
+}
+
+func TestMarkedStatementsHoldNoLockForLaterOnes(t *testing.T) {
+	t.Parallel()
+	const seeded = jobsTable + "INSERT INTO jobs SELECT generate_series(1, 3000), 'a';"
+	for _, policy := range []string{"sqlqueue", "stepwise"} {
+		report := run(t, configFor(t, policy, numbered(seeded,
+			"ALTER TABLE jobs ADD note text;\n-- pawl:background\nUPDATE jobs SET note = title;\n"+
+				"-- pawl:background\nCREATE INDEX ON jobs (note);",
+			"SELECT count(*) FROM jobs;\nCREATE INDEX ON jobs (title);",
+			"-- pawl:background\nALTER TABLE jobs ALTER title SET NOT NULL;",
+		), numbered(seeded)))
+		assert.Equal(t, []string{"table-scan 0003_step.sql:2", "compatible 0004_step.sql:2"}, found(report), policy)
+		assert.Equal(t, []verify.Lock{
+			{File: "0002_step.sql", Line: 1, Table: "public.jobs", Mode: "ACCESS EXCLUSIVE"},
+			{File: "0003_step.sql", Line: 2, Table: "public.jobs", Mode: "SHARE"},
+		}, report.Locks, policy)
+	}
+}
+
+func TestWhatCannotBeMarkedIsFound(t *testing.T) {
+	t.Parallel()
+	const keyless = "CREATE TABLE log (n int);"
+	report := run(t, configFor(t, "stepwise", numbered(keyless, "-- pawl:background\nUPDATE log SET n = 1;")))
+	assert.Equal(t, []string{"applies 0002_step.sql:2"}, found(report))
+
+	report = run(t, configFor(t, "stepwise", numbered(keyless, "UPDATE log SET n = 1;")))
+	require.Len(t, report.Findings, 1)
+	assert.Contains(t, report.Findings[0].Fix, "give public.log a primary key")
+}
+
+func TestATemplatesWorkIsInTheBackgroundUnlessTheSameRunNeedsIt(t *testing.T) {
+	t.Parallel()
+	const table = "CREATE TABLE IF NOT EXISTS jobs (id int PRIMARY KEY, n int);\n"
+	check := func(template string, migrations ...string) *verify.Report {
+		config := configFor(t, "mapbroker", directoryOf("mapbroker", template, migrations...), files{"schema.sql": table})
+		config.Policy = oneVariant
+		return run(t, config)
+	}
+	const fill = "-- pawl:background\nUPDATE jobs SET n = 1;"
+	assert.Empty(t, aboutLocks(check(table+"CREATE INDEX IF NOT EXISTS a ON jobs (n); CREATE UNIQUE INDEX IF NOT EXISTS b ON jobs (n);")))
+	assert.Empty(t, aboutLocks(check(table, fill)))
+
+	assert.Len(t, aboutLocks(check(table+"INSERT INTO jobs VALUES (1) ON CONFLICT DO NOTHING;", fill)), 1)
+	findings := aboutLocks(check(table, fill, "ALTER TABLE jobs ALTER n SET STATISTICS 5;"))
+	require.Len(t, findings, 1)
+	assert.Contains(t, findings[0].String(), "002.sql:2: table-scan: it runs in place, and not in the background, since migrations/003.sql:1")
+}
