@@ -41,6 +41,7 @@ type policy struct {
 type build struct {
 	migrate func(context.Context) (engine.Result, error)
 	check   func(context.Context) error
+	work    func(context.Context) (engine.WorkResult, error)
 }
 
 const firstMigration = "CREATE TABLE settings (name text)"
@@ -52,7 +53,7 @@ var (
 		table: "async_schema_migrations", versions: "SELECT version FROM async_schema_migrations",
 		open: func(drv driver.Driver, src source.Source, options ...engine.Option) (build, error) {
 			m, err := sqlqueue.New(drv, src, options...)
-			return build{m.Migrate, m.Check}, err
+			return build{m.Migrate, m.Check, m.Work}, err
 		},
 	}
 	mapbrokerPolicy = policy{
@@ -67,7 +68,7 @@ var (
 		versions: "SELECT schema_version FROM cf_map_schema_version UNION ALL SELECT schema_version FROM cf_binary_map_schema_version",
 		open: func(drv driver.Driver, src source.Source, options ...engine.Option) (build, error) {
 			b, err := mapbroker.New(drv, src, options...)
-			return build{b.EnsureSchema, b.Check}, err
+			return build{b.EnsureSchema, b.Check, b.Work}, err
 		},
 	}
 	stepwisePolicy = policy{
@@ -76,7 +77,7 @@ var (
 		table: "pawl_migrations", versions: "SELECT version FROM pawl_migrations",
 		open: func(drv driver.Driver, src source.Source, options ...engine.Option) (build, error) {
 			m, err := stepwise.New(drv, src, options...)
-			return build{m.Migrate, m.Check}, err
+			return build{m.Migrate, m.Check, m.Work}, err
 		},
 	}
 	policies = []policy{sqlqueuePolicy, mapbrokerPolicy, stepwisePolicy}

@@ -32,6 +32,9 @@ type job struct {
 	// Listens changes what is sent, since events need notices from the server.
 	Listens bool
 
+	// WorkRate, if it is set, has it do background work at so many rows a second, and not migrate.
+	WorkRate int64
+
 	// Exits has it go as soon as pawl returns. Otherwise its pool stays open.
 	Exits bool
 }
@@ -79,7 +82,15 @@ func serveAsReplica() {
 	if j.Listens {
 		options = append(options, engine.WithEvents(func(engine.Event) {}))
 	}
+	options = append(options, engine.WithWorkLimits(engine.WorkLimits{RowsPerSecond: j.WorkRate}))
 	b := policyNamed(j.Policy).build(t, clientNamed(j.Client).Open(t, j.URL), j.Migrations, options...)
+
+	if j.WorkRate > 0 {
+		b.migrate = func(ctx context.Context) (result engine.Result, err error) {
+			result.Work, err = b.work(ctx)
+			return result, err
+		}
+	}
 
 	out := json.NewEncoder(os.Stdout)
 	require.NoError(t, out.Encode(claim{}))

@@ -159,10 +159,8 @@ func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 	leftover, isDone, pid := rows[0][0], rows[0][1] == "t", rows[0][2]
 	switch {
 	case leftover != "":
-		if err := s.outside(ctx, "DROP INDEX CONCURRENTLY IF EXISTS "+leftover, pid); err != nil {
-			return err
-		}
-		return s.commit(ctx)
+		// In this transaction, which has the record, a worker that thaws cannot drop its successor's index.
+		return s.commit(ctx, append(s.opening(), "DROP INDEX "+leftover)...)
 	case !isDone:
 		if err := s.outside(ctx, st.SQL, pid); err != nil {
 			return err
@@ -176,7 +174,8 @@ func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 func (s *stepper) outside(ctx context.Context, statement, pid string) error {
 	pipeliner, pipelines := s.Conn.(wire.Pipeliner)
 	enter, leave := "SELECT", "SELECT"
-	if pipelines || strconv.FormatUint(uint64(s.Conn.PID(ctx)), 10) == pid {
+	keepsSession := pipelines || strconv.FormatUint(uint64(s.Conn.PID(ctx)), 10) == pid
+	if keepsSession {
 		enter, leave = s.sessionSQL()
 	} else {
 		// A pooler may give the statement to another process, and this one to another client.
@@ -208,6 +207,12 @@ func (s *stepper) outside(ctx context.Context, statement, pid string) error {
 		// This is no refusal, so that the connection is not used again.
 		return fmt.Errorf("the connection was lost: %s", errors.Join(refused, err).Error())
 	}
+	if refusal, ok := errors.AsType[*wire.Refusal](refused); ok && !keepsSession && ctx.Err() == nil &&
+		slices.Contains([]string{queryCanceled, lockNotAvailable, noPrivilege}, refusal.Report.Code) {
+		// Another attempt would meet the same timeout.
+		refusal.Report.Code, refusal.Report.Advice = "", "behind a pooler, this client cannot set aside the role's timeouts, "+
+			"or take on another role, for a statement outside a transaction: connect directly, or use pgx with no wrapper"
+	}
 	return refused
 }
 
@@ -218,6 +223,7 @@ func (s *stepper) sessionSQL() (enter, leave string) {
 		"statement_timeout": "0", "lock_timeout": "0", "transaction_timeout": "0", "client_encoding": "UTF8",
 		"standard_conforming_strings": "on", "default_transaction_read_only": "off",
 		"idle_in_transaction_session_timeout": millis(s.turn.For), "client_connection_check_interval": "200",
+		"idle_session_timeout": millis(s.turn.For / 2),
 	}
 	for name, value := range s.Settings {
 		wanted[name] = value

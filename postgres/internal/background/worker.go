@@ -16,6 +16,7 @@ import (
 // The SQLSTATEs that a worker acts on.
 const (
 	undefinedTable   = "42P01"
+	noPrivilege      = "42501"
 	lockNotAvailable = "55P03"
 	deadlockDetected = "40P01"
 	queryCanceled    = "57014"
