@@ -34,7 +34,7 @@ type jobRun struct {
 func (w *worker) do(ctx context.Context, job driver.Job) (over bool, err error) {
 	r := &jobRun{worker: w, job: job, pace: newPace(w.config.limits.RowsPerSecond), turnAt: time.Now()}
 	r.batch = w.sourceOf(w.state, job).Batches
-	r.inBatches = job.Statement.StartsWith(w.driver.Backend().Dialect, "update", "delete", "insert")
+	r.inBatches = changesRows(job.Statement, w.driver.Backend().Dialect)
 	if err := r.claim(ctx); err != nil {
 		return false, cmp.Or(sleep(ctx, lookEvery/4), err)
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -41,6 +42,9 @@ func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
 			mended, changes, ok := e.edited(view.State, statements, own)
 			if !ok {
 				continue
+			}
+			if err := e.checkHeir(own, mended); err != nil {
+				return Work{}, err
 			}
 			step.Statements, unit.Changes = driver.Statements(mended...), changes
 			note = "The background work of " + first.Statement.File + " had failed, and goes on as that file now has it."
@@ -96,4 +100,35 @@ func (e *Engine) checksum(statements []sqltext.Statement) string {
 		text.WriteString(strings.ReplaceAll(s.Unbound().SQL, "\r\n", "\n") + ";\n")
 	}
 	return e.driver.Backend().Dialect.Checksum(text.String())
+}
+
+// checkHeir refuses an edit after which it is not clear that the first statement is still the one that has
+// gone through some of the rows. It takes over that one's cursor, and any other would skip those rows.
+func (e *Engine) checkHeir(jobs []driver.Job, mended []sqltext.Statement) error {
+	dialect := e.driver.Backend().Dialect
+	if jobs[0].Rows == 0 || len(mended) == 0 || !changesRows(mended[0], dialect) || mended[0].SQL == jobs[0].Statement.SQL {
+		return nil
+	}
+	was, is, added := jobs[0].Statement, mended[0], 0
+	moved := !is.StartsWith(dialect, was.Head(dialect, 1)[0].Text)
+	for _, job := range jobs {
+		if moved = moved || job.Statement.SQL == is.SQL; changesRows(job.Statement, dialect) {
+			added--
+		}
+	}
+	for _, s := range mended {
+		if moved = moved || s.SQL == was.SQL; changesRows(s, dialect) {
+			added++
+		}
+	}
+	if !moved && added == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s has gone through %d rows, and after this edit pawl cannot tell which statement is to go on "+
+		"from there: edit it where it stands, and add or remove no other UPDATE, DELETE or INSERT "+
+		"(to give up the rest of it, write WHERE false)", statusOf(jobs[0]).Location(), jobs[0].Rows)
+}
+
+func changesRows(s sqltext.Statement, dialect sqltext.Dialect) bool {
+	return s.StartsWith(dialect, "update", "delete", "insert")
 }

@@ -143,7 +143,7 @@ func (w *worker) round(ctx context.Context) (over bool, err error) {
 		if w.postponement != nil && w.patience == untilNeededDone {
 			return true, ErrPostponed
 		}
-		over = w.patience == whileFree || w.patience == unlessTaken && w.showsLife(job)
+		over = w.patience == whileFree || w.patience == unlessTaken && job.Worker != w.lease.Worker && w.showsLife(job)
 	case job.State == driver.JobPaused && w.patience == untilNeededDone:
 		return true, fmt.Errorf("%w, and a migration needs it (%s): resume it with pawl work --resume",
 			ErrWorkPaused, statusOf(job).Location())

@@ -95,6 +95,11 @@ func (s *scripting) writeUnit(i int) error {
 		if step.Resumes != nil {
 			return s.writer.resume(step.Name, step.Resumes, nil)
 		}
+		if step.Declares && len(s.recorded) > 0 {
+			before, after := s.tables.workTable().TemplateGuardSQL()
+			s.own("", before)
+			defer s.own("", after)
+		}
 		return s.writer.writeStatements(unit, step)
 	})
 	if err != nil {

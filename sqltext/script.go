@@ -171,7 +171,7 @@ func remedy(s Statement) string {
 	const elsewhere = "run it outside the migrations, or, with the stepwise policy, move it to a file marked -- pawl:no-transaction"
 	for t := range s.Tokens(Postgres) {
 		if t.Is("concurrently") {
-			return "leave out CONCURRENTLY if the table is small, " + elsewhere
+			return "leave out CONCURRENTLY and put -- pawl:background above the statement, " + elsewhere
 		}
 	}
 	return elsewhere

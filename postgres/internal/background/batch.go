@@ -16,7 +16,7 @@ import (
 // only some rows of a page, and leaves room there for the next. That halves the WAL.
 const (
 	// passes is prime, so that keys which go up in steps of 2, 10 or 1,024 still spread evenly.
-	passes = 7
+	passes = 11
 
 	// worthPasses is the smallest batch for which they save more than they cost.
 	worthPasses = 200
@@ -95,8 +95,9 @@ func (b *batch) run(ctx context.Context) error {
 func (b *batch) choose(ctx context.Context) error {
 	// Keys are written in a way that reads back the same under any settings.
 	const portable = "SELECT set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)"
+	// A client that needs one of the batch's rows waits for the whole batch, so the batch itself waits only briefly.
 	err := b.exec(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(local), portable,
-		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait))
+		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait/4))
 	if err == nil && b.job.Cursor == "" {
 		err = b.survey(ctx)
 	}
@@ -222,7 +223,7 @@ func (b *batch) change(ctx context.Context) error {
 	if b.next.State == driver.JobDone {
 		record = []string{b.Table.finish(b.job)}
 	}
-	record = slices.Insert(record, 0, "SET LOCAL statement_timeout = 0", restoreRole)
+	record = slices.Insert(record, 0, "SET CONSTRAINTS ALL IMMEDIATE", "SET LOCAL statement_timeout = 0", restoreRole)
 	opening := []string{restoreRole, b.adopt(local), limits}
 
 	switch {

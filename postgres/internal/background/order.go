@@ -1,6 +1,7 @@
 package background
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -11,33 +12,43 @@ import (
 // Footprints says what a transaction has done so far to the tables of some jobs.
 type Footprints map[int]string
 
-// FootprintsSQL is the query for [ParseFootprints]. A lock that an earlier
-// step took is not reported again, so the query also reads the counts of
-// scans and writes, and where the catalog has the table's definition. With ignoreReadLocks, a lock
-// that is only for reading, as a view's definition takes, does not count.
-func FootprintsSQL(jobs []driver.Job, ignoreReadLocks bool) string {
+// FootprintsSQL is the query for [ParseFootprints]. For a step that only declares, as a template
+// does, neither a lock that is only for reading counts, nor a change to a function.
+func FootprintsSQL(jobs []driver.Job, declares bool) string {
 	// Nothing matches the first row, which keeps the list from being empty.
-	values := []string{"(-1, 0)"}
+	values := []string{"(-1, 0, '[]'::jsonb)"}
 	for i, job := range jobs {
 		d, _ := detailOf(job) // The worker reports a record that is damaged.
+		m, _ := parse(job.Statement)
 		for _, oid := range d.OIDs {
-			values = append(values, "("+number(int64(i))+", "+number(integer(oid))+")")
+			values = append(values, fmt.Sprintf("(%d, %d, %s)", i, integer(oid), quoteText(toJSON(m.Calls))))
 		}
 	}
-	counts := "true"
-	if ignoreReadLocks {
-		counts = "mode <> 'AccessShareLock'"
+	return footprintsSQL("VALUES "+strings.Join(values, ", "), declares)
+}
+
+// footprintsSQL takes a query for each job's number, one of its tables, and the functions that it calls.
+//
+// A lock that an earlier step took is not reported again, so it also reads the counts of scans and writes,
+// and where the catalog has the table's definition. A function that is replaced leaves no lock at all.
+func footprintsSQL(jobs string, declares bool) string {
+	counts, functions := "true", `ARRAY(SELECT md5(concat(oid, prosrc, prosqlbody)) FROM pg_catalog.pg_proc
+    WHERE oid >= '16384' AND (calls ? proname OR oid IN (SELECT tgfoid FROM pg_catalog.pg_trigger WHERE tgrelid = member))
+    ORDER BY oid)`
+	if declares {
+		counts, functions = "mode <> 'AccessShareLock'", "NULL"
 	}
-	return `WITH held AS (SELECT relation, mode FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation')
-SELECT job, md5(string_agg(concat_ws(' ', member, modes, uses, CASE WHEN modes ~ 'Share(Row|Update|Lock)|AccessExclusive' THEN
+	return `WITH held AS (
+  SELECT relation, mode FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation')
+SELECT job, md5(string_agg(concat_ws(' ', member, modes, uses, ` + functions + `,
+  CASE WHEN modes ~ 'Share(Row|Update|Lock)|AccessExclusive' THEN
     ARRAY(SELECT ctid FROM pg_catalog.pg_class WHERE oid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_attribute WHERE attrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_constraint WHERE conrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_trigger WHERE tgrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_index WHERE indrelid = member) END), ' ' ORDER BY member))
-FROM (VALUES ` + strings.Join(values, ", ") + `) jobs (job, root), LATERAL (` + family("ARRAY[root]") + `) members,
-  LATERAL (SELECT string_agg(mode, ' ' ORDER BY mode) FILTER (WHERE ` + counts + `) AS modes FROM held
-    WHERE relation = member) locks,
+FROM (` + jobs + `) jobs (job, root, calls), LATERAL (` + family("ARRAY[root]") + `) members,
+  LATERAL (SELECT string_agg(mode, ' ' ORDER BY mode) AS modes FROM held WHERE relation = member AND ` + counts + `) locks,
   LATERAL (SELECT sum(pg_stat_get_xact_numscans(r) + pg_stat_get_xact_tuples_inserted(r)) AS uses
     FROM (SELECT member UNION ALL SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = member) rs (r)) counters
 GROUP BY job`

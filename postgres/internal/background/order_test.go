@@ -247,15 +247,55 @@ func TestMapbrokerMigrations(t *testing.T) {
 	require.Equal(t, "18000 6", d.text(sums))
 	d.requireNoWork()
 
-	var script bytes.Buffer
-	more := index + "CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__u ON __PREFIX__items (id, n); CREATE INDEX IF NOT EXISTS __PREFIX__i ON __PREFIX__items (n)"
-	b = d.broker("", more, append(files, mark+double))
-	require.NoError(t, b.Plan(t.Context(), &script))
-	output, err := psql(t, d.url, &script)
-	require.NoError(t, err, output)
+	more := index + "CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__u ON __PREFIX__items (id, n);"
+	for _, next := range []*mapbroker.Broker{
+		d.broker("", more, files),
+		d.broker("", more+"CREATE INDEX IF NOT EXISTS __PREFIX__i ON __PREFIX__items (n)", append(files, mark+double)),
+	} {
+		var script bytes.Buffer
+		require.NoError(t, next.Plan(t.Context(), &script))
+		output, err := psql(t, d.url, &script)
+		require.NoError(t, err, output)
+		b = next
+	}
 	require.Equal(t, "36000 12", d.text(sums))
 	result, err := b.EnsureSchema(t.Context())
 	require.NoError(t, err)
 	require.False(t, result.Changed)
 	d.requireNoWork()
+}
+
+func TestLaterMigrationWaitsForAFunctionOrViewThatTheWorkUses(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	first := orders + `CREATE FUNCTION f() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END'; CREATE VIEW v AS SELECT 10 AS n;
+		CREATE FUNCTION g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n := NEW.n + 100; RETURN NEW; END';
+		CREATE TRIGGER g BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION g()`
+	for _, later := range []string{
+		"CREATE OR REPLACE FUNCTION f() RETURNS int RETURN 2",
+		"CREATE OR REPLACE VIEW v AS SELECT 20 AS n",
+		"CREATE OR REPLACE FUNCTION g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END'",
+	} {
+		d.text("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+		_, err := d.sqlqueue([]string{first, mark + "UPDATE orders SET n = f() + (SELECT n FROM v)", later}).Migrate(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "111:3000", d.counts(), later)
+	}
+}
+
+func TestTemplatesNewTriggerDoesNotFireOnAnEarlierMigrationsWork(t *testing.T) {
+	t.Parallel()
+	d := brokerDatabase(t)
+	b := d.broker("", `CREATE OR REPLACE FUNCTION __PREFIX__g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n := 9; RETURN NEW; END';
+		CREATE OR REPLACE TRIGGER g BEFORE UPDATE ON __PREFIX__items FOR EACH ROW EXECUTE FUNCTION __PREFIX__g()`,
+		[]string{mark + "UPDATE __PREFIX__items SET n = n + 1"})
+	var script bytes.Buffer
+	require.NoError(t, b.Plan(t.Context(), &script))
+	output, err := psql(t, d.url, &script)
+	require.Error(t, err)
+	require.Contains(t, output, "Use pawl up")
+
+	_, err = b.EnsureSchema(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "3000", d.text("SELECT sum(n) FROM a_items"))
 }

@@ -59,3 +59,17 @@ func (t Table) ExpectNoWorkSQL() string {
 		"    RAISE 'earlier migrations have unfinished background work' USING HINT = 'Run pawl work, and then this script.';\n" +
 		"  END IF; END IF;\n")
 }
+
+// TemplateGuardSQL returns the statements to put before and after a template that follows marked statements in
+// their transaction. A script cannot go back and run them in place, so it stops if the template needs their work.
+func (t Table) TemplateGuardSQL() (before, after string) {
+	jobs := "SELECT id, unnest(tables)::oid, NULL FROM " + t.name + " WHERE scope NOT LIKE '" + indexScope + "%'"
+	all := "(SELECT coalesce(string_agg(md5, ' ' ORDER BY job), '') FROM (" + footprintsSQL(jobs, true) + ") footprints)"
+	exists := "IF to_regclass(" + quoteText(t.name) + ") IS NOT NULL THEN "
+	before = doBlock("PERFORM set_config('pawl.footprints', '', true); " +
+		exists + "PERFORM set_config('pawl.footprints', " + all + ", true); END IF;")
+	after = doBlock(exists + "IF current_setting('pawl.footprints') <> " + all + " THEN\n" +
+		"  RAISE 'the template changes a table on which a migration has left background work'\n" +
+		"  USING HINT = 'Use pawl up, which then runs the marked statements in place.'; END IF; END IF;")
+	return before, after
+}

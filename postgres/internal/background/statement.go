@@ -55,6 +55,9 @@ type marked struct {
 	Assigned []string `json:"assigned,omitempty"`
 	Empty    string   `json:"empty,omitempty"`
 
+	// Calls are the names that stand before a bracket, and so may be those of functions.
+	Calls []string `json:"calls,omitempty"`
+
 	rows *sqltext.RowChange
 }
 
@@ -69,6 +72,12 @@ func (Marker) CanMark(statement sqltext.Statement) error {
 
 func parse(s sqltext.Statement) (marked, error) {
 	m := marked{SQL: s.SQL}
+	tokens := slices.Collect(s.Tokens(dialect))
+	for i, token := range tokens[:max(len(tokens)-1, 0)] {
+		if token.IsName() && tokens[i+1].Is("(") && !slices.Contains(m.Calls, token.Name()) {
+			m.Calls = append(m.Calls, token.Name())
+		}
+	}
 	rows, err := s.RowChange(dialect)
 	if err != nil {
 		return m, err
@@ -80,7 +89,7 @@ func parse(s sqltext.Statement) (marked, error) {
 		return m, nil
 	}
 
-	c, reason := sqltext.Cursor(slices.Collect(s.Tokens(dialect))), onlyThese
+	c, reason := sqltext.Cursor(tokens), onlyThese
 	switch {
 	case s.Kind == sqltext.NonTransactional && c.Has("concurrently"):
 		reason = "leave out CONCURRENTLY, which pawl adds where the table is big enough to need it"

@@ -45,6 +45,7 @@ var sameAsPlain = map[string][2]string{
 	"where":           {orders, "!UPDATE orders AS o SET n = n + 1 WHERE o.id % 2 = 0 OR email LIKE '%7' -- why\n"},
 	"update from":     {orders + users, "!UPDATE orders SET email = u.name, n = n + 1 FROM users u WHERE u.id = orders.id % 20"},
 	"delete":          {orders + users, "!DELETE FROM orders WHERE id % 30 IN (SELECT id FROM users); !DELETE FROM orders USING users WHERE orders.id = users.id + 15"},
+	"no transaction":  {orders, "-- pawl:no-transaction\nALTER TABLE orders ADD a int; !UPDATE orders SET a = 1; !CREATE INDEX ON orders (a)"},
 	"delete all":      {orders, "!DELETE FROM orders; !UPDATE orders SET n = 1"},
 	"insert":          {orders, "CREATE TABLE copy (id bigint PRIMARY KEY, e text); !INSERT INTO copy SELECT id / 2, 'x' FROM orders o ON CONFLICT DO NOTHING"},
 	"text stays text": {orders, `!UPDATE orders SET email = '\ $$ $pawl$ %s :x PAWL_WORK é ''' || email`},
@@ -199,6 +200,7 @@ func TestRefusals(t *testing.T) {
 	first := strings.Replace(orders, "3000", "3", 1) + users + keyless + keyedEvents + `CREATE VIEW seen AS SELECT * FROM orders;
 		CREATE TABLE tree (id int PRIMARY KEY, parent int REFERENCES tree); CREATE TABLE nullable (id int UNIQUE);
 		CREATE TABLE made (a int, id int GENERATED ALWAYS AS (a + 1) STORED PRIMARY KEY);
+		CREATE FUNCTION ahead(i bigint) RETURNS int LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT n FROM orders WHERE id = i - 1); END $$;
 		CREATE TABLE apart (r int4range, EXCLUDE USING gist (r WITH &&))`
 	_, err := d.sqlqueue([]string{first}).Migrate(t.Context())
 	require.NoError(t, err)
@@ -215,6 +217,7 @@ func TestRefusals(t *testing.T) {
 		"!INSERT INTO orders SELECT id + 10 FROM orders":                              "reads other rows of orders",
 		"!INSERT INTO bare SELECT n FROM orders WHERE n NOT IN (SELECT id FROM bare)": "reads other rows of bare",
 		"!INSERT INTO bare SELECT count(*) FROM orders":                               "aggregate",
+		"!UPDATE orders SET n = ahead(id)":                                            "ahead may read other rows of orders",
 		"!DELETE FROM tree":                                                           "refer to each other",
 		"CREATE TEMP TABLE x (id int); !DELETE FROM orders USING x":                   "temporary table",
 		"!REINDEX TABLE apart":                                                        "exclusion constraint",

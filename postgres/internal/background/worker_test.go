@@ -97,6 +97,14 @@ func TestMendedStatementGoesOnFromItsCursor(t *testing.T) {
 	_, err = d.sqlqueue(file("SELECT 2", "1", "")).Migrate(t.Context())
 	require.ErrorIs(t, err, engine.ErrChecksumMismatch, "an edit to what has run")
 
+	for _, edit := range []string{
+		"UPDATE orders SET email = NULL;\n" + mark + "UPDATE orders SET n = n + 1 + 0 / (id - 2000)",
+		"DELETE FROM orders",
+	} {
+		_, err = d.sqlqueue([]string{orders, "BEGIN; SELECT 1;\n" + mark + edit + "; COMMIT"}).Migrate(t.Context())
+		require.ErrorContains(t, err, "cannot tell which statement is to go on", "it would skip the rows that are done")
+	}
+
 	mended := file("SELECT 1", "1", mark+"CREATE INDEX b ON orders (n);\n"+mark+"CREATE INDEX c ON orders (n);\n")
 	_, err = d.sqlqueue(mended).Work(t.Context())
 	require.NoError(t, err)

@@ -104,8 +104,9 @@ INCLUDE probe.sql;
         EXECUTE item;
       END LOOP;
     END IF;
+    -- An id is never used again, and leaves room after it for the statements that a mended file may add.
     INSERT INTO PAWL_WORK (id, format, migration, scope, file, line, col, mark, statement, tables, key, settings, rows_total, paused)
-      SELECT greatest(max(id) + 1, (extract(epoch FROM clock_timestamp()) * 1000)::int8), 1, (given->'version')::int8,
+      SELECT greatest(max(id) + 1000, (extract(epoch FROM clock_timestamp()) * 1e6)::int8), 1, (given->'version')::int8,
         given->>'scope', given->>'file', (given->'line')::int, (given->'column')::int, (given->'mark')::int, m->>'sql',
         job.tables, job.key, job.settings,
         (SELECT greatest(max(reltuples), 0) FROM pg_class WHERE oid = target AND kind IN ('rows', 'function')),

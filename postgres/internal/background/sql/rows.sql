@@ -6,6 +6,7 @@
         plan jsonb;
         scans regclass[];
         found_rows int8;
+        reader regproc;
       BEGIN
         SELECT jsonb_agg(jsonb_build_object('name', attname, 'type', format_type(atttypid, atttypmod)) ORDER BY n) AS key,
             bool_or(attname = ANY (assigned) OR attgenerated <> '' AND m->>'verb' = 'update') AS changes
@@ -22,6 +23,15 @@
             FROM jsonb_path_query(plan, 'strict $.** ? (exists (@."Relation Name") && @."Node Type" like_regex "Scan")') node);
           tables := tables || ARRAY(SELECT DISTINCT root FROM unnest(scans) scan, coalesce(pg_partition_root(scan), scan) root
             WHERE root <> ALL (tables));
+          -- A plan does not show the views that it has gone through, but they are locked.
+          tables := tables || ARRAY(SELECT DISTINCT relation::regclass FROM pg_locks JOIN pg_class c ON c.oid = relation
+            WHERE pid = pg_backend_pid() AND mode = 'AccessShareLock' AND relkind = 'v' AND relation >= '16384');
+          -- Nor does it show what a function reads, so this goes by the words of the function's body.
+          SELECT p.oid INTO reader FROM pg_proc p, pg_class c
+            WHERE p.oid >= '16384' AND m->'calls' ? proname AND c.oid = written
+              AND lower(relname) = ANY (regexp_split_to_array(lower(coalesce(pg_get_function_sqlbody(p.oid), prosrc)), '\W+'))
+              AND coalesce(pg_get_function_sqlbody(p.oid), prosrc) ~* '\m(from|join|update|table)\M'
+              AND (pg_function_is_visible(p.oid) OR strpos(m->>'sql', pronamespace::regnamespace::text) > 0);
         END IF;
         IF m ? 'empty' THEN
           EXECUTE m->>'empty';
@@ -40,6 +50,8 @@
                 OR target IN (SELECT relid FROM pg_partition_ancestors(scan))) THEN 1 ELSE 0 END)
             THEN format('it reads other rows of %s, which earlier batches would have changed: '
               'copy what it needs to another table first', written)
+          WHEN reader IS NOT NULL THEN format('%s may read other rows of %s, which earlier batches would have changed: '
+            'pass it the values that it needs', reader, written)
           WHEN m->>'verb' <> 'update' AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = written AND confrelid = written
               AND (m->>'verb' = 'insert' OR confdeltype <> 'c'))
             THEN format('rows of %s refer to each other, and may fall into different batches', written)
