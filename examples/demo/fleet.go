@@ -26,6 +26,8 @@ type fleet struct {
 	serving  []*node
 	calls    int
 	failures []string
+
+	longestCall time.Duration
 }
 
 // node is one replica.
@@ -62,16 +64,28 @@ func (f *fleet) startProcess(ctx context.Context, release int, args ...string) (
 // stop takes a node out of the balancer, lets its calls finish, and ends it.
 // What its processes logged as errors counts as failed calls.
 func (f *fleet) stop(ctx context.Context, n *node) {
-	f.mu.Lock()
-	f.serving = slices.DeleteFunc(f.serving, func(other *node) bool { return other == n })
-	f.mu.Unlock()
-	n.underWay.Wait()
-	n.client.CloseIdleConnections()
+	f.drain(n)
 	for _, p := range slices.Backward(n.processes) {
 		for _, failure := range p.stop(ctx) {
 			f.fail(n, failure)
 		}
 	}
+}
+
+// kill is stop with no warning to the node's processes.
+func (f *fleet) kill(n *node) {
+	f.drain(n)
+	for _, p := range n.processes {
+		p.kill()
+	}
+}
+
+func (f *fleet) drain(n *node) {
+	f.mu.Lock()
+	f.serving = slices.DeleteFunc(f.serving, func(other *node) bool { return other == n })
+	f.mu.Unlock()
+	n.underWay.Wait()
+	n.client.CloseIdleConnections()
 }
 
 func (f *fleet) stopAll(ctx context.Context) {
@@ -98,7 +112,11 @@ func (f *fleet) call(method, path, body, want string) bool {
 	defer n.underWay.Done()
 	defer n.answered.Add(1)
 
+	began := time.Now()
 	status, answer, err := n.send(method, path, body)
+	f.mu.Lock()
+	f.longestCall = max(f.longestCall, time.Since(began))
+	f.mu.Unlock()
 	switch {
 	case err != nil:
 		f.fail(n, err.Error())

@@ -1,4 +1,4 @@
-// Demo takes both example programs through a rolling upgrade, on a throwaway
+// Demo takes three example programs through a rolling upgrade, on a throwaway
 // PostgreSQL and under constant load. It prints what it counted, and exits with
 // status 1 if a call failed or a row was lost. Run it from the checkout:
 //
@@ -54,6 +54,13 @@ func run() (err error) {
 			return fmt.Errorf("%s: %w", style.program, err)
 		}
 	}
+	orders := &fleet{style: ordersStyle(bigTable), programs: programs}
+	if orders.databaseURL, err = server.CreateDatabase(ctx); err != nil {
+		return err
+	}
+	if err := fillInBackground(ctx, os.Stdout, orders, bigTable); err != nil {
+		return fmt.Errorf("orders: %w", err)
+	}
 	fmt.Println("\nNo call failed and no row was lost.")
 	return nil
 }
@@ -61,7 +68,7 @@ func run() (err error) {
 // build puts the example programs in a folder.
 func build(ctx context.Context, dir string) error {
 	args := []string{"build", "-o", dir}
-	for _, style := range styles {
+	for _, style := range append([]style{ordersStyle(bigTable)}, styles...) {
 		args = append(args, "github.com/pawlmigrate/pawl/examples/"+style.program)
 	}
 	if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {
