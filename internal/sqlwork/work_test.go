@@ -66,7 +66,7 @@ func TestEveryKindOfKey(t *testing.T) {
 		"mysql": {onMySQL, map[string]string{
 			"a varchar(30) CHARACTER SET latin1":            `CONCAT(ELT(1 + id % 4, 'é''', 'E\\', 'e', ' "'), id)`,
 			"a varchar(30) COLLATE utf8mb4_bin":             `CONCAT(ELT(1 + id % 3, '😀', CHAR(0), 'ß'), id)`,
-			"a binary(16)":                                  "UNHEX(MD5(id))",
+			"a binary(16)":                                  "UNHEX(LEFT(SHA2(id, 256), 32))",
 			"a bigint unsigned":                             "18446744073709551615 - id",
 			"a enum('z', 'y', 'x'), b decimal(30, 20)":      "1 + id % 3, 1 + id / 100000000000000000.000000000000000000",
 			"a float, b double, c bit(12)":                  "id % 9 / 7e0, id % 5 / 3e20, id",
@@ -213,7 +213,7 @@ func TestALaterMigrationWaitsOnlyForWorkThatItTouches(t *testing.T) {
 	eachBackend(t, func(d database) {
 		d.exec("CREATE VIEW v AS SELECT n FROM t", "CREATE TABLE child (id integer, FOREIGN KEY (id) REFERENCES t (id))",
 			"CREATE TABLE log (n integer)",
-			"CREATE TRIGGER counts AFTER INSERT ON log FOR EACH ROW BEGIN INSERT INTO other SELECT count(*), 0 FROM t; END")
+			"CREATE TRIGGER counts AFTER INSERT ON log FOR EACH ROW BEGIN INSERT INTO other (id, n) SELECT count(*), 0 FROM t; END")
 		for later, left := range map[string]int{
 			"ALTER TABLE other ADD m integer":                           1,
 			"ALTER TABLE log ADD m integer":                             1,
