@@ -39,11 +39,24 @@ func configureAuthor(ctx context.Context, verb string, call *cli.Call, writes bo
 // draftReport is a draft that has been written.
 type draftReport struct {
 	Written []string `json:"written"`
+	draftFields
+}
+
+// draftFields gives verify's report the JSON that the verb verify prints.
+type draftFields struct {
 	*author.Draft
+	Verified *verdictReport `json:"verified,omitempty"`
+}
+
+func fieldsOf(draft *author.Draft) draftFields {
+	if draft.Verified == nil {
+		return draftFields{Draft: draft}
+	}
+	return draftFields{draft, &verdictReport{verdict: draft.Verified}}
 }
 
 func write(draft *author.Draft, project cli.Project) (*draftReport, error) {
-	report := &draftReport{Written: []string{}, Draft: draft}
+	report := &draftReport{Written: []string{}, draftFields: fieldsOf(draft)}
 	for _, file := range draft.Files {
 		report.Written = append(report.Written, project.Source.Path(file.Name))
 	}

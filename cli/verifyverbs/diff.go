@@ -97,7 +97,7 @@ func (f *diffFlags) run(ctx context.Context, call *cli.Call) (_ cli.Report, err 
 	for line := range strings.Lines(strings.TrimPrefix(remarksOn(draft), "\n")) {
 		call.Say(strings.TrimSuffix(line, "\n"))
 	}
-	return printedDraft{draft}, nil
+	return printedDraft{fieldsOf(draft)}, nil
 }
 
 func pairs(flag, form string, given []string) (map[string]string, error) {
@@ -150,7 +150,7 @@ func (f *diffFlags) wanted(call *cli.Call) (author.Wanted, error) {
 }
 
 // printedDraft puts only SQL on standard output.
-type printedDraft struct{ *author.Draft }
+type printedDraft struct{ draftFields }
 
 func (d printedDraft) WriteText(w io.Writer) error {
 	_, err := io.WriteString(w, d.SQL)

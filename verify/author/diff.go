@@ -14,6 +14,7 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
@@ -103,6 +104,7 @@ type diffing struct {
 	migrations []*migration
 	result     files
 	notes      []string
+	verified   *verify.Report
 }
 
 func (d *diffing) snapshot(ctx context.Context, b *bench) (schema.Snapshot, error) {
@@ -161,11 +163,12 @@ func (d *diffing) install(ctx context.Context, b *bench) error {
 	return nil
 }
 
+const unsafeUseOfEnumValue = "55P04"
+
 // attempts repeats an attempt for as long as the server's refusal shows another way to write the SQL.
 func (d *diffing) attempts(attempt func() error) error {
-	const unsafeUseOfEnumValue = "55P04"
 	for {
-		d.migrations, d.notes, d.result = nil, nil, d.files
+		d.migrations, d.notes, d.verified, d.result = nil, nil, nil, d.files
 		switch err := attempt(); {
 		case !errors.Is(err, ErrNotProved):
 			return err
@@ -225,14 +228,22 @@ func (d *diffing) writeOn(ctx context.Context, b *bench, current, wanted schema.
 	if err := d.arrange(p.steps); err != nil {
 		return err
 	}
-	if !d.migrations[0].hasDown() {
-		if err := b.migrate(ctx, d.result.source()); err != nil {
-			return d.failed(err)
+	if d.migrations[0].hasDown() {
+		if err := d.addDowns(ctx, b, p, current, wanted); err != nil {
+			return err
 		}
-		got, err := d.snapshot(ctx, b)
-		return cmp.Or(err, d.compare(got, wanted))
 	}
-	return d.proveWithDowns(ctx, b, p, current, wanted)
+	// verify can upgrade this database, and so spare another the whole history, unless its roles would be in the way.
+	if !d.isEmpty() && !d.mayMakeRoles(nil) {
+		if err := d.verify(ctx, b.Database); err != nil {
+			return err
+		}
+	}
+	if err := b.migrate(ctx, d.resultSource()); err != nil {
+		return d.failed(err)
+	}
+	got, err := d.snapshot(ctx, b)
+	return cmp.Or(err, d.compare(got, wanted))
 }
 
 func (d *diffing) failed(err error) error {
@@ -252,7 +263,7 @@ func (d *diffing) arrange(steps []step) error {
 	version := d.version
 	for i, m := range d.migrations {
 		name := d.Name
-		if slices.ContainsFunc(m.up, func(s step) bool { return s.swaps }) {
+		if m.swaps() {
 			name += "_swap"
 		} else if i > 0 {
 			name += fmt.Sprintf("_part_%d", i+1)
@@ -293,19 +304,30 @@ func (d *diffing) draft(ctx context.Context) (*Draft, error) {
 	}
 	draft.SQL = strings.Join(texts, "\n")
 
+	if d.verified == nil {
+		if err := d.verify(ctx, nil); err != nil {
+			return nil, err
+		}
+	}
+	draft.Verified = d.verified
+	return draft, nil
+}
+
+// verify checks the new migrations. The database may be nil, or else has all the earlier ones.
+func (d *diffing) verify(ctx context.Context, installed *rehearsal.Database) (err error) {
 	config := verify.Config{
-		Policy: d.Policy.verify, Source: named{d.result.source(), d.Source},
-		Server: d.server, Setup: d.Setup, Client: d.Client,
+		Policy: d.Policy.verify, Source: d.resultSource(), Server: d.server, Setup: d.Setup, Client: d.Client,
 	}
 	if d.Against.Source != nil {
 		config.Against = []verify.Release{d.Against}
 	} else if !d.isEmpty() {
-		config.Against = []verify.Release{{Name: fmt.Sprintf("version %d", d.version), Source: d.Source}}
+		config.Against = []verify.Release{{Name: fmt.Sprint("version ", d.version), Source: d.Source, Installed: installed}}
 	}
-	var err error
-	draft.Verified, err = verify.Run(ctx, config)
-	return draft, err
+	d.verified, err = verify.Run(ctx, config)
+	return err
 }
+
+func (d *diffing) resultSource() source.Source { return named{d.result.source(), d.Source} }
 
 // named is a copy of a directory whose files go by the paths that they will have.
 type named struct {

@@ -9,70 +9,44 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
-// proveWithDowns applies the new migrations one by one, and writes each one's down from the schemas on either side.
-func (d *diffing) proveWithDowns(ctx context.Context, b *bench, p *plan, current, wanted schema.Snapshot) error {
-	states := []schema.Snapshot{p.renamed}
-	for _, m := range d.migrations {
-		err := d.goTo(ctx, b, m.version, true)
-		if err != nil {
-			return d.failed(err)
-		}
-		state, err := d.snapshot(ctx, b)
-		if err != nil {
-			return err
-		}
-		states = append(states, state)
-	}
-	if err := d.compare(states[len(states)-1], wanted); err != nil {
-		return err
-	}
-
-	withoutDowns := d.result
-	err := d.writeDowns(p, states)
+// addDowns writes each new migration's down, and tries them. If they do not lead back, they stay unwritten.
+func (d *diffing) addDowns(ctx context.Context, b *bench, p *plan, current, wanted schema.Snapshot) error {
+	err := d.planDowns(ctx, b, p, wanted)
 	if err == nil {
-		err = d.goTo(ctx, b, d.version, false)
+		err = d.tryDowns(ctx, b, p, current)
 	}
-	if err == nil {
-		var reverted schema.Snapshot
-		if reverted, err = d.snapshot(ctx, b); err == nil && len(d.directory.Others) == 0 {
-			err = d.compare(reverted, current)
-		}
-	}
-	if err != nil && ctx.Err() == nil {
-		d.result = withoutDowns
+	if lost := b.Lost(ctx); lost != nil {
+		return lost
+	} else if err != nil {
 		d.notes = append(d.notes, fmt.Sprintf("The down is left for you to write, as pawl's own does not lead back: %v", err))
+		return nil
 	}
-	return ctx.Err()
+	for _, m := range d.migrations {
+		d.result = d.result.with(m.files())
+	}
+	return nil
 }
 
-func (d *diffing) goTo(ctx context.Context, b *bench, version int64, up bool) error {
-	migrator, err := b.policy.Open(b.Driver(), d.result.source())
-	if err != nil {
-		return err
-	} else if up {
-		_, err = migrator.(stepper).MigrateTo(ctx, version)
-	} else {
-		_, err = migrator.(stepper).DownTo(ctx, version, nil)
-	}
-	return err
-}
-
-// writeDowns takes the schema before each migration and after the last. The first is as the renames leave it.
-func (d *diffing) writeDowns(p *plan, states []schema.Snapshot) error {
+// planDowns goes from the schema after each migration to the one before it.
+func (d *diffing) planDowns(ctx context.Context, b *bench, p *plan, wanted schema.Snapshot) (err error) {
 	options := d.sql
 	options.RebuildEnums, options.Values = true, nil
+	var done []step
+	before, then := p.renamed, p.renamesBack
 	for i, m := range d.migrations {
-		// A swap goes all the way back, and then adds and fills the new column again.
-		before, then := states[i], []step(nil)
-		if slices.ContainsFunc(m.up, func(s step) bool { return s.swaps }) {
-			before, then = states[0], p.expansion
+		after := wanted
+		if done = append(done, m.up...); i < len(d.migrations)-1 {
+			if after, err = d.after(ctx, b, done); err != nil {
+				return err
+			}
 		}
-		changes, err := pgddl.Plan(states[i+1], before, options)
+		if m.swaps() {
+			// The old column cannot come back empty. So this goes all the way back, and fills the new one again.
+			before, then = p.renamed, p.expansion
+		}
+		changes, err := pgddl.Plan(after, before, options)
 		if err != nil {
 			return err
-		}
-		if i == 0 {
-			then = p.renamesBack
 		}
 		m.down = append([]step{}, slices.Concat(stepsOf(changes), then)...)
 		for j, s := range m.down {
@@ -81,7 +55,24 @@ func (d *diffing) writeDowns(p *plan, states []schema.Snapshot) error {
 				m.down[j].comment = "The values that it had are gone, so this needs a default if the table has rows."
 			}
 		}
-		d.result = d.result.with(m.files())
+		before, then = after, nil
+	}
+	return nil
+}
+
+func (d *diffing) tryDowns(ctx context.Context, b *bench, p *plan, current schema.Snapshot) error {
+	steps := slices.Clone(p.steps)
+	for _, m := range slices.Backward(d.migrations) {
+		steps = append(steps, m.down...)
+	}
+	reverted, err := d.after(ctx, b, steps)
+	if codeOf(err) == unsafeUseOfEnumValue {
+		return nil // One transaction cannot try these, which leaves them to verify's rule reversible.
+	} else if err != nil {
+		return err
+	}
+	if differences := pgddl.Unmet(reverted, current, d.sql); len(differences) > 0 {
+		return fmt.Errorf("%v differs", differences[0].Object())
 	}
 	return nil
 }

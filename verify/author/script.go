@@ -73,6 +73,10 @@ func cutIntoMigrations(steps []step) (migrations []*migration) {
 
 func (m *migration) leavesWork() bool { return m.up[len(m.up)-1].Background }
 
+func (m *migration) swaps() bool {
+	return slices.ContainsFunc(m.up, func(s step) bool { return s.swaps })
+}
+
 // hasDown reports whether the layout has a place for one.
 func (m *migration) hasDown() bool {
 	return strings.Count(strings.Join(slices.Collect(maps.Values(m.scaffold)), ""), engine.Scaffold) > 1

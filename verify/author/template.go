@@ -82,7 +82,7 @@ func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wante
 		}
 		var got schema.Snapshot
 		err := d.fromRelease(ctx, func(b *bench) error {
-			if err := b.migrate(ctx, d.result.source()); err != nil {
+			if err := b.migrate(ctx, d.resultSource()); err != nil {
 				return d.failed(err)
 			}
 			got, err = d.snapshot(ctx, b)

@@ -124,10 +124,9 @@ func (w *workshop) useBench(ctx context.Context, work func(*bench) error) error 
 	})
 }
 
-// stepper is a migrator that can stop at a version, and go back to one.
+// stepper is a migrator that can stop at a version.
 type stepper interface {
 	MigrateTo(ctx context.Context, version int64) (engine.Result, error)
-	DownTo(ctx context.Context, version int64, confirm engine.Confirm) (engine.Result, error)
 }
 
 func (b *bench) migrate(ctx context.Context, src source.Source) error {
