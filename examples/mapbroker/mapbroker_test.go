@@ -18,6 +18,7 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/author"
 )
 
 func TestVerify(t *testing.T) {
@@ -34,6 +35,15 @@ func TestVerify(t *testing.T) {
 		})
 		earlier = append(earlier, verify.Release{Name: name, Source: schema})
 	}
+}
+
+func TestTheNewestTemplateNeedsNoFurtherMigration(t *testing.T) {
+	newest := len(releases)
+	draft, err := author.Diff(t.Context(),
+		author.Config{Policy: author.MapBroker(options("cf")...), Source: releases[newest].schema, ScratchURL: pgtest.Database(t)},
+		author.DiffOptions{Against: verify.Release{Source: releases[newest-1].schema}})
+	require.NoError(t, err)
+	require.Empty(t, draft.Files)
 }
 
 func generated(t *testing.T, release release) string {
@@ -112,7 +122,7 @@ func TestEachPrefixIsUpgradedByItself(t *testing.T) {
 	eu := start(t, url, len(releases), "EU")
 	require.Equal(t, http.StatusOK, us.call("PUT", "/json/c/k", "1").Code)
 	require.Equal(t, http.StatusNotFound, eu.call("GET", "/json/c/k", "").Code)
-	require.Equal(t, "1 4", pgclients.Text(t, url,
+	require.Equal(t, "1 5", pgclients.Text(t, url,
 		"SELECT us.schema_version || ' ' || eu.schema_version FROM us_map_schema_version us, eu_map_schema_version eu"))
 }
 

@@ -12,6 +12,7 @@ import (
 //go:generate go run ../../cmd/pawl generate --policy mapbroker --templated-migrations --num-shards 16 --dir releases/2
 //go:generate go run ../../cmd/pawl generate --policy mapbroker --templated-migrations --num-shards 16 --dir releases/3
 //go:generate go run ../../cmd/pawl generate --policy mapbroker --templated-migrations --num-shards 16 --dir releases/4
+//go:generate go run ../../cmd/pawl generate --policy mapbroker --templated-migrations --num-shards 16 --dir releases/5
 
 //go:embed releases
 var files embed.FS
@@ -37,4 +38,7 @@ var releases = map[int]release{
 	2: {source.FS(files, "releases/2"), publishWithAuthor, read}, // expand: a column and a DEFAULT parameter
 	3: {source.FS(files, "releases/3"), publishWithAuthor, read}, // stop using the old column
 	4: {source.FS(files, "releases/4"), publishWithAuthor, read}, // contract: drop it
+
+	// pawl diff wrote this one's migration, from the edit to its template that adds updated_at.
+	5: {source.FS(files, "releases/5"), publishWithAuthor, read},
 }

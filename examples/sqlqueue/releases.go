@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"embed"
 
 	"github.com/pawlmigrate/pawl/source"
@@ -18,6 +19,9 @@ type release struct {
 
 	// deadline is an expression for when a request expires.
 	deadline string
+
+	// order is that in which requests are claimed, if it is not the oldest first.
+	order string
 }
 
 // The releases replace ttl_seconds with deadline, in steps that each work beside
@@ -47,12 +51,20 @@ var releases = map[int]release{
 		submit:     `INSERT INTO async_requests (id, body, deadline) VALUES ($1, $2, now() + $3 * interval '1 second')`,
 		deadline:   `deadline`,
 	},
+	// pawl diff wrote this one's migration, from schema.sql. An operator can now move a request ahead.
+	5: {
+		migrations: source.FS(files, "releases/5"),
+		submit:     `INSERT INTO async_requests (id, body, deadline) VALUES ($1, $2, now() + $3 * interval '1 second')`,
+		deadline:   `deadline`,
+		order:      `priority DESC, created_at`,
+	},
 }
 
-// claim takes the oldest requests that no other processor holds. They come back
+// claim takes the next requests that no other processor holds. They come back
 // if its transaction does not commit.
 func (r release) claim() string {
 	return `DELETE FROM async_requests
-		WHERE id IN (SELECT id FROM async_requests ORDER BY created_at LIMIT 100 FOR UPDATE SKIP LOCKED)
+		WHERE id IN (SELECT id FROM async_requests ORDER BY ` + cmp.Or(r.order, "created_at") + `
+			LIMIT 100 FOR UPDATE SKIP LOCKED)
 		RETURNING id, body, (` + r.deadline + ` < now()) IS TRUE AS expired`
 }

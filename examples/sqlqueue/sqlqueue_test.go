@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
-	"github.com/pawlmigrate/pawl/postgres/sqlxdriver"
 	"github.com/pawlmigrate/pawl/sqlqueue"
 	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/author"
 )
 
 func TestVerify(t *testing.T) {
@@ -27,11 +27,17 @@ func TestVerify(t *testing.T) {
 	}
 }
 
-func migrated(t *testing.T, number int) *sqlx.DB {
-	db := sqlx.MustOpen("postgres", pgtest.Database(t))
-	t.Cleanup(func() { db.Close() })
-	_, err := sqlqueue.Open(t.Context(), sqlxdriver.New(db), releases[number].migrations, sqlqueue.WithMigrate())
+func TestTheMigrationsBuildTheSchemaFile(t *testing.T) {
+	draft, err := author.Diff(t.Context(),
+		author.Config{Policy: author.SQLQueue(), Source: releases[len(releases)].migrations, ScratchURL: pgtest.Database(t)},
+		author.DiffOptions{To: author.Files("schema.sql")})
 	require.NoError(t, err)
+	require.Empty(t, draft.SQL, "run pawl diff")
+}
+
+func migrated(t *testing.T, number int) *sqlx.DB {
+	db := sqlx.MustOpen("postgres", pgtest.Migrated(t, sqlqueue.New, releases[number].migrations))
+	t.Cleanup(func() { db.Close() })
 	return db
 }
 

@@ -1,0 +1,2 @@
+-- This release's functions do not use published_by. The file changes nothing: it
+-- gives the release a version, which the migration that drops the column can name.

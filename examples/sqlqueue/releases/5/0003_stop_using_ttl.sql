@@ -1,0 +1,2 @@
+-- This release neither reads nor writes ttl_seconds. The file changes nothing: it
+-- gives the release a version, which the migration that drops the column can name.
