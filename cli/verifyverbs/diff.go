@@ -77,7 +77,7 @@ func (f *diffFlags) run(ctx context.Context, call *cli.Call) (_ cli.Report, err 
 			return call.Confirm(ctx, fmt.Sprintf("Is %s renamed to %s, keeping its rows?", from, to))
 		}
 		options.AskValue = func(column string) string {
-			return call.Ask(ctx, column+" is required and has no default. What do existing rows get, in SQL?")
+			return call.Ask(ctx, "Existing rows need a value for "+column+". What do they get, in SQL?")
 		}
 	}
 

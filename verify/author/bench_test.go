@@ -63,7 +63,7 @@ func alteringHistory(length int) files {
 	return history
 }
 
-// BenchmarkSquashedInstall installs a history of 1,000 files and its squashed form by turns.
+// BenchmarkSquashedInstall installs a history of 1,000 files and its squashed form by turns, with fsync on.
 func BenchmarkSquashedInstall(b *testing.B) {
 	history := source.Memory(alteringHistory(1000))
 	config := author.Config{Policy: author.Stepwise(), Source: history, ScratchURL: os.Getenv("TEST_POSTGRES_URL")}
@@ -71,8 +71,11 @@ func BenchmarkSquashedInstall(b *testing.B) {
 	require.NoError(b, err)
 	squashed := source.Memory(files{draft.Files[0].Name: draft.Files[0].Text})
 
+	durable := pgtest.New(b, pgtest.WithSetting("fsync", "on"))
 	install := func(src source.Source) time.Duration {
-		conn, err := pgx.Connect(b.Context(), pgtest.Database(b))
+		url, err := durable.CreateDatabase(b.Context())
+		require.NoError(b, err)
+		conn, err := pgx.Connect(b.Context(), url)
 		require.NoError(b, err)
 		defer conn.Close(b.Context())
 		began := time.Now()

@@ -27,7 +27,7 @@ func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Sna
 	if err := d.rename(ctx, b, p, wanted); err != nil {
 		return nil, err
 	}
-	steps, err := d.planWithValues(p.renamed, wanted)
+	steps, err := d.planWithValues(ctx, b, p.renamed, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (d *diffing) inverse(renames []pgddl.Change, after, before schema.Snapshot)
 	return stepsOf(changes)
 }
 
-func (d *diffing) planWithValues(from, wanted schema.Snapshot) ([]step, error) {
+func (d *diffing) planWithValues(ctx context.Context, b *bench, from, wanted schema.Snapshot) ([]step, error) {
 	d.sql.Values = map[string]string{}
 	for _, name := range sortedKeys(d.Values) {
 		pattern, found := schema.NewPattern(name), false
@@ -111,9 +111,12 @@ func (d *diffing) planWithValues(from, wanted schema.Snapshot) ([]step, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w, so nothing was written: %w", ErrNotProved, err)
 	}
-	answered := false
-	for _, change := range changes {
-		if !change.NeedsValue || d.AskValue == nil {
+	steps, answered := stepsOf(changes), false
+	for i, change := range steps {
+		if change.Retype != nil && d.sql.Values[change.After.Name] == "" && b.lacksCast(ctx, change.Before.Type, change.After.Type) {
+			steps[i] = throughText(change)
+		}
+		if !steps[i].NeedsValue || d.AskValue == nil {
 			continue
 		}
 		if name := shorten(change.After.Name, d.sql.Schema); !d.answers[name] {
@@ -124,9 +127,23 @@ func (d *diffing) planWithValues(from, wanted schema.Snapshot) ([]step, error) {
 		}
 	}
 	if answered {
-		return d.planWithValues(from, wanted)
+		return d.planWithValues(ctx, b, from, wanted)
 	}
-	return stepsOf(changes), nil
+	return steps, nil
+}
+
+func (b *bench) lacksCast(ctx context.Context, from, to string) bool {
+	const cannotCoerce = "42846"
+	return codeOf(b.exec(ctx, "SELECT NULL::"+from+"::"+to)) == cannotCoerce
+}
+
+// throughText converts between types that have no cast in the only way that the server accepts.
+func throughText(s step) step {
+	if using := s.Retype.Using; !strings.Contains(using, "::text") {
+		s.SQL = strings.Replace(s.SQL, " USING "+using, " USING "+strings.Replace(using, "::", "::text::", 1), 1)
+		s.NeedsValue = true
+	}
+	return s
 }
 
 func (d *diffing) checkLosses(steps []step, from, wanted schema.Snapshot) error {
@@ -159,6 +176,11 @@ it, first add a migration that is only a comment (pawl new), so that the next re
 func (d *diffing) announce(steps []step) {
 	for i, s := range steps {
 		switch {
+		case s.NeedsValue && s.Retype != nil:
+			steps[i].comment = sentence("There is no cast between these types, so this fails unless each value's text fits. " +
+				"It blocks the application while it " + s.Blocks)
+			d.notes = append(d.notes, fmt.Sprintf("There is no cast from %s to %s, so existing rows will need a value: "+
+				"pass --value %s=SQL.", s.Before.Type, s.After.Type, shorten(s.After.Name, d.sql.Schema)))
 		case s.NeedsValue:
 			name := shorten(s.After.Name, d.sql.Schema)
 			steps[i].comment = "Existing rows need a value, so this fails unless the table is empty."

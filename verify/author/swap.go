@@ -85,6 +85,10 @@ func (s *swap) obstacleTo(change step) string {
 		return "this is not an ordinary table"
 	case change.Before.Column.IsGenerated() || change.After.Column.IsGenerated():
 		return "the column is generated"
+	case change.NeedsValue:
+		return "every write would fail meanwhile"
+	case s.wanted[schema.Key{Kind: schema.Domain, Name: change.After.Type}] != nil:
+		return "adding a column of a domain rewrites the table too"
 	case change.Before.Type == change.After.Type:
 		return "the type itself is replaced"
 	case change.Before.Derived || len(table.Inherits()) > 0:

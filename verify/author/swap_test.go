@@ -72,6 +72,23 @@ func TestASwapCarriesEverythingOver(t *testing.T) {
 	}
 }
 
+func TestAChangeOfTypeWithNoCast(t *testing.T) {
+	t.Parallel()
+	p, db := newProject(t, author.SQLQueue(), files{"0001_a.sql": "CREATE TABLE t (id int PRIMARY KEY, at time);"}), newDatabase(t)
+	db.sqlqueue(p.Source)
+	db.exec("INSERT INTO t VALUES (1, '12:30')")
+	options := author.DiffOptions{To: author.SQL("CREATE TABLE t (id int PRIMARY KEY, at timestamp);"), AllowDrop: true}
+	draft, err := author.Diff(t.Context(), p.Config, options)
+	require.NoError(t, err)
+	require.Contains(t, strings.Join(draft.Notes, "\n"), "pass --value t.at=SQL")
+
+	options.Values = map[string]string{"t.at": "date '2020-01-01' + id + at"}
+	draft, _ = p.diff(options)
+	require.NotContains(t, draft.SQL, " TYPE ")
+	db.sqlqueue(p.Source)
+	require.Equal(t, "2020-01-02 12:30:00", db.text("SELECT at FROM t"))
+}
+
 func TestAChangeOfTypeThatCannotBeASwapSaysSo(t *testing.T) {
 	t.Parallel()
 	for reason, schema := range map[string]string{
