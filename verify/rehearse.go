@@ -113,7 +113,7 @@ func (r *run) middleVersion() int64 {
 }
 
 func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *build, watched stretch) error {
-	return r.scratch(ctx, func(db *rehearsal.Database) (err error) {
+	return r.scratchFor(ctx, release, func(db *rehearsal.Database) (err error) {
 		reverts := release == r.previous() && r.willRevert()
 		if reverts {
 			db.Downs = r.downsToTry()

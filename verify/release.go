@@ -16,6 +16,7 @@ import (
 	"testing/fstest"
 
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
 // Release is an earlier copy of the directory.
@@ -26,6 +27,10 @@ type Release struct {
 
 	// Policy is the release's own, if its options were other than today's.
 	Policy *Policy
+
+	// Installed is a database of [Config].Server that has this release and nothing
+	// more. If it is set, the upgrade is rehearsed there, which spares an install.
+	Installed *rehearsal.Database
 }
 
 // ReleaseDir returns the release that is a directory on disk.

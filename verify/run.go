@@ -62,6 +62,9 @@ type build struct {
 
 	// ownPolicy is set for a release that has other options than today's.
 	ownPolicy bool
+
+	// database is [Release].Installed.
+	database *rehearsal.Database
 }
 
 // once holds the outcome of a rehearsal.
@@ -95,7 +98,7 @@ func newRun(config Config) (*run, error) {
 		}
 		name := cmp.Or(release.Name, release.Source.Path("."))
 		r.releases = append(r.releases, build{
-			name: name, src: release.Source,
+			name: name, src: release.Source, database: release.Installed,
 			policy: *cmp.Or(release.Policy, &config.Policy), ownPolicy: release.Policy != nil,
 		})
 	}
@@ -197,6 +200,14 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 		return notChecked(err.Error())
 	}
 	return err
+}
+
+// scratchFor is scratch, unless the caller has lent a database for the release.
+func (r *run) scratchFor(ctx context.Context, release *build, work func(*rehearsal.Database) error) error {
+	if release == nil || release.database == nil {
+		return r.scratch(ctx, work)
+	}
+	return work(release.database)
 }
 
 // openScratch returns the Use of the server, or of the lent database.

@@ -49,16 +49,19 @@ func Migrated[M Migrator](
 	options = slices.DeleteFunc(slices.Clone(options), r.takeOption)
 	r.open = func(drv driver.Driver) (Migrator, error) { return open(drv, src, options...) }
 
-	checksum, err := r.checksum(t.Context(), parseURL(t, serverURL).User.Username())
-	if err != nil {
-		t.Fatalf("pgtest: %v", err)
-	}
-	template := template{name: templatePrefix + checksum, fill: func(ctx context.Context, name string) error {
-		return r.apply(ctx, urlOf(t, serverURL, name))
-	}}
+	// The files are read while the connection is made.
+	owner := parseURL(t, serverURL).User.Username()
+	checksum := sync.OnceValues(func() (string, error) { return r.checksum(t.Context(), owner) })
+	go func() { _, _ = checksum() }()
+
 	return newDatabase(t, serverURL, func(_ context.Context, conn *pgconn.PgConn, name string) error {
+		sum, err := checksum()
+		if err != nil {
+			return err
+		}
+		fill := func(ctx context.Context, draft string) error { return r.apply(ctx, urlOf(t, serverURL, draft)) }
 		// A long history may need more time than a single statement is given.
-		return template.copyTo(t.Context(), conn, name)
+		return template{templatePrefix + sum, fill}.copyTo(t.Context(), conn, name)
 	})
 }
 

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 const templatePrefix = "pgtest_template_"
@@ -31,19 +33,23 @@ func (t template) copyTo(ctx context.Context, conn *pgconn.PgConn, name string) 
 	if err != nil {
 		return err
 	}
-	return conn.Exec(ctx, fmt.Sprintf(copySettings, t.name, name)).Close()
+	return t.copySettings(ctx, conn, name)
 }
 
-// copySettings is needed because CREATE DATABASE leaves out what ALTER DATABASE has set.
-const copySettings = `DO $$ DECLARE setting text; name text; BEGIN
-	FOR setting IN SELECT unnest(setconfig) FROM pg_catalog.pg_db_role_setting
-		JOIN pg_catalog.pg_database d ON d.oid = setdatabase WHERE datname = '%s' AND setrole = 0
-	LOOP
-		name := split_part(setting, '=', 1);
-		PERFORM set_config(name, substr(setting, length(name) + 2), true);
-		EXECUTE format('ALTER DATABASE %s SET %%I FROM CURRENT', name);
-	END LOOP;
-END $$`
+// copySettings is needed because CREATE DATABASE leaves out what ALTER DATABASE has set. Only
+// FROM CURRENT takes a list such as search_path as it is stored.
+func (t template) copySettings(ctx context.Context, conn *pgconn.PgConn, database string) error {
+	const query = `SELECT unnest(setconfig) FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase
+		WHERE datname = $1 AND setrole = 0`
+	result := conn.ExecParams(ctx, query, [][]byte{[]byte(t.name)}, nil, nil, nil).Read()
+	err, quote := result.Err, sqltext.Postgres.QuoteText
+	for _, row := range result.Rows {
+		name, value, _ := strings.Cut(string(row[0]), "=")
+		err = errors.Join(err, conn.Exec(ctx, fmt.Sprintf("SELECT set_config(%s, %s, true); ALTER DATABASE %s SET %s FROM CURRENT",
+			quote(name), quote(value), database, sqltext.Postgres.QuoteName(name))).Close())
+	}
+	return err
+}
 
 // build waits for any other process that is at it. The lock ends with the connection.
 func (t template) build(ctx context.Context, conn *pgconn.PgConn) error {

@@ -22,7 +22,7 @@ func TestDiffMarksWhatWouldBlock(t *testing.T) {
 	draft, written := p.diff(author.DiffOptions{Name: "tighten", To: author.SQL(wanted)})
 	require.Equal(t, []string{"0002_tighten.sql"}, namesOf(written))
 	require.Regexp(t, `(?s)background\nCREATE UNIQUE INDEX users_mail .*background\nDROP INDEX users_mail_old`, draft.SQL)
-	require.Contains(t, rulesBroken(draft), "compatible")
+	require.Equal(t, []string{"compatible"}, rulesBroken(draft))
 
 	db := newDatabase(t)
 	db.sqlqueue(p.Source)

@@ -288,7 +288,10 @@ func (s *swap) newTypes(plain []step) (steps []step) {
 		}
 	}
 	for _, column := range s.columns {
-		need(without(column.After.Needs, column.After.Column.DefaultNeeds))
+		// What only its default needs can wait for the swap.
+		need(slices.DeleteFunc(slices.Clone(column.After.Needs), func(key schema.Key) bool {
+			return key.Kind == schema.Function || key.Kind == schema.Sequence
+		}))
 	}
 	for _, change := range plain {
 		if o := change.After; change.Action == pgddl.Creates && o != nil && (needed[o.Name] || needed[o.Parent]) {

@@ -63,7 +63,7 @@ func TestASwapCarriesEverythingOver(t *testing.T) {
 			draft, written := p.diff(author.DiffOptions{Name: "widen", To: author.SQL(wanted)})
 			require.Len(t, draft.Notes, 1, draft.SQL)
 			require.Contains(t, written["3_widen_swap.up.sql"], "-- pawl:after 2\n", draft.Notes)
-			require.Subset(t, []string{"compatible", "table-scan"}, rulesBroken(draft), draft.Verified.Findings)
+			require.Subset(t, []string{"compatible"}, rulesBroken(draft), draft.Verified.Findings)
 			db.stepwise(p.Source)
 			db.exec(c.afterwards)
 			require.Equal(t, c.want, db.text(c.query))

@@ -37,6 +37,9 @@ func TestDiffOfATemplate(t *testing.T) {
 		old, now files
 		renames  map[string]string
 
+		// moreValues follow the key in each row.
+		moreValues string
+
 		// want is what the migration has for one prefix, or empty if none is needed.
 		want string
 	}{
@@ -51,7 +54,8 @@ func TestDiffOfATemplate(t *testing.T) {
 		},
 		"a constraint and a default": {
 			old: template(", ttl int", ""), now: template(", ttl int NOT NULL DEFAULT 1 CHECK (ttl > 0) UNIQUE", ""),
-			want: "-- pawl:background\nALTER TABLE cf_map_state ADD CONSTRAINT cf_map_state_ttl_key UNIQUE (ttl);",
+			moreValues: ", NULL, n",
+			want:       "-- pawl:background\nALTER TABLE cf_map_state ADD CONSTRAINT cf_map_state_ttl_key UNIQUE (ttl);",
 		},
 		"a changed index": {
 			old: template(", ttl int", index+"(ttl);"), now: template(", ttl int", index+"(ttl, key);"),
@@ -77,11 +81,13 @@ func TestDiffOfATemplate(t *testing.T) {
 				require.Len(t, written, 1)
 			} else {
 				require.Contains(t, written["migrations/002.sql"], c.want)
-				require.Subset(t, []string{"compatible", "table-scan"}, rulesBroken(draft), "%s%v", draft.SQL, draft.Verified.Findings)
+				require.Subset(t, []string{"compatible"}, rulesBroken(draft), "%s%v", draft.SQL, draft.Verified.Findings)
 			}
 
 			upgraded, fresh := newDatabase(t), newDatabase(t)
 			upgraded.mapbroker(source.Memory(c.old))
+			// With this many rows, what is marked runs in the background.
+			upgraded.exec("INSERT INTO cf_map_state SELECT n" + c.moreValues + " FROM generate_series(1, 3000) n")
 			upgraded.mapbroker(p.Source)
 			fresh.mapbroker(p.Source)
 			const retired = "DO $$ DECLARE f regprocedure; BEGIN FOR f IN SELECT oid FROM pg_proc WHERE proname ~ '^pawl_retired' " +

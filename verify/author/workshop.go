@@ -102,7 +102,7 @@ type bench struct {
 func (w *workshop) useBench(ctx context.Context, work func(*bench) error) error {
 	return w.server.Use(ctx, func(db *rehearsal.Database) error {
 		b := &bench{Database: db, policy: w.Policy.verify}
-		db.Ignore = schema.NewPattern(b.policy.Ignore...)
+		db.Ignore, db.CommitsForWork = schema.NewPattern(b.policy.Ignore...), b.policy.Incremental
 		if err := db.Prepare(ctx, w.setup); err != nil {
 			return err
 		}
