@@ -68,7 +68,7 @@ func TestEveryKindOfKey(t *testing.T) {
 			"a varchar(30) COLLATE utf8mb4_bin":             `CONCAT(ELT(1 + id % 3, '😀', CHAR(0), 'ß'), id)`,
 			"a binary(16)":                                  "UNHEX(LEFT(SHA2(id, 256), 32))",
 			"a bigint unsigned":                             "18446744073709551615 - id",
-			"a enum('z', 'y', 'x'), b decimal(30, 20)":      "1 + id % 3, 1 + id / 100000000000000000.000000000000000000",
+			"a enum('z', 'y', 'x'), b decimal(30, 20)":      "1 + id % 3, 1 + id * 0.00000000000000001",
 			"a float, b double, c bit(12)":                  "id % 9 / 7e0, id % 5 / 3e20, id",
 			"a timestamp(3), b datetime(6)":                 "FROM_UNIXTIME(1e9 + id % 50 / 8), '2020-01-01' + INTERVAL id MICROSECOND",
 			"a date, b time(2), c year, d mediumint":        "'2020-01-01' + INTERVAL id % 3 DAY, SEC_TO_TIME(id % 5 - 2), 2000 + id % 7, -id",
