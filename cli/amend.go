@@ -103,10 +103,11 @@ var downVerb = Verb{
 }
 
 var adoptVerb = Verb{
-	Use:      "adopt",
-	Group:    Changing,
-	Short:    "Take over another tool's history (stepwise)",
-	Long:     "Reads the version table of goose, golang-migrate, dbmate or tern, and leaves it usable.",
+	Use:   "adopt",
+	Group: Changing,
+	Short: "Take over another tool's history (stepwise)",
+	Long: "Reads the version table of goose, golang-migrate, sql-migrate, dbmate, tern or Atlas, and\n" +
+		"keeps it up to date. That of Prisma, Diesel or Flyway is only read.",
 	Settings: slices.Concat(lockSettings, []string{"adopted-table"}),
 	suits:    has[adopter],
 	Define: func(flags *pflag.FlagSet) Action {

@@ -1,6 +1,7 @@
 // Package stepwise is the policy that commits each migration by itself, up or
-// down. It runs on PostgreSQL, SQLite and MySQL, and takes over the directory
-// and the version table of goose, golang-migrate, dbmate or tern as they are.
+// down. It runs on PostgreSQL, SQLite and MySQL. It takes over the directory and the
+// history of goose, golang-migrate, sql-migrate, dbmate, tern, Atlas, Prisma, Diesel
+// or Flyway as they are.
 //
 // # Files
 //
@@ -11,6 +12,9 @@
 //	0001_users.sql with "-- +goose Up" and "-- +goose Down"
 //	0001_users.sql with "-- migrate:up" and "-- migrate:down"
 //	0001_users.sql with "---- create above / drop below ----"
+//	0001_users.sql with "-- +migrate Up" and "-- +migrate Down"
+//	0001_users/up.sql and 0001_users/down.sql
+//	V1__users.sql and U1__users.sql
 //
 // A file named R_name.sql is repeatable. Whenever anything runs, all such files
 // run, after the numbered ones. [WithGo] adds a migration written in Go.
@@ -31,5 +35,6 @@
 // On a database that has another tool's history and none of pawl's, Migrate
 // returns [ErrOtherHistory]. [Migrator.Adopt] or [WithAdoption] takes that
 // history over. From then on pawl holds that tool's lock too whenever it
-// migrates, and keeps its table up to date, so that either can be used.
+// migrates, and keeps its table up to date, so that either can be used. The tables
+// of Prisma, Diesel and Flyway are only read.
 package stepwise

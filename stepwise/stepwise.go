@@ -118,8 +118,8 @@ func (m *Migrator) PlanFrom(ctx context.Context, w io.Writer, version int64) err
 	return m.engine.PlanFrom(ctx, w, version)
 }
 
-// Adopt takes the history from the version table of goose, golang-migrate,
-// dbmate or tern, and runs no migration. After a spell back on that tool, it
+// Adopt takes the history from another tool's version table,
+// and runs no migration. After a spell back on that tool, it
 // takes over what the tool has applied and reverted meanwhile.
 func (m *Migrator) Adopt(ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
 	return m.run(ctx, confirm, (*planner).adopt)
