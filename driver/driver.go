@@ -38,6 +38,9 @@ type Backend struct {
 	// Bare is whether the driver can run a [Unit] that has Bare set.
 	Bare bool
 
+	// CopiesRows is whether the driver sends a statement's Rows. Only PostgreSQL's statements have any.
+	CopiesRows bool
+
 	// Tx is the type that the driver passes to a [Step]'s Func, such as
 	// *sql.Tx. It is nil if the driver cannot run one.
 	Tx reflect.Type

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // blindPauses is how many times its own wait an attempt stays out of the lock
@@ -84,10 +85,24 @@ func supports(backend driver.Backend, units []driver.Unit) error {
 				return fmt.Errorf("%s must run outside a transaction, which this %v driver cannot do: %w", step.Name, backend.Dialect, errors.ErrUnsupported)
 			case step.Func != nil && backend.Tx == nil, step.Batches != nil && backend.Marker == nil:
 				return fmt.Errorf("%s is written in Go, which this %v driver cannot run: %w", step.Name, backend.Dialect, errors.ErrUnsupported)
+			case backend.Dialect == sqltext.Postgres && !backend.CopiesRows && hasRows(step):
+				return fmt.Errorf("%s has the data of a COPY, which this driver cannot send: %w", step.Name, errors.ErrUnsupported)
 			}
 		}
 	}
 	return nil
+}
+
+func hasRows(step driver.Step) bool {
+	if step.Statements == nil {
+		return false
+	}
+	for statement := range step.Statements {
+		if statement.Rows != nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *session) announce(ctx context.Context, work Work) {

@@ -145,8 +145,9 @@ func (b *Broker) Baseline(ctx context.Context, version int64, confirm engine.Con
 func (b *Broker) Generate(w io.Writer) error {
 	for _, s := range b.policy.template.statements {
 		if s.Unbound().SQL != s.SQL {
-			return s.Refuse(GeneratedFile + " would hold the value of this statement's variable: " +
+			refusal := s.Refuse(GeneratedFile + " would hold the value of this statement's variable: " +
 				"move the statement out of the template, or use pawl plan --from 0 for each environment")
+			return fmt.Errorf("%w: %w", refusal, errors.ErrUnsupported)
 		}
 	}
 	work, err := b.policy.install()

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/pgbouncer"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
@@ -89,4 +90,20 @@ CREATE MATERIALIZED VIEW v AS SELECT a FROM app.t; SELECT lo_from_bytea(4242, 'l
 		require.NoError(t, db.stepwise("\uFEFF"+strings.ReplaceAll(text, "\n", "\r\n")))
 		assert.Equal(t, key.ReplaceAllString(text, ""), key.ReplaceAllString(dump(db.url), ""))
 	}
+}
+
+type withoutCopy struct{ driver.Driver }
+
+func (d withoutCopy) Backend() driver.Backend {
+	backend := d.Driver.Backend()
+	backend.CopiesRows = false
+	return backend
+}
+
+func TestADriverThatCannotSendRowsIsNotGivenAny(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	db.driver = withoutCopy{db.driver}
+	require.ErrorIs(t, db.stepwise("CREATE TABLE t (n int);", "COPY t FROM stdin;\n1\n\\.\n"), errors.ErrUnsupported)
+	assert.Empty(t, db.text("SELECT to_regclass('t')"))
 }

@@ -34,7 +34,7 @@ type backend struct {
 
 func (b backend) Backend() driver.Backend {
 	return driver.Backend{
-		Dialect: dialect, TransactionalDDL: true, Bare: true, Tx: b.client.Tx(),
+		Dialect: dialect, TransactionalDDL: true, Bare: true, CopiesRows: true, Tx: b.client.Tx(),
 		Marker: background.Marker{}, Classifier: classifier{}, Inventory: inventory{},
 		SessionSQL: "coalesce(" + currentValue(markSetting) + ", '')",
 	}

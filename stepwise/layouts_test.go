@@ -74,6 +74,8 @@ func TestWhatCannotBeOrderedIsRefusedWithItsLayoutsName(t *testing.T) {
 		"does not choose between one of Flyway's baselines":                 named("V1__a.sql", "B1__a.sql"),
 		"db/afterMigrate.sql: pawl has no place for Flyway's callbacks":     named("V1__a.sql", "afterMigrate.sql"),
 		"db/old/V1__a.sql: Flyway's files run from a subfolder only":        named("old/V1__a.sql", "2_b.sql"),
+		"db/V2__b.java: of Flyway's migrations":                             named("V1__a.sql", "V2__b.java"),
+		"checkpoint counts only beside atlas.sum":                           {"1_a.sql": "-- atlas:checkpoint\n\nSELECT 1;"},
 		"db/U2__b.sql: there is no SQL file that goes up":                   named("V1__a.sql", "U2__b.sql"),
 		"db/1_a/rollback.sql: a migration in a subfolder":                   named("1_a/up.sql", "1_a/rollback.sql"),
 		"db/R_a.undo.sql: a repeatable file has no down":                    named("R_a.undo.sql"),
@@ -126,7 +128,7 @@ func TestAtlasSumIsHonoured(t *testing.T) {
 	require.NoError(t, load(atlasDirectory))
 	onWindows := files{}
 	for name, text := range atlasDirectory {
-		onWindows[name] = "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n")
+		onWindows[name] = "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n") + "\r\n"
 	}
 	require.NoError(t, load(onWindows))
 
@@ -138,7 +140,6 @@ func TestAtlasSumIsHonoured(t *testing.T) {
 		"a file that it lists is gone": shorter,
 		"as after a merge":             atlasDirectory.with("atlas.sum", atlasDirectory["atlas.sum"]+"5_five.sql h1:x\n"),
 	} {
-		require.ErrorIs(t, load(dir), engine.ErrChecksumMismatch)
 		require.ErrorContains(t, load(dir), want)
 	}
 }

@@ -29,8 +29,11 @@ func Stepwise(options ...engine.Option) Policy {
 		},
 		Incremental: true,
 		commitsEach: true,
-		Foreign:     []string{"goose_db_version", "goose_db_version_id_seq", "schema_migrations", "schema_version"},
-		adopted:     adoptedTable,
+		Foreign: []string{
+			"goose_db_version", "goose_db_version_id_seq", "schema_migrations", "schema_version",
+			"gorp_migrations", "atlas_schema_revisions", "_prisma_migrations", "__diesel_schema_migrations", "flyway_schema_history",
+		},
+		adopted: adoptedTable,
 	}
 }
 
@@ -43,7 +46,12 @@ func adoptedTable(state driver.State) []string {
 			var origin struct{ Schema, Table string }
 			if record.Version == originVersion && json.Unmarshal([]byte(record.Note), &origin) == nil && origin.Table != "" {
 				name := cmp.Or(origin.Schema, state.Schema) + "." + origin.Table
-				return []string{name, name + "_id_seq"}
+				patterns := []string{name, name + "_id_seq"}
+				if origin.Schema == origin.Table {
+					// Atlas makes a schema for its table.
+					patterns = append(patterns, origin.Schema)
+				}
+				return patterns
 			}
 		}
 	}

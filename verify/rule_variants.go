@@ -58,7 +58,10 @@ func generated(options brokerOptions) Rule {
 			return err
 		}
 		var want strings.Builder
-		if err := broker.Generate(&want); err != nil {
+		_, absent := fs.Stat(src, mapbroker.GeneratedFile)
+		if err := broker.Generate(&want); errors.Is(err, errors.ErrUnsupported) && absent != nil {
+			return notChecked("the template has variables")
+		} else if err != nil {
 			return pass.run.failureOf(&pass.run.build, freshFails, err)
 		}
 		const fix = "run pawl generate, and commit the result"

@@ -5,12 +5,10 @@ import (
 	"encoding/base64"
 	"fmt"
 	"hash"
-	"io"
 	"io/fs"
 	"iter"
 	"strings"
 
-	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -48,31 +46,27 @@ func hasAtlasDirective(text, name string) bool {
 	return false
 }
 
-// IsCheckpoint reports whether a file builds all that the migrations before it do. It
-// reads only the top, and leaves an error for when the whole file is read.
+// IsCheckpoint reports whether a file builds all that the migrations before it do.
+// It leaves an error for when the file is read to be run.
 func (d *Directory) IsCheckpoint(m *Migration) bool {
-	const top = 2 << 10
-
-	if m.Kind != SQL || m.Layout != Plain && m.Layout != Atlas {
+	if m.Layout != Atlas {
 		return false
 	}
-	file, err := d.src.Open(m.File)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	text, _ := io.ReadAll(io.LimitReader(file, top))
-	return hasAtlasDirective(strings.TrimPrefix(string(text), "\uFEFF"), "checkpoint")
+	text, _ := d.files.Text(m.File)
+	return hasAtlasDirective(text, "checkpoint")
 }
 
 // readAtlasDirectives is for a file of any layout, since Atlas writes other tools' files too.
-func (f *file) readAtlasDirectives() {
+func (f *file) readAtlasDirectives(of *Layout) {
 	for directive := range atlasDirectives(f.text) {
 		switch name, argument := directive.name, directive.argument; {
 		case name == "txmode" && (argument == "none" || argument == "file"):
 			f.noTransaction[Up] = f.noTransaction[Up] || argument == "none"
 		case name == "txmode":
 			f.refuse(directive.line, fmt.Sprintf("Atlas's txmode can be none or file here, and not %.40q", argument))
+		case name == "checkpoint" && of != Atlas:
+			f.refuse(directive.line, "Atlas's checkpoint counts only beside atlas.sum: restore or embed that file, "+
+				"or remove the files before this one, and this line")
 		case name == "delimiter":
 			f.delimiter = strings.NewReplacer(`\n`, "\n", `\r`, "\r", `\t`, "\t").Replace(argument)
 		case name == "txtar" || name == "import":
@@ -155,11 +149,12 @@ func (d *Directory) checkAtlasSums() (map[string]string, error) {
 }
 
 // extend adds a file to the hash, and returns nil unless that gives the wanted sum.
-// Atlas hashes bytes, and its checkout may have had other line ends than this one.
+// Atlas hashes bytes, and an editor or a checkout may since have changed the line ends.
 func (d *Directory) extend(running hash.Cloner, name, text, wanted string) hash.Cloner {
 	forms := []func() []byte{
 		func() []byte { return []byte(text) },
 		func() []byte { return []byte(strings.ReplaceAll(text, "\n", "\r\n")) },
+		func() []byte { return []byte(strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n")) + "\n") },
 		func() []byte { stored, _ := fs.ReadFile(d.src, name); return stored },
 	}
 	for _, form := range forms {
@@ -194,7 +189,6 @@ func (d *Directory) readAtlasSums() (map[string]string, error) {
 }
 
 func (d *Directory) atlasMismatch(cause string) error {
-	return fmt.Errorf("%w: %s does not match the files: %s: "+
-		"if they are right, run atlas migrate hash, or delete atlas.sum if you no longer use Atlas",
-		engine.ErrChecksumMismatch, d.src.Path(atlasSumFile), cause)
+	return &sqltext.Error{File: d.src.Path(atlasSumFile), Reason: "it does not match the files: " + cause +
+		": if they are right, run atlas migrate hash, or delete atlas.sum if you no longer use Atlas"}
 }

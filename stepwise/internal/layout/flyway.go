@@ -2,6 +2,7 @@ package layout
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -22,17 +23,24 @@ var (
 	flywayPlaceholder = lazyPattern(`\$\{[^{}\s'"]+\}`)
 )
 
+var flywayExtensions = []string{".sql", ".java", ".kt", ".class", ".sh", ".bash", ".py", ".ps1", ".bat", ".cmd"}
+
 // isFlywayName recognises V1__name.sql, its undo U1__name.sql, and the baseline B1__name.sql.
 func isFlywayName(file string) bool {
-	if !strings.HasSuffix(file, ".sql") || !strings.ContainsRune("VUB", rune(file[0])) {
+	extension := path.Ext(file)
+	if !slices.Contains(flywayExtensions, strings.ToLower(extension)) || !strings.ContainsRune("VUB", rune(file[0])) {
 		return false
 	}
-	version, _, _ := strings.Cut(strings.TrimSuffix(file[1:], ".sql"), "__")
+	version, _, _ := strings.Cut(strings.TrimSuffix(file[1:], extension), "__")
 	return leading(version, digits) != "" && leading(version, digits+"._") == version
 }
 
 // parseFlywayName gives the first part of the version. See [Directory.numberFlyway].
 func parseFlywayName(file string) (m Migration, err error) {
+	if path.Ext(file) != ".sql" {
+		return m, errors.New("of Flyway's migrations, pawl runs only those that end in lowercase .sql: " +
+			"write this one as such a file, or in Go")
+	}
 	m = Migration{Kind: SQL, Layout: Flyway, isDown: file[0] == 'U'}
 	m.Written, m.Name, _ = strings.Cut(strings.TrimSuffix(file[1:], ".sql"), "__")
 	if m.Version, err = strconv.ParseInt(leading(m.Written, digits), 10, 64); err != nil {

@@ -48,7 +48,7 @@ func FuzzSections(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, backend uint8) {
 		d := &Directory{src: source.Memory(nil), dialect: sqltext.Dialect(backend%3 + 1), files: engine.NewFiles(source.Memory(nil), 0, engine.Config{})}
 		read := file{Directory: d, outline: outlineOf(text), text: text}
-		read.readAtlasDirectives()
+		read.readAtlasDirectives(Atlas)
 		for dir, want := range []string{text[:read.upEnd], text} {
 			read.within = Direction(dir)
 			sql, err := read.withoutAnnotations()

@@ -77,7 +77,7 @@ func parseNumberedName(file string) (m Migration, err error) {
 	case isSQL && strings.HasPrefix(stem, "R_"):
 		return parseRepeatableName(stem)
 	case isSQL && isNumbered:
-	case flywayCallback().MatchString(stem):
+	case isSQL && flywayCallback().MatchString(stem):
 		return m, errors.New("pawl has no place for Flyway's callbacks: if this one can run after the migrations, " +
 			"name it R__name.sql; if not, move it to a folder whose name starts with _")
 	case source.IsSQL(file), isNumbered && hasOtherSQLExtension(file):

@@ -99,8 +99,10 @@ func (d *Directory) open(m *Migration, dir Direction) (f *file, err error) {
 		return nil, err
 	}
 	f.path, f.outline = d.src.Path(f.name), outlineOf(f.text)
-	f.readAtlasDirectives()
+	f.readAtlasDirectives(m.Layout)
 	switch {
+	case f.fault != "" && strings.Contains(f.text, "\r") && !strings.Contains(f.text, "\n"):
+		return nil, fmt.Errorf("%s: its lines end in a lone CR: save the file with LF or CRLF line ends", f.path)
 	case f.fault != "":
 		return nil, fmt.Errorf("%s:%d: %s", f.path, f.faultLine, f.fault)
 	case f.hasDown && (m.DownFile != "" || m.Kind == Repeatable):
