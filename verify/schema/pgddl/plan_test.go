@@ -121,7 +121,7 @@ func TestWhatIsSaidOfAChangeOfTypeIsTrue(t *testing.T) {
 		{"varchar(5)[]", "varchar(9)[]", "{a}"}, {"cidr", "inet", "10.0.0.0/8"}, {"inet", "cidr", "10.0.0.1/8"},
 		{"timestamp(3)", "timestamp", "2020-01-01 10:00:00.123"}, {"timestamp", "timestamp(0)", "2020-01-01 10:00:00.123"},
 		{"timestamp", "timestamptz", "2020-01-01 10:00"}, {"timestamptz", "date", "2020-01-01 10:00"},
-		{"date", "timestamp", "2020-01-01"}, {"text", "date", "2020-01-01 10:00"}, {"text", "uuid", "00000000-0000-0000-0000-000000000001"},
+		{"time", "timestamp", "10:00"}, {"int", "jsonb", "1"}, {"date", "timestamp", "2020-01-01"}, {"text", "date", "2020-01-01 10:00"}, {"text", "uuid", "00000000-0000-0000-0000-000000000001"},
 	} {
 		wanted := db.after("CREATE TABLE t (c " + c[1] + ")")
 		db.exec("BEGIN; CREATE TABLE t (c " + c[0] + "); INSERT INTO t VALUES ('" + c[2] + "')")

@@ -156,6 +156,14 @@ func (p *planner) convert(value, from, to string) string {
 			return value + "::" + unlimited(is.name) + array
 		}
 		return ""
+	// The server has no casts for the next three.
+	case !is.isArray && strings.HasPrefix(was.name, "time ") && strings.HasPrefix(is.name, "timestamp "):
+		return "current_date + " + value
+	case !is.isArray && !isText(was.name) && (is.name == "json" || is.name == "jsonb"):
+		return "to_" + is.name + "(" + value + ")"
+	case was.name == "boolean" && is.name != "integer" && slices.Contains(assignable[0], is.name),
+		is.name == "boolean" && (was.name == "smallint" || was.name == "bigint"):
+		value += "::integer" + array
 	case was.object != nil && is.object != nil && isComposite(was.object) && isComposite(is.object):
 		return p.convertRow(value, was, is)
 	case (was.object != nil || is.object != nil) && !isText(was.name):
@@ -227,8 +235,8 @@ func (p *planner) isLossy(from, to string) bool {
 		return true
 	case isTime(was.name) && isTime(is.name):
 		return min(is.limit(0), 6) < min(was.limit(0), 6) ||
-			strings.HasPrefix(was.name, "timestamp") != strings.HasPrefix(is.name, "timestamp") ||
-			was.name == "time with time zone" && is.name != was.name ||
+			strings.HasPrefix(was.name, "timestamp") && !strings.HasPrefix(is.name, "timestamp") ||
+			was.name == "time with time zone" && strings.Contains(is.name, "without") ||
 			strings.HasPrefix(is.name, "interval ") && is.name != was.name
 	}
 	return false
