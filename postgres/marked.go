@@ -199,7 +199,7 @@ func (a *application) declared(statement sqltext.Statement) error {
 
 func (a *application) recording(statement sqltext.Statement) background.Recording {
 	s := &a.conn.session
-	recording := background.Recording{Step: a.work.step, Statement: statement}
+	recording := background.Recording{Step: a.work.step, Statement: statement, Confined: a.writer.confinedTo()}
 	if recording.Custom = union(slices.Clone(s.code.written), s.code.read...); s.baseline != nil {
 		recording.Caller = s.baseline.Settings["role"]
 	}
@@ -278,4 +278,12 @@ func (a *application) mend(step driver.Step) error {
 	}
 	a.own(doing, after...)
 	return nil
+}
+
+// confinedTo is the schema that the open file must keep to, or "". No lock will show what a job changes.
+func (w *unitWriter) confinedTo() string {
+	if w.file.named.setsPath {
+		return ""
+	}
+	return string(w.confined)
 }

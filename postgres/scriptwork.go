@@ -16,6 +16,7 @@ func (s *scripting) marked(statement sqltext.Statement) error {
 		return s.statement(statement)
 	}
 	recording := background.Recording{Step: s.step, Statement: statement.Written(), Custom: s.code.written}
+	recording.Confined = s.writer.confinedTo()
 	sql, err := s.tables.workTable().RecordSQL(recording)
 	if err != nil {
 		return err

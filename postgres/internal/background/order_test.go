@@ -283,6 +283,17 @@ func TestLaterMigrationWaitsForAFunctionOrViewThatTheWorkUses(t *testing.T) {
 	}
 }
 
+func TestLaterMigrationWaitsForACascade(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	_, err := d.sqlqueue([]string{
+		orders + "CREATE TABLE items (o bigint REFERENCES orders ON DELETE CASCADE); INSERT INTO items VALUES (1), (2)",
+		mark + "DELETE FROM orders WHERE id = 1", "CREATE TABLE kept AS TABLE items",
+	}).Migrate(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "2", d.text("SELECT sum(o) FROM kept"))
+}
+
 func TestTemplatesNewTriggerDoesNotFireOnAnEarlierMigrationsWork(t *testing.T) {
 	t.Parallel()
 	d := brokerDatabase(t)

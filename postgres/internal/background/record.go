@@ -22,6 +22,9 @@ type Recording struct {
 	// Custom are the custom settings that may be in force, which the server does not list.
 	Custom []string
 
+	// Confined, if it is set, is the only schema whose tables may be changed through a name that has no schema.
+	Confined string
+
 	// Otherwise, if it is set, is what the server runs when it does not record the statement.
 	Otherwise string
 }
@@ -60,7 +63,14 @@ func (t Table) RecordSQL(r Recording) (string, error) {
 	}
 	s := r.Statement
 	m.Optional = m.Optional || r.Step.Declares
-	return t.block(recordSQL, struct {
+	written, confined := m.Relation, r.Confined
+	if m.Verb == "insert" {
+		written = m.Other
+	}
+	if (sqltext.Statement{SQL: written}).Head(dialect, 2).Has(".") {
+		confined = ""
+	}
+	return t.block("record.sql", struct {
 		Marked    marked   `json:"marked"`
 		Version   int64    `json:"version"`
 		Scope     string   `json:"scope"`
@@ -76,10 +86,11 @@ func (t Table) RecordSQL(r Recording) (string, error) {
 		InPlace   bool     `json:"in_place"`
 		Template  bool     `json:"template"`
 		Otherwise string   `json:"otherwise,omitempty"`
+		Confined  string   `json:"confined,omitempty"`
 	}{
 		m, r.Step.Version, r.scope(m), s.File, s.Line, s.Column, s.Mark, t.versions, r.Caller, r.Custom,
-		driver.SmallTable, r.Step.Mends, r.Step.InPlace, r.Step.Declares, r.Otherwise,
-	}), nil
+		driver.SmallTable, r.Step.Mends, r.Step.InPlace, r.Step.Declares, r.Otherwise, confined,
+	}, m.parts()...), nil
 }
 
 // Outcome returns the job as far as a run needs to know it, and whether it was recorded.
@@ -112,7 +123,7 @@ func idsOf(jobs []driver.Job) (ids []int64, list string) {
 // undoSQL takes back the DDL that some jobs have half done.
 func (t Table) undoSQL(jobs ...driver.Job) string {
 	ids, _ := idsOf(jobs)
-	return t.block(removeSQL, map[string][]int64{"ids": ids})
+	return t.block("undo.sql", map[string][]int64{"ids": ids})
 }
 
 // RemoveSQL returns the statements that remove some jobs, and the DDL that they have half done.

@@ -1,8 +1,9 @@
 package background
 
 import (
-	_ "embed"
+	"embed"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -10,33 +11,51 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// These are PL/pgSQL blocks, so that a run and a script can both use them. See [block].
-var (
-	//go:embed sql/record.sql
-	recordSQL string
+// files are PL/pgSQL blocks, so that a run and a script can both use them.
+//
+//go:embed sql
+var files embed.FS
 
-	//go:embed sql/rows.sql
-	rowsSQL string
-
-	//go:embed sql/probe.sql
-	probeSQL string
-
-	//go:embed sql/steps.sql
-	stepsSQL string
-
-	//go:embed sql/remove.sql
-	removeSQL string
-
-	//go:embed sql/batches.sql
-	batchesSQL string
-)
-
-// block returns a DO statement for one of the files. That finds its arguments in the variable "given",
-// and writes PAWL_WORK for the work table. A line that only calls for another file is replaced by it.
-func (t Table) block(body string, arguments any) string {
-	body = strings.NewReplacer("INCLUDE rows.sql;\n", rowsSQL, "INCLUDE probe.sql;\n", probeSQL).Replace(body)
-	body = strings.NewReplacer("PAWL_WORK_NAME", quoteText(t.name), "PAWL_WORK", t.name).Replace(body)
+// block returns a DO statement for one of the files. That finds its arguments in the variable "given", and
+// writes PAWL_WORK for the work table. An INCLUDE line is replaced by its file if that is one of the parts,
+// and otherwise left out, so that a script has only what its statement needs.
+func (t Table) block(file string, arguments any, parts ...string) string {
+	body := strings.NewReplacer("PAWL_WORK_NAME", quoteText(t.name), "PAWL_WORK", t.name).Replace(expand(file, "", parts))
 	return "DO " + sqltext.DollarQuote("\nDECLARE given jsonb := "+quoteText(toJSON(arguments))+";\nBEGIN\n"+body+"END ")
+}
+
+func expand(file, indent string, parts []string) string {
+	text, _ := files.ReadFile("sql/" + file) // It is part of the package.
+	var body strings.Builder
+	for line := range strings.Lines(string(text)) {
+		switch before, part, includes := strings.Cut(strings.TrimRight(line, "\r\n"), "INCLUDE "); {
+		case !includes:
+			body.WriteString(indent + line)
+		case slices.Contains(parts, part):
+			body.WriteString(expand(part, indent+before, parts))
+		}
+	}
+	return body.String()
+}
+
+// parts are the files that a statement of this kind needs.
+func (m marked) parts() []string {
+	switch m.Kind {
+	case changeRows, callFunc:
+		return []string{"rows.sql"}
+	case createIndex:
+		return []string{"probe.sql", "index.sql"}
+	case addKey:
+		if m.Other != "" {
+			return []string{"notnull.sql"}
+		}
+		return []string{"probe.sql", "index.sql", "notnull.sql"}
+	case addCheck, addForeign:
+		return []string{"probe.sql", "constraint.sql"}
+	case setNotNull:
+		return []string{"probe.sql", "notnull.sql"}
+	}
+	return nil
 }
 
 // toJSON is for this package's own types, which hold nothing that JSON lacks.

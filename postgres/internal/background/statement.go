@@ -142,7 +142,7 @@ func (m *marked) readCreateIndex(c sqltext.Cursor, before string) string {
 }
 
 func (m *marked) readDropIndex(c sqltext.Cursor) string {
-	m.Kind, m.Optional = dropIndex, c.Accept("if", "exists")
+	m.Kind, m.Optional, m.Before = dropIndex, c.Accept("if", "exists"), "DROP INDEX CONCURRENTLY IF EXISTS "
 	m.readRelation(&c)
 	if c.Accept("restrict"); len(c) > 0 {
 		return "only one index can be dropped at a time, and with no CASCADE: write a marked statement for each"

@@ -242,6 +242,31 @@ func TestRefusals(t *testing.T) {
 	require.Equal(t, before, d.contents("public"))
 }
 
+func TestWorkInASchemaLeavesItsNeighboursAlone(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	d.text(orders)
+	_, err := d.stepwise([]string{countUp}, engine.WithSchema("tenant")).Migrate(t.Context())
+	require.ErrorContains(t, err, "a name with no schema leads to public.orders")
+	_, err = d.stepwise([]string{mark + "UPDATE public.orders SET n = n + 1"}, engine.WithSchema("tenant")).Migrate(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "1:3000", d.counts())
+}
+
+// The server has no other way to do it, so this is recorded even for a table with no rows.
+func TestPartitionedIndexIsRebuilt(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	const file = "SELECT pg_relation_filenode('events_b1_pkey')"
+	files := []string{keyedEvents + "TRUNCATE events", mark + "REINDEX INDEX events_pkey"}
+	m := d.leave(files...)
+	before := d.text(file)
+	_, err := m.Work(t.Context())
+	require.NoError(t, err)
+	require.NotEqual(t, before, d.text(file))
+	d.requireNoWork()
+}
+
 func FuzzCanMark(f *testing.F) {
 	f.Add("ALTER TABLE IF EXISTS ONLY t ADD CONSTRAINT c FOREIGN KEY (a) REFERENCES s.u NOT VALID")
 	f.Add("CREATE UNIQUE INDEX IF NOT EXISTS i ON t (a)")

@@ -60,10 +60,10 @@ func (s *stepper) run(ctx context.Context) error {
 // stepsBlock returns the statement that works out a job's steps.
 func (t Table) stepsBlock(m marked, id int64, scope string) string {
 	m.Optional = m.Optional || strings.HasPrefix(scope, indexScope)
-	return t.block(stepsSQL, struct {
+	return t.block("steps.sql", struct {
 		Marked marked `json:"marked"`
 		ID     int64  `json:"id"`
-	}{m, id})
+	}{m, id}, m.parts()...)
 }
 
 // outwaitVacuum takes the weakest lock that autovacuum gives way to, which is often at work after a

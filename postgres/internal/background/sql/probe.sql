@@ -1,24 +1,20 @@
-      -- Tries the statement on an empty copy of the table. That finds its mistakes, and leaves the server's own
-      -- description of its index in "probed". The caller undoes it.
-      IF kind IN ('create index', 'add check', 'set not null') OR kind = 'add key' AND NOT m ? 'other'
-          -- An earlier job may be about to build the index that a foreign key needs.
-          OR kind = 'add foreign key' AND to_regclass(PAWL_WORK_NAME) IS NULL THEN
-        DECLARE
-          copy text := format('%s.pawl_probe_%s', (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = target), pg_backend_pid());
-          path text := current_setting('search_path');
-        BEGIN
-          EXECUTE format('CREATE TABLE %s (LIKE %s) %s', copy, target, 'PARTITION BY ' || pg_get_partkeydef(target));
-          EXECUTE concat(m->>'before', copy, CASE WHEN kind LIKE 'add %' THEN ' ADD' END, m->>'after');
-          -- With no path, every name in the definition has its schema.
-          PERFORM set_config('search_path', 'pg_catalog', true);
-          SELECT indisunique, indisprimary, substring(pg_get_indexdef(indexrelid) FROM 'pawl_probe_\d+( USING .*)') AS definition,
-              coalesce(' WHERE ' || pg_get_expr(indpred, indrelid), '') AS predicate,
-              (SELECT ' TABLESPACE ' || quote_ident(spcname) FROM pg_class c JOIN pg_tablespace t ON t.oid = reltablespace
-                WHERE c.oid = indexrelid) AS tablespace,
-              ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = indexrelid ORDER BY attnum) AS columns, indnkeyatts,
-              (SELECT concat(CASE WHEN condeferrable THEN ' DEFERRABLE' END, CASE WHEN condeferred THEN ' INITIALLY DEFERRED' END)
-                FROM pg_constraint WHERE conindid = indexrelid) AS timing
-            INTO probed FROM pg_index WHERE indrelid = copy::regclass;
-          PERFORM set_config('search_path', path, true);
-        END;
-      END IF;
+-- Tries the statement on an empty copy of the table. That finds its mistakes, and leaves the server's own
+-- description of its index in "probed". The caller undoes it.
+DECLARE
+  copy text := format('%s.pawl_probe_%s',
+    (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = target), pg_backend_pid());
+BEGIN
+  EXECUTE format('CREATE TABLE %s (LIKE %s) %s', copy, target, 'PARTITION BY ' || pg_get_partkeydef(target));
+  EXECUTE concat(m->>'before', copy, CASE WHEN kind LIKE 'add %' THEN ' ADD' END, m->>'after');
+  -- With no path, every name in the definition has its schema.
+  PERFORM set_config('search_path', 'pg_catalog', true);
+  SELECT indisunique, indisprimary, indnkeyatts,
+      substring(pg_get_indexdef(indexrelid) FROM 'pawl_probe_\d+( USING .*)') AS definition,
+      coalesce(' WHERE ' || pg_get_expr(indpred, indrelid), '') AS predicate,
+      (SELECT ' TABLESPACE ' || quote_ident(spcname) FROM pg_class c JOIN pg_tablespace t ON t.oid = reltablespace
+        WHERE c.oid = indexrelid) AS tablespace,
+      ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = indexrelid ORDER BY attnum) AS columns,
+      (SELECT CASE WHEN condeferred THEN ' DEFERRABLE INITIALLY DEFERRED' WHEN condeferrable THEN ' DEFERRABLE' END
+        FROM pg_constraint WHERE conindid = indexrelid) AS timing
+    INTO probed FROM pg_index WHERE indrelid = copy::regclass;
+END;
