@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 	"strings"
 	"sync"
@@ -93,11 +94,11 @@ func connectPawlLoop(ctx context.Context, address string, version int) (func() e
 	}, pool.Close, nil
 }
 
-// gooseWorker keeps one connection and one provider for all of its tenants, and gives each tenant a lock of its own.
+// gooseWorker keeps one connection for all of its tenants, and gives each tenant a lock of its own.
 type gooseWorker struct {
-	db       *sql.DB
-	provider *goose.Provider
-	key      int64
+	db    *sql.DB
+	files fs.FS
+	key   int64
 }
 
 func (w *gooseWorker) SessionLock(ctx context.Context, conn *sql.Conn) error {
@@ -115,7 +116,11 @@ func (w *gooseWorker) migrate(ctx context.Context, schema string) error {
 	if _, err := w.db.ExecContext(ctx, "SET search_path = "+schema); err != nil {
 		return err
 	}
-	_, err := w.provider.Up(ctx)
+	// A provider creates its version table only once, so one that was kept would fail on a new tenant.
+	provider, err := goose.NewProvider(goose.DialectPostgres, w.db, w.files, goose.WithSessionLocker(w))
+	if err == nil {
+		_, err = provider.Up(ctx)
+	}
 	return err
 }
 
@@ -131,10 +136,7 @@ func connectGooseLoop(ctx context.Context, address string, version int) (func() 
 		db, err := openPostgres(address)
 		if err == nil {
 			db.SetMaxOpenConns(1)
-			w := &gooseWorker{db: db}
-			workers = append(workers, w)
-			w.provider, err = goose.NewProvider(goose.DialectPostgres, db, files, goose.WithSessionLocker(w))
-			err = errors.Join(err, db.PingContext(ctx))
+			workers, err = append(workers, &gooseWorker{db: db, files: files}), db.PingContext(ctx)
 		}
 		if err != nil {
 			closeAll()

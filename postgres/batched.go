@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
@@ -17,6 +18,9 @@ type batched struct {
 
 	// alive ends when the batch is released.
 	alive context.Context //nolint:containedctx // It is the batch's lifetime.
+
+	// stored is what the routines of every schema could do, as the first run that asked found them.
+	stored atomic.Pointer[code]
 }
 
 // Batch implements [driver.Batcher].

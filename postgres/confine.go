@@ -15,14 +15,27 @@ import (
 // confinement writes the checks for a schema. An empty one needs none.
 type confinement string
 
-// neighboursSQL needs no schema of that name to exist yet.
+// otherSchemas is an array of those on the search path. It needs no schema of that name to exist yet.
+func (c confinement) otherSchemas() string {
+	return `ARRAY(SELECT oid FROM pg_namespace
+    WHERE nspname = ANY (current_schemas(false)) AND nspname NOT IN ('pg_catalog', ` + quoteText(string(c)) + `))`
+}
+
+// anyNeighbourSQL gives a row if those schemas hold anything. The order keeps the planner to the index.
+func (c confinement) anyNeighbourSQL() string {
+	return `SELECT 1 FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (` + c.otherSchemas() + `)
+  AND classid IN ('pg_class'::regclass, 'pg_type'::regclass, 'pg_proc'::regclass) ORDER BY refobjid LIMIT 1`
+}
+
 func (c confinement) neighboursSQL() string {
-	return `SELECT o.oid, nspname, name FROM pg_namespace n, LATERAL (
-    SELECT oid, relname FROM pg_class WHERE relnamespace = n.oid AND relkind <> 'c'
-    UNION ALL SELECT oid, typname FROM pg_type WHERE typnamespace = n.oid AND typtype IN ('e', 'd', 'c', 'r')
-      AND NOT EXISTS (SELECT FROM pg_class WHERE oid = typrelid AND relkind <> 'c')
-    UNION ALL SELECT oid, proname FROM pg_proc WHERE pronamespace = n.oid) o (oid, name)
-  WHERE nspname = ANY (current_schemas(false)) AND nspname NOT IN ('pg_catalog', ` + quoteText(string(c)) + `)`
+	members := func(catalog string) string { return membersOf(c.otherSchemas(), catalog) }
+	return `SELECT o.oid, (SELECT nspname FROM pg_namespace WHERE oid = namespace), name FROM (
+    SELECT oid, relnamespace, relname FROM pg_class WHERE relkind <> 'c' AND oid = ANY (` + members("pg_class") + `
+      || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY (` + members("pg_class") + `)))
+    UNION ALL SELECT oid, typnamespace, typname FROM pg_type
+      WHERE oid = ANY (` + members("pg_type") + `) AND typtype IN ('e', 'd', 'c', 'r')
+    UNION ALL SELECT oid, pronamespace, proname FROM pg_proc WHERE oid = ANY (` + members("pg_proc") + `)
+  ) o (oid, namespace, name)`
 }
 
 // mentions is how some SQL names the objects that it may change.
@@ -75,14 +88,16 @@ const stateSQL = `concat_ws(' ', (SELECT (relname, relnamespace, relnatts, relfi
 
 // linkedSQL lists what a change within the schema can lock: the tables that its keys refer to, and its tables' parents.
 func (c confinement) linkedSQL() string {
-	own := "to_regnamespace(" + quoteText(quoteName(string(c))) + ")"
-	return `SELECT unnest(ARRAY[confrelid, conindid]) FROM pg_constraint WHERE connamespace = ` + own + `
-    UNION ALL SELECT inhparent FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE relnamespace = ` + own
+	own := membersOf(schemaNamed(string(c)), "pg_class")
+	return `SELECT unnest(ARRAY[confrelid, conindid]) FROM pg_constraint WHERE conrelid = ANY (` + own + `)
+    UNION ALL SELECT inhparent FROM pg_inherits WHERE inhrelid = ANY (` + own + `
+      || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY (` + own + `)))`
 }
 
 // before notes the neighbours, as one that is dropped leaves the catalog. With each
 // go the names of the tables whose changes reach it: through an index, a key, a
-// sequence, a partition or a view.
+// sequence, a partition or a view. Every tenant may have a key to one table, so only
+// the first keys count. A change that comes through a later one has to name the neighbour too.
 func (c confinement) before() string {
 	return `set_config('pawl.neighbours', (SELECT coalesce(jsonb_agg(noted), '[]')::text FROM (
   SELECT o, schema, name, ` + stateSQL + ` AS state,
@@ -92,8 +107,9 @@ func (c confinement) before() string {
       UNION ALL SELECT unnest(ARRAY[indrelid, indexrelid]) FROM pg_index WHERE indexrelid = o
       UNION ALL SELECT indexrelid FROM pg_index WHERE indrelid = o
       UNION ALL SELECT confrelid FROM pg_constraint WHERE conrelid = o
-      UNION ALL SELECT conrelid FROM pg_depend JOIN pg_constraint k ON k.oid = objid
+      UNION ALL SELECT (SELECT conrelid FROM pg_constraint WHERE oid = objid) FROM (SELECT objid FROM pg_depend
         WHERE refclassid = 'pg_class'::regclass AND refobjid = o AND classid = 'pg_constraint'::regclass
+        ORDER BY refobjsubid LIMIT 200) keys
       UNION ALL SELECT relid FROM pg_partition_ancestors(o)))) AS through
   FROM (` + c.neighboursSQL() + `) neighbours (o, schema, name)) noted), true)`
 }
@@ -162,13 +178,15 @@ func (c confinement) refuseVisible(condition string) string {
 // refuse raises an error if a query finds a name.
 func (c confinement) refuse(query string) string {
 	return block(`
-DECLARE changed text; BEGIN
+DECLARE changed text; jit text := current_setting('jit'); BEGIN
+  PERFORM set_config('jit', 'off', true); -- On a large catalog, compiling the query would take a second.
   FOR changed IN ` + query + `
   LOOP
     RAISE 'a name with no schema can lead to %, and this run is in the schema %', changed, ` + quoteText(string(c)) + `
       USING ERRCODE = '` + pawlRefuses + `', HINT = 'Write the schema that is meant, or have the file set its own search_path, '
         'as in SELECT set_config(''search_path'', quote_ident(current_schema), false).';
   END LOOP;
+  PERFORM set_config('jit', jit, true);
 END;
 `)
 }

@@ -14,11 +14,7 @@ func (a *application) expect(file string, brought *code) (code, error) {
 	}
 	// What is in the batch has not been sent, and could not have changed the answers.
 	if s.baseline == nil {
-		answers, err := c.rows(a.ctx, surveySQL...)
-		if err == nil {
-			err = s.takeSurvey(answers)
-		}
-		if err != nil {
+		if err := c.survey(a.ctx); err != nil {
 			return code{}, fmt.Errorf("look at the session: %w", err)
 		}
 	}

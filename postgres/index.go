@@ -174,6 +174,9 @@ func (c *conn) Inspect(ctx context.Context, trace string) (driver.Outcome, error
 // mayHaveInvalidIndex asks once in a run, to spare every CREATE INDEX IF NOT EXISTS a clean-up.
 func (a *application) mayHaveInvalidIndex() bool {
 	s := &a.conn.session
+	if a.conn.tables.ledger.Schema != "" {
+		return true // Among many tenants the question would cost more than the clean-up.
+	}
 	if s.hasInvalidIndex == nil {
 		// An error comes again with the next round trip.
 		answers, err := a.conn.rows(a.ctx, "SELECT 1 FROM pg_index WHERE NOT indisvalid LIMIT 1")

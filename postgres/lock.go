@@ -64,8 +64,8 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	}
 	onlyInstallAt := ask(ledger.Schema == "" && c.tables.schema == "public" && len(ledger.Tables) > 0, c.tables.onlyInstallSQL)
 	opening = append(opening, savepoint)
-	routinesAt := ask(true, func() string { return "SELECT 1 FROM pg_proc WHERE oid >= " + firstUserOID + " LIMIT 1" })
-	neighboursAt := ask(ledger.Schema != "", func() string { return confinement(ledger.Schema).neighboursSQL() + " LIMIT 1" })
+	routinesAt := ask(true, anyRoutineSQL)
+	neighboursAt := ask(ledger.Schema != "", confinement(ledger.Schema).anyNeighbourSQL)
 
 	r := c.newReading()
 	r.mayWrite = request.Mode != driver.Shared

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/pawlmigrate/pawl/driver"
 )
 
 // Each file has a session of its own, as it would under psql. The connection is
@@ -162,29 +160,13 @@ type session struct {
 	code code
 }
 
-// surveySQL asks for the baseline, the stored code, and whether anything is deferred.
-// It leaves out the functions that verify puts in a scratch database, which leave nothing in the session.
-var surveySQL = []string{
-	"SELECT " + baselineSQL + "::text",
-	`SELECT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
-FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= ` + firstUserOID + ` AND lanname NOT IN ('c', 'internal')
-  AND pronamespace IS DISTINCT FROM to_regnamespace('pawl_verify')`,
-	"SELECT EXISTS (SELECT FROM pg_constraint WHERE condeferrable)",
-}
-
-func (s *session) takeSurvey(answers []driver.Rows) error {
+func (s *session) takeBaseline(answer string) error {
 	s.baseline = new(baseline)
-	if err := json.Unmarshal([]byte(answers[0][0][0]), s.baseline); err != nil {
+	if err := json.Unmarshal([]byte(answer), s.baseline); err != nil {
 		return fmt.Errorf("read the session's state: %w", err)
 	}
 	maps.Copy(s.baseline.Settings, s.timeouts)
 	maps.Copy(s.baseline.Settings, s.imposed)
-	for _, routine := range answers[1] {
-		if s.code.add(codeIn(routine[1])); routine[0] != "t" {
-			s.code.add(opaqueCode)
-		}
-	}
-	s.code.gain(defers, answers[2][0][0] == "t")
 	return nil
 }
 

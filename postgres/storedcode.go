@@ -1,0 +1,52 @@
+package postgres
+
+import (
+	"context"
+	"slices"
+)
+
+// anyRoutineSQL gives a row if the database has a routine of its own. As a subquery, the bound is quicker to plan.
+func anyRoutineSQL() string {
+	return "SELECT 1 FROM pg_proc WHERE oid >= (SELECT " + firstUserOID + "::oid) ORDER BY oid LIMIT 1"
+}
+
+// storedCodeSQL asks for the stored routines, and whether any constraint can be deferred. Each
+// condition narrows one of those. Tenants have copies of the same routines, which are sent once.
+// It leaves out the functions that verify puts in a scratch database, which leave nothing in the session.
+func storedCodeSQL(routines, constraints string) []string {
+	return []string{
+		`SELECT DISTINCT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
+FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE ` + routines + ` AND lanname NOT IN ('c', 'internal')
+  AND pronamespace IS DISTINCT FROM (SELECT to_regnamespace('pawl_verify'))`,
+		"SELECT EXISTS (SELECT FROM pg_constraint WHERE condeferrable AND " + constraints + ")",
+	}
+}
+
+// survey takes the session's baseline, and finds out what the database's stored code can do.
+//
+// That means reading every tenant's routines. So the runs of a fleet share one reading, and
+// each adds those of its own schema, which an earlier migration may have created since.
+func (c *conn) survey(ctx context.Context) error {
+	var stored code
+	questions := storedCodeSQL("p.oid >= "+firstUserOID, "true")
+	if c.batched != nil && c.batched.stored.Load() != nil {
+		stored.add(*c.batched.stored.Load())
+		own := schemaNamed(c.tables.schema)
+		questions = storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")", "conrelid = ANY ("+membersOf(own, "pg_class")+")")
+	}
+	answers, err := c.rows(ctx, slices.Concat(questions, []string{"SELECT " + baselineSQL + "::text"})...)
+	if err != nil {
+		return err
+	}
+	for _, routine := range answers[0] {
+		if stored.add(codeIn(routine[1])); routine[0] != "t" {
+			stored.add(opaqueCode)
+		}
+	}
+	stored.gain(defers, answers[1][0][0] == "t")
+	if c.batched != nil {
+		c.batched.stored.CompareAndSwap(nil, &stored)
+	}
+	c.session.code.add(stored)
+	return c.session.takeBaseline(answers[2][0][0])
+}
