@@ -11,10 +11,15 @@ type Ledger struct {
 
 	Tables []Table
 
-	// LockKey names the lock.
+	// LockKey names the lock. Each schema has a lock of its own for a key.
 	LockKey int64
 
+	// MoreLockKeys are held in the same way, by a policy that has a lock for each of
+	// several version tables. Only the PostgreSQL drivers take them.
+	MoreLockKeys []int64
+
 	// OtherLocks are keys that other tools lock, to be held along with LockKey.
+	// They are locked as they are, whatever the schema.
 	OtherLocks []int64
 
 	// SharedLocks are keys to hold in shared mode along with LockKey. They keep

@@ -85,6 +85,9 @@ func (e *WorkError) Unwrap() error { return e.Err }
 // work is paused, and outlasts a restart of the server. If a job fails, Work does all that
 // does not depend on that job, and then returns a [*WorkError].
 func (e *Engine) Work(ctx context.Context) (WorkResult, error) {
+	if e.postponement != nil {
+		return e.findWork(ctx, whileFree)
+	}
 	return e.findWork(ctx, untilNoneIsLeft)
 }
 
@@ -103,7 +106,13 @@ func (e *Engine) findWork(ctx context.Context, patience patience) (WorkResult, e
 	if err != nil || !hasWork {
 		return WorkResult{}, err
 	}
-	return e.newWorker(patience).run(ctx)
+	w := e.newWorker(patience)
+	result, err := w.run(ctx)
+	if e.postponement != nil && w.hasMore && (err == nil || errors.As(err, new(*WorkError))) {
+		// A job that has failed is reported once all that does not depend on it is done.
+		return result, ErrPostponed
+	}
+	return result, err
 }
 
 // Pause stops the background work after the batch or statement in hand, in every process,

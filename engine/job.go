@@ -33,6 +33,9 @@ type jobRun struct {
 // do claims a job, and goes on with it until it is done, has failed, or is no longer this worker's.
 func (w *worker) do(ctx context.Context, job driver.Job) (over bool, err error) {
 	r := &jobRun{worker: w, job: job, pace: newPace(w.config.limits.RowsPerSecond), turnAt: time.Now()}
+	if p := w.postponement; p != nil {
+		r.tries, p.jobTries = p.jobTries, retries{}
+	}
 	r.batch = w.sourceOf(w.state, job).Batches
 	r.inBatches = changesRows(job.Statement, w.driver.Backend().Dialect)
 	if err := r.claim(ctx); err != nil {
@@ -142,14 +145,16 @@ func (r *jobRun) turn(ctx context.Context) error {
 // giveWay stays out of the application's way, and makes the next batch smaller. Only a worker
 // that somebody is waiting for ever gives up.
 func (r *jobRun) giveWay(ctx context.Context, contended *driver.StatementError, waited time.Duration) error {
-	const quietTries = 8
+	const quietTries, triesInVisit = 8, 3
 
 	budget := r.config.budget
 	if r.answeredAt = time.Now(); r.tries.failed == 0 {
 		r.tries.since = time.Now()
 	}
 	r.tries.failed++
-	if stuckFor := time.Since(r.tries.since); stuckFor > budget.GiveUpAfter && r.patience != untilNoneIsLeft {
+	// In a fleet, Work gives its worker to another target, and comes back for as long as it takes.
+	postpones := r.postponement != nil && r.patience == whileFree && r.job.State != driver.JobFailed
+	if stuckFor := time.Since(r.tries.since); stuckFor > budget.GiveUpAfter && r.patience != untilNoneIsLeft && !postpones {
 		return &LockTimeoutError{Statement: contended, Attempts: r.tries.failed, Waited: stuckFor}
 	}
 	// A longer wait holds more clients up, so it grows only as slowly as the failures double.
@@ -157,7 +162,10 @@ func (r *jobRun) giveWay(ctx context.Context, contended *driver.StatementError, 
 		r.tries.doublings++
 		r.config.emit(ctx, Retrying{Statement: contended, Attempt: n, NextWait: r.tries.wait(budget)})
 	}
-	r.pace.shrink()
+	if r.pace.shrink(); postpones && r.tries.failed%triesInVisit == 0 {
+		r.postponement.jobTries = r.tries
+		return ErrPostponed
+	}
 	return r.rest(ctx, blindPauses*waited)
 }
 

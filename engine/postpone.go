@@ -22,7 +22,8 @@ type Postponement struct {
 	// passes counts the calls that found another process at work.
 	passes int
 
-	tries retries
+	// tries is the account of a migration, and jobTries that of background work.
+	tries, jobTries retries
 
 	// timeout describes the last attempt that gave up on a table lock. The next
 	// waits until its blockers have ended, and until resume.

@@ -51,6 +51,9 @@ type worker struct {
 	watched   driver.Job
 	watchedAt time.Time
 
+	// hasMore is set if the last round found a job that waiting would bring to an end.
+	hasMore bool
+
 	// answeredAt is when the database last did as it was asked.
 	answeredAt time.Time
 
@@ -127,7 +130,7 @@ func (w *worker) round(ctx context.Context) (over bool, err error) {
 		return true, nil
 	}
 	ready, failure := w.ready(jobs)
-	if len(ready) == 0 {
+	if w.hasMore = len(ready) > 0; !w.hasMore {
 		return true, failure
 	}
 

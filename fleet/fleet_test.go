@@ -93,6 +93,7 @@ func TestTenantsShareFilesAndRoundTrips(t *testing.T) {
 	require.NoError(t, err)
 	_, err = fleet.New(m, fleet.Schemas(db.driver, "t*")).Migrate(t.Context(), (*stepwise.Migrator).Migrate)
 	require.NoError(t, err)
+	assert.Less(t, files.opened.Load(), int64(4))
 
 	proxy, err := wiretap.Start(db.url)
 	require.NoError(t, err)

@@ -28,6 +28,10 @@ type Outcome struct {
 	// Migrations is how many Status found in each state.
 	Migrations map[engine.State]int `json:"migrations,omitempty"`
 
+	// JobsDone is how many statements the run finished in the background, and JobsLeft how many are unfinished.
+	JobsDone int `json:"jobs_done,omitempty"`
+	JobsLeft int `json:"jobs_left,omitempty"`
+
 	// NotReady is the gate's no, as Check or Status found it.
 	NotReady error `json:"-"`
 
@@ -72,6 +76,7 @@ func (o *Outcome) add(result engine.Result, err error) {
 	if result.Changed && !o.Changed {
 		o.Changed, o.From = true, new(result.From)
 	}
+	o.addWork(result.Work)
 	_, began := errors.AsType[*engine.RunError](err)
 	switch {
 	case errors.Is(err, engine.ErrOutcomeUnknown):
@@ -81,7 +86,12 @@ func (o *Outcome) add(result engine.Result, err error) {
 	}
 }
 
+func (o *Outcome) addWork(result engine.WorkResult) {
+	o.JobsDone, o.JobsLeft = o.JobsDone+len(result.Finished), len(result.Left)
+}
+
 func (o *Outcome) describe(status engine.Status) {
+	o.JobsLeft = len(status.Work)
 	o.Version, o.NotReady, o.Migrations = new(status.Version), status.Gate, map[engine.State]int{}
 	for _, migration := range status.Migrations {
 		o.Migrations[migration.State]++

@@ -34,9 +34,9 @@ func (p *policy) Ledger() driver.Ledger {
 	}
 	slices.Sort(keys) // so that builds whose variants overlap cannot deadlock
 	if component := engine.LockKey(p.lockName); p.template.shares(p.variants) {
-		ledger.LockKey, ledger.OtherLocks = component, keys
+		ledger.LockKey, ledger.MoreLockKeys = component, keys
 	} else {
-		ledger.LockKey, ledger.OtherLocks, ledger.SharedLocks = keys[0], keys[1:], []int64{component}
+		ledger.LockKey, ledger.MoreLockKeys, ledger.SharedLocks = keys[0], keys[1:], []int64{component}
 	}
 	return ledger
 }

@@ -51,8 +51,9 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 
 // attempt commits the units from first on, and returns the number of the next.
 func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, terms driver.Attempt) (int, error) {
+	// Citus sends the whole text of a message to its workers, so there each statement needs its own.
 	_, pipelines := c.wire.(wire.Pipeliner)
-	a := &application{batch: batch{joinsOwn: !pipelines}, ctx: ctx, conn: c, units: units, terms: terms, committed: first}
+	a := &application{batch: batch{joinsOwn: !pipelines && !c.session.onCitus}, ctx: ctx, conn: c, units: units, terms: terms, committed: first}
 	a.shapes = slices.Clone(c.tables.shapes)
 	a.writer = unitWriter{out: a, confined: c.confined, file: c.file, pooled: c.session.pooled, cleared: slices.Clone(c.session.code.written)}
 	c.contention.unwatched, c.contention.lostRace = false, false
@@ -201,7 +202,9 @@ func (a *application) commit() {
 	default:
 		a.own(recording, commitAndChain)
 	}
-	a.lockRetaken = false
+	if a.lockRetaken = false; c.session.onCitus {
+		a.timeout = "" // The workers' has ended with the transaction.
+	}
 	a.then(false, func() {
 		a.committed++
 		c.tables.shapes, c.file, c.contention, c.unflushed = shapes, file, contention{}, unflushed

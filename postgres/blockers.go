@@ -35,6 +35,9 @@ func (c *conn) Blockers(ctx context.Context, contended *driver.StatementError) (
 		table = "coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = " + seen.relation + "), " + seen.relation + ")::regclass"
 	}
 	blockers, table, err := c.sessions(ctx, table, "l.virtualtransaction = ANY ("+quoteText("{"+strings.Trim(seen.blockers, "{}")+"}")+")")
+	if pids := globalPIDs(strings.Split(strings.Trim(seen.blockers, "{}"), ",")); len(pids) > 0 && err == nil {
+		blockers, err = c.globalSessions(ctx, pids)
+	}
 	if refusalIn(err) != nil && ctx.Err() == nil {
 		// Not knowing who is in the way is no reason to give up.
 		return nil, nil
@@ -52,8 +55,14 @@ func (c *conn) Blockers(ctx context.Context, contended *driver.StatementError) (
 
 // StillOpen implements [driver.TransactionTracker].
 func (c *conn) StillOpen(ctx context.Context, sessions []driver.Session) ([]driver.Session, error) {
-	ids := each(sessions, func(session driver.Session) string { return quoteText(session.Transaction) })
-	open, _, err := c.sessions(ctx, "NULL", "l.virtualtransaction IN ("+ids+")")
+	var ids []string
+	for _, session := range sessions {
+		ids = append(ids, session.Transaction)
+	}
+	open, _, err := c.sessions(ctx, "NULL", "l.virtualtransaction = ANY ("+array(ids)+")")
+	if pids := globalPIDs(ids); len(pids) > 0 && err == nil {
+		open, err = c.globalSessions(ctx, pids)
+	}
 	return slices.DeleteFunc(slices.Clone(sessions), func(session driver.Session) bool {
 		return !slices.ContainsFunc(open, func(now driver.Session) bool { return now.Transaction == session.Transaction })
 	}), err
@@ -73,8 +82,11 @@ ORDER BY age DESC NULLS LAST, l.pid`)
 	if err != nil {
 		return nil, "", err
 	}
-	var sessions []driver.Session
-	for _, row := range answers[1] {
+	return sessionsIn(answers[1]), answers[0][0][0], nil
+}
+
+func sessionsIn(rows driver.Rows) (sessions []driver.Session) {
+	for _, row := range rows {
 		session := driver.Session{
 			Transaction: row[0], PID: integer([]byte(row[1])), User: row[2], Application: row[3], State: row[4],
 			Age: time.Duration(integer([]byte(row[5]))) * time.Microsecond, Yields: row[6] == "t",
@@ -84,5 +96,5 @@ ORDER BY age DESC NULLS LAST, l.pid`)
 		}
 		sessions = append(sessions, session)
 	}
-	return sessions, answers[0][0][0], nil
+	return sessions
 }

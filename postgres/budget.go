@@ -29,7 +29,9 @@ func (a *application) limitWaits(file string) {
 func (a *application) setTimeout(file, timeout string) {
 	if timeout != a.timeout {
 		a.own(file, "SET lock_timeout = "+timeout)
-		a.timeout = timeout
+		if a.timeout = timeout; a.conn.session.onCitus {
+			a.own(file, forwardTimeout(timeout))
+		}
 	}
 }
 
@@ -44,7 +46,7 @@ func (a *application) watch(transaction string, run func() error) error {
 		// The watcher connects first, as those who queue behind a wait can use up a pooler.
 		c.watcher.await(a.ctx)
 	}
-	c.watcher.begin(watch{pid: c.session.pid, allowance: a.terms.LockWait, only: transaction})
+	c.watcher.begin(watch{pid: c.session.pid, allowance: a.terms.LockWait, only: transaction, onCitus: c.session.onCitus})
 	err := run()
 	c.watcher.pause()
 	return err

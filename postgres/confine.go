@@ -115,17 +115,18 @@ func (c confinement) before() string {
 }
 
 // after refuses a change to a neighbour that neither the file nor a stored routine
-// names with its schema, or that the file also names without.
+// names with its schema, or that the file also names without. The CASE keeps the
+// planner from searching the routines for a neighbour that has not changed.
 func (c confinement) after(named mentions) string {
 	return c.refuse(`SELECT schema || '.' || name FROM jsonb_to_recordset(nullif(current_setting('pawl.neighbours'), '')::jsonb)
     noted (o oid, schema text, name text, state text, locked bool, through text[])
-  WHERE (state <> ` + stateSQL + `
+  WHERE CASE WHEN (state <> ` + stateSQL + `
       OR NOT locked AND o IN (` + changingLocks + `) AND o NOT IN (` + c.linkedSQL() + `))
-    AND (name = ANY (` + array(named.targets) + `) AND to_regclass(format('%I.%I', ` + quoteText(string(c)) + `, name)) IS NULL
+    THEN (name = ANY (` + array(named.targets) + `) AND to_regclass(format('%I.%I', ` + quoteText(string(c)) + `, name)) IS NULL
       OR NOT (through || (schema || '.' || name)) && ` + array(named.qualified) + `
       AND NOT EXISTS (SELECT FROM pg_proc, unnest(through || (schema || '.' || name)) spelled
         WHERE oid >= ` + firstUserOID + ` AND strpos(replace(lower(prosrc), '"', ''), lower(spelled)) > 0
-          OR proconfig::text LIKE '%search_path%' AND name = ANY (regexp_split_to_array(lower(prosrc), '\W+'))))
+          OR proconfig::text LIKE '%search_path%' AND name = ANY (regexp_split_to_array(lower(prosrc), '\W+')))) END
   ORDER BY o`)
 }
 
@@ -179,7 +180,7 @@ func (c confinement) refuseVisible(condition string) string {
 func (c confinement) refuse(query string) string {
 	return block(`
 DECLARE changed text; jit text := current_setting('jit'); BEGIN
-  PERFORM set_config('jit', 'off', true); -- On a large catalog, compiling the query would take a second.
+  PERFORM set_config('jit', 'off', true); -- A large catalog would have the query compiled, which is slower.
   FOR changed IN ` + query + `
   LOOP
     RAISE 'a name with no schema can lead to %, and this run is in the schema %', changed, ` + quoteText(string(c)) + `

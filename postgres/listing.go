@@ -23,6 +23,15 @@ WHERE c.oid = ANY (CASE WHEN %[3]t AND (%[1]s = 'public' OR (TABLE own) <> '{}')
   ELSE (TABLE own) END)
 ORDER BY 2, 3`
 
+// The server refuses to update or delete a published row unless its table has a
+// replica identity. tern's version table has no key to serve as one.
+const listUnidentified = `SELECT t.schemaname, t.tablename FROM pg_catalog.pg_publication_tables t
+JOIN pg_catalog.pg_publication p USING (pubname)
+JOIN pg_catalog.pg_namespace n ON n.nspname = t.schemaname
+JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
+WHERE (p.pubupdate OR p.pubdelete) AND c.relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_catalog.pg_index
+  WHERE indrelid = c.oid AND (indisreplident OR indisprimary AND c.relreplident = 'd'))`
+
 // ListTables implements [driver.TableLister].
 func (c *conn) ListTables(ctx context.Context, search driver.TableSearch) ([]driver.ListedTable, error) {
 	columns := make([]string, len(search.Columns))
@@ -36,8 +45,14 @@ func (c *conn) ListTables(ctx context.Context, search driver.TableSearch) ([]dri
 		return nil, err
 	}
 	tables := search.Filter(answers[0])
+	if len(tables) == 0 {
+		return nil, nil
+	}
+	if answers, err = c.Query(ctx, listUnidentified); err != nil {
+		return nil, err
+	}
 	for i, table := range tables {
-		if slices.ContainsFunc(answers[1], func(row []string) bool { return row[0] == table.Schema && row[1] == table.Name }) {
+		if slices.ContainsFunc(answers[0], func(row []string) bool { return row[0] == table.Schema && row[1] == table.Name }) {
 			tables[i].PrepareSQL = "ALTER TABLE " + qualified(table.Schema, table.Name) + " REPLICA IDENTITY FULL"
 		}
 	}

@@ -48,7 +48,8 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	const imposedAt, lockAt = 2, 3
 	callers := "SELECT " + each(changed, func(s setting) string { return currentValue(s.name) })
 	opening := []string{beginReading, callers,
-		"SELECT " + setAll(changed, local) + ", pg_backend_pid(), " + currentValue("server_encoding"), locksFor(ledger, c.tables.schema).statement(request.Mode)}
+		"SELECT " + setAll(changed, local) + ", pg_backend_pid(), " + currentValue("server_encoding") + ", version(), " + hasCitusSQL,
+		locksFor(ledger, c.tables.schema).statement(request.Mode)}
 	callersAt := 1
 	if !c.wire.Batches() {
 		// No message may leave the transaction open with no idle timeout.
@@ -77,6 +78,10 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	before, after := r.opening[callersAt][0], r.opening[imposedAt][0]
 	s := session{imposed: values{}, callers: values{}, timeouts: values{}, idleTimeout: request.IdleTimeout}
 	s.pid, s.bytePositions, s.hasRoutines = after[len(changed)], after[len(changed)+1] == "SQL_ASCII", len(r.opening[routinesAt]) > 0
+	if err := checkServer(after[len(changed)+2]); err != nil {
+		return state, err
+	}
+	s.onCitus = after[len(changed)+3] == "t"
 	for i, setting := range changed {
 		switch {
 		case after[i] == "": // This server does not have it.

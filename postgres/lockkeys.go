@@ -32,7 +32,7 @@ func schemaKey(key int64, schema string) int64 {
 // locksFor returns the locks of a run in a schema. A script may not know its schema.
 // It then locks the ledger's keys as they are, which keeps out the runs of every schema.
 func locksFor(ledger driver.Ledger, schema string) (locks advisoryLocks) {
-	own := []int64{ledger.LockKey}
+	own := slices.Concat([]int64{ledger.LockKey}, ledger.MoreLockKeys)
 	keys := slices.Concat(ledger.SharedLocks, own)
 	if schema != "" {
 		for _, key := range keys {

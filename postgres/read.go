@@ -45,6 +45,11 @@ func (c *conn) read(ctx context.Context) (driver.State, error) {
 	}
 	r := c.newReading()
 	err := c.look(ctx, boundedRead, r.statements(opening...), r.take)
+	if refusal := refusalIn(err); refusal != nil && refusal.Index <= subscribedAt && !c.inTransaction {
+		if err := c.identifyServer(ctx); err != nil {
+			return driver.State{}, err
+		}
+	}
 	if refusal := refusalIn(err); refusal != nil && refusal.Index == standbyAt && hasCode(err, undefinedObject) {
 		return driver.State{}, fmt.Errorf("this server is older than PostgreSQL 14, which pawl needs: %w", errors.ErrUnsupported)
 	}
@@ -129,6 +134,9 @@ type reading struct {
 	// workAt is the statement of the first message that looks for the work table.
 	workAt int
 
+	// workIsKnown is set if the caller looks for that itself.
+	workIsKnown bool
+
 	// mayWrite is set for the read under an exclusive lock.
 	mayWrite bool
 
@@ -152,7 +160,7 @@ func (r *reading) statements(opening ...string) []string {
 	if probing && r.tables.schema != "" {
 		opening = append(opening, "SELECT "+pathTo(r.tables.schema).set(local))
 	}
-	if r.first == 0 && len(ledger.Tables) > 0 {
+	if r.first == 0 && len(ledger.Tables) > 0 && !r.workIsKnown {
 		opening, r.workAt = append(opening, r.tables.hasWorkSQL()), len(opening)
 	}
 	r.offset = len(opening)

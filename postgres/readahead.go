@@ -129,11 +129,13 @@ func (r *reading) isUsual() bool {
 
 // readSchemas reads a ledger in each of the schemas, and returns the readings before the first that failed.
 func (c *conn) readSchemas(ctx context.Context, ledger driver.Ledger, schemas []string) []*reading {
-	const standbyAt, subscribedAt = 0, 1
+	const standbyAt, subscribedAt, workAt = 0, 1, 2
 	// The read gives up at once on a table that is locked, since it holds locks on the others.
 	settings := []string{"SET LOCAL lock_timeout = 5", "SET LOCAL statement_timeout = 0"}
 	statements := []string{
 		"SHOW in_hot_standby", "SELECT srrelid FROM pg_catalog.pg_subscription_rel LIMIT 1",
+		"SELECT (SELECT nspname::text FROM pg_catalog.pg_namespace WHERE oid = relnamespace) FROM pg_catalog.pg_class " +
+			"WHERE relname = " + quoteText(ledger.WorkTable()),
 		"SELECT " + setting{name: "pawl.path", value: currentValue("search_path")}.set(local),
 	}
 	var readings []*reading
@@ -144,6 +146,7 @@ func (c *conn) readSchemas(ctx context.Context, ledger driver.Ledger, schemas []
 		}
 		ledger.Schema = schema
 		r := (&conn{tables: versionTables{ledger: ledger, schema: schema}}).newReading()
+		r.workIsKnown = true
 		readings, starts = append(readings, r), append(starts, len(statements))
 		statements = append(statements, r.statements(r.restorePath()...)...)
 	}
@@ -153,7 +156,7 @@ func (c *conn) readSchemas(ctx context.Context, ledger driver.Ledger, schemas []
 		return after - 1
 	}
 
-	standby, subscribed := false, false
+	standby, subscribed, hasWork := false, false, map[string]bool{}
 	err := c.look(ctx, settings, statements, func(statement int, values [][]byte) {
 		switch i := schemaOf(statement); {
 		case i >= 0:
@@ -162,6 +165,8 @@ func (c *conn) readSchemas(ctx context.Context, ledger driver.Ledger, schemas []
 			standby = string(values[0]) == "on"
 		case statement == subscribedAt:
 			subscribed = true
+		case statement == workAt:
+			hasWork[string(values[0])] = true
 		}
 	})
 	if refusal := refusalIn(err); subscribed || err != nil && refusal == nil {
@@ -170,7 +175,7 @@ func (c *conn) readSchemas(ctx context.Context, ledger driver.Ledger, schemas []
 		readings = readings[:max(schemaOf(refusal.Index), 0)]
 	}
 	for _, r := range readings {
-		r.tables.standby = standby
+		r.tables.standby, r.state.HasWork = standby, hasWork[r.tables.schema]
 	}
 	return readings
 }

@@ -138,6 +138,9 @@ type session struct {
 	// the caller's too: they apply to migrations, but not while pawl waits.
 	imposed, callers, timeouts values
 
+	// onCitus is set if statements may run on other nodes too.
+	onCitus bool
+
 	// hasRoutines is set if the database has stored code, which any statement may run.
 	hasRoutines bool
 

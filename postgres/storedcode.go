@@ -12,12 +12,13 @@ func anyRoutineSQL() string {
 
 // storedCodeSQL asks for the stored routines, and whether any constraint can be deferred. Each
 // condition narrows one of those. Tenants have copies of the same routines, which are sent once.
-// It leaves out the functions that verify puts in a scratch database, which leave nothing in the session.
+// It leaves out Citus's own functions, and those that verify puts in a scratch database. They hide
+// no error and leave nothing in the session.
 func storedCodeSQL(routines, constraints string) []string {
 	return []string{
 		`SELECT DISTINCT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
 FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE ` + routines + ` AND lanname NOT IN ('c', 'internal')
-  AND pronamespace IS DISTINCT FROM (SELECT to_regnamespace('pawl_verify'))`,
+  AND pronamespace <> ALL (ARRAY(SELECT oid FROM pg_namespace WHERE nspname IN ('pawl_verify', 'pg_catalog', 'citus_internal')))`,
 		"SELECT EXISTS (SELECT FROM pg_constraint WHERE condeferrable AND " + constraints + ")",
 	}
 }

@@ -41,7 +41,8 @@ func (a *application) undo(err error) error {
 		return cutOff{report}
 	}
 
-	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected || lostRaceToChange(report)
+	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected ||
+		lostRaceToChange(report) || timedOutOnWorker(report)
 	repeatable := !report.Partial && !isConcurrent(report.Statement) && !a.writer.actedOutside
 	if report.Contended = gaveUp && repeatable && a.ctx.Err() == nil; report.Contended {
 		c.contention.wait, c.contention.unwatched = seen, a.unwatched && seen.blockers == ""

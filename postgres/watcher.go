@@ -58,6 +58,9 @@ type watch struct {
 
 	// only, if set, is the virtual id of the one transaction that may be interrupted.
 	only string
+
+	// onCitus is set if the process may also wait on another node.
+	onCitus bool
 }
 
 // wait is what the watcher has seen of the run's waits.
@@ -71,6 +74,9 @@ type wait struct {
 	transaction string
 	spent       time.Duration
 	lastSeen    time.Time
+
+	// firstSeen is when the watcher first saw the present wait.
+	firstSeen time.Time
 }
 
 func newWatcher(ctx context.Context) *watcher {
@@ -191,12 +197,22 @@ func (w *watcher) look(idleTimeout time.Duration) (time.Duration, error) {
 	}
 	pause := min(max(target.allowance/looksPerWait, time.Millisecond), longestPause)
 	row, err := w.ask(fmt.Sprintf(waitSQL, target.pid))
+	stillWaits := "NOT granted"
+	if row == nil && err == nil && target.onCitus {
+		row, err = w.ask(fmt.Sprintf(workerWaitSQL, target.pid))
+		stillWaits = "locktype = 'virtualxid'"
+	}
 	if row == nil || target.only != "" && target.only != row[0] {
 		seen.lastSeen = time.Time{}
 		return pause, err
 	}
 
 	waited := time.Duration(integer([]byte(row[1]))) * time.Microsecond
+	if row[1] == "" && !seen.lastSeen.IsZero() {
+		waited = time.Since(seen.firstSeen) // Citus does not say.
+	} else {
+		seen.firstSeen = time.Now()
+	}
 	left := seen.note(row[0], waited, row[2] == "t", target.allowance)
 	if !seen.cancelled && row[4] != "{}" { // With no blocker, the wait has just ended.
 		seen.relation, seen.blockers = row[3], row[4]
@@ -205,7 +221,7 @@ func (w *watcher) look(idleTimeout time.Duration) (time.Duration, error) {
 		return min(pause, left), nil
 	}
 	row, err = w.ask(fmt.Sprintf(`SELECT CASE WHEN pg_try_advisory_xact_lock(%s, pid) THEN pg_cancel_backend(pid) END
-FROM pg_lock_status() WHERE pid = %s AND NOT granted AND virtualtransaction = %s`, vetoKey, target.pid, quoteText(row[0])))
+FROM pg_lock_status() WHERE pid = %s AND %s AND virtualtransaction = %s`, vetoKey, target.pid, stillWaits, quoteText(row[0])))
 	seen.cancelled = seen.cancelled || row != nil
 	return pause, err
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -29,6 +30,9 @@ type directory struct {
 
 	// squash is nil unless the first file replaces several.
 	squash *engine.Squash
+
+	// kept is the size of the text in the migrations' sections.
+	kept atomic.Int64
 }
 
 type migration struct {
@@ -41,6 +45,10 @@ type migration struct {
 	// mu keeps two readers of a large file from both holding it in memory.
 	mu       sync.Mutex
 	identity engine.Identity
+
+	// reading guards sections, which are those that have been checked and kept.
+	reading  sync.Mutex
+	sections map[reading]*section
 }
 
 // label is what events and summaries call the migration.

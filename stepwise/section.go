@@ -30,6 +30,9 @@ type section struct {
 
 	background driver.Background
 
+	// kept is set if the directory keeps the section in memory.
+	kept bool
+
 	// readAgain returns the section's SQL, and does not keep it in memory.
 	readAgain func() (string, error)
 }
@@ -37,8 +40,7 @@ type section struct {
 // atomic is whether the section commits as a whole.
 func (s *section) atomic() bool { return len(s.parts) == 1 && s.parts[0].bare == nil }
 
-// read returns a section, or nil for a down that the migration does not have.
-func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*section, error) {
+func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) (*section, error) {
 	if m.Kind == layout.Go {
 		return d.goSection(m, dir)
 	}

@@ -30,7 +30,10 @@ func (p *planner) senderOf(s *section) *sender {
 	for i, statement := range s.Statements {
 		kinds[i] = statement.Kind
 	}
-	all := p.files.Hold(&s.Script, s.SQL, s.readAgain)
+	all := driver.Statements(s.Statements...)
+	if !s.kept {
+		all = p.files.Hold(&s.Script, s.SQL, s.readAgain)
+	}
 	return &sender{all: all, kinds: kinds, current: &p.sending}
 }
 

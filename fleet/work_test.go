@@ -1,0 +1,43 @@
+package fleet_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/fleet"
+	"github.com/pawlmigrate/pawl/stepwise"
+)
+
+func TestBackgroundWorkComesBackToTenantsThatAreHeldUp(t *testing.T) {
+	t.Parallel()
+	files := []string{
+		"CREATE TABLE notes (id int PRIMARY KEY, n int); INSERT INTO notes SELECT generate_series(1, 3000), 0",
+		"-- pawl:background\nUPDATE notes SET n = n + 1",
+	}
+	db := newTenants(t, "t1", "t2", "t3", "t4").policy(engine.WithBackground())
+	hasWork := func(o fleet.Outcome) bool { return o.JobsLeft > 0 }
+	assert.Len(t, db.migrate(files...).Named(hasWork), 4)
+
+	paused, err := stepwise.New(db.driver, numbered(files...), engine.WithSchema("t1"))
+	require.NoError(t, err)
+	_, err = paused.Pause(t.Context())
+	require.NoError(t, err)
+	commit := db.hold("SELECT FROM t2.notes WHERE id = 2000 FOR UPDATE")
+	report, err := db.with(fleet.WithParallel(1), whenFinished(2, func() {
+		status, err := db.fleet(files...).Status(context.Background())
+		assert.NoError(t, err)
+		assert.Equal(t, []string{"t1", "t2"}, status.Named(hasWork))
+		commit()
+		_, err = paused.Resume(t.Context())
+		assert.NoError(t, err)
+	})).fleet(files...).Work(t.Context(), (*stepwise.Migrator).Work)
+	require.NoError(t, err)
+	for _, outcome := range report.Targets {
+		assert.Equal(t, []int{1, 0}, []int{outcome.JobsDone, outcome.JobsLeft})
+		assert.Equal(t, "3000", db.text("SELECT count(*) FROM "+outcome.Name+".notes WHERE n = 1"))
+	}
+}
