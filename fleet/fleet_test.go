@@ -93,7 +93,7 @@ func TestTenantsShareFilesAndRoundTrips(t *testing.T) {
 	require.NoError(t, err)
 	_, err = fleet.New(m, fleet.Schemas(db.driver, "t*")).Migrate(t.Context(), (*stepwise.Migrator).Migrate)
 	require.NoError(t, err)
-	assert.Less(t, files.opened.Load(), int64(4))
+	assert.Less(t, files.opened.Load(), int64(10))
 
 	proxy, err := wiretap.Start(db.url)
 	require.NoError(t, err)

@@ -84,6 +84,9 @@ type application struct {
 	// timeout is what pawl last set lock_timeout to, or "" if that may have changed since.
 	timeout string
 
+	// workersTimeout is the same for Citus's workers, where it ends with the transaction.
+	workersTimeout string
+
 	// lockRetaken is set once the transaction that is being written holds the lock too.
 	lockRetaken bool
 
@@ -202,9 +205,7 @@ func (a *application) commit() {
 	default:
 		a.own(recording, commitAndChain)
 	}
-	if a.lockRetaken = false; c.session.onCitus {
-		a.timeout = "" // The workers' has ended with the transaction.
-	}
+	a.lockRetaken, a.workersTimeout = false, ""
 	a.then(false, func() {
 		a.committed++
 		c.tables.shapes, c.file, c.contention, c.unflushed = shapes, file, contention{}, unflushed

@@ -29,9 +29,11 @@ func (a *application) limitWaits(file string) {
 func (a *application) setTimeout(file, timeout string) {
 	if timeout != a.timeout {
 		a.own(file, "SET lock_timeout = "+timeout)
-		if a.timeout = timeout; a.conn.session.onCitus {
-			a.own(file, forwardTimeout(timeout))
-		}
+		a.timeout = timeout
+	}
+	if a.conn.session.onCitus && timeout != a.workersTimeout {
+		a.own(file, forwardTimeout(timeout))
+		a.workersTimeout = timeout
 	}
 }
 

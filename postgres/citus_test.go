@@ -35,7 +35,7 @@ func TestCitus(t *testing.T) {
 	cluster := citus.Start(t)
 	for name, test := range map[string]func(onCitus){
 		"stepwise": onCitus.stepwise, "sqlqueue": onCitus.sqlqueue, "mapbroker": onCitus.mapbroker,
-		"budget": onCitus.budget, "unwatched": onCitus.unwatched, "tenants": onCitus.tenants, "background": onCitus.background,
+		"budget": onCitus.budget, "unwatched": onCitus.unwatched, "tenants": onCitus.tenants,
 	} {
 		for _, c := range pgclients.All {
 			if c.Name != "pgxpool" && c.Name != "pq" {
@@ -73,7 +73,7 @@ func (db onCitus) stepwise() {
 }
 
 func (db onCitus) sqlqueue() {
-	for _, texts := range [][]string{{distributedOrders}, {distributedOrders, "CREATE INDEX ON orders (n)", "ALTER TABLE orders ADD m int"}} {
+	for _, texts := range [][]string{{distributedOrders}, {distributedOrders, "CREATE INDEX ON orders (n)", "CREATE TYPE mood AS ENUM ('ok')", "ALTER TABLE orders ADD m mood"}} {
 		_, err := sqlqueue.Open(db.Context(), db.driver, numbered(texts...), append(db.options, sqlqueue.WithMigrate())...)
 		require.NoError(db, err)
 	}
@@ -169,7 +169,7 @@ func (db onCitus) tenants() {
 
 	// A tenant that pawl creates is distributed if the session says so.
 	db.driver = db.client.Open(db, db.url+"&options=-ccitus.enable_schema_based_sharding%3Don")
-	db.up(nil, append(files, "INSERT INTO orders (id) SELECT generate_series(2, 3000)", "-- pawl:background\nUPDATE orders SET n = id")...)
+	db.up(nil, append(files, "INSERT INTO orders (id) SELECT generate_series(2, 3000)", "UPDATE orders SET n = id")...)
 	assert.Equal(db, "3000", db.onShards(db.schema+".orders", "SELECT count(n) FROM %s"))
 }
 

@@ -68,6 +68,10 @@ func (t *versionTables) imposed(idle time.Duration) []setting {
 		{name: "tcp_keepalives_idle", value: "'5'", when: onLinux},
 		{name: "idle_in_transaction_session_timeout", value: silence},
 		{name: "idle_session_timeout", value: silence},
+
+		// Citus's parallel connections to a worker cannot see what each other's transactions have
+		// created. With one, statements that work apart in psql also work in one transaction.
+		{name: "citus.multi_shard_modify_mode", value: "'sequential'", when: currentValue("citus.version") + " IS NOT NULL"},
 	}
 	if t.ledger.Schema != "" || t.ledger.StayInSchema {
 		settings = append(settings, pathTo(t.schema))

@@ -13,7 +13,7 @@ func (p *planner) startingCheckpoint(due []*migration) int {
 	begun := p.history.numbered()
 	for i, m := range slices.Backward(due) {
 		isFirst := len(begun) == 0 || len(begun) == 1 && begun[0].Version == m.Version
-		if isFirst && p.listed.IsCheckpoint(&m.Migration) {
+		if isFirst && m.isCheckpoint() {
 			return i
 		}
 	}
@@ -24,7 +24,7 @@ func (p *planner) startingCheckpoint(due []*migration) int {
 func (p *planner) applyAll(ctx context.Context, due []*migration, start int) error {
 	for i := max(start, 0); i < len(due); i++ {
 		m, recorded := due[i], due[:0]
-		if i != start && p.listed.IsCheckpoint(&m.Migration) {
+		if i != start && m.isCheckpoint() {
 			p.version, recorded = max(p.version, m.Version), due[i:i+1]
 			p.add(driver.Unit{Steps: p.other.Applied(&m.Migration)})
 		} else if err := p.apply(ctx, m); err != nil {

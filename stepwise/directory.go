@@ -46,9 +46,10 @@ type migration struct {
 	mu       sync.Mutex
 	identity engine.Identity
 
-	// reading guards sections, which are those that have been checked and kept.
-	reading  sync.Mutex
-	sections map[reading]*section
+	// reading guards sections, which are those that have been checked and kept, and checkpoint.
+	reading    sync.Mutex
+	sections   map[reading]*section
+	checkpoint *bool
 }
 
 // label is what events and summaries call the migration.

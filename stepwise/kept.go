@@ -32,3 +32,13 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	s.kept, m.sections[key] = true, s
 	return s, nil
 }
+
+// isCheckpoint reads the file only the first time.
+func (m *migration) isCheckpoint() bool {
+	m.reading.Lock()
+	defer m.reading.Unlock()
+	if m.checkpoint == nil {
+		m.checkpoint = new(m.directory.listed.IsCheckpoint(&m.Migration))
+	}
+	return *m.checkpoint
+}
