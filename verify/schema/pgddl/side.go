@@ -71,9 +71,13 @@ func newSide(snapshot schema.Snapshot) *side {
 		}
 	}
 	roots := byParent[""]
-	slices.SortStableFunc(roots, func(a, b *schema.Object) int {
-		return cmp.Compare(slices.Index(writingOrder, a.Kind), slices.Index(writingOrder, b.Kind))
-	})
+	rank := func(o *schema.Object) int {
+		if o.Sequence != nil && o.Sequence.OwnedBy != "" {
+			return slices.Index(writingOrder, schema.Function) // after the table that it belongs to
+		}
+		return slices.Index(writingOrder, o.Kind)
+	}
+	slices.SortStableFunc(roots, func(a, b *schema.Object) int { return cmp.Compare(rank(a), rank(b)) })
 	for _, root := range roots {
 		add(root)
 	}
