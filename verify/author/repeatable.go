@@ -15,12 +15,7 @@ import (
 // checkRepeatable refuses a history whose result depends on when or where it runs. It
 // runs the history again: later, under another database's name, and where the date is another.
 func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
-	if err := s.checkPatterns(original); err != nil {
-		return err
-	}
-	excused := func(table, column string) bool {
-		return matches(s.Freeze, table, column) || matches(s.Recompute, table, column)
-	}
+	excused := func(table, column string) bool { return matches(s.Freeze, table, column) }
 	again, err := s.build(ctx, s.history, original.zoneOnAnotherDay)
 	if err != nil {
 		return fmt.Errorf("%w: the history fails when it is run again: %w", ErrNotProved, err)
@@ -37,7 +32,12 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 			names = append(names, s.suspects(table, names, excused)...)
 		}
 	}
-	if len(names) == 0 {
+	for _, table := range original.contents.tables {
+		if err := s.recompute(table, again.contents, names); err != nil {
+			return err
+		}
+	}
+	if names = slices.DeleteFunc(names, func(name string) bool { return s.recomputed[name] }); len(names) == 0 {
 		return nil
 	}
 	for i, name := range names {
@@ -69,7 +69,7 @@ func (s *squashing) suspects(table *tableRows, known []string, excused func(tabl
 		filled := slices.ContainsFunc(table.rows, func(row []*string) bool { return row[i] != nil })
 		if excused(table.name, column.Name) || slices.Contains(known, name) {
 			explained = true
-		} else if filled && column.Category != "D" && asksSurroundings(column.Default) {
+		} else if filled && !slices.Contains(known, table.name) && column.Category != "D" && asksSurroundings(column.Default) {
 			names, explained = append(names, name), true
 		}
 	}
@@ -90,15 +90,29 @@ func (s *squashing) suspects(table *tableRows, known []string, excused func(tabl
 	return nil
 }
 
-// checkPatterns refuses a column to recompute that has no default, since it would be left empty.
-func (s *squashing) checkPatterns(original built) error {
-	for _, table := range original.contents.tables {
-		for _, column := range table.columns {
-			if table.copied && column.Default == "" && matches(s.Recompute, table.name, column.Name) {
-				return fmt.Errorf("%s.%s has no default to recompute: freeze it, or first give it one in a migration",
-					shorten(table.name, original.home), column.Name)
+// recompute leaves to the default, in the unsteady columns for which that was asked, each value that the
+// second run did not repeat. If it repeated them all, they are the default's own answer in these surroundings.
+func (s *squashing) recompute(table *tableRows, again contents, unsteady []string) error {
+	for i, column := range table.columns {
+		name := table.name + "." + column.Name
+		if !table.copied || !slices.Contains(unsteady, name) || !matches(s.Recompute, table.name, column.Name) {
+			continue
+		} else if column.Default == "" {
+			return fmt.Errorf("%s has no default to recompute: freeze it, or first give it one in a migration", name)
+		}
+		repeated := map[string]bool{}
+		other := again.tables[slices.IndexFunc(again.tables, func(t *tableRows) bool { return t.name == table.name })]
+		for _, line := range other.sorted(i) {
+			repeated[line] = true
+		}
+		varies := func(row []*string) bool { return !repeated[table.values(row, []int{i})] }
+		someVary := slices.ContainsFunc(table.rows, varies)
+		for _, row := range table.rows {
+			if varies(row) || !someVary && row[i] != nil {
+				row[i] = byDefault
 			}
 		}
+		s.recomputed[name] = true
 	}
 	return nil
 }

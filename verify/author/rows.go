@@ -31,6 +31,9 @@ type tableRows struct {
 	rows [][]*string
 }
 
+// byDefault stands in a row for a value that is left to the column's default. It is known by its address.
+var byDefault = new("DEFAULT")
+
 type rowColumn struct {
 	Name string
 
@@ -193,6 +196,8 @@ func (t *tableRows) values(row []*string, columns []int) string {
 		switch value, category := row[column], t.columns[column].Category; {
 		case value == nil:
 			literals[i] = "NULL"
+		case value == byDefault:
+			literals[i] = *value
 		case category == "B":
 			literals[i] = fmt.Sprint(*value == "t")
 		case category == "N" && plainNumber.MatchString(*value):
@@ -215,14 +220,14 @@ func quoteValue(value string) string {
 	return "'" + strings.ReplaceAll(value, "'", "''") + "'"
 }
 
-// inserts returns the statements that put the rows in the table of that name, with defaults for some columns.
-func (t *tableRows) inserts(name string, byDefault func(column string) bool) (statements []string) {
+// inserts returns the statements that put the rows in the table of that name.
+func (t *tableRows) inserts(name string) (statements []string) {
 	const rowsPerStatement = 1000
 	var columns []int
 	var names []string
 	overriding := ""
 	for i, column := range t.columns {
-		if column.Generated || byDefault(column.Name) {
+		if column.Generated || !slices.ContainsFunc(t.rows, func(row []*string) bool { return row[i] != byDefault }) {
 			continue
 		}
 		if columns, names = append(columns, i), append(names, column.Name); column.AlwaysIdentity {

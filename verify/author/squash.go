@@ -33,7 +33,7 @@ type SquashOptions struct {
 	// Freeze and Recompute are for rows that depend on the clock, chance or the
 	// environment. Each holds patterns such as users.created_at or *.created_at.
 	// The file has the values of one run for what Freeze matches, which can also be
-	// a whole table or a sequence. A column that Recompute matches gets its default.
+	// a whole table or a sequence. In a column that Recompute matches, they give way to its default.
 	Freeze, Recompute []string
 
 	// FreezeVars keeps the values that variables and templates are given now.
@@ -75,7 +75,7 @@ func Squash(ctx context.Context, config Config, options SquashOptions) (_ *Draft
 	}
 	defer func() { err = errors.Join(err, w.server.Close(ctx)) }()
 
-	s := &squashing{workshop: w, SquashOptions: options, history: files{}}
+	s := &squashing{workshop: w, SquashOptions: options, history: files{}, recomputed: map[string]bool{}}
 	if err := cmp.Or(s.selectHistory(), s.treatGo(names)); err != nil {
 		return nil, err
 	}
@@ -107,6 +107,9 @@ type squashing struct {
 	// history is a directory of the replaced migrations alone. removed names their files.
 	history files
 	removed []string
+
+	// recomputed has the columns that leave some values to their default.
+	recomputed map[string]bool
 }
 
 func (s *squashing) selectHistory() error {
@@ -332,8 +335,7 @@ func (s *squashing) seeds(original built, options pgddl.Options) (steps []step) 
 		if !table.copied {
 			continue
 		}
-		byDefault := func(column string) bool { return matches(s.Recompute, table.name, column) }
-		for _, insert := range table.inserts(shorten(table.name, options.Schema), byDefault) {
+		for _, insert := range table.inserts(shorten(table.name, options.Schema)) {
 			steps = append(steps, statement("%s", insert))
 		}
 	}
@@ -357,7 +359,7 @@ func (s *squashing) prove(ctx context.Context, squashed files, original built) e
 	}
 	excused := func(table, column string) bool {
 		view := original.schema[schema.Key{Kind: schema.MaterializedView, Name: table}]
-		return matches(s.Recompute, table, column) || view != nil && matches(s.Freeze, table, column)
+		return s.recomputed[table+"."+column] || view != nil && matches(s.Freeze, table, column)
 	}
 	if names := result.contents.differences(original.contents, excused); len(names) > 0 {
 		return fmt.Errorf("%w: the squashed file leaves other rows than the history in %s: "+

@@ -128,6 +128,8 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 	}{
 		"the clock": {"INSERT INTO t (id) VALUES (1);", "the rows in t.at depend",
 			author.SquashOptions{Recompute: []string{"*.at"}}, "INSERT INTO t (id, day, who)"},
+		"the clock in some rows": {"INSERT INTO t VALUES (1, DEFAULT), (2, '2020-01-01Z');", "the rows in t.at depend",
+			author.SquashOptions{Recompute: []string{"t"}}, "(1, DEFAULT, NULL, NULL),\n    (2, '2020-01-01 00:00:00+00',"},
 		"the date": {"INSERT INTO t VALUES (1, NULL, current_date);", "the rows in t.day depend",
 			author.SquashOptions{Freeze: []string{"t.day"}}, "(1, NULL, '20"},
 		"the role": {"INSERT INTO t VALUES (1, NULL, NULL, current_user);", "the rows in t depend",
@@ -169,6 +171,36 @@ func TestASquashOfAMigrationInGo(t *testing.T) {
 	unregistered := newProject(t, author.Stepwise(), history)
 	draft := unregistered.squash(author.SquashOptions{Through: 3, Go: author.SkipGo})
 	require.Equal(t, namesOf(history), draft.Removed)
+}
+
+func TestUnfinishedWorkOutlivesTheSquashOfItsFile(t *testing.T) {
+	t.Parallel()
+	history := files{
+		"0001_a.sql": "CREATE TABLE t (id int PRIMARY KEY, n int);",
+		"0002_b.sql": "-- pawl:background\nCREATE UNIQUE INDEX t_n ON t (n);",
+		"0003_c.sql": "CREATE TABLE u ();",
+	}
+	p := newProject(t, author.SQLQueue(), history)
+	p.squash(author.SquashOptions{Through: 3})
+	for _, open := range []func(database, source.Source) (verify.Migrator, error){
+		func(db database, src source.Source) (verify.Migrator, error) { return sqlqueue.New(db.driver, src) },
+		func(db database, src source.Source) (verify.Migrator, error) { return stepwise.New(db.driver, src) },
+	} {
+		db := newDatabase(t)
+		migrate := func(src source.Source) error {
+			m, err := open(db, src)
+			require.NoError(t, err)
+			_, err = m.Migrate(t.Context())
+			return err
+		}
+		require.NoError(t, migrate(source.Memory(files{"0001_a.sql": history["0001_a.sql"]})))
+		db.exec("INSERT INTO t SELECT n, 1 FROM generate_series(1, 3000) n")
+		require.ErrorAs(t, migrate(source.Memory(history)), new(*engine.WorkError))
+		require.ErrorAs(t, migrate(p.Source), new(*engine.WorkError))
+		db.exec("UPDATE t SET n = id")
+		require.NoError(t, migrate(p.Source))
+		require.Equal(t, "t", db.text("SELECT indisvalid FROM pg_index WHERE indexrelid = 't_n'::regclass"))
+	}
 }
 
 func TestAFailedWriteChangesNothing(t *testing.T) {
