@@ -28,6 +28,8 @@ func (m *Migrator) Resume(ctx context.Context) ([]engine.JobStatus, error) {
 func (p *policy) SourceOf(_ driver.State, job driver.Job) *engine.JobSource {
 	if job.Version < 1 || job.Version > p.build() {
 		return nil
+	} else if job.Version <= p.squash.Through() {
+		return &engine.JobSource{} // The job can go on, but has no file left to be mended from.
 	}
 	return &engine.JobSource{Statements: p.migrations[job.Version-1].Statements}
 }

@@ -60,6 +60,8 @@ func (p *policy) SourceOf(state driver.State, job driver.Job) *engine.JobSource 
 		return nil
 	case job.Statement.SQL == "":
 		return &engine.JobSource{Reverted: reverted, Batches: m.functions.batches}
+	case p.squash != nil && m.Version <= p.squash.Through():
+		return &engine.JobSource{Reverted: reverted} // The job can go on, but has no file left to be mended from.
 	}
 	return &engine.JobSource{Reverted: reverted, Statements: func() ([]sqltext.Statement, error) {
 		s, err := p.read(m, dir, false)

@@ -86,7 +86,8 @@ func (d *directory) register(added *functions) error {
 	case added.version < 0:
 		return errors.New("a version cannot be negative")
 	case found && d.squash != nil && added.version <= d.squash.Through():
-		// The squashed file has taken its place, which the program may not have been told yet.
+		// The squashed file has taken its place. Only its unfinished background work still calls it.
+		d.numbered[i].functions = added
 	case !found:
 		name := layout.Migration{Kind: layout.Go, Version: added.version, Name: added.name}
 		d.numbered = slices.Insert(d.numbered, i, &migration{Migration: name, functions: added, directory: d})
