@@ -105,6 +105,9 @@ type diffing struct {
 	result     files
 	notes      []string
 	verified   *verify.Report
+
+	// passedOver has a note for each kind of statement in the wanted schema that a diff does not carry over.
+	passedOver []string
 }
 
 func (d *diffing) snapshot(ctx context.Context, b *bench) (schema.Snapshot, error) {
@@ -193,6 +196,7 @@ func (d *diffing) readWanted(ctx context.Context) (wanted schema.Snapshot, err e
 			if err := b.loadWanted(ctx, roles, d.statements); err != nil {
 				return err
 			}
+			d.passedOver = passedOver(d.statements, b.LeftOut)
 			wanted, err = d.snapshot(ctx, b)
 			return err
 		})
@@ -288,7 +292,7 @@ func (d *diffing) arrange(steps []step) error {
 }
 
 func (d *diffing) draft(ctx context.Context) (*Draft, error) {
-	draft := &Draft{Files: []File{}, Notes: d.notes}
+	draft := &Draft{Files: []File{}, Notes: append(d.notes, d.passedOver...)}
 	if len(d.migrations) == 0 {
 		draft.Files = append(draft.Files, d.result.changedSince(d.files)...)
 		return draft, nil

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 // nameParts returns the unquoted parts of a qualified name.
@@ -44,4 +46,12 @@ func derived(name, suffix string) string {
 		return name
 	}
 	return dialect.QuoteName(name)
+}
+
+// quotedLike returns an object's own name as its qualified name has it.
+func quotedLike(o *schema.Object) string {
+	if quoted := dialect.QuoteName(o.Local); strings.HasSuffix(o.Name, quoted) {
+		return quoted
+	}
+	return o.Local
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/pawlmigrate/pawl/verify/schema"
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
@@ -37,6 +38,7 @@ func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Sna
 	if steps, err = d.swapColumns(ctx, b, p, steps, wanted); err != nil {
 		return nil, err
 	}
+	d.noteTriggersFired(steps, wanted)
 	p.steps = slices.Concat(p.renames, p.expansion, steps)
 	d.announce(p.steps)
 	return p, nil
@@ -192,6 +194,22 @@ func (d *diffing) announce(steps []step) {
 			d.notes = append(d.notes, firstLine+"\n  "+steps[i].comment)
 		case s.Loses != "" && s.comment == "":
 			steps[i].comment = sentence("This loses " + s.Loses)
+		}
+	}
+}
+
+// noteTriggersFired warns of a backfill that the table's triggers will take for a change to every row.
+func (d *diffing) noteTriggersFired(steps []step, wanted schema.Snapshot) {
+	parts := sync.OnceValue(wanted.Parts)
+	for _, s := range steps {
+		if s.After == nil || s.After.Column == nil || !strings.HasPrefix(s.SQL, "UPDATE ") {
+			continue
+		}
+		for _, o := range parts()[s.After.Parent] {
+			if o.Trigger != nil && o.Trigger.Fires() && strings.Contains(o.Trigger.SQL, " UPDATE ON ") {
+				d.notes = append(d.notes,
+					fmt.Sprintf("Filling %s fires the trigger %s for each row.", shorten(s.After.Name, d.sql.Schema), o.Local))
+			}
 		}
 	}
 }

@@ -162,3 +162,18 @@ func readDatabase(ctx context.Context, url string) (schema.Snapshot, error) {
 	defer func() { _ = conn.Close(ctx) }()
 	return pgcatalog.Read(ctx, conn.PgConn())
 }
+
+func passedOver(statements, leftOut []sqltext.Statement) (notes []string) {
+	for _, s := range statements {
+		if s.HasPrefix(dialect, "insert") || s.HasPrefix(dialect, "copy") {
+			notes = append(notes, fmt.Sprintf("%s:%d: rows are not compared: add them to a migration yourself.", s.File, s.Line))
+			break
+		}
+	}
+	for _, s := range leftOut {
+		if slices.ContainsFunc(statements, func(other sqltext.Statement) bool { return other.SQL == s.SQL }) {
+			notes = append(notes, fmt.Sprintf("%s:%d: this reaches beyond the schema, and is not compared.", s.File, s.Line))
+		}
+	}
+	return notes
+}
