@@ -165,7 +165,7 @@ func TestDownsAndUpgradesOnOtherBackends(t *testing.T) {
 			report = run(t, config)
 			require.Len(t, report.Findings, 1)
 			assert.Equal(t, "converges", report.Findings[0].Rule)
-			assert.Contains(t, report.Findings[0].Message, "- in the order id, title, b, c\n+ in the order id, title, c, b")
+			assert.Contains(t, report.Findings[0].Message, "  title\n- b\n  c\n+ b")
 		})
 	}
 }

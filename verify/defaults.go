@@ -3,7 +3,6 @@ package verify
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -29,12 +28,14 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 				// The rows that met it may have gone with it.
 				delete(unmet, demand{gone.Parent, gone.Demand()})
 			}
-			if constraint == nil || constraint.Kind != schema.Constraint || upgrade.Before.Relation(constraint.Parent) == nil {
+			if constraint == nil || constraint.Demand() == "" || upgrade.Before.Relation(constraint.Parent) == nil {
 				continue
 			}
 			if query := refusalOfDefaults(upgrade, constraint); query != "" {
 				results, err := db.Conn().PgConn().Exec(ctx, query).ReadAll()
-				unmet[demand{constraint.Parent, constraint.Demand()}] = err == nil && len(results[0].Rows) > 0
+				if refuses := err == nil && len(results[0].Rows) > 0; constraint.Index == nil || err == nil && !refuses {
+					unmet[demand{constraint.Parent, constraint.Demand()}] = refuses
+				}
 			}
 		}
 	}
@@ -42,11 +43,19 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 }
 
 // refusalOfDefaults returns a query that gives a row if the constraint would
-// refuse its columns' defaults, or "" unless all those columns are new.
+// refuse its columns' defaults, or "" unless all those columns are new. For a partial
+// index, it gives a row if they meet its condition.
 func refusalOfDefaults(upgrade rehearsal.Upgrade, constraint *schema.Object) string {
 	var values []string
+	columns, condition := rehearsal.Words(constraint.Columns()), ""
+	if constraint.Index != nil {
+		if _, condition, _ = strings.Cut(constraint.Index.Clause, " WHERE "); condition == "" {
+			return ""
+		}
+		columns = wordsOf(condition)
+	}
 	for _, column := range upgrade.After {
-		if column.Kind != schema.Column || column.Parent != constraint.Parent || !slices.Contains(constraint.Columns(), column.Local) {
+		if column.Kind != schema.Column || column.Parent != constraint.Parent || !columns.Has(column.Local) {
 			continue
 		}
 		if upgrade.Before[column.Key()] != nil {
@@ -62,6 +71,9 @@ func refusalOfDefaults(upgrade rehearsal.Upgrade, constraint *schema.Object) str
 	}
 	row := "SELECT FROM (SELECT " + strings.Join(values, ", ") + ") defaults WHERE "
 
+	if constraint.Index != nil {
+		return row + condition
+	}
 	switch c := constraint.Constraint; c.Form {
 	case schema.Check:
 		return row + "(" + c.Expression + ") IS FALSE"

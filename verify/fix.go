@@ -32,6 +32,9 @@ type fixer struct {
 	use       rehearsal.TableUse
 	words     rehearsal.Words
 
+	// written is the statement with its variables, and not their values.
+	written sqltext.Statement
+
 	// edits are what the statement did to the schema.
 	edits []edit
 }
@@ -40,7 +43,7 @@ type fixer struct {
 type edit struct{ before, after *schema.Object }
 
 func newFixer(pass *Pass, upgrade *rehearsal.Upgrade, statement *rehearsal.Statement, use rehearsal.TableUse) *fixer {
-	f := &fixer{pass: pass, upgrade: upgrade, statement: statement, use: use, words: rehearsal.WordsOf(statement.Statement)}
+	f := &fixer{pass: pass, written: statement.Unbound(), upgrade: upgrade, statement: statement, use: use, words: rehearsal.WordsOf(statement.Statement)}
 	for _, change := range upgrade.Changes {
 		before := change.Before
 		for _, step := range change.Edits {
@@ -72,10 +75,29 @@ func (f *fixer) fix() (text, sql string) {
 	if len(lines) == 0 {
 		return r.advice, ""
 	}
-	if sql = strings.Join(lines, "\n"); len(r.marked)+len(r.later) > 0 && f.isFollowed() {
-		r.advice += ", and move the rest of this file to " + f.later(len(r.marked) > 0)
+	rest := "must be marked too, or move to " + f.later(true)
+	if len(r.later) > 0 {
+		rest = "goes with the last part"
 	}
-	return r.advice + ":\n" + f.statement.Redact(sql), f.statement.Redact(sql)
+	if sql = strings.Join(lines, "\n"); len(r.marked)+len(r.later) > 0 && f.isFollowed() {
+		r.advice += " (what follows it in this file " + rest + ")"
+	}
+	if holdsSecret(f.statement.Statement, sql) {
+		return r.advice + " (the SQL is not shown, since it may hold a password or the value of a variable)", ""
+	}
+	return r.advice + ":\n" + sql, sql
+}
+
+// holdsSecret reports whether some SQL has a string that the statement's errors would hide, or a variable's value.
+func holdsSecret(statement sqltext.Statement, sql string) bool {
+	for token := range sqltext.Postgres.Tokens(sql) {
+		if token.Kind == sqltext.String && statement.Redact(token.Text) != token.Text {
+			return true
+		}
+	}
+	hidden := statement
+	hidden.SQL = "" // With no text of its own, it hides only what is a secret anywhere.
+	return hidden.Redact(sql) != sql
 }
 
 // later says where a statement gets another transaction. Where a run is one transaction, only
@@ -104,7 +126,7 @@ const (
 func (f *fixer) recipe() recipe {
 	words, table := f.words, f.use.Table
 	switch {
-	case f.statement.SQL == "":
+	case f.written.SQL == "":
 		return recipe{advice: "move this to a migration in SQL and mark it -- pawl:background, or use stepwise.WithBatches"}
 	case words.HasPhrase("refresh", "materialized"):
 		return f.refreshConcurrently()
@@ -114,8 +136,8 @@ func (f *fixer) recipe() recipe {
 		return f.proveBounds()
 	case words.StartsWith("update", "delete", "insert"):
 		return f.changeRows()
-	case f.refusalToMark(f.statement.SQL) == "":
-		return recipe{advice: markIt, marked: []string{f.statement.SQL}}
+	case f.refusalToMark(f.written.SQL) == "":
+		return recipe{advice: markIt, marked: []string{f.written.SQL}}
 	}
 	if r, ok := f.alterInSteps(); ok {
 		return r
@@ -124,7 +146,7 @@ func (f *fixer) recipe() recipe {
 	case f.use.Rewritten:
 		return f.waive("PostgreSQL cannot do this without the lock: build a new table beside " + table.Name +
 			" and move over to it; or, " + ifIsSmall)
-	case f.use.LockedBy != f.statement && f.use.Lock >= rehearsal.Share && !words.Has("exclude"):
+	case f.use.LockedBy != f.statement && f.use.Lock >= rehearsal.Share && !words.StartsWith("alter"):
 		return f.apart()
 	case words.Has("update", "delete"):
 		return f.waive("write the change to the rows as an UPDATE or DELETE of its own, marked -- pawl:background; or, " +
@@ -135,12 +157,12 @@ func (f *fixer) recipe() recipe {
 
 func (f *fixer) waive(advice string) recipe {
 	waiver := "-- pawl:allow " + f.pass.rule + " " + f.use.Table.Local + " is small\n"
-	return recipe{advice: advice, plain: []string{waiver + f.statement.SQL}}
+	return recipe{advice: advice, plain: []string{waiver + f.written.SQL}}
 }
 
 // apart is for a statement that blocks nobody by itself.
 func (f *fixer) apart() recipe {
-	return recipe{advice: "run it in another transaction than that lock", later: []string{f.statement.SQL}}
+	return recipe{advice: "run it in another transaction than that lock", later: []string{f.written.SQL}}
 }
 
 // refusalToMark returns why some SQL cannot run in the background, or "" if its text allows that.
@@ -157,22 +179,28 @@ func (f *fixer) refusalToMark(sql string) string {
 }
 
 func (f *fixer) changeRows() recipe {
-	reason := f.refusalToMark(f.statement.SQL)
+	reason := f.refusalToMark(f.written.SQL)
 	if change, _ := f.statement.RowChange(sqltext.Postgres); reason == "" && change != nil {
-		reason = f.refusalOfKey(change)
+		reason = f.refusalOfTable(change)
 	}
 	switch {
 	case reason == "":
-		return recipe{advice: "mark it, so that it runs in batches", marked: []string{f.statement.SQL}}
+		return recipe{advice: "mark it, so that it runs in batches", marked: []string{f.written.SQL}}
 	case f.use.Lock >= rehearsal.Share && !locksEveryRow(f.words, f.use.Table):
 		return f.apart()
 	}
 	return f.waive(reason + "; or, " + ifIsSmall)
 }
 
-// refusalOfKey returns why the table that a change goes through has no key for its batches, or "".
-func (f *fixer) refusalOfKey(change *sqltext.RowChange) string {
-	name := change.Table[len(change.Table)-1].Name()
+// refusalOfTable returns why a change cannot go through its table in batches, or "".
+func (f *fixer) refusalOfTable(change *sqltext.RowChange) string {
+	name, target := change.Table[len(change.Table)-1].Name(), change.Target[len(change.Target)-1].Name()
+	mentions := slices.DeleteFunc(f.words.After("update", "into", "from", "join", "using", "only"),
+		func(table string) bool { return table != target })
+	if len(mentions) > 1 {
+		return "it reads the table that it changes, so copy what it needs to another table in an earlier migration, " +
+			"and then mark it -- pawl:background"
+	}
 	for _, use := range f.statement.Tables {
 		if use.Table.Local != name {
 			continue
@@ -204,7 +232,7 @@ func (f *fixer) proveBounds() recipe {
 		return f.waive("no check can prove these bounds beforehand; " + ifIsSmall)
 	}
 	partition := f.edits[i].after
-	r := recipe{advice: "first prove the bounds, in the background", later: []string{f.statement.SQL}}
+	r := recipe{advice: "first prove the bounds, in the background", later: []string{f.written.SQL}}
 	for _, use := range f.statement.Tables {
 		condition, table := partition.Table.BoundCheck, use.Table
 		isDefault := table.Table != nil && table.Table.Bound == "DEFAULT" && table.Name != partition.Name
@@ -219,7 +247,7 @@ func (f *fixer) proveBounds() recipe {
 	}
 	// The server also gives the table the indexes and keys of its new parent, unless it has them.
 	for _, e := range f.edits {
-		if e.before == nil && e.after.Parent == partition.Name && f.upgrade.Before.Relation(partition.Name) != nil &&
+		if e.before == nil && e.after != nil && e.after.Parent == partition.Name && f.upgrade.Before.Relation(partition.Name) != nil &&
 			(e.after.Kind == schema.Index || e.after.IsUnique()) {
 			f.addPart(&r, f.sql(partition.Name), e)
 		}

@@ -12,13 +12,13 @@ import (
 
 // alterInSteps takes apart an ALTER TABLE, or whatever else has added to a table or changed the type of a column.
 func (f *fixer) alterInSteps() (r recipe, ok bool) {
-	c := sqltext.Cursor(slices.Collect(f.statement.Tokens(sqltext.Postgres)))
+	c := sqltext.Cursor(slices.Collect(f.written.Tokens(sqltext.Postgres)))
 	if !c.Accept("alter", "table") {
 		return f.blockInSteps()
 	}
 	text := func(tokens sqltext.Cursor) string {
 		last := tokens[len(tokens)-1]
-		return f.statement.SQL[tokens[0].Offset : last.Offset+len(last.Text)]
+		return f.written.SQL[tokens[0].Offset : last.Offset+len(last.Text)]
 	}
 	c.Accept("if", "exists")
 	start := c
@@ -31,14 +31,15 @@ func (f *fixer) alterInSteps() (r recipe, ok bool) {
 	actions := c.List()
 	for _, action := range actions {
 		alone := "ALTER TABLE " + table + " " + text(action)
-		e, isAdded := f.columnOf(local, action)
+		added := f.columnAddedBy(local, action)
+		column, dataType, using := retypedBy(action, text)
 		switch {
 		case f.refusalToMark(alone) == "":
 			r.marked, ok = append(r.marked, alone), true
-		case isAdded && f.addColumn(&r, table, e.after, f.partsOn(e.after, actions)):
+		case added != nil && f.addColumn(&r, table, added, f.partsOn(added, actions)):
 			ok = true
-		case !isAdded && e.after != nil && f.use.Rewritten && e.before.Type != e.after.Type:
-			f.addRetyped(&r, table, e, usingOf(action, text))
+		case dataType != "" && (len(actions) == 1 || f.use.Rewritten || !f.addsOrValidates()):
+			f.addRetyped(&r, table, column, dataType, using)
 			ok = true
 		case action.Has("exclude") && action.At("add"), action.AtAny("set") && f.use.Rewritten && !action.Has("("):
 			return r, false
@@ -49,35 +50,42 @@ func (f *fixer) alterInSteps() (r recipe, ok bool) {
 	return r, ok
 }
 
-// columnOf returns what became of the column that an action adds, or whose type it changes.
-func (f *fixer) columnOf(table string, action sqltext.Cursor) (_ edit, isAdded bool) {
-	if isAdded = action.Accept("add"); !isAdded && !action.Accept("alter") {
-		return edit{}, false
+// columnAddedBy returns nil unless an action has added one to the table.
+func (f *fixer) columnAddedBy(table string, action sqltext.Cursor) *schema.Object {
+	if !action.Accept("add") {
+		return nil
 	}
 	action.Accept("column")
 	action.Accept("if", "not", "exists")
 	name := action.Identifier()
-	if !isAdded && !action.At("type") && !action.At("set", "data", "type") {
-		return edit{}, false
-	}
 	for _, e := range f.edits {
-		if column := e.after; column != nil && column.Kind == schema.Column && column.Local == name &&
-			(e.before == nil) == isAdded && f.parentOf(column).Local == table {
-			return e, isAdded
+		if column := e.after; e.before == nil && column != nil && column.Kind == schema.Column && column.Local == name &&
+			wordsOf(column.Parent)[2] == table {
+			return column
 		}
 	}
-	return edit{}, false
+	return nil
 }
 
-func (f *fixer) parentOf(part *schema.Object) *schema.Object {
-	return cmp.Or(f.upgrade.After.Relation(part.Parent), f.upgrade.Before.Relation(part.Parent), f.use.Table)
-}
-
-func usingOf(action sqltext.Cursor, text func(sqltext.Cursor) string) string {
-	if action.SkipPast("using") && len(action) > 0 {
-		return text(action)
+// retypedBy returns the parts of an action that changes a column's type, as they are written.
+func retypedBy(action sqltext.Cursor, text func(sqltext.Cursor) string) (column, dataType, using string) {
+	if !action.Accept("alter") {
+		return "", "", ""
 	}
-	return ""
+	action.Accept("column")
+	column = action.Next().Text
+	if !action.Accept("type") && !action.Accept("set", "data", "type") {
+		return "", "", ""
+	}
+	if rest := action; rest.SkipPast("using") {
+		return column, text(action[:len(action)-len(rest)-1]), text(rest)
+	}
+	return column, text(action), ""
+}
+
+// addsOrValidates reports whether something other than a new type can be why the statement scans its table.
+func (f *fixer) addsOrValidates() bool {
+	return f.words.Has("add", "validate") || f.words.HasPhrase("set", "not", "null")
 }
 
 // partsOn returns the new constraints that a column's own definition has brought.
@@ -94,7 +102,7 @@ func (f *fixer) partsOn(column *schema.Object, actions []sqltext.Cursor) (parts 
 		})
 	}
 	for _, e := range f.edits {
-		if part := e.after; e.before == nil && part.Kind == schema.Constraint && part.Parent == column.Parent &&
+		if part := e.after; e.before == nil && part != nil && part.Kind == schema.Constraint && part.Parent == column.Parent &&
 			f.lastColumnOf(part) == column.Local && !isOwnAction(part) {
 			parts = append(parts, e)
 		}
@@ -133,7 +141,7 @@ func (f *fixer) blockInSteps() (r recipe, ok bool) {
 				r.plain = append(r.plain, f.addition(name, column, column.Describe()))
 			}
 		case e.before.Type != column.Type && f.use.Rewritten:
-			f.addRetyped(&r, name, e, "")
+			f.addRetyped(&r, name, localName(column), f.sql(column.Type), "")
 		case column.Column.NotNull && !e.before.Column.NotNull:
 			r.marked = append(r.marked, "ALTER TABLE "+name+" ALTER "+localName(column)+" SET NOT NULL")
 		}
@@ -181,10 +189,11 @@ func (f *fixer) addColumn(r *recipe, table string, column *schema.Object, constr
 	quick.Column = new(was)
 	checks := f.baseTypeOf(&quick)
 	isSlow := was.Volatile || was.IsIdentity() || was.Generation == schema.Stored
-	if !isSlow && len(constraints)+len(checks) == 0 {
+	lacksValue := was.NotNull && !was.IsFilled()
+	if !isSlow && !lacksValue && len(constraints)+len(checks) == 0 {
 		return false
 	}
-	if isSlow {
+	if isSlow || lacksValue {
 		quick.Column.Default, quick.Column.Generation, quick.Column.NotNull = "", "", false
 	}
 	r.plain = append(r.plain, f.addition(table, column, quick.Describe()))
@@ -193,7 +202,9 @@ func (f *fixer) addColumn(r *recipe, table string, column *schema.Object, constr
 	switch {
 	case was.Generation == schema.Stored:
 		r.advice = "add a plain column, keep it up to date with a trigger, and fill it in the background"
-		f.addKeptInStep(r, table, column, name, f.sql(was.Default))
+		f.addKeptInStep(r, table, name, f.sql(was.Default))
+	case lacksValue:
+		r.advice = "give it a constant default; or add it as it is here, with a marked UPDATE that fills it before the last step"
 	case isSlow:
 		value := f.addSequence(r, table, column)
 		r.plain = append(r.plain, alter+" SET DEFAULT "+value)
@@ -202,7 +213,7 @@ func (f *fixer) addColumn(r *recipe, table string, column *schema.Object, constr
 	if isSlow && len(f.use.Key) == 0 {
 		r.advice = "give the table a primary key, by which it can be filled in batches; then " + r.advice
 	}
-	if isSlow && was.NotNull {
+	if (isSlow || lacksValue) && was.NotNull {
 		r.marked = append(r.marked, alter+" SET NOT NULL")
 	}
 	for _, check := range checks {
@@ -262,23 +273,24 @@ func (f *fixer) addSequence(r *recipe, table string, column *schema.Object) (val
 }
 
 // addRetyped adds a column of the new type beside the old one.
-func (f *fixer) addRetyped(r *recipe, table string, e edit, using string) {
+func (f *fixer) addRetyped(r *recipe, table, column, dataType, using string) {
 	r.advice = "add a column of the new type, fill it in the background, and move the application over to it " +
 		"(pawl diff writes the whole change, with the swap of the two)"
 	if len(f.use.Key) == 0 {
 		r.advice = "give the table a primary key, by which it can be filled in batches; then " + r.advice
 	}
-	name := quoteName(e.after.Local + "_new")
-	r.plain = append(r.plain, "ALTER TABLE "+table+" ADD "+f.guard("IF NOT EXISTS ")+name+" "+f.sql(e.after.Type))
-	f.addKeptInStep(r, table, e.after, name, cmp.Or(using, localName(e.after)))
+	name := quoteName(wordsOf(column)[0] + "_new")
+	r.plain = append(r.plain, "ALTER TABLE "+table+" ADD "+f.guard("IF NOT EXISTS ")+name+" "+dataType)
+	f.addKeptInStep(r, table, name, cmp.Or(using, column))
 }
 
 // addKeptInStep fills a column from the others: in new rows by a trigger, and in old ones in the background.
-func (f *fixer) addKeptInStep(r *recipe, table string, about *schema.Object, column, value string) {
-	parent := f.parentOf(about)
-	trigger, replace := quoteName(parent.Local+"_fill_"+about.Local), f.guard("OR REPLACE ")
+func (f *fixer) addKeptInStep(r *recipe, table, column, value string) {
+	tokens := slices.Collect(sqltext.Postgres.Tokens(table))
+	alias := tokens[len(tokens)-1]
+	trigger, replace := quoteName(alias.Name()+"_fill_"+wordsOf(column)[0]), f.guard("OR REPLACE ")
 	body := fmt.Sprintf("BEGIN\n  SELECT %s INTO NEW.%s FROM (SELECT NEW.*) %s;\n  RETURN NEW;\nEND",
-		value, column, localName(parent))
+		value, column, alias.Text)
 	tag := "$$"
 	for strings.Contains(body, tag) {
 		tag = "$f" + tag[1:]

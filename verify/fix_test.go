@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
 	"github.com/pawlmigrate/pawl/mapbroker"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
@@ -43,6 +44,7 @@ var onAnyTable = []blocking{
 
 // withVersions cannot run twice, or would need another template.
 var withVersions = []blocking{
+	{sql: "ALTER TABLE @ ALTER n TYPE bigint, ADD note text", detour: true},
 	{sql: "ALTER TABLE @ ADD FOREIGN KEY (n) REFERENCES @_teams"},
 	{sql: "ALTER TABLE @ ADD note text, ADD UNIQUE (id, n), ALTER n SET NOT NULL"},
 	{sql: `ALTER TABLE @ ALTER "Name" TYPE int USING length("Name"::text)`, detour: true},
@@ -209,6 +211,10 @@ func TestWhatCannotBeMarkedIsFound(t *testing.T) {
 	report = run(t, configFor(t, "stepwise", numbered(keyless, "UPDATE log SET n = 1;")))
 	require.Len(t, report.Findings, 1)
 	assert.Contains(t, report.Findings[0].Fix, "give public.log a primary key")
+
+	report = run(t, configFor(t, "stepwise", numbered(jobsTable, "UPDATE jobs SET title = (SELECT max(title) FROM jobs);")))
+	require.Len(t, report.Findings, 1)
+	assert.Contains(t, report.Findings[0].Fix, "it reads the table that it changes")
 }
 
 func TestATemplatesWorkIsInTheBackgroundUnlessTheSameRunNeedsIt(t *testing.T) {
@@ -227,4 +233,17 @@ func TestATemplatesWorkIsInTheBackgroundUnlessTheSameRunNeedsIt(t *testing.T) {
 	findings := aboutLocks(check(table, fill, "ALTER TABLE jobs ALTER n SET STATISTICS 5;"))
 	require.Len(t, findings, 1)
 	assert.Contains(t, findings[0].String(), "002.sql:2: table-scan: it runs in place, and not in the background, since migrations/003.sql:1")
+}
+
+func TestAFixShowsNoSecret(t *testing.T) {
+	t.Parallel()
+	config := configFor(t, "stepwise", numbered("CREATE TABLE users (id int PRIMARY KEY, password text, role text);",
+		"UPDATE users SET password = 'hunter2';", "UPDATE users SET role = :'role';",
+		"ALTER TABLE users ADD tag text DEFAULT :'role' || random();", "CREATE INDEX ON users (password);"))
+	config.Policy = verify.Stepwise(engine.WithVars(map[string]string{"role": "tiger"}))
+	findings := run(t, config).Findings
+	require.Len(t, findings, 4)
+	assert.NotRegexp(t, "hunter2|tiger", fmt.Sprint(findings))
+	assert.Equal(t, "-- pawl:background\nUPDATE users SET role = :'role';", findings[1].SQL)
+	assert.Equal(t, "-- pawl:background\nCREATE INDEX ON users (password);", findings[3].SQL)
 }

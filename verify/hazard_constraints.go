@@ -27,7 +27,7 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 			return []hazard{{message, "release a build that works with either" + secondPhase}}
 		}
 	}
-	if after != nil && after.Demand() != "" && !j.wasImplied(after) && (!j.bindsOnlyNewColumns(after) || j.unmet[demand{after.Parent, after.Demand()}]) {
+	if after != nil && after.Demand() != "" && !j.wasImplied(after) && j.mayRefuseOldWrites(after) {
 		hazards = append(hazards, hazard{
 			fmt.Sprintf("%v demands %s, which the previous release's writes, and the rows already there, may not meet", after, after.Demand()), obeyFirst,
 		})
@@ -48,6 +48,14 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 		})
 	}
 	return hazards
+}
+
+func (j *judge) mayRefuseOldWrites(constraint *schema.Object) bool {
+	unmet, tried := j.unmet[demand{constraint.Parent, constraint.Demand()}]
+	if tried && constraint.Index != nil {
+		return false // Those rows are not in the index.
+	}
+	return unmet || !j.bindsOnlyNewColumns(constraint)
 }
 
 // isKnownByName reports whether a query can name the constraint, as only PostgreSQL's ON CONFLICT can.
@@ -100,10 +108,28 @@ func (j *judge) isMissed(old *schema.Object) bool {
 // wasImplied reports whether the rows already had to meet a constraint.
 func (j *judge) wasImplied(now *schema.Object) bool {
 	return slices.ContainsFunc(j.partsBefore[now.Parent], func(old *schema.Object) bool {
+		if old.Index != nil && now.Index != nil && old.IsUnique() && now.IsUnique() && widensKey(old.Index, now.Index) {
+			return true
+		}
 		if old.IsUnique() && now.IsUnique() && !old.IsPartial() && !nullsNotDistinct(now) {
 			return !slices.ContainsFunc(old.Columns(), func(column string) bool { return !slices.Contains(now.Columns(), column) })
 		}
 		return old.Demand() == now.Demand() || sameKey(old.Constraint, now.Constraint) || loosens(old.Demand(), now.Demand())
+	})
+}
+
+// widensKey reports whether an index has all of another's columns and expressions, on the same terms.
+func widensKey(old, now *schema.IndexDef) bool {
+	split := func(index *schema.IndexDef) (items []rehearsal.Words, terms rehearsal.Words) {
+		tokens := rehearsal.Words(tokenTexts(index.Clause))
+		tokens = tokens[tokens.Index("(")+1:]
+		items = tokens.Split(",")
+		return items, tokens[min(len(tokens), len(slices.Concat(items...))+len(items)):]
+	}
+	oldItems, oldTerms := split(old)
+	newItems, newTerms := split(now)
+	return slices.Equal(oldTerms, newTerms) && !slices.ContainsFunc(oldItems, func(item rehearsal.Words) bool {
+		return !slices.ContainsFunc(newItems, func(other rehearsal.Words) bool { return slices.Equal(item, other) })
 	})
 }
 

@@ -37,9 +37,15 @@ func placesIn(pass *Pass) *places {
 // placesAmong has a down in the place of a template, and its up as the only migration.
 func placesAmong(down, up *sqltext.Script) *places {
 	p := &places{naming: map[string][]place{}}
-	p.add(down, false)
-	p.add(up, true)
+	p.add(withoutRowChanges(down), false)
+	p.add(withoutRowChanges(up), true)
 	return p
+}
+
+func withoutRowChanges(script *sqltext.Script) *sqltext.Script {
+	return &sqltext.Script{Statements: slices.DeleteFunc(slices.Clone(script.Statements), func(s sqltext.Statement) bool {
+		return s.StartsWith(sqltext.Postgres, "insert", "update", "delete", "with")
+	})}
 }
 
 func (p *places) add(script *sqltext.Script, inMigration bool) {

@@ -128,6 +128,9 @@ func lockRule(name string,
 					"in the same run: %s", later.File, later.Line, finding.Message)
 				finding.Fix = fmt.Sprintf("leave what %s:%d does for a later release", later.File, later.Line)
 			} else {
+				// A waiver from before a template's indexes were built in the background does no harm.
+				finding.Rule = name
+				pass.run.waivers.cover(finding)
 				return false
 			}
 			if finding.Message != "" {
