@@ -153,7 +153,9 @@ func (c concealing) Jobs(ctx context.Context, ledger driver.Ledger) ([]driver.Jo
 	return jobs, err
 }
 
-func (c concealing) Claim(ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease) (driver.Job, error) {
+func (c concealing) Claim(
+	ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease,
+) (driver.Job, error) {
 	job, err := c.Worker.Claim(ctx, ledger, job, lease)
 	job.Statement = job.Statement.Concealing(c.vars)
 	return job, err

@@ -27,7 +27,8 @@ func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
 		step := driver.Step{Version: first.Version, Statements: driver.Statements()}
 		step.Scope, step.Mends = first.Scope, true
 		unit := Unit{Version: e.policy.Version(view.State)}
-		note := "The background work of " + first.Statement.File + " is dropped, since that migration has been reverted."
+		note := "The background work of " + first.Statement.File +
+			" is dropped, since that migration has been reverted."
 		switch {
 		case source == nil || first.Unknown:
 			continue
@@ -47,7 +48,8 @@ func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
 				return Work{}, err
 			}
 			step.Statements, unit.Changes = driver.Statements(mended...), changes
-			note = "The background work of " + first.Statement.File + " had failed, and goes on as that file now has it."
+			note = "The background work of " + first.Statement.File +
+				" had failed, and goes on as that file now has it."
 		}
 		unit.Steps = []driver.Step{step}
 		return Work{Units: []Unit{unit}, Notes: []string{note}, Again: &Again{OtherLocks: view.OtherLocks}}, nil
@@ -106,7 +108,8 @@ func (e *Engine) checksum(statements []sqltext.Statement) string {
 // gone through some of the rows. It takes over that one's cursor, and any other would skip those rows.
 func (e *Engine) checkHeir(jobs []driver.Job, mended []sqltext.Statement) error {
 	dialect := e.driver.Backend().Dialect
-	if jobs[0].Rows == 0 || len(mended) == 0 || !changesRows(mended[0], dialect) || mended[0].SQL == jobs[0].Statement.SQL {
+	if jobs[0].Rows == 0 || len(mended) == 0 || !changesRows(mended[0], dialect) ||
+		mended[0].SQL == jobs[0].Statement.SQL {
 		return nil
 	}
 	was, is, added := jobs[0].Statement, mended[0], 0

@@ -35,8 +35,9 @@ func (s *session) makeWay(
 		}
 		if undone = true; !separable {
 			unit.Steps[i].InPlace = true
-			s.config.emit(ctx, Notice{Text: fmt.Sprintf("The marked statements of %s run in place, since %s needs them "+
-				"in the same transaction.", step.Name, unit.Steps[need.Step].Name)})
+			s.config.emit(ctx, Notice{Text: fmt.Sprintf(
+				"The marked statements of %s run in place, since %s needs them "+
+					"in the same transaction.", step.Name, unit.Steps[need.Step].Name)})
 		}
 	}
 	switch {

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// batchTime is what a batch should take. With the wait for the next, a client that needs one of its rows loses 50 ms.
+	// batchTime is what a batch should take. A client that needs one of its rows waits for that long.
 	batchTime = 45 * time.Millisecond
 
 	// A batch that takes this many times longer is stopped, and tried again with fewer rows.

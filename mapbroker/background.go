@@ -80,14 +80,17 @@ func (r *run) findNewIndexes(found *findings, pending []sqltext.Statement) {
 			marked = append(marked, s.object)
 		}
 		words := sqltext.Cursor(slices.Collect(s.Tokens(dialect)))
-		if onlyAdds := words.At("alter", "table") && words.Has("add") && !words.Has("drop") && !words.Has("type"); !onlyAdds {
+		onlyAdds := words.At("alter", "table") && words.Has("add") && !words.Has("drop") && !words.Has("type")
+		if !onlyAdds {
 			maps.Copy(changed, namesIn(s.SQL))
 		}
 	}
 	r.indexes.later = map[*statement]bool{}
 	for _, s := range r.template.relations {
 		isNew := found == nil || slices.Contains(found.missing, s) || slices.Contains(removed, s.object)
-		isItsTable := func(t *statement) bool { return t.object.kind == kindTable && t.object.name.name == s.object.table }
+		isItsTable := func(t *statement) bool {
+			return t.object.kind == kindTable && t.object.name.name == s.object.table
+		}
 		switch {
 		case found != nil && slices.ContainsFunc(found.missing, isItsTable) && !changed[s.object.table]:
 		case s.object.kind != kindIndex || s.action != createRelation || !isNew || r.isNewer(s.variant):

@@ -71,7 +71,7 @@ func (a *application) enterStep(index int, step driver.Step) error {
 			a.own(step.Name, a.conn.tables.workTable().DropIfEmptySQL())
 		}
 	}
-	w.earlier = jobsWhere(w.jobs, func(job driver.Job) bool { return job.Version != step.Version || job.Scope != step.Scope })
+	w.earlier = jobsWhere(w.jobs, func(job driver.Job) bool { return !isOf(job, step) })
 	needed := jobsWhere(w.earlier, func(job driver.Job) bool { return slices.Contains(step.After, job.Version) })
 	if step.Name == "" {
 		w.earlier = nil
@@ -124,8 +124,8 @@ func (a *application) leaveStep() error {
 	}
 	touched := background.Touched(w.earlier, w.before, after)
 	if len(touched) > 0 && a.writer.actedOutside {
-		return refusedByPawl(w.step.Name + " uses a table that has unfinished background work, and cannot be run twice, " +
-			"since it acts outside the database: give it a -- pawl:after line")
+		return refusedByPawl(w.step.Name + " uses a table that has unfinished background work, " +
+			"and cannot be run twice, since it acts outside the database: give it a -- pawl:after line")
 	}
 	return driver.Unfinished(w.index, w.step.Name, touched)
 }
@@ -159,6 +159,10 @@ func (a *application) blameWork(report *driver.StatementError) error {
 
 func jobsWhere(jobs []driver.Job, keep func(driver.Job) bool) []driver.Job {
 	return slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool { return !keep(job) })
+}
+
+func isOf(job driver.Job, step driver.Step) bool {
+	return job.Version == step.Version && job.Scope == step.Scope
 }
 
 func isStuck(job driver.Job) bool {
@@ -261,7 +265,7 @@ func (a *application) callBatches(step driver.Step) error {
 func (a *application) mend(step driver.Step) error {
 	const doing = "replacing the background work"
 
-	old := jobsWhere(a.work.jobs, func(job driver.Job) bool { return job.Version == step.Version && job.Scope == step.Scope })
+	old := jobsWhere(a.work.jobs, func(job driver.Job) bool { return isOf(job, step) })
 	if len(old) == 0 {
 		return nil
 	}

@@ -23,7 +23,8 @@ func (s *scripting) marked(statement sqltext.Statement) error {
 	}
 	s.recorded = append(s.recorded, recording)
 	variable := fmt.Sprintf("pawl_job_%d", len(s.recorded))
-	s.comment(locationOf(statement) + " is marked pawl:background. On a big table it is recorded here, and done after the commit.")
+	s.comment(locationOf(statement) + " is marked pawl:background. " +
+		"On a big table it is recorded here, and done after the commit.")
 	s.own("", "SET LOCAL pawl.role = :'pawl_role'", sql)
 	s.line("SELECT " + background.DeferredSQL + " AS " + variable + " \\gset\n\\if :" + variable + "\n\\else")
 	err = s.statement(statement)

@@ -51,12 +51,16 @@ func (c *conn) jobs(ctx context.Context, table background.Table) ([]driver.Job, 
 }
 
 // Claim implements [driver.Worker].
-func (c *conn) Claim(ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease) (driver.Job, error) {
+func (c *conn) Claim(
+	ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease,
+) (driver.Job, error) {
 	return c.worker(ledger).Claim(ctx, job, lease)
 }
 
 // Advance implements [driver.Worker].
-func (c *conn) Advance(ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn) (driver.Job, error) {
+func (c *conn) Advance(
+	ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn,
+) (driver.Job, error) {
 	if job.Statement.SQL == "" && turn.Func == nil {
 		return job, errors.New("the job is a Go function, and none was given")
 	}

@@ -15,7 +15,8 @@ const (
 func (p *parser) noteMark(t Token, argument string) error {
 	switch {
 	case p.inStatement:
-		return p.fail(t.Offset, "pawl:background is inside a statement: put it on a line of its own above the statement")
+		return p.fail(t.Offset, "pawl:background is inside a statement: "+
+			"put it on a line of its own above the statement")
 	case p.lastEnd > 0 && lineEnd(p.text, p.lastEnd-1) > t.Offset:
 		return p.fail(t.Offset, "pawl:background marks the statement below it: put it on a line of its own")
 	case argument != "":
@@ -41,7 +42,8 @@ func (p *parser) checkNoOpenMark() error {
 	if p.openMark == nil {
 		return nil
 	}
-	return p.fail(p.openMark.Offset, "no statement follows this pawl:background: put it above the statement that it marks")
+	return p.fail(p.openMark.Offset, "no statement follows this pawl:background: "+
+		"put it above the statement that it marks")
 }
 
 // After returns the versions that the script's "-- pawl:after N" lines name. A
@@ -56,7 +58,8 @@ func (s *Script) After() (versions []int64, err error) {
 			return nil, &Error{
 				File: s.File, Line: d.Line, Column: 1, Text: "-- pawl:after " + d.Argument,
 				Reason: fmt.Sprintf("pawl:after takes one version number, not %.40q: "+
-					"give the migration whose background work must be finished first, as in -- pawl:after 12", d.Argument),
+					"give the migration whose background work must be finished first, as in "+
+					"-- pawl:after 12", d.Argument),
 			}
 		}
 		versions = append(versions, int64(version))

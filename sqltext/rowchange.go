@@ -75,7 +75,8 @@ const oneTable = "it must go through the rows of one table, with no join, subque
 func (r *RowChange) read(c Cursor, d Dialect) string {
 	r.Verb = c.Next().Name()
 	if r.Verb == "with" {
-		return "a WITH query would be evaluated again for each batch: write it as a subquery, or fill a table with it first"
+		return "a WITH query would be evaluated again for each batch: " +
+			"write it as a subquery, or fill a table with it first"
 	}
 	for d == MySQL && c.AcceptAny("low_priority", "high_priority", "quick", "ignore") {
 	}
@@ -97,7 +98,8 @@ func (r *RowChange) read(c Cursor, d Dialect) string {
 		if reason := r.readUpToSource(&c); reason != "" {
 			return reason
 		}
-		followers = append(followers, "on", "group", "having", "window", "union", "intersect", "except", "offset", "fetch")
+		followers = append(followers,
+			"on", "group", "having", "window", "union", "intersect", "except", "offset", "fetch")
 	}
 	if !r.readTable(&c, d, followers) {
 		return oneTable
@@ -121,7 +123,8 @@ func (r *RowChange) readUpToSource(c *Cursor) string {
 	r.selection = c.Next().Offset
 	list := (*c)[:c.outermost("from")]
 	if list.AtAny("distinct", "distinctrow") {
-		return "its DISTINCT would apply to each batch apart: leave it out, and write ON CONFLICT DO NOTHING or the like"
+		return "its DISTINCT would apply to each batch apart: " +
+			"leave it out, and write ON CONFLICT DO NOTHING or the like"
 	}
 	if ahead := list; ahead.SkipPast(")", "over") {
 		return "its window function would see only the rows of one batch"

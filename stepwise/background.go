@@ -32,18 +32,17 @@ func (m *Migrator) Resume(ctx context.Context) ([]engine.JobStatus, error) {
 // WithBatches adds a migration that calls a Go function for the rows of a table, a batch at a time, as background
 // work. It takes its place among the files by its version. The table is written as in SQL, and needs a key.
 //
-// Tx is as for [WithGo]. pawl commits the transaction together with the batch's place in the table, so what the function
-// writes through it happens once for each row. A batch that was rolled back comes again, perhaps cut differently.
-// down may be nil.
+// Tx is as for [WithGo]. pawl commits the transaction together with the batch's place in the table, so what
+// the function writes through it happens once for each row. A batch that was rolled back comes again,
+// perhaps cut differently. down may be nil.
 func WithBatches[Tx any](
 	version int64, name, table string,
 	each func(ctx context.Context, tx Tx, batch driver.Batch) error, down func(ctx context.Context, tx Tx) error,
 ) engine.Option {
 	added := newFunctions(version, name, nil, down)
 	if each != nil {
-		added.batches = &driver.BatchFunc{Table: table, Func: func(ctx context.Context, tx any, batch driver.Batch) error {
-			return each(ctx, tx.(Tx), batch)
-		}}
+		call := func(ctx context.Context, tx any, batch driver.Batch) error { return each(ctx, tx.(Tx), batch) }
+		added.batches = &driver.BatchFunc{Table: table, Func: call}
 	}
 	return engine.PolicyOption(func(s *settings) { s.functions = append(s.functions, added) })
 }
@@ -77,7 +76,8 @@ func (s *section) readBackground(m *migration, dir direction, backend driver.Bac
 	if m.Kind == layout.Repeatable {
 		s.background, err = engine.BackgroundOf(&s.Script, math.MaxInt64, backend.Marker)
 		if s.background.Declares = true; err == nil && s.background.Marked {
-			err = fmt.Errorf("%s: a repeatable file cannot have pawl:background: move that statement to a numbered migration", s.File)
+			err = fmt.Errorf("%s: a repeatable file cannot have pawl:background: "+
+				"move that statement to a numbered migration", s.File)
 		}
 		return err
 	}
@@ -96,7 +96,8 @@ func (p *planner) awaitOwnWork(ctx context.Context, m *migration, s *section) er
 	jobs, err := p.view.Jobs(ctx)
 	if slices.ContainsFunc(jobs, func(job driver.Job) bool { return job.Version == m.Version }) {
 		if b.Abandons {
-			p.summarise("first finish the background work of %s, or give it up if it is paused or has failed", m.label())
+			p.summarise("first finish the background work of %s, or give it up if it is paused or has failed",
+				m.label())
 		} else {
 			p.summarise("first finish the background work of %s", m.label())
 		}

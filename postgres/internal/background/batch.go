@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -85,7 +86,7 @@ func (b *batch) run(ctx context.Context) error {
 		}
 		return b.change(ctx)
 	})
-	if report, refused := err.(*driver.StatementError); refused && b.to != nil { //nolint:errorlint // transact returns it bare.
+	if report, refused := errors.AsType[*driver.StatementError](err); refused && b.to != nil {
 		report.Advice = b.describe()
 	}
 	return err
@@ -96,7 +97,7 @@ func (b *batch) choose(ctx context.Context) error {
 	// Keys are written in a way that reads back the same under any settings.
 	const portable = "SELECT set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)"
 	// A client that needs one of the batch's rows waits for the whole batch, so the batch itself waits only briefly.
-	err := b.exec(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(local), portable,
+	err := b.exec(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(), portable,
 		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait/4))
 	if err == nil && b.job.Cursor == "" {
 		err = b.survey(ctx)
@@ -165,7 +166,8 @@ func (b *batch) survey(ctx context.Context) error {
 	const samplePages = 400
 
 	oid, first, last := b.OIDs[0]+"::oid", b.Key[0], b.Key[len(b.Key)-1]
-	share := fmt.Sprintf("(SELECT least(100, coalesce(100.0 * %d * 8192 / nullif(sum(pg_relation_size(member)), 0), 1)) FROM (%s) f)",
+	share := fmt.Sprintf("(SELECT least(100, coalesce(100.0 * %d * 8192 / "+
+		"nullif(sum(pg_relation_size(member)), 0), 1)) FROM (%s) f)",
 		samplePages, family("ARRAY["+oid+"]"))
 	rows, err := b.ask(ctx, b.selectKeys("true", "DESC", "LIMIT 1"))
 	if err != nil || len(rows) == 0 {
@@ -174,7 +176,8 @@ func (b *batch) survey(ctx context.Context) error {
 	b.cursor.End = rows[0]
 	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT (count(*) * 100 / %[1]s)::int8, NOT EXISTS (
   SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[3]s, 0) o
-  WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name AND attname = %[4]s AND abs(correlation) < 0.5)
+  WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name
+    AND attname = %[4]s AND abs(correlation) < 0.5)
 FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)`, share, b.source(), oid, quoteText(first.Name)))
 	if err != nil {
 		return err
@@ -224,16 +227,18 @@ func (b *batch) change(ctx context.Context) error {
 		record = []string{b.Table.finish(b.job)}
 	}
 	record = slices.Insert(record, 0, "SET CONSTRAINTS ALL IMMEDIATE", "SET LOCAL statement_timeout = 0", restoreRole)
-	opening := []string{restoreRole, b.adopt(local), limits}
+	opening := []string{restoreRole, b.adopt(), limits}
 
 	switch {
 	case b.marked.Kind == changeRows && b.to != nil:
-		return b.commit(ctx, slices.Concat(opening, []string{b.marked.rows.Within(b.condition(b.qualifier()))}, record)...)
+		statement := b.marked.rows.Within(b.condition(b.qualifier()))
+		return b.commit(ctx, slices.Concat(opening, []string{statement}, record)...)
 	case len(b.keys) > 0:
 		if err := b.exec(ctx, opening...); err != nil {
 			return err
 		}
-		if err := b.Conn.WithTx(ctx, func(string) {}, func(tx any) error { return b.turn.Func.Func(ctx, tx, b.given()) }); err != nil {
+		call := func(tx any) error { return b.turn.Func.Func(ctx, tx, b.given()) }
+		if err := b.Conn.WithTx(ctx, func(string) {}, call); err != nil {
 			return cmp.Or(b.Conn.Decode(err), &driver.StatementError{Message: err.Error(), Err: err})
 		}
 	}

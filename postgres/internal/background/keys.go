@@ -14,7 +14,8 @@ func (b *batch) qualifier() string {
 	return ""
 }
 
-// source is the batches' table, as it stands after FROM. It is named as in the statement, so that the same conditions fit.
+// source is the batches' table, as it stands after FROM. It is named as in the
+// statement, so that the same conditions fit.
 func (b *batch) source() string {
 	rows, only := b.marked.rows, ""
 	if b.marked.Only {
@@ -41,7 +42,8 @@ func (b *batch) names(qualifier string) []string {
 func (b *batch) selectKeys(condition, direction, limit string) string {
 	names := b.names("")
 	order := strings.Join(names, " "+direction+", ") + " " + direction
-	return fmt.Sprintf("SELECT format('%%s', %s) FROM (SELECT %s FROM %s WHERE %s ORDER BY %s %s) keys ORDER BY keys.%s",
+	return fmt.Sprintf(
+		"SELECT format('%%s', %s) FROM (SELECT %s FROM %s WHERE %s ORDER BY %s %s) keys ORDER BY keys.%s",
 		strings.Join(names, "), format('%s', "), strings.Join(names, ", "), b.source(), condition, order, limit,
 		strings.Join(names, " "+direction+", keys.")+" "+direction)
 }
@@ -70,7 +72,8 @@ func (b *batch) condition(qualifier string) string {
 		if len(values) > 1 {
 			terms = append(terms, names[shared]+" "+bound.leading+" "+values[0])
 		}
-		terms = append(terms, "("+strings.Join(names[shared:], ", ")+") "+bound.whole+" ("+strings.Join(values, ", ")+")")
+		terms = append(terms,
+			"("+strings.Join(names[shared:], ", ")+") "+bound.whole+" ("+strings.Join(values, ", ")+")")
 	}
 	if b.filter != "" {
 		terms = append(terms, b.filter)

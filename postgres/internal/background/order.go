@@ -33,7 +33,8 @@ func FootprintsSQL(jobs []driver.Job, declares bool) string {
 // and where the catalog has the table's definition. A function that is replaced leaves no lock at all.
 func footprintsSQL(jobs string, declares bool) string {
 	counts, functions := "true", `ARRAY(SELECT md5(concat(oid, prosrc, prosqlbody)) FROM pg_catalog.pg_proc
-    WHERE oid >= '16384' AND (calls ? proname OR oid IN (SELECT tgfoid FROM pg_catalog.pg_trigger WHERE tgrelid = member))
+    WHERE oid >= '16384'
+      AND (calls ? proname OR oid IN (SELECT tgfoid FROM pg_catalog.pg_trigger WHERE tgrelid = member))
     ORDER BY oid)`
 	if declares {
 		counts, functions = "mode <> 'AccessShareLock'", "NULL"
@@ -48,7 +49,8 @@ SELECT job, md5(string_agg(concat_ws(' ', member, modes, uses, ` + functions + `
       UNION ALL SELECT ctid FROM pg_catalog.pg_trigger WHERE tgrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_index WHERE indrelid = member) END), ' ' ORDER BY member))
 FROM (` + jobs + `) jobs (job, root, calls), LATERAL (` + family("ARRAY[root]") + `) members,
-  LATERAL (SELECT string_agg(mode, ' ' ORDER BY mode) AS modes FROM held WHERE relation = member AND ` + counts + `) locks,
+  LATERAL (SELECT string_agg(mode, ' ' ORDER BY mode) AS modes FROM held
+    WHERE relation = member AND ` + counts + `) locks,
   LATERAL (SELECT sum(pg_stat_get_xact_numscans(r) + pg_stat_get_xact_tuples_inserted(r)) AS uses
     FROM (SELECT member UNION ALL SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = member) rs (r)) counters
 GROUP BY job`

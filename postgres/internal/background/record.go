@@ -140,15 +140,17 @@ func (t Table) MendSQL(jobs []driver.Job) (before, after []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	before = append(t.RemoveSQL(jobs), rememberRole, d.adopt(local))
+	before = append(t.RemoveSQL(jobs), rememberRole, d.adopt())
 	renumber := fmt.Sprintf(`UPDATE %[1]s w SET id = %[2]d + fresh.n, settings = %[5]s,
   cursor = CASE WHEN same THEN %[6]s ELSE '' END, rows_done = CASE WHEN same THEN %[7]d ELSE 0 END,
   elapsed_ms = CASE WHEN same THEN %[8]d ELSE 0 END, rows_total = CASE WHEN same THEN %[9]d ELSE rows_total END
 FROM (SELECT id, n, n = 0 AND key <> '[]' AND key = %[10]s AND tables[1]::oid::text = %[11]s AS same
-  FROM (SELECT *, row_number() OVER (ORDER BY id) - 1 AS n FROM %[1]s WHERE migration = %[3]d AND scope = %[4]s) own) fresh
+  FROM (SELECT *, row_number() OVER (ORDER BY id) - 1 AS n FROM %[1]s
+    WHERE migration = %[3]d AND scope = %[4]s) own) fresh
 WHERE w.id = fresh.id`,
 		t.name, first.ID, first.Version, quoteText(first.Scope), quoteText(toJSON(d.Settings)), quoteText(first.Cursor),
-		first.Rows, first.Elapsed.Milliseconds(), first.Total, quoteText(toJSON(d.Key)), quoteText(append(d.OIDs, "")[0]))
+		first.Rows, first.Elapsed.Milliseconds(), first.Total,
+		quoteText(toJSON(d.Key)), quoteText(append(d.OIDs, "")[0]))
 	return before, []string{restoreRole, renumber}, nil
 }
 

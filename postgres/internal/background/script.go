@@ -19,7 +19,8 @@ func (t Table) Script(r Recording, lockWait time.Duration) (string, error) {
 	)
 	claim := doBlock(fmt.Sprintf(`
   PERFORM set_config('pawl.id', min(id)::text, false) FROM %[1]s WHERE migration = %[2]d AND scope = %[3]s;
-  UPDATE %[1]s SET worker = 'script ' || pg_backend_pid(), pid = pg_backend_pid(), seen_at = now(), lease_until = now() + '1 min'
+  UPDATE %[1]s SET worker = 'script ' || pg_backend_pid(), pid = pg_backend_pid(),
+    seen_at = now(), lease_until = now() + '1 min'
     WHERE %[4]s AND worker IS NULL AND cursor = '' AND mark = %[5]d;
   IF NOT FOUND THEN RAISE 'another process has taken this work: let it finish, and write the plan again'; END IF;
   PERFORM set_config('pawl.role', current_setting('role'), false), set_config('statement_timeout', '0', false),
@@ -36,15 +37,18 @@ func (t Table) Script(r Recording, lockWait time.Duration) (string, error) {
 		})+";")
 	} else {
 		// psql runs each cell of the answer as a statement.
-		lines = append(lines, "BEGIN;", "SELECT set_config('role', current_setting('pawl.job_role'), true) AS pawl_unused \\gset",
+		lines = append(lines, "BEGIN;",
+			"SELECT set_config('role', current_setting('pawl.job_role'), true) AS pawl_unused \\gset",
 			t.stepsBlock(m, 0, r.scope(m))+";", doBlock("PERFORM"+strings.TrimPrefix(restoreRole, "SELECT")+";")+";",
-			"UPDATE "+t.name+" SET steps = current_setting('pawl.steps')::jsonb, cursor = '0' WHERE "+mine+";", "COMMIT;",
+			"UPDATE "+t.name+" SET steps = current_setting('pawl.steps')::jsonb, cursor = '0' WHERE "+mine+";",
+			"COMMIT;",
 			fmt.Sprintf(`SELECT format('SET role = %%L; SET lock_timeout = %%s', current_setting('pawl.job_role'),
     CASE WHEN step ? 'bare' THEN 0 ELSE %[3]s END),
   CASE WHEN NOT step ? 'bare' THEN 'BEGIN' END, 'DROP INDEX CONCURRENTLY ' || to_regclass(step->>'index'), step->>'sql',
   format('SET role = %%L', current_setting('pawl.role')),
   CASE WHEN n = jsonb_array_length(steps) THEN format('DELETE FROM %%s WHERE id = %%s', %[4]s, id)
-    ELSE format('UPDATE %%s SET cursor = %%L, lease_until = clock_timestamp() + ''1 min'' WHERE id = %%s', %[4]s, n, id) END,
+    ELSE format('UPDATE %%s SET cursor = %%L, lease_until = clock_timestamp() + ''1 min'' WHERE id = %%s',
+      %[4]s, n, id) END,
   CASE WHEN NOT step ? 'bare' THEN 'COMMIT' END
 FROM %[1]s, jsonb_array_elements(steps) WITH ORDINALITY s (step, n) WHERE %[2]s ORDER BY n \gexec`,
 				t.name, mine, millis(lockWait), quoteText(t.name)))
@@ -55,8 +59,10 @@ FROM %[1]s, jsonb_array_elements(steps) WITH ORDINALITY s (step, n) WHERE %[2]s 
 
 // ExpectNoWorkSQL returns a statement that fails if any job is unfinished.
 func (t Table) ExpectNoWorkSQL() string {
-	return doBlock("\n  IF to_regclass(" + quoteText(t.name) + ") IS NOT NULL THEN IF EXISTS (SELECT FROM " + t.name + ") THEN\n" +
-		"    RAISE 'earlier migrations have unfinished background work' USING HINT = 'Run pawl work, and then this script.';\n" +
+	return doBlock("\n  IF to_regclass(" + quoteText(t.name) + ") IS NOT NULL THEN " +
+		"IF EXISTS (SELECT FROM " + t.name + ") THEN\n" +
+		"    RAISE 'earlier migrations have unfinished background work'\n" +
+		"    USING HINT = 'Run pawl work, and then this script.';\n" +
 		"  END IF; END IF;\n")
 }
 
@@ -64,7 +70,8 @@ func (t Table) ExpectNoWorkSQL() string {
 // their transaction. A script cannot go back and run them in place, so it stops if the template needs their work.
 func (t Table) TemplateGuardSQL() (before, after string) {
 	jobs := "SELECT id, unnest(tables)::oid, NULL FROM " + t.name + " WHERE scope NOT LIKE '" + indexScope + "%'"
-	all := "(SELECT coalesce(string_agg(md5, ' ' ORDER BY job), '') FROM (" + footprintsSQL(jobs, true) + ") footprints)"
+	all := "(SELECT coalesce(string_agg(md5, ' ' ORDER BY job), '') FROM (" +
+		footprintsSQL(jobs, true) + ") footprints)"
 	exists := "IF to_regclass(" + quoteText(t.name) + ") IS NOT NULL THEN "
 	before = doBlock("PERFORM set_config('pawl.footprints', '', true); " +
 		exists + "PERFORM set_config('pawl.footprints', " + all + ", true); END IF;")

@@ -20,8 +20,9 @@ var files embed.FS
 // writes PAWL_WORK for the work table. An INCLUDE line is replaced by its file if that is one of the parts,
 // and otherwise left out, so that a script has only what its statement needs.
 func (t Table) block(file string, arguments any, parts ...string) string {
-	body := strings.NewReplacer("PAWL_WORK_NAME", quoteText(t.name), "PAWL_WORK", t.name).Replace(expand(file, "", parts))
-	return "DO " + sqltext.DollarQuote("\nDECLARE given jsonb := "+quoteText(toJSON(arguments))+";\nBEGIN\n"+body+"END ")
+	names := strings.NewReplacer("PAWL_WORK_NAME", quoteText(t.name), "PAWL_WORK", t.name)
+	return "DO " + sqltext.DollarQuote("\nDECLARE given jsonb := "+quoteText(toJSON(arguments))+";\nBEGIN\n"+
+		names.Replace(expand(file, "", parts))+"END ")
 }
 
 func expand(file, indent string, parts []string) string {

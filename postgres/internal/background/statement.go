@@ -113,8 +113,9 @@ func parse(s sqltext.Statement) (marked, error) {
 	return m, nil
 }
 
-const onlyThese = "only UPDATE, DELETE, INSERT … SELECT, CREATE INDEX, DROP INDEX, REINDEX, and an ALTER TABLE that adds a " +
-	"check, foreign key, unique or primary key, validates a constraint or sets NOT NULL can: remove the mark"
+const onlyThese = "only UPDATE, DELETE, INSERT … SELECT, CREATE INDEX, DROP INDEX, REINDEX, " +
+	"and an ALTER TABLE that adds a check, foreign key, unique or primary key, " +
+	"validates a constraint or sets NOT NULL can: remove the mark"
 
 // rest returns the statement's text from the cursor on.
 func (m *marked) rest(c sqltext.Cursor) string {

@@ -78,10 +78,10 @@ func outwaitVacuum(d detail) string {
 
 // opening comes before a step that may take a lock which blocks the application.
 func (s *stepper) opening() []string {
-	return []string{s.adopt(local), outwaitVacuum(s.detail), "SET LOCAL lock_timeout = " + millis(s.turn.LockWait)}
+	return []string{s.adopt(), outwaitVacuum(s.detail), "SET LOCAL lock_timeout = " + millis(s.turn.LockWait)}
 }
 
-// check makes sure that the job is still this worker's. It takes no lock, so that a pause need not wait for a long step.
+// check makes sure that the job is still this worker's. It takes no lock.
 func (s *stepper) check() string {
 	return s.Table.fenced("PERFORM FROM "+s.Table.name, s.job, "NOT paused")
 }
@@ -89,7 +89,8 @@ func (s *stepper) check() string {
 func (s *stepper) plan(ctx context.Context) error {
 	rows, err := s.ask(ctx, slices.Concat([]string{s.check()}, s.opening(), []string{
 		s.Table.stepsBlock(s.marked, s.job.ID, s.job.Scope), restoreRole,
-		s.Table.update(s.job, "true", "steps = current_setting('pawl.steps')::jsonb, cursor = '0', "+renewal(s.turn.Lease)),
+		s.Table.update(s.job, "true",
+			"steps = current_setting('pawl.steps')::jsonb, cursor = '0', "+renewal(s.turn.Lease)),
 		"SELECT current_setting('pawl.steps')",
 	})...)
 	if err != nil {
@@ -143,7 +144,8 @@ func (s *stepper) leftoversSQL(st step) string {
 		which = "false"
 	}
 	return `SELECT (pg_identify_object('pg_class'::regclass, indexrelid, 0)).identity
-FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid WHERE NOT indisvalid AND ` + which + " LIMIT 1"
+FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
+WHERE NOT indisvalid AND ` + which + " LIMIT 1"
 }
 
 // runBare runs a statement that cannot commit with the cursor. So the catalog says what is left to do:
@@ -210,8 +212,10 @@ func (s *stepper) outside(ctx context.Context, statement, pid string) error {
 	if refusal, ok := errors.AsType[*wire.Refusal](refused); ok && !keepsSession && ctx.Err() == nil &&
 		slices.Contains([]string{queryCanceled, lockNotAvailable, noPrivilege}, refusal.Report.Code) {
 		// Another attempt would meet the same timeout.
-		refusal.Report.Code, refusal.Report.Advice = "", "behind a pooler, this client cannot set aside the role's timeouts, "+
-			"or take on another role, for a statement outside a transaction: connect directly, or use pgx with no wrapper"
+		refusal.Report.Code = ""
+		refusal.Report.Advice = "behind a pooler, this client cannot set aside the role's timeouts, " +
+			"or take on another role, for a statement outside a transaction: " +
+			"connect directly, or use pgx with no wrapper"
 	}
 	return refused
 }
@@ -248,14 +252,15 @@ func (s *stepper) nameNull(ctx context.Context, required []string, report *drive
 			const keySQL = `SELECT string_agg(quote_ident(attname), ', ' ORDER BY n) FROM pg_catalog.pg_index,
   unnest(indkey) WITH ORDINALITY k (number, n), pg_catalog.pg_attribute
   WHERE indisprimary AND (attrelid, attnum) = (indrelid, number) AND indrelid = `
-			if rows, err = s.ask(ctx, s.adopt(local), keySQL+quoteText(s.OIDs[0])); err != nil {
+			if rows, err = s.ask(ctx, s.adopt(), keySQL+quoteText(s.OIDs[0])); err != nil {
 				return err
 			}
 			key := rows[0][0]
 			if key == "" {
 				key = "ctid"
 			}
-			rows, err = s.ask(ctx, fmt.Sprintf("SELECT %s, ROW(%s)::text FROM %s WHERE %s IS NOT DISTINCT FROM NULL LIMIT 1",
+			rows, err = s.ask(ctx, fmt.Sprintf(
+				"SELECT %s, ROW(%s)::text FROM %s WHERE %s IS NOT DISTINCT FROM NULL LIMIT 1",
 				quoteText(key), key, s.job.Tables[0], column))
 			if err != nil {
 				return err
@@ -263,7 +268,8 @@ func (s *stepper) nameNull(ctx context.Context, required []string, report *drive
 			return s.commit(ctx)
 		})
 		if err == nil && len(rows) > 0 {
-			report.Code, report.Message = "23502", fmt.Sprintf("column %s of %s contains null values", column, s.job.Tables[0])
+			report.Code = "23502"
+			report.Message = fmt.Sprintf("column %s of %s contains null values", column, s.job.Tables[0])
 			report.Advice = fmt.Sprintf("one is in the row with (%s)=%s", rows[0][0], rows[0][1])
 			return
 		}

@@ -72,7 +72,8 @@ var (
 )
 
 // fractionSQL is how far an index build has got. It reads the table, loads the index, and reads both again.
-const fractionSQL = `(SELECT CASE WHEN phase LIKE 'building%' AND tuples_total > 0 THEN 0.4 + 0.3 * tuples_done / tuples_total
+const fractionSQL = `(SELECT CASE
+      WHEN phase LIKE 'building%' AND tuples_total > 0 THEN 0.4 + 0.3 * tuples_done / tuples_total
       WHEN phase LIKE 'building%' THEN 0.4 * blocks_done / greatest(blocks_total, 1)
       WHEN phase LIKE '%validation: scanning table' THEN 0.8 + 0.2 * blocks_done / greatest(blocks_total, 1)
       WHEN phase LIKE '%validation%' THEN 0.7 WHEN phase LIKE '%old snapshots' THEN 1 END
@@ -103,8 +104,9 @@ func ParseJobs(rows driver.Rows) []driver.Job {
 				Mark: uint16(integer(row[7])), SQL: row[8],
 			},
 			Failure: row[9], Worker: row[10], Cursor: row[11], SeenAt: time.UnixMicro(integer(row[13])),
-			Rows: integer(row[14]), Total: integer(row[15]), Elapsed: time.Duration(integer(row[16])) * time.Millisecond,
-			Busy: row[18] == "t", Detail: row[20], State: driver.JobWaiting,
+			Rows: integer(row[14]), Total: integer(row[15]),
+			Elapsed: time.Duration(integer(row[16])) * time.Millisecond,
+			Busy:    row[18] == "t", Detail: row[20], State: driver.JobWaiting,
 		}
 		_ = json.Unmarshal([]byte(row[19]), &job.Tables) // The server has just written it.
 		job.Fraction, _ = strconv.ParseFloat(row[21], 64)

@@ -35,25 +35,18 @@ type Worker struct {
 	Broken *bool
 }
 
-// scope is the last argument of set_config.
-type scope string
-
-const (
-	local       scope = "true"
-	sessionWide scope = "false"
-)
-
 // A job's role is in force only for its own statements, and not for those on the work table.
 const (
 	rememberRole = "SELECT set_config('pawl.role', current_setting('role'), true)"
 	restoreRole  = "SELECT set_config('role', current_setting('pawl.role'), true)"
 )
 
-// adopt puts the job's settings in force. The role comes last, since it may not be allowed the others.
-func (d detail) adopt(scope scope) string {
+// adopt puts the job's settings in force for the transaction.
+// The role comes last, since it may not be allowed the others.
+func (d detail) adopt() string {
 	calls := []string{"1"}
 	for _, name := range d.settingNames() {
-		calls = append(calls, fmt.Sprintf("set_config(%s, %s, %s)", quoteText(name), quoteText(d.Settings[name]), scope))
+		calls = append(calls, "set_config("+quoteText(name)+", "+quoteText(d.Settings[name])+", true)")
 	}
 	return "SELECT " + strings.Join(calls, ", ")
 }
@@ -224,8 +217,9 @@ func (w Worker) Release(ctx context.Context, job driver.Job, lockWait time.Durat
 	}
 	err := w.transact(ctx, cleanUpFor, func() error {
 		// The cursor may have moved on without this worker's knowing.
-		release := fmt.Sprintf("UPDATE %s SET worker = NULL, lease_until = NULL, failure = %s WHERE id = %d AND worker = %s; "+
-			"IF NOT FOUND THEN RAISE SQLSTATE '%s'; END IF;", w.Table.name, failure, job.ID, quoteText(job.Worker), jobLost)
+		release := fmt.Sprintf("UPDATE %s SET worker = NULL, lease_until = NULL, failure = %s "+
+			"WHERE id = %d AND worker = %s; IF NOT FOUND THEN RAISE SQLSTATE '%s'; END IF;",
+			w.Table.name, failure, job.ID, quoteText(job.Worker), jobLost)
 		statements := []string{"SET LOCAL lock_timeout = " + millis(lockWait), doBlock(release), undo}
 		if d, _ := detailOf(job); job.Failure != "" && d.Steps != nil {
 			statements = slices.Insert(statements, 0, outwaitVacuum(d))
@@ -264,6 +258,7 @@ func (w Worker) Tidy(ctx context.Context, tryLocks string) error {
 	return err
 }
 
-// LagSQL gives the slowest replica's lag in microseconds. The server goes on showing the last lag of one that has caught up.
+// LagSQL gives the slowest replica's lag in microseconds.
+// The server goes on showing the last lag of one that has caught up.
 const LagSQL = `SELECT (extract(epoch FROM max(replay_lag)) * 1e6)::int8 FROM pg_catalog.pg_stat_replication
 WHERE replay_lsn < pg_current_wal_flush_lsn()`

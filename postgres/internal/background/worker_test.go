@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -234,8 +235,14 @@ func TestGoFunction(t *testing.T) {
 		}
 		return err
 	}
-	for _, client := range []pgclients.Client{pgclients.Pgx, pgclients.All[3]} {
-		option := stepwise.WithBatches(2, "count", "orders", func(ctx context.Context, tx *sql.Tx, batch driver.Batch) error {
+	type execer interface {
+		ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	}
+	for _, client := range pgclients.All {
+		if !slices.Contains([]string{"pgxpool", "pq", "sqlx-pgx"}, client.Name) {
+			continue
+		}
+		option := stepwise.WithBatches(2, "count", "orders", func(ctx context.Context, tx execer, batch driver.Batch) error {
 			return each(batch, func(sql string) error { _, err := tx.ExecContext(ctx, sql); return err })
 		}, nil)
 		if d.driver = client.Open(t, d.url); client.Name == pgclients.Pgx.Name {

@@ -22,25 +22,29 @@ BEGIN
       set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true);
     IF end_key IS NULL THEN
       EXECUTE format('SELECT ARRAY[%s] FROM %s ORDER BY %s LIMIT 1', as_text, given->>'source',
-        (SELECT string_agg(quote_ident(k->>'name') || ' DESC', ', ') FROM jsonb_array_elements(job.key) k)) INTO end_key;
+        (SELECT string_agg(quote_ident(k->>'name') || ' DESC', ', ') FROM jsonb_array_elements(job.key) k))
+        INTO end_key;
       EXIT WHEN end_key IS NULL;
     END IF;
-    condition := CASE WHEN after_key IS NULL THEN 'true' ELSE format('(%s) > (%s)', columns, format(as_key, VARIADIC after_key)) END;
+    condition := CASE WHEN after_key IS NULL THEN 'true'
+      ELSE format('(%s) > (%s)', columns, format(as_key, VARIADIC after_key)) END;
     EXECUTE format('SELECT ARRAY[%s] FROM %s WHERE %s AND (%s) <= (%s) ORDER BY %4$s LIMIT 1 OFFSET %6$s',
       as_text, given->>'source', condition, columns, format(as_key, VARIADIC end_key), batch_size - 1) INTO until_key;
     after_key := coalesce(until_key, end_key);
     PERFORM set_config(name, job.settings->>name, true) FROM unnest('{DateStyle, extra_float_digits}'::text[]) name;
-    EXECUTE format('%s%s AND (%s) <= (%s)%s', given->>'before', condition, columns, format(as_key, VARIADIC after_key), given->>'after');
+    EXECUTE format('%s%s AND (%s) <= (%s)%s', given->>'before', condition, columns,
+      format(as_key, VARIADIC after_key), given->>'after');
 
     PERFORM set_config('role', current_setting('pawl.role'), true);
-    UPDATE PAWL_WORK SET cursor = jsonb_build_object('after', after_key, 'end', end_key), rows_done = rows_done + batch_size,
-        seen_at = clock_timestamp(), lease_until = clock_timestamp() + '1 min'
+    UPDATE PAWL_WORK SET cursor = jsonb_build_object('after', after_key, 'end', end_key),
+        rows_done = rows_done + batch_size, seen_at = clock_timestamp(), lease_until = clock_timestamp() + '1 min'
       WHERE id = job.id AND worker = job.worker;
     IF NOT FOUND THEN
       RAISE 'another process has taken this work: let it finish, and write the plan again';
     END IF;
     EXIT WHEN after_key = end_key;
     COMMIT;
-    batch_size := greatest(1, least(20000, 2 * batch_size, batch_size * 0.045 / extract(epoch FROM clock_timestamp() - began)));
+    batch_size := greatest(1, least(20000, 2 * batch_size,
+      batch_size * 0.045 / extract(epoch FROM clock_timestamp() - began)));
   END LOOP;
 END;

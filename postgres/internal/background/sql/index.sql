@@ -43,7 +43,8 @@ BEGIN
         first text := leaf.relname;
         second text := CASE WHEN NOT probed.indisprimary THEN array_to_string(probed.columns, '_') END;
         label text := concat(
-          CASE WHEN probed.indisprimary THEN 'pkey' WHEN kind = 'add key' THEN 'key' ELSE 'idx' END, nullif(attempt, 0));
+          CASE WHEN probed.indisprimary THEN 'pkey' WHEN kind = 'add key' THEN 'key' ELSE 'idx' END,
+          nullif(attempt, 0));
         room int := 62 - length(label) - (second IS NOT NULL)::int;
         share int := least(octet_length(first), greatest(room - coalesce(octet_length(second), 0), (room + 1) / 2));
       BEGIN
