@@ -75,7 +75,9 @@ func (d *database) contents(schema string) string {
 		SELECT concat_ws(' ', name, kind, options, (SELECT inhparent::regclass FROM pg_inherits WHERE inhrelid = id))
 		UNION ALL SELECT concat_ws(' ', name, attname, attnotnull) FROM pg_attribute WHERE attrelid = id AND attnum > 0
 		UNION ALL SELECT concat_ws(' ', pg_get_indexdef(id), indisvalid, indisprimary, indimmediate) FROM pg_index WHERE indexrelid = id
-		UNION ALL SELECT concat_ws(' ', name, conname, pg_get_constraintdef(k.oid), convalidated, conislocal, conparentid <> 0)
+		UNION ALL SELECT concat_ws(' ', name, conname, pg_get_constraintdef(k.oid), convalidated, conparentid <> 0,
+			-- On PostgreSQL 18, a partition that is given a primary key counts its NOT NULL as its own too.
+			conislocal OR contype = 'n' AND (SELECT relispartition FROM pg_class WHERE oid = id))
 			FROM pg_constraint k WHERE conrelid = id
 		UNION ALL SELECT name || ' has triggers: ' || count(*) FROM pg_trigger WHERE tgrelid = id
 		UNION ALL SELECT name || ' has rows: ' || (xpath('//md5/text()', query_to_xml(format(

@@ -88,7 +88,7 @@ var sameAsPlain = map[string][2]string{
 	"not null row": {"CREATE TYPE pair AS (a int, b int); CREATE TABLE t (p pair); INSERT INTO t SELECT (i, NULL)::pair FROM generate_series(1, 3000) i", "!ALTER TABLE t ALTER p SET NOT NULL"},
 	"partitioned indexes": {events + "CREATE INDEX own ON events_a (note); CREATE INDEX old ON events (kind)",
 		"!CREATE INDEX by_note ON events (note); !CREATE UNIQUE INDEX ON events (kind, id, lower(note)); !DROP INDEX old"},
-	"partitioned constraints": {events + users, `!ALTER TABLE events ADD PRIMARY KEY (id, kind); !ALTER TABLE events ADD CONSTRAINT u UNIQUE (kind, note, id);
+	"partitioned constraints": {events + users, `!ALTER TABLE events ADD PRIMARY KEY (id, kind, n); !ALTER TABLE events ADD CONSTRAINT u UNIQUE (kind, note, id);
 		!ALTER TABLE events ADD FOREIGN KEY (kind) REFERENCES users; !ALTER TABLE events ADD CONSTRAINT fk FOREIGN KEY (n) REFERENCES users;
 		!ALTER TABLE events ADD CHECK (n = 0); !ALTER TABLE events ALTER note SET NOT NULL`},
 }

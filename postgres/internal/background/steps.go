@@ -135,7 +135,7 @@ func (s *stepper) runInTransaction(ctx context.Context, st step, done int) error
 
 // leftoversSQL lists the invalid indexes that an earlier attempt at a step has left.
 func (s *stepper) leftoversSQL(st step) string {
-	which := "indexrelid = to_regclass(" + quoteText(st.Index) + ") AND indrelid = " + quoteText("0"+st.Table)
+	which := "indexrelid = to_regclass(" + quoteText(st.Index) + ") AND indrelid = " + number(integer(st.Table))
 	if s.marked.Kind == reindex {
 		which = `relname ~ '_cc(new|old)[0-9]*$' AND has_schema_privilege(relnamespace, 'USAGE') AND indrelid IN (
   SELECT unnest(ARRAY[t.oid, t.reltoastrelid]) FROM pg_catalog.pg_class t
@@ -151,7 +151,7 @@ WHERE NOT indisvalid AND ` + which + " LIMIT 1"
 // runBare runs a statement that cannot commit with the cursor. So the catalog says what is left to do:
 // to drop what an interrupted build has left, to build, or only to note that the index is there.
 func (s *stepper) runBare(ctx context.Context, st step, done int) error {
-	built := "EXISTS (SELECT FROM pg_catalog.pg_index WHERE indisvalid AND indrelid = " + quoteText("0"+st.Table) +
+	built := "EXISTS (SELECT FROM pg_catalog.pg_index WHERE indisvalid AND indrelid = " + number(integer(st.Table)) +
 		" AND indexrelid = to_regclass(nullif(" + quoteText(st.Index) + ", '')))"
 	rows, err := s.ask(ctx, s.Table.update(s.job, "NOT paused", renewal(s.turn.Lease)),
 		"SELECT ("+s.leftoversSQL(st)+"), "+built+" OR NOT "+st.exists()+", pg_backend_pid()")

@@ -16,5 +16,10 @@ IF cardinality(required) > 0 THEN
       CASE WHEN (m->'only')::bool THEN 'NO INHERIT' END),
     'undo', format('%s DROP CONSTRAINT IF EXISTS %I', altered, helper)
   ) || jsonb_build_object('sql', format('%s VALIDATE CONSTRAINT %I', altered, helper), 'required', required);
+  IF partitioned AND kind = 'add key' THEN
+    -- From PostgreSQL 18 NOT NULL has a name, which the partitions must get from their parent.
+    last := (SELECT string_agg(format('%s ALTER %I SET NOT NULL; ', altered, name), '') FROM unnest(required) name)
+      || last;
+  END IF;
   last := concat(last, E'\n; ', format('%s DROP CONSTRAINT %I', altered, helper));
 END IF;
