@@ -31,6 +31,9 @@ type Call struct {
 	// summary is what the user was asked to confirm.
 	summary []string
 
+	// targetSchema is set in the call for one schema of a fleet.
+	targetSchema string
+
 	settings *config.Settings
 	own      driver.Driver
 	closers  []func()
@@ -73,6 +76,9 @@ func (c *Call) projectOf(s *config.Settings) (Project, error) {
 	options, err := policy.optionsFor(s)
 	if err != nil {
 		return Project{}, err
+	}
+	if c.targetSchema != "" {
+		options = append(options, engine.WithSchema(c.targetSchema))
 	}
 	project := Project{
 		Policy: policy, Source: c.cfg.Source, Options: slices.Concat(c.cfg.Options, options),

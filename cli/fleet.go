@@ -71,7 +71,7 @@ func (c *Call) checkFleetSettings(s *config.Settings) error {
 }
 
 // openFleet reads the project's files once, for all of the targets.
-func (c *Call) openFleet(ctx context.Context, access Access, more ...engine.Option) (openedFleet, error) {
+func (c *Call) openFleet(ctx context.Context, access Access) (openedFleet, error) {
 	project, err := c.Project()
 	if err != nil {
 		return openedFleet{}, err
@@ -84,7 +84,7 @@ func (c *Call) openFleet(ctx context.Context, access Access, more ...engine.Opti
 	if err != nil {
 		return openedFleet{}, err
 	}
-	options := slices.Concat(project.Options, more, []engine.Option{engine.WithEvents(c.progress.FleetEvent)})
+	options := slices.Concat(project.Options, []engine.Option{engine.WithEvents(c.progress.FleetEvent)})
 	opened, err := project.Policy.open(drv, project.Source, options...)
 	if err != nil {
 		return openedFleet{}, err

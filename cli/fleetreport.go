@@ -35,6 +35,9 @@ type targetReport struct {
 	Ready  *bool    `json:"ready,omitempty"`
 	Reason string   `json:"reason,omitempty"`
 	Error  *failure `json:"error,omitempty"`
+
+	// Result is the target's own, for a verb that uses [Call.OnFleet].
+	Result Report `json:"result,omitempty"`
 }
 
 func (c *Call) newFleetReport(f openedFleet, result *fleet.Report, start time.Time) fleetReport {
@@ -107,7 +110,7 @@ func (r fleetUpReport) WriteText(w io.Writer) error {
 	}
 	all, took := screen.Count(len(r.Targets), "target"), r.Duration.Round(time.Millisecond)
 	if unchanged == len(r.Targets) {
-		return r.write(w, fmt.Sprintf("Nothing to do on %s.", all))
+		return r.write(w, append([]string{fmt.Sprintf("Nothing to do on %s.", all)}, r.workLines()...)...)
 	}
 	lines := []string{fmt.Sprintf("Migrated %d of %s in %v.", changed, all, took)}
 	for _, move := range slices.SortedFunc(maps.Keys(moves), func(a, b [2]int64) int { return slices.Compare(a[:], b[:]) }) {
@@ -115,6 +118,32 @@ func (r fleetUpReport) WriteText(w io.Writer) error {
 	}
 	if unchanged > 0 {
 		lines = append(lines, fmt.Sprintf("Nothing to do: %s.", screen.Count(unchanged, "target")))
+	}
+	return r.write(w, append(lines, r.workLines()...)...)
+}
+
+// workLines says what the run did of the background work, and where some is left.
+func (r fleetReport) workLines() (lines []string) {
+	statements, targets := 0, 0
+	for _, target := range r.Targets {
+		statements, targets = statements+target.JobsDone, targets+min(target.JobsDone, 1)
+	}
+	if statements > 0 {
+		lines = append(lines, fmt.Sprintf("Finished %s in the background, on %s.",
+			screen.Count(statements, "statement"), screen.Count(targets, "target")))
+	}
+	if left := r.result.Named(func(o fleet.Outcome) bool { return o.JobsLeft > 0 }); len(left) > 0 {
+		lines = append(lines, fmt.Sprintf("Background work is left on %s: %s.", screen.Count(len(left), "target"), listNames(left, false)))
+	}
+	return lines
+}
+
+type fleetWorkReport struct{ fleetReport }
+
+func (r fleetWorkReport) WriteText(w io.Writer) error {
+	lines := r.workLines()
+	if len(lines) == 0 && r.Counts[fleet.Failed]+r.Counts[fleet.Skipped] == 0 {
+		lines = []string{fmt.Sprintf("No background work is left on %s.", screen.Count(r.Counts[fleet.Done], "target"))}
 	}
 	return r.write(w, lines...)
 }
@@ -167,7 +196,7 @@ func newFleetStatusReport(common fleetReport, all bool) fleetStatusReport {
 		}
 		counts[count.Version] = count
 		r.Ready = r.Ready && target.NotReady == nil
-		r.Current = r.Current && r.Ready && !target.Behind() && target.Migrations[engine.Changed] == 0
+		r.Current = r.Current && r.Ready && !target.Behind() && target.Migrations[engine.Changed] == 0 && target.JobsLeft == 0
 	}
 	for _, version := range slices.Backward(slices.Sorted(maps.Keys(counts))) {
 		r.Versions = append(r.Versions, counts[version])
@@ -199,6 +228,7 @@ func (r fleetStatusReport) WriteText(w io.Writer) error {
 	}
 	list("With an interrupted migration", func(o fleet.Outcome) bool { return o.Migrations[engine.Interrupted] > 0 })
 	list("With a migration that was edited since", func(o fleet.Outcome) bool { return o.Migrations[engine.Changed] > 0 })
+	list("With unfinished background work", func(o fleet.Outcome) bool { return o.JobsLeft > 0 })
 	list("Too new for this build", func(o fleet.Outcome) bool { return errors.Is(o.NotReady, engine.ErrSchemaTooNew) })
 	if err := writeString(w, screen.New(w).Table(rows)+"\n"); err != nil {
 		return err

@@ -31,6 +31,24 @@ func (c *Call) fleetUp(ctx context.Context, to *version) (Report, error) {
 	return fleetUpReport{c.newFleetReport(f, result, start)}, err
 }
 
+func (c *Call) fleetWork(ctx context.Context, pause, resume bool) (Report, error) {
+	f, err := c.openFleet(ctx, Write)
+	if err != nil {
+		return nil, err
+	}
+	if !has[worker](f.sample.policy) {
+		return nil, usagef("the policy %s has no work: %w", f.sample.policy.name, errors.ErrUnsupported)
+	}
+	start := time.Now()
+	result, err := f.Work(ctx, func(m member, ctx context.Context) (engine.WorkResult, error) {
+		return doWork(ctx, m.Migrator.(worker), pause, resume)
+	})
+	if result == nil {
+		return nil, err
+	}
+	return fleetWorkReport{c.newFleetReport(f, result, start)}, err
+}
+
 func (c *Call) fleetStatus(ctx context.Context, all, exitCode bool) (Report, error) {
 	f, err := c.openFleet(ctx, Read)
 	if err != nil {

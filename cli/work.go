@@ -32,7 +32,7 @@ var workVerb = Verb{
 	Long: "It returns when none is left. Any number can run at once: one works, and another\n" +
 		"takes over if it dies. Ctrl-C loses at most one batch.",
 	Example:  "  pawl work --rate 5000\n  pawl work --pause",
-	Settings: slices.Concat(lockSettings, paceSettings),
+	Settings: slices.Concat(lockSettings, paceSettings, FleetSettings()),
 	suits:    has[worker],
 	Define: func(flags *pflag.FlagSet) Action {
 		pause := flags.Bool("pause", false, "stop every worker after its present batch, and exit")
@@ -41,19 +41,15 @@ var workVerb = Verb{
 			if *pause && *resume {
 				return nil, usagef("pass --pause or --resume, not both")
 			}
+			if c.IsFleet() {
+				return c.fleetWork(ctx, *pause, *resume)
+			}
 			m, err := bind[worker](ctx, c, "work", Write)
 			if err != nil {
 				return nil, err
 			}
 			report, start := &workReport{command: c.name()}, time.Now()
-			switch {
-			case *pause:
-				report.Left, err = m.Pause(ctx)
-			case *resume:
-				report.Left, err = m.Resume(ctx)
-			default:
-				report.WorkResult, err = m.Work(ctx)
-			}
+			report.WorkResult, err = doWork(ctx, m, *pause, *resume)
 			if err != nil && len(report.Finished)+len(report.Left) == 0 {
 				return nil, err
 			}
@@ -61,6 +57,18 @@ var workVerb = Verb{
 			return report, err
 		}
 	},
+}
+
+func doWork(ctx context.Context, m worker, pause, resume bool) (result engine.WorkResult, err error) {
+	switch {
+	case pause:
+		result.Left, err = m.Pause(ctx)
+	case resume:
+		result.Left, err = m.Resume(ctx)
+	default:
+		return m.Work(ctx)
+	}
+	return result, err
 }
 
 type workReport struct {

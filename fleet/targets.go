@@ -23,6 +23,9 @@ type Target struct {
 	// each time that a worker takes up the target. If Open is nil, the policy's own driver is used.
 	Open func(ctx context.Context) (drv driver.Driver, closeDriver func(), err error)
 
+	// Address is set for a target of [Databases]. It may hold a password.
+	Address string
+
 	// found is set for a schema that existed when the targets were listed.
 	found bool
 }
@@ -102,9 +105,8 @@ func Databases(
 ) Targets {
 	return Targets{list: func(context.Context) (targets []Target, _ error) {
 		for i, name := range namesOf(addresses) {
-			targets = append(targets, Target{Name: name, Open: func(ctx context.Context) (driver.Driver, func(), error) {
-				return open(ctx, addresses[i])
-			}})
+			openOne := func(ctx context.Context) (driver.Driver, func(), error) { return open(ctx, addresses[i]) }
+			targets = append(targets, Target{Name: name, Address: addresses[i], Open: openOne})
 		}
 		return targets, nil
 	}}

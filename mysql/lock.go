@@ -148,9 +148,13 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 	if err != nil {
 		// The statement may have got some of the names before it failed.
 		c.spent = true
-		return err
+		return cmp.Or(c.identifyServer(ctx), err)
 	}
 	row := rows[0]
+	if err := checkServer(row[3]); err != nil {
+		c.spent = true
+		return err
+	}
 	if row[0] != "1" {
 		return driver.ErrBusy
 	}

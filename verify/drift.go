@@ -30,50 +30,74 @@ import (
 // If the version table is in another schema than public, it also leaves out the
 // schemas in which the files make nothing.
 func Drift(ctx context.Context, config Config, liveURL string, ignore ...string) (_ *DriftReport, err error) {
+	var checker DriftChecker
+	defer func() { err = errors.Join(err, checker.Close(ctx)) }()
+	return checker.Drift(ctx, config, liveURL, ignore...)
+}
+
+// Drift is the function [Drift]. From one call to the next, only the live database and the policy's schema may differ.
+func (c *DriftChecker) Drift(ctx context.Context, config Config, liveURL string, ignore ...string) (*DriftReport, error) {
 	r, err := loadedRun(config, "drift", liveURL)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, r.close(ctx)) }()
-
-	live, err := r.readLive(ctx, liveURL)
+	live, err := r.readLive(ctx, liveURL, func(live liveDatabase) ([]string, error) {
+		ref, err := c.reference(ctx, r, live, false)
+		return schemasOf(ref.in(live.status.Schema), live.status.Schema), err
+	})
 	if err != nil {
 		return nil, err
 	}
+	// What was built for another tenant can show that there is no difference. Any difference is looked at again.
+	for exact := false; ; exact = true {
+		ref, err := c.reference(ctx, r, live, exact)
+		if err != nil {
+			return nil, err
+		}
+		report := r.compare(ref.in(live.status.Schema), live, ignore)
+		if !report.OK() && ref.home != live.status.Schema {
+			continue
+		}
+		if scratch := c.scratchMajor(config); config.LiveDriver == nil && scratch != live.major {
+			report.Notes = append(report.Notes, fmt.Sprintf("The database is PostgreSQL %d and the scratch server %d, which word "+
+				"some definitions and default grants differently: use a scratch server of the same version.", live.major, scratch))
+		}
+		return report, nil
+	}
+}
+
+func (r *run) isTenant(live liveDatabase) bool {
+	return live.status.Schema != "public" && r.config.LiveDriver == nil
+}
+
+// buildLike builds the version that a database has recorded, with its version table in the same schema.
+func (r *run) buildLike(ctx context.Context, live liveDatabase) (schema.Snapshot, error) {
 	b, err := r.buildFor(live.status)
 	if err != nil {
 		return nil, err
 	}
-	home := live.status.Schema
-	isTenant := home != "public" && config.LiveDriver == nil
-	if r.setup = append(live.setup, r.setup...); isTenant {
-		quoted := sqltext.Postgres.QuoteName(home)
+	if r.setup = append(live.setup, r.setup...); r.isTenant(live) {
+		home := live.status.Schema
 		setPath := "SELECT set_config('search_path', " + sqltext.Postgres.QuoteText(live.searchPath) + ", false)"
 		r.setup = append(r.setup, sqltext.Statement{SQL: setPath})
 		if !createsSchema(b.Directory, home) {
-			r.setup = append(r.setup, sqltext.Statement{SQL: "CREATE SCHEMA IF NOT EXISTS " + quoted})
+			r.setup = append(r.setup, sqltext.Statement{SQL: "CREATE SCHEMA IF NOT EXISTS " + sqltext.Postgres.QuoteName(home)})
 		}
 	}
-	repeatables := r.Others
+	defer func(own build) { r.build = own }(r.build)
 	r.build = b
-	built, err := r.fresh(ctx)
-	if err != nil {
-		return nil, err
-	}
+	return r.fresh(ctx)
+}
 
-	used := map[string]bool{home: true}
-	for _, object := range built {
-		if object.Root != 0 || object.Kind == schema.Extension {
-			used[object.Schema] = true
-		}
-	}
+func (r *run) compare(built schema.Snapshot, live liveDatabase, ignore []string) *DriftReport {
+	isTenant, used := r.isTenant(live), schemasOf(built, live.status.Schema)
 	ignored := schema.NewPattern(ignore...)
 	foreign := schema.NewPattern(slices.Concat(r.policy.Foreign, live.adopted)...)
 	// The database may have an earlier text of these, which is no longer at hand.
-	pending := pendingRepeatables(repeatables, live.status)
+	pending := pendingRepeatables(r.Others, live.status)
 	repeated := namesIn(pending)
 	drop := func(o *schema.Object) bool {
-		return ignored.Matches(o) || isTenant && !used[o.Schema] ||
+		return ignored.Matches(o) || isTenant && !slices.Contains(used, o.Schema) ||
 			built[o.Key()] == nil && (o.Parent == "" && foreign.Matches(o) || o.Kind != schema.Column && repeated[o.Local])
 	}
 	differences := slices.DeleteFunc(schema.Diff(built.Without(drop), live.snapshot.Without(drop)), func(d schema.Difference) bool {
@@ -92,14 +116,7 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 	for _, script := range pending {
 		report.Notes = append(report.Notes, fmt.Sprintf("%s is pending, so what it makes is left out.", script.File))
 	}
-	if config.LiveDriver != nil {
-		return report, nil
-	}
-	if scratch := r.server.Major(); scratch != live.major {
-		report.Notes = append(report.Notes, fmt.Sprintf(
-			"The database is PostgreSQL %d and the scratch server %d, which word some definitions and default grants differently: use a scratch server of the same version.", live.major, scratch))
-	}
-	return report, nil
+	return report
 }
 
 func createsSchema(directory *Directory, name string) bool {
@@ -138,7 +155,10 @@ type liveDatabase struct {
 	setup []sqltext.Statement
 }
 
-func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ error) {
+// readLive reads only some schemas of a tenant's database, if there is a function to say which.
+func (r *run) readLive(
+	ctx context.Context, url string, tenantSchemas func(liveDatabase) ([]string, error),
+) (live liveDatabase, _ error) {
 	if r.config.LiveDriver != nil || r.config.ScratchDriver != nil {
 		return r.readLiveDriver(ctx)
 	}
@@ -172,13 +192,23 @@ func (r *run) readLive(ctx context.Context, url string) (live liveDatabase, _ er
 	if live.work, err = unfinishedDDL(ctx, drv, ledger, state); err != nil {
 		return live, err
 	}
-	if live.snapshot, err = pgcatalog.Read(ctx, conn.PgConn()); err != nil {
+	readAs := func(role string) (schema.Snapshot, error) { return pgcatalog.ReadAs(ctx, conn.PgConn(), role) }
+	if tenantSchemas != nil && r.isTenant(live) {
+		schemas, err := tenantSchemas(live)
+		if err != nil {
+			return live, err
+		}
+		readAs = func(role string) (schema.Snapshot, error) {
+			return pgcatalog.ReadSchemas(ctx, conn.PgConn(), role, schemas)
+		}
+	}
+	if live.snapshot, err = readAs(""); err != nil {
 		return live, err
 	}
 	// Whoever made the version table runs the migrations, and need not be who is reading.
 	for _, object := range live.snapshot {
 		if rehearsal.IsVersionTable(ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
-			if live.snapshot, err = pgcatalog.ReadAs(ctx, conn.PgConn(), object.Owner); err != nil {
+			if live.snapshot, err = readAs(object.Owner); err != nil {
 				return live, err
 			}
 			break

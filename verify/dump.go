@@ -73,7 +73,7 @@ func liveSchema(ctx context.Context, config Config, url string, ignore []string)
 	if err != nil {
 		return nil, err
 	}
-	live, err := r.readLive(ctx, url)
+	live, err := r.readLive(ctx, url, nil)
 	return live.snapshot.Without(schema.NewPattern(ignore...).Matches), err
 }
 

@@ -3,6 +3,8 @@ package verifyverbs
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 
 	"github.com/spf13/pflag"
 
@@ -17,7 +19,7 @@ var driftVerb = cli.Verb{
 	Group:    cli.Inspecting,
 	Short:    "Compare the live database with what the files build",
 	Long:     "It only reads the live database, and builds the version recorded there on a\nscratch server, from a release given with --against if the files cannot. Exits 1\nif they differ.",
-	Settings: schemaSettings,
+	Settings: slices.Concat(schemaSettings, cli.FleetSettings()),
 	Define: func(flags *pflag.FlagSet) cli.Action {
 		against := againstFlag(flags)
 		return func(ctx context.Context, call *cli.Call) (cli.Report, error) { return runDrift(ctx, call, *against) }
@@ -25,23 +27,44 @@ var driftVerb = cli.Verb{
 }
 
 func runDrift(ctx context.Context, call *cli.Call, against []string) (_ cli.Report, err error) {
-	project, config, err := configure(ctx, call, against...)
+	project, shared, err := configure(ctx, call, against...)
 	if err != nil {
 		return nil, err
 	}
-	live, closeLive, err := useLive(call, &config)
-	if err != nil {
-		return nil, err
+	var checker verify.DriftChecker
+	var findScratch sync.Once
+	var scratchErr error
+	discard := func() error { return nil }
+	defer func() { err = errors.Join(err, checker.Close(ctx), discard()) }()
+
+	one := func(ctx context.Context, call *cli.Call) (cli.Report, error) {
+		var live verify.Config
+		url, closeLive, err := useLive(call, &live)
+		if err != nil {
+			return nil, err
+		}
+		defer closeLive()
+		// The kind of scratch database follows from the first target's.
+		findScratch.Do(func() {
+			var discardScratch func() error
+			if discardScratch, scratchErr = useScratch(ctx, call, project, &shared); scratchErr == nil {
+				discard = discardScratch
+			}
+		})
+		own, err := call.Project()
+		if err = errors.Join(scratchErr, err); err != nil {
+			return nil, err
+		}
+		config := shared
+		config.Policy, config.LiveDriver = policies[own.Policy.Name()](own.Options...), live.LiveDriver
+		report, err := checker.Drift(ctx, config, url, project.Ignore...)
+		if err != nil {
+			return nil, err
+		}
+		return answer(report, wrapped(report.WriteText))
 	}
-	defer closeLive()
-	discard, err := useScratch(ctx, call, project, &config)
-	if err != nil {
-		return nil, err
+	if call.IsFleet() {
+		return call.OnFleet(ctx, one)
 	}
-	defer func() { err = errors.Join(err, discard()) }()
-	report, err := verify.Drift(ctx, config, live, project.Ignore...)
-	if err != nil {
-		return nil, err
-	}
-	return answer(report, wrapped(report.WriteText))
+	return one(ctx, call)
 }

@@ -53,6 +53,9 @@ type Database struct {
 	roleWords Words
 	shared    sharedRoles
 
+	// hasCitus is set if the database came with that extension.
+	hasCitus bool
+
 	// stopped is set once the guard of the shared roles has failed.
 	stopped error
 
@@ -249,7 +252,7 @@ func (db *Database) IsAsBeforeWatch(ctx context.Context) (bool, error) {
 		add(before, objects)
 	}
 	now, err := db.Snapshot(ctx)
-	return err == nil && len(schema.Diff(before.Without(db.Ignores), now)) == 0, err
+	return err == nil && len(schema.Diff(before.Without(db.Ignores), now.Without(pgcatalog.IsDistribution))) == 0, err
 }
 
 // Pretend has what run does through the driver change the version tables alone.
@@ -273,6 +276,9 @@ func (db postgresBackend) admit(statement sqltext.Statement) bool {
 		return true
 	}
 	words := WordsOf(statement)
+	if db.hasCitus && words.HasPhrase("create", "extension", "citus") {
+		return false // It is there already.
+	}
 	if slices.ContainsFunc([]string{"role", "user", "group"}, func(kind string) bool {
 		return words.HasPhrase("create", kind) || words.HasPhrase("alter", kind) && words.HasPhrase("rename", "to")
 	}) {

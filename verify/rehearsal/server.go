@@ -29,6 +29,7 @@ type Server struct {
 
 	config    *pgx.ConnConfig
 	throwaway *pgtest.Server
+	hasCitus  bool
 
 	mu    sync.Mutex
 	admin *pgx.Conn
@@ -57,6 +58,9 @@ func Open(ctx context.Context, url string) (_ *Server, err error) {
 	s.config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	if s.admin, err = pgx.ConnectConfig(ctx, s.config); err != nil {
 		return nil, fmt.Errorf("connect to the scratch server: %w", err)
+	}
+	if err := s.admin.QueryRow(ctx, "SELECT to_regclass('pg_catalog.pg_dist_node') IS NOT NULL").Scan(&s.hasCitus); err != nil {
+		return nil, fmt.Errorf("look at the scratch server: %w", err)
 	}
 	return s, nil
 }
@@ -121,6 +125,9 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 
 	if err := db.connect(ctx, s.config.Copy(), s.Client); err != nil {
 		return fmt.Errorf("connect to the scratch database: %w", err)
+	}
+	if err := s.installCitus(ctx, db); err != nil {
+		return err
 	}
 	err = work(db)
 	return cmp.Or(db.stopped, err)

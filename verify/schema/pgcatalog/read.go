@@ -37,7 +37,10 @@ func Read(ctx context.Context, conn *pgconn.PgConn) (schema.Snapshot, error) {
 // ReadAs is [Read] for a database whose migrations another role runs, which is
 // given as in [schema.Object].Owner.
 func ReadAs(ctx context.Context, conn *pgconn.PgConn, role string) (schema.Snapshot, error) {
-	queries := wholeSchemaSQL()
+	return read(ctx, conn, role, wholeSchemaSQL(), dependenciesSQL)
+}
+
+func read(ctx context.Context, conn *pgconn.PgConn, role, queries, dependencyQuery string) (schema.Snapshot, error) {
 	if role != "" {
 		queries = strings.ReplaceAll(queries, migratingRoleSQL, sqltext.Postgres.QuoteText(role))
 	}
@@ -46,7 +49,7 @@ func ReadAs(ctx context.Context, conn *pgconn.PgConn, role string) (schema.Snaps
 		begin, end = "SAVEPOINT pawl_read", "ROLLBACK TO pawl_read; RELEASE pawl_read"
 	}
 	script := begin + "; SET LOCAL " + strings.Join(Settings(), "; SET LOCAL ") + "; " + queries + "; " +
-		dependenciesSQL + "; " + end
+		dependencyQuery + "; " + end
 	results, err := conn.Exec(ctx, script).ReadAll()
 	if err != nil {
 		_ = conn.Exec(ctx, end).Close() // the first error is the one to report
@@ -68,5 +71,8 @@ func ReadAs(ctx context.Context, conn *pgconn.PgConn, role string) (schema.Snaps
 			}
 		}
 	}
-	return snapshot, link(snapshot, addresses, dependencies.Rows)
+	if err := link(snapshot, addresses, dependencies.Rows); err != nil {
+		return nil, err
+	}
+	return snapshot, addDistribution(ctx, conn, snapshot)
 }

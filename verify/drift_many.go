@@ -1,0 +1,141 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+// DriftChecker is [Drift] for many schemas or databases that have the same files. It keeps one scratch
+// server, and builds each version once. Its zero value is ready for use, and safe for concurrent use.
+type DriftChecker struct {
+	mu sync.Mutex
+
+	// server is the scratch server, if the checker has opened one.
+	server *rehearsal.Server
+
+	// references are by what a database has recorded, and how it is set up.
+	references map[string]reference
+}
+
+// reference is what the files have built with the version table in one schema.
+type reference struct {
+	built schema.Snapshot
+	home  string
+}
+
+// Close stops the scratch server, if the checker has started one.
+func (c *DriftChecker) Close(ctx context.Context) error {
+	if c.server == nil {
+		return nil
+	}
+	return c.server.Close(ctx)
+}
+
+// scratchMajor is the version of the scratch server, or 0 if there is none.
+func (c *DriftChecker) scratchMajor(config Config) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if server := cmp.Or(config.Server, c.server); server != nil {
+		return server.Major()
+	}
+	return 0
+}
+
+// reference returns what the files build for a database. Unless exact is set, that may
+// have been built for another tenant.
+func (c *DriftChecker) reference(ctx context.Context, r *run, live liveDatabase, exact bool) (reference, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	key := live.buildKey(r.isTenant(live))
+	if known, found := c.references[key]; found && (!exact || known.home == live.status.Schema) {
+		return known, nil
+	}
+
+	if r.server == nil {
+		r.server = c.server
+	}
+	built, err := r.buildLike(ctx, live)
+	if r.server != r.config.Server {
+		c.server = r.server
+	}
+	if err != nil {
+		return reference{}, err
+	}
+	if c.references == nil {
+		c.references = map[string]reference{}
+	}
+	made := reference{built, live.status.Schema}
+	if _, found := c.references[key]; !found {
+		c.references[key] = made
+	}
+	return made, nil
+}
+
+// buildKey is the same for two databases if the same files would be run for them, in the same way.
+func (live liveDatabase) buildKey(isTenant bool) string {
+	var key strings.Builder
+	fmt.Fprintln(&key, live.status.Version, isTenant, renamer(live.status.Schema, "$home")(live.searchPath))
+	for _, m := range live.status.Migrations {
+		fmt.Fprintln(&key, m.Version, m.Name, m.State)
+	}
+	for _, statement := range live.setup {
+		fmt.Fprintln(&key, statement.SQL)
+	}
+	return key.String()
+}
+
+// in returns the reference as it would be with the version table in another schema. That goes by
+// the text, so it can make up a difference where the schema's name has another use too.
+func (ref reference) in(home string) schema.Snapshot {
+	if home == ref.home {
+		return ref.built
+	}
+	rename, moved := renamer(ref.home, home), schema.Snapshot{}
+	for _, object := range ref.built {
+		renamed := object.Rewrite(rename)
+		if object.Schema == ref.home {
+			renamed.Schema = home
+		}
+		moved[renamed.Key()] = renamed
+	}
+	return moved
+}
+
+var unquotedName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+
+// renamer replaces a schema's name as the server would print it in SQL.
+func renamer(from, to string) func(string) string {
+	printed := func(name string) string {
+		if unquotedName.MatchString(name) {
+			return name
+		}
+		return sqltext.Postgres.QuoteName(name)
+	}
+	pattern := regexp.QuoteMeta(printed(from))
+	if unquotedName.MatchString(from) {
+		pattern = `\b` + pattern + `\b`
+	}
+	name := regexp.MustCompile(pattern)
+	return func(text string) string { return name.ReplaceAllLiteralString(text, printed(to)) }
+}
+
+// schemasOf returns the version table's schema, and those in which the files make something.
+func schemasOf(built schema.Snapshot, home string) []string {
+	used := map[string]bool{home: true}
+	for _, object := range built {
+		if object.Root != 0 || object.Kind == schema.Extension {
+			used[object.Schema] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(used))
+}

@@ -1,0 +1,27 @@
+package rehearsal
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// installCitus makes a scratch database a cluster of one node, if the database that the server's URL names has Citus.
+// A new database has neither the extension nor the workers, and a live one has those before its first migration.
+func (s *Server) installCitus(ctx context.Context, db *Database) error {
+	if db.hasCitus = s.hasCitus; !s.hasCitus {
+		return nil
+	}
+	setup := "CREATE EXTENSION IF NOT EXISTS citus"
+	if s.config.Password != "" {
+		// Citus connects to its own node for a statement that runs outside a transaction.
+		password := "password='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(s.config.Password) + "'"
+		setup += "; INSERT INTO pg_dist_authinfo VALUES (0, session_user, " + sqltext.Postgres.QuoteText(password) + ")"
+	}
+	if err := db.conn.PgConn().Exec(ctx, setup).Close(); err != nil {
+		return fmt.Errorf("install Citus in the scratch database: %w", err)
+	}
+	return nil
+}
