@@ -69,6 +69,22 @@ func (m *Migration) Checksum() (string, error) {
 	return identity.Checksum, err
 }
 
+// Script parses the file for a tool that inspects it, and does not check that it can run. It is nil for
+// a migration that a squashed file has replaced, unless that is the last one, which has the file.
+func (m *Migration) Script() (*sqltext.Script, error) {
+	if m.squash != nil && m.Version < m.squash.Through() {
+		return nil, nil
+	}
+	text, err := m.files.Text(m.File)
+	if err != nil {
+		return nil, err
+	}
+	return m.files.Parse(m.Path(), text)
+}
+
+// Squash is nil unless the migration's file replaces several.
+func (m *Migration) Squash() *Squash { return m.squash }
+
 // Prepare checks the whole file, so that a fault in it is found before anything runs.
 func (m *Migration) Prepare() (Prepared, error) {
 	m.mu.Lock()

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -99,6 +100,9 @@ func (m *Migrator) For(target engine.Target) *Migrator {
 
 // Version is this build's: that of its last migration.
 func (m *Migrator) Version() int64 { return m.policy.build() }
+
+// Migrations returns them in order of version, for tools that inspect a directory.
+func (m *Migrator) Migrations() []*engine.Migration { return slices.Clone(m.policy.migrations) }
 
 // Migrate applies every pending migration in one transaction. If there is none
 // it takes no lock, and one round trip.

@@ -137,37 +137,31 @@ func (m *Migration) at(line int) sqltext.Statement {
 	return sqltext.Statement{File: m.Up.File, Line: int32(line)}
 }
 
-// newFiles reads within the size limit that a policy's options set.
-func newFiles(src source.Source, dialect sqltext.Dialect, options []engine.Option) *engine.Files {
-	common := slices.DeleteFunc(slices.Clone(options), func(option engine.Option) bool {
-		_, err := engine.Configure(&struct{}{}, []engine.Option{option})
-		return err != nil
-	})
-	config, _ := engine.Configure(&struct{}{}, common) // each has just passed
-	return engine.NewFiles(src, dialect, config)
-}
-
-// readNumbered parses files whose versions follow one another from the first.
-func readNumbered(src source.Source, dialect sqltext.Dialect, options []engine.Option, names []string, first int64) ([]Migration, error) {
-	files := newFiles(src, dialect, options)
-	var migrations []Migration
-	for _, name := range names {
-		if !source.IsSQL(name) {
-			continue
-		}
-		text, err := files.Text(name)
+// migrationsOf parses the files that a policy has found.
+func migrationsOf(found []*engine.Migration) (migrations []Migration, _ error) {
+	for _, file := range found {
+		script, err := file.Script()
 		if err != nil {
 			return nil, err
+		} else if script == nil {
+			continue
 		}
-		m := Migration{Version: first + int64(len(migrations)), Files: []string{name}}
-		m.Checksum = files.Identify(m.Version, name, text).Checksum
-		if m.Up, err = files.Parse(src.Path(name), text); err != nil {
+		m := Migration{Version: file.Version, Name: file.Name, Files: []string{file.File}, Up: script, Squash: file.Squash()}
+		if m.Checksum, err = file.Checksum(); err != nil {
 			return nil, err
 		}
-		if m.MinBuild, err = m.Up.MinBuild(); err != nil {
+		if m.MinBuild, err = script.MinBuild(); err != nil {
 			return nil, err
 		}
 		migrations = append(migrations, m)
 	}
 	return migrations, nil
 }
+
+// offline is a driver that only describes its backend, which is all that a policy needs to read its files.
+type offline struct {
+	driver.Driver
+	backend driver.Backend
+}
+
+func (d offline) Backend() driver.Backend { return d.backend }

@@ -2,9 +2,6 @@ package verify
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -43,35 +40,16 @@ func (options brokerOptions) offline(src source.Source) (*mapbroker.Broker, erro
 	return mapbroker.New(postgres.Offline(), src, options...)
 }
 
-func (options brokerOptions) read(src source.Source, backend driver.Backend) (*Directory, error) {
-	dialect := backend.Dialect
+func (options brokerOptions) read(src source.Source, _ driver.Backend) (*Directory, error) {
 	broker, err := options.offline(src)
 	if err != nil {
 		return nil, err
 	}
-	files := newFiles(src, dialect, options)
-	template, err := files.Text(mapbroker.TemplateFile)
-	if err != nil {
-		return nil, err
-	}
 	directory := &Directory{}
-	for _, variant := range broker.Variants() {
-		script, err := files.Parse(src.Path(mapbroker.TemplateFile), variant.Expand(template))
-		if err != nil {
-			return nil, err
-		}
-		directory.Others = append(directory.Others, script)
-	}
-
-	names, err := src.List(mapbroker.MigrationsDir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if directory.Others, err = broker.Templates(); err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(names, func(a, b string) int { return len(a) - len(b) })
-	for i, name := range names {
-		names[i] = mapbroker.MigrationsDir + "/" + name
-	}
-	directory.Migrations, err = readNumbered(src, dialect, options, names, 2)
+	directory.Migrations, err = migrationsOf(broker.Migrations())
 	if broker.TemplatedMigrations() {
 		for _, m := range directory.Migrations {
 			m.Up.Statements = expandEach(m.Up.Statements, broker.Variants())

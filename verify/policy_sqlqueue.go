@@ -1,9 +1,6 @@
 package verify
 
 import (
-	"strconv"
-	"strings"
-
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
@@ -21,19 +18,11 @@ func SQLQueue(options ...engine.Option) Policy {
 			return sqlqueue.New(drv, src, options...)
 		},
 		Read: func(src source.Source, backend driver.Backend) (*Directory, error) {
-			names, err := src.List(".")
+			migrator, err := sqlqueue.New(offline{backend: backend}, src, options...)
 			if err != nil {
 				return nil, err
 			}
-			migrations, err := readNumbered(src, backend.Dialect, options, names, 1)
-			for i := 0; err == nil && i < len(migrations); i++ {
-				m := &migrations[i]
-				digits, name, _ := strings.Cut(strings.TrimSuffix(m.Files[0], ".sql"), "_")
-				m.Version, err = strconv.ParseInt(digits, 10, 64)
-				if m.Name = name; err == nil && i == 0 {
-					m.Squash, err = newFiles(src, backend.Dialect, options).Squash(m.Version, name, m.Files[0])
-				}
-			}
+			migrations, err := migrationsOf(migrator.Migrations())
 			return &Directory{Migrations: migrations}, err
 		},
 		Incremental: true,
