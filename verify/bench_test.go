@@ -47,16 +47,26 @@ func BenchmarkRun(b *testing.B) {
 
 	for _, setting := range []struct {
 		name, policy string
-		withDowns    bool
-	}{{"sqlqueue", "sqlqueue", false}, {"stepwise", "stepwise", false}, {"stepwise with downs", "stepwise", true}} {
+
+		// With oneNew, the previous release has all the migrations but the last.
+		withDowns, oneNew bool
+	}{
+		{"sqlqueue", "sqlqueue", false, false}, {"stepwise", "stepwise", false, false}, {"stepwise with downs", "stepwise", true, false},
+		{"sqlqueue with one new", "sqlqueue", false, true}, {"stepwise with one new", "stepwise", true, true},
+	} {
 		for _, n := range []int{200, 2000} {
 			b.Run(fmt.Sprintf("%s/%d", setting.name, n), func(b *testing.B) {
 				config := verify.Config{Policy: policies[setting.policy], Source: history(n, setting.withDowns).source(setting.policy), ScratchURL: url}
+				locks := n / 2 // Each new column and each function locks one table.
+				if setting.oneNew {
+					released := history(n-1, setting.withDowns).source(setting.policy)
+					config.Against, locks = []verify.Release{{Name: "v1", Source: released}}, 1
+				}
 				var applying time.Duration
 				for b.Loop() {
 					report := run(b, config)
 					require.Empty(b, report.Findings)
-					require.Len(b, report.Locks, n/2, "each new column and each function locks one table")
+					require.Len(b, report.Locks, locks)
 
 					b.StopTimer()
 					require.NoError(b, server.Use(b.Context(), func(db *rehearsal.Database) error {

@@ -91,7 +91,8 @@ func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Stateme
 	for _, candidate := range slices.Concat(p.naming[local], p.naming[parent]) {
 		score := 0
 		for weight, holds := range map[int]bool{
-			8: parent == "" || candidate.words.Has(parent), 4: candidate.words.Has(local),
+			// An index can be named without its table.
+			8: parent == "" || candidate.words.Has(parent) || object.Index != nil && candidate.words.StartsWith("drop", "alter"), 4: candidate.words.Has(local),
 			2: candidate.inMigration == preferMigration,
 		} {
 			if holds {

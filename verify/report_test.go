@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -49,4 +50,21 @@ a,b/2.sql:3: table-scan: 100% of it
 		"locks": [{"file": "a,b/2.sql", "line": 3, "table": "public.jobs", "mode": "SHARE"}]
 	}`, written(report.WriteJSON))
 	assert.JSONEq(t, `{"findings": [], "passed": [], "not_checked": [], "locks": []}`, written(new(verify.Report).WriteJSON))
+}
+
+func TestALongReportShowsTheNewestFindings(t *testing.T) {
+	t.Parallel()
+	directory := files{"1_a.sql": jobsTable}
+	for version := 2; version <= 24; version++ {
+		directory[fmt.Sprintf("%d_a.sql", version)] = "CREATE INDEX ON jobs (title);"
+	}
+	report := run(t, configFor(t, "stepwise", directory))
+	var short, all strings.Builder
+	require.NoError(t, report.WriteText(&short))
+	require.NoError(t, report.WriteAll(&all))
+	assert.Equal(t, 23, strings.Count(all.String(), "table-scan:"))
+	assert.Equal(t, 20, strings.Count(short.String(), "table-scan:"))
+	assert.NotContains(t, short.String(), "\n4_a.sql")
+	assert.Contains(t, short.String(), "\n24_a.sql")
+	assert.Contains(t, short.String(), "23 findings.\nThe newest 20 are shown, and 3 older are not: 3 table-scan.")
 }

@@ -2,9 +2,13 @@ package verify_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/internal/wiretap"
 )
 
 func TestDownsAreReportedOnlyIfTheFilesRun(t *testing.T) {
@@ -21,4 +25,74 @@ func TestDownsAreReportedOnlyIfTheFilesRun(t *testing.T) {
 	assert.Equal(t, []string{"applies 0002_step.sql:1"}, found(report))
 	assert.Contains(t, notChecked(report), "reversible")
 	assert.NotContains(t, fmt.Sprint(report.NotChecked), leftOut)
+}
+
+func reversibly(up, down string) string { return "-- migrate:up\n" + up + "\n-- migrate:down\n" + down }
+
+func TestATriedDownLeavesNoTrace(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(
+		"CREATE TABLE kinds (id serial PRIMARY KEY, name text); CREATE TABLE jobs (kind int REFERENCES kinds);",
+		reversibly("INSERT INTO kinds (name) VALUES ('a');", "DELETE FROM kinds;"),
+		reversibly("INSERT INTO kinds (name) VALUES ('b');", "INSERT INTO kinds (name) VALUES ('c'); TABLE jobs; SELECT 1 / 0;"),
+		reversibly("ALTER TABLE jobs ADD note text;", "ALTER TABLE jobs DROP note; CREATE INDEX i ON jobs (kind); DROP INDEX i;"),
+		// This needs the numbers that the sequence would have given, and must not be blamed for those scans.
+		"INSERT INTO kinds (name) VALUES ('c'); INSERT INTO jobs VALUES (2), (3); ALTER TABLE jobs ADD due date;",
+	)))
+	assert.Equal(t, []string{"reversible 0003_step.sql:4"}, found(report))
+}
+
+func TestANewNameIsFollowedIntoWhatRefersToIt(t *testing.T) {
+	t.Parallel()
+	const start = `CREATE TYPE mood AS ENUM ('a'); CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1';
+		CREATE TABLE tag (id serial PRIMARY KEY);
+		CREATE TABLE uses (tag int DEFAULT one() REFERENCES tag, moods mood[] DEFAULT '{a}'); CREATE VIEW tags AS TABLE tag;`
+	// Each down touches what refers to the renamed object, which shows a copy of it that is out of date.
+	const touch = "ALTER TABLE uses ADD n int; ALTER TABLE uses DROP n; ALTER SEQUENCE tag_id_seq CACHE 1; COMMENT ON VIEW tags IS NULL;"
+	texts := []string{start}
+	for _, rename := range []string{
+		"ALTER TABLE tag RENAME TO label;", "ALTER TABLE label RENAME id TO key;", "ALTER FUNCTION one RENAME TO first;",
+		"ALTER TYPE mood RENAME VALUE 'a' TO 'b';", "DO $$ BEGIN ALTER TYPE mood RENAME TO temper; END $$;",
+	} {
+		texts = append(texts, "-- pawl:min-build 1\n"+rename, reversibly("SELECT 1;", touch))
+	}
+	assert.Empty(t, run(t, configFor(t, "stepwise", numbered(texts...))).Findings)
+}
+
+func TestDownsThatNeedTheirOwnCommitsAreChecked(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(
+		jobsTable+"CREATE TYPE mood AS ENUM ('a');",
+		reversibly("CREATE INDEX CONCURRENTLY a ON jobs (title);", "DROP INDEX CONCURRENTLY a;"),
+		reversibly("CREATE INDEX CONCURRENTLY b ON jobs (title);", "SELECT 1;"),
+		// In one transaction this up could not use the value that its down adds.
+		reversibly("SELECT enum_range(NULL::mood);", "ALTER TYPE mood ADD VALUE 'b';"),
+		reversibly("CREATE INDEX CONCURRENTLY c ON jobs (title);", "DROP INDEX CONCURRENTLY c;\nDROP INDEX a;"),
+	)))
+	assert.Equal(t, []string{"reversible 0003_step.sql:2", "reversible 0004_step.sql:4", "reversible 0005_step.sql:5"}, found(report))
+}
+
+func TestALongHistoryIsRehearsedInFullAndAtTheCostOfItsFiles(t *testing.T) {
+	t.Parallel()
+	const length = 40
+	texts, want := []string{jobsTable}, []string(nil)
+	for version := 2; version <= length; version++ {
+		texts = append(texts, reversibly(fmt.Sprintf("CREATE INDEX i%d ON jobs (title);", version), "DROP INDEX nothing;"))
+		want = append(want, fmt.Sprintf("table-scan %04d_step.sql:2", version), fmt.Sprintf("reversible %04d_step.sql:4", version))
+	}
+	config := configFor(t, "stepwise", numbered(texts...))
+	proxy, err := wiretap.Start(config.ScratchURL, wiretap.WithStatements())
+	require.NoError(t, err)
+	defer proxy.Close()
+	config.ScratchURL = proxy.URL()
+	assert.Equal(t, want, found(run(t, config)))
+
+	sent := strings.Join(proxy.Statements(), "\n")
+	assert.Equal(t, 2, strings.Count(sent, "CREATE DATABASE"), "a faulty down costs no new database")
+
+	// A driver that took the probe for the files' own code would clean the session after each of them.
+	proxy.Reset()
+	config.Source = history(length, true).source("")
+	require.Empty(t, run(t, config).Findings)
+	assert.Less(t, strings.Count(strings.Join(proxy.Statements(), "\n"), "UNLISTEN"), length*3/2)
 }

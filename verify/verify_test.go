@@ -348,3 +348,37 @@ func TestALoneMigrationHasNothingToBeComparedWith(t *testing.T) {
 		}
 	}
 }
+
+func TestTheRulesSeeTheUpgradeFromEachRelease(t *testing.T) {
+	t.Parallel()
+	texts := []string{
+		jobsTable, "-- pawl:min-build 1\nALTER TABLE jobs ADD CONSTRAINT k CHECK (id > 0) NOT VALID;",
+		"ALTER TABLE jobs VALIDATE CONSTRAINT k;\nALTER TABLE jobs DROP title;",
+	}
+	report := run(t, configFor(t, "sqlqueue", numbered(texts...), numbered(texts[:1]...), numbered(texts[:2]...)))
+	require.Equal(t, []string{"table-scan 0003_step.sql:1", "compatible 0003_step.sql:2"}, found(report))
+	assert.Contains(t, report.Findings[0].Message, "in an upgrade straight from v1, ")
+	assert.NotContains(t, report.Findings[1].Message, "straight from")
+}
+
+func TestAStatementIsBlamedHoweverManyTablesItsFileHasLocked(t *testing.T) {
+	t.Parallel()
+	first, second := "CREATE TABLE old (n int);", ""
+	for i := range 40 {
+		first += fmt.Sprintf("CREATE TABLE t%d (n int);", i)
+		second += fmt.Sprintf("ALTER TABLE t%d ADD m int;\n", i)
+	}
+	report := run(t, configFor(t, "stepwise", numbered(first, second+"DROP TABLE old;\nCREATE TABLE new (n int);")))
+	assert.Equal(t, []string{"compatible 0002_step.sql:41"}, found(report))
+}
+
+func TestADefinitionThatDiffersIsShownAsADiff(t *testing.T) {
+	t.Parallel()
+	function := func(value string) string {
+		return "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql AS $$\nSELECT 0" + strings.Repeat("\n+ 0", 10) + "\n+ " + value + "\n$$;"
+	}
+	report := run(t, configFor(t, "stepwise", numbered(function("1"), reversibly("SELECT 1;", function("2")))))
+	require.Len(t, report.Findings, 1)
+	assert.Equal(t, "function public.f() differs between the up (-) and up, down and up (+):\n"+
+		"  + 0\n  + 0\n  + 0\n- + 1\n+ + 2\n  $function$", report.Findings[0].Message)
+}
