@@ -15,11 +15,19 @@ import (
 // An UPDATE of consecutive rows finds no room on their pages, so it moves each row to another and
 // adds an entry to every index. It therefore goes over a range of keys in several passes. Each changes
 // only some rows of a page, and leaves room there for the next. That halves the WAL.
-const (
-	// passes is prime, so that keys which go up in steps of 2, 10 or 1,024 still spread evenly.
-	passes = 11
+//
+// Every pass reads the whole range, so there should be few. Rows usually grow, so a pass leaves room
+// for fewer rows than it changed. Passes that start large and shrink suit both.
 
-	// worthPasses is the smallest batch for which they save more than they cost.
+// passShares are how many rows of every 17 each pass takes. That sum is prime, so that
+// keys which go up in steps of 2, 10 or 1,024 still spread evenly.
+var passShares = []int64{4, 3, 3, 2, 2, 1, 1, 1}
+
+const (
+	// batchesInRange is about how many a range's rows come to.
+	batchesInRange = 6
+
+	// worthPasses is the smallest batch for which passes save more than they cost.
 	worthPasses = 200
 )
 
@@ -29,11 +37,24 @@ type cursor struct {
 	After key `json:"after,omitempty"`
 	End   key `json:"end"`
 
-	// Passes is how many passes a range gets, where it gets more than one.
-	Passes int64 `json:"passes,omitempty"`
+	// Passes has the share of each pass over a range, where it gets more than one.
+	Passes []int64 `json:"passes,omitempty"`
 
 	// Range is set while the rows that come next are part of the way through their passes.
 	Range *keyRange `json:"range,omitempty"`
+}
+
+// shareBefore adds up the shares of the passes before one. Past the last pass, that is the sum of them all.
+func (c *cursor) shareBefore(pass int) (sum int64) {
+	for _, share := range c.Passes[:pass] {
+		sum += share
+	}
+	return sum
+}
+
+// rowsBefore is about how many rows of the range those passes have.
+func (c *cursor) rowsBefore(pass int) int64 {
+	return c.Range.Rows * c.shareBefore(pass) / c.shareBefore(len(c.Passes))
 }
 
 // key has a value for each of a key's columns, as text.
@@ -44,8 +65,8 @@ type keyRange struct {
 	Until key `json:"until"`
 
 	// Pass is the one that is under way. It has done the rows up to At, if it has begun.
-	Pass int64 `json:"pass"`
-	At   key   `json:"at,omitempty"`
+	Pass int `json:"pass"`
+	At   key `json:"at,omitempty"`
 
 	// Rows is how many the range has, and Before is the job's count of rows at its start.
 	Rows   int64 `json:"rows"`
@@ -110,13 +131,13 @@ func (b *batch) choose(ctx context.Context) error {
 		b.next.State = driver.JobDone
 		return nil
 	case c.Range != nil:
-		err = b.continueRange(ctx)
-	case c.Passes > 1 && b.turn.Rows >= worthPasses:
+		err = b.continueRange(ctx, b.turn.Rows)
+	case c.Passes != nil && b.turn.Rows >= worthPasses:
 		b.from = c.After
-		if err = b.reach(ctx, c.End, b.turn.Rows*c.Passes); err == nil {
+		if err = b.reach(ctx, c.End, b.turn.Rows*batchesInRange); err == nil {
 			c.Range = &keyRange{Until: b.to, Rows: b.rows, Before: b.job.Rows}
-			b.filter = b.passFilter()
-			b.endPass()
+			// The first pass has to move all its rows, so they cost more than those by which the batch was sized.
+			err = b.continueRange(ctx, b.turn.Rows/2)
 		}
 	default:
 		b.from = c.After
@@ -130,34 +151,51 @@ func (b *batch) choose(ctx context.Context) error {
 }
 
 // continueRange takes the rest of a pass, or as much of it as fits in a batch.
-func (b *batch) continueRange(ctx context.Context) error {
+func (b *batch) continueRange(ctx context.Context, most int64) error {
 	c, r := &b.cursor, b.cursor.Range
 	if b.from, b.to, b.filter = c.After, r.Until, b.passFilter(); r.At != nil {
 		b.from = r.At
 	}
-	if b.rows = r.Rows / c.Passes; r.At != nil || b.rows > b.turn.Rows*3/2 {
-		if err := b.reach(ctx, r.Until, b.turn.Rows); err != nil {
+	b.rows = c.rowsBefore(r.Pass+1) - c.rowsBefore(r.Pass)
+	// A small batch is counted exactly, since it may be closing in on a row that fails.
+	if most < worthPasses/2 || (r.At != nil || b.rows > most*3/2) && !b.cutDenseRange(most) {
+		if err := b.reach(ctx, r.Until, most); err != nil {
 			return err
 		}
 	}
-	if slices.Equal(b.to, r.Until) {
-		b.endPass()
-	} else {
-		r.At, b.next.Rows = b.to, min(b.job.Rows+b.rows, r.Before+r.Rows*(r.Pass+1)/c.Passes)
+	b.next.Rows = r.Before + c.rowsBefore(r.Pass+1)
+	if !slices.Equal(b.to, r.Until) {
+		r.At, b.next.Rows = b.to, min(b.job.Rows+b.rows, b.next.Rows)
+	} else if r.Pass, r.At = r.Pass+1, nil; r.Pass == len(c.Passes) {
+		c.After, c.Range = r.Until, nil
 	}
 	return nil
 }
 
-func (b *batch) endPass() {
-	c, r := &b.cursor, b.cursor.Range
-	r.Pass, r.At = r.Pass+1, nil
-	if b.next.Rows = r.Before + r.Rows*r.Pass/c.Passes; r.Pass == c.Passes {
-		c.After, c.Range = r.Until, nil
+// cutDenseRange takes a batch that has a whole pass's count of rows, and ends it by arithmetic, which spares a scan.
+// It reports false unless the key is one number, and the range has rows for at least half of its values.
+func (b *batch) cutDenseRange(most int64) bool {
+	c := &b.cursor
+	if len(c.After) != 1 || b.rows == 0 {
+		return false
 	}
+	from, until := integer(b.from[0]), integer(c.Range.Until[0])
+	span := until - integer(c.After[0])
+	if span <= 0 || span > 2*c.Range.Rows { // An overflow makes it negative.
+		return false
+	}
+	width := max(span*most/b.rows, 1)
+	if left := until - from; left <= width*3/2 {
+		width = left
+	}
+	b.to, b.rows = key{number(from + width)}, b.rows*width/span
+	return true
 }
 
 func (b *batch) passFilter() string {
-	return fmt.Sprintf("abs(%s %% %d) = %d", b.names(b.qualifier())[len(b.Key)-1], b.cursor.Passes, b.cursor.Range.Pass)
+	c := &b.cursor
+	return fmt.Sprintf("abs(%s %% %d) BETWEEN %d AND %d", b.names(b.qualifier())[len(b.Key)-1],
+		c.shareBefore(len(c.Passes)), c.shareBefore(c.Range.Pass), c.shareBefore(c.Range.Pass+1)-1)
 }
 
 // survey finds the last key, counts the rows in a sample of pages, and decides on passes. They help
@@ -184,7 +222,7 @@ FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)`, share, b.source(), oid, quoteText(first.
 	}
 	b.next.Total = integer(rows[0][0])
 	if b.marked.Verb == "update" && rows[0][1] == "t" && slices.Contains([]string{"integer", "bigint"}, last.Type) {
-		b.cursor.Passes = passes
+		b.cursor.Passes = passShares
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ UPDATE orders SET n = 1 WHERE id <= 500 OR id <= 2600 AND id % 7 < 2 OR id <= 10
 INSERT INTO pawl_migrations_work VALUES (
   1798890000000000, 1, 2, '', '0002_step.sql', 2, 1, 1, 'UPDATE orders SET n = n + 1', '{orders}',
   '[{"name": "id", "type": "bigint"}]', '{"TimeZone": "UTC", "DateStyle": "ISO, MDY", "search_path": "public"}', NULL,
-  '{"after":["500"],"end":["3000"],"passes":7,"range":{"until":["2600"],"pass":2,"at":["1003"],"rows":2100,"before":500}}',
+  '{"after":["500"],"end":["3000"],"passes":[1,1,1,1,1,1,1],"range":{"until":["2600"],"pass":2,"at":["1003"],"rows":2100,"before":500}}',
   1172, 3000, 85, false, NULL, 'FZ4OQ6T5MLYVSWBCG2XJ7HNDAE', 1, '2020-01-01Z', '2020-01-01 00:00:10Z');
 
 -- A primary key whose index is built, and whose check is yet to be validated.
