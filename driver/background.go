@@ -172,6 +172,10 @@ type Turn struct {
 	// Elapsed is how long the worker has spent on the job since its last turn.
 	Elapsed time.Duration
 
+	// Progress may be told of the job's Fraction while a long statement runs. It is called
+	// from one goroutine at a time, and not after Advance has returned. It is nil if nobody listens.
+	Progress func(fraction float64)
+
 	// Func is set for a job that has no SQL.
 	Func *BatchFunc
 }

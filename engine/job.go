@@ -63,7 +63,8 @@ func (w *worker) do(ctx context.Context, job driver.Job) (over bool, err error) 
 	_ = r.release(cleanUp)
 	if errors.Is(err, errLagging) {
 		r.job.State = driver.JobWaiting
-		w.result.Left[slices.IndexFunc(w.result.Left, func(left JobStatus) bool { return left.ID == job.ID })] = statusOf(r.job)
+		i := slices.IndexFunc(w.result.Left, func(left JobStatus) bool { return left.ID == job.ID })
+		w.result.Left[i] = statusOf(r.job)
 		return true, nil
 	}
 	return errors.Is(err, ErrLockTimeout), err
@@ -113,6 +114,13 @@ func (r *jobRun) turn(ctx context.Context) error {
 		Lease: r.lease, Rows: r.pace.rows, Limit: r.pace.limit, LockWait: r.tries.wait(r.config.budget),
 		Elapsed: began.Sub(r.turnAt), Func: r.batch,
 	}
+	if r.config.observed() {
+		turn.Progress = func(fraction float64) {
+			now := before
+			now.Busy, now.Fraction, now.Elapsed = true, fraction, before.Elapsed+time.Since(began)
+			r.show(ctx, WorkProgress{JobStatus: statusOf(now)})
+		}
+	}
 	var took time.Duration
 	err := r.ask(ctx, func(conn driver.Worker, ledger driver.Ledger) error {
 		sent := time.Now()
@@ -154,7 +162,8 @@ func (r *jobRun) giveWay(ctx context.Context, contended *driver.StatementError, 
 	r.tries.failed++
 	// In a fleet, Work gives its worker to another target, and comes back for as long as it takes.
 	postpones := r.postponement != nil && r.patience == whileFree && r.job.State != driver.JobFailed
-	if stuckFor := time.Since(r.tries.since); stuckFor > budget.GiveUpAfter && r.patience != untilNoneIsLeft && !postpones {
+	givesUp := r.patience != untilNoneIsLeft && !postpones
+	if stuckFor := time.Since(r.tries.since); stuckFor > budget.GiveUpAfter && givesUp {
 		return &LockTimeoutError{Statement: contended, Attempts: r.tries.failed, Waited: stuckFor}
 	}
 	// A longer wait holds more clients up, so it grows only as slowly as the failures double.

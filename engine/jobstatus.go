@@ -55,6 +55,8 @@ func statusOf(job driver.Job) JobStatus {
 	fraction := job.Fraction
 	if job.Rows > 0 {
 		fraction = float64(job.Rows) / float64(status.Total)
+	}
+	if job.Rows > 0 || job.Busy && fraction > 0 {
 		status.TimeLeft = time.Duration(float64(job.Elapsed) * (1 - fraction) / fraction).Round(time.Millisecond)
 	}
 	status.Percent = float64(int(1000*min(fraction, nearlyAll))) / 10

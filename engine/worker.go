@@ -131,6 +131,10 @@ func (w *worker) round(ctx context.Context) (over bool, err error) {
 	}
 	ready, failure := w.ready(jobs)
 	if w.hasMore = len(ready) > 0; !w.hasMore {
+		if failure == nil && len(jobs) > 0 && w.patience != untilNeededDone {
+			w.config.emit(ctx, Notice{Text: "The background work of " + statusOf(jobs[0]).Location() +
+				" is left to a build that has that migration."})
+		}
 		return true, failure
 	}
 

@@ -81,7 +81,7 @@ func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, err
 	case len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange,
 		lowest == p.build() && found != nil && found.mayChange && p.raisesMinBuild(view.State):
 		r := p.newRun(records(view.State))
-		r.findNewIndexes(found, nil)
+		r.findNewIndexes(view.State, nil)
 		return r.work(nil)
 	case !p.hasShardRows(found):
 		return p.populateShards(lowest), nil

@@ -99,7 +99,7 @@ func (p *policy) upgrade(ctx context.Context, view engine.View) (engine.Work, er
 		}
 	}
 	r.migrates = len(steps) > 0
-	r.findNewIndexes(p.read(view.State), pending)
+	r.findNewIndexes(view.State, pending)
 	work, err := r.work(steps)
 	work.Notes = notes
 	return work, err

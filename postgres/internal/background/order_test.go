@@ -225,6 +225,29 @@ func TestTemplateUniqueIndexComesBeforeItsFunctions(t *testing.T) {
 	d.requireNoWork()
 }
 
+func TestTemplateUniqueIndexOnANewColumn(t *testing.T) {
+	t.Parallel()
+	const upsert = `CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__by_tag ON __PREFIX__items (tag);
+		CREATE OR REPLACE FUNCTION __PREFIX__put() RETURNS void LANGUAGE sql AS
+		$$ INSERT INTO __PREFIX__items (id, tag) VALUES (0, '1') ON CONFLICT (tag) DO NOTHING $$;`
+	const add = "ALTER TABLE __PREFIX__items ADD COLUMN IF NOT EXISTS tag text DEFAULT "
+	for migration, jobs := range map[string]int{
+		add + "NULL": 1,
+
+		// The index must not be built before the rows are ready for it.
+		add + "''; UPDATE __PREFIX__items SET tag = id":                                                    0,
+		"CREATE OR REPLACE FUNCTION __PREFIX__none() RETURNS text RETURN NULL;" + add + "__PREFIX__none()": 0,
+	} {
+		d := brokerDatabase(t)
+		result, err := d.broker(", tag text", upsert, []string{migration}).EnsureSchema(t.Context())
+		require.NoError(t, err, migration)
+		require.Len(t, result.Work.Finished, jobs, migration)
+		require.EqualValues(t, [2]int64{1, 2}, [2]int64{result.From, result.To})
+		d.text("SELECT a_put(), b_put()")
+		d.requireNoWork()
+	}
+}
+
 func TestMapbrokerMigrations(t *testing.T) {
 	t.Parallel()
 	const (

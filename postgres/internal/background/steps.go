@@ -164,7 +164,9 @@ func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 		// In this transaction, which has the record, a worker that thaws cannot drop its successor's index.
 		return s.commit(ctx, append(s.opening(), "DROP INDEX "+leftover)...)
 	case !isDone:
-		if err := s.outside(ctx, st.SQL, pid); err != nil {
+		stop := s.follow(ctx)
+		err := s.outside(ctx, st.SQL, pid)
+		if stop(); err != nil {
 			return err
 		}
 	}

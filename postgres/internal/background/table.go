@@ -84,7 +84,9 @@ func (t Table) JobsSQL() string { return t.selectJobs("true") }
 
 func (t Table) selectJobs(filter string) string {
 	return `SELECT id, format, migration, scope, file, line, col, mark, statement, failure, worker, cursor, paused,
-  (extract(epoch FROM seen_at) * 1e6)::int8, rows_done, rows_total, elapsed_ms, ` + leasedSQL + `, ` + busySQL + `,
+  (extract(epoch FROM seen_at) * 1e6)::int8, rows_done, rows_total,
+  elapsed_ms + CASE WHEN steps IS NOT NULL AND worker IS NOT NULL
+    THEN (extract(epoch FROM clock_timestamp() - seen_at) * 1000)::int8 ELSE 0 END, ` + leasedSQL + `, ` + busySQL + `,
   to_json(ARRAY(SELECT coalesce((pg_identify_object('pg_class'::regclass, t, 0)).identity, t::text)
     FROM unnest(tables) t))::text,
   jsonb_build_object('oids', tables::oid[], 'key', key, 'settings', settings, 'steps', steps)::text,

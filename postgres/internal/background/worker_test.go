@@ -194,6 +194,26 @@ func TestBatchesGiveWayToALockedRow(t *testing.T) {
 	}
 }
 
+func TestIndexBuildShowsItsProgress(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	files := []string{orders, mark + "CREATE INDEX ON orders (n)"}
+	m := d.leave(files...)
+	reader := databaseAt(t, d.url)
+	reader.text("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+	var nearlyDone atomic.Bool
+	wait := inBackground(t, d.stepwise(files, onProgress(func(p engine.WorkProgress) {
+		nearlyDone.CompareAndSwap(false, p.State == driver.JobRunning && p.Percent > 99)
+	})))
+	eventually(t, nearlyDone.Load)
+	job := firstJob(t, m)
+	require.Equal(t, driver.JobRunning, job.State)
+	require.InDelta(t, 99.9, job.Percent, 0.01)
+	reader.text("COMMIT")
+	wait()
+	d.requireNoWork()
+}
+
 func TestWorkWaitsForAReplica(t *testing.T) {
 	t.Parallel()
 	pgtest.Database(t) // This skips the test wherever the others are skipped.
