@@ -250,7 +250,8 @@ type Background struct {
 	Declares bool
 
 	// Mends is set if the step holds only marked statements, which are to replace the jobs of its version and
-	// scope. None runs in place. The first keeps the cursor of the first job, if it goes through the same table.
+	// scope. None runs in place. The first keeps the cursor of the first job, if it goes through the same
+	// table. That must be the cursor as it is when the step commits: a worker may take the job at any moment.
 	Mends bool
 
 	// Abandons is for a down. If a job of the step's version is paused or has failed, the step does not wait

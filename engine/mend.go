@@ -10,8 +10,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// mend is the decision that brings the recorded jobs into line with this build's files. A job that has
-// failed, and those after it in its file, give way to what the file now says. A reverted migration's jobs go.
+// mend is the decision that brings the recorded jobs into line with this build's files. Unless a worker is at
+// them, a file's unfinished jobs give way to what the file now says. A reverted migration's jobs go.
 func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
 	jobs, err := view.Jobs(ctx)
 	if err != nil || view.Standby {
@@ -33,23 +33,21 @@ func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
 		case source == nil || first.Unknown:
 			continue
 		case source.Reverted:
-		case first.State != driver.JobFailed || source.Statements == nil:
+		case first.State == driver.JobRunning || source.Statements == nil:
 			continue
 		default:
 			statements, err := source.Statements()
 			if err != nil {
 				return Work{}, err
 			}
-			mended, changes, ok := e.edited(view.State, statements, own)
-			if !ok {
+			change, err := e.editOf(view.State, statements, own)
+			if err != nil {
+				return Work{}, err
+			} else if change == nil {
 				continue
 			}
-			if err := e.checkHeir(own, mended); err != nil {
-				return Work{}, err
-			}
-			step.Statements, unit.Changes = driver.Statements(mended...), changes
-			note = "The background work of " + first.Statement.File +
-				" had failed, and goes on as that file now has it."
+			step.Statements, unit.Changes = driver.Statements(change.statements...), change.accept
+			note = "The background work of " + first.Statement.File + " goes on as that file now has it."
 		}
 		unit.Steps = []driver.Step{step}
 		return Work{Units: []Unit{unit}, Notes: []string{note}, Again: &Again{OtherLocks: view.OtherLocks}}, nil
@@ -57,11 +55,14 @@ func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
 	return Work{}, nil
 }
 
-// edited returns the statements that are to replace a file's jobs, and the change that accepts its new
-// checksum. It reports false if they are the same, or if the edit reaches into what has already run.
-func (e *Engine) edited(
-	state driver.State, file []sqltext.Statement, jobs []driver.Job,
-) (mended []sqltext.Statement, changes []driver.Change, ok bool) {
+// edit has the statements that are to replace a file's jobs, and any change that accepts its new checksum.
+type edit struct {
+	statements []sqltext.Statement
+	accept     []driver.Change
+}
+
+// editOf returns nil if the file still has the jobs' statements, or has been edited in what has already run.
+func (e *Engine) editOf(state driver.State, file []sqltext.Statement, jobs []driver.Job) (*edit, error) {
 	end := len(file)
 	if end > 0 && file[end-1].Kind == sqltext.Commit {
 		end--
@@ -81,19 +82,24 @@ func (e *Engine) edited(
 	}
 	was, is := e.checksum(append(recorded, file[end:]...)), e.checksum(file)
 	record, found := findRecord(state.Tables[0].Records, jobs[0].Version)
+	isChecked := found && e.ledger.Tables[0].Layout != driver.SingleRow && jobs[0].Scope == ""
+	isRepaired := isChecked && newestChecksum(record) == is
+	change := &edit{statements: file[start:end]}
 	switch {
 	case same:
-		return nil, nil, false
-	case !found || e.ledger.Tables[0].Layout == driver.SingleRow || jobs[0].Scope != "":
-		// No checksum is kept of such a file.
-	case newestChecksum(record) == is:
-		// A repair has accepted the edit.
-	case Accepts(record, was) && !Accepts(record, is):
-		changes = []driver.Change{Accept(record, is)}
-	default:
-		return nil, nil, false
+		return nil, nil
+	case isChecked && was != is && Accepts(record, was) && (isRepaired || !Accepts(record, is)):
+		// The checksums show that this is a new edit, and that it leaves alone what has run.
+		if !isRepaired {
+			change.accept = []driver.Change{Accept(record, is)}
+		}
+	case jobs[0].State != driver.JobFailed || isChecked && !isRepaired:
+		return nil, nil
+	case jobs[0].Statement.Mark > 1 && len(jobs) != end-start:
+		return nil, fmt.Errorf("%s has failed, and after this edit pawl cannot tell which of the file's marked "+
+			"statements are done: edit them where they stand, and add or remove none", statusOf(jobs[0]).Location())
 	}
-	return file[start:end], changes, true
+	return change, e.checkHeir(jobs, change.statements)
 }
 
 func (e *Engine) checksum(statements []sqltext.Statement) string {

@@ -266,7 +266,10 @@ func (a *application) mend(step driver.Step) error {
 	const doing = "replacing the background work"
 
 	old := jobsWhere(a.work.jobs, func(job driver.Job) bool { return isOf(job, step) })
-	if len(old) == 0 {
+	statements := slices.Collect(statementsOf(driver.Unit{Steps: []driver.Step{step}}))
+	if len(statements) > 0 && (len(old) == 0 || old[0].Statement.Mark != statements[0].Mark) {
+		return refusedByPawl("another process has just finished the edited statement as it was before: undo the edit")
+	} else if len(old) == 0 {
 		return nil
 	}
 	before, after, err := a.conn.tables.workTable().MendSQL(old)
@@ -275,7 +278,7 @@ func (a *application) mend(step driver.Step) error {
 	}
 	a.limitWaits(doing)
 	a.own(doing, before...)
-	for statement := range statementsOf(driver.Unit{Steps: []driver.Step{step}}) {
+	for _, statement := range statements {
 		if _, _, err := a.record(statement); err != nil {
 			return err
 		}

@@ -116,8 +116,13 @@ func (r *Recorder) isSmall(ctx context.Context, m marked) (bool, error) {
 
 // Mend returns the statements for a step that has Mends set.
 func (r *Recorder) Mend(ctx context.Context) ([]sqltext.Statement, error) {
-	statements := []sqltext.Statement{own(fmt.Sprintf("DELETE FROM %s WHERE id > 0 AND version = %d AND scope = %s",
-		r.Table(), r.step.Version, r.text(r.step.Scope)))}
+	remove := fmt.Sprintf("DELETE FROM %s WHERE id > 0 AND version = %d AND scope = %s",
+		r.Table(), r.step.Version, r.text(r.step.Scope))
+	if len(r.replaced) > 0 {
+		// If a worker has moved on since the jobs were read, the first stays, and its successor's key is refused.
+		remove += fmt.Sprintf(" AND (id <> %d OR rows_done = %d)", r.replaced[0].ID, r.replaced[0].Rows)
+	}
+	statements := []sqltext.Statement{own(remove)}
 	err := sqlledger.EachStatement(r.step, func(statement sqltext.Statement) error {
 		statement, err := r.Take(ctx, statement)
 		statements = append(statements, statement)

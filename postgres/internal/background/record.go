@@ -140,8 +140,11 @@ func (t Table) MendSQL(jobs []driver.Job) (before, after []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	before = append(t.RemoveSQL(jobs), rememberRole, d.adopt())
-	renumber := fmt.Sprintf(`UPDATE %[1]s w SET id = %[2]d + fresh.n, settings = %[5]s,
+	// A worker may have moved the cursor since it was read. The error is one after which a run tries again.
+	unmoved := doBlock(fmt.Sprintf("PERFORM FROM %s WHERE id = %d AND cursor = %s FOR UPDATE; "+
+		"IF NOT FOUND THEN RAISE lock_not_available; END IF;", t.name, first.ID, quoteText(first.Cursor)))
+	before = slices.Concat([]string{unmoved}, t.RemoveSQL(jobs), []string{rememberRole, d.adopt()})
+	renumber := fmt.Sprintf(`UPDATE %[1]s w SET id = %[2]d + fresh.n, settings = %[5]s, paused = %[12]t,
   cursor = CASE WHEN same THEN %[6]s ELSE '' END, rows_done = CASE WHEN same THEN %[7]d ELSE 0 END,
   elapsed_ms = CASE WHEN same THEN %[8]d ELSE 0 END, rows_total = CASE WHEN same THEN %[9]d ELSE rows_total END
 FROM (SELECT id, n, n = 0 AND key <> '[]' AND key = %[10]s AND tables[1]::oid::text = %[11]s AS same
@@ -150,7 +153,7 @@ FROM (SELECT id, n, n = 0 AND key <> '[]' AND key = %[10]s AND tables[1]::oid::t
 WHERE w.id = fresh.id`,
 		t.name, first.ID, first.Version, quoteText(first.Scope), quoteText(toJSON(d.Settings)), quoteText(first.Cursor),
 		first.Rows, first.Elapsed.Milliseconds(), first.Total,
-		quoteText(toJSON(d.Key)), quoteText(append(d.OIDs, "")[0]))
+		quoteText(toJSON(d.Key)), quoteText(append(d.OIDs, "")[0]), first.State == driver.JobPaused)
 	return before, []string{restoreRole, renumber}, nil
 }
 

@@ -119,6 +119,41 @@ func TestMendedStatementGoesOnFromItsCursor(t *testing.T) {
 	d.requireNoWork()
 }
 
+func TestPausedStatementCanBeEdited(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	old := d.leave(orders, mark+"UPDATE orders SET n = n + 7")
+	_, err := old.Pause(t.Context())
+	require.NoError(t, err)
+	result, err := d.stepwise([]string{orders, countUp}).Migrate(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, driver.JobPaused, result.Work.Left[0].State)
+
+	_, err = old.Resume(t.Context())
+	require.NoError(t, err)
+	_, err = old.Work(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "1:3000", d.counts(), "a build from before the edit does not take it back")
+}
+
+// A worker's batch commits between a run's reading of the jobs and its replacing them.
+func TestMendingTakesTheCursorAsItIsAtTheCommit(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	d.leave(orders, mark+"UPDATE orders SET n = 1 + n")
+	worker := databaseAt(t, d.url)
+	worker.text(`BEGIN; UPDATE orders SET n = 1 WHERE id <= 500;
+		UPDATE pawl_migrations_work SET cursor = '{"after":["500"],"end":["3000"]}', rows_done = 500`)
+	patient := engine.WithLockBudget(engine.LockBudget{FirstWait: time.Minute})
+	wait := inBackground(t, d.stepwise([]string{orders, countUp}, patient))
+	eventually(t, func() bool {
+		return d.text("SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") != ""
+	})
+	worker.text("COMMIT")
+	wait()
+	require.Equal(t, "1:3000", d.counts())
+}
+
 func TestPauseReachesARunningWorker(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
