@@ -37,6 +37,9 @@ type ExtensionDef struct {
 	// Schema is the quoted name of the schema that holds what it brings.
 	Schema      string
 	Relocatable bool
+
+	// HoldsRows is set if it has tables whose rows belong to the user.
+	HoldsRows bool
 }
 
 // Storage says how a table or a materialized view is kept.
@@ -407,6 +410,10 @@ type OtherDef struct {
 	// Create holds the statements that make it. It is empty for the sorts that are
 	// known by name alone, such as a procedural language.
 	Create []string
+
+	// Options ends the first statement of a foreign server or wrapper. It is not compared,
+	// since it differs from one site to the next and may hold secrets.
+	Options string
 
 	// Undo is set where DROP is not what takes it away.
 	Undo string

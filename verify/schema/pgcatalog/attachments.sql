@@ -6,7 +6,8 @@
 		'name', format('%s.%I', r.name, g.tgname), 'schema', n.nspname, 'local', g.tgname,
 		'comment', {{comment "pg_trigger" "g.oid" "0"}}, 'derived', g.tgparentid <> 0,
 		'trigger', json_build_object('sql', pg_get_triggerdef(g.oid), 'firing', {{template "firing" "g.tgenabled"}}))
-	FROM pg_trigger g WHERE c.relhastriggers AND g.tgrelid = c.oid AND CASE WHEN g.tgparentid = 0 THEN NOT g.tgisinternal
+	FROM pg_trigger g WHERE c.relhastriggers AND g.tgrelid = c.oid
+		AND CASE WHEN g.tgparentid = 0 THEN NOT g.tgisinternal
 		ELSE g.tgenabled <> (SELECT tgenabled FROM pg_trigger WHERE oid = g.tgparentid AND tgconstrindid = 0) END
 
 	UNION ALL

@@ -6,6 +6,11 @@ SELECT json_build_object('id', o.oid::int8, 'kind', 'object', 'at', ARRAY[o.cata
 	'name', i.type || ' ' || i.identity, 'schema', i.schema, 'local', i.name, 'owner', {{role "o.owner"}},
 	'comment', (SELECT description FROM pg_description WHERE objoid = o.oid AND classoid = o.catalog),
 	'other', json_build_object('target', t.target,
+		'options', CASE o.catalog
+			WHEN 'pg_foreign_server'::regclass THEN
+				(SELECT {{template "options" "srvoptions"}} FROM pg_foreign_server WHERE oid = o.oid)
+			WHEN 'pg_foreign_data_wrapper'::regclass THEN
+				(SELECT {{template "options" "fdwoptions"}} FROM pg_foreign_data_wrapper WHERE oid = o.oid) END,
 		'create', CASE WHEN o.clauses IS NOT NULL THEN
 			('CREATE ' || coalesce(o.head, t.target) || o.clauses) || o.more END))
 FROM (
@@ -69,14 +74,13 @@ FROM (
 
 	UNION ALL
 	SELECT tableoid, oid, fdwowner, NULL, concat(' HANDLER ' || {{function "fdwhandler"}},
-		' VALIDATOR ' || {{function "fdwvalidator"}}, {{template "options" "fdwoptions"}}), NULL
+		' VALIDATOR ' || {{function "fdwvalidator"}}), NULL
 	FROM pg_foreign_data_wrapper
 
 	UNION ALL
 	SELECT tableoid, oid, srvowner, NULL,
 		concat(' TYPE ' || quote_literal(srvtype), ' VERSION ' || quote_literal(srvversion), ' FOREIGN DATA WRAPPER ',
-			(SELECT quote_ident(fdwname) FROM pg_foreign_data_wrapper WHERE oid = srvfdw),
-			{{template "options" "srvoptions"}}), NULL
+			(SELECT quote_ident(fdwname) FROM pg_foreign_data_wrapper WHERE oid = srvfdw)), NULL
 	FROM pg_foreign_server
 
 	-- These need code in C, and are known by name alone.
@@ -90,7 +94,8 @@ FROM (
 CROSS JOIN LATERAL pg_identify_object(o.catalog, o.oid, 0) i
 CROSS JOIN LATERAL (SELECT upper(replace(i.type, '-', ' ')) || ' ' || i.identity) t(target)
 WHERE coalesce(i.schema, '') !~ '^pg_temp'
-	AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = o.catalog AND objid = o.oid AND deptype IN ('e', 'i') OFFSET 0)
+	AND NOT EXISTS (
+		SELECT FROM pg_depend WHERE classid = o.catalog AND objid = o.oid AND deptype IN ('e', 'i') OFFSET 0)
 
 -- What an extension brings is left out, but for the privileges on it that have changed since.
 UNION ALL

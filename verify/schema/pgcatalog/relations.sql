@@ -141,7 +141,8 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 				FROM pg_attribute WHERE attrelid = x.oid)))
 	FROM pg_index i
 	CROSS JOIN LATERAL (
-		SELECT oid, relname, reltablespace, reloptions, relispartition FROM pg_class WHERE oid = i.indexrelid OFFSET 0) x
+		SELECT oid, relname, reltablespace, reloptions, relispartition
+		FROM pg_class WHERE oid = i.indexrelid OFFSET 0) x
 	CROSS JOIN LATERAL (SELECT {{comment "pg_class" "x.oid" "0"}} AS comment, EXISTS (
 		SELECT FROM pg_constraint WHERE conrelid = c.oid AND conindid = x.oid AND contype IN ('p', 'u', 'x')) AS backs
 		OFFSET 0) d

@@ -4,7 +4,8 @@ SELECT json_build_object('id', n.oid::int8, 'kind', 'schema', 'at', {{at "pg_nam
 	'comment', nullif({{comment "pg_namespace" "n.oid" "0"}}, 'standard public schema'),
 	'owner', CASE WHEN n.nspname <> 'public' OR n.nspowner >= 16384 THEN {{role "n.nspowner"}} END,
 	'namespace', json_build_object('initial', CASE WHEN n.nspname = 'public' THEN (
-		SELECT json_agg(json_build_object('grantee', 'PUBLIC', 'name', name)) FROM unnest('{CREATE, USAGE}'::text[]) name
+		SELECT json_agg(json_build_object('grantee', 'PUBLIC', 'name', name))
+		FROM unnest('{CREATE, USAGE}'::text[]) name
 		WHERE name = 'USAGE' OR current_setting('server_version_num')::int < 150000) END),
 	'privileges', {{privileges "n.nspacl" "'n'" "n.nspowner"}})
 FROM pg_namespace n WHERE n.nspname = 'public' OR n.nspname !~ '^pg_' AND {{ours "pg_namespace" "n.oid"}}
@@ -12,7 +13,8 @@ FROM pg_namespace n WHERE n.nspname = 'public' OR n.nspname !~ '^pg_' AND {{ours
 UNION ALL
 SELECT json_build_object('id', e.oid::int8, 'kind', 'extension', 'at', {{at "pg_extension" "e.oid" "0"}},
 	'name', quote_ident(e.extname), 'schema', n.nspname, 'local', e.extname,
-	'extension', json_build_object('schema', quote_ident(n.nspname), 'relocatable', e.extrelocatable))
+	'extension', json_build_object('schema', quote_ident(n.nspname), 'relocatable', e.extrelocatable,
+		'holdsrows', e.extconfig IS NOT NULL))
 FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace WHERE e.oid >= 16384
 
 UNION ALL
@@ -51,7 +53,8 @@ FROM pg_publication p
 UNION ALL
 SELECT m.object FROM (SELECT NULL::pg_node_tree AS prqual, NULL::int2vector AS prattrs) absent
 CROSS JOIN LATERAL (
-	SELECT json_build_object('id', r.oid::int8, 'kind', 'publication member', 'at', {{at "pg_publication_rel" "r.oid" "0"}},
+	SELECT json_build_object('id', r.oid::int8, 'kind', 'publication member',
+		'at', {{at "pg_publication_rel" "r.oid" "0"}},
 		'name', format('table %s in %I', r.prrelid::regclass, p.pubname),
 		'schema', (pg_identify_object('pg_class'::regclass, r.prrelid, 0)).schema,
 		'published', json_build_object('publication', quote_ident(p.pubname), 'table', r.prrelid::regclass::text,
@@ -62,7 +65,8 @@ CROSS JOIN LATERAL (
 
 -- Nor has it pg_publication_namespace, so those rows are found through what they depend on.
 UNION ALL
-SELECT json_build_object('id', d.objid::int8, 'kind', 'publication member', 'at', ARRAY[d.classid::int8, d.objid::int8, 0],
+SELECT json_build_object('id', d.objid::int8, 'kind', 'publication member',
+		'at', ARRAY[d.classid::int8, d.objid::int8, 0],
 	'name', format('schema %I in %I', a.object_names[1], a.object_args[1]), 'schema', a.object_names[1],
 	'published', json_build_object('publication', quote_ident(a.object_args[1]),
 		'schema', quote_ident(a.object_names[1])))

@@ -13,10 +13,12 @@ func canAlterAttachment(old, now *schema.Object) bool {
 	switch {
 	case old.Function != nil:
 		was, is := old.Function, now.Function
-		return was.Form == is.Form && old.Type == now.Type && was.Parameters == is.Parameters && was.Optional <= is.Optional
+		return was.Form == is.Form && old.Type == now.Type && was.Parameters == is.Parameters &&
+			was.Optional <= is.Optional
 	case old.Trigger != nil:
 		return sameSQL(old.Trigger.SQL, now.Trigger.SQL) ||
-			!strings.HasPrefix(old.Trigger.SQL, "CREATE CONSTRAINT") && !strings.HasPrefix(now.Trigger.SQL, "CREATE CONSTRAINT")
+			!strings.HasPrefix(old.Trigger.SQL, "CREATE CONSTRAINT") &&
+				!strings.HasPrefix(now.Trigger.SQL, "CREATE CONSTRAINT")
 	case old.Policy != nil:
 		was, is := old.Policy, now.Policy
 		return was.Command == is.Command && was.Restrictive == is.Restrictive &&
@@ -29,8 +31,10 @@ func canAlterAttachment(old, now *schema.Object) bool {
 		return old.Publication.AllTables == now.Publication.AllTables
 	case old.EventTrigger != nil:
 		return createSQL(old) == createSQL(now)
-	case old.Published != nil, old.Other != nil:
+	case old.Published != nil:
 		return old.SameDefinition(now)
+	case old.Other != nil:
+		return old.SameDefinition(now) && old.Other.Options == now.Other.Options
 	}
 	return true
 }
@@ -43,8 +47,8 @@ func (p *planner) makeAttachment(s *step, old, now *schema.Object) {
 		if len(now.Other.Create) == 0 {
 			p.cannotWrite(now)
 		}
-		for _, sql := range now.Other.Create {
-			s.add(Creates, sql)
+		for i, sql := range now.Other.Create {
+			s.add(Creates, sql+when(i == 0, now.Other.Options))
 		}
 	case old == nil:
 		s.add(Creates, createSQL(now))
@@ -57,7 +61,8 @@ func (p *planner) makeAttachment(s *step, old, now *schema.Object) {
 	case now.Publication != nil:
 		options := now.Publication.Options
 		for _, option := range publicationDefaults {
-			if name, _, _ := strings.Cut(option, "="); options.Get(name) == "" && old.Publication.Options.Get(name) != "" {
+			if name, _, _ := strings.Cut(option, "="); options.Get(name) == "" &&
+				old.Publication.Options.Get(name) != "" {
 				options = append(slices.Clip(options), option)
 			}
 		}
@@ -71,7 +76,8 @@ func (p *planner) makeAttachment(s *step, old, now *schema.Object) {
 			s.add(Alters, "ALTER STATISTICS", now.Name, "SET STATISTICS", target)
 		}
 	case now.EventTrigger != nil:
-		if firing := now.EventTrigger.Firing; old == nil && firing != "" || old != nil && old.EventTrigger.Firing != firing {
+		if firing := now.EventTrigger.Firing; old == nil && firing != "" ||
+			old != nil && old.EventTrigger.Firing != firing {
 			s.add(Alters, "ALTER", target(now), firingSQL[firing])
 		}
 	}
@@ -135,7 +141,8 @@ func createSQL(o *schema.Object) string {
 		return join("CREATE", when(o.Index.Unique, "UNIQUE"), "INDEX", localName(o), "ON", o.Parent,
 			tidy(strings.TrimPrefix(o.Index.Clause, "USING btree "), asIndex))
 	case o.Constraint != nil:
-		return join("ALTER TABLE", o.Parent, "ADD CONSTRAINT", localName(o), constraintClause(o), when(o.Constraint.NotValid, "NOT VALID"))
+		return join("ALTER TABLE", o.Parent, "ADD CONSTRAINT", localName(o), constraintClause(o),
+			when(o.Constraint.NotValid, "NOT VALID"))
 	case o.View != nil:
 		return join("CREATE", target(o), storageSQL(o.View.Storage), "AS") + "\n" +
 			tidy(strings.TrimSpace(o.View.Query), asView) + when(o.View.Unpopulated, "\nWITH NO DATA")
@@ -154,15 +161,18 @@ func createSQL(o *schema.Object) string {
 	case o.Policy != nil:
 		roles := strings.Join(o.Policy.Roles, ", ")
 		return join("CREATE", target(o), when(o.Policy.Restrictive, "AS RESTRICTIVE"),
-			when(o.Policy.Command != "ALL", "FOR "+o.Policy.Command), when(roles != "PUBLIC", "TO "+roles)) + policyConditions(o.Policy)
+			when(o.Policy.Command != "ALL", "FOR "+o.Policy.Command), when(roles != "PUBLIC", "TO "+roles)) +
+			policyConditions(o.Policy)
 	case o.Publication != nil:
 		return join("CREATE", target(o), when(o.Publication.AllTables, "FOR ALL TABLES"),
 			bracketed("WITH", optionsSQL(o.Publication.Options)...))
 	case o.Published != nil:
 		return join("ALTER PUBLICATION", o.Published.Publication, "ADD", publishedTarget(o.Published),
-			bracketed("", o.Published.Columns...), when(o.Published.Where != "", "WHERE "+tidy("("+o.Published.Where+")", inBrackets)))
+			bracketed("", o.Published.Columns...), when(o.Published.Where != "",
+				"WHERE "+tidy("("+o.Published.Where+")", inBrackets)))
 	case o.EventTrigger != nil:
-		return join("CREATE", target(o), "ON", o.EventTrigger.Event, bracketed("WHEN TAG IN", list(o.EventTrigger.Tags, literal)),
+		return join("CREATE", target(o), "ON", o.EventTrigger.Event,
+			bracketed("WHEN TAG IN", list(o.EventTrigger.Tags, literal)),
 			"EXECUTE FUNCTION", o.EventTrigger.Function+"()")
 	}
 	return ""

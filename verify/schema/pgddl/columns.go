@@ -45,16 +45,16 @@ func (p *planner) alterDefault(on *side, o *schema.Object) string {
 func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string {
 	c := now.Column
 	dataType, filler := typeSQL(now), ""
-	// A primary key or an identity implies it, and so may a parent table.
+	// NOT NULL is spelled out for serial and identity, since sqlc does not know that they imply it.
 	declares := c.NotNull && !c.NotNullInvalid && (c.NotNullOwn || c.NotNullName == "" || p.source(now) == nil)
-	notNull := declares && !isKey && !c.IsIdentity()
+	notNull := declares && !isKey
 	switch {
 	case c.IsGenerated():
 		filler = join("GENERATED ALWAYS AS", tidy("("+c.Default+")", inBrackets), string(c.Generation))
 	case c.IsIdentity():
 		filler = p.identitySQL(now)
 	case p.serialOf(now) != nil:
-		dataType, notNull = serialTypes[now.Type], false
+		dataType = serialTypes[now.Type]
 	case withDefault:
 		filler = with("DEFAULT", defaultSQL(now))
 	}
@@ -73,7 +73,7 @@ func (p *planner) usualNotNullName(column *schema.Object) string {
 
 var (
 	typeModifier = regexp.MustCompile(`\(\d+(,-?\d+)?\)`)
-	zonedType    = regexp.MustCompile(`^(timestamp|time)(\(\d\))? with time zone`)
+	zonedType    = regexp.MustCompile(`^(timestamp)(\(\d\))? with time zone`)
 	castLiteral  = regexp.MustCompile(`^('(?:[^']|'')*')::(.*)$`)
 	usualNames   = strings.NewReplacer("character varying", "varchar", " without time zone", "")
 )
@@ -164,9 +164,11 @@ func (p *planner) addColumn(s *step, now *schema.Object) (has schema.ColumnDef) 
 
 	value := p.Values[now.Name]
 	isConstant := constant.MatchString(value)
-	if !c.IsGenerated() && !c.IsIdentity() && (value != "" && !isConstant || c.Volatile && p.canBackfill(table)) {
-		s.add(Creates, alterTable(table), "ADD COLUMN", localName(now), typeSQL(now), with("COLLATE", c.Collation)).Blocks =
-			when(p.isCheckedDomain(now), p.rewrites(table))
+	isFilledLater := value != "" && !isConstant || c.Volatile && p.canBackfill(table) && p.updatesPlainly(table)
+	if isFilledLater && !c.IsGenerated() && !c.IsIdentity() {
+		definition := join(localName(now), typeSQL(now), with("COLLATE", c.Collation))
+		s.add(Creates, alterTable(table), "ADD COLUMN", definition).Blocks = when(p.isCheckedDomain(now),
+			p.rewrites(table))
 		return has
 	}
 
@@ -197,6 +199,19 @@ func (p *planner) canBackfill(table *schema.Object) bool {
 	key := p.from.primaryKey(p.old(table))
 	return key != nil && !p.goesFirst(key) && (isPartitioned(table) || len(p.to.children[table.Name]) == 0) &&
 		(!p.goes(key) || p.fates[key.Key()] == swapped)
+}
+
+// updatesPlainly reports whether an UPDATE reaches every row of a table, and does nothing else.
+func (p *planner) updatesPlainly(table *schema.Object) bool {
+	for _, on := range []*side{p.from, p.to} {
+		o := on.counterpart(table)
+		if o != nil && (o.Table.ForceRowSecurity || slices.ContainsFunc(on.parts[o], func(part *schema.Object) bool {
+			return part.Trigger != nil && mentions(part.Trigger.SQL, "update")
+		})) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(p.to.children[table.Name], func(o *schema.Object) bool { return !p.updatesPlainly(o) })
 }
 
 // isCheckedDomain reports whether a column's type is a domain that puts demands on values.
@@ -261,7 +276,8 @@ func (p *planner) changeNullness(has schema.ColumnDef, old, now, source *schema.
 				s.follow(p.step(made, column))
 			}
 		}
-		update := s.add(Fills, "UPDATE", table.Name, "SET", localName(now), "=", value, "WHERE", localName(now), "IS NULL")
+		update := s.add(Fills, "UPDATE", table.Name, "SET", localName(now), "=", value, "WHERE", localName(now),
+			"IS NULL")
 		if update.Background = p.canBackfill(table); !update.Background {
 			update.Blocks = "updates all of " + p.names.shorten(table.Name)
 		}
@@ -281,11 +297,13 @@ func (p *planner) changeNullness(has schema.ColumnDef, old, now, source *schema.
 	}
 	switch {
 	case c.NotNullInvalid && !has.NotNull:
-		s.add(Alters, alterTable(table), "ADD CONSTRAINT", quoteIfNeeded(c.NotNullName), "NOT NULL", localName(now), "NOT VALID")
+		s.add(Alters, alterTable(table), "ADD CONSTRAINT", quoteIfNeeded(c.NotNullName), "NOT NULL", localName(now),
+			"NOT VALID")
 		if p.leavesRoomForRows {
 			s.round = afterRows
 		}
-	case isRequired && (!has.NotNull || has.NotNullInvalid || old != nil && now.Derived && c.NotNullOwn && !has.NotNullOwn):
+	case isRequired && (!has.NotNull || has.NotNullInvalid ||
+		old != nil && now.Derived && c.NotNullOwn && !has.NotNullOwn):
 		s.add(Alters, alterColumn(p.to, now), "SET NOT NULL").Background = hasRows
 	}
 

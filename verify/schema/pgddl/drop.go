@@ -35,6 +35,9 @@ func (p *planner) setAside(old *schema.Object) {
 	if isPartition(old) && !p.goes(p.from.Relation(old.Inherits()[0])) {
 		s.add(Alters, "ALTER TABLE", old.Inherits()[0], "DETACH PARTITION", old.Name)
 	}
+	if old.Table != nil && old.Table.ForceRowSecurity {
+		s.add(Alters, alterTable(old), "NO FORCE ROW LEVEL SECURITY") // or the copy would leave out the hidden rows
+	}
 	p.spareNames[old.Key()] = p.spareName(old, "old")
 	s.add(Renames, renameSQL(old, p.from.parents[old], p.spareNames[old.Key()]))
 	if old.DataType != nil && old.DataType.Form == schema.Range {
@@ -112,7 +115,7 @@ func (p *planner) drop(old *schema.Object) {
 	if old.Derived && parent != nil && !p.isRedeclared(old) {
 		return // it goes with its table, or with what it is a copy of
 	}
-	if old.Constraint.Is(schema.ForeignKey) && p.isAdopted(old) {
+	if p.isAdopted(old) {
 		return
 	}
 	if host := p.hostOfDrop(old); host != nil && p.goesFirst(host) == p.goesFirst(old) {
@@ -155,12 +158,14 @@ func (p *planner) drop(old *schema.Object) {
 // isAdopted reports whether a foreign key becomes the copy of one that a partitioned table has.
 func (p *planner) isAdopted(old *schema.Object) bool {
 	table := p.from.parents[old]
-	if p.goes(table) || p.fates[old.Key()] != 0 {
+	if !old.Constraint.Is(schema.ForeignKey) || p.goes(table) || p.fates[old.Key()] != 0 {
 		return false
 	}
 	for table = p.to.counterpart(table); table != nil && isPartition(table); {
 		table = p.to.Relation(table.Inherits()[0])
-		if slices.ContainsFunc(p.to.parts[table], func(part *schema.Object) bool { return part.Demand() == old.Demand() }) {
+		if slices.ContainsFunc(p.to.parts[table], func(part *schema.Object) bool {
+			return part.Demand() == old.Demand()
+		}) {
 			return true
 		}
 	}
@@ -220,7 +225,8 @@ func (p *planner) awaitSuccessors(s *step, old *schema.Object) {
 	for _, now := range p.to.parts[p.to.counterpart(p.from.parents[old])] {
 		overlaps := now.Local == old.Local ||
 			slices.ContainsFunc(now.Columns(), func(name string) bool { return slices.Contains(old.Columns(), name) })
-		if !overlaps || now.Index == nil && !hasIndex(now) || isConstraintsIndex(now) || old.Index == nil && !now.IsUnique() {
+		if !overlaps || now.Index == nil && !hasIndex(now) || isConstraintsIndex(now) ||
+			old.Index == nil && !now.IsUnique() {
 			continue
 		}
 		if s.prefer(p.step(made, now)); old.Index != nil && old.Index.ReplicaIdentity {
@@ -232,8 +238,7 @@ func (p *planner) awaitSuccessors(s *step, old *schema.Object) {
 func (p *planner) lossOf(old *schema.Object) string {
 	name, parent := p.names.shorten(old.Name), p.from.parents[old]
 	switch {
-	case old.Table != nil && !isForeign(old) && p.fates[p.partitionRoot(old).Key()] != setAside &&
-		p.fates[old.Key()] != setAside:
+	case old.Table != nil && !isForeign(old) && p.copiedWith(old) == nil && p.fates[old.Key()] != setAside:
 		return "the rows of " + name
 	case old.Table != nil:
 		lost := slices.DeleteFunc(p.from.columns(old), func(column *schema.Object) bool {
@@ -245,6 +250,8 @@ func (p *planner) lossOf(old *schema.Object) string {
 	case old.Column != nil && losesValues(old, p.to.counterpart(old)) &&
 		(parent.Table != nil && !isForeign(parent) || p.from.isStored(parent)):
 		return "the values of " + name
+	case old.Extension != nil && old.Extension.HoldsRows:
+		return "the rows in the tables of the extension " + name
 	case old.Sequence != nil && old.Sequence.OwnedBy == "" && p.to.counterpart(old) == nil:
 		return "the position of the sequence " + name
 	}
@@ -293,7 +300,8 @@ func (p *planner) orderDrops() {
 			release = p.step(made, now)
 		}
 		for _, needed := range p.from.needs(user) {
-			if user.Domain != nil && len(releaseDefault.changes) > 0 && (needed.Function != nil || needed.Sequence != nil) {
+			if user.Domain != nil && len(releaseDefault.changes) > 0 &&
+				(needed.Function != nil || needed.Sequence != nil) {
 				wait(needed, releaseDefault)
 			} else {
 				wait(needed, release)

@@ -66,7 +66,8 @@ func TestRowsCanBeLoadedBetweenThePartsOfABuild(t *testing.T) {
 		CREATE MATERIALIZED VIEW counted AS SELECT count(*) FROM a`)
 	beforeRows, afterwards, err := pgddl.Build(wanted, usual)
 	require.NoError(t, err)
-	db.exec(pgddl.Script(beforeRows) + "INSERT INTO a VALUES (1, 2); INSERT INTO a VALUES (2);" + pgddl.Script(afterwards))
+	db.exec(pgddl.Script(beforeRows) + "INSERT INTO a VALUES (1, 2); INSERT INTO a VALUES (2);" +
+		pgddl.Script(afterwards))
 	db.requireSchema(wanted, "the build")
 	assert.Equal(t, "[2]\n", db.query("TABLE counted"))
 }
@@ -76,7 +77,8 @@ func TestSQLWithoutItsSchemaWorksInAnother(t *testing.T) {
 	db := newDatabase(t)
 	const sql = `CREATE TYPE mood AS ENUM ('public.t'); CREATE SEQUENCE s;
 		CREATE TABLE t (id serial PRIMARY KEY, n int DEFAULT nextval('s') REFERENCES t, m mood DEFAULT 'public.t');
-		CREATE FUNCTION f(m mood) RETURNS SETOF t BEGIN ATOMIC SELECT * FROM t; END; COMMENT ON COLUMN t.m IS 'public.t';
+		CREATE FUNCTION f(m mood) RETURNS SETOF t BEGIN ATOMIC SELECT * FROM t; END;
+		COMMENT ON COLUMN t.m IS 'public.t';
 		CREATE VIEW v AS SELECT * FROM f('public.t')`
 	const inTenant = "CREATE SCHEMA tenant; SET LOCAL search_path = tenant;"
 	assert.Empty(t, schema.Diff(db.after(inTenant+sql), db.after(inTenant+dumped(t, db.after(sql), usual))))

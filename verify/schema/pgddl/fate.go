@@ -127,7 +127,7 @@ func (p *planner) movesInFamily(old *schema.Object) bool {
 	return slices.ContainsFunc(p.to.named[old.Local], func(now *schema.Object) bool {
 		table := p.to.parents[now]
 		return now.Kind == old.Kind && p.from.counterpart(now) == nil && !old.Derived &&
-			len(table.Inherits())+len(p.to.children[table.Name]) > 0 && !(old.Constraint.Is(schema.ForeignKey) && p.isAdopted(old))
+			len(table.Inherits())+len(p.to.children[table.Name]) > 0 && !p.isAdopted(old)
 	})
 }
 
@@ -285,7 +285,8 @@ func (p *planner) retype(old *schema.Object) {
 		switch {
 		case user.Constraint.Is(schema.ForeignKey) && conversion.Using != "":
 		case user.Constraint.Is(schema.ForeignKey) && isText(old.Type) != isText(now.Type):
-		case user.Constraint.Is(schema.Check) && !conversion.Rewrites: // the server would check every row under its lock
+		case user.Constraint.Is(schema.Check) && !conversion.Rewrites:
+			// The server would check every row under its lock.
 		case stays && (user.Constraint != nil || user.Index != nil):
 			continue
 		}

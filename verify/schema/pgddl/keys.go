@@ -25,7 +25,8 @@ func (p *planner) canAlterKey(old, now *schema.Object) bool {
 		return false
 	}
 	return sameSQL(was.Clause, is.Clause) ||
-		was.Is(schema.ForeignKey) && deferral.ReplaceAllString(was.Clause, "") == deferral.ReplaceAllString(is.Clause, "")
+		was.Is(schema.ForeignKey) && deferral.ReplaceAllString(was.Clause, "") == deferral.ReplaceAllString(is.Clause,
+			"")
 }
 
 // canSwap reports whether an index that is built ahead can become the new primary key.
@@ -136,7 +137,8 @@ func (p *planner) awaitValues(s *step, now *schema.Object) (waits bool) {
 		return false
 	}
 	for _, column := range p.to.needs(now) {
-		if fill := p.step(filled, column); column.Parent == now.Parent && slices.ContainsFunc(fill.changes, isBackground) {
+		if fill := p.step(filled, column); column.Parent == now.Parent &&
+			slices.ContainsFunc(fill.changes, isBackground) {
 			s.follow(fill)
 			waits = true
 		}
@@ -159,7 +161,8 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 	}
 	if old != nil {
 		if c.Deferrable != old.Constraint.Deferrable || c.Deferred != old.Constraint.Deferred {
-			s.add(Alters, alter, "ALTER CONSTRAINT", name, cmp.Or(strings.TrimSpace(deferral.FindString(c.Clause)), "NOT DEFERRABLE"))
+			s.add(Alters, alter, "ALTER CONSTRAINT", name,
+				cmp.Or(strings.TrimSpace(deferral.FindString(c.Clause)), "NOT DEFERRABLE"))
 		}
 		if old.Constraint.NotValid && !c.NotValid {
 			validate()
@@ -220,7 +223,8 @@ func (p *planner) repeatsKey(now *schema.Object) bool {
 
 func (p *planner) checksDomain(o *schema.Object) string {
 	old := p.old(o)
-	return when(o.Domain != nil && old != nil && p.from.isStored(old), "reads every table that uses "+p.names.shorten(o.Name))
+	return when(o.Domain != nil && old != nil && p.from.isStored(old),
+		"reads every table that uses "+p.names.shorten(o.Name))
 }
 
 // awaitReferenced has a new foreign key wait for the partitions of both its tables, and
@@ -229,7 +233,8 @@ func (p *planner) awaitReferenced(s *step, now *schema.Object) {
 	key := now.Constraint.References
 	sorted := func(names []string) []string { return slices.Sorted(slices.Values(names)) }
 	for _, part := range p.from.parts[p.old(p.to.Relation(key.Table))] {
-		if part.IsUnique() && !isConstraintsIndex(part) && p.goes(part) && slices.Equal(sorted(part.Columns()), sorted(key.Columns)) {
+		if part.IsUnique() && !isConstraintsIndex(part) && p.goes(part) &&
+			slices.Equal(sorted(part.Columns()), sorted(key.Columns)) {
 			s.follow(p.step(dropped, p.carrier(part)))
 		}
 	}
@@ -251,7 +256,8 @@ func (p *planner) swapKey(s *step, old, now *schema.Object) {
 
 	p.step(dropped, old).follow(build)
 	s.follow(p.step(dropped, old))
-	s.add(Creates, alterTable(table), "ADD CONSTRAINT", localName(now), "PRIMARY KEY USING INDEX", index+deferral.FindString(c.Clause))
+	s.add(Creates, alterTable(table), "ADD CONSTRAINT", localName(now), "PRIMARY KEY USING INDEX",
+		index+deferral.FindString(c.Clause))
 }
 
 func (p *planner) makeIndex(s *step, old, now *schema.Object) {
@@ -307,7 +313,8 @@ func (p *planner) dressIndex(s *step, table, old, now *schema.Object) {
 	for _, option := range slices.Concat(was.Statistics, is.Statistics) {
 		if column, target, _ := strings.Cut(option, "="); was.Statistics.Get(column) != is.Statistics.Get(column) &&
 			(target == is.Statistics.Get(column) || is.Statistics.Get(column) == "") {
-			s.add(Alters, "ALTER INDEX", now.Name, "ALTER COLUMN", column, "SET STATISTICS", cmp.Or(is.Statistics.Get(column), "-1"))
+			s.add(Alters, "ALTER INDEX", now.Name, "ALTER COLUMN", column, "SET STATISTICS",
+				cmp.Or(is.Statistics.Get(column), "-1"))
 		}
 	}
 	if is.ReplicaIdentity && !was.ReplicaIdentity {

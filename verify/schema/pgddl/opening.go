@@ -22,6 +22,7 @@ func (p *planner) open() []*Change {
 	for _, old := range p.from.objects {
 		if now := p.to.counterpart(old); now != nil && old.Table != nil {
 			o.detach(old, now)
+			p.detached[old.Name] = o.result[old.Key()] != old
 		}
 	}
 	if len(o.changes) > 0 {
@@ -129,8 +130,10 @@ func (o *opening) renamedTo(old *schema.Object) *schema.Object {
 		candidates = o.to.parts[o.to.counterpart(o.from.parents[old])]
 	}
 	return first(candidates, func(now *schema.Object) bool {
-		if now.Kind != old.Kind || now.Schema != old.Schema || o.result[now.Key()] != nil || o.from.counterpart(now) != nil ||
-			isConstraintsIndex(now) || takesRelationName(now) && o.from.holders[[2]string{now.Schema, now.Local}] != nil {
+		if now.Kind != old.Kind || now.Schema != old.Schema || o.result[now.Key()] != nil ||
+			o.from.counterpart(now) != nil ||
+			isConstraintsIndex(now) || takesRelationName(now) &&
+			o.from.holders[[2]string{now.Schema, now.Local}] != nil {
 			return false
 		}
 		if old.Sequence != nil {

@@ -160,6 +160,9 @@ type planner struct {
 	spareNames map[schema.Key]string
 	spareTaken map[[2]string]bool
 
+	// detached has the names of the tables that the opening takes from their parents.
+	detached map[string]bool
+
 	// standalone remembers what [planner.joins] has found.
 	standalone map[*schema.Object]bool
 
@@ -173,7 +176,8 @@ func newPlanner(from, to schema.Snapshot, options Options) *planner {
 	return &planner{
 		Options: options, from: newSide(from), to: newSide(to), names: newLocalNames(options.Schema, from, to),
 		graph: graph{steps: map[stepID]*step{}}, fates: map[schema.Key]fate{},
-		retyped: map[schema.Key]bool{}, undefaulted: map[schema.Key]bool{},
+		detached: map[string]bool{},
+		retyped:  map[schema.Key]bool{}, undefaulted: map[schema.Key]bool{},
 		spareNames: map[schema.Key]string{}, spareTaken: map[[2]string]bool{}, standalone: map[*schema.Object]bool{},
 	}
 }
@@ -202,18 +206,20 @@ func (p *planner) plan() ([]*Change, error) {
 	if err := errors.Join(append(p.errs, err)...); err != nil {
 		return nil, err
 	}
-	values, labels := p.addEnumValues()
-	changes := append(opening, ordered...)
-	if slices.ContainsFunc(changes, func(c *Change) bool { return mentionsAny(c.SQL, labels) }) {
-		changes[0].NewTransaction = true
+	values, changes := p.addEnumValues(), append(opening, ordered...)
+	for _, value := range values {
+		if slices.ContainsFunc(changes, func(c *Change) bool { return mayUse(c, value.After) }) {
+			changes[0].NewTransaction = true
+		}
 	}
 	return append(values, changes...), nil
 }
 
-func mentionsAny(sql string, labels []string) bool {
-	return slices.ContainsFunc(labels, func(label string) bool {
-		return strings.Contains(sql, literal(label)) || strings.Contains(sql, "'{") && strings.Contains(sql, label)
-	})
+// mayUse reports whether a statement names an enum value, or converts rows that may hold it.
+func mayUse(c *Change, value *schema.Object) bool {
+	return strings.Contains(c.SQL, literal(value.Local)) ||
+		strings.Contains(c.SQL, "'{") && strings.Contains(c.SQL, value.Local) ||
+		(c.Retype != nil || c.Action == Fills) && strings.Contains(c.SQL, value.Parent)
 }
 
 const uncheckedBodies = "SET check_function_bodies = off"

@@ -35,9 +35,7 @@ func TestPlans(t *testing.T) {
 			input, expected, _ := strings.Cut(string(f.Data), "==>\n")
 			plan := runCase(t, input)
 			if archive.Files[i].Data = []byte(input + "==>\n" + plan + "\n"); !*update {
-				neutral := func(sql string) string {
-					return strings.TrimSpace(strings.ReplaceAll(byVersion.ReplaceAllString(sql, ""), "NOT NULL GENERATED", "GENERATED"))
-				}
+				neutral := func(sql string) string { return strings.TrimSpace(byVersion.ReplaceAllString(sql, "")) }
 				assert.Equal(t, neutral(expected), neutral(plan))
 			}
 		})
@@ -111,17 +109,22 @@ func TestAValueThatIsTooLongIsNeverCutShort(t *testing.T) {
 func TestWhatIsSaidOfAChangeOfTypeIsTrue(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	db.exec("SET timezone = 'Europe/Paris'; CREATE DOMAIN free AS text; CREATE DOMAIN bound AS text CHECK (VALUE <> '')")
+	db.exec("SET timezone = 'Europe/Paris'")
+	db.exec("CREATE DOMAIN free AS text; CREATE DOMAIN bound AS text CHECK (VALUE <> '')")
 	for _, c := range [][3]string{
 		{"int", "bigint", "1"}, {"bigint", "int", "1"}, {"numeric", "int", "1.5"}, {"float8", "real", "1.23456789"},
-		{"bigint", "float8", "9007199254740993"}, {"numeric(5,2)", "numeric(9,2)", "1.25"}, {"numeric(5,2)", "numeric", "1.25"},
+		{"bigint", "float8", "9007199254740993"}, {"numeric(5,2)", "numeric(9,2)", "1.25"},
+		{"numeric(5,2)", "numeric", "1.25"},
 		{"numeric(5,2)", "numeric(9,3)", "1.25"}, {"numeric(5,2)", "numeric(5,1)", "1.25"}, {"int", "boolean", "2"},
-		{"varchar(5)", "varchar(9)", "a"}, {"varchar(5)", "text", "a"}, {"text", "varchar", "a"}, {"text", "varchar(5)", "a"},
+		{"varchar(5)", "varchar(9)", "a"}, {"varchar(5)", "text", "a"}, {"text", "varchar", "a"},
+		{"text", "varchar(5)", "a"},
 		{"char(2)", "char(3)", "a"}, {"text", "free", "a"}, {"text", "bound", "a"}, {"bound", "text", "a"},
 		{"varchar(5)[]", "varchar(9)[]", "{a}"}, {"cidr", "inet", "10.0.0.0/8"}, {"inet", "cidr", "10.0.0.1/8"},
-		{"timestamp(3)", "timestamp", "2020-01-01 10:00:00.123"}, {"timestamp", "timestamp(0)", "2020-01-01 10:00:00.123"},
+		{"timestamp(3)", "timestamp", "2020-01-01 10:00:00.123"},
+		{"timestamp", "timestamp(0)", "2020-01-01 10:00:00.123"},
 		{"timestamp", "timestamptz", "2020-01-01 10:00"}, {"timestamptz", "date", "2020-01-01 10:00"},
-		{"time", "timestamp", "10:00"}, {"int", "jsonb", "1"}, {"date", "timestamp", "2020-01-01"}, {"text", "date", "2020-01-01 10:00"}, {"text", "uuid", "00000000-0000-0000-0000-000000000001"},
+		{"time", "timestamp", "10:00"}, {"int", "jsonb", "1"}, {"date", "timestamp", "2020-01-01"},
+		{"text", "date", "2020-01-01 10:00"}, {"text", "uuid", "00000000-0000-0000-0000-000000000001"},
 	} {
 		wanted := db.after("CREATE TABLE t (c " + c[1] + ")")
 		db.exec("BEGIN; CREATE TABLE t (c " + c[0] + "); INSERT INTO t VALUES ('" + c[2] + "')")
@@ -170,9 +173,11 @@ func TestRenamesThatMakeNoSenseAreErrors(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
 	from := db.after("CREATE TABLE a (x int, kept int); CREATE TABLE b (x int); CREATE TABLE gone (n int, m text)")
-	to := db.after("CREATE TABLE a (y int, kept int); CREATE TABLE b (y int, z date); CREATE TABLE come (n int, m text)")
+	to := db.after("CREATE TABLE a (y int, kept int); CREATE TABLE b (y int, z date);" +
+		"CREATE TABLE come (n int, m text)")
 	for rename, want := range map[string]string{
-		"x=y": "public.a.x=public.a.y, public.b.x=public.b.y", "w=y": "nothing named w", "a.x=w": "no other column named w",
+		"x=y": "public.a.x=public.a.y, public.b.x=public.b.y", "w=y": "nothing named w",
+		"a.x=w":   "no other column named w",
 		"a.x=b.y": "different tables", "a.x=kept": "has that name", "gone=y": "no other table",
 	} {
 		old, now, _ := strings.Cut(rename, "=")

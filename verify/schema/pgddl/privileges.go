@@ -74,7 +74,9 @@ func (p *planner) presentPrivileges(old, now *schema.Object) []schema.Privilege 
 	}
 	// A new owner's own grants become part of owning it.
 	owner := cmp.Or(p.to.parents[now], now).Owner
-	return slices.DeleteFunc(has, func(privilege schema.Privilege) bool { return p.Owners && privilege.Grantee == owner })
+	return slices.DeleteFunc(has, func(privilege schema.Privilege) bool {
+		return p.Owners && privilege.Grantee == owner
+	})
 }
 
 func (p *planner) changePrivileges(s *step, old, now *schema.Object) {
@@ -144,7 +146,9 @@ func grantsSQL(has, wants []schema.Privilege, columns, on, owner string) (statem
 			slices.SortStableFunc(names[grantee], func(a, b string) int {
 				return cmp.Compare(slices.Index(privilegeOrder, a), slices.Index(privilegeOrder, b))
 			})
-			statements = append(statements, join(verb, list(names[grantee], func(name string) string { return name + columns }),
+			statements = append(statements, join(verb, list(names[grantee], func(name string) string {
+				return name + columns
+			}),
 				"ON", on, preposition, cmp.Or(when(grantee == schema.Owner, owner), grantee), end))
 		}
 	}

@@ -47,7 +47,8 @@ ALTER TABLE $t ALTER $c <ADD GENERATED ALWAYS AS IDENTITY|DROP IDENTITY|SET DEFA
 CREATE SEQUENCE s <|AS int|CACHE 2> <|OWNED BY $t.$c>
 <DROP SEQUENCE s CASCADE|ALTER SEQUENCE s OWNED BY $t.$c>
 ALTER TABLE $t ADD <|CONSTRAINT $n> <PRIMARY KEY ($c)|UNIQUE ($c)|UNIQUE (a, b)>
-ALTER TABLE $t ADD <|CONSTRAINT $n> CHECK (<$c <> '2'|$c IN ('1', 'a')|f($c) > 0|$c BETWEEN '1' AND '2' AND true>) <|NOT VALID>
+ALTER TABLE $t ADD <|CONSTRAINT $n> CHECK (<$c <> '2'|$c IN ('1', 'a')|f($c) > 0>) <|NOT VALID>
+ALTER TABLE $t ADD <|CONSTRAINT $n> CHECK ($c BETWEEN '1' AND '2' AND true)
 ALTER TABLE $t ADD <|CONSTRAINT $n> FOREIGN KEY ($c) REFERENCES $u ($k) <|ON DELETE CASCADE|DEFERRABLE>
 ALTER TABLE $t ADD <|CONSTRAINT $n> FOREIGN KEY ($c) REFERENCES $u
 ALTER TABLE $t DROP CONSTRAINT <$n|$t_pkey> CASCADE
@@ -57,7 +58,7 @@ ALTER TABLE $t <REPLICA IDENTITY FULL|REPLICA IDENTITY USING INDEX $n|CLUSTER ON
 CREATE <|MATERIALIZED> VIEW $v AS SELECT $c <|, f(1)> FROM <$t|$t|$w> <|GROUP BY a>
 CREATE OR REPLACE VIEW $v AS SELECT <a|a, b|*> FROM $t
 DROP <|MATERIALIZED> VIEW $v CASCADE
-DROP FUNCTION f CASCADE; CREATE FUNCTION f(<n|m> <int|bigint>) RETURNS <int|smallint> IMMUTABLE LANGUAGE sql AS 'SELECT 1'
+DROP FUNCTION f CASCADE; CREATE FUNCTION f(<n|m> <int|int8>) RETURNS <int|int2> IMMUTABLE LANGUAGE sql AS 'SELECT 1'
 CREATE OR REPLACE FUNCTION h(<|x $y>) RETURNS <SETOF $t|SETOF $v> LANGUAGE plpgsql AS 'BEGIN END'
 CREATE OR REPLACE FUNCTION k() RETURNS text BEGIN ATOMIC SELECT $c::text FROM <$t|$v>; END
 CREATE OR REPLACE TRIGGER $n BEFORE <INSERT|UPDATE OF $c> ON $t FOR EACH ROW <|WHEN (new.$k = '1')> EXECUTE FUNCTION g()
@@ -74,7 +75,8 @@ ALTER DEFAULT PRIVILEGES <|IN SCHEMA public> GRANT <SELECT ON TABLES|USAGE ON SE
 var (
 	choice      = regexp.MustCompile(`<((?:[^<>|]| <> | > )*(?:\|(?:[^<>|]| <> | > )*)+)>`)
 	randomNames = [][]string{
-		{"$t", "t1", "t2", "t3", "t4", "t5"}, {"$u", "t1", "t2", "t3", "t5"}, {"$c", "a", "b", "c", "x"}, {"$k", "a", "b", "c"},
+		{"$t", "t1", "t2", "t3", "t4", "t5"}, {"$u", "t1", "t2", "t3", "t5"}, {"$c", "a", "b", "c", "x"},
+		{"$k", "a", "b", "c"},
 		{"$v", "v1", "v2"}, {"$w", "v1", "v2"}, {"$n", "n1", "n2"}, {"$m", "n1", "n2"},
 		{"$y", "int", "bigint", "text", "varchar(5)", "varchar(9)", "e", "d"},
 	}
@@ -177,7 +179,8 @@ func (db *database) fill(from, to schema.Snapshot) (queries string) {
 				kept = append(kept, column.Local)
 			}
 		}
-		insert := fmt.Sprintf("INSERT INTO %s OVERRIDING SYSTEM VALUE VALUES (%s)", table.Name, strings.Join(values, ", "))
+		insert := fmt.Sprintf("INSERT INTO %s OVERRIDING SYSTEM VALUE VALUES (%s)", table.Name,
+			strings.Join(values, ", "))
 		if now := to[table.Key()]; db.try(insert) == nil && now != nil && now.Table.PartitionBy == "" {
 			queries += fmt.Sprintf("SELECT %s FROM ONLY %s;", strings.Join(kept, ", "), table.Name)
 		}

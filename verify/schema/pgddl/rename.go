@@ -32,7 +32,9 @@ func Rename(from, to schema.Snapshot, renames map[string]string, options Options
 		if err != nil {
 			return nil, fmt.Errorf("rename %s to %s: %w", name, renames[name], err)
 		}
-		if slices.ContainsFunc(pairs, func(d schema.Difference) bool { return d.Left == pair.Left || d.Right == pair.Right }) {
+		if slices.ContainsFunc(pairs, func(d schema.Difference) bool {
+			return d.Left == pair.Left || d.Right == pair.Right
+		}) {
 			return nil, fmt.Errorf("rename %s to %s: another rename has one of the two already", name, renames[name])
 		}
 		pairs = append(pairs, pair)
@@ -67,7 +69,8 @@ func Rename(from, to schema.Snapshot, renames map[string]string, options Options
 		if before.Local != after.Local {
 			add(Renames, renameSQL(before, parent, name))
 		}
-		if home := old.schemas[before.Schema]; parent == nil && home != nil && home != before && renamed(home).Local != after.Schema {
+		if home := old.schemas[before.Schema]; parent == nil && home != nil && home != before &&
+			renamed(home).Local != after.Schema {
 			destination := wanted.schemas[after.Schema]
 			if destination != nil && old.schemas[after.Schema] == nil && !created[after.Schema] {
 				created[after.Schema] = true

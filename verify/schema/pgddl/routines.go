@@ -24,7 +24,8 @@ func (p *planner) makeView(s *step, old, now *schema.Object) {
 	}
 	switch {
 	case old == nil:
-		s.add(Creates, createSQL(now)).Blocks = when(now.Kind == schema.MaterializedView && p.from.counterpart(now) != nil,
+		s.add(Creates, createSQL(now)).Blocks = when(now.Kind == schema.MaterializedView &&
+			p.from.counterpart(now) != nil,
 			"fills "+p.names.shorten(now.Name)+" again")
 	case !sameSQL(old.View.Query, now.View.Query):
 		s.add(Alters, replaceSQL(now))
@@ -39,7 +40,9 @@ func (p *planner) awaitRows(s *step, view *schema.Object, seen map[*schema.Objec
 		relation := needed
 		if needed.Column != nil {
 			relation = p.to.parents[needed]
-			if fill := p.step(filled, needed); slices.ContainsFunc(fill.changes, func(c *Change) bool { return c.Action == Fills }) {
+			if fill := p.step(filled, needed); slices.ContainsFunc(fill.changes, func(c *Change) bool {
+				return c.Action == Fills
+			}) {
 				s.follow(fill)
 			}
 		}

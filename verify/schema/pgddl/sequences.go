@@ -28,7 +28,8 @@ func sequenceOptions(has *schema.SequenceDef, now *schema.Object) string {
 	}
 	option := func(word string, was, is int64) string { return when(was != is, word+" "+strconv.FormatInt(is, 10)) }
 	return join(option("INCREMENT BY", has.Increment, is.Increment), option("MINVALUE", has.Min, is.Min),
-		option("MAXVALUE", has.Max, is.Max), option("START WITH", has.Start, is.Start), option("CACHE", has.Cache, is.Cache),
+		option("MAXVALUE", has.Max, is.Max), option("START WITH", has.Start, is.Start),
+		option("CACHE", has.Cache, is.Cache),
 		when(has.Cycle != is.Cycle, join(when(!is.Cycle, "NO"), "CYCLE")))
 }
 
@@ -57,7 +58,8 @@ func (p *planner) serialOf(column *schema.Object) *schema.Object {
 func (p *planner) identitySQL(column *schema.Object) string {
 	var options string
 	if sequence := p.to.identitySequence(column); sequence != nil {
-		options = join(when(!p.hasUsualName(sequence, column), "SEQUENCE NAME "+sequence.Name), sequenceOptions(nil, sequence))
+		options = join(when(!p.hasUsualName(sequence, column), "SEQUENCE NAME "+sequence.Name),
+			sequenceOptions(nil, sequence))
 	} else if column.Derived {
 		return "" // a partition draws on its parent's
 	}
@@ -107,8 +109,12 @@ func (p *planner) carryOn(s *step, now, column *schema.Object) {
 	is := now.Sequence
 	previous := cmp.Or(p.from.identitySequence(before),
 		first(p.from.defaultNeeds(before), func(o *schema.Object) bool { return o.Sequence != nil }))
-	if previous != nil && !p.goesFirst(p.carrier(previous)) && !(previous.Sequence.Identity && is.Identity && p.old(column) != nil) {
-		s.add(Fills, fmt.Sprintf("SELECT setval(%s, last_value, is_called) FROM %s", literal(now.Name), p.present(previous).Name),
+	// A column has one identity at a time, so there the old sequence is gone before the new one is made.
+	isGone := previous == nil || p.goesFirst(p.carrier(previous)) ||
+		previous.Sequence.Identity && is.Identity && p.old(column) != nil
+	if !isGone {
+		s.add(Fills, fmt.Sprintf("SELECT setval(%s, last_value, is_called) FROM %s", literal(now.Name),
+			p.present(previous).Name),
 			when(previous.Sequence.Min < is.Min, fmt.Sprintf("WHERE last_value >= %d", is.Min)))
 		if p.goes(previous) {
 			p.step(dropped, p.carrier(previous)).follow(s)
@@ -150,15 +156,20 @@ func (p *planner) alterSequence(s *step, old, now *schema.Object) {
 	// The server refuses bounds that leave out the number that it has reached. It is moved
 	// forward into them, and never back, unless it has no number in common with them.
 	restart := false
+	moveUpTo := func(bound int64, fallsShort string) {
+		s.add(Fills, fmt.Sprintf("SELECT setval(%s, %d, false) FROM %s WHERE last_value %s %[2]d",
+			literal(now.Name), bound, now.Name, fallsShort))
+	}
 	switch was := old.Sequence; {
 	case is.Min > was.Max || is.Max < was.Min:
 		restart = true
 	case is.Increment > 0 && is.Min > was.Min:
-		s.add(Fills, fmt.Sprintf("SELECT setval(%s, %d, false) FROM %s WHERE last_value < %[2]d", literal(now.Name), is.Min, now.Name))
+		moveUpTo(is.Min, "<")
 	case is.Increment < 0 && is.Max < was.Max:
-		s.add(Fills, fmt.Sprintf("SELECT setval(%s, %d, false) FROM %s WHERE last_value > %[2]d", literal(now.Name), is.Max, now.Name))
+		moveUpTo(is.Max, ">")
 	}
-	options := join(when(old.Type != now.Type && !is.Identity, "AS "+now.Type), sequenceOptions(&has, now), when(restart, "RESTART"))
+	options := join(when(old.Type != now.Type && !is.Identity, "AS "+now.Type), sequenceOptions(&has, now),
+		when(restart, "RESTART"))
 	if options != "" {
 		s.add(Alters, "ALTER SEQUENCE", now.Name, options)
 	}

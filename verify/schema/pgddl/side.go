@@ -53,7 +53,8 @@ func newSide(snapshot schema.Snapshot) *side {
 		users: map[*schema.Object][]*schema.Object{}, defaulters: map[*schema.Object][]*schema.Object{},
 		children: map[string][]*schema.Object{}, sequences: map[string][]*schema.Object{},
 		notNulls: map[[2]string]int{},
-		named:    map[string][]*schema.Object{}, holders: map[[2]string]*schema.Object{}, schemas: map[string]*schema.Object{},
+		named:    map[string][]*schema.Object{}, holders: map[[2]string]*schema.Object{},
+		schemas: map[string]*schema.Object{},
 	}
 	byParent := snapshot.Parts()
 	var add func(object *schema.Object)
@@ -145,7 +146,9 @@ func (s *side) needs(o *schema.Object) []*schema.Object {
 	needed := s.resolve(o.Needs)
 	if o.Derived && o.Parent != "" {
 		// A partition's index may be made before the one that it is attached to.
-		needed = slices.DeleteFunc(needed, func(n *schema.Object) bool { return n.Parent != o.Parent && n.Kind == o.Kind })
+		needed = slices.DeleteFunc(needed, func(n *schema.Object) bool {
+			return n.Parent != o.Parent && n.Kind == o.Kind
+		})
 	}
 	if home := s.schemas[o.Schema]; home != nil && home != o && o.Parent == "" {
 		needed = append(needed, home)

@@ -77,7 +77,6 @@ func (p *planner) createTable(s *step, now *schema.Object) {
 			s.follow(p.step(dressed, source))
 		}
 	}
-	// A default partition must not hold rows for the new one, nor an old one overlap it.
 	for _, parent := range now.Inherits() {
 		p.awaitOldPartitions(s, parent, now)
 		for _, column := range p.from.columns(p.old(p.to.Relation(parent))) {
@@ -87,10 +86,11 @@ func (p *planner) createTable(s *step, now *schema.Object) {
 			}
 		}
 	}
-	s.add(Creates)
+	s.add(Creates).Blocks = when(!p.joins(now), p.scansDefault(now))
 	s.write = func() string { return p.createTableSQL(now) }
 }
 
+// awaitOldPartitions has a partition wait for those that go, whose bounds it may overlap.
 func (p *planner) awaitOldPartitions(s *step, parent string, now *schema.Object) {
 	if !isPartition(now) || p.old(p.to.Relation(parent)) == nil {
 		return
@@ -107,7 +107,8 @@ func (p *planner) createTableSQL(now *schema.Object) string {
 	isInline := func(part *schema.Object) bool { return part.Constraint != nil && p.step(made, part).absorbed }
 	constraints := slices.DeleteFunc(slices.Clone(p.to.parts[now]), func(o *schema.Object) bool { return !isInline(o) })
 	slices.SortStableFunc(constraints, func(a, b *schema.Object) int {
-		return cmp.Compare(slices.Index(constraintOrder, a.Constraint.Form), slices.Index(constraintOrder, b.Constraint.Form))
+		return cmp.Compare(slices.Index(constraintOrder, a.Constraint.Form),
+			slices.Index(constraintOrder, b.Constraint.Form))
 	})
 
 	var lines []string
@@ -227,7 +228,8 @@ func (p *planner) attach(s *step, old, now *schema.Object) {
 		}
 		// The server compares the two as they are, with what is still to be dropped.
 		for _, part := range p.from.parts[p.old(p.to.Relation(name))] {
-			if p.goes(part) && (part.Column != nil || part.Constraint.Is(schema.Check) || name == now.Name && takesRelationName(part)) {
+			if p.goes(part) && (part.Column != nil || part.Constraint.Is(schema.Check) ||
+				name == now.Name && takesRelationName(part)) {
 				s.follow(p.step(dropped, p.carrier(part)))
 			}
 		}
@@ -237,18 +239,66 @@ func (p *planner) attach(s *step, old, now *schema.Object) {
 			s.add(Alters, alterTable(now), "INHERIT", parent)
 			continue
 		}
-		p.awaitOldPartitions(s, parent, now)
-		s.add(Alters, "ALTER TABLE", parent, "ATTACH PARTITION", now.Name, now.Table.Bound).Blocks =
-			when(old != nil && !isForeign(now), p.scans(now))
+		p.attachPartition(s, parent, old, now)
 	}
+}
+
+// attachPartition first proves in the background, where it can, that the rows are in
+// bounds. The server then need not read them under its lock.
+func (p *planner) attachPartition(s *step, parent string, old, now *schema.Object) {
+	p.awaitOldPartitions(s, parent, now)
+	hasRows, before := old != nil && !isForeign(now), p.old(p.to.Relation(parent))
+	// A partition that only changes its bounds, or takes another's place, must not be missing meanwhile.
+	proves := hasRows && before != nil && !p.detached[now.Name] && !slices.ContainsFunc(p.from.children[parent], p.goes) &&
+		(strings.HasPrefix(now.Table.Bound, "FOR VALUES IN") || strings.HasPrefix(now.Table.Bound, "FOR VALUES FROM")) &&
+		!strings.Contains(now.Table.BoundCheck, "satisfies_hash_partition")
+	var proof string
+	if proves {
+		proof = p.spareName(now, "bounds")
+		check := tidy("CHECK ("+now.Table.BoundCheck+")", asClause)
+		s.add(Alters, alterTable(now), "ADD CONSTRAINT", proof, check).Background = true
+	}
+	hasForeignKey := slices.ContainsFunc(p.from.parts[before], func(part *schema.Object) bool {
+		return part.Constraint.Is(schema.ForeignKey)
+	})
+	s.add(Alters, "ALTER TABLE", parent, "ATTACH PARTITION", now.Name, now.Table.Bound).Blocks =
+		cmp.Or(when(hasRows && (!proves || hasForeignKey), p.scans(now)), p.scansDefault(now))
+	if proves {
+		s.add(Alters, alterTable(now), "DROP CONSTRAINT", proof)
+	}
+}
+
+// scansDefault is for a new partition, none of whose rows may be in the default one.
+func (p *planner) scansDefault(now *schema.Object) string {
+	if !isPartition(now) {
+		return ""
+	}
+	for _, sibling := range p.from.children[now.Inherits()[0]] {
+		if sibling.Table.Bound == "DEFAULT" && !p.goes(sibling) {
+			return p.scans(sibling)
+		}
+	}
+	return ""
+}
+
+// copiedWith returns the table whose rows are copied, and among them a partition's, or nil.
+func (p *planner) copiedWith(old *schema.Object) *schema.Object {
+	if !isPartition(old) {
+		return nil
+	}
+	parent := p.from.Relation(old.Inherits()[0])
+	if parent == nil || p.fates[parent.Key()] == setAside {
+		return parent
+	}
+	return p.copiedWith(parent)
 }
 
 // copyRows fills a table that was made anew from its predecessor.
 func (p *planner) copyRows(old, now *schema.Object) {
 	s := p.do(copied, now)
 	p.step(dropped, old).follow(s)
-	if root := p.partitionRoot(old); root != old && p.fates[root.Key()] == setAside {
-		s.follow(p.step(copied, p.to.counterpart(root))) // its rows come with those of the whole
+	if whole := p.copiedWith(old); whole != nil {
+		s.follow(p.step(copied, p.to.counterpart(whole)))
 		return
 	}
 	var awaitPartitions func(table *schema.Object)

@@ -34,7 +34,7 @@ type node struct {
 // as the same expression. The server's own pretty printing does not promise that.
 func tidy(sql string, at place) string {
 	root := parse(sql)
-	if root == nil {
+	if root == nil || !slices.ContainsFunc(root.children, isGroup) && at != asView {
 		return sql
 	}
 	switch at {
@@ -207,7 +207,8 @@ func (n *node) restoreIn() {
 
 // uncastLiteral takes the cast from a text or an enum value that a column is compared with.
 func (n *node) uncastLiteral() {
-	if i := slices.IndexFunc(n.children, func(c *node) bool { return c.is("=", "<>") }); i > 0 && len(n.children) < 12 &&
+	if i := slices.IndexFunc(n.children, func(c *node) bool { return c.is("=", "<>") }); i > 0 &&
+		len(n.children) < 12 &&
 		comparedLiteral.MatchString(textOf(n.children)) {
 		n.children = n.children[:i+2]
 	}

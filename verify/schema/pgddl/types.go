@@ -13,13 +13,15 @@ func (p *planner) canAlterType(old, now *schema.Object) bool {
 	if *old.DataType != *now.DataType {
 		return false
 	}
-	kind := map[schema.TypeForm]schema.Kind{schema.Enum: schema.EnumValue, schema.Composite: schema.Column}[old.DataType.Form]
+	kind := cmp.Or(when(isComposite(old), schema.Column), schema.EnumValue)
 	was, is := p.from.partsOf(old, kind), p.to.partsOf(now, kind)
 	kept := slices.DeleteFunc(slices.Clone(was), func(o *schema.Object) bool { return p.to.counterpart(o) == nil })
 	sameName := func(a, b *schema.Object) bool { return a.Name == b.Name }
 
 	if kind == schema.EnumValue {
-		known := slices.DeleteFunc(slices.Clone(is), func(o *schema.Object) bool { return p.from.counterpart(o) == nil })
+		known := slices.DeleteFunc(slices.Clone(is), func(o *schema.Object) bool {
+			return p.from.counterpart(o) == nil
+		})
 		return slices.EqualFunc(was, known, sameName) && (!p.RebuildEnums || len(was) == len(is))
 	}
 	// New attributes come last, and the server changes the type of none that a table stores.
@@ -28,8 +30,11 @@ func (p *planner) canAlterType(old, now *schema.Object) bool {
 	}
 	retypes := !slices.EqualFunc(kept, is[:len(kept)], (*schema.Object).SameDefinition)
 	hasTables := slices.ContainsFunc(p.from.users[old], func(user *schema.Object) bool { return user.Table != nil })
-	isViewed := slices.ContainsFunc(p.from.users[old], func(user *schema.Object) bool { return user.Column != nil })
-	return !(retypes && (isViewed || p.from.isStored(old))) && !(hasTables && (len(was) != len(kept) || len(is) != len(kept)))
+	if hasTables && (len(was) != len(kept) || len(is) != len(kept)) {
+		return false
+	}
+	hasColumns := slices.ContainsFunc(p.from.users[old], func(user *schema.Object) bool { return user.Column != nil })
+	return !retypes || !hasColumns && !p.from.isStored(old)
 }
 
 func (p *planner) makeType(s *step, old, now *schema.Object) {
@@ -53,7 +58,8 @@ func (p *planner) makeType(s *step, old, now *schema.Object) {
 			usual += "_multirange"
 		}
 		s.add(Creates, "CREATE TYPE", now.Name, "AS", bracketed("RANGE", "SUBTYPE = "+t.Subtype,
-			with("SUBTYPE_OPCLASS =", t.OperatorClass), with("COLLATION =", t.Collation), with("CANONICAL =", t.Canonical),
+			with("SUBTYPE_OPCLASS =", t.OperatorClass), with("COLLATION =", t.Collation),
+			with("CANONICAL =", t.Canonical),
 			with("SUBTYPE_DIFF =", t.SubtypeDiff),
 			when(t.Multirange != qualifier(now)+quoteIfNeeded(usual), "MULTIRANGE_TYPE_NAME = "+t.Multirange)))
 	default:
@@ -66,9 +72,9 @@ func (p *planner) cannotWrite(now *schema.Object) {
 		"make it in an extension or by hand, or leave it out with an ignore pattern", now))
 }
 
-// addEnumValues returns the statements that add values to enums that stay, and those values.
-// They come before all else, so that a commit can follow them.
-func (p *planner) addEnumValues() (changes []*Change, labels []string) {
+// addEnumValues returns the statements that add values to enums that stay. They
+// come before all else, so that a commit can follow them.
+func (p *planner) addEnumValues() (changes []*Change) {
 	for _, enum := range p.to.objects {
 		if enum.DataType == nil || p.old(enum) == nil {
 			continue
@@ -79,13 +85,15 @@ func (p *planner) addEnumValues() (changes []*Change, labels []string) {
 				continue
 			}
 			sql := join("ALTER TYPE", enum.Name, "ADD VALUE", literal(value.Local))
-			if next := first(values[i:], func(o *schema.Object) bool { return p.from.counterpart(o) != nil }); next != nil {
+			if next := first(values[i:], func(o *schema.Object) bool {
+				return p.from.counterpart(o) != nil
+			}); next != nil {
 				sql = join(sql, "BEFORE", literal(next.Local))
 			}
-			changes, labels = append(changes, &Change{SQL: sql, Action: Creates, After: value}), append(labels, value.Local)
+			changes = append(changes, &Change{SQL: sql, Action: Creates, After: value})
 		}
 	}
-	return changes, labels
+	return changes
 }
 
 func (p *planner) makeDomain(s *step, old, now *schema.Object) {
