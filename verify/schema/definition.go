@@ -21,11 +21,11 @@ func (o Options) Get(name string) string {
 // IsOn reports whether an option is set to true, in any of the server's spellings.
 func (o Options) IsOn(name string) bool {
 	value := strings.ToLower(o.Get(name))
-	return value == "on" || value != "" && strings.Contains("ty1", value[:1])
+	return value == "on" || value != "" && strings.ContainsAny(value[:1], "ty1")
 }
 
-// SchemaDef defines a schema.
-type SchemaDef struct {
+// NamespaceDef defines a schema.
+type NamespaceDef struct {
 	// Initial is set for a schema that every new database has, and holds what others
 	// than its owner may do in it there. It is not compared.
 	Initial []Privilege

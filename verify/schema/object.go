@@ -87,7 +87,7 @@ type Object struct {
 
 	// The definition that goes with the kind is set, and the others are nil. An
 	// enum value has none.
-	Namespace         *SchemaDef
+	Namespace         *NamespaceDef
 	Extension         *ExtensionDef
 	Table             *TableDef
 	View              *ViewDef // also of a materialized view

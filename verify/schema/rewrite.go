@@ -30,8 +30,8 @@ func rewrite(value reflect.Value, edit func(string) string) {
 			rewrite(value.Index(i), edit)
 		}
 	case reflect.Struct:
-		for i := range value.NumField() {
-			rewrite(value.Field(i), edit)
+		for _, field := range value.Fields() {
+			rewrite(field, edit)
 		}
 	}
 }

@@ -114,13 +114,13 @@ func (g *graph) step(phase phase, object *schema.Object) *step {
 // With preferencesDelay, a step may be put in a later round for one that it prefers.
 func (g *graph) order(preferencesDelay bool) ([]*Change, error) {
 	g.findCycles()
-	steps, err := g.sorted()
-	if err != nil {
+	if _, err := g.sorted(); err != nil {
 		return nil, err
 	}
 	// A table that was moved ahead takes its indexes and other parts with it.
 	g.followLeaders()
-	if steps, err = g.sorted(); err != nil {
+	steps, err := g.sorted()
+	if err != nil {
 		return nil, err
 	}
 

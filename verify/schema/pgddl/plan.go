@@ -206,7 +206,7 @@ func (p *planner) plan() ([]*Change, error) {
 	if err := errors.Join(append(p.errs, err)...); err != nil {
 		return nil, err
 	}
-	values, changes := p.addEnumValues(), append(opening, ordered...)
+	values, changes := p.addEnumValues(), slices.Concat(opening, ordered)
 	for _, value := range values {
 		if slices.ContainsFunc(changes, func(c *Change) bool { return mayUse(c, value.After) }) {
 			changes[0].NewTransaction = true

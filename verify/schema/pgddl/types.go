@@ -101,14 +101,14 @@ func (p *planner) makeDomain(s *step, old, now *schema.Object) {
 	if old == nil {
 		s.add(Creates)
 		s.write = func() string {
-			sql := join("CREATE DOMAIN", now.Name, "AS", typeSQL(now), with("COLLATE", is.Collation),
-				when(is.NotNull, "NOT NULL"), with("DEFAULT", defaultSQL(now)))
+			lines := []string{join("CREATE DOMAIN", now.Name, "AS", typeSQL(now), with("COLLATE", is.Collation),
+				when(is.NotNull, "NOT NULL"), with("DEFAULT", defaultSQL(now)))}
 			for _, check := range p.to.partsOf(now, schema.Constraint) {
 				if p.step(made, check).absorbed {
-					sql += "\n" + indent + join(p.constraintName(check), constraintClause(check))
+					lines = append(lines, join(p.constraintName(check), constraintClause(check)))
 				}
 			}
-			return sql
+			return strings.Join(lines, "\n"+indent)
 		}
 		return
 	}
