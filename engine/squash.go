@@ -47,7 +47,8 @@ func (s *Squash) Heading() string {
 	text.WriteString(strings.TrimSpace(releaseDirective+" "+s.Release) + "\n")
 	text.WriteString("-- Each line below is a migration's version, checksum, min-build and name. Do not edit them.\n")
 	for _, r := range s.Replaced {
-		line := fmt.Sprintf("%s %d %s %d %s", replacesDirective, r.Version, cmp.Or(r.Checksum, noChecksum), r.MinBuild, r.Name)
+		checksum := cmp.Or(r.Checksum, noChecksum)
+		line := fmt.Sprintf("%s %d %s %d %s", replacesDirective, r.Version, checksum, r.MinBuild, r.Name)
 		text.WriteString(strings.TrimSpace(line) + "\n")
 	}
 	return text.String()

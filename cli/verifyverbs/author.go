@@ -20,7 +20,9 @@ var authorPolicies = map[string]func(...engine.Option) author.Policy{
 }
 
 // configureAuthor gathers what diff and squash need.
-func configureAuthor(ctx context.Context, verb string, call *cli.Call, writes bool) (cli.Project, author.Config, error) {
+func configureAuthor(
+	ctx context.Context, verb string, call *cli.Call, writes bool,
+) (cli.Project, author.Config, error) {
 	project, common, err := configure(ctx, call)
 	if err != nil {
 		return project, author.Config{}, err

@@ -35,7 +35,7 @@ var diffVerb = cli.Verb{
 		flags.StringVar(&f.against, "against", "", "mapbroker: the last `release`, a directory or a git ref (default HEAD)")
 		flags.BoolVar(&f.allowDrop, "allow-drop", false, "let the migration drop tables and columns, or lose other data")
 		flags.StringArrayVar(&f.renames, "rename", nil, "keep the rows of what has a new name, as `old=new` (repeatable)")
-		flags.StringArrayVar(&f.values, "value", nil, "what existing rows get in a column, as `table.column=SQL` (repeatable)")
+		flags.StringArrayVar(&f.values, "value", nil, "what existing rows get, as `table.column=SQL` (repeatable)")
 		return f.run
 	},
 }
@@ -116,7 +116,7 @@ func pairs(flag, form string, given []string) (map[string]string, error) {
 func (f *diffFlags) release(ctx context.Context, project cli.Project) (verify.Release, error) {
 	template := filepath.Join(project.Dir, mapbroker.TemplateFile)
 	if f.to != "" && !sameFile(f.to, template) && !sameFile(f.to, project.Dir) {
-		return verify.Release{}, fmt.Errorf("under mapbroker the wanted schema is %s: edit that, and leave out --to", template)
+		return verify.Release{}, fmt.Errorf("under mapbroker the wanted schema is %s, so leave out --to", template)
 	}
 	release, err := verify.FindRelease(ctx, cmp.Or(f.against, "HEAD"), project.Dir)
 	if err != nil && f.against == "" {

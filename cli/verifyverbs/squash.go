@@ -26,9 +26,9 @@ var squashVerb = cli.Verb{
 	Define: func(flags *pflag.FlagSet) cli.Action {
 		var f squashFlags
 		flags.StringVar(&f.through, "through", "", "the `version` of the last migration to replace")
-		flags.StringVar(&f.Release, "release", "", "the `release` that older databases must go through (default: git describe)")
+		flags.StringVar(&f.Release, "release", "", "the `release` for older databases to go through (default: git describe)")
 		flags.StringArrayVar(&f.Freeze, "freeze", nil, "keep this run's values of a `table[.column]` (repeatable)")
-		flags.StringArrayVar(&f.Recompute, "recompute", nil, "leave a `table.column` of the seed rows to its default (repeatable)")
+		flags.StringArrayVar(&f.Recompute, "recompute", nil, "leave a seed's `table.column` to its default (repeatable)")
 		flags.BoolVar(&f.FreezeVars, "freeze-vars", false, "keep the values that variables and templates have now")
 		flags.StringVar((*string)(&f.Go), "go", "", "`how` to treat migrations in Go: run or skip")
 		flags.StringVar(&f.prologue, "prologue", "", "a `file` of SQL to put first, such as CREATE ROLE")

@@ -45,8 +45,9 @@ func (t template) copySettings(ctx context.Context, conn *pgconn.PgConn, databas
 	err, quote := result.Err, sqltext.Postgres.QuoteText
 	for _, row := range result.Rows {
 		name, value, _ := strings.Cut(string(row[0]), "=")
-		err = errors.Join(err, conn.Exec(ctx, fmt.Sprintf("SELECT set_config(%s, %s, true); ALTER DATABASE %s SET %s FROM CURRENT",
-			quote(name), quote(value), database, sqltext.Postgres.QuoteName(name))).Close())
+		set := fmt.Sprintf("SELECT set_config(%s, %s, true); ALTER DATABASE %s SET %s FROM CURRENT",
+			quote(name), quote(value), database, sqltext.Postgres.QuoteName(name))
+		err = errors.Join(err, conn.Exec(ctx, set).Close())
 	}
 	return err
 }

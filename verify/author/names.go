@@ -35,7 +35,8 @@ func shorten(name, home string) string {
 
 var needsNoQuotes = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
 
-// derived returns a quoted name made from another, within PostgreSQL's 63 bytes. The suffix keeps it from being a keyword.
+// derived returns a quoted name made from another, within PostgreSQL's 63 bytes.
+// The suffix keeps it from being a keyword.
 func derived(name, suffix string) string {
 	const maxLength = 63
 	for len(name)+len(suffix) > maxLength {

@@ -115,7 +115,8 @@ func (d *diffing) planWithValues(ctx context.Context, b *bench, from, wanted sch
 	}
 	steps, answered := stepsOf(changes), false
 	for i, change := range steps {
-		if change.Retype != nil && d.sql.Values[change.After.Name] == "" && b.lacksCast(ctx, change.Before.Type, change.After.Type) {
+		converts := change.Retype != nil && d.sql.Values[change.After.Name] == ""
+		if converts && b.lacksCast(ctx, change.Before.Type, change.After.Type) {
 			steps[i] = throughText(change)
 		}
 		if !steps[i].NeedsValue || d.AskValue == nil {
@@ -163,16 +164,18 @@ func (d *diffing) checkLosses(steps []step, from, wanted schema.Snapshot) error 
 		d.notes = append(d.notes, "This loses:"+list+"\n"+fmt.Sprintf(releasesOfADrop, d.version))
 		return nil
 	}
-	advice := "pass --allow-drop if that is meant"
+	advice := []string{"pass --allow-drop if that is meant"}
 	for _, likely := range pgddl.LikelyRenames(from, wanted) {
-		advice += fmt.Sprintf(", or --rename %s=%s to keep the rows", shorten(likely.Left.Name, d.sql.Schema), likely.Right.Local)
+		name := shorten(likely.Left.Name, d.sql.Schema)
+		advice = append(advice, fmt.Sprintf("--rename %s=%s to keep the rows", name, likely.Right.Local))
 	}
-	return fmt.Errorf("%w, so nothing was written:%s\n%s", ErrLosesData, list, advice)
+	return fmt.Errorf("%w, so nothing was written:%s\n%s", ErrLosesData, list, strings.Join(advice, ", or "))
 }
 
-const releasesOfADrop = `It takes two releases. The first has version %[1]d, and no longer uses what is lost. The second has this
-migration, whose pawl:min-build %[1]d keeps older builds from starting. If a released build of version %[1]d still uses
-it, first add a migration that is only a comment (pawl new), so that the next release has a version of its own.`
+const releasesOfADrop = `That takes two releases:
+  1. One with version %[1]d, which no longer uses what is lost. If a released build of version %[1]d still
+     does, first add a migration that is only a comment, so that this release has a version of its own.
+  2. One with this migration, whose pawl:min-build %[1]d keeps older builds from starting.`
 
 // announce says, in the file and in the notes, which statements block a table or need something of its rows.
 func (d *diffing) announce(steps []step) {

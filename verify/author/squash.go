@@ -168,106 +168,6 @@ func (s *squashing) owners() map[string]int64 {
 	return owners
 }
 
-// built is what a directory makes of a scratch database.
-type built struct {
-	home           string
-	before, schema schema.Snapshot
-	contents       contents
-
-	// outside describes what it has done to roles, to the database itself and to large objects.
-	outside []string
-
-	// leftOut are the statements that a scratch database does not run.
-	leftOut []sqltext.Statement
-
-	zoneOnAnotherDay string
-}
-
-// These two zones are 26 hours apart, so at least one has another date than the session.
-const findZoneOnAnotherDay = `SELECT CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date
-	THEN 'UTC+12' ELSE 'UTC-14' END`
-
-const describeOutside = `WITH roles AS (SELECT * FROM pg_roles WHERE $1 = '' OR strpos($1, lower(rolname)) > 0)
-SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
-	SELECT concat_ws(' ', 'the role', quote_ident(rolname), CASE WHEN rolcanlogin THEN 'LOGIN' END,
-		CASE WHEN rolsuper THEN 'SUPERUSER' END, CASE WHEN NOT rolinherit THEN 'NOINHERIT' END,
-		CASE WHEN rolcreaterole THEN 'CREATEROLE' END, CASE WHEN rolcreatedb THEN 'CREATEDB' END,
-		CASE WHEN rolreplication THEN 'REPLICATION' END, CASE WHEN rolbypassrls THEN 'BYPASSRLS' END,
-		'CONNECTION LIMIT ' || nullif(rolconnlimit, -1)) FROM roles
-	UNION ALL SELECT format('the grant of %s to %s', roleid::regrole, member::regrole) FROM pg_auth_members
-		WHERE member IN (SELECT oid FROM roles) AND roleid IN (SELECT oid FROM roles)
-	UNION ALL SELECT 'the setting ' || unnest(setconfig) FROM pg_db_role_setting
-		LEFT JOIN pg_database d ON d.oid = setdatabase
-		WHERE datname = current_database() OR setdatabase = 0 AND setrole IN (SELECT oid FROM roles)
-	UNION ALL SELECT format('the privileges %s on the database', datacl) FROM pg_database
-		WHERE datname = current_database() AND datacl IS NOT NULL
-	UNION ALL SELECT 'a large object' FROM pg_largeobject_metadata) facts(fact)`
-
-// build runs a directory as far as the squash goes, in a time zone if one is given.
-func (s *squashing) build(ctx context.Context, directory files, timeZone string) (result built, err error) {
-	err = s.useBench(ctx, func(b *bench) error {
-		var outsideBefore []string
-		if err := b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&outsideBefore); err != nil {
-			return err
-		}
-		if err := b.Conn().QueryRow(ctx, findZoneOnAnotherDay).Scan(&result.zoneOnAnotherDay); err != nil {
-			return err
-		}
-		if err := b.makeHome(ctx); err != nil {
-			return err
-		}
-		if timeZone != "" {
-			if err := b.exec(ctx, "SET TimeZone = "+dialect.QuoteText(timeZone)); err != nil {
-				return err
-			}
-		}
-		if result.before, err = b.Snapshot(ctx); err != nil {
-			return err
-		}
-		b.LeftOut = nil
-		migrator, err := b.policy.Open(b.Driver(), directory.source())
-		if err != nil {
-			return err
-		}
-		// Later migrations in Go have no file to leave out.
-		if stepper, ok := migrator.(stepper); ok {
-			_, err = stepper.MigrateTo(ctx, s.Through)
-		} else {
-			_, err = migrator.Migrate(ctx)
-		}
-		if err != nil {
-			return err
-		}
-		if result.schema, err = b.Snapshot(ctx); err != nil {
-			return err
-		}
-		result.home, result.leftOut = b.home, b.LeftOut
-		result.contents, err = readContents(ctx, b.Conn(), func(name string) bool {
-			return result.schema.Relation(name) != nil || result.schema[schema.Key{Kind: schema.Sequence, Name: name}] != nil
-		})
-		if err != nil {
-			return err
-		}
-		err = b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&result.outside)
-		result.outside = without(result.outside, outsideBefore)
-		return err
-	})
-	return result, err
-}
-
-// namesOfRoles is empty if every role of the server is of this work's making.
-// On a shared server, it is a text in which the names of those that may be occur.
-func (s *squashing) namesOfRoles() string {
-	if s.ScratchURL == "" {
-		return ""
-	}
-	return strings.ToLower(strings.Join(slices.Collect(maps.Values(s.history)), " "))
-}
-
-func without[T comparable](list, others []T) []T {
-	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return slices.Contains(others, item) })
-}
-
 func (s *squashing) write(original built) (files, error) {
 	options := pgddl.Options{Schema: original.home, Owners: true}
 	beforeRows, afterwards, err := pgddl.Build(original.schema, options)
@@ -307,12 +207,13 @@ func (s *squashing) write(original built) (files, error) {
 	}
 	heading.Replaced = append(heading.Replaced, s.skipped...)
 	slices.SortFunc(heading.Replaced, func(a, b engine.Replaced) int { return cmp.Compare(a.Version, b.Version) })
-	intro := commented(fmt.Sprintf("This builds what the migrations up to %d did. Only an empty database runs it.", s.Through))
+	intro := fmt.Sprintf("-- This builds what the migrations up to %d did. Only an empty database runs it.\n", s.Through)
 	return s.inLayout(intro + heading.Heading() + "\n" + body)
 }
 
 // fileName splits the name of a migration's file, in any layout, round the words that describe it.
-var fileName = regexp.MustCompile(`^(V?\d[\d-]*?)(__|_|-|\.)?(?:[^\d-].*?)??(\.up\.sql|/migration\.sql|/up\.sql|\.sql)$`)
+var fileName = regexp.MustCompile(
+	`^(V?\d[\d-]*?)(__|_|-|\.)?(?:[^\d-].*?)??(\.up\.sql|/migration\.sql|/up\.sql|\.sql)$`)
 
 // inLayout names and opens the file as the last one that it replaces was.
 func (s *squashing) inLayout(text string) (files, error) {
@@ -347,53 +248,6 @@ func (s *squashing) seeds(original built, options pgddl.Options) (steps []step) 
 		steps = append(steps, statement("SELECT setval(%s)", arguments))
 	}
 	return steps
-}
-
-func (s *squashing) prove(ctx context.Context, squashed files, original built) error {
-	result, err := s.build(ctx, squashed, "")
-	if err != nil {
-		return fmt.Errorf("%w: the squashed file fails: %w%s", ErrNotProved, err, prologueAdvice(original))
-	}
-	if differences := exactDifferences(result.schema, original.schema); len(differences) > 0 {
-		return notProved("the squashed file", "the history", differences)
-	}
-	excused := func(table, column string) bool {
-		view := original.schema[schema.Key{Kind: schema.MaterializedView, Name: table}]
-		return s.recomputed[table+"."+column] || view != nil && matches(s.Freeze, table, column)
-	}
-	if names := result.contents.differences(original.contents, excused); len(names) > 0 {
-		return fmt.Errorf("%w: the squashed file leaves other rows than the history in %s: "+
-			"if that is a materialized view which the history leaves stale, --freeze lets it be filled afresh",
-			ErrNotProved, strings.Join(names, ", "))
-	}
-	lost := without(original.outside, result.outside)
-	for _, statement := range original.leftOut {
-		same := func(other sqltext.Statement) bool {
-			return dialect.Checksum(other.SQL) == dialect.Checksum(statement.SQL)
-		}
-		if !slices.ContainsFunc(result.leftOut, same) {
-			lost = append(lost, fmt.Sprintf("the statement at %s:%d", s.Source.Path(statement.File), statement.Line))
-		}
-	}
-	if len(lost) > 0 {
-		return fmt.Errorf("%w: the squashed file would lack %s%s", ErrNotProved, strings.Join(lost, ", "), prologueAdvice(original))
-	}
-	return nil
-}
-
-func prologueAdvice(original built) string {
-	if len(original.outside)+len(original.leftOut) == 0 {
-		return ""
-	}
-	return "; the history reaches outside the schema, so put the statements that do so in a file, and pass it as --prologue"
-}
-
-// exactDifferences counts the order of columns and the owners too.
-func exactDifferences(got, wanted schema.Snapshot) []schema.Difference {
-	if differences := schema.Diff(got, wanted); len(differences) > 0 {
-		return differences
-	}
-	return pgddl.Unmet(got, wanted, pgddl.Options{Owners: true})
 }
 
 func (s *squashing) draft(squashed files) (*Draft, error) {

@@ -134,6 +134,12 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			author.SquashOptions{Freeze: []string{"t.day"}}, "(1, NULL, '20"},
 		"the role": {"INSERT INTO t VALUES (1, NULL, NULL, current_user);", "the rows in t depend",
 			author.SquashOptions{Freeze: []string{"t"}}, "INSERT INTO t"},
+		"the role beside the clock": {"INSERT INTO t VALUES (1, now(), NULL, current_user);", "the rows in t.at, t depend",
+			author.SquashOptions{Freeze: []string{"t.who"}, Recompute: []string{"t.at"}}, "INSERT INTO t (id, day, who)"},
+		"the role in a trigger": {`
+			CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.who := current_user; RETURN NEW; END';
+			CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f(); INSERT INTO t VALUES (1, NULL);`,
+			"the rows in t depend", author.SquashOptions{Freeze: []string{"t.who"}}, "INSERT INTO t"},
 		"a variable": {"COMMENT ON TABLE t IS :'stage';", "2_b.sql:1 depends on a variable",
 			author.SquashOptions{FreezeVars: true}, "'test'"},
 		"a new role": {"CREATE ROLE " + role + ";", "would lack the role " + role,

@@ -68,7 +68,7 @@ func (d *diffing) swapColumns(
 	}
 	for i, change := range steps {
 		if change.Retype != nil && obstacles[change.After.Name] != "" {
-			steps[i].Blocks = change.Blocks + ". A new column cannot take the old one's place, as " + obstacles[change.After.Name]
+			steps[i].Blocks = change.Blocks + ". No new column can take its place, as " + obstacles[change.After.Name]
 		}
 	}
 	return steps, nil
@@ -143,7 +143,8 @@ func (s *swap) note() string {
 	}
 	return fmt.Sprintf("For the new type of %s, one migration fills a new column, and the next swaps it in.\n"+
 		"It is then its table's last column, so an INSERT must name its columns.\n"+
-		"A prepared statement that returns it fails once on each connection, as after any change of type.", strings.Join(names, " and "))
+		"A prepared statement that returns it fails once on each connection, as after any change of type.",
+		strings.Join(names, " and "))
 }
 
 func (s *swap) write(ctx context.Context, plain []step) (expansion, rest []step, err error) {
@@ -186,7 +187,8 @@ func (s *swap) write(ctx context.Context, plain []step) (expansion, rest []step,
 func (s *swap) findCarried(ctx context.Context, plain []step) error {
 	var renames []step
 	for _, column := range s.columns {
-		renames = append(renames, statement("ALTER TABLE %s RENAME %s TO %s", s.table(column), oldName(column), s.newName(column)))
+		renames = append(renames,
+			statement("ALTER TABLE %s RENAME %s TO %s", s.table(column), oldName(column), s.newName(column)))
 	}
 	renamed, err := s.after(ctx, s.bench, s.base, plain, renames)
 	if err != nil {
@@ -194,7 +196,8 @@ func (s *swap) findCarried(ctx context.Context, plain []step) error {
 	}
 	for _, o := range slices.SortedFunc(maps.Values(renamed), inOrderOfBuilding) {
 		table, wanted := s.from[schema.Key{Kind: schema.Table, Name: o.Parent}], s.wanted[o.Key()]
-		isOwn := o.Index != nil && !o.Index.OfConstraint && o.Index.PartitionOf == "" || o.Constraint != nil && !o.Constraint.NotValid
+		isOwn := o.Index != nil && !o.Index.OfConstraint && o.Index.PartitionOf == "" ||
+			o.Constraint != nil && !o.Constraint.NotValid
 		if !isOwn || o.Derived || table == nil || wanted == nil || o.SameDefinition(wanted) {
 			continue
 		}

@@ -16,7 +16,8 @@ import (
 func (s *swap) release() (steps []step) {
 	for _, columns := range s.tables() {
 		trigger, function := s.syncNames(columns[0])
-		steps = append(steps, statement("DROP TRIGGER %s ON %s", trigger, s.table(columns[0])), statement("DROP FUNCTION %s()", function))
+		steps = append(steps, statement("DROP TRIGGER %s ON %s", trigger, s.table(columns[0])),
+			statement("DROP FUNCTION %s()", function))
 	}
 	for _, column := range s.columns {
 		for _, o := range slices.SortedFunc(maps.Values(s.from), inOrderOfBuilding) {
@@ -43,7 +44,8 @@ func (s *swap) handOver(sequence *schema.Object, column step) []step {
 		statement("ALTER SEQUENCE %s RENAME TO %s", name, old),
 		statement("ALTER TABLE %s ALTER COLUMN %s ADD GENERATED %s AS IDENTITY (%s)",
 			s.table(column), s.newName(column), column.Before.Column.Generation, options),
-		statement("SELECT setval(%s, last_value, is_called) FROM %s", quoteValue(name), strings.TrimSuffix(name, quotedLike(sequence))+old),
+		statement("SELECT setval(%s, last_value, is_called) FROM %s",
+			quoteValue(name), strings.TrimSuffix(name, quotedLike(sequence))+old),
 	}
 }
 
@@ -65,7 +67,7 @@ func (s *swap) drops(ctx context.Context, earlier []step, before schema.Snapshot
 	steps := stepsOf(changes)
 	for i, change := range steps {
 		steps[i].Background, steps[i].NewTransaction, steps[i].Loses = false, false, ""
-		j := slices.IndexFunc(s.columns, func(column step) bool { return change.Before != nil && column.Before.Name == change.Before.Name })
+		j := slices.IndexFunc(s.columns, func(column step) bool { return column.key() == change.key() })
 		if j >= 0 {
 			steps[i].Loses = s.columns[j].Loses
 		} else if change.Loses != "" {
@@ -78,7 +80,8 @@ func (s *swap) drops(ctx context.Context, earlier []step, before schema.Snapshot
 // renames gives the new columns, indexes and constraints the old ones' names, where the drops have left those free.
 func (s *swap) renames(left schema.Snapshot) (steps []step) {
 	for _, column := range s.columns {
-		steps = append(steps, statement("ALTER TABLE %s RENAME COLUMN %s TO %s", s.table(column), s.newName(column), oldName(column)))
+		steps = append(steps,
+			statement("ALTER TABLE %s RENAME COLUMN %s TO %s", s.table(column), s.newName(column), oldName(column)))
 		for _, o := range left {
 			// This keeps it a serial column, whose numbering goes on whatever it is to become.
 			if o.Sequence != nil && column.Before.Column.Default == "nextval("+quoteValue(o.Name)+"::regclass)" {

@@ -47,7 +47,8 @@ func (s *swap) expand(ctx context.Context, plain []step) ([]step, error) {
 		steps = append(steps,
 			statement("CREATE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql%s AS %s",
 				function, settingsOf(columns), dollarQuoted(body)),
-			statement("CREATE TRIGGER %s BEFORE INSERT OR UPDATE ON %s\n    FOR EACH ROW EXECUTE FUNCTION %s()", trigger, table, function).
+			statement("CREATE TRIGGER %s BEFORE INSERT OR UPDATE ON %s\n    FOR EACH ROW EXECUTE FUNCTION %s()",
+				trigger, table, function).
 				explained("Triggers fire in order of name, and this one has to be the last."),
 			statement("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", table, trigger))
 		quiet, err := s.quietTriggers(columns[0].Before.Parent)
@@ -201,5 +202,6 @@ func (s *swap) build(o *schema.Object) step {
 		return statement("%s", strings.Replace(pgddl.Create(o, s.sql),
 			" CONSTRAINT "+quotedLike(o)+" ", " CONSTRAINT "+name+" ", 1)).inBackground()
 	}
-	return statement("%s", strings.Replace(pgddl.Create(o, s.sql), " INDEX "+quotedLike(o)+" ", " INDEX "+name+" ", 1)).inBackground()
+	return statement("%s", strings.Replace(pgddl.Create(o, s.sql),
+		" INDEX "+quotedLike(o)+" ", " INDEX "+name+" ", 1)).inBackground()
 }

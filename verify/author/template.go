@@ -46,17 +46,6 @@ func (d *diffing) writeForTemplate(ctx context.Context) error {
 	return err
 }
 
-// forEachVariant expands the placeholders in names and their values.
-func forEachVariant(templates map[string]string, variants []mapbroker.Variant) map[string]string {
-	expanded := map[string]string{}
-	for name, value := range templates {
-		for _, variant := range variants {
-			expanded[variant.Expand(name)] = variant.Expand(value)
-		}
-	}
-	return expanded
-}
-
 func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wanted schema.Snapshot) error {
 	var p *plan
 	err := d.fromRelease(ctx, func(b *bench) error {
@@ -70,13 +59,10 @@ func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wante
 		return err
 	}
 	needed := map[schema.Key]bool{}
-	for _, s := range p.steps {
-		if isBeyondTemplate(s, wanted) {
-			needed[s.key()] = true
-		}
-	}
 	for {
-		steps := slices.DeleteFunc(slices.Clone(p.steps), func(s step) bool { return !needed[s.key()] })
+		steps := slices.DeleteFunc(slices.Clone(p.steps), func(s step) bool {
+			return !needed[s.key()] && !isBeyondTemplate(s, wanted) && !takesOver(s, p.steps)
+		})
 		if err := d.arrangeIdempotent(steps, broker); err != nil {
 			return err
 		}
@@ -124,7 +110,8 @@ func (d *diffing) withUnreleased(ctx context.Context, b *bench) (schema.Snapshot
 	if err != nil {
 		return nil, err
 	} else if released > d.version {
-		return nil, fmt.Errorf("%s has version %d, and the directory only %d: name an earlier release", d.Against.Name, released, d.version)
+		return nil, fmt.Errorf("%s has version %d, and the directory only %d: name an earlier release",
+			d.Against.Name, released, d.version)
 	}
 	for _, m := range d.directory.Migrations[released-1:] {
 		for i := range m.Up.Statements {
@@ -152,9 +139,18 @@ func isBeyondTemplate(s step, wanted schema.Snapshot) bool {
 	case o.Kind == schema.Column:
 		return wanted.Relation(o.Parent) == nil || wanted.Relation(o.Parent).View == nil
 	case o.Function != nil && s.Action == pgddl.Drops:
-		return !slices.ContainsFunc(slices.Collect(maps.Values(wanted)), func(f *schema.Object) bool { return servesCallsOf(f, o) })
+		serves := func(f *schema.Object) bool { return servesCallsOf(f, o) }
+		return !slices.ContainsFunc(slices.Collect(maps.Values(wanted)), serves)
 	}
 	return s.Action == pgddl.Drops && wanted[o.Key()] == nil
+}
+
+// takesOver reports whether a step builds an index on a table that loses one. The template would build it too late.
+func takesOver(s step, steps []step) bool {
+	return s.After != nil && s.After.Index != nil && slices.ContainsFunc(steps, func(other step) bool {
+		return other.Action == pgddl.Drops && other.Before != nil && other.Before.Index != nil &&
+			other.Before.Parent == s.After.Parent
+	})
 }
 
 // servesCallsOf reports whether a function is an older one, with at most more parameters that have defaults.
@@ -176,67 +172,14 @@ func (d *diffing) arrangeIdempotent(steps []step, broker *mapbroker.Broker) (err
 	}
 	// The run is one transaction, so a second file would gain nothing. What precedes a plain statement runs in place.
 	inPlace := false
-	for i := range slices.Backward(guarded) {
-		inPlace = inPlace || !guarded[i].Background
+	for i, s := range slices.Backward(guarded) {
+		if inPlace && s.Background && s.Action != pgddl.Drops {
+			guarded[i].comment = "This blocks the application while it reads the table, for the sake of what follows."
+		}
+		inPlace = inPlace || !s.Background
 		guarded[i].NewTransaction, guarded[i].Background = false, !inPlace
 	}
 	return d.arrange(guarded)
-}
-
-// withPlaceholders keeps one statement of each set that differ only as the variants do.
-func withPlaceholders(steps []step, variants []mapbroker.Variant) (templates []step, _ error) {
-	left := map[string]int{}
-	for _, s := range steps {
-		left[strings.ToLower(s.SQL)]++
-	}
-	for _, s := range steps {
-		for _, candidate := range templatesOf(s.SQL, variants) {
-			expansions := map[string]bool{}
-			for _, variant := range variants {
-				expansions[strings.ToLower(variant.Expand(candidate))] = true
-			}
-			if slices.ContainsFunc(slices.Collect(maps.Keys(expansions)), func(sql string) bool { return left[sql] == 0 }) {
-				continue
-			}
-			for sql := range expansions {
-				left[sql]--
-			}
-			s.SQL, s.comment = candidate, withPrefixPlaceholder(s.comment, variants[0])
-			templates = append(templates, s)
-			break
-		}
-	}
-	for _, s := range steps {
-		if left[strings.ToLower(s.SQL)] > 0 {
-			return nil, fmt.Errorf("%w, so nothing was written: no one statement with placeholders stands for this in every variant: %s",
-				ErrNotProved, s.SQL)
-		}
-	}
-	return templates, nil
-}
-
-func withPrefixPlaceholder(text string, variant mapbroker.Variant) string {
-	if variant.Prefix == "" {
-		return text
-	}
-	return strings.ReplaceAll(text, strings.ToLower(variant.Prefix), "__PREFIX__")
-}
-
-// templatesOf returns the texts that could give a statement of the first variant's, those with fewer placeholders first.
-func templatesOf(sql string, variants []mapbroker.Variant) []string {
-	templates := []string{withPrefixPlaceholder(sql, variants[0])}
-	namesIt := func(variant mapbroker.Variant) bool { return withPrefixPlaceholder(sql, variant) != sql }
-	if !namesIt(variants[0]) && slices.ContainsFunc(variants, namesIt) {
-		return nil
-	}
-	for _, placeholder := range sortedKeys(variants[0].Placeholders) {
-		value := variants[0].Placeholders[placeholder]
-		replacer := strings.NewReplacer(value, placeholder, strings.ToLower(value), placeholder)
-		for _, template := range templates {
-			templates = append(templates, replacer.Replace(template))
-		}
-	}
-	return templates
 }
 
 // checkColumnOrder compares an upgraded database with a fresh one. Only the template can be changed to suit the other.
@@ -270,6 +213,7 @@ func (d *diffing) checkColumnOrder(got, wanted schema.Snapshot, variants []mapbr
 	if len(moves) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w, so nothing was written: an upgrade puts a new column last, and a fresh install must have the same order. In %s:\n  %s",
+	return fmt.Errorf("%w, so nothing was written: an upgrade puts a new column last, "+
+		"and a fresh install must have the same order. In %s:\n  %s",
 		ErrNotProved, d.Source.Path(mapbroker.TemplateFile), strings.Join(moves, "\n  "))
 }

@@ -1,6 +1,7 @@
 package author_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -60,6 +61,11 @@ func TestDiffOfATemplate(t *testing.T) {
 		"a changed index": {
 			old: template(", ttl int", index+"(ttl);"), now: template(", ttl int", index+"(ttl, key);"),
 			want: "-- pawl:background\nDROP INDEX IF EXISTS cf_map_ttl_old;",
+		},
+		"an index with another name": {
+			old:  template(", ttl int", index+"(ttl);"),
+			now:  template(", ttl int", strings.Replace(index, "ttl", "both", 1)+"(ttl, key);"),
+			want: "cf_map_both ON cf_map_state (ttl, key);\n\n-- pawl:background\nDROP INDEX",
 		},
 		"what is gone": {
 			old: template(", ttl int", function+"() RETURNS int LANGUAGE sql AS 'SELECT 1';"), now: template("", ""),

@@ -32,12 +32,14 @@ func idempotent(steps []step, home string) (guarded []step) {
 	for _, s := range steps {
 		tokens := sqltext.Cursor(slices.Collect(dialect.Tokens(s.SQL)))
 		switch o := s.After; {
-		case s.Action == pgddl.Creates && o != nil && o.Constraint != nil && tokens.At("alter", "table") && !tokens.Has("using"):
+		case s.Action == pgddl.Creates && o != nil && o.Constraint != nil && tokens.At("alter", "table") &&
+			(o.Constraint.Is(schema.Exclusion) || !tokens.Has("using")):
 			// ADD CONSTRAINT has no guard, and in a block it could not run in the background.
 			drop := statement("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", shorten(o.Parent, home), quotedLike(o))
-			if s.Background {
+			isDropped := len(guarded) > 0 && guarded[len(guarded)-1].SQL == drop.SQL
+			if s.Background && !isDropped {
 				first = append(first, drop)
-			} else {
+			} else if !isDropped {
 				guarded = append(guarded, drop)
 			}
 		default:
@@ -78,8 +80,8 @@ func withGuard(s step, tokens sqltext.Cursor) string {
 		return s.SQL
 	case tokens.At("create") && tokens[1].IsAny("view", "function", "procedure", "aggregate", "trigger", "rule"):
 		return insert(1, "OR REPLACE")
-	case s.Action == pgddl.Renames && s.Before != nil && s.Before.Kind != schema.Column && tokens[1].IsAny("table", "index", "sequence", "view") &&
-		!tokens.Has("constraint"):
+	case s.Action == pgddl.Renames && s.Before != nil && s.Before.Kind != schema.Column &&
+		tokens[1].IsAny("table", "index", "sequence", "view") && !tokens.Has("constraint"):
 		return insert(2, "IF EXISTS")
 	case s.Action == pgddl.Renames || s.Action == pgddl.Drops:
 		return unlessFails(s.SQL, "undefined_column OR undefined_object OR undefined_function")

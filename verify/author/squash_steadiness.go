@@ -23,13 +23,13 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	frozen := schema.NewPattern(s.Freeze...)
 	differences := schema.Diff(again.schema.Without(frozen.Matches), original.schema.Without(frozen.Matches))
 	if len(differences) > 0 {
-		return fmt.Errorf("the schema depends on the clock or the time zone, and --freeze NAME keeps an object as it is now: %w",
+		return fmt.Errorf("the schema depends on the clock or the time zone (--freeze NAME keeps an object as it is): %w",
 			notProved("a second run", "the first", differences))
 	}
 	names := original.contents.differences(again.contents, excused)
 	for _, table := range original.contents.tables {
 		if table.copied && !excused(table.name, "") {
-			names = append(names, s.suspects(table, names, excused)...)
+			names = append(names, s.suspects(table, original.schema, names)...)
 		}
 	}
 	for _, table := range original.contents.tables {
@@ -48,46 +48,77 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 		"or --freeze TABLE[.COLUMN] to keep the values that they have here", ErrNotProved, strings.Join(names, ", "))
 }
 
-// surroundings are the functions whose answers can be the same in both runs, and another in production.
-var surroundings = []string{
-	"now", "current_timestamp", "current_date", "localtimestamp", "clock_timestamp", "statement_timestamp",
-	"transaction_timestamp", "current_user", "session_user", "current_role", "current_setting",
-	"inet_server_addr", "inet_server_port", "inet_client_addr", "pg_read_file",
+// These functions can give both runs the same answer, and production another. The clock's do if it is rounded.
+var (
+	clock = []string{
+		"now", "current_timestamp", "current_date", "localtimestamp", "clock_timestamp", "statement_timestamp",
+		"transaction_timestamp",
+	}
+	surroundings = []string{
+		"current_user", "session_user", "current_role", "current_setting", "current_schema",
+		"inet_server_addr", "inet_server_port", "inet_client_addr", "pg_read_file",
+	}
+)
+
+func wordsOf(sql string) rehearsal.Words { return rehearsal.WordsOf(sqltext.Statement{SQL: sql}) }
+
+func asksSurroundings(words rehearsal.Words) bool {
+	return words.Has(surroundings...) || words.HasPhrase("version", "(")
 }
 
-func asksSurroundings(sql string) bool {
-	words := rehearsal.WordsOf(sqltext.Statement{SQL: sql})
-	return words.HasPhrase("version", "(") || words.Has(surroundings...)
-}
-
-// suspects returns what a second run cannot clear: a column whose default asks about the surroundings,
-// or else the table, if a statement that writes to it asks and no column of it is known to be the reason.
-func (s *squashing) suspects(table *tableRows, known []string, excused func(table, column string) bool) (names []string) {
-	explained := false
+// suspects returns what a second run cannot clear. That is a column whose default asks about the clock or
+// the surroundings. Or it is the table, if what writes to it asks, and none of its columns accounts for that.
+func (s *squashing) suspects(table *tableRows, snapshot schema.Snapshot, known []string) (names []string) {
+	if slices.Contains(known, table.name) {
+		return nil
+	}
+	var clockExplained, surroundingsExplained bool
 	for i, column := range table.columns {
-		name := table.name + "." + column.Name
+		name, words, isTime := table.name+"."+column.Name, wordsOf(column.Default), column.Category == "D"
 		filled := slices.ContainsFunc(table.rows, func(row []*string) bool { return row[i] != nil })
-		if excused(table.name, column.Name) || slices.Contains(known, name) {
-			explained = true
-		} else if filled && !slices.Contains(known, table.name) && column.Category != "D" && asksSurroundings(column.Default) {
-			names, explained = append(names, name), true
+		switch {
+		case matches(s.Freeze, table.name, column.Name):
+			clockExplained, surroundingsExplained = true, surroundingsExplained || !isTime
+		case slices.Contains(known, name):
+			clockExplained = true
+		case filled && (asksSurroundings(words) || !isTime && words.Has(clock...)):
+			names = append(names, name)
 		}
 	}
-	if explained || slices.Contains(known, table.name) {
-		return names
+	statements, functions := s.writersOf(table.name, snapshot)
+	asksClock := func(words rehearsal.Words) bool { return words.Has(clock...) }
+	if !clockExplained && slices.ContainsFunc(statements, asksClock) ||
+		!surroundingsExplained && slices.ContainsFunc(slices.Concat(statements, functions), asksSurroundings) {
+		return append(names, table.name)
 	}
-	local := localName(table.name)
+	return names
+}
+
+// writersOf returns the words of the statements and functions that may have written a table's rows.
+func (s *squashing) writersOf(table string, snapshot schema.Snapshot) (statements, functions []rehearsal.Words) {
+	writes := func(words rehearsal.Words) bool {
+		return words.Has(localName(table)) && words.Has("insert", "update", "merge")
+	}
 	for _, m := range s.replaced {
 		for _, statement := range m.Up.Statements {
-			writes := slices.ContainsFunc([]string{"insert", "update", "merge", "with", "do"}, func(word string) bool {
-				return statement.HasPrefix(dialect, word)
-			})
-			if writes && rehearsal.WordsOf(statement).Has(local) && asksSurroundings(statement.SQL) {
-				return []string{table.name}
+			if !statement.StartsWith(dialect, "insert", "update", "merge", "with", "do") {
+				continue
+			} else if words := rehearsal.WordsOf(statement); writes(words) {
+				statements = append(statements, words)
 			}
 		}
 	}
-	return nil
+	for _, o := range snapshot {
+		if o.Function != nil && writes(wordsOf(o.Function.Body)) {
+			functions = append(functions, wordsOf(o.Function.Body))
+		}
+		for _, key := range o.Needs {
+			if called := snapshot[key]; o.Trigger != nil && o.Parent == table && called != nil && called.Function != nil {
+				functions = append(functions, wordsOf(called.Function.Body))
+			}
+		}
+	}
+	return statements, functions
 }
 
 // recompute leaves to the default, in the unsteady columns for which that was asked, each value that the

@@ -65,7 +65,7 @@ func (s *squashing) treatGo(names []string) error {
 			continue
 		}
 		s.removed = append(s.removed, name)
-		isRegistered := slices.ContainsFunc(s.replaced, func(other verify.Migration) bool { return other.Version == m.Version })
+		isRegistered := slices.ContainsFunc(s.replaced, func(r verify.Migration) bool { return r.Version == m.Version })
 		if !isRegistered && s.Go != SkipGo {
 			return refusal(m.Version, "pass --go skip if it does nothing to a new database")
 		} else if !isRegistered && !slices.Contains(s.skipped, m) {

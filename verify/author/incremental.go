@@ -1,0 +1,117 @@
+package author
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/pawlmigrate/pawl/verify/schema"
+)
+
+func (d *diffing) writeIncremental(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer cancel()
+	wanted := sync.OnceValues(func() (schema.Snapshot, error) { return d.readWanted(ctx) })
+	if reading.Go(func() { _, _ = wanted() }); d.mayMakeRoles(d.statements) {
+		reading.Wait()
+	}
+	d.sql.Owners = d.To.url == ""
+	return d.attempts(func() error {
+		return d.useBench(ctx, func(b *bench) error {
+			if err := d.install(ctx, b); err != nil {
+				return err
+			}
+			current, err := d.snapshot(ctx, b)
+			if err != nil {
+				return err
+			}
+			to, err := wanted()
+			if err != nil {
+				return err
+			}
+			foreign := schema.NewPattern(b.policy.Foreign...)
+			to = to.Without(func(o *schema.Object) bool {
+				return d.To.url != "" && o.Parent == "" && current[o.Key()] == nil && foreign.Matches(o)
+			})
+			return d.writeOn(ctx, b, current, to)
+		})
+	})
+}
+
+func (d *diffing) install(ctx context.Context, b *bench) error {
+	if d.isEmpty() {
+		return b.makeHome(ctx)
+	}
+	if err := b.migrate(ctx, d.Source); err != nil {
+		return fmt.Errorf("the migrations do not build on a scratch database: %w", err)
+	}
+	return nil
+}
+
+func (d *diffing) readWanted(ctx context.Context) (wanted schema.Snapshot, err error) {
+	read := func(roles []string) error {
+		return d.useBench(ctx, func(b *bench) error {
+			if d.To.url != "" {
+				wanted, err = readDatabase(ctx, d.To.url)
+				wanted = wanted.Without(func(o *schema.Object) bool { return b.Ignores(o) || d.ignored.Matches(o) })
+				return err
+			}
+			if err := b.loadWanted(ctx, roles, d.statements); err != nil {
+				return err
+			}
+			d.passedOver = passedOver(d.statements, b.LeftOut)
+			wanted, err = d.snapshot(ctx, b)
+			return err
+		})
+	}
+	if err = read(nil); !lacksObject(err) || !d.mayMakeRoles(nil) {
+		return wanted, err
+	}
+	// The wanted schema may grant to a role that only the migrations create.
+	var roles []string
+	err = d.useBench(ctx, func(b *bench) error {
+		before, err := b.roles(ctx)
+		if err == nil {
+			err = d.install(ctx, b)
+		}
+		if err == nil {
+			roles, err = b.roles(ctx)
+		}
+		roles = without(roles, before)
+		return err
+	})
+	if err == nil {
+		err = read(roles)
+	}
+	return wanted, err
+}
+
+// writeOn plans, writes and proves on a database that has the directory's migrations.
+func (d *diffing) writeOn(ctx context.Context, b *bench, current, wanted schema.Snapshot) error {
+	p, err := d.plan(ctx, b, current, wanted)
+	if err != nil || len(p.steps) == 0 {
+		return cmp.Or(err, d.compare(current, wanted))
+	}
+	if err := d.arrange(p.steps); err != nil {
+		return err
+	}
+	if d.migrations[0].hasDown() {
+		if err := d.addDowns(ctx, b, p, current, wanted); err != nil {
+			return err
+		}
+	}
+	// verify can upgrade this database, and so spare another the whole history, unless its roles would be in the way.
+	if !d.isEmpty() && !d.mayMakeRoles(nil) {
+		if err := d.verify(ctx, b.Database); err != nil {
+			return err
+		}
+	}
+	if err := b.migrate(ctx, d.resultSource()); err != nil {
+		return d.failed(err)
+	}
+	got, err := d.snapshot(ctx, b)
+	return cmp.Or(err, d.compare(got, wanted))
+}
