@@ -63,7 +63,8 @@ func TestDiffLosesNothingUnasked(t *testing.T) {
 	renamed := author.SQL("CREATE TABLE people (id int PRIMARY KEY, email text);")
 
 	p := newProject(t, author.Stepwise(), start)
-	_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{To: author.SQL(strings.Replace(users, "mail", "email", 1))})
+	withEmail := author.SQL(strings.Replace(users, "mail", "email", 1))
+	_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{To: withEmail})
 	require.ErrorIs(t, err, author.ErrLosesData)
 	require.ErrorContains(t, err, "--rename users.mail=email")
 
@@ -100,7 +101,10 @@ func TestDiffAsksForTheValueOfARequiredColumn(t *testing.T) {
 	db := newDatabase(t)
 	db.sqlqueue(p.Source)
 	db.exec("INSERT INTO users VALUES (1, 'ada@example.com')")
-	options.AskValue = func(column string) string { return map[string]string{"users.name": "split_part(mail, '@', 1)"}[column] }
+	options.AskValue = func(column string) string {
+		require.Equal(t, "users.name", column)
+		return "split_part(mail, '@', 1)"
+	}
 	p.diff(options)
 	db.sqlqueue(p.Source)
 	require.Equal(t, "ada", db.text("SELECT name FROM users"))
@@ -109,8 +113,9 @@ func TestDiffAsksForTheValueOfARequiredColumn(t *testing.T) {
 func TestDiffWritesNothingThatItCannotProve(t *testing.T) {
 	t.Parallel()
 	// The repeatable file runs after any migration, and puts its own view back.
-	p := newProject(t, author.Stepwise(), files{"1_users.sql": users, "R_v.sql": "CREATE OR REPLACE VIEW v AS SELECT 1 AS n;"})
-	_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{To: author.SQL(users + "CREATE VIEW v AS SELECT 2 AS n;")})
+	const view = "CREATE OR REPLACE VIEW v AS SELECT "
+	p := newProject(t, author.Stepwise(), files{"1_users.sql": users, "R_v.sql": view + "1 AS n;"})
+	_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{To: author.SQL(users + view + "2 AS n;")})
 	require.ErrorIs(t, err, author.ErrNotProved)
 	require.ErrorContains(t, err, "view public.v differs")
 }

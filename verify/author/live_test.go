@@ -83,7 +83,8 @@ func TestAKeyIsWidenedUnderLiveWrites(t *testing.T) {
 	t.Logf("%d rows in %v, beside %d writes; the longest took %v",
 		rows, time.Since(began), orders+updates, max(writers[0].longest, writers[1].longest))
 	require.Equal(t, fmt.Sprint(rows+orders, rows+orders, updates), db.text(
-		"SELECT concat_ws(' ', count(*), count(DISTINCT order_id), sum(n)) FROM orders LEFT JOIN items ON order_id = orders.id"))
+		`SELECT concat_ws(' ', count(*), count(DISTINCT order_id), sum(n))
+		FROM orders LEFT JOIN items ON order_id = orders.id`))
 	require.Equal(t, storageBefore, db.text(storage), "a table was rewritten")
 	db.requireSchema(wanted)
 }

@@ -51,9 +51,11 @@ var seededHistory = files{
 		INSERT INTO plans (name, tier, price, tags, photo, every) VALUES
 			(E'it''s\r\n-- +goose Down \\ :''x''', 'free', '-0', '{{a,b},{c,NULL}}', '\x00ff', '-1 day 2 hours'),
 			('gone', NULL, 1, NULL, NULL, NULL), ('', 'paid', 0.1::float8 + 0.2, '{}', '', '1 month');`,
-	"0002_users.sql": `CREATE TABLE "User" (id serial PRIMARY KEY, plan int REFERENCES plans, boss int REFERENCES "User", ok bool);
+	"0002_users.sql": `CREATE TABLE "User" (id serial PRIMARY KEY, plan int REFERENCES plans,
+			boss int REFERENCES "User", ok bool);
 		CREATE TABLE log (line text);
-		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO log VALUES (TG_OP); RETURN NEW; END $$;
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+			AS $$ BEGIN INSERT INTO log VALUES (TG_OP); RETURN NEW; END $$;
 		CREATE TRIGGER note AFTER INSERT ON "User" FOR EACH ROW EXECUTE FUNCTION note();
 		INSERT INTO "User" (plan, boss, ok) VALUES (1, 2, true), (3, 1, false);`,
 	"0003_tidy.sql": `-- pawl:min-build 2
@@ -99,8 +101,12 @@ func TestASquashKeepsTheLayout(t *testing.T) {
 	t.Parallel()
 	const a, b = "CREATE TABLE a (id int);\n", "CREATE TABLE b (id int);\n"
 	for squashed, history := range map[string]files{
-		"20_squashed.up.sql":        {"10_a.up.sql": a, "10_a.down.sql": "", "20_b.up.sql": b, "R_v.sql": "CREATE VIEW v AS SELECT;"},
-		"00020_squashed.sql":        {"00010_a.sql": "-- +goose Up\n" + a, "00020_2b.sql": "-- +goose Up\n" + b + "-- +goose Down\n"},
+		"20_squashed.up.sql": {
+			"10_a.up.sql": a, "10_a.down.sql": "", "20_b.up.sql": b, "R_v.sql": "CREATE VIEW v AS SELECT;",
+		},
+		"00020_squashed.sql": {
+			"00010_a.sql": "-- +goose Up\n" + a, "00020_2b.sql": "-- +goose Up\n" + b + "-- +goose Down\n",
+		},
 		"20_squashed/migration.sql": {"10_a/migration.sql": a, "20_b/migration.sql": b},
 		"V20__squashed.sql":         {"V10__a.sql": a, "V20__b.sql": b},
 	} {

@@ -145,11 +145,13 @@ func isBeyondTemplate(s step, wanted schema.Snapshot) bool {
 	return s.Action == pgddl.Drops && wanted[o.Key()] == nil
 }
 
-// takesOver reports whether a step builds an index on a table that loses one. The template would build it too late.
+// takesOver reports whether a step is about an index of a table that loses one. The template would build a
+// successor only after the old one has gone.
 func takesOver(s step, steps []step) bool {
-	return s.After != nil && s.After.Index != nil && slices.ContainsFunc(steps, func(other step) bool {
+	o := cmp.Or(s.After, s.Before)
+	return o != nil && o.Index != nil && slices.ContainsFunc(steps, func(other step) bool {
 		return other.Action == pgddl.Drops && other.Before != nil && other.Before.Index != nil &&
-			other.Before.Parent == s.After.Parent
+			other.Before.Parent == o.Parent
 	})
 }
 

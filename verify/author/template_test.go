@@ -96,8 +96,8 @@ func TestDiffOfATemplate(t *testing.T) {
 			upgraded.exec("INSERT INTO cf_map_state SELECT n" + c.moreValues + " FROM generate_series(1, 3000) n")
 			upgraded.mapbroker(p.Source)
 			fresh.mapbroker(p.Source)
-			const retired = "DO $$ DECLARE f regprocedure; BEGIN FOR f IN SELECT oid FROM pg_proc WHERE proname ~ '^pawl_retired' " +
-				"LOOP EXECUTE 'DROP FUNCTION ' || f; END LOOP; END $$"
+			const retired = "DO $$ DECLARE f regprocedure; BEGIN FOR f IN SELECT oid FROM pg_proc " +
+				"WHERE proname ~ '^pawl_retired' LOOP EXECUTE 'DROP FUNCTION ' || f; END LOOP; END $$"
 			upgraded.exec(retired)
 			require.Equal(t, fresh.dump("--schema-only"), upgraded.dump("--schema-only"))
 
