@@ -1,7 +1,6 @@
 package author_test
 
 import (
-	"crypto/rand"
 	"strings"
 	"testing"
 
@@ -139,8 +138,9 @@ func TestDiffToAFolderOrADatabase(t *testing.T) {
 
 func TestDiffInAnotherSchemaWithARoleOfTheMigrations(t *testing.T) {
 	t.Parallel()
-	role := "role_" + strings.ToLower(rand.Text())
+	const role = "reader"
 	p := newProject(t, author.Stepwise(engine.WithSchema("My App")), files{"1_a.up.sql": users + "CREATE ROLE " + role})
+	p.ScratchURL = "" // Roles belong to the server, which other tests share.
 	draft, _ := p.diff(author.DiffOptions{To: author.SQL(users + "GRANT SELECT ON users TO " + role)})
 	require.Regexp(t, "^GRANT SELECT ON (TABLE )?users TO "+role+";\n$", draft.SQL)
 }

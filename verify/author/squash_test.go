@@ -2,9 +2,7 @@ package author_test
 
 import (
 	"context"
-	"crypto/rand"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -126,7 +124,7 @@ func TestASquashKeepsTheLayout(t *testing.T) {
 func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 	t.Parallel()
 	const table = "CREATE TABLE t (id int, at timestamptz DEFAULT now(), day date, who text);"
-	role := "role_" + strings.ToLower(rand.Text())
+	const role = "reader"
 	for name, c := range map[string]struct {
 		sql, refusal string
 		told         author.SquashOptions
@@ -155,6 +153,9 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			t.Parallel()
 			policy := author.Stepwise(engine.WithVars(map[string]string{"stage": "test"}))
 			p := newProject(t, policy, files{"1_a.sql": table, "2_b.sql": c.sql})
+			if c.told.Prologue != "" {
+				p.ScratchURL = "" // Roles belong to the server, which other tests share.
+			}
 			_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})
 			require.ErrorIs(t, err, author.ErrNotProved)
 			require.ErrorContains(t, err, c.refusal)
