@@ -133,6 +133,11 @@ func TestWhatBreaksOrBlocksThePreviousReleaseOnMySQL(t *testing.T) {
 		{"TRUNCATE @;", []string{`t15 is emptied`}},
 		{"SET autocommit = 1; PREPARE s FROM 'ALTER TABLE @ DROP title';\nEXECUTE s;", []string{`title is dropped`}},
 		{"CREATE TABLE @_new (n int); ALTER TABLE @_new MODIFY n text;", nil},
+		{"ALTER TABLE @ PARTITION BY HASH (id) PARTITIONS 2;", []string{copies}},
+		{"ALTER TABLE @ ENGINE = MyISAM;", []string{copies}},
+		{"ALTER TABLE @ ADD note text, ALGORITHM = INSTANT;", nil},
+		{"UPDATE `@` SET up = 1;", []string{`table-scan: every row`}},
+		{"UPDATE @ SET up = 1 WHERE id = 1;\n-- pawl:background\nUPDATE @ SET up = 1;", nil},
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -99,10 +100,11 @@ func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
 	case parent.Kind == schema.Type:
 		hazards = append(hazards, hazard{fmt.Sprintf("%v gains %s, so values that the previous release writes have too few parts", parent, column.Local), addBeside})
 	case parent.Kind == schema.Table && column.Column.RefusesNull() && !column.Column.IsFilled():
-		hazards = append(hazards, hazard{
-			fmt.Sprintf("%v is required and has no default, so the previous release's inserts fail, as does this migration if the table has rows", column),
-			"give it a default, or let it be NULL until every build writes it",
-		})
+		message := column.String() + " is required and has no default, so the previous release's inserts fail"
+		if j.dialect == sqltext.Postgres {
+			message += ", as does this migration if the table has rows"
+		}
+		hazards = append(hazards, hazard{message, "give it a default, or let it be NULL until every build writes it"})
 	}
 	for _, function := range j.returning[column.Parent] {
 		if returnsTooFew(function, j.partsAfter[column.Parent]) {

@@ -35,10 +35,14 @@ var tableScan = lockRule("table-scan", func(statement *rehearsal.Statement, use 
 	case use.Lock >= rehearsal.Share:
 		return scanned
 	case locksEveryRow(rehearsal.WordsOf(statement.Statement), use.Table):
-		return "every row of " + use.Table.Name + " is locked until the commit, so whoever writes to one waits"
+		return everyRowIsLocked(use)
 	}
 	return ""
 }, blockedOnMySQL)
+
+func everyRowIsLocked(use rehearsal.TableUse) string {
+	return "every row of " + use.Table.Name + " is locked until the commit, so whoever writes to one waits"
+}
 
 func heldUp(use rehearsal.TableUse) string {
 	if use.Lock == rehearsal.AccessExclusive {
@@ -74,9 +78,14 @@ func copiedOnMySQL(statement *rehearsal.Statement, use rehearsal.TableUse) (mess
 	return withReason(message, use), fix
 }
 
-func blockedOnMySQL(_ *rehearsal.Statement, use rehearsal.TableUse) (message, fix string) {
-	if !use.Scanned {
+func blockedOnMySQL(statement *rehearsal.Statement, use rehearsal.TableUse) (message, fix string) {
+	switch {
+	case !use.Scanned:
 		return "", ""
+	case use.Lock == rehearsal.RowExclusive && statement.Mark > 0:
+		return "", ""
+	case use.Lock == rehearsal.RowExclusive:
+		return everyRowIsLocked(use), "put -- pawl:background above it, at the end of its file, so that it runs in batches"
 	}
 	message = "the server changes " + use.Table.Name + " in place, but its " + heldUp(use) + " wait until that is done"
 	return withReason(message, use), "remove any LOCK clause, or make the change with a tool such as gh-ost; or, " + ifIsSmall

@@ -45,7 +45,7 @@ func FuzzReadingMySQLAndSQLite(f *testing.F) {
 			fence{sqltext.SQLite, map[string]bool{}}.crossedBy(statement)
 			commitsItself(withoutDefiner(statement))
 			if change, ok := tableChangeOf(statement); ok {
-				change.on(mildestFirst[1])
+				change.on(mildestFirst[0])
 			}
 		})
 	})

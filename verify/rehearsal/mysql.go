@@ -134,7 +134,9 @@ func (u mysqlUnit) run(ctx context.Context, watched bool) (sightings []sighting,
 	s := u.part.steps[0]
 	if !s.isCode() && (len(s.statements) != 1 || !commitsItself(s.statements[0])) {
 		for _, statement := range s.statements {
-			sightings = append(sightings, sighting{step: s, statement: statement})
+			seen := sighting{step: s, statement: statement, use: TableUse{Lock: RowExclusive, Scanned: true}}
+			seen.table = tableChangedThroughout(statement)
+			sightings = append(sightings, seen)
 		}
 		return sightings, u.send(ctx, s.statements...)
 	}
@@ -152,6 +154,21 @@ func (u mysqlUnit) run(ctx context.Context, watched bool) (sightings []sighting,
 		seen.roots, err = u.roots(ctx, u.conn, after)
 	}
 	return []sighting{seen}, err
+}
+
+// tableChangedThroughout returns the table of an UPDATE or a DELETE that nothing limits, or "".
+func tableChangedThroughout(statement sqltext.Statement) string {
+	if !statement.StartsWith(sqltext.MySQL, "update", "delete") {
+		return ""
+	}
+	words := WordsOf(statement)
+	if len(words.Split("where", "limit", "join")) > 1 {
+		return ""
+	}
+	c := statement.Head(sqltext.MySQL, 8)[1:]
+	for c.AcceptAny("low_priority", "quick", "ignore", "from") {
+	}
+	return lastName(&c)
 }
 
 // send commits statements in the place of the step's own. It leaves out those that the server denies

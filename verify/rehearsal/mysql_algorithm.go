@@ -17,15 +17,15 @@ type terms struct {
 }
 
 var mildestFirst = []terms{
-	{"INSTANT", "", TableUse{}},
 	{"INPLACE", "NONE", TableUse{}},
+	{"INSTANT", "", TableUse{}},
 	{"INPLACE", "", TableUse{Lock: Share, Scanned: true}},
 	{"COPY", "NONE", TableUse{Lock: ShareUpdateExclusive, Rewritten: true}},
 	{"COPY", "", TableUse{Lock: Share, Rewritten: true}},
 }
 
-// refusedTerms are the errors by which the server says that it cannot make a change on those terms.
-var refusedTerms = []uint16{1845, 1846}
+// The errors by which the server says that it cannot make a change on some terms.
+const refusedOutright, refusedWithReason = 1845, 1846
 
 // ask makes a change to a table on the mildest terms that the server accepts, and notes which those are.
 func (u mysqlUnit) ask(ctx context.Context, seen *sighting) error {
@@ -35,14 +35,18 @@ func (u mysqlUnit) ask(ctx context.Context, seen *sighting) error {
 			head.Accept("table")
 			seen.table, seen.use = lastName(&head), TableUse{Lock: AccessExclusive, Rewritten: true}
 		}
-		seen.unasked = runsUnseenSQL(seen.statement) || headOf(seen.statement).At("alter") && hasCodeComment(seen.statement)
+		head := headOf(seen.statement)
+		dropsPrimaryKey := head.At("drop", "index") && foldedWords(sqltext.MySQL, seen.statement)["primary"]
+		seen.unasked = runsUnseenSQL(seen.statement) || head.At("alter") || dropsPrimaryKey
 		return u.send(ctx, seen.statement)
 	}
 
 	var reason string
+	mustCopy := false
 	for _, t := range mildestFirst {
 		statement, fits := change.on(t)
-		if !fits {
+		// MariaDB takes ALGORITHM=INSTANT, and copies, where it has refused INPLACE outright.
+		if !fits || mustCopy && t.algorithm == "INSTANT" {
 			continue
 		}
 		refused, err := u.try(ctx, statement)
@@ -57,7 +61,9 @@ func (u mysqlUnit) ask(ctx context.Context, seen *sighting) error {
 			return nil
 		case refused == nil:
 			return err
-		case slices.Contains(refusedTerms, errorNumber(err)) && (t.algorithm == "INPLACE" || reason == ""):
+		case errorNumber(err) == refusedOutright:
+			mustCopy = strings.Contains(refused.Message, "ALGORITHM=INPLACE is not")
+		case errorNumber(err) == refusedWithReason && t.algorithm == "INPLACE":
 			reason = reasonIn(refused.Message, reason)
 		}
 	}
@@ -165,8 +171,4 @@ func lastName(c *sqltext.Cursor) string {
 		return c.Next().Value()
 	}
 	return name
-}
-
-func hasCodeComment(statement sqltext.Statement) bool {
-	return strings.HasPrefix(statement.SQL, "/*")
 }

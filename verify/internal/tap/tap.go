@@ -32,7 +32,6 @@ type Driver struct {
 type Conn interface {
 	driver.Conn
 	driver.Querier
-	driver.TableLister
 }
 
 // Backend implements [driver.Driver].
@@ -52,8 +51,7 @@ func Connect(ctx context.Context, drv driver.Driver) (Conn, error) {
 	}
 	capable, ok := plain.(Conn)
 	if !ok {
-		err := fmt.Errorf("verify needs a driver that is a driver.Querier and a driver.TableLister: %w",
-			errors.ErrUnsupported)
+		err := fmt.Errorf("verify needs a driver that answers queries (a driver.Querier): %w", errors.ErrUnsupported)
 		return nil, errors.Join(err, plain.Close(ctx))
 	}
 	return capable, nil
@@ -100,6 +98,14 @@ func (c conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, err
 func (c conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.LockRequest) (driver.State, error) {
 	request.IdleTimeout = Patience
 	return c.Conn.Lock(ctx, c.ledger(ledger), request)
+}
+
+// ListTables finds none on a driver that cannot list them: a scratch database has no history to protect.
+func (c conn) ListTables(ctx context.Context, search driver.TableSearch) ([]driver.ListedTable, error) {
+	if lister, ok := c.Conn.(driver.TableLister); ok {
+		return lister.ListTables(ctx, search)
+	}
+	return nil, nil
 }
 
 func (c conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
