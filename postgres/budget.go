@@ -2,6 +2,8 @@ package postgres
 
 import (
 	"time"
+
+	"github.com/pawlmigrate/pawl/postgres/internal/background"
 )
 
 // The lock budget is kept by a [watcher]. lock_timeout stands behind it, for a
@@ -32,7 +34,7 @@ func (a *application) setTimeout(file, timeout string) {
 		a.timeout = timeout
 	}
 	if a.conn.session.onCitus && timeout != a.workersTimeout {
-		a.own(file, forwardTimeout(timeout))
+		a.own(file, background.LimitWaitsSQL(timeout))
 		a.workersTimeout = timeout
 	}
 }

@@ -25,16 +25,6 @@ HAVING count(*) > 0`
 // globalPrefix marks a blocker that is known by its global process number.
 const globalPrefix = "citus:"
 
-// forwardTimeout gives the workers a lock_timeout for the rest of the transaction. Citus passes
-// on SET LOCAL only while a setting says so, and a file's own should fare as they would in psql.
-func forwardTimeout(timeout string) string {
-	return block(`DECLARE was text := current_setting('citus.propagate_set_commands'); BEGIN
-  PERFORM set_config('citus.propagate_set_commands', 'local', true);
-  SET LOCAL lock_timeout = ` + timeout + `;
-  PERFORM set_config('citus.propagate_set_commands', was, true);
-END;`)
-}
-
 // timedOutOnWorker recognises a worker's lock_timeout where Citus has not kept its code.
 func timedOutOnWorker(report *driver.StatementError) bool {
 	return report.Code == internalError && strings.Contains(report.Message+report.Detail, "due to lock timeout")

@@ -35,7 +35,7 @@ func TestCitus(t *testing.T) {
 	cluster := citus.Start(t)
 	for name, test := range map[string]func(onCitus){
 		"stepwise": onCitus.stepwise, "sqlqueue": onCitus.sqlqueue, "mapbroker": onCitus.mapbroker,
-		"budget": onCitus.budget, "unwatched": onCitus.unwatched, "tenants": onCitus.tenants,
+		"budget": onCitus.budget, "unwatched": onCitus.unwatched, "tenants": onCitus.tenants, "background": onCitus.background,
 	} {
 		for _, c := range pgclients.All {
 			if c.Name != "pgxpool" && c.Name != "pq" {
@@ -169,7 +169,7 @@ func (db onCitus) tenants() {
 
 	// A tenant that pawl creates is distributed if the session says so.
 	db.driver = db.client.Open(db, db.url+"&options=-ccitus.enable_schema_based_sharding%3Don")
-	db.up(nil, append(files, "INSERT INTO orders (id) SELECT generate_series(2, 3000)", "UPDATE orders SET n = id")...)
+	db.up(nil, append(files, "INSERT INTO orders (id) SELECT generate_series(2, 3000)", "-- pawl:background\nUPDATE orders SET n = id;\n-- pawl:background\nCREATE INDEX ON orders (n, id)")...)
 	assert.Equal(db, "3000", db.onShards(db.schema+".orders", "SELECT count(n) FROM %s"))
 }
 
@@ -191,7 +191,7 @@ func (db onCitus) background() {
 	require.Len(db, status.Work, 5, "the table is empty on the coordinator, but is not small")
 
 	var seen []engine.Retrying
-	db.up([]engine.Option{db.whenRetrying(db.holdOnWorker("SELECT FROM %s FOR UPDATE"), &seen)}, files...)
+	db.up([]engine.Option{db.whenRetrying(db.holdOnWorker("TABLE %s"), &seen)}, files...)
 	assert.NotEmpty(db, seen)
 	assert.Equal(db, "6000", db.onShards(db.schema+".orders", "SELECT count(*) FROM %s WHERE n = 1"))
 	assert.Equal(db, "12", db.onShards(db.schema+".orders", countIndexes))

@@ -90,6 +90,16 @@ func family(oids string) string {
 
 func doBlock(body string) string { return "DO " + sqltext.DollarQuote(" BEGIN "+body+" END ") }
 
+// LimitWaitsSQL sets lock_timeout for the rest of the transaction, on Citus's workers too. Citus
+// passes on SET LOCAL only while a setting says so, and a file's own should fare as they would in psql.
+func LimitWaitsSQL(timeout string) string {
+	return doBlock(`DECLARE was text := current_setting('citus.propagate_set_commands', true); BEGIN
+  PERFORM set_config('citus.propagate_set_commands', 'local', true) WHERE was <> '';
+  SET LOCAL lock_timeout = ` + timeout + `;
+  PERFORM set_config('citus.propagate_set_commands', was, true) WHERE was <> '';
+END;`)
+}
+
 // lastName returns the last part of a qualified name.
 func lastName(qualified string) (name string) {
 	for token := range dialect.Tokens(qualified) {

@@ -78,7 +78,7 @@ func outwaitVacuum(d detail) string {
 
 // opening comes before a step that may take a lock which blocks the application.
 func (s *stepper) opening() []string {
-	return []string{s.adopt(), outwaitVacuum(s.detail), "SET LOCAL lock_timeout = " + millis(s.turn.LockWait)}
+	return []string{s.adopt(), outwaitVacuum(s.detail), LimitWaitsSQL(millis(s.turn.LockWait))}
 }
 
 // check makes sure that the job is still this worker's. It takes no lock.
@@ -162,7 +162,7 @@ func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 	switch {
 	case leftover != "":
 		// In this transaction, which has the record, a worker that thaws cannot drop its successor's index.
-		return s.commit(ctx, append(s.opening(), "DROP INDEX "+leftover)...)
+		return s.commit(ctx, append(s.opening(), doBlock("DROP INDEX "+leftover+";"))...)
 	case !isDone:
 		stop := s.follow(ctx)
 		err := s.outside(ctx, st.SQL, pid)

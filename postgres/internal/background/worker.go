@@ -220,7 +220,7 @@ func (w Worker) Release(ctx context.Context, job driver.Job, lockWait time.Durat
 		release := fmt.Sprintf("UPDATE %s SET worker = NULL, lease_until = NULL, failure = %s "+
 			"WHERE id = %d AND worker = %s; IF NOT FOUND THEN RAISE SQLSTATE '%s'; END IF;",
 			w.Table.name, failure, job.ID, quoteText(job.Worker), jobLost)
-		statements := []string{"SET LOCAL lock_timeout = " + millis(lockWait), doBlock(release), undo}
+		statements := []string{LimitWaitsSQL(millis(lockWait)), doBlock(release), undo}
 		if d, _ := detailOf(job); job.Failure != "" && d.Steps != nil {
 			statements = slices.Insert(statements, 0, outwaitVacuum(d))
 		}

@@ -61,7 +61,7 @@ BEGIN
       defers := (SELECT sum(pg_relation_size(relid)) > 8192 * (given->'small')::int
         FROM (SELECT target UNION SELECT relid FROM pg_partition_tree(target)) t (relid));
       IF NOT defers THEN
-        EXECUTE format('SELECT EXISTS (SELECT FROM %s %s OFFSET %s)',
+        EXECUTE format('SELECT count(*) > %3$s FROM (SELECT 1 FROM %1$s %2$s LIMIT %3$s + 1) found',
           CASE WHEN (m->'only')::bool THEN 'ONLY' END, target, given->'small') INTO defers;
       END IF;
     END IF;
@@ -100,6 +100,9 @@ BEGIN
 
     PERFORM set_config('role', caller, true);
     IF to_regclass(PAWL_WORK_NAME) IS NULL THEN
+      -- In a schema that Citus distributes, this table must stay on the coordinator, whose sessions it names.
+      item := current_setting('citus.enable_ddl_propagation', true);
+      PERFORM set_config('citus.enable_ddl_propagation', 'off', true) WHERE item <> '';
       CREATE TABLE PAWL_WORK (
         id BIGINT PRIMARY KEY, format INTEGER NOT NULL, migration BIGINT NOT NULL, scope TEXT NOT NULL,
         file TEXT NOT NULL, line INTEGER NOT NULL, col INTEGER NOT NULL, mark INTEGER NOT NULL, statement TEXT NOT NULL,
@@ -107,6 +110,7 @@ BEGIN
         cursor TEXT NOT NULL DEFAULT '', rows_done BIGINT NOT NULL DEFAULT 0, rows_total BIGINT NOT NULL DEFAULT 0,
         elapsed_ms BIGINT NOT NULL DEFAULT 0, paused BOOLEAN NOT NULL DEFAULT false, failure TEXT,
         worker TEXT, pid INTEGER, seen_at TIMESTAMPTZ, lease_until TIMESTAMPTZ);
+      PERFORM set_config('citus.enable_ddl_propagation', item, true) WHERE item <> '';
       -- Whoever may read or write the versions may do the same with the work.
       FOR item IN SELECT format('GRANT %s ON %s TO %s', privilege_type, PAWL_WORK_NAME,
           coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))

@@ -20,14 +20,18 @@ BEGIN
 
   IF kind = 'rows' THEN
     EXECUTE 'EXPLAIN (VERBOSE, FORMAT JSON) ' || (m->>'sql') INTO plan;
-    scans := ARRAY(SELECT format('%I.%I', node->>'Schema', node->>'Relation Name')::regclass FROM
+    -- Citus shows the plan for one shard, whose name is the table's with a number added.
+    scans := ARRAY(SELECT coalesce(
+        CASE WHEN plan @? 'strict $.** ? (exists (@."Remote Plan"))' THEN
+          to_regclass(format('%I.%I', node->>'Schema', regexp_replace(node->>'Relation Name', '_\d+$', ''))) END,
+        to_regclass(format('%I.%I', node->>'Schema', node->>'Relation Name'))) FROM
       jsonb_path_query(plan, 'strict $.** ? (exists (@."Relation Name") && @."Node Type" like_regex "Scan")') node);
     tables := tables || ARRAY(
       WITH RECURSIVE reached (id) AS (SELECT written::oid UNION SELECT conrelid FROM pg_constraint, reached
         WHERE confrelid = id AND NOT inserts
           AND CASE m->>'verb' WHEN 'delete' THEN confdeltype ELSE confupdtype END IN ('c', 'n', 'd'))
       SELECT id::regclass FROM reached
-      UNION SELECT coalesce(pg_partition_root(scan), scan) FROM unnest(scans) scan
+      UNION SELECT coalesce(pg_partition_root(scan), scan) FROM unnest(scans) scan WHERE scan IS NOT NULL
       -- A plan does not show the views that it has gone through, but they are locked.
       UNION SELECT relation FROM pg_locks JOIN pg_class c ON c.oid = relation
         WHERE pid = pg_backend_pid() AND mode = 'AccessShareLock' AND relkind = 'v' AND relation >= '16384'
