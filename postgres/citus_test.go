@@ -196,4 +196,16 @@ func (db onCitus) background() {
 	assert.Equal(db, "6000", db.onShards(db.schema+".orders", "SELECT count(*) FROM %s WHERE n = 1"))
 	assert.Equal(db, "12", db.onShards(db.schema+".orders", countIndexes))
 	assert.Equal(db, "8", db.onShards(db.schema+".orders", "SELECT count(*) FROM pg_attribute WHERE attrelid = '%s'::regclass AND attnum > 0 AND attnotnull"))
+
+	// A build that fails leaves no index on any shard, and goes on once the data is mended.
+	files = append(files, "-- pawl:background\nCREATE INDEX by_ratio ON orders ((1 / (id - 7)))")
+	_, err = db.migrator(files...).Migrate(db.Context())
+	require.ErrorContains(db, err, "division by zero")
+	assert.Equal(db, "12", db.onShards(db.schema+".orders", "SELECT count(*) FROM pg_index WHERE indrelid = '%s'::regclass"))
+	db.exec("DELETE FROM " + db.schema + ".orders WHERE id = 7")
+	db.up(nil, files...)
+	assert.Equal(db, "16", db.onShards(db.schema+".orders", countIndexes))
+
+	_, err = db.migrator(append(files, "-- pawl:background\nUPDATE orders o SET n = (SELECT max(n) FROM orders WHERE id = o.id)")...).Migrate(db.Context())
+	require.ErrorContains(db, err, "cannot run in the background")
 }

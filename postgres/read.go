@@ -134,8 +134,8 @@ type reading struct {
 	// workAt is the statement of the first message that looks for the work table.
 	workAt int
 
-	// workIsKnown is set if the caller looks for that itself.
-	workIsKnown bool
+	// oneOfMany is set for part of a read of many schemas, which looks for all of their work tables at once.
+	oneOfMany bool
 
 	// mayWrite is set for the read under an exclusive lock.
 	mayWrite bool
@@ -160,13 +160,13 @@ func (r *reading) statements(opening ...string) []string {
 	if probing && r.tables.schema != "" {
 		opening = append(opening, "SELECT "+pathTo(r.tables.schema).set(local))
 	}
-	if r.first == 0 && len(ledger.Tables) > 0 && !r.workIsKnown {
+	if r.first == 0 && len(ledger.Tables) > 0 && !r.oneOfMany {
 		opening, r.workAt = append(opening, r.tables.hasWorkSQL()), len(opening)
 	}
 	r.offset = len(opening)
 	statements := opening
 	for i := r.first; i < len(ledger.Tables); i++ {
-		statements = append(statements, r.tables.selectRecords(i, r.mayWrite))
+		statements = append(statements, r.tables.selectRecords(i, r.mayWrite, r.oneOfMany))
 	}
 	if probing {
 		statements = append(statements, ledger.Probes...)

@@ -146,7 +146,7 @@ func (c *conn) readSchemas(ctx context.Context, ledger driver.Ledger, schemas []
 		}
 		ledger.Schema = schema
 		r := (&conn{tables: versionTables{ledger: ledger, schema: schema}}).newReading()
-		r.workIsKnown = true
+		r.oneOfMany = true
 		readings, starts = append(readings, r), append(starts, len(statements))
 		statements = append(statements, r.statements(r.restorePath()...)...)
 	}

@@ -43,12 +43,16 @@ const noSuchColumn = "\x01"
 
 // selectRecords also reads a narrow table: a column that the table lacks
 // resolves to its stand-in from the outer query. A read that may be followed by a write also finds the table's shape.
-func (t *versionTables) selectRecords(i int, mayWrite bool) string {
+// A read of many schemas is quicker with no stand-ins, and leaves a narrow table to be read by itself.
+func (t *versionTables) selectRecords(i int, mayWrite, oneOfMany bool) string {
 	table, layout := flavor.Tables(t.schema, t.ledger)[i], t.ledger.Tables[i].Layout
 	columns, filter := "version, checksum, min_build, note", ""
 	standIns := `NULL checksum, NULL min_build, E'\1' note`
 	if layout == driver.SingleRow {
 		columns, filter = "schema_"+columns, " WHERE id = 1"
+	}
+	if oneOfMany && !t.ledger.Detailed {
+		return "SELECT " + columns + " FROM " + table.Name + filter
 	}
 	if mayWrite || t.ledger.Detailed {
 		columns, standIns = columns+", left(applied_build, 1)", standIns+", "+accountStandIns(table.Name)

@@ -212,15 +212,20 @@ func (b *batch) survey(ctx context.Context) error {
 		return err
 	}
 	b.cursor.End = rows[0]
-	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT (count(*) * 100 / %[1]s)::int8, NOT EXISTS (
-  SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[3]s, 0) o
+	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT %[1]s, NOT EXISTS (
+  SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
   WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name
-    AND attname = %[4]s AND abs(correlation) < 0.5)
-FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)`, share, b.source(), oid, quoteText(first.Name)))
+    AND attname = %[3]s AND abs(correlation) < 0.5)`, share, oid, quoteText(first.Name)))
 	if err != nil {
 		return err
 	}
-	b.next.Total = integer(rows[0][0])
+	// Citus cannot ask the catalog in a query that it sends to its workers.
+	counted, err := b.ask(ctx, fmt.Sprintf("SELECT (count(*) * 100 / %[1]s)::int8 FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)",
+		rows[0][0], b.source()))
+	if err != nil {
+		return err
+	}
+	b.next.Total = integer(counted[0][0])
 	if b.marked.Verb == "update" && rows[0][1] == "t" && slices.Contains([]string{"integer", "bigint"}, last.Type) {
 		b.cursor.Passes = passShares
 	}

@@ -129,7 +129,15 @@ func (s *stepper) runInTransaction(ctx context.Context, st step, done int) error
 	if err != nil {
 		return err
 	}
-	statement := doBlock("IF " + st.exists() + " THEN EXECUTE " + quoteText(st.SQL) + "; END IF;")
+	// Citus sends the whole text of an EXECUTE to its workers, so each statement gets its own.
+	var executes strings.Builder
+	for part, err := range dialect.Statements("", st.SQL) {
+		if err != nil {
+			return damaged(s.job, err)
+		}
+		executes.WriteString("EXECUTE " + quoteText(part.SQL) + "; ")
+	}
+	statement := doBlock("IF " + st.exists() + " THEN " + executes.String() + "END IF;")
 	return s.commit(ctx, append(s.opening(), statement, restoreRole, s.pass(done))...)
 }
 
