@@ -99,7 +99,9 @@ func (p *planner) makeTrigger(s *step, old, now *schema.Object) {
 	case now.Derived:
 		s.follow(p.step(made, p.to.original(now)))
 		s.follow(p.step(linked, table))
-		if firing = "unknown"; old != nil {
+		// Whatever is done to the original sets its copies too.
+		original := p.to.original(now)
+		if firing = "unknown"; old != nil && p.old(original) != nil && p.old(original).SameDefinition(original) {
 			firing = old.Trigger.Firing
 		}
 	case old == nil:

@@ -32,17 +32,13 @@ func (p *planner) makeWay(old *schema.Object) {
 
 func (p *planner) setAside(old *schema.Object) {
 	s := p.undo(renamedAside, old)
-	if isPartition(old) && !p.goes(p.from.Relation(old.Inherits()[0])) {
-		s.add(Alters, "ALTER TABLE", old.Inherits()[0], "DETACH PARTITION", old.Name)
-	}
 	if old.Table != nil && old.Table.ForceRowSecurity {
 		s.add(Alters, alterTable(old), "NO FORCE ROW LEVEL SECURITY") // or the copy would leave out the hidden rows
 	}
 	p.spareNames[old.Key()] = p.spareName(old, "old")
 	s.add(Renames, renameSQL(old, p.from.parents[old], p.spareNames[old.Key()]))
 	if old.DataType != nil && old.DataType.Form == schema.Range {
-		multirange := &schema.Object{Schema: old.Schema, Local: old.Local + "_multi"}
-		s.add(Renames, "ALTER TYPE", old.DataType.Multirange, "RENAME TO", p.spareName(multirange, "old"))
+		p.setRangeAside(s, old)
 	}
 	// What is dropped first is named as the old schema has it.
 	for _, object := range append([]*schema.Object{old}, p.from.columns(old)...) {
@@ -54,6 +50,18 @@ func (p *planner) setAside(old *schema.Object) {
 				s.follow(p.step(defaultDropped, user))
 			}
 		}
+	}
+}
+
+// setRangeAside renames what a range type has brought with it, and a new one would bring again.
+func (p *planner) setRangeAside(s *step, old *schema.Object) {
+	t := old.DataType
+	multirange := p.spareName(&schema.Object{Schema: old.Schema, Local: old.Local + "_multi"}, "old")
+	s.add(Renames, "ALTER TYPE", t.Multirange, "RENAME TO", multirange)
+	s.add(Renames, "ALTER FUNCTION", t.Multirange+"()", "RENAME TO", multirange)
+	for _, bounds := range []string{"", "text"} {
+		s.add(Renames, "ALTER FUNCTION", old.Name+bracketed("", t.Subtype, t.Subtype, bounds),
+			"RENAME TO", p.spareNames[old.Key()])
 	}
 }
 
@@ -112,7 +120,14 @@ func (p *planner) drop(old *schema.Object) {
 	if p.carrier(old) != old || old.DefaultPrivileges != nil {
 		return
 	}
-	if old.Derived && parent != nil && !p.isRedeclared(old) {
+	if old.Derived && old.Trigger != nil && !p.goes(parent) {
+		if original := p.from.original(old); original != nil {
+			now := p.to.counterpart(original)
+			s.follow(p.step(made, now))
+			s.add(Alters, alterTable(parent), firingSQL[now.Trigger.Firing], "TRIGGER", localName(old))
+		}
+	}
+	if old.Derived && parent != nil && (!p.isRedeclared(old) || !p.goes(p.from.original(old))) {
 		return // it goes with its table, or with what it is a copy of
 	}
 	if p.isAdopted(old) {

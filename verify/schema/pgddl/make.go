@@ -37,7 +37,10 @@ func (p *planner) make(now *schema.Object) {
 		s.follow(p.step(renamedAside, predecessor))
 	}
 	s.follow(p.step(made, parent))
-	s.follow(p.step(copied, parent))
+	// Rows are copied before there are triggers to fire, but after what a partition needs to be attached.
+	if !now.Derived && !now.Constraint.Is(schema.Check) || now.Constraint != nil && now.Constraint.NotValid {
+		s.follow(p.step(copied, parent))
+	}
 	for _, needed := range p.to.needs(now) {
 		s.follow(p.step(made, needed))
 	}

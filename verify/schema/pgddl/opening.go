@@ -53,13 +53,13 @@ func (o *opening) add(action Action, old, now *schema.Object, words ...string) {
 	o.changes = append(o.changes, &Change{SQL: join(words...), Action: action, Before: old, After: now})
 }
 
-// detach takes a table from the parents that it no longer has. What it had from them
-// becomes its own.
+// detach takes a table from the parents that it no longer has, and a partition that has to
+// be made anew from its own. What it had from them becomes its own.
 func (o *opening) detach(old, now *schema.Object) {
 	var kept, left []string
 	for _, parent := range old.Inherits() {
 		if wanted := now.Inherits(); len(kept) < len(wanted) && wanted[len(kept)] == parent &&
-			old.Table.Bound == now.Table.Bound {
+			old.Table.Bound == now.Table.Bound && (!isPartition(old) || sameSort(old.Table, now.Table)) {
 			kept = append(kept, parent)
 		} else {
 			left = append(left, parent)

@@ -129,7 +129,10 @@ func (s *side) find(kind schema.Kind, name string) *schema.Object {
 }
 
 // counterpart returns the object on this side that has the same key, or nil.
-func (s *side) counterpart(o *schema.Object) *schema.Object { return s.Snapshot[o.Key()] }
+func (s *side) counterpart(o *schema.Object) *schema.Object {
+	other := s.Snapshot[o.Key()]
+	return when(other != nil && isConstraintsIndex(other) == isConstraintsIndex(o), other)
+}
 
 func (s *side) resolve(keys []schema.Key) (objects []*schema.Object) {
 	for _, key := range keys {

@@ -10,7 +10,7 @@ import (
 
 func (p *planner) canAlterTable(old, now *schema.Object) bool {
 	was, is := old.Table, now.Table
-	if was.PartitionBy != is.PartitionBy || was.Server != is.Server || is.OfType != was.OfType && is.OfType != "" {
+	if !sameSort(was, is) || is.OfType != was.OfType && is.OfType != "" {
 		return false
 	}
 	if isPartition(now) {
@@ -22,6 +22,10 @@ func (p *planner) canAlterTable(old, now *schema.Object) bool {
 		before := p.from.counterpart(column)
 		return before != nil && onlyInherited(before) != onlyInherited(column)
 	})
+}
+
+func sameSort(a, b *schema.TableDef) bool {
+	return a.PartitionBy == b.PartitionBy && a.Server == b.Server
 }
 
 // joins reports whether a table gets all its columns and keys by itself, and is then
