@@ -53,6 +53,7 @@ func TestANewNameIsFollowedIntoWhatRefersToIt(t *testing.T) {
 	for _, rename := range []string{
 		"ALTER TABLE tag RENAME TO label;", "ALTER TABLE label RENAME id TO key;", "ALTER FUNCTION one RENAME TO first;",
 		"ALTER TYPE mood RENAME VALUE 'a' TO 'b';", "DO $$ BEGIN ALTER TYPE mood RENAME TO temper; END $$;",
+		"SAVEPOINT s; ALTER TABLE uses RENAME tag TO label; ROLLBACK TO s;",
 	} {
 		texts = append(texts, "-- pawl:min-build 1\n"+rename, reversibly("SELECT 1;", touch))
 	}

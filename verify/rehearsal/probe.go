@@ -72,6 +72,8 @@ func probeAfter(statement *Statement, words Words) probe {
 	// The probe does not follow what refers to these.
 	p.everything = moves && words.StartsWith("alter") &&
 		words[1:].StartsWith("extension", "collation", "operator", "text", "role", "user", "group", "server")
+	// A rollback to a savepoint takes back changes that have been seen, with their locks.
+	p.everything = p.everything || words.StartsWith("rollback")
 	return p
 }
 
