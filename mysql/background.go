@@ -97,9 +97,16 @@ func (r *unitRun) arrangeWork(ctx context.Context, units []driver.Unit) error {
 }
 
 func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step) (driver.Step, error) {
+	if step.Mends {
+		err := r.begin(ctx, safeguards{})
+		if err == nil {
+			err = r.site(r.ledger).Mend(ctx, step)
+		}
+		return driver.Step{}, refusal(ctx, sqlledger.Own("mend the background work"), err)
+	}
 	statements, err := collect(step)
 	isMarked := func(statement sqltext.Statement) bool { return statement.Mark > 0 }
-	if err != nil || !step.Mends && step.Batches == nil && !slices.ContainsFunc(statements, isMarked) {
+	if err != nil || step.Batches == nil && !slices.ContainsFunc(statements, isMarked) {
 		return step, err
 	}
 	doing := sqlledger.Own(step.Name)
@@ -108,9 +115,6 @@ func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step) (driver.Ste
 	case err != nil:
 	case step.Batches != nil:
 		step, err = recorder.TakeFunc(ctx)
-	case step.Mends:
-		statements, err = recorder.Mend(ctx)
-		step.Statements = driver.Statements(statements...)
 	default:
 		for i := 0; i < len(statements) && err == nil; i++ {
 			if isMarked(statements[i]) {

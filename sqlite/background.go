@@ -79,13 +79,11 @@ func (c *conn) stepRunner(ctx context.Context, units []driver.Unit, attempt driv
 }
 
 func (c *conn) replaceStep(ctx context.Context, step driver.Step) (driver.Step, error) {
+	if step.Mends {
+		return driver.Step{}, c.site(c.ledger).Mend(ctx, step)
+	}
 	recorder, err := c.site(c.ledger).NewRecorder(ctx, step)
 	if err != nil {
-		return step, err
-	}
-	if step.Mends {
-		statements, err := recorder.Mend(ctx)
-		step.Statements = driver.Statements(statements...)
 		return step, err
 	}
 	if step, err = recorder.TakeFunc(ctx); err != nil {

@@ -24,13 +24,14 @@ const scope = "github.com/pawlmigrate/pawl/examples/telemetry"
 // The listener keeps no state, so one option can serve many runs at once.
 func Option(traces trace.TracerProvider, metrics metric.MeterProvider) (engine.Option, error) {
 	r, meter := recorder{tracer: traces.Tracer(scope)}, metrics.Meter(scope)
-	var errs [5]error
+	var errs [6]error
 	r.duration, errs[0] = meter.Float64Histogram("pawl.migration.duration", metric.WithUnit("s"),
 		metric.WithExplicitBucketBoundaries(0.01, 0.1, 1, 10, 60, 600))
 	r.committed, errs[1] = meter.Int64Counter("pawl.migrations.committed")
 	r.failures, errs[2] = meter.Int64Counter("pawl.failures")
 	r.retries, errs[3] = meter.Int64Counter("pawl.retries")
 	r.version, errs[4] = meter.Int64Gauge("pawl.version")
+	r.work, errs[5] = meter.Float64Gauge("pawl.background.done", metric.WithUnit("%"))
 	return engine.WithListener(r.record), errors.Join(errs[:]...)
 }
 
@@ -39,6 +40,7 @@ type recorder struct {
 	duration                     metric.Float64Histogram
 	committed, failures, retries metric.Int64Counter
 	version                      metric.Int64Gauge
+	work                         metric.Float64Gauge
 }
 
 func (r recorder) record(ctx context.Context, event engine.Event) {
@@ -60,6 +62,8 @@ func (r recorder) record(ctx context.Context, event engine.Event) {
 	case engine.Retrying:
 		r.retries.Add(ctx, 1, metric.WithAttributes(attribute.String("db.collection.name", event.Statement.Table)))
 		run.AddEvent("pawl.retrying", detail)
+	case engine.WorkProgress:
+		r.work.Record(ctx, event.Percent, metric.WithAttributes(attribute.String("pawl.statement", event.Location())))
 	case engine.Waiting:
 		run.AddEvent("pawl.waiting", detail)
 	case engine.Notice, engine.Message:

@@ -114,21 +114,33 @@ func (r *Recorder) isSmall(ctx context.Context, m marked) (bool, error) {
 	return len(rows) == 0, err
 }
 
-// Mend returns the statements for a step that has Mends set.
-func (r *Recorder) Mend(ctx context.Context) ([]sqltext.Statement, error) {
-	remove := fmt.Sprintf("DELETE FROM %s WHERE id > 0 AND version = %d AND scope = %s",
-		r.Table(), r.step.Version, r.text(r.step.Scope))
-	if len(r.replaced) > 0 {
-		// If a worker has moved on since the jobs were read, the first stays, and its successor's key is refused.
-		remove += fmt.Sprintf(" AND (id <> %d OR rows_done = %d)", r.replaced[0].ID, r.replaced[0].Rows)
+// Mend carries out a step that has Mends set, in the open transaction.
+func (s Site) Mend(ctx context.Context, step driver.Step) error {
+	// This locks the records, so that the cursor stays as it is read.
+	own := fmt.Sprintf(" WHERE id > 0 AND version = %d AND scope = %s", step.Version, s.text(step.Scope))
+	if _, err := s.DB.Write(ctx, "UPDATE "+s.Table()+" SET worker = NULL"+own); err != nil {
+		return err
 	}
-	statements := []sqltext.Statement{own(remove)}
-	err := sqlledger.EachStatement(r.step, func(statement sqltext.Statement) error {
-		statement, err := r.Take(ctx, statement)
-		statements = append(statements, statement)
+	r, err := s.NewRecorder(ctx, step)
+	if err == nil {
+		_, err = s.DB.Write(ctx, "DELETE FROM "+s.Table()+own)
+	}
+	if err != nil {
+		return err
+	}
+	return sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
+		if !r.Recorded && (len(r.replaced) == 0 || r.replaced[0].Statement.Mark != statement.Mark || r.replaced[0].Busy) {
+			return &driver.StatementError{
+				Statement: statement, Message: "a worker has gone on with this statement as it was before the edit",
+				Advice: "undo the edit, and put it in a new migration",
+			}
+		}
+		record, err := r.Take(ctx, statement)
+		if err == nil {
+			_, err = s.DB.Write(ctx, record.SQL)
+		}
 		return err
 	})
-	return statements, err
 }
 
 // TakeFunc returns a step with Batches as one that records its job, or calls the function once for the whole table.

@@ -356,3 +356,22 @@ func TestStoredJob(t *testing.T) {
 		assert.Equal(d, `65537|1|1|0001_m.sql|3|1|1|UPDATE t SET n = n + 1|["t"]|0|w|{"columns":["id"],"after":["10"],"end":["2100"]}|10`, stored)
 	})
 }
+
+func TestAnEditDoesNotBringBackWorkThatHasBeenDoneMeanwhile(t *testing.T) {
+	eachBackend(t, func(d database) {
+		d.leave(increment + mark + "CREATE INDEX t_n ON t (n);")
+		worker, ledger, job := d.worker(turnOf("w", 0).Lease)
+		_, err := worker.Advance(d.Context(), ledger, job, turnOf("w", rows))
+		require.NoError(d, err)
+
+		conn := worker.(driver.Conn)
+		_, err = conn.Lock(d.Context(), ledger, driver.LockRequest{Wait: time.Minute})
+		require.NoError(d, err)
+		step := driver.Step{Version: 1, Statements: driver.Statements(job.Statement), Background: driver.Background{Mends: true}}
+		_, err = conn.Apply(d.Context(), []driver.Unit{{Steps: []driver.Step{step}}}, driver.Attempt{LockWait: time.Minute})
+		require.ErrorContains(d, err, "a worker has gone on")
+		jobs, err := worker.Jobs(d.Context(), ledger)
+		require.NoError(d, err)
+		assert.Len(d, jobs, 1)
+	})
+}
