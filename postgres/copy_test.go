@@ -28,7 +28,8 @@ CREATE TRIGGER chatter BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION chatter(
 		require.NoError(db, run(db, create, `COPY :"table" FROM stdin;`+"\n1\tit's; :'x' \\t\\\\ é\n2\t\\N\n3\t\n\\.\n"+
 			"COPY t (a) FROM stdin;\n\n-- +goose Down\n{{ .a }}\n\\.\nCOPY t FROM stdin;\n\\.\n"+
 			"COPY t FROM stdin (FORMAT csv, HEADER);\nn,a\n4,\"a\\b,\n\"\"c\"\"\"\n\\.\n"+
-			"COPY t FROM stdin;\n"+strings.Repeat("5\t"+strings.Repeat("x", 2000)+"\n", 600)+"\\.\nINSERT INTO t VALUES (6, 'after');"))
+			"COPY t FROM stdin;\n"+strings.Repeat("5\t"+strings.Repeat("x", 2000)+"\n", 600)+
+			"\\.\nINSERT INTO t VALUES (6, 'after');"))
 		assert.Equal(db, "it's; :'x' \t\\ é|NULL||a\\b,\n\"c\"|after||-- +goose Down|{{ .a }}",
 			db.text(`SELECT string_agg(coalesce(a, 'NULL'), '|' ORDER BY n, a COLLATE "C") FROM t WHERE n IS DISTINCT FROM 5`))
 		assert.Equal(db, "1200000", db.text("SELECT sum(length(a)) FROM t WHERE n = 5"))
@@ -40,7 +41,8 @@ func TestACopyThatFailsNamesItsRowAndLeavesNone(t *testing.T) {
 		const create, marker = "CREATE TABLE t (n int);", "-- pawl:no-transaction\n"
 		many := strings.Repeat("3\n", 200_000) + "\\.\n"
 		require.ErrorContains(db, db.stepwise(create, "COPY absent FROM stdin;\n"+many), "0002_m.sql:1:1: relation")
-		require.ErrorContains(db, db.stepwise(create, marker+"COPY t FROM stdin;\n1\ntwo\n"+many), "0002_m.sql:4:1: invalid input")
+		require.ErrorContains(db, db.stepwise(create, marker+"COPY t FROM stdin;\n1\ntwo\n"+many),
+			"0002_m.sql:4:1: invalid input")
 		assert.Equal(db, "0", db.text("SELECT count(*) FROM t"))
 		require.NoError(db, db.stepwise(create, marker+"COPY t FROM stdin;\n1\n2\n\\.\nVACUUM t;"))
 		assert.Equal(db, "2", db.text("SELECT count(*) FROM t"))
@@ -71,15 +73,20 @@ func TestADumpIsAMigration(t *testing.T) {
 	require.NoError(t, err)
 	dump := func(url string) string {
 		output, err := exec.CommandContext(t.Context(), program, "--exclude-table=pawl_migrations", url).Output()
-		if failed, ok := errors.AsType[*exec.ExitError](err); ok && strings.Contains(string(failed.Stderr), "version mismatch") {
-			t.Skip("pg_dump is older than the server")
-		}
 		require.NoError(t, err)
 		return string(output)
 	}
 	original := newDatabase(t, pgclients.Pgx)
-	original.exec(`CREATE SCHEMA app; CREATE TABLE app.t (id serial PRIMARY KEY, parent int REFERENCES app.t, a text, b bytea, c int[][]);
-INSERT INTO app.t (parent, a, b, c) VALUES (2, E'\\.\r\n-- pawl:x', '\x00ff', '{{1},{2}}'), (NULL, '---- create above / drop below ----', NULL, NULL);
+	version, err := exec.CommandContext(t.Context(), program, "--version").Output()
+	require.NoError(t, err)
+	major := original.text("SELECT current_setting('server_version_num')::int / 10000")
+	if !strings.Contains(string(version), ") "+major) {
+		t.Skip("pg_dump is of another release than the server")
+	}
+	original.exec(`CREATE SCHEMA app; CREATE TABLE app.t (id serial PRIMARY KEY, parent int REFERENCES app.t, a text,
+    b bytea, c int[][]);
+INSERT INTO app.t (parent, a, b, c) VALUES (2, E'\\.\r\n-- pawl:x', '\x00ff', '{{1},{2}}'), (NULL,
+    '---- create above / drop below ----', NULL, NULL);
 CREATE TABLE empty (); INSERT INTO empty DEFAULT VALUES;
 CREATE MATERIALIZED VIEW v AS SELECT a FROM app.t; SELECT lo_from_bytea(4242, 'large')`)
 	text, key := dump(original.url), regexp.MustCompile(`restrict \w+`)

@@ -63,7 +63,8 @@ func (l *lexer) scanRows() Token {
 // nil for one that reads or writes a file of the server's.
 func (p *parser) copyRows(first Token, rest lexer) (*Rows, error) {
 	if rest.seek("to", "stdout") || rest.seek("to", "stdin") {
-		return nil, p.fail(first.Offset, "COPY ... TO STDOUT sends rows to a client, and a migration has none to read them: remove it")
+		return nil, p.fail(first.Offset, "COPY ... TO STDOUT sends rows to a client, "+
+			"and a migration has none to read them: remove it")
 	} else if !readsRows(rest) {
 		return nil, nil
 	}
@@ -76,7 +77,8 @@ func (p *parser) copyRows(first Token, rest lexer) (*Rows, error) {
 			`after the last row, add a line that holds only \.`)
 	default:
 		p.place.advance(p.text, t.Offset)
-		return &Rows{Text: strings.TrimSuffix(t.Text, endOfRows), Line: int32(p.place.line)}, nil //nolint:gosec // Files are far below 2 GiB.
+		line := int32(p.place.line) //nolint:gosec // Files are far below 2 GiB.
+		return &Rows{Text: strings.TrimSuffix(t.Text, endOfRows), Line: line}, nil
 	}
 }
 

@@ -145,7 +145,8 @@ func (v Vars) Hide(text string) string {
 		for _, form := range forms {
 			form, length := lowerASCII(form), min(len(form), longPiece)
 			for i := 0; i+length <= len(text) && strings.ContainsFunc(value, isLetterOrDigit); i++ {
-				if !strings.Contains(form, lowered[i:i+length]) || length < longPiece && isWithinWord(text, i, i+length) {
+				if !strings.Contains(form, lowered[i:i+length]) ||
+					length < longPiece && isWithinWord(text, i, i+length) {
 					continue
 				}
 				for j := range length {

@@ -17,23 +17,31 @@ func replaceView(name, from string) string {
 
 func TestWhatALaterRepeatableFileTakesComesBack(t *testing.T) {
 	t.Parallel()
-	const views = "SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class WHERE relkind IN ('v', 'm') AND relnamespace = 'public'::regnamespace"
-	base := logOnly.with("2_views.sql", "CREATE VIEW z AS TABLE log; CREATE VIEW y AS TABLE z;").with("R_z.sql", replaceView("z", "log"))
+	const views = "SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class WHERE relkind IN ('v', " +
+		"'m') AND relnamespace = 'public'::regnamespace"
+	base := logOnly.with("2_views.sql", "CREATE VIEW z AS TABLE log; CREATE VIEW y AS TABLE z;").with("R_z.sql",
+		replaceView("z", "log"))
 	for name, c := range map[string]struct {
 		dir        files
 		ran, views string
 	}{
 		"nothing of a file's": {base.with("R_a.sql", "SELECT 1"), "a z", "z"},
-		"a chain":             {base.with("R_a.sql", replaceView("a", "y")).with("R_y.sql", replaceView("y", "z")), "a y z y a", "a y z"},
-		"and what follows":    {base.with("R_a.sql", replaceView("a", "z")).with("R_b.sql", replaceView("b", "a")), "a b z a b", "a b z"},
-		"a file in parts":     {base.with("R_0.sql", "SELECT 1").with("R_a.sql", replaceView("a", "z")+"VACUUM log;"), "0 a z a", "a z"},
+		"a chain": {base.with("R_a.sql", replaceView("a", "y")).with("R_y.sql", replaceView("y", "z")),
+			"a y z y a", "a y z"},
+		"and what follows": {base.with("R_a.sql", replaceView("a", "z")).with("R_b.sql", replaceView("b", "a")),
+			"a b z a b", "a b z"},
+		"a file in parts": {base.with("R_0.sql", "SELECT 1").with("R_a.sql", replaceView("a", "z")+"VACUUM log;"),
+			"0 a z a", "a z"},
 		"IF NOT EXISTS": {
-			base.with("R_0.sql", "SELECT 1").with("R_a.sql", "CREATE MATERIALIZED VIEW IF NOT EXISTS totals AS TABLE z"), "0 a z a", "totals z",
+			base.with("R_0.sql", "SELECT 1").with("R_a.sql",
+				"CREATE MATERIALIZED VIEW IF NOT EXISTS totals AS TABLE z"), "0 a z a", "totals z",
 		},
 		"computed names": {
-			base.with("R_0.sql", "SELECT 1").with("R_a.sql", "DO $$ BEGIN EXECUTE 'CREATE OR REPLACE VIEW q' || 'q AS TABLE z'; END $$"), "0 a z a", "qq z",
+			base.with("R_0.sql", "SELECT 1").with("R_a.sql",
+				"DO $$ BEGIN EXECUTE 'CREATE OR REPLACE VIEW q' || 'q AS TABLE z'; END $$"), "0 a z a", "qq z",
 		},
-		"dropped on purpose": {base.with("R_a.sql", "CREATE VIEW helper AS TABLE log").with("R_z.sql", "DROP VIEW helper"), "a z", "y z"},
+		"dropped on purpose": {base.with("R_a.sql", "CREATE VIEW helper AS TABLE log").with("R_z.sql",
+			"DROP VIEW helper"), "a z", "y z"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := onPostgres(t)
@@ -51,9 +59,11 @@ func TestWhatALaterRepeatableFileTakesComesBack(t *testing.T) {
 func TestAScriptThatTakesFromAnEarlierFileLeavesItDue(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
-	const touch = "DROP FUNCTION IF EXISTS touch CASCADE; CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';"
+	const touch = "DROP FUNCTION IF EXISTS touch CASCADE; CREATE FUNCTION touch() RETURNS trigger LANGUAGE " +
+		"plpgsql AS 'BEGIN RETURN NEW; END';"
 	dir := logOnly.with("2_touch.sql", touch).with("R_touch.sql", touch).
-		with("R_log.sql", "CREATE OR REPLACE TRIGGER touched BEFORE INSERT ON log FOR EACH ROW EXECUTE FUNCTION touch()")
+		with("R_log.sql", "CREATE OR REPLACE TRIGGER touched BEFORE INSERT ON log FOR EACH ROW EXECUTE "+
+			"FUNCTION touch()")
 	var script strings.Builder
 	require.NoError(t, d.migrator(dir).PlanFrom(t.Context(), &script, 0))
 	require.NoError(t, d.psql(script.String()))
@@ -65,7 +75,8 @@ func TestAScriptThatTakesFromAnEarlierFileLeavesItDue(t *testing.T) {
 func TestRepeatableFilesThatTakeFromEachOtherAreRefused(t *testing.T) {
 	t.Parallel()
 	dir := logOnly.with("2_b.sql", "CREATE VIEW b1 AS TABLE log").
-		with("R_a.sql", replaceView("a1", "log")+replaceView("a2", "b1")).with("R_b.sql", replaceView("b1", "log")+replaceView("b2", "a1"))
+		with("R_a.sql", replaceView("a1", "log")+replaceView("a2", "b1")).with("R_b.sql",
+		replaceView("b1", "log")+replaceView("b2", "a1"))
 	require.ErrorContains(t, onPostgres(t).try(dir), "put the objects that depend on each other in one file")
 }
 

@@ -25,7 +25,8 @@ func named(names ...string) files {
 
 func TestMigrationsAreInTheirOwnToolsOrder(t *testing.T) {
 	for _, want := range [][]string{
-		{"20230120000000 2023-01-20.0-2fa.sql", "20230120100000 2023-01-20.1-a.sql", "20230120100001 2023-01-20.1-b.sql"},
+		{"20230120000000 2023-01-20.0-2fa.sql", "20230120100000 2023-01-20.1-a.sql",
+			"20230120100001 2023-01-20.1-b.sql"},
 		{"1 V1__a.sql", "2 more/V2.0__b.sql", "10 V10__rollback.sql", "0 R__a_b.sql", "0 views/R__aB.sql"},
 		{"1000000000 V1__a.sql", "1002000000 V1_2__b.sql", "1010000000 V1.10__c.sql", "1010000001 V1.10.0.1__d.sql"},
 		{"5 B5__start.sql", "6 V6__b.sql"},
@@ -36,7 +37,8 @@ func TestMigrationsAreInTheirOwnToolsOrder(t *testing.T) {
 			"20250920000000 2025-09-20-000000_d/up.sql",
 		},
 		{
-			"0 0_init/migration.sql", "20240101000000 20240101000000_a/migration.sql", "20240101000001 20240101000000_b/migration.sql",
+			"0 0_init/migration.sql", "20240101000000 20240101000000_a/migration.sql",
+			"20240101000001 20240101000000_b/migration.sql",
 			"20240102120000 202401021200_short/migration.sql", "20240103000000 20240103000000123_long/migration.sql",
 		},
 	} {
@@ -64,26 +66,33 @@ func TestMigrationsAreInTheirOwnToolsOrder(t *testing.T) {
 
 func TestWhatCannotBeOrderedIsRefusedWithItsLayoutsName(t *testing.T) {
 	for want, dir := range map[string]files{
-		"db/10_b/migration.sql and db/9_a/migration.sql: Prisma runs these": named("9_a/migration.sql", "10_b/migration.sql"),
-		"both have version 1: Diesel runs them":                             named("1_a/up.sql", "1_b/up.sql"),
-		"db/init/migration.sql: pawl needs a number for each of Prisma's":   named("init/migration.sql", "1_b/migration.sql"),
-		"db/10_b.sql and db/9_a.sql: Atlas runs these":                      named("9_a.sql", "10_b.sql", "atlas.sum"),
-		"both have version 1: sql-migrate runs them":                        {"1-a.sql": "-- +migrate Up", "1-b.sql": "-- +migrate Up"},
-		"both have version 1, which Flyway refuses too":                     named("V1__a.sql", "V1.0__b.sql"),
-		"cannot order Flyway's version 1.2024":                              named("V1.2024__a.sql"),
-		"does not choose between one of Flyway's baselines":                 named("V1__a.sql", "B1__a.sql"),
-		"db/afterMigrate.sql: pawl has no place for Flyway's callbacks":     named("V1__a.sql", "afterMigrate.sql"),
-		"db/old/V1__a.sql: Flyway's files run from a subfolder only":        named("old/V1__a.sql", "2_b.sql"),
-		"db/V2__b.java: of Flyway's migrations":                             named("V1__a.sql", "V2__b.java"),
-		"checkpoint counts only beside atlas.sum":                           {"1_a.sql": "-- atlas:checkpoint\n\nSELECT 1;"},
-		"db/U2__b.sql: there is no SQL file that goes up":                   named("V1__a.sql", "U2__b.sql"),
-		"db/1_a/rollback.sql: a migration in a subfolder":                   named("1_a/up.sql", "1_a/rollback.sql"),
-		"db/R_a.undo.sql: a repeatable file has no down":                    named("R_a.undo.sql"),
-		"db/1_a.up.go: nothing has registered":                              named("1_a.up.go", "1_a.down.go"),
-		"db/V1__a.sql:2: Flyway's placeholder: the variable who has no":     {"V1__a.sql": "\nSELECT '${who}'"},
-		"db/1_a.sql:1: Atlas's txtar is not supported":                      {"1_a.sql": "-- atlas:txtar\n\n-- down.sql --\nDROP TABLE a;"},
-		"db/1_a.sql:3: this comment reads like the start of a down":         {"1_a.sql": "-- Up Migration\nSELECT 1;\n-- Down Migration\nSELECT 2;"},
-		"db/1_a.sql:2: this comment reads like the start of a down":         {"1_a.sql": "SELECT 1;\n-- //@UNDO\nSELECT 2;"},
+		"db/10_b/migration.sql and db/9_a/migration.sql: Prisma runs these": named("9_a/migration.sql",
+			"10_b/migration.sql"),
+		"both have version 1: Diesel runs them": named("1_a/up.sql", "1_b/up.sql"),
+		"db/init/migration.sql: pawl needs a number for each of Prisma's": named("init/migration.sql",
+			"1_b/migration.sql"),
+		"db/10_b.sql and db/9_a.sql: Atlas runs these": named("9_a.sql", "10_b.sql", "atlas.sum"),
+		"both have version 1: sql-migrate runs them": {"1-a.sql": "-- +migrate Up",
+			"1-b.sql": "-- +migrate Up"},
+		"both have version 1, which Flyway refuses too":                 named("V1__a.sql", "V1.0__b.sql"),
+		"cannot order Flyway's version 1.2024":                          named("V1.2024__a.sql"),
+		"does not choose between one of Flyway's baselines":             named("V1__a.sql", "B1__a.sql"),
+		"db/afterMigrate.sql: pawl has no place for Flyway's callbacks": named("V1__a.sql", "afterMigrate.sql"),
+		"db/old/V1__a.sql: Flyway's files run from a subfolder only":    named("old/V1__a.sql", "2_b.sql"),
+		"db/V2__b.java: of Flyway's migrations":                         named("V1__a.sql", "V2__b.java"),
+		"checkpoint counts only beside atlas.sum": {"1_a.sql": "-- " +
+			"atlas:checkpoint\n\nSELECT 1;"},
+		"db/U2__b.sql: there is no SQL file that goes up":               named("V1__a.sql", "U2__b.sql"),
+		"db/1_a/rollback.sql: a migration in a subfolder":               named("1_a/up.sql", "1_a/rollback.sql"),
+		"db/R_a.undo.sql: a repeatable file has no down":                named("R_a.undo.sql"),
+		"db/1_a.up.go: nothing has registered":                          named("1_a.up.go", "1_a.down.go"),
+		"db/V1__a.sql:2: Flyway's placeholder: the variable who has no": {"V1__a.sql": "\nSELECT '${who}'"},
+		"db/1_a.sql:1: Atlas's txtar is not supported": {"1_a.sql": "-- atlas:txtar\n\n-- " +
+			"down.sql --\nDROP TABLE a;"},
+		"db/1_a.sql:3: this comment reads like the start of a down": {"1_a.sql": "-- Up " +
+			"Migration\nSELECT 1;\n-- Down Migration\nSELECT 2;"},
+		"db/1_a.sql:2: this comment reads like the start of a down": {"1_a.sql": "SELECT 1;\n-- " +
+			"//@UNDO\nSELECT 2;"},
 	} {
 		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
 		assert.ErrorContains(t, err, want)
@@ -93,7 +102,8 @@ func TestWhatCannotBeOrderedIsRefusedWithItsLayoutsName(t *testing.T) {
 func TestAFirstDottedVersionDoesNotRenumberAHistory(t *testing.T) {
 	d, dir := onSQLite(t), files{"V1__log.sql": createLog, "V2__two.sql": "INSERT INTO log VALUES (2)"}
 	d.migrate(dir)
-	require.ErrorContains(t, d.try(dir.with("V2.1__more.sql", "SELECT 1")), "db/V2.1__more.sql: Flyway's versions with dots")
+	require.ErrorContains(t, d.try(dir.with("V2.1__more.sql", "SELECT 1")),
+		"db/V2.1__more.sql: Flyway's versions with dots")
 	assert.Equal(t, list("2"), d.log())
 }
 
@@ -138,7 +148,8 @@ func TestAtlasSumIsHonoured(t *testing.T) {
 		"2_two.sql is new or edited":   atlasDirectory.with("2_two.sql", "SELECT 2;"),
 		"5_five.sql is new or edited":  atlasDirectory.with("5_five.sql", "SELECT 5;"),
 		"a file that it lists is gone": shorter,
-		"as after a merge":             atlasDirectory.with("atlas.sum", atlasDirectory["atlas.sum"]+"5_five.sql h1:x\n"),
+		"as after a merge": atlasDirectory.with("atlas.sum", atlasDirectory["atlas.sum"]+
+			"5_five.sql h1:x\n"),
 	} {
 		require.ErrorContains(t, load(dir), want)
 	}
@@ -161,14 +172,17 @@ func TestOnlyAnEmptyDatabaseRunsACheckpoint(t *testing.T) {
 
 const (
 	createGorp  = "CREATE TABLE gorp_migrations (id varchar(255) PRIMARY KEY, applied_at timestamp NULL)"
-	createAtlas = `CREATE TABLE atlas_schema_revisions (version varchar(255) PRIMARY KEY, description varchar(255) NOT NULL,
-  type bigint NOT NULL DEFAULT 2, applied bigint NOT NULL DEFAULT 0, total bigint NOT NULL DEFAULT 0, executed_at timestamp NOT NULL,
+	createAtlas = `CREATE TABLE atlas_schema_revisions (version varchar(255) PRIMARY KEY,
+    description varchar(255) NOT NULL,
+  type bigint NOT NULL DEFAULT 2, applied bigint NOT NULL DEFAULT 0, total bigint NOT NULL DEFAULT 0,
+    executed_at timestamp NOT NULL,
   execution_time bigint NOT NULL, error text, error_stmt text, hash varchar(255) NOT NULL, partial_hashes json,
   operator_version varchar(255) NOT NULL)`
 )
 
 func atlasRow(version string, kind, applied, total int, failure string) string {
-	return fmt.Sprintf("INSERT INTO atlas_schema_revisions VALUES ('%s', '', %d, %d, %d, CURRENT_TIMESTAMP, 0, '%s', '', '', NULL, '')",
+	return fmt.Sprintf("INSERT INTO atlas_schema_revisions VALUES ('%s', '', %d, %d, %d, CURRENT_TIMESTAMP, 0, "+
+		"'%s', '', '', NULL, '')",
 		version, kind, applied, total, failure)
 }
 
@@ -176,7 +190,8 @@ func TestSQLMigratesHistoryIsFollowed(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		dir := files{"01-log.sql": "-- +migrate Up\n" + createLog}
 		add := func(name string, n int) files {
-			return dir.with(name, fmt.Sprintf("-- +migrate Up\nINSERT INTO log VALUES (%d);\n-- +migrate Down\nDELETE FROM log WHERE n = %[1]d;", n))
+			return dir.with(name, fmt.Sprintf("-- +migrate Up\nINSERT INTO log VALUES (%d);\n-- +migrate "+
+				"Down\nDELETE FROM log WHERE n = %[1]d;", n))
 		}
 		d.exec(createGorp, "INSERT INTO gorp_migrations VALUES ('01-log.sql', NULL)", createLog)
 		require.ErrorIs(t, d.try(dir), stepwise.ErrOtherHistory)
@@ -184,13 +199,15 @@ func TestSQLMigratesHistoryIsFollowed(t *testing.T) {
 		assert.Equal(t, list("02-it's.sql"), d.migrate(dir, stepwise.WithAdoption()))
 
 		d.exec("INSERT INTO gorp_migrations VALUES ('03-three.sql', NULL)")
-		require.ErrorContains(t, d.try(add("03-other.sql", 3)), `has "03-three.sql", and the directory has 03-other.sql`)
+		require.ErrorContains(t, d.try(add("03-other.sql", 3)),
+			`has "03-three.sql", and the directory has 03-other.sql`)
 		dir = add("03-three.sql", 3)
 		dir = add("04-four.sql", 4)
 		assert.Equal(t, list("04-four.sql"), d.migrate(dir))
 		_, err := d.migrator(dir).Down(t.Context(), nil)
 		require.NoError(t, err)
-		assert.Equal(t, list("01-log.sql", "02-it's.sql", "03-three.sql"), d.column("SELECT id FROM gorp_migrations ORDER BY id"))
+		assert.Equal(t, list("01-log.sql", "02-it's.sql", "03-three.sql"),
+			d.column("SELECT id FROM gorp_migrations ORDER BY id"))
 
 		d.exec("INSERT INTO gorp_migrations VALUES ('03-twin.sql', NULL)")
 		require.ErrorContains(t, d.try(dir), "pawl needs a number for each")
@@ -199,7 +216,8 @@ func TestSQLMigratesHistoryIsFollowed(t *testing.T) {
 
 func TestAtlassHistoryIsFollowed(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
-		d.exec(createAtlas, createLog, atlasRow(".atlas_cloud_identifier", 0, 0, 0, ""), atlasRow("2", 1, 0, 0, ""), atlasRow("4", 2, 1, 2, "no"))
+		d.exec(createAtlas, createLog, atlasRow(".atlas_cloud_identifier", 0, 0, 0, ""), atlasRow("2", 1, 0, 0, ""),
+			atlasRow("4", 2, 1, 2, "no"))
 		require.ErrorContains(t, d.try(atlasDirectory, stepwise.WithAdoption()), "atlas migrate set")
 
 		d.exec("UPDATE atlas_schema_revisions SET applied = 0")
@@ -209,7 +227,8 @@ func TestAtlassHistoryIsFollowed(t *testing.T) {
 		assert.Contains(t, atlasDirectory["atlas.sum"], "4_four.sql h1:"+hash[0]+"\n")
 
 		d.exec("DROP TABLE pawl_migrations", "DELETE FROM atlas_schema_revisions WHERE version = '3'")
-		assert.Empty(t, d.migrate(atlasDirectory, stepwise.WithAdoption()), "Atlas keeps no row for a checkpoint that it passes over")
+		assert.Empty(t, d.migrate(atlasDirectory, stepwise.WithAdoption()),
+			"Atlas keeps no row for a checkpoint that it passes over")
 	})
 }
 
@@ -231,19 +250,24 @@ func TestSomeHistoriesAreReadOnce(t *testing.T) {
 			"flyway_schema_history": {
 				"installed_rank int, version text, description text, type text, script text, checksum int, " +
 					"installed_by text, installed_on text, execution_time int, success boolean",
-				flywayRow + "(1, '1', 'BASELINE', true), (2, '1.1', 'SQL', true), (3, NULL, 'SQL', true), (4, '2', 'SQL', true), (5, '2', 'UNDO_SQL', true)",
+				flywayRow + "(1, '1', 'BASELINE', true), (2, '1.1', 'SQL', true), (3, NULL, 'SQL', true), (4, " +
+					"'2', 'SQL', true), (5, '2', 'UNDO_SQL', true)",
 				flywayRow + "(6, '2', 'SQL', false)",
 				list("V0.9__a.sql", "V1_1__b.sql", "V2__c.sql"),
 			},
 			"_prisma_migrations": {
-				"id text, checksum text, finished_at text, migration_name text, logs text, rolled_back_at text, started_at text, applied_steps_count int",
+				"id text, checksum text, finished_at text, migration_name text, logs text, rolled_back_at text, " +
+					"started_at text, applied_steps_count int",
 				"INSERT INTO _prisma_migrations (migration_name, finished_at, rolled_back_at) VALUES " +
-					"('20240101000000_a', 'x', NULL), ('20240101000000_b', NULL, 'x'), ('20240101000000_b', 'x', NULL), ('20240102000000_c', NULL, 'x')",
+					"('20240101000000_a', 'x', NULL), ('20240101000000_b', NULL, 'x'), ('20240101000000_b', " +
+					"'x', NULL), ('20240102000000_c', NULL, 'x')",
 				"INSERT INTO _prisma_migrations (migration_name) VALUES ('20240102000000_c')",
-				list("20240101000000_a/migration.sql", "20240101000000_b/migration.sql", "20240102000000_c/migration.sql"),
+				list("20240101000000_a/migration.sql", "20240101000000_b/migration.sql",
+					"20240102000000_c/migration.sql"),
 			},
 			"__diesel_schema_migrations": {
-				"version text, run_on text", "INSERT INTO __diesel_schema_migrations (version) VALUES ('00000000000000'), ('202509191326480000')", "",
+				"version text, run_on text", "INSERT INTO __diesel_schema_migrations (version) VALUES " +
+					"('00000000000000'), ('202509191326480000')", "",
 				list("00000000000000_a/up.sql", "2025-09-19-132648-0000_b/up.sql", "2025-09-19-132648-0001_c/up.sql"),
 			},
 		} {
@@ -282,5 +306,6 @@ func TestAPublishedTableWithNoKeyIsKeptUpToDate(t *testing.T) {
 
 	d.exec("ALTER TABLE schema_version REPLICA IDENTITY DEFAULT")
 	d.migrate(logOnly.with("2_two.sql", "SELECT 2").with("3_three.sql", "SELECT 3"))
-	assert.Equal(t, list("3"), d.column("SELECT version FROM schema_version"), "a publication may come after the adoption")
+	assert.Equal(t, list("3"), d.column("SELECT version FROM schema_version"),
+		"a publication may come after the adoption")
 }

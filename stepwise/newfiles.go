@@ -30,7 +30,9 @@ func NewTimestampedFiles(src source.Source, name string, now time.Time) (map[str
 }
 
 func newFiles(src source.Source, name string, now time.Time, stamped bool) (map[string]string, error) {
-	words := strings.FieldsFunc(strings.ToLower(name), func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) })
+	words := strings.FieldsFunc(strings.ToLower(name), func(c rune) bool {
+		return !unicode.IsLetter(c) && !unicode.IsDigit(c)
+	})
 	if len(words) == 0 {
 		return nil, fmt.Errorf("%q will not do as a migration's name: use a few words, such as add_users", name)
 	}

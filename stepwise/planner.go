@@ -97,7 +97,8 @@ func (p *planner) audit(from int64) (*engine.Audit, error) {
 	}
 	// With a dotted version, every other one is written out to as many digits.
 	const lowestWrittenOut = 1_000_000
-	if highest := p.history.highest(); audit.Mistaken != nil && p.listed.Dotted != "" && highest < p.build()/lowestWrittenOut {
+	if highest := p.history.highest(); audit.Mistaken != nil && p.listed.Dotted != "" &&
+		highest < p.build()/lowestWrittenOut {
 		return nil, fmt.Errorf("%w: %s: Flyway's versions with dots can be ordered only if the directory had one when "+
 			"the history began, and this one began with whole numbers: give the file a whole number, above %d",
 			engine.ErrChecksumMismatch, p.src.Path(p.listed.Dotted), highest)

@@ -116,7 +116,8 @@ func (p *planner) allInForce() (changes []driver.Change, err error) {
 		if err != nil {
 			return nil, err
 		}
-		changes = append(changes, p.putInForce(driver.Record{Version: m.Version, Name: m.Name}, identity.Checksum, p.build()))
+		changes = append(changes, p.putInForce(driver.Record{Version: m.Version, Name: m.Name}, identity.Checksum,
+			p.build()))
 	}
 	return changes, nil
 }

@@ -30,7 +30,8 @@ func TestAVariablesValueStaysText(t *testing.T) {
 		const table, text = "a \"b\" `c'; --", "it's \\' \"é\";\n-- :'table' $$ ?"
 		dir := logOnly.with("2_vars.sql", `CREATE TABLE :"table" (t text); INSERT INTO :"table" VALUES (:'text'), (':''text''');`+"\n"+
 			`ALTER TABLE :"table" RENAME TO texts; -- :'absent'`)
-		require.ErrorContains(t, d.try(dir, withVars("table", table)), "db/2_vars.sql:1:62: the variable text has no value")
+		require.ErrorContains(t, d.try(dir, withVars("table", table)),
+			"db/2_vars.sql:1:62: the variable text has no value")
 		assert.Equal(t, []engine.State{engine.Pending, engine.Pending}, d.states(dir), "nothing has run")
 
 		d.migrate(dir, withVars("table", table), withVars("text", text))
@@ -42,10 +43,13 @@ func TestAVariablesValueStaysText(t *testing.T) {
 func TestNoErrorHoldsAVariablesValue(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		const secret = "Hunter2's-long-value"
-		d.migrate(files{"1_a.sql": "CREATE TABLE a (t varchar(99) UNIQUE); INSERT INTO a VALUES (:'v');"}, withVars("v", secret))
+		d.migrate(files{"1_a.sql": "CREATE TABLE a (t varchar(99) UNIQUE); INSERT INTO a VALUES (:'v');"},
+			withVars("v", secret))
 		for _, sql := range []string{
-			"SELECT :'v' :'v' :'v' FROM", `SELECT * FROM :"v"`, "INSERT INTO a VALUES (:'v')", "INSERT INTO a SELECT t FROM a",
-			"-- +goose Up\n-- +goose ENVSUB ON\nSELECT * FROM \"${v}\" WHERE", "-- +goose Up\n-- +goose ENVSUB ON\nSELECT ${v}",
+			"SELECT :'v' :'v' :'v' FROM", `SELECT * FROM :"v"`, "INSERT INTO a VALUES (:'v')",
+			"INSERT INTO a SELECT t FROM a",
+			"-- +goose Up\n-- +goose ENVSUB ON\nSELECT * FROM \"${v}\" WHERE",
+			"-- +goose Up\n-- +goose ENVSUB ON\nSELECT ${v}",
 			"SELECT {{ fail .v }}",
 		} {
 			err := d.try(files{"2_b.sql": sql}, withVars("v", secret), envsub.Option(), terntemplate.Option())
@@ -64,7 +68,8 @@ func TestNoErrorHoldsAVariablesValue(t *testing.T) {
 
 func TestAFileGoesOnWithOtherValues(t *testing.T) {
 	d := onSQLite(t)
-	dir := logOnly.with("2_b.sql", "-- pawl:no-transaction\nINSERT INTO log VALUES (:'n');\nINSERT INTO :\"table\" VALUES (:'n');")
+	dir := logOnly.with("2_b.sql", "-- pawl:no-transaction\nINSERT INTO log VALUES (:'n');\nINSERT INTO "+
+		":\"table\" VALUES (:'n');")
 	require.Error(t, d.try(dir, withVars("n", "1", "table", "absent")))
 	d.migrate(dir, withVars("n", "2", "table", "log"))
 	assert.Equal(t, list("1", "2"), d.log())
@@ -74,7 +79,8 @@ func TestOtherToolsPlaceholdersTakeTheSameValues(t *testing.T) {
 	t.Setenv("PAWL_TEST_ONLY_HERE", "x")
 	const goose = "-- +goose Up\n-- +goose ENVSUB ON\n"
 	load := func(dir files) (string, error) {
-		loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend(), withVars("who", "ann"), envsub.Option(), terntemplate.Option())
+		loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend(), withVars("who", "ann"),
+			envsub.Option(), terntemplate.Option())
 		if err != nil {
 			return "", err
 		}
@@ -87,7 +93,8 @@ func TestOtherToolsPlaceholdersTakeTheSameValues(t *testing.T) {
 		},
 		" / 4:DROP ROLE ann": {"1_a.sql": goose + "-- +goose Down\nDROP ROLE ${who};"},
 		"1:SELECT 'ANN' | 1:SELECT 'ann' / 3:SELECT 'ann'": {
-			"1_a.sql":                 "SELECT '{{ upper .who }}'; {{ template \"shared/b.sql\" . }}\n---- create above / drop below ----\n{{ install_snapshot \"1\" }}",
+			"1_a.sql": "SELECT '{{ upper .who }}'; " +
+				"{{ template \"shared/b.sql\" . }}\n---- create above / drop below ----\n{{ install_snapshot \"1\" }}",
 			"shared/b.sql":            `SELECT '{{ env "who" }}';`,
 			"snapshots/1/install.sql": `{{ template "c.sql" . }}`, "snapshots/1/c.sql": "SELECT '{{ .who }}';",
 		},
@@ -98,8 +105,9 @@ func TestOtherToolsPlaceholdersTakeTheSameValues(t *testing.T) {
 		assert.Equal(t, want, got)
 	}
 	for text, want := range map[string]string{
-		goose + "SELECT '$absent'":                     "db/1_a.sql:3: the variable absent has no value",
-		goose + "SELECT '${PAWL_TEST_ONLY_HERE:-a}'":   "db/1_a.sql:3: goose would take PAWL_TEST_ONLY_HERE from the environment",
+		goose + "SELECT '$absent'": "db/1_a.sql:3: the variable absent has no value",
+		goose + "SELECT '${PAWL_TEST_ONLY_HERE:-a}'": "db/1_a.sql:3: " +
+			"goose would take PAWL_TEST_ONLY_HERE from the environment",
 		"\n{{ if eq .absent \"a\" }}SELECT 1{{ end }}": "the variable absent has no value",
 		`SELECT {{ env "PAWL_TEST_ONLY_HERE" }}`:       "the variable PAWL_TEST_ONLY_HERE has no value",
 	} {

@@ -26,7 +26,8 @@ func ExampleOption() {
 	files := source.Memory(map[string]string{
 		"1_settings.sql": "-- +goose Up\n-- +goose ENVSUB ON\nCREATE TABLE settings AS SELECT '${REGION}' AS region;",
 	})
-	m, err := stepwise.New(sqlite.New(db), files, envsub.Option(), engine.WithVars(map[string]string{"REGION": "eu-west"}))
+	m, err := stepwise.New(sqlite.New(db), files, envsub.Option(),
+		engine.WithVars(map[string]string{"REGION": "eu-west"}))
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -27,7 +27,8 @@ func ExampleOption() {
 		"1_settings.sql":      `{{ template "shared/settings.sql" . }}`,
 		"shared/settings.sql": "CREATE TABLE settings AS SELECT '{{ .region }}' AS region;",
 	})
-	m, err := stepwise.New(sqlite.New(db), files, terntemplate.Option(), engine.WithVars(map[string]string{"region": "eu-west"}))
+	m, err := stepwise.New(sqlite.New(db), files, terntemplate.Option(),
+		engine.WithVars(map[string]string{"region": "eu-west"}))
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -28,7 +28,8 @@ func toolOf(table driver.ListedTable, known bool) *Tool {
 	lacks := func(name string) bool { return table.Columns[name] == "" }
 	for _, tool := range tools {
 		fits := len(table.Columns) == len(tool.columns) || known && len(tool.columns) > 1
-		if fits && !slices.ContainsFunc(tool.columns, lacks) && (tool != Tern || strings.Contains(table.Columns["version"], "int")) {
+		if fits && !slices.ContainsFunc(tool.columns, lacks) &&
+			(tool != Tern || strings.Contains(table.Columns["version"], "int")) {
 			return tool
 		}
 	}
@@ -45,7 +46,8 @@ func (s Search) list(ctx context.Context, search driver.TableSearch) (tables []*
 		return nil, fmt.Errorf("look for another tool's version table: %w", err)
 	}
 	for _, table := range listed {
-		tables = append(tables, &Table{ListedTable: table, Tool: toolOf(table, true), dialect: s.Dialect, directory: s.Directory})
+		tables = append(tables, &Table{ListedTable: table, Tool: toolOf(table, true), dialect: s.Dialect,
+			directory: s.Directory})
 	}
 	return tables, nil
 }

@@ -73,7 +73,8 @@ func (t *Table) CheckName(version int64) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %v has %q, and the directory has %s under that number: "+
-		"if they are one migration, give it one name in both; if not, give the file a new number", ErrHistory, t, id, m.File)
+		"if they are one migration, give it one name in both; if not, give the file a new number",
+		ErrHistory, t, id, m.File)
 }
 
 func (t *Table) quoted() string {
@@ -85,7 +86,8 @@ func (t *Table) read(ctx context.Context, querier driver.Querier) error {
 	if err != nil {
 		return fmt.Errorf("read %v: %w", t, err)
 	} else if t.HasOneVersion() && len(answers[0]) > 1 {
-		return fmt.Errorf("%w: %v has %d rows, and should have one: delete those that are wrong", ErrHistory, t, len(answers[0]))
+		return fmt.Errorf("%w: %v has %d rows, and should have one: delete those that are wrong", ErrHistory, t,
+			len(answers[0]))
 	}
 
 	t.Baseline, t.Dirty, t.rows = NoVersion, false, map[int64]string{}
@@ -138,7 +140,8 @@ func (t *Table) versionOf(id string) (version int64, err error) {
 		ok = err == nil
 	}
 	if !ok {
-		return 0, fmt.Errorf("%w: %v has the version %.40q, which is not a 64-bit number: use pawl baseline", ErrHistory, t, id)
+		return 0, fmt.Errorf("%w: %v has the version %.40q, which is not a 64-bit number: use pawl baseline",
+			ErrHistory, t, id)
 	}
 	return version, nil
 }

@@ -77,8 +77,9 @@ var goose = &Tool{
 }
 
 var golangMigrate = &Tool{
-	Name: "golang-migrate", DefaultTable: "schema_migrations", columns: []string{"version", "dirty"}, Repair: "migrate force",
-	query: "SELECT version, CASE WHEN dirty THEN 'unfinished' ELSE 'baseline' END, 0 FROM %s",
+	Name: "golang-migrate", DefaultTable: "schema_migrations", columns: []string{"version", "dirty"},
+	Repair: "migrate force",
+	query:  "SELECT version, CASE WHEN dirty THEN 'unfinished' ELSE 'baseline' END, 0 FROM %s",
 	lockKeys: func(t *Table) []int64 {
 		key := func(name string) int64 { return int64(crc32.ChecksumIEEE([]byte(name)) * 1486364155) }
 		if t.Database == "" {
@@ -92,7 +93,8 @@ var golangMigrate = &Tool{
 		if version == NoVersion {
 			return t.sql("DELETE FROM %s")
 		}
-		return append(t.sql("DELETE FROM %s"), t.sql("INSERT INTO %s (version, dirty) VALUES (%d, %t)", version, dirty)...)
+		return append(t.sql("DELETE FROM %s"),
+			t.sql("INSERT INTO %s (version, dirty) VALUES (%d, %t)", version, dirty)...)
 	},
 }
 
@@ -125,7 +127,8 @@ var sqlMigrate = &Tool{
 	file:  func(id string) string { return strings.TrimSuffix(id, ".sql") + ".sql" },
 	id:    fileOrName,
 	insert: func(t *Table, m *layout.Migration) []string {
-		return t.sql("INSERT INTO %s (id, applied_at) VALUES (%s, CURRENT_TIMESTAMP)", t.dialect.QuoteText(fileOrName(m)))
+		return t.sql("INSERT INTO %s (id, applied_at) VALUES (%s, CURRENT_TIMESTAMP)",
+			t.dialect.QuoteText(fileOrName(m)))
 	},
 	remove: func(t *Table, m *layout.Migration) []string {
 		return t.sql("DELETE FROM %s WHERE id = %s", t.dialect.QuoteText(cmp.Or(t.rows[m.Version], fileOrName(m))))
@@ -180,7 +183,8 @@ FROM %s WHERE version IS NOT NULL AND type NOT IN ('SCHEMA', 'DELETE') ORDER BY 
 var prisma = &Tool{
 	Name: "Prisma", DefaultTable: "_prisma_migrations", Repair: "prisma migrate resolve",
 	columns: []string{
-		"id", "checksum", "finished_at", "migration_name", "logs", "rolled_back_at", "started_at", "applied_steps_count",
+		"id", "checksum", "finished_at", "migration_name", "logs", "rolled_back_at", "started_at",
+		"applied_steps_count",
 	},
 	query: "SELECT migration_name, CASE WHEN finished_at IS NULL THEN 'unfinished' ELSE 'applied' END, 0 " +
 		"FROM %s WHERE rolled_back_at IS NULL",

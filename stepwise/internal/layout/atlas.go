@@ -70,8 +70,8 @@ func (f *file) readAtlasDirectives(of *Layout) {
 		case name == "delimiter":
 			f.delimiter = strings.NewReplacer(`\n`, "\n", `\r`, "\r", `\t`, "\t").Replace(argument)
 		case name == "txtar" || name == "import":
-			f.refuse(directive.line, "Atlas's "+name+" is not supported: keep only the migration's own SQL in this file, "+
-				"and move a down to a .down.sql file")
+			f.refuse(directive.line, "Atlas's "+name+" is not supported: "+
+				"keep only the migration's own SQL in this file, and move a down to a .down.sql file")
 		}
 	}
 }

@@ -79,7 +79,9 @@ func (d *Directory) parseNames() ([]Migration, error) {
 	all, isAtlas := make([]Migration, 0, len(d.names)), d.has(atlasSumFile)
 	var unused []string
 	// Prisma and Diesel look only in folders, so a script may lie beside them.
-	hasFolders := slices.ContainsFunc(d.nested, func(file string) bool { return isInOwnFolder(file) && leading(file, digits) != "" })
+	hasFolders := slices.ContainsFunc(d.nested, func(file string) bool {
+		return isInOwnFolder(file) && leading(file, digits) != ""
+	})
 	for _, file := range slices.Concat(d.names, d.nested) {
 		m, err := parseName(file)
 		switch {
@@ -106,8 +108,9 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 	}
 	flyway, other := slices.IndexFunc(all, of(Flyway)), slices.IndexFunc(all, of(Plain, Pair, Atlas, Prisma, Diesel))
 	if flyway >= 0 && other >= 0 && strings.Contains(all[flyway].File, "/") {
-		return nil, fmt.Errorf("%s: Flyway's files run from a subfolder only if the directory has no others, such as %s: "+
-			"move it up, or start the subfolder's name with _", d.src.Path(all[flyway].File), all[other].File)
+		return nil, fmt.Errorf("%s: Flyway's files run from a subfolder only if the directory has no "+
+			"others, such as %s: move it up, or start the subfolder's name with _",
+			d.src.Path(all[flyway].File), all[other].File)
 	}
 	d.isFlyway = flyway >= 0
 
@@ -116,14 +119,17 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 		switch stem, isSQL := strings.CutSuffix(path.Base(file), ".sql"); {
 		case d.isFlyway && isSQL && strings.HasPrefix(stem, "R__"):
 			m, err := parseRepeatableName(stem)
-			if err != nil || slices.ContainsFunc(all, func(other Migration) bool { return other.Version == m.Version }) {
-				return nil, fmt.Errorf("%s: a repeatable file needs a name of its own, and has no down", d.src.Path(file))
+			if err != nil || slices.ContainsFunc(all,
+				func(other Migration) bool { return other.Version == m.Version }) {
+				return nil, fmt.Errorf("%s: a repeatable file needs a name of its own, and has no down",
+					d.src.Path(file))
 			}
 			m.File = file
 			all = append(all, m)
 		case wantsFolders && isInOwnFolder(file):
 			return nil, fmt.Errorf("%s: pawl needs a number for each of Prisma's or Diesel's folders: "+
-				"start this one's name with one that keeps its place, or with _ if it is no migration", d.src.Path(file))
+				"start this one's name with one that keeps its place, "+
+				"or with _ if it is no migration", d.src.Path(file))
 		default:
 			rest = append(rest, file)
 		}
@@ -134,7 +140,8 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 // takeDates is for sql-migrate, which runs the files of one year in order of name.
 func (d *Directory) takeDates(all []Migration) {
 	first := slices.IndexFunc(all, func(m Migration) bool {
-		return m.Kind == SQL && len(m.Written) == len("2006") && m.File[len(m.Written)] == '-' && dashedDate().MatchString(m.File)
+		return m.Kind == SQL && len(m.Written) == len("2006") && m.File[len(m.Written)] == '-' &&
+			dashedDate().MatchString(m.File)
 	})
 	if d.hasDates = first >= 0 && d.layoutOf(&all[first]) == SQLMigrate; d.hasDates {
 		for i := range all {
@@ -162,7 +169,8 @@ func (d *Directory) order() error {
 			folderOf(a.File) != folderOf(b.File) && mayShareTime(a) && mayShareTime(b):
 			b.Version, shared = a.Version+1, shared+1
 		case a.Version > b.Version && a.Layout == b.Layout && a.Layout.sortsAsText:
-			return fmt.Errorf("%s and %s: %s runs these in this order, by name, and their numbers are the other way round: "+
+			return fmt.Errorf("%s and %s: %s runs these in this order, by name, "+
+				"and their numbers are the other way round: "+
 				"renumber them in the order that they need, and use pawl baseline on the databases that have run them",
 				d.src.Path(a.File), d.src.Path(b.File), b.Layout.Name)
 		}
@@ -226,7 +234,9 @@ func (d *Directory) refuseDuplicate(a, b *Migration) error {
 
 // Find returns the numbered migration of a version, or nil.
 func (d *Directory) Find(version int64) *Migration {
-	i, found := slices.BinarySearchFunc(d.Numbered, version, func(m *Migration, v int64) int { return cmp.Compare(m.Version, v) })
+	i, found := slices.BinarySearchFunc(d.Numbered, version, func(m *Migration, v int64) int {
+		return cmp.Compare(m.Version, v)
+	})
 	if !found {
 		return nil
 	}

@@ -19,7 +19,8 @@ const (
 )
 
 var (
-	flywayCallback    = lazyPattern(`^((before|after)(Each)?(Migrate|Undo|Clean|Info|Validate|Baseline|Repair|Connect|Repeatables|Versioned)\w*|createSchema)$`)
+	flywayCallback = lazyPattern(`^((before|after)(Each)?` +
+		`(Migrate|Undo|Clean|Info|Validate|Baseline|Repair|Connect|Repeatables|Versioned)\w*|createSchema)$`)
 	flywayPlaceholder = lazyPattern(`\$\{[^{}\s'"]+\}`)
 )
 
@@ -120,7 +121,8 @@ func (d *Directory) fillPlaceholders(file, sql string) (string, error) {
 		name := sql[place[0]+len("${") : place[1]-len("}")]
 		value, err := d.files.Vars().Value(name)
 		if err != nil {
-			return "", fmt.Errorf("%s:%d: Flyway's placeholder: %w; if this is not one, write placeholderReplacement=false in %s",
+			return "", fmt.Errorf("%s:%d: Flyway's placeholder: %w; if this is not one, "+
+				"write placeholderReplacement=false in %s",
 				d.src.Path(file), lineOf(sql, place[0]), err, path.Base(Flyway.settings(file)))
 		}
 		filled.WriteString(sql[done:place[0]] + value)

@@ -23,7 +23,8 @@ func FuzzParseName(f *testing.F) {
 		switch {
 		case err != nil:
 		case m.Kind == 0:
-			require.False(t, strings.HasSuffix(file, ".sql") && !strings.Contains(file, "/"), "a SQL file is never passed over")
+			require.False(t, strings.HasSuffix(file, ".sql") && !strings.Contains(file, "/"),
+				"a SQL file is never passed over")
 		case m.Kind == Repeatable:
 			require.Less(t, m.Version, int64(-1))
 		default:
@@ -46,7 +47,8 @@ func FuzzSections(f *testing.F) {
 		f.Add(seed, uint8(2))
 	}
 	f.Fuzz(func(t *testing.T, text string, backend uint8) {
-		d := &Directory{src: source.Memory(nil), dialect: sqltext.Dialect(backend%3 + 1), files: engine.NewFiles(source.Memory(nil), 0, engine.Config{})}
+		d := &Directory{src: source.Memory(nil), dialect: sqltext.Dialect(backend%3 + 1),
+			files: engine.NewFiles(source.Memory(nil), 0, engine.Config{})}
 		read := file{Directory: d, outline: outlineOf(text), text: text}
 		read.readAtlasDirectives(Atlas)
 		for dir, want := range []string{text[:read.upEnd], text} {

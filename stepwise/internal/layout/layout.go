@@ -83,8 +83,10 @@ var (
 	}
 	Tern = &Layout{
 		Name: "tern", divider: ternDivider, needsDown: true, upName: "%s_%s.sql",
-		annotation: func(comment string) (string, bool) { return "disable-tx", comment == "---- tern: disable-tx ----" },
-		commands:   map[string]effect{"disable-tx": noTransaction},
+		annotation: func(comment string) (string, bool) {
+			return "disable-tx", comment == "---- tern: disable-tx ----"
+		},
+		commands: map[string]effect{"disable-tx": noTransaction},
 	}
 
 	Atlas  = &Layout{Name: "Atlas", sortsAsText: true, upName: "%s_%s.sql"}

@@ -189,13 +189,15 @@ const (
 var (
 	downExtension = lazyPattern(`(?i)\.(` + reverseWords + `)([^a-z]|$)`)
 
-	downName = lazyPattern(`(?i)^(` + downWords + `)([^a-z]|$)|(^|[^a-z])(` + reverseWords + `)([^a-z]+(v|copy|script))?[^a-z]*$` +
+	downName = lazyPattern(`(?i)^(` + downWords + `)([^a-z]|$)` +
+		`|(^|[^a-z])(` + reverseWords + `)([^a-z]+(v|copy|script))?[^a-z]*$` +
 		`|(?-i:[a-z](Down|Downgrade|Undo|Roll[bB]ack|Revert|Reverse)$)`)
 )
 
 // refuseNamedLikeDown finds files such as 2_users_rollback.sql and 2_users.undo.sql.
 func refuseNamedLikeDown(src source.Source, m *Migration) error {
-	if m.Kind != SQL || !m.Layout.namesMayMislead || !downName().MatchString(m.Name) && !downExtension().MatchString(m.Name) {
+	if m.Kind != SQL || !m.Layout.namesMayMislead ||
+		!downName().MatchString(m.Name) && !downExtension().MatchString(m.Name) {
 		return nil
 	}
 	return fmt.Errorf("%s: this is named like a down, and would run as an up: "+

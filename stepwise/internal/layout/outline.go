@@ -132,7 +132,8 @@ func (o *outline) effectOf(layout *Layout, command string, number int) (_ effect
 	effect, known := layout.commands[words[0]]
 	for _, word := range words[1:] {
 		option, isOption := layout.options[word]
-		if effect |= option; known && !isOption && (strings.Contains(word, ":") || strings.Contains(word, "transaction")) {
+		if effect |= option; known && !isOption &&
+			(strings.Contains(word, ":") || strings.Contains(word, "transaction")) {
 			o.refuse(number, fmt.Sprintf("unknown option %.40q: %s has %s", word, layout.Name, listed(layout.options)))
 		}
 	}
@@ -222,7 +223,8 @@ func (o *outline) stretches(text string, dir Direction) (all []stretch) {
 		if all = append(all, next); a.start == o.upEnd {
 			all = nil
 		}
-		next = stretch{from: a.end, substituted: a.effect == substitutionOn || next.substituted && a.effect != substitutionOff}
+		substituted := a.effect == substitutionOn || next.substituted && a.effect != substitutionOff
+		next = stretch{from: a.end, substituted: substituted}
 	}
 	if next.to = len(text); dir == Up {
 		next.to = o.upEnd

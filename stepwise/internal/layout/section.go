@@ -58,8 +58,8 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 	case unwritten || dir == Up && s.Blank && f.layout.needsUp:
 		return nil, engine.EmptyMigration(f.path)
 	case len(s.Statements) > 0 && int(s.Statements[0].Line) < f.upLine:
-		return nil, fmt.Errorf("%s:%d: this statement comes before the annotation on line %d that opens the migration: "+
-			"move it below", f.path, s.Statements[0].Line, f.upLine)
+		return nil, fmt.Errorf("%s:%d: this statement comes before the annotation on line %d that opens "+
+			"the migration: move it below", f.path, s.Statements[0].Line, f.upLine)
 	case dir == Up && !f.hasDown && m.DownFile == "":
 		return s, f.refuseUnmarkedDown(s)
 	}
@@ -106,8 +106,8 @@ func (d *Directory) open(m *Migration, dir Direction) (f *file, err error) {
 	case f.fault != "":
 		return nil, fmt.Errorf("%s:%d: %s", f.path, f.faultLine, f.fault)
 	case f.hasDown && (m.DownFile != "" || m.Kind == Repeatable):
-		return nil, fmt.Errorf("%s: this file cannot have a down section, since it is repeatable or one of a pair of files: "+
-			"remove the section", f.path)
+		return nil, fmt.Errorf("%s: this file cannot have a down section, "+
+			"since it is repeatable or one of a pair of files: remove the section", f.path)
 	case f.layout == nil && m.DownFile == "":
 		if err := refuseNamedLikeDown(d.src, m); err != nil {
 			return nil, err
@@ -209,7 +209,8 @@ func (f *file) refuseUnmarkedDown(s *Section) error {
 				heading = token.Offset
 			}
 		case heading >= 0:
-			return fmt.Errorf("%s:%d: this comment reads like the start of a down, and what follows would run as part of the up: "+
+			return fmt.Errorf("%s:%d: this comment reads like the start of a down, "+
+				"and what follows would run as part of the up: "+
 				"move that to a .down.sql file, or reword the comment", f.path, lineOf(s.SQL, heading))
 		default:
 			between, seen = token.Is(";") || token.Kind == sqltext.CopyData, true

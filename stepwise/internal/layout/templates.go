@@ -79,5 +79,7 @@ func isTemplate(text string) bool {
 
 // findTern looks at the whole directory, since a file of tern's that has no down looks like any other.
 func (d *Directory) findTern() bool {
-	return d.has("tern.conf") || slices.ContainsFunc(d.Numbered, func(m *Migration) bool { return d.layoutOf(m) == Tern })
+	return d.has("tern.conf") || slices.ContainsFunc(d.Numbered, func(m *Migration) bool {
+		return d.layoutOf(m) == Tern
+	})
 }
