@@ -20,7 +20,9 @@ func FleetSettings() []string {
 // IsFleet reports whether the user has named many targets, with --schemas or --urls-from.
 func (c *Call) IsFleet() bool {
 	s, err := c.loadSettings()
-	return err == nil && (slices.ContainsFunc(FleetSettings(), s.IsSet) || c.cmd.Flags().Changed("parallel"))
+	// A flag that is only for a fleet counts too, so that it is refused and not ignored.
+	return err == nil && (s.IsSet("schemas") || s.IsSet("urls-from") ||
+		slices.ContainsFunc(FleetSettings(), c.cmd.Flags().Changed))
 }
 
 // rebinder returns a policy's method For, or nil if it is not a [fleet.Migrator].
@@ -57,7 +59,8 @@ func (c *Call) checkFleetSettings(s *config.Settings) error {
 	given := c.cmd.Flags().Changed
 	switch f := s.Fleet; {
 	case len(f.Schemas) == 0 && f.URLsFrom == "":
-		return usagef("--parallel, --canary and --keep-going are for many targets: name them with --schemas or --urls-from")
+		return usagef("--parallel, --canary and --keep-going are for many targets: " +
+			"name them with --schemas or --urls-from")
 	case len(f.Schemas) > 0 && f.URLsFrom != "":
 		return usagef("give either --schemas or --urls-from")
 	case len(f.Schemas) > 0 && given("schema"):

@@ -87,7 +87,10 @@ func (r fleetEachReport) WriteText(w io.Writer) error {
 	s := screen.New(w)
 	for i, g := range groups {
 		heading := fmt.Sprintf("%s (%s):", listNames(g.names, false), screen.Count(len(g.names), "target"))
-		if err := writeString(w, strings.Repeat("\n", min(i, 1))+s.Paint(screen.Bold, s.Wrap(screen.Printable(heading)))+"\n"+g.text); err != nil {
+		if heading = s.Paint(screen.Bold, s.Wrap(screen.Printable(heading))); i > 0 {
+			heading = "\n" + heading
+		}
+		if err := writeString(w, heading+"\n"+g.text); err != nil {
 			return err
 		}
 	}

@@ -41,7 +41,9 @@ type targetReport struct {
 }
 
 func (c *Call) newFleetReport(f openedFleet, result *fleet.Report, start time.Time) fleetReport {
-	r := fleetReport{Build: f.sample.Version(), Duration: time.Since(start), Counts: map[fleet.State]int{}, result: result}
+	r := fleetReport{
+		Build: f.sample.Version(), Duration: time.Since(start), Counts: map[fleet.State]int{}, result: result,
+	}
 	asksGate := c.cmd.Name() == "check" || c.cmd.Name() == "status"
 	for _, outcome := range result.Targets {
 		target := targetReport{Outcome: outcome}
@@ -66,7 +68,8 @@ func (r fleetReport) write(w io.Writer, lines ...string) error {
 		lines = append(lines, "Dropped during the run: "+listNames(dropped, false)+".")
 	}
 	if skipped := r.Counts[fleet.Skipped]; skipped > 0 {
-		lines = append(lines, fmt.Sprintf("The run stopped%s, with %s left.", r.whyStopped(), screen.Count(skipped, "target")))
+		lines = append(lines, fmt.Sprintf("The run stopped%s, with %s left.",
+			r.whyStopped(), screen.Count(skipped, "target")))
 	}
 	s := screen.New(w)
 	var text strings.Builder
@@ -113,8 +116,10 @@ func (r fleetUpReport) WriteText(w io.Writer) error {
 		return r.write(w, append([]string{fmt.Sprintf("Nothing to do on %s.", all)}, r.workLines()...)...)
 	}
 	lines := []string{fmt.Sprintf("Migrated %d of %s in %v.", changed, all, took)}
-	for _, move := range slices.SortedFunc(maps.Keys(moves), func(a, b [2]int64) int { return slices.Compare(a[:], b[:]) }) {
-		lines = append(lines, fmt.Sprintf("From version %d to %d: %s.", move[0], move[1], screen.Count(moves[move], "target")))
+	byVersions := func(a, b [2]int64) int { return slices.Compare(a[:], b[:]) }
+	for _, move := range slices.SortedFunc(maps.Keys(moves), byVersions) {
+		lines = append(lines, fmt.Sprintf("From version %d to %d: %s.",
+			move[0], move[1], screen.Count(moves[move], "target")))
 	}
 	if unchanged > 0 {
 		lines = append(lines, fmt.Sprintf("Nothing to do: %s.", screen.Count(unchanged, "target")))
@@ -133,7 +138,8 @@ func (r fleetReport) workLines() (lines []string) {
 			screen.Count(statements, "statement"), screen.Count(targets, "target")))
 	}
 	if left := r.result.Named(func(o fleet.Outcome) bool { return o.JobsLeft > 0 }); len(left) > 0 {
-		lines = append(lines, fmt.Sprintf("Background work is left on %s: %s.", screen.Count(len(left), "target"), listNames(left, false)))
+		lines = append(lines, fmt.Sprintf("Background work is left on %s: %s.",
+			screen.Count(len(left), "target"), listNames(left, false)))
 	}
 	return lines
 }
@@ -196,7 +202,8 @@ func newFleetStatusReport(common fleetReport, all bool) fleetStatusReport {
 		}
 		counts[count.Version] = count
 		r.Ready = r.Ready && target.NotReady == nil
-		r.Current = r.Current && r.Ready && !target.Behind() && target.Migrations[engine.Changed] == 0 && target.JobsLeft == 0
+		r.Current = r.Current && r.Ready && !target.Behind() &&
+			target.Migrations[engine.Changed] == 0 && target.JobsLeft == 0
 	}
 	for _, version := range slices.Backward(slices.Sorted(maps.Keys(counts))) {
 		r.Versions = append(r.Versions, counts[version])
@@ -221,13 +228,15 @@ func (r fleetStatusReport) WriteText(w io.Writer) error {
 		if count.Behind > 0 {
 			behind.Colour = screen.Yellow
 		}
-		rows = append(rows, []screen.Cell{{Text: strconv.FormatInt(count.Version, 10)}, {Text: strconv.Itoa(count.Targets)}, behind})
+		rows = append(rows, []screen.Cell{
+			{Text: strconv.FormatInt(count.Version, 10)}, {Text: strconv.Itoa(count.Targets)}, behind,
+		})
 		list(fmt.Sprintf("Behind, at version %d", count.Version), func(o fleet.Outcome) bool {
 			return o.State == fleet.Done && *o.Version == count.Version && o.Behind()
 		})
 	}
 	list("With an interrupted migration", func(o fleet.Outcome) bool { return o.Migrations[engine.Interrupted] > 0 })
-	list("With a migration that was edited since", func(o fleet.Outcome) bool { return o.Migrations[engine.Changed] > 0 })
+	list("With an edited migration", func(o fleet.Outcome) bool { return o.Migrations[engine.Changed] > 0 })
 	list("With unfinished background work", func(o fleet.Outcome) bool { return o.JobsLeft > 0 })
 	list("Too new for this build", func(o fleet.Outcome) bool { return errors.Is(o.NotReady, engine.ErrSchemaTooNew) })
 	if err := writeString(w, screen.New(w).Table(rows)+"\n"); err != nil {

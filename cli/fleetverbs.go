@@ -79,7 +79,8 @@ func (c *Call) fleetCheck(ctx context.Context, wait time.Duration) (Report, erro
 		defer cancel()
 	}
 	result, answer := f.Check(waiting)
-	for said := false; answer != nil && wait > 0 && !errors.Is(answer, engine.ErrSchemaTooNew) && waiting.Err() == nil; said = true {
+	mayChange := func() bool { return answer != nil && !errors.Is(answer, engine.ErrSchemaTooNew) }
+	for said := false; wait > 0 && waiting.Err() == nil && mayChange(); said = true {
 		if !said {
 			c.Say(fmt.Sprintf("waiting up to %v: %s", wait, describe(answer, c.name()).Message))
 		}

@@ -160,10 +160,10 @@ func (r *jobRun) giveWay(ctx context.Context, contended *driver.StatementError, 
 		r.tries.since = time.Now()
 	}
 	r.tries.failed++
-	// In a fleet, Work gives its worker to another target, and comes back for as long as it takes.
-	postpones := r.postponement != nil && r.patience == whileFree && r.job.State != driver.JobFailed
-	givesUp := r.patience != untilNoneIsLeft && !postpones
-	if stuckFor := time.Since(r.tries.since); stuckFor > budget.GiveUpAfter && givesUp {
+	// In a fleet the worker goes to another target meanwhile, and Work comes back for as long as it takes.
+	postpones := r.postponement != nil && r.job.State != driver.JobFailed
+	neverGivesUp := r.patience == untilNoneIsLeft || postpones && r.patience == whileFree
+	if stuckFor := time.Since(r.tries.since); stuckFor > budget.GiveUpAfter && !neverGivesUp {
 		return &LockTimeoutError{Statement: contended, Attempts: r.tries.failed, Waited: stuckFor}
 	}
 	// A longer wait holds more clients up, so it grows only as slowly as the failures double.

@@ -110,8 +110,8 @@ func (w *worker) run(ctx context.Context) (WorkResult, error) {
 // isFinal tells an error that waiting cannot mend from the loss of a connection or of the server.
 func (w *worker) isFinal(err error) bool {
 	_, refused := errors.AsType[*driver.StatementError](err)
-	return refused || errors.Is(err, errors.ErrUnsupported) || w.patience <= whileFree ||
-		time.Since(w.answeredAt) > w.config.budget.GiveUpAfter
+	return refused || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, ErrPostponed) ||
+		w.patience <= whileFree || time.Since(w.answeredAt) > w.config.budget.GiveUpAfter
 }
 
 // round reads the jobs, and then does one, or waits a moment, or says that the call is over.

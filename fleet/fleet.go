@@ -63,7 +63,9 @@ func (f *Fleet[M]) Migrate(
 // Work calls the policy's method that does background work, such as (*stepwise.Migrator).Work, on each
 // target, and returns when none has any left. It comes back to work that is paused, that another
 // process is doing, or that has to wait for a lock or a replica. The policy's limit on the rate is for each target.
-func (f *Fleet[M]) Work(ctx context.Context, work func(M, context.Context) (engine.WorkResult, error)) (*Report, error) {
+func (f *Fleet[M]) Work(
+	ctx context.Context, work func(M, context.Context) (engine.WorkResult, error),
+) (*Report, error) {
 	return f.run(ctx, func(ctx context.Context, _ Target, m M, outcome *Outcome) error {
 		result, err := work(m, ctx)
 		outcome.addWork(result)

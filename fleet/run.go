@@ -180,7 +180,9 @@ func (r *run) tell() {
 // visit runs on a worker. It leaves the outcome as Skipped if the target was busy.
 func (r *run) visit(ctx context.Context, j *job, do action) {
 	target, outcome := r.targets[j.index], &r.report.Targets[j.index]
-	err := r.bind(ctx, target, &j.postponement, func(bound engine.Target) error { return do(ctx, target, bound, outcome) })
+	err := r.bind(ctx, target, &j.postponement, func(bound engine.Target) error {
+		return do(ctx, target, bound, outcome)
+	})
 	looksAbsent := err != nil || errors.Is(outcome.NotReady, engine.ErrSchemaMissing)
 	switch {
 	case errors.Is(err, engine.ErrPostponed):

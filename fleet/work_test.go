@@ -41,3 +41,16 @@ func TestBackgroundWorkComesBackToTenantsThatAreHeldUp(t *testing.T) {
 		assert.Equal(t, "3000", db.text("SELECT count(*) FROM "+outcome.Name+".notes WHERE n = 1"))
 	}
 }
+
+func TestMigrateLeavesATenantWhoseWorkWaitsForATable(t *testing.T) {
+	t.Parallel()
+	files := []string{"CREATE TABLE notes (id int PRIMARY KEY); INSERT INTO notes SELECT generate_series(1, 3000)"}
+	db := newTenants(t, "t1", "t2")
+	db.migrate(files...)
+	commit := db.hold("TABLE t1.notes")
+	report := db.with(fleet.WithParallel(1), whenFinished(1, commit)).
+		migrate(append(files, "-- pawl:background\nALTER TABLE notes ADD CHECK (id > 0)")...)
+	for _, outcome := range report.Targets {
+		assert.Equal(t, []int{1, 0}, []int{outcome.JobsDone, outcome.JobsLeft})
+	}
+}

@@ -11,14 +11,16 @@ import (
 
 // checkServer refuses, by the text of VERSION(), a server on which the lock would not keep two runs apart.
 func checkServer(version string) error {
-	if version = strings.ToLower(version); strings.Contains(version, "vitess") || strings.Contains(version, "planetscale") {
-		return fmt.Errorf("this server is Vitess, which does not take GET_LOCK within an expression, as pawl needs it to: "+
-			"use Vitess's own schema changes, or connect to the MySQL of an unsharded keyspace: %w", errors.ErrUnsupported)
+	version = strings.ToLower(version)
+	if strings.Contains(version, "vitess") || strings.Contains(version, "planetscale") {
+		return fmt.Errorf("this server is Vitess, which does not take GET_LOCK within an expression, "+
+			"as pawl needs it to: use Vitess's own schema changes: %w", errors.ErrUnsupported)
 	}
 	return nil
 }
 
-// identifyServer follows a refusal of the statement that takes the lock. It returns an error only for a server that it knows.
+// identifyServer follows a refusal of the statement that takes the lock.
+// It returns an error only for a server that it knows.
 func (c *conn) identifyServer(ctx context.Context) error {
 	version, _ := sqlledger.Value(ctx, c.sql, "SELECT VERSION()")
 	return checkServer(version)

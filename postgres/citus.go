@@ -16,8 +16,8 @@ import (
 const hasCitusSQL = "to_regproc('pg_catalog.citus_internal_global_blocked_processes') IS NOT NULL"
 
 // workerWaitSQL is [waitSQL] for a wait on any node. Citus does not say since when it has lasted, or for which table.
-const workerWaitSQL = `SELECT (SELECT virtualtransaction FROM pg_lock_status() WHERE pid = %[1]s LIMIT 1), NULL, true, NULL,
-  array_agg(DISTINCT '` + globalPrefix + `' || blocking_global_pid)::text
+const workerWaitSQL = `SELECT (SELECT virtualtransaction FROM pg_lock_status() WHERE pid = %[1]s LIMIT 1),
+  NULL, true, NULL, array_agg(DISTINCT '` + globalPrefix + `' || blocking_global_pid)::text
 FROM pg_catalog.citus_internal_global_blocked_processes()
 WHERE waiting_global_pid = (SELECT global_pid FROM pg_catalog.get_all_active_transactions() WHERE process_id = %[1]s)
 HAVING count(*) > 0`
@@ -46,7 +46,8 @@ func (c *conn) globalSessions(ctx context.Context, pids []string) ([]driver.Sess
 	// Where a client has connected, its transaction has the same id throughout. On the other nodes it may have many.
 	answers, err := c.rows(ctx, fmt.Sprintf(`
 SELECT '%s' || l.global_pid || ' ' || l.virtualxid, l.global_pid, a.usename::text, a.application_name, a.state,
-  (extract(epoch FROM statement_timestamp() - a.xact_start) * 1e6)::int8 AS age, a.pid IS NOT NULL AND a.usesysid IS NULL
+  (extract(epoch FROM statement_timestamp() - a.xact_start) * 1e6)::int8 AS age,
+  a.pid IS NOT NULL AND a.usesysid IS NULL
 FROM pg_catalog.citus_locks l LEFT JOIN pg_catalog.citus_stat_activity a USING (nodeid, pid)
 WHERE l.locktype = 'virtualxid' AND l.mode = 'ExclusiveLock' AND l.global_pid IN (%s)
   AND l.pid = pg_catalog.citus_pid_for_gpid(l.global_pid)

@@ -23,7 +23,8 @@ func (c confinement) otherSchemas() string {
 
 // anyNeighbourSQL gives a row if those schemas hold anything. The order keeps the planner to the index.
 func (c confinement) anyNeighbourSQL() string {
-	return `SELECT 1 FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (` + c.otherSchemas() + `)
+	return `SELECT 1 FROM pg_depend
+WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (` + c.otherSchemas() + `)
   AND classid IN ('pg_class'::regclass, 'pg_type'::regclass, 'pg_proc'::regclass) ORDER BY refobjid LIMIT 1`
 }
 

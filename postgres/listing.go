@@ -11,14 +11,16 @@ import (
 )
 
 // The server's own objects have OIDs below 16384. A new tenant has no neighbours, and so reads nobody else's tables.
-const listTables = `WITH own (tables) AS (SELECT ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE oid = ANY (%[4]s) AND relkind = 'r'))
-SELECT pg_catalog.current_database(), (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = c.relnamespace), c.relname,
-  a.attname, pg_catalog.format_type(a.atttypid, NULL)
+const listTables = `WITH own (tables) AS (
+  SELECT ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE oid = ANY (%[4]s) AND relkind = 'r'))
+SELECT pg_catalog.current_database(), (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = c.relnamespace),
+  c.relname, a.attname, pg_catalog.format_type(a.atttypid, NULL)
 FROM pg_catalog.pg_class c, LATERAL (
   SELECT attname, atttypid FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
   AND EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attname IN (%[2]s)) OFFSET 0) a
 WHERE c.oid = ANY (CASE WHEN %[3]t AND (%[1]s = 'public' OR (TABLE own) <> '{}')
-  THEN (TABLE own) || ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relkind = 'r' AND relpersistence <> 't' AND oid >= 16384
+  THEN (TABLE own) || ARRAY(SELECT oid FROM pg_catalog.pg_class
+    WHERE relkind = 'r' AND relpersistence <> 't' AND oid >= 16384
     AND pg_catalog.has_schema_privilege(relnamespace, 'USAGE') AND pg_catalog.has_table_privilege(oid, 'SELECT'))
   ELSE (TABLE own) END)
 ORDER BY 2, 3`

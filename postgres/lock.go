@@ -48,7 +48,8 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	const imposedAt, lockAt = 2, 3
 	callers := "SELECT " + each(changed, func(s setting) string { return currentValue(s.name) })
 	opening := []string{beginReading, callers,
-		"SELECT " + setAll(changed, local) + ", pg_backend_pid(), " + currentValue("server_encoding") + ", version(), " + hasCitusSQL,
+		"SELECT " + setAll(changed, local) + ", pg_backend_pid(), " + currentValue("server_encoding") +
+			", version(), " + hasCitusSQL,
 		locksFor(ledger, c.tables.schema).statement(request.Mode)}
 	callersAt := 1
 	if !c.wire.Batches() {
@@ -63,7 +64,8 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 		opening = append(opening, question())
 		return len(opening) - 1
 	}
-	onlyInstallAt := ask(ledger.Schema == "" && c.tables.schema == "public" && len(ledger.Tables) > 0, c.tables.onlyInstallSQL)
+	inPublic := ledger.Schema == "" && c.tables.schema == "public"
+	onlyInstallAt := ask(inPublic && len(ledger.Tables) > 0, c.tables.onlyInstallSQL)
 	opening = append(opening, savepoint)
 	routinesAt := ask(true, anyRoutineSQL)
 	neighboursAt := ask(ledger.Schema != "", confinement(ledger.Schema).anyNeighbourSQL)

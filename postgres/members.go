@@ -1,7 +1,8 @@
 package postgres
 
 // The catalog has no index on an object's schema, so asking pg_class for a schema's tables reads the
-// tables of every tenant. pg_depend has one. These expressions give arrays of OIDs, which the planner looks up by index.
+// tables of every tenant. pg_depend has one. These expressions give arrays of OIDs,
+// which the planner looks up by index.
 
 // membersOf lists the objects of one catalog that are in some schemas. An index is not among them.
 func membersOf(schemas, catalog string) string {

@@ -118,7 +118,8 @@ func (a *readAhead) readNext(ctx context.Context, c *conn, ledger driver.Ledger)
 	if len(readings) < len(schemas) {
 		a.size = fewestInRead
 	} else {
-		a.size = min(4*len(schemas), mostTablesInRead/max(len(ledger.Tables), 1), mostRecordsInRead*len(schemas)/(records+1)) + 1
+		byLocks, byMemory := mostTablesInRead/len(ledger.Tables), mostRecordsInRead*len(schemas)/(records+1)
+		a.size = max(min(4*len(schemas), byLocks, byMemory), 1)
 	}
 }
 
@@ -134,8 +135,8 @@ func (c *conn) readSchemas(ctx context.Context, ledger driver.Ledger, schemas []
 	settings := []string{"SET LOCAL lock_timeout = 5", "SET LOCAL statement_timeout = 0"}
 	statements := []string{
 		"SHOW in_hot_standby", "SELECT srrelid FROM pg_catalog.pg_subscription_rel LIMIT 1",
-		"SELECT (SELECT nspname::text FROM pg_catalog.pg_namespace WHERE oid = relnamespace) FROM pg_catalog.pg_class " +
-			"WHERE relname = " + quoteText(ledger.WorkTable()),
+		"SELECT (SELECT nspname::text FROM pg_catalog.pg_namespace WHERE oid = relnamespace) " +
+			"FROM pg_catalog.pg_class WHERE relname = " + quoteText(ledger.WorkTable()),
 		"SELECT " + setting{name: "pawl.path", value: currentValue("search_path")}.set(local),
 	}
 	var readings []*reading

@@ -18,7 +18,8 @@ func storedCodeSQL(routines, constraints string) []string {
 	return []string{
 		`SELECT DISTINCT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
 FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE ` + routines + ` AND lanname NOT IN ('c', 'internal')
-  AND pronamespace <> ALL (ARRAY(SELECT oid FROM pg_namespace WHERE nspname IN ('pawl_verify', 'pg_catalog', 'citus_internal')))`,
+  AND pronamespace <> ALL (ARRAY(
+    SELECT oid FROM pg_namespace WHERE nspname IN ('pawl_verify', 'pg_catalog', 'citus_internal')))`,
 		"SELECT EXISTS (SELECT FROM pg_constraint WHERE condeferrable AND " + constraints + ")",
 	}
 }
@@ -33,7 +34,8 @@ func (c *conn) survey(ctx context.Context) error {
 	if c.batched != nil && c.batched.stored.Load() != nil {
 		stored.add(*c.batched.stored.Load())
 		own := schemaNamed(c.tables.schema)
-		questions = storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")", "conrelid = ANY ("+membersOf(own, "pg_class")+")")
+		questions = storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")",
+			"conrelid = ANY ("+membersOf(own, "pg_class")+")")
 	}
 	answers, err := c.rows(ctx, slices.Concat(questions, []string{"SELECT " + baselineSQL + "::text"})...)
 	if err != nil {

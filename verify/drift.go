@@ -36,7 +36,9 @@ func Drift(ctx context.Context, config Config, liveURL string, ignore ...string)
 }
 
 // Drift is the function [Drift]. From one call to the next, only the live database and the policy's schema may differ.
-func (c *DriftChecker) Drift(ctx context.Context, config Config, liveURL string, ignore ...string) (*DriftReport, error) {
+func (c *DriftChecker) Drift(
+	ctx context.Context, config Config, liveURL string, ignore ...string,
+) (*DriftReport, error) {
 	r, err := loadedRun(config, "drift", liveURL)
 	if err != nil {
 		return nil, err
@@ -59,8 +61,9 @@ func (c *DriftChecker) Drift(ctx context.Context, config Config, liveURL string,
 			continue
 		}
 		if scratch := c.scratchMajor(config); config.LiveDriver == nil && scratch != live.major {
-			report.Notes = append(report.Notes, fmt.Sprintf("The database is PostgreSQL %d and the scratch server %d, which word "+
-				"some definitions and default grants differently: use a scratch server of the same version.", live.major, scratch))
+			report.Notes = append(report.Notes, fmt.Sprintf("The database is PostgreSQL %d and the scratch "+
+				"server %d, which word some definitions and default grants differently: "+
+				"use a scratch server of the same version.", live.major, scratch))
 		}
 		return report, nil
 	}

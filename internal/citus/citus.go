@@ -33,7 +33,7 @@ func Start(t testing.TB) Cluster {
 	for range 3 {
 		server := pgtest.New(t, pgtest.WithBinaries(bin), pgtest.WithSetting("shared_preload_libraries", "citus"),
 			pgtest.WithSetting("citus.node_conninfo", "sslmode=disable"), pgtest.WithSetting("citus.local_hostname", "127.0.0.1"),
-			pgtest.WithSetting("citus.shard_count", "4"), pgtest.WithSetting("ssl_ciphers", "HIGH"))
+			pgtest.WithSetting("citus.shard_count", "4"))
 		pgclients.Exec(t, server.URL(), `SET citus.enable_ddl_propagation = off; ALTER ROLE postgres PASSWORD '`+password+`';
 			CREATE EXTENSION citus; INSERT INTO pg_dist_authinfo VALUES (0, 'postgres', 'password=`+password+`')`)
 		node, err := url.Parse(server.URL())

@@ -59,7 +59,8 @@ func Open(ctx context.Context, url string) (_ *Server, err error) {
 	if s.admin, err = pgx.ConnectConfig(ctx, s.config); err != nil {
 		return nil, fmt.Errorf("connect to the scratch server: %w", err)
 	}
-	if err := s.admin.QueryRow(ctx, "SELECT to_regclass('pg_catalog.pg_dist_node') IS NOT NULL").Scan(&s.hasCitus); err != nil {
+	const hasCitusSQL = "SELECT to_regclass('pg_catalog.pg_dist_node') IS NOT NULL"
+	if err := s.admin.QueryRow(ctx, hasCitusSQL).Scan(&s.hasCitus); err != nil {
 		return nil, fmt.Errorf("look at the scratch server: %w", err)
 	}
 	return s, nil

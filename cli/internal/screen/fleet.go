@@ -36,7 +36,8 @@ func (p *Progress) Fleet(progress fleet.Progress) {
 }
 
 func fleetLine(progress fleet.Progress) string {
-	line := fmt.Sprintf("%s %d of %d", bar(float64(progress.Finished)/float64(progress.Total)), progress.Finished, progress.Total)
+	share := float64(progress.Finished) / float64(progress.Total)
+	line := fmt.Sprintf("%s %d of %d", bar(share), progress.Finished, progress.Total)
 	if progress.Left > 0 {
 		line += fmt.Sprintf(", %v left", max(progress.Left.Round(time.Second), time.Second))
 	}

@@ -16,7 +16,8 @@ const distributionPrefix = "distribution of "
 // distributionSQL leaves out what the cluster decides, and the migrations do not: the number of shards, a
 // table that is distributed with its parent or its schema, and one that Citus only keeps track of.
 const distributionSQL = `SELECT name, nspname, relname, CASE
-    WHEN partmethod <> 'n' THEN format('SELECT create_distributed_table(%L, %L)', name, column_to_column_name(c.oid, partkey))
+    WHEN partmethod <> 'n'
+      THEN format('SELECT create_distributed_table(%L, %L)', name, column_to_column_name(c.oid, partkey))
     WHEN repmodel = 't' THEN format('SELECT create_reference_table(%L)', name)
     ELSE format('SELECT create_distributed_table(%L, NULL)', name) END,
   format('SELECT undistribute_table(%L)', name)

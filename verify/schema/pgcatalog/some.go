@@ -13,13 +13,15 @@ import (
 )
 
 // chosenSchemas is the OIDs of the schemas that a setting names.
-const chosenSchemas = "ARRAY(SELECT oid FROM pg_namespace WHERE nspname = ANY (current_setting('pawl.schemas')::name[]))"
+const chosenSchemas = "ARRAY(SELECT oid FROM pg_namespace " +
+	"WHERE nspname = ANY (current_setting('pawl.schemas')::name[]))"
 
 // someSchemasSQL finds a schema's objects through pg_depend, since their own catalogs have no index for that.
 var someSchemasSQL = sync.OnceValue(func() string {
 	in := func(catalog, which string) string {
 		return fmt.Sprintf(`ARRAY(SELECT oid FROM %[1]s WHERE oid = ANY (ARRAY(SELECT objid FROM pg_depend
-			WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (%[2]s) AND classid = '%[1]s'::regclass))%[3]s)`,
+			WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (%[2]s)
+			AND classid = '%[1]s'::regclass))%[3]s)`,
 			catalog, chosenSchemas, which)
 	}
 	q := NewQueries(in("pg_class", ""), in("pg_proc", ""), in("pg_type", " AND typrelid = 0 AND typarray <> 0"))
