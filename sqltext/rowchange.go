@@ -78,7 +78,8 @@ func (r *RowChange) read(c Cursor, d Dialect) string {
 		return "a WITH query would be evaluated again for each batch: " +
 			"write it as a subquery, or fill a table with it first"
 	}
-	for d == MySQL && c.AcceptAny("low_priority", "high_priority", "quick", "ignore") {
+	for d == MySQL && c.AtAny("low_priority", "high_priority", "quick", "ignore") {
+		c.Next()
 	}
 	if d == SQLite && c.Accept("or") {
 		c.Next()

@@ -72,7 +72,7 @@ func (p *policy) SourceOf(state driver.State, job driver.Job) *engine.JobSource 
 }
 
 // readBackground sets what a section's directives mean for its steps.
-func (s *section) readBackground(m *migration, dir direction, backend driver.Backend) (err error) {
+func (s *section) readBackground(m *migration, backend driver.Backend) (err error) {
 	if m.Kind == layout.Repeatable {
 		s.background, err = engine.BackgroundOf(&s.Script, math.MaxInt64, backend.Marker)
 		if s.background.Declares = true; err == nil && s.background.Marked {

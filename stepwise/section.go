@@ -61,7 +61,7 @@ func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) 
 	if s.minBuild, err = engine.DeclaredMinBuild(script, max(m.Version, 0)); err != nil {
 		return nil, err
 	}
-	if err := s.readBackground(m, dir, d.backend); err != nil {
+	if err := s.readBackground(m, d.backend); err != nil {
 		return nil, err
 	}
 	if dir == up {

@@ -85,6 +85,8 @@ func Run(t *testing.T, newDatabase func(t *testing.T) Database) {
 		{"ListsTables", listsTables},
 		{"NamesTheLockHolder", namesTheLockHolder},
 		{"WritesAScriptThatRunsOnce", writesAScript},
+		{"ChangesEachRowOnceInTheBackground", changesEachRowOnce},
+		{"KeepsMigrationsBehindBackgroundWork", keepsMigrationsBehindWork},
 	} {
 		t.Run(check.name, func(t *testing.T) { check.run(newFixture(t, newDatabase(t))) })
 	}
