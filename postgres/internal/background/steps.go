@@ -1,10 +1,12 @@
 package background
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,10 +17,10 @@ import (
 
 // step is part of a job of DDL. sql/steps.sql describes it, and it is a stored format.
 type step struct {
-	SQL   string `json:"sql"`
-	Bare  bool   `json:"bare,omitempty"`
-	Index string `json:"index,omitempty"`
-	Table string `json:"table,omitempty"`
+	SQL       string `json:"sql"`
+	Bare      bool   `json:"bare,omitempty"`
+	Index     string `json:"index,omitempty"`
+	Partition string `json:"partition,omitempty"`
 
 	// Required are the columns in which the step looks for nulls.
 	Required []string `json:"required,omitempty"`
@@ -117,10 +119,19 @@ func (s *stepper) pass(done int) string {
 
 // exists is a condition that holds unless the step is for a partition that has been dropped.
 func (st step) exists() string {
-	if st.Table == "" {
+	if st.Partition == "" {
 		return "true"
 	}
-	return "EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = " + quoteText(st.Table) + ")"
+	return "to_regclass(" + quoteText(st.Partition) + ") IS NOT NULL"
+}
+
+// isItsIndex is a condition that holds for the row of pg_index that the step makes.
+func (s *stepper) isItsIndex(st step) string {
+	if st.Index == "" {
+		return "false"
+	}
+	return "indexrelid = to_regclass(" + quoteText(st.Index) + ") AND indrelid = to_regclass(" +
+		quoteText(cmp.Or(st.Partition, s.job.Tables[0])) + ")"
 }
 
 func (s *stepper) runInTransaction(ctx context.Context, st step, done int) error {
@@ -143,13 +154,11 @@ func (s *stepper) runInTransaction(ctx context.Context, st step, done int) error
 
 // leftoversSQL lists the invalid indexes that an earlier attempt at a step has left.
 func (s *stepper) leftoversSQL(st step) string {
-	which := "indexrelid = to_regclass(" + quoteText(st.Index) + ") AND indrelid = " + number(integer(st.Table))
+	which := s.isItsIndex(st)
 	if s.marked.Kind == reindex {
 		which = `relname ~ '_cc(new|old)[0-9]*$' AND has_schema_privilege(relnamespace, 'USAGE') AND indrelid IN (
   SELECT unnest(ARRAY[t.oid, t.reltoastrelid]) FROM pg_catalog.pg_class t
   WHERE t.oid IN (` + family(quoteText("{"+strings.Join(s.OIDs, ",")+"}")) + "))"
-	} else if st.Index == "" {
-		which = "false"
 	}
 	return `SELECT (pg_identify_object('pg_class'::regclass, indexrelid, 0)).identity
 FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
@@ -159,8 +168,7 @@ WHERE NOT indisvalid AND ` + which + " LIMIT 1"
 // runBare runs a statement that cannot commit with the cursor. So the catalog says what is left to do:
 // to drop what an interrupted build has left, to build, or only to note that the index is there.
 func (s *stepper) runBare(ctx context.Context, st step, done int) error {
-	built := "EXISTS (SELECT FROM pg_catalog.pg_index WHERE indisvalid AND indrelid = " + number(integer(st.Table)) +
-		" AND indexrelid = to_regclass(nullif(" + quoteText(st.Index) + ", '')))"
+	built := "EXISTS (SELECT FROM pg_catalog.pg_index WHERE indisvalid AND " + s.isItsIndex(st) + ")"
 	rows, err := s.ask(ctx, s.Table.update(s.job, "NOT paused", renewal(s.turn.Lease)),
 		"SELECT ("+s.leftoversSQL(st)+"), "+built+" OR NOT "+st.exists()+", pg_backend_pid()")
 	if err != nil {
@@ -185,13 +193,13 @@ func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 // are the session's for that long. The statement blocks nobody while it waits, so it has no timeout.
 func (s *stepper) outside(ctx context.Context, statement, pid string) error {
 	pipeliner, pipelines := s.Conn.(wire.Pipeliner)
-	enter, leave := "SELECT", "SELECT"
+	var enter, leave string
 	keepsSession := pipelines || strconv.FormatUint(uint64(s.Conn.PID(ctx)), 10) == pid
 	if keepsSession {
 		enter, leave = s.sessionSQL()
 	} else {
 		// A pooler may give the statement to another process, and this one to another client.
-		enter = s.Table.update(s.job, "true", "pid = NULL")
+		enter, leave = s.Table.update(s.job, "true", "pid = NULL"), "SELECT"
 	}
 	// The caller's own values are read with pawl's local ones out of the way.
 	rows, err := s.ask(ctx, "COMMIT AND CHAIN", enter)
@@ -239,9 +247,7 @@ func (s *stepper) sessionSQL() (enter, leave string) {
 		"idle_in_transaction_session_timeout": millis(s.turn.For), "client_connection_check_interval": "200",
 		"idle_session_timeout": millis(s.turn.For / 2),
 	}
-	for name, value := range s.Settings {
-		wanted[name] = value
-	}
+	maps.Copy(wanted, s.Settings)
 	enter = `SELECT jsonb_object_agg(key, was)::text FROM (
   SELECT key, was, set_config(key, value, false) FROM (
     SELECT key, value, current_setting(key, true) AS was FROM jsonb_each_text(` + quoteText(toJSON(wanted)) + `)

@@ -249,6 +249,27 @@ func TestIndexBuildShowsItsProgress(t *testing.T) {
 	d.requireNoWork()
 }
 
+func TestPartitionsThatComeAndGoDuringABuild(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	files := []string{events, mark + "CREATE INDEX by_note ON events (note)"}
+	changed := false
+	_, err := d.stepwise(files, onProgress(func(engine.WorkProgress) {
+		// Events come too seldom to catch each step, so this one holds the worker back until the next is due.
+		if !changed && d.text("SELECT cursor FROM pawl_migrations_work") == "1" {
+			changed = true
+			d.text("DROP TABLE events_c; CREATE TABLE events_d PARTITION OF events DEFAULT")
+		}
+		if !changed {
+			time.Sleep(250 * time.Millisecond)
+		}
+	})).Migrate(t.Context())
+	require.NoError(t, err)
+	require.True(t, changed)
+	require.Equal(t, "4", d.text("SELECT count(*) FROM pg_partition_tree('by_note') WHERE isleaf"))
+	d.requireNoWork()
+}
+
 func TestWorkWaitsForAReplica(t *testing.T) {
 	t.Parallel()
 	pgtest.Database(t) // This skips the test wherever the others are skipped.

@@ -23,13 +23,13 @@ BEGIN
     END IF;
   ELSE
     -- A partitioned table takes no foreign key that is not valid, so each partition gets one first.
-    FOR leaf IN SELECT relid::oid, (pg_identify_object('pg_class'::regclass, relid, 0)).identity
+    FOR leaf IN SELECT (pg_identify_object('pg_class'::regclass, relid, 0)).identity
       FROM pg_partition_tree(target) WHERE isleaf
     LOOP
-      steps := steps || jsonb_build_object('table', leaf.relid,
+      steps := steps || jsonb_build_object('partition', leaf.identity,
         'sql', format('ALTER TABLE %s ADD CONSTRAINT %I %s NOT VALID', leaf.identity, helper, m->>'after'),
         'undo', format('ALTER TABLE IF EXISTS %s DROP CONSTRAINT IF EXISTS %I', leaf.identity, helper)
-      ) || jsonb_build_object('table', leaf.relid,
+      ) || jsonb_build_object('partition', leaf.identity,
         'sql', format('ALTER TABLE %s VALIDATE CONSTRAINT %I', leaf.identity, helper));
     END LOOP;
     -- Each then takes its parent's name. One that was not needed goes.

@@ -58,7 +58,7 @@ BEGIN
       END;
     END LOOP;
     chosen := chosen || (leaf.relnamespace || new_name);
-    steps := steps || jsonb_build_object('bare', true, 'table', leaf.oid,
+    steps := steps || jsonb_build_object('bare', true, 'partition', CASE WHEN partitioned THEN leaf.identity END,
       'index', format('%s.%I', leaf.relnamespace::regnamespace, new_name),
       'undo', format('DROP INDEX IF EXISTS %s.%I', leaf.relnamespace::regnamespace, new_name),
       'sql', format('CREATE %sINDEX CONCURRENTLY %I ON %s%s%s%s', CASE WHEN probed.indisunique THEN 'UNIQUE ' END,

@@ -1,7 +1,7 @@
 -- Works out the steps of a job of DDL, and puts them in the setting pawl.steps. Each has its "sql", and may have:
 --   bare      if it runs outside a transaction,
 --   index     the index that it builds,
---   table     the OID of the partition that it is for,
+--   partition the one that it is for, by name, since a dump and restore changes OIDs,
 --   required  the columns in which it looks for nulls, and
 --   undo      what takes it back.
 -- Only the last step cannot be taken back. Wherever it can, that is the statement as it was written: the

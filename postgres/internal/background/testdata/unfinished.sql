@@ -19,12 +19,12 @@ CREATE UNIQUE INDEX bare_pkey ON bare (id);
 ALTER TABLE bare ADD CONSTRAINT pawl_job_1798890000001000 CHECK (id IS DISTINCT FROM NULL) NOT VALID;
 INSERT INTO pawl_migrations_work VALUES (
   1798890000001000, 1, 3, '', '0003_step.sql', 2, 1, 1, 'ALTER TABLE bare ADD PRIMARY KEY (id)', '{bare}',
-  '[]', '{"search_path": "public"}', jsonb_set('[
+  '[]', '{"search_path": "public"}', '[
     {"sql": "CREATE UNIQUE INDEX CONCURRENTLY bare_pkey ON public.bare USING btree (id)", "bare": true,
       "index": "public.bare_pkey", "undo": "DROP INDEX IF EXISTS public.bare_pkey"},
     {"sql": "ALTER TABLE public.bare ADD CONSTRAINT pawl_job_1798890000001000 CHECK (id IS DISTINCT FROM NULL) NOT VALID",
       "undo": "ALTER TABLE public.bare DROP CONSTRAINT IF EXISTS pawl_job_1798890000001000"},
     {"sql": "ALTER TABLE public.bare VALIDATE CONSTRAINT pawl_job_1798890000001000", "required": ["id"]},
     {"sql": "ALTER TABLE IF EXISTS public.bare ADD CONSTRAINT bare_pkey PRIMARY KEY USING INDEX bare_pkey; ALTER TABLE public.bare DROP CONSTRAINT pawl_job_1798890000001000"}
-  ]', '{0, table}', to_jsonb('bare'::regclass::oid)),
+  ]',
   '2', 0, 0, 40, false, NULL, NULL, NULL, '2020-01-01Z', NULL);
