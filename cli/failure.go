@@ -110,6 +110,12 @@ func describe(err error, command string) *failure {
 	if refused, ok := errors.AsType[*driver.StatementError](err); ok {
 		f.addStatement(refused)
 	}
+	if stopped, ok := errors.AsType[*engine.WorkError](err); ok {
+		// The statement's own advice names the keys, which belong with the cause.
+		next := strings.TrimPrefix(stopped.Error(), stopped.Err.Error())
+		f.Message = strings.Replace(f.Message, next, strings.TrimSuffix("; "+f.Advice, "; "), 1)
+		f.Advice = strings.TrimPrefix(next, "; ")
+	}
 	if timeout, ok := errors.AsType[*engine.LockTimeoutError](err); ok {
 		f.Table, f.Blockers = timeout.Statement.Table, timeout.Blockers
 	}
