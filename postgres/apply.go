@@ -56,6 +56,7 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 	a := &application{batch: batch{joinsOwn: !pipelines && !c.session.onCitus}, ctx: ctx, conn: c, units: units, terms: terms, committed: first}
 	a.shapes = slices.Clone(c.tables.shapes)
 	a.writer = unitWriter{out: a, confined: c.confined, file: c.file, pooled: c.session.pooled, cleared: slices.Clone(c.session.code.written)}
+	a.writer.namesSchema = c.tables.ledger.Schema != ""
 	c.contention.unwatched, c.contention.lostRace = false, false
 	if err := a.readJobs(); err != nil {
 		return first, err

@@ -100,3 +100,19 @@ func TestSchemasThatChangeOneSharedObjectAllSucceed(t *testing.T) {
 	_, err := db.with(engine.WithSchema("e")).migrator("CREATE TYPE twice AS ENUM ('a', 'a')").Migrate(t.Context())
 	require.ErrorContains(t, err, "0001_m.sql", "a duplicate of the file's own making is not tried for ever")
 }
+
+func TestATenantsDeferredChecksRunAsEachFileEnds(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	db.exec(`CREATE SCHEMA shared; CREATE TABLE shared.nodes (id int PRIMARY KEY, up int REFERENCES shared.nodes INITIALLY DEFERRED)`)
+	for _, table := range []string{"nodes", "shared.nodes"} {
+		_, err := sqlqueue.Open(t.Context(), db.driver, numbered(
+			"CREATE TABLE nodes (id int PRIMARY KEY, up int REFERENCES nodes INITIALLY DEFERRED)",
+			"INSERT INTO "+table+" VALUES (1, 2); INSERT INTO "+table+" VALUES (2, 1)",
+			"ALTER TABLE "+table+" ADD n int; INSERT INTO "+table+" VALUES (3, 4)",
+			"INSERT INTO "+table+" VALUES (4, 3)",
+		), engine.WithSchema("tenant"), sqlqueue.WithMigrate())
+		require.ErrorContains(t, err, "0003_m.sql")
+		require.ErrorContains(t, err, "23503")
+	}
+}

@@ -14,3 +14,6 @@ func membersOf(schemas, catalog string) string {
 func schemaNamed(name string) string {
 	return "ARRAY(SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = " + quoteText(name) + ")"
 }
+
+// schemasOnPath is an array of the schemas on the search path.
+const schemasOnPath = "ARRAY(SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = ANY (current_schemas(false)))"

@@ -69,6 +69,9 @@ type unitWriter struct {
 	confined confinement
 	file     fileState
 
+	// namesSchema is set for a run, not a script, in a named schema.
+	namesSchema bool
+
 	// modesSetBy is the last file in this transaction that had a SET CONSTRAINTS.
 	modesSetBy string
 
@@ -119,6 +122,8 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		case !more:
 			// A deferred check that failed in COMMIT would take the lock down with it.
 			w.out.own("checking deferred constraints", "SET CONSTRAINTS ALL IMMEDIATE")
+		case w.defers && !w.file.open && w.namesSchema && w.modesSetBy == "":
+			w.out.own(step.Name, runOwnDeferred)
 		case w.defers && !w.file.open:
 			w.out.own(step.Name, runDeferred)
 		}
