@@ -33,7 +33,8 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 			}
 			if query := refusalOfDefaults(upgrade, constraint); query != "" {
 				results, err := db.Conn().PgConn().Exec(ctx, query).ReadAll()
-				if refuses := err == nil && len(results[0].Rows) > 0; constraint.Index == nil || err == nil && !refuses {
+				refuses := err == nil && len(results[0].Rows) > 0
+				if constraint.Index == nil || err == nil && !refuses {
 					unmet[demand{constraint.Parent, constraint.Demand()}] = refuses
 				}
 			}

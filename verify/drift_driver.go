@@ -19,7 +19,8 @@ func (r *run) readLiveDriver(ctx context.Context) (live liveDatabase, err error)
 	}
 	var ledger driver.Ledger
 	var state driver.State
-	drv := tap.Driver{Driver: r.config.LiveDriver, OnRead: func(l driver.Ledger, s driver.State) { ledger, state = l, s }}
+	drv := tap.Driver{Driver: r.config.LiveDriver,
+		OnRead: func(l driver.Ledger, s driver.State) { ledger, state = l, s }}
 	migrator, err := r.policy.Open(drv, r.src)
 	if err != nil {
 		return live, err
@@ -61,7 +62,8 @@ func (live *liveDatabase) readCatalog(ctx context.Context, drv driver.Driver, le
 	// A table that names no character set gets its database's.
 	answers, err := conn.Query(ctx, rehearsal.MySQLDefaults)
 	if err == nil && len(answers[0]) > 0 {
-		live.setup = []sqltext.Statement{{File: "giving the scratch database the live one's collation", SQL: answers[0][0][0]}}
+		live.setup = []sqltext.Statement{{File: "giving the scratch database the live one's collation",
+			SQL: answers[0][0][0]}}
 	}
 	return err
 }

@@ -61,7 +61,8 @@ func (r *DriftReport) WriteText(w io.Writer) error {
 	for _, d := range r.Differences {
 		fmt.Fprintf(&text, "%s %s %s\n", d.State, d.Kind, d.Name)
 		if d.State == "changed" && strings.Contains(d.Files+d.Database, "\n") {
-			fmt.Fprintf(&text, "  between the files (-) and the database (+):\n    %s\n", indented(lineDiff(d.Files, d.Database)))
+			fmt.Fprintf(&text, "  between the files (-) and the database (+):\n    %s\n",
+				indented(lineDiff(d.Files, d.Database)))
 			continue
 		}
 		for _, side := range [][2]string{{"files:   ", d.Files}, {"database:", d.Database}} {

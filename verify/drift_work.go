@@ -14,7 +14,9 @@ import (
 )
 
 // unfinishedDDL returns the background work that has yet to change a live database's schema.
-func unfinishedDDL(ctx context.Context, drv driver.Driver, ledger driver.Ledger, state driver.State) (_ []driver.Job, err error) {
+func unfinishedDDL(
+	ctx context.Context, drv driver.Driver, ledger driver.Ledger, state driver.State,
+) (_ []driver.Job, err error) {
 	if !state.HasWork {
 		return nil, nil
 	}
@@ -26,14 +28,15 @@ func unfinishedDDL(ctx context.Context, drv driver.Driver, ledger driver.Ledger,
 	ledger.Schema = state.Schema
 	jobs, err := conn.(driver.Worker).Jobs(ctx, ledger)
 	return slices.DeleteFunc(jobs, func(job driver.Job) bool {
-		return len(job.Tables) == 0 || !job.Statement.StartsWith(drv.Backend().Dialect, "create", "alter", "drop", "reindex")
+		return len(job.Tables) == 0 ||
+			!job.Statement.StartsWith(drv.Backend().Dialect, "create", "alter", "drop", "reindex")
 	}), err
 }
 
 // isDueTo reports whether a difference between what the files build and a live database is one that a job will remove.
 func isDueTo(job driver.Job, d schema.Difference, built schema.Snapshot, dialect sqltext.Dialect) bool {
 	object, words := d.Object(), foldedWords(job.Statement)
-	names := slices.DeleteFunc(foldedWords(sqltext.Statement{SQL: job.Tables[0]}), func(word string) bool { return word == "`" })
+	names := foldedWords(sqltext.Statement{SQL: strings.ReplaceAll(job.Tables[0], "`", `"`)})
 	table := built.Relation(cmp.Or(object.Parent, object.Name))
 	if table == nil || !isWithin(table, names, built) {
 		return false
@@ -46,7 +49,9 @@ func isDueTo(job driver.Job, d schema.Difference, built schema.Snapshot, dialect
 		// The server names what the statement does not, and the copies for each partition.
 		isAnonymous := len(table.Inherits()) > 0 || d.Left != nil && !namesWhatItAdds(words)
 		return isNamed || isScaffold || object.Derived && words.StartsWith("drop") ||
-			isAnonymous && !slices.ContainsFunc(object.Columns(), func(c string) bool { return !words.Has(strings.ToLower(c)) })
+			isAnonymous && !slices.ContainsFunc(object.Columns(), func(c string) bool {
+				return !words.Has(strings.ToLower(c))
+			})
 	case schema.Column:
 		return isNamed && (dialect != sqltext.Postgres || lacksOnlyNotNull(d) && words.Has("null", "primary"))
 	}

@@ -42,8 +42,17 @@ type fixer struct {
 // edit is an object before and after one statement. Either is nil if it did not exist.
 type edit struct{ before, after *schema.Object }
 
+// made returns the object if the statement has made it, and otherwise nil.
+func (e edit) made() *schema.Object {
+	if e.before != nil {
+		return nil
+	}
+	return e.after
+}
+
 func newFixer(pass *Pass, upgrade *rehearsal.Upgrade, statement *rehearsal.Statement, use rehearsal.TableUse) *fixer {
-	f := &fixer{pass: pass, written: statement.Unbound(), upgrade: upgrade, statement: statement, use: use, words: rehearsal.WordsOf(statement.Statement)}
+	f := &fixer{pass: pass, upgrade: upgrade, statement: statement, use: use}
+	f.written, f.words = statement.Unbound(), rehearsal.WordsOf(statement.Statement)
 	for _, change := range upgrade.Changes {
 		before := change.Before
 		for _, step := range change.Edits {
@@ -127,7 +136,7 @@ func (f *fixer) recipe() recipe {
 	words, table := f.words, f.use.Table
 	switch {
 	case f.written.SQL == "":
-		return recipe{advice: "move this to a migration in SQL and mark it -- pawl:background, or use stepwise.WithBatches"}
+		return recipe{advice: "write this in SQL and mark it -- pawl:background, or use stepwise.WithBatches"}
 	case words.HasPhrase("refresh", "materialized"):
 		return f.refreshConcurrently()
 	case words.HasPhrase("alter", "domain"):
@@ -149,8 +158,8 @@ func (f *fixer) recipe() recipe {
 	case f.use.LockedBy != f.statement && f.use.Lock >= rehearsal.Share && !words.StartsWith("alter"):
 		return f.apart()
 	case words.Has("update", "delete"):
-		return f.waive("write the change to the rows as an UPDATE or DELETE of its own, marked -- pawl:background; or, " +
-			ifIsSmall)
+		return f.waive("write the change to the rows as an UPDATE or DELETE of its own, marked -- pawl:background; " +
+			"or, " + ifIsSmall)
 	}
 	return f.waive("PostgreSQL cannot do this without the lock; " + ifIsSmall)
 }
@@ -227,7 +236,9 @@ func (f *fixer) refreshConcurrently() recipe {
 
 // proveBounds adds the check that lets the server skip a table's rows when a partition is attached.
 func (f *fixer) proveBounds() recipe {
-	i := slices.IndexFunc(f.edits, func(e edit) bool { return e.after != nil && e.after.Table != nil && e.after.Table.Bound != "" })
+	i := slices.IndexFunc(f.edits, func(e edit) bool {
+		return e.after != nil && e.after.Table != nil && e.after.Table.Bound != ""
+	})
 	if i < 0 || strings.Contains(f.edits[i].after.Table.BoundCheck, "satisfies_hash_partition") {
 		return f.waive("no check can prove these bounds beforehand; " + ifIsSmall)
 	}
@@ -247,8 +258,9 @@ func (f *fixer) proveBounds() recipe {
 	}
 	// The server also gives the table the indexes and keys of its new parent, unless it has them.
 	for _, e := range f.edits {
-		if e.before == nil && e.after != nil && e.after.Parent == partition.Name && f.upgrade.Before.Relation(partition.Name) != nil &&
-			(e.after.Kind == schema.Index || e.after.IsUnique()) {
+		part := e.made()
+		if part != nil && part.Parent == partition.Name && f.upgrade.Before.Relation(partition.Name) != nil &&
+			(part.Kind == schema.Index || part.IsUnique()) {
 			f.addPart(&r, f.sql(partition.Name), e)
 		}
 	}

@@ -59,7 +59,7 @@ func (f *fixer) columnAddedBy(table string, action sqltext.Cursor) *schema.Objec
 	action.Accept("if", "not", "exists")
 	name := action.Identifier()
 	for _, e := range f.edits {
-		if column := e.after; e.before == nil && column != nil && column.Kind == schema.Column && column.Local == name &&
+		if column := e.made(); column != nil && column.Kind == schema.Column && column.Local == name &&
 			wordsOf(column.Parent)[2] == table {
 			return column
 		}
@@ -102,7 +102,7 @@ func (f *fixer) partsOn(column *schema.Object, actions []sqltext.Cursor) (parts 
 		})
 	}
 	for _, e := range f.edits {
-		if part := e.after; e.before == nil && part != nil && part.Kind == schema.Constraint && part.Parent == column.Parent &&
+		if part := e.made(); part != nil && part.Kind == schema.Constraint && part.Parent == column.Parent &&
 			f.lastColumnOf(part) == column.Local && !isOwnAction(part) {
 			parts = append(parts, e)
 		}
@@ -114,8 +114,8 @@ func (f *fixer) partsOn(column *schema.Object, actions []sqltext.Cursor) (parts 
 func (f *fixer) lastColumnOf(constraint *schema.Object) (name string) {
 	var position float64
 	for _, e := range f.edits {
-		if c := e.after; c != nil && c.Kind == schema.Column && c.Parent == constraint.Parent && c.Position > position &&
-			slices.Contains(constraint.Columns(), c.Local) {
+		if c := e.after; c != nil && c.Kind == schema.Column && c.Parent == constraint.Parent &&
+			c.Position > position && slices.Contains(constraint.Columns(), c.Local) {
 			name, position = c.Local, c.Position
 		}
 	}
@@ -158,7 +158,8 @@ func (f *fixer) addPart(r *recipe, table string, e edit) {
 		if part.Index.Unique {
 			create = "CREATE UNIQUE INDEX "
 		}
-		r.marked = append(r.marked, create+f.guard("IF NOT EXISTS ")+localName(part)+" ON "+table+" "+f.sql(part.Index.Clause))
+		create += f.guard("IF NOT EXISTS ") + localName(part)
+		r.marked = append(r.marked, create+" ON "+table+" "+f.sql(part.Index.Clause))
 	case part.Constraint == nil || part.Constraint.NotValid || part.Constraint.Is(schema.Exclusion):
 	case e.before != nil && e.before.ID == part.ID:
 		r.marked = append(r.marked, "ALTER TABLE "+table+" VALIDATE CONSTRAINT "+localName(part))
@@ -204,7 +205,8 @@ func (f *fixer) addColumn(r *recipe, table string, column *schema.Object, constr
 		r.advice = "add a plain column, keep it up to date with a trigger, and fill it in the background"
 		f.addKeptInStep(r, table, name, f.sql(was.Default))
 	case lacksValue:
-		r.advice = "give it a constant default; or add it as it is here, with a marked UPDATE that fills it before the last step"
+		r.advice = "give it a constant default; or add it as it is here, with a marked UPDATE that fills it before " +
+			"the last step"
 	case isSlow:
 		value := f.addSequence(r, table, column)
 		r.plain = append(r.plain, alter+" SET DEFAULT "+value)
@@ -296,7 +298,8 @@ func (f *fixer) addKeptInStep(r *recipe, table, column, value string) {
 		tag = "$f" + tag[1:]
 	}
 	r.plain = append(r.plain,
-		fmt.Sprintf("CREATE %sFUNCTION %s() RETURNS trigger LANGUAGE plpgsql AS %s\n%s %[3]s", replace, trigger, tag, body),
+		fmt.Sprintf("CREATE %sFUNCTION %s() RETURNS trigger LANGUAGE plpgsql AS %s\n%s %[3]s",
+			replace, trigger, tag, body),
 		fmt.Sprintf("CREATE %sTRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW EXECUTE FUNCTION %[2]s()",
 			replace, trigger, strings.TrimPrefix(table, "ONLY ")))
 	r.marked = append(r.marked, "UPDATE "+table+" SET "+column+" = "+value)

@@ -159,7 +159,8 @@ func changesRows(action string) bool { return action != "" && action != "RESTRIC
 // keepsActions reports whether a foreign key changes or deletes rows wherever an earlier one did.
 func keepsActions(old, now *schema.Object) bool {
 	a, b := old.Constraint.References, now.Constraint.References
-	return (!changesRows(a.OnUpdate) || a.OnUpdate == b.OnUpdate) && (!changesRows(a.OnDelete) || a.OnDelete == b.OnDelete)
+	return (!changesRows(a.OnUpdate) || a.OnUpdate == b.OnUpdate) &&
+		(!changesRows(a.OnDelete) || a.OnDelete == b.OnDelete)
 }
 
 func actionsOf(key *schema.Object) string {

@@ -32,7 +32,8 @@ func (j *judge) sequenceHazards(statement *rehearsal.Statement, words rehearsal.
 		}
 		for _, column := range j.partsBefore[use.Table.Name] {
 			if column.Kind == schema.Column && column.Column.IsIdentity() && words.HasPhrase(column.Local, "restart") {
-				hazards = append(hazards, hazard{"the sequence of " + column.Name + " is restarted" + givesAgain, onlyForward})
+				hazards = append(hazards, hazard{"the sequence of " + column.Name + " is restarted" + givesAgain,
+					onlyForward})
 			}
 		}
 	}

@@ -33,7 +33,8 @@ func changesPostgresType(before, after *schema.Object) bool {
 	case len(newLimits) == 0:
 		return false
 	}
-	return len(oldLimits) != len(newLimits) || newLimits[0] < oldLimits[0] || !slices.Equal(oldLimits[1:], newLimits[1:])
+	return len(oldLimits) != len(newLimits) || newLimits[0] < oldLimits[0] ||
+		!slices.Equal(oldLimits[1:], newLimits[1:])
 }
 
 // splitType parts numeric(10,2) into its name and its limits.
@@ -65,7 +66,7 @@ func affinityOf(declared string) string {
 		return "TEXT"
 	case has("BLOB") || declared == "":
 		return "BLOB"
-	case has("REAL", "FLOA", "DOUB"):
+	case has("REAL", "FLOA", "DOUB"): //nolint:misspell // These are the letters that SQLite looks for.
 		return "REAL"
 	}
 	return "NUMERIC"

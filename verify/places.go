@@ -43,9 +43,10 @@ func placesAmong(down, up *sqltext.Script) *places {
 }
 
 func withoutRowChanges(script *sqltext.Script) *sqltext.Script {
-	return &sqltext.Script{Statements: slices.DeleteFunc(slices.Clone(script.Statements), func(s sqltext.Statement) bool {
+	changesRows := func(s sqltext.Statement) bool {
 		return s.StartsWith(sqltext.Postgres, "insert", "update", "delete", "with")
-	})}
+	}
+	return &sqltext.Script{Statements: slices.DeleteFunc(slices.Clone(script.Statements), changesRows)}
 }
 
 func (p *places) add(script *sqltext.Script, inMigration bool) {
@@ -80,7 +81,8 @@ func (p *places) cascade() sqltext.Statement {
 // It has no file if there is none.
 func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Statement {
 	parent := ""
-	if words := foldedWords(sqltext.Statement{SQL: object.Parent}).Split("(")[0]; len(words) > 2 && object.Schema != "" {
+	words := foldedWords(sqltext.Statement{SQL: object.Parent}).Split("(")[0]
+	if len(words) > 2 && object.Schema != "" {
 		parent = words[2]
 	} else if len(words) > 0 {
 		parent = words[0]
@@ -89,11 +91,12 @@ func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Stateme
 	var best place
 	bestScore := 0
 	for _, candidate := range slices.Concat(p.naming[local], p.naming[parent]) {
+		// An index can be named without its table.
+		hasParent := parent == "" || candidate.words.Has(parent) ||
+			object.Index != nil && candidate.words.StartsWith("drop", "alter")
 		score := 0
 		for weight, holds := range map[int]bool{
-			// An index can be named without its table.
-			8: parent == "" || candidate.words.Has(parent) || object.Index != nil && candidate.words.StartsWith("drop", "alter"), 4: candidate.words.Has(local),
-			2: candidate.inMigration == preferMigration,
+			8: hasParent, 4: candidate.words.Has(local), 2: candidate.inMigration == preferMigration,
 		} {
 			if holds {
 				score += weight

@@ -114,7 +114,8 @@ func (d *Directory) squashes(old *Migration) bool {
 	}
 	first := &d.Migrations[0]
 	return slices.ContainsFunc(first.Squash.Replaced, func(r engine.Replaced) bool {
-		return r.Version == old.Version && (r.Checksum == old.Checksum || old.Squash != nil && old.Version < first.Version)
+		return r.Version == old.Version && (r.Checksum == old.Checksum ||
+			old.Squash != nil && old.Version < first.Version)
 	})
 }
 
@@ -146,7 +147,8 @@ func migrationsOf(found []*engine.Migration) (migrations []Migration, _ error) {
 		} else if script == nil {
 			continue
 		}
-		m := Migration{Version: file.Version, Name: file.Name, Files: []string{file.File}, Up: script, Squash: file.Squash()}
+		m := Migration{Version: file.Version, Name: file.Name, Files: []string{file.File}, Up: script,
+			Squash: file.Squash()}
 		if m.Checksum, err = file.Checksum(); err != nil {
 			return nil, err
 		}

@@ -139,7 +139,9 @@ func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *bu
 	})
 }
 
-func (r *run) watchUpgrade(ctx context.Context, db *rehearsal.Database, release *build, watched stretch) ([]rehearsal.Upgrade, error) {
+func (r *run) watchUpgrade(
+	ctx context.Context, db *rehearsal.Database, release *build, watched stretch,
+) ([]rehearsal.Upgrade, error) {
 	if release == nil {
 		if watched.after > 0 {
 			if err := r.start(ctx, db.Driver(), new(r.stoppingAt(watched.after)), freshFails); err != nil {

@@ -108,7 +108,8 @@ func (r *Report) writeText(w io.Writer, most int) error {
 	}
 	fmt.Fprintf(&text, "\n%s\n", r.summary())
 	if older > 0 {
-		fmt.Fprintf(&text, "The newest %d are shown, and %d older are not: %s.\n", most, older, countByRule(r.Findings[:older]))
+		fmt.Fprintf(&text, "The newest %d are shown, and %d older are not: %s.\n", most, older,
+			countByRule(r.Findings[:older]))
 		text.WriteString("--all shows them all, and --against RELEASE checks only what is new since a release.\n")
 	}
 	_, err := io.WriteString(w, text.String())

@@ -187,7 +187,8 @@ func describeDifference(d schema.Difference, left, right string) string {
 	case d.Left == nil:
 		return fmt.Sprintf("%s has %v, and %s does not", right, d.Right, left)
 	case d.LeftOrder != nil:
-		return fmt.Sprintf("%v is in another order in %s (-) than in %s (+):\n%s", d.Left, left, strings.TrimSuffix(right, ","),
+		return fmt.Sprintf("%v is in another order in %s (-) than in %s (+):\n%s",
+			d.Left, left, strings.TrimSuffix(right, ","),
 			lineDiff(strings.Join(d.LeftOrder, "\n"), strings.Join(d.RightOrder, "\n")))
 	default:
 		return fmt.Sprintf("%v differs between %s (-) and %s (+):\n%s",

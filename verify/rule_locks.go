@@ -16,7 +16,8 @@ var tableRewrite = lockRule("table-rewrite", func(statement *rehearsal.Statement
 	if !use.Rewritten || truncates(rehearsal.WordsOf(statement.Statement), use) {
 		return ""
 	}
-	return use.Table.Name + " is rewritten under an " + use.Lock.String() + " lock, so nobody can read or write it until every row has been copied"
+	return use.Table.Name + " is rewritten under an " + use.Lock.String() +
+		" lock, so nobody can read or write it until every row has been copied"
 }, copiedOnMySQL)
 
 // truncates tells TRUNCATE, which also gives a table a new file, from a rewrite.
@@ -26,7 +27,8 @@ func truncates(words rehearsal.Words, use rehearsal.TableUse) bool {
 
 // tableScan finds an existing table that is read from end to end while its writers wait.
 var tableScan = lockRule("table-scan", func(statement *rehearsal.Statement, use rehearsal.TableUse) string {
-	scanned := fmt.Sprintf("all of %s is scanned while its %s wait behind the %v lock", use.Table.Name, heldUp(use), use.Lock)
+	scanned := fmt.Sprintf("all of %s is scanned while its %s wait behind the %v lock",
+		use.Table.Name, heldUp(use), use.Lock)
 	switch {
 	case !use.Scanned || use.Rewritten || use.Table.Kind != schema.Table:
 		return ""
@@ -57,7 +59,9 @@ func locksEveryRow(words rehearsal.Words, table *schema.Object) bool {
 		names = append(names, wordsOf(parent)[2])
 	}
 	return slices.ContainsFunc(names, func(name string) bool {
-		return slices.ContainsFunc(writesTo(words, name), func(write rehearsal.Words) bool { return len(write.Split("where")) == 1 })
+		return slices.ContainsFunc(writesTo(words, name), func(write rehearsal.Words) bool {
+			return len(write.Split("where")) == 1
+		})
 	})
 }
 
@@ -69,8 +73,8 @@ func copiedOnMySQL(statement *rehearsal.Statement, use rehearsal.TableUse) (mess
 	if use.Lock >= rehearsal.Share {
 		message += ", and its " + heldUp(use) + " wait until that is done"
 	}
-	fix = "add a new column or table beside the old one and fill it with an UPDATE or INSERT marked -- pawl:background, " +
-		"or make the change with a tool such as gh-ost; or, " + ifIsSmall
+	fix = "add a new column or table beside the old one and fill it with an UPDATE or INSERT marked " +
+		"-- pawl:background, or make the change with a tool such as gh-ost; or, " + ifIsSmall
 	if strings.Contains(use.Reason, "foreign_key_checks") {
 		fix = "make sure that the rows meet the key, and then put SET foreign_key_checks = 0 before this statement, " +
 			"which lets the server add it in place"
@@ -85,10 +89,11 @@ func blockedOnMySQL(statement *rehearsal.Statement, use rehearsal.TableUse) (mes
 	case use.Lock == rehearsal.RowExclusive && statement.Mark > 0:
 		return "", ""
 	case use.Lock == rehearsal.RowExclusive:
-		return everyRowIsLocked(use), "put -- pawl:background above it, at the end of its file, so that it runs in batches"
+		return everyRowIsLocked(use), "put it last in its file and mark it -- pawl:background, to run it in batches"
 	}
 	message = "the server changes " + use.Table.Name + " in place, but its " + heldUp(use) + " wait until that is done"
-	return withReason(message, use), "remove any LOCK clause, or make the change with a tool such as gh-ost; or, " + ifIsSmall
+	return withReason(message, use), "remove any LOCK clause, or make the change with a tool such as gh-ost; or, " +
+		ifIsSmall
 }
 
 func withReason(message string, use rehearsal.TableUse) string {
@@ -124,7 +129,8 @@ func lockRule(name string,
 		if dialect == sqltext.SQLite {
 			return notChecked("on SQLite every migration keeps out all other writers")
 		}
-		return eachHotUse(ctx, pass, func(upgrade *rehearsal.Upgrade, statement *rehearsal.Statement, use rehearsal.TableUse) bool {
+		return eachHotUse(ctx, pass, func(upgrade *rehearsal.Upgrade, statement *rehearsal.Statement,
+			use rehearsal.TableUse) bool {
 			finding := Finding{File: statement.File, Line: int(statement.Line)}
 			if dialect == sqltext.MySQL {
 				finding.Message, finding.Fix = onMySQL(statement, use)
@@ -133,7 +139,8 @@ func lockRule(name string,
 			} else if statement.Mark == 0 {
 				finding.Fix, finding.SQL = newFixer(pass, upgrade, statement, use).fix()
 			} else if later := forcesInPlace(pass, upgrade, statement); later != nil {
-				finding.Message = fmt.Sprintf("it runs in place, and not in the background, since %s:%d needs its table "+
+				finding.Message = fmt.Sprintf("it runs in place, and not in the background, since %s:%d needs its "+
+					"table "+
 					"in the same run: %s", later.File, later.Line, finding.Message)
 				finding.Fix = fmt.Sprintf("leave what %s:%d does for a later release", later.File, later.Line)
 			} else {
@@ -176,7 +183,8 @@ func forcesInPlace(pass *Pass, upgrade *rehearsal.Upgrade, marked *rehearsal.Sta
 				}
 			}
 		case len(tables) == 0 || later.File == marked.File || later.File == "" || m == nil && later.Mark > 0:
-		case m != nil && (waitsFor(m, marked.Version) || words.Has(tables...)), slices.ContainsFunc(later.Tables, isAboutWork),
+		case m != nil && (waitsFor(m, marked.Version) || words.Has(tables...)),
+			slices.ContainsFunc(later.Tables, isAboutWork),
 			words.StartsWith("insert", "update", "delete") && words.Has(tables...):
 			return later
 		}

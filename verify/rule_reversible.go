@@ -157,7 +157,8 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 					return db.Lost(ctx)
 				}
 				reversals[m.Version], err = r.downAndUp(ctx, db, migrator, m)
-				if applied = r.indexOf(m.Version); err == nil && len(reversals[m.Version].findings) > 0 && len(subjects) > 0 {
+				if applied = r.indexOf(m.Version); err == nil && len(reversals[m.Version].findings) > 0 &&
+					len(subjects) > 0 {
 					sound, err = r.recover(ctx, db, migrator, m)
 				}
 			}
@@ -172,7 +173,9 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 
 // recover brings the version table back to a migration whose down or second up has failed, if
 // the schema is still that migration's. That is so after an empty down, of which a history may have many.
-func (r *run) recover(ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration) (sound bool, _ error) {
+func (r *run) recover(
+	ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration,
+) (sound bool, _ error) {
 	if sound, err := db.IsAsBeforeWatch(ctx); !sound {
 		return false, err
 	}
@@ -229,7 +232,8 @@ func (r *run) failedReversal(m Migration, what string, err error) []Finding {
 	case what == upFailsAgain && strings.HasPrefix(failed.cause, enumValueExists):
 		failed.fix = "PostgreSQL cannot drop an enum value, so write ADD VALUE IF NOT EXISTS in the up"
 	case what == upFailsAgain && len(m.Down.Statements) == 0 && len(m.Files) > 0:
-		failed.fix = "the down is empty: write one that undoes this, or remove it, so that pawl down refuses to go below here"
+		failed.fix = "the down is empty: write one that undoes this, or remove it, so that pawl down refuses to go " +
+			"below here"
 	case what == upFailsAgain:
 		failed.fix = "make the down undo this statement too"
 	default:
@@ -246,7 +250,8 @@ func differencesAfterDown(m Migration, before, after schema.Snapshot) (findings 
 		}
 		at := cmp.Or(places.of(d.Object(), false), places.cascade(), sqltext.Statement{File: m.Down.File})
 		findings = append(findings, Finding{
-			File: at.File, Line: int(at.Line), Message: describeDifference(d, "the up", "up, down and up"), Fix: undoTheUp,
+			File: at.File, Line: int(at.Line), Message: describeDifference(d, "the up", "up, down and up"),
+			Fix: undoTheUp,
 		})
 	}
 	return findings

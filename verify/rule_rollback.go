@@ -34,7 +34,9 @@ var rollback = Rule{Name: "rollback", eachRelease: true, Run: func(ctx context.C
 // rollBack starts a release on an upgraded database, and then this
 // build again. Its findings are about the build as a whole, since the statement
 // that fails is seldom the one to change.
-func (r *run) rollBack(ctx context.Context, db *rehearsal.Database, previous *build, upgraded schema.Snapshot) (findings []Finding, _ error) {
+func (r *run) rollBack(
+	ctx context.Context, db *rehearsal.Database, previous *build, upgraded schema.Snapshot,
+) (findings []Finding, _ error) {
 	const keepWorking = "keep what that release needs until a later one, and then shut it out with -- pawl:min-build"
 	add := func(message, fix string) { findings = append(findings, Finding{Message: message, Fix: fix}) }
 

@@ -80,7 +80,8 @@ func (o *once[T]) do(rehearse func(*T) error) (T, error) {
 }
 
 func newRun(config Config) (*run, error) {
-	r := &run{config: config, offline: cmp.Or(config.ScratchDriver, config.LiveDriver), server: config.Server, reported: map[Finding]bool{}}
+	r := &run{config: config, offline: cmp.Or(config.ScratchDriver, config.LiveDriver), server: config.Server,
+		reported: map[Finding]bool{}}
 	r.build = build{name: "this build", src: config.Source, policy: config.Policy}
 	switch {
 	case config.Policy.Open == nil || config.Policy.Read == nil:
@@ -211,7 +212,9 @@ func (r *run) scratchFor(ctx context.Context, release *build, work func(*rehears
 }
 
 // openScratch returns the Use of the server, or of the lent database.
-func (r *run) openScratch(ctx context.Context) (use func(context.Context, func(*rehearsal.Database) error) error, err error) {
+func (r *run) openScratch(
+	ctx context.Context,
+) (use func(context.Context, func(*rehearsal.Database) error) error, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.config.ScratchDriver == nil && r.config.LiveDriver != nil {

@@ -20,7 +20,8 @@ import (
 // migrations out of its other databases, even where they put their SQL together at run time.
 func scratch(ctx context.Context, text string) (_ driver.Driver, _ func() error, err error) {
 	if text == "" {
-		return nil, nil, errors.New("on MySQL, this needs --scratch-url: a server on which it may create and drop a database")
+		return nil, nil, errors.New("on MySQL, this needs --scratch-url: a server on which it may create and drop " +
+			"a database")
 	}
 	config, err := parse(text)
 	if err != nil {

@@ -27,7 +27,8 @@ import (
 // Only up creates the file: to a verb that only reads,
 // a missing file is an empty database. Go migrations get a *sql.Tx.
 func Backend() cli.Backend {
-	return cli.Backend{Example: "sqlite:app.db", Accepts: accepts, Open: open, Scratch: scratch, ScratchLike: inMemoryLike}
+	return cli.Backend{Example: "sqlite:app.db", Accepts: accepts, Open: open, Scratch: scratch,
+		ScratchLike: inMemoryLike}
 }
 
 func accepts(text string) bool {

@@ -79,7 +79,9 @@ func scratchURL(verb string, call *cli.Call, project cli.Project) (string, error
 }
 
 // useScratch gives a configuration its scratch server, or on SQLite and MySQL a new database.
-func useScratch(ctx context.Context, call *cli.Call, project cli.Project, config *verify.Config) (discard func() error, _ error) {
+func useScratch(
+	ctx context.Context, call *cli.Call, project cli.Project, config *verify.Config,
+) (discard func() error, _ error) {
 	backend, err := scratchBackend(call, project)
 	if err != nil {
 		return nil, err

@@ -21,7 +21,8 @@ type draft struct {
 }
 
 func newDraft() draft {
-	return draft{before: map[uint32][]*schema.Object{}, edits: map[schema.Key][]Edit{}, renamed: map[schema.Key]schema.Key{}}
+	return draft{before: map[uint32][]*schema.Object{}, edits: map[schema.Key][]Edit{},
+		renamed: map[schema.Key]schema.Key{}}
 }
 
 // edit notes what a statement did to a root, and reports whether that was anything.

@@ -160,7 +160,8 @@ func apart(parts []part, commits func(ran, rest []step) bool) []part {
 	for _, p := range parts {
 		for end := 1; end < len(p.steps); end++ {
 			if last := p.steps[end-1]; last.Name != "" && !last.Continued && commits(p.steps[:end], p.steps[end:]) {
-				pieces = append(pieces, part{origin: p.origin, steps: p.steps[:end:end], bare: p.bare, resumed: p.resumed})
+				pieces = append(pieces, part{origin: p.origin, steps: p.steps[:end:end], bare: p.bare,
+					resumed: p.resumed})
 				p.steps, p.resumed, end = p.steps[end:], false, 0
 			}
 		}
@@ -184,7 +185,8 @@ func beforeNeedOfWork(ran, rest []step) bool {
 			if len(rest[0].After) > 0 || words.StartsWith("drop", "reindex") {
 				return true // These name only an index.
 			}
-			tables = append(tables, words.After("update", "from", "into", "on", "table", "only", "join", "references")...)
+			tables = append(tables, words.After("update", "from", "into", "on", "table", "only", "join",
+				"references")...)
 		}
 	}
 	return slices.ContainsFunc(rest[0].statements, func(s sqltext.Statement) bool {

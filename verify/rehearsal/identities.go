@@ -56,7 +56,9 @@ func (ids *identities) tableCalled(name string) (root uint32) {
 
 // changes takes the catalog as a statement has left it, or nil if that is as it was. It returns the roots
 // that may differ, with nil for those that are gone, and notes in renamed the tables that have another name.
-func (ids *identities) changes(by sqltext.Statement, now rootMap, renamed map[schema.Key]schema.Key) map[uint32][]*schema.Object {
+func (ids *identities) changes(
+	by sqltext.Statement, now rootMap, renamed map[schema.Key]schema.Key,
+) map[uint32][]*schema.Object {
 	if now == nil && !by.StartsWith(ids.dialect, "insert", "replace", "with") {
 		return nil
 	}
@@ -97,7 +99,8 @@ func (ids *identities) changes(by sqltext.Statement, now rootMap, renamed map[sc
 func (ids *identities) successorOf(gone []*schema.Object, now rootMap) (_ schema.Key, found bool) {
 	sameName := func(a, b *schema.Object) bool { return a.Local == b.Local }
 	for key, objects := range now {
-		if ids.roots[key] == nil && key.Kind == gone[0].Kind && slices.EqualFunc(columnsOf(gone), columnsOf(objects), sameName) {
+		if ids.roots[key] == nil && key.Kind == gone[0].Kind &&
+			slices.EqualFunc(columnsOf(gone), columnsOf(objects), sameName) {
 			return key, true
 		}
 	}

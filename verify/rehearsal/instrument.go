@@ -69,7 +69,8 @@ func (r *recorder) instrumentTransaction(p part) part {
 			steps, pending = withLast(steps, expect(*pending)), nil
 		}
 		if s.isCode() {
-			pending = &probe{after: r.statement(s, sqltext.Statement{}), locks: true, sweep: true, grants: true, renames: true}
+			pending = &probe{after: r.statement(s, sqltext.Statement{}), locks: true, sweep: true, grants: true,
+				renames: true}
 		}
 		original := s.statements
 		s.statements = nil
@@ -82,7 +83,8 @@ func (r *recorder) instrumentTransaction(p part) part {
 			frees := freesName(words)
 			switch {
 			case pending == nil:
-			case r.empty || i > 0 && !frees && (sameSeed(original[i-1], statement) || !r.freed && standsAlone(original[i-1])):
+			case r.empty || i > 0 && !frees &&
+				(sameSeed(original[i-1], statement) || !r.freed && standsAlone(original[i-1])):
 				unprobed = append(unprobed, pending.after)
 			default:
 				if frees {

@@ -159,7 +159,9 @@ func (b *lentBackend) runAsFile(ctx context.Context, statements []sqltext.Statem
 }
 
 func (b *lentBackend) prepare(ctx context.Context, statements []sqltext.Statement) error {
-	return b.runAsFile(ctx, slices.DeleteFunc(slices.Clone(statements), func(s sqltext.Statement) bool { return !b.admit(s) }))
+	return b.runAsFile(ctx, slices.DeleteFunc(slices.Clone(statements), func(s sqltext.Statement) bool {
+		return !b.admit(s)
+	}))
 }
 
 func (b *lentBackend) admit(statement sqltext.Statement) bool {

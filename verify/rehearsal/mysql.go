@@ -38,7 +38,8 @@ func (f *mysqlFlavour) roots(ctx context.Context, conn driver.Querier, after *sq
 
 func (f *mysqlFlavour) survey(ctx context.Context, conn driver.Querier) (others, restore []string, err error) {
 	answers, err := conn.Query(ctx, `SELECT schema_name FROM information_schema.schemata
-		WHERE schema_name NOT IN (DATABASE(), 'information_schema', 'performance_schema')`, MySQLDefaults, "SELECT DATABASE()")
+		WHERE schema_name NOT IN (DATABASE(), 'information_schema', 'performance_schema')`,
+		MySQLDefaults, "SELECT DATABASE()")
 	if err != nil {
 		return nil, nil, err
 	}

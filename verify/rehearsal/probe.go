@@ -63,7 +63,8 @@ func probeAfter(statement *Statement, words Words) probe {
 	p.grants = words.HasPhrase("in", "schema") && words.Has("grant", "revoke") || words.HasPhrase("owned", "by") ||
 		unreadable || runsCode && words.Has("grant", "revoke")
 	p.sweep = runsCode || p.grants
-	p.locks = p.sweep || words.Has("cascade") && words.Has("drop", "truncate", "attribute") || words.HasPhrase("all", "in")
+	p.locks = p.sweep || words.Has("cascade") && words.Has("drop", "truncate", "attribute") ||
+		words.HasPhrase("all", "in")
 
 	moves := words.Has("rename") || words.HasPhrase("set", "schema")
 	// A column's description includes what it gets from its domain.
@@ -101,8 +102,8 @@ func namesIn(words Words) []string {
 
 func (p probe) statement(mark int) sqltext.Statement {
 	return own(fmt.Sprintf("INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
-		mark, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.unstamped, p.replaces, p.everything,
-		p.recount, p.closing, p.restart))
+		mark, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.unstamped, p.replaces,
+		p.everything, p.recount, p.closing, p.restart))
 }
 
 func arrayOf(names []string) string {

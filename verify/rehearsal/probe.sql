@@ -67,7 +67,8 @@ DECLARE
 	sequence regclass;
 BEGIN
 	SELECT p.turn + 1, p.existing, p.described, p.carried, p.command, p.counts
-	INTO NEW.turn, existing, described, carried, command, earlier FROM pawl_verify.probes p ORDER BY p.turn DESC LIMIT 1;
+	INTO NEW.turn, existing, described, carried, command, earlier
+		FROM pawl_verify.probes p ORDER BY p.turn DESC LIMIT 1;
 	PERFORM FROM pawl_verify.clock;
 	counts := ARRAY[
 		pg_stat_get_xact_numscans('pawl_verify.clock'::regclass),
@@ -103,7 +104,8 @@ BEGIN
 		functions := ARRAY(SELECT oid FROM pg_proc WHERE oid >= 16384);
 		types := ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND typrelid = 0);
 	ELSE
-		SELECT ARRAY(SELECT oid FROM pg_class WHERE relname = ANY (names) AND oid::int8 >= 16384 AND (closing OR NEW.replaces OR oid::int8 <= existing::int8)),
+		SELECT ARRAY(SELECT oid FROM pg_class WHERE relname = ANY (names) AND oid::int8 >= 16384
+			AND (closing OR NEW.replaces OR oid::int8 <= existing::int8)),
 			ARRAY(SELECT oid FROM pg_proc WHERE proname = ANY (names) AND oid::int8 >= 16384),
 			ARRAY(SELECT oid FROM pg_type WHERE typname = ANY (names) AND oid::int8 >= 16384 AND typrelid = 0)
 		INTO relations, functions, types;
@@ -157,17 +159,21 @@ BEGIN
 					WHEN 'pg_attrdef'::regclass THEN (SELECT adrelid FROM pg_attrdef WHERE oid = id)
 					WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = id)
 					WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = id)
-					WHEN 'pg_statistic_ext'::regclass THEN (SELECT stxrelid FROM pg_statistic_ext WHERE oid = id) END), NULL) || relations,
+					WHEN 'pg_statistic_ext'::regclass THEN (SELECT stxrelid FROM pg_statistic_ext WHERE oid = id)
+				END), NULL) || relations,
 				array_agg(id) FILTER (WHERE catalog = 'pg_proc'::regclass) || functions,
 				array_remove(array_agg(CASE catalog WHEN 'pg_type'::regclass THEN id
-					WHEN 'pg_constraint'::regclass THEN (SELECT nullif(contypid, 0) FROM pg_constraint WHERE oid = id) END), NULL) || types,
-				rest OR count(*) FILTER (WHERE catalog = ANY ('{pg_publication_rel, pg_operator, pg_cast, pg_event_trigger}'::regclass[])) > 0
+					WHEN 'pg_constraint'::regclass THEN (SELECT nullif(contypid, 0) FROM pg_constraint WHERE oid = id)
+				END), NULL) || types,
+				rest OR count(*) FILTER (
+					WHERE catalog = ANY ('{pg_publication_rel, pg_operator, pg_cast, pg_event_trigger}'::regclass[])) > 0
 			INTO relations, functions, types, rest FROM dependents;
 		END IF;
 
 		-- An index stands for its table. A function brings its overloads, and a table
 		-- the functions that return its rows.
-		relations := ARRAY(SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id) FROM unnest(relations) id);
+		relations := ARRAY(SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id)
+			FROM unnest(relations) id);
 		functions := ARRAY(SELECT unnest(objects)
 			UNION SELECT other.oid FROM unnest(functions || objects) id
 				CROSS JOIN LATERAL (SELECT oid FROM pg_proc WHERE proname = (SELECT proname FROM pg_proc WHERE oid = id) AND oid::int8 >= 16384 OFFSET 0) other
@@ -186,8 +192,10 @@ BEGIN
 				UNION ALL SELECT ctid, xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0
 				UNION ALL SELECT ctid, xmin FROM pg_constraint WHERE conrelid = c.oid
 				UNION ALL SELECT ctid, xmin FROM pg_index WHERE indrelid = c.oid
-				UNION ALL SELECT ctid, xmin FROM pg_class WHERE oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
-				UNION ALL SELECT ctid, xmin FROM pg_trigger WHERE tgrelid = c.oid AND (NOT tgisinternal OR c.relispartition)
+				UNION ALL SELECT ctid, xmin FROM pg_class
+					WHERE oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
+				UNION ALL SELECT ctid, xmin FROM pg_trigger WHERE tgrelid = c.oid
+					AND (NOT tgisinternal OR c.relispartition)
 				UNION ALL SELECT ctid, xmin FROM pg_rewrite WHERE ev_class = c.oid
 				UNION ALL SELECT ctid, xmin FROM pg_policy WHERE polrelid = c.oid) rows(place, writer))
 			FROM pg_class c WHERE c.oid = ANY (relations) AND c.relkind IN ('r', 'p', 'v', 'm')
@@ -195,7 +203,8 @@ BEGIN
 			INSERT INTO pawl_verify.stamps AS earlier SELECT * FROM now
 			ON CONFLICT (id) DO UPDATE SET stamp = excluded.stamp WHERE earlier.stamp <> excluded.stamp RETURNING id
 		)
-		SELECT ARRAY(SELECT id FROM now WHERE NOT (everything OR NEW.unstamped OR NEW.renames) EXCEPT SELECT id FROM changed)
+		SELECT ARRAY(SELECT id FROM now WHERE NOT (everything OR NEW.unstamped OR NEW.renames)
+			EXCEPT SELECT id FROM changed)
 		INTO unchanged;
 		IF unchanged <> '{}' THEN
 			relations := ARRAY(SELECT unnest(relations) EXCEPT SELECT unnest(unchanged));
@@ -216,7 +225,8 @@ BEGIN
 		IF functions <> '{}' AND EXISTS (SELECT FROM pg_proc WHERE oid = ANY (functions)) THEN
 			parts := parts || $FUNCTIONS;
 		END IF;
-		IF types <> '{}' AND EXISTS (SELECT FROM pg_type WHERE oid = ANY (types) AND typrelid = 0 AND typarray <> 0) THEN
+		IF types <> '{}' AND EXISTS (SELECT FROM pg_type WHERE oid = ANY (types) AND typrelid = 0
+			AND typarray <> 0) THEN
 			parts := parts || $TYPES;
 		END IF;
 		IF rest THEN parts := parts || $REST; END IF;
@@ -230,7 +240,8 @@ BEGIN
 		'mark', NEW.mark, 'clock', counts[1], 'everything', everything, 'parts', parts, 'unchanged', unchanged::int8[],
 		'roots', (relations || functions || types || CASE WHEN rest THEN '{0}'::oid[] END)::int8[],
 		'tables', (SELECT json_agg(json_build_object('id', id::int8, 'lock', strength, 'file', pg_relation_filenode(id)::int8, 'scans', pg_stat_get_xact_numscans(id)))
-			FROM (SELECT id, max(strength) FROM unnest(locked || relations || unchanged, modes) l(id, strength) GROUP BY id) l(id, strength)));
+			FROM (SELECT id, max(strength) FROM unnest(locked || relations || unchanged, modes) l(id, strength)
+				GROUP BY id) l(id, strength)));
 
 	IF closing THEN
 		described := greatest((SELECT max(oid) FROM pg_class), (SELECT max(oid) FROM pg_proc), (SELECT max(oid) FROM pg_type));
@@ -239,10 +250,12 @@ BEGIN
 			existing := described;
 		END IF;
 		FOR sequence IN SELECT seqrelid FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
-			WHERE seqrelid = ANY (locked || relations) AND relpersistence <> 't' AND has_sequence_privilege(seqrelid, 'SELECT')
+			WHERE seqrelid = ANY (locked || relations) AND relpersistence <> 't'
+				AND has_sequence_privilege(seqrelid, 'SELECT')
 		LOOP
 			EXECUTE format('INSERT INTO pawl_verify.sequences SELECT $1, last_value, is_called FROM %s
-				ON CONFLICT (id) DO UPDATE SET value = excluded.value, called = excluded.called', sequence) USING sequence;
+				ON CONFLICT (id) DO UPDATE SET value = excluded.value, called = excluded.called', sequence)
+					USING sequence;
 		END LOOP;
 	END IF;
 	IF NEW.ahead <> '{}' THEN

@@ -242,7 +242,8 @@ func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bo
 func keyAmong(objects []*schema.Object) (key []string) {
 	isNullable := func(name string) bool {
 		return slices.ContainsFunc(objects, func(o *schema.Object) bool {
-			return o.Kind == schema.Column && o.Local == name && !o.Column.RefusesNull() && rootOf(objects).Kind == schema.Table
+			return o.Kind == schema.Column && o.Local == name && !o.Column.RefusesNull() &&
+				rootOf(objects).Kind == schema.Table
 		})
 	}
 	for _, object := range objects {

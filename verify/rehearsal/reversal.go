@@ -67,7 +67,8 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	inPlace := driver.Background{Scope: driver.DownScope, InPlace: true}
 	t.mark = db.recorder.sent
 	return part{origin: p.origin, trial: t, steps: []step{
-		{Step: driver.Step{Name: up.Name, Version: up.Version, Background: inPlace}, statements: append([]sqltext.Statement{own(beginTrial)}, t.down...)},
+		{Step: driver.Step{Name: up.Name, Version: up.Version, Background: inPlace},
+			statements: append([]sqltext.Statement{own(beginTrial)}, t.down...)},
 		up,
 		{statements: []sqltext.Statement{db.recorder.expect(last), own(endTrial), own(rewindUsedSequences)}},
 	}}, true

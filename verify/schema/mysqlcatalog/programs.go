@@ -25,8 +25,9 @@ func (r *Reader) readPrograms(ctx context.Context, conn driver.Querier, stale St
 	answers, err := conn.Query(ctx,
 		`SELECT routine_type, routine_name FROM information_schema.routines
 		WHERE routine_schema = DATABASE() AND routine_type IN ('FUNCTION', 'PROCEDURE') ORDER BY 1`+noLimit,
-		`SELECT event_name, CONCAT_WS(' ', IF(event_type = 'RECURRING', CONCAT('EVERY ', interval_value, ' ', interval_field),
-			'ONCE'), 'ON COMPLETION', on_completion, status, 'DO'), event_definition, event_comment
+		`SELECT event_name, CONCAT_WS(' ',
+			IF(event_type = 'RECURRING', CONCAT('EVERY ', interval_value, ' ', interval_field), 'ONCE'),
+			'ON COMPLETION', on_completion, status, 'DO'), event_definition, event_comment
 		FROM information_schema.events WHERE event_schema = DATABASE()`+noLimit)
 	if err != nil {
 		return err
@@ -60,7 +61,9 @@ func (r *Reader) readPrograms(ctx context.Context, conn driver.Querier, stale St
 	return nil
 }
 
-func readRoutine(ctx context.Context, conn driver.Querier, form schema.FunctionForm, name string) (*schema.Object, error) {
+func readRoutine(
+	ctx context.Context, conn driver.Querier, form schema.FunctionForm, name string,
+) (*schema.Object, error) {
 	answers, err := conn.Query(ctx, "SHOW CREATE "+string(form)+" "+dialect.QuoteName(name),
 		`SELECT ordinal_position, parameter_mode, dtd_identifier FROM information_schema.parameters
 		WHERE specific_schema = DATABASE() AND specific_name = `+dialect.QuoteText(name)+
@@ -92,7 +95,8 @@ func readRoutine(ctx context.Context, conn driver.Querier, form schema.FunctionF
 	return routine, nil
 }
 
-var errHidden = errors.New("this account may not see its text: use its definer, or grant SHOW_ROUTINE (on MariaDB, SELECT on mysql.proc)")
+var errHidden = errors.New("this account may not see its text: use its definer, or grant SHOW_ROUTINE (on MariaDB, " +
+	"SELECT on mysql.proc)")
 
 func readTriggers(table *schema.Object, rows driver.Rows) (triggers []*schema.Object) {
 	for _, row := range rows {

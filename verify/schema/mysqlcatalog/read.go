@@ -91,7 +91,8 @@ func (r *Reader) readRelations(ctx context.Context, conn driver.Querier, stale S
 
 type rootMap = map[schema.Key][]*schema.Object
 
-// isStale allows for a trigger, which is dropped without its table's name, and for a foreign key, which follows a rename.
+// isStale allows for a trigger, which is dropped without its table's name, and for a foreign key, which
+// follows a rename.
 func isStale(objects []*schema.Object, stale Stale) bool {
 	return slices.ContainsFunc(objects, func(o *schema.Object) bool {
 		if o.Constraint.Is(schema.ForeignKey) && (stale("rename") || stale("change")) {
@@ -113,11 +114,12 @@ func readView(ctx context.Context, conn driver.Querier, view *schema.Object) ([]
 	c := tokensOf(sql)
 	view.View = &schema.ViewDef{}
 	for len(c) > 0 && !c.Accept("view") {
-		if c.Accept("algorithm", "=") && !c.At("undefined") {
+		switch {
+		case c.Accept("algorithm", "=") && !c.At("undefined"):
 			view.View.Options = append(view.View.Options, "algorithm="+c.Next().Name())
-		} else if c.Accept("security", "invoker") {
+		case c.Accept("security", "invoker"):
 			view.View.Options = append(view.View.Options, "security_invoker=true")
-		} else {
+		default:
 			c.Next()
 		}
 	}
@@ -141,8 +143,9 @@ func readView(ctx context.Context, conn driver.Querier, view *schema.Object) ([]
 var checkOption = regexp.MustCompile(` WITH (CASCADED|LOCAL) CHECK OPTION$`)
 
 func readSequence(ctx context.Context, conn driver.Querier, sequence *schema.Object) ([]*schema.Object, error) {
-	answers, err := conn.Query(ctx, "SELECT start_value, increment, minimum_value, maximum_value, cache_size, cycle_option FROM "+
-		dialect.QuoteName(sequence.Local))
+	answers, err := conn.Query(ctx,
+		"SELECT start_value, increment, minimum_value, maximum_value, cache_size, cycle_option FROM "+
+			dialect.QuoteName(sequence.Local))
 	if err != nil {
 		return nil, err
 	}
