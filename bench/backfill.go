@@ -139,7 +139,8 @@ func (l *lab) measureBackfill(
 		return b, err
 	}
 	defer db.close()
-	err = db.exec(ctx, fmt.Sprintf(`CREATE TABLE orders AS SELECT (%s)::%s AS id, (n::bigint * 7919 %% 100000)::int AS customer,
+	err = db.exec(ctx, fmt.Sprintf(`CREATE TABLE orders AS SELECT (%s)::%s AS id,
+			(n::bigint * 7919 %% 100000)::int AS customer,
 			'Customer.' || n || '@Example.com' AS email, timestamptz '2020-01-01' + n * interval '1 second' AS placed,
 			0 AS total, md5(n::text) AS note FROM generate_series(1, %d) n`, fmt.Sprintf(key.of, "n"), key.dataType, n),
 		"ALTER TABLE orders ADD PRIMARY KEY (id), ADD mail text",
@@ -182,7 +183,8 @@ func (key orderKey) keepWriting(ctx context.Context, c *client, i, rows int) {
 // inConsecutiveBatches is the loop that people write by hand, at its best: one prepared statement for each batch.
 func (key orderKey) inConsecutiveBatches(ctx context.Context, db *database) (usage, error) {
 	batch := fmt.Sprintf(`WITH last AS (
-		SELECT id FROM (SELECT id FROM orders WHERE id > $1::text::%[1]s ORDER BY id LIMIT 1000) batch ORDER BY id DESC LIMIT 1
+		SELECT id FROM (SELECT id FROM orders WHERE id > $1::text::%[1]s ORDER BY id LIMIT 1000) batch
+		ORDER BY id DESC LIMIT 1
 	), filled AS (%[2]s WHERE id > $1::text::%[1]s AND id <= (SELECT id FROM last))
 	SELECT coalesce((SELECT id::text FROM last), '')`, key.dataType, backfillSQL)
 	began := time.Now()

@@ -50,6 +50,10 @@ var workVerb = Verb{
 			}
 			report, start := &workReport{command: c.name()}, time.Now()
 			report.WorkResult, err = doWork(ctx, m, *pause, *resume)
+			if err == nil && !*pause && !*resume && len(report.Left) > 0 {
+				err = refusal{fmt.Errorf("the background work of %s is left, since this build does not have that "+
+					"migration: do it with the build that does", report.Left[0].Location())}
+			}
 			if err != nil && len(report.Finished)+len(report.Left) == 0 {
 				return nil, err
 			}
@@ -132,11 +136,10 @@ func describeUnfinished(s screen.Screen, jobs []engine.JobStatus, command string
 	case !some(driver.JobRunning):
 		remarks = append(remarks, "No worker is at it now: "+command+" work does it, as does a program that calls Work.")
 	}
-	text := s.Table(rows)
-	for _, remark := range remarks {
-		text += s.Wrap(screen.Printable(remark)) + "\n"
+	for i, remark := range remarks {
+		remarks[i] = s.Wrap(screen.Printable(remark)) + "\n"
 	}
-	return text
+	return s.Table(rows) + strings.Join(remarks, "")
 }
 
 func jobCells(job engine.JobStatus) []screen.Cell {

@@ -46,8 +46,10 @@ func openHowTo(t *testing.T, client, address string, newDriver func(*sql.DB) dri
 	require.Len(t, h.page, 8, "every example is run below")
 
 	h.apply("0001_orders.sql")
-	h.exec(`INSERT INTO customers WITH RECURSIVE c (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM c WHERE n < 49) SELECT n FROM c`)
-	h.exec(`INSERT INTO orders SELECT a.id * 50 + b.id, a.id, concat('Mail', a.id, '@', b.id), 1, 'old' FROM customers a, customers b`)
+	h.exec(`INSERT INTO customers
+		WITH RECURSIVE c (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM c WHERE n < 49) SELECT n FROM c`)
+	h.exec(`INSERT INTO orders SELECT a.id * 50 + b.id, a.id, concat('Mail', a.id, '@', b.id), 1, 'old'
+		FROM customers a, customers b`)
 	return h
 }
 

@@ -61,7 +61,8 @@ func jobLock(ledger driver.Ledger, schema string) string {
 func (c *conn) site(ledger driver.Ledger) sqlwork.Site {
 	schema := cmp.Or(ledger.Schema, c.schema)
 	// A job of rows holds its lock too, but its progress is JSON.
-	busy := "(progress NOT LIKE '{%' AND progress <> '' AND IS_USED_LOCK(CONCAT(" + jobLock(ledger, schema) + "', id)) IS NOT NULL)"
+	busy := "(progress NOT LIKE '{%' AND progress <> '' " +
+		"AND IS_USED_LOCK(CONCAT(" + jobLock(ledger, schema) + "', id)) IS NOT NULL)"
 	return sqlwork.Site{Flavor: &workFlavor, DB: workDatabase{c}, Schema: schema, Ledger: ledger, Busy: busy}
 }
 

@@ -32,7 +32,9 @@ func (c *conn) Jobs(ctx context.Context, ledger driver.Ledger) ([]driver.Job, er
 	return jobs, c.committing(ctx, err)
 }
 
-func (c *conn) Claim(ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease) (driver.Job, error) {
+func (c *conn) Claim(
+	ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease,
+) (driver.Job, error) {
 	job, err := c.site(ledger).Claim(ctx, job, lease)
 	return job, cmp.Or(c.committing(ctx, nil), err)
 }
@@ -61,7 +63,9 @@ func (*conn) ReplicaLag(context.Context) (time.Duration, error) { return 0, nil 
 
 // Advance holds the job's lock meanwhile. That shows others that a statement is still running, even if this
 // process has died, and has Close end the statement if the context does.
-func (c *conn) Advance(ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn) (driver.Job, error) {
+func (c *conn) Advance(
+	ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn,
+) (driver.Job, error) {
 	name := fmt.Sprintf("%s%d'", jobLock(ledger, ledger.Schema), job.ID)
 	if err := c.tryLock(ctx, []string{name}, 0, false); errors.Is(err, driver.ErrBusy) {
 		return job, &driver.StatementError{
@@ -72,7 +76,8 @@ func (c *conn) Advance(ctx context.Context, ledger driver.Ledger, job driver.Job
 	}
 	c.schema, c.elsewhere = ledger.Schema, ledger.Schema != c.lock.database
 
-	t := &jobTurn{unitRun: unitRun{conn: c, wait: turn.LockWait, left: turn.LockWait}, site: c.site(ledger), job: job, turn: turn}
+	t := &jobTurn{site: c.site(ledger), job: job, turn: turn}
+	t.unitRun = unitRun{conn: c, wait: turn.LockWait, left: turn.LockWait}
 	work := t.runDDL
 	if workFlavor.GoesThroughRows(job) {
 		work = t.runBatch
@@ -189,7 +194,8 @@ func (t *jobTurn) changeRows(ctx context.Context) error {
 	}
 	// Only MariaDB can limit the time of a write.
 	return t.whole(ctx, func() error {
-		return t.exec(ctx, fmt.Sprintf("/*M! SET STATEMENT max_statement_time = %.3f FOR */ %s", t.turn.Limit.Seconds(), t.batch.SQL))
+		return t.exec(ctx, fmt.Sprintf("/*M! SET STATEMENT max_statement_time = %.3f FOR */ %s",
+			t.turn.Limit.Seconds(), t.batch.SQL))
 	})
 }
 

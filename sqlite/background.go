@@ -53,7 +53,8 @@ func (c *conn) site(ledger driver.Ledger) sqlwork.Site {
 
 // workTableExists is a condition.
 func workTableExists(ledger driver.Ledger) string {
-	return "EXISTS (SELECT 1 FROM main.sqlite_master WHERE name = " + dialect.QuoteText(ledger.WorkTable()) + " COLLATE NOCASE)"
+	return "EXISTS (SELECT 1 FROM main.sqlite_master WHERE name = " +
+		dialect.QuoteText(ledger.WorkTable()) + " COLLATE NOCASE)"
 }
 
 // stepRunner returns what runs each step of the first of the units, with its background work.
@@ -93,7 +94,9 @@ func (c *conn) replaceStep(ctx context.Context, step driver.Step) (driver.Step, 
 }
 
 // takeMarked returns what is to run in the place of a statement.
-func (c *conn) takeMarked(ctx context.Context, step driver.Step, statement sqltext.Statement) (sqltext.Statement, error) {
+func (c *conn) takeMarked(
+	ctx context.Context, step driver.Step, statement sqltext.Statement,
+) (sqltext.Statement, error) {
 	if statement.Mark == 0 || step.InPlace || step.Resumes != nil {
 		return statement, nil
 	}
@@ -135,7 +138,8 @@ func (d workDatabase) Catalog(ctx context.Context) (*sqlwork.Catalog, error) {
 	WHERE type IN ('table', 'view')
 UNION ALL SELECT 'trigger', tbl_name, sql FROM main.sqlite_master WHERE type = 'trigger'
 UNION ALL SELECT 'part', name, tbl_name FROM main.sqlite_master WHERE type IN ('index', 'trigger')
-UNION ALL SELECT iif(on_delete || on_update GLOB '*CASCADE*' OR on_delete || on_update GLOB '*SET *', 'cascade', 'key'), k."table", m.name
+UNION ALL SELECT iif(on_delete || on_update GLOB '*CASCADE*' OR on_delete || on_update GLOB '*SET *', 'cascade', 'key'),
+		k."table", m.name
 	FROM main.sqlite_master AS m, pragma_foreign_key_list(m.name, 'main') AS k WHERE m.type = 'table'`)
 	return sqlwork.NewCatalog(rows), err
 }

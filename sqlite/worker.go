@@ -19,7 +19,9 @@ func (c *conn) Jobs(ctx context.Context, ledger driver.Ledger) ([]driver.Job, er
 	return c.site(ledger).Jobs(ctx)
 }
 
-func (c *conn) Claim(ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease) (driver.Job, error) {
+func (c *conn) Claim(
+	ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease,
+) (driver.Job, error) {
 	return c.site(ledger).Claim(ctx, job, lease)
 }
 
@@ -40,7 +42,9 @@ func (*conn) ReplicaLag(context.Context) (time.Duration, error) { return 0, nil 
 
 // Advance leaves the database alone for as long as a batch has had it. SQLite has
 // one writer and no queue, so the application's writers get their turn only in a gap.
-func (c *conn) Advance(ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn) (driver.Job, error) {
+func (c *conn) Advance(
+	ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn,
+) (driver.Job, error) {
 	site, began := c.site(ledger), time.Now()
 	next, batch := job, (*sqlwork.Batch)(nil)
 	err := c.transact(ctx, turn.LockWait, func() (err error) {

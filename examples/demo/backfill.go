@@ -72,7 +72,8 @@ func fillInBackground(ctx context.Context, out io.Writer, f *fleet, rows int) (e
 	if err != nil {
 		return err
 	}
-	_, err = b.conn.Exec(ctx, `INSERT INTO orders SELECT n, 'Customer.' || n || '@Example.com' FROM generate_series(1, $1) n`, rows)
+	_, err = b.conn.Exec(ctx,
+		`INSERT INTO orders SELECT n, 'Customer.' || n || '@Example.com' FROM generate_series(1, $1) n`, rows)
 	if err != nil {
 		return err
 	}

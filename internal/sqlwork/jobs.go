@@ -43,7 +43,8 @@ func (s Site) insert(job driver.Job) string {
 		paused = 1
 	}
 	return fmt.Sprintf(`INSERT INTO %s (id, format, version, scope, file, file_line, file_column, mark, statement, names,
-  paused, progress, rows_done, rows_total, elapsed_us) VALUES (%d, %d, %d, %s, %s, %d, %d, %d, %s, %s, %d, %s, %d, %d, %d)`,
+  paused, progress, rows_done, rows_total, elapsed_us)
+VALUES (%d, %d, %d, %s, %s, %d, %d, %d, %s, %s, %d, %s, %d, %d, %d)`,
 		s.Table(), job.ID, format, job.Version, s.text(job.Scope), s.text(statement.File), statement.Line,
 		statement.Column, statement.Mark, s.text(statement.SQL), s.text(string(names)),
 		paused, s.text(job.Cursor), job.Rows, job.Total, job.Elapsed.Microseconds())
@@ -171,5 +172,6 @@ func (s Site) writeIfThere(ctx context.Context, statement string) error {
 
 // Remove deletes the record of a job that is done, whoever has it and even if it is paused.
 func (s Site) Remove(ctx context.Context, job driver.Job) error {
-	return s.writeIfThere(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND progress = %s", s.Table(), s.is(job), s.text(job.Cursor)))
+	return s.writeIfThere(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND progress = %s",
+		s.Table(), s.is(job), s.text(job.Cursor)))
 }

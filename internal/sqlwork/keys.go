@@ -60,7 +60,8 @@ func asItIs(Column) string      { return "" }
 // query selects an expression of each column, in the key's order or the reverse.
 func (k keyed) query(expression func(Column) string, condition, direction, limit string) string {
 	order := k.list(func(Column) string { return "$column " + direction })
-	return fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %s", k.list(expression), k.source, condition, order, limit)
+	return fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %s",
+		k.list(expression), k.source, condition, order, limit)
 }
 
 // between holds for the keys after one bound, up to and including another.

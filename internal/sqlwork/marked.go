@@ -103,7 +103,8 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 		return refuseLasting(m, c, nameOf(m.Table))
 	}
 	change, target := m.change, nameOf(m.change.Target)
-	if err := refuseLasting(m, c, slices.Sorted(maps.Keys(s.reachOf(c, sqltext.JoinName(change.Target), true).names))...); err != nil {
+	written := s.reachOf(c, sqltext.JoinName(change.Target), true).names
+	if err := refuseLasting(m, c, slices.Sorted(maps.Keys(written))...); err != nil {
 		return err
 	}
 	behind := s.reachOf(c, m.SQL, false).texts[1:]
@@ -144,7 +145,8 @@ func (s Site) keyFor(ctx context.Context, m marked) ([]Column, error) {
 	}
 	for _, column := range key {
 		isColumn := func(name string) bool { return slices.ContainsFunc(column.Names(), equalTo(name)) }
-		if m.change != nil && m.change.Verb == "update" && (column.Moves || slices.ContainsFunc(m.change.Assigned, isColumn)) {
+		if m.change != nil && m.change.Verb == "update" &&
+			(column.Moves || slices.ContainsFunc(m.change.Assigned, isColumn)) {
 			return nil, refused(m.Statement, "it changes "+column.Name+", which is part of the key that the batches "+
 				"go by, so a row could be reached twice or not at all")
 		}

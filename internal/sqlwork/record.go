@@ -160,7 +160,7 @@ func (r *Recorder) TakeFunc(ctx context.Context) (driver.Step, error) {
 	k, err := r.keyedFor(ctx, m)
 	step.Func = func(ctx context.Context, tx any) error {
 		const everyRow = "1 = 1"
-		keys, err := sqlledger.Query(ctx, tx.(*sql.Tx), k.query(asItIs, everyRow, "ASC", noLimit)) //nolint:forcetypeassert // Both drivers lend one.
+		keys, err := sqlledger.Query(ctx, tx.(*sql.Tx), k.query(asItIs, everyRow, "ASC", noLimit))
 		if err != nil || len(keys) == 0 {
 			return err
 		}

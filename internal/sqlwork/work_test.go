@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -20,7 +21,8 @@ import (
 )
 
 func turnOf(worker string, rows int64) driver.Turn {
-	return driver.Turn{Lease: driver.Lease{Worker: worker, For: time.Minute}, Rows: rows, Limit: time.Minute, LockWait: time.Second}
+	lease := driver.Lease{Worker: worker, For: time.Minute}
+	return driver.Turn{Lease: lease, Rows: rows, Limit: time.Minute, LockWait: time.Second}
 }
 
 func TestEachKindOfStatementEndsAsThePlainOneWould(t *testing.T) {
@@ -64,29 +66,33 @@ func TestEveryKindOfKey(t *testing.T) {
 		keys   map[string]string
 	}{
 		"mysql": {onMySQL, map[string]string{
-			"a varchar(30) CHARACTER SET latin1":            `CONCAT(ELT(1 + id % 4, 'é''', 'E\\', 'e', ' "'), id)`,
-			"a varchar(30) COLLATE utf8mb4_bin":             `CONCAT(ELT(1 + id % 3, '😀', CHAR(0), 'ß'), id)`,
-			"a binary(16)":                                  "UNHEX(LEFT(SHA2(id, 256), 32))",
-			"a bigint unsigned":                             "18446744073709551615 - id",
-			"a enum('z', 'y', 'x'), b decimal(30, 20)":      "1 + id % 3, 1 + id * 0.00000000000000001",
-			"a float, b double, c bit(12)":                  "id % 9 / 7e0, id % 5 / 3e20, id",
-			"a timestamp(3), b datetime(6)":                 "FROM_UNIXTIME(1e9 + id % 50 / 8), '2020-01-01' + INTERVAL id MICROSECOND",
-			"a date, b time(2), c year, d mediumint":        "'2020-01-01' + INTERVAL id % 3 DAY, SEC_TO_TIME(id % 5 - 2), 2000 + id % 7, -id",
+			"a varchar(30) CHARACTER SET latin1":       `CONCAT(ELT(1 + id % 4, 'é''', 'E\\', 'e', ' "'), id)`,
+			"a varchar(30) COLLATE utf8mb4_bin":        `CONCAT(ELT(1 + id % 3, '😀', CHAR(0), 'ß'), id)`,
+			"a binary(16)":                             "UNHEX(LEFT(SHA2(id, 256), 32))",
+			"a bigint unsigned":                        "18446744073709551615 - id",
+			"a enum('z', 'y', 'x'), b decimal(30, 20)": "1 + id % 3, 1 + id * 0.00000000000000001",
+			"a float, b double, c bit(12)":             "id % 9 / 7e0, id % 5 / 3e20, id",
+			"a timestamp(3), b datetime(6)": "FROM_UNIXTIME(1e9 + id % 50 / 8), " +
+				"'2020-01-01' + INTERVAL id MICROSECOND",
+			"a date, b time(2), c year, d mediumint": "'2020-01-01' + INTERVAL id % 3 DAY, " +
+				"SEC_TO_TIME(id % 5 - 2), 2000 + id % 7, -id",
 			"a int(6) zerofill, b set('p', 'q'), c char(4)": "id % 11, id % 4, id",
 		}},
 		"sqlite": {onSQLite, map[string]string{
 			"a text COLLATE NOCASE": `substr('é''E\e', 1 + id % 5, 1) || id || char(id % 3) || 'x'`,
 			"a blob":                "randomblob(12)",
-			"a":                     "CASE id % 4 WHEN 0 THEN id WHEN 1 THEN id / 7.0 + 0.01 WHEN 2 THEN 'é' || id ELSE CAST('' || id AS BLOB) END",
-			"a real, b integer":     "id % 9 / 7e20, 9223372036854775807 - id",
+			"a": "CASE id % 4 WHEN 0 THEN id WHEN 1 THEN id / 7.0 + 0.01 " +
+				"WHEN 2 THEN 'é' || id ELSE CAST('' || id AS BLOB) END",
+			"a real, b integer": "id % 9 / 7e20, 9223372036854775807 - id",
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := c.create(t)
 			for columns, values := range c.keys {
-				key := "a, b, c, d"[:3*(strings.Count(columns, ", b ")+strings.Count(columns, ", c ")+strings.Count(columns, ", d "))+1]
+				key := strings.Join(regexp.MustCompile(`\b[a-d]\b`).FindAllString(columns, -1), ", ")
 				d.exec("DROP TABLE IF EXISTS k", "DROP TABLE IF EXISTS pawl_migrations",
-					fmt.Sprintf("CREATE TABLE k (%s, n integer, PRIMARY KEY (%s))", columns, key), "INSERT INTO k SELECT "+values+", 0 FROM t")
+					fmt.Sprintf("CREATE TABLE k (%s, n integer, PRIMARY KEY (%s))", columns, key),
+					"INSERT INTO k SELECT "+values+", 0 FROM t")
 				require.Equal(d, 1, d.leave(mark+"UPDATE k SET n = n + 1"), columns)
 				worker, ledger, job := d.worker(turnOf("w", 0).Lease)
 				for turns := 0; job.State != driver.JobDone; turns++ {
@@ -107,7 +113,8 @@ func TestWorkersThatAreStoppedAtAnyMomentChangeEachRowOnce(t *testing.T) {
 		d.migrate(src, engine.WithBackground())
 		var workers sync.WaitGroup
 		for range 2 {
-			m := d.migrator(src, engine.WithIdleTimeout(time.Second), engine.WithWorkLimits(engine.WorkLimits{RowsPerSecond: 4000}))
+			m := d.migrator(src, engine.WithIdleTimeout(time.Second),
+				engine.WithWorkLimits(engine.WorkLimits{RowsPerSecond: 4000}))
 			workers.Go(func() {
 				for life := time.Millisecond; ; life += life / 4 {
 					ctx, cancel := context.WithTimeout(d.Context(), life)
@@ -206,14 +213,16 @@ func TestMySQLDoesNotRepeatDDLWhoseRecordOutlivedIt(t *testing.T) {
 	require.Error(d, err)
 	d.exec("DROP TRIGGER crash", "INSERT INTO t VALUES (0, 0)")
 	assert.Len(d, d.migrate(numbered(text)).Work.Finished, 1)
-	assert.Equal(d, 1, d.count("SELECT count(*) FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = 'n'"))
+	assert.Equal(d, 1, d.count("SELECT count(*) FROM information_schema.STATISTICS "+
+		"WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = 'n'"))
 }
 
 func TestALaterMigrationWaitsOnlyForWorkThatItTouches(t *testing.T) {
 	eachBackend(t, func(d database) {
 		d.exec("CREATE VIEW v AS SELECT n FROM t", "CREATE TABLE child (id integer, FOREIGN KEY (id) REFERENCES t (id))",
 			"CREATE TABLE log (n integer)",
-			"CREATE TRIGGER counts AFTER INSERT ON log FOR EACH ROW BEGIN INSERT INTO other (id, n) SELECT count(*), 0 FROM t; END")
+			"CREATE TRIGGER counts AFTER INSERT ON log FOR EACH ROW "+
+				"BEGIN INSERT INTO other (id, n) SELECT count(*), 0 FROM t; END")
 		for later, left := range map[string]int{
 			"ALTER TABLE other ADD m integer":                           1,
 			"ALTER TABLE log ADD m integer":                             1,
@@ -235,7 +244,8 @@ func TestALaterMigrationWaitsOnlyForWorkThatItTouches(t *testing.T) {
 func TestSqlqueueCommitsBetweenTwoMigrationsForTheWork(t *testing.T) {
 	t.Parallel()
 	d := onSQLite(t)
-	m, err := sqlqueue.New(d.driver, numbered(increment, "INSERT INTO other SELECT 1, sum(n) FROM t"), engine.WithBackground())
+	m, err := sqlqueue.New(d.driver, numbered(increment, "INSERT INTO other SELECT 1, sum(n) FROM t"),
+		engine.WithBackground())
 	require.NoError(d, err)
 	result, err := m.Migrate(d.Context())
 	require.NoError(d, err)
@@ -313,7 +323,9 @@ func TestRefusalsComeBeforeAnyChange(t *testing.T) {
 			mark + "UPDATE t SET n = 1 /*! LIMIT 5 */": "comment",
 			"SET foreign_key_checks = 0;" + increment:  "another session",
 		}},
-		"sqlite": {onSQLite, []string{"CREATE TABLE nulls (id text PRIMARY KEY, n)", "INSERT INTO nulls VALUES (NULL, 0)"}, map[string]string{
+		"sqlite": {onSQLite, []string{
+			"CREATE TABLE nulls (id text PRIMARY KEY, n)", "INSERT INTO nulls VALUES (NULL, 0)",
+		}, map[string]string{
 			mark + "UPDATE nulls SET n = 1":               "is null in some rows",
 			mark + "UPDATE t SET rowid = -rowid":          "part of the key",
 			mark + "UPDATE t SET n = last_insert_rowid()": "belongs to a session",
@@ -338,7 +350,8 @@ func TestRefusalsComeBeforeAnyChange(t *testing.T) {
 func TestAColumnMayHaveItsTablesName(t *testing.T) {
 	eachBackend(t, func(d database) {
 		d.exec("ALTER TABLE t ADD t integer")
-		d.migrate(numbered(mark + "UPDATE t SET t = 1, n = coalesce((SELECT max(n) FROM other WHERE other.id = t.id), t, 1) WHERE t IS NULL"))
+		d.migrate(numbered(mark + "UPDATE t SET t = 1, " +
+			"n = coalesce((SELECT max(n) FROM other WHERE other.id = t.id), t, 1) WHERE t IS NULL"))
 		assert.Equal(d, rows, d.changed(1))
 	})
 }
@@ -353,7 +366,8 @@ func TestStoredJob(t *testing.T) {
 		var stored string
 		require.NoError(d, d.db.QueryRow(`SELECT concat_ws('|', id, format, version, file, file_line, file_column, mark,
 			statement, names, paused, worker, progress, rows_done) FROM pawl_migrations_work`).Scan(&stored))
-		assert.Equal(d, `65537|1|1|0001_m.sql|3|1|1|UPDATE t SET n = n + 1|["t"]|0|w|{"columns":["id"],"after":["10"],"end":["2100"]}|10`, stored)
+		assert.Equal(d, `65537|1|1|0001_m.sql|3|1|1|UPDATE t SET n = n + 1|["t"]|0|w|`+
+			`{"columns":["id"],"after":["10"],"end":["2100"]}|10`, stored)
 	})
 }
 
@@ -367,7 +381,8 @@ func TestAnEditDoesNotBringBackWorkThatHasBeenDoneMeanwhile(t *testing.T) {
 		conn := worker.(driver.Conn)
 		_, err = conn.Lock(d.Context(), ledger, driver.LockRequest{Wait: time.Minute})
 		require.NoError(d, err)
-		step := driver.Step{Version: 1, Statements: driver.Statements(job.Statement), Background: driver.Background{Mends: true}}
+		step := driver.Step{Version: 1, Statements: driver.Statements(job.Statement)}
+		step.Mends = true
 		_, err = conn.Apply(d.Context(), []driver.Unit{{Steps: []driver.Step{step}}}, driver.Attempt{LockWait: time.Minute})
 		require.ErrorContains(d, err, "a worker has gone on")
 		jobs, err := worker.Jobs(d.Context(), ledger)
