@@ -2,7 +2,6 @@ package author_test
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -42,16 +41,17 @@ func BenchmarkDiff(b *testing.B) {
 	}
 }
 
-// alteringHistory has a new table in each twentieth file, and a change to an earlier one in each other.
-func alteringHistory(length int) files {
-	history := files{}
+// alteringHistory has 1,000 files. Some add a table, some may add an index, and the rest alter an earlier table.
+func alteringHistory(tables, indexes int) files {
+	const length = 1000
+	history, perTable := files{}, length/tables
 	for n := range length {
-		table := n * 7 % (n/20 + 1)
+		table := n * 7 % (n/perTable + 1)
 		sql := fmt.Sprintf("ALTER TABLE t%d ADD c%d int;", table, n)
 		switch {
-		case n%20 == 0:
-			sql = tableSQL(n / 20)
-		case n%10 == 5:
+		case n%perTable == 0:
+			sql = tableSQL(n / perTable)
+		case n%10 == 5 && n/10 < indexes:
 			sql += fmt.Sprintf("CREATE INDEX ON t%d (c%d);", table, n)
 		case n%5 == 1:
 			sql = fmt.Sprintf("ALTER TABLE t%d ALTER name SET DEFAULT 'v%d';", table, n)
@@ -63,17 +63,26 @@ func alteringHistory(length int) files {
 	return history
 }
 
-// BenchmarkSquashedInstall installs a history of 1,000 files and its squashed form by turns, with fsync on.
+// BenchmarkSquashedInstall installs a history and its squashed form by turns. Both have to build each table and index.
 func BenchmarkSquashedInstall(b *testing.B) {
-	history := source.Memory(alteringHistory(1000))
-	config := author.Config{Policy: author.Stepwise(), Source: history, ScratchURL: os.Getenv("TEST_POSTGRES_URL")}
+	for _, fsync := range []string{"on", "off"} {
+		server := pgtest.New(b, pgtest.WithSetting("fsync", fsync))
+		for _, size := range [][2]int{{20, 0}, {50, 100}} {
+			b.Run(fmt.Sprintf("fsync %s, %d tables, %d more indexes", fsync, size[0], size[1]), func(b *testing.B) {
+				compareInstalls(b, server, source.Memory(alteringHistory(size[0], size[1])))
+			})
+		}
+	}
+}
+
+func compareInstalls(b *testing.B, server *pgtest.Server, history source.Source) {
+	config := author.Config{Policy: author.Stepwise(), Source: history, ScratchURL: server.URL()}
 	draft, err := author.Squash(b.Context(), config, author.SquashOptions{Through: 1000})
 	require.NoError(b, err)
 	squashed := source.Memory(files{draft.Files[0].Name: draft.Files[0].Text})
 
-	durable := pgtest.New(b, pgtest.WithSetting("fsync", "on"))
 	install := func(src source.Source) time.Duration {
-		url, err := durable.CreateDatabase(b.Context())
+		url, err := server.CreateDatabase(b.Context())
 		require.NoError(b, err)
 		conn, err := pgx.Connect(b.Context(), url)
 		require.NoError(b, err)

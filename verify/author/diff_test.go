@@ -122,8 +122,10 @@ func TestDiffWritesNothingThatItCannotProve(t *testing.T) {
 func TestDiffToAFolderOrADatabase(t *testing.T) {
 	t.Parallel()
 	folder := newProject(t, author.SQLQueue(), files{
-		"a/posts.sql": "\ufeffBEGIN;\r\nCREATE TABLE posts (author int REFERENCES users);\r\nCOMMIT;\r\n",
-		"b/users.sql": users, "README.md": "not SQL", ".old/users.sql": users,
+		"a/posts.sql":  "\ufeffBEGIN;\r\nCREATE TABLE posts (author int REFERENCES users);\r\nCOMMIT;\r\n",
+		"b/grants.sql": "GRANT SELECT ON ALL TABLES IN SCHEMA public TO PUBLIC;",
+		"c/other.sql":  "CREATE SCHEMA other; SET search_path = other;",
+		"b/users.sql":  users, "README.md": "not SQL", ".old/users.sql": users,
 	})
 	p := newProject(t, author.SQLQueue(), nil)
 	_, written := p.diff(author.DiffOptions{Name: "start", To: author.Files(folder.dir)})
@@ -131,6 +133,7 @@ func TestDiffToAFolderOrADatabase(t *testing.T) {
 
 	db := newDatabase(t)
 	db.sqlqueue(p.Source)
+	require.Equal(t, "t", db.text("SELECT has_table_privilege('public', 'public.posts', 'SELECT')"))
 	db.exec("ALTER TABLE posts ADD title text")
 	draft, _ := p.diff(author.DiffOptions{To: author.Database(db.url)})
 	require.Equal(t, "ALTER TABLE posts ADD COLUMN title text;\n", draft.SQL)

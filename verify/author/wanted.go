@@ -115,27 +115,47 @@ func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sql
 	statements = slices.DeleteFunc(slices.Clone(statements), isRows)
 	for _, role := range roles {
 		create := "BEGIN CREATE ROLE " + dialect.QuoteName(role) + "; EXCEPTION WHEN duplicate_object THEN END"
-		statements = append(statements, sqltext.Statement{SQL: "DO " + dollarQuoted(create)})
+		statements = append(statements, sqltext.Statement{File: role, SQL: "DO " + dollarQuoted(create)})
 	}
 	for len(statements) > 0 {
-		var waiting []sqltext.Statement
-		var first error
-		for _, statement := range statements {
-			err := b.Prepare(ctx, []sqltext.Statement{statement})
-			if err != nil && !lacksObject(err) {
-				return err
-			} else if err != nil {
-				if waiting = append(waiting, statement); first == nil {
-					first = err
-				}
-			}
-		}
-		if len(waiting) == len(statements) {
-			return first
+		waiting, err := b.loadWhatCan(ctx, statements)
+		if len(waiting) == 0 {
+			return err
 		}
 		statements = waiting
 	}
 	return nil
+}
+
+// loadWhatCan returns the statements to try again, or none and an error if that cannot help.
+func (b *bench) loadWhatCan(ctx context.Context, statements []sqltext.Statement) (waiting []sqltext.Statement, _ error) {
+	var lack error
+	progressed := false
+	for _, statement := range statements {
+		// GRANT ON ALL TABLES must not overtake a table that was written before it.
+		if lack != nil && statement.StartsWith(dialect, "grant", "revoke") {
+			waiting = append(waiting, statement)
+			continue
+		}
+		err := b.Prepare(ctx, []sqltext.Statement{statement})
+		if err == nil {
+			progressed = progressed || statement.File != "" // One with no file only restores the path.
+			continue
+		} else if !lacksObject(err) {
+			return nil, err
+		}
+		// A later statement may change the search path that this one was written for.
+		var restore sqltext.Statement
+		const query = "SELECT format('SELECT set_config(%L, %L, false)', 'search_path', current_setting('search_path'))"
+		if err := b.Conn().QueryRow(ctx, query).Scan(&restore.SQL); err != nil {
+			return nil, err
+		}
+		lack, waiting = cmp.Or(lack, err), append(waiting, restore, statement)
+	}
+	if !progressed {
+		return nil, lack
+	}
+	return waiting, nil
 }
 
 func lacksObject(err error) bool {
