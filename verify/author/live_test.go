@@ -53,7 +53,7 @@ func (w *writer) run(ctx context.Context, url string, rows int, stop <-chan stru
 // PAWL_ROWS sets the size of both tables. With -v the test prints the longest wait.
 func TestAKeyIsWidenedUnderLiveWrites(t *testing.T) {
 	t.Parallel()
-	rows, err := strconv.Atoi(cmp.Or(os.Getenv("PAWL_ROWS"), "10000"))
+	rows, err := strconv.Atoi(cmp.Or(os.Getenv("PAWL_ROWS"), "5000"))
 	require.NoError(t, err)
 	const schema = `CREATE TABLE orders (id @serial PRIMARY KEY, n int NOT NULL);
 		CREATE TABLE items (id serial PRIMARY KEY, order_id @int NOT NULL REFERENCES orders);

@@ -100,10 +100,6 @@ func TestDiffOfATemplate(t *testing.T) {
 				"WHERE proname ~ '^pawl_retired' LOOP EXECUTE 'DROP FUNCTION ' || f; END LOOP; END $$"
 			upgraded.exec(retired)
 			require.Equal(t, fresh.dump("--schema-only"), upgraded.dump("--schema-only"))
-
-			options.Renames = nil
-			draft, _ = p.diff(options)
-			require.Empty(t, draft.Files, "a second diff before the release")
 		})
 	}
 }
@@ -112,6 +108,8 @@ func TestDiffWritesATemplatedMigrationOnce(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, author.MapBroker(mapbroker.WithTemplatedMigrations()), template(", a __DATA_TYPE__, b jsonb", ""))
 	draft, _ := p.diff(against(template("", "")))
+	again, _ := p.diff(against(template("", "")))
+	require.Empty(t, again.Files, "a second diff before the release")
 	require.Equal(t, "ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS a __DATA_TYPE__;\n"+
 		"ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS b jsonb;\n", draft.SQL)
 }
