@@ -303,7 +303,7 @@ func (p *planner) changeNullness(has schema.ColumnDef, old, now, source *schema.
 			s.round = afterRows
 		}
 	case isRequired && (!has.NotNull || has.NotNullInvalid ||
-		old != nil && now.Derived && c.NotNullOwn && !has.NotNullOwn):
+		old != nil && now.Derived && !isPartition(table) && c.NotNullOwn && !has.NotNullOwn):
 		s.add(Alters, alterColumn(p.to, now), "SET NOT NULL").Background = hasRows
 	}
 

@@ -116,8 +116,10 @@ func (db *database) pgDump() string {
 	return dumpNoise.ReplaceAllString(string(dump), "")
 }
 
-// inAnyOrder sorts a dump's statements, and the columns of each table.
+// inAnyOrder sorts a dump's statements, and the columns of each table, in whose order
+// statistics list theirs.
 func inAnyOrder(dump string) string {
+	dump = strings.ReplaceAll(dump, " ON b, a FROM ", " ON a, b FROM ")
 	dump = tableBody.ReplaceAllStringFunc(dump, func(table string) string {
 		lines := strings.Split(strings.ReplaceAll(table, ",\n", "\n"), "\n")
 		slices.Sort(lines[1 : len(lines)-1])

@@ -297,6 +297,18 @@ func (p *planner) dropSQL(old, parent *schema.Object) string {
 	return "DROP " + target(old)
 }
 
+// keepWhatBodyNames lets a function work until it is dropped. An index that is dropped in the
+// background may call it until then.
+func (p *planner) keepWhatBodyNames(old *schema.Object) {
+	for _, word := range namesIn(old.Function.Body) {
+		for _, named := range p.from.named[word] {
+			if named.Parent == "" && p.goes(named) && !p.goesFirst(named) {
+				p.step(dropped, p.carrier(named)).prefer(p.step(dropped, old))
+			}
+		}
+	}
+}
+
 // orderDrops has each object that goes wait until nothing needs it.
 func (p *planner) orderDrops() {
 	wait := func(needed *schema.Object, release *step) {
@@ -309,6 +321,9 @@ func (p *planner) orderDrops() {
 		}
 	}
 	for _, user := range p.from.objects {
+		if user.Function != nil && hasTextBody(user) && p.goes(user) {
+			p.keepWhatBodyNames(user)
+		}
 		now := p.to.counterpart(user)
 		release, releaseDefault := p.step(dropped, p.carrier(user)), p.step(defaultDropped, user)
 		if !p.goes(user) {

@@ -279,7 +279,8 @@ func (p *planner) retype(old *schema.Object) {
 		p.undefaulted[old.Key()] = true
 	}
 	for _, user := range p.from.users[old] {
-		// The server rebuilds these by itself. That is left to it if they are to stay as they are.
+		// The server rebuilds these by itself. That is left to it if they are to stay as they are,
+		// but not for an IN on a varchar, which it would put in other words.
 		successor := p.to.counterpart(user)
 		stays := successor != nil && user.SameDefinition(successor) && !strings.Contains(user.Describe(), "])::text[]")
 		switch {

@@ -60,7 +60,7 @@ func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "'
 func quoted(name string) string { return sqltext.Postgres.QuoteName(name) }
 
 // No keyword that needs quotes ends as the names that are made up here do.
-var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*_(old|new|bounds|not_null|multirange)\d*$|^[a-z0-9_]*[a-z]multirange$`)
+var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*_(old|new|bounds|not_null)\d*$`)
 
 // quoteIfNeeded is for a name that the server has not printed.
 func quoteIfNeeded(name string) string {

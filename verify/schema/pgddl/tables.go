@@ -20,7 +20,10 @@ func (p *planner) canAlterTable(old, now *schema.Object) bool {
 	onlyInherited := func(column *schema.Object) bool { return column.Derived && !column.Column.Redeclared }
 	return !slices.ContainsFunc(p.to.columns(now), func(column *schema.Object) bool {
 		before := p.from.counterpart(column)
-		return before != nil && onlyInherited(before) != onlyInherited(column)
+		if before == nil {
+			return onlyInherited(column) && len(old.Inherits()) < len(now.Inherits())
+		}
+		return onlyInherited(before) != onlyInherited(column)
 	})
 }
 
@@ -253,9 +256,9 @@ func (p *planner) attachPartition(s *step, parent string, old, now *schema.Objec
 	p.awaitOldPartitions(s, parent, now)
 	hasRows, before := old != nil && !isForeign(now), p.old(p.to.Relation(parent))
 	// A partition that only changes its bounds, or takes another's place, must not be missing meanwhile.
-	proves := hasRows && before != nil && !p.detached[now.Name] && !slices.ContainsFunc(p.from.children[parent], p.goes) &&
-		(strings.HasPrefix(now.Table.Bound, "FOR VALUES IN") || strings.HasPrefix(now.Table.Bound, "FOR VALUES FROM")) &&
-		!strings.Contains(now.Table.BoundCheck, "satisfies_hash_partition")
+	proves := hasRows && before != nil && !p.detached[now.Name] &&
+		!slices.ContainsFunc(p.from.children[parent], p.goes) &&
+		now.Table.Bound != "DEFAULT" && !strings.Contains(now.Table.BoundCheck, "satisfies_hash_partition")
 	var proof string
 	if proves {
 		proof = p.spareName(now, "bounds")

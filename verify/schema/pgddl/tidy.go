@@ -227,6 +227,10 @@ func (n *node) restoreBetween() {
 		low, high, not = "<", ">", "NOT"
 	}
 	split := func(comparison *node, operator string) (left, right string) {
+		if comparison = parse(textOf(comparison.children)); comparison == nil {
+			return "", ""
+		}
+		comparison.tidy(asValue)
 		if i := slices.IndexFunc(comparison.children, func(c *node) bool { return c.is(operator) }); i > 0 {
 			return textOf(comparison.children[:i]), textOf(comparison.children[i+1:])
 		}

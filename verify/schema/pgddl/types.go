@@ -61,7 +61,7 @@ func (p *planner) makeType(s *step, old, now *schema.Object) {
 			with("SUBTYPE_OPCLASS =", t.OperatorClass), with("COLLATION =", t.Collation),
 			with("CANONICAL =", t.Canonical),
 			with("SUBTYPE_DIFF =", t.SubtypeDiff),
-			when(t.Multirange != qualifier(now)+quoteIfNeeded(usual), "MULTIRANGE_TYPE_NAME = "+t.Multirange)))
+			when(t.Multirange != qualifier(now)+usual, "MULTIRANGE_TYPE_NAME = "+t.Multirange)))
 	default:
 		p.cannotWrite(now)
 	}
