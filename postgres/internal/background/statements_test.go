@@ -201,6 +201,7 @@ func TestRefusals(t *testing.T) {
 		CREATE TABLE tree (id int PRIMARY KEY, parent int REFERENCES tree); CREATE TABLE nullable (id int UNIQUE);
 		CREATE TABLE made (a int, id int GENERATED ALWAYS AS (a + 1) STORED PRIMARY KEY);
 		CREATE FUNCTION ahead(i bigint) RETURNS int LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT n FROM orders WHERE id = i - 1); END $$;
+		CREATE TABLE heir () INHERITS (users);
 		CREATE TABLE apart (r int4range, EXCLUDE USING gist (r WITH &&))`
 	_, err := d.sqlqueue([]string{first}).Migrate(t.Context())
 	require.NoError(t, err)
@@ -218,6 +219,7 @@ func TestRefusals(t *testing.T) {
 		"!INSERT INTO bare SELECT n FROM orders WHERE n NOT IN (SELECT id FROM bare)": "reads other rows of bare",
 		"!INSERT INTO bare SELECT count(*) FROM orders":                               "aggregate",
 		"!UPDATE orders SET n = ahead(id)":                                            "ahead may read other rows of orders",
+		"!UPDATE users SET name = (SELECT max(name) FROM heir)":                       "reads other rows of users",
 		"!DELETE FROM tree":                                                           "refer to each other",
 		"CREATE TEMP TABLE x (id int); !DELETE FROM orders USING x":                   "temporary table",
 		"!REINDEX TABLE apart":                                                        "exclusion constraint",

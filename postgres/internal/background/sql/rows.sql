@@ -52,11 +52,11 @@ BEGIN
       'or a unique index on columns that are NOT NULL, in an earlier migration', target)
     WHEN changes_key THEN format('it changes the key of %s, by which the batches go', target)
     WHEN aggregates > 0 THEN 'its aggregate would see only the rows of one batch'
-    -- An UPDATE or a DELETE scans its table, or each of its partitions, once.
-    WHEN inserts AND written = target OR EXISTS (SELECT FROM unnest(scans) scan,
-          LATERAL (SELECT scan = written OR written IN (SELECT relid FROM pg_partition_ancestors(scan))) s (is_written)
-        WHERE is_written
-        GROUP BY scan, is_written HAVING count(*) > (is_written AND NOT inserts)::int)
+    -- An UPDATE or a DELETE scans its table, and each partition or child, once.
+    WHEN inserts AND written = target OR EXISTS (
+        WITH RECURSIVE family (member) AS (
+          SELECT written::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = member)
+        SELECT FROM unnest(scans) scan JOIN family ON member = scan GROUP BY scan HAVING count(*) > (NOT inserts)::int)
       THEN format('it reads other rows of %s, which earlier batches would have changed: '
         'copy what it needs to another table first', written)
     WHEN reader IS NOT NULL THEN format('%s may read other rows of %s, which earlier batches would have changed: '
