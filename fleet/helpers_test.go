@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"testing/fstest"
@@ -47,11 +48,11 @@ type tenants struct {
 func newTenants(t *testing.T, names ...string) tenants {
 	db := tenants{T: t, url: pgtest.Database(t)}
 	db.driver = pgclients.Pgx.Open(t, db.url)
-	statements := ""
+	var statements strings.Builder
 	for _, name := range names {
-		statements += "CREATE SCHEMA " + sqltext.Postgres.QuoteName(name) + ";"
+		statements.WriteString("CREATE SCHEMA " + sqltext.Postgres.QuoteName(name) + ";")
 	}
-	db.exec(statements)
+	db.exec(statements.String())
 	return db
 }
 

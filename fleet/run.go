@@ -63,7 +63,7 @@ func newRun(ctx context.Context, source Targets, set settings) (*run, error) {
 		return found
 	}
 	first := slices.DeleteFunc(slices.Clone(targets), func(target Target) bool { return !isCanary(target) })
-	targets = append(first, slices.DeleteFunc(targets, isCanary)...)
+	targets = slices.Concat(first, slices.DeleteFunc(targets, isCanary))
 
 	report := &Report{Targets: make([]Outcome, len(targets))}
 	for i, target := range targets {

@@ -32,7 +32,8 @@ func newTenants(pool *pgxpool.Pool, parallel int) (*tenants, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := fleet.New(migrator, fleet.Schemas(drv, schemaPrefix+"*"), fleet.WithParallel(parallel), fleet.WithKeepGoing())
+	all := fleet.New(migrator, fleet.Schemas(drv, schemaPrefix+"*"),
+		fleet.WithParallel(parallel), fleet.WithKeepGoing())
 	return &tenants{migrator: migrator, fleet: all}, nil
 }
 

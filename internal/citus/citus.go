@@ -32,9 +32,10 @@ func Start(t testing.TB) Cluster {
 	var nodes []*url.URL
 	for range 3 {
 		server := pgtest.New(t, pgtest.WithBinaries(bin), pgtest.WithSetting("shared_preload_libraries", "citus"),
-			pgtest.WithSetting("citus.node_conninfo", "sslmode=disable"), pgtest.WithSetting("citus.local_hostname", "127.0.0.1"),
-			pgtest.WithSetting("citus.shard_count", "4"))
-		pgclients.Exec(t, server.URL(), `SET citus.enable_ddl_propagation = off; ALTER ROLE postgres PASSWORD '`+password+`';
+			pgtest.WithSetting("citus.node_conninfo", "sslmode=disable"),
+			pgtest.WithSetting("citus.local_hostname", "127.0.0.1"), pgtest.WithSetting("citus.shard_count", "4"))
+		pgclients.Exec(t, server.URL(), `SET citus.enable_ddl_propagation = off;
+			ALTER ROLE postgres PASSWORD '`+password+`';
 			CREATE EXTENSION citus; INSERT INTO pg_dist_authinfo VALUES (0, 'postgres', 'password=`+password+`')`)
 		node, err := url.Parse(server.URL())
 		require.NoError(t, err)
@@ -43,7 +44,8 @@ func Start(t testing.TB) Cluster {
 	}
 
 	cluster := Cluster{Coordinator: nodes[0].String()}
-	pgclients.Exec(t, cluster.Coordinator, fmt.Sprintf("SELECT citus_set_coordinator_host('127.0.0.1', %s)", nodes[0].Port()))
+	pgclients.Exec(t, cluster.Coordinator,
+		fmt.Sprintf("SELECT citus_set_coordinator_host('127.0.0.1', %s)", nodes[0].Port()))
 	for _, worker := range nodes[1:] {
 		pgclients.Exec(t, cluster.Coordinator, fmt.Sprintf("SELECT citus_add_node('127.0.0.1', %s)", worker.Port()))
 		cluster.Workers = append(cluster.Workers, worker.String())
