@@ -35,7 +35,7 @@ type Status struct {
 	// Notes are whatever else the policy has to say.
 	Notes []string `json:"notes,omitempty"`
 
-	// LockHolders are migrating the database now.
+	// LockHolders are migrating the database now. A fleet does not look for them.
 	LockHolders []driver.Session `json:"lock_holders,omitempty"`
 }
 
@@ -122,6 +122,9 @@ func (e *Engine) Status(ctx context.Context) (Status, error) {
 	status.Gate = e.policy.Admit(state)
 	if status.Work, err = s.view(state, false).jobStatuses(ctx); err != nil {
 		return Status{}, err
+	}
+	if e.postponement != nil {
+		return status, nil // Reading the lock table for each target would double the time that a fleet takes.
 	}
 	if status.LockHolders, err = s.lockHolders(ctx); err != nil {
 		return Status{}, fmt.Errorf("look for the lock's holder: %w", err)
