@@ -12,6 +12,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/fleet"
+	"github.com/pawlmigrate/pawl/internal/pgbouncer"
+	"github.com/pawlmigrate/pawl/internal/pgclients"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
@@ -109,4 +111,13 @@ func TestConnectionsAreBoundedByTheWorkers(t *testing.T) {
 	require.Eventually(t, func() bool {
 		return db.text("SELECT count(*) FROM pg_stat_activity JOIN seen USING (pid)") == "0"
 	}, time.Minute, 10*time.Millisecond, "the watchers' connections are closed")
+}
+
+func TestMoreWorkersThanAPoolerHasConnections(t *testing.T) {
+	t.Parallel()
+	db := newTenants(t, numberedNames(6)...)
+	db.driver = pgclients.Pgx.Open(t, pgbouncer.Start(t, db.url, 2))
+	// The handler makes each run ask for a watcher, which may have to queue in the pooler.
+	report := db.migrate(createNotes, "DO $$ BEGIN "+addBody+"; EXCEPTION WHEN OTHERS THEN RAISE; END $$")
+	assert.Len(t, changed(report), 6)
 }
