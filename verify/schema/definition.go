@@ -5,7 +5,7 @@ import "strings"
 // In the definitions, names of other objects and expressions are SQL as the server
 // prints it, with every name qualified. Lists of columns hold unquoted names.
 
-// Options are storage parameters, each as name=value, in order of name.
+// Options are storage parameters, each as name=value. Their order is not compared.
 type Options []string
 
 // Get returns the value of an option, or "" if it is not set.

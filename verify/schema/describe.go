@@ -110,7 +110,7 @@ func (d *description) target(statistics *int) {
 
 func (d *description) storage(s Storage) {
 	d.with("USING ", s.Method)
-	d.list("WITH", s.Options...)
+	d.list("WITH", slices.Sorted(slices.Values(s.Options))...)
 	d.with("TABLESPACE ", s.Tablespace)
 }
 
@@ -169,7 +169,7 @@ func (d *description) column(dataType string, c *ColumnDef) {
 	}
 	d.with("COMPRESSION ", c.Compression)
 	d.target(c.Statistics)
-	d.list("WITH", slices.Concat(c.Options, c.ServerOptions)...)
+	d.list("WITH", slices.Sorted(slices.Values(slices.Concat(c.Options, c.ServerOptions)))...)
 	d.when(c.Redeclared, "REDECLARED")
 }
 

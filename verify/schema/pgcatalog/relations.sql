@@ -45,8 +45,8 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 		'privileges', {{privileges "t.acl" "t.acl_kind" "c.relowner"}})
 	FROM (SELECT
 		(SELECT quote_ident(amname) FROM pg_am WHERE oid = c.relam AND amname <> 'heap') AS method,
-		(SELECT array_agg(option ORDER BY option) FROM unnest(c.reloptions ||
-			ARRAY(SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = c.reltoastrelid)) option) AS options,
+		c.reloptions ||
+			ARRAY(SELECT 'toast.' || unnest(reloptions) FROM pg_class WHERE oid = c.reltoastrelid) AS options,
 		(SELECT quote_ident(spcname) FROM pg_tablespace WHERE oid = c.reltablespace) AS tablespace,
 		CASE c.relkind WHEN 'c' THEN (SELECT typacl FROM pg_type WHERE oid = c.reltype) ELSE c.relacl END AS acl,
 		CASE c.relkind WHEN 'c' THEN 'T' WHEN 'S' THEN 's' ELSE 'r' END::"char" AS acl_kind
@@ -66,6 +66,7 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 		'name', format('%s.%I', r.name, a.attname), 'schema', n.nspname, 'local', a.attname,
 		'comment', {{comment "pg_class" "c.oid" "a.attnum"}},
 		'position', a.attnum, 'type', format_type(a.atttypid, a.atttypmod), 'derived', a.attinhcount > 0,
+		'extra', CASE WHEN k.connoinherit THEN 'NO INHERIT' END,
 		'column', json_strip_nulls(json_build_object('typeid', a.atttypid::int8,
 			'collation', CASE WHEN a.attcollation <> y.typcollation THEN a.attcollation::regcollation::text END,
 			'notnull', a.attnotnull, 'notnullname', k.conname, 'notnullown', k.conislocal,
@@ -79,7 +80,7 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 			'compression', CASE a.attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END,
 			'statistics', nullif(a.attstattarget, -1),
 			-- Some builds give every column a pg_attver, which is new each time. pg_dump leaves it out too.
-			'options', CASE WHEN a.attoptions IS NOT NULL THEN (SELECT array_agg(option ORDER BY option)
+			'options', CASE WHEN a.attoptions IS NOT NULL THEN (SELECT array_agg(option)
 				FROM unnest(a.attoptions) option WHERE NOT starts_with(option, 'pg_attver=')) END,
 			'serveroptions', CASE WHEN a.attfdwoptions IS NOT NULL THEN
 				ARRAY(SELECT unnest(a.attfdwoptions) ORDER BY 1) END)),
@@ -92,7 +93,7 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 			SELECT FROM regexp_matches(adbin::text, ':(?:op)?funcid (\d+)', 'g') called
 			WHERE (SELECT provolatile FROM pg_proc WHERE oid = called[1]::oid) = 'v') AS volatile
 		FROM pg_attrdef WHERE a.atthasdef AND adrelid = c.oid AND adnum = a.attnum OFFSET 0) d ON true
-	LEFT JOIN LATERAL (SELECT conname, conislocal, convalidated FROM pg_constraint
+	LEFT JOIN LATERAL (SELECT conname, conislocal, connoinherit, convalidated FROM pg_constraint
 		WHERE a.attnotnull AND current_setting('server_version_num')::int >= 180000
 			AND conrelid = c.oid AND contype = 'n' AND conkey[1] = a.attnum OFFSET 0) k ON true
 	WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND c.relkind <> 'S'

@@ -64,7 +64,7 @@ func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string 
 		name, notNull = "CONSTRAINT "+quoteIfNeeded(c.NotNullName), true
 	}
 	return join(localName(now), dataType, bracketed("OPTIONS", serverOptions(nil, c.ServerOptions)...),
-		with("COLLATE", c.Collation), name, when(notNull, "NOT NULL"), filler)
+		with("COLLATE", c.Collation), name, when(notNull, join("NOT NULL", now.Extra)), filler)
 }
 
 func (p *planner) usualNotNullName(column *schema.Object) string {

@@ -184,6 +184,8 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 		if p.old(table) == nil && p.fates[table.Key()] != setAside && !p.repeatsKey(now) && s.round != afterRows {
 			p.offer(s, table, p.to.needs(now))
 		}
+	case strings.HasSuffix(c.Clause, " NOT ENFORCED"):
+		s.add(Creates, add)
 	case c.Is(schema.PrimaryKey) && predecessor != nil && p.fates[predecessor.Key()] == swapped:
 		p.swapKey(s, predecessor, now)
 	case c.Is(schema.Exclusion) || isTemporal(now) || !waits && p.restoresUniqueness(now):

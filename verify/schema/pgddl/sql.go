@@ -167,9 +167,9 @@ func changeOptions(s *step, alter string, has, wants schema.Options) {
 	if len(reset) > 0 {
 		s.add(Alters, alter, bracketed("RESET", reset...))
 	}
-	set := slices.DeleteFunc(slices.Clone(wants), func(option string) bool { return slices.Contains(has, option) })
-	if len(set) > 0 {
-		s.add(Alters, alter, bracketed("SET", optionsSQL(set)...))
+	// The server moves what is set to the end. Setting the later ones too keeps the wanted order.
+	if i := slices.IndexFunc(wants, func(option string) bool { return !slices.Contains(has, option) }); i >= 0 {
+		s.add(Alters, alter, bracketed("SET", optionsSQL(wants[i:])...))
 	}
 }
 

@@ -25,7 +25,7 @@ CREATE TABLE users (
     mood mood,
     pair "App"."Pair",
     EXCLUDE USING gist (during WITH &&) WITH (fillfactor = 50) WHERE (n > 0)
-) WITH (autovacuum_enabled = off, toast.autovacuum_enabled = off);
+) WITH (fillfactor = 90, autovacuum_enabled = off, toast.autovacuum_enabled = off);
 ALTER TABLE users ADD CONSTRAINT again UNIQUE (id);
 ALTER TABLE users ALTER kind SET STORAGE PLAIN, ALTER doc SET COMPRESSION pglz, ALTER n SET STATISTICS 0,
     ALTER n SET (n_distinct = -0.5), CLUSTER ON users_pkey, REPLICA IDENTITY USING INDEX again,
