@@ -113,13 +113,9 @@ func (d *diffing) planWithValues(ctx context.Context, b *bench, from, wanted sch
 	if err != nil {
 		return nil, fmt.Errorf("%w, so nothing was written: %w", ErrNotProved, err)
 	}
-	steps, answered := stepsOf(changes), false
-	for i, change := range steps {
-		converts := change.Retype != nil && d.sql.Values[change.After.Name] == ""
-		if converts && b.lacksCast(ctx, change.Before.Type, change.After.Type) {
-			steps[i] = throughText(change)
-		}
-		if !steps[i].NeedsValue || d.AskValue == nil {
+	steps, answered := d.withCasts(ctx, b, changes), false
+	for _, change := range steps {
+		if !change.NeedsValue || d.AskValue == nil {
 			continue
 		}
 		if name := shorten(change.After.Name, d.sql.Schema); !d.answers[name] {
@@ -135,18 +131,23 @@ func (d *diffing) planWithValues(ctx context.Context, b *bench, from, wanted sch
 	return steps, nil
 }
 
-func (b *bench) lacksCast(ctx context.Context, from, to string) bool {
+// withCasts finds each change of type for which the server has no cast. It converts through text, which
+// is the one way that the server accepts, and marks the step as in need of a value.
+func (d *diffing) withCasts(ctx context.Context, b *bench, changes []pgddl.Change) []step {
 	const cannotCoerce = "42846"
-	return codeOf(b.exec(ctx, "SELECT NULL::"+from+"::"+to)) == cannotCoerce
-}
-
-// throughText converts between types that have no cast in the only way that the server accepts.
-func throughText(s step) step {
-	if using := s.Retype.Using; !strings.Contains(using, "::text") {
-		s.SQL = strings.Replace(s.SQL, " USING "+using, " USING "+strings.Replace(using, "::", "::text::", 1), 1)
-		s.NeedsValue = true
+	steps := stepsOf(changes)
+	for i, s := range steps {
+		if s.Retype == nil || d.sql.Values[s.After.Name] != "" {
+			continue
+		}
+		using := s.Retype.Using
+		isOneCast := strings.HasPrefix(using, quotedLike(s.After)+"::") && strings.Count(using, "::") == 1
+		if isOneCast && codeOf(b.exec(ctx, "SELECT NULL::"+s.Before.Type+"::"+s.After.Type)) == cannotCoerce {
+			steps[i].SQL = strings.TrimSuffix(s.SQL, using) + strings.Replace(using, "::", "::text::", 1)
+			steps[i].NeedsValue = true
+		}
 	}
-	return s
+	return steps
 }
 
 func (d *diffing) checkLosses(steps []step, from, wanted schema.Snapshot) error {

@@ -173,7 +173,7 @@ func (s *swap) write(ctx context.Context, plain []step) (expansion, rest []step,
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, change := range stepsOf(changes) {
+	for _, change := range s.withCasts(ctx, s.bench, changes) {
 		if change.Action == pgddl.Creates && change.After != nil && change.After.Kind == schema.MaterializedView {
 			change.Blocks = "fills " + s.short(change.After.Name) + " again"
 		}

@@ -106,11 +106,12 @@ func TestWritesBetweenTheTwoMigrationsOfASwap(t *testing.T) {
 
 func TestAChangeOfTypeWithNoCast(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": "CREATE TABLE t (id int PRIMARY KEY, at time);"})
+	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": "CREATE TABLE t (id int PRIMARY KEY, n int, at int);"})
 	db := newDatabase(t)
 	db.sqlqueue(p.Source)
-	db.exec("INSERT INTO t VALUES (1, '12:30')")
-	options := author.DiffOptions{To: author.SQL("CREATE TABLE t (id int PRIMARY KEY, at timestamp);"), AllowDrop: true}
+	db.exec("INSERT INTO t VALUES (1, 0, 2)")
+	options := author.DiffOptions{To: author.SQL("CREATE TABLE t (id int PRIMARY KEY, n bigint, at date);")}
+	options.AllowDrop = true
 	draft, err := author.Diff(t.Context(), p.Config, options)
 	require.NoError(t, err)
 	require.Contains(t, strings.Join(draft.Notes, "\n"), "pass --value t.at=SQL")
@@ -119,7 +120,7 @@ func TestAChangeOfTypeWithNoCast(t *testing.T) {
 	draft, _ = p.diff(options)
 	require.NotContains(t, draft.SQL, " TYPE ")
 	db.sqlqueue(p.Source)
-	require.Equal(t, "2020-01-02 12:30:00", db.text("SELECT at FROM t"))
+	require.Equal(t, "2020-01-04", db.text("SELECT at FROM t"))
 }
 
 func TestAChangeOfTypeThatCannotBeASwapSaysSo(t *testing.T) {
