@@ -61,7 +61,7 @@ func (f *Files) Hold(script *sqltext.Script, text string, readAgain func() (stri
 	return func(yield func(sqltext.Statement, error) bool) {
 		text, err := readAgain()
 		if err == nil && maphash.String(seed, text) != checked {
-			err = fmt.Errorf("%s: the file changed after it was checked: start again", path)
+			err = source.Errorf(path, 0, "the file changed after it was checked: start again")
 		}
 		if err != nil {
 			yield(sqltext.Statement{}, err)
@@ -80,7 +80,8 @@ func EmptyMigration(path string) error {
 func DeclaredMinBuild(script *sqltext.Script, version int64) (int64, error) {
 	minBuild, err := script.MinBuild()
 	if err == nil && minBuild > version {
-		return 0, fmt.Errorf("%s: pawl:min-build %d would shut out the build that brings this migration: it can be %d at most", script.File, minBuild, version)
+		return 0, source.Errorf(script.File, 0,
+			"pawl:min-build %d would shut out the build that brings this migration: it can be %d at most", minBuild, version)
 	}
 	return minBuild, err
 }

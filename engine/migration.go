@@ -2,13 +2,13 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -151,8 +151,8 @@ func (m *Migration) refuseDown(text string) error {
 	start := -1
 	for token := range m.files.dialect.Tokens(text) {
 		if token.Kind != sqltext.Comment && start >= 0 {
-			return fmt.Errorf("%s:%d: this policy has no downs, so what follows would run too: remove it",
-				m.Path(), 1+strings.Count(text[:start], "\n"))
+			return source.Errorf(m.Path(), 1+strings.Count(text[:start], "\n"),
+				"this policy has no downs, so what follows would run too: remove it")
 		}
 		opens := func(annotation string) bool {
 			return strings.HasPrefix(strings.ToLower(strings.TrimLeft(token.Text, "- \t")), annotation)

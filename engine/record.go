@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/source"
 )
 
 // Accepts reports whether a record was made for a file with this checksum. The
@@ -24,7 +25,8 @@ func Accept(record driver.Record, checksum string) driver.Change {
 
 // ChecksumMismatch is the error for applied files that have been edited.
 func ChecksumMismatch(paths []string) error {
-	return fmt.Errorf("%w: %s: undo the edit and put it in a new migration, or accept it with pawl repair", ErrChecksumMismatch, firstFew(paths))
+	return source.About(fmt.Errorf("%w: %s: undo the edit and put it in a new migration, or accept it with pawl repair",
+		ErrChecksumMismatch, firstFew(paths)), paths...)
 }
 
 func newestChecksum(record driver.Record) string {

@@ -25,7 +25,8 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 	}
 	for _, name := range names {
 		if source.IsSQL(name) && name != TemplateFile && name != GeneratedFile {
-			return nil, fmt.Errorf("%s would never run: put its SQL in %s, or in %s/NNN.sql", src.Path(name), TemplateFile, MigrationsDir)
+			return nil, source.About(fmt.Errorf("%s would never run: put its SQL in %s, or in %s/NNN.sql", src.Path(name), TemplateFile, MigrationsDir),
+				src.Path(name))
 		}
 	}
 
@@ -51,9 +52,10 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 		shards, _ := p.template.table(variant, set.shardTable)
 		p.versionTables, p.shardTables = append(p.versionTables, versions.name), append(p.shardTables, shards)
 		if set.shardsWanted && !strings.Contains(folded(variant.Expand(text)), folded(shards.name)) {
-			return nil, fmt.Errorf("%s: a number of shards is set, but the template has no table for them: "+
-				"add CREATE TABLE IF NOT EXISTS %s%s (shard_id INTEGER PRIMARY KEY)",
-				src.Path(TemplateFile), prefixPlaceholder, set.shardTable)
+			return nil, source.Errorf(src.Path(TemplateFile), 0,
+				"a number of shards is set, but the template has no table for them: "+
+					"add CREATE TABLE IF NOT EXISTS %s%s (shard_id INTEGER PRIMARY KEY)",
+				prefixPlaceholder, set.shardTable)
 		}
 	}
 	return p, nil
@@ -77,9 +79,11 @@ func listMigrations(src source.Source, files *engine.Files) ([]*engine.Migration
 		version, ok := parseName(name)
 		switch next := int64(firstMigration + len(migrations)); {
 		case !ok:
-			return nil, fmt.Errorf("%s: misnamed: call it NNN.sql, with three digits from 002 (version 1 is the template)", src.Path(file))
+			return nil, source.Errorf(src.Path(file), 0,
+				"misnamed: call it NNN.sql, with three digits from 002 (version 1 is the template)")
 		case version != next:
-			return nil, fmt.Errorf("%s: there is a gap before it, as there is no %03d.sql: restore that file, or renumber this one", src.Path(file), next)
+			return nil, source.Errorf(src.Path(file), 0,
+				"there is a gap before it, as there is no %03d.sql: restore that file, or renumber this one", next)
 		}
 		migrations = append(migrations, files.Migration(version, "", file))
 	}

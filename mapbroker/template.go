@@ -2,11 +2,11 @@ package mapbroker
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -116,7 +116,8 @@ func parseTemplate(files *engine.Files, file, text string, variants []Variant, l
 		}
 	}
 	if len(t.statements) == 0 {
-		return nil, fmt.Errorf("%s: the template is empty: write the whole schema there, as a fresh install gets it", file)
+		return nil, source.Errorf(file, 0,
+			"the template is empty: write the whole schema there, as a fresh install gets it")
 	}
 	t.fingerprint = digest(strings.Join(checksums, " "))
 	t.takeInventory()
@@ -131,7 +132,8 @@ func parseVariant(files *engine.Files, file, expanded string) ([]sqltext.Stateme
 	}
 	for _, directive := range script.Directives {
 		if directive.Name == "min-build" {
-			return nil, fmt.Errorf("%s:%d: pawl:min-build belongs to a version: put it in a migration", file, directive.Line)
+			return nil, source.Errorf(file, directive.Line,
+				"pawl:min-build belongs to a version: put it in a migration")
 		}
 	}
 	return script.InOneTransaction()

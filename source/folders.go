@@ -77,8 +77,9 @@ func RefuseNested(src Source, dir string, nested []string) error {
 	for _, name := range nested {
 		base, folder := path.Base(name), path.Base(path.Dir(name))
 		if IsSQL(base) && base[0] != '_' && (isNumbered(base) || strings.HasPrefix(base, "R_") || isNumbered(folder)) {
-			return fmt.Errorf("%s: a migration in a subfolder would never run: move it to %s, %s",
-				src.Path(path.Join(dir, name)), src.Path(dir), leaveOutAdvice)
+			return Errorf(src.Path(path.Join(dir, name)), 0,
+				"a migration in a subfolder would never run: move it to %s, %s",
+				src.Path(dir), leaveOutAdvice)
 		}
 	}
 	return nil

@@ -21,7 +21,9 @@ const DefaultMaxSize = 64 << 20
 func ReadText(src Source, name string, maxSize int64) (string, error) {
 	data, err := readBytes(src, name, maxSize)
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", src.Path(name), withoutPath(err))
+		return "", &FileError{
+			Paths: []string{src.Path(name)}, Unreadable: true, Err: withoutPath(err), place: src.Path(name) + ": ",
+		}
 	}
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+
+	"github.com/pawlmigrate/pawl/source"
 )
 
 // A repeatable file that drops a view takes with it what depends on that view. If an
@@ -77,8 +79,9 @@ func (p *planner) restore(ctx context.Context) error {
 		p.commit(nil, changes)
 		return err
 	} else if check.Reruns >= len(p.repeatable)*len(p.repeatable) {
-		return fmt.Errorf("%s: each time it runs again, another repeatable file's CASCADE takes its %s again: "+
-			"put the objects that depend on each other in one file", m.Path(), taken)
+		return source.Errorf(m.Path(), 0,
+			"each time it runs again, another repeatable file's CASCADE takes its %s again: "+
+				"put the objects that depend on each other in one file", taken)
 	}
 	p.note("%s runs again, since its %s was dropped along with another file's object. "+
 		"Give it a name that sorts after that file's, and it will run once.", m.File, taken)

@@ -1,11 +1,11 @@
 package stepwise
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
@@ -56,7 +56,8 @@ func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) 
 		return nil, err
 	}
 	if declared, _ := s.MinBuild(); declared > 0 && (dir == down || m.Kind == layout.Repeatable) {
-		return nil, fmt.Errorf("%s: pawl:min-build counts only in the up of a numbered migration: move it there", path)
+		return nil, source.Errorf(path, 0,
+			"pawl:min-build counts only in the up of a numbered migration: move it there")
 	}
 	if s.minBuild, err = engine.DeclaredMinBuild(script, max(m.Version, 0)); err != nil {
 		return nil, err
@@ -92,7 +93,8 @@ func (d *directory) needsNoTransaction(s *section, paired bool) bool {
 func (d *directory) goSection(m *migration, dir direction) (*section, error) {
 	switch {
 	case m.functions == nil:
-		return nil, fmt.Errorf("%s: nothing has registered this Go migration: pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Path(), m.Version)
+		return nil, source.Errorf(m.Path(), 0,
+			"nothing has registered this Go migration: pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Version)
 	case m.functions.run[dir] == nil && dir == down:
 		return nil, nil
 	}

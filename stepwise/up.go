@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
 )
 
 // up applies what is pending up to a version, and at this build's own version
@@ -55,8 +56,8 @@ func (p *planner) up(ctx context.Context, target int64) error {
 func (p *planner) checkOrder(due []*migration) error {
 	for _, m := range due {
 		if !p.outOfOrder && m.Version < p.history.highest() && p.history.find(m.Version) == nil {
-			return fmt.Errorf("%w: %s is pending, but the database already has version %d: give it a higher number if no database has run it, or switch on out-of-order",
-				ErrOutOfOrder, m.Path(), p.history.highest())
+			return source.About(fmt.Errorf("%w: %s is pending, but the database already has version %d: give it a higher number if no database has run it, or switch on out-of-order",
+				ErrOutOfOrder, m.Path(), p.history.highest()), m.Path())
 		}
 	}
 	switch record, note, err := p.history.unfinished(); {

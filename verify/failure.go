@@ -3,14 +3,11 @@ package verify
 import (
 	"cmp"
 	"errors"
-	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/mapbroker"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -70,7 +67,7 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 			f.cause, f.fix = causeAndFix(f.cause)
 		}
 	} else {
-		r.locate(f, b, err.Error())
+		r.locate(f, b, err)
 	}
 	if isRefusal {
 		f.code = refused.Code
@@ -78,41 +75,31 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 	return f
 }
 
-// locate finds the file that an error's text names. Of several, it takes one
-// that has not been released, since that is the one to change.
-func (r *run) locate(f *failure, b *build, text string) {
-	f.file = b.src.Path(".")
-	if b == &r.build {
-		f.file = r.mainFile()
+// locate is for an error that is about no statement. Of several files that it blames,
+// it takes one that has not been released, since that is the one to change.
+func (r *run) locate(f *failure, b *build, err error) {
+	fault, ok := errors.AsType[*source.FileError](err)
+	if !ok {
+		if f.file = b.src.Path("."); b == &r.build {
+			f.file = r.mainFile()
+		}
+		f.cause, f.fix = causeAndFix(err.Error())
+		return
 	}
-	named := ""
-	for _, dir := range []string{".", mapbroker.MigrationsDir} {
-		names, _ := b.src.List(dir) // with no list, the finding is about the directory
-		for _, name := range names {
-			if name = path.Join(dir, name); strings.Contains(text, b.src.Path(name)) && (named == "" || !r.isReleased(name)) {
-				named = name
-			}
+	f.file, f.line, f.inText = fault.Paths[0], fault.Line, fault.Line > 0 || fault.Unreadable
+	for _, path := range fault.Paths[1:] {
+		if !r.isReleased(b, path) {
+			f.file = path
 		}
 	}
-	if named != "" {
-		f.file = b.src.Path(named)
-		if rest, found := strings.CutPrefix(text, f.file+":"); found {
-			number, after, _ := strings.Cut(rest, ":")
-			if f.line, _ = strconv.Atoi(number); f.line > 0 {
-				rest = strings.TrimLeft(after, "0123456789:")
-			}
-			text = strings.TrimSpace(rest)
-		}
-		_, err := source.ReadText(b.src, named, source.DefaultMaxSize)
-		f.inText = f.line > 0 || err != nil
-	}
-	f.cause, f.fix = causeAndFix(text)
+	f.cause, f.fix = causeAndFix(fault.Err.Error())
 }
 
-func (r *run) isReleased(name string) bool {
+func (r *run) isReleased(b *build, path string) bool {
 	previous := r.previous()
+	isIt := func(name string) bool { return b.src.Path(name) == path }
 	return previous != nil && previous.Directory != nil &&
-		slices.ContainsFunc(previous.Migrations, func(m Migration) bool { return slices.Contains(m.Files, name) })
+		slices.ContainsFunc(previous.Migrations, func(m Migration) bool { return slices.ContainsFunc(m.Files, isIt) })
 }
 
 // causeAndFix splits one of pawl's own errors, which end in the next step.

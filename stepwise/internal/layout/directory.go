@@ -88,7 +88,7 @@ func (d *Directory) parseNames() ([]Migration, error) {
 		case errors.Is(err, errMisnamed) && hasFolders && m.Written == "":
 			continue
 		case err != nil:
-			return nil, fmt.Errorf("%s: %w", d.src.Path(file), err)
+			return nil, source.Errorf(d.src.Path(file), 0, "%w", err)
 		case m.Kind == 0 && strings.Contains(file, "/") && folderOf(file) != ternSnapshots:
 			unused = append(unused, file)
 		case m.Kind == SQL && m.Layout == Plain && isAtlas:
@@ -108,9 +108,10 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 	}
 	flyway, other := slices.IndexFunc(all, of(Flyway)), slices.IndexFunc(all, of(Plain, Pair, Atlas, Prisma, Diesel))
 	if flyway >= 0 && other >= 0 && strings.Contains(all[flyway].File, "/") {
-		return nil, fmt.Errorf("%s: Flyway's files run from a subfolder only if the directory has no "+
-			"others, such as %s: move it up, or start the subfolder's name with _",
-			d.src.Path(all[flyway].File), all[other].File)
+		return nil, source.Errorf(d.src.Path(all[flyway].File), 0,
+			"Flyway's files run from a subfolder only if the directory has no "+
+				"others, such as %s: move it up, or start the subfolder's name with _",
+			all[other].File)
 	}
 	d.isFlyway = flyway >= 0
 
@@ -121,15 +122,16 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 			m, err := parseRepeatableName(stem)
 			if err != nil || slices.ContainsFunc(all,
 				func(other Migration) bool { return other.Version == m.Version }) {
-				return nil, fmt.Errorf("%s: a repeatable file needs a name of its own, and has no down",
-					d.src.Path(file))
+				return nil, source.Errorf(d.src.Path(file), 0,
+					"a repeatable file needs a name of its own, and has no down")
 			}
 			m.File = file
 			all = append(all, m)
 		case wantsFolders && isInOwnFolder(file):
-			return nil, fmt.Errorf("%s: pawl needs a number for each of Prisma's or Diesel's folders: "+
-				"start this one's name with one that keeps its place, "+
-				"or with _ if it is no migration", d.src.Path(file))
+			return nil, source.Errorf(d.src.Path(file), 0,
+				"pawl needs a number for each of Prisma's or Diesel's folders: "+
+					"start this one's name with one that keeps its place, "+
+					"or with _ if it is no migration")
 		default:
 			rest = append(rest, file)
 		}
@@ -169,10 +171,11 @@ func (d *Directory) order() error {
 			folderOf(a.File) != folderOf(b.File) && mayShareTime(a) && mayShareTime(b):
 			b.Version, shared = a.Version+1, shared+1
 		case a.Version > b.Version && a.Layout == b.Layout && a.Layout.sortsAsText:
-			return fmt.Errorf("%s and %s: %s runs these in this order, by name, "+
+			return source.About(fmt.Errorf("%s and %s: %s runs these in this order, by name, "+
 				"and their numbers are the other way round: "+
 				"renumber them in the order that they need, and use pawl baseline on the databases that have run them",
-				d.src.Path(a.File), d.src.Path(b.File), b.Layout.Name)
+				d.src.Path(a.File), d.src.Path(b.File), b.Layout.Name),
+				d.src.Path(a.File), d.src.Path(b.File))
 		}
 	}
 	slices.SortStableFunc(d.Numbered, func(a, b *Migration) int { return cmp.Compare(a.Version, b.Version) })
@@ -203,13 +206,15 @@ func (d *Directory) pair(downs []*Migration) error {
 		hasItsName := func(m *Migration) bool { return m.Name == down.Name }
 		switch {
 		case up == nil || up.Kind != down.Kind:
-			return fmt.Errorf("%s: there is no %s file that goes up to version %d: restore it, or remove this one",
-				d.src.Path(down.File), map[Kind]string{SQL: "SQL", Go: "Go"}[down.Kind], down.Version)
+			return source.Errorf(d.src.Path(down.File), 0,
+				"there is no %s file that goes up to version %d: restore it, or remove this one",
+				map[Kind]string{SQL: "SQL", Go: "Go"}[down.Kind], down.Version)
 		case up.DownFile != "":
 			return d.refuseDuplicate(&Migration{File: up.DownFile, Layout: down.Layout}, down)
 		case !hasItsName(up) && slices.ContainsFunc(d.Numbered, hasItsName):
-			return fmt.Errorf("%s: this has the version of %s, and the name of another migration: rename it",
-				d.src.Path(down.File), up.File)
+			return source.Errorf(d.src.Path(down.File), 0,
+				"this has the version of %s, and the name of another migration: rename it",
+				up.File)
 		}
 		up.DownFile = down.File
 	}
@@ -217,19 +222,20 @@ func (d *Directory) pair(downs []*Migration) error {
 }
 
 func (d *Directory) refuseDuplicate(a, b *Migration) error {
-	both := fmt.Sprintf("%s and %s both have version %d", d.src.Path(a.File), d.src.Path(b.File), b.Version)
+	paths := []string{d.src.Path(a.File), d.src.Path(b.File)}
+	both := fmt.Sprintf("%s and %s both have version %d", paths[0], paths[1], b.Version)
 	switch layout := d.layoutOf(b); {
 	case layout == SQLMigrate || layout.sortsAsText:
-		return fmt.Errorf("%s: %s runs them in order of name, and pawl needs a number for each: renumber the second, "+
-			"and wherever it has run, rename it in that tool's table too", both, layout.Name)
+		return source.About(fmt.Errorf("%s: %s runs them in order of name, and pawl needs a number for each: renumber the second, "+
+			"and wherever it has run, rename it in that tool's table too", both, layout.Name), paths...)
 	case layout == Flyway:
-		return fmt.Errorf("%s, which Flyway refuses too: renumber the one that has not been released", both)
+		return source.About(fmt.Errorf("%s, which Flyway refuses too: renumber the one that has not been released", both), paths...)
 	case layout == Plain || d.layoutOf(a) == Plain:
 		if err := cmp.Or(refuseNamedLikeDown(d.src, a), refuseNamedLikeDown(d.src, b)); err != nil {
 			return err
 		}
 	}
-	return fmt.Errorf("%s: if two branches took the same number, renumber the one that has not been released", both)
+	return source.About(fmt.Errorf("%s: if two branches took the same number, renumber the one that has not been released", both), paths...)
 }
 
 // Find returns the numbered migration of a version, or nil.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pawlmigrate/pawl/source"
 )
 
 // A version such as 2.1 has no place among whole numbers. In a directory that has
@@ -69,7 +71,7 @@ func (d *Directory) numberFlyway(all []Migration) (err error) {
 	for i := range all {
 		if m := &all[i]; m.Kind != Repeatable {
 			if m.Version, err = writeOut(m.Written); err != nil {
-				return fmt.Errorf("%s: %w", d.src.Path(m.File), err)
+				return source.Errorf(d.src.Path(m.File), 0, "%w", err)
 			}
 		}
 	}
@@ -97,8 +99,9 @@ func (d *Directory) checkFlywayBaselines() error {
 	isBaseline := func(m *Migration) bool { return m.Layout == Flyway && path.Base(m.File)[0] == 'B' }
 	for i := 1; i < len(d.Numbered); i++ {
 		if m := d.Numbered[i]; isBaseline(m) || isBaseline(d.Numbered[i-1]) && d.Numbered[i-1].Version == m.Version {
-			return fmt.Errorf("%s and %s: pawl does not choose between one of Flyway's baselines and the files that "+
+			return source.About(fmt.Errorf("%s and %s: pawl does not choose between one of Flyway's baselines and the files that "+
 				"it stands for: move one or the other to a folder whose name starts with _",
+				d.src.Path(d.Numbered[i-1].File), d.src.Path(m.File)),
 				d.src.Path(d.Numbered[i-1].File), d.src.Path(m.File))
 		}
 	}
@@ -121,9 +124,10 @@ func (d *Directory) fillPlaceholders(file, sql string) (string, error) {
 		name := sql[place[0]+len("${") : place[1]-len("}")]
 		value, err := d.files.Vars().Value(name)
 		if err != nil {
-			return "", fmt.Errorf("%s:%d: Flyway's placeholder: %w; if this is not one, "+
-				"write placeholderReplacement=false in %s",
-				d.src.Path(file), lineOf(sql, place[0]), err, path.Base(Flyway.settings(file)))
+			return "", source.Errorf(d.src.Path(file), lineOf(sql, place[0]),
+				"Flyway's placeholder: %w; if this is not one, "+
+					"write placeholderReplacement=false in %s",
+				err, path.Base(Flyway.settings(file)))
 		}
 		filled.WriteString(sql[done:place[0]] + value)
 		done = place[1]

@@ -2,7 +2,6 @@ package layout
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"path"
 	"regexp"
@@ -200,8 +199,8 @@ func refuseNamedLikeDown(src source.Source, m *Migration) error {
 		!downName().MatchString(m.Name) && !downExtension().MatchString(m.Name) {
 		return nil
 	}
-	return fmt.Errorf("%s: this is named like a down, and would run as an up: "+
-		"end its name in .down.sql, or in .up.sql if it is one", src.Path(m.File))
+	return source.Errorf(src.Path(m.File), 0, "this is named like a down, and would run as an up: "+
+		"end its name in .down.sql, or in .up.sql if it is one")
 }
 
 func lazyPattern(pattern string) func() *regexp.Regexp {

@@ -2,11 +2,11 @@ package layout
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -58,8 +58,9 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 	case unwritten || dir == Up && s.Blank && f.layout.needsUp:
 		return nil, engine.EmptyMigration(f.path)
 	case len(s.Statements) > 0 && int(s.Statements[0].Line) < f.upLine:
-		return nil, fmt.Errorf("%s:%d: this statement comes before the annotation on line %d that opens "+
-			"the migration: move it below", f.path, s.Statements[0].Line, f.upLine)
+		return nil, source.Errorf(f.path, int(s.Statements[0].Line),
+			"this statement comes before the annotation on line %d that opens "+
+				"the migration: move it below", f.upLine)
 	case dir == Up && !f.hasDown && m.DownFile == "":
 		return s, f.refuseUnmarkedDown(s)
 	}
@@ -102,12 +103,12 @@ func (d *Directory) open(m *Migration, dir Direction) (f *file, err error) {
 	f.readAtlasDirectives(m.Layout)
 	switch {
 	case f.fault != "" && strings.Contains(f.text, "\r") && !strings.Contains(f.text, "\n"):
-		return nil, fmt.Errorf("%s: its lines end in a lone CR: save the file with LF or CRLF line ends", f.path)
+		return nil, source.Errorf(f.path, 0, "its lines end in a lone CR: save the file with LF or CRLF line ends")
 	case f.fault != "":
-		return nil, fmt.Errorf("%s:%d: %s", f.path, f.faultLine, f.fault)
+		return nil, source.Errorf(f.path, f.faultLine, "%s", f.fault)
 	case f.hasDown && (m.DownFile != "" || m.Kind == Repeatable):
-		return nil, fmt.Errorf("%s: this file cannot have a down section, "+
-			"since it is repeatable or one of a pair of files: remove the section", f.path)
+		return nil, source.Errorf(f.path, 0, "this file cannot have a down section, "+
+			"since it is repeatable or one of a pair of files: remove the section")
 	case f.layout == nil && m.DownFile == "":
 		if err := refuseNamedLikeDown(d.src, m); err != nil {
 			return nil, err
@@ -134,8 +135,9 @@ func (f *file) readSettings() error {
 	name := f.layout.settings(f.name)
 	text, err := f.files.Text(name)
 	if condition().MatchString(text) {
-		return fmt.Errorf("%s: pawl runs every migration, so Flyway's shouldExecute is not supported: "+
-			"put the condition in the SQL", f.src.Path(name))
+		return source.Errorf(f.src.Path(name), 0,
+			"pawl runs every migration, so Flyway's shouldExecute is not supported: "+
+				"put the condition in the SQL")
 	}
 	f.noTransaction[Up] = f.noTransaction[Up] || transactionOff().MatchString(text)
 	f.hasPlaceholders = f.hasPlaceholders && !placeholdersOff().MatchString(text)
@@ -209,9 +211,9 @@ func (f *file) refuseUnmarkedDown(s *Section) error {
 				heading = token.Offset
 			}
 		case heading >= 0:
-			return fmt.Errorf("%s:%d: this comment reads like the start of a down, "+
+			return source.Errorf(f.path, lineOf(s.SQL, heading), "this comment reads like the start of a down, "+
 				"and what follows would run as part of the up: "+
-				"move that to a .down.sql file, or reword the comment", f.path, lineOf(s.SQL, heading))
+				"move that to a .down.sql file, or reword the comment")
 		default:
 			between, seen = token.Is(";") || token.Kind == sqltext.CopyData, true
 		}

@@ -2,11 +2,11 @@ package layout
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"text/template/parse"
 
+	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -24,10 +24,10 @@ var expanderOptions = map[string]string{EnvSub: "envsub.Option()", TernTemplates
 func (f *file) expand(syntax, text string, line int) (string, error) {
 	expanded, err := f.files.Expand(syntax, f.name, text)
 	if errors.Is(err, errors.ErrUnsupported) {
-		return "", fmt.Errorf("%s:%d: this program cannot read %s: pass %s to stepwise.New",
-			f.path, line, syntax, expanderOptions[syntax])
+		return "", source.Errorf(f.path, line, "this program cannot read %s: pass %s to stepwise.New",
+			syntax, expanderOptions[syntax])
 	} else if err != nil && syntax == EnvSub {
-		return "", fmt.Errorf("%s:%d: %w", f.path, line, err)
+		return "", source.Errorf(f.path, line, "%w", err)
 	}
 	return expanded, err
 }
