@@ -40,11 +40,11 @@ func (a *application) ask(doing, query string) (driver.Rows, error) {
 	if err := a.flush(); err != nil {
 		return nil, err
 	}
-	answers, err := a.conn.rows(a.ctx, query)
+	answers, err := a.conn.rows(a.ctx, background.SuspendJITSQL, query, background.ResumeJITSQL)
 	if refusal := refusalIn(err); refusal != nil {
 		return nil, &failure{piece{Statement: sqltext.Statement{File: doing}, origin: a.origin}, refusal}
 	}
-	return answers[0], err
+	return answers[1], err
 }
 
 // enterStep refuses a step that is known to need unfinished work before it has run.
@@ -142,10 +142,17 @@ func (a *application) blameWork(report *driver.StatementError) error {
 
 	w := &a.work
 	if len(w.earlier) == 0 || report.Partial || a.writer.actedOutside || a.ctx.Err() != nil ||
-		report.Statement.Mark > 0 || report.Code == syntaxError || errors.As(report, new(*driver.UnfinishedError)) {
+		report.Code == syntaxError || errors.As(report, new(*driver.UnfinishedError)) {
 		return report
 	}
 	named := background.Named(w.earlier, report.Statement, true)
+	if report.Statement.Mark > 0 {
+		// It takes its turn after them anyway, but cannot be checked without a key or an index that they are to add.
+		if w.step.Declares || report.Contended || !slices.ContainsFunc(named, background.AddsIndex) {
+			return report
+		}
+		return driver.Unfinished(w.index, w.step.Name, named)
+	}
 	for statement := range statementsOf(driver.Unit{Steps: []driver.Step{w.step}}) {
 		if !w.step.Declares && !report.Contended && statement.Mark == 0 {
 			named = append(named, background.Named(w.earlier, statement, true)...)

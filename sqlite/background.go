@@ -141,7 +141,14 @@ UNION ALL SELECT 'part', name, tbl_name FROM main.sqlite_master WHERE type IN ('
 UNION ALL SELECT iif(on_delete || on_update GLOB '*CASCADE*' OR on_delete || on_update GLOB '*SET *', 'cascade', 'key'),
 		k."table", m.name
 	FROM main.sqlite_master AS m, pragma_foreign_key_list(m.name, 'main') AS k WHERE m.type = 'table'`)
-	return sqlwork.NewCatalog(rows), err
+	if err != nil {
+		return nil, err
+	}
+	catalog := sqlwork.NewCatalog(rows)
+	catalog.OnDelete, err = d.rows(ctx, `SELECT k."table", m.name, k."from", on_delete
+	FROM main.sqlite_master AS m, pragma_foreign_key_list(m.name, 'main') AS k
+	WHERE m.type = 'table' AND on_delete NOT IN ('NO ACTION', 'RESTRICT')`)
+	return catalog, err
 }
 
 // exactLiteral spells out the bytes of any text but plain ASCII, since quote() stops at a NUL.

@@ -45,6 +45,8 @@ func TestRowChangeWithin(t *testing.T) {
 		"UPDATE s.t * x SET a = 1 WHERE b OR c":   "UPDATE s.t * x SET a = 1 WHERE (x.K) AND ( b OR c)",
 		`DELETE FROM ONLY "T" USING u WHERE u.id`: `DELETE FROM ONLY "T" USING u WHERE ("T".K) AND ( u.id)`,
 
+		"INSERT INTO u OVERRIDING SYSTEM VALUE SELECT a FROM t": "" +
+			"INSERT INTO u OVERRIDING SYSTEM VALUE SELECT a FROM t WHERE t.K",
 		"UPDATE t SET a = b IS DISTINCT FROM c, d = (SELECT e FROM u WHERE u.limit ORDER BY 1 LIMIT 1)": "" +
 			"UPDATE t SET a = b IS DISTINCT FROM c, d = (SELECT e FROM u WHERE u.limit ORDER BY 1 LIMIT 1) WHERE t.K",
 		"INSERT INTO u (a) SELECT a FROM t AS x -- why\nON CONFLICT (a) DO UPDATE SET a = 1 WHERE b": "" +
@@ -58,6 +60,12 @@ func TestRowChangeWithin(t *testing.T) {
 	change, err := sqltext.Statement{SQL: `UPDATE t SET (a, "B") = (c, d), e=-f FROM u, v`}.RowChange(sqltext.Postgres)
 	require.NoError(t, err)
 	require.Equal(t, []string{"a", "B", "e"}, change.Assigned)
+
+	const inner = "SELECT DISTINCT u.b FROM u WHERE c = t.d AND e = 1 AND f >= g AND h = (SELECT i)"
+	change, err = sqltext.Statement{SQL: "DELETE FROM t WHERE a IN (" + inner + ")"}.RowChange(sqltext.Postgres)
+	require.NoError(t, err)
+	require.Equal(t, []string{"b", "c", "d"}, change.Joined)
+	require.Equal(t, []string{"SELECT i", inner}, change.Subqueries)
 }
 
 func TestRowChangeRefusals(t *testing.T) {

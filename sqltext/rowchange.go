@@ -26,6 +26,12 @@ type RowChange struct {
 	// Assigned has each name that stands to the left of an UPDATE's assignments.
 	Assigned []string
 
+	// Joined has each name that is compared with another for equality, by = or as what an IN (SELECT …) selects.
+	Joined []string
+
+	// Subqueries has each SELECT that stands in brackets, without them.
+	Subqueries []string
+
 	sql string
 
 	// selection is where an INSERT's SELECT starts. The statement's own condition
@@ -40,9 +46,11 @@ func (s Statement) RowChange(d Dialect) (*RowChange, error) {
 		return nil, nil
 	}
 	r := &RowChange{sql: s.SQL}
-	if reason := r.read(slices.Collect(s.Tokens(d)), d); reason != "" {
+	tokens := slices.Collect(s.Tokens(d))
+	if reason := r.read(tokens, d); reason != "" {
 		return nil, s.RefuseMark(reason)
 	}
+	r.Joined, r.Subqueries = joinedNames(tokens), subqueries(s.SQL, tokens)
 	return r, nil
 }
 
@@ -117,7 +125,7 @@ func (r *RowChange) read(c Cursor, d Dialect) string {
 func (r *RowChange) readUpToSource(c *Cursor) string {
 	c.Accept("into")
 	r.Target = c.QualifiedName()
-	start := c.outermost("select", "values", "value", "with", "set", "table")
+	start := c.outermost("select", "values", "with", "set", "table")
 	if *c = (*c)[start:]; !c.At("select") || len(r.Target) == 0 {
 		return "only an INSERT … SELECT from one table can run in batches, written with no brackets round the SELECT"
 	}
@@ -181,6 +189,46 @@ func (r *RowChange) readClauses(c Cursor, d Dialect) string {
 		}
 	}
 	return ""
+}
+
+func joinedNames(c Cursor) (names []string) {
+	for len(c) > 0 {
+		left := c.QualifiedName()
+		if len(left) == 0 {
+			c.Next()
+			continue
+		}
+		ahead, last := c, left[len(left)-1]
+		selects := last.Is("in") && ahead.Accept("(", "select")
+		if !selects && !ahead.Accept("=") {
+			continue
+		}
+		ahead.Accept("distinct")
+		right := ahead.QualifiedName()
+		switch {
+		case len(right) == 0 || ahead.At("("):
+		case !selects:
+			names = append(names, last.Name(), right[len(right)-1].Name())
+		case ahead.At("from"):
+			names = append(names, right[len(right)-1].Name())
+		}
+	}
+	return names
+}
+
+func subqueries(sql string, c Cursor) (queries []string) {
+	var open []int
+	for i, t := range c {
+		if t.Is("(") {
+			open = append(open, i)
+		} else if t.Is(")") && len(open) > 0 {
+			first := c[open[len(open)-1]+1]
+			if open = open[:len(open)-1]; first.IsAny("select", "with", "values") {
+				queries = append(queries, sql[first.Offset:t.Offset])
+			}
+		}
+	}
+	return queries
 }
 
 // eachOutermost yields the index of each token that is outside all brackets and may be a keyword.

@@ -27,6 +27,10 @@ type Catalog struct {
 	// related has those at the other end of any of its foreign keys.
 	cascades, related map[string][]string
 
+	// OnDelete has a row for each column of a foreign key that acts on a delete:
+	// the parent table, the child table, the child's column, and the action.
+	OnDelete driver.Rows
+
 	// HidesTriggers is set if the role may not see them.
 	HidesTriggers bool
 }

@@ -108,20 +108,65 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 		return err
 	}
 	behind := s.reachOf(c, m.SQL, false).texts[1:]
-	if change.Verb == "insert" && nameOf(change.Table) == target ||
-		s.readsTable(m.SQL, target, slices.Concat(change.Table, change.Target)...) ||
-		slices.ContainsFunc(behind, func(text string) bool { return s.readsTable(text, target) }) {
+	reads := func(table string) bool {
+		return s.readsTable(m.SQL, table, slices.Concat(change.Table, change.Target)...) ||
+			slices.ContainsFunc(behind, func(text string) bool { return s.readsTable(text, table) })
+	}
+	if change.Verb == "insert" && nameOf(change.Table) == target || reads(target) {
 		return refused(m.Statement, "it reads "+target+", which it also writes, so each batch would see what the "+
 			"earlier ones have done: fill another table with what it needs first")
 	}
-	if change.Verb != "insert" {
+	if s.drawsOnce(ctx, change) {
+		return refused(m.Statement, "a subquery draws at random, once for the whole statement, "+
+			"and would do so again for each batch: fill a table with its result first")
+	}
+	switch change.Verb {
+	case "update":
 		return nil
+	case "delete":
+		return s.checkCascades(c, m, reads)
 	}
 	rows, err := s.rows(ctx, change.SelectionWithin("1 = 0"))
 	if len(rows) > 0 {
 		return refused(m.Statement, "its aggregate would see only the rows of one batch")
 	}
 	return err
+}
+
+// drawsOnce reports a random subquery that uses nothing of the statement's row, and so can be run by itself.
+func (s Site) drawsOnce(ctx context.Context, change *sqltext.RowChange) bool {
+	return slices.ContainsFunc(change.Subqueries, func(query string) bool {
+		for c := sqltext.Cursor(slices.Collect(s.Tokens(query))); len(c) > 0; {
+			if c.Next().IsAny("rand", "random", "randomblob") && c.At("(") {
+				_, err := s.rows(ctx, "EXPLAIN "+query)
+				return err == nil
+			}
+		}
+		return false
+	})
+}
+
+// checkCascades refuses a DELETE that reads what its foreign keys change. It may
+// join a table by such a key, since each row then reads only what is its own.
+func (s Site) checkCascades(c *Catalog, m marked, reads func(table string) bool) error {
+	target := nameOf(m.change.Target)
+	names := s.reachOf(c, m.SQL, false).names
+	parents := []string{target}
+	for i := 0; i < len(parents); i++ {
+		for _, row := range c.OnDelete {
+			child, column, deletes := strings.ToLower(row[1]), strings.ToLower(row[2]), row[3] == "CASCADE"
+			switch {
+			case !strings.EqualFold(row[0], parents[i]):
+			case child == target && !deletes && names[column],
+				reads(child) && (deletes || names[column]) && !slices.ContainsFunc(m.change.Joined, equalTo(column)):
+				return refused(m.Statement, "it reads "+child+", which earlier batches would have changed through the "+
+					"foreign key on "+column+": fill another table with what it needs first")
+			case deletes && !slices.Contains(parents, child):
+				parents = append(parents, child)
+			}
+		}
+	}
+	return nil
 }
 
 func refuseLasting(m marked, c *Catalog, tables ...string) error {

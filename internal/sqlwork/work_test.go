@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"path"
 	"regexp"
 	"strings"
 	"sync"
@@ -388,5 +389,25 @@ func TestAnEditDoesNotBringBackWorkThatHasBeenDoneMeanwhile(t *testing.T) {
 		jobs, err := worker.Jobs(d.Context(), ledger)
 		require.NoError(d, err)
 		assert.Len(d, jobs, 1)
+	})
+}
+
+func TestWhatForeignKeysAndChanceWouldChangeIsRefused(t *testing.T) {
+	eachBackend(t, func(d database) {
+		d.exec("CREATE TABLE tree (id integer PRIMARY KEY, up integer, FOREIGN KEY (up) REFERENCES tree (id) ON DELETE SET NULL)",
+			"CREATE TABLE child (up integer, peer integer, FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE)")
+		random := map[string]string{"mysql": "rand()", "sqlite": "random()"}[path.Base(d.Name())]
+		for text, reason := range map[string]string{
+			"DELETE FROM tree WHERE up IS NULL":                                       "foreign key on up",
+			"DELETE FROM t WHERE id IN (SELECT peer FROM child)":                      "foreign key on up",
+			"UPDATE t SET n = (SELECT id FROM other ORDER BY " + random + " LIMIT 1)": "at random",
+		} {
+			_, err := d.migrator(numbered(mark + text)).Migrate(d.Context())
+			assert.ErrorContains(d, err, reason, text)
+		}
+		d.migrate(numbered(mark + "DELETE FROM tree WHERE id > 5;" +
+			mark + "UPDATE t SET n = (SELECT " + random + " > 0 FROM other WHERE other.id = t.id);" +
+			mark + "DELETE FROM t WHERE NOT EXISTS (SELECT 1 FROM child WHERE child.up = t.id);"))
+		assert.Zero(d, d.count("SELECT count(*) FROM t"))
 	})
 }

@@ -12,43 +12,72 @@ import (
 // Footprints says what a transaction has done so far to the tables of some jobs.
 type Footprints map[int]string
 
+// These go before and after [FootprintsSQL], which would take seconds to compile and takes milliseconds to run.
+const (
+	SuspendJITSQL = "SELECT set_config('pawl.jit', current_setting('jit'), true), set_config('jit', 'off', true)"
+	ResumeJITSQL  = "SELECT set_config('jit', nullif(current_setting('pawl.jit'), ''), true)"
+)
+
 // FootprintsSQL is the query for [ParseFootprints]. For a step that only declares, as a template
 // does, neither a lock that is only for reading counts, nor a change to a function.
 func FootprintsSQL(jobs []driver.Job, declares bool) string {
 	// Nothing matches the first row, which keeps the list from being empty.
-	values := []string{"(-1, 0, '[]'::jsonb)"}
+	values := []string{"(-1, 0, '', '{}'::name[])"}
 	for i, job := range jobs {
 		d, _ := detailOf(job) // The worker reports a record that is damaged.
-		m, _ := parse(job.Statement)
+		// What the statement names counts once, with its first table.
+		code, words := job.Statement.SQL, wordsOf(job.Statement)
 		for _, oid := range d.OIDs {
-			values = append(values, fmt.Sprintf("(%d, %d, %s)", i, integer(oid), quoteText(toJSON(m.Calls))))
+			values = append(values, fmt.Sprintf("(%d, %d, %s, ARRAY[%s]::name[])",
+				i, integer(oid), quoteText(code), strings.Join(words, ", ")))
+			code, words = "", nil
 		}
 	}
 	return footprintsSQL("VALUES "+strings.Join(values, ", "), declares)
 }
 
-// footprintsSQL takes a query for each job's number, one of its tables, and the functions that it calls.
+// wordsOf returns a statement's names and strings, each as a literal.
+func wordsOf(statement sqltext.Statement) (words []string) {
+	for token := range statement.Tokens(dialect) {
+		if token.IsName() {
+			words = append(words, quoteText(token.Name()))
+		} else if token.Kind == sqltext.String {
+			words = append(words, quoteText(strings.ToValidUTF8(token.Value(), "")))
+		}
+	}
+	slices.Sort(words)
+	return slices.Compact(words)
+}
+
+// footprintsSQL takes a query for each job's number, one of its tables, its SQL, and the words of that.
 //
 // A lock that an earlier step took is not reported again, so it also reads the counts of scans and writes,
-// and where the catalog has the table's definition. A function that is replaced leaves no lock at all.
+// and where the catalog has the table's definition. A change to a function, a type or a schema leaves no lock at all.
 func footprintsSQL(jobs string, declares bool) string {
-	counts, functions := "true", `ARRAY(SELECT md5(concat(oid, prosrc, prosqlbody)) FROM pg_catalog.pg_proc
-    WHERE oid >= '16384'
-      AND (calls ? proname OR oid IN (SELECT tgfoid FROM pg_catalog.pg_trigger WHERE tgrelid = member))
-    ORDER BY oid)`
+	counts, definitions := "true", `pg_identify_object('pg_class'::regclass, member, 0), ARRAY(
+    SELECT md5(concat(id, body)) FROM concat(statement, ' ', (SELECT string_agg(tgfoid::regproc || '()', ' ')
+        FROM pg_catalog.pg_trigger WHERE tgrelid = member AND NOT tgisinternal)) code,
+      LATERAL (`+expand("reach.sql", "", nil)+`) reached WHERE is_function
+    UNION SELECT concat(t.oid, typname, typnamespace::regnamespace) FROM pg_catalog.pg_type t
+      WHERE typname = ANY (words) AND typtype IN ('e', 'd', 'r')
+        AND (pg_type_is_visible(t.oid) OR typnamespace::regnamespace::name = ANY (words))
+    UNION SELECT concat(e.oid, enumlabel) FROM pg_catalog.pg_enum e WHERE enumlabel = ANY (words)
+      AND (pg_type_is_visible(enumtypid)
+        OR enumtypid IN (SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = member))
+    ORDER BY 1)`
 	if declares {
-		counts, functions = "mode <> 'AccessShareLock'", "NULL"
+		counts, definitions = "mode <> 'AccessShareLock'", "NULL"
 	}
 	return `WITH held AS (
   SELECT relation, mode FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation')
-SELECT job, md5(string_agg(concat_ws(' ', member, modes, uses, ` + functions + `,
+SELECT job, md5(string_agg(concat_ws(' ', member, modes, uses, ` + definitions + `,
   CASE WHEN modes ~ 'Share(Row|Update|Lock)|AccessExclusive' THEN
     ARRAY(SELECT ctid FROM pg_catalog.pg_class WHERE oid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_attribute WHERE attrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_constraint WHERE conrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_trigger WHERE tgrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_index WHERE indrelid = member) END), ' ' ORDER BY member))
-FROM (` + jobs + `) jobs (job, root, calls), LATERAL (` + family("ARRAY[root]") + `) members,
+FROM (` + jobs + `) jobs (job, root, statement, words), LATERAL (` + family("ARRAY[root]") + `) members,
   LATERAL (SELECT string_agg(mode, ' ' ORDER BY mode) AS modes FROM held
     WHERE relation = member AND ` + counts + `) locks,
   LATERAL (SELECT sum(pg_stat_get_xact_numscans(r) + pg_stat_get_xact_tuples_inserted(r)) AS uses
@@ -101,4 +130,10 @@ func Named(jobs []driver.Job, statement sqltext.Statement, tables bool) []driver
 		}
 		return !tables || !slices.ContainsFunc(job.Tables, func(table string) bool { return words[lastName(table)] })
 	})
+}
+
+// AddsIndex reports whether a job makes an index or a key.
+func AddsIndex(job driver.Job) bool {
+	m, _ := parse(job.Statement)
+	return m.Kind == createIndex || m.Kind == addKey
 }

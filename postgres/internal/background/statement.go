@@ -50,13 +50,14 @@ type marked struct {
 	// Other is the table that a foreign key refers to or that an INSERT fills, or the index of a USING INDEX.
 	Other string `json:"other,omitempty"`
 
-	// Verb and Assigned are those of the row change, and Empty is an INSERT's SELECT over no rows.
-	Verb     string   `json:"verb,omitempty"`
-	Assigned []string `json:"assigned,omitempty"`
-	Empty    string   `json:"empty,omitempty"`
+	// These are the row change's.
+	Verb       string   `json:"verb,omitempty"`
+	Assigned   []string `json:"assigned,omitempty"`
+	Joined     []string `json:"joined,omitempty"`
+	Subqueries []string `json:"subqueries,omitempty"`
 
-	// Calls are the names that stand before a bracket, and so may be those of functions.
-	Calls []string `json:"calls,omitempty"`
+	// Ordered is an INSERT's SELECT, in an order that the server refuses if that has an aggregate.
+	Ordered string `json:"ordered,omitempty"`
 
 	rows *sqltext.RowChange
 }
@@ -73,18 +74,19 @@ func (Marker) CanMark(statement sqltext.Statement) error {
 func parse(s sqltext.Statement) (marked, error) {
 	m := marked{SQL: s.SQL}
 	tokens := slices.Collect(s.Tokens(dialect))
-	for i, token := range tokens[:max(len(tokens)-1, 0)] {
-		if token.IsName() && tokens[i+1].Is("(") && !slices.Contains(m.Calls, token.Name()) {
-			m.Calls = append(m.Calls, token.Name())
-		}
+	if word := sessionWord(tokens); word != "" {
+		return m, s.RefuseMark("it uses " + word + ", which belongs to a session, and the work runs in others: " +
+			"write the value into the statement, or use an object that is not temporary")
 	}
 	rows, err := s.RowChange(dialect)
 	if err != nil {
 		return m, err
 	} else if rows != nil {
 		m.Kind, m.rows, m.Verb, m.Assigned = changeRows, rows, rows.Verb, rows.Assigned
+		m.Joined, m.Subqueries = rows.Joined, rows.Subqueries
 		if m.Relation, m.Only = sqltext.JoinName(rows.Table), rows.Only; rows.Verb == "insert" {
-			m.Other, m.Empty = sqltext.JoinName(rows.Target), rows.SelectionWithin("false")
+			m.Other = sqltext.JoinName(rows.Target)
+			m.Ordered = rows.SelectionWithin("false") + " ORDER BY " + rows.Qualifier + ".tableoid"
 		}
 		return m, nil
 	}
@@ -113,6 +115,17 @@ func parse(s sqltext.Statement) (marked, error) {
 	return m, nil
 }
 
+// sessionWord returns a name whose meaning depends on what the file's session has done, if the statement has one.
+func sessionWord(c sqltext.Cursor) string {
+	drawsItsOwn := c.Has("nextval")
+	for ; len(c) > 0; c.Next() {
+		if c.At("pg_temp", ".") || !drawsItsOwn && (c.At("currval", "(") || c.At("lastval", "(")) {
+			return c[0].Text
+		}
+	}
+	return ""
+}
+
 const onlyThese = "only UPDATE, DELETE, INSERT … SELECT, CREATE INDEX, DROP INDEX, REINDEX, " +
 	"and an ALTER TABLE that adds a check, foreign key, unique or primary key, " +
 	"validates a constraint or sets NOT NULL can: remove the mark"
@@ -123,6 +136,21 @@ func (m *marked) rest(c sqltext.Cursor) string {
 		return ""
 	}
 	return " " + m.SQL[c[0].Offset:]
+}
+
+// definition is rest for an index or a check, whose columns lose their table's name, so that it fits any table.
+func (m *marked) definition(c sqltext.Cursor) string {
+	text, table := m.rest(c), lastName(m.Relation)
+	start := len(m.SQL) - len(text)
+	for i := len(c) - 1; i > 0; i-- {
+		ahead := c[i:]
+		parts := ahead.QualifiedName()
+		isColumn := len(parts) > 1 && !ahead.At("(") && !c[i-1].IsAny(".", ":", "::", "as", "collate")
+		if isColumn && parts[len(parts)-2].Name() == table {
+			text = text[:c[i].Offset-start] + text[parts[len(parts)-1].Offset-start:]
+		}
+	}
+	return text
 }
 
 func (m *marked) readRelation(c *sqltext.Cursor) {
@@ -138,7 +166,7 @@ func (m *marked) readCreateIndex(c sqltext.Cursor, before string) string {
 	if c.Accept("on") {
 		m.readRelation(&c)
 	}
-	m.Before, m.After = before, m.rest(c)
+	m.Before, m.After = before, m.definition(c)
 	return ""
 }
 
@@ -190,8 +218,8 @@ func (m *marked) readConstraint(c sqltext.Cursor) string {
 		m.Name = c.Identifier()
 	}
 	switch m.After = m.rest(c); {
-	case c.Accept("check"):
-		m.Kind = addCheck
+	case c.At("check"):
+		m.Kind, m.After = addCheck, m.definition(c)
 	case c.Accept("foreign", "key"):
 		c.SkipPast("references")
 		m.Kind, m.Other = addForeign, sqltext.JoinName(c.QualifiedName())

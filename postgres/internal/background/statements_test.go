@@ -83,6 +83,10 @@ var sameAsPlain = map[string][2]string{
 		!ALTER TABLE orders ADD FOREIGN KEY (n) REFERENCES users ON DELETE CASCADE DEFERRABLE;
 		!ALTER TABLE orders ADD UNIQUE (email) INCLUDE (n) WITH (fillfactor = 80) DEFERRABLE INITIALLY DEFERRED;
 		!ALTER TABLE orders ADD CONSTRAINT named UNIQUE (n, id); !ALTER TABLE IF EXISTS nothing ADD CHECK (true)`},
+	"columns with their table's name": {orders, `!ALTER TABLE orders ADD CHECK (orders.n >= 0 AND orders.id > orders.n);
+		!CREATE INDEX ON orders (lower(orders.email)) WHERE "orders".n = 0`},
+	"unlogged": {orders + users + "ALTER TABLE orders SET UNLOGGED; ALTER TABLE users SET UNLOGGED",
+		"!ALTER TABLE orders ADD FOREIGN KEY (n) REFERENCES users"},
 	"primary key":  {keyless, "!ALTER TABLE bare ADD PRIMARY KEY (id, b)"},
 	"using index":  {keyless, "!CREATE UNIQUE INDEX i ON bare (id); !ALTER TABLE bare ADD CONSTRAINT k PRIMARY KEY USING INDEX i; !CREATE UNIQUE INDEX j ON bare (b); !ALTER TABLE bare ADD UNIQUE USING INDEX j"},
 	"not null row": {"CREATE TYPE pair AS (a int, b int); CREATE TABLE t (p pair); INSERT INTO t SELECT (i, NULL)::pair FROM generate_series(1, 3000) i", "!ALTER TABLE t ALTER p SET NOT NULL"},

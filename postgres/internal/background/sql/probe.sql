@@ -4,7 +4,9 @@ DECLARE
   copy text := format('%s.pawl_probe_%s',
     (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = target), pg_backend_pid());
 BEGIN
-  EXECUTE format('CREATE TABLE %s (LIKE %s) %s', copy, target, 'PARTITION BY ' || pg_get_partkeydef(target));
+  EXECUTE format('CREATE %s TABLE %s (LIKE %s) %s',
+    (SELECT 'UNLOGGED' FROM pg_class WHERE oid = target AND relpersistence = 'u' AND relkind = 'r'),
+    copy, target, 'PARTITION BY ' || pg_get_partkeydef(target));
   EXECUTE concat(m->>'before', copy, CASE WHEN kind LIKE 'add %' THEN ' ADD' END, m->>'after');
   -- With no path, every name in the definition has its schema.
   PERFORM set_config('search_path', 'pg_catalog', true);

@@ -21,12 +21,13 @@ DECLARE
   item text;
 BEGIN
   BEGIN
+    PERFORM set_config('jit', 'off', true); -- Compiling these queries takes far longer than running them.
     IF target IS NOT NULL OR kind = 'function' OR defers THEN
       INCLUDE rows.sql
     END IF;
     refusal := CASE
       WHEN EXISTS (SELECT FROM pg_class WHERE oid = ANY (tables) AND relpersistence = 't')
-        THEN 'it uses a temporary table, which would be gone by then: use an ordinary table'
+        THEN 'it uses a temporary table or sequence, which would be gone by then: use an ordinary one'
       WHEN kind = 'reindex' AND EXISTS (SELECT FROM pg_index WHERE indisexclusion AND named IN (indexrelid, indrelid))
         THEN 'the server cannot rebuild the index of an exclusion constraint concurrently'
       WHEN (SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = written)
@@ -66,7 +67,11 @@ BEGIN
       END IF;
     END IF;
     -- An earlier job may be about to build the index that a foreign key needs.
-    IF defers AND target IS NOT NULL AND (kind <> 'add foreign key' OR earlier IS NULL) THEN
+    IF defers AND target IS NOT NULL AND (kind <> 'add foreign key' OR earlier IS NULL)
+      -- Only an index needs the right that the probe does.
+      AND (kind IN ('create index', 'add key')
+        OR (SELECT has_schema_privilege(relnamespace, 'CREATE') FROM pg_class WHERE oid = target))
+    THEN
       INCLUDE probe.sql
     END IF;
     -- This gives back the locks that the checks took.
@@ -89,7 +94,7 @@ BEGIN
     -- The job runs under the settings that the statement would have had.
     SELECT jsonb_object_agg(name, current_setting(name)) INTO settings FROM (
       SELECT name FROM pg_settings WHERE name IN ('TimeZone', 'DateStyle', 'IntervalStyle', 'extra_float_digits')
-        OR source = 'session' AND name !~ '_timeout$|^(tcp|client|transaction|default_transaction|synchronous)_'
+        OR source = 'session' AND name !~ '^jit$|_timeout$|^(tcp|client|transaction|default_transaction|synchronous)_'
       UNION SELECT name FROM jsonb_array_elements_text(given->'custom') name
         WHERE current_setting(name, true) <> '') kept;
     settings := settings || jsonb_strip_nulls(jsonb_build_object(

@@ -5,13 +5,28 @@ DECLARE
   changes_key bool;
   plan jsonb;
   scans regclass[];
-  aggregates int8;
+  aggregates bool;
+  hidden_operators regnamespace;
+  code text;
+  subquery text;
+  once regproc;
   reader regproc;
+
+  -- These are the tables that it changes with their children, and those that its functions and its triggers name.
+  family oid[];
+  cascaded oid[];
+  called regclass[];
+  triggered regclass[];
+  overtaken regclass;
 BEGIN
   target := (m->>'relation')::regclass;
   SELECT jsonb_agg(jsonb_build_object('name', attname, 'type', format_type(atttypid, atttypmod)) ORDER BY n),
-      bool_or(attname = ANY (assigned) OR attgenerated <> '' AND m->>'verb' = 'update')
-    INTO key, changes_key
+      bool_or(attname = ANY (assigned) OR attgenerated <> '' AND m->>'verb' = 'update'),
+      -- Without its type's own operators, a key such as citext would be compared in another order than it is sorted.
+      min((SELECT min(oprnamespace) FROM pg_opclass c JOIN pg_amop ON amopfamily = opcfamily
+        JOIN pg_operator o ON o.oid = amopopr
+        WHERE c.oid = indclass[n - 1] AND oprname = '<' AND NOT pg_operator_is_visible(o.oid)))
+    INTO key, changes_key, hidden_operators
     FROM pg_index, unnest(indkey) WITH ORDINALITY k (number, n)
       LEFT JOIN pg_attribute ON (attrelid, attnum) = (target, number)
     WHERE indrelid = target AND indisunique AND indisvalid AND indpred IS NULL AND n <= indnkeyatts
@@ -26,43 +41,101 @@ BEGIN
           to_regclass(format('%I.%I', node->>'Schema', regexp_replace(node->>'Relation Name', '_\d+$', ''))) END,
         to_regclass(format('%I.%I', node->>'Schema', node->>'Relation Name'))) FROM
       jsonb_path_query(plan, 'strict $.** ? (exists (@."Relation Name") && @."Node Type" like_regex "Scan")') node);
-    tables := tables || ARRAY(
-      WITH RECURSIVE reached (id) AS (SELECT written::oid UNION SELECT conrelid FROM pg_constraint, reached
-        WHERE confrelid = id AND NOT inserts
-          AND CASE m->>'verb' WHEN 'delete' THEN confdeltype ELSE confupdtype END IN ('c', 'n', 'd'))
-      SELECT id::regclass FROM reached
-      UNION SELECT coalesce(pg_partition_root(scan), scan) FROM unnest(scans) scan WHERE scan IS NOT NULL
-      -- A plan does not show the views that it has gone through, but they are locked.
-      UNION SELECT relation FROM pg_locks JOIN pg_class c ON c.oid = relation
-        WHERE pid = pg_backend_pid() AND mode = 'AccessShareLock' AND relkind = 'v' AND relation >= '16384'
-      EXCEPT SELECT unnest(tables));
-    -- Nor does it show what a function reads, so this goes by the words of the function's body.
-    SELECT p.oid INTO reader FROM pg_proc p, pg_class c, lower(coalesce(pg_get_function_sqlbody(p.oid), prosrc)) body
-      WHERE p.oid >= '16384' AND m->'calls' ? proname AND c.oid = written AND body ~ '\m(from|join|update|table)\M'
-        AND lower(relname) = ANY (regexp_split_to_array(body, '\W+'))
-        AND (pg_function_is_visible(p.oid) OR strpos(m->>'sql', pronamespace::regnamespace::text) > 0);
+    -- An INSERT into a view writes the table behind it.
+    SELECT to_regclass(format('%I.%I', plan#>>'{0,Plan,Schema}', plan#>>'{0,Plan,Relation Name}')) INTO item
+      FROM pg_class WHERE oid = written AND relkind = 'v' AND plan#>'{0,Plan}' ? 'Schema';
+    written := coalesce(item::regclass, written);
+    family := ARRAY(WITH RECURSIVE descent (member) AS (
+      SELECT written::oid UNION SELECT inhrelid FROM pg_inherits, descent WHERE inhparent = member) TABLE descent);
+    cascaded := ARRAY(WITH RECURSIVE descent (id) AS (
+      SELECT written::oid UNION SELECT conrelid FROM pg_constraint, descent WHERE confrelid = id AND NOT inserts
+        AND CASE m->>'verb' WHEN 'delete' THEN confdeltype ELSE confupdtype END IN ('c', 'n', 'd')) TABLE descent);
+
+    -- A plan does not show the views that it has gone through, but they are locked.
+    called := ARRAY(SELECT relation FROM pg_locks JOIN pg_class c ON c.oid = relation
+      WHERE pid = pg_backend_pid() AND mode = 'AccessShareLock' AND relkind = 'v' AND relation >= '16384');
+    SELECT concat_ws(' ', m->>'sql', string_agg(text #>> '{}', ' ')) INTO code
+      FROM jsonb_path_query(plan, 'strict $.** ? (@.type() == "string" && @ like_regex "[(]")') text;
+    tables := tables || called || written || cascaded::regclass[]
+      || ARRAY(SELECT coalesce(pg_partition_root(scan), scan) FROM unnest(scans) scan)
+      || ARRAY(SELECT to_regclass(replace(name[1], $q$''$q$, $q$'$q$))
+        FROM regexp_matches(code, $re$nextval\('((?:[^']|'')+)'::regclass$re$, 'g') name);
+    -- A column's default may look for a value that is free, which is the same in batches.
+    code := CASE WHEN inserts THEN concat_ws(' ', m->>'sql', (SELECT string_agg(pg_get_viewdef(v), ' ')
+      FROM unnest(called) v)) ELSE code END;
+    SELECT array_agg(id), min(through) FILTER (WHERE id = ANY (family)) INTO called, reader FROM (
+      INCLUDE reach.sql
+    ) found WHERE NOT is_function;
+
+    SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
+      WHERE tgrelid = ANY (family || CASE m->>'verb' WHEN 'delete' THEN cascaded END) AND NOT tgisinternal
+        AND tgenabled IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
+        AND (tgtype & CASE m->>'verb' WHEN 'insert' THEN 4 WHEN 'delete' THEN 8 ELSE 16 END) <> 0
+        AND (m->>'verb' <> 'update' OR tgattr = '' OR EXISTS (SELECT FROM pg_attribute
+          WHERE attrelid = tgrelid AND attnum = ANY (tgattr) AND attname = ANY (assigned)));
+    SELECT array_agg(id) FILTER (WHERE NOT is_function), string_agg(body, ' ') INTO triggered, code FROM (
+      INCLUDE reach.sql
+    ) found;
+    tables := ARRAY(SELECT t FROM unnest(tables || called || triggered) WITH ORDINALITY listed (t, n)
+      WHERE t IS NOT NULL GROUP BY t ORDER BY min(n));
+
+    -- A trigger or a foreign key may change a table that the statement reads. One that is joined by that very key
+    -- is safe, since each row then reads only what is its own.
+    SELECT c.oid INTO overtaken
+      FROM unnest(scans || called) scan JOIN pg_class c ON c.oid IN (scan, pg_partition_root(scan))
+      WHERE scan <> ALL (family) AND target NOT IN (scan, c.oid) AND (c.oid = ANY (triggered) AND lower(relname) IN (
+          SELECT name[1] FROM regexp_matches(lower(code),
+            '\m(?:insert\s+into|merge\s+into|delete\s+from|update)\s+(?:only\s+)?(?:\S+\.)?"?(\w+)', 'g') name)
+        OR m->>'verb' = 'delete' AND EXISTS (SELECT FROM pg_constraint, pg_attribute
+          WHERE conrelid = c.oid AND confrelid = ANY (cascaded) AND confdeltype IN ('c', 'n', 'd')
+            AND attrelid = conrelid AND attnum = ANY (conkey) AND NOT coalesce(m->'joined' ? attname, false)));
+
+    -- A subquery that can stand alone is evaluated once for a statement.
+    FOR subquery IN SELECT jsonb_array_elements_text(m->'subqueries') LOOP
+      SELECT p.oid INTO once FROM regexp_matches(lower(subquery), '(\w+)"?\s*\(', 'g') name
+        JOIN pg_proc p ON proname = name[1]::name AND provolatile = 'v' AND proname <> 'clock_timestamp'
+          AND (pg_function_is_visible(p.oid) OR strpos(subquery, pronamespace::regnamespace::text) > 0);
+      CONTINUE WHEN once IS NULL;
+      BEGIN
+        EXECUTE 'EXPLAIN ' || subquery;
+        EXIT;
+      EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+        once := NULL;
+      END;
+    END LOOP;
   END IF;
   IF inserts THEN
-    EXECUTE m->>'empty';
-    GET DIAGNOSTICS aggregates = ROW_COUNT;
+    BEGIN
+      EXECUTE 'EXPLAIN ' || (m->>'ordered');
+    EXCEPTION WHEN grouping_error THEN
+      aggregates := true;
+    WHEN undefined_column THEN
+      NULL; -- It is a view, and so has no key.
+    END;
   END IF;
 
   refusal := CASE
     WHEN key IS NULL THEN format('%s has no key to go by: give it a primary key, '
       'or a unique index on columns that are NOT NULL, in an earlier migration', target)
     WHEN changes_key THEN format('it changes the key of %s, by which the batches go', target)
-    WHEN aggregates > 0 THEN 'its aggregate would see only the rows of one batch'
+    WHEN hidden_operators IS NOT NULL
+      THEN format('the operators that compare the key of %s are in the schema %s: add that to the search_path',
+        target, hidden_operators)
+    WHEN aggregates THEN 'its aggregate would see only the rows of one batch'
     -- An UPDATE or a DELETE scans its table, and each partition or child, once.
     WHEN inserts AND written = target OR EXISTS (
-        WITH RECURSIVE family (member) AS (
-          SELECT written::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = member)
-        SELECT FROM unnest(scans) scan JOIN family ON member = scan GROUP BY scan HAVING count(*) > (NOT inserts)::int)
+        SELECT FROM unnest(scans) scan WHERE scan = ANY (family) GROUP BY scan HAVING count(*) > (NOT inserts)::int)
       THEN format('it reads other rows of %s, which earlier batches would have changed: '
         'copy what it needs to another table first', written)
     WHEN reader IS NOT NULL THEN format('%s may read other rows of %s, which earlier batches would have changed: '
       'pass it the values that it needs', reader, written)
+    WHEN overtaken IS NOT NULL
+      THEN format('it reads %s, which earlier batches would have changed through a trigger or a foreign key: '
+        'copy what it needs to another table first', overtaken)
+    WHEN once IS NOT NULL THEN format('a subquery calls %s once for the whole statement, and would call it again for '
+      'each batch: fill a table with its result first, or declare the function STABLE if it is', once)
     WHEN m->>'verb' <> 'update' AND EXISTS (SELECT FROM pg_constraint
-        WHERE conrelid = written AND confrelid = written AND (inserts OR confdeltype <> 'c'))
+        WHERE conrelid = written AND confrelid = ANY (cascaded) AND (inserts OR confdeltype <> 'c'))
       THEN format('rows of %s refer to each other, and may fall into different batches', written)
     WHEN kind = 'rows' AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = written AND rulename <> '_RETURN')
       THEN format('%s has rules, which would run again for each batch', written)

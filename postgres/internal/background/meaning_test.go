@@ -1,0 +1,104 @@
+package background_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// surroundings are ways in which a statement on orders reaches further than its text says.
+const surroundings = `CREATE TABLE rates (k int); INSERT INTO rates VALUES (1); CREATE TABLE audit (id bigint);
+	CREATE TABLE lines (id int, parent bigint REFERENCES orders ON DELETE CASCADE, other bigint);
+	CREATE SEQUENCE numbers; CREATE TYPE mood AS ENUM ('sad'); CREATE VIEW seen AS SELECT * FROM orders;
+	CREATE FUNCTION rate() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT k FROM rates); END';
+	CREATE FUNCTION price() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN Rate (); END';
+	CREATE FUNCTION most() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT max(n) FROM seen); END';
+	CREATE FUNCTION beyond() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN most() + 1; END';
+	CREATE VIEW latest AS SELECT beyond() AS k;
+	CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO audit VALUES (NEW.id); RETURN NEW; END';
+	CREATE TRIGGER note AFTER UPDATE OF email ON orders FOR EACH ROW EXECUTE FUNCTION note();`
+
+func withMarks(text string) string { return strings.ReplaceAll(text, "!", "\n"+mark) }
+
+func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	first := orders + surroundings + `CREATE SCHEMA aside; CREATE EXTENSION citext SCHEMA aside;
+		CREATE TABLE names (name aside.citext PRIMARY KEY, n int);
+		CREATE TABLE a (id int PRIMARY KEY, b int); CREATE TABLE b (id int PRIMARY KEY REFERENCES a ON DELETE CASCADE);
+		ALTER TABLE a ADD FOREIGN KEY (b) REFERENCES b ON DELETE SET NULL`
+	_, err := d.sqlqueue([]string{first}).Migrate(t.Context())
+	require.NoError(t, err)
+	for migration, reason := range map[string]string{
+		"!INSERT INTO audit SELECT generate_series(min(id), max(id)) FROM orders": "aggregate",
+		"!INSERT INTO seen SELECT id + 5000 FROM orders":                          "reads other rows of orders",
+		"!UPDATE orders SET n = beyond()":                                         "beyond may read other rows of orders",
+		"!UPDATE orders SET n = k FROM latest":                                    "beyond may read other rows of orders",
+		"!DELETE FROM orders WHERE id IN (SELECT other FROM lines)":               "it reads lines",
+		"!DELETE FROM a WHERE b IS NULL":                                          "refer to each other",
+		"!UPDATE orders SET email = (SELECT count(*) FROM audit)":                 "it reads audit",
+		"!UPDATE orders SET n = (SELECT nextval('numbers'))":                      "calls nextval once",
+		"!DELETE FROM orders WHERE n IN (SELECT k FROM rates ORDER BY random())":  "random once",
+		"!UPDATE orders SET n = currval('numbers')":                               "belongs to a session",
+		"!UPDATE orders SET n = pg_temp.f()":                                      "belongs to a session",
+		"CREATE TEMP SEQUENCE s; !UPDATE orders SET n = nextval('s')":             "temporary",
+		"!UPDATE names SET n = 1":                                                 "in the schema aside",
+
+		// These mean the same in batches. The last statement keeps each from being applied.
+		"SET search_path = public, aside; !UPDATE names SET n = 1":                             "",
+		"!DELETE FROM orders o WHERE NOT EXISTS (SELECT FROM lines WHERE parent = o.id)":       "",
+		"!DELETE FROM orders WHERE id NOT IN (SELECT l.parent FROM lines l)":                   "",
+		"!UPDATE orders SET n = (SELECT count(*) FROM audit) + price()":                        "",
+		"!UPDATE orders SET n = (SELECT random() * k * id FROM rates) + random()":              "",
+		"!UPDATE orders SET n = nextval('numbers') + currval('numbers')":                       "",
+		"!INSERT INTO audit SELECT generate_series(1, (SELECT max(k) FROM rates)) FROM orders": "",
+	} {
+		if reason == "" {
+			migration, reason = migration+"; !UPDATE orders SET last = 1", `"last"`
+		}
+		_, err := d.sqlqueue([]string{first, withMarks(migration)}, engine.WithBackground()).Migrate(t.Context())
+		assert.ErrorContains(t, err, reason, migration)
+	}
+}
+
+func TestLaterMigrationWaitsForWhatAJobReachesIndirectly(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	for _, c := range []struct {
+		job, later string
+		waits      bool
+	}{
+		{"UPDATE orders SET n = price()", "UPDATE rates SET k = 2", true},
+		{"UPDATE orders SET n = price()", "CREATE OR REPLACE FUNCTION rate() RETURNS int RETURN 2", true},
+		{"UPDATE orders SET n = price()", "DROP TABLE audit; DROP FUNCTION most; DROP TYPE mood", false},
+		{"UPDATE orders SET n = 1, email = ''", "DROP TABLE audit", true},
+		{"UPDATE orders SET n = 1 + 0 * nextval('numbers')", "DROP SEQUENCE numbers", true},
+		{"UPDATE orders SET n = 1 WHERE 'sad'::mood IS NOT NULL", "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", true},
+		{"UPDATE orders SET n = 1 WHERE 'sad'::mood IS NOT NULL", "ALTER TYPE mood RENAME TO temper", true},
+		{"UPDATE orders SET n = 1 WHERE 'sad'::mood IS NOT NULL", "ALTER TYPE mood ADD VALUE 'glad'", false},
+		{"ALTER TABLE bare ADD PRIMARY KEY (id)", "!UPDATE bare SET b = ''; !UPDATE orders SET n = 1", true},
+	} {
+		d.text("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+		m := d.stepwise([]string{orders + surroundings + keyless, mark + c.job, withMarks(c.later)}, engine.WithBackground())
+		result, err := m.Migrate(t.Context())
+		require.NoError(t, err, c)
+		assert.Equal(t, c.waits, len(result.Work.Finished) == 1, c)
+		_, err = m.Work(t.Context())
+		require.NoError(t, err, c)
+		assert.Equal(t, "1:3000", d.counts(), c)
+	}
+}
+
+func TestConstraintNeedsNoRightToCreateTables(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	d.text(orders + "REVOKE CREATE ON SCHEMA public FROM PUBLIC; ALTER TABLE orders OWNER TO pg_monitor")
+	result, err := d.stepwise([]string{withMarks("SET ROLE pg_monitor; !ALTER TABLE orders ALTER email SET NOT NULL")}).
+		Migrate(t.Context())
+	require.NoError(t, err)
+	require.Len(t, result.Work.Finished, 1)
+}
