@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"path/filepath"
@@ -71,6 +72,26 @@ func TestEveryPolicy(t *testing.T) {
 	assert.Equal(t, []string{"t2"}, ensure())
 	db.exec("DROP TABLE t3.cf_map_shard_lock")
 	assert.Equal(t, []string{"t3"}, ensure(), "no probe finds an earlier tenant's table")
+}
+
+func TestTenantsUpgradeTheSameFunctionsAtOnce(t *testing.T) {
+	t.Parallel()
+	db := newTenants(t, numberedNames(12)...)
+	const function = "CREATE OR REPLACE FUNCTION __PREFIX__f(a %s) RETURNS int LANGUAGE sql AS 'SELECT 1';"
+	for _, files := range []fstest.MapFS{
+		{"schema.sql": {Data: fmt.Appendf(nil, function, "int")}},
+		{
+			"schema.sql":         {Data: fmt.Appendf(nil, function, "text")},
+			"migrations/002.sql": {Data: []byte("DROP FUNCTION IF EXISTS __PREFIX__f(int);")},
+		},
+	} {
+		broker, err := mapbroker.New(db.driver, source.FS(files, "."), mapbroker.WithTemplatedMigrations())
+		require.NoError(t, err)
+		_, err = fleet.New(broker, fleet.Schemas(db.driver, "t*")).Migrate(t.Context(), (*mapbroker.Broker).EnsureSchema)
+		require.NoError(t, err)
+	}
+	assert.Equal(t, "12 text", db.text(`SELECT count(*) || ' ' || string_agg(DISTINCT oidvectortypes(proargtypes), ', ')
+		FROM pg_proc WHERE proname = 'cf_map_f'`))
 }
 
 type countingFS struct {

@@ -196,11 +196,14 @@ END $$;
 CREATE PROCEDURE pawl_run_block(statement text) LANGUAGE plpgsql AS $$
 DECLARE
   names name[] := ARRAY(SELECT name FROM pawl_run_template WHERE kind = 'function');
-  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = ANY (names));
+  reach oid[] := pawl_run_within_reach(statement);
+  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
+    AND pronamespace = ANY (reach));
 BEGIN
   EXECUTE statement;
+  reach := pawl_run_within_reach(statement); -- It may have created a schema.
   INSERT INTO pawl_run_marks SELECT 'given', oid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
-    AND (ctid <> ALL (untouched)
+    AND pronamespace = ANY (reach) AND (ctid <> ALL (untouched)
       OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
     ON CONFLICT DO NOTHING;
 END $$;
@@ -208,7 +211,9 @@ END $$;
 -- Tries a DROP or a rename, and takes it back, to learn which functions it means.
 CREATE FUNCTION pawl_run_meant(function_names name[], statement text) RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
-  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
+  reach oid[] := pawl_run_within_reach(statement);
+  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names)
+    AND pronamespace = ANY (reach));
 BEGIN
   EXECUTE statement;
   meant := ARRAY(SELECT unnest(meant) EXCEPT SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));

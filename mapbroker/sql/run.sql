@@ -21,6 +21,15 @@ BEGIN
   RETURN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = coalesce(nullif(schema_name, '')::name, current_schema()));
 END $$;
 
+-- The schemas that a statement can mean. Another tenant has objects of the same names, and its run may be changing them.
+CREATE FUNCTION pawl_run_within_reach(statement text) RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = ANY (current_schemas(false)
+    || ARRAY(SELECT DISTINCT schema_name::name FROM pawl_run_template)
+    || ARRAY(SELECT coalesce(replace(word[1], '""', '"'), lower(word[2]))::name
+      FROM regexp_matches(statement, '(?:"((?:[^"]|"")+)"|([[:alnum:]_$]+))[[:space:]]*[.]', 'g') word)));
+END $$;
+
 CREATE FUNCTION pawl_run_relation(schema_name text, relation text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 DECLARE
   namespace oid := pawl_run_namespace(schema_name);

@@ -4,6 +4,7 @@ CREATE PROCEDURE pawl_run_make(wanted integer, making integer[]) LANGUAGE plpgsq
 DECLARE
   entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
   part pawl_run_template;
+  reach oid[];
   known oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY ((entry.makes || entry.serves)::name[]));
   made text[];
   filled regclass;
@@ -12,9 +13,10 @@ BEGIN
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'setting' AND place < wanted ORDER BY place LOOP
     EXECUTE part.statement;
   END LOOP;
+  reach := pawl_run_within_reach(entry.statement);
   CALL pawl_run_insist(0, making, entry.statement);
   made := ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE relname = ANY (entry.makes::name[]) AND oid <> ALL (known)
-    AND relkind IN ('r', 'p', 'm'));
+    AND relkind IN ('r', 'p', 'm') AND relnamespace = ANY (reach));
   INSERT INTO pawl_run_marks SELECT 'made early', unnest(made) ON CONFLICT DO NOTHING;
 
   FOR part IN SELECT * FROM pawl_run_template t WHERE serves && made AND place <> ALL (making)
@@ -32,7 +34,8 @@ BEGIN
     CALL pawl_run_set_aside(part.place);
     UPDATE pawl_run_template SET aside = false WHERE place = part.place;
   END LOOP;
-  FOR filled IN SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (made::name[]) AND oid <> ALL (known) LOOP
+  FOR filled IN SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (made::name[]) AND oid <> ALL (known)
+      AND relnamespace = ANY (reach) LOOP
     EXECUTE format('INSERT INTO pawl_run_marks SELECT $1, (tableoid, ctid)::text FROM %s ON CONFLICT DO NOTHING',
       filled) USING 'seed of ' || filled::oid;
     INSERT INTO pawl_run_marks SELECT 'seeded', filled::oid FROM pawl_run_marks

@@ -27,6 +27,13 @@ CREATE FUNCTION pawl_run_a0f8f1a6_namespace(schema_name text) RETURNS oid LANGUA
 BEGIN
   RETURN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = coalesce(nullif(schema_name, '')::name, current_schema()));
 END $$;
+CREATE FUNCTION pawl_run_a0f8f1a6_within_reach(statement text) RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ARRAY(SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = ANY (current_schemas(false)
+    || ARRAY(SELECT DISTINCT schema_name::name FROM pawl_run_a0f8f1a6_template)
+    || ARRAY(SELECT coalesce(replace(word[1], '""', '"'), lower(word[2]))::name
+      FROM regexp_matches(statement, '(?:"((?:[^"]|"")+)"|([[:alnum:]_$]+))[[:space:]]*[.]', 'g') word)));
+END $$;
 CREATE FUNCTION pawl_run_a0f8f1a6_relation(schema_name text, relation text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 DECLARE
   namespace oid := pawl_run_a0f8f1a6_namespace(schema_name);
@@ -515,17 +522,22 @@ END $$;
 CREATE PROCEDURE pawl_run_a0f8f1a6_block(statement text) LANGUAGE plpgsql AS $$
 DECLARE
   names name[] := ARRAY(SELECT name FROM pawl_run_a0f8f1a6_template WHERE kind = 'function');
-  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = ANY (names));
+  reach oid[] := pawl_run_a0f8f1a6_within_reach(statement);
+  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
+    AND pronamespace = ANY (reach));
 BEGIN
   EXECUTE statement;
+  reach := pawl_run_a0f8f1a6_within_reach(statement); -- It may have created a schema.
   INSERT INTO pawl_run_a0f8f1a6_marks SELECT 'given', oid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
-    AND (ctid <> ALL (untouched)
+    AND pronamespace = ANY (reach) AND (ctid <> ALL (untouched)
       OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
     ON CONFLICT DO NOTHING;
 END $$;
 CREATE FUNCTION pawl_run_a0f8f1a6_meant(function_names name[], statement text) RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
-  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
+  reach oid[] := pawl_run_a0f8f1a6_within_reach(statement);
+  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names)
+    AND pronamespace = ANY (reach));
 BEGIN
   EXECUTE statement;
   meant := ARRAY(SELECT unnest(meant) EXCEPT SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
