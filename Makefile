@@ -33,7 +33,8 @@ define LEFT_OUT
 PATH="$$PATH:/usr/sbin"; \
 command -v pgbouncer >/dev/null || echo "Left out: the PgBouncer tests. Install pgbouncer to run them."; \
 test -n "$$MYSQLTEST_BIN" || command -v mariadbd >/dev/null || command -v mysqld >/dev/null || \
-	echo "Left out: the MySQL tests. Install mariadb-server or set MYSQLTEST_BIN to run them."
+	echo "Left out: the MySQL tests. Install mariadb-server or set MYSQLTEST_BIN to run them."; \
+test -n "$$CITUSTEST_BIN" || echo "Left out, unless this PostgreSQL has it: the Citus tests. Set CITUSTEST_BIN to run them."
 endef
 
 # The suite on every supported server and with the newest modules, then the soak. Needs micromamba.
@@ -49,7 +50,7 @@ $(PG_SUITES): test-pg%: $(TOOLS)/pg%/bin/postgres
 	@PGTEST_BIN="$(<D)" $(WITHPG) $(SUITE)
 
 test-mysql: $(TOOLS)/mysql/bin/mysqld
-	MYSQLTEST_BIN="$(<D)" $(GOTEST) ./mysql/... ./internal/oracle/
+	MYSQLTEST_BIN="$(<D)" $(GOTEST) ./mysql/... ./internal/sqlwork/ ./internal/oracle/
 
 $(TOOLS)/pg%/bin/postgres:
 	micromamba create --yes --quiet --prefix "$(TOOLS)/pg$*" --override-channels --channel conda-forge postgresql=$*
