@@ -5,7 +5,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/pawlmigrate/pawl/fleet"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
 	"github.com/pawlmigrate/pawl/internal/runexamples"
+	"github.com/pawlmigrate/pawl/internal/testfiles"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -27,14 +27,7 @@ const (
 	addBody     = "ALTER TABLE notes ADD body text"
 )
 
-// numbered is a directory that holds 0001_m.sql, 0002_m.sql and so on.
-func numbered(texts ...string) source.Source {
-	files := fstest.MapFS{}
-	for i, text := range texts {
-		files[fmt.Sprintf("%04d_m.sql", i+1)] = &fstest.MapFile{Data: []byte(text)}
-	}
-	return source.FS(files, ".")
-}
+func numbered(texts ...string) source.Source { return testfiles.Numbered("m", texts...) }
 
 // tenants is a database with some schemas whose names start with t.
 type tenants struct {

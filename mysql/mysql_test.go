@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	client "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/require"
@@ -19,6 +18,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver/drivertest"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/replica"
+	"github.com/pawlmigrate/pawl/internal/testfiles"
 	"github.com/pawlmigrate/pawl/mysql"
 	"github.com/pawlmigrate/pawl/mysql/mysqltest"
 	"github.com/pawlmigrate/pawl/source"
@@ -55,14 +55,7 @@ func parse(t testing.TB, dsn string) *client.Config {
 	return config
 }
 
-// files numbers the texts from 0001.
-func files(texts ...string) source.Source {
-	dir := fstest.MapFS{}
-	for i, text := range texts {
-		dir[fmt.Sprintf("%04d_step.sql", i+1)] = &fstest.MapFile{Data: []byte(text)}
-	}
-	return source.FS(dir, ".")
-}
+func files(texts ...string) source.Source { return testfiles.Numbered("step", texts...) }
 
 func shell(t *testing.T, dsn, script string) error {
 	t.Helper()

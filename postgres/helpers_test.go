@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"os/exec"
 	"testing"
-	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testfiles"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlqueue"
@@ -37,14 +37,7 @@ func eachClient(t *testing.T, test func(db database)) {
 	pgclients.Each(t, func(t *testing.T, c pgclients.Client) { test(newDatabase(t, c)) })
 }
 
-// numbered is a directory that holds 0001_m.sql, 0002_m.sql and so on.
-func numbered(texts ...string) source.Source {
-	files := fstest.MapFS{}
-	for i, text := range texts {
-		files[fmt.Sprintf("%04d_m.sql", i+1)] = &fstest.MapFile{Data: []byte(text)}
-	}
-	return source.FS(files, ".")
-}
+func numbered(texts ...string) source.Source { return testfiles.Numbered("m", texts...) }
 
 func (db database) exec(statements string)   { db.Helper(); pgclients.Exec(db, db.url, statements) }
 func (db database) text(query string) string { db.Helper(); return pgclients.Text(db, db.url, query) }

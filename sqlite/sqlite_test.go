@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
 	_ "modernc.org/sqlite"
@@ -18,6 +17,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver/drivertest"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/replica"
+	"github.com/pawlmigrate/pawl/internal/testfiles"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlite"
 	"github.com/pawlmigrate/pawl/sqlqueue"
@@ -54,14 +54,7 @@ func value(t testing.TB, db *sql.DB, query string) string {
 	return text.String
 }
 
-// files numbers the texts from 0001.
-func files(texts ...string) source.Source {
-	dir := fstest.MapFS{}
-	for i, text := range texts {
-		dir[fmt.Sprintf("%04d_step.sql", i+1)] = &fstest.MapFile{Data: []byte(text)}
-	}
-	return source.FS(dir, ".")
-}
+func files(texts ...string) source.Source { return testfiles.Numbered("step", texts...) }
 
 func shell(t *testing.T, path, script string) error {
 	t.Helper()

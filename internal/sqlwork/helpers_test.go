@@ -14,6 +14,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/testfiles"
 	"github.com/pawlmigrate/pawl/mysql"
 	"github.com/pawlmigrate/pawl/mysql/mysqltest"
 	"github.com/pawlmigrate/pawl/source"
@@ -83,13 +84,7 @@ func (d database) changed(times int) int {
 	return d.count(fmt.Sprint("SELECT count(*) FROM t WHERE n = ", times))
 }
 
-func numbered(texts ...string) source.Source {
-	files := map[string]string{}
-	for i, text := range texts {
-		files[fmt.Sprintf("%04d_m.sql", i+1)] = text
-	}
-	return source.Memory(files)
-}
+func numbered(texts ...string) source.Source { return testfiles.Numbered("m", texts...) }
 
 func (d database) migrator(src source.Source, options ...engine.Option) *stepwise.Migrator {
 	d.Helper()
