@@ -34,10 +34,8 @@ type Postponement struct {
 // passOver postpones a target on which another process is working. It is usual to find a target
 // busy once, so only the second time is announced.
 func (s *session) passOver(ctx context.Context) error {
-	if s.postponement.passes++; s.postponement.passes == 2 && s.config.observed() {
-		// The holder's name is a courtesy, and not worth failing for.
-		holders, _ := s.lockHolders(ctx)
-		s.config.emit(ctx, Waiting{Holders: holders})
+	if s.postponement.passes++; s.postponement.passes == 2 {
+		s.announceWait(ctx)
 	}
 	return ErrPostponed
 }

@@ -119,16 +119,22 @@ func (s *session) whileBusy(ctx context.Context, doing string, try func(first bo
 		if errors.Is(err, driver.ErrBusy) && s.postponement != nil {
 			return state, s.passOver(ctx)
 		} else if errors.Is(err, driver.ErrBusy) {
-			if first && s.config.observed() {
-				// The holder's name is a courtesy, and not worth failing for.
-				holders, _ := s.lockHolders(ctx)
-				s.config.emit(ctx, Waiting{Holders: holders})
+			if first {
+				s.announceWait(ctx)
 			}
 			err = pause.sleep(ctx)
 		}
 		if err != nil {
 			return state, fmt.Errorf("%s: %w", doing, withCause(ctx, err))
 		}
+	}
+}
+
+func (s *session) announceWait(ctx context.Context) {
+	if s.config.observed() {
+		// The holder's name is a courtesy, and not worth failing for.
+		holders, _ := s.lockHolders(ctx)
+		s.config.emit(ctx, Waiting{Holders: holders})
 	}
 }
 
@@ -155,10 +161,5 @@ type backoff struct {
 
 func (b *backoff) sleep(ctx context.Context) error {
 	b.last = min(max(2*b.last, 10*time.Millisecond), 100*time.Millisecond)
-	select {
-	case <-time.After(b.last/2 + rand.N(b.last/2)):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return sleep(ctx, b.last/2+rand.N(b.last/2))
 }

@@ -107,7 +107,5 @@ func (p *planner) awaitOwnWork(ctx context.Context, m *migration, s *section) er
 
 // complete is run for a verb that may leave background work.
 func (m *Migrator) complete(ctx context.Context, confirm engine.Confirm, plan verb) (engine.Result, error) {
-	return m.engine.Complete(ctx, func(ctx context.Context, view engine.View) (engine.Work, error) {
-		return m.policy.decide(ctx, view, plan, true)
-	}, confirm)
+	return m.engine.Complete(ctx, m.policy.decision(plan, true), confirm)
 }

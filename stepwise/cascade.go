@@ -42,10 +42,8 @@ func (p *planner) withCheck(changes []driver.Change, earlier []driver.Dependent,
 	list, _ := json.Marshal(append([]driver.Dependent{}, earlier...)) // It holds only strings and booleans.
 	changes[0].Record.Note = writeNote(repetition{Build: p.build(), Reruns: reruns})
 	changes[0] = p.withMember(changes[0], "checked", p.backend.Inventory.CheckSQL(p.view.Schema, p.table, string(list)))
-	if policy := p.policy; p.canPause {
-		p.work.Again = &engine.Again{Decide: func(ctx context.Context, view engine.View) (engine.Work, error) {
-			return policy.decide(ctx, view, (*planner).restore, true)
-		}}
+	if p.canPause {
+		p.work.Again = &engine.Again{Decide: p.decision((*planner).restore, true)}
 	}
 	return changes
 }

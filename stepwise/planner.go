@@ -43,19 +43,26 @@ type verb func(p *planner, ctx context.Context) error
 // lock. Its keys depend on the database, so the first decision cannot know them.
 var errNeedsOtherLock = errors.New("the other tool's lock is not held")
 
-// decide returns the work for a verb. A script cannot pause.
-func (p *policy) decide(ctx context.Context, view engine.View, plan verb, canPause bool) (engine.Work, error) {
-	h := historyOf(view.State)
-	planner := &planner{policy: p, view: view, history: h, version: h.version(), canPause: canPause}
-	err := plan(planner, ctx)
-	work := planner.work
-	switch {
-	case errors.Is(err, errNeedsOtherLock):
-		return engine.Work{Again: &engine.Again{OtherLocks: planner.other.LockKeys()}}, nil
-	case canPause && planner.pause > 0 && planner.pause < len(work.Units):
-		work.Units, work.Again = work.Units[:planner.pause], &engine.Again{}
+// decision returns what finds the work for a verb. A script cannot pause.
+func (p *policy) decision(plan verb, canPause bool) engine.Decision {
+	return func(ctx context.Context, view engine.View) (engine.Work, error) {
+		h := historyOf(view.State)
+		planner := &planner{policy: p, view: view, history: h, version: h.version(), canPause: canPause}
+		err := plan(planner, ctx)
+		work := planner.work
+		switch {
+		case errors.Is(err, errNeedsOtherLock):
+			return engine.Work{Again: &engine.Again{OtherLocks: planner.other.LockKeys()}}, nil
+		case canPause && planner.pause > 0 && planner.pause < len(work.Units):
+			work.Units, work.Again = work.Units[:planner.pause], &engine.Again{}
+		}
+		return work, err
 	}
-	return work, err
+}
+
+// upToVersion is the verb that stops after a version.
+func upToVersion(version int64) verb {
+	return func(p *planner, ctx context.Context) error { return p.up(ctx, version) }
 }
 
 func (p *planner) add(unit driver.Unit) { p.addUnit(engine.Unit{Unit: unit}) }

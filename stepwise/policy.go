@@ -89,7 +89,7 @@ func (p *policy) Preload(ctx context.Context) {
 }
 
 func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
-	return p.decide(ctx, view, func(p *planner, ctx context.Context) error { return p.up(ctx, p.build()) }, false)
+	return p.decision(upToVersion(p.build()), false)(ctx, view)
 }
 
 // Assume leaves out the repeatable files, whose texts at that version are not known.

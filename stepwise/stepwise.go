@@ -59,7 +59,7 @@ func (m *Migrator) MigrateTo(ctx context.Context, version int64) (engine.Result,
 	if err := m.policy.checkVersion(version); err != nil {
 		return engine.Result{}, err
 	}
-	return m.complete(ctx, nil, func(p *planner, ctx context.Context) error { return p.up(ctx, version) })
+	return m.complete(ctx, nil, upToVersion(version))
 }
 
 // Down reverts the migration with the highest version.
@@ -145,7 +145,5 @@ func (m *Migrator) Settle(ctx context.Context, outcome Outcome, confirm engine.C
 }
 
 func (m *Migrator) run(ctx context.Context, confirm engine.Confirm, plan verb) (engine.Result, error) {
-	return m.engine.Run(ctx, func(ctx context.Context, view engine.View) (engine.Work, error) {
-		return m.policy.decide(ctx, view, plan, true)
-	}, confirm)
+	return m.engine.Run(ctx, m.policy.decision(plan, true), confirm)
 }
