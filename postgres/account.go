@@ -87,11 +87,11 @@ func (w *stopwatch) record() error {
 		}
 	}
 	accountant := &sqlledger.Accountant{Role: loginRole, Program: a.terms.Program}
-	ends := append(w.starts[min(1, len(w.starts)):len(w.starts):len(w.starts)], time.Now())
+	times := append(slices.Clone(w.starts), time.Now())
 	for i, file := range w.files {
 		switch {
 		case w.timesEach():
-			accountant.Ran(file, sqlledger.Microseconds(ends[i].Sub(w.starts[i])))
+			accountant.Ran(file, sqlledger.Microseconds(times[i+1].Sub(times[i])))
 		case i > 0:
 		case len(w.starts) > 0:
 			// Neither clock has seen all of a unit that left its transaction.

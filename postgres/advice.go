@@ -45,7 +45,7 @@ func (c *conn) advise(report *driver.StatementError, unit driver.Unit) string {
 
 // findAddedValue returns the file and line of the statement that adds the enum value that a message quotes.
 func findAddedValue(unit driver.Unit, message string) (string, bool) {
-	for statement := range statementsOf(unit) {
+	for statement := range statementsOf(unit.Steps...) {
 		c := statement.Head(dialect, 16)
 		if c.At("alter", "type") && c.SkipPast("add", "value") {
 			if c.Accept("if", "not", "exists"); strings.Contains(message, `"`+c.Next().Value()+`"`) {

@@ -60,7 +60,7 @@ func (c *conn) beginAnew(ctx context.Context, then ...string) error {
 }
 
 func leavesTransaction(unit driver.Unit) bool {
-	return unit.Bare && slices.ContainsFunc(slices.Collect(statementsOf(unit)), refusesTransaction)
+	return unit.Bare && slices.ContainsFunc(slices.Collect(statementsOf(unit.Steps...)), refusesTransaction)
 }
 
 func refusesTransaction(s sqltext.Statement) bool {

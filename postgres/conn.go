@@ -75,11 +75,7 @@ func (c *conn) query(ctx context.Context, statements []string, row func(statemen
 func (c *conn) cleanUp(ctx context.Context, statements ...string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
 	defer cancel()
-	messages := make([]wire.Statement, len(statements))
-	for i, sql := range statements {
-		messages[i].SQL = sql
-	}
-	err := c.use(ctx, func() error { return c.wire.Run(ctx, messages, wire.Listener{}) })
+	err := c.use(ctx, func() error { return c.wire.Run(ctx, wire.Statements(statements), wire.Listener{}) })
 	c.broken = c.broken || err != nil
 	return err
 }
@@ -124,17 +120,9 @@ func (c *conn) Query(ctx context.Context, queries ...string) ([]driver.Rows, err
 func (c *conn) rows(ctx context.Context, queries ...string) ([]driver.Rows, error) {
 	answers := make([]driver.Rows, len(queries))
 	err := c.look(ctx, nil, queries, func(query int, values [][]byte) {
-		answers[query] = append(answers[query], texts(values))
+		answers[query] = append(answers[query], wire.Texts(values))
 	})
 	return answers, err
-}
-
-func texts(values [][]byte) []string {
-	row := make([]string, len(values))
-	for i, value := range values {
-		row[i] = string(value)
-	}
-	return row
 }
 
 // Close implements [driver.Conn].

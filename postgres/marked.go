@@ -97,7 +97,7 @@ func (a *application) namedBeforehand() (needed []driver.Job) {
 			if step.Name != w.step.Name || step.Scope != w.step.Scope {
 				continue
 			}
-			for statement := range statementsOf(driver.Unit{Steps: []driver.Step{step}}) {
+			for statement := range statementsOf(step) {
 				if inParts && unit.Bare && mayCommit(statement) {
 					return w.earlier
 				} else if statement.Mark == 0 {
@@ -153,7 +153,7 @@ func (a *application) blameWork(report *driver.StatementError) error {
 		}
 		return driver.Unfinished(w.index, w.step.Name, named)
 	}
-	for statement := range statementsOf(driver.Unit{Steps: []driver.Step{w.step}}) {
+	for statement := range statementsOf(w.step) {
 		if !w.step.Declares && !report.Contended && statement.Mark == 0 {
 			named = append(named, background.Named(w.earlier, statement, true)...)
 		}
@@ -273,7 +273,7 @@ func (a *application) mend(step driver.Step) error {
 	const doing = "replacing the background work"
 
 	old := jobsWhere(a.work.jobs, func(job driver.Job) bool { return isOf(job, step) })
-	statements := slices.Collect(statementsOf(driver.Unit{Steps: []driver.Step{step}}))
+	statements := slices.Collect(statementsOf(step))
 	if len(statements) > 0 && (len(old) == 0 || old[0].Statement.Mark != statements[0].Mark) {
 		return refusedByPawl("another process has just finished the edited statement as it was before: undo the edit")
 	} else if len(old) == 0 {

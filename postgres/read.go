@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
 // readWait bounds a read that stands behind a migration's table lock. The reader
@@ -179,12 +180,12 @@ func (r *reading) take(statement int, values [][]byte) {
 	case statement == r.workAt && r.first == 0 && statement < r.offset:
 		r.state.HasWork = true
 	case statement < r.offset:
-		r.opening[statement] = append(r.opening[statement], texts(values))
+		r.opening[statement] = append(r.opening[statement], wire.Texts(values))
 	case table < len(r.state.Tables):
 		r.takeRecord(table, values)
 	default:
 		probe := table - len(r.state.Tables)
-		r.state.Probes[probe] = append(r.state.Probes[probe], texts(values))
+		r.state.Probes[probe] = append(r.state.Probes[probe], wire.Texts(values))
 	}
 }
 

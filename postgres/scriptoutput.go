@@ -45,7 +45,7 @@ func (s *scripting) statement(statement sqltext.Statement) error {
 
 // bare leaves the transaction for the statement, and opens another for its record.
 func (s *scripting) bare(statement sqltext.Statement) error {
-	if isConcurrent(statement) || statement.StartsWith(dialect, "do", "call") {
+	if isConcurrent(statement) || mayCommit(statement) {
 		s.stopTiming()
 	}
 	s.own("", "COMMIT")

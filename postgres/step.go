@@ -149,9 +149,10 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 // keepsInTransaction reports whether a bare unit only reads and writes rows, where there are
 // neighbours. That does the same in a transaction, where it can be checked and undone.
 func (w *unitWriter) keepsInTransaction(unit driver.Unit) bool {
-	return w.confined != "" && !slices.ContainsFunc(slices.Collect(statementsOf(unit)), func(s sqltext.Statement) bool {
+	doesMore := func(s sqltext.Statement) bool {
 		return !s.StartsWith(dialect, "select", "with", "insert", "update", "delete", "merge")
-	})
+	}
+	return w.confined != "" && !slices.ContainsFunc(slices.Collect(statementsOf(unit.Steps...)), doesMore)
 }
 
 func (w *unitWriter) writeStatements(unit driver.Unit, step driver.Step) error {
@@ -292,11 +293,11 @@ func checkStatement(statement sqltext.Statement) error {
 	return nil
 }
 
-// statementsOf yields a unit's statements as written. It is for looking only: an
+// statementsOf yields the steps' statements as written. It is for looking only: an
 // error in reading comes again when the step is sent.
-func statementsOf(unit driver.Unit) iter.Seq[sqltext.Statement] {
+func statementsOf(steps ...driver.Step) iter.Seq[sqltext.Statement] {
 	return func(yield func(sqltext.Statement) bool) {
-		for _, step := range unit.Steps {
+		for _, step := range steps {
 			if step.Statements == nil {
 				continue
 			}

@@ -169,7 +169,7 @@ func (w *watcher) run(connect func() error, idleTimeout time.Duration) {
 func (w *watcher) ask(statements ...string) (row []string, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.alive), cleanUpFor)
 	defer cancel()
-	err = w.conn.Query(ctx, statements, func(_ int, values [][]byte) { row = texts(values) })
+	err = w.conn.Query(ctx, statements, func(_ int, values [][]byte) { row = wire.Texts(values) })
 	return row, err
 }
 

@@ -111,14 +111,9 @@ func (w Worker) isOwn(report *driver.StatementError) bool {
 // ask returns the rows of the last statement.
 func (w Worker) ask(ctx context.Context, statements ...string) (rows driver.Rows, err error) {
 	err = w.Conn.Query(ctx, statements, func(statement int, values [][]byte) {
-		if statement != len(statements)-1 {
-			return
+		if statement == len(statements)-1 {
+			rows = append(rows, wire.Texts(values))
 		}
-		row := make([]string, len(values))
-		for i, value := range values {
-			row[i] = string(value)
-		}
-		rows = append(rows, row)
 	})
 	return rows, err
 }
@@ -136,11 +131,7 @@ func (w Worker) commit(ctx context.Context, statements ...string) error {
 	} else {
 		statements = []string{strings.Join(append(statements, "COMMIT"), "\n;")}
 	}
-	messages := make([]wire.Statement, len(statements))
-	for i, sql := range statements {
-		messages[i].SQL = sql
-	}
-	return w.Conn.Run(ctx, messages, wire.Listener{})
+	return w.Conn.Run(ctx, wire.Statements(statements), wire.Listener{})
 }
 
 // update changes a job's record, and fails with [jobLost] unless that is as the worker last saw it.

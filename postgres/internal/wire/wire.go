@@ -94,6 +94,15 @@ type Statement struct {
 	Rows *sqltext.Rows
 }
 
+// Statements returns pawl's own, for Run.
+func Statements(texts []string) []Statement {
+	statements := make([]Statement, len(texts))
+	for i, sql := range texts {
+		statements[i].SQL = sql
+	}
+	return statements
+}
+
 // Chunks yields the rows in pieces that end with a line, so that no client holds a second copy of them all.
 func (s Statement) Chunks() iter.Seq[string] {
 	const size = 64 << 10
@@ -142,3 +151,12 @@ func Refused(err error, report *driver.StatementError, index int) error {
 
 // Join returns statements as one message.
 func Join(statements []string) string { return strings.Join(statements, ";\n") }
+
+// Texts copies a row of Query's, so that it can be kept.
+func Texts(values [][]byte) []string {
+	row := make([]string, len(values))
+	for i, value := range values {
+		row[i] = string(value)
+	}
+	return row
+}
