@@ -141,7 +141,7 @@ func (r *unitRun) prepareTables(ctx context.Context) error {
 
 func (r *unitRun) step(ctx context.Context, step driver.Step) error {
 	r.spent = true
-	statements, err := collect(step)
+	statements, err := sqlledger.Statements(step)
 	switch {
 	case err != nil:
 	case step.Resumes != nil:
@@ -176,12 +176,4 @@ func (r *unitRun) step(ctx context.Context, step driver.Step) error {
 		return fmt.Errorf("put the session back after %s: %w", step.Name, err)
 	}
 	return nil
-}
-
-func collect(step driver.Step) (statements []sqltext.Statement, err error) {
-	err = sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
-		statements = append(statements, statement)
-		return nil
-	})
-	return statements, err
 }

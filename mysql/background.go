@@ -105,7 +105,7 @@ func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step) (driver.Ste
 		}
 		return driver.Step{}, refusal(ctx, sqlledger.Own("mend the background work"), err)
 	}
-	statements, err := collect(step)
+	statements, err := sqlledger.Statements(step)
 	isMarked := func(statement sqltext.Statement) bool { return statement.Mark > 0 }
 	if err != nil || step.Batches == nil && !slices.ContainsFunc(statements, isMarked) {
 		return step, err

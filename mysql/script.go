@@ -113,7 +113,7 @@ func (s *scribe) unit(unit driver.Unit) error {
 		if step.Name != "" && !s.open {
 			fmt.Fprint(s, sqlledger.Comment(step.Name))
 		}
-		statements, err := collect(step)
+		statements, err := sqlledger.Statements(step)
 		if err != nil {
 			return err
 		}

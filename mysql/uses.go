@@ -58,7 +58,7 @@ func (c *conn) usesOf(ctx context.Context, statement sqltext.Statement) (uses []
 	if e == runsPrepared {
 		texts[0] += ";" + c.file.recentSettings
 	}
-	if e.runsCode() && e != changesSession || e == changesSession && !evaluatesNothing(statement) {
+	if e.runsCode() && !evaluatesNothing(statement) {
 		if texts, err = c.follow(ctx, texts[0]); err != nil {
 			return nil, err
 		}

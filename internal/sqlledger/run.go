@@ -61,6 +61,15 @@ func EachStatement(step driver.Step, run func(sqltext.Statement) error) error {
 	return nil
 }
 
+// Statements returns all of a step's.
+func Statements(step driver.Step) (statements []sqltext.Statement, err error) {
+	err = EachStatement(step, func(statement sqltext.Statement) error {
+		statements = append(statements, statement)
+		return nil
+	})
+	return statements, err
+}
+
 // EndsFile reports whether a file's settings end with this step. A policy's own
 // step may stand between two parts of a file that is still open.
 func EndsFile(step driver.Step, open bool) bool {

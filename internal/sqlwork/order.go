@@ -31,13 +31,11 @@ func statementsOf(parts []driver.Step) (statements []sqltext.Statement, err erro
 		if part.Resumes != nil {
 			statements = append(statements, part.Resumes.Done...)
 		}
-		err := sqlledger.EachStatement(part, func(statement sqltext.Statement) error {
-			statements = append(statements, statement)
-			return nil
-		})
+		own, err := sqlledger.Statements(part)
 		if err != nil {
 			return nil, err
 		}
+		statements = append(statements, own...)
 	}
 	return statements, nil
 }

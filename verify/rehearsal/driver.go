@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 )
@@ -137,16 +138,11 @@ func (db *Database) parts(units []driver.Unit) ([]part, error) {
 			s := step{Step: original}
 			// What a marked statement does can be observed only in place, however many rows the seeds have.
 			s.InPlace = true
-			if s.Statements != nil {
-				for statement, err := range s.Statements {
-					if err != nil {
-						return nil, err
-					}
-					if db.backend.admit(statement) {
-						s.statements = append(s.statements, statement)
-					}
-				}
+			statements, err := sqlledger.Statements(original)
+			if err != nil {
+				return nil, err
 			}
+			s.statements = slices.DeleteFunc(statements, func(s sqltext.Statement) bool { return !db.backend.admit(s) })
 			parts[i].steps = append(parts[i].steps, s)
 		}
 	}

@@ -236,19 +236,12 @@ func (b *lentBackend) record(seen sighting) {
 		b.ids.beginUpgrade()
 	}
 	r.draft.statements = append(r.draft.statements, statement)
-	existing := func(root uint32) *schema.Object {
-		before, touched := r.draft.before[root]
-		if !touched {
-			before = r.visible(r.roots[root])
-		}
-		return rootOf(before)
-	}
-	if table := existing(b.ids.tableCalled(seen.table)); table != nil {
+	if table := r.beforeUpgrade(b.ids.tableCalled(seen.table)); table != nil {
 		seen.use.Table, seen.use.LockedBy = table, statement
 		statement.Tables = append(statement.Tables, seen.use)
 	}
 	for root, now := range b.ids.changes(seen.statement, seen.roots, r.draft.renamed) {
-		table := existing(root)
+		table := r.beforeUpgrade(root)
 		if r.draft.edit(root, r.visible(r.roots[root]), r.visible(now), statement) && seen.unasked {
 			statement.Unexplained = statement.Unexplained || table != nil && table.Kind == schema.Table && now != nil
 		}

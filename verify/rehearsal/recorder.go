@@ -183,6 +183,15 @@ func (r *recorder) visible(objects []*schema.Object) []*schema.Object {
 	return objects
 }
 
+// beforeUpgrade returns a root as it was when the upgrade began, or nil if it is new or ignored.
+func (r *recorder) beforeUpgrade(root uint32) *schema.Object {
+	before, touched := r.draft.before[root]
+	if !touched {
+		before = r.visible(r.roots[root])
+	}
+	return rootOf(before)
+}
+
 func rootOf(objects []*schema.Object) *schema.Object {
 	if i := slices.IndexFunc(objects, func(o *schema.Object) bool { return o.Parent == "" && o.Root != 0 }); i >= 0 {
 		return objects[i]
@@ -209,11 +218,7 @@ func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bo
 	for _, now := range seen.Tables {
 		was := r.tables[now.ID]
 		r.tables[now.ID] = now
-		before, touched := r.draft.before[now.ID]
-		if !touched {
-			before = r.visible(r.roots[now.ID])
-		}
-		table := rootOf(before)
+		table := r.beforeUpgrade(now.ID)
 		if p.after == nil || table == nil || table.Kind == schema.Sequence || table.Kind == schema.Type {
 			continue
 		}
