@@ -2,10 +2,8 @@ package cli
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -13,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/cli/internal/screen"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 )
 
 // filesReport is the result of a verb that writes files.
@@ -44,7 +43,7 @@ func (r *filesReport) WriteText(w io.Writer) error {
 func createAll(files map[string]string) (*filesReport, error) {
 	paths := slices.Sorted(maps.Keys(files))
 	for i, path := range paths {
-		if err := create(path, func(w io.Writer) error { return writeString(w, files[path]) }); err != nil {
+		if err := newfile.WithText(path, files[path]); err != nil {
 			for _, written := range paths[:i] {
 				_ = os.Remove(written)
 			}
@@ -54,25 +53,6 @@ func createAll(files map[string]string) (*filesReport, error) {
 	return &filesReport{Written: paths}, nil
 }
 
-func create(path string, write func(io.Writer) error) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s exists, and is never overwritten", path)
-	} else if err != nil {
-		return err
-	}
-	if err = write(file); err == nil {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err != nil {
-		_ = os.Remove(path)
-	}
-	return err
-}
-
 // replace leaves the old file as it was unless the whole of the new one is written.
 func replace(path string, write func(io.Writer) error) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
@@ -80,7 +60,7 @@ func replace(path string, write func(io.Writer) error) error {
 	}
 	// A source passes over a dotfile, should a crash leave this one behind.
 	draft := filepath.Join(filepath.Dir(path), ".pawl-"+rand.Text())
-	err := create(draft, write)
+	err := newfile.Create(draft, write)
 	if err != nil {
 		return err
 	}

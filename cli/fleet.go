@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pawlmigrate/pawl/cli/internal/config"
 	"github.com/pawlmigrate/pawl/driver"
@@ -53,6 +54,7 @@ func (m member) Gate(ctx context.Context) (engine.Versions, error) {
 type openedFleet struct {
 	*fleet.Fleet[member]
 	sample member
+	opened time.Time
 }
 
 func (c *Call) checkFleetSettings(s *config.Settings) error {
@@ -93,7 +95,7 @@ func (c *Call) openFleet(ctx context.Context, access Access) (openedFleet, error
 		return openedFleet{}, err
 	}
 	sample := member{opened, project.Policy}
-	return openedFleet{fleet.New(sample, targets, c.fleetOptions()...), sample}, nil
+	return openedFleet{fleet.New(sample, targets, c.fleetOptions()...), sample, time.Now()}, nil
 }
 
 func (c *Call) fleetOptions() []fleet.Option {

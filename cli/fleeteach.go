@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/pawlmigrate/pawl/cli/internal/screen"
 	"github.com/pawlmigrate/pawl/fleet"
@@ -23,7 +22,7 @@ func (c *Call) OnFleet(ctx context.Context, act Action) (Report, error) {
 		return nil, err
 	}
 	var mu sync.Mutex
-	reports, saidNo, start := map[string]Report{}, false, time.Now()
+	reports, saidNo := map[string]Report{}, false
 	result, err := f.Each(ctx, func(ctx context.Context, target fleet.Target, _ member) error {
 		one := c.forTarget(target)
 		defer one.close()
@@ -39,7 +38,7 @@ func (c *Call) OnFleet(ctx context.Context, act Action) (Report, error) {
 	if result == nil {
 		return nil, err
 	}
-	report := fleetEachReport{c.newFleetReport(f, result, start)}
+	report := fleetEachReport{c.newFleetReport(f, result)}
 	for i, target := range report.Targets {
 		report.Targets[i].Result = reports[target.Name]
 	}

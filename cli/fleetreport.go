@@ -40,9 +40,9 @@ type targetReport struct {
 	Result Report `json:"result,omitempty"`
 }
 
-func (c *Call) newFleetReport(f openedFleet, result *fleet.Report, start time.Time) fleetReport {
+func (c *Call) newFleetReport(f openedFleet, result *fleet.Report) fleetReport {
 	r := fleetReport{
-		Build: f.sample.Version(), Duration: time.Since(start), Counts: map[fleet.State]int{}, result: result,
+		Build: f.sample.Version(), Duration: time.Since(f.opened), Counts: map[fleet.State]int{}, result: result,
 	}
 	asksGate := c.cmd.Name() == "check" || c.cmd.Name() == "status"
 	for _, outcome := range result.Targets {
@@ -212,10 +212,7 @@ func newFleetStatusReport(common fleetReport, all bool) fleetStatusReport {
 }
 
 func (r fleetStatusReport) WriteText(w io.Writer) error {
-	rows := [][]screen.Cell{nil}
-	for _, heading := range []string{"VERSION", "TARGETS", "BEHIND"} {
-		rows[0] = append(rows[0], screen.Cell{Text: heading, Colour: screen.Bold})
-	}
+	rows := [][]screen.Cell{screen.Headings("VERSION", "TARGETS", "BEHIND")}
 	lines := []string{fmt.Sprintf("This build is at version %d: %s, %d behind.",
 		r.Build, screen.Count(r.Counts[fleet.Done], "target"), len(r.Behind))}
 	list := func(heading string, holds func(fleet.Outcome) bool) {

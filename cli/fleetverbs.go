@@ -18,7 +18,6 @@ func (c *Call) fleetUp(ctx context.Context, to *version) (Report, error) {
 	if to.given && !has[targeter](f.sample.policy) {
 		return nil, usagef("the policy %s has no up --to: %w", f.sample.policy.name, errors.ErrUnsupported)
 	}
-	start := time.Now()
 	result, err := f.Migrate(ctx, func(m member, ctx context.Context) (engine.Result, error) {
 		if to.given {
 			return m.Migrator.(targeter).MigrateTo(ctx, to.number)
@@ -28,7 +27,7 @@ func (c *Call) fleetUp(ctx context.Context, to *version) (Report, error) {
 	if result == nil {
 		return nil, err
 	}
-	return fleetUpReport{c.newFleetReport(f, result, start)}, err
+	return fleetUpReport{c.newFleetReport(f, result)}, err
 }
 
 func (c *Call) fleetWork(ctx context.Context, pause, resume bool) (Report, error) {
@@ -39,14 +38,13 @@ func (c *Call) fleetWork(ctx context.Context, pause, resume bool) (Report, error
 	if !has[worker](f.sample.policy) {
 		return nil, usagef("the policy %s has no work: %w", f.sample.policy.name, errors.ErrUnsupported)
 	}
-	start := time.Now()
 	result, err := f.Work(ctx, func(m member, ctx context.Context) (engine.WorkResult, error) {
 		return doWork(ctx, m.Migrator.(worker), pause, resume)
 	})
 	if result == nil {
 		return nil, err
 	}
-	return fleetWorkReport{c.newFleetReport(f, result, start)}, err
+	return fleetWorkReport{c.newFleetReport(f, result)}, err
 }
 
 func (c *Call) fleetStatus(ctx context.Context, all, exitCode bool) (Report, error) {
@@ -54,12 +52,11 @@ func (c *Call) fleetStatus(ctx context.Context, all, exitCode bool) (Report, err
 	if err != nil {
 		return nil, err
 	}
-	start := time.Now()
 	result, err := f.Status(ctx)
 	if result == nil {
 		return nil, err
 	}
-	report := newFleetStatusReport(c.newFleetReport(f, result, start), all)
+	report := newFleetStatusReport(c.newFleetReport(f, result), all)
 	if err == nil && exitCode && !report.Current {
 		err = ErrNo
 	}
@@ -72,7 +69,7 @@ func (c *Call) fleetCheck(ctx context.Context, wait time.Duration) (Report, erro
 	if err != nil {
 		return nil, err
 	}
-	start, waiting := time.Now(), ctx
+	waiting := ctx
 	if wait > 0 {
 		var cancel context.CancelFunc
 		waiting, cancel = context.WithTimeout(ctx, wait)
@@ -103,5 +100,5 @@ func (c *Call) fleetCheck(ctx context.Context, wait time.Duration) (Report, erro
 	if answer != nil && ctx.Err() == nil && result.Count(fleet.Failed)+result.Count(fleet.Skipped) == 0 {
 		answer = refusal{answer}
 	}
-	return fleetCheckReport{Ready: answer == nil, fleetReport: c.newFleetReport(f, result, start)}, answer
+	return fleetCheckReport{Ready: answer == nil, fleetReport: c.newFleetReport(f, result)}, answer
 }

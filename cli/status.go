@@ -139,10 +139,7 @@ func (r *statusReport) table(s screen.Screen, colours map[engine.State]screen.Co
 	if !r.all {
 		hidden = max(r.counts[engine.Applied]-recentApplied, 0)
 	}
-	rows := [][]screen.Cell{nil}
-	for _, heading := range []string{"VERSION", "NAME", "STATE", "APPLIED (UTC)", "TOOK", "BY"} {
-		rows[0] = append(rows[0], screen.Cell{Text: heading, Colour: screen.Bold})
-	}
+	rows := [][]screen.Cell{screen.Headings("VERSION", "NAME", "STATE", "APPLIED (UTC)", "TOOK", "BY")}
 	toHide := hidden
 	for _, m := range r.Migrations {
 		if m.State == engine.Applied && toHide > 0 {

@@ -115,10 +115,7 @@ func describeUnfinished(s screen.Screen, jobs []engine.JobStatus, command string
 	if len(jobs) == 0 {
 		return ""
 	}
-	rows := [][]screen.Cell{nil}
-	for _, heading := range []string{"BACKGROUND WORK", "TABLE", "STATE", "ROWS", "DONE", "TIME LEFT"} {
-		rows[0] = append(rows[0], screen.Cell{Text: heading, Colour: screen.Bold})
-	}
+	rows := [][]screen.Cell{screen.Headings("BACKGROUND WORK", "TABLE", "STATE", "ROWS", "DONE", "TIME LEFT")}
 	var remarks []string
 	for _, job := range jobs {
 		if rows = append(rows, jobCells(job)); job.Error != "" {

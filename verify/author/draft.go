@@ -3,12 +3,11 @@ package author
 import (
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/verify"
 )
 
@@ -69,7 +68,7 @@ func (d *Draft) Write(dir string) (err error) {
 	}
 	for _, file := range d.Files {
 		path := filepath.Join(dir, filepath.FromSlash(file.Name))
-		if err := create(path, file.Text); err != nil {
+		if err := newfile.WithText(path, file.Text); err != nil {
 			return err
 		}
 		undo = append(undo, func() error { return os.Remove(path) })
@@ -81,23 +80,6 @@ func (d *Draft) Write(dir string) (err error) {
 		if folder := filepath.Dir(path); folder != filepath.Clean(dir) {
 			_ = os.Remove(folder) // A migration's own folder goes too, unless it holds something else.
 		}
-	}
-	return err
-}
-
-func create(path, text string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s exists, and is never overwritten", path)
-	} else if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		_ = os.Remove(path)
 	}
 	return err
 }

@@ -152,6 +152,14 @@ type Cell struct {
 	Colour Colour
 }
 
+// Headings returns the first row of a table.
+func Headings(texts ...string) (row []Cell) {
+	for _, text := range texts {
+		row = append(row, Cell{text, Bold})
+	}
+	return row
+}
+
 // Table lines up rows of equal length.
 func (s Screen) Table(rows [][]Cell) string {
 	widths := make([]int, len(rows[0]))
