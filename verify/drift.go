@@ -181,46 +181,60 @@ func (r *run) readLive(
 		return live, err
 	}
 
+	err = r.readAtOneVersion(ctx, &live, pgxdriver.FromConn(conn), func(ledger driver.Ledger) (err error) {
+		readAs := func(role string) (schema.Snapshot, error) { return pgcatalog.ReadAs(ctx, conn.PgConn(), role) }
+		if tenantSchemas != nil && r.isTenant(live) {
+			schemas, err := tenantSchemas(live)
+			if err != nil {
+				return err
+			}
+			readAs = func(role string) (schema.Snapshot, error) {
+				return pgcatalog.ReadSchemas(ctx, conn.PgConn(), role, schemas)
+			}
+		}
+		if live.snapshot, err = readAs(""); err != nil {
+			return err
+		}
+		// Whoever made the version table runs the migrations, and need not be who is reading.
+		for _, object := range live.snapshot {
+			if rehearsal.IsVersionTable(ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
+				if live.snapshot, err = readAs(object.Owner); err != nil {
+					return err
+				}
+				break
+			}
+		}
+		return nil
+	})
+	return live, err
+}
+
+// readAtOneVersion reads what a database has recorded, has readCatalog set the snapshot, and
+// leaves the policy's own objects out of that.
+func (r *run) readAtOneVersion(
+	ctx context.Context, live *liveDatabase, drv driver.Driver, readCatalog func(driver.Ledger) error,
+) error {
 	var ledger driver.Ledger
 	var state driver.State
 	onRead := func(l driver.Ledger, s driver.State) { ledger, state = l, s }
-	drv := tap.Driver{Driver: pgxdriver.FromConn(conn), Tx: r.offline.Backend().Tx, OnRead: onRead}
+	drv = tap.Driver{Driver: drv, Tx: r.offline.Backend().Tx, OnRead: onRead}
 	migrator, err := r.policy.Open(drv, r.src)
 	if err != nil {
-		return live, err
+		return err
 	}
 	if live.status, err = migrator.Status(ctx); err != nil {
-		return live, err
+		return err
 	}
 	if live.work, err = unfinishedDDL(ctx, drv, ledger, state); err != nil {
-		return live, err
+		return err
 	}
-	readAs := func(role string) (schema.Snapshot, error) { return pgcatalog.ReadAs(ctx, conn.PgConn(), role) }
-	if tenantSchemas != nil && r.isTenant(live) {
-		schemas, err := tenantSchemas(live)
-		if err != nil {
-			return live, err
-		}
-		readAs = func(role string) (schema.Snapshot, error) {
-			return pgcatalog.ReadSchemas(ctx, conn.PgConn(), role, schemas)
-		}
-	}
-	if live.snapshot, err = readAs(""); err != nil {
-		return live, err
-	}
-	// Whoever made the version table runs the migrations, and need not be who is reading.
-	for _, object := range live.snapshot {
-		if rehearsal.IsVersionTable(ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
-			if live.snapshot, err = readAs(object.Owner); err != nil {
-				return live, err
-			}
-			break
-		}
+	if err := readCatalog(ledger); err != nil {
+		return err
 	}
 	if after, err := migrator.Status(ctx); err != nil {
-		return live, err
+		return err
 	} else if after.Version != live.status.Version {
-		return live, errors.New("the database was migrated while it was being read: try again")
+		return errors.New("the database was migrated while it was being read: try again")
 	}
 
 	if r.policy.adopted != nil {
@@ -228,7 +242,7 @@ func (r *run) readLive(
 	}
 	own := schema.NewPattern(r.policy.Ignore...)
 	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool { return own.Matches(o) || rehearsal.IsVersionTable(ledger, o) })
-	return live, nil
+	return nil
 }
 
 // buildFor returns the files that build what a database has recorded.

@@ -9,7 +9,6 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
-	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 // readLiveDriver is readLive for SQLite and MySQL.
@@ -17,33 +16,10 @@ func (r *run) readLiveDriver(ctx context.Context) (live liveDatabase, err error)
 	if r.config.LiveDriver == nil || r.config.LiveDriver.Backend().Dialect != r.dialect() {
 		return live, fmt.Errorf("the scratch database is %v, and the live one is not", r.dialect())
 	}
-	var ledger driver.Ledger
-	var state driver.State
-	drv := tap.Driver{Driver: r.config.LiveDriver,
-		OnRead: func(l driver.Ledger, s driver.State) { ledger, state = l, s }}
-	migrator, err := r.policy.Open(drv, r.src)
-	if err != nil {
-		return live, err
-	}
-	if live.status, err = migrator.Status(ctx); err != nil {
-		return live, err
-	}
-	if live.work, err = unfinishedDDL(ctx, drv, ledger, state); err != nil {
-		return live, err
-	}
-	if err := live.readCatalog(ctx, drv, ledger); err != nil {
-		return live, err
-	}
-	if after, err := migrator.Status(ctx); err != nil {
-		return live, err
-	} else if after.Version != live.status.Version {
-		return live, errors.New("the database was migrated while it was being read: try again")
-	}
-	if r.policy.adopted != nil {
-		live.adopted = r.policy.adopted(state)
-	}
-	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool { return rehearsal.IsVersionTable(ledger, o) })
-	return live, nil
+	err = r.readAtOneVersion(ctx, &live, r.config.LiveDriver, func(ledger driver.Ledger) error {
+		return live.readCatalog(ctx, r.config.LiveDriver, ledger)
+	})
+	return live, err
 }
 
 func (live *liveDatabase) readCatalog(ctx context.Context, drv driver.Driver, ledger driver.Ledger) (err error) {

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -111,22 +110,14 @@ func (ref reference) in(home string) schema.Snapshot {
 	return moved
 }
 
-var unquotedName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
-
 // renamer replaces a schema's name as the server would print it in SQL.
 func renamer(from, to string) func(string) string {
-	printed := func(name string) string {
-		if unquotedName.MatchString(name) {
-			return name
-		}
-		return sqltext.Postgres.QuoteName(name)
-	}
-	pattern := regexp.QuoteMeta(printed(from))
-	if unquotedName.MatchString(from) {
+	pattern := regexp.QuoteMeta(quoteName(from))
+	if plainName.MatchString(from) {
 		pattern = `\b` + pattern + `\b`
 	}
 	name := regexp.MustCompile(pattern)
-	return func(text string) string { return name.ReplaceAllLiteralString(text, printed(to)) }
+	return func(text string) string { return name.ReplaceAllLiteralString(text, quoteName(to)) }
 }
 
 // schemasOf returns the version table's schema, and those in which the files make something.

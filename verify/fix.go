@@ -346,7 +346,7 @@ func localName(part *schema.Object) string {
 	return tokens[len(tokens)-1].Text
 }
 
-// quoteName is for a name that verify has made up, which is no keyword.
+// quoteName quotes a name only if its letters need that. It does not know the keywords.
 func quoteName(name string) string {
 	if plainName.MatchString(name) {
 		return name
