@@ -268,7 +268,7 @@ func (p *planner) changeNullness(has schema.ColumnDef, old, now, source *schema.
 		value = cmp.Or(value, defaultSQL(now))
 	}
 	isUnfilled := old == nil && has.Default == "" && !has.NotNull ||
-		old != nil && isRequired && !has.NotNull && !p.retyped[old.Key()]
+		old != nil && isRequired && !has.NotNull && (!p.retyped[old.Key()] || p.fillsNulls(old, now))
 	if hasRows && source == nil && value != "" && isUnfilled && !c.RefusesValues() {
 		s.follow(p.step(defaulted, now))
 		for _, column := range p.to.columns(table) {

@@ -125,6 +125,11 @@ func TestWhatIsSaidOfAChangeOfTypeIsTrue(t *testing.T) {
 		{"timestamp", "timestamptz", "2020-01-01 10:00"}, {"timestamptz", "date", "2020-01-01 10:00"},
 		{"time", "timestamp", "10:00"}, {"int", "jsonb", "1"}, {"date", "timestamp", "2020-01-01"},
 		{"text", "date", "2020-01-01 10:00"}, {"text", "uuid", "00000000-0000-0000-0000-000000000001"},
+		{"real", "numeric", "1234567"}, {"float8", "numeric", "0.30000000000000004"}, {"real", "float8", "0.1"},
+		{"text", "name", strings.Repeat("x", 70)}, {"text", `"char"`, "abc"}, {"text", "float8", "9007199254740993"},
+		{"text", "timestamp", "2020-01-01 10:00:00+05"}, {"text", "timestamptz(0)", "2020-01-01 10:00:00.4+01"},
+		{"text", "time", "2020-01-01 10:00:00"}, {"numeric", "money", "1.234"}, {"interval", "time", "3 days 1 hour"},
+		{"timestamptz", "timestamp", "2020-10-25 02:30+02"}, {"boolean", "int", "t"},
 	} {
 		wanted := db.after("CREATE TABLE t (c " + c[1] + ")")
 		db.exec("BEGIN; CREATE TABLE t (c " + c[0] + "); INSERT INTO t VALUES ('" + c[2] + "')")

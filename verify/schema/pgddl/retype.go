@@ -109,11 +109,16 @@ var assignable = [][]string{
 	{"bit", "bit varying"},
 }
 
+// fillsNulls reports whether a column's value is for the rows that have none. One that names the column converts it.
+func (p *planner) fillsNulls(old, now *schema.Object) bool {
+	return now.Column.NotNull && !old.Column.NotNull && !mentions(p.Values[now.Name], now.Local)
+}
+
 // conversion says how a column's values get their new type. It casts only where it has
 // to, and never to a length: an assignment refuses a value that is too long, and a cast
 // would cut it short.
 func (p *planner) conversion(old, now *schema.Object) Retype {
-	if using := p.Values[now.Name]; using != "" {
+	if using := p.Values[now.Name]; using != "" && !p.fillsNulls(old, now) {
 		return Retype{Using: using, Rewrites: true}
 	}
 	using := p.convert(localName(now), old.Type, now.Type)
@@ -198,12 +203,19 @@ func (p *planner) convertRow(value string, was, is dataType) string {
 
 // lossOfConversion says what a change of type rounds away without an error, if anything.
 func (p *planner) lossOfConversion(old, now *schema.Object) string {
-	if p.Values[now.Name] != "" || !p.isLossy(old.Type, now.Type) {
+	value := p.Values[now.Name]
+	switch {
+	case mentions(value, now.Local):
+		return ""
+	case value != "" && !p.fillsNulls(old, now):
+		return "the values of " + p.names.shorten(now.Name) + ", which its new value does not use"
+	case !p.isLossy(old.Type, now.Type):
 		return ""
 	}
 	return "what " + typeSQL(now) + " cannot hold of the values of " + p.names.shorten(now.Name)
 }
 
+// isLossy is false only where each value is known to be kept or refused.
 func (p *planner) isLossy(from, to string) bool {
 	was, is := p.from.dataType(from), p.to.dataType(to)
 	among := func(name string, names ...string) bool { return slices.Contains(names, name) }
@@ -221,23 +233,31 @@ func (p *planner) isLossy(from, to string) bool {
 				after := p.to.column(is.object, attribute.Local)
 				return after == nil || p.isLossy(attribute.Type, after.Type)
 			})
-	case from == to && was.name == is.name && slices.Equal(was.limits, is.limits), isText(is.name):
+	case was.name == is.name && slices.Equal(was.limits, is.limits), isText(is.name), among(is.name, "json", "jsonb"):
 		return false
-	case isText(was.name): // text is parsed, and then rounded like any other value
-		return is.name == "numeric" && len(is.limits) > 0 || among(is.name, "real", "date")
-	case is.name == "real":
+	case among(is.name, "name", `"char"`, "real", "money", "date"):
 		return was.name != "smallint"
+	case isText(was.name), was.object != nil, is.object != nil: // text is parsed, and what has no place is passed over
+		return (is.name == "numeric" || isTime(is.name)) && len(is.limits) > 0 || is.name == "double precision" ||
+			isTime(is.name) && !among(is.name, "timestamp with time zone", "interval")
 	case is.name == "double precision":
-		return among(was.name, "bigint", "numeric")
-	case slices.Contains(assignable[0], was.name) && slices.Contains(assignable[0], is.name):
-		return scale(is) < scale(was)
-	case is.name == "boolean", is.name == "date", is.name == "cidr":
+		return !among(was.name, "smallint", "integer", "real", "boolean")
+	case among(was.name, "real", "double precision"): // even numeric gets fewer digits than these have
 		return true
+	case among(was.name, "smallint", "integer", "bigint", "numeric", "money", "jsonb") &&
+		slices.Contains(assignable[0], is.name):
+		return scale(is) < scale(was)
 	case isTime(was.name) && isTime(is.name):
-		return min(is.limit(0), 6) < min(was.limit(0), 6) ||
-			strings.HasPrefix(was.name, "timestamp") && !strings.HasPrefix(is.name, "timestamp") ||
-			was.name == "time with time zone" && strings.Contains(is.name, "without") ||
+		hasDays := func(name string) bool { return !strings.HasPrefix(name, "time ") }
+		return min(is.limit(0), 6) < min(was.limit(0), 6) || hasDays(was.name) && !hasDays(is.name) ||
+			strings.HasSuffix(was.name, "with time zone") && !strings.HasSuffix(is.name, "with time zone") ||
 			strings.HasPrefix(is.name, "interval ") && is.name != was.name
+	case was.name == "date":
+		return !strings.HasPrefix(is.name, "timestamp")
+	case was.name == is.name, was.name == "boolean", is.name == "uuid":
+		return false
 	}
-	return false
+	return !slices.Contains([][2]string{
+		{"cidr", "inet"}, {"bit", "bit varying"}, {"bit varying", "bit"}, {"macaddr", "macaddr8"},
+	}, [2]string{was.name, is.name})
 }

@@ -94,10 +94,17 @@ func (p *planner) makeSequence(s *step, old, now *schema.Object) {
 	}
 	if old == nil && column != nil {
 		p.carryOn(s, now, column)
+	} else if users := p.to.defaulters[now]; old == nil && len(users) == 1 && p.losesItsSequence(users[0]) {
+		p.carryOn(s, now, users[0])
 	}
 	if !comesWithColumn {
 		p.linkSequence(old, now, column)
 	}
+}
+
+// losesItsSequence reports whether a column has drawn on a sequence of its own, which goes.
+func (p *planner) losesItsSequence(column *schema.Object) bool {
+	return column.Column != nil && slices.ContainsFunc(p.from.sequences[column.Name], p.goes)
 }
 
 // carryOn moves a new sequence past the numbers that its column already has.

@@ -335,6 +335,9 @@ func (p *planner) copyRows(old, now *schema.Object) {
 		value := p.Values[column.Name]
 		if before := p.from.counterpart(column); before != nil && !column.Column.IsGenerated() {
 			value = cmp.Or(p.conversion(before, column).Using, localName(column))
+			if filler := p.Values[column.Name]; filler != "" && p.fillsNulls(before, column) {
+				value = "coalesce(" + value + ", " + filler + ")"
+			}
 			loses = cmp.Or(loses, p.lossOfConversion(before, column))
 		}
 		if value != "" && !column.Column.IsGenerated() {
