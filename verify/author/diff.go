@@ -107,6 +107,8 @@ type diffing struct {
 
 	// passedOver has a note for each kind of statement in the wanted schema that a diff does not carry over.
 	passedOver []string
+
+	wantedExtras []extra
 }
 
 func (d *diffing) snapshot(ctx context.Context, b *bench) (schema.Snapshot, error) {

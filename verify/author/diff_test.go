@@ -160,3 +160,14 @@ func TestDiffUsesANewEnumValue(t *testing.T) {
 		db.requireSchema(wanted)
 	}
 }
+
+func TestDiffNamesWhatTheModelDoesNotHold(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": "REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC;"})
+	draft, _ := p.diff(author.DiffOptions{To: author.SQL(beyondTheModel)})
+	notes := strings.Join(draft.Notes, "\n")
+	require.Len(t, draft.Notes, 3, notes)
+	require.Contains(t, notes, "the user mapping for public on s")
+	require.Contains(t, notes, "REVOKE EXECUTE ON ROUTINE pg_sleep")
+	require.NotContains(t, notes, "secret")
+}

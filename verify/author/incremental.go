@@ -32,6 +32,9 @@ func (d *diffing) writeIncremental(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
+			if err := d.noteExtras(ctx, b); err != nil {
+				return err
+			}
 			foreign := schema.NewPattern(b.policy.Foreign...)
 			to = to.Without(func(o *schema.Object) bool {
 				return d.To.url != "" && o.Parent == "" && current[o.Key()] == nil && foreign.Matches(o)
@@ -39,6 +42,20 @@ func (d *diffing) writeIncremental(ctx context.Context) error {
 			return d.writeOn(ctx, b, current, to)
 		})
 	})
+}
+
+// noteExtras names what the wanted schema has and the migrations lack, where no plan would show it.
+func (d *diffing) noteExtras(ctx context.Context, b *bench) error {
+	if len(d.wantedExtras) == 0 {
+		return nil
+	}
+	present, err := b.extras(ctx)
+	for _, e := range without(d.wantedExtras, present) {
+		if e.Table == "" {
+			d.notes = append(d.notes, "This is not written, so add it to a migration yourself: "+e.About+".")
+		}
+	}
+	return err
 }
 
 func (d *diffing) install(ctx context.Context, b *bench) error {
@@ -63,6 +80,9 @@ func (d *diffing) readWanted(ctx context.Context) (wanted schema.Snapshot, err e
 				return err
 			}
 			d.passedOver = passedOver(d.statements, b.LeftOut)
+			if d.wantedExtras, err = b.extras(ctx); err != nil {
+				return err
+			}
 			wanted, err = d.snapshot(ctx, b)
 			return err
 		})

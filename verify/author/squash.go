@@ -33,7 +33,8 @@ type SquashOptions struct {
 	// Freeze and Recompute are for rows that depend on the clock, chance or the
 	// environment. Each holds patterns such as users.created_at or *.created_at.
 	// The file has the values of one run for what Freeze matches, which can also be
-	// a whole table or a sequence. In a column that Recompute matches, they give way to its default.
+	// a whole table, a sequence, or a statement's FILE:LINE. In a column that Recompute matches,
+	// they give way to its default.
 	Freeze, Recompute []string
 
 	// FreezeVars keeps the values that variables and templates are given now.
@@ -83,13 +84,10 @@ func Squash(ctx context.Context, config Config, options SquashOptions) (_ *Draft
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkRepeatable(ctx, original); err != nil {
+	if err := cmp.Or(s.checkRepeatable(ctx, original), s.refuseBranches(original)); err != nil {
 		return nil, err
 	}
-	squashed, err := s.write(original)
-	if err == nil {
-		err = s.prove(ctx, squashed, original)
-	}
+	squashed, err := s.writeProved(ctx, original, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -168,7 +166,7 @@ func (s *squashing) owners() map[string]int64 {
 	return owners
 }
 
-func (s *squashing) write(original built) (files, error) {
+func (s *squashing) write(original built, extras []step) (files, error) {
 	options := pgddl.Options{Schema: original.home, Owners: true}
 	beforeRows, afterwards, err := pgddl.Build(original.schema, options)
 	if err != nil {
@@ -190,7 +188,7 @@ func (s *squashing) write(original built) (files, error) {
 		return made != nil && s.After != nil && made.Same(s.After) && made.Owner == s.After.Owner &&
 			(s.Action == pgddl.Creates || made.Kind != schema.Schema)
 	})
-	body := render(steps)
+	body := render(append(steps, extras...))
 	if s.Prologue != "" {
 		body = strings.TrimSpace(s.Prologue) + "\n;\n\n" + body
 		body = strings.Replace(body, ";\n;\n\n", ";\n\n", 1)

@@ -21,6 +21,9 @@ type built struct {
 	// outside describes what it has done to roles, to the database itself and to large objects.
 	outside []string
 
+	// extras are those that it has added.
+	extras []extra
+
 	// leftOut are the statements that a scratch database does not run.
 	leftOut []sqltext.Statement
 
@@ -68,6 +71,10 @@ func (s *squashing) build(ctx context.Context, directory files, timeZone string)
 		if result.before, err = b.Snapshot(ctx); err != nil {
 			return err
 		}
+		extrasBefore, err := b.extras(ctx)
+		if err != nil {
+			return err
+		}
 		b.LeftOut = nil
 		migrator, err := b.policy.Open(b.Driver(), directory.source())
 		if err != nil {
@@ -92,6 +99,11 @@ func (s *squashing) build(ctx context.Context, directory files, timeZone string)
 		if err != nil {
 			return err
 		}
+		extras, err := b.extras(ctx)
+		if err != nil {
+			return err
+		}
+		result.extras = without(extras, extrasBefore)
 		err = b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&result.outside)
 		result.outside = without(result.outside, outsideBefore)
 		return err
@@ -112,11 +124,36 @@ func without[T comparable](list, others []T) []T {
 	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return slices.Contains(others, item) })
 }
 
-func (s *squashing) prove(ctx context.Context, squashed files, original built) error {
+// writeProved writes the file again if it lacks extras, which only running it can show.
+func (s *squashing) writeProved(ctx context.Context, original built, extras []step) (files, error) {
+	squashed, err := s.write(original, extras)
+	if err != nil {
+		return nil, err
+	}
 	result, err := s.build(ctx, squashed, "")
 	if err != nil {
-		return fmt.Errorf("%w: the squashed file fails: %w%s", ErrNotProved, err, prologueAdvice(original))
+		return nil, fmt.Errorf("%w: the squashed file fails: %w%s", ErrNotProved, err, prologueAdvice(original))
 	}
+	var more []step
+	for _, e := range result.lacks(original) {
+		if e.SQL != "" {
+			more = append(more, statement("%s", e.SQL))
+		}
+	}
+	if extras == nil && more != nil {
+		return s.writeProved(ctx, original, more)
+	}
+	return squashed, s.prove(result, original)
+}
+
+// lacks passes over the table of background work, which a squashed file has no need of.
+func (b built) lacks(original built) []extra {
+	return slices.DeleteFunc(without(original.extras, b.extras), func(e extra) bool {
+		return e.Table != "" && !slices.Contains(b.extras, extra{Table: e.Table})
+	})
+}
+
+func (s *squashing) prove(result, original built) error {
 	if differences := exactDifferences(result.schema, original.schema); len(differences) > 0 {
 		return notProved("the squashed file", "the history", differences)
 	}
@@ -130,6 +167,9 @@ func (s *squashing) prove(ctx context.Context, squashed files, original built) e
 			ErrNotProved, strings.Join(names, ", "))
 	}
 	lost := without(original.outside, result.outside)
+	for _, e := range result.lacks(original) {
+		lost = append(lost, e.About)
+	}
 	for _, statement := range original.leftOut {
 		same := func(other sqltext.Statement) bool {
 			return dialect.Checksum(other.SQL) == dialect.Checksum(statement.SQL)
@@ -145,8 +185,10 @@ func (s *squashing) prove(ctx context.Context, squashed files, original built) e
 	return nil
 }
 
+func comesFirst(e extra) bool { return e.SQL == "" && e.Table == "" }
+
 func prologueAdvice(original built) string {
-	if len(original.outside)+len(original.leftOut) == 0 {
+	if len(original.outside)+len(original.leftOut) == 0 && !slices.ContainsFunc(original.extras, comesFirst) {
 		return ""
 	}
 	return "; the history reaches outside the schema, so pass a file with those statements as --prologue"

@@ -95,6 +95,37 @@ func TestASquashedHistoryBuildsTheSameDatabase(t *testing.T) {
 	require.False(t, fresh.sqlqueue(p.Source).Changed)
 }
 
+const beyondTheModel = `CREATE EXTENSION postgres_fdw; COMMENT ON EXTENSION postgres_fdw IS 'ours';
+	CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw; CREATE USER MAPPING FOR PUBLIC SERVER s OPTIONS (user 'secret');
+	REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC; REVOKE EXECUTE ON FUNCTION pg_sleep(float8) FROM PUBLIC;`
+
+func TestASquashKeepsWhatTheModelDoesNotHold(t *testing.T) {
+	t.Parallel()
+	for _, grant := range []string{
+		"GRANT SELECT ON ALL TABLES IN SCHEMA public TO PUBLIC;",
+		"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC;",
+	} {
+		history := files{
+			"0001_a.sql": "CREATE TABLE t (id int);" + grant + beyondTheModel,
+			"0002_b.sql": "-- pawl:background\nCREATE INDEX i ON t (id);",
+		}
+		for _, isQueue := range []bool{false, true} {
+			policy, migrate := author.Stepwise(), func(db database, src source.Source) engine.Result { return db.stepwise(src) }
+			if isQueue {
+				policy, migrate = author.SQLQueue(), database.sqlqueue
+			}
+			p, old, fresh := newProject(t, policy, history), newDatabase(t), newDatabase(t)
+			migrate(old, p.Source)
+			p.squash(author.SquashOptions{Through: 2})
+			migrate(fresh, p.Source)
+			const readable = `SELECT array_agg(relname ORDER BY relname) FROM pg_class
+				WHERE relname ~ '^t$|migrations$|version$' AND has_table_privilege('public', oid, 'SELECT')`
+			require.Equal(t, old.text(readable), fresh.text(readable))
+			require.Equal(t, old.dump(), fresh.dump())
+		}
+	}
+}
+
 func TestASquashKeepsTheLayout(t *testing.T) {
 	t.Parallel()
 	const a, b = "CREATE TABLE a (id int);\n", "CREATE TABLE b (id int);\n"
@@ -146,6 +177,13 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			"the rows in t depend", author.SquashOptions{Freeze: []string{"t.who"}}, "INSERT INTO t"},
 		"a variable": {"COMMENT ON TABLE t IS :'stage';", "2_b.sql:1 depends on a variable",
 			author.SquashOptions{FreezeVars: true}, "'test'"},
+		"a row for another environment": {"INSERT INTO t (id) SELECT 1 WHERE current_setting('app.env', true) = 'dev';",
+			"2_b.sql:1 does depends on the server", author.SquashOptions{Freeze: []string{"2_b.sql:1"}}, "CREATE TABLE"},
+		"a grant to a role that may exist": {
+			"DO $$ BEGIN IF to_regrole('absent') IS NOT NULL THEN GRANT SELECT ON t TO absent; END IF; END $$;",
+			"2_b.sql:1 does depends on the server", author.SquashOptions{Freeze: []string{"2_b.sql:1"}}, "CREATE TABLE"},
+		"an old extension": {"CREATE EXTENSION hstore VERSION '1.4';", "would lack version 1.4 of the extension hstore",
+			author.SquashOptions{Prologue: "CREATE EXTENSION hstore VERSION '1.4';"}, "VERSION"},
 		"a new role": {"CREATE ROLE " + role + ";", "would lack the role " + role,
 			author.SquashOptions{Prologue: "CREATE ROLE " + role + ";"}, "CREATE ROLE"},
 	} {
@@ -153,7 +191,7 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			t.Parallel()
 			policy := author.Stepwise(engine.WithVars(map[string]string{"stage": "test"}))
 			p := newProject(t, policy, files{"1_a.sql": table, "2_b.sql": c.sql})
-			if c.told.Prologue != "" {
+			if name == "a new role" {
 				p.ScratchURL = "" // Roles belong to the server, which other tests share.
 			}
 			_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})

@@ -1,6 +1,7 @@
 package author
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -42,6 +43,8 @@ func idempotent(steps []step, home string) (guarded []step) {
 			} else if !isDropped {
 				guarded = append(guarded, drop)
 			}
+		case s.Retype != nil && s.Retype.Using != "" && s.Before.Type != o.Type:
+			s.SQL = whileOfType(s.SQL, s.Before, home)
 		default:
 			s.SQL = withGuard(s, tokens)
 		}
@@ -89,6 +92,21 @@ func withGuard(s step, tokens sqltext.Cursor) string {
 		return unlessFails(s.SQL, "duplicate_object OR duplicate_table OR duplicate_column")
 	}
 	return s.SQL
+}
+
+// whileOfType keeps a second run from converting the values again.
+func whileOfType(sql string, column *schema.Object, home string) string {
+	hasType := "format_type(atttypid, atttypmod) = " + quoteValue(column.Type)
+	if strings.Contains(column.Type, ".") {
+		// How the server prints a type of the user's depends on the search path.
+		hasType = "atttypid = to_regtype(" + quoteValue(shorten(column.Type, home)) + ")"
+	}
+	return "DO " + dollarQuoted(fmt.Sprintf(` BEGIN
+    IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = %s::regclass AND attname = %s
+            AND %s) THEN
+        %s;
+    END IF;
+END `, quoteValue(shorten(column.Parent, home)), quoteValue(column.Local), hasType, sql))
 }
 
 func unlessFails(sql, conditions string) string {

@@ -121,3 +121,16 @@ func TestDiffSaysWhichColumnOfATemplateToMove(t *testing.T) {
 	require.ErrorIs(t, err, author.ErrNotProved)
 	require.Regexp(t, `schema.sql:\n  in __PREFIX__state, move the column added to after c$`, err.Error())
 }
+
+func TestASecondRunDoesNotConvertValuesAgain(t *testing.T) {
+	t.Parallel()
+	old := template(", price int", "")
+	p, options, db := newProject(t, author.MapBroker(), template(", price bigint", "")), against(old), newDatabase(t)
+	options.Values = map[string]string{"__PREFIX__state.price": "price * 100"}
+	draft, _ := p.diff(options)
+	db.mapbroker(source.Memory(old))
+	db.exec("INSERT INTO cf_map_state VALUES ('a', NULL, 2)")
+	db.mapbroker(p.Source)
+	db.exec(draft.SQL)
+	require.Equal(t, "200", db.text("SELECT price FROM cf_map_state"))
+}
