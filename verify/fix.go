@@ -155,7 +155,8 @@ func (f *fixer) recipe() recipe {
 	case f.use.Rewritten:
 		return f.waive("PostgreSQL cannot do this without the lock: build a new table beside " + table.Name +
 			" and move over to it; or, " + ifIsSmall)
-	case f.use.LockedBy != f.statement && f.use.Lock >= rehearsal.Share && !words.StartsWith("alter"):
+	case f.use.LockedBy != f.statement && f.use.Lock >= rehearsal.Share && !words.StartsWith("alter") &&
+		!locksEveryRow(words, table):
 		return f.apart()
 	case words.Has("update", "delete"):
 		return f.waive("write the change to the rows as an UPDATE or DELETE of its own, marked -- pawl:background; " +
