@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/background"
@@ -135,7 +136,7 @@ func (a *application) footprints() (background.Footprints, error) {
 	return background.ParseFootprints(rows), err
 }
 
-// blameWork takes the report of a step that has been undone. If the step names a table with unfinished
+// blameWork takes the report of a step that has been undone. If the step leads to a table with unfinished
 // work, that may be why it failed or had to wait. It is then to be tried again once the work is done.
 func (a *application) blameWork(report *driver.StatementError) error {
 	const syntaxError = "42601"
@@ -145,18 +146,25 @@ func (a *application) blameWork(report *driver.StatementError) error {
 		report.Code == syntaxError || errors.As(report, new(*driver.UnfinishedError)) {
 		return report
 	}
-	named := background.Named(w.earlier, report.Statement, true)
-	if report.Statement.Mark > 0 {
-		// It takes its turn after them anyway, but cannot be checked without a key or an index that they are to add.
-		if w.step.Declares || report.Contended || !slices.ContainsFunc(named, background.AddsIndex) {
-			return report
-		}
-		return driver.Unfinished(w.index, w.step.Name, named)
+	named, isFinal := background.Named(w.earlier, report.Statement, true), !w.step.Declares && !report.Contended
+	if report.Statement.Mark > 0 && (!isFinal || !slices.ContainsFunc(named, background.AddsIndex)) {
+		// It takes its turn after them anyway, unless it cannot be checked without a key or an index of theirs.
+		named = nil
 	}
 	for statement := range statementsOf(w.step) {
-		if !w.step.Declares && !report.Contended && statement.Mark == 0 {
+		if isFinal && statement.Mark == 0 && report.Statement.Mark == 0 {
 			named = append(named, background.Named(w.earlier, statement, true)...)
 		}
+	}
+	// These classes of error depend on the rows.
+	isOfClass := func(class string) bool { return strings.HasPrefix(report.Code, class) }
+	if isFinal && len(named) == 0 && slices.ContainsFunc([]string{"21", "22", "23", "P0"}, isOfClass) {
+		answers, err := a.conn.rows(a.ctx,
+			background.SuspendJITSQL, background.BehindFailureSQL(report, w.earlier), background.ResumeJITSQL)
+		if err != nil {
+			return errors.Join(report, err)
+		}
+		named = background.Using(w.earlier, answers[1])
 	}
 	if len(named) == 0 {
 		return report

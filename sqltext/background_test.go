@@ -57,7 +57,7 @@ func TestRowChangeWithin(t *testing.T) {
 		require.Equal(t, want, change.Within(change.Qualifier+".K"))
 	}
 
-	change, err := sqltext.Statement{SQL: `UPDATE t SET (a, "B") = (c, d), e=-f FROM u, v`}.RowChange(sqltext.Postgres)
+	change, err := sqltext.Statement{SQL: `UPDATE t SET (a, "B") = (c, d), e[id]=-f FROM u, v`}.RowChange(sqltext.Postgres)
 	require.NoError(t, err)
 	require.Equal(t, []string{"a", "B", "e"}, change.Assigned)
 

@@ -160,8 +160,16 @@ func (r *RowChange) readTable(c *Cursor, d Dialect, followers []string) bool {
 
 func (r *RowChange) readAssignments(c Cursor) {
 	for _, assignment := range c[:c.outermost("from", "where", "returning")].List() {
+		subscripts := 0
 		for _, t := range assignment {
-			if t.Kind == Symbol && strings.HasPrefix(t.Text, "=") {
+			if t.Is("[") {
+				subscripts++
+			} else if t.Is("]") {
+				subscripts--
+			}
+			if subscripts > 0 {
+				continue
+			} else if t.Kind == Symbol && strings.HasPrefix(t.Text, "=") {
 				break
 			}
 			if t.IsName() || t.Kind == String && t.dialect == SQLite {

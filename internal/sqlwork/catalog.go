@@ -19,7 +19,7 @@ type Catalog struct {
 	exists, lasting map[string]bool
 
 	// code has the text of views and routines, which is empty if the role may not see it.
-	// triggers has the text of a table's, and tableOf the table of each index and trigger.
+	// triggers has the text of a table's, from its event on at least, and tableOf the table of each index and trigger.
 	code, triggers map[string][]string
 	tableOf        map[string]string
 

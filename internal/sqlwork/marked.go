@@ -116,6 +116,9 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 		return refused(m.Statement, "it reads "+target+", which it also writes, so each batch would see what the "+
 			"earlier ones have done: fill another table with what it needs first")
 	}
+	if err := s.checkTriggers(c, m, k.key, reads); err != nil {
+		return err
+	}
 	if s.drawsOnce(ctx, change) {
 		return refused(m.Statement, "a subquery draws at random, once for the whole statement, "+
 			"and would do so again for each batch: fill a table with its result first")

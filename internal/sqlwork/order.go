@@ -48,6 +48,9 @@ func (s Site) Admit(ctx context.Context, index int, parts []driver.Step, mayHave
 		return nil
 	}
 	statements, err := statementsOf(parts)
+	if err == nil && marks && mayHaveWork {
+		err = s.awaitKeys(ctx, index, parts[0], statements)
+	}
 	if err == nil && marks {
 		err = s.checkFile(ctx, statements)
 	}
@@ -72,6 +75,25 @@ func (s Site) Admit(ctx context.Context, index int, parts []driver.Step, mayHave
 		}
 		return !slices.Contains(step.After, job.Version) &&
 			!slices.ContainsFunc(reaches, func(r reach) bool { return r.touches(job) })
+	}))
+}
+
+// awaitKeys has a file wait if it goes through a table that has no key, and to which earlier work may be adding one.
+func (s Site) awaitKeys(ctx context.Context, index int, step driver.Step, statements []sqltext.Statement) error {
+	jobs, err := s.Jobs(ctx)
+	if err != nil {
+		return err
+	}
+	return driver.Unfinished(index, step.Name, slices.DeleteFunc(jobs, func(job driver.Job) bool {
+		return s.GoesThroughRows(job) || job.Version == step.Version ||
+			!slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
+				change, _ := statement.RowChange(s.Dialect)
+				if statement.Mark == 0 || change == nil || !slices.Contains(job.Tables, nameOf(change.Table)) {
+					return false
+				}
+				key, err := s.DB.Key(ctx, change.Table)
+				return err == nil && len(key) == 0
+			})
 	}))
 }
 

@@ -411,3 +411,35 @@ func TestWhatForeignKeysAndChanceWouldChangeIsRefused(t *testing.T) {
 		assert.Zero(d, d.count("SELECT count(*) FROM t"))
 	})
 }
+
+func TestWhatTriggersWouldChangeIsRefused(t *testing.T) {
+	eachBackend(t, func(d database) {
+		moves := map[string]string{
+			"mysql":  "BEFORE UPDATE ON t FOR EACH ROW SET NEW.id = NEW.id + 1",
+			"sqlite": "AFTER UPDATE OF n ON t BEGIN UPDATE t SET id = id + 1 WHERE id = NEW.id; END",
+		}[path.Base(d.Name())]
+		d.exec("CREATE TRIGGER moves "+moves,
+			"CREATE TRIGGER notes AFTER DELETE ON t FOR EACH ROW BEGIN INSERT INTO other VALUES (OLD.id, 0); END",
+			"CREATE TABLE copy (id integer)",
+			"CREATE TRIGGER adds AFTER INSERT ON copy FOR EACH ROW BEGIN INSERT INTO t VALUES (-NEW.id, 0); END")
+		for text, reason := range map[string]string{
+			"UPDATE t SET n = 1": "a trigger changes the key",
+			"DELETE FROM t WHERE NOT EXISTS (SELECT 1 FROM other)": "it reads other",
+			"INSERT INTO copy SELECT id FROM t":                    "it reads t",
+		} {
+			_, err := d.migrator(numbered(mark + text)).Migrate(d.Context())
+			assert.ErrorContains(d, err, reason, text)
+		}
+		d.exec("DROP TRIGGER moves")
+		d.migrate(numbered(mark + "UPDATE t SET n = 1 + (SELECT count(*) FROM other);" + mark + "DELETE FROM t WHERE n = 1"))
+		assert.Equal(d, rows, d.count("SELECT count(*) FROM other"))
+	})
+}
+
+func TestAStatementWaitsForTheKeyThatEarlierWorkAdds(t *testing.T) {
+	eachBackend(t, func(d database) {
+		d.exec("CREATE TABLE late (id integer NOT NULL, n integer)", "INSERT INTO late SELECT id, n FROM t")
+		d.migrate(numbered(mark+"CREATE UNIQUE INDEX late_id ON late (id)", mark+"UPDATE late SET n = n + 1"))
+		assert.Equal(d, rows, d.count("SELECT sum(n) FROM late"))
+	})
+}

@@ -1,6 +1,7 @@
 package background_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -34,21 +35,30 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 	_, err := d.sqlqueue([]string{first}).Migrate(t.Context())
 	require.NoError(t, err)
 	for migration, reason := range map[string]string{
-		"!INSERT INTO audit SELECT generate_series(min(id), max(id)) FROM orders": "aggregate",
-		"!INSERT INTO seen SELECT id + 5000 FROM orders":                          "reads other rows of orders",
-		"!UPDATE orders SET n = beyond()":                                         "beyond may read other rows of orders",
-		"!UPDATE orders SET n = k FROM latest":                                    "beyond may read other rows of orders",
-		"!DELETE FROM orders WHERE id IN (SELECT other FROM lines)":               "it reads lines",
-		"!DELETE FROM a WHERE b IS NULL":                                          "refer to each other",
-		"!UPDATE orders SET email = (SELECT count(*) FROM audit)":                 "it reads audit",
-		"!UPDATE orders SET n = (SELECT nextval('numbers'))":                      "calls nextval once",
-		"!DELETE FROM orders WHERE n IN (SELECT k FROM rates ORDER BY random())":  "random once",
-		"!UPDATE orders SET n = currval('numbers')":                               "belongs to a session",
-		"!UPDATE orders SET n = pg_temp.f()":                                      "belongs to a session",
-		"CREATE TEMP SEQUENCE s; !UPDATE orders SET n = nextval('s')":             "temporary",
-		"!UPDATE names SET n = 1":                                                 "in the schema aside",
+		"!INSERT INTO audit SELECT generate_series(min(id), max(id)) FROM orders":          "aggregate",
+		"!INSERT INTO seen SELECT id + 5000 FROM orders":                                   "reads other rows of orders",
+		"!UPDATE orders SET n = beyond()":                                                  "beyond may read other rows of orders",
+		"!UPDATE orders SET n = k FROM latest":                                             "beyond may read other rows of orders",
+		"!DELETE FROM orders WHERE id IN (SELECT other FROM lines)":                        "it reads lines",
+		"!DELETE FROM a WHERE b IS NULL":                                                   "refer to each other",
+		"!UPDATE orders SET email = (SELECT count(*) FROM audit)":                          "it reads audit",
+		"!UPDATE orders SET n = (SELECT nextval('numbers'))":                               "calls nextval once",
+		"!DELETE FROM orders WHERE n IN (SELECT k FROM rates ORDER BY random())":           "random once",
+		"!UPDATE orders SET n = currval('numbers')":                                        "belongs to a session",
+		"!UPDATE orders SET n = pg_temp.f()":                                               "belongs to a session",
+		"CREATE TEMP SEQUENCE s; !UPDATE orders SET n = nextval('s')":                      "temporary",
+		"!UPDATE orders SET email = g FROM gen_random_uuid() g":                            "gen_random_uuid once",
+		"CREATE VIEW v AS SELECT nextval('numbers') AS k; !UPDATE orders SET n = k FROM v": "nextval once",
+		`CREATE FUNCTION move() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id := NEW.id + 1; RETURN NEW; END';
+		CREATE TRIGGER move BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION move();
+		!UPDATE orders SET n = 1`: "changes the key",
+		`CREATE FUNCTION echo() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO orders VALUES (-NEW.id); END';
+		CREATE TRIGGER echo AFTER INSERT ON audit FOR EACH ROW EXECUTE FUNCTION echo();
+		!INSERT INTO audit SELECT id FROM orders`: "it reads orders",
+		"!UPDATE names SET n = 1": "in the schema aside",
 
 		// These mean the same in batches. The last statement keeps each from being applied.
+		"CREATE VIEW v AS SELECT random(); TABLE v; TABLE latest; !UPDATE orders SET n = 1":    "",
 		"SET search_path = public, aside; !UPDATE names SET n = 1":                             "",
 		"!DELETE FROM orders o WHERE NOT EXISTS (SELECT FROM lines WHERE parent = o.id)":       "",
 		"!DELETE FROM orders WHERE id NOT IN (SELECT l.parent FROM lines l)":                   "",
@@ -90,6 +100,34 @@ func TestLaterMigrationWaitsForWhatAJobReachesIndirectly(t *testing.T) {
 		_, err = m.Work(t.Context())
 		require.NoError(t, err, c)
 		assert.Equal(t, "1:3000", d.counts(), c)
+	}
+}
+
+func TestLaterMigrationThatFailsForWantOfTheWorkWaitsForIt(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	const first = orders + users + `ALTER TABLE orders ADD FOREIGN KEY (n) REFERENCES users;
+		CREATE VIEW seen AS SELECT * FROM orders;
+		CREATE FUNCTION total() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT sum(n) FROM seen); END';
+		CREATE TABLE copy (id int PRIMARY KEY); CREATE TABLE uses (id int REFERENCES copy); CREATE INDEX i ON orders (n)`
+	for _, c := range [][2]string{
+		{"UPDATE orders SET n = 1", "DELETE FROM users WHERE id = 0"},
+		{"UPDATE orders SET n = 1", "SELECT 1 / n FROM seen"},
+		{"UPDATE orders SET n = 1", "SELECT 1 / total()"},
+		{"INSERT INTO copy SELECT id FROM orders", "INSERT INTO uses VALUES (5)"},
+		{"INSERT INTO copy SELECT id FROM orders", "!INSERT INTO uses SELECT id FROM users WHERE id > 0"},
+		{"REINDEX INDEX i", "ALTER INDEX i RENAME TO j"},
+		{"DROP INDEX i", "CREATE INDEX IF NOT EXISTS i ON users (name)"},
+	} {
+		files := []string{first, mark + c[0], withMarks(c[1])}
+		for _, migrate := range []func(context.Context) (engine.Result, error){
+			d.stepwise(files, engine.WithBackground()).Migrate, d.sqlqueue(files, engine.WithBackground()).Migrate,
+		} {
+			d.text("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+			result, err := migrate(t.Context())
+			require.NoError(t, err, c)
+			assert.Len(t, result.Work.Finished, 1, c)
+		}
 	}
 }
 

@@ -57,6 +57,7 @@ func footprintsSQL(jobs string, declares bool) string {
 	counts, definitions := "true", `pg_identify_object('pg_class'::regclass, member, 0), ARRAY(
     SELECT md5(concat(id, body)) FROM concat(statement, ' ', (SELECT string_agg(tgfoid::regproc || '()', ' ')
         FROM pg_catalog.pg_trigger WHERE tgrelid = member AND NOT tgisinternal)) code,
+      CAST(false AS bool) directly,
       LATERAL (`+expand("reach.sql", "", nil)+`) reached WHERE is_function
     UNION SELECT concat(t.oid, typname, typnamespace::regnamespace) FROM pg_catalog.pg_type t
       WHERE typname = ANY (words) AND typtype IN ('e', 'd', 'r')
@@ -104,7 +105,7 @@ func Touched(jobs []driver.Job, before, after Footprints) (touched []driver.Job)
 	return touched
 }
 
-// Named returns the jobs whose new index or constraint a statement names, and with tables also those
+// Named returns the jobs whose index or new constraint a statement names, and with tables also those
 // whose table it names. This is for where the locks cannot tell: an index that is not there
 // yet has none, and a statement that has failed has given its own back.
 func Named(jobs []driver.Job, statement sqltext.Statement, tables bool) []driver.Job {
@@ -120,11 +121,15 @@ func Named(jobs []driver.Job, statement sqltext.Statement, tables bool) []driver
 		}
 	}
 	isBlock := statement.StartsWith(dialect, "do")
-	if tables || isBlock || statement.StartsWith(dialect, "drop index", "alter index") {
+	namesIndex := statement.StartsWith(dialect, "drop index", "alter index", "create index", "create unique index")
+	if tables || isBlock || namesIndex {
 		read(statement.SQL, isBlock)
 	}
 	return slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool {
 		m, _ := parse(job.Statement)
+		if m.Kind == dropIndex || m.Kind == reindex {
+			m.Name = lastName(m.Relation)
+		}
 		if m.Name != "" && m.Kind != setNotNull && words[m.Name] {
 			return false
 		}
@@ -136,4 +141,35 @@ func Named(jobs []driver.Job, statement sqltext.Statement, tables bool) []driver
 func AddsIndex(job driver.Job) bool {
 	m, _ := parse(job.Statement)
 	return m.Kind == createIndex || m.Kind == addKey
+}
+
+// BehindFailureSQL is a query for the OIDs of the tables that a statement which has failed may have used without
+// naming them: through views, functions and triggers, or through the foreign key that its error is about.
+// It adds any of the jobs' tables that was undone with it, since the catalog can no longer say what led to that.
+func BehindFailureSQL(report *driver.StatementError, jobs []driver.Job) string {
+	var oids []string
+	for _, job := range jobs {
+		d, _ := detailOf(job) // The worker reports a record that is damaged.
+		oids = append(oids, d.OIDs...)
+	}
+	return `WITH used AS (
+  SELECT id FROM concat(` + quoteText(report.Statement.SQL) + `, ' ', (
+      SELECT string_agg(tgfoid::regproc || '()', ' ') FROM pg_catalog.pg_trigger, pg_catalog.pg_class c
+      WHERE c.oid = tgrelid AND NOT tgisinternal
+        AND relname = ANY (ARRAY[` + strings.Join(wordsOf(report.Statement), ", ") + `]::name[]))) code,
+    CAST(true AS bool) directly, LATERAL (` + expand("reach.sql", "", nil) + `) reached WHERE NOT is_function
+  UNION SELECT unnest(ARRAY[conrelid, confrelid]) FROM pg_catalog.pg_constraint
+    WHERE contype = 'f' AND ` + quoteText(report.Code) + ` IN ('23503', '23001')
+      AND strpos(` + quoteText(report.Message) + `, conname) > 0)
+SELECT id FROM used UNION SELECT relid FROM used, pg_partition_ancestors(id)
+UNION SELECT id FROM unnest(` + quoteText("{"+strings.Join(oids, ",")+"}") + `::oid[]) id
+  WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = id)`
+}
+
+// Using returns the jobs that have one of the tables in the answer to [BehindFailureSQL].
+func Using(jobs []driver.Job, tables driver.Rows) []driver.Job {
+	return slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool {
+		d, _ := detailOf(job) // The worker reports a record that is damaged.
+		return !slices.ContainsFunc(tables, func(row []string) bool { return slices.Contains(d.OIDs, row[0]) })
+	})
 }

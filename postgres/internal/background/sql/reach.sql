@@ -1,5 +1,6 @@
 -- A query for the functions, views and tables that the SQL in "code" leads to. The server does not say what a
 -- function uses, so this goes by the words of its body. Each comes with the first function on the way to it.
+-- The tables and views that the SQL itself names count only if "directly" is set.
 WITH RECURSIVE reached (id, through, body, is_function) AS (
   SELECT 0::oid, NULL::oid, code COLLATE "C", false
   UNION
@@ -12,7 +13,8 @@ WITH RECURSIVE reached (id, through, body, is_function) AS (
       UNION ALL
       SELECT oid, relnamespace, pg_table_is_visible(oid), CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END, false
         FROM pg_catalog.pg_class WHERE relname = spelt AND relkind IN ('r', 'p', 'v', 'm', 'S')
-          AND through IS NOT NULL AND reached.body ~* '\m(from|join|update|insert|table|nextval)\M'
+          AND (directly OR through IS NOT NULL)
+          AND reached.body ~* '\m(from|join|update|insert|table|nextval)\M'
     ) named (id, home, is_visible, body, is_function)
   WHERE named.id >= '16384' AND (is_visible OR strpos(lower(reached.body), lower(home::regnamespace::text)) > 0
     OR EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = reached.id AND proconfig::text ~ 'search_path'

@@ -8,6 +8,8 @@ DECLARE
   aggregates bool;
   hidden_operators regnamespace;
   code text;
+  directly bool;
+  views text[];
   subquery text;
   once regproc;
   reader regproc;
@@ -52,8 +54,12 @@ BEGIN
         AND CASE m->>'verb' WHEN 'delete' THEN confdeltype ELSE confupdtype END IN ('c', 'n', 'd')) TABLE descent);
 
     -- A plan does not show the views that it has gone through, but they are locked.
-    called := ARRAY(SELECT relation FROM pg_locks JOIN pg_class c ON c.oid = relation
-      WHERE pid = pg_backend_pid() AND mode = 'AccessShareLock' AND relkind = 'v' AND relation >= '16384');
+    SELECT m->>'sql', true INTO code, directly;
+    SELECT array_agg(id), array_agg(rtrim(body, ';')) INTO called, views FROM (
+      INCLUDE reach.sql
+    ) found WHERE NOT is_function AND body IS NOT NULL
+      AND id IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid());
+    directly := false;
     SELECT concat_ws(' ', m->>'sql', string_agg(text #>> '{}', ' ')) INTO code
       FROM jsonb_path_query(plan, 'strict $.** ? (@.type() == "string" && @ like_regex "[(]")') text;
     tables := tables || called || written || cascaded::regclass[]
@@ -61,8 +67,7 @@ BEGIN
       || ARRAY(SELECT to_regclass(replace(name[1], $q$''$q$, $q$'$q$))
         FROM regexp_matches(code, $re$nextval\('((?:[^']|'')+)'::regclass$re$, 'g') name);
     -- A column's default may look for a value that is free, which is the same in batches.
-    code := CASE WHEN inserts THEN concat_ws(' ', m->>'sql', (SELECT string_agg(pg_get_viewdef(v), ' ')
-      FROM unnest(called) v)) ELSE code END;
+    code := CASE WHEN inserts THEN concat(m->>'sql', ' ', array_to_string(views, ' ')) ELSE code END;
     SELECT array_agg(id), min(through) FILTER (WHERE id = ANY (family)) INTO called, reader FROM (
       INCLUDE reach.sql
     ) found WHERE NOT is_function;
@@ -76,6 +81,9 @@ BEGIN
     SELECT array_agg(id) FILTER (WHERE NOT is_function), string_agg(body, ' ') INTO triggered, code FROM (
       INCLUDE reach.sql
     ) found;
+    changes_key := changes_key OR m->>'verb' = 'update' AND EXISTS (SELECT FROM jsonb_array_elements(key) k,
+        regexp_matches(lower(code), '(?:\m(?:begin|then|else|loop)|;)\s*new\."?(\w+)"?\s*:?=', 'g') name
+      WHERE name[1] = lower(k->>'name'));
     tables := ARRAY(SELECT t FROM unnest(tables || called || triggered) WITH ORDINALITY listed (t, n)
       WHERE t IS NOT NULL GROUP BY t ORDER BY min(n));
 
@@ -89,9 +97,15 @@ BEGIN
         OR m->>'verb' = 'delete' AND EXISTS (SELECT FROM pg_constraint, pg_attribute
           WHERE conrelid = c.oid AND confrelid = ANY (cascaded) AND confdeltype IN ('c', 'n', 'd')
             AND attrelid = conrelid AND attnum = ANY (conkey) AND NOT coalesce(m->'joined' ? attname, false)));
+    -- Rows that a trigger adds may fall into a later batch.
+    SELECT coalesce(overtaken, min(oid)) INTO overtaken FROM pg_class
+      WHERE oid = target AND oid = ANY (triggered) AND lower(relname) IN (
+        SELECT name[1] FROM regexp_matches(lower(code), '\minsert\s+into\s+(?:\S+\.)?"?(\w+)', 'g') name);
 
-    -- A subquery that can stand alone is evaluated once for a statement.
-    FOR subquery IN SELECT jsonb_array_elements_text(m->'subqueries') LOOP
+    -- A subquery, a view or a function in FROM that can stand alone is evaluated once for a statement.
+    FOR subquery IN SELECT jsonb_array_elements_text(m->'subqueries') UNION ALL SELECT unnest(views)
+      UNION ALL SELECT 'SELECT ' || (f #>> '{}') FROM jsonb_path_query(plan, 'lax $.**."Function Call"') f
+    LOOP
       SELECT p.oid INTO once FROM regexp_matches(lower(subquery), '(\w+)"?\s*\(', 'g') name
         JOIN pg_proc p ON proname = name[1]::name AND provolatile = 'v' AND proname <> 'clock_timestamp'
           AND (pg_function_is_visible(p.oid) OR strpos(subquery, pronamespace::regnamespace::text) > 0);
@@ -117,7 +131,7 @@ BEGIN
   refusal := CASE
     WHEN key IS NULL THEN format('%s has no key to go by: give it a primary key, '
       'or a unique index on columns that are NOT NULL, in an earlier migration', target)
-    WHEN changes_key THEN format('it changes the key of %s, by which the batches go', target)
+    WHEN changes_key THEN format('it changes the key of %s, by which the batches go, or a trigger does', target)
     WHEN hidden_operators IS NOT NULL
       THEN format('the operators that compare the key of %s are in the schema %s: add that to the search_path',
         target, hidden_operators)

@@ -1,0 +1,89 @@
+package sqlwork
+
+import (
+	"slices"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+)
+
+// checkTriggers refuses a statement whose triggers change what its later batches would find.
+func (s Site) checkTriggers(c *Catalog, m marked, key []Column, reads func(table string) bool) error {
+	source := nameOf(m.change.Table)
+	isKey := func(name string) bool {
+		return slices.ContainsFunc(key, func(c Column) bool { return slices.ContainsFunc(c.Names(), equalTo(name)) })
+	}
+	for _, text := range c.triggers[nameOf(m.change.Target)] {
+		body := bodyIfFired(slices.Collect(s.Tokens(text)), m.change)
+		for previous := (sqltext.Token{}); len(body) > 0; previous = body.Next() {
+			verb, table, rest := writeAt(body)
+			var assigned []string
+			if ahead := body; m.change.Verb == "update" && previous.IsAny("set", ",") && ahead.Accept("new", ".") {
+				if name := ahead.Identifier(); ahead.AtAny("=", ":", ":=") {
+					assigned = []string{name}
+				}
+			} else if verb == "update" && table == source && rest.Accept("set") {
+				assigned = assignedIn(rest)
+			}
+			switch {
+			case slices.ContainsFunc(assigned, isKey):
+				return refused(m.Statement, "a trigger changes the key that the batches go by, "+
+					"so a row could be reached twice or not at all")
+			case table == "":
+			case reads(table), table == source && verb == "insert":
+				return refused(m.Statement, "it reads "+table+", which earlier batches would have changed through a "+
+					"trigger: fill another table with what it needs first")
+			}
+		}
+	}
+	return nil
+}
+
+// bodyIfFired returns what follows a trigger's event, or nil if the statement does not set it off.
+func bodyIfFired(c sqltext.Cursor, change *sqltext.RowChange) sqltext.Cursor {
+	for len(c) > 0 && !c.AtAny("insert", "update", "delete") {
+		c.Next()
+	}
+	if !c.Accept(change.Verb) {
+		return nil
+	}
+	fires := !c.Accept("of")
+	for len(c) > 0 && !c.At("on") {
+		fires = slices.ContainsFunc(change.Assigned, equalTo(c.Next().Value())) || fires
+	}
+	if !fires {
+		return nil
+	}
+	return c
+}
+
+// writeAt reads the start of an INSERT, an UPDATE or a DELETE. The table is empty if there is none.
+func writeAt(c sqltext.Cursor) (verb, table string, rest sqltext.Cursor) {
+	switch {
+	case c.Accept("into"):
+		verb = "insert"
+	case c.Accept("delete", "from"):
+		verb = "delete"
+	case c.Accept("update"):
+		if verb = "update"; c.Accept("or") {
+			c.Next()
+		}
+	default:
+		return "", "", nil
+	}
+	if name := c.QualifiedName(); len(name) > 0 {
+		table = nameOf(name)
+	}
+	return verb, table, c
+}
+
+// assignedIn returns the columns of a SET clause.
+func assignedIn(c sqltext.Cursor) (names []string) {
+	end := slices.IndexFunc(c, func(t sqltext.Token) bool { return t.Is(";") })
+	if end >= 0 {
+		c = c[:end]
+	}
+	for _, assignment := range c.List() {
+		names = append(names, assignment.Next().Value())
+	}
+	return names
+}
