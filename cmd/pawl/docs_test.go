@@ -24,19 +24,33 @@ var (
 	measurement = regexp.MustCompile(`in [\d.]+\S*s\.|over [\d,]+ rows`)
 )
 
-// The test follows docs/tutorial.md from its first step. It runs each sh block, and looks in the output for the lines
-// of the text block that follows. Any other block is a file, and starts with its name.
 func TestTheTutorial(t *testing.T) {
 	t.Parallel()
+	checkout, err := filepath.Abs("../..")
+	require.NoError(t, err)
+	_, steps, _ := strings.Cut(readFile(t, "../../docs/tutorial.md"), "\n## 1. ")
+	steps = strings.NewReplacer("200000", "5000", "--time 20", "--time 2", "/path/to/pawl", checkout).Replace(steps)
+
+	url := follow(t, steps)
+	assert.Equal(t, "t", pgclients.Text(t, url, "SELECT count(*) > 5000 AND count(DISTINCT token) = count(*) FROM orders"))
+}
+
+func TestTheHowToForDroppingAColumn(t *testing.T) {
+	t.Parallel()
+	url := follow(t, readFile(t, "../../docs/releases.md"))
+	assert.Equal(t, "id name", pgclients.Text(t, url, `SELECT string_agg(column_name, ' ' ORDER BY ordinal_position)
+		FROM information_schema.columns WHERE table_name = 'users'`))
+}
+
+// follow does what a page says, in an empty folder, and returns the URL of the database that it used.
+// It runs each sh block, and looks in the output for the lines of the text block that follows.
+// Any other block is a file, whose name is in the comment on its first line.
+func follow(t *testing.T, steps string) string {
 	url, dir := pgtest.Database(t), t.TempDir()
 	pgbench, err := pgtest.Binary("pgbench")
 	require.NoError(t, err)
-	checkout, err := filepath.Abs("../..")
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "go.sum"), []byte(readFile(t, "../../go.sum")), 0o600))
-
-	_, steps, _ := strings.Cut(readFile(t, "../../docs/tutorial.md"), "\n## 1. ")
-	steps = strings.NewReplacer("200000", "5000", "--time 20", "--time 2", "/path/to/pawl", checkout).Replace(steps)
+	// With the checkout's sums, a page's Go program builds from the module cache.
+	writeFile(t, filepath.Join(dir, "go.sum"), readFile(t, "../../go.sum"))
 
 	var output string
 	for _, block := range fencedBlock.FindAllStringSubmatch(steps, -1) {
@@ -59,10 +73,15 @@ func TestTheTutorial(t *testing.T) {
 			}
 		default:
 			heading, content, _ := strings.Cut(text, "\n")
-			require.NoError(t, os.WriteFile(filepath.Join(dir, strings.Fields(heading)[1]), []byte(content), 0o600))
+			writeFile(t, filepath.Join(dir, strings.Fields(heading)[1]), content)
 		}
 	}
-	assert.Equal(t, "t", pgclients.Text(t, url, "SELECT count(*) > 5000 AND count(DISTINCT token) = count(*) FROM orders"))
+	return url
+}
+
+func writeFile(t *testing.T, path, text string) {
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
 func readFile(t *testing.T, path string) string {
