@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/pawlmigrate/pawl/cli/internal/screen"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/fleet"
 )
@@ -43,6 +44,11 @@ func (c *Call) fleetWork(ctx context.Context, pause, resume bool) (Report, error
 	})
 	if result == nil {
 		return nil, err
+	}
+	left := result.Named(func(o fleet.Outcome) bool { return o.JobsLeft > 0 })
+	if err == nil && !pause && !resume && len(left) > 0 {
+		err = refusal{fmt.Errorf("background work is left on %s, since this build does not have its migration: "+
+			"do it with the build that does", screen.Count(len(left), "target"))}
 	}
 	return fleetWorkReport{c.newFleetReport(f, result)}, err
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 )
@@ -13,6 +14,10 @@ type urlLine struct {
 	url    string
 	number int
 }
+
+// moreThanURL matches a URL that is followed by a comment, a separator or another URL. All of
+// that would be taken for the name of a SQLite file, which up would create in place of the real one.
+var moreThanURL = regexp.MustCompile(`^\w+:.*(\s(#|--\s|//)|[,;]$|[\s,;](sqlite3?:|\w+://))`)
 
 // readURLs reads the file of --urls-from, where "-" is standard input.
 func readURLs(path string, stdin io.Reader) ([]urlLine, error) {
@@ -38,7 +43,12 @@ func parseURLs(path, text string) (lines []urlLine, _ error) {
 	for i, line := range strings.Split(text, "\n") {
 		// Files that have been joined have a byte-order mark in the middle.
 		url := strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF"))
-		if url != "" && !strings.HasPrefix(url, "#") && !seen[url] {
+		switch {
+		case url == "" || strings.HasPrefix(url, "#") || seen[url]:
+		case moreThanURL.MatchString(url):
+			return nil, fmt.Errorf("%s:%d: this line has more than a URL: "+
+				"give each URL and each comment a line of its own, with no comma or semicolon after it", path, i+1)
+		default:
 			lines, seen[url] = append(lines, urlLine{url, i + 1}), true
 		}
 	}

@@ -19,6 +19,22 @@ func TestAFileOfURLsAsPeopleSaveIt(t *testing.T) {
 	require.ErrorContains(t, err, "has no URL")
 }
 
+func TestALineHasNothingButItsURL(t *testing.T) {
+	for _, line := range []string{
+		"sqlite:a.db # acme", "sqlite:a.db\t#acme", "sqlite:a.db,", "sqlite:a.db sqlite:b.db",
+		"postgres://h/a,postgres://u:secret@h/b",
+	} {
+		_, err := parseURLs("urls", "\n"+line)
+		require.ErrorContains(t, err, "urls:2: this line has more than a URL")
+		assert.NotContains(t, err.Error(), "secret")
+	}
+	for _, line := range []string{"sqlite:My Files/a#1.db", "postgres://h1:1,h2:2/a", "host=h password='a #b'"} {
+		lines, err := parseURLs("urls", line)
+		require.NoError(t, err)
+		assert.Equal(t, []urlLine{{line, 1}}, lines)
+	}
+}
+
 func FuzzParseURLs(f *testing.F) {
 	f.Add("sqlite:a.db\n\n#x\n postgres://h/db ")
 	f.Fuzz(func(t *testing.T, text string) {

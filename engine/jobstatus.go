@@ -21,7 +21,7 @@ type JobStatus struct {
 	File    string `json:"file"`
 	Line    int    `json:"line,omitempty"`
 
-	// Statement is the start of its SQL, on one line, and Table is the one that it works on.
+	// Statement is the start of its SQL, on one line and up to its first string. Table is the one that it works on.
 	Statement string `json:"statement,omitempty"`
 	Table     string `json:"table"`
 
@@ -44,9 +44,11 @@ func statusOf(job driver.Job) JobStatus {
 	const longest, nearlyAll = 80, 0.999
 
 	s := job.Statement
+	// A string may be a variable's value, which a reader who has not been given it could not hide.
+	opening, _, _ := strings.Cut(s.Redact(s.SQL), "'")
 	status := JobStatus{
 		ID: job.ID, Version: job.Version, File: s.File, Line: int(s.Line), State: job.State,
-		Statement: fmt.Sprintf("%.*s", longest, strings.Join(strings.Fields(s.Redact(s.SQL)), " ")),
+		Statement: fmt.Sprintf("%.*s", longest, strings.Join(strings.Fields(opening), " ")),
 		Rows:      job.Rows, Total: max(job.Total, job.Rows), Error: job.Failure,
 	}
 	if len(job.Tables) > 0 {
