@@ -50,8 +50,10 @@ func Migrated[M Migrator](
 	r.open = func(drv driver.Driver) (Migrator, error) { return open(drv, src, options...) }
 
 	// The files are read while the connection is made.
-	owner := parseURL(t, serverURL).User.Username()
-	checksum := sync.OnceValues(func() (string, error) { return r.checksum(t.Context(), owner) })
+	// The URL's role and parameters, such as search_path, decide what the migrations make.
+	server := parseURL(t, serverURL)
+	session := server.User.Username() + "?" + server.Query().Encode()
+	checksum := sync.OnceValues(func() (string, error) { return r.checksum(t.Context(), session) })
 	go func() { _, _ = checksum() }()
 
 	return newDatabase(t, serverURL, func(_ context.Context, conn *pgconn.PgConn, name string) error {
@@ -91,7 +93,7 @@ func (r *recipe) takeOption(option engine.Option) bool {
 	return notCommon != nil && notOwn == nil
 }
 
-func (r *recipe) checksum(ctx context.Context, owner string) (string, error) {
+func (r *recipe) checksum(ctx context.Context, session string) (string, error) {
 	offline := pgxdriver.FromConn(nil)
 	if r.client != nil {
 		unconnected := stdlib.OpenDB(pgx.ConnConfig{})
@@ -103,7 +105,7 @@ func (r *recipe) checksum(ctx context.Context, owner string) (string, error) {
 		return "", err
 	}
 	hash := sha256.New()
-	fmt.Fprintf(hash, "%q %q\n", owner, r.setup)
+	fmt.Fprintf(hash, "%q %q\n", session, r.setup)
 	err = migrator.PlanFrom(ctx, hash, 0)
 	return fmt.Sprintf("%x", hash.Sum(nil)[:16]), err
 }

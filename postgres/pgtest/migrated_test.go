@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"fmt"
+	neturl "net/url"
 	"os"
 	"runtime"
 	"sync"
@@ -62,6 +63,18 @@ func TestMigratedFollowsTheFilesAndTheOptions(t *testing.T) {
 	template := source.Memory(map[string]string{"schema.sql": stamped})
 	require.Equal(t,
 		buildOf(t, pgtest.Migrated(t, mapbroker.New, template)), buildOf(t, pgtest.Migrated(t, mapbroker.New, template)))
+}
+
+func TestMigratedFollowsTheURLsParameters(t *testing.T) {
+	src := oneFile("CREATE TABLE modes AS SELECT current_setting('application_name') AS name;")
+	pgtest.Migrated(t, stepwise.New, src)
+	server, err := neturl.Parse(os.Getenv("TEST_POSTGRES_URL"))
+	require.NoError(t, err)
+	parameters := server.Query()
+	parameters.Set("application_name", "other")
+	server.RawQuery = parameters.Encode()
+	t.Setenv("TEST_POSTGRES_URL", server.String())
+	require.Equal(t, "other", pgclients.Text(t, pgtest.Migrated(t, stepwise.New, src), "SELECT name FROM modes"))
 }
 
 func TestMigratedKeepsGoMigrationsAndDatabaseSettings(t *testing.T) {

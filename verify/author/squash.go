@@ -84,7 +84,7 @@ func Squash(ctx context.Context, config Config, options SquashOptions) (_ *Draft
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(s.checkRepeatable(ctx, original), s.refuseBranches(original)); err != nil {
+	if err := cmp.Or(s.checkRepeatable(ctx, original), s.refuseConditions(original)); err != nil {
 		return nil, err
 	}
 	squashed, err := s.writeProved(ctx, original, nil)

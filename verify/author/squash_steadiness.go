@@ -58,10 +58,6 @@ var (
 		"current_user", "session_user", "current_role", "current_setting", "current_schema",
 		"inet_server_addr", "inet_server_port", "inet_client_addr", "pg_read_file",
 	}
-	factsOfTheServer = []string{
-		"current_database", "current_catalog", "pg_roles", "pg_user", "pg_authid", "to_regrole", "pg_has_role",
-		"pg_database", "pg_settings", "pg_available_extensions", "pg_tablespace",
-	}
 )
 
 func wordsOf(sql string) rehearsal.Words { return rehearsal.WordsOf(sqltext.Statement{SQL: sql}) }
@@ -96,32 +92,6 @@ func (s *squashing) suspects(table *tableRows, snapshot schema.Snapshot, known [
 		return append(names, table.name)
 	}
 	return names
-}
-
-// refuseBranches finds a statement that may have done nothing here, and would do something on another server.
-// A second run agrees with the first about that, and there is no row to suspect.
-func (s *squashing) refuseBranches(original built) error {
-	for _, m := range s.replaced {
-		for _, statement := range m.Up.Statements {
-			if len(m.Files) == 0 || !statement.StartsWith(dialect, "insert", "update", "delete", "merge", "with", "do") {
-				continue
-			}
-			words := rehearsal.WordsOf(statement)
-			asks := asksSurroundings(words) || words.Has(factsOfTheServer...)
-			isFrozen := func(table *tableRows) bool {
-				return words.Has(localName(table.name)) && matches(s.Freeze, table.name, "")
-			}
-			place := fmt.Sprintf("%s:%d", m.Files[0], statement.Line)
-			if asks && words.Has("if", "case", "where") && !slices.Contains(s.Freeze, place) &&
-				!slices.ContainsFunc(original.contents.tables, isFrozen) &&
-				!strings.Contains(s.Prologue, statement.Unbound().SQL) {
-				return fmt.Errorf("%w: what the statement at %s does depends on the server that runs it: "+
-					"copy it into a --prologue, or pass --freeze %[2]s to keep what it does here, "+
-					"and repeat it in a later migration", ErrNotProved, place)
-			}
-		}
-	}
-	return nil
 }
 
 // writersOf returns the words of the statements and functions that may have written a table's rows.

@@ -182,6 +182,13 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 		"a grant to a role that may exist": {
 			"DO $$ BEGIN IF to_regrole('absent') IS NOT NULL THEN GRANT SELECT ON t TO absent; END IF; END $$;",
 			"2_b.sql:1 does depends on the server", author.SquashOptions{Freeze: []string{"2_b.sql:1"}}, "CREATE TABLE"},
+		"a function that seeds another environment": {`CREATE PROCEDURE seed() LANGUAGE plpgsql AS $$ BEGIN
+				IF current_database() = 'shop' THEN INSERT INTO t VALUES (1); END IF; END $$;
+			CALL seed();`, "2_b.sql:3 does depends", author.SquashOptions{Freeze: []string{"2_b.sql:3"}}, "CREATE TABLE"},
+		"a table for this century": {"DO $$ BEGIN EXECUTE format('CREATE TABLE t_%s ()', to_char(now(), 'CC')); END $$;",
+			"2_b.sql:1 does depends", author.SquashOptions{Freeze: []string{"2_b.sql:1"}}, "t_21"},
+		"the role in a table's query": {"CREATE TABLE u AS SELECT current_user::text;",
+			"2_b.sql:1 does depends", author.SquashOptions{Freeze: []string{"u"}}, "INSERT INTO u"},
 		"an old extension": {"CREATE EXTENSION hstore VERSION '1.4';", "would lack version 1.4 of the extension hstore",
 			author.SquashOptions{Prologue: "CREATE EXTENSION hstore VERSION '1.4';"}, "VERSION"},
 		"a new role": {"CREATE ROLE " + role + ";", "would lack the role " + role,

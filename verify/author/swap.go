@@ -169,7 +169,15 @@ func (s *swap) write(ctx context.Context, plain []step) (expansion, rest []step,
 	if err != nil {
 		return nil, nil, err
 	}
-	changes, err := pgddl.Plan(swapped, s.wanted, s.sql)
+	// A value that has converted a column must not be applied to the result.
+	options := s.sql
+	options.Values = maps.Clone(options.Values)
+	for _, column := range s.columns {
+		if column.Retype.Using == options.Values[column.After.Name] {
+			delete(options.Values, column.After.Name)
+		}
+	}
+	changes, err := pgddl.Plan(swapped, s.wanted, options)
 	if err != nil {
 		return nil, nil, err
 	}

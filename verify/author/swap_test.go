@@ -138,15 +138,18 @@ func TestAChangeOfTypeThatCannotBeASwapSaysSo(t *testing.T) {
 	}
 }
 
-func TestAValueForARequiredColumnFillsOnlyNulls(t *testing.T) {
+func TestAValueForAColumnThatAlsoBecomesRequired(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": "CREATE TABLE t (id int PRIMARY KEY, n int);"})
-	db := newDatabase(t)
-	db.sqlqueue(p.Source)
-	db.exec("INSERT INTO t VALUES (1, 5), (2, NULL)")
-	p.diff(author.DiffOptions{
-		To: author.SQL("CREATE TABLE t (id int PRIMARY KEY, n bigint NOT NULL);"), Values: map[string]string{"t.n": "0"},
-	})
-	db.sqlqueue(p.Source)
-	require.Equal(t, "{5,0}", db.text("SELECT array_agg(n ORDER BY id) FROM t"))
+	for value, want := range map[string]string{"0": "{5,0}", "coalesce(length(n), 7)": "{1,7}"} {
+		p := newProject(t, author.SQLQueue(), files{"0001_a.sql": "CREATE TABLE t (id int PRIMARY KEY, n text);"})
+		db := newDatabase(t)
+		db.sqlqueue(p.Source)
+		db.exec("INSERT INTO t VALUES (1, '5'), (2, NULL)")
+		p.diff(author.DiffOptions{
+			To:     author.SQL("CREATE TABLE t (id int PRIMARY KEY, n bigint NOT NULL);"),
+			Values: map[string]string{"t.n": value},
+		})
+		db.sqlqueue(p.Source)
+		require.Equal(t, want, db.text("SELECT array_agg(n ORDER BY id) FROM t"))
+	}
 }

@@ -28,7 +28,7 @@ func Rename(from, to schema.Snapshot, renames map[string]string, options Options
 	old, wanted := newSide(from), newSide(to)
 	var pairs []schema.Difference
 	for _, name := range slices.Sorted(maps.Keys(renames)) {
-		pair, err := findPair(old, wanted, name, renames[name])
+		pair, err := findPair(old, wanted, name, renames)
 		if err != nil {
 			return nil, fmt.Errorf("rename %s to %s: %w", name, renames[name], err)
 		}
@@ -121,7 +121,8 @@ func freeingOrder(old *side, pairs []schema.Difference) (ordered []schema.Differ
 }
 
 // findPair finds the object of each schema that a rename is about.
-func findPair(old, wanted *side, oldName, newName string) (schema.Difference, error) {
+func findPair(old, wanted *side, oldName string, renames map[string]string) (schema.Difference, error) {
+	newName := renames[oldName]
 	befores, afters := old.matching(oldName), wanted.matching(newName)
 	if len(befores) == 0 {
 		return schema.Difference{}, fmt.Errorf("the migrations build nothing named %s", oldName)
@@ -138,6 +139,12 @@ func findPair(old, wanted *side, oldName, newName string) (schema.Difference, er
 	// A short name means the pair that fits best.
 	for _, fits := range []func(d schema.Difference) bool{
 		func(d schema.Difference) bool { return d.Left.Parent == d.Right.Parent },
+		func(d schema.Difference) bool {
+			return slices.ContainsFunc(slices.Collect(maps.Keys(renames)), func(name string) bool {
+				return slices.Contains(old.matching(name), old.parents[d.Left]) &&
+					slices.Contains(wanted.matching(renames[name]), wanted.parents[d.Right])
+			})
+		},
 		func(d schema.Difference) bool { return wanted.counterpart(d.Left) == nil },
 		func(d schema.Difference) bool { return old.counterpart(d.Right) == nil },
 		func(d schema.Difference) bool { return d.Left.Parent == "" || wanted.Relation(d.Left.Parent) == nil },

@@ -1,0 +1,95 @@
+package author
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
+)
+
+var factsOfTheServer = []string{
+	"current_database", "current_catalog", "pg_roles", "pg_user", "pg_authid", "to_regrole", "pg_has_role",
+	"pg_database", "pg_settings", "pg_available_extensions", "pg_tablespace",
+}
+
+// refuseConditions finds a statement that would do something else on another server, or in another month.
+// A second run agrees with the first about it, and it may leave no row to suspect.
+func (s *squashing) refuseConditions(original built) error {
+	var routines []string
+	for _, m := range s.replaced {
+		if len(m.Files) == 0 {
+			continue
+		}
+		for _, statement := range m.Up.Statements {
+			if name, body := routineOf(statement); name != "" {
+				if isConditional(body, routines) {
+					routines = append(routines, name)
+				}
+				continue
+			}
+			place := fmt.Sprintf("%s:%d", m.Files[0], statement.Line)
+			if s.dependsOnConditions(statement, original.contents, routines) && !slices.Contains(s.Freeze, place) &&
+				!strings.Contains(s.Prologue, statement.Unbound().SQL) {
+				return fmt.Errorf("%w: what the statement at %s does depends on the server or the date: "+
+					"copy it into a --prologue, or pass --freeze %[2]s to keep what it does here, "+
+					"and repeat it in a later migration", ErrNotProved, place)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *squashing) dependsOnConditions(statement sqltext.Statement, seeded contents, routines []string) bool {
+	words := rehearsal.WordsOf(statement)
+	isNamed := func(table *tableRows) bool { return words.Has(localName(table.name)) }
+	isFrozen := func(table *tableRows) bool { return isNamed(table) && matches(s.Freeze, table.name, "") }
+	switch {
+	case statement.StartsWith(dialect, "do", "select", "call"):
+		return isConditional(words, routines)
+	case words.HasPhrase("for", "values"):
+		return words.Has(clock...)
+	case slices.ContainsFunc(seeded.tables, isFrozen):
+		return false
+	case statement.StartsWith(dialect, "insert", "merge", "with"):
+		return isConditional(words, routines)
+	case statement.StartsWith(dialect, "update", "delete"):
+		return isConditional(words, routines) && slices.ContainsFunc(seeded.tables, isNamed)
+	}
+	isFilledByQuery := statement.HasPrefix(dialect, "create", "table") && words.HasPhrase("as", "select")
+	return isFilledByQuery && asksSurroundings(words) && slices.ContainsFunc(seeded.tables, isNamed)
+}
+
+// isConditional reports whether code chooses by its surroundings, builds SQL from them or the
+// clock, or calls one of the routines that do.
+func isConditional(words rehearsal.Words, routines []string) bool {
+	asks := asksSurroundings(words) || words.Has(factsOfTheServer...)
+	buildsSQL := words.Has("execute") && !words.HasPhrase("execute", "function") &&
+		!words.HasPhrase("execute", "procedure")
+	return asks && words.Has("if", "case", "where") || buildsSQL && (asks || words.Has(clock...)) ||
+		slices.ContainsFunc(routines, func(name string) bool { return words.HasPhrase(name, "(") })
+}
+
+// routineOf returns the name and the words of the function or procedure that a statement creates, if it does.
+func routineOf(statement sqltext.Statement) (name string, body rehearsal.Words) {
+	if !statement.StartsWith(dialect, "create") {
+		return "", nil
+	}
+	tokens := sqltext.Cursor(slices.Collect(dialect.Tokens(statement.SQL)))
+	opening := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.Text == "(" })
+	isRoutine := func(t sqltext.Token) bool { return t.IsAny("function", "procedure") }
+	if opening < 1 || !slices.ContainsFunc(tokens[:min(opening, 4)], isRoutine) {
+		return "", nil
+	}
+	body = wordsOf(statement.SQL[tokens[opening].Offset:])
+	for _, token := range tokens {
+		if token.Kind == sqltext.String {
+			body = append(body, wordsOf(token.Value())...)
+		}
+	}
+	if body.HasPhrase("returns", "trigger") || body.HasPhrase("returns", "event_trigger") {
+		body = nil // No statement calls it by name.
+	}
+	return tokens[opening-1].Name(), body
+}
