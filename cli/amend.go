@@ -46,18 +46,20 @@ var baselineVerb = Verb{
 			if err := at.Set(c.args[0]); err != nil {
 				return nil, usageError{err}
 			}
-			return amend(ctx, c, "baseline", *yes, func(m Migrator, ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
-				return m.Baseline(ctx, at.number, confirm)
-			})
+			return amend(ctx, c, "baseline", *yes,
+				func(m Migrator, ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
+					return m.Baseline(ctx, at.number, confirm)
+				})
 		}
 	},
 }
 
 var repairVerb = Verb{
-	Use:      "repair",
-	Group:    Changing,
-	Short:    "Accept edited files, or settle an interrupted statement",
-	Long:     "It runs no migration. For a statement that was interrupted outside a transaction,\nlook at the database, and say which happened.",
+	Use:   "repair",
+	Group: Changing,
+	Short: "Accept edited files, or settle an interrupted statement",
+	Long: "It runs no migration. For a statement that was interrupted outside a transaction,\n" +
+		"look at the database, and say which happened.",
 	Settings: lockSettings,
 	suits:    has[repairer],
 	Define: func(flags *pflag.FlagSet) Action {
@@ -74,9 +76,10 @@ var repairVerb = Verb{
 			case *tookNone:
 				outcome = stepwise.HadNoEffect
 			}
-			return amend(ctx, c, "interrupted statement to settle", *yes, func(m settler, ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
-				return m.Settle(ctx, outcome, confirm)
-			})
+			return amend(ctx, c, "interrupted statement to settle", *yes,
+				func(m settler, ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
+					return m.Settle(ctx, outcome, confirm)
+				})
 		}
 	},
 }
@@ -92,12 +95,13 @@ var downVerb = Verb{
 		yes := yesFlag(flags)
 		to := versionFlag(flags, "to", "revert every migration above this `version`; 0 is all of them")
 		return func(ctx context.Context, c *Call) (Report, error) {
-			return amend(ctx, c, "down", *yes, func(m reverter, ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
-				if to.given {
-					return m.DownTo(ctx, to.number, confirm)
-				}
-				return m.Down(ctx, confirm)
-			})
+			return amend(ctx, c, "down", *yes,
+				func(m reverter, ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
+					if to.given {
+						return m.DownTo(ctx, to.number, confirm)
+					}
+					return m.Down(ctx, confirm)
+				})
 		}
 	},
 }

@@ -82,7 +82,8 @@ func (c *Call) projectOf(s *config.Settings) (Project, error) {
 	}
 	project := Project{
 		Policy: policy, Source: c.cfg.Source, Options: slices.Concat(c.cfg.Options, options),
-		ScratchURL: strings.TrimSpace(s.Verify.ScratchURL), Setup: s.Verify.Setup, HotTables: s.Verify.HotTables, Ignore: s.Drift.Ignore,
+		ScratchURL: strings.TrimSpace(s.Verify.ScratchURL), Setup: s.Verify.Setup,
+		HotTables: s.Verify.HotTables, Ignore: s.Drift.Ignore,
 	}
 	if project.Source == nil {
 		project.Dir = cmp.Or(s.Dir, filepath.Join(s.Base, policy.dir))
@@ -164,13 +165,15 @@ func bind[M Migrator](ctx context.Context, c *Call, what string, access Access) 
 				others = append(others, policy.name)
 			}
 		}
-		return m, usagef("the policy %s has no %s, which is for %s: %w", project.Policy.name, what, strings.Join(others, " and "), errors.ErrUnsupported)
+		return m, usagef("the policy %s has no %s, which is for %s: %w",
+			project.Policy.name, what, strings.Join(others, " and "), errors.ErrUnsupported)
 	}
 	drv, err := c.driver(ctx, access)
 	if err != nil {
 		return m, err
 	}
-	opened, err := project.Policy.open(drv, project.Source, append(project.Options, engine.WithEvents(c.progress.Event))...)
+	opened, err := project.Policy.open(drv, project.Source,
+		append(project.Options, engine.WithEvents(c.progress.Event))...)
 	if err != nil {
 		return m, err
 	}

@@ -16,11 +16,13 @@ import (
 const pollEvery = 250 * time.Millisecond
 
 var checkVerb = Verb{
-	Use:      "check",
-	Group:    Inspecting,
-	Short:    "Say whether this build can run on the database",
-	Long:     "The gate. It writes nothing, and waits for a migration in progress. Exits 1 if\nthe schema is missing, behind or too new.",
-	Settings: append([]string{"standby-wait", "num-shards", "refuse-newer", "out-of-order", "adopted-table"}, FleetSettings()...),
+	Use:   "check",
+	Group: Inspecting,
+	Short: "Say whether this build can run on the database",
+	Long: "The gate. It writes nothing, and waits for a migration in progress. Exits 1 if\n" +
+		"the schema is missing, behind or too new.",
+	Settings: append([]string{"standby-wait", "num-shards", "refuse-newer", "out-of-order", "adopted-table"},
+		FleetSettings()...),
 	Define: func(flags *pflag.FlagSet) Action {
 		wait := flags.Duration("wait", 0, "keep trying this long for the server and the schema, such as 2m")
 		return func(ctx context.Context, c *Call) (Report, error) {
@@ -108,5 +110,6 @@ func pastDeadline(ctx context.Context) bool {
 }
 
 func isVerdict(err error) bool {
-	return errors.Is(err, engine.ErrSchemaMissing) || errors.Is(err, engine.ErrSchemaBehind) || errors.Is(err, engine.ErrSchemaTooNew)
+	return errors.Is(err, engine.ErrSchemaMissing) ||
+		errors.Is(err, engine.ErrSchemaBehind) || errors.Is(err, engine.ErrSchemaTooNew)
 }

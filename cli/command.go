@@ -89,7 +89,10 @@ func Command(cfg Config) *cobra.Command {
 	}
 	cfg.addSettings(root, root.PersistentFlags(), commonSettings)
 
-	usual := []Verb{initVerb, newVerb, upVerb, workVerb, checkVerb, statusVerb, planVerb, generateVerb, baselineVerb, repairVerb, downVerb, adoptVerb}
+	usual := []Verb{
+		initVerb, newVerb, upVerb, workVerb, checkVerb, statusVerb, planVerb,
+		generateVerb, baselineVerb, repairVerb, downVerb, adoptVerb,
+	}
 	for _, verb := range slices.Concat(usual, cfg.Verbs) {
 		lacking := cfg.Policy.name != "" && verb.suits != nil && !verb.suits(cfg.Policy)
 		if !lacking && (cfg.Source == nil || !verb.writesFiles) {

@@ -16,7 +16,8 @@ import (
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
-var errAbandoned = fmt.Errorf("exited without waiting for the server: %w, and status will tell", engine.ErrOutcomeUnknown)
+var errAbandoned = fmt.Errorf("exited without waiting for the server: %w, and status will tell",
+	engine.ErrOutcomeUnknown)
 
 // failure is an error as the command shows it.
 type failure struct {
@@ -137,7 +138,9 @@ var advisedVerb = regexp.MustCompile(`[ (]pawl (up|work|down|status|plan|repair|
 // calledBy words the library's advice for a product that mounts the verbs,
 // whose users have no pawl to run.
 func calledBy(command, text string) string {
-	return advisedVerb.ReplaceAllStringFunc(text, func(advice string) string { return strings.Replace(advice, "pawl", command, 1) })
+	return advisedVerb.ReplaceAllStringFunc(text, func(advice string) string {
+		return strings.Replace(advice, "pawl", command, 1)
+	})
 }
 
 // addStatement moves the server's detail and hint out of the message.
@@ -160,7 +163,9 @@ func (f *failure) writeText(s screen.Screen) {
 	if f.text != "" {
 		fmt.Fprint(s, s.Excerpt(f.Line, f.Column, f.text))
 	}
-	for _, part := range [][2]string{{"detail:", f.Detail}, {"context:", f.Context}, {"hint:", f.Hint}, {"next:", f.Advice}} {
+	for _, part := range [][2]string{
+		{"detail:", f.Detail}, {"context:", f.Context}, {"hint:", f.Hint}, {"next:", f.Advice},
+	} {
 		if part[1] != "" {
 			fmt.Fprint(s, s.Paragraph(screen.Bold, part[0], part[1]))
 		}

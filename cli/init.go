@@ -16,10 +16,11 @@ import (
 )
 
 var initVerb = Verb{
-	Use:         "init",
-	Group:       Writing,
-	Short:       "Start a directory of migrations, and pawl.toml",
-	Long:        "Also writes embed.go, which builds the directory into your program. The directory\nmay exist already: no file is ever overwritten.",
+	Use:   "init",
+	Group: Writing,
+	Short: "Start a directory of migrations, and pawl.toml",
+	Long: "Also writes embed.go, which builds the directory into your program. The directory\n" +
+		"may exist already: no file is ever overwritten.",
 	Example:     "  pawl init --policy sqlqueue\n  pawl init --policy stepwise --dir db/migrations",
 	Settings:    []string{"num-shards"},
 	Define:      func(*pflag.FlagSet) Action { return runInit },

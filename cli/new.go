@@ -85,5 +85,6 @@ var (
 func snakeCase(text string) string {
 	text = accents.ReplaceAllString(norm.NFKD.String(text), "")
 	text = strings.ToLower(wordStart.ReplaceAllString(text, "$1 $2"))
-	return strings.Join(strings.FieldsFunc(text, func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) }), "_")
+	words := strings.FieldsFunc(text, func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) })
+	return strings.Join(words, "_")
 }

@@ -33,7 +33,8 @@ func TestMigrationName(t *testing.T) {
 
 func TestPackageName(t *testing.T) {
 	for dir, want := range map[string]string{
-		"db/schema": "schema", "My SQL-files": "mysqlfiles", "2024": "migrations", "go": "migrations", "main": "migrations", "..": "migrations",
+		"db/schema": "schema", "My SQL-files": "mysqlfiles", "2024": "migrations",
+		"go": "migrations", "main": "migrations", "..": "migrations",
 	} {
 		assert.Equal(t, want, packageName(dir), dir)
 	}

@@ -47,7 +47,9 @@ type output struct {
 
 func outputOf(cmd *cobra.Command) *output {
 	asJSON, _ := cmd.Flags().GetBool("json")
-	return &output{stdout: cmd.OutOrStdout(), stderr: screen.New(cmd.ErrOrStderr()), json: asJSON, command: cmd.Root().Name()}
+	return &output{
+		stdout: cmd.OutOrStdout(), stderr: screen.New(cmd.ErrOrStderr()), json: asJSON, command: cmd.Root().Name(),
+	}
 }
 
 // finish prints an outcome, and returns what [ExitCode] needs.

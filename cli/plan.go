@@ -14,10 +14,11 @@ import (
 )
 
 var planVerb = Verb{
-	Use:      "plan",
-	Group:    Inspecting,
-	Short:    "Print a script for psql that does what up would",
-	Long:     "The script takes the lock, records the versions, and stops if the database has\nmoved since. plan itself writes nothing.",
+	Use:   "plan",
+	Group: Inspecting,
+	Short: "Print a script for psql that does what up would",
+	Long: "The script takes the lock, records the versions, and stops if the database has\n" +
+		"moved since. plan itself writes nothing.",
 	Settings: append([]string{"lock-max-wait"}, workSettings...),
 	Define: func(flags *pflag.FlagSet) Action {
 		from := versionFlag(flags, "from", "plan from this `version` with no database; 0 is an empty one")

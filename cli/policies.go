@@ -51,7 +51,9 @@ func MapBroker() Policy {
 	p.summary = "one template under several prefixes, and idempotent migrations"
 	p.dir = "schema"
 	p.options = map[string]func(*config.Settings) engine.Option{
-		"num-shards":            func(s *config.Settings) engine.Option { return mapbroker.WithNumShards(s.MapBroker.NumShards) },
+		"num-shards": func(s *config.Settings) engine.Option {
+			return mapbroker.WithNumShards(s.MapBroker.NumShards)
+		},
 		"reshard-from":          func(s *config.Settings) engine.Option { return mapbroker.WithReshardFrom(s.ReshardFrom) },
 		"variant":               func(s *config.Settings) engine.Option { return mapbroker.WithVariants(variants(s)...) },
 		"restore-all-functions": func(*config.Settings) engine.Option { return mapbroker.WithRestoreAllFunctions() },
@@ -60,7 +62,9 @@ func MapBroker() Policy {
 		"templated-migrations": func(*config.Settings) engine.Option { return mapbroker.WithTemplatedMigrations() },
 		"reshard":              func(*config.Settings) engine.Option { return mapbroker.WithReshard() },
 		"refuse-newer":         func(*config.Settings) engine.Option { return mapbroker.WithRefuseNewer() },
-		"lock-name":            func(s *config.Settings) engine.Option { return mapbroker.WithLockName(s.MapBroker.LockName) },
+		"lock-name": func(s *config.Settings) engine.Option {
+			return mapbroker.WithLockName(s.MapBroker.LockName)
+		},
 		"version-table": func(s *config.Settings) engine.Option {
 			return mapbroker.WithVersionTable(s.MapBroker.VersionTable)
 		},
@@ -96,7 +100,8 @@ func nextForMapBroker(project Project, s *config.Settings, name string) (map[str
 	}
 	version := 2 + len(slices.DeleteFunc(files, func(file string) bool { return !source.IsSQL(file) }))
 	var text strings.Builder
-	fmt.Fprintf(&text, "-- Migration %03d: %s\n--\n-- Make the same change under every prefix, so that it can be run twice:\n--\n", version, name)
+	fmt.Fprintf(&text, "-- Migration %03d: %s\n--\n"+
+		"-- Make the same change under every prefix, so that it can be run twice:\n--\n", version, name)
 	examples := variants(s)
 	if s.MapBroker.TemplatedMigrations {
 		examples = []mapbroker.Variant{{Prefix: "__PREFIX__"}}
@@ -105,8 +110,10 @@ func nextForMapBroker(project Project, s *config.Settings, name string) (map[str
 		fmt.Fprintf(&text, "--   ALTER TABLE %sstate ADD COLUMN IF NOT EXISTS note TEXT;\n", variant.Prefix)
 	}
 	text.WriteString("\n" + engine.Scaffold + "\n")
-	advice := fmt.Sprintf("A fresh install skips migrations, so make the same change in %s.", project.Source.Path(mapbroker.TemplateFile))
-	return map[string]string{path.Join(mapbroker.MigrationsDir, fmt.Sprintf("%03d.sql", version)): text.String()}, advice, nil
+	advice := fmt.Sprintf("A fresh install skips migrations, so make the same change in %s.",
+		project.Source.Path(mapbroker.TemplateFile))
+	file := path.Join(mapbroker.MigrationsDir, fmt.Sprintf("%03d.sql", version))
+	return map[string]string{file: text.String()}, advice, nil
 }
 
 // Stepwise is the policy of package stepwise.

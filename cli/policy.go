@@ -39,7 +39,9 @@ type Policy struct {
 
 	// next returns the files of a new migration, and what else its author must do.
 	// nextByTime numbers it by the time, and is nil if the policy cannot.
-	next, nextByTime func(project Project, s *config.Settings, name string) (files map[string]string, advice string, err error)
+	next, nextByTime func(
+		project Project, s *config.Settings, name string,
+	) (files map[string]string, advice string, err error)
 }
 
 // Migrator is what every policy's value can do. The verbs repair, down, adopt
@@ -115,7 +117,11 @@ func (p Policy) optionsFor(s *config.Settings) ([]engine.Option, error) {
 			options = append(options, option)
 		}
 	}
-	budget := engine.LockBudget{FirstWait: s.LockBudget.FirstWait.Value, MaxWait: s.LockBudget.MaxWait.Value, GiveUpAfter: s.LockBudget.GiveUpAfter.Value}
+	budget := engine.LockBudget{
+		FirstWait:   s.LockBudget.FirstWait.Value,
+		MaxWait:     s.LockBudget.MaxWait.Value,
+		GiveUpAfter: s.LockBudget.GiveUpAfter.Value,
+	}
 	add(budget != engine.LockBudget{}, engine.WithLockBudget(budget))
 	add(len(s.Vars) > 0, engine.WithVars(s.Vars.Values()))
 	if s.Background.Rate < 0 {
@@ -135,7 +141,8 @@ func (p Policy) optionsFor(s *config.Settings) ([]engine.Option, error) {
 		}
 		option, ok := p.options[name]
 		if !ok {
-			return nil, usagef("the policy %s has no setting %s: take it out of the flags, the environment or %s", p.name, name, config.FileName)
+			return nil, usagef("the policy %s has no setting %s: take it out of the flags, the environment or %s",
+				p.name, name, config.FileName)
 		}
 		options = append(options, option(s))
 	}

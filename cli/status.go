@@ -65,7 +65,9 @@ type statusReport struct {
 }
 
 func newStatusReport(status engine.Status, all bool, command string) *statusReport {
-	r := &statusReport{Ready: status.Gate == nil, Status: status, counts: map[engine.State]int{}, all: all, command: command}
+	r := &statusReport{
+		Ready: status.Gate == nil, Status: status, counts: map[engine.State]int{}, all: all, command: command,
+	}
 	if !r.Ready {
 		r.Reason = calledBy(command, status.Gate.Error())
 	}
@@ -119,7 +121,8 @@ func (r *statusReport) WriteText(w io.Writer) error {
 	}
 
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s\nThe database is at version %d and this build at %d: %s.\n", r.table(s, colours), r.Version, r.Build, strings.Join(counts, ", "))
+	fmt.Fprintf(&text, "%s\nThe database is at version %d and this build at %d: %s.\n",
+		r.table(s, colours), r.Version, r.Build, strings.Join(counts, ", "))
 	if !r.Ready {
 		// The rest of the gate's message repeats the line above.
 		verdict, _, _ := strings.Cut(r.Reason, ": ")

@@ -87,7 +87,9 @@ func (c *Call) timed(run func() (engine.Result, error)) (Report, error) {
 	if result.Steps == nil {
 		result.Steps = []engine.Step{}
 	}
-	return &runReport{Result: result, Duration: time.Since(start), Summary: c.summary, command: c.name(), failed: err != nil}, err
+	return &runReport{
+		Result: result, Duration: time.Since(start), Summary: c.summary, command: c.name(), failed: err != nil,
+	}, err
 }
 
 func (r *runReport) WriteText(w io.Writer) error {

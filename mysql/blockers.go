@@ -19,7 +19,8 @@ const (
 	tableHolders = `SELECT CONCAT(l.OWNER_THREAD_ID, ':', MIN(l.OWNER_EVENT_ID)), t.PROCESSLIST_ID, t.PROCESSLIST_USER,
 		t.PROCESSLIST_COMMAND, t.PROCESSLIST_TIME, l.OBJECT_NAME
 	FROM performance_schema.metadata_locks AS l JOIN performance_schema.threads AS t ON t.THREAD_ID = l.OWNER_THREAD_ID
-	WHERE l.OBJECT_TYPE = 'TABLE' AND l.LOCK_STATUS = 'GRANTED' AND t.PROCESSLIST_ID <> CONNECTION_ID() AND l.OBJECT_SCHEMA = %s
+	WHERE l.OBJECT_TYPE = 'TABLE' AND l.LOCK_STATUS = 'GRANTED' AND t.PROCESSLIST_ID <> CONNECTION_ID()
+		AND l.OBJECT_SCHEMA = %s
 	GROUP BY l.OWNER_THREAD_ID, 2, 3, 4, 5, 6`
 
 	openTransactions = `SELECT CONCAT(p.ID, ':', x.trx_started), p.ID, p.USER, 'may be unrelated',
@@ -101,7 +102,9 @@ func (c *conn) sessions(ctx context.Context, query, argument string) ([]driver.S
 	for i, row := range rows {
 		id, _ := strconv.ParseInt(row[1], 10, 64)
 		age, _ := strconv.Atoi(row[4])
-		sessions[i] = driver.Session{Transaction: row[0], PID: id, User: row[2], State: row[3], Age: time.Duration(age) * time.Second, Table: row[5]}
+		sessions[i] = driver.Session{
+			Transaction: row[0], PID: id, User: row[2], State: row[3], Age: time.Duration(age) * time.Second, Table: row[5],
+		}
 	}
 	return sessions, nil
 }

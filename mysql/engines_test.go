@@ -24,14 +24,16 @@ func TestRowsThatARollbackLeavesAreReported(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var refused *driver.StatementError
-			require.ErrorAs(t, up(t.Context(), open(t, mysqltest.Database(t)), files(test.create, test.before+logs("absent"))), &refused)
+			require.ErrorAs(t, up(t.Context(), open(t, mysqltest.Database(t)), files(test.create, test.before+logs("absent"))),
+				&refused)
 			require.Equal(t, test.partial, refused.Partial)
 		})
 	}
 }
 
 func TestDumpOfAMyISAMTableWithGTIDs(t *testing.T) {
-	dsn, err := mysqltest.New(t, "--log-bin=binlog", "--server-id=1", "--loose-gtid-mode=ON", "--loose-enforce-gtid-consistency=ON").CreateDatabase(t.Context())
+	dsn, err := mysqltest.New(t, "--log-bin=binlog", "--server-id=1", "--loose-gtid-mode=ON",
+		"--loose-enforce-gtid-consistency=ON").CreateDatabase(t.Context())
 	require.NoError(t, err)
 	db := open(t, dsn)
 	dump := createMyISAMLog + "LOCK TABLES log WRITE; /*!40000 ALTER TABLE log DISABLE KEYS */;" + logs("'a'") +

@@ -70,7 +70,8 @@ func describeRefusal(statement sqltext.Statement, err error) *driver.StatementEr
 	}
 	refused.Code = strings.Trim(string(server.SQLState[:]), "\x00")
 	if server.Number == mixesEngines {
-		refused.Advice = "put COMMIT before a statement that changes a table with no transactions, since pawl runs neighbouring changes in one"
+		refused.Advice = "put COMMIT before a statement that changes a table with no transactions, " +
+			"since pawl runs neighbouring changes in one"
 	}
 	if statement.SQL != "" {
 		refused.Message = fmt.Sprintf("error %d: %s", server.Number, server.Message)

@@ -76,8 +76,9 @@ func shell(t *testing.T, dsn, script string) error {
 
 func TestDriver(t *testing.T) {
 	for name, flags := range map[string]string{
-		"no flags":      "",
-		"awkward flags": "?autocommit=0&parseTime=true&interpolateParams=true&time_zone=%27%2B09%3A00%27&sql_mode=%27ANSI,NO_BACKSLASH_ESCAPES,TRADITIONAL%27",
+		"no flags": "",
+		"awkward flags": "?autocommit=0&parseTime=true&interpolateParams=true&time_zone=%27%2B09%3A00%27" +
+			"&sql_mode=%27ANSI,NO_BACKSLASH_ESCAPES,TRADITIONAL%27",
 	} {
 		t.Run(name, func(t *testing.T) {
 			drivertest.Run(t, func(t *testing.T) drivertest.Database {

@@ -49,7 +49,8 @@ func TestFailedMigrationGoesOnFromTheFailedStatement(t *testing.T) {
 }
 
 func TestSyntaxErrorInALongStatementIsPlaced(t *testing.T) {
-	err := up(t.Context(), open(t, mysqltest.Database(t)), files("CREATE TABLE t (\n  é INTEGER 42,\n"+strings.Repeat("  more INTEGER,\n", 20)+"last INTEGER)"))
+	err := up(t.Context(), open(t, mysqltest.Database(t)),
+		files("CREATE TABLE t (\n  é INTEGER 42,\n"+strings.Repeat("  more INTEGER,\n", 20)+"last INTEGER)"))
 	require.ErrorContains(t, err, "0001_step.sql:2:13: ")
 }
 
@@ -94,7 +95,8 @@ func sessionFiles(elsewhere string) (meddler, observer string) {
 	meddler = `SET sql_mode = 'PIPES_AS_CONCAT', foreign_key_checks = 0, timestamp = 1000000000;
 		/*!40103 SET TIME_ZONE='+05:00' */; SET NAMES latin1; SET @mine = 'kept';
 		CREATE TEMPORARY TABLE scratch (id INTEGER);
-		CREATE TABLE IF NOT EXISTS between_commits (id INTEGER);` + observer + "USE " + elsewhere + "; CREATE TABLE IF NOT EXISTS over_there (id INTEGER);"
+		CREATE TABLE IF NOT EXISTS between_commits (id INTEGER);` + observer +
+		"USE " + elsewhere + "; CREATE TABLE IF NOT EXISTS over_there (id INTEGER);"
 	return meddler, "CREATE TEMPORARY TABLE scratch (id INTEGER);" + observer
 }
 
@@ -236,16 +238,21 @@ func TestProgressIsRecordedWhileAFileHasTablesLocked(t *testing.T) {
 	db := open(t, dsn)
 	run(t, db, createLog)
 	conn := locked(t, db, driver.Ledger{Tables: []driver.Table{{Name: "v"}}}, driver.LockRequest{})
-	for i, text := range []string{"LOCK TABLES log WRITE", logs("'a'"), "ALTER TABLE log ADD COLUMN extra TEXT", "UNLOCK TABLES"} {
+	for i, text := range []string{
+		"LOCK TABLES log WRITE", logs("'a'"), "ALTER TABLE log ADD COLUMN extra TEXT", "UNLOCK TABLES",
+	} {
 		record := driver.Record{Version: int64(i)}
 		_, err := conn.Apply(t.Context(), []driver.Unit{{
-			Steps:   []driver.Step{{Name: "dump.sql", Continued: i < 3, Statements: driver.Statements(sqltext.Statement{SQL: text})}},
+			Steps: []driver.Step{
+				{Name: "dump.sql", Continued: i < 3, Statements: driver.Statements(sqltext.Statement{SQL: text})},
+			},
 			Changes: []driver.Change{{Record: record}, {Action: driver.Update, Record: record}},
 			Bare:    i != 1,
 		}}, driver.Attempt{LockWait: patience})
 		require.NoError(t, err)
 		inUse := "SHOW OPEN TABLES WHERE `Table` = 'log' AND In_use > 0 AND `Database` = DATABASE()"
-		require.Equal(t, i == 3, errors.Is(db.QueryRow(inUse).Scan(new(any), new(any), new(any), new(any)), sql.ErrNoRows), text)
+		require.Equal(t, i == 3,
+			errors.Is(db.QueryRow(inUse).Scan(new(any), new(any), new(any), new(any)), sql.ErrNoRows), text)
 	}
 	require.Equal(t, "4", value(t, db, "SELECT count(*) FROM v"))
 }
@@ -262,7 +269,8 @@ func TestStoredTables(t *testing.T) {
 		conn := locked(t, db, driver.Ledger{Tables: []driver.Table{{Name: "v", Layout: layout}}}, driver.LockRequest{})
 		_, err := conn.Apply(t.Context(), []driver.Unit{{Changes: []driver.Change{{}}}}, driver.Attempt{LockWait: patience})
 		require.NoError(t, err)
-		require.Equal(t, want, value(t, db, `SELECT GROUP_CONCAT(TRIM(CONCAT_WS(' ', column_name, data_type, is_nullable, column_key))
+		require.Equal(t, want,
+			value(t, db, `SELECT GROUP_CONCAT(TRIM(CONCAT_WS(' ', column_name, data_type, is_nullable, column_key))
 			ORDER BY ordinal_position SEPARATOR ', ') FROM information_schema.columns WHERE table_schema = DATABASE()`))
 	}
 }

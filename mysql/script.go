@@ -30,7 +30,8 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 	if len(script.Units) == 0 {
 		return s.Flush()
 	}
-	fmt.Fprint(s, sqlledger.Comment("Run it as mysql DATABASE < FILE. With --force or source, the shell would carry on after an error."))
+	fmt.Fprint(s, sqlledger.Comment("Run it as mysql DATABASE < FILE. "+
+		"With --force or source, the shell would carry on after an error."))
 	if script.Ledger.Schema != "" {
 		fmt.Fprint(s, "CREATE DATABASE IF NOT EXISTS "+dialect.QuoteName(schema)+";\n")
 	}
@@ -50,8 +51,9 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 }
 
 // shellCommands are the first words that the shell would act on by itself.
-var shellCommands = strings.Fields(`charset clear connect costs edit ego exit go help nopager notee nowarning pager print prompt
-	query_attributes quit rehash resetconnection sandbox source ssl_session_data_print status system tee warnings`)
+var shellCommands = strings.Fields(`charset clear connect costs edit ego exit go help nopager notee nowarning
+	pager print prompt query_attributes quit rehash resetconnection sandbox source ssl_session_data_print
+	status system tee warnings`)
 
 // hasShellEscape finds a backslash outside quotes, other than in \N for NULL.
 func hasShellEscape(text string) bool {
@@ -97,7 +99,8 @@ func (s *scribe) openSession() {
 // require stops the script with an error that quotes the message. SIGNAL can be
 // made conditional only inside a routine.
 func (s *scribe) require(condition, message string) {
-	fmt.Fprintf(s, "SET @pawl_ok = %s;\nSET SESSION sql_mode = IF(@pawl_ok, @@sql_mode, %s);\n", condition, dialect.QuoteText(message))
+	fmt.Fprintf(s, "SET @pawl_ok = %s;\nSET SESSION sql_mode = IF(@pawl_ok, @@sql_mode, %s);\n",
+		condition, dialect.QuoteText(message))
 }
 
 func (s *scribe) unit(unit driver.Unit) error {
@@ -221,7 +224,8 @@ func (s *scribe) statement(statement sqltext.Statement, check escapeCheck, alone
 		return sqlledger.NotSQL(statement)
 	}
 	if head.At("use") && s.schema == "" {
-		return fmt.Errorf("%s:%d: a script cannot follow USE unless it knows the database to come back to: plan from a connection, or name the schema",
+		return fmt.Errorf("%s:%d: a script cannot follow USE unless it knows the database to come back to: "+
+			"plan from a connection, or name the schema",
 			statement.File, statement.Line)
 	}
 	s.touched = s.touched || effect.runsCode() || head.AtAny("lock", "flush")

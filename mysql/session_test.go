@@ -223,5 +223,6 @@ func TestStoredDescriptionOfASession(t *testing.T) {
 	const stored = "SELECT JSON_UNQUOTE(JSON_EXTRACT(note, '$.session')) FROM pawl_migrations WHERE version = 2"
 	decoded, err := base64.RawURLEncoding.DecodeString(value(t, db, stored))
 	require.NoError(t, err)
-	require.Equal(t, `{"sent":2,"id":"1","set":{"div_precision_increment":"7"},"vars":{"a":"1908338681"}}`, string(decoded))
+	require.Equal(t, `{"sent":2,"id":"1","set":{"div_precision_increment":"7"},"vars":{"a":"1908338681"}}`,
+		string(decoded))
 }

@@ -53,7 +53,8 @@ func TestLockNames(t *testing.T) {
 func TestLockLeavesThePoolsLimitsAlone(t *testing.T) {
 	db := open(t, mysqltest.Database(t)+"?autocommit=0&wait_timeout=777&lock_wait_timeout=77")
 	db.SetMaxOpenConns(1)
-	const session = "SELECT CONCAT_WS(' ', CONNECTION_ID(), @@autocommit, @@wait_timeout, @@lock_wait_timeout, @@innodb_lock_wait_timeout)"
+	const session = "SELECT CONCAT_WS(' ', CONNECTION_ID(), @@autocommit, " +
+		"@@wait_timeout, @@lock_wait_timeout, @@innodb_lock_wait_timeout)"
 	before := value(t, db, session)
 	conn := locked(t, db, driver.Ledger{Tables: []driver.Table{{Name: "v"}}}, driver.LockRequest{IdleTimeout: patience})
 	_, err := conn.Apply(t.Context(), []driver.Unit{{Changes: []driver.Change{{}}}}, driver.Attempt{LockWait: time.Second})
@@ -74,9 +75,10 @@ func TestFrozenHolderLosesTheLock(t *testing.T) {
 func TestIdleTimeoutDoesNotLimitAFunction(t *testing.T) {
 	db := open(t, mysqltest.Database(t)+"?wait_timeout=777")
 	var limit string
-	require.NoError(t, up(t.Context(), db, files(createLog), stepwise.WithGo(2, "slow", func(ctx context.Context, tx *sql.Tx) error {
-		return tx.QueryRowContext(ctx, "SELECT @@wait_timeout").Scan(&limit)
-	}, nil)))
+	require.NoError(t,
+		up(t.Context(), db, files(createLog), stepwise.WithGo(2, "slow", func(ctx context.Context, tx *sql.Tx) error {
+			return tx.QueryRowContext(ctx, "SELECT @@wait_timeout").Scan(&limit)
+		}, nil)))
 	require.Equal(t, "777", limit)
 }
 
@@ -94,7 +96,8 @@ func TestTrafficFlowsWhileAnAlterWaitsBehindALongReader(t *testing.T) {
 		"after several inserts":       logs("1") + logs("2") + addExtra,
 		"plain":                       addExtra,
 		"with the file's own timeout": "SET lock_wait_timeout = 100000;" + addExtra,
-		"prepared":                    "SET @sql = '" + addExtra + "'; PREPARE change_it FROM @sql; EXECUTE change_it; DEALLOCATE PREPARE change_it;",
+		"prepared": "SET @sql = '" + addExtra +
+			"'; PREPARE change_it FROM @sql; EXECUTE change_it; DEALLOCATE PREPARE change_it;",
 	} {
 		for _, connections := range []int{0, 1, 2} {
 			t.Run(fmt.Sprintf("%s/a pool of %d", name, connections), func(t *testing.T) {
@@ -125,7 +128,10 @@ func TestWaitIsCutShortOfTheServersWholeSeconds(t *testing.T) {
 	run(t, db, createLog)
 	longReader(t, dsn)
 	conn := locked(t, db, driver.Ledger{}, driver.LockRequest{})
-	unit := driver.Unit{Bare: true, Steps: []driver.Step{{Statements: driver.Statements(sqltext.Statement{SQL: addExtra})}}}
+	unit := driver.Unit{
+		Bare:  true,
+		Steps: []driver.Step{{Statements: driver.Statements(sqltext.Statement{SQL: addExtra})}},
+	}
 
 	// On a busy machine the server's own limit can come first, now and then.
 	const queryInterrupted = 1317
@@ -147,7 +153,8 @@ func TestBudgetRunsOutAndNamesTheBlocker(t *testing.T) {
 	run(t, db, createLog)
 	reader, end := longReader(t, dsn)
 	src := files("\n" + addExtra)
-	err := up(t.Context(), db, src, engine.WithLockBudget(engine.LockBudget{FirstWait: 200 * time.Millisecond, GiveUpAfter: time.Second}))
+	err := up(t.Context(), db, src,
+		engine.WithLockBudget(engine.LockBudget{FirstWait: 200 * time.Millisecond, GiveUpAfter: time.Second}))
 	var timeout *engine.LockTimeoutError
 	require.ErrorAs(t, err, &timeout)
 	require.ErrorContains(t, err, "0001_step.sql:2:1")
@@ -195,7 +202,8 @@ func logged(n int) []string {
 func requireEachOnce(t *testing.T, db *sql.DB, n int) {
 	t.Helper()
 	require.Equal(t, fmt.Sprint(n, 2, 2),
-		value(t, db, "SELECT CONCAT_WS(' ', count(*), min(n), max(n)) FROM (SELECT count(*) AS n FROM log GROUP BY entry) AS counted"))
+		value(t, db,
+			"SELECT CONCAT_WS(' ', count(*), min(n), max(n)) FROM (SELECT count(*) AS n FROM log GROUP BY entry) AS counted"))
 }
 
 func TestThirtyTwoProcessesStartAtOnce(t *testing.T) {

@@ -130,7 +130,8 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 
 func checkSchema(ledger driver.Ledger) error {
 	if ledger.Schema != "" && ledger.Schema != schema {
-		return fmt.Errorf("SQLite has no schema %q: leave the schema out, or open that database itself: %w", ledger.Schema, errors.ErrUnsupported)
+		return fmt.Errorf("SQLite has no schema %q: leave the schema out, or open that database itself: %w",
+			ledger.Schema, errors.ErrUnsupported)
 	}
 	return nil
 }

@@ -52,7 +52,8 @@ func markBusy(err error) error {
 // refusal describes a statement's failure, unless the cause lies elsewhere.
 func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
 	_, described := errors.AsType[*driver.StatementError](err)
-	if described || err == nil || ctx.Err() != nil || errors.Is(err, sqldriver.ErrBadConn) || errors.Is(err, sql.ErrConnDone) {
+	disconnected := errors.Is(err, sqldriver.ErrBadConn) || errors.Is(err, sql.ErrConnDone)
+	if described || err == nil || ctx.Err() != nil || disconnected {
 		return err
 	}
 	refused := &driver.StatementError{Statement: statement, Message: err.Error(), Err: err}

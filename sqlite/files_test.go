@@ -48,7 +48,8 @@ func TestVirtualTableOfADumpServesTheNextFile(t *testing.T) {
 	const dump = `PRAGMA foreign_keys=OFF;
 		BEGIN TRANSACTION;
 		PRAGMA writable_schema=ON;
-		INSERT INTO sqlite_schema(type,name,tbl_name,rootpage,sql)VALUES('table','pages','pages',0,'CREATE VIRTUAL TABLE pages USING dbstat');
+		INSERT INTO sqlite_schema(type,name,tbl_name,rootpage,sql)
+			VALUES('table','pages','pages',0,'CREATE VIRTUAL TABLE pages USING dbstat');
 		PRAGMA writable_schema=OFF;
 		COMMIT;`
 	for policy, migrate := range policies {

@@ -71,9 +71,10 @@ func TestChildrenOfARebuiltOrDeletedParent(t *testing.T) {
 
 func TestRebuildInEveryKindOfFile(t *testing.T) {
 	for name, text := range map[string]string{
-		"as SQLite's manual has it": "PRAGMA foreign_keys=OFF; BEGIN;" + rebuild + "PRAGMA foreign_key_check; COMMIT; PRAGMA foreign_keys=ON;",
-		"with no transaction":       "-- pawl:no-transaction\n" + rebuild + "VACUUM;",
-		"with a commit midway":      "BEGIN;" + strings.Replace(rebuild, "ALTER", "COMMIT; BEGIN; ALTER", 1) + "COMMIT;",
+		"as SQLite's manual has it": "PRAGMA foreign_keys=OFF; BEGIN;" +
+			rebuild + "PRAGMA foreign_key_check; COMMIT; PRAGMA foreign_keys=ON;",
+		"with no transaction":  "-- pawl:no-transaction\n" + rebuild + "VACUUM;",
+		"with a commit midway": "BEGIN;" + strings.Replace(rebuild, "ALTER", "COMMIT; BEGIN; ALTER", 1) + "COMMIT;",
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := single(t, "foreign_keys(1)")
@@ -109,12 +110,13 @@ func TestRebuildAndDeleteInGo(t *testing.T) {
 func TestKeysAreCheckedBeforeCommit(t *testing.T) {
 	const orphan = "INSERT INTO child VALUES (30, 3);"
 	for name, text := range map[string]string{
-		"a rebuild that loses a parent":         lossyRebuild,
-		"a parent that is dropped":              "DROP TABLE parent;",
-		"an orphan":                             orphan,
-		"an orphan beside a rebuild":            rebuild + orphan,
-		"an orphan with the keys off":           "PRAGMA foreign_keys = OFF;" + orphan,
-		"an orphan with them deferred":          "PRAGMA defer_foreign_keys = ON;" + orphan + "PRAGMA defer_foreign_keys = OFF;",
+		"a rebuild that loses a parent": lossyRebuild,
+		"a parent that is dropped":      "DROP TABLE parent;",
+		"an orphan":                     orphan,
+		"an orphan beside a rebuild":    rebuild + orphan,
+		"an orphan with the keys off":   "PRAGMA foreign_keys = OFF;" + orphan,
+		"an orphan with them deferred": "PRAGMA defer_foreign_keys = ON;" +
+			orphan + "PRAGMA defer_foreign_keys = OFF;",
 		"a rebuild that loses the parent's key": strings.Replace(rebuild, " PRIMARY KEY", "", 1),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -136,7 +138,8 @@ func TestEarlierViolationsBlockNothing(t *testing.T) {
 	run(t, db, family+`INSERT INTO child VALUES (30, 3);
 		CREATE TABLE malformed (name TEXT REFERENCES child (parent_id));
 		PRAGMA foreign_keys = ON`)
-	unrelated := []string{"CREATE TABLE other (id INTEGER);", rebuild, "DROP TABLE other; ALTER TABLE parent RENAME TO elder; ALTER TABLE elder RENAME TO parent;",
+	unrelated := []string{"CREATE TABLE other (id INTEGER);", rebuild,
+		"DROP TABLE other; ALTER TABLE parent RENAME TO elder; ALTER TABLE elder RENAME TO parent;",
 		"CREATE TABLE other (id INTEGER); DROP TABLE other; ALTER TABLE child RENAME TO kid;"}
 	require.NoError(t, up(t.Context(), db, files(unrelated...)))
 	require.ErrorContains(t, up(t.Context(), db, files(append(unrelated, lossyRebuild)...)), "1 more of the rows in kid")
@@ -147,7 +150,8 @@ func TestKeysThatAreOffStayOff(t *testing.T) {
 	require.NoError(t, up(t.Context(), db, files(family, rebuild+deleteFirst)))
 	require.Equal(t, "10,20", value(t, db, children))
 
-	require.NoError(t, up(t.Context(), db, files(family, rebuild+deleteFirst, "PRAGMA foreign_keys = ON; DELETE FROM parent;")))
+	require.NoError(t,
+		up(t.Context(), db, files(family, rebuild+deleteFirst, "PRAGMA foreign_keys = ON; DELETE FROM parent;")))
 	require.Equal(t, "10", value(t, db, children))
 	require.Equal(t, "0", value(t, db, "PRAGMA foreign_keys"))
 }
@@ -156,10 +160,12 @@ func TestKeysThatAreOffStayOff(t *testing.T) {
 func TestActionsMatchSQLites(t *testing.T) {
 	const schema = family + `
 		CREATE TABLE "o'dd ""one""" (a TEXT COLLATE NOCASE, b INTEGER, PRIMARY KEY (b, a));
-		CREATE TABLE pair (x TEXT, y INTEGER, FOREIGN KEY (y, x) REFERENCES "O'dd ""one""" ON DELETE CASCADE ON UPDATE CASCADE);
+		CREATE TABLE pair (x TEXT, y INTEGER,
+			FOREIGN KEY (y, x) REFERENCES "O'dd ""one""" ON DELETE CASCADE ON UPDATE CASCADE);
 		CREATE TABLE tree (id INTEGER PRIMARY KEY, up INTEGER REFERENCES tree (id) ON DELETE CASCADE ON UPDATE CASCADE);
 		CREATE TABLE leaf (id INTEGER PRIMARY KEY, tree INTEGER REFERENCES tree ON DELETE CASCADE ON UPDATE SET NULL);
-		CREATE TABLE tag (leaf INTEGER REFERENCES leaf ON DELETE SET NULL, other INTEGER DEFAULT 1 REFERENCES leaf ON DELETE SET DEFAULT);
+		CREATE TABLE tag (leaf INTEGER REFERENCES leaf ON DELETE SET NULL,
+			other INTEGER DEFAULT 1 REFERENCES leaf ON DELETE SET DEFAULT);
 		CREATE TABLE pin (tree INTEGER REFERENCES tree ON DELETE RESTRICT ON UPDATE RESTRICT);
 		CREATE TABLE named (id INTEGER PRIMARY KEY, name TEXT UNIQUE ON CONFLICT REPLACE);
 		CREATE TABLE audited (id INTEGER PRIMARY KEY);
@@ -179,7 +185,8 @@ func TestActionsMatchSQLites(t *testing.T) {
 		INSERT INTO leaf VALUES (1, 1), (2, 5), (3, 3), (4, 1);
 		INSERT INTO tag VALUES (2, 3), (1, 2);
 		INSERT INTO pin VALUES (6);`
-	const content = `SELECT json_array((SELECT json_group_array(json_array(x, y)) FROM pair), (SELECT json_group_array(json_array(id, up)) FROM tree),
+	const content = `SELECT json_array((SELECT json_group_array(json_array(x, y)) FROM pair),
+		(SELECT json_group_array(json_array(id, up)) FROM tree),
 		(SELECT json_group_array(json_array(id, tree)) FROM leaf),
 		(SELECT json_group_array(json_array(leaf, other)) FROM tag),
 		(SELECT json_group_array(json_array(named, audited)) FROM user), (SELECT json_group_array(id) FROM audit))`

@@ -75,7 +75,8 @@ func TestAnErrorThatRollsBackByItself(t *testing.T) {
 
 func TestAMessageIsNotTakenForALock(t *testing.T) {
 	err := up(t.Context(), single(t), files(createLog+
-		"CREATE TRIGGER shut BEFORE INSERT ON log BEGIN SELECT RAISE(ABORT, 'database is locked'); END; INSERT INTO log VALUES (1)"))
+		"CREATE TRIGGER shut BEFORE INSERT ON log BEGIN SELECT RAISE(ABORT, 'database is locked'); "+
+		"END; INSERT INTO log VALUES (1)"))
 	var refused *driver.StatementError
 	require.ErrorAs(t, err, &refused)
 	require.False(t, refused.Contended)
@@ -103,7 +104,10 @@ func TestACodeInAFieldTellsAMessageFromALock(t *testing.T) {
 }
 
 func TestConnectionIsHandedBackAsItWas(t *testing.T) {
-	settings := []string{"busy_timeout", "cache_size", "foreign_keys", "ignore_check_constraints", "legacy_alter_table", "journal_mode", "recursive_triggers"}
+	settings := []string{
+		"busy_timeout", "cache_size", "foreign_keys", "ignore_check_constraints",
+		"legacy_alter_table", "journal_mode", "recursive_triggers",
+	}
 	for name, ending := range map[string]string{"success": "", "failure": "SELECT * FROM absent;"} {
 		t.Run(name, func(t *testing.T) {
 			db := single(t)
@@ -112,7 +116,8 @@ func TestConnectionIsHandedBackAsItWas(t *testing.T) {
 				for _, setting := range settings {
 					values = append(values, value(t, db, "PRAGMA "+setting))
 				}
-				return append(values, value(t, db, "SELECT 'a' LIKE 'A'"), value(t, db, "SELECT group_concat(name) FROM pragma_database_list"),
+				return append(values, value(t, db, "SELECT 'a' LIKE 'A'"),
+					value(t, db, "SELECT group_concat(name) FROM pragma_database_list"),
 					value(t, db, "SELECT group_concat(name) FROM sqlite_temp_master"))
 			}
 			before := snapshot()
@@ -173,7 +178,8 @@ func TestStoredTables(t *testing.T) {
 		db := single(t)
 		conn, err := sqlite.New(db).Connect(t.Context())
 		require.NoError(t, err)
-		_, err = conn.Lock(t.Context(), driver.Ledger{Tables: []driver.Table{{Name: "v", Layout: layout}}}, driver.LockRequest{})
+		_, err = conn.Lock(t.Context(),
+			driver.Ledger{Tables: []driver.Table{{Name: "v", Layout: layout}}}, driver.LockRequest{})
 		require.NoError(t, err)
 		_, err = conn.Apply(t.Context(), []driver.Unit{{Changes: []driver.Change{{}}}}, driver.Attempt{})
 		require.NoError(t, errors.Join(err, conn.Close(t.Context())))

@@ -56,7 +56,8 @@ func TestWaitsForOtherConnections(t *testing.T) {
 				db := open(t, address)
 				require.NoError(t, up(t.Context(), db, files(createLog)))
 				release := hold(t, open(t, address), statements)
-				require.NoError(t, up(t.Context(), db, files(createLog, "INSERT INTO log VALUES (1)"), on[engine.Waiting](release), on[engine.Retrying](release)))
+				require.NoError(t, up(t.Context(), db, files(createLog, "INSERT INTO log VALUES (1)"),
+					on[engine.Waiting](release), on[engine.Retrying](release)))
 				release()
 				require.Equal(t, "1", value(t, db, "SELECT count(*) FROM log"))
 			})
@@ -102,19 +103,21 @@ func TestGateWaitsBetweenCommitsOnAReadOnlyConnection(t *testing.T) {
 			path := newPath(t)
 			src := files(createLog, "VACUUM", "INSERT INTO log VALUES (1)")
 			waiting, verdict := make(chan struct{}), make(chan error, 1)
-			gate := migrator(t, open(t, "file:"+path+"?mode=ro"), src, on[engine.Waiting](sync.OnceFunc(func() { close(waiting) })))
+			gate := migrator(t, open(t, "file:"+path+"?mode=ro"), src,
+				on[engine.Waiting](sync.OnceFunc(func() { close(waiting) })))
 
 			// No transaction is open as the bare statement starts.
-			require.NoError(t, up(t.Context(), open(t, dsn(path, "journal_mode("+mode+")")), src, engine.WithEvents(func(event engine.Event) {
-				if started, ok := event.(engine.Started); ok && started.Version == 2 {
-					go func() { verdict <- gate.Check(t.Context()) }()
-					select {
-					case <-waiting:
-					case err := <-verdict:
-						verdict <- fmt.Errorf("the gate did not wait: %w", err)
+			require.NoError(t,
+				up(t.Context(), open(t, dsn(path, "journal_mode("+mode+")")), src, engine.WithEvents(func(event engine.Event) {
+					if started, ok := event.(engine.Started); ok && started.Version == 2 {
+						go func() { verdict <- gate.Check(t.Context()) }()
+						select {
+						case <-waiting:
+						case err := <-verdict:
+							verdict <- fmt.Errorf("the gate did not wait: %w", err)
+						}
 					}
-				}
-			})))
+				})))
 			require.NoError(t, <-verdict)
 		})
 	}
@@ -127,7 +130,8 @@ func TestNoticesAWriterThatTakesNoLock(t *testing.T) {
 	require.NoError(t, err)
 	defer conn.Close(t.Context())
 	record := func(version int64) error {
-		_, err := conn.Apply(t.Context(), []driver.Unit{{Changes: []driver.Change{{Record: driver.Record{Version: version}}}}}, driver.Attempt{})
+		_, err := conn.Apply(t.Context(),
+			[]driver.Unit{{Changes: []driver.Change{{Record: driver.Record{Version: version}}}}}, driver.Attempt{})
 		return err
 	}
 	_, err = conn.Lock(t.Context(), ledger, driver.LockRequest{})
@@ -177,7 +181,9 @@ func TestLockRefusesADatabaseThatWasReplacedMeanwhile(t *testing.T) {
 func logged(n int) []string {
 	texts := []string{createLog}
 	for version := 2; version <= n+1; version++ {
-		texts = append(texts, fmt.Sprintf("INSERT INTO log VALUES (%d); CREATE TABLE t%[1]d (id INTEGER); INSERT INTO log VALUES (%[1]d);", version))
+		texts = append(texts, fmt.Sprintf(
+			"INSERT INTO log VALUES (%d); CREATE TABLE t%[1]d (id INTEGER); INSERT INTO log VALUES (%[1]d);", version,
+		))
 	}
 	return texts
 }
@@ -253,7 +259,11 @@ func TestReadingVerbsWriteNothing(t *testing.T) {
 }
 
 func TestInMemory(t *testing.T) {
-	for address, connections := range map[string]int{":memory:": 1, "file:shared?mode=memory&cache=shared": 8, "file:/named?vfs=memdb": 8} {
+	for address, connections := range map[string]int{
+		":memory:":                             1,
+		"file:shared?mode=memory&cache=shared": 8,
+		"file:/named?vfs=memdb":                8,
+	} {
 		t.Run(address, func(t *testing.T) {
 			db := open(t, address)
 			db.SetMaxOpenConns(connections)
@@ -270,11 +280,12 @@ func TestInMemory(t *testing.T) {
 
 			// A cancelled run must not cost the connection that is the database.
 			ctx, cancel := context.WithCancel(t.Context())
-			require.ErrorIs(t, up(ctx, db, files(logged(10)...), stepwise.WithGo(12, "cancelled", func(ctx context.Context, tx *sql.Tx) error {
-				_, err := tx.ExecContext(ctx, "DELETE FROM log")
-				cancel()
-				return errors.Join(err, ctx.Err())
-			}, nil)), context.Canceled)
+			require.ErrorIs(t,
+				up(ctx, db, files(logged(10)...), stepwise.WithGo(12, "cancelled", func(ctx context.Context, tx *sql.Tx) error {
+					_, err := tx.ExecContext(ctx, "DELETE FROM log")
+					cancel()
+					return errors.Join(err, ctx.Err())
+				}, nil)), context.Canceled)
 			require.Equal(t, "20", value(t, db, "SELECT count(*) FROM log"))
 			requireWhole(t, db)
 		})

@@ -58,7 +58,9 @@ func benchmarkParse(b *testing.B, d sqltext.Dialect, text string) {
 }
 
 func BenchmarkSettingsOfAnInsert(b *testing.B) {
-	s := sqltext.Statement{SQL: "INSERT INTO t VALUES " + strings.Repeat("(12345, 'a note of some length'), ", 100_000) + "(1, '')"}
+	s := sqltext.Statement{
+		SQL: "INSERT INTO t VALUES " + strings.Repeat("(12345, 'a note of some length'), ", 100_000) + "(1, '')",
+	}
 	b.SetBytes(int64(len(s.SQL)))
 	for b.Loop() {
 		s.Settings()

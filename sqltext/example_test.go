@@ -3,6 +3,7 @@ package sqltext_test
 import (
 	"fmt"
 	"log"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -37,9 +38,11 @@ func ExampleScript_InOneTransaction() {
 		log.Fatal(err)
 	}
 	_, err = script.InOneTransaction()
-	fmt.Println(err)
+	fmt.Println(strings.ReplaceAll(err.Error(), ": ", ":\n"))
 	// Output:
-	// 0003_fill.sql:2:1: COMMIT would interfere with the transaction that the migration runs in: remove it (only one BEGIN and COMMIT around the whole file are accepted)
+	// 0003_fill.sql:2:1:
+	// COMMIT would interfere with the transaction that the migration runs in:
+	// remove it (only one BEGIN and COMMIT around the whole file are accepted)
 }
 
 func ExampleStatement_Position() {

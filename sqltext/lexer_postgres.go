@@ -29,7 +29,8 @@ func (l *lexer) scanPostgres(start int) (TokenKind, int) {
 // and one made of SQL's own signs does not end in + or -, so that =-1 is = -1.
 func (l *lexer) operatorEnd(start int) int {
 	text, end := l.text, start+1
-	for classes[at(text, end)] == operator && !strings.HasPrefix(text[end:], "--") && !strings.HasPrefix(text[end:], "/*") {
+	for classes[at(text, end)] == operator &&
+		!strings.HasPrefix(text[end:], "--") && !strings.HasPrefix(text[end:], "/*") {
 		end++
 	}
 	if end == start+1 || strings.ContainsAny(text[start:end], "~!@#%^&|`?") {

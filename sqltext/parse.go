@@ -108,7 +108,8 @@ func (p *parser) comment(t Token) error {
 	}
 	if _, hidden, _ := strings.Cut(t.Text, "\r"); strings.TrimSpace(hidden) != "" {
 		return p.fail(t.Offset, fmt.Sprintf(
-			"this line ends in a lone CR, so %s would take the next one for part of the comment: save the file with LF or CRLF line ends", p.dialect))
+			"this line ends in a lone CR, so %s would take the next one for part of the comment: "+
+				"save the file with LF or CRLF line ends", p.dialect))
 	}
 	name, argument, found := cutDirective(t.Text)
 	if !found {
@@ -135,19 +136,23 @@ func (p *parser) command(t Token) error {
 		return nil
 	case p.dialect == MySQL:
 		return p.fail(t.Offset, fmt.Sprintf(
-			"DELIMITER takes one delimiter of up to %d bytes, with no backslash: write a line such as DELIMITER //", maxDelimiter))
+			"DELIMITER takes one delimiter of up to %d bytes, with no backslash: write a line such as DELIMITER //",
+			maxDelimiter))
 	}
 	return p.refuseCommand(t)
 }
 
 func (p *parser) refuseCommand(t Token) error {
-	return p.fail(t.Offset, fmt.Sprintf("%.40s is a psql meta-command, which the server cannot run: remove it, or write it as SQL", commandName(t)))
+	return p.fail(t.Offset, fmt.Sprintf(
+		"%.40s is a psql meta-command, which the server cannot run: remove it, or write it as SQL", commandName(t),
+	))
 }
 
 // statement reads the statement that starts with first, and its terminator.
 func (p *parser) statement(first Token) (Statement, error) {
 	p.place.advance(p.text, first.Offset)
-	s := Statement{File: p.script.File, Line: int32(p.place.line), Column: int32(p.place.column)} //nolint:gosec // Files are far below 2 GiB.
+	//nolint:gosec // Files are far below 2 GiB.
+	s := Statement{File: p.script.File, Line: int32(p.place.line), Column: int32(p.place.column)}
 	s.Mark, p.inStatement = p.takeMark(), true
 	end, err := p.statementEnd(first)
 	if p.inStatement, p.lastEnd = false, end; err != nil {

@@ -49,7 +49,8 @@ var wholeStatements = map[sqltext.Dialect][]string{
 			DECLARE c CURSOR FOR SELECT begin FROM t;
 			DECLARE CONTINUE HANDLER FOR SQLSTATE VALUE '23000', NOT FOUND, 1051 BEGIN SET @end = 1; END;
 			DECLARE EXIT HANDLER FOR SQLEXCEPTION IF a THEN ROLLBACK; END IF;
-			IF CASE WHEN a THEN IF(a, 1, 0) ELSE 0 END THEN BEGIN DO 1; END; ELSEIF (a) THEN DO 2; ELSE IF a THEN DO 3; END IF; END IF;
+			IF CASE WHEN a THEN IF(a, 1, 0) ELSE 0 END THEN BEGIN DO 1; END; ELSEIF (a) THEN DO 2;
+			ELSE IF a THEN DO 3; END IF; END IF;
 			CASE a WHEN 1 THEN BEGIN DO 1; END; WHEN 2 THEN DO REPEAT('a', 1); ELSE BEGIN END; END CASE;
 			l: LOOP LEAVE l; END LOOP l;
 			w: WHILE a DO REPEAT DO 1; UNTIL CASE WHEN a THEN 1 END END REPEAT; END WHILE w;
@@ -111,10 +112,12 @@ func TestParseSizesALongScriptExactly(t *testing.T) {
 func TestParseObeysDelimiter(t *testing.T) {
 	script := parse(t, mysql, strings.Join([]string{
 		"-- routines", "DELIMITER $$", "DROP PROCEDURE p; CREATE PROCEDURE p() BEGIN DO '$$'; END$$",
-		"CREATE PROCEDURE q() BEGIN DO 1; END; $$", "delimiter ;; -- as mysqldump does", "DO 1;;", "DELIMITER ;", "DO 2; DO 3",
+		"CREATE PROCEDURE q() BEGIN DO 1; END; $$",
+		"delimiter ;; -- as mysqldump does", "DO 1;;", "DELIMITER ;", "DO 2; DO 3",
 	}, "\r\n"))
 	assert.Equal(t, []string{
-		"DROP PROCEDURE p", "CREATE PROCEDURE p() BEGIN DO '$$'; END", "CREATE PROCEDURE q() BEGIN DO 1; END", "DO 1", "DO 2", "DO 3",
+		"DROP PROCEDURE p", "CREATE PROCEDURE p() BEGIN DO '$$'; END",
+		"CREATE PROCEDURE q() BEGIN DO 1; END", "DO 1", "DO 2", "DO 3",
 	}, sqlOf(script.Statements))
 }
 
@@ -139,7 +142,11 @@ func TestParseErrors(t *testing.T) {
 		{pg, "COPY t FROM stdin; SELECT 1;\n\\.", "1:20: the data of a COPY starts on the line after"},
 		{pg, "copy (select 1) to stdout", "1:1: COPY ... TO STDOUT"},
 		{pg, "SELECT 1 -- pawl:minbuild 3", `1:10: unknown directive "pawl:minbuild"`},
-		{pg, "/* pawl:min-build 2 */ DROP TABLE t", `1:1: a directive counts only in a line comment: write it as -- pawl:min-build`},
+		{
+			pg,
+			"/* pawl:min-build 2 */ DROP TABLE t",
+			`1:1: a directive counts only in a line comment: write it as -- pawl:min-build`,
+		},
 		{pg, "-- pawl:", `1:1: unknown directive "pawl:"`},
 		{sqlite, "SELECT [a", "1:8: this quote is never closed: add the missing ]"},
 		{sqlite, "CREATE TRIGGER a INSERT ON t BEGIN SELECT 1 END;", "1:30: this BEGIN is never closed"},
@@ -221,7 +228,8 @@ func TestADumpsSandboxLineIsAComment(t *testing.T) {
 }
 
 func TestASQLiteDumpCountsAsWrapped(t *testing.T) {
-	script, err := sqltext.SQLite.Parse("dump.sql", "PRAGMA foreign_keys=OFF;\nBEGIN TRANSACTION;\nCREATE TABLE a (n);\nCOMMIT;")
+	script, err := sqltext.SQLite.Parse("dump.sql",
+		"PRAGMA foreign_keys=OFF;\nBEGIN TRANSACTION;\nCREATE TABLE a (n);\nCOMMIT;")
 	require.NoError(t, err)
 	statements, err := script.InOneTransaction()
 	require.NoError(t, err)

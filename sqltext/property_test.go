@@ -25,13 +25,16 @@ func check(t *testing.T, property func(*rapid.T, sqltext.Dialect)) {
 }
 
 func joined(least int, pieces ...string) *rapid.Generator[string] {
-	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), least, 30), func(s []string) string { return strings.Join(s, "") })
+	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), least, 30),
+		func(s []string) string { return strings.Join(s, "") })
 }
 
 var (
 	layout = joined(1, " ", "\t", "\n", "\r\n", "/* é';\r */", "-- \";$$\n")
-	soup   = joined(0, "'", `"`, "`", `\`, "$", "$$", "e", "u&", "x", "é", "1", ".", "-", "+", "=", "/", "*", "!", "#", "[", "]",
-		"(", ")", ";", " ", "\n", "\r", "begin ", "atomic ", "end ", "create procedure ", "create trigger ", "delimiter ", "do ", "set ")
+	soup   = joined(0,
+		"'", `"`, "`", `\`, "$", "$$", "e", "u&", "x", "é", "1", ".", "-", "+", "=", "/", "*", "!", "#", "[", "]",
+		"(", ")", ";", " ", "\n", "\r", "begin ", "atomic ", "end ",
+		"create procedure ", "create trigger ", "delimiter ", "do ", "set ")
 )
 
 func TestStatementsSurviveAnyLayout(t *testing.T) {
@@ -116,7 +119,8 @@ func checkInvariants(t require.TestingT, d sqltext.Dialect, text string) {
 		}
 	}
 	// MySQL reads two minus signs as a comment once nothing follows them.
-	endsInSigns := slices.ContainsFunc(script.Statements, func(s sqltext.Statement) bool { return strings.HasSuffix(s.SQL, "--") })
+	endsInSigns := slices.ContainsFunc(script.Statements,
+		func(s sqltext.Statement) bool { return strings.HasSuffix(s.SQL, "--") })
 	if !endsInSigns && !strings.Contains(strings.ToLower(text), "delimiter") {
 		require.Equal(t, d.Checksum(text), d.Checksum("\n"+strings.Join(sqlOf(script.Statements), ";")))
 	}

@@ -12,7 +12,8 @@ import (
 
 func TestNothingInTheDataOfACopyIsSQL(t *testing.T) {
 	const data = " it's; $$ /* :'a'\n\n-- pawl:unknown\n\\\\.\n\\N\n"
-	text := "\\restrict x\nCOPY a FROM stdin; -- Why.\n" + data + "\\.\r\ncopy b from STDIN (format csv);\n\\.\nSELECT stdin FROM a;\nSELECT 1"
+	text := "\\restrict x\nCOPY a FROM stdin; -- Why.\n" + data +
+		"\\.\r\ncopy b from STDIN (format csv);\n\\.\nSELECT stdin FROM a;\nSELECT 1"
 	script, err := sqltext.Postgres.Parse("a.sql", text)
 	require.NoError(t, err)
 	var rows []*sqltext.Rows
@@ -30,7 +31,8 @@ func TestChecksumsOfACopy(t *testing.T) {
 	assert.Equal(t, "704ff9079669d60a", sqltext.Postgres.ChecksumWithRowsAsSQL(text))
 	assert.Equal(t, sqltext.Postgres.Checksum(text), sqltext.Postgres.Checksum(strings.ReplaceAll(text, "\n", "\r\n")))
 	for _, edit := range [][2]string{{"\t", " "}, {"b", "c"}, {"1", "\n1"}} {
-		assert.NotEqual(t, sqltext.Postgres.Checksum(text), sqltext.Postgres.Checksum(strings.Replace(text, edit[0], edit[1], 1)))
+		assert.NotEqual(t, sqltext.Postgres.Checksum(text),
+			sqltext.Postgres.Checksum(strings.Replace(text, edit[0], edit[1], 1)))
 	}
 }
 

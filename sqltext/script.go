@@ -149,7 +149,8 @@ func (s *Script) InOneTransaction() ([]Statement, error) {
 		for t := range statements[0].Tokens(Postgres) {
 			if t.IsAny("serializable", "repeatable", "only") {
 				return nil, statements[0].Refuse(excerpt(statements[0]) +
-					" asks for a mode that the migration's transaction does not have: write a plain BEGIN, and use LOCK TABLE to keep writers out")
+					" asks for a mode that the migration's transaction does not have: " +
+					"write a plain BEGIN, and use LOCK TABLE to keep writers out")
 			}
 		}
 		statements = statements[1:last:last]
@@ -158,9 +159,11 @@ func (s *Script) InOneTransaction() ([]Statement, error) {
 		switch statement.Kind {
 		case Begin, Commit, TransactionControl:
 			return nil, statement.Refuse(excerpt(statement) +
-				" would interfere with the transaction that the migration runs in: remove it (only one BEGIN and COMMIT around the whole file are accepted)")
+				" would interfere with the transaction that the migration runs in: " +
+				"remove it (only one BEGIN and COMMIT around the whole file are accepted)")
 		case NonTransactional:
-			return nil, statement.Refuse(excerpt(statement) + " cannot run inside a transaction, and this migration runs in one: " + remedy(statement))
+			return nil, statement.Refuse(excerpt(statement) +
+				" cannot run inside a transaction, and this migration runs in one: " + remedy(statement))
 		case Ordinary, Setting:
 		}
 	}
@@ -168,7 +171,8 @@ func (s *Script) InOneTransaction() ([]Statement, error) {
 }
 
 func remedy(s Statement) string {
-	const elsewhere = "run it outside the migrations, or, with the stepwise policy, move it to a file marked -- pawl:no-transaction"
+	const elsewhere = "run it outside the migrations, " +
+		"or, with the stepwise policy, move it to a file marked -- pawl:no-transaction"
 	for t := range s.Tokens(Postgres) {
 		if t.Is("concurrently") {
 			return "leave out CONCURRENTLY and put -- pawl:background above the statement, " + elsewhere

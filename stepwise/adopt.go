@@ -71,7 +71,8 @@ func (p *planner) followOther(ctx context.Context) (err error) {
 }
 
 func (p *planner) notAdopted() error {
-	return fmt.Errorf("%w: %v is at version %d, and pawl has no history of its own: take it over with pawl adopt, or stepwise.WithAdoption",
+	return fmt.Errorf("%w: %v is at version %d, and pawl has no history of its own: "+
+		"take it over with pawl adopt, or stepwise.WithAdoption",
 		ErrOtherHistory, p.other, p.other.Highest)
 }
 
@@ -95,14 +96,17 @@ func (p *planner) adopt(ctx context.Context) (err error) {
 // that table lacks only when asked, as those migrations would run again.
 func (p *planner) takeOver(forget bool) error {
 	other := p.other
-	switch unfinished, _, _ := p.history.unfinished(); {
-	case other.Dirty && other.HasOneVersion() && unfinished != nil && other.Highest == p.history.highest() && (p.canPause || p.holdsOtherLock()):
+	unfinished, _, _ := p.history.unfinished()
+	markedByPawl := other.Dirty && other.HasOneVersion() && unfinished != nil && other.Highest == p.history.highest()
+	switch {
+	case markedByPawl && (p.canPause || p.holdsOtherLock()):
 		// pawl has set the mark itself, and the tool does nothing until it is gone.
 		return nil
 	case !p.holdsOtherLock():
 		return errNeedsOtherLock
 	case other.Dirty:
-		return fmt.Errorf("%w: %v is dirty at version %d, so nobody knows how much of that migration ran: finish or undo it by hand, record the result with %s, and run again",
+		return fmt.Errorf("%w: %v is dirty at version %d, so nobody knows how much of that migration ran: "+
+			"finish or undo it by hand, record the result with %s, and run again",
 			ErrOtherHistory, other, other.Highest, other.Tool.Repair)
 	}
 	var changes []driver.Change
@@ -126,7 +130,8 @@ func (p *planner) takeOver(forget bool) error {
 		case other.Has(record.Version) || !isApplied(record) || !other.Tool.IsFollowed():
 			continue
 		case !forget:
-			return fmt.Errorf("%w: pawl has applied version %d, and %v no longer has it: if %s reverted it, run pawl adopt; if not, record it there again, or drop that table",
+			return fmt.Errorf("%w: pawl has applied version %d, and %v no longer has it: "+
+				"if %s reverted it, run pawl adopt; if not, record it there again, or drop that table",
 				ErrOtherHistory, record.Version, other, other.Tool.Name)
 		}
 		changes = append(changes, driver.Change{Action: driver.Delete, Record: record})
@@ -163,7 +168,8 @@ func (p *planner) gains() ([]int64, error) {
 	versions, baseline := p.other.Versions(), p.other.Baseline
 	isUnknown := baseline != foreign.NoVersion && p.find(baseline) == nil && p.history.find(baseline) == nil
 	if p.other.HasOneVersion() && isUnknown && baseline < p.build() {
-		return nil, fmt.Errorf("%w: %v is at version %d, and %s has no such migration: is it the right directory? If so, use pawl baseline",
+		return nil, fmt.Errorf("%w: %v is at version %d, and %s has no such migration: "+
+			"is it the right directory? If so, use pawl baseline",
 			ErrOtherHistory, p.other, baseline, p.src.Path("."))
 	}
 	// A single version says nothing of a file that turned up later below it.

@@ -17,9 +17,12 @@ import (
 // The tests with the tools themselves are in bench/adoption.
 
 var createGoose = map[string]string{
-	"postgres": "CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp timestamp)",
-	"mysql":    "CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp datetime)",
-	"sqlite":   "CREATE TABLE goose_db_version (id INTEGER PRIMARY KEY, version_id INTEGER NOT NULL, is_applied INTEGER NOT NULL, tstamp TIMESTAMP)",
+	"postgres": "CREATE TABLE goose_db_version (id serial PRIMARY KEY, " +
+		"version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp timestamp)",
+	"mysql": "CREATE TABLE goose_db_version (id serial PRIMARY KEY, " +
+		"version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp datetime)",
+	"sqlite": "CREATE TABLE goose_db_version (id INTEGER PRIMARY KEY, " +
+		"version_id INTEGER NOT NULL, is_applied INTEGER NOT NULL, tstamp TIMESTAMP)",
 }
 
 const (
@@ -41,8 +44,10 @@ func TestAdoptionKeepsTheOtherTableTrue(t *testing.T) {
 			atThree, atOne, none []string
 		}{
 			{
-				"goose", "goose_db_version", "SELECT DISTINCT version_id FROM goose_db_version WHERE id <> 4 AND is_applied ORDER BY 1",
-				list(createGoose[path.Base(t.Name())], gooseRows+"(0, true), (1, true), (2, true), (3, true), (3, false), (2, true)"),
+				"goose", "goose_db_version",
+				"SELECT DISTINCT version_id FROM goose_db_version WHERE id <> 4 AND is_applied ORDER BY 1",
+				list(createGoose[path.Base(t.Name())],
+					gooseRows+"(0, true), (1, true), (2, true), (3, true), (3, false), (2, true)"),
 				list("0", "1", "2", "3"), list("0", "1"), list("0"),
 			},
 			{
@@ -51,12 +56,14 @@ func TestAdoptionKeepsTheOtherTableTrue(t *testing.T) {
 			},
 			{
 				"dbmate", "schema_migrations", "SELECT version FROM schema_migrations ORDER BY 1",
-				list("CREATE TABLE schema_migrations (version varchar(128) PRIMARY KEY)", "INSERT INTO schema_migrations VALUES ('01'), ('02')"),
+				list("CREATE TABLE schema_migrations (version varchar(128) PRIMARY KEY)",
+					"INSERT INTO schema_migrations VALUES ('01'), ('02')"),
 				list("01", "02", "03"), list("01"), nil,
 			},
 			{
 				"tern", "schema_version", "SELECT version FROM schema_version",
-				list("CREATE TABLE schema_version (version int4 NOT NULL)", "INSERT INTO schema_version VALUES (2)"), list("3"), list("1"), list("0"),
+				list("CREATE TABLE schema_version (version int4 NOT NULL)", "INSERT INTO schema_version VALUES (2)"),
+				list("3"), list("1"), list("0"),
 			},
 		} {
 			ctx, m := t.Context(), d.migrator(padded)
@@ -151,7 +158,8 @@ func TestAnOlderBuildAdoptsANewerDatabase(t *testing.T) {
 	assert.Empty(t, d.migrate(three, stepwise.WithAdoption()))
 	_, err := d.migrator(three).Down(t.Context(), nil)
 	require.ErrorIs(t, err, stepwise.ErrIrreversible)
-	assert.Equal(t, list("13_c.sql"), d.migrate(three.with("11_a.sql", "TYPO").with("12_b.sql", "TYPO").with("13_c.sql", "SELECT 1")))
+	assert.Equal(t, list("13_c.sql"),
+		d.migrate(three.with("11_a.sql", "TYPO").with("12_b.sql", "TYPO").with("13_c.sql", "SELECT 1")))
 }
 
 func TestAVersionOfGoosesThatHasNoFileIsKept(t *testing.T) {
@@ -166,7 +174,11 @@ func TestAVersionOfGoosesThatHasNoFileIsKept(t *testing.T) {
 func TestWhatPawlCannotRunMayAlreadyBeApplied(t *testing.T) {
 	d := onSQLite(t)
 	d.exec(createGoose["sqlite"], gooseRows+"(1, true), (2, true)")
-	dir := files{"1_code.go": "", "2_env.sql": "-- +goose Up\n-- +goose ENVSUB ON\nSELECT '${HOME}';", "3_next.sql": "-- +goose Up\nSELECT 1;"}
+	dir := files{
+		"1_code.go":  "",
+		"2_env.sql":  "-- +goose Up\n-- +goose ENVSUB ON\nSELECT '${HOME}';",
+		"3_next.sql": "-- +goose Up\nSELECT 1;",
+	}
 	assert.Equal(t, list("3_next.sql"), d.migrate(dir, stepwise.WithAdoption()))
 }
 
@@ -175,7 +187,8 @@ func TestAHistoryThatMayBeAnothersIsNeverGuessedAt(t *testing.T) {
 		_, err := d.migrator(three).Adopt(t.Context(), nil)
 		require.ErrorContains(t, err, "there is no version table")
 
-		d.exec(strings.Replace(createGolangMigrate, "schema_migrations", "billing_versions", 1), "INSERT INTO billing_versions VALUES (5, false)",
+		d.exec(strings.Replace(createGolangMigrate, "schema_migrations", "billing_versions", 1),
+			"INSERT INTO billing_versions VALUES (5, false)",
 			"CREATE TABLE documents (version int, dirty boolean, body text)", "INSERT INTO documents VALUES (1, false, '')")
 		for _, option := range []engine.Option{stepwise.WithAdoption(), stepwise.WithAdoptedTable("typo")} {
 			require.ErrorContains(t, d.try(three, option), "there is a history in billing_versions (golang-migrate): if one")
@@ -194,11 +207,14 @@ func TestAHistoryThatMayBeAnothersIsNeverGuessedAt(t *testing.T) {
 func TestAHistoryInPublicCountsOnlyForASchemaWithTables(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
-	d.exec("CREATE TABLE schema_version (version int4 NOT NULL)", "INSERT INTO schema_version VALUES (2)", "CREATE SCHEMA app", "CREATE TABLE app.log (n int)")
+	d.exec("CREATE TABLE schema_version (version int4 NOT NULL)",
+		"INSERT INTO schema_version VALUES (2)", "CREATE SCHEMA app", "CREATE TABLE app.log (n int)")
 	assert.Len(t, d.migrate(padded, engine.WithSchema("tenant"), stepwise.WithAdoption()), 3)
 
-	require.ErrorContains(t, d.try(padded, engine.WithSchema("app"), stepwise.WithAdoption()), "public.schema_version (tern)")
-	assert.Equal(t, list("03_three.sql"), d.migrate(padded, engine.WithSchema("app"), stepwise.WithAdoption(), stepwise.WithAdoptedTable("public.schema_version")))
+	require.ErrorContains(t, d.try(padded, engine.WithSchema("app"), stepwise.WithAdoption()),
+		"public.schema_version (tern)")
+	assert.Equal(t, list("03_three.sql"), d.migrate(padded, engine.WithSchema("app"),
+		stepwise.WithAdoption(), stepwise.WithAdoptedTable("public.schema_version")))
 	assert.Equal(t, list("3"), d.column("SELECT version FROM schema_version"))
 }
 
@@ -208,8 +224,10 @@ func TestAMigrationThatGooseAppliesMeanwhileIsRolledBack(t *testing.T) {
 	d.exec(createGoose["postgres"], gooseRows+"(1, true)", createLog)
 	release := d.hold("SELECT pg_advisory_xact_lock(7)")
 	dir := logOnly.with("2_slow.sql", "SELECT pg_advisory_xact_lock(7); INSERT INTO log VALUES (2);")
-	wait := migrating(t.Context(), d.migrator(dir, stepwise.WithAdoption(), engine.WithLockBudget(engine.LockBudget{FirstWait: 1 << 40})))
-	d.await("SELECT pid FROM pg_locks WHERE objid = 7 AND NOT granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())")
+	wait := migrating(t.Context(),
+		d.migrator(dir, stepwise.WithAdoption(), engine.WithLockBudget(engine.LockBudget{FirstWait: 1 << 40})))
+	d.await("SELECT pid FROM pg_locks WHERE objid = 7 AND NOT granted " +
+		"AND database = (SELECT oid FROM pg_database WHERE datname = current_database())")
 	d.exec("INSERT INTO log VALUES (2)", gooseRows+"(2, true)")
 	release()
 	require.ErrorContains(t, wait(), "if goose has just applied it, run again")
@@ -254,7 +272,8 @@ func TestANeighboursHistoryStopsTheFirstRunOnlyIfItMayBeOurs(t *testing.T) {
 	d := onPostgres(t)
 	role, url := pgtest.Role(t, d.url)
 	d.exec("CREATE SCHEMA billing", "CREATE TABLE billing.invoices ()", "GRANT ALL ON SCHEMA public TO "+role,
-		strings.Replace(createGolangMigrate, "schema_", "billing.schema_", 1), "INSERT INTO billing.schema_migrations VALUES (2, false)")
+		strings.Replace(createGolangMigrate, "schema_", "billing.schema_", 1),
+		"INSERT INTO billing.schema_migrations VALUES (2, false)")
 	require.ErrorContains(t, d.try(three), "there is a history in billing.schema_migrations (golang-migrate)")
 	assert.Len(t, d.through(t, pgclients.Pgx, url, 1).migrate(three), 3, "this role cannot read it")
 
@@ -269,14 +288,16 @@ func TestBaselineSaysThatItLeavesAHistoryBehind(t *testing.T) {
 	_, err := d.migrator(three).Baseline(t.Context(), 1, agree(&shown))
 	require.NoError(t, err)
 	assert.Equal(t, list(
-		"leave behind the history in golang-migrate's table schema_migrations, which pawl adopt would take over and keep up to date",
+		"leave behind the history in golang-migrate's table schema_migrations, "+
+			"which pawl adopt would take over and keep up to date",
 		"record 1_log.up.sql as applied, without running it"), shown)
 }
 
 func TestAHistoryInASchemaOfItsOwnIsNoticed(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
-	d.exec("CREATE SCHEMA apart", "CREATE TABLE apart.schema_migrations (version varchar PRIMARY KEY)", "INSERT INTO apart.schema_migrations VALUES ('01')", createLog)
+	d.exec("CREATE SCHEMA apart", "CREATE TABLE apart.schema_migrations (version varchar PRIMARY KEY)",
+		"INSERT INTO apart.schema_migrations VALUES ('01')", createLog)
 	require.ErrorContains(t, d.try(padded), "there is a history in apart.schema_migrations (dbmate)")
 	assert.Len(t, d.migrate(padded, engine.WithSchema("tenant")), 3)
 	assert.Len(t, d.migrate(padded, engine.WithSchema("public"), stepwise.WithAdoption(),

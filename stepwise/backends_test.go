@@ -14,17 +14,20 @@ import (
 )
 
 func TestSQLiteRebuildsATableAndKeepsItsChildren(t *testing.T) {
-	const rebuild = "CREATE TABLE new (id int PRIMARY KEY, more int); INSERT INTO new SELECT id, 0 FROM parent; DROP TABLE parent; ALTER TABLE new RENAME TO parent;"
+	const rebuild = "CREATE TABLE new (id int PRIMARY KEY, more int); " +
+		"INSERT INTO new SELECT id, 0 FROM parent; DROP TABLE parent; ALTER TABLE new RENAME TO parent;"
 	for name, text := range map[string]string{
-		"as it is":       rebuild,
-		"own commit":     "PRAGMA foreign_keys=off; BEGIN TRANSACTION;" + rebuild + "COMMIT; PRAGMA foreign_keys=on;",
-		"no transaction": "-- +goose NO TRANSACTION\n-- +goose Up\nPRAGMA foreign_keys=off;" + rebuild + "PRAGMA foreign_keys=on; VACUUM;",
+		"as it is":   rebuild,
+		"own commit": "PRAGMA foreign_keys=off; BEGIN TRANSACTION;" + rebuild + "COMMIT; PRAGMA foreign_keys=on;",
+		"no transaction": "-- +goose NO TRANSACTION\n-- +goose Up\nPRAGMA foreign_keys=off;" +
+			rebuild + "PRAGMA foreign_keys=on; VACUUM;",
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := onSQLite(t)
 			d.db.SetMaxOpenConns(1)
 			d.migrate(files{
-				"1_tables.sql": "CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE log (n int REFERENCES parent ON DELETE CASCADE);" +
+				"1_tables.sql": "CREATE TABLE parent (id int PRIMARY KEY); " +
+					"CREATE TABLE log (n int REFERENCES parent ON DELETE CASCADE);" +
 					"INSERT INTO parent VALUES (1); INSERT INTO log VALUES (1);",
 				"2_rebuild.sql": text,
 			})
@@ -37,8 +40,10 @@ func TestSQLiteRebuildsATableAndKeepsItsChildren(t *testing.T) {
 func TestMySQLGoesOnFromTheFailedStatementWithItsSettings(t *testing.T) {
 	t.Parallel()
 	d := onMySQL(t)
-	const text = "--migrate:up\nBEGIN;\nSET @n = 7;\n/*!40014 SET FOREIGN_KEY_CHECKS=0 */;\nCREATE TABLE log (n int);\nINSERT INTO log VALUES (1);\n" +
-		"CREATE TABLE child (n int, FOREIGN KEY (n) REFERENCES later (n)) %s;\nCOMMIT;\nLOCK TABLES log WRITE;\nINSERT INTO log VALUES (@n);\nUNLOCK TABLES;\n" +
+	const text = "--migrate:up\nBEGIN;\nSET @n = 7;\n/*!40014 SET FOREIGN_KEY_CHECKS=0 */;\n" +
+		"CREATE TABLE log (n int);\nINSERT INTO log VALUES (1);\n" +
+		"CREATE TABLE child (n int, FOREIGN KEY (n) REFERENCES later (n)) %s;\nCOMMIT;\n" +
+		"LOCK TABLES log WRITE;\nINSERT INTO log VALUES (@n);\nUNLOCK TABLES;\n" +
 		"PREPARE s FROM 'ALTER TABLE log ADD m int';\nEXECUTE s;\nDEALLOCATE PREPARE s;"
 	require.ErrorContains(t, d.try(files{"1_all.sql": fmt.Sprintf(text, "TYPO")}), "db/1_all.sql:7")
 	d.migrate(files{"1_all.sql": fmt.Sprintf(text, "")})
@@ -48,11 +53,15 @@ func TestMySQLGoesOnFromTheFailedStatementWithItsSettings(t *testing.T) {
 func TestMySQLDoesNotGoOnWithAVariableThatItHasLost(t *testing.T) {
 	t.Parallel()
 	d := onMySQL(t)
-	for _, assignment := range []string{"SET @id = LAST_INSERT_ID()", "SELECT max(n) INTO @id FROM log", "SET @a = 1, @id = (SELECT max(n) FROM log)"} {
+	for _, assignment := range []string{
+		"SET @id = LAST_INSERT_ID()", "SELECT max(n) INTO @id FROM log", "SET @a = 1, @id = (SELECT max(n) FROM log)",
+	} {
 		d.exec("DROP TABLE IF EXISTS log, other, pawl_migrations")
-		start := "CREATE TABLE log (n int AUTO_INCREMENT PRIMARY KEY);\nINSERT INTO log VALUES (NULL);\n" + assignment + ";\nCREATE TABLE other (n int);\n"
+		start := "CREATE TABLE log (n int AUTO_INCREMENT PRIMARY KEY);\nINSERT INTO log VALUES (NULL);\n" +
+			assignment + ";\nCREATE TABLE other (n int);\n"
 		require.Error(t, d.try(files{"1_a.sql": start + "INSERT INTO typo VALUES (@id + 1)"}))
-		require.ErrorContains(t, d.try(files{"1_a.sql": start + "INSERT INTO log VALUES (@id + 1)"}), "db/1_a.sql:5:1: @id was set on line 3")
+		require.ErrorContains(t, d.try(files{"1_a.sql": start + "INSERT INTO log VALUES (@id + 1)"}),
+			"db/1_a.sql:5:1: @id was set on line 3")
 		d.migrate(files{"1_a.sql": start + "SELECT max(n) INTO @id FROM log; INSERT INTO log VALUES (@id + 1)"})
 		assert.Equal(t, list("1", "2"), d.log())
 	}
@@ -65,7 +74,9 @@ func TestMySQLNeedsAnInterruptedStatementSettled(t *testing.T) {
 	dir := logOnly.with("2_alter.sql", "INSERT INTO log VALUES (1);\nALTER TABLE log ADD m int;")
 	release := d.hold("SELECT * FROM log")
 	wait := migrating(t.Context(), d.migrator(dir, engine.WithLockBudget(engine.LockBudget{FirstWait: 1 << 40})))
-	d.exec("KILL " + d.await("SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE 'Waiting for table metadata%'"))
+	d.exec("KILL " + d.await(
+		"SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE 'Waiting for table metadata%'",
+	))
 	require.Error(t, wait())
 	release()
 
@@ -132,7 +143,9 @@ func TestMySQLDoesNotGoOnWithATableThatItHasLost(t *testing.T) {
 	const start = "CREATE TABLE log (n int AUTO_INCREMENT PRIMARY KEY);\nINSERT INTO log VALUES ();\n" +
 		"CREATE TEMPORARY TABLE IF NOT EXISTS `kept` AS SELECT * FROM log;\nCREATE TABLE other (n int);\n"
 	require.Error(t, d.try(files{"1_a.sql": start + "TYPO"}))
-	require.ErrorContains(t, d.try(files{"1_a.sql": start + "INSERT INTO other SELECT * FROM kept"}), "db/1_a.sql:5:1: the temporary table kept was made on line 3")
-	d.migrate(files{"1_a.sql": start + "CREATE TEMPORARY TABLE kept AS SELECT * FROM log; INSERT INTO log VALUES (); INSERT INTO other SELECT n + LAST_INSERT_ID() FROM kept"})
+	require.ErrorContains(t, d.try(files{"1_a.sql": start + "INSERT INTO other SELECT * FROM kept"}),
+		"db/1_a.sql:5:1: the temporary table kept was made on line 3")
+	d.migrate(files{"1_a.sql": start + "CREATE TEMPORARY TABLE kept AS SELECT * FROM log; " +
+		"INSERT INTO log VALUES (); INSERT INTO other SELECT n + LAST_INSERT_ID() FROM kept"})
 	assert.Equal(t, list("3"), d.column("SELECT n FROM other"))
 }

@@ -17,7 +17,8 @@ import (
 func BenchmarkStartWith2000FilesApplied(b *testing.B) {
 	dir := b.TempDir()
 	for n := range 2000 {
-		text := fmt.Sprintf("-- +goose Up\nCREATE TABLE t%d (id bigint PRIMARY KEY, name text NOT NULL);\n\n-- +goose Down\nDROP TABLE t%[1]d;\n", n)
+		text := fmt.Sprintf("-- +goose Up\nCREATE TABLE t%d (id bigint PRIMARY KEY, name text NOT NULL);\n\n"+
+			"-- +goose Down\nDROP TABLE t%[1]d;\n", n)
 		require.NoError(b, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%05d_table.sql", n+1)), []byte(text), 0o600))
 	}
 	db, err := sql.Open("sqlite", filepath.Join(dir, "app.db"))

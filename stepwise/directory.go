@@ -100,7 +100,8 @@ func (d *directory) register(added *functions) error {
 }
 
 func (d *directory) search(version int64) (int, bool) {
-	return slices.BinarySearchFunc(d.numbered, version, func(m *migration, v int64) int { return cmp.Compare(m.Version, v) })
+	return slices.BinarySearchFunc(d.numbered, version,
+		func(m *migration, v int64) int { return cmp.Compare(m.Version, v) })
 }
 
 // find returns the numbered migration of a version, or nil.
@@ -126,7 +127,8 @@ func (d *directory) build() int64 {
 // checkVersion refuses a version that is neither a migration's nor 0.
 func (d *directory) checkVersion(version int64) error {
 	if version != 0 && d.find(version) == nil {
-		return fmt.Errorf("there is no version %d in %s: the highest is %d, and 0 is an empty database", version, d.src.Path("."), d.build())
+		return fmt.Errorf("there is no version %d in %s: the highest is %d, and 0 is an empty database",
+			version, d.src.Path("."), d.build())
 	}
 	return nil
 }

@@ -19,7 +19,8 @@ func (p *planner) down(ctx context.Context, choose func(numbered history) histor
 		return err
 	}
 	if p.other != nil && p.other.Highest > p.history.highest() {
-		return fmt.Errorf("%w: %v is at version %d, which this build does not have: revert it with the build that does", ErrIrreversible, p.other, p.other.Highest)
+		return fmt.Errorf("%w: %v is at version %d, which this build does not have: revert it with the build that does",
+			ErrIrreversible, p.other, p.other.Highest)
 	}
 	numbered := p.history.numbered()
 	chosen := choose(numbered)
@@ -48,14 +49,16 @@ func (p *planner) down(ctx context.Context, choose func(numbered history) histor
 func (p *planner) revert(ctx context.Context, record driver.Record, remaining history) error {
 	m := p.find(record.Version)
 	if m == nil {
-		return fmt.Errorf("%w: the database has version %d, and this build does not: revert it with the build that does", ErrIrreversible, record.Version)
+		return fmt.Errorf("%w: the database has version %d, and this build does not: revert it with the build that does",
+			ErrIrreversible, record.Version)
 	}
 	s, err := p.section(m, down)
 	switch {
 	case err != nil:
 		return err
 	case s == nil:
-		return fmt.Errorf("%w: %s has no down, so nothing was reverted: write one, or stop at version %d", ErrIrreversible, m.Path(), m.Version)
+		return fmt.Errorf("%w: %s has no down, so nothing was reverted: write one, or stop at version %d",
+			ErrIrreversible, m.Path(), m.Version)
 	case len(s.Statements) == 0:
 		p.summarise("revert %s, whose down has no statements", m.label())
 	default:

@@ -53,7 +53,8 @@ func ExampleWithGo() {
 		_, err := tx.ExecContext(ctx, "INSERT INTO users (name) VALUES ('admin')")
 		return err
 	}
-	m, err := stepwise.New(sqlite.New(db), source.FS(embedded, "migrations"), stepwise.WithGo(3, "add_admin", addAdmin, nil))
+	m, err := stepwise.New(sqlite.New(db), source.FS(embedded, "migrations"),
+		stepwise.WithGo(3, "add_admin", addAdmin, nil))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -70,7 +71,8 @@ func ExampleWithAdoption() {
 	defer db.Close()
 
 	// golang-migrate has applied the first file.
-	db.Exec("CREATE TABLE users (name text); CREATE TABLE schema_migrations (version uint64, dirty bool); INSERT INTO schema_migrations VALUES (1, false)") //nolint:errcheck // Migrate would fail.
+	db.Exec("CREATE TABLE users (name text); CREATE TABLE schema_migrations (version uint64, dirty bool); " +
+		"INSERT INTO schema_migrations VALUES (1, false)") //nolint:errcheck // Migrate would fail.
 
 	m, err := stepwise.New(sqlite.New(db), source.FS(embedded, "migrations"), stepwise.WithAdoption())
 	if err != nil {

@@ -13,7 +13,8 @@ func FuzzParts(f *testing.F) {
 	for _, seed := range []string{
 		"-- +goose Up\n-- +goose StatementBegin\nSELECT 1\n-- +goose StatementEnd\n-- +goose Down\nVACUUM;",
 		"--migrate:up transaction:false\nSET @a = 1; BEGIN; CREATE TABLE a (n int); COMMIT;\n-- migrate:down\n",
-		"COMMIT; REINDEX (VERBOSE) TABLE CONCURRENTLY a.b; BEGIN; ---- create above / drop below ----\nCREATE INDEX ON a (b);",
+		"COMMIT; REINDEX (VERBOSE) TABLE CONCURRENTLY a.b; BEGIN; " +
+			"---- create above / drop below ----\nCREATE INDEX ON a (b);",
 	} {
 		f.Add(seed, uint8(0), false)
 		f.Add(seed, uint8(2), true)

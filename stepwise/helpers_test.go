@@ -67,12 +67,17 @@ func onPostgres(t *testing.T) *database { return open(t, "pgx", pgtest.Database(
 func onMySQL(t *testing.T) *database { return open(t, "mysql", mysqltest.Database(t), mysql.New) }
 
 func onSQLite(t *testing.T) *database {
-	return open(t, "sqlite", "file:"+filepath.Join(t.TempDir(), "app.db")+"?_pragma=foreign_keys(1)&_pragma=synchronous(0)", sqlite.New)
+	return open(t, "sqlite",
+		"file:"+filepath.Join(t.TempDir(), "app.db")+"?_pragma=foreign_keys(1)&_pragma=synchronous(0)", sqlite.New)
 }
 
 func eachBackend(t *testing.T, test func(t *testing.T, d *database)) {
 	t.Parallel()
-	for name, create := range map[string]func(*testing.T) *database{"postgres": onPostgres, "sqlite": onSQLite, "mysql": onMySQL} {
+	for name, create := range map[string]func(*testing.T) *database{
+		"postgres": onPostgres,
+		"sqlite":   onSQLite,
+		"mysql":    onMySQL,
+	} {
 		t.Run(name, func(t *testing.T) { test(t, create(t)) })
 	}
 }

@@ -101,7 +101,8 @@ func readNote[T note](record driver.Record) (T, error) {
 		return value, nil
 	}
 	if err := json.Unmarshal([]byte(record.Note), &value); err != nil {
-		return value, fmt.Errorf("the note of version %d in the version table is not one that pawl wrote: restore it: %w", record.Version, err)
+		return value, fmt.Errorf("the note of version %d in the version table is not one that pawl wrote: restore it: %w",
+			record.Version, err)
 	}
 	return value, nil
 }

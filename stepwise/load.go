@@ -58,7 +58,9 @@ func Load(src source.Source, backend driver.Backend, options ...engine.Option) (
 		if m.replaced() {
 			continue
 		}
-		loaded := Migration{Version: max(m.Version, 0), Name: m.Name, Repeatable: m.Kind == layout.Repeatable, Go: m.Kind == layout.Go}
+		loaded := Migration{
+			Version: max(m.Version, 0), Name: m.Name, Repeatable: m.Kind == layout.Repeatable, Go: m.Kind == layout.Go,
+		}
 		s, err := d.read(m, up, false)
 		if err != nil {
 			return nil, err

@@ -36,46 +36,74 @@ func TestLayouts(t *testing.T) {
 		dir      files
 		up, down string
 	}{
-		"plain":      {files{"1_a.sql": "SELECT 1"}, "1:SELECT 1", none},
-		"pair":       {files{"1_a.up.sql": "BEGIN;\nSELECT 1;\nCOMMIT;", "01_b.down.sql": "\nSELECT 2"}, "2:SELECT 1", "2:SELECT 2"},
+		"plain": {files{"1_a.sql": "SELECT 1"}, "1:SELECT 1", none},
+		"pair": {
+			files{"1_a.up.sql": "BEGIN;\nSELECT 1;\nCOMMIT;", "01_b.down.sql": "\nSELECT 2"}, "2:SELECT 1", "2:SELECT 2",
+		},
 		"empty down": {files{"1_a.up.sql": "SELECT 1", "1_a.down.sql": ""}, "1:SELECT 1", ""},
-		"goose":      {files{"1_a.sql": "-- Why.\n-- +goose up\nSELECT 1;\n--+goose  DOWN \nSELECT 2;"}, "3:SELECT 1", "5:SELECT 2"},
+		"goose": {
+			files{"1_a.sql": "-- Why.\n-- +goose up\nSELECT 1;\n--+goose  DOWN \nSELECT 2;"}, "3:SELECT 1", "5:SELECT 2",
+		},
 		"goose blocks": {
-			files{"1_a.sql": "-- +goose Up\n-- +goose StatementBegin\nSELECT 1\n-- +goose StatementEnd\nSELECT 2;"}, "3:SELECT 1 | 5:SELECT 2", none,
+			files{"1_a.sql": "-- +goose Up\n-- +goose StatementBegin\nSELECT 1\n-- +goose StatementEnd\nSELECT 2;"},
+			"3:SELECT 1 | 5:SELECT 2", none,
 		},
 		"goose marker": {
-			files{"1_a.sql": "-- +goose Up\nCALL a();\n-- +goose Down\n-- +goose NO TRANSACTION\nCALL b();"}, "parts | 2:CALL a()", "parts | 5:CALL b()",
+			files{"1_a.sql": "-- +goose Up\nCALL a();\n-- +goose Down\n-- +goose NO TRANSACTION\nCALL b();"},
+			"parts | 2:CALL a()", "parts | 5:CALL b()",
 		},
 		"dbmate": {
-			files{"1.sql": "-- migrate:up\r\nCALL a();\r\n-- migrate:down transaction:false\r\nCALL b();"}, "2:CALL a()", "parts | 4:CALL b()",
+			files{"1.sql": "-- migrate:up\r\nCALL a();\r\n-- migrate:down transaction:false\r\nCALL b();"},
+			"2:CALL a()", "parts | 4:CALL b()",
 		},
 		"tern": {
-			files{"1_a.sql": "---- tern: disable-tx ----\nCALL a();\n---- create above / drop below ----\nCALL b();"}, "parts | 2:CALL a()", "4:CALL b()",
+			files{"1_a.sql": "---- tern: disable-tx ----\nCALL a();\n---- create above / drop below ----\nCALL b();"},
+			"parts | 2:CALL a()", "4:CALL b()",
 		},
 		"sql-migrate": {
-			files{"1-a.sql": "-- +migrate Up notransaction\n-- +migrate StatementBegin\nCALL a()\n-- +migrate StatementEnd\n-- +migrate Down\nCALL b();"},
+			files{"1-a.sql": "-- +migrate Up notransaction\n-- +migrate StatementBegin\n" +
+				"CALL a()\n-- +migrate StatementEnd\n-- +migrate Down\nCALL b();"},
 			"parts | 3:CALL a()", "6:CALL b()",
 		},
 		"Prisma": {files{"01_a/migration.sql": "SELECT 1", "migration_lock.toml": ""}, "1:SELECT 1", none},
 		"Diesel": {
-			files{"2024-01-02-030405_a/up.sql": "CALL a()", "2024-01-02-030405_a/down.sql": "CALL b()", "2024-01-02-030405_a/metadata.toml": "run_in_transaction = false\n"},
+			files{
+				"2024-01-02-030405_a/up.sql":        "CALL a()",
+				"2024-01-02-030405_a/down.sql":      "CALL b()",
+				"2024-01-02-030405_a/metadata.toml": "run_in_transaction = false\n",
+			},
 			"parts | 1:CALL a()", "parts | 1:CALL b()",
 		},
 		"Flyway": {
-			files{"V1__a.sql": "CALL a('${b}')", "V1__a.sql.conf": "executeInTransaction=false\nplaceholderReplacement=false", "U1__a.sql": "CALL b()"},
+			files{
+				"V1__a.sql":      "CALL a('${b}')",
+				"V1__a.sql.conf": "executeInTransaction=false\nplaceholderReplacement=false",
+				"U1__a.sql":      "CALL b()",
+			},
 			"parts | 1:CALL a('${b}')", "1:CALL b()",
 		},
 		"Atlas's txmode": {files{"1_a.sql": "-- atlas:txmode none\n\nCALL a()"}, "parts | 3:CALL a()", none},
 		"Atlas's blank lines": {
-			files{"1_a.sql": "-- atlas:delimiter \\n\\n\n\nSELECT (1\n\n) -- Why.\n\nSELECT '\n\n'\n"}, "3:SELECT (1\n\n) | 7:SELECT '\n\n'", none,
+			files{"1_a.sql": "-- atlas:delimiter \\n\\n\n\nSELECT (1\n\n) -- Why.\n\nSELECT '\n\n'\n"},
+			"3:SELECT (1\n\n) | 7:SELECT '\n\n'", none,
 		},
-		"Atlas's delimiter":   {files{"1_a.sql": "-- atlas:delimiter -- end\nSELECT 1\n-- end\nSELECT 2"}, "2:SELECT 1 | 4:SELECT 2", none},
+		"Atlas's delimiter": {
+			files{"1_a.sql": "-- atlas:delimiter -- end\nSELECT 1\n-- end\nSELECT 2"}, "2:SELECT 1 | 4:SELECT 2", none,
+		},
 		"a down in a comment": {files{"1_a.sql": "SELECT 1;\n-- Down\n-- SELECT 2;"}, "1:SELECT 1", none},
-		"tern's array":        {files{"1_a.sql": "SELECT '{{1,2},{3,4}}'\n---- create above / drop below ----\n"}, "1:SELECT '{{1,2},{3,4}}'", none},
-		"template as data":    {files{"1_a.sql": "SELECT 'Hi {{ .Name }}', '?', ':name', '$1'"}, "1:SELECT 'Hi {{ .Name }}', '?', ':name', '$1'", none},
-		"no COMMIT":           {files{"1_a.sql": "BEGIN;\nSELECT 1;"}, "2:SELECT 1", none},
-		"no marker":           {files{"1_a.sql": "VACUUM"}, "parts | 1:VACUUM", none},
-		"settings outside":    {files{"1_a.sql": "SET a = 1; BEGIN; SELECT 1; COMMIT; RESET a"}, "1:SET a = 1 | 1:SELECT 1 | 1:RESET a", none},
+		"tern's array": {
+			files{"1_a.sql": "SELECT '{{1,2},{3,4}}'\n---- create above / drop below ----\n"}, "1:SELECT '{{1,2},{3,4}}'", none,
+		},
+		"template as data": {
+			files{"1_a.sql": "SELECT 'Hi {{ .Name }}', '?', ':name', '$1'"},
+			"1:SELECT 'Hi {{ .Name }}', '?', ':name', '$1'",
+			none,
+		},
+		"no COMMIT": {files{"1_a.sql": "BEGIN;\nSELECT 1;"}, "2:SELECT 1", none},
+		"no marker": {files{"1_a.sql": "VACUUM"}, "parts | 1:VACUUM", none},
+		"settings outside": {
+			files{"1_a.sql": "SET a = 1; BEGIN; SELECT 1; COMMIT; RESET a"}, "1:SET a = 1 | 1:SELECT 1 | 1:RESET a", none,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			loaded, err := stepwise.Load(c.dir.source(), postgres.Offline().Backend())
@@ -92,17 +120,21 @@ func TestLayouts(t *testing.T) {
 
 func TestNamesAsRealDirectoriesHaveThem(t *testing.T) {
 	dir := files{".DS_Store": "", "embed.go": "", "1_a_test.go": "", "init.sh": ""}
-	for _, name := range []string{"2_Add-Users.sql", "0010_1.9.0_schema.up.sql", "3-dash.sql", "20240830081828_apps.sql.sql", "R__b.sql", "R_a.sql"} {
+	for _, name := range []string{
+		"2_Add-Users.sql", "0010_1.9.0_schema.up.sql", "3-dash.sql", "20240830081828_apps.sql.sql", "R__b.sql", "R_a.sql",
+	} {
 		dir[name] = "SELECT 1"
 	}
-	loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend(), stepwise.WithGo(4, "code", func(context.Context, any) error { return nil }, nil))
+	loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend(),
+		stepwise.WithGo(4, "code", func(context.Context, any) error { return nil }, nil))
 	require.NoError(t, err)
 	var got []string
 	for _, m := range loaded {
 		got = append(got, fmt.Sprint(m.Version, " ", m.Name, " ", m.Go, m.Repeatable))
 	}
-	assert.Equal(t, list("2 Add-Users false false", "3 dash false false", "4 code true false", "10 1.9.0_schema false false",
-		"20240830081828 apps.sql false false", "0 R__b false true", "0 R_a false true"), got)
+	assert.Equal(t,
+		list("2 Add-Users false false", "3 dash false false", "4 code true false", "10 1.9.0_schema false false",
+			"20240830081828 apps.sql false false", "0 R__b false true", "0 R_a false true"), got)
 }
 
 func TestWhatCannotRunIsRefusedByName(t *testing.T) {
@@ -133,11 +165,17 @@ func TestWhatCannotRunIsRefusedByName(t *testing.T) {
 		"db/1_a.sql:2: this annotation is of another":      one("-- +goose Up\n-- migrate:down"),
 		`db/1_a.sql:2: unknown annotation "+migrate dwon"`: one("-- +migrate Up\n-- +migrate Dwon\nDROP TABLE a;"),
 		"db/1_a.sql:2: this program cannot read tern's":    one("SELECT 1;\n{{ template \"shared/v.sql\" . }}"),
-		"db/1_a.sql:1: this program cannot read tern's":    {"1_a.sql": "CREATE ROLE a PASSWORD '{{.password}}'", "tern.conf": ""},
-		"db/2_b.sql:1: this program cannot read tern's":    {"1_a.sql": "SELECT 1\n---- create above / drop below ----", "2_b.sql": `SELECT '{{env "A"}}'`},
-		"db/1_a.sql:2:1: this statement would interfere":   one("BEGIN; SELECT 1;\nROLLBACK;"),
-		"db/1_a.sql:2:1: this statement cannot run":        one("BEGIN;\nVACUUM; COMMIT;"),
-		"asks for a mode":                                  one("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1; COMMIT;"),
+		"db/1_a.sql:1: this program cannot read tern's": {
+			"1_a.sql":   "CREATE ROLE a PASSWORD '{{.password}}'",
+			"tern.conf": "",
+		},
+		"db/2_b.sql:1: this program cannot read tern's": {
+			"1_a.sql": "SELECT 1\n---- create above / drop below ----",
+			"2_b.sql": `SELECT '{{env "A"}}'`,
+		},
+		"db/1_a.sql:2:1: this statement would interfere": one("BEGIN; SELECT 1;\nROLLBACK;"),
+		"db/1_a.sql:2:1: this statement cannot run":      one("BEGIN;\nVACUUM; COMMIT;"),
+		"asks for a mode": one("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1; COMMIT;"),
 	} {
 		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
 		assert.ErrorContains(t, err, want)
@@ -172,10 +210,18 @@ func TestNewFilesFollowTheDirectory(t *testing.T) {
 		{files{"20300101000000_a.sql": "-- +goose Up\nSELECT 1"}, list("20300101000001_add_users.sql"), "-- +goose Down"},
 		{files{"20240830081828-a.sql": "-- +migrate Up\nSELECT 1"}, list("20270102030405-add_users.sql"), "-- +migrate Down"},
 		{files{"09_a/migration.sql": "SELECT 1"}, list("10_add_users/migration.sql"), ""},
-		{files{"2024-08-30-081828-0000_a/up.sql": "SELECT 1"}, list("2027-01-02-030405_add_users/down.sql", "2027-01-02-030405_add_users/up.sql"), ""},
+		{
+			files{"2024-08-30-081828-0000_a/up.sql": "SELECT 1"},
+			list("2027-01-02-030405_add_users/down.sql", "2027-01-02-030405_add_users/up.sql"),
+			"",
+		},
 		{files{"V9__a.sql": "SELECT 1"}, list("V10__add_users.sql"), ""},
 		{files{"V1.9__a.sql": "SELECT 1"}, list("V1.10__add_users.sql"), ""},
-		{files{"001_a.sql": "SELECT 1\n---- create above / drop below ----", "002_b.sql": "SELECT 1"}, list("003_add_users.sql"), "drop below"},
+		{
+			files{"001_a.sql": "SELECT 1\n---- create above / drop below ----", "002_b.sql": "SELECT 1"},
+			list("003_add_users.sql"),
+			"drop below",
+		},
 	} {
 		added, err := stepwise.NewFiles(c.dir.source(), "Add ../users", now)
 		require.NoError(t, err)
@@ -187,7 +233,8 @@ func TestNewFilesFollowTheDirectory(t *testing.T) {
 		require.ErrorContains(t, err, "the migration is empty")
 
 		upFile := c.names[len(c.names)-1]
-		loaded, err := stepwise.Load(c.dir.with(upFile, strings.Replace(added[upFile], engine.Scaffold, "SELECT 1;", 1)).source(), postgres.Offline().Backend())
+		filledIn := c.dir.with(upFile, strings.Replace(added[upFile], engine.Scaffold, "SELECT 1;", 1))
+		loaded, err := stepwise.Load(filledIn.source(), postgres.Offline().Backend())
 		require.NoError(t, err)
 		assert.False(t, loaded[len(loaded)-1].HasDown)
 	}

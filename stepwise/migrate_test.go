@@ -52,7 +52,8 @@ func TestMigrateAppliesWhatIsPendingOnce(t *testing.T) {
 
 func TestAFailureStopsAtTheMigrationBeforeAndTheFixedFileRuns(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
-		result, err := d.migrator(three.with("10_ten.up.sql", "INSERT INTO log VALUES (9);\nINSERT INTO nowhere VALUES (10)")).Migrate(t.Context())
+		result, err := d.migrator(three.with("10_ten.up.sql",
+			"INSERT INTO log VALUES (9);\nINSERT INTO nowhere VALUES (10)")).Migrate(t.Context())
 		require.ErrorContains(t, err, "db/10_ten.up.sql:2")
 		require.ErrorContains(t, err, "the database is at version 2")
 		assert.Equal(t, list("1_log.up.sql", "2_two.up.sql"), stepNames(result))
@@ -108,8 +109,9 @@ func TestAnEditIsNoticedOnlyInWhatRan(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		original := files{"1_a.sql": "-- +goose Up\nCREATE TABLE a (n int);\n-- +goose Down\nDROP TABLE b;\n"}
 		d.migrate(original)
-		require.NoError(t, d.try(files{"1_a.sql": "\uFEFF-- +goose NO TRANSACTION\r\n-- +goose Up\r\n-- +goose StatementBegin\r\n" +
-			"CREATE TABLE a (n int);\r\n-- +goose StatementEnd\r\n-- +goose Down\r\nDROP TABLE a;\r\n"}))
+		require.NoError(t,
+			d.try(files{"1_a.sql": "\uFEFF-- +goose NO TRANSACTION\r\n-- +goose Up\r\n-- +goose StatementBegin\r\n" +
+				"CREATE TABLE a (n int);\r\n-- +goose StatementEnd\r\n-- +goose Down\r\nDROP TABLE a;\r\n"}))
 
 		edited := files{"1_a.sql": "-- +goose Up\nCREATE TABLE a (n bigint);\n"}
 		require.ErrorIs(t, d.try(edited), engine.ErrChecksumMismatch)
@@ -134,7 +136,9 @@ func TestDown(t *testing.T) {
 
 		result, err := m.Down(ctx, nil)
 		require.NoError(t, err)
-		assert.Equal(t, engine.Result{From: 10, To: 2, Changed: true, Steps: []engine.Step{{Version: 10, Name: "10_undo.down.sql", RecordedAs: "ten"}}}, result)
+		assert.Equal(t, engine.Result{
+			From: 10, To: 2, Changed: true, Steps: []engine.Step{{Version: 10, Name: "10_undo.down.sql", RecordedAs: "ten"}},
+		}, result)
 		assert.Equal(t, list("2"), d.log())
 
 		_, err = d.migrator(three.with("1_log.down.sql", engine.Scaffold)).DownTo(ctx, 0, nil)
@@ -172,9 +176,14 @@ func TestVersionZeroIsAMigration(t *testing.T) {
 
 func TestAnEmptyFileOfAnotherToolAppliesWithANote(t *testing.T) {
 	var notices []string
-	ran := onSQLite(t).migrate(files{"1_a.up.sql": "\n", "2_b.sql": "-- +goose Up\n\n-- +goose Down\n", "3_c.up.sql": "-- Moved elsewhere."}, collectNotices(&notices))
+	ran := onSQLite(t).migrate(files{
+		"1_a.up.sql": "\n",
+		"2_b.sql":    "-- +goose Up\n\n-- +goose Down\n",
+		"3_c.up.sql": "-- Moved elsewhere.",
+	}, collectNotices(&notices))
 	assert.Len(t, ran, 3)
-	assert.Equal(t, list("1_a.up.sql is empty, and is recorded as applied.", "2_b.sql is empty, and is recorded as applied."), notices)
+	assert.Equal(t,
+		list("1_a.up.sql is empty, and is recorded as applied.", "2_b.sql is empty, and is recorded as applied."), notices)
 }
 
 func TestBaseline(t *testing.T) {
@@ -263,7 +272,8 @@ func TestWhatOneRepeatableFileTookFromAnotherComesBack(t *testing.T) {
 
 func TestManyReplicasRunEachMigrationOnce(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
-		dir := three.with("11_parts.sql", "-- pawl:no-transaction\nINSERT INTO log VALUES (11);\nCREATE INDEX a ON log (n);\nINSERT INTO log VALUES (12);").
+		dir := three.with("11_parts.sql",
+			"-- pawl:no-transaction\nINSERT INTO log VALUES (11);\nCREATE INDEX a ON log (n);\nINSERT INTO log VALUES (12);").
 			with("R_log.sql", "INSERT INTO log VALUES (13);")
 		var replicas []func() error
 		for range 32 {
@@ -357,8 +367,13 @@ func TestGoMigrationsGetTheClientsTransaction(t *testing.T) {
 func TestAFileInPartsGoesOnFromThePartThatFailed(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		parts := func(first, second string) files {
-			text := "BEGIN;\nINSERT INTO log VALUES (" + first + ");\nCOMMIT;\nBEGIN;\nINSERT INTO log VALUES (4);\nINSERT INTO " + second + " VALUES (5);\nCOMMIT;\n"
-			return files{"1_log.sql": createLog, "2_parts.up.sql": text, "2_parts.down.sql": strings.ReplaceAll(text, "VALUES (", "VALUES (-")}
+			text := "BEGIN;\nINSERT INTO log VALUES (" + first +
+				");\nCOMMIT;\nBEGIN;\nINSERT INTO log VALUES (4);\nINSERT INTO " + second + " VALUES (5);\nCOMMIT;\n"
+			return files{
+				"1_log.sql":        createLog,
+				"2_parts.up.sql":   text,
+				"2_parts.down.sql": strings.ReplaceAll(text, "VALUES (", "VALUES (-"),
+			}
 		}
 		ctx, broken, fixed := t.Context(), parts("3", "nowhere"), parts("3", "log")
 		err := d.try(broken)
@@ -387,7 +402,9 @@ func TestAFileInPartsGoesOnFromThePartThatFailed(t *testing.T) {
 		var shown []string
 		_, err = edited.Repair(ctx, agree(&shown))
 		require.NoError(t, err)
-		assert.Equal(t, list("accept the edited start of 2_parts.down.sql, without running it, and let the next run go on from line 4"), shown)
+		assert.Equal(t,
+			list("accept the edited start of 2_parts.down.sql, without running it, and let the next run go on from line 4"),
+			shown)
 		_, err = edited.Down(ctx, nil)
 		require.NoError(t, err)
 		assert.Equal(t, list("-5", "-4", "-3", "3", "4", "5"), d.log())

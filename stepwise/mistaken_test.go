@@ -34,7 +34,8 @@ func TestARenumberedFileIsNeitherRepeatedNorTakenForAnother(t *testing.T) {
 			assert.Contains(t, d.status(dir).Notes[0], want)
 		}
 		assert.Equal(t, list("2"), d.log())
-		assert.Equal(t, list("3_teams.sql"), d.migrate(logOnly.with("2_groups.sql", orgs).with("3_teams.sql", teams)), "a new name is no edit")
+		assert.Equal(t, list("3_teams.sql"),
+			d.migrate(logOnly.with("2_groups.sql", orgs).with("3_teams.sql", teams)), "a new name is no edit")
 		assert.Equal(t, list("4_more.sql"), d.migrate(files{"4_more.sql": "SELECT 4"}), "old files may be deleted")
 	})
 }
@@ -52,7 +53,8 @@ func TestAMisnamedDownDoesNotRun(t *testing.T) {
 	d.migrate(three)
 	for _, name := range []string{
 		"11_b_down.sql", "11_b-DOWN.sql", "11_down.sql", "11_b.dwon.sql", "11_b.undo.sql", "11_b.down.sql.sql",
-		"11_b.down copy.sql", "11_b_rollback.sql", "11_b_undo.sql", "11_undo_b.sql", "11_b-revert.sql", "11_usersRollback.sql", "11_b_down_v2.sql",
+		"11_b.down copy.sql", "11_b_rollback.sql", "11_b_undo.sql", "11_undo_b.sql",
+		"11_b-revert.sql", "11_usersRollback.sql", "11_b_down_v2.sql",
 	} {
 		require.ErrorContains(t, d.try(three.with(name, "DELETE FROM log")), "db/"+name+": this is named like a down")
 	}
@@ -66,14 +68,16 @@ func TestAMisnamedDownDoesNotRun(t *testing.T) {
 
 func TestAMinBuildThatIsAddedLaterCounts(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
-		before, after := logOnly.with("2_drop.sql", "DROP TABLE log"), logOnly.with("2_drop.sql", "-- pawl:MIN-BUILD 2\nDROP TABLE log")
+		before := logOnly.with("2_drop.sql", "DROP TABLE log")
+		after := logOnly.with("2_drop.sql", "-- pawl:MIN-BUILD 2\nDROP TABLE log")
 		d.migrate(before)
 		var notices []string
 		assert.Empty(t, d.migrate(after, collectNotices(&notices)))
 		assert.Equal(t, list(engine.MinBuildNote("2_drop.sql", 2)), notices)
 		d.migrate(before)
 		require.ErrorIs(t, d.migrator(logOnly).Check(t.Context()), engine.ErrSchemaTooNew, "only a repair lowers it")
-		require.ErrorContains(t, d.try(logOnly.with("2_drop.sql", "-- pawl:min-build 3\nDROP TABLE log")), "it can be 2 at most")
+		require.ErrorContains(t, d.try(logOnly.with("2_drop.sql", "-- pawl:min-build 3\nDROP TABLE log")),
+			"it can be 2 at most")
 
 		var shown []string
 		_, err := d.migrator(before).Repair(t.Context(), agree(&shown))
@@ -86,7 +90,8 @@ func TestAMinBuildThatIsAddedLaterCounts(t *testing.T) {
 func TestACarriageReturnIsDataUnlessEveryLineEndsInOne(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		const insert = "-- +goose Up\r\nINSERT INTO log VALUES (length('a\r\nb'));"
-		d.migrate(logOnly.with("2_checkout.sql", insert+"\r\n").with("3_mixed.sql", insert+"\n-- +goose Down\r\nDROP TABLE log;"))
+		d.migrate(logOnly.with("2_checkout.sql", insert+"\r\n").with("3_mixed.sql",
+			insert+"\n-- +goose Down\r\nDROP TABLE log;"))
 		assert.Equal(t, list("3", "4"), d.log())
 	})
 }

@@ -12,9 +12,12 @@ import (
 
 func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 	load := func(up, down string) ([]stepwise.Migration, error) {
-		return stepwise.Load(files{"1_a.sql": up + "\n" + createLog + "\n" + down + "\nDROP TABLE log;"}.source(), postgres.Offline().Backend())
+		return stepwise.Load(files{"1_a.sql": up + "\n" + createLog + "\n" + down + "\nDROP TABLE log;"}.source(),
+			postgres.Offline().Backend())
 	}
-	for _, down := range []string{"---- +goose Down", "-- -- +goose Down", "-- +goose Down --", "-- goose down\n-- +goose Down"} {
+	for _, down := range []string{
+		"---- +goose Down", "-- -- +goose Down", "-- +goose Down --", "-- goose down\n-- +goose Down",
+	} {
 		migrations, err := load("-- +goose Up", down)
 		require.NoError(t, err, down)
 		assert.Len(t, migrations[0].Up.Statements, 1, down)
@@ -30,7 +33,10 @@ func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 			require.ErrorContains(t, err, "db/1_a.sql:3: this is nearly the annotation of a down", slip)
 		}
 	}
-	for up, comment := range map[string]string{"": "-- migrate down", "-- +goose Up": "-- goose down is not possible here"} {
+	for up, comment := range map[string]string{
+		"":             "-- migrate down",
+		"-- +goose Up": "-- goose down is not possible here",
+	} {
 		_, err := load(up, comment)
 		require.NoError(t, err, comment)
 	}

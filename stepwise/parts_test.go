@@ -14,8 +14,10 @@ func TestWhatLastsForATransactionReachesTheStatementsAfterIt(t *testing.T) {
 	d.migrate(logOnly.
 		with("2_temp.up.sql", own+"CREATE TEMP TABLE kept ON COMMIT DROP AS SELECT 2 n; INSERT INTO log SELECT n FROM kept;").
 		with("3_local.up.sql", own+"SET LOCAL app.n = 3; SELECT 1; INSERT INTO log VALUES (current_setting('app.n')::int);").
-		with("4_lock.up.sql", "LOCK log IN SHARE MODE; BEGIN; INSERT INTO log SELECT 4 FROM pg_locks WHERE relation = 'log'::regclass AND mode = 'ShareLock' AND pid = pg_backend_pid(); COMMIT;").
-		with("5_twice.up.sql", "BEGIN; SET LOCAL app.n = 5; SELECT 1; BEGIN; INSERT INTO log VALUES (current_setting('app.n')::int); COMMIT; COMMIT;"))
+		with("4_lock.up.sql", "LOCK log IN SHARE MODE; BEGIN; INSERT INTO log SELECT 4 FROM pg_locks "+
+			"WHERE relation = 'log'::regclass AND mode = 'ShareLock' AND pid = pg_backend_pid(); COMMIT;").
+		with("5_twice.up.sql", "BEGIN; SET LOCAL app.n = 5; SELECT 1; BEGIN; "+
+			"INSERT INTO log VALUES (current_setting('app.n')::int); COMMIT; COMMIT;"))
 	assert.Equal(t, list("2", "3", "4", "5"), d.log())
 }
 
@@ -24,7 +26,8 @@ func TestALoneBlockThatCommitsNeedsNoMarker(t *testing.T) {
 	d := onPostgres(t)
 	dir := logOnly.
 		with("2_do.sql", "DO $$ BEGIN INSERT INTO log VALUES (2); COMMIT; END $$").
-		with("3_procedure.up.sql", "CREATE PROCEDURE fill() LANGUAGE plpgsql AS $$ BEGIN INSERT INTO log VALUES (4); COMMIT; END $$").
+		with("3_procedure.up.sql",
+			"CREATE PROCEDURE fill() LANGUAGE plpgsql AS $$ BEGIN INSERT INTO log VALUES (4); COMMIT; END $$").
 		with("4_call.up.sql", "CALL fill()")
 	d.migrate(dir)
 	assert.Equal(t, list("2", "4"), d.log())
@@ -41,6 +44,7 @@ func TestAdviceWorks(t *testing.T) {
 	dir = dir.with("2_b.sql", "-- pawl:no-transaction\nREINDEX TABLE p")
 
 	const add, use = "ALTER TYPE mood ADD VALUE 'ok';", "SELECT 'ok'::mood"
-	require.ErrorContains(t, d.try(dir.with("3_c.sql", add+use)), "add it in a migration of its own, and use it in the next")
+	require.ErrorContains(t, d.try(dir.with("3_c.sql", add+use)),
+		"add it in a migration of its own, and use it in the next")
 	d.migrate(dir.with("3_c.sql", add).with("4_d.sql", use))
 }

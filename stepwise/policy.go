@@ -70,7 +70,8 @@ func (p *policy) Admit(state driver.State) error {
 	case record != nil && due[0].Kind != layout.Repeatable:
 		lacks = "is unfinished"
 	}
-	return fmt.Errorf("%w: it is at version %d, this build is version %d, and %s %s: start a build that migrates, or run pawl up, first",
+	return fmt.Errorf("%w: it is at version %d, this build is version %d, and %s %s: "+
+		"start a build that migrates, or run pawl up, first",
 		sentinel, h.version(), p.build(), due[0].Path(), lacks)
 }
 

@@ -24,13 +24,15 @@ import (
 // indexes lists those of the table log, with a "!" after an invalid one.
 func (d *database) indexes() []string {
 	d.t.Helper()
-	return d.column("SELECT indexrelid::regclass::text || CASE WHEN indisvalid THEN '' ELSE '!' END FROM pg_index WHERE indrelid = 'log'::regclass ORDER BY 1")
+	return d.column("SELECT indexrelid::regclass::text || CASE WHEN indisvalid THEN '' ELSE '!' END " +
+		"FROM pg_index WHERE indrelid = 'log'::regclass ORDER BY 1")
 }
 
 // awaitStuck returns the process that waits for a lock in a statement.
 func (d *database) awaitStuck(statement string) (pid string) {
 	d.t.Helper()
-	return d.await("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%" + statement + "%'")
+	return d.await("SELECT pid FROM pg_stat_activity WHERE datname = current_database() " +
+		"AND wait_event_type = 'Lock' AND query LIKE '%" + statement + "%'")
 }
 
 // interrupt ends a run's session while a statement waits for a writer of log.
@@ -60,7 +62,8 @@ func TestRoundTrips(t *testing.T) {
 		dir[fmt.Sprintf("%d_t.sql", n+1)] = fmt.Sprintf("CREATE TABLE t%d (n int)", n)
 	}
 	d.migrate(dir)
-	assert.Equal(t, 6, proxy.RoundTrips(), "read, look for a history, lock, look for other tools, look at the session, apply")
+	assert.Equal(t, 6, proxy.RoundTrips(),
+		"read, look for a history, lock, look for other tools, look at the session, apply")
 
 	proxy.Reset()
 	d.migrate(dir.with("51_t.sql", "SELECT 1"))
@@ -74,7 +77,8 @@ func TestRoundTrips(t *testing.T) {
 
 var twoBuilds = files{
 	"1_log.sql": createLog,
-	"2_indexes.sql": "INSERT INTO log VALUES (1);\nCREATE INDEX CONCURRENTLY a ON log (n);\nCREATE INDEX CONCURRENTLY ON log (n);\nINSERT INTO log VALUES (2);\n" +
+	"2_indexes.sql": "INSERT INTO log VALUES (1);\nCREATE INDEX CONCURRENTLY a ON log (n);\n" +
+		"CREATE INDEX CONCURRENTLY ON log (n);\nINSERT INTO log VALUES (2);\n" +
 		"---- create above / drop below ----\nDROP INDEX CONCURRENTLY a;\nDROP INDEX CONCURRENTLY log_n_idx;",
 }
 
@@ -88,7 +92,8 @@ func TestConcurrentBuildsThroughEveryClient(t *testing.T) {
 		_, err := d.migrator(twoBuilds).Down(t.Context(), nil)
 		require.NoError(t, err)
 		assert.Empty(t, d.indexes())
-		assert.Empty(t, d.column("SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"))
+		assert.Empty(t, d.column("SELECT pid FROM pg_locks WHERE locktype = 'advisory' "+
+			"AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"))
 	}
 	t.Run("pool of one", func(t *testing.T) {
 		pgclients.Each(t, func(t *testing.T, c pgclients.Client) { run(t, d.through(t, c, d.url, 1)) })
@@ -122,7 +127,8 @@ func TestReplicasAndGatesWaitOutAConcurrentBuild(t *testing.T) {
 			})
 			for _, c := range pgclients.All {
 				gate := d.through(t, c, url, 1).migrator(twoBuilds, listen)
-				calls = append(calls, migrating(t.Context(), d.through(t, c, url, 1).migrator(twoBuilds, listen)), background(func() error { return gate.Check(t.Context()) }))
+				calls = append(calls, migrating(t.Context(), d.through(t, c, url, 1).migrator(twoBuilds, listen)),
+					background(func() error { return gate.Check(t.Context()) }))
 			}
 			for range cap(waiting) {
 				<-waiting
@@ -168,7 +174,8 @@ func TestAnInterruptedIndexStatementIsFinishedByTheNextRun(t *testing.T) {
 func TestAnInterruptedBuildIsFinishedGoingDown(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
-	dir := logOnly.with("2_a.sql", "-- migrate:up\nSELECT 1;\n-- migrate:down transaction:false\nCREATE INDEX CONCURRENTLY a ON log (n);")
+	dir := logOnly.with("2_a.sql",
+		"-- migrate:up\nSELECT 1;\n-- migrate:down transaction:false\nCREATE INDEX CONCURRENTLY a ON log (n);")
 	d.migrate(dir)
 	down := func() error {
 		_, err := d.migrator(dir).Down(t.Context(), nil)
@@ -183,7 +190,9 @@ func TestAnInterruptedBuildIsFinishedGoingDown(t *testing.T) {
 func TestABuildThatFinishedUnrecordedIsNotRepeated(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
-	for _, statement := range []string{"CREATE INDEX CONCURRENTLY log_n_idx ON log (n)", "CREATE INDEX CONCURRENTLY ON log (n)"} {
+	for _, statement := range []string{
+		"CREATE INDEX CONCURRENTLY log_n_idx ON log (n)", "CREATE INDEX CONCURRENTLY ON log (n)",
+	} {
 		d.exec("DROP TABLE IF EXISTS log, pawl_migrations", createLog)
 		dir := files{"1_index.sql": statement}
 		d.interrupt("CONCURRENTLY", func() error { return d.try(dir) })
@@ -274,7 +283,8 @@ func TestAnIndexThatWasThereBeforeIsNotTakenForTheNewOne(t *testing.T) {
 	d := onPostgres(t)
 	d.exec(createLog, "CREATE INDEX a ON log (n)")
 	for range 2 {
-		require.ErrorContains(t, d.try(files{"1_index.sql": "CREATE UNIQUE INDEX CONCURRENTLY a ON log (n)"}), "already exists")
+		require.ErrorContains(t, d.try(files{"1_index.sql": "CREATE UNIQUE INDEX CONCURRENTLY a ON log (n)"}),
+			"already exists")
 	}
 	assert.Equal(t, list("a"), d.indexes())
 }
@@ -285,7 +295,10 @@ func TestAnInterruptedStatementThatCannotBeJudgedNeedsSettling(t *testing.T) {
 	dir := files{"1_block.sql": "-- pawl:no-transaction\nINSERT INTO log VALUES (1);\n" +
 		"DO $$ BEGIN INSERT INTO log VALUES (2); COMMIT; LOCK TABLE log; END $$;\nINSERT INTO log VALUES (3);"}
 	patient := engine.WithLockBudget(engine.LockBudget{FirstWait: 1 << 40})
-	for outcome, want := range map[stepwise.Outcome][]string{stepwise.TookEffect: {"1", "2", "3"}, stepwise.HadNoEffect: {"1", "2", "2", "3"}} {
+	for outcome, want := range map[stepwise.Outcome][]string{
+		stepwise.TookEffect:  {"1", "2", "3"},
+		stepwise.HadNoEffect: {"1", "2", "2", "3"},
+	} {
 		d.exec("DROP TABLE IF EXISTS log, pawl_migrations", createLog)
 		d.interrupt("LOCK TABLE log", func() error { return d.try(dir, patient) })
 		err := d.try(dir)
@@ -321,10 +334,13 @@ func TestACutConnectionNeverRunsAStatementTwice(t *testing.T) {
 func TestSettingsLastForTheirFileAndNoLonger(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
-	for _, setting := range []string{"SET search_path = other", "SELECT pg_catalog.set_config('search_path', 'other', false)"} {
+	for _, setting := range []string{
+		"SET search_path = other", "SELECT pg_catalog.set_config('search_path', 'other', false)",
+	} {
 		d := d.through(t, pgclients.Pgx, d.url, 1)
 		d.exec("DROP TABLE IF EXISTS log, pawl_migrations", "DROP SCHEMA IF EXISTS other CASCADE", "CREATE SCHEMA other")
-		text := setting + ";\nCREATE TABLE log (n int);\nCREATE INDEX CONCURRENTLY a ON log (n);\nINSERT INTO log VALUES (%s);"
+		text := setting +
+			";\nCREATE TABLE log (n int);\nCREATE INDEX CONCURRENTLY a ON log (n);\nINSERT INTO log VALUES (%s);"
 		require.Error(t, d.try(files{"1_other.sql": fmt.Sprintf(text, "typo")}))
 		d.migrate(files{"1_other.sql": fmt.Sprintf(text, "1"), "2_log.sql": createLog})
 		assert.Equal(t, list("1"), d.column("SELECT n FROM other.log WHERE to_regclass('other.a') IS NOT NULL"))
@@ -336,9 +352,11 @@ func TestFilesThatManageTheirOwnTransactions(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
 	d.migrate(files{
-		"1_enum.sql":      "CREATE TYPE mood AS ENUM ('a'); CREATE TABLE log (n int, m mood, grid int[] DEFAULT '{{1,2},{3,4}}');",
-		"2_commits.sql":   "BEGIN; ALTER TYPE mood ADD VALUE 'b'; COMMIT; BEGIN; INSERT INTO log VALUES (1, 'b'); END;",
-		"3_escape.sql":    "-- +goose Up\nINSERT INTO log VALUES (2); COMMIT; CREATE INDEX CONCURRENTLY a ON log (n); BEGIN; INSERT INTO log VALUES (3);",
+		"1_enum.sql": "CREATE TYPE mood AS ENUM ('a'); " +
+			"CREATE TABLE log (n int, m mood, grid int[] DEFAULT '{{1,2},{3,4}}');",
+		"2_commits.sql": "BEGIN; ALTER TYPE mood ADD VALUE 'b'; COMMIT; BEGIN; INSERT INTO log VALUES (1, 'b'); END;",
+		"3_escape.sql": "-- +goose Up\nINSERT INTO log VALUES (2); COMMIT; " +
+			"CREATE INDEX CONCURRENTLY a ON log (n); BEGIN; INSERT INTO log VALUES (3);",
 		"4_savepoint.sql": "SAVEPOINT s; INSERT INTO log VALUES (0); ROLLBACK TO s; INSERT INTO log VALUES (4);",
 	})
 	assert.Equal(t, list("1", "2", "3", "4"), d.log())
@@ -349,7 +367,8 @@ func TestAnAlterStepsAsideForALongTransaction(t *testing.T) {
 	d := onPostgres(t)
 	d.migrate(logOnly)
 	release := d.hold("SELECT * FROM log")
-	result, err := d.migrator(logOnly.with("2_alter.sql", "BEGIN; INSERT INTO log VALUES (1); COMMIT; ALTER TABLE log ADD m int;"),
+	result, err := d.migrator(logOnly.with("2_alter.sql",
+		"BEGIN; INSERT INTO log VALUES (1); COMMIT; ALTER TABLE log ADD m int;"),
 		engine.WithEvents(func(event engine.Event) {
 			if retrying, ok := event.(engine.Retrying); ok && retrying.Attempt == 1 {
 				d.exec("INSERT INTO log VALUES (2)")

@@ -30,7 +30,8 @@ func TestTheFirstReleasesRecordsAreCurrent(t *testing.T) {
 	t.Parallel()
 	d := migratedByTheFirstRelease(t)
 	assert.Empty(t, d.migrate(releasedFiles))
-	require.NoError(t, d.migrator(releasedFiles.with("R_view.sql", "CREATE OR REPLACE VIEW v AS SELECT 1 n")).Check(t.Context()))
+	require.NoError(t,
+		d.migrator(releasedFiles.with("R_view.sql", "CREATE OR REPLACE VIEW v AS SELECT 1 n")).Check(t.Context()))
 }
 
 func TestAFileThatTheFirstReleaseLeftUnfinishedGoesOn(t *testing.T) {

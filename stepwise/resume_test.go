@@ -36,8 +36,10 @@ func TestAFileDoesNotGoOnWithoutItsSessionUntilARepairSaysSo(t *testing.T) {
 		assert.Empty(t, d.log())
 
 		mended := ending(kept + "INSERT INTO log SELECT n FROM kept")
-		assert.Equal(t, list("let 2_a.sql go on from line 2 in a new session, without what its start left in the old one"), d.repair(mended))
-		require.ErrorContains(t, d.try(ending("INSERT INTO typo VALUES (1)")), "typo", "a second failure needs no second repair")
+		assert.Equal(t, list("let 2_a.sql go on from line 2 in a new session, without what its start left in the old one"),
+			d.repair(mended))
+		require.ErrorContains(t, d.try(ending("INSERT INTO typo VALUES (1)")),
+			"typo", "a second failure needs no second repair")
 		d.migrate(mended)
 		assert.Equal(t, list("7"), d.log())
 	})
@@ -47,7 +49,8 @@ func TestABlockThatFailedAfterItsCommitIsNotRunAgain(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
 	block := func(table string) files {
-		return logOnly.with("2_a.sql", fmt.Sprintf("DO $$ BEGIN INSERT INTO log VALUES (1); COMMIT; INSERT INTO %s VALUES (2); END $$", table))
+		return logOnly.with("2_a.sql",
+			fmt.Sprintf("DO $$ BEGIN INSERT INTO log VALUES (1); COMMIT; INSERT INTO %s VALUES (2); END $$", table))
 	}
 	pgclients.Each(t, func(t *testing.T, c pgclients.Client) {
 		d := d.through(t, c, d.url, 2)
@@ -74,7 +77,8 @@ func TestABlockThatFailedAfterItsCommitIsNotRunAgain(t *testing.T) {
 func TestTheMarkerKeepsEveryStatementOutOfATransaction(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		marked := func(table string) files {
-			return logOnly.with("2_a.sql", "-- pawl:no-transaction\nINSERT INTO log VALUES (1); INSERT INTO "+table+" VALUES (2);")
+			return logOnly.with("2_a.sql",
+				"-- pawl:no-transaction\nINSERT INTO log VALUES (1); INSERT INTO "+table+" VALUES (2);")
 		}
 		require.Error(t, d.try(marked("typo")))
 		assert.Equal(t, list("1"), d.log())
@@ -101,7 +105,8 @@ func TestAStatementThatTookEffectUnrecordedMayHaveLeftSomethingInItsSession(t *t
 	d.migrate(logOnly)
 	dir := logOnly.with("2_a.sql", "-- pawl:no-transaction\nSELECT 1;\n"+
 		"DO $$ BEGIN CREATE TEMP TABLE log (n int); COMMIT; LOCK TABLE public.log; END $$;\nINSERT INTO log VALUES (1);")
-	d.interrupt("LOCK TABLE", func() error { return d.try(dir, engine.WithLockBudget(engine.LockBudget{FirstWait: 1 << 40})) })
+	d.interrupt("LOCK TABLE",
+		func() error { return d.try(dir, engine.WithLockBudget(engine.LockBudget{FirstWait: 1 << 40})) })
 	_, err := d.migrator(dir).Settle(t.Context(), stepwise.TookEffect, nil)
 	require.NoError(t, err)
 	require.ErrorIs(t, d.try(dir), driver.ErrSessionLost)

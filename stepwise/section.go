@@ -94,7 +94,8 @@ func (d *directory) goSection(m *migration, dir direction) (*section, error) {
 	switch {
 	case m.functions == nil:
 		return nil, source.Errorf(m.Path(), 0,
-			"nothing has registered this Go migration: pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Version)
+			"nothing has registered this Go migration: "+
+				"pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Version)
 	case m.functions.run[dir] == nil && dir == down:
 		return nil, nil
 	}

@@ -59,7 +59,9 @@ func TestADatabaseBelowASquashIsToldTheRelease(t *testing.T) {
 
 	// The database has the squash's own version, and lacks one below it.
 	d.migrate(files{"10_users.sql": beforeSquash["10_users.sql"], "30_name.sql": beforeSquash["30_name.up.sql"]})
-	for _, err := range []error{d.try(afterSquash, stepwise.WithOutOfOrder()), d.migrator(afterSquash).Check(t.Context())} {
+	for _, err := range []error{
+		d.try(afterSquash, stepwise.WithOutOfOrder()), d.migrator(afterSquash).Check(t.Context()),
+	} {
 		require.ErrorIs(t, err, engine.ErrSchemaBehind)
 		require.ErrorContains(t, err, "it lacks migration 20")
 		require.ErrorContains(t, err, "first migrate it to version 30 with v1.4")

@@ -26,7 +26,8 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 	for _, m := range append(due, p.pending(h, p.build())...) {
 		states[m.Version] = engine.Pending
 		if m.Kind != layout.Repeatable && m.Version < h.version() && h.find(m.Version) == nil && !p.outOfOrder {
-			status.Notes = append(status.Notes, fmt.Sprintf("%s is out of order: the database is already at version %d.", m.label(), h.version()))
+			status.Notes = append(status.Notes,
+				fmt.Sprintf("%s is out of order: the database is already at version %d.", m.label(), h.version()))
 		}
 	}
 	for _, record := range h.numbered() {
@@ -61,7 +62,8 @@ func (p *policy) describeUnfinished(record driver.Record) string {
 	} else if note.Running != nil {
 		return fmt.Sprintf("%s is running, or was interrupted.", note.Running.describe(file))
 	}
-	return fmt.Sprintf("%s is unfinished: it has run up to statement %d, and pawl %s goes on with the rest.", file, note.Done, verb)
+	return fmt.Sprintf("%s is unfinished: it has run up to statement %d, and pawl %s goes on with the rest.",
+		file, note.Done, verb)
 }
 
 // fileOf names the file that holds one direction of a version.

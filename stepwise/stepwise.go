@@ -27,10 +27,12 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 	}
 	for _, f := range p.functions {
 		if backend.Tx == nil {
-			return nil, fmt.Errorf("the Go migration %d_%s cannot run on this driver: %w", f.version, f.name, errors.ErrUnsupported)
+			return nil, fmt.Errorf("the Go migration %d_%s cannot run on this driver: %w",
+				f.version, f.name, errors.ErrUnsupported)
 		}
 		if !backend.Tx.AssignableTo(f.tx) {
-			return nil, fmt.Errorf("the Go migration %d_%s takes a %v, and this driver's transaction is a %v: change its parameter, or the driver", f.version, f.name, f.tx, backend.Tx)
+			return nil, fmt.Errorf("the Go migration %d_%s takes a %v, and this driver's transaction is a %v: "+
+				"change its parameter, or the driver", f.version, f.name, f.tx, backend.Tx)
 		}
 	}
 	return &Migrator{policy: p, engine: engine.New(drv, p, p.common)}, nil

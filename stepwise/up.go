@@ -40,8 +40,11 @@ func (p *planner) up(ctx context.Context, target int64) error {
 	}
 	due := p.pending(p.history, target)
 	start := p.startingCheckpoint(due)
-	if err := cmp.Or(p.refuseHalfSquash(p.history, due), p.checkOrder(due[max(start, 0):])); err != nil || len(stale)+len(due) == 0 {
+	if err := cmp.Or(p.refuseHalfSquash(p.history, due), p.checkOrder(due[max(start, 0):])); err != nil {
 		return err
+	}
+	if len(stale)+len(due) == 0 {
+		return nil
 	}
 	p.makeRepeatablesDue()
 	if err := p.applyAll(ctx, due, start); err != nil {
@@ -56,7 +59,8 @@ func (p *planner) up(ctx context.Context, target int64) error {
 func (p *planner) checkOrder(due []*migration) error {
 	for _, m := range due {
 		if !p.outOfOrder && m.Version < p.history.highest() && p.history.find(m.Version) == nil {
-			return source.About(fmt.Errorf("%w: %s is pending, but the database already has version %d: give it a higher number if no database has run it, or switch on out-of-order",
+			return source.About(fmt.Errorf("%w: %s is pending, but the database already has version %d: "+
+				"give it a higher number if no database has run it, or switch on out-of-order",
 				ErrOutOfOrder, m.Path(), p.history.highest()), m.Path())
 		}
 	}
@@ -64,9 +68,11 @@ func (p *planner) checkOrder(due []*migration) error {
 	case record == nil || len(due) == 0 || err != nil:
 		return err
 	case note.Down:
-		return fmt.Errorf("%w: %s is half reverted: finish that with pawl down first", engine.ErrSchemaBehind, p.fileOf(record.Version, up))
+		return fmt.Errorf("%w: %s is half reverted: finish that with pawl down first",
+			engine.ErrSchemaBehind, p.fileOf(record.Version, up))
 	case p.find(record.Version) == nil:
-		return fmt.Errorf("%w: migration %d is unfinished, and this build does not have it: finish it with the build that does, or undo it by hand and tell pawl repair that it had no effect",
+		return fmt.Errorf("%w: migration %d is unfinished, and this build does not have it: "+
+			"finish it with the build that does, or undo it by hand and tell pawl repair that it had no effect",
 			ErrInterrupted, record.Version)
 	case due[0].Version != record.Version:
 		return fmt.Errorf("%w: %s is unfinished, and %s would run in the middle of it: finish it without that file first",

@@ -28,8 +28,9 @@ func withVars(pairs ...string) engine.Option {
 func TestAVariablesValueStaysText(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		const table, text = "a \"b\" `c'; --", "it's \\' \"é\";\n-- :'table' $$ ?"
-		dir := logOnly.with("2_vars.sql", `CREATE TABLE :"table" (t text); INSERT INTO :"table" VALUES (:'text'), (':''text''');`+"\n"+
-			`ALTER TABLE :"table" RENAME TO texts; -- :'absent'`)
+		dir := logOnly.with("2_vars.sql",
+			`CREATE TABLE :"table" (t text); INSERT INTO :"table" VALUES (:'text'), (':''text''');`+"\n"+
+				`ALTER TABLE :"table" RENAME TO texts; -- :'absent'`)
 		require.ErrorContains(t, d.try(dir, withVars("table", table)),
 			"db/2_vars.sql:1:62: the variable text has no value")
 		assert.Equal(t, []engine.State{engine.Pending, engine.Pending}, d.states(dir), "nothing has run")

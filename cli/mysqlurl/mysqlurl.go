@@ -59,7 +59,8 @@ func openDB(config *client.Config) (*sql.DB, error) {
 }
 
 var (
-	errUnreadable = errors.New("the MySQL URL cannot be read: write it as mysql://user:password@host:3306/database, check its parameters, and " + secret.Encode)
+	errUnreadable = errors.New("the MySQL URL cannot be read: " +
+		"write it as mysql://user:password@host:3306/database, check its parameters, and " + secret.Encode)
 
 	clientAddress = regexp.MustCompile(`^(tcp|unix)\(`)
 	hostAndPort   = regexp.MustCompile(`^(\[[^\]]+\]|[^:]+)(:\d+)?$`)

@@ -19,7 +19,8 @@ func TestParse(t *testing.T) {
 	} {
 		config, err := parse(text)
 		require.NoError(t, err, text)
-		assert.Equal(t, want, fmt.Sprintf("%s %s %s %s %s", config.User, config.Passwd, config.Net, config.Addr, config.DBName))
+		assert.Equal(t, want,
+			fmt.Sprintf("%s %s %s %s %s", config.User, config.Passwd, config.Net, config.Addr, config.DBName))
 	}
 }
 

@@ -58,7 +58,8 @@ func ConnString(target cli.Target) (string, error) {
 	}
 	if address, query, found := strings.Cut(text, "?"); found && libpq.IsURL(text) {
 		// An application's URL may size its pool, which a plain connection would send to the server.
-		kept := slices.DeleteFunc(strings.Split(query, "&"), func(setting string) bool { return strings.HasPrefix(setting, "pool_") })
+		kept := slices.DeleteFunc(strings.Split(query, "&"),
+			func(setting string) bool { return strings.HasPrefix(setting, "pool_") })
 		text = address + "?" + strings.Join(kept, "&")
 	}
 	return text, nil
@@ -76,7 +77,9 @@ func open(target cli.Target) (driver.Driver, func(), error) {
 	conn := config.ConnConfig
 	for name := range conn.RuntimeParams {
 		if strings.HasPrefix(name, "x-") {
-			return nil, nil, errors.New("the URL has an x- parameter of golang-migrate: remove it (--adopted-table replaces x-migrations-table)")
+			return nil, nil, errors.New(
+				"the URL has an x- parameter of golang-migrate: remove it (--adopted-table replaces x-migrations-table)",
+			)
 		}
 	}
 	config.AfterConnect = privateconn.Mark
@@ -97,7 +100,8 @@ func withEnvironment(text string) string {
 		text = libpq.With(text, "hostaddr", "") // it is the address of the host that PGHOST replaces
 	}
 	for _, pair := range [][2]string{
-		{"PGHOST", "host"}, {"PGPORT", "port"}, {"PGDATABASE", "dbname"}, {"PGUSER", "user"}, {"PGSSLMODE", "sslmode"}, {"PGPASSWORD", "password"},
+		{"PGHOST", "host"}, {"PGPORT", "port"}, {"PGDATABASE", "dbname"},
+		{"PGUSER", "user"}, {"PGSSLMODE", "sslmode"}, {"PGPASSWORD", "password"},
 		{"PGHOSTADDR", "hostaddr"},
 	} {
 		if value := os.Getenv(pair[0]); value != "" {
@@ -119,7 +123,9 @@ func parse(text string) (*pgxpool.Config, error) {
 	if !libpq.IsURL(text) {
 		mend = `put the password in 'single quotes', with a backslash before any ' or \ in it`
 	}
-	unclear := errors.New("the database URL cannot be read from its password on: check the settings there, put the password last, and " + mend)
+	unclear := errors.New(
+		"the database URL cannot be read from its password on: check the settings there, put the password last, and " + mend,
+	)
 
 	before, isSetting := secret.CutKeyword(text)
 	if !libpq.IsURL(text) && secret.Suspect(before) {
@@ -137,7 +143,8 @@ func parse(text string) (*pgxpool.Config, error) {
 	}
 
 	conn := config.ConnConfig
-	if slices.ContainsFunc(slices.AppendSeq([]string{conn.Host, conn.User, conn.Database}, maps.Values(conn.RuntimeParams)), secret.Suspect) {
+	values := slices.AppendSeq([]string{conn.Host, conn.User, conn.Database}, maps.Values(conn.RuntimeParams))
+	if slices.ContainsFunc(values, secret.Suspect) {
 		return nil, errMisplaced
 	}
 	for key := range conn.RuntimeParams {
@@ -148,7 +155,8 @@ func parse(text string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-var errMisplaced = errors.New("a password or a URL stands where the host, the user, the database or a setting belongs: " +
+var errMisplaced = errors.New("a password or a URL stands where the host, the user, the database " +
+	"or a setting belongs: " +
 	"look for an empty value in the database URL, and at the PG* variables")
 
 // reason keeps pgx's words for what is wrong, and drops the text that it quotes.

@@ -17,7 +17,9 @@ import (
 // the URL, no mark may reach an error, or anything that a client names in one.
 // Nothing here connects.
 func FuzzPassword(f *testing.F) {
-	for _, middle := range []string{"", "@", "?", "#", "%", "/", ":", " ", "'", `\`, "&", "=", "&a=", " a=", "/a?b=", "@[", "%00", "\n", "`: "} {
+	for _, middle := range []string{
+		"", "@", "?", "#", "%", "/", ":", " ", "'", `\`, "&", "=", "&a=", " a=", "/a?b=", "@[", "%00", "\n", "`: ",
+	} {
 		f.Add(middle)
 	}
 	f.Fuzz(func(t *testing.T, middle string) {
@@ -25,7 +27,8 @@ func FuzzPassword(f *testing.F) {
 		forms := []string{"postgres://app:%s@db:5432/app", "postgres://app:%s@db/app?sslmode=sometimes"}
 		// Where the password is a setting, a second setting within it is just that.
 		if !strings.Contains(middle, "=") || len(middle) <= len("&abc=") {
-			forms = append(forms, "postgres://app@db/app?password=%s", "host=db password=%s user=app", "host=db password='%s' user=app")
+			forms = append(forms, "postgres://app@db/app?password=%s",
+				"host=db password=%s user=app", "host=db password='%s' user=app")
 		}
 		for _, form := range forms {
 			text := fmt.Sprintf(form, password)

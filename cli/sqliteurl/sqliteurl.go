@@ -152,7 +152,11 @@ func find(target cli.Target) (source dataSource, err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return source, err
 	}
-	file := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: parameters.Encode()}
+	file := url.URL{
+		Scheme:   "file",
+		Path:     "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"),
+		RawQuery: parameters.Encode(),
+	}
 	source.name = file.String()
 	return source, nil
 }

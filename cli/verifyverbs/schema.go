@@ -15,10 +15,12 @@ import (
 var schemaSettings = []string{"scratch-url", "setup", "ignore", "num-shards", "out-of-order"}
 
 var driftVerb = cli.Verb{
-	Use:      "drift",
-	Group:    cli.Inspecting,
-	Short:    "Compare the live database with what the files build",
-	Long:     "It only reads the live database, and builds the version recorded there on a\nscratch server, from a release given with --against if the files cannot. Exits 1\nif they differ.",
+	Use:   "drift",
+	Group: cli.Inspecting,
+	Short: "Compare the live database with what the files build",
+	Long: "It only reads the live database, and builds the version recorded there on a\n" +
+		"scratch server, from a release given with --against if the files cannot. Exits 1\n" +
+		"if they differ.",
 	Settings: slices.Concat(schemaSettings, cli.FleetSettings()),
 	Define: func(flags *pflag.FlagSet) cli.Action {
 		against := againstFlag(flags)

@@ -43,7 +43,9 @@ func verifyVerb(rules []verify.Rule) cli.Verb {
 	}
 }
 
-func runVerify(ctx context.Context, call *cli.Call, against []string, rules []verify.Rule) (_ *verify.Report, err error) {
+func runVerify(
+	ctx context.Context, call *cli.Call, against []string, rules []verify.Rule,
+) (_ *verify.Report, err error) {
 	project, config, err := configure(ctx, call, against...)
 	if err != nil {
 		return nil, err

@@ -41,7 +41,8 @@ func configure(ctx context.Context, call *cli.Call, against ...string) (cli.Proj
 	}
 	policy, ok := policies[project.Policy.Name()]
 	if !ok {
-		return project, verify.Config{}, fmt.Errorf("the policy %s has no rules: %w", project.Policy.Name(), errors.ErrUnsupported)
+		return project, verify.Config{}, fmt.Errorf("the policy %s has no rules: %w",
+			project.Policy.Name(), errors.ErrUnsupported)
 	}
 	config := verify.Config{Policy: policy(project.Options...), Source: project.Source}
 	for _, dirOrRef := range against {
@@ -52,7 +53,8 @@ func configure(ctx context.Context, call *cli.Call, against ...string) (cli.Proj
 		config.Against = append(config.Against, release)
 	}
 	if project.Setup != "" {
-		config.Setup, err = source.ReadText(source.Dir(filepath.Dir(project.Setup)), filepath.Base(project.Setup), source.DefaultMaxSize)
+		folder := source.Dir(filepath.Dir(project.Setup))
+		config.Setup, err = source.ReadText(folder, filepath.Base(project.Setup), source.DefaultMaxSize)
 	}
 	return project, config, err
 }

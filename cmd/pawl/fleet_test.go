@@ -46,14 +46,16 @@ func TestThreeRunnersOfWhichOneIsKilled(t *testing.T) {
 			pgclients.Exec(t, direct, strings.Join(create, ";"))
 
 			start := func(name string) (*exec.Cmd, *strings.Builder) {
-				cmd := exec.CommandContext(t.Context(), "pawl", "up", "--policy", "stepwise", "--dir", dir, "--schemas", "t*", "--parallel", "2")
+				cmd := exec.CommandContext(t.Context(), "pawl", "up",
+					"--policy", "stepwise", "--dir", dir, "--schemas", "t*", "--parallel", "2")
 				output := new(strings.Builder)
 				cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Environ(), "DATABASE_URL="+url, "PGAPPNAME="+name), output, output
 				require.NoError(t, cmd.Start())
 				return cmd, output
 			}
 			await := func(condition string) {
-				require.Eventually(t, func() bool { return pgclients.Text(t, direct, "SELECT "+condition) == "t" }, patience, 20*time.Millisecond)
+				require.Eventually(t, func() bool { return pgclients.Text(t, direct, "SELECT "+condition) == "t" },
+					patience, 20*time.Millisecond)
 			}
 			doomed, _ := start("doomed")
 			await("count(*) = 2 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")

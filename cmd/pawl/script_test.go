@@ -77,7 +77,9 @@ func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []stri
 		"mysql": func(ts *testscript.TestScript, _ bool, _ []string) {
 			config, err := mysql.ParseDSN(mysqltest.Database(t))
 			ts.Check(err)
-			setURL(ts, (&url.URL{Scheme: "mysql", User: url.UserPassword(config.User, config.Passwd), Host: config.Addr, Path: config.DBName}).String())
+			setURL(ts, (&url.URL{
+				Scheme: "mysql", User: url.UserPassword(config.User, config.Passwd), Host: config.Addr, Path: config.DBName,
+			}).String())
 		},
 
 		// role sets ROLE and ROLE_URL to a login with no privileges.
@@ -135,7 +137,11 @@ func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []stri
 		"toolchain": func(ts *testscript.TestScript, _ bool, _ []string) {
 			cache, err := exec.Command("go", "env", "GOCACHE").Output()
 			ts.Check(err)
-			for name, value := range map[string]string{"GOCACHE": strings.TrimSpace(string(cache)), "GOPROXY": "off", "GOFLAGS": "-buildvcs=false"} {
+			for name, value := range map[string]string{
+				"GOCACHE": strings.TrimSpace(string(cache)),
+				"GOPROXY": "off",
+				"GOFLAGS": "-buildvcs=false",
+			} {
 				ts.Setenv(name, value)
 			}
 		},
@@ -147,7 +153,8 @@ func setURL(ts *testscript.TestScript, text string) {
 	ts.Check(err)
 	password, _ := parsed.User.Password()
 	for name, value := range map[string]string{
-		"DATABASE_URL": text, "DB_HOST": parsed.Hostname(), "DB_PORT": parsed.Port(), "DB_NAME": strings.TrimPrefix(parsed.Path, "/"),
+		"DATABASE_URL": text, "DB_HOST": parsed.Hostname(),
+		"DB_PORT": parsed.Port(), "DB_NAME": strings.TrimPrefix(parsed.Path, "/"),
 		"DB_USER": parsed.User.Username(), "DB_PASSWORD": password,
 	} {
 		ts.Setenv(name, value)

@@ -40,7 +40,8 @@ func startSlowRun(t *testing.T, policy, slowSQL string) *slowRun {
 	run.cmd = exec.CommandContext(t.Context(), "pawl", "up", "--json", "--policy", policy, "--dir", dir, "--url", run.url)
 	run.cmd.Stdout, run.cmd.Stderr = &run.stdout, stderr
 	require.NoError(t, run.cmd.Start())
-	require.Eventually(t, func() bool { return pgclients.Text(t, run.url, sleepers) == "1" }, patience, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return pgclients.Text(t, run.url, sleepers) == "1" },
+		patience, 10*time.Millisecond)
 	return run
 }
 
@@ -81,7 +82,8 @@ func TestSignalCancelsOnTheServerAndReportsTheState(t *testing.T) {
 
 func TestSecondSignalExitsAtOnce(t *testing.T) {
 	t.Parallel()
-	const deafToCancel = `DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(600); EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP; END $$;`
+	const deafToCancel = `DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(600); ` +
+		`EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP; END $$;`
 	run := startSlowRun(t, "sqlqueue", deafToCancel)
 
 	go func() {

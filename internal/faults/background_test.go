@@ -60,7 +60,8 @@ func (d *database) leaveWork(p policy) {
 // workProgress changes with each batch and each step, and is empty once the work is done.
 func (d *database) workProgress(p policy) string {
 	var progress string
-	err := d.admin.QueryRow(d.t.Context(), "SELECT coalesce(string_agg(id || cursor, ' ' ORDER BY id), '') FROM "+p.table+"_work").Scan(&progress)
+	err := d.admin.QueryRow(d.t.Context(),
+		"SELECT coalesce(string_agg(id || cursor, ' ' ORDER BY id), '') FROM "+p.table+"_work").Scan(&progress)
 	if err != nil {
 		require.ErrorContains(d.t, err, "does not exist")
 	}
@@ -211,8 +212,10 @@ func TestStartFinishesTheWorkOfAProcessThatWasKilled(t *testing.T) {
 	for _, url := range append(strings.Fields(d.pooledIfInstalled()), d.url) {
 		d.leaveWork(sqlqueuePolicy)
 		reader := d.begin("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT")
-		worker := startReplica(t, job{Policy: "sqlqueue", Client: "pgxpool", URL: url, Migrations: backgroundWork, IdleTimeout: time.Second})
-		d.await("the index build waits for the reader", "pg_stat_progress_create_index WHERE datname = current_database() AND phase LIKE '%old snapshots'")
+		worker := startReplica(t,
+			job{Policy: "sqlqueue", Client: "pgxpool", URL: url, Migrations: backgroundWork, IdleTimeout: time.Second})
+		d.await("the index build waits for the reader",
+			"pg_stat_progress_create_index WHERE datname = current_database() AND phase LIKE '%old snapshots'")
 
 		result := sqlqueuePolicy.start(t, pgxdriver.New(d.admin), backgroundWork).succeeds()
 		require.EqualValues(t, "running", result.Work.Left[0].State, "another process is at it")

@@ -19,7 +19,8 @@ const shop = `CREATE TABLE customers (id int PRIMARY KEY);
 	CREATE TABLE events_1 PARTITION OF events FOR VALUES IN (1);
 	CREATE TABLE events_other PARTITION OF events DEFAULT;
 	CREATE TABLE "Order Lines" ();
-	CREATE FUNCTION widen(name text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE format('ALTER TABLE %I ADD COLUMN note text', name); END $$;`
+	CREATE FUNCTION widen(name text) RETURNS void LANGUAGE plpgsql
+		AS $$ BEGIN EXECUTE format('ALTER TABLE %I ADD COLUMN note text', name); END $$;`
 
 var contests = []struct {
 	name, migration   string
@@ -28,17 +29,38 @@ var contests = []struct {
 	// table is the one that the report must name.
 	table string
 }{
-	{"a block", "DO $$ BEGIN PERFORM FROM customers; " + addColumn + " END $$;", "TABLE orders", "TABLE customers", "orders"},
+	{
+		"a block", "DO $$ BEGIN PERFORM FROM customers; " + addColumn + " END $$;",
+		"TABLE orders", "TABLE customers", "orders",
+	},
 	{"a function", "SELECT widen('orders');", "TABLE orders", "TABLE customers", "orders"},
-	{"a quoted name", `ALTER TABLE IF EXISTS ONLY "Order Lines" ADD x int;`, `TABLE "Order Lines"`, "TABLE orders", `"Order Lines"`},
-	{"a file's search path", "SET search_path = archive, public; " + addColumn, "TABLE archive.orders", "TABLE orders", "orders"},
+	{
+		"a quoted name", `ALTER TABLE IF EXISTS ONLY "Order Lines" ADD x int;`,
+		`TABLE "Order Lines"`, "TABLE orders", `"Order Lines"`,
+	},
+	{
+		"a file's search path", "SET search_path = archive, public; " + addColumn,
+		"TABLE archive.orders", "TABLE orders", "orders",
+	},
 	{"an index", "CREATE INDEX ON orders (total);", "DELETE FROM orders WHERE false", "TABLE orders", "orders"},
 	{"a dropped index", "DROP INDEX orders_id;", "LOCK orders IN ACCESS SHARE MODE", "TABLE customers", "orders"},
 	{"a partition", "ALTER TABLE events ADD COLUMN note text;", "TABLE events_1", "TABLE orders", "events_1"},
-	{"a new partition", "CREATE TABLE events_2 PARTITION OF events FOR VALUES IN (2);", "TABLE events_other", "TABLE events_1", "events_other"},
-	{"a foreign key", "ALTER TABLE orders ADD FOREIGN KEY (id) REFERENCES customers NOT VALID;", "INSERT INTO customers VALUES (1)", "TABLE customers; TABLE orders", "customers"},
-	{"a new table's foreign key", "CREATE TABLE refunds (customer int REFERENCES customers);", "INSERT INTO customers VALUES (2)", "TABLE customers", "customers"},
-	{"a dropped foreign key", "ALTER TABLE invoices DROP CONSTRAINT invoices_customer_fkey;", "TABLE customers", "TABLE orders", "customers"},
+	{
+		"a new partition", "CREATE TABLE events_2 PARTITION OF events FOR VALUES IN (2);",
+		"TABLE events_other", "TABLE events_1", "events_other",
+	},
+	{
+		"a foreign key", "ALTER TABLE orders ADD FOREIGN KEY (id) REFERENCES customers NOT VALID;",
+		"INSERT INTO customers VALUES (1)", "TABLE customers; TABLE orders", "customers",
+	},
+	{
+		"a new table's foreign key", "CREATE TABLE refunds (customer int REFERENCES customers);",
+		"INSERT INTO customers VALUES (2)", "TABLE customers", "customers",
+	},
+	{
+		"a dropped foreign key", "ALTER TABLE invoices DROP CONSTRAINT invoices_customer_fkey;",
+		"TABLE customers", "TABLE orders", "customers",
+	},
 	{"a dropped table's foreign key", "DROP TABLE invoices;", "TABLE customers", "TABLE orders", "customers"},
 	{"several tables", "TRUNCATE events, orders;", "TABLE orders", "TABLE customers", "orders"},
 }
@@ -75,9 +97,11 @@ func TestThoseWhoQueuedBehindTheRunAreNotBlamed(t *testing.T) {
 		d := newDatabase(t)
 		d.install(p)
 		reader, latecomer := d.begin("TABLE orders"), d.begin("COMMIT")
-		r := p.start(t, pgclients.Pgx.Open(t, d.url), []string{addColumn}, engine.WithLockBudget(engine.LockBudget{FirstWait: time.Second}))
+		r := p.start(t, pgclients.Pgx.Open(t, d.url), []string{addColumn},
+			engine.WithLockBudget(engine.LockBudget{FirstWait: time.Second}))
 		eventually(t, "the run queues", func() bool {
-			return d.exists(queued("orders")+" AND clock_timestamp() - waitstart > '500ms'") || len(eventsOf[engine.Retrying](r)) > 0
+			return d.exists(queued("orders")+" AND clock_timestamp() - waitstart > '500ms'") ||
+				len(eventsOf[engine.Retrying](r)) > 0
 		})
 		require.NoError(t, latecomer.exec("BEGIN; TABLE orders"))
 		require.Equal(t, []int64{reader.pid}, pids(awaitEvent[engine.Retrying](r, 1).Blockers))

@@ -26,7 +26,8 @@ func (d *database) awaitQueue(table string) {
 }
 
 func queued(table string) string {
-	return "pg_locks JOIN pg_stat_activity USING (pid) WHERE NOT granted AND relation = '" + table + "'::regclass AND " + ofPawl
+	return "pg_locks JOIN pg_stat_activity USING (pid) WHERE NOT granted AND relation = '" +
+		table + "'::regclass AND " + ofPawl
 }
 
 // throughout checks something again and again, until pawl's transaction has been open for a time.
@@ -143,8 +144,11 @@ func TestAFileCannotSwitchTheBudgetOff(t *testing.T) {
 	}
 	somePairs(t, func(t *testing.T, p policy, c pgclients.Client) {
 		d := newDatabase(t)
-		d.exec("CREATE FUNCTION rig.unbounded() RETURNS text LANGUAGE sql AS $$ SELECT set_config('lock_timeout', '0', false) $$")
-		// lock_timeout keeps the budget where there is no second connection, unless there is a handler, as in mapbroker's routines.
+		d.exec(
+			"CREATE FUNCTION rig.unbounded() RETURNS text LANGUAGE sql AS $$ SELECT set_config('lock_timeout', '0', false) $$",
+		)
+		// lock_timeout keeps the budget where there is no second connection, unless there is a handler,
+		// as in mapbroker's routines.
 		pool := c.OpenPool(t, d.url, 1)
 		if !c.Pipelines() && p.name == mapbrokerPolicy.name {
 			pool = c.OpenPool(t, d.url, 2)
@@ -226,7 +230,8 @@ func TestBusyTablesShareOneAllowance(t *testing.T) {
 			d.exec(fmt.Sprintf("CREATE TABLE busy%d ()", i))
 			readers = append(readers, d.begin(fmt.Sprintf("TABLE busy%d", i)))
 		}
-		r := p.start(t, c.Open(t, d.url), []string{pick(dice(t), ways)}, engine.WithLockBudget(engine.LockBudget{FirstWait: allowance}))
+		r := p.start(t, c.Open(t, d.url), []string{pick(dice(t), ways)},
+			engine.WithLockBudget(engine.LockBudget{FirstWait: allowance}))
 		steppedAside := func() bool { return len(eventsOf[engine.Retrying](r)) > 0 }
 		for i, reader := range readers {
 			eventually(t, "the statement has waited, or has given way", func() bool {

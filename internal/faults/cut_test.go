@@ -25,7 +25,9 @@ func tap(t *testing.T, url string, options ...wiretap.Option) *wiretap.Proxy {
 
 // cutAfter runs an upgrade, and cuts its connection after a message. With 0 it
 // only counts the messages. Their number is not quite fixed, since a pool may ping.
-func (d *database) cutAfter(message int, url string, u upgrade, c pgclients.Client, options ...wiretap.Option) (claim, *wiretap.Proxy) {
+func (d *database) cutAfter(
+	message int, url string, u upgrade, c pgclients.Client, options ...wiretap.Option,
+) (claim, *wiretap.Proxy) {
 	proxy := tap(d.t, url, options...)
 	pool := c.OpenPool(d.t, proxy.URL(), 2)
 	pool.Text("SELECT 'connected'")

@@ -124,7 +124,8 @@ func (d *database) text(expression string) string {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var text string
-	require.NoError(d.t, d.admin.QueryRow(ctx, "SELECT coalesce(("+expression+")::text, '')", pgx.QueryExecModeExec).Scan(&text))
+	require.NoError(d.t,
+		d.admin.QueryRow(ctx, "SELECT coalesce(("+expression+")::text, '')", pgx.QueryExecModeExec).Scan(&text))
 	return text
 }
 
@@ -159,7 +160,8 @@ func (d *database) attempts() int {
 
 func (d *database) awaitBarrier() {
 	d.t.Helper()
-	d.await("a migration reaches the barrier", "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")
+	d.await("a migration reaches the barrier",
+		"pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")
 }
 
 func (d *database) openBarrier() { d.exec("SELECT setval('rig.barrier', 1, true)") }
@@ -167,7 +169,8 @@ func (d *database) openBarrier() { d.exec("SELECT setval('rig.barrier', 1, true)
 // locks lists pawl's, and any advisory lock, since a pooler may have passed the
 // connection that holds it to another client.
 func (d *database) locks() string {
-	return d.text(`SELECT string_agg(DISTINCT concat_ws(' ', locktype, mode, state), ', ') FROM pg_locks JOIN pg_stat_activity USING (pid)
+	return d.text(`SELECT string_agg(DISTINCT concat_ws(' ', locktype, mode, state), ', ')
+		FROM pg_locks JOIN pg_stat_activity USING (pid)
 		WHERE datname = current_database() AND (application_name = 'pawl' OR locktype = 'advisory')`)
 }
 

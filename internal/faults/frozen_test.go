@@ -185,7 +185,8 @@ func TestFrozenWhileTheServerHasMuchToSend(t *testing.T) {
 		p, c := pick(dice(t), []policy{sqlqueuePolicy, stepwisePolicy}), pick(dice(t), pgclients.All)
 		d.exec("CREATE TABLE rig.flood ()")
 		// A wrapped client would otherwise freeze before it had asked for the output.
-		u := d.rehearse(p, 1, addColumn+"CREATE FUNCTION flood() RETURNS SETOF text LANGUAGE sql AS $f$"+barrier+output+"$f$; SELECT flood();")
+		u := d.rehearse(p, 1,
+			addColumn+"CREATE FUNCTION flood() RETURNS SETOF text LANGUAGE sql AS $f$"+barrier+output+"$f$; SELECT flood();")
 		d.exec("INSERT INTO rig.flood DEFAULT VALUES")
 		r := startReplica(t, job{Policy: p.name, Client: c.Name, URL: url, Migrations: u.migrations, IdleTimeout: safeIdle})
 		d.awaitBarrier()
@@ -215,7 +216,8 @@ func TestStoppedDuringAStatementThatNeverEnds(t *testing.T) {
 			require.Less(t, version, u.to)
 			if signal == syscall.SIGTERM {
 				said := r.claim()
-				require.True(t, said.Cancelled && !said.Unknown && said.fits(u, version), "at version %d it said %+v", version, said)
+				require.True(t, said.Cancelled && !said.Unknown && said.fits(u, version),
+					"at version %d it said %+v", version, said)
 			}
 			d.openBarrier()
 			d.recovers(u)

@@ -16,15 +16,18 @@ import (
 )
 
 const (
-	tryToAddColumn = "BEGIN " + addColumn + " EXCEPTION WHEN duplicate_table THEN NULL; WHEN division_by_zero OR OTHERS THEN NULL; END"
-	columnIsThere  = "pg_attribute WHERE attrelid = 'orders'::regclass AND attname = 'note'"
+	tryToAddColumn = "BEGIN " + addColumn +
+		" EXCEPTION WHEN duplicate_table THEN NULL; WHEN division_by_zero OR OTHERS THEN NULL; END"
+	columnIsThere = "pg_attribute WHERE attrelid = 'orders'::regclass AND attname = 'note'"
 )
 
 // swallowers add the column from wherever code can run, under a handler.
-const swallowers = `CREATE FUNCTION rig.try() RETURNS int LANGUAGE plpgsql AS $$ BEGIN ` + tryToAddColumn + `; RETURN 1; END $$;
+const swallowers = `CREATE FUNCTION rig.try() RETURNS int LANGUAGE plpgsql AS $$ BEGIN ` +
+	tryToAddColumn + `; RETURN 1; END $$;
 	CREATE FUNCTION rig.via() RETURNS int LANGUAGE sql AS 'SELECT rig.try()';
 	CREATE FUNCTION rig.fire() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM rig.try(); RETURN NEW; END';
-	CREATE TABLE rig.watched (n int); CREATE TRIGGER t AFTER INSERT ON rig.watched FOR EACH ROW EXECUTE FUNCTION rig.fire();
+	CREATE TABLE rig.watched (n int);
+	CREATE TRIGGER t AFTER INSERT ON rig.watched FOR EACH ROW EXECUTE FUNCTION rig.fire();
 	CREATE TABLE rig.late (n int);
 	CREATE CONSTRAINT TRIGGER t AFTER INSERT ON rig.late INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION rig.fire();
 	CREATE TABLE rig.defaulted (n int DEFAULT rig.via())`
@@ -67,13 +70,14 @@ func TestGoMigrationThatIgnoresTheCancellationIsNotRecorded(t *testing.T) {
 	d, p := newDatabase(t), stepwisePolicy
 	d.install(p)
 	reader := d.begin("TABLE orders")
-	r := p.start(t, pgclients.Pgx.Open(t, d.url), nil, stepwise.WithGo(2, "note", func(ctx context.Context, tx pgx.Tx) error {
-		_ = pgx.BeginFunc(ctx, tx, func(nested pgx.Tx) error {
-			_, err := nested.Exec(ctx, addColumn)
-			return err
-		})
-		return nil
-	}, nil))
+	r := p.start(t, pgclients.Pgx.Open(t, d.url), nil,
+		stepwise.WithGo(2, "note", func(ctx context.Context, tx pgx.Tx) error {
+			_ = pgx.BeginFunc(ctx, tx, func(nested pgx.Tx) error {
+				_, err := nested.Exec(ctx, addColumn)
+				return err
+			})
+			return nil
+		}, nil))
 	awaitEvent[engine.Retrying](r, 1)
 	reader.commit()
 	r.succeeds()
@@ -96,7 +100,8 @@ func TestWithNoWayToWatchTheRightResultComesFirst(t *testing.T) {
 		d.install(p)
 		d.exec(swallowers)
 		reader := d.begin("TABLE orders")
-		d.waitsItOut(p.start(t, clientNamed("pq").OpenPool(t, d.url, 1), []string{"INSERT INTO rig.watched VALUES (1);"}), reader)
+		d.waitsItOut(p.start(t, clientNamed("pq").OpenPool(t, d.url, 1), []string{"INSERT INTO rig.watched VALUES (1);"}),
+			reader)
 	})
 }
 
@@ -110,7 +115,8 @@ func TestBlockThatCommitsGivesWayOnlyUntilItHas(t *testing.T) {
 			d.exec("CREATE TABLE prices AS SELECT 1 n")
 			reader := d.begin("TABLE orders")
 			if committed {
-				d.waitsItOut(p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN " + double + "COMMIT;" + addColumn + " END $$;"}), reader)
+				d.waitsItOut(p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN " + double + "COMMIT;" + addColumn + " END $$;"}),
+					reader)
 			} else {
 				r := p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN " + double + addColumn + "COMMIT; END $$;"})
 				awaitEvent[engine.Retrying](r, 1)
@@ -129,7 +135,8 @@ func TestBlockThatFailsAfterACommitIsNotRunAgain(t *testing.T) {
 		d.install(p)
 		d.exec("CREATE TABLE prices AS SELECT 1 n")
 		block := func(before, after string) *run {
-			return p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN UPDATE prices SET n = 2 * n;" + before + "COMMIT;" + after + " END $$;"})
+			return p.start(t, c.Open(t, d.url),
+				[]string{"DO $$ BEGIN UPDATE prices SET n = 2 * n;" + before + "COMMIT;" + after + " END $$;"})
 		}
 		require.False(t, as[*driver.StatementError](t, block("RAISE 'early';", "").fails()).Partial)
 		require.True(t, as[*driver.StatementError](t, block("", "RAISE 'late';").fails()).Partial)
@@ -142,10 +149,13 @@ func TestNamingAFunctionThatCatchesEverythingKeepsTheBudget(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
 	d.install(sqlqueuePolicy)
-	d.exec("CREATE FUNCTION rig.quiet() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; EXCEPTION WHEN OTHERS THEN RETURN NEW; END'")
+	d.exec("CREATE FUNCTION rig.quiet() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; " +
+		"EXCEPTION WHEN OTHERS THEN RETURN NEW; END'")
 	writer := d.begin("DELETE FROM orders WHERE false")
 	r := sqlqueuePolicy.start(t, pgclients.Pgx.Open(t, d.url),
-		[]string{"DO $$ BEGIN CREATE TRIGGER quiet AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION rig.quiet(); END $$;"})
+		[]string{
+			"DO $$ BEGIN CREATE TRIGGER quiet AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION rig.quiet(); END $$;",
+		})
 	awaitEvent[engine.Retrying](r, 1)
 	writer.commit()
 	r.succeeds()
@@ -159,7 +169,8 @@ func TestBlockThatCatchesEverythingKeepsItsMeaningAndItsPositions(t *testing.T) 
 	const opening = "DO $$ DECLARE others int := 1; BEGIN\n" + tryToAddColumn + ";\n"
 	err := sqlqueuePolicy.start(t, drv, []string{opening + "  SELEC 'é'; END $$;"}).fails()
 	require.ErrorContains(t, err, sqlqueuePolicy.file(2)+":4:3:")
-	sqlqueuePolicy.start(t, drv, []string{opening + "CASE WHEN false THEN NULL; WHEN others > 0 THEN NULL; END CASE; END $$;"}).succeeds()
+	sqlqueuePolicy.start(t, drv,
+		[]string{opening + "CASE WHEN false THEN NULL; WHEN others > 0 THEN NULL; END CASE; END $$;"}).succeeds()
 }
 
 func TestWorkThatCommittedElsewhereIsNotRepeated(t *testing.T) {
@@ -184,7 +195,8 @@ func TestAPartThatIsTriedAgainKeepsNothingOfItsFirstAttempt(t *testing.T) {
 		r := p.start(t, c.Open(t, d.url), []string{`BEGIN; SELECT pg_advisory_lock(1); PREPARE early AS SELECT 1; COMMIT;
 			BEGIN; SELECT pg_advisory_lock(2); PREPARE late AS SELECT 2;` + addColumn + `COMMIT;
 			EXECUTE early; SELECT pg_advisory_unlock(2);
-			CREATE TABLE held AS SELECT array_agg(objid) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0;`})
+			CREATE TABLE held AS SELECT array_agg(objid) FROM pg_locks
+				WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0;`})
 		awaitEvent[engine.Retrying](r, 1)
 		reader.commit()
 		r.succeeds()

@@ -30,7 +30,8 @@ func TestHotStandby(t *testing.T) {
 		proxy := tap(t, onStandby(d.owner("default_transaction_isolation = serializable")))
 		catchUp := func() {
 			d.exec("CREATE TABLE rig.flushed (); DROP TABLE rig.flushed")
-			replayed.in(t).await("the standby has caught up", "pg_last_wal_replay_lsn() lsn WHERE lsn >= '"+d.text("pg_current_wal_flush_lsn()")+"'")
+			replayed.in(t).await("the standby has caught up",
+				"pg_last_wal_replay_lsn() lsn WHERE lsn >= '"+d.text("pg_current_wal_flush_lsn()")+"'")
 		}
 		catchUp()
 		drv, migrations := c.Open(t, proxy.URL()), []string{addColumn}
@@ -39,7 +40,8 @@ func TestHotStandby(t *testing.T) {
 		require.False(t, p.start(t, drv, nil).succeeds().Changed)
 		require.ErrorContains(t, p.start(t, drv, migrations).fails(), "standby: connect to the primary")
 		proxy.Reset()
-		require.ErrorIs(t, p.startGate(t, drv, migrations, engine.WithStandbyWait(time.Nanosecond)).fails(), engine.ErrSchemaBehind)
+		require.ErrorIs(t, p.startGate(t, drv, migrations, engine.WithStandbyWait(time.Nanosecond)).fails(),
+			engine.ErrSchemaBehind)
 		oneLook := proxy.RoundTrips()
 
 		proxy.Reset()
@@ -134,7 +136,8 @@ func TestRoleTimeoutsLimitStatementsButNotRetries(t *testing.T) {
 
 func TestFullLockTableNamesWhatToRaise(t *testing.T) {
 	t.Parallel()
-	server := ownServer(t, pgtest.WithSetting("max_locks_per_transaction", "10"), pgtest.WithSetting("max_connections", "20"))
+	server := ownServer(t, pgtest.WithSetting("max_locks_per_transaction", "10"),
+		pgtest.WithSetting("max_connections", "20"))
 	var migrations []string
 	for i := range 100 {
 		migrations = append(migrations, fmt.Sprintf(

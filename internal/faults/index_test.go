@@ -82,7 +82,8 @@ func TestInterruptedIndexBuildIsFinishedByTheNextStart(t *testing.T) {
 				eachRoute(t, func(t *testing.T, d *database, url string) {
 					u := d.rehearse(p, 1, indexMigrations...)
 					writer := d.holdUpIndex()
-					r := startReplica(t, job{Policy: p.name, Client: client, URL: url, Migrations: u.migrations, IdleTimeout: safeIdle})
+					r := startReplica(t,
+						job{Policy: p.name, Client: client, URL: url, Migrations: u.migrations, IdleTimeout: safeIdle})
 					d.awaitIndexBuild()
 					interrupt(d, r)
 					writer.commit()

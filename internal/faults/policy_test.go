@@ -64,8 +64,9 @@ var (
 				CREATE OR REPLACE FUNCTION __PREFIX__build(%s) RETURNS int LANGUAGE sql AS 'SELECT %d';`,
 				[]string{"", "unused int DEFAULT 0"}[min(build-1, 1)], build)
 		},
-		table:    "cf_map_schema_version",
-		versions: "SELECT schema_version FROM cf_map_schema_version UNION ALL SELECT schema_version FROM cf_binary_map_schema_version",
+		table: "cf_map_schema_version",
+		versions: "SELECT schema_version FROM cf_map_schema_version UNION ALL SELECT schema_version " +
+			"FROM cf_binary_map_schema_version",
 		open: func(drv driver.Driver, src source.Source, options ...engine.Option) (build, error) {
 			b, err := mapbroker.New(drv, src, options...)
 			return build{b.EnsureSchema, b.Check, b.Work}, err

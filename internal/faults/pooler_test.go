@@ -41,7 +41,8 @@ func (d *database) poolerIsClean(url string) {
 	}
 }
 
-const meddling = "SET statement_timeout = '1h'; SET work_mem = '5MB'; SELECT set_config('search_path', 'public, rig', false); SET ROLE pg_monitor;\n"
+const meddling = "SET statement_timeout = '1h'; SET work_mem = '5MB'; " +
+	"SELECT set_config('search_path', 'public, rig', false); SET ROLE pg_monitor;\n"
 
 func TestPoolerIsLeftClean(t *testing.T) {
 	t.Parallel()

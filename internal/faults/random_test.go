@@ -20,7 +20,8 @@ import (
 // None of these can run twice unnoticed, and each leaves time for a fault.
 var riskyMigrations = []string{
 	"SET work_mem = '5MB';\n" + addColumn + "SELECT pg_sleep(0.005);\nUPDATE orders SET total = total * 100 WHERE id > 0;",
-	"CREATE TABLE parked AS SELECT * FROM orders WHERE id > 0;\nDELETE FROM orders WHERE id > 0;\nSELECT pg_sleep(0.005);\n" +
+	"CREATE TABLE parked AS SELECT * FROM orders WHERE id > 0;\n" +
+		"DELETE FROM orders WHERE id > 0;\nSELECT pg_sleep(0.005);\n" +
 		"INSERT INTO orders SELECT id, total + 1 FROM parked;\nDROP TABLE parked;",
 	"ALTER TABLE orders ALTER total TYPE bigint;\nSELECT pg_sleep(0.005);\nCREATE INDEX orders_total ON orders (total);",
 }
@@ -60,7 +61,8 @@ var faults = []fault{
 		x.replica.signal(syscall.SIGCONT)
 		// It may have spoken before the other start, or look only now.
 		c := x.replica.claim()
-		require.True(x.t, c.fits(x.upgrade, version) || c.fits(x.upgrade, x.to), "it froze at version %d, and said %+v", version, c)
+		require.True(x.t, c.fits(x.upgrade, version) || c.fits(x.upgrade, x.to),
+			"it froze at version %d, and said %+v", version, c)
 		require.Equal(x.t, x.to, x.isWhole(x.upgrade))
 		return version
 	}},
@@ -177,7 +179,8 @@ func (d *database) write(mayLoseConnection bool) (stop func()) {
 	var err error
 	writer.Go(func() {
 		for ctx.Err() == nil {
-			if _, err = conn.Exec(d.t.Context(), fmt.Sprintf("INSERT INTO orders (id) VALUES (%d)", -acknowledged-1)); err != nil {
+			insert := fmt.Sprintf("INSERT INTO orders (id) VALUES (%d)", -acknowledged-1)
+			if _, err = conn.Exec(d.t.Context(), insert); err != nil {
 				return
 			}
 			acknowledged++
@@ -192,6 +195,7 @@ func (d *database) write(mayLoseConnection bool) (stop func()) {
 		if !mayLoseConnection {
 			require.NoError(d.t, err, "the application's write")
 		}
-		require.Equal(d.t, acknowledged, d.number(fmt.Sprintf("SELECT count(*) FROM orders WHERE id BETWEEN %d AND -1", -acknowledged)), "rows were lost")
+		require.Equal(d.t, acknowledged,
+			d.number(fmt.Sprintf("SELECT count(*) FROM orders WHERE id BETWEEN %d AND -1", -acknowledged)), "rows were lost")
 	}
 }

@@ -53,7 +53,11 @@ type claim struct {
 }
 
 func claimOf(result engine.Result, err error) claim {
-	c := claim{Result: result, Unknown: errors.Is(err, engine.ErrOutcomeUnknown), Cancelled: errors.Is(err, context.Canceled)}
+	c := claim{
+		Result:    result,
+		Unknown:   errors.Is(err, engine.ErrOutcomeUnknown),
+		Cancelled: errors.Is(err, context.Canceled),
+	}
 	if err != nil {
 		c.Error = err.Error()
 	}

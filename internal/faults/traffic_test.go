@@ -32,7 +32,8 @@ func TestMigrationFinishesUnderTransactionsThatAlwaysOverlap(t *testing.T) {
 			client, lengths := d.begin("COMMIT"), rand.New(rand.NewPCG(random.Uint64(), 0))
 			traffic.Go(func() {
 				for ctx.Err() == nil {
-					work := fmt.Sprintf("BEGIN; INSERT INTO orders (id) VALUES (0); SELECT pg_sleep(%f); COMMIT", 0.2+0.2*lengths.Float64())
+					work := fmt.Sprintf("BEGIN; INSERT INTO orders (id) VALUES (0); SELECT pg_sleep(%f); COMMIT",
+						0.2+0.2*lengths.Float64())
 					if failures[i] = client.exec(work); failures[i] != nil {
 						return
 					}
@@ -58,7 +59,8 @@ const crawling = `WITH (fillfactor = 10, autovacuum_vacuum_cost_delay = 100, aut
 
 func TestRunGetsPastAutovacuum(t *testing.T) {
 	t.Parallel()
-	server := ownServer(t, pgtest.WithSetting("autovacuum_naptime", "1s"), pgtest.WithSetting("autovacuum_max_workers", "8"))
+	server := ownServer(t, pgtest.WithSetting("autovacuum_naptime", "1s"),
+		pgtest.WithSetting("autovacuum_max_workers", "8"))
 	everyPolicy(t, func(t *testing.T, p policy) {
 		d := databaseOn(t, server)
 		d.install(p)
@@ -67,10 +69,12 @@ func TestRunGetsPastAutovacuum(t *testing.T) {
 		url := d.owner()
 		d.exec("INSERT INTO plain SELECT generate_series(1, 50000); INSERT INTO parent SELECT generate_series(1, 50000)")
 		for _, table := range []string{"plain", "child"} {
-			d.await("autovacuum is at work on "+table, "pg_stat_progress_vacuum WHERE datname = current_database() AND relid = '"+table+"'::regclass")
+			d.await("autovacuum is at work on "+table,
+				"pg_stat_progress_vacuum WHERE datname = current_database() AND relid = '"+table+"'::regclass")
 		}
 
-		r := p.start(t, pick(dice(t), pgclients.All).Open(t, url), []string{"ALTER TABLE plain ADD COLUMN note text; CREATE INDEX ON parent (n);"})
+		r := p.start(t, pick(dice(t), pgclients.All).Open(t, url),
+			[]string{"ALTER TABLE plain ADD COLUMN note text; CREATE INDEX ON parent (n);"})
 		require.Contains(t, awaitEvent[engine.Retrying](r, 1).String(), "autovacuum")
 
 		// Its long wait is for a lock that stops neither reads nor writes, and it holds none that does.

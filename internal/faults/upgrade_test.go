@@ -83,7 +83,8 @@ func (c claim) fits(u upgrade, version int) bool {
 	case c.Unknown:
 		return true
 	case c.Began:
-		return c.Version == at && c.Result.To == at && (!c.Unchanged || version == u.from) && c.Result.Changed == (version != u.from)
+		return c.Version == at && c.Result.To == at &&
+			(!c.Unchanged || version == u.from) && c.Result.Changed == (version != u.from)
 	}
 	return version == u.from && !c.Result.Changed
 }

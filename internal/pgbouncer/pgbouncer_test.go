@@ -42,7 +42,8 @@ func TestTheUserReachesAnyDatabaseWithItsPassword(t *testing.T) {
 	require.NoError(t, err)
 
 	pooled.Path = other.Path
-	assert.Equal(t, role+other.Path, value(t, connect(t, pooled.String()), "SELECT current_user || '/' || current_database()"))
+	assert.Equal(t, role+other.Path,
+		value(t, connect(t, pooled.String()), "SELECT current_user || '/' || current_database()"))
 
 	pooled.User = url.UserPassword(role, "wrong")
 	_, err = pgconn.Connect(t.Context(), pooled.String())

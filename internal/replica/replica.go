@@ -47,11 +47,12 @@ func migrate(client, dsn string, newDriver func(*sql.DB) driver.Driver) error {
 		return err
 	}
 	defer db.Close()
-	migrator, err := stepwise.New(newDriver(db), source.Dir(os.Getenv(dirVariable)), engine.WithEvents(func(event engine.Event) {
-		if _, ok := event.(engine.Started); ok {
-			fmt.Println("started")
-		}
-	}))
+	migrator, err := stepwise.New(newDriver(db), source.Dir(os.Getenv(dirVariable)),
+		engine.WithEvents(func(event engine.Event) {
+			if _, ok := event.(engine.Started); ok {
+				fmt.Println("started")
+			}
+		}))
 	if err != nil {
 		return err
 	}

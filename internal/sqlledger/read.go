@@ -50,7 +50,8 @@ func (t Table) Read(ctx context.Context, conn *sql.Conn, request Request) (Conte
 	case t.flavor.NoTable(err):
 		return Content{}, nil
 	case t.flavor.NoColumn(err):
-		return Content{}, fmt.Errorf("%s is not a version table of this policy, so choose another name for that: %w", t.Name, err)
+		return Content{}, fmt.Errorf("%s is not a version table of this policy, so choose another name for that: %w",
+			t.Name, err)
 	}
 	return content, err
 }
@@ -106,7 +107,9 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, reque
 		if content.Records == nil {
 			content.Fact = string(known)
 		}
-		record := driver.Record{Version: version.Int64, Name: name.String, Checksum: checksum.String, MinBuild: minBuild.Int64, Note: note.String}
+		record := driver.Record{
+			Version: version.Int64, Name: name.String, Checksum: checksum.String, MinBuild: minBuild.Int64, Note: note.String,
+		}
 		if appliedAt.Valid {
 			// The time is only shown, so one that was written in another form is left out.
 			record.AppliedAt, _ = time.Parse(time.DateTime, appliedAt.String)
@@ -161,7 +164,9 @@ func (t Table) Lacking(ctx context.Context, conn *sql.Conn) ([]string, error) {
 }
 
 // Probe answers a ledger's probes, as [driver.State] describes them.
-func (f *Flavor) Probe(ctx context.Context, querier driver.Querier, ledger driver.Ledger, tables []driver.TableState) ([]driver.Rows, error) {
+func (f *Flavor) Probe(
+	ctx context.Context, querier driver.Querier, ledger driver.Ledger, tables []driver.TableState,
+) ([]driver.Rows, error) {
 	if len(ledger.Probes) == 0 || slices.ContainsFunc(tables, func(t driver.TableState) bool { return !t.Exists }) {
 		return nil, nil
 	}

@@ -25,7 +25,8 @@ func Comment(text string) string {
 
 // NotSQL refuses a statement that the shell would take for a command of its own.
 func NotSQL(statement sqltext.Statement) error {
-	return fmt.Errorf("%s:%d: this is a command of the database's shell, not SQL: take it out of the migration", statement.File, statement.Line)
+	return fmt.Errorf("%s:%d: this is a command of the database's shell, not SQL: take it out of the migration",
+		statement.File, statement.Line)
 }
 
 // Scriptable refuses work that no script can hold.
@@ -33,7 +34,8 @@ func Scriptable(script driver.Script) error {
 	for _, unit := range script.Units {
 		for _, step := range unit.Steps {
 			if step.Func != nil || step.Batches != nil {
-				return fmt.Errorf("%s is written in Go, and cannot go into a script: apply it with the program itself: %w", step.Name, errors.ErrUnsupported)
+				return fmt.Errorf("%s is written in Go, and cannot go into a script: apply it with the program itself: %w",
+					step.Name, errors.ErrUnsupported)
 			}
 		}
 	}

@@ -135,7 +135,8 @@ func Writes(tables []Table, changes []driver.Change) []string {
 		}
 		var insert strings.Builder
 		insert.WriteString(table.insert(first))
-		for len(changes) > 0 && changes[0].Table == first.Table && changes[0].Action == driver.Insert && insert.Len() < mostBytes {
+		joinsFirst := func(c driver.Change) bool { return c.Table == first.Table && c.Action == driver.Insert }
+		for len(changes) > 0 && joinsFirst(changes[0]) && insert.Len() < mostBytes {
 			insert.WriteString(", " + table.row(changes[0]))
 			changes = changes[1:]
 		}

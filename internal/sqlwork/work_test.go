@@ -394,7 +394,8 @@ func TestAnEditDoesNotBringBackWorkThatHasBeenDoneMeanwhile(t *testing.T) {
 
 func TestWhatForeignKeysAndChanceWouldChangeIsRefused(t *testing.T) {
 	eachBackend(t, func(d database) {
-		d.exec("CREATE TABLE tree (id integer PRIMARY KEY, up integer, FOREIGN KEY (up) REFERENCES tree (id) ON DELETE SET NULL)",
+		d.exec("CREATE TABLE tree (id integer PRIMARY KEY, up integer, "+
+			"FOREIGN KEY (up) REFERENCES tree (id) ON DELETE SET NULL)",
 			"CREATE TABLE child (up integer, peer integer, FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE)")
 		random := map[string]string{"mysql": "rand()", "sqlite": "random()"}[path.Base(d.Name())]
 		for text, reason := range map[string]string{

@@ -90,7 +90,8 @@ func TestRoundTrips(t *testing.T) {
 			exchange[*pgproto3.ReadyForQuery](t, conn, &pgproto3.Sync{})
 		}},
 		"a copy that fails early": {3, func(t *testing.T, conn *pgx.Conn) {
-			exchange[*pgproto3.CopyInResponse](t, conn, &pgproto3.Query{String: "CREATE TEMP TABLE t (n int); COPY t FROM STDIN"})
+			exchange[*pgproto3.CopyInResponse](t, conn,
+				&pgproto3.Query{String: "CREATE TEMP TABLE t (n int); COPY t FROM STDIN"})
 			exchange[*pgproto3.ReadyForQuery](t, conn, &pgproto3.CopyData{Data: []byte("x\n")})
 			exchange[*pgproto3.ReadyForQuery](t, conn, &pgproto3.CopyDone{}, &pgproto3.Query{String: "SELECT 1"})
 		}},

@@ -11,7 +11,8 @@ import (
 )
 
 // ErrNoServer means that neither MariaDB nor MySQL is installed.
-var ErrNoServer = errors.New("neither mariadbd nor mysqld is installed: install mariadb-server, or set MYSQLTEST_BIN to the directory that holds one")
+var ErrNoServer = errors.New("neither mariadbd nor mysqld is installed: " +
+	"install mariadb-server, or set MYSQLTEST_BIN to the directory that holds one")
 
 type programs struct {
 	server string
@@ -51,7 +52,8 @@ func findPrograms(ctx context.Context) (programs, error) {
 		return programs{server: server}, nil
 	}
 	root := filepath.Dir(filepath.Dir(server))
-	installer := findProgram([]string{filepath.Join(root, "bin"), filepath.Join(root, "scripts")}, "mariadb-install-db", "mysql_install_db")
+	installer := findProgram([]string{filepath.Join(root, "bin"), filepath.Join(root, "scripts")},
+		"mariadb-install-db", "mysql_install_db")
 	if installer == "" {
 		return programs{}, fmt.Errorf("mariadb-install-db is not under %s, where %s is", root, server)
 	}

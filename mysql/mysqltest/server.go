@@ -83,7 +83,8 @@ func start(ctx context.Context, options []string) (s *Server, err error) {
 // command prepares one of the server's programs.
 func (s *Server) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	common := []string{"--no-defaults", "--datadir=" + filepath.Join(s.dir, "data"), "--tmpdir=" + s.dir,
-		"--innodb-buffer-pool-size=64M", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=0", "--innodb-use-native-aio=0"}
+		"--innodb-buffer-pool-size=64M", "--innodb-flush-log-at-trx-commit=0",
+		"--innodb-doublewrite=0", "--innodb-use-native-aio=0"}
 	if os.Geteuid() == 0 {
 		common = append(common, "--user=root")
 	}
@@ -97,7 +98,8 @@ func (s *Server) command(ctx context.Context, program string, args ...string) *e
 func (s *Server) initialize(ctx context.Context) error {
 	cmd := s.command(ctx, s.programs.server, "--initialize-insecure")
 	if s.programs.mariaDB() {
-		cmd = s.command(ctx, s.programs.installer, "--skip-test-db", "--skip-name-resolve", "--auth-root-authentication-method=normal")
+		cmd = s.command(ctx, s.programs.installer, "--skip-test-db",
+			"--skip-name-resolve", "--auth-root-authentication-method=normal")
 	}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd.Path, cmp.Or(ctx.Err(), err), bytes.TrimSpace(output))
@@ -122,7 +124,8 @@ func (s *Server) launch(ctx context.Context, options []string) error {
 
 	server := s.command(context.WithoutCancel(ctx), s.programs.server, append([]string{
 		"--bind-address=127.0.0.1", "--port=" + port, "--socket=server.sock", "--pid-file=" + filepath.Join(s.dir, pidFile),
-		"--init-file=" + filepath.Join(s.dir, "accounts.sql"), "--skip-name-resolve", "--max-connections=500", "--character-set-server=utf8mb4",
+		"--init-file=" + filepath.Join(s.dir, "accounts.sql"), "--skip-name-resolve",
+		"--max-connections=500", "--character-set-server=utf8mb4",
 	}, options...)...)
 	// Not a pipe, which would break if this process died, as the server stops.
 	file, err := os.Create(filepath.Join(s.dir, "server.log"))

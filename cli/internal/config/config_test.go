@@ -15,12 +15,15 @@ func TestEveryKey(t *testing.T) {
 	s, err := Load("testdata/pawl.toml")
 	require.NoError(t, err)
 	assert.Equal(t, Settings{
-		Policy: "mapbroker", Dir: filepath.FromSlash("testdata/db/schema"), URL: "postgres://app@localhost/app", Schema: "app", Table: "versions",
+		Policy: "mapbroker", Dir: filepath.FromSlash("testdata/db/schema"),
+		URL: "postgres://app@localhost/app", Schema: "app", Table: "versions",
 		MaxFileSize: Size{128 << 20}, IdleTimeout: Duration{20 * time.Second}, StandbyWait: Duration{time.Minute},
 		LockBudget: LockBudget{Duration{100 * time.Millisecond}, Duration{2 * time.Second}, Duration{10 * time.Minute}},
 		MapBroker: MapBroker{
 			NumShards: 16, RestoreAllFunctions: true, KeepNewerFunctions: true,
-			Variants: Variants{{Prefix: "cf_map_", Placeholders: map[string]string{"__DATA_TYPE__": "JSONB", "__EMPTY__": "'{}'"}}},
+			Variants: Variants{
+				{Prefix: "cf_map_", Placeholders: map[string]string{"__DATA_TYPE__": "JSONB", "__EMPTY__": "'{}'"}},
+			},
 		},
 		Stepwise: Stepwise{OutOfOrder: true, AdoptedTable: "old_versions"},
 		Verify:   Verify{Setup: filepath.FromSlash("testdata/db/setup.sql"), HotTables: []string{"orders", "events_*"}},
@@ -69,9 +72,12 @@ func TestFlagsBeatTheEnvironmentWhichBeatsTheFile(t *testing.T) {
 	t.Setenv("PAWL_TABLE", "from_environment")
 	t.Setenv("PAWL_NUM_SHARDS", "")
 	given := new(Settings).Flags()
-	require.NoError(t, given.Parse([]string{"--table=from_flag", "--out-of-order=false", "--hot-table=a,b", "--hot-table=c", "--variant=x_=TEXT"}))
+	require.NoError(t, given.Parse([]string{
+		"--table=from_flag", "--out-of-order=false", "--hot-table=a,b", "--hot-table=c", "--variant=x_=TEXT",
+	}))
 
-	require.NoError(t, s.Override([]string{"schema", "table", "num-shards", "out-of-order", "hot-table", "variant"}, given))
+	require.NoError(t,
+		s.Override([]string{"schema", "table", "num-shards", "out-of-order", "hot-table", "variant"}, given))
 	assert.Equal(t, "from_environment", s.Schema)
 	assert.Equal(t, "from_flag", s.Table)
 	assert.Equal(t, 16, s.MapBroker.NumShards)

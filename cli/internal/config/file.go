@@ -97,7 +97,8 @@ func explain(path, text string, err error) error {
 	line, column := decode.Position()
 	reason := strings.TrimPrefix(decode.Error(), "toml: ")
 	if !strings.HasPrefix(reason, "expected a ") {
-		reason = `not valid here: a key appears once, text goes in "quotes", a backslash is doubled, a list is in [brackets], and a number or true is bare`
+		reason = `not valid here: a key appears once, text goes in "quotes", ` +
+			`a backslash is doubled, a list is in [brackets], and a number or true is bare`
 	}
 	return fmt.Errorf("%s:%d:%d: %s", path, line, column, reason)
 }

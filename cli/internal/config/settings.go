@@ -222,7 +222,8 @@ func set(flag *pflag.Flag, values []string) error {
 // from where messages would repeat it.
 func CheckValues(flag string, values []string) error {
 	// --to can name a database, and --value a column that is called password.
-	if !strings.HasSuffix(flag, "url") && flag != "to" && flag != "value" && flag != "var" && slices.ContainsFunc(values, secret.Suspect) {
+	mayLookSecret := strings.HasSuffix(flag, "url") || flag == "to" || flag == "value" || flag == "var"
+	if !mayLookSecret && slices.ContainsFunc(values, secret.Suspect) {
 		return errMisplacedURL
 	}
 	return nil

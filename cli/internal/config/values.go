@@ -22,7 +22,14 @@ var (
 
 // Expected says what a flag takes.
 func Expected(flag *pflag.Flag) error {
-	byType := map[string]error{"time": errDuration, "duration": errDuration, "size": errSize, "variants": errVariant, "vars": errVar, "bool": errToggle}
+	byType := map[string]error{
+		"time":     errDuration,
+		"duration": errDuration,
+		"size":     errSize,
+		"variants": errVariant,
+		"vars":     errVar,
+		"bool":     errToggle,
+	}
 	if err, ok := byType[flag.Value.Type()]; ok {
 		return err
 	}
@@ -62,7 +69,9 @@ type Size struct{ Bytes int64 }
 
 // Set implements [pflag.Value].
 func (s *Size) Set(text string) error {
-	units := map[string]int64{"": 1, "B": 1, "KB": 1e3, "MB": 1e6, "GB": 1e9, "KIB": 1 << 10, "MIB": 1 << 20, "GIB": 1 << 30}
+	units := map[string]int64{
+		"": 1, "B": 1, "KB": 1e3, "MB": 1e6, "GB": 1e9, "KIB": 1 << 10, "MIB": 1 << 20, "GIB": 1 << 30,
+	}
 	unit := strings.TrimLeft(text, "0123456789")
 	count, err := strconv.ParseInt(strings.TrimSuffix(text, unit), 10, 64)
 	scale, known := units[strings.ToUpper(strings.TrimSpace(unit))]

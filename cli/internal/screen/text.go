@@ -143,7 +143,8 @@ func (s Screen) Excerpt(line, column int, text string) string {
 	room := max(s.width()-len(gutter)-1, 20)
 	before = tail(before, room-min(cells(after), room/3))
 	after = head(after, room-cells(before))
-	return fmt.Sprintf("%s%s%s\n%*s%*s%s\n", gutter, before, after, len(gutter), "| ", cells(before), "", s.Paint(Red, "^"))
+	return fmt.Sprintf("%s%s%s\n%*s%*s%s\n",
+		gutter, before, after, len(gutter), "| ", cells(before), "", s.Paint(Red, "^"))
 }
 
 // Cell is an entry in a table.

@@ -13,7 +13,8 @@ import (
 )
 
 // Encode is the next step when a password may have broken a URL.
-const Encode = "percent-encode the password: @ as %40, / as %2F, ? as %3F, # as %23, % as %25, & as %26, = as %3D and a space as %20"
+const Encode = "percent-encode the password: " +
+	"@ as %40, / as %2F, ? as %3F, # as %23, % as %25, & as %26, = as %3D and a space as %20"
 
 var (
 	keyword = regexp.MustCompile(`(?i)(ssl)?(pass(w|wd|word)?|pwd)\s*=`)

@@ -226,16 +226,20 @@ func (d *Directory) refuseDuplicate(a, b *Migration) error {
 	both := fmt.Sprintf("%s and %s both have version %d", paths[0], paths[1], b.Version)
 	switch layout := d.layoutOf(b); {
 	case layout == SQLMigrate || layout.sortsAsText:
-		return source.About(fmt.Errorf("%s: %s runs them in order of name, and pawl needs a number for each: renumber the second, "+
-			"and wherever it has run, rename it in that tool's table too", both, layout.Name), paths...)
+		return source.About(fmt.Errorf("%s: %s runs them in order of name, and pawl needs a number for each: "+
+			"renumber the second, and wherever it has run, rename it in that tool's table too",
+			both, layout.Name), paths...)
 	case layout == Flyway:
-		return source.About(fmt.Errorf("%s, which Flyway refuses too: renumber the one that has not been released", both), paths...)
+		return source.About(fmt.Errorf("%s, which Flyway refuses too: renumber the one that has not been released", both),
+			paths...)
 	case layout == Plain || d.layoutOf(a) == Plain:
 		if err := cmp.Or(refuseNamedLikeDown(d.src, a), refuseNamedLikeDown(d.src, b)); err != nil {
 			return err
 		}
 	}
-	return source.About(fmt.Errorf("%s: if two branches took the same number, renumber the one that has not been released", both), paths...)
+	return source.About(
+		fmt.Errorf("%s: if two branches took the same number, renumber the one that has not been released", both), paths...,
+	)
 }
 
 // Find returns the numbered migration of a version, or nil.

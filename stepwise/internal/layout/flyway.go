@@ -99,7 +99,8 @@ func (d *Directory) checkFlywayBaselines() error {
 	isBaseline := func(m *Migration) bool { return m.Layout == Flyway && path.Base(m.File)[0] == 'B' }
 	for i := 1; i < len(d.Numbered); i++ {
 		if m := d.Numbered[i]; isBaseline(m) || isBaseline(d.Numbered[i-1]) && d.Numbered[i-1].Version == m.Version {
-			return source.About(fmt.Errorf("%s and %s: pawl does not choose between one of Flyway's baselines and the files that "+
+			return source.About(fmt.Errorf("%s and %s: pawl does not choose between one of Flyway's baselines "+
+				"and the files that "+
 				"it stands for: move one or the other to a folder whose name starts with _",
 				d.src.Path(d.Numbered[i-1].File), d.src.Path(m.File)),
 				d.src.Path(d.Numbered[i-1].File), d.src.Path(m.File))
