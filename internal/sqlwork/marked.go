@@ -162,8 +162,8 @@ func (s Site) checkCascades(c *Catalog, m marked, reads func(table string) bool)
 			case !strings.EqualFold(row[0], parents[i]):
 			case child == target && !deletes && names[column],
 				reads(child) && (deletes || names[column]) && !slices.ContainsFunc(m.change.Joined, equalTo(column)):
-				return refused(m.Statement, "it reads "+child+", which earlier batches would have changed through the "+
-					"foreign key on "+column+": fill another table with what it needs first")
+				return refused(m.Statement, "it reads "+child+", which earlier batches would have changed "+
+					"through the foreign key on "+column+": fill another table with what it needs first")
 			case deletes && !slices.Contains(parents, child):
 				parents = append(parents, child)
 			}

@@ -2,6 +2,7 @@ package sqlwork
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -15,7 +16,7 @@ func (s Site) checkTriggers(c *Catalog, m marked, key []Column, reads func(table
 	for _, text := range c.triggers[nameOf(m.change.Target)] {
 		body := bodyIfFired(slices.Collect(s.Tokens(text)), m.change)
 		for previous := (sqltext.Token{}); len(body) > 0; previous = body.Next() {
-			verb, table, rest := writeAt(body)
+			verb, table, rest := s.writeAt(body)
 			var assigned []string
 			if ahead := body; m.change.Verb == "update" && previous.IsAny("set", ",") && ahead.Accept("new", ".") {
 				if name := ahead.Identifier(); ahead.AtAny("=", ":", ":=") {
@@ -56,8 +57,8 @@ func bodyIfFired(c sqltext.Cursor, change *sqltext.RowChange) sqltext.Cursor {
 	return c
 }
 
-// writeAt reads the start of an INSERT, an UPDATE or a DELETE. The table is empty if there is none.
-func writeAt(c sqltext.Cursor) (verb, table string, rest sqltext.Cursor) {
+// writeAt reads the start of an INSERT, an UPDATE or a DELETE. The table is empty unless it is one in this schema.
+func (s Site) writeAt(c sqltext.Cursor) (verb, table string, rest sqltext.Cursor) {
 	switch {
 	case c.Accept("into"):
 		verb = "insert"
@@ -70,7 +71,7 @@ func writeAt(c sqltext.Cursor) (verb, table string, rest sqltext.Cursor) {
 	default:
 		return "", "", nil
 	}
-	if name := c.QualifiedName(); len(name) > 0 {
+	if name := c.QualifiedName(); len(name) == 1 || len(name) == 2 && strings.EqualFold(name[0].Value(), s.Schema) {
 		table = nameOf(name)
 	}
 	return verb, table, c

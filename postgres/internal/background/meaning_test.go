@@ -55,10 +55,17 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 		`CREATE FUNCTION echo() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO orders VALUES (-NEW.id); END';
 		CREATE TRIGGER echo AFTER INSERT ON audit FOR EACH ROW EXECUTE FUNCTION echo();
 		!INSERT INTO audit SELECT id FROM orders`: "it reads orders",
+		`CREATE FUNCTION aside."Most"() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN public.most(); END';
+		!UPDATE orders SET n = aside."Most"()`: "may read other rows of orders",
 		"!UPDATE names SET n = 1": "in the schema aside",
 
 		// These mean the same in batches. The last statement keeps each from being applied.
-		"CREATE VIEW v AS SELECT random(); TABLE v; TABLE latest; !UPDATE orders SET n = 1":    "",
+		"CREATE VIEW v AS SELECT random(); TABLE v; TABLE latest; !UPDATE orders SET n = 1": "",
+		`CREATE TABLE aside.orders (LIKE orders); CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN INSERT INTO aside.orders SELECT * FROM orders WHERE id = NEW.id; RETURN NEW; END';
+		CREATE TRIGGER keep AFTER UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION keep();
+		CREATE FUNCTION old() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT max(n) FROM aside.orders); END';
+		!UPDATE orders SET n = 1; !DELETE FROM orders WHERE n = old()`: "",
 		"SET search_path = public, aside; !UPDATE names SET n = 1":                             "",
 		"!DELETE FROM orders o WHERE NOT EXISTS (SELECT FROM lines WHERE parent = o.id)":       "",
 		"!DELETE FROM orders WHERE id NOT IN (SELECT l.parent FROM lines l)":                   "",

@@ -20,6 +20,7 @@ DECLARE
   called regclass[];
   triggered regclass[];
   overtaken regclass;
+  table_name CONSTANT text := '\s+(?:only\s+)?(?:"?(\w+)"?\.)?"?(\w+)';
 BEGIN
   target := (m->>'relation')::regclass;
   SELECT jsonb_agg(jsonb_build_object('name', attname, 'type', format_type(atttypid, atttypmod)) ORDER BY n),
@@ -91,16 +92,18 @@ BEGIN
     -- is safe, since each row then reads only what is its own.
     SELECT c.oid INTO overtaken
       FROM unnest(scans || called) scan JOIN pg_class c ON c.oid IN (scan, pg_partition_root(scan))
-      WHERE scan <> ALL (family) AND target NOT IN (scan, c.oid) AND (c.oid = ANY (triggered) AND lower(relname) IN (
-          SELECT name[1] FROM regexp_matches(lower(code),
-            '\m(?:insert\s+into|merge\s+into|delete\s+from|update)\s+(?:only\s+)?(?:\S+\.)?"?(\w+)', 'g') name)
+      WHERE scan <> ALL (family) AND target NOT IN (scan, c.oid) AND (c.oid = ANY (triggered) AND EXISTS (
+          SELECT FROM regexp_matches(lower(code), '\m(?:into|delete\s+from|update)' || table_name, 'g') name
+          WHERE name[2] = lower(relname))
         OR m->>'verb' = 'delete' AND EXISTS (SELECT FROM pg_constraint, pg_attribute
           WHERE conrelid = c.oid AND confrelid = ANY (cascaded) AND confdeltype IN ('c', 'n', 'd')
             AND attrelid = conrelid AND attnum = ANY (conkey) AND NOT coalesce(m->'joined' ? attname, false)));
     -- Rows that a trigger adds may fall into a later batch.
     SELECT coalesce(overtaken, min(oid)) INTO overtaken FROM pg_class
-      WHERE oid = target AND oid = ANY (triggered) AND lower(relname) IN (
-        SELECT name[1] FROM regexp_matches(lower(code), '\minsert\s+into\s+(?:\S+\.)?"?(\w+)', 'g') name);
+      WHERE oid = target AND oid = ANY (triggered) AND EXISTS (
+        SELECT FROM regexp_matches(lower(code), '\minsert\s+into' || table_name, 'g') name
+        WHERE name[2] = lower(relname)
+          AND coalesce(name[1] = lower(btrim(relnamespace::regnamespace::text, '"')), true));
 
     -- A subquery, a view or a function in FROM that can stand alone is evaluated once for a statement.
     FOR subquery IN SELECT jsonb_array_elements_text(m->'subqueries') UNION ALL SELECT unnest(views)
