@@ -22,6 +22,9 @@ type DriftChecker struct {
 	// server is the scratch server, if the checker has opened one.
 	server *rehearsal.Server
 
+	// lent is Config.ScratchDriver's database, once it has been found empty and has been built in.
+	lent *rehearsal.Lent
+
 	// references are by what a database has recorded, and how it is set up.
 	references map[string]reference
 }
@@ -63,6 +66,7 @@ func (c *DriftChecker) reference(ctx context.Context, r *run, live liveDatabase,
 	if r.server == nil {
 		r.server = c.server
 	}
+	r.lent = c.lent
 	built, err := r.buildLike(ctx, live)
 	if r.server != r.config.Server {
 		c.server = r.server
@@ -70,7 +74,7 @@ func (c *DriftChecker) reference(ctx context.Context, r *run, live liveDatabase,
 	if err != nil {
 		return reference{}, err
 	}
-	if c.references == nil {
+	if c.lent = r.lent; c.references == nil {
 		c.references = map[string]reference{}
 	}
 	made := reference{built, live.status.Schema}
