@@ -3,6 +3,8 @@ package stepwise_test
 import (
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/postgres"
+	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
@@ -308,4 +311,37 @@ func TestAPublishedTableWithNoKeyIsKeptUpToDate(t *testing.T) {
 	d.migrate(logOnly.with("2_two.sql", "SELECT 2").with("3_three.sql", "SELECT 3"))
 	assert.Equal(t, list("3"), d.column("SELECT version FROM schema_version"),
 		"a publication may come after the adoption")
+}
+
+func TestDatesAreRefusedUnlessTheyAreInSQLMigratesOrder(t *testing.T) {
+	for _, order := range [][2]string{
+		{"2023-01-20-2-more.sql", "2023-01-20-users.sql"},
+		{"2023-01-20-users.sql", "2023-2-5-more.sql"},
+		{"2023-01-20-users.sql", "2024-more.sql"},
+		{"2023-02-05-more.sql", "20230120-users.sql"},
+	} {
+		dir := files{order[0]: "-- +migrate Up", order[1]: "-- +migrate Up"}
+		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
+		assert.ErrorContains(t, err, "db/"+order[0]+" and db/"+order[1]+": sql-migrate runs these in this order")
+	}
+}
+
+func TestNothingThatIsMeantForFlywayIsPassedOver(t *testing.T) {
+	for name, want := range map[string]string{
+		"callbacks/afterMigrate__grants.sql": "pawl has no place for Flyway's callbacks",
+		"beforeMigrate.sh":                   "pawl has no place for Flyway's callbacks",
+		"more/V2_b.sql":                      "misnamed",
+		"more/v2__b.sql":                     "misnamed",
+		"V2__b.pgsql":                        "misnamed",
+	} {
+		_, err := stepwise.Load(named("V1__a.sql", name).source(), postgres.Offline().Backend())
+		assert.ErrorContains(t, err, "db/"+name+": "+want)
+	}
+
+	dir := t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "more"), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "more", "V1__a.sql"), []byte("SELECT 1;"), 0o600))
+	require.NoError(t, os.Symlink(t.TempDir(), filepath.Join(dir, "more", "shared")))
+	_, err := stepwise.Load(source.Dir(dir), postgres.Offline().Backend())
+	assert.ErrorContains(t, err, "Flyway would search this link")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -113,7 +114,11 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 				"others, such as %s: move it up, or start the subfolder's name with _",
 			all[other].File)
 	}
-	d.isFlyway = flyway >= 0
+	if d.isFlyway = flyway >= 0; d.isFlyway {
+		if err := d.refuseLeftOutOfFlyway(slices.Concat(d.names, unused)); err != nil {
+			return nil, err
+		}
+	}
 
 	var rest []string
 	for _, file := range unused {
@@ -171,11 +176,7 @@ func (d *Directory) order() error {
 			folderOf(a.File) != folderOf(b.File) && mayShareTime(a) && mayShareTime(b):
 			b.Version, shared = a.Version+1, shared+1
 		case a.Version > b.Version && a.Layout == b.Layout && a.Layout.sortsAsText:
-			return source.About(fmt.Errorf("%s and %s: %s runs these in this order, by name, "+
-				"and their numbers are the other way round: "+
-				"renumber them in the order that they need, and use pawl baseline on the databases that have run them",
-				d.src.Path(a.File), d.src.Path(b.File), b.Layout.Name),
-				d.src.Path(a.File), d.src.Path(b.File))
+			return d.refuseOrder(a, b, b.Layout)
 		}
 	}
 	slices.SortStableFunc(d.Numbered, func(a, b *Migration) int { return cmp.Compare(a.Version, b.Version) })
@@ -183,11 +184,31 @@ func (d *Directory) order() error {
 		return err
 	}
 	for i := 1; i < len(d.Numbered); i++ {
-		if a, b := d.Numbered[i-1], d.Numbered[i]; a.Version == b.Version {
+		switch a, b := d.Numbered[i-1], d.Numbered[i]; {
+		case a.Version == b.Version:
 			return d.refuseDuplicate(a, b)
+		case d.hasDates && bySQLMigratesOrder(a, b) > 0:
+			return d.refuseOrder(b, a, SQLMigrate)
 		}
 	}
 	return nil
+}
+
+// bySQLMigratesOrder goes by the digits that start a name, which for a date are its year, and then by the name.
+func bySQLMigratesOrder(a, b *Migration) int {
+	number := func(m *Migration) int64 {
+		n, _ := strconv.ParseInt(leading(m.File, digits), 10, 64) // The name has been parsed.
+		return n
+	}
+	return cmp.Or(cmp.Compare(number(a), number(b)), cmp.Compare(a.File, b.File))
+}
+
+func (d *Directory) refuseOrder(first, second *Migration, tool *Layout) error {
+	paths := []string{d.src.Path(first.File), d.src.Path(second.File)}
+	return source.About(fmt.Errorf("%s and %s: %s runs these in this order, by name, "+
+		"and their numbers are the other way round: "+
+		"renumber them in the order that they need, and use pawl baseline on the databases that have run them",
+		paths[0], paths[1], tool.Name), paths...)
 }
 
 // pair gives each down to its up. A down in Go goes with its up when that is registered.

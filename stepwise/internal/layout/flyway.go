@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 	"strconv"
@@ -24,7 +25,13 @@ var (
 	flywayCallback = lazyPattern(`^((before|after)(Each)?` +
 		`(Migrate|Undo|Clean|Info|Validate|Baseline|Repair|Connect|Repeatables|Versioned)\w*|createSchema)$`)
 	flywayPlaceholder = lazyPattern(`\$\{[^{}\s'"]+\}`)
+
+	// nearlyFlywayName matches a slip such as V2_name.sql, v2__name.sql or V2__name.pgsql.
+	nearlyFlywayName = lazyPattern(`(?i)^v\d.*\.\w*sql$`)
 )
+
+var errCallback = errors.New("pawl has no place for Flyway's callbacks: if this one can run after the migrations, " +
+	"name it R__name.sql; if not, move it to a folder whose name starts with _")
 
 var flywayExtensions = []string{".sql", ".java", ".kt", ".class", ".sh", ".bash", ".py", ".ps1", ".bat", ".cmd"}
 
@@ -50,6 +57,31 @@ func parseFlywayName(file string) (m Migration, err error) {
 		return m, errTooLarge
 	}
 	return m, nil
+}
+
+// refuseLeftOutOfFlyway finds a file that Flyway would run, or that is meant for it, and that pawl would pass over.
+func (d *Directory) refuseLeftOutOfFlyway(files []string) error {
+	for _, file := range files {
+		base, extension := path.Base(file), path.Ext(file)
+		switch {
+		case isFlywayName(base):
+		case slices.Contains(flywayExtensions, extension) &&
+			flywayCallback().MatchString(strings.TrimSuffix(base, extension)):
+			return source.Errorf(d.src.Path(file), 0, "%w", errCallback)
+		case nearlyFlywayName().MatchString(base):
+			return source.Errorf(d.src.Path(file), 0, "misnamed: one of Flyway's migrations is named like "+
+				"V2__name.sql: rename it, or move it to a folder whose name starts with _")
+		case base != file && base[0] != '_' && d.isFolder(file):
+			return source.Errorf(d.src.Path(file), 0, "Flyway would search this link to a folder, and pawl follows "+
+				"only those that are directly in %s: move it there, or start its name with _", d.src.Path("."))
+		}
+	}
+	return nil
+}
+
+func (d *Directory) isFolder(name string) bool {
+	info, err := fs.Stat(d.src, name)
+	return err == nil && info.IsDir()
 }
 
 // partsOf leaves out the zeros at the end, since to Flyway 2.0 is 2.

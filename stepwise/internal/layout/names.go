@@ -77,8 +77,7 @@ func parseNumberedName(file string) (m Migration, err error) {
 		return parseRepeatableName(stem)
 	case isSQL && isNumbered:
 	case isSQL && flywayCallback().MatchString(stem):
-		return m, errors.New("pawl has no place for Flyway's callbacks: if this one can run after the migrations, " +
-			"name it R__name.sql; if not, move it to a folder whose name starts with _")
+		return m, errCallback
 	case source.IsSQL(file), isNumbered && hasOtherSQLExtension(file):
 		return m, errMisnamed
 	case isNumbered && strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") &&
