@@ -11,7 +11,7 @@ const (
 	afterDirective      = "after"
 )
 
-// noteMark takes a "-- pawl:background" that stands between two statements.
+// noteMark remembers a "-- pawl:background" that stands between two statements.
 func (p *parser) noteMark(t Token, argument string) error {
 	switch {
 	case p.inStatement:

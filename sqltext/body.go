@@ -1,18 +1,18 @@
 package sqltext
 
-// A body follows a statement that may hold other statements.
+// A body tracks the open blocks of a statement that may hold other statements, such as a routine.
 //
-// END and BEGIN can be column names, and END also closes a CASE expression. So
-// they are not counted: a block opens or closes only where a statement may start.
+// END and BEGIN can be column names, and END also closes a CASE expression. So they are not
+// counted: a block opens or closes only where a statement may start.
 type body interface {
-	// read takes the next token outside parentheses; of those, it sees the closing one.
+	// read is given each token outside parentheses. Of a group in parentheses, it sees only the closing one.
 	read(t Token)
 	// opener returns what opened the innermost open block, or the zero Token.
 	opener() Token
 }
 
-// bodyOf looks at the statement that starts with first and goes on at l. The
-// body is nil if it can have none. A rule has semicolons between parentheses.
+// bodyOf returns a body for the statement that starts with first and goes on at l, or nil if the
+// statement can have none. isRule is true for a rule, which has semicolons between parentheses.
 func bodyOf(first Token, l lexer) (b body, isRule bool) {
 	if l.dialect == MySQL {
 		return mysqlBodyOf(first, l), false
@@ -43,7 +43,7 @@ func createdObject(l *lexer) Token {
 	return t
 }
 
-// A flatBody does not nest: PostgreSQL's BEGIN ATOMIC, and SQLite's trigger.
+// A flatBody is a body whose blocks do not nest: PostgreSQL's BEGIN ATOMIC, or SQLite's trigger.
 type flatBody struct {
 	atomic   bool
 	begin    Token

@@ -57,7 +57,7 @@ func mysqlBodyOf(first Token, l lexer) body {
 	return nil
 }
 
-// afterDefiner skips an account, which may be as many tokens as event@10.0.0.1.
+// afterDefiner skips the account of a DEFINER clause, which may be several tokens, as in event@10.0.0.1.
 func afterDefiner(l *lexer) Token {
 	for inAccount := true; ; {
 		t := l.nextCode()
@@ -69,7 +69,7 @@ func afterDefiner(l *lexer) Token {
 	}
 }
 
-// A mysqlBody follows a routine, trigger or event, whose blocks nest.
+// A mysqlBody is the body of a MySQL routine, trigger or event, whose blocks nest.
 type mysqlBody struct {
 	stage    stage
 	from     int // the offset past the DEFINER, whose CURRENT_USER() is no parameter list
@@ -141,8 +141,8 @@ func (b *mysqlBody) readProgram(t Token) stage {
 	return b.stage
 }
 
-// endsOperand tells the END of a CASE expression, which follows an operand,
-// from a column of that name.
+// endsOperand reports whether t can be the last token of an operand. An END after such a token
+// closes a CASE expression, and is not a column named end.
 func (t Token) endsOperand() bool {
 	if t.Kind == Symbol {
 		return t.Is(")")

@@ -25,7 +25,7 @@ import (
 func (d Dialect) Checksum(text string) string { return checksum(d.lex(text)) }
 
 func checksum(l lexer) string {
-	// These stay local, and the writers closures, to keep them off the heap.
+	// These are local variables, and the writers are closures, so that they stay off the heap.
 	var (
 		hash   = sha256.New()
 		buffer [512]byte

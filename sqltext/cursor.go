@@ -2,9 +2,8 @@ package sqltext
 
 import "slices"
 
-// A Cursor is the tokens that are left to read, for code that wants a little of
-// a statement's grammar. A copy reads on without moving the original. Words are
-// compared as [Token.Is] does.
+// A Cursor holds the tokens that are left to read, for code that parses a small part of a
+// statement. A copy reads on without moving the original. Words are compared as [Token.Is] does.
 type Cursor []Token
 
 // At reports whether the phrase comes next.
@@ -20,7 +19,7 @@ func (c Cursor) Has(word string) bool {
 	return slices.ContainsFunc(c, func(t Token) bool { return t.Is(word) })
 }
 
-// Next takes one token. At the end it returns the zero Token.
+// Next consumes one token and returns it. At the end it returns the zero Token.
 func (c *Cursor) Next() (token Token) {
 	if len(*c) > 0 {
 		token, *c = (*c)[0], (*c)[1:]
@@ -28,7 +27,7 @@ func (c *Cursor) Next() (token Token) {
 	return token
 }
 
-// Accept takes the phrase if it comes next.
+// Accept consumes the phrase if it comes next, and reports whether it did.
 func (c *Cursor) Accept(phrase ...string) bool {
 	found := c.At(phrase...)
 	if found {
@@ -37,7 +36,7 @@ func (c *Cursor) Accept(phrase ...string) bool {
 	return found
 }
 
-// AcceptAny takes the next token if it is one of the words.
+// AcceptAny consumes the next token if it is one of the words, and reports whether it did.
 func (c *Cursor) AcceptAny(words ...string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return c.Accept(word) })
 }
@@ -53,8 +52,8 @@ func (c *Cursor) SkipPast(phrase ...string) bool {
 	return false
 }
 
-// Identifier takes a bare or quoted name and returns its [Token.Name], or ""
-// if something else comes next.
+// Identifier consumes a name, quoted or not, and returns its [Token.Name]. It returns "" if
+// something else comes next.
 func (c *Cursor) Identifier() string {
 	if len(*c) == 0 || !(*c)[0].IsName() {
 		return ""
@@ -62,7 +61,7 @@ func (c *Cursor) Identifier() string {
 	return c.Next().Name()
 }
 
-// QualifiedName takes names with dots between them, and returns the names.
+// QualifiedName consumes a name such as schema.table, and returns its parts without the dots.
 func (c *Cursor) QualifiedName() (parts []Token) {
 	for more := true; more && len(*c) > 0 && (*c)[0].IsName(); more = c.Accept(".") {
 		parts = append(parts, c.Next())
@@ -70,8 +69,8 @@ func (c *Cursor) QualifiedName() (parts []Token) {
 	return parts
 }
 
-// List splits at the commas outside brackets, up to the end or to the bracket
-// that closes the list. It has one item at least, which may be empty.
+// List splits at the commas outside brackets, up to the end or to the bracket that closes the list.
+// The result has at least one item, which may be empty.
 func (c Cursor) List() []Cursor {
 	var items []Cursor
 	start, depth := 0, 0

@@ -75,8 +75,8 @@ func classifySQLite(first Token, l *lexer) StatementKind {
 	return Setting
 }
 
-// refusesTransaction reports whether PostgreSQL refuses the statement in a
-// transaction block, as far as its text shows.
+// refusesTransaction reports whether PostgreSQL refuses the statement in a transaction block, as
+// far as the statement's text shows.
 func refusesTransaction(first Token, l *lexer) bool {
 	switch {
 	case first.IsAny("create", "drop"):

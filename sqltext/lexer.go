@@ -60,7 +60,7 @@ type lexer struct {
 	pos     int
 	dialect Dialect
 
-	signsEnd int       // PostgreSQL: up to here lie + and - signs that an operator gave back
+	signsEnd int       // PostgreSQL: the end of the + and - signs that were cut off the end of an operator
 	copying  copyState // PostgreSQL
 
 	delimiter    string  // MySQL: empty while it is the semicolon
@@ -225,7 +225,8 @@ func startsNumber(text string, i int) bool {
 	return classes[text[i]] == digit || text[i] == '.' && classes[at(text, i+1)] == digit
 }
 
-// numberEnd takes letters too: 0x1F and 1_000 are numbers, and 1a is not 1 a.
+// numberEnd returns the offset past a number. It includes letters, since 0x1F and 1_000 are
+// numbers, and 1a is not the same as 1 a.
 func numberEnd(text string, start int) int {
 	i := skip(text, start, digit|letter)
 	if lower(at(text, start+1)) == 'x' {
@@ -240,7 +241,7 @@ func numberEnd(text string, start int) int {
 	return i
 }
 
-// symbolEnd serves SQLite and MySQL, which have a fixed set of operators.
+// symbolEnd returns the offset past a symbol in SQLite and MySQL, which have a fixed set of operators.
 func symbolEnd(text string, start int) int {
 	switch text[start:min(start+3, len(text))] {
 	case "<=>", "->>":

@@ -56,8 +56,8 @@ func (c bodyCue) after(token string) bodyCue {
 	return afterLanguage
 }
 
-// explainEscapes replaces the reason of an error that comes from reading a
-// backslash before a quote as an escape, in a file that does not mean it so.
+// explainEscapes gives an error a clearer reason if it arose because a backslash before a quote was
+// read as an escape, in a file that means it as a plain backslash.
 func explainEscapes(text string, fault *Error) {
 	if !strings.Contains(text, `\'`) && !strings.Contains(text, `\"`) {
 		return
@@ -105,7 +105,7 @@ func (l *lexer) scanMySQLCode(start int) (TokenKind, int) {
 	case startsNumber(text, start):
 		return Number, numberEnd(text, start)
 	case strings.HasPrefix(text[start:], "/*M!999999"):
-		// No server has that version: mariadb-dump speaks to its shell this way.
+		// No server has that version. mariadb-dump uses such a comment to instruct the shell.
 		return scanThrough(Comment, text, start+2, "*/")
 	case strings.HasPrefix(text[start:], "/*!"), strings.HasPrefix(text[start:], "/*M!"):
 		return scanVersionComment(text, start)

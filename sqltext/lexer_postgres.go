@@ -25,8 +25,9 @@ func (l *lexer) scanPostgres(start int) (TokenKind, int) {
 	return Symbol, start + 1
 }
 
-// operatorEnd follows the server: an operator stops where a comment starts,
-// and one made of SQL's own signs does not end in + or -, so that =-1 is = -1.
+// operatorEnd returns the offset past an operator, by the server's rules. An operator stops where a
+// comment starts. One that is made only of standard SQL's signs does not end in + or -, so =-1 is =
+// -1.
 func (l *lexer) operatorEnd(start int) int {
 	text, end := l.text, start+1
 	for classes[at(text, end)] == operator &&
@@ -79,9 +80,8 @@ func scanPostgresString(text string, quote int, backslashes bool) (TokenKind, in
 	}
 }
 
-// continuation returns the offset of the quote that continues a string that
-// ended at i, or -1. Between the two lie a line end, and else only white
-// space and line comments.
+// continuation returns the offset of the quote that continues a string that ended at i, or -1.
+// There must be a line end between the two, and nothing else but white space and line comments.
 func continuation(text string, i int) int {
 	for newLine := false; ; {
 		switch c := at(text, i); {
@@ -116,8 +116,8 @@ func commandName(t Token) string {
 	return t.Text
 }
 
-// isLayout reports whether a Command token asks nothing of the server: a
-// well-formed DELIMITER, or one of the two that pg_dump puts around its output.
+// isLayout reports whether a Command token asks nothing of the server: a well-formed DELIMITER, or
+// the \restrict and \unrestrict that pg_dump puts around its output.
 func isLayout(t Token) bool {
 	if t.dialect == MySQL {
 		return chosenDelimiter(t.Text) != ""

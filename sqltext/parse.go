@@ -75,11 +75,11 @@ type parser struct {
 	script *Script
 	place  cursor
 
-	// openMark is a "-- pawl:background" whose statement is yet to come, and marks counts those before it.
+	// openMark is a "-- pawl:background" whose statement is yet to come. marks counts the earlier ones.
 	openMark *Token
 	marks    uint16
 
-	// inStatement is set while one is being read, and lastEnd is where the last one ended.
+	// inStatement is set while a statement is being read. lastEnd is where the previous statement ended.
 	inStatement bool
 	lastEnd     int
 }
@@ -169,8 +169,8 @@ func (p *parser) statement(first Token) (Statement, error) {
 	return s, nil
 }
 
-// manyStatements is where a second reading of the file becomes the price of
-// allocating its statements once: append would take five times their size.
+// manyStatements is the number of statements at which the parser counts the rest of the file, so as
+// to allocate their slice once. Growing it with append would take five times their size.
 const manyStatements = 1024
 
 // countRemaining counts the statements ahead, up to the first fault.
@@ -191,7 +191,7 @@ func (p *parser) countRemaining() (count int) {
 // statementEnd returns the offset just past the statement's last token.
 func (p *parser) statementEnd(first Token) (int, error) {
 	body, isRule := bodyOf(first, p.lexer)
-	// Where the author chose a delimiter for a body, that is the last word.
+	// If the author chose a delimiter for a body, only that delimiter ends the statement.
 	toDelimiter := p.delimiter != "" && (body != nil || first.Kind == CodeComment)
 	if toDelimiter {
 		body = nil

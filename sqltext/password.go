@@ -15,12 +15,12 @@ const hidden = "***"
 const (
 	passwordWord = `(?:passw(?:or)?d|pwd|secret)`
 
-	// passwordValue matches where a value follows, as in PASSWORD 'x', password=x,
-	// IDENTIFIED BY, or a URL with a login. No server's own words look like that.
+	// passwordValue matches text that introduces a password, as in PASSWORD 'x', password=x, IDENTIFIED
+	// BY, or a URL with a login. No server's own messages look like that.
 	passwordValue = passwordWord + `(?:\s+(?:to\s+)?(?:e|u&)?['"$%]|\w*=|\w*\s*=\s*['"]|\s*\(\s*['"]|\\?"\s*:)` +
 		`|\bidentified\s+(?:by|with|via)\b|://[^\s/:@]*:\S*@`
 
-	// passwordNearby matches SQL that has the value at some distance, or misquoted.
+	// passwordNearby matches SQL in which the password stands further from its keyword, or is wrongly quoted.
 	passwordNearby = `\b(?:create|alter|set)\s+(?:role|user|group)\b[^;]*password|\bset\s+password\b|\bcrypt\s*\(` +
 		`|\binto\b[^;]*` + passwordWord + `|` + passwordWord + `\w*(?:\s+\w+\s*:|\s*:?)=` +
 		`|` + passwordWord + "['\"`]\\s*[,=]"
@@ -39,21 +39,22 @@ func lazyPattern(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?i)" + pattern) })
 }
 
-// mayHoldPassword errs on the side of yes: a wrong yes only costs an error its excerpt.
+// mayHoldPassword reports whether sql may contain a password. In doubt it says yes, which only
+// costs an error its excerpt.
 func mayHoldPassword(sql string) bool {
-	// The pattern is too slow for a statement of many megabytes, and few have these.
+	// The pattern is too slow for a statement of many megabytes, and few statements have these words.
 	lowered := strings.ToLower(sql)
 	stems := []string{"passw", "pwd", "secret", "identified", "crypt", "://"}
 	return slices.ContainsFunc(stems, func(stem string) bool { return strings.Contains(lowered, stem) }) &&
 		statementPattern().MatchString(sql)
 }
 
-// Redact returns a server's words about s, with *** for the value of each
-// variable, and for what may be a password.
+// Redact returns words, a server's message about s, with *** in place of each variable's value and
+// of anything that may be a password.
 //
-// A password is any value that the words themselves call a password, since it may
-// come from a function in another file. If s may hold a password, it is also
-// each of its strings, and whatever a syntax error quotes.
+// It always hides a value that the message itself calls a password, since that may come from a
+// function in another file. If s may hold a password, it also hides each string in s, and whatever
+// a syntax error quotes.
 func (s Statement) Redact(words string) string {
 	if words == "" {
 		return ""

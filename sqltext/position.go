@@ -24,13 +24,12 @@ func (e *Error) Error() string {
 
 const trailingContext = 200
 
-// Position turns an offset into s.SQL, in characters from 1 as PostgreSQL
-// reports it, into a position in the file. 0 means the statement's start, and
-// an offset past its end means its end.
+// Position turns an offset into s.SQL, in characters from 1 as PostgreSQL reports it, into a
+// position in the file. 0 means the statement's start, and an offset past its end means its end.
 //
-// The text is the statement's share of that line, padded with spaces so that
-// the position is at its column'th character, and cut off 200 characters later.
-// It is empty if the statement may hold a password.
+// The text is the part of that line that belongs to the statement. It is padded with spaces so that
+// column also counts correctly within it, and is cut off 200 characters past the position. It is
+// empty if the statement may hold a password.
 func (s Statement) Position(character int) (line, column int, text string) {
 	offset := skipCharacters(s.SQL, character-1)
 	if s.binding != nil {

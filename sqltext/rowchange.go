@@ -23,19 +23,21 @@ type RowChange struct {
 	// Qualifier is what to write before a dot and a column of Table: its alias, or its name.
 	Qualifier string
 
-	// Assigned has each name that stands to the left of an UPDATE's assignments.
+	// Assigned lists the names on the left of an UPDATE's assignments.
 	Assigned []string
 
-	// Joined has each name that is compared with another for equality, by = or as what an IN (SELECT …) selects.
+	// Joined lists the names that are compared with another name for equality: by =, or by being what
+	// an IN (SELECT …) selects.
 	Joined []string
 
-	// Subqueries has each SELECT that stands in brackets, without them.
+	// Subqueries holds the text of each SELECT that stands in brackets, without the brackets.
 	Subqueries []string
 
 	sql string
 
-	// selection is where an INSERT's SELECT starts. The statement's own condition
-	// runs from where to end. If it has none, where is 0, and one could go at end.
+	// selection is the offset at which an INSERT's SELECT starts. The statement's own condition lies
+	// between the offsets where and end. If it has no condition, where is 0, and one could be added at
+	// end.
 	selection, where, end int
 }
 
@@ -59,7 +61,7 @@ func (s Statement) RefuseMark(reason string) *Error {
 	return s.Refuse("this statement cannot run in the background: " + reason)
 }
 
-// Within returns the statement, limited to the rows for which a condition holds too.
+// Within returns the statement with a further condition on its rows.
 func (r *RowChange) Within(condition string) string {
 	return r.upToEnd(condition) + r.sql[r.end:]
 }
@@ -79,7 +81,7 @@ func (r *RowChange) upToEnd(condition string) string {
 
 const oneTable = "it must go through the rows of one table, with no join, subquery or function in that table's place"
 
-// read returns the reason for a refusal.
+// read fills in r from the tokens. It returns the reason if the statement must be refused, or else "".
 func (r *RowChange) read(c Cursor, d Dialect) string {
 	r.Verb = c.Next().Name()
 	if r.Verb == "with" {
@@ -255,7 +257,7 @@ func (c Cursor) eachOutermost(yield func(int) bool) {
 	}
 }
 
-// outermost returns the index of the first such token that is one of the words, or the length.
+// outermost returns the index of the first token outside all brackets that is one of the words, or len(c).
 func (c Cursor) outermost(words ...string) int {
 	for i := range c.eachOutermost {
 		if c[i].IsAny(words...) {

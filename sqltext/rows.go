@@ -4,10 +4,10 @@ import "strings"
 
 // Rows is the data that follows a COPY … FROM stdin in a file, as pg_dump writes it.
 type Rows struct {
-	// Text is the lines before the one that holds only \., with their line ends.
+	// Text is the lines of data, with their line ends. It leaves out the closing line, which holds only \.
 	Text string
 
-	// Line is that of the first row.
+	// Line is the line of the file that holds the first row.
 	Line int32
 }
 
@@ -15,7 +15,7 @@ const endOfRows = `\.`
 
 // copyState is what the lexer needs to find a COPY's data, in which nothing is SQL.
 type copyState struct {
-	// start is where the statement begins, and namesStream is set once it has had stdin or the like.
+	// start is where the statement begins. namesStream is set once it has named stdin or the like.
 	start       int
 	namesStream bool
 
@@ -26,7 +26,7 @@ type copyState struct {
 	rowsAreSQL bool
 }
 
-// endStatement follows a semicolon. As in psql, a COPY's data starts on the next line.
+// endStatement is called after a semicolon. As in psql, a COPY's data starts on the next line.
 func (l *lexer) endStatement(semicolon int) {
 	if l.copying.namesStream && l.dialect == Postgres && !l.copying.rowsAreSQL {
 		statement := lexer{text: l.text[:semicolon], pos: max(l.copying.start, textStart(l.text)), dialect: Postgres}
@@ -42,7 +42,8 @@ func (l *lexer) endStatement(semicolon int) {
 	l.copying.start, l.copying.namesStream = semicolon+1, false
 }
 
-// readsRows takes what follows COPY. The server takes either name of a stream in either direction.
+// readsRows reports whether a COPY reads from the client, given a lexer just past the word COPY.
+// The server accepts FROM stdout as well as FROM stdin.
 func readsRows(l lexer) bool { return l.seek("from", "stdin") || l.seek("from", "stdout") }
 
 func (l *lexer) scanRows() Token {
@@ -59,8 +60,8 @@ func (l *lexer) scanRows() Token {
 	return t
 }
 
-// copyRows reads the data of a COPY whose semicolon has just been read. It returns
-// nil for one that reads or writes a file of the server's.
+// copyRows reads the data of a COPY whose semicolon has just been read. It returns nil for a COPY
+// that reads or writes a file on the server.
 func (p *parser) copyRows(first Token, rest lexer) (*Rows, error) {
 	if rest.seek("to", "stdout") || rest.seek("to", "stdin") {
 		return nil, p.fail(first.Offset, "COPY ... TO STDOUT sends rows to a client, "+
@@ -90,8 +91,8 @@ func (s Statement) Checksum(d Dialect) string {
 	return d.Checksum(s.Unbound().SQL)
 }
 
-// ChecksumWithRowsAsSQL is the checksum that a baseline or an adoption stored
-// before pawl could run a COPY, which read its data as more tokens.
+// ChecksumWithRowsAsSQL is [Dialect.Checksum], except that it reads the data of a COPY as more
+// tokens. A baseline or an adoption stored that checksum before pawl could run a COPY.
 func (d Dialect) ChecksumWithRowsAsSQL(text string) string {
 	l := d.lex(text)
 	l.copying.rowsAreSQL = true

@@ -26,8 +26,8 @@ type Statement struct {
 	// the statement's number, from 1, among those of its file that are marked.
 	Mark uint16
 
-	// Wraps is for a statement that a policy generates: it is the one from a file
-	// that this executes verbatim. Errors and lock waits are reported against it.
+	// Wraps is set on a statement that a policy generates. It points to the file's statement that this
+	// one executes verbatim. Errors and lock waits are reported against the file's statement.
 	Wraps *Statement
 
 	// Rows is the data of a COPY … FROM stdin, which a driver sends after the statement.
@@ -141,7 +141,7 @@ func (s *Script) MinBuild() (int64, error) {
 func (s *Script) InOneTransaction() ([]Statement, error) {
 	statements := s.Statements
 	if len(statements) > 2 && statements[0].HasPrefix(SQLite, "pragma") && statements[1].Kind == Begin {
-		// That is how sqlite3's .dump opens.
+		// The output of sqlite3's .dump starts this way, with a PRAGMA before its BEGIN.
 		statements = append([]Statement{statements[1], statements[0]}, statements[2:]...)
 	}
 	if last := len(statements) - 1; last > 0 && statements[0].Kind == Begin && statements[last].Kind == Commit {

@@ -26,7 +26,7 @@ func (s Statement) Settings() []string {
 
 func createsRoutine(l lexer) bool { return createdObject(&l).IsAny("function", "procedure") }
 
-// mentionsSetConfig spares a large INSERT from being lexed.
+// mentionsSetConfig is a quick search for set_config, so that a large INSERT need not be lexed.
 func mentionsSetConfig(text string) bool {
 	for i := len("set"); i < len(text); i++ {
 		n := strings.IndexByte(text[i:], '_')
@@ -43,7 +43,8 @@ func mentionsSetConfig(text string) bool {
 // maxNesting bounds how many times text in quotes within quotes is read again.
 const maxNesting = 16
 
-// appendSettings reads code, which is SQL or PL/pgSQL, nesting quotes deep.
+// appendSettings appends the settings that code may change. The code is SQL or PL/pgSQL, and
+// nesting is the number of quotes that it was found inside.
 func appendSettings(names []string, code string, nesting int) []string {
 	if nesting > maxNesting {
 		return names
@@ -109,7 +110,7 @@ var phrases = []struct{ words, settings []string }{
 	{[]string{"transaction"}, nil},
 }
 
-// settingsSetBy reads on from SET or RESET.
+// settingsSetBy returns the settings that a SET or RESET changes, given a lexer just past that word.
 func settingsSetBy(l lexer) []string {
 	for scoped := false; ; scoped = true {
 		for _, phrase := range phrases {

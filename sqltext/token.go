@@ -10,7 +10,7 @@ type TokenKind uint8
 
 // The kinds of token.
 const (
-	Word        TokenKind = iota + 1 // a keyword or a bare name
+	Word        TokenKind = iota + 1 // a keyword or an unquoted name
 	QuotedName                       // "name", U&"name", `name` or [name]
 	String                           // with its prefix, if any; also dollar-quoted, or continued on a later line
 	Number                           // without its sign
@@ -45,7 +45,7 @@ func (d Dialect) Tokens(text string) iter.Seq[Token] {
 	}
 }
 
-// Is reports whether t is the bare word, in any letter case, or the symbol.
+// Is reports whether t is the given unquoted word, in any letter case, or the given symbol.
 func (t Token) Is(word string) bool {
 	return len(t.Text) == len(word) && (t.Kind == Word || t.Kind == Symbol) && equalFold(t.Text, word)
 }
@@ -53,15 +53,15 @@ func (t Token) Is(word string) bool {
 // IsAny reports whether the token [Token.Is] one of the words.
 func (t Token) IsAny(words ...string) bool { return slices.ContainsFunc(words, t.Is) }
 
-// IsName reports whether t is a bare word or a quoted name.
+// IsName reports whether t is an unquoted word or a quoted name.
 func (t Token) IsName() bool { return t.Kind == Word || t.Kind == QuotedName }
 
 func (t Token) isTerminator() bool {
 	return t.Kind == Symbol && t.Text[0] == ';' || t.Kind == Delimiter
 }
 
-// Name returns the identifier that t spells: a bare word with its ASCII
-// letters in lower case, a quoted one without its quotes and escapes.
+// Name returns the identifier that t spells: an unquoted word with its ASCII letters in lower case,
+// a quoted one without its quotes and escapes.
 func (t Token) Name() string {
 	if t.Kind == QuotedName || t.Kind == String {
 		return t.Value()
@@ -69,7 +69,8 @@ func (t Token) Name() string {
 	return lowerASCII(t.Text)
 }
 
-// equalFold folds ASCII alone, as the servers do: to them the Kelvin sign is no K.
+// equalFold ignores the case of ASCII letters only, as the servers do. Unicode's rules would also
+// take the Kelvin sign for a K.
 func equalFold(a, b string) bool {
 	if len(a) != len(b) {
 		return false

@@ -15,15 +15,16 @@ type Vars map[string]string
 type binding struct {
 	vars Vars
 
-	// written is the statement's text, and places are in order. Both are empty if it has no variables.
+	// written is the statement's text before binding, and places lists its variables in order. Both are
+	// empty if it has no variables.
 	written string
 	places  []place
 }
 
-// place is where a variable is written, and the length of what stands for it.
+// place is where a variable is written, and the length of the text that replaces it.
 type place struct{ from, to, length int }
 
-// Value returns a variable's value. An error never holds it.
+// Value returns a variable's value. Its errors never contain the value.
 func (v Vars) Value(name string) (string, error) {
 	switch value, found := v[name]; {
 	case !found:
@@ -101,8 +102,8 @@ func (s Statement) Unbound() Statement {
 	return s
 }
 
-// Concealing returns a statement whose errors leave out the variables' values.
-// One that does not use them can still have the server repeat them.
+// Concealing returns a statement whose errors leave out the variables' values. Even a statement
+// that does not use the variables can make the server repeat their values.
 func (s Statement) Concealing(vars Vars) Statement {
 	if s.binding == nil && len(vars) > 0 {
 		s.binding = &binding{vars: vars}

@@ -10,13 +10,13 @@ import (
 	"github.com/pawlmigrate/pawl/stepwise/internal/foreign"
 )
 
-// origin is the note of the record that says which table the history was adopted
-// from. With no tool, it says that the history began with pawl.
+// origin is the note of the record that says which table the history was adopted from. If it names
+// no tool, the history began with pawl.
 type origin struct {
 	Tool string `json:"tool,omitempty"`
 
-	// Schema is empty for the version table's own, so that a copy of the database
-	// under another name refers to its own table.
+	// Schema is empty if the adopted table is in the same schema as pawl's version table. A copy of the
+	// database under another name then refers to its own table.
 	Schema string `json:"schema,omitempty"`
 	Table  string `json:"table,omitempty"`
 }
@@ -25,9 +25,9 @@ func (o origin) record() driver.Record {
 	return driver.Record{Version: originVersion, Name: "origin", Note: writeNote(o)}
 }
 
-// findOther returns the other tool's table, or nil. It is yet to be adopted if pawl
-// has no history. A table that was adopted and has since been dropped is simply gone.
-// One that pawl does not keep up to date is looked at again only if asked.
+// findOther returns the other tool's table, or nil. If pawl has no history, the table is yet to be
+// adopted. An adopted table that has since been dropped gives nil. An adopted table that pawl does
+// not keep up to date is read again only if asked is true.
 func (p *planner) findOther(ctx context.Context, asked bool) (*foreign.Table, error) {
 	record := p.history.find(originVersion)
 	search := foreign.Search{View: p.view, Dialect: p.backend.Dialect, Directory: p.listed}
@@ -53,8 +53,8 @@ func (p *planner) originOf(table *foreign.Table) origin {
 	return origin{Tool: table.Tool.Name, Schema: table.Schema, Table: table.Name}
 }
 
-// followOther comes before any migration runs. It makes sure that none runs
-// which another tool has already applied, before or since its adoption.
+// followOther is called before any migration runs. It makes sure that pawl runs no migration that
+// another tool has applied, whether before or after the adoption.
 func (p *planner) followOther(ctx context.Context) (err error) {
 	switch p.other, err = p.findOther(ctx, false); {
 	case p.adoption && p.view.Querier != nil && p.view.TableLister == nil:
@@ -92,15 +92,15 @@ func (p *planner) adopt(ctx context.Context) (err error) {
 		"name the table to adopt if it is not the tool's default, or use pawl baseline", foreign.Names())
 }
 
-// takeOver brings pawl's history in line with the other table. It forgets what
-// that table lacks only when asked, as those migrations would run again.
+// takeOver brings pawl's history in line with the other table. It removes the versions that the
+// other table lacks only if forget is true, since those migrations would then run again.
 func (p *planner) takeOver(forget bool) error {
 	other := p.other
 	unfinished, _, _ := p.history.unfinished()
 	markedByPawl := other.Dirty && other.HasOneVersion() && unfinished != nil && other.Highest == p.history.highest()
 	switch {
 	case markedByPawl && (p.canPause || p.holdsOtherLock()):
-		// pawl has set the mark itself, and the tool does nothing until it is gone.
+		// pawl has marked the table as dirty itself, and the other tool does nothing until the mark is gone.
 		return nil
 	case !p.holdsOtherLock():
 		return errNeedsOtherLock
@@ -172,7 +172,7 @@ func (p *planner) gains() ([]int64, error) {
 			"is it the right directory? If so, use pawl baseline",
 			ErrOtherHistory, p.other, baseline, p.src.Path("."))
 	}
-	// A single version says nothing of a file that turned up later below it.
+	// A table that holds a single version does not show whether a lower file, added later, has run.
 	for _, m := range p.upTo(baseline) {
 		if m.Version >= p.history.highest() {
 			versions = append(versions, m.Version)
@@ -188,7 +188,7 @@ func (p *planner) gains() ([]int64, error) {
 
 func (p *planner) holdsOtherLock() bool { return slices.Equal(p.other.LockKeys(), p.view.OtherLocks) }
 
-// describeOther is a line for the status, or empty.
+// describeOther returns the status's line about the other tool's table, or "".
 func (p *planner) describeOther(ctx context.Context) string {
 	var err error
 	unfinished, _, _ := p.history.unfinished()

@@ -9,8 +9,8 @@ import (
 const settleByHand = "look at the database, then undo that work and run pawl repair --had-no-effect, " +
 	"or finish it and run pawl repair --took-effect"
 
-// adviser returns what gives the next step for a statement that the database has
-// refused. It keeps no reference to the file, which may be large.
+// adviser returns a function that gives the next step for a statement that the database has
+// refused. The function keeps no reference to the file, which may be large.
 func (r *fileRun) adviser(bare bool) func(*driver.StatementError) string {
 	noted, inParts := r.record != nil, !r.section.atomic()
 	const marker = "add -- pawl:no-transaction to the file, and keep it out of BEGIN … COMMIT"

@@ -16,7 +16,7 @@ import (
 // left. Every replica can call it in a goroutine. See [engine.Engine.Work].
 func (m *Migrator) Work(ctx context.Context) (engine.WorkResult, error) { return m.engine.Work(ctx) }
 
-// TryWork is Work that returns where that would wait for another process, a pause or a replica.
+// TryWork is like Work, but returns instead of waiting for another process, a pause or a replica.
 func (m *Migrator) TryWork(ctx context.Context) (engine.WorkResult, error) {
 	return m.engine.TryWork(ctx)
 }
@@ -85,8 +85,9 @@ func (s *section) readBackground(m *migration, backend driver.Backend) (err erro
 	return err
 }
 
-// awaitOwnWork makes a down follow its migration's background work. Work that is paused or has failed is given
-// up instead, unless the down may change rows, which would then be taken back from a change that they never had.
+// awaitOwnWork makes a down wait for its migration's background work. Work that is paused or has
+// failed is given up instead, unless the down may change rows: it would then undo a change in rows
+// that never had it.
 func (p *planner) awaitOwnWork(ctx context.Context, m *migration, s *section) error {
 	b := &s.background
 	b.Scope, b.After = driver.DownScope, append(b.After, m.Version)
@@ -105,7 +106,7 @@ func (p *planner) awaitOwnWork(ctx context.Context, m *migration, s *section) er
 	return err
 }
 
-// complete is run for a verb that may leave background work.
+// complete runs a verb that may leave background work.
 func (m *Migrator) complete(ctx context.Context, confirm engine.Confirm, plan verb) (engine.Result, error) {
 	return m.engine.Complete(ctx, m.policy.decision(plan, true), confirm)
 }

@@ -13,31 +13,33 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 )
 
-// A repeatable file that drops a view takes with it what depends on that view. If an
-// earlier file made that, the earlier file has to run again. So each file's commit notes
-// the objects that it has made, and the last commit has the server check for them all.
+// When a repeatable file drops a view, the objects that depend on the view are dropped too. If an
+// earlier file made one of them, that file has to run again. So each file's commit notes the
+// objects that it has made, and the last commit has the server check that they all still exist. An
+// object that was dropped in this way is called taken.
 
-// mayTakeFromEarlier is whether a run of the repeatable files needs that check.
+// mayTakeFromEarlier reports whether a run of the repeatable files needs that check.
 func (p *planner) mayTakeFromEarlier() bool {
 	return p.backend.Inventory != nil && len(p.repeatable) > 1 &&
 		slices.ContainsFunc(p.repeatable[1:], func(m *migration) bool { return p.mentions(m, "drop") })
 }
 
-// mentions leaves an error for when the file is read to be run.
+// mentions reports whether a file's text contains a word, in any case. It ignores a failure to read
+// the file, which is reported when the file is to run.
 func (p *planner) mentions(m *migration, word string) bool {
 	text, _ := p.files.Text(m.File)
 	return strings.Contains(strings.ToLower(text), strings.ToLower(word))
 }
 
-// withMember has the database add a member to a change's note.
+// withMember adds a JSON member to a change's note. The database computes its value from the expression.
 func (p *planner) withMember(change driver.Change, name, expression string) driver.Change {
 	change.Record.Note = fmt.Sprintf(`%s,"%s":`, strings.TrimSuffix(change.Record.Note, "}"), name)
 	change.NoteSQL = p.backend.Dialect.QuoteText(change.Record.Note) + " || " + expression + " || '}'"
 	return change
 }
 
-// withCheck has the first of the changes that end a run check what is gone, before
-// the others clear their notes. The run then looks at the outcome.
+// withCheck makes the first of a run's closing changes check which objects are gone, before the
+// other changes clear their notes. The run is then decided again, to act on the result.
 func (p *planner) withCheck(changes []driver.Change, earlier []driver.Dependent, reruns int) []driver.Change {
 	list, _ := json.Marshal(append([]driver.Dependent{}, earlier...)) // It holds only strings and booleans.
 	changes[0].Record.Note = writeNote(repetition{Build: p.build(), Reruns: reruns})
@@ -48,8 +50,8 @@ func (p *planner) withCheck(changes []driver.Change, earlier []driver.Dependent,
 	return changes
 }
 
-// lastCheck returns what the last run found, if that was a run of this build's texts.
-// It has no objects unless something was taken.
+// lastCheck returns what the last run's check found, if that run applied this build's texts. The
+// result lists no objects unless something was taken.
 func (p *policy) lastCheck(h history) (check repetition) {
 	if len(p.repeatable) == 0 || h.find(p.repeatable[0].Version) == nil {
 		return check
@@ -72,7 +74,7 @@ func (p *planner) restore(ctx context.Context) error {
 	owners := p.ownersOfMissing(check.Checked)
 	m, taken := nextToRestore(check.Checked, owners)
 	if m == nil {
-		// What was taken is no repeatable file's.
+		// None of the taken objects belongs to a repeatable file.
 		changes, err := p.allInForce()
 		p.commit(nil, changes)
 		return err
@@ -94,9 +96,9 @@ func (p *planner) restore(ctx context.Context) error {
 	return err
 }
 
-// ownersOfMissing returns the file that makes each missing object, by its key. The
-// server cannot say for a CREATE IF NOT EXISTS that had nothing to do. That is put
-// down to the first file that names the object, other than one that has dropped it.
+// ownersOfMissing returns the file that makes each missing object, by the object's key. The server
+// cannot tell which file that is for a CREATE IF NOT EXISTS that had nothing to do. Such an object
+// is assigned to the first file that names it, other than a file that has dropped it.
 func (p *planner) ownersOfMissing(checked []driver.Dependent) map[string]*migration {
 	makers, owners := map[string]*migration{}, map[string]*migration{}
 	for _, m := range p.repeatable {
@@ -124,8 +126,8 @@ func (p *planner) ownersOfMissing(checked []driver.Dependent) map[string]*migrat
 	return owners
 }
 
-// nextToRestore returns a file and an object that was taken from it. It prefers a file
-// that waits for no other's objects.
+// nextToRestore returns the file to run again, and an object that was taken from it. It prefers a
+// file that needs none of another file's missing objects.
 func nextToRestore(checked []driver.Dependent, owners map[string]*migration) (next *migration, taken string) {
 	waits := map[*migration]bool{}
 	for _, d := range checked {

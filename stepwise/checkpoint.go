@@ -7,8 +7,8 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// startingCheckpoint returns the index of the one of Atlas's checkpoints that is to
-// run, or -1. An empty database starts at the last, and no other database runs one.
+// startingCheckpoint returns the index of the Atlas checkpoint that is to run, or -1. An empty
+// database starts at the last checkpoint, and no other database runs one.
 func (p *planner) startingCheckpoint(due []*migration) int {
 	begun := p.history.numbered()
 	for i, m := range slices.Backward(due) {

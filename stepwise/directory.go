@@ -31,7 +31,7 @@ type directory struct {
 	// squash is nil unless the first file replaces several.
 	squash *engine.Squash
 
-	// kept is the size of the text in the migrations' sections.
+	// kept is the total size of the text of the sections that are kept in memory.
 	kept atomic.Int64
 }
 
@@ -46,7 +46,7 @@ type migration struct {
 	mu       sync.Mutex
 	identity engine.Identity
 
-	// reading guards sections, which are those that have been checked and kept, and checkpoint.
+	// reading guards sections and checkpoint. sections holds those that have been checked and kept in memory.
 	reading    sync.Mutex
 	sections   map[reading]*section
 	checkpoint *bool

@@ -39,7 +39,7 @@ func (h history) above(version int64) history {
 	return h[sort.Search(len(h), func(i int) bool { return h[i].Version > version }):]
 }
 
-// highest is the highest version that has been begun, or 0.
+// highest returns the highest version that has been begun, or 0.
 func (h history) highest() int64 {
 	if len(h) == 0 {
 		return 0
@@ -47,13 +47,13 @@ func (h history) highest() int64 {
 	return max(0, h[len(h)-1].Version)
 }
 
-// isApplied is whether a numbered migration has been applied in full, and not reverted in full.
+// isApplied reports whether a numbered migration has been applied in full, and not reverted in full.
 func isApplied(record driver.Record) bool {
 	note, _ := readProgress(record)
 	return record.Note == "" || note.Down
 }
 
-// version is the highest that is applied.
+// version returns the highest version that is applied.
 func (h history) version() int64 {
 	for _, record := range slices.Backward(h.numbered()) {
 		if isApplied(record) {
@@ -63,7 +63,8 @@ func (h history) version() int64 {
 	return 0
 }
 
-// unfinished returns the first record of a migration that is part done, or nil, and its note.
+// unfinished returns the record and the note of the first migration that is part done. The record
+// is nil if there is none.
 func (h history) unfinished() (*driver.Record, progress, error) {
 	for _, record := range h.numbered() {
 		if record.Note != "" {

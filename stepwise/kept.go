@@ -1,7 +1,7 @@
 package stepwise
 
-// keptText is how much of the files' text a directory keeps in checked sections. A larger file is
-// read again for each run, so that memory does not grow with the history.
+// keptText is how many bytes of checked sections a directory keeps in memory. A file that does not
+// fit is read again for each run, so that memory does not grow with the history.
 const keptText = 2 << 20
 
 // reading names a section of a migration, and how it was read.
@@ -33,7 +33,7 @@ func (d *directory) read(m *migration, dir direction, adoptedFromTern bool) (*se
 	return s, nil
 }
 
-// isCheckpoint reads the file only the first time.
+// isCheckpoint reports whether the migration is one of Atlas's checkpoints. It reads the file only once.
 func (m *migration) isCheckpoint() bool {
 	m.reading.Lock()
 	defer m.reading.Unlock()

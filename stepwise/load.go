@@ -36,7 +36,7 @@ type Migration struct {
 
 // Section is one direction of a [Migration].
 type Section struct {
-	// File is the name within the source.
+	// File is the file's name within the source.
 	File string
 
 	// InOneTransaction is false if the section commits in parts. Only then do its

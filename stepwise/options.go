@@ -31,7 +31,7 @@ type functions struct {
 	// run is indexed by direction.
 	run [2]func(ctx context.Context, tx any) error
 
-	// batches takes the place of the function for the up.
+	// batches is set by [WithBatches], and takes the place of the up's function.
 	batches *driver.BatchFunc
 }
 

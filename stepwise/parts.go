@@ -12,13 +12,14 @@ import (
 type part struct {
 	first, end int
 
-	// bare is set if the part sends one statement, outside any transaction, and any that must follow it.
+	// bare is set if the part runs outside any transaction. It then sends one statement, and any
+	// statements that must directly follow that one.
 	bare *driver.Class
 }
 
-// cut divides a section into parts: one, if it can run in one transaction. It
-// sets each statement's Kind to the backend's. marked is whether the section
-// asks for no transaction.
+// cut divides a section into parts. There is only one if the section can run in one transaction. It
+// sets each statement's Kind to the kind that the backend gives it. marked says whether the section
+// asks to run with no transaction.
 func cut(statements []sqltext.Statement, backend driver.Backend, marked bool) ([]part, error) {
 	c := cutter{statements: statements, commitsImplicitly: !backend.TransactionalDDL, marked: marked}
 
@@ -64,7 +65,7 @@ func (c *cutter) take(i int, class driver.Class) error {
 		c.parts[last].end, c.parts[last].bare.Repeatable, c.start = i+1, false, i+1
 	case s.Kind == sqltext.Setting:
 	case s.Mark > 0 && s.Kind == sqltext.Ordinary:
-		// The marked statements, which end the file, are recorded together with it.
+		// The statements marked for the background end the file, and are recorded in the same commit as the file.
 		c.hasWork = true
 	case s.Kind == sqltext.Begin:
 		// A BEGIN within a transaction either commits that one, or does nothing.

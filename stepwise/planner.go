@@ -16,10 +16,10 @@ type planner struct {
 	view engine.View
 	work engine.Work
 
-	// history is the view's, with what another tool has added.
+	// history is the view's history, with the migrations that another tool has applied.
 	history history
 
-	// version is the database's after the work so far.
+	// version is the database's version after the work that is planned so far.
 	version int64
 
 	// other is the adopted table, if there is one.
@@ -39,11 +39,11 @@ type planner struct {
 // verb is one of the things that a planner can be asked for.
 type verb func(p *planner, ctx context.Context) error
 
-// errNeedsOtherLock ends a decision that cannot be made without the adopted tool's
-// lock. Its keys depend on the database, so the first decision cannot know them.
+// errNeedsOtherLock ends a decision that cannot be made without the adopted tool's lock. That
+// lock's keys depend on the database, so the first decision cannot know them.
 var errNeedsOtherLock = errors.New("the other tool's lock is not held")
 
-// decision returns what finds the work for a verb. A script cannot pause.
+// decision returns the function that finds the work for a verb. canPause is false for a script.
 func (p *policy) decision(plan verb, canPause bool) engine.Decision {
 	return func(ctx context.Context, view engine.View) (engine.Work, error) {
 		h := historyOf(view.State)
@@ -87,8 +87,9 @@ func (p *planner) summarise(format string, args ...any) {
 	p.work.Summary = append(p.work.Summary, fmt.Sprintf(format, args...))
 }
 
-// deferred stands in for work that will be decided again under the lock. Until
-// then a statement that seems interrupted may just be running in another process.
+// deferred reports whether the real decision is left until the lock is held, and if so plans a
+// stand-in for the work. Without the lock, a statement that seems interrupted may just be running
+// in another process.
 func (p *planner) deferred() bool {
 	if p.view.Provisional {
 		p.add(driver.Unit{})
@@ -102,7 +103,7 @@ func (p *planner) audit(from int64) (*engine.Audit, error) {
 	if err != nil {
 		return nil, err
 	}
-	// With a dotted version, every other one is written out to as many digits.
+	// If one version has dots, every version is written out to the same number of digits.
 	const lowestWrittenOut = 1_000_000
 	if highest := p.history.highest(); audit.Mistaken != nil && p.listed.Dotted != "" &&
 		highest < p.build()/lowestWrittenOut {

@@ -46,8 +46,8 @@ func (p *policy) Ledger() driver.Ledger {
 
 func (p *policy) Version(state driver.State) int64 { return historyOf(state).version() }
 
-// Admit asks for each of this build's migrations, since with gaps the highest
-// version does not vouch for those below it.
+// Admit requires each of this build's migrations to be applied. Versions may have gaps, so the
+// highest one does not prove that those below it have run.
 func (p *policy) Admit(state driver.State) error {
 	h := historyOf(state)
 	if minBuild := engine.MinBuild(state); minBuild > p.build() {
@@ -93,7 +93,8 @@ func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, err
 	return p.decision(upToVersion(p.build()), false)(ctx, view)
 }
 
-// Assume leaves out the repeatable files, whose texts at that version are not known.
+// Assume returns the state of a database at a version. It leaves out the repeatable files, whose
+// texts at that version are not known.
 func (p *policy) Assume(version int64) (driver.State, error) {
 	if err := p.checkVersion(version); err != nil || version == 0 {
 		return driver.State{Tables: make([]driver.TableState, 1)}, err

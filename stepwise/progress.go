@@ -20,7 +20,8 @@ type progress struct {
 	// position is how far the section has run.
 	position
 
-	// Running is set from before work that no rollback undoes until its outcome is recorded.
+	// Running describes work that no rollback undoes. It is set before that work starts, and stays
+	// until the outcome is recorded.
 	Running *running `json:"running,omitempty"`
 
 	// Refused is set once a run has failed to go on from this position, and Accepted
@@ -31,18 +32,18 @@ type progress struct {
 	// Unnoted is how many of the statements that are done ran after Session was taken.
 	Unnoted int `json:"unnoted,omitempty"`
 
-	// Session is what the backend's SessionSQL gave, and Trace what the TraceSQL of
-	// the running or failed statement gave. They come last, as the database fills them in.
+	// Session is the result of the backend's SessionSQL. Trace is the result of the TraceSQL of the
+	// running or failed statement. They come last in the JSON, since the database fills them in.
 	Session string          `json:"session,omitempty"`
 	Trace   json.RawMessage `json:"index,omitempty"`
 
-	// Count is a member of the trace, which older notes have beside it.
+	// Count belongs inside Trace. Older notes have it here instead.
 	Count *int `json:"count,omitempty"`
 }
 
-// position is a number of statements from the start of a section, and their sum.
-// Each statement takes the sum to the first 16 hex digits of the SHA-256 of the
-// sum so far, a space, and the statement's checksum.
+// position is a number of statements from the start of a section, and a running checksum of them.
+// After each statement, Sum becomes the first 16 hex digits of the SHA-256 of the previous Sum, a
+// space, and the statement's checksum.
 type position struct {
 	Done int    `json:"done"`
 	Sum  string `json:"sum,omitempty"`
@@ -55,7 +56,8 @@ type running struct {
 	// Line is 0 for a Go function.
 	Line int32 `json:"line,omitempty"`
 
-	// LastLine is set for a part that starts at Line, unless it is one bare statement.
+	// LastLine is the line of the part's last statement. It is 0 if the part is a single statement that
+	// runs outside a transaction.
 	LastLine int32 `json:"last_line,omitempty"`
 
 	// Partial is set if the work failed, and some of it may remain.
@@ -73,8 +75,8 @@ func (p position) advance(statements []sqltext.Statement, end int, dialect sqlte
 	return p
 }
 
-// matches is whether a section still starts with the statements that have run.
-// The position at a section's end need not have a sum.
+// matches reports whether a section still starts with the statements that have run. The position at
+// a section's end need not have a sum.
 func (p position) matches(s *section, dialect sqltext.Dialect) bool {
 	if p == (position{Done: len(s.Statements)}) {
 		return true
@@ -89,8 +91,9 @@ func (p progress) direction() direction {
 	return up
 }
 
-// computed returns an expression that gives the note with its session and its trace,
-// and the start of what it will give. With neither, it returns just the note.
+// computed returns sql, an expression that gives the note with its session and its trace filled in,
+// and start, the text with which the result will begin. If there is neither a session nor a trace,
+// start is the whole note and sql is empty.
 func (p progress) computed(sessionSQL, traceSQL string, dialect sqltext.Dialect) (start, sql string) {
 	const sessionMark, traceMark = `@session`, `"@trace"`
 	if sessionSQL != "" {
@@ -121,7 +124,7 @@ func readProgress(record driver.Record) (progress, error) {
 	return p, err
 }
 
-// settled is the progress after the running statement if that took effect, and otherwise before it.
+// settled returns the progress after the running statement if that took effect, and otherwise before it.
 func (p progress) settled(outcome Outcome) progress {
 	if outcome == TookEffect {
 		p.Unnoted += p.Running.Done - p.Done

@@ -108,8 +108,8 @@ func (p *planner) settle(outcome Outcome) error {
 	return nil
 }
 
-// baseline passes over a history that pawl has not adopted: whoever asks for a
-// baseline has said where the database stands.
+// baseline records the migrations up to a version as applied. It ignores another tool's history
+// that pawl has not adopted, since whoever asks for a baseline has said where the database stands.
 func (p *planner) baseline(ctx context.Context, version int64) error {
 	if err := p.checkVersion(version); err != nil || p.deferred() {
 		return err
@@ -144,7 +144,7 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 	return nil
 }
 
-// recordAsApplied is for a migration that ran by other means.
+// recordAsApplied returns the change that records a migration which ran by other means.
 func (p *planner) recordAsApplied(m *migration) (driver.Change, error) {
 	identity, err := m.Identity()
 	record := driver.Record{Version: m.Version, Name: m.Name, Checksum: identity.Recorded(), MinBuild: identity.MinBuild}

@@ -8,13 +8,15 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// repetition is the note of a repeatable file. Its record's checksum lists the
-// text in force, and then the others that have been applied at the same version.
+// repetition is the note of a repeatable file. The record's checksum is a list: first the checksum
+// of the text that is in force, and then those of the other texts that builds of the same version
+// have applied.
 type repetition struct {
-	// Build is that version.
+	// Build is the version of the builds that applied those texts.
 	Build int64 `json:"build"`
 
-	// Checked is set on the first file while another has to run again, and Reruns is how many have.
+	// Checked is the result of the check for dropped objects. It is set on the first file while another
+	// file has to run again. Reruns counts the files that have run again so far.
 	Checked []driver.Dependent `json:"checked,omitempty"`
 	Reruns  int                `json:"reruns,omitempty"`
 }
@@ -22,7 +24,8 @@ type repetition struct {
 // noText stands first in the list while no text is sure to be in force.
 const noText = "due"
 
-// textsAt returns the text in force, and the others that builds of a version have applied.
+// textsAt returns the checksum of the text in force, and then those of the other texts that builds
+// of a version have applied.
 func textsAt(version int64, record *driver.Record) []string {
 	if record == nil {
 		return nil
@@ -43,7 +46,7 @@ func (p *planner) putInForce(record driver.Record, checksum string, version int6
 	return driver.Change{Action: driver.Update, Record: record}
 }
 
-// dueRepeatables returns files that have to run, if any has.
+// dueRepeatables returns repeatable files that have to run, or none if all are up to date.
 func (p *policy) dueRepeatables(h history, forGate bool) ([]*migration, error) {
 	if len(p.lastCheck(h).Checked) > 0 && h.highest() <= p.build() {
 		return slices.Clone(p.repeatable), nil
@@ -51,9 +54,9 @@ func (p *policy) dueRepeatables(h history, forGate bool) ([]*migration, error) {
 	return p.otherTexts(h, forGate)
 }
 
-// otherTexts returns the files whose text is not the one in force. For the gate,
-// which stays open for both builds of a rollout, any text of this version will do. A
-// newer database keeps all that it has, since its texts may rely on later migrations.
+// otherTexts returns the files whose text is not the one in force. The gate accepts any text that a
+// build of this version has applied, so that it stays open for both builds of a rollout. A newer
+// database keeps the texts that it has, since they may rely on later migrations.
 func (p *policy) otherTexts(h history, forGate bool) (files []*migration, err error) {
 	if h.highest() > p.build() {
 		return nil, nil
@@ -71,16 +74,16 @@ func (p *policy) otherTexts(h history, forGate bool) (files []*migration, err er
 	return files, nil
 }
 
-// makeRepeatablesDue has the next commit mark every repeatable file as due, since
-// whatever runs may take a view, a function or a trigger with it.
+// makeRepeatablesDue has the next commit mark every repeatable file as due, since any migration may
+// drop a view, a function or a trigger that one of them made.
 func (p *planner) makeRepeatablesDue() {
 	for _, record := range p.history.repeatable() {
 		p.withFirstCommit = append(p.withFirstCommit, p.putInForce(record, noText, p.version))
 	}
 }
 
-// repeatAll puts the texts in force only with the last commit, since the gate must
-// stay shut until every file has run.
+// repeatAll runs every repeatable file. It records their texts as in force only with the last
+// commit, since the gate must stay shut until every file has run.
 func (p *planner) repeatAll(ctx context.Context) error {
 	checks := p.mayTakeFromEarlier()
 	for _, m := range p.repeatable {
@@ -103,7 +106,8 @@ func (p *planner) repeat(ctx context.Context, m *migration, listsObjects bool) e
 	}
 	outcome := p.putInForce(driver.Record{Version: m.Version, Name: m.Name}, noText, p.build())
 	if listsObjects {
-		// The first file of a run also lists what is there already, and a file in parts what its earlier ones made.
+		// The first file of a run also lists the objects that exist already. So does a file that commits in
+		// parts, in order to include what its earlier parts made.
 		all := !s.atomic() || m == p.repeatable[0] && len(p.lastCheck(p.history).Checked) == 0
 		outcome = p.withMember(outcome, "objects", p.backend.Inventory.ListSQL(p.view.Schema, p.table, m.Name, all))
 	}

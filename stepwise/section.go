@@ -37,7 +37,7 @@ type section struct {
 	readAgain func() (string, error)
 }
 
-// atomic is whether the section commits as a whole.
+// atomic reports whether the section commits as a whole.
 func (s *section) atomic() bool { return len(s.parts) == 1 && s.parts[0].bare == nil }
 
 func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) (*section, error) {
@@ -66,7 +66,7 @@ func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) 
 		return nil, err
 	}
 	if dir == up {
-		// The record is to be of the text that runs, and a second reading costs memory.
+		// The record must describe the very text that runs, and reading the file a second time costs memory.
 		m.mu.Lock()
 		m.identity = m.identify(s.Written)
 		s.checksum, s.minBuild = m.identity.Recorded(), max(s.minBuild, m.identity.MinBuild)
@@ -76,9 +76,9 @@ func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) 
 	return s, err
 }
 
-// needsNoTransaction looks for pawl's own marker, and for a file whose only statement
-// commits, which golang-migrate runs with no transaction. A procedure's text is not at
-// hand, so a CALL counts only in that tool's layout, a pair of files.
+// needsNoTransaction reports whether a section has pawl's own marker, or has only one statement and
+// that statement commits. golang-migrate runs such a file with no transaction. pawl cannot see
+// whether a procedure commits, so a CALL counts only in that tool's layout, a pair of files.
 func (d *directory) needsNoTransaction(s *section, paired bool) bool {
 	if slices.ContainsFunc(s.Directives, func(d sqltext.Directive) bool { return d.Name == "no-transaction" }) {
 		return true

@@ -12,14 +12,14 @@ import (
 type sender struct {
 	all iter.Seq2[sqltext.Statement, error]
 
-	// kinds are the backend's, which a second reading of the file would not give.
+	// kinds holds the kind that the backend gave each statement. Parsing the file again would not give these.
 	kinds []sqltext.StatementKind
 
 	current *collected
 }
 
-// collected holds the statements of the one file in parts that a run is sending,
-// so that the file is read once however many parts it has.
+// collected holds the statements of the file that a run is sending in parts, so that the file is
+// read once however many parts it has.
 type collected struct {
 	owner      *sender
 	statements []sqltext.Statement

@@ -19,7 +19,7 @@ func (d *directory) expandSquash() (err error) {
 	if d.squash, err = d.files.Squash(last.Version, last.Name, last.File); d.squash == nil {
 		return err
 	}
-	// What the name was, and which tool the directory came from, say nothing of this file.
+	// Neither the file's name nor the tool that the directory came from decides the layout of a squashed file.
 	last.Layout = layout.Pair
 	var earlier []*migration
 	for _, r := range d.squash.Replaced {
@@ -35,7 +35,7 @@ func (d *directory) expandSquash() (err error) {
 	return nil
 }
 
-// replaced is whether all that is left of the migration is a line in the squashed file.
+// replaced reports whether all that is left of the migration is a line in the squashed file.
 func (m *migration) replaced() bool {
 	return m.directory.squash != nil && m.Version < m.directory.squash.Through()
 }
@@ -50,7 +50,7 @@ func (m *migration) identify(text string) engine.Identity {
 	return identity
 }
 
-// refuseHalfSquash stops a run that would take or leave a database between the squash's ends.
+// refuseHalfSquash stops a run that would start or end with only some of the squashed migrations applied.
 func (d *directory) refuseHalfSquash(h history, due []*migration) error {
 	switch {
 	case d.squash == nil || len(due) == 0 || due[0].Version > d.squash.Through():

@@ -18,7 +18,7 @@ type Migrator struct {
 	engine *engine.Engine
 }
 
-// New checks the files' names, and does not contact the database.
+// New returns a Migrator for the files in src. It checks their names, and does not contact the database.
 func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migrator, error) {
 	backend := drv.Backend()
 	p, err := newPolicy(src, backend, options)
@@ -38,25 +38,26 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 	return &Migrator{policy: p, engine: engine.New(drv, p, p.common)}, nil
 }
 
-// For returns the same files and options, bound to another schema or database. It reads nothing.
+// For returns a Migrator with the same files and options, bound to another schema or database. It
+// reads nothing.
 func (m *Migrator) For(target engine.Target) *Migrator {
 	bound := *m
 	bound.engine = m.engine.For(target)
 	return &bound
 }
 
-// Version is this build's: the highest of its migrations.
+// Version returns this build's version, which is the highest version among its migrations.
 func (m *Migrator) Version() int64 { return m.policy.build() }
 
-// Migrate applies every pending migration, and then the repeatable files. If
-// nothing is pending or changed it takes no lock, and one round trip. After an
-// error the result holds the migrations that did commit.
+// Migrate applies every pending migration, and then the repeatable files. If nothing is pending or
+// changed it makes one round trip and takes no lock. After an error the result holds the migrations
+// that did commit.
 func (m *Migrator) Migrate(ctx context.Context) (engine.Result, error) {
 	return m.MigrateTo(ctx, m.Version())
 }
 
-// MigrateTo is Migrate that stops after a version. It never reverts anything,
-// and leaves the repeatable files until the last migration has run.
+// MigrateTo is like Migrate, but stops after a version. It never reverts anything, and does not run
+// the repeatable files until the last migration has run.
 func (m *Migrator) MigrateTo(ctx context.Context, version int64) (engine.Result, error) {
 	if err := m.policy.checkVersion(version); err != nil {
 		return engine.Result{}, err
@@ -96,7 +97,7 @@ func (m *Migrator) DownTo(ctx context.Context, version int64, confirm engine.Con
 // migration in progress, and is cheap enough for a readiness probe.
 func (m *Migrator) Check(ctx context.Context) error { return m.engine.Check(ctx) }
 
-// Gate is Check, and also returns the versions that it saw.
+// Gate is like Check, and also returns the versions that it saw.
 func (m *Migrator) Gate(ctx context.Context) (engine.Versions, error) {
 	return m.engine.Gate(ctx, m.Version())
 }
@@ -114,15 +115,14 @@ func (m *Migrator) Status(ctx context.Context) (engine.Status, error) { return m
 // migration is an error.
 func (m *Migrator) Plan(ctx context.Context, w io.Writer) error { return m.engine.Plan(ctx, w) }
 
-// PlanFrom is Plan for a database at a given version, and needs no connection.
-// It cannot know of an adopted table: use Plan while there is one.
+// PlanFrom is like Plan for a database at a given version, and needs no connection. It cannot know
+// of a table that was adopted from another tool, so use Plan while there is one.
 func (m *Migrator) PlanFrom(ctx context.Context, w io.Writer, version int64) error {
 	return m.engine.PlanFrom(ctx, w, version)
 }
 
-// Adopt takes the history from another tool's version table,
-// and runs no migration. After a spell back on that tool, it
-// takes over what the tool has applied and reverted meanwhile.
+// Adopt takes the history from another tool's version table, and runs no migration. If that tool
+// has been used again since, a further Adopt takes over what it has applied and reverted.
 func (m *Migrator) Adopt(ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
 	return m.run(ctx, confirm, (*planner).adopt)
 }
@@ -134,8 +134,8 @@ func (m *Migrator) Baseline(ctx context.Context, version int64, confirm engine.C
 	return m.run(ctx, confirm, func(p *planner, ctx context.Context) error { return p.baseline(ctx, version) })
 }
 
-// Repair accepts the files that have been edited since they ran, and runs none
-// of them. It also lets a file go on that was stopped by [driver.ErrSessionLost].
+// Repair accepts the files that have been edited since they ran, and runs none of them. If
+// [driver.ErrSessionLost] has stopped a file, Repair also allows the next run to go on with it.
 func (m *Migrator) Repair(ctx context.Context, confirm engine.Confirm) (engine.Result, error) {
 	return m.run(ctx, confirm, (*planner).repair)
 }

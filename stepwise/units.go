@@ -17,16 +17,16 @@ type fileRun struct {
 	dir       direction
 	section   *section
 
-	// record is what carries the notes, and stored is whether it is in the table by
-	// now. A repeatable file has no notes: it starts again from the top.
+	// record is the migration's record, which carries the notes. stored says whether it is in the table
+	// by now. A repeatable file has no notes: it starts again from the top.
 	record *driver.Record
 	stored bool
 
 	// opening is pawl's own SQL for the first commit of an unfinished migration.
 	opening []driver.Step
 
-	// closing is pawl's own SQL for the last commit, and outcome is what that commit
-	// does to the record. It leaves the database at the version after.
+	// closing is pawl's own SQL for the last commit, and outcome is what that commit does to the
+	// record. after is the database's version once it has committed.
 	closing []driver.Step
 	outcome driver.Change
 	after   int64
@@ -37,7 +37,7 @@ type fileRun struct {
 	from progress
 	at   position
 
-	// mayShare is set if the last unit can also commit the note of a bare statement.
+	// mayShare is set if the last unit can also commit the note that [fileRun.announce] writes.
 	mayShare bool
 }
 
@@ -64,7 +64,8 @@ func (r *fileRun) plan(ctx context.Context) (err error) {
 	return nil
 }
 
-// remainingParts ends with one that has room for the closing SQL, which a bare part has not.
+// remainingParts returns the parts that are still to run. A part that runs outside a transaction
+// cannot hold the closing SQL, so an empty part is added after it if need be.
 func (r *fileRun) remainingParts() (parts []part) {
 	statements := r.section.Statements
 	for _, pt := range r.section.parts {
@@ -116,7 +117,7 @@ func (r *fileRun) reopenSession() {
 func (r *fileRun) addPart(pt part, last bool) {
 	unit := engine.Unit{Unit: driver.Unit{Bare: pt.bare != nil}, Advise: r.adviser(pt.bare != nil)}
 
-	// A last part that a rollback should undo is spared the sum, which reads it all again.
+	// The sum means reading every statement again, so it is left out for a last part that a rollback undoes.
 	next := position{Done: pt.end}
 	if r.record != nil && (!last || unit.Bare || !r.backend.TransactionalDDL) {
 		next = r.at.advance(r.section.Statements, pt.end, r.backend.Dialect)
@@ -141,8 +142,9 @@ func (r *fileRun) addPart(pt part, last bool) {
 	r.mayShare = true
 }
 
-// guard sees to it that committed work is never run twice. If no rollback undoes a part,
-// a note says that it is running from before it has any effect until its outcome is recorded.
+// guard makes sure that committed work never runs twice. If no rollback undoes a part, a note says
+// that the part is running. The note is written before the part has any effect, and stays until the
+// outcome is recorded.
 func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
 	statements := r.section.Statements[pt.first:pt.end]
 	work, traceSQL := running{position: next, Line: statements[slices.IndexFunc(statements, isSent)].Line}, ""
@@ -172,9 +174,10 @@ func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
 	unit.OnFailure = r.write(failed)
 }
 
-// announce commits the note that a bare statement is about to run. Sharing the
-// commit before it halves the writes of a file of DDL. A trace does not share,
-// since it must see the session as the statement will, with no SET LOCAL in force.
+// announce commits the note that a statement is about to run outside a transaction. Where it can,
+// it adds the note to the previous commit, which halves the writes for a file of DDL. A note with a
+// trace gets its own commit, since the trace must see the session as the statement will, with no
+// SET LOCAL in force.
 func (r *fileRun) announce(note driver.Change, mayShare bool) {
 	if last := len(r.work.Units) - 1; mayShare && r.mayShare && len(r.opening) == 0 {
 		previous := &r.work.Units[last]
@@ -208,8 +211,8 @@ func (r *fileRun) step(pt part, last bool) driver.Step {
 	return step
 }
 
-// noteOf returns the change that notes where the file stands. Before its first
-// statement a file has no session to note, and the open one may be another file's.
+// noteOf returns the change that notes where the file stands. Before its first statement a file has
+// no session to note, and the open session may belong to another file.
 func (r *fileRun) noteOf(work *running, traceSQL string) driver.Change {
 	note := progress{Down: r.dir == down, position: r.at, Running: work}
 	note.Accepted = r.from.Accepted && r.at == r.from.position

@@ -10,8 +10,8 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 )
 
-// up applies what is pending up to a version, and at this build's own version
-// the repeatable files too.
+// up applies what is pending up to a version. If that is this build's version, it runs the
+// repeatable files too.
 func (p *planner) up(ctx context.Context, target int64) error {
 	if engine.MinBuild(p.view.State) > p.build() {
 		return p.Admit(p.view.State)

@@ -15,15 +15,15 @@ import (
 
 // Search looks for the table that holds a directory's history.
 type Search struct {
-	// View has a Querier and a TableLister.
+	// View must have a Querier and a TableLister.
 	View      engine.View
 	Dialect   sqltext.Dialect
 	Directory *layout.Directory
 }
 
-// toolOf goes by a table's columns, since two tools have the same name for theirs.
-// Only a table that is known to be a version table may have further columns, and
-// only if its tool has more than one.
+// toolOf returns the tool that a table belongs to. It goes by the columns, since two tools give
+// their tables the same name. Extra columns are allowed only if the table is known to be a version
+// table, and its tool's table has more than one column.
 func toolOf(table driver.ListedTable, known bool) *Tool {
 	lacks := func(name string) bool { return table.Columns[name] == "" }
 	for _, tool := range tools {
@@ -38,7 +38,7 @@ func toolOf(table driver.ListedTable, known bool) *Tool {
 
 func (t *Table) hasDefaultName() bool { return t.Tool != nil && t.Name == t.Tool.DefaultTable }
 
-// list returns the tables that have a column of some tool's, unread.
+// list returns the tables that have a column named as in some tool's table. It does not read their rows.
 func (s Search) list(ctx context.Context, search driver.TableSearch) (tables []*Table, err error) {
 	search.Columns = []string{"version", "version_id", "applied_at", "migration_name"}
 	listed, err := s.View.TableLister.ListTables(ctx, search)
@@ -52,7 +52,7 @@ func (s Search) list(ctx context.Context, search driver.TableSearch) (tables []*
 	return tables, nil
 }
 
-// find ignores case, as the tools leave the name unquoted.
+// find looks for a table by name. It ignores case, since the tools leave the name unquoted.
 func (s Search) find(ctx context.Context, schema, name string) (*Table, error) {
 	tables, err := s.list(ctx, driver.TableSearch{Schema: schema})
 	if i := slices.IndexFunc(tables, func(t *Table) bool { return strings.EqualFold(t.Name, name) }); i >= 0 {

@@ -20,19 +20,19 @@ var ErrHistory = errors.New("another tool has migrated this database")
 // NoVersion is the version of a table in which nothing is applied.
 const NoVersion = -1
 
-// Table is another tool's version table. The methods that give SQL to keep it up
-// to date give none on a nil table.
+// Table is another tool's version table. On a nil Table, the methods that return SQL to keep it up
+// to date return none.
 type Table struct {
 	driver.ListedTable
 
-	// Tool is nil if the columns are no tool's.
+	// Tool is nil if the columns match no tool's table.
 	Tool *Tool
 
 	// Highest is the highest version that the tool has begun, and Dirty is set if it has not finished one.
 	Highest int64
 	Dirty   bool
 
-	// Every migration up to Baseline is applied, and so is each of rows, which gives its ID.
+	// Every migration up to Baseline is applied. So is each version in rows, which maps it to the tool's ID.
 	Baseline int64
 	rows     map[int64]string
 
@@ -46,12 +46,13 @@ func (t *Table) String() string { return fmt.Sprintf("%s's table %s", t.Tool.Nam
 // IsEmpty reports whether the table holds no history.
 func (t *Table) IsEmpty() bool { return t.Highest == NoVersion && !t.Dirty }
 
-// Has reports whether the table has a version as applied, or could not have it.
+// Has reports whether the table records a version as applied. It is also true for a version that
+// the table could not record.
 func (t *Table) Has(version int64) bool {
 	return version <= t.Baseline || t.rows[version] != "" || version == 0 && t.Tool.startsAtOne
 }
 
-// Versions returns those that have a row of their own.
+// Versions returns the versions that have a row of their own.
 func (t *Table) Versions() []int64 { return slices.Collect(maps.Keys(t.rows)) }
 
 // HasOneVersion reports whether the table holds only the highest version. Such a
@@ -146,7 +147,7 @@ func (t *Table) versionOf(id string) (version int64, err error) {
 	return version, nil
 }
 
-// passOverCheckpoints counts as applied those that Atlas had no need of.
+// passOverCheckpoints counts as applied the checkpoints that Atlas did not need to run.
 func (t *Table) passOverCheckpoints() {
 	for _, m := range t.directory.Numbered {
 		if t.Tool == atlas && m.Version < t.Highest && !t.Has(m.Version) && t.directory.IsCheckpoint(m) {
@@ -155,7 +156,7 @@ func (t *Table) passOverCheckpoints() {
 	}
 }
 
-// Prepare makes the table fit to be written, if it is not.
+// Prepare returns any steps that are needed before pawl can write to the table.
 func (t *Table) Prepare() []driver.Step {
 	if t == nil || t.PrepareSQL == "" {
 		return nil
@@ -163,7 +164,7 @@ func (t *Table) Prepare() []driver.Step {
 	return steps(fmt.Sprintf("prepare %v to be kept up to date", t), []string{t.PrepareSQL})
 }
 
-// Begin keeps the tool from starting a migration that pawl has part done.
+// Begin returns steps that keep the tool from starting a migration that pawl has part done.
 func (t *Table) Begin(m *layout.Migration) []driver.Step {
 	if !t.HasOneVersion() {
 		return nil
@@ -171,8 +172,9 @@ func (t *Table) Begin(m *layout.Migration) []driver.Step {
 	return t.setVersion(max(t.Highest, m.Version), true)
 }
 
-// Applied records a migration. It fails, and so rolls that back, if a tool with a
-// row for each has applied it meanwhile. Such a tool need not hold a lock.
+// Applied returns steps that record a migration. If the tool keeps a row for each migration and has
+// applied this one meanwhile, they fail, which rolls the migration back. Such a tool may not hold a
+// lock.
 func (t *Table) Applied(m *layout.Migration) []driver.Step {
 	if t == nil {
 		return nil
@@ -184,7 +186,7 @@ func (t *Table) Applied(m *layout.Migration) []driver.Step {
 	return steps(doing, t.Tool.insert(t, m))
 }
 
-// Reverted records a down, which leaves the database at a version, or at [NoVersion].
+// Reverted returns steps that record a down. remaining is the version that is left, or [NoVersion].
 func (t *Table) Reverted(m *layout.Migration, remaining int64) []driver.Step {
 	if t == nil {
 		return nil
@@ -199,7 +201,7 @@ func (t *Table) setVersion(version int64, dirty bool) []driver.Step {
 	return steps(fmt.Sprintf("record the version in %v", t), t.Tool.set(t, version, dirty))
 }
 
-// sql formats a statement whose first verb stands for the table.
+// sql formats a statement whose first formatting verb stands for the table.
 func (t *Table) sql(format string, args ...any) []string {
 	return []string{fmt.Sprintf(format, append([]any{t.quoted()}, args...)...)}
 }

@@ -15,13 +15,13 @@ import (
 
 // Tool is how another migration tool keeps its history.
 type Tool struct {
-	// Name is a stored format.
+	// Name is stored in the version table, so it must not change.
 	Name string
 
 	// Repair says how a person records the outcome of a migration that is part done.
 	Repair string
 
-	// DefaultTable has these columns.
+	// DefaultTable is the usual name of the tool's table, and columns are the columns of that table.
 	DefaultTable string
 	columns      []string
 
@@ -40,8 +40,8 @@ type Tool struct {
 	// lockKeys returns the advisory locks that the tool takes, on a database that has them.
 	lockKeys func(t *Table) []int64
 
-	// A table with a row for each migration has insert and remove. One with a single
-	// version has set. With none of them, pawl reads the table once and leaves it.
+	// insert and remove are set for a table with a row for each migration, and set is for a table with
+	// a single version. If all three are nil, pawl reads the table once and never writes to it.
 	insert, remove func(t *Table, m *layout.Migration) []string
 	set            func(t *Table, version int64, dirty bool) []string
 }
@@ -54,7 +54,7 @@ const (
 	reverted   state = "reverted"
 	unfinished state = "unfinished"
 
-	// baseline is applied, and so is every migration below it.
+	// baseline means that the migration is applied, and so is every migration below it.
 	baseline state = "baseline"
 )
 
@@ -85,7 +85,7 @@ var golangMigrate = &Tool{
 		if t.Database == "" {
 			return []int64{key(t.Schema + ":" + t.Name)}
 		}
-		// Opened by URL, it leaves the slash on the database's name.
+		// When golang-migrate is opened by URL, it leaves the URL's slash on the database's name.
 		prefix := t.Schema + "\x00" + t.Name + "\x00"
 		return []int64{key(prefix + t.Database), key(prefix + "/" + t.Database)}
 	},
@@ -215,7 +215,7 @@ func removeByVersion(t *Table, m *layout.Migration) []string {
 	return t.sql("DELETE FROM %s WHERE version = '%s'", written(m))
 }
 
-// written keeps the version's leading zeros.
+// written returns the version as the file's name has it, with any leading zeros.
 func written(m *layout.Migration) string { return cmp.Or(m.Written, strconv.FormatInt(m.Version, 10)) }
 
 func fileOrName(m *layout.Migration) string {

@@ -46,8 +46,8 @@ func hasAtlasDirective(text, name string) bool {
 	return false
 }
 
-// IsCheckpoint reports whether a file builds all that the migrations before it do.
-// It leaves an error for when the file is read to be run.
+// IsCheckpoint reports whether a file builds all that the migrations before it do. It ignores a
+// failure to read the file, which is reported when the file is to run.
 func (d *Directory) IsCheckpoint(m *Migration) bool {
 	if m.Layout != Atlas {
 		return false
@@ -56,7 +56,8 @@ func (d *Directory) IsCheckpoint(m *Migration) bool {
 	return hasAtlasDirective(text, "checkpoint")
 }
 
-// readAtlasDirectives is for a file of any layout, since Atlas writes other tools' files too.
+// readAtlasDirectives reads them in a file of any layout, since Atlas also writes files in other
+// tools' layouts.
 func (f *file) readAtlasDirectives(of *Layout) {
 	for directive := range atlasDirectives(f.text) {
 		switch name, argument := directive.name, directive.argument; {
@@ -120,7 +121,7 @@ func (d *Directory) checkAtlasSums() (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A tool that hides files from List, to see an earlier release, does not hide them from this.
+	// Glob also finds the files that a tool has hidden from List in order to see an earlier release.
 	names, _ := fs.Glob(d.src, "[^.]*.sql")
 	if len(names) == 0 {
 		names = d.names
@@ -166,7 +167,7 @@ func (d *Directory) extend(running hash.Cloner, name, text, wanted string) hash.
 	return nil
 }
 
-// readAtlasSums checks the first line, which is the SHA-256 of all the entries.
+// readAtlasSums reads atlas.sum and checks its first line, which is the SHA-256 of all the entries.
 func (d *Directory) readAtlasSums() (map[string]string, error) {
 	text, err := d.files.Text(atlasSumFile)
 	if err != nil {

@@ -16,19 +16,21 @@ type Layout struct {
 	// namesMayMislead is set if nothing but its name says that a file is an up.
 	namesMayMislead bool
 
-	// A blank up is refused as forgotten, and a blank down counts as missing, where these are set.
+	// If needsUp is set, a blank up is refused as forgotten. If needsDown is set, a blank down counts
+	// as missing.
 	needsUp, needsDown bool
 
 	// annotation returns the command in a line comment that starts like one of the layout's.
 	annotation func(comment string) (command string, found bool)
 
-	// commands are in lower case. One may be followed by options, if the layout has any.
+	// commands and options give the effect of each annotation, by its text in lower case. A command may
+	// be followed by options, if the layout has any.
 	commands, options map[string]effect
 
 	// opener and divider are the annotations that open the up and the down.
 	opener, divider string
 
-	// settings names the file that can say of a migration's file that it has no transaction.
+	// settings returns the name of the companion file that can say that a migration runs with no transaction.
 	settings func(file string) string
 
 	// upName and downName are the files of a new migration, given its version and its name.
@@ -104,7 +106,8 @@ var (
 // annotated are the layouts that are known by their annotations.
 var annotated = []*Layout{Goose, SQLMigrate, Dbmate, Tern}
 
-// afterMarker ignores further dashes, as goose does.
+// afterMarker returns a function that gives the command after a marker. It ignores extra dashes, as
+// goose does.
 func afterMarker(marker string) func(comment string) (string, bool) {
 	return func(comment string) (string, bool) {
 		command, found := strings.CutPrefix(strings.Trim(comment, "- \t"), marker)

@@ -42,7 +42,8 @@ func (d *Directory) Next(name string, now time.Time, stamped bool) (map[string]s
 	return files, nil
 }
 
-// latestLayout passes over plain files, since one of tern's with no down looks like that.
+// latestLayout returns the layout of the latest files. It skips plain files, since a file of tern's
+// with no down looks like one.
 func (d *Directory) latestLayout() *Layout {
 	for _, m := range slices.Backward(d.Numbered) {
 		switch layout := d.layoutOf(m); {
@@ -56,8 +57,8 @@ func (d *Directory) latestLayout() *Layout {
 	return Plain
 }
 
-// nextVersion is the time, in the form that the last version has it, or else the
-// next number. Either way it is above the last.
+// nextVersion returns the time, written as the last version writes it, or else the next number.
+// Either way the result is above the last version.
 func nextVersion(last *Migration, now time.Time, stamped bool) string {
 	written, next := last.Written, last.Version+1
 	if len(strconv.FormatInt(last.Version, 10)) == len(timeForm) {

@@ -85,7 +85,8 @@ func rowsIn(text string) (rows []sqltext.Token) {
 	return rows
 }
 
-// expected is the layout whose down the file could have. tern's needs no annotation before it.
+// expected returns the layout whose down annotation the file could have. tern's needs no annotation
+// before it.
 func (o *outline) expected() *Layout {
 	if o.layout == nil {
 		return Tern

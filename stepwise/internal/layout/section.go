@@ -14,7 +14,7 @@ import (
 type Section struct {
 	sqltext.Script
 
-	// Name is the file's within the source, where Script.File is its path.
+	// Name is the file's name within the source. Script.File is its full path.
 	Name string
 
 	// SQL is what the statements were parsed from, and Written is what the checksum covers.
@@ -82,10 +82,10 @@ type file struct {
 	outline
 	name, path, text string
 
-	// within is the direction within the file. One that holds only a down is read as an up.
+	// within is the direction to read from the file. A file that holds only a down is read as an up.
 	within Direction
 
-	// delimiter is Atlas's, if that is not the semicolon.
+	// delimiter is the one that an Atlas directive has chosen in place of the semicolon, if any.
 	delimiter string
 
 	hasPlaceholders bool
@@ -144,14 +144,15 @@ func (f *file) readSettings() error {
 	return err
 }
 
-// isBlank is whether the direction has nothing but annotations.
+// isBlank reports whether the direction has nothing but annotations.
 func (f *file) isBlank() bool {
 	return !slices.ContainsFunc(f.stretches(f.text, f.within), func(s stretch) bool {
 		return strings.TrimSpace(f.text[s.from:s.to]) != ""
 	})
 }
 
-// sql returns the direction's text as its tool would send it, with each statement on its own line.
+// sql returns the direction's text as its tool would send it, with each statement on the line where
+// the file has it.
 func (f *file) sql(fromTern bool) (string, error) {
 	sql, err := f.withoutAnnotations()
 	switch {
@@ -165,8 +166,8 @@ func (f *file) sql(fromTern bool) (string, error) {
 	return f.fillTemplate(sql, fromTern)
 }
 
-// withoutAnnotations spares a large file a copy where the annotations can stay as
-// comments, which depends on the dialect.
+// withoutAnnotations returns the direction's SQL. Where the dialect lets the annotations stay as
+// comments, they stay, which saves copying a large file.
 func (f *file) withoutAnnotations() (string, error) {
 	stretches := f.stretches(f.text, f.within)
 	from, to := stretches[0].from, stretches[len(stretches)-1].to

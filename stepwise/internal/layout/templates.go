@@ -32,7 +32,7 @@ func (f *file) expand(syntax, text string, line int) (string, error) {
 	return expanded, err
 }
 
-// substitute goes line by line, as goose does.
+// substitute fills in goose's ENVSUB variables line by line, as goose does.
 func (f *file) substitute(sql *strings.Builder, s stretch) (err error) {
 	number := lineOf(f.text, s.from)
 	for line := range strings.Lines(f.text[s.from:s.to]) {
@@ -77,7 +77,8 @@ func isTemplate(text string) bool {
 	return err == nil
 }
 
-// findTern looks at the whole directory, since a file of tern's that has no down looks like any other.
+// findTern reports whether the directory is tern's. It looks at the whole directory, since a file
+// of tern's that has no down looks like any other.
 func (d *Directory) findTern() bool {
 	return d.has("tern.conf") || slices.ContainsFunc(d.Numbered, func(m *Migration) bool {
 		return d.layoutOf(m) == Tern
