@@ -61,7 +61,8 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 func isNamed(step driver.Step) bool { return step.Name != "" }
 func hasFile(unit driver.Unit) bool { return slices.ContainsFunc(unit.Steps, isNamed) }
 
-// refuseSharedUnits is needed because a transaction cannot span two sessions.
+// refuseSharedUnits refuses a unit that holds more than one file. Each file has its own session,
+// and a transaction cannot span two sessions.
 func refuseSharedUnits(units []driver.Unit) error {
 	for _, unit := range units {
 		var ended string
@@ -92,17 +93,20 @@ type unitRun struct {
 	transaction
 	progress
 
-	// accountant is set only while the unit's own changes are written, since a guard has no account.
+	// accountant is set only while the unit's own changes are written, since a guard is written with no
+	// [driver.Account].
 	accountant *sqlledger.Accountant
 
 	// settled counts the settings that have run ahead of the transaction.
 	settled int
 
-	// ownTimeouts puts the session's back, while shorter ones stand in for the watcher.
+	// ownTimeouts is the SQL that restores the session's timeouts. It is set while shorter timeouts do
+	// the watcher's job.
 	ownTimeouts string
 }
 
-// prepareTables comes before the unit, whose transaction its DDL would commit.
+// prepareTables creates the version tables, or adds the columns that they lack. It runs before the
+// unit, since its DDL would commit the unit's transaction.
 func (r *unitRun) prepareTables(ctx context.Context) error {
 	const doing = "create the version table"
 	err := r.enterSchema(ctx)
@@ -170,7 +174,7 @@ func (r *unitRun) step(ctx context.Context, step driver.Step) error {
 	if r.file.open = !sqlledger.EndsFile(step, r.file.open); r.file.open {
 		return nil
 	}
-	// The session is about to be put back, and unlocking tables commits.
+	// endFile is about to restore the session, and unlocking tables commits.
 	r.changedSession, r.committed = true, r.committed || r.wrote && r.file.lockedTables
 	if err := r.endFile(ctx); err != nil {
 		return fmt.Errorf("put the session back after %s: %w", step.Name, err)

@@ -45,7 +45,8 @@ func readMarkedDDL(statement sqltext.Statement) (sqlwork.DDL, error) {
 		"CREATE INDEX, DROP INDEX, and an ALTER TABLE that adds or drops an index or a constraint, or modifies a column")
 }
 
-// changesShape reports a clause of ALTER TABLE whose effect this build's queries may need at once.
+// changesShape reports whether a clause of ALTER TABLE has an effect that this build's queries may
+// need at once.
 func changesShape(clause sqltext.Cursor) bool {
 	if clause.AcceptAny("add", "drop") {
 		return !clause.AtAny("index", "key", "unique", "fulltext", "spatial", "constraint", "primary", "foreign", "check")
@@ -53,20 +54,22 @@ func changesShape(clause sqltext.Cursor) bool {
 	return !clause.AtAny("modify", "algorithm", "lock")
 }
 
-// jobLock is what stands before a job's id in the name of its lock. The session that is at the job holds that.
+// jobLock returns the start of the name of a job's lock, which the job's id completes. The session
+// that is working on the job holds that lock.
 func jobLock(ledger driver.Ledger, schema string) string {
 	return strings.TrimSuffix(lockName(schema+"."+ledger.WorkTable(), 0), "0'") + "job "
 }
 
 func (c *conn) site(ledger driver.Ledger) sqlwork.Site {
 	schema := cmp.Or(ledger.Schema, c.schema)
-	// A job of rows holds its lock too, but its progress is JSON.
+	// A job that changes rows holds its lock too. It is told from DDL by its progress, which is JSON.
 	busy := "(progress NOT LIKE '{%' AND progress <> '' " +
 		"AND IS_USED_LOCK(CONCAT(" + jobLock(ledger, schema) + "', id)) IS NOT NULL)"
 	return sqlwork.Site{Flavor: &workFlavor, DB: workDatabase{c}, Schema: schema, Ledger: ledger, Busy: busy}
 }
 
-// workTableExists is a condition. With no schema, it is about the current database.
+// workTableExists returns an SQL condition that holds if the table of jobs exists. With no schema,
+// it looks in the current database.
 func workTableExists(ledger driver.Ledger, schema string) string {
 	database := "DATABASE()"
 	if schema != "" {
@@ -76,8 +79,9 @@ func workTableExists(ledger driver.Ledger, schema string) string {
 		" AND TABLE_NAME = " + dialect.QuoteText(ledger.WorkTable()) + ")"
 }
 
-// arrangeWork puts the record of a job in the place of each marked statement that is not to run now.
-// It comes before the unit's transaction, which creating the table of jobs would commit. The unit opens the units.
+// arrangeWork replaces each marked statement that is not to run now with one that records its job.
+// It runs before the unit's transaction, since creating the table of jobs would commit that. units
+// starts with the current unit.
 func (r *unitRun) arrangeWork(ctx context.Context, units []driver.Unit) error {
 	if i := slices.IndexFunc(r.unit.Steps, isNamed); i >= 0 && r.opensFile {
 		if err := r.site(r.ledger).Admit(ctx, i, sqlwork.FileAt(units, i), r.mayHaveWork); err != nil {
@@ -132,7 +136,8 @@ func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step) (driver.Ste
 	return step, refusal(ctx, doing, err)
 }
 
-// dropAbandoned follows the unit's commit. If it never happens, the engine finds those jobs reverted.
+// dropAbandoned removes the jobs that a down has given up. It runs after the unit's commit. If it
+// never runs, the engine later finds that those jobs were reverted.
 func (r *unitRun) dropAbandoned(ctx context.Context) error {
 	for _, step := range r.unit.Steps {
 		if step.Abandons && r.mayHaveWork {
@@ -194,7 +199,7 @@ func (d workDatabase) Catalog(ctx context.Context) (*sqlwork.Catalog, error) {
 	return catalog, nil
 }
 
-// Key takes the first unique index that has no nulls, as InnoDB does to order the rows.
+// Key returns the columns of the first unique index that has no nulls, as InnoDB does to order the rows.
 func (d workDatabase) Key(ctx context.Context, table []sqltext.Token) (key []sqlwork.Column, err error) {
 	const nonUnique, index, column, nullable = 1, 2, 4, 9 // in SHOW INDEX
 	const field, dataType, extra = 0, 1, 5                // in SHOW COLUMNS
@@ -229,7 +234,8 @@ func keyColumn(name, dataType, extra string) sqlwork.Column {
 	case base == "float", base == "double":
 		column.Literal = "CONCAT($column + 0e0)"
 	case base == "timestamp":
-		// Its text depends on the session's time zone, and is the same for two moments when the clocks go back.
+		// A timestamp's text depends on the session's time zone, and is the same for two moments when the
+		// clocks go back.
 		column.Literal, column.Compared = "CONCAT(UNIX_TIMESTAMP($column))", "UNIX_TIMESTAMP($column)"
 		column.Near = "$column %s FROM_UNIXTIME(%s) %s INTERVAL 3 HOUR"
 	case strings.HasSuffix(base, "char"), strings.HasSuffix(base, "text"),
@@ -249,7 +255,7 @@ func (d workDatabase) Estimate(ctx context.Context, table string) (int64, error)
 	}
 	column := 9
 	if d.lock.mariaDB {
-		column = 8 // It has no column for partitions.
+		column = 8 // MariaDB's plan has no column for partitions.
 	}
 	rows, _ := strconv.ParseInt(plan[0][column], 10, 64) // It is NULL for an empty table.
 	return rows, nil

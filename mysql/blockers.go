@@ -39,20 +39,20 @@ const (
 
 // blockage is what a contended statement waited for.
 type blockage struct {
-	// The watcher finds these, if the server tells it. The database is set for a
-	// metadata lock, and the ids of the holders for a row.
+	// The watcher fills these in, if the server tells it. database is set after a wait for a metadata
+	// lock, and rowHolders, a list of session ids, after a wait for a row.
 	database, table string
 	rowHolders      []string
 
 	// exact is set once the server has named the holders of a metadata lock.
 	exact bool
 
-	// transactions are the open ones as they were last read.
+	// transactions are the open transactions, as they were last read.
 	transactions []driver.Session
 	since, read  time.Time
 }
 
-// attribute starts the account of a contended statement.
+// attribute gives a contended statement's error its table, and notes when the search for blockers began.
 func (b *blockage) attribute(contended *driver.StatementError) {
 	contended.Table, b.since = b.table, time.Now()
 }
@@ -92,7 +92,7 @@ func (c *conn) transactions(ctx context.Context, condition string) (_ []driver.S
 	return slices.Clone(b.transactions), err
 }
 
-// sessions returns none if the server will not say.
+// sessions runs one of the queries for sessions. It returns none if the server refuses the query.
 func (c *conn) sessions(ctx context.Context, query, argument string) ([]driver.Session, error) {
 	rows, err := sqlledger.Query(ctx, c.sql, fmt.Sprintf(query, argument))
 	if connectionFailed(err) {

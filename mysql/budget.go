@@ -13,9 +13,10 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// No handler can catch KILL QUERY, and any handler can catch a lock's timeout.
-// So the watcher keeps statements to the lock budget, and the server's timeouts
-// are shortened only for statements that run no handler.
+// The watcher is a goroutine that looks, from a second connection, at whether a statement is
+// waiting for a lock, and ends a long wait with KILL QUERY. No handler in stored code can catch
+// that, whereas any handler can catch a lock's timeout. So the watcher keeps statements to the lock
+// budget, and the server's timeouts are shortened only for statements that run no handler.
 
 var errInterrupted = errors.New("the statement was interrupted")
 
@@ -93,11 +94,12 @@ func (r *unitRun) watched(ctx context.Context, t task, text string) error {
 	return refusal(ctx, t.Statement, err)
 }
 
-// absorbInterrupt takes one that came too late, and would hit the next statement instead.
+// absorbInterrupt sends an empty statement to take a KILL QUERY that came too late, and would
+// otherwise hit the next statement.
 func (r *unitRun) absorbInterrupt(ctx context.Context) { _ = r.exec(ctx, "DO 0") }
 
-// watch interrupts what the session is running once that has waited for the rest
-// of the budget. The function that it returns ends the watch, and says if it did.
+// watch interrupts the session's statement once it has waited for the rest of the budget. The
+// function that it returns ends the watch, and reports whether the statement was interrupted.
 func (r *unitRun) watch(ctx context.Context, e effect) (stop func() (interrupted bool)) {
 	if r.borrowSpare(ctx, r.wait) == nil {
 		return func() bool { return false }
@@ -126,9 +128,9 @@ func (r *unitRun) watch(ctx context.Context, e effect) (stop func() (interrupted
 	}
 }
 
-// awaitTables comes before DDL that cannot be interrupted, as inside a procedure.
-// It waits within the budget until nobody is using the tables, and so the DDL
-// itself seldom has to. It does nothing if the role may not lock tables.
+// awaitTables is called before DDL that cannot be interrupted, such as DDL inside a procedure. It
+// waits within the budget until nobody is using the tables, and so the DDL itself seldom has to. It
+// does nothing if the role may not lock tables.
 func (r *unitRun) awaitTables(ctx context.Context, t task) error {
 	if len(t.altered) == 0 || r.file.lockedTables {
 		return nil

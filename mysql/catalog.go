@@ -14,22 +14,24 @@ import (
 //
 // It decides how careful pawl is with a statement, and never what is sent.
 type catalog struct {
-	// unread are the other databases.
+	// unread holds the other databases, which have not been read yet.
 	unread map[string]string
 
-	// tables are quoted and qualified, and lasting marks those with no transactions.
+	// tables gives the quoted and qualified names of the tables of each name. lasting marks the tables
+	// that have no transactions, so that a write to one lasts even after a rollback.
 	tables  map[string][]string
 	lasting map[string]bool
 
-	// code is what a name can set off: a routine, a view, or a table's triggers.
-	// A definition that the role may not see is empty.
+	// code gives the stored code that a name can set off: a routine, a view, or a table's triggers. A
+	// definition that the role may not see is empty.
 	code map[string][]string
 
 	// hidesTriggers is set if the role may not see the triggers of some database.
 	hidesTriggers bool
 }
 
-// catalogQuery has @@schema for the database. The casts keep a file's character set out of it.
+// catalogQuery reads the database that is put in place of @@schema. The casts keep the answer from
+// depending on a character set that a file has chosen.
 const catalogQuery = `SELECT 'database', CAST(SCHEMA_NAME AS BINARY), CAST(SCHEMA_NAME <=> @@schema AS BINARY)
 	FROM information_schema.SCHEMATA WHERE SCHEMA_NAME NOT IN ('information_schema', 'performance_schema', 'sys')
 UNION ALL SELECT CASE WHEN e.TRANSACTIONS = 'YES' THEN 'table' ELSE 'lasting' END,
@@ -49,7 +51,7 @@ UNION ALL SELECT 'privilege', 'TRIGGER', '' FROM information_schema.SCHEMA_PRIVI
 
 const isGrantee = `CAST(REPLACE(GRANTEE, '''', '') AS BINARY) = CAST(CURRENT_USER() AS BINARY)`
 
-// readCatalog adds the database that an expression gives.
+// readCatalog adds a database to the catalog. The database is given as an SQL expression.
 func (c *conn) readCatalog(ctx context.Context, database string) error {
 	rows, err := sqlledger.Query(ctx, c.sql, strings.ReplaceAll(catalogQuery, "@@schema", database)+noLimit)
 	if err != nil {
@@ -108,7 +110,8 @@ func (c *conn) follow(ctx context.Context, text string) ([]string, error) {
 	}
 }
 
-// follow stops at the name of a database that has not been read.
+// follow is one pass of [conn.follow]. If it meets the name of a database that has not been read,
+// it stops and returns that name.
 func (k *catalog) follow(text string, withStrings bool) (texts []string, database string, prepares bool) {
 	var seen []string
 	texts = []string{text}

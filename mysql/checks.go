@@ -12,8 +12,9 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// checkFile refuses, before any of it runs, a file that pawl's own statements
-// would give another result than the shell. The file opens the units.
+// checkFile refuses a file whose result would differ from the shell's because pawl sends statements
+// of its own in between. It is called before any of the file runs. units starts with the file's
+// first unit.
 func checkFile(units []driver.Unit) error {
 	cause := errors.ErrUnsupported
 	for _, unit := range units {
@@ -32,8 +33,8 @@ func checkFile(units []driver.Unit) error {
 	return nil
 }
 
-// checkPart relies on pawl's statements coming only before a part's first
-// statement that evaluates anything, and after its last.
+// checkPart is checkFile for one part. It relies on pawl sending its own statements only before the
+// part's first statement that evaluates anything, and after its last.
 func checkPart(step driver.Step, cause error) error {
 	var follows, followsQuery bool
 	return sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
@@ -54,8 +55,8 @@ func checkPart(step driver.Step, cause error) error {
 
 var sessionWords = strings.Fields("row_count found_rows warning_count error_count diagnostics release_all_locks")
 
-// sessionWord returns the one by which a statement uses what the one before it
-// left, or "". A query whose result nobody sees, and a definition, use nothing.
+// sessionWord returns the word, such as row_count, by which a statement reads what the previous
+// statement left, or "". A definition reads nothing, and nor does a query whose result nobody sees.
 func sessionWord(statement sqltext.Statement) string {
 	lower := strings.ToLower(statement.SQL)
 	if !slices.ContainsFunc(sessionWords, func(word string) bool { return strings.Contains(lower, word) }) ||
@@ -93,8 +94,9 @@ type escapeCheck struct {
 	mode      string
 }
 
-// escapeChecks says before which of the statements to make a check: the first,
-// or one that follows a setting, where it cannot change ROW_COUNT().
+// escapeChecks returns the checks to make, by the index of the statement that each precedes. That
+// is the first statement or one that follows a setting, since a check cannot change ROW_COUNT()
+// there.
 func escapeChecks(statements []sqltext.Statement) map[int]escapeCheck {
 	checks, at := map[int]escapeCheck{}, 0
 	for i, statement := range statements {
@@ -134,7 +136,8 @@ func splitsDifferently(text string) string {
 	return noEscapes
 }
 
-// sql fails with an error that quotes the message, and otherwise changes nothing.
+// sql returns a statement that fails under the check's mode, with an error that quotes the message.
+// Otherwise the statement changes nothing.
 func (e escapeCheck) sql(message string) string {
 	return fmt.Sprintf("SET SESSION sql_mode = IF(@@sql_mode REGEXP '%s', %s, @@sql_mode)",
 		e.mode, dialect.QuoteText(message))

@@ -10,7 +10,8 @@ import (
 
 type classifier struct{}
 
-// Classify takes a statement that it does not know for one that commits by itself.
+// Classify implements [driver.Classifier]. It assumes that a statement which it does not know
+// commits by itself.
 func (classifier) Classify(statement sqltext.Statement) driver.Class {
 	head := firstWords(statement)
 	switch {
@@ -71,7 +72,8 @@ func isSavepoint(head sqltext.Cursor) bool {
 	return head.AtAny("savepoint", "release") || head.At("rollback", "to") || head.At("rollback", "work", "to")
 }
 
-// isSetting leaves out the kinds of SET whose effect outlasts the session.
+// isSetting reports whether a statement only changes the session. A SET whose effect outlasts the
+// session, such as SET GLOBAL, does not count.
 func isSetting(head sqltext.Cursor) bool {
 	if head.Accept("set") {
 		head.Accept("@@")
@@ -88,8 +90,9 @@ func isTemporary(head sqltext.Cursor) bool {
 	return (head.Accept("create", "or", "replace") || head.AcceptAny("create", "drop")) && head.At("temporary")
 }
 
-// isRepeatable leaves out what would lose something if it were replaced, such as
-// a table's new rows, and events, which would fire again.
+// isRepeatable reports whether it does no harm to run a statement again. That excludes replacing
+// something that would be lost, such as a table with new rows, and creating an event, which would
+// fire again.
 func isRepeatable(head sqltext.Cursor) bool {
 	if head.AtAny("analyze", "optimize", "check") {
 		// MariaDB's ANALYZE UPDATE runs the update.

@@ -22,7 +22,8 @@ type conn struct {
 	tables        []sqlledger.Table
 	wide, missing []bool
 
-	// ledger is the one that was read. mayHaveWork is set if it had a table of jobs, or has been given one since.
+	// ledger is the one that was last read. mayHaveWork is set if its table of jobs existed then, or
+	// has been created since.
 	ledger      driver.Ledger
 	mayHaveWork bool
 
@@ -76,7 +77,8 @@ const noLimit = " LIMIT 18446744073709551615"
 // sessionFacts is what a read needs to know of the session, as one value.
 const sessionFacts = "CONCAT_WS(' ', @@read_only, @@autocommit, IFNULL(DATABASE(), ''))"
 
-// isOff allows for MariaDB's words, of which it has several for on.
+// isOff reports whether a system variable is off. It does not test for on, for which MariaDB has
+// several words.
 func isOff(setting string) bool { return setting == "0" || setting == "OFF" }
 
 var errNoDatabase = errors.New("no database is selected: name one in the DSN, after the slash")
@@ -160,7 +162,7 @@ func (c *conn) Close(ctx context.Context) error {
 	c.spare.release()
 	unlock := c.Unlock
 	if c.spent && lock != nil {
-		unlock = c.releaseNames // closing sees to the rest
+		unlock = c.releaseNames // closing the connection does the rest
 	}
 	err := unlock(ctx)
 	if err == nil && c.manualCommit && !c.spent {

@@ -37,7 +37,7 @@ const (
 	idleTooLong        = 4031
 )
 
-// number is 0 unless the error is the server's.
+// number returns the server's error number, or 0 if the error is not the server's.
 func number(err error) uint16 {
 	if server, ok := errors.AsType[*client.MySQLError](err); ok {
 		return server.Number
@@ -47,13 +47,14 @@ func number(err error) uint16 {
 
 func gaveUpOnLock(err error) bool { return number(err) == lockWaitTimeout || number(err) == deadlock }
 
-// connectionFailed reports an error after which nobody knows what the statement did.
+// connectionFailed reports whether the connection broke, so that nobody knows what the statement did.
 func connectionFailed(err error) bool {
 	n := number(err)
 	return err != nil && (n == 0 || n == shuttingDown || n == connectionKilled || n == idleTooLong)
 }
 
-// refusal describes a statement's failure, unless that has been done or the cause lies elsewhere.
+// refusal turns a statement's failure into a [*driver.StatementError]. It returns err unchanged if
+// that is one already, or if the context or the connection was the cause.
 func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
 	_, described := errors.AsType[*driver.StatementError](err)
 	if described || err == nil || ctx.Err() != nil || connectionFailed(err) {

@@ -64,7 +64,7 @@ func (r *unitRun) function(ctx context.Context, step driver.Step) error {
 	case f.contended != nil:
 		return f.contended
 	case err != nil:
-		// That one statement is what the server refused.
+		// If the function's only change was one statement of DDL, the server's error means that it had no effect.
 		r.committed = r.committed && (!f.onlyDDL || number(err) == 0)
 		return describeRefusal(sqlledger.Own(step.Name), err)
 	case r.lock.idleTimeout > 0:
@@ -80,7 +80,8 @@ func (f *functionRun) endWatch() {
 	f.stopWatch = func() bool { return false }
 }
 
-// before refuses every statement after an interrupt, in case the function carries on.
+// before is called before each of the function's statements. After an interrupt it refuses them
+// all, in case the function carries on.
 func (f *functionRun) before(ctx context.Context, query string) error {
 	if f.endWatch(); f.contended != nil {
 		return f.contended
@@ -127,8 +128,9 @@ func (f *functionRun) surveyQuery(ctx context.Context, query string) (task, erro
 	return t, err
 }
 
-// waitForTables hands a wait to the engine while the function can start again.
-// After that it steps out of the queue and back by itself.
+// waitForTables waits until nobody is using a statement's tables. While the function can still
+// start again, a wait that runs out is left to the engine to retry. After that, waitForTables
+// leaves the lock queue and rejoins it by itself.
 func (f *functionRun) waitForTables(ctx context.Context, t task) error {
 	if !f.wrote && f.canRestart() {
 		f.contended = f.awaitTables(ctx, t)

@@ -19,19 +19,19 @@ import (
 
 // heldLock is the lock, and the session that holds it.
 type heldLock struct {
-	// names are literals: the ledger's own, and then those of other tools.
+	// names are the locks' names as SQL literals: first the ledger's own, and then those of other tools.
 	names []string
 
 	// proof is a name unique to this session. It shows another connection that
 	// it has reached the same server.
 	proof string
 
-	// id is the session's, and server identifies the server that it is on.
+	// id is the session's CONNECTION_ID(), and server identifies the server that it is on.
 	id, server string
 
 	mariaDB bool
 
-	// database was the session's current one as the lock was granted.
+	// database is the session's current database at the time that the lock was granted.
 	database string
 
 	// applied is set once a transaction may have been opened.
@@ -44,7 +44,7 @@ type heldLock struct {
 	idleTimeout time.Duration
 }
 
-// ownSettings are the session's as it came.
+// ownSettings are the settings that the session had when pawl borrowed it.
 type ownSettings struct{ autocommit, idle, charset, collation string }
 
 // serverIdentity tells apart the servers behind one address.
@@ -54,7 +54,8 @@ func wholeSeconds(d time.Duration) string {
 	return strconv.FormatInt(int64(max(1, (d+time.Second-1)/time.Second)), 10)
 }
 
-// holdingSettings have the server hang up on a frozen client, which frees the lock.
+// holdingSettings returns the SET for a session that holds the lock. It has the server hang up on a
+// frozen client, which frees the lock.
 func holdingSettings(idleTimeout time.Duration) string {
 	if idleTimeout <= 0 {
 		return "SET SESSION autocommit = 1"
@@ -62,7 +63,8 @@ func holdingSettings(idleTimeout time.Duration) string {
 	return "SET SESSION autocommit = 1, wait_timeout = " + wholeSeconds(idleTimeout)
 }
 
-// lockName is a stored format. Names are server-wide, and at most 64 characters.
+// lockName returns the lock's name as an SQL literal. The name is a stored format. It has a hash of
+// the database's name, since lock names are server-wide and at most 64 characters long.
 func lockName(database string, key int64) string {
 	sum := sha256.Sum256([]byte(strings.ToLower(database)))
 	return fmt.Sprintf("'pawl:%x:%d'", sum[:16], key)
@@ -71,7 +73,8 @@ func lockName(database string, key int64) string {
 // reservation names the lock that keeps a run's place while it changes connection.
 func reservation(lockName string) string { return strings.TrimSuffix(lockName, "'") + "+'" }
 
-// otherLockNames are in decimal, as golang-migrate has them.
+// otherLockNames returns the names of other tools' locks, which are in decimal, as golang-migrate
+// has them.
 func otherLockNames(ledger driver.Ledger) (names []string) {
 	for _, key := range ledger.OtherLocks {
 		names = append(names, fmt.Sprintf("'%d'", key))
@@ -122,8 +125,8 @@ func (c *conn) findSchema(ctx context.Context, ledger driver.Ledger) (err error)
 	return err
 }
 
-// tryLock takes all of the names or none. The server has no shared mode, so a
-// shared waiter passes through the lock in one statement, and holds nothing.
+// tryLock takes all of the named locks or none. The server has no shared mode, so a request for a
+// shared lock takes and releases it in one statement, and holds nothing.
 func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, shared bool) error {
 	seconds := fmt.Sprintf("IF(VERSION() LIKE '%%MariaDB%%', %.3f, %d)", wait.Seconds(), wait/time.Second)
 	wanted, proof := names, "'pawl:"+rand.Text()+"'"
@@ -177,7 +180,7 @@ func (c *conn) Unlock(ctx context.Context) error {
 			return err
 		}
 	}
-	// The next in line need not wait for the settings.
+	// The lock goes first, so that the next in line need not wait while the settings are restored.
 	own := c.lock.own
 	if err := c.releaseNames(ctx); err != nil {
 		return err
@@ -201,8 +204,8 @@ func (c *conn) releaseNames(ctx context.Context) error {
 	return err
 }
 
-// isOwnSession is a condition that holds only on the server where this session
-// lives. Behind a load balancer the same id may be somebody else's.
+// isOwnSession returns an SQL condition that holds only on the server where this session lives.
+// Behind a load balancer the same id may be somebody else's.
 func (l *heldLock) isOwnSession() string {
 	return fmt.Sprintf("IS_USED_LOCK(%s) = %s", l.proof, l.id)
 }

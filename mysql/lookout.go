@@ -20,8 +20,8 @@ type lookout struct {
 	rowTable string
 }
 
-// outwait returns true once the session has waited for all that is left, and
-// false if the context ends first.
+// outwait returns true once the session has spent all of the time that is left waiting for locks.
+// It returns false if the context ends first.
 func (l *lookout) outwait(ctx context.Context, left *time.Duration, budget time.Duration) (bool, error) {
 	interval := min(max(budget/5, 5*time.Millisecond), 50*time.Millisecond)
 	// Most statements are over before the first look.
@@ -65,8 +65,9 @@ func (l *lookout) isWaiting(ctx context.Context) (bool, error) {
 
 var awaitedTable = regexp.MustCompile("TRX HAS BEEN WAITING .*\n.* table `(?:[^`]|``)*`\\.`((?:[^`]|``)*)`")
 
-// waitsForRow reads InnoDB's report, since its tables of transactions can be
-// 100 ms out of date. The report is costly, so a counter is asked first.
+// waitsForRow reports whether the session is waiting for a row. It reads InnoDB's status report,
+// since InnoDB's tables of transactions can be 100 ms out of date. The report is costly, so a
+// counter is read first.
 func (l *lookout) waitsForRow(ctx context.Context) (bool, error) {
 	waits, err := l.spare.ask(ctx, "SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'")
 	if err != nil || len(waits) == 0 || waits[0][1] == "0" {
@@ -103,8 +104,8 @@ const (
 	WHERE l.OBJECT_TYPE = 'TABLE' AND l.LOCK_STATUS = 'PENDING' AND t.PROCESSLIST_ID = `
 )
 
-// blockage says what the session waits for, as far as the server will. Nothing
-// shows that once the wait is over.
+// blockage returns what the session is waiting for, as far as the server will say. The server no
+// longer shows that once the wait is over.
 func (l *lookout) blockage(ctx context.Context) (b blockage) {
 	if l.rowTable == "" {
 		if pending, _ := l.spare.ask(ctx, pendingTable+l.lock.id); len(pending) > 0 {

@@ -64,7 +64,8 @@ func (c *conn) reconnect(ctx context.Context, patience time.Duration) error {
 	return errors.Join(driver.ErrMoved, c.Unlock(ctx))
 }
 
-// replaceSession closes the connection first, as a pool of one requires.
+// replaceSession swaps the connection for a new one. It closes the old one first, as a pool of one
+// requires.
 func (c *conn) replaceSession(ctx context.Context) error {
 	sqltx.Discard(c.sql)
 	next, err := c.pool.Conn(ctx)
@@ -74,7 +75,7 @@ func (c *conn) replaceSession(ctx context.Context) error {
 	return err
 }
 
-// fingerprint changes whenever somebody migrates the database. Another tool's
+// fingerprint returns a text that changes whenever somebody migrates the database. Another tool's
 // work shows only in what the policy has read of that tool's table.
 func (c *conn) fingerprint(ctx context.Context, held *heldLock) (string, error) {
 	if err := c.enterSchema(ctx); err != nil {

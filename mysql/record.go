@@ -18,11 +18,12 @@ const (
 	rollbackStatement = "ROLLBACK AND NO CHAIN NO RELEASE"
 )
 
-// transaction is a unit's.
+// transaction is the state of a unit's transaction.
 //
-// Its guard is the unit's IfCutShort. That is the transaction's first write, so
-// any commit takes it along, and a rollback removes it. Where work can last with
-// no commit, the guard is committed beforehand, and taken back if nothing stayed.
+// The guard is the unit's IfCutShort: a note that the unit's work may be partly committed. It is
+// the transaction's first write, so any commit stores it, and a rollback removes it. Where work can
+// last without a commit, the guard is committed beforehand, and is removed again if none of the
+// work stayed.
 type transaction struct {
 	began bool
 
@@ -35,7 +36,8 @@ type transaction struct {
 	// guardInDoubt is set if a Go function may have rolled the guard back.
 	guardInDoubt bool
 
-	// hasSavepoint is set if one marks the start, to show that the transaction is still the same.
+	// hasSavepoint is set if a savepoint marks the transaction's start. As long as that savepoint
+	// exists, the transaction is still the same one.
 	hasSavepoint bool
 }
 
@@ -83,7 +85,8 @@ func (r *unitRun) open(ctx context.Context, reopens bool) error {
 	return r.exec(ctx, "START TRANSACTION")
 }
 
-// checkIntact stops a unit from being recorded without the work that the server has undone.
+// checkIntact returns an error if the server has rolled the transaction back unnoticed, so that the
+// unit is not recorded without its work.
 func (r *unitRun) checkIntact(ctx context.Context, step driver.Step) error {
 	if !r.hasSavepoint || r.sawCommit {
 		return nil
@@ -98,7 +101,7 @@ func (r *unitRun) checkIntact(ctx context.Context, step driver.Step) error {
 		"the server undid the transaction halfway, as after a deadlock, and the migration ignored the error", "")
 }
 
-// closed follows a commit or a rollback.
+// closed is called after a commit or a rollback. It turns autocommit back on if pawl turned it off.
 func (r *unitRun) closed(ctx context.Context) error {
 	if r.began = false; !r.manual {
 		return nil
@@ -107,7 +110,7 @@ func (r *unitRun) closed(ctx context.Context) error {
 	return r.exec(ctx, "SET autocommit = 1")
 }
 
-// commitGuard does nothing if the guard has been written already.
+// commitGuard writes and commits the guard, unless it has been written already.
 func (r *unitRun) commitGuard(ctx context.Context) error {
 	if r.guard != nil || len(r.unit.IfCutShort) == 0 {
 		return nil
@@ -120,8 +123,8 @@ func (r *unitRun) commitGuard(ctx context.Context) error {
 	return err
 }
 
-// findGuard follows a rollback. A guard that was written inside the transaction
-// shows whether anything has committed since, however that came about.
+// findGuard looks for the guard after a rollback. If it was written inside the transaction and is
+// still there, then something has committed it, however that came about.
 func (r *unitRun) findGuard(ctx context.Context) error {
 	if r.guard == nil || r.guardCommitted {
 		return nil
@@ -180,7 +183,8 @@ func (r *unitRun) commit(ctx context.Context, accountant *sqlledger.Accountant) 
 	return err
 }
 
-// recordCommitted never reports a refusal, which would have the work run again.
+// recordCommitted records work that has taken effect. Its error must never be reported as a
+// refusal, which would have the work run again.
 func (r *unitRun) recordCommitted(ctx context.Context, changes []driver.Change) error {
 	if r.file.recordsApart || len(changes) == 0 {
 		if err := r.exec(ctx, commitStatement); err != nil {
@@ -242,8 +246,8 @@ func (r *unitRun) lockTables(ctx context.Context, statement sqltext.Statement) e
 	return err
 }
 
-// withVersionTables adds those that exist to a LOCK TABLES, for a script or a
-// pool of one, which have no other way to record progress.
+// withVersionTables adds the version tables that exist to a LOCK TABLES. A script or a pool of one
+// has no other way to record progress.
 func withVersionTables(statement sqltext.Statement, tables []sqlledger.Table, exist []bool) string {
 	head := statement.Head(dialect, 3)
 	if !head[0].Is("lock") || !locksTables(statement) {

@@ -49,7 +49,7 @@ func (r *unitRun) canInterrupt(t task) bool {
 		// DO reports success whatever happens to it.
 		return false
 	case t.effect == runsPrepared:
-		// The watcher lets it be unless it turns out to be DDL.
+		// The watcher leaves a prepared statement alone unless it turns out to be DDL.
 		return !r.file.preparesCalls
 	}
 	return !t.lasting && (r.restartsFile() || !r.changesSession(t))
@@ -107,7 +107,8 @@ func (c *conn) counters(ctx context.Context) (*counters, error) {
 	return &sums, err
 }
 
-// countersBefore returns nil if the rollback and the guard will account for a failure.
+// countersBefore reads the counters before a statement runs. It returns nil if they are not needed,
+// because the rollback and the guard will show what a failure has left.
 func (r *unitRun) countersBefore(ctx context.Context, t task) (*counters, error) {
 	if !r.committed && !r.wrote && (t.isProgram() || !r.began && t.lasting) {
 		return r.counters(ctx)

@@ -99,7 +99,8 @@ func (l losses) lacks(u use) bool {
 	return lost && u.action == needs
 }
 
-// suffer takes account of a statement that is not sent again.
+// suffer updates the losses for a statement that is not sent again: what it made is lost, and what
+// it dropped no longer is.
 func (l losses) suffer(uses []use, line int32) {
 	for _, use := range uses {
 		switch use.action {
@@ -122,7 +123,8 @@ func (l losses) regain(uses []use) {
 
 var isNumber = regexp.MustCompile(`^-?\d+(\.\d+)?$`)
 
-// restore goes by what the server said of the earlier session.
+// restore brings back what it can from the snapshot of the earlier session, and updates the losses
+// to match.
 func (r *unitRun) restore(ctx context.Context, earlier snapshot, lost losses) error {
 	variables, err := r.userVariables(ctx)
 	if err != nil {
@@ -140,7 +142,7 @@ func (r *unitRun) restore(ctx context.Context, earlier snapshot, lost losses) er
 			return err
 		}
 	}
-	// Otherwise a statement that was settled by hand has run since the server was asked.
+	// If the counts differ, a statement that was settled by hand has run since the snapshot was taken.
 	if earlier.Sent != r.file.sent {
 		return nil
 	}
@@ -191,7 +193,7 @@ func (c *conn) refuseLosses(ctx context.Context, rest []sqltext.Statement, lost 
 		if err != nil {
 			return err
 		}
-		// Stored code may or may not make what it names, so that counts only for itself.
+		// Stored code may or may not make what it names, so that counts only within this statement.
 		within := maps.Clone(lost)
 		for _, use := range uses {
 			if within.lacks(use) {
@@ -219,7 +221,7 @@ func (c *conn) refuseLosses(ctx context.Context, rest []sqltext.Statement, lost 
 	return nil
 }
 
-// countedTables returns the names of those with a column that sets LAST_INSERT_ID().
+// countedTables returns the tables that have an AUTO_INCREMENT column, which sets LAST_INSERT_ID().
 func (c *conn) countedTables(ctx context.Context) (names []string, err error) {
 	rows, err := sqlledger.Query(ctx, c.sql, "SELECT LOWER(TABLE_NAME) FROM information_schema.COLUMNS "+
 		"WHERE TABLE_SCHEMA = DATABASE() AND EXTRA LIKE '%auto_increment%'"+noLimit)

@@ -55,7 +55,7 @@ var shellCommands = strings.Fields(`charset clear connect costs edit ego exit go
 	pager print prompt query_attributes quit rehash resetconnection sandbox source ssl_session_data_print
 	status system tee warnings`)
 
-// hasShellEscape finds a backslash outside quotes, other than in \N for NULL.
+// hasShellEscape reports whether a text has a backslash outside quotes, other than in \N for NULL.
 func hasShellEscape(text string) bool {
 	if !strings.Contains(text, `\`) {
 		return false
@@ -196,7 +196,8 @@ func (s *scribe) begin(unit driver.Unit, statements []sqltext.Statement) {
 		"SET autocommit = @pawl_lasting", "SET autocommit = 0")
 }
 
-// timeout is short only for DDL, which runs no handler that could swallow it.
+// timeout switches the short lock timeout on or off. It is short only for DDL, which runs no
+// handler that could swallow the error.
 func (s *scribe) timeout(short bool) {
 	if short && !s.shortened {
 		s.Send("SET @pawl_tables = @@lock_wait_timeout, lock_wait_timeout = " + wholeSeconds(s.Script.LockWait))

@@ -19,8 +19,8 @@ func checkServer(version string) error {
 	return nil
 }
 
-// identifyServer follows a refusal of the statement that takes the lock.
-// It returns an error only for a server that it knows.
+// identifyServer is called when the server has refused the statement that takes the lock. It
+// returns an error only if it recognises the server as one that pawl does not support.
 func (c *conn) identifyServer(ctx context.Context) error {
 	version, _ := sqlledger.Value(ctx, c.sql, "SELECT VERSION()")
 	return checkServer(version)

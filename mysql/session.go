@@ -24,22 +24,24 @@ type fileState struct {
 	// keepsState and temporary are as in a [task], for any of its statements so far.
 	keepsState, temporary bool
 
-	// recordsApart is set while its LOCK TABLES leaves the version tables out.
+	// lockedTables is set while the file's LOCK TABLES is in force. recordsApart is set if that leaves
+	// out the version tables, so that the spare connection records the progress.
 	lockedTables, recordsApart bool
 
-	// recentSettings are those since the last EXECUTE, where the next one's text is likely to be.
+	// recentSettings holds the settings that were sent since the last EXECUTE. The text of the next
+	// prepared statement is likely to be among them.
 	recentSettings string
 	preparesCalls  bool
 
 	// settled counts the settings that open a contended unit, and are not to be sent again.
 	settled int
 
-	// original are the system variables as the file found them, if it has several parts.
-	// evaluated is set once something may have changed them that could not be sent again.
+	// original are the system variables as the file found them, if it has several parts. evaluated is
+	// set once they may have been changed by a statement that cannot be sent again.
 	original  map[string]string
 	evaluated bool
 
-	// sent counts the statements that could change the session. The description is of snapshot.
+	// sent counts the statements that could change the session. description is snapshot, encoded.
 	sent        int
 	snapshot    snapshot
 	description string
@@ -76,7 +78,7 @@ func (c *conn) noteRun(t task) {
 	}
 }
 
-// mentionsProgram looks inside strings too.
+// mentionsProgram reports whether a text has the word CALL or ATOMIC, even inside a string.
 func mentionsProgram(text string) bool {
 	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return r != '_' && (r < 'a' || r > 'z') })
 	return slices.Contains(words, "call") || slices.Contains(words, "atomic")
@@ -133,7 +135,8 @@ func decodeSnapshot(description string) (s snapshot, err error) {
 	return s, json.Unmarshal(text, &s)
 }
 
-// describeSession comes before the commit of a part that is not the file's last.
+// describeSession takes a snapshot of the session, before the commit of a part that is not the
+// file's last.
 func (c *conn) describeSession(ctx context.Context) error {
 	f := &c.file
 	if !f.open || f.sent == f.snapshot.Sent {
@@ -174,7 +177,8 @@ func (c *conn) restoreInsertID(ctx context.Context) error {
 	return c.exec(ctx, "DO LAST_INSERT_ID(CAST("+id+" AS UNSIGNED))")
 }
 
-// userVariables returns none if the role may not list them, as on MySQL by default.
+// userVariables returns a checksum of each user variable. It returns none if the role may not list
+// them, as on MySQL by default.
 func (c *conn) userVariables(ctx context.Context) (map[string]string, error) {
 	source := "information_schema.USER_VARIABLES WHERE TRUE"
 	if !c.lock.mariaDB {
@@ -207,7 +211,7 @@ func (c *conn) settings(ctx context.Context) (map[string]string, error) {
 	return settings, err
 }
 
-// keepSettings notes them before a file can change any.
+// keepSettings saves the system variables before a file can change any.
 func (c *conn) keepSettings(ctx context.Context) (err error) {
 	if c.file.original == nil {
 		c.file.original, err = c.settings(ctx)

@@ -19,8 +19,9 @@ type spare struct {
 	lacking bool
 }
 
-// borrowSpare returns nil if there is none. It is called before a statement is
-// sent: once that waits, the program's own queries pile up and use the pool up.
+// borrowSpare returns the spare connection, or nil if the pool has none to give. It is called
+// before a statement is sent, because once that statement waits, the program's own queries pile up
+// and exhaust the pool.
 func (c *conn) borrowSpare(ctx context.Context, patience time.Duration) *sql.Conn {
 	stats := c.pool.Stats()
 	if c.spare.sql != nil || c.spare.lacking || stats.MaxOpenConnections == 1 {

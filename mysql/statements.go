@@ -11,8 +11,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// statements sends a step's. It asks the server all that it needs to know
-// beforehand, since a query between two of them would change ROW_COUNT().
+// statements sends a step's statements. It asks the server all that it needs to know beforehand,
+// since a query between two of them would change ROW_COUNT().
 func (r *unitRun) statements(ctx context.Context, step driver.Step, statements []sqltext.Statement) error {
 	if step.Continued && slices.ContainsFunc(statements, canChangeSession) {
 		if err := r.keepSettings(ctx); err != nil {
@@ -67,13 +67,14 @@ func leadingSettings(statements []sqltext.Statement) (count int) {
 	return count
 }
 
-// stopsLogging is for a file's record, which must be written before such a
-// setting. A replica that had missed the row would stop at its next update.
+// stopsLogging reports whether one of the settings may turn off the binary log. The file's record
+// must be written before that, since a replica that had missed the row would stop at its next
+// update.
 func stopsLogging(settings []sqltext.Statement) bool {
 	return slices.ContainsFunc(settings, func(s sqltext.Statement) bool { return hasWord(s.SQL, "sql_log_bin") })
 }
 
-// setting sends one that evaluates nothing.
+// setting sends a setting that evaluates nothing.
 func (c *conn) setting(ctx context.Context, statement sqltext.Statement) error {
 	c.file.touched = true
 	if err := c.exec(ctx, statement.SQL); err != nil {
@@ -100,12 +101,12 @@ func (r *unitRun) prepare(ctx context.Context, statements []sqltext.Statement) (
 		needs.commits, needs.handles = needs.commits || t.commits, needs.handles || t.handles
 		needs.reopens = needs.reopens || t.commits && t.effect != changesSession && !t.isProgram()
 	}
-	// Statements that share a bare unit must have nothing between them, and cannot start again.
+	// Statements that share a unit with no transaction must have nothing between them, and cannot start again.
 	r.changedSession = r.changedSession || r.unit.Bare && len(tasks) > 1
 	if !r.unit.Bare {
 		err = r.begin(ctx, needs)
 	} else if t := tasks[0]; t.onlyChangesRows() && t.writes <= 1 && r.canInterrupt(t.asRows()) {
-		// A transaction around a single write changes nothing, but that it can be undone.
+		// A transaction around a single write has only one effect: the write can be undone.
 		tasks[0], err = t.asRows(), r.open(ctx, false)
 	}
 	if err == nil && r.needsServerTimeouts(ctx, tasks) {

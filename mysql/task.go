@@ -17,7 +17,8 @@ type task struct {
 	// stored is set if it can set off stored code, and hidden if the role may not see all of that.
 	stored, hidden bool
 
-	// keepsState is set if it names a user variable or a lock, or says TEMPORARY.
+	// keepsState is set if it names a user variable or a lock, or says TEMPORARY. temporary is set for
+	// the last of those.
 	keepsState, temporary bool
 
 	// nearLasting is set if a database that it can reach has a table with no
@@ -27,8 +28,8 @@ type task struct {
 	// handles is set if it could swallow a timeout: by a handler, IGNORE or DO.
 	handles bool
 
-	// writes counts the statements that change rows. It is only a lower limit
-	// if directs is set: for a loop, a nested call, or control of transactions.
+	// writes counts the statements that change rows. directs is set if there is a loop, a nested call
+	// or control of transactions, and writes is then only a lower limit.
 	writes             int
 	directs, rollsBack bool
 
@@ -39,7 +40,8 @@ type task struct {
 var directingWords = strings.Fields(`loop while repeat do call execute start commit rollback savepoint xa
 	autocommit in_transaction transaction grant revoke flush optimize analyze repair`)
 
-// survey asks the server about a statement that can run code.
+// survey returns a statement's task. If the statement can run stored code, it asks the server about
+// that code.
 func (c *conn) survey(ctx context.Context, statement sqltext.Statement) (task, error) {
 	t := task{Statement: statement, effect: effectOf(statement)}
 	if t.commits = mayCommit(statement, t.effect); t.effect == changesSchema {
@@ -106,7 +108,8 @@ func (c *conn) inspect(ctx context.Context, t *task) error {
 	return nil
 }
 
-// isProgram reports whether what a statement runs is out of sight of its first words.
+// isProgram reports whether a statement runs other statements, so that its first words do not show
+// what it does.
 func (t task) isProgram() bool { return t.effect == runsMany || t.effect == runsPrepared }
 
 // onlyChangesRows reports whether a procedure or a block has no way to end a transaction.

@@ -13,7 +13,7 @@ import (
 // runs, nor list a session's temporary tables and prepared statements. So a
 // resumed file's text is read for those, along with the stored code behind it.
 
-// thing is something that ends with a session.
+// thing is something that ends with a session, such as a user variable or a temporary table.
 type thing struct {
 	kind thingKind
 	name string
@@ -52,7 +52,8 @@ type use struct {
 	action action
 }
 
-// usesOf includes those of the stored code that a statement can set off.
+// usesOf returns what a statement needs, makes and drops, including through the stored code that it
+// can set off.
 func (c *conn) usesOf(ctx context.Context, statement sqltext.Statement) (uses []use, err error) {
 	texts, e := []string{statement.SQL}, effectOf(statement)
 	if e == runsPrepared {
@@ -140,7 +141,7 @@ func (c *conn) otherUses(statement sqltext.Cursor) (uses []use) {
 			optional := statement.Accept("if", "exists")
 			for more := true; more; more = statement.Accept(",") {
 				name := lastName()
-				// Without TEMPORARY, it would drop a lasting table of that name instead.
+				// Without TEMPORARY, it would drop a permanent table of that name instead.
 				if !optional || c.catalog != nil && c.catalog.tables[name] != nil {
 					add(temporaryTable, name, needs)
 				}

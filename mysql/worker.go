@@ -61,8 +61,9 @@ func (c *conn) Tidy(ctx context.Context, ledger driver.Ledger) error {
 // ReplicaLag is always 0, since a source does not know how far behind its replicas are.
 func (*conn) ReplicaLag(context.Context) (time.Duration, error) { return 0, nil }
 
-// Advance holds the job's lock meanwhile. That shows others that a statement is still running, even if this
-// process has died, and has Close end the statement if the context does.
+// Advance implements [driver.Worker]. It holds the job's lock while it works. That shows others
+// that a statement is still running, even if this process has died. It also makes Close end the
+// statement if the context ends.
 func (c *conn) Advance(
 	ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn,
 ) (driver.Job, error) {
@@ -104,7 +105,8 @@ type jobTurn struct {
 	logsStatements bool
 }
 
-// underLimits has the server hang up if this process freezes, and take a statement out of the lock queue if it dies.
+// underLimits runs work with timeouts set. The server then hangs up if this process freezes, and
+// takes a statement out of the lock queue if the process dies.
 func (t *jobTurn) underLimits(ctx context.Context, work func(context.Context) error) error {
 	own, err := sqlledger.Query(ctx, t.sql,
 		"SELECT @@lock_wait_timeout, @@innodb_lock_wait_timeout, @@log_bin AND @@binlog_format = 'STATEMENT'"+noLimit)
@@ -182,8 +184,9 @@ func (t *jobTurn) changeRows(ctx context.Context) error {
 	if t.turn.Func != nil {
 		return t.callFunc(ctx)
 	}
-	// The server cannot wait less than a second for a row, and the batch would hold the others all that time.
-	// A single row holds nobody up, and waiting is its only way past one that is always in use.
+	// The server cannot wait less than a second for a row, and the batch would keep its other rows
+	// locked all that time. A batch of one row holds nobody up, and waiting is the only way past a row
+	// that is always in use.
 	if t.batch.Claims != "" && t.turn.Rows > 1 {
 		if _, err := sqlledger.Query(ctx, t.sql, t.batch.Claims+" FOR UPDATE NOWAIT"); err != nil {
 			return err
@@ -213,7 +216,8 @@ func (t *jobTurn) callFunc(ctx context.Context) error {
 	})
 }
 
-// whole fails if the transaction has ended during some work that reported no error, as when that ignored a deadlock.
+// whole runs work, and fails if the transaction ended meanwhile without an error, as when the work
+// ignored a deadlock.
 func (t *jobTurn) whole(ctx context.Context, work func() error) error {
 	err := t.exec(ctx, "SAVEPOINT pawl_batch")
 	if err == nil {
@@ -228,10 +232,11 @@ func (t *jobTurn) whole(ctx context.Context, work func() error) error {
 	return err
 }
 
-// runDDL leaves the method to the server, which blocks the table as little as it can.
+// runDDL runs a job's DDL. It leaves the algorithm to the server, which blocks the table as little
+// as it can.
 //
-// DDL cannot commit together with its record. So the record first notes the table's definition,
-// and a worker that finds such a note knows from the definition whether the statement took effect.
+// DDL cannot commit together with its record. So the record first notes the table's definition, and
+// a worker that finds such a note knows from the definition whether the statement took effect.
 func (t *jobTurn) runDDL(ctx context.Context) error {
 	ddl, err := readMarkedDDL(t.job.Statement)
 	if err != nil {

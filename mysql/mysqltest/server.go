@@ -127,7 +127,8 @@ func (s *Server) launch(ctx context.Context, options []string) error {
 		"--init-file=" + filepath.Join(s.dir, "accounts.sql"), "--skip-name-resolve",
 		"--max-connections=500", "--character-set-server=utf8mb4",
 	}, options...)...)
-	// Not a pipe, which would break if this process died, as the server stops.
+	// The log is a file and not a pipe. If this process died, a pipe would break while the server was
+	// stopping.
 	file, err := os.Create(filepath.Join(s.dir, "server.log"))
 	if err != nil {
 		return err
@@ -163,7 +164,7 @@ func (s *Server) launch(ctx context.Context, options []string) error {
 	}
 }
 
-// DSN returns root's, in the form of go-sql-driver/mysql, with no database.
+// DSN returns the DSN of the root account, in the form of go-sql-driver/mysql. It names no database.
 func (s *Server) DSN() string { return s.dsn("") }
 
 func (s *Server) dsn(database string) string {

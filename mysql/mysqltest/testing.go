@@ -9,16 +9,16 @@ import (
 	"time"
 )
 
-// shared starts with the first test that needs it, and ends with the process.
+// shared is the server that the process's tests share. It starts with the first test that needs it,
+// and ends with the process.
 var shared = sync.OnceValues(func() (*Server, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
 	return Start(ctx)
 })
 
-// Database returns root's DSN for a new, empty database, on a server that the
-// process's tests share. If no server is installed it skips the test, unless the
-// variable CI is "true", when it fails it.
+// Database returns root's DSN for a new, empty database, on a server that the process's tests
+// share. If no server is installed it skips the test, or fails it if the variable CI is "true".
 func Database(t testing.TB) string {
 	t.Helper()
 	server, err := shared()
