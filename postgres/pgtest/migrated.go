@@ -154,14 +154,18 @@ type goScripter struct{ driver.Driver }
 func (s goScripter) WriteScript(w io.Writer, script driver.Script) error {
 	for _, unit := range script.Units {
 		for i, step := range unit.Steps {
-			if step.Func == nil {
+			if step.Func == nil && step.Batches == nil {
 				continue
 			}
 			checksum, err := executableChecksum()
 			if err != nil {
 				return err
 			}
-			unit.Steps[i].Func, unit.Steps[i].Statements = nil, driver.Statements(sqltext.Statement{SQL: checksum})
+			if step.Batches != nil {
+				checksum += " " + step.Batches.Table
+			}
+			unit.Steps[i].Func, unit.Steps[i].Batches = nil, nil
+			unit.Steps[i].Statements = driver.Statements(sqltext.Statement{SQL: checksum})
 		}
 	}
 	return pgxdriver.FromConn(nil).(driver.Scripter).WriteScript(w, script)

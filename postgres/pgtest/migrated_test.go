@@ -11,8 +11,10 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/pgclients"
 	"github.com/pawlmigrate/pawl/mapbroker"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
@@ -90,6 +92,16 @@ func TestMigratedKeepsGoMigrationsAndDatabaseSettings(t *testing.T) {
 	require.NotEmpty(t, buildOf(t, url))
 	require.Equal(t, `public, "My Schema"`, pgclients.Text(t, url, "SHOW search_path"))
 	require.Equal(t, "a=b", pgclients.Text(t, url, "SHOW app.mode"))
+}
+
+func TestMigratedRunsAGoMigrationInBatches(t *testing.T) {
+	t.Parallel()
+	fill := stepwise.WithBatches(2, "fill", "t", func(ctx context.Context, tx pgx.Tx, batch driver.Batch) error {
+		_, err := tx.Exec(ctx, "UPDATE t SET n = 7 WHERE "+batch.Where)
+		return err
+	}, nil)
+	src := oneFile("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1);")
+	require.Equal(t, "7", pgclients.Text(t, pgtest.Migrated(t, stepwise.New, src, fill), "SELECT n FROM t"))
 }
 
 // failing keeps the message with which a test would have failed.

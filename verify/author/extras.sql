@@ -57,6 +57,12 @@ SELECT format('the security label on %s %s', type, identity),
 FROM pg_seclabel CROSS JOIN LATERAL pg_identify_object(classoid, objoid, objsubid)
 
 UNION ALL
+SELECT sql, sql, '' FROM (
+	SELECT format('ALTER %s %s DEPENDS ON EXTENSION %I', upper(type), identity, extname)
+	FROM pg_depend JOIN pg_extension e ON (refclassid, refobjid, deptype) = (e.tableoid, e.oid, 'x')
+	CROSS JOIN LATERAL pg_identify_object(classid, objid, objsubid)) dependencies(sql)
+
+UNION ALL
 SELECT 'the comment on the database', '', '' FROM pg_database
 WHERE datname = current_database() AND shobj_description(oid, 'pg_database') IS NOT NULL
 

@@ -106,7 +106,8 @@ func TestASquashKeepsWhatTheModelDoesNotHold(t *testing.T) {
 		"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC;",
 	} {
 		history := files{
-			"0001_a.sql": "CREATE TABLE t (id int);" + grant + beyondTheModel,
+			"0001_a.sql": "CREATE TABLE t (id int);" + grant + beyondTheModel +
+				"CREATE INDEX j ON t (id); ALTER INDEX j DEPENDS ON EXTENSION postgres_fdw;",
 			"0002_b.sql": "-- pawl:background\nCREATE INDEX i ON t (id);",
 		}
 		for _, isQueue := range []bool{false, true} {
