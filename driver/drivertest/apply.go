@@ -90,9 +90,8 @@ func stopsAtAnUnreadableFile(f *fixture) {
 	f.createLog()
 	unreadable := errors.New("the disk has failed")
 	unit := f.migration(1, logs("1"))
-	unit.Steps = append(unit.Steps, f.beside(driver.Step{Name: "2.sql", Statements: func(yield func(sqltext.Statement, error) bool) {
-		yield(sqltext.Statement{}, unreadable)
-	}}))
+	failToRead := func(yield func(sqltext.Statement, error) bool) { yield(sqltext.Statement{}, unreadable) }
+	unit.Steps = append(unit.Steps, f.beside(driver.Step{Name: "2.sql", Statements: failToRead}))
 	s := f.locked()
 	_, err := s.Apply(f.ctx, []driver.Unit{unit}, unhurried)
 	f.ErrorIs(err, unreadable)
@@ -113,7 +112,8 @@ func runsBareUnits(f *fixture) {
 		return unit
 	}
 	s := f.locked()
-	f.refused(s, 4, f.migration(1, logs("1")), bare(2, f.phrases().bare), bare(3, logs("3")), f.migration(4, logs("4")), bare(5, broken))
+	f.refused(s, 4, f.migration(1, logs("1")), bare(2, f.phrases().bare),
+		bare(3, logs("3")), f.migration(4, logs("4")), bare(5, broken))
 	f.Equal([]int64{1, 2, 3, 4}, versions(f.read()))
 	f.requireLockTaken()
 
@@ -141,12 +141,13 @@ func runsFuncs(f *fixture) {
 	f.createLog()
 	function := func(version int64, statement string, outcome error) driver.Unit {
 		unit := f.migration(version, logs("file"))
-		unit.Steps = append(unit.Steps, f.beside(driver.Step{Name: "function", Version: version, Func: func(ctx context.Context, tx any) error {
+		function := func(ctx context.Context, tx any) error {
 			if !reflect.TypeOf(tx).AssignableTo(f.backend.Tx) {
 				return fmt.Errorf("got a %T, not a %v", tx, f.backend.Tx)
 			}
 			return errors.Join(execIn(ctx, tx, statement), outcome)
-		}}))
+		}
+		unit.Steps = append(unit.Steps, f.beside(driver.Step{Name: "function", Version: version, Func: function}))
 		return unit
 	}
 	const rename = "UPDATE log SET entry = 'seen' WHERE entry = 'file'"

@@ -14,7 +14,10 @@ func answersQueries(f *fixture) {
 		f.Skip("the driver is no Querier")
 	}
 	f.createLog()
-	f.ledger.Probes = []string{"SELECT entry, NULL, 42 FROM log ORDER BY entry", "SELECT entry FROM log WHERE entry = 'none'"}
+	f.ledger.Probes = []string{
+		"SELECT entry, NULL, 42 FROM log ORDER BY entry",
+		"SELECT entry FROM log WHERE entry = 'none'",
+	}
 	f.Nil(f.read().Probes, "the version table is missing")
 
 	f.lock(s)
@@ -70,7 +73,8 @@ func writesAScript(f *fixture) {
 	write := func(units ...driver.Unit) string {
 		var text strings.Builder
 		f.NoError(scripter.WriteScript(&text, driver.Script{
-			Ledger: f.ledger, Units: units, From: new(f.read()), Notes: []string{"a note\nDROP TABLE log;"}, LockWait: 10 * time.Second,
+			Ledger: f.ledger, Units: units, From: new(f.read()),
+			Notes: []string{"a note\nDROP TABLE log;"}, LockWait: 10 * time.Second,
 		}))
 		return text.String()
 	}
@@ -88,7 +92,8 @@ func writesAScript(f *fixture) {
 	f.Error(f.RunScript(f.T, script), "the database has moved")
 	f.Equal([]string{"a; é", "b"}, f.log())
 
-	f.Error(f.RunScript(f.T, write(f.migration(3, logs("c")), f.migration(4, logs("d")+broken), f.migration(5, logs("e")))))
+	f.Error(f.RunScript(f.T,
+		write(f.migration(3, logs("c")), f.migration(4, logs("d")+broken), f.migration(5, logs("e")))))
 	f.Equal([]string{"a; é", "b", "c"}, f.log())
 	f.Equal([]int64{1, 2, 3}, versions(f.read()))
 }

@@ -36,7 +36,11 @@ func newFixture(t *testing.T, database Database) *fixture {
 	drv := database.Open(t, 4)
 	return &fixture{
 		T: t, Assertions: require.New(t), Database: database, ctx: ctx, driver: drv, backend: drv.Backend(),
-		ledger: driver.Ledger{Tables: []driver.Table{{Name: "versions", Layout: driver.History}}, LockKey: 0x7061776c, Detailed: true},
+		ledger: driver.Ledger{
+			Tables:   []driver.Table{{Name: "versions", Layout: driver.History}},
+			LockKey:  0x7061776c,
+			Detailed: true,
+		},
 	}
 }
 

@@ -44,7 +44,11 @@ func (f *fixture) abandon(done, rest string) *driver.Resumption {
 	note := insert(1)
 	note.NoteSQL = f.backend.SessionSQL
 	f.run(f.part(done, note))
-	return &driver.Resumption{Done: f.classified(done), Rest: f.classified(rest), Session: f.read().Tables[0].Records[0].Note}
+	return &driver.Resumption{
+		Done:    f.classified(done),
+		Rest:    f.classified(rest),
+		Session: f.read().Tables[0].Records[0].Note,
+	}
 }
 
 func (f *fixture) resuming(from *driver.Resumption) driver.Unit {
@@ -124,7 +128,8 @@ func classifiesStatements(f *fixture) {
 		f.Skip("the driver has no Classifier")
 	}
 	var kinds []sqltext.StatementKind
-	text := "BEGIN; SAVEPOINT s;" + logs("a") + "ROLLBACK TO s; ROLLBACK; COMMIT;" + f.phrases().set + ";" + f.phrases().bare
+	text := "BEGIN; SAVEPOINT s;" + logs("a") +
+		"ROLLBACK TO s; ROLLBACK; COMMIT;" + f.phrases().set + ";" + f.phrases().bare
 	for _, statement := range f.classified(text) {
 		kinds = append(kinds, statement.Kind)
 	}

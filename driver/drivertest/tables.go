@@ -40,7 +40,8 @@ func keepsAHistory(f *fixture) {
 	table := f.read().Tables[0]
 	f.Equal([]driver.Record{insert(1).Record, insert(2).Record, full}, records(table))
 	f.WithinDuration(time.Now(), table.Records[0].AppliedAt, 10*time.Minute)
-	f.Equal([]string{"1", "2"}, f.column("SELECT version FROM versions WHERE checksum IS NULL AND min_build IS NULL AND note IS NULL ORDER BY 1"))
+	f.Equal([]string{"1", "2"},
+		f.column("SELECT version FROM versions WHERE checksum IS NULL AND min_build IS NULL AND note IS NULL ORDER BY 1"))
 
 	f.run(changes(
 		driver.Change{Action: driver.Update, Record: driver.Record{Version: 3, Name: "ignored", Checksum: "def"}},
@@ -48,7 +49,8 @@ func keepsAHistory(f *fixture) {
 	))
 	f.Equal([]driver.Record{insert(1).Record, {Version: 3, Name: "third", Checksum: "def"}}, records(f.read().Tables[0]))
 
-	f.run(changes(driver.Change{Action: driver.Delete, Record: driver.Record{Version: 1}}, driver.Change{Action: driver.Delete, Record: full}))
+	f.run(changes(driver.Change{Action: driver.Delete, Record: driver.Record{Version: 1}},
+		driver.Change{Action: driver.Delete, Record: full}))
 	table = f.read().Tables[0]
 	f.True(table.Exists)
 	f.Empty(table.Records)
@@ -58,8 +60,11 @@ func updatesAndInsertsTogether(f *fixture) {
 	update := func(version int64) driver.Change {
 		return driver.Change{Action: driver.Update, Record: driver.Record{Version: version, Name: "ignored", Note: "updated"}}
 	}
-	f.refused(f.locked(), 3, changes(insert(1)), changes(update(1), insert(2)), changes(update(9), insert(3)), changes(update(2), insert(3)))
-	f.Equal([]driver.Record{{Version: 1, Name: "m1", Note: "updated"}, insert(2).Record, insert(3).Record}, records(f.read().Tables[0]))
+	f.refused(f.locked(), 3, changes(insert(1)), changes(update(1), insert(2)),
+		changes(update(9), insert(3)), changes(update(2), insert(3)))
+	f.Equal([]driver.Record{
+		{Version: 1, Name: "m1", Note: "updated"}, insert(2).Record, insert(3).Record,
+	}, records(f.read().Tables[0]))
 }
 
 func keeps64BitVersions(f *fixture) {
@@ -74,7 +79,10 @@ func keeps64BitVersions(f *fixture) {
 }
 
 func keepsASingleRow(f *fixture) {
-	f.ledger.Tables = []driver.Table{{Name: "first_version", Layout: driver.SingleRow}, {Name: "second_version", Layout: driver.SingleRow}}
+	f.ledger.Tables = []driver.Table{
+		{Name: "first_version", Layout: driver.SingleRow},
+		{Name: "second_version", Layout: driver.SingleRow},
+	}
 	f.run(changes(driver.Change{Table: 1, Action: driver.Update, Record: driver.Record{Version: 4, Note: "old"}}))
 	state := f.read()
 	f.False(state.Tables[0].Exists)
@@ -96,7 +104,8 @@ func refusesAVersionTwice(f *fixture) {
 
 func readsAndWidensNarrowTables(f *fixture) {
 	f.ledger.Tables = append(f.ledger.Tables, driver.Table{Name: "one_version", Layout: driver.SingleRow})
-	f.exec("CREATE TABLE versions (version INTEGER PRIMARY KEY, name TEXT NOT NULL, applied_at "+f.phrases().timestamp+" NOT NULL DEFAULT CURRENT_TIMESTAMP)",
+	f.exec("CREATE TABLE versions (version INTEGER PRIMARY KEY, name TEXT NOT NULL, applied_at "+
+		f.phrases().timestamp+" NOT NULL DEFAULT CURRENT_TIMESTAMP)",
 		"INSERT INTO versions (version, name) VALUES (1, 'm1')",
 		"CREATE TABLE one_version (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)",
 		"INSERT INTO one_version VALUES (1, 7)")
@@ -111,7 +120,8 @@ func readsAndWidensNarrowTables(f *fixture) {
 	_, err = f.SQL.ExecContext(f.ctx, "SELECT checksum FROM versions")
 	f.Error(err, "reading must not widen the table")
 
-	second, eighth := driver.Record{Version: 2, Name: "m2", Checksum: "abc", MinBuild: 1, Note: "n"}, driver.Record{Version: 8, Note: "n"}
+	second := driver.Record{Version: 2, Name: "m2", Checksum: "abc", MinBuild: 1, Note: "n"}
+	eighth := driver.Record{Version: 8, Note: "n"}
 	f.apply(s, changes(driver.Change{Record: second}, driver.Change{Table: 1, Record: eighth}))
 	s.close()
 	f.exec("INSERT INTO versions (version, name) VALUES (3, 'm3')")
