@@ -73,7 +73,11 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 			result.Retries++
 			return err
 		}
-		return &RunError{Version: result.To, Unchanged: !result.Changed && !failed.Bare && !refused.Partial, Err: withCause(ctx, err)}
+		return &RunError{
+			Version:   result.To,
+			Unchanged: !result.Changed && !failed.Bare && !refused.Partial,
+			Err:       withCause(ctx, err),
+		}
 	}
 }
 
@@ -82,9 +86,11 @@ func supports(backend driver.Backend, units []driver.Unit) error {
 		for _, step := range unit.Steps {
 			switch {
 			case unit.Bare && !backend.Bare:
-				return fmt.Errorf("%s must run outside a transaction, which this %v driver cannot do: %w", step.Name, backend.Dialect, errors.ErrUnsupported)
+				return fmt.Errorf("%s must run outside a transaction, which this %v driver cannot do: %w",
+					step.Name, backend.Dialect, errors.ErrUnsupported)
 			case step.Func != nil && backend.Tx == nil, step.Batches != nil && backend.Marker == nil:
-				return fmt.Errorf("%s is written in Go, which this %v driver cannot run: %w", step.Name, backend.Dialect, errors.ErrUnsupported)
+				return fmt.Errorf("%s is written in Go, which this %v driver cannot run: %w",
+					step.Name, backend.Dialect, errors.ErrUnsupported)
 			case backend.Dialect == sqltext.Postgres && !backend.CopiesRows && hasRows(step):
 				return fmt.Errorf("%s has the data of a COPY, which this driver cannot send: %w", step.Name, errors.ErrUnsupported)
 			}
@@ -165,7 +171,12 @@ func (s *session) stepAside(
 	tries.note(contended.Table)
 	timeout := &LockTimeoutError{Statement: contended, Blockers: blockers, Attempts: tries.failed}
 	if time.Since(tries.since) < budget.GiveUpAfter {
-		s.config.emit(ctx, Retrying{Statement: contended, Blockers: blockers, Attempt: tries.failed, NextWait: tries.wait(budget)})
+		s.config.emit(ctx, Retrying{
+			Statement: contended,
+			Blockers:  blockers,
+			Attempt:   tries.failed,
+			NextWait:  tries.wait(budget),
+		})
 	}
 
 	resume := time.Now()

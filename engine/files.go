@@ -50,7 +50,9 @@ func (f *Files) Migration(version int64, name, file string) *Migration {
 // Hold returns the statements of a script that has been checked, for sending.
 // Once too much is held it lets the script go. Each pass then gets its text from
 // readAgain, fails if that has changed, and parses it a statement at a time.
-func (f *Files) Hold(script *sqltext.Script, text string, readAgain func() (string, error)) iter.Seq2[sqltext.Statement, error] {
+func (f *Files) Hold(
+	script *sqltext.Script, text string, readAgain func() (string, error),
+) iter.Seq2[sqltext.Statement, error] {
 	if f.kept.Add(int64(len(text))) <= keepParsed {
 		return driver.Statements(script.Statements...)
 	}
@@ -73,7 +75,10 @@ func (f *Files) Hold(script *sqltext.Script, text string, readAgain func() (stri
 
 // EmptyMigration is the error for a file that was never filled in.
 func EmptyMigration(path string) error {
-	return &sqltext.Error{File: path, Reason: "the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so"}
+	return &sqltext.Error{
+		File:   path,
+		Reason: "the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so",
+	}
 }
 
 // DeclaredMinBuild returns the "-- pawl:min-build" of a migration's script, or 0.
@@ -88,5 +93,6 @@ func DeclaredMinBuild(script *sqltext.Script, version int64) (int64, error) {
 
 // MinBuildNote is the entry for [Work].Notes of a migration that shuts out older builds.
 func MinBuildNote(file string, minBuild int64) string {
-	return fmt.Sprintf("%s shuts out builds older than version %d: once it is applied they will not start, and any that still run may fail.", file, minBuild)
+	return fmt.Sprintf("%s shuts out builds older than version %d: "+
+		"once it is applied they will not start, and any that still run may fail.", file, minBuild)
 }

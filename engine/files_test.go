@@ -16,7 +16,8 @@ import (
 func TestALargeFileThatChangesAfterItsCheckDoesNotRun(t *testing.T) {
 	padding := ";SELECT '" + strings.Repeat("x", keepParsed) + "'"
 	file := &fstest.MapFile{Data: []byte("SELECT 1" + padding)}
-	files := NewFiles(source.FS(fstest.MapFS{"a.sql": file}, "."), sqltext.Postgres, Config{maxFileSize: source.DefaultMaxSize})
+	files := NewFiles(source.FS(fstest.MapFS{"a.sql": file}, "."),
+		sqltext.Postgres, Config{maxFileSize: source.DefaultMaxSize})
 	prepared, err := files.Migration(1, "a", "a.sql").Prepare()
 	require.NoError(t, err)
 	first := func() (sqltext.Statement, error) {
@@ -36,7 +37,9 @@ func TestALargeFileThatChangesAfterItsCheckDoesNotRun(t *testing.T) {
 }
 
 func FuzzMentionsMinBuild(f *testing.F) {
-	for _, text := range []string{"min-build", "-- pawl:MIN-build 2", "pre-build", "---min-buil", "a-b-min--min-build", ""} {
+	for _, text := range []string{
+		"min-build", "-- pawl:MIN-build 2", "pre-build", "---min-buil", "a-b-min--min-build", "",
+	} {
 		f.Add(text)
 	}
 	word := regexp.MustCompile(`[mM][iI][nN]-[bB][uU][iI][lL][dD]`)

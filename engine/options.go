@@ -133,7 +133,8 @@ func Configure[T any](settings *T, options []Option) (Config, error) {
 	budget.GiveUpAfter = cmp.Or(budget.GiveUpAfter, 5*time.Minute)
 	switch {
 	case min(budget.FirstWait, budget.GiveUpAfter) <= 0 || budget.MaxWait < budget.FirstWait:
-		return Config{}, errors.New("the lock budget's times must be positive, with the first wait no longer than the maximum")
+		return Config{}, errors.New(
+			"the lock budget's times must be positive, with the first wait no longer than the maximum")
 	case config.idleTimeout <= 0:
 		return Config{}, errors.New("the idle timeout must be positive")
 	case config.limits.RowsPerSecond < 0:

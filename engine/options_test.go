@@ -13,12 +13,17 @@ func TestConfigure(t *testing.T) {
 	type theirs struct{}
 
 	var settings mine
-	config, err := Configure(&settings, []Option{{}, WithSchema("app"), PolicyOption(func(s *mine) { s.table = "versions" })})
+	config, err := Configure(&settings, []Option{
+		{}, WithSchema("app"), PolicyOption(func(s *mine) { s.table = "versions" }),
+	})
 	require.NoError(t, err)
 	assert.Equal(t, "app", config.schema)
 	assert.Equal(t, "versions", settings.table)
 
-	config, err = Configure(&settings, []Option{WithLockBudget(LockBudget{GiveUpAfter: time.Hour}), WithLockBudget(LockBudget{MaxWait: time.Second})})
+	config, err = Configure(&settings, []Option{
+		WithLockBudget(LockBudget{GiveUpAfter: time.Hour}),
+		WithLockBudget(LockBudget{MaxWait: time.Second}),
+	})
 	require.NoError(t, err)
 	assert.Equal(t, LockBudget{50 * time.Millisecond, time.Second, time.Hour}, config.budget)
 

@@ -140,14 +140,17 @@ const nextStep = "start a build that migrates, or run pawl up, first"
 func Admit(database, build, minBuild int64) error {
 	switch {
 	case minBuild > build:
-		return fmt.Errorf("%w: it is at version %d and admits builds from version %d, and this build is version %d: deploy a newer build",
+		return fmt.Errorf("%w: it is at version %d and admits builds from version %d, "+
+			"and this build is version %d: deploy a newer build",
 			ErrSchemaTooNew, database, minBuild, build)
 	case database >= build:
 		return nil
 	case database == 0:
-		return fmt.Errorf("%w: no version is recorded, and this build needs version %d: %s", ErrSchemaMissing, build, nextStep)
+		return fmt.Errorf("%w: no version is recorded, and this build needs version %d: %s",
+			ErrSchemaMissing, build, nextStep)
 	}
-	return fmt.Errorf("%w: it is at version %d, and this build needs version %d: %s", ErrSchemaBehind, database, build, nextStep)
+	return fmt.Errorf("%w: it is at version %d, and this build needs version %d: %s",
+		ErrSchemaBehind, database, build, nextStep)
 }
 
 // AdmitState is [Admit] for the version that a state records. Version tables that

@@ -14,7 +14,8 @@ import (
 // record holds every checksum that a repair has accepted, newest first and
 // separated by spaces, so that a rollback starts. One with none accepts any file.
 func Accepts(record driver.Record, checksum string) bool {
-	return record.Checksum == checksum || record.Checksum == "" || slices.Contains(strings.Fields(record.Checksum), checksum)
+	return record.Checksum == checksum || record.Checksum == "" ||
+		slices.Contains(strings.Fields(record.Checksum), checksum)
 }
 
 // Accept returns the change that makes a record accept one more checksum.
@@ -35,7 +36,9 @@ func newestChecksum(record driver.Record) string {
 }
 
 func findRecord(records []driver.Record, version int64) (driver.Record, bool) {
-	i, found := slices.BinarySearchFunc(records, version, func(r driver.Record, v int64) int { return cmp.Compare(r.Version, v) })
+	i, found := slices.BinarySearchFunc(records, version, func(r driver.Record, v int64) int {
+		return cmp.Compare(r.Version, v)
+	})
 	if !found {
 		return driver.Record{}, false
 	}

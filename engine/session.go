@@ -44,7 +44,8 @@ func (e *Engine) connect(ctx context.Context) (*session, error) {
 	}
 	if _, ok := conn.(driver.Querier); !ok && len(e.ledger.Probes) > 0 {
 		s.close(ctx)
-		return nil, fmt.Errorf("this policy needs a driver that answers queries (a driver.Querier): %w", errors.ErrUnsupported)
+		return nil, fmt.Errorf("this policy needs a driver that answers queries (a driver.Querier): %w",
+			errors.ErrUnsupported)
 	}
 	return s, nil
 }
@@ -109,7 +110,9 @@ func (s *session) lockAndDecide(ctx context.Context, decide Decision) (driver.St
 	}
 }
 
-func (s *session) whileBusy(ctx context.Context, doing string, try func(first bool) (driver.State, error)) (driver.State, error) {
+func (s *session) whileBusy(
+	ctx context.Context, doing string, try func(first bool) (driver.State, error),
+) (driver.State, error) {
 	var pause backoff
 	for first := true; ; first = false {
 		state, err := try(first)

@@ -12,7 +12,9 @@ import (
 // settle finds out how far a run got when its connection failed. The database
 // may still be working through what it was sent, COMMIT included, so the state
 // counts only when read under the lock. It returns nil if all of the work is there.
-func (s *session) settle(ctx context.Context, cause error, before driver.State, work Work, done int, result *Result) error {
+func (s *session) settle(
+	ctx context.Context, cause error, before driver.State, work Work, done int, result *Result,
+) error {
 	s.close(ctx)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
 	defer cancel()

@@ -181,7 +181,8 @@ func (e *Engine) plan(ctx context.Context, w io.Writer, view View) (*Again, erro
 	from := e.policy.Version(view.State)
 	heading := fmt.Sprintf("Nothing to do: the database is at version %d.", from)
 	if len(work.Units) > 0 {
-		heading = fmt.Sprintf("Written by pawl: takes the database from version %d to version %d.", from, work.Units[len(work.Units)-1].Version)
+		heading = fmt.Sprintf("Written by pawl: takes the database from version %d to version %d.",
+			from, work.Units[len(work.Units)-1].Version)
 	}
 	if work.Units = inScriptOrder(work.Units, from); view.HasWork {
 		work.Notes = append(work.Notes, "Earlier migrations have unfinished background work: run pawl work first.")
