@@ -41,7 +41,8 @@ func TestEveryClientAndOddNames(t *testing.T) {
 		assert.Equal(t, names, changed(db.migrate(createNotes)))
 		assert.Equal(t, names, changed(db.migrate(createNotes, addBody)))
 		assert.Empty(t, changed(db.migrate(createNotes, addBody)))
-		assert.Equal(t, "5", db.text("SELECT count(*) FROM information_schema.columns WHERE column_name = 'body' AND table_schema LIKE 't%'"))
+		assert.Equal(t, "5",
+			db.text("SELECT count(*) FROM information_schema.columns WHERE column_name = 'body' AND table_schema LIKE 't%'"))
 	})
 }
 
@@ -59,7 +60,8 @@ func TestEveryPolicy(t *testing.T) {
 	broker, err := mapbroker.New(db.driver, source.FS(fstest.MapFS{"schema.sql": {Data: []byte(`
 		CREATE SCHEMA IF NOT EXISTS shared;
 		CREATE TABLE IF NOT EXISTS __PREFIX__shard_lock (shard_id INTEGER PRIMARY KEY);
-		CREATE OR REPLACE FUNCTION __PREFIX__one() RETURNS int LANGUAGE sql AS 'SELECT 1';`)}}, "."), mapbroker.WithNumShards(2))
+		CREATE OR REPLACE FUNCTION __PREFIX__one() RETURNS int LANGUAGE sql AS 'SELECT 1';`)}}, "."),
+		mapbroker.WithNumShards(2))
 	require.NoError(t, err)
 	ensure := func() []string {
 		report, err := fleet.New(broker, targets).Migrate(t.Context(), (*mapbroker.Broker).EnsureSchema)
@@ -192,7 +194,8 @@ func TestADroppedTenantStaysDropped(t *testing.T) {
 	report := db.with(fleet.WithParallel(1)).policy(engine.WithEvents(func(engine.Event) { drop() })).
 		migrate(createNotes, "CREATE TABLE more ()")
 	assert.Equal(t, []string{"t2", "t5"}, inState(report, fleet.Dropped))
-	assert.Equal(t, "t1 t3 t4", db.text("SELECT string_agg(schemaname, ' ' ORDER BY schemaname) FROM pg_tables WHERE tablename = 'more'"))
+	assert.Equal(t, "t1 t3 t4",
+		db.text("SELECT string_agg(schemaname, ' ' ORDER BY schemaname) FROM pg_tables WHERE tablename = 'more'"))
 	assert.Equal(t, "0", db.text("SELECT count(*) FROM pg_namespace WHERE nspname IN ('t2', 't5')"))
 }
 
@@ -200,12 +203,13 @@ func TestEventsAndLogLinesNameTheirTarget(t *testing.T) {
 	t.Parallel()
 	var log bytes.Buffer
 	var lines []string
-	newTenants(t, "t1").policy(engine.WithLogger(slog.New(slog.NewTextHandler(&log, nil))), engine.WithEvents(func(event engine.Event) {
-		lines = append(lines, event.String())
-		if finished, ok := event.(engine.Finished); ok {
-			assert.Equal(t, "t1", finished.Target)
-		}
-	})).migrate("DO $$ BEGIN RAISE NOTICE 'hello'; END $$")
+	newTenants(t, "t1").policy(engine.WithLogger(slog.New(slog.NewTextHandler(&log, nil))),
+		engine.WithEvents(func(event engine.Event) {
+			lines = append(lines, event.String())
+			if finished, ok := event.(engine.Finished); ok {
+				assert.Equal(t, "t1", finished.Target)
+			}
+		})).migrate("DO $$ BEGIN RAISE NOTICE 'hello'; END $$")
 	assert.Contains(t, lines, "t1: 0001_m.sql:1: hello")
 	for _, line := range lines {
 		assert.Regexp(t, "^t1: ", line)
@@ -257,7 +261,8 @@ func TestMySQLDatabases(t *testing.T) {
 	drv := mysql.New(db)
 	m, err := stepwise.New(drv, numbered(createNotes, addBody), engine.WithEvents(func(engine.Event) { drop() }))
 	require.NoError(t, err)
-	report, err := fleet.New(m, fleet.Schemas(drv, own+"_*"), fleet.WithParallel(1)).Migrate(t.Context(), (*stepwise.Migrator).Migrate)
+	report, err := fleet.New(m, fleet.Schemas(drv, own+"_*"), fleet.WithParallel(1)).
+		Migrate(t.Context(), (*stepwise.Migrator).Migrate)
 	require.NoError(t, err)
 	assert.Equal(t, []string{own + "_a", own + "_c"}, changed(report))
 	assert.Equal(t, []string{own + "_b"}, inState(report, fleet.Dropped))

@@ -58,7 +58,8 @@ func TestAFileThatIsHalfDoneKeepsItsSession(t *testing.T) {
 		if _, ok := event.(engine.Retrying); ok {
 			commit()
 		}
-	})).migrate(createNotes, "BEGIN; CREATE TEMP TABLE kept AS SELECT 7 id; COMMIT; BEGIN;"+addBody+"; INSERT INTO notes TABLE kept; COMMIT;")
+	})).migrate(createNotes,
+		"BEGIN; CREATE TEMP TABLE kept AS SELECT 7 id; COMMIT; BEGIN;"+addBody+"; INSERT INTO notes TABLE kept; COMMIT;")
 	assert.Equal(t, "7", db.text("SELECT id FROM t1.notes"))
 }
 
@@ -67,7 +68,8 @@ func TestTheLockBudgetRunsOutAcrossVisits(t *testing.T) {
 	db := newTenants(t, "t1", "t2")
 	db.migrate(createNotes)
 	db.hold("TABLE t1.notes")
-	report, err := db.with(fleet.WithKeepGoing()).policy(engine.WithLockBudget(engine.LockBudget{GiveUpAfter: 300 * time.Millisecond})).
+	report, err := db.with(fleet.WithKeepGoing()).
+		policy(engine.WithLockBudget(engine.LockBudget{GiveUpAfter: 300 * time.Millisecond})).
 		try(createNotes, addBody)
 	require.ErrorIs(t, err, engine.ErrLockTimeout)
 	require.ErrorContains(t, err, "behind pid")
@@ -90,7 +92,8 @@ func TestARunPassesOverATenantThatAnotherHolds(t *testing.T) {
 	<-holding
 
 	ctx, cancel := context.WithCancel(t.Context())
-	report, err := db.with(fleet.WithParallel(1), whenFinished(2, cancel)).fleet(createNotes).Migrate(ctx, (*stepwise.Migrator).Migrate)
+	report, err := db.with(fleet.WithParallel(1), whenFinished(2, cancel)).
+		fleet(createNotes).Migrate(ctx, (*stepwise.Migrator).Migrate)
 	require.ErrorIs(t, err, context.Canceled)
 	assert.Equal(t, []string{"t2", "t3"}, changed(report))
 
@@ -105,7 +108,8 @@ func TestConnectionsAreBoundedByTheWorkers(t *testing.T) {
 	db.exec("CREATE TABLE seen (pid int)")
 	// The handler makes each run wait for its watcher.
 	db.with(fleet.WithParallel(2)).migrate(`DO $$ BEGIN
-		INSERT INTO public.seen SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pawl watcher';
+		INSERT INTO public.seen SELECT pid FROM pg_stat_activity
+			WHERE datname = current_database() AND application_name = 'pawl watcher';
 		EXCEPTION WHEN OTHERS THEN RAISE; END $$`)
 	assert.Contains(t, []string{"1", "2"}, db.text("SELECT count(DISTINCT pid) FROM seen"))
 	require.Eventually(t, func() bool {
