@@ -17,7 +17,9 @@ func TestAMigrationInASubfolderIsRefusedByName(t *testing.T) {
 		_, err := source.ListMigrations(source.FS(fstest.MapFS{"db/1_a.sql": {}, "db/" + name: {}}, "db"), ".")
 		assert.ErrorContains(t, err, "db/"+name+": a migration in a subfolder would never run: move it to db,")
 	}
-	for _, name := range []string{"_old/2_b.sql", "a/_old/2_b.sql", ".git/2_b.sql", "a/._2_b.sql", "shared/view.sql", "notes/2_b.md"} {
+	for _, name := range []string{
+		"_old/2_b.sql", "a/_old/2_b.sql", ".git/2_b.sql", "a/._2_b.sql", "shared/view.sql", "notes/2_b.md",
+	} {
 		names, err := source.ListMigrations(source.FS(fstest.MapFS{"1_a.sql": {}, name: {}}, "."), ".")
 		require.NoError(t, err)
 		assert.Equal(t, []string{"1_a.sql"}, names)

@@ -61,7 +61,8 @@ func TestDir(t *testing.T) {
 }
 
 func read(data string) (string, error) {
-	return source.ReadText(source.FS(fstest.MapFS{"db/a.sql": {Data: []byte(data)}}, "./db/"), "a.sql", source.DefaultMaxSize)
+	return source.ReadText(source.FS(fstest.MapFS{"db/a.sql": {Data: []byte(data)}}, "./db/"),
+		"a.sql", source.DefaultMaxSize)
 }
 
 func TestOtherEncodingsAreRefusedByName(t *testing.T) {

@@ -51,7 +51,8 @@ func readBytes(src Source, name string, maxSize int64) ([]byte, error) {
 	case !info.Mode().IsRegular():
 		return nil, errors.New("not a regular file")
 	case info.Size() > maxSize:
-		return nil, fmt.Errorf("the file has %d bytes and the limit is %d: split it, or raise the maximum file size", info.Size(), maxSize)
+		return nil, fmt.Errorf("the file has %d bytes and the limit is %d: split it, or raise the maximum file size",
+			info.Size(), maxSize)
 	}
 	data := make([]byte, info.Size())
 	_, err = io.ReadFull(file, data)
@@ -66,7 +67,8 @@ func encodingFault(path string, data []byte) error {
 	for {
 		character, size := utf8.DecodeRune(data)
 		if character == utf8.RuneError && size == 1 {
-			fault.Reason = fmt.Sprintf("the byte 0x%02X is not UTF-8 (Latin-1 or Windows-1252, perhaps): save the file as UTF-8", data[0])
+			fault.Reason = fmt.Sprintf(
+				"the byte 0x%02X is not UTF-8 (Latin-1 or Windows-1252, perhaps): save the file as UTF-8", data[0])
 			return fault
 		}
 		if data, fault.Column = data[size:], fault.Column+1; character == '\n' {
