@@ -26,9 +26,12 @@ func TestAFailedRunLeavesNothing(t *testing.T) {
 	eachClient(t, func(db database) {
 		db.migrate(first)
 		for text, want := range map[string]string{
-			"-- é\nSELECT 'é';\nINSERT INTO a\nVALUES (1);":   "db/0003_m3.sql:3:1: duplicate key value violates unique constraint \"a_pkey\" (SQLSTATE 23505); detail: Key (n)=(1) already exists",
-			"SELECT 'ééé';\nSELECT 'é',\n  'é' FORM a b c;":   "db/0003_m3.sql:3:12: syntax error at or near \"a\" (SQLSTATE 42601)",
-			"SELECT 'é';\n\nSELECT 'é', nope(1) FROM a":       "db/0003_m3.sql:3:13: function nope(integer) does not exist (SQLSTATE 42883); hint: No function matches",
+			"-- é\nSELECT 'é';\nINSERT INTO a\nVALUES (1);": "db/0003_m3.sql:3:1: " +
+				"duplicate key value violates unique constraint \"a_pkey\" (SQLSTATE 23505); detail: Key (n)=(1) already exists",
+			"SELECT 'ééé';\nSELECT 'é',\n  'é' FORM a b c;": "db/0003_m3.sql:3:12: " +
+				"syntax error at or near \"a\" (SQLSTATE 42601)",
+			"SELECT 'é';\n\nSELECT 'é', nope(1) FROM a": "db/0003_m3.sql:3:13: " +
+				"function nope(integer) does not exist (SQLSTATE 42883); hint: No function matches",
 			"SELECT 1; SELECT 1 +":                            "db/0003_m3.sql:1:2",
 			"DO $$ BEGIN\n  UPDATE a SET nope = 1;\nEND $$":   "db/0003_m3.sql:2:16: column \"nope\"",
 			"DO $$ BEGIN COMMIT; END $$":                      "(SQLSTATE 2D000)",
@@ -69,12 +72,15 @@ func TestAFileIsRefusedBeforeAnythingRuns(t *testing.T) {
 		assert.Equal(db, "f", db.text("SELECT is_called FROM ran"))
 		assert.Empty(db, db.tables())
 
-		db.migrate("-- This release stops reading a column.", "CREATE MATERIALIZED VIEW v AS SELECT 1 n; CREATE UNIQUE INDEX ON v (n); REFRESH MATERIALIZED VIEW CONCURRENTLY v -- VACUUM")
+		db.migrate("-- This release stops reading a column.",
+			"CREATE MATERIALIZED VIEW v AS SELECT 1 n; CREATE UNIQUE INDEX ON v (n); "+
+				"REFRESH MATERIALIZED VIEW CONCURRENTLY v -- VACUUM")
 	})
 }
 
 func TestErrorsThatComeOfSharingATransaction(t *testing.T) {
-	const first = "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE p (n int PRIMARY KEY); CREATE TABLE c (n int REFERENCES p DEFERRABLE INITIALLY DEFERRED)"
+	const first = "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE p (n int PRIMARY KEY); " +
+		"CREATE TABLE c (n int REFERENCES p DEFERRABLE INITIALLY DEFERRED)"
 	eachClient(t, func(db database) {
 		db.migrate(first)
 		assert.Regexp(db, `db/0004_m4.sql:1:.*55P04.*added at db/0003_m3.sql:2`,
@@ -110,7 +116,8 @@ func TestNoServer(t *testing.T) {
 		if c.Name == "pgxconn" {
 			return
 		}
-		_, err := sqlqueue.Open(t.Context(), c.Open(t, "postgres://app:hunter2@"+listener.Addr().String()+"/app?sslmode=disable"), numbered(createA))
+		_, err := sqlqueue.Open(t.Context(),
+			c.Open(t, "postgres://app:hunter2@"+listener.Addr().String()+"/app?sslmode=disable"), numbered(createA))
 		require.ErrorIs(t, err, engine.ErrNoConnection)
 		assert.ErrorContains(t, err, "is it running")
 		assert.ErrorContains(t, err, "refused")
@@ -145,7 +152,8 @@ func TestPositionsInADatabaseThatCountsBytes(t *testing.T) {
 		admin.exec("CREATE DATABASE " + name + "_ascii TEMPLATE template0 ENCODING SQL_ASCII LOCALE 'C'")
 		db.Cleanup(func() { admin.exec("DROP DATABASE " + name + "_ascii WITH (FORCE)") })
 		db.url = strings.Replace(db.url, name, name+"_ascii", 1)
-		assert.ErrorContains(db, db.fail("SELECT '"+strings.Repeat("é", 60)+"'", "SELECT 'é' a b", "SELECT 1"), "0002_m2.sql:1:14:")
+		assert.ErrorContains(db,
+			db.fail("SELECT '"+strings.Repeat("é", 60)+"'", "SELECT 'é' a b", "SELECT 1"), "0002_m2.sql:1:14:")
 	})
 }
 

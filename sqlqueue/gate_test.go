@@ -14,7 +14,8 @@ import (
 func TestTheGateNeedsOnlySelect(t *testing.T) {
 	eachClient(t, func(db database) {
 		producer, role := db.as()
-		db.exec("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO " + role + "; ALTER ROLE " + role + " SET default_transaction_read_only = on")
+		db.exec("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO " + role +
+			"; ALTER ROLE " + role + " SET default_transaction_read_only = on")
 		open := func(texts ...string) error {
 			_, err := sqlqueue.Open(db.Context(), producer.open(), numbered(texts...))
 			return err
@@ -47,12 +48,14 @@ func TestMinBuildShutsOutOlderBuilds(t *testing.T) {
 func TestWaitersSeeWhatTheHolderCommitted(t *testing.T) {
 	eachClient(t, func(db database) {
 		db.set("default_transaction_isolation = serializable")
-		end := db.hold("SELECT pg_advisory_xact_lock(" + lockKey + "); CREATE SCHEMA app; SET LOCAL search_path = app;" + legacyTable +
+		end := db.hold("SELECT pg_advisory_xact_lock(" + lockKey +
+			"); CREATE SCHEMA app; SET LOCAL search_path = app;" + legacyTable +
 			"INSERT INTO async_schema_migrations VALUES (1, 'm1')")
 
 		// Waiting must outlast these.
 		waiter, role := db.as()
-		db.exec("GRANT pg_read_all_data TO " + role + "; ALTER ROLE " + role + " SET lock_timeout = 10; ALTER ROLE " + role + " SET statement_timeout = 200")
+		db.exec("GRANT pg_read_all_data TO " + role + "; ALTER ROLE " + role +
+			" SET lock_timeout = 10; ALTER ROLE " + role + " SET statement_timeout = 200")
 		listen, awaitWaiter := waits(db.T)
 		gate := waiter.migrator(numbered(createA), listen, engine.WithSchema("app"))
 		replica := waiter.migrator(numbered(createA), listen, engine.WithSchema("app"))

@@ -37,9 +37,11 @@ func load(src source.Source, files *engine.Files) (_ []*engine.Migration, squash
 		switch {
 		case !ok:
 			return nil, nil, source.Errorf(src.Path(file), 0,
-				"misnamed: call it NNNN_short_name.sql, with four digits from 0001 and then lowercase letters, digits and underscores")
+				"misnamed: call it NNNN_short_name.sql, "+
+					"with four digits from 0001 and then lowercase letters, digits and underscores")
 		case version < next:
-			return nil, nil, source.About(fmt.Errorf("%s and %s both have version %d: if two branches took the same number, renumber the one that has not been released",
+			return nil, nil, source.About(fmt.Errorf("%s and %s both have version %d: "+
+				"if two branches took the same number, renumber the one that has not been released",
 				migrations[version-1].Path(), src.Path(file), version),
 				migrations[version-1].Path(), src.Path(file))
 		case version > next:

@@ -23,7 +23,8 @@ func directory(names ...string) source.Source {
 }
 
 func TestLoad(t *testing.T) {
-	m, err := New(postgres.Offline(), directory("0002_b_2.sql", "0001_a.sql", ".DS_Store", "._0003_c.sql", "README.md", "embed.go", "_old/0009_z.sql"))
+	m, err := New(postgres.Offline(),
+		directory("0002_b_2.sql", "0001_a.sql", ".DS_Store", "._0003_c.sql", "README.md", "embed.go", "_old/0009_z.sql"))
 	require.NoError(t, err)
 	assert.EqualValues(t, 2, m.Version())
 
@@ -37,7 +38,10 @@ func TestLoad(t *testing.T) {
 		_, err := New(postgres.Offline(), directory(names...))
 		assert.ErrorContains(t, err, want)
 	}
-	for _, name := range []string{"2_b.sql", "00002_b.sql", "0002-b.sql", "0002_B.sql", "0002_.sql", "0002.sql", "0002_b.SQL", "0000_b.sql", "+002_b.sql", "0002_b c.sql", "0002_b.up.sql"} {
+	for _, name := range []string{
+		"2_b.sql", "00002_b.sql", "0002-b.sql", "0002_B.sql", "0002_.sql", "0002.sql",
+		"0002_b.SQL", "0000_b.sql", "+002_b.sql", "0002_b c.sql", "0002_b.up.sql",
+	} {
 		_, err := New(postgres.Offline(), directory("0001_a.sql", name))
 		assert.ErrorContains(t, err, "db/"+name+": misnamed")
 	}

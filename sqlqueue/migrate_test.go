@@ -24,8 +24,17 @@ const (
 
 func TestMigrateThenRollBackThenGoForward(t *testing.T) {
 	eachClient(t, func(db database) {
-		assert.Equal(db, engine.Result{To: 1, Changed: true, Steps: []engine.Step{{Version: 1, Name: "0001_m1.sql", RecordedAs: "m1"}}}, db.migrate(createA))
-		assert.Equal(db, engine.Result{From: 1, To: 2, Changed: true, Steps: []engine.Step{{Version: 2, Name: "0002_m2.sql", RecordedAs: "m2"}}}, db.migrate(createA, createB))
+		assert.Equal(db, engine.Result{
+			To:      1,
+			Changed: true,
+			Steps:   []engine.Step{{Version: 1, Name: "0001_m1.sql", RecordedAs: "m1"}},
+		}, db.migrate(createA))
+		assert.Equal(db, engine.Result{
+			From:    1,
+			To:      2,
+			Changed: true,
+			Steps:   []engine.Step{{Version: 2, Name: "0002_m2.sql", RecordedAs: "m2"}},
+		}, db.migrate(createA, createB))
 		assert.Equal(db, engine.Result{From: 2, To: 2}, db.migrate(createA), "an older build starts")
 		assert.Equal(db, engine.Result{From: 2, To: 2}, db.migrate(createA, createB))
 		assert.Equal(db, "public.a public.async_schema_migrations public.b", db.tables())
@@ -35,21 +44,27 @@ func TestMigrateThenRollBackThenGoForward(t *testing.T) {
 func TestStoredFormat(t *testing.T) {
 	eachClient(t, func(db database) {
 		db.migrate(createA, "-- pawl:min-build 2\nDROP TABLE a;")
-		assert.Equal(db, "version integer NO, name text NO, applied_at timestamp with time zone NO now(), checksum text YES, min_build bigint YES, note text YES, "+
-			"applied_by text YES, applied_host text YES, applied_build text YES, "+
-			"finished_at timestamp with time zone YES, duration_us bigint YES",
-			db.text(`SELECT string_agg(concat_ws(' ', column_name, data_type, is_nullable, column_default), ', ' ORDER BY ordinal_position)
+		assert.Equal(db,
+			"version integer NO, name text NO, applied_at timestamp with time zone NO now(), "+
+				"checksum text YES, min_build bigint YES, note text YES, "+
+				"applied_by text YES, applied_host text YES, applied_build text YES, "+
+				"finished_at timestamp with time zone YES, duration_us bigint YES",
+			db.text(`SELECT string_agg(concat_ws(' ', column_name, data_type, is_nullable, column_default), ', '
+				ORDER BY ordinal_position)
 				FROM information_schema.columns WHERE table_name = 'async_schema_migrations'`))
 		// The server derives the checksums here, from their definition.
 		assert.Equal(db,
-			db.text(`SELECT format('(1,m1,%s,,) (2,m2,%s,2,)', left(encode(sha256('CREATE TABLE a ( n int ) ;'), 'hex'), 16), left(encode(sha256('DROP TABLE a ;'), 'hex'), 16))`),
-			db.text("SELECT string_agg((version, name, checksum, min_build, note)::text, ' ' ORDER BY version) FROM async_schema_migrations"))
+			db.text(`SELECT format('(1,m1,%s,,) (2,m2,%s,2,)', left(encode(sha256('CREATE TABLE a ( n int ) ;'), 'hex'), 16), `+
+				`left(encode(sha256('DROP TABLE a ;'), 'hex'), 16))`),
+			db.text("SELECT string_agg((version, name, checksum, min_build, note)::text, ' ' "+
+				"ORDER BY version) FROM async_schema_migrations"))
 	})
 }
 
 func TestAdoptsADatabaseFromBeforeVersioning(t *testing.T) {
 	eachClient(t, func(db database) {
-		db.exec("CREATE TABLE async_schema (version int); CREATE TABLE async_requests (id int); INSERT INTO async_requests VALUES (7)")
+		db.exec("CREATE TABLE async_schema (version int); " +
+			"CREATE TABLE async_requests (id int); INSERT INTO async_requests VALUES (7)")
 		db.migrate("CREATE TABLE IF NOT EXISTS async_requests (id int); DROP TABLE IF EXISTS async_schema;")
 		assert.Equal(db, "public.async_requests public.async_schema_migrations", db.tables())
 		assert.Equal(db, "7", db.text("SELECT id FROM async_requests"))
@@ -116,7 +131,8 @@ func TestRoundTrips(t *testing.T) {
 		drv := db.open()
 		count := func(texts []string, options ...engine.Option) int {
 			proxy.Reset()
-			_, err := sqlqueue.Open(db.Context(), drv, numbered(texts...), append(options, engine.WithLogger(slog.New(slog.DiscardHandler)))...)
+			_, err := sqlqueue.Open(db.Context(), drv, numbered(texts...),
+				append(options, engine.WithLogger(slog.New(slog.DiscardHandler)))...)
 			require.NoError(db, err)
 			return proxy.RoundTrips()
 		}
@@ -150,7 +166,8 @@ func TestTextReachesTheServerAsWritten(t *testing.T) {
 		db.set("standard_conforming_strings = off")
 		db.migrate("\uFEFF\\restrict abc\r\nBEGIN;\r\nCREATE TABLE a$b$ (v text);\r\n" + `
 			CREATE FUNCTION fn_atomic(int) RETURNS text LANGUAGE sql BEGIN ATOMIC SELECT CASE WHEN $1 = 1 THEN 'a;b' END; END;
-			INSERT INTO a$b$ VALUES ('{{1,2},{3,4}}'), (('{"k":1}'::jsonb ? 'k')::text), (':name $1 \n'), (E'\';'), (fn_atomic(1)), ($$é;` + "\r\n" + `$$) /* x /* y; */ */;
+			INSERT INTO a$b$ VALUES ('{{1,2},{3,4}}'), (('{"k":1}'::jsonb ? 'k')::text),
+				(':name $1 \n'), (E'\';'), (fn_atomic(1)), ($$é;` + "\r\n" + `$$) /* x /* y; */ */;
 			COMMIT; /* x */` + "\n\\unrestrict abc\n")
 		assert.Equal(db, "{{1,2},{3,4}}|true|:name $1 \\n|';|a;b|é;\r\n", db.text("SELECT string_agg(v, '|') FROM a$b$"))
 	})
@@ -178,7 +195,8 @@ func TestEventsArriveAsTheyHappen(t *testing.T) {
 		release := db.hold("SELECT pg_advisory_xact_lock(1)")
 		var events []string
 		var log bytes.Buffer
-		m := db.migrator(numbered(createA, "DO $$ BEGIN WHILE NOT pg_try_advisory_xact_lock(1) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$"),
+		m := db.migrator(numbered(createA,
+			"DO $$ BEGIN WHILE NOT pg_try_advisory_xact_lock(1) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$"),
 			engine.WithLogger(slog.New(slog.NewTextHandler(&log, nil))),
 			engine.WithEvents(func(event engine.Event) {
 				switch event := event.(type) {
@@ -194,7 +212,12 @@ func TestEventsArriveAsTheyHappen(t *testing.T) {
 			}))
 		_, err := m.Migrate(db.Context())
 		require.NoError(db, err)
-		assert.Equal(db, []string{"running 0001_m1.sql (1 of 2)", "finished 0001_m1.sql", "running 0002_m2.sql (2 of 2)", "finished 0002_m2.sql"}, events)
+		assert.Equal(db, []string{
+			"running 0001_m1.sql (1 of 2)",
+			"finished 0001_m1.sql",
+			"running 0002_m2.sql (2 of 2)",
+			"finished 0002_m2.sql",
+		}, events)
 		assert.Contains(db, log.String(), `msg="migration finished" version=2 name=0002_m2.sql duration=`)
 	})
 }

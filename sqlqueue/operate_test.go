@@ -38,7 +38,8 @@ func TestAnEditIsNoticedUntilItIsRepaired(t *testing.T) {
 		err := db.fail(edited, createB, "CREATE TABLE c ()")
 		require.ErrorIs(db, err, engine.ErrChecksumMismatch)
 		assert.ErrorContains(db, err, "db/0001_m1.sql")
-		assert.Equal(db, []engine.State{engine.Changed, engine.Applied, engine.Pending}, db.states(edited, createB, "SELECT 1"))
+		assert.Equal(db, []engine.State{engine.Changed, engine.Applied, engine.Pending},
+			db.states(edited, createB, "SELECT 1"))
 		assert.Equal(db, []engine.State{engine.Applied, engine.Unknown}, db.states(createA))
 
 		m := db.migrator(numbered(edited, createB))
@@ -51,7 +52,8 @@ func TestAnEditIsNoticedUntilItIsRepaired(t *testing.T) {
 
 		_, err = m.Repair(db.Context(), nil)
 		require.NoError(db, err)
-		assert.Regexp(db, `^[0-9a-f]{16} [0-9a-f]{16}$`, db.text("SELECT checksum FROM async_schema_migrations WHERE version = 1"))
+		assert.Regexp(db, `^[0-9a-f]{16} [0-9a-f]{16}$`,
+			db.text("SELECT checksum FROM async_schema_migrations WHERE version = 1"))
 		db.migrate(edited, createB)
 		db.migrate(createA, createB)
 	})

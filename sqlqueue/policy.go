@@ -54,7 +54,8 @@ func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error
 		return engine.Work{}, p.Admit(view.State)
 	}
 	if skipped := p.skipped(view.State); len(skipped) > 0 {
-		return engine.Work{}, fmt.Errorf("%s is not recorded in %s, though later migrations are: find out whether it ran, run it by hand if not, and insert its row",
+		return engine.Work{}, fmt.Errorf("%s is not recorded in %s, though later migrations are: "+
+			"find out whether it ran, run it by hand if not, and insert its row",
 			skipped[0].Path(), p.table)
 	}
 	audit, err := p.audit(view)
@@ -137,7 +138,8 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 
 func (p *policy) Assume(version int64) (driver.State, error) {
 	if version < 0 || version > p.build() {
-		return driver.State{}, fmt.Errorf("there is no version %d: this build has 1 to %d, and 0 is an empty database", version, p.build())
+		return driver.State{}, fmt.Errorf("there is no version %d: this build has 1 to %d, and 0 is an empty database",
+			version, p.build())
 	}
 	return engine.AssumeApplied(p.migrations[:version]), nil
 }

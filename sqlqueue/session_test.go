@@ -10,31 +10,40 @@ import (
 	"github.com/pawlmigrate/pawl/sqlqueue"
 )
 
-const sessionState = `SELECT concat_ws(' ', pg_backend_pid(), session_user, current_user, current_setting('app.tenant', true),
+const sessionState = `SELECT concat_ws(' ', pg_backend_pid(),
+	session_user, current_user, current_setting('app.tenant', true),
 	(SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()),
-	(SELECT count(*) FROM pg_class WHERE relpersistence = 't'), (SELECT count(*) FROM pg_prepared_statements WHERE from_sql),
-	(SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings WHERE context IN ('user', 'superuser')))`
+	(SELECT count(*) FROM pg_class WHERE relpersistence = 't'),
+		(SELECT count(*) FROM pg_prepared_statements WHERE from_sql),
+	(SELECT string_agg(name || '=' || setting, ' ' ORDER BY name)
+		FROM pg_settings WHERE context IN ('user', 'superuser')))`
 
 func TestSettingsEndWithTheirFile(t *testing.T) {
 	eachClient(t, func(db database) {
 		_, role := db.as()
 		pool := db.client.OpenPool(db, db.url, 1)
-		pool.Text("SELECT set_config('work_mem', '5MB', false) || set_config('app.tenant', 'mine', false) || set_config('statement_timeout', '1h', false)")
-		db.exec("CREATE FUNCTION unseen() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET search_path = ''; SET lock_timeout = 0; END $$")
-		const check = `DO $$ BEGIN ASSERT (current_user::text, current_setting('search_path'), current_setting('statement_timeout'),
-			current_setting('work_mem'), current_setting('app.tenant')) = (session_user::text, '"$user", public', '1h', '5MB', 'mine'); END $$`
+		pool.Text("SELECT set_config('work_mem', '5MB', false) || set_config('app.tenant', 'mine', false) || " +
+			"set_config('statement_timeout', '1h', false)")
+		db.exec("CREATE FUNCTION unseen() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET search_path = ''; " +
+			"SET lock_timeout = 0; END $$")
+		const check = `DO $$ BEGIN ASSERT (current_user::text,
+			current_setting('search_path'), current_setting('statement_timeout'),
+			current_setting('work_mem'), current_setting('app.tenant')) =
+			(session_user::text, '"$user", public', '1h', '5MB', 'mine'); END $$`
 		texts := []string{check}
 		_, err := sqlqueue.Open(db.Context(), pool, numbered(texts...), sqlqueue.WithMigrate())
 		require.NoError(db, err)
 		before := pool.Text(sessionState)
 
 		for _, text := range []string{
-			"SELECT pg_catalog.set_config('search_path', '', false); SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET client_encoding = 'UTF8'; SET standard_conforming_strings = on",
+			"SELECT pg_catalog.set_config('search_path', '', false); SET statement_timeout = 0; " +
+				"SET idle_in_transaction_session_timeout = 0; SET client_encoding = 'UTF8'; SET standard_conforming_strings = on",
 			"SET lock_timeout = 0; " + check,
 			"SET lock_timeout = '50ms'; SET idle_in_transaction_session_timeout = '10s'",
 			"SET ROLE " + role,
 			"SET SESSION AUTHORIZATION " + role,
-			"SET work_mem = '9MB'; SET app.tenant = 'theirs'; SET TIME ZONE 'Asia/Tokyo'; SET session_replication_role = replica; SET ROLE " + role,
+			"SET work_mem = '9MB'; SET app.tenant = 'theirs'; SET TIME ZONE 'Asia/Tokyo'; " +
+				"SET session_replication_role = replica; SET ROLE " + role,
 			"SET LOCAL work_mem = '9MB'",
 			"SET work_mem = '9MB'; RESET ALL; " + check,
 			"RESET work_mem",
@@ -50,7 +59,11 @@ func TestSettingsEndWithTheirFile(t *testing.T) {
 		require.NoError(db, err)
 		assert.Equal(db, before, pool.Text(sessionState))
 
-		for _, failing := range []string{"SET work_mem = '9MB'; SELECT 1/0", "SET standard_conforming_strings = off", "PREPARE q AS SELECT pg_advisory_lock(1); EXECUTE q; SELECT 1/0"} {
+		for _, failing := range []string{
+			"SET work_mem = '9MB'; SELECT 1/0",
+			"SET standard_conforming_strings = off",
+			"PREPARE q AS SELECT pg_advisory_lock(1); EXECUTE q; SELECT 1/0",
+		} {
 			_, err = sqlqueue.Open(db.Context(), pool, numbered(append(texts, failing)...), sqlqueue.WithMigrate())
 			require.ErrorContains(db, err, "0030_m30.sql:1:")
 			assert.Equal(db, before, pool.Text(sessionState))
@@ -142,9 +155,11 @@ func TestAnExistingSchemaNeedsNoRightToCreateOne(t *testing.T) {
 
 func TestAFunctionsSettingDoesNotHideBehindTheBudget(t *testing.T) {
 	eachClient(t, func(db database) {
-		db.exec(createA + "; CREATE FUNCTION unseen() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET lock_timeout = '7s'; END $$")
+		db.exec(createA + "; CREATE FUNCTION unseen() RETURNS void " +
+			"LANGUAGE plpgsql AS $$ BEGIN SET lock_timeout = '7s'; END $$")
 		pool := db.client.OpenPool(db, db.url, 1)
-		_, err := sqlqueue.Open(db.Context(), pool, numbered("SELECT unseen(); ALTER TABLE a ADD m int"), sqlqueue.WithMigrate())
+		_, err := sqlqueue.Open(db.Context(), pool,
+			numbered("SELECT unseen(); ALTER TABLE a ADD m int"), sqlqueue.WithMigrate())
 		require.NoError(db, err)
 		assert.Equal(db, "0", pool.Text("SHOW lock_timeout"))
 	})
@@ -154,7 +169,8 @@ func TestConstraintModesEndWithTheirFile(t *testing.T) {
 	eachClient(t, func(db database) {
 		db.migrate("CREATE TABLE p (n int PRIMARY KEY); CREATE TABLE c (n int REFERENCES p INITIALLY DEFERRED)",
 			"SET CONSTRAINTS ALL IMMEDIATE",
-			"INSERT INTO c VALUES (1); INSERT INTO p VALUES (1); CREATE TABLE d (n int REFERENCES p INITIALLY DEFERRED); INSERT INTO d VALUES (2); INSERT INTO p VALUES (2)")
+			"INSERT INTO c VALUES (1); INSERT INTO p VALUES (1); "+
+				"CREATE TABLE d (n int REFERENCES p INITIALLY DEFERRED); INSERT INTO d VALUES (2); INSERT INTO p VALUES (2)")
 		assert.Equal(db, "1 2 3", db.versions())
 	})
 }
@@ -163,11 +179,13 @@ func TestAFileThatTakesOnARoleIsRetried(t *testing.T) {
 	eachClient(t, func(db database) {
 		deploy, login := db.as()
 		_, owner := db.as()
-		db.exec("ALTER ROLE " + login + " NOINHERIT; GRANT " + owner + " TO " + login + "; GRANT CREATE ON SCHEMA public TO " + login +
+		db.exec("ALTER ROLE " + login + " NOINHERIT; GRANT " + owner +
+			" TO " + login + "; GRANT CREATE ON SCHEMA public TO " + login +
 			"; CREATE SCHEMA app AUTHORIZATION " + owner + " CREATE TABLE t ()")
 		end := db.hold("SELECT FROM app.t")
 		var blocked []string
-		_, err := deploy.migrator(numbered("SET ROLE "+owner+"; PREPARE p AS SELECT 1; ALTER TABLE app.t ADD n int; DEALLOCATE p"),
+		_, err := deploy.migrator(numbered(
+			"SET ROLE "+owner+"; PREPARE p AS SELECT 1; ALTER TABLE app.t ADD n int; DEALLOCATE p"),
 			engine.WithEvents(func(event engine.Event) {
 				if retrying, ok := event.(engine.Retrying); ok && blocked == nil {
 					for _, blocker := range retrying.Blockers {

@@ -81,7 +81,9 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migra
 	case set.table == "":
 		return nil, errors.New("sqlqueue: the version table needs a name")
 	case !backend.TransactionalDDL:
-		return nil, fmt.Errorf("sqlqueue rolls a failed run back completely, and %v cannot roll back DDL, so use stepwise: %w", backend.Dialect, errors.ErrUnsupported)
+		return nil, fmt.Errorf(
+			"sqlqueue rolls a failed run back completely, and %v cannot roll back DDL, so use stepwise: %w",
+			backend.Dialect, errors.ErrUnsupported)
 	}
 	migrations, squash, err := load(src, engine.NewFiles(src, backend.Dialect, config).MarkedFor(backend))
 	if err != nil {

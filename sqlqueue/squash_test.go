@@ -14,7 +14,8 @@ import (
 func TestASquashedDirectory(t *testing.T) {
 	t.Parallel()
 	history := []string{
-		"CREATE TABLE users (id int);", "-- pawl:min-build 1\nALTER TABLE users ADD email text;", "CREATE TABLE posts (id int);",
+		"CREATE TABLE users (id int);", "-- pawl:min-build 1\nALTER TABLE users ADD email text;",
+		"CREATE TABLE posts (id int);",
 	}
 	before := numbered(history...)
 	after := source.Memory(map[string]string{
