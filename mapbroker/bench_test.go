@@ -16,8 +16,10 @@ import (
 func sized(statements int, result string) release {
 	var text strings.Builder
 	for i := range statements / 4 {
-		fmt.Fprintf(&text, "CREATE TABLE IF NOT EXISTS __PREFIX__t%[1]d (n INTEGER);\nCREATE INDEX IF NOT EXISTS __PREFIX__i%[1]d ON __PREFIX__t%[1]d (n);\n", i)
-		text.WriteString(function(fmt.Sprintf("f%d(a INTEGER)", i), "INTEGER", result) + function(fmt.Sprintf("g%d(a TEXT)", i), "INTEGER", result))
+		fmt.Fprintf(&text, "CREATE TABLE IF NOT EXISTS __PREFIX__t%[1]d (n INTEGER);\n"+
+			"CREATE INDEX IF NOT EXISTS __PREFIX__i%[1]d ON __PREFIX__t%[1]d (n);\n", i)
+		text.WriteString(function(fmt.Sprintf("f%d(a INTEGER)", i), "INTEGER", result) +
+			function(fmt.Sprintf("g%d(a TEXT)", i), "INTEGER", result))
 	}
 	return release{text.String()}
 }

@@ -12,13 +12,17 @@ import (
 // printed has functions, a view and a trigger whose text the server prints as the session's settings say.
 var printed = v2.plus(viewsAndTriggers + `
 CREATE SCHEMA IF NOT EXISTS other;
-DO $$ BEGIN CREATE TYPE other.__PREFIX__mood AS ENUM ('calm', 'cross'); EXCEPTION WHEN duplicate_object THEN NULL; END $$;
-CREATE OR REPLACE FUNCTION __PREFIX__since(t TIMESTAMPTZ DEFAULT '1970-01-02 00:00+00', i INTERVAL DEFAULT '1 day 2 hours',
+DO $$ BEGIN CREATE TYPE other.__PREFIX__mood AS ENUM ('calm', 'cross');
+EXCEPTION WHEN duplicate_object THEN NULL; END $$;
+CREATE OR REPLACE FUNCTION __PREFIX__since(t TIMESTAMPTZ DEFAULT '1970-01-02 00:00+00',
+	i INTERVAL DEFAULT '1 day 2 hours',
   f FLOAT8 DEFAULT '0.123456789012345678', b BYTEA DEFAULT 'ab', m other.__PREFIX__mood DEFAULT 'calm')
   RETURNS SETOF other.__PREFIX__mood LANGUAGE sql COST 123456 AS 'SELECT m';
-CREATE OR REPLACE FUNCTION __PREFIX__count() RETURNS BIGINT LANGUAGE sql BEGIN ATOMIC SELECT count(key) FROM __PREFIX__state; END;
+CREATE OR REPLACE FUNCTION __PREFIX__count() RETURNS BIGINT
+	LANGUAGE sql BEGIN ATOMIC SELECT count(key) FROM __PREFIX__state; END;
 CREATE OR REPLACE VIEW __PREFIX__recent AS
-  SELECT key, '1970-01-02 00:00+00'::TIMESTAMPTZ AS t, '1 day'::INTERVAL AS i, 'ab'::BYTEA AS b, 'calm'::other.__PREFIX__mood AS m FROM __PREFIX__state;`)
+  SELECT key, '1970-01-02 00:00+00'::TIMESTAMPTZ AS t, '1 day'::INTERVAL AS i,
+	'ab'::BYTEA AS b, 'calm'::other.__PREFIX__mood AS m FROM __PREFIX__state;`)
 
 func TestCurrentDatabaseWaitsForNoTable(t *testing.T) {
 	t.Parallel()

@@ -46,7 +46,8 @@ func TestOldNodesDropsSpareWhatServesBothBuilds(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
 	db.start(dropsFirst)
-	db.start(dropsFirst.with("SELECT key FROM", "SELECT key, data FROM", "p_from TEXT", "p_from TEXT, p_limit INTEGER DEFAULT 9"))
+	db.start(dropsFirst.with("SELECT key FROM", "SELECT key, data FROM",
+		"p_from TEXT", "p_from TEXT, p_limit INTEGER DEFAULT 9"))
 	db.start(dropsFirst)
 	assert.Equal(t, "0", db.text("SELECT count(data) FROM cf_map_list('a', 1)"))
 }
@@ -71,9 +72,11 @@ func TestDropRunsIfAStatementBeforeTheCreateMayNeedIt(t *testing.T) {
 func TestWhatServesBothBuildsCanBeRemovedOnPurpose(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	shorter := dropsFirst.with("CREATE OR REPLACE FUNCTION", "DROP FUNCTION IF EXISTS __PREFIX__publish(TEXT, INTEGER); CREATE OR REPLACE FUNCTION")
+	shorter := dropsFirst.with("CREATE OR REPLACE FUNCTION",
+		"DROP FUNCTION IF EXISTS __PREFIX__publish(TEXT, INTEGER); CREATE OR REPLACE FUNCTION")
 	db.start(shorter)
-	db.start(dropsFirst.with("SELECT key FROM", "SELECT key, data FROM", "p_key TEXT", "p_key TEXT, p_ttl INTEGER DEFAULT 0"))
+	db.start(dropsFirst.with("SELECT key FROM", "SELECT key, data FROM",
+		"p_key TEXT", "p_key TEXT, p_ttl INTEGER DEFAULT 0"))
 	db.start(shorter)
 	assert.Equal(t, "(text)", db.signatures("cf_map_publish"))
 	db.start(shorter, mapbroker.WithRestoreAllFunctions())
@@ -83,13 +86,16 @@ func TestWhatServesBothBuildsCanBeRemovedOnPurpose(t *testing.T) {
 func TestNothingNewPinsAColumnsTypeBeforeItsMigration(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	first := v1.with("data __DATA_TYPE__", "data __DATA_TYPE__, score INTEGER").plus("CREATE VIEW __PREFIX__scores AS SELECT score FROM __PREFIX__state;")
+	first := v1.with("data __DATA_TYPE__", "data __DATA_TYPE__, score INTEGER").
+		plus("CREATE VIEW __PREFIX__scores AS SELECT score FROM __PREFIX__state;")
 	db.start(first)
 	latest := first.with("score INTEGER", "score BIGINT").plus(`
 		CREATE VIEW __PREFIX__everything AS SELECT * FROM __PREFIX__state;
 		CREATE FUNCTION __PREFIX__best() RETURNS BIGINT RETURN (SELECT max(score) FROM __PREFIX__state);
-		CREATE TRIGGER same BEFORE UPDATE OF score ON __PREFIX__state FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
-		DO $$ BEGIN CREATE POLICY positive ON __PREFIX__state USING (score > 0); EXCEPTION WHEN duplicate_object THEN NULL; END $$;`).then(
+		CREATE TRIGGER same BEFORE UPDATE OF score ON __PREFIX__state
+			FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+		DO $$ BEGIN CREATE POLICY positive ON __PREFIX__state USING (score > 0);
+		EXCEPTION WHEN duplicate_object THEN NULL; END $$;`).then(
 		both("DROP VIEW IF EXISTS __PREFIX__scores; ALTER TABLE __PREFIX__state ALTER COLUMN score TYPE BIGINT;"),
 		both("SELECT __PREFIX__best() FROM __PREFIX__everything;"))
 	db.start(latest)

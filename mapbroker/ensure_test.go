@@ -25,7 +25,8 @@ func TestInstallUpgradeRollBackAndForward(t *testing.T) {
 		shards := mapbroker.WithNumShards(4)
 		result := db.start(v1, shards)
 		assert.Equal(t, engine.Result{To: 1, Changed: true, Steps: []engine.Step{{Version: 1, Name: "schema.sql"}}}, result)
-		assert.Equal(t, "jsonb bytea", db.text("SELECT pg_typeof((NULL::cf_map_state).data) || ' ' || pg_typeof((NULL::cf_binary_map_state).data)"))
+		assert.Equal(t, "jsonb bytea",
+			db.text("SELECT pg_typeof((NULL::cf_map_state).data) || ' ' || pg_typeof((NULL::cf_binary_map_state).data)"))
 		assert.Equal(t, "one", db.text("SELECT cf_map_publish('kept')"))
 
 		result = db.start(v3, shards)
@@ -74,9 +75,11 @@ func TestCommentsAndLayoutAreNoChange(t *testing.T) {
 
 func TestMigrationsChangeColumns(t *testing.T) {
 	t.Parallel()
-	widened := v2.with("ttl INTEGER)", "ttl BIGINT)").plus("CREATE OR REPLACE VIEW __PREFIX__ttls AS SELECT ttl FROM __PREFIX__state;").
+	widened := v2.with("ttl INTEGER)", "ttl BIGINT)").
+		plus("CREATE OR REPLACE VIEW __PREFIX__ttls AS SELECT ttl FROM __PREFIX__state;").
 		then(both("ALTER TABLE __PREFIX__state ALTER COLUMN ttl TYPE BIGINT;"))
-	dropped := v2.with("data __DATA_TYPE__, ", "", "CREATE INDEX IF NOT EXISTS __PREFIX__state_data ON __PREFIX__state (data);", "").
+	dropped := v2.with("data __DATA_TYPE__, ", "",
+		"CREATE INDEX IF NOT EXISTS __PREFIX__state_data ON __PREFIX__state (data);", "").
 		then(both("ALTER TABLE __PREFIX__state DROP COLUMN IF EXISTS data;"))
 	for name, next := range map[string]release{"add": v3, "change the type under a new view": widened, "drop": dropped} {
 		t.Run(name, func(t *testing.T) {
@@ -98,7 +101,8 @@ func TestProbeNoticesDamage(t *testing.T) {
 		"DROP INDEX cf_map_state_ttl",
 		"DROP FUNCTION cf_binary_map_publish",
 		"ALTER FUNCTION cf_map_publish SECURITY DEFINER",
-		"CREATE OR REPLACE FUNCTION cf_map_publish(p_key TEXT, p_ttl INTEGER DEFAULT 0) RETURNS TEXT LANGUAGE sql AS 'SELECT NULL'",
+		"CREATE OR REPLACE FUNCTION cf_map_publish(p_key TEXT, p_ttl INTEGER DEFAULT 0) " +
+			"RETURNS TEXT LANGUAGE sql AS 'SELECT NULL'",
 		"CREATE FUNCTION cf_map_publish(int) RETURNS TEXT LANGUAGE sql AS 'SELECT NULL'",
 		"DELETE FROM cf_map_shard_lock WHERE shard_id = 1",
 		"DELETE FROM cf_binary_map_schema_version",
@@ -117,7 +121,11 @@ func TestUnversionedOrDisagreeingVariantsRunMigrations(t *testing.T) {
 		after   string
 	}{
 		"tables and no version table": {func(db database) { db.exec(both(template1)) }, []string{"002", "003"}, "3 3"},
-		"one variant's tables only":   {func(db database) { db.exec(mapbroker.DefaultVariants()[1].Expand(template1)) }, []string{"002", "003"}, "3 3"},
+		"one variant's tables only": {
+			func(db database) { db.exec(mapbroker.DefaultVariants()[1].Expand(template1)) },
+			[]string{"002", "003"},
+			"3 3",
+		},
 		"no version row": {func(db database) {
 			db.start(v1)
 			db.exec(both("DELETE FROM __PREFIX__schema_version;"))
@@ -149,7 +157,8 @@ func TestVersionSeededByTheTemplateIsOverruled(t *testing.T) {
 	t.Parallel()
 	const seed = `
 		CREATE TABLE IF NOT EXISTS __PREFIX__schema_version (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL);
-		INSERT INTO __PREFIX__schema_version VALUES (1, %d) ON CONFLICT (id) DO UPDATE SET schema_version = excluded.schema_version;`
+		INSERT INTO __PREFIX__schema_version VALUES (1, %d)
+			ON CONFLICT (id) DO UPDATE SET schema_version = excluded.schema_version;`
 	db := newDatabase(t)
 	db.start(v1.plus(fmt.Sprintf(seed, 9)))
 	assert.Equal(t, "1 1", db.versions())
@@ -177,7 +186,8 @@ func TestFailureNamesTheLineAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	eachClient(t, func(t *testing.T, db database) {
 		db.start(v1)
-		err := db.refuse(v2.plus("CREATE INDEX IF NOT EXISTS __PREFIX__broken\n  ON __PREFIX__state (key) WHERE missing > 0;"))
+		err := db.refuse(v2.plus(
+			"CREATE INDEX IF NOT EXISTS __PREFIX__broken\n  ON __PREFIX__state (key) WHERE missing > 0;"))
 		refused, ok := errors.AsType[*driver.StatementError](err)
 		require.True(t, ok, err)
 		assert.Equal(t, "42703", refused.Code)
@@ -191,7 +201,11 @@ func TestFailureNamesTheLineAndChangesNothing(t *testing.T) {
 func TestMinBuildShutsOutOlderBuilds(t *testing.T) {
 	t.Parallel()
 	contract := v3.then("-- pawl:min-build 3\n-- Builds before 3 use what this release removes.")
-	for name, before := range map[string]release{"upgraded": v1, "fresh": contract, "added later": v3.then("-- A marker.")} {
+	for name, before := range map[string]release{
+		"upgraded":    v1,
+		"fresh":       contract,
+		"added later": v3.then("-- A marker."),
+	} {
 		t.Run(name, func(t *testing.T) {
 			db := newDatabase(t)
 			db.start(before)

@@ -39,11 +39,13 @@ END $$;
 var (
 	v1 = release{template1}
 	v2 = release{
-		v1.with("data __DATA_TYPE__", "data __DATA_TYPE__, ttl INTEGER", "p_key TEXT", "p_key TEXT, p_ttl INTEGER DEFAULT 0", "'one'", "'two'").
+		v1.with("data __DATA_TYPE__", "data __DATA_TYPE__, ttl INTEGER",
+			"p_key TEXT", "p_key TEXT, p_ttl INTEGER DEFAULT 0", "'one'", "'two'").
 			plus("CREATE INDEX IF NOT EXISTS __PREFIX__state_ttl ON __PREFIX__state (ttl);")[0],
 		both("ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS ttl INTEGER;"),
 	}
-	v3 = v2.with("ttl INTEGER)", "ttl INTEGER, tag TEXT)", "DEFAULT 0", "DEFAULT 0, p_tag TEXT DEFAULT ''", "'two'", "'three'").
+	v3 = v2.with("ttl INTEGER)", "ttl INTEGER, tag TEXT)",
+		"DEFAULT 0", "DEFAULT 0, p_tag TEXT DEFAULT ''", "'two'", "'three'").
 		then(both("ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS tag TEXT;"))
 )
 
@@ -154,12 +156,14 @@ func (db database) text(sql string) string { db.t.Helper(); return pgclients.Tex
 
 func (db database) versions() string {
 	db.t.Helper()
-	return db.text("SELECT a.schema_version || ' ' || b.schema_version FROM cf_map_schema_version a, cf_binary_map_schema_version b")
+	return db.text("SELECT a.schema_version || ' ' || b.schema_version " +
+		"FROM cf_map_schema_version a, cf_binary_map_schema_version b")
 }
 
 func (db database) signatures(function string) string {
 	db.t.Helper()
-	return db.text("SELECT string_agg('(' || oidvectortypes(proargtypes) || ')', ' ' ORDER BY pronargs, oidvectortypes(proargtypes)) FROM pg_proc WHERE proname = '" + function + "'")
+	return db.text("SELECT string_agg('(' || oidvectortypes(proargtypes) || ')', ' ' " +
+		"ORDER BY pronargs, oidvectortypes(proargtypes)) FROM pg_proc WHERE proname = '" + function + "'")
 }
 
 func (db database) retired() string {
@@ -172,7 +176,8 @@ func (db database) installWithoutPawl(r release) {
 	db.t.Helper()
 	db.exec(strings.Join(r[1:], "\n") + both(r[0]+fmt.Sprintf(`
 		CREATE TABLE IF NOT EXISTS __PREFIX__schema_version (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL);
-		INSERT INTO __PREFIX__schema_version VALUES (1, %d) ON CONFLICT (id) DO UPDATE SET schema_version = excluded.schema_version;`, len(r))))
+		INSERT INTO __PREFIX__schema_version VALUES (1, %d)
+			ON CONFLICT (id) DO UPDATE SET schema_version = excluded.schema_version;`, len(r))))
 }
 
 // hold opens a transaction that runs the statements, and lasts until release is called.
@@ -189,7 +194,8 @@ func (db database) hold(statements string) (release func()) {
 
 func (db database) awaitLock(condition string) {
 	db.t.Helper()
-	query := "SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database WHERE datname = current_database() AND " + condition
+	query := "SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database " +
+		"WHERE datname = current_database() AND " + condition
 	require.Eventually(db.t, func() bool { return db.text(query) != "0" }, time.Minute, 10*time.Millisecond)
 }
 
@@ -218,7 +224,8 @@ func (db database) dump(arguments ...string) string {
 func (db database) dropRetired() {
 	db.t.Helper()
 	db.exec(`DO $$ DECLARE f regprocedure; BEGIN
-		FOR f IN SELECT oid FROM pg_proc WHERE starts_with(proname, '` + mapbroker.RetiredPrefix + `') LOOP EXECUTE 'DROP ROUTINE ' || f; END LOOP; END $$`)
+		FOR f IN SELECT oid FROM pg_proc WHERE starts_with(proname, '` + mapbroker.RetiredPrefix + `')
+		LOOP EXECUTE 'DROP ROUTINE ' || f; END LOOP; END $$`)
 }
 
 // requireLikeFresh compares the schema with a fresh install's, retired functions aside.

@@ -23,11 +23,13 @@ func TestLockKeysArePinned(t *testing.T) {
 	for want, broker := range map[string]*mapbroker.Broker{
 		"_shared" + component + " " + first + " " + second: v1.offline(t),
 		component + " " + first + " " + second:             v1.plus("CREATE SCHEMA IF NOT EXISTS shared;").offline(t),
-		"_shared(9061128977940669956) (-8311554935575375910)": v1.offline(t, prefixed("Cf_"), mapbroker.WithVersionTable("controller_schema_version"),
+		"_shared(9061128977940669956) (-8311554935575375910)": v1.offline(t,
+			prefixed("Cf_"), mapbroker.WithVersionTable("controller_schema_version"),
 			mapbroker.WithLockName("pgschema/migration:postgres-controller")),
 	} {
 		var locks []string
-		for _, call := range regexp.MustCompile(`pg_try_advisory_xact_lock(\w*\(-?\d+\))`).FindAllStringSubmatch(generate(t, broker), -1) {
+		lockCall := regexp.MustCompile(`pg_try_advisory_xact_lock(\w*\(-?\d+\))`)
+		for _, call := range lockCall.FindAllStringSubmatch(generate(t, broker), -1) {
 			if !slices.Contains(locks, call[1]) {
 				locks = append(locks, call[1])
 			}
@@ -39,7 +41,8 @@ func TestLockKeysArePinned(t *testing.T) {
 func TestVersionRowIsPinned(t *testing.T) {
 	t.Parallel()
 	r := release{
-		"CREATE VIEW __PREFIX__v AS SELECT 1 AS n; CREATE FUNCTION __PREFIX__f(a INTEGER DEFAULT 0) RETURNS TEXT LANGUAGE sql AS 'SELECT 1';",
+		"CREATE VIEW __PREFIX__v AS SELECT 1 AS n; " +
+			"CREATE FUNCTION __PREFIX__f(a INTEGER DEFAULT 0) RETURNS TEXT LANGUAGE sql AS 'SELECT 1';",
 		"-- pawl:min-build 2",
 	}
 	db := newDatabase(t)
@@ -53,7 +56,8 @@ func TestVersionRowIsPinned(t *testing.T) {
 
 	const fingerprint = "205662f061b60e03"
 	canonical := func(prefix string) string {
-		return "CREATE VIEW " + prefix + "v AS SELECT 1 AS n ;CREATE FUNCTION " + prefix + "f ( a INTEGER DEFAULT 0 ) RETURNS TEXT LANGUAGE sql AS 'SELECT 1' ;"
+		return "CREATE VIEW " + prefix + "v AS SELECT 1 AS n ;CREATE FUNCTION " + prefix +
+			"f ( a INTEGER DEFAULT 0 ) RETURNS TEXT LANGUAGE sql AS 'SELECT 1' ;"
 	}
 	assert.Equal(t, fingerprint, sha(sha(canonical("cf_map_"))+" "+sha(canonical("cf_binary_map_"))))
 
@@ -64,7 +68,8 @@ func TestVersionRowIsPinned(t *testing.T) {
 
 	db.start(r.with("a INTEGER", "b INTEGER"))
 	assert.Contains(t, db.text("SELECT note FROM cf_map_schema_version"), " replaced="+fingerprint+" ")
-	assert.Regexp(t, `^pawl_retired_\d{10}_\d+_cf_map_f$`, db.text("SELECT proname FROM pg_proc WHERE proname LIKE '%\\_cf\\_map\\_f'"))
+	assert.Regexp(t, `^pawl_retired_\d{10}_\d+_cf_map_f$`,
+		db.text("SELECT proname FROM pg_proc WHERE proname LIKE '%\\_cf\\_map\\_f'"))
 }
 
 func TestRowOfTheFirstReleaseStillOpens(t *testing.T) {

@@ -20,7 +20,8 @@ import (
 var withTTL = v1.with("p_key TEXT", "p_key TEXT, p_ttl INTEGER DEFAULT 0", "'one'", "'longer'")
 
 func function(signature, returns, result string) string {
-	return fmt.Sprintf("CREATE OR REPLACE FUNCTION __PREFIX__%s RETURNS %s LANGUAGE sql AS $$ SELECT %s $$;\n", signature, returns, result)
+	return fmt.Sprintf("CREATE OR REPLACE FUNCTION __PREFIX__%s RETURNS %s LANGUAGE sql AS $$ SELECT %s $$;\n",
+		signature, returns, result)
 }
 
 func TestNewDefaultParameterServesOldAndNewCallers(t *testing.T) {
@@ -50,7 +51,10 @@ func TestOnlyATrueExtensionIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	old := release{function("f(a INTEGER, b TEXT DEFAULT '')", "TEXT", "'old'")}
 	for name, c := range map[string]struct{ later, want string }{
-		"more defaults":        {function("f(a INTEGER, b TEXT DEFAULT '', c INTEGER[] DEFAULT ARRAY[1, 2])", "TEXT", "'new'"), "new"},
+		"more defaults": {
+			function("f(a INTEGER, b TEXT DEFAULT '', c INTEGER[] DEFAULT ARRAY[1, 2])", "TEXT", "'new'"),
+			"new",
+		},
 		"another result":       {function("f(a INTEGER, b TEXT DEFAULT '', c INTEGER DEFAULT 0)", "VARCHAR", "'new'"), "old"},
 		"another name":         {function("f(x INTEGER, b TEXT DEFAULT '', c INTEGER DEFAULT 0)", "TEXT", "'new'"), "old"},
 		"another type":         {function("f(a BIGINT, b TEXT DEFAULT '', c INTEGER DEFAULT 0)", "TEXT", "'new'"), "old"},
@@ -84,17 +88,24 @@ func TestOldNodeRestartsWithGrantsAndViewsOnALongerFunction(t *testing.T) {
 	assert.Equal(t, "longer1", db.text("SELECT answer || more FROM cf_map_published"))
 	db.requireLikeFresh(next)
 
-	assert.ErrorContains(t, db.refuse(old.plus("GRANT EXECUTE ON FUNCTION __PREFIX__misspelt() TO PUBLIC;")), "cf_map_misspelt")
+	assert.ErrorContains(t,
+		db.refuse(old.plus("GRANT EXECUTE ON FUNCTION __PREFIX__misspelt() TO PUBLIC;")), "cf_map_misspelt")
 }
 
 func TestOverloadsAreExactlyTheTemplates(t *testing.T) {
 	t.Parallel()
 	const shared = "CREATE FUNCTION size_of(__DATA_TYPE__) RETURNS INTEGER LANGUAGE sql AS 'SELECT 1';\n"
 	db := newDatabase(t)
-	db.start(release{shared + function("f(INTEGER)", "INTEGER", "1") + function("f(TEXT)", "INTEGER", "2") + function("f(DATE)", "INTEGER", "3")})
+	db.start(release{
+		shared + function("f(INTEGER)", "INTEGER", "1") + function("f(TEXT)", "INTEGER", "2") +
+			function("f(DATE)", "INTEGER", "3"),
+	})
 	kept := db.text("SELECT 'cf_map_f(integer)'::regprocedure::oid")
 
-	next := release{shared + function("f(INTEGER)", "INTEGER", "1") + function("f(TEXT)", "BIGINT", "2") + function("f(UUID, INTEGER)", "INTEGER", "4")}
+	next := release{
+		shared + function("f(INTEGER)", "INTEGER", "1") + function("f(TEXT)", "BIGINT", "2") +
+			function("f(UUID, INTEGER)", "INTEGER", "4"),
+	}
 	db.start(next)
 	assert.Equal(t, "(integer) (text) (uuid, integer)", db.signatures("cf_map_f"))
 	assert.Equal(t, "(bytea) (jsonb)", db.signatures("size_of"))
@@ -115,9 +126,13 @@ func TestSuccessorInheritsOwnerGrantsAndComment(t *testing.T) {
 		"a new parameter type":     {wider},
 		"dropped by a migration":   {function("f(a INTEGER)", "BIGINT", "2"), both(drop)},
 		"recreated by a migration": {wider, both(drop + wider)},
-		"recreated twice":          {wider, both(drop + function("f(a TEXT)", "INTEGER", "9")), both("DROP FUNCTION __PREFIX__f(TEXT);" + wider)},
-		"dropped in a DO block":    {wider, both("DO $$ BEGIN " + drop + " END $$;")},
-		"dropped with CASCADE":     {wider, both("DROP FUNCTION IF EXISTS __PREFIX__f(INTEGER) CASCADE;" + wider)},
+		"recreated twice": {
+			wider,
+			both(drop + function("f(a TEXT)", "INTEGER", "9")),
+			both("DROP FUNCTION __PREFIX__f(TEXT);" + wider),
+		},
+		"dropped in a DO block": {wider, both("DO $$ BEGIN " + drop + " END $$;")},
+		"dropped with CASCADE":  {wider, both("DROP FUNCTION IF EXISTS __PREFIX__f(INTEGER) CASCADE;" + wider)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := newDatabase(t)
@@ -125,8 +140,10 @@ func TestSuccessorInheritsOwnerGrantsAndComment(t *testing.T) {
 			caller, _ := pgtest.Role(t, db.url)
 			db.start(before)
 			db.exec(fmt.Sprintf(`ALTER FUNCTION cf_map_f OWNER TO %s; REVOKE ALL ON FUNCTION cf_map_f FROM PUBLIC;
-				GRANT EXECUTE ON FUNCTION cf_map_f TO %s WITH GRANT OPTION; COMMENT ON FUNCTION cf_map_f IS 'it''s \ kept'`, owner, caller))
-			const describe = `SELECT string_agg(concat_ws(' ', proname, proowner::regrole, proacl, obj_description(oid)), '; ' ORDER BY proname)
+				GRANT EXECUTE ON FUNCTION cf_map_f TO %s WITH GRANT OPTION;
+				COMMENT ON FUNCTION cf_map_f IS 'it''s \ kept'`, owner, caller))
+			const describe = `SELECT string_agg(concat_ws(' ', proname, proowner::regrole, proacl, obj_description(oid)), '; '
+				ORDER BY proname)
 				FROM pg_proc WHERE proname IN ('cf_map_f', 'cf_binary_map_f')`
 			want := db.text(describe)
 
@@ -140,9 +157,13 @@ func TestSuccessorInheritsOwnerGrantsAndComment(t *testing.T) {
 func TestTemplatesOwnGrantsBeatInheritedOnes(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	db.start(v1.plus("GRANT EXECUTE ON FUNCTION __PREFIX__publish TO pg_monitor; COMMENT ON FUNCTION __PREFIX__publish IS 'old';"))
-	db.start(withTTL.plus("REVOKE ALL ON FUNCTION __PREFIX__publish FROM pg_monitor, PUBLIC; COMMENT ON FUNCTION __PREFIX__publish IS 'new';"))
-	assert.Equal(t, "f new", db.text("SELECT concat_ws(' ', has_function_privilege('pg_monitor', oid, 'EXECUTE'), obj_description(oid)) FROM pg_proc WHERE proname = 'cf_map_publish'"))
+	db.start(v1.plus("GRANT EXECUTE ON FUNCTION __PREFIX__publish TO pg_monitor; " +
+		"COMMENT ON FUNCTION __PREFIX__publish IS 'old';"))
+	db.start(withTTL.plus(
+		"REVOKE ALL ON FUNCTION __PREFIX__publish FROM pg_monitor, PUBLIC; COMMENT ON FUNCTION __PREFIX__publish IS 'new';"))
+	assert.Equal(t, "f new",
+		db.text("SELECT concat_ws(' ', has_function_privilege('pg_monitor', oid, 'EXECUTE'), obj_description(oid)) "+
+			"FROM pg_proc WHERE proname = 'cf_map_publish'"))
 }
 
 func TestDependentOfASupersededFunctionIsNamed(t *testing.T) {
@@ -164,14 +185,16 @@ func TestRetiredFunctionOutlivesOpenTransactions(t *testing.T) {
 	db.start(withTTL.with("'longer'", "'later'"))
 	assert.Equal(t, "2", db.retired())
 
-	db.exec(`DO $$ BEGIN EXECUTE (SELECT format('ALTER FUNCTION %s RENAME TO pawl_retired_1700000000_1_f', oid::regprocedure)
+	db.exec(`DO $$ BEGIN EXECUTE
+		(SELECT format('ALTER FUNCTION %s RENAME TO pawl_retired_1700000000_1_f', oid::regprocedure)
 		FROM pg_proc WHERE proname LIKE 'pawl_retired%cf_map_publish'); END $$`)
 	db.start(withTTL)
 	assert.Equal(t, "1", db.retired(), "one retired long ago is dropped regardless")
 
 	end()
 	require.Eventually(t, func() bool {
-		return db.text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend' AND state <> 'idle'") == "1"
+		return db.text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "+
+			"AND backend_type = 'client backend' AND state <> 'idle'") == "1"
 	}, time.Minute, 5*time.Millisecond)
 	db.start(withTTL.with("'longer'", "'last'"))
 	assert.Equal(t, "0", db.retired())
@@ -212,7 +235,12 @@ func TestCallsNeverFailWhileFunctionsAreReplaced(t *testing.T) {
 	var calls atomic.Int64
 	var stop atomic.Bool
 	var callers sync.WaitGroup
-	for _, mode := range []pgx.QueryExecMode{pgx.QueryExecModeCacheStatement, pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol, pgx.QueryExecModeSimpleProtocol} {
+	for _, mode := range []pgx.QueryExecMode{
+		pgx.QueryExecModeCacheStatement,
+		pgx.QueryExecModeExec,
+		pgx.QueryExecModeSimpleProtocol,
+		pgx.QueryExecModeSimpleProtocol,
+	} {
 		conn := pgclients.Connect(t, db.url)
 		callers.Go(func() {
 			for !stop.Load() {
@@ -251,9 +279,13 @@ func TestProceduresAndStandardBodies(t *testing.T) {
 func TestRetiredFunctionDoesNotHoldOnToTypesOrColumns(t *testing.T) {
 	t.Parallel()
 	const table = "CREATE TABLE IF NOT EXISTS __PREFIX__t (n %s);"
-	const count = "CREATE OR REPLACE FUNCTION __PREFIX__total() RETURNS BIGINT LANGUAGE sql RETURN (SELECT sum(n) FROM __PREFIX__t);"
+	const count = "CREATE OR REPLACE FUNCTION __PREFIX__total() " +
+		"RETURNS BIGINT LANGUAGE sql RETURN (SELECT sum(n) FROM __PREFIX__t);"
 	db := newDatabase(t)
-	db.start(release{fmt.Sprintf(table, "SMALLINT") + count + "CREATE TYPE __PREFIX__answer AS (n INTEGER);" + function("f()", "__PREFIX__answer", "1")})
+	db.start(release{
+		fmt.Sprintf(table, "SMALLINT") + count + "CREATE TYPE __PREFIX__answer AS (n INTEGER);" +
+			function("f()", "__PREFIX__answer", "1"),
+	})
 	next := release{fmt.Sprintf(table, "INTEGER") + count + function("f()", "INTEGER", "2"), both(`
 		DROP FUNCTION IF EXISTS __PREFIX__f(), __PREFIX__total();
 		DROP TYPE IF EXISTS __PREFIX__answer;
@@ -304,7 +336,8 @@ func TestOverloadsMadeInBlocksStay(t *testing.T) {
 	own, other := function("g(n INTEGER)", "INTEGER", "1"), function("g(j JSONB)", "INTEGER", "2")
 	plain := "DO $d$ BEGIN " + other + " END $d$;"
 	guarded := "DO $d$ BEGIN IF to_regprocedure('__PREFIX__g(jsonb)') IS NULL THEN " + other + " END IF; END $d$;"
-	computed := "DO $d$ BEGIN EXECUTE format($f$" + strings.ReplaceAll(other, "__PREFIX__", "%s") + "$f$, '__PREFIX__'); END $d$;"
+	computed := "DO $d$ BEGIN EXECUTE format($f$" + strings.ReplaceAll(other, "__PREFIX__", "%s") +
+		"$f$, '__PREFIX__'); END $d$;"
 	for name, template := range map[string]string{
 		"before": plain + own, "after": own + plain, "guarded": guarded + own, "guarded after": own + guarded,
 		"computed": computed + own,

@@ -34,8 +34,9 @@ func TestVersionIsTheHighestMigration(t *testing.T) {
 		many = append(many, fmt.Sprintf("migrations/%03d.sql", version))
 	}
 	for want, src := range map[int64]source.Source{
-		1:    directory("schema.sql", "schema_all.sql", "embed.go"),
-		3:    directory("schema.sql", "migrations/002.sql", "migrations/003.sql", "migrations/README.md", "migrations/.004.sql"),
+		1: directory("schema.sql", "schema_all.sql", "embed.go"),
+		3: directory("schema.sql", "migrations/002.sql",
+			"migrations/003.sql", "migrations/README.md", "migrations/.004.sql"),
 		1001: directory(many...),
 	} {
 		broker, err := mapbroker.New(postgres.Offline(), src)
@@ -46,15 +47,16 @@ func TestVersionIsTheHighestMigration(t *testing.T) {
 
 func TestBadDirectoryIsRefused(t *testing.T) {
 	for want, src := range map[string]source.Source{
-		"name the directory that holds schema.sql":                  directory(),
-		"the directory db has no template":                          directory("002.sql"),
-		"db/schema.sql: the template is empty":                      release{"-- To be written."}.source(),
-		"db/002.sql would never run":                                directory("schema.sql", "002.sql"),
-		"db/migrations/001.sql: misnamed":                           directory("schema.sql", "migrations/001.sql"),
-		"db/migrations/0002.sql: misnamed":                          directory("schema.sql", "migrations/0002.sql"),
-		"db/migrations/002_add.sql: misnamed":                       directory("schema.sql", "migrations/002_add.sql"),
-		"db/migrations/002.SQL: misnamed":                           directory("schema.sql", "migrations/002.SQL"),
-		"004.sql: there is a gap before it, as there is no 003.sql": directory("schema.sql", "migrations/002.sql", "migrations/004.sql"),
+		"name the directory that holds schema.sql": directory(),
+		"the directory db has no template":         directory("002.sql"),
+		"db/schema.sql: the template is empty":     release{"-- To be written."}.source(),
+		"db/002.sql would never run":               directory("schema.sql", "002.sql"),
+		"db/migrations/001.sql: misnamed":          directory("schema.sql", "migrations/001.sql"),
+		"db/migrations/0002.sql: misnamed":         directory("schema.sql", "migrations/0002.sql"),
+		"db/migrations/002_add.sql: misnamed":      directory("schema.sql", "migrations/002_add.sql"),
+		"db/migrations/002.SQL: misnamed":          directory("schema.sql", "migrations/002.SQL"),
+		"004.sql: there is a gap before it, as there is no 003.sql": directory("schema.sql",
+			"migrations/002.sql", "migrations/004.sql"),
 	} {
 		_, err := mapbroker.New(postgres.Offline(), src)
 		assert.ErrorContains(t, err, want)
@@ -83,22 +85,28 @@ func TestBadOptionsAreRefused(t *testing.T) {
 	type variant = mapbroker.Variant
 	variants := mapbroker.WithVariants
 	for want, options := range map[string][]engine.Option{
-		"at least one variant":            {variants()},
-		"cannot start an unquoted":        {variants(variant{Prefix: `a"; DROP TABLE t; --`})},
-		`"a$$" cannot start`:              {variants(variant{Prefix: "a$$"})},
-		"shorten the prefix":              {variants(variant{Prefix: strings.Repeat("p", 63)}, variant{Prefix: strings.Repeat("p", 64)})},
-		"the lock's name is empty":        {mapbroker.WithLockName("")},
-		`is called "a b"`:                 {mapbroker.WithVersionTable("a b")},
-		"WithReshard and WithReshardFrom": {mapbroker.WithNumShards(2), mapbroker.WithReshard(), mapbroker.WithReshardFrom(1)},
-		"two variants have":               {variants(variant{Prefix: "a_"}, variant{Prefix: "A_"})},
-		"needs a prefix":                  {variants(variant{Prefix: "a_"}, variant{})},
-		"give all the same ones":          {variants(variant{Prefix: "a_"}, mapbroker.DefaultVariants()[0])},
-		"must be text on one line":        {variants(variant{Prefix: "a_", Placeholders: map[string]string{"__A__": "\n"}})},
-		"must be from 1":                  {mapbroker.WithNumShards(0)},
-		"needs the new count too":         {mapbroker.WithReshardFrom(4)},
-		"has no table for them":           {mapbroker.WithNumShards(4)},
-		"contradict each other":           {mapbroker.WithRestoreAllFunctions(), mapbroker.WithKeepNewerFunctions()},
-		"belongs to another policy":       {engine.PolicyOption(func(*int) {})},
+		"at least one variant":     {variants()},
+		"cannot start an unquoted": {variants(variant{Prefix: `a"; DROP TABLE t; --`})},
+		`"a$$" cannot start`:       {variants(variant{Prefix: "a$$"})},
+		"shorten the prefix": {
+			variants(variant{Prefix: strings.Repeat("p", 63)}, variant{Prefix: strings.Repeat("p", 64)}),
+		},
+		"the lock's name is empty": {mapbroker.WithLockName("")},
+		`is called "a b"`:          {mapbroker.WithVersionTable("a b")},
+		"WithReshard and WithReshardFrom": {
+			mapbroker.WithNumShards(2),
+			mapbroker.WithReshard(),
+			mapbroker.WithReshardFrom(1),
+		},
+		"two variants have":         {variants(variant{Prefix: "a_"}, variant{Prefix: "A_"})},
+		"needs a prefix":            {variants(variant{Prefix: "a_"}, variant{})},
+		"give all the same ones":    {variants(variant{Prefix: "a_"}, mapbroker.DefaultVariants()[0])},
+		"must be text on one line":  {variants(variant{Prefix: "a_", Placeholders: map[string]string{"__A__": "\n"}})},
+		"must be from 1":            {mapbroker.WithNumShards(0)},
+		"needs the new count too":   {mapbroker.WithReshardFrom(4)},
+		"has no table for them":     {mapbroker.WithNumShards(4)},
+		"contradict each other":     {mapbroker.WithRestoreAllFunctions(), mapbroker.WithKeepNewerFunctions()},
+		"belongs to another policy": {engine.PolicyOption(func(*int) {})},
 	} {
 		_, err := mapbroker.New(postgres.Offline(), directory("schema.sql"), options...)
 		assert.ErrorContains(t, err, want)
@@ -121,11 +129,14 @@ func TestPendingMigrationMustTreatEveryPrefixAlike(t *testing.T) {
 	const waiver = "-- pawl:allow both-prefixes"
 	long := strings.Repeat("x", 50)
 	for migration, want := range map[string]string{
-		"ALTER TABLE cf_map_state ADD a INT;":                                             "names cf_map_state but not cf_binary_map_state",
-		"DROP INDEX idx_cf_binary_map_a;":                                                 "names idx_cf_binary_map_a but not idx_cf_map_a",
-		"DO $$ BEGIN DROP TABLE cf_map_a; /* cf_binary_map_a */ END $$;":                  "names cf_map_a but not cf_binary_map_a",
-		"DROP TABLE cf_map_a; DROP TABLE cf_binary_map_b;":                                "names cf_binary_map_b but not cf_map_b",
-		"ALTER TABLE __PREFIX__state ADD a INT;":                                          "cannot hold __PREFIX__: write the statement out for each prefix, or use WithTemplatedMigrations",
+		"ALTER TABLE cf_map_state ADD a INT;": "names cf_map_state but not cf_binary_map_state",
+		"DROP INDEX idx_cf_binary_map_a;":     "names idx_cf_binary_map_a but not idx_cf_map_a",
+
+		"DO $$ BEGIN DROP TABLE cf_map_a; /* cf_binary_map_a */ END $$;": "names cf_map_a but not cf_binary_map_a",
+		"DROP TABLE cf_map_a; DROP TABLE cf_binary_map_b;":               "names cf_binary_map_b but not cf_map_b",
+
+		"ALTER TABLE __PREFIX__state ADD a INT;": "cannot hold __PREFIX__: " +
+			"write the statement out for each prefix, or use WithTemplatedMigrations",
 		both("ALTER TABLE __PREFIX__state ADD a X;") + "SELECT NULL::__DATA_TYPE__;":      "cannot hold __DATA_TYPE__",
 		both("ALTER TABLE __PREFIX__" + long + "a RENAME TO __PREFIX__" + long + "b;"):    "would become one",
 		waiver + " only JSONB has this index\nDROP INDEX cf_map_a;":                       "",
@@ -145,7 +156,9 @@ func TestPendingMigrationMustTreatEveryPrefixAlike(t *testing.T) {
 }
 
 func FuzzMigrationName(f *testing.F) {
-	for _, name := range []string{"002.sql", "003.sql", "0002.sql", "+02.sql", "002.SQL", "002_a.sql", ".002.sql", "99999999999.sql", "notes"} {
+	for _, name := range []string{
+		"002.sql", "003.sql", "0002.sql", "+02.sql", "002.SQL", "002_a.sql", ".002.sql", "99999999999.sql", "notes",
+	} {
 		f.Add(name)
 	}
 	f.Fuzz(func(t *testing.T, name string) {

@@ -144,7 +144,8 @@ func (t *template) checkCollisions(variants []Variant) error {
 			// A name with no prefix, which the variants are meant to share.
 			latest[id] = s
 		default:
-			return s.Refuse(fmt.Sprintf("under the prefix %s, %v is also what line %d creates under %s: rename one, or change a prefix",
+			return s.Refuse(fmt.Sprintf("under the prefix %s, %v is also what line %d creates under %s: "+
+				"rename one, or change a prefix",
 				variants[s.variant].Prefix, s.object, other.Line, variants[other.variant].Prefix))
 		}
 	}

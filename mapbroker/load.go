@@ -25,7 +25,8 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 	}
 	for _, name := range names {
 		if source.IsSQL(name) && name != TemplateFile && name != GeneratedFile {
-			return nil, source.About(fmt.Errorf("%s would never run: put its SQL in %s, or in %s/NNN.sql", src.Path(name), TemplateFile, MigrationsDir),
+			return nil, source.About(fmt.Errorf("%s would never run: put its SQL in %s, or in %s/NNN.sql",
+				src.Path(name), TemplateFile, MigrationsDir),
 				src.Path(name))
 		}
 	}

@@ -68,7 +68,9 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Broke
 		return nil, fmt.Errorf("mapbroker: %w", err)
 	}
 	if backend := drv.Backend().Dialect; backend != sqltext.Postgres {
-		return nil, fmt.Errorf("mapbroker relies on PostgreSQL's catalog, stored functions and transactional DDL, so on %v use stepwise: %w", backend, errors.ErrUnsupported)
+		return nil, fmt.Errorf(
+			"mapbroker relies on PostgreSQL's catalog, stored functions and transactional DDL, so on %v use stepwise: %w",
+			backend, errors.ErrUnsupported)
 	}
 	p, err := load(src, engine.NewFiles(src, sqltext.Postgres, config).MarkedFor(drv.Backend()), set)
 	if err != nil {
@@ -98,7 +100,8 @@ func (b *Broker) TemplatedMigrations() bool { return b.policy.templated }
 func (b *Broker) EnsureSchema(ctx context.Context) (engine.Result, error) {
 	result, err := b.engine.Migrate(ctx)
 	if _, refused := errors.AsType[*driver.StatementError](err); refused && result.From > b.Version() {
-		err = fmt.Errorf("%w; to start without restoring this build's functions, use WithKeepNewerFunctions (--keep-newer-functions)", err)
+		err = fmt.Errorf(
+			"%w; to start without restoring this build's functions, use WithKeepNewerFunctions (--keep-newer-functions)", err)
 	}
 	return result, err
 }

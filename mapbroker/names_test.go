@@ -18,14 +18,18 @@ var nestedPrefixes = mapbroker.WithVariants(mapbroker.Variant{Prefix: "app_"}, m
 func TestOnePrefixMayStartAnother(t *testing.T) {
 	t.Parallel()
 	template := release{"CREATE TABLE IF NOT EXISTS __PREFIX__bin_log (id INTEGER, n INTEGER);"}
-	const short, long = "ALTER TABLE app_bin_log ADD IF NOT EXISTS n INTEGER;", "ALTER TABLE app_bin_bin_log ADD IF NOT EXISTS n INTEGER;"
+	const short = "ALTER TABLE app_bin_log ADD IF NOT EXISTS n INTEGER;"
+	const long = "ALTER TABLE app_bin_bin_log ADD IF NOT EXISTS n INTEGER;"
 	require.NoError(t, template.then(short+long).offline(t, nestedPrefixes).PlanFrom(t.Context(), io.Discard, 1))
-	require.ErrorContains(t, template.then(long).offline(t, nestedPrefixes).PlanFrom(t.Context(), io.Discard, 1), "but not app_bin_log")
+	require.ErrorContains(t,
+		template.then(long).offline(t, nestedPrefixes).PlanFrom(t.Context(), io.Discard, 1), "but not app_bin_log")
 }
 
 func TestVariantsMayNotCollide(t *testing.T) {
 	t.Parallel()
-	r := release{"CREATE TABLE IF NOT EXISTS __PREFIX__log (id INTEGER);\nCREATE TABLE IF NOT EXISTS __PREFIX__bin_log (id INTEGER);"}
+	r := release{
+		"CREATE TABLE IF NOT EXISTS __PREFIX__log (id INTEGER);\nCREATE TABLE IF NOT EXISTS __PREFIX__bin_log (id INTEGER);",
+	}
 	_, err := mapbroker.New(postgres.Offline(), r.source(), nestedPrefixes)
 	require.ErrorContains(t, err, "schema.sql:1")
 	require.ErrorContains(t, err, "app_bin_log is also what line 2 creates")
@@ -43,7 +47,10 @@ func TestMigrationMayUseNamesThatTheTemplateSpellsOut(t *testing.T) {
 func TestShardTableMayLieInAnotherSchema(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	r := release{`CREATE SCHEMA IF NOT EXISTS "Bro'k%er"; CREATE TABLE IF NOT EXISTS "Bro'k%er".__PREFIX__shard_lock (shard_id INTEGER PRIMARY KEY);`}
+	r := release{
+		`CREATE SCHEMA IF NOT EXISTS "Bro'k%er"; ` +
+			`CREATE TABLE IF NOT EXISTS "Bro'k%er".__PREFIX__shard_lock (shard_id INTEGER PRIMARY KEY);`,
+	}
 	db.start(r, mapbroker.WithNumShards(4))
 	assert.Equal(t, "4", db.text(`SELECT count(*) FROM "Bro'k%er".cf_binary_map_shard_lock`))
 	require.ErrorIs(t, db.refuse(r, mapbroker.WithNumShards(5)), mapbroker.ErrShardCount)
@@ -80,7 +87,8 @@ func TestMigrationRetiresAFunctionHoweverItNamesIt(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
 	db.start(v1)
-	db.start(v1.with("p_key TEXT", "p_key VARCHAR").then(both("DROP FUNCTION IF EXISTS public.__PREFIX__publish(TEXT), __PREFIX__other();")))
+	db.start(v1.with("p_key TEXT", "p_key VARCHAR").
+		then(both("DROP FUNCTION IF EXISTS public.__PREFIX__publish(TEXT), __PREFIX__other();")))
 	assert.Equal(t, "2", db.retired())
 }
 
@@ -94,7 +102,8 @@ func TestNothingNewStaysWithWhatAMigrationSetsAside(t *testing.T) {
 		CREATE TABLE __PREFIX__member (topic BIGINT REFERENCES __PREFIX__topic (id));
 		CREATE TABLE __PREFIX__state (n_old TEXT, n INTEGER);
 		CREATE UNIQUE INDEX __PREFIX__state_n ON __PREFIX__state (n);`,
-		both("ALTER TABLE __PREFIX__topic RENAME TO __PREFIX__topic_old; ALTER TABLE __PREFIX__state RENAME n TO n_old; ALTER TABLE __PREFIX__state ADD n INTEGER;"),
+		both("ALTER TABLE __PREFIX__topic RENAME TO __PREFIX__topic_old; " +
+			"ALTER TABLE __PREFIX__state RENAME n TO n_old; ALTER TABLE __PREFIX__state ADD n INTEGER;"),
 	}
 	db.start(latest)
 	db.requireLikeFresh(latest)
@@ -103,7 +112,10 @@ func TestNothingNewStaysWithWhatAMigrationSetsAside(t *testing.T) {
 func prefixed(prefixes ...string) engine.Option {
 	var variants []mapbroker.Variant
 	for _, prefix := range prefixes {
-		variants = append(variants, mapbroker.Variant{Prefix: prefix, Placeholders: map[string]string{"__DATA_TYPE__": "JSONB"}})
+		variants = append(variants, mapbroker.Variant{
+			Prefix:       prefix,
+			Placeholders: map[string]string{"__DATA_TYPE__": "JSONB"},
+		})
 	}
 	return mapbroker.WithVariants(variants...)
 }
@@ -119,7 +131,8 @@ func TestAnyPrefixThatPostgresTakesIsTaken(t *testing.T) {
 		db := newDatabase(t)
 		db.start(v1, prefixed(prefix), mapbroker.WithNumShards(2))
 		db.start(templatedV2, prefixed(prefix), mapbroker.WithNumShards(2), templated)
-		assert.Equal(t, "two 2", db.text("SELECT "+prefix+"publish('a') || ' ' || schema_version FROM "+prefix+"schema_version"))
+		assert.Equal(t, "two 2",
+			db.text("SELECT "+prefix+"publish('a') || ' ' || schema_version FROM "+prefix+"schema_version"))
 	}
 }
 
@@ -131,7 +144,8 @@ func TestTemplatedMigrationRunsForEachVariantThatNeedsIt(t *testing.T) {
 	result := db.start(templatedV2, prefixed("current_", "behind_", "absent_"), templated)
 	assert.Equal(t, []string{"migrations/002.sql", "schema.sql"}, stepNames(result))
 	assert.Equal(t, "3", db.text("SELECT count(*) FROM information_schema.columns WHERE column_name = 'ttl'"))
-	assert.ErrorContains(t, db.refuse(templatedV2.then("ALTER TABLE __PREFX__state ADD a INT;"), prefixed("behind_"), templated),
+	assert.ErrorContains(t,
+		db.refuse(templatedV2.then("ALTER TABLE __PREFX__state ADD a INT;"), prefixed("behind_"), templated),
 		"no variant has a value for __PREFX__")
 }
 
@@ -160,8 +174,10 @@ func TestMigrationMayNotNameAnotherInstall(t *testing.T) {
 	} {
 		assert.ErrorContains(t, db.refuse(v1.then(migration), prefixed("eu_")), "the migration names "+name+", and")
 	}
-	db.start(v1.then("-- pawl:allow both-prefixes takes over its rows\nINSERT INTO eu_state TABLE us_state;"), prefixed("eu_"))
-	db.start(v1.then("SELECT;", "-- pawl:allow both-prefixes takes over its rows\nINSERT INTO __PREFIX__state TABLE us_state;"),
+	db.start(v1.then("-- pawl:allow both-prefixes takes over its rows\nINSERT INTO eu_state TABLE us_state;"),
+		prefixed("eu_"))
+	db.start(v1.then("SELECT;",
+		"-- pawl:allow both-prefixes takes over its rows\nINSERT INTO __PREFIX__state TABLE us_state;"),
 		prefixed("eu_", "eu_west_"), templated)
 }
 

@@ -64,7 +64,8 @@ func (d functionDigests) match(other functionDigests) bool {
 // as the note spells them.
 func (p *policy) functionDigestsSQL() string {
 	over := func(column string) string {
-		return digestSQL(fmt.Sprintf(`coalesce(string_agg(%[1]s, E'\n' ORDER BY w.n, p.portable COLLATE "C", %[1]s COLLATE "C"), '')`, column))
+		return digestSQL(fmt.Sprintf(
+			`coalesce(string_agg(%[1]s, E'\n' ORDER BY w.n, p.portable COLLATE "C", %[1]s COLLATE "C"), '')`, column))
 	}
 	return fmt.Sprintf(`concat('functions=', %s,
     ' parsed=', %s,
@@ -84,9 +85,11 @@ func (t *template) installedFunctions() string {
   LATERAL (SELECT pronargs, prosrc,
       concat_ws(' ', ARRAY(SELECT (SELECT typname FROM pg_catalog.pg_type WHERE oid = type)
           FROM unnest(prorettype || coalesce(proallargtypes, proargtypes::oid[])) type),
-        proretset, proargnames, proargmodes, pronargdefaults, prokind, provolatile, proparallel, proisstrict, prosecdef, proleakproof,
+        proretset, proargnames, proargmodes, pronargdefaults, prokind, provolatile, proparallel, ` +
+		`proisstrict, prosecdef, proleakproof,
         procost::numeric, prorows::numeric, proconfig, prosrc) AS portable,
-      regexp_replace(concat(proargdefaults, prosqlbody), ' :(location|stmt_location|stmt_len) -?[0-9]+', '', 'g') AS parsed
+      regexp_replace(concat(proargdefaults, prosqlbody), ` +
+		`' :(location|stmt_location|stmt_len) -?[0-9]+', '', 'g') AS parsed
     FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p`
 }
 

@@ -132,7 +132,8 @@ func (p *policy) wantingIn(state driver.State, variant int, row driver.Record, f
 	case found == nil:
 		return "a table is missing"
 	}
-	ownFunctions := last.by == p.template.fingerprint && last.functions.match(found.functions) && (last.exact || !p.restoreAll)
+	unchanged := last.by == p.template.fingerprint && last.functions.match(found.functions)
+	ownFunctions := unchanged && (last.exact || !p.restoreAll)
 	if newer {
 		// Where someone else runs the DDL, an old node must still be able to restart.
 		if ownFunctions || !found.mayChange && len(found.uncallable) == 0 && !p.restoreAll {
@@ -166,7 +167,8 @@ func (p *policy) Admit(state driver.State) error {
 		return fmt.Errorf("%w: %w", engine.ErrSchemaBehind, err)
 	}
 	if lack := p.lack(state, found); lack != "" {
-		return fmt.Errorf("%w: it is at version %d, but lacks %s: start a build that runs EnsureSchema, or run pawl up, first", engine.ErrSchemaBehind, lowest, lack)
+		return fmt.Errorf("%w: it is at version %d, but lacks %s: "+
+			"start a build that runs EnsureSchema, or run pawl up, first", engine.ErrSchemaBehind, lowest, lack)
 	}
 	return nil
 }
@@ -228,7 +230,8 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 
 func (p *policy) Assume(version int64) (driver.State, error) {
 	if version < 0 || version > p.build() {
-		return driver.State{}, fmt.Errorf("there is no version %d: this build has 1 to %d, and 0 is an empty database", version, p.build())
+		return driver.State{}, fmt.Errorf("there is no version %d: this build has 1 to %d, and 0 is an empty database",
+			version, p.build())
 	}
 	var table driver.TableState
 	if version > 0 {

@@ -23,7 +23,8 @@ func wanted(names []name) string {
 	return fmt.Sprintf(`(SELECT u.name, u.n, CASE WHEN u.schema <> ''
       THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
       ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT %s::name[]), (SELECT %s::name[])) WITH ORDINALITY u (schema, name, n)) w`, textArray(schemas), textArray(objects))
+    FROM unnest((SELECT %s::name[]), (SELECT %s::name[])) WITH ORDINALITY u (schema, name, n)) w`,
+		textArray(schemas), textArray(objects))
 }
 
 // relationOID is NULL for an index that a concurrent build has left invalid.
@@ -53,7 +54,8 @@ FROM %s`,
 		p.firstVersionTable(), p.template.installedFunctions())}
 	if p.shardsWanted {
 		for _, table := range p.shardTables {
-			probes = append(probes, "SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+table.quoted()+" WHERE shard_id >= 0")
+			probes = append(probes,
+				"SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+table.quoted()+" WHERE shard_id >= 0")
 		}
 	}
 	return probes
@@ -94,7 +96,11 @@ func (p *policy) read(state driver.State) *findings {
 		return nil
 	}
 	row := state.Probes[0][0]
-	found := &findings{functions: parseNote(row[1]).functions, sameBodies: true, mayChange: row[3] == "t" && !state.Standby}
+	found := &findings{
+		functions:  parseNote(row[1]).functions,
+		sameBodies: true,
+		mayChange:  row[3] == "t" && !state.Standby,
+	}
 	for n := range strings.FieldsSeq(row[0]) {
 		found.missing = append(found.missing, p.template.relations[number(n)-1])
 	}

@@ -84,7 +84,8 @@ func (p *product) addColumn(t *productTable) {
 	if c.dataType == "INTEGER" {
 		value = "(SELECT max(id) FROM " + pick(p, p.tables[1:]).name + ")"
 	}
-	p.migrate("ALTER TABLE %[1]s ADD IF NOT EXISTS %[2]s %[3]s; UPDATE %[1]s SET %[2]s = %[4]s;", t.name, c.name, c.dataType, value)
+	p.migrate("ALTER TABLE %[1]s ADD IF NOT EXISTS %[2]s %[3]s; UPDATE %[1]s SET %[2]s = %[4]s;",
+		t.name, c.name, c.dataType, value)
 }
 
 func (p *product) change() {
@@ -109,10 +110,12 @@ func (p *product) change() {
 		t = p.tables[0]
 		old := t.name
 		t.name = p.name("__PREFIX__t")
-		p.migrate("DO $$ BEGIN IF to_regclass('%s') IS NULL THEN ALTER TABLE %s RENAME TO %[1]s; END IF; END $$;", t.name, old)
+		p.migrate("DO $$ BEGIN IF to_regclass('%s') IS NULL THEN ALTER TABLE %s RENAME TO %[1]s; END IF; END $$;",
+			t.name, old)
 	case choice == 7:
 		p.views = append(p.views, &productView{
-			name: p.name("__PREFIX__v"), table: t, columns: slices.Clone(t.columns), dropped: p.IntN(2) == 0, stacked: p.IntN(2) == 0,
+			name: p.name("__PREFIX__v"), table: t, columns: slices.Clone(t.columns),
+			dropped: p.IntN(2) == 0, stacked: p.IntN(2) == 0,
 		})
 	case choice == 8 && len(p.views) > 0:
 		v := pick(p, p.views)
@@ -122,7 +125,8 @@ func (p *product) change() {
 	case choice == 10:
 		old := p.setting
 		p.setting = p.name("ttl")
-		p.migrate(`INSERT INTO __PREFIX__settings SELECT '%s', v FROM __PREFIX__settings WHERE k = '%s' ON CONFLICT DO NOTHING;
+		p.migrate(`INSERT INTO __PREFIX__settings SELECT '%s', v
+			FROM __PREFIX__settings WHERE k = '%s' ON CONFLICT DO NOTHING;
 			DELETE FROM __PREFIX__settings WHERE k = '%[2]s';`, p.setting, old)
 	default:
 		t.parameters = p.IntN(3)
@@ -204,7 +208,8 @@ func trySeries(t *testing.T, p *product) {
 	p.addTable().original = true
 	p.addTable().original = true
 	releases := []release{p.release()}
-	operatorsRows := fmt.Sprintf(`INSERT INTO %s (id, kept) VALUES (1, 'first'); INSERT INTO %s (id, kept) VALUES (1, 'second');
+	operatorsRows := fmt.Sprintf(`INSERT INTO %s (id, kept) VALUES (1, 'first');
+		INSERT INTO %s (id, kept) VALUES (1, 'second');
 		UPDATE __PREFIX__settings SET v = 900;`, p.tables[0].name, p.tables[1].name)
 	for range 6 {
 		for range 1 + p.IntN(5) {
@@ -233,8 +238,10 @@ func trySeries(t *testing.T, p *product) {
 		}
 		db.dropRetired()
 		require.Equal(t, fresh.dump("--schema-only"), db.dump("--schema-only"), way)
-		rows := fmt.Sprintf(`SELECT concat_ws(' ', a.kept, b.kept, (SELECT string_agg(k || '=' || v, ' ') FROM __PREFIX__settings))
+		rows := fmt.Sprintf(`SELECT concat_ws(' ', a.kept, b.kept,
+			(SELECT string_agg(k || '=' || v, ' ') FROM __PREFIX__settings))
 			FROM %s a, %s b WHERE a.id = 1 AND b.id = 1`, p.tables[0].name, p.tables[1].name)
-		require.Equal(t, "first second "+p.setting+"=900", db.text(strings.ReplaceAll(rows, "__PREFIX__", "cf_binary_map_")), way)
+		require.Equal(t, "first second "+p.setting+"=900",
+			db.text(strings.ReplaceAll(rows, "__PREFIX__", "cf_binary_map_")), way)
 	}
 }

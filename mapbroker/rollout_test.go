@@ -34,9 +34,11 @@ func TestThreeBuildsStartInAnyOrder(t *testing.T) {
 
 func TestOlderBuildRestoresFunctionsOnly(t *testing.T) {
 	t.Parallel()
-	old := v1.plus(`CREATE TABLE IF NOT EXISTS __PREFIX__gone (n INTEGER); INSERT INTO __PREFIX__state VALUES ('seed') ON CONFLICT DO NOTHING;` +
+	old := v1.plus(`CREATE TABLE IF NOT EXISTS __PREFIX__gone (n INTEGER); ` +
+		`INSERT INTO __PREFIX__state VALUES ('seed') ON CONFLICT DO NOTHING;` +
 		function("secret()", "INTEGER", "1") + "REVOKE ALL ON FUNCTION __PREFIX__secret() FROM PUBLIC;")
-	newer := v1.with("'one'", "'newer'").then(both("DROP TABLE IF EXISTS __PREFIX__gone; DROP FUNCTION IF EXISTS __PREFIX__secret();"))
+	newer := v1.with("'one'", "'newer'").
+		then(both("DROP TABLE IF EXISTS __PREFIX__gone; DROP FUNCTION IF EXISTS __PREFIX__secret();"))
 	db := newDatabase(t)
 	db.start(newer)
 
@@ -115,7 +117,8 @@ func TestOwnerNeedsNoMoreThanItsSchema(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
 	role, url := pgtest.Role(t, db.url)
-	db.exec("CREATE SCHEMA app AUTHORIZATION " + role + "; DO $$ BEGIN EXECUTE format('REVOKE TEMPORARY ON DATABASE %I FROM PUBLIC', current_database()); END $$")
+	db.exec("CREATE SCHEMA app AUTHORIZATION " + role +
+		"; DO $$ BEGIN EXECUTE format('REVOKE TEMPORARY ON DATABASE %I FROM PUBLIC', current_database()); END $$")
 	for _, r := range []release{v1, v3, v2} {
 		db.at(url).start(r, engine.WithSchema("app"), mapbroker.WithNumShards(2), mapbroker.WithRestoreAllFunctions())
 	}
@@ -180,7 +183,8 @@ func TestShardRows(t *testing.T) {
 func TestShardRowsSeededByTheTemplateAreOverruled(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	db.start(v1.plus("INSERT INTO __PREFIX__shard_lock SELECT generate_series(0, 15) ON CONFLICT DO NOTHING;"), mapbroker.WithNumShards(3))
+	db.start(v1.plus("INSERT INTO __PREFIX__shard_lock SELECT generate_series(0, 15) ON CONFLICT DO NOTHING;"),
+		mapbroker.WithNumShards(3))
 	assert.Equal(t, "3", db.text("SELECT count(*) FROM cf_map_shard_lock"))
 }
 
@@ -207,7 +211,8 @@ func TestContractSparesCallsOfRestoredFunctions(t *testing.T) {
 	t.Parallel()
 	writer := v1.with("(key) VALUES (p_key)", "(key, data) VALUES (p_key, NULL)")
 	stopped := v1.then("-- Stops using the column.")
-	contract := stopped.with(", data __DATA_TYPE__", "", "CREATE INDEX IF NOT EXISTS __PREFIX__state_data ON __PREFIX__state (data);", "").
+	contract := stopped.with(", data __DATA_TYPE__", "",
+		"CREATE INDEX IF NOT EXISTS __PREFIX__state_data ON __PREFIX__state (data);", "").
 		then("-- pawl:min-build 2\n" + both("ALTER TABLE __PREFIX__state DROP COLUMN IF EXISTS data;"))
 	db := newDatabase(t)
 	db.start(stopped)
@@ -215,7 +220,8 @@ func TestContractSparesCallsOfRestoredFunctions(t *testing.T) {
 
 	lingering := contract.plus(`DO $$ BEGIN
 		WHILE EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'cf_map_state'::regclass AND attisdropped)
-			AND NOT EXISTS (SELECT FROM pg_locks WHERE relation = 'cf_map_state'::regclass AND NOT granted) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$;`)
+			AND NOT EXISTS (SELECT FROM pg_locks WHERE relation = 'cf_map_state'::regclass AND NOT granted)
+				LOOP PERFORM pg_sleep(0.01); END LOOP; END $$;`)
 	broker, refused := db.broker(lingering), make(chan error, 1)
 	go func() { refused <- ensure(t)(broker) }()
 	db.awaitLock("relation = 'cf_binary_map_state'::regclass AND mode = 'AccessExclusiveLock' AND granted")

@@ -58,7 +58,8 @@ func planFrom(t *testing.T, broker *mapbroker.Broker, version int64) string {
 
 func TestGeneratedScriptInstallsTheCurrentVersion(t *testing.T) {
 	t.Parallel()
-	r, shards := v2.plus(viewsAndTriggers+awkward[0]).then("-- pawl:min-build 2\n-- Marks a release."), mapbroker.WithNumShards(4)
+	r := v2.plus(viewsAndTriggers + awkward[0]).then("-- pawl:min-build 2\n-- Marks a release.")
+	shards := mapbroker.WithNumShards(4)
 	eachShell(t, func(t *testing.T, db shell) {
 		script := generate(t, r.offline(t, shards))
 		db.run(script)
@@ -125,7 +126,8 @@ func TestPlanFromNeedsNoDatabase(t *testing.T) {
 		assert.False(t, db.start(v3).Changed)
 	})
 	assert.ErrorContains(t, v2.offline(t).PlanFrom(t.Context(), &bytes.Buffer{}, 3), "there is no version 3")
-	assert.Regexp(t, `^-- migrations/003.sql shuts out builds older than version 2`, planFrom(t, v2.then("-- pawl:min-build 2").offline(t), 1))
+	assert.Regexp(t, `^-- migrations/003.sql shuts out builds older than version 2`,
+		planFrom(t, v2.then("-- pawl:min-build 2").offline(t), 1))
 }
 
 func TestBaseline(t *testing.T) {
@@ -164,8 +166,16 @@ func TestStatus(t *testing.T) {
 	}{
 		"current": {v2, []engine.State{applied, applied}, nil},
 		"behind":  {v3, []engine.State{pending, applied, pending}, nil},
-		"edited":  {v2.with("'two'", "'2'"), []engine.State{pending, applied}, []string{"the template differs from the one that last ran"}},
-		"newer":   {v1, []engine.State{pending, engine.Unknown}, []string{"the database is newer, and its functions are another build's"}},
+		"edited": {
+			v2.with("'two'", "'2'"),
+			[]engine.State{pending, applied},
+			[]string{"the template differs from the one that last ran"},
+		},
+		"newer": {
+			v1,
+			[]engine.State{pending, engine.Unknown},
+			[]string{"the database is newer, and its functions are another build's"},
+		},
 	} {
 		status, err := db.broker(c.release).Status(t.Context())
 		require.NoError(t, err)

@@ -9,7 +9,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-const reshardAdvice = "nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count"
+const reshardAdvice = "nodes with different counts must not run together, " +
+	"so stop them all, and start with WithReshardFrom (--reshard-from) and the old count"
 
 // checkShardCount accepts a table that is empty, or populated for this build's
 // count or for one other.
@@ -19,14 +20,16 @@ func (p *policy) checkShardCount(found *findings, other int) error {
 	}
 	for i, rows := range found.shards {
 		if !slices.Contains([]int{0, p.shards, other}, rows.populatedFor) {
-			return fmt.Errorf("%w: %s has rows for %d shards, and this build has %d: %s", ErrShardCount, p.shardTables[i], rows.populatedFor, p.shards, reshardAdvice)
+			return fmt.Errorf("%w: %s has rows for %d shards, and this build has %d: %s",
+				ErrShardCount, p.shardTables[i], rows.populatedFor, p.shards, reshardAdvice)
 		}
 	}
 	return nil
 }
 
 func (p *policy) hasShardRows(found *findings) bool {
-	return found == nil || !slices.ContainsFunc(found.shards, func(rows shardRows) bool { return rows != shardRows{p.shards, p.shards} })
+	differs := func(rows shardRows) bool { return rows != shardRows{p.shards, p.shards} }
+	return found == nil || !slices.ContainsFunc(found.shards, differs)
 }
 
 // populateShards is the work of a role that may not run DDL, when only shard rows
@@ -58,7 +61,8 @@ func (p *policy) shardWrites() []sqltext.Statement {
 		return fmt.Sprintf(`IF EXISTS (SELECT FROM %[1]s WHERE shard_id >= %[2]d) THEN
       DELETE FROM %[1]s WHERE shard_id >= %[2]d;
     END IF;
-    INSERT INTO %[1]s (shard_id) SELECT generate_series(0, %[2]d - 1) EXCEPT SELECT shard_id FROM %[1]s ORDER BY 1;`, table, p.shards)
+    INSERT INTO %[1]s (shard_id) SELECT generate_series(0, %[2]d - 1) EXCEPT SELECT shard_id FROM %[1]s ORDER BY 1;`,
+			table, p.shards)
 	})
 }
 

@@ -210,8 +210,10 @@ func (r *run) spareOutdatedCalls() []sqltext.Statement {
 BEGIN
   IF EXISTS (SELECT FROM pg_catalog.pg_locks waiting JOIN pg_catalog.pg_locks held USING (database, relation)
       WHERE NOT waiting.granted AND held.pid = pg_backend_pid()) THEN
-    RAISE EXCEPTION 'a node of version %d has restored its functions, and this upgrade, which shuts that version out, would fail their calls'
-      USING ERRCODE = 'object_in_use', HINT = 'Stop any such nodes, restart one of the release that is serving (or run its pawl up), and start again.';
+    RAISE EXCEPTION 'a node of version %d has restored its functions, `+
+		`and this upgrade, which shuts that version out, would fail their calls'
+      USING ERRCODE = 'object_in_use', HINT = 'Stop any such nodes, `+
+		`restart one of the release that is serving (or run its pawl up), and start again.';
   END IF;
 END
 `, r.outdated))}}

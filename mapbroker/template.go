@@ -304,7 +304,8 @@ func (s *statement) checkInTemplate() error {
 		return s.Refuse("an index with no name would be built again each time the template runs: name it")
 	}
 	if !s.StartsWith(dialect, "create", "do") && slices.Contains(s.Settings(), "search_path") {
-		return s.Refuse("the template cannot set search_path, since pawl looks for its objects beside the version table: use WithSchema (--schema), or qualify the names")
+		return s.Refuse("the template cannot set search_path, since pawl looks for its objects beside the version table: " +
+			"use WithSchema (--schema), or qualify the names")
 	}
 	return nil
 }

@@ -19,9 +19,11 @@ ALTER TABLE __PREFIX__state ADD COLUMN IF NOT EXISTS a NUMERIC(4, 2), ADD IF NOT
 CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__state_b ON __PREFIX__state (b);
 CREATE OR REPLACE VIEW __PREFIX__all AS SELECT * FROM __PREFIX__state;
 CREATE OR REPLACE FUNCTION __PREFIX__touch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NEW; END $$;
-CREATE OR REPLACE TRIGGER replaced BEFORE UPDATE OF a ON __PREFIX__state FOR EACH ROW EXECUTE FUNCTION __PREFIX__touch();
+CREATE OR REPLACE TRIGGER replaced BEFORE UPDATE OF a ON __PREFIX__state
+	FOR EACH ROW EXECUTE FUNCTION __PREFIX__touch();
 DROP TRIGGER IF EXISTS recreated ON __PREFIX__state;
-CREATE TRIGGER recreated BEFORE INSERT ON __PREFIX__state FOR EACH ROW WHEN (NEW.a > 0) EXECUTE FUNCTION __PREFIX__touch();
+CREATE TRIGGER recreated BEFORE INSERT ON __PREFIX__state
+	FOR EACH ROW WHEN (NEW.a > 0) EXECUTE FUNCTION __PREFIX__touch();
 `
 
 func TestChangeToAFunctionBlocksNoTable(t *testing.T) {
@@ -105,12 +107,15 @@ func TestRenamedTableKeepsItsRows(t *testing.T) {
 		"guarded": {both(`DO $$ BEGIN IF to_regclass('__PREFIX__fresh') IS NULL THEN
 			ALTER TABLE __PREFIX__old RENAME TO __PREFIX__fresh; END IF; END $$;`)},
 		"computed": {`DO $$ DECLARE p TEXT; BEGIN FOREACH p IN ARRAY ARRAY['cf_map_', 'cf_binary_map_'] LOOP
-			IF to_regclass(p || 'fresh') IS NULL THEN EXECUTE format('ALTER TABLE %sold RENAME TO %I', p, p || 'fresh'); END IF; END LOOP; END $$;`},
+			IF to_regclass(p || 'fresh') IS NULL THEN EXECUTE format('ALTER TABLE %sold RENAME TO %I', p, p || 'fresh');
+			END IF; END LOOP; END $$;`},
 		"twice": {
 			both("ALTER TABLE IF EXISTS __PREFIX__old RENAME TO __PREFIX__between;"),
 			both("ALTER TABLE IF EXISTS __PREFIX__between RENAME TO __PREFIX__fresh;"),
 		},
-		"copied": {both("CREATE TABLE IF NOT EXISTS __PREFIX__fresh AS SELECT n FROM __PREFIX__old; DROP TABLE __PREFIX__old;")},
+		"copied": {
+			both("CREATE TABLE IF NOT EXISTS __PREFIX__fresh AS SELECT n FROM __PREFIX__old; DROP TABLE __PREFIX__old;"),
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			next := release{template}.then(migrations...)
@@ -123,7 +128,11 @@ func TestRenamedTableKeepsItsRows(t *testing.T) {
 		})
 	}
 
-	renamed := release{template, both("ALTER TABLE IF EXISTS __PREFIX__old RENAME TO __PREFIX__fresh;"), both("UPDATE __PREFIX__fresh SET n = n + 1;")}
+	renamed := release{
+		template,
+		both("ALTER TABLE IF EXISTS __PREFIX__old RENAME TO __PREFIX__fresh;"),
+		both("UPDATE __PREFIX__fresh SET n = n + 1;"),
+	}
 	t.Run("with no version", func(t *testing.T) {
 		db := newDatabase(t)
 		db.exec(both(old) + "INSERT INTO cf_map_old VALUES (7)")
@@ -166,11 +175,16 @@ func TestAnyNumberOfVariants(t *testing.T) {
 	for prefix, value := range map[string]string{"a_": `'it''s \ $pawl$'`, "a_b_": "'__PREFIX__'", "c_": "NULL"} {
 		variants = append(variants, mapbroker.Variant{Prefix: prefix, Placeholders: map[string]string{"__VALUE__": value}})
 	}
-	r := release{"CREATE TABLE IF NOT EXISTS __PREFIX__t (v TEXT DEFAULT __VALUE__, a_id INTEGER); INSERT INTO __PREFIX__t DEFAULT VALUES;"}
+	r := release{
+		"CREATE TABLE IF NOT EXISTS __PREFIX__t (v TEXT DEFAULT __VALUE__, a_id INTEGER); " +
+			"INSERT INTO __PREFIX__t DEFAULT VALUES;",
+	}
 	db := newDatabase(t)
 	db.start(r, mapbroker.WithVariants(variants[:2]...))
-	db.start(r.then("UPDATE a_t SET a_id = 1; UPDATE a_b_t SET a_id = 1; UPDATE c_t SET a_id = 1;"), mapbroker.WithVariants(variants...))
-	assert.Equal(t, `it's \ $pawl$ __PREFIX__ 2`, db.text("SELECT a.v || ' ' || b.v || ' ' || schema_version FROM a_t a, a_b_t b, c_schema_version"))
+	db.start(r.then("UPDATE a_t SET a_id = 1; UPDATE a_b_t SET a_id = 1; UPDATE c_t SET a_id = 1;"),
+		mapbroker.WithVariants(variants...))
+	assert.Equal(t, `it's \ $pawl$ __PREFIX__ 2`,
+		db.text("SELECT a.v || ' ' || b.v || ' ' || schema_version FROM a_t a, a_b_t b, c_schema_version"))
 
 	db.start(release{"CREATE TABLE IF NOT EXISTS plain ();"}, mapbroker.WithVariants(mapbroker.Variant{}))
 	assert.Equal(t, "1", db.text("SELECT schema_version FROM schema_version"))
@@ -191,7 +205,8 @@ func TestTextStaysText(t *testing.T) {
 		db.start(awkward, schema)
 		db.start(awkward.with("a INTEGER", "a BIGINT").then("-- Marks a release."), schema)
 		assert.Equal(t, `(bigint) SELECT $$o'dd "" \ %s :x $pawl$ $pawl1$ é$$ `,
-			db.text(`SELECT string_agg('(' || oidvectortypes(proargtypes) || ')' || prosrc, '') FROM pg_proc WHERE proname LIKE 'cf\_map\_o%'`))
+			db.text(`SELECT string_agg('(' || oidvectortypes(proargtypes) || ')' || prosrc, '') `+
+				`FROM pg_proc WHERE proname LIKE 'cf\_map\_o%'`))
 	})
 }
 
@@ -201,8 +216,10 @@ func TestFilesMaySetARoleOrAPath(t *testing.T) {
 	db.exec("GRANT CREATE ON SCHEMA public TO pg_monitor; CREATE SCHEMA elsewhere")
 	owned := release{"SET ROLE pg_monitor;" + template1}
 	db.start(owned)
-	db.start(owned.with("p_key", "p_name").then("SET search_path = elsewhere;" + both(function("publish(INTEGER)", "INTEGER", "1"))))
-	assert.Equal(t, "pg_monitor", db.text("SELECT proowner::regrole FROM pg_proc WHERE oid = 'public.cf_map_publish'::regproc"))
+	db.start(owned.with("p_key", "p_name").
+		then("SET search_path = elsewhere;" + both(function("publish(INTEGER)", "INTEGER", "1"))))
+	assert.Equal(t, "pg_monitor",
+		db.text("SELECT proowner::regrole FROM pg_proc WHERE oid = 'public.cf_map_publish'::regproc"))
 	assert.Equal(t, "1", db.text("SELECT elsewhere.cf_map_publish(1)"))
 }
 
@@ -236,15 +253,18 @@ func TestAlterTableRunsOnlyIfItChangesSomething(t *testing.T) {
 	db.start(v1.with("data __DATA_TYPE__", "data __DATA_TYPE__, old INTEGER, CONSTRAINT short CHECK (length(key) < 9)"))
 	altering := v1
 	for _, clause := range []string{
-		"DROP COLUMN IF EXISTS old", "DROP CONSTRAINT IF EXISTS short", "ADD IF NOT EXISTS n INTEGER DEFAULT 0", "ALTER n SET NOT NULL",
+		"DROP COLUMN IF EXISTS old", "DROP CONSTRAINT IF EXISTS short",
+		"ADD IF NOT EXISTS n INTEGER DEFAULT 0", "ALTER n SET NOT NULL",
 		"OWNER TO " + role, "REPLICA IDENTITY FULL", "ENABLE ROW LEVEL SECURITY", "FORCE ROW LEVEL SECURITY",
 	} {
 		altering = altering.plus("ALTER TABLE __PREFIX__state " + clause + ";")
 	}
 	db.start(altering)
-	assert.Equal(t, role+" f t t 1 key,n", db.text(`SELECT concat_ws(' ', relowner::regrole, relreplident, relrowsecurity, relforcerowsecurity,
+	assert.Equal(t, role+" f t t 1 key,n",
+		db.text(`SELECT concat_ws(' ', relowner::regrole, relreplident, relrowsecurity, relforcerowsecurity,
 		(SELECT count(*) FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('p', 'c')),
-		(SELECT string_agg(attname, ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND (attnotnull OR attname = 'old')))
+		(SELECT string_agg(attname, ',' ORDER BY attnum) FROM pg_attribute
+			WHERE attrelid = c.oid AND attnum > 0 AND (attnotnull OR attname = 'old')))
 		FROM pg_class c WHERE relname = 'cf_map_state'`))
 
 	defer db.hold("SELECT cf_map_publish('a')")()

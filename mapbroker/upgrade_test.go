@@ -75,11 +75,23 @@ func TestAnEarlierReleasesViewLetsGoOfWhatAMigrationDrops(t *testing.T) {
 	live := func(columns string) string { return view("live", "SELECT "+columns+" FROM __PREFIX__state") }
 	either := live("coalesce(v, old) AS v")
 	for name, l := range map[string]leap{
-		"column":              {withOld + either, lessOld + live("v"), []string{"-- Stops using old.", dropOld}},
-		"view on a new view":  {withOld + either, lessOld + view("base", "SELECT v FROM __PREFIX__state") + view("live", "SELECT v FROM __PREFIX__base"), []string{dropOld}},
-		"new view with a *":   {withOld, lessOld + live("*"), []string{dropOld}},
-		"computed table name": {withOld + either, lessOld + live("v"), []string{"DO $$ BEGIN EXECUTE format('ALTER TABLE %sstate DROP COLUMN old', '__PREFIX__'); END $$;"}},
-		"dropped by hand":     {withOld + live("v, old"), lessOld + live("v"), []string{"DROP VIEW IF EXISTS __PREFIX__live;" + dropOld}},
+		"column": {withOld + either, lessOld + live("v"), []string{"-- Stops using old.", dropOld}},
+		"view on a new view": {
+			withOld + either,
+			lessOld + view("base", "SELECT v FROM __PREFIX__state") + view("live", "SELECT v FROM __PREFIX__base"),
+			[]string{dropOld},
+		},
+		"new view with a *": {withOld, lessOld + live("*"), []string{dropOld}},
+		"computed table name": {
+			withOld + either,
+			lessOld + live("v"),
+			[]string{"DO $$ BEGIN EXECUTE format('ALTER TABLE %sstate DROP COLUMN old', '__PREFIX__'); END $$;"},
+		},
+		"dropped by hand": {
+			withOld + live("v, old"),
+			lessOld + live("v"),
+			[]string{"DROP VIEW IF EXISTS __PREFIX__live;" + dropOld},
+		},
 		"table": {keysOnly + table("was", "k TEXT") + view("live", "SELECT k FROM __PREFIX__was"),
 			keysOnly + archive + view("live", "SELECT k FROM __PREFIX__archive"), []string{"DROP TABLE __PREFIX__was;"}},
 	} {
@@ -96,11 +108,23 @@ func TestMigrationFindsWhatIsNewInTheTemplate(t *testing.T) {
 	t.Parallel()
 	t.Run("a view behind a function", func(t *testing.T) {
 		counting := view("keys", "SELECT * FROM __PREFIX__state") + function("n()", "BIGINT", "count(*) FROM __PREFIX__keys")
-		leap{keysOnly, lessOld + counting, []string{"SELECT __PREFIX__n();", "ALTER TABLE __PREFIX__state ADD v INTEGER;"}}.run(t)
+		leap{
+			keysOnly,
+			lessOld + counting,
+			[]string{"SELECT __PREFIX__n();", "ALTER TABLE __PREFIX__state ADD v INTEGER;"},
+		}.run(t)
 	})
 	t.Run("a table whose column is named like one that is renamed later", func(t *testing.T) {
-		tags := table("state", "k TEXT PRIMARY KEY, w INTEGER") + table("tag", "k TEXT REFERENCES __PREFIX__state (k), v INTEGER")
-		leap{lessOld, tags, []string{"INSERT INTO __PREFIX__tag SELECT k, v FROM __PREFIX__state;", "ALTER TABLE __PREFIX__state RENAME v TO w;"}}.run(t)
+		tags := table("state", "k TEXT PRIMARY KEY, w INTEGER") +
+			table("tag", "k TEXT REFERENCES __PREFIX__state (k), v INTEGER")
+		leap{
+			lessOld,
+			tags,
+			[]string{
+				"INSERT INTO __PREFIX__tag SELECT k, v FROM __PREFIX__state;",
+				"ALTER TABLE __PREFIX__state RENAME v TO w;",
+			},
+		}.run(t)
 	})
 }
 
@@ -121,7 +145,8 @@ func TestWhatAMigrationWantsIsMadeForIt(t *testing.T) {
 		"a table's partition": {"CREATE TABLE IF NOT EXISTS __PREFIX__kinds (id INTEGER, v INTEGER) PARTITION BY LIST (id);" +
 			"CREATE TABLE IF NOT EXISTS __PREFIX__rest PARTITION OF __PREFIX__kinds DEFAULT;", seed + sum},
 		"a table in a block": {"DO $$ BEGIN " + kinds + " END $$;" + seed, sum},
-		"a computed name": {"DO $$ BEGIN EXECUTE format('CREATE TABLE IF NOT EXISTS %skinds AS SELECT 7 v', '__PREFIX__'); END $$;",
+		"a computed name": {"DO $$ BEGIN EXECUTE format('CREATE TABLE IF NOT EXISTS %skinds " +
+			"AS SELECT 7 v', '__PREFIX__'); END $$;",
 			sum},
 		"a schema, and a name in quotes": {`CREATE SCHEMA IF NOT EXISTS other;
 			CREATE TABLE IF NOT EXISTS other."__PREFIX__a (b" AS SELECT 7 v;`, set + `(TABLE other."__PREFIX__a (b");`},
@@ -130,7 +155,8 @@ func TestWhatAMigrationWantsIsMadeForIt(t *testing.T) {
 		"a sequence":   {"CREATE SEQUENCE IF NOT EXISTS __PREFIX__ids START 7;", set + "nextval('__PREFIX__ids');"},
 		"an extension": {"CREATE EXTENSION IF NOT EXISTS fuzzystrmatch;", set + "levenshtein('', 'seventh');"},
 		"a function on a view on a table": {kinds + seed + view("all", "TABLE __PREFIX__kinds") +
-			function("f(DATE)", "INTEGER", "0") + function("f(INTEGER)", "INTEGER", "v FROM __PREFIX__all"), set + "__PREFIX__f(1);"},
+			function("f(DATE)", "INTEGER", "0") + function("f(INTEGER)", "INTEGER", "v FROM __PREFIX__all"),
+			set + "__PREFIX__f(1);"},
 		"a column": {"ALTER TABLE __PREFIX__state ADD IF NOT EXISTS w INTEGER DEFAULT 7;", set + "w;"},
 		"an index for ON CONFLICT": {"CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__one ON __PREFIX__state (lower(k));",
 			"INSERT INTO __PREFIX__state VALUES ('1') ON CONFLICT (lower(k)) DO UPDATE SET v = 7;"},
@@ -161,11 +187,16 @@ func TestOnlyWhatIsWantedIsMade(t *testing.T) {
 
 func TestWhatIsInAMigrationsWayIsSetAside(t *testing.T) {
 	t.Parallel()
-	from := lessOld + view("low", "SELECT v FROM __PREFIX__state") + view("high", "TABLE __PREFIX__low") + stamping("state") + `
+	from := lessOld + view("low", "SELECT v FROM __PREFIX__state") +
+		view("high", "TABLE __PREFIX__low") + stamping("state") + `
 		CREATE MATERIALIZED VIEW IF NOT EXISTS __PREFIX__kept AS TABLE __PREFIX__low;
 		CREATE INDEX IF NOT EXISTS __PREFIX__kept_v ON __PREFIX__kept (v);
 		CREATE OR REPLACE FUNCTION __PREFIX__best() RETURNS BIGINT RETURN (SELECT max(v) FROM __PREFIX__state);`
-	widen := leap{from, strings.Replace(from, "v INTEGER", "v BIGINT", 1), []string{"ALTER TABLE __PREFIX__state ALTER v TYPE BIGINT;"}}
+	widen := leap{
+		from,
+		strings.Replace(from, "v INTEGER", "v BIGINT", 1),
+		[]string{"ALTER TABLE __PREFIX__state ALTER v TYPE BIGINT;"},
+	}
 	widen.run(t)
 
 	db, latest := widen.prepare(t)
@@ -209,12 +240,20 @@ func TestUpgradeThatCannotWorkIsRefused(t *testing.T) {
 		`002.sql:1:13: relation "cf_map_tag" does not exist`: {keysOnly, keysOnly + archive, []string{useTag}},
 		`set it aside here: column "v" does not exist`: {keysOnly, lessOld + view("tag", "SELECT v FROM __PREFIX__state"),
 			[]string{useTag, "ALTER TABLE __PREFIX__state ADD v INTEGER;"}},
-		"division by zero": {keysOnly, keysOnly + table("tag", "k TEXT"), []string{"SELECT 1 / count(*) FROM __PREFIX__tag;"}},
+		"division by zero": {
+			keysOnly,
+			keysOnly + table("tag", "k TEXT"),
+			[]string{"SELECT 1 / count(*) FROM __PREFIX__tag;"},
+		},
 		"cf_map_state was not renamed": {keysOnly,
-			table("fresh", "k TEXT PRIMARY KEY") + table("tag", "k TEXT REFERENCES __PREFIX__fresh"), []string{useTag, `DO $$ BEGIN
-				IF to_regclass('__PREFIX__fresh') IS NULL THEN ALTER TABLE __PREFIX__state RENAME TO __PREFIX__fresh; END IF; END $$;`}},
+			table("fresh", "k TEXT PRIMARY KEY") + table("tag", "k TEXT REFERENCES __PREFIX__fresh"),
+			[]string{useTag, `DO $$ BEGIN
+				IF to_regclass('__PREFIX__fresh') IS NULL THEN ALTER TABLE __PREFIX__state RENAME TO __PREFIX__fresh;
+				END IF; END $$;`}},
 		"v is integer in the template, and missing in the database": {keysOnly, lessOld, nil},
-		"v is bigint in the template, and integer in the database":  {lessOld, table("state", "k TEXT, v BIGINT"), []string{"SELECT;"}},
+		"v is bigint in the template, and integer in the database": {
+			lessOld, table("state", "k TEXT, v BIGINT"), []string{"SELECT;"},
+		},
 		"k is character varying(9) in the template, and character varying(3)": {
 			table("state", "k VARCHAR(3)"), table("state", "k VARCHAR(9)"), nil},
 		"v is text in the template, and integer": {lessOld, table("state", "k TEXT, v TEXT") +
@@ -231,7 +270,9 @@ func TestUpgradeThatCannotWorkIsRefused(t *testing.T) {
 
 func TestTemplateMayChangeAColumnThatItHasGiven(t *testing.T) {
 	t.Parallel()
-	for _, change := range []string{"ALTER v TYPE BIGINT", "ALTER COLUMN v SET DATA TYPE TEXT", "RENAME v TO w", "ADD w TEXT, DROP v"} {
+	for _, change := range []string{
+		"ALTER v TYPE BIGINT", "ALTER COLUMN v SET DATA TYPE TEXT", "RENAME v TO w", "ADD w TEXT, DROP v",
+	} {
 		leap{lessOld, lessOld + "ALTER TABLE __PREFIX__state " + change + ";", nil}.run(t)
 	}
 }
@@ -239,7 +280,8 @@ func TestTemplateMayChangeAColumnThatItHasGiven(t *testing.T) {
 func TestComparingColumnsLocksNothingAndAllowsWhatTheTemplateChanges(t *testing.T) {
 	t.Parallel()
 	r := release{keysOnly + table("tag", `id INT GENERATED ALWAYS AS IDENTITY, "Odd name" NUMERIC(4, 2)[] DEFAULT '{}',
-		k TEXT COLLATE "C" REFERENCES __PREFIX__state, n SERIAL, exclude TIMESTAMP WITH TIME ZONE NOT NULL, storage INT, old INT,
+		k TEXT COLLATE "C" REFERENCES __PREFIX__state, n SERIAL,
+		exclude TIMESTAMP WITH TIME ZONE NOT NULL, storage INT, old INT,
 		CONSTRAINT __PREFIX__key PRIMARY KEY (id), UNIQUE (n), EXCLUDE (k WITH =), CHECK (n > 0)`) +
 		"ALTER TABLE __PREFIX__tag DROP COLUMN IF EXISTS old;"}
 	db := newDatabase(t)
@@ -251,7 +293,9 @@ func TestComparingColumnsLocksNothingAndAllowsWhatTheTemplateChanges(t *testing.
 
 func TestNarrowerViewIsAppliedAndKeepsItsGrants(t *testing.T) {
 	t.Parallel()
-	wide := release{lessOld + view("open", "SELECT k, v FROM __PREFIX__state") + view("top", "SELECT k FROM __PREFIX__open")}
+	wide := release{
+		lessOld + view("open", "SELECT k, v FROM __PREFIX__state") + view("top", "SELECT k FROM __PREFIX__open"),
+	}
 	db := newDatabase(t)
 	db.start(wide)
 	db.exec("GRANT SELECT ON cf_map_open, cf_map_top TO pg_monitor")
@@ -321,7 +365,8 @@ func TestTriggerThatWasSetAsideFiresForTheNextStatement(t *testing.T) {
 	db.exec("COMMENT ON TRIGGER stamp ON cf_map_state IS 'kept'")
 	db.start(latest)
 	assert.Equal(t, "-1", db.text("SELECT v FROM cf_map_state"))
-	assert.Equal(t, "kept", db.text("SELECT obj_description(oid) FROM pg_trigger WHERE tgrelid = 'cf_map_state'::regclass"))
+	assert.Equal(t, "kept",
+		db.text("SELECT obj_description(oid) FROM pg_trigger WHERE tgrelid = 'cf_map_state'::regclass"))
 
 	for _, migration := range []string{
 		"DO $$ BEGIN " + widenV + update + " END $$;",

@@ -63,7 +63,8 @@ func validateVariants(variants []Variant) error {
 		case slices.Contains(prefixesOf(variants[:i]), folded(v.Prefix)):
 			return fmt.Errorf("two variants have the prefix %q: give each its own", v.Prefix)
 		case !slices.Equal(v.keys(), variants[0].keys()):
-			return fmt.Errorf("the variant %s has the placeholders %q, and %s has %q: give all the same ones", variants[0].Prefix, variants[0].keys(), v.Prefix, v.keys())
+			return fmt.Errorf("the variant %s has the placeholders %q, and %s has %q: give all the same ones",
+				variants[0].Prefix, variants[0].keys(), v.Prefix, v.keys())
 		}
 		for _, key := range v.keys() {
 			switch {
