@@ -17,14 +17,17 @@ func (c *conn) advise(report *driver.StatementError, unit driver.Unit) string {
 		if added, found := findAddedValue(unit, report.Message); found {
 			where = "it was added at " + added + ", in the same transaction"
 		}
-		return "an enum value cannot be used until it is committed, and " + where + ": a fresh install runs all files together, so write such rows from the application, or replace the type"
+		return "an enum value cannot be used until it is committed, and " + where +
+			": a fresh install runs all files together, so write such rows from the application, or replace the type"
 	case "55006":
 		if strings.Contains(report.Message, "trigger") {
-			return shared + "deferred checks are still pending: put SET CONSTRAINTS ALL IMMEDIATE after the statements that change rows"
+			return shared + "deferred checks are still pending: " +
+				"put SET CONSTRAINTS ALL IMMEDIATE after the statements that change rows"
 		}
 	case "53200":
 		if strings.Contains(report.Hint, "max_locks_per_transaction") {
-			return shared + "every lock is held until the end: raise the server's max_locks_per_transaction, or migrate in stages with earlier releases"
+			return shared + "every lock is held until the end: " +
+				"raise the server's max_locks_per_transaction, or migrate in stages with earlier releases"
 		}
 	case "2D000", "25001":
 		if unit.Bare && c.losesSession {

@@ -53,9 +53,22 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, terms driver.Attempt) (int, error) {
 	// Citus sends the whole text of a message to its workers, so there each statement needs its own.
 	_, pipelines := c.wire.(wire.Pipeliner)
-	a := &application{batch: batch{joinsOwn: !pipelines && !c.session.onCitus}, ctx: ctx, conn: c, units: units, terms: terms, committed: first}
+	a := &application{
+		batch:     batch{joinsOwn: !pipelines && !c.session.onCitus},
+		ctx:       ctx,
+		conn:      c,
+		units:     units,
+		terms:     terms,
+		committed: first,
+	}
 	a.shapes = slices.Clone(c.tables.shapes)
-	a.writer = unitWriter{out: a, confined: c.confined, file: c.file, pooled: c.session.pooled, cleared: slices.Clone(c.session.code.written)}
+	a.writer = unitWriter{
+		out:      a,
+		confined: c.confined,
+		file:     c.file,
+		pooled:   c.session.pooled,
+		cleared:  slices.Clone(c.session.code.written),
+	}
 	a.writer.namesSchema = c.tables.ledger.Schema != ""
 	c.contention.unwatched, c.contention.lostRace = false, false
 	if err := a.readJobs(); err != nil {
@@ -219,7 +232,8 @@ func (a *application) commit() {
 }
 
 func onlySQL(unit driver.Unit) bool {
-	return !unit.Bare && !slices.ContainsFunc(unit.Steps, func(step driver.Step) bool { return step.Func != nil || step.Batches != nil })
+	runsGo := func(step driver.Step) bool { return step.Func != nil || step.Batches != nil }
+	return !unit.Bare && !slices.ContainsFunc(unit.Steps, runsGo)
 }
 
 func (a *application) statement(statement sqltext.Statement) error {

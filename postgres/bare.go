@@ -34,13 +34,16 @@ func (c *conn) prepareForBare(ctx context.Context, units []driver.Unit) error {
 		return nil
 	}
 	if c.tables.ledger.Schema != "" {
-		return refusedByPawl("a statement that runs outside a transaction needs a schema, which this client cannot keep behind a pooler: " + connectDirectly)
+		return refusedByPawl("a statement that runs outside a transaction needs a schema, " +
+			"which this client cannot keep behind a pooler: " + connectDirectly)
 	}
 	waitCtx, cancel := context.WithTimeout(ctx, secondConnectionWait)
 	defer cancel()
 	worker, err := c.client.Acquire(waitCtx)
 	if err != nil {
-		return refusedByPawl(fmt.Sprintf("behind a pooler, this client needs a second connection to run a statement outside a transaction (%v): allow two, or %s", err, connectDirectly))
+		return refusedByPawl(fmt.Sprintf(
+			"behind a pooler, this client needs a second connection to run a statement outside a transaction (%v): "+
+				"allow two, or %s", err, connectDirectly))
 	}
 	err = c.query(ctx, []string{backToSavepoint}, nil)
 	c.watcher, c.wire = keepWatching(ctx, c.wire, c.session.idleTimeout), worker
@@ -56,7 +59,9 @@ func (c *conn) beginAnew(ctx context.Context, then ...string) error {
 	if err := c.cleanUp(ctx, opening); err != nil {
 		return err
 	}
-	return c.query(context.WithoutCancel(ctx), []string{"SELECT pg_backend_pid()"}, func(_ int, row [][]byte) { c.session.pid = string(row[0]) })
+	return c.query(context.WithoutCancel(ctx), []string{"SELECT pg_backend_pid()"}, func(_ int, row [][]byte) {
+		c.session.pid = string(row[0])
+	})
 }
 
 func leavesTransaction(unit driver.Unit) bool {
@@ -143,7 +148,8 @@ func (a *application) sendBare(statement sqltext.Statement, before transactionID
 		expected = expected.plus(1) // So has the COMMIT between them.
 		refused, err = pipeliner.RunBare(a.ctx, statement.SQL, begin, listener)
 	} else if err = c.query(a.ctx, []string{"COMMIT"}, nil); err == nil {
-		if refused = c.wire.Run(a.ctx, []wire.Statement{{SQL: statement.SQL}}, listener); refused == nil || refusalIn(refused) != nil {
+		refused = c.wire.Run(a.ctx, []wire.Statement{{SQL: statement.SQL}}, listener)
+		if refused == nil || refusalIn(refused) != nil {
 			err = c.cleanUp(a.ctx, begin)
 		}
 	}
@@ -167,7 +173,8 @@ func (a *application) sendBare(statement sqltext.Statement, before transactionID
 func (a *application) bareInNewSession(statement sqltext.Statement) error {
 	c := a.conn
 	if a.writer.file.dirty {
-		const lost = "this statement runs outside a transaction, and this client cannot keep the file's settings or temporary objects that long behind a pooler: "
+		const lost = "this statement runs outside a transaction, " +
+			"and this client cannot keep the file's settings or temporary objects that long behind a pooler: "
 		a.own(locationOf(statement), raiseIf(a.markSQL()+" <> "+quoteText(emptyMark), lost+connectDirectly, pawlRefuses))
 		a.endFile(statement.File, false)
 	}
@@ -199,7 +206,8 @@ func (t transactionID) plus(n int64) transactionID { return transactionID{t.back
 func (t transactionID) String() string             { return fmt.Sprintf("%s/%d", t.backend, t.number) }
 
 func (c *conn) transactionID(ctx context.Context) (id transactionID, err error) {
-	err = c.query(ctx, []string{"SELECT virtualtransaction FROM pg_lock_status() WHERE pid = pg_backend_pid() LIMIT 1"}, func(_ int, row [][]byte) {
+	const query = "SELECT virtualtransaction FROM pg_lock_status() WHERE pid = pg_backend_pid() LIMIT 1"
+	err = c.query(ctx, []string{query}, func(_ int, row [][]byte) {
 		backend, number, _ := strings.Cut(string(row[0]), "/")
 		id = transactionID{backend, integer([]byte(number))}
 	})

@@ -32,9 +32,11 @@ func (c *conn) Blockers(ctx context.Context, contended *driver.StatementError) (
 	}
 	seen, table := c.contention.wait, "NULL::regclass"
 	if seen.relation != "" {
-		table = "coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = " + seen.relation + "), " + seen.relation + ")::regclass"
+		table = "coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = " +
+			seen.relation + "), " + seen.relation + ")::regclass"
 	}
-	blockers, table, err := c.sessions(ctx, table, "l.virtualtransaction = ANY ("+quoteText("{"+strings.Trim(seen.blockers, "{}")+"}")+")")
+	blockers, table, err := c.sessions(ctx, table,
+		"l.virtualtransaction = ANY ("+quoteText("{"+strings.Trim(seen.blockers, "{}")+"}")+")")
 	if pids := globalPIDs(strings.Split(strings.Trim(seen.blockers, "{}"), ",")); len(pids) > 0 && err == nil {
 		blockers, err = c.globalSessions(ctx, pids)
 	}

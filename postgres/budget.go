@@ -63,7 +63,8 @@ func outwaitVacuum(oid string) []string {
 	const longEnough = "(extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1000 + 1000)::int8::text"
 	return []string{
 		"SELECT " + setting{name: "lock_timeout", value: longEnough}.set(local),
-		block("EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', (SELECT oid::regclass FROM pg_class WHERE oid = " + oid + ")); " +
+		block("EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', " +
+			"(SELECT oid::regclass FROM pg_class WHERE oid = " + oid + ")); " +
 			"EXCEPTION WHEN insufficient_privilege OR syntax_error OR undefined_table THEN NULL;"),
 	}
 }

@@ -35,7 +35,8 @@ func TestCitus(t *testing.T) {
 	cluster := citus.Start(t)
 	for name, test := range map[string]func(onCitus){
 		"stepwise": onCitus.stepwise, "sqlqueue": onCitus.sqlqueue, "mapbroker": onCitus.mapbroker,
-		"budget": onCitus.budget, "unwatched": onCitus.unwatched, "tenants": onCitus.tenants, "background": onCitus.background,
+		"budget": onCitus.budget, "unwatched": onCitus.unwatched,
+		"tenants": onCitus.tenants, "background": onCitus.background,
 	} {
 		for _, c := range pgclients.All {
 			if c.Name != "pgxpool" && c.Name != "pq" {
@@ -67,13 +68,17 @@ const (
 )
 
 func (db onCitus) stepwise() {
-	db.up(nil, distributedOrders, "CREATE INDEX ON orders (n); INSERT INTO orders VALUES (1, 1); ALTER TABLE orders ADD m int",
+	db.up(nil, distributedOrders,
+		"CREATE INDEX ON orders (n); INSERT INTO orders VALUES (1, 1); ALTER TABLE orders ADD m int",
 		"CREATE INDEX CONCURRENTLY by_m ON orders (m)")
 	assert.Equal(db, "12", db.onShards(db.schema+".orders", countIndexes))
 }
 
 func (db onCitus) sqlqueue() {
-	for _, texts := range [][]string{{distributedOrders}, {distributedOrders, "CREATE INDEX ON orders (n)", "CREATE TYPE mood AS ENUM ('ok')", "ALTER TABLE orders ADD m mood"}} {
+	for _, texts := range [][]string{
+		{distributedOrders},
+		{distributedOrders, "CREATE INDEX ON orders (n)", "CREATE TYPE mood AS ENUM ('ok')", "ALTER TABLE orders ADD m mood"},
+	} {
 		_, err := sqlqueue.Open(db.Context(), db.driver, numbered(texts...), append(db.options, sqlqueue.WithMigrate())...)
 		require.NoError(db, err)
 	}
@@ -85,9 +90,11 @@ func (db onCitus) mapbroker() {
 		SELECT create_distributed_table('__PREFIX__state', 'id')
 		  WHERE NOT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = '__PREFIX__state'::regclass);
 		CREATE INDEX IF NOT EXISTS __PREFIX__by_n ON __PREFIX__state (n);
-		CREATE OR REPLACE FUNCTION __PREFIX__size(a int%) RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM __PREFIX__state';`
+		CREATE OR REPLACE FUNCTION __PREFIX__size(a int%) RETURNS bigint
+			LANGUAGE sql AS 'SELECT count(*) FROM __PREFIX__state';`
 	ensure := func(files fstest.MapFS) bool {
-		broker, err := mapbroker.New(db.driver, source.FS(files, "."), append(db.options, mapbroker.WithTemplatedMigrations())...)
+		broker, err := mapbroker.New(db.driver, source.FS(files, "."),
+			append(db.options, mapbroker.WithTemplatedMigrations())...)
 		require.NoError(db, err)
 		result, err := broker.EnsureSchema(db.Context())
 		require.NoError(db, err)
@@ -106,8 +113,10 @@ func (db onCitus) mapbroker() {
 
 // holdOnWorker runs a statement on a shard of orders, in a transaction on the worker that has it.
 func (db onCitus) holdOnWorker(statement string) (commit func()) {
-	port := db.cluster.Workers[0][strings.LastIndex(db.cluster.Workers[0], ":")+1 : strings.LastIndex(db.cluster.Workers[0], "/")]
-	shard := db.text("SELECT shard_name(logicalrelid, shardid) FROM pg_dist_shard JOIN pg_dist_shard_placement USING (shardid) " +
+	worker := db.cluster.Workers[0]
+	port := worker[strings.LastIndex(worker, ":")+1 : strings.LastIndex(worker, "/")]
+	shard := db.text("SELECT shard_name(logicalrelid, shardid) " +
+		"FROM pg_dist_shard JOIN pg_dist_shard_placement USING (shardid) " +
 		"WHERE logicalrelid = '" + db.schema + ".orders'::regclass AND nodeport = " + port)
 	conn := pgclients.Connect(db, db.cluster.Workers[0])
 	_, err := conn.Exec(db.Context(), "BEGIN; "+strings.ReplaceAll(statement, "%s", shard))
@@ -138,7 +147,8 @@ func (db onCitus) budget() {
 	assert.Equal(db, "12", db.onShards(db.schema+".orders", countColumns))
 
 	db.holdOnWorker("TABLE %s")
-	_, err := db.with(append(db.options, engine.WithLockBudget(engine.LockBudget{GiveUpAfter: 300 * time.Millisecond}))...).
+	impatient := engine.WithLockBudget(engine.LockBudget{GiveUpAfter: 300 * time.Millisecond})
+	_, err := db.with(append(db.options, impatient)...).
 		migrator(distributedOrders, handled, "CREATE INDEX ON orders (m); ALTER TABLE orders DROP n").Migrate(db.Context())
 	require.ErrorIs(db, err, engine.ErrLockTimeout)
 }
@@ -156,9 +166,13 @@ func (db onCitus) unwatched() {
 }
 
 func (db onCitus) tenants() {
-	db.exec(strings.ReplaceAll("SET citus.enable_schema_based_sharding = on; CREATE SCHEMA %_a; CREATE SCHEMA %_b; CREATE SCHEMA %_c",
+	db.exec(strings.ReplaceAll("SET citus.enable_schema_based_sharding = on; "+
+		"CREATE SCHEMA %_a; CREATE SCHEMA %_b; CREATE SCHEMA %_c",
 		"%", db.schema))
-	files := []string{"CREATE TABLE orders (id serial PRIMARY KEY); INSERT INTO orders DEFAULT VALUES", "ALTER TABLE orders ADD n int; CREATE INDEX ON orders (n)"}
+	files := []string{
+		"CREATE TABLE orders (id serial PRIMARY KEY); INSERT INTO orders DEFAULT VALUES",
+		"ALTER TABLE orders ADD n int; CREATE INDEX ON orders (n)",
+	}
 	for _, want := range [][2]int{{1, 3}, {2, 3}, {2, 0}} {
 		report, err := fleet.New(db.migrator(files[:want[0]]...), fleet.Schemas(db.driver, db.schema+"_*")).
 			Migrate(db.Context(), (*stepwise.Migrator).Migrate)
@@ -169,7 +183,8 @@ func (db onCitus) tenants() {
 
 	// A tenant that pawl creates is distributed if the session says so.
 	db.driver = db.client.Open(db, db.url+"&options=-ccitus.enable_schema_based_sharding%3Don")
-	db.up(nil, append(files, "INSERT INTO orders (id) SELECT generate_series(2, 3000)", "-- pawl:background\nUPDATE orders SET n = id;\n-- pawl:background\nCREATE INDEX ON orders (n, id)")...)
+	db.up(nil, append(files, "INSERT INTO orders (id) SELECT generate_series(2, 3000)",
+		"-- pawl:background\nUPDATE orders SET n = id;\n-- pawl:background\nCREATE INDEX ON orders (n, id)")...)
 	assert.Equal(db, "3000", db.onShards(db.schema+".orders", "SELECT count(n) FROM %s"))
 }
 
@@ -195,17 +210,20 @@ func (db onCitus) background() {
 	assert.NotEmpty(db, seen)
 	assert.Equal(db, "6000", db.onShards(db.schema+".orders", "SELECT count(*) FROM %s WHERE n = 1"))
 	assert.Equal(db, "12", db.onShards(db.schema+".orders", countIndexes))
-	assert.Equal(db, "8", db.onShards(db.schema+".orders", "SELECT count(*) FROM pg_attribute WHERE attrelid = '%s'::regclass AND attnum > 0 AND attnotnull"))
+	assert.Equal(db, "8", db.onShards(db.schema+".orders",
+		"SELECT count(*) FROM pg_attribute WHERE attrelid = '%s'::regclass AND attnum > 0 AND attnotnull"))
 
 	// A build that fails leaves no index on any shard, and goes on once the data is mended.
 	files = append(files, "-- pawl:background\nCREATE INDEX by_ratio ON orders ((1 / (id - 7)))")
 	_, err = db.migrator(files...).Migrate(db.Context())
 	require.ErrorContains(db, err, "division by zero")
-	assert.Equal(db, "12", db.onShards(db.schema+".orders", "SELECT count(*) FROM pg_index WHERE indrelid = '%s'::regclass"))
+	assert.Equal(db, "12",
+		db.onShards(db.schema+".orders", "SELECT count(*) FROM pg_index WHERE indrelid = '%s'::regclass"))
 	db.exec("DELETE FROM " + db.schema + ".orders WHERE id = 7")
 	db.up(nil, files...)
 	assert.Equal(db, "16", db.onShards(db.schema+".orders", countIndexes))
 
-	_, err = db.migrator(append(files, "-- pawl:background\nUPDATE orders o SET n = (SELECT max(n) FROM orders WHERE id = o.id)")...).Migrate(db.Context())
+	_, err = db.migrator(append(files,
+		"-- pawl:background\nUPDATE orders o SET n = (SELECT max(n) FROM orders WHERE id = o.id)")...).Migrate(db.Context())
 	require.ErrorContains(db, err, "cannot run in the background")
 }

@@ -30,7 +30,8 @@ func (classifier) Classify(s sqltext.Statement) driver.Class {
 	return class
 }
 
-// setsConstant recognises pg_dump's SELECT pg_catalog.set_config('name', 'value', false), which is a SET by another name.
+// setsConstant recognises pg_dump's SELECT pg_catalog.set_config('name', 'value', false),
+// which does the same as a SET.
 func setsConstant(s sqltext.Statement) bool {
 	c := s.Head(dialect, 12)
 	if !c.Accept("select", "set_config", "(") && !c.Accept("select", "pg_catalog", ".", "set_config", "(") {

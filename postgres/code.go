@@ -119,7 +119,8 @@ var (
 	quotedName  = regexp.MustCompile(`^\s*\(\s*'([^']*)'\s*(?:::\s*\w+\s*)?[,)]`)
 
 	// seenStatement matches what follows EXECUTE in a trigger, in a grant, and where a string starts the statement.
-	seenStatement = regexp.MustCompile(`(?i)^\s*(?:(?:function|procedure|on)\b|(?:format\s*\(\s*)?(?:e?'|\$\w*\$)\s*[a-z])`)
+	seenStatement = regexp.MustCompile(
+		`(?i)^\s*(?:(?:function|procedure|on)\b|(?:format\s*\(\s*)?(?:e?'|\$\w*\$)\s*[a-z])`)
 )
 
 func codeIn(sql string) (c code) {
@@ -147,7 +148,8 @@ func codeIn(sql string) (c code) {
 			c.gain(resets, previous.Is("to") || previous.Is("="))
 		case token.Is("prepare"):
 			c.abilities |= prepares | keepsState
-		case token.IsAny("pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
+		case token.IsAny("pg_advisory_lock", "pg_advisory_lock_shared",
+			"pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
 			c.abilities |= takesLocks | keepsState
 		case token.IsAny("temp", "temporary", "pg_temp", "pg_settings", "listen", "cursor", "refcursor"):
 			c.abilities |= keepsState

@@ -72,10 +72,15 @@ func (m *mentions) add(sql string) {
 		}
 		if match := afterSchema.FindStringSubmatch(rest); match != nil {
 			m.qualified = union(m.qualified, token.Name()+"."+sqltext.Statement{SQL: match[1]}.Head(dialect, 1)[0].Name())
-		} else if !isRoutine && previous.IsAny("into", "update", "from", "table", "truncate", "exists", "only", "on", "index", "view", "concurrently") {
+		} else if !isRoutine && previous.IsAny(wordsBeforeTarget...) {
 			m.targets = union(m.targets, token.Name())
 		}
 	})
+}
+
+// wordsBeforeTarget are the key words that come just before the name of a relation that a statement may change.
+var wordsBeforeTarget = []string{
+	"into", "update", "from", "table", "truncate", "exists", "only", "on", "index", "view", "concurrently",
 }
 
 // changingLocks are the transaction's locks on what it may have changed. Changes
@@ -84,7 +89,8 @@ const changingLocks = `SELECT coalesce(relation, objid) FROM pg_locks WHERE pid 
     AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock') AND coalesce(relation, objid) IS NOT NULL`
 
 // stateSQL differs once the transaction has changed the rows or the outline of the relation o.
-const stateSQL = `concat_ws(' ', (SELECT (relname, relnamespace, relnatts, relfilenode, relacl) FROM pg_class WHERE oid = o),
+const stateSQL = `concat_ws(' ', ` +
+	`(SELECT (relname, relnamespace, relnatts, relfilenode, relacl) FROM pg_class WHERE oid = o),
     pg_stat_get_xact_tuples_inserted(o), pg_stat_get_xact_tuples_updated(o), pg_stat_get_xact_tuples_deleted(o))`
 
 // linkedSQL lists what a change within the schema can lock: the tables that its keys refer to, and its tables' parents.
@@ -119,11 +125,13 @@ func (c confinement) before() string {
 // names with its schema, or that the file also names without. The CASE keeps the
 // planner from searching the routines for a neighbour that has not changed.
 func (c confinement) after(named mentions) string {
-	return c.refuse(`SELECT schema || '.' || name FROM jsonb_to_recordset(nullif(current_setting('pawl.neighbours'), '')::jsonb)
+	return c.refuse(`SELECT schema || '.' || name ` +
+		`FROM jsonb_to_recordset(nullif(current_setting('pawl.neighbours'), '')::jsonb)
     noted (o oid, schema text, name text, state text, locked bool, through text[])
   WHERE CASE WHEN (state <> ` + stateSQL + `
       OR NOT locked AND o IN (` + changingLocks + `) AND o NOT IN (` + c.linkedSQL() + `))
-    THEN (name = ANY (` + array(named.targets) + `) AND to_regclass(format('%I.%I', ` + quoteText(string(c)) + `, name)) IS NULL
+    THEN (name = ANY (` + array(named.targets) +
+		`) AND to_regclass(format('%I.%I', ` + quoteText(string(c)) + `, name)) IS NULL
       OR NOT (through || (schema || '.' || name)) && ` + array(named.qualified) + `
       AND NOT EXISTS (SELECT FROM pg_proc, unnest(through || (schema || '.' || name)) spelled
         WHERE oid >= ` + firstUserOID + ` AND strpos(replace(lower(prosrc), '"', ''), lower(spelled)) > 0
@@ -185,7 +193,8 @@ DECLARE changed text; jit text := current_setting('jit'); BEGIN
   FOR changed IN ` + query + `
   LOOP
     RAISE 'a name with no schema can lead to %, and this run is in the schema %', changed, ` + quoteText(string(c)) + `
-      USING ERRCODE = '` + pawlRefuses + `', HINT = 'Write the schema that is meant, or have the file set its own search_path, '
+      USING ERRCODE = '` + pawlRefuses +
+		`', HINT = 'Write the schema that is meant, or have the file set its own search_path, '
         'as in SELECT set_config(''search_path'', quote_ident(current_schema), false).';
   END LOOP;
   PERFORM set_config('jit', jit, true);

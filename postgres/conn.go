@@ -83,7 +83,9 @@ func (c *conn) cleanUp(ctx context.Context, statements ...string) error {
 // look runs statements that only read, under some SET LOCAL statements. Outside
 // Apply it leaves no trace of them, not even of a failure. row and any refusal
 // count from the first of them.
-func (c *conn) look(ctx context.Context, settings, statements []string, row func(statement int, values [][]byte)) error {
+func (c *conn) look(
+	ctx context.Context, settings, statements []string, row func(statement int, values [][]byte),
+) error {
 	opening, closing := settings, ""
 	switch {
 	case c.parked:
@@ -93,10 +95,15 @@ func (c *conn) look(ctx context.Context, settings, statements []string, row func
 		// The message is a transaction of its own, which a failure ends too.
 		opening = append([]string{"SET TRANSACTION ISOLATION LEVEL READ COMMITTED"}, settings...)
 	default:
-		opening = append([]string{beginReading, "SET LOCAL idle_in_transaction_session_timeout = " + millis(cleanUpFor)}, settings...)
+		opening = append([]string{
+			beginReading,
+			"SET LOCAL idle_in_transaction_session_timeout = " + millis(cleanUpFor),
+		}, settings...)
 		opening, closing = []string{wire.Join(opening)}, "ROLLBACK"
 	}
-	err := c.query(ctx, slices.Concat(opening, statements), func(statement int, values [][]byte) { row(statement-len(opening), values) })
+	err := c.query(ctx, slices.Concat(opening, statements), func(statement int, values [][]byte) {
+		row(statement-len(opening), values)
+	})
 	if refusal := refusalIn(err); refusal != nil {
 		refusal.Index -= len(opening)
 	}

@@ -50,7 +50,11 @@ func (a *application) reimpose(file string, reset bool) {
 	}
 	// A file can change neither how the rest of it is read, nor how long a frozen process keeps its locks.
 	fixed := values{}
-	for _, name := range []string{"client_encoding", "standard_conforming_strings", "idle_in_transaction_session_timeout"} {
+	for _, name := range []string{
+		"client_encoding",
+		"standard_conforming_strings",
+		"idle_in_transaction_session_timeout",
+	} {
 		fixed[name] = s.imposed[name]
 	}
 	if a.call(file, fixed.set(sessionWide)); a.timeout != noTimeout {
@@ -113,7 +117,8 @@ func (c *conn) leaveSession() string {
 		selection = c.session.callers.restore()
 	}
 	if !c.watcher.holdsLock {
-		selection += ", " + c.tables.locks().call("pg_advisory_xact_lock") + ", " + c.tables.locks().call("pg_advisory_unlock")
+		selection += ", " + c.tables.locks().call("pg_advisory_xact_lock") +
+			", " + c.tables.locks().call("pg_advisory_unlock")
 	}
 	return "SELECT " + selection
 }

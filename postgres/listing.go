@@ -54,7 +54,8 @@ func (c *conn) ListTables(ctx context.Context, search driver.TableSearch) ([]dri
 		return nil, err
 	}
 	for i, table := range tables {
-		if slices.ContainsFunc(answers[0], func(row []string) bool { return row[0] == table.Schema && row[1] == table.Name }) {
+		isTable := func(row []string) bool { return row[0] == table.Schema && row[1] == table.Name }
+		if slices.ContainsFunc(answers[0], isTable) {
 			tables[i].PrepareSQL = "ALTER TABLE " + qualified(table.Schema, table.Name) + " REPLICA IDENTITY FULL"
 		}
 	}

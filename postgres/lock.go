@@ -32,7 +32,8 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 
 	state, err := c.takeLock(ctx, request)
 	if err != nil {
-		if unlockErr := c.Unlock(ctx); unlockErr != nil && err == driver.ErrBusy { //nolint:errorlint // finish returns it unwrapped.
+		busy := err == driver.ErrBusy //nolint:errorlint // finish returns it unwrapped.
+		if unlockErr := c.Unlock(ctx); unlockErr != nil && busy {
 			err = unlockErr
 		}
 		return driver.State{}, err
@@ -43,7 +44,8 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 // takeLock begins a transaction under pawl's settings, takes the lock and reads, in one round trip.
 func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver.State, error) {
 	ledger := c.tables.ledger
-	imposed := append(c.tables.imposed(request.IdleTimeout), setting{name: "lock_timeout", value: "'" + millis(request.Wait) + "'"})
+	imposed := append(c.tables.imposed(request.IdleTimeout),
+		setting{name: "lock_timeout", value: "'" + millis(request.Wait) + "'"})
 	changed := slices.Concat(imposed, patient)
 	const imposedAt, lockAt = 2, 3
 	callers := "SELECT " + each(changed, func(s setting) string { return currentValue(s.name) })
@@ -54,7 +56,9 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	callersAt := 1
 	if !c.wire.Batches() {
 		// No message may leave the transaction open with no idle timeout.
-		opening[0], opening[1], callersAt = callers, beginReading+"; SET LOCAL idle_in_transaction_session_timeout = "+millis(cmp.Or(request.IdleTimeout, cleanUpFor)), 0
+		idleTimeout := millis(cmp.Or(request.IdleTimeout, cleanUpFor))
+		opening[0], callersAt = callers, 0
+		opening[1] = beginReading + "; SET LOCAL idle_in_transaction_session_timeout = " + idleTimeout
 	}
 	// ask adds a question for a run that may apply work, and returns where its answer will be.
 	ask := func(needed bool, question func() string) int {
@@ -79,7 +83,9 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	}
 	before, after := r.opening[callersAt][0], r.opening[imposedAt][0]
 	s := session{imposed: values{}, callers: values{}, timeouts: values{}, idleTimeout: request.IdleTimeout}
-	s.pid, s.bytePositions, s.hasRoutines = after[len(changed)], after[len(changed)+1] == "SQL_ASCII", len(r.opening[routinesAt]) > 0
+	s.pid = after[len(changed)]
+	s.bytePositions = after[len(changed)+1] == "SQL_ASCII"
+	s.hasRoutines = len(r.opening[routinesAt]) > 0
 	if err := checkServer(after[len(changed)+2]); err != nil {
 		return state, err
 	}

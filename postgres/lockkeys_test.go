@@ -31,7 +31,8 @@ func TestLockKeysArePinned(t *testing.T) {
 		var script strings.Builder
 		require.NoError(t, m.PlanFrom(t.Context(), &script, 0))
 		var locks []string
-		for _, call := range regexp.MustCompile(`pg_try_advisory_lock(\w*\(-?\d+\))`).FindAllStringSubmatch(script.String(), -1) {
+		lockCall := regexp.MustCompile(`pg_try_advisory_lock(\w*\(-?\d+\))`)
+		for _, call := range lockCall.FindAllStringSubmatch(script.String(), -1) {
 			locks = append(locks, call[1])
 		}
 		assert.Equal(t, want, strings.Join(locks, " "))
@@ -104,7 +105,8 @@ func TestSchemasThatChangeOneSharedObjectAllSucceed(t *testing.T) {
 func TestATenantsDeferredChecksRunAsEachFileEnds(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, pgclients.Pgx)
-	db.exec(`CREATE SCHEMA shared; CREATE TABLE shared.nodes (id int PRIMARY KEY, up int REFERENCES shared.nodes INITIALLY DEFERRED)`)
+	db.exec(`CREATE SCHEMA shared; ` +
+		`CREATE TABLE shared.nodes (id int PRIMARY KEY, up int REFERENCES shared.nodes INITIALLY DEFERRED)`)
 	for _, table := range []string{"nodes", "shared.nodes"} {
 		_, err := sqlqueue.Open(t.Context(), db.driver, numbered(
 			"CREATE TABLE nodes (id int PRIMARY KEY, up int REFERENCES nodes INITIALLY DEFERRED)",

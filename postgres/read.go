@@ -52,7 +52,8 @@ func (c *conn) read(ctx context.Context) (driver.State, error) {
 		}
 	}
 	if refusal := refusalIn(err); refusal != nil && refusal.Index == standbyAt && hasCode(err, undefinedObject) {
-		return driver.State{}, fmt.Errorf("this server is older than PostgreSQL 14, which pawl needs: %w", errors.ErrUnsupported)
+		return driver.State{}, fmt.Errorf("this server is older than PostgreSQL 14, which pawl needs: %w",
+			errors.ErrUnsupported)
 	}
 	if refusal := refusalIn(err); c.broken || refusal != nil && refusal.Index < len(opening) || len(r.opening) == 0 {
 		return driver.State{}, err
@@ -87,8 +88,9 @@ func (c *conn) checkNotSubscribed(ctx context.Context) error {
 	if err != nil || len(answers[0]) == 0 {
 		return err
 	}
-	return errors.New("this database gets its version table by logical replication, which copies the records but not the " +
-		"changes to the schema: take that table out of the publication, refresh the subscription, delete the records of " +
+	return errors.New("this database gets its version table by logical replication, " +
+		"which copies the records but not the changes to the schema: " +
+		"take that table out of the publication, refresh the subscription, delete the records of " +
 		"migrations that have not run here, and migrate this database too")
 }
 
@@ -104,7 +106,8 @@ func (c *conn) checkNothingHidden(ctx context.Context, state driver.State) error
 			return err
 		}
 		if answers[0][0][0] == "t" {
-			return fmt.Errorf("row security may be hiding the rows of %s from this role: give it a policy that shows them all", name)
+			return fmt.Errorf("row security may be hiding the rows of %s from this role: give it a policy that shows them all",
+				name)
 		}
 	}
 	return nil
@@ -148,7 +151,12 @@ type reading struct {
 func (c *conn) newReading() *reading {
 	ledger := c.tables.ledger
 	c.tables.shapes = make([]shape, len(ledger.Tables))
-	r := &reading{tables: &c.tables, workAt: -1, opening: map[int]driver.Rows{}, state: driver.State{Tables: make([]driver.TableState, len(ledger.Tables))}}
+	r := &reading{
+		tables:  &c.tables,
+		workAt:  -1,
+		opening: map[int]driver.Rows{},
+		state:   driver.State{Tables: make([]driver.TableState, len(ledger.Tables))},
+	}
 	if len(ledger.Probes) > 0 {
 		r.state.Probes = make([]driver.Rows, len(ledger.Probes))
 	}
@@ -192,7 +200,8 @@ func (r *reading) take(statement int, values [][]byte) {
 func (r *reading) takeRecord(table int, values [][]byte) {
 	version, err := strconv.ParseInt(string(values[0]), 10, 64)
 	if err != nil {
-		r.unreadable = fmt.Errorf("%s is not this policy's version table, so choose another name for that: it has the version %.40q",
+		r.unreadable = fmt.Errorf("%s is not this policy's version table, so choose another name for that: "+
+			"it has the version %.40q",
 			qualified(r.tables.schema, r.tables.ledger.Tables[table].Name), values[0])
 	}
 	record := driver.Record{Version: version, Checksum: string(values[1]), MinBuild: integer(values[2])}

@@ -32,8 +32,8 @@ func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func()
 	}
 	w.file.beyondSet = beyondSet
 
-	const lost = "the part of this file that has run may have left a setting, a temporary object, a prepared statement or a lock " +
-		"in its session, which has ended"
+	const lost = "the part of this file that has run may have left a setting, " +
+		"a temporary object, a prepared statement or a lock in its session, which has ended"
 	switch {
 	case from.Accepted || len(from.Rest) == 0 || mark == emptyMark:
 		w.file.computesNames = false

@@ -40,13 +40,21 @@ type searchPath struct {
 // pathQuery is for [parseSearchPath]. It uses few functions and no catalog table
 // or cast, since a new connection is slow to look each one up.
 func pathQuery(tables []driver.Table) string {
-	return "SELECT current_schema, current_user, to_regnamespace(format('%I', current_user)), " + each(tables, func(t driver.Table) string {
+	lookUp := func(t driver.Table) string {
 		return "to_regclass(format('%I.%I', coalesce(current_schema, 'pg_catalog'), " + quoteText(t.Name) + "))"
-	})
+	}
+	return "SELECT current_schema, current_user, to_regnamespace(format('%I', current_user)), " + each(tables, lookUp)
 }
 
 func parseSearchPath(setting string, row []string) searchPath {
-	p := searchPath{setting: setting, entries: splitPath(setting), current: row[0], user: row[1], userHasSchema: row[2] != "", tables: row[3:]}
+	p := searchPath{
+		setting:       setting,
+		entries:       splitPath(setting),
+		current:       row[0],
+		user:          row[1],
+		userHasSchema: row[2] != "",
+		tables:        row[3:],
+	}
 	p.found = slices.ContainsFunc(p.tables, func(table string) bool { return table != "" })
 	return p
 }
@@ -94,7 +102,8 @@ func (p searchPath) schemas() (schemas []string) {
 	return schemas
 }
 
-// startsAtCurrent is false if the server has passed over a schema, which it also does with one that the role may not use.
+// startsAtCurrent reports whether the current schema is the first that the path names. The server skips
+// a schema that does not exist, and also one that the role may not use.
 func (p searchPath) startsAtCurrent() bool {
 	schemas := p.schemas()
 	return len(schemas) > 0 && schemas[0] == p.current
@@ -106,13 +115,15 @@ func (c *conn) findSchema(ctx context.Context, path searchPath) error {
 	if len(schemas) == 0 {
 		return errors.New("search_path names no schema for the version table: name one with engine.WithSchema or --schema")
 	}
+	names := each(t.ledger.Tables, func(t driver.Table) string { return quoteText(t.Name) })
 	answers, err := c.rows(ctx,
-		"SELECT nspname::text FROM pg_namespace WHERE nspname = ANY ("+array(schemas)+") AND NOT has_schema_privilege(oid, 'USAGE')",
+		"SELECT nspname::text FROM pg_namespace WHERE nspname = ANY ("+array(schemas)+") "+
+			"AND NOT has_schema_privilege(oid, 'USAGE')",
 		`SELECT nspname::text, relname::text, pg_get_userbyid(relowner)::text, obj_description(c.oid, 'pg_class'),
 	has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
 	AND (SELECT source NOT IN ('client', 'session') FROM pg_settings WHERE name = 'search_path')
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE relpersistence <> 't' AND relname IN (`+each(t.ledger.Tables, func(t driver.Table) string { return quoteText(t.Name) })+`) ORDER BY 1`)
+WHERE relpersistence <> 't' AND relname IN (`+names+`) ORDER BY 1`)
 	if err != nil {
 		return err
 	}
@@ -121,7 +132,8 @@ WHERE relpersistence <> 't' AND relname IN (`+each(t.ledger.Tables, func(t drive
 	for _, schema := range schemas {
 		isSchema := func(row []string) bool { return row[0] == schema }
 		if slices.ContainsFunc(unusable, isSchema) {
-			return fmt.Errorf("permission denied for schema %[1]s, which is on the search path and may hold the version table: GRANT USAGE ON SCHEMA %[1]s TO %s",
+			return fmt.Errorf("permission denied for schema %[1]s, "+
+				"which is on the search path and may hold the version table: GRANT USAGE ON SCHEMA %[1]s TO %s",
 				quoteName(schema), quoteName(path.user))
 		}
 		if i := slices.IndexFunc(installs, isSchema); i >= 0 {
@@ -154,6 +166,7 @@ func (p searchPath) installed(owner, comment string) bool {
 }
 
 func (p searchPath) askForSchema(install []string) error {
-	return fmt.Errorf("the search path (%s) does not start at %s, which may be this history: say which schema is meant with engine.WithSchema or --schema",
+	return fmt.Errorf("the search path (%s) does not start at %s, which may be this history: "+
+		"say which schema is meant with engine.WithSchema or --schema",
 		p.setting, qualified(install[0], install[1]))
 }

@@ -23,7 +23,8 @@ const (
 		CREATE FUNCTION track() RETURNS void LANGUAGE sql SET search_path = public AS 'INSERT INTO trail VALUES (1)';
 		CREATE FUNCTION audit() RETURNS void LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.audit VALUES (1); END'`
 
-	notesState = `SELECT concat_ws(' ', (SELECT count(*) FROM public.notes), relnatts, relacl, to_regclass('notes_too'), to_regtype('mood'),
+	notesState = `SELECT concat_ws(' ', (SELECT count(*) FROM public.notes),
+		relnatts, relacl, to_regclass('notes_too'), to_regtype('mood'),
 		(SELECT last_value FROM public.notes_id_seq))
 		FROM pg_class WHERE oid = 'public.notes'::regclass`
 )
@@ -33,11 +34,13 @@ func TestAnUnqualifiedNameChangesNothingInAnotherSchema(t *testing.T) {
 		db.exec(neighbours)
 		before, db := db.text(notesState), db.with(engine.WithSchema("acme"))
 		files := []string{
-			"DROP TABLE IF EXISTS notes", "DELETE FROM notes", "TRUNCATE notes", "ALTER TABLE notes ADD n int", "DROP INDEX notes_too",
+			"DROP TABLE IF EXISTS notes", "DELETE FROM notes", "TRUNCATE notes",
+			"ALTER TABLE notes ADD n int", "DROP INDEX notes_too",
 			"DROP TYPE IF EXISTS mood", "SELECT purge()", "DO $$ BEGIN EXECUTE 'DROP TABLE no' || 'tes'; END $$",
 			"RESET search_path; DROP TABLE notes", "GRANT SELECT ON notes TO PUBLIC", "ALTER TABLE notes ALTER id SET DEFAULT 1",
 			"INSERT INTO notes SELECT id + 10 FROM public.notes", "CREATE TABLE u (e public.citext); SELECT purge()",
-			"CREATE TABLE u (n int REFERENCES public.notes); SELECT purge()", "DELETE FROM public.notes WHERE false; DELETE FROM notes",
+			"CREATE TABLE u (n int REFERENCES public.notes); SELECT purge()",
+			"DELETE FROM public.notes WHERE false; DELETE FROM notes",
 			"SELECT setval('notes_id_seq', 9)", "SELECT setval(pg_get_serial_sequence('notes', 'id'), 9)",
 		}
 		if !strings.HasSuffix(db.Name(), "sqlqueue") {
@@ -61,15 +64,18 @@ func TestARunInASchemaStillUsesWhatIsShared(t *testing.T) {
 		db.exec(neighbours)
 		require.NoError(db, run(db.with(engine.WithSchema("acme")),
 			"CREATE TABLE users (email citext, notes int REFERENCES notes, n int DEFAULT nextval('notes_id_seq'), m mood)",
-			"INSERT INTO users (email, notes) SELECT 'A@B', id FROM notes; CREATE TABLE found AS SELECT count(*) FROM users WHERE email = 'a@b'",
+			"INSERT INTO users (email, notes) SELECT 'A@B', id FROM notes; "+
+				"CREATE TABLE found AS SELECT count(*) FROM users WHERE email = 'a@b'",
 			"UPDATE users SET notes = NULL; SELECT audit(), track()",
 			"DROP TABLE users",
 			"ALTER TABLE public.notes ADD body text; DROP INDEX public.notes_too; CREATE TABLE public.more (id serial)",
 			"ALTER TABLE public.notes DROP body; DROP TABLE public.more",
-			"CREATE TABLE notes (LIKE public.notes); INSERT INTO notes TABLE public.notes; DELETE FROM public.notes; UPDATE notes SET id = 2",
+			"CREATE TABLE notes (LIKE public.notes); INSERT INTO notes TABLE public.notes; "+
+				"DELETE FROM public.notes; UPDATE notes SET id = 2",
 			"RESET ALL; CREATE TABLE last ()"))
 		assert.Equal(db, "1 2 0 acme.last", db.text(
-			"SELECT concat_ws(' ', (TABLE acme.found), (TABLE acme.notes), (SELECT count(*) FROM public.notes), to_regclass('acme.last'))"))
+			"SELECT concat_ws(' ', (TABLE acme.found), (TABLE acme.notes), "+
+				"(SELECT count(*) FROM public.notes), to_regclass('acme.last'))"))
 	})
 }
 
@@ -118,11 +124,13 @@ func TestASubscriberThatGetsTheVersionTableIsRefused(t *testing.T) {
 	}
 	publisher, subscriber := open(), open()
 	publisher.exec("CREATE PUBLICATION p FOR TABLE t")
-	subscriber.exec("CREATE SUBSCRIPTION s CONNECTION '" + publisher.url + "' PUBLICATION p WITH (create_slot = false, copy_data = false)")
+	subscriber.exec("CREATE SUBSCRIPTION s CONNECTION '" + publisher.url +
+		"' PUBLICATION p WITH (create_slot = false, copy_data = false)")
 	require.NoError(t, subscriber.stepwise("CREATE TABLE t (n int PRIMARY KEY)"))
 
 	publisher.exec("ALTER PUBLICATION p ADD TABLE pawl_migrations")
 	subscriber.exec("ALTER SUBSCRIPTION s REFRESH PUBLICATION WITH (copy_data = false)")
 	require.ErrorContains(t, subscriber.stepwise("CREATE TABLE t (n int PRIMARY KEY)"), "logical replication")
-	require.ErrorContains(t, subscriber.migrator("CREATE TABLE t (n int PRIMARY KEY)").Check(t.Context()), "logical replication")
+	require.ErrorContains(t,
+		subscriber.migrator("CREATE TABLE t (n int PRIMARY KEY)").Check(t.Context()), "logical replication")
 }

@@ -56,7 +56,12 @@ type scripting struct {
 }
 
 func newScripting(w io.Writer, script driver.Script) *scripting {
-	tables := versionTables{ledger: script.Ledger, schema: script.Ledger.Schema, shapes: make([]shape, len(script.Ledger.Tables)), scripted: true}
+	tables := versionTables{
+		ledger:   script.Ledger,
+		schema:   script.Ledger.Schema,
+		shapes:   make([]shape, len(script.Ledger.Tables)),
+		scripted: true,
+	}
 	if script.From != nil {
 		tables.schema = script.From.Schema
 		for i, table := range script.From.Tables {
@@ -137,8 +142,10 @@ func commentInScript(table string) string {
 // timeoutSQL gives the script's lock_timeout. A script has no watcher, so it must
 // wait without a limit wherever a stored routine could swallow the timeout.
 func (s *scripting) timeoutSQL() string {
-	return `CASE WHEN EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= ` + firstUserOID + `
-  AND (prosrc ~* '\mexception\M.*\m(others|lock_not_available|object_not_in_prereq|55P03|55000)' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '` + millis(s.LockWait) + `' END`
+	return `CASE WHEN EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang ` +
+		`WHERE p.oid >= ` + firstUserOID + `
+  AND (prosrc ~* '\mexception\M.*\m(others|lock_not_available|object_not_in_prereq|55P03|55000)' ` +
+		`OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '` + millis(s.LockWait) + `' END`
 }
 
 func (s *scripting) pinsPath() bool {
@@ -157,13 +164,15 @@ func (s *scripting) writeOpening() {
 		s.call("", pathTo(s.tables.schema).set(s.scope))
 	}
 	if s.PlainSQL {
-		s.call("", "set_config('pawl.role', current_setting('role'), true), set_config('pawl.path', current_setting('search_path'), true)")
+		s.call("", "set_config('pawl.role', current_setting('role'), true), "+
+			"set_config('pawl.path', current_setting('search_path'), true)")
 		return
 	}
 	const blank = "pawl_baseline"
 	end := runDeferred + ";\n" + ending{baseline: blank, resetAll: true, takeDefaults: true}.sql()
 	s.line("\n-- Each file has a session of its own. :pawl_end_file takes this one back to what it is now.")
-	s.line("SELECT current_setting('role') AS pawl_role, replace(" + sqltext.DollarQuote(end) + ", '" + blank + "', quote_literal(" + baselineSQL + ")) AS pawl_end_file \\gset")
+	s.line("SELECT current_setting('role') AS pawl_role, replace(" + sqltext.DollarQuote(end) +
+		", '" + blank + "', quote_literal(" + baselineSQL + ")) AS pawl_end_file \\gset")
 }
 
 func (s *scripting) writeLock() {
@@ -204,7 +213,8 @@ func (s *scripting) expectVersions(table driver.Table, records []driver.Record) 
 		moved = fmt.Sprintf("(SELECT coalesce(max(schema_version), 0) <> %d FROM %s WHERE id = 1)", version, name)
 	case driver.History64:
 		migrations := slices.DeleteFunc(slices.Clone(records), func(r driver.Record) bool { return r.Version < 0 })
-		moved = fmt.Sprintf("(SELECT (coalesce(max(version), 0), count(*)) <> (%d, %d) FROM %s WHERE version >= 0)", max(version, 0), len(migrations), name)
+		moved = fmt.Sprintf("(SELECT (coalesce(max(version), 0), count(*)) <> (%d, %d) FROM %s WHERE version >= 0)",
+			max(version, 0), len(migrations), name)
 	}
 
 	stop := "RAISE EXCEPTION 'the database has moved since this script was written: % is not at version %', " +
@@ -213,6 +223,7 @@ func (s *scripting) expectVersions(table driver.Table, records []driver.Record) 
 	if len(records) > 0 {
 		whenMissing = "  ELSE\n    " + stop + "\n"
 	}
-	return block("\n  IF EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = " + schema + " AND c.relname = " + quoteText(table.Name) + ") THEN\n" +
+	return block("\n  IF EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace " +
+		"WHERE n.nspname = " + schema + " AND c.relname = " + quoteText(table.Name) + ") THEN\n" +
 		"    IF " + moved + " THEN\n      " + stop + "\n    END IF;\n" + whenMissing + "  END IF;\n")
 }

@@ -90,7 +90,8 @@ func (s *scripting) pauseFile(string) {
 // endFile does less in plain SQL, whose session is its caller's to look after.
 func (s *scripting) endFile(string, bool) {
 	if s.PlainSQL {
-		s.call("", "set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true)")
+		s.call("", "set_config('role', current_setting('pawl.role'), true), "+
+			"set_config('search_path', current_setting('pawl.path'), true)")
 		return
 	}
 	s.line(":pawl_end_file;")
@@ -112,7 +113,8 @@ func forPsql(statement sqltext.Statement) string {
 		if isDefinition && previous.IsAny(".", "as") && token.IsAny("begin", "case", "end") {
 			return block("EXECUTE " + sqltext.DollarQuote(sql) + ";")
 		}
-		if previous.Is(":") && token.Offset == previous.Offset+1 && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number {
+		followsColon := previous.Is(":") && token.Offset == previous.Offset+1
+		if followsColon && token.Kind != sqltext.Symbol && token.Kind != sqltext.Number {
 			spaced.WriteString(sql[done:token.Offset] + " ")
 			done = token.Offset
 		}

@@ -126,7 +126,8 @@ END;
 // began. Only a new session can tell what takes its place.
 var refuseStaleDefaults = raiseIf(`EXISTS (SELECT FROM pg_settings WHERE source IN ('database', 'user', 'database user')
   AND name NOT LIKE '%\_timeout' AND name NOT IN (SELECT split_part(entry, '=', 1) `+defaultsSQL+`))`,
-	"an earlier file has reset a default that this connection still has: apply that file first, and this one on a new connection", pawlRefuses)
+	"an earlier file has reset a default that this connection still has: "+
+		"apply that file first, and this one on a new connection", pawlRefuses)
 
 // session is what a connection that holds the lock knows of itself.
 type session struct {
@@ -208,7 +209,9 @@ const (
 // markSQL lists the settings and objects that are not the baseline's. The
 // timeouts that pawl overrides are left out, since they cannot change a result.
 func (s *session) markSQL() string {
-	custom := slices.DeleteFunc(slices.Clone(s.code.written), func(name string) bool { return strings.HasPrefix(name, "pawl.") })
+	custom := slices.DeleteFunc(slices.Clone(s.code.written), func(name string) bool {
+		return strings.HasPrefix(name, "pawl.")
+	})
 	locks := ""
 	if s.code.has(takesLocks) {
 		locks = "\n  UNION SELECT held FROM (" + locksSQL + ") locks (held) WHERE NOT baseline->'locks' ? held"
@@ -220,7 +223,8 @@ FROM (SELECT ` + s.baselineLiteral() + `::jsonb) given (baseline), LATERAL (
     UNION SELECT unnest(` + array(append(custom, "role", "session_authorization")) + `)) named
   WHERE coalesce(current_setting(name, true), '') <> coalesce(baseline->'settings'->>name, '')
     OR name = 'search_path' AND current_setting(name) IS DISTINCT FROM baseline->'settings'->>name
-  UNION SELECT step FROM (` + objectsSQL + `) objects (step) WHERE NOT baseline->'objects' ? step` + locks + `) items (item))`
+  UNION SELECT step FROM (` + objectsSQL +
+		`) objects (step) WHERE NOT baseline->'objects' ? step` + locks + `) items (item))`
 }
 
 // reimposeSQL makes RESET go back to the baseline, as if the session had begun with it.

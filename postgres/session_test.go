@@ -19,9 +19,11 @@ import (
 )
 
 // sessionState lists what a session holds, apart from pawl's lock.
-const sessionState = `concat_ws(' ', current_user, current_setting('work_mem'), current_setting('session_replication_role'),
+const sessionState = `concat_ws(' ', current_user,
+	current_setting('work_mem'), current_setting('session_replication_role'),
 	nullif(current_setting('app.mine', true), ''),
-	(SELECT string_agg(objid::text, ',' ORDER BY objid) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0),
+	(SELECT string_agg(objid::text, ',' ORDER BY objid) FROM pg_locks
+		WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0),
 	(SELECT string_agg(relname, ',' ORDER BY relname) FROM pg_class WHERE relnamespace = pg_my_temp_schema()),
 	(SELECT string_agg(proname, ',') FROM pg_proc WHERE pronamespace = pg_my_temp_schema()),
 	(SELECT string_agg(name, ',') FROM pg_prepared_statements WHERE from_sql),
@@ -43,7 +45,8 @@ func TestWhatAFileLeavesEndsWithIt(t *testing.T) {
 	eachWay(t, func(db database, run runner) {
 		db.exec(litter)
 		require.NoError(db, run(db, look, "SELECT litter()", look, "SELECT litter(); SET ROLE pg_monitor", look))
-		assert.Equal(db, "3 1", db.text("SELECT count(*) || ' ' || count(DISTINCT state) FROM seen"), db.text("SELECT array_agg(state) FROM seen"))
+		assert.Equal(db, "3 1", db.text("SELECT count(*) || ' ' || count(DISTINCT state) FROM seen"),
+			db.text("SELECT array_agg(state) FROM seen"))
 	})
 }
 
@@ -107,7 +110,8 @@ func TestASettingThatOnlyAnotherRoleMayChangeEndsWithItsFile(t *testing.T) {
 	db.exec(`CREATE FUNCTION quiet() RETURNS text LANGUAGE sql SECURITY DEFINER
 		AS $$ SELECT set_config('session_replication_role', 'replica', false) $$; GRANT ALL ON SCHEMA public TO ` + role)
 	db.driver = db.client.Open(t, url)
-	require.NoError(t, db.stepwise("SELECT quiet()", "CREATE TABLE seen AS SELECT current_setting('session_replication_role')"))
+	require.NoError(t, db.stepwise("SELECT quiet()",
+		"CREATE TABLE seen AS SELECT current_setting('session_replication_role')"))
 	assert.Equal(t, "origin", db.text("TABLE seen"))
 }
 
@@ -146,7 +150,8 @@ func TestAPoolersNextClientInheritsNothing(t *testing.T) {
 
 func TestALaterFileSeesTheDatabasesNewDefaults(t *testing.T) {
 	eachWay(t, func(db database, run runner) {
-		const alter = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = ''Asia/Tokyo''', current_database()); END $$"
+		const alter = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = ''Asia/Tokyo''', " +
+			"current_database()); END $$"
 		require.NoError(db, run(db, alter, "CREATE TABLE seen AS SELECT current_setting('timezone')"))
 		assert.Equal(db, "Asia/Tokyo", db.text("TABLE seen"))
 	})
@@ -177,7 +182,8 @@ func TestDeferredTriggersRunAsTheirFileEnds(t *testing.T) {
 			CREATE CONSTRAINT TRIGGER note AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()`,
 			"INSERT INTO t VALUES (1); INSERT INTO t VALUES (2); SET work_mem = '1MB'",
 			"INSERT INTO t VALUES (3); INSERT INTO t VALUES (4); SET work_mem = '2MB'"))
-		assert.Equal(db, "2 1MB,2 1MB,4 2MB,4 2MB", db.text("SELECT string_agg(rows || ' ' || mem, ',' ORDER BY rows) FROM seen"))
+		assert.Equal(db, "2 1MB,2 1MB,4 2MB,4 2MB",
+			db.text("SELECT string_agg(rows || ' ' || mem, ',' ORDER BY rows) FROM seen"))
 	})
 }
 
@@ -194,8 +200,10 @@ func TestAFilesPartsShareItsSession(t *testing.T) {
 
 func TestAResumedFileHasItsSessionOrStops(t *testing.T) {
 	eachClient(t, func(db database) {
-		const first = `CREATE TABLE t (n int); CREATE FUNCTION hide() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET work_mem = '9MB'; END $$`
-		const rest = "; CREATE INDEX CONCURRENTLY ON t (typo); INSERT INTO t SELECT 1 WHERE current_setting('work_mem') = '9MB'"
+		const first = `CREATE TABLE t (n int); ` +
+			`CREATE FUNCTION hide() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET work_mem = '9MB'; END $$`
+		const rest = "; CREATE INDEX CONCURRENTLY ON t (typo); " +
+			"INSERT INTO t SELECT 1 WHERE current_setting('work_mem') = '9MB'"
 		for start, resumes := range map[string]bool{
 			"SET work_mem = '9MB'; SET app.x = 1":                                true,
 			"SELECT pg_catalog.set_config('work_mem', '9MB', false)":             true,
@@ -232,7 +240,8 @@ func TestAFileThatAPlanLeftUnfinishedHasItsSessionOrStops(t *testing.T) {
 
 func TestAnEmptiedSettingIsNotTakenForOneThatWasNeverSet(t *testing.T) {
 	eachWay(t, func(db database, run runner) {
-		err := run(db, "SET app.tenant = 'a'", "CREATE TABLE t AS SELECT coalesce(current_setting('app.tenant', true), 'default')")
+		err := run(db, "SET app.tenant = 'a'",
+			"CREATE TABLE t AS SELECT coalesce(current_setting('app.tenant', true), 'default')")
 		require.ErrorContains(db, err, "nullif(current_setting('app.tenant', true), '')")
 	})
 }
@@ -247,7 +256,8 @@ func TestAResumedFileDoesNotGetASettingThatItRolledBack(t *testing.T) {
 
 func TestASequencesLastValueEndsWithItsFile(t *testing.T) {
 	eachWay(t, func(db database, run runner) {
-		require.ErrorContains(db, run(db, "CREATE TABLE t (id serial); INSERT INTO t DEFAULT VALUES", "SELECT lastval()"), "not yet defined")
+		require.ErrorContains(db,
+			run(db, "CREATE TABLE t (id serial); INSERT INTO t DEFAULT VALUES", "SELECT lastval()"), "not yet defined")
 	})
 }
 

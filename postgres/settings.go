@@ -38,7 +38,10 @@ func setAll(settings []setting, scope scope) string {
 func currentValue(name string) string { return "current_setting(" + quoteText(name) + ", true)" }
 
 func pathTo(schema string) setting {
-	return setting{name: "search_path", value: "concat_ws(', ', " + quoteText(quoteName(schema)) + ", nullif(current_setting('search_path'), ''))"}
+	return setting{
+		name:  "search_path",
+		value: "concat_ws(', ', " + quoteText(quoteName(schema)) + ", nullif(current_setting('search_path'), ''))",
+	}
 }
 
 // patient keeps the role's own timeouts from ending a wait that pawl bounds itself.
@@ -92,6 +95,7 @@ func (v values) set(scope scope) string {
 // that was never set then goes on following the server's configuration.
 func (v values) restore() string {
 	return each(slices.Sorted(maps.Keys(v)), func(name string) string {
-		return fmt.Sprintf("set_config(%s, nullif(%s, set_config(%[1]s, NULL, false)), false)", quoteText(name), quoteText(v[name]))
+		return fmt.Sprintf("set_config(%s, nullif(%s, set_config(%[1]s, NULL, false)), false)",
+			quoteText(name), quoteText(v[name]))
 	})
 }

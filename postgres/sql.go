@@ -83,14 +83,16 @@ func block(body string) string {
 
 // raiseIf returns a statement that fails if a condition holds.
 func raiseIf(condition, message, sqlState string) string {
-	return block("IF " + condition + " THEN RAISE USING MESSAGE = " + quoteText(message) + ", ERRCODE = '" + sqlState + "'; END IF;")
+	return block("IF " + condition + " THEN RAISE USING MESSAGE = " +
+		quoteText(message) + ", ERRCODE = '" + sqlState + "'; END IF;")
 }
 
 // checkName refuses what the server would silently cut short.
 func checkName(kind, name string) error {
 	const maxLength = 63
 	if len(name) > maxLength || strings.ContainsRune(name, 0) {
-		return fmt.Errorf("the %s name %q cannot be used: PostgreSQL keeps %d bytes of a name, and no NUL", kind, name, maxLength)
+		return fmt.Errorf("the %s name %q cannot be used: PostgreSQL keeps %d bytes of a name, and no NUL",
+			kind, name, maxLength)
 	}
 	return nil
 }

@@ -20,7 +20,8 @@ func TestEachStatementIsAMessageOfItsOwn(t *testing.T) {
 	eachClient(t, func(db database) {
 		const note = "INSERT INTO seen SELECT current_query(), now()"
 		large := note + " WHERE length('" + strings.Repeat("x", 100_000) + "') > 0"
-		require.NoError(db, db.stepwise("CREATE TABLE seen (query text, began timestamptz); "+note+"; SELECT 1", "SELECT 1; "+large+"; SELECT 1"))
+		require.NoError(db, db.stepwise("CREATE TABLE seen (query text, began timestamptz); "+note+"; SELECT 1",
+			"SELECT 1; "+large+"; SELECT 1"))
 		assert.Equal(db, note+"|"+large, db.text("SELECT string_agg(query, '|' ORDER BY began) FROM seen"))
 		assert.Equal(db, "2", db.text("SELECT count(DISTINCT began) FROM seen"))
 	})
@@ -29,10 +30,12 @@ func TestEachStatementIsAMessageOfItsOwn(t *testing.T) {
 func TestTheMarkerMeansNoTransaction(t *testing.T) {
 	eachClient(t, func(db database) {
 		const marker = "-- pawl:no-transaction\n"
-		const first = "CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE t1 PARTITION OF t DEFAULT; CREATE INDEX ON t (n)"
+		const first = "CREATE TABLE t (n int) PARTITION BY LIST (n); " +
+			"CREATE TABLE t1 PARTITION OF t DEFAULT; CREATE INDEX ON t (n)"
 		require.ErrorContains(db, db.stepwise(first, "REINDEX TABLE t; SELECT 1"), marker[:len(marker)-1])
 		require.NoError(db, db.stepwise(first, marker+"REINDEX TABLE t; SELECT 1"))
-		require.ErrorContains(db, db.stepwise(first, marker+"REINDEX TABLE t; SELECT 1", marker+"LOCK t"), "only be used in transaction blocks")
+		require.ErrorContains(db, db.stepwise(first, marker+"REINDEX TABLE t; SELECT 1", marker+"LOCK t"),
+			"only be used in transaction blocks")
 	})
 }
 
@@ -73,9 +76,11 @@ func TestTheCallersTracerSeesEachStatement(t *testing.T) {
 	defer conn.Close(t.Context())
 
 	db.driver = pgxdriver.FromConn(conn)
-	require.Error(t, db.stepwise("CREATE TABLE t (n int); INSERT INTO t VALUES (1), (2)", "VACUUM t", "SELECT 1/0; SELECT 'unreached'"))
+	require.Error(t, db.stepwise("CREATE TABLE t (n int); INSERT INTO t VALUES (1), (2)",
+		"VACUUM t", "SELECT 1/0; SELECT 'unreached'"))
 	assert.Subset(t, seen.ended, []string{
-		"CREATE TABLE t (n int): CREATE TABLE", "INSERT INTO t VALUES (1), (2): INSERT 0 2", "VACUUM t: VACUUM", "SELECT 1/0: failed",
+		"CREATE TABLE t (n int): CREATE TABLE", "INSERT INTO t VALUES (1), (2): INSERT 0 2",
+		"VACUUM t: VACUUM", "SELECT 1/0: failed",
 	})
 	assert.NotContains(t, strings.Join(seen.ended, "\n"), "unreached")
 }
@@ -91,7 +96,8 @@ func TestWhatAFileRaisesIsShown(t *testing.T) {
 				said = append(said, message.String())
 			}
 		})
-		require.NoError(db, db.with(listen).stepwise("DROP TABLE IF EXISTS absent;\nDO $$ BEGIN RAISE NOTICE 'moved % rows', 7; END $$"))
+		require.NoError(db, db.with(listen).
+			stepwise("DROP TABLE IF EXISTS absent;\nDO $$ BEGIN RAISE NOTICE 'moved % rows', 7; END $$"))
 		require.Len(db, said, 1)
 		assert.Regexp(db, "0001_m.sql:2.*moved 7 rows", said[0])
 	})
@@ -110,14 +116,17 @@ func TestAPlanKeepsPsqlFromMisreadingABody(t *testing.T) {
 func TestAPoolerIsNotTakenForTheServer(t *testing.T) {
 	eachClient(t, func(db database) {
 		db.driver = db.client.Open(db, pgbouncer.Start(db, db.url, 3, "datestyle=ISO"))
-		const first, second = "CREATE TABLE t (n int); CREATE INDEX CONCURRENTLY ON t (n)", "SET work_mem = '9MB'; CREATE INDEX CONCURRENTLY ON t (n)"
+		const first = "CREATE TABLE t (n int); CREATE INDEX CONCURRENTLY ON t (n)"
+		const second = "SET work_mem = '9MB'; CREATE INDEX CONCURRENTLY ON t (n)"
 		require.NoError(db, db.stepwise(first))
 		if err := db.stepwise(first, second); db.client.Pipelines() {
 			require.NoError(db, err)
 		} else {
 			require.ErrorContains(db, err, "behind a pooler")
 		}
-		assert.Equal(db, "0", db.text("SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory' AND datname = current_database()"))
+		assert.Equal(db, "0",
+			db.text("SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid) "+
+				"WHERE locktype = 'advisory' AND datname = current_database()"))
 	})
 }
 

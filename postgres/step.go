@@ -260,20 +260,24 @@ func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 // refuseCleared stops a statement from reading a custom setting that only an earlier
 // file has set. The server can only empty it, and a new session would give NULL.
 func (w *unitWriter) refuseCleared(statement sqltext.Statement, brought *code) {
-	if brought == nil || definesRoutine(statement) || statement.StartsWith(dialect, "create policy", "alter policy", "create view", "create or replace") {
+	if brought == nil || definesRoutine(statement) ||
+		statement.StartsWith(dialect, "create policy", "alter policy", "create view", "create or replace") {
 		return
 	}
 	for _, name := range brought.read {
-		if slices.Contains(w.cleared, name) && !slices.Contains(w.file.written, name) && !strings.Contains(strings.ToLower(statement.SQL), "nullif") {
+		setOnlyEarlier := slices.Contains(w.cleared, name) && !slices.Contains(w.file.written, name)
+		if setOnlyEarlier && !strings.Contains(strings.ToLower(statement.SQL), "nullif") {
 			w.out.own(locationOf(statement), raiseIf(currentValue(name)+" = ''", fmt.Sprintf(
-				"%s ended with the earlier file that set it, and now reads as '' in place of NULL: set it in this file, or write nullif(current_setting(%s, true), '')",
+				"%s ended with the earlier file that set it, and now reads as '' in place of NULL: "+
+					"set it in this file, or write nullif(current_setting(%s, true), '')",
 				name, quoteText(name)), pawlRefuses))
 		}
 	}
 }
 
 func definesRoutine(s sqltext.Statement) bool {
-	return s.StartsWith(dialect, "create function", "create procedure", "create or replace function", "create or replace procedure")
+	return s.StartsWith(dialect, "create function", "create procedure",
+		"create or replace function", "create or replace procedure")
 }
 
 func locationOf(statement sqltext.Statement) string {
@@ -287,7 +291,8 @@ func checkStatement(statement sqltext.Statement) error {
 		return errors.New("this would drop pawl's lock and the client's prepared statements: remove it")
 	case head.At("set") && head.Has("standard_conforming_strings"):
 		if slices.Contains([]string{"off", "false", "no", "0"}, strings.ToLower(head[len(head)-1].Value())) {
-			return errors.New("files are read with standard_conforming_strings on: remove this, and write E'…' where a backslash escapes")
+			return errors.New("files are read with standard_conforming_strings on: " +
+				"remove this, and write E'…' where a backslash escapes")
 		}
 	}
 	return nil

@@ -83,7 +83,8 @@ func (c *conn) rollBack(ctx context.Context) error {
 		// What is reported as committed must be on disk. Only a commit that wrote
 		// something waits for that, and this write leaves nothing behind.
 		write := driver.Change{Action: driver.Insert, Record: driver.Record{Version: math.MinInt32}}
-		statements = slices.Concat(statements, []string{savepoint}, c.asCaller(), c.tables.write([]driver.Change{write}, slices.Clone(c.tables.shapes), nil), []string{backToSavepoint})
+		statements = slices.Concat(statements, []string{savepoint}, c.asCaller(),
+			c.tables.write([]driver.Change{write}, slices.Clone(c.tables.shapes), nil), []string{backToSavepoint})
 	}
 	if len(statements) > 1 {
 		statements = append(statements, commitAndChain)

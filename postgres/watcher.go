@@ -80,14 +80,23 @@ type wait struct {
 }
 
 func newWatcher(ctx context.Context) *watcher {
-	w := &watcher{hurry: make(chan struct{}), ready: make(chan struct{}), stopped: make(chan struct{}), wake: make(chan struct{}, 1)}
+	w := &watcher{
+		hurry:   make(chan struct{}),
+		ready:   make(chan struct{}),
+		stopped: make(chan struct{}),
+		wake:    make(chan struct{}, 1),
+	}
 	w.alive, w.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	return w
 }
 
 // startWatcher connects only after a delay, which spares a short run the cost.
-func startWatcher(ctx context.Context, connect func(context.Context) (wire.Conn, error), run session, delay time.Duration) *watcher {
-	w, settings := newWatcher(ctx), "SET LOCAL ROLE NONE; SET LOCAL idle_in_transaction_session_timeout = "+quoteText(run.imposed["idle_in_transaction_session_timeout"])
+func startWatcher(
+	ctx context.Context, connect func(context.Context) (wire.Conn, error), run session, delay time.Duration,
+) *watcher {
+	w := newWatcher(ctx)
+	settings := "SET LOCAL ROLE NONE; SET LOCAL idle_in_transaction_session_timeout = " +
+		quoteText(run.imposed["idle_in_transaction_session_timeout"])
 	// By this name, mapbroker knows that the transaction calls none of the application's functions.
 	settings += "; SET LOCAL application_name = 'pawl watcher'"
 	for name := range run.timeouts {
@@ -178,7 +187,8 @@ func (w *watcher) ask(statements ...string) (row []string, err error) {
 const waitSQL = `WITH locks AS (SELECT * FROM pg_lock_status() WHERE cardinality(pg_blocking_pids(%[1]s)) > 0)
 SELECT virtualtransaction, (extract(epoch FROM clock_timestamp() - waitstart) * 1e6)::int8, locktype = 'relation',
   coalesce(relation, (SELECT min(relation) FROM locks WHERE pid = %[1]s AND locktype = 'tuple'))::int8,
-  ARRAY(SELECT DISTINCT virtualtransaction FROM locks WHERE coalesce(pid, 0) = ANY ((SELECT pg_blocking_pids(%[1]s))::int[]))::text
+  ARRAY(SELECT DISTINCT virtualtransaction FROM locks ` +
+	`WHERE coalesce(pid, 0) = ANY ((SELECT pg_blocking_pids(%[1]s))::int[]))::text
 FROM locks WHERE pid = %[1]s AND NOT granted`
 
 // look returns how long to pause before the next.
@@ -221,7 +231,8 @@ func (w *watcher) look(idleTimeout time.Duration) (time.Duration, error) {
 		return min(pause, left), nil
 	}
 	row, err = w.ask(fmt.Sprintf(`SELECT CASE WHEN pg_try_advisory_xact_lock(%s, pid) THEN pg_cancel_backend(pid) END
-FROM pg_lock_status() WHERE pid = %s AND %s AND virtualtransaction = %s`, vetoKey, target.pid, stillWaits, quoteText(row[0])))
+FROM pg_lock_status() WHERE pid = %s AND %s AND virtualtransaction = %s`,
+		vetoKey, target.pid, stillWaits, quoteText(row[0])))
 	seen.cancelled = seen.cancelled || row != nil
 	return pause, err
 }

@@ -113,7 +113,8 @@ func (l locator) download(ctx context.Context) (string, error) {
 		Version: embeddedpostgres.V18, GOOS: runtime.GOOS, GOARCH: runtime.GOARCH,
 	})
 	if err != nil {
-		return "", fmt.Errorf("PostgreSQL is not installed, and fetching it failed: %w; install it, or set PGTEST_BIN to its bin folder", err)
+		return "", fmt.Errorf(
+			"PostgreSQL is not installed, and fetching it failed: %w; install it, or set PGTEST_BIN to its bin folder", err)
 	}
 	return filepath.Join(got.Dir, "bin"), got.Release()
 }

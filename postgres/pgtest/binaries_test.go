@@ -44,9 +44,10 @@ func TestOrderOfTheSearchForBinaries(t *testing.T) {
 	_, err = l.find(t.Context(), "")
 	require.ErrorContains(t, err, "install it, or set PGTEST_BIN")
 
-	l.provider = embeddedpostgres.ProviderFunc(func(context.Context, embeddedpostgres.BinaryRequest) (*embeddedpostgres.Installation, error) {
+	fetch := func(context.Context, embeddedpostgres.BinaryRequest) (*embeddedpostgres.Installation, error) {
 		return &embeddedpostgres.Installation{Dir: filepath.Join(root, "fetched"), Release: func() error { return nil }}, nil
-	})
+	}
+	l.provider = embeddedpostgres.ProviderFunc(fetch)
 	finds(complete("fetched"), "")
 
 	complete("pg-9.6")

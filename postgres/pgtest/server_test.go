@@ -56,7 +56,8 @@ func TestServer(t *testing.T) {
 	t.Run("wants the password", func(t *testing.T) {
 		_, err := try(strings.Replace(server.URL(), server.password, "wrong", 1), "")
 		require.ErrorContains(t, err, "28P01")
-		assert.Equal(t, "password", ask(t, server.URL(), "SELECT string_agg(DISTINCT auth_method, ',') FROM pg_hba_file_rules"))
+		assert.Equal(t, "password",
+			ask(t, server.URL(), "SELECT string_agg(DISTINCT auth_method, ',') FROM pg_hba_file_rules"))
 	})
 	t.Run("matches Binary", func(t *testing.T) {
 		dump, err := Binary("pg_dump")
@@ -147,7 +148,8 @@ func TestDatabaseAndRoleGoWithTheTest(t *testing.T) {
 
 		var roleURL string
 		role, roleURL = Role(t, databaseURL)
-		ask(t, databaseURL, "CREATE TABLE private (); CREATE SCHEMA own AUTHORIZATION "+role+"; GRANT INSERT ON private TO "+role)
+		ask(t, databaseURL,
+			"CREATE TABLE private (); CREATE SCHEMA own AUTHORIZATION "+role+"; GRANT INSERT ON private TO "+role)
 		_, err := try(roleURL, "TABLE private")
 		require.ErrorContains(t, err, "42501")
 		ask(t, roleURL, "CREATE TABLE own.t ()")

@@ -52,7 +52,8 @@ func FromConn(conn *pgx.Conn) driver.Driver {
 		}
 		if !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {
 			handBack(wire.Clean)
-			return nil, fmt.Errorf("the connection is in a transaction, which pawl would commit: end it first: %w", errors.ErrUnsupported)
+			return nil, fmt.Errorf("the connection is in a transaction, which pawl would commit: end it first: %w",
+				errors.ErrUnsupported)
 		}
 		return pgxwire.Borrow(conn, handBack), nil
 	}))

@@ -22,8 +22,8 @@ func TestStoredWorkGoesOn(t *testing.T) {
 
 	const columns = `SELECT string_agg(concat_ws(' ', attname, atttypid::regtype, attnotnull), ', ' ORDER BY attnum)
 		FROM pg_attribute WHERE attrelid = 'pawl_migrations_work'::regclass AND attnum > 0`
-	const records = `SELECT string_agg(concat_ws('|', format, migration, scope, file, line, col, mark, statement, tables, key,
-		settings->>'search_path'), E'\n' ORDER BY id) FROM pawl_migrations_work`
+	const records = `SELECT string_agg(concat_ws('|', format, migration, scope, file, line, col, mark, statement,
+		tables, key, settings->>'search_path'), E'\n' ORDER BY id) FROM pawl_migrations_work`
 	written := d.text(columns) + d.text(records)
 	d.text("DROP TABLE pawl_migrations_work;" + string(stored))
 	require.Equal(t, d.text(columns)+d.text(records), written)
@@ -31,7 +31,8 @@ func TestStoredWorkGoesOn(t *testing.T) {
 	_, err = m.Work(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, "1:3000", d.counts())
-	require.Equal(t, "PRIMARY KEY (id)", d.text("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conname = 'bare_pkey'"))
+	require.Equal(t, "PRIMARY KEY (id)",
+		d.text("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conname = 'bare_pkey'"))
 	d.requireNoWork()
 }
 

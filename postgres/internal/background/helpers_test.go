@@ -63,7 +63,8 @@ func (d *database) text(statements string) string {
 // counts says how often the rows of orders have been changed, as in "0:1000 1:2000".
 func (d *database) counts() string {
 	d.t.Helper()
-	return d.text("SELECT string_agg(n || ':' || count, ' ' ORDER BY n) FROM (SELECT n, count(*) FROM orders GROUP BY n) counted")
+	return d.text("SELECT string_agg(n || ':' || count, ' ' ORDER BY n) " +
+		"FROM (SELECT n, count(*) FROM orders GROUP BY n) counted")
 }
 
 // contents describes everything in a schema but pawl's version table, rows included, without the schema's name.
@@ -74,14 +75,16 @@ func (d *database) contents(schema string) string {
 	SELECT string_agg(line, E'\n' ORDER BY line) FROM own, LATERAL (
 		SELECT concat_ws(' ', name, kind, options, (SELECT inhparent::regclass FROM pg_inherits WHERE inhrelid = id))
 		UNION ALL SELECT concat_ws(' ', name, attname, attnotnull) FROM pg_attribute WHERE attrelid = id AND attnum > 0
-		UNION ALL SELECT concat_ws(' ', pg_get_indexdef(id), indisvalid, indisprimary, indimmediate) FROM pg_index WHERE indexrelid = id
+		UNION ALL SELECT concat_ws(' ', pg_get_indexdef(id), indisvalid, indisprimary, indimmediate)
+			FROM pg_index WHERE indexrelid = id
 		UNION ALL SELECT concat_ws(' ', name, conname, pg_get_constraintdef(k.oid), convalidated, conparentid <> 0,
 			-- On PostgreSQL 18, a partition that is given a primary key counts its NOT NULL as its own too.
 			conislocal OR contype = 'n' AND (SELECT relispartition FROM pg_class WHERE oid = id))
 			FROM pg_constraint k WHERE conrelid = id
 		UNION ALL SELECT name || ' has triggers: ' || count(*) FROM pg_trigger WHERE tgrelid = id
 		UNION ALL SELECT name || ' has rows: ' || (xpath('//md5/text()', query_to_xml(format(
-			'SELECT md5(coalesce(string_agg(t::text, '' '' ORDER BY t::text), '''')) FROM %s t', id::regclass), false, true, '')))[1]
+			'SELECT md5(coalesce(string_agg(t::text, '' '' ORDER BY t::text), '''')) FROM %s t',
+				id::regclass), false, true, '')))[1]
 			WHERE kind = 'r') lines (line)`), schema+".", "")
 }
 

@@ -100,7 +100,10 @@ func TestScriptKeepsTheOrder(t *testing.T) {
 func TestWorkerGoesOnWhereAScriptStopped(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
-	files := []string{orders + "UPDATE orders SET email = NULL WHERE id = 2900; ALTER TABLE orders ADD CHECK (n = 0 OR email IS NOT NULL)", backfill}
+	files := []string{
+		orders + "UPDATE orders SET email = NULL WHERE id = 2900; ALTER TABLE orders ADD CHECK (n = 0 OR email IS NOT NULL)",
+		backfill,
+	}
 	var script bytes.Buffer
 	require.NoError(t, d.stepwise(files).Plan(t.Context(), &script))
 	output, err := psql(t, d.url, &script)
@@ -186,7 +189,8 @@ func TestTemplateIndexNeedsNoMark(t *testing.T) {
 	t.Parallel()
 	d := brokerDatabase(t)
 	const index = "CREATE INDEX IF NOT EXISTS __PREFIX__by_tag ON __PREFIX__items (tag);"
-	b := d.broker(", tag text", index, []string{"ALTER TABLE __PREFIX__items ADD IF NOT EXISTS tag text"}, engine.WithBackground())
+	b := d.broker(", tag text", index,
+		[]string{"ALTER TABLE __PREFIX__items ADD IF NOT EXISTS tag text"}, engine.WithBackground())
 	result, err := b.EnsureSchema(t.Context())
 	require.NoError(t, err)
 	require.Len(t, result.Work.Left, 1)
@@ -262,7 +266,8 @@ func TestMapbrokerMigrations(t *testing.T) {
 	require.Equal(t, "0 1", d.text(sums))
 	require.NoError(t, b.Check(t.Context()))
 
-	// The first has to wait for the earlier run's work. The last needs the second's, and the policy cannot commit between them.
+	// The first has to wait for the earlier run's work. The last needs the second's work,
+	// and the policy cannot commit between them.
 	double := "UPDATE __PREFIX__items SET n = n * 2"
 	files = append(files, double, mark+"UPDATE __PREFIX__items SET n = n + 1", double)
 	_, err = d.broker("", index, files, engine.WithBackground()).EnsureSchema(t.Context())
@@ -291,7 +296,8 @@ func TestMapbrokerMigrations(t *testing.T) {
 func TestLaterMigrationWaitsForAFunctionOrViewThatTheWorkUses(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
-	first := orders + `CREATE FUNCTION f() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END'; CREATE VIEW v AS SELECT 10 AS n;
+	first := orders + `CREATE FUNCTION f() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';
+		CREATE VIEW v AS SELECT 10 AS n;
 		CREATE FUNCTION g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n := NEW.n + 100; RETURN NEW; END';
 		CREATE TRIGGER g BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION g()`
 	for _, later := range []string{
@@ -300,7 +306,9 @@ func TestLaterMigrationWaitsForAFunctionOrViewThatTheWorkUses(t *testing.T) {
 		"CREATE OR REPLACE FUNCTION g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END'",
 	} {
 		d.text("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-		_, err := d.sqlqueue([]string{first, mark + "UPDATE orders SET n = f() + (SELECT n FROM v)", later}).Migrate(t.Context())
+		_, err := d.sqlqueue([]string{
+			first, mark + "UPDATE orders SET n = f() + (SELECT n FROM v)", later,
+		}).Migrate(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, "111:3000", d.counts(), later)
 	}
@@ -320,7 +328,8 @@ func TestLaterMigrationWaitsForACascade(t *testing.T) {
 func TestTemplatesNewTriggerDoesNotFireOnAnEarlierMigrationsWork(t *testing.T) {
 	t.Parallel()
 	d := brokerDatabase(t)
-	b := d.broker("", `CREATE OR REPLACE FUNCTION __PREFIX__g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n := 9; RETURN NEW; END';
+	b := d.broker("",
+		`CREATE OR REPLACE FUNCTION __PREFIX__g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n := 9; RETURN NEW; END';
 		CREATE OR REPLACE TRIGGER g BEFORE UPDATE ON __PREFIX__items FOR EACH ROW EXECUTE FUNCTION __PREFIX__g()`,
 		[]string{mark + "UPDATE __PREFIX__items SET n = n + 1"})
 	var script bytes.Buffer

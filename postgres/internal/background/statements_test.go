@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	users = "CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users SELECT i, i FROM generate_series(0, 9) i;"
+	users = "CREATE TABLE users (id int PRIMARY KEY, name text); " +
+		"INSERT INTO users SELECT i, i FROM generate_series(0, 9) i;"
 
 	// events has a partition that is itself partitioned, and one whose columns are in another order.
 	events = `CREATE TABLE events (id int NOT NULL, kind int NOT NULL, n int DEFAULT 0, note text) PARTITION BY RANGE (id);
@@ -43,25 +44,53 @@ func keyedBy(kind, value string) string {
 var sameAsPlain = map[string][2]string{
 	"the usual three": {orders, strings.ReplaceAll(backfill, mark, "!")},
 	"where":           {orders, "!UPDATE orders AS o SET n = n + 1 WHERE o.id % 2 = 0 OR email LIKE '%7' -- why\n"},
-	"update from":     {orders + users, "!UPDATE orders SET email = u.name, n = n + 1 FROM users u WHERE u.id = orders.id % 20"},
-	"delete":          {orders + users, "!DELETE FROM orders WHERE id % 30 IN (SELECT id FROM users); !DELETE FROM orders USING users WHERE orders.id = users.id + 15"},
-	"no transaction":  {orders, "-- pawl:no-transaction\nALTER TABLE orders ADD a int; !UPDATE orders SET a = 1; !CREATE INDEX ON orders (a)"},
-	"delete all":      {orders, "!DELETE FROM orders; !UPDATE orders SET n = 1"},
-	"insert":          {orders, "CREATE TABLE copy (id bigint PRIMARY KEY, e text); !INSERT INTO copy SELECT id / 2, 'x' FROM orders o ON CONFLICT DO NOTHING"},
+	"update from": {
+		orders + users,
+		"!UPDATE orders SET email = u.name, n = n + 1 FROM users u WHERE u.id = orders.id % 20",
+	},
+	"delete": {
+		orders + users,
+		"!DELETE FROM orders WHERE id % 30 IN (SELECT id FROM users); " +
+			"!DELETE FROM orders USING users WHERE orders.id = users.id + 15",
+	},
+	"no transaction": {
+		orders,
+		"-- pawl:no-transaction\nALTER TABLE orders ADD a int; !UPDATE orders SET a = 1; !CREATE INDEX ON orders (a)",
+	},
+	"delete all": {orders, "!DELETE FROM orders; !UPDATE orders SET n = 1"},
+	"insert": {
+		orders,
+		"CREATE TABLE copy (id bigint PRIMARY KEY, e text); " +
+			"!INSERT INTO copy SELECT id / 2, 'x' FROM orders o ON CONFLICT DO NOTHING",
+	},
 	"text stays text": {orders, `!UPDATE orders SET email = '\ $$ $pawl$ %s :x PAWL_WORK é ''' || email`},
-	"passes":          {keyedBy("bigint", "(i - 900) * 8") + "INSERT INTO t SELECT i FROM generate_series(30000, 60000) i", "!UPDATE t SET n = n + 1"},
-	"uuid":            {keyedBy("uuid", "md5(i::text)::uuid"), "!UPDATE t SET n = n + 1"},
-	"text":            {keyedBy("text", `repeat(E'\\''%é ', i % 4) || i`) + "INSERT INTO t VALUES ('')", "!UPDATE t SET n = n + 1"},
-	"char":            {keyedBy("char(8)", "i"), "!UPDATE t SET n = n + 1"},
-	"float":           {keyedBy("float8", "1 + i * 3e-16"), "SET extra_float_digits = 0; !UPDATE t SET n = n + 1"},
-	"bytea":           {keyedBy("bytea", "sha256(int4send(i))"), "!UPDATE t SET n = n + 1"},
-	"array":           {keyedBy("int[]", "ARRAY[i % 7, i]"), "!UPDATE t SET n = n + 1"},
-	"row":             {"CREATE TYPE pair AS (a int, b text);" + keyedBy("pair", "(nullif(i % 7, 0), i)::pair"), "!UPDATE t SET n = n + 1"},
-	"time": {keyedBy("timestamptz", "'2020-01-01Z'::timestamptz + i * interval '1 day 1 us'") + "ALTER TABLE t ADD day text",
-		"SET timezone = 'Asia/Kolkata'; SET datestyle = 'SQL, DMY'; SET app.x = 'y'; !UPDATE t SET n = n + 1, day = k || current_setting('app.x')"},
-	"odd names": {`CREATE TABLE "A ""b"" %s" ("K 1" text NOT NULL, "order" int NOT NULL, n int DEFAULT 0, UNIQUE ("K 1", "order"));
+	"passes": {
+		keyedBy("bigint", "(i - 900) * 8") + "INSERT INTO t SELECT i FROM generate_series(30000, 60000) i",
+		"!UPDATE t SET n = n + 1",
+	},
+	"uuid": {keyedBy("uuid", "md5(i::text)::uuid"), "!UPDATE t SET n = n + 1"},
+	"text": {
+		keyedBy("text", `repeat(E'\\''%é ', i % 4) || i`) + "INSERT INTO t VALUES ('')",
+		"!UPDATE t SET n = n + 1",
+	},
+	"char":  {keyedBy("char(8)", "i"), "!UPDATE t SET n = n + 1"},
+	"float": {keyedBy("float8", "1 + i * 3e-16"), "SET extra_float_digits = 0; !UPDATE t SET n = n + 1"},
+	"bytea": {keyedBy("bytea", "sha256(int4send(i))"), "!UPDATE t SET n = n + 1"},
+	"array": {keyedBy("int[]", "ARRAY[i % 7, i]"), "!UPDATE t SET n = n + 1"},
+	"row": {
+		"CREATE TYPE pair AS (a int, b text);" + keyedBy("pair", "(nullif(i % 7, 0), i)::pair"),
+		"!UPDATE t SET n = n + 1",
+	},
+	"time": {
+		keyedBy("timestamptz", "'2020-01-01Z'::timestamptz + i * interval '1 day 1 us'") + "ALTER TABLE t ADD day text",
+		"SET timezone = 'Asia/Kolkata'; SET datestyle = 'SQL, DMY'; SET app.x = 'y'; " +
+			"!UPDATE t SET n = n + 1, day = k || current_setting('app.x')",
+	},
+	"odd names": {`CREATE TABLE "A ""b"" %s" ("K 1" text NOT NULL,
+		"order" int NOT NULL, n int DEFAULT 0, UNIQUE ("K 1", "order"));
 		INSERT INTO "A ""b"" %s" SELECT i % 3, i FROM generate_series(1, 3000) i`,
-		`!UPDATE "A ""b"" %s" SET n = n + 1; !CREATE INDEX ON "A ""b"" %s" ("K 1"); !ALTER TABLE "A ""b"" %s" ALTER n SET NOT NULL`},
+		`!UPDATE "A ""b"" %s" SET n = n + 1; !CREATE INDEX ON "A ""b"" %s" ("K 1"); ` +
+			`!ALTER TABLE "A ""b"" %s" ALTER n SET NOT NULL`},
 	"partitioned rows": {keyedEvents, "!UPDATE events SET n = n + 1; !DELETE FROM events WHERE id % 5 = 0"},
 	"only": {orders + "CREATE TABLE child () INHERITS (orders); INSERT INTO child VALUES (1)",
 		"!UPDATE ONLY orders SET n = n + 1; !UPDATE orders SET n = n + 1; !ALTER TABLE ONLY orders ALTER email SET NOT NULL"},
@@ -74,11 +103,14 @@ var sameAsPlain = map[string][2]string{
 		INSERT INTO éééééééééééééééééééééééééééééé SELECT i, i FROM generate_series(1, 3000) i`,
 		`!CREATE INDEX ON éééééééééééééééééééééééééééééé (aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa, b);
 		!CREATE INDEX ON éééééééééééééééééééééééééééééé (aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa, b);
-		!ALTER TABLE éééééééééééééééééééééééééééééé ADD UNIQUE (b); !ALTER TABLE éééééééééééééééééééééééééééééé ADD PRIMARY KEY (b)`},
-	"drop and rebuild": {orders + "CREATE INDEX a ON orders (n)", `!DROP INDEX a; !CREATE INDEX a ON orders (email); !CREATE INDEX b ON orders (n);
+		!ALTER TABLE éééééééééééééééééééééééééééééé ADD UNIQUE (b);
+		!ALTER TABLE éééééééééééééééééééééééééééééé ADD PRIMARY KEY (b)`},
+	"drop and rebuild": {orders + "CREATE INDEX a ON orders (n)",
+		`!DROP INDEX a; !CREATE INDEX a ON orders (email); !CREATE INDEX b ON orders (n);
 		!REINDEX INDEX b; !REINDEX (VERBOSE false) TABLE orders; !DROP INDEX b; !DROP INDEX IF EXISTS c`},
 	"constraints": {orders + users + "ALTER TABLE orders ADD CONSTRAINT old CHECK (n < 9) NOT VALID",
-		`!ALTER TABLE orders ADD CHECK (n >= 0); !ALTER TABLE orders ADD CHECK (n >= 0) NO INHERIT; !ALTER TABLE orders VALIDATE CONSTRAINT old;
+		`!ALTER TABLE orders ADD CHECK (n >= 0); !ALTER TABLE orders ADD CHECK (n >= 0) NO INHERIT;
+			!ALTER TABLE orders VALIDATE CONSTRAINT old;
 		!ALTER TABLE orders ADD CONSTRAINT later CHECK (n > 5) NOT VALID;
 		!ALTER TABLE orders ADD FOREIGN KEY (n) REFERENCES users ON DELETE CASCADE DEFERRABLE;
 		!ALTER TABLE orders ADD UNIQUE (email) INCLUDE (n) WITH (fillfactor = 80) DEFERRABLE INITIALLY DEFERRED;
@@ -87,13 +119,23 @@ var sameAsPlain = map[string][2]string{
 		!CREATE INDEX ON orders (lower(orders.email)) WHERE "orders".n = 0`},
 	"unlogged": {orders + users + "ALTER TABLE orders SET UNLOGGED; ALTER TABLE users SET UNLOGGED",
 		"!ALTER TABLE orders ADD FOREIGN KEY (n) REFERENCES users"},
-	"primary key":  {keyless, "!ALTER TABLE bare ADD PRIMARY KEY (id, b)"},
-	"using index":  {keyless, "!CREATE UNIQUE INDEX i ON bare (id); !ALTER TABLE bare ADD CONSTRAINT k PRIMARY KEY USING INDEX i; !CREATE UNIQUE INDEX j ON bare (b); !ALTER TABLE bare ADD UNIQUE USING INDEX j"},
-	"not null row": {"CREATE TYPE pair AS (a int, b int); CREATE TABLE t (p pair); INSERT INTO t SELECT (i, NULL)::pair FROM generate_series(1, 3000) i", "!ALTER TABLE t ALTER p SET NOT NULL"},
+	"primary key": {keyless, "!ALTER TABLE bare ADD PRIMARY KEY (id, b)"},
+	"using index": {
+		keyless,
+		"!CREATE UNIQUE INDEX i ON bare (id); !ALTER TABLE bare ADD CONSTRAINT k PRIMARY KEY USING INDEX i; " +
+			"!CREATE UNIQUE INDEX j ON bare (b); !ALTER TABLE bare ADD UNIQUE USING INDEX j",
+	},
+	"not null row": {
+		"CREATE TYPE pair AS (a int, b int); CREATE TABLE t (p pair); " +
+			"INSERT INTO t SELECT (i, NULL)::pair FROM generate_series(1, 3000) i",
+		"!ALTER TABLE t ALTER p SET NOT NULL",
+	},
 	"partitioned indexes": {events + "CREATE INDEX own ON events_a (note); CREATE INDEX old ON events (kind)",
 		"!CREATE INDEX by_note ON events (note); !CREATE UNIQUE INDEX ON events (kind, id, lower(note)); !DROP INDEX old"},
-	"partitioned constraints": {events + users, `!ALTER TABLE events ADD PRIMARY KEY (id, kind, n); !ALTER TABLE events ADD CONSTRAINT u UNIQUE (kind, note, id);
-		!ALTER TABLE events ADD FOREIGN KEY (kind) REFERENCES users; !ALTER TABLE events ADD CONSTRAINT fk FOREIGN KEY (n) REFERENCES users;
+	"partitioned constraints": {events + users, `!ALTER TABLE events ADD PRIMARY KEY (id, kind, n);
+		!ALTER TABLE events ADD CONSTRAINT u UNIQUE (kind, note, id);
+		!ALTER TABLE events ADD FOREIGN KEY (kind) REFERENCES users;
+		!ALTER TABLE events ADD CONSTRAINT fk FOREIGN KEY (n) REFERENCES users;
 		!ALTER TABLE events ADD CHECK (n = 0); !ALTER TABLE events ALTER note SET NOT NULL`},
 }
 
@@ -116,7 +158,9 @@ func (d *database) eachCase(t *testing.T, run func(t *testing.T, files []string,
 	for name := range sameAsPlain {
 		number++
 		t.Run(name, func(t *testing.T) {
-			d.compare(t, name, fmt.Sprint("case", number), func(files []string, inSchema engine.Option) { run(t, files, inSchema) })
+			d.compare(t, name, fmt.Sprint("case", number), func(files []string, inSchema engine.Option) {
+				run(t, files, inSchema)
+			})
 		})
 	}
 }
@@ -190,8 +234,11 @@ func TestEveryClient(t *testing.T) {
 func TestSmallTableNeedsNoWorker(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
-	result, err := d.sqlqueue([]string{strings.Replace(orders, "3000", "2000", 1), backfill, "UPDATE orders SET n = n * 5"},
-		engine.WithBackground()).Migrate(t.Context())
+	result, err := d.sqlqueue([]string{
+		strings.Replace(orders, "3000", "2000", 1),
+		backfill,
+		"UPDATE orders SET n = n * 5",
+	}, engine.WithBackground()).Migrate(t.Context())
 	require.NoError(t, err)
 	require.Zero(t, result.Work)
 	require.Equal(t, "5:2000", d.counts())
@@ -201,10 +248,12 @@ func TestSmallTableNeedsNoWorker(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
-	first := strings.Replace(orders, "3000", "3", 1) + users + keyless + keyedEvents + `CREATE VIEW seen AS SELECT * FROM orders;
+	first := strings.Replace(orders, "3000", "3", 1) + users + keyless + keyedEvents +
+		`CREATE VIEW seen AS SELECT * FROM orders;
 		CREATE TABLE tree (id int PRIMARY KEY, parent int REFERENCES tree); CREATE TABLE nullable (id int UNIQUE);
 		CREATE TABLE made (a int, id int GENERATED ALWAYS AS (a + 1) STORED PRIMARY KEY);
-		CREATE FUNCTION ahead(i bigint) RETURNS int LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT n FROM orders WHERE id = i - 1); END $$;
+		CREATE FUNCTION ahead(i bigint) RETURNS int LANGUAGE plpgsql
+			AS $$ BEGIN RETURN (SELECT n FROM orders WHERE id = i - 1); END $$;
 		CREATE TABLE heir () INHERITS (users);
 		CREATE TABLE apart (r int4range, EXCLUDE USING gist (r WITH &&))`
 	_, err := d.sqlqueue([]string{first}).Migrate(t.Context())
@@ -254,7 +303,8 @@ func TestWorkInASchemaLeavesItsNeighboursAlone(t *testing.T) {
 	d.text(orders)
 	_, err := d.stepwise([]string{countUp}, engine.WithSchema("tenant")).Migrate(t.Context())
 	require.ErrorContains(t, err, "a name with no schema leads to public.orders")
-	_, err = d.stepwise([]string{mark + "UPDATE public.orders SET n = n + 1"}, engine.WithSchema("tenant")).Migrate(t.Context())
+	_, err = d.stepwise([]string{mark + "UPDATE public.orders SET n = n + 1"},
+		engine.WithSchema("tenant")).Migrate(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, "1:3000", d.counts())
 }

@@ -63,7 +63,10 @@ func TestFailureNamesTheRowAndGoesOnOnceTheDataIsMended(t *testing.T) {
 	for _, round := range [][2]string{
 		{`0002_step.sql:3:1: invalid input syntax .* at the row with \(id\)=\(2345\)`, "email = '7' WHERE id = 2345"},
 		{`0002_step.sql:5:1: .*Key \(number\)=\(7\) is duplicated`, "number = NULL WHERE id = 7"},
-		{`0002_step.sql:7:1: column "number" of public.orders contains null values.*\(id\)=\(7\)`, "number = -1 WHERE id = 7"},
+		{
+			`0002_step.sql:7:1: column "number" of public.orders contains null values.*\(id\)=\(7\)`,
+			"number = -1 WHERE id = 7",
+		},
 		{`0002_step.sql:9:1: check constraint "orders_number_check"`, "number = 9999 WHERE id = 7"},
 	} {
 		m := d.stepwise(files)
@@ -89,7 +92,10 @@ func TestMendedStatementGoesOnFromItsCursor(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
 	file := func(first, value, rest string) []string {
-		return []string{orders, "BEGIN; " + first + ";\n" + mark + "UPDATE orders SET n = n + " + value + ";\n" + rest + "COMMIT;"}
+		return []string{
+			orders,
+			"BEGIN; " + first + ";\n" + mark + "UPDATE orders SET n = n + " + value + ";\n" + rest + "COMMIT;",
+		}
 	}
 	broken := file("SELECT 1", "1 + 0 / (id - 2000)", mark+"CREATE UNIQUE INDEX a ON orders (n);\n")
 	_, err := d.sqlqueue(broken).Migrate(t.Context())
@@ -164,15 +170,17 @@ func TestPauseReachesARunningWorker(t *testing.T) {
 	slow, stop := context.WithCancel(t.Context())
 	stopped := make(chan error)
 	go func() {
-		_, err := d.stepwise(files, engine.WithWorkLimits(engine.WorkLimits{RowsPerSecond: 20}), onProgress(func(p engine.WorkProgress) {
-			noticed.CompareAndSwap(false, p.State == driver.JobPaused)
-		})).Work(slow)
+		_, err := d.stepwise(files, engine.WithWorkLimits(engine.WorkLimits{RowsPerSecond: 20}),
+			onProgress(func(p engine.WorkProgress) {
+				noticed.CompareAndSwap(false, p.State == driver.JobPaused)
+			})).Work(slow)
 		stopped <- err
 	}()
 	eventually(t, func() bool { return firstJob(t, m).Rows > 4 })
 	job := firstJob(t, m)
 	require.Equal(t, engine.JobStatus{
-		ID: job.ID, Version: 2, File: "0002_step.sql", Line: 2, Statement: "UPDATE orders SET n = n + 1", Table: "public.orders",
+		ID: job.ID, Version: 2, File: "0002_step.sql", Line: 2,
+		Statement: "UPDATE orders SET n = n + 1", Table: "public.orders",
 		State: driver.JobRunning, Rows: job.Rows, Total: 3000, Percent: job.Percent, TimeLeft: job.TimeLeft,
 	}, job)
 	require.InDelta(t, float64(job.Rows)/30, job.Percent, 0.11)
@@ -282,7 +290,8 @@ func TestWorkWaitsForAReplica(t *testing.T) {
 	files := []string{orders, countUp}
 	d.leave(files...)
 	eventually(t, func() bool {
-		return d.text("SELECT pg_logical_emit_message(true, '', ''); SELECT replay_lag > '300 ms' FROM pg_stat_replication") == "t"
+		return d.text("SELECT pg_logical_emit_message(true, '', ''); "+
+			"SELECT replay_lag > '300 ms' FROM pg_stat_replication") == "t"
 	})
 
 	var held atomic.Bool
@@ -351,8 +360,10 @@ func TestWorkRunsAsTheFilesRole(t *testing.T) {
 	owner, _ := pgtest.Role(t, d.url)
 	reader, readerURL := pgtest.Role(t, d.url)
 	files := []string{
-		orders + fmt.Sprintf("GRANT CREATE ON SCHEMA public TO %s; ALTER TABLE orders OWNER TO %[1]s; GRANT SELECT ON pawl_migrations TO %s", owner, reader),
-		"SET ROLE " + owner + ";\n" + mark + "UPDATE orders SET email = current_user;\n" + mark + "ALTER TABLE orders ADD UNIQUE (id, n)",
+		orders + fmt.Sprintf("GRANT CREATE ON SCHEMA public TO %s; "+
+			"ALTER TABLE orders OWNER TO %[1]s; GRANT SELECT ON pawl_migrations TO %s", owner, reader),
+		"SET ROLE " + owner + ";\n" + mark + "UPDATE orders SET email = current_user;\n" + mark +
+			"ALTER TABLE orders ADD UNIQUE (id, n)",
 	}
 	m := d.leave(files...)
 	require.Equal(t, driver.JobWaiting, firstJob(t, databaseAt(t, readerURL).stepwise(files)).State)

@@ -70,7 +70,9 @@ func requestEnds(statements []wire.Statement) (ends []int) {
 // The statement travels between COMMIT and BEGIN under a single Sync, so the
 // server never reports itself idle while it runs. If it did and this process
 // died, PgBouncer would lend the busy server connection to another client.
-func (c Conn) RunBare(ctx context.Context, statement, begin string, listener wire.Listener) (statementErr, otherErr error) {
+func (c Conn) RunBare(
+	ctx context.Context, statement, begin string, listener wire.Listener,
+) (statementErr, otherErr error) {
 	statements := []wire.Statement{{SQL: "COMMIT"}, {SQL: statement}, {SQL: "BEGIN"}, {SQL: "COMMIT AND CHAIN"}}
 	request := request{Conn: c, statements: statements, listener: listener}
 	request.addPipeline()
