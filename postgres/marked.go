@@ -200,7 +200,28 @@ func (a *application) marked(statement sqltext.Statement) error {
 	if _, deferred, err := a.record(statement.Written()); deferred || err != nil {
 		return err
 	}
+	if background.MayGiveKey(statement) {
+		if err := a.checkRowChangesAfter(statement); err != nil {
+			return err
+		}
+	}
 	return a.statement(statement)
+}
+
+// checkRowChangesAfter comes before a marked statement runs in place. On a big table the file's later ones
+// are checked without the key that it gives, so they must do without it on a small table too.
+func (a *application) checkRowChangesAfter(statement sqltext.Statement) error {
+	for later := range statementsOf(a.work.step) {
+		if later.Mark <= statement.Mark || !background.ChangesRows(later) {
+			continue
+		}
+		recording := a.recording(later.Written())
+		recording.Step.InPlace = true
+		if err := a.sendRecording(recording); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // declared is marked for a template's index. There may be many, so the server runs

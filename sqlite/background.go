@@ -105,6 +105,9 @@ func (c *conn) takeMarked(
 		return statement, err
 	}
 	replacement, err := recorder.Take(ctx, statement)
+	if err == nil && !recorder.Recorded {
+		err = recorder.CheckRowChangesAfter(ctx, statement)
+	}
 	if err != nil {
 		return statement, err
 	}
@@ -145,6 +148,12 @@ UNION ALL SELECT iif(on_delete || on_update GLOB '*CASCADE*' OR on_delete || on_
 		return nil, err
 	}
 	catalog := sqlwork.NewCatalog(rows)
+	catalog.CheckedAtEnd, err = d.rows(ctx, `SELECT k."table", m.name, on_delete
+	FROM main.sqlite_master AS m, pragma_foreign_key_list(m.name, 'main') AS k, pragma_foreign_keys AS enforced
+	WHERE m.type = 'table' AND enforced.foreign_keys`)
+	if err != nil {
+		return nil, err
+	}
 	catalog.OnDelete, err = d.rows(ctx, `SELECT k."table", m.name, k."from", on_delete
 	FROM main.sqlite_master AS m, pragma_foreign_key_list(m.name, 'main') AS k
 	WHERE m.type = 'table' AND on_delete NOT IN ('NO ACTION', 'RESTRICT')`)

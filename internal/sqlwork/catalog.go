@@ -31,6 +31,10 @@ type Catalog struct {
 	// the parent table, the child table, the child's column, and the action.
 	OnDelete driver.Rows
 
+	// CheckedAtEnd has the foreign keys that are checked once a statement has changed all its rows:
+	// the parent table, the child table, and the action on a delete.
+	CheckedAtEnd driver.Rows
+
 	// HidesTriggers is set if the role may not see them.
 	HidesTriggers bool
 }

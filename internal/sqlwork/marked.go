@@ -129,6 +129,11 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 	case "delete":
 		return s.checkCascades(c, m, reads)
 	}
+	if slices.ContainsFunc(c.CheckedAtEnd, func(row []string) bool {
+		return strings.EqualFold(row[0], target) && strings.EqualFold(row[1], target)
+	}) {
+		return refuseRelated(m, target)
+	}
 	rows, err := s.rows(ctx, change.SelectionWithin("1 = 0"))
 	if len(rows) > 0 {
 		return refused(m.Statement, "its aggregate would see only the rows of one batch")
@@ -169,7 +174,18 @@ func (s Site) checkCascades(c *Catalog, m marked, reads func(table string) bool)
 			}
 		}
 	}
+	for _, row := range c.CheckedAtEnd {
+		if slices.ContainsFunc(parents, equalTo(row[0])) && strings.EqualFold(row[1], target) &&
+			(row[2] == "NO ACTION" || row[2] == "RESTRICT") {
+			return refuseRelated(m, target)
+		}
+	}
 	return nil
+}
+
+func refuseRelated(m marked, table string) error {
+	return refused(m.Statement, "rows of "+table+" refer to each other, and may fall into different batches: "+
+		"remove the mark")
 }
 
 func refuseLasting(m marked, c *Catalog, tables ...string) error {
@@ -189,7 +205,7 @@ func (s Site) keyFor(ctx context.Context, m marked) ([]Column, error) {
 	}
 	if len(key) == 0 {
 		return nil, refused(m.Statement, sqltext.JoinName(m.Table)+" has no key to go through it by: "+
-			"add a primary key, or a unique index on columns that are NOT NULL")
+			"add a primary key, or a unique index on columns that are NOT NULL, in an earlier migration")
 	}
 	for _, column := range key {
 		isColumn := func(name string) bool { return slices.ContainsFunc(column.Names(), equalTo(name)) }

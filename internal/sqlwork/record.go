@@ -59,6 +59,24 @@ func (r *Recorder) Take(ctx context.Context, statement sqltext.Statement) (sqlte
 	return own(r.insert(*job)), nil
 }
 
+// CheckRowChangesAfter comes before a marked statement runs in place. On a big table the file's later ones
+// are checked without any key that it gives, so they must do without it on a small table too.
+func (r *Recorder) CheckRowChangesAfter(ctx context.Context, statement sqltext.Statement) error {
+	if m, _ := r.read(statement); m.goesThroughRows() {
+		return nil
+	}
+	return sqlledger.EachStatement(r.step, func(later sqltext.Statement) error {
+		if later.Mark <= statement.Mark {
+			return nil
+		}
+		m, err := r.read(later)
+		if err == nil && m.goesThroughRows() {
+			_, err = r.keyFor(ctx, m)
+		}
+		return err
+	})
+}
+
 // jobFor returns nil if the work is to be done in place.
 func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
 	job := driver.Job{

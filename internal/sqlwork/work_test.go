@@ -444,3 +444,23 @@ func TestAStatementWaitsForTheKeyThatEarlierWorkAdds(t *testing.T) {
 		assert.Equal(d, rows, d.count("SELECT sum(n) FROM late"))
 	})
 }
+
+func TestRowsThatReferToEachOtherAreRefusedOnSQLite(t *testing.T) {
+	t.Parallel()
+	d := onSQLite(t)
+	d.exec("CREATE TABLE tree (id integer PRIMARY KEY, up integer REFERENCES Tree)")
+	for _, text := range []string{"DELETE FROM tree", "INSERT INTO tree SELECT id, 1 FROM t"} {
+		_, err := d.migrator(numbered(mark + text)).Migrate(d.Context())
+		assert.ErrorContains(d, err, "refer to each other", text)
+	}
+	d.migrate(numbered(mark + "UPDATE tree SET up = NULL"))
+}
+
+func TestAKeyFromTheSameFileIsRefusedOnASmallTableToo(t *testing.T) {
+	eachBackend(t, func(d database) {
+		d.exec("CREATE TABLE late (id integer NOT NULL, n integer)")
+		files := numbered(mark + "CREATE UNIQUE INDEX late_id ON late (id);" + mark + "UPDATE late SET n = 1")
+		_, err := d.migrator(files).Migrate(d.Context())
+		assert.ErrorContains(d, err, "in an earlier migration")
+	})
+}

@@ -59,6 +59,11 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 		!UPDATE orders SET n = aside."Most"()`: "may read other rows of orders",
 		"!UPDATE names SET n = 1": "in the schema aside",
 
+		// These would work in place on a small table, and so be met first on a big one.
+		"!ALTER TABLE audit ADD PRIMARY KEY (id); !DELETE FROM audit":                                         "earlier migration",
+		"!CREATE UNIQUE INDEX ON audit (id); !INSERT INTO audit SELECT id FROM a ON CONFLICT (id) DO NOTHING": "earlier migration",
+		"CREATE UNIQUE INDEX ON audit (id); !ALTER TABLE audit ALTER id SET NOT NULL; !DELETE FROM audit":     "earlier migration",
+
 		// These mean the same in batches. The last statement keeps each from being applied.
 		"CREATE VIEW v AS SELECT random(); TABLE v; TABLE latest; !UPDATE orders SET n = 1": "",
 		`CREATE TABLE aside.orders (LIKE orders); CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql
@@ -146,4 +151,27 @@ func TestConstraintNeedsNoRightToCreateTables(t *testing.T) {
 		Migrate(t.Context())
 	require.NoError(t, err)
 	require.Len(t, result.Work.Finished, 1)
+}
+
+func TestExpressionMayUseTheWholeRow(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	d.text(orders + "CREATE FUNCTION ok(orders) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1.n = 0; END'")
+	result, err := d.stepwise([]string{withMarks(`!ALTER TABLE orders ADD CHECK (ok(orders));
+		!ALTER TABLE orders ADD CHECK (ok(orders.*) AND orders.n = 0); !CREATE INDEX ON orders (ok(orders))`)}).
+		Migrate(t.Context())
+	require.NoError(t, err)
+	assert.Len(t, result.Work.Finished, 3)
+	assert.Contains(t, d.contents("public"), "orders_ok_idx ON orders USING btree (ok(orders.*))")
+	d.requireNoWork()
+}
+
+func TestKeysMayBreakACheckOfTheirDomain(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	d.text(orders + `CREATE DOMAIN code AS varchar(9); CREATE DOMAIN label AS code; ALTER TABLE orders ALTER id TYPE label;
+		ALTER DOMAIN code ADD CHECK (VALUE = '') NOT VALID`)
+	_, err := d.stepwise([]string{countUp}).Migrate(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "1:3000", d.counts())
 }

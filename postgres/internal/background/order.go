@@ -143,6 +143,19 @@ func AddsIndex(job driver.Job) bool {
 	return m.Kind == createIndex || m.Kind == addKey
 }
 
+// MayGiveKey reports whether a marked statement may give a table a key, for batches or for an ON CONFLICT.
+func MayGiveKey(statement sqltext.Statement) bool {
+	m, _ := parse(statement)
+	return m.Kind == addKey || m.Kind == setNotNull || m.Kind == asWritten ||
+		statement.StartsWith(dialect, "create unique index")
+}
+
+// ChangesRows reports whether a marked statement is one for batches.
+func ChangesRows(statement sqltext.Statement) bool {
+	m, _ := parse(statement)
+	return m.Kind == changeRows
+}
+
 // BehindFailureSQL is a query for the OIDs of the tables that a statement which has failed may have used without
 // naming them: through views, functions and triggers, or through the foreign key that its error is about.
 // It adds any of the jobs' tables that was undone with it, since the catalog can no longer say what led to that.

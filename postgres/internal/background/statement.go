@@ -47,6 +47,9 @@ type marked struct {
 	Before string `json:"before,omitempty"`
 	After  string `json:"after,omitempty"`
 
+	// WholeRow is set if an expression in After has the table's name, which may stand for its row.
+	WholeRow bool `json:"whole_row,omitempty"`
+
 	// Other is the table that a foreign key refers to or that an INSERT fills, or the index of a USING INDEX.
 	Other string `json:"other,omitempty"`
 
@@ -148,6 +151,11 @@ func (m *marked) definition(c sqltext.Cursor) string {
 		isColumn := len(parts) > 1 && !ahead.At("(") && !c[i-1].IsAny(".", ":", "::", "as", "collate")
 		if isColumn && parts[len(parts)-2].Name() == table {
 			text = text[:c[i].Offset-start] + text[parts[len(parts)-1].Offset-start:]
+		} else if c[i].IsName() && c[i].Name() == table {
+			m.WholeRow = true
+			if c[i+1:].At(".", "*") {
+				text = text[:c[i+1].Offset-start] + text[c[i+2].Offset+1-start:]
+			}
 		}
 	}
 	return text

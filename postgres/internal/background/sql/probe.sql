@@ -3,10 +3,14 @@
 DECLARE
   copy text := format('%s.pawl_probe_%s',
     (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = target), pg_backend_pid());
+  -- An expression may use the whole row, by the table's name. In the copy, a column stands for that.
+  whole_row text := (SELECT format(', %I %s', relname, reltype::regtype) FROM pg_class
+    WHERE oid = target AND (m->'whole_row')::bool
+      AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = target AND attname = relname));
 BEGIN
-  EXECUTE format('CREATE %s TABLE %s (LIKE %s) %s',
+  EXECUTE format('CREATE %s TABLE %s (LIKE %s%s) %s',
     (SELECT 'UNLOGGED' FROM pg_class WHERE oid = target AND relpersistence = 'u' AND relkind = 'r'),
-    copy, target, 'PARTITION BY ' || pg_get_partkeydef(target));
+    copy, target, whole_row, 'PARTITION BY ' || pg_get_partkeydef(target));
   EXECUTE concat(m->>'before', copy, CASE WHEN kind LIKE 'add %' THEN ' ADD' END, m->>'after');
   -- With no path, every name in the definition has its schema.
   PERFORM set_config('search_path', 'pg_catalog', true);

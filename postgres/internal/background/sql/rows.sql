@@ -23,7 +23,11 @@ DECLARE
   table_name CONSTANT text := '\s+(?:only\s+)?(?:"?(\w+)"?\.)?"?(\w+)';
 BEGIN
   target := (m->>'relation')::regclass;
-  SELECT jsonb_agg(jsonb_build_object('name', attname, 'type', format_type(atttypid, atttypmod)) ORDER BY n),
+  -- A domain gives way to its base type, since the keys that are there may break a check that is not valid.
+  SELECT jsonb_agg(jsonb_build_object('name', attname, 'type', (
+        WITH RECURSIVE bases (id, modifier) AS (SELECT atttypid, atttypmod
+          UNION ALL SELECT typbasetype, typtypmod FROM pg_type, bases WHERE oid = id AND typtype = 'd')
+        SELECT format_type(id, modifier) FROM bases JOIN pg_type ON oid = id AND typtype <> 'd')) ORDER BY n),
       bool_or(attname = ANY (assigned) OR attgenerated <> '' AND m->>'verb' = 'update'),
       -- Without its type's own operators, a key such as citext would be compared in another order than it is sorted.
       min((SELECT min(oprnamespace) FROM pg_opclass c JOIN pg_amop ON amopfamily = opcfamily
@@ -37,7 +41,15 @@ BEGIN
     ORDER BY indisprimary DESC, 2, indnkeyatts, indexrelid LIMIT 1;
 
   IF kind = 'rows' THEN
-    EXECUTE 'EXPLAIN (VERBOSE, FORMAT JSON) ' || (m->>'sql') INTO plan;
+    BEGIN
+      EXECUTE 'EXPLAIN (VERBOSE, FORMAT JSON) ' || (m->>'sql') INTO plan;
+    EXCEPTION WHEN invalid_column_reference OR undefined_object THEN
+      IF NOT inserts OR m->>'sql' !~* '\mon\s+conflict\M' THEN
+        RAISE;
+      END IF;
+      RAISE USING MESSAGE = SQLERRM, ERRCODE = SQLSTATE,
+        HINT = 'If a marked statement makes the key that ON CONFLICT needs, put that in an earlier migration.';
+    END;
     -- Citus shows the plan for one shard, whose name is the table's with a number added.
     scans := ARRAY(SELECT coalesce(
         CASE WHEN plan @? 'strict $.** ? (exists (@."Remote Plan"))' THEN
