@@ -17,18 +17,18 @@ const (
 	// transactionAge is in microseconds.
 	transactionAge = "(extract(epoch FROM pg_catalog.clock_timestamp() - pg_catalog.now()) * 1e6)::int8"
 
-	// lapsSetting has the transaction's age at the start of each file so far, followed by a comma. The statement
-	// that adds to it is terse, since it goes with every file and a run takes a round trip for each 64 KiB.
+	// lapsSetting holds the transaction's age at the start of each file so far, each followed by a comma. startLap
+	// adds to it, and is terse because it is sent with every file and a run takes a round trip for each 64 KiB.
 	lapsSetting = "pawl.l"
 	startLap    = "FROM set_config('pawl.l',current_setting('pawl.l')||clock_timestamp()-now()||',',true)"
 )
 
 // stopwatch times the files of one unit, with no round trip of its own.
 //
-// A pipeline carries the records before the client has heard how the files went,
-// so the server does the timing there. A unit of one file takes as long as its
-// transaction, and in a unit of several the server notes when each one starts.
-// The client's clock serves for a statement outside a transaction, and for a client that does not pipeline.
+// A pipeline sends the records before the client has heard how the files went, so there the server
+// does the timing. A unit of one file takes as long as its transaction. In a unit of several
+// files, the server notes when each one starts, which is called a lap. The client's clock is used
+// for a statement outside a transaction, and for a client that does not pipeline.
 type stopwatch struct {
 	application *application
 	unit        driver.Unit
@@ -51,7 +51,7 @@ func (a *application) newStopwatch(unit driver.Unit) *stopwatch {
 	return w
 }
 
-// timesEach reports whether several files have a record each.
+// timesEach reports whether the unit has several files with a record each, so that each needs its own time.
 func (w *stopwatch) timesEach() bool {
 	ledger := w.application.conn.tables.ledger
 	return len(w.files) > 1 && len(w.unit.Changes) > 0 && ledger.Tables[0].Layout != driver.SingleRow
@@ -94,7 +94,8 @@ func (w *stopwatch) record() error {
 			accountant.Ran(file, sqlledger.Microseconds(times[i+1].Sub(times[i])))
 		case i > 0:
 		case len(w.starts) > 0:
-			// Neither clock has seen all of a unit that left its transaction.
+			// Neither the server's clock nor the client's has seen all of a unit that left its
+			// transaction, so the longer of the two times counts.
 			accountant.Ran(file, "greatest("+transactionAge+", "+sqlledger.Microseconds(time.Since(w.starts[0]))+")")
 		default:
 			accountant.Ran(file, transactionAge)
@@ -104,8 +105,8 @@ func (w *stopwatch) record() error {
 	return nil
 }
 
-// accountForLaps fills in the records that the transaction has made. Each file has taken until the start of the
-// next. The laps are counted from the last, since a file's own RESET ALL loses those before it.
+// accountForLaps fills in the accounts of the records that the transaction has made. Each file lasts until the
+// start of the next. The laps are counted from the last, since a file's own RESET ALL loses those before it.
 func (w *stopwatch) accountForLaps(table string) string {
 	var versions []string
 	for _, file := range slices.Backward(w.files) {
@@ -122,14 +123,15 @@ WHERE applied_at = now()`,
 		table, loginRole, quoteText(program.Host), quoteText(program.Build), strings.Join(versions, ","), lapsSetting)
 }
 
-// accountStandIns are the values that a table without the account's columns yields for them.
+// accountStandIns returns the values that are read in place of the account's columns,
+// for a table that lacks them.
 func accountStandIns(table string) string {
 	return fmt.Sprintf(`NULL applied_by, NULL applied_host, NULL::int8 duration_us, NULL::int8 applied_version,
   NULL::timestamptz finished_at, (SELECT CASE WHEN pg_has_role(relowner, 'USAGE') THEN E'\1' ELSE E'\2' END
     FROM pg_catalog.pg_class WHERE oid = to_regclass(%s)) applied_build`, quoteText(table))
 }
 
-// shapeOf takes the start of a row's applied_build, or its stand-in.
+// shapeOf tells a table's shape from the start of a row's applied_build, or of its stand-in.
 func shapeOf(build []byte) shape {
 	switch string(build) {
 	case "\x01":

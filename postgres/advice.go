@@ -7,8 +7,8 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// advise gives the next step for the errors that come of how pawl runs files,
-// and that the same files would not meet in psql.
+// advise returns advice for the errors that are caused by how pawl runs files, and
+// that the same files would not meet in psql.
 func (c *conn) advise(report *driver.StatementError, unit driver.Unit) string {
 	const shared = "the files of this run share one transaction, so "
 	switch report.Code {

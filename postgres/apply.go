@@ -12,7 +12,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// These start an error in pawl's own statements.
+// These say what pawl was doing, at the start of an error in one of its own statements.
 const (
 	preparing  = "preparing the transaction"
 	recording  = "recording the version"
@@ -40,8 +40,8 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 
 	for committed := 0; ; {
 		done, err := c.attempt(ctx, units, committed, attempt)
-		// A wait that lock_timeout ended before the watcher had connected says
-		// nothing of who was in the way, so it is made once more.
+		// If lock_timeout ended a wait before the watcher had connected, nobody saw who was in
+		// the way. So the attempt is made once more.
 		again := c.contention.lostRace || c.contention.unwatched && c.watcher.await(ctx)
 		if committed = done; !again {
 			return committed, err
@@ -49,7 +49,7 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 	}
 }
 
-// attempt commits the units from first on, and returns the number of the next.
+// attempt commits the units from first on, and returns the index of the first that is not committed.
 func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, terms driver.Attempt) (int, error) {
 	// Citus sends the whole text of a message to its workers, so there each statement needs its own.
 	_, pipelines := c.wire.(wire.Pipeliner)
@@ -92,7 +92,7 @@ type application struct {
 	committed int
 	work      pendingWork
 
-	// shapes are the version tables' as of the SQL written so far.
+	// shapes are the shapes that the version tables will have after the SQL written so far.
 	shapes []shape
 
 	// timeout is what pawl last set lock_timeout to, or "" if that may have changed since.
@@ -123,10 +123,10 @@ func (a *application) run() error {
 	return a.flush()
 }
 
-// begin leaves the transaction in which the lock was taken. From here on the lock
-// and pawl's settings are the session's, so that they outlast a commit or a
-// rollback. Every round trip ends inside a transaction until the last, which
-// gives them up, so a pooler never lends the server connection out with them on it.
+// begin leaves the transaction in which the lock was taken. From here on the lock and
+// pawl's settings belong to the session, so that they outlast a commit or a rollback.
+// Every round trip ends inside a transaction, except the last, which gives them up. So
+// a pooler never lends out the server connection while it still has them.
 func (a *application) begin() error {
 	c := a.conn
 	a.origin.pastUndoing = true
@@ -213,8 +213,8 @@ func (a *application) commit() {
 		a.origin.pastUndoing = true
 		a.own(committing, c.leaveSession(), "COMMIT")
 	case unflushed:
-		// The next commit that does wait for the disk covers this one. A crash
-		// before then takes back whole units, each with its record.
+		// The next commit that waits for the disk makes this one durable too. A crash before
+		// then loses whole units, each along with its record.
 		a.own(recording, "SET LOCAL synchronous_commit = off", commitAndChain)
 	default:
 		a.own(recording, commitAndChain)
@@ -245,7 +245,7 @@ func (a *application) statement(statement sqltext.Statement) error {
 	return nil
 }
 
-// makeRoom sends what there is, unless size more bytes fit in with it.
+// makeRoom sends the batch, unless size more bytes would fit in it.
 func (a *application) makeRoom(size int) error {
 	if a.size+size > batchSize {
 		return a.flush()

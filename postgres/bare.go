@@ -17,11 +17,10 @@ const connectDirectly = "connect directly for this migration, or use pgx with no
 
 // prepareForBare makes sure that the lock can be held with no transaction open.
 //
-// A session's lock does that, provided that the session stays the same. It does
-// on a direct connection, and behind a pooler if the client can pipeline.
-// Otherwise the session is lost with each such statement, so only one that
-// may refuse a transaction runs outside one. This connection then keeps its
-// transaction and its lock, and a second one does the work.
+// A session-level lock does that, provided that the session stays the same. It does on a direct
+// connection, and behind a pooler if the client can pipeline. Otherwise each statement outside a
+// transaction loses the session, so only a statement that may refuse a transaction runs outside one.
+// This connection then keeps its transaction and its lock, and a second connection does the work.
 func (c *conn) prepareForBare(ctx context.Context, units []driver.Unit) error {
 	const secondConnectionWait = 5 * time.Second
 
@@ -78,9 +77,9 @@ func refusedByPawl(reason string) error {
 	return &driver.StatementError{Message: reason, Err: errors.ErrUnsupported}
 }
 
-// needsTransaction reports whether a bare statement is safer in a transaction of its own, where
-// it does the same. Only there can a cancellation that a handler has caught be undone, and
-// what the statement leaves in the session be kept from a pooler's next client.
+// needsTransaction reports whether a bare statement should run in a transaction of its own after all,
+// because it has the same effect there and is safer. A transaction can undo a cancellation that a
+// handler has caught, and keeps what the statement leaves in the session from a pooler's next client.
 func (c *conn) needsTransaction(s sqltext.Statement) bool {
 	if c.losesSession {
 		return !refusesTransaction(s) || mayCommit(s) && c.session.code.has(keepsState)
@@ -99,8 +98,8 @@ func (a *application) bare(statement sqltext.Statement) error {
 		return a.bareInNewSession(statement)
 	}
 
-	// The budget may interrupt only what can run again, and what cannot hide that it
-	// was interrupted. A block or a procedure can, until it first commits.
+	// The lock budget may interrupt a statement only if it can run again, and cannot hide that
+	// it was interrupted. A block or a procedure can run again only until its first commit.
 	repeatable := statement.Kind != sqltext.NonTransactional || isMaintenance(statement) && !isConcurrent(statement)
 	if repeatable && !mayCommit(statement) {
 		a.limitWaits(statement.File)
@@ -137,7 +136,8 @@ func (a *application) bare(statement sqltext.Statement) error {
 	return err
 }
 
-// sendBare takes the transaction that is open, if the statement may commit.
+// sendBare runs a statement outside a transaction. If the statement may commit, before
+// is the id of the transaction that is open.
 func (a *application) sendBare(statement sqltext.Statement, before transactionID) error {
 	c, listener := a.conn, a.listener(func(int) sqltext.Statement { return statement })
 
@@ -168,8 +168,8 @@ func (a *application) sendBare(statement sqltext.Statement, before transactionID
 	return &failure{piece{Statement: statement, origin: a.origin}, refusal}
 }
 
-// bareInNewSession hands the server connection back clean, which it can do only
-// if the file has left nothing on it.
+// bareInNewSession is bare for a client that loses its session to a pooler. It must hand the
+// server connection back clean, which it can do only if the file has left nothing on it.
 func (a *application) bareInNewSession(statement sqltext.Statement) error {
 	c := a.conn
 	if a.writer.file.dirty {

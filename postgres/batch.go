@@ -9,13 +9,14 @@ const (
 	// batchSize bounds how much SQL is held before it is sent.
 	batchSize = 1 << 20
 
-	// statementCost stands for what a statement takes however short it is.
+	// statementCost is added to the size of each statement, for the overhead that even a short one has.
 	statementCost = 64
 )
 
 // batch gathers the statements for a round trip.
 type batch struct {
-	// joinsOwn is set for a client that takes a round trip for each message.
+	// joinsOwn is set if pawl's own statements are joined into one message, for a client
+	// that takes a round trip for each message.
 	joinsOwn bool
 
 	// origin is given to the pieces that are added.
@@ -40,7 +41,7 @@ type piece struct {
 	sqltext.Statement
 	origin
 
-	// then is called once it has run. With awaited, the server reports that at once.
+	// then is called once the piece has run. If awaited is set, the server is asked to report that at once.
 	then    func()
 	awaited bool
 }
@@ -74,7 +75,7 @@ func (b *batch) own(doing string, statements ...string) {
 
 func (b *batch) call(doing, selection string) { b.own(doing, "SELECT "+selection) }
 
-// then has do called when everything so far has run.
+// then arranges for do to be called once everything added so far has run.
 func (b *batch) then(awaited bool, do func()) {
 	if b.joinable = false; len(b.pieces) == 0 {
 		do()

@@ -36,7 +36,7 @@ func (b backend) Batch(schemas []string, atOnce int) (driver.Driver, func()) {
 	}
 }
 
-// readAhead answers a Read from one that covered many schemas, if it can.
+// readAhead answers a Read, if it can, from an earlier read that covered many schemas.
 func (c *conn) readAhead(ctx context.Context) (driver.State, bool) {
 	if c.batched == nil || !c.wire.Batches() || len(c.tables.ledger.Tables) == 0 {
 		return driver.State{}, false

@@ -73,8 +73,8 @@ func (c *conn) StillOpen(ctx context.Context, sessions []driver.Session) ([]driv
 // sessions lists, oldest first, the other transactions that have been granted
 // the locks l that a filter picks. It also returns the value of an expression.
 func (c *conn) sessions(ctx context.Context, expression, filter string) ([]driver.Session, string, error) {
-	// A transaction otherwise sees pg_stat_activity as it first found it. Any role
-	// may see that autovacuum has no user, though not that it is autovacuum.
+	// Without pg_stat_clear_snapshot, a transaction sees pg_stat_activity as it first found it.
+	// Autovacuum is recognised by having no user, since not every role may see the type of a process.
 	answers, err := c.rows(ctx, "SELECT ("+expression+")::text, pg_stat_clear_snapshot()::text", `
 SELECT DISTINCT l.virtualtransaction, l.pid, a.usename::text, a.application_name, a.state,
 	(extract(epoch FROM statement_timestamp() - a.xact_start) * 1e6)::int8 AS age, a.pid IS NOT NULL AND a.usesysid IS NULL

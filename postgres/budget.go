@@ -6,9 +6,9 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/background"
 )
 
-// The lock budget is kept by a [watcher]. lock_timeout stands behind it, for a
-// process that freezes or has no second connection, but only while no code that
-// can run has a handler: one could swallow the timeout, and with it the work.
+// A [watcher] enforces the lock budget. lock_timeout is the fallback for a process that
+// freezes or has no second connection. It is set only while no code that can run has an
+// exception handler, which could swallow the timeout and silently skip the work.
 
 const noTimeout = "0"
 
@@ -39,15 +39,16 @@ func (a *application) setTimeout(file, timeout string) {
 	}
 }
 
-// watch keeps the budget while something runs. If transaction is not empty, only
-// the one with that virtual id may be interrupted.
+// watch enforces the lock budget while run runs. If transaction is not empty, only the
+// transaction with that virtual id may be interrupted.
 func (a *application) watch(transaction string, run func() error) error {
 	c := a.conn
 	if a.writer.actedOutside {
 		return run()
 	}
 	if c.session.code.has(catchesErrors) {
-		// The watcher connects first, as those who queue behind a wait can use up a pooler.
+		// The watcher connects first, since clients that queue behind a waiting statement can
+		// use up all of a pooler's connections.
 		c.watcher.await(a.ctx)
 	}
 	c.watcher.begin(watch{pid: c.session.pid, allowance: a.terms.LockWait, only: transaction, onCitus: c.session.onCitus})
@@ -56,9 +57,9 @@ func (a *application) watch(transaction string, run func() error) error {
 	return err
 }
 
-// outwaitVacuum takes the weakest lock that autovacuum gives way to. It does so
-// only after deadlock_timeout, far longer than the budget allows a lock that
-// blocks reads or writes. This one blocks neither.
+// outwaitVacuum takes the weakest lock that autovacuum gives way to. Autovacuum gives
+// way only after deadlock_timeout, which is far longer than the budget allows for a
+// lock that blocks reads or writes. This lock blocks neither.
 func outwaitVacuum(oid string) []string {
 	const longEnough = "(extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1000 + 1000)::int8::text"
 	return []string{

@@ -15,7 +15,8 @@ import (
 // hasCitusSQL is true if the extension is installed in this database.
 const hasCitusSQL = "to_regproc('pg_catalog.citus_internal_global_blocked_processes') IS NOT NULL"
 
-// workerWaitSQL is [waitSQL] for a wait on any node. Citus does not say since when it has lasted, or for which table.
+// workerWaitSQL is like [waitSQL], for a wait on any node. Citus does not say when the
+// wait began, or which table it is for.
 const workerWaitSQL = `SELECT (SELECT virtualtransaction FROM pg_lock_status() WHERE pid = %[1]s LIMIT 1),
   NULL, true, NULL, array_agg(DISTINCT '` + globalPrefix + `' || blocking_global_pid)::text
 FROM pg_catalog.citus_internal_global_blocked_processes()
@@ -43,7 +44,8 @@ func globalPIDs(ids []string) (pids []string) {
 
 // globalSessions lists the transactions that some sessions have open, on any node.
 func (c *conn) globalSessions(ctx context.Context, pids []string) ([]driver.Session, error) {
-	// Where a client has connected, its transaction has the same id throughout. On the other nodes it may have many.
+	// On the node that a client has connected to, its transaction has the same id
+	// throughout. On the other nodes it may have many.
 	answers, err := c.rows(ctx, fmt.Sprintf(`
 SELECT '%s' || l.global_pid || ' ' || l.virtualxid, l.global_pid, a.usename::text, a.application_name, a.state,
   (extract(epoch FROM statement_timestamp() - a.xact_start) * 1e6)::int8 AS age,

@@ -8,9 +8,9 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// code is what the SQL that can run, in the files and in the database's stored
-// routines, is able to do. It goes by words that such code must contain. A word
-// that is there for another reason costs a precaution, and never changes a result.
+// code describes what the SQL in the files and in the database's stored routines is able
+// to do. pawl finds that out from words that such SQL must contain. If a word is there for
+// another reason, pawl takes a needless precaution, but the result is the same.
 type code struct {
 	abilities
 
@@ -94,9 +94,9 @@ func hasPrefixFold(text, prefix string) bool {
 	return len(text) >= len(prefix) && strings.EqualFold(text[:len(prefix)], prefix)
 }
 
-// walk shows visit each token of some SQL, with the one before it and the text
-// after it. It also reads the strings as SQL, since they may be a routine's body,
-// or be executed. A string's first token follows the one before the string.
+// walk calls visit for each token of some SQL, with the token before it and the text after
+// it. It also reads the strings as SQL, since they may be a routine's body, or be
+// executed. For a string's first token, the previous token is the one before the string.
 func walk(sql string, visit func(previous, token sqltext.Token, rest string)) {
 	const deepest = 4
 

@@ -15,13 +15,14 @@ import (
 // confinement writes the checks for a schema. An empty one needs none.
 type confinement string
 
-// otherSchemas is an array of those on the search path. It needs no schema of that name to exist yet.
+// otherSchemas is an array of the other schemas on the search path. The run's own schema need not exist yet.
 func (c confinement) otherSchemas() string {
 	return `ARRAY(SELECT oid FROM pg_namespace
     WHERE nspname = ANY (current_schemas(false)) AND nspname NOT IN ('pg_catalog', ` + quoteText(string(c)) + `))`
 }
 
-// anyNeighbourSQL gives a row if those schemas hold anything. The order keeps the planner to the index.
+// anyNeighbourSQL gives a row if the other schemas hold anything. The ORDER BY makes
+// the planner use the index.
 func (c confinement) anyNeighbourSQL() string {
 	return `SELECT 1 FROM pg_depend
 WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (` + c.otherSchemas() + `)
@@ -83,12 +84,13 @@ var wordsBeforeTarget = []string{
 	"into", "update", "from", "table", "truncate", "exists", "only", "on", "index", "view", "concurrently",
 }
 
-// changingLocks are the transaction's locks on what it may have changed. Changes
-// to rows are counted instead, and drawing from a sequence is not a change.
+// changingLocks lists the objects that the transaction may have changed, going by its locks. It leaves out the
+// locks for changes to rows, which [stateSQL] counts, and for drawing from a sequence, which is not a change.
 const changingLocks = `SELECT coalesce(relation, objid) FROM pg_locks WHERE pid = pg_backend_pid()
     AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock') AND coalesce(relation, objid) IS NOT NULL`
 
-// stateSQL differs once the transaction has changed the rows or the outline of the relation o.
+// stateSQL gives a text that changes when the transaction changes the rows or the
+// definition of the relation o.
 const stateSQL = `concat_ws(' ', ` +
 	`(SELECT (relname, relnamespace, relnatts, relfilenode, relacl) FROM pg_class WHERE oid = o),
     pg_stat_get_xact_tuples_inserted(o), pg_stat_get_xact_tuples_updated(o), pg_stat_get_xact_tuples_deleted(o))`
@@ -101,10 +103,10 @@ func (c confinement) linkedSQL() string {
       || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY (` + own + `)))`
 }
 
-// before notes the neighbours, as one that is dropped leaves the catalog. With each
-// go the names of the tables whose changes reach it: through an index, a key, a
-// sequence, a partition or a view. Every tenant may have a key to one table, so only
-// the first keys count. A change that comes through a later one has to name the neighbour too.
+// before notes the neighbours before a file runs, since one that is dropped leaves the
+// catalog. With each it notes the tables whose changes reach it: through an index, a key, a
+// sequence, a partition or a view. Every tenant may have a key to the same table, so only the
+// first 200 keys count. A change that comes through a later key has to name the neighbour too.
 func (c confinement) before() string {
 	return `set_config('pawl.neighbours', (SELECT coalesce(jsonb_agg(noted), '[]')::text FROM (
   SELECT o, schema, name, ` + stateSQL + ` AS state,
@@ -121,9 +123,9 @@ func (c confinement) before() string {
   FROM (` + c.neighboursSQL() + `) neighbours (o, schema, name)) noted), true)`
 }
 
-// after refuses a change to a neighbour that neither the file nor a stored routine
-// names with its schema, or that the file also names without. The CASE keeps the
-// planner from searching the routines for a neighbour that has not changed.
+// after refuses a change to a neighbour in two cases: if neither the file nor a stored
+// routine names it with its schema, or if the file also names it without. The CASE
+// keeps the planner from searching the routines for a neighbour that has not changed.
 func (c confinement) after(named mentions) string {
 	return c.refuse(`SELECT schema || '.' || name ` +
 		`FROM jsonb_to_recordset(nullif(current_setting('pawl.neighbours'), '')::jsonb)
@@ -139,10 +141,10 @@ func (c confinement) after(named mentions) string {
   ORDER BY o`)
 }
 
-// beforeBare judges a statement that cannot be undone by the names that it spells out, and
-// by those that the routines within its reach change. These are the routines that it names,
-// the triggers of the tables that it names, and so on from each. Code that builds its
-// statements could reach any neighbour.
+// beforeBare checks a statement that cannot be undone before it runs. It goes by the names
+// that the statement spells out, and by those that the routines within its reach change.
+// These are the routines that it names, the triggers of the tables that it names, and so
+// on from each. Code that builds its statements could reach any neighbour.
 func (c confinement) beforeBare(statement sqltext.Statement) string {
 	var named mentions
 	named.add(statement.SQL)
@@ -179,7 +181,7 @@ func (c confinement) beforeSetval(statement sqltext.Statement) string {
 	return c.refuseVisible("oid IN (SELECT to_regclass(given) FROM unnest(" + array(names) + ") given)")
 }
 
-// refuseVisible refuses a neighbour that meets a condition, and that its name alone leads to.
+// refuseVisible refuses a neighbour that meets a condition, if its name without a schema leads to it.
 func (c confinement) refuseVisible(condition string) string {
 	return c.refuse(`SELECT nspname || '.' || name FROM (` + c.neighboursSQL() + `) neighbours
   WHERE pg_table_is_visible(oid) AND (` + condition + `) ORDER BY oid`)

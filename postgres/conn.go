@@ -51,11 +51,12 @@ type conn struct {
 	contention contention
 	lostRaces  lostRaces
 
-	// file is as of the last commit.
+	// file is the state of the open file, as of the last commit.
 	file fileState
 }
 
-// use notes when the connection is no longer to be trusted.
+// use makes a call on the connection, and marks the connection as broken if the call
+// fails in any way other than a refusal by the server.
 func (c *conn) use(ctx context.Context, call func() error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -80,9 +81,8 @@ func (c *conn) cleanUp(ctx context.Context, statements ...string) error {
 	return err
 }
 
-// look runs statements that only read, under some SET LOCAL statements. Outside
-// Apply it leaves no trace of them, not even of a failure. row and any refusal
-// count from the first of them.
+// look runs read-only statements, after the SET LOCAL statements in settings. Outside Apply it leaves no
+// trace, even if one fails. The indexes that row and any refusal give count from the first of statements.
 func (c *conn) look(
 	ctx context.Context, settings, statements []string, row func(statement int, values [][]byte),
 ) error {

@@ -1,9 +1,8 @@
 package postgres
 
-// Files that share a transaction must each behave as if they had committed, so
-// their deferred checks and triggers run as they end. Nothing undoes SET
-// CONSTRAINTS ALL, which also covers constraints yet to be made, so these
-// statements name each constraint.
+// Files that share a transaction must each behave as if they had committed, so a file's
+// deferred checks and triggers run when it ends. SET CONSTRAINTS ALL cannot be undone, and
+// also covers constraints yet to be made, so these statements name each constraint instead.
 var (
 	// runDeferred runs what is pending, and gives each constraint the mode that it was declared with.
 	runDeferred = setConstraints("('IMMEDIATE'), ("+declaredMode+")", "condeferrable")

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// This is how a run, as opposed to a script, keeps each file's session to itself.
+// This file has the methods with which a run, as opposed to a script, keeps each file's session apart.
 
 func (a *application) expect(file string, brought *code) (code, error) {
 	c, s := a.conn, &a.conn.session
@@ -110,7 +110,8 @@ func (c *conn) enterSession() string {
 	return "SELECT " + selection
 }
 
-// leaveSession takes them back. The transaction has the lock until it ends.
+// leaveSession takes pawl's settings and its lock back from the session. The
+// transaction keeps the lock until it ends.
 func (c *conn) leaveSession() string {
 	selection := c.session.overriding(c.session.callers).restore()
 	if c.session.baseline != nil {

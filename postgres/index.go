@@ -20,10 +20,10 @@ type indexWork struct {
 	// Target is the table of a new index, and otherwise what the statement names. It is quoted.
 	Target string `json:"target,omitempty"`
 
-	// Name is the new index's, unless the server chooses it.
+	// Name is the name of the new index, unless the server chooses it.
 	Name string `json:"name,omitempty"`
 
-	// Count is how many indexes answered to this description before the statement ran.
+	// Count is how many indexes matched this description before the statement ran.
 	Count *int64 `json:"count,omitempty"`
 }
 
@@ -131,9 +131,9 @@ func parseTrace(trace string) (*indexWork, error) {
 	return &work, nil
 }
 
-// underWay returns queries that give a row while a statement that has outlived its
-// client may still change the count. It has or awaits its table's lock until just
-// before its last commit, and from then on has the index's row in the catalog.
+// underWay returns queries that give a row while a statement that has outlived its client
+// may still change the count. Such a statement holds or awaits its table's lock until just
+// before its last commit. From then on it holds the index's row in the catalog.
 func (w *indexWork) underWay() []string {
 	tables := "SELECT i.indrelid " + w.indexes()
 	if w.Action == createIndex {
@@ -171,7 +171,8 @@ func (c *conn) Inspect(ctx context.Context, trace string) (driver.Outcome, error
 	return driver.UnknownOutcome, nil
 }
 
-// mayHaveInvalidIndex asks once in a run, to spare every CREATE INDEX IF NOT EXISTS a clean-up.
+// mayHaveInvalidIndex reports whether the database may have an invalid index. It asks
+// once in a run, so that a CREATE INDEX IF NOT EXISTS can usually skip its clean-up.
 func (a *application) mayHaveInvalidIndex() bool {
 	s := &a.conn.session
 	if a.conn.tables.ledger.Schema != "" {

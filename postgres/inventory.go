@@ -6,9 +6,9 @@ import "fmt"
 type inventory struct{}
 
 // dependencies opens a query with the objects that can be depended on, and the edges to
-// them that meet a condition. It leaves out the schemas of other tenants, which have a version
-// table too, and a table's own indexes, defaults and constraints, which are most of a catalog.
-// A view depends on others through its rule.
+// them that meet a condition. It leaves out the schemas of other tenants, which it
+// recognises by their version tables. It also leaves out a table's own indexes, defaults
+// and constraints, which are most of a catalog. A view depends on others through its rule.
 const dependencies = `WITH schemas AS (
   SELECT n.oid FROM pg_catalog.pg_namespace n WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
   AND (nspname = coalesce(nullif(%[1]s, ''), current_schema())
@@ -32,7 +32,8 @@ const dependencies = `WITH schemas AS (
 // isMade holds for a row of pg_depend that the open transaction has written. CREATE OR REPLACE writes them anew.
 const isMade = "pg_catalog.age(d.xmin) <= 0"
 
-// keyOf does not depend on the search path. It is empty for an object that another session has just dropped.
+// keyOf is an expression for an object's kind and full name, which does not depend on
+// the search path. It is empty for an object that another session has just dropped.
 func keyOf(object string) string {
 	return "(SELECT coalesce(type || ' ' || identity, '') FROM pg_catalog.pg_identify_object(" + object + "))"
 }

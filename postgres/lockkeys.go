@@ -10,9 +10,9 @@ import (
 )
 
 // An advisory lock covers the whole database, and a ledger's keys say nothing of the
-// schema. So a run locks keys that are derived from those and from its schema, and runs
-// in two schemas do not wait for each other. Earlier builds lock the ledger's keys as
-// they are. A run holds those in shared mode, which keeps such a build out.
+// schema. So a run locks keys that are derived from the ledger's keys and its schema, and
+// runs in two schemas do not wait for each other. Earlier builds lock the ledger's keys as
+// they are. A run also holds those in shared mode, which keeps such a build out.
 
 type advisoryLock struct {
 	key    int64
@@ -48,7 +48,7 @@ func locksFor(ledger driver.Ledger, schema string) (locks advisoryLocks) {
 	return locks
 }
 
-// locks returns those that the run holds.
+// locks returns the locks that the run holds.
 func (t *versionTables) locks() advisoryLocks {
 	locks := locksFor(t.ledger, t.schema)
 	if t.onlyInstall {
@@ -57,9 +57,9 @@ func (t *versionTables) locks() advisoryLocks {
 	return locks
 }
 
-// onlyInstallSQL gives a row, and locks the ledger's key exclusively, if no other schema has such a
-// version table. No tenant is held up then, and the gate of an earlier build, which waits
-// on that key in shared mode, still waits for the run. It is for a run in public that names no schema.
+// onlyInstallSQL is for a run in public that names no schema. If no other schema has such a version table,
+// it gives a row and locks the ledger's key exclusively. That holds up no tenant, since there is none. And
+// the gate of an earlier build, which waits on that key in shared mode, still waits for the run.
 func (t *versionTables) onlyInstallSQL() string {
 	return fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d) WHERE pg_try_advisory_xact_lock(%d) AND NOT EXISTS (
   SELECT FROM pg_class WHERE relname = %s AND relnamespace <> to_regnamespace('public'))`,

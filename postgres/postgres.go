@@ -21,7 +21,8 @@ import (
 
 const dialect = sqltext.Postgres
 
-// New is how the driver packages beside this one plug their client in.
+// New returns a driver for a client library. It is for pgxdriver, pqdriver and
+// sqlxdriver, which are what a program should call.
 func New(client wire.Client) driver.Driver { return backend{client: client} }
 
 // Offline returns a driver with no database, for writing scripts.

@@ -27,7 +27,7 @@ func lostRaceToCreate(report *driver.StatementError) bool {
 	return alreadyExists && report.Statement.Head(dialect, 5).Has("if")
 }
 
-// lostRaces counts the refusals that a run has answered by trying again, by the statement's place.
+// lostRaces counts, for each statement's location, the refusals that a run has answered by trying again.
 type lostRaces map[string]int
 
 // add reports whether a refusal is worth another try. The race for one object can be lost

@@ -94,7 +94,7 @@ func (c *conn) checkNotSubscribed(ctx context.Context) error {
 		"migrations that have not run here, and migrate this database too")
 }
 
-// checkNothingHidden tells a table that is empty from one that only looks it.
+// checkNothingHidden refuses a version table that looks empty while row security may be hiding its rows.
 func (c *conn) checkNothingHidden(ctx context.Context, state driver.State) error {
 	for i, table := range state.Tables {
 		if !table.Exists || len(table.Records) > 0 {
@@ -132,7 +132,8 @@ type reading struct {
 	// opening has the rows of the first message's opening statements, by their numbers.
 	opening map[int]driver.Rows
 
-	// In the last message, table number first was read by statement number offset.
+	// first is the index of the first table that the last message read, and offset is the
+	// index of the statement that read it.
 	first, offset int
 
 	// workAt is the statement of the first message that looks for the work table.
@@ -231,7 +232,7 @@ func integer(text []byte) int64 {
 	return n
 }
 
-// finish goes on from the first message, whose error was err, to the whole state.
+// finish completes a read, given the error of its first message, and returns the whole state.
 func (c *conn) finish(ctx context.Context, r *reading, err error) (driver.State, error) {
 	tables := c.tables.ledger.Tables
 	missing := make([]bool, len(tables))

@@ -30,7 +30,7 @@ type readAhead struct {
 
 	mu sync.Mutex
 
-	// unread gives the place in schemas of each that has not had its first Read.
+	// unread maps each schema that has not had its first Read to its index in schemas.
 	unread map[string]int
 
 	// Reads have been begun for the schemas before next. size is how many the next one covers.
@@ -181,7 +181,7 @@ func (c *conn) readSchemas(ctx context.Context, ledger driver.Ledger, schemas []
 	return readings
 }
 
-// restorePath takes the schema before this one off the search path, where its probes put it.
+// restorePath takes the previous schema off the search path, where that schema's probes put it.
 func (r *reading) restorePath() []string {
 	if r.state.Probes == nil {
 		return nil

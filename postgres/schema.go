@@ -24,7 +24,7 @@ const (
 	installedWith = "pawl: installed with search_path "
 )
 
-// searchPath is what a read learns on the way.
+// searchPath is what a read finds out about the connection's search path.
 type searchPath struct {
 	setting       string
 	entries       []string
@@ -157,7 +157,8 @@ WHERE relpersistence <> 't' AND relname IN (`+names+`) ORDER BY 1`)
 	return nil
 }
 
-// installed reports whether a table was made under this path. The default path leads elsewhere for another role.
+// installed reports whether a table was made under this search path. For the default
+// path the owner must match too, since "$user" is another schema for another role.
 func (p searchPath) installed(owner, comment string) bool {
 	if recorded, found := strings.CutPrefix(comment, installedWith); found {
 		return slices.Equal(splitPath(recorded), p.entries)

@@ -43,10 +43,11 @@ type scripting struct {
 	tables versionTables
 	writer unitWriter
 
-	// scope is that of pawl's settings. Plain SQL is one transaction, in anybody's session.
+	// scope is how long pawl's settings last. Plain SQL is one transaction in somebody
+	// else's session, so there they are local.
 	scope scope
 
-	// code is that of the statements so far. untimed is set while lock_timeout is off because of it.
+	// code is what the statements so far can do. untimed is set while lock_timeout is off because of that code.
 	code    code
 	untimed bool
 

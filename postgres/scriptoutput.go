@@ -10,7 +10,7 @@ import (
 
 func (s *scripting) line(text string) { _, _ = s.WriteString(text + "\n") }
 
-// comment escapes a line break, after which a name would be taken for SQL.
+// comment writes a comment. It escapes any line break, since the text after one would be taken for SQL.
 func (s *scripting) comment(text string) {
 	if strings.ContainsFunc(text, unicode.IsControl) {
 		text = strconv.Quote(text)
@@ -98,7 +98,7 @@ func (s *scripting) endFile(string, bool) {
 	s.untimed = false
 }
 
-// forPsql keeps psql from reading a statement in its own way. It takes a name
+// forPsql returns a statement in a form that psql will not misread. psql takes a name
 // straight after a colon, as in a[1:port], for a variable. In a routine's body it
 // counts BEGIN, CASE and END even where they are names, as in t.end.
 func forPsql(statement sqltext.Statement) string {

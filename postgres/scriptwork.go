@@ -32,7 +32,7 @@ func (s *scripting) marked(statement sqltext.Statement) error {
 	return err
 }
 
-// writeWork follows a commit.
+// writeWork writes the lines that do the recorded jobs. It is called after their unit's commit.
 func (s *scripting) writeWork() error {
 	for i, recording := range s.recorded {
 		lines, err := s.tables.workTable().Script(recording, s.LockWait)

@@ -16,8 +16,8 @@ func checkServer(version string) error {
 	return nil
 }
 
-// identifyServer follows a refusal of what any PostgreSQL would answer.
-// It returns an error only for a server that it knows.
+// identifyServer is called when the server has refused a statement that any PostgreSQL
+// accepts. It returns an error only for a server that pawl knows to be unsuitable.
 func (c *conn) identifyServer(ctx context.Context) error {
 	var version string
 	_ = c.query(ctx, []string{"SELECT version()"}, func(_ int, row [][]byte) { version = string(row[0]) })

@@ -46,7 +46,7 @@ const (
     WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
       AND setrole IN (0, to_regrole(quote_ident(session_user))::oid)`
 
-	// takeDefaultsSQL applies those that the session does not have, where a new session would.
+	// takeDefaultsSQL applies the defaults that the session does not have, where a new session would take them.
 	takeDefaultsSQL = `set_config(name, value, false) FROM (
     SELECT DISTINCT ON (1) split_part(entry, '=', 1) AS name, substr(entry, strpos(entry, '=') + 1) AS value
     ` + defaultsSQL + `
@@ -135,8 +135,8 @@ type session struct {
 	idleTimeout   time.Duration
 	bytePositions bool
 
-	// imposed are pawl's settings, and callers are what they replaced. timeouts are
-	// the caller's too: they apply to migrations, but not while pawl waits.
+	// imposed are pawl's settings, and callers are the caller's values that they replaced.
+	// timeouts are the caller's timeouts, which apply to migrations, but not while pawl waits.
 	imposed, callers, timeouts values
 
 	// onCitus is set if statements may run on other nodes too.
@@ -145,7 +145,7 @@ type session struct {
 	// hasRoutines is set if the database has stored code, which any statement may run.
 	hasRoutines bool
 
-	// pooled is set unless the client is known to have logged in to this very process.
+	// pooled is set unless the client is known to be connected directly to this server process.
 	pooled bool
 
 	// unowned is set if the caller cannot have custom settings here, so that RESET ALL takes nothing from it.
@@ -160,7 +160,7 @@ type session struct {
 	// asked are the custom settings whose values, if they had any, are in the baseline.
 	asked []string
 
-	// code is all that could have run so far.
+	// code is what all the SQL that could have run so far is able to do.
 	code code
 }
 
@@ -235,9 +235,9 @@ WHERE CASE WHEN key LIKE '%.%' THEN current_setting(key, true) = ''
   ELSE key IN (SELECT name FROM pg_settings WHERE source <> 'session') END`
 }
 
-// Prepared statements and advisory locks outlive a rollback, so a part that is tried
-// again would find its own. noteLasting lists those that were there at a commit, and
-// dropUnnoted removes the others.
+// Prepared statements and advisory locks outlive a rollback, so a part of a file that
+// is tried again would find those of its first attempt. noteLasting lists those that
+// existed at a commit, and dropUnnoted removes the others.
 const (
 	lastingSQL  = `SELECT format('DEALLOCATE %I', name) FROM pg_prepared_statements WHERE from_sql UNION ` + locksSQL
 	noteLasting = "set_config('pawl.lasting', to_jsonb(ARRAY(" + lastingSQL + "))::text, false)"

@@ -11,7 +11,7 @@ import (
 type setting struct {
 	name string
 
-	// value is an expression, and so is when, which if given must hold.
+	// value is an SQL expression. when is an optional SQL condition, without which the setting is left alone.
 	value, when string
 }
 
@@ -52,7 +52,7 @@ var patient = []setting{
 
 // imposed returns the settings that pawl keeps for as long as it holds the lock.
 func (t *versionTables) imposed(idle time.Duration) []setting {
-	// Other systems refuse the two settings that have this, or log a complaint.
+	// On other systems the server refuses two of the settings that have this condition, or logs a complaint.
 	const onLinux = "strpos(version(), 'linux') > 0"
 
 	silence := "'0'"

@@ -13,21 +13,21 @@ import (
 
 // output is where a unit's SQL goes: to the server, or into a script.
 type output interface {
-	// statement takes one from a file, and bare takes one that must run outside a transaction.
+	// statement takes a statement from a file, and bare takes one that must run outside a transaction.
 	statement(sqltext.Statement) error
 	bare(sqltext.Statement) error
 
-	// marked takes one that may run in the background.
+	// marked takes a statement that may run in the background.
 	marked(sqltext.Statement) error
 
-	// own takes pawl's, with the words that an error in it should start with.
+	// own takes pawl's own statements, and the words that an error in them should start with.
 	own(doing string, statements ...string)
 
 	// call takes what follows SELECT in a query that is there for its effect.
 	call(doing, selection string)
 
-	// expect is told what a statement can do, before it gets that statement. The
-	// code is nil for a plain one. It returns all that can run by now.
+	// expect is called before a statement is written, with what that statement can do. brought is
+	// nil for a plain statement. It returns what all the code that can run by now is able to do.
 	expect(file string, brought *code) (code, error)
 
 	// mayHaveInvalidIndex is false if the database is known to have none.
@@ -46,18 +46,19 @@ type output interface {
 type fileState struct {
 	open bool
 
-	// dirty is set if it may have left something in the session. If it has only
-	// ranCode, that can be no more than a sequence's last value.
+	// dirty is set if the file may have left something in the session. If only ranCode is
+	// set, it can have left no more than a sequence's last value.
 	dirty, ranCode bool
 
-	// beyondSet is set if that may be more than its SET statements did, and
-	// computesNames if some of it cannot be listed.
+	// beyondSet is set if the file may have left more than its SET statements did.
+	// computesNames is set if some of what it left cannot be listed.
 	beyondSet, computesNames bool
 
-	// altersDefaults is set if it may have changed those of the database or a role.
+	// altersDefaults is set if the file may have changed the default settings of the database or a role.
 	altersDefaults bool
 
-	// named is kept only for a run in a named schema, and written are the custom settings that it sets.
+	// named has the objects that the file names, and is kept only for a run in a named
+	// schema. written are the custom settings that the file sets.
 	named   mentions
 	written []string
 }
@@ -92,8 +93,7 @@ type unitWriter struct {
 	alteredDefaults, removedDefaults bool
 }
 
-// write has run do each step's work, and puts in what goes between the steps.
-// last is set if no unit follows.
+// write calls run for each step, and adds the SQL that goes between the steps. last is set if no unit follows.
 func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step driver.Step) error) error {
 	w.modesSetBy = ""
 	lastNamed := -1
@@ -146,8 +146,9 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 	return nil
 }
 
-// keepsInTransaction reports whether a bare unit only reads and writes rows, where there are
-// neighbours. That does the same in a transaction, where it can be checked and undone.
+// keepsInTransaction reports whether a bare unit should run in a transaction after
+// all. That is so if the schema has neighbours and the unit only reads and writes
+// rows: it has the same effect in a transaction, where it can be checked and undone.
 func (w *unitWriter) keepsInTransaction(unit driver.Unit) bool {
 	doesMore := func(s sqltext.Statement) bool {
 		return !s.StartsWith(dialect, "select", "with", "insert", "update", "delete", "merge")
@@ -257,8 +258,8 @@ func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 	return err
 }
 
-// refuseCleared stops a statement from reading a custom setting that only an earlier
-// file has set. The server can only empty it, and a new session would give NULL.
+// refuseCleared stops a statement from reading a custom setting that only an earlier file has set. The
+// server can only reset such a setting to the empty string, where a new session would give NULL.
 func (w *unitWriter) refuseCleared(statement sqltext.Statement, brought *code) {
 	if brought == nil || definesRoutine(statement) ||
 		statement.StartsWith(dialect, "create policy", "alter policy", "create view", "create or replace") {
@@ -284,7 +285,7 @@ func locationOf(statement sqltext.Statement) string {
 	return (&driver.StatementError{Statement: statement.Written()}).Location()
 }
 
-// checkStatement refuses what would pull the session from under pawl.
+// checkStatement refuses a statement that would undo what pawl relies on in the session.
 func checkStatement(statement sqltext.Statement) error {
 	switch head := statement.Head(dialect, 5); {
 	case head.At("discard", "all"):

@@ -11,9 +11,9 @@ func anyRoutineSQL() string {
 }
 
 // storedCodeSQL asks for the stored routines, and whether any constraint can be deferred. Each
-// condition narrows one of those. Tenants have copies of the same routines, which are sent once.
-// It leaves out Citus's own functions, and those that verify puts in a scratch database. They hide
-// no error and leave nothing in the session.
+// argument is a condition for one of the two queries. Tenants have copies of the same routines,
+// which are sent once. The query leaves out Citus's own functions, and those that verify puts in a
+// scratch database, since they hide no error and leave nothing in the session.
 func storedCodeSQL(routines, constraints string) []string {
 	return []string{
 		`SELECT DISTINCT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)

@@ -38,12 +38,13 @@ const (
 	wide
 )
 
-// noSuchColumn is the note that a narrow table yields.
+// noSuchColumn is the value that is read as the note of a narrow table.
 const noSuchColumn = "\x01"
 
-// selectRecords also reads a narrow table: a column that the table lacks
-// resolves to its stand-in from the outer query. A read that may be followed by a write also finds the table's shape.
-// A read of many schemas is quicker with no stand-ins, and leaves a narrow table to be read by itself.
+// selectRecords returns the query for a table's records. It can read a narrow table, since
+// a column that the table lacks resolves to its stand-in from the outer query. A read that
+// may be followed by a write also finds the table's shape. A read of many schemas is
+// quicker with no stand-ins, and leaves a narrow table to be read by itself.
 func (t *versionTables) selectRecords(i int, mayWrite, oneOfMany bool) string {
 	table, layout := flavor.Tables(t.schema, t.ledger)[i], t.ledger.Tables[i].Layout
 	columns, filter := "version, checksum, min_build, note", ""
@@ -81,8 +82,8 @@ func (t *versionTables) write(changes []driver.Change, shapes []shape, by *sqlle
 	return append(statements, by.Writes(tables, changes)...)
 }
 
-// createEarly makes a history before the first migration, which may grant on it.
-// A table that is new has no readers to block.
+// createEarly creates a history table before the first migration, which may grant
+// rights on it. A table that is new has no readers to block.
 func (t *versionTables) createEarly(shapes []shape) (statements []string) {
 	for i, table := range t.ledger.Tables {
 		if shapes[i] == absent && table.Layout != driver.SingleRow && !t.awaited {

@@ -22,7 +22,7 @@ func (a *application) undo(err error) error {
 		at, report, known = failed.origin, failed.Report, true
 		c.pointAt(report, failed.Statement)
 	} else if known && at.unit > a.committed {
-		// pawl has refused a statement itself, and the units before it are still owed.
+		// pawl has refused a statement itself, and the units before it must still be committed.
 		a.pieces = slices.DeleteFunc(a.pieces, func(p piece) bool { return p.unit == at.unit })
 		if a.joinable = false; len(a.pieces) > 0 {
 			if err := a.flush(); err != nil {
@@ -58,8 +58,8 @@ func (a *application) undo(err error) error {
 	return a.blameWork(report)
 }
 
-// cutOff is a refusal that could not be undone. It wraps the client's error and
-// not the report, which would promise that it was.
+// cutOff is a refusal that could not be undone. It wraps the client's error and not
+// the report, since a report promises that the unit was undone.
 type cutOff struct{ report *driver.StatementError }
 
 func (e cutOff) Error() string { return "the run was cut off: " + e.report.Error() }
@@ -93,8 +93,8 @@ func (c *conn) rollBack(ctx context.Context) error {
 	return c.cleanUp(ctx, append(statements, park...)...)
 }
 
-// pointAt gives a report its statement, as the author wrote it. If the server
-// pointed into a query that stands in there just once, so does the report.
+// pointAt gives a report its statement, as the author wrote it. If the server pointed into
+// an inner query that occurs just once in the statement, the report points to that place.
 func (c *conn) pointAt(report *driver.StatementError, statement sqltext.Statement) {
 	report.Statement = statement.Written()
 	sql := report.Statement.SQL

@@ -51,7 +51,7 @@ type watcher struct {
 	seen   wait
 }
 
-// watch is what to look at. With no pid there is nothing.
+// watch says which server process to watch. With no pid, nothing is watched.
 type watch struct {
 	pid       string
 	allowance time.Duration
@@ -65,8 +65,8 @@ type watch struct {
 
 // wait is what the watcher has seen of the run's waits.
 type wait struct {
-	// relation is the OID of the last one waited for, if there was one, and
-	// blockers is an array of the virtual ids of the transactions that had it.
+	// relation is the OID of the last relation waited for, if there was one. blockers is
+	// an array of the virtual ids of the transactions that held it.
 	relation, blockers string
 	cancelled          bool
 
@@ -191,7 +191,8 @@ SELECT virtualtransaction, (extract(epoch FROM clock_timestamp() - waitstart) * 
 	`WHERE coalesce(pid, 0) = ANY ((SELECT pg_blocking_pids(%[1]s))::int[]))::text
 FROM locks WHERE pid = %[1]s AND NOT granted`
 
-// look returns how long to pause before the next.
+// look checks once for a lock wait, and cancels a statement that has used up its
+// allowance. It returns how long to pause before the next look.
 func (w *watcher) look(idleTimeout time.Duration) (time.Duration, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -237,9 +238,9 @@ FROM pg_lock_status() WHERE pid = %s AND %s AND virtualtransaction = %s`,
 	return pause, err
 }
 
-// note returns how much longer a wait may last. The waits for tables share one
-// allowance, since whoever queues behind the first table waits for them all. Each
-// still gets a sixteenth of it, so that a long run can get past short transactions.
+// note records a wait, and returns how much longer it may last. The waits for tables share one
+// allowance, since whoever queues behind the first table waits for them all. Each wait still
+// gets a sixteenth of the allowance, so that a long run can get past short transactions.
 func (s *wait) note(transaction string, waited time.Duration, forTable bool, allowance time.Duration) time.Duration {
 	if transaction != s.transaction {
 		s.transaction, s.spent, s.lastSeen = transaction, 0, time.Time{}
@@ -266,7 +267,7 @@ func (w *watcher) begin(target watch) {
 	}
 }
 
-// pause returns once no cancellation can be on its way.
+// pause stops watching. When it returns, no cancellation can be on its way.
 func (w *watcher) pause() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -29,16 +29,15 @@ type Migrator interface {
 	PlanFrom(ctx context.Context, w io.Writer, version int64) error
 }
 
-// Migrated is [Database] with a directory of migrations applied. It takes a
-// policy's constructor, and what the application passes to that:
+// Migrated is like [Database], with a directory of migrations applied. It takes a policy's
+// constructor, and the arguments that the application passes to that constructor:
 //
 //	url := pgtest.Migrated(t, sqlqueue.New, source.FS(files, "migrations"))
 //
-// The database is a copy of a template, which is built once and stays on the
-// server for a week. Tests and packages that run at the same time share it. It
-// is known by the checksum of all the SQL that the policy would run, so an edited
-// file or another option gets a new one. If there are migrations in Go, the
-// checksum covers the test's executable too.
+// The database is a copy of a template, which is built once and stays on the server for a
+// week. Tests and packages that run at the same time share the template. It is named by the
+// checksum of all the SQL that the policy would run, so an edited file or another option gets
+// a new one. If there are migrations in Go, the checksum covers the test's executable too.
 func Migrated[M Migrator](
 	t testing.TB, open func(driver.Driver, source.Source, ...engine.Option) (M, error),
 	src source.Source, options ...engine.Option,
@@ -73,8 +72,8 @@ func WithSetup(sql string) engine.Option {
 	return engine.PolicyOption(func(r *recipe) { r.setup += sql + "\n;" })
 }
 
-// WithClient is an option for [Migrated], for migrations in Go that do not take a
-// pgx.Tx. It makes the driver from a pool on pgx: pgxdriver.FromDB gives a *sql.Tx.
+// WithClient is an option for [Migrated], for migrations in Go that do not take a pgx.Tx. client makes the
+// driver from a *sql.DB that uses pgx. For example, pgxdriver.FromDB gives the migrations a *sql.Tx.
 func WithClient(client func(*sql.DB) driver.Driver) engine.Option {
 	return engine.PolicyOption(func(r *recipe) { r.client = client })
 }

@@ -52,7 +52,8 @@ func (t template) copySettings(ctx context.Context, conn *pgconn.PgConn, databas
 	return err
 }
 
-// build waits for any other process that is at it. The lock ends with the connection.
+// build builds the template, after waiting for any other process that is building it.
+// The lock ends with the connection.
 func (t template) build(ctx context.Context, conn *pgconn.PgConn) error {
 	const nameTaken, nameJustTaken = "42P04", "23505"
 	results, err := conn.Exec(ctx, fmt.Sprintf(`SELECT pg_advisory_lock(%d);

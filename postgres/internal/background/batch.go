@@ -24,7 +24,7 @@ import (
 var passShares = []int64{4, 3, 3, 2, 2, 1, 1, 1}
 
 const (
-	// batchesInRange is about how many a range's rows come to.
+	// batchesInRange is about how many batches it takes to go through a range.
 	batchesInRange = 6
 
 	// worthPasses is the smallest batch for which passes save more than they cost.
@@ -37,14 +37,15 @@ type cursor struct {
 	After key `json:"after,omitempty"`
 	End   key `json:"end"`
 
-	// Passes has the share of each pass over a range, where it gets more than one.
+	// Passes has each pass's share of the rows. It is nil if a range is done in a single pass.
 	Passes []int64 `json:"passes,omitempty"`
 
 	// Range is set while the rows that come next are part of the way through their passes.
 	Range *keyRange `json:"range,omitempty"`
 }
 
-// shareBefore adds up the shares of the passes before one. Past the last pass, that is the sum of them all.
+// shareBefore adds up the shares of the passes before the given one. Past the last
+// pass, that is the sum of them all.
 func (c *cursor) shareBefore(pass int) (sum int64) {
 	for _, share := range c.Passes[:pass] {
 		sum += share
@@ -52,7 +53,7 @@ func (c *cursor) shareBefore(pass int) (sum int64) {
 	return sum
 }
 
-// rowsBefore is about how many rows of the range those passes have.
+// rowsBefore is about how many rows of the range the passes before the given one take.
 func (c *cursor) rowsBefore(pass int) int64 {
 	return c.Range.Rows * c.shareBefore(pass) / c.shareBefore(len(c.Passes))
 }
@@ -64,7 +65,7 @@ type key []string
 type keyRange struct {
 	Until key `json:"until"`
 
-	// Pass is the one that is under way. It has done the rows up to At, if it has begun.
+	// Pass is the pass that is under way. If it has begun, it has done the rows up to At.
 	Pass int `json:"pass"`
 	At   key `json:"at,omitempty"`
 
@@ -80,7 +81,7 @@ type batch struct {
 	marked marked
 	turn   driver.Turn
 
-	// job is as it was, and next as it will be once the batch has committed.
+	// job is the job as it was before the batch, and next is the job as it will be once the batch has committed.
 	job  driver.Job
 	next *driver.Job
 
@@ -91,7 +92,7 @@ type batch struct {
 	filter   string
 	rows     int64
 
-	// keys are those of all its rows, for a Go function.
+	// keys are the keys of all the batch's rows. They are read only for a Go function.
 	keys [][]string
 }
 
@@ -136,7 +137,8 @@ func (b *batch) choose(ctx context.Context) error {
 		b.from = c.After
 		if err = b.reach(ctx, c.End, b.turn.Rows*batchesInRange); err == nil {
 			c.Range = &keyRange{Until: b.to, Rows: b.rows, Before: b.job.Rows}
-			// The first pass has to move all its rows, so they cost more than those by which the batch was sized.
+			// The first pass has to move all its rows to other pages, so they cost more than the
+			// rows on which the batch's size was measured.
 			err = b.continueRange(ctx, b.turn.Rows/2)
 		}
 	default:
@@ -172,8 +174,9 @@ func (b *batch) continueRange(ctx context.Context, most int64) error {
 	return nil
 }
 
-// cutDenseRange takes a batch that has a whole pass's count of rows, and ends it by arithmetic, which spares a scan.
-// It reports false unless the key is one number, and the range has rows for at least half of its values.
+// cutDenseRange shortens a batch that holds a whole pass to about most rows. It
+// computes the last key, which spares a scan. It reports false unless the key is one
+// number, and the range has rows for at least half of its values.
 func (b *batch) cutDenseRange(most int64) bool {
 	c := &b.cursor
 	if len(c.After) != 1 || b.rows == 0 {
@@ -198,8 +201,8 @@ func (b *batch) passFilter() string {
 		c.shareBefore(len(c.Passes)), c.shareBefore(c.Range.Pass), c.shareBefore(c.Range.Pass+1)-1)
 }
 
-// survey finds the last key, counts the rows in a sample of pages, and decides on passes. They help
-// only where rows with neighbouring keys share a page.
+// survey finds the last key, counts the rows in a sample of pages, and decides whether
+// to use passes. Passes help only where rows with neighbouring keys share a page.
 func (b *batch) survey(ctx context.Context) error {
 	const samplePages = 400
 
@@ -311,8 +314,8 @@ func (b *batch) describe() string {
 	return fmt.Sprintf("in the rows with (%s) after (%s), up to (%s)", columns, strings.Join(b.from, ", "), to)
 }
 
-// WholeTable is for a Go function that runs in place. It returns the query for the keys of a job's table,
-// and the batch that has all its rows but for those keys.
+// WholeTable is for a Go function that runs in place. It returns the query for the keys of a job's
+// table, and a batch that covers the whole table. The caller fills in the batch's Keys from the query.
 func WholeTable(job driver.Job) (query string, whole driver.Batch) {
 	d, _ := detailOf(job) // The server has just written it.
 	b := batch{detail: d, job: job}

@@ -50,8 +50,9 @@ func (b *batch) selectKeys(condition, direction, limit string) string {
 
 // condition holds for the batch's rows.
 //
-// The server can neither estimate a comparison of whole keys nor always end an index scan by one. So the
-// leading columns in which both ends agree are compared one by one, and the next has bounds of its own.
+// The server can neither estimate a comparison of whole keys nor always end an index
+// scan by one. So the leading columns on which both ends agree are compared one by
+// one, and the next column gets bounds of its own.
 func (b *batch) condition(qualifier string) string {
 	names, terms, shared := b.names(qualifier), []string{}, 0
 	value := func(k key, i int) string { return quoteText(k[i]) + "::" + b.Key[i].Type }

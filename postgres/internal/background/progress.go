@@ -8,8 +8,8 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
-// follow reports how far an index build has got, which only a second connection can see. It
-// connects only once the build has taken a while, and does without if there is none to be had.
+// follow reports how far an index build has got, which only a second connection can see. It connects
+// only once the build has taken a while, and reports nothing if it cannot get a connection.
 func (s *stepper) follow(ctx context.Context) (stop func()) {
 	const every = 500 * time.Millisecond
 

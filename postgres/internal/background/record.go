@@ -33,7 +33,7 @@ type Recording struct {
 // of its own, so that it waits for no other table's, and so that the next run can find it.
 const indexScope = "index "
 
-// scope is that of the job.
+// scope returns the job's scope.
 func (r Recording) scope(m marked) string {
 	if r.Step.Declares {
 		return indexScope + m.Name + " on " + m.Relation

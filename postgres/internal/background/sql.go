@@ -16,9 +16,9 @@ import (
 //go:embed sql
 var files embed.FS
 
-// block returns a DO statement for one of the files. That finds its arguments in the variable "given", and
-// writes PAWL_WORK for the work table. An INCLUDE line is replaced by its file if that is one of the parts,
-// and otherwise left out, so that a script has only what its statement needs.
+// block returns a DO statement for one of the files. The file finds its arguments in the variable "given",
+// and writes PAWL_WORK for the work table. An INCLUDE line is replaced by the file that it names, if that
+// is one of the parts. Otherwise the line is left out, so that a script has only what its statement needs.
 func (t Table) block(file string, arguments any, parts ...string) string {
 	names := strings.NewReplacer("PAWL_WORK_NAME", quoteText(t.name), "PAWL_WORK", t.name)
 	return "DO " + sqltext.DollarQuote("\nDECLARE given jsonb := "+quoteText(toJSON(arguments))+";\nBEGIN\n"+
@@ -59,7 +59,7 @@ func (m marked) parts() []string {
 	return nil
 }
 
-// toJSON is for this package's own types, which hold nothing that JSON lacks.
+// toJSON ignores errors, since it is only for this package's own types, which can always be encoded.
 func toJSON(value any) string {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
@@ -90,8 +90,9 @@ func family(oids string) string {
 
 func doBlock(body string) string { return "DO " + sqltext.DollarQuote(" BEGIN "+body+" END ") }
 
-// LimitWaitsSQL sets lock_timeout for the rest of the transaction, on Citus's workers too. Citus
-// passes on SET LOCAL only while a setting says so, and a file's own should fare as they would in psql.
+// LimitWaitsSQL sets lock_timeout for the rest of the transaction, on Citus's workers too.
+// Citus passes on SET LOCAL only while citus.propagate_set_commands says so. That setting
+// is put back afterwards, so that a file's own SET LOCAL behaves as it would in psql.
 func LimitWaitsSQL(timeout string) string {
 	return doBlock(`DECLARE was text := current_setting('citus.propagate_set_commands', true); BEGIN
   PERFORM set_config('citus.propagate_set_commands', 'local', true) WHERE was <> '';

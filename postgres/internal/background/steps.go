@@ -33,7 +33,7 @@ type stepper struct {
 	marked marked
 	turn   driver.Turn
 
-	// job is as it was, and next as it will be after the step.
+	// job is the job as it was before the step, and next is the job as it will be after it.
 	job  driver.Job
 	next *driver.Job
 }
@@ -68,8 +68,8 @@ func (t Table) stepsBlock(m marked, id int64, scope string) string {
 	}{m, id}, m.parts()...)
 }
 
-// outwaitVacuum takes the weakest lock that autovacuum gives way to, which is often at work after a
-// backfill. It does so only after deadlock_timeout. This lock blocks neither reads nor writes.
+// outwaitVacuum takes the weakest lock that autovacuum gives way to, since autovacuum is often at work
+// after a backfill. It gives way only after deadlock_timeout. This lock blocks neither reads nor writes.
 func outwaitVacuum(d detail) string {
 	return doBlock(`PERFORM set_config('lock_timeout',
     (extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1000 + 1000)::int8::text, true);
@@ -105,8 +105,8 @@ func (s *stepper) plan(ctx context.Context) error {
 	return s.commit(ctx)
 }
 
-// pass returns the statement that records a step as done. The last one takes the record with it,
-// since nothing could take that step back.
+// pass returns the statement that records a step as done. For the last step it deletes
+// the job's record, since nothing could take that step back.
 func (s *stepper) pass(done int) string {
 	s.next.Cursor, s.next.Fraction = strconv.Itoa(done+1), float64(done+1)/float64(len(s.Steps))
 	if done+1 == len(s.Steps) {
@@ -135,7 +135,8 @@ func (s *stepper) isItsIndex(st step) string {
 }
 
 func (s *stepper) runInTransaction(ctx context.Context, st step, done int) error {
-	// Others tell by this process whether a long step is still running, so it is recorded first.
+	// Other workers look at this server process to tell whether a long step is still
+	// running, so its pid is recorded first.
 	err := s.exec(ctx, s.Table.update(s.job, "NOT paused", renewal(s.turn.Lease)), "COMMIT", begin(s.turn.For))
 	if err != nil {
 		return err
@@ -165,8 +166,8 @@ FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
 WHERE NOT indisvalid AND ` + which + " LIMIT 1"
 }
 
-// runBare runs a statement that cannot commit with the cursor. So the catalog says what is left to do:
-// to drop what an interrupted build has left, to build, or only to note that the index is there.
+// runBare runs a statement that cannot commit together with the cursor. It therefore asks the catalog what is
+// left to do: to drop what an interrupted build has left, to build, or only to note that the index is there.
 func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 	built := "EXISTS (SELECT FROM pg_catalog.pg_index WHERE indisvalid AND " + s.isItsIndex(st) + ")"
 	rows, err := s.ask(ctx, s.Table.update(s.job, "NOT paused", renewal(s.turn.Lease)),
@@ -177,7 +178,8 @@ func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 	leftover, isDone, pid := rows[0][0], rows[0][1] == "t", rows[0][2]
 	switch {
 	case leftover != "":
-		// In this transaction, which has the record, a worker that thaws cannot drop its successor's index.
+		// The DROP shares a transaction with the lock on the job's record, so that a worker
+		// that was frozen for a while cannot drop its successor's index.
 		return s.commit(ctx, append(s.opening(), doBlock("DROP INDEX "+leftover+";"))...)
 	case !isDone:
 		stop := s.follow(ctx)
@@ -189,8 +191,8 @@ func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 	return s.commit(ctx, s.pass(done))
 }
 
-// outside commits, runs a statement outside any transaction, and opens another. The job's settings
-// are the session's for that long. The statement blocks nobody while it waits, so it has no timeout.
+// outside commits, runs a statement outside any transaction, and opens a new transaction. Meanwhile the job's
+// settings apply to the whole session. The statement blocks nobody while it waits, so it has no timeout.
 func (s *stepper) outside(ctx context.Context, statement, pid string) error {
 	pipeliner, pipelines := s.Conn.(wire.Pipeliner)
 	var enter, leave string
@@ -224,7 +226,7 @@ func (s *stepper) outside(ctx context.Context, statement, pid string) error {
 		err = s.exec(cleanUp, leave, "COMMIT", begin(s.turn.For))
 	}
 	if err != nil {
-		// This is no refusal, so that the connection is not used again.
+		// The error must not wrap a refusal, or the connection would be used again.
 		return fmt.Errorf("the connection was lost: %s", errors.Join(refused, err).Error())
 	}
 	if refusal, ok := errors.AsType[*wire.Refusal](refused); ok && !keepsSession && ctx.Err() == nil &&
@@ -259,7 +261,8 @@ func (s *stepper) sessionSQL() (enter, leave string) {
 	return enter, leave
 }
 
-// nameNull turns the failure of the check that stands in for NOT NULL into words about a row.
+// nameNull rewrites the error of the check that stands in for NOT NULL, so that it
+// names a row that has a null.
 func (s *stepper) nameNull(ctx context.Context, required []string, report *driver.StatementError) {
 	for _, name := range required {
 		column := dialect.QuoteName(name)

@@ -10,12 +10,13 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// format is that of the records which this package writes and can carry on.
+// format is the version of the records that this package writes and can work from.
 const format = "1"
 
 // Table is a ledger's work table. It is a stored format: sql/record.sql creates it.
 type Table struct {
-	// name and versions, the first version table, are quoted, and have their schema if that is known.
+	// name is the work table's name, and versions is that of the first version table. Both
+	// are quoted, and include the schema if it is known.
 	name, versions string
 }
 
@@ -39,7 +40,7 @@ type detail struct {
 	Steps []step `json:"steps"`
 }
 
-// column is one of a key's.
+// column is a column of a key.
 type column struct {
 	Name string `json:"name"`
 	Type string `json:"type"`

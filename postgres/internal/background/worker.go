@@ -103,7 +103,7 @@ func (w Worker) transact(ctx context.Context, idle time.Duration, do func() erro
 	return report
 }
 
-// isOwn reports whether an error is about the work table, which goes when the last job does.
+// isOwn reports whether an error is about the work table, which is dropped when the last job is done.
 func (w Worker) isOwn(report *driver.StatementError) bool {
 	return strings.Contains(report.Message, lastName(w.Table.name))
 }
@@ -134,7 +134,8 @@ func (w Worker) commit(ctx context.Context, statements ...string) error {
 	return w.Conn.Run(ctx, wire.Statements(statements), wire.Listener{})
 }
 
-// update changes a job's record, and fails with [jobLost] unless that is as the worker last saw it.
+// update returns a statement that changes a job's record. It fails with [jobLost]
+// unless the record is as the worker last saw it.
 func (t Table) update(job driver.Job, condition, change string) string {
 	return t.fenced("UPDATE "+t.name+" SET "+change, job, condition)
 }
@@ -153,12 +154,12 @@ func renewal(lease driver.Lease) string {
 		"lease_until = clock_timestamp() + interval '" + millis(lease.For) + " ms'"
 }
 
-// Claim is that of [driver.Worker].
+// Claim does the work of [driver.Worker.Claim].
 func (w Worker) Claim(ctx context.Context, job driver.Job, lease driver.Lease) (driver.Job, error) {
 	name, id, worker := w.Table.name, number(job.ID), quoteText(lease.Worker)
 	var rows driver.Rows
 	err := w.transact(ctx, lease.For, func() (err error) {
-		// A worker that has frozen in a transaction still has the row.
+		// A worker that has frozen in a transaction still has the row locked.
 		rows, err = w.ask(ctx, "UPDATE "+name+" SET failure = NULL, worker = "+worker+", "+renewal(lease)+
 			" WHERE id = (SELECT id FROM "+name+" w WHERE id = "+id+" AND NOT paused AND NOT "+busySQL+
 			" AND (worker = "+worker+" OR NOT "+leasedSQL+") FOR UPDATE SKIP LOCKED)",
@@ -176,7 +177,7 @@ func (w Worker) Claim(ctx context.Context, job driver.Job, lease driver.Lease) (
 	return ParseJobs(rows)[0], nil
 }
 
-// Advance is that of [driver.Worker].
+// Advance does the work of [driver.Worker.Advance].
 func (w Worker) Advance(ctx context.Context, job driver.Job, turn driver.Turn) (driver.Job, error) {
 	d, err := detailOf(job)
 	if err != nil {
@@ -200,7 +201,7 @@ func (w Worker) Advance(ctx context.Context, job driver.Job, turn driver.Turn) (
 	return next, err
 }
 
-// Release is that of [driver.Worker].
+// Release does the work of [driver.Worker.Release].
 func (w Worker) Release(ctx context.Context, job driver.Job, lockWait time.Duration) error {
 	failure, undo := "NULL", "SELECT"
 	if job.Failure != "" {
@@ -223,7 +224,7 @@ func (w Worker) Release(ctx context.Context, job driver.Job, lockWait time.Durat
 	return err
 }
 
-// Pause is that of [driver.Worker].
+// Pause does the work of [driver.Worker.Pause].
 func (w Worker) Pause(ctx context.Context, paused bool) error {
 	err := w.transact(ctx, cleanUpFor, func() error {
 		return w.commit(ctx, fmt.Sprintf("UPDATE %s SET paused = %t", w.Table.name, paused))
@@ -234,7 +235,8 @@ func (w Worker) Pause(ctx context.Context, paused bool) error {
 	return err
 }
 
-// Tidy is that of [driver.Worker]. tryLocks are the calls that try the migration lock for the transaction.
+// Tidy does the work of [driver.Worker.Tidy]. tryLocks are the SQL calls that try to
+// take the migration lock for the transaction.
 func (w Worker) Tidy(ctx context.Context, tryLocks string) error {
 	const patience = 500 * time.Millisecond
 

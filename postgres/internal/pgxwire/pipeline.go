@@ -110,7 +110,8 @@ func (r *request) addPipeline() {
 	r.add(&pgproto3.Sync{})
 }
 
-// exchange sends the request, and reads until the server has said a number of times that it is ready.
+// exchange sends the request, and reads until the server has sent as many
+// ReadyForQuery messages as replies says.
 func (r *request) exchange(ctx context.Context, replies int) (refused *wire.Refusal, otherErr error) {
 	defer r.cancelOnServer(ctx)()
 	conn, endTrace := r.Pgx.PgConn(), r.trace(ctx, r.statements[r.current].SQL)

@@ -18,7 +18,7 @@ func Client(db *sql.DB) sqlwire.Client {
 	return sqlwire.Client{DB: db, Decode: Decode, Adapt: Adapt}
 }
 
-// Adapt makes the most of a connection that may be pgx's.
+// Adapt uses pgx's own features where a connection turns out to be pgx's, directly or behind a wrapper.
 func Adapt(conn *sqlwire.Conn, raw sqldriver.Conn) wire.Conn {
 	if native, ok := raw.(*stdlib.Conn); ok {
 		// Keeping it past Raw is sound, as database/sql leaves a borrowed
@@ -55,7 +55,8 @@ func (c wrapped) PID(ctx context.Context) uint32 {
 	return spy.pid
 }
 
-// pidSpy is a [pgx.QueryRewriter], since those are shown the real connection.
+// pidSpy finds the server's process id. It is a [pgx.QueryRewriter], since pgx gives
+// those the real connection.
 type pidSpy struct{ pid uint32 }
 
 func (s *pidSpy) RewriteQuery(_ context.Context, conn *pgx.Conn, query string, _ []any) (string, []any, error) {

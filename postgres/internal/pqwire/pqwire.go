@@ -24,7 +24,7 @@ func Client(db *sql.DB) sqlwire.Client {
 	}}
 }
 
-// Adapt makes the most of a connection that may be lib/pq's.
+// Adapt uses lib/pq's own features where a connection turns out to be lib/pq's, directly or behind a wrapper.
 func Adapt(conn *sqlwire.Conn, raw sqldriver.Conn) {
 	own := sqlwire.Unwrap(raw, reflect.TypeFor[pq.Driver]().PkgPath())
 	if own == nil {

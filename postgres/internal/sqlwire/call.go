@@ -8,9 +8,8 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
-// call is a use of the client that can be walked away from. When its context
-// ends lib/pq only asks the server to cancel, and reads on with no deadline, so
-// on a dead network it would never return.
+// call is a use of the client library that the caller can abandon. When a context ends, lib/pq only
+// asks the server to cancel, and reads on with no deadline. On a dead network it would never return.
 type call struct {
 	done     chan struct{}
 	err      error
@@ -32,7 +31,7 @@ func start(ctx context.Context, run func() error) *call {
 	return c
 }
 
-// wait reports whether the call returned, at the latest soon after ctx ended.
+// wait waits for the call, but only briefly once ctx has ended. It reports whether the call returned.
 func (c *call) wait(ctx context.Context) bool {
 	select {
 	case <-c.done:
@@ -54,7 +53,7 @@ func (c *call) then(cleanUp func()) {
 	cleanUp()
 }
 
-// line is a call's way back to its caller. It passes nothing on once disconnect has returned.
+// line passes a call's callbacks on to its caller, until disconnect has returned.
 type line struct {
 	mu           sync.Mutex
 	disconnected bool

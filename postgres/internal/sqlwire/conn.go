@@ -25,7 +25,7 @@ type Conn struct {
 	// QueryArgs go with every query, to keep the client from preparing it.
 	QueryArgs []any
 
-	// Lend, if set, makes the transaction of another type than *sql.Tx, from a pool that holds only this connection.
+	// Lend, if set, begins a transaction of a type other than *sql.Tx, on a pool that holds only this connection.
 	Lend func(ctx context.Context, lent *sql.DB, fn func(tx any) error) error
 
 	// LoginPID is what PID returns.
@@ -104,7 +104,7 @@ func (c *Conn) run(ctx context.Context, statement wire.Statement) error {
 	return c.Copy(ctx, statement)
 }
 
-// guarded walks away from a call that does not return once ctx has ended.
+// guarded calls use, and abandons it if it does not return soon after ctx has ended.
 func (c *Conn) guarded(ctx context.Context, use func(*line) error) error {
 	if c.abandoned != nil {
 		return sqldriver.ErrBadConn
@@ -179,7 +179,8 @@ func (c *Conn) queryTogether(ctx context.Context, statements []string, row func(
 	return c.refused(err, completed)
 }
 
-// query asks, for each result set, where its rows should go.
+// query runs a query. For each result set it calls destination, which returns the
+// function that takes its rows.
 func (c *Conn) query(ctx context.Context, query string, destination func(columns []string) func([][]byte)) error {
 	rows, err := c.SQL.QueryContext(ctx, query, c.QueryArgs...)
 	if err != nil {
@@ -208,7 +209,7 @@ func (c *Conn) query(ctx context.Context, query string, destination func(columns
 	return rows.Err()
 }
 
-// text takes a value back to the form in which the server sent it.
+// text is a Scanner that converts a value back to the form in which the server sent it.
 type text []byte
 
 func (t *text) Scan(value any) error {

@@ -18,7 +18,7 @@ type Client struct {
 	DB     *sql.DB
 	Decode func(err error) *driver.StatementError
 
-	// Adapt can improve on a connection, once it has seen what lies under it.
+	// Adapt may return a more capable connection, once it has seen the driver's connection underneath.
 	Adapt func(conn *Conn, raw sqldriver.Conn) wire.Conn
 }
 
@@ -41,7 +41,7 @@ func (c Client) Acquire(ctx context.Context) (wire.Conn, error) {
 		return nil, ctx.Err()
 	} else if connecting.err != nil {
 		if _, ok := errors.AsType[*url.Error](connecting.err); ok {
-			// Its text quotes the URL, and the client parses that only now.
+			// The error's text quotes the URL, password included. The client parses the URL only now.
 			return nil, errors.New("the URL cannot be parsed: percent-encode any @, /, ?, # or % in the password")
 		}
 		return nil, connecting.err

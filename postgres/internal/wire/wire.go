@@ -41,8 +41,8 @@ type Conn interface {
 	// Decode returns the server's report within err, or nil.
 	Decode(err error) *driver.StatementError
 
-	// PID is the process that the server announced at login, or 0 if the client
-	// does not say. A pooler announces one of its own invention.
+	// PID is the process id that the server announced at login, or 0 if the client does
+	// not say. A pooler announces a made-up one.
 	PID(ctx context.Context) uint32
 
 	// IsPrivate reports whether the connection is known to have no user but pawl.
@@ -83,7 +83,7 @@ const (
 // connection is given up.
 const CancelFor = 2 * time.Second
 
-// Statement is one for Run.
+// Statement is a statement for Run.
 type Statement struct {
 	SQL string
 
@@ -94,7 +94,7 @@ type Statement struct {
 	Rows *sqltext.Rows
 }
 
-// Statements returns pawl's own, for Run.
+// Statements turns the texts of pawl's own statements into the argument of Run.
 func Statements(texts []string) []Statement {
 	statements := make([]Statement, len(texts))
 	for i, sql := range texts {
@@ -152,7 +152,7 @@ func Refused(err error, report *driver.StatementError, index int) error {
 // Join returns statements as one message.
 func Join(statements []string) string { return strings.Join(statements, ";\n") }
 
-// Texts copies a row of Query's, so that it can be kept.
+// Texts copies a row that Query has passed on, so that it can be kept.
 func Texts(values [][]byte) []string {
 	row := make([]string, len(values))
 	for i, value := range values {
