@@ -7,8 +7,8 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// advise gives a refused statement the policy's next step. A driver's advice about
-// a pooler stands, since no edit of the file would help.
+// advise sets the policy's advice on a refused statement. It keeps a driver's advice
+// about a pooler, since no edit of the file would help there.
 func (u Unit) advise(refused *driver.StatementError) {
 	if u.Advise == nil {
 		u.Advise = adviseWithinTransaction

@@ -11,8 +11,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// blindPauses is how many times its own wait an attempt stays out of the lock
-// queue when nobody can say who blocked it.
+// blindPauses sets the pause after an attempt whose blockers are not known: the run
+// stays out of the lock queue for this many times as long as the attempt waited.
 const blindPauses = 4
 
 // apply is the third step of a run. It repeats a unit that gave up on a table
@@ -128,7 +128,7 @@ func (r *Result) add(committed []Unit) {
 	}
 }
 
-// retries is the lock budget's account for one unit.
+// retries tracks how much of the lock budget one unit has used.
 type retries struct {
 	failed int
 	since  time.Time
@@ -221,8 +221,8 @@ func (s *session) blockers(ctx context.Context, contended *driver.StatementError
 	return nil, nil
 }
 
-// recordFailure ignores errors: without the record the unit counts as
-// interrupted, which is the more careful reading.
+// recordFailure records the unit's OnFailure changes. It ignores errors: without the
+// record the unit counts as interrupted, which is the safer assumption.
 func (s *session) recordFailure(ctx context.Context, failed Unit) {
 	if len(failed.OnFailure) == 0 {
 		return

@@ -19,7 +19,7 @@ type Audited interface {
 	// Path is how messages name the file.
 	Path() string
 
-	// Identity is zero for a migration that has no text.
+	// Identity returns the migration's checksum and min-build. It is zero for a migration that has no text.
 	Identity() (Identity, error)
 }
 
@@ -40,8 +40,8 @@ type difference struct {
 	edited   bool
 }
 
-// errNeedsNames has the engine read the records again with their names, which a
-// start with nothing to do has no use for.
+// errNeedsNames asks the engine to read the records again, with their names. The first
+// read leaves the names out, since a start with nothing to do does not need them.
 var errNeedsNames = errors.New("the records were read without their names")
 
 // NewAudit compares migrations, which are in order of version, with the ledger's
@@ -92,8 +92,9 @@ func NewAudit[M Audited](view View, migrations []M) (*Audit, error) {
 	return audit, audit.findMistake(strays, loose)
 }
 
-// Preload is for a [Preloader]. It reads migrations from the last to the first, so
-// that it shares the work with [NewAudit], and leaves any error for that to meet again.
+// Preload is a helper for a [Preloader]. It reads migrations from the last to the
+// first, while [NewAudit] reads them from the first, so that the two share the work.
+// It stops at an error, which NewAudit will meet again and report.
 func Preload[M Audited](ctx context.Context, migrations []M) {
 	for _, m := range slices.Backward(migrations) {
 		if _, err := m.Identity(); err != nil || ctx.Err() != nil {
@@ -114,8 +115,8 @@ func compare(record driver.Record, file Audited) (difference, error) {
 	return difference{record: record, file: file, identity: identity, edited: edited}, err
 }
 
-// findMistake looks for each stray record's file under another version. It knows
-// that file by its SQL, or by a name that the file now at the record's version lacks.
+// findMistake looks for each stray record's file under another version. It recognises the file by its
+// checksum. It also goes by the record's name, if no file of that name is at the record's version.
 func (a *Audit) findMistake(strays []difference, loose []Audited) error {
 	byName, byChecksum := map[string]Audited{}, map[string]Audited{}
 	for _, file := range loose {
@@ -162,7 +163,7 @@ func (d difference) renamed() bool {
 }
 
 // Findings returns what a [Status] should show: the state of each version whose file
-// has changed since it ran, and a note of Mistaken.
+// has changed since it ran, and the text of Mistaken as a note.
 func (a *Audit) Findings() (states map[int64]State, notes []string) {
 	states = map[int64]State{}
 	for _, d := range a.differences {
@@ -176,7 +177,8 @@ func (a *Audit) Findings() (states map[int64]State, notes []string) {
 	return states, notes
 }
 
-// Refusal returns Mistaken, or else an error for the edited files from a version on, or nil.
+// Refusal returns Mistaken if that is set. Otherwise it returns an error that lists
+// the edited files whose version is at least from, or nil if there are none.
 func (a *Audit) Refusal(from int64) error {
 	var paths []string
 	for _, d := range a.differences {
@@ -190,8 +192,8 @@ func (a *Audit) Refusal(from int64) error {
 	return ChecksumMismatch(paths)
 }
 
-// RaisedMinBuilds returns the changes that record each min-build which was added or
-// raised after its file had run, and a note for each. A checksum leaves out comments.
+// RaisedMinBuilds returns the changes that record each min-build which was added or raised after its file
+// had run, and a note for each. Such an edit does not change the checksum, which leaves out comments.
 func (a *Audit) RaisedMinBuilds() (changes []driver.Change, notes []string) {
 	for _, d := range a.differences {
 		if d.identity.MinBuild > d.record.MinBuild {

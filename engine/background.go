@@ -45,8 +45,8 @@ type JobOwner interface {
 
 // JobSource is a job's migration, as this build has it.
 type JobSource struct {
-	// Statements are all of the file's, BEGIN and COMMIT too. It is called only to mend
-	// a job that has failed, and may be nil.
+	// Statements returns all of the file's statements, including BEGIN and COMMIT. It is
+	// called only to mend a job, and may be nil.
 	Statements func() ([]sqltext.Statement, error)
 
 	// Reverted is set if the database no longer records the migration, as when an older release
@@ -57,7 +57,7 @@ type JobSource struct {
 	Batches *driver.BatchFunc
 }
 
-// WorkResult is what a call did of the background work.
+// WorkResult says which background jobs a call finished, and which it left.
 type WorkResult struct {
 	// Finished are the jobs that it brought to an end.
 	Finished []JobStatus `json:"finished,omitempty"`
@@ -91,8 +91,8 @@ func (e *Engine) Work(ctx context.Context) (WorkResult, error) {
 	return e.findWork(ctx, untilNoneIsLeft)
 }
 
-// TryWork is Work that never waits for others. It returns as soon as all that is
-// left is paused, or in the hands of another process, or held up by replicas that lag.
+// TryWork is like Work, but never waits for others. It returns as soon as every job
+// that is left is paused, held by another process, or held up by a replica that lags.
 func (e *Engine) TryWork(ctx context.Context) (WorkResult, error) {
 	return e.findWork(ctx, whileFree)
 }
@@ -119,7 +119,7 @@ func (e *Engine) findWork(ctx context.Context, patience patience) (WorkResult, e
 // until Resume. It returns the jobs that are unfinished. With none, it has no effect.
 func (e *Engine) Pause(ctx context.Context) ([]JobStatus, error) { return e.setPaused(ctx, true) }
 
-// Resume undoes Pause. It does no work itself: a waiting Work goes on.
+// Resume undoes Pause. It does no work itself, but a call of Work that is waiting goes on.
 func (e *Engine) Resume(ctx context.Context) ([]JobStatus, error) { return e.setPaused(ctx, false) }
 
 func (e *Engine) setPaused(ctx context.Context, paused bool) (jobs []JobStatus, err error) {
@@ -164,9 +164,9 @@ func (v View) jobStatuses(ctx context.Context) ([]JobStatus, error) {
 	return statusesOf(jobs), err
 }
 
-// Complete is Run for a decision that runs migrations. With nothing to confirm, it first takes up
-// an edit to a marked statement that has failed. Afterwards, with the lock released, it does the
-// background work, unless another process is at it or [WithBackground] was given.
+// Complete is like Run, for a decision that runs migrations. If confirm is nil, it first picks
+// up any edit to a marked statement that has failed. After the run, with the lock released, it
+// does the background work, unless another process is doing it or [WithBackground] was given.
 func (e *Engine) Complete(ctx context.Context, decide Decision, confirm Confirm) (Result, error) {
 	var found, left, reverts bool
 	result, err := e.Run(ctx, func(ctx context.Context, view View) (work Work, err error) {
@@ -206,8 +206,9 @@ func (w Work) hasStep(such func(driver.Step) bool) bool {
 	return slices.ContainsFunc(w.Units, func(unit Unit) bool { return slices.ContainsFunc(unit.Steps, such) })
 }
 
-// BackgroundOf is for a policy that reads its own files. It returns what a script's directives mean for its
-// step, and refuses a script whose marked statements the backend cannot run in the background.
+// BackgroundOf is a helper for a policy that reads its own files. It returns the
+// [driver.Background] that a script's directives ask for. It refuses a script whose
+// marked statements the backend cannot run in the background.
 func BackgroundOf(script *sqltext.Script, version int64, marker driver.Marker) (b driver.Background, err error) {
 	for _, s := range script.Statements {
 		switch {
@@ -228,7 +229,7 @@ func BackgroundOf(script *sqltext.Script, version int64, marker driver.Marker) (
 	return b, err
 }
 
-// Statements returns all of the file's, for a [JobSource].
+// Statements returns all of the file's statements, for a [JobSource].
 func (m *Migration) Statements() ([]sqltext.Statement, error) {
 	text, err := m.files.Text(m.File)
 	if err != nil {
@@ -244,7 +245,8 @@ func (m *Migration) Statements() ([]sqltext.Statement, error) {
 	return script.Statements, nil
 }
 
-// MarkedFor has the files' marked statements checked against what a backend can do, before anything runs.
+// MarkedFor makes f check each file's marked statements against what the backend can
+// do, before anything runs. It returns f.
 func (f *Files) MarkedFor(backend driver.Backend) *Files {
 	f.marker = backend.Marker
 	return f

@@ -34,7 +34,7 @@ type Engine struct {
 	keepAbsent   bool
 	unsuited     error
 
-	// planned is what a plan shows.
+	// planned is the decision that a plan shows.
 	planned Decision
 }
 
@@ -53,7 +53,7 @@ type Result struct {
 	// Retries counts the attempts that gave up on a table lock.
 	Retries int `json:"retries"`
 
-	// Work is what the run did of the background work, and what it left.
+	// Work says which background jobs the run finished, and which it left.
 	Work WorkResult `json:"work,omitzero"`
 }
 
@@ -73,8 +73,8 @@ func stepOf(step driver.Step) Step {
 	return Step{Version: step.Version, Name: step.Name, RecordedAs: step.RecordedAs}
 }
 
-// Confirm is shown what a run will change, a line each, and says whether to go
-// on. No lock is held meanwhile. A nil Confirm always agrees.
+// Confirm is shown what a run will change, one line for each change, and says whether
+// to go on. No lock is held meanwhile. A nil Confirm always agrees.
 type Confirm func(summary []string) bool
 
 // New binds a policy to a database, without contacting it.
@@ -84,7 +84,7 @@ func New(drv driver.Driver, policy Policy, config Config) *Engine {
 	return &Engine{driver: drv, policy: policy, ledger: ledger, config: config, planned: policy.Decide}
 }
 
-// Deciding returns an engine whose plans show another decision than the policy's usual one.
+// Deciding returns an engine whose plans show the given decision in place of the policy's usual one.
 func (e *Engine) Deciding(decide Decision) *Engine {
 	other := *e
 	other.planned = decide
@@ -199,7 +199,7 @@ func (e *Engine) Check(ctx context.Context) error {
 	return err
 }
 
-// Versions are what the gate saw.
+// Versions are the versions that the gate compared.
 type Versions struct {
 	// Database is the version that the database records, or 0 if it records none.
 	Database int64 `json:"database"`
@@ -214,8 +214,8 @@ type Versions struct {
 // Newer reports whether a later build has migrated the database.
 func (v Versions) Newer() bool { return v.Database > v.Build }
 
-// Gate is Check for a build of the given version, and also returns what it saw.
-// That is filled in whatever the answer, unless the database could not be read.
+// Gate is like Check, for a build of the given version, and also returns the versions that it
+// compared. They are filled in whatever the answer, unless the database could not be read.
 func (e *Engine) Gate(ctx context.Context, build int64) (Versions, error) {
 	seen := Versions{Build: build}
 	s, err := e.connect(ctx)

@@ -34,7 +34,7 @@ var (
 	// database could not be asked whether the work had committed.
 	ErrOutcomeUnknown = errors.New("it is not known whether the work committed")
 
-	// ErrNoMigrations means that a directory is yet to get its first file.
+	// ErrNoMigrations means that a directory has no migration files yet.
 	ErrNoMigrations = errors.New("no migrations")
 
 	// ErrDeclined means that a [Confirm] said no.
@@ -45,7 +45,7 @@ var (
 // database stands. It wraps the cause, which for a refused statement is a
 // [*driver.StatementError].
 type RunError struct {
-	// Version is the database's now. It means nothing if Unknown is set.
+	// Version is the version that the database is now at. It means nothing if Unknown is set.
 	Version int64
 
 	// Unchanged is set if none of the work remains in the database.
@@ -75,7 +75,7 @@ func (e *RunError) Error() string { return e.Err.Error() + "; " + e.Outcome() }
 
 func (e *RunError) Unwrap() error { return e.Err }
 
-// Is makes the error match [ErrOutcomeUnknown] where that is so.
+// Is makes the error match [ErrOutcomeUnknown] if Unknown is set.
 func (e *RunError) Is(target error) bool { return e.Unknown && target == ErrOutcomeUnknown }
 
 // LockTimeoutError is a statement that did not get its table locks within the

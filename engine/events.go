@@ -54,8 +54,7 @@ type Retrying struct {
 	// Blockers is empty if the driver cannot tell.
 	Blockers []driver.Session
 
-	// Attempt is the number of the one that gave up, and NextWait is how long the
-	// next may wait.
+	// Attempt is the number of the attempt that gave up, and NextWait is how long the next attempt may wait.
 	Attempt  int
 	NextWait time.Duration
 
@@ -187,7 +186,7 @@ func newProgress(units []driver.Unit, emit func(Event)) *progress {
 	return p
 }
 
-// watch has an attempt at units[first:] report to p.
+// watch sets the callbacks of an attempt at units[first:], so that it reports to p.
 func (p *progress) watch(attempt *driver.Attempt, units []driver.Unit, first int) {
 	p.current = Started{}
 	attempt.Started = func(u, s int) {

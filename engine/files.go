@@ -31,7 +31,7 @@ type Files struct {
 	expanders map[string]Expander
 }
 
-// NewFiles reads nothing yet.
+// NewFiles returns a reader for the files of src. It reads nothing yet.
 func NewFiles(src source.Source, dialect sqltext.Dialect, config Config) *Files {
 	return &Files{src: src, dialect: dialect, maxSize: config.maxFileSize, vars: config.vars, expanders: config.expanders}
 }
@@ -47,9 +47,9 @@ func (f *Files) Migration(version int64, name, file string) *Migration {
 	return &Migration{Version: version, Name: name, File: file, files: f}
 }
 
-// Hold returns the statements of a script that has been checked, for sending.
-// Once too much is held it lets the script go. Each pass then gets its text from
-// readAgain, fails if that has changed, and parses it a statement at a time.
+// Hold returns the statements of a script that has been checked, for sending. It keeps them in memory
+// until the files held so far grow too large. Beyond that, each pass over the statements gets the text
+// from readAgain, fails if the text has changed, and parses it a statement at a time.
 func (f *Files) Hold(
 	script *sqltext.Script, text string, readAgain func() (string, error),
 ) iter.Seq2[sqltext.Statement, error] {

@@ -21,10 +21,11 @@ type Identity struct {
 	replaced string
 }
 
-// Recorded is the checksum to record. That of a squashed file suits the builds from before the squash too.
+// Recorded returns the checksum to record. For a squashed file it includes the checksum of the
+// last migration replaced, so that builds from before the squash accept the record too.
 func (i Identity) Recorded() string { return strings.TrimSpace(i.Checksum + " " + i.replaced) }
 
-// emptyChecksum is that of a file with only comments, in any dialect.
+// emptyChecksum is the checksum of a file with only comments, in any dialect.
 var emptyChecksum = sqltext.Postgres.Checksum("")
 
 // Identify returns the identity of a migration's SQL. A file that pawl cannot
@@ -34,7 +35,7 @@ func (f *Files) Identify(version int64, file, sql string) Identity {
 	identity := Identity{Checksum: f.dialect.Checksum(strings.ReplaceAll(sql, "\r\n", "\n"))}
 	length := len(sql)
 	identity.asReleased = func() []string {
-		// They took sql-migrate's down for part of the up, and the data of a COPY for SQL.
+		// Earlier releases took sql-migrate's down for part of the up, and the data of a COPY for SQL.
 		text, _ := f.Text(file)
 		sum := func(text string) string {
 			return f.dialect.ChecksumWithRowsAsSQL(strings.ReplaceAll(text, "\r\n", "\n"))
@@ -49,7 +50,8 @@ func (f *Files) Identify(version int64, file, sql string) Identity {
 	return identity
 }
 
-// mentionsMinBuild spares nearly every file from being parsed in a start with nothing to do.
+// mentionsMinBuild is a quick search for "min-build", in any case. It spares nearly
+// every file from being parsed in a start with nothing to do.
 func mentionsMinBuild(text string) bool {
 	const word, dash = "min-build", len("min")
 	for start := 0; start+len(word) <= len(text); start++ {

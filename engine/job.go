@@ -15,7 +15,7 @@ const defaultMaxLag = 2 * time.Second
 // errLagging ends a call that may not wait for replicas.
 var errLagging = errors.New("a replica is behind")
 
-// jobRun is one worker's spell at one job.
+// jobRun is one worker's run of one job, from claiming it to letting it go.
 type jobRun struct {
 	*worker
 	job   driver.Job
@@ -107,7 +107,8 @@ func isAboutRow(refused *driver.StatementError) bool {
 	return len(refused.Code) == 5 && slices.Contains([]string{"21", "22", "23", "P0"}, refused.Code[:2])
 }
 
-// turn does one batch or step, and then rests for as long as the rate, or whatever was in its way, calls for.
+// turn does one batch or step. It then rests, to keep to the rate limit or to make way
+// for whatever blocked it.
 func (r *jobRun) turn(ctx context.Context) error {
 	before, began := r.job, time.Now()
 	turn := driver.Turn{
@@ -150,8 +151,8 @@ func (r *jobRun) turn(ctx context.Context) error {
 	return r.rest(ctx, r.pace.note(r.job.Rows-before.Rows, took)-time.Since(began))
 }
 
-// giveWay stays out of the application's way, and makes the next batch smaller. Only a worker
-// that somebody is waiting for ever gives up.
+// giveWay stays out of the application's way, and makes the next batch smaller. A
+// worker gives up only if somebody is waiting for it to finish.
 func (r *jobRun) giveWay(ctx context.Context, contended *driver.StatementError, waited time.Duration) error {
 	const quietTries, triesInVisit = 8, 3
 
@@ -166,7 +167,7 @@ func (r *jobRun) giveWay(ctx context.Context, contended *driver.StatementError, 
 	if stuckFor := time.Since(r.tries.since); stuckFor > budget.GiveUpAfter && !neverGivesUp {
 		return &LockTimeoutError{Statement: contended, Attempts: r.tries.failed, Waited: stuckFor}
 	}
-	// A longer wait holds more clients up, so it grows only as slowly as the failures double.
+	// A longer wait holds more clients up, so the wait doubles only when the number of failures has doubled.
 	if n := r.tries.failed; n >= quietTries && n&(n-1) == 0 {
 		r.tries.doublings++
 		r.config.emit(ctx, Retrying{Statement: contended, Attempt: n, NextWait: r.tries.wait(budget)})

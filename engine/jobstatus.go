@@ -16,7 +16,7 @@ type JobStatus struct {
 	// ID tells the jobs of one database apart.
 	ID int64 `json:"id"`
 
-	// Version, File and Line say where it comes from. Line is 0 for a Go function.
+	// Version, File and Line say where the job comes from. Line is 0 for a Go function.
 	Version int64  `json:"version"`
 	File    string `json:"file"`
 	Line    int    `json:"line,omitempty"`
@@ -27,8 +27,8 @@ type JobStatus struct {
 
 	State driver.JobState `json:"state"`
 
-	// Rows is how many of the table's rows it has gone through, and Total is an
-	// estimate of them all. Both are 0 for DDL.
+	// Rows is how many of the table's rows the job has gone through, and Total is an
+	// estimate of how many the table has. Both are 0 for DDL.
 	Rows  int64 `json:"rows"`
 	Total int64 `json:"total_rows"`
 

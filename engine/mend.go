@@ -10,8 +10,9 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// mend is the decision that brings the recorded jobs into line with this build's files. Unless a worker is at
-// them, a file's unfinished jobs give way to what the file now says. A reverted migration's jobs go.
+// mend is the decision that brings the recorded jobs into line with this build's
+// files. It replaces a file's unfinished jobs with what the file now says, unless a
+// worker is running them. It removes the jobs of a migration that has been reverted.
 func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
 	jobs, err := view.Jobs(ctx)
 	if err != nil || view.Standby {
@@ -61,7 +62,8 @@ type edit struct {
 	accept     []driver.Change
 }
 
-// editOf returns nil if the file still has the jobs' statements, or has been edited in what has already run.
+// editOf returns the edit that has been made to the jobs' statements in the file. It returns
+// nil if the file still has those statements, or if a part that has already run was edited.
 func (e *Engine) editOf(state driver.State, file []sqltext.Statement, jobs []driver.Job) (*edit, error) {
 	end := len(file)
 	if end > 0 && file[end-1].Kind == sqltext.Commit {
@@ -71,7 +73,7 @@ func (e *Engine) editOf(state driver.State, file []sqltext.Statement, jobs []dri
 	if start < 0 {
 		start = end
 	}
-	// A job has its variables' values, and a checksum has their names.
+	// A job's SQL holds the values of variables, while a checksum is computed over their names.
 	recorded, same := slices.Clone(file[:start]), len(jobs) == end-start
 	for i, job := range jobs {
 		if start+i < end && file[start+i].SQL == job.Statement.SQL {
@@ -110,8 +112,9 @@ func (e *Engine) checksum(statements []sqltext.Statement) string {
 	return e.driver.Backend().Dialect.Checksum(text.String())
 }
 
-// checkHeir refuses an edit after which it is not clear that the first statement is still the one that has
-// gone through some of the rows. It takes over that one's cursor, and any other would skip those rows.
+// checkHeir refuses an edit if the first mended statement may not be the one that has
+// already gone through some of the rows. The first statement takes over the job's
+// cursor, so a different statement would skip those rows.
 func (e *Engine) checkHeir(jobs []driver.Job, mended []sqltext.Statement) error {
 	dialect := e.driver.Backend().Dialect
 	if jobs[0].Rows == 0 || len(mended) == 0 || !changesRows(mended[0], dialect) ||

@@ -69,8 +69,8 @@ func (m *Migration) Checksum() (string, error) {
 	return identity.Checksum, err
 }
 
-// Script parses the file for a tool that inspects it, and does not check that it can run. It is nil for
-// a migration that a squashed file has replaced, unless that is the last one, which has the file.
+// Script parses the file for a tool that inspects it, and does not check that it can run. Of the migrations
+// that a squashed file has replaced, the last returns that file's script and the others return nil.
 func (m *Migration) Script() (*sqltext.Script, error) {
 	if m.squash != nil && m.Version < m.squash.Through() {
 		return nil, nil
@@ -82,7 +82,8 @@ func (m *Migration) Script() (*sqltext.Script, error) {
 	return m.files.Parse(m.Path(), text)
 }
 
-// Squash is nil unless the migration's file replaces several.
+// Squash returns the heading of the migration's file, if that file replaces several
+// migrations, and otherwise nil.
 func (m *Migration) Squash() *Squash { return m.squash }
 
 // Prepare checks the whole file, so that a fault in it is found before anything runs.
@@ -115,7 +116,7 @@ func (m *Migration) Prepare() (Prepared, error) {
 	}
 	m.prepared.Step.Background = background
 	for _, directive := range script.Directives {
-		// A piece of a large file would keep all of it in memory.
+		// Without the copy, a substring would keep the whole of a large file in memory.
 		directive.Name, directive.Argument = strings.Clone(directive.Name), strings.Clone(directive.Argument)
 		m.prepared.Directives = append(m.prepared.Directives, directive)
 	}

@@ -77,7 +77,7 @@ func WithSchema(name string) Option {
 	return Option{common: func(c *Config) { c.schema = name }}
 }
 
-// WithLockBudget changes those figures of the lock budget that are not zero.
+// WithLockBudget sets the lock budget. A zero field leaves that figure as it was.
 func WithLockBudget(budget LockBudget) Option {
 	return Option{common: func(c *Config) {
 		c.budget.FirstWait = cmp.Or(budget.FirstWait, c.budget.FirstWait)

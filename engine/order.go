@@ -20,7 +20,7 @@ func (e *workFirst) Error() string {
 	return cmp.Or(e.step.Name, "The run") + " waits for the background work of " + statusOf(e.jobs[0]).Location()
 }
 
-// makeWay deals with the first of the units, which was undone since one of its steps needs unfinished work.
+// makeWay handles units[0], which was undone because one of its steps needs unfinished background work.
 func (s *session) makeWay(
 	ctx context.Context, state driver.State, units []Unit, need *driver.UnfinishedError, result *Result,
 ) error {
@@ -54,7 +54,8 @@ func (s *session) makeWay(
 	return &workFirst{step: unit.Steps[need.Step], jobs: need.Jobs}
 }
 
-// finishFirst takes the outcome of a turn. If that stopped for background work, it does the work, and asks for another.
+// finishFirst takes the outcome of a turn. If the turn stopped for background work,
+// finishFirst does that work and asks for another turn.
 func (e *Engine) finishFirst(ctx context.Context, again *Again, err error, result *Result) (*Again, error) {
 	first, ok := errors.AsType[*workFirst](err)
 	if !ok {
@@ -86,7 +87,8 @@ func (e *workFirst) waitedForStuck() bool {
 	})
 }
 
-// once does not ask again about what has been agreed to, though a run may take several turns.
+// once returns a Confirm that does not ask again about what has been agreed to, since
+// a run may take several turns.
 func (confirm Confirm) once() Confirm {
 	if confirm == nil {
 		return nil
@@ -102,7 +104,8 @@ func (confirm Confirm) once() Confirm {
 	}
 }
 
-// cut divides a separable unit before a step. The database is at the version from before either part.
+// cut divides a separable unit in two, just before a step. from is the database's
+// version before either part runs.
 func (u Unit) cut(step int, from int64) (before, rest Unit) {
 	last := u.Steps[step-1].Version
 	before, rest = Unit{Version: max(last, from), Advise: u.Advise}, u

@@ -15,7 +15,7 @@ type Committed struct {
 	// are none if the run has only written records, or part of a file.
 	Steps []Step
 
-	// Version is the database's after the commit.
+	// Version is the version that the database is at after the commit.
 	Version int64
 
 	Target string
@@ -63,14 +63,15 @@ func (s *session) noteCommitted(ctx context.Context, units []Unit, result *Resul
 	s.config.emit(ctx, Committed{Steps: result.Steps[before:len(result.Steps):len(result.Steps)], Version: result.To})
 }
 
-// noteFailure tells the listeners of a run's error, unless [session.apply] has.
+// noteFailure tells the listeners of a run's error, unless [session.apply] has already done so.
 func (e *Engine) noteFailure(ctx context.Context, err error) {
 	if err != nil && !errors.Is(err, ErrDeclined) && !errors.Is(err, ErrPostponed) && !errors.As(err, new(*RunError)) {
 		e.config.emit(ctx, Failed{Err: err})
 	}
 }
 
-// end follows the last attempt, given how many of the files were committed.
+// end is called after the last attempt, with the number of files that were committed.
+// If the run failed, it emits [Failed].
 func (p *progress) end(err error, committed int) {
 	if !errors.As(err, new(*RunError)) {
 		return

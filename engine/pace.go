@@ -26,8 +26,8 @@ type pace struct {
 	// perSecond is the most rows in a second, or 0.
 	perSecond int64
 
-	// fastest stands for what a batch costs however small it is, as with a distant
-	// server, or a subquery that is evaluated once in each.
+	// fastest is the shortest time that a batch has taken. It stands for the fixed cost of a
+	// batch, such as the trip to a distant server, or a subquery that each batch evaluates once.
 	fastest time.Duration
 }
 
@@ -45,7 +45,8 @@ func (p *pace) resize(rows int64) {
 	p.rows = max(p.rows, 1)
 }
 
-// note takes a batch that has committed. It returns how long that should take at the rate.
+// note adjusts the batch size after a batch has committed. It returns how long that
+// batch should take under the rate limit.
 func (p *pace) note(rows int64, took time.Duration) time.Duration {
 	if rows <= 0 {
 		return 0
@@ -64,7 +65,8 @@ func (p *pace) note(rows int64, took time.Duration) time.Duration {
 	return time.Duration(rows) * time.Second / time.Duration(p.perSecond)
 }
 
-// shrink follows a batch that gave way. A single row gets more time instead.
+// shrink makes the next batch smaller, after one that gave way. A batch of a single
+// row gets more time instead.
 func (p *pace) shrink() {
 	if p.rows == 1 {
 		p.limit = min(2*p.limit, time.Hour)

@@ -16,7 +16,7 @@ type Policy interface {
 	// schema.
 	Ledger() driver.Ledger
 
-	// Version is the database's version in a state, or 0 if it has none.
+	// Version returns the version that a state records, or 0 if it records none.
 	Version(state driver.State) int64
 
 	// Admit is the gate. It returns nil if this build can run on the state, and
@@ -27,7 +27,7 @@ type Policy interface {
 	// Decide returns the work that brings the database up to this build.
 	Decide(ctx context.Context, view View) (Work, error)
 
-	// Describe fills in Build, Migrations and Notes. The engine does the rest.
+	// Describe returns a status with Build, Migrations and Notes filled in. The engine fills in the rest.
 	Describe(ctx context.Context, view View) (Status, error)
 }
 
@@ -41,12 +41,12 @@ type Assumer interface {
 // Preloader is a [Policy] with files to read, which it can do while Migrate
 // waits for the database's first answer, and alongside the first decision.
 type Preloader interface {
-	// Preload does what Decide would otherwise, until it is done or ctx ends.
+	// Preload reads the files that Decide would otherwise have to read, until it is done or ctx ends.
 	Preload(ctx context.Context)
 }
 
-// Decision turns a view of the database into work. A run calls it first with no
-// lock, and if that gives work, again under the lock. Only the second is applied.
+// Decision turns a view of the database into work. A run calls it first with no lock and,
+// if that gives work, again under the lock. Only the work from the second call is applied.
 //
 // If it returns an error that wraps [driver.ErrBusy], as an Inspector does, the
 // engine releases the lock, waits a moment, and starts again.
@@ -68,7 +68,7 @@ type View struct {
 	// policy can then leave out queries that only shape the work.
 	Provisional bool
 
-	// named is set if the records have their names, and assumed if they are made up.
+	// named is set if the records have their names. assumed is set if they come from [Assumer], not a database.
 	named, assumed bool
 
 	// worker is nil if the driver does no background work, and ledger has the schema that was found.
@@ -80,15 +80,15 @@ type View struct {
 type Work struct {
 	Units []Unit
 
-	// Summary says what will change, a line each, for a person to confirm.
+	// Summary says what will change, one line for each change, for a person to confirm.
 	Summary []string
 
 	// Notes are what an operator should know, such as that older builds will be
 	// shut out. They are logged, and open a plan.
 	Notes []string
 
-	// Again, if it is set, asks for another decision once the units have
-	// committed. There may be no units. The last one must not leave a file open.
+	// Again, if it is set, asks for another decision once the units have committed. There
+	// may be no units. The last unit must not end in the middle of a file.
 	Again *Again
 }
 
@@ -96,23 +96,24 @@ type Work struct {
 type Unit struct {
 	driver.Unit
 
-	// Version is the database's once the unit has committed.
+	// Version is the version that the database is at once the unit has committed.
 	Version int64
 
-	// Separable is how many of the first steps may each be followed by a commit, where a later step
-	// needs the background work that they leave. The changes up to that step's version commit too.
+	// Separable is how many of the unit's first steps may be followed by an early commit. The
+	// engine commits early when a later step needs the background work that those steps leave.
+	// The changes up to the version of the last step committed are committed with it.
 	Separable int
 
 	// OnFailure is recorded if the database refuses the unit. It lets a policy
 	// tell a bare statement that failed from one that was interrupted.
 	OnFailure []driver.Change
 
-	// OnPartial is recorded in its place if the unit could not be wholly undone.
+	// OnPartial is recorded in place of OnFailure if the unit could not be wholly undone.
 	OnPartial []driver.Change
 
-	// Advise returns the next step for a statement of the unit that the database
-	// refused, or "" to keep the driver's. If it is nil, the engine gives the
-	// advice that suits a policy which runs every statement in a transaction.
+	// Advise returns advice for a statement of the unit that the database refused, or ""
+	// to keep the driver's advice. If it is nil, the engine gives the advice that suits a
+	// policy which runs every statement in a transaction.
 	Advise func(refused *driver.StatementError) string
 }
 
@@ -164,7 +165,7 @@ func AdmitState(state driver.State, database, build int64) error {
 	return err
 }
 
-// MinBuild is the highest that any record of the state declares.
+// MinBuild returns the highest min-build that any record of the state declares.
 func MinBuild(state driver.State) int64 {
 	var highest int64
 	for _, table := range state.Tables {

@@ -22,11 +22,11 @@ type Postponement struct {
 	// passes counts the calls that found another process at work.
 	passes int
 
-	// tries is the account of a migration, and jobTries that of background work.
+	// tries tracks the lock budget of a migration, and jobTries that of background work.
 	tries, jobTries retries
 
-	// timeout describes the last attempt that gave up on a table lock. The next
-	// waits until its blockers have ended, and until resume.
+	// timeout describes the last attempt that gave up on a table lock. The next attempt waits
+	// until those blockers have ended, or until the time in resume if they cannot be followed.
 	timeout *LockTimeoutError
 	resume  time.Time
 }

@@ -10,9 +10,8 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// WithBuildName sets what each new record gives as the build that applied it,
-// such as a release's name or a commit. The default is the name and the version
-// that the Go toolchain has stamped on the program.
+// WithBuildName sets the name that new records give for the build that applied them, such as a release's name
+// or a commit. The default is the name and the version that the Go toolchain has stamped on the program.
 func WithBuildName(name string) Option {
 	return Option{common: func(c *Config) { c.buildName = name }}
 }

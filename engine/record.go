@@ -10,9 +10,9 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 )
 
-// Accepts reports whether a record was made for a file with this checksum. The
-// record holds every checksum that a repair has accepted, newest first and
-// separated by spaces, so that a rollback starts. One with none accepts any file.
+// Accepts reports whether a record was made for a file with this checksum. The record holds
+// every checksum that a repair has accepted, newest first and separated by spaces, so that an
+// older build still starts after a rollback. A record with no checksum accepts any file.
 func Accepts(record driver.Record, checksum string) bool {
 	return record.Checksum == checksum || record.Checksum == "" ||
 		slices.Contains(strings.Fields(record.Checksum), checksum)

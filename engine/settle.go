@@ -98,9 +98,9 @@ func (c content) matches(stored content) bool {
 	return c == stored
 }
 
-// committedUnits plays the units' changes forward, and returns the last point at
-// which the rows written so far are as the database has them. A unit that would
-// leave no trace proves nothing. touched is whether any of those rows has changed.
+// committedUnits works out how many of the units have committed. It plays their changes forward,
+// and returns the last point at which the rows written so far match the database. A unit that
+// would leave no trace proves nothing. touched reports whether any of those rows has changed.
 func committedUnits(before, after driver.State, units []Unit) (reached int, touched bool) {
 	played, differing := map[row]content{}, map[row]bool{}
 	for i, unit := range units {

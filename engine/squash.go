@@ -21,9 +21,9 @@ const (
 	noChecksum        = "-"
 )
 
-// Squash is the heading of a file that replaces the start of a history. A database
-// that runs the file records each migration that it replaces. So its version table
-// is that of an older database, and the builds from before the squash accept it.
+// Squash is the heading of a file that replaces the start of a history. A database that runs the
+// file records each migration that the file replaces. Its version table then looks like that of a
+// database which ran them one by one, so the builds from before the squash accept it.
 type Squash struct {
 	// Release is a release that still has the replaced files. It may be empty.
 	Release string
@@ -131,8 +131,8 @@ func (s *Squash) Refusal(lacks int64) error {
 		ErrSchemaBehind, lacks, s.path, s.Through(), cmp.Or(s.Release, "a release from before the squash"))
 }
 
-// Check refuses a script that has a squash's heading and was not read as one, as
-// after a rename. A database that is part of the way there would run it.
+// Check refuses a script that has a squash's heading but was not read as a squash, as happens
+// after a rename. Otherwise a database that has some of the replaced migrations would run it.
 func (s *Squash) Check(script *sqltext.Script, version int64) error {
 	replaces := func(d sqltext.Directive) bool { return d.Name == "replaces" }
 	if (s == nil || version != s.Through()) && slices.ContainsFunc(script.Directives, replaces) {
@@ -143,8 +143,8 @@ func (s *Squash) Check(script *sqltext.Script, version int64) error {
 	return nil
 }
 
-// Squashed returns a migration for each that a file replaces. The last runs the file,
-// and the step of each other one is empty.
+// Squashed returns a migration for each one that the file replaces. The last runs the
+// file, and the others have an empty step.
 func (f *Files) Squashed(s *Squash, file string) []*Migration {
 	migrations := make([]*Migration, len(s.Replaced))
 	for i, r := range s.Replaced {

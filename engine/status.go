@@ -17,9 +17,11 @@ type Status struct {
 	// Schema is where the version table is, or will be.
 	Schema string `json:"schema,omitempty"`
 
-	// Version is the database's, or 0, and Build is this build's.
+	// Version is the version that the database records, or 0 if it records none.
 	Version int64 `json:"version"`
-	Build   int64 `json:"build"`
+
+	// Build is the version of this build.
+	Build int64 `json:"build"`
 
 	// MinBuild is the oldest build that the database admits, or 0 for any.
 	MinBuild int64 `json:"min_build,omitempty"`
@@ -32,10 +34,10 @@ type Status struct {
 	// Work is the background work that is unfinished. Its migrations count as applied.
 	Work []JobStatus `json:"work,omitempty"`
 
-	// Notes are whatever else the policy has to say.
+	// Notes are any further remarks from the policy.
 	Notes []string `json:"notes,omitempty"`
 
-	// LockHolders are migrating the database now. A fleet does not look for them.
+	// LockHolders are the sessions that are migrating the database now. A fleet does not look for them.
 	LockHolders []driver.Session `json:"lock_holders,omitempty"`
 }
 
@@ -65,8 +67,8 @@ const (
 	Interrupted State = "interrupted" // begun outside a transaction, and not finished
 )
 
-// ListStates lists migrations and records in order of version, where any below 0 shows as 0. Unless
-// states says otherwise, a migration is [Applied], and a record that has none is [Unknown].
+// ListStates lists migrations and records in order of version. A version below 0 is shown as 0. Unless
+// states says otherwise, a migration is [Applied], and a record with no migration is [Unknown].
 func ListStates[M Audited](migrations []M, records []driver.Record, states map[int64]State) (list []MigrationStatus) {
 	known := make(map[int64]bool, len(migrations))
 	add := func(record driver.Record, usual State) {
@@ -90,7 +92,8 @@ func ListStates[M Audited](migrations []M, records []driver.Record, states map[i
 	return list
 }
 
-// AssumeApplied is for an [Assumer]. It returns the state of one version table that records the migrations.
+// AssumeApplied is a helper for an [Assumer]. It returns a state with one version
+// table, which records the migrations.
 func AssumeApplied[M Audited](migrations []M) driver.State {
 	table := driver.TableState{Exists: len(migrations) > 0}
 	for _, m := range migrations {
@@ -151,8 +154,8 @@ func (e *Engine) Plan(ctx context.Context, w io.Writer) error {
 	})
 }
 
-// PlanFrom is Plan for a database at a given version, where 0 is an empty one.
-// It needs no connection.
+// PlanFrom is like Plan, for a database at a given version, where 0 is an empty
+// database. It needs no connection.
 func (e *Engine) PlanFrom(ctx context.Context, w io.Writer, version int64) error {
 	assumer, ok := e.policy.(Assumer)
 	if !ok {
@@ -187,7 +190,7 @@ func (e *Engine) plan(ctx context.Context, w io.Writer, view View) (*Again, erro
 	if work.Units = inScriptOrder(work.Units, from); view.HasWork {
 		work.Notes = append(work.Notes, "Earlier migrations have unfinished background work: run pawl work first.")
 	}
-	// A run on an empty database says nothing of this, but a script is read beforehand.
+	// A run on an empty database gives no note about min-build, but a script does, since a person reads it first.
 	if minBuild := work.minBuild(); from == 0 && minBuild > 0 {
 		work.Notes = append(work.Notes, MinBuildNote("This script", minBuild))
 	}

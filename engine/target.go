@@ -12,19 +12,19 @@ import (
 // Target is another place for a policy to work on: a schema, a database, or a schema
 // of another database. Package fleet works on many at once.
 type Target struct {
-	// Name is what events and log lines call it.
+	// Name is what events and log lines call the target.
 	Name string
 
-	// Driver and Schema replace those that the policy was made with, unless they are zero.
-	// The driver must be of the same kind.
+	// Driver and Schema, if they are set, replace those that the policy was made with. The
+	// driver must have the same dialect and the same type of transaction as the policy's own.
 	Driver driver.Driver
 	Schema string
 
-	// KeepAbsent makes a run fail, and not create the schema, if that does not exist.
+	// KeepAbsent makes a run fail if the schema does not exist. Otherwise the run would create it.
 	KeepAbsent bool
 
-	// Postponement, if it is set, makes a call return [ErrPostponed] where it would wait.
-	// Give the same one to each call that comes back to the target.
+	// Postponement, if it is set, makes a call return [ErrPostponed] where it would otherwise
+	// wait. Give the same Postponement to each call that comes back to the target.
 	Postponement *Postponement
 }
 

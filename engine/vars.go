@@ -25,7 +25,7 @@ func WithVars(vars map[string]string) Option {
 	}}
 }
 
-// Template is some of a file's text, with placeholders in another tool's syntax.
+// Template is all or part of a file's text, with placeholders in another tool's syntax.
 type Template struct {
 	// Path is how messages name the file.
 	Path string
@@ -54,7 +54,8 @@ func WithExpander(syntax string, expand Expander) Option {
 // Vars returns the values from [WithVars].
 func (f *Files) Vars() sqltext.Vars { return f.vars }
 
-// Expand fills in some of a file's text. It returns [errors.ErrUnsupported] if the syntax has no [Expander].
+// Expand fills in the placeholders in all or part of a file's text. It returns
+// [errors.ErrUnsupported] if the syntax has no [Expander].
 func (f *Files) Expand(syntax, name, text string) (string, error) {
 	expand := f.expanders[syntax]
 	if expand == nil {
@@ -63,7 +64,7 @@ func (f *Files) Expand(syntax, name, text string) (string, error) {
 	return expand(Template{Path: f.src.Path(name), Text: text, Vars: f.vars, Source: f.src, Read: f.Text})
 }
 
-// Parse is [sqltext.Dialect.Parse] that also gives the variables their values.
+// Parse is like [sqltext.Dialect.Parse], and also gives the variables their values.
 func (f *Files) Parse(path, text string) (*sqltext.Script, error) {
 	script, err := f.dialect.Parse(path, text)
 	if fault, ok := errors.AsType[*sqltext.Error](err); ok {
@@ -80,12 +81,13 @@ func (f *Files) Parse(path, text string) (*sqltext.Script, error) {
 	return script, nil
 }
 
-// Bind is [sqltext.Dialect.Bind], for a statement that a policy has changed since Parse.
+// Bind calls [sqltext.Dialect.Bind] with the values from [WithVars]. It is for a
+// statement that a policy has changed since Parse.
 func (f *Files) Bind(s sqltext.Statement) (sqltext.Statement, error) {
 	return f.dialect.Bind(s, f.vars)
 }
 
-// statements is Parse, a statement at a time.
+// statements is like Parse, but yields one statement at a time.
 func (f *Files) statements(path, text string) iter.Seq2[sqltext.Statement, error] {
 	return func(yield func(sqltext.Statement, error) bool) {
 		for statement, err := range f.dialect.Statements(path, text) {

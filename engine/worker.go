@@ -40,7 +40,8 @@ type worker struct {
 	// needed are the jobs that a migration waits for.
 	needed []driver.Job
 
-	// state is as the worker first found it, and so are the jobs in retry, which had failed by then.
+	// state is the state that the worker first read. retry marks the jobs that had already
+	// failed at that time, each of which the worker tries once more.
 	state driver.State
 	retry map[int64]bool
 
@@ -54,7 +55,7 @@ type worker struct {
 	// hasMore is set if the last round found a job that waiting would bring to an end.
 	hasMore bool
 
-	// answeredAt is when the database last did as it was asked.
+	// answeredAt is when the database last answered a request.
 	answeredAt time.Time
 
 	shown   WorkProgress
@@ -107,7 +108,8 @@ func (w *worker) run(ctx context.Context) (WorkResult, error) {
 	}
 }
 
-// isFinal tells an error that waiting cannot mend from the loss of a connection or of the server.
+// isFinal reports whether the worker should return an error. If not, the connection or
+// the server may only have gone away for a while, and the worker waits for it.
 func (w *worker) isFinal(err error) bool {
 	_, refused := errors.AsType[*driver.StatementError](err)
 	return refused || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, ErrPostponed) ||
@@ -139,7 +141,8 @@ func (w *worker) round(ctx context.Context) (over bool, err error) {
 	}
 
 	taken := slices.IndexFunc(jobs, func(job driver.Job) bool {
-		// One process works at a time, unless a migration is waiting for another job than that one's.
+		// Only one process works at a time. The exception is a migration that is waiting for a
+		// job other than the one that the other process is doing.
 		return job.State == driver.JobRunning && (job.Worker != w.lease.Worker || job.Busy) &&
 			(w.patience != untilNeededDone || job.ID == ready[0].ID)
 	})
