@@ -11,8 +11,8 @@ type Program struct {
 	Build string `json:"build,omitempty"`
 }
 
-// Account says who applied a record, and how long that took. It is only ever
-// shown, so a driver need not keep one. Whatever is not known is zero.
+// Account says who applied a migration, and how long that took. pawl only displays it,
+// so a driver need not store one. A field that is not known is zero.
 type Account struct {
 	// Role is the login on the database. On SQLite it is the system's user.
 	Role string `json:"role,omitempty"`

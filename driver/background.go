@@ -11,7 +11,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// SmallTable is the most rows that a table may have for a marked statement on it to run in place.
+// SmallTable is the largest number of rows for which a table counts as small. On a small table, a statement
+// marked "-- pawl:background" can run in place: as part of its migration, like any other statement.
 const SmallTable = 2000
 
 // ErrJobLost means that a job is no longer as its worker last saw it: it has been
@@ -49,15 +50,15 @@ type Marker interface {
 // with an [*UnfinishedError].
 //
 // None of these methods needs the migration lock or a Read, and none leaves anything on the
-// connection: the engine hands the connection back between two batches. The ledger's Schema
-// is the one that a Read found. A record of a job is the truth, and a [Job] only a copy of it.
+// connection, since the engine hands the connection back between two batches. The ledger's Schema
+// is the one that a Read found. A [Job] is only a copy: the record in the database decides.
 type Worker interface {
 	// Jobs lists the unfinished work in the order in which it was recorded. It writes
 	// nothing, and can be called with the lock held.
 	Jobs(ctx context.Context, ledger Ledger) ([]Job, error)
 
-	// Claim gives a job to lease.Worker, or renews its lease, and clears its failure. It
-	// returns the job as it now is, or [ErrJobLost] if that is paused, gone or another's.
+	// Claim gives a job to lease.Worker, or renews its lease, and clears its failure. It returns the
+	// job as it now is, or [ErrJobLost] if the job is paused, is gone or is held by another worker.
 	Claim(ctx context.Context, ledger Ledger, job Job, lease Lease) (Job, error)
 
 	// Advance does one batch of a claimed job, or one step of its DDL, and renews the lease. It
@@ -69,12 +70,12 @@ type Worker interface {
 	// error the engine reads the jobs again on a new connection.
 	Advance(ctx context.Context, ledger Ledger, job Job, turn Turn) (Job, error)
 
-	// Release gives up a claim, if job.Worker still has it. If job.Failure is set, it records
-	// that, having first removed whatever DDL is half done, such as an invalid index. If that
-	// gives way to a lock after lockWait, the error is a Contended [*StatementError], and the engine calls it again.
+	// Release gives up a claim, if job.Worker still has it. If job.Failure is set, Release first removes whatever
+	// DDL is half done, such as an invalid index, and then records the failure. If the removal does not get a lock
+	// within lockWait, the error is a Contended [*StatementError], and the engine calls Release again.
 	Release(ctx context.Context, ledger Ledger, job Job, lockWait time.Duration) error
 
-	// Pause sets or clears the pause of every job. A job that is recorded while others are paused is too.
+	// Pause pauses or resumes every job. A job that is recorded while the others are paused starts out paused.
 	Pause(ctx context.Context, ledger Ledger, paused bool) error
 
 	// Tidy drops the work table if it is empty, and if the migration lock is free.
@@ -89,43 +90,43 @@ type Job struct {
 	// ID grows in the order in which jobs are recorded.
 	ID int64
 
-	// Version and Scope are those of the [Step] that left the job. Jobs that have both the
-	// same are done in order, and so are those that share one of their Tables.
+	// Version and Scope are those of the [Step] that recorded the job. Jobs with the same
+	// Version and Scope are done in order, and so are jobs that share one of their Tables.
 	Version int64
 	Scope   string
 
 	// Statement has the SQL, File, Line, Column and Mark. It has no SQL for a [BatchFunc].
 	Statement sqltext.Statement
 
-	// Tables are all that the job reads or writes, the one that it works on first. Each
-	// is written so that the same table always gives the same text.
+	// Tables are all the tables that the job reads or writes. The first is the one that it
+	// works on. The same table is always spelled the same way.
 	Tables []string
 
 	State JobState
 
-	// Unknown is set if a later release of pawl wrote the record in a format that this one cannot carry on.
+	// Unknown is set if a later release of pawl wrote the record, in a format that this release cannot work from.
 	Unknown bool
 
-	// Failure is the error that stopped it.
+	// Failure is the error that stopped the job.
 	Failure string
 
-	// Worker is the last to have claimed it, and SeenAt is when, by the server's clock.
+	// Worker is the worker that last claimed the job, and SeenAt is when, by the server's clock.
 	Worker string
 	SeenAt time.Time
 
 	// Busy is set while the server is running a long statement for the job, such as an index build.
 	Busy bool
 
-	// Rows is how many rows of its table the batches have gone through, and Total is an estimate of
-	// all. Fraction is how far a Busy statement has got, from 0 to 1, where the server says so.
+	// Rows is how many rows of the table the batches have gone through, and Total is an estimate of how many
+	// the table has. Fraction is how far a Busy statement has got, from 0 to 1, if the server reports that.
 	Rows, Total int64
 	Fraction    float64
 
 	// Elapsed is the sum of each [Turn].Elapsed so far.
 	Elapsed time.Duration
 
-	// Cursor says how far it has got, and is empty until it has begun. Detail is whatever else
-	// Advance needs. Both are the backend's to define.
+	// Cursor says how far the job has got, and is empty until it has begun. Detail is
+	// whatever else Advance needs. The backend defines the format of both.
 	Cursor, Detail string
 }
 
@@ -150,7 +151,7 @@ func (j Job) Follows(earlier Job) bool {
 
 // Lease is a worker's hold on a job.
 type Lease struct {
-	// Worker differs from one worker to the next.
+	// Worker identifies the worker. No two workers have the same value.
 	Worker string
 
 	// For is how long the hold lasts if the worker is not heard from. It also bounds
@@ -158,7 +159,7 @@ type Lease struct {
 	For time.Duration
 }
 
-// Turn holds the terms of one call to Advance.
+// Turn holds the limits and the callbacks for one call to Advance.
 type Turn struct {
 	Lease
 
@@ -185,7 +186,7 @@ type BatchFunc struct {
 	// Table is written as in SQL, with or without its schema.
 	Table string
 
-	// Func gets the open transaction, as the type in [Backend].Tx, and one row at least.
+	// Func gets the open transaction, as the type in [Backend].Tx, and a batch of at least one row.
 	Func func(ctx context.Context, tx any, batch Batch) error
 }
 
@@ -204,10 +205,10 @@ type Batch struct {
 
 // UnfinishedError is the Err of a [*StatementError] for a step that must wait for background work.
 type UnfinishedError struct {
-	// Step is its index in the unit that was undone.
+	// Step is the index of the waiting step in the unit that was undone.
 	Step int
 
-	// Jobs are what it needs. Any that the same unit recorded have been undone with it.
+	// Jobs are the jobs that the step needs. Any that the same unit recorded have been undone with it.
 	Jobs []Job
 }
 
@@ -216,7 +217,8 @@ func (e *UnfinishedError) Error() string {
 	return fmt.Sprintf("the background work of %s must be finished first", (&StatementError{Statement: s}).Location())
 }
 
-// Unfinished is for a driver. It returns the error for the step with an index and a name, or nil if there are no jobs.
+// Unfinished is a helper for drivers. It returns the error that says that a step, given by
+// its index and its name, must wait for the jobs. It returns nil if there are no jobs.
 func Unfinished(index int, name string, jobs []Job) error {
 	if len(jobs) == 0 {
 		return nil
@@ -239,23 +241,24 @@ type Background struct {
 	// Marked is set if the step's file has marked statements.
 	Marked bool
 
-	// Batches takes the place of the step's Func. Its Statements are then empty.
+	// Batches, if it is set, takes the place of the step's Func. The step's Statements are then empty.
 	Batches *BatchFunc
 
-	// InPlace has marked statements run at once, however big their tables are.
+	// InPlace makes marked statements run at once, however big their tables are.
 	InPlace bool
 
 	// Declares is set for a step that runs again with each release, as a template or a repeatable file
 	// does. Unfinished work holds it up only if it reads or writes that work's rows, or changes its table.
 	Declares bool
 
-	// Mends is set if the step holds only marked statements, which are to replace the jobs of its version and
-	// scope. None runs in place. The first keeps the cursor of the first job, if it goes through the same
-	// table. That must be the cursor as it is when the step commits: a worker may take the job at any moment.
+	// Mends is set if the step holds only marked statements, which replace the jobs of its
+	// version and scope. None of them runs in place. The first statement takes over the cursor
+	// of the first job, if both go through the same table. The driver must use the cursor as
+	// it is when the step commits, since a worker may take the job at any moment.
 	Mends bool
 
-	// Abandons is for a down. If a job of the step's version is paused or has failed, the step does not wait
-	// for that version's jobs, but removes them in its own transaction. Like Mends, it first removes
-	// whatever DDL of theirs is half done.
+	// Abandons is set on a down. If a job of the step's version is paused or has failed, the
+	// step does not wait for that version's jobs, but removes them in its own transaction. As
+	// with Mends, the driver first removes any DDL that those jobs left half done.
 	Abandons bool
 }

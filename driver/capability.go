@@ -11,9 +11,8 @@ import (
 
 // Querier is a [Conn] that answers a policy's own queries, and a ledger's probes.
 type Querier interface {
-	// Query runs read-only queries, in one round trip if it can, with the
-	// version tables' schema as the current one. It follows Read or Lock, and a
-	// query that fails does not cost the lock.
+	// Query runs read-only queries, in one round trip if it can, with the version tables' schema as
+	// the current one. It is called after Read or Lock. If a query fails, the lock is still held.
 	Query(ctx context.Context, queries ...string) ([]Rows, error)
 }
 
@@ -35,9 +34,8 @@ type LockInspector interface {
 
 // Inspector is a [Conn] that can find out what became of an interrupted statement.
 type Inspector interface {
-	// Inspect takes what [Class].TraceSQL gave before the statement ran. It
-	// returns [ErrBusy] while the database is still running that statement, and
-	// the caller must then release the lock before it asks again.
+	// Inspect takes the value that [Class].TraceSQL gave before the statement ran. It returns [ErrBusy] while the
+	// database is still running that statement, and the caller must then release the lock before it asks again.
 	Inspect(ctx context.Context, trace string) (Outcome, error)
 }
 
@@ -54,8 +52,8 @@ const (
 // TableLister is a [Conn] that can find tables by their columns. A policy uses
 // it to look for the version table of another tool.
 type TableLister interface {
-	// ListTables returns the tables that a search finds, in order of schema and
-	// name. It follows Read or Lock.
+	// ListTables returns the tables that a search finds, in order of schema and name. It
+	// is called after Read or Lock.
 	ListTables(ctx context.Context, search TableSearch) ([]ListedTable, error)
 }
 
@@ -78,7 +76,7 @@ type ListedTable struct {
 	// Database is empty on a backend that has no level above the schema.
 	Database, Schema, Name string
 
-	// Columns gives the type of each column by its name, both in lower case.
+	// Columns maps the name of each column to its type, both in lower case.
 	Columns map[string]string
 
 	// PrepareSQL is a statement that must run before the table's rows can be updated
@@ -86,7 +84,7 @@ type ListedTable struct {
 	PrepareSQL string
 }
 
-// Filter is for a driver. It takes rows of database, schema, table, column and
+// Filter is a helper for drivers. It takes rows of database, schema, table, column and
 // type, grouped by table, and returns the tables that have one of s.Columns.
 func (s TableSearch) Filter(rows Rows) (tables []ListedTable) {
 	for _, row := range rows {
@@ -134,7 +132,7 @@ type Script struct {
 // Session is another connection to the database. Fields that the role may not
 // see are zero.
 type Session struct {
-	// Transaction differs from one transaction to the next.
+	// Transaction identifies the session's transaction. No two transactions have the same value.
 	Transaction string        `json:"-"`
 	PID         int64         `json:"pid"`
 	User        string        `json:"user,omitempty"`
@@ -142,11 +140,11 @@ type Session struct {
 	State       string        `json:"state,omitempty"`
 	Age         time.Duration `json:"age_ns,omitempty"`
 
-	// Table is the one that a blocker has locked.
+	// Table is the table that the session has locked, if the session is a blocker.
 	Table string `json:"table,omitempty"`
 
-	// Yields is set for background work that gives way to the next attempt, so
-	// that there is no point in waiting for it.
+	// Yields is set for a background process that gives way to the next attempt, so that
+	// there is no point in waiting for it.
 	Yields bool `json:"-"`
 }
 

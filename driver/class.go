@@ -9,20 +9,20 @@ type Classifier interface {
 
 // Class is what a policy needs to know of a statement to commit a file in parts.
 type Class struct {
-	// Kind refines the lexer's. A statement that the database commits by itself
-	// is [sqltext.NonTransactional].
+	// Kind is the kind that the lexer found, refined for this database. A statement that
+	// the database commits by itself is [sqltext.NonTransactional].
 	Kind sqltext.StatementKind
 
-	// Joins is set if the statements after this one should share its transaction,
-	// in a file that commits in parts and does not say how.
+	// Joins is set if the statements after this one should share its transaction. It
+	// matters in a file that commits in parts and does not say where the parts end.
 	Joins bool
 
 	// Follows is set if the statement reads what the one before it left, as
 	// MySQL's ROW_COUNT() does, so that no record of progress may come between them.
 	Follows bool
 
-	// Commits is set for a block that spells out a COMMIT, and MayCommit for a
-	// call of a procedure, whose text is not at hand.
+	// Commits is set for a block that contains a COMMIT. MayCommit is set for a call of a
+	// procedure, since the procedure's text is not at hand.
 	Commits, MayCommit bool
 
 	// Repeatable is set if a second run does no harm, whatever became of the first.

@@ -55,10 +55,9 @@ type Backend struct {
 	// Inventory is nil if the driver cannot tell what a DROP has taken with it.
 	Inventory Inventory
 
-	// SessionSQL is an expression for use in a [Change]'s NoteSQL. It gives a
-	// short text, with no quote or backslash, that stands for what the open
-	// file has left in its session so far. A policy stores that text, and hands
-	// it back in a [Resumption]. It is empty if the driver has none.
+	// SessionSQL is an expression for use in a [Change]'s NoteSQL. It gives a short text, with no quote or
+	// backslash, that stands for what the running file has left in its session so far. A policy stores that
+	// text, and hands it back in a [Resumption]. SessionSQL is empty if the driver has no such expression.
 	SessionSQL string
 }
 
@@ -132,7 +131,7 @@ var (
 	// since something that it had made ended with that run's session.
 	ErrSessionLost = errors.New("the file's session has ended")
 
-	// ErrMoved is for a driver whose lock ends with each commit: another process
-	// changed the version table between two units. The engine starts over.
+	// ErrMoved means that another process changed the version table between two units, which
+	// can happen with a driver whose lock ends with each commit. The engine starts over.
 	ErrMoved = errors.New("another process migrated the database meanwhile")
 )

@@ -16,8 +16,8 @@ import (
 // Error and Where leave out what may be a password. The fields are the server's
 // own words: pass them through [sqltext.Statement.Redact] before showing them.
 type StatementError struct {
-	// Statement has no Line if it is pawl's own or a Func. File then says what
-	// was being done.
+	// Statement is the statement that failed. For pawl's own SQL or a Func it has no Line,
+	// and its File says what was being done.
 	Statement sqltext.Statement
 
 	// Position is the 1-based character of Statement.SQL that the database
@@ -38,13 +38,13 @@ type StatementError struct {
 	InnerSQL      string
 	InnerPosition int
 
-	// Advice is pawl's next step, where it knows one.
+	// Advice is what pawl suggests doing next, if it has a suggestion.
 	Advice string
 
 	// Contended is set if the statement gave up on a lock, and may be tried again.
 	Contended bool
 
-	// Table is the one that a contended statement waited for, if that is known.
+	// Table is the table that a contended statement waited for, if that is known.
 	Table string
 
 	// Partial is set if some of the unit's work remains, or may: a block or a

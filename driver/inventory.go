@@ -1,16 +1,15 @@
 package driver
 
-// Inventory writes SQL that tells what a DROP has taken with it. Each method returns
-// an expression for a [Change]'s NoteSQL, which gives a JSON array of [Dependent].
-// The schema and the table are the version table's.
+// Inventory writes SQL that finds the objects which a DROP has removed along with its
+// target. Each method returns an expression for a [Change]'s NoteSQL, which gives a
+// JSON array of [Dependent]. The schema and table arguments name the version table.
 type Inventory interface {
-	// ListSQL lists, under a label, the objects that the open transaction has made
-	// or replaced. With all it lists the others too.
+	// ListSQL lists the objects that the open transaction has made or replaced, and gives
+	// each the label. If all is set, it lists the other objects too.
 	ListSQL(schema, table, label string, all bool) string
 
-	// CheckSQL takes a JSON array from an earlier check, and adds the array that each
-	// note in the table has as "objects". It gives them all with Missing and Taken
-	// filled in, or null if none is Taken.
+	// CheckSQL takes the JSON array from an earlier check, and adds to it the "objects" array of each note
+	// in the table. It gives all those objects with Missing and Taken filled in, or null if none is Taken.
 	CheckSQL(schema, table, earlier string) string
 }
 
@@ -25,12 +24,12 @@ type Dependent struct {
 	// Made is set if the transaction that listed the object had made or replaced it.
 	Made bool `json:"made"`
 
-	// Needs gives, by key, an ID for each object that it depends on. One that is dropped
-	// and created again has another ID.
+	// Needs maps the key of each object that this one depends on to that object's ID. An
+	// object that is dropped and created again gets a new ID.
 	Needs map[string]string `json:"needs"`
 
-	// Missing is set if the object is gone. Taken is set too if all that it needs is
-	// there, and some of that has been dropped and created again.
+	// Missing is set if the object is gone. Taken is also set if everything that the object
+	// needs still exists, and at least one of those things has been dropped and created again.
 	Missing bool `json:"missing,omitempty"`
 	Taken   bool `json:"taken,omitempty"`
 }

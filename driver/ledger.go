@@ -14,8 +14,8 @@ type Ledger struct {
 	// LockKey names the lock. Each schema has a lock of its own for a key.
 	LockKey int64
 
-	// MoreLockKeys are held in the same way, by a policy that has a lock for each of
-	// several version tables. Only the PostgreSQL drivers take them.
+	// MoreLockKeys are locked in the same way as LockKey. They are for a policy that has a
+	// lock for each of several version tables. Only the PostgreSQL drivers take them.
 	MoreLockKeys []int64
 
 	// OtherLocks are keys that other tools lock, to be held along with LockKey.
@@ -46,9 +46,9 @@ type Table struct {
 	Layout Layout
 }
 
-// Layout is the shape of a version table. Each has, after the columns given
-// here, the nullable columns checksum TEXT, min_build BIGINT and note TEXT, and
-// those of an [Account] if the driver keeps one. A table that lacks any is read as it is.
+// Layout is the shape of a version table. After the columns listed for it below, every layout
+// has the nullable columns checksum TEXT, min_build BIGINT and note TEXT, and those of an
+// [Account] if the driver keeps one. A table that lacks any of these can still be read.
 type Layout uint8
 
 const (
@@ -74,7 +74,7 @@ type Record struct {
 	// MinBuild is the version below which builds may no longer start.
 	MinBuild int64
 
-	// Note is the policy's to define.
+	// Note is text whose meaning the policy defines.
 	Note string
 
 	// Account is nil if none was kept. The driver writes it, and ignores it in a [Change].
@@ -86,17 +86,17 @@ type State struct {
 	// Schema is where the tables are, or will be created.
 	Schema string
 
-	// Tables has an entry for each of the ledger's, in order.
+	// Tables has an entry for each of the ledger's tables, in order.
 	Tables []TableState
 
-	// Probes has the answer to each of the ledger's. It is nil if a version
-	// table is missing, or a table or column that a probe names.
+	// Probes has the answer to each of the ledger's probes. It is nil if a version table
+	// is missing, or if a probe names a table or column that is missing.
 	Probes []Rows
 
 	// Standby is set on a read-only copy, whose lock says nothing of the primary.
 	Standby bool
 
-	// HasWork is set if the ledger's [Ledger.WorkTable] exists. Only a [Worker] looks.
+	// HasWork is set if the ledger's [Ledger.WorkTable] exists. Only a [Worker] sets it.
 	HasWork bool
 
 	// Shared is set if the lock was granted in [Shared] mode.

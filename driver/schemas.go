@@ -11,7 +11,8 @@ type SchemaLister interface {
 	// HasSchema reports whether a schema exists.
 	HasSchema(ctx context.Context, name string) (bool, error)
 
-	// KeepAbsent makes Apply on this connection fail, and not create the ledger's schema, if that does not exist.
+	// KeepAbsent makes Apply on this connection fail if the ledger's schema does not
+	// exist. Otherwise Apply would create the schema.
 	KeepAbsent()
 
 	// QuerySchemas runs one query of the caller's, and returns its first column.
@@ -20,10 +21,9 @@ type SchemaLister interface {
 
 // Batcher is a [Driver] that can share work between the runs in many of its schemas.
 type Batcher interface {
-	// Batch returns a driver for runs of one policy in these schemas, in about this order,
-	// with at most a number of them under way at a time. The first Read for a schema may
-	// give the state as it was at any moment since Batch was called. The caller calls
-	// release once the runs have ended.
+	// Batch returns a driver for runs of one policy in these schemas, in about this order, with at
+	// most atOnce of them under way at a time. The first Read for a schema may give the state as it
+	// was at any moment since Batch was called. The caller calls release once the runs have ended.
 	Batch(schemas []string, atOnce int) (batched Driver, release func())
 }
 

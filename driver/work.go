@@ -18,18 +18,18 @@ type Unit struct {
 	// them. Nothing can undo them, so a bare unit should hold one statement.
 	Bare bool
 
-	// IfCutShort is for a backend without TransactionalDDL, where some of a unit
-	// can take effect though the unit never commits. The driver records these
-	// changes no later than any of the steps' work becomes permanent. They may or
-	// may not have been made when Changes are, so Changes must suit both.
+	// IfCutShort is for a backend without TransactionalDDL, where part of a unit can take
+	// effect though the unit never commits. The driver records these changes before, or
+	// along with, the first of the steps' work that becomes permanent. They may or may not
+	// have been recorded by the time Changes are, so Changes must be right in both cases.
 	IfCutShort []Change
 }
 
 // Step is a file, part of one, or a Go function.
 //
 // A file has a session of its own: whatever it leaves there (settings, temporary
-// objects, locks) is seen by its later parts, and ends with its last. A step
-// with no name that stands between two parts runs within that file's session.
+// objects, locks) is seen by its later parts, and ends with its last part. A step with
+// no name that stands between two parts runs within that file's session.
 type Step struct {
 	// Name is what events and scripts call the step. A step with no name is a
 	// policy's own work, and is not announced.
@@ -72,11 +72,11 @@ type Resumption struct {
 	// empty if that was not recorded.
 	Session string
 
-	// Unnoted is how many statements at the end of Done ran after Session was taken,
-	// as one does that was interrupted and then found to have taken effect.
+	// Unnoted is how many statements at the end of Done ran after Session was recorded. An
+	// example is a statement that was interrupted, and later found to have taken effect.
 	Unnoted int
 
-	// Accepted is set if a person has said that Rest needs nothing more.
+	// Accepted is set if a person has confirmed that Rest needs nothing more from the earlier session.
 	Accepted bool
 
 	// Trace is what [Class].TraceSQL gave for a statement that then failed or had
@@ -102,9 +102,8 @@ type Change struct {
 	Action Action
 	Record Record
 
-	// NoteSQL, on a driver that is a [Querier], is an expression that gives the
-	// note, evaluated after the unit's steps. Record.Note is then as much of the
-	// note's start as is known beforehand.
+	// NoteSQL is an expression that gives the note, and is evaluated after the unit's steps. It needs a driver
+	// that is a [Querier]. Record.Note then holds the start of the note, as far as that is known beforehand.
 	NoteSQL string
 }
 
@@ -124,7 +123,7 @@ const (
 	Delete
 )
 
-// Attempt holds the terms of one call to Apply.
+// Attempt holds the limit and the callbacks for one call to Apply.
 type Attempt struct {
 	// LockWait is how long each unit may wait for table locks, in all.
 	LockWait time.Duration

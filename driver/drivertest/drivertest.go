@@ -5,8 +5,10 @@
 //		drivertest.Run(t, func(t *testing.T) drivertest.Database {
 //			address := newEmptyDatabase(t)
 //			return drivertest.Database{
-//				Open: func(t *testing.T, connections int) driver.Driver { return mydriver.New(newPool(t, address, connections)) },
-//				SQL:  newPool(t, address, 4),
+//				Open: func(t *testing.T, connections int) driver.Driver {
+//					return mydriver.New(newPool(t, address, connections))
+//				},
+//				SQL: newPool(t, address, 4),
 //			}
 //		})
 //	}
@@ -24,8 +26,8 @@ import (
 
 // Database is a new, empty database.
 type Database struct {
-	// Open returns the driver under test, on a pool of its own that holds at
-	// most so many connections. It closes the pool when the test ends.
+	// Open returns the driver under test, on a pool of its own that holds at most the
+	// given number of connections. It closes the pool when the test ends.
 	Open func(t *testing.T, connections int) driver.Driver
 
 	// SQL reaches the same database without the driver, to set it up and to see

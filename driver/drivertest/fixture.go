@@ -13,10 +13,10 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// patience bounds a wait that ends at once unless the driver is at fault.
+// patience is the time limit for a wait that should end at once. Only a faulty driver reaches it.
 const patience = time.Minute
 
-// unhurried gives a statement that meets no lock no reason to give up.
+// unhurried allows so long a lock wait that a statement which nobody blocks never gives up.
 var unhurried = driver.Attempt{LockWait: 10 * time.Second}
 
 // fixture is one check's database. Its methods fail the test on an error.
@@ -122,7 +122,7 @@ func (f *fixture) run(units ...driver.Unit) {
 	f.apply(s, units...)
 }
 
-// refused applies units, of which the one at an index must be refused.
+// refused applies units, and requires the database to refuse the one at the index.
 func (f *fixture) refused(s session, index int, units ...driver.Unit) driver.StatementError {
 	f.Helper()
 	committed, err := s.Apply(f.ctx, units, unhurried)
@@ -141,7 +141,8 @@ func (f *fixture) step(version int64, text string) driver.Step {
 	return driver.Step{Name: name, Version: version, Statements: driver.Statements(script.Statements...)}
 }
 
-// beside makes a step fit to follow a file in its unit. See [driver.Unit].
+// beside adapts a step so that it can follow a file in the same unit. Without transactional
+// DDL a unit holds one file at most, so the step loses its name. See [driver.Unit].
 func (f *fixture) beside(step driver.Step) driver.Step {
 	if !f.backend.TransactionalDDL {
 		step.Name = ""

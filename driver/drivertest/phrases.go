@@ -2,7 +2,7 @@ package drivertest
 
 import "github.com/pawlmigrate/pawl/sqltext"
 
-// phrases are what cannot be said in SQL that all backends share.
+// phrases are the pieces of SQL that differ from one backend to the next.
 type phrases struct {
 	// set changes a setting, and show is an expression for its value.
 	set, show string
@@ -10,7 +10,7 @@ type phrases struct {
 	// endless runs until it is interrupted.
 	endless string
 
-	// bare is refused in a transaction, where there is such a statement.
+	// bare is a statement that cannot run in a transaction, if the backend has one.
 	bare string
 
 	// contend waits for a transaction that has written to the log.

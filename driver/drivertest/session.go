@@ -109,7 +109,7 @@ func givesUpOnAContendedTable(f *fixture) {
 			f.NoError(err)
 			return sessions
 		}
-		// A driver need not be able to tell, but must not blame one that has ended.
+		// A driver may be unable to name the blockers, but it must not name a transaction that has ended.
 		for _, session := range blockers() {
 			f.NotEmpty(session.Transaction)
 		}
