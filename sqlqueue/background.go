@@ -11,7 +11,7 @@ import (
 // left. Every replica can call it in a goroutine. See [engine.Engine.Work].
 func (m *Migrator) Work(ctx context.Context) (engine.WorkResult, error) { return m.engine.Work(ctx) }
 
-// TryWork is Work that returns where that would wait for another process, a pause or a replica.
+// TryWork is like Work, but returns where Work would wait for another process, a pause or a replica.
 func (m *Migrator) TryWork(ctx context.Context) (engine.WorkResult, error) {
 	return m.engine.TryWork(ctx)
 }

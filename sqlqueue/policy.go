@@ -75,7 +75,8 @@ func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error
 	return work, err
 }
 
-// audit leaves out the migrations from before a history that was begun by hand.
+// audit compares the files with the records. If the history was begun by hand at a
+// later version, it leaves out the migrations before that one.
 func (p *policy) audit(view engine.View) (*engine.Audit, error) {
 	var before int64
 	if records := view.Tables[0].Records; len(records) > 0 {

@@ -100,10 +100,10 @@ func (m *Migrator) For(target engine.Target) *Migrator {
 	return &bound
 }
 
-// Version is this build's: that of its last migration.
+// Version returns the version of this build, which is that of its last migration.
 func (m *Migrator) Version() int64 { return m.policy.build() }
 
-// Migrations returns them in order of version, for tools that inspect a directory.
+// Migrations returns the migrations in order of version, for tools that inspect a directory.
 func (m *Migrator) Migrations() []*engine.Migration { return slices.Clone(m.policy.migrations) }
 
 // Migrate applies every pending migration in one transaction. If there is none
@@ -116,7 +116,7 @@ func (m *Migrator) Migrate(ctx context.Context) (engine.Result, error) {
 // migration in progress, and is cheap enough for a readiness probe.
 func (m *Migrator) Check(ctx context.Context) error { return m.engine.Check(ctx) }
 
-// Gate is Check, and also returns the versions that it saw.
+// Gate is like Check, and also returns the versions that it compared.
 func (m *Migrator) Gate(ctx context.Context) (engine.Versions, error) {
 	return m.engine.Gate(ctx, m.Version())
 }
@@ -132,7 +132,7 @@ func (m *Migrator) Status(ctx context.Context) (engine.Status, error) { return m
 // Plan writes a script that does what Migrate would do now.
 func (m *Migrator) Plan(ctx context.Context, w io.Writer) error { return m.engine.Plan(ctx, w) }
 
-// PlanFrom is Plan for a database at a given version, and needs no connection.
+// PlanFrom is like Plan, for a database at a given version. It needs no connection.
 func (m *Migrator) PlanFrom(ctx context.Context, w io.Writer, version int64) error {
 	return m.engine.PlanFrom(ctx, w, version)
 }
