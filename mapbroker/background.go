@@ -14,7 +14,7 @@ import (
 // left. Every replica can call it in a goroutine. See [engine.Engine.Work].
 func (b *Broker) Work(ctx context.Context) (engine.WorkResult, error) { return b.engine.Work(ctx) }
 
-// TryWork is Work that returns where that would wait for another process, a pause or a replica.
+// TryWork is like Work, but returns where Work would wait for another process, a pause or a replica.
 func (b *Broker) TryWork(ctx context.Context) (engine.WorkResult, error) {
 	return b.engine.TryWork(ctx)
 }

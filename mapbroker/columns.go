@@ -18,8 +18,8 @@ type shape struct {
 	query string
 }
 
-// columnChecks compare the tables that the template found with those that it gives.
-// It goes by the first command to give a column, since IF NOT EXISTS skips the others.
+// columnChecks returns statements that compare the columns of the existing tables with those in the
+// template. The first command to give a column counts, since IF NOT EXISTS skips the later ones.
 func (r *run) columnChecks() (statements []sqltext.Statement) {
 	reshaped, lastRemoved, given := map[string][]string{}, map[name]int{}, map[name][]string{}
 	for _, s := range r.template.statements {
@@ -92,7 +92,7 @@ func shapesIn(s sqltext.Statement) (shapes []shape) {
 			shapes = append(shapes, found)
 		}
 	}
-	// Only the block knows which of its branches has made a table.
+	// If a DO block creates a table in several branches, pawl cannot tell which one ran, so it checks none.
 	return slices.DeleteFunc(shapes, func(s shape) bool { return creations[s.table] > 1 })
 }
 

@@ -10,20 +10,20 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// newIndexes are those of the template's that a run may have to build on a table that is in use.
+// newIndexes are the template's indexes that a run may have to build on a table that is in use.
 type newIndexes struct {
 	// later are built after the commit, if their tables are big.
 	later map[*statement]bool
 
-	// first are unique, and are built before the run, since its functions may need them. Any
-	// other unique one depends on what a pending migration does to its table, and is built in place.
+	// first are the unique indexes that are built before the run, since its functions may need them. Any
+	// other unique index depends on what a pending migration does to its table, and is built in place.
 	first []*statement
 
-	// columns are the pending statements that add columns to the tables of the first.
+	// columns are the pending statements that add columns to the tables of the indexes in first.
 	columns []*statement
 }
 
-// findNewIndexes takes the statements of the pending migrations.
+// findNewIndexes fills in r.indexes, given the statements of the pending migrations.
 func (r *run) findNewIndexes(state driver.State, pending []sqltext.Statement) {
 	var removed, marked []object
 	var adding []*statement
@@ -78,8 +78,9 @@ func onlyAddsColumns(s *statement) bool {
 	})
 }
 
-// buildFirst puts a step before a unit's own, which records a job for each such index whose table is big. The
-// unit's first step waits for those jobs, so the engine commits them alone, does them, and decides again.
+// buildFirst inserts a step at the start of a unit, which records a job for each index
+// in n.first whose table is big. The unit's original first step waits for those jobs.
+// So the engine commits the new step alone, does the jobs, and decides again.
 func (n newIndexes) buildFirst(unit *engine.Unit) {
 	if len(n.first) == 0 {
 		return

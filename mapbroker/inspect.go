@@ -7,7 +7,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// Migrations returns them in order of version, for tools that inspect a directory.
+// Migrations returns the migrations in order of version, for tools that inspect a directory.
 func (b *Broker) Migrations() []*engine.Migration { return slices.Clone(b.policy.migrations) }
 
 // Templates returns the template as it is for each of [Broker.Variants].

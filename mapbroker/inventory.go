@@ -45,7 +45,8 @@ func (s *statement) createsRelation() bool {
 	return s.object.kind.isRelation() && (s.action == createRelation || s.action == define)
 }
 
-// addOverload leaves a function that only DO blocks create out of the template's functions.
+// addOverload records one signature of a function. A function that only DO blocks
+// create is left out of t.functions.
 func (t *template) addOverload(overload *statement) {
 	f := t.byName[overload.object.name]
 	if f == nil {
@@ -58,9 +59,9 @@ func (t *template) addOverload(overload *statement) {
 	f.overloads = append(f.overloads, overload)
 }
 
-// postponeDrops finds each DROP that only makes room for a later definition of the
-// same view, trigger or function. It is not one if a statement in between runs as
-// written, since that may count on the object being gone, or if it takes more with it.
+// postponeDrops finds each DROP that only makes room for a later definition of the same view,
+// trigger or function. A DROP does not qualify if it removes more than that object, or if a
+// statement in between runs as written, since that statement may count on the object being gone.
 func (t *template) postponeDrops() {
 	ahead, later := map[object]bool{}, map[object]*statement{}
 	for _, s := range slices.Backward(t.statements) {
@@ -83,7 +84,7 @@ func (t *template) postponeDrops() {
 }
 
 // dropsMore reports whether a DROP cascades, or names a function with a number of
-// parameters that the template does not give it. That one is meant to go.
+// parameters that the template does not give it. Such an overload is meant to be removed.
 func (t *template) dropsMore(drop *statement) bool {
 	for c := range clauses(drop.Statement) {
 		if c.Has("cascade") && drop.object.kind != kindTrigger || c.At("drop", "materialized") {

@@ -86,10 +86,10 @@ func (b *Broker) For(target engine.Target) *Broker {
 	return &bound
 }
 
-// Version is this build's: its highest migration, or 1.
+// Version returns the version of this build: that of its highest migration, or 1 if it has none.
 func (b *Broker) Version() int64 { return b.policy.build() }
 
-// Variants returns those that the template is expanded for.
+// Variants returns the variants that the template is expanded for.
 func (b *Broker) Variants() []Variant { return slices.Clone(b.policy.variants) }
 
 // TemplatedMigrations reports whether [WithTemplatedMigrations] was given.
@@ -112,7 +112,7 @@ func (b *Broker) EnsureSchema(ctx context.Context) (engine.Result, error) {
 // nothing, waits for a run in progress, and is cheap enough for a readiness probe.
 func (b *Broker) Check(ctx context.Context) error { return b.engine.Check(ctx) }
 
-// Gate is Check, and also returns the versions that it saw.
+// Gate is like Check, and also returns the versions that it compared.
 func (b *Broker) Gate(ctx context.Context) (engine.Versions, error) {
 	return b.engine.Gate(ctx, b.Version())
 }
@@ -120,14 +120,13 @@ func (b *Broker) Gate(ctx context.Context) (engine.Versions, error) {
 // Exclusive calls a function in a transaction, under the migration lock. See [engine.Engine.Exclusive].
 func (b *Broker) Exclusive(ctx context.Context, work any) error { return b.engine.Exclusive(ctx, work) }
 
-// Status lists the template and the migrations, and says in its notes what
-// EnsureSchema would find wanting.
+// Status lists the template and the migrations. Its notes say why EnsureSchema would have work to do.
 func (b *Broker) Status(ctx context.Context) (engine.Status, error) { return b.engine.Status(ctx) }
 
 // Plan writes a script for psql that does what EnsureSchema would do now.
 func (b *Broker) Plan(ctx context.Context, w io.Writer) error { return b.engine.Plan(ctx, w) }
 
-// PlanFrom is Plan for a database at a given version, where 0 is an empty one.
+// PlanFrom is like Plan, for a database at a given version, where 0 is an empty database.
 // It needs no connection. At this build's own version the script runs the template.
 func (b *Broker) PlanFrom(ctx context.Context, w io.Writer, version int64) error {
 	return b.engine.PlanFrom(ctx, w, version)

@@ -62,9 +62,9 @@ func (r *run) migrationStep(m engine.Prepared, variant Variant, strangers []stri
 	return step
 }
 
-// migrate has the server run a migration's statement, and mend what it refuses for want
-// of the template. The template's functions are created and dropped as in the template:
-// with no failed call or lost grant.
+// migrate returns the SQL that runs a migration's statement. If the statement fails for lack
+// of something in the template, the server supplies that. The template's functions are created
+// and dropped as they are in the template, so that no call fails and no grant is lost.
 func (r *run) migrate(s *statement, pathSet bool) []sqltext.Statement {
 	if s.Kind == sqltext.Setting || s.HasPrefix(dialect, "copy") {
 		return []sqltext.Statement{s.Statement}
@@ -136,8 +136,8 @@ func (r *run) checkNames(m engine.Prepared) (strangers []string, err error) {
 	return strangers, nil
 }
 
-// waivedLines returns where those statements of a migration start that stand below a
-// waiver of both-prefixes with a reason.
+// waivedLines returns the first line of each statement that stands below a "--
+// pawl:allow both-prefixes" with a reason.
 func waivedLines(m engine.Prepared) (lines []int32) {
 	for _, directive := range m.Directives {
 		words := strings.Fields(folded(directive.Argument))

@@ -26,8 +26,8 @@ func stored(name string) string {
 // folded is what PostgreSQL makes of a name that has no quotes.
 func folded(name string) string { return sqltext.Token{Kind: sqltext.Word, Text: name}.Name() }
 
-// longNames maps what is left of each long name to the whole of it. If two became
-// one, IF NOT EXISTS would skip the second object.
+// longNames maps each long name, as PostgreSQL cuts it, to the full name. If two names
+// were cut to the same text, IF NOT EXISTS would skip the second object.
 type longNames map[string]string
 
 func (l longNames) add(name string) error {
@@ -62,7 +62,7 @@ func checkExpanded(s sqltext.Statement, long longNames) error {
 	return nil
 }
 
-// objectNames yields the names in a text, but for those that follow COLUMN.
+// objectNames yields the names in a text, except those that follow COLUMN.
 func objectNames(tokens iter.Seq[sqltext.Token]) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		isColumn := false
@@ -108,10 +108,10 @@ func namesInStrings(s sqltext.Statement) map[string]bool {
 	return names
 }
 
-// missingTwin returns what the name would be under another prefix, if a migration does
-// not have that too. A template could have spelt the name with a prefix at its start or
-// after an underscore, as in idx_cf_map_state, and in several ways if one prefix is part
-// of another. It is enough that one of those readings has all its twins.
+// missingTwin returns a twin of the name that the migration does not mention, or "". A
+// twin is the same name under another prefix. The prefix may be at the start of the name
+// or after an underscore, as in idx_cf_map_state. If one prefix is part of another, a name
+// can be read in several ways, and it is enough that one reading has all its twins.
 func missingTwin(name string, prefixes []string, named map[string]bool) (twin string) {
 	longest := 0
 	for _, prefix := range prefixes {

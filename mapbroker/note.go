@@ -15,7 +15,8 @@ type note struct {
 	by    string
 	build int64
 
-	// exact is set if it made no exception for functions with more parameters.
+	// exact is set if that run restored every function exactly, even one that a later
+	// build had given more parameters.
 	exact bool
 
 	// functions are the digests of those functions as the run left them.
@@ -43,16 +44,16 @@ func parseNote(text string) note {
 	return n
 }
 
-// functionDigests tell whether anybody has replaced the template's functions. They
-// are of the catalog as it is stored: the server's printing of a function depends on
-// the session's settings, and locks the tables of a standard body.
+// functionDigests tell whether anybody has replaced the template's functions. They are computed
+// from the catalog's own columns. The server's printed form of a function would not do: it depends
+// on the session's settings, and printing an SQL-standard body locks the tables that it uses.
 type functionDigests struct {
 	// portable leaves out what holds OIDs, so it survives a dump and restore.
 	portable string
 
-	// parsed covers the rest: the trees of the defaults and standard bodies. It means
-	// something only in the catalog that it was taken in, which a restore or a new
-	// major version replaces.
+	// parsed covers the rest: the parse trees of the defaults and of SQL-standard bodies.
+	// It is comparable only within one catalog, which the field catalog identifies. A
+	// restore or a new major version replaces the catalog.
 	parsed, catalog string
 }
 
@@ -73,9 +74,9 @@ func (p *policy) functionDigestsSQL() string {
 		over("p.portable"), over("p.parsed"), p.firstVersionTable())
 }
 
-// installedFunctions is a FROM list with a row for each function that has one of
-// the template's names. OFFSET keeps the look-up by name. A float is printed as a
-// numeric, which no setting affects, and a tree without its places in the source text.
+// installedFunctions is a FROM list with a row for each function that has one of the template's names.
+// OFFSET makes the planner keep looking each one up by name. A float is printed as a numeric, which no
+// setting affects. A parse tree is printed without its positions in the source text.
 func (t *template) installedFunctions() string {
 	names := make([]name, len(t.functions))
 	for i, f := range t.functions {

@@ -68,9 +68,8 @@ func WithNumShards(n int) engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.shards, s.shardsWanted = n, true })
 }
 
-// WithReshardFrom lets [WithNumShards] change the count, if it is still old.
-// Stop every node first: nodes with different counts lock different rows for
-// the same key.
+// WithReshardFrom lets [WithNumShards] change the number of shards, if the database still has the number
+// given as old. Stop every node first: nodes with different counts lock different rows for the same key.
 func WithReshardFrom(old int) engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.reshardFrom = old })
 }
@@ -87,9 +86,10 @@ func WithRefuseNewer() engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.refuseNewer = true })
 }
 
-// WithRestoreAllFunctions is for a deliberate rollback. Without it, a build that the
-// database knows to be an older one leaves alone a function that is its template's with
-// more DEFAULT parameters at the end, since newer nodes may still be calling it.
+// WithRestoreAllFunctions is for a deliberate rollback: it restores every function to
+// what this build's template says. Without it, a build that the database knows to be
+// an older one leaves a function alone if that differs from the template's only by
+// more DEFAULT parameters at the end. Newer nodes may still be calling it.
 func WithRestoreAllFunctions() engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.restoreAll = true })
 }

@@ -23,8 +23,8 @@ type policy struct {
 
 func (p *policy) build() int64 { return int64(len(p.migrations)) + 1 }
 
-// Ledger has a lock for each prefix. The component's lock, which is all that builds from before
-// pawl know of, is shared, so that it keeps those out and not the runs of other prefixes.
+// Ledger has a lock for each prefix. Builds from before pawl know only the component's lock. A run normally
+// takes that one in shared mode, which keeps those builds out but lets runs for other prefixes in.
 func (p *policy) Ledger() driver.Ledger {
 	ledger := driver.Ledger{Probes: p.probes(), StayInSchema: true}
 	var keys []int64
@@ -112,8 +112,8 @@ func (p *policy) shutOut(state driver.State) error {
 	return nil
 }
 
-// wanting says why a database that needs no migration needs the template, or the
-// template's functions. It is empty if there is nothing to do.
+// wanting returns the reasons why a database with no pending migration needs the template,
+// or the template's functions, to be run. It is empty if there is nothing to do.
 func (p *policy) wanting(state driver.State, found *findings) []string {
 	var reasons []string
 	for i, row := range records(state) {
@@ -173,8 +173,8 @@ func (p *policy) Admit(state driver.State) error {
 	return nil
 }
 
-// lack names something without which this build's queries would fail. A plain
-// index is no such thing, and what a newer database has removed is its own affair.
+// lack names something missing without which this build's queries would fail, or returns "". An index
+// that is not unique does not count, and nor does anything that a newer database has removed.
 func (p *policy) lack(state driver.State, found *findings) string {
 	if found == nil || !p.hasShardRows(found) {
 		return "the shard rows"
@@ -205,7 +205,7 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 	}
 	add(1, TemplateFile, lowest < p.build() || len(status.Notes) > 0)
 	if row := records(view.State)[0]; status.Migrations[0].State == engine.Applied {
-		// A variant's one row tells of the last run, and every run ends with the template.
+		// A variant has one row, which describes the last run, and every run ends with the template.
 		status.Migrations[0].AppliedAt, status.Migrations[0].Account = row.AppliedAt, row.Account
 	}
 	for _, m := range p.migrations {

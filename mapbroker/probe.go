@@ -10,8 +10,8 @@ import (
 )
 
 // wanted is a FROM item with a row for each name: w.namespace, w.name, and w.n
-// counting from 1. The arrays are subqueries so that the planner, not knowing their
-// length, never trades the catalog's indexes for a scan of it, nor starts the JIT.
+// counting from 1. The arrays are subqueries, which hides their length from the
+// planner. It then always uses the catalog's indexes, and never starts the JIT.
 func wanted(names []name) string {
 	var schemas, objects []string
 	for _, n := range names {
@@ -27,11 +27,12 @@ func wanted(names []name) string {
 		textArray(schemas), textArray(objects))
 }
 
-// relationOID is NULL for an index that a concurrent build has left invalid.
+// relationOID is an expression for the OID of the relation that w names. It is NULL if
+// the relation is missing, or is an index that a concurrent build has left invalid.
 const relationOID = `(SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
     AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid)))`
 
-// firstVersionTable is a FROM item, with its condition, for that table's row of pg_class.
+// firstVersionTable is a FROM item, with its WHERE clause, for the first version table's row in pg_class.
 func (p *policy) firstVersionTable() string {
 	return fmt.Sprintf(`pg_catalog.pg_class
     WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema())`,
@@ -90,7 +91,7 @@ type overload struct {
 	body   string
 }
 
-// read returns nil if the probes could not be answered, for want of a table.
+// read parses the answers to the probes. It returns nil if there are none, because a table is missing.
 func (p *policy) read(state driver.State) *findings {
 	if state.Probes == nil {
 		return nil

@@ -12,8 +12,8 @@ import (
 const reshardAdvice = "nodes with different counts must not run together, " +
 	"so stop them all, and start with WithReshardFrom (--reshard-from) and the old count"
 
-// checkShardCount accepts a table that is empty, or populated for this build's
-// count or for one other.
+// checkShardCount accepts a shard table that is empty, or has rows for this build's
+// count, or for the count in other.
 func (p *policy) checkShardCount(found *findings, other int) error {
 	if found == nil {
 		return nil
@@ -32,8 +32,7 @@ func (p *policy) hasShardRows(found *findings) bool {
 	return found == nil || !slices.ContainsFunc(found.shards, differs)
 }
 
-// populateShards is the work of a role that may not run DDL, when only shard rows
-// are wanting.
+// populateShards returns the work for when only shard rows are missing. A role that may not run DDL can do it.
 func (p *policy) populateShards(version int64) engine.Work {
 	unit := driver.Unit{Steps: []driver.Step{ownStep(p.shardGuards(), p.shardWrites())}}
 	return engine.Work{Units: []engine.Unit{{Unit: unit, Version: version}}}
@@ -55,7 +54,7 @@ func (p *policy) shardGuards() []sqltext.Statement {
 	})
 }
 
-// shardWrites touch no row that stays, since a node may have it locked.
+// shardWrites add and remove shard rows. They do not touch a row that stays, since a node may have it locked.
 func (p *policy) shardWrites() []sqltext.Statement {
 	return p.forEachShardTable("write the shard rows", func(table string) string {
 		return fmt.Sprintf(`IF EXISTS (SELECT FROM %[1]s WHERE shard_id >= %[2]d) THEN
@@ -66,7 +65,8 @@ func (p *policy) shardWrites() []sqltext.Statement {
 	})
 }
 
-// forEachShardTable passes over a table that does not exist. It gives body the quoted name.
+// forEachShardTable returns a DO block for each shard table, which does nothing if the
+// table does not exist. It calls body with the table's quoted name.
 func (p *policy) forEachShardTable(doing string, body func(table string) string) []sqltext.Statement {
 	if !p.shardsWanted {
 		return nil

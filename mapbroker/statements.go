@@ -42,7 +42,7 @@ func ownStep(statements ...[]sqltext.Statement) driver.Step {
 	return driver.Step{Statements: driver.Statements(slices.Concat(statements...)...)}
 }
 
-// own gives the run's routines and tables their names, in SQL of pawl's own.
+// own replaces the prefix pawl_run_, in SQL of pawl's own, with the prefix of this run's routines and tables.
 func (r *run) own(sql string) string { return strings.ReplaceAll(sql, "pawl_run_", r.routines) }
 
 func (r *run) begin() []sqltext.Statement {
@@ -80,8 +80,8 @@ func withValue(expression string, commands ...string) string {
 		strings.Join(commands, ";\n  ")+";\nEND\n")
 }
 
-// entries are the rows of pawl_run_template. With no migration to run, only those matter
-// whose objects may be set aside.
+// entries returns the rows of pawl_run_template. If there is no migration to run, it
+// includes only the statements whose objects the run may have to set aside.
 func (r *run) entries() []string {
 	var rows []string
 	for _, s := range r.template.statements {
@@ -124,8 +124,9 @@ func (s *statement) entryKind() string {
 	return ""
 }
 
-// settingsFunction defines one that returns the settings that the template changes, having
-// first restored any that it is given. It spells out their names, for the driver to see.
+// settingsFunction defines pawl_run_settings. That function restores any values that
+// it is given, and returns the values of the settings that the template changes. The
+// SQL spells out their names, so that the driver sees them.
 func (t *template) settingsFunction() string {
 	names, values := []string{"role"}, []string{}
 	for _, s := range t.statements {
@@ -164,8 +165,8 @@ func namesOf(objects []object) (names []string) {
 	return names
 }
 
-// createVersionTables creates those that the template leaves to pawl. They come first so
-// that its grants reach them on a fresh install, as they do on an upgrade.
+// createVersionTables creates the version tables that the template does not. They come first
+// so that the template's grants reach them on a fresh install, as they do on an upgrade.
 func (r *run) createVersionTables() (statements []sqltext.Statement) {
 	for i, variant := range r.variants {
 		if _, inTemplate := r.template.table(variant, r.versionTable); !inTemplate && r.rows[i].Version == 0 {
@@ -200,8 +201,8 @@ func (r *run) finish() (statements []sqltext.Statement) {
 	return statements
 }
 
-// spareOutdatedCalls gives up if anything waits for a table that the run has locked.
-// It may be within an outdated function, and would fail on what the run has removed.
+// spareOutdatedCalls makes the run give up if any session waits for a table that the run has locked.
+// That session may be inside an outdated function, which would fail on what the run has removed.
 func (r *run) spareOutdatedCalls() []sqltext.Statement {
 	if r.outdated == 0 {
 		return nil
@@ -254,14 +255,14 @@ func (r *run) templateStatements() (statements []sqltext.Statement) {
 	return statements
 }
 
-// runs leaves a newer variant only what restores functions, and what moves views and
-// triggers over to them.
+// runs reports whether a statement of the template is part of this run. A variant that is newer than the build
+// gets only the statements that restore functions, and those that move views and triggers over to them.
 func (r *run) runs(s *statement) bool {
 	restores := s.Kind == sqltext.Setting || slices.Contains([]action{createFunction, adjustFunction, define}, s.action)
 	return s.action != dropToDefine && (!r.isNewer(s.variant) || restores && !r.keepNewer)
 }
 
-// completes reports whether the run has given all of a function's overloads with a statement.
+// completes reports whether s gives the last of a function's overloads, and the run skips none of them.
 func (r *run) completes(s *statement, f *function) bool {
 	skipped := func(o *statement) bool { return !r.runs(o.givenBy) }
 	return s == f.overloads[len(f.overloads)-1].givenBy && !slices.ContainsFunc(f.overloads, skipped)

@@ -32,7 +32,7 @@ var kinds = map[string]kind{
 // isRelation reports whether objects of the kind are rows of pg_class.
 func (k kind) isRelation() bool { return kindTable <= k && k <= kindSequence }
 
-// name is an object's, as the catalog spells it. An empty schema is the current one.
+// name is an object's name, as the catalog spells it. An empty schema is the current one.
 type name struct{ schema, name string }
 
 func (n name) String() string { return strings.TrimPrefix(n.schema+"."+n.name, ".") }
@@ -49,7 +49,7 @@ type object struct {
 	kind kind
 	name
 
-	// table is the one that an index or a trigger is on.
+	// table is the table that an index or a trigger is on.
 	table string
 }
 

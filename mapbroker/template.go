@@ -24,7 +24,7 @@ const (
 	adjustFunction        // a grant, comment or other change to functions
 )
 
-// statement is one of the template's or a migration's, with what is known of it.
+// statement is a statement of the template or of a migration, with what is known of it.
 type statement struct {
 	sqltext.Statement
 	action action
@@ -47,8 +47,8 @@ type statement struct {
 	// swept has "table" or "function" if it grants or revokes on all of those in a schema.
 	swept []string
 
-	// destroys is set if it may drop or change something, so that what uses that is in
-	// its way. reshaped are the columns that it drops, renames or gives another type.
+	// destroys is set if the statement may drop or change something, so that objects which use that
+	// thing are in its way. reshaped are the columns that it drops, renames or gives another type.
 	destroys bool
 	reshaped []string
 
@@ -260,7 +260,8 @@ func (s *statement) noteAlteration(altered object, c sqltext.Cursor) {
 // as pawl_run_alter spells them.
 type traits struct{ wanted, unwanted []string }
 
-// read reports whether the traits tell all that the clauses after the table's name do.
+// read adds the traits of the clauses that follow the table's name. It reports whether
+// the traits cover all that those clauses do.
 func (t *traits) read(c sqltext.Cursor) bool {
 	for _, clause := range c.List() {
 		switch {

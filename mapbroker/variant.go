@@ -42,7 +42,7 @@ func (v Variant) Expand(template string) string {
 	return strings.NewReplacer(pairs...).Replace(template)
 }
 
-// keys are longest first, so that none hides another that starts with it.
+// keys returns the placeholders, longest first, so that a short one never matches the start of a longer one.
 func (v Variant) keys() []string {
 	return slices.SortedFunc(maps.Keys(v.Placeholders), func(a, b string) int {
 		return cmp.Or(len(b)-len(a), cmp.Compare(a, b))

@@ -10,22 +10,23 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// run is the one transaction that a decision comes to. What it makes early, skips, retires
-// or leaves alone is decided on the server, so a script does the same as EnsureSchema.
+// run is the single transaction that carries out a decision. What it makes early, skips,
+// retires or leaves alone is decided on the server, so a script does the same as EnsureSchema.
 type run struct {
 	*policy
 
-	// rows are the variants' before the run.
+	// rows are the variants' version rows, as they were before the run.
 	rows []driver.Record
 
-	// routines starts the names of the run's own routines and tables. It differs from
-	// one install to the next, since their runs may overlap.
+	// routines is the prefix of the run's own routines and tables. It differs from one
+	// install to the next, since their runs may overlap.
 	routines string
 
 	// migrates is set if there are migrations to run.
 	migrates bool
 
-	// fresh refuses a database that holds another version, or these tables and none.
+	// fresh makes the run refuse a database that records another version, or that has any
+	// of the tables and records no version.
 	fresh  bool
 	tables []name
 
@@ -40,7 +41,8 @@ func (p *policy) newRun(rows []driver.Record) *run {
 	return &run{policy: p, rows: rows, routines: "pawl_run_" + digest(p.versionTables[0])[:8] + "_"}
 }
 
-// install is the work for an empty database. Its script may meet any other.
+// install returns the work for an empty database. The work checks that for itself,
+// since a script of it may be run on any database.
 func (p *policy) install() (engine.Work, error) {
 	tables, err := p.tables()
 	if err != nil {
@@ -135,8 +137,8 @@ func (p *policy) installedVersions(ctx context.Context, view engine.View) ([]int
 	return versions, nil
 }
 
-// tables has, for each variant, those whose presence shows that some release has been
-// installed: the template's, and those that a migration drops or renames.
+// tables returns, for each variant, the tables whose presence shows that some release has
+// been installed: those of the template, and those that a migration drops or renames.
 func (p *policy) tables() ([][]name, error) {
 	tables := make([][]name, len(p.variants))
 	add := func(variant int, objects []object) {
@@ -205,6 +207,6 @@ func (r *run) isNewer(variant int) bool { return r.rows[variant].Version > r.bui
 
 func (r *run) writesNote(variant int) bool { return !r.isNewer(variant) || !r.keepNewer }
 
-// exact reports whether the run makes no exception for what a later build has widened,
-// even if it is known to be of an older build.
+// exact reports whether the run restores every function exactly. Otherwise an older
+// build leaves alone a function to which a later build has added parameters.
 func (r *run) exact() bool { return r.restoreAll || r.migrates }
