@@ -24,12 +24,12 @@ type Error struct {
 	summary string
 }
 
-// Group is the targets that have the same error, apart from their own names in it, and
-// for a refused statement the server's detail. Each [Outcome] has its target's own.
+// Group is a set of targets that have the same error. The comparison ignores the target's own name in the
+// text and, for a refused statement, the server's detail. Each [Outcome] has its target's exact error.
 type Group struct {
 	Targets []string
 
-	// Err is that of the first target.
+	// Err is the error of the first target.
 	Err error
 }
 
@@ -52,7 +52,7 @@ func (e *Error) Unwrap() []error {
 	return errs
 }
 
-// errorFor groups one of each outcome's errors, and returns nil if there is none.
+// errorFor takes an error from each outcome with errorOf, and groups them. It returns nil if there are none.
 func (r *Report) errorFor(what string, errorOf func(*Outcome) error) error {
 	var groups []Group
 	places, count := map[string]int{}, 0
@@ -75,7 +75,8 @@ func (r *Report) errorFor(what string, errorOf func(*Outcome) error) error {
 	return &Error{Groups: groups, summary: fmt.Sprintf("%d of %d targets %s", count, len(r.Targets), what)}
 }
 
-// gist leaves out what differs between targets that have the same fault: the rows, the blockers and the times.
+// gist returns an error's text without what differs between targets that have the same
+// fault: the rows, the blockers and the times.
 func gist(err error) string {
 	refused, ok := errors.AsType[*driver.StatementError](err)
 	switch {

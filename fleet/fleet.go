@@ -20,7 +20,7 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 )
 
-// Migrator is a policy's value, such as *stepwise.Migrator or *mapbroker.Broker.
+// Migrator is the main type of a policy's package, such as *stepwise.Migrator or *mapbroker.Broker.
 type Migrator[M any] interface {
 	// For returns the same files and options, bound to another target. See [engine.Engine.For].
 	For(target engine.Target) M
@@ -31,15 +31,17 @@ type Migrator[M any] interface {
 
 // Fleet is a policy and the targets that it works on. It is safe for concurrent use.
 //
-// Each method lists the targets afresh. It returns no report if it could not start. Otherwise the
-// report has every target, and the error is an [*Error] if any failed, or the context's if that ended.
+// Each method lists the targets afresh. It returns no report if it could not start.
+// Otherwise the report has every target. The error is then an [*Error] if any target
+// failed, or the context's error if the context ended.
 type Fleet[M Migrator[M]] struct {
 	migrator M
 	targets  Targets
 	settings settings
 }
 
-// New contacts no database. The migrator's own driver is used only to tell what kind of database the targets are.
+// New returns a fleet, without contacting any database. The migrator's own driver tells what kind
+// of database the targets are, and serves only those targets that bring no driver of their own.
 func New[M Migrator[M]](migrator M, targets Targets, options ...Option) *Fleet[M] {
 	f := &Fleet[M]{migrator: migrator, targets: targets, settings: settings{parallel: DefaultParallel}}
 	for _, option := range options {
@@ -73,8 +75,9 @@ func (f *Fleet[M]) Work(
 	})
 }
 
-// Check is the gate for each target. A target that says no has not failed: it is [Outcome].NotReady,
-// and the others are still checked. If none fails and any says no, the error is an [*Error] for those.
+// Check is the gate for each target. A target that the gate refuses has not failed:
+// the refusal is in [Outcome].NotReady, and the other targets are still checked. If no
+// target fails and some are refused, the error is an [*Error] that names those.
 func (f *Fleet[M]) Check(ctx context.Context) (*Report, error) {
 	report, err := f.run(ctx, func(ctx context.Context, _ Target, m M, outcome *Outcome) error {
 		seen, err := m.Gate(ctx)

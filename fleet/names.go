@@ -59,7 +59,7 @@ func withoutLogin(address string) string {
 	address, parameters, _ := strings.Cut(address, "?")
 	scheme := urlScheme.FindString(address)
 	rest := address[len(scheme):]
-	// A password that is given as a setting has no clear end.
+	// A password that is given as a key=value setting has no clear end, so it cannot be cut out.
 	if strings.Contains(parameters, "@") || strings.Contains(address, "=") {
 		return ""
 	}

@@ -34,12 +34,12 @@ func WithProgress(report func(Progress)) Option { return func(s *settings) { s.p
 
 // Progress says how far a run has come.
 type Progress struct {
-	// Finished counts the targets that need no more from this run, those that Failed included.
+	// Finished counts the targets that need no more from this run, including the Failed ones.
 	Total, Finished, Failed int
 
-	// Postponed counts those that were busy, and that the run will come back to.
+	// Postponed counts the targets that were busy, and that the run will come back to.
 	Postponed int
 
-	// Left is an estimate of the time to the end, from the pace so far. It is zero while there is none.
+	// Left is an estimate of the time remaining, from the pace so far. It is zero until there is an estimate.
 	Left time.Duration
 }

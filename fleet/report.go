@@ -18,21 +18,21 @@ type Outcome struct {
 	State  State  `json:"state"`
 	Canary bool   `json:"canary,omitempty"`
 
-	// Version is the target's as the run left it. It is nil if the run did not find that out.
+	// Version is the version that the run left the target at. It is nil if the run did not find that out.
 	Version *int64 `json:"version,omitempty"`
 
 	// Changed is set if Migrate committed anything. From is then the version before.
 	Changed bool   `json:"changed,omitempty"`
 	From    *int64 `json:"from,omitempty"`
 
-	// Migrations is how many Status found in each state.
+	// Migrations is how many migrations Status found in each state.
 	Migrations map[engine.State]int `json:"migrations,omitempty"`
 
 	// JobsDone is how many statements the run finished in the background, and JobsLeft how many are unfinished.
 	JobsDone int `json:"jobs_done,omitempty"`
 	JobsLeft int `json:"jobs_left,omitempty"`
 
-	// NotReady is the gate's no, as Check or Status found it.
+	// NotReady is the error with which the gate refuses the target, as Check or Status found it.
 	NotReady error `json:"-"`
 
 	// Err is why the target has Failed.
@@ -71,7 +71,7 @@ func (o Outcome) Behind() bool {
 	return unready || o.Migrations[engine.Pending]+o.Migrations[engine.Interrupted] > 0
 }
 
-// add takes in one visit by Migrate. A target that was busy has several.
+// add adds the result of one visit by Migrate. A target that was busy is visited several times.
 func (o *Outcome) add(result engine.Result, err error) {
 	if result.Changed && !o.Changed {
 		o.Changed, o.From = true, new(result.From)

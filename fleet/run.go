@@ -25,7 +25,7 @@ type action func(ctx context.Context, target Target, bound engine.Target, outcom
 type run struct {
 	settings
 
-	// targets begin with a number of canaries.
+	// targets has the canaries first, and canaryCount is how many those are.
 	targets     []Target
 	canaryCount int
 
@@ -215,7 +215,8 @@ func (r *run) bind(ctx context.Context, target Target, p *engine.Postponement, u
 	return use(bound)
 }
 
-// wasDropped is false if the database cannot be asked, so that the target's own error stands.
+// wasDropped reports whether the target's schema is gone. It is false if the database
+// cannot be asked, so that the target's own error stands.
 func (r *run) wasDropped(ctx context.Context, target Target) (dropped bool) {
 	_ = withLister(ctx, r.host, func(lister driver.SchemaLister) error {
 		exists, err := lister.HasSchema(ctx, target.Schema)

@@ -13,7 +13,7 @@ import (
 
 // Target is one schema or database of a fleet.
 type Target struct {
-	// Name is what reports, events and canary patterns call it. It must be unique, and hold no password.
+	// Name is what reports, events and canary patterns call the target. It must be unique, and hold no password.
 	Name string
 
 	// Schema is created if need be. If it is empty, the policy's own option applies.
@@ -38,8 +38,9 @@ type Targets struct {
 	host driver.Driver
 }
 
-// Schemas are those that match any of the patterns, in order of name. In a pattern, * stands for any
-// text, and nothing else is special. A pattern that matches nothing is an error. On MySQL a schema is a database.
+// Schemas selects the schemas that match any of the patterns, in order of name. In a
+// pattern, * stands for any text, and nothing else is special. A pattern that matches
+// nothing is an error. On MySQL a schema is a database.
 //
 // A schema that is dropped during a run is reported as [Dropped], and is not created again.
 func Schemas(drv driver.Driver, patterns ...string) Targets {
@@ -48,8 +49,8 @@ func Schemas(drv driver.Driver, patterns ...string) Targets {
 	})
 }
 
-// SchemasFrom are those that the first column of a query names, in its order. One that
-// does not exist when a run starts is created by Migrate.
+// SchemasFrom selects the schemas that the first column of a query names, in the
+// query's order. Migrate creates any of them that does not exist when the run starts.
 func SchemasFrom(drv driver.Driver, query string) Targets {
 	return schemasOf(drv, func(ctx context.Context, lister driver.SchemaLister, _ []string) ([]string, error) {
 		names, err := lister.QuerySchemas(ctx, query)
@@ -95,11 +96,12 @@ func withLister(ctx context.Context, drv driver.Driver, use func(driver.SchemaLi
 	return use(lister)
 }
 
-// Databases are those at a list of URLs, connection strings or SQLite files. open is called each time
-// that a worker takes one up, and returns what [Target].Open does.
+// Databases selects the databases at a list of URLs, connection strings or SQLite files. open
+// is called each time that a worker takes one up, and returns what [Target].Open does.
 //
-// A target's name is its address without the login and the parameters. Where that could
-// leave part of a password, or two names alike, it has the number of its place in the list, as in "#3".
+// A target's name is its address without the login and the parameters. If that could
+// leave part of a password, the name is the address's place in the list instead, as in
+// "#3". If two names would be alike, each has its place added.
 func Databases(
 	addresses []string, open func(ctx context.Context, address string) (driver.Driver, func(), error),
 ) Targets {
