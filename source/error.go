@@ -7,19 +7,20 @@ import (
 
 // FileError is a fault in a file, or in how the files of a directory fit together. It lets a tool point at the file.
 type FileError struct {
-	// Paths are as [Source.Path] gives them. There is more than one if either file could be the one to change.
+	// Paths name the files, as [Source.Path] gives them. There is more than one if any of
+	// them could be the one to change.
 	Paths []string
 
-	// Line counts from 1. It is 0 for a fault in no line.
+	// Line counts from 1. It is 0 if the fault is not on a particular line.
 	Line int
 
-	// Unreadable is set if the file is there, and its content cannot be had as text.
+	// Unreadable is set if the file exists, but cannot be read as text.
 	Unreadable bool
 
 	// Err says what is wrong, and then the next step.
 	Err error
 
-	// place goes before Err, unless that names the files itself.
+	// place is the "path:line: " that goes before Err's text. It is empty if Err names the files itself.
 	place string
 }
 

@@ -9,8 +9,8 @@ import (
 
 const leaveOutAdvice = "or start the subfolder's name with _ if it holds no migrations of this directory's"
 
-// ListMigrations is src.List for a folder whose migrations are all directly in it.
-// It is an error if a subfolder holds a SQL file that is named like a migration.
+// ListMigrations is like src.List, for a folder whose migrations are all directly in
+// it. It is an error if a subfolder holds a SQL file that is named like a migration.
 func ListMigrations(src Source, dir string) ([]string, error) {
 	names, nested, err := ListTree(src, dir)
 	if err != nil {
@@ -71,8 +71,8 @@ func isFolder(src Source, name string) bool {
 	return err == nil && info.IsDir()
 }
 
-// RefuseNested returns an error for the first of the files that is named like a
-// migration. They are those from [ListTree] that a policy has no use for.
+// RefuseNested returns an error for the first of the nested files that is named like a
+// migration. Pass it the files from [ListTree] that the policy does not use.
 func RefuseNested(src Source, dir string, nested []string) error {
 	for _, name := range nested {
 		base, folder := path.Base(name), path.Base(path.Dir(name))

@@ -73,7 +73,7 @@ func fileNames(entries []fs.DirEntry) []string {
 
 func (s fsSource) Open(name string) (fs.File, error) {
 	if s.onDisk != "" && fs.ValidPath(name) {
-		// The flag saves four system calls a file, and a wait on a named pipe.
+		// O_NONBLOCK saves four system calls for each file, and avoids waiting on a named pipe.
 		return os.OpenFile(s.Path(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	}
 	return s.files.Open(s.within(name))
