@@ -28,9 +28,9 @@ type Backend struct {
 	// Neither its errors nor the driver's may hold any part of a password.
 	Open func(Target) (drv driver.Driver, closeDriver func(), err error)
 
-	// Scratch, where verify cannot make its own, returns a driver on a new, empty
-	// database, and a function that throws that away. The URL is --scratch-url,
-	// and may be "".
+	// Scratch is set for a kind of database on which verify cannot make a scratch database itself. It
+	// returns a driver on a new, empty database, and a function that throws that database away. The URL
+	// is --scratch-url, and may be "".
 	Scratch func(ctx context.Context, url string) (drv driver.Driver, discard func() error, err error)
 
 	// ScratchLike, if set, turns the database's URL into the one for Scratch when there is no --scratch-url.
@@ -41,8 +41,8 @@ type Backend struct {
 type Target struct {
 	URL string
 
-	// Base is the folder of pawl.toml if the URL comes from there, and otherwise
-	// "". Paths in such a URL are relative to it, and the environment overrides it.
+	// Base is the folder of pawl.toml if the URL comes from there, and otherwise "". Paths in such a
+	// URL are relative to Base, and the environment overrides the URL.
 	Base string
 
 	Access Access
@@ -98,8 +98,8 @@ func (c *Call) Target(access Access) (Backend, Target, error) {
 	return backend, target, err
 }
 
-// driver opens the database, without connecting, until the verb ends. For
-// [Offline] with no URL, it is PostgreSQL with no server.
+// driver opens the database without connecting. It stays open until the verb ends. For [Offline]
+// with no URL, the driver is PostgreSQL's, with no server.
 func (c *Call) driver(ctx context.Context, access Access) (driver.Driver, error) {
 	if c.usesOwnDriver() {
 		return c.ownDriver(ctx, access)

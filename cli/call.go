@@ -109,7 +109,7 @@ func (c *Call) policy(s *config.Settings) (Policy, error) {
 	return Policy{}, usagef("there is no policy %q: choose one of\n%s", s.Policy, policyChoices())
 }
 
-// name is how the user calls the command, up to the verb.
+// name returns what the user types before the verb, such as "pawl".
 func (c *Call) name() string { return c.cmd.Parent().CommandPath() }
 
 func (c *Call) loadSettings() (*config.Settings, error) {
@@ -151,8 +151,8 @@ func (c *Call) namedFile() (string, error) {
 	return path, nil
 }
 
-// bind opens the project's policy, as the interface that a verb needs. It finds
-// out that the policy lacks the verb before it asks for a database.
+// bind opens the project's policy and returns it as M, the interface that a verb needs. If the
+// policy lacks the verb, bind says so before it asks for a database.
 func bind[M Migrator](ctx context.Context, c *Call, what string, access Access) (m M, err error) {
 	project, err := c.Project()
 	if err != nil {

@@ -103,7 +103,8 @@ poll:
 	return report, answer
 }
 
-// pastDeadline goes by the clock, since a socket's deadline can fire before the context's.
+// pastDeadline reports whether the context's deadline has passed. It reads the clock, since a
+// socket's deadline can fire before the context's.
 func pastDeadline(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ok && !time.Now().Before(deadline)

@@ -41,7 +41,7 @@ type Config struct {
 	// Version, if set, is what --version prints.
 	Version string
 
-	// Policy, if set, replaces --policy. Verbs and flags that it lacks are left out.
+	// Policy, if set, replaces --policy. Verbs and flags that the policy does not have are left out.
 	Policy Policy
 
 	// Source, if set, is the product's own files, and needs a Policy. No
@@ -56,9 +56,9 @@ type Config struct {
 	// Backends are what --url can name. With none there is no such flag.
 	Backends []Backend
 
-	// Connect, if set, gives the product's own database, in place of one that the
-	// environment names. Only --url overrides it. It is called by a verb that
-	// needs a database, and what it opens is the product's to close.
+	// Connect, if set, gives the product's own database, in place of one that the environment names.
+	// Only --url overrides it. It is called by a verb that needs a database, and the product must close
+	// what it opens.
 	Connect func(ctx context.Context) (driver.Driver, error)
 
 	// Verbs are added to the usual ones.
@@ -136,8 +136,8 @@ func Main(cfg Config) int {
 	return ExitCode(err)
 }
 
-// ExitCode turns what cobra's Execute returned into an exit code: 0 for done or
-// yes, 1 for no, and 2 for what could not be done. An error from some other
+// ExitCode turns what cobra's Execute returned into an exit code: 0 if the verb succeeded or its
+// answer is yes, 1 if its answer is no, and 2 if it could not do its work. An error from some other
 // command of the product gives 1.
 func ExitCode(err error) int {
 	if exit, ok := errors.AsType[*exitError](err); ok {
@@ -157,7 +157,7 @@ var directorySettings = []string{
 	"dir", "table", "variant", "templated-migrations", "lock-name", "version-table", "shard-table", "max-file-size",
 }
 
-// offers reports whether the product has left a setting open.
+// offers reports whether the user can give a setting, because the product has not fixed it.
 func (cfg Config) offers(setting string) bool {
 	_, own := cfg.Policy.options[setting]
 	switch {

@@ -38,11 +38,11 @@ type failure struct {
 	// Groups has the errors of a fleet's targets.
 	Groups []failureGroup `json:"groups,omitempty"`
 
-	// text is that of the offending line.
+	// text is the text of the offending line.
 	text string
 }
 
-// kinds is in order: an error has the first that it matches.
+// kinds lists the kinds of error. An error has the first kind that it matches.
 var kinds = []struct {
 	name    string
 	matches func(error) bool
@@ -112,7 +112,7 @@ func describe(err error, command string) *failure {
 		f.addStatement(refused)
 	}
 	if stopped, ok := errors.AsType[*engine.WorkError](err); ok {
-		// The statement's own advice names the keys, which belong with the cause.
+		// The statement's own advice names the keys of its rows, which belong with the cause.
 		next := strings.TrimPrefix(stopped.Error(), stopped.Err.Error())
 		f.Message = strings.Replace(f.Message, next, strings.TrimSuffix("; "+f.Advice, "; "), 1)
 		f.Advice = strings.TrimPrefix(next, "; ")
@@ -135,8 +135,8 @@ var plainWords = strings.NewReplacer(
 
 var advisedVerb = regexp.MustCompile(`[ (]pawl (up|work|down|status|plan|repair|baseline|adopt)\b`)
 
-// calledBy words the library's advice for a product that mounts the verbs,
-// whose users have no pawl to run.
+// calledBy replaces "pawl" in the library's advice with the command's own name. The users of a
+// product that mounts the verbs have no pawl to run.
 func calledBy(command, text string) string {
 	return advisedVerb.ReplaceAllStringFunc(text, func(advice string) string {
 		return strings.Replace(advice, "pawl", command, 1)
@@ -178,5 +178,6 @@ func (f *failure) writeText(s screen.Screen) {
 	}
 }
 
-// sentence dresses one of the library's clauses, which begin in ASCII.
+// sentence gives one of the library's clauses a capital and a full stop. The clauses begin with an
+// ASCII letter.
 func sentence(clause string) string { return strings.ToUpper(clause[:1]) + clause[1:] + "." }

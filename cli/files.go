@@ -18,7 +18,7 @@ import (
 type filesReport struct {
 	Written []string `json:"written"`
 
-	// Kept were there already, and were left alone.
+	// Kept lists the files that were there already, and were left alone.
 	Kept []string `json:"kept,omitempty"`
 
 	advice string
@@ -53,7 +53,7 @@ func createAll(files map[string]string) (*filesReport, error) {
 	return &filesReport{Written: paths}, nil
 }
 
-// replace leaves the old file as it was unless the whole of the new one is written.
+// replace overwrites a file. It leaves the old file as it was unless the whole of the new one is written.
 func replace(path string, write func(io.Writer) error) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target

@@ -110,7 +110,7 @@ func (c *Call) fleetOptions() []fleet.Option {
 	return options
 }
 
-// fleetTargets also returns a driver of the targets' kind.
+// fleetTargets returns the fleet's targets, and a driver for their kind of database.
 func (c *Call) fleetTargets(ctx context.Context, access Access) (driver.Driver, fleet.Targets, error) {
 	if err := c.checkFleetSettings(c.settings); err != nil {
 		return nil, fleet.Targets{}, err
@@ -142,7 +142,8 @@ func (c *Call) fleetTargets(ctx context.Context, access Access) (driver.Driver, 
 	return first, fleet.Databases(urls, open), nil
 }
 
-// checkURLs finds a URL that cannot be read before any database has been changed. It returns the first one's driver.
+// checkURLs makes sure that every URL can be read, before any database is changed. It returns the
+// driver for the first URL.
 func (c *Call) checkURLs(path string, lines []urlLine) (first driver.Driver, _ error) {
 	for _, line := range lines {
 		backend, err := c.Backend(line.url)

@@ -14,8 +14,9 @@ import (
 )
 
 // OnFleet does a verb's action for each target of --schemas or --urls-from, several at a time. Each
-// gets a Call whose Project and Target are that target's. The report groups the targets whose reports
-// are alike. If the action gives [ErrNo] for any, and fails for none, so does OnFleet.
+// gets a Call whose Project and Target are that target's. The report groups the targets whose
+// reports are alike. OnFleet returns [ErrNo] if the action does so for any target, and fails for
+// none.
 func (c *Call) OnFleet(ctx context.Context, act Action) (Report, error) {
 	f, err := c.openFleet(ctx, Read)
 	if err != nil {

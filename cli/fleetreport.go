@@ -62,7 +62,7 @@ func (c *Call) newFleetReport(f openedFleet, result *fleet.Report) fleetReport {
 	return r
 }
 
-// write ends some lines with those about the targets that the run did not finish.
+// write writes the given lines, and then lines about the targets that the run did not finish.
 func (r fleetReport) write(w io.Writer, lines ...string) error {
 	if dropped := r.result.Named(func(o fleet.Outcome) bool { return o.State == fleet.Dropped }); len(dropped) > 0 {
 		lines = append(lines, "Dropped during the run: "+listNames(dropped, false)+".")
@@ -242,7 +242,7 @@ func (r fleetStatusReport) WriteText(w io.Writer) error {
 	return r.write(w, lines...)
 }
 
-// failureGroup is the targets that have the same error, and the first one's.
+// failureGroup is a group of targets that have the same error. It holds the first target's error.
 type failureGroup struct {
 	Targets []string `json:"targets"`
 	*failure

@@ -138,7 +138,7 @@ func goPackage(project Project) (name, embedder string) {
 	return name, ""
 }
 
-// packageName is the directory's own, where a package can be imported by it.
+// packageName returns the directory's own name, if an importable package can have it, or else "migrations".
 func packageName(dir string) string {
 	name := strings.ReplaceAll(snakeCase(filepath.Base(dir)), "_", "")
 	// The go command ignores the files of a package called documentation.

@@ -38,10 +38,10 @@ type output struct {
 	stderr screen.Screen
 	json   bool
 
-	// command is how the user calls the command, up to the verb.
+	// command is what the user types before the verb, such as "pawl".
 	command string
 
-	// writing keeps a second interrupt from adding a second document.
+	// writing keeps a second interrupt from printing a second JSON document.
 	writing sync.Mutex
 }
 

@@ -83,7 +83,7 @@ func (r *planReport) Write(text []byte) (n int, err error) {
 		if r.rest, err = os.CreateTemp("", "pawl-plan-"); err != nil {
 			return 0, fmt.Errorf("a long script needs a temporary file, so set TMPDIR to a folder that can be written: %w", err)
 		}
-		// Where an open file can lose its name, nothing is left however the process ends.
+		// Where the system lets an open file be removed, nothing is then left behind, however the process ends.
 		_ = os.Remove(r.rest.Name())
 	}
 	return r.rest.Write(text)

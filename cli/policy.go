@@ -28,7 +28,7 @@ type Policy struct {
 	// rebind is nil for a policy that cannot work on a fleet.
 	rebind func(Migrator, engine.Target) Migrator
 
-	// sample has the type that open returns, whose methods say which verbs there are.
+	// sample is a value of the type that open returns. Its methods show which verbs the policy has.
 	sample Migrator
 
 	// options turns each setting that is particular to the policy into its option.
@@ -44,8 +44,9 @@ type Policy struct {
 	) (files map[string]string, advice string, err error)
 }
 
-// Migrator is what every policy's value can do. The verbs repair, down, adopt
-// and generate come with methods of those names, as stepwise and mapbroker have them.
+// Migrator holds the methods that every policy's migrator has. The command also offers the verbs
+// repair, down, adopt and generate if the migrator has methods of those names, with the signatures
+// that they have in stepwise and mapbroker.
 type Migrator interface {
 	Version() int64
 	Check(ctx context.Context) error
@@ -73,7 +74,7 @@ func NewPolicy[M Migrator](
 	}
 }
 
-// Name is what --policy calls it.
+// Name returns the policy's name, as --policy takes it.
 func (p Policy) Name() string { return p.name }
 
 func policies() []Policy { return []Policy{SQLQueue(), MapBroker(), Stepwise()} }

@@ -53,7 +53,7 @@ type statusReport struct {
 	// Ready is what check would say.
 	Ready bool `json:"ready"`
 
-	// Current is set if, as well, nothing is pending, changed or interrupted, and no background work is left.
+	// Current is set if Ready is, nothing is pending, changed or interrupted, and no background work is left.
 	Current bool `json:"current"`
 
 	Reason string `json:"reason,omitempty"`

@@ -26,14 +26,14 @@ type Verb struct {
 	Group                Group
 	Short, Long, Example string
 
-	// Settings are the settings that the verb takes as flags, beyond those that
-	// every verb has, by the flag's name.
+	// Settings lists, by the names of their flags, the settings that this verb takes in addition to
+	// those of every verb.
 	Settings []string
 
 	// Define adds the verb's own flags, and returns what the verb does.
 	Define func(flags *pflag.FlagSet) Action
 
-	// suits is nil if every policy has the verb.
+	// suits reports whether a policy has the verb. It is nil if every policy does.
 	suits       func(Policy) bool
 	writesFiles bool
 }
@@ -58,7 +58,7 @@ type Report interface {
 	WriteText(w io.Writer) error
 }
 
-// ErrNo is how an [Action] gives exit code 1, when its report says why.
+// ErrNo is the error that an [Action] returns to give exit code 1. Its report should say why.
 var ErrNo = errors.New("the answer is no")
 
 func (cfg Config) command(verb Verb) *cobra.Command {

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// version is a flag or an argument that names one. It is always decimal, where
-// pflag's numbers would read the 0010 of a file's name as eight.
+// version is a flag or an argument that names a version. It is always decimal, whereas pflag's
+// numbers would read the 0010 of a file's name as eight.
 type version struct {
 	number int64
 	given  bool

@@ -63,7 +63,8 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 	return len(units), nil
 }
 
-// systemUser stands in for a role, which SQLite does not have. It returns SQL.
+// systemUser returns the operating system's user as an SQL value. It stands in for a role, which
+// SQLite does not have.
 func systemUser() string {
 	current, err := user.Current()
 	if err != nil {
@@ -72,7 +73,7 @@ func systemUser() string {
 	return dialect.QuoteText(current.Username)
 }
 
-// resumes reports the unit that brings back a file's session, which needs no transaction.
+// resumes reports whether a unit brings back a file's session. Such a unit needs no transaction.
 func resumes(unit driver.Unit) bool { return len(unit.Steps) > 0 && unit.Steps[0].Resumes != nil }
 
 // reuseJournal has a run of commits empty the rollback journal, rather than
@@ -176,7 +177,7 @@ func (c *conn) checkUnmoved(ctx context.Context) error {
 	return nil
 }
 
-// commit records the changes first. With a rollback journal it then waits for
+// commit records the unit's changes and commits. With a rollback journal, the commit waits for
 // readers, and keeps new ones out meanwhile, which is why the wait is bounded.
 func (c *conn) commit(ctx context.Context, unit driver.Unit, wait time.Duration) error {
 	if err := c.record(ctx, unit.Changes); err != nil {

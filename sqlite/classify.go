@@ -12,7 +12,8 @@ func (classifier) Classify(statement sqltext.Statement) driver.Class {
 	case statement.Kind == sqltext.NonTransactional:
 		return driver.Class{Kind: sqltext.NonTransactional, Repeatable: !writesCopy(statement)}
 	case statement.Kind == sqltext.Ordinary, usesSavepoint(statement):
-		// Neighbours commit together, since foreign keys do not hold half-way through a table's rebuild.
+		// Neighbouring statements commit together, since foreign keys do not hold half-way through a
+		// table's rebuild.
 		return driver.Class{Kind: sqltext.Ordinary, Joins: true}
 	}
 	return driver.Class{Kind: statement.Kind}

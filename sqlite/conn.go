@@ -22,11 +22,12 @@ type conn struct {
 	tables   []sqlledger.Table
 	expected *sqlledger.Expected
 
-	// ledger is the one that was read. mayHaveWork is set if it had a table of jobs, or has been given one since.
+	// ledger is the one that was last read. mayHaveWork is set if its table of jobs existed then, or
+	// has been created since.
 	ledger      driver.Ledger
 	mayHaveWork bool
 
-	// accountant is that of the unit in hand.
+	// accountant writes the accounts of the current unit.
 	accountant *sqlledger.Accountant
 
 	inTransaction bool
@@ -34,19 +35,20 @@ type conn struct {
 	keys          keyMode
 	tripwires     tripwires
 
-	// own holds those of the connection's pragmas that decide what a statement does to rows.
+	// own holds the connection's values of the pragmas that decide what a statement does to rows.
 	own settings
 
-	// These hold the values of the pragmas that pawl has changed for the loan and for the run, and that the file has.
+	// These hold the earlier values of pragmas that have been changed: by pawl for as long as it has
+	// the connection, by pawl for the run, and by the current file.
 	beforeLoan, beforeRun, beforeFile settings
 
-	// callersObjects stands for the temporary objects and attached databases that are not a file's. It is nil
-	// until a run applies something.
+	// callersObjects lists the temporary objects and attached databases that the caller made, and no
+	// file did. It is nil until a run applies something.
 	callersObjects driver.Rows
 }
 
-// exec runs quick statements of pawl's own, each to its end, so that the outcome is never in doubt. Each waits that
-// long for a busy database.
+// exec runs quick statements of pawl's own, each to its end, so that the outcome is never in doubt.
+// wait is how long each one waits for a busy database.
 func (c *conn) exec(ctx context.Context, wait time.Duration, statements ...string) error {
 	for _, statement := range statements {
 		err := sqlledger.Poll(ctx, wait, func() error {
@@ -106,7 +108,7 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 	c.tables = flavor.Tables(schema, ledger)
 	state := driver.State{Schema: schema, Tables: make([]driver.TableState, len(c.tables))}
 	for i, table := range c.tables {
-		// Another's commit lasts moments, and is not worth the engine's slower poll.
+		// Another connection's commit lasts moments, and is not worth the engine's slower poll.
 		err := sqlledger.Poll(ctx, briefly, func() error {
 			if err := ctx.Err(); err != nil {
 				return err

@@ -19,8 +19,9 @@ import (
 
 func says(err error, words string) bool { return err != nil && strings.Contains(err.Error(), words) }
 
-// isBusy goes by the error's code where the client gives one. That leaves out the lock that a connection holds
-// against itself, and a trigger that raises the same words.
+// isBusy reports whether another connection is in the way. It goes by the error's code where the
+// client gives one. That rules out a lock that a connection holds against itself, and a trigger
+// that raises the same words.
 func isBusy(err error) bool {
 	const busy, lockedInSharedCache = 5, 262
 	if code, ok := extendedCode(err); ok {
@@ -29,7 +30,8 @@ func isBusy(err error) bool {
 	return says(err, "database is locked") || says(err, "table is locked") || says(err, "schema is locked")
 }
 
-// extendedCode knows the method of modernc.org/sqlite's errors, and the field of mattn/go-sqlite3's.
+// extendedCode returns SQLite's extended error code. modernc.org/sqlite gives it by a method, and
+// mattn/go-sqlite3 in a field.
 func extendedCode(err error) (int64, bool) {
 	for ; err != nil; err = errors.Unwrap(err) {
 		if coded, ok := err.(interface{ Code() int }); ok {
@@ -49,7 +51,8 @@ func markBusy(err error) error {
 	return err
 }
 
-// refusal describes a statement's failure, unless the cause lies elsewhere.
+// refusal turns a statement's failure into a [*driver.StatementError]. It returns err unchanged if
+// that is one already, or if the context or the connection was the cause.
 func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
 	_, described := errors.AsType[*driver.StatementError](err)
 	disconnected := errors.Is(err, sqldriver.ErrBadConn) || errors.Is(err, sql.ErrConnDone)

@@ -11,7 +11,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// runFunc gives each statement of a Go migration the care that a file's statements get.
+// runFunc runs a Go migration. Each of its statements gets the same checks as a file's statements.
 func (c *conn) runFunc(ctx context.Context, step driver.Step) error {
 	if !c.inTransaction {
 		return errors.New("a function needs a transaction, so its unit cannot be bare")
@@ -58,7 +58,8 @@ func refuseInFunc(statement sqltext.Statement) error {
 	return nil
 }
 
-// checkStillInTransaction notices the end that OR ROLLBACK makes. SQLite lets a transaction begin only if none is open.
+// checkStillInTransaction returns an error if the transaction has ended, as it does after OR
+// ROLLBACK. It tries a BEGIN, which SQLite refuses while a transaction is open.
 func (c *conn) checkStillInTransaction(ctx context.Context) error {
 	err := c.exec(ctx, 0, "BEGIN")
 	if says(err, "within a transaction") {

@@ -33,7 +33,8 @@ type wrongKeys string
 func (w wrongKeys) Error() string { return string(w) }
 func (wrongKeys) Unwrap() error   { return ErrKeysConflict }
 
-// keyModes returns the modes to try for a unit, in order. It follows the unit on a copy of the file.
+// keyModes returns the modes to try for a unit, in order. It works on a copy of the file's state,
+// and changes nothing.
 func keyModes(unit driver.Unit, f file) ([]keyMode, error) {
 	someOn, someOff := f.ownKeys, false
 	for _, step := range unit.Steps {
@@ -60,8 +61,9 @@ func keyModes(unit driver.Unit, f file) ([]keyMode, error) {
 	return modes, nil
 }
 
-// needsCheck reports a statement that SQLite's own enforcement does not serve. Ending a deferral makes SQLite
-// forget the violations so far.
+// needsCheck reports whether SQLite's own enforcement of foreign keys is not enough for a
+// statement. That is so for DROP TABLE, and for defer_foreign_keys, since ending a deferral makes
+// SQLite forget the violations so far.
 func needsCheck(statement sqltext.Statement) bool {
 	return statement.HasPrefix(dialect, "drop", "table") || parsePragma(statement).sets("defer_foreign_keys")
 }
@@ -113,8 +115,8 @@ func onOff(on bool) string {
 	return "OFF"
 }
 
-// arrangeKeys makes sure that the next statement will have the result that it would have with the keys as
-// its file wants them, or else returns a [wrongKeys].
+// arrangeKeys makes sure that the next statement has the same result as it would under its file's
+// setting of foreign_keys. If it cannot, it returns a [wrongKeys].
 func (c *conn) arrangeKeys(ctx context.Context, step driver.Step, statement sqltext.Statement) error {
 	wanted, on, d := c.file.wantsKeys, c.keys.on, parseDefinition(statement)
 	switch {

@@ -13,14 +13,15 @@ import (
 )
 
 const (
-	// SQLite's write lock ends with each commit, and a reader cannot wait for
-	// it. A file of pawl's own has neither fault.
+	// lockSuffix names pawl's lock file. SQLite's own write lock would not do: it ends with each
+	// commit, and a reader cannot wait for it.
 	lockSuffix = "-pawl"
 
 	briefly = 50 * time.Millisecond
 )
 
-// Lock ignores the ledger's keys: a database has one writer, so it has one lock.
+// Lock implements [driver.Conn]. It ignores the ledger's keys: a database has one writer, so it has
+// one lock.
 func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.LockRequest) (driver.State, error) {
 	// The lock is still held after ErrMoved.
 	if err := c.Unlock(ctx); err != nil {
@@ -64,8 +65,8 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 	return state, nil
 }
 
-// checkSameFile refuses a database that was removed while this run waited, as an empty one is after a first run
-// has failed. SQLite would go on writing to the file that has gone.
+// checkSameFile refuses a database that was removed while this run waited, as happens to an empty
+// database when its first run fails. SQLite would go on writing to the file that has gone.
 func (c *conn) checkSameFile(path string) error {
 	named, err := os.Stat(path)
 	switch {

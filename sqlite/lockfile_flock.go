@@ -11,8 +11,8 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 )
 
-// lockFile is never the database itself: closing any descriptor of that would
-// drop the locks that SQLite holds in this process.
+// lockFile is the locked file. It is never the database itself, since closing any descriptor of the
+// database would drop the locks that SQLite holds in this process.
 type lockFile struct{ file *os.File }
 
 func takeLock(path, database string) (*lockFile, error) {
@@ -58,7 +58,8 @@ func createLike(path, database string) (*os.File, error) {
 	return file, nil
 }
 
-// stillNamed is false if the last holder removed the file after it was opened.
+// stillNamed reports whether an open file is still at its path. It is not if the lock's last holder
+// has removed it.
 func stillNamed(file *os.File) (bool, error) {
 	held, err := file.Stat()
 	if err != nil {

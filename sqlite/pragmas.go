@@ -20,7 +20,8 @@ var defaults = settings{
 	"wal_autocheckpoint": "1000", "writable_schema": "0",
 }
 
-// layouts shape a new database. On any other they wait, on the connection, for the next VACUUM.
+// layouts are the pragmas that shape a new database. On an existing one, the connection keeps them
+// until the next VACUUM.
 var layouts = []string{"page_size", "auto_vacuum", "encoding"}
 
 // A dump declares virtual tables by writing to the schema, which the connection must then read again.
@@ -30,11 +31,12 @@ func (p pragma) setsConnection() bool {
 	return p.value != "" && defaults[p.name] != "" || p.sets(layouts...)
 }
 
-// needsNoTransaction reports a pragma that SQLite refuses or ignores in one.
+// needsNoTransaction reports whether SQLite refuses or ignores a pragma inside a transaction.
 func needsNoTransaction(name string) bool { return name == "journal_mode" || name == "synchronous" }
 
-// isSkipped reports a pragma that is not sent. The driver switches the keys itself. SQLite refuses the
-// others in a transaction, where they would end with their file before the commit that they are meant for.
+// isSkipped reports whether a pragma is not sent. The driver switches foreign_keys itself. SQLite
+// refuses the other skipped pragmas inside a transaction. They would be of no use there anyway,
+// since a file's pragmas are undone before its commit.
 func (p pragma) isSkipped(inTransaction bool) bool {
 	return p.sets("foreign_keys", "temp_store") || inTransaction && p.sets("synchronous")
 }

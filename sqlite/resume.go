@@ -16,10 +16,11 @@ import (
 type leftovers struct {
 	pragmas []sqltext.Statement
 
-	// temporary keeps an object after its DROP, which going back to a savepoint may undo.
+	// temporary lists the temporary objects. One stays listed after its DROP, since going back to a
+	// savepoint may undo that.
 	temporary []definition
 
-	// attached holds the statement for each database, by its name in lower case.
+	// attached holds the ATTACH statement of each database, by the database's name in lower case.
 	attached map[string]sqltext.Statement
 }
 

@@ -57,7 +57,8 @@ func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 	return s.Flush()
 }
 
-// ownSettings connects only if nothing has yet. With no pool, it takes foreign keys to be on.
+// ownSettings returns the pragmas of the pool's connections. It connects only if the driver has not
+// connected yet. With no pool, it assumes that foreign keys are on.
 func (d *database) ownSettings() (settings, error) {
 	if d.db == nil {
 		return settings{"foreign_keys": "1"}, nil

@@ -12,9 +12,10 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// pawl's own writes move last_insert_rowid() and changes(). A temporary table keeps the file's values in its
-// one row, and writing that row again, as many times as rows were changed, brings them back. Once a resume has
-// lost the values, no later note claims to have them.
+// pawl's own writes change last_insert_rowid() and changes(), which are called the counters here. A
+// temporary table keeps the file's values in its one row. Writing that row again, as many times as
+// rows were changed, brings them back. Once a resumed file has lost the values, no later note
+// claims to have them.
 const (
 	createSession = "CREATE TEMP TABLE IF NOT EXISTS pawl_session AS SELECT 0 AS changed, 0 AS lost, NULL AS due"
 	dropSession   = "DROP TABLE IF EXISTS temp.pawl_session"
@@ -44,7 +45,8 @@ type file struct {
 	// open is set between the parts of a file.
 	open bool
 
-	// ownKeys is whether the connection came with foreign keys on. wantsKeys is the file's own pragma, or else that.
+	// ownKeys says whether the connection came with foreign keys on. wantsKeys is what the file's own
+	// pragma has asked for, or else ownKeys.
 	ownKeys, wantsKeys bool
 
 	// orphansBefore is a query for the violations that are not the file's doing. It is empty until the keys need
@@ -93,7 +95,7 @@ func (f *file) enter(step driver.Step) []string {
 	return []string{zeroCounters}
 }
 
-// take follows a statement that is about to run.
+// take updates the file's state for a statement that is about to run.
 func (f *file) take(statement sqltext.Statement) {
 	if p := parsePragma(statement); p.sets("foreign_keys") {
 		f.wantsKeys = p.isOn()

@@ -63,7 +63,7 @@ func New(db *sql.DB) driver.Driver { return &database{db: db} }
 type database struct {
 	db *sql.DB
 
-	// own is the latest connection's, for a script.
+	// own holds the pragmas of the latest connection, for writing a script.
 	own atomic.Pointer[settings]
 }
 

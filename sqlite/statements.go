@@ -76,7 +76,7 @@ func parseDefinition(statement sqltext.Statement) definition {
 
 func (d definition) dropsTable() bool { return d.verb == "drop" && d.kind == "table" }
 
-// cutName reads a name that may have a schema before it, which it gives in lower case.
+// cutName reads a name that may have a schema before it. It returns the schema in lower case.
 func cutName(words sqltext.Cursor) (schema, name string, rest sqltext.Cursor) {
 	if name = words.Next().Value(); words.Accept(".") {
 		schema, name = strings.ToLower(name), words.Next().Value()

@@ -67,9 +67,10 @@ func (c *conn) runStatement(ctx context.Context, step driver.Step, s sqltext.Sta
 	return err
 }
 
-// mayHaveKeptRows is for a statement that failed outside a transaction. SQLite keeps what such a statement has
-// done if the conflict is resolved by FAIL, which the statement, a table or a trigger must spell out, or if
-// there is no journal. The count alone does not tell, since it includes what triggers did and was undone.
+// mayHaveKeptRows reports whether a statement that failed outside a transaction may have left
+// changes. SQLite keeps them if there is no journal, or if the conflict is resolved by FAIL, which
+// the statement, a table or a trigger must spell out. total_changes() alone does not tell, since it
+// also counts changes by triggers that were undone.
 func (c *conn) mayHaveKeptRows(ctx context.Context, statement sqltext.Statement, changesBefore string) bool {
 	facts, err := c.fromCatalog(ctx, `SELECT total_changes(), (SELECT journal_mode FROM pragma_journal_mode),
 		EXISTS (SELECT 1 FROM catalog WHERE lower(sql) LIKE '%fail%')`)
@@ -80,7 +81,7 @@ func (c *conn) mayHaveKeptRows(ctx context.Context, statement sqltext.Statement,
 	return noJournal || wrote && (schemaMayFail || mentions(statement, "fail"))
 }
 
-// prepareFor is told of each statement of a migration before it runs.
+// prepareFor is called before each statement of a migration runs.
 func (c *conn) prepareFor(ctx context.Context, step driver.Step, statement sqltext.Statement) error {
 	if err := refuseUnfaithful(statement, c.inTransaction); err != nil {
 		return err

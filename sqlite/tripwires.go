@@ -27,7 +27,7 @@ type tripwires struct {
 	recursing bool
 }
 
-// reach is what a statement, or a write to a table, may set off. It errs towards too much.
+// reach is what a statement, or a write to a table, may set off. In doubt, it includes too much.
 type reach struct {
 	tables []string
 
@@ -121,8 +121,9 @@ func (c *conn) reachOf(ctx context.Context, statement sqltext.Statement) (all re
 	return all, nil
 }
 
-// watchWrite is for a statement that writes rows, and whose file wants the keys the other way. If it only adds
-// rows, no action can be due. Otherwise it needs tripwires on every table that it can write to.
+// watchWrite is called before a statement that writes rows, if foreign keys are not set as its file
+// wants them. If the statement only adds rows, no key's action can be due. Otherwise every table
+// that it can write to needs tripwires.
 func (c *conn) watchWrite(ctx context.Context, statement sqltext.Statement) error {
 	all, err := c.reachOf(ctx, statement)
 	if err != nil || !all.replaces && !all.triggers && !mentions(statement, "update", "delete") {
@@ -139,7 +140,8 @@ func (c *conn) watchWrite(ctx context.Context, statement sqltext.Statement) erro
 		return nil
 	}
 
-	// REPLACE fires a DELETE trigger only if triggers are recursive, and that would change what the user's do.
+	// REPLACE fires a DELETE trigger only if triggers are recursive, and that would change what the
+	// user's triggers do.
 	if recursive, err := c.setting(ctx, "recursive_triggers"); err != nil || recursive == "1" {
 		return err
 	}
@@ -169,7 +171,8 @@ func (c *conn) armTable(ctx context.Context, table string) error {
 	return err
 }
 
-// armKey has the trigger leave a note rather than raise an error, which a Go function could overlook.
+// armKey creates the tripwire for one action of a key. The trigger leaves a note instead of raising
+// an error, which a Go function could overlook.
 func (c *conn) armKey(ctx context.Context, k key, event, action, when string) error {
 	if action == "NO ACTION" {
 		return nil
@@ -185,7 +188,7 @@ func (c *conn) armKey(ctx context.Context, k key, event, action, when string) er
 		when, k.hasRow(k.refersToOld), dialect.QuoteText(note)))
 }
 
-// checkTripwires follows a statement, and returns a [wrongKeys] if a key's action was due.
+// checkTripwires is called after a statement. It returns a [wrongKeys] if a key's action was due.
 func (c *conn) checkTripwires(ctx context.Context) error {
 	if len(c.tripwires.names) == 0 {
 		return nil

@@ -31,16 +31,18 @@ const (
   WHERE type = 'table' AND k."table" COLLATE NOCASE IN (%s) AND lower(k."table") NOT IN ` + tableNames
 )
 
-// orphans returns a query that counts the rows of one child, or of all, that have no row in a parent. Rows are
-// counted rather than listed, since a rebuild renumbers them. A file that resumes may have stopped half-way through
-// a rebuild, and is not excused the parents that it must still bring back.
+// orphans returns a query that counts the rows of one child, or of all, that have no row in a
+// parent. Rows are counted rather than listed, since a rebuild renumbers them. A file that resumes
+// may have stopped half-way through a rebuild. A missing parent table is then the file's to bring
+// back, and does not count as an earlier violation.
 func orphans(childAndSchema string, resuming bool) string {
 	return fmt.Sprintf(`SELECT lower("table") AS child, lower(parent) AS parent, count(*) AS n
   FROM pragma_foreign_key_check(%s)
   WHERE NOT %t OR lower(parent) IN (SELECT lower(name) FROM sqlite_master) GROUP BY 1, 2`, childAndSchema, resuming)
 }
 
-// brokenKeys returns a query that describes each violation that the file has added, given one for the orphans now.
+// brokenKeys returns a query that describes each violation that the file has added, given a query
+// for the present orphans.
 func (f *file) brokenKeys(now string) string {
 	query := fmt.Sprintf(newOrphans, f.orphansBefore, now)
 	switch {
@@ -58,8 +60,9 @@ func (f *file) needsVerdict(checkedTransaction bool) bool {
 	return f.orphansBefore != "" && (checkedTransaction || !f.open)
 }
 
-// countOrphans returns a query that gives the present counts at any later time. It asks table by table, since
-// SQLite refuses to check one whose key refers to columns that are not unique. Such a key has an empty parent.
+// countOrphans counts the orphans now, and returns a query that gives those same counts at any
+// later time. It asks table by table, since SQLite refuses to check a table whose key refers to
+// columns that are not unique. Such a key is listed with an empty parent.
 func (c *conn) countOrphans(ctx context.Context, resuming bool) (string, error) {
 	children, err := c.fromCatalog(ctx, `SELECT quote(lower(name)), quote(db) FROM catalog
 		WHERE type = 'table' AND lower(sql) LIKE '%references%'`)

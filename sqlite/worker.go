@@ -40,8 +40,9 @@ func (c *conn) Tidy(ctx context.Context, ledger driver.Ledger) error {
 
 func (*conn) ReplicaLag(context.Context) (time.Duration, error) { return 0, nil }
 
-// Advance leaves the database alone for as long as a batch has had it. SQLite has
-// one writer and no queue, so the application's writers get their turn only in a gap.
+// Advance implements [driver.Worker]. It leaves the database free for as long as a batch has held
+// it. SQLite has one writer and no queue, so the application's writers get their turn only in such
+// a gap.
 func (c *conn) Advance(
 	ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn,
 ) (driver.Job, error) {

@@ -66,7 +66,7 @@ var (
 	hostAndPort   = regexp.MustCompile(`^(\[[^\]]+\]|[^:]+)(:\d+)?$`)
 )
 
-// parse drops the errors of both parsers, which quote what they were given.
+// parse reads a URL. It never passes on the errors of the two parsers, which quote what they were given.
 func parse(text string) (*client.Config, error) {
 	_, address, _ := strings.Cut(text, "://")
 	var userinfo string
@@ -98,7 +98,8 @@ func parse(text string) (*client.Config, error) {
 	return config, nil
 }
 
-// impatient bounds the whole of connecting. The client's own timeout ends with the dial.
+// impatient is a connector that limits the whole time of connecting. The client's own timeout
+// covers only the dial.
 type impatient struct {
 	sqldriver.Connector
 	timeout time.Duration

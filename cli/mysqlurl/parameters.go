@@ -23,7 +23,7 @@ var tlsParameters = map[string]string{
 	"ssl-key": "ssl-key", "ssl_key": "ssl-key", "x-tls-key": "ssl-key",
 }
 
-// migrateParameters says what to do in place of each of golang-migrate's.
+// migrateParameters says what to do in place of each of golang-migrate's parameters.
 var migrateParameters = map[string]string{
 	"x-migrations-table":         "remove it, and name that table with --adopted-table",
 	"x-no-lock":                  "remove it, since pawl always takes its lock",
@@ -33,8 +33,8 @@ var migrateParameters = map[string]string{
 
 var isVariableName = regexp.MustCompile(`^[\w.@]+$`)
 
-// parseDSN takes out the parameters that the client would send to the server as
-// variables to set, and which are not that.
+// parseDSN reads a DSN. The client sends any parameter that it does not know to the server, as a
+// variable to set, so parseDSN first takes out those that are not variables.
 func parseDSN(dsn string) (*client.Config, error) {
 	slash := strings.LastIndex(dsn, ")/")
 	path, query, _ := strings.Cut(dsn[slash+1:], "?")

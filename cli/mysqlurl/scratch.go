@@ -88,7 +88,8 @@ func (s *scratchServer) confine(ctx context.Context, config *client.Config) erro
 	if err := s.admin.QueryRowContext(ctx, factsSQL).Scan(&host, &logsCode); err != nil {
 		return err
 	}
-	// A user's name has 32 characters at most. The password's end is for a server that demands a mixture.
+	// A user's name has 32 characters at most. The password's suffix satisfies a server that demands
+	// several kinds of character.
 	user, password := config.DBName[:32], rand.Text()+"a1-"
 	account := "'" + user + "'@" + sqltext.MySQL.QuoteText(host)
 	if err := s.create(ctx, "USER "+account, " IDENTIFIED BY '"+password+"'"); err != nil {

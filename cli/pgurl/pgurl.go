@@ -41,8 +41,8 @@ func accepts(text string) bool {
 	return libpq.IsURL(text) || keywordValue.MatchString(text)
 }
 
-// ConnString returns a target as package verify takes it, and pgx.Connect too if
-// pgx knows all of its parameters. It refuses one for which an error could show
+// ConnString returns a target's connection string, for package verify. pgx.Connect accepts it too,
+// if pgx knows all of its parameters. ConnString refuses a target for which an error could show
 // part of the password.
 func ConnString(target cli.Target) (string, error) {
 	text := target.URL
@@ -93,8 +93,8 @@ func open(target cli.Target) (driver.Driver, func(), error) {
 	return pgxdriver.New(pool), pool.Close, nil
 }
 
-// withEnvironment lets each variable override its own part of a URL from
-// pawl.toml. Setting the whole URL aside would take PGPORT to some other database.
+// withEnvironment lets each variable override its own part of a URL from pawl.toml. If the whole
+// URL were ignored instead, setting only PGPORT would lead to some other database.
 func withEnvironment(text string) string {
 	if os.Getenv("PGHOST") != "" && strings.Contains(text, "hostaddr") {
 		text = libpq.With(text, "hostaddr", "") // it is the address of the host that PGHOST replaces
@@ -111,8 +111,8 @@ func withEnvironment(text string) string {
 	return text
 }
 
-// usualSettings may follow a password. Any other may be the password's own
-// tail, which the server would name in refusing it.
+// usualSettings are the settings that may follow a password. Any other may really be the end of the
+// password, and the server would repeat it in its refusal.
 var usualSettings = []string{
 	"application_name", "client_encoding", "idle_in_transaction_session_timeout", "lock_timeout",
 	"options", "role", "search_path", "statement_timeout", "timezone",

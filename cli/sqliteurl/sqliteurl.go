@@ -85,7 +85,8 @@ func removeIfEmpty(db *sql.DB, path string) error {
 	return os.Remove(path)
 }
 
-// scratch ignores the URL's path, so that verify cannot change a file of the user's.
+// scratch opens a database in memory. It ignores the URL's path, so that verify cannot change a
+// file of the user's.
 func scratch(_ context.Context, text string) (driver.Driver, func() error, error) {
 	drv, closeDriver, err := open(cli.Target{URL: inMemoryLike(text)})
 	return drv, func() error { closeDriver(); return nil }, err

@@ -18,7 +18,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify"
 )
 
-// Verbs returns them, for [cli.Config].Verbs. Rules are run after the policy's own.
+// Verbs returns this package's verbs, for [cli.Config].Verbs. verify runs the given rules after the
+// policy's own.
 func Verbs(rules ...verify.Rule) []cli.Verb {
 	return []cli.Verb{verifyVerb(rules), diffVerb, squashVerb, driftVerb, dumpVerb}
 }
@@ -59,7 +60,8 @@ func configure(ctx context.Context, call *cli.Call, against ...string) (cli.Proj
 	return project, config, err
 }
 
-// postgresURL refuses the other backends, which verify knows by their Scratch.
+// postgresURL returns a PostgreSQL target's connection string. It refuses the other backends, which
+// it recognises by their having a Scratch function.
 func postgresURL(verb string, backend cli.Backend, target cli.Target) (string, error) {
 	if backend.Scratch != nil {
 		return "", fmt.Errorf("%s needs PostgreSQL: %w", verb, errors.ErrUnsupported)
@@ -67,7 +69,7 @@ func postgresURL(verb string, backend cli.Backend, target cli.Target) (string, e
 	return pgurl.ConnString(target)
 }
 
-// scratchURL is "" if a throwaway server is to be started.
+// scratchURL returns the scratch server's URL, or "" if a throwaway server is to be started.
 func scratchURL(verb string, call *cli.Call, project cli.Project) (string, error) {
 	backend, err := scratchBackend(call, project)
 	if err != nil {
@@ -115,8 +117,8 @@ func useLive(call *cli.Call, config *verify.Config) (url string, closeDriver fun
 	return "", closeDriver, err
 }
 
-// scratchBackend looks at the database's URL for its kind alone, and only if
-// there is no --scratch-url.
+// scratchBackend returns the kind of the scratch database. If there is no --scratch-url, it takes
+// the kind from the database's URL, and uses that URL for nothing else.
 func scratchBackend(call *cli.Call, project cli.Project) (cli.Backend, error) {
 	if project.ScratchURL != "" {
 		return call.Backend(project.ScratchURL)

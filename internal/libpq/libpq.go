@@ -32,7 +32,7 @@ var harmless = []string{
 // parameters are those that pgx left for the server.
 type parameters map[string]string
 
-// take removes a parameter, and returns its value or else its variable's.
+// take removes a parameter and returns its value, or else the value of its environment variable.
 func (p parameters) take(name, variable string) string {
 	value, given := p[name]
 	delete(p, name)
@@ -42,9 +42,9 @@ func (p parameters) take(name, variable string) string {
 	return value
 }
 
-// ParseConfig is [pgxpool.ParseConfig] for all of libpq's parameters, wherever
-// they are given. It refuses one that asks for security which pgx cannot give.
-// An error that is no [*pgconn.ParseConfigError] quotes nothing from the text.
+// ParseConfig is [pgxpool.ParseConfig] for all of libpq's parameters, wherever they are given. It
+// refuses one that asks for security which pgx cannot give. Only a [*pgconn.ParseConfigError] can
+// quote the text.
 func ParseConfig(text string) (*pgxpool.Config, error) {
 	text, err := spellOutTransport(text)
 	if err != nil {
@@ -191,7 +191,7 @@ func IsURL(text string) bool {
 	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
 }
 
-// With adds a setting to the end of a connection string, where it beats an earlier one.
+// With adds a setting to the end of a connection string, where it overrides an earlier one.
 func With(text, key, value string) string {
 	if !IsURL(text) {
 		if strings.HasSuffix(text, "=") && strings.Count(text[strings.LastIndexByte(text, ' ')+1:], "=") == 1 {

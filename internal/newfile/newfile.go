@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 )
 
-// Create makes the file's folder too. If it fails, it leaves no file.
+// Create writes a new file, and makes its folder if need be. If it fails, it leaves no file.
 func Create(path string, write func(io.Writer) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 
 const key = "pawl.private"
 
-// Mark suits a pool's AfterConnect.
+// Mark marks a connection as private. It can be used as a pool's AfterConnect.
 func Mark(_ context.Context, conn *pgx.Conn) error {
 	conn.PgConn().CustomData()[key] = true
 	return nil

@@ -16,7 +16,7 @@ import (
 // counts only if finished_at is no earlier than the row's applied_at or, in a
 // single-row table, if applied_version is the row's version.
 type Accountant struct {
-	// Role is an expression, and Program is who makes the run.
+	// Role is an SQL expression for the database's role, and Program is the program that makes the run.
 	Role    string
 	Program driver.Program
 
@@ -24,7 +24,7 @@ type Accountant struct {
 	took map[migration]string
 }
 
-// migration matches a step with its record. One that has no number goes by its name.
+// migration is the key that matches a step with its record. A migration with no number goes by its name.
 type migration struct {
 	version int64
 	name    string
@@ -59,7 +59,8 @@ func (a *Accountant) Timed(run func(driver.Step) error) func(driver.Step) error 
 	}
 }
 
-// Microseconds never gives zero, which would read as not known.
+// Microseconds returns a duration as SQL. It never returns zero, which would mean that the time is
+// not known.
 func Microseconds(d time.Duration) string { return strconv.FormatInt(max(d.Microseconds(), 1), 10) }
 
 // Writes is the package's [Writes], with accounts. A nil Accountant adds none.
@@ -73,7 +74,7 @@ func (a *Accountant) Writes(tables []Table, changes []driver.Change) []string {
 	return Writes(kept, changes)
 }
 
-// accountColumns are in the order of [Table.accountValues].
+// accountColumns returns the names of the account's columns, in the order of [Table.accountValues].
 func (t Table) accountColumns() []string {
 	columns := []string{"applied_by", "applied_host", "applied_build", "finished_at", "duration_us"}
 	if t.layout == driver.SingleRow {
@@ -82,7 +83,8 @@ func (t Table) accountColumns() []string {
 	return columns
 }
 
-// AccountIsCurrent is a condition on a row, which fails if an older build has rewritten it since the account.
+// AccountIsCurrent returns an SQL condition on a row. It is false if an older build has rewritten
+// the row since its account was written.
 func (t Table) AccountIsCurrent() string {
 	if t.layout == driver.SingleRow {
 		return "applied_version = schema_version"
@@ -90,7 +92,8 @@ func (t Table) AccountIsCurrent() string {
 	return "finished_at >= applied_at"
 }
 
-// took returns "" if the unit did not run the record's migration. A single row stands for the whole run.
+// took returns an expression for how long the record's migration took, or "" if the unit did not
+// run it. In a single-row table, it covers all that the unit ran.
 func (t Table) took(record driver.Record) string {
 	if t.layout == driver.SingleRow {
 		return strings.Join(slices.Sorted(maps.Values(t.accountant.took)), " + ")
@@ -152,5 +155,6 @@ func (t Table) moreAssignments(record driver.Record, afresh bool) string {
 	return text.String()
 }
 
-// AddsAccount reports whether one of the statements from [Table.Lacking] adds a column of the account. Those come last.
+// AddsAccount reports whether one of the statements from [Table.Lacking] adds a column of the
+// account. Those statements come last.
 func (t Table) AddsAccount(statement string) bool { return slices.Contains(t.widen(added), statement) }

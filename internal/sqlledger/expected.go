@@ -50,7 +50,7 @@ func (e *Expected) Advance(changes []driver.Change) {
 // None reports whether a table is expected to hold no version.
 func (e *Expected) None(table int) bool { return len(e.versions[table]) == 0 }
 
-// Exactly is a condition that holds if just the expected versions are recorded.
+// Exactly returns an SQL condition that holds if just the expected versions are recorded.
 func (e *Expected) Exactly() string {
 	conditions := []string{}
 	for i, table := range e.tables {
@@ -67,8 +67,8 @@ func (e *Expected) Exactly() string {
 	return strings.Join(conditions, " AND ")
 }
 
-// AsMany is a cheap condition on one table, which fails once somebody else has
-// applied or reverted a migration.
+// AsMany returns a cheap SQL condition on one table, which fails once somebody else has applied or
+// reverted a migration.
 func (e *Expected) AsMany(i int) string {
 	table, versions := e.tables[i], e.versions[i]
 	rows := table.Name
@@ -81,7 +81,7 @@ func (e *Expected) AsMany(i int) string {
 	return fmt.Sprintf("(SELECT count(*) FROM %s) = %d", rows, len(versions))
 }
 
-// Undo returns the changes that put back the rows which some others would write.
+// Undo returns the changes that put back the rows that the given changes would write.
 func (e *Expected) Undo(changes []driver.Change) (undo []driver.Change) {
 	for _, change := range changes {
 		versions := e.versions[change.Table]

@@ -25,14 +25,14 @@ type Content struct {
 
 // Request says what a read is to find out, beyond what every decision needs.
 type Request struct {
-	// Detailed is the ledger's, and Width asks whether the table has all of its columns.
+	// Detailed is [driver.Ledger].Detailed. Width asks whether the table has all of its columns.
 	Detailed, Width bool
 
 	// Fact is an expression about the session, or empty.
 	Fact string
 }
 
-// Read takes one query if the table has the columns that the request needs.
+// Read reads the version table. That takes one query if the table has the columns that the request needs.
 func (t Table) Read(ctx context.Context, conn *sql.Conn, request Request) (Content, error) {
 	wanted, all := added, request.Detailed || request.Width
 	if all {

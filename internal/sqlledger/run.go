@@ -61,7 +61,7 @@ func EachStatement(step driver.Step, run func(sqltext.Statement) error) error {
 	return nil
 }
 
-// Statements returns all of a step's.
+// Statements returns all of a step's statements.
 func Statements(step driver.Step) (statements []sqltext.Statement, err error) {
 	err = EachStatement(step, func(statement sqltext.Statement) error {
 		statements = append(statements, statement)

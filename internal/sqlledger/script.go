@@ -79,8 +79,8 @@ func (s *Scribe) Send(statements ...string) {
 	}
 }
 
-// Guard is for each time that the script has taken the lock. The first creates the version tables. It passes
-// require the conditions that hold unless the database has moved.
+// Guard is called each time that the script has taken the lock. The first call creates the version
+// tables. It calls require with the conditions that hold unless the database has moved.
 func (s *Scribe) Guard(require func(condition string)) {
 	for i, table := range s.Tables {
 		if !s.guarded {

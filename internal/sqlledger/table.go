@@ -39,14 +39,14 @@ type Table struct {
 	// Name is quoted, and qualified if there is a schema.
 	Name string
 
-	// LacksAccount is set for a table that has no columns for one, and cannot be given them.
+	// LacksAccount is set for a table that has no columns for a [driver.Account], and cannot be given them.
 	LacksAccount bool
 
 	// accountant is nil unless the writes are to have accounts.
 	accountant *Accountant
 }
 
-// Tables returns the ledger's. With no schema they are the connection's own.
+// Tables returns the ledger's version tables. With no schema, they are in the connection's current one.
 func (f *Flavor) Tables(schema string, ledger driver.Ledger) []Table {
 	if schema != "" {
 		schema = f.Dialect.QuoteName(schema) + "."
@@ -116,8 +116,8 @@ func (t Table) versions() string {
 	return "SELECT version FROM " + t.Name
 }
 
-// Writes returns the statements that make the changes. Consecutive inserts
-// share one, and so do a delete and an insert of the same version.
+// Writes returns the statements that make the changes. Consecutive inserts share one statement, and
+// so do a delete and an insert of the same version.
 func Writes(tables []Table, changes []driver.Change) []string {
 	const mostBytes = 64 << 10
 
@@ -163,7 +163,7 @@ func (t Table) upsert(change driver.Change) string {
 		t.moreAssignments(change.Record, true))
 }
 
-// Shows is a condition that holds once an insert or an update has been made.
+// Shows returns an SQL condition that holds once an insert or an update has been made.
 func (t Table) Shows(change driver.Change) string {
 	column := "version"
 	if t.layout == driver.SingleRow {

@@ -27,7 +27,8 @@ func LendWatched(ctx context.Context, conn **sql.Conn, before Watcher, fn func(*
 	return withStandIn(ctx, conn, func(client driver.Conn) error { return withPool(client, before, joining(ctx, fn)) })
 }
 
-// withStandIn passes fn the client's own connection. *conn would block until fn returns, so it is replaced meanwhile.
+// withStandIn passes fn the client's own connection. Using *conn would block until fn returns, so
+// *conn is replaced meanwhile.
 func withStandIn(ctx context.Context, conn **sql.Conn, fn func(driver.Conn) error) error {
 	original := *conn
 	defer func() { *conn = original }()
@@ -66,8 +67,8 @@ func withPool(raw any, before Watcher, fn func(*sql.DB) error) error {
 	db := sql.OpenDB(connector{lent{driverConn, closed, before}})
 	db.SetMaxOpenConns(1)
 	defer func() {
-		// After a cancellation database/sql lets go in the background, and the
-		// connection must not be in two hands.
+		// After a cancellation, database/sql releases the connection in the background. It must not have
+		// two users at once.
 		opened := db.Stats().OpenConnections > 0
 		_ = db.Close()
 		if opened {

@@ -14,7 +14,8 @@ import (
 
 // cursor is how far the batches have got. As JSON it is a stored format.
 type cursor struct {
-	// Columns names the key. Every row up to After is done, and End was the last when the job began.
+	// Columns names the key's columns. Every row up to the key After is done. End is the key that was
+	// the last when the job began.
 	Columns []string `json:"columns"`
 	After   bound    `json:"after,omitempty"`
 	End     bound    `json:"end"`
@@ -25,7 +26,7 @@ type Batch struct {
 	// Next is the job as it will be.
 	Next driver.Job
 
-	// SQL changes the rows. It is empty for a Go function, and if there are none.
+	// SQL changes the rows. It is empty for a Go function, and if the batch has no rows.
 	SQL string
 
 	// Claims is a query for the rows that SQL may change, to which a driver can add a locking clause. It may be empty.
@@ -36,7 +37,7 @@ type Batch struct {
 	condition string
 }
 
-// GoesThroughRows tells a job that runs in batches from one that is DDL.
+// GoesThroughRows reports whether a job runs in batches. Any other job is DDL.
 func (f *Flavor) GoesThroughRows(job driver.Job) bool {
 	return job.Statement.SQL == "" || job.Statement.StartsWith(f.Dialect, "update", "delete", "insert")
 }
@@ -94,7 +95,7 @@ func (s Site) NextBatch(ctx context.Context, job driver.Job, turn driver.Turn) (
 	return b, err
 }
 
-// resume reads the job's cursor, or makes its first. That has no End if the table is empty.
+// resume reads the job's cursor, or makes a new one. A new cursor has no End if the table is empty.
 func (b *Batch) resume(ctx context.Context) (at cursor, err error) {
 	job, k := &b.Next, b.keyed
 	if job.Cursor != "" {
@@ -112,7 +113,7 @@ func (b *Batch) resume(ctx context.Context) (at cursor, err error) {
 	return cursor{Columns: k.columns(), End: last[0]}, err
 }
 
-// reach returns the key that ends the batch, and how many rows that gives it.
+// reach returns the key that ends the batch, and the number of rows in the batch.
 func (b *Batch) reach(ctx context.Context, at cursor, most int64) (bound, int64, error) {
 	left := b.keyed.between(at.After, at.End)
 	rows, err := b.site.rows(ctx, b.keyed.query(asLiteral, left, "ASC", "1 OFFSET "+strconv.FormatInt(most-1, 10)))
@@ -143,7 +144,8 @@ func (b *Batch) ForFunc(ctx context.Context) (driver.Batch, error) {
 // noLimit overrides a session's own limit on the rows of a query.
 const noLimit = "9223372036854775807"
 
-// Describe names the batch's keys, for an error. It follows the rollback, and returns "" if it cannot tell.
+// Describe names the batch's keys, for an error. It is called after the rollback, and returns "" if
+// it cannot tell.
 func (b *Batch) Describe(ctx context.Context) string {
 	if b == nil || b.condition == "" {
 		return ""

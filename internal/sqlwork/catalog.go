@@ -15,7 +15,8 @@ import (
 // counts, along with all that the catalog shows it to lead to. A column that has
 // the name of a table can make a migration wait, and never makes it go wrong.
 type Catalog struct {
-	// exists has every table, view, routine, trigger and index, and lasting the tables that have no transactions.
+	// exists holds every table, view, routine, trigger and index. lasting holds the tables that have no
+	// transactions.
 	exists, lasting map[string]bool
 
 	// code has the text of views and routines, which is empty if the role may not see it.
@@ -76,7 +77,7 @@ type reach struct {
 	// texts are the statement's own, and then the stored code behind it.
 	texts []string
 
-	// unseen is set if there is more, which nobody can list.
+	// unseen is set if the statement may use more objects, which cannot be listed.
 	unseen bool
 }
 
@@ -129,7 +130,8 @@ func (r reach) withRelated(c *Catalog) reach {
 	return r
 }
 
-// readsTable reports whether a text names a table in the place of one, other than at the offsets of some tokens.
+// readsTable reports whether a text has a table's name where SQL expects a table. It ignores the
+// name at the offsets of the tokens in except.
 func (s Site) readsTable(text, table string, except ...sqltext.Token) bool {
 	var (
 		earlier, previous sqltext.Token

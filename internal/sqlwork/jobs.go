@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// format is that of a job's record. A build leaves a job with a higher one alone.
+	// format is the version of the format of a job's record. A build leaves a job with a higher one alone.
 	format = 1
 
 	// idsPerFile makes room for each Mark, so that a mended file's jobs keep their place in the order.
@@ -98,7 +98,8 @@ func readJob(row []string) (driver.Job, error) {
 	return job, err
 }
 
-// is holds for a job's row. An id alone can come round again once the table has been empty.
+// is returns an SQL condition that picks a job's row. The id alone is not enough, since ids are
+// used again once the table has been empty.
 func (s Site) is(job driver.Job) string {
 	return fmt.Sprintf("id = %d AND version = %d AND scope = %s", job.ID, job.Version, s.text(job.Scope))
 }
@@ -129,7 +130,7 @@ func (s Site) Claim(ctx context.Context, job driver.Job, lease driver.Lease) (dr
 	return jobs[i], nil
 }
 
-// Save writes what has become of a job, unless its record has changed since it was as before.
+// Save writes what has become of a job, unless its record no longer matches before.
 func (s Site) Save(ctx context.Context, before, job driver.Job, lease driver.Lease) error {
 	statement := fmt.Sprintf("UPDATE %s SET progress = %s, rows_done = %d, rows_total = %d, elapsed_us = %d, %s",
 		s.Table(), s.text(job.Cursor), job.Rows, job.Total, job.Elapsed.Microseconds(), s.renewal(lease))
@@ -155,7 +156,8 @@ func (s Site) Pause(ctx context.Context, paused bool) error {
 	return s.writeIfThere(ctx, fmt.Sprintf("UPDATE %s SET paused = %t WHERE id > 0", s.Table(), paused))
 }
 
-// DropIfEmpty needs a lock that keeps migrations out.
+// DropIfEmpty drops the table of jobs if it is empty. The caller must hold a lock that keeps
+// migrations out.
 func (s Site) DropIfEmpty(ctx context.Context) error {
 	if jobs, err := s.Jobs(ctx); err != nil || len(jobs) > 0 {
 		return err

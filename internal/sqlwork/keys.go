@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Column is one of a key's. In each expression, $column stands for it.
+// Column is one column of a table's key. In each of its expressions, $column stands for the column.
 type Column struct {
 	Name string
 
@@ -19,15 +19,16 @@ type Column struct {
 	// Compared is what that SQL is to be compared with, if not the column itself.
 	Compared string
 
-	// Near is for a column whose Compared no index can serve. It is a wider condition that one
-	// can: a format that takes the operator, the literal, and - or + for the direction of the slack.
+	// Near is set if no index can serve a comparison with Compared. It is a wider condition that an
+	// index can serve, as a format. The format takes the operator, the literal, and - or + for the
+	// direction in which to widen.
 	Near string
 
 	// Moves is set if an UPDATE can change it without naming it.
 	Moves bool
 }
 
-// Names returns its own and its aliases.
+// Names returns the column's name and its aliases.
 func (c Column) Names() []string { return append([]string{c.Name}, c.Aliases...) }
 
 // bound has a literal for each column of a key. It is nil for no bound.
@@ -64,7 +65,7 @@ func (k keyed) query(expression func(Column) string, condition, direction, limit
 		k.list(expression), k.source, condition, order, limit)
 }
 
-// between holds for the keys after one bound, up to and including another.
+// between returns an SQL condition for the keys after one bound, up to and including another.
 func (k keyed) between(after, until bound) string {
 	if after == nil {
 		return k.compare("<", "<=", until)
@@ -72,7 +73,8 @@ func (k keyed) between(after, until bound) string {
 	return k.compare(">", ">", after) + " AND " + k.compare("<", "<=", until)
 }
 
-// compare takes the operator for the leading columns, and the one for the last.
+// compare returns an SQL comparison of the key with a bound. strict is the operator for the leading
+// columns, and last is the one for the last column.
 func (k keyed) compare(strict, last string, values bound) string {
 	if k.ComparesRows {
 		return fmt.Sprintf("(%s) %s (%s)", k.list(asItIs), last, strings.Join(values, ", "))

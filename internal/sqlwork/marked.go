@@ -91,7 +91,7 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 		return err
 	}
 	if s.Dialect == sqltext.SQLite {
-		// Its primary keys may hold nulls, which no range of keys includes.
+		// SQLite's primary keys may hold nulls, which no range of keys includes.
 		isNull := strings.ReplaceAll(k.list(func(Column) string { return "$column IS NULL" }), " IS NULL, ", " IS NULL OR ")
 		if rows, err := s.rows(ctx, "SELECT 1 FROM "+k.source+" WHERE "+isNull+" LIMIT 1"); err != nil {
 			return err
@@ -141,7 +141,8 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 	return err
 }
 
-// drawsOnce reports a random subquery that uses nothing of the statement's row, and so can be run by itself.
+// drawsOnce reports whether there is a random subquery that uses nothing of the statement's row,
+// and so can be run by itself.
 func (s Site) drawsOnce(ctx context.Context, change *sqltext.RowChange) bool {
 	return slices.ContainsFunc(change.Subqueries, func(query string) bool {
 		for c := sqltext.Cursor(slices.Collect(s.Tokens(query))); len(c) > 0; {

@@ -25,7 +25,7 @@ func FileAt(units []driver.Unit, index int) (parts []driver.Step) {
 	return parts
 }
 
-// statementsOf includes those that an earlier run has committed.
+// statementsOf returns a file's statements, including those that an earlier run has committed.
 func statementsOf(parts []driver.Step) (statements []sqltext.Statement, err error) {
 	for _, part := range parts {
 		if part.Resumes != nil {
@@ -40,8 +40,9 @@ func statementsOf(parts []driver.Step) (statements []sqltext.Statement, err erro
 	return statements, nil
 }
 
-// Admit comes before any of a file runs. It returns an error if the file must wait for
-// unfinished work, or has marked statements that are sure to be refused. index is its step's.
+// Admit is called before any of a file runs. It returns an error if the file must wait for
+// unfinished work, or has marked statements that are sure to be refused. index is the index of the
+// file's step.
 func (s Site) Admit(ctx context.Context, index int, parts []driver.Step, mayHaveWork bool) error {
 	marks := slices.ContainsFunc(parts, func(part driver.Step) bool { return part.Marked && !part.InPlace })
 	if !marks && !mayHaveWork {
@@ -104,7 +105,8 @@ func abandons(step driver.Step, jobs []driver.Job) bool {
 	return step.Abandons && slices.ContainsFunc(own, isStuck)
 }
 
-// reachesOf leaves out the marked statements, whose jobs take their turn after the others.
+// reachesOf returns what a file's statements may use. It leaves out the marked statements, whose
+// jobs take their turn after the other jobs.
 func (s Site) reachesOf(ctx context.Context, parts []driver.Step, statements []sqltext.Statement) ([]reach, error) {
 	if slices.ContainsFunc(parts, func(part driver.Step) bool { return part.Func != nil }) {
 		return []reach{{unseen: true}}, nil

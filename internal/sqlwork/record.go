@@ -17,7 +17,8 @@ type Recorder struct {
 	step    driver.Step
 	catalog *Catalog
 
-	// jobs are those of the table, with the ones that the step has added. replaced are those that it mends.
+	// jobs holds the jobs in the table, and those that the step has added. replaced holds those that
+	// the step mends.
 	jobs, replaced []driver.Job
 
 	// Recorded is set once the step has left a job. The table must then be created before its statements run.
@@ -41,12 +42,13 @@ func (r *Recorder) isOwn(job driver.Job) bool {
 	return job.Version == r.step.Version && job.Scope == r.step.Scope
 }
 
-// own is pawl's statement in the place of a marked one.
+// own wraps the SQL that pawl runs in place of a marked statement.
 func own(statement string) sqltext.Statement {
 	return sqltext.Statement{File: "record the background work", SQL: statement}
 }
 
-// Take returns a marked statement as it is, or else the statement that records its job.
+// Take returns the marked statement itself if it is to run in place, and otherwise a statement that
+// records its job.
 func (r *Recorder) Take(ctx context.Context, statement sqltext.Statement) (sqltext.Statement, error) {
 	m, err := r.read(statement)
 	if err != nil {
@@ -108,7 +110,8 @@ func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
 	return &job, nil
 }
 
-// fileID is the same for all the jobs of a file, and above those of earlier files.
+// fileID returns the number from which the ids of a file's jobs count. It is above the ids of
+// earlier files.
 func (r *Recorder) fileID() int64 {
 	var highest int64
 	for _, job := range r.jobs {
@@ -161,7 +164,8 @@ func (s Site) Mend(ctx context.Context, step driver.Step) error {
 	})
 }
 
-// TakeFunc returns a step with Batches as one that records its job, or calls the function once for the whole table.
+// TakeFunc is Take for a step with Batches. The step that it returns either records the job, or
+// calls the function once for the whole table.
 func (r *Recorder) TakeFunc(ctx context.Context) (driver.Step, error) {
 	step, batches := r.step, r.step.Batches
 	m, err := r.readFunc(step.Name, batches)
@@ -187,8 +191,8 @@ func (r *Recorder) TakeFunc(ctx context.Context) (driver.Step, error) {
 	return step, err
 }
 
-// DropAbandoned follows the last part of a file. If that was a down which went ahead without its migration's work,
-// it removes those jobs.
+// DropAbandoned is called after the last part of a file. If that was a down which went ahead
+// without its migration's work, it removes those jobs.
 func (s Site) DropAbandoned(ctx context.Context, step driver.Step) error {
 	if !step.Abandons || step.Continued {
 		return nil

@@ -24,7 +24,7 @@ type Flavor struct {
 	// ComparesRows is set if an index can serve a comparison such as (a, b) > (1, 2).
 	ComparesRows bool
 
-	// Tokens yields those that the database acts on.
+	// Tokens yields the tokens that the database acts on.
 	Tokens func(text string) iter.Seq[sqltext.Token]
 
 	// ReadDDL returns a [*sqltext.Error] unless a statement that changes no rows can be marked.
@@ -39,7 +39,8 @@ type Flavor struct {
 
 // DDL is a marked statement that changes no rows.
 type DDL struct {
-	// Table is nil if the statement does not name it. Index is the one that it makes or drops, if it says.
+	// Table is nil if the statement does not name its table. Index is the index that it makes or drops,
+	// if it names one.
 	Table []sqltext.Token
 	Index string
 }
@@ -48,7 +49,7 @@ type DDL struct {
 type Database interface {
 	Query(ctx context.Context, queries ...string) ([]driver.Rows, error)
 
-	// Write returns how many rows a statement has changed.
+	// Write runs a statement, and returns how many rows it changed.
 	Write(ctx context.Context, statement string) (int64, error)
 
 	Catalog(ctx context.Context) (*Catalog, error)
@@ -79,7 +80,7 @@ func (s Site) rows(ctx context.Context, query string) (driver.Rows, error) {
 	return answers[0], nil
 }
 
-// integer takes NULL as 0.
+// integer parses a number from a result. NULL gives 0.
 func integer(text string) int64 {
 	n, _ := strconv.ParseInt(text, 10, 64)
 	return n

@@ -8,7 +8,7 @@ import (
 	"os/exec"
 )
 
-// Shell returns one that fails to start.
+// Shell returns a command that fails to start.
 func Shell(_, _, _ string) *exec.Cmd {
 	return &exec.Cmd{Err: fmt.Errorf("this needs a Unix system: %w", errors.ErrUnsupported)}
 }

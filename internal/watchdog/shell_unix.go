@@ -20,8 +20,8 @@ while [ -e "$1/$3" ] && [ $((tries += 1)) -le 100 ]; do sleep 0.1; done
 rm -rf "$1" || { sleep 1; rm -rf "$1"; }
 `
 
-// Shell returns the one for [Start]. The signal, QUIT or TERM, stops the server,
-// which has ended once pidFile, a path within dir, is gone.
+// Shell returns the command to give to [Start]. It stops the server with the signal, QUIT or TERM.
+// The server has ended once pidFile, a path within dir, is gone.
 func Shell(dir, signal, pidFile string) *exec.Cmd {
 	shell := exec.Command("/bin/sh", "-c", script, "watchdog", dir, signal, pidFile)
 	shell.Env = []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH")}

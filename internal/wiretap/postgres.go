@@ -68,9 +68,8 @@ func (f *frame) advance(data []byte) (n int, body []byte, complete bool) {
 	return n + len(body), body, f.remaining == 0
 }
 
-// A conversation tells where the round trips of one connection begin. Turns of
-// direction would not do: the server answers a long batch while the client is
-// still writing it.
+// A conversation tells where the round trips of one connection begin. Counting changes of direction
+// would not do: the server answers a long batch while the client is still writing it.
 type conversation struct {
 	proxy          *Proxy
 	request, reply frame

@@ -25,7 +25,7 @@ const maxFileSize = 1 << 20
 func Find() (string, error) {
 	dir, err := os.Getwd()
 	if err == nil {
-		// The path returned is made of "..", which the system takes physically.
+		// The returned path is made of "..", which the system resolves after following links.
 		dir, err = filepath.EvalSymlinks(dir)
 	}
 	if err != nil {
@@ -70,8 +70,8 @@ func Load(path string) (Settings, error) {
 	return s, err
 }
 
-// explain never quotes the line, or the character that broke it, which may be
-// in a password.
+// explain describes an error in the file. It never quotes the line or the offending character,
+// which may be part of a password.
 func explain(path, text string, err error) error {
 	if strict, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		unknown := make([]error, len(strict.Errors))
@@ -87,7 +87,8 @@ func explain(path, text string, err error) error {
 	}
 	decode, ok := errors.AsType[*toml.DecodeError](err)
 	if !ok {
-		// A bare value that was refused comes with no position: it ends the shortest text that fails alike.
+		// An unquoted value that was refused comes with no position. It is on the last line of the shortest
+		// start of the text that fails in the same way.
 		lines := strings.SplitAfter(text, "\n")
 		line := sort.Search(len(lines), func(count int) bool {
 			return errors.Is(toml.Unmarshal([]byte(strings.Join(lines[:count], "")), new(Settings)), err)

@@ -218,8 +218,8 @@ func set(flag *pflag.Flag, values []string) error {
 	return nil
 }
 
-// CheckValues refuses a connection string that was given to the wrong flag,
-// from where messages would repeat it.
+// CheckValues refuses a connection string that was given to the wrong flag, since messages about
+// that flag would repeat it.
 func CheckValues(flag string, values []string) error {
 	// --to can name a database, and --value a column that is called password.
 	mayLookSecret := strings.HasSuffix(flag, "url") || flag == "to" || flag == "value" || flag == "var"

@@ -36,9 +36,9 @@ func Expected(flag *pflag.Flag) error {
 	return errNumber
 }
 
-// Duration is a length of time, written with its unit. It is a struct so that
-// TOML cannot fill it from a bare number. Zero stands for the default, so a
-// user who writes it is refused, and never gets the default unawares.
+// Duration is a length of time, written with its unit. It is a struct so that TOML cannot fill it
+// from a number with no unit. The zero value stands for the default, so a written zero is refused:
+// the user would otherwise get the default unawares.
 type Duration struct{ Value time.Duration }
 
 // Set implements [pflag.Value].
@@ -96,7 +96,8 @@ type Variant struct {
 	Placeholders map[string]string `toml:"placeholders"`
 }
 
-// Variants is also a repeatable flag, which can fill the one placeholder dataType.
+// Variants is the list [[mapbroker.variants]]. It is also a repeatable flag, which can fill only
+// the placeholder dataType.
 type Variants []Variant
 
 const dataType = "__DATA_TYPE__"

@@ -72,5 +72,5 @@ func (v *Vars) GetSlice() (texts []string) {
 // Type implements [pflag.Value].
 func (v *Vars) Type() string { return "vars" }
 
-// String leaves out the values.
+// String lists the variables' names, and leaves out their values.
 func (v *Vars) String() string { return strings.Join(slices.Sorted(maps.Keys(*v)), ",") }

@@ -11,8 +11,8 @@ import (
 
 const redrawEvery = 100 * time.Millisecond
 
-// Progress reports a run's events, a line each. On a terminal, what is under
-// way is one last line that keeps time. It is safe for concurrent use.
+// Progress reports a run's events, a line each. On a terminal, a last, live line shows what is
+// under way and how long it has taken. It is safe for concurrent use.
 type Progress struct {
 	screen Screen
 
@@ -26,7 +26,7 @@ type Progress struct {
 	loggedAt time.Time
 }
 
-// NewProgress writes nothing until there is an event.
+// NewProgress returns a Progress, which writes nothing until there is an event.
 func NewProgress(screen Screen) *Progress { return &Progress{screen: screen} }
 
 // Event shows an event.
@@ -79,7 +79,7 @@ func (p *Progress) Pause() {
 	p.doing = ""
 }
 
-// begin leaves the drawing to the timer, so that quick migrations do not flicker.
+// begin starts a live line. It leaves the drawing to the timer, so that quick migrations do not flicker.
 func (p *Progress) begin(doing string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -105,7 +105,7 @@ func (p *Progress) draw() {
 	p.redraw.Reset(redrawEvery)
 }
 
-// erase also covers the ^C that a terminal echoes.
+// erase removes the live line, and the ^C that a terminal may have echoed.
 func (p *Progress) erase() {
 	if p.drawn > 0 {
 		fmt.Fprint(p.screen, "\r"+strings.Repeat(" ", p.drawn+len("^C"))+"\r")

@@ -20,7 +20,7 @@ type Screen struct {
 	coloured bool
 }
 
-// New looks at what w is.
+// New returns a Screen for w, after finding out whether w is a terminal.
 func New(w io.Writer) Screen {
 	file, ok := w.(*os.File)
 	if !ok || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" {
@@ -40,7 +40,7 @@ func (s Screen) width() int {
 	return logWidth
 }
 
-// Colour is a terminal's code for one. The zero value is no colour.
+// Colour is a terminal's code for a colour. The zero value is no colour.
 type Colour string
 
 // The colours in use.

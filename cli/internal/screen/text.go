@@ -12,8 +12,8 @@ import (
 	"golang.org/x/text/width"
 )
 
-// Printable spells out the characters that would move the cursor, end the line
-// or turn the text round, so that a name stays a name.
+// Printable escapes the characters that would move the cursor, end the line or reverse the
+// direction of the text, so that a name cannot disturb the output.
 func Printable(text string) string {
 	var out strings.Builder
 	for _, c := range text {
@@ -26,9 +26,9 @@ func Printable(text string) string {
 	return out.String()
 }
 
-// Paragraph lays out a message that may have several lines, after a label. It
-// indents all but the first, and leaves out one that repeats the last, as a
-// client's does for each attempt to connect.
+// Paragraph lays out a message that may have several lines, after a label. It indents all lines but
+// the first. It leaves out a line that repeats the one before, as a client's error does for each
+// attempt to connect.
 func (s Screen) Paragraph(colour Colour, label, text string) string {
 	lines := slices.Compact(strings.Split(label+" "+text, "\n"))
 	for i, line := range lines {

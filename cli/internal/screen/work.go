@@ -13,7 +13,7 @@ import (
 // logWorkEvery is how often a log hears of a job that is still running.
 const logWorkEvery = 10 * time.Second
 
-// work keeps a line for each change of a job's state. In between, a terminal has a bar.
+// work writes a line for each change of a job's state. In between, a terminal shows a bar.
 func (p *Progress) work(event engine.WorkProgress) {
 	running := event.State == driver.JobRunning
 	if p.screen.terminal != nil && running {
@@ -32,7 +32,7 @@ func (p *Progress) work(event engine.WorkProgress) {
 	}
 }
 
-// workLine puts the figures first, since a narrow terminal loses the end.
+// workLine describes a job's progress. The figures come first, since a narrow terminal cuts off the end.
 func workLine(event engine.WorkProgress) string {
 	line := "working"
 	if event.Percent > 0 || event.Rows > 0 {
