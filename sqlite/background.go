@@ -51,13 +51,13 @@ func (c *conn) site(ledger driver.Ledger) sqlwork.Site {
 	return sqlwork.Site{Flavor: &workFlavor, DB: workDatabase{c}, Schema: schema, Ledger: ledger, Busy: "0"}
 }
 
-// workTableExists is a condition.
+// workTableExists returns an SQL condition that holds if the table of jobs exists.
 func workTableExists(ledger driver.Ledger) string {
 	return "EXISTS (SELECT 1 FROM main.sqlite_master WHERE name = " +
 		dialect.QuoteText(ledger.WorkTable()) + " COLLATE NOCASE)"
 }
 
-// stepRunner returns what runs each step of the first of the units, with its background work.
+// stepRunner returns a function that runs a step of units[0], and records the step's background work.
 func (c *conn) stepRunner(ctx context.Context, units []driver.Unit, attempt driver.Attempt) func(driver.Step) error {
 	site, index := c.site(c.ledger), -1
 	return func(step driver.Step) (err error) {
@@ -165,7 +165,8 @@ UNION ALL SELECT iif(on_delete || on_update GLOB '*CASCADE*' OR on_delete || on_
 const exactLiteral = `iif(typeof($column) = 'text' AND ($column GLOB '*[^ -~]*' OR instr($column, char(0))),
 	'+CAST(' || quote(CAST($column AS BLOB)) || ' AS TEXT)', quote($column))`
 
-// Key never gives the rowid of a table that does not declare it, since VACUUM renumbers that.
+// Key implements [sqlwork.Database]. It never returns a rowid that the table does not declare as a
+// column, since VACUUM renumbers those.
 func (d workDatabase) Key(ctx context.Context, table []sqltext.Token) ([]sqlwork.Column, error) {
 	source, name := sqltext.JoinName(table), dialect.QuoteText(table[len(table)-1].Value())
 	answers, err := d.Query(ctx, "SELECT 1 FROM "+source+" LIMIT 0", fmt.Sprintf(`

@@ -33,7 +33,8 @@ func (c *conn) Pause(ctx context.Context, ledger driver.Ledger, paused bool) err
 	return c.site(ledger).Pause(ctx, paused)
 }
 
-// Tidy needs only SQLite's own lock, since a migration creates the table in the transaction that adds a job.
+// Tidy implements [driver.Worker]. It needs only SQLite's own lock, since a migration creates the
+// table in the transaction that adds a job.
 func (c *conn) Tidy(ctx context.Context, ledger driver.Ledger) error {
 	return c.transact(ctx, sqlledger.Forever, func() error { return c.site(ledger).DropIfEmpty(ctx) })
 }

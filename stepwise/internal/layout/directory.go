@@ -39,7 +39,7 @@ type Directory struct {
 	atlasSums func() (map[string]string, error)
 }
 
-// List checks the files' names.
+// List reads and checks the names of a directory's files.
 func List(src source.Source, files *engine.Files, dialect sqltext.Dialect) (d *Directory, err error) {
 	d = &Directory{src: src, files: files, dialect: dialect}
 	d.isTern, d.atlasSums = sync.OnceValue(d.findTern), sync.OnceValues(d.checkAtlasSums)
@@ -144,7 +144,8 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 	return all, source.RefuseNested(d.src, ".", rest)
 }
 
-// takeDates is for sql-migrate, which runs the files of one year in order of name.
+// takeDates makes dates the versions of sql-migrate's files, since that tool runs the files of one
+// year in order of name.
 func (d *Directory) takeDates(all []Migration) {
 	first := slices.IndexFunc(all, func(m Migration) bool {
 		return m.Kind == SQL && len(m.Written) == len("2006") && m.File[len(m.Written)] == '-' &&
@@ -165,7 +166,8 @@ func (d *Directory) order() error {
 		// Diesel sorts versions as text, without their dashes.
 		slices.SortStableFunc(d.Numbered, func(a, b *Migration) int { return cmp.Compare(a.Digits(), b.Digits()) })
 	}
-	// They are in order of name. Where the tool allows two of one time, the later gets the next number.
+	// The migrations are in order of name. Where the tool lets two have the same time, the later gets
+	// the next number.
 	mayShareTime := func(m *Migration) bool { return isInOwnFolder(m.File) || d.layoutOf(m) == SQLMigrate }
 	for i, shared := 1, int64(0); i < len(d.Numbered); i++ {
 		a, b := d.Numbered[i-1], d.Numbered[i]
@@ -211,7 +213,7 @@ func (d *Directory) refuseOrder(first, second *Migration, tool *Layout) error {
 		paths[0], paths[1], tool.Name), paths...)
 }
 
-// pair gives each down to its up. A down in Go goes with its up when that is registered.
+// pair gives each down to its up. A down in Go is paired when the migration is registered.
 func (d *Directory) pair(downs []*Migration) error {
 	byFolder := map[string]*Migration{}
 	for _, m := range d.Numbered {
@@ -294,7 +296,8 @@ func (d *Directory) has(file string) bool {
 	return found || slices.Contains(d.nested, file)
 }
 
-// layoutOf passes over what it cannot read, which is reported when that file's turn comes.
+// layoutOf returns a migration's layout. It ignores a failure to read the file, which is reported
+// when the file is to run.
 func (d *Directory) layoutOf(m *Migration) *Layout {
 	if m.Kind != SQL || m.Layout != Plain && m.Layout != Atlas {
 		return m.Layout

@@ -45,7 +45,8 @@ func isFlywayName(file string) bool {
 	return leading(version, digits) != "" && leading(version, digits+"._") == version
 }
 
-// parseFlywayName gives the first part of the version. See [Directory.numberFlyway].
+// parseFlywayName reads a name, and takes only the first part of its version. See
+// [Directory.numberFlyway].
 func parseFlywayName(file string) (m Migration, err error) {
 	if path.Ext(file) != ".sql" {
 		return m, errors.New("of Flyway's migrations, pawl runs only those that end in lowercase .sql: " +
@@ -84,7 +85,7 @@ func (d *Directory) isFolder(name string) bool {
 	return err == nil && info.IsDir()
 }
 
-// partsOf leaves out the zeros at the end, since to Flyway 2.0 is 2.
+// partsOf splits a version into its parts. It drops zeros at the end, since to Flyway 2.0 is 2.
 func partsOf(version string) []string {
 	parts := strings.Split(strings.ReplaceAll(version, "_", "."), ".")
 	for len(parts) > 1 && strings.Trim(parts[len(parts)-1], "0") == "" {

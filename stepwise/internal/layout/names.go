@@ -54,8 +54,8 @@ var (
 		"or with R_ if it is repeatable, and end it in lowercase .sql")
 )
 
-// parseName gives no Kind for a file that is no migration. It avoids regular
-// expressions, which would cost more than the rest of a start with nothing to do.
+// parseName reads a file's name. The result has no Kind if the file is not a migration. It avoids
+// regular expressions, which would cost more than all the rest of a run that has nothing to do.
 func parseName(file string) (m Migration, err error) {
 	switch folder, base := path.Split(file); {
 	case isFlywayName(base):
@@ -139,8 +139,8 @@ func parseFolderName(folder, file string) (m Migration, err error) {
 	return m, err
 }
 
-// timeOrNumber takes a time to the second, whatever digits it has, so that
-// numbers are in the order of the names.
+// timeOrNumber turns a written version into a number. A time is taken to the second, however many
+// digits it has, so that the numbers are in the same order as the names.
 func timeOrNumber(written string) (int64, error) {
 	number := strings.NewReplacer("-", "", ".", "").Replace(written)
 	if startsWithDate(number) {
