@@ -83,7 +83,8 @@ var onSQLite = &backend{
 	},
 	pawl:    sqlite.New,
 	version: "SELECT 'SQLite ' || sqlite_version()",
-	census: `SELECT (SELECT count(*) FROM sqlite_master m, pragma_table_info(m.name) WHERE m.type = 'table' AND m.name LIKE '%[1]s%%')
+	census: `SELECT (SELECT count(*) FROM sqlite_master m, pragma_table_info(m.name)
+		WHERE m.type = 'table' AND m.name LIKE '%[1]s%%')
 		+ (SELECT count(*) FROM sqlite_master WHERE type = 'index' AND name LIKE '%[1]s%%')`,
 }
 
@@ -102,7 +103,8 @@ var onMySQL = &backend{
 		if err != nil {
 			return "", nil, err
 		}
-		address := (&url.URL{Scheme: "mysql", User: url.UserPassword(config.User, config.Passwd), Host: config.Addr, Path: config.DBName}).String()
+		user := url.UserPassword(config.User, config.Passwd)
+		address := (&url.URL{Scheme: "mysql", User: user, Host: config.Addr, Path: config.DBName}).String()
 		return address, func() { dropDatabase(ctx, openMySQL, address, address, "") }, nil
 	},
 	open:        openMySQL,
@@ -114,7 +116,8 @@ var onMySQL = &backend{
 	},
 	pawl:    mysql.New,
 	version: "SELECT CONCAT(IF(VERSION() LIKE '%MariaDB%', 'MariaDB ', 'MySQL '), SUBSTRING_INDEX(VERSION(), '-', 1))",
-	census: `SELECT (SELECT count(*) FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name LIKE '%[1]s%%')
+	census: `SELECT (SELECT count(*) FROM information_schema.columns
+		WHERE table_schema = DATABASE() AND table_name LIKE '%[1]s%%')
 		+ (SELECT count(*) FROM information_schema.statistics WHERE table_schema = DATABASE() AND index_name LIKE '%[1]s%%')`,
 }
 

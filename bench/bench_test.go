@@ -23,7 +23,8 @@ func TestEveryRowRuns(t *testing.T) {
 	for _, s := range suites {
 		assert.Contains(t, out.String(), "## "+s.name+"\n")
 	}
-	assert.Regexp(t, `\| Start when current, 10 migrations \| 2 ms \| 1 \| [\d.]+ m?s \(1\) \|`, out.String(), "sqlqueue's one round trip")
+	assert.Regexp(t, `\| Start when current, 10 migrations \| 2 ms \| 1 \| [\d.]+ m?s \(1\) \|`, out.String(),
+		"sqlqueue's one round trip")
 	if os.Getenv("CI") == "true" {
 		assert.NotContains(t, progress.String(), "left out")
 	}
@@ -50,12 +51,14 @@ func TestGainsAreAgainstTheBestPeer(t *testing.T) {
 		withSQLQueue: took(1000), withStepwise: took(1001), withGoose: took(9000), withTern: took(3000),
 		withFloor: took(500), withStepwiseFloor: took(750),
 	}}
-	assert.Equal(t, [][]string{{"Work", "2 ms", "tern", "3.00", "3, met", "6.00", "2.99", "3, **missed**", "4.00"}}, gains([]heat{h}).rows)
+	assert.Equal(t, [][]string{{"Work", "2 ms", "tern", "3.00", "3, met", "6.00", "2.99", "3, **missed**", "4.00"}},
+		gains([]heat{h}).rows)
 }
 
 func TestRewriteKeepsTheRestOfTheManual(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "speed.md")
-	const page = "Intro\n<!-- begin peers -->\nold\n<!-- end peers -->\nMore\n<!-- begin wide -->\nkept\n<!-- end wide -->\n"
+	const page = "Intro\n<!-- begin peers -->\nold\n<!-- end peers -->\nMore\n" +
+		"<!-- begin wide -->\nkept\n<!-- end wide -->\n"
 	require.NoError(t, os.WriteFile(path, []byte(page), 0o600))
 
 	require.NoError(t, rewrite(path, "peers", "new\n"))

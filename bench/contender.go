@@ -68,7 +68,9 @@ var (
 		table: ternTable, column: "version", oneRow: true, peer: true}
 )
 
-func connectPawl(start func(context.Context, driver.Driver, source.Source) error) func(context.Context, *backend, string) (*replica, error) {
+func connectPawl(
+	start func(context.Context, driver.Driver, source.Source) error,
+) func(context.Context, *backend, string) (*replica, error) {
 	return func(ctx context.Context, b *backend, address string) (*replica, error) {
 		var r *replica
 		var drv func() driver.Driver

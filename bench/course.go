@@ -192,7 +192,8 @@ const (
 
 // command runs pawl with a verb and its arguments.
 func command(policy, verb, says string) step {
-	return step{name: "`" + verb + "`", program: commandProgram, args: append(strings.Fields(verb), "--policy", policy), says: says}
+	args := append(strings.Fields(verb), "--policy", policy)
+	return step{name: "`" + verb + "`", program: commandProgram, args: args, says: says}
 }
 
 func (s step) called(name string) step { s.name = name; return s }

@@ -49,7 +49,9 @@ func newLab(ctx context.Context, o options, progress io.Writer) (*lab, error) {
 		var durable []pgtest.Option
 		if !o.tiny {
 			durable = []pgtest.Option{
-				pgtest.WithSetting("fsync", "on"), pgtest.WithSetting("full_page_writes", "on"), pgtest.WithSetting("wal_init_zero", "on"),
+				pgtest.WithSetting("fsync", "on"),
+				pgtest.WithSetting("full_page_writes", "on"),
+				pgtest.WithSetting("wal_init_zero", "on"),
 			}
 		}
 		server, err := pgtest.Start(ctx, durable...)

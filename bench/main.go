@@ -44,13 +44,15 @@ type options struct {
 func main() {
 	log.SetFlags(0)
 	o := options{suites: regexp.MustCompile(""), rows: regexp.MustCompile(""), tableRows: sizes{1_000_000, 10_000_000}}
-	flag.TextVar(o.suites, "suites", o.suites, "run the suites that match this `regexp`: peers, backends, wide, verbs, fleet, background")
+	flag.TextVar(o.suites, "suites", o.suites,
+		"run the suites that match this `regexp`: peers, backends, wide, verbs, fleet, background")
 	flag.TextVar(o.rows, "rows", o.rows, "run the rows that match this `regexp`, as the progress lines name them")
 	flag.IntVar(&o.rounds, "rounds", 0, "the `number` of rounds; by default each row has its own")
 	flag.Var(&o.tableRows, "table-rows", "the `sizes` of the background suite's table, with commas between")
 	flag.BoolVar(&o.tiny, "tiny", false, "shrink every input, to see that the rows work; the figures mean nothing")
 	flag.StringVar(&o.manual, "write", "", "put the tables between their markers in this `file`, such as ../docs/speed.md")
-	flag.StringVar(&o.profile, "cpuprofile", "", "write a CPU profile to this `file`, and those of the wide suite's clients beside it")
+	flag.StringVar(&o.profile, "cpuprofile", "",
+		"write a CPU profile to this `file`, and those of the wide suite's clients beside it")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		log.Fatalf("%q is not a flag: see -help", flag.Arg(0))

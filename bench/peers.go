@@ -16,16 +16,19 @@ func both(near, far float64) targets {
 }
 
 func (l *lab) current(n int, goals targets) race {
-	return race{name: "Start when current, " + count(n) + " migrations", applied: history(shop, l.size(n)), rounds: 31, targets: goals}
+	name := "Start when current, " + count(n) + " migrations"
+	return race{name: name, applied: history(shop, l.size(n)), rounds: 31, targets: goals}
 }
 
 func (l *lab) onePending(goals targets) race {
 	n := l.size(200)
-	return race{name: "One migration pending, after 200", applied: history(shop, n), pending: newTables(n, 1), rounds: 21, targets: goals}
+	name := "One migration pending, after 200"
+	return race{name: name, applied: history(shop, n), pending: newTables(n, 1), rounds: 21, targets: goals}
 }
 
 func (l *lab) empty(rounds int, goals targets) race {
-	return race{name: "200 migrations on an empty database", pending: newTables(0, l.size(200)), rounds: rounds, targets: goals}
+	name := "200 migrations on an empty database"
+	return race{name: name, pending: newTables(0, l.size(200)), rounds: rounds, targets: goals}
 }
 
 func (l *lab) seeding(goals targets) race {
@@ -34,7 +37,8 @@ func (l *lab) seeding(goals targets) race {
 }
 
 func (l *lab) busy(name string, rounds int, t traffic) race {
-	return race{name: name, applied: history(shop, 1), pending: []migration{addColumn(busyTable, 2)}, rounds: rounds, traffic: t}
+	pending := []migration{addColumn(busyTable, 2)}
+	return race{name: name, applied: history(shop, 1), pending: pending, rounds: rounds, traffic: t}
 }
 
 func peersSuite(ctx context.Context, l *lab) []*table {
@@ -58,7 +62,8 @@ func peersSuite(ctx context.Context, l *lab) []*table {
 		l.onePending(targets{withSQLQueue: {2, 3.5}}),
 		l.empty(3, targets{withSQLQueue: {1.4, 5}, withStepwise: {1.3, 4}}),
 		l.seeding(nil),
-		{name: "32 replicas at once, 20 pending", applied: past, pending: newTables(len(past), l.size(20)), replicas: replicas, rounds: 5,
+		{name: "32 replicas at once, 20 pending", applied: past, pending: newTables(len(past), l.size(20)),
+			replicas: replicas, rounds: 5,
 			targets: targets{withSQLQueue: {2, 5}}},
 		{name: "32 replicas at once, none pending", applied: past, replicas: replicas, rounds: 5, targets: both(2, 2)},
 		behindReader,
@@ -72,7 +77,8 @@ func peersSuite(ctx context.Context, l *lab) []*table {
 
 	// The floor's short wait would never get past these clients.
 	field := contenders[:len(contenders)-1]
-	overlap := l.compete(ctx, onPostgres, l.busy("ALTER under 16 overlapping clients", 1, overlapping(l.size(16), second/5)), field)
+	clients := overlapping(l.size(16), second/5)
+	overlap := l.compete(ctx, onPostgres, l.busy("ALTER under 16 overlapping clients", 1, clients), field)
 	return []*table{
 		gains(heats),
 		times(heats, append(contenders, withStepwiseFloor)),
@@ -93,7 +99,8 @@ func backendsSuite(ctx context.Context, l *lab) []*table {
 	}
 	twice, level := both(2, 2), both(1, 1)
 	enter(onSQLite, contenders,
-		l.current(10, twice), l.current(200, twice), l.current(2000, twice), l.onePending(level), l.empty(3, level), l.seeding(level))
+		l.current(10, twice), l.current(200, twice), l.current(2000, twice),
+		l.onePending(level), l.empty(3, level), l.seeding(level))
 	enter(onMySQL, contenders[1:],
 		l.current(10, twice), l.current(200, twice), l.onePending(level), l.empty(1, level), l.seeding(level))
 	return []*table{gains(heats), times(heats, contenders)}

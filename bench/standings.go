@@ -40,7 +40,10 @@ func (h heat) heading() []string {
 }
 
 func gains(heats []heat) *table {
-	t := &table{caption: "The best peer's time divided by pawl's, and by the floor's.", header: []string{"Work", "Delay", "Best peer"}}
+	t := &table{
+		caption: "The best peer's time divided by pawl's, and by the floor's.",
+		header:  []string{"Work", "Delay", "Best peer"},
+	}
 	policies := []*contender{withSQLQueue, withStepwise}
 	floors := slices.ContainsFunc(heats, func(h heat) bool { return h.ran(withFloor) })
 	for _, policy := range policies {
@@ -99,7 +102,9 @@ func times(heats []heat, contenders []*contender) *table {
 func disruptions(heats []heat, contenders []*contender) *table {
 	t := &table{
 		caption: "An ALTER under 16 clients whose transactions of 200 to 400 ms always overlap.",
-		header:  []string{"Delay", "Tool", "Finished in", "Longest client stall", "Failed queries", "Within 5 s, none failed"},
+		header: []string{
+			"Delay", "Tool", "Finished in", "Longest client stall", "Failed queries", "Within 5 s, none failed",
+		},
 	}
 	for _, h := range heats {
 		for _, c := range contenders {

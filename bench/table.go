@@ -41,7 +41,9 @@ func render(tables []*table) string {
 
 // median is the upper one of an even number.
 func median[S any, N cmp.Ordered](samples []S, of func(S) N) N {
-	return of(slices.SortedFunc(slices.Values(samples), func(a, b S) int { return cmp.Compare(of(a), of(b)) })[len(samples)/2])
+	return of(slices.SortedFunc(slices.Values(samples), func(a, b S) int {
+		return cmp.Compare(of(a), of(b))
+	})[len(samples)/2])
 }
 
 func count(n int) string { return humanize.Comma(int64(n)) }
@@ -85,7 +87,8 @@ func aroundMarkers(path, name string) (before, after string, err error) {
 	before, rest, _ := strings.Cut(string(text), opening)
 	_, after, found := strings.Cut(rest, closing)
 	if !found {
-		return "", "", fmt.Errorf("%s has no place for the tables: add the lines %s and %s", path, strings.TrimSpace(opening), closing)
+		return "", "", fmt.Errorf("%s has no place for the tables: add the lines %s and %s",
+			path, strings.TrimSpace(opening), closing)
 	}
 	return before + opening, closing + after, nil
 }

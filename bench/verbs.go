@@ -17,11 +17,14 @@ func verbsSuite(ctx context.Context, l *lab) []*table {
 	}
 	t := &table{
 		caption: "The whole command, from its start to its exit.",
-		header:  []string{"Backend", "Verb", count(verbSizes[0]) + " migrations", count(verbSizes[1]) + " migrations", "Command's CPU", "Peak"},
+		header: []string{
+			"Backend", "Verb", count(verbSizes[0]) + " migrations", count(verbSizes[1]) + " migrations", "Command's CPU", "Peak",
+		},
 	}
 	for _, o := range l.takeAll(ctx, courses) {
 		t.rows = append(t.rows, []string{
-			o.course.name, o.step, duration(o.small.elapsed), duration(o.large.elapsed), duration(o.large.processor), megabytes(o.large.peak),
+			o.course.name, o.step, duration(o.small.elapsed), duration(o.large.elapsed),
+			duration(o.large.processor), megabytes(o.large.peak),
 		})
 	}
 	return []*table{t}
@@ -35,7 +38,8 @@ func fileVerbs(n int) []step {
 	text, _ := template(n, 1)
 	return []step{
 		verb("init", "pawl.toml").on(directory{}),
-		verb("new add_orders", fmt.Sprintf("%04d_add_orders", n+1)).called("`new`").on(layout(reversibleLayout).files(history(shop, n))),
+		verb("new add_orders", fmt.Sprintf("%04d_add_orders", n+1)).called("`new`").
+			on(layout(reversibleLayout).files(history(shop, n))),
 		generate().called("`generate`, as many statements").on(directory{mapbroker.TemplateFile: text}),
 	}
 }

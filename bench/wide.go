@@ -86,8 +86,10 @@ func wideSuite(ctx context.Context, l *lab) []*table {
 	stepwiseCommand := user{stepwiseUser.policy, theCommand}
 
 	files("5,000 files", onPostgres, 5000, func(n int) []migration { return history(shop, n) },
-		queueUser, stepwiseUser, queueVia("pgx.Conn"), queueVia("pgx/stdlib"), queueVia("lib/pq"), queueVia("sqlx"), stepwiseCommand)
-	files("50 MB in 1,000,000 statements", onPostgres, 1_000_000, func(n int) []migration { return []migration{shortRows(n)} }, queueUser)
+		queueUser, stepwiseUser,
+		queueVia("pgx.Conn"), queueVia("pgx/stdlib"), queueVia("lib/pq"), queueVia("sqlx"), stepwiseCommand)
+	oneFile := func(n int) []migration { return []migration{shortRows(n)} }
+	files("50 MB in 1,000,000 statements", onPostgres, 1_000_000, oneFile, queueUser)
 	files("50 MB in 250,000 statements", onPostgres, 50*rowsPerMegabyte, data(1, false), stepwiseUser, queueVia("lib/pq"))
 	files("50 MB in one statement", onPostgres, 50*rowsPerMegabyte, data(1, true),
 		queueUser, stepwiseUser, queueVia("pgx/stdlib"), queueVia("lib/pq"), stepwiseCommand)
@@ -113,7 +115,8 @@ func brokerLeaves(tables []migration, release int) func(context.Context, *databa
 			if err := db.holds(ctx, variant.Expand(templatePrefix), expanded); err != nil {
 				return err
 			}
-			if err := db.expect(ctx, fmt.Sprintf("SELECT %s_debit(0, 0)", expanded[len(expanded)-1].table), release); err != nil {
+			call := fmt.Sprintf("SELECT %s_debit(0, 0)", expanded[len(expanded)-1].table)
+			if err := db.expect(ctx, call, release); err != nil {
 				return err
 			}
 		}
@@ -128,7 +131,8 @@ func templateSteps(statements int) []step {
 		brokerUser.apply().on(directory{mapbroker.TemplateFile: first}).proved(brokerLeaves(tables, 1)),
 		brokerUser.restart(),
 		brokerUser.gate(),
-		brokerUser.apply().called("replace every function").on(directory{mapbroker.TemplateFile: second}).proved(brokerLeaves(tables, 2)),
+		brokerUser.apply().called("replace every function").on(directory{mapbroker.TemplateFile: second}).
+			proved(brokerLeaves(tables, 2)),
 		generate().called("`pawl generate`"),
 	}
 }
@@ -150,7 +154,8 @@ func brokerUpgrade(migrations func(table *migration) []string) []step {
 func brokerHistorySteps(n int) []step {
 	return brokerUpgrade(func(table *migration) (all []string) {
 		for i := range n {
-			all = append(all, fmt.Sprintf("INSERT INTO %s (id, owner) VALUES (%d, 'seed') ON CONFLICT DO NOTHING;\n", table.table, i))
+			seed := fmt.Sprintf("INSERT INTO %s (id, owner) VALUES (%d, 'seed') ON CONFLICT DO NOTHING;\n", table.table, i)
+			all = append(all, seed)
 		}
 		table.rows = n
 		return all
@@ -184,13 +189,15 @@ func catalogSteps(tables int) (steps []step) {
 		const batch = 1000
 		for from := 1; from <= tables; from += batch {
 			if err := db.exec(ctx, fmt.Sprintf(`DO $$ BEGIN FOR i IN %d..%d LOOP
-				EXECUTE format('CREATE TABLE other_%%s (id BIGINT, amount BIGINT)', i); END LOOP; END $$`, from, min(tables, from+batch-1))); err != nil {
+				EXECUTE format('CREATE TABLE other_%%s (id BIGINT, amount BIGINT)', i); END LOOP; END $$`,
+				from, min(tables, from+batch-1))); err != nil {
 				return err
 			}
 		}
 		return db.exec(ctx, "VACUUM ANALYZE pg_class, pg_attribute, pg_type, pg_depend", "CHECKPOINT")
 	}
-	return append(steps, command(brokerUser.policy, "dump --live", fmt.Sprintf(`other_%d\b`, tables)).called("`pawl dump --live`"))
+	dump := command(brokerUser.policy, "dump --live", fmt.Sprintf(`other_%d\b`, tables))
+	return append(steps, dump.called("`pawl dump --live`"))
 }
 
 func memoryLimit(u usage) int { return 3*u.largestFile + 50*megabyte }
@@ -198,13 +205,16 @@ func memoryLimit(u usage) int { return 3*u.largestFile + 50*megabyte }
 func growth(outcomes []outcome) *table {
 	t := &table{
 		caption: fmt.Sprintf("Each input at 1/%d of its size, and at full size.", stretch),
-		header:  []string{"Input", "Step", "Small", "Large", "Growth", "Linear", "Client's CPU", "Peak, small", "Peak, large", "Memory limit"},
+		header: []string{
+			"Input", "Step", "Small", "Large", "Growth", "Linear", "Client's CPU", "Peak, small", "Peak, large", "Memory limit",
+		},
 	}
 	for _, o := range outcomes {
 		grew := float64(o.large.elapsed) / float64(o.small.elapsed)
 		within := o.small.peak <= memoryLimit(o.small) && o.large.peak <= memoryLimit(o.large)
 		t.rows = append(t.rows, []string{
-			strings.TrimSuffix(o.course.name, ", "+mainClient), o.step, duration(o.small.elapsed), duration(o.large.elapsed), ratio(grew),
+			strings.TrimSuffix(o.course.name, ", "+mainClient), o.step, duration(o.small.elapsed),
+			duration(o.large.elapsed), ratio(grew),
 			verdict(grew <= stretch*slack), duration(o.large.processor), megabytes(o.small.peak), megabytes(o.large.peak),
 			megabytes(memoryLimit(o.large)) + ", " + verdict(within),
 		})

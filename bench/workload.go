@@ -69,7 +69,8 @@ CREATE INDEX %[1]s_by_owner ON %[1]s (owner);
 
 func addColumn(table string, version int) migration {
 	column := fmt.Sprintf("extra_%d", version)
-	return migration{table: table, objects: 1, down: fmt.Sprintf("ALTER TABLE %s DROP COLUMN %s", table, column), up: fmt.Sprintf(
+	down := fmt.Sprintf("ALTER TABLE %s DROP COLUMN %s", table, column)
+	return migration{table: table, objects: 1, down: down, up: fmt.Sprintf(
 		`-- The previous release does not write this column, so it may be null.
 ALTER TABLE %[1]s ADD COLUMN %[2]s BIGINT;
 `, table, column)}
@@ -147,7 +148,8 @@ const templatePrefix = "__PREFIX__" + shop
 // template is a schema.sql with a table, an index and two functions for every
 // four statements. The functions return a number, which tells releases apart.
 func template(statements, release int) (string, []migration) {
-	idempotent := strings.NewReplacer("CREATE TABLE", "CREATE TABLE IF NOT EXISTS", "CREATE INDEX", "CREATE INDEX IF NOT EXISTS")
+	idempotent := strings.NewReplacer("CREATE TABLE", "CREATE TABLE IF NOT EXISTS", "CREATE INDEX",
+		"CREATE INDEX IF NOT EXISTS")
 	var text strings.Builder
 	var tables []migration
 	for i := range max(1, statements/4) {
@@ -155,7 +157,8 @@ func template(statements, release int) (string, []migration) {
 		tables = append(tables, m)
 		text.WriteString(idempotent.Replace(m.up))
 		for _, verb := range []string{"credit", "debit"} {
-			fmt.Fprintf(&text, `CREATE OR REPLACE FUNCTION %[1]s_%[2]s(p_id BIGINT, p_amount BIGINT) RETURNS INTEGER LANGUAGE plpgsql AS $$
+			fmt.Fprintf(&text,
+				`CREATE OR REPLACE FUNCTION %[1]s_%[2]s(p_id BIGINT, p_amount BIGINT) RETURNS INTEGER LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE %[1]s SET amount = amount + p_amount WHERE id = p_id;
     RETURN %[3]d;

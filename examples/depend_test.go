@@ -30,7 +30,9 @@ func (s shell) run(program string, args ...string) string {
 	cmd := exec.CommandContext(s.t.Context(), program, args...)
 	cmd.Dir, cmd.Stderr = s.dir, &stderr
 	// A git hook that runs the tests points GIT_INDEX_FILE and others at the checkout.
-	inherited := slices.DeleteFunc(cmd.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "GIT_") })
+	inherited := slices.DeleteFunc(cmd.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "GIT_")
+	})
 	cmd.Env = slices.Concat(inherited, s.env)
 	output, err := cmd.Output()
 	require.NoError(s.t, err, "%s %s\n%s", program, strings.Join(args, " "), &stderr)
@@ -107,11 +109,13 @@ func TestDependOnACheckout(t *testing.T) {
 }
 
 func TestAProgramLinksOnlyItsOwnClient(t *testing.T) {
-	for drv, client := range map[string]string{"pgxdriver": "github.com/jackc/pgx/v5/pgxpool", "pqdriver": "github.com/lib/pq"} {
+	clients := map[string]string{"pgxdriver": "github.com/jackc/pgx/v5/pgxpool", "pqdriver": "github.com/lib/pq"}
+	for drv, client := range clients {
 		for _, policy := range []string{"sqlqueue", "mapbroker", "stepwise"} {
 			t.Run(policy+" with "+drv, func(t *testing.T) {
 				linked := func(field string, packages ...string) []string {
-					list := shell{t: t}.run("go", append([]string{"list", "-deps", "-f", "{{if .Module}}{{" + field + "}}{{end}}"}, packages...)...)
+					format := "{{if .Module}}{{" + field + "}}{{end}}"
+					list := shell{t: t}.run("go", append([]string{"list", "-deps", "-f", format}, packages...)...)
 					return slices.Compact(slices.Sorted(strings.FieldsSeq(list)))
 				}
 				program := []string{module + "/" + policy, module + "/postgres/" + drv}

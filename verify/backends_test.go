@@ -86,7 +86,8 @@ func checkChanges(t *testing.T, open opener, start string, changes []change) {
 
 func TestWhatBreaksThePreviousReleaseOnSQLite(t *testing.T) {
 	t.Parallel()
-	const columns = "id INTEGER PRIMARY KEY, title varchar(9), state text CHECK (state IN ('a', 'b')), up int REFERENCES @ ON DELETE CASCADE"
+	const columns = "id INTEGER PRIMARY KEY, title varchar(9), state text CHECK (state IN ('a', 'b')), " +
+		"up int REFERENCES @ ON DELETE CASCADE"
 	rebuild := func(old, now string) string {
 		return "CREATE TABLE new (" + strings.Replace(columns, old, now, 1) + "); INSERT INTO new SELECT * FROM @; " +
 			"DROP TABLE @; ALTER TABLE new RENAME TO @;"
@@ -112,7 +113,8 @@ func TestWhatBreaksThePreviousReleaseOnSQLite(t *testing.T) {
 
 func TestWhatBreaksOrBlocksThePreviousReleaseOnMySQL(t *testing.T) {
 	t.Parallel()
-	const start = "CREATE TABLE @ (id int AUTO_INCREMENT PRIMARY KEY, title varchar(9), state enum('a', 'b'), up int, KEY (up));"
+	const start = "CREATE TABLE @ (id int AUTO_INCREMENT PRIMARY KEY, title varchar(9), " +
+		"state enum('a', 'b'), up int, KEY (up));"
 	const copies = `table-rewrite: the server copies every row of t\d+, and its writes wait`
 	checkChanges(t, openMySQL, start, []change{
 		{"ALTER TABLE `@` ADD note text, ADD n int NOT NULL DEFAULT 0;", nil},
@@ -128,8 +130,14 @@ func TestWhatBreaksOrBlocksThePreviousReleaseOnMySQL(t *testing.T) {
 		{"ALTER TABLE @ ADD note text, ALGORITHM = COPY;", []string{copies}},
 		{"ALTER TABLE @ ADD KEY (title), LOCK = SHARED;", []string{`table-scan: .* in place, but its writes wait`}},
 		{"CREATE FULLTEXT INDEX words ON @ (title);", []string{`table-scan: .*ulltext`}},
-		{"ALTER TABLE @ ADD FOREIGN KEY (up) REFERENCES @ (id);", []string{`demands FOREIGN KEY`, copies + ".*foreign_key_checks"}},
-		{"SET foreign_key_checks = 0;\nALTER TABLE @ ADD FOREIGN KEY (up) REFERENCES @ (id);", []string{`demands FOREIGN KEY`}},
+		{
+			"ALTER TABLE @ ADD FOREIGN KEY (up) REFERENCES @ (id);",
+			[]string{`demands FOREIGN KEY`, copies + ".*foreign_key_checks"},
+		},
+		{
+			"SET foreign_key_checks = 0;\nALTER TABLE @ ADD FOREIGN KEY (up) REFERENCES @ (id);",
+			[]string{`demands FOREIGN KEY`},
+		},
 		{"TRUNCATE @;", []string{`t15 is emptied`}},
 		{"SET autocommit = 1; PREPARE s FROM 'ALTER TABLE @ DROP title';\nEXECUTE s;", []string{`title is dropped`}},
 		{"CREATE TABLE @_new (n int); ALTER TABLE @_new MODIFY n text;", nil},
@@ -147,14 +155,16 @@ func TestDownsAndUpgradesOnOtherBackends(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			report := run(t, configOn(t, open, "stepwise", files{
-				"1_a.up.sql": "CREATE TABLE a (n int); CREATE INDEX a_n ON a (n); CREATE VIEW v AS SELECT n FROM a;", "1_a.down.sql": "DROP TABLE z;",
-				"2_b.up.sql": "CREATE TABLE b (n int);", "2_b.down.sql": "DROP TABLE b;\nDROP VIEW v;",
+				"1_a.up.sql":   "CREATE TABLE a (n int); CREATE INDEX a_n ON a (n); CREATE VIEW v AS SELECT n FROM a;",
+				"1_a.down.sql": "DROP TABLE z;",
+				"2_b.up.sql":   "CREATE TABLE b (n int);", "2_b.down.sql": "DROP TABLE b;\nDROP VIEW v;",
 				"3_c.up.sql": "ALTER TABLE a ADD c int;", "3_c.down.sql": "ALTER TABLE a DROP c;",
 				"4_d.up.sql": "CREATE TABLE d (n int);", "4_d.down.sql": "SELECT 1;",
 				"5_e.up.sql": "ALTER TABLE d ADD e int;", "5_e.down.sql": "ALTER TABLE d DROP e;",
 				"6_f.up.sql": "ALTER TABLE d ADD f int;", "6_f.down.sql": "ALTER TABLE d DROP f;",
 			}))
-			assert.Equal(t, []string{"reversible 1_a.down.sql:1", "reversible 2_b.down.sql:2", "reversible 4_d.up.sql:1"}, found(report))
+			assert.Equal(t, []string{"reversible 1_a.down.sql:1", "reversible 2_b.down.sql:2", "reversible 4_d.up.sql:1"},
+				found(report))
 
 			for _, policy := range map[string][]string{"sqlite": {"stepwise", "sqlqueue"}, "mysql": {"stepwise"}}[name] {
 				released, note := numbered(jobsTable), "ALTER TABLE jobs ADD note text;"
@@ -180,7 +190,8 @@ func TestAScratchDatabaseThatHasSomethingIsNeverEmptied(t *testing.T) {
 	db, scratch := openSQLite(t)
 	_, err := db.Exec("CREATE TABLE precious (n int)")
 	require.NoError(t, err)
-	report := run(t, verify.Config{Policy: verify.SQLQueue(), Source: numbered(jobsTable, "SELECT 1;").source(""), ScratchDriver: scratch})
+	report := run(t,
+		verify.Config{Policy: verify.SQLQueue(), Source: numbered(jobsTable, "SELECT 1;").source(""), ScratchDriver: scratch})
 	assert.Contains(t, report.Passed, "applies")
 	assert.Contains(t, notChecked(report), "converges")
 	_, err = db.Exec("SELECT n FROM precious")
@@ -219,9 +230,13 @@ func TestDriftOnOtherBackends(t *testing.T) {
 			at timestamp NULL DEFAULT CURRENT_TIMESTAMP, n int, m int AS (n + 1), CONSTRAINT positive CHECK (n > 0));` + common +
 			`ALTER TABLE jobs ADD CONSTRAINT of_team FOREIGN KEY (team) REFERENCES teams (id);
 			CREATE TABLE a (n int); CREATE TRIGGER stamp BEFORE INSERT ON jobs FOR EACH ROW SET NEW.n = 1;
-			CREATE FUNCTION one() RETURNS int DETERMINISTIC RETURN 1; CREATE EVENT tidy ON SCHEDULE EVERY 1 DAY DISABLE DO DELETE FROM a;`, [][2]string{
+			CREATE FUNCTION one() RETURNS int DETERMINISTIC RETURN 1;
+				CREATE EVENT tidy ON SCHEDULE EVERY 1 DAY DISABLE DO DELETE FROM a;`, [][2]string{
 			{"INSERT INTO jobs (title) VALUES ('a')", ""},
-			{"ALTER TABLE jobs MODIFY at timestamp NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP", "changed jobs.at"},
+			{
+				"ALTER TABLE jobs MODIFY at timestamp NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP",
+				"changed jobs.at",
+			},
 			{"ALTER TABLE jobs ALTER title SET DEFAULT 'a c'", "changed jobs.title"},
 			{"ALTER TABLE jobs MODIFY m int AS (n + 2)", "changed jobs.m"},
 			{"ALTER TABLE jobs DROP CONSTRAINT positive", "missing jobs.positive"},

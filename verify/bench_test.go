@@ -21,7 +21,8 @@ func history(n int, withDowns bool) files {
 		var up, down string
 		switch i % 4 {
 		case 1, 3:
-			up = fmt.Sprintf("CREATE TABLE t%d (id bigint PRIMARY KEY, name text NOT NULL, made timestamptz NOT NULL DEFAULT now());\nCREATE INDEX ON t%[1]d (name);", i)
+			up = fmt.Sprintf("CREATE TABLE t%d (id bigint PRIMARY KEY, name text NOT NULL, "+
+				"made timestamptz NOT NULL DEFAULT now());\nCREATE INDEX ON t%[1]d (name);", i)
 			down = fmt.Sprintf("DROP TABLE t%d;", i)
 		case 2:
 			up, down = fmt.Sprintf("ALTER TABLE t%d ADD note text;", i-1), fmt.Sprintf("ALTER TABLE t%d DROP note;", i-1)
@@ -51,12 +52,15 @@ func BenchmarkRun(b *testing.B) {
 		// With oneNew, the previous release has all the migrations but the last.
 		withDowns, oneNew bool
 	}{
-		{"sqlqueue", "sqlqueue", false, false}, {"stepwise", "stepwise", false, false}, {"stepwise with downs", "stepwise", true, false},
+		{"sqlqueue", "sqlqueue", false, false},
+		{"stepwise", "stepwise", false, false},
+		{"stepwise with downs", "stepwise", true, false},
 		{"sqlqueue with one new", "sqlqueue", false, true}, {"stepwise with one new", "stepwise", true, true},
 	} {
 		for _, n := range []int{200, 2000} {
 			b.Run(fmt.Sprintf("%s/%d", setting.name, n), func(b *testing.B) {
-				config := verify.Config{Policy: policies[setting.policy], Source: history(n, setting.withDowns).source(setting.policy), ScratchURL: url}
+				files := history(n, setting.withDowns).source(setting.policy)
+				config := verify.Config{Policy: policies[setting.policy], Source: files, ScratchURL: url}
 				locks := n / 2 // Each new column and each function locks one table.
 				if setting.oneNew {
 					released := history(n-1, setting.withDowns).source(setting.policy)

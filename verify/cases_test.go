@@ -34,7 +34,9 @@ type files map[string]string
 // marker ends each line on which a finding is due.
 const marker = "-- !"
 
-var policies = map[string]verify.Policy{"sqlqueue": verify.SQLQueue(), "mapbroker": verify.MapBroker(), "stepwise": verify.Stepwise()}
+var policies = map[string]verify.Policy{
+	"sqlqueue": verify.SQLQueue(), "mapbroker": verify.MapBroker(), "stepwise": verify.Stepwise(),
+}
 
 func readPairs(t testing.TB) (pairs []pair) {
 	paths, err := filepath.Glob("testdata/*.txtar")
@@ -51,7 +53,8 @@ func readPairs(t testing.TB) (pairs []pair) {
 				continue
 			}
 			rules, name, _ := strings.Cut(section.Name, ": ")
-			pairs = append(pairs, parsePair(strings.TrimSuffix(policy, ".txtar"), name, strings.Fields(rules), shared, string(section.Data)))
+			pair := parsePair(strings.TrimSuffix(policy, ".txtar"), name, strings.Fields(rules), shared, string(section.Data))
+			pairs = append(pairs, pair)
 		}
 	}
 	return pairs
@@ -61,7 +64,9 @@ func parsePair(policy, name string, rules []string, shared files, text string) p
 	sides := map[string]files{"old": {}, "bad": {}, "good": {}}
 	var side, file string
 	for line := range strings.Lines(text) {
-		if head, rest, found := strings.Cut(line, ":"); found && sides[strings.Fields(head + " x")[0]] != nil && !strings.HasPrefix(line, " ") {
+		head, rest, found := strings.Cut(line, ":")
+		startsSide := found && sides[strings.Fields(head + " x")[0]] != nil && !strings.HasPrefix(line, " ")
+		if startsSide {
 			side, file, _ = strings.Cut(head, " ")
 			if line = strings.TrimPrefix(rest, " "); line == "\n" {
 				continue
@@ -77,7 +82,10 @@ func parsePair(policy, name string, rules []string, shared files, text string) p
 		onto = maps.Clone(onto)
 		for file, text := range side {
 			if file == "" {
-				file = map[bool]string{true: fmt.Sprintf("migrations/%03d.sql", next), false: fmt.Sprintf("%04d_next.sql", next)}[policy == "mapbroker"]
+				file = fmt.Sprintf("%04d_next.sql", next)
+				if policy == "mapbroker" {
+					file = fmt.Sprintf("migrations/%03d.sql", next)
+				}
 			}
 			if was, now, isEdit := strings.Cut(strings.ReplaceAll(strings.TrimSuffix(text, "\n"), `\n`, "\n"), " => "); isEdit {
 				text = strings.Replace(onto[file], was, now, 1)

@@ -22,7 +22,8 @@ func TestCitus(t *testing.T) {
 	add := func(name, sql string) { files[name] = &fstest.MapFile{Data: []byte(sql)} }
 	add("1_tables.up.sql", `CREATE EXTENSION IF NOT EXISTS citus;
 		CREATE TABLE plans (id int PRIMARY KEY); SELECT create_reference_table('plans');
-		CREATE TABLE orders (shop int, id int, n int, PRIMARY KEY (shop, id)); SELECT create_distributed_table('orders', 'shop');`)
+		CREATE TABLE orders (shop int, id int, n int, PRIMARY KEY (shop, id));
+		SELECT create_distributed_table('orders', 'shop');`)
 	add("1_tables.down.sql", "DROP TABLE orders, plans")
 	add("2_index.up.sql", "CREATE INDEX CONCURRENTLY by_n ON orders (n)")
 	add("2_index.down.sql", "DROP INDEX CONCURRENTLY by_n")
@@ -46,7 +47,8 @@ func TestCitus(t *testing.T) {
 	assert.Empty(t, differences())
 	pgclients.Exec(t, url, "SELECT alter_distributed_table('orders', distribution_column := 'id')")
 	pgclients.Exec(t, url, "SELECT undistribute_table('plans')")
-	assert.Equal(t, []string{"changed distribution of public.orders", "missing distribution of public.plans"}, differences())
+	assert.Equal(t, []string{"changed distribution of public.orders", "missing distribution of public.plans"},
+		differences())
 
 	report, err := verify.Run(t.Context(), config)
 	require.NoError(t, err)

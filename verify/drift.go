@@ -103,17 +103,20 @@ func (r *run) compare(built schema.Snapshot, live liveDatabase, ignore []string)
 		return ignored.Matches(o) || isTenant && !slices.Contains(used, o.Schema) ||
 			built[o.Key()] == nil && (o.Parent == "" && foreign.Matches(o) || o.Kind != schema.Column && repeated[o.Local])
 	}
-	differences := slices.DeleteFunc(schema.Diff(built.Without(drop), live.snapshot.Without(drop)), func(d schema.Difference) bool {
+	compared := schema.Diff(built.Without(drop), live.snapshot.Without(drop))
+	differences := slices.DeleteFunc(compared, func(d schema.Difference) bool {
 		return slices.ContainsFunc(live.work, func(job driver.Job) bool { return isDueTo(job, d, built, r.dialect()) })
 	})
 	report := newDriftReport(live.status.Version, differences)
 	for _, job := range live.work {
-		report.Notes = append(report.Notes, fmt.Sprintf("The background work of %s:%d is unfinished, so what it changes is left out.",
+		report.Notes = append(report.Notes, fmt.Sprintf(
+			"The background work of %s:%d is unfinished, so what it changes is left out.",
 			job.Statement.File, job.Statement.Line))
 	}
 	for _, m := range live.status.Migrations {
 		if m.State == engine.Changed || m.State == engine.Interrupted {
-			report.Notes = append(report.Notes, fmt.Sprintf("The migration %s is %s, and is compared as the files have it now.", m.Name, m.State))
+			note := fmt.Sprintf("The migration %s is %s, and is compared as the files have it now.", m.Name, m.State)
+			report.Notes = append(report.Notes, note)
 		}
 	}
 	for _, script := range pending {
@@ -124,7 +127,9 @@ func (r *run) compare(built schema.Snapshot, live liveDatabase, ignore []string)
 
 func createsSchema(directory *Directory, name string) bool {
 	return slices.ContainsFunc(directory.Migrations, func(m Migration) bool {
-		return slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool { return rehearsal.WordsOf(s).HasPhrase("create", "schema", name) })
+		return slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool {
+			return rehearsal.WordsOf(s).HasPhrase("create", "schema", name)
+		})
 	})
 }
 
@@ -134,7 +139,8 @@ func loadedRun(config Config, verb, liveURL string) (*run, error) {
 	scheme := urlScheme.FindString(liveURL)
 	if config.LiveDriver == nil && (config.ScratchDriver != nil && liveURL != "" ||
 		scheme != "" && scheme != "postgres:" && scheme != "postgresql:") {
-		return nil, fmt.Errorf("%s takes a URL only for PostgreSQL, so set Config.LiveDriver: %w", verb, errors.ErrUnsupported)
+		return nil, fmt.Errorf("%s takes a URL only for PostgreSQL, so set Config.LiveDriver: %w",
+			verb, errors.ErrUnsupported)
 	}
 	r, err := newRun(config)
 	if err != nil {
@@ -241,7 +247,9 @@ func (r *run) readAtOneVersion(
 		live.adopted = r.policy.adopted(state)
 	}
 	own := schema.NewPattern(r.policy.Ignore...)
-	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool { return own.Matches(o) || rehearsal.IsVersionTable(ledger, o) })
+	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool {
+		return own.Matches(o) || rehearsal.IsVersionTable(ledger, o)
+	})
 	return nil
 }
 
@@ -249,7 +257,8 @@ func (r *run) readAtOneVersion(
 func (r *run) buildFor(status engine.Status) (build, error) {
 	isRecorded := func(m engine.MigrationStatus) bool { return m.State != engine.Pending }
 	if status.Version == 0 && !slices.ContainsFunc(status.Migrations, isRecorded) {
-		return build{}, fmt.Errorf("%w: no version is recorded, so there is nothing to compare with: run pawl up first, or for a schema that is already there pawl adopt or pawl baseline", engine.ErrSchemaMissing)
+		return build{}, fmt.Errorf("%w: no version is recorded, so there is nothing to compare with: "+
+			"run pawl up first, or for a schema that is already there pawl adopt or pawl baseline", engine.ErrSchemaMissing)
 	}
 	recorded := map[int64]bool{}
 	known := true
@@ -273,7 +282,8 @@ func (r *run) buildFor(status engine.Status) (build, error) {
 			return b, nil
 		}
 	}
-	return build{}, fmt.Errorf("the database is at version %d, which these files, at version %d, cannot build: give the release that has it as an earlier release (--against)",
+	return build{}, fmt.Errorf("the database is at version %d, which these files, at version %d, cannot build: "+
+		"give the release that has it as an earlier release (--against)",
 		status.Version, r.version)
 }
 

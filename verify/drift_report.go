@@ -74,7 +74,8 @@ func (r *DriftReport) WriteText(w io.Writer) error {
 	for _, note := range r.Notes {
 		text.WriteString(note + "\n")
 	}
-	fmt.Fprintf(&text, "%s from what the files build at version %d.\n", strings.TrimSuffix(counted(len(r.Differences), "difference"), "."), r.Version)
+	howMany := strings.TrimSuffix(counted(len(r.Differences), "difference"), ".")
+	fmt.Fprintf(&text, "%s from what the files build at version %d.\n", howMany, r.Version)
 	_, err := io.WriteString(w, text.String())
 	return err
 }

@@ -41,7 +41,8 @@ func TestDriftComparesAtTheRecordedVersionAndOnlyReads(t *testing.T) {
 
 	deploy(t, url, "sqlqueue", numbered(first))
 	reader, readerURL := pgtest.Role(t, url)
-	pgclients.Exec(t, url, "GRANT SELECT ON async_schema_migrations TO "+reader+"; ALTER ROLE "+reader+" SET default_transaction_read_only = on")
+	pgclients.Exec(t, url, "GRANT SELECT ON async_schema_migrations TO "+reader+
+		"; ALTER ROLE "+reader+" SET default_transaction_read_only = on")
 	assert.Equal(t, "No differences from what the files build at version 1.\n", driftText(t, config, readerURL))
 
 	pgclients.Exec(t, url, `DROP INDEX by_title; ALTER TABLE jobs ALTER title SET NOT NULL, ADD hotfix int;
@@ -61,8 +62,13 @@ extra column public.jobs.hotfix
 func TestDriftOfANewerOrOlderDatabaseNeedsItsRelease(t *testing.T) {
 	t.Parallel()
 	v1 := files{"schema.sql": "CREATE TABLE IF NOT EXISTS __PREFIX__state (key text);"}
-	v2 := files{"schema.sql": v1["schema.sql"] + "CREATE TABLE IF NOT EXISTS __PREFIX__log ();", "migrations/002.sql": "SELECT 1;"}
-	for policy, builds := range map[string][2]files{"mapbroker": {v1, v2}, "sqlqueue": {numbered(jobsTable, "CREATE TABLE more ();"), numbered(jobsTable)}} {
+	v2 := files{
+		"schema.sql": v1["schema.sql"] + "CREATE TABLE IF NOT EXISTS __PREFIX__log ();", "migrations/002.sql": "SELECT 1;",
+	}
+	buildsByPolicy := map[string][2]files{
+		"mapbroker": {v1, v2}, "sqlqueue": {numbered(jobsTable, "CREATE TABLE more ();"), numbered(jobsTable)},
+	}
+	for policy, builds := range buildsByPolicy {
 		url := pgtest.Database(t)
 		deploy(t, url, policy, builds[0])
 		_, err := verify.Drift(t.Context(), configFor(t, policy, builds[1]), url)
@@ -74,11 +80,16 @@ func TestDriftOfANewerOrOlderDatabaseNeedsItsRelease(t *testing.T) {
 func TestDriftFollowsWhatStepwiseHasApplied(t *testing.T) {
 	t.Parallel()
 	url := pgtest.Database(t)
-	applied := files{"1_jobs.sql": jobsTable, "9_late.sql": "CREATE TABLE late ();", "R_ids.sql": "CREATE OR REPLACE VIEW ids AS SELECT id FROM jobs;"}
+	applied := files{
+		"1_jobs.sql": jobsTable,
+		"9_late.sql": "CREATE TABLE late ();",
+		"R_ids.sql":  "CREATE OR REPLACE VIEW ids AS SELECT id FROM jobs;",
+	}
 	deploy(t, url, "stepwise", applied)
 	pgclients.Exec(t, url, "CREATE TABLE goose_db_version (id serial PRIMARY KEY, version_id bigint, is_applied boolean)")
 
-	now := applied.with("5_between.sql", "CREATE TABLE between_them ();").with("R_more.sql", "CREATE OR REPLACE VIEW more AS TABLE between_them;")
+	now := applied.with("5_between.sql", "CREATE TABLE between_them ();").
+		with("R_more.sql", "CREATE OR REPLACE VIEW more AS TABLE between_them;")
 	now = now.with("R_ids.sql", "CREATE OR REPLACE VIEW ids AS SELECT id, title FROM jobs;")
 	text := driftText(t, configFor(t, "stepwise", now), url)
 	assert.Contains(t, text, "No differences from what the files build at version 9.\n")
@@ -91,7 +102,8 @@ func TestDriftSeesThroughADumpAndRestore(t *testing.T) {
 	written := numbered(fmt.Sprintf(table, "state IN ('it''s', 'b')"))
 	url := pgtest.Database(t)
 	deploy(t, url, "sqlqueue", written)
-	dumped := pgclients.Text(t, url, "SELECT pg_get_expr(conbin, conrelid) FROM pg_constraint WHERE conname = 'jobs_state_check'")
+	dumped := pgclients.Text(t, url,
+		"SELECT pg_get_expr(conbin, conrelid) FROM pg_constraint WHERE conname = 'jobs_state_check'")
 	pgclients.Exec(t, url, "DROP TABLE jobs;"+fmt.Sprintf(table, dumped))
 	assert.Contains(t, driftText(t, configFor(t, "sqlqueue", written), url), "No differences")
 }
@@ -100,14 +112,16 @@ func TestDriftLeavesOutTheTableThatWasAdopted(t *testing.T) {
 	t.Parallel()
 	url := pgtest.Database(t)
 	pgclients.Exec(t, url, jobsTable+`CREATE TABLE stray ();
-		CREATE TABLE history (id serial PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL, tstamp timestamp DEFAULT now());
+		CREATE TABLE history (id serial PRIMARY KEY, version_id bigint NOT NULL, is_applied boolean NOT NULL,
+			tstamp timestamp DEFAULT now());
 		INSERT INTO history (version_id, is_applied) VALUES (0, true), (1, true)`)
 	config := configFor(t, "stepwise", files{"1_jobs.sql": "-- +goose Up\n" + jobsTable})
 	migrator, err := stepwise.New(pgclients.Pgx.Open(t, url), config.Source, stepwise.WithAdoptedTable("history"))
 	require.NoError(t, err)
 	_, err = migrator.Adopt(t.Context(), nil)
 	require.NoError(t, err)
-	assert.Equal(t, "extra table public.stray\n1 difference from what the files build at version 1.\n", driftText(t, config, url))
+	assert.Equal(t, "extra table public.stray\n1 difference from what the files build at version 1.\n",
+		driftText(t, config, url))
 }
 
 func TestDriftOfOneTenantLeavesOutTheOthers(t *testing.T) {
@@ -117,7 +131,8 @@ func TestDriftOfOneTenantLeavesOutTheOthers(t *testing.T) {
 	tenant := url + "&search_path=a"
 	deploy(t, tenant, "sqlqueue", numbered(jobsTable))
 	pgclients.Exec(t, url, "CREATE TABLE a.stray ()")
-	assert.Equal(t, "extra table a.stray\n1 difference from what the files build at version 1.\n", driftText(t, configFor(t, "sqlqueue", numbered(jobsTable)), tenant))
+	assert.Equal(t, "extra table a.stray\n1 difference from what the files build at version 1.\n",
+		driftText(t, configFor(t, "sqlqueue", numbered(jobsTable)), tenant))
 }
 
 func TestDriftFollowsAnySearchPath(t *testing.T) {
@@ -199,15 +214,18 @@ func TestDriftAllowsForUnfinishedWork(t *testing.T) {
 		require.NoError(t, err)
 	}
 	migrate(released)
-	pgclients.Exec(t, url, "INSERT INTO jobs SELECT n, n FROM generate_series(1, 3000) n; INSERT INTO events SELECT id FROM jobs")
+	pgclients.Exec(t, url,
+		"INSERT INTO jobs SELECT n, n FROM generate_series(1, 3000) n; INSERT INTO events SELECT id FROM jobs")
 	migrate(now)
 
 	report, err := verify.Drift(t.Context(), configFor(t, "stepwise", now), url)
 	require.NoError(t, err)
 	assert.Empty(t, report.Differences)
-	assert.Contains(t, report.Notes, "The background work of 0002_step.sql:3 is unfinished, so what it changes is left out.")
+	assert.Contains(t, report.Notes,
+		"The background work of 0002_step.sql:3 is unfinished, so what it changes is left out.")
 
-	pgclients.Exec(t, url, "DROP INDEX kept; CREATE INDEX hotfix ON jobs (note, id); ALTER TABLE jobs ALTER title SET DEFAULT ''")
+	pgclients.Exec(t, url,
+		"DROP INDEX kept; CREATE INDEX hotfix ON jobs (note, id); ALTER TABLE jobs ALTER title SET DEFAULT ''")
 	report, err = verify.Drift(t.Context(), configFor(t, "stepwise", now), url)
 	require.NoError(t, err)
 	var names []string

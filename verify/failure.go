@@ -62,7 +62,8 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 		bare := *refused
 		bare.Statement, bare.Advice = sqltext.Statement{SQL: refused.Statement.SQL}, ""
 		f.cause, f.fix = bare.Error(), cmp.Or(refused.Advice,
-			"correct the statement; if it needs a role, schema or extension that production already has, create that in the setup SQL")
+			"correct the statement; "+
+				"if it needs a role, schema or extension that production already has, create that in the setup SQL")
 		if refused.Statement.Mark > 0 && refused.Code == "" && refused.Advice == "" {
 			f.cause, f.fix = causeAndFix(f.cause)
 		}

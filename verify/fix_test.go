@@ -33,7 +33,9 @@ var onAnyTable = []blocking{
 	{sql: "CREATE INDEX IF NOT EXISTS @_n ON @ (n)"},
 	{sql: `UPDATE @ SET "Name" = 'x'`},
 	{sql: "ALTER TABLE @ ALTER n SET NOT NULL"},
-	{sql: "ALTER TABLE @ ADD IF NOT EXISTS at timestamptz NOT NULL DEFAULT clock_timestamp(), ADD IF NOT EXISTS note text"},
+	{
+		sql: "ALTER TABLE @ ADD IF NOT EXISTS at timestamptz NOT NULL DEFAULT clock_timestamp(), ADD IF NOT EXISTS note text",
+	},
 	{sql: "ALTER TABLE @ ADD IF NOT EXISTS m int NOT NULL DEFAULT 1 CHECK (m > 0) REFERENCES @_teams"},
 	{sql: "ALTER TABLE @ ADD IF NOT EXISTS place bigserial"},
 	{sql: "ALTER TABLE @ ADD IF NOT EXISTS twice int GENERATED ALWAYS AS (n * 2) STORED", detour: true},
@@ -51,8 +53,9 @@ var withVersions = []blocking{
 }
 
 const (
-	sharedObjects = `DO $$ BEGIN CREATE DOMAIN positive AS int CHECK (VALUE > 0); EXCEPTION WHEN duplicate_object THEN END $$;`
-	plainTable    = `CREATE TABLE IF NOT EXISTS @ (id int PRIMARY KEY, n int, "Name" text);`
+	sharedObjects = `DO $$ BEGIN CREATE DOMAIN positive AS int CHECK (VALUE > 0); ` +
+		`EXCEPTION WHEN duplicate_object THEN END $$;`
+	plainTable = `CREATE TABLE IF NOT EXISTS @ (id int PRIMARY KEY, n int, "Name" text);`
 
 	partitionedTable = `CREATE TABLE IF NOT EXISTS @ (id int PRIMARY KEY, n int, "Name" text) PARTITION BY RANGE (id);
 		CREATE TABLE IF NOT EXISTS @_low PARTITION OF @ FOR VALUES FROM (0) TO (100);
@@ -115,13 +118,17 @@ var oneVariant = verify.MapBroker(mapbroker.WithVariants(mapbroker.Variant{Prefi
 
 func TestEachFixBlocksNobodyAndEndsInTheSameSchema(t *testing.T) {
 	t.Parallel()
-	for policy, under := range map[string]verify.Policy{"stepwise": verify.Stepwise(), "sqlqueue": verify.SQLQueue(), "mapbroker": oneVariant} {
+	underTest := map[string]verify.Policy{
+		"stepwise": verify.Stepwise(), "sqlqueue": verify.SQLQueue(), "mapbroker": oneVariant,
+	}
+	for policy, under := range underTest {
 		t.Run(policy, func(t *testing.T) {
 			t.Parallel()
 			subjects, first, fill := subjectsFor(policy), sharedObjects, ""
 			var statements, fixes []string
 			for _, s := range subjects {
-				first, statements = first+s.start+"CREATE TABLE IF NOT EXISTS "+s.table+"_teams (id int PRIMARY KEY);", append(statements, s.sql+";")
+				first += s.start + "CREATE TABLE IF NOT EXISTS " + s.table + "_teams (id int PRIMARY KEY);"
+				statements = append(statements, s.sql+";")
 				fill += fmt.Sprintf("INSERT INTO %s SELECT generate_series(1, %d), 1, 'a'; INSERT INTO %[1]s_teams VALUES (1);",
 					s.table, driver.SmallTable+200)
 			}
@@ -212,7 +219,8 @@ func TestWhatCannotBeMarkedIsFound(t *testing.T) {
 	require.Len(t, report.Findings, 1)
 	assert.Contains(t, report.Findings[0].Fix, "give public.log a primary key")
 
-	report = run(t, configFor(t, "stepwise", numbered(jobsTable, "UPDATE jobs SET title = (SELECT max(title) FROM jobs);")))
+	selfReading := numbered(jobsTable, "UPDATE jobs SET title = (SELECT max(title) FROM jobs);")
+	report = run(t, configFor(t, "stepwise", selfReading))
 	require.Len(t, report.Findings, 1)
 	assert.Contains(t, report.Findings[0].Fix, "it reads the table that it changes")
 }
@@ -226,13 +234,15 @@ func TestATemplatesWorkIsInTheBackgroundUnlessTheSameRunNeedsIt(t *testing.T) {
 		return run(t, config)
 	}
 	const fill = "-- pawl:background\nUPDATE jobs SET n = 1;"
-	assert.Empty(t, aboutLocks(check(table+"CREATE INDEX IF NOT EXISTS a ON jobs (n); CREATE UNIQUE INDEX IF NOT EXISTS b ON jobs (n);")))
+	twoIndexes := "CREATE INDEX IF NOT EXISTS a ON jobs (n); CREATE UNIQUE INDEX IF NOT EXISTS b ON jobs (n);"
+	assert.Empty(t, aboutLocks(check(table+twoIndexes)))
 	assert.Empty(t, aboutLocks(check(table, fill)))
 
 	assert.Len(t, aboutLocks(check(table+"INSERT INTO jobs VALUES (1) ON CONFLICT DO NOTHING;", fill)), 1)
 	findings := aboutLocks(check(table, fill, "ALTER TABLE jobs ALTER n SET STATISTICS 5;"))
 	require.Len(t, findings, 1)
-	assert.Contains(t, findings[0].String(), "002.sql:2: table-scan: it runs in place, and not in the background, since migrations/003.sql:1")
+	assert.Contains(t, findings[0].String(),
+		"002.sql:2: table-scan: it runs in place, and not in the background, since migrations/003.sql:1")
 }
 
 func TestAFixShowsNoSecret(t *testing.T) {

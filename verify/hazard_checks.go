@@ -78,12 +78,16 @@ func lengthensList(old, now []string) bool {
 	}
 	values := rehearsal.Words(now[array+2:]).Split(",")
 	isListed := func(value rehearsal.Words) bool {
-		return slices.ContainsFunc(values, func(listed rehearsal.Words) bool { return slices.Equal(listed.Split("::")[0], value.Split("::")[0]) })
+		return slices.ContainsFunc(values, func(listed rehearsal.Words) bool {
+			return slices.Equal(listed.Split("::")[0], value.Split("::")[0])
+		})
 	}
 	if old[at] != "ANY" {
 		return isListed(old[at:]) && !rehearsal.Words(now[at:]).Has("AND", "OR")
 	}
 	tail := func(words []string) []string { return words[at+slices.Index(words[at:], "]")+1:] }
 	return len(old) > array+2 && old[array] == "ARRAY" && slices.Equal(tail(old), tail(now)) &&
-		!slices.ContainsFunc(rehearsal.Words(old[array+2:]).Split(","), func(value rehearsal.Words) bool { return !isListed(value) })
+		!slices.ContainsFunc(rehearsal.Words(old[array+2:]).Split(","), func(value rehearsal.Words) bool {
+			return !isListed(value)
+		})
 }

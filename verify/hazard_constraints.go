@@ -14,7 +14,9 @@ import (
 func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazard) {
 	if before != nil && after != nil && (before.ID == after.ID || before.Demand() == after.Demand() || j.retypes(before)) {
 		if j.isKnownByName(before) && before.Local != after.Local {
-			return []hazard{{fmt.Sprintf("%v becomes %s, and the previous release may name it in ON CONFLICT or look for it in errors", before, after.Local), stopUsing}}
+			message := fmt.Sprintf("%v becomes %s, and the previous release may name it in ON CONFLICT or look for it in errors",
+				before, after.Local)
+			return []hazard{{message, stopUsing}}
 		}
 		return nil
 	}
@@ -29,7 +31,9 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 	}
 	if after != nil && after.Demand() != "" && !j.wasImplied(after) && j.mayRefuseOldWrites(after) {
 		hazards = append(hazards, hazard{
-			fmt.Sprintf("%v demands %s, which the previous release's writes, and the rows already there, may not meet", after, after.Demand()), obeyFirst,
+			fmt.Sprintf("%v demands %s, which the previous release's writes, and the rows already there, may not meet",
+				after, after.Demand()),
+			obeyFirst,
 		})
 	}
 	if before != nil && j.isMissed(before) {
@@ -40,10 +44,12 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 		if !before.IsUnique() {
 			relied = "rows that it would have changed or deleted stay behind"
 		}
-		hazards = append(hazards, hazard{fmt.Sprintf("%v is dropped, and the previous release may count on it: %s", before, relied), "release a build that does without it" + secondPhase})
+		message := fmt.Sprintf("%v is dropped, and the previous release may count on it: %s", before, relied)
+		hazards = append(hazards, hazard{message, "release a build that does without it" + secondPhase})
 	} else if before != nil && after == nil && j.isKnownByName(before) && !j.losesColumn(before) {
 		hazards = append(hazards, hazard{
-			fmt.Sprintf("%v is replaced under another name, and the previous release may name it in ON CONFLICT or look for it in errors", before),
+			fmt.Sprintf("%v is replaced under another name, "+
+				"and the previous release may name it in ON CONFLICT or look for it in errors", before),
 			"give the new one the old name, with ADD CONSTRAINT … USING INDEX; or " + stopUsing,
 		})
 	}
@@ -68,7 +74,9 @@ func (j *judge) columnsOf(object *schema.Object, parts map[string][]*schema.Obje
 	if object.IsPartial() {
 		names = append(wordsOf(object.Demand()), names...)
 	}
-	return slices.DeleteFunc(slices.Clone(parts[object.Parent]), func(part *schema.Object) bool { return part.Kind != schema.Column || !names.Has(part.Local) })
+	return slices.DeleteFunc(slices.Clone(parts[object.Parent]), func(part *schema.Object) bool {
+		return part.Kind != schema.Column || !names.Has(part.Local)
+	})
 }
 
 func wordsOf(sql string) rehearsal.Words { return rehearsal.WordsOf(sqltext.Statement{SQL: sql}) }
@@ -83,7 +91,9 @@ func (j *judge) retypes(constraint *schema.Object) bool {
 }
 
 func (j *judge) losesColumn(constraint *schema.Object) bool {
-	return slices.ContainsFunc(j.columnsOf(constraint, j.partsBefore), func(column *schema.Object) bool { return j.After[column.Key()] == nil })
+	return slices.ContainsFunc(j.columnsOf(constraint, j.partsBefore), func(column *schema.Object) bool {
+		return j.After[column.Key()] == nil
+	})
 }
 
 // isMissed reports whether a removed constraint did more than refuse rows, and
@@ -112,7 +122,8 @@ func (j *judge) wasImplied(now *schema.Object) bool {
 			return true
 		}
 		if old.IsUnique() && now.IsUnique() && !old.IsPartial() && !nullsNotDistinct(now) {
-			return !slices.ContainsFunc(old.Columns(), func(column string) bool { return !slices.Contains(now.Columns(), column) })
+			isLeftOut := func(column string) bool { return !slices.Contains(now.Columns(), column) }
+			return !slices.ContainsFunc(old.Columns(), isLeftOut)
 		}
 		return old.Demand() == now.Demand() || sameKey(old.Constraint, now.Constraint) || loosens(old.Demand(), now.Demand())
 	})
@@ -184,7 +195,9 @@ func nullsNotDistinct(key *schema.Object) bool {
 // know of a new column.
 func (j *judge) bindsOnlyNewColumns(constraint *schema.Object) bool {
 	columns := j.columnsOf(constraint, j.partsAfter)
-	added := slices.DeleteFunc(slices.Clone(columns), func(column *schema.Object) bool { return j.Before[column.Key()] != nil })
+	added := slices.DeleteFunc(slices.Clone(columns), func(column *schema.Object) bool {
+		return j.Before[column.Key()] != nil
+	})
 	leftNull := slices.ContainsFunc(added, func(column *schema.Object) bool { return !column.Column.IsFilled() })
 	words := wordsOf(constraint.Demand())
 	switch {

@@ -10,7 +10,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-const newName = "give the new function another name, and drop the old one in a later release, with -- pawl:min-build N, where N is the first build that no longer calls it"
+const newName = "give the new function another name, and drop the old one in a later release, " +
+	"with -- pawl:min-build N, where N is the first build that no longer calls it"
 
 func (j *judge) functionHazards(before, after *schema.Object) []hazard {
 	switch {
@@ -41,20 +42,24 @@ func (j *judge) losesGrants(old, successor *schema.Object) bool {
 	has := func(grantee string) bool {
 		return j.After[schema.Key{Kind: schema.Grant, Name: successor.Name + " to " + grantee}] != nil
 	}
-	return !has("PUBLIC") && slices.ContainsFunc(j.partsBefore[old.Name], func(grant *schema.Object) bool { return !has(grant.Local) })
+	return !has("PUBLIC") && slices.ContainsFunc(j.partsBefore[old.Name], func(grant *schema.Object) bool {
+		return !has(grant.Local)
+	})
 }
 
 // brokenCall says how a call that was written for one function fails on another.
 func brokenCall(old, now *schema.Object) string {
 	switch {
-	case len(now.Function.Arguments) < len(old.Function.Arguments) || !slices.Equal(old.Function.Arguments, now.Function.Arguments[:len(old.Function.Arguments)]):
+	case len(now.Function.Arguments) < len(old.Function.Arguments) ||
+		!slices.Equal(old.Function.Arguments, now.Function.Arguments[:len(old.Function.Arguments)]):
 		return "takes other arguments than the previous release passes"
 	case required(now) > required(old):
 		return "requires an argument that the previous release may leave out"
 	case old.Type != now.Type:
 		return "returns " + now.Type + ", and the previous release expects " + old.Type
 	case behaviour(old) != behaviour(now):
-		return fmt.Sprintf("is %s where it was %s, so the previous release's calls may behave otherwise", behaviour(now), behaviour(old))
+		return fmt.Sprintf("is %s where it was %s, so the previous release's calls may behave otherwise",
+			behaviour(now), behaviour(old))
 	}
 	for i, name := range old.Function.ArgumentNames {
 		if name != "" && (i >= len(now.Function.ArgumentNames) || now.Function.ArgumentNames[i] != name) {
@@ -90,10 +95,12 @@ func (j *judge) overloadHazards(added *schema.Object) (hazards []hazard) {
 		if old == nil {
 			continue
 		}
-		for count := max(required(old), required(added)); count <= min(len(old.Function.Arguments), len(added.Function.Arguments)); count++ {
+		most := min(len(old.Function.Arguments), len(added.Function.Arguments))
+		for count := max(required(old), required(added)); count <= most; count++ {
 			if !textWins(old.Function.Arguments[:count], added.Function.Arguments[:count]) {
 				hazards = append(hazards, hazard{
-					fmt.Sprintf("%v also fits the previous release's calls of %s, which then fail as not unique or reach the wrong one", added, old.Name),
+					fmt.Sprintf("%v also fits the previous release's calls of %s, "+
+						"which then fail as not unique or reach the wrong one", added, old.Name),
 					"give it another name; or, if it only adds DEFAULT parameters, drop the old one in the same migration",
 				})
 				break

@@ -100,7 +100,8 @@ func (j *judge) startsOver(before, after *schema.Object) bool {
 	}
 	return before.Column.Default != after.Column.Default && draws(before.Column) && draws(after.Column) &&
 		j.creates(func(o *schema.Object) bool {
-			return o.Kind == schema.Sequence && (o.Sequence.OwnedBy == after.Name || strings.Contains(after.Column.Default, o.Local))
+			return o.Kind == schema.Sequence &&
+				(o.Sequence.OwnedBy == after.Name || strings.Contains(after.Column.Default, o.Local))
 		}) &&
 		!slices.ContainsFunc(j.Statements, func(s *rehearsal.Statement) bool {
 			return rehearsal.WordsOf(s.Statement).Has("setval", "restart", "start")
@@ -108,5 +109,7 @@ func (j *judge) startsOver(before, after *schema.Object) bool {
 }
 
 func (j *judge) creates(matches func(*schema.Object) bool) bool {
-	return slices.ContainsFunc(j.Changes, func(change rehearsal.Change) bool { return change.Before == nil && matches(change.After) })
+	return slices.ContainsFunc(j.Changes, func(change rehearsal.Change) bool {
+		return change.Before == nil && matches(change.After)
+	})
 }

@@ -16,7 +16,8 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 	if before == nil {
 		return nil
 	}
-	if standIn := j.After.Relation(before.Name); standIn != nil && standIn.Kind != before.Kind && before.Kind != schema.Type {
+	standIn := j.After.Relation(before.Name)
+	if standIn != nil && standIn.Kind != before.Kind && before.Kind != schema.Type {
 		return nil // as when a view keeps a table's old name; the columns are still compared
 	}
 	if gone := vanished(before, after); gone != nil {
@@ -27,8 +28,10 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 			hazards = append(hazards, hazard{before.String() + " " + what, fix})
 		}
 	}
-	add(before.Schema != after.Schema, "moves to "+after.Schema+", where the previous release does not look for what it brings", stopUsing)
-	add(replaced(before, after), "is replaced by another of that name, and the previous release still reads the old one's rows", stopUsing)
+	add(before.Schema != after.Schema,
+		"moves to "+after.Schema+", where the previous release does not look for what it brings", stopUsing)
+	add(replaced(before, after),
+		"is replaced by another of that name, and the previous release still reads the old one's rows", stopUsing)
 	if was, now := before.Domain, after.Domain; was != nil && now != nil {
 		add(now.NotNull && !was.NotNull, "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
 	}
@@ -61,7 +64,9 @@ func (j *judge) dataHazards(statement *rehearsal.Statement) (hazards []hazard) {
 	words := rehearsal.WordsOf(statement.Statement)
 	for _, use := range statement.Tables {
 		if truncates(words, use) {
-			hazards = append(hazards, hazard{use.Table.Name + " is emptied, and the previous release still reads its rows", stopUsing})
+			hazards = append(hazards, hazard{
+				use.Table.Name + " is emptied, and the previous release still reads its rows", stopUsing,
+			})
 		}
 	}
 	return append(hazards, j.sequenceHazards(statement, words)...)
@@ -80,25 +85,36 @@ func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
 		}
 	}
 	retyped := j.changesType(before, after)
-	add(retyped, "changes from "+before.Type+" to "+after.Type+", and the previous release still reads and writes the old type", addBeside)
+	add(retyped, "changes from "+before.Type+" to "+after.Type+
+		", and the previous release still reads and writes the old type", addBeside)
 	if before.Root != after.Root || j.After.Relation(after.Parent).Kind != schema.Table {
 		return hazards
 	}
 	was, now := before.Column, after.Column
-	add(before.ID != after.ID && !retyped, "is dropped and added again, and the previous release still reads the values that it had", stopUsing)
-	add(now.RefusesNull() && !was.RefusesNull() && !j.wasCheckedNotNull(before), "becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
+	add(before.ID != after.ID && !retyped,
+		"is dropped and added again, and the previous release still reads the values that it had", stopUsing)
+	add(now.RefusesNull() && !was.RefusesNull() && !j.wasCheckedNotNull(before),
+		"becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
 	add(was.RefusesNull() && !now.RefusesNull(), "may now be NULL, which the previous release does not expect to read",
 		"to stop writing it, give it a default instead; or release a build that can read NULL"+secondPhase)
-	add(was.IsFilled() && !now.IsFilled(), "is no longer filled in, and the previous release may still leave it out", "release a build that always writes it"+secondPhase)
-	add(j.startsOver(before, after), "draws on a new sequence, which starts over"+givesAgain, "in the same migration, use setval to move it past the column's highest value")
-	add(now.RefusesValues() && !was.RefusesValues(), "now refuses a written value, and the previous release may still write one", "release a build that no longer writes it"+secondPhase)
+	add(was.IsFilled() && !now.IsFilled(), "is no longer filled in, and the previous release may still leave it out",
+		"release a build that always writes it"+secondPhase)
+	add(j.startsOver(before, after), "draws on a new sequence, which starts over"+givesAgain,
+		"in the same migration, use setval to move it past the column's highest value")
+	add(
+		now.RefusesValues() && !was.RefusesValues(),
+		"now refuses a written value, and the previous release may still write one",
+		"release a build that no longer writes it"+secondPhase,
+	)
 	return hazards
 }
 
 func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
 	switch parent := j.After.Relation(column.Parent); {
 	case parent.Kind == schema.Type:
-		hazards = append(hazards, hazard{fmt.Sprintf("%v gains %s, so values that the previous release writes have too few parts", parent, column.Local), addBeside})
+		message := fmt.Sprintf("%v gains %s, so values that the previous release writes have too few parts",
+			parent, column.Local)
+		hazards = append(hazards, hazard{message, addBeside})
 	case parent.Kind == schema.Table && column.Column.RefusesNull() && !column.Column.IsFilled():
 		message := column.String() + " is required and has no default, so the previous release's inserts fail"
 		if j.dialect == sqltext.Postgres {
@@ -109,7 +125,8 @@ func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
 	for _, function := range j.returning[column.Parent] {
 		if returnsTooFew(function, j.partsAfter[column.Parent]) {
 			hazards = append(hazards, hazard{
-				fmt.Sprintf("%v returns rows of %s and lists their columns, so every call fails once the table has another", function, column.Parent),
+				fmt.Sprintf("%v returns rows of %s and lists their columns, so every call fails once the table has another",
+					function, column.Parent),
 				"have it select the whole row, or return TABLE (...) with the columns that it lists",
 			})
 		}
@@ -133,16 +150,20 @@ func (j *judge) accessHazards(before, after *schema.Object) []hazard {
 	switch object.Kind {
 	case schema.Grant:
 		if lost := lostPrivileges(before, after); len(lost) > 0 {
-			return []hazard{{fmt.Sprintf("%s on %s is taken from %s, and the previous release may still need it", strings.Join(lost, ", "), object.Parent, object.Local), stopUsing}}
+			message := fmt.Sprintf("%s on %s is taken from %s, and the previous release may still need it",
+				strings.Join(lost, ", "), object.Parent, object.Local)
+			return []hazard{{message, stopUsing}}
 		}
 	case schema.Trigger:
 		if before != nil && before.Trigger.Fires() && (after == nil || !after.Trigger.Fires()) {
-			return one("no longer fires, and the previous release may count on its work", "release a build that does without it"+secondPhase)
+			return one("no longer fires, and the previous release may count on its work",
+				"release a build that does without it"+secondPhase)
 		}
 	case schema.RowPolicy:
 		secured := j.Before.Relation(object.Parent).Table.RowSecurity && j.After.Relation(object.Parent).Table.RowSecurity
 		if secured && changed && (before != nil && !before.Policy.Restrictive || after != nil && after.Policy.Restrictive) {
-			return one("changes which rows the previous release may see and write", "add a permissive policy beside it; or "+obeyFirst)
+			return one("changes which rows the previous release may see and write",
+				"add a permissive policy beside it; or "+obeyFirst)
 		}
 	}
 	return nil
@@ -151,7 +172,9 @@ func (j *judge) accessHazards(before, after *schema.Object) []hazard {
 // renamesWithin reports whether a column of the table was renamed, which changes
 // the text of all that mentions it.
 func (j *judge) renamesWithin(table string) bool {
-	return slices.ContainsFunc(j.partsBefore[table], func(part *schema.Object) bool { return part.Kind == schema.Column && j.After[part.Key()] == nil })
+	return slices.ContainsFunc(j.partsBefore[table], func(part *schema.Object) bool {
+		return part.Kind == schema.Column && j.After[part.Key()] == nil
+	})
 }
 
 func lostPrivileges(before, after *schema.Object) []string {

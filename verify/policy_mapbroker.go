@@ -16,7 +16,8 @@ func MapBroker(options ...engine.Option) Policy {
 	b := brokerOptions(options)
 	return Policy{
 		Rules: []Rule{
-			naming, transactional(inOneTransaction), placeholder(b), immutable, bothPrefixes(b), converges(replayedOnFresh), idempotent, applies,
+			naming, transactional(inOneTransaction), placeholder(b), immutable, bothPrefixes(b),
+			converges(replayedOnFresh), idempotent, applies,
 			newSeed, compatible, needsDrain, rollback, tableRewrite, tableScan, generated(b),
 		},
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {

@@ -31,7 +31,8 @@ func Stepwise(options ...engine.Option) Policy {
 		commitsEach: true,
 		Foreign: []string{
 			"goose_db_version", "goose_db_version_id_seq", "schema_migrations", "schema_version",
-			"gorp_migrations", "atlas_schema_revisions", "_prisma_migrations", "__diesel_schema_migrations", "flyway_schema_history",
+			"gorp_migrations", "atlas_schema_revisions", "_prisma_migrations", "__diesel_schema_migrations",
+			"flyway_schema_history",
 		},
 		adopted: adoptedTable,
 	}

@@ -20,7 +20,9 @@ import (
 )
 
 func insert(n int) step {
-	return step{up: fmt.Sprintf("INSERT INTO log (n) VALUES (%d)", n), down: fmt.Sprintf("DELETE FROM log WHERE n = %d", n)}
+	return step{
+		up: fmt.Sprintf("INSERT INTO log (n) VALUES (%d)", n), down: fmt.Sprintf("DELETE FROM log WHERE n = %d", n),
+	}
 }
 
 var history = []step{
@@ -52,14 +54,17 @@ func (d database) log(t *testing.T) []string { return d.column(t, "SELECT n FROM
 func (d database) schema(t *testing.T) []string {
 	switch d.client {
 	case "sqlite":
-		return d.column(t, "SELECT sql FROM sqlite_master WHERE tbl_name <> 'pawl_migrations' AND sql IS NOT NULL ORDER BY name")
+		return d.column(t,
+			"SELECT sql FROM sqlite_master WHERE tbl_name <> 'pawl_migrations' AND sql IS NOT NULL ORDER BY name")
 	case "mysql":
-		return d.column(t, "SELECT concat_ws(' ', table_name, column_name, column_type, column_key) FROM information_schema.columns "+
+		return d.column(t, "SELECT concat_ws(' ', table_name, column_name, column_type, column_key) "+
+			"FROM information_schema.columns "+
 			"WHERE table_schema = DATABASE() AND table_name <> 'pawl_migrations' ORDER BY 1")
 	}
 	program, err := pgtest.Binary("pg_dump")
 	require.NoError(t, err)
-	dump, err := exec.CommandContext(t.Context(), program, "--schema-only", "--exclude-table", "pawl_migrations", d.url).Output()
+	dumping := exec.CommandContext(t.Context(), program, "--schema-only", "--exclude-table", "pawl_migrations", d.url)
+	dump, err := dumping.Output()
 	require.NoError(t, err)
 	return []string{regexp.MustCompile(`(?m)^\\(un)?restrict .*`).ReplaceAllString(string(dump), "")}
 }
@@ -152,11 +157,13 @@ func TestPawlWaitsForTheToolsLock(t *testing.T) {
 		var replicas errgroup.Group
 		replicas.Go(func() error { return tl.migrate(ctx, d, files, 5) })
 		d.await(t, map[string]string{
-			"pgx":   "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'",
-			"mysql": "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE 'Waiting for table metadata%'",
+			"pgx": "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'",
+			"mysql": "SELECT id FROM information_schema.processlist " +
+				"WHERE db = DATABASE() AND state LIKE 'Waiting for table metadata%'",
 		}[d.client])
 
-		result, err := d.pawl(t, files, stepwise.WithAdoption(), engine.WithLockBudget(engine.LockBudget{GiveUpAfter: time.Second}),
+		result, err := d.pawl(t, files, stepwise.WithAdoption(),
+			engine.WithLockBudget(engine.LockBudget{GiveUpAfter: time.Second}),
 			engine.WithEvents(func(event engine.Event) {
 				if _, ok := event.(engine.Waiting); ok {
 					_ = reader.Rollback()
@@ -185,7 +192,11 @@ func TestAnOldReplicaThatStartsDuringAConcurrentBuild(t *testing.T) {
 	eachTool(t, []string{"pgx"}, func(t *testing.T, tl tool, d database) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		build := step{up: "INSERT INTO log VALUES (3);\nCREATE INDEX CONCURRENTLY a ON log (n)", down: "DROP INDEX CONCURRENTLY a", noTransaction: true}
+		build := step{
+			up:            "INSERT INTO log VALUES (3);\nCREATE INDEX CONCURRENTLY a ON log (n)",
+			down:          "DROP INDEX CONCURRENTLY a",
+			noTransaction: true,
+		}
 		files := tl.files([]step{history[0], insert(2), build, insert(4)})
 		require.NoError(t, tl.migrate(ctx, d, files, 1))
 
@@ -201,7 +212,8 @@ func TestAnOldReplicaThatStartsDuringAConcurrentBuild(t *testing.T) {
 		d.await(t, "SELECT pid FROM pg_stat_progress_create_index WHERE datname = current_database()")
 		if tl.name == "goose" {
 			replicas.Go(func() error { return tl.migrate(ctx, d, files, 4) })
-			d.await(t, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT pg_try_advisory_lock%'")
+			d.await(t,
+				"SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT pg_try_advisory_lock%'")
 		} else {
 			err := tl.migrate(ctx, d, files, 4)
 			require.Error(t, err)

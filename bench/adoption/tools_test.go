@@ -124,7 +124,9 @@ func runGoose(ctx context.Context, d database, files fs.FS, version int) error {
 		}
 		options = append(options, goose.WithSessionLocker(locker))
 	}
-	dialects := map[string]goose.Dialect{"pgx": goose.DialectPostgres, "mysql": goose.DialectMySQL, "sqlite": goose.DialectSQLite3}
+	dialects := map[string]goose.Dialect{
+		"pgx": goose.DialectPostgres, "mysql": goose.DialectMySQL, "sqlite": goose.DialectSQLite3,
+	}
 	provider, err := goose.NewProvider(dialects[d.client], d.DB, files, options...)
 	if err != nil {
 		return err

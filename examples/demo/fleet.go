@@ -41,7 +41,8 @@ type node struct {
 
 // start returns once a new node is taking calls.
 func (f *fleet) start(ctx context.Context, release int) (*node, error) {
-	n := &node{release: release, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}, Timeout: time.Minute}}
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}, Timeout: time.Minute}
+	n := &node{release: release, client: client}
 	for _, args := range f.style.processes {
 		p, err := f.startProcess(ctx, release, args...)
 		if err != nil {

@@ -114,7 +114,8 @@ func (t tally) String() string {
 func (t tally) verdict() error {
 	var faults []error
 	if failed := len(t.failures); failed > 0 {
-		faults = append(faults, fmt.Errorf("%d calls failed, first of all:\n%s", failed, strings.Join(t.failures[:min(failed, 5)], "\n")))
+		firstFew := strings.Join(t.failures[:min(failed, 5)], "\n")
+		faults = append(faults, fmt.Errorf("%d calls failed, first of all:\n%s", failed, firstFew))
 	}
 	if t.found < t.written {
 		faults = append(faults, fmt.Errorf("%d of %d rows were lost", t.written-t.found, t.written))

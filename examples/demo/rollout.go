@@ -22,7 +22,9 @@ const (
 	callsPerStep = 100
 )
 
-var purposes = map[int]string{2: "expands the schema", 3: "stops using the old column", contract: "drops the old column"}
+var purposes = map[int]string{
+	2: "expands the schema", 3: "stops using the old column", contract: "drops the old column",
+}
 
 // rollout replaces a fleet's nodes one at a time, and tells of it.
 type rollout struct {
@@ -116,5 +118,6 @@ func (r rollout) print(title string, calls, failed int, started *node) {
 		serving = append(serving, strconv.Itoa(n.release))
 	}
 	slices.Sort(serving)
-	fmt.Fprintf(r.out, rowFormat, title, strings.Join(serving, " "), calls, failed, cmp.Or(strings.Join(started.ran(), ", "), "-"))
+	ran := cmp.Or(strings.Join(started.ran(), ", "), "-")
+	fmt.Fprintf(r.out, rowFormat, title, strings.Join(serving, " "), calls, failed, ran)
 }

@@ -35,7 +35,8 @@ func TestAProcessorWhoseMigrationFailsExits(t *testing.T) {
 	require.Contains(t, reason, "0004_drop_ttl.sql:3")
 	require.Contains(t, reason, "view report depends on column ttl_seconds")
 	require.Contains(t, reason, "the database is unchanged, at version 1")
-	require.Equal(t, "version 1, 0 new columns, 1 waiting", pgclients.Text(t, f.databaseURL, `SELECT format('version %s, %s new columns, %s waiting',
+	require.Equal(t, "version 1, 0 new columns, 1 waiting", pgclients.Text(t, f.databaseURL,
+		`SELECT format('version %s, %s new columns, %s waiting',
 		(SELECT max(version) FROM async_schema_migrations),
 		(SELECT count(*) FROM information_schema.columns WHERE column_name = 'deadline'),
 		(SELECT count(*) FROM async_requests))`))
@@ -64,5 +65,6 @@ func TestTheFirstReleaseAdoptsADatabaseFromBeforeVersioning(t *testing.T) {
 
 	require.Equal(t, []string{"0001_queue.sql"}, mustStart(t, f, 1).ran())
 	awaitText(t, f, "SELECT string_agg(body, ', ' ORDER BY id) FROM async_results", "ANSWERED LONG AGO, LEFT IN THE QUEUE")
-	require.Equal(t, "0", pgclients.Text(t, f.databaseURL, "SELECT count(*) FROM pg_tables WHERE tablename = 'async_schema'"))
+	require.Equal(t, "0",
+		pgclients.Text(t, f.databaseURL, "SELECT count(*) FROM pg_tables WHERE tablename = 'async_schema'"))
 }

@@ -40,7 +40,9 @@ func TestVerify(t *testing.T) {
 func TestTheNewestTemplateNeedsNoFurtherMigration(t *testing.T) {
 	newest := len(releases)
 	draft, err := author.Diff(t.Context(),
-		author.Config{Policy: author.MapBroker(options("cf")...), Source: releases[newest].schema, ScratchURL: pgtest.Database(t)},
+		author.Config{
+			Policy: author.MapBroker(options("cf")...), Source: releases[newest].schema, ScratchURL: pgtest.Database(t),
+		},
 		author.DiffOptions{Against: verify.Release{Source: releases[newest-1].schema}})
 	require.NoError(t, err)
 	require.Empty(t, draft.Files)

@@ -35,10 +35,12 @@ func command() *cobra.Command {
 	root := &cobra.Command{Use: "myapp", Short: "A product that migrates its own database"}
 	root.AddCommand(&cobra.Command{Use: "users", Short: "Count the users", RunE: countUsers})
 	root.AddCommand(cli.Command(cli.Config{
-		Use:      "migrate",
-		Policy:   cli.Stepwise(),
-		Source:   source.FS(files, "migrations"),
-		Options:  []engine.Option{stepwise.WithTable("myapp_migrations"), stepwise.WithGo(2, "add_admin", addAdmin, removeAdmin)},
+		Use:    "migrate",
+		Policy: cli.Stepwise(),
+		Source: source.FS(files, "migrations"),
+		Options: []engine.Option{
+			stepwise.WithTable("myapp_migrations"), stepwise.WithGo(2, "add_admin", addAdmin, removeAdmin),
+		},
 		Backends: []cli.Backend{pgurl.Backend()},
 	}))
 	return root

@@ -46,10 +46,13 @@ func TestOffersOnlyWhatSuitsTheProduct(t *testing.T) {
 	for _, offered := range []string{"  adopt ", "--url", "--out-of-order"} {
 		assert.Contains(t, help, offered)
 	}
-	for _, absent := range []string{"  init ", "  new ", "  generate ", "--policy", "--dir", "--table", "--num-shards", "--config"} {
+	for _, absent := range []string{
+		"  init ", "  new ", "  generate ", "--policy", "--dir", "--table", "--num-shards", "--config",
+	} {
 		assert.NotContains(t, help, absent)
 	}
-	assert.Equal(t, "error: up has no flag --dir; see myapp migrate up --help\n", myapp(t, 2, "migrate", "up", "--dir", "."))
+	assert.Equal(t, "error: up has no flag --dir; see myapp migrate up --help\n",
+		myapp(t, 2, "migrate", "up", "--dir", "."))
 }
 
 func TestLinksOnlyItsOwnClient(t *testing.T) {

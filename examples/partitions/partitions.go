@@ -58,7 +58,8 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*engin
 	case p.ahead < 0:
 		return nil, errors.New("partitions: the number of months ahead cannot be negative")
 	case !backend.TransactionalDDL:
-		return nil, fmt.Errorf("partitions: %v cannot make a month and record it in one transaction: %w", backend.Dialect, errors.ErrUnsupported)
+		return nil, fmt.Errorf("partitions: %v cannot make a month and record it in one transaction: %w",
+			backend.Dialect, errors.ErrUnsupported)
 	}
 	if p.template, err = engine.NewFiles(src, backend.Dialect, config).Text(templateFile); err != nil {
 		return nil, err
@@ -67,7 +68,8 @@ func New(drv driver.Driver, src source.Source, options ...engine.Option) (*engin
 }
 
 func (p *policy) Ledger() driver.Ledger {
-	return driver.Ledger{Tables: []driver.Table{{Name: table, Layout: driver.History}}, LockKey: engine.LockKey("pawl:" + table)}
+	tables := []driver.Table{{Name: table, Layout: driver.History}}
+	return driver.Ledger{Tables: tables, LockKey: engine.LockKey("pawl:" + table)}
 }
 
 // Version is the last month that has been made.
@@ -120,12 +122,16 @@ func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error
 func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, error) {
 	var status engine.Status
 	for _, r := range view.Tables[0].Records {
-		status.Migrations = append(status.Migrations, engine.MigrationStatus{Version: r.Version, Name: r.Name, State: engine.Applied, AppliedAt: r.AppliedAt})
+		status.Migrations = append(status.Migrations, engine.MigrationStatus{
+			Version: r.Version, Name: r.Name, State: engine.Applied, AppliedAt: r.AppliedAt,
+		})
 	}
 	for _, m := range p.months() {
 		status.Build = m.version()
 		if !m.madeIn(view.State) {
-			status.Migrations = append(status.Migrations, engine.MigrationStatus{Version: m.version(), Name: m.name(), State: engine.Pending})
+			status.Migrations = append(status.Migrations, engine.MigrationStatus{
+				Version: m.version(), Name: m.name(), State: engine.Pending,
+			})
 		}
 	}
 	return status, nil

@@ -50,7 +50,8 @@ func TestFollowsTheCalendar(t *testing.T) {
 	require.ErrorIs(t, december.Check(t.Context()), engine.ErrSchemaMissing)
 	require.Equal(t, []string{"2030_12", "2031_01", "2031_02"}, made(t, december))
 	require.Empty(t, made(t, december))
-	require.Equal(t, "events_2031_02", pgclients.Text(t, url, "INSERT INTO events VALUES ('2031-02-28 23:59:59.9+00') RETURNING tableoid::regclass"))
+	require.Equal(t, "events_2031_02",
+		pgclients.Text(t, url, "INSERT INTO events VALUES ('2031-02-28 23:59:59.9+00') RETURNING tableoid::regclass"))
 
 	january := keeperOn(t, url, "2031-01-01")
 	require.NoError(t, january.Check(t.Context()))

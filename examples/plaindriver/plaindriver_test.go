@@ -46,7 +46,8 @@ func TestSharesADatabaseWithABuiltInDriver(t *testing.T) {
 			url := pgtest.Database(t)
 			plain, builtIn := plaindriver.New(open(t, client, url, 1)), pqdriver.New(open(t, "postgres", url, 1))
 			start := func(drv driver.Driver, release string, options ...engine.Option) error {
-				_, err := sqlqueue.Open(t.Context(), drv, source.Dir("../sqlqueue/releases/"+release), append(options, engine.WithSchema("Jobs"))...)
+				files := source.Dir("../sqlqueue/releases/" + release)
+				_, err := sqlqueue.Open(t.Context(), drv, files, append(options, engine.WithSchema("Jobs"))...)
 				return err
 			}
 

@@ -51,7 +51,8 @@ func (t table) read(ctx context.Context, conn *sql.Conn) (driver.TableState, err
 			return state, err
 		}
 		state.Records = append(state.Records, driver.Record{
-			Version: version, Name: row.Name, AppliedAt: row.AppliedAt, Checksum: row.Checksum, MinBuild: row.MinBuild, Note: row.Note,
+			Version: version, Name: row.Name, AppliedAt: row.AppliedAt, Checksum: row.Checksum,
+			MinBuild: row.MinBuild, Note: row.Note,
 		})
 	}
 	return state, rows.Err()
@@ -66,13 +67,15 @@ var columns = map[driver.Layout]string{
 // create makes the table, or widens it.
 func (t table) create() string {
 	return fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %[1]s (%[2]s); ALTER TABLE %[1]s
-		ADD IF NOT EXISTS checksum TEXT, ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT`, t.name, columns[t.layout])
+		ADD IF NOT EXISTS checksum TEXT, ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT`,
+		t.name, columns[t.layout])
 }
 
 func (t table) write(change driver.Change) string {
 	r := change.Record
 	const extras = "checksum, min_build, note"
-	values := fmt.Sprintf("nullif(%s, ''), nullif(%d, 0), nullif(%s, '')", dialect.QuoteText(r.Checksum), r.MinBuild, dialect.QuoteText(r.Note))
+	values := fmt.Sprintf("nullif(%s, ''), nullif(%d, 0), nullif(%s, '')",
+		dialect.QuoteText(r.Checksum), r.MinBuild, dialect.QuoteText(r.Note))
 	switch {
 	case t.layout == driver.SingleRow && change.Action == driver.Delete:
 		return fmt.Sprintf("DELETE FROM %s WHERE id = 1", t.name)
@@ -84,5 +87,6 @@ func (t table) write(change driver.Change) string {
 	case change.Action == driver.Update:
 		return fmt.Sprintf("UPDATE %s SET (%s) = (%s) WHERE version = %d", t.name, extras, values, r.Version)
 	}
-	return fmt.Sprintf("INSERT INTO %s (version, name, %s) VALUES (%d, %s, %s)", t.name, extras, r.Version, dialect.QuoteText(r.Name), values)
+	return fmt.Sprintf("INSERT INTO %s (version, name, %s) VALUES (%d, %s, %s)",
+		t.name, extras, r.Version, dialect.QuoteText(r.Name), values)
 }

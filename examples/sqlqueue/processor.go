@@ -31,7 +31,8 @@ func runProcessor(ctx context.Context, databaseURL string, release release) erro
 	}
 	defer db.Close()
 
-	_, err = sqlqueue.Open(ctx, sqlxdriver.New(db), release.migrations, sqlqueue.WithMigrate(), engine.WithLogger(slog.Default()))
+	_, err = sqlqueue.Open(ctx, sqlxdriver.New(db), release.migrations,
+		sqlqueue.WithMigrate(), engine.WithLogger(slog.Default()))
 	if err != nil {
 		return err
 	}

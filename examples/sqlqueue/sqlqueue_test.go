@@ -21,7 +21,10 @@ func TestVerify(t *testing.T) {
 	for number := 1; number <= len(releases); number++ {
 		name, migrations := fmt.Sprint("release ", number), releases[number].migrations
 		t.Run(name, func(t *testing.T) {
-			verify.Test(t, verify.Config{Policy: verify.SQLQueue(), Source: migrations, Against: earlier, ScratchURL: pgtest.Database(t)})
+			config := verify.Config{
+				Policy: verify.SQLQueue(), Source: migrations, Against: earlier, ScratchURL: pgtest.Database(t),
+			}
+			verify.Test(t, config)
 		})
 		earlier = append(earlier, verify.Release{Name: name, Source: migrations})
 	}
@@ -54,7 +57,8 @@ func TestNeighbouringReleasesAgreeOnWhatHasExpired(t *testing.T) {
 
 			var results []result
 			require.NoError(t, db.Select(&results, "SELECT id, status, body FROM async_results ORDER BY id"))
-			require.Equal(t, []result{{"fresh", "done", "A"}, {"stale", "expired", ""}}, results, "submitted by %d, processed by %d", pair[0], pair[1])
+			require.Equal(t, []result{{"fresh", "done", "A"}, {"stale", "expired", ""}}, results,
+				"submitted by %d, processed by %d", pair[0], pair[1])
 		}
 	}
 }

@@ -33,7 +33,8 @@ func TestOnboardAndUpgrade(t *testing.T) {
 		_, err = all.one(name).MigrateTo(t.Context(), 1)
 		require.NoError(t, err)
 	}
-	_, err = pool.Exec(t.Context(), "INSERT INTO tenant_old.notes (body) VALUES ('kept'); ALTER TABLE tenant_broken.notes ADD written_at int")
+	_, err = pool.Exec(t.Context(),
+		"INSERT INTO tenant_old.notes (body) VALUES ('kept'); ALTER TABLE tenant_broken.notes ADD written_at int")
 	require.NoError(t, err)
 	require.NoError(t, all.upgrade(t.Context()))
 	assert.Contains(t, expect(http.StatusOK, "GET", "/tenants/old/notes", ""), "kept")
@@ -44,6 +45,7 @@ func TestOnboardAndUpgrade(t *testing.T) {
 	expect(http.StatusCreated, "PUT", "/tenants/new-1", "")
 	expect(http.StatusOK, "PUT", "/tenants/new-1", "")
 	expect(http.StatusOK, "POST", "/tenants/new-1/notes", "hello")
-	assert.Regexp(t, `^\[\{"body":"hello","written_at":"[^"]+"\}\]\n$`, expect(http.StatusOK, "GET", "/tenants/new-1/notes", ""))
+	assert.Regexp(t, `^\[\{"body":"hello","written_at":"[^"]+"\}\]\n$`,
+		expect(http.StatusOK, "GET", "/tenants/new-1/notes", ""))
 	assert.Contains(t, expect(http.StatusOK, "GET", "/tenants", ""), `"name":"tenant_broken","state":"done","version":1`)
 }

@@ -128,7 +128,9 @@ func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sql
 }
 
 // loadWhatCan returns the statements to try again, or none and an error if that cannot help.
-func (b *bench) loadWhatCan(ctx context.Context, statements []sqltext.Statement) (waiting []sqltext.Statement, _ error) {
+func (b *bench) loadWhatCan(
+	ctx context.Context, statements []sqltext.Statement,
+) (waiting []sqltext.Statement, _ error) {
 	var lack error
 	progressed := false
 	for _, statement := range statements {

@@ -27,7 +27,9 @@ func New(files map[string]string) FS {
 var root = &entry{name: "."}
 
 func (f FS) find(name string) (*entry, error) {
-	i, found := slices.BinarySearchFunc(f.entries, name, func(e entry, name string) int { return strings.Compare(e.name, name) })
+	i, found := slices.BinarySearchFunc(f.entries, name, func(e entry, name string) int {
+		return strings.Compare(e.name, name)
+	})
 	if !fs.ValidPath(name) || !found {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 	}
