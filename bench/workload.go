@@ -148,8 +148,10 @@ const templatePrefix = "__PREFIX__" + shop
 // template is a schema.sql with a table, an index and two functions for every
 // four statements. The functions return a number, which tells releases apart.
 func template(statements, release int) (string, []migration) {
-	idempotent := strings.NewReplacer("CREATE TABLE", "CREATE TABLE IF NOT EXISTS", "CREATE INDEX",
-		"CREATE INDEX IF NOT EXISTS")
+	idempotent := strings.NewReplacer(
+		"CREATE TABLE", "CREATE TABLE IF NOT EXISTS",
+		"CREATE INDEX", "CREATE INDEX IF NOT EXISTS",
+	)
 	var text strings.Builder
 	var tables []migration
 	for i := range max(1, statements/4) {

@@ -208,7 +208,8 @@ func TestDriftOnOtherBackends(t *testing.T) {
 		// edits are made one after the other. Each gives the difference that follows it, or none.
 		edits [][2]string
 	}{
-		"sqlite": {`CREATE TABLE jobs (id INTEGER PRIMARY KEY, team int, title text COLLATE NOCASE CHECK (title <> ''));` + common +
+		"sqlite": {`CREATE TABLE jobs (id INTEGER PRIMARY KEY, team int, title text COLLATE NOCASE CHECK (title <> ''));` +
+			common +
 			`CREATE TABLE a (n int CHECK (n > 0)); CREATE TABLE b (s text); CREATE TABLE c (n int REFERENCES teams);
 			CREATE TABLE d (n INTEGER PRIMARY KEY); CREATE TABLE e (n int UNIQUE); CREATE TABLE f (n int, m AS (n + 1));
 			CREATE TABLE g (n int); CREATE VIRTUAL TABLE words USING fts5(body);

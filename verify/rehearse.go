@@ -248,7 +248,8 @@ func (r *run) through(ctx context.Context, releases ...build) (snapshot schema.S
 			return err
 		}
 		for i, next := range append(slices.Clone(releases[1:]), r.build) {
-			if err := r.start(ctx, db.Driver(), &next, "the upgrade from "+releases[i].name+" to "+next.name+" fails"); err != nil {
+			otherwise := "the upgrade from " + releases[i].name + " to " + next.name + " fails"
+			if err := r.start(ctx, db.Driver(), &next, otherwise); err != nil {
 				return err
 			}
 		}

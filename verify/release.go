@@ -61,9 +61,11 @@ func FindRelease(ctx context.Context, dirOrRef, dir string) (Release, error) {
 func ReleaseGit(ctx context.Context, ref, dir string) (Release, error) {
 	commit, err := git(ctx, dir, nil, "rev-parse", "--verify", "--end-of-options", ref+"^{commit}")
 	if err != nil {
-		return Release{}, fmt.Errorf("git finds no commit %q from %s (a shallow clone has to fetch it first): %w", ref, dir, err)
+		return Release{}, fmt.Errorf("git finds no commit %q from %s (a shallow clone has to fetch it first): %w",
+			ref, dir, err)
 	}
-	listing, err := git(ctx, dir, nil, "ls-tree", "-r", "-z", "--full-name", "--name-only", strings.TrimSpace(string(commit)), "--", ".")
+	hash := strings.TrimSpace(string(commit))
+	listing, err := git(ctx, dir, nil, "ls-tree", "-r", "-z", "--full-name", "--name-only", hash, "--", ".")
 	if err != nil {
 		return Release{}, fmt.Errorf("list %s at %s: %w", dir, ref, err)
 	}
@@ -81,7 +83,8 @@ func ReleaseGit(ctx context.Context, ref, dir string) (Release, error) {
 		}
 	}
 	if len(names) == 0 {
-		return Release{}, fmt.Errorf("%s has no files at %s: if it has moved since, check the release out and give its directory", dir, ref)
+		return Release{}, fmt.Errorf("%s has no files at %s: "+
+			"if it has moved since, check the release out and give its directory", dir, ref)
 	}
 	contents, err := git(ctx, dir, &requests, "cat-file", "--batch=%(objecttype) %(objectsize)", "--follow-symlinks")
 	if err != nil {

@@ -18,7 +18,8 @@ func TestAReleaseFromGit(t *testing.T) {
 	root := t.TempDir()
 	dir := filepath.Join(root, "my db", "é")
 	git := func(args ...string) {
-		command := exec.CommandContext(t.Context(), "git", append([]string{"-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"}, args...)...)
+		settings := []string{"-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"}
+		command := exec.CommandContext(t.Context(), "git", append(settings, args...)...)
 		command.Dir = root
 		output, err := command.CombinedOutput()
 		require.NoError(t, err, string(output))

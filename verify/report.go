@@ -130,7 +130,8 @@ func (r *Report) WriteGitHub(w io.Writer) error {
 	var text strings.Builder
 	for _, f := range r.Findings {
 		fmt.Fprintf(&text, "::error file=%s,line=%d,title=%s::%s\n",
-			property.Replace(filepath.ToSlash(f.File)), f.Line, property.Replace("pawl "+f.Rule), data.Replace(f.Message+"\nFix: "+f.Fix))
+			property.Replace(filepath.ToSlash(f.File)), f.Line, property.Replace("pawl "+f.Rule),
+			data.Replace(f.Message+"\nFix: "+f.Fix))
 	}
 	for _, skipped := range r.notCheckedByReason() {
 		fmt.Fprintf(&text, "::notice title=pawl::%s\n", data.Replace("Not checked: "+skipped.Rule+" ("+skipped.Reason+")"))

@@ -20,7 +20,9 @@ func TestReportFormats(t *testing.T) {
 		return text.String()
 	}
 	report := &verify.Report{
-		Findings:   []verify.Finding{{Rule: "table-scan", File: "a,b/2.sql", Line: 3, Message: "100% of it\n::error::waits", Fix: "n < 1"}},
+		Findings: []verify.Finding{
+			{Rule: "table-scan", File: "a,b/2.sql", Line: 3, Message: "100% of it\n::error::waits", Fix: "n < 1"},
+		},
 		Passed:     []string{"naming", "applies"},
 		NotChecked: []verify.NotChecked{{Rule: "immutable", Reason: "no release"}, {Rule: "rollback", Reason: "no release"}},
 		Locks:      []verify.Lock{{File: "a,b/2.sql", Line: 3, Table: "public.jobs", Mode: "SHARE"}},
@@ -44,12 +46,15 @@ a,b/2.sql:3: table-scan: 100% of it
 `, written(report.WriteGitHub))
 
 	assert.JSONEq(t, `{
-		"findings": [{"rule": "table-scan", "file": "a,b/2.sql", "line": 3, "message": "100% of it\n::error::waits", "fix": "n < 1"}],
+		"findings": [
+			{"rule": "table-scan", "file": "a,b/2.sql", "line": 3, "message": "100% of it\n::error::waits", "fix": "n < 1"}
+		],
 		"passed": ["naming", "applies"],
 		"not_checked": [{"rule": "immutable", "reason": "no release"}, {"rule": "rollback", "reason": "no release"}],
 		"locks": [{"file": "a,b/2.sql", "line": 3, "table": "public.jobs", "mode": "SHARE"}]
 	}`, written(report.WriteJSON))
-	assert.JSONEq(t, `{"findings": [], "passed": [], "not_checked": [], "locks": []}`, written(new(verify.Report).WriteJSON))
+	assert.JSONEq(t, `{"findings": [], "passed": [], "not_checked": [], "locks": []}`,
+		written(new(verify.Report).WriteJSON))
 }
 
 func TestALongReportShowsTheNewestFindings(t *testing.T) {

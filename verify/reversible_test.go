@@ -14,7 +14,8 @@ import (
 func TestDownsAreReportedOnlyIfTheFilesRun(t *testing.T) {
 	t.Parallel()
 	const (
-		first   = "-- migrate:up\nCREATE TABLE jobs ();\n-- migrate:down\nDROP TABLE job;\nALTER DATABASE nowhere SET work_mem = '9MB';"
+		first = "-- migrate:up\nCREATE TABLE jobs ();\n" +
+			"-- migrate:down\nDROP TABLE job;\nALTER DATABASE nowhere SET work_mem = '9MB';"
 		leftOut = "0001_step.sql:5 was left out"
 	)
 	report := run(t, configFor(t, "stepwise", numbered(first, "SELECT 1;")))
@@ -34,8 +35,10 @@ func TestATriedDownLeavesNoTrace(t *testing.T) {
 	report := run(t, configFor(t, "stepwise", numbered(
 		"CREATE TABLE kinds (id serial PRIMARY KEY, name text); CREATE TABLE jobs (kind int REFERENCES kinds);",
 		reversibly("INSERT INTO kinds (name) VALUES ('a');", "DELETE FROM kinds;"),
-		reversibly("INSERT INTO kinds (name) VALUES ('b');", "INSERT INTO kinds (name) VALUES ('c'); TABLE jobs; SELECT 1 / 0;"),
-		reversibly("ALTER TABLE jobs ADD note text;", "ALTER TABLE jobs DROP note; CREATE INDEX i ON jobs (kind); DROP INDEX i;"),
+		reversibly("INSERT INTO kinds (name) VALUES ('b');",
+			"INSERT INTO kinds (name) VALUES ('c'); TABLE jobs; SELECT 1 / 0;"),
+		reversibly("ALTER TABLE jobs ADD note text;",
+			"ALTER TABLE jobs DROP note; CREATE INDEX i ON jobs (kind); DROP INDEX i;"),
 		// This needs the numbers that the sequence would have given, and must not be blamed for those scans.
 		"INSERT INTO kinds (name) VALUES ('c'); INSERT INTO jobs VALUES (2), (3); ALTER TABLE jobs ADD due date;",
 	)))
@@ -48,7 +51,8 @@ func TestANewNameIsFollowedIntoWhatRefersToIt(t *testing.T) {
 		CREATE TABLE tag (id serial PRIMARY KEY);
 		CREATE TABLE uses (tag int DEFAULT one() REFERENCES tag, moods mood[] DEFAULT '{a}'); CREATE VIEW tags AS TABLE tag;`
 	// Each down touches what refers to the renamed object, which shows a copy of it that is out of date.
-	const touch = "ALTER TABLE uses ADD n int; ALTER TABLE uses DROP n; ALTER SEQUENCE tag_id_seq CACHE 1; COMMENT ON VIEW tags IS NULL;"
+	const touch = "ALTER TABLE uses ADD n int; ALTER TABLE uses DROP n; " +
+		"ALTER SEQUENCE tag_id_seq CACHE 1; COMMENT ON VIEW tags IS NULL;"
 	texts := []string{start}
 	for _, rename := range []string{
 		"ALTER TABLE tag RENAME TO label;", "ALTER TABLE label RENAME id TO key;", "ALTER FUNCTION one RENAME TO first;",
@@ -70,7 +74,8 @@ func TestDownsThatNeedTheirOwnCommitsAreChecked(t *testing.T) {
 		reversibly("SELECT enum_range(NULL::mood);", "ALTER TYPE mood ADD VALUE 'b';"),
 		reversibly("CREATE INDEX CONCURRENTLY c ON jobs (title);", "DROP INDEX CONCURRENTLY c;\nDROP INDEX a;"),
 	)))
-	assert.Equal(t, []string{"reversible 0003_step.sql:2", "reversible 0004_step.sql:4", "reversible 0005_step.sql:5"}, found(report))
+	assert.Equal(t, []string{"reversible 0003_step.sql:2", "reversible 0004_step.sql:4", "reversible 0005_step.sql:5"},
+		found(report))
 }
 
 func TestALongHistoryIsRehearsedInFullAndAtTheCostOfItsFiles(t *testing.T) {
@@ -79,7 +84,8 @@ func TestALongHistoryIsRehearsedInFullAndAtTheCostOfItsFiles(t *testing.T) {
 	texts, want := []string{jobsTable}, []string(nil)
 	for version := 2; version <= length; version++ {
 		texts = append(texts, reversibly(fmt.Sprintf("CREATE INDEX i%d ON jobs (title);", version), "DROP INDEX nothing;"))
-		want = append(want, fmt.Sprintf("table-scan %04d_step.sql:2", version), fmt.Sprintf("reversible %04d_step.sql:4", version))
+		want = append(want,
+			fmt.Sprintf("table-scan %04d_step.sql:2", version), fmt.Sprintf("reversible %04d_step.sql:4", version))
 	}
 	config := configFor(t, "stepwise", numbered(texts...))
 	proxy, err := wiretap.Start(config.ScratchURL, wiretap.WithStatements())

@@ -22,8 +22,10 @@ func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
 	require.NoError(t, err)
 	defer conn.Close(t.Context())
 	roles := func() (state []string) {
-		require.NoError(t, conn.QueryRow(t.Context(), `SELECT ARRAY(SELECT r::text FROM pg_authid r UNION SELECT m::text FROM pg_auth_members m
-			UNION SELECT s::text FROM pg_db_role_setting s UNION SELECT d::text FROM pg_shdescription d ORDER BY 1)`).Scan(&state))
+		require.NoError(t, conn.QueryRow(t.Context(), `SELECT ARRAY(SELECT r::text FROM pg_authid r
+			UNION SELECT m::text FROM pg_auth_members m
+			UNION SELECT s::text FROM pg_db_role_setting s
+				UNION SELECT d::text FROM pg_shdescription d ORDER BY 1)`).Scan(&state))
 		return state
 	}
 	before := roles()
@@ -36,7 +38,8 @@ func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
 		"GRANT staff TO app;", "REVOKE staff FROM boss;", "COMMENT ON ROLE app IS 'ours';", "DROP OWNED BY app;",
 		"DO $$ BEGIN ALTER ROLE app PASSWORD 'new'; END $$;", "DROP ROLE IF EXISTS nobody, app;",
 	}
-	const own = "CREATE ROLE mine; ALTER ROLE mine LOGIN; GRANT staff TO mine; GRANT mine TO app; GRANT SELECT ON jobs TO app; ALTER ROLE mine RENAME TO ours;"
+	const own = "CREATE ROLE mine; ALTER ROLE mine LOGIN; GRANT staff TO mine; GRANT mine TO app; " +
+		"GRANT SELECT ON jobs TO app; ALTER ROLE mine RENAME TO ours;"
 	report := run(t, config("sqlqueue", own+strings.Join(shown, "\n")))
 	leftOut := 0
 	for _, skipped := range report.NotChecked {
@@ -45,7 +48,10 @@ func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
 	assert.Equal(t, len(shown), leftOut)
 	assert.Equal(t, before, roles())
 
-	for _, hidden := range []string{"DROP ROLE %I", "ALTER ROLE %I PASSWORD ''new''", "ALTER ROLE %I SET work_mem = 999", "GRANT staff TO %I"} {
+	hiddenChanges := []string{
+		"DROP ROLE %I", "ALTER ROLE %I PASSWORD ''new''", "ALTER ROLE %I SET work_mem = 999", "GRANT staff TO %I",
+	}
+	for _, hidden := range hiddenChanges {
 		block := "DO $$ BEGIN EXECUTE format('" + hidden + "', 'app'); END $$;"
 		_, err := verify.Run(t.Context(), config("stepwise", block))
 		require.ErrorIs(t, err, rehearsal.ErrSharedRole, hidden)

@@ -43,7 +43,9 @@ type Pass struct {
 // New returns the migrations that the previous release does not have, or all of
 // them if none was given.
 func (p *Pass) New() []Migration {
-	return slices.DeleteFunc(slices.Clone(p.Directory.Migrations), func(m Migration) bool { return p.Previous.find(m.Version) != nil })
+	return slices.DeleteFunc(slices.Clone(p.Directory.Migrations), func(m Migration) bool {
+		return p.Previous.find(m.Version) != nil
+	})
 }
 
 // Fresh returns the schema of a fresh install.

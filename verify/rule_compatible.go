@@ -21,10 +21,12 @@ var compatible = Rule{Name: "compatible", eachRelease: true, Run: func(ctx conte
 		pass.Skip("what repeatable files make can be compared only with an earlier release")
 	}
 	// A template changes with the release, so any new migration speaks for it.
-	declaredAnywhere := pass.Previous != nil && slices.ContainsFunc(pass.New(), func(m Migration) bool { return m.MinBuild > 0 })
+	declaredAnywhere := pass.Previous != nil &&
+		slices.ContainsFunc(pass.New(), func(m Migration) bool { return m.MinBuild > 0 })
 	report := func(by *rehearsal.Statement, h hazard) {
 		m := pass.Directory.find(by.Version)
-		if inMigration := m != nil && m.Up.File == by.File; inMigration && m.MinBuild > 0 || !inMigration && declaredAnywhere {
+		inMigration := m != nil && m.Up.File == by.File
+		if inMigration && m.MinBuild > 0 || !inMigration && declaredAnywhere {
 			return
 		}
 		pass.Report(by.Statement, h.message, h.fix)
@@ -60,8 +62,10 @@ var needsDrain = Rule{Name: "needs-drain", Run: func(_ context.Context, pass *Pa
 	for _, m := range pass.New() {
 		if m.MinBuild > previous && previous > 0 {
 			pass.Report(m.at(minBuildLine(&m)),
-				fmt.Sprintf("pawl:min-build %d shuts out the previous release, which is version %d: it may fail while it still runs, and cannot be rolled back to", m.MinBuild, previous),
-				"release a build that no longer needs the old shape first, with a marker migration if it has no other, and name its version; "+
+				fmt.Sprintf("pawl:min-build %d shuts out the previous release, which is version %d: "+
+					"it may fail while it still runs, and cannot be rolled back to", m.MinBuild, previous),
+				"release a build that no longer needs the old shape first, with a marker migration if it has no other, "+
+					"and name its version; "+
 					"or drain before this release, say so in its notes, and waive this")
 		}
 		if pass.Previous == nil {
@@ -183,11 +187,13 @@ func (j *judge) standsAlone(object *schema.Object) bool {
 	if object.Parent == "" {
 		return true
 	}
-	return j.namesBefore[object.Parent] && j.namesAfter[object.Parent] && !replaced(j.Before.Relation(object.Parent), j.After.Relation(object.Parent))
+	return j.namesBefore[object.Parent] && j.namesAfter[object.Parent] &&
+		!replaced(j.Before.Relation(object.Parent), j.After.Relation(object.Parent))
 }
 
 func replaced(before, after *schema.Object) bool {
-	return before != nil && after != nil && before.Kind == schema.Table && after.Kind == schema.Table && before.Root != after.Root
+	return before != nil && after != nil &&
+		before.Kind == schema.Table && after.Kind == schema.Table && before.Root != after.Root
 }
 
 // vanished returns the hazard of an object that no longer answers to its name.
@@ -196,7 +202,8 @@ func vanished(before, after *schema.Object) []hazard {
 	case after == nil:
 		return []hazard{{fmt.Sprintf("%v is dropped, and the previous release may still use it", before), stopUsing}}
 	case after.Name != before.Name:
-		return []hazard{{fmt.Sprintf("%v becomes %s, and the previous release still uses the old name", before, after.Name), addBeside}}
+		message := fmt.Sprintf("%v becomes %s, and the previous release still uses the old name", before, after.Name)
+		return []hazard{{message, addBeside}}
 	}
 	return nil
 }

@@ -61,7 +61,8 @@ func togetherAndApart(ctx context.Context, pass *Pass) error {
 	// of its own making. Only an upgrade that skips a version shows the fault.
 	for _, upgrade := range outcome.upgrades {
 		for _, change := range upgrade.Changes {
-			if change.Before != nil || change.After.Kind != schema.EnumValue || upgrade.Before.Relation(change.After.Parent) == nil {
+			addsEnumValue := change.Before == nil && change.After.Kind == schema.EnumValue
+			if !addsEnumValue || upgrade.Before.Relation(change.After.Parent) == nil {
 				continue
 			}
 			version := change.Edits[0].Statement.Version
@@ -87,7 +88,9 @@ func pendingChecksOnly(ctx context.Context, pass *Pass) error {
 
 func usedAfter(directory *Directory, version int64, literal string) bool {
 	return slices.ContainsFunc(directory.Migrations, func(m Migration) bool {
-		return m.Version > version && slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool { return strings.Contains(s.SQL, literal) })
+		return m.Version > version && slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool {
+			return strings.Contains(s.SQL, literal)
+		})
 	})
 }
 
@@ -175,7 +178,8 @@ func templateFix(d schema.Difference) string {
 	case d.Right == nil:
 		return "add a migration that creates it under every prefix: the template skips a table that exists"
 	case d.Left.Kind == schema.Index:
-		return "IF NOT EXISTS skips an index that exists, whatever its definition: give it a new name, and drop the old one in a migration"
+		return "IF NOT EXISTS skips an index that exists, whatever its definition: " +
+			"give it a new name, and drop the old one in a migration"
 	}
 	return "make the template and a migration say the same"
 }
@@ -219,12 +223,16 @@ func reportPendingChecks(pass *Pass, upgrades []rehearsal.Upgrade) {
 				by := written[use.Table.Name]
 				if by != nil && by.Transaction == statement.Transaction && words.Has(use.Table.Local) &&
 					(words.HasPhrase("alter", "table") || words.StartsWith("create") && words.Has("index")) {
-					pass.Report(statement.Statement, fmt.Sprintf("where %s has rows the upgrade fails with pending trigger events (SQLSTATE 55006): %s:%d writes to it under a deferred constraint, in the same transaction",
-						use.Table.Name, by.File, by.Line), "put SET CONSTRAINTS ALL IMMEDIATE after the statement that writes")
+					pass.Report(statement.Statement,
+						fmt.Sprintf("where %s has rows the upgrade fails with pending trigger events (SQLSTATE 55006): "+
+							"%s:%d writes to it under a deferred constraint, in the same transaction",
+							use.Table.Name, by.File, by.Line), "put SET CONSTRAINTS ALL IMMEDIATE after the statement that writes")
 				}
 			}
 			for _, constraint := range deferred {
-				if table := upgrade.After.Relation(constraint.Parent); upgrade.Before[constraint.Key()] != nil && writesColumns(words, table.Local, constraint.Columns()) {
+				table := upgrade.After.Relation(constraint.Parent)
+				existed := upgrade.Before[constraint.Key()] != nil
+				if existed && writesColumns(words, table.Local, constraint.Columns()) {
 					written[table.Name] = statement
 				}
 			}

@@ -21,7 +21,8 @@ var naming = Rule{Name: "naming", beforeLoading: true, Run: func(_ context.Conte
 	for _, m := range pass.Directory.Migrations {
 		if old := pass.Previous.find(m.Version); old != nil && tookOneNumber(old, &m) && !pass.Directory.squashes(old) {
 			pass.Report(m.at(1),
-				fmt.Sprintf("version %d was released as %s, so a database that has that one would never run this: two branches may have taken the same number", m.Version, old.Up.File),
+				fmt.Sprintf("version %d was released as %s, so a database that has that one would never run this: "+
+					"two branches may have taken the same number", m.Version, old.Up.File),
 				"bring back the released file, and give this one the next free number")
 		}
 	}
@@ -59,7 +60,8 @@ var immutable = Rule{Name: "immutable", Run: func(_ context.Context, pass *Pass)
 					"bring it back, and undo its work in a new migration")
 			case now.Checksum != old.Checksum:
 				pass.Report(now.at(firstEdit(pass.run.dialect(), old.Up, now.Up)),
-					"it was released in "+release.name+" and has been edited, and a database that has applied it will never run the edit",
+					"it was released in "+release.name+" and has been edited, "+
+						"and a database that has applied it will never run the edit",
 					"undo the edit, and make the change in a new migration")
 			case now.MinBuild != old.MinBuild:
 				pass.Report(now.at(minBuildLine(now)),
@@ -89,7 +91,8 @@ var noGuards = Rule{Name: "no-guards", Run: func(_ context.Context, pass *Pass) 
 	for _, m := range pass.New() {
 		for _, statement := range m.Up.Statements {
 			if guard := guardIn(rehearsal.WordsOf(statement)); guard != "" && m.Version > 1 {
-				pass.Report(statement, guard+" would hide a database that is not as its version says, and let the migration pass without doing its work",
+				pass.Report(statement, guard+" would hide a database that is not as its version says, "+
+					"and let the migration pass without doing its work",
 					"remove "+guard+": only 0001 has guards, to adopt databases from before there were versions")
 			}
 		}
@@ -144,8 +147,11 @@ func inOneTransaction(pass *Pass) {
 				break
 			}
 			cause, fix := causeAndFix(fault.Reason)
-			pass.report(Finding{File: fault.File, Line: fault.Line, Message: cause + ", so the release would refuse to start", Fix: fix})
-			rest.Statements = slices.DeleteFunc(rest.Statements, func(s sqltext.Statement) bool { return int(s.Line) == fault.Line })
+			message := cause + ", so the release would refuse to start"
+			pass.report(Finding{File: fault.File, Line: fault.Line, Message: message, Fix: fix})
+			rest.Statements = slices.DeleteFunc(rest.Statements, func(s sqltext.Statement) bool {
+				return int(s.Line) == fault.Line
+			})
 		}
 	}
 }

@@ -89,10 +89,11 @@ func (r *run) replay(ctx context.Context) (replayOutcome, error) {
 			}
 
 			// An upgrade ends with the template, which replaces what an old migration made.
-			if r.start(ctx, db.Driver(), &r.build, "") != nil || slices.ContainsFunc(r.Others, func(template *sqltext.Script) bool {
-				statements, _ := template.InOneTransaction() // the install has accepted it
-				return db.Apply(ctx, statements) != nil
-			}) {
+			if r.start(ctx, db.Driver(), &r.build, "") != nil ||
+				slices.ContainsFunc(r.Others, func(template *sqltext.Script) bool {
+					statements, _ := template.InOneTransaction() // the install has accepted it
+					return db.Apply(ctx, statements) != nil
+				}) {
 				return ctx.Err()
 			}
 			var err error
@@ -104,14 +105,18 @@ func (r *run) replay(ctx context.Context) (replayOutcome, error) {
 
 // lastUndone has, for each name, the last version that drops, renames or retypes it.
 func lastUndone(migrations []Migration) map[string]int64 {
-	filler := rehearsal.Words{"column", "table", "index", "constraint", "function", "procedure", "materialized", "view", "trigger", "sequence", "if", "exists", "only"}
+	filler := rehearsal.Words{
+		"column", "table", "index", "constraint", "function", "procedure", "materialized", "view", "trigger",
+		"sequence", "if", "exists", "only",
+	}
 	undone := map[string]int64{}
 	for _, m := range migrations {
 		for _, statement := range m.Up.Statements {
 			words := slices.DeleteFunc(rehearsal.WordsOf(statement), func(word string) bool { return filler.Has(word) })
 			for i := range len(words) - 1 {
 				switch word, next := words[i], words[i+1:]; {
-				case next.StartsWith("rename") && next[1:].StartsWith("to"), i > 0 && words[i-1] == "alter" && next.StartsWith("type"):
+				case next.StartsWith("rename") && next[1:].StartsWith("to"),
+					i > 0 && words[i-1] == "alter" && next.StartsWith("type"):
 					undone[word] = m.Version
 				case (word == "rename" || word == "drop") && !next.StartsWith("to", "not", "default", "type"):
 					undone[next[0]] = m.Version
@@ -137,7 +142,8 @@ func (r *run) runTwice(ctx context.Context, db *rehearsal.Database, script *sqlt
 	for i := range runs {
 		runs[i], err = db.Watch(ctx, func() error {
 			if err := db.Apply(ctx, statements); err != nil {
-				return r.failureOf(&r.build, "it fails when it is run again, as it is by hand or on a database with no version", err)
+				return r.failureOf(&r.build,
+					"it fails when it is run again, as it is by hand or on a database with no version", err)
 			}
 			return nil
 		})
@@ -169,8 +175,9 @@ func (r *run) runTwice(ctx context.Context, db *rehearsal.Database, script *sqlt
 	for _, table := range slices.Sorted(maps.Keys(writers)) {
 		if rows[0][table] != rows[1][table] {
 			by := lastWriter(statements, writers[table], table)
-			findings = append(findings, Finding{File: by.File, Line: int(by.Line), Message: "it changes the rows of " + table + " each time it is run",
-				Fix: "add ON CONFLICT DO NOTHING, or a WHERE clause that leaves out the rows already done"})
+			findings = append(findings, Finding{File: by.File, Line: int(by.Line),
+				Message: "it changes the rows of " + table + " each time it is run",
+				Fix:     "add ON CONFLICT DO NOTHING, or a WHERE clause that leaves out the rows already done"})
 		}
 	}
 	return append(findings, selfFeedingUpdates(statements)...), nil
@@ -181,7 +188,8 @@ func (r *run) runTwice(ctx context.Context, db *rehearsal.Database, script *sqlt
 func lastWriter(statements []sqltext.Statement, locker *rehearsal.Statement, table string) sqltext.Statement {
 	name := wordsOf(table)
 	for _, statement := range slices.Backward(statements) {
-		if words := rehearsal.WordsOf(statement); words.StartsWith("insert", "update", "delete", "merge", "do", "with") && words.Has(name[len(name)-1]) {
+		words := rehearsal.WordsOf(statement)
+		if words.StartsWith("insert", "update", "delete", "merge", "do", "with") && words.Has(name[len(name)-1]) {
 			return statement
 		}
 	}
@@ -219,7 +227,8 @@ func selfFeedingUpdates(statements []sqltext.Statement) (findings []Finding) {
 				return value.HasPhrase(column, operator) || value.HasPhrase(operator, column)
 			}) {
 				findings = append(findings, Finding{File: statement.File, Line: int(statement.Line),
-					Message: "it changes " + column + " in every row each time it is run", Fix: "add a WHERE clause that leaves out the rows already done"})
+					Message: "it changes " + column + " in every row each time it is run",
+					Fix:     "add a WHERE clause that leaves out the rows already done"})
 			}
 		}
 	}

@@ -241,10 +241,13 @@ func hotTables(ctx context.Context, pass *Pass) (isHot func(*schema.Object) bool
 	for _, upgrade := range outcome.upgrades {
 		tables = append(tables, upgrade.Before.Parts()[""]...)
 	}
-	tables = slices.DeleteFunc(tables, func(o *schema.Object) bool { return o.Kind != schema.Table && o.Kind != schema.MaterializedView })
+	tables = slices.DeleteFunc(tables, func(o *schema.Object) bool {
+		return o.Kind != schema.Table && o.Kind != schema.MaterializedView
+	})
 	for _, pattern := range patterns {
 		if !slices.ContainsFunc(tables, schema.NewPattern(pattern).Matches) {
-			return nil, fmt.Errorf("the hot table %q matches no table, so it would never be checked: correct it, or remove it", pattern)
+			return nil, fmt.Errorf("the hot table %q matches no table, so it would never be checked: correct it, or remove it",
+				pattern)
 		}
 	}
 

@@ -57,7 +57,8 @@ func (r *run) toRevert() []Migration {
 }
 
 func (r *run) willRevert() bool {
-	return slices.ContainsFunc(r.policy.Rules, func(rule Rule) bool { return rule.Name == reversibleRule }) && len(r.toRevert()) > 0
+	hasRule := slices.ContainsFunc(r.policy.Rules, func(rule Rule) bool { return rule.Name == reversibleRule })
+	return hasRule && len(r.toRevert()) > 0
 }
 
 // reversal is what came of one migration's down and up.

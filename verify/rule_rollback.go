@@ -70,21 +70,27 @@ func (r *run) rollBack(
 		if function.Function == nil || function.Function.RowsOf == "" {
 			continue
 		}
-		if now := upgraded[function.Key()]; (now == nil || now.Function.Body != function.Function.Body) && returnsTooFew(function, parts[function.Function.RowsOf]) {
-			add(fmt.Sprintf("when %s starts again it puts back its %v, which lists fewer columns than %s now has, so every call fails", previous.name, function, function.Function.RowsOf),
+		now := upgraded[function.Key()]
+		isPutBack := now == nil || now.Function.Body != function.Function.Body
+		if isPutBack && returnsTooFew(function, parts[function.Function.RowsOf]) {
+			add(fmt.Sprintf("when %s starts again it puts back its %v, "+
+				"which lists fewer columns than %s now has, so every call fails",
+				previous.name, function, function.Function.RowsOf),
 				"first release a function that selects the whole row, and add the column in a later release")
 		}
 	}
 
 	if _, err := restart(ctx, db, &r.build); err != nil {
-		add(fmt.Sprintf("this build does not start again after a rollback to %s: %v", previous.name, err), "make the template cope with what the earlier one puts back")
+		add(fmt.Sprintf("this build does not start again after a rollback to %s: %v", previous.name, err),
+			"make the template cope with what the earlier one puts back")
 		return findings, ctx.Err()
 	}
 	forward, err := db.Snapshot(ctx)
 	for _, d := range schema.Diff(upgraded, forward) {
 		// A function that only the earlier template has is harmless.
 		if d.Left != nil || d.Right.Kind != schema.Function {
-			add(describeDifference(d, "an upgraded database", "one that went back to "+previous.name+" and forward again"), "make the template restore it")
+			add(describeDifference(d, "an upgraded database", "one that went back to "+previous.name+" and forward again"),
+				"make the template restore it")
 		}
 	}
 	return findings, err

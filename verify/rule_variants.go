@@ -73,7 +73,8 @@ func generated(options brokerOptions) Rule {
 			pass.Report(at, err.Error(), fix)
 		case have != want.String():
 			haveLines, wantLines := strings.Split(have, "\n"), strings.Split(want.String(), "\n")
-			for at.Line = 1; int(at.Line) < min(len(haveLines), len(wantLines)) && haveLines[at.Line-1] == wantLines[at.Line-1]; {
+			shorter := min(len(haveLines), len(wantLines))
+			for at.Line = 1; int(at.Line) < shorter && haveLines[at.Line-1] == wantLines[at.Line-1]; {
 				at.Line++
 			}
 			pass.Report(at, "it is stale, so an install by hand would get another schema than the template gives", fix)
@@ -146,7 +147,9 @@ func (v variants) report(snapshot schema.Snapshot) {
 			if d.LeftOrder == nil && left != nil && right != nil && v.differOnlyInPlaceholders(d, i, left, right) {
 				continue
 			}
-			v.pass.Report(placesIn(v.pass).of(cmp.Or(right, left), true), describeDifference(d, v.list[0].Prefix, v.list[i].Prefix), "make the same change under every prefix")
+			at := placesIn(v.pass).of(cmp.Or(right, left), true)
+			v.pass.Report(at, describeDifference(d, v.list[0].Prefix, v.list[i].Prefix),
+				"make the same change under every prefix")
 		}
 	}
 }
@@ -156,7 +159,8 @@ func (v variants) report(snapshot schema.Snapshot) {
 func (v variants) of(snapshot schema.Snapshot, variant int) (schema.Snapshot, map[*schema.Object]*schema.Object) {
 	const longestName = 63
 	prefix := v.list[variant].Prefix
-	longest := len(slices.MaxFunc(v.list, func(a, b mapbroker.Variant) int { return len(a.Prefix) - len(b.Prefix) }).Prefix)
+	byLength := func(a, b mapbroker.Variant) int { return len(a.Prefix) - len(b.Prefix) }
+	longest := len(slices.MaxFunc(v.list, byLength).Prefix)
 	shared, actual := schema.Snapshot{}, map[*schema.Object]*schema.Object{}
 	parts := snapshot.Parts()
 
@@ -209,7 +213,8 @@ func (v variants) differOnlyInPlaceholders(d schema.Difference, variant int, lef
 	}
 	a, b := d.Sides()
 	for key, value := range v.list[0].Placeholders {
-		either := regexp.MustCompile(`(?i)\b(` + regexp.QuoteMeta(value) + `|` + regexp.QuoteMeta(v.list[variant].Placeholders[key]) + `)\b`)
+		ownValue := v.list[variant].Placeholders[key]
+		either := regexp.MustCompile(`(?i)\b(` + regexp.QuoteMeta(value) + `|` + regexp.QuoteMeta(ownValue) + `)\b`)
 		a, b = either.ReplaceAllLiteralString(a, key), either.ReplaceAllLiteralString(b, key)
 	}
 	return a == b

@@ -91,7 +91,8 @@ func newRun(config Config) (*run, error) {
 	case r.offline == nil:
 		r.offline = rehearsal.Offline(config.Client)
 	case r.dialect() == sqltext.Postgres:
-		return nil, errors.New("verify: Config.ScratchDriver is for SQLite and MySQL: for PostgreSQL give ScratchURL, or nothing")
+		return nil, errors.New("verify: Config.ScratchDriver is for SQLite and MySQL: " +
+			"for PostgreSQL give ScratchURL, or nothing")
 	}
 	for _, release := range config.Against {
 		if release.Source == nil {

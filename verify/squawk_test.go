@@ -16,8 +16,9 @@ import (
 // or a type, whatever the migration does to a running release. They would flag
 // nearly every twin.
 var aboutStyle = []string{
-	"require-timeout-settings", "require-lock-timeout", "require-statement-timeout", "prefer-robust-stmts", "prefer-bigint-over-int",
-	"prefer-bigint-over-smallint", "prefer-identity", "prefer-text-field", "prefer-timestamp-tz", "ban-char-field", "require-enum-value-ordering",
+	"require-timeout-settings", "require-lock-timeout", "require-statement-timeout", "prefer-robust-stmts",
+	"prefer-bigint-over-int", "prefer-bigint-over-smallint", "prefer-identity", "prefer-text-field", "prefer-timestamp-tz",
+	"ban-char-field", "require-enum-value-ordering",
 }
 
 // BenchmarkSquawk scores the linter that SQUAWK names on the cases that can be
@@ -61,7 +62,9 @@ func squawk(t testing.TB, program, include string, p pair, side files) (rules []
 		if include != "" {
 			args = append(args, "--include="+include)
 		}
-		if p.policy != "stepwise" || !strings.Contains(text, "CONCURRENTLY") && !strings.Contains(text, "no-transaction") && !strings.Contains(text, "VACUUM") {
+		leavesTransaction := strings.Contains(text, "CONCURRENTLY") || strings.Contains(text, "no-transaction") ||
+			strings.Contains(text, "VACUUM")
+		if p.policy != "stepwise" || !leavesTransaction {
 			args = append(args, "--assume-in-transaction")
 		}
 		command := exec.CommandContext(t.Context(), program, args...)
@@ -76,7 +79,8 @@ func squawk(t testing.TB, program, include string, p pair, side files) (rules []
 		}
 	}
 	// It cannot know pawl's way to say that a contraction is meant, and has its own.
-	if slices.ContainsFunc(slices.Collect(maps.Values(side)), func(text string) bool { return strings.Contains(text, "pawl:min-build") }) {
+	declaresMinBuild := func(text string) bool { return strings.Contains(text, "pawl:min-build") }
+	if slices.ContainsFunc(slices.Collect(maps.Values(side)), declaresMinBuild) {
 		rules = slices.DeleteFunc(rules, func(rule string) bool {
 			return strings.HasPrefix(rule, "ban-drop-") || rule == "ban-new-write-restriction"
 		})
@@ -84,7 +88,11 @@ func squawk(t testing.TB, program, include string, p pair, side files) (rules []
 	return unique(rules)
 }
 
-const optIn = "ban-drop-trigger,ban-drop-function,ban-drop-type,ban-drop-view,ban-drop-schema,ban-drop-sequence,ban-drop-domain,ban-drop-constraint," +
-	"ban-drop-default,ban-drop-generated-expression,ban-drop-extension,ban-drop-index,ban-drop-policy,renaming-object,ban-set-schema,ban-alter-identity," +
-	"ban-alter-generated-expression,ban-disable-trigger,ban-replica-identity,ban-revoke,ban-alter-policy-condition,ban-alter-policy-roles,ban-create-policy," +
-	"ban-alter-function-options,ban-alter-view-options,ban-alter-row-level-security,ban-new-write-restriction,ban-add-composite-attribute,ban-detach-inheritance"
+const optIn = "ban-drop-trigger,ban-drop-function,ban-drop-type,ban-drop-view,ban-drop-schema," +
+	"ban-drop-sequence,ban-drop-domain,ban-drop-constraint," +
+	"ban-drop-default,ban-drop-generated-expression,ban-drop-extension,ban-drop-index," +
+	"ban-drop-policy,renaming-object,ban-set-schema,ban-alter-identity," +
+	"ban-alter-generated-expression,ban-disable-trigger,ban-replica-identity,ban-revoke," +
+	"ban-alter-policy-condition,ban-alter-policy-roles,ban-create-policy," +
+	"ban-alter-function-options,ban-alter-view-options,ban-alter-row-level-security," +
+	"ban-new-write-restriction,ban-add-composite-attribute,ban-detach-inheritance"

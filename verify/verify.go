@@ -45,7 +45,8 @@ func Run(ctx context.Context, config Config) (_ *Report, err error) {
 		switch {
 		case rule.Name == "" || rule.Run == nil:
 			return nil, errors.New("verify: a rule needs a Name and a Run function")
-		case rule.Name == waiverRule || slices.ContainsFunc(rules[:i], func(other Rule) bool { return other.Name == rule.Name }):
+		case rule.Name == waiverRule ||
+			slices.ContainsFunc(rules[:i], func(other Rule) bool { return other.Name == rule.Name }):
 			return nil, fmt.Errorf("verify: two rules are called %s: rename yours", rule.Name)
 		}
 	}

@@ -72,7 +72,8 @@ func TestWithNoReleaseEachMigrationMeetsTheVersionBeforeIt(t *testing.T) {
 			"-- pawl:min-build 5\nALTER TABLE jobs DROP note;",
 			"\n-- pawl:min-build 7\nDROP TABLE runs;",
 		)))
-		assert.Equal(t, []string{"table-scan 0003_step.sql:2", "compatible 0004_step.sql:1", "needs-drain 0007_step.sql:2"}, found(report), policy)
+		want := []string{"table-scan 0003_step.sql:2", "compatible 0004_step.sql:1", "needs-drain 0007_step.sql:2"}
+		assert.Equal(t, want, found(report), policy)
 		assert.Equal(t, unchecked, notChecked(report), policy)
 		assert.NotSubset(t, report.Passed, unchecked[:1])
 		assert.Equal(t, []verify.Lock{
@@ -100,7 +101,8 @@ func TestScansAreCountedAcrossTheServersResets(t *testing.T) {
 func TestAnEnumValueUsedByALaterFileIsFoundWithNoRelease(t *testing.T) {
 	t.Parallel()
 	report := run(t, configFor(t, "sqlqueue", numbered(
-		"CREATE TYPE mood AS ENUM ('low');", "ALTER TYPE mood ADD VALUE 'mid';", "CREATE TABLE days (mood mood DEFAULT 'mid');")))
+		"CREATE TYPE mood AS ENUM ('low');", "ALTER TYPE mood ADD VALUE 'mid';",
+		"CREATE TABLE days (mood mood DEFAULT 'mid');")))
 	require.Equal(t, []string{"converges 0003_step.sql:1"}, found(report))
 	assert.Contains(t, report.Findings[0].Fix, "0002_step.sql:1")
 }
@@ -152,7 +154,8 @@ func TestATemplateWithNoRelease(t *testing.T) {
 	assert.Equal(t, []string{"compatible", "converges", "idempotent", "immutable", "needs-drain", "new-seed", "rollback",
 		"table-rewrite", "table-scan"}, notChecked(report))
 
-	report = run(t, configFor(t, "mapbroker", directory.with("migrations/004.sql", both("ALTER TABLE @ ADD IF NOT EXISTS tag text;"))))
+	tagged := directory.with("migrations/004.sql", both("ALTER TABLE @ ADD IF NOT EXISTS tag text;"))
+	report = run(t, configFor(t, "mapbroker", tagged))
 	assert.ElementsMatch(t, []string{"converges migrations/004.sql:1", "converges migrations/004.sql:2"}, found(report))
 }
 
@@ -181,14 +184,16 @@ func TestFilesThatDoNotLoadOrRunAreOneFinding(t *testing.T) {
 
 func TestAFailureCannotBeWaivedIntoAPass(t *testing.T) {
 	t.Parallel()
-	report := run(t, configFor(t, "sqlqueue", numbered(jobsTable, "-- pawl:allow transactional it is quick\nVACUUM jobs;")))
+	waived := numbered(jobsTable, "-- pawl:allow transactional it is quick\nVACUUM jobs;")
+	report := run(t, configFor(t, "sqlqueue", waived))
 	assert.False(t, report.OK())
 }
 
 func TestHotTables(t *testing.T) {
 	t.Parallel()
 	config := configFor(t, "sqlqueue", numbered(
-		jobsTable+"CREATE TABLE events (n int) PARTITION BY LIST (n); CREATE TABLE ones PARTITION OF events FOR VALUES IN (1);",
+		jobsTable+"CREATE TABLE events (n int) PARTITION BY LIST (n); "+
+			"CREATE TABLE ones PARTITION OF events FOR VALUES IN (1);",
 		"CREATE INDEX ON jobs (title);\nCREATE INDEX ON events (n);"))
 	config.HotTables = []string{"events"}
 	assert.Equal(t, []string{"table-scan 0002_step.sql:2"}, found(run(t, config)))
@@ -202,7 +207,8 @@ func TestTheOldReleasesQueries(t *testing.T) {
 	t.Parallel()
 	old := numbered(jobsTable)
 	config := configFor(t, "sqlqueue", numbered(jobsTable, "-- pawl:min-build 1\nALTER TABLE jobs DROP title;"), old)
-	for query, want := range map[string][]string{"SELECT id FROM jobs": nil, "SELECT title FROM jobs": {"rollback 0002_step.sql:1"}} {
+	wants := map[string][]string{"SELECT id FROM jobs": nil, "SELECT title FROM jobs": {"rollback 0002_step.sql:1"}}
+	for query, want := range wants {
 		config.OldQueries = func(ctx context.Context, conn *pgx.Conn) error {
 			_, err := conn.Exec(ctx, query)
 			return err
@@ -235,8 +241,11 @@ func TestMigrationsInGoAreObserved(t *testing.T) {
 
 func TestASchemaOptionAndSetupSQL(t *testing.T) {
 	t.Parallel()
-	config := configFor(t, "sqlqueue", numbered("CREATE TABLE jobs (id shared.id);", "SET ROLE pg_monitor;\nSELECT 1;\nRESET ROLE;\nDROP TABLE jobs;"))
-	config.Policy, config.Setup = verify.SQLQueue(engine.WithSchema("My App")), "CREATE SCHEMA shared; CREATE DOMAIN shared.id AS int"
+	history := numbered("CREATE TABLE jobs (id shared.id);",
+		"SET ROLE pg_monitor;\nSELECT 1;\nRESET ROLE;\nDROP TABLE jobs;")
+	config := configFor(t, "sqlqueue", history)
+	config.Policy = verify.SQLQueue(engine.WithSchema("My App"))
+	config.Setup = "CREATE SCHEMA shared; CREATE DOMAIN shared.id AS int"
 	report := run(t, config)
 	require.Equal(t, []string{"compatible 0002_step.sql:4"}, found(report))
 	assert.Contains(t, report.Findings[0].Message, `table "My App".jobs`)
@@ -249,7 +258,8 @@ func TestOnSQLiteNoOtherFileIsTouched(t *testing.T) {
 	require.NoError(t, err)
 	defer db.Close()
 	archive := sqltext.SQLite.QuoteText(filepath.Join(dir, "archive.db"))
-	moving := numbered(jobsTable, "ATTACH "+archive+" AS old;\nCREATE TABLE old.jobs AS SELECT * FROM jobs;\nDETACH old;\nVACUUM INTO "+archive+";")
+	moving := numbered(jobsTable, "ATTACH "+archive+" AS old;\nCREATE TABLE old.jobs AS SELECT * FROM jobs;\n"+
+		"DETACH old;\nVACUUM INTO "+archive+";")
 
 	report := run(t, verify.Config{Policy: verify.Stepwise(), Source: moving.source(""), ScratchDriver: sqlite.New(db)})
 	assert.Empty(t, report.Findings)
@@ -270,12 +280,14 @@ func TestAConfigThatCannotWorkIsAnError(t *testing.T) {
 	src := numbered(jobsTable).source("")
 	failing := func(context.Context, *verify.Pass) error { return errors.New("out of paper") }
 	for want, config := range map[string]verify.Config{
-		"Policy is not set":           {Source: src},
-		"Source is not set":           {Policy: verify.SQLQueue()},
-		"belongs to another policy":   {Policy: verify.SQLQueue(stepwise.WithOutOfOrder()), Source: src},
-		"two rules are called naming": {Policy: verify.SQLQueue(), Source: src, Rules: []verify.Rule{{Name: "naming", Run: failing}}},
-		"the scratch URL":             {Policy: verify.SQLQueue(), Source: src, ScratchURL: "postgres://:x:y"},
-		"the setup SQL:1":             {Policy: verify.SQLQueue(), Source: source.Dir("."), Setup: "SELECT '"},
+		"Policy is not set":         {Source: src},
+		"Source is not set":         {Policy: verify.SQLQueue()},
+		"belongs to another policy": {Policy: verify.SQLQueue(stepwise.WithOutOfOrder()), Source: src},
+		"two rules are called naming": {
+			Policy: verify.SQLQueue(), Source: src, Rules: []verify.Rule{{Name: "naming", Run: failing}},
+		},
+		"the scratch URL": {Policy: verify.SQLQueue(), Source: src, ScratchURL: "postgres://:x:y"},
+		"the setup SQL:1": {Policy: verify.SQLQueue(), Source: source.Dir("."), Setup: "SELECT '"},
 	} {
 		_, err := verify.Run(t.Context(), config)
 		assert.ErrorContains(t, err, want)
@@ -287,7 +299,8 @@ func TestNothingIsLeftOnTheScratchServer(t *testing.T) {
 	url := pgtest.New(t).URL()
 	pgclients.Exec(t, url, "CREATE DATABASE precious")
 	leftovers := func() string {
-		return pgclients.Text(t, url, `SELECT concat((SELECT string_agg(datname, ' ' ORDER BY datname) FROM pg_database WHERE NOT datistemplate), '; ',
+		return pgclients.Text(t, url, `SELECT concat(
+			(SELECT string_agg(datname, ' ' ORDER BY datname) FROM pg_database WHERE NOT datistemplate), '; ',
 			(SELECT count(*) FROM pg_roles WHERE rolname = 'reader'), '; ', (SELECT count(*) FROM pg_class WHERE oid >= 16384))`)
 	}
 	directory := numbered(jobsTable+"CREATE ROLE reader; GRANT SELECT ON jobs TO reader;", "DROP DATABASE precious;")
@@ -296,7 +309,9 @@ func TestNothingIsLeftOnTheScratchServer(t *testing.T) {
 
 	report := run(t, config)
 	assert.Empty(t, report.Findings)
-	assert.Contains(t, report.NotChecked, verify.NotChecked{Rule: "applies", Reason: "0002_step.sql:1 was left out, since it reaches beyond the scratch database"})
+	assert.Contains(t, report.NotChecked, verify.NotChecked{
+		Rule: "applies", Reason: "0002_step.sql:1 was left out, since it reaches beyond the scratch database",
+	})
 	assert.Equal(t, "postgres precious; 0; 0", leftovers())
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -322,7 +337,8 @@ func (f *failures) Error(args ...any) { f.messages = append(f.messages, fmt.Spri
 func TestTestStartsItsOwnServerAndFailsOnAFinding(t *testing.T) {
 	t.Parallel()
 	collected := &failures{TB: t}
-	verify.Test(collected, verify.Config{Policy: verify.SQLQueue(), Source: numbered(jobsTable, "DROP TABLE jobs;").source("")})
+	verify.Test(collected,
+		verify.Config{Policy: verify.SQLQueue(), Source: numbered(jobsTable, "DROP TABLE jobs;").source("")})
 	require.Len(t, collected.messages, 1)
 	assert.Contains(t, collected.messages[0], "0002_step.sql:1: compatible: table public.jobs is dropped")
 }
@@ -335,7 +351,8 @@ func TestEachFaultyDownIsFound(t *testing.T) {
 		"3_c.up.sql": "ALTER TABLE a ADD c int;", "3_c.down.sql": "ALTER TABLE a DROP c;",
 		"4_d.up.sql": "CREATE TABLE d ();", "4_d.down.sql": "SELECT 1;",
 	}))
-	assert.Equal(t, []string{"reversible 1_a.down.sql:1", "reversible 2_b.down.sql:2", "reversible 4_d.up.sql:1"}, found(report))
+	assert.Equal(t, []string{"reversible 1_a.down.sql:1", "reversible 2_b.down.sql:2", "reversible 4_d.up.sql:1"},
+		found(report))
 }
 
 func TestALoneMigrationHasNothingToBeComparedWith(t *testing.T) {
@@ -375,7 +392,8 @@ func TestAStatementIsBlamedHoweverManyTablesItsFileHasLocked(t *testing.T) {
 func TestADefinitionThatDiffersIsShownAsADiff(t *testing.T) {
 	t.Parallel()
 	function := func(value string) string {
-		return "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql AS $$\nSELECT 0" + strings.Repeat("\n+ 0", 10) + "\n+ " + value + "\n$$;"
+		return "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql AS $$\nSELECT 0" +
+			strings.Repeat("\n+ 0", 10) + "\n+ " + value + "\n$$;"
 	}
 	report := run(t, configFor(t, "stepwise", numbered(function("1"), reversibly("SELECT 1;", function("2")))))
 	require.Len(t, report.Findings, 1)

@@ -104,17 +104,21 @@ func checkWaivers(rules []Rule) Rule {
 		for _, file := range slices.Sorted(maps.Keys(all)) {
 			for _, w := range all[file] {
 				at := sqltext.Statement{File: file, Line: int32(w.line)}
-				looked := !slices.ContainsFunc(pass.run.report.NotChecked, func(skipped NotChecked) bool { return strings.EqualFold(skipped.Rule, w.rule) })
+				looked := !slices.ContainsFunc(pass.run.report.NotChecked, func(skipped NotChecked) bool {
+					return strings.EqualFold(skipped.Rule, w.rule)
+				})
 				switch {
 				case w.used || released[file]:
 				case !slices.Contains(names, w.rule):
-					pass.Report(at, fmt.Sprintf("the waiver names %q, which is not a rule of this policy, so it waives nothing", w.rule),
+					pass.Report(at,
+						fmt.Sprintf("the waiver names %q, which is not a rule of this policy, so it waives nothing", w.rule),
 						"write -- pawl:allow RULE reason, with one of: "+strings.Join(names, ", "))
 				case w.reason == "":
 					pass.Report(at, "the waiver gives no reason, so nobody can judge it, and it waives nothing",
 						"say why this is safe here: -- pawl:allow "+w.rule+" the table has a hundred rows")
 				case looked:
-					pass.Report(at, "the waiver waives nothing, as "+w.rule+" finds nothing in the statement below it, and it would hide a later mistake",
+					pass.Report(at, "the waiver waives nothing, as "+w.rule+" finds nothing in the statement below it, "+
+						"and it would hide a later mistake",
 						"remove it, or move it directly above the statement that it is for")
 				}
 			}

@@ -114,8 +114,8 @@ func exec(ctx context.Context, tx *sql.Tx, statement sqltext.Statement) error {
 // itself at what was committed.
 func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
 	code := sqlState(err)
-	connectionLost := strings.HasPrefix(code, connectionException) || strings.HasPrefix(code, serverShutdown)
-	if code == "" || connectionLost || ctx.Err() != nil {
+	isConnectionFault := strings.HasPrefix(code, connectionException) || strings.HasPrefix(code, serverShutdown)
+	if code == "" || isConnectionFault || ctx.Err() != nil {
 		return err
 	}
 	return &driver.StatementError{

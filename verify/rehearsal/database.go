@@ -182,7 +182,8 @@ func (db *Database) Apply(ctx context.Context, statements []sqltext.Statement) (
 	if _, err := conn.Lock(ctx, ledger, driver.LockRequest{Wait: tap.Patience}); err != nil {
 		return err
 	}
-	_, err = conn.Apply(ctx, []driver.Unit{{Steps: []driver.Step{{Statements: driver.Statements(statements...)}}}}, driver.Attempt{})
+	units := []driver.Unit{{Steps: []driver.Step{{Statements: driver.Statements(statements...)}}}}
+	_, err = conn.Apply(ctx, units, driver.Attempt{})
 	return err
 }
 

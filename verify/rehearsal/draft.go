@@ -169,6 +169,7 @@ func (d *draft) creditCreators(u Upgrade) {
 		if len(candidates) == 0 || change.After.Kind == schema.Function && slices.Contains(candidates, edit.Statement) {
 			continue
 		}
-		edit.Statement = candidates[max(0, slices.IndexFunc(candidates, func(s *Statement) bool { return words[s].Has(change.After.Local) }))]
+		first := slices.IndexFunc(candidates, func(s *Statement) bool { return words[s].Has(change.After.Local) })
+		edit.Statement = candidates[max(0, first)]
 	}
 }

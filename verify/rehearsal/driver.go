@@ -90,7 +90,9 @@ func (s step) isCode() bool { return s.Func != nil || s.Batches != nil }
 
 func (p part) runsCode() bool {
 	return slices.ContainsFunc(p.steps, func(s step) bool {
-		return slices.ContainsFunc(s.statements, func(statement sqltext.Statement) bool { return WordsOf(statement).runsCode() })
+		return slices.ContainsFunc(s.statements, func(statement sqltext.Statement) bool {
+			return WordsOf(statement).runsCode()
+		})
 	})
 }
 

@@ -24,7 +24,8 @@ func (f fence) crossedBy(statement sqltext.Statement) (crossed bool) {
 	for i := range tokens {
 		c := tokens[i:]
 		startsStatement := i == 0 || slices.ContainsFunc([]string{";", "begin", "then", "else"}, tokens[i-1].Is)
-		writesFile := c.At("into", "outfile") || c.At("into", "dumpfile") || c.At("soname") && len(c) > 1 && c[1].Kind == sqltext.String
+		writesFile := c.At("into", "outfile") || c.At("into", "dumpfile") ||
+			c.At("soname") && len(c) > 1 && c[1].Kind == sqltext.String
 		if startsStatement && f.isBeyond(c) || writesFile {
 			crossed = true
 		}
@@ -70,7 +71,8 @@ func (f fence) code(sql string, inStrings bool) (tokens sqltext.Cursor) {
 		case token.Kind == sqltext.CodeComment:
 			tokens = append(tokens, f.code(token.Value(), inStrings)...)
 		case token.Kind == sqltext.String && inStrings:
-			tokens = append(append(tokens, token, sqltext.Token{Kind: sqltext.Symbol, Text: ";"}), f.code(token.Value(), false)...)
+			tokens = append(tokens, token, sqltext.Token{Kind: sqltext.Symbol, Text: ";"})
+			tokens = append(tokens, f.code(token.Value(), false)...)
 		case token.Is(")"):
 			tokens = closeBracket(tokens, token)
 		default:
@@ -109,11 +111,13 @@ func (f fence) isBeyond(c sqltext.Cursor) bool {
 	case c.Accept("use"):
 		return (len(c) == 1 || len(c) > 1 && c[1].Is(";")) && noteName()
 	case c.AcceptAny("create", "alter", "drop", "rename"):
-		if c.Accept("or", "replace"); c.AtAny("database", "schema") && c[1:].AtAny("default", "character", "charset", "collate") {
+		c.Accept("or", "replace")
+		if c.AtAny("database", "schema") && c[1:].AtAny("default", "character", "charset", "collate") {
 			return false // With no name, it is about the current one.
 		}
 		return c.AcceptAny("database", "schema") && noteName() ||
-			c.AcceptAny("user", "role", "server", "tablespace", "undo", "logfile", "resource", "instance") || c.At("spatial", "reference")
+			c.AcceptAny("user", "role", "server", "tablespace", "undo", "logfile", "resource", "instance") ||
+			c.At("spatial", "reference")
 	case c.Accept("set"):
 		return c.At("password") || c.At("default", "role") || slices.ContainsFunc(c.List(), setsGlobal)
 	case c.AcceptAny("start", "stop", "change", "reset", "purge"):

@@ -178,7 +178,8 @@ func sameSeed(a, b sqltext.Statement) bool {
 // standsAlone reports whether a statement creates a table that has nothing to do
 // with any other, and so needs no probe of its own.
 func standsAlone(statement sqltext.Statement) bool {
-	return statement.HasPrefix(sqltext.Postgres, "create", "table") && !WordsOf(statement).Has("references", "inherits", "of", "like", "as", "regclass", "nextval")
+	return statement.HasPrefix(sqltext.Postgres, "create", "table") &&
+		!WordsOf(statement).Has("references", "inherits", "of", "like", "as", "regclass", "nextval")
 }
 
 // plannedAsOnRows has a simple UPDATE or DELETE use an index if there is one, as
@@ -194,7 +195,9 @@ func plannedAsOnRows(statement sqltext.Statement, words Words) []sqltext.Stateme
 	}
 	set := func(value string) (settings []sqltext.Statement) {
 		for _, name := range avoided {
-			settings = append(settings, sqltext.Statement{SQL: "SET LOCAL " + name + " TO " + value, File: statement.File, Kind: sqltext.Setting})
+			settings = append(settings, sqltext.Statement{
+				SQL: "SET LOCAL " + name + " TO " + value, File: statement.File, Kind: sqltext.Setting,
+			})
 		}
 		return settings
 	}

@@ -28,7 +28,8 @@ var installSQL = sync.OnceValue(func() string {
 	q := pgcatalog.NewQueries("relations", "functions", "types")
 	return strings.NewReplacer(
 		"$SETTINGS", "SET "+strings.Join(pgcatalog.Settings(), " SET "), "$CODE", observationCode,
-		"$RELATIONS", q.Relations, "$ATTACHMENTS", q.Attachments, "$FUNCTIONS", q.Functions, "$TYPES", q.Types, "$REST", q.Rest,
+		"$RELATIONS", q.Relations, "$ATTACHMENTS", q.Attachments, "$FUNCTIONS", q.Functions, "$TYPES", q.Types,
+		"$REST", q.Rest,
 	).Replace(probeSQL)
 })
 

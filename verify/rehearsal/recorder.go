@@ -280,6 +280,8 @@ func lockOfBare(words Words, use TableUse, changed bool) LockMode {
 }
 
 func (r *recorder) endUpgrade() {
-	r.upgrades = append(r.upgrades, r.draft.upgrade(func(root uint32) []*schema.Object { return r.visible(r.roots[root]) }))
+	r.upgrades = append(r.upgrades, r.draft.upgrade(func(root uint32) []*schema.Object {
+		return r.visible(r.roots[root])
+	}))
 	r.draft = newDraft()
 }

@@ -19,7 +19,9 @@ import (
 
 // onDatabase calls test with a database at version 1, and a function that runs
 // SQL there under watch.
-func onDatabase(t *testing.T, first string, test func(db *rehearsal.Database, watch func(sql string) rehearsal.Upgrade)) {
+func onDatabase(
+	t *testing.T, first string, test func(db *rehearsal.Database, watch func(sql string) rehearsal.Upgrade),
+) {
 	url := os.Getenv("TEST_POSTGRES_URL")
 	if url == "" {
 		t.Skip("this test needs PostgreSQL: set TEST_POSTGRES_URL")
@@ -28,7 +30,8 @@ func onDatabase(t *testing.T, first string, test func(db *rehearsal.Database, wa
 	require.NoError(t, err)
 	defer server.Close(t.Context())
 	require.NoError(t, server.Use(t.Context(), func(db *rehearsal.Database) error {
-		_, err := sqlqueue.Open(t.Context(), db.Driver(), source.FS(fstest.MapFS{"0001_first.sql": {Data: []byte(first)}}, "."), sqlqueue.WithMigrate())
+		files := source.FS(fstest.MapFS{"0001_first.sql": {Data: []byte(first)}}, ".")
+		_, err := sqlqueue.Open(t.Context(), db.Driver(), files, sqlqueue.WithMigrate())
 		require.NoError(t, err)
 		test(db, func(sql string) rehearsal.Upgrade {
 			script, err := sqltext.Postgres.Parse("next.sql", sql)
@@ -43,7 +46,8 @@ func onDatabase(t *testing.T, first string, test func(db *rehearsal.Database, wa
 
 func TestWhatIsObservedIsWhatWholeSnapshotsShow(t *testing.T) {
 	t.Parallel()
-	onDatabase(t, "CREATE TABLE jobs (id serial PRIMARY KEY);", func(db *rehearsal.Database, watch func(string) rehearsal.Upgrade) {
+	first := "CREATE TABLE jobs (id serial PRIMARY KEY);"
+	onDatabase(t, first, func(db *rehearsal.Database, watch func(string) rehearsal.Upgrade) {
 		listed := func(differences []schema.Difference) (list []string) {
 			for _, d := range differences {
 				left, right := d.Sides()
@@ -54,13 +58,17 @@ func TestWhatIsObservedIsWhatWholeSnapshotsShow(t *testing.T) {
 		before, err := db.Snapshot(t.Context())
 		require.NoError(t, err)
 		for _, sql := range []string{
-			"CREATE TYPE mood AS ENUM ('low'); CREATE TYPE pair AS (a int); CREATE DOMAIN rank AS int; ALTER TABLE jobs ADD mood mood",
-			"CREATE TABLE events (n int) PARTITION BY LIST (n); DO $$ BEGIN FOR i IN 1..40 LOOP EXECUTE format('CREATE TABLE e%s PARTITION OF events FOR VALUES IN (%1$s)', i); END LOOP; END $$",
+			"CREATE TYPE mood AS ENUM ('low'); CREATE TYPE pair AS (a int); " +
+				"CREATE DOMAIN rank AS int; ALTER TABLE jobs ADD mood mood",
+			"CREATE TABLE events (n int) PARTITION BY LIST (n); DO $$ BEGIN FOR i IN 1..40 LOOP " +
+				"EXECUTE format('CREATE TABLE e%s PARTITION OF events FOR VALUES IN (%1$s)', i); END LOOP; END $$",
 			"ALTER TABLE events ADD job_id int REFERENCES jobs; CREATE INDEX by_job ON events (job_id); SELECT 1",
 			"CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1'; CREATE VIEW ones AS SELECT one()",
-			"DO $$ BEGIN EXECUTE 'GRANT SELECT ON jo' || 'bs TO PUBLIC'; EXECUTE 'ALTER DOMAIN ra' || 'nk ADD CHECK (VALUE > 0)'; END $$",
+			"DO $$ BEGIN EXECUTE 'GRANT SELECT ON jo' || 'bs TO PUBLIC'; " +
+				"EXECUTE 'ALTER DOMAIN ra' || 'nk ADD CHECK (VALUE > 0)'; END $$",
 			"DO $$ BEGIN EXECUTE 'CREATE OR REPLACE FUNCTION o' || 'ne() RETURNS int LANGUAGE sql AS ''SELECT 2'''; END $$",
-			"COMMENT ON TYPE pair IS 'two'; COMMENT ON CONSTRAINT jobs_pkey ON jobs IS 'key'; GRANT UPDATE (id) ON jobs TO PUBLIC",
+			"COMMENT ON TYPE pair IS 'two'; COMMENT ON CONSTRAINT jobs_pkey ON jobs IS 'key'; " +
+				"GRANT UPDATE (id) ON jobs TO PUBLIC",
 			"CREATE FUNCTION ranked(rank) RETURNS int LANGUAGE sql AS 'SELECT 1'",
 			"ALTER DOMAIN rank RENAME TO grade",
 			`CREATE COLLATION plain FROM "C"`,
@@ -86,10 +94,12 @@ func TestObservingReadsNoMoreOfALargerCatalog(t *testing.T) {
 	t.Parallel()
 	const objects = `CREATE TABLE t@ (n int DEFAULT 1 CHECK (n > 0)); COMMENT ON TABLE t@ IS 'a';
 		CREATE TYPE e@ AS ENUM ('a'); CREATE FUNCTION f@() RETURNS SETOF t@ LANGUAGE sql AS 'TABLE t@';`
-	const rowsRead = `(SELECT sum(pg_stat_get_xact_tuples_returned(id)) FROM unnest(current_setting('test.catalogs')::oid[]) id)`
+	const rowsRead = `(SELECT sum(pg_stat_get_xact_tuples_returned(id)) ` +
+		`FROM unnest(current_setting('test.catalogs')::oid[]) id)`
 
 	onDatabase(t, "SELECT 1;", func(db *rehearsal.Database, watch func(string) rehearsal.Upgrade) {
-		_, err := db.Conn().Exec(t.Context(), "SELECT set_config('test.catalogs', array_agg(oid)::text, false) FROM pg_class WHERE oid < 16384")
+		_, err := db.Conn().Exec(t.Context(),
+			"SELECT set_config('test.catalogs', array_agg(oid)::text, false) FROM pg_class WHERE oid < 16384")
 		require.NoError(t, err)
 		watch("CREATE TABLE costs (name text, rows int)")
 		cost := func(name string) (rows int) {
@@ -120,7 +130,8 @@ func TestANewObjectIsCreditedToTheStatementThatMadeIt(t *testing.T) {
 	onDatabase(t, "SELECT 1;", func(_ *rehearsal.Database, watch func(string) rehearsal.Upgrade) {
 		// The first time the database is empty, and is observed only at the end.
 		for _, table := range []string{"a", "b"} {
-			upgrade := watch(strings.ReplaceAll("CREATE TABLE @ (n int);\nALTER TABLE @ ADD m int;\nCREATE INDEX @_n ON @ (n);\nSELECT 1;", "@", table))
+			script := "CREATE TABLE @ (n int);\nALTER TABLE @ ADD m int;\nCREATE INDEX @_n ON @ (n);\nSELECT 1;"
+			upgrade := watch(strings.ReplaceAll(script, "@", table))
 			lines := map[string]int32{}
 			for _, change := range upgrade.Changes {
 				lines[change.After.Local] = change.Edits[0].Statement.Line

@@ -14,7 +14,8 @@ import (
 
 // ErrSharedRole is the error of work that changes, in a way that its text does
 // not show, a role that the scratch server already had.
-var ErrSharedRole = errors.New("a block or a function changes a role that the scratch server already had, so it was rolled back: " +
+var ErrSharedRole = errors.New("a block or a function changes a role that the scratch server already had, " +
+	"so it was rolled back: " +
 	"write that as a statement of its own, or give no scratch URL, to get a throwaway server")
 
 const sharedRoleCode = "PV002"
@@ -31,17 +32,22 @@ type sharedRoles struct {
 // stateOfRoles is a digest of the roles whose OIDs are in $IDS. It leaves out
 // their ties to other roles, which end when those are dropped.
 const stateOfRoles = `(SELECT pg_catalog.md5(pg_catalog.string_agg(fact, ',' ORDER BY fact)) FROM (
-	SELECT ROW(oid, rolname, rolsuper, rolinherit, rolcreaterole, rolcreatedb, rolcanlogin, rolreplication, rolbypassrls, rolconnlimit,
-		extract(epoch FROM rolvaliduntil), pg_catalog.shobj_description(oid, 'pg_authid'))::text FROM pg_catalog.pg_roles WHERE oid = ANY ($IDS)
+	SELECT ROW(oid, rolname, rolsuper, rolinherit, rolcreaterole, rolcreatedb, rolcanlogin,
+		rolreplication, rolbypassrls, rolconnlimit,
+		extract(epoch FROM rolvaliduntil), pg_catalog.shobj_description(oid, 'pg_authid'))::text
+			FROM pg_catalog.pg_roles WHERE oid = ANY ($IDS)
 	UNION ALL SELECT m::text FROM pg_catalog.pg_auth_members m WHERE roleid = ANY ($IDS) AND member = ANY ($IDS)
-	UNION ALL SELECT s::text FROM pg_catalog.pg_db_role_setting s WHERE setrole = ANY ($IDS) OR setrole = 0 AND setdatabase = 0) facts(fact))`
+	UNION ALL SELECT s::text FROM pg_catalog.pg_db_role_setting s
+		WHERE setrole = ANY ($IDS) OR setrole = 0 AND setdatabase = 0) facts(fact))`
 
 // roleGuard looks only if this session has written to the catalogs of roles, so
 // that what others do to them meanwhile is no failure. Only pg_authid shows a
 // new password.
 const roleGuard = `$guard$ BEGIN
-	IF EXISTS (SELECT FROM pg_catalog.unnest('{pg_authid, pg_auth_members, pg_db_role_setting, pg_shdescription}'::regclass[]) id WHERE
-		pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) + pg_stat_get_xact_tuples_deleted(id) > 0) THEN
+	IF EXISTS (SELECT FROM pg_catalog.unnest(
+		'{pg_authid, pg_auth_members, pg_db_role_setting, pg_shdescription}'::regclass[]) id WHERE
+		pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) +
+			pg_stat_get_xact_tuples_deleted(id) > 0) THEN
 		IF $STATE <> '$DIGEST' THEN
 			RAISE SQLSTATE '$CODE';
 		ELSIF pg_catalog.has_table_privilege('pg_catalog.pg_authid', 'SELECT') THEN
@@ -55,13 +61,15 @@ END $guard$`
 
 func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ error) {
 	var ids, digest string
-	if err := conn.QueryRow(ctx, "SELECT array_agg(rolname::text), array_agg(oid)::text FROM pg_roles").Scan(&roles.names, &ids); err != nil {
+	listRoles := "SELECT array_agg(rolname::text), array_agg(oid)::text FROM pg_roles"
+	if err := conn.QueryRow(ctx, listRoles).Scan(&roles.names, &ids); err != nil {
 		return roles, err
 	}
 	ids = fmt.Sprintf("'%s'::oid[]", ids)
 	state := strings.ReplaceAll(stateOfRoles, "$IDS", ids)
 	err := conn.QueryRow(ctx, "SELECT "+state).Scan(&digest)
-	roles.guard = strings.NewReplacer("$STATE", state, "$DIGEST", digest, "$IDS", ids, "$CODE", sharedRoleCode).Replace(roleGuard)
+	filler := strings.NewReplacer("$STATE", state, "$DIGEST", digest, "$IDS", ids, "$CODE", sharedRoleCode)
+	roles.guard = filler.Replace(roleGuard)
 	return roles, err
 }
 
@@ -88,7 +96,8 @@ func (r sharedRoles) changedAtStartOf(words Words) bool {
 			rest = rest[2:]
 		}
 		return rest[1:].StartsWith("all") || r.listedIn(rest[1:])
-	case (first == "drop" || first == "reassign") && rest.Index("owned", "by") == 0, first == "comment" && rest.Index("on", "role") == 0:
+	case (first == "drop" || first == "reassign") && rest.Index("owned", "by") == 0,
+		first == "comment" && rest.Index("on", "role") == 0:
 		// What a role owns includes other databases.
 		return r.listedIn(rest[2:])
 	case first == "grant" || first == "revoke":

@@ -45,7 +45,8 @@ func Open(ctx context.Context, url string) (_ *Server, err error) {
 	}()
 	if url == "" {
 		// Together these give a lock table of the default size.
-		s.throwaway, err = pgtest.Start(ctx, pgtest.WithSetting("max_connections", "20"), pgtest.WithSetting("max_locks_per_transaction", "320"),
+		s.throwaway, err = pgtest.Start(ctx,
+			pgtest.WithSetting("max_connections", "20"), pgtest.WithSetting("max_locks_per_transaction", "320"),
 			pgtest.WithSetting("autovacuum", "off"))
 		if err != nil {
 			return nil, fmt.Errorf("start a throwaway PostgreSQL server (or give a scratch URL): %w", err)

@@ -169,7 +169,8 @@ func TestEveryPairDiffersExactlyWhenPgDumpSaysSo(t *testing.T) {
 		now := state{sql, randomKey.ReplaceAllString(string(dump), ""), written(t, snapshot), snapshot}
 		for _, earlier := range states {
 			same := earlier.dump == now.dump
-			assert.Equal(t, same, len(schema.Diff(earlier.snapshot, snapshot)) == 0, "Diff after %q and after %q", earlier.sql, sql)
+			assert.Equal(t, same, len(schema.Diff(earlier.snapshot, snapshot)) == 0,
+				"Diff after %q and after %q", earlier.sql, sql)
 			assert.Equal(t, same, earlier.text == now.text, "Write after %q and after %q", earlier.sql, sql)
 		}
 		states, distinct[now.dump] = append(states, now), true
