@@ -17,20 +17,21 @@ type Config struct {
 	// application gives it.
 	Policy Policy
 
-	// Source is the directory as it is now.
+	// Source is the directory of migrations to check, as it is now.
 	Source source.Source
 
-	// Against lists earlier releases, oldest first. The last is the previous
-	// release, and the rules look at what is new since. With none, they look at
-	// each migration against the version before it.
+	// Against lists earlier releases, oldest first. The last one is the previous release,
+	// and the rules check what is new since then. If the list is empty, they check each
+	// migration against the version before it.
 	Against []Release
 
-	// ScratchURL is a PostgreSQL server on which to create and drop databases.
-	// The database that it names is only connected to. If it is empty, a
-	// throwaway server is started.
+	// ScratchURL is the URL of a PostgreSQL server on which verify may create and drop
+	// databases. verify connects to the database in the URL, but does not migrate it. If
+	// ScratchURL is empty, a throwaway server is started.
 	ScratchURL string
 
-	// Server takes the place of ScratchURL, for a caller that has one open. It is left open.
+	// Server is a scratch server that the caller already has open. It is used instead of
+	// ScratchURL, and verify does not close it.
 	Server *rehearsal.Server
 
 	// Setup is SQL that prepares each scratch database, for the roles, schemas
@@ -46,19 +47,22 @@ type Config struct {
 	// Rules are run after the policy's own.
 	Rules []Rule
 
-	// OldQueries runs the previous release's queries on the new schema. An error
-	// is a finding of the rule rollback. It is for PostgreSQL.
+	// OldQueries should run the previous release's queries. It is given a connection to a
+	// database with the new schema, and its error becomes a finding of the rule "rollback".
+	// It works only on PostgreSQL.
 	OldQueries func(ctx context.Context, conn *pgx.Conn) error
 
-	// Client is for migrations in Go that do not take a pgx.Tx. It makes the
-	// driver from a pool on pgx: pgxdriver.FromDB for a *sql.Tx, or a function
-	// that calls sqlxdriver.New for a *sqlx.Tx.
+	// Client is needed if the migrations in Go take a transaction other than a pgx.Tx. It
+	// makes the driver from a pool of pgx connections. Use pgxdriver.FromDB for a *sql.Tx,
+	// or a function that calls sqlxdriver.New for a *sqlx.Tx.
 	Client func(*sql.DB) driver.Driver
 
-	// ScratchDriver is for SQLite and MySQL. It is a driver on an empty database, which
-	// verify fills and empties again as often as it needs to, and the caller throws away afterwards.
+	// ScratchDriver provides the scratch database on SQLite and MySQL. The database must be
+	// empty. verify fills and empties it as often as it needs to, and the caller throws it
+	// away afterwards.
 	ScratchDriver driver.Driver
 
-	// LiveDriver is for SQLite and MySQL. It takes the place of the URL of the live database in [Drift] and [DumpLive].
+	// LiveDriver provides the live database on SQLite and MySQL. [Drift] and [DumpLive] use
+	// it instead of their URL argument.
 	LiveDriver driver.Driver
 }

@@ -10,12 +10,13 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// demand is what a constraint asks of a table.
+// demand is a condition that a constraint puts on a table's rows.
 type demand struct{ table, text string }
 
-// unmetByDefaults tries each constraint on new columns with the values that they
-// get from a writer who does not know of them. One that cannot be tried so is
-// left for its text to decide.
+// unmetByDefaults tests each constraint on new columns against the values that those
+// columns get when an older build leaves them out. The result is true for a constraint
+// that refuses those values. A constraint that cannot be tested this way is judged from
+// its text instead.
 func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []rehearsal.Upgrade) map[demand]bool {
 	unmet := map[demand]bool{}
 	if db.Conn() == nil {
@@ -25,7 +26,7 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 		for _, change := range upgrade.Changes {
 			constraint := change.After
 			if gone := change.Before; gone != nil && constraint == nil && gone.Constraint.Is(schema.ForeignKey) {
-				// The rows that met it may have gone with it.
+				// The rows that satisfied the foreign key may have been removed along with it.
 				delete(unmet, demand{gone.Parent, gone.Demand()})
 			}
 			if constraint == nil || constraint.Demand() == "" || upgrade.Before.Relation(constraint.Parent) == nil {
@@ -43,9 +44,9 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 	return unmet
 }
 
-// refusalOfDefaults returns a query that gives a row if the constraint would
-// refuse its columns' defaults, or "" unless all those columns are new. For a partial
-// index, it gives a row if they meet its condition.
+// refusalOfDefaults returns a query that gives a row if the constraint would refuse its
+// columns' defaults. For a partial index, the query gives a row if the defaults meet the
+// index's condition. It returns "" unless all of the columns are new.
 func refusalOfDefaults(upgrade rehearsal.Upgrade, constraint *schema.Object) string {
 	var values []string
 	columns, condition := rehearsal.Words(constraint.Columns()), ""

@@ -22,20 +22,22 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
-// Drift compares the live database at a URL or Config.LiveDriver, which it only reads, with what the
-// files build at the version that it has recorded. If the files cannot build
-// that version, a release in Config.Against that can is used.
+// Drift compares a live database with the schema that the files build at the version that
+// the database records. The database is the one at liveURL, or Config.LiveDriver, and is
+// only read. If the files cannot build that version, Drift uses a release in
+// Config.Against that can.
 //
-// It leaves out the objects that match an ignore pattern: see [schema.Pattern].
-// If the version table is in another schema than public, it also leaves out the
-// schemas in which the files make nothing.
+// It leaves out the objects that match an ignore pattern: see [schema.Pattern]. If the
+// version table is in a schema other than public, it also leaves out the schemas in which
+// the files create nothing.
 func Drift(ctx context.Context, config Config, liveURL string, ignore ...string) (_ *DriftReport, err error) {
 	var checker DriftChecker
 	defer func() { err = errors.Join(err, checker.Close(ctx)) }()
 	return checker.Drift(ctx, config, liveURL, ignore...)
 }
 
-// Drift is the function [Drift]. From one call to the next, only the live database and the policy's schema may differ.
+// Drift does the same as the function [Drift], but reuses what earlier calls have built.
+// From one call to the next, only the live database and the policy's schema may differ.
 func (c *DriftChecker) Drift(
 	ctx context.Context, config Config, liveURL string, ignore ...string,
 ) (*DriftReport, error) {
@@ -50,7 +52,8 @@ func (c *DriftChecker) Drift(
 	if err != nil {
 		return nil, err
 	}
-	// What was built for another tenant can show that there is no difference. Any difference is looked at again.
+	// A reference that was built for another tenant is enough to show that nothing differs.
+	// If something does, the comparison is repeated with a reference built for this tenant.
 	for exact := false; ; exact = true {
 		ref, err := c.reference(ctx, r, live, exact)
 		if err != nil {
@@ -96,7 +99,8 @@ func (r *run) compare(built schema.Snapshot, live liveDatabase, ignore []string)
 	isTenant, used := r.isTenant(live), schemasOf(built, live.status.Schema)
 	ignored := schema.NewPattern(ignore...)
 	foreign := schema.NewPattern(slices.Concat(r.policy.Foreign, live.adopted)...)
-	// The database may have an earlier text of these, which is no longer at hand.
+	// The database may have run an earlier text of a pending repeatable file, and that text
+	// is no longer available.
 	pending := pendingRepeatables(r.Others, live.status)
 	repeated := namesIn(pending)
 	drop := func(o *schema.Object) bool {
@@ -160,11 +164,12 @@ type liveDatabase struct {
 	adopted    []string
 	work       []driver.Job
 
-	// setup makes a scratch database like this one.
+	// setup is the SQL that configures a scratch database like the live one.
 	setup []sqltext.Statement
 }
 
-// readLive reads only some schemas of a tenant's database, if there is a function to say which.
+// readLive reads the schema and the version of the live database. For a tenant, it reads
+// only the schemas that tenantSchemas returns, unless that function is nil.
 func (r *run) readLive(
 	ctx context.Context, url string, tenantSchemas func(liveDatabase) ([]string, error),
 ) (live liveDatabase, _ error) {
@@ -181,7 +186,8 @@ func (r *run) readLive(
 	}
 	defer func() { _ = conn.Close(ctx) }()
 	live.major = rehearsal.Major(conn.PgConn())
-	// The setting itself is not SQL, and its "$user" would mean another role on the scratch server.
+	// The search_path setting cannot be copied as it is: its value is not SQL, and "$user"
+	// would mean another role on the scratch server.
 	const pathSQL = `SELECT coalesce(string_agg(quote_ident(name), ', '), '""') FROM unnest(current_schemas(false)) name`
 	if err := conn.QueryRow(ctx, pathSQL, pgx.QueryExecModeExec).Scan(&live.searchPath); err != nil {
 		return live, err
@@ -201,7 +207,8 @@ func (r *run) readLive(
 		if live.snapshot, err = readAs(""); err != nil {
 			return err
 		}
-		// Whoever made the version table runs the migrations, and need not be who is reading.
+		// The migrations run as the role that created the version table, which may not be the
+		// role that is reading now.
 		for _, object := range live.snapshot {
 			if rehearsal.IsVersionTable(ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
 				if live.snapshot, err = readAs(object.Owner); err != nil {
@@ -215,8 +222,8 @@ func (r *run) readLive(
 	return live, err
 }
 
-// readAtOneVersion reads what a database has recorded, has readCatalog set the snapshot, and
-// leaves the policy's own objects out of that.
+// readAtOneVersion reads the version that a database records, calls readCatalog to fill
+// in the snapshot, and removes the policy's own objects from the snapshot.
 func (r *run) readAtOneVersion(
 	ctx context.Context, live *liveDatabase, drv driver.Driver, readCatalog func(driver.Ledger) error,
 ) error {

@@ -14,8 +14,9 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// DriftChecker is [Drift] for many schemas or databases that have the same files. It keeps one scratch
-// server, and builds each version once. Its zero value is ready for use, and safe for concurrent use.
+// DriftChecker runs [Drift] on many schemas or databases that share the same files. It
+// keeps one scratch server, and builds each version once. The zero value is ready for
+// use, and is safe for concurrent use.
 type DriftChecker struct {
 	mu sync.Mutex
 
@@ -25,11 +26,13 @@ type DriftChecker struct {
 	// lent is Config.ScratchDriver's database, once it has been found empty and has been built in.
 	lent *rehearsal.Lent
 
-	// references are by what a database has recorded, and how it is set up.
+	// references holds the schemas built so far, keyed by what a live database has recorded
+	// and how it is set up.
 	references map[string]reference
 }
 
-// reference is what the files have built with the version table in one schema.
+// reference is the schema that the files built in a scratch database, which live
+// databases are compared with.
 type reference struct {
 	built schema.Snapshot
 	home  string
@@ -43,7 +46,7 @@ func (c *DriftChecker) Close(ctx context.Context) error {
 	return c.server.Close(ctx)
 }
 
-// scratchMajor is the version of the scratch server, or 0 if there is none.
+// scratchMajor returns the major version of the scratch server, or 0 if there is none.
 func (c *DriftChecker) scratchMajor(config Config) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -53,8 +56,8 @@ func (c *DriftChecker) scratchMajor(config Config) int {
 	return 0
 }
 
-// reference returns what the files build for a database. Unless exact is set, that may
-// have been built for another tenant.
+// reference returns the schema that the files build for a live database. Unless exact is
+// set, it may return one that was built for another tenant.
 func (c *DriftChecker) reference(ctx context.Context, r *run, live liveDatabase, exact bool) (reference, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -84,7 +87,8 @@ func (c *DriftChecker) reference(ctx context.Context, r *run, live liveDatabase,
 	return made, nil
 }
 
-// buildKey is the same for two databases if the same files would be run for them, in the same way.
+// buildKey returns a key that two databases share if the same files would be run for
+// both, in the same way.
 func (live liveDatabase) buildKey(isTenant bool) string {
 	var key strings.Builder
 	fmt.Fprintln(&key, live.status.Version, isTenant, renamer(live.status.Schema, "$home")(live.searchPath))
@@ -97,8 +101,9 @@ func (live liveDatabase) buildKey(isTenant bool) string {
 	return key.String()
 }
 
-// in returns the reference as it would be with the version table in another schema. That goes by
-// the text, so it can make up a difference where the schema's name has another use too.
+// in returns the reference as it would be if its version table were in the schema home.
+// It replaces the schema's name in the text, so it can cause a false difference if that
+// name is also used for something else.
 func (ref reference) in(home string) schema.Snapshot {
 	if home == ref.home {
 		return ref.built
@@ -114,7 +119,7 @@ func (ref reference) in(home string) schema.Snapshot {
 	return moved
 }
 
-// renamer replaces a schema's name as the server would print it in SQL.
+// renamer returns a function that replaces a schema's name in SQL that the server has printed.
 func renamer(from, to string) func(string) string {
 	pattern := regexp.QuoteMeta(quoteName(from))
 	if plainName.MatchString(from) {

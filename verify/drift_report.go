@@ -11,22 +11,24 @@ import (
 
 // DriftReport is the outcome of [Drift].
 type DriftReport struct {
-	// Version is the one that the database has recorded.
+	// Version is the version that the live database records.
 	Version     int64        `json:"version"`
 	Differences []Difference `json:"differences"`
 
-	// Notes are what may make the comparison unfair.
+	// Notes describe anything that may make the comparison misleading.
 	Notes []string `json:"notes,omitempty"`
 }
 
-// Difference is an object that is not as the files have it.
+// Difference is an object that differs between the live database and the schema that the
+// files build.
 type Difference struct {
-	// State is missing (from the database), extra or changed.
+	// State is "missing" (from the database), "extra" or "changed".
 	State string      `json:"state"`
 	Kind  schema.Kind `json:"kind"`
 	Name  string      `json:"name"`
 
-	// Files and Database are its definition on each side.
+	// Files is the object's definition as the files build it, and Database is its definition
+	// in the live database.
 	Files    string `json:"files,omitempty"`
 	Database string `json:"database,omitempty"`
 }
@@ -46,7 +48,8 @@ func newDriftReport(version int64, differences []schema.Difference) *DriftReport
 	return report
 }
 
-// sidesOf hides the passwords in the two definitions, such as one in a function's body.
+// sidesOf returns the two definitions with their passwords hidden. A function's body may
+// hold one, for example.
 func sidesOf(d schema.Difference) (left, right string) {
 	left, right = d.Sides()
 	return sqltext.Statement{}.Redact(left), sqltext.Statement{}.Redact(right)
@@ -80,5 +83,5 @@ func (r *DriftReport) WriteText(w io.Writer) error {
 	return err
 }
 
-// WriteJSON writes the report as one object.
+// WriteJSON writes the report as one JSON object.
 func (r *DriftReport) WriteJSON(w io.Writer) error { return writeJSON(w, *r) }

@@ -33,7 +33,8 @@ func unfinishedDDL(
 	}), err
 }
 
-// isDueTo reports whether a difference between what the files build and a live database is one that a job will remove.
+// isDueTo reports whether an unfinished job explains a difference between the files and
+// the live database, so that the difference will go when the job finishes.
 func isDueTo(job driver.Job, d schema.Difference, built schema.Snapshot, dialect sqltext.Dialect) bool {
 	object, words := d.Object(), foldedWords(job.Statement)
 	names := foldedWords(sqltext.Statement{SQL: strings.ReplaceAll(job.Tables[0], "`", `"`)})
@@ -46,7 +47,7 @@ func isDueTo(job driver.Job, d schema.Difference, built schema.Snapshot, dialect
 	case schema.Index, schema.Constraint:
 		isScaffold := strings.HasPrefix(object.Local, "pawl_job_") || strings.Contains(object.Local, "_ccnew") ||
 			strings.Contains(object.Local, "_ccold")
-		// The server names what the statement does not, and the copies for each partition.
+		// The server makes up a name if the statement gives none, and for each partition's copy.
 		isAnonymous := len(table.Inherits()) > 0 || d.Left != nil && !namesWhatItAdds(words)
 		return isNamed || isScaffold || object.Derived && words.StartsWith("drop") ||
 			isAnonymous && !slices.ContainsFunc(object.Columns(), func(c string) bool {
@@ -58,7 +59,7 @@ func isDueTo(job driver.Job, d schema.Difference, built schema.Snapshot, dialect
 	return dialect == sqltext.MySQL && object == table && words.StartsWith("alter")
 }
 
-// isWithin reports whether a table has a qualified name, or is a partition of the one that has.
+// isWithin reports whether table is the table with the given qualified name, or a partition of it.
 func isWithin(table *schema.Object, name rehearsal.Words, built schema.Snapshot) bool {
 	isIt := strings.EqualFold(table.Local, name[len(name)-1]) &&
 		(len(name) == 1 || table.Schema == "" || strings.EqualFold(table.Schema, name[0]))

@@ -11,8 +11,9 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
-// Dump writes the schema that the files build, in a stable order, less the
-// objects that match an ignore pattern. The text is for people, and is not SQL.
+// Dump writes a description of the schema that the files build, in a stable order. It
+// leaves out the objects that match an ignore pattern. The text is for people to read,
+// and is not SQL.
 func Dump(ctx context.Context, w io.Writer, config Config, ignore ...string) error {
 	built, err := builtSchema(ctx, config, ignore)
 	if err != nil {
@@ -21,7 +22,7 @@ func Dump(ctx context.Context, w io.Writer, config Config, ignore ...string) err
 	return built.Write(w)
 }
 
-// DumpSQL is [Dump] in the form of SQL that builds the schema in a new database.
+// DumpSQL is like [Dump], but writes SQL that builds the schema in a new database.
 func DumpSQL(ctx context.Context, w io.Writer, config Config, ignore ...string) error {
 	if config.ScratchDriver != nil {
 		return errOnlyPostgres
@@ -33,8 +34,8 @@ func DumpSQL(ctx context.Context, w io.Writer, config Config, ignore ...string) 
 	return writeSQL(w, built)
 }
 
-// DumpLive is [Dump] for the live database at a URL, which it only reads. It
-// needs no scratch server.
+// DumpLive is like [Dump], but describes the live database at liveURL, which it only
+// reads. It needs no scratch server.
 func DumpLive(ctx context.Context, w io.Writer, config Config, liveURL string, ignore ...string) error {
 	live, err := liveSchema(ctx, config, liveURL, ignore)
 	if err != nil {
@@ -43,7 +44,7 @@ func DumpLive(ctx context.Context, w io.Writer, config Config, liveURL string, i
 	return live.Write(w)
 }
 
-// DumpLiveSQL is [DumpSQL] for the live database at a URL, which it only reads.
+// DumpLiveSQL is like [DumpSQL], but describes the live database at liveURL, which it only reads.
 func DumpLiveSQL(ctx context.Context, w io.Writer, config Config, liveURL string, ignore ...string) error {
 	if config.LiveDriver != nil {
 		return errOnlyPostgres
@@ -77,7 +78,7 @@ func liveSchema(ctx context.Context, config Config, url string, ignore []string)
 	return live.snapshot.Without(schema.NewPattern(ignore...).Matches), err
 }
 
-// writeSQL writes nothing if the schema has an object that cannot be written.
+// writeSQL writes a snapshot as SQL. It writes nothing if any of the objects cannot be written.
 func writeSQL(w io.Writer, snapshot schema.Snapshot) error {
 	var text strings.Builder
 	text.WriteString("-- The schema, as written by pawl dump --sql.\n\n")

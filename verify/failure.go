@@ -12,20 +12,20 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// failure is an error that the files are to blame for. One rule makes it a
-// finding, and the others that it stops are not checked.
+// failure is an error caused by the migration files. One rule reports it as a finding.
+// The other rules that it stops are listed as not checked.
 type failure struct {
-	// what failed, as in "a fresh install fails".
+	// what says what failed, as in "a fresh install fails".
 	what string
 	err  error
 
-	// line is 0 if the error names none.
+	// file and line say where it failed. line is 0 if the error names no line.
 	file       string
 	line       int
 	cause, fix string
 	code       string
 
-	// inText is set if the fault lies within a file, and misnamed if in its name.
+	// inText is set if the fault is in a file's text, and misnamed if it is in the file's name.
 	inText, misnamed bool
 	claimed          bool
 }
@@ -36,7 +36,7 @@ func (f *failure) finding(rule string) Finding {
 	return Finding{Rule: rule, File: f.file, Line: max(1, f.line), Message: f.what + ": " + f.cause, Fix: f.fix}
 }
 
-// refusals are the rules that find what a policy or the server would refuse.
+// refusals names the rules that report what a policy or the server would refuse to run.
 var refusals = []string{"naming", "transactional", "placeholder", "both-prefixes", "immutable", "converges", "applies"}
 
 // hasFindingAt reports whether one of the rules already accounts for a failure.
@@ -58,7 +58,7 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 	} else if isRefusal && refused.Statement.Line > 0 {
 		f.file, f.inText = refused.Statement.File, true
 		f.line, _, _ = refused.Where()
-		// With no file or advice, the error is the cause alone.
+		// With the file and the advice removed, the error's text is just the cause.
 		bare := *refused
 		bare.Statement, bare.Advice = sqltext.Statement{SQL: refused.Statement.SQL}, ""
 		f.cause, f.fix = bare.Error(), cmp.Or(refused.Advice,
@@ -76,8 +76,9 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 	return f
 }
 
-// locate is for an error that is about no statement. Of several files that it blames,
-// it takes one that has not been released, since that is the one to change.
+// locate fills in the file, line, cause and fix for an error that is not about a
+// statement. If the error blames several files, locate picks one that has not been
+// released, since that is the one to change.
 func (r *run) locate(f *failure, b *build, err error) {
 	fault, ok := errors.AsType[*source.FileError](err)
 	if !ok {
@@ -103,7 +104,8 @@ func (r *run) isReleased(b *build, path string) bool {
 		slices.ContainsFunc(previous.Migrations, func(m Migration) bool { return slices.ContainsFunc(m.Files, isIt) })
 }
 
-// causeAndFix splits one of pawl's own errors, which end in the next step.
+// causeAndFix splits the text of one of pawl's own errors into the cause and the advice
+// that ends it.
 func causeAndFix(text string) (cause, fix string) {
 	if i := strings.LastIndex(text, ": "); i >= 0 && strings.Count(text[i:], " ") > 2 {
 		return text[:i], text[i+len(": "):]

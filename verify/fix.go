@@ -12,12 +12,13 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// recipe is SQL that takes the place of a statement, and does its work without blocking anybody.
+// recipe is SQL that replaces a statement, and does the same work without blocking other sessions.
 type recipe struct {
 	// advice is the sentence that comes before the SQL.
 	advice string
 
-	// plain statements come first, then the marked ones, and then those of a later transaction.
+	// The statements run in this order: the plain ones, those marked as background work, and
+	// those that need a later transaction.
 	plain, marked, later []string
 }
 
@@ -32,14 +33,14 @@ type fixer struct {
 	use       rehearsal.TableUse
 	words     rehearsal.Words
 
-	// written is the statement with its variables, and not their values.
+	// written is the statement as the file has it, before its variables are replaced by their values.
 	written sqltext.Statement
 
 	// edits are what the statement did to the schema.
 	edits []edit
 }
 
-// edit is an object before and after one statement. Either is nil if it did not exist.
+// edit is an object before and after one statement. A side is nil if the object did not exist then.
 type edit struct{ before, after *schema.Object }
 
 // made returns the object if the statement has made it, and otherwise nil.
@@ -109,8 +110,9 @@ func holdsSecret(statement sqltext.Statement, sql string) bool {
 	return hidden.Redact(sql) != sql
 }
 
-// later says where a statement gets another transaction. Where a run is one transaction, only
-// background work can divide it, and only under a policy whose versions stand alone.
+// later returns the words for the nearest place where a statement gets a new transaction.
+// If a whole run is one transaction, only background work can divide it, and only under a
+// policy without a template.
 func (f *fixer) later(afterMarked bool) string {
 	if policy := f.pass.run.policy; policy.commitsEach || policy.Incremental && afterMarked {
 		return "the next migration"
@@ -118,7 +120,7 @@ func (f *fixer) later(afterMarked bool) string {
 	return "a later release"
 }
 
-// isFollowed reports whether the statement's file goes on with one that is not marked.
+// isFollowed reports whether a later statement in the same file is not marked as background work.
 func (f *fixer) isFollowed() bool {
 	rest := f.upgrade.Statements[slices.Index(f.upgrade.Statements, f.statement)+1:]
 	return slices.ContainsFunc(rest, func(s *rehearsal.Statement) bool {
@@ -170,7 +172,8 @@ func (f *fixer) waive(advice string) recipe {
 	return recipe{advice: advice, plain: []string{waiver + f.written.SQL}}
 }
 
-// apart is for a statement that blocks nobody by itself.
+// apart returns the recipe for a statement that blocks others only because its
+// transaction already holds a lock.
 func (f *fixer) apart() recipe {
 	return recipe{advice: "run it in another transaction than that lock", later: []string{f.written.SQL}}
 }
@@ -202,7 +205,7 @@ func (f *fixer) changeRows() recipe {
 	return f.waive(reason + "; or, " + ifIsSmall)
 }
 
-// refusalOfTable returns why a change cannot go through its table in batches, or "".
+// refusalOfTable returns why a change cannot go through its table in batches, or "" if it can.
 func (f *fixer) refusalOfTable(change *sqltext.RowChange) string {
 	name, target := change.Table[len(change.Table)-1].Name(), change.Target[len(change.Target)-1].Name()
 	mentions := slices.DeleteFunc(f.words.After("update", "into", "from", "join", "using", "only"),
@@ -268,7 +271,8 @@ func (f *fixer) proveBounds() recipe {
 	return r
 }
 
-// checkColumnsOfDomain moves a domain's new demand to the columns, where it can be checked in the background.
+// checkColumnsOfDomain moves a domain's new constraint to the columns that use the
+// domain, where it can be checked in the background.
 func (f *fixer) checkColumnsOfDomain() recipe {
 	r := recipe{advice: "leave the domain as it is, and put the demand on its columns"}
 	for _, e := range f.edits {
@@ -296,7 +300,7 @@ func (f *fixer) checkColumnsOfDomain() recipe {
 	return r
 }
 
-// checkOn returns a domain's check as one on a column.
+// checkOn rewrites a domain's check as a check on a column.
 func (f *fixer) checkOn(column string, check *schema.ConstraintDef) string {
 	return f.sql(replaceTokens(check.Clause, func(c sqltext.Cursor) (int, string) {
 		if c.At("value") {
@@ -306,7 +310,7 @@ func (f *fixer) checkOn(column string, check *schema.ConstraintDef) string {
 	}))
 }
 
-// guard returns a clause where the policy needs migrations that can run twice.
+// guard returns the clause if the policy needs migrations that can run twice, and otherwise "".
 func (f *fixer) guard(clause string) string {
 	if f.pass.run.policy.Incremental {
 		return ""
@@ -314,7 +318,8 @@ func (f *fixer) guard(clause string) string {
 	return clause
 }
 
-// sql leaves the schema public out of what the server has written, unless the statement names it too.
+// sql removes the schema public from the names in SQL that the server has printed, unless
+// the original statement names that schema too.
 func (f *fixer) sql(text string) string {
 	if f.words.HasPhrase("public", ".") || f.use.Table.Schema != "public" {
 		return text
@@ -327,7 +332,8 @@ func (f *fixer) sql(text string) string {
 	})
 }
 
-// replaceTokens asks replace, at each token, how many to take out from there on and what to put in their place.
+// replaceTokens calls replace at each token. replace returns how many tokens to remove
+// from there on, and the text to put in their place.
 func replaceTokens(text string, replace func(sqltext.Cursor) (count int, with string)) string {
 	var out strings.Builder
 	done := 0
@@ -347,7 +353,7 @@ func localName(part *schema.Object) string {
 	return tokens[len(tokens)-1].Text
 }
 
-// quoteName quotes a name only if its letters need that. It does not know the keywords.
+// quoteName quotes a name only if its characters require it. It does not recognize keywords.
 func quoteName(name string) string {
 	if plainName.MatchString(name) {
 		return name

@@ -10,7 +10,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// alterInSteps takes apart an ALTER TABLE, or whatever else has added to a table or changed the type of a column.
+// alterInSteps returns a recipe in several steps for an ALTER TABLE, or for any other
+// statement that added to a table or changed the type of a column.
 func (f *fixer) alterInSteps() (r recipe, ok bool) {
 	c := sqltext.Cursor(slices.Collect(f.written.Tokens(sqltext.Postgres)))
 	if !c.Accept("alter", "table") {
@@ -50,7 +51,8 @@ func (f *fixer) alterInSteps() (r recipe, ok bool) {
 	return r, ok
 }
 
-// columnAddedBy returns nil unless an action has added one to the table.
+// columnAddedBy returns the column that an ALTER TABLE action added to the table, or nil
+// if it added none.
 func (f *fixer) columnAddedBy(table string, action sqltext.Cursor) *schema.Object {
 	if !action.Accept("add") {
 		return nil
@@ -83,12 +85,13 @@ func retypedBy(action sqltext.Cursor, text func(sqltext.Cursor) string) (column,
 	return column, text(action), ""
 }
 
-// addsOrValidates reports whether something other than a new type can be why the statement scans its table.
+// addsOrValidates reports whether the statement may scan its table for a reason other
+// than a change of type.
 func (f *fixer) addsOrValidates() bool {
 	return f.words.Has("add", "validate") || f.words.HasPhrase("set", "not", "null")
 }
 
-// partsOn returns the new constraints that a column's own definition has brought.
+// partsOn returns the new constraints that were declared in a column's own definition.
 func (f *fixer) partsOn(column *schema.Object, actions []sqltext.Cursor) (parts []edit) {
 	isOwnAction := func(constraint *schema.Object) bool {
 		return slices.ContainsFunc(actions, func(action sqltext.Cursor) bool {
@@ -122,7 +125,8 @@ func (f *fixer) lastColumnOf(constraint *schema.Object) (name string) {
 	return name
 }
 
-// blockInSteps is for code, whose text says little. It writes what that was seen to do to the table.
+// blockInSteps returns a recipe for a statement that runs code. The text of code says
+// little, so the recipe is written from the changes that were observed in the table.
 func (f *fixer) blockInSteps() (r recipe, ok bool) {
 	table := f.use.Table
 	for len(table.Inherits()) == 1 && slices.ContainsFunc(f.edits, func(e edit) bool {
@@ -182,8 +186,9 @@ func (f *fixer) addition(table string, column *schema.Object, definition string)
 	return "ALTER TABLE " + table + " ADD " + f.guard("IF NOT EXISTS ") + localName(column) + " " + f.sql(definition)
 }
 
-// addColumn adds a column with no more than the server can give it at once, and the rest in the
-// background. It reports false, and adds nothing, if there is no rest.
+// addColumn adds a column in two stages: first whatever the server can do at once, and
+// then the rest in the background. If nothing is left for the background, it adds nothing
+// and reports false.
 func (f *fixer) addColumn(r *recipe, table string, column *schema.Object, constraints []edit) bool {
 	was, name := *column.Column, localName(column)
 	quick := *column
@@ -227,8 +232,9 @@ func (f *fixer) addColumn(r *recipe, table string, column *schema.Object, constr
 	return true
 }
 
-// baseTypeOf gives a column the type beneath its domain, if that has checks, and returns those.
-// The server rewrites a table to test them, even on nulls.
+// baseTypeOf replaces a column's domain with the domain's base type, and returns the
+// domain's checks. It does so only if the table was rewritten: the server rewrites a
+// table to test those checks, even on nulls.
 func (f *fixer) baseTypeOf(column *schema.Object) (checks []*schema.Object) {
 	domain := f.upgrade.After[schema.Key{Kind: schema.Domain, Name: column.Type}]
 	if domain == nil || !f.use.Rewritten {
@@ -245,7 +251,8 @@ func (f *fixer) baseTypeOf(column *schema.Object) (checks []*schema.Object) {
 	return checks
 }
 
-// addSequence makes the sequence of a serial or an identity column, and returns what fills the column.
+// addSequence creates the sequence of a serial or identity column, and returns the
+// expression that fills the column.
 func (f *fixer) addSequence(r *recipe, table string, column *schema.Object) (value string) {
 	var owned *schema.Object
 	for _, object := range f.upgrade.After {
@@ -286,7 +293,8 @@ func (f *fixer) addRetyped(r *recipe, table, column, dataType, using string) {
 	f.addKeptInStep(r, table, name, cmp.Or(using, column))
 }
 
-// addKeptInStep fills a column from the others: in new rows by a trigger, and in old ones in the background.
+// addKeptInStep fills a column from the other columns: by a trigger in new rows, and by
+// background work in existing rows.
 func (f *fixer) addKeptInStep(r *recipe, table, column, value string) {
 	tokens := slices.Collect(sqltext.Postgres.Tokens(table))
 	alias := tokens[len(tokens)-1]

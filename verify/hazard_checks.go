@@ -10,8 +10,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
-// loosens knows two ways in which a simple CHECK comes to allow more: a longer
-// list of values, and a wider bound.
+// loosens reports whether a simple CHECK now allows more than it did. It recognizes two
+// cases: a longer list of values, and a wider bound.
 func loosens(old, now string) bool {
 	if !strings.HasPrefix(old, "CHECK (") || !strings.HasPrefix(now, "CHECK (") || wordsOf(old).Has("not", "case", "all") {
 		return false
@@ -20,7 +20,8 @@ func loosens(old, now string) bool {
 	return widensBounds(a, b) || lengthensList(a, b) || lengthensIn(a, b)
 }
 
-// lengthensIn is for SQLite and MySQL, which keep an IN as it is.
+// lengthensIn reports whether an IN list has only gained values. It is for SQLite and
+// MySQL, which store an IN as it was written.
 func lengthensIn(old, now []string) bool {
 	at := slices.IndexFunc(old, func(word string) bool { return strings.EqualFold(word, "in") }) + 2
 	if at < 2 || len(old) < at || len(now) < at || !slices.Equal(old[:at], now[:at]) {
@@ -37,7 +38,8 @@ var (
 	castNumber   = regexp.MustCompile(`\(("?-?[0-9.]+"?)\)::(smallint|integer|bigint|numeric|real|double precision)`)
 )
 
-// checkTokens makes each number one token, in double quotes if it was in any.
+// checkTokens splits a check into tokens. Each number becomes one token, which is in
+// double quotes if the number was quoted in any way.
 func checkTokens(check string) []string {
 	return tokenTexts(castNumber.ReplaceAllString(quotedNumber.ReplaceAllString(check, `"$1"`), "$1"))
 }
@@ -69,8 +71,8 @@ func widensBounds(old, now []string) bool {
 	return true
 }
 
-// lengthensList is for IN, which the server writes as = ANY (ARRAY[…]), and as a
-// plain = where the list has one value.
+// lengthensList reports whether an IN list has only gained values. PostgreSQL prints such
+// a list as = ANY (ARRAY[…]), or as a plain = if it has one value.
 func lengthensList(old, now []string) bool {
 	at, array := slices.Index(now, "ANY"), slices.Index(now, "ARRAY")
 	if at < 0 || array < at || len(now) <= array+2 || len(old) <= at+1 || !slices.Equal(old[:at], now[:at]) {

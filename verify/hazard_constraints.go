@@ -10,7 +10,7 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// constraintHazards is for constraints and unique indexes.
+// constraintHazards returns the hazards in a change to a constraint or a unique index.
 func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazard) {
 	if before != nil && after != nil && (before.ID == after.ID || before.Demand() == after.Demand() || j.retypes(before)) {
 		if j.isKnownByName(before) && before.Local != after.Local {
@@ -64,7 +64,8 @@ func (j *judge) mayRefuseOldWrites(constraint *schema.Object) bool {
 	return unmet || !j.bindsOnlyNewColumns(constraint)
 }
 
-// isKnownByName reports whether a query can name the constraint, as only PostgreSQL's ON CONFLICT can.
+// isKnownByName reports whether a query can refer to the constraint by name. Only
+// PostgreSQL's ON CONFLICT does that.
 func (j *judge) isKnownByName(object *schema.Object) bool {
 	return j.dialect == sqltext.Postgres && object.Kind == schema.Constraint && object.IsUnique()
 }
@@ -81,8 +82,8 @@ func (j *judge) columnsOf(object *schema.Object, parts map[string][]*schema.Obje
 
 func wordsOf(sql string) rehearsal.Words { return rehearsal.WordsOf(sqltext.Statement{SQL: sql}) }
 
-// retypes reports whether a column of the constraint has another type, for which
-// the server makes the constraint anew, in other words.
+// retypes reports whether a column of the constraint has changed type. The server then
+// recreates the constraint, and may word its definition differently.
 func (j *judge) retypes(constraint *schema.Object) bool {
 	return slices.ContainsFunc(j.columnsOf(constraint, j.partsBefore), func(column *schema.Object) bool {
 		now := j.After[column.Key()]
@@ -96,8 +97,8 @@ func (j *judge) losesColumn(constraint *schema.Object) bool {
 	})
 }
 
-// isMissed reports whether a removed constraint did more than refuse rows, and
-// nothing else does that now.
+// isMissed reports whether a removed constraint did more than refuse rows, and no other
+// constraint has taken over that job.
 func (j *judge) isMissed(old *schema.Object) bool {
 	acts := old.Constraint.Is(schema.ForeignKey) &&
 		(changesRows(old.Constraint.References.OnUpdate) || changesRows(old.Constraint.References.OnDelete))
@@ -108,14 +109,14 @@ func (j *judge) isMissed(old *schema.Object) bool {
 		return false // the column is the finding
 	}
 	return !slices.ContainsFunc(j.partsAfter[old.Parent], func(now *schema.Object) bool {
-		// ON CONFLICT can use no constraint that is deferrable.
+		// ON CONFLICT cannot use a deferrable constraint.
 		return now.Demand() == old.Demand() || sameKey(old.Constraint, now.Constraint) && keepsActions(old, now) ||
 			old.IsUnique() && now.IsUnique() && !old.IsPartial() && !now.IsPartial() && sameSet(old.Columns(), now.Columns()) &&
 				(now.Constraint == nil || !now.Constraint.Deferrable)
 	})
 }
 
-// wasImplied reports whether the rows already had to meet a constraint.
+// wasImplied reports whether an earlier constraint already required everything that this one does.
 func (j *judge) wasImplied(now *schema.Object) bool {
 	return slices.ContainsFunc(j.partsBefore[now.Parent], func(old *schema.Object) bool {
 		if old.Index != nil && now.Index != nil && old.IsUnique() && now.IsUnique() && widensKey(old.Index, now.Index) {
@@ -129,7 +130,8 @@ func (j *judge) wasImplied(now *schema.Object) bool {
 	})
 }
 
-// widensKey reports whether an index has all of another's columns and expressions, on the same terms.
+// widensKey reports whether the new index has all of the old one's columns and
+// expressions, on the same terms.
 func widensKey(old, now *schema.IndexDef) bool {
 	split := func(index *schema.IndexDef) (items []rehearsal.Words, terms rehearsal.Words) {
 		tokens := rehearsal.Words(tokenTexts(index.Clause))
@@ -144,8 +146,8 @@ func widensKey(old, now *schema.IndexDef) bool {
 	})
 }
 
-// sameKey reports whether two foreign keys admit the same rows: they differ at most in
-// their actions, or in that the second is checked later.
+// sameKey reports whether two foreign keys accept the same rows. They may differ in their
+// actions, and the new one may be checked later than the old one.
 func sameKey(old, now *schema.ConstraintDef) bool {
 	if !old.Is(schema.ForeignKey) || !now.Is(schema.ForeignKey) {
 		return false
@@ -155,7 +157,8 @@ func sameKey(old, now *schema.ConstraintDef) bool {
 		a.MatchFull == b.MatchFull && (!old.Deferrable || now.Deferrable) && (!old.Deferred || now.Deferred)
 }
 
-// sameKeyAmong returns the foreign key that differs from one at most in its name and actions, or nil.
+// sameKeyAmong returns the foreign key in parts that differs from key at most in its name
+// and actions, or nil.
 func sameKeyAmong(parts []*schema.Object, key *schema.Object) *schema.Object {
 	for _, part := range parts {
 		if sameKey(part.Constraint, key.Constraint) && sameKey(key.Constraint, part.Constraint) {
@@ -167,7 +170,8 @@ func sameKeyAmong(parts []*schema.Object, key *schema.Object) *schema.Object {
 
 func changesRows(action string) bool { return action != "" && action != "RESTRICT" }
 
-// keepsActions reports whether a foreign key changes or deletes rows wherever an earlier one did.
+// keepsActions reports whether the new foreign key changes or deletes rows in every case
+// where the old one did.
 func keepsActions(old, now *schema.Object) bool {
 	a, b := old.Constraint.References, now.Constraint.References
 	return (!changesRows(a.OnUpdate) || a.OnUpdate == b.OnUpdate) &&
@@ -191,8 +195,8 @@ func nullsNotDistinct(key *schema.Object) bool {
 	return key.Constraint != nil && key.Constraint.NullsNotDistinct || key.Index != nil && key.Index.NullsNotDistinct
 }
 
-// bindsOnlyNewColumns reports whether a row passes because its writer does not
-// know of a new column.
+// bindsOnlyNewColumns reports whether rows from an older build, which leaves the new
+// columns out, are sure to satisfy the constraint.
 func (j *judge) bindsOnlyNewColumns(constraint *schema.Object) bool {
 	columns := j.columnsOf(constraint, j.partsAfter)
 	added := slices.DeleteFunc(slices.Clone(columns), func(column *schema.Object) bool {

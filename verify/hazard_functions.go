@@ -47,7 +47,7 @@ func (j *judge) losesGrants(old, successor *schema.Object) bool {
 	})
 }
 
-// brokenCall says how a call that was written for one function fails on another.
+// brokenCall says how a call that was written for the old function fails on the new one.
 func brokenCall(old, now *schema.Object) string {
 	switch {
 	case len(now.Function.Arguments) < len(old.Function.Arguments) ||
@@ -86,9 +86,9 @@ func required(function *schema.Object) int {
 	return len(function.Function.Arguments) - function.Function.Optional
 }
 
-// overloadHazards finds a new function that competes for an old one's calls. A
-// client sends its parameters with no types, so the count of arguments decides,
-// except that text wins.
+// overloadHazards finds a new overload that competes for the calls of an existing
+// function. Clients send parameters without types, so the server chooses by the number of
+// arguments, except that it prefers a text parameter.
 func (j *judge) overloadHazards(added *schema.Object) (hazards []hazard) {
 	for _, other := range j.functions[[2]string{added.Schema, added.Local}] {
 		old := j.Before[other.Key()]
@@ -146,8 +146,9 @@ func returnsTooFew(function *schema.Object, tableParts []*schema.Object) bool {
 	})
 }
 
-// isOneColumn tells a lone value that fills one column from one that is a whole row,
-// such as a table's alias, a ROW(…) or the call of another such function.
+// isOneColumn reports whether a single value fills one column. The alternative is that it
+// is a whole row, such as a table's alias, a ROW(…) or a call of another function that
+// returns rows.
 func isOneColumn(value rehearsal.Words, columns []string) bool {
 	if len(value) == 0 || value.StartsWith("row") || value.Has(",") && value.StartsWith("(") {
 		return false
@@ -156,8 +157,8 @@ func isOneColumn(value rehearsal.Words, columns []string) bool {
 	return isConstant || value.Has(columns...) || value.StartsWith("count", "generate_series", "unnest")
 }
 
-// resultQueries returns each RETURN QUERY of a PL/pgSQL body, or the last
-// statement of an SQL one.
+// resultQueries returns each RETURN QUERY of a PL/pgSQL body, or the last statement of a
+// body in SQL.
 func resultQueries(body rehearsal.Words) (queries []rehearsal.Words) {
 	var last rehearsal.Words
 	for _, statement := range body.Split(";") {

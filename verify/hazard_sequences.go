@@ -14,7 +14,7 @@ const (
 	onlyForward = "only move it forward, with setval and the greater of its own value and the one you want"
 )
 
-// sequenceHazards finds a sequence from before the upgrade that is put at a fixed number.
+// sequenceHazards finds a statement that sets an existing sequence to a fixed number.
 func (j *judge) sequenceHazards(statement *rehearsal.Statement, words rehearsal.Words) (hazards []hazard) {
 	if j.dialect == sqltext.SQLite {
 		return nil
@@ -92,8 +92,8 @@ func isFixedNumber(value sqltext.Cursor) bool {
 		(len(value) == 1 || len(value) == 3 && value[1].Is("::"))
 }
 
-// startsOver reports whether a column that drew on one sequence now draws on a
-// new one, which nothing has moved past the numbers that are taken.
+// startsOver reports whether a column has switched to a new sequence that has not been
+// advanced past the numbers already in use.
 func (j *judge) startsOver(before, after *schema.Object) bool {
 	draws := func(column *schema.ColumnDef) bool {
 		return column.IsIdentity() || wordsOf(column.Default).Has("nextval")

@@ -11,7 +11,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// objectHazards is for tables, views, types and whatever else is known by name.
+// objectHazards returns the hazards in a change to a table, a view, a type or any other
+// object that queries refer to by name.
 func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 	if before == nil {
 		return nil
@@ -59,7 +60,7 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 	return hazards
 }
 
-// dataHazards is for what destroys data and leaves the schema as it was.
+// dataHazards returns the hazards of a statement that destroys data without changing the schema.
 func (j *judge) dataHazards(statement *rehearsal.Statement) (hazards []hazard) {
 	words := rehearsal.WordsOf(statement.Statement)
 	for _, use := range statement.Tables {
@@ -141,7 +142,7 @@ func (j *judge) wasCheckedNotNull(column *schema.Object) bool {
 	})
 }
 
-// accessHazards is for grants, row policies and triggers.
+// accessHazards returns the hazards in a change to a grant, a row policy or a trigger.
 func (j *judge) accessHazards(before, after *schema.Object) []hazard {
 	object := cmp.Or(before, after)
 	one := func(what, fix string) []hazard { return []hazard{{object.String() + " " + what, fix}} }
@@ -169,8 +170,8 @@ func (j *judge) accessHazards(before, after *schema.Object) []hazard {
 	return nil
 }
 
-// renamesWithin reports whether a column of the table was renamed, which changes
-// the text of all that mentions it.
+// renamesWithin reports whether a column of the table was renamed. A rename changes the
+// definition of every object that mentions the column.
 func (j *judge) renamesWithin(table string) bool {
 	return slices.ContainsFunc(j.partsBefore[table], func(part *schema.Object) bool {
 		return part.Kind == schema.Column && j.After[part.Key()] == nil

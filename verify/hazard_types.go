@@ -9,7 +9,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// changesType is false for a type that was only renamed, and for one that only admits more values.
+// changesType reports whether a column's type has changed. A type that was only renamed,
+// or that only accepts more values, does not count.
 func (j *judge) changesType(before, after *schema.Object) bool {
 	switch j.dialect {
 	case sqltext.SQLite:
@@ -37,7 +38,7 @@ func changesPostgresType(before, after *schema.Object) bool {
 		!slices.Equal(oldLimits[1:], newLimits[1:])
 }
 
-// splitType parts numeric(10,2) into its name and its limits.
+// splitType splits a type such as numeric(10,2) into its name and its limits.
 func splitType(text string) (name string, limits []int) {
 	name, rest, found := strings.Cut(text, "(")
 	if !found {
@@ -54,7 +55,8 @@ func splitType(text string) (name string, limits []int) {
 	return name + after, limits
 }
 
-// affinityOf returns all that SQLite makes of a declared type, by the rules in its documentation.
+// affinityOf returns the affinity of a declared type, by the rules in SQLite's
+// documentation. SQLite ignores everything else about the type.
 func affinityOf(declared string) string {
 	has := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(declared, part) })
@@ -72,7 +74,8 @@ func affinityOf(declared string) string {
 	return "NUMERIC"
 }
 
-// mysqlFamilies list types that a client reads alike, each able to hold what those before it can.
+// mysqlFamilies groups the types that a client reads in the same way. Within a group,
+// each type can hold every value of the types before it.
 var mysqlFamilies = [][]string{
 	{"tinyint", "smallint", "mediumint", "int", "bigint"},
 	{"tinyint unsigned", "smallint unsigned", "mediumint unsigned", "int unsigned", "bigint unsigned"},
@@ -90,7 +93,7 @@ func widensOnMySQL(old, now string) bool {
 	oldName, oldLimits := splitType(old)
 	newName, newLimits := splitType(now)
 	for _, family := range mysqlFamilies {
-		// A number in brackets is only a width to display an integer in.
+		// For an integer, the number in brackets is only a display width.
 		if from, to := slices.Index(family, oldName), slices.Index(family, newName); from >= 0 && to >= 0 &&
 			(from != to || !strings.HasPrefix(oldName, "var")) {
 			return from <= to

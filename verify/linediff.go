@@ -7,7 +7,7 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 )
 
-// lineDiff shows two definitions as the lines in which they differ, with a few of those round them.
+// lineDiff shows the lines in which two definitions differ, with a few lines of context.
 func lineDiff(left, right string) string {
 	lines := func(text string) []byte { return []byte(cmp.Or(strings.TrimPrefix(text, "AS\n"), "(plain)") + "\n") }
 	_, hunks, found := strings.Cut(string(diff.Diff("", lines(left), "", lines(right))), "\n@@")

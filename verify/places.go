@@ -10,10 +10,10 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// places finds the statement to point at for a difference between two
-// databases, which no single statement was seen to cause.
+// places chooses the statement that a finding points at when two databases differ, and no
+// single statement was seen to cause the difference.
 type places struct {
-	// naming has the statements in which each word occurs, the migrations' last.
+	// naming maps each word to the statements that contain it. Those of migrations come last.
 	naming map[string][]place
 }
 
@@ -34,7 +34,8 @@ func placesIn(pass *Pass) *places {
 	return p
 }
 
-// placesAmong has a down in the place of a template, and its up as the only migration.
+// placesAmong returns the places for one migration. It treats the down as the template,
+// and the up as the only migration.
 func placesAmong(down, up *sqltext.Script) *places {
 	p := &places{naming: map[string][]place{}}
 	p.add(withoutRowChanges(down), false)
@@ -58,7 +59,8 @@ func (p *places) add(script *sqltext.Script, inMigration bool) {
 	}
 }
 
-// foldedWords are in lower case, quoted or not, since only PostgreSQL tells the two apart.
+// foldedWords returns a statement's words in lower case. That includes quoted names,
+// since only PostgreSQL tells them from unquoted ones.
 func foldedWords(statement sqltext.Statement) rehearsal.Words {
 	words := rehearsal.WordsOf(statement)
 	for i, word := range words {
@@ -67,7 +69,8 @@ func foldedWords(statement sqltext.Statement) rehearsal.Words {
 	return words
 }
 
-// cascade returns the first statement that can drop what it does not name. It has no file if there is none.
+// cascade returns the first statement that can drop objects without naming them. If there
+// is none, the result's File is empty.
 func (p *places) cascade() sqltext.Statement {
 	for _, candidate := range p.naming["cascade"] {
 		if candidate.words.Has("drop") {
@@ -77,8 +80,8 @@ func (p *places) cascade() sqltext.Statement {
 	return sqltext.Statement{}
 }
 
-// of returns the statement that best names an object, with the line of the name.
-// It has no file if there is none.
+// of returns the statement that best names an object, with Line set to the line of the
+// name. If there is none, the result's File is empty.
 func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Statement {
 	parent := ""
 	words := foldedWords(sqltext.Statement{SQL: object.Parent}).Split("(")[0]
@@ -102,7 +105,8 @@ func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Stateme
 				score += weight
 			}
 		}
-		// In a template the first mention defines; among migrations the last decides.
+		// On a tie, prefer a template's first mention, which defines the object, and the
+		// migrations' last, which decides how it ends up.
 		if score > bestScore || score == bestScore && candidate.inMigration {
 			best, bestScore = candidate, score
 		}
@@ -116,8 +120,8 @@ func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Stateme
 	return best.Statement
 }
 
-// firstToChange returns the statement that first changed an object, or a part of
-// it. It has no file if there is none.
+// firstToChange returns the first statement that changed an object or a part of it. If
+// there is none, the result's File is empty.
 func firstToChange(upgrade rehearsal.Upgrade, object *schema.Object) sqltext.Statement {
 	for _, change := range upgrade.Changes {
 		if changed := cmp.Or(change.Before, change.After); changed.Key() == object.Key() || changed.Parent == object.Name {

@@ -11,30 +11,31 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// Policy is a style of migrating, with the rules that go with it. [SQLQueue],
-// [MapBroker] and [Stepwise] return one; the fields are for a policy of your own.
+// Policy is a style of migrating, with the rules that go with it. [SQLQueue], [MapBroker]
+// and [Stepwise] each return one. Set the fields yourself only for a policy of your own.
 type Policy struct {
 	Rules []Rule
 
-	// Open binds a directory to a database, without contacting it. It refuses
-	// files that are misnamed.
+	// Open returns a migrator for a directory and a database, without contacting the
+	// database. It returns an error if a file is misnamed.
 	Open func(driver.Driver, source.Source) (Migrator, error)
 
 	// Read parses a directory that Open has accepted.
 	Read func(source.Source, driver.Backend) (*Directory, error)
 
-	// Incremental is set if the migrations up to a version build that version,
-	// as they do not where a template holds the latest schema.
+	// Incremental is set if running the migrations up to a version builds that version's
+	// schema. That is not so under a policy with a template, which always holds the latest
+	// schema.
 	Incremental bool
 
-	// Ignore has patterns for the policy's own objects, beside its version tables.
+	// Ignore has patterns that match the policy's own objects, other than its version tables.
 	Ignore []string
 
-	// Foreign has patterns for what a live database may keep from another tool.
-	// Drift leaves it out, unless the files make it.
+	// Foreign has patterns that match objects which another migration tool may have left in
+	// a live database. Drift leaves those out, unless the files create them.
 	Foreign []string
 
-	// adopted returns more such patterns, from what a live database has recorded.
+	// adopted returns more patterns like those in Foreign, based on what a live database has recorded.
 	adopted func(driver.State) []string
 
 	// commitsEach is set if each migration commits by itself, in a fresh install as in an upgrade.
@@ -53,7 +54,7 @@ type Migrator interface {
 	Status(ctx context.Context) (engine.Status, error)
 }
 
-// Directory is the files of one build.
+// Directory holds the parsed files of one build.
 type Directory struct {
 	// Migrations are in order of version.
 	Migrations []Migration
@@ -67,27 +68,28 @@ type Directory struct {
 type Migration struct {
 	Version int64
 
-	// Name is what the version table calls it.
+	// Name is the migration's name in the version table.
 	Name string
 
-	// Files are the names within the source. A Go function has none.
+	// Files names the migration's files, relative to the source. A Go function has none.
 	Files []string
 
-	// Up has the file's path, and its statements and directives. Down is nil if
-	// there is no way back.
+	// Up and Down each hold a file's path, statements and directives. Down is nil if the
+	// migration cannot be reverted.
 	Up, Down *sqltext.Script
 
 	Checksum string
 	MinBuild int64
 
-	// Squash is set for a first file that replaces several.
+	// Squash is set if this is the first migration, and it replaces several older ones.
 	Squash *engine.Squash
 
-	// isAtomic is set if there is a down, and it and the up are SQL that runs in one transaction.
+	// isAtomic is set if the migration has a down, and both the up and the down are SQL that
+	// runs in one transaction.
 	isAtomic bool
 }
 
-// find returns nil if there is no such version, or no directory.
+// find returns the migration with a version. It returns nil if there is none, or if d is nil.
 func (d *Directory) find(version int64) *Migration {
 	if d == nil {
 		return nil
@@ -98,7 +100,7 @@ func (d *Directory) find(version int64) *Migration {
 	return nil
 }
 
-// indexOf returns -1 if there is no such version.
+// indexOf returns the index of the migration with a version, or -1.
 func (d *Directory) indexOf(version int64) int {
 	byVersion := func(m Migration, v int64) int { return cmp.Compare(m.Version, v) }
 	if i, found := slices.BinarySearchFunc(d.Migrations, version, byVersion); found {
@@ -107,7 +109,8 @@ func (d *Directory) indexOf(version int64) int {
 	return -1
 }
 
-// squashes reports whether the first file stands for a migration of an earlier release, as it was then.
+// squashes reports whether the first file replaces a migration of an earlier release,
+// exactly as that release had it.
 func (d *Directory) squashes(old *Migration) bool {
 	if len(d.Migrations) == 0 || d.Migrations[0].Squash == nil {
 		return false
@@ -119,7 +122,8 @@ func (d *Directory) squashes(old *Migration) bool {
 	})
 }
 
-// fileOrder gives the migrations' files numbers that rise with their versions, and are all below 0.
+// fileOrder maps each migration's files to a number for sorting by version. The numbers
+// are all negative, so that other files, which get 0, come last.
 func (d *Directory) fileOrder() map[string]int {
 	order := map[string]int{}
 	if d == nil {
@@ -133,7 +137,7 @@ func (d *Directory) fileOrder() map[string]int {
 	return order
 }
 
-// at is a place in the file, for a finding that is about no statement.
+// at returns a position in the migration's file, for a finding that is not about a statement.
 func (m *Migration) at(line int) sqltext.Statement {
 	return sqltext.Statement{File: m.Up.File, Line: int32(line)}
 }

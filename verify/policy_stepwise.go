@@ -11,12 +11,12 @@ import (
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
-// Stepwise is the policy of package stepwise. For migrations in Go that take
-// another transaction than a pgx.Tx, see [Config.Client].
+// Stepwise is the policy of package stepwise. If the migrations in Go take a transaction
+// other than a pgx.Tx, see [Config.Client].
 func Stepwise(options ...engine.Option) Policy {
 	return Policy{
 		Rules: []Rule{
-			// The policy moves what cannot run in a transaction out of it, if the text shows it.
+			// The policy itself runs a statement outside the transaction if its text shows that it must.
 			naming, transactional(func(*Pass) {}), immutable, converges(pendingChecksOnly), applies,
 			compatible, needsDrain, rollback, tableRewrite, tableScan, reversible,
 		},
@@ -38,8 +38,8 @@ func Stepwise(options ...engine.Option) Policy {
 	}
 }
 
-// adoptedTable returns patterns for the table that stepwise has recorded as the
-// origin of its history, and for the sequence that goose gives it.
+// adoptedTable returns patterns for the other tool's version table, from which stepwise
+// has adopted its history, and for the sequence that goose creates with that table.
 func adoptedTable(state driver.State) []string {
 	const originVersion = -1
 	for _, table := range state.Tables {

@@ -22,7 +22,7 @@ import (
 
 const freshFails = "a fresh install fails"
 
-// start migrates as a build does when it starts. Its error is a failure.
+// start migrates a database as the build does when it starts. Any error is returned as a [failure].
 func (r *run) start(ctx context.Context, drv driver.Driver, b *build, otherwise string) error {
 	migrator, err := b.policy.Open(drv, b.src)
 	if err == nil {
@@ -49,18 +49,18 @@ func (r *run) fresh(ctx context.Context) (schema.Snapshot, error) {
 	})
 }
 
-// upgradeOutcome is a watched rehearsal.
+// upgradeOutcome is what was observed while an upgrade was rehearsed.
 type upgradeOutcome struct {
 	upgrades []rehearsal.Upgrade
 	unmet    map[demand]bool
 
-	// snapshot is nil if no rule will ask for it.
+	// snapshot is the schema after the upgrade, or nil if no rule will ask for it.
 	snapshot schema.Snapshot
 
-	// rollback has what went wrong when the release came back.
+	// rollback holds what went wrong when the earlier release was started again.
 	rollback []Finding
 
-	// reversals has the migrations that could go down and up in the same database.
+	// reversals holds the outcomes of the downs that could be tried in the same database.
 	reversals map[int64]reversal
 }
 
@@ -69,7 +69,8 @@ func (r *run) upgrade(ctx context.Context) (upgradeOutcome, error) {
 	return r.upgradeFrom(ctx, r.previous())
 }
 
-// upgradeFrom rehearses the upgrade from a release, or with none, each migration from the version before it.
+// upgradeFrom rehearses the upgrade from a release. If release is nil, it rehearses each
+// migration as an upgrade from the version before it.
 func (r *run) upgradeFrom(ctx context.Context, release *build) (upgradeOutcome, error) {
 	if release == nil && !r.policy.Incremental {
 		return upgradeOutcome{}, errNoRelease
@@ -79,7 +80,8 @@ func (r *run) upgradeFrom(ctx context.Context, release *build) (upgradeOutcome, 
 		if release != nil || !r.policy.commitsEach || len(r.Migrations) < worthHalving || !r.staysInItsDatabase() {
 			return r.rehearse(ctx, outcome, release, stretch{})
 		}
-		// Watching costs several times what applying does, so each half of a long history gets a database.
+		// Watching migrations takes several times as long as applying them, so a long history
+		// is split in two, and each half gets its own database.
 		middle := r.middleVersion()
 		var late upgradeOutcome
 		var lateErr error
@@ -96,10 +98,13 @@ func (r *run) upgradeFrom(ctx context.Context, release *build) (upgradeOutcome, 
 	})
 }
 
-// stretch is the migrations after one version, or those up to one. The zero value is all of them.
+// stretch selects the migrations after a version, or those up to a version. The zero
+// value selects all of them.
 type stretch struct{ after, through int64 }
 
-// middleVersion ends a little more than half of the statements, since the second half has to apply the first too.
+// middleVersion returns the version at which to split the history. The first half gets a
+// little more than half of the statements, since the second half's database has to apply
+// the first half too.
 func (r *run) middleVersion() int64 {
 	total := 0
 	for _, m := range r.Migrations {
@@ -165,8 +170,8 @@ func (r *run) watchUpgrade(
 	return []rehearsal.Upgrade{upgrade}, err
 }
 
-// installsThrough reports whether a fresh install takes the very steps of an install of a
-// release and an upgrade from it. One rehearsal then serves for both.
+// installsThrough reports whether a fresh install takes exactly the same steps as
+// installing the release and then upgrading. If so, one rehearsal serves for both.
 func (r *run) installsThrough(release *build) bool {
 	switch {
 	case !r.policy.commitsEach:
@@ -181,8 +186,9 @@ func (r *run) installsThrough(release *build) bool {
 	})
 }
 
-// firstRun is the rehearsal that shows whether the files run at all, at no extra cost.
-// The others that the rules will ask for run beside it, and keep their outcomes.
+// firstRun finds out whether the files run at all, from a rehearsal that is needed
+// anyway. The other rehearsals that the rules will ask for run at the same time, and
+// their outcomes are kept.
 func (r *run) firstRun(ctx context.Context) error {
 	_, err := r.ran.do(func(*struct{}) (err error) {
 		needsFresh := !r.installsThrough(r.previous())
@@ -215,8 +221,9 @@ const sideBySide = 4
 
 var aboutRoles = regexp.MustCompile(`(?i)\b(create|alter|drop)\s+(role|user|group)\b|\bgrant\s+\S+\s+to\b`)
 
-// staysInItsDatabase reports whether two rehearsals can run side by side. Roles
-// belong to the whole server, a function in Go may do anything, and a lent database is the only one.
+// staysInItsDatabase reports whether two rehearsals can run at the same time. They cannot
+// if they touch roles, which belong to the whole server, or run a Go function, which may
+// do anything, or use a lent database, of which there is only one.
 func (r *run) staysInItsDatabase() bool {
 	if r.config.ScratchDriver != nil {
 		return false
@@ -278,7 +285,8 @@ func (b build) without(name string, drop func(Migration) bool) build {
 	return b.stoppingAt(b.version)
 }
 
-// stoppingAt returns the build as one whose migrator stops at a version, if it can.
+// stoppingAt returns a copy of the build whose migrator stops at a version, if the
+// migrator supports that.
 func (b build) stoppingAt(version int64) build {
 	open := b.policy.Open
 	b.policy.Open = func(drv driver.Driver, src source.Source) (Migrator, error) {
@@ -291,8 +299,9 @@ func (b build) stoppingAt(version int64) build {
 	return b
 }
 
-// withoutLaterFunctions is for a release that is opened with today's options. It
-// takes the migrations in Go that come after its last file to be new.
+// withoutLaterFunctions removes from a release the migrations in Go that come after its
+// last file. A release that is opened with today's options gets all of today's functions,
+// and those are assumed to be newer than the release.
 func (b build) withoutLaterFunctions() build {
 	kept := len(b.Migrations)
 	for kept > 0 && len(b.Migrations[kept-1].Files) == 0 {
@@ -331,8 +340,8 @@ func (s stopsAt) Migrate(ctx context.Context) (engine.Result, error) {
 	return s.MigrateTo(ctx, s.version)
 }
 
-// claim makes a failure this rule's finding, if no other has reported it, and
-// returns any other error.
+// claim reports a [failure] as this rule's finding, unless another rule has reported it.
+// It returns any other error.
 func (p *Pass) claim(err error) error {
 	failed, ok := errors.AsType[*failure](err)
 	if !ok || failed.claimed || p.run.hasFindingAt(failed, refusals...) {

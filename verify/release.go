@@ -19,32 +19,33 @@ import (
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
-// Release is an earlier copy of the directory.
+// Release is the directory of migrations as it was in an earlier release.
 type Release struct {
 	// Name is what findings call the release.
 	Name   string
 	Source source.Source
 
-	// Policy is the release's own, if its options were other than today's.
+	// Policy is the policy that the release used. Set it only if its options differed from today's.
 	Policy *Policy
 
-	// Installed is a database of [Config].Server that has this release and nothing
-	// more. If it is set, the upgrade is rehearsed there, which spares an install.
+	// Installed is optional. It is a database on [Config].Server in which this release, and
+	// nothing later, is installed. The upgrade is then rehearsed there, which saves an
+	// install.
 	Installed *rehearsal.Database
 }
 
-// ReleaseDir returns the release that is a directory on disk.
+// ReleaseDir returns the release whose files are in a directory on disk.
 func ReleaseDir(dir string) Release {
 	return Release{Name: dir, Source: source.Dir(dir)}
 }
 
-// ReleaseFS returns the release that is dir within files.
+// ReleaseFS returns the release whose files are in the directory dir of a file system.
 func ReleaseFS(name string, files fs.FS, dir string) Release {
 	return Release{Name: name, Source: source.FS(files, dir)}
 }
 
-// FindRelease reads what a person typed: a directory, if there is one of that
-// name, and otherwise a ref for [ReleaseGit].
+// FindRelease returns the release that a user has named. dirOrRef is a directory if one
+// of that name exists, and otherwise a git ref, which is passed with dir to [ReleaseGit].
 func FindRelease(ctx context.Context, dirOrRef, dir string) (Release, error) {
 	if info, err := os.Stat(dirOrRef); err == nil && info.IsDir() {
 		return ReleaseDir(dirOrRef), nil
@@ -130,7 +131,7 @@ func git(ctx context.Context, dir string, input io.Reader, args ...string) ([]by
 	return output, err
 }
 
-// gitSource names its files as git show does.
+// gitSource is a source whose paths have the form that git show uses.
 type gitSource struct {
 	source.Source
 	ref, dir string

@@ -13,20 +13,20 @@ import (
 
 // Report is the outcome of [Run].
 type Report struct {
-	// Findings are in order of version and line, with those in other files last.
+	// Findings are sorted by version and line. Those in files without a version come last.
 	Findings []Finding `json:"findings"`
 
-	// Passed names the rules that looked at everything and left no finding.
+	// Passed names the rules that checked everything and found nothing.
 	Passed []string `json:"passed"`
 
-	// NotChecked lists the rules that could not look, or not at everything.
+	// NotChecked lists the rules that could check nothing, or only a part.
 	NotChecked []NotChecked `json:"not_checked"`
 
 	// Locks lists, for each new migration, the existing tables that it locks.
 	Locks []Lock `json:"locks"`
 }
 
-// Finding is a broken rule.
+// Finding is one place where the files break a rule.
 type Finding struct {
 	Rule string `json:"rule"`
 	File string `json:"file"`
@@ -37,11 +37,12 @@ type Finding struct {
 	// Message says what would go wrong in production.
 	Message string `json:"message"`
 
-	// Fix is the safe way to write it.
+	// Fix says how to make the change safely.
 	Fix string `json:"fix"`
 
-	// SQL is the part of Fix that takes the place of the statement, where verify can write that. A
-	// comment that starts with "-- In " comes before what belongs in a later migration or release.
+	// SQL is the part of Fix that replaces the statement, or "" if verify cannot write a
+	// replacement. Statements that belong in a later migration or release follow a comment
+	// that starts with "-- In ".
 	SQL string `json:"sql,omitempty"`
 }
 
@@ -63,11 +64,11 @@ type NotChecked struct {
 type Lock struct {
 	File string `json:"file"`
 
-	// Line is that of the statement that takes it.
+	// Line is the line of the statement that takes the lock.
 	Line  int    `json:"line"`
 	Table string `json:"table"`
 
-	// Mode is PostgreSQL's name for it, such as ACCESS EXCLUSIVE.
+	// Mode is PostgreSQL's name for the lock, such as ACCESS EXCLUSIVE.
 	Mode string `json:"mode"`
 }
 
@@ -77,8 +78,8 @@ func (r *Report) OK() bool { return len(r.Findings) == 0 }
 // shownAtMost is how many findings, and how many locks, a short report lists.
 const shownAtMost = 20
 
-// WriteText writes the report for a person, with the findings last. Of a long
-// one it lists the newest findings and locks, and counts the rest.
+// WriteText writes the report for a person, with the findings last. If there are many
+// findings or locks, it lists the newest and counts the rest.
 func (r *Report) WriteText(w io.Writer) error { return r.writeText(w, shownAtMost) }
 
 // WriteAll is WriteText with nothing left out.
@@ -116,7 +117,7 @@ func (r *Report) writeText(w io.Writer, most int) error {
 	return err
 }
 
-// WriteJSON writes the report as one object. An empty list is [], never null.
+// WriteJSON writes the report as one JSON object. An empty list is [], never null.
 func (r *Report) WriteJSON(w io.Writer) error {
 	return writeJSON(w, Report{orEmpty(r.Findings), orEmpty(r.Passed), orEmpty(r.NotChecked), orEmpty(r.Locks)})
 }

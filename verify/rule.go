@@ -12,24 +12,28 @@ import (
 
 // Rule is one check.
 type Rule struct {
-	// Name is one word, which findings and waivers use.
+	// Name is one word that identifies the rule in findings and waivers.
 	Name string
 
-	// Run reports to the pass. It should return an error from the pass as it is:
-	// the rule is then listed as not checked. Any other error ends the whole run.
+	// Run checks the files, and reports its findings to the pass. If a method of the pass
+	// fails, Run should return that error unchanged: the rule is then listed as not checked.
+	// Any other error ends the whole run.
 	Run func(ctx context.Context, pass *Pass) error
 
-	// beforeLoading is for the rules that report why the files do not load.
+	// beforeLoading is set for a rule that runs even if the files do not load, since it reports why.
 	beforeLoading bool
 
-	// eachRelease has the rule run once for each release that is given, as if that were the previous one.
+	// eachRelease makes the rule run once for each release in Config.Against, as if that
+	// were the previous release.
 	eachRelease bool
 }
 
-// Pass is what a rule works with. Rehearsals are run when first asked for, and
-// are shared by all rules, which must not change them.
+// Pass gives a rule the files and the rehearsals, and collects its findings. A rehearsal
+// runs when a rule first asks for it. All rules share its outcome, and must not change
+// it.
 type Pass struct {
-	// Directory is as it is now. Previous is the previous release's, or nil.
+	// Directory holds the current files. Previous holds the previous release's files, or is
+	// nil if no release was given.
 	Directory, Previous *Directory
 
 	// from is the release that Previous belongs to.
@@ -51,8 +55,8 @@ func (p *Pass) New() []Migration {
 // Fresh returns the schema of a fresh install.
 func (p *Pass) Fresh(ctx context.Context) (schema.Snapshot, error) { return p.run.fresh(ctx) }
 
-// Upgrades returns what the new migrations did: one upgrade from the previous
-// release, or with none given, one for each migration.
+// Upgrades returns what the new migrations did. If a previous release was given, there is
+// one upgrade, from that release. Otherwise there is one for each migration.
 func (p *Pass) Upgrades(ctx context.Context) ([]rehearsal.Upgrade, error) {
 	outcome, err := p.upgrade(ctx)
 	return outcome.upgrades, err
@@ -67,7 +71,8 @@ func (p *Pass) nothingEarlier() bool {
 	return p.Previous == nil && (!p.run.policy.Incremental || len(p.Directory.Migrations)+len(p.Directory.Others) < 2)
 }
 
-// upgradesOfExisting is Upgrades for a rule about what was there before them.
+// upgradesOfExisting is like Upgrades, but returns errNoRelease if there is no earlier
+// schema for the migrations to harm.
 func (p *Pass) upgradesOfExisting(ctx context.Context) ([]rehearsal.Upgrade, error) {
 	if p.nothingEarlier() {
 		return nil, errNoRelease
@@ -75,8 +80,8 @@ func (p *Pass) upgradesOfExisting(ctx context.Context) ([]rehearsal.Upgrade, err
 	return p.Upgrades(ctx)
 }
 
-// Report adds a finding at a statement, unless it is waived. The message says
-// what would go wrong in production, and fix gives the safe way.
+// Report adds a finding at a statement, unless the finding is waived. message says what
+// would go wrong in production, and fix says how to make the change safely.
 func (p *Pass) Report(at sqltext.Statement, message, fix string) {
 	p.report(Finding{File: at.File, Line: int(at.Line), Message: message, Fix: fix})
 }
@@ -93,7 +98,7 @@ func (p *Pass) report(finding Finding) {
 	p.run.report.Findings = append(p.run.report.Findings, finding)
 }
 
-// Skip lists the rule as not checked, because it could not look at everything.
+// Skip lists the rule as not checked. Call it when the rule could not check everything.
 func (p *Pass) Skip(reason string) {
 	p.skipped = true
 	if entry := (NotChecked{p.rule, reason}); !slices.Contains(p.run.report.NotChecked, entry) {

@@ -20,7 +20,8 @@ var compatible = Rule{Name: "compatible", eachRelease: true, Run: func(ctx conte
 	if pass.Previous == nil && len(pass.Directory.Others) > 0 {
 		pass.Skip("what repeatable files make can be compared only with an earlier release")
 	}
-	// A template changes with the release, so any new migration speaks for it.
+	// A template changes along with the release, so a pawl:min-build in any new migration
+	// covers the template too.
 	declaredAnywhere := pass.Previous != nil &&
 		slices.ContainsFunc(pass.New(), func(m Migration) bool { return m.MinBuild > 0 })
 	report := func(by *rehearsal.Statement, h hazard) {
@@ -98,7 +99,7 @@ const (
 	addBeside   = "add the new one beside it, and release a build that uses that" + secondPhase
 )
 
-// judge knows an upgrade, and finds the hazards in its changes.
+// judge finds the hazards in the changes of one upgrade.
 type judge struct {
 	rehearsal.Upgrade
 	dialect sqltext.Dialect
@@ -106,14 +107,14 @@ type judge struct {
 	partsBefore, partsAfter map[string][]*schema.Object
 	namesBefore, namesAfter map[string]bool
 
-	// functions are those afterwards, by schema and name.
+	// functions holds the functions that exist after the upgrade, by schema and name.
 	functions map[[2]string][]*schema.Object
 	returning map[string][]*schema.Object
 
-	// bodies are those of the functions of each name that the upgrade has made or named.
+	// bodies holds, by name, the bodies of the functions that the upgrade has created or mentioned.
 	bodies map[string][]string
 
-	// unmet is from [unmetByDefaults].
+	// unmet is the result of [unmetByDefaults].
 	unmet map[demand]bool
 }
 
@@ -143,7 +144,8 @@ func namesOf(snapshot schema.Snapshot) map[string]bool {
 	return names
 }
 
-// culprit returns the statement since which the object has had the hazard.
+// culprit returns the statement that introduced a hazard: the first one after which the
+// object always had it.
 func (j *judge) culprit(change rehearsal.Change, h hazard) *rehearsal.Statement {
 	i := len(change.Edits) - 1
 	for i > 0 && slices.Contains(j.hazards(change.Before, change.Edits[i-1].Object), h) {
@@ -173,8 +175,9 @@ func (j *judge) hazards(before, after *schema.Object) []hazard {
 	return j.objectHazards(before, after)
 }
 
-// standsAlone is false for an object that merely shares the fate of its parent or
-// its schema.
+// standsAlone reports whether an object's change needs a finding of its own. It does not
+// if the object was only created, dropped or replaced along with its parent or its
+// schema.
 func (j *judge) standsAlone(object *schema.Object) bool {
 	for _, container := range j.partsBefore[""] {
 		if container.Kind != schema.Schema {
@@ -196,7 +199,7 @@ func replaced(before, after *schema.Object) bool {
 		before.Kind == schema.Table && after.Kind == schema.Table && before.Root != after.Root
 }
 
-// vanished returns the hazard of an object that no longer answers to its name.
+// vanished returns the hazard of an object that was dropped or renamed.
 func vanished(before, after *schema.Object) []hazard {
 	switch {
 	case after == nil:

@@ -13,9 +13,9 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// converges finds a way to this build that fails, or ends in another schema than
-// a fresh install. What can be compared when no release is given depends on the
-// policy.
+// converges finds an upgrade path to this build that fails, or that ends in a different
+// schema from a fresh install. If no release is given it calls withNoRelease, since what
+// can be compared then depends on the policy.
 func converges(withNoRelease func(context.Context, *Pass) error) Rule {
 	return Rule{Name: "converges", Run: func(ctx context.Context, pass *Pass) error {
 		r := pass.run
@@ -45,7 +45,7 @@ func converges(withNoRelease func(context.Context, *Pass) error) Rule {
 	}}
 }
 
-// togetherAndApart compares all migrations in one transaction with each in its own.
+// togetherAndApart compares running all migrations in one transaction with running each in its own.
 func togetherAndApart(ctx context.Context, pass *Pass) error {
 	r := pass.run
 	outcome, err := r.upgrade(ctx)
@@ -57,8 +57,8 @@ func togetherAndApart(ctx context.Context, pass *Pass) error {
 	}
 	reportPendingChecks(pass, outcome.upgrades)
 
-	// From PostgreSQL 17 a fresh install may use the values that it adds to an enum
-	// of its own making. Only an upgrade that skips a version shows the fault.
+	// Since PostgreSQL 17, a fresh install may use the values that it adds to an enum that
+	// it has created itself. So only an upgrade that skips a version shows the fault.
 	for _, upgrade := range outcome.upgrades {
 		for _, change := range upgrade.Changes {
 			addsEnumValue := change.Before == nil && change.After.Kind == schema.EnumValue
@@ -78,8 +78,8 @@ func togetherAndApart(ctx context.Context, pass *Pass) error {
 	return nil
 }
 
-// pendingChecksOnly is for a policy whose fresh install takes the same steps as
-// any upgrade.
+// pendingChecksOnly looks only for pending checks of deferred constraints. That is enough
+// under a policy whose fresh install takes the same steps as any upgrade.
 func pendingChecksOnly(ctx context.Context, pass *Pass) error {
 	upgrades, err := pass.Upgrades(ctx)
 	reportPendingChecks(pass, upgrades)
@@ -94,8 +94,8 @@ func usedAfter(directory *Directory, version int64, literal string) bool {
 	})
 }
 
-// replayedOnFresh finds what the migrations add that the template lacks. The
-// reverse needs an earlier template.
+// replayedOnFresh finds objects that the migrations add and the template lacks. Finding
+// the reverse would need an earlier release's template.
 func replayedOnFresh(ctx context.Context, pass *Pass) error {
 	fresh, err := pass.Fresh(ctx)
 	if err != nil {

@@ -105,7 +105,7 @@ func guardIn(words rehearsal.Words) string {
 	for i, word := range words {
 		inDDL = word != ";" && (inDDL || word == "create" || word == "alter" || word == "drop")
 		for _, guard := range [][]string{{"if", "exists"}, {"if", "not", "exists"}} {
-			// With a parenthesis after it, it is the IF of a block.
+			// If a parenthesis follows, this is the IF statement of a block, and not a guard.
 			if end := i + len(guard); inDDL && end < len(words) && slices.Equal(words[i:end], guard) && words[end] != "(" {
 				return strings.ToUpper(strings.Join(guard, " "))
 			}
@@ -114,8 +114,9 @@ func guardIn(words rehearsal.Words) string {
 	return ""
 }
 
-// transactional finds statements that cannot run in the policy's transaction:
-// first those that the text shows, and then those that only the server can tell.
+// transactional finds statements that cannot run in the policy's transaction. It first
+// reports those that can be recognized from their text, and then those that the server
+// refuses.
 func transactional(byText func(*Pass)) Rule {
 	return Rule{Name: "transactional", Run: func(ctx context.Context, pass *Pass) error {
 		if byText(pass); pass.found {
@@ -138,7 +139,8 @@ func inOneTransaction(pass *Pass) {
 		scripts = append(scripts, m.Up)
 	}
 	for _, script := range scripts {
-		// The check stops at the first fault, so each is taken out in turn.
+		// The check stops at the first fault, so each faulty statement is removed and the check
+		// is repeated.
 		rest := sqltext.Script{File: script.File, Statements: slices.Clone(script.Statements)}
 		for {
 			_, err := rest.InOneTransaction()

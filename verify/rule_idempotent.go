@@ -16,7 +16,7 @@ import (
 // idempotent finds a migration or template that fails, or changes schema or
 // rows, when it is run again.
 var idempotent = Rule{Name: "idempotent", beforeLoading: true, Run: func(ctx context.Context, pass *Pass) error {
-	// The policy itself refuses a template whose text gives it away.
+	// The policy itself refuses a template whose text shows that it cannot run twice.
 	if failed := pass.run.unloaded; failed != nil && strings.Contains(failed.cause, "each time the template runs") {
 		return pass.claim(failed)
 	} else if failed != nil {
@@ -36,14 +36,14 @@ var idempotent = Rule{Name: "idempotent", beforeLoading: true, Run: func(ctx con
 	return err
 }}
 
-// replayOutcome is what comes of running the new migrations and the template, as
-// by hand, on a database that already has them.
+// replayOutcome is the result of running the new migrations and the template again, as a
+// person might by hand, on a database that already has them.
 type replayOutcome struct {
 	findings   []Finding
 	superseded []string
 
-	// snapshot is the schema afterwards. It is nil if anything failed, or if
-	// there is a release, whose upgrade says more.
+	// snapshot is the schema after the replay. It is nil if anything failed. It is also nil
+	// if a release was given, since the upgrade from that release is the better evidence.
 	snapshot schema.Snapshot
 }
 
@@ -103,7 +103,7 @@ func (r *run) replay(ctx context.Context) (replayOutcome, error) {
 	})
 }
 
-// lastUndone has, for each name, the last version that drops, renames or retypes it.
+// lastUndone maps each name to the last version that drops it, renames it or changes its type.
 func lastUndone(migrations []Migration) map[string]int64 {
 	filler := rehearsal.Words{
 		"column", "table", "index", "constraint", "function", "procedure", "materialized", "view", "trigger",
@@ -127,8 +127,9 @@ func lastUndone(migrations []Migration) map[string]int64 {
 	return undone
 }
 
-// runTwice judges the second run, since the first may rightly bring a fresh
-// install back to how things stood at that migration.
+// runTwice runs a script twice, and returns the findings of the second run. The first run
+// does not count: on a fresh install, it may rightly bring back the state of things at
+// that migration.
 func (r *run) runTwice(ctx context.Context, db *rehearsal.Database, script *sqltext.Script) ([]Finding, error) {
 	const guard = "guard it: IF NOT EXISTS, IF EXISTS, OR REPLACE, ON CONFLICT DO NOTHING, or a DO block that looks first"
 	statements, err := script.InOneTransaction()
@@ -183,8 +184,9 @@ func (r *run) runTwice(ctx context.Context, db *rehearsal.Database, script *sqlt
 	return append(findings, selfFeedingUpdates(statements)...), nil
 }
 
-// lastWriter prefers a statement that plainly writes to the table to the one that
-// was last seen to lock it.
+// lastWriter returns the statement to blame for a change to a table's rows. It prefers
+// one whose text writes to the table, and otherwise takes the one that was last seen to
+// lock it.
 func lastWriter(statements []sqltext.Statement, locker *rehearsal.Statement, table string) sqltext.Statement {
 	name := wordsOf(table)
 	for _, statement := range slices.Backward(statements) {
@@ -211,7 +213,8 @@ func digests(ctx context.Context, db *rehearsal.Database, tables []string) (map[
 	return hashes, nil
 }
 
-// selfFeedingUpdates finds SET n = n + 1 with no WHERE, which an empty table hides.
+// selfFeedingUpdates finds statements such as SET n = n + 1 with no WHERE. It goes by
+// their text, since running them on an empty table shows nothing.
 func selfFeedingUpdates(statements []sqltext.Statement) (findings []Finding) {
 	for _, statement := range statements {
 		words := rehearsal.WordsOf(statement)

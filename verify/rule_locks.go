@@ -20,7 +20,7 @@ var tableRewrite = lockRule("table-rewrite", func(statement *rehearsal.Statement
 		" lock, so nobody can read or write it until every row has been copied"
 }, copiedOnMySQL)
 
-// truncates tells TRUNCATE, which also gives a table a new file, from a rewrite.
+// truncates reports whether a table got its new file from TRUNCATE, and not from a rewrite.
 func truncates(words rehearsal.Words, use rehearsal.TableUse) bool {
 	return use.Rewritten && words.Has("truncate")
 }
@@ -118,8 +118,9 @@ func writesTo(words rehearsal.Words, table string) (writes []rehearsal.Words) {
 	return writes
 }
 
-// lockRule reports what a judge has to say of each statement's hot tables. Of the partitions of a table it
-// reports the first.
+// lockRule returns a rule that asks onPostgres or onMySQL about each hot table that a
+// statement scans or rewrites. Among the partitions of one table, it reports only the
+// first.
 func lockRule(name string,
 	onPostgres func(*rehearsal.Statement, rehearsal.TableUse) (message string),
 	onMySQL func(*rehearsal.Statement, rehearsal.TableUse) (message, fix string),
@@ -144,7 +145,8 @@ func lockRule(name string,
 					"in the same run: %s", later.File, later.Line, finding.Message)
 				finding.Fix = fmt.Sprintf("leave what %s:%d does for a later release", later.File, later.Line)
 			} else {
-				// A waiver from before a template's indexes were built in the background does no harm.
+				// A waiver that was written before pawl built a template's indexes in the background
+				// does no harm.
 				finding.Rule = name
 				pass.run.waivers.cover(finding)
 				return false
@@ -157,8 +159,9 @@ func lockRule(name string,
 	}}
 }
 
-// forcesInPlace returns the statement for whose sake a marked one has to run at once, or nil. That happens
-// only under a policy with a template, which cannot commit in the middle of a run.
+// forcesInPlace returns the later statement that forces a marked statement to run in
+// place instead of in the background, or nil. That happens only under a policy with a
+// template, which cannot commit in the middle of a run.
 func forcesInPlace(pass *Pass, upgrade *rehearsal.Upgrade, marked *rehearsal.Statement) *rehearsal.Statement {
 	migrationOf := func(statement *rehearsal.Statement) *Migration {
 		if m := pass.Directory.find(statement.Version); m != nil && m.Up.File == statement.File {
@@ -169,7 +172,7 @@ func forcesInPlace(pass *Pass, upgrade *rehearsal.Upgrade, marked *rehearsal.Sta
 	if pass.run.policy.Incremental || migrationOf(marked) == nil {
 		return nil
 	}
-	// The marked statements of a file run in place all together.
+	// If one of a file's marked statements runs in place, they all do.
 	var tables rehearsal.Words
 	for _, later := range upgrade.Statements {
 		m, words := migrationOf(later), rehearsal.WordsOf(later.Statement)
@@ -197,7 +200,8 @@ func waitsFor(m *Migration, version int64) bool {
 	return slices.Contains(after, version)
 }
 
-// eachHotUse calls report, which says whether it has found anything.
+// eachHotUse calls report for each hot table that a statement scans or rewrites. report
+// returns whether it has made a finding.
 func eachHotUse(ctx context.Context, pass *Pass,
 	report func(*rehearsal.Upgrade, *rehearsal.Statement, rehearsal.TableUse) (found bool),
 ) error {

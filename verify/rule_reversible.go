@@ -21,8 +21,8 @@ type reverter interface {
 
 const reversibleRule = "reversible"
 
-// reversible finds a migration whose up, down and up fails, or gives another
-// schema than its up alone.
+// reversible runs each migration up, down and up again. It reports one for which that
+// fails, or ends in a different schema from the first up.
 var reversible = Rule{Name: reversibleRule, Run: func(ctx context.Context, pass *Pass) error {
 	r := pass.run
 	if len(r.toRevert()) == 0 {
@@ -61,7 +61,7 @@ func (r *run) willRevert() bool {
 	return hasRule && len(r.toRevert()) > 0
 }
 
-// reversal is what came of one migration's down and up.
+// reversal is the outcome of running one migration's down, and then its up again.
 type reversal struct {
 	findings []Finding
 	leftOut  []sqltext.Statement
@@ -85,11 +85,11 @@ func (r *run) downsToTry() map[int64][]sqltext.Statement {
 }
 
 func (r *run) canTry(m Migration) bool {
-	// The last down meets what the repeatable files have made.
+	// The last migration's down runs on a schema that includes what the repeatable files have created.
 	return m.isAtomic && r.dialect() == sqltext.Postgres && (m.Version != r.version || len(r.Others) == 0)
 }
 
-// triedReversals judges the downs that were tried in a database.
+// triedReversals returns the outcomes of the downs that were tried, and rolled back, in a database.
 func (r *run) triedReversals(db *rehearsal.Database) map[int64]reversal {
 	reversals := map[int64]reversal{}
 	for version, tried := range db.Reversals {
@@ -105,8 +105,9 @@ func (r *run) triedReversals(db *rehearsal.Database) map[int64]reversal {
 	return reversals
 }
 
-// revertLast takes the last migration down and up in earnest, if it could not be tried. It is for an
-// upgraded database that has no further use.
+// revertLast runs the last migration's down and up with real commits, if they could not
+// be tried in a transaction. The database must be upgraded, and is of no further use
+// afterwards.
 func (r *run) revertLast(ctx context.Context, db *rehearsal.Database, reversals map[int64]reversal) error {
 	subjects := r.toRevert()
 	last := subjects[len(subjects)-1]
@@ -121,7 +122,8 @@ func (r *run) revertLast(ctx context.Context, db *rehearsal.Database, reversals 
 	return err
 }
 
-// revertUntriable is for the other migrations that are known beforehand to need real commits.
+// revertUntriable runs the down and up of the other migrations that are known in advance
+// to need real commits.
 func (r *run) revertUntriable(ctx context.Context) (map[int64]reversal, error) {
 	return r.reverted.do(func(reversals *map[int64]reversal) error {
 		*reversals = map[int64]reversal{}
@@ -133,10 +135,12 @@ func (r *run) revertUntriable(ctx context.Context) (map[int64]reversal, error) {
 
 // revertEach takes some migrations up, down and up, with real commits.
 func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subjects []Migration) error {
-	// Watching a few migrations keeps the copy of the schema current, for less than reading it again.
+	// For a few migrations, watching them keeps the copy of the schema current more cheaply
+	// than reading the schema again.
 	const few = 8
 
-	// If a fault leaves the database other than as the files say, the rest get a new one.
+	// If a fault leaves the database different from what the files build, the remaining
+	// migrations get a new database.
 	for len(subjects) > 0 {
 		err := r.scratch(ctx, func(db *rehearsal.Database) error {
 			migrator, err := r.openReverter(db)
@@ -172,8 +176,9 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 	return nil
 }
 
-// recover brings the version table back to a migration whose down or second up has failed, if
-// the schema is still that migration's. That is so after an empty down, of which a history may have many.
+// recover sets the version table back to a migration whose down or second up has failed,
+// provided that the schema is still the one that the migration built. That is the case
+// after an empty down, and a history may have many of those.
 func (r *run) recover(
 	ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration,
 ) (sound bool, _ error) {
@@ -181,7 +186,7 @@ func (r *run) recover(
 		return false, err
 	}
 	err := db.Pretend(func() error {
-		// This finishes a down that has failed halfway. It is refused if it was the up that did.
+		// This finishes a down that failed halfway. If it was the up that failed, the call is refused.
 		_, _ = migrator.DownTo(ctx, r.versionBelow(m), nil)
 		_, err := migrator.MigrateTo(ctx, m.Version)
 		return err
@@ -205,7 +210,8 @@ func (r *run) openReverter(db *rehearsal.Database) (reverter, error) {
 	return migrator, nil
 }
 
-// downAndUp is for a database whose last migration is m.
+// downAndUp runs m's down, and then its up again. m must be the last migration that the
+// database has applied.
 func (r *run) downAndUp(ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration) (reversal, error) {
 	var outcome reversal
 	leftOutBefore := len(db.LeftOut)

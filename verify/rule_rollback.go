@@ -12,8 +12,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// rollback finds a previous release that does not start on the new schema, or a
-// new one that does not start after it.
+// rollback finds a previous release that does not start on the new schema, or a new build
+// that does not start again after such a rollback.
 var rollback = Rule{Name: "rollback", eachRelease: true, Run: func(ctx context.Context, pass *Pass) error {
 	if pass.Previous == nil {
 		return errNoRelease
@@ -96,7 +96,8 @@ func (r *run) rollBack(
 	return findings, err
 }
 
-// restart starts a build both as a process that migrates and as one that only checks.
+// restart starts a build twice: as a process that migrates, and as one that only checks
+// the version.
 func restart(ctx context.Context, db *rehearsal.Database, b *build) (changed bool, _ error) {
 	migrator, err := b.policy.Open(db.Driver(), b.src)
 	if err != nil {

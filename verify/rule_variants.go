@@ -49,7 +49,7 @@ func inCode(sql, text string) bool {
 	return slices.ContainsFunc(tokenTexts(sql), func(token string) bool { return strings.Contains(token, text) })
 }
 
-// generated finds a schema_all.sql that is not what the template gives.
+// generated finds a schema_all.sql that differs from what the template generates.
 func generated(options brokerOptions) Rule {
 	return Rule{Name: "generated", Run: func(_ context.Context, pass *Pass) error {
 		src := pass.run.src
@@ -91,7 +91,8 @@ func bothPrefixes(options brokerOptions) Rule {
 		if err != nil {
 			return err
 		}
-		// The policy itself heeds a migration's waiver, also for what only a live database shows.
+		// These waivers count as used, since the policy itself reads them, even for faults that
+		// only a live database shows.
 		for _, m := range pass.Directory.Migrations {
 			for _, w := range r.waivers[m.Up.File] {
 				w.used = w.used || w.rule == pass.rule && w.reason != ""
@@ -109,7 +110,7 @@ func bothPrefixes(options brokerOptions) Rule {
 			return nil
 		}
 
-		// The policy itself refuses a migration that names one variant's objects alone.
+		// The policy itself refuses a migration that names the objects of only one variant.
 		if added := pass.New(); len(added) > 0 {
 			if err := broker.PlanFrom(ctx, io.Discard, added[0].Version-1); err != nil {
 				return pass.claim(r.failureOf(&r.build, "the upgrade is refused", err))
@@ -154,8 +155,8 @@ func (v variants) report(snapshot schema.Snapshot) {
 	}
 }
 
-// of returns one variant's objects under names that all variants share, and a
-// way back to the real ones.
+// of returns one variant's objects, renamed so that the names are the same for every
+// variant. It also returns a map from each renamed object to the real one.
 func (v variants) of(snapshot schema.Snapshot, variant int) (schema.Snapshot, map[*schema.Object]*schema.Object) {
 	const longestName = 63
 	prefix := v.list[variant].Prefix
@@ -170,7 +171,8 @@ func (v variants) of(snapshot schema.Snapshot, variant int) (schema.Snapshot, ma
 		c.Name, c.Parent = strings.ReplaceAll(name, prefix, prefixPlaceholder), parent
 		shared[c.Key()], actual[c] = c, object
 		for _, part := range parts[object.Name] {
-			// The server cuts the names that it makes up, at another place for each prefix.
+			// The server truncates the names that it generates, and where it cuts depends on the
+			// prefix's length.
 			if object.Kind != schema.Constraint && len(part.Local)+longest-len(prefix) < longestName {
 				add(part, strings.Replace(part.Name, object.Name, name, 1), c.Name)
 			}
@@ -188,7 +190,8 @@ func (v variants) of(snapshot schema.Snapshot, variant int) (schema.Snapshot, ma
 	return shared, actual
 }
 
-// owner returns the variant with the longest prefix in the name, or -1.
+// owner returns the index of the variant whose prefix is in the name, or -1. If several
+// match, the longest prefix wins.
 func (v variants) owner(name string) int {
 	owner := -1
 	for i, variant := range v.list {
@@ -199,8 +202,10 @@ func (v variants) owner(name string) int {
 	return owner
 }
 
-// differOnlyInPlaceholders accepts what the template itself gives, since the
-// server respells a placeholder's value, unless that reaches into the first variant.
+// differOnlyInPlaceholders reports whether a difference between two variants is due to
+// their placeholders. The server may respell a placeholder's value, so any difference
+// that a fresh install also has is accepted. An object that refers to the first variant's
+// objects is never accepted.
 func (v variants) differOnlyInPlaceholders(d schema.Difference, variant int, left, right *schema.Object) bool {
 	if slices.ContainsFunc(wordsOf(right.Describe()), func(word string) bool { return v.owner(word) == 0 }) {
 		return false

@@ -21,7 +21,7 @@ import (
 type run struct {
 	config Config
 
-	// offline is a driver for what needs no connection.
+	// offline is the driver for work that needs no connection.
 	offline driver.Driver
 	setup   []sqltext.Statement
 
@@ -29,7 +29,7 @@ type run struct {
 	releases []build
 	current  *Directory
 
-	// unloaded is why the files, or a release's, could not be read.
+	// unloaded says why the current files, or those of a release, could not be read.
 	unloaded *failure
 
 	// mu guards what two rehearsals share.
@@ -43,7 +43,8 @@ type run struct {
 	installed once[schema.Snapshot]
 	replayed  once[replayOutcome]
 
-	// upgraded has the upgrade from each release, or the one that stands in for them.
+	// upgraded holds the upgrade from each release. If no release was given, it holds the
+	// rehearsal that is used instead.
 	upgraded map[*build]*once[upgradeOutcome]
 
 	waivers  waivers
@@ -52,7 +53,7 @@ type run struct {
 	report   Report
 }
 
-// build is the directory as it is now, or a release.
+// build is one version of the directory: the current one, or that of a release.
 type build struct {
 	*Directory
 	name    string
@@ -60,7 +61,7 @@ type build struct {
 	policy  Policy
 	version int64
 
-	// ownPolicy is set for a release that has other options than today's.
+	// ownPolicy is set for a release whose options differ from today's.
 	ownPolicy bool
 
 	// database is [Release].Installed.
@@ -130,7 +131,7 @@ func (unread) Open(string) (fs.File, error)  { return nil, errUnread }
 
 func (r *run) dialect() sqltext.Dialect { return r.offline.Backend().Dialect }
 
-// previous is nil if no release was given.
+// previous returns the previous release, or nil if none was given.
 func (r *run) previous() *build {
 	if len(r.releases) == 0 {
 		return nil
@@ -169,7 +170,7 @@ func (r *run) loadBuild(b *build, otherwise string) *failure {
 	return nil
 }
 
-// mainFile is where a finding about the whole build goes.
+// mainFile returns the file that a finding about the whole build points at.
 func (r *run) mainFile() string {
 	switch d := r.current; {
 	case d != nil && !r.policy.Incremental && len(d.Others) > 0:
@@ -204,7 +205,8 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 	return err
 }
 
-// scratchFor is scratch, unless the caller has lent a database for the release.
+// scratchFor calls work with the database that the caller has provided for the release,
+// or else with an empty one.
 func (r *run) scratchFor(ctx context.Context, release *build, work func(*rehearsal.Database) error) error {
 	if release == nil || release.database == nil {
 		return r.scratch(ctx, work)
@@ -212,7 +214,8 @@ func (r *run) scratchFor(ctx context.Context, release *build, work func(*rehears
 	return work(release.database)
 }
 
-// openScratch returns the Use of the server, or of the lent database.
+// openScratch returns the function that provides scratch databases: the Use method of the
+// server, or of the lent database.
 func (r *run) openScratch(
 	ctx context.Context,
 ) (use func(context.Context, func(*rehearsal.Database) error) error, err error) {
@@ -234,7 +237,8 @@ func (r *run) openScratch(
 	return r.server.Use, err
 }
 
-// refuseUsedScratch stops at a lent database that cannot be reached or is in use, which says nothing of the files.
+// refuseUsedScratch returns an error if the lent database cannot be reached or is in use.
+// Neither is a fault in the files, so neither may become a finding.
 func (r *run) refuseUsedScratch(ctx context.Context) error {
 	migrator, err := r.policy.Open(tap.Driver{Driver: r.config.ScratchDriver, OwnSchema: true}, r.src)
 	if err != nil {

@@ -63,7 +63,7 @@ func Run(ctx context.Context, config Config) (_ *Report, err error) {
 	return r.finish(), nil
 }
 
-// Test is [Run] for go test. Each finding fails the test, and what could not be
+// Test calls [Run] from a Go test. Each finding fails the test, and what could not be
 // checked is logged.
 func Test(t testing.TB, config Config) {
 	t.Helper()
@@ -99,7 +99,7 @@ func (r *run) check(ctx context.Context, rule Rule) error {
 	return ctx.Err()
 }
 
-// runRule returns an error only if it must end the whole run.
+// runRule runs one rule. It returns an error only if the whole run must end.
 func (r *run) runRule(ctx context.Context, rule Rule, pass *Pass) error {
 	var err error
 	if r.unloaded != nil && !rule.beforeLoading {
@@ -123,7 +123,8 @@ func (r *run) runRule(ctx context.Context, rule Rule, pass *Pass) error {
 
 func (r *run) finish() *Report {
 	report := &r.report
-	// Whatever kept a rule from looking is a finding, under one rule or another.
+	// A failure that stopped a rule must be reported. If no rule has reported it, the rule
+	// "applies" does.
 	for _, failed := range r.blocking {
 		if !failed.claimed && !r.hasFindingAt(failed, refusals...) {
 			report.Findings, failed.claimed = append(report.Findings, failed.finding(applies.Name)), true

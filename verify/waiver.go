@@ -18,13 +18,13 @@ type waiver struct {
 	rule, reason string
 	line         int
 
-	// first and last are the lines of the statement below it, with the comments
-	// above that.
+	// first and last are the range of lines that the waiver covers: the statement below it,
+	// with the comments above that statement.
 	first, last int
 	used        bool
 }
 
-// waivers are by file.
+// waivers maps each file to its waivers.
 type waivers map[string][]*waiver
 
 func waiversIn(directory *Directory) waivers {
@@ -82,7 +82,8 @@ func (all waivers) cover(finding Finding) bool {
 	return false
 }
 
-// checkWaivers runs after the given rules.
+// checkWaivers returns the rule that checks the waivers themselves. It must run after the
+// given rules.
 func checkWaivers(rules []Rule) Rule {
 	var names []string
 	for _, rule := range rules {

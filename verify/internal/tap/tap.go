@@ -15,13 +15,13 @@ import (
 type Driver struct {
 	driver.Driver
 
-	// Tx is the type of transaction that the driver claims to have.
+	// Tx is the transaction type that Backend reports.
 	Tx reflect.Type
 
-	// OwnSchema keeps the policy in the connection's schema, whichever it names.
+	// OwnSchema keeps the policy in the connection's schema, even if the policy names another.
 	OwnSchema bool
 
-	// OnRead is told of each read of the version tables.
+	// OnRead is called each time the version tables are read.
 	OnRead func(driver.Ledger, driver.State)
 
 	// Apply is called in place of the connection's own Apply.
@@ -43,7 +43,8 @@ func (d Driver) Backend() driver.Backend {
 	return backend
 }
 
-// Connect returns a driver's own connection, if that can do all that verify needs.
+// Connect returns an unwrapped connection of the driver. It fails if that connection
+// cannot do all that verify needs.
 func Connect(ctx context.Context, drv driver.Driver) (Conn, error) {
 	plain, err := drv.Connect(ctx)
 	if err != nil {
@@ -100,7 +101,8 @@ func (c conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Loc
 	return c.Conn.Lock(ctx, c.ledger(ledger), request)
 }
 
-// ListTables finds none on a driver that cannot list them: a scratch database has no history to protect.
+// ListTables returns no tables if the driver cannot list them. That is safe, since a
+// scratch database has no history to protect.
 func (c conn) ListTables(ctx context.Context, search driver.TableSearch) ([]driver.ListedTable, error) {
 	if lister, ok := c.Conn.(driver.TableLister); ok {
 		return lister.ListTables(ctx, search)
@@ -115,6 +117,7 @@ func (c conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Att
 	return c.tap.Apply(ctx, c.Conn, units)
 }
 
-// Patience replaces the lock budget and the idle timeout. Nobody else uses a
-// scratch database, and a second attempt would be observed twice.
+// Patience is the time limit that replaces the lock budget and the idle timeout. It is
+// long because nobody else uses a scratch database, and because a statement that was
+// retried would be observed twice.
 const Patience = 10 * time.Minute
