@@ -25,8 +25,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqlite"
 )
 
-// backend is a kind of database, and how each contender reaches it. Addresses
-// are URLs as the command takes them.
+// backend is a kind of database, and says how each contender reaches it. Addresses are
+// URLs, in the form that the pawl command accepts.
 type backend struct {
 	name   string
 	create func(context.Context, *lab) (address string, drop func(), err error)
@@ -40,11 +40,11 @@ type backend struct {
 	goose     goose.Dialect
 	migrate   func(*sql.DB) (migratedb.Driver, error)
 
-	// pawl is nil for PostgreSQL, where it runs on pgxpool.
+	// pawl makes pawl's driver. It is nil for PostgreSQL, where pawl runs on pgxpool.
 	pawl func(*sql.DB) driver.Driver
 
-	// version names the server. census counts the columns and the indexes that
-	// migrations have made in the tables whose names start with %[1]s.
+	// version is a query for the server's version. census is a query that counts the columns
+	// and indexes of the tables whose names start with %[1]s.
 	version, census string
 }
 
@@ -134,8 +134,8 @@ func openMySQL(address string) (*sql.DB, error) {
 	return sql.Open("mysql", fmt.Sprintf("%s@tcp(%s)%s", u.User, u.Host, u.RequestURI()))
 }
 
-// dropDatabase keeps a row's leftovers from being vacuumed or flushed during the
-// next. It ignores errors, as the whole server goes at the end.
+// dropDatabase drops a row's database, so that it is not vacuumed or flushed while the
+// next row is timed. It ignores errors, since the whole server is removed at the end.
 func dropDatabase(ctx context.Context, open func(string) (*sql.DB, error), server, address, how string) {
 	u, err := url.Parse(address)
 	if err != nil {

@@ -27,10 +27,11 @@ const (
 type orderKey struct {
 	name, dataType string
 
-	// of is the key of the row with a number, and below is lower than any key.
+	// of is SQL for the key of the row with a given number. below is a value lower than any key.
 	of, below string
 
-	// faster and lessWAL are against consecutive batches. 0 is no target.
+	// faster and lessWAL are pawl's targets, relative to a loop of consecutive batches. 0
+	// means no target.
 	faster, lessWAL float64
 }
 
@@ -39,7 +40,7 @@ var orderKeys = []orderKey{
 	{name: "UUID", dataType: "uuid", of: "md5(%s::text)::uuid", below: "00000000-0000-0000-0000-000000000000", faster: 1},
 }
 
-// backfill is what one way of filling a column has cost.
+// backfill is the cost of one way of filling a column.
 type backfill struct {
 	usage
 	wal int
@@ -171,7 +172,8 @@ func (l *lab) measureBackfill(
 	return b, db.expect(ctx, "SELECT count(*) FROM orders WHERE mail = lower(email)", n)
 }
 
-// keepWriting updates rows at random, by the clock, so that a slow write does not lower the rate.
+// keepWriting updates random rows on a fixed schedule, so that a slow write does not
+// lower the rate.
 func (key orderKey) keepWriting(ctx context.Context, c *client, i, rows int) {
 	random := rand.New(rand.NewPCG(uint64(i), 0))
 	for due := time.Now().Add(time.Duration(i) * writeEvery / backfillWriters); c.running(); due = due.Add(writeEvery) {

@@ -28,7 +28,7 @@ type contender struct {
 	layout  layout
 	connect func(ctx context.Context, b *backend, address string) (*replica, error)
 
-	// table and column hold its version. oneRow is set if it keeps no history.
+	// table and column say where the tool records its version. oneRow is set if it keeps no history.
 	table, column string
 	oneRow, peer  bool
 }
@@ -43,7 +43,8 @@ type replica struct {
 	close func()
 }
 
-// trivialQuery has no arguments, so it leaves no prepared statement of any use.
+// trivialQuery has no arguments, so it leaves no prepared statement that could help the
+// timed start.
 const trivialQuery = "SELECT 1"
 
 var (
@@ -121,7 +122,8 @@ func connectGoose(_ context.Context, b *backend, address string) (*replica, erro
 	r.start = func(ctx context.Context, files fs.FS) error {
 		var options []goose.ProviderOption
 		if b.goose == goose.DialectPostgres {
-			// A waiter asks again every second, the least it allows. The default is five.
+			// A waiting replica tries the lock again every second, which is the shortest period
+			// that goose allows. The default is five.
 			locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 300))
 			if err != nil {
 				return err

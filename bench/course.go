@@ -13,8 +13,7 @@ import (
 	"time"
 )
 
-// course is a series of steps on one database, taken at a small size and again
-// at a large one.
+// course is a series of steps on one database. It is run at a small size, and again at a large one.
 type course struct {
 	name    string
 	backend *backend
@@ -24,10 +23,10 @@ type course struct {
 
 // step is one run of a program, in a process of its own.
 type step struct {
-	// name is empty for a step that only leads up to the next.
+	// name is empty for a step that only prepares for the next.
 	name string
 
-	// files replaces the directory. Without it, the last step's stays.
+	// files replaces the directory of migrations. If it is not set, the previous step's files stay.
 	files  directory
 	before func(context.Context, *database) error
 
@@ -41,7 +40,7 @@ type step struct {
 	repeatable bool
 }
 
-// usage is what a process took.
+// usage is the time and memory that a process used.
 type usage struct {
 	elapsed, processor time.Duration
 	peak, largestFile  int
@@ -99,7 +98,7 @@ func summarize(all []usage) usage {
 	return u
 }
 
-// walk takes the steps on a new database, and adds to each one's usages.
+// walk runs the steps on a new database, and appends each step's usage to its list in usages.
 func (l *lab) walk(ctx context.Context, c course, steps []step, usages [][]usage) error {
 	db, err := l.newDatabase(ctx, c.backend)
 	if err != nil {
@@ -157,7 +156,7 @@ func (l *lab) perform(ctx context.Context, c course, s step, db *database, dir s
 		}
 		args = append(args, "--cpuprofile", profile)
 	}
-	// Nothing of the caller's environment or pawl.toml may point the program elsewhere.
+	// Neither the caller's environment nor a pawl.toml may point the program at another database.
 	cmd := exec.CommandContext(ctx, filepath.Join(bin, "meter"), args...)
 	cmd.Env = []string{"DATABASE_URL=" + db.address, "PAWL_SCRATCH_URL=" + db.address, "PATH=" + os.Getenv("PATH")}
 	if cmd.Dir, err = os.MkdirTemp(l.scratch, "project-"); err != nil {
@@ -206,7 +205,7 @@ func (s step) proved(by func(context.Context, *database) error) step { s.proof =
 
 func (s step) repeated() step { s.repeatable = true; return s }
 
-// leaves is the proof that migrations have run.
+// leaves returns a check that the migrations have run.
 func leaves(prefix string, migrations []migration) func(context.Context, *database) error {
 	return func(ctx context.Context, db *database) error { return db.holds(ctx, prefix, migrations) }
 }

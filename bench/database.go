@@ -6,8 +6,7 @@ import (
 	"fmt"
 )
 
-// database is a throwaway database, with a connection of the benchmark's own for
-// all that is off the clock.
+// database is a throwaway database, with a separate connection for the benchmark's untimed work.
 type database struct {
 	backend *backend
 	address string
@@ -49,7 +48,7 @@ func (db *database) exec(ctx context.Context, statements ...string) error {
 	return nil
 }
 
-// expect fails unless a query gives a number.
+// expect returns an error unless a query gives the wanted number.
 func (db *database) expect(ctx context.Context, query string, want int) error {
 	var got int
 	if err := db.admin.QueryRowContext(ctx, query).Scan(&got); err != nil {
@@ -61,8 +60,8 @@ func (db *database) expect(ctx context.Context, query string, want int) error {
 	return nil
 }
 
-// holds fails unless the tables under a prefix have just the columns, indexes
-// and rows that the migrations make.
+// holds returns an error unless the tables with a prefix have exactly the columns,
+// indexes and rows that the migrations create.
 func (db *database) holds(ctx context.Context, prefix string, migrations []migration) error {
 	objects := 0
 	for _, m := range migrations {

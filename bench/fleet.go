@@ -178,7 +178,7 @@ func (db *database) timeLoop(
 	return elapsed, db.expect(ctx, "SELECT count(*) FROM pg_attribute WHERE attname = '"+column+"'", n)
 }
 
-// fleetUnderTest is some empty targets.
+// fleetUnderTest is a set of empty targets to migrate.
 type fleetUnderTest struct {
 	size  int
 	flags []string
@@ -266,7 +266,8 @@ func (l *lab) timeOnboarding(ctx context.Context, f *fleetUnderTest) (string, er
 	return duration(medianTime(samples)), nil
 }
 
-// timeCommand runs pawl on the tenants' files up to a version, and fails unless its result says something.
+// timeCommand runs pawl on the tenants' files up to a version. It fails unless the output
+// has the expected text.
 func (l *lab) timeCommand(
 	ctx context.Context, version int, says string, args ...string,
 ) (elapsed time.Duration, peak int, _ error) {

@@ -12,10 +12,10 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// A floor is the least that a start can do and still be right for one replica
-// among many: list the files, read the version, and if behind lock, read again
-// and send everything at once. It checks no name, keeps no checksum, and does not
-// look inside a file.
+// A floor is a baseline: the least work that a start can do and still be correct when
+// many replicas start at once. It lists the files and reads the version. If the database
+// is behind, it locks, reads again and sends everything at once. It checks no name, keeps
+// no checksum, and does not look inside a file.
 type floor struct {
 	// commitEach gives every migration a transaction, as stepwise does.
 	commitEach bool

@@ -88,8 +88,8 @@ func (l *lab) close() {
 	_ = os.RemoveAll(l.scratch)
 }
 
-// row runs measure if the name is among those asked for. A failure is kept for
-// the end, so that it does not cost the other rows.
+// row runs measure if the name is among those asked for. A failure is reported at the
+// end, so that the other rows still run.
 func (l *lab) row(ctx context.Context, name string, measure func() error) {
 	if !l.rows.MatchString(name) || ctx.Err() != nil {
 		return
@@ -114,7 +114,7 @@ func (l *lab) roundsFor(usual int) int {
 	return cmp.Or(l.rounds, usual)
 }
 
-// size is n, or under -tiny the least that still does the same kind of work.
+// size returns n, or under -tiny the smallest size that still does the same kind of work.
 func (l *lab) size(n int) int {
 	if l.tiny {
 		return min(n, 3)
@@ -145,7 +145,7 @@ var (
 	peerModule    = regexp.MustCompile(`/(goose|golang-migrate|tern)/`)
 )
 
-// conditions says what the figures were taken on.
+// conditions describes the machine and the servers on which the figures were measured.
 func (l *lab) conditions() string {
 	machine := fmt.Sprintf("%s/%s, %d cores", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	about, _ := os.ReadFile("/proc/cpuinfo") // only Linux has it

@@ -75,7 +75,7 @@ func peersSuite(ctx context.Context, l *lab) []*table {
 		heats = append(heats, l.compete(ctx, onPostgres, r, field)...)
 	}
 
-	// The floor's short wait would never get past these clients.
+	// The floor is left out, since its short wait for a lock would never get past these clients.
 	field := contenders[:len(contenders)-1]
 	clients := overlapping(l.size(16), second/5)
 	overlap := l.compete(ctx, onPostgres, l.busy("ALTER under 16 overlapping clients", 1, clients), field)

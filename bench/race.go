@@ -22,12 +22,12 @@ type race struct {
 	applied, pending []migration
 	rounds           int
 
-	// replicas start at once. Zero means one.
+	// replicas is how many start at once. Zero means one.
 	replicas int
 	onDisk   bool
 	traffic  traffic
 
-	// targets has a policy's least gain at each of the delays.
+	// targets holds the smallest gain that each policy should reach, at each of the delays.
 	targets map[*contender][2]float64
 }
 
@@ -114,7 +114,7 @@ func (n *lane) prepare(ctx context.Context, l *lab, r race) error {
 	return err
 }
 
-// apply migrates off the clock.
+// apply migrates without being timed.
 func (c *contender) apply(ctx context.Context, db *database, files directory) error {
 	r, err := c.connect(ctx, db.backend, db.address)
 	if err != nil {
@@ -154,8 +154,8 @@ func (h heat) run(ctx context.Context, lanes []lane) (map[*contender]sample, err
 	return medians, nil
 }
 
-// outOfReach picks out a peer that would take most of the run and cannot be the
-// best: goose, when its replicas sleep between tries for the lock.
+// outOfReach reports whether a peer would take most of the run and cannot be the best.
+// That is goose, when its replicas sleep between tries for the lock.
 func outOfReach(c *contender, samples map[*contender][]sample) bool {
 	own := samples[c][0].elapsed
 	for other, theirs := range samples {
@@ -166,7 +166,7 @@ func outOfReach(c *contender, samples map[*contender][]sample) bool {
 	return false
 }
 
-// once times a start, checks the database before and after, and puts it back.
+// once times one start. It checks the database before and after, and then restores it.
 func (h heat) once(ctx context.Context, n lane) (sample, error) {
 	if err := n.at(ctx, h.applied); err != nil {
 		return sample{}, fmt.Errorf("before the start: %w", err)
@@ -210,7 +210,8 @@ func (h heat) time(ctx context.Context, n lane) (s sample, err error) {
 		}
 		defer func() { s.disruption = stop() }()
 	}
-	// Nobody pays for another's garbage, or for a pool's test of an idle connection.
+	// No contender's time should include collecting another's garbage, or a pool's test of
+	// an idle connection.
 	runtime.GC()
 	if err := together(replicas, ping); err != nil {
 		return s, err
@@ -240,7 +241,7 @@ func together(replicas []*replica, do func(*replica) error) error {
 	return errors.Join(errs...)
 }
 
-// at fails unless the database has these migrations' work, and records it.
+// at returns an error unless the database has applied and recorded these migrations.
 func (n lane) at(ctx context.Context, migrations []migration) error {
 	if err := n.db.holds(ctx, shop, migrations); err != nil || len(migrations) == 0 {
 		return err

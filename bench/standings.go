@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// score is what a heat compares: the clients' stall if there are any, or else
-// the start's own time.
+// score returns the figure that a heat compares: the clients' stall if the race has
+// clients, and otherwise the time of the start.
 func (h heat) score(c *contender) time.Duration {
 	if h.traffic != nil {
 		return h.medians[c].stall

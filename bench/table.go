@@ -39,7 +39,8 @@ func render(tables []*table) string {
 	return text.String()
 }
 
-// median is the upper one of an even number.
+// median returns the median of a figure. Of an even number of samples, it takes the upper
+// of the middle two.
 func median[S any, N cmp.Ordered](samples []S, of func(S) N) N {
 	return of(slices.SortedFunc(slices.Values(samples), func(a, b S) int {
 		return cmp.Compare(of(a), of(b))
@@ -77,7 +78,7 @@ func verdict(met bool) string {
 	return "**missed**"
 }
 
-// aroundMarkers returns a file's text up to a suite's place, and from there on.
+// aroundMarkers returns a file's text before and after the place for a suite's tables.
 func aroundMarkers(path, name string) (before, after string, err error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
@@ -93,7 +94,8 @@ func aroundMarkers(path, name string) (before, after string, err error) {
 	return before + opening, closing + after, nil
 }
 
-// checkMarkers finds a fault in the manual before minutes are spent on figures.
+// checkMarkers checks that the manual has a place for each suite's tables, before minutes
+// are spent on measuring.
 func checkMarkers(path string, chosen []suite) error {
 	if path == "" {
 		return nil

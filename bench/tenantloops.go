@@ -60,7 +60,7 @@ func openWorkers(ctx context.Context, address string) (*pgxpool.Pool, error) {
 	return pool, nil
 }
 
-// inParallel has the workers share the numbers below n.
+// inParallel calls do for each number below n, sharing the calls among the workers.
 func inParallel(n int, do func(worker, i int) error) error {
 	var next atomic.Int64
 	var workers sync.WaitGroup

@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// traffic starts an application's clients on the busy table, straight to the
-// server, and returns once they are at work.
+// traffic starts an application's clients on the busy table, and returns once they are at
+// work. They connect directly to the server.
 type traffic func(context.Context, *database) (stop func() disruption, err error)
 
 // disruption is what the clients noticed of a migration.
@@ -41,8 +41,8 @@ func longReader(lasts time.Duration) traffic {
 	}
 }
 
-// overlapping is clients that go from one transaction straight to the next, so
-// that the table is never free.
+// overlapping returns clients that go from one transaction straight to the next, so that
+// the table is never free.
 func overlapping(clients int, shortest time.Duration) traffic {
 	return func(ctx context.Context, db *database) (func() disruption, error) {
 		return startClients(ctx, db, clients, func(c *client, i int) {

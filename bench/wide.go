@@ -103,8 +103,7 @@ func wideSuite(ctx context.Context, l *lab) []*table {
 	return []*table{growth(l.takeAll(ctx, courses))}
 }
 
-// brokerLeaves is the proof that every variant has the tables, and this release's
-// functions.
+// brokerLeaves returns a check that every variant has the tables, and this release's functions.
 func brokerLeaves(tables []migration, release int) func(context.Context, *database) error {
 	return func(ctx context.Context, db *database) error {
 		for _, variant := range mapbroker.DefaultVariants() {
@@ -169,7 +168,7 @@ func brokerDataSteps(rows int) []step {
 	})
 }
 
-// catalogSteps has each policy work among tables that are not its own.
+// catalogSteps runs each policy in a database with many tables that are not its own.
 func catalogSteps(tables int) (steps []step) {
 	for _, u := range []user{stepwiseUser, queueUser, brokerUser} {
 		apply := u.apply()

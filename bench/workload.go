@@ -11,7 +11,7 @@ import (
 // needs several sets in one database.
 const shop = "shop_"
 
-// migration is SQL that all three backends accept, and what it leaves behind.
+// migration is SQL that all three backends accept, with counts of what it creates.
 type migration struct {
 	up, down string
 	table    string
@@ -76,7 +76,7 @@ ALTER TABLE %[1]s ADD COLUMN %[2]s BIGINT;
 `, table, column)}
 }
 
-// history is a project's past: every tenth migration makes a table, and the
+// history returns a project's past migrations: every tenth creates a table, and the
 // others add a column to it.
 func history(prefix string, n int) []migration {
 	migrations := make([]migration, n)
@@ -90,8 +90,8 @@ func history(prefix string, n int) []migration {
 	return migrations
 }
 
-// newTables is n migrations that each make a table and an index. The server's
-// share of these is large, which narrows any lead.
+// newTables returns n migrations that each create a table and an index. Most of their
+// time is spent in the server, which narrows any tool's lead.
 func newTables(after, n int) []migration {
 	migrations := make([]migration, n)
 	for i := range migrations {
@@ -103,7 +103,7 @@ func newTables(after, n int) []migration {
 // rowSize is about how many bytes a row takes in a data file.
 const rowSize = 200
 
-// dataFile makes a table and fills it, with so many rows to a statement.
+// dataFile creates a table and fills it, with perStatement rows in each statement.
 func dataFile(table string, rows, perStatement int) migration {
 	m := createTable(table)
 	m.up, m.rows = m.up+inserts(table, rows, perStatement), rows

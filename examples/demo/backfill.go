@@ -119,14 +119,15 @@ func (b *backfill) upgrade(ctx context.Context, old *node) error {
 	return b.await(ctx, "the index and the NOT NULL are in place", func(engine.JobStatus) bool { return false })
 }
 
-// beyond holds once the backfill has passed a percentage, or has made way for the next job.
+// beyond returns a condition that holds once the backfill has passed a percentage, or has
+// ended and the next job has begun.
 func beyond(percent float64) func(engine.JobStatus) bool {
 	return func(job engine.JobStatus) bool { return job.Percent > percent || !isBackfill(job) }
 }
 
 func isBackfill(job engine.JobStatus) bool { return len(job.Statement) > 0 && job.Statement[0] == 'U' }
 
-// await prints a line once the first unfinished job meets a condition, or there is none.
+// await prints a line once the first unfinished job meets a condition, or no job is unfinished.
 func (b *backfill) await(ctx context.Context, title string, reached func(engine.JobStatus) bool) error {
 	return until(ctx, func() (bool, error) {
 		time.Sleep(50 * time.Millisecond)
@@ -148,7 +149,8 @@ func (b *backfill) await(ctx context.Context, title string, reached func(engine.
 	})
 }
 
-// count goes straight to the table, and fails unless each of its first rows was changed once.
+// count queries the table directly, and fails unless each of its original rows was
+// changed exactly once.
 func (b *backfill) count(ctx context.Context) error {
 	var (
 		once, more, never, wrong int

@@ -62,8 +62,8 @@ func (f *fleet) startProcess(ctx context.Context, release int, args ...string) (
 	return startProcess(ctx, f.databaseURL, filepath.Join(f.programs, f.style.program), args...)
 }
 
-// stop takes a node out of the balancer, lets its calls finish, and ends it.
-// What its processes logged as errors counts as failed calls.
+// stop takes a node out of the balancer, lets its calls finish, and ends it. Each error
+// that its processes logged counts as a failed call.
 func (f *fleet) stop(ctx context.Context, n *node) {
 	f.drain(n)
 	for _, p := range slices.Backward(n.processes) {
@@ -73,7 +73,7 @@ func (f *fleet) stop(ctx context.Context, n *node) {
 	}
 }
 
-// kill is stop with no warning to the node's processes.
+// kill is like stop, but gives the node's processes no warning.
 func (f *fleet) kill(n *node) {
 	f.drain(n)
 	for _, p := range n.processes {
@@ -95,7 +95,7 @@ func (f *fleet) stopAll(ctx context.Context) {
 	}
 }
 
-// nodes are those that take calls, oldest first.
+// nodes returns the nodes that take calls, oldest first.
 func (f *fleet) nodes() []*node {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -16,20 +16,21 @@ import (
 const (
 	clients = 4
 
-	// thinkTime leaves a small machine some time to start nodes in.
+	// thinkTime is a client's pause between calls. It leaves a small machine enough time to
+	// start nodes.
 	thinkTime = time.Millisecond
 
 	// backlogWait is how long the processors get to catch up at the end.
 	backlogWait = time.Minute
 )
 
-// tally is what came of a spell of load.
+// tally is the outcome of a period under load.
 type tally struct {
 	calls    int
 	failures []string
 
-	// written counts the rows that a node acknowledged, and found those of them
-	// that the database holds, with the right value.
+	// written counts the rows that a node acknowledged. found counts those of them that the
+	// database holds with the right value.
 	written, found int
 }
 

@@ -17,18 +17,20 @@ import (
 type process struct {
 	cmd *exec.Cmd
 
-	// address and ran, the files that it migrated with, are set once ready is closed.
+	// address and ran are set once ready is closed. ran lists the migration files that the
+	// process ran.
 	ready   chan struct{}
 	address string
 	ran     []string
 
-	// failures, the errors that it logged, and exit are set once exited is closed.
+	// failures and exit are set once exited is closed. failures lists the errors that the
+	// process logged.
 	exited   chan struct{}
 	failures []string
 	exit     error
 }
 
-// exitError is a process that ended when it should have become ready.
+// exitError is the error of a process that ended before it became ready.
 type exitError struct {
 	code   int
 	reason string
@@ -39,7 +41,7 @@ func (e *exitError) Error() string { return fmt.Sprintf("exit status %d: %s", e.
 // startProcess returns once the program has logged that it is ready.
 func startProcess(ctx context.Context, databaseURL, program string, args ...string) (*process, error) {
 	cmd := exec.Command(program, args...)
-	// No PG* variable of the caller's is meant for this server.
+	// The caller's PG* variables are meant for another server.
 	cmd.Env = []string{"DATABASE_URL=" + databaseURL}
 	cmd.SysProcAttr = endWithParent()
 	log, err := cmd.StderrPipe()
@@ -82,7 +84,7 @@ func (p *process) follow(log io.Reader) {
 	p.exit = p.cmd.Wait()
 }
 
-// noteRan counts a file once, though a run that met a busy table repeats it.
+// noteRan records a file once, even if a busy table made the run repeat it.
 func (p *process) noteRan(file string) {
 	if !slices.Contains(p.ran, file) {
 		p.ran = append(p.ran, file)

@@ -18,7 +18,7 @@ const (
 	contract       = 4
 	oldestAdmitted = 3
 
-	// callsPerStep is what each node answers before the rollout moves on.
+	// callsPerStep is how many calls each node answers before the rollout moves on.
 	callsPerStep = 100
 )
 
@@ -26,7 +26,7 @@ var purposes = map[int]string{
 	2: "expands the schema", 3: "stops using the old column", contract: "drops the old column",
 }
 
-// rollout replaces a fleet's nodes one at a time, and tells of it.
+// rollout replaces a fleet's nodes one at a time, and prints its progress.
 type rollout struct {
 	*fleet
 	out io.Writer
@@ -64,7 +64,7 @@ func rollOut(ctx context.Context, out io.Writer, f *fleet) error {
 	return t.verdict()
 }
 
-// upgrade finds two nodes of the release before, and leaves two of this one.
+// upgrade replaces the two nodes of the previous release by two of this one.
 func (r rollout) upgrade(ctx context.Context, release int) error {
 	fmt.Fprintf(r.out, "  Release %d %s\n", release, purposes[release])
 	old := r.nodes()

@@ -10,15 +10,15 @@ type style struct {
 	// which they start. The last one serves.
 	processes [][]string
 
-	// row makes the nth thing to write.
+	// row returns the nth row to write.
 	row func(n int) row
 
-	// stored lists the id and value of every row, and backlog counts those that
-	// are yet to show there. Both go round the program, straight to its tables.
+	// stored is a query for the id and value of every row, and backlog is one that counts
+	// the rows not yet there. Both bypass the program, and read its tables directly.
 	stored, backlog string
 }
 
-// row is something to write, and what must come of it.
+// row is something to write, and the result that is expected.
 type row struct {
 	id                  string
 	writePath, readPath string

@@ -31,14 +31,13 @@ const (
 	read               = `SELECT data, revision FROM __PREFIX__read(@channel, @key)`
 )
 
-// The releases replace published_by with author, in steps that each work beside
-// the one before.
+// The releases replace published_by with author. Each one can run beside the release before it.
 var releases = map[int]release{
 	1: {source.FS(files, "releases/1"), publishAnonymously, read},
 	2: {source.FS(files, "releases/2"), publishWithAuthor, read}, // expand: a column and a DEFAULT parameter
 	3: {source.FS(files, "releases/3"), publishWithAuthor, read}, // stop using the old column
 	4: {source.FS(files, "releases/4"), publishWithAuthor, read}, // contract: drop it
 
-	// pawl diff wrote this one's migration, from the edit to its template that adds updated_at.
+	// pawl diff wrote this release's migration, after updated_at was added to its template.
 	5: {source.FS(files, "releases/5"), publishWithAuthor, read},
 }

@@ -80,7 +80,7 @@ func (p *policy) Version(state driver.State) int64 {
 	return 0
 }
 
-// Admit asks only for this month, since that is where rows are going.
+// Admit requires only this month's partition, since that is where new rows go.
 func (p *policy) Admit(state driver.State) error {
 	switch current := p.months()[0]; {
 	case current.madeIn(state):
@@ -92,8 +92,8 @@ func (p *policy) Admit(state driver.State) error {
 	}
 }
 
-// Decide makes a unit of each missing month, so that a later one that fails does
-// not undo the one that is needed first.
+// Decide puts each missing month in a unit of its own, so that the failure of a later
+// month does not undo the one that is needed first.
 func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error) {
 	var work engine.Work
 	for _, m := range p.months() {
@@ -137,7 +137,7 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 	return status, nil
 }
 
-// months are those that should exist, from this one on.
+// months returns the months that should exist, from this one on.
 func (p *policy) months() []month {
 	year, current, _ := p.now().UTC().Date()
 	months := make([]month, 1+p.ahead)

@@ -32,8 +32,8 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 }
 
 func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attempt driver.Attempt) error {
-	// Were ctx to end the transaction, database/sql would close the connection in the
-	// background, and a call that met it halfway would panic. Each statement still has ctx.
+	// If ctx ended the transaction, database/sql would close the connection in the
+	// background, and a call made during that would panic. Each statement still has ctx.
 	tx, err := c.sql.BeginTx(context.WithoutCancel(ctx), nil)
 	if err != nil {
 		return err
@@ -62,7 +62,8 @@ func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attem
 			attempt.Started(index, i)
 		}
 		if step.Resumes != nil && !step.Resumes.Accepted {
-			// This driver cannot tell what an earlier run left in its session, so a person must.
+			// This driver cannot tell what an earlier run left in its session, so a person must
+			// decide how to go on.
 			return &driver.StatementError{
 				Statement: own(step.Name, ""), Message: driver.ErrSessionLost.Error(), Err: driver.ErrSessionLost,
 			}
@@ -101,7 +102,8 @@ func (c *conn) applyUnit(ctx context.Context, index int, unit driver.Unit, attem
 	return nil
 }
 
-// own is a statement of the driver's, which errors name by what it was doing.
+// own returns one of the driver's own statements. Its errors say what it was doing, in
+// place of a file name.
 func own(doing, text string) sqltext.Statement { return sqltext.Statement{File: doing, SQL: text} }
 
 func exec(ctx context.Context, tx *sql.Tx, statement sqltext.Statement) error {
@@ -109,9 +111,9 @@ func exec(ctx context.Context, tx *sql.Tx, statement sqltext.Statement) error {
 	return refusal(ctx, statement, err)
 }
 
-// refusal tells a statement that the server refused, after which the session and
-// its lock live on, from any other failure. After those the engine looks for
-// itself at what was committed.
+// refusal tells apart two kinds of failure. If the server refused the statement, the
+// session and its lock live on. After any other failure, the engine checks for itself
+// what was committed.
 func refusal(ctx context.Context, statement sqltext.Statement, err error) error {
 	code := sqlState(err)
 	isConnectionFault := strings.HasPrefix(code, connectionException) || strings.HasPrefix(code, serverShutdown)

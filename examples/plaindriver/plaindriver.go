@@ -42,7 +42,7 @@ func (p pool) Connect(ctx context.Context) (driver.Conn, error) {
 type conn struct {
 	sql *sql.Conn
 
-	// ledger is the one that Lock was given, which Apply needs too.
+	// ledger is the ledger that was passed to Lock. Apply needs it too.
 	ledger driver.Ledger
 
 	// used is set once the session may hold a lock or a migration's settings.

@@ -64,7 +64,7 @@ var columns = map[driver.Layout]string{
 	driver.SingleRow: "id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL",
 }
 
-// create makes the table, or widens it.
+// create returns the SQL that creates the table, or adds the columns that it lacks.
 func (t table) create() string {
 	return fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %[1]s (%[2]s); ALTER TABLE %[1]s
 		ADD IF NOT EXISTS checksum TEXT, ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT`,

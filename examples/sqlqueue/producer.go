@@ -27,7 +27,7 @@ func runProducer(ctx context.Context, databaseURL string, release release, addre
 	db.SetMaxOpenConns(4)
 	db.SetMaxIdleConns(4)
 
-	// Without WithMigrate, Open is the gate.
+	// Without WithMigrate, Open only checks that the database's version suits this build.
 	if _, err := sqlqueue.Open(ctx, pqdriver.New(db), release.migrations, engine.WithLogger(slog.Default())); err != nil {
 		return err
 	}

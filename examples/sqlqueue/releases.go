@@ -20,12 +20,11 @@ type release struct {
 	// deadline is an expression for when a request expires.
 	deadline string
 
-	// order is that in which requests are claimed, if it is not the oldest first.
+	// order is the order in which requests are claimed, if it is not oldest first.
 	order string
 }
 
-// The releases replace ttl_seconds with deadline, in steps that each work beside
-// the one before.
+// The releases replace ttl_seconds with deadline. Each one can run beside the release before it.
 var releases = map[int]release{
 	1: {
 		migrations: source.FS(files, "releases/1"),
@@ -51,7 +50,8 @@ var releases = map[int]release{
 		submit:     `INSERT INTO async_requests (id, body, deadline) VALUES ($1, $2, now() + $3 * interval '1 second')`,
 		deadline:   `deadline`,
 	},
-	// pawl diff wrote this one's migration, from schema.sql. An operator can now move a request ahead.
+	// pawl diff wrote this release's migration from schema.sql. An operator can now move a
+	// request ahead.
 	5: {
 		migrations: source.FS(files, "releases/5"),
 		submit:     `INSERT INTO async_requests (id, body, deadline) VALUES ($1, $2, now() + $3 * interval '1 second')`,

@@ -71,7 +71,7 @@ func (r recorder) record(ctx context.Context, event engine.Event) {
 	}
 }
 
-// span begins in the past, since the event comes as the migration ends.
+// span returns a span that starts in the past, since the event arrives when the migration ends.
 func (r recorder) span(ctx context.Context, step engine.Step, took time.Duration) trace.Span {
 	_, span := r.tracer.Start(ctx, "pawl.migration", trace.WithTimestamp(time.Now().Add(-took)),
 		trace.WithAttributes(attribute.String("pawl.file", step.Name), attribute.Int64("pawl.version", step.Version)))

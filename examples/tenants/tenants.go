@@ -20,7 +20,7 @@ var files embed.FS
 
 const schemaPrefix = "tenant_"
 
-// tenants is all that the service has to do with pawl.
+// tenants holds all of the service's code that uses pawl.
 type tenants struct {
 	migrator *stepwise.Migrator
 	fleet    *fleet.Fleet[*stepwise.Migrator]
@@ -48,7 +48,8 @@ func (t *tenants) onboard(ctx context.Context, name string) (changed bool, err e
 	return result.Changed, err
 }
 
-// upgrade lets the service start though some tenants have failed. The gate keeps requests away from those.
+// upgrade migrates every tenant. The service starts even if some of them fail, since the
+// gate keeps requests away from those.
 func (t *tenants) upgrade(ctx context.Context) error {
 	_, err := t.fleet.Migrate(ctx, (*stepwise.Migrator).Migrate)
 	failed, someFailed := errors.AsType[*fleet.Error](err)

@@ -1,9 +1,9 @@
 // Package author writes migrations for PostgreSQL.
 //
-// [Diff] writes the migration that leads from what a directory builds to a wanted
-// schema. [Squash] replaces the start of a history with one file. Both work on
-// scratch databases, and prove their result there before they return it as a
-// [Draft]. Nothing is written until [Draft.Write] is called.
+// [Diff] writes the migration that turns the schema that a directory builds into a wanted
+// schema. [Squash] replaces the oldest migrations with one file. Both test their result
+// on scratch databases, and then return it as a [Draft]. Nothing is written to disk until
+// [Draft.Write] is called.
 package author
 
 import (
@@ -18,12 +18,13 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// Config says which directory to write for, and where to rehearse. Policy and Source are required.
+// Config says which directory to write migrations for, and where to test them. Policy and
+// Source are required.
 type Config struct {
 	// Policy is [SQLQueue], [MapBroker] or [Stepwise], with the options that the application gives it.
 	Policy Policy
 
-	// Source is the directory as it is now.
+	// Source is the directory of migrations, as it is now.
 	Source source.Source
 
 	// ScratchURL is a PostgreSQL server on which to create and drop databases.
@@ -34,14 +35,17 @@ type Config struct {
 	// and extensions that the migrations expect to find.
 	Setup string
 
-	// Client is for migrations in Go that do not take a pgx.Tx. See verify.Config.
+	// Client is needed if the migrations in Go take a transaction other than a pgx.Tx. See
+	// verify.Config.
 	Client func(*sql.DB) driver.Driver
 }
 
-// ErrNotProved means that what was written did not build what it should, on a scratch database.
+// ErrNotProved means that the generated SQL did not build what it should when it ran on a
+// scratch database.
 var ErrNotProved = errors.New("the result could not be proved")
 
-// notProved names the first few of the ways in which a result differs from what was asked for.
+// notProved returns an error that names the first few differences between a result and
+// what was asked for.
 func notProved(result, wanted string, differences []schema.Difference) error {
 	const few, runner = 10, "the role that migrates"
 	var text strings.Builder

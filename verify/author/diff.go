@@ -18,27 +18,30 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
-// DiffOptions say where a diff leads, and what it may do on the way.
+// DiffOptions say which schema [Diff] should reach, and what it may do to get there.
 type DiffOptions struct {
-	// Name is the new migration's, in lowercase letters, digits and underscores. The default is "changes".
+	// Name is the name of the new migration, in lowercase letters, digits and underscores.
+	// The default is "changes".
 	Name string
 
-	// To is the wanted schema. Under mapbroker that is the template, so leave this
-	// out there, and give Against: the last release, which has the old template.
+	// To is the wanted schema. Under mapbroker, leave To out, since the template is the
+	// wanted schema. Set Against instead, to the last release, which has the old template.
 	To      Wanted
 	Against verify.Release
 
-	// AllowDrop lets the migration drop a table or a column, or lose data otherwise.
+	// AllowDrop lets the migration drop a table or a column, or lose data in any other way.
 	AllowDrop bool
 
 	// Renames maps old names to new ones, as in "users" to "people" or "users.mail" to "email".
 	Renames map[string]string
 
-	// Values maps a new required column, such as "users.plan", to SQL for what the existing rows get.
+	// Values maps a new required column, such as "users.plan", to an SQL expression for the
+	// value that existing rows get.
 	Values map[string]string
 
-	// ConfirmRename is asked about a table or column that goes while one just like it
-	// comes. AskValue is asked for what Values lacks, and may return "". Either may be nil.
+	// ConfirmRename is called when a table or column is dropped and one just like it is
+	// added, to ask whether that is a rename. AskValue is called for a column that Values
+	// lacks, and may return "". Either function may be nil.
 	ConfirmRename func(from, to string) bool
 	AskValue      func(column string) string
 
@@ -51,9 +54,10 @@ var ErrLosesData = errors.New("the change loses data")
 
 var validName = regexp.MustCompile(`^[a-z0-9_]+$`)
 
-// Diff writes the next migration, which leads from what the directory builds to the
-// wanted schema. It writes several if a statement must wait for background work.
-// An error that matches [ErrNotProved] names what came out otherwise than wanted.
+// Diff writes the next migration, which turns the schema that the directory builds into
+// the wanted schema. It writes several migrations if a statement must wait for background
+// work. An error that matches [ErrNotProved] names the objects that did not come out as
+// wanted.
 func Diff(ctx context.Context, config Config, options DiffOptions) (_ *Draft, err error) {
 	options.Name = cmp.Or(options.Name, "changes")
 	hasTemplate, hasWanted := config.Policy.broker != nil, options.To.statements != nil || options.To.url != ""
@@ -97,7 +101,8 @@ type diffing struct {
 	// answers holds the questions that have been asked, so that a second attempt does not repeat them.
 	answers map[string]bool
 
-	// sql is how statements are written. Its fields change when an attempt fails for want of one.
+	// sql holds the options for writing statements. When an attempt fails because an option
+	// is not set, the option is set for the next attempt.
 	sql pgddl.Options
 
 	migrations []*migration
@@ -116,7 +121,7 @@ func (d *diffing) snapshot(ctx context.Context, b *bench) (schema.Snapshot, erro
 	return snapshot.Without(d.ignored.Matches), err
 }
 
-// after returns the schema that some steps would leave.
+// after returns the schema as it would be after some steps.
 func (d *diffing) after(ctx context.Context, b *bench, steps ...[]step) (snapshot schema.Snapshot, err error) {
 	err = b.trying(ctx, slices.Concat(steps...), func() error {
 		snapshot, err = d.snapshot(ctx, b)
@@ -127,7 +132,8 @@ func (d *diffing) after(ctx context.Context, b *bench, steps ...[]step) (snapsho
 
 const unsafeUseOfEnumValue = "55P04"
 
-// attempts repeats an attempt for as long as the server's refusal shows another way to write the SQL.
+// attempts calls attempt again for as long as the server's error suggests another way to
+// write the SQL.
 func (d *diffing) attempts(attempt func() error) error {
 	for {
 		d.migrations, d.notes, d.verified, d.result = nil, nil, nil, d.files
@@ -211,7 +217,8 @@ func (d *diffing) draft(ctx context.Context) (*Draft, error) {
 	return draft, nil
 }
 
-// verify checks the new migrations. The database may be nil, or else has all the earlier ones.
+// verify runs package verify on the new migrations. installed is a database that has all
+// the earlier migrations, or nil.
 func (d *diffing) verify(ctx context.Context, installed *rehearsal.Database) (err error) {
 	config := verify.Config{
 		Policy: d.Policy.verify, Source: d.resultSource(), Server: d.server, Setup: d.Setup, Client: d.Client,
@@ -227,7 +234,8 @@ func (d *diffing) verify(ctx context.Context, installed *rehearsal.Database) (er
 
 func (d *diffing) resultSource() source.Source { return named{d.result.source(), d.Source} }
 
-// named is a copy of a directory whose files go by the paths that they will have.
+// named is a copy of a directory that reports each file under the path that it will have
+// once it is written.
 type named struct {
 	source.Source
 	original source.Source

@@ -9,7 +9,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
-// addDowns writes each new migration's down, and tries them. If they do not lead back, they stay unwritten.
+// addDowns writes a down for each new migration, and tests the downs. If they do not
+// restore the old schema, they are left unwritten.
 func (d *diffing) addDowns(ctx context.Context, b *bench, p *plan, current, wanted schema.Snapshot) error {
 	err := d.planDowns(ctx, b, p, wanted)
 	if err == nil {
@@ -27,7 +28,7 @@ func (d *diffing) addDowns(ctx context.Context, b *bench, p *plan, current, want
 	return nil
 }
 
-// planDowns goes from the schema after each migration to the one before it.
+// planDowns plans each down, from the schema after its migration to the schema before it.
 func (d *diffing) planDowns(ctx context.Context, b *bench, p *plan, wanted schema.Snapshot) (err error) {
 	options := d.sql
 	options.RebuildEnums, options.Values = true, nil
@@ -41,7 +42,8 @@ func (d *diffing) planDowns(ctx context.Context, b *bench, p *plan, wanted schem
 			}
 		}
 		if m.swaps() {
-			// The old column cannot come back empty. So this goes all the way back, and fills the new one again.
+			// The old column must not come back empty. So this down goes back to before the swap
+			// began, and then adds and fills the new column again.
 			before, then = p.renamed, p.expansion
 		}
 		changes, err := pgddl.Plan(after, before, options)

@@ -11,35 +11,39 @@ import (
 	"github.com/pawlmigrate/pawl/verify"
 )
 
-// Draft is a change to a directory of migrations that has been proved, and not yet made.
+// Draft is a change to a directory of migrations. It has been tested on scratch
+// databases, and is not yet written to disk.
 type Draft struct {
-	// Files are to be written, in this order. There are none if nothing needs to change.
+	// Files are the files to write, in order. The list is empty if nothing needs to change.
 	Files []File `json:"files"`
 
 	// Removed names the files that a squash replaces.
 	Removed []string `json:"removed,omitempty"`
 
-	// SQL is what the new migrations run, without their downs. A squash leaves it empty.
+	// SQL is the SQL of the new migrations, without their downs. It is empty for a squash.
 	SQL string `json:"sql"`
 
-	// Notes are what the author must know before the release: what is lost, and what blocks.
+	// Notes tell the author what to know before the release: which data is lost, and which
+	// statements block a table.
 	Notes []string `json:"notes,omitempty"`
 
-	// Verified is what verify finds in the new migrations. It is nil if there are none, and for a squash.
+	// Verified is the report of package verify on the new migrations. It is nil if there are
+	// no new migrations, and for a squash.
 	Verified *verify.Report `json:"verified,omitempty"`
 }
 
 // File is one file of a [Draft].
 type File struct {
-	// Name is the name within the directory, with slashes.
+	// Name is the file's path within the directory, with forward slashes.
 	Name string `json:"name"`
 	Text string `json:"text"`
 
-	// Replaces is set for a file that is there already, such as schema_all.sql.
+	// Replaces is set if the file already exists, as schema_all.sql may.
 	Replaces bool `json:"replaces,omitempty"`
 }
 
-// Write makes the change in the directory on disk. If it fails, it puts back what it had changed.
+// Write applies the draft to the directory on disk. If it fails, it restores the files
+// that it had changed.
 func (d *Draft) Write(dir string) (err error) {
 	var undo []func() error
 	var setAside []string
@@ -58,7 +62,7 @@ func (d *Draft) Write(dir string) (err error) {
 		}
 	}
 	for _, name := range outgoing {
-		// A source passes over a dotfile, should a crash leave this one behind.
+		// The name starts with a dot, so that sources ignore the file if a crash leaves it behind.
 		path := filepath.Join(dir, filepath.FromSlash(name))
 		aside := filepath.Join(filepath.Dir(path), ".pawl-"+rand.Text()[:8]+"-"+filepath.Base(path))
 		if err := os.Rename(path, aside); err != nil {

@@ -18,8 +18,9 @@ type files map[string]string
 
 func (f files) source() source.Source { return source.Memory(f.sealed()) }
 
-// sealed brings atlas.sum up to date, if there is one. Each entry is the SHA-256 of the names
-// and texts of the files up to its own, and the first line is that of all the entries.
+// sealed returns the files with atlas.sum brought up to date, if there is one. Each entry
+// in it is the SHA-256 of the names and texts of the files up to that one. Its first line
+// is the SHA-256 of all the entries.
 func (f files) sealed() files {
 	const sumFile = "atlas.sum"
 	if _, found := f[sumFile]; !found {

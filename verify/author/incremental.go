@@ -123,7 +123,8 @@ func (d *diffing) writeOn(ctx context.Context, b *bench, current, wanted schema.
 			return err
 		}
 	}
-	// verify can upgrade this database, and so spare another the whole history, unless its roles would be in the way.
+	// verify can upgrade this database, which saves running the whole history on another.
+	// That is not possible if its roles would clash with those of verify's other databases.
 	if !d.isEmpty() && !d.mayMakeRoles(nil) {
 		if err := d.verify(ctx, b.Database); err != nil {
 			return err

@@ -23,7 +23,7 @@ func localName(name string) string {
 	return parts[len(parts)-1]
 }
 
-// shorten leaves the schema out of a qualified name, if it is the one given.
+// shorten removes the schema from a qualified name, if that schema is home.
 func shorten(name, home string) string {
 	for _, prefix := range []string{home + ".", dialect.QuoteName(home) + "."} {
 		if rest, found := strings.CutPrefix(name, prefix); found {
@@ -35,8 +35,8 @@ func shorten(name, home string) string {
 
 var needsNoQuotes = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
 
-// derived returns a quoted name made from another, within PostgreSQL's 63 bytes.
-// The suffix keeps it from being a keyword.
+// derived returns a quoted name made of a name and a suffix, cut to fit PostgreSQL's 63
+// bytes. With the suffix, it cannot be a keyword.
 func derived(name, suffix string) string {
 	const maxLength = 63
 	for len(name)+len(suffix) > maxLength {
@@ -49,7 +49,7 @@ func derived(name, suffix string) string {
 	return dialect.QuoteName(name)
 }
 
-// quotedLike returns an object's own name as its qualified name has it.
+// quotedLike returns an object's own name, quoted as it is in the qualified name.
 func quotedLike(o *schema.Object) string {
 	if quoted := dialect.QuoteName(o.Local); strings.HasSuffix(o.Name, quoted) {
 		return quoted

@@ -11,9 +11,10 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
-// plan is the way from one schema to another.
+// plan holds the steps that turn one schema into another.
 type plan struct {
-	// steps are all the statements. They start with renames, and then expansion, which prepares each swap of a column.
+	// steps are all the statements. They start with those in renames, followed by those in
+	// expansion, which prepare each swap of a column.
 	steps, renames, expansion []step
 
 	// renamed is the schema as the renames leave it.
@@ -21,7 +22,8 @@ type plan struct {
 	renamesBack []step
 }
 
-// plan leaves the database as it found it.
+// plan works out the steps from the current schema to the wanted one. It leaves the
+// database unchanged.
 func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Snapshot) (*plan, error) {
 	d.sql.Schema = b.home
 	p := &plan{renamed: current}
@@ -44,8 +46,9 @@ func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Sna
 	return p, nil
 }
 
-// rename carries out the renames that were asked for, and then those that are confirmed. The
-// renaming of a table can show that one of its columns is likely to have been renamed too.
+// rename carries out the renames that were asked for, and then the likely ones that the
+// user confirms. Once a table is renamed, one of its columns may turn out to be a likely
+// rename too.
 func (d *diffing) rename(ctx context.Context, b *bench, p *plan, wanted schema.Snapshot) error {
 	for renames := d.Renames; ; {
 		if len(renames) > 0 {
@@ -84,7 +87,8 @@ func (d *diffing) confirmRenames(current, wanted schema.Snapshot) map[string]str
 	return renames
 }
 
-// inverse returns the steps that undo renames. If there are none, the proof of the down will show it.
+// inverse returns the steps that undo renames. If it cannot write them it returns none,
+// and the test of the down then fails.
 func (d *diffing) inverse(renames []pgddl.Change, after, before schema.Snapshot) []step {
 	back := map[string]string{}
 	for _, change := range renames {
@@ -131,8 +135,9 @@ func (d *diffing) planWithValues(ctx context.Context, b *bench, from, wanted sch
 	return steps, nil
 }
 
-// withCasts finds each change of type for which the server has no cast. It converts through text, which
-// is the one way that the server accepts, and marks the step as in need of a value.
+// withCasts finds each change of type for which the server has no cast. It converts those
+// through text, which is the only way that the server accepts, and marks their steps as
+// needing a value.
 func (d *diffing) withCasts(ctx context.Context, b *bench, changes []pgddl.Change) []step {
 	const cannotCoerce = "42846"
 	steps := stepsOf(changes)
@@ -178,7 +183,8 @@ const releasesOfADrop = `That takes two releases:
      does, first add a migration that is only a comment, so that this release has a version of its own.
   2. One with this migration, whose pawl:min-build %[1]d keeps older builds from starting.`
 
-// announce says, in the file and in the notes, which statements block a table or need something of its rows.
+// announce says, in the file and in the notes, which statements block a table or fail
+// unless its rows meet a condition.
 func (d *diffing) announce(steps []step) {
 	for i, s := range steps {
 		switch {
@@ -202,7 +208,8 @@ func (d *diffing) announce(steps []step) {
 	}
 }
 
-// noteTriggersFired warns of a backfill that the table's triggers will take for a change to every row.
+// noteTriggersFired warns of a backfill that will fire the table's triggers as if every
+// row had changed.
 func (d *diffing) noteTriggersFired(steps []step, wanted schema.Snapshot) {
 	parts := sync.OnceValue(wanted.Parts)
 	for _, s := range steps {

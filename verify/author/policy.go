@@ -17,10 +17,12 @@ import (
 type Policy struct {
 	verify verify.Policy
 
-	// sample is a directory that the policy accepts, for asking about a database without the real one.
+	// sample is a directory that the policy accepts. It stands in for the real one when only
+	// the database is of interest.
 	sample files
 
-	// next returns the files of the migration after a version, with [engine.Scaffold] for the up and any down.
+	// next returns the files of the migration that follows a version. Its up, and its down
+	// if it has one, hold [engine.Scaffold].
 	next func(src source.Source, after int64, name string) (map[string]string, error)
 
 	// broker is set for a policy with a template.

@@ -15,7 +15,7 @@ import (
 type step struct {
 	pgddl.Change
 
-	// comment stands above it in the file.
+	// comment is written above the statement in the file.
 	comment string
 
 	// swaps is set for the first step of the migration that swaps new columns in.
@@ -44,18 +44,18 @@ func (s step) inBackground() step {
 	return s
 }
 
-// migration is one of those that a diff writes.
+// migration is one of the new migrations that a diff writes.
 type migration struct {
 	version int64
 
 	// scaffold holds its files as pawl new would write them.
 	scaffold files
 
-	// directives open the up.
+	// directives are written at the top of the up.
 	directives []string
 	up         []step
 
-	// down is nil if it has none.
+	// down is nil if the migration has no down.
 	down []step
 }
 
@@ -77,7 +77,7 @@ func (m *migration) swaps() bool {
 	return slices.ContainsFunc(m.up, func(s step) bool { return s.swaps })
 }
 
-// hasDown reports whether the layout has a place for one.
+// hasDown reports whether the directory's layout has a place for a down.
 func (m *migration) hasDown() bool {
 	return strings.Count(strings.Join(slices.Collect(maps.Values(m.scaffold)), ""), engine.Scaffold) > 1
 }
@@ -93,7 +93,7 @@ func (m *migration) upText() string {
 	return text.String() + render(m.up)
 }
 
-// files fills in the scaffold. A down that is nil stays unwritten.
+// files returns the scaffold with the statements filled in. A nil down is left unwritten.
 func (m *migration) files() files {
 	down := engine.Scaffold + "\n"
 	if m.down != nil {

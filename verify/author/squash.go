@@ -26,8 +26,8 @@ type SquashOptions struct {
 	// Through is the version of the last migration to replace.
 	Through int64
 
-	// Release names a release that has those migrations. A database that lacks
-	// some of them is told to go through it.
+	// Release names a release that still has the replaced migrations. If a database lacks
+	// some of them, the error tells the user to run that release first.
 	Release string
 
 	// Freeze and Recompute are for rows that depend on the clock, chance or the
@@ -37,20 +37,20 @@ type SquashOptions struct {
 	// they give way to its default.
 	Freeze, Recompute []string
 
-	// FreezeVars keeps the values that variables and templates are given now.
+	// FreezeVars writes the current values of variables and templates into the file.
 	FreezeVars bool
 
 	// Go says how to treat the migrations in Go.
 	Go GoTreatment
 
-	// Prologue is SQL that opens the file. It is for what the migrations do outside
-	// the schema, such as creating a role.
+	// Prologue is SQL to put at the top of the file. Use it for what the migrations do
+	// outside the schema, such as creating a role.
 	Prologue string
 }
 
-// Squash replaces the migrations up to a version with one file, which builds the
-// same schema and the same rows. A database that runs it records each migration
-// that it replaces, so builds from before and after the squash accept each other's.
+// Squash replaces the migrations up to a version with one file, which builds the same
+// schema and the same rows. A database that runs the file records each of the replaced
+// migrations, so builds from before and after the squash accept each other's databases.
 func Squash(ctx context.Context, config Config, options SquashOptions) (_ *Draft, err error) {
 	switch {
 	case config.Policy.broker != nil:
@@ -68,7 +68,8 @@ func Squash(ctx context.Context, config Config, options SquashOptions) (_ *Draft
 	if err != nil {
 		return nil, err
 	}
-	// The policy refuses a file in Go that this program has not registered, even beyond the squash.
+	// The policy refuses a Go file whose function this program has not registered, even if
+	// it comes after the squashed versions.
 	config.Source = withoutGoFiles{config.Source}
 	w, err := openWorkshop(ctx, config)
 	if err != nil {
@@ -102,7 +103,7 @@ type squashing struct {
 	// skipped are the replaced migrations in Go that this program lacks.
 	skipped []engine.Replaced
 
-	// history is a directory of the replaced migrations alone. removed names their files.
+	// history is a directory that holds only the replaced migrations. removed names their files.
 	history files
 	removed []string
 
@@ -130,7 +131,7 @@ func (s *squashing) selectHistory() error {
 		if isMigration && version <= s.Through {
 			s.removed = append(s.removed, name)
 		}
-		// What belongs to no migration may be a template's part, or a tool's settings.
+		// A file that belongs to no migration may be part of a template, or hold a tool's settings.
 		if !isMigration || version <= s.Through {
 			s.history[name] = text
 		}
@@ -138,7 +139,8 @@ func (s *squashing) selectHistory() error {
 	return nil
 }
 
-// owners returns the version that each file belongs to. For a repeatable file that is above them all.
+// owners maps each file to the version that it belongs to. A repeatable file gets a
+// version above all others.
 func (s *squashing) owners() map[string]int64 {
 	owners, folders := map[string]int64{}, map[string]int64{}
 	for _, m := range s.directory.Migrations {
@@ -209,11 +211,13 @@ func (s *squashing) write(original built, extras []step) (files, error) {
 	return s.inLayout(intro + heading.Heading() + "\n" + body)
 }
 
-// fileName splits the name of a migration's file, in any layout, round the words that describe it.
+// fileName splits the name of a migration's file, in any layout, into what comes before
+// and after its description.
 var fileName = regexp.MustCompile(
 	`^(V?\d[\d-]*?)(__|_|-|\.)?(?:[^\d-].*?)??(\.up\.sql|/migration\.sql|/up\.sql|\.sql)$`)
 
-// inLayout names and opens the file as the last one that it replaces was.
+// inLayout returns the squashed file, named like the last migration that it replaces, and
+// with the opening lines that the layout needs.
 func (s *squashing) inLayout(text string) (files, error) {
 	name := fmt.Sprintf("%d_%s.sql", s.Through, engine.SquashedName)
 	if last := s.replaced[len(s.replaced)-1]; len(last.Files) > 0 {

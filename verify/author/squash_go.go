@@ -12,23 +12,24 @@ import (
 	"github.com/pawlmigrate/pawl/verify"
 )
 
-// GoTreatment is what [Squash] does with a migration in Go, which may do anything.
+// GoTreatment says what [Squash] does with a migration in Go. The caller must choose,
+// since a function may do anything.
 type GoTreatment string
 
 const (
-	// RefuseGo is the default.
+	// RefuseGo makes a migration in Go an error. It is the default.
 	RefuseGo GoTreatment = ""
 
 	// RunGo runs the function, and keeps what it leaves in the database.
 	RunGo GoTreatment = "run"
 
-	// SkipGo takes it that a function which this program lacks does nothing to a new database.
+	// SkipGo assumes that a function which this program lacks does nothing to a new database.
 	SkipGo GoTreatment = "skip"
 )
 
 var goFileName = regexp.MustCompile(`^(\d+)(?:[_.\- ]+(.*?))??(?:\.up|\.down)?\.go$`)
 
-// goMigration reads the name of a file that holds a migration in Go.
+// goMigration parses the name of a file that holds a migration in Go.
 func goMigration(file string) (m engine.Replaced, ok bool) {
 	parts := goFileName.FindStringSubmatch(file)
 	if parts == nil || strings.HasSuffix(file, "_test.go") {
@@ -48,7 +49,8 @@ func (s withoutGoFiles) List(dir string) ([]string, error) {
 	}), err
 }
 
-// treatGo checks each replaced migration in Go against what was asked for, given the names of all the files.
+// treatGo checks each replaced migration in Go against [SquashOptions].Go. names lists
+// all the files.
 func (s *squashing) treatGo(names []string) error {
 	refusal := func(version int64, remedy string) error {
 		return fmt.Errorf("%w: migration %d is written in Go, and may do what a scratch database does not show: "+

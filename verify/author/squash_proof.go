@@ -12,13 +12,13 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
-// built is what a directory makes of a scratch database.
+// built is the state of a scratch database after a directory has run on it.
 type built struct {
 	home           string
 	before, schema schema.Snapshot
 	contents       contents
 
-	// outside describes what it has done to roles, to the database itself and to large objects.
+	// outside describes what the directory did to roles, to the database itself and to large objects.
 	outside []string
 
 	// extras are those that it has added.
@@ -30,7 +30,7 @@ type built struct {
 	zoneOnAnotherDay string
 }
 
-// These two zones are 26 hours apart, so at least one has another date than the session.
+// These two time zones are 26 hours apart, so the date in at least one differs from the session's.
 const findZoneOnAnotherDay = `SELECT CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date
 	THEN 'UTC+12' ELSE 'UTC-14' END`
 
@@ -50,7 +50,7 @@ SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
 		WHERE datname = current_database() AND datacl IS NOT NULL
 	UNION ALL SELECT 'a large object' FROM pg_largeobject_metadata) facts(fact)`
 
-// build runs a directory as far as the squash goes, in a time zone if one is given.
+// build runs a directory up to the last squashed version, in a time zone if one is given.
 func (s *squashing) build(ctx context.Context, directory files, timeZone string) (result built, err error) {
 	err = s.useBench(ctx, func(b *bench) error {
 		var outsideBefore []string
@@ -111,8 +111,9 @@ func (s *squashing) build(ctx context.Context, directory files, timeZone string)
 	return result, err
 }
 
-// namesOfRoles is empty if every role of the server is of this work's making.
-// On a shared server, it is a text in which the names of those that may be occur.
+// namesOfRoles returns a text that contains the name of every role that the migrations
+// may have created. That matters only on a shared server. On a throwaway one, where this
+// work has created every role, it returns "".
 func (s *squashing) namesOfRoles() string {
 	if s.ScratchURL == "" {
 		return ""
@@ -194,7 +195,7 @@ func prologueAdvice(original built) string {
 	return "; the history reaches outside the schema, so pass a file with those statements as --prologue"
 }
 
-// exactDifferences counts the order of columns and the owners too.
+// exactDifferences compares two schemas, including the order of columns and the owners.
 func exactDifferences(got, wanted schema.Snapshot) []schema.Difference {
 	if differences := schema.Diff(got, wanted); len(differences) > 0 {
 		return differences

@@ -27,17 +27,18 @@ type tableRows struct {
 	copied  bool
 	columns []rowColumn
 
-	// rows are as text, in the order in which they are stored. NULL is nil.
+	// rows holds the values as text, in the order in which the rows are stored. NULL is nil.
 	rows [][]*string
 }
 
-// byDefault stands in a row for a value that is left to the column's default. It is known by its address.
+// byDefault marks a value in a row that is left to the column's default. It is recognized
+// by its address.
 var byDefault = new("DEFAULT")
 
 type rowColumn struct {
 	Name string
 
-	// Category is PostgreSQL's for the type, such as N for a number.
+	// Category is PostgreSQL's category for the type, such as N for a number.
 	Category string
 
 	Generated, AlwaysIdentity bool
@@ -68,7 +69,8 @@ WHERE c.oid >= 16384 AND c.relkind IN ('r', 'm', 'S') AND c.relpersistence <> 't
 	AND pg_relation_size(c.oid) > 0
 ORDER BY c.oid::regclass::text COLLATE "C"`
 
-// readContents leaves out the relations for which keep is false, unless an extension has brought them.
+// readContents reads the rows and sequences of the relations for which keep is true, and
+// of those that belong to an extension.
 func readContents(ctx context.Context, conn *pgx.Conn, keep func(name string) bool) (c contents, err error) {
 	type relation struct {
 		Name, Kind  string
@@ -130,7 +132,8 @@ func (c *contents) readTable(ctx context.Context, tx pgx.Tx, table *tableRows) e
 	return err
 }
 
-// differences names the columns whose values differ, and the tables and sequences that differ otherwise.
+// differences names the columns whose values differ, and the tables and sequences that
+// differ in any other way.
 func (c contents) differences(other contents, excused func(table, column string) bool) (names []string) {
 	tables := map[string]*tableRows{}
 	for _, table := range other.tables {
@@ -164,7 +167,7 @@ func (t *tableRows) differences(other *tableRows, excused func(table, column str
 	}
 	var compared []int
 	for i, column := range t.columns {
-		// A stored column follows from the others, which may have been excused.
+		// A generated column is computed from the others, which may have been excused.
 		if excused(t.name, column.Name) || column.Generated {
 			continue
 		}
@@ -211,8 +214,9 @@ func (t *tableRows) values(row []*string, columns []int) string {
 
 var escapes = strings.NewReplacer(`\`, `\\`, `'`, `''`, "\r", `\r`, "\n", `\n`, "{{", `{\173`)
 
-// quoteValue keeps a value on one line, so that a checkout's line ends cannot change
-// it, and none of it can be read as another tool's annotation or template.
+// quoteValue quotes a value so that it stays on one line. A checkout's line endings then
+// cannot change it, and no part of it can be read as another tool's annotation or
+// template.
 func quoteValue(value string) string {
 	if strings.ContainsAny(value, "\r\n") || strings.Contains(value, "{{") {
 		return "E'" + escapes.Replace(value) + "'"

@@ -13,7 +13,8 @@ import (
 )
 
 // checkRepeatable refuses a history whose result depends on when or where it runs. It
-// runs the history again: later, under another database's name, and where the date is another.
+// runs the history a second time: later, in a database with another name, and in a time
+// zone where the date is different.
 func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	excused := func(table, column string) bool { return matches(s.Freeze, table, column) }
 	again, err := s.build(ctx, s.history, original.zoneOnAnotherDay)
@@ -48,7 +49,8 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 		"or --freeze TABLE[.COLUMN] to keep the values that they have here", ErrNotProved, strings.Join(names, ", "))
 }
 
-// These functions can give both runs the same answer, and production another. The clock's do if it is rounded.
+// These functions can give the same answer in both runs, and a different one in
+// production. The clock's functions do so if their value is rounded.
 var (
 	clock = []string{
 		"now", "current_timestamp", "current_date", "localtimestamp", "clock_timestamp", "statement_timestamp",
@@ -66,8 +68,9 @@ func asksSurroundings(words rehearsal.Words) bool {
 	return words.Has(surroundings...) || words.HasPhrase("version", "(")
 }
 
-// suspects returns what a second run cannot clear. That is a column whose default asks about the clock or
-// the surroundings. Or it is the table, if what writes to it asks, and none of its columns accounts for that.
+// suspects names what may vary even though the two runs agree. That is any column whose
+// default reads the clock or the environment. It is the whole table if a statement that
+// writes to it reads those, and no column's default accounts for that.
 func (s *squashing) suspects(table *tableRows, snapshot schema.Snapshot, known []string) (names []string) {
 	if slices.Contains(known, table.name) {
 		return nil
@@ -121,8 +124,10 @@ func (s *squashing) writersOf(table string, snapshot schema.Snapshot) (statement
 	return statements, functions
 }
 
-// recompute leaves to the default, in the unsteady columns for which that was asked, each value that the
-// second run did not repeat. If it repeated them all, they are the default's own answer in these surroundings.
+// recompute replaces values by the column's default, in the unsteady columns that
+// Recompute matches. It replaces each value that the second run did not repeat. If the
+// second run repeated them all, they are taken to be what the default gives in this
+// environment, and all are replaced.
 func (s *squashing) recompute(table *tableRows, again contents, unsteady []string) error {
 	for i, column := range table.columns {
 		name := table.name + "." + column.Name
@@ -155,8 +160,9 @@ func matches(patterns []string, table, column string) bool {
 		column != "" && pattern.Matches(&schema.Object{Name: table + "." + column, Schema: inSchema})
 }
 
-// refuseVariables finds a statement that is not as its file has it, since a variable or a template has been
-// filled in. The squashed file would hold this environment's value, which may be a secret.
+// refuseVariables returns an error for a statement in which a variable or a template has
+// been filled in. The squashed file would hold this environment's value, which may be a
+// secret.
 func (s *squashing) refuseVariables(m verify.Migration) error {
 	if s.FreezeVars || len(m.Files) == 0 {
 		return nil

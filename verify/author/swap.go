@@ -13,29 +13,32 @@ import (
 )
 
 // swap changes the types of columns without rewriting their tables under a lock. One
-// migration adds a new column beside each, keeps it in step by a trigger, and leaves it
-// to background work to fill and index. The next drops the old column and renames the new.
+// migration adds a new column beside each old one, keeps it in step by a trigger, and
+// leaves the filling and indexing to background work. The next migration drops the old
+// column and renames the new one.
 //
-// The server says what that involves: a trial rename gives the definitions of the new
-// indexes and constraints, and a trial DROP COLUMN ... CASCADE shows what is in the way.
+// The details come from the server: a trial rename gives the definitions of the new
+// indexes and constraints, and a trial DROP COLUMN ... CASCADE shows what depends on the
+// old column.
 type swap struct {
 	*diffing
 	bench        *bench
 	base         []step
 	from, wanted schema.Snapshot
 
-	// columns are the plain changes of type that it stands for.
+	// columns are the plain changes of type that the swap replaces.
 	columns []step
 
-	// carried are the indexes and constraints on those, with the new columns in their definitions.
+	// carried are the indexes and constraints on those columns, with the new columns in
+	// their definitions.
 	carried []*schema.Object
 
 	// suffix ends the name of a new column, index or constraint until it takes the old one's place.
 	suffix string
 }
 
-// swapColumns sets the plan's expansion, and returns the steps that follow it. Where a swap
-// is not possible, the plain change of type stays, and says why.
+// swapColumns sets the plan's expansion, and returns the steps that follow it. Where a
+// swap is not possible, it keeps the plain change of type, with a comment that says why.
 func (d *diffing) swapColumns(
 	ctx context.Context, b *bench, p *plan, plain []step, wanted schema.Snapshot,
 ) ([]step, error) {
@@ -113,7 +116,7 @@ func oldName(column step) string { return quotedLike(column.Before) }
 
 func (s *swap) newName(column step) string { return derived(column.Before.Local, s.suffix) }
 
-// chooseSuffix passes over one that would give a name which is in use.
+// chooseSuffix picks a suffix that gives no name which is already in use.
 func (s *swap) chooseSuffix() {
 	taken := func(snapshot schema.Snapshot) bool {
 		names := map[[2]string]bool{}
@@ -191,7 +194,8 @@ func (s *swap) write(ctx context.Context, plain []step) (expansion, rest []step,
 	return expansion, rest, nil
 }
 
-// findCarried renames the columns in a trial of the wanted schema, and sees whose definitions change.
+// findCarried finds the indexes and constraints on the columns. It renames the columns in
+// a trial of the wanted schema, and sees which definitions change.
 func (s *swap) findCarried(ctx context.Context, plain []step) error {
 	var renames []step
 	for _, column := range s.columns {

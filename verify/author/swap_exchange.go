@@ -34,7 +34,8 @@ func (s *swap) handOver(sequence *schema.Object, column step) []step {
 	if !sequence.Sequence.Identity {
 		return []step{statement("ALTER SEQUENCE %s OWNED BY %s.%s", name, s.table(column), s.newName(column))}
 	}
-	// An identity's sequence cannot change hands, so the new column gets one that goes on from the same number.
+	// An identity's sequence cannot move to another column, so the new column gets its own,
+	// which continues from the same number.
 	old := derived(sequence.Local, "_old")
 	options := fmt.Sprintf("SEQUENCE NAME %s", name)
 	if def := sequence.Sequence; def.Start != 1 || def.Increment != 1 || def.Min != 1 {
@@ -77,13 +78,15 @@ func (s *swap) drops(ctx context.Context, earlier []step, before schema.Snapshot
 	return steps, after, nil
 }
 
-// renames gives the new columns, indexes and constraints the old ones' names, where the drops have left those free.
+// renames gives the new columns, indexes and constraints the names of the old ones,
+// wherever the drops have freed those names.
 func (s *swap) renames(left schema.Snapshot) (steps []step) {
 	for _, column := range s.columns {
 		steps = append(steps,
 			statement("ALTER TABLE %s RENAME COLUMN %s TO %s", s.table(column), s.newName(column), oldName(column)))
 		for _, o := range left {
-			// This keeps it a serial column, whose numbering goes on whatever it is to become.
+			// This keeps the column a serial one, so that its numbering continues whatever it is
+			// changed to next.
 			if o.Sequence != nil && column.Before.Column.Default == "nextval("+quoteValue(o.Name)+"::regclass)" {
 				steps = append(steps, statement("ALTER TABLE %s ALTER COLUMN %s SET DEFAULT nextval(%s)",
 					s.table(column), oldName(column), quoteValue(s.short(o.Name))))

@@ -13,8 +13,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
-// syncNames returns the names of a table's trigger and its function. Triggers fire in order
-// of name, and this one has to see what the others make of the row.
+// syncNames returns the names of a table's trigger and of its function. Triggers fire in
+// order of name, and this one must see the row after the others have changed it.
 func (s *swap) syncNames(column step) (trigger, function string) {
 	table := s.from.Relation(column.Before.Parent)
 	last := "zz_" + table.Local
@@ -66,7 +66,8 @@ func (s *swap) expand(ctx context.Context, plain []step) ([]step, error) {
 	}
 	steps = append(steps, background...)
 
-	// One that also needs a column or a function of the next migration's is built there.
+	// An index or constraint that also needs a column or a function from the next migration
+	// is built in that migration.
 	fits := s.carried[:0:0]
 	err := s.bench.trying(ctx, slices.Concat(s.base, steps), func() error {
 		for _, o := range s.carried {
@@ -96,7 +97,7 @@ func (s *swap) newTypes(plain []step) (steps []step) {
 		}
 	}
 	for _, column := range s.columns {
-		// What only its default needs can wait for the swap.
+		// An object that only the column's default needs can wait for the swap.
 		need(slices.DeleteFunc(slices.Clone(column.After.Needs), func(key schema.Key) bool {
 			return key.Kind == schema.Function || key.Kind == schema.Sequence
 		}))
@@ -120,7 +121,8 @@ func (s *swap) conversion(column step) (inTrigger, inUpdate string) {
 	return fmt.Sprintf("NEW.%s := (SELECT %s FROM (SELECT NEW.*) AS new_row)", s.newName(column), using), using
 }
 
-// settingsOf makes the trigger convert as the migration's session would, whatever the writer's has set.
+// settingsOf returns SET clauses that make the trigger convert values as the migration's
+// session would, whatever the settings of the session that writes the row.
 func settingsOf(columns []step) (clauses string) {
 	for _, column := range columns {
 		var needed []string
@@ -149,8 +151,9 @@ func dollarQuoted(body string) string {
 	return tag + body + tag
 }
 
-// quietTriggers keeps the table's own triggers from taking the backfill for a change to the row, which would
-// stamp every row as updated. A trigger for some columns fires only if the UPDATE assigns to one of them.
+// quietTriggers keeps the table's own triggers from firing for the backfill, since they
+// might stamp every row as updated. A trigger that lists columns fires only if the UPDATE
+// assigns to one of them.
 func (s *swap) quietTriggers(table string) (steps []step, err error) {
 	parts := s.from.Parts()
 	var columns []string
@@ -190,12 +193,12 @@ func (s *swap) isWithin(relation, table string) bool {
 	return relation == table || o != nil && len(o.Inherits()) > 0 && s.isWithin(o.Inherits()[0], table)
 }
 
-// build returns the statement that makes an index or a constraint's twin on the new columns.
+// build returns the statement that creates the copy of an index or a constraint on the new columns.
 func (s *swap) build(o *schema.Object) step {
 	table, name := s.short(o.Parent), derived(o.Local, s.suffix)
 	switch {
 	case isPrimaryKey(o):
-		// A table has one primary key, so this waits as an index.
+		// A table can have only one primary key, so the new one is a unique index until the swap.
 		return statement("CREATE UNIQUE INDEX %s ON %s %s", name, table,
 			strings.TrimPrefix(o.Constraint.Clause, "PRIMARY KEY ")).inBackground()
 	case o.Constraint != nil:

@@ -13,8 +13,9 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
-// writeForTemplate writes what an upgrade needs beyond running the template again. It starts with
-// what no template can do, tries the upgrade, and adds the steps for whatever still differs.
+// writeForTemplate writes the migration that an upgrade needs in addition to running the
+// template again. It starts with the steps that no template can do, tries the upgrade,
+// and adds steps for whatever still differs.
 func (d *diffing) writeForTemplate(ctx context.Context) error {
 	broker, err := d.Policy.broker(d.Source)
 	if err != nil {
@@ -100,8 +101,9 @@ func (d *diffing) fromRelease(ctx context.Context, work func(*bench) error) erro
 	})
 }
 
-// withUnreleased runs the migrations that have been added since the release, and returns the schema.
-// It passes over a statement that needs something of the new template: the upgrade will show what that does.
+// withUnreleased runs the migrations that have been added since the release, and returns
+// the schema. It skips a statement that needs an object from the new template: the trial
+// upgrade shows later what that statement does.
 func (d *diffing) withUnreleased(ctx context.Context, b *bench) (schema.Snapshot, error) {
 	released, err := d.versionOf(d.Against.Source)
 	if err == nil {
@@ -128,7 +130,8 @@ func (s step) key() schema.Key {
 	return schema.Key{}
 }
 
-// isBeyondTemplate reports whether running the template cannot have a step's effect, or cannot begin without it.
+// isBeyondTemplate reports whether a step must be in a migration, because running the
+// template cannot do its work or cannot begin without it.
 func isBeyondTemplate(s step, wanted schema.Snapshot) bool {
 	o := cmp.Or(s.After, s.Before)
 	switch {
@@ -145,8 +148,8 @@ func isBeyondTemplate(s step, wanted schema.Snapshot) bool {
 	return s.Action == pgddl.Drops && wanted[o.Key()] == nil
 }
 
-// takesOver reports whether a step is about an index of a table that loses one. The template would build a
-// successor only after the old one has gone.
+// takesOver reports whether a step is about an index of a table from which an index is
+// dropped. The template would build the replacement only after the old index has gone.
 func takesOver(s step, steps []step) bool {
 	o := cmp.Or(s.After, s.Before)
 	return o != nil && o.Index != nil && slices.ContainsFunc(steps, func(other step) bool {
@@ -155,7 +158,8 @@ func takesOver(s step, steps []step) bool {
 	})
 }
 
-// servesCallsOf reports whether a function is an older one, with at most more parameters that have defaults.
+// servesCallsOf reports whether the new function accepts the old one's calls: it is the
+// same, except perhaps for added parameters that have defaults.
 func servesCallsOf(now, old *schema.Object) bool {
 	if now.Function == nil || now.Schema != old.Schema || now.Local != old.Local || now.Type != old.Type {
 		return false
@@ -172,7 +176,8 @@ func (d *diffing) arrangeIdempotent(steps []step, broker *mapbroker.Broker) (err
 			return err
 		}
 	}
-	// The run is one transaction, so a second file would gain nothing. What precedes a plain statement runs in place.
+	// The run is one transaction, so a second file would gain nothing. Any step that comes
+	// before a plain statement must run in place.
 	inPlace := false
 	for i, s := range slices.Backward(guarded) {
 		if inPlace && s.Background && s.Action != pgddl.Drops {
@@ -184,7 +189,8 @@ func (d *diffing) arrangeIdempotent(steps []step, broker *mapbroker.Broker) (err
 	return d.arrange(guarded)
 }
 
-// checkColumnOrder compares an upgraded database with a fresh one. Only the template can be changed to suit the other.
+// checkColumnOrder compares the order of columns in an upgraded database and a fresh one.
+// If they differ, only the template can be changed to match.
 func (d *diffing) checkColumnOrder(got, wanted schema.Snapshot, variants []mapbroker.Variant) error {
 	var moves []string
 	for _, difference := range schema.Diff(got, wanted) {
@@ -198,7 +204,7 @@ func (d *diffing) checkColumnOrder(got, wanted schema.Snapshot, variants []mapbr
 				table = "__PREFIX__" + rest
 			}
 		}
-		// New columns come last, so going from the end names them and not their neighbours.
+		// New columns are added last, so comparing from the end blames them and not their neighbours.
 		var moved []string
 		for i, column := range slices.Backward(upgraded) {
 			if at := slices.Index(fresh, column); at != i {

@@ -35,7 +35,7 @@ func idempotent(steps []step, home string) (guarded []step) {
 		switch o := s.After; {
 		case s.Action == pgddl.Creates && o != nil && o.Constraint != nil && tokens.At("alter", "table") &&
 			(o.Constraint.Is(schema.Exclusion) || !tokens.Has("using")):
-			// ADD CONSTRAINT has no guard, and in a block it could not run in the background.
+			// ADD CONSTRAINT has no IF NOT EXISTS, and inside a DO block it could not run in the background.
 			drop := statement("ALTER TABLE %s DROP CONSTRAINT IF EXISTS %s", shorten(o.Parent, home), quotedLike(o))
 			isDropped := len(guarded) > 0 && guarded[len(guarded)-1].SQL == drop.SQL
 			if s.Background && !isDropped {

@@ -20,7 +20,8 @@ func forEachVariant(templates map[string]string, variants []mapbroker.Variant) m
 	return expanded
 }
 
-// withPlaceholders keeps one statement of each set that differ only as the variants do.
+// withPlaceholders turns each set of statements that differ only by variant into one
+// statement with placeholders.
 func withPlaceholders(steps []step, variants []mapbroker.Variant) (templates []step, _ error) {
 	left := map[string]int{}
 	for _, s := range steps {
@@ -60,7 +61,8 @@ func withPrefixPlaceholder(text string, variant mapbroker.Variant) string {
 	return strings.ReplaceAll(text, strings.ToLower(variant.Prefix), "__PREFIX__")
 }
 
-// templatesOf returns the texts that could give a statement of the first variant's, the plainest first.
+// templatesOf returns the templates that would expand to a statement of the first
+// variant, the simplest first.
 func templatesOf(sql string, variants []mapbroker.Variant) []string {
 	templates := []string{withPrefixPlaceholder(sql, variants[0])}
 	namesIt := func(variant mapbroker.Variant) bool { return withPrefixPlaceholder(sql, variant) != sql }

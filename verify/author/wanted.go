@@ -21,24 +21,25 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
-// Wanted is the schema that [Diff] leads to. [SQL], [Files] and [Database] return one.
+// Wanted is the schema that [Diff] should reach. [SQL], [Files] and [Database] each return one.
 type Wanted struct {
 	statements func() ([]sqltext.Statement, error)
 	url        string
 }
 
-// SQL is the schema that some statements build in an empty database.
+// SQL returns the schema that some statements build in an empty database.
 func SQL(text string) Wanted {
 	return Wanted{statements: func() ([]sqltext.Statement, error) { return parse("the wanted schema", text) }}
 }
 
-// Files is the schema that a file builds, or the .sql files in a folder and its
-// subfolders. A statement may come before the one that makes what it needs.
+// Files returns the schema that a file builds, or that the .sql files in a folder and its
+// subfolders build. The statements may be in any order: one may come before the statement
+// that creates what it needs.
 func Files(path string) Wanted {
 	return Wanted{statements: func() ([]sqltext.Statement, error) { return readFiles(path) }}
 }
 
-// Database is the schema of the database at a URL, which is only read.
+// Database returns the schema of the database at a URL. That database is only read.
 func Database(url string) Wanted { return Wanted{url: url} }
 
 func parse(file, text string) ([]sqltext.Statement, error) {
@@ -90,7 +91,8 @@ func sqlFilesIn(root string) (paths []string, err error) {
 		case source.IsSQL(name):
 			paths = append(paths, path)
 		default:
-			// The walk does not follow a link to a folder, and what it left out would be dropped.
+			// The walk does not follow a link to a folder, and the diff would drop the objects
+			// that the walk missed.
 			if info, err := os.Stat(path); err == nil && info.IsDir() {
 				linked, err := sqlFilesIn(path)
 				paths = append(paths, linked...)
@@ -105,8 +107,9 @@ func sqlFilesIn(root string) (paths []string, err error) {
 	return paths, err
 }
 
-// loadWanted runs statements in order, and then again those that lacked something, for as long as that helps.
-// It creates the roles that are given, after the statements have had their chance to.
+// loadWanted runs statements in order. It then retries those that failed for a missing
+// object, for as long as any of them succeeds. It creates the given roles only after the
+// statements have had their chance to create them.
 func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sqltext.Statement) error {
 	if err := cmp.Or(b.makeHome(ctx), b.enterHome(ctx)); err != nil {
 		return err
@@ -127,7 +130,8 @@ func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sql
 	return nil
 }
 
-// loadWhatCan returns the statements to try again, or none and an error if that cannot help.
+// loadWhatCan runs statements, and returns those to try again. If trying again cannot
+// help, it returns only an error.
 func (b *bench) loadWhatCan(
 	ctx context.Context, statements []sqltext.Statement,
 ) (waiting []sqltext.Statement, _ error) {

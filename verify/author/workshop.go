@@ -26,10 +26,11 @@ type workshop struct {
 	server *rehearsal.Server
 	setup  []sqltext.Statement
 
-	// offline is a driver for what needs no database.
+	// offline is the driver for work that needs no database.
 	offline driver.Driver
 
-	// directory has no migrations if the first is yet to be written. version is its last one's.
+	// directory has no migrations if the first is yet to be written. version is the version
+	// of its last migration.
 	directory *verify.Directory
 	version   int64
 	files     files
@@ -76,7 +77,8 @@ func (w *workshop) isEmpty() bool { return len(w.directory.Migrations)+len(w.dir
 
 var aboutRoles = regexp.MustCompile(`(?i)\b(create|alter|drop)\s+(role|user|group)\b`)
 
-// mayMakeRoles reports whether two scratch databases would get in each other's way. Roles belong to the server.
+// mayMakeRoles reports whether the SQL may create roles. Two scratch databases would then
+// clash, since roles belong to the whole server.
 func (w *workshop) mayMakeRoles(more []sqltext.Statement) bool {
 	statements := slices.Concat(w.setup, more)
 	for _, m := range w.directory.Migrations {
@@ -95,7 +97,7 @@ type bench struct {
 	*rehearsal.Database
 	policy verify.Policy
 
-	// home is the schema in which the migrations' unqualified names are made.
+	// home is the schema in which the migrations create objects with unqualified names.
 	home string
 }
 
@@ -158,7 +160,7 @@ func (b *bench) exec(ctx context.Context, sql string) error {
 	return b.Conn().PgConn().Exec(ctx, sql).Close()
 }
 
-// trying runs steps, calls look, and undoes the steps.
+// trying runs steps, calls look, and then undoes the steps.
 func (b *bench) trying(ctx context.Context, steps []step, look func() error) (err error) {
 	if err := b.exec(ctx, "BEGIN"); err != nil {
 		return err

@@ -8,8 +8,9 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// installCitus makes a scratch database a cluster of one node, if the database that the server's URL names has Citus.
-// A new database has neither the extension nor the workers, and a live one has those before its first migration.
+// installCitus makes a scratch database a Citus cluster of one node, if the database in
+// the server's URL has Citus. A new database has neither the extension nor workers,
+// whereas a live one has both before its first migration.
 func (s *Server) installCitus(ctx context.Context, db *Database) error {
 	if db.hasCitus = s.hasCitus; !s.hasCitus {
 		return nil

@@ -21,24 +21,27 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
-// Database is a scratch database. One goroutine uses it at a time.
+// Database is a scratch database. It is not safe for concurrent use.
 type Database struct {
 	// Ignore selects objects to leave out of snapshots and upgrades. The version
 	// tables are always left out.
 	Ignore schema.Pattern
 
-	// LeftOut are the statements that were not run, since they would have changed
-	// the server, another database on it, or a role that a shared server had.
+	// LeftOut lists the statements that were not run, because they would have changed the
+	// server, another database on it, or a role that a shared server already had.
 	LeftOut []sqltext.Statement
 
-	// Downs are, by version, downs that can run in a transaction. While the database is watched, each
-	// is tried straight after its migration, followed by that migration again, and both are rolled back.
+	// Downs maps versions to downs that can run in a transaction. While the database is
+	// watched, each down is tried straight after its migration and is followed by that
+	// migration again. Both are then rolled back.
 	Downs map[int64][]sqltext.Statement
 
-	// Reversals are the outcomes. A version has none if its files cannot be tried in one transaction.
+	// Reversals holds the outcomes of trying the Downs. A version has no entry if its files
+	// cannot be tried in one transaction.
 	Reversals map[int64]Reversal
 
-	// CommitsForWork is for a policy that divides a run's transaction where a migration needs background work done.
+	// CommitsForWork should be set for a policy that commits in the middle of a run when a
+	// migration needs earlier background work to be done.
 	CommitsForWork bool
 
 	backend backend
@@ -49,18 +52,18 @@ type Database struct {
 	inner  driver.Driver
 	ledger driver.Ledger
 
-	// roleWords are those of the statements that may have created or renamed a role.
+	// roleWords holds the words of the statements that may have created or renamed a role.
 	roleWords Words
 	shared    sharedRoles
 
 	// hasCitus is set if the database came with that extension.
 	hasCitus bool
 
-	// stopped is set once the guard of the shared roles has failed.
+	// stopped is set once a statement has been caught changing a shared role.
 	stopped error
 
-	// recorder is nil until the database is watched, and again once it has been
-	// changed unwatched.
+	// recorder is nil until the database is watched. It is reset to nil when the database
+	// changes while it is not watched.
 	recorder *recorder
 	watching bool
 
@@ -71,18 +74,18 @@ type Database struct {
 	pretending bool
 }
 
-// backend is what a PostgreSQL database does in one way, and a [Lent] one in another.
+// backend holds the operations that differ between a PostgreSQL database and a [Lent] one.
 type backend interface {
-	// admit reports whether a statement may run, and notes it as left out if not.
+	// admit reports whether a statement may run. If not, it adds the statement to LeftOut.
 	admit(sqltext.Statement) bool
 
-	// apply returns the index of the policy's unit that has failed, or -1.
+	// apply runs the parts. It returns the index of the policy's unit that failed, or -1.
 	apply(ctx context.Context, conn tap.Conn, parts []part) (failed int, err error)
 
 	prepare(ctx context.Context, statements []sqltext.Statement) error
 	snapshot(ctx context.Context) (schema.Snapshot, error)
 
-	// startWatch brings the recorder up to date. isFirst is set if that knows nothing yet.
+	// startWatch brings the recorder up to date. isFirst is set if the recorder is new.
 	startWatch(ctx context.Context, isFirst bool) error
 
 	// lost returns an error if the connection has failed.
@@ -100,7 +103,8 @@ func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client 
 		}
 	}
 
-	// The probe's counters and the setup's settings belong to one session, so the pool never has another.
+	// The probe's counters and the setup's settings belong to one session, so the pool must
+	// never open a second.
 	db.pool = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(_ context.Context, conn *pgx.Conn) error {
 		if db.conn != nil {
 			return errors.New("the connection to the scratch database was lost")
@@ -119,17 +123,18 @@ func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client 
 	return db.conn.PgConn().Exec(ctx, createOwnSchema+db.shared.installGuard()+installSQL()).Close()
 }
 
-// Driver is what a policy runs on.
+// Driver returns the driver through which a policy migrates the database.
 func (db *Database) Driver() driver.Driver {
 	onRead := func(ledger driver.Ledger, _ driver.State) { db.ledger = ledger }
 	return tap.Driver{Driver: db.inner, OwnSchema: db.conn == nil, OnRead: onRead, Apply: db.apply}
 }
 
-// Conn is the driver's connection, for queries between its runs. It is nil for a [Lent] database.
+// Conn returns the driver's connection, for queries between a policy's runs. It returns
+// nil for a [Lent] database.
 func (db *Database) Conn() *pgx.Conn { return db.conn }
 
-// Lost returns an error if the context has ended or the connection has closed. A migration
-// that fails then is not to blame.
+// Lost returns an error if the context has ended or the connection has closed. If so, a
+// migration that has failed is not at fault.
 func (db *Database) Lost(ctx context.Context) error {
 	return cmp.Or(ctx.Err(), db.backend.lost())
 }
@@ -141,7 +146,8 @@ func (db postgresBackend) lost() error {
 	return nil
 }
 
-// Prepare runs SQL on the connection, a statement at a time. On PostgreSQL its settings last.
+// Prepare runs statements on the connection, one at a time. On PostgreSQL, the settings
+// that they make stay in force.
 func (db *Database) Prepare(ctx context.Context, statements []sqltext.Statement) error {
 	db.recorder = nil
 	return db.backend.prepare(ctx, statements)
@@ -197,19 +203,20 @@ func (db postgresBackend) snapshot(ctx context.Context) (schema.Snapshot, error)
 	return pgcatalog.Read(ctx, db.conn.PgConn())
 }
 
-// Ignores reports whether snapshots leave an object out.
+// Ignores reports whether an object is left out of the database's snapshots.
 func (db *Database) Ignores(object *schema.Object) bool {
 	return object.Schema == ownSchema || db.Ignore.Matches(object) || IsVersionTable(db.ledger, object)
 }
 
-// IsVersionTable reports whether an object is one of a ledger's tables, or the record of its background work.
+// IsVersionTable reports whether an object is one of a ledger's tables, or the table that
+// records its background work.
 func IsVersionTable(ledger driver.Ledger, object *schema.Object) bool {
 	return object.Kind == schema.Table && slices.ContainsFunc(ledger.Tables, func(table driver.Table) bool {
 		return object.Local == table.Name || object.Local == ledger.WorkTable()
 	})
 }
 
-// Watch returns what run does through the driver, as one upgrade.
+// Watch calls run, observes what it does through the driver, and returns that as one upgrade.
 func (db *Database) Watch(ctx context.Context, run func() error) (Upgrade, error) {
 	upgrades, err := db.watch(ctx, false, run)
 	if err != nil {
@@ -218,8 +225,8 @@ func (db *Database) Watch(ctx context.Context, run func() error) (Upgrade, error
 	return upgrades[0], nil
 }
 
-// WatchEach commits each migration that run applies before the next, as if each
-// were a release, and returns an upgrade for each.
+// WatchEach is like [Database.Watch], but returns one upgrade for each migration. It
+// commits each migration before the next, as if each were a release.
 func (db *Database) WatchEach(ctx context.Context, run func() error) ([]Upgrade, error) {
 	return db.watch(ctx, true, run)
 }
@@ -246,7 +253,8 @@ func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]U
 	return r.finish()
 }
 
-// IsAsBeforeWatch reports whether the schema is as it was when the last watch began, even if that failed.
+// IsAsBeforeWatch reports whether the schema is the same as when the last watch began. It
+// works even if that watch failed.
 func (db *Database) IsAsBeforeWatch(ctx context.Context) (bool, error) {
 	before := schema.Snapshot{}
 	for _, objects := range db.lastWatched {
@@ -256,7 +264,8 @@ func (db *Database) IsAsBeforeWatch(ctx context.Context) (bool, error) {
 	return err == nil && len(schema.Diff(before.Without(db.Ignores), now.Without(pgcatalog.IsDistribution))) == 0, err
 }
 
-// Pretend has what run does through the driver change the version tables alone.
+// Pretend calls run. Whatever run applies through the driver is recorded in the version
+// tables, but changes nothing else.
 func (db *Database) Pretend(run func() error) error {
 	db.pretending = true
 	defer func() { db.pretending = false }()
@@ -288,7 +297,7 @@ func (db postgresBackend) admit(statement sqltext.Statement) bool {
 	return true
 }
 
-// reachesBeyond reports whether a statement would change the server, or a role that it shares.
+// reachesBeyond reports whether a statement would change the server, or a role that others share.
 func (db *Database) reachesBeyond(statement sqltext.Statement) bool {
 	if statement.HasPrefix(sqltext.Postgres, "insert") {
 		return false

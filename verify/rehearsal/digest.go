@@ -10,13 +10,13 @@ import (
 // words would take up to sixteen times its size.
 const hugeStatement = 1 << 20
 
-// digest is the words of a huge statement, without its data and its repetitions.
-// Every name and every phrase of the code is still there once.
+// digest holds the words of a huge statement, without its data and its repetitions. Every
+// name and every phrase of the code still occurs once.
 type digest struct {
 	words Words
 
-	// starts has where the clause in hand began, for each bracket that is open.
-	// A clause ends with a comma or a semicolon.
+	// starts holds, for each open bracket, the position where the current clause began. A
+	// clause ends with a comma or a semicolon.
 	starts []int
 	seen   map[string]bool
 }

@@ -16,7 +16,7 @@ type draft struct {
 	before map[uint32][]*schema.Object
 	edits  map[schema.Key][]Edit
 
-	// renamed has the new keys of tables that have no number to be known by.
+	// renamed maps old keys to new ones, for renamed tables that have no OID to identify them.
 	renamed map[schema.Key]schema.Key
 }
 
@@ -25,7 +25,7 @@ func newDraft() draft {
 		renamed: map[schema.Key]schema.Key{}}
 }
 
-// edit notes what a statement did to a root, and reports whether that was anything.
+// edit records what a statement did to a root, and reports whether it changed anything.
 func (d *draft) edit(root uint32, was, now []*schema.Object, by *Statement) (changed bool) {
 	if _, known := d.before[root]; !known {
 		d.before[root] = was
@@ -59,7 +59,7 @@ func add(snapshot schema.Snapshot, objects []*schema.Object) {
 	}
 }
 
-// identity survives a rename.
+// identity identifies an object even after a rename.
 type identity struct {
 	kind     schema.Kind
 	root, id uint32
@@ -67,8 +67,8 @@ type identity struct {
 
 func identityOf(o *schema.Object) identity { return identity{o.Kind, o.Root, o.ID} }
 
-// upgrade pairs objects by name, which is how the previous release knows them,
-// and those left over by identity.
+// upgrade returns the finished upgrade. It pairs old and new objects by name, since that
+// is how the previous release refers to them, and pairs the rest by identity.
 func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 	u := Upgrade{Statements: d.statements, Before: schema.Snapshot{}, After: schema.Snapshot{}}
 	for root, objects := range d.before {
@@ -99,7 +99,7 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 		}
 	}
 
-	// What changed while no statement was watched has nobody to answer for it.
+	// A change that happened while no statement was watched cannot be blamed on one.
 	u.Changes = slices.DeleteFunc(u.Changes, func(c Change) bool { return len(c.Edits) == 0 })
 	d.creditCreators(u)
 	d.creditRemakers(u)
@@ -114,8 +114,9 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 	return u
 }
 
-// creditRemakers is for a table that is rebuilt, as on SQLite. It moves what has become
-// of its parts to the statement that has the new definition, even if that was under another name.
+// creditRemakers handles a table that was rebuilt, as on SQLite. It attributes the
+// changes in the table's parts to the statement that holds the new definition, even if
+// that created the table under another name.
 func (d *draft) creditRemakers(u Upgrade) {
 	formerly := map[schema.Key]schema.Key{}
 	for old, now := range d.renamed {
@@ -142,8 +143,9 @@ func (d *draft) creditRemakers(u Upgrade) {
 	}
 }
 
-// creditCreators moves each part of a new table or type to the first statement
-// that names it, since those are described only as their transaction ends.
+// creditCreators attributes each part of a new table or type to the first statement that
+// names it. This is needed because new objects are described only when their transaction
+// ends.
 func (d *draft) creditCreators(u Upgrade) {
 	naming, words := map[string][]*Statement{}, map[*Statement]Words{}
 	for _, statement := range d.statements {

@@ -13,7 +13,7 @@ import (
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 )
 
-// apply runs a policy's units, with all that verify adds to them.
+// apply runs a policy's units, together with the statements that verify adds to observe them.
 func (db *Database) apply(ctx context.Context, conn tap.Conn, units []driver.Unit) (int, error) {
 	parts, err := db.parts(units)
 	if err != nil {
@@ -65,7 +65,7 @@ func (b postgresBackend) apply(ctx context.Context, conn tap.Conn, parts []part)
 	}
 }
 
-// part is a unit whose statements have been read, or a piece of one.
+// part is a unit whose statements have been read, or a piece of such a unit.
 type part struct {
 	// origin is the index of the policy's unit.
 	origin  int
@@ -73,10 +73,10 @@ type part struct {
 	changes []driver.Change
 	bare    bool
 
-	// resumed is set if an earlier part has begun its file.
+	// resumed is set if the part continues a file that an earlier part began.
 	resumed bool
 
-	// trial is set if the part is one.
+	// trial is set if the part is a trial of a down.
 	trial *trial
 }
 
@@ -138,7 +138,8 @@ func (db *Database) parts(units []driver.Unit) ([]part, error) {
 		for _, original := range unit.Steps {
 			open = original.Continued || open && original.Name == ""
 			s := step{Step: original}
-			// What a marked statement does can be observed only in place, however many rows the seeds have.
+			// A marked statement can be observed only if it runs in place, however many rows the
+			// migrations have seeded.
 			s.InPlace = true
 			statements, err := sqlledger.Statements(original)
 			if err != nil {
@@ -151,8 +152,9 @@ func (db *Database) parts(units []driver.Unit) ([]part, error) {
 	return parts, nil
 }
 
-// apart gives some migrations a transaction of their own. Before each but the first, it asks commits
-// whether to commit the steps that have run so far.
+// apart splits parts so that some migrations get a transaction of their own. Before each
+// migration but the first, it calls commits to ask whether the steps so far should be
+// committed.
 func apart(parts []part, commits func(ran, rest []step) bool) []part {
 	var pieces []part
 	for _, p := range parts {
@@ -170,8 +172,9 @@ func apart(parts []part, commits func(ran, rest []step) bool) []part {
 
 func everyMigration(_, _ []step) bool { return true }
 
-// beforeNeedOfWork is true if the next migration would have to wait for the background work of an earlier one.
-// A run then commits, since the work cannot begin until it has.
+// beforeNeedOfWork reports whether the next migration has to wait for the background work
+// of an earlier one. A run commits at that point, since the work cannot begin before the
+// commit.
 func beforeNeedOfWork(ran, rest []step) bool {
 	var tables Words
 	for _, s := range ran {

@@ -7,8 +7,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// fence tells from their text which SQLite and MySQL statements reach beyond the
-// current database.
+// fence recognizes, from their text, the SQLite and MySQL statements that reach beyond
+// the current database.
 type fence struct {
 	dialect sqltext.Dialect
 
@@ -33,9 +33,9 @@ func (f fence) crossedBy(statement sqltext.Statement) (crossed bool) {
 	return crossed || f.namesOther(tokens)
 }
 
-// namesOther looks for another database before a dot. Where the statement has a
-// table of that name too, it takes shop.name for a column, unless that stands
-// where a table or a routine would.
+// namesOther reports whether another database's name occurs before a dot. If the
+// statement also has a table of that name, then shop.name is taken to be a column, unless
+// it stands where a table or a routine would.
 func (f fence) namesOther(tokens sqltext.Cursor) bool {
 	isAfter := func(i int, words ...string) bool { return i > 0 && slices.ContainsFunc(words, tokens[i-1].Is) }
 	tables := map[string]bool{}
@@ -59,12 +59,13 @@ func (f fence) namesOther(tokens sqltext.Cursor) bool {
 	return false
 }
 
-// mayRunStrings is for what prepares SQL, or may put it in a variable.
+// mayRunStrings reports whether a statement prepares SQL, or may store SQL in a variable.
 func (f fence) mayRunStrings(tokens sqltext.Cursor) bool {
 	return f.dialect == sqltext.MySQL && (tokens.At("set") || tokens.Has("prepare") || tokens.Has("execute"))
 }
 
-// code returns the tokens, with those inside MySQL's /*! */ and perhaps inside strings.
+// code returns the tokens of some SQL, including those inside MySQL's /*! */. If
+// inStrings is set, it includes those inside strings too.
 func (f fence) code(sql string, inStrings bool) (tokens sqltext.Cursor) {
 	for token := range (sqltext.Statement{SQL: sql}).Tokens(f.dialect) {
 		switch {
@@ -82,8 +83,9 @@ func (f fence) code(sql string, inStrings bool) (tokens sqltext.Cursor) {
 	return tokens
 }
 
-// closeBracket leaves out a further row of plain values. It names nothing, and
-// the tokens of a large INSERT would take thirty times its size.
+// closeBracket adds a closing bracket, but drops a row of plain values that follows
+// another row. Such a row names nothing, and the tokens of a large INSERT would take
+// thirty times its size.
 func closeBracket(tokens sqltext.Cursor, bracket sqltext.Token) sqltext.Cursor {
 	isValue := func(t sqltext.Token) bool {
 		return t.Kind == sqltext.Number || t.Kind == sqltext.String || t.Is("null") || t.Is("-") || t.Is(",")
@@ -98,7 +100,8 @@ func closeBracket(tokens sqltext.Cursor, bracket sqltext.Token) sqltext.Cursor {
 	return append(tokens, bracket)
 }
 
-// isBeyond reads the start of a statement, and takes note of a database that it names.
+// isBeyond reports whether the start of a statement shows that it reaches beyond the
+// database. It also remembers any database that the statement names.
 func (f fence) isBeyond(c sqltext.Cursor) bool {
 	noteName := func() bool {
 		_ = c.Accept("if", "not", "exists") || c.Accept("if", "exists")

@@ -9,10 +9,11 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// identities gives the objects of SQLite and MySQL the numbers that PostgreSQL's have by themselves.
+// identities numbers the objects of SQLite and MySQL, as PostgreSQL does with OIDs.
 //
-// A number goes with a name. So a table that is rebuilt, by copying its rows to a new one that then takes
-// its name, is the same table. One that is dropped with its rows and made again is not, nor is such a column.
+// A number follows a name. So a table is still the same table after it is rebuilt, by
+// copying its rows to a new table that then takes its name. A table or column that is
+// dropped with its data and created again is a different one.
 type identities struct {
 	dialect sqltext.Dialect
 	numbers map[schema.Key]uint32
@@ -21,7 +22,7 @@ type identities struct {
 	// roots are as they were last seen.
 	roots rootMap
 
-	// copied has, in lower case, the names in the upgrade's statements that copy rows.
+	// copied holds, in lower case, the names that occur in the upgrade's statements that copy rows.
 	copied map[string]bool
 }
 
@@ -39,7 +40,8 @@ func (ids *identities) number(key schema.Key) uint32 {
 	return ids.numbers[key]
 }
 
-// tableCalled returns 0 if there is none. A server may or may not heed the name's case.
+// tableCalled returns the number of the table with a name, or 0. Some servers ignore the
+// case of the name and others do not.
 func (ids *identities) tableCalled(name string) (root uint32) {
 	if name == "" {
 		return 0
@@ -54,8 +56,9 @@ func (ids *identities) tableCalled(name string) (root uint32) {
 	return root
 }
 
-// changes takes the catalog as a statement has left it, or nil if that is as it was. It returns the roots
-// that may differ, with nil for those that are gone, and notes in renamed the tables that have another name.
+// changes takes the catalog after a statement, or nil if the catalog has not changed. It
+// returns the roots that may differ, with nil for those that are gone, and adds the
+// renamed tables to renamed.
 func (ids *identities) changes(
 	by sqltext.Statement, now rootMap, renamed map[schema.Key]schema.Key,
 ) map[uint32][]*schema.Object {
@@ -107,7 +110,8 @@ func (ids *identities) successorOf(gone []*schema.Object, now rootMap) (_ schema
 	return schema.Key{}, false
 }
 
-// followColumns hands the number of a column that is gone to a new one in its place, or else forgets it.
+// followColumns passes the number of a column that is gone to a new column in its place.
+// If there is none, it forgets the number.
 func (ids *identities) followColumns(was, now []*schema.Object, renames bool) {
 	if len(was) == 0 || was[0].Kind != schema.Table {
 		return
@@ -131,7 +135,8 @@ func columnsOf(objects []*schema.Object) []*schema.Object {
 	return slices.DeleteFunc(slices.Clone(objects), func(o *schema.Object) bool { return o.Kind != schema.Column })
 }
 
-// numbered fills in the numbers. A constraint or an index cannot be altered, so its number goes with its definition.
+// numbered fills in the objects' numbers. A constraint or an index cannot be altered, so
+// its number follows its definition.
 func (ids *identities) numbered(objects []*schema.Object) []*schema.Object {
 	root := ids.number(objects[0].Key())
 	for _, object := range objects {
@@ -144,7 +149,8 @@ func (ids *identities) numbered(objects []*schema.Object) []*schema.Object {
 	return objects
 }
 
-// withColumnNumbers returns a definition in a form that a column's new name does not change.
+// withColumnNumbers returns a definition with numbers in place of column names, so that
+// renaming a column does not change it.
 func (ids *identities) withColumnNumbers(object *schema.Object, siblings []*schema.Object) string {
 	var text strings.Builder
 	for token := range ids.dialect.Tokens(object.Describe()) {

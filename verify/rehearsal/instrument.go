@@ -38,8 +38,8 @@ func (r *recorder) endsUpgrade(p part) bool {
 	return r.each && slices.ContainsFunc(p.steps, func(s step) bool { return s.Name != "" && !s.Continued })
 }
 
-// canRunInTransaction reports whether a bare part does the same in a
-// transaction, where its locks can be seen.
+// canRunInTransaction reports whether a part that is meant to run outside a transaction
+// would do the same inside one, where its locks can be seen.
 func canRunInTransaction(p part) bool {
 	for _, s := range p.steps {
 		for _, statement := range s.statements {
@@ -54,8 +54,8 @@ func canRunInTransaction(p part) bool {
 }
 
 func (r *recorder) instrumentTransaction(p part) part {
-	// A probe is written down only when the next statement comes, since the last
-	// one also closes the transaction. In an empty database that one is enough.
+	// A probe is added only when the next statement comes, since the last probe must also
+	// close the transaction. In an empty database, that last probe is enough.
 	var steps []step
 	var pending *probe
 	var unprobed []*Statement
@@ -110,7 +110,8 @@ func (r *recorder) instrumentTransaction(p part) part {
 	return p
 }
 
-// withLast adds a statement of verify's. It joins the last step if it can, since the end of each step has a cost.
+// withLast appends one of verify's own statements. It adds it to the last step if it can,
+// since ending a step has a cost.
 func withLast(steps []step, statement sqltext.Statement) []step {
 	if len(steps) == 0 || steps[len(steps)-1].isCode() {
 		return append(slices.Clip(steps), step{statements: []sqltext.Statement{statement}})
@@ -121,8 +122,9 @@ func withLast(steps []step, statement sqltext.Statement) []step {
 	return steps
 }
 
-// instrumentBare probes before a statement that leaves no locks to go by, to
-// learn which tables it names, and again after it.
+// instrumentBare adds probes round a statement that runs outside a transaction, and so
+// leaves no locks to observe. The first probe learns which tables the statement names,
+// and the second what it did.
 func (r *recorder) instrumentBare(p part) []part {
 	after := probe{bare: true, closing: true, restart: r.endsUpgrade(p)}
 	for _, s := range p.steps {
@@ -158,8 +160,8 @@ func (r *recorder) statement(s step, statement sqltext.Statement) *Statement {
 	return &Statement{Statement: statement, Version: s.Version, Transaction: r.transactions}
 }
 
-// sameSeed reports whether two statements put plain values into one table, so
-// that a probe after the second serves both.
+// sameSeed reports whether two statements insert plain values into the same table, so
+// that one probe after the second is enough.
 func sameSeed(a, b sqltext.Statement) bool {
 	target := func(statement sqltext.Statement) Words {
 		if !statement.HasPrefix(sqltext.Postgres, "insert") {
@@ -182,9 +184,9 @@ func standsAlone(statement sqltext.Statement) bool {
 		!WordsOf(statement).Has("references", "inherits", "of", "like", "as", "regclass", "nextval")
 }
 
-// plannedAsOnRows has a simple UPDATE or DELETE use an index if there is one, as
-// it would on a table with rows: on a nearly empty one a scan looks cheaper. But
-// a range with an open end can cover the table, and counts as a scan either way.
+// plannedAsOnRows makes a simple UPDATE or DELETE use an index if there is one, as it
+// would on a table with rows. On a nearly empty table the planner would choose a scan. A
+// range with an open end can cover the whole table, so it counts as a scan either way.
 func plannedAsOnRows(statement sqltext.Statement, words Words) []sqltext.Statement {
 	if !words.StartsWith("update", "delete") || words[min(2, len(words)):].Has("from", "using") {
 		return []sqltext.Statement{statement}

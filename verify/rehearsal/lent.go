@@ -16,32 +16,36 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema/sqlitecatalog"
 )
 
-// ErrNotEmpty is the error of a second use of a [Lent] database that had something in it when it was lent.
+// ErrNotEmpty is returned by the second use of a [Lent] database that was not empty when
+// it was lent.
 var ErrNotEmpty = errors.New("the scratch database was not empty, so it can be used only once")
 
-// Lent is one SQLite or MySQL database, which is emptied between two uses. These have no probe:
-// their catalogs are read after each statement that can change them.
+// Lent is a SQLite or MySQL scratch database that the caller provides. It is emptied
+// between uses. These backends have no probe: their catalogs are read after each
+// statement that can change them.
 type Lent struct {
 	driver driver.Driver
 
-	// restore brings back the database's own settings, once it has been emptied.
+	// restore holds the statements that bring back the database's own settings after it is emptied.
 	restore []string
 
 	used, wasEmpty bool
 }
 
-// Borrow takes a driver on a database that the caller throws away afterwards.
+// Borrow returns a [Lent] for the driver's database, which the caller must throw away afterwards.
 func Borrow(drv driver.Driver) *Lent { return &Lent{driver: drv} }
 
-// flavour is what is particular to SQLite or to MySQL.
+// flavour holds the operations that differ between SQLite and MySQL.
 type flavour interface {
-	// roots reads the catalog. It is told of the statement that has just run, or nil if anything may have changed.
+	// roots reads the catalog. after is the statement that has just run, or nil if anything
+	// may have changed.
 	roots(ctx context.Context, conn driver.Querier, after *sqltext.Statement) (rootMap, error)
 
 	// run commits a part. If it is watched, it returns a sighting for each statement and function.
 	run(ctx context.Context, conn tap.Conn, p part, watched bool) ([]sighting, error)
 
-	// survey returns the other databases that the connection can reach, and what would restore this one's settings.
+	// survey returns the other databases that the connection can reach, and the statements
+	// that restore this database's settings.
 	survey(ctx context.Context, conn driver.Querier) (others, restore []string, err error)
 
 	// dropAll returns the statements that drop some objects.
@@ -51,7 +55,7 @@ type flavour interface {
 // rootMap has each outermost object, followed by its parts.
 type rootMap = map[schema.Key][]*schema.Object
 
-// sighting is what was seen of one statement.
+// sighting is what was observed of one statement.
 type sighting struct {
 	step      step
 	statement sqltext.Statement
@@ -59,7 +63,8 @@ type sighting struct {
 	// roots is nil if the statement cannot have changed the schema.
 	roots rootMap
 
-	// table names the one that use is about, if the server has said what the statement does to one.
+	// table names the table that use describes. Both are set only if the server has said
+	// what the statement does to a table.
 	table string
 	use   TableUse
 
@@ -67,7 +72,8 @@ type sighting struct {
 	unasked bool
 }
 
-// Use calls work with the database, which is as it was lent. One goroutine calls it at a time.
+// Use calls work with the database, in the state in which it was lent. It is not safe for
+// concurrent use.
 func (l *Lent) Use(ctx context.Context, work func(*Database) error) error {
 	if l.used && !l.wasEmpty {
 		return ErrNotEmpty
@@ -125,11 +131,11 @@ type lentBackend struct {
 	fence   fence
 	ids     *identities
 
-	// lastError is that of the last statement that failed in any other way than by being refused.
+	// lastError is the latest error that was not the server refusing a statement.
 	lastError error
 }
 
-// ownLedger is for work of verify's own, which needs the lock and records nothing.
+// ownLedger is the ledger for verify's own statements, which need the lock but record nothing.
 var ownLedger = driver.Ledger{Tables: []driver.Table{{Name: ownSchema}}}
 
 func (b *lentBackend) connected(ctx context.Context, work func(tap.Conn) error) (err error) {

@@ -24,7 +24,7 @@ type mysqlFlavour struct {
 	name    string
 	entered tap.Conn
 
-	// deniedIn is the last file of which the server has refused a statement for want of a privilege.
+	// deniedIn is the last file in which the server refused a statement for lack of a privilege.
 	deniedIn string
 }
 
@@ -49,7 +49,8 @@ func (f *mysqlFlavour) survey(ctx context.Context, conn driver.Querier) (others,
 	return slices.Concat(answers[0]...), answers[1][0], nil
 }
 
-// MySQLDefaults is a query for the statement that gives another database the character set of this one.
+// MySQLDefaults is a query that returns a statement. Running that statement in another
+// database gives it this database's character set.
 const MySQLDefaults = `SELECT CONCAT('ALTER DATABASE CHARACTER SET ', default_character_set_name,
 	' COLLATE ', default_collation_name) FROM information_schema.schemata WHERE schema_name = DATABASE()`
 
@@ -82,7 +83,8 @@ func runsUnseenSQL(statement sqltext.Statement) bool {
 		head.At("set", "statement")
 }
 
-// commitsItself is true of every statement that can change the schema.
+// commitsItself reports whether a statement may commit implicitly. Every statement that
+// can change the schema does.
 func commitsItself(statement sqltext.Statement) bool {
 	head := headOf(statement)
 	isTemporary := head.At("create", "temporary") || head.At("drop", "temporary")
@@ -124,7 +126,8 @@ func (f *mysqlFlavour) run(ctx context.Context, conn tap.Conn, p part, watched b
 	return sightings, err
 }
 
-// mysqlUnit is a part of one step: a function, one statement that commits by itself, or some that do not.
+// mysqlUnit sends one piece of a step: a function, one statement that commits by itself,
+// or several statements that do not.
 type mysqlUnit struct {
 	*mysqlFlavour
 	conn tap.Conn
@@ -157,7 +160,8 @@ func (u mysqlUnit) run(ctx context.Context, watched bool) (sightings []sighting,
 	return []sighting{seen}, err
 }
 
-// tableChangedThroughout returns the table of an UPDATE or a DELETE that nothing limits, or "".
+// tableChangedThroughout returns the table of an UPDATE or a DELETE that applies to every
+// row, or "".
 func tableChangedThroughout(statement sqltext.Statement) string {
 	if !statement.StartsWith(sqltext.MySQL, "update", "delete") {
 		return ""
@@ -172,8 +176,9 @@ func tableChangedThroughout(statement sqltext.Statement) string {
 	return lastName(&c)
 }
 
-// send commits statements in the place of the step's own. It leaves out those that the server denies
-// to the scratch account, which is what keeps SQL that is put together at run time in its database.
+// send commits the given statements instead of the step's own. It leaves out those for
+// which the scratch account lacks a privilege. Those privileges are what keeps SQL that
+// is built at run time inside the scratch database.
 func (u mysqlUnit) send(ctx context.Context, statements ...sqltext.Statement) error {
 	const unknownPreparedStatement = 1243
 
@@ -200,7 +205,8 @@ func (u mysqlUnit) send(ctx context.Context, statements ...sqltext.Statement) er
 	}
 }
 
-// denials are the errors for want of a privilege: on a database, a table, a column, the server or a routine.
+// denials are the error numbers for a missing privilege: on a database, a table, a
+// column, the server or a routine.
 var denials = []uint16{1044, 1045, 1142, 1143, 1227, 1370}
 
 func errorNumber(err error) uint16 {
@@ -226,7 +232,8 @@ var definer = regexp.MustCompile("(?i)\\bDEFINER\\s*=\\s*" + accountPart + "(\\s
 
 const accountPart = "(`[^`]*`|'[^']*'|\"[^\"]*\"|[\\w.%$-]+)"
 
-// withoutDefiner has stored code run as the scratch account, and not as one that can reach other databases.
+// withoutDefiner removes the DEFINER clause, so that stored code runs as the scratch
+// account, and not as one that can reach other databases.
 func withoutDefiner(statement sqltext.Statement) sqltext.Statement {
 	head := headOf(statement)
 	if !head.AcceptAny("create", "alter") {

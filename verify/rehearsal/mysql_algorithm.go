@@ -9,8 +9,9 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// terms are an ALGORITHM and a LOCK on which the server may be asked to change a table, and what
-// it means for the application if those are the first that it accepts. An empty lock is any.
+// terms are an ALGORITHM and a LOCK with which the server may be asked to change a table.
+// They also say what it means for the application if these are the first terms that the
+// server accepts. An empty lock means any lock.
 type terms struct {
 	algorithm, lock string
 	use             TableUse
@@ -27,7 +28,8 @@ var mildestFirst = []terms{
 // The errors by which the server says that it cannot make a change on some terms.
 const refusedOutright, refusedWithReason = 1845, 1846
 
-// ask makes a change to a table on the mildest terms that the server accepts, and notes which those are.
+// ask changes a table on the least disruptive terms that the server accepts, and records
+// which terms those are.
 func (u mysqlUnit) ask(ctx context.Context, seen *sighting) error {
 	change, ok := tableChangeOf(seen.statement)
 	if !ok {
@@ -45,7 +47,8 @@ func (u mysqlUnit) ask(ctx context.Context, seen *sighting) error {
 	mustCopy := false
 	for _, t := range mildestFirst {
 		statement, fits := change.on(t)
-		// MariaDB takes ALGORITHM=INSTANT, and copies, where it has refused INPLACE outright.
+		// MariaDB accepts ALGORITHM=INSTANT, and then copies the table, in cases where it has
+		// refused INPLACE outright.
 		if !fits || mustCopy && t.algorithm == "INSTANT" {
 			continue
 		}
@@ -67,7 +70,7 @@ func (u mysqlUnit) ask(ctx context.Context, seen *sighting) error {
 			reason = reasonIn(refused.Message, reason)
 		}
 	}
-	// It fails whatever the terms, or has a form that takes none.
+	// The statement either fails on any terms, or has a form that accepts none.
 	return u.send(ctx, seen.statement)
 }
 
@@ -142,7 +145,8 @@ func tableChangeOf(statement sqltext.Statement) (change tableChange, ok bool) {
 	return change, true
 }
 
-// on returns the statement with some terms added, unless it demands others.
+// on returns the statement with the terms added. fits is false if the statement demands
+// other terms.
 func (change tableChange) on(t terms) (_ sqltext.Statement, fits bool) {
 	blocks := change.lock == "SHARED" || change.lock == "EXCLUSIVE"
 	if change.algorithm != "" && change.algorithm != t.algorithm || t.lock == "NONE" && blocks ||
@@ -164,7 +168,7 @@ func (change tableChange) on(t terms) (_ sqltext.Statement, fits bool) {
 	return statement, true
 }
 
-// lastName takes a name that may have its database's before it.
+// lastName consumes a name, which may be qualified by a database, and returns its last part.
 func lastName(c *sqltext.Cursor) string {
 	name := c.Next().Value()
 	if c.Accept(".") {

@@ -12,8 +12,9 @@ import (
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 )
 
-// Offline returns a driver for what needs no connection. It claims the
-// transactions that scratch databases have under a [Server].Client, which may be nil.
+// Offline returns a driver for work that needs no connection. It reports the same type of
+// transaction as a scratch database would if [Server].Client were client, which may be
+// nil.
 func Offline(client func(*sql.DB) driver.Driver) driver.Driver {
 	offline := tap.Driver{Driver: postgres.Offline(), Tx: reflect.TypeFor[pgx.Tx]()}
 	if client != nil {

@@ -35,16 +35,17 @@ var installSQL = sync.OnceValue(func() string {
 
 // probe is one row for the table in probe.sql, which explains the flags.
 type probe struct {
-	// after is nil if no statement came before it.
+	// after is the statement that ran just before the probe, or nil.
 	after *Statement
 
-	// earlier ran since the last probe too, and needed none of their own.
+	// earlier are the other statements that ran since the last probe. They needed no probe
+	// of their own.
 	earlier []*Statement
 
 	// bare is set if that statement ran outside a transaction.
 	bare bool
 
-	// trial is set if the probe ends one.
+	// trial is set if the probe ends a trial.
 	trial *trial
 
 	names, ahead                           []string
@@ -74,19 +75,20 @@ func probeAfter(statement *Statement, words Words) probe {
 	// The probe does not follow what refers to these.
 	p.everything = moves && words.StartsWith("alter") &&
 		words[1:].StartsWith("extension", "collation", "operator", "text", "role", "user", "group", "server")
-	// A rollback to a savepoint takes back changes that have been seen, with their locks.
+	// A rollback to a savepoint undoes changes that have already been observed, and releases
+	// their locks.
 	p.everything = p.everything || words.StartsWith("rollback")
 	return p
 }
 
-// include makes the probe serve for another's statement too.
+// include extends the probe to cover another probe's statement too.
 func (p *probe) include(other probe) {
 	p.names, p.unstamped = append(p.names, other.names...), p.unstamped || other.unstamped
 	p.sweep, p.grants = p.sweep || other.sweep, p.grants || other.grants
 	p.renames, p.everything = p.renames || other.renames, p.everything || other.everything
 }
 
-// freesName reports whether a statement may leave an object's name to another.
+// freesName reports whether a statement may free an object's name for another object to take.
 func freesName(words Words) bool {
 	return words.runsCode() || words.StartsWith("drop") || words.Has("rename") || words.HasPhrase("set", "schema")
 }
@@ -117,7 +119,7 @@ func arrayOf(names []string) string {
 
 var arrayEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-// own returns a statement of verify's.
+// own wraps SQL that verify itself adds to a run.
 func own(sql string) sqltext.Statement {
 	return sqltext.Statement{File: "observing the scratch database", SQL: sql}
 }

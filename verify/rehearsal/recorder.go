@@ -19,11 +19,12 @@ type observation struct {
 	Clock      int64
 	Everything bool
 
-	// Roots were looked at, and Parts describe those of them that still exist.
+	// Roots are the OIDs that the probe looked at. Parts describes those of them that still exist.
 	Roots []uint32
 	Parts []json.RawMessage
 
-	// Unchanged were looked at too, and are as they were last described.
+	// Unchanged are further OIDs that the probe looked at, and found to be as they were last
+	// described.
 	Unchanged []uint32
 
 	Tables []tableState
@@ -47,22 +48,23 @@ type place struct {
 type recorder struct {
 	ignores func(*schema.Object) bool
 
-	// each is set if every migration is an upgrade, and empty while there is
-	// nothing for one to harm.
+	// each is set if every migration counts as an upgrade of its own. empty is set while the
+	// database has nothing that a migration could harm.
 	each, empty  bool
 	transactions int
 
-	// freed is set once a statement of the upgrade may have left an object's name to another.
+	// freed is set once a statement of the upgrade may have freed an object's name.
 	freed bool
 
-	// sent counts the probes, and awaited has those that are yet to answer, by their marks.
+	// sent counts the probes. awaited holds those that have not answered yet, by their marks.
 	sent    int
 	awaited map[int]probe
 	err     error
 
 	reversals map[int64]Reversal
 
-	// marks are those of the statements so far, which a template's index gets on an earlier one than builds it.
+	// marks holds the marks of the statements so far. A template's index gets its mark on an
+	// earlier statement than the one that builds it.
 	marks map[place]uint16
 
 	// roots has each outermost object, followed by its parts.
@@ -70,7 +72,7 @@ type recorder struct {
 	tables map[uint32]tableState
 	clock  int64
 
-	// held has the locks of the transaction in hand.
+	// held holds the locks of the current transaction.
 	held        map[uint32]TableUse
 	transaction int
 
@@ -261,8 +263,8 @@ func keyAmong(objects []*schema.Object) (key []string) {
 	return key
 }
 
-// lockOfBare infers the lock of a statement that gave it back before anyone
-// could look.
+// lockOfBare infers the lock of a statement that ran outside a transaction, and so
+// released the lock before a probe could see it.
 func lockOfBare(words Words, use TableUse, changed bool) LockMode {
 	switch {
 	case !use.Scanned && !use.Rewritten && !changed:

@@ -9,12 +9,12 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// Reversal is what came of running a migration's down, and then its up again.
+// Reversal is the outcome of running a migration's down, and then its up again.
 type Reversal struct {
-	// Before and After hold the objects that either of them touched.
+	// Before and After hold the objects that the down or the up touched.
 	Before, After schema.Snapshot
 
-	// Err is why one of them failed, and DownFailed says which.
+	// Err is set if the down or the up failed. DownFailed is set if it was the down.
 	Err        error
 	DownFailed bool
 
@@ -22,13 +22,14 @@ type Reversal struct {
 	LeftOut []sqltext.Statement
 }
 
-// trial is a down and an up in a transaction that is rolled back. So the next migration finds the
-// database as the files have it, however faulty the down is, and no second database has to be built.
+// trial runs a down and an up in a transaction that is then rolled back. So the next
+// migration finds the database as the files built it, however faulty the down is, and no
+// second database is needed.
 type trial struct {
 	version       int64
 	down, leftOut []sqltext.Statement
 
-	// mark is that of its probe.
+	// mark is the mark of the trial's probe.
 	mark int
 }
 
@@ -74,13 +75,15 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	}}, true
 }
 
-// afterFailedTrial puts right what the trial's last step would have.
+// afterFailedTrial returns a part that does the cleaning up which the failed trial's last
+// step would have done.
 func (db *Database) afterFailedTrial(failed part) part {
 	statements := []sqltext.Statement{db.recorder.expect(probe{recount: true}), own(rewindAllSequences)}
 	return part{origin: failed.origin, steps: []step{{statements: statements}}}
 }
 
-// noteFailure records why a trial failed, unless that may be for want of a transaction of its own for each file.
+// noteFailure records why a trial failed. It records nothing if the cause may be that the
+// down and the up shared one transaction.
 func (r *recorder) noteFailure(t *trial, err error) {
 	const pendingChecks, tooManyLocks = "55006", "53200"
 
@@ -99,7 +102,8 @@ func (r *recorder) noteFailure(t *trial, err error) {
 	}
 }
 
-// recordTrial leaves the copy of the schema as it is, since the rollback is about to bring that back.
+// recordTrial records a trial's outcome. It does not update the copy of the schema, since
+// the trial is about to be rolled back.
 func (r *recorder) recordTrial(t *trial, seen observation, found map[uint32][]*schema.Object) {
 	reversal := Reversal{Before: schema.Snapshot{}, After: schema.Snapshot{}, LeftOut: t.leftOut}
 	for _, root := range seen.Roots {

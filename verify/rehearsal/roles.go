@@ -12,8 +12,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// ErrSharedRole is the error of work that changes, in a way that its text does
-// not show, a role that the scratch server already had.
+// ErrSharedRole is returned when SQL changes a role that the scratch server already had,
+// in a way that its text does not show.
 var ErrSharedRole = errors.New("a block or a function changes a role that the scratch server already had, " +
 	"so it was rolled back: " +
 	"write that as a statement of its own, or give no scratch URL, to get a throwaway server")
@@ -25,7 +25,7 @@ const sharedRoleCode = "PV002"
 type sharedRoles struct {
 	names []string
 
-	// guard is PL/pgSQL, as a literal, that fails in a transaction that has changed one of them.
+	// guard is a quoted PL/pgSQL body that fails if its transaction has changed one of the roles.
 	guard string
 }
 
@@ -40,9 +40,8 @@ const stateOfRoles = `(SELECT pg_catalog.md5(pg_catalog.string_agg(fact, ',' ORD
 	UNION ALL SELECT s::text FROM pg_catalog.pg_db_role_setting s
 		WHERE setrole = ANY ($IDS) OR setrole = 0 AND setdatabase = 0) facts(fact))`
 
-// roleGuard looks only if this session has written to the catalogs of roles, so
-// that what others do to them meanwhile is no failure. Only pg_authid shows a
-// new password.
+// roleGuard compares the roles only if this session has written to their catalogs, so
+// that a change by another session does not fail it. Only pg_authid shows a new password.
 const roleGuard = `$guard$ BEGIN
 	IF EXISTS (SELECT FROM pg_catalog.unnest(
 		'{pg_authid, pg_auth_members, pg_db_role_setting, pg_shdescription}'::regclass[]) id WHERE
@@ -126,7 +125,7 @@ func (r sharedRoles) listedIn(words Words) bool {
 // callGuard is an INSERT for the same reason as a probe is.
 const callGuard = "INSERT INTO pawl_verify.guards DEFAULT VALUES"
 
-// installGuard makes the guard a trigger, or is "".
+// installGuard returns the SQL that installs the guard as a trigger, or "" if there is no guard.
 func (r sharedRoles) installGuard() string {
 	if r.guard == "" {
 		return ""
@@ -138,8 +137,9 @@ func (r sharedRoles) installGuard() string {
 		GRANT INSERT ON pawl_verify.guards TO PUBLIC;`
 }
 
-// guarded ends a part with the guard. A bare part gets a transaction for that
-// only if it runs code and can have one, since some mistakes show only without.
+// guarded adds the guard to the end of a part. The guard needs a transaction. A part that
+// runs outside one is given one only if it runs code and can do so in a transaction,
+// since some mistakes show only outside a transaction.
 func (r sharedRoles) guarded(p part) part {
 	if r.guard == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
 		return p

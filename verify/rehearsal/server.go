@@ -21,8 +21,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// Server is where scratch databases are made. Use is safe for concurrent calls,
-// as long as their work creates no roles.
+// Server is a PostgreSQL server on which scratch databases are created. Concurrent calls
+// of Use are safe, as long as their work creates no roles.
 type Server struct {
 	// Client, if set, makes each database's driver, from a pool of one pgx connection.
 	Client func(*sql.DB) driver.Driver
@@ -35,7 +35,7 @@ type Server struct {
 	admin *pgx.Conn
 }
 
-// Open connects to the server at a URL, or starts a throwaway one if that is empty.
+// Open connects to the server at a URL. If the URL is empty, it starts a throwaway server.
 func Open(ctx context.Context, url string) (_ *Server, err error) {
 	s := &Server{}
 	defer func() {
@@ -84,16 +84,17 @@ func (s *Server) configFor(url string) (*pgx.ConnConfig, error) {
 	return config, nil
 }
 
-// Major is the server's version, such as 17.
+// Major returns the server's major version, such as 17.
 func (s *Server) Major() int { return Major(s.admin.PgConn()) }
 
-// Major is the version of the server at the other end of a connection.
+// Major returns the major version of the server that a connection leads to.
 func Major(conn *pgconn.PgConn) (major int) {
 	_, _ = fmt.Sscanf(conn.ParameterStatus("server_version"), "%d", &major) // 0 will do for an unknown one
 	return major
 }
 
-// Close works even if the context has ended.
+// Close closes the connection, and stops the server if it is a throwaway one. It works
+// even if the context has ended.
 func (s *Server) Close(ctx context.Context) error {
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
@@ -106,9 +107,9 @@ func (s *Server) Close(ctx context.Context) error {
 	return nil
 }
 
-// Use calls work with a new, empty database, and drops that afterwards, even if
-// the context has ended. It also drops the roles that were created for it, which
-// would otherwise be in the way of the next.
+// Use calls work with a new, empty database, and drops the database afterwards, even if
+// the context has ended. It also drops the roles that the work created, since they would
+// clash with those of the next use.
 func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -135,7 +136,7 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 	return cmp.Or(db.stopped, err)
 }
 
-// create returns the roles that the server has so far.
+// create creates the database, and returns the roles that the server has so far.
 func (s *Server) create(ctx context.Context, db *Database) (roles []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -36,9 +36,10 @@ func (f *sqliteFlavour) dropAll(roots []*schema.Object) []string {
 	return statements
 }
 
-// run leaves the part whole, since the driver chooses how to treat foreign keys from all of a transaction's
-// statements. It reads the catalog whenever the driver comes back for the next statement and the schema's
-// version has moved. The driver may also go through them just to look, and may start the transaction again.
+// run does not split the part, since the driver looks at all of a transaction's
+// statements to choose how to treat foreign keys. It reads the catalog whenever the
+// driver asks for the next statement and the schema's version has changed. The driver may
+// also iterate over the statements without running them, and may restart the transaction.
 func (f *sqliteFlavour) run(ctx context.Context, conn tap.Conn, p part, watched bool) ([]sighting, error) {
 	unit, attempt := p.unit(), driver.Attempt{LockWait: tap.Patience}
 	if !watched {

@@ -1,11 +1,11 @@
-// Package rehearsal runs a policy on scratch databases, and observes
-// what each statement does: the locks that it takes, the tables that it scans or
-// rewrites, and how it changes the schema.
+// Package rehearsal runs a policy on scratch databases, and observes what each statement
+// does: the locks that it takes, the tables that it scans or rewrites, and how it changes
+// the schema.
 //
-// A [Database] has a driver, on which a policy runs as it would in production.
-// While one on PostgreSQL is watched, the driver follows each statement with a
-// probe, in the same batch. That reads only what the statement can have touched,
-// so the cost does not grow with the schema. [Lent] is for SQLite and MySQL.
+// A [Database] has a driver, on which a policy runs as it would in production. While a
+// PostgreSQL database is watched, the driver follows each statement with a query called a
+// probe, in the same batch. The probe reads only what the statement can have touched, so
+// its cost does not grow with the schema. For SQLite and MySQL, see [Lent].
 package rehearsal
 
 import (
@@ -17,66 +17,70 @@ import (
 type Upgrade struct {
 	Statements []*Statement
 
-	// Before and After hold, with all their parts, the objects that were touched,
-	// the overloads of those that are functions, and the functions that return
-	// the rows of those that are tables.
+	// Before and After hold the objects that were touched, with all their parts. They also
+	// hold the overloads of each touched function, and the functions that return the rows of
+	// each touched table.
 	Before, After schema.Snapshot
 
 	// Changes is the net difference, in the order in which it came about.
 	Changes []Change
 }
 
-// Statement is one that ran. For a migration written in Go it has only a File,
-// and if it is the policy's own it has none. Its Mark is set if a big table would make it background work.
+// Statement is a statement that ran. For a migration written in Go, only File is set. For
+// a statement of the policy's own, File is empty. Mark is set if the statement would be
+// background work on a big table.
 type Statement struct {
 	sqltext.Statement
 
-	// Version is that of the statement's migration.
+	// Version is the version of the statement's migration.
 	Version int64
 
 	// Transaction is the same for statements that commit together.
 	Transaction int
 
-	// Tables are those from before the upgrade that it locked, read or changed.
+	// Tables lists the tables that the statement locked, read or changed, among those that
+	// existed before the upgrade.
 	Tables []TableUse
 
-	// Unexplained is set on MySQL if it altered a table, and the server could not be asked how.
+	// Unexplained is set on MySQL if the statement altered a table, and the server could not
+	// be asked how.
 	Unexplained bool
 }
 
 // TableUse is what a statement did to a table, or to a view.
 type TableUse struct {
-	// Table is as it was before the upgrade.
+	// Table is the table as it was before the upgrade.
 	Table *schema.Object
 
-	// Lock is the strongest that the transaction held afterwards, and LockedBy
-	// is the statement that took it.
+	// Lock is the strongest lock that the transaction held on the table after the statement.
+	// LockedBy is the statement that took it.
 	Lock     LockMode
 	LockedBy *Statement
 
-	// Scanned is set if the table was read from end to end, and Rewritten if it
-	// got a new file, as it also does when truncated.
+	// Scanned is set if the table was read from end to end. Rewritten is set if it got a new
+	// file, which also happens when it is truncated.
 	Scanned, Rewritten bool
 
 	// Key has the columns of the table's primary key, or else of a unique index, if it has one.
 	Key []string
 
-	// Reason is MySQL's, for not making a change in place while writes go on. There a Lock of
-	// Share or above means that it blocks writers, and Scanned that it does so without a copy.
+	// Reason is MySQL's reason for not making a change in place while writes continue. On
+	// MySQL, a Lock of Share or above means that the change blocks writers, and Scanned
+	// means that it does so without copying the table.
 	Reason string
 }
 
 // Change is an object that an upgrade made, removed or altered.
 type Change struct {
-	// Before or After is nil if the object was made or removed. If it was
+	// Before is nil if the object was created, and After is nil if it was removed. If it was
 	// renamed, their names differ.
 	Before, After *schema.Object
 
-	// Edits are the steps by which it came about. There is at least one.
+	// Edits are the steps that led to the change. There is at least one.
 	Edits []Edit
 }
 
-// Edit is an object as a statement left it. Object is nil if its name was gone.
+// Edit is an object as one statement left it. Object is nil if no object had that name afterwards.
 type Edit struct {
 	Statement *Statement
 	Object    *schema.Object

@@ -9,10 +9,10 @@ import (
 // Words is SQL as a list of names, keywords in lower case, and symbols.
 type Words []string
 
-// WordsOf returns the words of a statement. Those of a DO block include the
-// words of its body and of the strings in it, which it may execute. Any other
-// string is the single word "'". In a statement of over a megabyte, all numbers
-// are "0" and a clause that repeats an earlier one is left out.
+// WordsOf returns the words of a statement. For a DO block, they include the words of its
+// body and of the strings in it, which it may execute. Any other string becomes the
+// single word "'". In a statement of over a megabyte, every number becomes "0", and a
+// clause that repeats an earlier one is left out.
 func WordsOf(statement sqltext.Statement) Words {
 	statement, depth := statement.Written(), 0
 	if statement.HasPrefix(sqltext.Postgres, "do") {
@@ -70,7 +70,7 @@ func (w Words) Index(phrase ...string) int {
 // HasPhrase reports whether the words occur one after the other.
 func (w Words) HasPhrase(phrase ...string) bool { return w.Index(phrase...) >= 0 }
 
-// After returns the names that follow any of the keywords, less their schemas.
+// After returns the names that follow any of the keywords, without their schemas.
 func (w Words) After(keywords ...string) (names []string) {
 	for i := 1; i < len(w); i++ {
 		if !slices.Contains(keywords, w[i-1]) {
@@ -84,8 +84,8 @@ func (w Words) After(keywords ...string) (names []string) {
 	return names
 }
 
-// Split cuts at each separator outside brackets, and stops at a bracket that
-// closes and was never opened.
+// Split cuts the words at each separator that is outside brackets. It stops at a closing
+// bracket that has no opening one.
 func (w Words) Split(separators ...string) []Words {
 	var pieces []Words
 	start, depth := 0, 0

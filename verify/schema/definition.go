@@ -24,21 +24,21 @@ func (o Options) IsOn(name string) bool {
 	return value == "on" || value != "" && strings.ContainsAny(value[:1], "ty1")
 }
 
-// NamespaceDef defines a schema.
+// NamespaceDef defines a schema, in the sense of CREATE SCHEMA.
 type NamespaceDef struct {
-	// Initial is set for a schema that every new database has, and holds what others
-	// than its owner may do in it there. It is not compared.
+	// Initial is set for a schema that every new database has. It holds the privileges that
+	// roles other than the owner have on it in a new database. It is not compared.
 	Initial []Privilege
 }
 
 // ExtensionDef defines an extension. Its version is left out, since it depends on
 // what each server has installed.
 type ExtensionDef struct {
-	// Schema is the quoted name of the schema that holds what it brings.
+	// Schema is the quoted name of the schema that holds the extension's objects.
 	Schema      string
 	Relocatable bool
 
-	// HoldsRows is set if it has tables whose rows belong to the user.
+	// HoldsRows is set if the extension has tables whose rows belong to the user.
 	HoldsRows bool
 }
 
@@ -57,9 +57,9 @@ type TableDef struct {
 	// OfType is the composite type that a typed table takes its columns from.
 	OfType string
 
-	// Inherits names the tables that it is a child of. If Bound is set, as in FOR
-	// VALUES IN (1), it is a partition of the only one, and BoundCheck is the
-	// condition that its rows meet.
+	// Inherits names the table's parents. If Bound is set, as in FOR VALUES IN (1), the
+	// table is a partition of its only parent, and BoundCheck is the condition that its rows
+	// meet.
 	Inherits          []string
 	Bound, BoundCheck string
 
@@ -85,18 +85,18 @@ type ViewDef struct {
 	Unpopulated bool
 }
 
-// SequenceDef defines a sequence, whatever number it has reached.
+// SequenceDef defines a sequence. It does not include the sequence's current value.
 type SequenceDef struct {
 	Start, Increment, Min, Max, Cache int64
 	Cycle, Unlogged                   bool
 
-	// OwnedBy is the name of the column that it is dropped with. Identity is set if
-	// that is an identity column.
+	// OwnedBy names the column that owns the sequence, and with which it is dropped.
+	// Identity is set if that is an identity column.
 	OwnedBy  string
 	Identity bool
 }
 
-// TypeForm tells the sorts of user-defined type apart.
+// TypeForm says what sort of user-defined type a type is.
 type TypeForm string
 
 // The values of an enum and the columns of a composite type are its parts.
@@ -119,7 +119,7 @@ type TypeDef struct {
 	Input, Output string
 }
 
-// DomainDef defines a domain over [Object].Type. Its checks are its parts.
+// DomainDef defines a domain, whose base type is [Object].Type. Its checks are its parts.
 type DomainDef struct {
 	Collation, Default string
 	NotNull            bool
@@ -141,14 +141,14 @@ type ColumnDef struct {
 	// TypeID is the OID of the type, which survives a rename.
 	TypeID uint32
 
-	// Collation is empty if it is the type's own.
+	// Collation is empty if the column uses its type's collation.
 	Collation string
 
-	// NotNullInvalid is set if the older rows have not been checked.
+	// NotNullInvalid is set if existing rows have not been checked against the NOT NULL.
 	NotNull, NotNullInvalid bool
 
-	// PostgreSQL 18 names each NOT NULL, and knows whether the column's own table has
-	// declared it. Neither is compared.
+	// NotNullName and NotNullOwn come from PostgreSQL 18, which names each NOT NULL and
+	// records whether the column's own table declared it. Neither is compared.
 	NotNullName string
 	NotNullOwn  bool
 
@@ -168,13 +168,13 @@ type ColumnDef struct {
 	// Redeclared is set for an inherited column that its own table declares too.
 	Redeclared bool
 
-	// Storage is always set, and TypeStorage is its default.
+	// Storage is always set. TypeStorage is the default storage of the column's type.
 	Storage, TypeStorage, Compression string
 	Statistics                        *int
 	Options, ServerOptions            Options
 }
 
-// IsIdentity reports whether it is an identity column.
+// IsIdentity reports whether the column is an identity column.
 func (c *ColumnDef) IsIdentity() bool {
 	return c.Generation == IdentityAlways || c.Generation == IdentityByDefault
 }
@@ -191,10 +191,10 @@ func (c *ColumnDef) RefusesNull() bool { return c.NotNull || c.TypeNotNull }
 // IsFilled reports whether the column gets a value when an insert leaves it out.
 func (c *ColumnDef) IsFilled() bool { return c.IsIdentity() || c.Default != "" || c.TypeDefault != "" }
 
-// ConstraintForm tells the sorts of constraint apart.
+// ConstraintForm says what sort of constraint a constraint is.
 type ConstraintForm string
 
-// NOT NULL is part of its column, and no constraint here.
+// The forms of constraint. NOT NULL is not among them, since it is part of its column.
 const (
 	PrimaryKey ConstraintForm = "PRIMARY KEY"
 	Unique     ConstraintForm = "UNIQUE"
@@ -207,8 +207,8 @@ const (
 type ConstraintDef struct {
 	Form ConstraintForm
 
-	// Clause is all that follows its name in SQL, but for NOT VALID. The fields
-	// after NotValid give parts of it.
+	// Clause is all the SQL that follows the constraint's name, except NOT VALID. The fields
+	// after NotValid hold parts of it.
 	Clause   string
 	NotValid bool
 
@@ -225,7 +225,7 @@ type ConstraintDef struct {
 	Redeclared bool
 }
 
-// Is reports whether there is a constraint, and it has that form.
+// Is reports whether the constraint has a form. It returns false if c is nil.
 func (c *ConstraintDef) Is(form ConstraintForm) bool { return c != nil && c.Form == form }
 
 // Reference is what a foreign key points to.
@@ -239,8 +239,8 @@ type Reference struct {
 	OnUpdate, OnDelete string
 }
 
-// IndexDef defines an index. That of a constraint is in a snapshot only if it has
-// something to add to the constraint.
+// IndexDef defines an index. A constraint's index is in a snapshot only if it has a
+// setting that the constraint does not show.
 type IndexDef struct {
 	Unique bool
 
@@ -250,28 +250,28 @@ type IndexDef struct {
 	Columns []string
 	Options Options
 
-	// Partial is set if it has a WHERE clause or is on expressions.
+	// Partial is set if the index has a WHERE clause or is on expressions.
 	Partial, NullsNotDistinct bool
 
 	Tablespace                          string
 	Invalid, Clustered, ReplicaIdentity bool
 
-	// Statistics holds the targets of its expressions, each as number=target.
+	// Statistics holds the statistics targets of the index's expressions, each as number=target.
 	Statistics Options
 
-	// OfConstraint is set if it belongs to the constraint of the same name.
+	// OfConstraint is set if the index belongs to the constraint of the same name.
 	OfConstraint bool
 
-	// PartitionOf names the index of a partitioned table that this one is attached
-	// to. Unnamed is set if it has the name that the server gives such an index.
+	// PartitionOf names the index of the partitioned table that this index is attached to.
+	// Unnamed is set if this index has the name that the server generates for such an index.
 	PartitionOf string
 	Unnamed     bool
 }
 
-// FunctionForm tells the sorts of routine apart.
+// FunctionForm says what sort of routine a routine is.
 type FunctionForm string
 
-// These are the words that SQL uses for them.
+// The forms of routine, in the words that SQL uses for them.
 const (
 	PlainFunction FunctionForm = "FUNCTION"
 	Procedure     FunctionForm = "PROCEDURE"
@@ -285,15 +285,15 @@ type FunctionDef struct {
 	// SQL is the CREATE OR REPLACE statement. The other fields give parts of it.
 	SQL string
 
-	// Parameters is the list of them as SQL, with their modes and without defaults.
+	// Parameters is the parameter list as SQL, with modes and without defaults.
 	Parameters string
 
-	// Arguments are the types of the input parameters, of which the last Optional
-	// have defaults. ArgumentNames has "" for one with no name.
+	// Arguments are the types of the input parameters, and ArgumentNames their names, with
+	// "" for one that has no name. Optional counts those at the end that have defaults.
 	Arguments, ArgumentNames []string
 	Optional                 int
 
-	// RowsOf is the table whose rows it returns.
+	// RowsOf names the table whose rows the function returns, if any.
 	RowsOf string
 
 	// Parsed is set if the server keeps the body parsed, as for BEGIN ATOMIC. Only
@@ -307,27 +307,27 @@ type FunctionDef struct {
 // Firing says in which sessions a trigger or a rule fires.
 type Firing string
 
-// The zero value is the default: it fires except in a replica's sessions.
+// The zero value is the default: the trigger or rule fires in every session but a replica's.
 const (
 	Disabled  Firing = "DISABLED"
 	OnReplica Firing = "REPLICA"
 	Always    Firing = "ALWAYS"
 )
 
-// TriggerDef defines a trigger or a rewrite rule. A partition's copy of a trigger
-// is in a snapshot only if it fires otherwise than the original.
+// TriggerDef defines a trigger or a rewrite rule. A partition's copy of a trigger is in a
+// snapshot only if its Firing differs from the original's.
 type TriggerDef struct {
 	// SQL is the CREATE statement.
 	SQL    string
 	Firing Firing
 }
 
-// Fires reports whether it fires in an ordinary session.
+// Fires reports whether the trigger or rule fires in an ordinary session.
 func (t *TriggerDef) Fires() bool { return t.Firing == "" || t.Firing == Always }
 
 // PolicyDef defines a row policy.
 type PolicyDef struct {
-	// Restrictive is set if it narrows what others allow.
+	// Restrictive is set if the policy narrows what other policies allow.
 	Restrictive bool
 
 	// Command is ALL, SELECT, INSERT, UPDATE or DELETE.
@@ -355,8 +355,8 @@ type Privilege struct {
 // different owners compare equal.
 const Owner = "its owner"
 
-// GrantDef holds what the role in [Object].Local may do with the parent. For
-// [Owner], who starts with every privilege, it holds those that were given up.
+// GrantDef holds the privileges that the role in [Object].Local has on the parent object.
+// [Owner] starts with every privilege, so its GrantDef holds those that it has given up.
 type GrantDef struct {
 	Privileges []Privilege
 }
@@ -369,8 +369,8 @@ type DefaultPrivilegesDef struct {
 	// On is TABLES, SEQUENCES, FUNCTIONS, TYPES, SCHEMAS or LARGE OBJECTS.
 	On string
 
-	// With a Schema, which is quoted, Privileges are added to those for all
-	// schemas. With none, they take the place of BuiltIn.
+	// If Schema, a quoted name, is set, Privileges are added to the defaults for all
+	// schemas. If it is empty, they replace BuiltIn.
 	Schema              string
 	Privileges, BuiltIn []Privilege
 }
@@ -389,7 +389,7 @@ type PublishedDef struct {
 	Publication   string
 	Table, Schema string
 
-	// Columns are quoted, and empty for all of them.
+	// Columns holds quoted names. It is empty if all columns are published.
 	Columns []string
 	Where   string
 }
@@ -407,14 +407,14 @@ type OtherDef struct {
 	// Target is how DROP and COMMENT name it, as in COLLATION public.plain.
 	Target string
 
-	// Create holds the statements that make it. It is empty for the sorts that are
-	// known by name alone, such as a procedural language.
+	// Create holds the statements that create the object. It is empty for objects of which
+	// only the name is read, such as a procedural language.
 	Create []string
 
-	// Options ends the first statement of a foreign server or wrapper. It is not compared,
-	// since it differs from one site to the next and may hold secrets.
+	// Options is the clause that ends the first statement of a foreign server or wrapper. It
+	// is not compared, since it differs between sites and may hold secrets.
 	Options string
 
-	// Undo is set where DROP is not what takes it away.
+	// Undo is the statement that removes the object, if that is not a DROP.
 	Undo string
 }

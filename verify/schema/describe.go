@@ -76,7 +76,8 @@ func (o *Object) Describe() string {
 	return asFirstWritten(strings.Join(d, " "))
 }
 
-// hasTextBody is for a function whose body the server keeps as it was written.
+// hasTextBody reports whether the object is a function whose body the server stores as it
+// was written.
 func (o *Object) hasTextBody() bool { return o.Function != nil && !o.Function.Parsed }
 
 // description is a list of clauses. Its methods add nothing for an empty value.

@@ -6,20 +6,21 @@ import (
 	"strings"
 )
 
-// Difference is an object that two snapshots do not agree on.
+// Difference is an object that differs between two snapshots.
 type Difference struct {
 	// Left or Right is nil if that snapshot lacks the object.
 	Left, Right *Object
 
-	// LeftOrder and RightOrder are set if what differs is the order of the
-	// columns or enum values that both have.
+	// LeftOrder and RightOrder are set if the difference is in the order of the columns, or
+	// the enum values, that both sides have.
 	LeftOrder, RightOrder []string
 }
 
-// Object returns the one that differs, from either side.
+// Object returns Left, or Right if Left is nil.
 func (d Difference) Object() *Object { return cmp.Or(d.Left, d.Right) }
 
-// Sides returns what each snapshot has, as text. It is empty for a missing object.
+// Sides describes the object in each snapshot, as text. The text is empty for a snapshot
+// that lacks the object.
 func (d Difference) Sides() (left, right string) {
 	if d.LeftOrder != nil {
 		return "in the order " + strings.Join(d.LeftOrder, ", "), "in the order " + strings.Join(d.RightOrder, ", ")
@@ -74,8 +75,9 @@ func sharedOrder(parts []*Object, other Snapshot) []string {
 	return names
 }
 
-// HasParts reports whether the objects that have this one's name as their Parent are
-// its own. A constraint may share a column's name, and an extension a schema's.
+// HasParts reports whether the objects whose Parent is this object's name are its parts.
+// The name alone does not tell: a constraint may share a column's name, and an extension
+// may share a schema's.
 func (o *Object) HasParts() bool {
 	return o.Kind == Column || o.Parent == "" && o.Kind != Extension && o.Kind != Publication && o.Kind != EventTrigger
 }

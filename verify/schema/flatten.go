@@ -8,9 +8,9 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// flattened returns a definition in a form that a dump and restore does not change.
-// The server keeps a BETWEEN as an AND of its own, and prints ((a AND b) AND c), but
-// reads that text back as (a AND b AND c). The same goes for OR.
+// flattened returns a definition in a form that a dump and restore does not change. The
+// server stores a BETWEEN as a nested AND, and prints ((a AND b) AND c), but reads that
+// text back as (a AND b AND c). The same goes for OR.
 func flattened(definition string) string {
 	type bracket struct {
 		at int
@@ -52,8 +52,8 @@ var (
 	restoredValue = regexp.MustCompile(varcharAsText)
 )
 
-// asFirstWritten undoes what a dump and restore does to an IN on a varchar: the
-// cast of the list moves to its values.
+// asFirstWritten undoes what a dump and restore does to an IN on a varchar, which is to
+// move the cast from the list to each of its values.
 func asFirstWritten(definition string) string {
 	if !strings.Contains(definition, "varying)::text") {
 		return definition

@@ -1,5 +1,5 @@
-// Package schema is a typed model of a database's schema. It compares two, and
-// prints one for people. It does no I/O on a database: package pgcatalog reads a
+// Package schema is a typed model of a database's schema. It compares two models, and
+// prints one for people to read. It never contacts a database: package pgcatalog reads a
 // model from PostgreSQL, and package pgddl writes one as SQL.
 package schema
 
@@ -38,7 +38,7 @@ const (
 	Other             Kind = "object"
 )
 
-// Object is one thing in a schema.
+// Object is one thing in a schema, such as a table, a column or a grant.
 type Object struct {
 	Kind Kind
 
@@ -46,10 +46,11 @@ type Object struct {
 	// public.jobs.state, public.claim(integer), public.jobs to reader.
 	Name string
 
-	// Parent is the name of the table, type or function that this is part of.
+	// Parent is the name of the table, type or function that the object is part of.
 	Parent string
 
-	// Schema and Local are the names of its schema and of itself, unquoted.
+	// Schema is the name of the object's schema, and Local is the object's own name. Neither
+	// is quoted.
 	Schema, Local string
 
 	Comment string
@@ -58,10 +59,9 @@ type Object struct {
 	// that runs the migrations. [Diff] does not compare owners.
 	Owner string
 
-	// Root is the OID of the outermost object that this is part of, or 0 for
-	// schemas, extensions and others that stand alone. ID is the object's own
-	// OID, or a column's number. Both survive a rename, and mean nothing in
-	// another database.
+	// Root is the OID of the outermost object that this one is part of. It is 0 for schemas,
+	// extensions and other objects that stand alone. ID is the object's own OID, or a
+	// column's number. Both survive a rename, and mean nothing in another database.
 	Root, ID uint32
 
 	// Type is the data type of a column, a domain, a sequence or a function's result.
@@ -70,22 +70,22 @@ type Object struct {
 	// Position orders columns and enum values.
 	Position float64
 
-	// Derived is set for what follows from another object: an inherited column,
+	// Derived is set for an object that exists because of another one: an inherited column,
 	// a column's own sequence, the index of a constraint.
 	Derived bool
 
 	// Shadowed is set for a type or function that has the name of a built-in one.
 	Shadowed bool
 
-	// Needs lists the objects, other than its parent, that the server will not
-	// drop while this one exists. Only a snapshot of a whole database has them.
+	// Needs lists the objects, other than the parent, that the server will not drop while
+	// this one exists. It is filled in only in a snapshot of a whole database.
 	Needs []Key
 
 	// Extra holds, as SQL, what the definition below has no field for, such as a
 	// MySQL table's engine.
 	Extra string
 
-	// The definition that goes with the kind is set, and the others are nil. An
+	// Of the definitions below, the one that matches Kind is set, and the others are nil. An
 	// enum value has none.
 	Namespace         *NamespaceDef
 	Extension         *ExtensionDef
@@ -134,8 +134,8 @@ func (o *Object) SameDefinition(other *Object) bool {
 	return a == b || !o.hasTextBody() && flattened(a) == flattened(b)
 }
 
-// Demand returns what a constraint or a unique index asks of rows, whatever its
-// name or validity. It is empty for other objects.
+// Demand returns the condition that a constraint or a unique index puts on rows, without
+// its name or validity. It returns "" for other objects.
 func (o *Object) Demand() string {
 	switch {
 	case o.Constraint != nil:
@@ -175,7 +175,7 @@ func (o *Object) Inherits() []string {
 	return o.Table.Inherits
 }
 
-// Snapshot is a schema at one moment, or a part of one.
+// Snapshot holds the objects of a schema at one moment, or some of them.
 type Snapshot map[Key]*Object
 
 // Relation returns the table, view or composite type of that name, or nil.

@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// Pattern selects objects by name, with or without the schema, and with or
-// without quotes: jobs, public.jobs, jobs.state, events_*, audit.*. A * stands
-// for any text, and every other character for itself. A function matches
-// without its arguments too, and a grant as "jobs to reader". What has no schema
-// matches with its kind in front, as in "publication *".
+// Pattern selects objects by name, with or without the schema, and with or without
+// quotes: jobs, public.jobs, jobs.state, events_*, audit.*. A * stands for any text, and
+// every other character for itself. A function also matches without its arguments, and a
+// grant matches as "jobs to reader". An object that is in no schema matches with its kind
+// in front, as in "publication *".
 type Pattern struct{ name *regexp.Regexp }
 
-// NewPattern returns the pattern that matches what any of the texts does.
+// NewPattern returns a pattern that matches an object if any of the texts does.
 func NewPattern(texts ...string) Pattern {
 	if len(texts) == 0 {
 		return Pattern{}
@@ -46,7 +46,8 @@ func (p Pattern) Matches(object *Object) bool {
 
 func unquoted(name string) string { return strings.ReplaceAll(name, `"`, "") }
 
-// Without returns the snapshot less the objects that drop selects, and their parts.
+// Without returns a copy of the snapshot that lacks the objects for which drop is true,
+// and their parts.
 func (s Snapshot) Without(drop func(*Object) bool) Snapshot {
 	kept := make(Snapshot, len(s))
 	parts := s.Parts()

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// Write prints the snapshot, an object a line with its parts indented below it.
-// Equal snapshots give equal bytes. The text is for reading and for diff, and is
+// Write prints the snapshot, with each object on a line and its parts indented below it.
+// Equal snapshots give equal bytes. The text is for people to read and to compare, and is
 // not SQL.
 func (s Snapshot) Write(w io.Writer) error {
 	var out strings.Builder

@@ -14,7 +14,7 @@ import (
 // FS is one directory with no folders in it.
 type FS struct{ entries []entry }
 
-// New takes each file's text by its name.
+// New returns a directory of the given files, which map names to texts.
 func New(files map[string]string) FS {
 	entries := make([]entry, 0, len(files))
 	for name, text := range files {

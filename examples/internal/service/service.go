@@ -1,5 +1,5 @@
-// Package service is what the example programs have in common and pawl has no
-// part in: logging, signals and serving HTTP.
+// Package service holds the code that the example programs share, and that has nothing to
+// do with pawl: logging, signals and serving HTTP.
 package service
 
 import (

@@ -110,8 +110,9 @@ func readTriggers(table *schema.Object, rows driver.Rows) (triggers []*schema.Ob
 	return triggers
 }
 
-// withoutLayout drops the comments and indents of stored code, which the shell drops or keeps as it is
-// told. It puts each statement on a line.
+// withoutLayout removes the comments and indentation of stored code, since the mysql
+// client keeps or strips those depending on its options. It puts each statement on one
+// line.
 func withoutLayout(code string) string {
 	var text strings.Builder
 	var before sqltext.Token

@@ -27,7 +27,8 @@ func Read(ctx context.Context, conn driver.Querier) (schema.Snapshot, error) {
 	return reading.Snapshot(roots), err
 }
 
-// Reader reads one database again and again. The zero value is ready to use.
+// Reader reads one database repeatedly, and rereads only what may have changed. The zero
+// value is ready to use.
 type Reader struct {
 	roots map[schema.Key][]*schema.Object
 }
@@ -35,14 +36,15 @@ type Reader struct {
 // Stale reports whether a word, in lower case, may have been in a statement that has run since the last read.
 type Stale func(word string) bool
 
-// Everything is for a change that could be anywhere.
+// Everything is a [Stale] that is true of every word. Use it after a change that could be anywhere.
 func Everything(string) bool { return true }
 
 // noLimit overrides the session's sql_select_limit.
 const noLimit = " LIMIT 18446744073709551615"
 
-// Roots returns each table, view, sequence, routine and event, followed by its parts. It reads those that are
-// new or whose names are stale. For the others it returns the same slices as at the last call.
+// Roots returns each table, view, sequence, routine and event, followed by its parts. It
+// reads only those that are new or whose names are stale. For the others it returns the
+// same slices as the last call did.
 func (r *Reader) Roots(ctx context.Context, conn driver.Querier, stale Stale) (map[schema.Key][]*schema.Object, error) {
 	roots := map[schema.Key][]*schema.Object{}
 	err := r.readRelations(ctx, conn, stale, roots)
@@ -91,8 +93,9 @@ func (r *Reader) readRelations(ctx context.Context, conn driver.Querier, stale S
 
 type rootMap = map[schema.Key][]*schema.Object
 
-// isStale allows for a trigger, which is dropped without its table's name, and for a foreign key, which
-// follows a rename.
+// isStale reports whether a root must be read again. Its own name is not enough: a
+// trigger is dropped without naming its table, and a foreign key changes when what it
+// refers to is renamed.
 func isStale(objects []*schema.Object, stale Stale) bool {
 	return slices.ContainsFunc(objects, func(o *schema.Object) bool {
 		if o.Constraint.Is(schema.ForeignKey) && (stale("rename") || stale("change")) {
@@ -173,7 +176,8 @@ func textOf(sql string, tokens sqltext.Cursor) string {
 	return sql[tokens[0].Offset : last.Offset+len(last.Text)]
 }
 
-// inBackticks undoes ANSI_QUOTES. The server puts only names in double quotes.
+// inBackticks replaces the double quotes of ANSI_QUOTES mode by backticks. That is safe,
+// since the server puts only names in double quotes.
 func inBackticks(sql string) string {
 	var text strings.Builder
 	done := 0

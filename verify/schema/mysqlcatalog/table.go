@@ -127,7 +127,8 @@ func takeValue(c *sqltext.Cursor) {
 	}
 }
 
-// keyColumns returns the whole columns of a key, and whether it also has an expression or the start of a column.
+// keyColumns returns the columns that a key covers in full. partial is set if it also has
+// an expression, or a prefix of a column.
 func keyColumns(list sqltext.Cursor) (columns []string, partial bool) {
 	for _, item := range list.List() {
 		if len(item) > 0 && item[0].IsName() {
@@ -179,7 +180,7 @@ func (t *table) addConstraint(c sqltext.Cursor) {
 		if c.Next().Is("delete") {
 			action = &to.OnDelete
 		}
-		// To InnoDB, RESTRICT is the default, and the server names it only at times.
+		// InnoDB treats RESTRICT as the default, and the server does not always print it.
 		text := t.taken(&c, func() { c.AcceptAny("set", "no"); c.Next() })
 		*action = strings.TrimSuffix(reading.Action(text), "RESTRICT")
 	}

@@ -13,8 +13,9 @@ import (
 // distributionPrefix starts the name of the object that says how Citus distributes a table.
 const distributionPrefix = "distribution of "
 
-// distributionSQL leaves out what the cluster decides, and the migrations do not: the number of shards, a
-// table that is distributed with its parent or its schema, and one that Citus only keeps track of.
+// distributionSQL reads how tables are distributed. It leaves out what the cluster
+// decides rather than the migrations: the number of shards, a table that is distributed
+// with its parent or its schema, and one that Citus only keeps track of.
 const distributionSQL = `SELECT name, nspname, relname, CASE
     WHEN partmethod <> 'n'
       THEN format('SELECT create_distributed_table(%L, %L)', name, column_to_column_name(c.oid, partkey))
@@ -26,12 +27,13 @@ JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace, format('%I.%I', nspname,
 WHERE NOT relispartition AND (partmethod <> 'n' OR repmodel = 't' OR colocationid <> 0)
   AND n.oid NOT IN (SELECT schemaid FROM pg_catalog.pg_dist_schema)`
 
-// IsDistribution reports whether an object says how Citus distributes a table. [Queries] do not give those.
+// IsDistribution reports whether an object says how Citus distributes a table. [Queries]
+// do not return such objects.
 func IsDistribution(o *schema.Object) bool {
 	return o.Kind == schema.Other && strings.HasPrefix(o.Name, distributionPrefix)
 }
 
-// addDistribution does nothing in a database with no Citus.
+// addDistribution adds those objects to a snapshot. It does nothing in a database without Citus.
 func addDistribution(ctx context.Context, conn *pgconn.PgConn, snapshot schema.Snapshot) error {
 	if snapshot[schema.Key{Kind: schema.Extension, Name: "citus"}] == nil {
 		return nil

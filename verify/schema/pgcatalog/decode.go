@@ -65,7 +65,8 @@ func (r *row) objects() []*schema.Object {
 	return objects
 }
 
-// inOrder sorts privileges. Of one that several roles have granted, it keeps the strongest.
+// inOrder sorts privileges. If several roles have granted the same privilege, it keeps
+// the strongest grant.
 func inOrder(privileges []schema.Privilege) []schema.Privilege {
 	order := func(a, b schema.Privilege) int {
 		return cmp.Or(strings.Compare(a.Grantee, b.Grantee), strings.Compare(a.Name, b.Name))

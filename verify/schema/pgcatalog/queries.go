@@ -10,8 +10,8 @@ import (
 //go:embed *.sql
 var sqlFiles embed.FS
 
-// Settings returns the clauses under which [Queries] print the same on every
-// connection, and find each object by index. Each follows SET or SET LOCAL.
+// Settings returns the settings that [Queries] need in order to print the same text on
+// every connection, and to find each object by index. Put SET or SET LOCAL before each.
 func Settings() []string {
 	return []string{
 		"search_path = pg_catalog, pg_temp", "quote_all_identifiers = off", "standard_conforming_strings = on",
@@ -27,15 +27,17 @@ type Queries struct {
 	Relations, Functions, Types string
 
 	// Attachments describes the parts that few relations have: triggers, row policies,
-	// rewrite rules and statistics. A query pays to start even what finds nothing.
+	// rewrite rules and statistics. It is separate because a subquery takes time to start
+	// even if it finds nothing.
 	Attachments string
 
 	// Rest describes all schemas and extensions, and whatever else has no root.
 	Rest string
 }
 
-// NewQueries returns the queries for the objects in three SQL expressions of
-// type oid[]. An OID that is gone, temporary or an extension's is left out.
+// NewQueries returns the queries for some objects. Each argument is an SQL expression of
+// type oid[]. An object is left out if it no longer exists, is temporary or belongs to an
+// extension.
 func NewQueries(relations, functions, types string) Queries {
 	templates := template.Must(template.New("").Funcs(template.FuncMap{
 		"at": atSQL, "acl": aclSQL, "privileges": privilegesSQL, "comment": commentSQL, "ours": oursSQL,
@@ -71,7 +73,7 @@ func aclSQL(acl, owner string) string {
 		FROM aclexplode(%[1]s))`, acl, owner)
 }
 
-// privilegesSQL gives a JSON array of the privileges that others than the owner
+// privilegesSQL gives a JSON array of the privileges that roles other than the owner
 // have, and of those that the owner has given up.
 func privilegesSQL(acl, kind, owner string) string {
 	return fmt.Sprintf(`(SELECT json_agg(json_build_object('name', privilege_type, 'grantable', is_grantable,
@@ -95,8 +97,8 @@ func commentSQL(catalog, oid, part string) string {
 		WHERE objoid = %s AND classoid = '%s'::regclass AND objsubid = %s)`, oid, catalog, part)
 }
 
-// oursSQL leaves out what the system and extensions bring. 16384 is the first OID
-// that is not the system's.
+// oursSQL gives a condition that is false for the objects of the system and of
+// extensions. 16384 is the first OID that is not the system's.
 func oursSQL(catalog, oid string) string {
 	return fmt.Sprintf(`%[2]s >= 16384 AND NOT EXISTS (
 		SELECT FROM pg_depend WHERE classid = '%[1]s'::regclass AND objid = %[2]s AND deptype = 'e' OFFSET 0)`,

@@ -1,8 +1,8 @@
 // Package pgcatalog reads a schema from the catalog of PostgreSQL 14 to 18.
 //
-// It covers what pg_dump --schema-only does, except for user mappings,
-// subscriptions, security labels, and the versions and comments of extensions.
-// What needs code in C, such as a procedural language, is known by name alone.
+// It covers what pg_dump --schema-only does, except for user mappings, subscriptions,
+// security labels, and the versions and comments of extensions. Of an object that needs
+// code in C, such as a procedural language, only the name is read.
 package pgcatalog
 
 import (
@@ -27,15 +27,15 @@ var wholeSchemaSQL = sync.OnceValue(func() string {
 	return "SELECT " + strings.Join([]string{q.Relations, q.Attachments, q.Functions, q.Types, q.Rest}, "; SELECT ")
 })
 
-// Read returns the whole schema, in one round trip, and leaves the session and any
-// open transaction as they were. It takes the current role for the role that
-// runs the migrations.
+// Read returns the whole schema, in one round trip, and leaves the session and any open
+// transaction as they were. It assumes that the current role is the one that runs the
+// migrations.
 func Read(ctx context.Context, conn *pgconn.PgConn) (schema.Snapshot, error) {
 	return ReadAs(ctx, conn, "")
 }
 
-// ReadAs is [Read] for a database whose migrations another role runs, which is
-// given as in [schema.Object].Owner.
+// ReadAs is like [Read], for a database whose migrations are run by another role. role is
+// a quoted name, as in [schema.Object].Owner.
 func ReadAs(ctx context.Context, conn *pgconn.PgConn, role string) (schema.Snapshot, error) {
 	return read(ctx, conn, role, wholeSchemaSQL(), dependenciesSQL)
 }

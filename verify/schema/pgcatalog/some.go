@@ -30,8 +30,9 @@ var someSchemasSQL = sync.OnceValue(func() string {
 	return "SELECT " + strings.Join([]string{q.Relations, q.Attachments, q.Functions, q.Types, rest}, "; SELECT ")
 })
 
-// ReadSchemas is [ReadAs] for the tables, routines and types of some schemas, and takes no longer
-// for there being thousands of others. Its objects have no dependencies.
+// ReadSchemas is like [ReadAs], but reads only the tables, routines and types of some
+// schemas. Thousands of other schemas do not slow it down. It does not fill in the
+// objects' dependencies.
 func ReadSchemas(ctx context.Context, conn *pgconn.PgConn, role string, schemas []string) (schema.Snapshot, error) {
 	quoted := make([]string, len(schemas))
 	for i, name := range schemas {

@@ -8,7 +8,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// canAlterAttachment is for the kinds that hold no data, and have no parts but grants.
+// canAlterAttachment is [planner.canAlter] for the kinds of object that hold no data, and
+// have no parts but grants.
 func canAlterAttachment(old, now *schema.Object) bool {
 	switch {
 	case old.Function != nil:
@@ -91,7 +92,7 @@ var firingSQL = map[schema.Firing]string{
 	"": "ENABLE", schema.Disabled: "DISABLE", schema.OnReplica: "ENABLE REPLICA", schema.Always: "ENABLE ALWAYS",
 }
 
-// makeTrigger is for a trigger or a rewrite rule.
+// makeTrigger adds the statements for a trigger or a rewrite rule.
 func (p *planner) makeTrigger(s *step, old, now *schema.Object) {
 	var firing schema.Firing
 	table := p.to.parents[now]
@@ -99,7 +100,7 @@ func (p *planner) makeTrigger(s *step, old, now *schema.Object) {
 	case now.Derived:
 		s.follow(p.step(made, p.to.original(now)))
 		s.follow(p.step(linked, table))
-		// Whatever is done to the original sets its copies too.
+		// A change to the original also changes its copies.
 		original := p.to.original(now)
 		if firing = "unknown"; old != nil && p.old(original) != nil && p.old(original).SameDefinition(original) {
 			firing = old.Trigger.Firing
@@ -132,7 +133,8 @@ func replaceSQL(o *schema.Object) string {
 	return "CREATE OR REPLACE" + strings.TrimPrefix(createSQL(o), "CREATE")
 }
 
-// createSQL returns the statement that makes an object that needs only one, or "".
+// createSQL returns the statement that creates an object, if one statement is enough, and
+// otherwise "".
 func createSQL(o *schema.Object) string {
 	switch {
 	case o.Kind == schema.Schema:

@@ -148,8 +148,8 @@ func (p *planner) makeColumn(s *step, old, now *schema.Object) {
 	p.changeNullness(has, old, now, source)
 }
 
-// addColumn adds a column to a table that may have rows. Where those need values that
-// differ, it leaves them for later, since the server would rewrite the table.
+// addColumn adds a column to a table that may have rows. If each row needs its own value,
+// the values are filled in later, since giving them now would rewrite the table.
 func (p *planner) addColumn(s *step, now *schema.Object) (has schema.ColumnDef) {
 	table, c := p.to.parents[now], now.Column
 	// Columns are added in their order.
@@ -214,7 +214,7 @@ func (p *planner) updatesPlainly(table *schema.Object) bool {
 	return !slices.ContainsFunc(p.to.children[table.Name], func(o *schema.Object) bool { return !p.updatesPlainly(o) })
 }
 
-// isCheckedDomain reports whether a column's type is a domain that puts demands on values.
+// isCheckedDomain reports whether a column's type is a domain with constraints.
 func (p *planner) isCheckedDomain(o *schema.Object) bool {
 	domain := p.to.find(schema.Domain, o.Type)
 	return domain != nil &&
@@ -229,7 +229,7 @@ func (p *planner) changeDefault(has string, now, source *schema.Object) {
 	}
 	old := p.old(now)
 	needs := p.to.defaultNeeds(now)
-	// A default of the same text may have to draw on a sequence that was made anew.
+	// Even if the default's text is unchanged, it must be set again when its sequence was recreated.
 	renewed := old != nil && slices.ContainsFunc(needs, func(o *schema.Object) bool { return p.old(o) == nil })
 	switch wanted := defaultOf(now); {
 	case sameSQL(has, wanted) && !renewed:
@@ -253,7 +253,7 @@ func (p *planner) changeDefault(has string, now, source *schema.Object) {
 	}
 }
 
-// changeNullness fills a column where that was left for later, and sets or drops NOT NULL.
+// changeNullness fills a column whose values were left for later, and sets or drops NOT NULL.
 func (p *planner) changeNullness(has schema.ColumnDef, old, now, source *schema.Object) {
 	s, table, c := p.do(filled, now), p.to.parents[now], now.Column
 	s.follow(p.step(filled, source))

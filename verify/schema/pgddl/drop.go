@@ -18,7 +18,7 @@ func (p *planner) undo(phase phase, old *schema.Object) *step {
 	return s
 }
 
-// makeWay schedules what has to happen to an object before anything is made.
+// makeWay schedules what has to happen to an old object before any new one is created.
 func (p *planner) makeWay(old *schema.Object) {
 	if p.undefaulted[old.Key()] && defaultOf(old) != "" && !p.goesFirst(old) {
 		p.undo(defaultDropped, old).add(Alters, p.alterDefault(p.from, old), "DROP DEFAULT")
@@ -40,7 +40,7 @@ func (p *planner) setAside(old *schema.Object) {
 	if old.DataType != nil && old.DataType.Form == schema.Range {
 		p.setRangeAside(s, old)
 	}
-	// What is dropped first is named as the old schema has it.
+	// An object that is dropped first still has its name from the old schema.
 	for _, object := range append([]*schema.Object{old}, p.from.columns(old)...) {
 		for _, user := range slices.Concat(p.from.users[object], p.from.parts[object]) {
 			if p.goesFirst(user) {
@@ -53,7 +53,8 @@ func (p *planner) setAside(old *schema.Object) {
 	}
 }
 
-// setRangeAside renames what a range type has brought with it, and a new one would bring again.
+// setRangeAside renames the objects that were created along with a range type, since the
+// new range type creates its own under the same names.
 func (p *planner) setRangeAside(s *step, old *schema.Object) {
 	t := old.DataType
 	multirange := p.spareName(&schema.Object{Schema: old.Schema, Local: old.Local + "_multi"}, "old")
@@ -65,7 +66,8 @@ func (p *planner) setRangeAside(s *step, old *schema.Object) {
 	}
 }
 
-// spareName returns a quoted name like an object's that neither schema has.
+// spareName returns a quoted name, based on the object's, that is not used in the old
+// schema or the new.
 func (p *planner) spareName(o *schema.Object, suffix string) string {
 	for n := 1; ; n++ {
 		label := suffix
@@ -92,8 +94,8 @@ func (p *planner) present(old *schema.Object) *schema.Object {
 	return &renamed
 }
 
-// carrier returns the object whose DROP takes an old one away: the table of a column,
-// or the column of a sequence, if that goes too, and otherwise the object itself.
+// carrier returns the object whose DROP removes an old object. That is a column's table,
+// or a sequence's column, if it is dropped too. Otherwise it is the object itself.
 func (p *planner) carrier(old *schema.Object) *schema.Object {
 	parent := p.from.parents[old]
 	goesWithParent := p.goes(parent) && p.goesFirst(parent) == p.goesFirst(old)
@@ -153,7 +155,7 @@ func (p *planner) drop(old *schema.Object) {
 		c.Loses = p.lossOf(old)
 	}
 	if (old.Index != nil || old.Constraint.Is(schema.Unique)) && s.host == nil && !p.goesFirst(old) {
-		// A foreign key that rests on an index is replaced in the same transaction.
+		// A foreign key that depends on an index is replaced in the same transaction.
 		c.Background = old.Index != nil && !slices.ContainsFunc(p.from.users[old], func(user *schema.Object) bool {
 			return user.Constraint != nil && p.to.counterpart(user) != nil
 		})
@@ -187,8 +189,8 @@ func (p *planner) isAdopted(old *schema.Object) bool {
 	return false
 }
 
-// dropDefaultInCycle is for the default of a table that goes. It needs a statement only
-// where it calls a function that in turn needs the table.
+// dropDefaultInCycle drops a default of a table that is itself dropped. That is needed
+// only if the default calls a function that in turn needs the table.
 func (p *planner) dropDefaultInCycle(old *schema.Object) {
 	table := p.from.parents[old]
 	if p.fates[table.Key()] == setAside || !slices.ContainsFunc(p.from.defaultNeeds(old), func(o *schema.Object) bool {
@@ -210,7 +212,7 @@ func (p *planner) isReferenced(table *schema.Object) bool {
 	})
 }
 
-// hostOfDrop returns an object whose DROP would take an old one along, or nil.
+// hostOfDrop returns another object whose DROP would also remove the old one, or nil.
 func (p *planner) hostOfDrop(old *schema.Object) *schema.Object {
 	var candidates []*schema.Object
 	switch parent := p.from.parents[old]; {
@@ -233,8 +235,8 @@ func (p *planner) hostOfDrop(old *schema.Object) *schema.Object {
 	return nil
 }
 
-// awaitSuccessors keeps an index or a unique constraint until the new ones of its table
-// that could take over its work are there.
+// awaitSuccessors delays the drop of an index or a unique constraint until the table's
+// new ones, which could take over its work, exist.
 func (p *planner) awaitSuccessors(s *step, old *schema.Object) {
 	s.patient = true
 	for _, now := range p.to.parts[p.to.counterpart(p.from.parents[old])] {
@@ -273,7 +275,8 @@ func (p *planner) lossOf(old *schema.Object) string {
 	return ""
 }
 
-// losesValues is false for a generated column that is computed again.
+// losesValues reports whether dropping a column loses data. It does not for a generated
+// column that is computed again.
 func losesValues(old, now *schema.Object) bool {
 	return now == nil || now.Column.IsGenerated() && !old.Column.IsGenerated()
 }
@@ -297,8 +300,8 @@ func (p *planner) dropSQL(old, parent *schema.Object) string {
 	return "DROP " + target(old)
 }
 
-// keepWhatBodyNames lets a function work until it is dropped. An index that is dropped in the
-// background may call it until then.
+// keepWhatBodyNames keeps the objects that a function's body names until the function is
+// dropped. An index that is dropped in the background may call the function until then.
 func (p *planner) keepWhatBodyNames(old *schema.Object) {
 	for _, word := range namesIn(old.Function.Body) {
 		for _, named := range p.from.named[word] {
@@ -309,7 +312,7 @@ func (p *planner) keepWhatBodyNames(old *schema.Object) {
 	}
 }
 
-// orderDrops has each object that goes wait until nothing needs it.
+// orderDrops makes the drop of each object wait until nothing needs the object.
 func (p *planner) orderDrops() {
 	wait := func(needed *schema.Object, release *step) {
 		if !p.goes(needed) {

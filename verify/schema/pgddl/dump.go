@@ -31,7 +31,7 @@ func Build(snapshot schema.Snapshot, options Options) (beforeRows, afterwards []
 	return changes[:split:split], changes[split:], err
 }
 
-// afterRows is the first round that follows the rows.
+// afterRows is the first round that runs after the rows are loaded.
 const afterRows = 2
 
 func comesAfterRows(o *schema.Object) bool {
@@ -44,7 +44,7 @@ func build(snapshot schema.Snapshot, options Options, leavesRoomForRows bool) ([
 	maps.DeleteFunc(wanted, func(_ schema.Key, o *schema.Object) bool {
 		return o.Index != nil && o.Index.Invalid && !isPartitioned(snapshot.Relation(o.Parent))
 	})
-	// A body may name what is not there, or count on another search path.
+	// A function's body may name an object that does not exist, or rely on another search path.
 	options.UncheckedBodies = true
 	p := newPlanner(newDatabase(snapshot), wanted, options)
 	p.leavesRoomForRows = leavesRoomForRows
@@ -77,8 +77,8 @@ func newDatabase(snapshot schema.Snapshot) schema.Snapshot {
 	return initial
 }
 
-// Script joins statements into the text of a file. An empty line sets off each that takes
-// several lines, and each group that is about another table or function.
+// Script joins statements into the text of a file. It puts an empty line round each
+// statement of several lines, and between statements about different tables or functions.
 func Script(changes []Change) string {
 	var text strings.Builder
 	for i, c := range changes {

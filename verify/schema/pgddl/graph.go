@@ -33,26 +33,28 @@ type stepID struct {
 	object *schema.Object
 }
 
-// step is a few statements about one object. It may have none, and only pass on an order.
+// step is a few statements about one object. A step with no statements only helps to
+// order other steps.
 type step struct {
 	stepID
 	before, after *schema.Object
 	changes       []*Change
 
-	// follows has the steps that must come first. prefers has those that should, unless
-	// that makes a cycle, and only a patient step waits for those in the background.
+	// follows holds the steps that must come first. prefers holds those that should come
+	// first, unless that makes a cycle. Only a patient step waits for a preferred step that
+	// runs in the background.
 	follows, prefers []*step
 	patient          bool
 
-	// lingers is set for a step that is put off until the round of the first that follows it.
+	// lingers is set for a step that is delayed until the round of the first step that follows it.
 	lingers bool
 
-	// host is a step whose statement can do this one's work too, as CREATE TABLE does
-	// for a constraint. absorbed is set if the order turns out to allow that.
+	// host is a step whose statement can do this step's work too, as CREATE TABLE does for a
+	// constraint. absorbed is set if the final order allows that.
 	host     *step
 	absorbed bool
 
-	// write gives the first statement, once it is known what it absorbs.
+	// write returns the step's first statement. It is called once the absorbed steps are known.
 	write func() string
 
 	// leader is the step that this one should stay close to.
@@ -65,7 +67,7 @@ type step struct {
 	onStack                 bool
 }
 
-// add appends a statement to the step, and returns it for the caller to say more of.
+// add appends a statement to the step, and returns it so that the caller can set its other fields.
 func (s *step) add(action Action, words ...string) *Change {
 	c := &Change{SQL: join(words...), Action: action, Before: s.before, After: s.after}
 	s.changes = append(s.changes, c)
@@ -84,7 +86,7 @@ func (s *step) prefer(other *step) {
 	}
 }
 
-// isPremature reports whether the step comes before a statement that it would rather follow.
+// isPremature reports whether the step comes before a statement that it prefers to follow.
 func (s *step) isPremature() bool {
 	return slices.ContainsFunc(s.prefers, func(other *step) bool {
 		return other.position > s.position && len(other.changes) > 0
@@ -110,8 +112,9 @@ func (g *graph) step(phase phase, object *schema.Object) *step {
 	return s
 }
 
-// order returns the statements of the scheduled steps, each after those it follows.
-// With preferencesDelay, a step may be put in a later round for one that it prefers.
+// order returns the statements of the scheduled steps, each after the steps that it
+// follows. If preferencesDelay is set, a step may move to a later round in order to come
+// after one that it prefers.
 func (g *graph) order(preferencesDelay bool) ([]*Change, error) {
 	g.findCycles()
 	if _, err := g.sorted(); err != nil {
@@ -180,7 +183,7 @@ func putOff(steps []*step) {
 	}
 }
 
-// findCycles gives steps that are on a cycle together the same value of lowest. It is
+// findCycles gives the same value of lowest to the steps that share a cycle. It is
 // Tarjan's algorithm for strongly connected components.
 func (g *graph) findCycles() {
 	var stack []*step
@@ -213,7 +216,8 @@ func (g *graph) findCycles() {
 	}
 }
 
-// sorted lists the steps as scheduled, but for moving ahead of each what it follows.
+// sorted lists the steps in the order in which they were scheduled, except that each is
+// preceded by the steps that it follows.
 func (g *graph) sorted() (steps []*step, err error) {
 	for _, s := range g.steps {
 		s.position = 0
@@ -245,7 +249,7 @@ func (g *graph) sorted() (steps []*step, err error) {
 	return steps, err
 }
 
-// cycleError is nil for a cycle among objects that stay as they are.
+// cycleError returns the error for a cycle of steps, or nil if none of their objects changes.
 func cycleError(cycle []*step) error {
 	var names []string
 	busy := 0
@@ -260,8 +264,7 @@ func cycleError(cycle []*step) error {
 		strings.Join(slices.Compact(names), ", "))
 }
 
-// followLeaders sorts each run of scheduled steps that have leaders by where the
-// leaders came.
+// followLeaders sorts each run of steps that have leaders by the positions of those leaders.
 func (g *graph) followLeaders() {
 	for start := 0; start < len(g.scheduled); start++ {
 		end := start
@@ -275,8 +278,9 @@ func (g *graph) followLeaders() {
 	}
 }
 
-// absorb finds the steps that their hosts can do. A part can be made with its table if
-// all that it follows is there by then, and dropped with it if nothing is waiting.
+// absorb finds the steps whose work their hosts can do. A part can be created with its
+// table if all that it follows exists by then. It can be dropped with its table if no
+// step is waiting for its drop.
 func absorb(steps []*step) {
 	waiting := map[*step][]*step{}
 	for i, s := range steps {

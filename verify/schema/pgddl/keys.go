@@ -11,7 +11,7 @@ import (
 
 var deferral = regexp.MustCompile(` DEFERRABLE( INITIALLY DEFERRED)?$`)
 
-// canAlterKey is for a constraint or an index.
+// canAlterKey is [planner.canAlter] for a constraint or an index.
 func (p *planner) canAlterKey(old, now *schema.Object) bool {
 	if original := p.from.original(old); original != nil && p.to.counterpart(original) != p.to.original(now) ||
 		original != nil && p.to.original(now) == nil {
@@ -29,7 +29,7 @@ func (p *planner) canAlterKey(old, now *schema.Object) bool {
 			"")
 }
 
-// canSwap reports whether an index that is built ahead can become the new primary key.
+// canSwap reports whether the new primary key can be made from an index that is built in advance.
 func (p *planner) canSwap(old *schema.Object) bool {
 	table := p.from.parents[old]
 	now := p.to.primaryKey(p.to.counterpart(table))
@@ -40,7 +40,8 @@ func isTemporal(o *schema.Object) bool {
 	return strings.Contains(o.Constraint.Clause, " WITHOUT OVERLAPS)")
 }
 
-// usualName returns the name that the server gives a constraint that is made with none.
+// usualName returns the name that the server generates for a constraint that is created
+// without one.
 func usualName(constraint, table *schema.Object) string {
 	c := constraint.Constraint
 	columns := strings.Join(c.Columns, "_")
@@ -57,8 +58,8 @@ func usualName(constraint, table *schema.Object) string {
 	return ""
 }
 
-// hasOwnName reports whether a partition's copy of an index, a key or a NOT NULL has
-// another name than the server would give it.
+// hasOwnName reports whether a partition's copy of an index, a key or a NOT NULL has a
+// name other than the one that the server would generate.
 func (p *planner) hasOwnName(now *schema.Object) bool {
 	switch {
 	case !now.Derived || isConstraintsIndex(now):
@@ -72,9 +73,9 @@ func (p *planner) hasOwnName(now *schema.Object) bool {
 	return hasIndex(now) && now.Local != usualName(now, p.to.parents[now])
 }
 
-// constraintName returns CONSTRAINT and the name, or "" if the server would choose the same.
+// constraintName returns CONSTRAINT and the name, or "" if the server would generate the same name.
 func (p *planner) constraintName(now *schema.Object) string {
-	// The server avoids a name that anything in the schema has, and the old schema may still be there.
+	// The server avoids any name that is in use in the schema, and the old objects may still exist.
 	if now.Local == usualName(now, p.to.parents[now]) && len(p.from.named[now.Local]) == 0 &&
 		!slices.ContainsFunc(p.to.named[now.Local], func(other *schema.Object) bool {
 			return other != now && other.Schema == now.Schema && (!other.Derived || hasIndex(other))
@@ -111,8 +112,9 @@ func (p *planner) columnConstraint(constraint, column *schema.Object) string {
 	return ""
 }
 
-// comesByItself reports whether a partition or a child gets a constraint or an index from
-// its parent. If not, but it is attached to one, it has to be there first.
+// comesByItself reports whether a partition or a child table gets a constraint or an
+// index from its parent automatically. If it does not, but the object is attached to the
+// parent's, then it must be created before the parent's.
 func (p *planner) comesByItself(s *step, now *schema.Object) bool {
 	source := p.source(now)
 	if source == nil {
@@ -130,8 +132,8 @@ func (p *planner) comesByItself(s *step, now *schema.Object) bool {
 	return false
 }
 
-// awaitValues has a constraint or an index wait until its columns are filled, and reports
-// whether that takes statements.
+// awaitValues makes a constraint or an index wait until its columns are filled. It
+// reports whether filling them takes any statements.
 func (p *planner) awaitValues(s *step, now *schema.Object) (waits bool) {
 	if p.old(p.to.parents[now]) == nil {
 		return false
@@ -199,8 +201,9 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 	}
 }
 
-// restoresUniqueness reports whether a key takes over from one that had to be dropped first.
-// It cannot wait for the background, since duplicates could be written meanwhile.
+// restoresUniqueness reports whether a key replaces one that had to be dropped first.
+// Such a key cannot be built in the background, since duplicates could be written
+// meanwhile.
 func (p *planner) restoresUniqueness(now *schema.Object) bool {
 	old := p.from.counterpart(now)
 	if now.Constraint.Is(schema.PrimaryKey) {
@@ -229,8 +232,9 @@ func (p *planner) checksDomain(o *schema.Object) string {
 		"reads every table that uses "+p.names.shorten(o.Name))
 }
 
-// awaitReferenced has a new foreign key wait for the partitions of both its tables, and
-// until the old keys that it might otherwise rest on are gone.
+// awaitReferenced makes a new foreign key wait for the partitions of both its tables. It
+// also waits for the old keys to be dropped, since it might otherwise come to depend on
+// one of them.
 func (p *planner) awaitReferenced(s *step, now *schema.Object) {
 	key := now.Constraint.References
 	sorted := func(names []string) []string { return slices.Sorted(slices.Values(names)) }

@@ -37,7 +37,8 @@ func (p *planner) make(now *schema.Object) {
 		s.follow(p.step(renamedAside, predecessor))
 	}
 	s.follow(p.step(made, parent))
-	// Rows are copied before there are triggers to fire, but after what a partition needs to be attached.
+	// Rows are copied before the triggers exist, so that none fires, but after the
+	// constraints that a partition needs in order to be attached.
 	if !now.Derived && !now.Constraint.Is(schema.Check) || now.Constraint != nil && now.Constraint.NotValid {
 		s.follow(p.step(copied, parent))
 	}
@@ -71,8 +72,8 @@ func (p *planner) make(now *schema.Object) {
 	p.dress(old, now)
 }
 
-// followColumnNeeds has the statement that makes a relation with its columns wait for
-// what those need.
+// followColumnNeeds makes the statement that creates a relation wait for the objects that
+// its columns need.
 func (p *planner) followColumnNeeds(s *step, relation *schema.Object) {
 	for _, column := range p.to.columns(relation) {
 		for _, needed := range p.to.needs(column) {
@@ -83,8 +84,8 @@ func (p *planner) followColumnNeeds(s *step, relation *schema.Object) {
 	}
 }
 
-// offer lets the statement that creates a table or a domain do a step's work, if what
-// the step needs can be made first.
+// offer lets the statement that creates a table or a domain do a step's work, if the
+// objects that the step needs can be created first.
 func (p *planner) offer(s *step, host *schema.Object, needs []*schema.Object) {
 	s.host = p.step(made, host)
 	for _, needed := range needs {

@@ -8,8 +8,9 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// localNames takes the schema off the names of the objects in one schema. What an
-// extension brings keeps it, and so does what a built-in of the same name would hide.
+// localNames removes the schema from the names of the objects in one schema. An
+// extension's objects stay qualified, and so does an object that a built-in of the same
+// name would hide.
 type localNames struct {
 	schema string
 

@@ -8,8 +8,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// opening is the first statements of a plan. They detach tables and rename what only
-// has a new name, and the rest is planned from the schema that they leave.
+// opening holds the first statements of a plan. They detach tables, and rename the
+// objects that differ only in name. The rest is planned from the schema that they leave.
 type opening struct {
 	from, to *side
 	result   schema.Snapshot
@@ -42,7 +42,7 @@ func (p *planner) open() []*Change {
 	return o.changes
 }
 
-// edit returns a copy of an object that has taken its place in the result.
+// edit replaces an object in the result by a copy, and returns the copy for the caller to change.
 func (o *opening) edit(object *schema.Object) *schema.Object {
 	clone := o.result[object.Key()].Rewrite(func(text string) string { return text })
 	o.result[object.Key()] = clone
@@ -53,8 +53,8 @@ func (o *opening) add(action Action, old, now *schema.Object, words ...string) {
 	o.changes = append(o.changes, &Change{SQL: join(words...), Action: action, Before: old, After: now})
 }
 
-// detach takes a table from the parents that it no longer has, and a partition that has to
-// be made anew from its own. What it had from them becomes its own.
+// detach detaches a table from the parents that it no longer has, and a partition that
+// must be recreated from its parent. What the table inherited becomes its own.
 func (o *opening) detach(old, now *schema.Object) {
 	var kept, left []string
 	for _, parent := range old.Inherits() {
@@ -117,7 +117,7 @@ func (o *opening) detach(old, now *schema.Object) {
 	}
 }
 
-// renamedTo returns the new object that is an old one under a name that is free, or nil.
+// renamedTo returns the new object that is the old one under a name which is not in use, or nil.
 func (o *opening) renamedTo(old *schema.Object) *schema.Object {
 	if o.to.counterpart(old) != nil {
 		return nil
@@ -170,7 +170,7 @@ func (o *opening) rename(old, now *schema.Object) {
 	}
 }
 
-// followRenames has the objects that name a renamed one use its new name.
+// followRenames updates the objects that refer to a renamed object, so that they use its new name.
 func (o *opening) followRenames() {
 	isRenamed := func(key schema.Key) bool { return o.renamed[key].Name != "" }
 	follow := func(keys []schema.Key) {

@@ -1,6 +1,7 @@
-// Package pgddl writes PostgreSQL's SQL from schema models: the statements that
-// build one, and those that turn one into another. Its functions are pure. They
-// need snapshots from package pgcatalog, which hold the objects' dependencies.
+// Package pgddl writes SQL for PostgreSQL from schema models: the statements that build a
+// schema, and those that turn one schema into another. Its functions never contact a
+// database. They need snapshots from package pgcatalog, since those hold the objects'
+// dependencies.
 package pgddl
 
 import (
@@ -13,11 +14,12 @@ import (
 
 // Options adjust the SQL. The zero value is usable.
 type Options struct {
-	// Schema is the one whose objects are named without it, so that the SQL works in
-	// whichever schema comes first on the search path. If empty, all are qualified.
+	// Schema names a schema whose objects are written unqualified, so that the SQL works in
+	// whichever schema comes first on the search path. If it is empty, all names are
+	// qualified.
 	Schema string
 
-	// Owners has the owners of objects compared and written. Set it when both
+	// Owners makes the functions compare and write the owners of objects. Set it when both
 	// snapshots were built by the same role.
 	Owners bool
 
@@ -30,8 +32,9 @@ type Options struct {
 	// use it, but lets the same transaction use the value.
 	RebuildEnums bool
 
-	// UncheckedBodies keeps the server from checking the bodies of functions. Without
-	// it, that is done only where one has to come before something that it names.
+	// UncheckedBodies turns off the server's check of all function bodies. Without it, the
+	// check is turned off only where a function must be created before an object that it
+	// names.
 	UncheckedBodies bool
 }
 
@@ -49,28 +52,30 @@ const (
 	Sets    Action = "set"
 )
 
-// Change is one statement, and what a caller needs to know of it.
+// Change is one statement, with what a caller needs to know about it.
 type Change struct {
 	// SQL has no semicolon at its end.
 	SQL    string
 	Action Action
 
-	// Before and After are the object that the statement is about, in the old and the
-	// new schema. Before is nil if it is made anew, and After if it is dropped.
+	// Before and After are the object that the statement is about, in the old and the new
+	// schema. Before is nil if the object is new or recreated, and After is nil if it is
+	// dropped.
 	Before, After *schema.Object
 
 	// Background is set if the statement may be marked -- pawl:background.
 	Background bool
 
-	// NewTransaction is set if those before it must have finished and committed: it
-	// follows background work, or what follows it uses a new enum value.
+	// NewTransaction is set if the earlier statements must finish and commit before this one
+	// runs. That is so if it follows background work, or if a statement from here on uses a
+	// new enum value.
 	NewTransaction bool
 
 	// Loses says what data the statement destroys, if any.
 	Loses string
 
-	// Blocks says what the statement does to every row of an existing table while it
-	// holds a lock that stops the application, if anything.
+	// Blocks is set if the statement goes through every row of an existing table while it
+	// holds a lock that stops the application. It says what the statement does to the rows.
 	Blocks string
 
 	// NeedsValue is set for a new required column that has no default and no entry
@@ -85,18 +90,18 @@ type Change struct {
 
 // Retype describes the change of a column's type.
 type Retype struct {
-	// Using converts the old value. It is empty if an assignment does.
+	// Using is the expression that converts the old value. It is empty if an assignment is enough.
 	Using string
 
-	// Rewrites is set if the server writes the whole table anew.
+	// Rewrites is set if the server rewrites the whole table.
 	Rewrites bool
 }
 
-// Plan returns the statements that turn one schema into another, in an order in
-// which they can run. It ignores the order of a table's columns.
+// Plan returns the statements that turn one schema into another, in an order in which
+// they can run. It ignores the order of a table's columns.
 //
-// A table or column that has another name is dropped and made anew: see [Rename].
-// An index, a constraint or a column's sequence that only has another name is renamed.
+// A table or column whose name has changed is dropped and recreated: see [Rename]. An
+// index, a constraint or a column's sequence that differs only in name is renamed.
 func Plan(from, to schema.Snapshot, options Options) ([]Change, error) {
 	p := newPlanner(from, to, options)
 	changes, err := p.plan()
@@ -182,8 +187,8 @@ func newPlanner(from, to schema.Snapshot, options Options) *planner {
 	}
 }
 
-// plan schedules steps in the order that a person would write them in. Each step
-// also names those that it has to follow, and those are then moved ahead of it.
+// plan schedules steps in the order in which a person would write them. Each step also
+// names the steps that it must follow, and those are then moved ahead of it.
 func (p *planner) plan() ([]*Change, error) {
 	opening := p.open()
 	p.decideFates()
@@ -224,8 +229,8 @@ func mayUse(c *Change, value *schema.Object) bool {
 
 const uncheckedBodies = "SET check_function_bodies = off"
 
-// finish shortens names, marks where a new transaction starts, and in each puts the
-// setting that its functions need.
+// finish shortens names, marks where each new transaction starts, and adds to each
+// transaction the setting that its functions need.
 func (p *planner) finish(changes []*Change) []Change {
 	var finished []Change
 	unchecked := false

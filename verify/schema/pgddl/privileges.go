@@ -26,7 +26,8 @@ func privilegeClass(o *schema.Object) string {
 	return when(o.Kind == schema.Schema, "SCHEMAS")
 }
 
-// privileges returns those that others have on an object, and those that its owner lacks.
+// privileges returns the privileges that other roles have on an object, and those that
+// its owner lacks.
 func (s *side) privileges(o *schema.Object) (privileges []schema.Privilege) {
 	for _, grant := range s.partsOf(o, schema.Grant) {
 		privileges = append(privileges, grant.Grant.Privileges...)
@@ -66,13 +67,14 @@ func holds(privileges []schema.Privilege, wanted schema.Privilege) bool {
 	})
 }
 
-// presentPrivileges returns those that an object has when its turn comes to be dressed.
+// presentPrivileges returns the privileges that an object has just before [planner.dress]
+// changes them.
 func (p *planner) presentPrivileges(old, now *schema.Object) []schema.Privilege {
 	has := p.from.privileges(old)
 	if old == nil {
 		has = p.initialPrivileges(now)
 	}
-	// A new owner's own grants become part of owning it.
+	// Grants to the new owner are merged into its privileges as the owner.
 	owner := cmp.Or(p.to.parents[now], now).Owner
 	return slices.DeleteFunc(has, func(privilege schema.Privilege) bool {
 		return p.Owners && privilege.Grantee == owner
@@ -99,7 +101,7 @@ func (p *planner) changePrivileges(s *step, old, now *schema.Object) {
 	if len(has)+len(wants) == 0 {
 		return
 	}
-	// The owner's entries say what it lacks, so they change sides.
+	// The owner's entries list what it lacks, so for those, giving and taking are reversed.
 	var gives, takes []schema.Privilege
 	for _, privilege := range has {
 		gives, takes = appendBySide(gives, takes, privilege)
@@ -120,7 +122,7 @@ func (p *planner) changePrivileges(s *step, old, now *schema.Object) {
 	}
 }
 
-// appendBySide adds a privilege to the second list, or to the first if it is the owner's.
+// appendBySide adds a privilege to owners if its grantee is the owner, and otherwise to others.
 func appendBySide(owners, others []schema.Privilege, privilege schema.Privilege) (_, _ []schema.Privilege) {
 	if privilege.Grantee == schema.Owner {
 		return append(owners, privilege), others

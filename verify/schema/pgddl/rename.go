@@ -17,13 +17,13 @@ var renamable = []schema.Kind{
 	schema.Table, schema.Domain, schema.Type, schema.Schema,
 }
 
-// Rename returns the statements that rename objects, given as old name and new. Only the
-// server knows what a rename does to views and constraints, so run the statements on a
-// scratch database, read its schema again, and give that to [Plan].
+// Rename returns the statements that rename objects. renames maps old names to new ones.
+// Only the server knows what a rename does to views and constraints, so run the
+// statements on a scratch database, read its schema again, and give that to [Plan].
 //
-// A name is that of a table, column, view, sequence, type, enum value, function or schema,
-// as short as is clear: jobs, audit.jobs, jobs.title, title. A table can move to another
-// schema that exists or is in the new snapshot.
+// You can rename a table, column, view, sequence, type, enum value, function or schema. A
+// name needs only enough parts to be unambiguous: jobs, audit.jobs, jobs.title, title. A
+// table can move to another schema, if that schema exists or is in the new snapshot.
 func Rename(from, to schema.Snapshot, renames map[string]string, options Options) ([]Change, error) {
 	old, wanted := newSide(from), newSide(to)
 	var pairs []schema.Difference
@@ -179,9 +179,10 @@ func (s *side) matching(name string) (objects []*schema.Object) {
 	return objects
 }
 
-// LikelyRenames pairs the tables and columns that only the old schema has with those of
-// the new one that look like them: a table that has most of the same columns, or a column
-// of the same type in the same table. Left is the old one, and Right the new.
+// LikelyRenames guesses which tables and columns were renamed. It pairs one that only the
+// old schema has with a similar one in the new schema: a table that has most of the same
+// columns, or a column of the same type in the same table. In each pair, Left is the old
+// object and Right is the new one.
 func LikelyRenames(from, to schema.Snapshot) (pairs []schema.Difference) {
 	old, wanted := newSide(from), newSide(to)
 	var newTables []*schema.Object

@@ -10,7 +10,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// alterColumnType gives a column that stays its new type, and returns it as it then is.
+// alterColumnType changes the type of a column in place, and returns the column's
+// definition after that change.
 func (p *planner) alterColumnType(s *step, old, now, source *schema.Object) schema.ColumnDef {
 	table, has := p.to.parents[now], *old.Column
 	has.Default = defaultOf(old)
@@ -141,8 +142,8 @@ func (p *planner) conversion(old, now *schema.Object) Retype {
 	return Retype{Using: using, Rewrites: !keepsBytes}
 }
 
-// convert returns an expression that can be assigned to one type from a value of another,
-// or "" if the value itself can.
+// convert returns an expression that converts a value so that it can be assigned to
+// another type, or "" if it can be assigned as it is.
 func (p *planner) convert(value, from, to string) string {
 	was, is := p.from.dataType(from), p.to.dataType(to)
 	array := when(is.isArray, "[]")
@@ -177,7 +178,8 @@ func (p *planner) convert(value, from, to string) string {
 	return value + "::" + unlimited(is.name) + array
 }
 
-// unlimited returns the name under which a type has no length. Plain bit means bit(1).
+// unlimited returns the name of a type with no limit on its length. Omitting the length
+// is not always enough: plain bit means bit(1).
 func unlimited(name string) string {
 	return cmp.Or(map[string]string{"bit": "bit varying", "character": "text"}[name], name)
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// canAlterView goes by the rule of CREATE OR REPLACE VIEW: it can only add columns at the end.
+// canAlterView reports whether CREATE OR REPLACE VIEW can make the change. It can only
+// add columns at the end.
 func (p *planner) canAlterView(old, now *schema.Object) bool {
 	was, is := p.from.columns(old), p.to.columns(now)
 	return (old.Kind == schema.View || sameSQL(old.View.Query, now.View.Query)) &&
@@ -34,7 +35,7 @@ func (p *planner) makeView(s *step, old, now *schema.Object) {
 	}
 }
 
-// awaitRows has a materialized view wait until what it reads has its values.
+// awaitRows makes a materialized view wait until the objects that it reads are filled.
 func (p *planner) awaitRows(s *step, view *schema.Object, seen map[*schema.Object]bool) {
 	for _, needed := range p.to.needs(view) {
 		relation := needed
@@ -64,7 +65,8 @@ func (p *planner) makeFunction(s *step, old, now *schema.Object) {
 	if !hasTextBody(now) {
 		return
 	}
-	// The server does not record what such a body uses, so it comes after all that it names.
+	// The server does not record what such a body uses, so the function comes after every
+	// object that its body names.
 	words := namesIn(now.Function.Body)
 	for _, word := range words {
 		for _, named := range p.to.named[word] {
@@ -75,7 +77,7 @@ func (p *planner) makeFunction(s *step, old, now *schema.Object) {
 			for _, column := range p.to.columns(named) {
 				s.prefer(p.step(made, column))
 			}
-			// With its rows' type, a function may return * and so count on the columns that are left.
+			// A function that returns a table's rows may select *, and so depend on which columns are left.
 			if before := p.old(named); before != nil && now.Function.RowsOf == named.Name && len(s.changes) > 0 {
 				for _, column := range p.from.columns(before) {
 					if p.goes(column) {
@@ -98,7 +100,7 @@ func isCheckedDeeply(o *schema.Object) bool {
 	return o.Function.Language == "sql" || mentions(o.Function.Body, "declare")
 }
 
-// namesIn returns each name in some SQL once, with those in strings that may name a relation.
+// namesIn returns each name in some SQL once. It includes the strings that may name a relation.
 func namesIn(sql string) (names []string) {
 	for token := range sqltext.Postgres.Tokens(sql) {
 		if token.IsName() {

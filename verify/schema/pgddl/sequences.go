@@ -16,8 +16,8 @@ func highest(dataType string) int64 {
 	return map[string]int64{"smallint": math.MaxInt16, "integer": math.MaxInt32, "bigint": math.MaxInt64}[dataType]
 }
 
-// sequenceOptions returns the clauses that give a sequence its options, given those that
-// it has. For a new sequence, that is nil.
+// sequenceOptions returns the clauses that change a sequence's options from has to those
+// of now. has is nil for a new sequence.
 func sequenceOptions(has *schema.SequenceDef, now *schema.Object) string {
 	is := now.Sequence
 	if has == nil {
@@ -40,7 +40,8 @@ func (p *planner) hasUsualName(sequence, column *schema.Object) bool {
 		(holder == nil || p.fates[holder.Key()] != 0)
 }
 
-// serialOf returns the sequence of a column in a new table, if serial says all of both.
+// serialOf returns the sequence of a column in a new table, if the type serial describes
+// both the column and the sequence in full.
 func (p *planner) serialOf(column *schema.Object) *schema.Object {
 	owned, table := p.to.sequences[column.Name], p.to.parents[column]
 	if len(owned) != 1 || p.old(table) != nil || table.Table == nil || p.source(column) != nil {
@@ -107,7 +108,7 @@ func (p *planner) losesItsSequence(column *schema.Object) bool {
 	return column.Column != nil && slices.ContainsFunc(p.from.sequences[column.Name], p.goes)
 }
 
-// carryOn moves a new sequence past the numbers that its column already has.
+// carryOn advances a new sequence past the numbers that its column already holds.
 func (p *planner) carryOn(s *step, now, column *schema.Object) {
 	before := p.from.counterpart(column)
 	if before == nil || !now.Sequence.Identity && !slices.Contains(column.Column.DefaultNeeds, now.Key()) {
@@ -116,7 +117,8 @@ func (p *planner) carryOn(s *step, now, column *schema.Object) {
 	is := now.Sequence
 	previous := cmp.Or(p.from.identitySequence(before),
 		first(p.from.defaultNeeds(before), func(o *schema.Object) bool { return o.Sequence != nil }))
-	// A column has one identity at a time, so there the old sequence is gone before the new one is made.
+	// A column has only one identity at a time, so an old identity sequence is gone before
+	// the new one is created.
 	isGone := previous == nil || p.goesFirst(p.carrier(previous)) ||
 		previous.Sequence.Identity && is.Identity && p.old(column) != nil
 	if !isGone {
@@ -160,8 +162,9 @@ func (p *planner) alterSequence(s *step, old, now *schema.Object) {
 	if has.Min == -highest(old.Type)-1 {
 		has.Min = -highest(now.Type) - 1
 	}
-	// The server refuses bounds that leave out the number that it has reached. It is moved
-	// forward into them, and never back, unless it has no number in common with them.
+	// The server refuses bounds that exclude the sequence's current value. So the value is
+	// moved forward into the bounds. It is moved back only if the old and new bounds have no
+	// number in common.
 	restart := false
 	moveUpTo := func(bound int64, fallsShort string) {
 		s.add(Fills, fmt.Sprintf("SELECT setval(%s, %d, false) FROM %s WHERE last_value %s %[2]d",
@@ -186,7 +189,8 @@ func (p *planner) alterSequence(s *step, old, now *schema.Object) {
 	}
 }
 
-// linkSequence gives a sequence to its column, before the one that had it is dropped.
+// linkSequence makes a column the owner of its sequence, before the column that owned it
+// is dropped.
 func (p *planner) linkSequence(old, now, column *schema.Object) {
 	s := p.do(linked, now)
 	var previous *schema.Object

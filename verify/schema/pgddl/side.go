@@ -19,11 +19,11 @@ type side struct {
 	parts   map[*schema.Object][]*schema.Object
 	parents map[*schema.Object]*schema.Object
 
-	// users has the objects that need an object, and defaulters the columns whose
-	// defaults do.
+	// users maps each object to the objects that need it. defaulters maps it to the columns
+	// whose defaults need it.
 	users, defaulters map[*schema.Object][]*schema.Object
 
-	// children has the partitions and heirs of each table, by its name.
+	// children maps each table's name to its partitions and the tables that inherit from it.
 	children map[string][]*schema.Object
 
 	// sequences has the sequences that each column owns, by its name.
@@ -32,7 +32,8 @@ type side struct {
 	// named has all objects by their unquoted names, whatever their schema or parent.
 	named map[string][]*schema.Object
 
-	// holders has, by schema and name, what takes a name that relations and types share.
+	// holders maps a schema and a name to the relation or type that has that name. Relations
+	// and types share one set of names.
 	holders map[[2]string]*schema.Object
 
 	schemas map[string]*schema.Object
@@ -143,8 +144,8 @@ func (s *side) resolve(keys []schema.Key) (objects []*schema.Object) {
 	return objects
 }
 
-// needs returns what has to exist for as long as the object does, apart from its
-// parent and from what a column's default uses.
+// needs returns the objects that must exist for as long as this one does, apart from its
+// parent and the objects that a column's default uses.
 func (s *side) needs(o *schema.Object) []*schema.Object {
 	needed := s.resolve(o.Needs)
 	if o.Derived && o.Parent != "" {
@@ -189,15 +190,16 @@ func (s *side) primaryKey(table *schema.Object) *schema.Object {
 	return first(s.parts[table], func(part *schema.Object) bool { return part.Constraint.Is(schema.PrimaryKey) })
 }
 
-// indexOf returns a constraint's index, if it has anything to add to the constraint.
+// indexOf returns a constraint's index, if the index has a setting that the constraint
+// does not show.
 func (s *side) indexOf(constraint *schema.Object) *schema.Object {
 	return first(s.parts[s.parents[constraint]], func(part *schema.Object) bool {
 		return isConstraintsIndex(part) && part.Local == constraint.Local
 	})
 }
 
-// original returns what an inherited column, constraint, index or trigger is a copy
-// of, or nil. For a column of a typed table, that is the type's.
+// original returns the object that an inherited column, constraint, index or trigger is a
+// copy of, or nil. For a column of a typed table, that is the type's column.
 func (s *side) original(o *schema.Object) *schema.Object {
 	table := s.parents[o]
 	switch {
@@ -224,7 +226,7 @@ func (s *side) original(o *schema.Object) *schema.Object {
 	return nil
 }
 
-// isStored reports whether a table holds values of a type, also within other types.
+// isStored reports whether any table holds values of a type, either directly or within other types.
 func (s *side) isStored(dataType *schema.Object) bool {
 	return slices.ContainsFunc(s.users[dataType], func(user *schema.Object) bool {
 		if user.Column != nil {

@@ -59,10 +59,12 @@ func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "'
 
 func quoted(name string) string { return sqltext.Postgres.QuoteName(name) }
 
-// No keyword that needs quotes ends as the names that are made up here do.
+// plainName matches the names that this package makes up. No keyword that needs quotes
+// has one of these endings.
 var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*_(old|new|bounds|not_null)\d*$`)
 
-// quoteIfNeeded is for a name that the server has not printed.
+// quoteIfNeeded quotes a name that does not come from the server, unless it is known to
+// need no quotes.
 func quoteIfNeeded(name string) string {
 	return cmp.Or(when(plainName.MatchString(name), name), quoted(name))
 }
@@ -81,8 +83,8 @@ func qualifier(o *schema.Object) string {
 // localName returns an object's own name, quoted where SQL needs it.
 func localName(o *schema.Object) string { return strings.TrimPrefix(o.Name, qualifier(o)) }
 
-// chosenName returns the name that the server makes of two names and a label. It shortens
-// the longer of the two until the whole fits.
+// chosenName returns the name that the server generates from two names and a label. It
+// shortens the longer name until the result fits.
 func chosenName(first, second, label string) string {
 	const longestName = 63
 	room := longestName - len(label) - 1 - min(len(second), 1)
@@ -133,7 +135,8 @@ func target(o *schema.Object) string {
 
 func alterTable(table *schema.Object) string { return "ALTER " + target(table) }
 
-// renameSQL gives an object another name, which is quoted, in the same schema or parent.
+// renameSQL returns the statement that renames an object within its schema or parent.
+// name must already be quoted.
 func renameSQL(o, parent *schema.Object, name string) string {
 	switch {
 	case o.Column != nil && isComposite(parent):
@@ -167,7 +170,8 @@ func changeOptions(s *step, alter string, has, wants schema.Options) {
 	if len(reset) > 0 {
 		s.add(Alters, alter, bracketed("RESET", reset...))
 	}
-	// The server moves what is set to the end. Setting the later ones too keeps the wanted order.
+	// The server moves an option to the end of the list when it is set. Setting the later
+	// ones too keeps the wanted order.
 	if i := slices.IndexFunc(wants, func(option string) bool { return !slices.Contains(has, option) }); i >= 0 {
 		s.add(Alters, alter, bracketed("SET", optionsSQL(wants[i:])...))
 	}

@@ -31,9 +31,9 @@ func sameSort(a, b *schema.TableDef) bool {
 	return a.PartitionBy == b.PartitionBy && a.Server == b.Server
 }
 
-// joins reports whether a table gets all its columns and keys by itself, and is then
-// attached to a parent. A new partition does if PARTITION OF would give it other names
-// or another order of columns.
+// joins reports whether a table is created with all its columns and keys, and then
+// attached to a parent. A new partition is created that way if PARTITION OF would give it
+// other names, or another order of columns.
 func (p *planner) joins(table *schema.Object) bool {
 	joins, known := p.standalone[table]
 	if known || table.Table == nil {
@@ -51,8 +51,8 @@ func (p *planner) joins(table *schema.Object) bool {
 	return joins
 }
 
-// source returns the part of a parent table from which a part of the new schema comes
-// by itself, or nil if it takes statements of its own.
+// source returns the part of a parent table from which a part of the new schema is
+// inherited automatically, or nil if that part needs statements of its own.
 func (p *planner) source(now *schema.Object) *schema.Object {
 	table := p.to.parents[now]
 	if p.joins(table) && (isPartition(table) || p.isRedeclared(now)) {
@@ -97,7 +97,8 @@ func (p *planner) createTable(s *step, now *schema.Object) {
 	s.write = func() string { return p.createTableSQL(now) }
 }
 
-// awaitOldPartitions has a partition wait for those that go, whose bounds it may overlap.
+// awaitOldPartitions makes a new partition wait for the old ones to be dropped, since its
+// bounds may overlap theirs.
 func (p *planner) awaitOldPartitions(s *step, parent string, now *schema.Object) {
 	if !isPartition(now) || p.old(p.to.Relation(parent)) == nil {
 		return
@@ -162,7 +163,7 @@ func storageSQL(s schema.Storage) string {
 	return join(with("USING", s.Method), bracketed("WITH", optionsSQL(s.Options)...), with("TABLESPACE", s.Tablespace))
 }
 
-// alterStorage is for a table or a materialized view.
+// alterStorage changes how a table or a materialized view is stored.
 func (p *planner) alterStorage(s *step, old, now *schema.Object) {
 	alter := "ALTER " + target(now)
 	rewrite := func(words ...string) {
@@ -216,7 +217,7 @@ func (p *planner) scans(table *schema.Object) string {
 	return "reads all of " + p.names.shorten(table.Name)
 }
 
-// attach gives a table its new parents, once it has all that they have.
+// attach attaches a table to its new parents, once it has every part that they have.
 func (p *planner) attach(s *step, old, now *schema.Object) {
 	parents := now.Inherits()
 	if old != nil {
@@ -233,7 +234,8 @@ func (p *planner) attach(s *step, old, now *schema.Object) {
 				s.follow(p.step(made, part))
 			}
 		}
-		// The server compares the two as they are, with what is still to be dropped.
+		// The server compares the two tables as they are then, including the parts that are yet
+		// to be dropped.
 		for _, part := range p.from.parts[p.old(p.to.Relation(name))] {
 			if p.goes(part) && (part.Column != nil || part.Constraint.Is(schema.Check) ||
 				name == now.Name && takesRelationName(part)) {
@@ -275,7 +277,8 @@ func (p *planner) attachPartition(s *step, parent string, old, now *schema.Objec
 	}
 }
 
-// scansDefault is for a new partition, none of whose rows may be in the default one.
+// scansDefault describes the scan of the default partition that a new partition causes.
+// The server checks that none of the rows there belongs in the new one.
 func (p *planner) scansDefault(now *schema.Object) string {
 	if !isPartition(now) {
 		return ""
@@ -288,7 +291,7 @@ func (p *planner) scansDefault(now *schema.Object) string {
 	return ""
 }
 
-// copiedWith returns the table whose rows are copied, and among them a partition's, or nil.
+// copiedWith returns the table whose copy includes a partition's rows, or nil.
 func (p *planner) copiedWith(old *schema.Object) *schema.Object {
 	if !isPartition(old) {
 		return nil
@@ -300,7 +303,7 @@ func (p *planner) copiedWith(old *schema.Object) *schema.Object {
 	return p.copiedWith(parent)
 }
 
-// copyRows fills a table that was made anew from its predecessor.
+// copyRows fills a recreated table from the old one.
 func (p *planner) copyRows(old, now *schema.Object) {
 	s := p.do(copied, now)
 	p.step(dropped, old).follow(s)

@@ -59,7 +59,7 @@ func tidy(sql string, at place) string {
 // clauseWords start the lines of a query that the server indents by their length.
 var clauseWords = strings.Fields("SELECT FROM JOIN LEFT RIGHT FULL CROSS WHERE GROUP HAVING WINDOW ORDER OFFSET LIMIT")
 
-// parse returns nil if the brackets do not match.
+// parse returns the tree of some SQL's brackets, or nil if they do not match.
 func parse(sql string) *node {
 	open, end := []*node{{isGroup: true}}, 0
 	for token := range sqltext.Postgres.Tokens(sql) {
@@ -110,7 +110,8 @@ func (n *node) child(i int) *node {
 	return n.children[i]
 }
 
-// isExpression is false for a list, a row and a subquery, whose brackets are part of them.
+// isExpression reports whether brackets only group an expression. Those of a list, a row
+// or a subquery are part of the syntax.
 func (n *node) isExpression() bool {
 	if !n.isGroup || len(n.children) == 0 || n.has("SELECT", "VALUES", "WITH", "UNION", "INTERSECT", "EXCEPT") {
 		return false
@@ -192,7 +193,7 @@ var (
 	listedText = regexp.MustCompile(textPattern)
 )
 
-// restoreIn turns a column's = ANY on a list of texts back into the IN that gives it.
+// restoreIn turns a column's = ANY on a list of texts back into the IN that it came from.
 func (n *node) restoreIn() {
 	if !n.has("ANY", "ALL") || n.has("SELECT") {
 		return
@@ -214,8 +215,9 @@ func (n *node) uncastLiteral() {
 	}
 }
 
-// restoreBetween is for ((x >= a) AND (x <= b)) at the start of an AND. Only BETWEEN gives
-// that, since the server reads the same brackets as one longer AND. So too for NOT BETWEEN.
+// restoreBetween turns ((x >= a) AND (x <= b)) at the start of an AND back into BETWEEN,
+// and does the same for NOT BETWEEN. Only BETWEEN produces that form, since the server
+// reads the same brackets as one longer AND.
 func (n *node) restoreBetween() {
 	pair := n.child(0)
 	if len(n.children) < 3 || len(pair.children) != 3 || !pair.children[1].is("AND", "OR") ||

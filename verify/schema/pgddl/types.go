@@ -24,7 +24,8 @@ func (p *planner) canAlterType(old, now *schema.Object) bool {
 		})
 		return slices.EqualFunc(was, known, sameName) && (!p.RebuildEnums || len(was) == len(is))
 	}
-	// New attributes come last, and the server changes the type of none that a table stores.
+	// New attributes can only come last, and the server cannot change an attribute's type if
+	// a table stores the composite type.
 	if !slices.EqualFunc(kept, is[:len(kept)], sameName) {
 		return false
 	}
@@ -72,8 +73,8 @@ func (p *planner) cannotWrite(now *schema.Object) {
 		"make it in an extension or by hand, or leave it out with an ignore pattern", now))
 }
 
-// addEnumValues returns the statements that add values to enums that stay. They
-// come before all else, so that a commit can follow them.
+// addEnumValues returns the statements that add values to existing enums. They come
+// before all others, so that a commit can follow them.
 func (p *planner) addEnumValues() (changes []*Change) {
 	for _, enum := range p.to.objects {
 		if enum.DataType == nil || p.old(enum) == nil {

@@ -22,7 +22,8 @@ func Read(ctx context.Context, conn driver.Querier) (schema.Snapshot, error) {
 	return reading.Snapshot(roots), err
 }
 
-// Reader reads one database again and again. The zero value is ready to use.
+// Reader reads one database repeatedly, and rereads only what has changed. The zero value
+// is ready to use.
 type Reader struct {
 	// texts has the statements from which each table was last read.
 	texts map[schema.Key]string
@@ -35,7 +36,7 @@ type entry struct {
 	sql               string
 	indexes, triggers [][2]string
 
-	// text changes whenever any of those does.
+	// text changes whenever any of those statements does.
 	text string
 }
 
@@ -101,7 +102,8 @@ func list(ctx context.Context, conn driver.Querier) (map[string]*entry, error) {
 	return entries, nil
 }
 
-// isVirtual counts on SQLite, which writes the first words of a statement in one way.
+// isVirtual reports whether a statement creates a virtual table. A prefix is enough,
+// since SQLite normalizes a statement's first words.
 func isVirtual(sql string) bool { return strings.HasPrefix(sql, "CREATE VIRTUAL TABLE ") }
 
 // readView is called each time, since a view's columns can change with those of its tables.
@@ -114,7 +116,7 @@ func readView(ctx context.Context, conn driver.Querier, e *entry) []*schema.Obje
 	e.root.View = &schema.ViewDef{Query: textOf(c)}
 
 	objects := []*schema.Object{e.root}
-	// SQLite lets a view outlive what it reads. It then has no columns.
+	// SQLite lets a view remain after its tables are dropped. The view then has no columns.
 	answers, err := conn.Query(ctx, "SELECT name FROM "+pragma("table_info", e.root.Local))
 	if err == nil {
 		for i, row := range answers[0] {

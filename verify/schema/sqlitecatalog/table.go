@@ -20,7 +20,8 @@ type table struct {
 	root    *schema.Object
 	objects []*schema.Object
 
-	// keys are the foreign keys in the order in which they are written, and seen of them have been met in the text.
+	// keys are the foreign keys, in the order in which they are written. seen counts those
+	// that have been met in the text so far.
 	keys []*schema.Object
 	seen int
 }
@@ -61,7 +62,8 @@ func readTable(ctx context.Context, conn driver.Querier, e *entry) ([]*schema.Ob
 	return append(t.objects, triggersOf(e)...), nil
 }
 
-// addColumns also adds the primary key. One that has no index is the rowid, which SQLite fills in.
+// addColumns adds the columns and the primary key. A primary key with no index is the
+// rowid, which SQLite fills in.
 func (t *table) addColumns(rows driver.Rows, keyHasIndex bool) {
 	generations := map[string]schema.Generation{"2": schema.Virtual, "3": schema.Stored}
 	key := make([]string, len(rows))
@@ -87,7 +89,8 @@ func (t *table) addColumns(rows driver.Rows, keyHasIndex bool) {
 	}
 }
 
-// addConstraint takes a name that is made from what the constraint is about, since SQLite has no use for its own.
+// addConstraint adds a constraint. Its name is made from what it constrains, since SQLite
+// makes no use of the name that it was given.
 func (t *table) addConstraint(name string, definition *schema.ConstraintDef) *schema.Object {
 	for t.find(schema.Constraint, name) != nil {
 		name += "_"
@@ -163,7 +166,8 @@ func grouped(rows driver.Rows) (groups []driver.Rows) {
 	return groups
 }
 
-// addClauses reads what the pragmas leave out of a column, or with none, of the table's own constraints.
+// addClauses reads the clauses that the pragmas leave out: those of a column, or if
+// column is nil, those of the table's own constraints.
 func (t *table) addClauses(column *schema.Object, c sqltext.Cursor) {
 	// subject is what an ON CONFLICT would belong to.
 	subject := t.root
@@ -211,8 +215,8 @@ func (t *table) addCheck(expression sqltext.Cursor) {
 		&schema.ConstraintDef{Form: schema.Check, Clause: "CHECK (" + text + ")", Expression: text, Columns: columns})
 }
 
-// uniqueOn returns the constraint on a column, or on a list of them. SQLite makes none that repeats
-// the primary key, which then stands for it.
+// uniqueOn returns the unique constraint on a column, or on a list of columns. SQLite
+// creates none that repeats the primary key, so in that case it returns the primary key.
 func (t *table) uniqueOn(column *schema.Object, list sqltext.Cursor) *schema.Object {
 	var names []string
 	if column != nil {
@@ -230,7 +234,7 @@ func (t *table) uniqueOn(column *schema.Object, list sqltext.Cursor) *schema.Obj
 	return constraint
 }
 
-// noteOrder keeps a list of columns that says more than their names.
+// noteOrder keeps the text of a list of columns if it holds more than their names.
 func noteOrder(constraint *schema.Object, list sqltext.Cursor) {
 	if list.Has("autoincrement") {
 		addExtra(constraint, "AUTOINCREMENT")

@@ -1,6 +1,6 @@
-// Client stands for an application: it connects to PostgreSQL, and then migrates
-// or asks the gate. It prints the outcome and the nanoseconds that it took once
-// connected. It links none of the peers, so its memory is pawl's.
+// Client stands in for an application: it connects to PostgreSQL, and then migrates or
+// only checks the version. It prints the outcome, and the nanoseconds that it took after
+// connecting. It links none of the peers, so its memory use is pawl's alone.
 package main
 
 import (

@@ -19,7 +19,7 @@ func Name(local string) string {
 	return sqltext.Postgres.QuoteName(local)
 }
 
-// Names is a list of names in brackets.
+// Names returns a list of names in brackets.
 func Names(locals []string) string {
 	quoted := make([]string, len(locals))
 	for i, local := range locals {
@@ -49,7 +49,8 @@ func Snapshot(roots map[schema.Key][]*schema.Object) schema.Snapshot {
 	return snapshot
 }
 
-// Bracket takes the bracket that comes next, and returns what is inside it. If none does, it takes nothing.
+// Bracket consumes the pair of brackets that comes next, and returns what is inside. If
+// no bracket comes next, it consumes nothing.
 func Bracket(c *sqltext.Cursor) sqltext.Cursor {
 	if !c.At("(") {
 		return nil
@@ -80,7 +81,7 @@ func Action(action string) string {
 	return ""
 }
 
-// ForeignKey returns the definition of one.
+// ForeignKey returns the definition of a foreign key.
 func ForeignKey(columns []string, to schema.Reference) *schema.ConstraintDef {
 	clause := "FOREIGN KEY " + Names(columns) + " REFERENCES " + to.Table
 	if len(to.Columns) > 0 {
@@ -95,7 +96,7 @@ func ForeignKey(columns []string, to schema.Reference) *schema.ConstraintDef {
 	return &schema.ConstraintDef{Form: schema.ForeignKey, Clause: clause, Columns: columns, References: &to}
 }
 
-// ColumnsIn returns the columns among some objects that an expression names.
+// ColumnsIn returns the names of the columns, among objects, that an expression mentions.
 func ColumnsIn(expression sqltext.Cursor, objects []*schema.Object) (columns []string) {
 	named := map[string]bool{}
 	for _, token := range expression {
