@@ -30,11 +30,11 @@ type SquashOptions struct {
 	// some of them, the error tells the user to run that release first.
 	Release string
 
-	// Freeze and Recompute are for rows that depend on the clock, chance or the
-	// environment. Each holds patterns such as users.created_at or *.created_at.
-	// The file has the values of one run for what Freeze matches, which can also be
-	// a whole table, a sequence, or a statement's FILE:LINE. In a column that Recompute matches,
-	// they give way to its default.
+	// Freeze and Recompute say how to treat rows that depend on the clock, on chance or on
+	// the environment. Each holds patterns such as users.created_at or *.created_at. For
+	// what Freeze matches, which may also be a whole table, a sequence or a statement's
+	// FILE:LINE, the file holds the values from one run. For a column that Recompute
+	// matches, the file uses the column's default instead.
 	Freeze, Recompute []string
 
 	// FreezeVars writes the current values of variables and templates into the file.
