@@ -107,6 +107,10 @@ func (p *planner) isInTheWay(old *schema.Object) bool {
 	switch {
 	case takesRelationName(old) && p.to.holders[[2]string{old.Schema, old.Local}] != nil:
 		return true
+	case old.Sequence != nil && old.Sequence.Identity:
+		// Setting it aside locks it, so nobody draws a number after its successor has taken its position.
+		column := p.to.counterpart(p.from.owner(old))
+		return column != nil && strings.Contains(defaultOf(column), "nextval(")
 	case old.Function != nil: // a call could fit both it and a new overload
 		return slices.ContainsFunc(p.to.named[old.Local], func(now *schema.Object) bool {
 			return now.Function != nil && now.Schema == old.Schema && p.from.counterpart(now) == nil
