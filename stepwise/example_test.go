@@ -71,8 +71,9 @@ func ExampleWithAdoption() {
 	defer db.Close()
 
 	// golang-migrate has applied the first file.
+	//nolint:errcheck // Migrate would fail.
 	db.Exec("CREATE TABLE users (name text); CREATE TABLE schema_migrations (version uint64, dirty bool); " +
-		"INSERT INTO schema_migrations VALUES (1, false)") //nolint:errcheck // Migrate would fail.
+		"INSERT INTO schema_migrations VALUES (1, false)")
 
 	m, err := stepwise.New(sqlite.New(db), source.FS(embedded, "migrations"), stepwise.WithAdoption())
 	if err != nil {

@@ -95,6 +95,7 @@ func (p *Pass) report(finding Finding) {
 	if p.from != p.run.previous() {
 		finding.Message = "in an upgrade straight from " + p.from.name + ", " + finding.Message
 	}
+	finding.Message = p.run.current.conceal(finding.Message)
 	p.run.report.Findings = append(p.run.report.Findings, finding)
 }
 
