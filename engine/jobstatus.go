@@ -21,7 +21,8 @@ type JobStatus struct {
 	File    string `json:"file"`
 	Line    int    `json:"line,omitempty"`
 
-	// Statement is the start of its SQL, on one line and up to its first string. Table is the one that it works on.
+	// Statement is the start of the job's SQL, on one line and up to its first string.
+	// Table is the table that the job works on.
 	Statement string `json:"statement,omitempty"`
 	Table     string `json:"table"`
 

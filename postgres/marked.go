@@ -11,7 +11,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// This is how a run records background work, and keeps later migrations in order behind it.
+// This file is how a run records background work, and makes later migrations wait for it.
 // With no such work and no marked statement, it sends nothing.
 
 // pendingWork is what an attempt knows of the unfinished jobs.
@@ -21,8 +21,8 @@ type pendingWork struct {
 	// unasked is set if there may be more, which a template has recorded.
 	unasked bool
 
-	// step is the one being written, which has this index in its unit. It may
-	// have to wait for the earlier jobs, whose tables were as in before when it began.
+	// step is the step being written, and index is its place in its unit. earlier are the jobs that it
+	// may have to wait for, and before has the footprints on their tables from when the step began.
 	step    driver.Step
 	index   int
 	earlier []driver.Job
@@ -87,9 +87,9 @@ func (a *application) enterStep(index int, step driver.Step) error {
 	return err
 }
 
-// namedBeforehand returns the jobs that the locks would not show in time. An index that is yet to be
-// built has none. A file that commits in parts cannot be undone, so it waits for each
-// table that it names, and for all of them if it calls code outside a transaction.
+// namedBeforehand returns the jobs that the step needs, where its locks would not show that in time.
+// An index that is yet to be built has no lock. A file that commits in parts cannot be undone, so it
+// waits for each table that it names, and for all tables if it calls code outside a transaction.
 func (a *application) namedBeforehand() (needed []driver.Job) {
 	w := &a.work
 	inParts := !a.writer.file.open && (w.step.Continued || a.units[a.origin.unit].Bare)
@@ -224,8 +224,8 @@ func (a *application) checkRowChangesAfter(statement sqltext.Statement) error {
 	return nil
 }
 
-// declared is marked for a template's index. There may be many, so the server runs
-// it in place by itself, and is asked what it did only if a later step needs to know.
+// declared does what marked does, for a template's index. There may be many, so the server decides by
+// itself whether to run one in place, and is asked what it did only if a later step needs to know.
 func (a *application) declared(statement sqltext.Statement) error {
 	recording := a.recording(statement.Written())
 	if earlier := recording.Earlier(a.work.jobs); len(earlier) > 0 && earlier[0].State != driver.JobFailed {
@@ -323,7 +323,8 @@ func (a *application) mend(step driver.Step) error {
 	return nil
 }
 
-// confinedTo is the schema that the open file must keep to, or "". No lock will show what a job changes.
+// confinedTo returns the schema that the open file must keep to, or "". A job is checked
+// against it when it is recorded, since no lock will show what the job changes.
 func (w *unitWriter) confinedTo() string {
 	if w.file.named.setsPath {
 		return ""

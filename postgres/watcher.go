@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -95,13 +96,16 @@ func startWatcher(
 	ctx context.Context, connect func(context.Context) (wire.Conn, error), run session, delay time.Duration,
 ) *watcher {
 	w := newWatcher(ctx)
-	settings := "SET LOCAL ROLE NONE; SET LOCAL idle_in_transaction_session_timeout = " +
-		quoteText(run.imposed["idle_in_transaction_session_timeout"])
-	// By this name, mapbroker knows that the transaction calls none of the application's functions.
-	settings += "; SET LOCAL application_name = 'pawl watcher'"
-	for name := range run.timeouts {
-		settings += "; SET LOCAL " + name + " = 0"
+	commands := []string{
+		"SET LOCAL ROLE NONE",
+		"SET LOCAL idle_in_transaction_session_timeout = " + quoteText(run.imposed["idle_in_transaction_session_timeout"]),
+		// By this name, mapbroker knows that the transaction calls none of the application's functions.
+		"SET LOCAL application_name = 'pawl watcher'",
 	}
+	for name := range run.timeouts {
+		commands = append(commands, "SET LOCAL "+name+" = 0")
+	}
+	settings := strings.Join(commands, "; ")
 	w.refresh = "ROLLBACK AND CHAIN; " + settings
 	go func() {
 		select {

@@ -35,10 +35,12 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 	_, err := d.sqlqueue([]string{first}).Migrate(t.Context())
 	require.NoError(t, err)
 	for migration, reason := range map[string]string{
-		"!INSERT INTO audit SELECT generate_series(min(id), max(id)) FROM orders":          "aggregate",
-		"!INSERT INTO seen SELECT id + 5000 FROM orders":                                   "reads other rows of orders",
-		"!UPDATE orders SET n = beyond()":                                                  "beyond may read other rows of orders",
-		"!UPDATE orders SET n = k FROM latest":                                             "beyond may read other rows of orders",
+		"!INSERT INTO audit SELECT generate_series(min(id), max(id)) FROM orders": "aggregate",
+		"!INSERT INTO seen SELECT id + 5000 FROM orders":                          "reads other rows of orders",
+
+		"!UPDATE orders SET n = beyond()":      "beyond may read other rows of orders",
+		"!UPDATE orders SET n = k FROM latest": "beyond may read other rows of orders",
+
 		"!DELETE FROM orders WHERE id IN (SELECT other FROM lines)":                        "it reads lines",
 		"!DELETE FROM a WHERE b IS NULL":                                                   "refer to each other",
 		"!UPDATE orders SET email = (SELECT count(*) FROM audit)":                          "it reads audit",
@@ -60,9 +62,11 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 		"!UPDATE names SET n = 1": "in the schema aside",
 
 		// These would work in place on a small table, and so be met first on a big one.
-		"!ALTER TABLE audit ADD PRIMARY KEY (id); !DELETE FROM audit":                                         "earlier migration",
-		"!CREATE UNIQUE INDEX ON audit (id); !INSERT INTO audit SELECT id FROM a ON CONFLICT (id) DO NOTHING": "earlier migration",
-		"CREATE UNIQUE INDEX ON audit (id); !ALTER TABLE audit ALTER id SET NOT NULL; !DELETE FROM audit":     "earlier migration",
+		"!ALTER TABLE audit ADD PRIMARY KEY (id); !DELETE FROM audit": "earlier migration",
+		"!CREATE UNIQUE INDEX ON audit (id); " +
+			"!INSERT INTO audit SELECT id FROM a ON CONFLICT (id) DO NOTHING": "earlier migration",
+		"CREATE UNIQUE INDEX ON audit (id); " +
+			"!ALTER TABLE audit ALTER id SET NOT NULL; !DELETE FROM audit": "earlier migration",
 
 		// These mean the same in batches. The last statement keeps each from being applied.
 		"CREATE VIEW v AS SELECT random(); TABLE v; TABLE latest; !UPDATE orders SET n = 1": "",

@@ -18,8 +18,8 @@ const (
 	ResumeJITSQL  = "SELECT set_config('jit', nullif(current_setting('pawl.jit'), ''), true)"
 )
 
-// FootprintsSQL is the query for [ParseFootprints]. For a step that only declares, as a template
-// does, neither a lock that is only for reading counts, nor a change to a function.
+// FootprintsSQL is the query for [ParseFootprints]. For a step that only declares, as a
+// template does, it ignores locks that are only for reading, and changes to functions.
 func FootprintsSQL(jobs []driver.Job, declares bool) string {
 	// Nothing matches the first row, which keeps the list from being empty.
 	values := []string{"(-1, 0, '', '{}'::name[])"}
@@ -105,9 +105,9 @@ func Touched(jobs []driver.Job, before, after Footprints) (touched []driver.Job)
 	return touched
 }
 
-// Named returns the jobs whose index or new constraint a statement names, and with tables also those
-// whose table it names. This is for where the locks cannot tell: an index that is not there
-// yet has none, and a statement that has failed has given its own back.
+// Named returns the jobs whose index or new constraint a statement names. If tables is set, it
+// adds those whose table the statement names. It is for the cases that locks do not show: an index
+// that does not exist yet has no lock, and a statement that has failed has released its locks.
 func Named(jobs []driver.Job, statement sqltext.Statement, tables bool) []driver.Job {
 	words := map[string]bool{}
 	var read func(sql string, isCode bool)

@@ -24,7 +24,7 @@ const (
 	addForeign  kind = "add foreign key"
 	setNotNull  kind = "set not null"
 
-	// asWritten blocks nobody as it is, or only for a moment.
+	// asWritten is for a statement that runs unchanged, since it blocks nobody, or only for a moment.
 	asWritten kind = "as written"
 )
 
@@ -43,7 +43,8 @@ type marked struct {
 	// Optional is set by IF EXISTS and IF NOT EXISTS.
 	Optional bool `json:"optional"`
 
-	// Before and After make the statement again, for another table and with no name for what it adds.
+	// Before and After are the text on each side of the table's name. They serve to write
+	// the statement for another table, with no name for what it adds.
 	Before string `json:"before,omitempty"`
 	After  string `json:"after,omitempty"`
 
@@ -53,13 +54,13 @@ type marked struct {
 	// Other is the table that a foreign key refers to or that an INSERT fills, or the index of a USING INDEX.
 	Other string `json:"other,omitempty"`
 
-	// These are the row change's.
+	// These describe an UPDATE, DELETE or INSERT. See [sqltext.RowChange].
 	Verb       string   `json:"verb,omitempty"`
 	Assigned   []string `json:"assigned,omitempty"`
 	Joined     []string `json:"joined,omitempty"`
 	Subqueries []string `json:"subqueries,omitempty"`
 
-	// Ordered is an INSERT's SELECT, in an order that the server refuses if that has an aggregate.
+	// Ordered is an INSERT's SELECT, with an ORDER BY that the server refuses if the SELECT has an aggregate.
 	Ordered string `json:"ordered,omitempty"`
 
 	rows *sqltext.RowChange
@@ -141,7 +142,8 @@ func (m *marked) rest(c sqltext.Cursor) string {
 	return " " + m.SQL[c[0].Offset:]
 }
 
-// definition is rest for an index or a check, whose columns lose their table's name, so that it fits any table.
+// definition is like rest, for an index or a check. It removes the table's name from
+// before each column, so that the text fits any table.
 func (m *marked) definition(c sqltext.Cursor) string {
 	text, table := m.rest(c), lastName(m.Relation)
 	start := len(m.SQL) - len(text)
