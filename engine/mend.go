@@ -29,7 +29,7 @@ func (e *Engine) mend(ctx context.Context, view View) (Work, error) {
 		step.Scope, step.Mends = first.Scope, true
 		unit := Unit{Version: e.policy.Version(view.State)}
 		note := "The background work of " + first.Statement.File +
-			" is dropped, since that migration has been reverted."
+			" is dropped, since that migration has been reverted or replaced."
 		switch {
 		case source == nil || first.Unknown:
 			continue
@@ -76,10 +76,13 @@ func (e *Engine) editOf(state driver.State, file []sqltext.Statement, jobs []dri
 	// A job's SQL holds the values of variables, while a checksum is computed over their names.
 	recorded, same := slices.Clone(file[:start]), len(jobs) == end-start
 	for i, job := range jobs {
-		if start+i < end && file[start+i].SQL == job.Statement.SQL {
-			recorded = append(recorded, file[start+i])
-		} else {
+		switch {
+		case start+i >= end:
 			recorded, same = append(recorded, job.Statement), false
+		case file[start+i].SQL == job.Statement.SQL:
+			recorded = append(recorded, file[start+i])
+		default:
+			recorded, same = append(recorded, job.Statement.UnboundLike(file[start+i])), false
 		}
 	}
 	was, is := e.checksum(append(recorded, file[end:]...)), e.checksum(file)

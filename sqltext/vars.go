@@ -102,6 +102,22 @@ func (s Statement) Unbound() Statement {
 	return s
 }
 
+// UnboundLike is for an earlier form of a statement, which has been stored with its values.
+// It puts back the variables that the later form has, wherever it finds their values.
+func (s Statement) UnboundLike(later Statement) Statement {
+	if later.binding == nil {
+		return s
+	}
+	var pairs []string
+	shift := 0
+	for _, p := range later.binding.places {
+		pairs = append(pairs, later.SQL[p.from+shift:][:p.length], later.binding.written[p.from:p.to])
+		shift += p.length - (p.to - p.from)
+	}
+	s.SQL = strings.NewReplacer(pairs...).Replace(s.SQL)
+	return s
+}
+
 // Concealing returns a statement whose errors leave out the variables' values. Even a statement
 // that does not use the variables can make the server repeat their values.
 func (s Statement) Concealing(vars Vars) Statement {

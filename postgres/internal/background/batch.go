@@ -120,7 +120,7 @@ func (b *batch) choose(ctx context.Context) error {
 	const portable = "SELECT set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)"
 	// A client that needs one of the batch's rows waits for the whole batch, so the batch itself waits only briefly.
 	err := b.exec(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(), portable,
-		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait/4))
+		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait/4), b.requireEveryRow())
 	if err == nil && b.job.Cursor == "" {
 		err = b.survey(ctx)
 	}
@@ -150,6 +150,13 @@ func (b *batch) choose(ctx context.Context) error {
 		b.next.State = driver.JobDone
 	}
 	return err
+}
+
+// requireEveryRow fails if row security has come to apply since the job was recorded. It would skip the hidden rows.
+func (b *batch) requireEveryRow() string {
+	return doBlock(fmt.Sprintf(`IF row_security_active(%d::oid) THEN RAISE insufficient_privilege USING MESSAGE =
+  'row security now applies to this role, and may hide rows from the work: let the role bypass it'; END IF;`,
+		integer(b.OIDs[0])))
 }
 
 // continueRange takes the rest of a pass, or as much of it as fits in a batch.
