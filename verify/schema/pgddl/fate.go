@@ -9,25 +9,26 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// fate is how an object of the old schema makes way for the new one. An object with no
-// fate is altered in place if the new schema has it, and is otherwise dropped at the end.
-// One with a fate is made anew if the new schema has it.
+// fate says how an object of the old schema is removed to make way for the new schema. An
+// object with a fate is recreated if the new schema has it. An object with no fate is
+// altered in place if the new schema has it, and is otherwise dropped at the end.
 type fate uint8
 
 const (
-	// swapped is for what must not be missing while background work runs: a primary key,
-	// a foreign key, and what rests on a key. It goes just before its successor is made.
+	// swapped is for an object that must not be missing while background work runs: a
+	// primary key, a foreign key, or an object that depends on a key. It is dropped just
+	// before its replacement is created.
 	swapped fate = iota + 1
 
-	// setAside is for what holds data or serves queries. It gets a spare name, and is
-	// dropped at the end.
+	// setAside is for an object that holds data or serves queries. It is renamed to a spare
+	// name, and dropped at the end.
 	setAside
 
-	// droppedFirst is for all else. It is dropped before anything is made.
+	// droppedFirst is for every other object. It is dropped before anything is created.
 	droppedFirst
 )
 
-// goes reports whether an object of the old schema is dropped, for good or not.
+// goes reports whether an object of the old schema is dropped, whether or not it is then recreated.
 func (p *planner) goes(old *schema.Object) bool {
 	return old != nil && (p.to.counterpart(old) == nil || p.fates[old.Key()] != 0 || p.goes(p.from.parents[old]))
 }
@@ -36,7 +37,8 @@ func (p *planner) goesFirst(old *schema.Object) bool {
 	return old != nil && (p.fates[old.Key()] == droppedFirst || p.goesFirst(p.from.parents[old]))
 }
 
-// old returns the object that one of the new schema continues, or nil if it is made anew.
+// old returns the old schema's version of an object of the new schema, or nil if the
+// object is new or recreated.
 func (p *planner) old(now *schema.Object) *schema.Object {
 	if now == nil {
 		return nil
@@ -69,8 +71,8 @@ func (p *planner) decideFates() {
 			}
 		}
 	}
-	// What stays the same can still come to mean another object, as a foreign key does
-	// when the index that it rests on is dropped.
+	// An unchanged definition can still come to depend on another object, as a foreign key
+	// does when the index that it depends on is dropped.
 	for _, old := range p.from.objects {
 		if !p.goes(old) {
 			continue
@@ -88,8 +90,8 @@ func (p *planner) decideFates() {
 	}
 }
 
-// letsGo reports whether an object that stays is altered so that it needs only what the
-// new schema says it needs.
+// letsGo reports whether altering an object in place ends its old dependencies, so that
+// it needs only what it needs in the new schema.
 func (p *planner) letsGo(old, now *schema.Object) bool {
 	switch {
 	case old.Column != nil && p.from.parents[old].View != nil:
@@ -102,7 +104,8 @@ func (p *planner) letsGo(old, now *schema.Object) bool {
 	return old.Constraint == nil && old.Index == nil && !old.SameDefinition(now)
 }
 
-// isInTheWay reports whether an object that the new schema lacks cannot wait until the end.
+// isInTheWay reports whether an object that the new schema lacks must be removed early,
+// and not at the end.
 func (p *planner) isInTheWay(old *schema.Object) bool {
 	switch {
 	case takesRelationName(old) && p.to.holders[[2]string{old.Schema, old.Local}] != nil:
@@ -125,8 +128,9 @@ func (p *planner) isInTheWay(old *schema.Object) bool {
 	return old.EventTrigger != nil || old.Other != nil && old.Other.Undo != ""
 }
 
-// movesInFamily reports whether the name of a trigger or a constraint goes to another table
-// that has parents or children, where a copy of the new one could meet the old.
+// movesInFamily reports whether the name of a trigger or a constraint moves to another
+// table that has parents or children. A copy of the new object could then clash with the
+// old one.
 func (p *planner) movesInFamily(old *schema.Object) bool {
 	return slices.ContainsFunc(p.to.named[old.Local], func(now *schema.Object) bool {
 		table := p.to.parents[now]
@@ -159,7 +163,7 @@ func (p *planner) canAlter(old, now *schema.Object) bool {
 	return canAlterAttachment(old, now)
 }
 
-// replace has an object make way, as gently as its kind allows.
+// replace gives an object the least disruptive fate that its kind allows.
 func (p *planner) replace(old *schema.Object) {
 	table := p.from.parents[old]
 	switch {
@@ -174,7 +178,8 @@ func (p *planner) replace(old *schema.Object) {
 	}
 }
 
-// remove has an object make way for what it depends on. Only data is kept until later.
+// remove gives a fate to an object because something that it depends on is dropped. Only
+// an object that holds data is kept until later.
 func (p *planner) remove(old *schema.Object) {
 	now := p.to.counterpart(old)
 	holdsRows := old.Table != nil && now != nil && !isForeign(old) && !isForeign(now)
@@ -216,7 +221,7 @@ func (p *planner) assign(old *schema.Object, f fate) {
 			}
 		}
 	}
-	// A partition's index cannot be dropped but with the one that it is attached to.
+	// A partition's index can be dropped only together with the index that it is attached to.
 	if original := p.from.original(old); original != nil && f == droppedFirst && !p.goes(p.from.parents[old]) {
 		p.remove(original)
 	}
@@ -227,14 +232,15 @@ func (p *planner) displaceUsers(old *schema.Object) {
 		p.displace(user, old)
 	}
 	for _, column := range p.from.defaulters[old] {
-		// A default follows a sequence that is renamed, and is replaced in its own time.
+		// A default still refers to a sequence after the sequence is renamed, so it can be
+		// replaced later.
 		if old.Sequence == nil {
 			p.undefaulted[column.Key()] = true
 		}
 	}
 }
 
-// displace deals with an object that depends on one that goes.
+// displace decides what happens to an object that depends on one that is dropped.
 func (p *planner) displace(user, needed *schema.Object) {
 	parent := p.from.parents[user]
 	switch {
@@ -271,7 +277,8 @@ func (p *planner) refuse(object *schema.Object, why string) {
 	}
 }
 
-// retype notes that a column changes its type, and removes what would keep it from that.
+// retype records that a column changes its type, and removes the objects that would
+// prevent the change.
 func (p *planner) retype(old *schema.Object) {
 	table, now := p.from.parents[old], p.to.counterpart(old)
 	p.retyped[old.Key()] = true
@@ -283,8 +290,8 @@ func (p *planner) retype(old *schema.Object) {
 		p.undefaulted[old.Key()] = true
 	}
 	for _, user := range p.from.users[old] {
-		// The server rebuilds these by itself. That is left to it if they are to stay as they are,
-		// but not for an IN on a varchar, which it would put in other words.
+		// The server rebuilds these objects by itself, so those that do not change are left to
+		// it. The exception is an IN on a varchar, which the server would word differently.
 		successor := p.to.counterpart(user)
 		stays := successor != nil && user.SameDefinition(successor) && !strings.Contains(user.Describe(), "])::text[]")
 		switch {
