@@ -20,7 +20,8 @@ type Catalog struct {
 	exists, lasting map[string]bool
 
 	// code has the text of views and routines, which is empty if the role may not see it.
-	// triggers has the text of a table's, from its event on at least, and tableOf the table of each index and trigger.
+	// triggers has the text of each table's triggers, at least from the event onwards.
+	// tableOf has the table of each index and trigger.
 	code, triggers map[string][]string
 	tableOf        map[string]string
 
@@ -36,7 +37,7 @@ type Catalog struct {
 	// the parent table, the child table, and the action on a delete.
 	CheckedAtEnd driver.Rows
 
-	// HidesTriggers is set if the role may not see them.
+	// HidesTriggers is set if the role may not see the triggers.
 	HidesTriggers bool
 }
 

@@ -79,7 +79,7 @@ func (r *Recorder) CheckRowChangesAfter(ctx context.Context, statement sqltext.S
 	})
 }
 
-// jobFor returns nil if the work is to be done in place.
+// jobFor returns the job for a marked statement, or nil if the work is to be done in place.
 func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
 	job := driver.Job{
 		ID: r.fileID() + int64(m.Mark), Version: r.step.Version, Scope: r.step.Scope,
