@@ -9,6 +9,7 @@ linters:
     - copyloopvar
     - errorlint
     - gocritic
+    - lll
     - misspell
     - modernize
     - nilerr
@@ -29,6 +30,10 @@ linters:
       - path: _test\.go
         linters: [revive]
         text: context-as-argument
+      # An example's output is as long as the program prints it.
+      - path: example.*_test\.go
+        linters: [lll]
+        source: '^\s*// \S+\.sql:'
       # An example is written as its reader would write a main function.
       - path: example.*_test\.go
         linters: [errcheck, gocritic]

@@ -15,13 +15,18 @@ GOTEST := go test -count=1 -timeout 30m $(GOTESTFLAGS)
 SUITE := sh -c 'status=0; for module in $(MODULES); do (cd $$module && "$$@" ./...) || status=1; done; exit $$status' suite $(GOTEST)
 PG_SUITES := $(addprefix test-pg,$(PG_VERSIONS))
 
-.PHONY: test test-sql test-all $(PG_SUITES) test-mysql test-newest soak fuzz lint vet demo pg-schemas bench
+.PHONY: test test-quick test-sql test-all $(PG_SUITES) test-mysql test-newest soak fuzz lint vet demo pg-schemas bench
 .NOTPARALLEL:
 
 # The whole suite, on a throwaway PostgreSQL.
 test:
 	@$(WITHPG) $(SUITE)
 	@$(LEFT_OUT)
+
+# The engine, the lexer, the three PostgreSQL drivers, the policies and fleets, for use between edits.
+test-quick:
+	@$(WITHPG) $(GOTEST) ./engine/ ./source/ ./sqltext/ ./cli/... ./postgres/pgxdriver/ ./postgres/pqdriver/ \
+		./postgres/sqlxdriver/ ./sqlqueue/ ./stepwise/... ./fleet/ ./examples/mapbroker/
 
 # The whole suite, on the server at TEST_POSTGRES_URL.
 test-sql:
