@@ -118,7 +118,7 @@ func (c *Call) loadSettings() (*config.Settings, error) {
 	}
 	s, err := c.readFile()
 	if err == nil {
-		err = s.Override(c.flagged, c.cmd.Flags())
+		err = cmp.Or(s.Override(c.flagged, c.cmd.Flags()), c.refuseUnfollowedFleet())
 	}
 	if err != nil {
 		return nil, usageError{err}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -163,4 +164,17 @@ func (c *Call) checkURLs(path string, lines []urlLine) (first driver.Driver, _ e
 		}
 	}
 	return first, nil
+}
+
+// refuseUnfollowedFleet stops a verb that changes one database when the environment names many,
+// since it would otherwise change one that the user did not mean.
+func (c *Call) refuseUnfollowedFleet() error {
+	changesOne := slices.Contains(c.flagged, "lock-first-wait") && !slices.Contains(c.flagged, "schemas")
+	for _, flags := range [][2]string{{"schemas", "schema"}, {"urls-from", "url"}} {
+		many, one := config.Variable(flags[0]), flags[1]
+		if changesOne && os.Getenv(many) != "" && !c.cmd.Flags().Changed(one) {
+			return fmt.Errorf("%s is set, but %s works on one target: name it with --%s", many, c.cmd.Name(), one)
+		}
+	}
+	return nil
 }
