@@ -94,14 +94,14 @@ func (r *unitRun) arrangeWork(ctx context.Context, units []driver.Unit) error {
 			continue
 		}
 		var err error
-		if r.unit.Steps[i], err = r.arrangeStep(ctx, step); err != nil {
+		if r.unit.Steps[i], err = r.arrangeStep(ctx, step, units); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step) (driver.Step, error) {
+func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step, units []driver.Unit) (driver.Step, error) {
 	if step.Mends {
 		err := r.begin(ctx, safeguards{})
 		if err == nil {
@@ -127,6 +127,9 @@ func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step) (driver.Ste
 				statements[i], err = recorder.Take(ctx, statements[i])
 			}
 		}
+		if err == nil && !recorder.Recorded {
+			err = checkRestOfFile(ctx, recorder, doing, step, units[1:])
+		}
 		step.Statements = driver.Statements(statements...)
 	}
 	if err == nil && recorder.Recorded {
@@ -134,6 +137,23 @@ func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step) (driver.Ste
 		err = r.exec(ctx, recorder.Create())
 	}
 	return step, refusal(ctx, doing, err)
+}
+
+// checkRestOfFile comes before a marked statement runs in place. What follows DDL in a file is in later units.
+func checkRestOfFile(
+	ctx context.Context, recorder *sqlwork.Recorder, statement sqltext.Statement, step driver.Step, later []driver.Unit,
+) error {
+	for _, unit := range later {
+		for _, part := range unit.Steps {
+			if part.Name != step.Name || part.Scope != step.Scope {
+				continue
+			}
+			if err := recorder.CheckRowChangesAfter(ctx, statement, part); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // dropAbandoned removes the jobs that a down has given up. It runs after the unit's commit. If it

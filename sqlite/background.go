@@ -106,7 +106,7 @@ func (c *conn) takeMarked(
 	}
 	replacement, err := recorder.Take(ctx, statement)
 	if err == nil && !recorder.Recorded {
-		err = recorder.CheckRowChangesAfter(ctx, statement)
+		err = recorder.CheckRowChangesAfter(ctx, statement, step)
 	}
 	if err != nil {
 		return statement, err

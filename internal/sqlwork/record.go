@@ -63,11 +63,12 @@ func (r *Recorder) Take(ctx context.Context, statement sqltext.Statement) (sqlte
 
 // CheckRowChangesAfter comes before a marked statement runs in place. On a big table the file's later ones
 // are checked without any key that it gives, so they must do without it on a small table too.
-func (r *Recorder) CheckRowChangesAfter(ctx context.Context, statement sqltext.Statement) error {
+// It looks at those in one part of the file.
+func (r *Recorder) CheckRowChangesAfter(ctx context.Context, statement sqltext.Statement, part driver.Step) error {
 	if m, _ := r.read(statement); m.goesThroughRows() {
 		return nil
 	}
-	return sqlledger.EachStatement(r.step, func(later sqltext.Statement) error {
+	return sqlledger.EachStatement(part, func(later sqltext.Statement) error {
 		if later.Mark <= statement.Mark {
 			return nil
 		}
