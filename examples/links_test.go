@@ -56,7 +56,8 @@ func proseOf(t *testing.T, page string) string {
 // anchorsOf returns the names that GitHub gives to a page's headings.
 func anchorsOf(t *testing.T, page string) (anchors []string) {
 	for _, title := range heading.FindAllStringSubmatch(proseOf(t, page), -1) {
-		anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-"))
+		words := punctuation.ReplaceAllString(strings.ToLower(title[1]), "")
+		anchors = append(anchors, strings.ReplaceAll(words, " ", "-"))
 	}
 	return anchors
 }

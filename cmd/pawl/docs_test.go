@@ -32,7 +32,8 @@ func TestTheTutorial(t *testing.T) {
 	steps = strings.NewReplacer("200000", "5000", "--time 20", "--time 2", "/path/to/pawl", checkout).Replace(steps)
 
 	url := follow(t, steps)
-	assert.Equal(t, "t", pgclients.Text(t, url, "SELECT count(*) > 5000 AND count(DISTINCT token) = count(*) FROM orders"))
+	assert.Equal(t, "t", pgclients.Text(t, url,
+		"SELECT count(*) > 5000 AND count(DISTINCT token) = count(*) FROM orders"))
 }
 
 func TestTheHowToForDroppingAColumn(t *testing.T) {
