@@ -3,10 +3,12 @@ package mysql_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/mysql/mysqltest"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
@@ -41,6 +43,29 @@ func TestDumpOfAMyISAMTableWithGTIDs(t *testing.T) {
 	require.ErrorContains(t, up(t.Context(), db, files(dump)), "nowhere")
 	require.NoError(t, up(t.Context(), db, files(strings.Replace(dump, "nowhere", "log", 1))))
 	require.Equal(t, "a|b", value(t, db, entries))
+}
+
+func TestTheSecondConnectionIsLostWhileLockTablesWaits(t *testing.T) {
+	dsn := mysqltest.Database(t)
+	db, admin := open(t, dsn), open(t, dsn)
+	admin.SetMaxOpenConns(1)
+	require.NoError(t, up(t.Context(), admin, files(createLog)))
+	run(t, admin, "LOCK TABLES log READ")
+
+	dump, outcome := files(createLog, "LOCK TABLES log WRITE;"+logs("'a'")+"UNLOCK TABLES;"), make(chan error, 1)
+	go func() {
+		outcome <- up(t.Context(), db, dump, engine.WithLockBudget(engine.LockBudget{FirstWait: 2 * time.Second}))
+	}()
+	eventually(t, admin, isRunning+"'LOCK TABLES%'")
+	run(t, admin, "KILL "+value(t, admin, `SELECT MAX(ID) FROM information_schema.PROCESSLIST
+		WHERE DB = DATABASE() AND ID <> CONNECTION_ID()`))
+	// The watcher first looks after half the budget. Nothing shows that it has, and either order must end well.
+	run(t, admin, "DO SLEEP(1.2)", "UNLOCK TABLES")
+	if err := <-outcome; err != nil {
+		require.ErrorAs(t, err, new(*engine.RunError))
+		require.NoError(t, up(t.Context(), db, dump))
+	}
+	require.Equal(t, "a", value(t, admin, entries))
 }
 
 func TestRowsThatARollbackLeavesAreNotInsertedAgain(t *testing.T) {

@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -239,6 +240,10 @@ func (r *unitRun) lockTables(ctx context.Context, statement sqltext.Statement) e
 	}
 	// It gives up the earlier locks, whether or not it gets the new ones.
 	err := r.changeSchema(ctx, statement, text)
+	if apart && err == nil && r.borrowSpare(ctx, r.wait) == nil {
+		r.file.recordsApart = false
+		return errors.New("the second connection, which records the progress while tables are locked, was lost")
+	}
 	if r.file.recordsApart = apart && err == nil; number(err) == mixesEngines {
 		return refuse(statement, err, "with GTIDs, MySQL cannot lock this table along with the version table",
 			"let the pool open a second connection, which records the progress while this table is locked")
