@@ -40,10 +40,13 @@ type searchPath struct {
 // pathQuery is for [parseSearchPath]. It uses few functions and no catalog table
 // or cast, since a new connection is slow to look each one up.
 func pathQuery(tables []driver.Table) string {
-	lookUp := func(t driver.Table) string {
-		return "to_regclass(format('%I.%I', coalesce(current_schema, 'pg_catalog'), " + quoteText(t.Name) + "))"
-	}
+	lookUp := func(t driver.Table) string { return inCurrentSchema(t.Name) }
 	return "SELECT current_schema, current_user, to_regnamespace(format('%I', current_user)), " + each(tables, lookUp)
+}
+
+// inCurrentSchema gives the table of that name in the current schema, or NULL.
+func inCurrentSchema(table string) string {
+	return "to_regclass(format('%I.%I', coalesce(current_schema, 'pg_catalog'), " + quoteText(table) + "))"
 }
 
 func parseSearchPath(setting string, row []string) searchPath {
