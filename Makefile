@@ -55,7 +55,7 @@ $(PG_SUITES): test-pg%: $(TOOLS)/pg%/bin/postgres
 	@PGTEST_BIN="$(<D)" $(WITHPG) $(SUITE)
 
 test-mysql: $(TOOLS)/mysql/bin/mysqld
-	MYSQLTEST_BIN="$(<D)" $(GOTEST) ./mysql/... ./internal/sqlwork/ ./internal/oracle/
+	MYSQLTEST_BIN="$(<D)" $(GOTEST) ./mysql/... ./internal/sqlwork/ ./internal/testkit/oracle/
 
 $(TOOLS)/pg%/bin/postgres:
 	micromamba create --yes --quiet --prefix "$(TOOLS)/pg$*" --override-channels --channel conda-forge postgresql=$*
@@ -65,10 +65,10 @@ $(TOOLS)/mysql/bin/mysqld:
 
 # Given no package, go test prints the oracle's counts without a line for each history.
 soak:
-	PAWL_SOAK=1000 $(WITHPG) go test -count=1 -v -timeout 60m $(GOTESTFLAGS) ./internal/faults/ ./examples/demo/
+	PAWL_SOAK=1000 $(WITHPG) go test -count=1 -v -timeout 60m $(GOTESTFLAGS) ./internal/testkit/faults/ ./examples/demo/
 	PAWL_SERIES=300 $(WITHPG) $(GOTEST) -run AnySeries ./mapbroker/
 	PAWL_SEEDS=1-500 $(WITHPG) $(GOTEST) -run RandomSchemas ./verify/schema/pgddl/
-	PAWL_HISTORIES=5000 $(WITHPG) go test -C internal/oracle -count=1 -timeout 60m $(GOTESTFLAGS)
+	PAWL_HISTORIES=5000 $(WITHPG) go test -C internal/testkit/oracle -count=1 -timeout 60m $(GOTESTFLAGS)
 
 # go test fuzzes one target at a time.
 fuzz:
@@ -77,6 +77,8 @@ fuzz:
 		(cd "$${file%/*}" && go test -run '^$$' -fuzz "^$${target#func }$$" -fuzztime $(FUZZTIME)) || exit 1; \
 	done
 
+# The linter's cache holds whole paths. Shared with another checkout, it would report that checkout's files.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 lint:
 	@status=0; for module in $(MODULES); do (cd $$module && golangci-lint run ./...) || status=1; done; exit $$status
 

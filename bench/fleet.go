@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pawlmigrate/pawl/internal/wiretap"
+	"github.com/pawlmigrate/pawl/internal/testkit/wiretap"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/bench/internal/memfs"
-	"github.com/pawlmigrate/pawl/internal/wiretap"
+	"github.com/pawlmigrate/pawl/internal/testkit/wiretap"
 )
 
 // race is one piece of work that several contenders do in turn.

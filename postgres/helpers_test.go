@@ -10,8 +10,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/pgclients"
-	"github.com/pawlmigrate/pawl/internal/testfiles"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testkit/testfiles"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlqueue"

@@ -16,7 +16,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/replica"
+	"github.com/pawlmigrate/pawl/internal/testkit/replica"
 	"github.com/pawlmigrate/pawl/sqlite"
 	"github.com/pawlmigrate/pawl/stepwise"
 )

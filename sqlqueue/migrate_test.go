@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/wiretap"
+	"github.com/pawlmigrate/pawl/internal/testkit/wiretap"
 	"github.com/pawlmigrate/pawl/sqlqueue"
 )
 

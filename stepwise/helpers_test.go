@@ -16,7 +16,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/mysql"
 	"github.com/pawlmigrate/pawl/mysql/mysqltest"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"

@@ -3,7 +3,7 @@ package verify_test
 import (
 	"testing"
 
-	"github.com/pawlmigrate/pawl/internal/runexamples"
+	"github.com/pawlmigrate/pawl/internal/testkit/runexamples"
 )
 
 func TestMain(m *testing.M) { runexamples.Main(m) }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/testfiles"
+	"github.com/pawlmigrate/pawl/internal/testkit/testfiles"
 	"github.com/pawlmigrate/pawl/mysql"
 	"github.com/pawlmigrate/pawl/mysql/mysqltest"
 	"github.com/pawlmigrate/pawl/source"

@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/pgbouncer"
-	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgbouncer"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 )
 
 // safeIdle is for a replica that must get somewhere before it freezes, even on a busy machine.

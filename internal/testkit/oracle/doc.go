@@ -12,5 +12,5 @@
 // repeats the choices of an earlier run, though not the machine's timing. To
 // replay one history, name it:
 //
-//	PAWL_SEED=7 PAWL_HISTORIES=5000 go test -run 'TestSQLite/^1234$' ./internal/oracle
+//	PAWL_SEED=7 PAWL_HISTORIES=5000 go test -run 'TestSQLite/^1234$' ./internal/testkit/oracle
 package oracle

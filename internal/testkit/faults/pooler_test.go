@@ -12,8 +12,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/pgbouncer"
-	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgbouncer"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 )
 
 const poolerSize = 3

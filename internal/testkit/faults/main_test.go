@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 )
 
 // patience only turns a hang into a failure. No test measures against it.

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/replica"
-	"github.com/pawlmigrate/pawl/internal/wiretap"
+	"github.com/pawlmigrate/pawl/internal/testkit/replica"
+	"github.com/pawlmigrate/pawl/internal/testkit/wiretap"
 )
 
 // fault is what goes wrong in a run.

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/pgclients"
-	"github.com/pawlmigrate/pawl/internal/wiretap"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testkit/wiretap"
 )
 
 var shortMigrations = []string{addColumn, "UPDATE orders SET total = total * 100;"}

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pawlmigrate/pawl/internal/replica"
+	"github.com/pawlmigrate/pawl/internal/testkit/replica"
 	"github.com/pawlmigrate/pawl/sqlite"
 )
 

@@ -295,7 +295,7 @@ func (tr *trial) note(format string, args ...any) {
 func (tr *trial) describe(t *testing.T) string {
 	var text strings.Builder
 	test, number, _ := strings.Cut(t.Name(), "/")
-	fmt.Fprintf(&text, "To replay: PAWL_SEED=%d PAWL_HISTORIES=%d go test -run '%s/^%s$' ./internal/oracle\n",
+	fmt.Fprintf(&text, "To replay: PAWL_SEED=%d PAWL_HISTORIES=%d go test -run '%s/^%s$' ./internal/testkit/oracle\n",
 		seed, histories, test, number)
 	fmt.Fprintf(&text, "%s through %s, from start %d\n", tr.policy, tr.route.name, tr.start)
 	for i, f := range tr.files {

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawlmigrate/pawl/internal/wiretap"
+	"github.com/pawlmigrate/pawl/internal/testkit/wiretap"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawlmigrate/pawl/internal/pgbouncer"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgbouncer"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawlmigrate/pawl/internal/pgbouncer"
-	"github.com/pawlmigrate/pawl/internal/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgbouncer"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 )
 
 const buildIndex = "CREATE UNIQUE INDEX CONCURRENTLY orders_id ON orders (id);"
