@@ -67,7 +67,7 @@ $(TOOLS)/mysql/bin/mysqld:
 soak:
 	PAWL_SOAK=1000 $(WITHPG) go test -count=1 -v -timeout 60m $(GOTESTFLAGS) ./internal/testkit/faults/ ./examples/demo/
 	PAWL_SERIES=300 $(WITHPG) $(GOTEST) -run AnySeries ./mapbroker/
-	PAWL_SEEDS=1-500 $(WITHPG) $(GOTEST) -run RandomSchemas ./verify/schema/pgddl/
+	PAWL_SEEDS=1-500 $(WITHPG) $(GOTEST) -run RandomSchemas ./verify/internal/pgddl/
 	PAWL_HISTORIES=5000 $(WITHPG) go test -C internal/testkit/oracle -count=1 -timeout 60m $(GOTESTFLAGS)
 
 # go test fuzzes one target at a time.

@@ -16,10 +16,10 @@ import (
 	"github.com/pawlmigrate/pawl/internal/libpq"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 // Drift compares a live database with the schema that the files build at the version that

@@ -7,8 +7,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // Dump writes a description of the schema that the files build, in a stable order. It

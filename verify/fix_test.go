@@ -17,8 +17,8 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 // blocking is a statement that scans or rewrites the table @, which has the columns id, n and "Name".

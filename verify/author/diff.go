@@ -13,9 +13,9 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // DiffOptions say which schema [Diff] should reach, and what it may do to get there.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // plan holds the steps that turn one schema into another.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 )
 
 // step is a statement of a new migration.

@@ -17,8 +17,8 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // SquashOptions say how far to squash, and how to treat what cannot be proved.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // built is the state of a scratch database after a directory has run on it.

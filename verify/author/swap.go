@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // swap changes the types of columns without rewriting their tables under a lock. One

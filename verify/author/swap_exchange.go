@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // release drops the triggers, and hands each old column's sequence to the new one.

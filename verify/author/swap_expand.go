@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // syncNames returns the names of a table's trigger and of its function. Triggers fire in

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // writeForTemplate writes the migration that an upgrade needs in addition to running the

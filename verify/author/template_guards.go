@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 // guards has the words to put after each phrase that opens a statement, or an action of ALTER TABLE or ALTER TYPE.

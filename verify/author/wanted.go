@@ -17,8 +17,8 @@ import (
 	"github.com/pawlmigrate/pawl/internal/libpq"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 // Wanted is the schema that [Diff] should reach. [SQL], [Files] and [Database] each return one.

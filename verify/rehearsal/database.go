@@ -16,9 +16,9 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 // Database is a scratch database. It is not safe for concurrent use.

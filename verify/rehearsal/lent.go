@@ -10,10 +10,10 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/mysqlcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlitecatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/mysqlcatalog"
-	"github.com/pawlmigrate/pawl/verify/schema/sqlitecatalog"
 )
 
 // ErrNotEmpty is returned by the second use of a [Lent] database that was not empty when

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 )
 
 //go:embed probe.sql

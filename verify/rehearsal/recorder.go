@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
 )
 
 // observation is a probe's answer.

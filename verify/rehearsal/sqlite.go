@@ -7,9 +7,9 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlitecatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/sqlitecatalog"
 )
 
 type sqliteFlavour struct {

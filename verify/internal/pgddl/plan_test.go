@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 )
 
 var update = flag.Bool("update", false, "rewrite the expected SQL in testdata")

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 var usual = pgddl.Options{Schema: "public", Owners: true}

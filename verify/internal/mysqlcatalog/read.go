@@ -14,8 +14,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/reading"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/internal/reading"
 )
 
 const dialect = sqltext.MySQL

@@ -8,9 +8,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/pgcatalog"
-	"github.com/pawlmigrate/pawl/verify/schema/pgddl"
 )
 
 func ExamplePlan() {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/reading"
 	"github.com/pawlmigrate/pawl/verify/schema"
-	"github.com/pawlmigrate/pawl/verify/schema/internal/reading"
 )
 
 // table gathers a table's objects. SQLite's pragmas give most of them. Checks, collations and

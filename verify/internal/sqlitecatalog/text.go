@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/schema/internal/reading"
+	"github.com/pawlmigrate/pawl/verify/internal/reading"
 )
 
 func tokensOf(sql string) sqltext.Cursor {
