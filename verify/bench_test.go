@@ -10,7 +10,7 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/verify"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 )
 
 // history has n migrations that take turns: a table with an index, a column for
@@ -42,7 +42,7 @@ func history(n int, withDowns bool) files {
 // Migrate of the same files on an empty database that is already there.
 func BenchmarkRun(b *testing.B) {
 	url := pgtest.New(b, pgtest.WithSetting("max_connections", "100"), pgtest.WithSetting("autovacuum", "off")).URL()
-	server, err := rehearsal.Open(b.Context(), url)
+	server, err := scratch.Open(b.Context(), url)
 	require.NoError(b, err)
 	defer server.Close(b.Context())
 
@@ -73,7 +73,7 @@ func BenchmarkRun(b *testing.B) {
 					require.Len(b, report.Locks, locks)
 
 					b.StopTimer()
-					require.NoError(b, server.Use(b.Context(), func(db *rehearsal.Database) error {
+					require.NoError(b, server.Use(b.Context(), func(db *scratch.Database) error {
 						start := time.Now()
 						migrator, err := config.Policy.Open(pgxdriver.FromConn(db.Conn()), config.Source)
 						require.NoError(b, err)

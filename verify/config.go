@@ -8,7 +8,6 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/source"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
 // Config says what to verify, and where. Policy and Source are required.
@@ -29,10 +28,6 @@ type Config struct {
 	// databases. verify connects to the database in the URL, but does not migrate it. If
 	// ScratchURL is empty, a throwaway server is started.
 	ScratchURL string
-
-	// Server is a scratch server that the caller already has open. It is used instead of
-	// ScratchURL, and verify does not close it.
-	Server *rehearsal.Server
 
 	// Setup is SQL that prepares each scratch database, for the roles, schemas
 	// and extensions that the migrations expect to find.

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -17,7 +19,7 @@ type demand struct{ table, text string }
 // columns get when an older build leaves them out. The result is true for a constraint
 // that refuses those values. A constraint that cannot be tested this way is judged from
 // its text instead.
-func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []rehearsal.Upgrade) map[demand]bool {
+func unmetByDefaults(ctx context.Context, db *scratch.Database, upgrades []rehearsal.Upgrade) map[demand]bool {
 	unmet := map[demand]bool{}
 	if db.Conn() == nil {
 		return unmet
@@ -49,7 +51,7 @@ func unmetByDefaults(ctx context.Context, db *rehearsal.Database, upgrades []reh
 // index's condition. It returns "" unless all of the columns are new.
 func refusalOfDefaults(upgrade rehearsal.Upgrade, constraint *schema.Object) string {
 	var values []string
-	columns, condition := rehearsal.Words(constraint.Columns()), ""
+	columns, condition := sqlwords.Words(constraint.Columns()), ""
 	if constraint.Index != nil {
 		if _, condition, _ = strings.Cut(constraint.Index.Clause, " WHERE "); condition == "" {
 			return ""

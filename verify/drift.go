@@ -17,8 +17,9 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -63,7 +64,7 @@ func (c *DriftChecker) Drift(
 		if !report.OK() && ref.home != live.status.Schema {
 			continue
 		}
-		if scratch := c.scratchMajor(config); config.LiveDriver == nil && scratch != live.major {
+		if scratch := c.scratchMajor(); config.LiveDriver == nil && scratch != live.major {
 			report.Notes = append(report.Notes, fmt.Sprintf("The database is PostgreSQL %d and the scratch "+
 				"server %d, which word some definitions and default grants differently: "+
 				"use a scratch server of the same version.", live.major, scratch))
@@ -132,7 +133,7 @@ func (r *run) compare(built schema.Snapshot, live liveDatabase, ignore []string)
 func createsSchema(directory *Directory, name string) bool {
 	return slices.ContainsFunc(directory.Migrations, func(m Migration) bool {
 		return slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool {
-			return rehearsal.WordsOf(s).HasPhrase("create", "schema", name)
+			return sqlwords.Of(s).HasPhrase("create", "schema", name)
 		})
 	})
 }
@@ -185,7 +186,7 @@ func (r *run) readLive(
 		return live, fmt.Errorf("connect to the database: %w", err)
 	}
 	defer func() { _ = conn.Close(ctx) }()
-	live.major = rehearsal.Major(conn.PgConn())
+	live.major = scratch.Major(conn.PgConn())
 	// The search_path setting cannot be copied as it is: its value is not SQL, and "$user"
 	// would mean another role on the scratch server.
 	const pathSQL = `SELECT coalesce(string_agg(quote_ident(name), ', '), '""') FROM unnest(current_schemas(false)) name`
@@ -210,7 +211,7 @@ func (r *run) readLive(
 		// The migrations run as the role that created the version table, which may not be the
 		// role that is reading now.
 		for _, object := range live.snapshot {
-			if rehearsal.IsVersionTable(ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
+			if scratch.IsVersionTable(ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
 				if live.snapshot, err = readAs(object.Owner); err != nil {
 					return err
 				}
@@ -255,7 +256,7 @@ func (r *run) readAtOneVersion(
 	}
 	own := schema.NewPattern(r.policy.Ignore...)
 	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool {
-		return own.Matches(o) || rehearsal.IsVersionTable(ledger, o)
+		return own.Matches(o) || scratch.IsVersionTable(ledger, o)
 	})
 	return nil
 }
@@ -307,7 +308,7 @@ func namesIn(scripts []*sqltext.Script) map[string]bool {
 	names := map[string]bool{}
 	for _, script := range scripts {
 		for _, statement := range script.Statements {
-			for _, word := range rehearsal.WordsOf(statement) {
+			for _, word := range sqlwords.Of(statement) {
 				names[word] = true
 			}
 		}

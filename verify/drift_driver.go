@@ -7,8 +7,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
 // readLiveDriver is readLive for SQLite and MySQL.
@@ -32,11 +32,11 @@ func (live *liveDatabase) readCatalog(ctx context.Context, drv driver.Driver, le
 		return err
 	}
 	dialect := drv.Backend().Dialect
-	if live.snapshot, err = rehearsal.ReadCatalog(ctx, dialect, conn); err != nil || dialect != sqltext.MySQL {
+	if live.snapshot, err = scratch.ReadCatalog(ctx, dialect, conn); err != nil || dialect != sqltext.MySQL {
 		return err
 	}
 	// A table that names no character set gets its database's.
-	answers, err := conn.Query(ctx, rehearsal.MySQLDefaults)
+	answers, err := conn.Query(ctx, scratch.MySQLDefaults)
 	if err == nil && len(answers[0]) > 0 {
 		live.setup = []sqltext.Statement{{File: "giving the scratch database the live one's collation",
 			SQL: answers[0][0][0]}}

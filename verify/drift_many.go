@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -21,10 +20,10 @@ type DriftChecker struct {
 	mu sync.Mutex
 
 	// server is the scratch server, if the checker has opened one.
-	server *rehearsal.Server
+	server *scratch.Server
 
 	// lent is Config.ScratchDriver's database, once it has been found empty and has been built in.
-	lent *rehearsal.Lent
+	lent *scratch.Lent
 
 	// references holds the schemas built so far, keyed by what a live database has recorded
 	// and how it is set up.
@@ -47,11 +46,11 @@ func (c *DriftChecker) Close(ctx context.Context) error {
 }
 
 // scratchMajor returns the major version of the scratch server, or 0 if there is none.
-func (c *DriftChecker) scratchMajor(config Config) int {
+func (c *DriftChecker) scratchMajor() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if server := cmp.Or(config.Server, c.server); server != nil {
-		return server.Major()
+	if c.server != nil {
+		return c.server.Major()
 	}
 	return 0
 }
@@ -66,15 +65,9 @@ func (c *DriftChecker) reference(ctx context.Context, r *run, live liveDatabase,
 		return known, nil
 	}
 
-	if r.server == nil {
-		r.server = c.server
-	}
-	r.lent = c.lent
+	r.server, r.lent = c.server, c.lent
 	built, err := r.buildLike(ctx, live)
-	if r.server != r.config.Server {
-		c.server = r.server
-	}
-	if err != nil {
+	if c.server = r.server; err != nil {
 		return reference{}, err
 	}
 	if c.lent = r.lent; c.references == nil {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -60,7 +60,7 @@ func isDueTo(job driver.Job, d schema.Difference, built schema.Snapshot, dialect
 }
 
 // isWithin reports whether table is the table with the given qualified name, or a partition of it.
-func isWithin(table *schema.Object, name rehearsal.Words, built schema.Snapshot) bool {
+func isWithin(table *schema.Object, name sqlwords.Words, built schema.Snapshot) bool {
 	isIt := strings.EqualFold(table.Local, name[len(name)-1]) &&
 		(len(name) == 1 || table.Schema == "" || strings.EqualFold(table.Schema, name[0]))
 	return isIt || slices.ContainsFunc(table.Inherits(), func(parent string) bool {
@@ -68,7 +68,7 @@ func isWithin(table *schema.Object, name rehearsal.Words, built schema.Snapshot)
 	})
 }
 
-func namesWhatItAdds(words rehearsal.Words) bool {
+func namesWhatItAdds(words sqlwords.Words) bool {
 	return words.Has("constraint") || words.StartsWith("create", "drop", "reindex") && !words.HasPhrase("index", "on")
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -31,7 +32,7 @@ type fixer struct {
 	upgrade   *rehearsal.Upgrade
 	statement *rehearsal.Statement
 	use       rehearsal.TableUse
-	words     rehearsal.Words
+	words     sqlwords.Words
 
 	// written is the statement as the file has it, before its variables are replaced by their values.
 	written sqltext.Statement
@@ -53,7 +54,7 @@ func (e edit) made() *schema.Object {
 
 func newFixer(pass *Pass, upgrade *rehearsal.Upgrade, statement *rehearsal.Statement, use rehearsal.TableUse) *fixer {
 	f := &fixer{pass: pass, upgrade: upgrade, statement: statement, use: use}
-	f.written, f.words = statement.Unbound(), rehearsal.WordsOf(statement.Statement)
+	f.written, f.words = statement.Unbound(), sqlwords.Of(statement.Statement)
 	for _, change := range upgrade.Changes {
 		before := change.Before
 		for _, step := range change.Edits {
@@ -221,7 +222,7 @@ func (f *fixer) refusalOfTable(change *sqltext.RowChange) string {
 		if len(use.Key) == 0 {
 			return "give " + use.Table.Name + " a primary key, so that this can be marked -- pawl:background"
 		}
-		if rehearsal.Words(change.Assigned).Has(use.Key...) {
+		if sqlwords.Words(change.Assigned).Has(use.Key...) {
 			return "it changes the key by which background work would go through " + use.Table.Name +
 				", so copy the rows to a new column or table instead"
 		}

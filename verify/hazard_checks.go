@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
 // loosens reports whether a simple CHECK now allows more than it did. It recognizes two
@@ -78,18 +78,18 @@ func lengthensList(old, now []string) bool {
 	if at < 0 || array < at || len(now) <= array+2 || len(old) <= at+1 || !slices.Equal(old[:at], now[:at]) {
 		return false
 	}
-	values := rehearsal.Words(now[array+2:]).Split(",")
-	isListed := func(value rehearsal.Words) bool {
-		return slices.ContainsFunc(values, func(listed rehearsal.Words) bool {
+	values := sqlwords.Words(now[array+2:]).Split(",")
+	isListed := func(value sqlwords.Words) bool {
+		return slices.ContainsFunc(values, func(listed sqlwords.Words) bool {
 			return slices.Equal(listed.Split("::")[0], value.Split("::")[0])
 		})
 	}
 	if old[at] != "ANY" {
-		return isListed(old[at:]) && !rehearsal.Words(now[at:]).Has("AND", "OR")
+		return isListed(old[at:]) && !sqlwords.Words(now[at:]).Has("AND", "OR")
 	}
 	tail := func(words []string) []string { return words[at+slices.Index(words[at:], "]")+1:] }
 	return len(old) > array+2 && old[array] == "ARRAY" && slices.Equal(tail(old), tail(now)) &&
-		!slices.ContainsFunc(rehearsal.Words(old[array+2:]).Split(","), func(value rehearsal.Words) bool {
+		!slices.ContainsFunc(sqlwords.Words(old[array+2:]).Split(","), func(value sqlwords.Words) bool {
 			return !isListed(value)
 		})
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -71,7 +71,7 @@ func (j *judge) isKnownByName(object *schema.Object) bool {
 }
 
 func (j *judge) columnsOf(object *schema.Object, parts map[string][]*schema.Object) []*schema.Object {
-	names := rehearsal.Words(object.Columns())
+	names := sqlwords.Words(object.Columns())
 	if object.IsPartial() {
 		names = append(wordsOf(object.Demand()), names...)
 	}
@@ -80,7 +80,7 @@ func (j *judge) columnsOf(object *schema.Object, parts map[string][]*schema.Obje
 	})
 }
 
-func wordsOf(sql string) rehearsal.Words { return rehearsal.WordsOf(sqltext.Statement{SQL: sql}) }
+func wordsOf(sql string) sqlwords.Words { return sqlwords.Of(sqltext.Statement{SQL: sql}) }
 
 // retypes reports whether a column of the constraint has changed type. The server then
 // recreates the constraint, and may word its definition differently.
@@ -133,16 +133,16 @@ func (j *judge) wasImplied(now *schema.Object) bool {
 // widensKey reports whether the new index has all of the old one's columns and
 // expressions, on the same terms.
 func widensKey(old, now *schema.IndexDef) bool {
-	split := func(index *schema.IndexDef) (items []rehearsal.Words, terms rehearsal.Words) {
-		tokens := rehearsal.Words(tokenTexts(index.Clause))
+	split := func(index *schema.IndexDef) (items []sqlwords.Words, terms sqlwords.Words) {
+		tokens := sqlwords.Words(tokenTexts(index.Clause))
 		tokens = tokens[tokens.Index("(")+1:]
 		items = tokens.Split(",")
 		return items, tokens[min(len(tokens), len(slices.Concat(items...))+len(items)):]
 	}
 	oldItems, oldTerms := split(old)
 	newItems, newTerms := split(now)
-	return slices.Equal(oldTerms, newTerms) && !slices.ContainsFunc(oldItems, func(item rehearsal.Words) bool {
-		return !slices.ContainsFunc(newItems, func(other rehearsal.Words) bool { return slices.Equal(item, other) })
+	return slices.Equal(oldTerms, newTerms) && !slices.ContainsFunc(oldItems, func(item sqlwords.Words) bool {
+		return !slices.ContainsFunc(newItems, func(other sqlwords.Words) bool { return slices.Equal(item, other) })
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"unicode"
 
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -128,7 +128,7 @@ func returnsTooFew(function *schema.Object, tableParts []*schema.Object) bool {
 			columns = append(columns, part.Local)
 		}
 	}
-	return slices.ContainsFunc(resultQueries(wordsOf(function.Function.Body)), func(query rehearsal.Words) bool {
+	return slices.ContainsFunc(resultQueries(wordsOf(function.Function.Body)), func(query sqlwords.Words) bool {
 		pieces := query.Split("returning")
 		if len(pieces) == 1 {
 			pieces = query.Split("select")
@@ -140,7 +140,7 @@ func returnsTooFew(function *schema.Object, tableParts []*schema.Object) bool {
 		if len(values) == 1 && !isOneColumn(values[0], columns) {
 			return false
 		}
-		return len(values) < len(columns) && !slices.ContainsFunc(values, func(value rehearsal.Words) bool {
+		return len(values) < len(columns) && !slices.ContainsFunc(values, func(value sqlwords.Words) bool {
 			return len(value) > 0 && value[len(value)-1] == "*"
 		})
 	})
@@ -149,7 +149,7 @@ func returnsTooFew(function *schema.Object, tableParts []*schema.Object) bool {
 // isOneColumn reports whether a single value fills one column. The alternative is that it
 // is a whole row, such as a table's alias, a ROW(…) or a call of another function that
 // returns rows.
-func isOneColumn(value rehearsal.Words, columns []string) bool {
+func isOneColumn(value sqlwords.Words, columns []string) bool {
 	if len(value) == 0 || value.StartsWith("row") || value.Has(",") && value.StartsWith("(") {
 		return false
 	}
@@ -159,8 +159,8 @@ func isOneColumn(value rehearsal.Words, columns []string) bool {
 
 // resultQueries returns each RETURN QUERY of a PL/pgSQL body, or the last statement of a
 // body in SQL.
-func resultQueries(body rehearsal.Words) (queries []rehearsal.Words) {
-	var last rehearsal.Words
+func resultQueries(body sqlwords.Words) (queries []sqlwords.Words) {
+	var last sqlwords.Words
 	for _, statement := range body.Split(";") {
 		if i := statement.Index("return", "query"); i >= 0 {
 			queries = append(queries, statement[i:])

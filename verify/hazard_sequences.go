@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -15,7 +16,7 @@ const (
 )
 
 // sequenceHazards finds a statement that sets an existing sequence to a fixed number.
-func (j *judge) sequenceHazards(statement *rehearsal.Statement, words rehearsal.Words) (hazards []hazard) {
+func (j *judge) sequenceHazards(statement *rehearsal.Statement, words sqlwords.Words) (hazards []hazard) {
 	if j.dialect == sqltext.SQLite {
 		return nil
 	}
@@ -47,7 +48,7 @@ func (j *judge) sequenceHazards(statement *rehearsal.Statement, words rehearsal.
 			continue
 		}
 		// The strings name the sequence, or its table and column.
-		name, names := arguments[0][named].Value(), rehearsal.Words{}
+		name, names := arguments[0][named].Value(), sqlwords.Words{}
 		for _, token := range arguments[0] {
 			names = append(names, wordsOf(token.Value())...)
 		}
@@ -104,7 +105,7 @@ func (j *judge) startsOver(before, after *schema.Object) bool {
 				(o.Sequence.OwnedBy == after.Name || strings.Contains(after.Column.Default, o.Local))
 		}) &&
 		!slices.ContainsFunc(j.Statements, func(s *rehearsal.Statement) bool {
-			return rehearsal.WordsOf(s.Statement).Has("setval", "restart", "start")
+			return sqlwords.Of(s.Statement).Has("setval", "restart", "start")
 		})
 }
 

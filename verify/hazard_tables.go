@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -62,7 +63,7 @@ func (j *judge) objectHazards(before, after *schema.Object) (hazards []hazard) {
 
 // dataHazards returns the hazards of a statement that destroys data without changing the schema.
 func (j *judge) dataHazards(statement *rehearsal.Statement) (hazards []hazard) {
-	words := rehearsal.WordsOf(statement.Statement)
+	words := sqlwords.Of(statement.Statement)
 	for _, use := range statement.Tables {
 		if truncates(words, use) {
 			hazards = append(hazards, hazard{

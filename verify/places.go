@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -19,7 +20,7 @@ type places struct {
 
 type place struct {
 	sqltext.Statement
-	words       rehearsal.Words
+	words       sqlwords.Words
 	inMigration bool
 }
 
@@ -61,8 +62,8 @@ func (p *places) add(script *sqltext.Script, inMigration bool) {
 
 // foldedWords returns a statement's words in lower case. That includes quoted names,
 // since only PostgreSQL tells them from unquoted ones.
-func foldedWords(statement sqltext.Statement) rehearsal.Words {
-	words := rehearsal.WordsOf(statement)
+func foldedWords(statement sqltext.Statement) sqlwords.Words {
+	words := sqlwords.Of(statement)
 	for i, word := range words {
 		words[i] = strings.ToLower(word)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -34,13 +35,13 @@ func (r *run) start(ctx context.Context, drv driver.Driver, b *build, otherwise 
 	return nil
 }
 
-func (r *run) install(ctx context.Context, db *rehearsal.Database, release *build) error {
+func (r *run) install(ctx context.Context, db *scratch.Database, release *build) error {
 	return r.start(ctx, db.Driver(), release, "a fresh install of "+release.name+" fails")
 }
 
 func (r *run) fresh(ctx context.Context) (schema.Snapshot, error) {
 	return r.installed.do(func(snapshot *schema.Snapshot) error {
-		return r.scratch(ctx, func(db *rehearsal.Database) (err error) {
+		return r.scratch(ctx, func(db *scratch.Database) (err error) {
 			if err = r.start(ctx, db.Driver(), &r.build, freshFails); err == nil {
 				*snapshot, err = db.Snapshot(ctx)
 			}
@@ -118,7 +119,7 @@ func (r *run) middleVersion() int64 {
 }
 
 func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *build, watched stretch) error {
-	return r.scratchFor(ctx, release, func(db *rehearsal.Database) (err error) {
+	return r.scratchFor(ctx, release, func(db *scratch.Database) (err error) {
 		reverts := release == r.previous() && r.willRevert()
 		if reverts {
 			db.Downs = r.downsToTry()
@@ -145,7 +146,7 @@ func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *bu
 }
 
 func (r *run) watchUpgrade(
-	ctx context.Context, db *rehearsal.Database, release *build, watched stretch,
+	ctx context.Context, db *scratch.Database, release *build, watched stretch,
 ) ([]rehearsal.Upgrade, error) {
 	if release == nil {
 		if watched.after > 0 {
@@ -250,7 +251,7 @@ func (r *run) staysInItsDatabase() bool {
 // through installs the first release, upgrades to each of the others in turn and
 // then to this build, and returns the schema.
 func (r *run) through(ctx context.Context, releases ...build) (snapshot schema.Snapshot, err error) {
-	err = r.scratch(ctx, func(db *rehearsal.Database) error {
+	err = r.scratch(ctx, func(db *scratch.Database) error {
 		if err := r.install(ctx, db, &releases[0]); err != nil {
 			return err
 		}

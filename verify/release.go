@@ -16,7 +16,6 @@ import (
 	"testing/fstest"
 
 	"github.com/pawlmigrate/pawl/source"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
 // Release is the directory of migrations as it was in an earlier release.
@@ -27,11 +26,6 @@ type Release struct {
 
 	// Policy is the policy that the release used. Set it only if its options differed from today's.
 	Policy *Policy
-
-	// Installed is optional. It is a database on [Config].Server in which this release, and
-	// nothing later, is installed. The upgrade is then rehearsed there, which saves an
-	// install.
-	Installed *rehearsal.Database
 }
 
 // ReleaseDir returns the release whose files are in a directory on disk.

@@ -11,7 +11,7 @@ import (
 	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/verify"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 )
 
 func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
@@ -54,13 +54,13 @@ func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
 	for _, hidden := range hiddenChanges {
 		block := "DO $$ BEGIN EXECUTE format('" + hidden + "', 'app'); END $$;"
 		_, err := verify.Run(t.Context(), config("stepwise", block))
-		require.ErrorIs(t, err, rehearsal.ErrSharedRole, hidden)
+		require.ErrorIs(t, err, scratch.ErrSharedRole, hidden)
 		require.ErrorContains(t, err, "0002_")
 
 		inSetup := config("sqlqueue", "SELECT 1;")
 		inSetup.Setup = block
 		_, err = verify.Run(t.Context(), inSetup)
-		require.ErrorIs(t, err, rehearsal.ErrSharedRole, hidden)
+		require.ErrorIs(t, err, scratch.ErrSharedRole, hidden)
 		assert.Equal(t, before, roles(), hidden)
 	}
 }

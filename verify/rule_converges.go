@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -218,7 +219,7 @@ func reportPendingChecks(pass *Pass, upgrades []rehearsal.Upgrade) {
 			if len(deferred) == 0 {
 				break
 			}
-			words := rehearsal.WordsOf(statement.Statement)
+			words := sqlwords.Of(statement.Statement)
 			for _, use := range statement.Tables {
 				by := written[use.Table.Name]
 				if by != nil && by.Transaction == statement.Transaction && words.Has(use.Table.Local) &&
@@ -243,9 +244,9 @@ func reportPendingChecks(pass *Pass, upgrades []rehearsal.Upgrade) {
 	}
 }
 
-func writesColumns(words rehearsal.Words, table string, columns []string) bool {
+func writesColumns(words sqlwords.Words, table string, columns []string) bool {
 	return words.HasPhrase("into", table) && words.Has("insert") ||
-		slices.ContainsFunc(writesTo(words, table), func(write rehearsal.Words) bool {
+		slices.ContainsFunc(writesTo(words, table), func(write sqlwords.Words) bool {
 			return write.StartsWith("update") && write.Split("where", "from")[0].Has(columns...)
 		})
 }

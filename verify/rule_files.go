@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
 // naming finds gaps, duplicates and misnamed files.
@@ -90,7 +90,7 @@ func firstEdit(dialect sqltext.Dialect, old, now *sqltext.Script) (line int) {
 var noGuards = Rule{Name: "no-guards", Run: func(_ context.Context, pass *Pass) error {
 	for _, m := range pass.New() {
 		for _, statement := range m.Up.Statements {
-			if guard := guardIn(rehearsal.WordsOf(statement)); guard != "" && m.Version > 1 {
+			if guard := guardIn(sqlwords.Of(statement)); guard != "" && m.Version > 1 {
 				pass.Report(statement, guard+" would hide a database that is not as its version says, "+
 					"and let the migration pass without doing its work",
 					"remove "+guard+": only 0001 has guards, to adopt databases from before there were versions")
@@ -100,7 +100,7 @@ var noGuards = Rule{Name: "no-guards", Run: func(_ context.Context, pass *Pass) 
 	return nil
 }}
 
-func guardIn(words rehearsal.Words) string {
+func guardIn(words sqlwords.Words) string {
 	inDDL := false
 	for i, word := range words {
 		inDDL = word != ";" && (inDDL || word == "create" || word == "alter" || word == "drop")

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -52,7 +54,7 @@ func (r *run) replay(ctx context.Context) (replayOutcome, error) {
 		return replayOutcome{}, err
 	}
 	return r.replayed.do(func(outcome *replayOutcome) error {
-		return r.scratch(ctx, func(db *rehearsal.Database) error {
+		return r.scratch(ctx, func(db *scratch.Database) error {
 			if err := r.start(ctx, db.Driver(), &r.build, freshFails); err != nil {
 				return err
 			}
@@ -77,7 +79,7 @@ func (r *run) replay(ctx context.Context) (replayOutcome, error) {
 					continue
 				}
 				if slices.ContainsFunc(m.Up.Statements, func(s sqltext.Statement) bool {
-					return slices.ContainsFunc(rehearsal.WordsOf(s), func(word string) bool { return undone[word] > m.Version })
+					return slices.ContainsFunc(sqlwords.Of(s), func(word string) bool { return undone[word] > m.Version })
 				}) {
 					outcome.superseded = append(outcome.superseded, m.Up.File)
 				} else if err := again(m.Up); err != nil {
@@ -105,14 +107,14 @@ func (r *run) replay(ctx context.Context) (replayOutcome, error) {
 
 // lastUndone maps each name to the last version that drops it, renames it or changes its type.
 func lastUndone(migrations []Migration) map[string]int64 {
-	filler := rehearsal.Words{
+	filler := sqlwords.Words{
 		"column", "table", "index", "constraint", "function", "procedure", "materialized", "view", "trigger",
 		"sequence", "if", "exists", "only",
 	}
 	undone := map[string]int64{}
 	for _, m := range migrations {
 		for _, statement := range m.Up.Statements {
-			words := slices.DeleteFunc(rehearsal.WordsOf(statement), func(word string) bool { return filler.Has(word) })
+			words := slices.DeleteFunc(sqlwords.Of(statement), func(word string) bool { return filler.Has(word) })
 			for i := range len(words) - 1 {
 				switch word, next := words[i], words[i+1:]; {
 				case next.StartsWith("rename") && next[1:].StartsWith("to"),
@@ -130,7 +132,7 @@ func lastUndone(migrations []Migration) map[string]int64 {
 // runTwice runs a script twice, and returns the findings of the second run. The first run
 // does not count: on a fresh install, it may rightly bring back the state of things at
 // that migration.
-func (r *run) runTwice(ctx context.Context, db *rehearsal.Database, script *sqltext.Script) ([]Finding, error) {
+func (r *run) runTwice(ctx context.Context, db *scratch.Database, script *sqltext.Script) ([]Finding, error) {
 	const guard = "guard it: IF NOT EXISTS, IF EXISTS, OR REPLACE, ON CONFLICT DO NOTHING, or a DO block that looks first"
 	statements, err := script.InOneTransaction()
 	if err != nil {
@@ -190,7 +192,7 @@ func (r *run) runTwice(ctx context.Context, db *rehearsal.Database, script *sqlt
 func lastWriter(statements []sqltext.Statement, locker *rehearsal.Statement, table string) sqltext.Statement {
 	name := wordsOf(table)
 	for _, statement := range slices.Backward(statements) {
-		words := rehearsal.WordsOf(statement)
+		words := sqlwords.Of(statement)
 		if words.StartsWith("insert", "update", "delete", "merge", "do", "with") && words.Has(name[len(name)-1]) {
 			return statement
 		}
@@ -199,7 +201,7 @@ func lastWriter(statements []sqltext.Statement, locker *rehearsal.Statement, tab
 }
 
 // digests returns a hash of each table's rows.
-func digests(ctx context.Context, db *rehearsal.Database, tables []string) (map[string]string, error) {
+func digests(ctx context.Context, db *scratch.Database, tables []string) (map[string]string, error) {
 	hashes := map[string]string{}
 	for _, table := range tables {
 		// The name comes from the catalog, already quoted.
@@ -217,7 +219,7 @@ func digests(ctx context.Context, db *rehearsal.Database, tables []string) (map[
 // their text, since running them on an empty table shows nothing.
 func selfFeedingUpdates(statements []sqltext.Statement) (findings []Finding) {
 	for _, statement := range statements {
-		words := rehearsal.WordsOf(statement)
+		words := sqlwords.Of(statement)
 		if !words.StartsWith("update") || len(words.Split("where")) > 1 {
 			continue
 		}

@@ -7,13 +7,14 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 // tableRewrite finds an existing table that is copied to a new file.
 var tableRewrite = lockRule("table-rewrite", func(statement *rehearsal.Statement, use rehearsal.TableUse) string {
-	if !use.Rewritten || truncates(rehearsal.WordsOf(statement.Statement), use) {
+	if !use.Rewritten || truncates(sqlwords.Of(statement.Statement), use) {
 		return ""
 	}
 	return use.Table.Name + " is rewritten under an " + use.Lock.String() +
@@ -21,7 +22,7 @@ var tableRewrite = lockRule("table-rewrite", func(statement *rehearsal.Statement
 }, copiedOnMySQL)
 
 // truncates reports whether a table got its new file from TRUNCATE, and not from a rewrite.
-func truncates(words rehearsal.Words, use rehearsal.TableUse) bool {
+func truncates(words sqlwords.Words, use rehearsal.TableUse) bool {
 	return use.Rewritten && words.Has("truncate")
 }
 
@@ -36,7 +37,7 @@ var tableScan = lockRule("table-scan", func(statement *rehearsal.Statement, use 
 		return fmt.Sprintf("%s that %s:%d took, in the same transaction", scanned, use.LockedBy.File, use.LockedBy.Line)
 	case use.Lock >= rehearsal.Share:
 		return scanned
-	case locksEveryRow(rehearsal.WordsOf(statement.Statement), use.Table):
+	case locksEveryRow(sqlwords.Of(statement.Statement), use.Table):
 		return everyRowIsLocked(use)
 	}
 	return ""
@@ -53,13 +54,13 @@ func heldUp(use rehearsal.TableUse) string {
 	return "writes"
 }
 
-func locksEveryRow(words rehearsal.Words, table *schema.Object) bool {
+func locksEveryRow(words sqlwords.Words, table *schema.Object) bool {
 	names := []string{table.Local}
 	for _, parent := range table.Inherits() {
 		names = append(names, wordsOf(parent)[2])
 	}
 	return slices.ContainsFunc(names, func(name string) bool {
-		return slices.ContainsFunc(writesTo(words, name), func(write rehearsal.Words) bool {
+		return slices.ContainsFunc(writesTo(words, name), func(write sqlwords.Words) bool {
 			return len(write.Split("where")) == 1
 		})
 	})
@@ -104,7 +105,7 @@ func withReason(message string, use rehearsal.TableUse) string {
 }
 
 // writesTo returns each UPDATE and DELETE of a table among the words.
-func writesTo(words rehearsal.Words, table string) (writes []rehearsal.Words) {
+func writesTo(words sqlwords.Words, table string) (writes []sqlwords.Words) {
 	for i, word := range words {
 		if word != "update" && word != "delete" {
 			continue
@@ -173,9 +174,9 @@ func forcesInPlace(pass *Pass, upgrade *rehearsal.Upgrade, marked *rehearsal.Sta
 		return nil
 	}
 	// If one of a file's marked statements runs in place, they all do.
-	var tables rehearsal.Words
+	var tables sqlwords.Words
 	for _, later := range upgrade.Statements {
-		m, words := migrationOf(later), rehearsal.WordsOf(later.Statement)
+		m, words := migrationOf(later), sqlwords.Of(later.Statement)
 		isAboutWork := func(use rehearsal.TableUse) bool { return tables.Has(use.Table.Local) }
 		switch {
 		case later.File == marked.File && later.Mark > 0:

@@ -10,7 +10,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -90,7 +90,7 @@ func (r *run) canTry(m Migration) bool {
 }
 
 // triedReversals returns the outcomes of the downs that were tried, and rolled back, in a database.
-func (r *run) triedReversals(db *rehearsal.Database) map[int64]reversal {
+func (r *run) triedReversals(db *scratch.Database) map[int64]reversal {
 	reversals := map[int64]reversal{}
 	for version, tried := range db.Reversals {
 		switch m := *r.find(version); {
@@ -108,7 +108,7 @@ func (r *run) triedReversals(db *rehearsal.Database) map[int64]reversal {
 // revertLast runs the last migration's down and up with real commits, if they could not
 // be tried in a transaction. The database must be upgraded, and is of no further use
 // afterwards.
-func (r *run) revertLast(ctx context.Context, db *rehearsal.Database, reversals map[int64]reversal) error {
+func (r *run) revertLast(ctx context.Context, db *scratch.Database, reversals map[int64]reversal) error {
 	subjects := r.toRevert()
 	last := subjects[len(subjects)-1]
 	if _, done := reversals[last.Version]; done || last.Version != r.version {
@@ -142,7 +142,7 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 	// If a fault leaves the database different from what the files build, the remaining
 	// migrations get a new database.
 	for len(subjects) > 0 {
-		err := r.scratch(ctx, func(db *rehearsal.Database) error {
+		err := r.scratch(ctx, func(db *scratch.Database) error {
 			migrator, err := r.openReverter(db)
 			for applied, sound := -few, true; err == nil && sound && len(subjects) > 0; {
 				m := subjects[0]
@@ -180,7 +180,7 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 // provided that the schema is still the one that the migration built. That is the case
 // after an empty down, and a history may have many of those.
 func (r *run) recover(
-	ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration,
+	ctx context.Context, db *scratch.Database, migrator reverter, m Migration,
 ) (sound bool, _ error) {
 	if sound, err := db.IsAsBeforeWatch(ctx); !sound {
 		return false, err
@@ -201,7 +201,7 @@ func (r *run) versionBelow(m Migration) int64 {
 	return 0
 }
 
-func (r *run) openReverter(db *rehearsal.Database) (reverter, error) {
+func (r *run) openReverter(db *scratch.Database) (reverter, error) {
 	opened, err := r.policy.Open(db.Driver(), r.src)
 	migrator, ok := opened.(reverter)
 	if err != nil || !ok {
@@ -212,7 +212,7 @@ func (r *run) openReverter(db *rehearsal.Database) (reverter, error) {
 
 // downAndUp runs m's down, and then its up again. m must be the last migration that the
 // database has applied.
-func (r *run) downAndUp(ctx context.Context, db *rehearsal.Database, migrator reverter, m Migration) (reversal, error) {
+func (r *run) downAndUp(ctx context.Context, db *scratch.Database, migrator reverter, m Migration) (reversal, error) {
 	var outcome reversal
 	leftOutBefore := len(db.LeftOut)
 	cycle, err := db.Watch(ctx, func() (err error) {

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -35,7 +35,7 @@ var rollback = Rule{Name: "rollback", eachRelease: true, Run: func(ctx context.C
 // build again. Its findings are about the build as a whole, since the statement
 // that fails is seldom the one to change.
 func (r *run) rollBack(
-	ctx context.Context, db *rehearsal.Database, previous *build, upgraded schema.Snapshot,
+	ctx context.Context, db *scratch.Database, previous *build, upgraded schema.Snapshot,
 ) (findings []Finding, _ error) {
 	const keepWorking = "keep what that release needs until a later one, and then shut it out with -- pawl:min-build"
 	add := func(message, fix string) { findings = append(findings, Finding{Message: message, Fix: fix}) }
@@ -98,7 +98,7 @@ func (r *run) rollBack(
 
 // restart starts a build twice: as a process that migrates, and as one that only checks
 // the version.
-func restart(ctx context.Context, db *rehearsal.Database, b *build) (changed bool, _ error) {
+func restart(ctx context.Context, db *scratch.Database, b *build) (changed bool, _ error) {
 	migrator, err := b.policy.Open(db.Driver(), b.src)
 	if err != nil {
 		return false, err

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
 // newSeed finds a migration that reads a table to which the template has begun to add rows. The
@@ -18,7 +18,7 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 	for _, script := range pass.Previous.Others {
 		for _, statement := range script.Statements {
 			released[sqltext.Postgres.Checksum(statement.SQL)] = true
-			for _, table := range rehearsal.WordsOf(statement).After("exists", "table") {
+			for _, table := range sqlwords.Of(statement).After("exists", "table") {
 				existing[table] = true
 			}
 		}
@@ -26,7 +26,7 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 	seeded := map[string]bool{}
 	for _, script := range pass.Directory.Others {
 		for _, statement := range script.Statements {
-			words := rehearsal.WordsOf(statement)
+			words := sqlwords.Of(statement)
 			if !words.StartsWith("create") && !released[sqltext.Postgres.Checksum(statement.SQL)] {
 				for _, table := range words.After("into") {
 					seeded[table] = existing[table]
@@ -37,7 +37,7 @@ var newSeed = Rule{Name: "new-seed", Run: func(_ context.Context, pass *Pass) er
 
 	for _, m := range pass.New() {
 		for _, statement := range m.Up.Statements {
-			words := rehearsal.WordsOf(statement)
+			words := sqlwords.Of(statement)
 			for _, table := range words.After("into") {
 				delete(seeded, table)
 			}

@@ -12,8 +12,8 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -34,9 +34,12 @@ type run struct {
 
 	// mu guards what two rehearsals share.
 	mu      sync.Mutex
-	server  *rehearsal.Server
-	lent    *rehearsal.Lent
+	server  *scratch.Server
+	lent    *scratch.Lent
 	leftOut []sqltext.Statement
+
+	// borrowed is a server that somebody else has opened, and will close.
+	borrowed *scratch.Server
 
 	ran       once[struct{}]
 	reverted  once[map[int64]reversal]
@@ -64,8 +67,8 @@ type build struct {
 	// ownPolicy is set for a release whose options differ from today's.
 	ownPolicy bool
 
-	// database is [Release].Installed.
-	database *rehearsal.Database
+	// database already has the release installed. It is usually nil.
+	database *scratch.Database
 }
 
 // once holds the outcome of a rehearsal.
@@ -81,8 +84,7 @@ func (o *once[T]) do(rehearse func(*T) error) (T, error) {
 }
 
 func newRun(config Config) (*run, error) {
-	r := &run{config: config, offline: cmp.Or(config.ScratchDriver, config.LiveDriver), server: config.Server,
-		reported: map[Finding]bool{}}
+	r := &run{config: config, offline: cmp.Or(config.ScratchDriver, config.LiveDriver), reported: map[Finding]bool{}}
 	r.build = build{name: "this build", src: config.Source, policy: config.Policy}
 	switch {
 	case config.Policy.Open == nil || config.Policy.Read == nil:
@@ -90,7 +92,7 @@ func newRun(config Config) (*run, error) {
 	case config.Source == nil:
 		return nil, errors.New("verify: Config.Source is not set: give the directory of migrations")
 	case r.offline == nil:
-		r.offline = rehearsal.Offline(config.Client)
+		r.offline = scratch.Offline(config.Client)
 	case r.dialect() == sqltext.Postgres:
 		return nil, errors.New("verify: Config.ScratchDriver is for SQLite and MySQL: " +
 			"for PostgreSQL give ScratchURL, or nothing")
@@ -101,7 +103,7 @@ func newRun(config Config) (*run, error) {
 		}
 		name := cmp.Or(release.Name, release.Source.Path("."))
 		r.releases = append(r.releases, build{
-			name: name, src: release.Source, database: release.Installed,
+			name: name, src: release.Source,
 			policy: *cmp.Or(release.Policy, &config.Policy), ownPolicy: release.Policy != nil,
 		})
 	}
@@ -182,12 +184,12 @@ func (r *run) mainFile() string {
 }
 
 // scratch calls work with an empty database.
-func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error) (err error) {
+func (r *run) scratch(ctx context.Context, work func(*scratch.Database) error) (err error) {
 	use, err := r.openScratch(ctx)
 	if err != nil {
 		return err
 	}
-	err = use(ctx, func(db *rehearsal.Database) error {
+	err = use(ctx, func(db *scratch.Database) error {
 		db.Ignore, db.CommitsForWork = schema.NewPattern(r.policy.Ignore...), r.policy.Incremental
 		if err := db.Prepare(ctx, r.setup); err != nil {
 			return err
@@ -199,7 +201,7 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 		}
 		return err
 	})
-	if errors.Is(err, rehearsal.ErrNotEmpty) {
+	if errors.Is(err, scratch.ErrNotEmpty) {
 		return notChecked(err.Error())
 	}
 	return err
@@ -207,7 +209,7 @@ func (r *run) scratch(ctx context.Context, work func(*rehearsal.Database) error)
 
 // scratchFor calls work with the database that the caller has provided for the release,
 // or else with an empty one.
-func (r *run) scratchFor(ctx context.Context, release *build, work func(*rehearsal.Database) error) error {
+func (r *run) scratchFor(ctx context.Context, release *build, work func(*scratch.Database) error) error {
 	if release == nil || release.database == nil {
 		return r.scratch(ctx, work)
 	}
@@ -218,19 +220,19 @@ func (r *run) scratchFor(ctx context.Context, release *build, work func(*rehears
 // server, or of the lent database.
 func (r *run) openScratch(
 	ctx context.Context,
-) (use func(context.Context, func(*rehearsal.Database) error) error, err error) {
+) (use func(context.Context, func(*scratch.Database) error) error, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.config.ScratchDriver == nil && r.config.LiveDriver != nil {
 		return nil, errors.New("verify: Config.LiveDriver needs a Config.ScratchDriver of the same kind")
 	} else if r.config.ScratchDriver != nil {
 		if r.lent == nil {
-			r.lent, err = rehearsal.Borrow(r.config.ScratchDriver), r.refuseUsedScratch(ctx)
+			r.lent, err = scratch.Borrow(r.config.ScratchDriver), r.refuseUsedScratch(ctx)
 		}
 		return r.lent.Use, err
 	}
 	if r.server == nil {
-		if r.server, err = rehearsal.Open(ctx, r.config.ScratchURL); err == nil {
+		if r.server, err = scratch.Open(ctx, r.config.ScratchURL); err == nil {
 			r.server.Client = r.config.Client
 		}
 	}
@@ -262,7 +264,7 @@ func (r *run) noteLeftOut(statements ...sqltext.Statement) {
 }
 
 func (r *run) close(ctx context.Context) error {
-	if r.server == r.config.Server {
+	if r.server == nil || r.server == r.borrowed {
 		return nil
 	}
 	return r.server.Close(ctx)

@@ -27,6 +27,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
@@ -39,6 +40,12 @@ func Run(ctx context.Context, config Config) (_ *Report, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, r.close(ctx)) }()
+
+	if offer, ok := scratch.Offered(ctx); ok {
+		if r.server, r.borrowed = offer.Server, offer.Server; offer.Installed != nil {
+			r.previous().database = offer.Installed
+		}
+	}
 
 	rules := slices.Concat(config.Policy.Rules, config.Rules)
 	for i, rule := range rules {

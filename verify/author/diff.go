@@ -14,7 +14,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
 	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -219,16 +219,16 @@ func (d *diffing) draft(ctx context.Context) (*Draft, error) {
 
 // verify runs package verify on the new migrations. installed is a database that has all
 // the earlier migrations, or nil.
-func (d *diffing) verify(ctx context.Context, installed *rehearsal.Database) (err error) {
-	config := verify.Config{
-		Policy: d.Policy.verify, Source: d.resultSource(), Server: d.server, Setup: d.Setup, Client: d.Client,
-	}
+func (d *diffing) verify(ctx context.Context, installed *scratch.Database) (err error) {
+	config := verify.Config{Policy: d.Policy.verify, Source: d.resultSource(), Setup: d.Setup, Client: d.Client}
+	offer := scratch.Offer{Server: d.server}
 	if d.Against.Source != nil {
 		config.Against = []verify.Release{d.Against}
 	} else if !d.isEmpty() {
-		config.Against = []verify.Release{{Name: fmt.Sprint("version ", d.version), Source: d.Source, Installed: installed}}
+		config.Against = []verify.Release{{Name: fmt.Sprint("version ", d.version), Source: d.Source}}
+		offer.Installed = installed
 	}
-	d.verified, err = verify.Run(ctx, config)
+	d.verified, err = verify.Run(offer.Within(ctx), config)
 	return err
 }
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
 var factsOfTheServer = []string{
@@ -42,7 +42,7 @@ func (s *squashing) refuseConditions(original built) error {
 }
 
 func (s *squashing) dependsOnConditions(statement sqltext.Statement, seeded contents, routines []string) bool {
-	words := rehearsal.WordsOf(statement)
+	words := sqlwords.Of(statement)
 	isNamed := func(table *tableRows) bool { return words.Has(localName(table.name)) }
 	isFrozen := func(table *tableRows) bool { return isNamed(table) && matches(s.Freeze, table.name, "") }
 	switch {
@@ -63,7 +63,7 @@ func (s *squashing) dependsOnConditions(statement sqltext.Statement, seeded cont
 
 // isConditional reports whether code chooses by its surroundings, builds SQL from them or the
 // clock, or calls one of the routines that do.
-func isConditional(words rehearsal.Words, routines []string) bool {
+func isConditional(words sqlwords.Words, routines []string) bool {
 	asks := asksSurroundings(words) || words.Has(factsOfTheServer...)
 	buildsSQL := words.Has("execute") && !words.HasPhrase("execute", "function") &&
 		!words.HasPhrase("execute", "procedure")
@@ -72,7 +72,7 @@ func isConditional(words rehearsal.Words, routines []string) bool {
 }
 
 // routineOf returns the name and the words of the function or procedure that a statement creates, if it does.
-func routineOf(statement sqltext.Statement) (name string, body rehearsal.Words) {
+func routineOf(statement sqltext.Statement) (name string, body sqlwords.Words) {
 	if !statement.StartsWith(dialect, "create") {
 		return "", nil
 	}

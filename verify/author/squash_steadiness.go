@@ -8,7 +8,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -62,9 +62,9 @@ var (
 	}
 )
 
-func wordsOf(sql string) rehearsal.Words { return rehearsal.WordsOf(sqltext.Statement{SQL: sql}) }
+func wordsOf(sql string) sqlwords.Words { return sqlwords.Of(sqltext.Statement{SQL: sql}) }
 
-func asksSurroundings(words rehearsal.Words) bool {
+func asksSurroundings(words sqlwords.Words) bool {
 	return words.Has(surroundings...) || words.HasPhrase("version", "(")
 }
 
@@ -89,7 +89,7 @@ func (s *squashing) suspects(table *tableRows, snapshot schema.Snapshot, known [
 		}
 	}
 	statements, functions := s.writersOf(table.name, snapshot)
-	asksClock := func(words rehearsal.Words) bool { return words.Has(clock...) }
+	asksClock := func(words sqlwords.Words) bool { return words.Has(clock...) }
 	if !clockExplained && slices.ContainsFunc(statements, asksClock) ||
 		!surroundingsExplained && slices.ContainsFunc(slices.Concat(statements, functions), asksSurroundings) {
 		return append(names, table.name)
@@ -98,15 +98,15 @@ func (s *squashing) suspects(table *tableRows, snapshot schema.Snapshot, known [
 }
 
 // writersOf returns the words of the statements and functions that may have written a table's rows.
-func (s *squashing) writersOf(table string, snapshot schema.Snapshot) (statements, functions []rehearsal.Words) {
-	writes := func(words rehearsal.Words) bool {
+func (s *squashing) writersOf(table string, snapshot schema.Snapshot) (statements, functions []sqlwords.Words) {
+	writes := func(words sqlwords.Words) bool {
 		return words.Has(localName(table)) && words.Has("insert", "update", "merge")
 	}
 	for _, m := range s.replaced {
 		for _, statement := range m.Up.Statements {
 			if !statement.StartsWith(dialect, "insert", "update", "merge", "with", "do") {
 				continue
-			} else if words := rehearsal.WordsOf(statement); writes(words) {
+			} else if words := sqlwords.Of(statement); writes(words) {
 				statements = append(statements, words)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -23,7 +23,7 @@ const dialect = sqltext.Postgres
 // workshop is the state of one call of Diff or Squash: a directory, and a scratch server.
 type workshop struct {
 	Config
-	server *rehearsal.Server
+	server *scratch.Server
 	setup  []sqltext.Statement
 
 	// offline is the driver for work that needs no database.
@@ -45,7 +45,7 @@ func openWorkshop(ctx context.Context, config Config) (_ *workshop, err error) {
 	case config.Source == nil:
 		return nil, errNoSource
 	}
-	w := &workshop{Config: config, offline: rehearsal.Offline(config.Client), directory: &verify.Directory{}}
+	w := &workshop{Config: config, offline: scratch.Offline(config.Client), directory: &verify.Directory{}}
 	if w.setup, err = parse("the setup SQL", config.Setup); err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func openWorkshop(ctx context.Context, config Config) (_ *workshop, err error) {
 	if w.files, err = copyFiles(w.Source); err != nil {
 		return nil, err
 	}
-	if w.server, err = rehearsal.Open(ctx, config.ScratchURL); err != nil {
+	if w.server, err = scratch.Open(ctx, config.ScratchURL); err != nil {
 		return nil, err
 	}
 	w.server.Client = config.Client
@@ -94,7 +94,7 @@ func (w *workshop) mayMakeRoles(more []sqltext.Statement) bool {
 
 // bench is a scratch database that the setup has prepared.
 type bench struct {
-	*rehearsal.Database
+	*scratch.Database
 	policy verify.Policy
 
 	// home is the schema in which the migrations create objects with unqualified names.
@@ -102,7 +102,7 @@ type bench struct {
 }
 
 func (w *workshop) useBench(ctx context.Context, work func(*bench) error) error {
-	return w.server.Use(ctx, func(db *rehearsal.Database) error {
+	return w.server.Use(ctx, func(db *scratch.Database) error {
 		b := &bench{Database: db, policy: w.Policy.verify}
 		db.Ignore, db.CommitsForWork = schema.NewPattern(b.policy.Ignore...), b.policy.Incremental
 		if err := db.Prepare(ctx, w.setup); err != nil {

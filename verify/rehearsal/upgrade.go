@@ -1,11 +1,6 @@
-// Package rehearsal runs a policy on scratch databases, and observes what each statement
-// does: the locks that it takes, the tables that it scans or rewrites, and how it changes
-// the schema.
-//
-// A [Database] has a driver, on which a policy runs as it would in production. While a
-// PostgreSQL database is watched, the driver follows each statement with a query called a
-// probe, in the same batch. The probe reads only what the statement can have touched, so
-// its cost does not grow with the schema. For SQLite and MySQL, see [Lent].
+// Package rehearsal describes what verify observed when it ran migrations on a scratch
+// database: the locks that each statement took, the tables that it scanned or rewrote, and
+// how it changed the schema. A rule of your own gets these from verify.Pass.Upgrades.
 package rehearsal
 
 import (

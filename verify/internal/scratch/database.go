@@ -1,4 +1,12 @@
-package rehearsal
+// Package scratch runs a policy on scratch databases, and observes what each statement
+// does: the locks that it takes, the tables that it scans or rewrites, and how it changes
+// the schema.
+//
+// A [Database] has a driver, on which a policy runs as it would in production. While a
+// PostgreSQL database is watched, the driver follows each statement with a query called a
+// probe, in the same batch. The probe reads only what the statement can have touched, so
+// its cost does not grow with the schema. For SQLite and MySQL, see [Lent].
+package scratch
 
 import (
 	"cmp"
@@ -17,7 +25,9 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -53,7 +63,7 @@ type Database struct {
 	ledger driver.Ledger
 
 	// roleWords holds the words of the statements that may have created or renamed a role.
-	roleWords Words
+	roleWords sqlwords.Words
 	shared    sharedRoles
 
 	// hasCitus is set if the database came with that extension.
@@ -217,21 +227,21 @@ func IsVersionTable(ledger driver.Ledger, object *schema.Object) bool {
 }
 
 // Watch calls run, observes what it does through the driver, and returns that as one upgrade.
-func (db *Database) Watch(ctx context.Context, run func() error) (Upgrade, error) {
+func (db *Database) Watch(ctx context.Context, run func() error) (rehearsal.Upgrade, error) {
 	upgrades, err := db.watch(ctx, false, run)
 	if err != nil {
-		return Upgrade{}, err
+		return rehearsal.Upgrade{}, err
 	}
 	return upgrades[0], nil
 }
 
 // WatchEach is like [Database.Watch], but returns one upgrade for each migration. It
 // commits each migration before the next, as if each were a release.
-func (db *Database) WatchEach(ctx context.Context, run func() error) ([]Upgrade, error) {
+func (db *Database) WatchEach(ctx context.Context, run func() error) ([]rehearsal.Upgrade, error) {
 	return db.watch(ctx, true, run)
 }
 
-func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]Upgrade, error) {
+func (db *Database) watch(ctx context.Context, each bool, run func() error) ([]rehearsal.Upgrade, error) {
 	db.watching = true
 	defer func() { db.watching = false }()
 
@@ -285,7 +295,7 @@ func (db postgresBackend) admit(statement sqltext.Statement) bool {
 	if statement.HasPrefix(sqltext.Postgres, "insert") {
 		return true
 	}
-	words := WordsOf(statement)
+	words := sqlwords.Of(statement)
 	if db.hasCitus && words.HasPhrase("create", "extension", "citus") {
 		return false // It is there already.
 	}
@@ -302,7 +312,7 @@ func (db *Database) reachesBeyond(statement sqltext.Statement) bool {
 	if statement.HasPrefix(sqltext.Postgres, "insert") {
 		return false
 	}
-	words := WordsOf(statement)
+	words := sqlwords.Of(statement)
 	return words.StartsWith("create", "drop", "alter") &&
 		words[1:].StartsWith("database", "tablespace", "subscription", "system") ||
 		words.StartsWith("grant", "revoke", "comment") && words.HasPhrase("on", "database") ||

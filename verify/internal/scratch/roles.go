@@ -1,4 +1,4 @@
-package rehearsal
+package scratch
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
 // ErrSharedRole is returned when SQL changes a role that the scratch server already had,
@@ -73,7 +74,7 @@ func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ 
 }
 
 // changedBy reports whether a statement's words show that it changes one of the roles.
-func (r sharedRoles) changedBy(words Words) bool {
+func (r sharedRoles) changedBy(words sqlwords.Words) bool {
 	if !words.StartsWith("do") {
 		return r.changedAtStartOf(words)
 	}
@@ -85,7 +86,7 @@ func (r sharedRoles) changedBy(words Words) bool {
 	return false
 }
 
-func (r sharedRoles) changedAtStartOf(words Words) bool {
+func (r sharedRoles) changedAtStartOf(words sqlwords.Words) bool {
 	if len(words) < 3 || len(r.names) == 0 {
 		return false
 	}
@@ -110,7 +111,7 @@ func (r sharedRoles) changedAtStartOf(words Words) bool {
 }
 
 // listedIn reports whether the list of names that the words start with has one of the roles.
-func (r sharedRoles) listedIn(words Words) bool {
+func (r sharedRoles) listedIn(words sqlwords.Words) bool {
 	for ; len(words) > 0; words = words[2:] {
 		if slices.Contains(r.names, words[0]) || words.StartsWith("current_user", "current_role", "session_user") {
 			return true

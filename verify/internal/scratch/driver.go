@@ -1,4 +1,4 @@
-package rehearsal
+package scratch
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 )
 
@@ -91,7 +92,7 @@ func (s step) isCode() bool { return s.Func != nil || s.Batches != nil }
 func (p part) runsCode() bool {
 	return slices.ContainsFunc(p.steps, func(s step) bool {
 		return slices.ContainsFunc(s.statements, func(statement sqltext.Statement) bool {
-			return WordsOf(statement).runsCode()
+			return sqlwords.Of(statement).RunsCode()
 		})
 	})
 }
@@ -176,13 +177,13 @@ func everyMigration(_, _ []step) bool { return true }
 // of an earlier one. A run commits at that point, since the work cannot begin before the
 // commit.
 func beforeNeedOfWork(ran, rest []step) bool {
-	var tables Words
+	var tables sqlwords.Words
 	for _, s := range ran {
 		for _, statement := range s.statements {
 			if statement.Mark == 0 {
 				continue
 			}
-			words := WordsOf(statement)
+			words := sqlwords.Of(statement)
 			if len(rest[0].After) > 0 || words.StartsWith("drop", "reindex") {
 				return true // These name only an index.
 			}
@@ -191,6 +192,6 @@ func beforeNeedOfWork(ran, rest []step) bool {
 		}
 	}
 	return slices.ContainsFunc(rest[0].statements, func(s sqltext.Statement) bool {
-		return len(tables) > 0 && WordsOf(s).Has(tables...)
+		return len(tables) > 0 && sqlwords.Of(s).Has(tables...)
 	})
 }

@@ -1,4 +1,4 @@
-package rehearsal
+package scratch
 
 import (
 	"context"
@@ -12,7 +12,9 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/mysqlcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -138,7 +140,7 @@ func (u mysqlUnit) run(ctx context.Context, watched bool) (sightings []sighting,
 	s := u.part.steps[0]
 	if !s.isCode() && (len(s.statements) != 1 || !commitsItself(s.statements[0])) {
 		for _, statement := range s.statements {
-			seen := sighting{step: s, statement: statement, use: TableUse{Lock: RowExclusive, Scanned: true}}
+			seen := sighting{step: s, statement: statement, use: rehearsal.TableUse{Lock: rehearsal.RowExclusive, Scanned: true}}
 			seen.table = tableChangedThroughout(statement)
 			sightings = append(sightings, seen)
 		}
@@ -166,7 +168,7 @@ func tableChangedThroughout(statement sqltext.Statement) string {
 	if !statement.StartsWith(sqltext.MySQL, "update", "delete") {
 		return ""
 	}
-	words := WordsOf(statement)
+	words := sqlwords.Of(statement)
 	if len(words.Split("where", "limit", "join")) > 1 {
 		return ""
 	}

@@ -1,4 +1,4 @@
-package rehearsal
+package scratch
 
 import (
 	_ "embed" // for the probe's SQL
@@ -9,6 +9,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
 //go:embed probe.sql
@@ -36,11 +38,11 @@ var installSQL = sync.OnceValue(func() string {
 // probe is one row for the table in probe.sql, which explains the flags.
 type probe struct {
 	// after is the statement that ran just before the probe, or nil.
-	after *Statement
+	after *rehearsal.Statement
 
 	// earlier are the other statements that ran since the last probe. They needed no probe
 	// of their own.
-	earlier []*Statement
+	earlier []*rehearsal.Statement
 
 	// bare is set if that statement ran outside a transaction.
 	bare bool
@@ -54,13 +56,13 @@ type probe struct {
 	unstamped, recount                     bool
 }
 
-func probeAfter(statement *Statement, words Words) probe {
+func probeAfter(statement *rehearsal.Statement, words sqlwords.Words) probe {
 	p := probe{after: statement}
 	if words.StartsWith("insert", "update", "delete", "merge") {
 		return p
 	}
 	p.names = namesIn(words)
-	runsCode := words.runsCode()
+	runsCode := words.RunsCode()
 	unreadable := runsCode && (!words.StartsWith("do") || words.Has("perform", "call"))
 	p.grants = words.HasPhrase("in", "schema") && words.Has("grant", "revoke") || words.HasPhrase("owned", "by") ||
 		unreadable || runsCode && words.Has("grant", "revoke")
@@ -89,12 +91,12 @@ func (p *probe) include(other probe) {
 }
 
 // freesName reports whether a statement may free an object's name for another object to take.
-func freesName(words Words) bool {
-	return words.runsCode() || words.StartsWith("drop") || words.Has("rename") || words.HasPhrase("set", "schema")
+func freesName(words sqlwords.Words) bool {
+	return words.RunsCode() || words.StartsWith("drop") || words.Has("rename") || words.HasPhrase("set", "schema")
 }
 
 // namesIn returns the words that could name an object.
-func namesIn(words Words) []string {
+func namesIn(words sqlwords.Words) []string {
 	names := slices.DeleteFunc(slices.Clone(words), func(word string) bool {
 		const longestName = 63
 		return len(word) == 0 || len(word) > longestName || strings.ContainsAny(word[:1], "0123456789(),.;'=")

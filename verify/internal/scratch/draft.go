@@ -1,32 +1,34 @@
-package rehearsal
+package scratch
 
 import (
 	"cmp"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 // draft is an upgrade in progress.
 type draft struct {
-	statements []*Statement
+	statements []*rehearsal.Statement
 
 	// before has each root that has been looked at, as it was at the start.
 	before map[uint32][]*schema.Object
-	edits  map[schema.Key][]Edit
+	edits  map[schema.Key][]rehearsal.Edit
 
 	// renamed maps old keys to new ones, for renamed tables that have no OID to identify them.
 	renamed map[schema.Key]schema.Key
 }
 
 func newDraft() draft {
-	return draft{before: map[uint32][]*schema.Object{}, edits: map[schema.Key][]Edit{},
+	return draft{before: map[uint32][]*schema.Object{}, edits: map[schema.Key][]rehearsal.Edit{},
 		renamed: map[schema.Key]schema.Key{}}
 }
 
 // edit records what a statement did to a root, and reports whether it changed anything.
-func (d *draft) edit(root uint32, was, now []*schema.Object, by *Statement) (changed bool) {
+func (d *draft) edit(root uint32, was, now []*schema.Object, by *rehearsal.Statement) (changed bool) {
 	if _, known := d.before[root]; !known {
 		d.before[root] = was
 	}
@@ -38,12 +40,12 @@ func (d *draft) edit(root uint32, was, now []*schema.Object, by *Statement) (cha
 	for _, object := range now {
 		key := object.Key()
 		if old := gone[key]; old == nil || differ(old, object) {
-			d.edits[key], changed = append(d.edits[key], Edit{by, object}), true
+			d.edits[key], changed = append(d.edits[key], rehearsal.Edit{Statement: by, Object: object}), true
 		}
 		delete(gone, key)
 	}
 	for key := range gone {
-		d.edits[key], changed = append(d.edits[key], Edit{by, nil}), true
+		d.edits[key], changed = append(d.edits[key], rehearsal.Edit{Statement: by, Object: nil}), true
 	}
 	return changed
 }
@@ -69,8 +71,8 @@ func identityOf(o *schema.Object) identity { return identity{o.Kind, o.Root, o.I
 
 // upgrade returns the finished upgrade. It pairs old and new objects by name, since that
 // is how the previous release refers to them, and pairs the rest by identity.
-func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
-	u := Upgrade{Statements: d.statements, Before: schema.Snapshot{}, After: schema.Snapshot{}}
+func (d *draft) upgrade(current func(root uint32) []*schema.Object) rehearsal.Upgrade {
+	u := rehearsal.Upgrade{Statements: d.statements, Before: schema.Snapshot{}, After: schema.Snapshot{}}
 	for root, objects := range d.before {
 		add(u.Before, objects)
 		add(u.After, current(root))
@@ -90,24 +92,24 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 		}
 		paired[after] = true
 		if after == nil || differ(before, after) {
-			u.Changes = append(u.Changes, Change{before, after, d.edits[key]})
+			u.Changes = append(u.Changes, rehearsal.Change{Before: before, After: after, Edits: d.edits[key]})
 		}
 	}
 	for key, after := range u.After {
 		if !paired[after] {
-			u.Changes = append(u.Changes, Change{nil, after, d.edits[key]})
+			u.Changes = append(u.Changes, rehearsal.Change{After: after, Edits: d.edits[key]})
 		}
 	}
 
 	// A change that happened while no statement was watched cannot be blamed on one.
-	u.Changes = slices.DeleteFunc(u.Changes, func(c Change) bool { return len(c.Edits) == 0 })
+	u.Changes = slices.DeleteFunc(u.Changes, func(c rehearsal.Change) bool { return len(c.Edits) == 0 })
 	d.creditCreators(u)
 	d.creditRemakers(u)
-	order := make(map[*Statement]int, len(d.statements))
+	order := make(map[*rehearsal.Statement]int, len(d.statements))
 	for i, statement := range d.statements {
 		order[statement] = i
 	}
-	slices.SortFunc(u.Changes, func(a, b Change) int {
+	slices.SortFunc(u.Changes, func(a, b rehearsal.Change) int {
 		return cmp.Or(cmp.Compare(order[a.Edits[0].Statement], order[b.Edits[0].Statement]),
 			cmp.Compare(cmp.Or(a.Before, a.After).String(), cmp.Or(b.Before, b.After).String()))
 	})
@@ -117,7 +119,7 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) Upgrade {
 // creditRemakers handles a table that was rebuilt, as on SQLite. It attributes the
 // changes in the table's parts to the statement that holds the new definition, even if
 // that created the table under another name.
-func (d *draft) creditRemakers(u Upgrade) {
+func (d *draft) creditRemakers(u rehearsal.Upgrade) {
 	formerly := map[schema.Key]schema.Key{}
 	for old, now := range d.renamed {
 		formerly[now] = old
@@ -128,7 +130,7 @@ func (d *draft) creditRemakers(u Upgrade) {
 			continue
 		}
 		edits := d.edits[parent.Key()]
-		gone := slices.IndexFunc(edits, func(e Edit) bool { return e.Object == nil })
+		gone := slices.IndexFunc(edits, func(e rehearsal.Edit) bool { return e.Object == nil })
 		if gone < 0 || gone == len(edits)-1 {
 			continue
 		}
@@ -138,7 +140,7 @@ func (d *draft) creditRemakers(u Upgrade) {
 		}
 		if last := change.Edits[len(change.Edits)-1]; last.Statement == edits[gone].Statement ||
 			last.Statement == edits[gone+1].Statement {
-			u.Changes[i].Edits = []Edit{{remaker, last.Object}}
+			u.Changes[i].Edits = []rehearsal.Edit{{Statement: remaker, Object: last.Object}}
 		}
 	}
 }
@@ -146,13 +148,13 @@ func (d *draft) creditRemakers(u Upgrade) {
 // creditCreators attributes each part of a new table or type to the first statement that
 // names it. This is needed because new objects are described only when their transaction
 // ends.
-func (d *draft) creditCreators(u Upgrade) {
-	naming, words := map[string][]*Statement{}, map[*Statement]Words{}
+func (d *draft) creditCreators(u rehearsal.Upgrade) {
+	naming, words := map[string][]*rehearsal.Statement{}, map[*rehearsal.Statement]sqlwords.Words{}
 	for _, statement := range d.statements {
 		if statement.HasPrefix(sqltext.Postgres, "insert") {
 			continue
 		}
-		words[statement] = namesIn(WordsOf(statement.Statement))
+		words[statement] = namesIn(sqlwords.Of(statement.Statement))
 		for _, name := range words[statement] {
 			naming[name] = append(naming[name], statement)
 		}
@@ -171,7 +173,7 @@ func (d *draft) creditCreators(u Upgrade) {
 		if len(candidates) == 0 || change.After.Kind == schema.Function && slices.Contains(candidates, edit.Statement) {
 			continue
 		}
-		first := slices.IndexFunc(candidates, func(s *Statement) bool { return words[s].Has(change.After.Local) })
+		first := slices.IndexFunc(candidates, func(s *rehearsal.Statement) bool { return words[s].Has(change.After.Local) })
 		edit.Statement = candidates[max(0, first)]
 	}
 }

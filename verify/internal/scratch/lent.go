@@ -1,4 +1,4 @@
-package rehearsal
+package scratch
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/pawlmigrate/pawl/verify/internal/mysqlcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlitecatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -66,7 +67,7 @@ type sighting struct {
 	// table names the table that use describes. Both are set only if the server has said
 	// what the statement does to a table.
 	table string
-	use   TableUse
+	use   rehearsal.TableUse
 
 	// unasked is set if the statement may alter tables, and the server could not be asked how.
 	unasked bool

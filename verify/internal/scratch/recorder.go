@@ -1,4 +1,4 @@
-package rehearsal
+package scratch
 
 import (
 	"cmp"
@@ -10,6 +10,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -32,7 +34,7 @@ type observation struct {
 
 type tableState struct {
 	ID    uint32
-	Lock  LockMode
+	Lock  rehearsal.LockMode
 	File  uint32
 	Scans int64
 }
@@ -73,11 +75,11 @@ type recorder struct {
 	clock  int64
 
 	// held holds the locks of the current transaction.
-	held        map[uint32]TableUse
+	held        map[uint32]rehearsal.TableUse
 	transaction int
 
 	draft    draft
-	upgrades []Upgrade
+	upgrades []rehearsal.Upgrade
 }
 
 func newRecorder(ignores func(*schema.Object) bool, reversals map[int64]Reversal) *recorder {
@@ -97,7 +99,7 @@ func (r *recorder) begin(each bool) {
 	}
 }
 
-func (r *recorder) finish() ([]Upgrade, error) {
+func (r *recorder) finish() ([]rehearsal.Upgrade, error) {
 	if r.err == nil && len(r.awaited) > 0 {
 		r.err = errors.New("the server's notices did not all arrive")
 	}
@@ -214,7 +216,7 @@ func (r *recorder) setClock(clock int64) {
 
 func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bool) {
 	if p.after != nil && p.after.Transaction != r.transaction {
-		r.transaction, r.held = p.after.Transaction, map[uint32]TableUse{}
+		r.transaction, r.held = p.after.Transaction, map[uint32]rehearsal.TableUse{}
 	}
 
 	for _, now := range seen.Tables {
@@ -229,7 +231,7 @@ func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bo
 		use.Table, use.Scanned, use.Rewritten = table, now.Scans > was.Scans, now.File != was.File && now.File != 0
 		use.Key = keyAmong(r.roots[now.ID])
 		if p.bare {
-			now.Lock = lockOfBare(WordsOf(p.after.Statement), use, changed[now.ID])
+			now.Lock = lockOfBare(sqlwords.Of(p.after.Statement), use, changed[now.ID])
 		}
 		stronger := now.Lock > use.Lock
 		if stronger {
@@ -241,7 +243,7 @@ func (r *recorder) recordTables(p probe, seen observation, changed map[uint32]bo
 		}
 	}
 	if p.after != nil {
-		slices.SortFunc(p.after.Tables, func(a, b TableUse) int { return cmp.Compare(a.Table.Name, b.Table.Name) })
+		slices.SortFunc(p.after.Tables, func(a, b rehearsal.TableUse) int { return cmp.Compare(a.Table.Name, b.Table.Name) })
 	}
 }
 
@@ -265,20 +267,20 @@ func keyAmong(objects []*schema.Object) (key []string) {
 
 // lockOfBare infers the lock of a statement that ran outside a transaction, and so
 // released the lock before a probe could see it.
-func lockOfBare(words Words, use TableUse, changed bool) LockMode {
+func lockOfBare(words sqlwords.Words, use rehearsal.TableUse, changed bool) rehearsal.LockMode {
 	switch {
 	case !use.Scanned && !use.Rewritten && !changed:
 		return 0
 	case use.Rewritten:
-		return AccessExclusive
+		return rehearsal.AccessExclusive
 	case words.Has("concurrently") || words.StartsWith("vacuum"):
-		return ShareUpdateExclusive
+		return rehearsal.ShareUpdateExclusive
 	case words.StartsWith("reindex"):
-		return Share
+		return rehearsal.Share
 	case changed:
-		return AccessExclusive
+		return rehearsal.AccessExclusive
 	}
-	return AccessShare
+	return rehearsal.AccessShare
 }
 
 func (r *recorder) endUpgrade() {

@@ -1,4 +1,4 @@
-package rehearsal
+package scratch
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -63,7 +64,7 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	}
 	last := probe{closing: true, trial: t}
 	for _, statement := range slices.Concat(t.down, up.statements) {
-		last.include(probeAfter(nil, WordsOf(statement)))
+		last.include(probeAfter(nil, sqlwords.Of(statement)))
 	}
 	inPlace := driver.Background{Scope: driver.DownScope, InPlace: true}
 	t.mark = db.recorder.sent

@@ -1,4 +1,5 @@
-package rehearsal
+// Package sqlwords reads a statement as a flat list of words, for simple questions about its text.
+package sqlwords
 
 import (
 	"slices"
@@ -9,11 +10,11 @@ import (
 // Words is SQL as a list of names, keywords in lower case, and symbols.
 type Words []string
 
-// WordsOf returns the words of a statement. For a DO block, they include the words of its
+// Of returns the words of a statement. For a DO block, they include the words of its
 // body and of the strings in it, which it may execute. Any other string becomes the
 // single word "'". In a statement of over a megabyte, every number becomes "0", and a
 // clause that repeats an earlier one is left out.
-func WordsOf(statement sqltext.Statement) Words {
+func Of(statement sqltext.Statement) Words {
 	statement, depth := statement.Written(), 0
 	if statement.HasPrefix(sqltext.Postgres, "do") {
 		depth = 2
@@ -55,7 +56,8 @@ func (w Words) Has(anyOf ...string) bool {
 // StartsWith reports whether the first word is one of these.
 func (w Words) StartsWith(anyOf ...string) bool { return len(w) > 0 && w[:1].Has(anyOf...) }
 
-func (w Words) runsCode() bool { return w.StartsWith("do", "call", "select", "with", "execute") }
+// RunsCode reports whether the statement may run functions, and so do what its words do not show.
+func (w Words) RunsCode() bool { return w.StartsWith("do", "call", "select", "with", "execute") }
 
 // Index returns where the phrase first occurs, or -1.
 func (w Words) Index(phrase ...string) int {

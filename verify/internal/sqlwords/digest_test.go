@@ -1,4 +1,4 @@
-package rehearsal_test
+package sqlwords_test
 
 import (
 	"fmt"
@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
 func TestAHugeStatementHasFewWordsAndLosesNoPhrase(t *testing.T) {
@@ -22,7 +22,7 @@ func TestAHugeStatementHasFewWordsAndLosesNoPhrase(t *testing.T) {
 		for i := 0; sql.Len() < 1<<20; i++ {
 			fmt.Fprintf(&sql, c.repeated, i)
 		}
-		words := rehearsal.WordsOf(sqltext.Statement{SQL: c.start + sql.String() + c.end})
+		words := sqlwords.Of(sqltext.Statement{SQL: c.start + sql.String() + c.end})
 		assert.Less(t, len(words), 100, c.repeated)
 		assert.True(t, words.StartsWith("do") && words.HasPhrase("create", "role", "late"), c.repeated)
 	}

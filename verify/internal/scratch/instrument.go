@@ -1,10 +1,12 @@
-package rehearsal
+package scratch
 
 import (
 	"cmp"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
 // instrument puts a probe after each statement, and a trial after each migration that is to have one.
@@ -43,7 +45,7 @@ func (r *recorder) endsUpgrade(p part) bool {
 func canRunInTransaction(p part) bool {
 	for _, s := range p.steps {
 		for _, statement := range s.statements {
-			words := WordsOf(statement)
+			words := sqlwords.Of(statement)
 			if statement.Kind == sqltext.NonTransactional || words.StartsWith("call", "reindex", "cluster") ||
 				words.StartsWith("do") && words.Has("commit", "rollback", "call") {
 				return false
@@ -58,7 +60,7 @@ func (r *recorder) instrumentTransaction(p part) part {
 	// close the transaction. In an empty database, that last probe is enough.
 	var steps []step
 	var pending *probe
-	var unprobed []*Statement
+	var unprobed []*rehearsal.Statement
 	expect := func(pr probe) sqltext.Statement {
 		pr.earlier, unprobed = unprobed, nil
 		return r.expect(pr)
@@ -79,7 +81,7 @@ func (r *recorder) instrumentTransaction(p part) part {
 				s.statements = append(s.statements, statement)
 				continue
 			}
-			words := WordsOf(statement)
+			words := sqlwords.Of(statement)
 			frees := freesName(words)
 			switch {
 			case pending == nil:
@@ -130,7 +132,7 @@ func (r *recorder) instrumentBare(p part) []part {
 	for _, s := range p.steps {
 		for _, statement := range s.statements {
 			if statement.Kind != sqltext.Setting {
-				words := WordsOf(statement)
+				words := sqlwords.Of(statement)
 				after.after, after.names = r.statement(s, statement), namesIn(words)
 				after.everything = !words.Has("concurrently") || words.Has("schema", "database")
 			}
@@ -143,7 +145,7 @@ func (r *recorder) instrumentBare(p part) []part {
 	return []part{probing(probe{names: after.names, ahead: after.names, replaces: true}), p, probing(after)}
 }
 
-func (r *recorder) statement(s step, statement sqltext.Statement) *Statement {
+func (r *recorder) statement(s step, statement sqltext.Statement) *rehearsal.Statement {
 	mark := statement.Mark
 	if statement = statement.Written(); s.isCode() {
 		statement.File = s.Name
@@ -157,17 +159,17 @@ func (r *recorder) statement(s step, statement sqltext.Statement) *Statement {
 	if statement.Mark = max(mark, r.marks[at]); mark > 0 && s.Declares {
 		r.marks[at] = mark
 	}
-	return &Statement{Statement: statement, Version: s.Version, Transaction: r.transactions}
+	return &rehearsal.Statement{Statement: statement, Version: s.Version, Transaction: r.transactions}
 }
 
 // sameSeed reports whether two statements insert plain values into the same table, so
 // that one probe after the second is enough.
 func sameSeed(a, b sqltext.Statement) bool {
-	target := func(statement sqltext.Statement) Words {
+	target := func(statement sqltext.Statement) sqlwords.Words {
 		if !statement.HasPrefix(sqltext.Postgres, "insert") {
 			return nil
 		}
-		words := WordsOf(statement)
+		words := sqlwords.Of(statement)
 		if words.Has("select") {
 			return nil
 		}
@@ -181,13 +183,13 @@ func sameSeed(a, b sqltext.Statement) bool {
 // with any other, and so needs no probe of its own.
 func standsAlone(statement sqltext.Statement) bool {
 	return statement.HasPrefix(sqltext.Postgres, "create", "table") &&
-		!WordsOf(statement).Has("references", "inherits", "of", "like", "as", "regclass", "nextval")
+		!sqlwords.Of(statement).Has("references", "inherits", "of", "like", "as", "regclass", "nextval")
 }
 
 // plannedAsOnRows makes a simple UPDATE or DELETE use an index if there is one, as it
 // would on a table with rows. On a nearly empty table the planner would choose a scan. A
 // range with an open end can cover the whole table, so it counts as a scan either way.
-func plannedAsOnRows(statement sqltext.Statement, words Words) []sqltext.Statement {
+func plannedAsOnRows(statement sqltext.Statement, words sqlwords.Words) []sqltext.Statement {
 	if !words.StartsWith("update", "delete") || words[min(2, len(words)):].Has("from", "using") {
 		return []sqltext.Statement{statement}
 	}
@@ -206,6 +208,6 @@ func plannedAsOnRows(statement sqltext.Statement, words Words) []sqltext.Stateme
 	return slices.Concat(set("off"), []sqltext.Statement{statement}, set("DEFAULT"))
 }
 
-func isOpenRange(condition Words) bool {
+func isOpenRange(condition sqlwords.Words) bool {
 	return condition.Has("<", "<=") != condition.Has(">", ">=") && !condition.Has("=", "in", "between", "is")
 }

@@ -1,4 +1,4 @@
-package rehearsal
+package scratch
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
 
 // terms are an ALGORITHM and a LOCK with which the server may be asked to change a table.
@@ -14,15 +15,15 @@ import (
 // server accepts. An empty lock means any lock.
 type terms struct {
 	algorithm, lock string
-	use             TableUse
+	use             rehearsal.TableUse
 }
 
 var mildestFirst = []terms{
-	{"INPLACE", "NONE", TableUse{}},
-	{"INSTANT", "", TableUse{}},
-	{"INPLACE", "", TableUse{Lock: Share, Scanned: true}},
-	{"COPY", "NONE", TableUse{Lock: ShareUpdateExclusive, Rewritten: true}},
-	{"COPY", "", TableUse{Lock: Share, Rewritten: true}},
+	{"INPLACE", "NONE", rehearsal.TableUse{}},
+	{"INSTANT", "", rehearsal.TableUse{}},
+	{"INPLACE", "", rehearsal.TableUse{Lock: rehearsal.Share, Scanned: true}},
+	{"COPY", "NONE", rehearsal.TableUse{Lock: rehearsal.ShareUpdateExclusive, Rewritten: true}},
+	{"COPY", "", rehearsal.TableUse{Lock: rehearsal.Share, Rewritten: true}},
 }
 
 // The errors by which the server says that it cannot make a change on some terms.
@@ -35,7 +36,7 @@ func (u mysqlUnit) ask(ctx context.Context, seen *sighting) error {
 	if !ok {
 		if head := headOf(seen.statement); head.Accept("truncate") {
 			head.Accept("table")
-			seen.table, seen.use = lastName(&head), TableUse{Lock: AccessExclusive, Rewritten: true}
+			seen.table, seen.use = lastName(&head), rehearsal.TableUse{Lock: rehearsal.AccessExclusive, Rewritten: true}
 		}
 		head := headOf(seen.statement)
 		dropsPrimaryKey := head.At("drop", "index") && foldedWords(sqltext.MySQL, seen.statement)["primary"]
@@ -58,7 +59,7 @@ func (u mysqlUnit) ask(ctx context.Context, seen *sighting) error {
 			if seen.unasked = false; t.use.Lock > 0 {
 				seen.table, seen.use, seen.use.Reason = change.table, t.use, reason
 				if change.lock == "EXCLUSIVE" || strings.Contains(reason, "EXCLUSIVE") {
-					seen.use.Lock = AccessExclusive
+					seen.use.Lock = rehearsal.AccessExclusive
 				}
 			}
 			return nil
@@ -150,7 +151,7 @@ func tableChangeOf(statement sqltext.Statement) (change tableChange, ok bool) {
 func (change tableChange) on(t terms) (_ sqltext.Statement, fits bool) {
 	blocks := change.lock == "SHARED" || change.lock == "EXCLUSIVE"
 	if change.algorithm != "" && change.algorithm != t.algorithm || t.lock == "NONE" && blocks ||
-		t.use.Lock == Share && change.lock == "NONE" {
+		t.use.Lock == rehearsal.Share && change.lock == "NONE" {
 		return sqltext.Statement{}, false
 	}
 	var added []string

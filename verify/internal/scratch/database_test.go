@@ -1,4 +1,4 @@
-package rehearsal_test
+package scratch_test
 
 import (
 	"fmt"
@@ -13,6 +13,7 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlqueue"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -20,16 +21,16 @@ import (
 // onDatabase calls test with a database at version 1, and a function that runs
 // SQL there under watch.
 func onDatabase(
-	t *testing.T, first string, test func(db *rehearsal.Database, watch func(sql string) rehearsal.Upgrade),
+	t *testing.T, first string, test func(db *scratch.Database, watch func(sql string) rehearsal.Upgrade),
 ) {
 	url := os.Getenv("TEST_POSTGRES_URL")
 	if url == "" {
 		t.Skip("this test needs PostgreSQL: set TEST_POSTGRES_URL")
 	}
-	server, err := rehearsal.Open(t.Context(), url)
+	server, err := scratch.Open(t.Context(), url)
 	require.NoError(t, err)
 	defer server.Close(t.Context())
-	require.NoError(t, server.Use(t.Context(), func(db *rehearsal.Database) error {
+	require.NoError(t, server.Use(t.Context(), func(db *scratch.Database) error {
 		files := source.FS(fstest.MapFS{"0001_first.sql": {Data: []byte(first)}}, ".")
 		_, err := sqlqueue.Open(t.Context(), db.Driver(), files, sqlqueue.WithMigrate())
 		require.NoError(t, err)
@@ -47,7 +48,7 @@ func onDatabase(
 func TestWhatIsObservedIsWhatWholeSnapshotsShow(t *testing.T) {
 	t.Parallel()
 	first := "CREATE TABLE jobs (id serial PRIMARY KEY);"
-	onDatabase(t, first, func(db *rehearsal.Database, watch func(string) rehearsal.Upgrade) {
+	onDatabase(t, first, func(db *scratch.Database, watch func(string) rehearsal.Upgrade) {
 		listed := func(differences []schema.Difference) (list []string) {
 			for _, d := range differences {
 				left, right := d.Sides()
@@ -97,7 +98,7 @@ func TestObservingReadsNoMoreOfALargerCatalog(t *testing.T) {
 	const rowsRead = `(SELECT sum(pg_stat_get_xact_tuples_returned(id)) ` +
 		`FROM unnest(current_setting('test.catalogs')::oid[]) id)`
 
-	onDatabase(t, "SELECT 1;", func(db *rehearsal.Database, watch func(string) rehearsal.Upgrade) {
+	onDatabase(t, "SELECT 1;", func(db *scratch.Database, watch func(string) rehearsal.Upgrade) {
 		_, err := db.Conn().Exec(t.Context(),
 			"SELECT set_config('test.catalogs', array_agg(oid)::text, false) FROM pg_class WHERE oid < 16384")
 		require.NoError(t, err)
@@ -127,7 +128,7 @@ func TestObservingReadsNoMoreOfALargerCatalog(t *testing.T) {
 
 func TestANewObjectIsCreditedToTheStatementThatMadeIt(t *testing.T) {
 	t.Parallel()
-	onDatabase(t, "SELECT 1;", func(_ *rehearsal.Database, watch func(string) rehearsal.Upgrade) {
+	onDatabase(t, "SELECT 1;", func(_ *scratch.Database, watch func(string) rehearsal.Upgrade) {
 		// The first time the database is empty, and is observed only at the end.
 		for _, table := range []string{"a", "b"} {
 			script := "CREATE TABLE @ (n int);\nALTER TABLE @ ADD m int;\nCREATE INDEX @_n ON @ (n);\nSELECT 1;"
