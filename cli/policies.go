@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/cli/internal/config"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/mapbroker"
 	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
@@ -42,7 +43,7 @@ func nextForSQLQueue(project Project, _ *config.Settings, name string) (map[stri
 		}
 		version += m.Version()
 	}
-	return map[string]string{fmt.Sprintf("%04d_%s.sql", version, name): engine.Scaffold + "\n"}, "", nil
+	return map[string]string{fmt.Sprintf("%04d_%s.sql", version, name): newfile.Scaffold + "\n"}, "", nil
 }
 
 // MapBroker is the policy of package mapbroker.
@@ -80,7 +81,7 @@ const starterTemplate = `-- The whole schema, as a fresh install gets it. It run
 --
 --   CREATE TABLE IF NOT EXISTS __PREFIX__state (key TEXT PRIMARY KEY, data __DATA_TYPE__);
 
-` + engine.Scaffold + "\n"
+` + newfile.Scaffold + "\n"
 
 func variants(s *config.Settings) (list []mapbroker.Variant) {
 	if len(s.MapBroker.Variants) == 0 {
@@ -109,7 +110,7 @@ func nextForMapBroker(project Project, s *config.Settings, name string) (map[str
 	for _, variant := range examples {
 		fmt.Fprintf(&text, "--   ALTER TABLE %sstate ADD COLUMN IF NOT EXISTS note TEXT;\n", variant.Prefix)
 	}
-	text.WriteString("\n" + engine.Scaffold + "\n")
+	text.WriteString("\n" + newfile.Scaffold + "\n")
 	advice := fmt.Sprintf("A fresh install skips migrations, so make the same change in %s.",
 		project.Source.Path(mapbroker.TemplateFile))
 	file := path.Join(mapbroker.MigrationsDir, fmt.Sprintf("%03d.sql", version))

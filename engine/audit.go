@@ -1,13 +1,13 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -92,25 +92,14 @@ func NewAudit[M Audited](view View, migrations []M) (*Audit, error) {
 	return audit, audit.findMistake(strays, loose)
 }
 
-// Preload is a helper for a [Preloader]. It reads migrations from the last to the
-// first, while [NewAudit] reads them from the first, so that the two share the work.
-// It stops at an error, which NewAudit will meet again and report.
-func Preload[M Audited](ctx context.Context, migrations []M) {
-	for _, m := range slices.Backward(migrations) {
-		if _, err := m.Identity(); err != nil || ctx.Err() != nil {
-			return
-		}
-	}
-}
-
 func compare(record driver.Record, file Audited) (difference, error) {
 	identity, err := file.Identity()
 	if err == nil {
 		err = identity.fault
 	}
-	edited := identity.Checksum != "" && !Accepts(record, identity.Checksum) && newestChecksum(record) != identity.replaced
+	edited := identity.Checksum != "" && !accepts(record, identity.Checksum) && newestChecksum(record) != identity.replaced
 	if edited && identity.asReleased != nil {
-		edited = !slices.ContainsFunc(identity.asReleased(), func(checksum string) bool { return Accepts(record, checksum) })
+		edited = !slices.ContainsFunc(identity.asReleased(), func(checksum string) bool { return accepts(record, checksum) })
 	}
 	return difference{record: record, file: file, identity: identity, edited: edited}, err
 }
@@ -189,7 +178,7 @@ func (a *Audit) Refusal(from int64) error {
 	if a.Mistaken != nil || len(paths) == 0 {
 		return a.Mistaken
 	}
-	return ChecksumMismatch(paths)
+	return checksumMismatch(paths)
 }
 
 // RaisedMinBuilds returns the changes that record each min-build which was added or raised after its file
@@ -199,7 +188,7 @@ func (a *Audit) RaisedMinBuilds() (changes []driver.Change, notes []string) {
 		if d.identity.MinBuild > d.record.MinBuild {
 			d.record.MinBuild = d.identity.MinBuild
 			changes = append(changes, driver.Change{Action: driver.Update, Record: d.record})
-			notes = append(notes, MinBuildNote(filepath.Base(d.file.Path()), d.record.MinBuild))
+			notes = append(notes, minbuild.Note(filepath.Base(d.file.Path()), d.record.MinBuild))
 		}
 	}
 	return changes, notes
@@ -214,7 +203,7 @@ func (a *Audit) Repair() (changes []driver.Change, summary []string, err error) 
 	for _, d := range a.differences {
 		change, file := driver.Change{Action: driver.Update, Record: d.record}, filepath.Base(d.file.Path())
 		if d.edited {
-			change = Accept(d.record, d.identity.Checksum)
+			change = acceptEdit(d.record, d.identity.Checksum)
 			summary = append(summary, "accept the edited "+file+", without running it")
 		}
 		if change.Record.MinBuild = d.identity.MinBuild; d.identity.MinBuild != d.record.MinBuild {

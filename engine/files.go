@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"hash/maphash"
 	"iter"
 	"sync/atomic"
@@ -10,10 +9,6 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
-
-// Scaffold is the comment that pawl new writes into a file. A file that has it
-// and no statement was forgotten, and is refused.
-const Scaffold = "-- Write the migration here."
 
 // keepParsed is how much SQL a policy keeps in memory between checking a file
 // and sending it. Files past that are read again when their turn comes.
@@ -71,28 +66,4 @@ func (f *Files) Hold(
 		}
 		f.statements(path, text)(yield)
 	}
-}
-
-// EmptyMigration is the error for a file that was never filled in.
-func EmptyMigration(path string) error {
-	return &sqltext.Error{
-		File:   path,
-		Reason: "the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so",
-	}
-}
-
-// DeclaredMinBuild returns the "-- pawl:min-build" of a migration's script, or 0.
-func DeclaredMinBuild(script *sqltext.Script, version int64) (int64, error) {
-	minBuild, err := script.MinBuild()
-	if err == nil && minBuild > version {
-		return 0, source.Errorf(script.File, 0,
-			"pawl:min-build %d would shut out the build that brings this migration: it can be %d at most", minBuild, version)
-	}
-	return minBuild, err
-}
-
-// MinBuildNote is the entry for [Work].Notes of a migration that shuts out older builds.
-func MinBuildNote(file string, minBuild int64) string {
-	return fmt.Sprintf("%s shuts out builds older than version %d: "+
-		"once it is applied they will not start, and any that still run may fail.", file, minBuild)
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -44,7 +45,7 @@ func (f *Files) Identify(version int64, file, sql string) Identity {
 	}
 	if mentionsMinBuild(sql) {
 		if script, err := f.dialect.Parse(f.src.Path(file), sql); err == nil {
-			identity.MinBuild, identity.fault = DeclaredMinBuild(script, version)
+			identity.MinBuild, identity.fault = minbuild.Declared(script, version)
 		}
 	}
 	return identity

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -93,10 +94,10 @@ func (e *Engine) editOf(state driver.State, file []sqltext.Statement, jobs []dri
 	switch {
 	case same:
 		return nil, nil
-	case isChecked && was != is && Accepts(record, was) && (isRepaired || !Accepts(record, is)):
+	case isChecked && was != is && accepts(record, was) && (isRepaired || !accepts(record, is)):
 		// The checksums show that this is a new edit, and that it leaves alone what has run.
 		if !isRepaired {
-			change.accept = []driver.Change{Accept(record, is)}
+			change.accept = []driver.Change{acceptEdit(record, is)}
 		}
 	case jobs[0].State != driver.JobFailed || isChecked && !isRepaired:
 		return nil, nil
@@ -125,7 +126,7 @@ func (e *Engine) checkHeir(jobs []driver.Job, mended []sqltext.Statement) error 
 		return nil
 	}
 	was, is, added := jobs[0].Statement, mended[0], 0
-	moved := !is.StartsWith(dialect, was.Head(dialect, 1)[0].Text)
+	moved := !is.StartsWith(dialect, sqlparse.Head(was, dialect, 1)[0].Text)
 	for _, job := range jobs {
 		if moved = moved || job.Statement.SQL == is.SQL; changesRows(job.Statement, dialect) {
 			added--

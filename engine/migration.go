@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -131,13 +133,13 @@ func (m *Migration) check(text string) (script *sqltext.Script, minBuild int64, 
 	if err != nil {
 		return nil, 0, err
 	}
-	if len(statements) == 0 && (strings.TrimSpace(text) == "" || strings.Contains(text, Scaffold)) {
-		return nil, 0, EmptyMigration(m.Path())
+	if len(statements) == 0 && (strings.TrimSpace(text) == "" || strings.Contains(text, newfile.Scaffold)) {
+		return nil, 0, newfile.NotFilledIn(m.Path())
 	}
 	if err := cmp.Or(m.refuseDown(text), m.squash.Check(script, m.Version)); err != nil {
 		return nil, 0, err
 	}
-	minBuild, err = DeclaredMinBuild(script, m.Version)
+	minBuild, err = minbuild.Declared(script, m.Version)
 	return script, minBuild, err
 }
 

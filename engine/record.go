@@ -10,22 +10,22 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 )
 
-// Accepts reports whether a record was made for a file with this checksum. The record holds
+// accepts reports whether a record was made for a file with this checksum. The record holds
 // every checksum that a repair has accepted, newest first and separated by spaces, so that an
 // older build still starts after a rollback. A record with no checksum accepts any file.
-func Accepts(record driver.Record, checksum string) bool {
+func accepts(record driver.Record, checksum string) bool {
 	return record.Checksum == checksum || record.Checksum == "" ||
 		slices.Contains(strings.Fields(record.Checksum), checksum)
 }
 
-// Accept returns the change that makes a record accept one more checksum.
-func Accept(record driver.Record, checksum string) driver.Change {
+// acceptEdit returns the change that makes a record accept one more checksum.
+func acceptEdit(record driver.Record, checksum string) driver.Change {
 	record.Checksum = strings.TrimSpace(checksum + " " + record.Checksum)
 	return driver.Change{Action: driver.Update, Record: record}
 }
 
-// ChecksumMismatch is the error for applied files that have been edited.
-func ChecksumMismatch(paths []string) error {
+// checksumMismatch is the error for applied files that have been edited.
+func checksumMismatch(paths []string) error {
 	return source.About(fmt.Errorf("%w: %s: undo the edit and put it in a new migration, or accept it with pawl repair",
 		ErrChecksumMismatch, firstFew(paths)), paths...)
 }

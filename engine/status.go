@@ -1,15 +1,14 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
 )
 
 // Status compares a database with this build.
@@ -66,42 +65,6 @@ const (
 	Unknown     State = "unknown"     // recorded by another build
 	Interrupted State = "interrupted" // begun outside a transaction, and not finished
 )
-
-// ListStates lists migrations and records in order of version. A version below 0 is shown as 0. Unless
-// states says otherwise, a migration is [Applied], and a record with no migration is [Unknown].
-func ListStates[M Audited](migrations []M, records []driver.Record, states map[int64]State) (list []MigrationStatus) {
-	known := make(map[int64]bool, len(migrations))
-	add := func(record driver.Record, usual State) {
-		known[record.Version] = true
-		list = append(list, MigrationStatus{
-			Version: max(record.Version, 0), Name: record.Name,
-			State: cmp.Or(states[record.Version], usual), AppliedAt: record.AppliedAt, Account: record.Account,
-		})
-	}
-	for _, m := range migrations {
-		version, name := m.Numbering()
-		record, _ := findRecord(records, version)
-		add(driver.Record{Version: version, Name: name, AppliedAt: record.AppliedAt, Account: record.Account}, Applied)
-	}
-	for _, record := range records {
-		if !known[record.Version] {
-			add(record, Unknown)
-		}
-	}
-	slices.SortStableFunc(list, func(a, b MigrationStatus) int { return cmp.Compare(a.Version, b.Version) })
-	return list
-}
-
-// AssumeApplied is a helper for an [Assumer]. It returns a state with one version
-// table, which records the migrations.
-func AssumeApplied[M Audited](migrations []M) driver.State {
-	table := driver.TableState{Exists: len(migrations) > 0}
-	for _, m := range migrations {
-		version, _ := m.Numbering()
-		table.Records = append(table.Records, driver.Record{Version: version})
-	}
-	return driver.State{Tables: []driver.TableState{table}}
-}
 
 // Status reports on the database without locking or writing anything.
 func (e *Engine) Status(ctx context.Context) (Status, error) {
@@ -192,7 +155,7 @@ func (e *Engine) plan(ctx context.Context, w io.Writer, view View) (*Again, erro
 	}
 	// A run on an empty database gives no note about min-build, but a script does, since a person reads it first.
 	if minBuild := work.minBuild(); from == 0 && minBuild > 0 {
-		work.Notes = append(work.Notes, MinBuildNote("This script", minBuild))
+		work.Notes = append(work.Notes, minbuild.Note("This script", minBuild))
 	}
 	return nil, e.writeScript(w, work, driver.Script{From: &view.State, Notes: []string{heading}})
 }

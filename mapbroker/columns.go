@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -12,7 +13,7 @@ type shape struct {
 	table name
 
 	// columns have a name and a type each, and no constraints, which would lock other tables.
-	columns []sqltext.Cursor
+	columns []sqlparse.Cursor
 
 	// query is what follows the name in a CREATE TABLE AS.
 	query string
@@ -96,7 +97,7 @@ func shapesIn(s sqltext.Statement) (shapes []shape) {
 	return slices.DeleteFunc(shapes, func(s shape) bool { return creations[s.table] > 1 })
 }
 
-func (s *shape) add(item sqltext.Cursor) {
+func (s *shape) add(item sqlparse.Cursor) {
 	if len(item) < 2 || startsConstraint(item[0]) || item.At("exclude", "using") || item.At("exclude", "(") {
 		return
 	}
@@ -108,7 +109,7 @@ func (s *shape) add(item sqltext.Cursor) {
 }
 
 // spell writes tokens out, with a space wherever there was anything between them.
-func spell(c sqltext.Cursor) string {
+func spell(c sqlparse.Cursor) string {
 	var sql strings.Builder
 	for i, token := range c {
 		if i > 0 && token.Offset != c[i-1].Offset+len(c[i-1].Text) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -67,13 +68,13 @@ func (r *run) findNewIndexes(state driver.State, pending []sqltext.Statement) {
 
 // onlyAddsColumns recognises an ALTER TABLE that is made of ADD COLUMN IF NOT EXISTS, and so can run twice.
 func onlyAddsColumns(s *statement) bool {
-	c := sqltext.Cursor(slices.Collect(s.Tokens(dialect)))
+	c := sqlparse.Cursor(slices.Collect(s.Tokens(dialect)))
 	if !c.Accept("alter", "table") {
 		return false
 	}
 	c.Accept("if", "exists")
 	c.QualifiedName()
-	return !slices.ContainsFunc(c.List(), func(action sqltext.Cursor) bool {
+	return !slices.ContainsFunc(c.List(), func(action sqlparse.Cursor) bool {
 		return !action.At("add", "if", "not", "exists") && !action.At("add", "column", "if", "not", "exists")
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/numbered"
 )
 
 type policy struct {
@@ -90,7 +91,7 @@ func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, err
 }
 
 // Preload implements [engine.Preloader].
-func (p *policy) Preload(ctx context.Context) { engine.Preload(ctx, p.migrations) }
+func (p *policy) Preload(ctx context.Context) { numbered.Preload(ctx, p.migrations) }
 
 // raisesMinBuild reports whether a min-build has been added to a migration since it
 // ran. A file that cannot be read counts too, so that the run reports it.

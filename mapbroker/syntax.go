@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -56,7 +57,7 @@ type object struct {
 // readName and the functions below read just enough of a statement to tell which
 // objects it is about. The grammar is the server's business: what they do not
 // know runs as written.
-func readName(c *sqltext.Cursor) (n name) {
+func readName(c *sqlparse.Cursor) (n name) {
 	for _, part := range c.QualifiedName() {
 		n = name{schema: n.name, name: stored(part.Name())}
 	}
@@ -65,7 +66,7 @@ func readName(c *sqltext.Cursor) (n name) {
 
 // readObject reads what follows CREATE, ALTER or DROP, up to and including the name.
 // A temporary object is of no kind, since it does not outlast the run.
-func readObject(c *sqltext.Cursor) object {
+func readObject(c *sqlparse.Cursor) object {
 	c.Accept("or", "replace")
 	for more := true; more; {
 		more = c.AcceptAny("unique", "unlogged", "foreign", "materialized", "recursive", "constraint")
@@ -91,7 +92,7 @@ func readObject(c *sqltext.Cursor) object {
 }
 
 // countInputs counts the arguments that a function takes, given what follows its name.
-func countInputs(c sqltext.Cursor) int {
+func countInputs(c sqlparse.Cursor) int {
 	c.Accept("(")
 	count := 0
 	for _, parameter := range c.List() {
@@ -115,7 +116,7 @@ func signatureIn(drop sqltext.Statement) string {
 }
 
 // bodyIn is what pg_proc.prosrc will hold, given what follows a function's name.
-func bodyIn(c sqltext.Cursor) string {
+func bodyIn(c sqlparse.Cursor) string {
 	for len(c) > 0 {
 		if c.SkipPast("as"); len(c) > 0 && c[0].Kind == sqltext.String {
 			if len(c) > 2 && c[1].Is(",") {
@@ -135,14 +136,14 @@ var verbs = []string{"create", "alter", "drop", "grant", "revoke", "comment", "i
 
 // clauses yields the tokens of each command in a statement that changes something:
 // the statement's own, or those in a DO block. Each is valid until the next.
-func clauses(statement sqltext.Statement) iter.Seq[sqltext.Cursor] {
+func clauses(statement sqltext.Statement) iter.Seq[sqlparse.Cursor] {
 	return clausesAt(statement, bodyAndItsStrings)
 }
 
 // clausesAt reads a DO block's strings as SQL only down to a depth.
-func clausesAt(statement sqltext.Statement, depth int) iter.Seq[sqltext.Cursor] {
-	return func(yield func(sqltext.Cursor) bool) {
-		c := make(sqltext.Cursor, 0, 32)
+func clausesAt(statement sqltext.Statement, depth int) iter.Seq[sqlparse.Cursor] {
+	return func(yield func(sqlparse.Cursor) bool) {
+		c := make(sqlparse.Cursor, 0, 32)
 		isBlock := statement.HasPrefix(dialect, "do")
 		for token := range tokensAt(statement, depth) {
 			if !token.Is(";") && len(c) < maxClause && (len(c) > 0 || slices.ContainsFunc(verbs, token.Is)) {

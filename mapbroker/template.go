@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -167,7 +168,7 @@ func classify(parsed sqltext.Statement) *statement {
 	return s
 }
 
-func (s *statement) chooseAction(c sqltext.Cursor) {
+func (s *statement) chooseAction(c sqlparse.Cursor) {
 	whole := len(c) < maxClause
 	switch head := c; {
 	case c.Accept("create"):
@@ -196,7 +197,7 @@ func (s *statement) chooseAction(c sqltext.Cursor) {
 }
 
 // noteChanges reads which objects one command is about.
-func (s *statement) noteChanges(c sqltext.Cursor) {
+func (s *statement) noteChanges(c sqlparse.Cursor) {
 	serve := func(table string) {
 		if table != "" && !slices.Contains(s.served, table) {
 			s.served = append(s.served, table)
@@ -231,7 +232,7 @@ func (s *statement) noteChanges(c sqltext.Cursor) {
 	}
 }
 
-func (s *statement) noteAlteration(altered object, c sqltext.Cursor) {
+func (s *statement) noteAlteration(altered object, c sqlparse.Cursor) {
 	moved := altered
 	switch {
 	case c.Accept("rename", "to"):
@@ -262,7 +263,7 @@ type traits struct{ wanted, unwanted []string }
 
 // read adds the traits of the clauses that follow the table's name. It reports whether
 // the traits cover all that those clauses do.
-func (t *traits) read(c sqltext.Cursor) bool {
+func (t *traits) read(c sqlparse.Cursor) bool {
 	for _, clause := range c.List() {
 		switch {
 		case clause.Accept("add", "column", "if", "not", "exists"), clause.Accept("add", "if", "not", "exists"):
@@ -289,7 +290,7 @@ func (t *traits) read(c sqltext.Cursor) bool {
 }
 
 // adjustsFunctions recognises a grant, comment or ALTER that is about functions.
-func adjustsFunctions(c sqltext.Cursor) bool {
+func adjustsFunctions(c sqlparse.Cursor) bool {
 	if !c.Accept("alter") && (!c.AcceptAny("grant", "revoke", "comment") || !c.SkipPast("on")) {
 		return false
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -92,7 +93,7 @@ func (p *policy) upgrade(ctx context.Context, view engine.View) (engine.Work, er
 			}
 		}
 		if m.Record.MinBuild > 0 {
-			notes = append(notes, engine.MinBuildNote(m.Step.Name, m.Record.MinBuild))
+			notes = append(notes, minbuild.Note(m.Step.Name, m.Record.MinBuild))
 		}
 		for _, row := range r.rows {
 			if last := parseNote(row.Note); last.build > 0 && last.build < min(row.Version, m.Record.MinBuild) {

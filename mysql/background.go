@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/internal/sqlwork"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -27,7 +28,7 @@ var workFlavor = sqlwork.Flavor{
 }
 
 func readMarkedDDL(statement sqltext.Statement) (sqlwork.DDL, error) {
-	words := sqltext.Cursor(slices.Collect(statement.Tokens(dialect)))
+	words := sqlparse.Cursor(slices.Collect(statement.Tokens(dialect)))
 	if words.AcceptAny("create", "drop") {
 		words.AcceptAny("unique", "fulltext", "spatial")
 		if words.Accept("index") && words.SkipPast("on") {
@@ -47,7 +48,7 @@ func readMarkedDDL(statement sqltext.Statement) (sqlwork.DDL, error) {
 
 // changesShape reports whether a clause of ALTER TABLE has an effect that this build's queries may
 // need at once.
-func changesShape(clause sqltext.Cursor) bool {
+func changesShape(clause sqlparse.Cursor) bool {
 	if clause.AcceptAny("add", "drop") {
 		return !clause.AtAny("index", "key", "unique", "fulltext", "spatial", "constraint", "primary", "foreign", "check")
 	}
@@ -224,7 +225,7 @@ func (d workDatabase) Key(ctx context.Context, table []sqltext.Token) (key []sql
 	const nonUnique, index, column, nullable = 1, 2, 4, 9 // in SHOW INDEX
 	const field, dataType, extra = 0, 1, 5                // in SHOW COLUMNS
 
-	source := sqltext.JoinName(table)
+	source := sqlparse.JoinName(table)
 	answers, err := d.Query(ctx, "SHOW INDEX FROM "+source, "SHOW COLUMNS FROM "+source)
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -113,7 +114,7 @@ func (c *conn) sessions(ctx context.Context, query, argument string) ([]driver.S
 // serves when there was no watcher to see which table the statement waited for.
 func namesIn(statement sqltext.Statement) map[string]bool {
 	names := map[string]bool{}
-	for _, token := range statement.Head(dialect, 1000) {
+	for _, token := range sqlparse.Head(statement, dialect, 1000) {
 		if token.IsName() {
 			names[strings.ToLower(token.Value())] = true
 		}

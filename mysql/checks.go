@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -65,7 +66,7 @@ func sessionWord(statement sqltext.Statement) string {
 	}
 	head := firstWords(statement)
 	unseen := head.At("select") && !hasWord(statement.SQL, "into", ":=")
-	tokens := sqltext.Cursor(slices.Collect(codeTokens(statement.SQL)))
+	tokens := sqlparse.Cursor(slices.Collect(codeTokens(statement.SQL)))
 	for len(tokens) > 0 && !tokens.At(";") {
 		switch {
 		case tokens.At("release_all_locks", "("):

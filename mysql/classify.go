@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -30,10 +31,10 @@ func (classifier) Classify(statement sqltext.Statement) driver.Class {
 
 // firstWords returns the start of the statement that the server will run. It
 // looks inside /*! */, and past MariaDB's SET STATEMENT … FOR.
-func firstWords(statement sqltext.Statement) sqltext.Cursor {
+func firstWords(statement sqltext.Statement) sqlparse.Cursor {
 	const most = 12
 	var (
-		head     = make(sqltext.Cursor, 0, most)
+		head     = make(sqlparse.Cursor, 0, most)
 		skipping bool
 	)
 	for token := range codeTokens(statement.SQL) {
@@ -68,13 +69,13 @@ func codeTokens(text string) iter.Seq[sqltext.Token] {
 	}
 }
 
-func isSavepoint(head sqltext.Cursor) bool {
+func isSavepoint(head sqlparse.Cursor) bool {
 	return head.AtAny("savepoint", "release") || head.At("rollback", "to") || head.At("rollback", "work", "to")
 }
 
 // isSetting reports whether a statement only changes the session. A SET whose effect outlasts the
 // session, such as SET GLOBAL, does not count.
-func isSetting(head sqltext.Cursor) bool {
+func isSetting(head sqlparse.Cursor) bool {
 	if head.Accept("set") {
 		head.Accept("@@")
 		return !head.AcceptAny("password", "global", "persist", "persist_only") && !head.At("default", "role")
@@ -82,18 +83,18 @@ func isSetting(head sqltext.Cursor) bool {
 	return head.AtAny("use", "prepare", "deallocate") || head.At("drop", "prepare")
 }
 
-func worksOnRows(head sqltext.Cursor) bool {
+func worksOnRows(head sqlparse.Cursor) bool {
 	return head.AtAny("insert", "update", "delete", "replace", "select", "with", "do", "(", "show", "get")
 }
 
-func isTemporary(head sqltext.Cursor) bool {
+func isTemporary(head sqlparse.Cursor) bool {
 	return (head.Accept("create", "or", "replace") || head.AcceptAny("create", "drop")) && head.At("temporary")
 }
 
 // isRepeatable reports whether it does no harm to run a statement again. That excludes replacing
 // something that would be lost, such as a table with new rows, and creating an event, which would
 // fire again.
-func isRepeatable(head sqltext.Cursor) bool {
+func isRepeatable(head sqlparse.Cursor) bool {
 	if head.AtAny("analyze", "optimize", "check") {
 		// MariaDB's ANALYZE UPDATE runs the update.
 		return slices.ContainsFunc(head[:min(3, len(head))], func(t sqltext.Token) bool { return t.Is("table") })

@@ -3,6 +3,7 @@ package mysql
 import (
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -54,7 +55,7 @@ func effectOf(statement sqltext.Statement) effect {
 	return runsMany
 }
 
-func createsTable(head sqltext.Cursor) bool {
+func createsTable(head sqlparse.Cursor) bool {
 	return head.At("create", "table") || head.At("create", "or", "replace", "table")
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/internal/sqltx"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -254,7 +255,7 @@ func (r *unitRun) lockTables(ctx context.Context, statement sqltext.Statement) e
 // withVersionTables adds the version tables that exist to a LOCK TABLES. A script or a pool of one
 // has no other way to record progress.
 func withVersionTables(statement sqltext.Statement, tables []sqlledger.Table, exist []bool) string {
-	head := statement.Head(dialect, 3)
+	head := sqlparse.Head(statement, dialect, 3)
 	if !head[0].Is("lock") || !locksTables(statement) {
 		return statement.SQL
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -74,7 +75,7 @@ func (c *conn) usesOf(ctx context.Context, statement sqltext.Statement) (uses []
 
 // usesIn gives, for each statement of a text, what it needs and then what it makes or drops.
 func (c *conn) usesIn(text string) (uses []use) {
-	for tokens := sqltext.Cursor(slices.Collect(codeTokens(text))); len(tokens) > 0; {
+	for tokens := sqlparse.Cursor(slices.Collect(codeTokens(text))); len(tokens) > 0; {
 		end := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.Is(";") })
 		if end < 0 {
 			end = len(tokens) - 1
@@ -89,7 +90,7 @@ func (c *conn) usesIn(text string) (uses []use) {
 	return uses
 }
 
-func variableUses(statement sqltext.Cursor) (uses []use) {
+func variableUses(statement sqlparse.Cursor) (uses []use) {
 	var (
 		previous              sqltext.Token
 		assigns, into, passes bool
@@ -122,7 +123,7 @@ func variableUses(statement sqltext.Cursor) (uses []use) {
 	return uses
 }
 
-func (c *conn) otherUses(statement sqltext.Cursor) (uses []use) {
+func (c *conn) otherUses(statement sqlparse.Cursor) (uses []use) {
 	add := func(kind thingKind, name string, a action) { uses = append(uses, use{thing{kind, name}, a}) }
 	lastName := func() string {
 		parts := statement.QualifiedName()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/internal/sqltx"
 	"github.com/pawlmigrate/pawl/internal/sqlwork"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -242,7 +243,7 @@ func (t *jobTurn) runDDL(ctx context.Context) error {
 	if err != nil {
 		return describeRefusal(sqltext.Statement{}, err)
 	}
-	definition, err := t.definitionOf(ctx, sqltext.JoinName(ddl.Table))
+	definition, err := t.definitionOf(ctx, sqlparse.JoinName(ddl.Table))
 	if err != nil {
 		return err
 	}

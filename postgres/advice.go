@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 )
 
 // advise returns advice for the errors that are caused by how pawl runs files, and
@@ -49,7 +50,7 @@ func (c *conn) advise(report *driver.StatementError, unit driver.Unit) string {
 // findAddedValue returns the file and line of the statement that adds the enum value that a message quotes.
 func findAddedValue(unit driver.Unit, message string) (string, bool) {
 	for statement := range statementsOf(unit.Steps...) {
-		c := statement.Head(dialect, 16)
+		c := sqlparse.Head(statement, dialect, 16)
 		if c.At("alter", "type") && c.SkipPast("add", "value") {
 			if c.Accept("if", "not", "exists"); strings.Contains(message, `"`+c.Next().Value()+`"`) {
 				return fmt.Sprintf("%s:%d", statement.File, statement.Line), true

@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -33,7 +34,7 @@ func (classifier) Classify(s sqltext.Statement) driver.Class {
 // setsConstant recognises pg_dump's SELECT pg_catalog.set_config('name', 'value', false),
 // which does the same as a SET.
 func setsConstant(s sqltext.Statement) bool {
-	c := s.Head(dialect, 12)
+	c := sqlparse.Head(s, dialect, 12)
 	if !c.Accept("select", "set_config", "(") && !c.Accept("select", "pg_catalog", ".", "set_config", "(") {
 		return false
 	}
@@ -79,7 +80,7 @@ func isRepeatable(s sqltext.Statement) bool {
 	if isMaintenance(s) || s.StartsWith(dialect, "alter system", "create or replace") {
 		return true
 	}
-	head := s.Head(dialect, 5)
+	head := sqlparse.Head(s, dialect, 5)
 	return s.StartsWith(dialect, "create", "drop") && head.Has("if") && !head.Has("as")
 }
 

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -72,7 +73,8 @@ func (m *mentions) add(sql string) {
 			return
 		}
 		if match := afterSchema.FindStringSubmatch(rest); match != nil {
-			m.qualified = union(m.qualified, token.Name()+"."+sqltext.Statement{SQL: match[1]}.Head(dialect, 1)[0].Name())
+			name := sqlparse.Head(sqltext.Statement{SQL: match[1]}, dialect, 1)[0].Name()
+			m.qualified = union(m.qualified, token.Name()+"."+name)
 		} else if !isRoutine && previous.IsAny(wordsBeforeTarget...) {
 			m.targets = union(m.targets, token.Name())
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -37,7 +38,7 @@ func indexWorkOf(s sqltext.Statement) *indexWork {
 	if !s.StartsWith(dialect, "create index", "create unique index", "drop index", "reindex") {
 		return nil
 	}
-	c := s.Head(dialect, 32)
+	c := sqlparse.Head(s, dialect, 32)
 	work := &indexWork{Action: c.Next().Name()}
 	if c.Accept("(") {
 		c.SkipPast(")")

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 )
 
 // Runs in different schemas do not take turns, so two may change a shared object at once, as with
@@ -24,7 +25,7 @@ func lostRaceToCreate(report *driver.StatementError) bool {
 		return catalogIndex.MatchString(report.Message)
 	}
 	alreadyExists := slices.Contains([]string{duplicateSchema, duplicateTable, duplicateObject}, report.Code)
-	return alreadyExists && report.Statement.Head(dialect, 5).Has("if")
+	return alreadyExists && sqlparse.Head(report.Statement, dialect, 5).Has("if")
 }
 
 // lostRaces counts, for each statement's location, the refusals that a run has answered by trying again.

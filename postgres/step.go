@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -193,7 +194,7 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 	w.refuseCleared(statement, brought)
 	if work := indexWorkOf(statement); work != nil && work.Action != dropIndex && statement.Mark == 0 {
 		// IF NOT EXISTS would report success over an invalid index.
-		if isConcurrent(statement) || statement.Head(dialect, 5).Has("if") && w.out.mayHaveInvalidIndex() {
+		if isConcurrent(statement) || sqlparse.Head(statement, dialect, 5).Has("if") && w.out.mayHaveInvalidIndex() {
 			w.out.own(file, work.dropInvalid())
 		}
 	}
@@ -287,7 +288,7 @@ func locationOf(statement sqltext.Statement) string {
 
 // checkStatement refuses a statement that would undo what pawl relies on in the session.
 func checkStatement(statement sqltext.Statement) error {
-	switch head := statement.Head(dialect, 5); {
+	switch head := sqlparse.Head(statement, dialect, 5); {
 	case head.At("discard", "all"):
 		return errors.New("this would drop pawl's lock and the client's prepared statements: remove it")
 	case head.At("set") && head.Has("standard_conforming_strings"):

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/internal/sqlwork"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -28,7 +29,7 @@ var workFlavor = sqlwork.Flavor{
 }
 
 func readMarkedDDL(statement sqltext.Statement) (sqlwork.DDL, error) {
-	words, d := sqltext.Cursor(slices.Collect(statement.Tokens(dialect))), parseDefinition(statement)
+	words, d := sqlparse.Cursor(slices.Collect(statement.Tokens(dialect))), parseDefinition(statement)
 	switch {
 	case d.kind == "index" && d.verb == "drop":
 		return sqlwork.DDL{Index: d.name}, nil
@@ -168,7 +169,7 @@ const exactLiteral = `iif(typeof($column) = 'text' AND ($column GLOB '*[^ -~]*' 
 // Key implements [sqlwork.Database]. It never returns a rowid that the table does not declare as a
 // column, since VACUUM renumbers those.
 func (d workDatabase) Key(ctx context.Context, table []sqltext.Token) ([]sqlwork.Column, error) {
-	source, name := sqltext.JoinName(table), dialect.QuoteText(table[len(table)-1].Value())
+	source, name := sqlparse.JoinName(table), dialect.QuoteText(table[len(table)-1].Value())
 	answers, err := d.Query(ctx, "SELECT 1 FROM "+source+" LIMIT 0", fmt.Sprintf(`
 SELECT '', name, hidden, type = 'INTEGER' COLLATE NOCASE, pk AS place FROM pragma_table_xinfo(%s) WHERE pk
 UNION ALL SELECT i.name, c.name, c.hidden, 0, k.seqno

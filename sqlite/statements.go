@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -15,8 +16,8 @@ type pragma struct {
 }
 
 // firstWords returns enough of a statement's start to tell what it does, and to what.
-func firstWords(statement sqltext.Statement) sqltext.Cursor {
-	return statement.Head(dialect, 12)
+func firstWords(statement sqltext.Statement) sqlparse.Cursor {
+	return sqlparse.Head(statement, dialect, 12)
 }
 
 func parsePragma(statement sqltext.Statement) pragma {
@@ -77,7 +78,7 @@ func parseDefinition(statement sqltext.Statement) definition {
 func (d definition) dropsTable() bool { return d.verb == "drop" && d.kind == "table" }
 
 // cutName reads a name that may have a schema before it. It returns the schema in lower case.
-func cutName(words sqltext.Cursor) (schema, name string, rest sqltext.Cursor) {
+func cutName(words sqlparse.Cursor) (schema, name string, rest sqlparse.Cursor) {
 	if name = words.Next().Value(); words.Accept(".") {
 		schema, name = strings.ToLower(name), words.Next().Value()
 	}

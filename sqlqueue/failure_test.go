@@ -15,6 +15,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/postgres/pqdriver"
@@ -63,7 +64,7 @@ func TestAFileIsRefusedBeforeAnythingRuns(t *testing.T) {
 		}
 		for text, want := range map[string]string{
 			" \n":                           "the migration is empty",
-			engine.Scaffold + "\n":          "the migration is empty",
+			newfile.Scaffold + "\n":         "the migration is empty",
 			"-- pawl:min-build 3\nSELECT 1": "it can be 2 at most",
 			"SELECT 'caf\xe9'":              "not UTF-8",
 		} {

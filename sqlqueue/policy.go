@@ -7,6 +7,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
+	"github.com/pawlmigrate/pawl/internal/numbered"
 )
 
 type policy struct {
@@ -47,7 +49,7 @@ func (p *policy) refuseHalfSquash(state driver.State) error {
 	return nil
 }
 
-func (p *policy) Preload(ctx context.Context) { engine.Preload(ctx, p.migrations) }
+func (p *policy) Preload(ctx context.Context) { numbered.Preload(ctx, p.migrations) }
 
 func (p *policy) Decide(_ context.Context, view engine.View) (engine.Work, error) {
 	if engine.MinBuild(view.State) > p.build() || p.refuseHalfSquash(view.State) != nil {
@@ -103,7 +105,7 @@ func (p *policy) advance(from, to int64) (engine.Work, error) {
 		}
 		unit.Changes = append(unit.Changes, driver.Change{Record: prepared.Record})
 		if minBuild := prepared.Record.MinBuild; minBuild > 0 && from > 0 {
-			work.Notes = append(work.Notes, engine.MinBuildNote(migration.File, minBuild))
+			work.Notes = append(work.Notes, minbuild.Note(migration.File, minBuild))
 		}
 	}
 	unit.Separable = len(unit.Steps)
@@ -133,7 +135,7 @@ func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, e
 	for _, migration := range append(p.skipped(view.State), p.migrations[min(p.Version(view.State), p.build()):]...) {
 		states[migration.Version] = engine.Pending
 	}
-	list := engine.ListStates(p.migrations, view.Tables[0].Records, states)
+	list := numbered.ListStates(p.migrations, view.Tables[0].Records, states)
 	return engine.Status{Build: p.build(), Migrations: list, Notes: notes}, nil
 }
 
@@ -142,7 +144,7 @@ func (p *policy) Assume(version int64) (driver.State, error) {
 		return driver.State{}, fmt.Errorf("there is no version %d: this build has 1 to %d, and 0 is an empty database",
 			version, p.build())
 	}
-	return engine.AssumeApplied(p.migrations[:version]), nil
+	return numbered.AssumeApplied(p.migrations[:version]), nil
 }
 
 func (p *policy) baseline(state driver.State, version int64) (engine.Work, error) {

@@ -66,3 +66,8 @@ func (s *Script) After() (versions []int64, err error) {
 	}
 	return versions, nil
 }
+
+// RefuseMark returns the error for a statement that cannot be marked "-- pawl:background".
+func (s Statement) RefuseMark(reason string) *Error {
+	return s.Refuse("this statement cannot run in the background: " + reason)
+}

@@ -75,17 +75,6 @@ func (s Statement) StartsWith(d Dialect, phrases ...string) bool {
 	})
 }
 
-// Head returns the first tokens, at most n, since a statement can be megabytes long.
-func (s Statement) Head(d Dialect, n int) Cursor {
-	head := make(Cursor, 0, min(n, 16))
-	for token := range s.Tokens(d) {
-		if head = append(head, token); len(head) == n {
-			break
-		}
-	}
-	return head
-}
-
 // A Directive is a line comment of the form "-- pawl:NAME argument", anywhere
 // in a file but inside a string or a dollar-quoted body.
 type Directive struct {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/stepwise"
@@ -233,7 +234,7 @@ func TestNewFilesFollowTheDirectory(t *testing.T) {
 		require.ErrorContains(t, err, "the migration is empty")
 
 		upFile := c.names[len(c.names)-1]
-		filledIn := c.dir.with(upFile, strings.Replace(added[upFile], engine.Scaffold, "SELECT 1;", 1))
+		filledIn := c.dir.with(upFile, strings.Replace(added[upFile], newfile.Scaffold, "SELECT 1;", 1))
 		loaded, err := stepwise.Load(filledIn.source(), postgres.Offline().Backend())
 		require.NoError(t, err)
 		assert.False(t, loaded[len(loaded)-1].HasDown)

@@ -15,6 +15,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
@@ -98,7 +100,7 @@ func TestAnOlderBuildStartsUnlessItIsShutOut(t *testing.T) {
 
 		var notices []string
 		d.migrate(newer.with("12_contract.sql", "-- pawl:min-build 11\nDROP TABLE log;"), collectNotices(&notices))
-		assert.Equal(t, list(engine.MinBuildNote("12_contract.sql", 11)), notices)
+		assert.Equal(t, list(minbuild.Note("12_contract.sql", 11)), notices)
 		require.ErrorIs(t, d.try(three), engine.ErrSchemaTooNew)
 		require.ErrorIs(t, d.migrator(three).Check(t.Context()), engine.ErrSchemaTooNew)
 		require.NoError(t, d.try(newer))
@@ -141,7 +143,7 @@ func TestDown(t *testing.T) {
 		}, result)
 		assert.Equal(t, list("2"), d.log())
 
-		_, err = d.migrator(three.with("1_log.down.sql", engine.Scaffold)).DownTo(ctx, 0, nil)
+		_, err = d.migrator(three.with("1_log.down.sql", newfile.Scaffold)).DownTo(ctx, 0, nil)
 		require.ErrorIs(t, err, stepwise.ErrIrreversible)
 		require.ErrorContains(t, err, "db/1_log.up.sql has no down")
 		_, err = d.migrator(files{"1_log.up.sql": createLog}).Down(ctx, nil)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
@@ -73,7 +74,7 @@ func TestAMinBuildThatIsAddedLaterCounts(t *testing.T) {
 		d.migrate(before)
 		var notices []string
 		assert.Empty(t, d.migrate(after, collectNotices(&notices)))
-		assert.Equal(t, list(engine.MinBuildNote("2_drop.sql", 2)), notices)
+		assert.Equal(t, list(minbuild.Note("2_drop.sql", 2)), notices)
 		d.migrate(before)
 		require.ErrorIs(t, d.migrator(logOnly).Check(t.Context()), engine.ErrSchemaTooNew, "only a repair lowers it")
 		require.ErrorContains(t, d.try(logOnly.with("2_drop.sql", "-- pawl:min-build 3\nDROP TABLE log")),

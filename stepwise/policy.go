@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/numbered"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
@@ -86,7 +87,7 @@ func (p *policy) pending(h history, version int64) (due []*migration) {
 }
 
 func (p *policy) Preload(ctx context.Context) {
-	engine.Preload(ctx, slices.Concat(p.numbered, p.repeatable))
+	numbered.Preload(ctx, slices.Concat(p.numbered, p.repeatable))
 }
 
 func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
@@ -99,5 +100,5 @@ func (p *policy) Assume(version int64) (driver.State, error) {
 	if err := p.checkVersion(version); err != nil || version == 0 {
 		return driver.State{Tables: make([]driver.TableState, 1)}, err
 	}
-	return engine.AssumeApplied(p.upTo(version)), nil
+	return numbered.AssumeApplied(p.upTo(version)), nil
 }

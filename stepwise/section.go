@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
@@ -59,7 +59,7 @@ func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) 
 		return nil, source.Errorf(path, 0,
 			"pawl:min-build counts only in the up of a numbered migration: move it there")
 	}
-	if s.minBuild, err = engine.DeclaredMinBuild(script, max(m.Version, 0)); err != nil {
+	if s.minBuild, err = minbuild.Declared(script, max(m.Version, 0)); err != nil {
 		return nil, err
 	}
 	if err := s.readBackground(m, d.backend); err != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/numbered"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
 
@@ -37,8 +38,8 @@ func (p *policy) Describe(ctx context.Context, view engine.View) (engine.Status,
 		}
 	}
 
-	status.Migrations = engine.ListStates(p.numbered, h.numbered(), states)
-	for _, entry := range engine.ListStates(p.repeatable, h.repeatable(), states) {
+	status.Migrations = numbered.ListStates(p.numbered, h.numbered(), states)
+	for _, entry := range numbered.ListStates(p.repeatable, h.repeatable(), states) {
 		entry.Repeatable = true
 		status.Migrations = append(status.Migrations, entry)
 	}

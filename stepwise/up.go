@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -96,7 +97,7 @@ func (p *planner) apply(ctx context.Context, m *migration) error {
 		p.note("%s is empty, and is recorded as applied.", s.Name)
 	}
 	if s.minBuild > 0 && len(p.history) > 0 {
-		p.work.Notes = append(p.work.Notes, engine.MinBuildNote(s.Name, s.minBuild))
+		p.work.Notes = append(p.work.Notes, minbuild.Note(s.Name, s.minBuild))
 	}
 	run := &fileRun{
 		planner: p, migration: m, dir: up, section: s, record: &record,

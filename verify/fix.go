@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
@@ -194,7 +195,7 @@ func (f *fixer) refusalToMark(sql string) string {
 
 func (f *fixer) changeRows() recipe {
 	reason := f.refusalToMark(f.written.SQL)
-	if change, _ := f.statement.RowChange(sqltext.Postgres); reason == "" && change != nil {
+	if change, _ := sqlparse.RowChangeOf(f.statement.Statement, sqltext.Postgres); reason == "" && change != nil {
 		reason = f.refusalOfTable(change)
 	}
 	switch {
@@ -207,7 +208,7 @@ func (f *fixer) changeRows() recipe {
 }
 
 // refusalOfTable returns why a change cannot go through its table in batches, or "" if it can.
-func (f *fixer) refusalOfTable(change *sqltext.RowChange) string {
+func (f *fixer) refusalOfTable(change *sqlparse.RowChange) string {
 	name, target := change.Table[len(change.Table)-1].Name(), change.Target[len(change.Target)-1].Name()
 	mentions := slices.DeleteFunc(f.words.After("update", "into", "from", "join", "using", "only"),
 		func(table string) bool { return table != target })
@@ -303,7 +304,7 @@ func (f *fixer) checkColumnsOfDomain() recipe {
 
 // checkOn rewrites a domain's check as a check on a column.
 func (f *fixer) checkOn(column string, check *schema.ConstraintDef) string {
-	return f.sql(replaceTokens(check.Clause, func(c sqltext.Cursor) (int, string) {
+	return f.sql(replaceTokens(check.Clause, func(c sqlparse.Cursor) (int, string) {
 		if c.At("value") {
 			return 1, column
 		}
@@ -325,7 +326,7 @@ func (f *fixer) sql(text string) string {
 	if f.words.HasPhrase("public", ".") || f.use.Table.Schema != "public" {
 		return text
 	}
-	return replaceTokens(text, func(c sqltext.Cursor) (int, string) {
+	return replaceTokens(text, func(c sqlparse.Cursor) (int, string) {
 		if c.At("public", ".") {
 			return 2, ""
 		}
@@ -335,10 +336,10 @@ func (f *fixer) sql(text string) string {
 
 // replaceTokens calls replace at each token. replace returns how many tokens to remove
 // from there on, and the text to put in their place.
-func replaceTokens(text string, replace func(sqltext.Cursor) (count int, with string)) string {
+func replaceTokens(text string, replace func(sqlparse.Cursor) (count int, with string)) string {
 	var out strings.Builder
 	done := 0
-	for c := sqltext.Cursor(slices.Collect(sqltext.Postgres.Tokens(text))); len(c) > 0; c.Next() {
+	for c := sqlparse.Cursor(slices.Collect(sqltext.Postgres.Tokens(text))); len(c) > 0; c.Next() {
 		if count, with := replace(c); count > 0 {
 			out.WriteString(text[done:c[0].Offset] + with)
 			c = c[count-1:]

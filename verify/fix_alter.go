@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -13,11 +14,11 @@ import (
 // alterInSteps returns a recipe in several steps for an ALTER TABLE, or for any other
 // statement that added to a table or changed the type of a column.
 func (f *fixer) alterInSteps() (r recipe, ok bool) {
-	c := sqltext.Cursor(slices.Collect(f.written.Tokens(sqltext.Postgres)))
+	c := sqlparse.Cursor(slices.Collect(f.written.Tokens(sqltext.Postgres)))
 	if !c.Accept("alter", "table") {
 		return f.blockInSteps()
 	}
-	text := func(tokens sqltext.Cursor) string {
+	text := func(tokens sqlparse.Cursor) string {
 		last := tokens[len(tokens)-1]
 		return f.written.SQL[tokens[0].Offset : last.Offset+len(last.Text)]
 	}
@@ -53,7 +54,7 @@ func (f *fixer) alterInSteps() (r recipe, ok bool) {
 
 // columnAddedBy returns the column that an ALTER TABLE action added to the table, or nil
 // if it added none.
-func (f *fixer) columnAddedBy(table string, action sqltext.Cursor) *schema.Object {
+func (f *fixer) columnAddedBy(table string, action sqlparse.Cursor) *schema.Object {
 	if !action.Accept("add") {
 		return nil
 	}
@@ -70,7 +71,7 @@ func (f *fixer) columnAddedBy(table string, action sqltext.Cursor) *schema.Objec
 }
 
 // retypedBy returns the parts of an action that changes a column's type, as they are written.
-func retypedBy(action sqltext.Cursor, text func(sqltext.Cursor) string) (column, dataType, using string) {
+func retypedBy(action sqlparse.Cursor, text func(sqlparse.Cursor) string) (column, dataType, using string) {
 	if !action.Accept("alter") {
 		return "", "", ""
 	}
@@ -92,9 +93,9 @@ func (f *fixer) addsOrValidates() bool {
 }
 
 // partsOn returns the new constraints that were declared in a column's own definition.
-func (f *fixer) partsOn(column *schema.Object, actions []sqltext.Cursor) (parts []edit) {
+func (f *fixer) partsOn(column *schema.Object, actions []sqlparse.Cursor) (parts []edit) {
 	isOwnAction := func(constraint *schema.Object) bool {
-		return slices.ContainsFunc(actions, func(action sqltext.Cursor) bool {
+		return slices.ContainsFunc(actions, func(action sqlparse.Cursor) bool {
 			if !action.Accept("add") {
 				return false
 			} else if action.Accept("constraint") {

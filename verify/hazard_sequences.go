@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
@@ -69,7 +70,7 @@ func (j *judge) sequenceHazards(statement *rehearsal.Statement, words sqlwords.W
 
 // codeRunBy returns a statement's tokens, and then those of its block, of the strings that
 // the block executes, and of the functions that it names.
-func (j *judge) codeRunBy(statement sqltext.Statement) (code sqltext.Cursor) {
+func (j *judge) codeRunBy(statement sqltext.Statement) (code sqlparse.Cursor) {
 	called := map[string]bool{}
 	for texts := []string{statement.SQL}; len(texts) > 0; texts = texts[1:] {
 		executes := false
@@ -88,7 +89,7 @@ func (j *judge) codeRunBy(statement sqltext.Statement) (code sqltext.Cursor) {
 }
 
 // isFixedNumber reports whether an expression is a number, perhaps in quotes or with a cast.
-func isFixedNumber(value sqltext.Cursor) bool {
+func isFixedNumber(value sqlparse.Cursor) bool {
 	return len(value) > 0 && (value[0].Kind == sqltext.Number || value[0].Kind == sqltext.String) &&
 		(len(value) == 1 || len(value) == 3 && value[1].Is("::"))
 }

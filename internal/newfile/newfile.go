@@ -1,4 +1,4 @@
-// Package newfile writes a file that must not exist yet.
+// Package newfile writes a file that must not exist yet, and has the text that a new migration starts with.
 package newfile
 
 import (

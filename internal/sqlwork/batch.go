@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 )
 
 // cursor is how far the batches have got. As JSON it is a stored format.
@@ -44,7 +44,7 @@ func (f *Flavor) GoesThroughRows(job driver.Job) bool {
 
 func (s Site) keyedFor(ctx context.Context, m marked) (keyed, error) {
 	key, err := s.keyFor(ctx, m)
-	k := keyed{Flavor: s.Flavor, key: key, source: sqltext.JoinName(m.Table)}
+	k := keyed{Flavor: s.Flavor, key: key, source: sqlparse.JoinName(m.Table)}
 	if m.change != nil {
 		if k.qualifier = m.change.Qualifier + "."; m.change.Qualifier != k.source {
 			k.source += " AS " + m.change.Qualifier

@@ -7,19 +7,20 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // CanMark implements [driver.Marker].
 func (f *Flavor) CanMark(statement sqltext.Statement) error {
-	change, err := statement.RowChange(f.Dialect)
+	change, err := sqlparse.RowChangeOf(statement, f.Dialect)
 	if change == nil {
 		if err == nil {
 			_, err = f.ReadDDL(statement)
 		}
 		return err
 	}
-	tokens := sqltext.Cursor(slices.Collect(statement.Tokens(f.Dialect)))
+	tokens := sqlparse.Cursor(slices.Collect(statement.Tokens(f.Dialect)))
 	for previous := (sqltext.Token{}); len(tokens) > 0; previous = tokens.Next() {
 		switch token := tokens[0]; {
 		case token.Kind == sqltext.CodeComment && !strings.HasPrefix(token.Text, "/*+"):
@@ -38,13 +39,13 @@ type marked struct {
 	DDL
 
 	// change is nil unless it is SQL that changes rows.
-	change *sqltext.RowChange
+	change *sqlparse.RowChange
 	isFunc bool
 }
 
 func (f *Flavor) read(statement sqltext.Statement) (m marked, err error) {
 	m.Statement = statement
-	if m.change, err = statement.RowChange(f.Dialect); m.change != nil {
+	if m.change, err = sqlparse.RowChangeOf(statement, f.Dialect); m.change != nil {
 		m.Table = m.change.Table
 	} else if err == nil {
 		m.DDL, err = f.ReadDDL(statement)
@@ -53,7 +54,7 @@ func (f *Flavor) read(statement sqltext.Statement) (m marked, err error) {
 }
 
 func (f *Flavor) readFunc(name string, batches *driver.BatchFunc) (marked, error) {
-	tokens := sqltext.Cursor(slices.Collect(f.Dialect.Tokens(batches.Table)))
+	tokens := sqlparse.Cursor(slices.Collect(f.Dialect.Tokens(batches.Table)))
 	m := marked{Statement: sqltext.Statement{File: name}, DDL: DDL{Table: tokens.QualifiedName()}, isFunc: true}
 	if len(m.Table) == 0 || len(tokens) > 0 {
 		return m, refused(m.Statement, f.Dialect.QuoteText(batches.Table)+" is not the name of a table")
@@ -67,7 +68,7 @@ func (m marked) goesThroughRows() bool { return m.change != nil || m.isFunc }
 func (s Site) namesOf(c *Catalog, m marked) []string {
 	text := m.SQL
 	if m.isFunc {
-		text = sqltext.JoinName(m.Table)
+		text = sqlparse.JoinName(m.Table)
 	}
 	used := s.reachOf(c, text, m.goesThroughRows()).names
 	maps.DeleteFunc(used, func(name string, _ bool) bool { return !c.exists[name] })
@@ -103,7 +104,7 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 		return refuseLasting(m, c, nameOf(m.Table))
 	}
 	change, target := m.change, nameOf(m.change.Target)
-	written := s.reachOf(c, sqltext.JoinName(change.Target), true).names
+	written := s.reachOf(c, sqlparse.JoinName(change.Target), true).names
 	if err := refuseLasting(m, c, slices.Sorted(maps.Keys(written))...); err != nil {
 		return err
 	}
@@ -143,9 +144,9 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 
 // drawsOnce reports whether there is a random subquery that uses nothing of the statement's row,
 // and so can be run by itself.
-func (s Site) drawsOnce(ctx context.Context, change *sqltext.RowChange) bool {
+func (s Site) drawsOnce(ctx context.Context, change *sqlparse.RowChange) bool {
 	return slices.ContainsFunc(change.Subqueries, func(query string) bool {
-		for c := sqltext.Cursor(slices.Collect(s.Tokens(query))); len(c) > 0; {
+		for c := sqlparse.Cursor(slices.Collect(s.Tokens(query))); len(c) > 0; {
 			if c.Next().IsAny("rand", "random", "randomblob") && c.At("(") {
 				_, err := s.rows(ctx, "EXPLAIN "+query)
 				return err == nil
@@ -205,7 +206,7 @@ func (s Site) keyFor(ctx context.Context, m marked) ([]Column, error) {
 		return nil, err
 	}
 	if len(key) == 0 {
-		return nil, refused(m.Statement, sqltext.JoinName(m.Table)+" has no key to go through it by: "+
+		return nil, refused(m.Statement, sqlparse.JoinName(m.Table)+" has no key to go through it by: "+
 			"add a primary key, or a unique index on columns that are NOT NULL, in an earlier migration")
 	}
 	for _, column := range key {

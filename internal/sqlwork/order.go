@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -88,7 +89,7 @@ func (s Site) awaitKeys(ctx context.Context, index int, step driver.Step, statem
 	return driver.Unfinished(index, step.Name, slices.DeleteFunc(jobs, func(job driver.Job) bool {
 		return s.GoesThroughRows(job) || job.Version == step.Version ||
 			!slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
-				change, _ := statement.RowChange(s.Dialect)
+				change, _ := sqlparse.RowChangeOf(statement, s.Dialect)
 				if statement.Mark == 0 || change == nil || !slices.Contains(job.Tables, nameOf(change.Table)) {
 					return false
 				}
@@ -118,7 +119,7 @@ func (s Site) reachesOf(ctx context.Context, parts []driver.Step, statements []s
 	var reaches []reach
 	for _, statement := range statements {
 		defines := statement.StartsWith(s.Dialect, "create", "alter", "drop", "rename", "grant", "revoke")
-		kind := definedKind(statement.Head(s.Dialect, 16))
+		kind := definedKind(sqlparse.Head(statement, s.Dialect, 16))
 		switch {
 		case statement.Mark > 0 && !parts[0].InPlace:
 		case defines && parts[0].Declares && kind.IsAny("view", "function", "procedure"):
@@ -132,7 +133,7 @@ func (s Site) reachesOf(ctx context.Context, parts []driver.Step, statements []s
 }
 
 // definedKind returns the word that says what kind of object a definition is about.
-func definedKind(head sqltext.Cursor) (kind sqltext.Token) {
+func definedKind(head sqlparse.Cursor) (kind sqltext.Token) {
 	for len(head) > 0 && !kind.IsAny("table", "index", "trigger", "event", "view", "function", "procedure") {
 		kind = head.Next()
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -125,7 +126,7 @@ func (r *Recorder) fileID() int64 {
 }
 
 func (r *Recorder) isSmall(ctx context.Context, m marked) (bool, error) {
-	table := sqltext.JoinName(m.Table)
+	table := sqlparse.JoinName(m.Table)
 	if names := r.namesOf(r.catalog, m); m.Table == nil {
 		if len(names) == 0 || !r.catalog.exists[names[0]] {
 			return true, nil // The database will say that there is no such thing, unless the statement allows for that.

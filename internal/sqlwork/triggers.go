@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -40,7 +41,7 @@ func (s Site) checkTriggers(c *Catalog, m marked, key []Column, reads func(table
 }
 
 // bodyIfFired returns what follows a trigger's event, or nil if the statement does not set it off.
-func bodyIfFired(c sqltext.Cursor, change *sqltext.RowChange) sqltext.Cursor {
+func bodyIfFired(c sqlparse.Cursor, change *sqlparse.RowChange) sqlparse.Cursor {
 	for len(c) > 0 && !c.AtAny("insert", "update", "delete") {
 		c.Next()
 	}
@@ -58,7 +59,7 @@ func bodyIfFired(c sqltext.Cursor, change *sqltext.RowChange) sqltext.Cursor {
 }
 
 // writeAt reads the start of an INSERT, an UPDATE or a DELETE. The table is empty unless it is one in this schema.
-func (s Site) writeAt(c sqltext.Cursor) (verb, table string, rest sqltext.Cursor) {
+func (s Site) writeAt(c sqlparse.Cursor) (verb, table string, rest sqlparse.Cursor) {
 	switch {
 	case c.Accept("into"):
 		verb = "insert"
@@ -78,7 +79,7 @@ func (s Site) writeAt(c sqltext.Cursor) (verb, table string, rest sqltext.Cursor
 }
 
 // assignedIn returns the columns of a SET clause.
-func assignedIn(c sqltext.Cursor) (names []string) {
+func assignedIn(c sqlparse.Cursor) (names []string) {
 	end := slices.IndexFunc(c, func(t sqltext.Token) bool { return t.Is(";") })
 	if end >= 0 {
 		c = c[:end]

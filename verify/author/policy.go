@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/mapbroker"
 	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
@@ -22,7 +23,7 @@ type Policy struct {
 	sample files
 
 	// next returns the files of the migration that follows a version. Its up, and its down
-	// if it has one, hold [engine.Scaffold].
+	// if it has one, hold [newfile.Scaffold].
 	next func(src source.Source, after int64, name string) (map[string]string, error)
 
 	// broker is set for a policy with a template.
@@ -35,7 +36,7 @@ func SQLQueue(options ...engine.Option) Policy {
 		verify: verify.SQLQueue(options...),
 		sample: files{"0001_sample.sql": "SELECT"},
 		next: func(_ source.Source, after int64, name string) (map[string]string, error) {
-			return files{fmt.Sprintf("%04d_%s.sql", after+1, name): engine.Scaffold + "\n"}, nil
+			return files{fmt.Sprintf("%04d_%s.sql", after+1, name): newfile.Scaffold + "\n"}, nil
 		},
 	}
 }
@@ -57,7 +58,7 @@ func MapBroker(options ...engine.Option) Policy {
 		verify: verify.MapBroker(options...),
 		next: func(_ source.Source, after int64, name string) (map[string]string, error) {
 			file := path.Join(mapbroker.MigrationsDir, fmt.Sprintf("%03d.sql", after+1))
-			return files{file: fmt.Sprintf("-- Migration %03d: %s\n\n%s\n", after+1, name, engine.Scaffold)}, nil
+			return files{file: fmt.Sprintf("-- Migration %03d: %s\n\n%s\n", after+1, name, newfile.Scaffold)}, nil
 		},
 		broker: func(src source.Source) (*mapbroker.Broker, error) {
 			return mapbroker.New(postgres.Offline(), src, options...)

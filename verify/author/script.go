@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 )
 
@@ -79,7 +79,7 @@ func (m *migration) swaps() bool {
 
 // hasDown reports whether the directory's layout has a place for a down.
 func (m *migration) hasDown() bool {
-	return strings.Count(strings.Join(slices.Collect(maps.Values(m.scaffold)), ""), engine.Scaffold) > 1
+	return strings.Count(strings.Join(slices.Collect(maps.Values(m.scaffold)), ""), newfile.Scaffold) > 1
 }
 
 func (m *migration) upText() string {
@@ -95,13 +95,13 @@ func (m *migration) upText() string {
 
 // files returns the scaffold with the statements filled in. A nil down is left unwritten.
 func (m *migration) files() files {
-	down := engine.Scaffold + "\n"
+	down := newfile.Scaffold + "\n"
 	if m.down != nil {
 		down = render(m.down)
 	}
 	filled := files{}
 	for name, scaffold := range m.scaffold {
-		sections := strings.Split(scaffold, engine.Scaffold+"\n")
+		sections := strings.Split(scaffold, newfile.Scaffold+"\n")
 		texts := []string{m.upText(), down}
 		if isDown(name) {
 			texts = texts[1:]
@@ -123,7 +123,7 @@ func isDown(name string) bool {
 func (m *migration) upFile() string {
 	names := slices.Sorted(maps.Keys(m.scaffold))
 	return names[slices.IndexFunc(names, func(name string) bool {
-		return !isDown(name) && strings.Contains(m.scaffold[name], engine.Scaffold)
+		return !isDown(name) && strings.Contains(m.scaffold[name], newfile.Scaffold)
 	})]
 }
 

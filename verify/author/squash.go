@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
@@ -229,7 +230,7 @@ func (s *squashing) inLayout(text string) (files, error) {
 	if err != nil {
 		return nil, err
 	}
-	opener, _, _ := strings.Cut(scaffold[(&migration{scaffold: scaffold}).upFile()], engine.Scaffold)
+	opener, _, _ := strings.Cut(scaffold[(&migration{scaffold: scaffold}).upFile()], newfile.Scaffold)
 	return files{name: opener + text}, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
@@ -76,7 +77,7 @@ func routineOf(statement sqltext.Statement) (name string, body sqlwords.Words) {
 	if !statement.StartsWith(dialect, "create") {
 		return "", nil
 	}
-	tokens := sqltext.Cursor(slices.Collect(dialect.Tokens(statement.SQL)))
+	tokens := sqlparse.Cursor(slices.Collect(dialect.Tokens(statement.SQL)))
 	opening := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.Text == "(" })
 	isRoutine := func(t sqltext.Token) bool { return t.IsAny("function", "procedure") }
 	if opening < 1 || !slices.ContainsFunc(tokens[:min(opening, 4)], isRoutine) {

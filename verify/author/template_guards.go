@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
@@ -31,7 +32,7 @@ var guards = []struct {
 func idempotent(steps []step, home string) (guarded []step) {
 	var first []step
 	for _, s := range steps {
-		tokens := sqltext.Cursor(slices.Collect(dialect.Tokens(s.SQL)))
+		tokens := sqlparse.Cursor(slices.Collect(dialect.Tokens(s.SQL)))
 		switch o := s.After; {
 		case s.Action == pgddl.Creates && o != nil && o.Constraint != nil && tokens.At("alter", "table") &&
 			(o.Constraint.Is(schema.Exclusion) || !tokens.Has("using")):
@@ -57,7 +58,7 @@ func idempotent(steps []step, home string) (guarded []step) {
 	return slices.Insert(guarded, marked, first...)
 }
 
-func withGuard(s step, tokens sqltext.Cursor) string {
+func withGuard(s step, tokens sqlparse.Cursor) string {
 	insert := func(token int, words string) string {
 		return s.SQL[:tokens[token].Offset] + words + " " + s.SQL[tokens[token].Offset:]
 	}

@@ -1,6 +1,6 @@
 // Package schema is a typed model of a database's schema. It compares two models, and
-// prints one for people to read. It never contacts a database: package pgcatalog reads a
-// model from PostgreSQL, and package pgddl writes one as SQL.
+// prints one for people to read. It never contacts a database: a rule gets its models from
+// package verify.
 package schema
 
 import (

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -67,7 +68,7 @@ func (t Table) RecordSQL(r Recording) (string, error) {
 	if m.Verb == "insert" {
 		written = m.Other
 	}
-	if (sqltext.Statement{SQL: written}).Head(dialect, 2).Has(".") {
+	if sqlparse.Head(sqltext.Statement{SQL: written}, dialect, 2).Has(".") {
 		confined = ""
 	}
 	return t.block("record.sql", struct {

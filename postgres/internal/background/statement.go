@@ -5,6 +5,7 @@ package background
 import (
 	"slices"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -54,7 +55,7 @@ type marked struct {
 	// Other is the table that a foreign key refers to or that an INSERT fills, or the index of a USING INDEX.
 	Other string `json:"other,omitempty"`
 
-	// These describe an UPDATE, DELETE or INSERT. See [sqltext.RowChange].
+	// These describe an UPDATE, DELETE or INSERT. See [sqlparse.RowChange].
 	Verb       string   `json:"verb,omitempty"`
 	Assigned   []string `json:"assigned,omitempty"`
 	Joined     []string `json:"joined,omitempty"`
@@ -63,7 +64,7 @@ type marked struct {
 	// Ordered is an INSERT's SELECT, with an ORDER BY that the server refuses if the SELECT has an aggregate.
 	Ordered string `json:"ordered,omitempty"`
 
-	rows *sqltext.RowChange
+	rows *sqlparse.RowChange
 }
 
 // Marker implements driver.Marker.
@@ -82,20 +83,20 @@ func parse(s sqltext.Statement) (marked, error) {
 		return m, s.RefuseMark("it uses " + word + ", which belongs to a session, and the work runs in others: " +
 			"write the value into the statement, or use an object that is not temporary")
 	}
-	rows, err := s.RowChange(dialect)
+	rows, err := sqlparse.RowChangeOf(s, dialect)
 	if err != nil {
 		return m, err
 	} else if rows != nil {
 		m.Kind, m.rows, m.Verb, m.Assigned = changeRows, rows, rows.Verb, rows.Assigned
 		m.Joined, m.Subqueries = rows.Joined, rows.Subqueries
-		if m.Relation, m.Only = sqltext.JoinName(rows.Table), rows.Only; rows.Verb == "insert" {
-			m.Other = sqltext.JoinName(rows.Target)
+		if m.Relation, m.Only = sqlparse.JoinName(rows.Table), rows.Only; rows.Verb == "insert" {
+			m.Other = sqlparse.JoinName(rows.Target)
 			m.Ordered = rows.SelectionWithin("false") + " ORDER BY " + rows.Qualifier + ".tableoid"
 		}
 		return m, nil
 	}
 
-	c, reason := sqltext.Cursor(tokens), onlyThese
+	c, reason := sqlparse.Cursor(tokens), onlyThese
 	switch {
 	case s.Kind == sqltext.NonTransactional && c.Has("concurrently"):
 		reason = "leave out CONCURRENTLY, which pawl adds where the table is big enough to need it"
@@ -120,7 +121,7 @@ func parse(s sqltext.Statement) (marked, error) {
 }
 
 // sessionWord returns a name whose meaning depends on what the file's session has done, if the statement has one.
-func sessionWord(c sqltext.Cursor) string {
+func sessionWord(c sqlparse.Cursor) string {
 	drawsItsOwn := c.Has("nextval")
 	for ; len(c) > 0; c.Next() {
 		if c.At("pg_temp", ".") || !drawsItsOwn && (c.At("currval", "(") || c.At("lastval", "(")) {
@@ -135,7 +136,7 @@ const onlyThese = "only UPDATE, DELETE, INSERT … SELECT, CREATE INDEX, DROP IN
 	"validates a constraint or sets NOT NULL can: remove the mark"
 
 // rest returns the statement's text from the cursor on.
-func (m *marked) rest(c sqltext.Cursor) string {
+func (m *marked) rest(c sqlparse.Cursor) string {
 	if len(c) == 0 {
 		return ""
 	}
@@ -144,7 +145,7 @@ func (m *marked) rest(c sqltext.Cursor) string {
 
 // definition is like rest, for an index or a check. It removes the table's name from
 // before each column, so that the text fits any table.
-func (m *marked) definition(c sqltext.Cursor) string {
+func (m *marked) definition(c sqlparse.Cursor) string {
 	text, table := m.rest(c), lastName(m.Relation)
 	start := len(m.SQL) - len(text)
 	for i := len(c) - 1; i > 0; i-- {
@@ -163,13 +164,13 @@ func (m *marked) definition(c sqltext.Cursor) string {
 	return text
 }
 
-func (m *marked) readRelation(c *sqltext.Cursor) {
+func (m *marked) readRelation(c *sqlparse.Cursor) {
 	m.Only = c.Accept("only")
-	m.Relation = sqltext.JoinName(c.QualifiedName())
+	m.Relation = sqlparse.JoinName(c.QualifiedName())
 	c.Accept("*")
 }
 
-func (m *marked) readCreateIndex(c sqltext.Cursor, before string) string {
+func (m *marked) readCreateIndex(c sqlparse.Cursor, before string) string {
 	if m.Kind, m.Optional = createIndex, c.Accept("if", "not", "exists"); !c.At("on") {
 		m.Name = c.Identifier()
 	}
@@ -180,7 +181,7 @@ func (m *marked) readCreateIndex(c sqltext.Cursor, before string) string {
 	return ""
 }
 
-func (m *marked) readDropIndex(c sqltext.Cursor) string {
+func (m *marked) readDropIndex(c sqlparse.Cursor) string {
 	m.Kind, m.Optional, m.Before = dropIndex, c.Accept("if", "exists"), "DROP INDEX CONCURRENTLY IF EXISTS "
 	m.readRelation(&c)
 	if c.Accept("restrict"); len(c) > 0 {
@@ -189,7 +190,7 @@ func (m *marked) readDropIndex(c sqltext.Cursor) string {
 	return ""
 }
 
-func (m *marked) readReindex(c sqltext.Cursor) string {
+func (m *marked) readReindex(c sqlparse.Cursor) string {
 	if c.Accept("(") {
 		c.SkipPast(")")
 	}
@@ -202,7 +203,7 @@ func (m *marked) readReindex(c sqltext.Cursor) string {
 	return ""
 }
 
-func (m *marked) readAlterTable(c sqltext.Cursor) string {
+func (m *marked) readAlterTable(c sqlparse.Cursor) string {
 	m.Optional = c.Accept("if", "exists")
 	if m.readRelation(&c); len(c.List()) > 1 {
 		return "it makes several changes: write an ALTER TABLE for each"
@@ -223,7 +224,7 @@ func (m *marked) readAlterTable(c sqltext.Cursor) string {
 	return ""
 }
 
-func (m *marked) readConstraint(c sqltext.Cursor) string {
+func (m *marked) readConstraint(c sqlparse.Cursor) string {
 	if c.Accept("constraint") {
 		m.Name = c.Identifier()
 	}
@@ -232,11 +233,11 @@ func (m *marked) readConstraint(c sqltext.Cursor) string {
 		m.Kind, m.After = addCheck, m.definition(c)
 	case c.Accept("foreign", "key"):
 		c.SkipPast("references")
-		m.Kind, m.Other = addForeign, sqltext.JoinName(c.QualifiedName())
+		m.Kind, m.Other = addForeign, sqlparse.JoinName(c.QualifiedName())
 	case c.Accept("unique", "using", "index"):
 		m.Kind = asWritten
 	case c.Accept("primary", "key", "using", "index"):
-		m.Kind, m.Other = addKey, sqltext.JoinName(c.QualifiedName())
+		m.Kind, m.Other = addKey, sqlparse.JoinName(c.QualifiedName())
 	case c.Accept("unique"), c.Accept("primary", "key"):
 		if m.Kind = addKey; c.SkipPast("without", "overlaps") {
 			return "the server cannot build the index of a WITHOUT OVERLAPS key concurrently: remove the mark"

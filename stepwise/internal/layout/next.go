@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 )
 
 // Next returns the names and the starting text of the files for a new migration, in
@@ -27,7 +27,7 @@ func (d *Directory) Next(name string, now time.Time, stamped bool) (map[string]s
 		version = nextDotted(last.Written)
 	}
 
-	const scaffold = engine.Scaffold + "\n"
+	const scaffold = newfile.Scaffold + "\n"
 	text := scaffold
 	if layout.opener != "" {
 		text = layout.opener + "\n" + text

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -51,12 +51,12 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 	}
 	s.Script = *script
 
-	unwritten := len(s.Statements) == 0 && strings.Contains(s.SQL, engine.Scaffold)
+	unwritten := len(s.Statements) == 0 && strings.Contains(s.SQL, newfile.Scaffold)
 	switch {
 	case dir == Down && (unwritten || s.Blank && f.layout.needsDown):
 		return nil, nil
 	case unwritten || dir == Up && s.Blank && f.layout.needsUp:
-		return nil, engine.EmptyMigration(f.path)
+		return nil, newfile.NotFilledIn(f.path)
 	case len(s.Statements) > 0 && int(s.Statements[0].Line) < f.upLine:
 		return nil, source.Errorf(f.path, int(s.Statements[0].Line),
 			"this statement comes before the annotation on line %d that opens "+

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/reading"
 	"github.com/pawlmigrate/pawl/verify/schema"
@@ -163,12 +164,12 @@ func readSequence(ctx context.Context, conn driver.Querier, sequence *schema.Obj
 	return []*schema.Object{sequence}, nil
 }
 
-func tokensOf(sql string) sqltext.Cursor {
+func tokensOf(sql string) sqlparse.Cursor {
 	return slices.Collect(sqltext.Statement{SQL: sql}.Tokens(dialect))
 }
 
 // textOf returns the part of sql that some of its tokens span.
-func textOf(sql string, tokens sqltext.Cursor) string {
+func textOf(sql string, tokens sqlparse.Cursor) string {
 	if len(tokens) == 0 {
 		return ""
 	}

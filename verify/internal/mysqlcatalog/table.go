@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/reading"
 	"github.com/pawlmigrate/pawl/verify/schema"
@@ -57,7 +58,7 @@ func parseTable(root *schema.Object, sql string) []*schema.Object {
 	return t.objects
 }
 
-func (t *table) text(tokens sqltext.Cursor) string { return textOf(t.sql, tokens) }
+func (t *table) text(tokens sqlparse.Cursor) string { return textOf(t.sql, tokens) }
 
 func (t *table) add(kind schema.Kind, local string) *schema.Object {
 	part := reading.Part(t.root, kind, local)
@@ -66,13 +67,13 @@ func (t *table) add(kind schema.Kind, local string) *schema.Object {
 }
 
 // taken returns the text that take moves a cursor past.
-func (t *table) taken(c *sqltext.Cursor, take func()) string {
+func (t *table) taken(c *sqlparse.Cursor, take func()) string {
 	start := *c
 	take()
 	return t.text(start[:len(start)-len(*c)])
 }
 
-func (t *table) addColumn(c sqltext.Cursor) {
+func (t *table) addColumn(c sqlparse.Cursor) {
 	column := t.add(schema.Column, c.Next().Value())
 	definition := &schema.ColumnDef{}
 	column.Position, column.Column = float64(len(t.objects)), definition
@@ -116,7 +117,7 @@ func (t *table) addColumn(c sqltext.Cursor) {
 }
 
 // takeValue moves past the tokens that have no space between them, and whatever is in brackets among them.
-func takeValue(c *sqltext.Cursor) {
+func takeValue(c *sqlparse.Cursor) {
 	for start := *c; len(*c) > 0; {
 		if reading.Bracket(c) == nil {
 			c.Next()
@@ -129,7 +130,7 @@ func takeValue(c *sqltext.Cursor) {
 
 // keyColumns returns the columns that a key covers in full. partial is set if it also has
 // an expression, or a prefix of a column.
-func keyColumns(list sqltext.Cursor) (columns []string, partial bool) {
+func keyColumns(list sqlparse.Cursor) (columns []string, partial bool) {
 	for _, item := range list.List() {
 		if len(item) > 0 && item[0].IsName() {
 			columns = append(columns, item[0].Value())
@@ -139,14 +140,14 @@ func keyColumns(list sqltext.Cursor) (columns []string, partial bool) {
 	return columns, partial
 }
 
-func (t *table) addPrimaryKey(c sqltext.Cursor) {
+func (t *table) addPrimaryKey(c sqlparse.Cursor) {
 	clause := "PRIMARY KEY " + t.text(c)
 	columns, _ := keyColumns(reading.Bracket(&c))
 	key := &schema.ConstraintDef{Form: schema.PrimaryKey, Clause: clause, Columns: columns}
 	t.add(schema.Constraint, "PRIMARY").Constraint = key
 }
 
-func (t *table) addIndex(c sqltext.Cursor) {
+func (t *table) addIndex(c sqlparse.Cursor) {
 	definition := &schema.IndexDef{Unique: c.Accept("unique")}
 	if !c.At("key") {
 		definition.Clause = c.Next().Text + " "
@@ -158,7 +159,7 @@ func (t *table) addIndex(c sqltext.Cursor) {
 	index.Index = definition
 }
 
-func (t *table) addConstraint(c sqltext.Cursor) {
+func (t *table) addConstraint(c sqlparse.Cursor) {
 	name := c.Next().Value()
 	if c.Accept("check") {
 		expression := reading.Bracket(&c)
@@ -187,7 +188,7 @@ func (t *table) addConstraint(c sqltext.Cursor) {
 	t.add(schema.Constraint, name).Constraint = reading.ForeignKey(columns, to)
 }
 
-func (t *table) addCheck(name string, expression sqltext.Cursor, extra string) {
+func (t *table) addCheck(name string, expression sqlparse.Cursor, extra string) {
 	check := t.add(schema.Constraint, name)
 	check.Extra, check.Constraint = extra, &schema.ConstraintDef{
 		Form: schema.Check, Clause: "CHECK (" + t.text(expression) + ")", Expression: t.text(expression),

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -53,7 +54,7 @@ func (n localNames) shorten(sql string) string {
 	if n.schema == "" || !strings.Contains(sql, ".") {
 		return sql
 	}
-	tokens := sqltext.Cursor(slices.Collect(sqltext.Postgres.Tokens(sql)))
+	tokens := sqlparse.Cursor(slices.Collect(sqltext.Postgres.Tokens(sql)))
 	var text strings.Builder
 	written := 0
 	for i, token := range tokens {
@@ -73,7 +74,7 @@ func (n localNames) shorten(sql string) string {
 }
 
 // namesSubquery reports whether a WITH clause has the name, and so would hide a table.
-func namesSubquery(tokens sqltext.Cursor, name string) bool {
+func namesSubquery(tokens sqlparse.Cursor, name string) bool {
 	for i := 1; i+1 < len(tokens); i++ {
 		if tokens[i].Text == name && (tokens[i-1].IsAny("with", "recursive") || i > 1 && tokens[i-2:].At(")", ",")) &&
 			tokens[i+1].IsAny("as", "(") && tokens.Has("with") {

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -51,7 +52,7 @@ func Snapshot(roots map[schema.Key][]*schema.Object) schema.Snapshot {
 
 // Bracket consumes the pair of brackets that comes next, and returns what is inside. If
 // no bracket comes next, it consumes nothing.
-func Bracket(c *sqltext.Cursor) sqltext.Cursor {
+func Bracket(c *sqlparse.Cursor) sqlparse.Cursor {
 	if !c.At("(") {
 		return nil
 	}
@@ -97,7 +98,7 @@ func ForeignKey(columns []string, to schema.Reference) *schema.ConstraintDef {
 }
 
 // ColumnsIn returns the names of the columns, among objects, that an expression mentions.
-func ColumnsIn(expression sqltext.Cursor, objects []*schema.Object) (columns []string) {
+func ColumnsIn(expression sqlparse.Cursor, objects []*schema.Object) (columns []string) {
 	named := map[string]bool{}
 	for _, token := range expression {
 		named[strings.ToLower(token.Value())] = named[strings.ToLower(token.Value())] || token.IsName()

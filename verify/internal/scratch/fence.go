@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -36,7 +37,7 @@ func (f fence) crossedBy(statement sqltext.Statement) (crossed bool) {
 // namesOther reports whether another database's name occurs before a dot. If the
 // statement also has a table of that name, then shop.name is taken to be a column, unless
 // it stands where a table or a routine would.
-func (f fence) namesOther(tokens sqltext.Cursor) bool {
+func (f fence) namesOther(tokens sqlparse.Cursor) bool {
 	isAfter := func(i int, words ...string) bool { return i > 0 && slices.ContainsFunc(words, tokens[i-1].Is) }
 	tables := map[string]bool{}
 	for i, token := range tokens {
@@ -60,13 +61,13 @@ func (f fence) namesOther(tokens sqltext.Cursor) bool {
 }
 
 // mayRunStrings reports whether a statement prepares SQL, or may store SQL in a variable.
-func (f fence) mayRunStrings(tokens sqltext.Cursor) bool {
+func (f fence) mayRunStrings(tokens sqlparse.Cursor) bool {
 	return f.dialect == sqltext.MySQL && (tokens.At("set") || tokens.Has("prepare") || tokens.Has("execute"))
 }
 
 // code returns the tokens of some SQL, including those inside MySQL's /*! */. If
 // inStrings is set, it includes those inside strings too.
-func (f fence) code(sql string, inStrings bool) (tokens sqltext.Cursor) {
+func (f fence) code(sql string, inStrings bool) (tokens sqlparse.Cursor) {
 	for token := range (sqltext.Statement{SQL: sql}).Tokens(f.dialect) {
 		switch {
 		case token.Kind == sqltext.CodeComment:
@@ -86,7 +87,7 @@ func (f fence) code(sql string, inStrings bool) (tokens sqltext.Cursor) {
 // closeBracket adds a closing bracket, but drops a row of plain values that follows
 // another row. Such a row names nothing, and the tokens of a large INSERT would take
 // thirty times its size.
-func closeBracket(tokens sqltext.Cursor, bracket sqltext.Token) sqltext.Cursor {
+func closeBracket(tokens sqlparse.Cursor, bracket sqltext.Token) sqlparse.Cursor {
 	isValue := func(t sqltext.Token) bool {
 		return t.Kind == sqltext.Number || t.Kind == sqltext.String || t.Is("null") || t.Is("-") || t.Is(",")
 	}
@@ -102,7 +103,7 @@ func closeBracket(tokens sqltext.Cursor, bracket sqltext.Token) sqltext.Cursor {
 
 // isBeyond reports whether the start of a statement shows that it reaches beyond the
 // database. It also remembers any database that the statement names.
-func (f fence) isBeyond(c sqltext.Cursor) bool {
+func (f fence) isBeyond(c sqlparse.Cursor) bool {
 	noteName := func() bool {
 		_ = c.Accept("if", "not", "exists") || c.Accept("if", "exists")
 		f.others[strings.ToLower(c.Next().Name())] = true
@@ -133,7 +134,7 @@ func (f fence) isBeyond(c sqltext.Cursor) bool {
 	return c.At("grant") && c.Has("to") || c.At("revoke") && c.Has("from") || c.At("kill")
 }
 
-func setsGlobal(assignment sqltext.Cursor) bool {
+func setsGlobal(assignment sqlparse.Cursor) bool {
 	assignment.Accept("@@")
 	return assignment.AcceptAny("global", "persist", "persist_only")
 }

@@ -10,6 +10,7 @@ import (
 	client "github.com/go-sql-driver/mysql"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/mysqlcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
@@ -71,9 +72,9 @@ func (f *mysqlFlavour) dropAll(roots []*schema.Object) []string {
 }
 
 // headOf returns the first tokens that the server reads, those inside /*! */ too.
-func headOf(statement sqltext.Statement) sqltext.Cursor {
-	if head := statement.Head(sqltext.MySQL, 1); len(head) == 0 || head[0].Kind != sqltext.CodeComment {
-		return statement.Head(sqltext.MySQL, 16)
+func headOf(statement sqltext.Statement) sqlparse.Cursor {
+	if head := sqlparse.Head(statement, sqltext.MySQL, 1); len(head) == 0 || head[0].Kind != sqltext.CodeComment {
+		return sqlparse.Head(statement, sqltext.MySQL, 16)
 	}
 	return fence{dialect: sqltext.MySQL}.code(statement.SQL, false)
 }
@@ -172,7 +173,7 @@ func tableChangedThroughout(statement sqltext.Statement) string {
 	if len(words.Split("where", "limit", "join")) > 1 {
 		return ""
 	}
-	c := statement.Head(sqltext.MySQL, 8)[1:]
+	c := sqlparse.Head(statement, sqltext.MySQL, 8)[1:]
 	for c.AcceptAny("low_priority", "quick", "ignore", "from") {
 	}
 	return lastName(&c)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
@@ -99,7 +100,7 @@ type tableChange struct {
 
 func tableChangeOf(statement sqltext.Statement) (change tableChange, ok bool) {
 	change.statement = statement
-	c := sqltext.Cursor(slices.Collect(statement.Tokens(sqltext.MySQL)))
+	c := sqlparse.Cursor(slices.Collect(statement.Tokens(sqltext.MySQL)))
 	isAlter := c.Accept("alter")
 	if isAlter {
 		if c.Accept("online") {
@@ -170,7 +171,7 @@ func (change tableChange) on(t terms) (_ sqltext.Statement, fits bool) {
 }
 
 // lastName consumes a name, which may be qualified by a database, and returns its last part.
-func lastName(c *sqltext.Cursor) string {
+func lastName(c *sqlparse.Cursor) string {
 	name := c.Next().Value()
 	if c.Accept(".") {
 		return c.Next().Value()

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/reading"
 	"github.com/pawlmigrate/pawl/verify/schema"
@@ -168,7 +169,7 @@ func grouped(rows driver.Rows) (groups []driver.Rows) {
 
 // addClauses reads the clauses that the pragmas leave out: those of a column, or if
 // column is nil, those of the table's own constraints.
-func (t *table) addClauses(column *schema.Object, c sqltext.Cursor) {
+func (t *table) addClauses(column *schema.Object, c sqlparse.Cursor) {
 	// subject is what an ON CONFLICT would belong to.
 	subject := t.root
 	for len(c) > 0 {
@@ -208,7 +209,7 @@ func (t *table) addClauses(column *schema.Object, c sqltext.Cursor) {
 	}
 }
 
-func (t *table) addCheck(expression sqltext.Cursor) {
+func (t *table) addCheck(expression sqlparse.Cursor) {
 	text, columns := textOf(expression), reading.ColumnsIn(expression, t.objects)
 	digest := sha256.Sum256([]byte(text))
 	t.addConstraint("check_"+hex.EncodeToString(digest[:3]),
@@ -217,7 +218,7 @@ func (t *table) addCheck(expression sqltext.Cursor) {
 
 // uniqueOn returns the unique constraint on a column, or on a list of columns. SQLite
 // creates none that repeats the primary key, so in that case it returns the primary key.
-func (t *table) uniqueOn(column *schema.Object, list sqltext.Cursor) *schema.Object {
+func (t *table) uniqueOn(column *schema.Object, list sqlparse.Cursor) *schema.Object {
 	var names []string
 	if column != nil {
 		names = []string{column.Local}
@@ -235,7 +236,7 @@ func (t *table) uniqueOn(column *schema.Object, list sqltext.Cursor) *schema.Obj
 }
 
 // noteOrder keeps the text of a list of columns if it holds more than their names.
-func noteOrder(constraint *schema.Object, list sqltext.Cursor) {
+func noteOrder(constraint *schema.Object, list sqlparse.Cursor) {
 	if list.Has("autoincrement") {
 		addExtra(constraint, "AUTOINCREMENT")
 	}

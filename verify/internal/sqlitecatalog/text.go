@@ -4,11 +4,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/reading"
 )
 
-func tokensOf(sql string) sqltext.Cursor {
+func tokensOf(sql string) sqlparse.Cursor {
 	return slices.Collect(sqltext.Statement{SQL: sql}.Tokens(sqltext.SQLite))
 }
 
@@ -19,7 +20,7 @@ var keywords = strings.Fields(`abort after all and as asc before begin between b
 	strict then trigger true union update using values when where with without`)
 
 // textOf writes tokens in one layout, with keywords in capitals and other names in lower case.
-func textOf(tokens sqltext.Cursor) string {
+func textOf(tokens sqlparse.Cursor) string {
 	var text strings.Builder
 	for i, token := range tokens {
 		switch before := tokens[max(i-1, 0)]; {

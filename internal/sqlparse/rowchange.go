@@ -1,8 +1,10 @@
-package sqltext
+package sqlparse
 
 import (
 	"slices"
 	"strings"
+
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // A RowChange is an UPDATE, a DELETE or an INSERT … SELECT whose text allows it to
@@ -15,7 +17,7 @@ type RowChange struct {
 
 	// Table is the table whose rows the statement goes through, and Target is the one that
 	// it writes. They differ only in an INSERT. Each has the parts of a qualified name.
-	Table, Target []Token
+	Table, Target []sqltext.Token
 
 	// Only is set if the statement leaves out the tables that inherit from Table.
 	Only bool
@@ -41,9 +43,9 @@ type RowChange struct {
 	selection, where, end int
 }
 
-// RowChange reads an UPDATE, a DELETE or an INSERT. It returns nil for any other statement,
-// and an [*Error] with the reason for one that would mean something else in batches.
-func (s Statement) RowChange(d Dialect) (*RowChange, error) {
+// RowChangeOf reads an UPDATE, a DELETE or an INSERT. It returns nil for any other statement,
+// and an [*sqltext.Error] with the reason for one that would mean something else in batches.
+func RowChangeOf(s sqltext.Statement, d sqltext.Dialect) (*RowChange, error) {
 	if !s.StartsWith(d, "update", "delete", "insert", "with") {
 		return nil, nil
 	}
@@ -54,11 +56,6 @@ func (s Statement) RowChange(d Dialect) (*RowChange, error) {
 	}
 	r.Joined, r.Subqueries = joinedNames(tokens), subqueries(s.SQL, tokens)
 	return r, nil
-}
-
-// RefuseMark returns the error for a statement that cannot be marked "-- pawl:background".
-func (s Statement) RefuseMark(reason string) *Error {
-	return s.Refuse("this statement cannot run in the background: " + reason)
 }
 
 // Within returns the statement with a further condition on its rows.
@@ -82,16 +79,16 @@ func (r *RowChange) upToEnd(condition string) string {
 const oneTable = "it must go through the rows of one table, with no join, subquery or function in that table's place"
 
 // read fills in r from the tokens. It returns the reason if the statement must be refused, or else "".
-func (r *RowChange) read(c Cursor, d Dialect) string {
+func (r *RowChange) read(c Cursor, d sqltext.Dialect) string {
 	r.Verb = c.Next().Name()
 	if r.Verb == "with" {
 		return "a WITH query would be evaluated again for each batch: " +
 			"write it as a subquery, or fill a table with it first"
 	}
-	for d == MySQL && c.AtAny("low_priority", "high_priority", "quick", "ignore") {
+	for d == sqltext.MySQL && c.AtAny("low_priority", "high_priority", "quick", "ignore") {
 		c.Next()
 	}
-	if d == SQLite && c.Accept("or") {
+	if d == sqltext.SQLite && c.Accept("or") {
 		c.Next()
 	}
 	followers := []string{"where", "returning", "order", "limit"}
@@ -102,7 +99,7 @@ func (r *RowChange) read(c Cursor, d Dialect) string {
 		if !c.Accept("from") {
 			return oneTable
 		}
-		if d == Postgres {
+		if d == sqltext.Postgres {
 			followers = append(followers, "using")
 		}
 	case "insert":
@@ -119,7 +116,7 @@ func (r *RowChange) read(c Cursor, d Dialect) string {
 		r.Target = r.Table
 	}
 	if c.Accept("set") && r.Verb == "update" {
-		r.readAssignments(c)
+		r.readAssignments(c, d)
 	}
 	return r.readClauses(c, d)
 }
@@ -147,8 +144,8 @@ func (r *RowChange) readUpToSource(c *Cursor) string {
 }
 
 // readTable reads a name and any alias, and reports whether one of the followers, or the end, comes next.
-func (r *RowChange) readTable(c *Cursor, d Dialect, followers []string) bool {
-	r.Only = d == Postgres && c.Accept("only")
+func (r *RowChange) readTable(c *Cursor, d sqltext.Dialect, followers []string) bool {
+	r.Only = d == sqltext.Postgres && c.Accept("only")
 	if r.Table = c.QualifiedName(); len(r.Table) == 0 {
 		return false
 	}
@@ -160,7 +157,7 @@ func (r *RowChange) readTable(c *Cursor, d Dialect, followers []string) bool {
 	return len(*c) == 0 && r.Verb != "update" || c.AtAny(followers...)
 }
 
-func (r *RowChange) readAssignments(c Cursor) {
+func (r *RowChange) readAssignments(c Cursor, d sqltext.Dialect) {
 	for _, assignment := range c[:c.outermost("from", "where", "returning")].List() {
 		subscripts := 0
 		for _, t := range assignment {
@@ -171,17 +168,17 @@ func (r *RowChange) readAssignments(c Cursor) {
 			}
 			if subscripts > 0 {
 				continue
-			} else if t.Kind == Symbol && strings.HasPrefix(t.Text, "=") {
+			} else if t.Kind == sqltext.Symbol && strings.HasPrefix(t.Text, "=") {
 				break
 			}
-			if t.IsName() || t.Kind == String && t.dialect == SQLite {
+			if t.IsName() || t.Kind == sqltext.String && d == sqltext.SQLite {
 				r.Assigned = append(r.Assigned, t.Name())
 			}
 		}
 	}
 }
 
-func (r *RowChange) readClauses(c Cursor, d Dialect) string {
+func (r *RowChange) readClauses(c Cursor, d sqltext.Dialect) string {
 	r.end = len(r.sql)
 	for i := range c.eachOutermost {
 		t, rest := c[i], c[i:]
@@ -194,7 +191,7 @@ func (r *RowChange) readClauses(c Cursor, d Dialect) string {
 		case r.Verb == "insert" && (rest.At("on", "conflict") || rest.At("on", "duplicate")):
 			r.sql, r.end = r.sql[:t.Offset]+" "+r.sql[t.Offset:], t.Offset
 		case t.IsAny("order", "group", "having", "limit", "union", "intersect", "except"),
-			d == Postgres && t.IsAny("offset", "fetch", "window"):
+			d == sqltext.Postgres && t.IsAny("offset", "fetch", "window"):
 			return "its " + strings.ToUpper(t.Text) + " clause would apply to each batch apart"
 		}
 	}
@@ -239,39 +236,4 @@ func subqueries(sql string, c Cursor) (queries []string) {
 		}
 	}
 	return queries
-}
-
-// eachOutermost yields the index of each token that is outside all brackets and may be a keyword.
-func (c Cursor) eachOutermost(yield func(int) bool) {
-	depth := 0
-	for i, t := range c {
-		switch {
-		case t.IsAny("(", "["):
-			depth++
-		case t.IsAny(")", "]"):
-			depth--
-		case depth > 0, i > 0 && (c[i-1].IsAny(".", "as") && !t.Is("select") || c[i-1].Is("distinct") && t.Is("from")):
-		case !yield(i):
-			return
-		}
-	}
-}
-
-// outermost returns the index of the first token outside all brackets that is one of the words, or len(c).
-func (c Cursor) outermost(words ...string) int {
-	for i := range c.eachOutermost {
-		if c[i].IsAny(words...) {
-			return i
-		}
-	}
-	return len(c)
-}
-
-// JoinName returns a qualified name as it was written, from the parts that [Cursor.QualifiedName] gave.
-func JoinName(parts []Token) string {
-	texts := make([]string, len(parts))
-	for i, part := range parts {
-		texts[i] = part.Text
-	}
-	return strings.Join(texts, ".")
 }

@@ -1,4 +1,4 @@
-package sqltext_test
+package sqlparse_test
 
 import (
 	"slices"
@@ -6,10 +6,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-func cursorOn(sql string) sqltext.Cursor { return slices.Collect(pg.Tokens(sql)) }
+func cursorOn(sql string) sqlparse.Cursor { return slices.Collect(sqltext.Postgres.Tokens(sql)) }
 
 func spelling(tokens []sqltext.Token) (text string) {
 	for _, token := range tokens {
