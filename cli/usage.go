@@ -78,8 +78,8 @@ func refuseFlag(cmd *cobra.Command, err error) error {
 			mistake = fmt.Errorf("%s has no flag --%s", cmd.Name(), name)
 		}
 	}
-	if bare, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
-		mistake = fmt.Errorf("--%s needs a value", bare.GetFlag().Name)
+	if missing, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
+		mistake = fmt.Errorf("--%s needs a value", missing.GetFlag().Name)
 	}
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		mistake = fmt.Errorf("--%s: %w", invalid.GetFlag().Name, config.Expected(invalid.GetFlag()))

@@ -46,7 +46,7 @@ type Table struct {
 	Layout Layout
 }
 
-// Layout is the shape of a version table. After the columns listed for it below, every layout
+// Layout says which columns a version table has. After those that are listed below, every table
 // has the nullable columns checksum TEXT, min_build BIGINT and note TEXT, and those of an
 // [Account] if the driver keeps one. A table that lacks any of these can still be read.
 type Layout uint8

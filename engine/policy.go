@@ -65,7 +65,7 @@ type View struct {
 	OtherLocks []int64
 
 	// Provisional is set when any work will be decided again under the lock. A
-	// policy can then leave out queries that only shape the work.
+	// policy can then leave out queries that only refine the work.
 	Provisional bool
 
 	// named is set if the records have their names. assumed is set if they come from [Assumer], not a database.

@@ -93,7 +93,7 @@ type unitRun struct {
 	transaction
 	progress
 
-	// accountant is set only while the unit's own changes are written, since a guard is written with no
+	// accountant is set only while the unit's own changes are written, since a caveat is written with no
 	// [driver.Account].
 	accountant *sqlledger.Accountant
 
@@ -162,7 +162,7 @@ func (r *unitRun) step(ctx context.Context, step driver.Step) error {
 		return err
 	}
 	if r.began && r.file.recordsApart {
-		if err := r.commitGuard(ctx); err != nil {
+		if err := r.commitCaveat(ctx); err != nil {
 			return err
 		}
 	}

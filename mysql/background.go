@@ -104,7 +104,7 @@ func (r *unitRun) arrangeWork(ctx context.Context, units []driver.Unit) error {
 
 func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step, units []driver.Unit) (driver.Step, error) {
 	if step.Mends {
-		err := r.begin(ctx, safeguards{})
+		err := r.begin(ctx, precautions{})
 		if err == nil {
 			err = r.site(r.ledger).Mend(ctx, step)
 		}

@@ -26,7 +26,7 @@ type functionRun struct {
 	// onlyDDL is set while one statement of DDL is all that may have changed anything.
 	onlyDDL bool
 
-	// rolledBack is set if the latest statement may have undone the guard.
+	// rolledBack is set if the latest statement may have undone the caveat.
 	rolledBack bool
 }
 
@@ -45,7 +45,7 @@ func (r *unitRun) function(ctx context.Context, step driver.Step) error {
 		err = r.exec(ctx, "SET SESSION wait_timeout = "+r.lock.own.idle)
 	}
 	if err == nil {
-		err = r.begin(ctx, safeguards{lasting: t.nearLasting, commits: true, reopens: true, handles: true})
+		err = r.begin(ctx, precautions{lasting: t.nearLasting, commits: true, reopens: true, handles: true})
 	}
 	if err != nil {
 		return refusal(ctx, sqlledger.Own("prepare to run "+step.Name), err)
@@ -86,13 +86,13 @@ func (f *functionRun) before(ctx context.Context, query string) error {
 	if f.endWatch(); f.contended != nil {
 		return f.contended
 	}
-	if f.rolledBack && !f.guardCommitted {
-		// This fails only if the guard is still there.
-		_ = f.exec(ctx, sqlledger.Writes(f.tables, f.guard)...)
+	if f.rolledBack && !f.caveatCommitted {
+		// This fails only if the caveat is still there.
+		_ = f.exec(ctx, sqlledger.Writes(f.tables, f.caveat)...)
 	}
 	t, err := f.surveyQuery(ctx, query)
 	if err == nil {
-		err = f.begin(ctx, safeguards{lasting: t.nearLasting})
+		err = f.begin(ctx, precautions{lasting: t.nearLasting})
 	}
 	if err == nil && t.commits {
 		err = f.waitForTables(ctx, t)
@@ -107,7 +107,7 @@ func (f *functionRun) before(ctx context.Context, query string) error {
 		f.onlyDDL = t.effect == changesSchema && !f.wrote && !f.committed
 	}
 	f.rolledBack = t.commits && t.rollsBack
-	f.guardInDoubt = f.guardInDoubt || f.rolledBack
+	f.caveatInDoubt = f.caveatInDoubt || f.rolledBack
 	f.starting(t)
 	f.finished(t)
 	return nil

@@ -22,9 +22,9 @@ const (
 
 // transaction is the state of a unit's transaction.
 //
-// The guard is the unit's IfCutShort: a note that the unit's work may be partly committed. It is
+// The caveat is the unit's IfCutShort: a note that the unit's work may be partly committed. It is
 // the transaction's first write, so any commit stores it, and a rollback removes it. Where work can
-// last without a commit, the guard is committed beforehand, and is removed again if none of the
+// last without a commit, the caveat is committed beforehand, and is removed again if none of the
 // work stayed.
 type transaction struct {
 	began bool
@@ -32,19 +32,19 @@ type transaction struct {
 	// manual is set while pawl has autocommit off.
 	manual bool
 
-	guard          []driver.Change
-	guardCommitted bool
+	caveat          []driver.Change
+	caveatCommitted bool
 
-	// guardInDoubt is set if a Go function may have rolled the guard back.
-	guardInDoubt bool
+	// caveatInDoubt is set if a Go function may have rolled the caveat back.
+	caveatInDoubt bool
 
 	// hasSavepoint is set if a savepoint marks the transaction's start. As long as that savepoint
 	// exists, the transaction is still the same one.
 	hasSavepoint bool
 }
 
-// safeguards are what some statements need of their transaction.
-type safeguards struct {
+// precautions are what some statements need of their transaction.
+type precautions struct {
 	// lasting is set if they can reach a table with no transactions.
 	lasting bool
 
@@ -55,16 +55,16 @@ type safeguards struct {
 	handles bool
 }
 
-func (r *unitRun) begin(ctx context.Context, needs safeguards) error {
+func (r *unitRun) begin(ctx context.Context, needs precautions) error {
 	if r.began {
-		if !needs.lasting || r.guardCommitted || r.guard == nil {
+		if !needs.lasting || r.caveatCommitted || r.caveat == nil {
 			return nil
 		}
-		r.guardCommitted, r.sawCommit, r.committed = true, true, r.committed || r.wrote
+		r.caveatCommitted, r.sawCommit, r.committed = true, true, r.committed || r.wrote
 		return r.exec(ctx, "COMMIT AND CHAIN NO RELEASE")
 	}
 	if needs.lasting || needs.commits && r.file.recordsApart {
-		if err := r.commitGuard(ctx); err != nil {
+		if err := r.commitCaveat(ctx); err != nil {
 			return err
 		}
 	}
@@ -72,11 +72,11 @@ func (r *unitRun) begin(ctx context.Context, needs safeguards) error {
 	if r.hasSavepoint = needs.handles; err == nil && r.hasSavepoint {
 		err = r.exec(ctx, "SAVEPOINT pawl_start")
 	}
-	if err != nil || r.guardCommitted || r.file.recordsApart {
+	if err != nil || r.caveatCommitted || r.file.recordsApart {
 		return err
 	}
-	r.guard = r.withSession(r.unit.IfCutShort)
-	return r.exec(ctx, sqlledger.Writes(r.tables, r.guard)...)
+	r.caveat = r.withSession(r.unit.IfCutShort)
+	return r.exec(ctx, sqlledger.Writes(r.tables, r.caveat)...)
 }
 
 func (r *unitRun) open(ctx context.Context, reopens bool) error {
@@ -112,26 +112,26 @@ func (r *unitRun) closed(ctx context.Context) error {
 	return r.exec(ctx, "SET autocommit = 1")
 }
 
-// commitGuard writes and commits the guard, unless it has been written already.
-func (r *unitRun) commitGuard(ctx context.Context) error {
-	if r.guard != nil || len(r.unit.IfCutShort) == 0 {
+// commitCaveat writes and commits the caveat, unless it has been written already.
+func (r *unitRun) commitCaveat(ctx context.Context) error {
+	if r.caveat != nil || len(r.unit.IfCutShort) == 0 {
 		return nil
 	}
-	guard := r.withSession(r.unit.IfCutShort)
-	err := r.write(ctx, guard)
+	caveat := r.withSession(r.unit.IfCutShort)
+	err := r.write(ctx, caveat)
 	if err == nil {
-		r.guard, r.guardCommitted = guard, true
+		r.caveat, r.caveatCommitted = caveat, true
 	}
 	return err
 }
 
-// findGuard looks for the guard after a rollback. If it was written inside the transaction and is
+// findCaveat looks for the caveat after a rollback. If it was written inside the transaction and is
 // still there, then something has committed it, however that came about.
-func (r *unitRun) findGuard(ctx context.Context) error {
-	if r.guard == nil || r.guardCommitted {
+func (r *unitRun) findCaveat(ctx context.Context) error {
+	if r.caveat == nil || r.caveatCommitted {
 		return nil
 	}
-	last, on := r.guard[len(r.guard)-1], r.sql
+	last, on := r.caveat[len(r.caveat)-1], r.sql
 	if r.file.recordsApart {
 		on = r.spare.sql
 	}
@@ -139,20 +139,20 @@ func (r *unitRun) findGuard(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.guardCommitted = shown == "1"
-	if r.committed = (r.guardCommitted || r.guardInDoubt) && (r.committed || !r.sawCommit); !r.guardCommitted {
-		r.guard = nil
+	r.caveatCommitted = shown == "1"
+	if r.committed = (r.caveatCommitted || r.caveatInDoubt) && (r.committed || !r.sawCommit); !r.caveatCommitted {
+		r.caveat = nil
 	}
 	return execOn(ctx, on, rollbackStatement)
 }
 
-// settleGuard leaves the guard of a failed unit in place only if some of its work has stayed.
-func (r *unitRun) settleGuard(ctx context.Context, partial bool) error {
+// settleCaveat leaves the caveat of a failed unit in place only if some of its work has stayed.
+func (r *unitRun) settleCaveat(ctx context.Context, partial bool) error {
 	if !partial {
-		return r.write(ctx, r.expected.Undo(r.guard))
+		return r.write(ctx, r.expected.Undo(r.caveat))
 	}
-	err := r.commitGuard(ctx)
-	r.expected.Advance(r.guard)
+	err := r.commitCaveat(ctx)
+	r.expected.Advance(r.caveat)
 	return err
 }
 
@@ -179,7 +179,7 @@ func (r *unitRun) commit(ctx context.Context, accountant *sqlledger.Accountant) 
 		err = fmt.Errorf("record a statement that took effect: %w", err)
 	}
 	if err == nil {
-		r.expected.Advance(r.guard)
+		r.expected.Advance(r.caveat)
 		r.expected.Advance(changes)
 	}
 	return err

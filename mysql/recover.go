@@ -108,7 +108,7 @@ func (c *conn) counters(ctx context.Context) (*counters, error) {
 }
 
 // countersBefore reads the counters before a statement runs. It returns nil if they are not needed,
-// because the rollback and the guard will show what a failure has left.
+// because the rollback and the caveat will show what a failure has left.
 func (r *unitRun) countersBefore(ctx context.Context, t task) (*counters, error) {
 	if !r.committed && !r.wrote && (t.isProgram() || !r.began && t.lasting) {
 		return r.counters(ctx)
@@ -165,7 +165,7 @@ func (r *unitRun) undo(ctx context.Context, refused *driver.StatementError) erro
 	if err := errors.Join(r.askKept(ctx), r.closed(ctx), r.restoreTimeouts(ctx)); err != nil {
 		return err
 	}
-	if err := r.findGuard(ctx); err != nil {
+	if err := r.findCaveat(ctx); err != nil {
 		return err
 	}
 	// The server undoes a deadlock's victim by itself, and the warning is lost.
@@ -189,5 +189,5 @@ func (r *unitRun) undo(ctx context.Context, refused *driver.StatementError) erro
 	if err != nil {
 		return err
 	}
-	return r.settleGuard(ctx, refused.Partial)
+	return r.settleCaveat(ctx, refused.Partial)
 }

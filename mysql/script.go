@@ -93,7 +93,7 @@ func (s *scribe) openSession() {
 	for _, name := range append([]string{own}, otherLockNames(s.Script.Ledger)...) {
 		s.require("GET_LOCK("+name+", 3600)", "another migration held the lock for an hour")
 	}
-	s.Guard(func(unmoved string) { s.require(unmoved, sqlledger.Moved) })
+	s.CheckUnmoved(func(unmoved string) { s.require(unmoved, sqlledger.Moved) })
 }
 
 // require stops the script with an error that quotes the message. SIGNAL can be
@@ -168,7 +168,7 @@ const lastingTables = `EXISTS (SELECT 1 FROM information_schema.SCHEMATA AS s
     UNION ALL SELECT CAST(VIEW_DEFINITION AS BINARY) FROM information_schema.VIEWS WHERE TABLE_SCHEMA = DATABASE()
   ) AS stored_code WHERE LOCATE(CAST(CONCAT(s.SCHEMA_NAME, '.') AS BINARY), REPLACE(code, CHAR(96), '')))))`
 
-// begin writes the unit's guard, as in [transaction]. Turning autocommit on commits it.
+// begin writes the unit's caveat, as in [transaction]. Turning autocommit on commits it.
 func (s *scribe) begin(unit driver.Unit, statements []sqltext.Statement) {
 	s.timeout(false)
 	if s.Send("SET autocommit = 0"); len(unit.IfCutShort) == 0 {
@@ -178,7 +178,7 @@ func (s *scribe) begin(unit driver.Unit, statements []sqltext.Statement) {
 	databases := map[string]bool{"''": true}
 	for _, statement := range statements {
 		if (task{effect: effectOf(statement)}).isProgram() {
-			// Its ROLLBACK would take the guard with it.
+			// Its ROLLBACK would take the caveat with it.
 			s.Send("COMMIT")
 			return
 		}

@@ -24,7 +24,7 @@ func (r *unitRun) statements(ctx context.Context, step driver.Step, statements [
 		leading = leadingSettings(statements)
 	}
 	if stopsLogging(statements[:leading]) {
-		if err := r.commitGuard(ctx); err != nil {
+		if err := r.commitCaveat(ctx); err != nil {
 			return refusal(ctx, sqlledger.Own("record the version"), err)
 		}
 	}
@@ -86,7 +86,7 @@ func (c *conn) setting(ctx context.Context, statement sqltext.Statement) error {
 
 // prepare surveys the statements, and opens their transaction.
 func (r *unitRun) prepare(ctx context.Context, statements []sqltext.Statement) (tasks []task, err error) {
-	var needs safeguards
+	var needs precautions
 	for _, statement := range statements {
 		t, err := r.survey(ctx, statement)
 		if err != nil {
@@ -96,7 +96,7 @@ func (r *unitRun) prepare(ctx context.Context, statements []sqltext.Statement) (
 			t = t.asRows()
 		}
 		tasks = append(tasks, t)
-		// A program's ROLLBACK would take the guard with it.
+		// A program's ROLLBACK would take the caveat with it.
 		needs.lasting = needs.lasting || t.nearLasting || t.isProgram() && (t.rollsBack || t.hidden)
 		needs.commits, needs.handles = needs.commits || t.commits, needs.handles || t.handles
 		needs.reopens = needs.reopens || t.commits && t.effect != changesSession && !t.isProgram()

@@ -15,7 +15,7 @@ import (
 
 func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
 	if len(units) > 0 && c.expected.None(0) {
-		for _, statement := range layOut(units[0]) {
+		for _, statement := range storageSetup(units[0]) {
 			if err := c.exec(ctx, attempt.LockWait, statement.SQL); err != nil {
 				return 0, refusal(ctx, statement, err)
 			}
@@ -125,9 +125,9 @@ func (c *conn) applyBare(ctx context.Context, unit driver.Unit, work func() erro
 	return err
 }
 
-// layOut returns the pragmas at the top of a file that shape a new database. They
+// storageSetup returns the pragmas at the top of a file that set up a new database. They
 // run ahead of time, since SQLite ignores them once a transaction has begun or a table exists.
-func layOut(unit driver.Unit) (statements []sqltext.Statement) {
+func storageSetup(unit driver.Unit) (statements []sqltext.Statement) {
 	if len(unit.Steps) == 0 || unit.Steps[0].Statements == nil {
 		return nil
 	}
@@ -136,7 +136,7 @@ func layOut(unit driver.Unit) (statements []sqltext.Statement) {
 		if err != nil || p.name == "" {
 			break
 		}
-		if p.sets(layouts...) {
+		if p.sets(storagePragmas...) {
 			statements = append(statements, statement)
 		}
 	}

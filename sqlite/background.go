@@ -132,7 +132,7 @@ func (d workDatabase) Write(ctx context.Context, statement string) (changed int6
 		if err == nil {
 			changed, err = result.RowsAffected()
 		}
-		return markBusy(err)
+		return wrapIfBusy(err)
 	})
 	return changed, err
 }

@@ -53,7 +53,7 @@ func (c *conn) exec(ctx context.Context, wait time.Duration, statements ...strin
 	for _, statement := range statements {
 		err := sqlledger.Poll(ctx, wait, func() error {
 			_, err := c.sql.ExecContext(context.WithoutCancel(ctx), statement)
-			return markBusy(err)
+			return wrapIfBusy(err)
 		})
 		if err != nil {
 			return err
@@ -70,7 +70,7 @@ func (c *conn) insist(ctx context.Context, statements ...string) error {
 func (c *conn) rows(ctx context.Context, query string) (rows driver.Rows, err error) {
 	err = sqlledger.Poll(ctx, sqlledger.Forever, func() error {
 		rows, err = sqlledger.Query(context.WithoutCancel(ctx), c.sql, query)
-		return markBusy(err)
+		return wrapIfBusy(err)
 	})
 	return rows, err
 }
@@ -96,7 +96,7 @@ func (c *conn) fromCatalog(ctx context.Context, query string) (driver.Rows, erro
 func (c *conn) Query(ctx context.Context, queries ...string) (answers []driver.Rows, err error) {
 	err = sqlledger.Poll(ctx, sqlledger.Forever, func() error {
 		answers, err = sqlledger.Queries(ctx, c.sql, queries)
-		return markBusy(err)
+		return wrapIfBusy(err)
 	})
 	return answers, err
 }
@@ -115,7 +115,7 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 			}
 			content, err := table.Read(context.WithoutCancel(ctx), c.sql, sqlledger.Request{Detailed: ledger.Detailed})
 			state.Tables[i] = content.TableState
-			return markBusy(err)
+			return wrapIfBusy(err)
 		})
 		if err != nil {
 			return driver.State{}, err

@@ -44,7 +44,7 @@ func extendedCode(err error) (int64, bool) {
 	return 0, false
 }
 
-func markBusy(err error) error {
+func wrapIfBusy(err error) error {
 	if isBusy(err) {
 		return fmt.Errorf("%w: %w", driver.ErrBusy, err)
 	}

@@ -20,15 +20,15 @@ var defaults = settings{
 	"wal_autocheckpoint": "1000", "writable_schema": "0",
 }
 
-// layouts are the pragmas that shape a new database. On an existing one, the connection keeps them
+// storagePragmas are the pragmas that set up a new database. On an existing one, the connection keeps them
 // until the next VACUUM.
-var layouts = []string{"page_size", "auto_vacuum", "encoding"}
+var storagePragmas = []string{"page_size", "auto_vacuum", "encoding"}
 
 // A dump declares virtual tables by writing to the schema, which the connection must then read again.
 const reloadSchema = "PRAGMA writable_schema = RESET"
 
 func (p pragma) setsConnection() bool {
-	return p.value != "" && defaults[p.name] != "" || p.sets(layouts...)
+	return p.value != "" && defaults[p.name] != "" || p.sets(storagePragmas...)
 }
 
 // needsNoTransaction reports whether SQLite refuses or ignores a pragma inside a transaction.
@@ -86,8 +86,8 @@ func (c *conn) restore(ctx context.Context, saved settings) (failures error) {
 		case err != nil, value == "", value == "wal", saved[name] == "wal", unqualified == "encoding":
 			// Write-ahead logging and the encoding are recorded in the database, like a change to its schema.
 		case c.inTransaction && needsNoTransaction(unqualified):
-		case slices.Contains(layouts, unqualified):
-			// Asking for the present layout cancels one that waits for a VACUUM.
+		case slices.Contains(storagePragmas, unqualified):
+			// Asking for the present value cancels one that waits for a VACUUM.
 			err = c.insist(ctx, "PRAGMA "+name+" = "+value)
 		case unqualified == "writable_schema":
 			err = c.insist(ctx, reloadSchema, "PRAGMA writable_schema = "+saved[name])

@@ -16,7 +16,7 @@ import (
 )
 
 // A script has no way to raise an error but to break a constraint.
-const guardTable = "CREATE TEMP TABLE pawl_guard (\n" +
+const assertionTable = "CREATE TEMP TABLE pawl_guard (\n" +
 	"  unmoved CONSTRAINT \"" + sqlledger.Moved + "\" CHECK (unmoved),\n" +
 	"  idle CONSTRAINT \"" + sqlledger.Unfinished + "\" CHECK (idle),\n" +
 	"  fault CONSTRAINT \"rows or keys would be left with no parent\" CHECK (fault IS NULL))"
@@ -43,11 +43,12 @@ func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 		}
 	}
 	if script.From != nil && len(script.From.Tables[0].Records) == 0 {
-		for _, statement := range layOut(script.Units[0]) {
+		for _, statement := range storageSetup(script.Units[0]) {
 			s.Send(statement.SQL)
 		}
 	}
-	s.Send(guardTable, createSession, "INSERT INTO temp.pawl_guard (idle) VALUES (NOT "+workTableExists(script.Ledger)+")")
+	s.Send(assertionTable, createSession)
+	s.Send("INSERT INTO temp.pawl_guard (idle) VALUES (NOT "+workTableExists(script.Ledger)+")")
 	for _, unit := range script.Units {
 		if err := s.unit(unit); err != nil {
 			return err
@@ -99,7 +100,7 @@ func (s *scribe) unit(unit driver.Unit) error {
 	s.keysOn = modes[0].on || checked
 	s.Send("\nPRAGMA foreign_keys = "+onOff(s.keysOn), "BEGIN IMMEDIATE")
 	// SQLite's lock ends with each commit.
-	s.Guard(func(unmoved string) { s.Send("INSERT INTO temp.pawl_guard (unmoved) VALUES (" + unmoved + ")") })
+	s.CheckUnmoved(func(unmoved string) { s.Send("INSERT INTO temp.pawl_guard (unmoved) VALUES (" + unmoved + ")") })
 	if checked && s.file.orphansBefore == "" {
 		s.file.orphansBefore = "SELECT * FROM temp.pawl_orphans"
 		s.Send("DROP TABLE IF EXISTS temp.pawl_orphans", "CREATE TEMP TABLE pawl_orphans AS "+orphans("", resumes(unit)))

@@ -79,7 +79,7 @@ func (d *database) Connect(ctx context.Context) (driver.Conn, error) {
 	// A client runs its DSN's pragmas as it connects, and they can meet a lock.
 	err := sqlledger.Poll(ctx, sqlledger.Forever, func() (err error) {
 		c.sql, err = d.db.Conn(ctx)
-		return markBusy(err)
+		return wrapIfBusy(err)
 	})
 	if err != nil {
 		return nil, err

@@ -119,5 +119,5 @@ func (c *conn) execute(ctx context.Context, statement sqltext.Statement) (err er
 	if err != nil && endsRebuild(parseDefinition(statement), err) {
 		err = c.finishRebuild(ctx, statement, err)
 	}
-	return markBusy(err)
+	return wrapIfBusy(err)
 }

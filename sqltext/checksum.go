@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Checksum identifies the SQL in text, whatever its layout. It is a stored
+// Checksum identifies the SQL in text, whatever its formatting. It is a stored
 // format: the first 16 hex digits of the SHA-256 of this canonical text.
 //
 //   - Each token stands as written, followed by one space. A token holds a
@@ -56,7 +56,7 @@ func checksum(l lexer) string {
 	l.dollarBody = bodiesAreCode
 	for t := l.next(); t.Kind != endOfText; t = l.next() {
 		switch {
-		case t.Kind == Comment, t.Kind == Command && isLayout(t):
+		case t.Kind == Comment, t.Kind == Command && isOnlyForClient(t):
 			continue
 		case t.isTerminator():
 			if inStatement {

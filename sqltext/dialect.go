@@ -1,7 +1,7 @@
 // Package sqltext reads SQL as text, with no database. One lexer serves every
 // use: [Dialect.Parse] splits a file into statements and says which of them
 // cannot share a transaction, [Dialect.Checksum] identifies a file whatever
-// its layout, and [Statement.Position] turns a server's error offset into a
+// its formatting, and [Statement.Position] turns a server's error offset into a
 // line and a column.
 //
 // It finds where statements end and leaves their grammar to the server, which

@@ -112,11 +112,11 @@ func (l *lexer) scanMySQLCode(start int) (TokenKind, int) {
 	case strings.HasPrefix(text[start:], "/*+"):
 		return scanThrough(CodeComment, text, start+2, "*/")
 	}
-	return scanMySQLMark(text, start)
+	return scanMySQLPunctuation(text, start)
 }
 
-// scanMySQLMark scans a quote, a comment or a symbol.
-func scanMySQLMark(text string, start int) (TokenKind, int) {
+// scanMySQLPunctuation scans a quote, a comment or a symbol.
+func scanMySQLPunctuation(text string, start int) (TokenKind, int) {
 	switch c := text[start]; {
 	case c == '\'' || c == '"':
 		return scanQuoted(String, text, start, true)
@@ -137,7 +137,7 @@ func startsMySQLLineComment(text string, i int) bool {
 // scanVersionComment scans /*! */. Its inside is code, so a */ in a string
 // does not end it.
 func scanVersionComment(text string, start int) (TokenKind, int) {
-	for i := start + len("/*!"); i < len(text); _, i = scanMySQLMark(text, i) {
+	for i := start + len("/*!"); i < len(text); _, i = scanMySQLPunctuation(text, i) {
 		if strings.HasPrefix(text[i:], "*/") {
 			return CodeComment, i + 2
 		}

@@ -116,9 +116,9 @@ func commandName(t Token) string {
 	return t.Text
 }
 
-// isLayout reports whether a Command token asks nothing of the server: a well-formed DELIMITER, or
+// isOnlyForClient reports whether a Command token asks nothing of the server: a well-formed DELIMITER, or
 // the \restrict and \unrestrict that pg_dump puts around its output.
-func isLayout(t Token) bool {
+func isOnlyForClient(t Token) bool {
 	if t.dialect == MySQL {
 		return chosenDelimiter(t.Text) != ""
 	}

@@ -132,7 +132,7 @@ func (p *parser) comment(t Token) error {
 // command checks a client's command that stands between statements.
 func (p *parser) command(t Token) error {
 	switch {
-	case isLayout(t):
+	case isOnlyForClient(t):
 		return nil
 	case p.dialect == MySQL:
 		return p.fail(t.Offset, fmt.Sprintf(

@@ -107,17 +107,17 @@ func leadingByte(text string, base, maxDigits int) (string, int) {
 	return "", 0
 }
 
-// unescapeCodePoint reads four hex digits after the short mark, or longDigits
+// unescapeCodePoint reads four hex digits after the short prefix, or longDigits
 // after the long one, and joins a surrogate pair.
 func unescapeCodePoint(text, short, long string, longDigits int) (string, int) {
 	read := func(text string) (rune, int) {
-		mark, digits := short, 4
+		prefix, digits := short, 4
 		if strings.HasPrefix(text, long) {
-			mark, digits = long, longDigits
+			prefix, digits = long, longDigits
 		}
-		if rest, ok := strings.CutPrefix(text, mark); ok && len(rest) >= digits {
+		if rest, ok := strings.CutPrefix(text, prefix); ok && len(rest) >= digits {
 			if n, err := strconv.ParseUint(rest[:digits], 16, 31); err == nil {
-				return rune(n), len(mark) + digits
+				return rune(n), len(prefix) + digits
 			}
 		}
 		return 0, 0

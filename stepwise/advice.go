@@ -13,7 +13,7 @@ const settleByHand = "look at the database, then undo that work and run pawl rep
 // refused. The function keeps no reference to the file, which may be large.
 func (r *fileRun) adviser(bare bool) func(*driver.StatementError) string {
 	noted, inParts := r.record != nil, !r.section.atomic()
-	const marker = "add -- pawl:no-transaction to the file, and keep it out of BEGIN … COMMIT"
+	const directive = "add -- pawl:no-transaction to the file, and keep it out of BEGIN … COMMIT"
 	return func(refused *driver.StatementError) string {
 		switch {
 		case errors.Is(refused, driver.ErrSessionLost):
@@ -21,9 +21,9 @@ func (r *fileRun) adviser(bare bool) func(*driver.StatementError) string {
 		case refused.Partial && noted:
 			return "some of this work may have been committed, so pawl will not run it again: " + settleByHand
 		case refused.Code == driver.CodeEndsTransaction && !bare:
-			return "a DO or CALL that commits must be outside any transaction: " + marker
+			return "a DO or CALL that commits must be outside any transaction: " + directive
 		case refused.Code == driver.CodeRefusesTransaction && !bare:
-			return "this statement must be outside any transaction: " + marker
+			return "this statement must be outside any transaction: " + directive
 		case refused.Code == driver.CodeUncommittedEnumValue:
 			return "an enum value cannot be used until it is committed: " +
 				"add it in a migration of its own, and use it in the next"

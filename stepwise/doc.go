@@ -25,7 +25,7 @@
 // database at the migration before it. A file that cannot run in one
 // transaction commits in parts, each with a note of how far the file has got.
 // That is so if it has a statement such as CREATE INDEX CONCURRENTLY, several
-// commits of its own, a marker such as "-- pawl:no-transaction", or DDL on
+// commits of its own, a directive such as "-- pawl:no-transaction", or DDL on
 // MySQL. After a failure or an interruption, the next run goes on from that part.
 // If some of the part's work may have been committed, it returns [ErrInterrupted]
 // until [Migrator.Settle] has been told what became of it.

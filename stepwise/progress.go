@@ -95,22 +95,22 @@ func (p progress) direction() direction {
 // and start, the text with which the result will begin. If there is neither a session nor a trace,
 // start is the whole note and sql is empty.
 func (p progress) computed(sessionSQL, traceSQL string, dialect sqltext.Dialect) (start, sql string) {
-	const sessionMark, traceMark = `@session`, `"@trace"`
+	const sessionBlank, traceBlank = `@session`, `"@trace"`
 	if sessionSQL != "" {
-		p.Session = sessionMark
+		p.Session = sessionBlank
 	}
 	if traceSQL != "" {
-		p.Trace = json.RawMessage(traceMark)
+		p.Trace = json.RawMessage(traceBlank)
 	}
 	note := writeNote(p)
 	if sessionSQL == "" && traceSQL == "" {
 		return note, ""
 	}
 	start, sql = note, dialect.QuoteText(note)
-	for _, member := range [][2]string{{sessionMark, sessionSQL}, {traceMark, traceSQL}} {
-		if mark, expression := member[0], member[1]; expression != "" {
-			start, _, _ = strings.Cut(start, mark)
-			sql = fmt.Sprintf("replace(%s, %s, %s)", sql, dialect.QuoteText(mark), expression)
+	for _, member := range [][2]string{{sessionBlank, sessionSQL}, {traceBlank, traceSQL}} {
+		if blank, expression := member[0], member[1]; expression != "" {
+			start, _, _ = strings.Cut(start, blank)
+			sql = fmt.Sprintf("replace(%s, %s, %s)", sql, dialect.QuoteText(blank), expression)
 		}
 	}
 	return start, sql

@@ -76,7 +76,7 @@ func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) 
 	return s, err
 }
 
-// needsNoTransaction reports whether a section has pawl's own marker, or has only one statement and
+// needsNoTransaction reports whether a section has pawl's own directive, or has only one statement and
 // that statement commits. golang-migrate runs such a file with no transaction. pawl cannot see
 // whether a procedure commits, so a CALL counts only in that tool's layout, a pair of files.
 func (d *directory) needsNoTransaction(s *section, paired bool) bool {

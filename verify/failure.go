@@ -59,9 +59,9 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 		f.file, f.inText = refused.Statement.File, true
 		f.line, _, _ = refused.Where()
 		// With the file and the advice removed, the error's text is just the cause.
-		bare := *refused
-		bare.Statement, bare.Advice = sqltext.Statement{SQL: refused.Statement.SQL}, ""
-		f.cause, f.fix = bare.Error(), cmp.Or(refused.Advice,
+		unplaced := *refused
+		unplaced.Statement, unplaced.Advice = sqltext.Statement{SQL: refused.Statement.SQL}, ""
+		f.cause, f.fix = unplaced.Error(), cmp.Or(refused.Advice,
 			"correct the statement; "+
 				"if it needs a role, schema or extension that production already has, create that in the setup SQL")
 		if refused.Statement.Mark > 0 && refused.Code == "" && refused.Advice == "" {

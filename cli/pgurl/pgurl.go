@@ -82,7 +82,7 @@ func open(target cli.Target) (driver.Driver, func(), error) {
 			)
 		}
 	}
-	config.AfterConnect = privateconn.Mark
+	config.AfterConnect = privateconn.Label
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "pawl")
 	config.MinConns, config.MinIdleConns = 0, 0 // they would connect at once
 	config.MaxConns = max(config.MaxConns, int32(min(target.Workers, math.MaxInt32)))

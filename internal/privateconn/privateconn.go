@@ -1,4 +1,4 @@
-// Package privateconn marks a pgx connection that only pawl uses. Its session has
+// Package privateconn labels a pgx connection that only pawl uses. Its session has
 // no settings of an application's that pawl would have to keep.
 package privateconn
 
@@ -10,11 +10,11 @@ import (
 
 const key = "pawl.private"
 
-// Mark marks a connection as private. It can be used as a pool's AfterConnect.
-func Mark(_ context.Context, conn *pgx.Conn) error {
+// Label labels a connection as private. It can be used as a pool's AfterConnect.
+func Label(_ context.Context, conn *pgx.Conn) error {
 	conn.PgConn().CustomData()[key] = true
 	return nil
 }
 
-// Is reports whether a connection has been marked.
+// Is reports whether a connection has been labelled.
 func Is(conn *pgx.Conn) bool { return conn.PgConn().CustomData()[key] != nil }

@@ -50,7 +50,7 @@ type Scribe struct {
 
 	// expected is nil for a script that makes no check of the versions.
 	expected *Expected
-	guarded  bool
+	checked  bool
 }
 
 // NewScribe opens a script with its notes. The caller flushes it.
@@ -79,23 +79,23 @@ func (s *Scribe) Send(statements ...string) {
 	}
 }
 
-// Guard is called each time that the script has taken the lock. The first call creates the version
+// CheckUnmoved is called each time that the script has taken the lock. The first call creates the version
 // tables. It calls require with the conditions that hold unless the database has moved.
-func (s *Scribe) Guard(require func(condition string)) {
+func (s *Scribe) CheckUnmoved(require func(condition string)) {
 	for i, table := range s.Tables {
-		if !s.guarded {
+		if !s.checked {
 			s.Send(table.Create())
 		} else if s.expected != nil {
 			require(s.expected.AsMany(i))
 		}
 	}
-	if !s.guarded && s.expected != nil {
+	if !s.checked && s.expected != nil {
 		require(s.expected.Exactly())
 	}
-	s.guarded = true
+	s.checked = true
 }
 
-// Record returns the statements that make a unit's changes, which later guards then expect.
+// Record returns the statements that make a unit's changes, which later checks then expect.
 func (s *Scribe) Record(changes []driver.Change) []string {
 	if s.expected != nil {
 		s.expected.Advance(changes)

@@ -99,7 +99,7 @@ func explain(path, text string, err error) error {
 	reason := strings.TrimPrefix(decode.Error(), "toml: ")
 	if !strings.HasPrefix(reason, "expected a ") {
 		reason = `not valid here: a key appears once, text goes in "quotes", ` +
-			`a backslash is doubled, a list is in [brackets], and a number or true is bare`
+			`a backslash is doubled, a list is in [brackets], and a number or true has no quotes`
 	}
 	return fmt.Errorf("%s:%d:%d: %s", path, line, column, reason)
 }

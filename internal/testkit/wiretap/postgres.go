@@ -69,7 +69,7 @@ func (f *frame) advance(data []byte) (n int, body []byte, complete bool) {
 }
 
 // A conversation tells where the round trips of one connection begin. Counting changes of direction
-// would not do: the server answers a long batch while the client is still writing it.
+// would not do: the server answers a long pipeline while the client is still writing it.
 type conversation struct {
 	proxy          *Proxy
 	request, reply frame

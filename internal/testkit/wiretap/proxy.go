@@ -134,7 +134,7 @@ func (p *Proxy) Reset() {
 }
 
 // RoundTrips returns how often since Reset a client has sent something after
-// getting the answer to all it had sent before. A pipelined batch is one round
+// getting the answer to all it had sent before. A pipeline is one round
 // trip however long it is. Start-up, Terminate, cancel requests and the pings
 // of pools are not counted.
 func (p *Proxy) RoundTrips() int { return p.snapshot().roundTrips }

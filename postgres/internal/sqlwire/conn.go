@@ -48,7 +48,7 @@ type Conn struct {
 
 // Query implements [wire.Conn].
 func (c *Conn) Query(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error {
-	return c.guarded(ctx, func(line *line) error {
+	return c.abandoning(ctx, func(line *line) error {
 		pass := func(statement int, values [][]byte) {
 			if row != nil {
 				line.pass(func() { row(statement, values) })
@@ -76,7 +76,7 @@ func (c *Conn) Query(ctx context.Context, statements []string, row func(statemen
 
 // Run implements [wire.Conn]. database/sql has no pipeline, so each statement takes a round trip.
 func (c *Conn) Run(ctx context.Context, statements []wire.Statement, listener wire.Listener) error {
-	return c.guarded(ctx, func(line *line) error {
+	return c.abandoning(ctx, func(line *line) error {
 		current := 0
 		if listener.Notice != nil && c.OnNotice != nil {
 			defer c.OnNotice(func(message string) { line.pass(func() { listener.Notice(current, message) }) })()
@@ -104,8 +104,8 @@ func (c *Conn) run(ctx context.Context, statement wire.Statement) error {
 	return c.Copy(ctx, statement)
 }
 
-// guarded calls use, and abandons it if it does not return soon after ctx has ended.
-func (c *Conn) guarded(ctx context.Context, use func(*line) error) error {
+// abandoning calls use, and abandons it if it does not return soon after ctx has ended.
+func (c *Conn) abandoning(ctx context.Context, use func(*line) error) error {
 	if c.abandoned != nil {
 		return sqldriver.ErrBadConn
 	}
@@ -161,17 +161,17 @@ func isCommand(statement string) bool {
 }
 
 // A statement that returns no rows leaves no trace in database/sql, and a
-// runtime error has no position. So each statement is followed by a marker, and
-// the markers that come back are counted.
+// runtime error has no position. So each statement is followed by a receipt, and
+// the receipts that come back are counted.
 const (
-	markerColumn    = "pawl.ok"
-	markerSeparator = `;SELECT 1 "` + markerColumn + "\";\n"
+	receiptColumn    = "pawl.ok"
+	receiptSeparator = `;SELECT 1 "` + receiptColumn + "\";\n"
 )
 
 func (c *Conn) queryTogether(ctx context.Context, statements []string, row func(int, [][]byte)) error {
 	completed := 0
-	err := c.query(ctx, strings.Join(statements, markerSeparator), func(columns []string) func([][]byte) {
-		if len(columns) == 1 && columns[0] == markerColumn {
+	err := c.query(ctx, strings.Join(statements, receiptSeparator), func(columns []string) func([][]byte) {
+		if len(columns) == 1 && columns[0] == receiptColumn {
 			return func([][]byte) { completed++ }
 		}
 		return func(values [][]byte) { row(completed, values) }

@@ -60,7 +60,7 @@ var (
 
 	Goose = &Layout{
 		Name: "goose", opener: "-- +goose Up", divider: "-- +goose Down", upName: "%s_%s.sql",
-		annotation: afterMarker("+goose"),
+		annotation: afterPrefix("+goose"),
 		commands: map[string]effect{
 			"up": opensUp, "down": opensDown, "statementbegin": opensBlock, "statementend": closesBlock,
 			"no transaction": neverTransaction, "envsub on": substitutionOn, "envsub off": substitutionOff,
@@ -68,7 +68,7 @@ var (
 	}
 	SQLMigrate = &Layout{
 		Name: "sql-migrate", opener: "-- +migrate Up", divider: "-- +migrate Down", upName: "%s-%s.sql",
-		annotation: afterMarker("+migrate "),
+		annotation: afterPrefix("+migrate "),
 		commands: map[string]effect{
 			"up": opensUp, "down": opensDown, "statementbegin": opensBlock, "statementend": closesBlock,
 		},
@@ -106,11 +106,11 @@ var (
 // annotated are the layouts that are known by their annotations.
 var annotated = []*Layout{Goose, SQLMigrate, Dbmate, Tern}
 
-// afterMarker returns a function that gives the command after a marker. It ignores extra dashes, as
+// afterPrefix returns a function that gives the command after a prefix. It ignores extra dashes, as
 // goose does.
-func afterMarker(marker string) func(comment string) (string, bool) {
+func afterPrefix(prefix string) func(comment string) (string, bool) {
 	return func(comment string) (string, bool) {
-		command, found := strings.CutPrefix(strings.Trim(comment, "- \t"), marker)
+		command, found := strings.CutPrefix(strings.Trim(comment, "- \t"), prefix)
 		return strings.TrimSpace(command), found
 	}
 }

@@ -23,7 +23,7 @@ type Section struct {
 	// Blank is set if there is not even a comment.
 	Blank bool
 
-	// NoTransaction is set if the layout's own marker says so.
+	// NoTransaction is set if the layout's own directive says so.
 	NoTransaction bool
 }
 
@@ -62,7 +62,7 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 			"this statement comes before the annotation on line %d that opens "+
 				"the migration: move it below", f.upLine)
 	case dir == Up && !f.hasDown && m.DownFile == "":
-		return s, f.refuseUnmarkedDown(s)
+		return s, f.refuseDownWithoutAnnotation(s)
 	}
 	return s, nil
 }
@@ -201,8 +201,8 @@ func (f *file) withoutAnnotations() (string, error) {
 // downHeading matches the comments that open a down in tools such as node-pg-migrate, MyBatis and Play.
 var downHeading = lazyPattern(`(?i)^[^\pL\pN]*(down|downs|down migration|migration down|undo|rollback)[^\pL\pN;]*$`)
 
-// refuseUnmarkedDown finds statements under such a heading, which would run straight after the up.
-func (f *file) refuseUnmarkedDown(s *Section) error {
+// refuseDownWithoutAnnotation finds statements under such a heading, which would run straight after the up.
+func (f *file) refuseDownWithoutAnnotation(s *Section) error {
 	heading, between, seen := -1, true, false
 	for token := range f.dialect.Tokens(s.SQL) {
 		switch {

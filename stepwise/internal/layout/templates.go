@@ -55,13 +55,13 @@ func (f *file) fillTemplate(sql string, fromTern bool) (string, error) {
 	if first < 0 {
 		return sql, nil
 	}
-	if !f.hasBareAction(sql) && (!isTemplate(sql) || !fromTern && !f.isTern()) {
+	if !f.hasActionInCode(sql) && (!isTemplate(sql) || !fromTern && !f.isTern()) {
 		return sql, nil
 	}
 	return f.expand(TernTemplates, sql, lineOf(sql, first))
 }
 
-func (f *file) hasBareAction(sql string) bool {
+func (f *file) hasActionInCode(sql string) bool {
 	for token := range f.dialect.Tokens(sql) {
 		if token.Kind == sqltext.Symbol && strings.HasPrefix(sql[token.Offset:], "{{") {
 			return true

@@ -55,7 +55,7 @@ func (r *Reader) readPrograms(ctx context.Context, conn driver.Querier, stale St
 	for _, row := range answers[1] {
 		event := reading.Root(schema.Other, row[0])
 		event.Name, event.Comment = "event "+event.Name, row[3]
-		event.Other = &schema.OtherDef{Create: []string{row[1] + " " + withoutLayout(row[2])}}
+		event.Other = &schema.OtherDef{Create: []string{row[1] + " " + withoutFormatting(row[2])}}
 		roots[event.Key()] = []*schema.Object{event}
 	}
 	return nil
@@ -79,7 +79,7 @@ func readRoutine(
 	routine := reading.Root(schema.Function, name)
 	c.Next()
 	routine.Function = &schema.FunctionDef{
-		Form: form, SQL: "CREATE " + string(form) + " " + routine.Name + withoutLayout(textOf(sql, c)),
+		Form: form, SQL: "CREATE " + string(form) + " " + routine.Name + withoutFormatting(textOf(sql, c)),
 	}
 	for _, row := range answers[1] {
 		switch place, mode, dataType := row[0], row[1], row[2]; {
@@ -101,7 +101,7 @@ var errHidden = errors.New("this account may not see its text: use its definer, 
 func readTriggers(table *schema.Object, rows driver.Rows) (triggers []*schema.Object) {
 	for _, row := range rows {
 		trigger := reading.Part(table, schema.Trigger, row[0])
-		trigger.Trigger = &schema.TriggerDef{SQL: row[1] + " " + row[2] + " FOR EACH ROW " + withoutLayout(row[3])}
+		trigger.Trigger = &schema.TriggerDef{SQL: row[1] + " " + row[2] + " FOR EACH ROW " + withoutFormatting(row[3])}
 		if row[4] != "1" {
 			trigger.Extra = "(fires as number " + row[4] + ")"
 		}
@@ -110,10 +110,10 @@ func readTriggers(table *schema.Object, rows driver.Rows) (triggers []*schema.Ob
 	return triggers
 }
 
-// withoutLayout removes the comments and indentation of stored code, since the mysql
+// withoutFormatting removes the comments and indentation of stored code, since the mysql
 // client keeps or strips those depending on its options. It puts each statement on one
 // line.
-func withoutLayout(code string) string {
+func withoutFormatting(code string) string {
 	var text strings.Builder
 	var before sqltext.Token
 	for _, token := range tokensOf(code) {

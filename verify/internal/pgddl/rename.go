@@ -166,11 +166,11 @@ func findPair(old, wanted *side, oldName string, renames map[string]string) (sch
 
 // matching returns the objects that can be renamed and whose names end in the given one.
 func (s *side) matching(name string) (objects []*schema.Object) {
-	bare := strings.NewReplacer(`"`, "", "'", "").Replace
-	suffix := "." + bare(name)
+	withoutQuotes := strings.NewReplacer(`"`, "", "'", "").Replace
+	suffix := "." + withoutQuotes(name)
 	for _, o := range s.Snapshot {
 		isViewColumn := o.Column != nil && s.parents[o] != nil && s.parents[o].View != nil
-		if slices.Contains(renamable, o.Kind) && !isViewColumn && (strings.HasSuffix("."+bare(o.Name), suffix) ||
+		if slices.Contains(renamable, o.Kind) && !isViewColumn && (strings.HasSuffix("."+withoutQuotes(o.Name), suffix) ||
 			o.Function != nil && strings.HasSuffix("."+o.Schema+"."+o.Local, suffix)) {
 			objects = append(objects, o)
 		}

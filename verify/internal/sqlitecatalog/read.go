@@ -1,7 +1,7 @@
 // Package sqlitecatalog reads a schema from a SQLite database, version 3.37 or later.
 //
 // SQLite keeps each object's CREATE statement as it was typed. What is read here does not
-// depend on its layout, its comments, its quotes or the case of its keywords, so a table
+// depend on its spacing, its comments, its quotes or the case of its keywords, so a table
 // that has been rebuilt equals one that has been altered.
 package sqlitecatalog
 

@@ -19,7 +19,7 @@ var keywords = strings.Fields(`abort after all and as asc before begin between b
 	nothing null of offset old on or order outer over partition raise recursive replace rollback row rowid select set
 	strict then trigger true union update using values when where with without`)
 
-// textOf writes tokens in one layout, with keywords in capitals and other names in lower case.
+// textOf writes tokens with even spacing, with keywords in capitals and other names in lower case.
 func textOf(tokens sqlparse.Cursor) string {
 	var text strings.Builder
 	for i, token := range tokens {
