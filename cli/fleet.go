@@ -28,27 +28,27 @@ func (c *Call) IsFleet() bool {
 }
 
 // rebinder returns a policy's method For, or nil if it is not a [fleet.Migrator].
-func rebinder[M Migrator]() func(Migrator, engine.Target) Migrator {
+func rebinder[M Migrator]() func(Migrator, engine.Target) gated {
 	if _, ok := Migrator(*new(M)).(fleet.Migrator[M]); !ok {
 		return nil
 	}
-	return func(m Migrator, target engine.Target) Migrator { return m.(fleet.Migrator[M]).For(target) }
+	return func(m Migrator, target engine.Target) gated { return Migrator(m.(fleet.Migrator[M]).For(target)).(gated) }
+}
+
+// gated is a migrator that can work on a fleet.
+type gated interface {
+	Migrator
+	Gate(ctx context.Context) (engine.Versions, error)
 }
 
 // member is the project's policy, bound to one target of a fleet.
 type member struct {
-	Migrator
+	gated
 	policy Policy
 }
 
 func (m member) For(target engine.Target) member {
-	return member{m.policy.rebind(m.Migrator, target), m.policy}
-}
-
-func (m member) Gate(ctx context.Context) (engine.Versions, error) {
-	return m.Migrator.(interface {
-		Gate(context.Context) (engine.Versions, error)
-	}).Gate(ctx)
+	return member{m.policy.rebind(m.gated, target), m.policy}
 }
 
 // openedFleet is a fleet, and what the command knows of it.
@@ -95,7 +95,7 @@ func (c *Call) openFleet(ctx context.Context, access Access) (openedFleet, error
 	if err != nil {
 		return openedFleet{}, err
 	}
-	sample := member{opened, project.Policy}
+	sample := member{opened.(gated), project.Policy}
 	return openedFleet{fleet.New(sample, targets, c.fleetOptions()...), sample, time.Now()}, nil
 }
 
@@ -169,7 +169,7 @@ func (c *Call) checkURLs(path string, lines []urlLine) (first driver.Driver, _ e
 // refuseUnfollowedFleet stops a verb that changes one database when the environment names many,
 // since it would otherwise change one that the user did not mean.
 func (c *Call) refuseUnfollowedFleet() error {
-	changesOne := slices.Contains(c.flagged, "lock-first-wait") && !slices.Contains(c.flagged, "schemas")
+	changesOne := c.cmd.GroupID == string(Changing) && !slices.Contains(c.flagged, "schemas")
 	for _, flags := range [][2]string{{"schemas", "schema"}, {"urls-from", "url"}} {
 		many, one := config.Variable(flags[0]), flags[1]
 		if changesOne && os.Getenv(many) != "" && !c.cmd.Flags().Changed(one) {

@@ -21,9 +21,9 @@ func (c *Call) fleetUp(ctx context.Context, to *version) (Report, error) {
 	}
 	result, err := f.Migrate(ctx, func(m member, ctx context.Context) (engine.Result, error) {
 		if to.given {
-			return m.Migrator.(targeter).MigrateTo(ctx, to.number)
+			return m.gated.(targeter).MigrateTo(ctx, to.number)
 		}
-		return m.policy.up(ctx, m.Migrator)
+		return m.policy.up(ctx, m.gated)
 	})
 	if result == nil {
 		return nil, err
@@ -40,7 +40,7 @@ func (c *Call) fleetWork(ctx context.Context, pause, resume bool) (Report, error
 		return nil, usagef("the policy %s has no work: %w", f.sample.policy.name, errors.ErrUnsupported)
 	}
 	result, err := f.Work(ctx, func(m member, ctx context.Context) (engine.WorkResult, error) {
-		return doWork(ctx, m.Migrator.(worker), pause, resume)
+		return doWork(ctx, m.gated.(worker), pause, resume)
 	})
 	if result == nil {
 		return nil, err

@@ -26,7 +26,7 @@ type Policy struct {
 	up   func(context.Context, Migrator) (engine.Result, error)
 
 	// rebind is nil for a policy that cannot work on a fleet.
-	rebind func(Migrator, engine.Target) Migrator
+	rebind func(Migrator, engine.Target) gated
 
 	// sample is a value of the type that open returns. Its methods show which verbs the policy has.
 	sample Migrator

@@ -41,7 +41,7 @@ type Verb struct {
 // Group is the heading under which help lists a verb.
 type Group string
 
-// The headings.
+// The headings. A verb under Changing writes to the database, and so will not guess its target.
 const (
 	Writing    Group = "Write migrations:"
 	Changing   Group = "Change the database:"

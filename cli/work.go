@@ -131,7 +131,7 @@ func describeUnfinished(s screen.Screen, jobs []engine.JobStatus, command string
 	case some(driver.JobFailed):
 		remarks = append(remarks, "Mend the data or that statement, and run "+command+" work.")
 	case !some(driver.JobRunning):
-		remarks = append(remarks, "No worker is at it now: "+command+" work does it, as does a program that calls Work.")
+		remarks = append(remarks, "The work waits for a worker. If none is running, start one with "+command+" work.")
 	}
 	for i, remark := range remarks {
 		remarks[i] = s.Wrap(screen.Printable(remark)) + "\n"

@@ -5,11 +5,12 @@ import "context"
 // SchemaLister is a [Conn] to a database that can hold many schemas, one for each tenant say.
 // Its methods need no Read or Lock before them.
 type SchemaLister interface {
-	// ListSchemas returns the names of the schemas, without the server's own and those of its extensions.
-	ListSchemas(ctx context.Context) ([]string, error)
+	// ListSchemas returns the schemas by name, without the server's own and those of its extensions.
+	// Each has an id that a rename does not change. Where schemas cannot be renamed, that is the name.
+	ListSchemas(ctx context.Context) (ids map[string]string, err error)
 
-	// HasSchema reports whether a schema exists.
-	HasSchema(ctx context.Context, name string) (bool, error)
+	// SchemaName returns the name that the schema with an id has now, or "" if it has been dropped.
+	SchemaName(ctx context.Context, id string) (string, error)
 
 	// KeepAbsent makes Apply on this connection fail if the ledger's schema does not
 	// exist. Otherwise Apply would create the schema.
@@ -32,4 +33,7 @@ type Batcher interface {
 type TransactionTracker interface {
 	// StillOpen returns those of the sessions whose transaction has not ended.
 	StillOpen(ctx context.Context, sessions []Session) ([]Session, error)
+
+	// OpenIn returns the other sessions whose transaction has a lock on a table in the schema.
+	OpenIn(ctx context.Context, schema string) ([]Session, error)
 }

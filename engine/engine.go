@@ -164,6 +164,11 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 		if confirm != nil && !slices.Equal(work.Summary, preview.Summary) {
 			return nil, fmt.Errorf("%w, so the work is no longer what was confirmed: look again", driver.ErrMoved)
 		}
+		if e.postponement != nil && work.cannotBeLeft() {
+			if err := s.awaitUsers(ctx, state.Schema); err != nil {
+				return nil, err
+			}
+		}
 		if err = s.apply(ctx, state, work, result); !errors.Is(err, driver.ErrMoved) {
 			return work.Again, err
 		}

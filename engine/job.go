@@ -33,11 +33,17 @@ type jobRun struct {
 // do claims a job, and goes on with it until it is done, has failed, or is no longer this worker's.
 func (w *worker) do(ctx context.Context, job driver.Job) (over bool, err error) {
 	r := &jobRun{worker: w, job: job, pace: newPace(w.config.limits.RowsPerSecond), turnAt: time.Now()}
-	if p := w.postponement; p != nil {
-		r.tries, p.jobTries = p.jobTries, retries{}
-	}
 	r.batch = w.sourceOf(w.state, job).Batches
 	r.inBatches = changesRows(job.Statement, w.driver.Backend().Dialect)
+	if p := w.postponement; p != nil {
+		if !r.inBatches && r.batch == nil {
+			err = w.withSession(ctx, func(s *session) error { return s.awaitUsers(ctx, w.state.Schema) })
+		}
+		if err != nil {
+			return false, err
+		}
+		r.tries, p.jobTries = p.jobTries, retries{}
+	}
 	if err := r.claim(ctx); err != nil {
 		return false, cmp.Or(sleep(ctx, lookEvery/4), err)
 	}

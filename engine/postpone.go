@@ -29,6 +29,40 @@ type Postponement struct {
 	// until those blockers have ended, or until the time in resume if they cannot be followed.
 	timeout *LockTimeoutError
 	resume  time.Time
+
+	// users are the transactions that were using the target's tables at usersAt, and have not ended.
+	users   []driver.Session
+	usersAt time.Time
+}
+
+// awaitUsers comes before work that cannot be left halfway, such as a concurrent index build. A worker
+// would have to stay with such work while it waits, so the target is postponed until the transactions
+// that are using its tables have ended. They may not be in the way at all, so that is only for a time.
+func (s *session) awaitUsers(ctx context.Context, schema string) (err error) {
+	const longest = 3 * time.Second
+
+	p := s.postponement
+	tracker, tracks := s.conn.(driver.TransactionTracker)
+	switch {
+	case p == nil || !tracks:
+		return nil
+	case p.users == nil:
+		p.users, err = tracker.OpenIn(ctx, schema)
+		p.usersAt = time.Now()
+	default:
+		p.users, err = tracker.StillOpen(ctx, p.users)
+	}
+	if err == nil && len(p.users) > 0 && time.Since(p.usersAt) < min(longest, s.config.budget.GiveUpAfter) {
+		return ErrPostponed
+	}
+	p.users = nil
+	return err
+}
+
+// cannotBeLeft reports whether a run may have to keep its connection while the work waits for a table.
+func (w Work) cannotBeLeft() bool {
+	return slices.ContainsFunc(w.Units, func(unit Unit) bool { return unit.Bare }) ||
+		w.hasStep(func(step driver.Step) bool { return step.Continued })
 }
 
 // passOver postpones a target on which another process is working. It is usual to find a target

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -183,22 +184,34 @@ func (r *run) visit(ctx context.Context, j *job, do action) {
 	err := r.bind(ctx, target, &j.postponement, func(bound engine.Target) error {
 		return do(ctx, target, bound, outcome)
 	})
-	looksAbsent := err != nil || errors.Is(outcome.NotReady, engine.ErrSchemaMissing)
-	switch {
-	case errors.Is(err, engine.ErrPostponed):
-	case looksAbsent && target.found && r.wasDropped(ctx, target):
-		*outcome = Outcome{Name: outcome.Name, Canary: outcome.Canary, State: Dropped}
-	case err != nil:
-		outcome.State, outcome.Err = Failed, err
-	default:
-		outcome.State = Done
+	if errors.Is(err, engine.ErrPostponed) {
+		return
+	}
+	// Only a version that has been read shows that the schema is still there.
+	mayBeGone := err != nil || outcome.Version == nil || errors.Is(outcome.NotReady, engine.ErrSchemaMissing)
+	if mayBeGone && target.schemaID != "" {
+		name, askErr := r.presentName(ctx, target)
+		switch {
+		case askErr != nil:
+			err = cmp.Or(err, askErr)
+		case name == "" && outcome.Canary:
+			err = errors.New("this canary was dropped during the run, so it has proved nothing: name another")
+		case name == "":
+			*outcome = Outcome{Name: outcome.Name, State: Dropped}
+			return
+		case name != target.Schema:
+			err = fmt.Errorf("the schema was renamed to %q during the run: run again", name)
+		}
+	}
+	if outcome.State, outcome.Err = Done, err; err != nil {
+		outcome.State = Failed
 	}
 }
 
 // bind opens a target for as long as use takes.
 func (r *run) bind(ctx context.Context, target Target, p *engine.Postponement, use func(engine.Target) error) error {
 	bound := engine.Target{
-		Name: target.Name, Driver: r.host, Schema: target.Schema, KeepAbsent: target.found, Postponement: p,
+		Name: target.Name, Driver: r.host, Schema: target.Schema, KeepAbsent: target.schemaID != "", Postponement: p,
 	}
 	if target.Open != nil {
 		drv, closeDriver, err := target.Open(ctx)
@@ -215,13 +228,11 @@ func (r *run) bind(ctx context.Context, target Target, p *engine.Postponement, u
 	return use(bound)
 }
 
-// wasDropped reports whether the target's schema is gone. It is false if the database
-// cannot be asked, so that the target's own error stands.
-func (r *run) wasDropped(ctx context.Context, target Target) (dropped bool) {
-	_ = withLister(ctx, r.host, func(lister driver.SchemaLister) error {
-		exists, err := lister.HasSchema(ctx, target.Schema)
-		dropped = err == nil && !exists
-		return nil
+// presentName returns the name that the target's schema has now, or "" if it has been dropped.
+func (r *run) presentName(ctx context.Context, target Target) (name string, err error) {
+	err = withLister(ctx, r.host, func(lister driver.SchemaLister) error {
+		name, err = lister.SchemaName(ctx, target.schemaID)
+		return err
 	})
-	return dropped
+	return name, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -26,8 +27,8 @@ type Target struct {
 	// Address is set for a target of [Databases]. It may hold a password.
 	Address string
 
-	// found is set for a schema that existed when the targets were listed.
-	found bool
+	// schemaID is set for a schema that existed when the targets were listed.
+	schemaID string
 }
 
 // Targets says what a fleet works on. See [Schemas], [SchemasFrom], [Databases] and [From].
@@ -43,6 +44,7 @@ type Targets struct {
 // nothing is an error. On MySQL a schema is a database.
 //
 // A schema that is dropped during a run is reported as [Dropped], and is not created again.
+// One that is renamed has [Failed], and so has a canary that is dropped.
 func Schemas(drv driver.Driver, patterns ...string) Targets {
 	return schemasOf(drv, func(_ context.Context, _ driver.SchemaLister, existing []string) ([]string, error) {
 		return matching(existing, patterns, "schema")
@@ -66,15 +68,13 @@ type chooser func(ctx context.Context, lister driver.SchemaLister, existing []st
 func schemasOf(drv driver.Driver, choose chooser) Targets {
 	return Targets{host: drv, list: func(ctx context.Context) (targets []Target, err error) {
 		err = withLister(ctx, drv, func(lister driver.SchemaLister) error {
-			existing, err := lister.ListSchemas(ctx)
+			ids, err := lister.ListSchemas(ctx)
 			if err != nil {
 				return fmt.Errorf("list the schemas: %w", err)
 			}
-			slices.Sort(existing)
-			names, err := choose(ctx, lister, existing)
+			names, err := choose(ctx, lister, slices.Sorted(maps.Keys(ids)))
 			for _, name := range names {
-				_, found := slices.BinarySearch(existing, name)
-				targets = append(targets, Target{Name: name, Schema: name, found: found})
+				targets = append(targets, Target{Name: name, Schema: name, schemaID: ids[name]})
 			}
 			return err
 		})

@@ -125,3 +125,25 @@ func TestMoreWorkersThanAPoolerHasConnections(t *testing.T) {
 	report := db.migrate(createNotes, "DO $$ BEGIN "+addBody+"; EXCEPTION WHEN OTHERS THEN RAISE; END $$")
 	assert.Len(t, changed(report), 6)
 }
+
+func TestWorkThatCannotBeLeftComesAfterTheTenantsThatAreFree(t *testing.T) {
+	for name, text := range map[string]string{
+		"index":      "CREATE INDEX CONCURRENTLY ON notes (id)",
+		"parts":      "BEGIN; CREATE TABLE more (); COMMIT; BEGIN;" + addBody + "; COMMIT;",
+		"background": "-- pawl:background\nCREATE INDEX ON notes (id)",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const fill = createNotes + "; INSERT INTO notes SELECT generate_series(1, 2001)"
+			db := newTenants(t, "t1", "t2")
+			db.migrate(fill)
+			commit := db.hold("LOCK t1.notes IN ROW EXCLUSIVE MODE")
+			report := db.with(fleet.WithParallel(1), fleet.WithProgress(func(p fleet.Progress) {
+				if p.Finished == 1 {
+					commit()
+				}
+			})).migrate(fill, text)
+			assert.Len(t, changed(report), 2)
+		})
+	}
+}

@@ -7,16 +7,24 @@ import (
 )
 
 // ListSchemas implements [driver.SchemaLister]. A schema is a database here.
-func (c *conn) ListSchemas(ctx context.Context) ([]string, error) {
-	return c.QuerySchemas(ctx, `SELECT SCHEMA_NAME FROM information_schema.SCHEMATA
+func (c *conn) ListSchemas(ctx context.Context) (map[string]string, error) {
+	names, err := c.QuerySchemas(ctx, `SELECT SCHEMA_NAME FROM information_schema.SCHEMATA
 		WHERE SCHEMA_NAME NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')`+noLimit)
+	ids := make(map[string]string, len(names))
+	for _, name := range names {
+		ids[name] = name
+	}
+	return ids, err
 }
 
-// HasSchema implements [driver.SchemaLister].
-func (c *conn) HasSchema(ctx context.Context, name string) (bool, error) {
+// SchemaName implements [driver.SchemaLister].
+func (c *conn) SchemaName(ctx context.Context, id string) (string, error) {
 	found, err := c.QuerySchemas(ctx,
-		"SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = "+dialect.QuoteText(name))
-	return len(found) > 0, err
+		"SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = "+dialect.QuoteText(id))
+	if len(found) == 0 {
+		return "", err
+	}
+	return id, err
 }
 
 // QuerySchemas implements [driver.SchemaLister].

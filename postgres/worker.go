@@ -39,16 +39,16 @@ func (c *conn) Jobs(ctx context.Context, ledger driver.Ledger) ([]driver.Job, er
 }
 
 func (c *conn) jobs(ctx context.Context, table background.Table) ([]driver.Job, error) {
-	answers, err := c.rows(ctx, "SET LOCAL client_encoding = 'UTF8'", table.JobsSQL())
+	answers, err := c.rows(ctx, "SET LOCAL client_encoding = 'UTF8'", table.RequireSchemaSQL(), table.JobsSQL())
 	switch {
 	case hasCode(err, undefinedTable):
 		return nil, nil
-	case hasCode(err, noPrivilege):
+	case hasCode(err, noPrivilege), hasCode(err, "3F000"):
 		return nil, refusalIn(err).Report
 	case err != nil:
 		return nil, err
 	}
-	return background.ParseJobs(answers[1]), nil
+	return background.ParseJobs(answers[2]), nil
 }
 
 // Claim implements [driver.Worker].

@@ -1,6 +1,7 @@
 package background
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -18,15 +19,25 @@ type Table struct {
 	// name is the work table's name, and versions is that of the first version table. Both
 	// are quoted, and include the schema if it is known.
 	name, versions string
+
+	// schema is quoted, and is empty if it is not known.
+	schema string
 }
 
 // TableOf returns the work table of a ledger, in the ledger's schema.
 func TableOf(ledger driver.Ledger) Table {
-	schema := ""
+	t := Table{name: dialect.QuoteName(ledger.WorkTable()), versions: dialect.QuoteName(ledger.Tables[0].Name)}
 	if ledger.Schema != "" {
-		schema = dialect.QuoteName(ledger.Schema) + "."
+		t.schema = dialect.QuoteName(ledger.Schema)
+		t.name, t.versions = t.schema+"."+t.name, t.schema+"."+t.versions
 	}
-	return Table{schema + dialect.QuoteName(ledger.WorkTable()), schema + dialect.QuoteName(ledger.Tables[0].Name)}
+	return t
+}
+
+// RequireSchemaSQL returns a statement that fails if the table's schema has been renamed or dropped.
+// Only if the schema is there does a missing table mean that the work is done.
+func (t Table) RequireSchemaSQL() string {
+	return "SELECT " + quoteText(cmp.Or(t.schema, "pg_catalog")) + "::regnamespace"
 }
 
 // detail is a job's Detail, as JSON.
