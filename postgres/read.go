@@ -42,7 +42,7 @@ func (c *conn) read(ctx context.Context) (driver.State, error) {
 	t := &c.tables
 	opening := []string{"SHOW in_hot_standby", "SELECT srrelid FROM pg_catalog.pg_subscription_rel"}
 	if t.schema == "" {
-		opening = append(opening, "SHOW search_path", pathQuery(t.ledger.Tables))
+		opening = append(opening, "SHOW search_path", pathQuery(t.ledger))
 	}
 	r := c.newReading()
 	err := c.look(ctx, boundedRead, r.statements(opening...), r.take)
@@ -69,6 +69,7 @@ func (c *conn) read(ctx context.Context) (driver.State, error) {
 		if t.schema != path.current || path.mayHaveReadOthers(err) {
 			return c.read(ctx)
 		}
+		r.state.HasWork = path.hasWork
 	}
 	state, err := c.finish(ctx, r, err)
 	if err == nil && len(r.opening[subscribedAt]) > 0 {
@@ -170,7 +171,7 @@ func (r *reading) statements(opening ...string) []string {
 	if probing && r.tables.schema != "" {
 		opening = append(opening, "SELECT "+pathTo(r.tables.schema).set(local))
 	}
-	if r.first == 0 && len(ledger.Tables) > 0 && !r.oneOfMany {
+	if r.first == 0 && len(ledger.Tables) > 0 && !r.oneOfMany && r.tables.schema != "" {
 		opening, r.workAt = append(opening, r.tables.hasWorkSQL()), len(opening)
 	}
 	r.offset = len(opening)

@@ -35,13 +35,17 @@ type searchPath struct {
 	// which is with that schema if a temporary table hides it. found is set if there is any.
 	tables []string
 	found  bool
+
+	// hasWork is set if the current schema has the work table.
+	hasWork bool
 }
 
 // pathQuery is for [parseSearchPath]. It uses few functions and no catalog table
 // or cast, since a new connection is slow to look each one up.
-func pathQuery(tables []driver.Table) string {
+func pathQuery(ledger driver.Ledger) string {
 	lookUp := func(t driver.Table) string { return inCurrentSchema(t.Name) }
-	return "SELECT current_schema, current_user, to_regnamespace(format('%I', current_user)), " + each(tables, lookUp)
+	return "SELECT current_schema, current_user, to_regnamespace(format('%I', current_user)), " +
+		inCurrentSchema(ledger.WorkTable()) + ", " + each(ledger.Tables, lookUp)
 }
 
 // inCurrentSchema gives the table of that name in the current schema, or NULL.
@@ -56,7 +60,8 @@ func parseSearchPath(setting string, row []string) searchPath {
 		current:       row[0],
 		user:          row[1],
 		userHasSchema: row[2] != "",
-		tables:        row[3:],
+		hasWork:       row[3] != "",
+		tables:        row[4:],
 	}
 	p.found = slices.ContainsFunc(p.tables, func(table string) bool { return table != "" })
 	return p

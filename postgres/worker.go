@@ -13,13 +13,8 @@ var _ driver.Worker = (*conn)(nil)
 
 // hasWorkSQL gives a row if the work table exists.
 func (t *versionTables) hasWorkSQL() string {
-	table := t.ledger.WorkTable()
-	if t.schema == "" {
-		// This is a run's first read, and a new connection is slow to plan a query of the catalog.
-		return "SELECT 1 WHERE " + inCurrentSchema(table) + " IS NOT NULL"
-	}
 	// to_regclass can miss a table that was created during a wait for the lock.
-	return "SELECT 1 FROM pg_catalog.pg_class WHERE relname = " + quoteText(table) +
+	return "SELECT 1 FROM pg_catalog.pg_class WHERE relname = " + quoteText(t.ledger.WorkTable()) +
 		" AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = " + quoteText(t.schema) + ")"
 }
 
