@@ -165,6 +165,12 @@ type liveDatabase struct {
 	adopted    []string
 	work       []driver.Job
 
+	// role runs the migrations. It is empty for the role that is reading.
+	role string
+
+	// isOwn selects the policy's own objects.
+	isOwn func(*schema.Object) bool
+
 	// setup is the SQL that configures a scratch database like the live one.
 	setup []sqltext.Statement
 }
@@ -173,6 +179,22 @@ type liveDatabase struct {
 // only the schemas that tenantSchemas returns, unless that function is nil.
 func (r *run) readLive(
 	ctx context.Context, url string, tenantSchemas func(liveDatabase) ([]string, error),
+) (liveDatabase, error) {
+	return r.readLiveWith(ctx, url, func(conn *pgx.Conn, live liveDatabase) (schema.Snapshot, error) {
+		if tenantSchemas == nil || !r.isTenant(live) {
+			return pgcatalog.ReadAs(ctx, conn.PgConn(), live.role)
+		}
+		schemas, err := tenantSchemas(live)
+		if err != nil {
+			return nil, err
+		}
+		return pgcatalog.ReadSchemas(ctx, conn.PgConn(), live.role, schemas)
+	})
+}
+
+// readLiveWith leaves it to read to get the snapshot, if the database is PostgreSQL.
+func (r *run) readLiveWith(
+	ctx context.Context, url string, read func(*pgx.Conn, liveDatabase) (schema.Snapshot, error),
 ) (live liveDatabase, _ error) {
 	if r.config.LiveDriver != nil || r.config.ScratchDriver != nil {
 		return r.readLiveDriver(ctx)
@@ -195,30 +217,16 @@ func (r *run) readLive(
 	}
 
 	err = r.readAtOneVersion(ctx, &live, pgxdriver.FromConn(conn), func(ledger driver.Ledger) (err error) {
-		readAs := func(role string) (schema.Snapshot, error) { return pgcatalog.ReadAs(ctx, conn.PgConn(), role) }
-		if tenantSchemas != nil && r.isTenant(live) {
-			schemas, err := tenantSchemas(live)
-			if err != nil {
-				return err
-			}
-			readAs = func(role string) (schema.Snapshot, error) {
-				return pgcatalog.ReadSchemas(ctx, conn.PgConn(), role, schemas)
-			}
-		}
-		if live.snapshot, err = readAs(""); err != nil {
-			return err
-		}
 		// The migrations run as the role that created the version table, which may not be the
 		// role that is reading now.
-		for _, object := range live.snapshot {
-			if scratch.IsVersionTable(ledger, object) && object.Schema == live.status.Schema && object.Owner != "" {
-				if live.snapshot, err = readAs(object.Owner); err != nil {
-					return err
-				}
-				break
-			}
+		const roleSQL = `SELECT coalesce(min(nullif(relowner::regrole::text, quote_ident(current_user))), '')
+			FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = ANY ($2)`
+		tables := scratch.VersionTables(ledger)
+		err = conn.QueryRow(ctx, roleSQL, pgx.QueryExecModeExec, live.status.Schema, tables).Scan(&live.role)
+		if err == nil {
+			live.snapshot, err = read(conn, live)
 		}
-		return nil
+		return err
 	})
 	return live, err
 }
@@ -242,6 +250,8 @@ func (r *run) readAtOneVersion(
 	if live.work, err = unfinishedDDL(ctx, drv, ledger, state); err != nil {
 		return err
 	}
+	own := schema.NewPattern(r.policy.Ignore...)
+	live.isOwn = func(o *schema.Object) bool { return own.Matches(o) || scratch.IsVersionTable(ledger, o) }
 	if err := readCatalog(ledger); err != nil {
 		return err
 	}
@@ -254,10 +264,7 @@ func (r *run) readAtOneVersion(
 	if r.policy.adopted != nil {
 		live.adopted = r.policy.adopted(state)
 	}
-	own := schema.NewPattern(r.policy.Ignore...)
-	live.snapshot = live.snapshot.Without(func(o *schema.Object) bool {
-		return own.Matches(o) || scratch.IsVersionTable(ledger, o)
-	})
+	live.snapshot = live.snapshot.Without(live.isOwn)
 	return nil
 }
 

@@ -29,7 +29,8 @@ func (j *judge) constraintHazards(before, after *schema.Object) (hazards []hazar
 			return []hazard{{message, "release a build that works with either" + secondPhase}}
 		}
 	}
-	if after != nil && after.Demand() != "" && !j.wasImplied(after) && j.mayRefuseOldWrites(after) {
+	if after != nil && after.Demand() != "" && !j.wasImplied(after) && j.mayRefuseOldWrites(after) &&
+		!j.refersToCopy(after) {
 		hazards = append(hazards, hazard{
 			fmt.Sprintf("%v demands %s, which the previous release's writes, and the rows already there, may not meet",
 				after, after.Demand()),

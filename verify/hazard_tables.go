@@ -77,6 +77,8 @@ func (j *judge) dataHazards(statement *rehearsal.Statement) (hazards []hazard) {
 func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
 	if before == nil {
 		return j.newColumnHazards(after)
+	} else if (after == nil || after.Name != before.Name) && j.isSwapped(before) {
+		return nil
 	}
 	if gone := vanished(before, after); gone != nil {
 		return gone
@@ -86,14 +88,14 @@ func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
 			hazards = append(hazards, hazard{before.String() + " " + what, fix})
 		}
 	}
-	retyped := j.changesType(before, after)
+	retyped := j.changesType(before, after) && !j.isWidenedBySwap(before, after)
 	add(retyped, "changes from "+before.Type+" to "+after.Type+
 		", and the previous release still reads and writes the old type", addBeside)
 	if before.Root != after.Root || j.After.Relation(after.Parent).Kind != schema.Table {
 		return hazards
 	}
 	was, now := before.Column, after.Column
-	add(before.ID != after.ID && !retyped,
+	add(before.ID != after.ID && !retyped && !j.isSwapped(before),
 		"is dropped and added again, and the previous release still reads the values that it had", stopUsing)
 	add(now.RefusesNull() && !was.RefusesNull() && !j.wasCheckedNotNull(before),
 		"becomes NOT NULL, and the previous release may still write NULL", obeyFirst)
@@ -117,7 +119,8 @@ func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
 		message := fmt.Sprintf("%v gains %s, so values that the previous release writes have too few parts",
 			parent, column.Local)
 		hazards = append(hazards, hazard{message, addBeside})
-	case parent.Kind == schema.Table && column.Column.RefusesNull() && !column.Column.IsFilled():
+	case parent.Kind == schema.Table && column.Column.RefusesNull() && !column.Column.IsFilled() &&
+		!j.isFilledByCopy(column):
 		message := column.String() + " is required and has no default, so the previous release's inserts fail"
 		if j.dialect == sqltext.Postgres {
 			message += ", as does this migration if the table has rows"
@@ -157,7 +160,8 @@ func (j *judge) accessHazards(before, after *schema.Object) []hazard {
 			return []hazard{{message, stopUsing}}
 		}
 	case schema.Trigger:
-		if before != nil && before.Trigger.Fires() && (after == nil || !after.Trigger.Fires()) {
+		if before != nil && before.Trigger.Fires() && (after == nil || !after.Trigger.Fires()) &&
+			!j.servedOnlySwaps(before) {
 			return one("no longer fires, and the previous release may count on its work",
 				"release a build that does without it"+secondPhase)
 		}

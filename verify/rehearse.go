@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"sync"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -220,8 +220,6 @@ func (r *run) firstRun(ctx context.Context) error {
 // sideBySide is how many rehearsals run at once. Each takes two of the scratch server's connections.
 const sideBySide = 4
 
-var aboutRoles = regexp.MustCompile(`(?i)\b(create|alter|drop)\s+(role|user|group)\b|\bgrant\s+\S+\s+to\b`)
-
 // staysInItsDatabase reports whether two rehearsals can run at the same time. They cannot
 // if they touch roles, which belong to the whole server, or run a Go function, which may
 // do anything, or use a lent database, of which there is only one.
@@ -242,9 +240,7 @@ func (r *run) staysInItsDatabase() bool {
 		}
 	}
 	return !slices.ContainsFunc(scripts, func(script *sqltext.Script) bool {
-		return slices.ContainsFunc(script.Statements, func(s sqltext.Statement) bool {
-			return !s.HasPrefix(sqltext.Postgres, "insert") && aboutRoles.MatchString(s.SQL)
-		})
+		return slices.ContainsFunc(script.Statements, sqlwords.MayChangeRoles)
 	})
 }
 

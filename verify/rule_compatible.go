@@ -114,6 +114,8 @@ type judge struct {
 	// bodies holds, by name, the bodies of the functions that the upgrade has created or mentioned.
 	bodies map[string][]string
 
+	swaps swaps
+
 	// unmet is the result of [unmetByDefaults].
 	unmet map[demand]bool
 }
@@ -124,7 +126,7 @@ func newJudge(upgrade rehearsal.Upgrade) *judge {
 		namesBefore: namesOf(upgrade.Before), namesAfter: namesOf(upgrade.After),
 		functions: map[[2]string][]*schema.Object{}, returning: map[string][]*schema.Object{},
 	}
-	j.bodies = map[string][]string{}
+	j.bodies, j.swaps = map[string][]string{}, swapsIn(upgrade)
 	for _, object := range j.partsAfter[""] {
 		if object.Kind == schema.Function {
 			j.bodies[object.Local] = append(j.bodies[object.Local], object.Function.Body)

@@ -13,6 +13,7 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/schema"
@@ -113,7 +114,8 @@ type diffing struct {
 	// passedOver has a note for each kind of statement in the wanted schema that a diff does not carry over.
 	passedOver []string
 
-	wantedExtras []extra
+	// builtExtras are those of a database that has had the new migrations.
+	wantedExtras, builtExtras pgcatalog.Extras
 }
 
 func (d *diffing) snapshot(ctx context.Context, b *bench) (schema.Snapshot, error) {
@@ -161,6 +163,25 @@ func (d *diffing) compare(got, wanted schema.Snapshot) error {
 	return nil
 }
 
+// compareExtras names the differences that no plan would show. An object that joins an extension
+// leaves the model, so the plan would have dropped it.
+func (d *diffing) compareExtras() error {
+	for _, e := range d.wantedExtras.Beyond(d.builtExtras) {
+		if e.Extension != "" {
+			return fmt.Errorf("%w, so nothing was written: the wanted schema has %s: "+
+				"first write a migration that creates it and runs ALTER EXTENSION ... ADD", ErrNotProved, e.About)
+		} else if e.Table == "" {
+			d.notes = append(d.notes, "This is not written, so add it to a migration yourself: "+e.About+".")
+		}
+	}
+	for _, e := range d.builtExtras.Beyond(d.wantedExtras) {
+		if e.Table == "" {
+			d.notes = append(d.notes, "The wanted schema lacks this, and it is left as it is: "+e.About+".")
+		}
+	}
+	return nil
+}
+
 // arrange cuts steps into migrations, and adds their files to the result.
 func (d *diffing) arrange(steps []step) error {
 	d.migrations, d.result = cutIntoMigrations(steps), d.files
@@ -192,6 +213,9 @@ func (d *diffing) arrange(steps []step) error {
 }
 
 func (d *diffing) draft(ctx context.Context) (*Draft, error) {
+	if err := d.compareExtras(); err != nil {
+		return nil, err
+	}
 	draft := &Draft{Files: []File{}, Notes: append(d.notes, d.passedOver...)}
 	if len(d.migrations) == 0 {
 		draft.Files = append(draft.Files, d.result.changedSince(d.files)...)

@@ -7,7 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/stepwise"
+	"github.com/pawlmigrate/pawl/verify"
 	"github.com/pawlmigrate/pawl/verify/author"
 )
 
@@ -164,10 +166,85 @@ func TestDiffUsesANewEnumValue(t *testing.T) {
 func TestDiffNamesWhatTheModelDoesNotHold(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": "REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC;"})
-	draft, _ := p.diff(author.DiffOptions{To: author.SQL(beyondTheModel)})
-	notes := strings.Join(draft.Notes, "\n")
-	require.Len(t, draft.Notes, 3, notes)
-	require.Contains(t, notes, "the user mapping for public on s")
-	require.Contains(t, notes, "REVOKE EXECUTE ON ROUTINE pg_sleep")
-	require.NotContains(t, notes, "secret")
+	db := newDatabase(t)
+	db.exec(beyondTheModel)
+	for _, wanted := range []author.Wanted{author.SQL(beyondTheModel), author.Database(db.url)} {
+		draft, _ := p.diff(author.DiffOptions{To: wanted})
+		notes := strings.Join(draft.Notes, "\n")
+		require.Len(t, draft.Notes, 3, notes)
+		require.Contains(t, notes, "the user mapping for public on s")
+		require.Contains(t, notes, "REVOKE EXECUTE ON ROUTINE pg_sleep")
+		require.NotContains(t, notes, "secret")
+	}
+	draft, _ := p.diff(author.DiffOptions{To: author.SQL("")})
+	require.Equal(t, []string{
+		"The wanted schema lacks this, and it is left as it is: REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC.",
+	}, draft.Notes)
+}
+
+const (
+	plainFunction = "CREATE EXTENSION hstore; CREATE FUNCTION f() RETURNS int RETURN 1;"
+	addedMember   = "ALTER EXTENSION hstore ADD FUNCTION f();"
+)
+
+func TestWhatJoinsAnExtensionIsNotLost(t *testing.T) {
+	t.Parallel()
+	const member = "function public.f(), as a member of the extension hstore"
+	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": plainFunction})
+	_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{To: author.SQL(plainFunction + addedMember)})
+	require.ErrorContains(t, err, member)
+
+	p.write(files{"0002_b.sql": addedMember})
+	_, err = author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})
+	require.ErrorContains(t, err, "would lack "+member)
+	p.squash(author.SquashOptions{Through: 2, Prologue: plainFunction + addedMember})
+}
+
+func TestADumpNamesWhatItLeavesOut(t *testing.T) {
+	t.Parallel()
+	src := source.Memory(files{"0001_a.sql": beyondTheModel + plainFunction + addedMember + "CREATE TABLE t (h hstore);"})
+	db := newDatabase(t)
+	db.sqlqueue(src)
+	config := verify.Config{Policy: verify.SQLQueue(), Source: src, ScratchURL: db.url}
+	var built, live strings.Builder
+	require.NoError(t, verify.DumpSQL(t.Context(), &built, config))
+	require.NoError(t, verify.DumpLiveSQL(t.Context(), &live, config, db.url))
+	const member = "-- It leaves out function public.f(), as a member of the extension hstore.\n"
+	require.Contains(t, built.String(), member)
+	require.Equal(t, live.String(), strings.Replace(built.String(), member, "", 1))
+	require.Contains(t, live.String(), "-- It leaves out the user mapping for public on s.\n")
+	require.Contains(t, live.String(), " h hstore", "sqlc does not know public.hstore")
+	require.Equal(t, 4, strings.Count(live.String(), "leaves out"))
+	require.NotContains(t, live.String(), "secret")
+}
+
+func TestSwitchedOffKeysAndAMissingCommentAreKept(t *testing.T) {
+	t.Parallel()
+	const tables = `CREATE TABLE "a%" (id int PRIMARY KEY) PARTITION BY RANGE (id);
+		CREATE TABLE rest PARTITION OF "a%" DEFAULT; CREATE TABLE b (a int REFERENCES "a%");`
+	const changes = `ALTER TABLE b DISABLE TRIGGER ALL; ALTER TABLE rest DISABLE TRIGGER ALL;
+		COMMENT ON SCHEMA public IS NULL;`
+	const state = `SELECT concat(count(*), obj_description('public'::regnamespace)) FROM pg_trigger WHERE tgenabled = 'D'`
+	p, db := newProject(t, author.SQLQueue(), files{"0001_a.sql": tables}), newDatabase(t)
+	draft, _ := p.diff(author.DiffOptions{To: author.SQL(tables + changes)})
+	require.NotContains(t, draft.SQL, "public.")
+	p.squash(author.SquashOptions{Through: 2})
+	db.sqlqueue(p.Source)
+	require.Equal(t, "4", db.text(state))
+
+	p.diff(author.DiffOptions{To: author.SQL(tables)})
+	db.sqlqueue(p.Source)
+	require.Equal(t, "0standard public schema", db.text(state))
+}
+
+func TestAConversionThatMayLoseDataNeedsConsent(t *testing.T) {
+	t.Parallel()
+	const before = `CREATE EXTENSION hstore; CREATE TYPE pair AS (j json);
+		CREATE TABLE t (a json, b text, c json[], d text, e pair, kept jsonb, id text);`
+	after := strings.Split(before, "CREATE TABLE")[0] +
+		"CREATE TABLE t (a jsonb, b jsonb, c jsonb[], d hstore, e jsonb, kept json, id uuid);"
+	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": before})
+	_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{To: author.SQL(after)})
+	require.ErrorIs(t, err, author.ErrLosesData)
+	require.Regexp(t, `(?s)t\.a\n.*t\.b\n.*t\.c\n.*t\.d\n.*t\.e\npass`, err.Error())
 }

@@ -32,30 +32,16 @@ func (d *diffing) writeIncremental(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if err := d.noteExtras(ctx, b); err != nil {
-				return err
-			}
 			foreign := schema.NewPattern(b.policy.Foreign...)
 			to = to.Without(func(o *schema.Object) bool {
 				return d.To.url != "" && o.Parent == "" && current[o.Key()] == nil && foreign.Matches(o)
 			})
-			return d.writeOn(ctx, b, current, to)
+			if err = d.writeOn(ctx, b, current, to); err == nil {
+				d.builtExtras, err = b.Extras(ctx, b.home)
+			}
+			return err
 		})
 	})
-}
-
-// noteExtras names what the wanted schema has and the migrations lack, where no plan would show it.
-func (d *diffing) noteExtras(ctx context.Context, b *bench) error {
-	if len(d.wantedExtras) == 0 {
-		return nil
-	}
-	present, err := b.extras(ctx)
-	for _, e := range without(d.wantedExtras, present) {
-		if e.Table == "" {
-			d.notes = append(d.notes, "This is not written, so add it to a migration yourself: "+e.About+".")
-		}
-	}
-	return err
 }
 
 func (d *diffing) install(ctx context.Context, b *bench) error {
@@ -72,7 +58,7 @@ func (d *diffing) readWanted(ctx context.Context) (wanted schema.Snapshot, err e
 	read := func(roles []string) error {
 		return d.useBench(ctx, func(b *bench) error {
 			if d.To.url != "" {
-				wanted, err = readDatabase(ctx, d.To.url)
+				wanted, d.wantedExtras, err = readDatabase(ctx, d.To.url)
 				wanted = wanted.Without(func(o *schema.Object) bool { return b.Ignores(o) || d.ignored.Matches(o) })
 				return err
 			}
@@ -80,7 +66,7 @@ func (d *diffing) readWanted(ctx context.Context) (wanted schema.Snapshot, err e
 				return err
 			}
 			d.passedOver = passedOver(d.statements, b.LeftOut)
-			if d.wantedExtras, err = b.extras(ctx); err != nil {
+			if d.wantedExtras, err = b.Extras(ctx, b.home); err != nil {
 				return err
 			}
 			wanted, err = d.snapshot(ctx, b)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -21,8 +22,7 @@ type built struct {
 	// outside describes what the directory did to roles, to the database itself and to large objects.
 	outside []string
 
-	// extras are those that it has added.
-	extras []extra
+	extras pgcatalog.Extras
 
 	// leftOut are the statements that a scratch database does not run.
 	leftOut []sqltext.Statement
@@ -71,10 +71,6 @@ func (s *squashing) build(ctx context.Context, directory files, timeZone string)
 		if result.before, err = b.Snapshot(ctx); err != nil {
 			return err
 		}
-		extrasBefore, err := b.extras(ctx)
-		if err != nil {
-			return err
-		}
 		b.LeftOut = nil
 		migrator, err := b.policy.Open(b.Driver(), directory.source())
 		if err != nil {
@@ -99,11 +95,9 @@ func (s *squashing) build(ctx context.Context, directory files, timeZone string)
 		if err != nil {
 			return err
 		}
-		extras, err := b.extras(ctx)
-		if err != nil {
+		if result.extras, err = b.Extras(ctx, b.home); err != nil {
 			return err
 		}
-		result.extras = without(extras, extrasBefore)
 		err = b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&result.outside)
 		result.outside = without(result.outside, outsideBefore)
 		return err
@@ -133,10 +127,10 @@ func (s *squashing) writeProved(ctx context.Context, original built, extras []st
 	}
 	result, err := s.build(ctx, squashed, "")
 	if err != nil {
-		return nil, fmt.Errorf("%w: the squashed file fails: %w%s", ErrNotProved, err, prologueAdvice(original))
+		return nil, fmt.Errorf("%w: the squashed file fails: %w%s", ErrNotProved, err, prologueAdvice(original, result))
 	}
 	var more []step
-	for _, e := range result.lacks(original) {
+	for _, e := range original.extras.Beyond(result.extras) {
 		if e.SQL != "" {
 			more = append(more, statement("%s", e.SQL))
 		}
@@ -145,13 +139,6 @@ func (s *squashing) writeProved(ctx context.Context, original built, extras []st
 		return s.writeProved(ctx, original, more)
 	}
 	return squashed, s.prove(result, original)
-}
-
-// lacks passes over the table of background work, which a squashed file has no need of.
-func (b built) lacks(original built) []extra {
-	return slices.DeleteFunc(without(original.extras, b.extras), func(e extra) bool {
-		return e.Table != "" && !slices.Contains(b.extras, extra{Table: e.Table})
-	})
 }
 
 func (s *squashing) prove(result, original built) error {
@@ -168,7 +155,7 @@ func (s *squashing) prove(result, original built) error {
 			ErrNotProved, strings.Join(names, ", "))
 	}
 	lost := without(original.outside, result.outside)
-	for _, e := range result.lacks(original) {
+	for _, e := range original.extras.Beyond(result.extras) {
 		lost = append(lost, e.About)
 	}
 	for _, statement := range original.leftOut {
@@ -181,15 +168,22 @@ func (s *squashing) prove(result, original built) error {
 	}
 	if len(lost) > 0 {
 		return fmt.Errorf("%w: the squashed file would lack %s%s",
-			ErrNotProved, strings.Join(lost, ", "), prologueAdvice(original))
+			ErrNotProved, strings.Join(lost, ", "), prologueAdvice(original, result))
+	}
+	for _, e := range result.extras.Beyond(original.extras) {
+		if e.Table == "" {
+			return fmt.Errorf("%w: the squashed file would keep %s, and the history removes that: "+
+				"pass a file with those statements as --prologue", ErrNotProved, e.About)
+		}
 	}
 	return nil
 }
 
-func comesFirst(e extra) bool { return e.SQL == "" && e.Table == "" }
+func comesFirst(e pgcatalog.Extra) bool { return e.SQL == "" }
 
-func prologueAdvice(original built) string {
-	if len(original.outside)+len(original.leftOut) == 0 && !slices.ContainsFunc(original.extras, comesFirst) {
+func prologueAdvice(original, result built) string {
+	lacking := original.extras.Beyond(result.extras)
+	if len(original.outside)+len(original.leftOut) == 0 && !slices.ContainsFunc(lacking, comesFirst) {
 		return ""
 	}
 	return "; the history reaches outside the schema, so pass a file with those statements as --prologue"

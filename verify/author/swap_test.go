@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify"
 	"github.com/pawlmigrate/pawl/verify/author"
 )
 
@@ -75,6 +76,13 @@ func TestASwapCarriesEverythingOver(t *testing.T) {
 			require.Len(t, draft.Notes, 1, draft.SQL)
 			require.Contains(t, written["3_widen_swap.up.sql"], "-- pawl:after 2\n", draft.Notes)
 			require.Subset(t, []string{"compatible"}, rulesBroken(draft), draft.Verified.Findings)
+			if c.to == "big" {
+				require.Empty(t, draft.Verified.Findings)
+				stepByStep, err := verify.Run(t.Context(),
+					verify.Config{Policy: verify.Stepwise(), Source: p.Source, ScratchURL: p.ScratchURL})
+				require.NoError(t, err)
+				require.Empty(t, stepByStep.Findings)
+			}
 			db.stepwise(p.Source)
 			db.exec(c.afterwards)
 			require.Equal(t, c.want, db.text(c.query))

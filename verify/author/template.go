@@ -26,7 +26,9 @@ func (d *diffing) writeForTemplate(ctx context.Context) error {
 		if err := b.migrate(ctx, d.Source); err != nil {
 			return fmt.Errorf("the template does not install on a scratch database: %w", err)
 		}
-		wanted, err = d.snapshot(ctx, b)
+		if wanted, err = d.snapshot(ctx, b); err == nil {
+			d.wantedExtras, err = b.Extras(ctx, b.home)
+		}
 		return err
 	})
 	if err != nil {
@@ -72,7 +74,9 @@ func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wante
 			if err := b.migrate(ctx, d.resultSource()); err != nil {
 				return d.failed(err)
 			}
-			got, err = d.snapshot(ctx, b)
+			if got, err = d.snapshot(ctx, b); err == nil {
+				d.builtExtras, err = b.Extras(ctx, b.home)
+			}
 			return err
 		})
 		if err != nil {

@@ -176,17 +176,22 @@ func codeOf(err error) string {
 	return ""
 }
 
-func readDatabase(ctx context.Context, url string) (schema.Snapshot, error) {
+func readDatabase(ctx context.Context, url string) (schema.Snapshot, pgcatalog.Extras, error) {
 	config, err := libpq.ParseConfig(url)
 	if err != nil {
-		return nil, fmt.Errorf("the wanted database's URL: %w", err)
+		return nil, nil, fmt.Errorf("the wanted database's URL: %w", err)
 	}
 	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
 	if err != nil {
-		return nil, fmt.Errorf("connect to the wanted database: %w", err)
+		return nil, nil, fmt.Errorf("connect to the wanted database: %w", err)
 	}
 	defer func() { _ = conn.Close(ctx) }()
-	return pgcatalog.Read(ctx, conn.PgConn())
+	extras, err := pgcatalog.ReadExtras(ctx, conn, "")
+	if err != nil {
+		return nil, nil, err
+	}
+	snapshot, err := pgcatalog.Read(ctx, conn.PgConn())
+	return snapshot, extras, err
 }
 
 func passedOver(statements, leftOut []sqltext.Statement) (notes []string) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -75,8 +75,6 @@ func (w *workshop) versionOf(src source.Source) (int64, error) {
 
 func (w *workshop) isEmpty() bool { return len(w.directory.Migrations)+len(w.directory.Others) == 0 }
 
-var aboutRoles = regexp.MustCompile(`(?i)\b(create|alter|drop)\s+(role|user|group)\b`)
-
 // mayMakeRoles reports whether the SQL may create roles. Two scratch databases would then
 // clash, since roles belong to the whole server.
 func (w *workshop) mayMakeRoles(more []sqltext.Statement) bool {
@@ -89,7 +87,7 @@ func (w *workshop) mayMakeRoles(more []sqltext.Statement) bool {
 	for _, script := range w.directory.Others {
 		statements = append(statements, script.Statements...)
 	}
-	return slices.ContainsFunc(statements, func(s sqltext.Statement) bool { return aboutRoles.MatchString(s.SQL) })
+	return slices.ContainsFunc(statements, sqlwords.MayChangeRoles)
 }
 
 // bench is a scratch database that the setup has prepared.

@@ -29,6 +29,10 @@ type NamespaceDef struct {
 	// Initial is set for a schema that every new database has. It holds the privileges that
 	// roles other than the owner have on it in a new database. It is not compared.
 	Initial []Privilege
+
+	// Uncommented is set if the schema public has lost the comment that every new database gives it.
+	// While it has that comment, [Object].Comment is empty.
+	Uncommented bool
 }
 
 // ExtensionDef defines an extension. Its version is left out, since it depends on

@@ -12,6 +12,8 @@ import (
 func (o *Object) Describe() string {
 	var d description
 	switch {
+	case o.Namespace != nil:
+		d.when(o.Namespace.Uncommented, "COMMENT NULL")
 	case o.Extension != nil:
 		d.with("SCHEMA ", o.Extension.Schema)
 	case o.Table != nil:

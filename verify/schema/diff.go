@@ -89,8 +89,12 @@ var kindOrder = []Kind{
 }
 
 func compare(a, b *Object) int {
-	if a.Kind != b.Kind {
-		return cmp.Compare(slices.Index(kindOrder, a.Kind), slices.Index(kindOrder, b.Kind))
+	return cmp.Or(compareKinds(a.Kind, b.Kind), cmp.Compare(a.Position, b.Position), strings.Compare(a.Name, b.Name))
+}
+
+func compareKinds(a, b Kind) int {
+	if a == b {
+		return 0
 	}
-	return cmp.Or(cmp.Compare(a.Position, b.Position), strings.Compare(a.Name, b.Name))
+	return cmp.Compare(slices.Index(kindOrder, a), slices.Index(kindOrder, b))
 }

@@ -10,6 +10,31 @@
 		AND CASE WHEN g.tgparentid = 0 THEN NOT g.tgisinternal
 		ELSE g.tgenabled <> (SELECT tgenabled FROM pg_trigger WHERE oid = g.tgparentid AND tgconstrindid = 0) END
 
+	-- The triggers that enforce a constraint are listed only if they have been switched, as by DISABLE TRIGGER ALL.
+	-- Their names have their OIDs in them, so they are known by their constraint and their function.
+	UNION ALL
+	SELECT json_build_object('root', r.root, 'id', g.oid::int8, 'kind', 'object', 'parent', r.name,
+		'name', format('%s.%s of %I on %s', r.name, g.tgfoid::regproc, k.conname, k.conrelid::regclass),
+		'schema', n.nspname, 'local', k.conname,
+		'needs', (WITH RECURSIVE copies AS (SELECT k.conrelid, k.conname, k.conparentid
+				UNION ALL SELECT p.conrelid, p.conname, p.conparentid
+				FROM copies JOIN pg_constraint p ON p.oid = copies.conparentid)
+			SELECT json_agg(json_build_object('kind', 'constraint',
+				'name', format('%s.%I', conrelid::regclass, conname))) FROM copies),
+		'other', json_build_object('undo', format(s.switch, 'ENABLE'), 'create', ARRAY[format(s.switch,
+			CASE g.tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'R' THEN 'ENABLE REPLICA' ELSE 'ENABLE ALWAYS' END)]))
+	FROM pg_trigger g
+	CROSS JOIN LATERAL (
+		SELECT conrelid, conname, conparentid FROM pg_constraint WHERE oid = g.tgconstraint OFFSET 0) k
+	CROSS JOIN LATERAL (SELECT concat(E'DO $switch$ BEGIN EXECUTE (\n',
+		E'    SELECT format(''ALTER TABLE ONLY %%s %s TRIGGER %%I'', tgrelid::regclass, tgname)\n',
+		E'    FROM pg_trigger JOIN pg_constraint k ON k.oid = tgconstraint\n',
+		replace(format(E'    WHERE conrelid = %L::regclass AND conname = %L\n'
+			'        AND tgrelid = %L::regclass AND tgfoid = %L::regproc',
+			k.conrelid::regclass, k.conname, r.name, g.tgfoid::regproc), '%', '%%'),
+		E');\nEND $switch$')) s(switch)
+	WHERE c.relhastriggers AND g.tgrelid = c.oid AND g.tgisinternal AND g.tgconstrindid <> 0 AND g.tgenabled <> 'O'
+
 	UNION ALL
 	SELECT json_build_object('root', r.root, 'id', p.oid::int8, 'kind', 'row policy', 'parent', r.name,
 		'at', {{at "pg_policy" "p.oid" "0"}},

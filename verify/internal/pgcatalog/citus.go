@@ -33,8 +33,11 @@ func IsDistribution(o *schema.Object) bool {
 	return o.Kind == schema.Other && strings.HasPrefix(o.Name, distributionPrefix)
 }
 
-// addDistribution adds those objects to a snapshot. It does nothing in a database without Citus.
-func addDistribution(ctx context.Context, conn *pgconn.PgConn, snapshot schema.Snapshot) error {
+// addDistribution adds those objects to a snapshot, for the tables that were read. It does nothing in
+// a database without Citus.
+func addDistribution(
+	ctx context.Context, conn *pgconn.PgConn, snapshot schema.Snapshot, has func(table schema.Key) bool,
+) error {
 	if snapshot[schema.Key{Kind: schema.Extension, Name: "citus"}] == nil {
 		return nil
 	}
@@ -44,7 +47,7 @@ func addDistribution(ctx context.Context, conn *pgconn.PgConn, snapshot schema.S
 	}
 	for _, row := range results[0].Rows {
 		table := schema.Key{Kind: schema.Table, Name: string(row[0])}
-		if snapshot[table] == nil {
+		if !has(table) {
 			continue
 		}
 		object := &schema.Object{

@@ -20,32 +20,36 @@ type row struct {
 // Decode returns the objects in a JSON array of rows from [Queries]. They have no
 // dependencies, which only [Read] finds.
 func Decode(data []byte) ([]*schema.Object, error) {
-	rows, err := decodeRows(data)
+	var rows []*row
+	if err := json.Unmarshal(data, &rows); err != nil {
+		return nil, fmt.Errorf("decode the catalog: %w", err)
+	}
 	var objects []*schema.Object
 	for _, r := range rows {
-		objects = append(objects, r.objects()...)
+		objects = append(objects, r.complete().objects()...)
 	}
-	return objects, err
+	return objects, nil
 }
 
 // actions spells out the catalog's letters for what a foreign key does.
 var actions = map[string]string{"r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 
-func decodeRows(data []byte) ([]*row, error) {
-	var rows []*row
-	if err := json.Unmarshal(data, &rows); err != nil {
-		return nil, fmt.Errorf("decode the catalog: %w", err)
+// complete does what the queries leave to the client.
+func (r *row) complete() *row {
+	if r.Constraint.Is(schema.ForeignKey) {
+		key := r.Constraint.References
+		key.OnUpdate, key.OnDelete = actions[key.OnUpdate], actions[key.OnDelete]
 	}
-	for _, r := range rows {
-		if r.Constraint.Is(schema.ForeignKey) {
-			key := r.Constraint.References
-			key.OnUpdate, key.OnDelete = actions[key.OnUpdate], actions[key.OnDelete]
-		}
-		if d := r.DefaultPrivileges; d != nil {
-			d.Privileges, d.BuiltIn = inOrder(d.Privileges), inOrder(d.BuiltIn)
-		}
+	if d := r.DefaultPrivileges; d != nil {
+		d.Privileges, d.BuiltIn = inOrder(d.Privileges), inOrder(d.BuiltIn)
 	}
-	return rows, nil
+	return r
+}
+
+func (r *row) addTo(snapshot schema.Snapshot) {
+	for _, object := range r.objects() {
+		snapshot[object.Key()] = object
+	}
 }
 
 // objects returns the row's object, and a grant for each grantee.

@@ -2,7 +2,6 @@ package pgcatalog
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,22 +27,24 @@ type dependency struct {
 	how      byte
 }
 
+func decodeDependency(values [][]byte) (d dependency, _ error) {
+	for i, field := range []*uint32{&d.from[0], &d.from[1], &d.from[2], &d.on[0], &d.on[1], &d.on[2]} {
+		number, err := strconv.ParseUint(string(values[i]), 10, 32)
+		if err != nil {
+			return d, err
+		}
+		*field = uint32(number)
+	}
+	d.how = values[6][0]
+	return d, nil
+}
+
 // link fills in what each object needs. The server has more objects than the model:
 // an array type, a view's rule, a column's default, the members of an extension.
 // Each of those stands for the object that it is part of.
-func link(snapshot schema.Snapshot, objects map[address]*schema.Object, rows [][][]byte) error {
-	dependencies := make([]dependency, len(rows))
+func link(snapshot schema.Snapshot, objects map[address]*schema.Object, dependencies []dependency) {
 	partOf := map[address]address{}
-	for i, values := range rows {
-		d := &dependencies[i]
-		for j := range 6 {
-			number, err := strconv.ParseUint(string(values[j]), 10, 32)
-			if err != nil {
-				return fmt.Errorf("decode the catalog's dependencies: %w", err)
-			}
-			[]*address{&d.from, &d.on}[j/3][j%3] = uint32(number)
-		}
-		d.how = values[6][0]
+	for _, d := range dependencies {
 		if d.how == 'i' || d.how == 'e' || d.how == 'a' && d.from[0] == pgAttrdef {
 			partOf[d.from] = d.on
 		}
@@ -86,7 +87,6 @@ func link(snapshot schema.Snapshot, objects map[address]*schema.Object, rows [][
 			object.Column.DefaultNeeds = sortedKeys(object.Column.DefaultNeeds)
 		}
 	}
-	return nil
 }
 
 func sortedKeys(keys []schema.Key) []schema.Key {

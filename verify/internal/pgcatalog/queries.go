@@ -7,7 +7,7 @@ import (
 	"text/template"
 )
 
-//go:embed *.sql
+//go:embed relations.sql attachments.sql functions.sql types.sql rest.sql others.sql
 var sqlFiles embed.FS
 
 // Settings returns the settings that [Queries] need in order to print the same text on
@@ -21,7 +21,7 @@ func Settings() []string {
 	}
 }
 
-// Queries are SQL expressions that each give a JSON array for [Decode].
+// Queries each give a row of JSON for every object. See [AsArray].
 type Queries struct {
 	// Relations, Functions and Types describe some objects and their parts.
 	Relations, Functions, Types string
@@ -51,14 +51,23 @@ func NewQueries(relations, functions, types string) Queries {
 			template.Must(templates, templates.ExecuteTemplate(&query, file, oids))
 			queries[i] = query.String()
 		}
-		return "(SELECT coalesce(json_agg(object), '[]') FROM (\n" + strings.Join(queries, "\nUNION ALL\n") +
-			") objects(object))"
+		return strings.Join(queries, "\nUNION ALL\n")
 	}
 	return Queries{
 		Relations: render(relations, "relations.sql"), Attachments: render(relations, "attachments.sql"),
 		Functions: render(functions, "functions.sql"), Types: render(types, "types.sql"),
 		Rest: render("", "rest.sql", "others.sql"),
 	}
+}
+
+// AsArray turns one of the [Queries] into an SQL expression that gives a JSON array for [Decode].
+func AsArray(query string) string {
+	return "(SELECT coalesce(json_agg(object), '[]') FROM (\n" + query + ") objects(object))"
+}
+
+// script joins the queries in the order that [stream] expects.
+func (q Queries) script() string {
+	return strings.Join([]string{q.Attachments, q.Relations, q.Functions, q.Types, q.Rest}, "; ")
 }
 
 // atSQL gives the address by which pg_depend knows an object.

@@ -1,14 +1,13 @@
 // Package pgcatalog reads a schema from the catalog of PostgreSQL 14 to 18.
 //
-// It covers what pg_dump --schema-only does, except for user mappings, subscriptions,
-// security labels, and the versions and comments of extensions. Of an object that needs
-// code in C, such as a procedural language, only the name is read.
+// It covers what pg_dump --schema-only does, except for what [ReadExtras] lists. Of an object
+// that needs code in C, such as a procedural language, only the name is read.
 package pgcatalog
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 
@@ -24,7 +23,7 @@ var wholeSchemaSQL = sync.OnceValue(func() string {
 	}
 	q := NewQueries(all("pg_class", " AND relkind NOT IN ('i', 'I', 't')"), all("pg_proc", ""),
 		all("pg_type", " AND typrelid = 0 AND typarray <> 0"))
-	return "SELECT " + strings.Join([]string{q.Relations, q.Attachments, q.Functions, q.Types, q.Rest}, "; SELECT ")
+	return q.script()
 })
 
 // Read returns the whole schema, in one round trip, and leaves the session and any open
@@ -37,10 +36,57 @@ func Read(ctx context.Context, conn *pgconn.PgConn) (schema.Snapshot, error) {
 // ReadAs is like [Read], for a database whose migrations are run by another role. role is
 // a quoted name, as in [schema.Object].Owner.
 func ReadAs(ctx context.Context, conn *pgconn.PgConn, role string) (schema.Snapshot, error) {
-	return read(ctx, conn, role, wholeSchemaSQL(), dependenciesSQL)
+	return read(ctx, conn, role, wholeSchemaSQL()+"; "+dependenciesSQL)
 }
 
-func read(ctx context.Context, conn *pgconn.PgConn, role, queries, dependencyQuery string) (schema.Snapshot, error) {
+func read(ctx context.Context, conn *pgconn.PgConn, role, queries string) (schema.Snapshot, error) {
+	snapshot, addresses := schema.Snapshot{}, map[address]*schema.Object{}
+	dependencies, err := stream(ctx, conn, role, queries, func(_ int, r *row) {
+		addresses[r.At] = &r.Object
+		r.addTo(snapshot)
+	})
+	if err != nil {
+		return nil, err
+	}
+	link(snapshot, addresses, dependencies)
+	return snapshot, addDistribution(ctx, conn, snapshot, func(table schema.Key) bool { return snapshot[table] != nil })
+}
+
+// ReadInPieces is like [ReadAs], but need not hold the whole schema in memory. It calls use for each
+// relation with its parts, and then for the rest. It does not fill in the objects' dependencies.
+func ReadInPieces(ctx context.Context, conn *pgconn.PgConn, role string, use func(schema.Snapshot)) error {
+	const attachmentsQuery, relationsQuery = 0, 1
+	attachments, piece, root := map[uint32][]*row{}, schema.Snapshot{}, uint32(0)
+	_, err := stream(ctx, conn, role, wholeSchemaSQL(), func(query int, r *row) {
+		if query == attachmentsQuery {
+			attachments[r.Root] = append(attachments[r.Root], r)
+			return
+		}
+		relation := uint32(0)
+		if query == relationsQuery {
+			relation = r.Root
+		}
+		if relation != root {
+			use(piece)
+			piece, root = schema.Snapshot{}, relation
+			for _, attachment := range attachments[root] {
+				attachment.addTo(piece)
+			}
+		}
+		r.addTo(piece)
+	})
+	if err == nil {
+		err = addDistribution(ctx, conn, piece, func(schema.Key) bool { return true })
+		use(piece)
+	}
+	return err
+}
+
+// stream runs the queries, and calls use with each object as it arrives, and with the number of its query.
+// It returns the rows of dependenciesSQL, if that is among them.
+func stream(
+	ctx context.Context, conn *pgconn.PgConn, role, queries string, use func(query int, r *row),
+) (dependencies []dependency, err error) {
 	if role != "" {
 		queries = strings.ReplaceAll(queries, migratingRoleSQL, sqltext.Postgres.QuoteText(role))
 	}
@@ -48,31 +94,31 @@ func read(ctx context.Context, conn *pgconn.PgConn, role, queries, dependencyQue
 	if conn.TxStatus() != 'I' {
 		begin, end = "SAVEPOINT pawl_read", "ROLLBACK TO pawl_read; RELEASE pawl_read"
 	}
-	script := begin + "; SET LOCAL " + strings.Join(Settings(), "; SET LOCAL ") + "; " + queries + "; " +
-		dependencyQuery + "; " + end
-	results, err := conn.Exec(ctx, script).ReadAll()
-	if err != nil {
-		_ = conn.Exec(ctx, end).Close() // the first error is the one to report
-		return nil, fmt.Errorf("read the catalog: %w", err)
-	}
-
-	snapshot, addresses := schema.Snapshot{}, map[address]*schema.Object{}
-	results = slices.DeleteFunc(results, func(result *pgconn.Result) bool { return !result.CommandTag.Select() })
-	descriptions, dependencies := results[:len(results)-1], results[len(results)-1]
-	for _, result := range descriptions {
-		rows, err := decodeRows(result.Rows[0][0])
-		if err != nil {
-			return nil, err
-		}
-		for _, r := range rows {
-			addresses[r.At] = &r.Object
-			for _, object := range r.objects() {
-				snapshot[object.Key()] = object
+	results := conn.Exec(ctx, begin+"; SET LOCAL "+strings.Join(Settings(), "; SET LOCAL ")+"; "+queries+"; "+end)
+	for query := 0; results.NextResult(); {
+		rows := results.ResultReader()
+		for err == nil && rows.NextRow() {
+			if values := rows.Values(); len(values) > 1 {
+				var d dependency
+				d, err = decodeDependency(values)
+				dependencies = append(dependencies, d)
+				continue
+			}
+			r := new(row)
+			if err = json.Unmarshal(rows.Values()[0], r); err == nil {
+				use(query, r.complete())
 			}
 		}
+		if tag, _ := rows.Close(); tag.Select() { // results.Close has the error too
+			query++
+		}
 	}
-	if err := link(snapshot, addresses, dependencies.Rows); err != nil {
-		return nil, err
+	if failed := results.Close(); failed != nil {
+		_ = conn.Exec(ctx, end).Close() // the first error is the one to report
+		err = failed
 	}
-	return snapshot, addDistribution(ctx, conn, snapshot)
+	if err != nil {
+		return nil, fmt.Errorf("read the catalog: %w", err)
+	}
+	return dependencies, nil
 }

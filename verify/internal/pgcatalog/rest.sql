@@ -1,14 +1,16 @@
 -- The comment and the owner that every server gives the schema public are not the user's.
 SELECT json_build_object('id', n.oid::int8, 'kind', 'schema', 'at', {{at "pg_namespace" "n.oid" "0"}},
 	'name', quote_ident(n.nspname), 'schema', n.nspname, 'local', n.nspname,
-	'comment', nullif({{comment "pg_namespace" "n.oid" "0"}}, 'standard public schema'),
+	'comment', CASE WHEN (n.nspname, d.comment) <> ('public', 'standard public schema') THEN d.comment END,
 	'owner', CASE WHEN n.nspname <> 'public' OR n.nspowner >= 16384 THEN {{role "n.nspowner"}} END,
-	'namespace', json_build_object('initial', CASE WHEN n.nspname = 'public' THEN (
+	'namespace', json_build_object('uncommented', n.nspname = 'public' AND d.comment IS NULL,
+		'initial', CASE WHEN n.nspname = 'public' THEN (
 		SELECT json_agg(json_build_object('grantee', 'PUBLIC', 'name', name))
 		FROM unnest('{CREATE, USAGE}'::text[]) name
 		WHERE name = 'USAGE' OR current_setting('server_version_num')::int < 150000) END),
 	'privileges', {{privileges "n.nspacl" "'n'" "n.nspowner"}})
-FROM pg_namespace n WHERE n.nspname = 'public' OR n.nspname !~ '^pg_' AND {{ours "pg_namespace" "n.oid"}}
+FROM pg_namespace n CROSS JOIN LATERAL (SELECT {{comment "pg_namespace" "n.oid" "0"}}) d(comment)
+WHERE n.nspname = 'public' OR n.nspname !~ '^pg_' AND {{ours "pg_namespace" "n.oid"}}
 
 UNION ALL
 SELECT json_build_object('id', e.oid::int8, 'kind', 'extension', 'at', {{at "pg_extension" "e.oid" "0"}},

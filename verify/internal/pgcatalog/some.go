@@ -25,9 +25,9 @@ var someSchemasSQL = sync.OnceValue(func() string {
 			catalog, chosenSchemas, which)
 	}
 	q := NewQueries(in("pg_class", ""), in("pg_proc", ""), in("pg_type", " AND typrelid = 0 AND typarray <> 0"))
-	rest := strings.Replace(q.Rest, "FROM pg_namespace n WHERE",
-		"FROM (SELECT * FROM pg_namespace WHERE oid = ANY ("+chosenSchemas+")) n WHERE", 1)
-	return "SELECT " + strings.Join([]string{q.Relations, q.Attachments, q.Functions, q.Types, rest}, "; SELECT ")
+	q.Rest = strings.Replace(q.Rest, "FROM pg_namespace n CROSS",
+		"FROM (SELECT * FROM pg_namespace WHERE oid = ANY ("+chosenSchemas+")) n CROSS", 1)
+	return q.script()
 })
 
 // ReadSchemas is like [ReadAs], but reads only the tables, routines and types of some
@@ -40,5 +40,5 @@ func ReadSchemas(ctx context.Context, conn *pgconn.PgConn, role string, schemas 
 	}
 	choose := "DO " + sqltext.DollarQuote(" BEGIN PERFORM set_config('pawl.schemas', ARRAY["+
 		strings.Join(quoted, ", ")+"]::text[]::text, true); END ")
-	return read(ctx, conn, role, choose+"; "+someSchemasSQL(), "SELECT WHERE false")
+	return read(ctx, conn, role, choose+"; "+someSchemasSQL())
 }

@@ -67,7 +67,10 @@ func newDatabase(snapshot schema.Snapshot) schema.Snapshot {
 		if o.Namespace == nil || len(o.Namespace.Initial) == 0 {
 			continue
 		}
-		initial[key] = &schema.Object{Kind: o.Kind, Name: o.Name, Schema: o.Schema, Local: o.Local}
+		initial[key] = &schema.Object{
+			Kind: o.Kind, Name: o.Name, Schema: o.Schema, Local: o.Local,
+			Namespace: &schema.NamespaceDef{Initial: o.Namespace.Initial},
+		}
 		grant := &schema.Object{
 			Kind: schema.Grant, Name: o.Name + " to PUBLIC", Parent: o.Name, Schema: o.Schema, Local: "PUBLIC",
 			Grant: &schema.GrantDef{Privileges: o.Namespace.Initial},

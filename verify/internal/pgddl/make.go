@@ -124,15 +124,25 @@ func (p *planner) changeOwner(s *step, old, now *schema.Object) {
 }
 
 func (p *planner) changeComment(s *step, old, now *schema.Object) {
-	if old == nil && now.Comment == "" || old != nil && old.Comment == now.Comment {
+	if commentOf(old) == commentOf(now) {
 		return
 	}
 	text, on := "NULL", target(now)
-	if now.Comment != "" {
-		text = literal(now.Comment)
+	if commentOf(now) != "" {
+		text = literal(commentOf(now))
 	}
 	if parent := p.to.parents[now]; now.Constraint != nil && parent.Domain != nil {
 		on = join("CONSTRAINT", localName(now), "ON DOMAIN", parent.Name)
 	}
 	s.add(Alters, "COMMENT ON", on, "IS", text)
+}
+
+func commentOf(o *schema.Object) string {
+	switch {
+	case o == nil:
+		return ""
+	case o.Comment == "" && o.Namespace != nil && len(o.Namespace.Initial) > 0 && !o.Namespace.Uncommented:
+		return "standard public schema"
+	}
+	return o.Comment
 }

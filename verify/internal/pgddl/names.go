@@ -64,6 +64,9 @@ func (n localNames) shorten(sql string) string {
 			(rest.At("::", "regclass") || i > 1 && tokens[i-2].IsAny("nextval", "setval")):
 			text.WriteString(sql[written:token.Offset] + literal(n.shorten(token.Value())))
 			written = token.Offset + len(token.Text)
+		case token.Kind == sqltext.String && i == 1 && tokens[0].Is("do"):
+			text.WriteString(sql[written:token.Offset] + sqltext.DollarQuote(n.shorten(token.Value())))
+			written = token.Offset + len(token.Text)
 		case token.IsName() && token.Name() == n.schema && len(rest) > 1 && rest[0].Is(".") && rest[1].IsName() &&
 			(i == 0 || !tokens[i-1].Is(".")) && n.known[rest[1].Name()] && !namesSubquery(tokens, rest[1].Text):
 			text.WriteString(sql[written:token.Offset])

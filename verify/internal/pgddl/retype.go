@@ -235,13 +235,24 @@ func (p *planner) isLossy(from, to string) bool {
 				after := p.to.column(is.object, attribute.Local)
 				return after == nil || p.isLossy(attribute.Type, after.Type)
 			})
-	case was.name == is.name && slices.Equal(was.limits, is.limits), isText(is.name), among(is.name, "json", "jsonb"):
+	case was.name == is.name && slices.Equal(was.limits, is.limits), isText(is.name), is.name == "json":
 		return false
+	case is.name == "jsonb": // it keeps only the last of an object's duplicate keys
+		return was.name == "json" || isText(was.name) || was.object != nil && isComposite(was.object) &&
+			slices.ContainsFunc(p.from.columns(was.object), func(o *schema.Object) bool {
+				return !isText(o.Type) && p.isLossy(o.Type, "jsonb")
+			})
 	case among(is.name, "name", `"char"`, "real", "money", "date"):
 		return was.name != "smallint"
-	case isText(was.name), was.object != nil, is.object != nil: // text is parsed, and what has no place is passed over
-		return (is.name == "numeric" || isTime(is.name)) && len(is.limits) > 0 || is.name == "double precision" ||
-			isTime(is.name) && !among(is.name, "timestamp with time zone", "interval")
+	case is.object != nil && isComposite(is.object):
+		return slices.ContainsFunc(p.to.columns(is.object), func(o *schema.Object) bool { return p.isLossy("text", o.Type) })
+	case is.object != nil:
+		return is.object.DataType.Form != schema.Enum &&
+			p.isLossy("text", cmp.Or(is.object.DataType.Subtype, "unknown"))
+	case isText(was.name), was.object != nil: // text is parsed, and what has no place is passed over
+		return len(is.limits) > 0 && !strings.HasPrefix(is.name, "bit") || !among(is.name,
+			"smallint", "integer", "bigint", "numeric", "boolean", "uuid", "bytea", "xml", "inet", "cidr", "macaddr",
+			"macaddr8", "bit", "bit varying", "timestamp with time zone", "interval", "public.citext")
 	case is.name == "double precision":
 		return !among(was.name, "smallint", "integer", "real", "boolean")
 	case among(was.name, "real", "double precision"): // even numeric gets fewer digits than these have

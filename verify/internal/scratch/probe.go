@@ -30,8 +30,9 @@ var installSQL = sync.OnceValue(func() string {
 	q := pgcatalog.NewQueries("relations", "functions", "types")
 	return strings.NewReplacer(
 		"$SETTINGS", "SET "+strings.Join(pgcatalog.Settings(), " SET "), "$CODE", observationCode,
-		"$RELATIONS", q.Relations, "$ATTACHMENTS", q.Attachments, "$FUNCTIONS", q.Functions, "$TYPES", q.Types,
-		"$REST", q.Rest,
+		"$RELATIONS", pgcatalog.AsArray(q.Relations), "$ATTACHMENTS", pgcatalog.AsArray(q.Attachments),
+		"$FUNCTIONS", pgcatalog.AsArray(q.Functions), "$TYPES", pgcatalog.AsArray(q.Types),
+		"$REST", pgcatalog.AsArray(q.Rest),
 	).Replace(probeSQL)
 })
 

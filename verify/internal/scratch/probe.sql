@@ -195,7 +195,7 @@ BEGIN
 				UNION ALL SELECT ctid, xmin FROM pg_class
 					WHERE oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
 				UNION ALL SELECT ctid, xmin FROM pg_trigger WHERE tgrelid = c.oid
-					AND (NOT tgisinternal OR c.relispartition)
+					AND (NOT tgisinternal OR c.relispartition OR tgenabled <> 'O')
 				UNION ALL SELECT ctid, xmin FROM pg_rewrite WHERE ev_class = c.oid
 				UNION ALL SELECT ctid, xmin FROM pg_policy WHERE polrelid = c.oid) rows(place, writer))
 			FROM pg_class c WHERE c.oid = ANY (relations) AND c.relkind IN ('r', 'p', 'v', 'm')
@@ -215,7 +215,8 @@ BEGIN
 	BEGIN
 		IF relations <> '{}' AND EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations) AND relkind <> 't') THEN
 			parts := parts || $RELATIONS;
-			IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (relations) AND (NOT tgisinternal OR tgparentid <> 0))
+			IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (relations)
+					AND (NOT tgisinternal OR tgparentid <> 0 OR tgenabled <> 'O'))
 				OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY (relations) AND rulename <> '_RETURN')
 				OR EXISTS (SELECT FROM pg_policy WHERE polrelid = ANY (relations))
 				OR EXISTS (SELECT FROM pg_statistic_ext WHERE stxrelid = ANY (relations)) THEN

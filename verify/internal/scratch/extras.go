@@ -1,0 +1,22 @@
+package scratch
+
+import (
+	"context"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
+)
+
+// Extras lists what a PostgreSQL database has beyond its snapshot. Their SQL leaves names in the
+// schema home unqualified.
+func (db *Database) Extras(ctx context.Context, home string) (pgcatalog.Extras, error) {
+	return pgcatalog.ReadExtras(ctx, db.conn, home, VersionTables(db.ledger)...)
+}
+
+// VersionTables names the tables for which [IsVersionTable] is true.
+func VersionTables(ledger driver.Ledger) (names []string) {
+	for _, table := range ledger.Tables {
+		names = append(names, table.Name, ledger.WorkTable())
+	}
+	return names
+}
