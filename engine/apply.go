@@ -28,7 +28,7 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 		events = newProgress(units, func(event Event) { s.config.emit(ctx, event) })
 		defer func(before int) { events.end(err, len(result.Steps)-before) }(len(result.Steps))
 	}
-	program := s.config.program()
+	program := s.program()
 
 	tries := new(retries)
 	if s.postponement != nil {

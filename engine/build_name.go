@@ -16,10 +16,10 @@ func WithBuildName(name string) Option {
 	return Option{common: func(c *Config) { c.buildName = name }}
 }
 
-// program is who makes a run. What cannot be found out is left empty, since the run does not depend on it.
-func (c *Config) program() driver.Program {
+// programNamed describes this process. What cannot be found out is left empty, since no run depends on it.
+func programNamed(buildName string) driver.Program {
 	host, _ := os.Hostname()
-	return driver.Program{Host: storable(host), Build: storable(cmp.Or(c.buildName, stampedBuild()))}
+	return driver.Program{Host: storable(host), Build: storable(cmp.Or(buildName, stampedBuild()))}
 }
 
 func stampedBuild() string {

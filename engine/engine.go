@@ -1,14 +1,3 @@
-// Package engine runs a [Policy] against a [driver.Driver].
-//
-// A run has three steps, each of which a driver can do in one round trip:
-//
-//  1. Read the state with no lock. If the policy has nothing to do, return.
-//  2. Take the lock, read the state again, and let the policy decide again.
-//  3. Apply the work, record it and commit, within the [LockBudget].
-//
-// Applications use this package for what all policies share: options such as
-// [WithLogger], errors such as [ErrSchemaBehind], each [Event], and [Status].
-// The author of a policy also uses [New], [Configure] and [Files].
 package engine
 
 import (
@@ -36,6 +25,9 @@ type Engine struct {
 
 	// planned is the decision that a plan shows.
 	planned Decision
+
+	// program looks the process up when a run first has something to record. The targets of a fleet share it.
+	program func() driver.Program
 }
 
 // Result is what a run did. After an error it holds what did get committed.
@@ -81,7 +73,8 @@ type Confirm func(summary []string) bool
 func New(drv driver.Driver, policy Policy, config Config) *Engine {
 	ledger := policy.Ledger()
 	ledger.Schema = config.schema
-	return &Engine{driver: drv, policy: policy, ledger: ledger, config: config, planned: policy.Decide}
+	program := sync.OnceValue(func() driver.Program { return programNamed(config.buildName) })
+	return &Engine{driver: drv, policy: policy, ledger: ledger, config: config, planned: policy.Decide, program: program}
 }
 
 // Deciding returns an engine whose plans show the given decision in place of the policy's usual one.
