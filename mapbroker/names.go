@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -81,12 +82,11 @@ func objectNames(tokens iter.Seq[sqltext.Token]) iter.Seq[string] {
 // namesIn returns the names in a template, also those in its functions' bodies.
 func namesIn(template string) map[string]bool {
 	names := map[string]bool{}
-	descend(template, bodyAndItsStrings, func(token sqltext.Token) bool {
+	for token := range sqlparse.Code(dialect, template, bodyAndItsStrings) {
 		if token.IsName() {
 			names[token.Name()] = true
 		}
-		return true
-	})
+	}
 	return names
 }
 

@@ -53,21 +53,7 @@ func firstWords(statement sqltext.Statement) sqlparse.Cursor {
 }
 
 // codeTokens yields the tokens that the server reads, those inside /*! */ included.
-func codeTokens(text string) iter.Seq[sqltext.Token] {
-	return func(yield func(sqltext.Token) bool) {
-		for token := range dialect.Tokens(text) {
-			if token.Kind == sqltext.CodeComment {
-				for inner := range codeTokens(token.Value()) {
-					if !yield(inner) {
-						return
-					}
-				}
-			} else if token.Kind != sqltext.Comment && !yield(token) {
-				return
-			}
-		}
-	}
-}
+func codeTokens(text string) iter.Seq[sqltext.Token] { return sqlparse.Code(dialect, text, 0) }
 
 func isSavepoint(head sqlparse.Cursor) bool {
 	return head.AtAny("savepoint", "release") || head.At("rollback", "to") || head.At("rollback", "work", "to")

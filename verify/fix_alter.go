@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -300,15 +301,11 @@ func (f *fixer) addKeptInStep(r *recipe, table, column, value string) {
 	tokens := slices.Collect(sqltext.Postgres.Tokens(table))
 	alias := tokens[len(tokens)-1]
 	trigger, replace := quoteName(alias.Name()+"_fill_"+wordsOf(column)[0]), f.guard("OR REPLACE ")
-	body := fmt.Sprintf("BEGIN\n  SELECT %s INTO NEW.%s FROM (SELECT NEW.*) %s;\n  RETURN NEW;\nEND",
+	body := fmt.Sprintf("\nBEGIN\n  SELECT %s INTO NEW.%s FROM (SELECT NEW.*) %s;\n  RETURN NEW;\nEND ",
 		value, column, alias.Text)
-	tag := "$$"
-	for strings.Contains(body, tag) {
-		tag = "$f" + tag[1:]
-	}
 	r.plain = append(r.plain,
-		fmt.Sprintf("CREATE %sFUNCTION %s() RETURNS trigger LANGUAGE plpgsql AS %s\n%s %[3]s",
-			replace, trigger, tag, body),
+		fmt.Sprintf("CREATE %sFUNCTION %s() RETURNS trigger LANGUAGE plpgsql AS %s",
+			replace, trigger, pgddl.QuoteBody(body)),
 		fmt.Sprintf("CREATE %sTRIGGER %s BEFORE INSERT OR UPDATE ON %s FOR EACH ROW EXECUTE FUNCTION %[2]s()",
 			replace, trigger, strings.TrimPrefix(table, "ONLY ")))
 	r.marked = append(r.marked, "UPDATE "+table+" SET "+column+" = "+value)

@@ -46,7 +46,7 @@ func (s *swap) expand(ctx context.Context, plain []step) ([]step, error) {
 		body := "\nBEGIN\n    " + strings.Join(assignments, ";\n    ") + ";\n    RETURN NEW;\nEND\n"
 		steps = append(steps,
 			statement("CREATE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql%s AS %s",
-				function, settingsOf(columns), dollarQuoted(body)),
+				function, settingsOf(columns), pgddl.QuoteBody(body)),
 			statement("CREATE TRIGGER %s BEFORE INSERT OR UPDATE ON %s\n    FOR EACH ROW EXECUTE FUNCTION %s()",
 				trigger, table, function).
 				explained("Triggers fire in order of name, and this one has to be the last."),
@@ -142,14 +142,6 @@ func settingsOf(columns []step) (clauses string) {
 }
 
 var isAboutTime = regexp.MustCompile(`\b(timestamp|time|date)`)
-
-func dollarQuoted(body string) string {
-	tag := "$$"
-	for i := 1; strings.Contains(body, tag); i++ {
-		tag = fmt.Sprintf("$body%d$", i)
-	}
-	return tag + body + tag
-}
 
 // quietTriggers keeps the table's own triggers from firing for the backfill, since they
 // might stamp every row as updated. A trigger that lists columns fires only if the UPDATE

@@ -102,7 +102,7 @@ func whileOfType(sql string, column *schema.Object, home string) string {
 		// How the server prints a type of the user's depends on the search path.
 		hasType = "atttypid = to_regtype(" + quoteValue(shorten(column.Type, home)) + ")"
 	}
-	return "DO " + dollarQuoted(fmt.Sprintf(` BEGIN
+	return "DO " + pgddl.QuoteBody(fmt.Sprintf(` BEGIN
     IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = %s::regclass AND attname = %s
             AND %s) THEN
         %s;
@@ -112,5 +112,5 @@ END `, quoteValue(shorten(column.Parent, home)), quoteValue(column.Local), hasTy
 
 func unlessFails(sql, conditions string) string {
 	body := " BEGIN\n    " + sql + ";\nEXCEPTION WHEN " + conditions + " THEN\n    NULL; -- It has run before.\nEND "
-	return "DO " + dollarQuoted(body)
+	return "DO " + pgddl.QuoteBody(body)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -118,7 +119,7 @@ func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sql
 	statements = slices.DeleteFunc(slices.Clone(statements), isRows)
 	for _, role := range roles {
 		create := "BEGIN CREATE ROLE " + dialect.QuoteName(role) + "; EXCEPTION WHEN duplicate_object THEN END"
-		statements = append(statements, sqltext.Statement{File: role, SQL: "DO " + dollarQuoted(create)})
+		statements = append(statements, sqltext.Statement{File: role, SQL: "DO " + pgddl.QuoteBody(create)})
 	}
 	for len(statements) > 0 {
 		waiting, err := b.loadWhatCan(ctx, statements)

@@ -4,6 +4,7 @@ package sqlwords
 import (
 	"slices"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -22,16 +23,10 @@ func Of(statement sqltext.Statement) Words {
 	if len(statement.SQL) > hugeStatement {
 		return digestOf(statement.SQL, depth)
 	}
-	return appendWords(nil, statement.SQL, depth)
-}
-
-func appendWords(words Words, sql string, depth int) Words {
-	for token := range sqltext.Postgres.Tokens(sql) {
-		switch {
-		case token.Kind == sqltext.Comment:
-		case token.Kind == sqltext.String && depth > 0:
-			words = appendWords(words, token.Value(), depth-1)
-		default:
+	var words Words
+	for token := range sqlparse.Code(sqltext.Postgres, statement.SQL, depth) {
+		// A statement that is put together from several strings goes on past the end of each.
+		if token != sqlparse.EndOfString {
 			words = append(words, wordFor(token))
 		}
 	}
