@@ -17,6 +17,10 @@ type Class struct {
 	// matters in a file that commits in parts and does not say where the parts end.
 	Joins bool
 
+	// Isolation is the level that the statement asks of its transaction, as SQL spells it, if that is
+	// not READ COMMITTED. A driver that gives one must obey [Unit].Isolation.
+	Isolation string
+
 	// Follows is set if the statement reads what the one before it left, as
 	// MySQL's ROW_COUNT() does, so that no record of progress may come between them.
 	Follows bool

@@ -18,6 +18,9 @@ type Unit struct {
 	// them. Nothing can undo them, so a bare unit should hold one statement.
 	Bare bool
 
+	// Isolation is empty, or what a [Class] gave for one of the unit's statements.
+	Isolation string
+
 	// IfCutShort is for a backend without TransactionalDDL, where part of a unit can take
 	// effect though the unit never commits. The driver records these changes before, or
 	// along with, the first of the steps' work that becomes permanent. They may or may not

@@ -10,7 +10,7 @@ import (
 
 // advise returns advice for the errors that are caused by how pawl runs files, and
 // that the same files would not meet in psql.
-func (c *conn) advise(report *driver.StatementError, unit driver.Unit) string {
+func advise(report *driver.StatementError, unit driver.Unit) string {
 	const shared = "the files of this run share one transaction, so "
 	switch report.Code {
 	case "55P04":
@@ -31,9 +31,6 @@ func (c *conn) advise(report *driver.StatementError, unit driver.Unit) string {
 				"raise the server's max_locks_per_transaction, or migrate in stages with earlier releases"
 		}
 	case "2D000", "25001":
-		if unit.Bare && c.losesSession {
-			return "behind a pooler, this client cannot run it outside a transaction: " + connectDirectly
-		}
 		return "this runs inside pawl's transaction, and can neither end it nor run outside it"
 	case "25006":
 		return "connect to the primary, as a role that may write"

@@ -66,10 +66,8 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 		out:      a,
 		confined: c.confined,
 		file:     c.file,
-		pooled:   c.session.pooled,
 		cleared:  slices.Clone(c.session.code.written),
 	}
-	a.writer.namesSchema = c.tables.ledger.Schema != ""
 	c.contention.unwatched, c.contention.lostRace = false, false
 	if err := a.readJobs(); err != nil {
 		return first, err
@@ -136,6 +134,7 @@ func (a *application) begin() error {
 	}
 	a.own(preparing, commitAndChain)
 	a.origin.pastUndoing = false
+	a.isolate(a.committed)
 
 	if len(c.contention.vacuumed) > 0 {
 		for _, oid := range c.contention.vacuumed {
@@ -225,9 +224,22 @@ func (a *application) commit() {
 		c.tables.shapes, c.file, c.contention, c.unflushed = shapes, file, contention{}, unflushed
 		c.inTransaction, c.inSession = !ends, !ends
 	})
+	if !ends {
+		a.isolate(index + 1)
+	}
 	if last && !ends {
 		a.own(preparing, park...)
 		a.then(false, func() { c.parked = true })
+	}
+}
+
+// isolate gives a new transaction the isolation level of its unit, since a chained one has that of the last.
+func (a *application) isolate(unit int) {
+	if unit < len(a.units) && a.units[unit].Isolation != "" {
+		a.own(preparing, setIsolation+a.units[unit].Isolation)
+		a.conn.isolated = true
+	} else if a.conn.isolated {
+		a.own(preparing, setIsolation+readCommitted)
 	}
 }
 
@@ -258,7 +270,7 @@ func (a *application) flush() error {
 	if len(a.pieces) == 0 {
 		return nil
 	}
-	return a.watch("", a.send)
+	return a.watch(watch{pid: a.conn.session.pid}, a.send)
 }
 
 func (a *application) send() error {
@@ -291,7 +303,7 @@ func (a *application) listener(statementAt func(int) sqltext.Statement) (listene
 
 func (a *application) callFunc(step driver.Step) error {
 	c, w := a.conn, &a.writer
-	if err := w.expect(step.Name, &opaqueCode, true); err != nil {
+	if err := w.expect(step.Name, &goCode, true); err != nil {
 		return err
 	}
 	// The function may take its time between statements.
@@ -309,7 +321,7 @@ func (a *application) callFunc(step driver.Step) error {
 		c.session.code.add(codeIn(sql))
 		w.file.named.add(sql)
 	}
-	return a.watch("", func() error {
+	return a.watch(watch{pid: c.session.pid}, func() error {
 		err := c.wire.WithTx(a.ctx, observe, func(tx any) error { return step.Func(a.ctx, tx) })
 		if err == nil {
 			return nil

@@ -19,17 +19,14 @@ const connectDirectly = "connect directly for this migration, or use pgx with no
 //
 // A session-level lock does that, provided that the session stays the same. It does on a direct
 // connection, and behind a pooler if the client can pipeline. Otherwise each statement outside a
-// transaction loses the session, so only a statement that may refuse a transaction runs outside one.
-// This connection then keeps its transaction and its lock, and a second connection does the work.
+// transaction loses the session. This connection then keeps its transaction and its lock, and a
+// second connection does the work.
 func (c *conn) prepareForBare(ctx context.Context, units []driver.Unit) error {
 	const secondConnectionWait = 5 * time.Second
 
 	_, pipelines := c.wire.(wire.Pipeliner)
-	if pipelines || c.inSession || !slices.ContainsFunc(units, func(unit driver.Unit) bool { return unit.Bare }) {
-		return nil
-	}
-	c.losesSession = c.session.pooled
-	if !c.losesSession || !slices.ContainsFunc(units, leavesTransaction) {
+	isBare := func(unit driver.Unit) bool { return unit.Bare }
+	if pipelines || !c.session.pooled || c.inSession || !slices.ContainsFunc(units, isBare) {
 		return nil
 	}
 	if c.tables.ledger.Schema != "" {
@@ -63,12 +60,8 @@ func (c *conn) beginAnew(ctx context.Context, then ...string) error {
 	})
 }
 
-func leavesTransaction(unit driver.Unit) bool {
-	return unit.Bare && slices.ContainsFunc(slices.Collect(statementsOf(unit.Steps...)), refusesTransaction)
-}
-
 func refusesTransaction(s sqltext.Statement) bool {
-	return s.Kind == sqltext.NonTransactional || isMaintenance(s) || mayCommit(s)
+	return s.Kind == sqltext.NonTransactional || isMaintenance(s)
 }
 
 func mayCommit(s sqltext.Statement) bool { return s.StartsWith(dialect, "do", "call") }
@@ -77,24 +70,20 @@ func refusedByPawl(reason string) error {
 	return &driver.StatementError{Message: reason, Err: errors.ErrUnsupported}
 }
 
-// needsTransaction reports whether a bare statement should run in a transaction of its own after all,
-// because it has the same effect there and is safer. A transaction can undo a cancellation that a
-// handler has caught, and keeps what the statement leaves in the session from a pooler's next client.
-func (c *conn) needsTransaction(s sqltext.Statement) bool {
-	if c.losesSession {
-		return !refusesTransaction(s) || mayCommit(s) && c.session.code.has(keepsState)
-	}
-	return c.session.code.has(catchesCancel) && !refusesTransaction(s) &&
-		!s.StartsWith(dialect, "alter subscription", "drop subscription")
-}
-
 // bare commits what is open, runs one statement, and opens a transaction again.
 func (a *application) bare(statement sqltext.Statement) error {
 	c := a.conn
-	// A COPY does the same in a transaction, and lib/pq can send its rows nowhere else.
-	if statement.Rows != nil || c.needsTransaction(statement) {
+	// lib/pq sends the rows of a COPY only in a transaction.
+	if statement.Rows != nil {
 		return a.statement(statement)
-	} else if c.losesSession {
+	}
+	if mayCommit(statement) {
+		wait := sqltext.Statement{SQL: awaitTables(statement), File: statement.File, Wraps: &statement}
+		if err := a.statement(wait); err != nil {
+			return err
+		}
+	}
+	if c.watcher.holdsLock {
 		return a.bareInNewSession(statement)
 	}
 
@@ -125,9 +114,9 @@ func (a *application) bare(statement sqltext.Statement) error {
 		err = send()
 	case mayCommit(statement):
 		c.watcher.await(a.ctx)
-		err = a.watch(before.plus(1).String(), send)
+		err = a.watch(watch{pid: c.session.pid, only: before.plus(1).String()}, send)
 	default:
-		err = a.watch("", send)
+		err = a.watch(watch{pid: c.session.pid}, send)
 	}
 	if err == nil {
 		c.watcher.collect()
@@ -169,9 +158,14 @@ func (a *application) sendBare(statement sqltext.Statement, before transactionID
 }
 
 // bareInNewSession is bare for a client that loses its session to a pooler. It must hand the
-// server connection back clean, which it can do only if the file has left nothing on it.
+// server connections back clean, so neither the file nor the statement may leave anything on one.
 func (a *application) bareInNewSession(statement sqltext.Statement) error {
 	c := a.conn
+	if c.session.code.has(keepsState) && !refusesTransaction(statement) {
+		return &driver.StatementError{Statement: statement, Err: errors.ErrUnsupported,
+			Message: "this statement runs outside a transaction, and behind a pooler this client cannot remove what " +
+				"it or a stored routine may leave in the session: let it run in a transaction, or " + connectDirectly}
+	}
 	if a.writer.file.dirty {
 		const lost = "this statement runs outside a transaction, " +
 			"and this client cannot keep the file's settings or temporary objects that long behind a pooler: "
@@ -184,15 +178,30 @@ func (a *application) bareInNewSession(statement sqltext.Statement) error {
 		return err
 	}
 	c.watcher.collect()
-	err := a.sendBare(statement, transactionID{})
+	var target watch
+	if !refusesTransaction(statement) && !c.session.code.has(catchesCancel) &&
+		statement.StartsWith(dialect, "create", "alter", "drop", "truncate") {
+		target.pid = processRunning(statement)
+	}
+	err := a.watch(target, func() error { return a.sendBare(statement, transactionID{}) })
 	if c.broken {
 		return err
+	} else if err == nil {
+		c.watcher.collect()
 	}
 	a.origin.pastUndoing, a.timeout = err == nil, noTimeout
 	if err := c.beginAnew(a.ctx, c.enterSession(), commitAndChain); err != nil {
 		return err
 	}
 	return err
+}
+
+// processRunning gives the server process that a pooler has chosen for a statement. It goes by the
+// statement's text, so it suits only DDL, which no other client runs while pawl has the lock.
+func processRunning(statement sqltext.Statement) string {
+	return `(SELECT min(pid) FROM pg_stat_activity WHERE (SELECT pg_stat_clear_snapshot() IS NOT NULL)
+  AND state = 'active' AND datname = current_database() AND usename = session_user
+  AND starts_with(` + quoteText(statement.SQL) + `, query) HAVING count(*) = 1)`
 }
 
 // transactionID is a virtual transaction id. Its number goes up by one with each

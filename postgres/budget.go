@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/postgres/internal/background"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // A [watcher] enforces the lock budget. lock_timeout is the fallback for a process that
@@ -39,9 +40,8 @@ func (a *application) setTimeout(file, timeout string) {
 	}
 }
 
-// watch enforces the lock budget while run runs. If transaction is not empty, only the
-// transaction with that virtual id may be interrupted.
-func (a *application) watch(transaction string, run func() error) error {
+// watch enforces the lock budget while run runs.
+func (a *application) watch(target watch, run func() error) error {
 	c := a.conn
 	if a.writer.actedOutside {
 		return run()
@@ -51,7 +51,8 @@ func (a *application) watch(transaction string, run func() error) error {
 		// use up all of a pooler's connections.
 		c.watcher.await(a.ctx)
 	}
-	c.watcher.begin(watch{pid: c.session.pid, allowance: a.terms.LockWait, only: transaction, onCitus: c.session.onCitus})
+	target.allowance, target.onCitus = a.terms.LockWait, c.session.onCitus
+	c.watcher.begin(target)
 	err := run()
 	c.watcher.pause()
 	return err
@@ -68,4 +69,21 @@ func outwaitVacuum(oid string) []string {
 			"(SELECT oid::regclass FROM pg_class WHERE oid = " + oid + ")); " +
 			"EXCEPTION WHEN insufficient_privilege OR syntax_error OR undefined_table THEN NULL;"),
 	}
+}
+
+// awaitTables comes before a block or a procedure that commits, which cannot give way once it has. It waits until
+// the tables that the DDL there names are free, and lets go of them again. Missing one changes no result.
+func awaitTables(statement sqltext.Statement) string {
+	const altered = `\m(?:(?:alter|drop)\s+table|truncate)\s+(?:(?:table|if\s+exists|only)\s+)*([\w."]+)`
+	return block(`
+DECLARE code text := ` + quoteText(statement.SQL) + `; named text[]; BEGIN
+  SELECT concat_ws(' ', code, string_agg(DISTINCT prosrc, ' ')) INTO code FROM pg_proc
+    WHERE oid >= ` + firstUserOID + ` AND prokind = 'p' AND strpos(lower(code), lower(proname)) > 0;
+  FOR named IN SELECT regexp_matches(code, ` + quoteText(altered) + `, 'gi') WHERE code ~* 'commit|rollback' LOOP
+    BEGIN EXECUTE 'LOCK TABLE ' || named[1]; RAISE 'let go';
+    EXCEPTION WHEN plpgsql_error OR syntax_error_or_access_rule_violation OR invalid_schema_name
+      OR feature_not_supported THEN NULL; END;
+  END LOOP;
+END;
+`)
 }

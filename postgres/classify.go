@@ -21,6 +21,11 @@ func (classifier) Classify(s sqltext.Statement) driver.Class {
 		class.Kind = sqltext.Ordinary
 	case setsConstant(s):
 		class.Kind = sqltext.Setting
+	case s.StartsWith(dialect, "set transaction isolation") && !hasWord(s, "only") && !hasWord(s, "deferrable"):
+		// pawl opens the transaction at that level, after which the server accepts the statement as it is.
+		class.Kind, class.Isolation = sqltext.Ordinary, isolationIn(s)
+	case s.Kind == sqltext.Begin && !hasWord(s, "only"):
+		class.Isolation = isolationIn(s)
 	}
 	class.Joins = lastsForTransaction(s)
 	class.Commits, class.MayCommit = spellsOutCommit(s), s.StartsWith(dialect, "call")
@@ -29,6 +34,15 @@ func (classifier) Classify(s sqltext.Statement) driver.Class {
 		class.TraceSQL = work.traceSQL()
 	}
 	return class
+}
+
+func isolationIn(s sqltext.Statement) string {
+	if hasWord(s, "serializable") {
+		return "SERIALIZABLE"
+	} else if hasWord(s, "repeatable") {
+		return "REPEATABLE READ"
+	}
+	return ""
 }
 
 // setsConstant recognises pg_dump's SELECT pg_catalog.set_config('name', 'value', false),
@@ -54,7 +68,7 @@ func lastsForTransaction(s sqltext.Statement) bool {
 	case s.StartsWith(dialect, "select"):
 		return hasWord(s, "pg_advisory_xact_lock") || hasWord(s, "set_config") && hasWord(s, "true")
 	}
-	return s.StartsWith(dialect, "set local", "set constraints", "lock", "declare", "savepoint")
+	return s.StartsWith(dialect, "set local", "set constraints", "set transaction", "lock", "declare", "savepoint")
 }
 
 func spellsOutCommit(s sqltext.Statement) bool {

@@ -27,11 +27,8 @@ const (
 	keepsState                           // It can leave something in the session.
 	computesNames                        // It can write a custom setting whose name is not spelled out.
 	resets                               // It has RESET, or sets something to DEFAULT.
-	prepares                             // It has PREPARE.
 	executesUnseen                       // It executes a statement whose first word is not in its text.
-	movesSequences                       // It has setval, which no rollback undoes.
 	actsOutside                          // It uses dblink or runs a program, which no rollback undoes.
-	takesLocks                           // It takes advisory locks for the session.
 	defers                               // It has constraints or triggers that wait for the commit.
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
 )
@@ -44,8 +41,8 @@ func (a *abilities) gain(ability abilities, condition bool) {
 	}
 }
 
-// opaqueCode is code that pawl cannot read: Go, or another procedural language.
-var opaqueCode = code{abilities: catchesErrors | catchesCancel | keepsState | prepares | defers}
+// goCode stands for a migration in Go, which pawl cannot read.
+var goCode = code{abilities: catchesErrors | keepsState | defers}
 
 func (c *code) add(more code) {
 	c.abilities |= more.abilities
@@ -62,7 +59,7 @@ func union(names []string, more ...string) []string {
 }
 
 // isPlain reports whether a statement is DDL, an INSERT of values or about a savepoint, and
-// brings no code of its own. In a database with no stored routines, it cannot touch the
+// brings no code of its own. In a database with no stored code, it cannot touch the
 // session or catch an error.
 func isPlain(s sqltext.Statement) bool {
 	first := true
@@ -73,7 +70,7 @@ func isPlain(s sqltext.Statement) bool {
 		}
 		first = false
 		if token.IsName() && unquoted(token).IsAny("select", "as", "returning", "function", "procedure", "extension",
-			"database", "role", "user", "temp", "temporary", "pg_temp", "deferred", "set_config") {
+			"database", "role", "user", "temp", "temporary", "pg_temp", "deferred", "set_config", "currval", "lastval") {
 			return false
 		}
 		if token.IsName() && hasPrefixFold(token.Value(), "pg_") {
@@ -138,20 +135,15 @@ func codeIn(sql string) (c code) {
 			c.gain(actsOutside, strings.HasPrefix(strings.TrimSpace(rest), "(") || previous.IsAny("to", "from"))
 		case token.Is("execute"):
 			c.gain(executesUnseen, !seenStatement.MatchString(rest))
-		case token.Is("setval"):
-			c.abilities |= movesSequences
 		case token.IsAny("set", "reset"):
 			c.noteSet(previous, token, rest)
 		case token.IsAny("set_config", "current_setting"):
 			c.noteCall(token.Is("set_config"), rest)
 		case token.Is("default"):
 			c.gain(resets, previous.Is("to") || previous.Is("="))
-		case token.Is("prepare"):
-			c.abilities |= prepares | keepsState
-		case token.IsAny("pg_advisory_lock", "pg_advisory_lock_shared",
-			"pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
-			c.abilities |= takesLocks | keepsState
-		case token.IsAny("temp", "temporary", "pg_temp", "pg_settings", "listen", "cursor", "refcursor"):
+		case token.IsAny("temp", "temporary", "pg_temp", "pg_settings", "listen", "cursor", "refcursor", "prepare",
+			"currval", "lastval", // They need what an earlier statement has left.
+			"pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
 			c.abilities |= keepsState
 		case token.Is("deferred"):
 			c.abilities |= defers

@@ -46,8 +46,8 @@ type mentions struct {
 	// qualified are written "schema.name", and targets have no schema.
 	qualified, targets []string
 
-	// dynamic is set if it builds statements, and setsPath if it chooses its own search path.
-	dynamic, setsPath bool
+	// setsPath is set if it chooses its own search path.
+	setsPath bool
 }
 
 var (
@@ -64,7 +64,6 @@ func (m *mentions) add(sql string) {
 	walk(sql, func(previous, token sqltext.Token, rest string) {
 		isRead := previous.IsAny("join", "references", "like", "using") || previous.Is("from") && !deletes
 		deletes = token.Is("from") && previous.Is("delete")
-		m.dynamic = m.dynamic || previous.Is("execute") && !token.IsAny("function", "procedure", "on")
 		if token.IsAny("set", "set_config") && !isDefinition {
 			match := afterSet.FindStringSubmatch(rest)
 			m.setsPath = m.setsPath || match != nil && match[1] == ""
@@ -143,33 +142,30 @@ func (c confinement) after(named mentions) string {
   ORDER BY o`)
 }
 
-// beforeBare checks a statement that cannot be undone before it runs. It goes by the names
-// that the statement spells out, and by those that the routines within its reach change.
-// These are the routines that it names, the triggers of the tables that it names, and so
-// on from each. Code that builds its statements could reach any neighbour.
+// beforeBare checks a statement that cannot be undone before it runs. Nothing tells what code will do,
+// but to reach a table it must either spell the name or build a statement. So if the statement can run
+// code, a neighbour is refused if a block or any routine has its name with no schema, or has EXECUTE.
 func (c confinement) beforeBare(statement sqltext.Statement) string {
 	var named mentions
 	named.add(statement.SQL)
 	reaches := "name = ANY (" + array(named.targets) + ")"
-	if named.dynamic {
-		reaches = "true"
-	} else if mayCommit(statement) {
-		reaches += ` OR EXISTS (WITH RECURSIVE reached (source) AS (
-      SELECT lower(` + quoteText(statement.SQL) + `) COLLATE "C"
-      UNION SELECT replace(lower(prosrc), '"', '') FROM reached, pg_proc p
-      WHERE p.oid >= ` + firstUserOID + ` AND pg_function_is_visible(p.oid)
-        AND coalesce(proconfig::text, '') NOT LIKE '%search_path%'
-        AND ARRAY(SELECT lower(proname) UNION SELECT lower(relname) FROM pg_trigger JOIN pg_class t ON t.oid = tgrelid
-          WHERE tgfoid = p.oid) && regexp_split_to_array(source, '\W+'))
-    SELECT FROM reached WHERE source ~ '\mexecute\s+(?!function|procedure|on\M|\s)' OR lower(name) IN (
-      SELECT match[1] FROM regexp_matches(source, ` + quoteText(changedName) + `, 'g') match))`
+	if refusesTransaction(statement) || isPlain(statement) && !statement.StartsWith(dialect, "insert") {
+		return c.refuseVisible(reaches)
 	}
-	return c.refuseVisible(reaches)
+	own := "''"
+	if mayCommit(statement) {
+		own = quoteText(statement.SQL)
+	}
+	const unqualifiedWord = `(?<![.\w])(?!execute\s+(?:function|procedure)\M)\w+`
+	return c.refuseVisible(reaches + ` OR ARRAY['execute', substring(lower(name) FROM ` + quoteText(`\w+`) + `)] && ARRAY(
+    SELECT DISTINCT (regexp_matches(lower(replace(source, '"', '')), ` + quoteText(unqualifiedWord) + `, 'g'))[1]
+    FROM (SELECT ` + own + ` UNION SELECT CASE WHEN lanname IN ('sql', 'plpgsql') THEN prosrc ELSE 'execute' END
+      FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+      WHERE p.oid >= ` + firstUserOID + ` AND lanname NOT IN ('c', 'internal')
+        AND coalesce(proconfig::text, '') NOT LIKE '%search_path%' AND pronamespace::regnamespace::text <> 'pawl_verify'
+        AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e')
+    ) code (source)) COLLATE "C"`)
 }
-
-// changedName finds a name with no schema after the words that change a table.
-const changedName = `\m(?:insert\s+into|merge\s+into|update|delete\s+from|truncate|(?:alter|drop)\s+table)\s+` +
-	`(?:(?:table|only|if\s+exists)\s+)*(\w+)\M(?!\s*\.)`
 
 var setvalArgument = regexp.MustCompile(
 	`(?i)\bsetval"?\s*\(\s*(?:(?:pg_catalog\.)?pg_get_serial_sequence\s*\(\s*)?'+([^'.]+)'`)

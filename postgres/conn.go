@@ -36,11 +36,11 @@ type conn struct {
 	// inSession is set while the session has the lock and pawl's settings.
 	inSession bool
 
-	// losesSession is set if a pooler takes the session away whenever no transaction is open.
-	losesSession bool
-
 	// hasWork is set if the work table may exist.
 	hasWork bool
+
+	// isolated is set once a file has chosen an isolation level.
+	isolated bool
 
 	// unflushed is set while a commit may not have reached the disk.
 	unflushed bool
@@ -93,7 +93,7 @@ func (c *conn) look(
 	case c.inTransaction:
 	case c.wire.Batches():
 		// The message is a transaction of its own, which a failure ends too.
-		opening = append([]string{"SET TRANSACTION ISOLATION LEVEL READ COMMITTED"}, settings...)
+		opening = append([]string{setIsolation + readCommitted}, settings...)
 	default:
 		opening = append([]string{
 			beginReading,

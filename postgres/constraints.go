@@ -7,8 +7,8 @@ var (
 	// runDeferred runs what is pending, and gives each constraint the mode that it was declared with.
 	runDeferred = setConstraints("('IMMEDIATE'), ("+declaredMode+")", "condeferrable")
 
-	// runOwnDeferred is for a run in a named schema. It leaves out other tenants' constraints, which can be
-	// many, and can be dropped at any time. Nothing is pending on a table that the transaction has not locked.
+	// runOwnDeferred is enough unless a file has set the modes. It leaves out other tenants' constraints, which can
+	// be many, and can be dropped at any time. Nothing is pending on a table that the transaction has not locked.
 	runOwnDeferred = setConstraints("('IMMEDIATE'), ("+declaredMode+")", `oid = ANY (ARRAY(
       SELECT tgconstraint FROM pg_trigger WHERE tgdeferrable AND tgrelid = ANY (
         ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation')

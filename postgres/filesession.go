@@ -7,9 +7,9 @@ import (
 
 // This file has the methods with which a run, as opposed to a script, keeps each file's session apart.
 
-func (a *application) expect(file string, brought *code) (code, error) {
+func (a *application) expect(file string, brought *code, runsCode bool) (code, error) {
 	c, s := a.conn, &a.conn.session
-	if brought == nil && !s.hasRoutines && s.baseline == nil {
+	if brought == nil && !runsCode && !s.hasRoutines && s.baseline == nil {
 		return code{}, nil
 	}
 	// What is in the batch has not been sent, and could not have changed the answers.
@@ -63,12 +63,9 @@ func (a *application) reimpose(file string, reset bool) {
 }
 
 func (a *application) pauseFile(file string) {
-	state := a.writer.file
 	a.call(file, setting{name: markSetting, value: a.markSQL()}.set(local))
-	if state.dirty && a.conn.session.code.has(prepares|takesLocks) {
+	if a.writer.file.dirty {
 		a.call(file, noteLasting)
-	}
-	if state.dirty {
 		a.own(file, a.conn.asCaller()...)
 	}
 }

@@ -44,7 +44,9 @@ func TestAnUnqualifiedNameChangesNothingInAnotherSchema(t *testing.T) {
 			"SELECT setval('notes_id_seq', 9)", "SELECT setval(pg_get_serial_sequence('notes', 'id'), 9)",
 		}
 		if !strings.HasSuffix(db.Name(), "sqlqueue") {
-			files = append(files, "DROP INDEX CONCURRENTLY notes_too", "-- pawl:no-transaction\nSELECT purge()",
+			files = append(files, "DO $$ BEGIN DELETE FROM /* old */ \"notes\"; COMMIT; END $$",
+				"-- pawl:no-transaction\nCREATE VIEW v AS SELECT purge()::text; DO $$ BEGIN PERFORM * FROM v; END $$",
+				"DROP INDEX CONCURRENTLY notes_too", "-- pawl:no-transaction\nSELECT purge()",
 				"-- pawl:no-transaction\nCALL purge_slowly()", "DO $$ BEGIN EXECUTE 'DROP TABLE no' || 'tes'; COMMIT; END $$",
 				"DO $$ BEGIN PERFORM purge_indirectly(); COMMIT; END $$",
 				`-- pawl:no-transaction
@@ -79,17 +81,18 @@ func TestARunInASchemaStillUsesWhatIsShared(t *testing.T) {
 	})
 }
 
-func TestABlockThatCommitsCanReadWhatIsShared(t *testing.T) {
+func TestABlockThatCommitsCanUseWhatIsSharedByItsFullName(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, pgclients.Pgx)
-	db.exec(neighbours)
-	require.NoError(t, db.with(engine.WithSchema("acme")).stepwise("CREATE TABLE u (notes int)",
-		"DO $$ BEGIN INSERT INTO u SELECT id FROM notes; COMMIT; UPDATE u SET notes = 2 WHERE notes = 1; END $$",
+	db.exec(neighbours + "; DROP FUNCTION purge; ALTER PROCEDURE purge_slowly SET search_path = public")
+	require.NoError(t, db.with(engine.WithSchema("acme")).stepwise("CREATE TABLE u (n int, email citext)",
+		"DO $$ BEGIN INSERT INTO u SELECT id FROM public.notes; COMMIT; UPDATE u SET n = 2 WHERE n = 1; END $$",
 		"DO $$ BEGIN PERFORM audit(), track(), setval('public.notes_id_seq', 9); COMMIT; END $$",
+		"-- pawl:no-transaction\nUPDATE u SET n = n + (SELECT id FROM notes)",
 		`SELECT set_config('search_path', quote_ident(current_schema), false);
 		-- pawl:no-transaction
-		DO $$ BEGIN EXECUTE 'UPDATE u SET notes = notes + 1'; COMMIT; END $$`))
-	assert.Equal(t, "3", db.text("TABLE acme.u"))
+		DO $$ BEGIN EXECUTE 'UPDATE u SET n = n + 1'; COMMIT; END $$`))
+	assert.Equal(t, "4", db.text("SELECT n FROM acme.u"))
 }
 
 func TestAMovedSearchPathNeverStartsAHistoryAfresh(t *testing.T) {

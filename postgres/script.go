@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -82,7 +83,7 @@ func newScripting(w io.Writer, script driver.Script) *scripting {
 func (s *scripting) writeUnit(i int) error {
 	unit, last := s.Units[i], i == len(s.Units)-1
 	s.line("")
-	s.own("", beginReading)
+	s.own("", "BEGIN ISOLATION LEVEL "+cmp.Or(unit.Isolation, readCommitted))
 	if i == 0 {
 		s.writeOpening()
 		s.expectNoWork()

@@ -62,7 +62,7 @@ func (s *scripting) stopTiming() {
 }
 
 // expect assumes that stored routines can do anything, since a script cannot know them.
-func (s *scripting) expect(_ string, brought *code) (code, error) {
+func (s *scripting) expect(_ string, brought *code, _ bool) (code, error) {
 	if brought != nil {
 		s.code.add(*brought)
 	}

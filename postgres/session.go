@@ -193,7 +193,7 @@ func (s *session) baselineLiteral() string {
 
 func (s *session) endFile(another bool) string {
 	return ending{
-		baseline: s.baselineLiteral(), custom: s.code.written,
+		baseline: s.baselineLiteral(), custom: append(slices.Clip(s.code.written), "pawl.lasting"),
 		resetAll: s.unowned || s.code.has(computesNames), takeDefaults: another && s.code.has(altersDefaults),
 	}.sql()
 }
@@ -212,10 +212,6 @@ func (s *session) markSQL() string {
 	custom := slices.DeleteFunc(slices.Clone(s.code.written), func(name string) bool {
 		return strings.HasPrefix(name, "pawl.")
 	})
-	locks := ""
-	if s.code.has(takesLocks) {
-		locks = "\n  UNION SELECT held FROM (" + locksSQL + ") locks (held) WHERE NOT baseline->'locks' ? held"
-	}
 	return `(SELECT coalesce(md5(string_agg(item, ' ' ORDER BY item COLLATE "C")), '` + emptyMark + `')
 FROM (SELECT ` + s.baselineLiteral() + `::jsonb) given (baseline), LATERAL (
   SELECT name || '=' || current_setting(name) FROM (
@@ -223,8 +219,8 @@ FROM (SELECT ` + s.baselineLiteral() + `::jsonb) given (baseline), LATERAL (
     UNION SELECT unnest(` + array(append(custom, "role", "session_authorization")) + `)) named
   WHERE coalesce(current_setting(name, true), '') <> coalesce(baseline->'settings'->>name, '')
     OR name = 'search_path' AND current_setting(name) IS DISTINCT FROM baseline->'settings'->>name
-  UNION SELECT step FROM (` + objectsSQL +
-		`) objects (step) WHERE NOT baseline->'objects' ? step` + locks + `) items (item))`
+  UNION SELECT step FROM (` + objectsSQL + `) objects (step) WHERE NOT baseline->'objects' ? step
+  UNION SELECT held FROM (` + locksSQL + `) locks (held) WHERE NOT baseline->'locks' ? held) items (item))`
 }
 
 // reimposeSQL makes RESET go back to the baseline, as if the session had begun with it.

@@ -274,6 +274,28 @@ func TestAPoolersNextClientInheritsNothingThatNoTextShows(t *testing.T) {
 	})
 }
 
+func TestWhatAStoredExpressionSetsEndsWithItsFile(t *testing.T) {
+	const sets = "set_config('app.mine', 'theirs', false) || set_config('work_mem', '9MB', false)"
+	eachClient(t, func(db database) {
+		pool := db.client.OpenPool(db, db.url, 1)
+		db.driver = pool
+		for stored, file := range map[string]string{
+			"CREATE VIEW t AS SELECT " + sets:                                    "TABLE t",
+			"CREATE TABLE t (v text DEFAULT " + sets + ")":                       "INSERT INTO t DEFAULT VALUES",
+			"CREATE TABLE t (v text CHECK (" + sets + " <> v))":                  "INSERT INTO t VALUES ('a')",
+			"CREATE TABLE t (v bool DEFAULT pg_try_advisory_lock(42))":           "INSERT INTO t DEFAULT VALUES",
+			"CREATE DOMAIN d AS text DEFAULT " + sets + "; CREATE TABLE t (v d)": "INSERT INTO t DEFAULT VALUES",
+		} {
+			db.exec("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE seen (state text);" + stored)
+			clean := db.text("SELECT " + sessionState)
+			require.NoError(db, db.stepwise(file))
+			assert.Equal(db, clean, pool.Text("SELECT "+sessionState), stored)
+			require.NoError(db, db.stepwise(file, file, look))
+			assert.Equal(db, clean, db.text("TABLE seen"), stored)
+		}
+	})
+}
+
 func TestAFileDoesNotRunUnderADefaultThatHasBeenRemoved(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, pgclients.Pgx)

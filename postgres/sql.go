@@ -17,6 +17,7 @@ const (
 	noPrivilege      = "42501"
 	lockNotAvailable = "55P03"
 	deadlockDetected = "40P01"
+	notSerializable  = "40001"
 	uniqueViolation  = "23505"
 	duplicateSchema  = "42P06"
 	duplicateTable   = "42P07"
@@ -31,8 +32,10 @@ const (
 const (
 	// These override a stricter default, under which the read after the lock
 	// would see the database as it was before the wait.
-	beginReading = "BEGIN ISOLATION LEVEL READ COMMITTED"
-	begin        = beginReading + " READ WRITE"
+	readCommitted = "READ COMMITTED"
+	setIsolation  = "SET TRANSACTION ISOLATION LEVEL "
+	beginReading  = "BEGIN ISOLATION LEVEL " + readCommitted
+	begin         = beginReading + " READ WRITE"
 
 	commitAndChain = "COMMIT AND CHAIN"
 

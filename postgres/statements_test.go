@@ -39,6 +39,66 @@ func TestTheMarkerMeansNoTransaction(t *testing.T) {
 	})
 }
 
+func TestNothingPutsATransactionRoundAMarkedStatement(t *testing.T) {
+	t.Parallel()
+	const file = "-- pawl:no-transaction\nCREATE TABLE t (n int); INSERT INTO t VALUES (1); LOCK t"
+	for name, prepare := range map[string]func(db database) database{
+		"beside another schema": func(db database) database {
+			db.exec("CREATE TABLE notes ()")
+			return db.with(engine.WithSchema("acme"))
+		},
+		"with a handler for cancellations": func(db database) database {
+			db.exec("CREATE PROCEDURE p() LANGUAGE plpgsql AS 'BEGIN EXCEPTION WHEN query_canceled THEN NULL; END'")
+			return db
+		},
+		"behind a pooler": func(db database) database {
+			db.driver = db.client.Open(db, pgbouncer.Start(db, db.url, 3))
+			return db
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachClient(t, func(db database) {
+				require.ErrorContains(db, prepare(db).stepwise(file), "only be used in transaction blocks")
+			})
+		})
+	}
+}
+
+func TestAMarkedStatementLeavesNothingForAPoolersNextClient(t *testing.T) {
+	eachClient(t, func(db database) {
+		db.exec(litter)
+		url := pgbouncer.Start(db, db.url, 2)
+		db.driver = db.client.Open(db, url)
+		if err := db.stepwise("-- pawl:no-transaction\nSELECT litter()"); db.client.Pipelines() {
+			require.NoError(db, err)
+		} else {
+			require.ErrorContains(db, err, "behind a pooler")
+		}
+		assert.Equal(db, db.text("SELECT "+sessionState), pgclients.Text(db, url, "SELECT "+sessionState))
+	})
+}
+
+func TestAFileGetsTheIsolationLevelThatItAsksFor(t *testing.T) {
+	const note = "INSERT INTO seen (level) VALUES (current_setting('transaction_isolation'));"
+	eachWay(t, func(db database, run runner) {
+		files := []string{
+			"SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; CREATE TABLE seen (n serial, level text);" + note,
+			note,
+			"BEGIN; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;" + note + "COMMIT;",
+			note + "BEGIN ISOLATION LEVEL SERIALIZABLE;" + note + "COMMIT;" + note,
+		}
+		if strings.HasSuffix(db.Name(), "sqlqueue") {
+			require.ErrorContains(db, run(db, files...), "would interfere")
+			return
+		}
+		require.NoError(db, run(db, files...))
+		assert.Equal(db, "serializable,read committed,repeatable read,read committed,serializable,read committed",
+			db.text("SELECT string_agg(level, ',' ORDER BY n) FROM seen"))
+		require.ErrorContains(db, run(db, append(files, "BEGIN ISOLATION LEVEL REPEATABLE READ; LOCK seen; COMMIT")...),
+			"before the LOCK")
+	})
+}
+
 func TestThereIsNoSavepointRoundAFile(t *testing.T) {
 	eachWay(t, func(db database, run runner) {
 		text := "SELECT pg_export_snapshot();" // The server refuses this in a subtransaction.

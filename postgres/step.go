@@ -29,7 +29,7 @@ type output interface {
 
 	// expect is called before a statement is written, with what that statement can do. brought is
 	// nil for a plain statement. It returns what all the code that can run by now is able to do.
-	expect(file string, brought *code) (code, error)
+	expect(file string, brought *code, runsCode bool) (code, error)
 
 	// mayHaveInvalidIndex is false if the database is known to have none.
 	mayHaveInvalidIndex() bool
@@ -71,14 +71,8 @@ type unitWriter struct {
 	confined confinement
 	file     fileState
 
-	// namesSchema is set for a run, not a script, in a named schema.
-	namesSchema bool
-
 	// modesSetBy is the last file in this transaction that had a SET CONSTRAINTS.
 	modesSetBy string
-
-	// pooled is set if another client may get the session.
-	pooled bool
 
 	// cleared are the custom settings that earlier files have written.
 	cleared []string
@@ -110,7 +104,7 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		if w.removedDefaults && step.Name != "" && !w.file.open {
 			w.out.own(step.Name, refuseStaleDefaults)
 		}
-		checked := w.confined != "" && step.Resumes == nil && (!unit.Bare || w.keepsInTransaction(unit))
+		checked := w.confined != "" && step.Resumes == nil && !unit.Bare
 		if checked {
 			w.out.call(step.Name, w.confined.before())
 		}
@@ -123,7 +117,7 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		case !more:
 			// A deferred check that failed in COMMIT would take the lock down with it.
 			w.out.own("checking deferred constraints", "SET CONSTRAINTS ALL IMMEDIATE")
-		case w.defers && !w.file.open && w.namesSchema && w.modesSetBy == "":
+		case w.defers && !w.file.open && w.modesSetBy == "":
 			w.out.own(step.Name, runOwnDeferred)
 		case w.defers && !w.file.open:
 			w.out.own(step.Name, runDeferred)
@@ -147,26 +141,20 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 	return nil
 }
 
-// keepsInTransaction reports whether a bare unit should run in a transaction after
-// all. That is so if the schema has neighbours and the unit only reads and writes
-// rows: it has the same effect in a transaction, where it can be checked and undone.
-func (w *unitWriter) keepsInTransaction(unit driver.Unit) bool {
-	doesMore := func(s sqltext.Statement) bool {
-		return !s.StartsWith(dialect, "select", "with", "insert", "update", "delete", "merge")
-	}
-	return w.confined != "" && !slices.ContainsFunc(slices.Collect(statementsOf(unit.Steps...)), doesMore)
-}
-
 func (w *unitWriter) writeStatements(unit driver.Unit, step driver.Step) error {
 	if step.Statements == nil {
 		return nil
 	}
-	bare := unit.Bare && !w.keepsInTransaction(unit)
 	for statement, err := range step.Statements {
 		if err != nil {
 			return &driver.StatementError{Message: err.Error(), Err: err}
 		}
-		if err := w.writeStatement(statement, bare && statement.Kind != sqltext.Setting); err != nil {
+		if unit.Isolation != "" && statement.StartsWith(dialect, "lock") {
+			return &driver.StatementError{Statement: statement, Err: errors.ErrUnsupported,
+				Message: "pawl takes this transaction's snapshot before the LOCK, so the file could miss rows: " +
+					"leave out the isolation level, and lock every table that must hold still"}
+		}
+		if err := w.writeStatement(statement, unit.Bare && statement.Kind != sqltext.Setting); err != nil {
 			return err
 		}
 	}
@@ -187,7 +175,7 @@ func (w *unitWriter) writeStatement(statement sqltext.Statement, bare bool) erro
 		if bare {
 			w.out.own(locationOf(statement), w.confined.beforeBare(statement))
 		}
-		if brought != nil && brought.has(movesSequences) && !definesRoutine(statement) {
+		if setvalArgument.MatchString(statement.SQL) && !definesRoutine(statement) {
 			w.out.own(locationOf(statement), w.confined.beforeSetval(statement))
 		}
 	}
@@ -229,9 +217,9 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 	if w.confined != "" {
 		w.file.named.add(statement.SQL)
 	}
-	// Even an INSERT of values can reach set_config, through a column's default.
-	if isInsert := statement.StartsWith(dialect, "insert"); isPlain(statement) && (!isInsert || !w.pooled) {
-		return nil, w.expect(statement.File, nil, isInsert)
+	if isPlain(statement) {
+		// Even an INSERT of values runs code: the defaults and checks of its table.
+		return nil, w.expect(statement.File, nil, statement.StartsWith(dialect, "insert"))
 	}
 	brought := codeIn(statement.SQL)
 	w.file.written = union(slices.Clip(w.file.written), brought.written...)
@@ -246,7 +234,7 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 }
 
 func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
-	all, err := w.out.expect(file, brought)
+	all, err := w.out.expect(file, brought, runsCode)
 	w.defers = all.has(defers)
 	if brought != nil && brought.has(altersDefaults) {
 		w.file.altersDefaults, w.removedDefaults = true, w.removedDefaults || brought.has(resets)

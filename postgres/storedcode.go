@@ -24,32 +24,41 @@ FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE ` + routines + ` AND 
 	}
 }
 
+// statefulExpressionSQL asks whether a view, a rule, a default, a check, a policy or a trigger's condition
+// calls set_config or takes an advisory lock for the session. Those functions have fixed OIDs.
+const statefulExpressionSQL = `SELECT EXISTS (SELECT FROM (
+  SELECT oid, ev_action FROM pg_rewrite UNION ALL SELECT oid, adbin FROM pg_attrdef
+  UNION ALL SELECT oid, typdefaultbin FROM pg_type UNION ALL SELECT oid, conbin FROM pg_constraint
+  UNION ALL SELECT oid, polqual FROM pg_policy UNION ALL SELECT oid, polwithcheck FROM pg_policy
+  UNION ALL SELECT oid, tgqual FROM pg_trigger UNION ALL SELECT oid, proargdefaults FROM pg_proc
+) stored (oid, tree) WHERE oid >= ` + firstUserOID + ` AND tree ~ ':funcid (2078|288[0-36-9]) ')`
+
 // survey takes the session's baseline, and finds out what the database's stored code can do.
 //
 // That means reading every tenant's routines. So the runs of a fleet share one reading, and
 // each adds those of its own schema, which an earlier migration may have created since.
 func (c *conn) survey(ctx context.Context) error {
 	var stored code
-	questions := storedCodeSQL("p.oid >= "+firstUserOID, "true")
+	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, "true"), statefulExpressionSQL)
 	if c.batched != nil && c.batched.stored.Load() != nil {
 		stored.add(*c.batched.stored.Load())
 		own := schemaNamed(c.tables.schema)
-		questions = storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")",
-			"conrelid = ANY ("+membersOf(own, "pg_class")+")")
+		questions = append(storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")",
+			"conrelid = ANY ("+membersOf(own, "pg_class")+")"), "SELECT false")
 	}
 	answers, err := c.rows(ctx, slices.Concat(questions, []string{"SELECT " + baselineSQL + "::text"})...)
 	if err != nil {
 		return err
 	}
 	for _, routine := range answers[0] {
-		if stored.add(codeIn(routine[1])); routine[0] != "t" {
-			stored.add(opaqueCode)
-		}
+		stored.add(codeIn(routine[1]))
+		stored.gain(goCode.abilities|catchesCancel, routine[0] != "t") // pawl cannot read other languages either.
 	}
 	stored.gain(defers, answers[1][0][0] == "t")
+	stored.gain(keepsState|computesNames, answers[2][0][0] == "t")
 	if c.batched != nil {
 		c.batched.stored.CompareAndSwap(nil, &stored)
 	}
 	c.session.code.add(stored)
-	return c.session.takeBaseline(answers[2][0][0])
+	return c.session.takeBaseline(answers[3][0][0])
 }

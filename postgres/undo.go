@@ -42,7 +42,7 @@ func (a *application) undo(err error) error {
 	}
 
 	gaveUp := seen.cancelled || report.Code == lockNotAvailable || report.Code == deadlockDetected ||
-		lostRaceToChange(report) || timedOutOnWorker(report)
+		report.Code == notSerializable || lostRaceToChange(report) || timedOutOnWorker(report)
 	repeatable := !report.Partial && !isConcurrent(report.Statement) && !a.writer.actedOutside
 	if report.Contended = gaveUp && repeatable && a.ctx.Err() == nil; report.Contended {
 		c.contention.wait, c.contention.unwatched = seen, a.unwatched && seen.blockers == ""
@@ -54,7 +54,7 @@ func (a *application) undo(err error) error {
 	if report.Code == sessionLost || report.Code == pawlRefuses {
 		report.Code, report.Context = "", "" // They are pawl's own, and mean nothing to a reader.
 	}
-	report.Advice = c.advise(report, a.units[at.unit])
+	report.Advice = advise(report, a.units[at.unit])
 	return a.blameWork(report)
 }
 
@@ -76,7 +76,7 @@ func (c *conn) rollBack(ctx context.Context) error {
 	case !c.file.open:
 		// Prepared statements and advisory locks outlive a rollback.
 		statements = append(statements, c.session.endFile(true))
-	case c.session.code.has(prepares | takesLocks):
+	default:
 		statements = append(statements, c.session.dropUnnoted())
 	}
 	if c.unflushed {
@@ -88,6 +88,9 @@ func (c *conn) rollBack(ctx context.Context) error {
 	}
 	if len(statements) > 1 {
 		statements = append(statements, commitAndChain)
+	}
+	if c.isolated {
+		statements = append(statements, setIsolation+readCommitted)
 	}
 	c.unflushed, c.parked = false, true
 	return c.cleanUp(ctx, append(statements, park...)...)

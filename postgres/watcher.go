@@ -52,7 +52,7 @@ type watcher struct {
 	seen   wait
 }
 
-// watch says which server process to watch. With no pid, nothing is watched.
+// watch says which server process to watch. pid is an SQL expression, and with none nothing is watched.
 type watch struct {
 	pid       string
 	allowance time.Duration

@@ -176,7 +176,7 @@ func TestWhatCannotRunIsRefusedByName(t *testing.T) {
 		},
 		"db/1_a.sql:2:1: this statement would interfere": one("BEGIN; SELECT 1;\nROLLBACK;"),
 		"db/1_a.sql:2:1: this statement cannot run":      one("BEGIN;\nVACUUM; COMMIT;"),
-		"asks for a mode": one("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1; COMMIT;"),
+		"asks for a mode": one("BEGIN READ ONLY; SELECT 1; COMMIT;"),
 	} {
 		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
 		assert.ErrorContains(t, err, want)

@@ -1,6 +1,7 @@
 package stepwise
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -15,6 +16,9 @@ type part struct {
 	// bare is set if the part runs outside any transaction. It then sends one statement, and any
 	// statements that must directly follow that one.
 	bare *driver.Class
+
+	// isolation is the level that the part's transaction asks for, if any.
+	isolation string
 }
 
 // cut divides a section into parts. There is only one if the section can run in one transaction. It
@@ -55,6 +59,9 @@ type cutter struct {
 
 	// joined is set after a statement whose transaction the next ones share.
 	joined bool
+
+	// isolation is the level that the open part asks for.
+	isolation string
 }
 
 func (c *cutter) take(i int, class driver.Class) error {
@@ -72,7 +79,10 @@ func (c *cutter) take(i int, class driver.Class) error {
 		if c.commitsImplicitly && c.hasWork || c.marked && !c.inTransaction {
 			c.close(i)
 		}
-		c.inTransaction, c.begun = true, true
+		if c.inTransaction, c.begun = true, true; class.Isolation != "" {
+			c.isolation = class.Isolation
+			return nil
+		}
 		_, err := (&sqltext.Script{Statements: []sqltext.Statement{s, {Kind: sqltext.Commit}}}).InOneTransaction()
 		return err
 	case s.Kind == sqltext.TransactionControl:
@@ -91,7 +101,7 @@ func (c *cutter) take(i int, class driver.Class) error {
 		c.parts = append(c.parts, part{first: c.start, end: i + 1, bare: new(class)})
 		c.start, c.begun, c.joined = i+1, false, false
 	case c.inTransaction || c.joined:
-		c.hasWork = true
+		c.hasWork, c.isolation = true, cmp.Or(class.Isolation, c.isolation)
 	default:
 		c.close(i + 1)
 	}
@@ -101,8 +111,8 @@ func (c *cutter) take(i int, class driver.Class) error {
 // close ends the open part, unless it has nothing to send.
 func (c *cutter) close(end int) {
 	if slices.ContainsFunc(c.statements[c.start:end], isSent) {
-		c.parts = append(c.parts, part{first: c.start, end: end})
-		c.start, c.hasWork = end, false
+		c.parts = append(c.parts, part{first: c.start, end: end, isolation: c.isolation})
+		c.start, c.hasWork, c.isolation = end, false, ""
 	}
 }
 
@@ -111,7 +121,7 @@ func (c *cutter) close(end int) {
 func (c *cutter) finish() []part {
 	end := len(c.statements)
 	if len(c.parts) == 0 {
-		return []part{{end: end}}
+		return []part{{end: end, isolation: c.isolation}}
 	}
 	if c.hasWork || c.marked || c.parts[len(c.parts)-1].bare != nil {
 		c.close(end)

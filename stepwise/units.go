@@ -115,7 +115,8 @@ func (r *fileRun) reopenSession() {
 }
 
 func (r *fileRun) addPart(pt part, last bool) {
-	unit := engine.Unit{Unit: driver.Unit{Bare: pt.bare != nil}, Advise: r.adviser(pt.bare != nil)}
+	unit := engine.Unit{Advise: r.adviser(pt.bare != nil)}
+	unit.Bare, unit.Isolation = pt.bare != nil, pt.isolation
 
 	// The sum means reading every statement again, so it is left out for a last part that a rollback undoes.
 	next := position{Done: pt.end}

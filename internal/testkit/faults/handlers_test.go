@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	marker         = "-- pawl:no-transaction\n"
 	tryToAddColumn = "BEGIN " + addColumn +
 		" EXCEPTION WHEN duplicate_table THEN NULL; WHEN division_by_zero OR OTHERS THEN NULL; END"
 	columnIsThere = "pg_attribute WHERE attrelid = 'orders'::regclass AND attname = 'note'"
@@ -110,21 +111,41 @@ func TestBlockThatCommitsGivesWayOnlyUntilItHas(t *testing.T) {
 	everyClient(t, func(t *testing.T, c pgclients.Client) {
 		d, p := newDatabase(t), stepwisePolicy
 		const double = "UPDATE prices SET n = 2 * n;"
-		for _, committed := range []bool{false, true} {
+		const unseen = "EXECUTE 'ALTER ' || 'TABLE orders ADD note text';"
+		for statement, givesWay := range map[string]bool{
+			"DO $$ BEGIN " + double + unseen + "COMMIT; END $$":         true,
+			"DO $$ BEGIN " + double + "COMMIT;" + addColumn + " END $$": true,
+			"CALL rig.change()": true,
+			"DO $$ BEGIN " + double + "COMMIT;" + unseen + " END $$": false,
+		} {
 			d.rewind(upgrade{policy: p, from: 1})
-			d.exec("CREATE TABLE prices AS SELECT 1 n")
+			d.exec("CREATE TABLE prices AS SELECT 1 n; CREATE OR REPLACE PROCEDURE rig.change() LANGUAGE plpgsql " +
+				"AS $$ BEGIN " + double + "COMMIT;" + addColumn + " END $$")
 			reader := d.begin("TABLE orders")
-			if committed {
-				d.waitsItOut(p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN " + double + "COMMIT;" + addColumn + " END $$;"}),
-					reader)
-			} else {
-				r := p.start(t, c.Open(t, d.url), []string{"DO $$ BEGIN " + double + addColumn + "COMMIT; END $$;"})
-				awaitEvent[engine.Retrying](r, 1)
+			if r := p.start(t, c.Open(t, d.url), []string{marker + statement}); givesWay {
+				require.Equal(t, "orders", awaitEvent[engine.Retrying](r, 1).Statement.Table)
 				reader.commit()
 				r.succeeds()
+			} else {
+				d.waitsItOut(r, reader)
 			}
 			require.Equal(t, 2, d.number("TABLE prices"))
 		}
+	})
+}
+
+func TestMarkedStatementGivesWay(t *testing.T) {
+	t.Parallel()
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		eachRoute(t, func(t *testing.T, d *database, url string) {
+			d.install(stepwisePolicy)
+			reader := d.begin("TABLE orders")
+			r := stepwisePolicy.start(t, c.Open(t, url), []string{marker + addColumn})
+			require.Equal(t, []int64{reader.pid}, pids(awaitEvent[engine.Retrying](r, 1).Blockers))
+			reader.commit()
+			r.succeeds()
+			require.True(t, d.exists(columnIsThere))
+		})
 	})
 }
 
