@@ -115,8 +115,8 @@ const (
 	noEscapes  = "NO_BACKSLASH_ESCAPES"
 	eitherMode = noEscapes + "|ANSI_QUOTES"
 
-	escapesAdvice = "pawl splits files as the default sql_mode reads them, so end no quoted text with a backslash: " +
-		"write CONCAT('C:', CHAR(92 USING utf8mb4)), and '' for a quote"
+	escapesAdvice = "write '' for a quote. If the backslash ends its string, say so at the top of the file, " +
+		"with SET sql_mode = CONCAT(@@sql_mode, ',NO_BACKSLASH_ESCAPES')"
 )
 
 // splitsDifferently returns a pattern for the modes under which a text is not one statement, or "".

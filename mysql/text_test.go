@@ -59,14 +59,22 @@ func TestABackslashBeforeAQuoteIsNeverMisread(t *testing.T) {
 		"the default mode":   {text: logs(`'it\'s'`), want: "it's"},
 		"nothing to misread": {text: mode + logs(`'a\b'`) + logs(`'c\\'`), want: `a\b|c\\`},
 		"the file's mode": {
-			text: mode + `SET @a = 'C:\'; SET @b = '; SET @c = ''\';';`, refusal: "NO_BACKSLASH_ESCAPES",
+			text: mode + `SET @a = 'C:\'; SET @b = '; SET @c = ''\';` + logs("CONCAT(@a, @b)"), want: `C:\; SET @c = '\`,
 		},
-		"the session's mode": {
+		"a quote in a comment": {text: mode + paths, want: `C:\`},
+		"both modes": {
+			text: logs(`'it\'s'`) + mode + logs(`'C:\'`) + "SET sql_mode = DEFAULT;" + logs(`'it\'s'`),
+			want: `it's|C:\|it's`,
+		},
+		"a procedure": {
+			text: mode + "CREATE PROCEDURE p() BEGIN " + logs(`'C:\'`) + logs(`N'D:\'`) + " END; CALL p();", want: `C:\|D:\`,
+		},
+		"the session's mode": {flags: "?sql_mode=NO_BACKSLASH_ESCAPES", text: logs(`'C:\'`), want: `C:\`},
+		"the session's mode, in a text that reads both ways": {
 			flags: "?sql_mode=NO_BACKSLASH_ESCAPES", text: `SET @a = 'C:\'; -- it's` + "\n;",
 			refusal: "NO_BACKSLASH_ESCAPES",
 		},
-		"an open quote":   {text: mode + logs(`'C:\'`), refusal: "NO_BACKSLASH_ESCAPES"},
-		"an open bracket": {text: mode + paths, refusal: "NO_BACKSLASH_ESCAPES"},
+		"a mode that is not set": {text: logs(`'C:\'`), refusal: "syntax"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := open(t, mysqltest.Database(t)+test.flags)

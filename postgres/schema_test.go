@@ -87,7 +87,7 @@ func TestABlockThatCommitsCanUseWhatIsSharedByItsFullName(t *testing.T) {
 	db.exec(neighbours + "; DROP FUNCTION purge; ALTER PROCEDURE purge_slowly SET search_path = public")
 	require.NoError(t, db.with(engine.WithSchema("acme")).stepwise("CREATE TABLE u (n int, email citext)",
 		"DO $$ BEGIN INSERT INTO u SELECT id FROM public.notes; COMMIT; UPDATE u SET n = 2 WHERE n = 1; END $$",
-		"DO $$ BEGIN PERFORM audit(), track(), setval('public.notes_id_seq', 9); COMMIT; END $$",
+		"DO $$ BEGIN PERFORM public.audit(), track(), setval('public.notes_id_seq', 9); COMMIT; END $$",
 		"-- pawl:no-transaction\nUPDATE u SET n = n + (SELECT id FROM notes)",
 		`SELECT set_config('search_path', quote_ident(current_schema), false);
 		-- pawl:no-transaction

@@ -7,7 +7,8 @@
 // It finds where statements end and leaves their grammar to the server, which
 // gets each one as it was written. Text is read as UTF-8 and as each server
 // reads it by default: PostgreSQL with standard_conforming_strings on, MySQL
-// without ANSI_QUOTES or NO_BACKSLASH_ESCAPES.
+// without ANSI_QUOTES. A MySQL text is read with NO_BACKSLASH_ESCAPES after it
+// sets that mode, or if its quotes close only that way.
 package sqltext
 
 import (

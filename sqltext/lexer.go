@@ -63,9 +63,10 @@ type lexer struct {
 	signsEnd int       // PostgreSQL: the end of the + and - signs that were cut off the end of an operator
 	copying  copyState // PostgreSQL
 
-	delimiter    string  // MySQL: empty while it is the semicolon
-	midStatement bool    // MySQL: DELIMITER would be a name here
-	dollarBody   bodyCue // MySQL
+	delimiter    string       // MySQL: empty while it is the semicolon
+	midStatement bool         // MySQL: DELIMITER would be a name here
+	dollarBody   bodyCue      // MySQL
+	backslash    backslashUse // MySQL
 }
 
 func (d Dialect) lex(text string) lexer {
@@ -166,8 +167,10 @@ func (l *lexer) scanLetter(start int) (TokenKind, int) {
 	quoted := at(text, start+1) == '\''
 	switch {
 	case l.dialect != Postgres:
-		if quoted && (prefix == 'x' || l.dialect == MySQL && (prefix == 'b' || prefix == 'n')) {
-			return scanQuoted(String, text, start+1, l.dialect == MySQL)
+		if quoted && l.dialect == MySQL && strings.IndexByte("xbn", prefix) >= 0 {
+			return l.scanMySQLString(start + 1)
+		} else if quoted && prefix == 'x' {
+			return scanQuoted(String, text, start+1, false)
 		}
 	case quoted && strings.IndexByte("ebxn", prefix) >= 0:
 		return scanPostgresString(text, start+1, prefix == 'e')

@@ -56,20 +56,6 @@ func (c bodyCue) after(token string) bodyCue {
 	return afterLanguage
 }
 
-// explainEscapes gives an error a clearer reason if it arose because a backslash before a quote was
-// read as an escape, in a file that means it as a plain backslash.
-func explainEscapes(text string, fault *Error) {
-	if !strings.Contains(text, `\'`) && !strings.Contains(text, `\"`) {
-		return
-	}
-	plain := strings.ReplaceAll(text, `\`, "_")
-	p := parser{lexer: MySQL.lex(plain), script: &Script{}, place: startOf(plain)}
-	if p.run(func(Statement) bool { return true }) == nil {
-		fault.Reason += ". A backslash before a quote counts as an escape, even under NO_BACKSLASH_ESCAPES: " +
-			"to end a string with a backslash, write CONCAT('C:', CHAR(92 USING utf8mb4))"
-	}
-}
-
 func (l *lexer) atDelimiter(i int) bool {
 	return l.delimiter != "" && strings.HasPrefix(l.text[i:], l.delimiter)
 }
@@ -108,18 +94,19 @@ func (l *lexer) scanMySQLCode(start int) (TokenKind, int) {
 		// No server has that version. mariadb-dump uses such a comment to instruct the shell.
 		return scanThrough(Comment, text, start+2, "*/")
 	case strings.HasPrefix(text[start:], "/*!"), strings.HasPrefix(text[start:], "/*M!"):
-		return scanVersionComment(text, start)
+		return l.scanVersionComment(start)
 	case strings.HasPrefix(text[start:], "/*+"):
 		return scanThrough(CodeComment, text, start+2, "*/")
 	}
-	return scanMySQLPunctuation(text, start)
+	return l.scanMySQLPunctuation(start)
 }
 
 // scanMySQLPunctuation scans a quote, a comment or a symbol.
-func scanMySQLPunctuation(text string, start int) (TokenKind, int) {
+func (l *lexer) scanMySQLPunctuation(start int) (TokenKind, int) {
+	text := l.text
 	switch c := text[start]; {
 	case c == '\'' || c == '"':
-		return scanQuoted(String, text, start, true)
+		return l.scanMySQLString(start)
 	case c == '`':
 		return scanQuoted(QuotedName, text, start, false)
 	case startsMySQLLineComment(text, start):
@@ -136,8 +123,9 @@ func startsMySQLLineComment(text string, i int) bool {
 
 // scanVersionComment scans /*! */. Its inside is code, so a */ in a string
 // does not end it.
-func scanVersionComment(text string, start int) (TokenKind, int) {
-	for i := start + len("/*!"); i < len(text); _, i = scanMySQLPunctuation(text, i) {
+func (l *lexer) scanVersionComment(start int) (TokenKind, int) {
+	text := l.text
+	for i := start + len("/*!"); i < len(text); _, i = l.scanMySQLPunctuation(i) {
 		if strings.HasPrefix(text[i:], "*/") {
 			return CodeComment, i + 2
 		}

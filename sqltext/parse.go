@@ -165,6 +165,9 @@ func (p *parser) statement(first Token) (Statement, error) {
 			return s, err
 		}
 	}
+	if p.dialect == MySQL {
+		p.followMode(first, s.SQL)
+	}
 	s.Kind = classify(first, &rest)
 	return s, nil
 }

@@ -66,7 +66,7 @@ func TestTokenKinds(t *testing.T) {
 		sqlite: {sqltext.QuotedName: {`"a"`, "`a`", "[a]"}, sqltext.Unclosed: {"[a", "/*/"}},
 		mysql: {
 			sqltext.String: {`"a"`}, sqltext.QuotedName: {"`a\\`"}, sqltext.Command: {"delimiter //"},
-			sqltext.CodeComment: {"/*!*/", "/*M!1 a */", "/*+ a */"}, sqltext.Unclosed: {`'\'`, "/*! '*/"},
+			sqltext.CodeComment: {"/*!*/", "/*M!1 a */", "/*+ a */"}, sqltext.Unclosed: {`'\a`, "/*! '*/"},
 		},
 	} {
 		for kind, texts := range kinds {
