@@ -42,7 +42,7 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		done, err := c.attempt(ctx, units, committed, attempt)
 		// If lock_timeout ended a wait before the watcher had connected, nobody saw who was in
 		// the way. So the attempt is made once more.
-		again := c.contention.lostRace || c.contention.unwatched && c.watcher.await(ctx)
+		again := c.contention.again || c.contention.unwatched && c.watcher.await(ctx)
 		if committed = done; !again {
 			return committed, err
 		}
@@ -68,7 +68,7 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 		file:     c.file,
 		cleared:  slices.Clone(c.session.code.written),
 	}
-	c.contention.unwatched, c.contention.lostRace = false, false
+	c.contention.unwatched, c.contention.again = false, false
 	if err := a.readJobs(); err != nil {
 		return first, err
 	}
@@ -98,6 +98,9 @@ type application struct {
 
 	// workersTimeout is the same for Citus's workers, where it ends with the transaction.
 	workersTimeout string
+
+	// probed is set once the batch has had [application.probe]'s query.
+	probed bool
 
 	// lockRetaken is set once the transaction that is being written holds the lock too.
 	lockRetaken bool

@@ -21,6 +21,9 @@ type batched struct {
 
 	// stored is what the routines of every schema could do, as the first run that asked found them.
 	stored atomic.Pointer[code]
+
+	// probed is set once a run has found that no stored expression changes the session.
+	probed atomic.Bool
 }
 
 // Batch implements [driver.Batcher].

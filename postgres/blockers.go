@@ -16,8 +16,9 @@ type contention struct {
 	// unwatched is set if the attempt began with no watcher, and nothing was seen of its wait.
 	unwatched bool
 
-	// lostRace is set if another run has just created what the attempt was creating.
-	lostRace bool
+	// again is set if another attempt can follow at once, as when another run
+	// has just created what this one was creating.
+	again bool
 
 	// vacuumed are the OIDs of the tables on which autovacuum stood in the way.
 	vacuumed []string

@@ -9,7 +9,10 @@ import (
 
 func (a *application) expect(file string, brought *code, runsCode bool) (code, error) {
 	c, s := a.conn, &a.conn.session
-	if brought == nil && !runsCode && !s.hasRoutines && s.baseline == nil {
+	if brought == nil && !s.hasRoutines && s.baseline == nil {
+		if runsCode {
+			a.probe()
+		}
 		return code{}, nil
 	}
 	// What is in the batch has not been sent, and could not have changed the answers.

@@ -18,6 +18,7 @@ const (
 	lockNotAvailable = "55P03"
 	deadlockDetected = "40P01"
 	notSerializable  = "40001"
+	divisionByZero   = "22012"
 	uniqueViolation  = "23505"
 	duplicateSchema  = "42P06"
 	duplicateTable   = "42P07"

@@ -26,12 +26,27 @@ FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE ` + routines + ` AND 
 
 // statefulExpressionSQL asks whether a view, a rule, a default, a check, a policy or a trigger's condition
 // calls set_config or takes an advisory lock for the session. Those functions have fixed OIDs.
-const statefulExpressionSQL = `SELECT EXISTS (SELECT FROM (
+const statefulExpressionSQL = `EXISTS (SELECT FROM (
   SELECT oid, ev_action FROM pg_rewrite UNION ALL SELECT oid, adbin FROM pg_attrdef
   UNION ALL SELECT oid, typdefaultbin FROM pg_type UNION ALL SELECT oid, conbin FROM pg_constraint
   UNION ALL SELECT oid, polqual FROM pg_policy UNION ALL SELECT oid, polwithcheck FROM pg_policy
   UNION ALL SELECT oid, tgqual FROM pg_trigger UNION ALL SELECT oid, proargdefaults FROM pg_proc
 ) stored (oid, tree) WHERE oid >= ` + firstUserOID + ` AND tree ~ ':funcid (2078|288[0-36-9]) ')`
+
+const probing = "looking at the defaults and checks"
+
+// probe comes before an INSERT where there has been no survey, which would cost a round trip. It
+// fails if a stored expression could change the session, and the attempt is then made again with one.
+func (a *application) probe() {
+	fleet := a.conn.batched
+	if a.probed || fleet != nil && fleet.probed.Load() {
+		return
+	}
+	a.call(probing, "1 / (NOT "+statefulExpressionSQL+")::int")
+	if a.probed = true; fleet != nil {
+		a.then(false, func() { fleet.probed.Store(true) })
+	}
+}
 
 // survey takes the session's baseline, and finds out what the database's stored code can do.
 //
@@ -39,7 +54,7 @@ const statefulExpressionSQL = `SELECT EXISTS (SELECT FROM (
 // each adds those of its own schema, which an earlier migration may have created since.
 func (c *conn) survey(ctx context.Context) error {
 	var stored code
-	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, "true"), statefulExpressionSQL)
+	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, "true"), "SELECT "+statefulExpressionSQL)
 	if c.batched != nil && c.batched.stored.Load() != nil {
 		stored.add(*c.batched.stored.Load())
 		own := schemaNamed(c.tables.schema)

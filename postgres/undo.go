@@ -47,7 +47,10 @@ func (a *application) undo(err error) error {
 	if report.Contended = gaveUp && repeatable && a.ctx.Err() == nil; report.Contended {
 		c.contention.wait, c.contention.unwatched = seen, a.unwatched && seen.blockers == ""
 	}
-	c.contention.lostRace = repeatable && c.lostRaces.add(report)
+	c.contention.again = repeatable && c.lostRaces.add(report)
+	if report.Statement.File == probing && report.Code == divisionByZero {
+		c.session.hasRoutines, c.contention.again = true, true
+	}
 	if report.Code == sessionLost {
 		report.Err = errors.Join(driver.ErrSessionLost, report.Err)
 	}
