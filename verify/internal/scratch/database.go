@@ -107,6 +107,8 @@ type postgresBackend struct{ *Database }
 func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client func(*sql.DB) driver.Driver) error {
 	db.backend, config.Database = postgresBackend{db}, db.name
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
+	// Nothing here has to survive a crash, and a rehearsal commits often.
+	config.RuntimeParams["synchronous_commit"] = "off"
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
 		if db.watching && notice.Code == observationCode {
 			db.recorder.receive([]byte(notice.Message))

@@ -68,12 +68,24 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	}
 	inPlace := driver.Background{Scope: driver.DownScope, InPlace: true}
 	t.mark = db.recorder.sent
-	return part{origin: p.origin, trial: t, steps: []step{
-		{Step: driver.Step{Name: up.Name, Version: up.Version, Background: inPlace},
-			statements: append([]sqltext.Statement{own(beginTrial)}, t.down...)},
-		up,
-		{statements: []sqltext.Statement{db.recorder.expect(last), own(endTrial), own(rewindUsedSequences)}},
-	}}, true
+	first := append([]sqltext.Statement{own(beginTrial)}, t.down...)
+	steps := []step{{Step: driver.Step{Name: up.Name, Version: up.Version, Background: inPlace}, statements: first}, up}
+	if !slices.ContainsFunc(t.down, mayOutlast) && !slices.ContainsFunc(up.statements, isMarked) {
+		// The down needs no session of its own, and ending one costs as much as a statement.
+		up.statements = append(first, up.statements...)
+		steps = []step{up}
+	}
+	ending := step{statements: []sqltext.Statement{db.recorder.expect(last), own(endTrial), own(rewindUsedSequences)}}
+	return part{origin: p.origin, trial: t, steps: append(steps, ending)}, true
+}
+
+func isMarked(statement sqltext.Statement) bool { return statement.Mark > 0 }
+
+// mayOutlast reports whether a statement may leave something in the session, or work for the commit.
+func mayOutlast(statement sqltext.Statement) bool {
+	return isMarked(statement) || !statement.StartsWith(sqltext.Postgres, "drop", "alter", "comment",
+		"create index", "create view", "create trigger", "create function", "create or replace") ||
+		sqlwords.Of(statement).Has("temp", "temporary", "pg_temp")
 }
 
 // afterFailedTrial returns a part that does the cleaning up which the failed trial's last
