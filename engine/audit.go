@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/source"
 )
@@ -126,18 +127,19 @@ func (a *Audit) findMistake(strays []difference, loose []Audited) error {
 			moved = byName[d.record.Name]
 		}
 		if moved != nil {
-			a.Mistaken = source.About(fmt.Errorf("%w: %s has the name or the SQL of the migration "+
-				"that ran here as version %d: "+
-				"if it has been renumbered, give it that number back, or undo it here with the build that had it; "+
-				"if it is another migration, give it a name and SQL of its own",
-				ErrChecksumMismatch, moved.Path(), d.record.Version), moved.Path())
+			a.Mistaken = source.About(fmt.Errorf(
+				"%w: %s has the name or the SQL of the migration that ran here as version %d: %w",
+				ErrChecksumMismatch, moved.Path(), d.record.Version,
+				advice.Of("if it has been renumbered, give it that number back, or undo it here with the build "+
+					"that had it; if it is another migration, give it a name and SQL of its own")), moved.Path())
 			return nil
 		}
 		if d.edited && d.renamed() && a.Mistaken == nil {
-			a.Mistaken = source.About(fmt.Errorf("%w: %s has neither the name nor the SQL of %q, "+
-				"which ran here as version %d: if it is a new migration, give it a new number; "+
-				"if not, give it the old name until pawl repair has accepted it",
-				ErrChecksumMismatch, d.file.Path(), d.record.Name, d.record.Version), d.file.Path())
+			a.Mistaken = source.About(fmt.Errorf(
+				"%w: %s has neither the name nor the SQL of %q, which ran here as version %d: %w",
+				ErrChecksumMismatch, d.file.Path(), d.record.Name, d.record.Version,
+				advice.Of("if it is a new migration, give it a new number; if not, give it the old name until "+
+					"pawl repair has accepted it")), d.file.Path())
 		}
 	}
 	return nil

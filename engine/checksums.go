@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -26,8 +27,8 @@ func acceptEdit(record driver.Record, checksum string) driver.Change {
 
 // checksumMismatch is the error for applied files that have been edited.
 func checksumMismatch(paths []string) error {
-	return source.About(fmt.Errorf("%w: %s: undo the edit and put it in a new migration, or accept it with pawl repair",
-		ErrChecksumMismatch, firstFew(paths)), paths...)
+	return source.About(fmt.Errorf("%w: %s: %w", ErrChecksumMismatch, firstFew(paths),
+		advice.Of("undo the edit and put it in a new migration, or accept it with pawl repair")), paths...)
 }
 
 func newestChecksum(record driver.Record) string {

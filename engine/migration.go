@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/source"
@@ -155,7 +156,7 @@ func (m *Migration) refuseDown(text string) error {
 	for token := range m.files.dialect.Tokens(text) {
 		if token.Kind != sqltext.Comment && start >= 0 {
 			return source.Errorf(m.Path(), 1+strings.Count(text[:start], "\n"),
-				"this policy has no downs, so what follows would run too: remove it")
+				"this policy has no downs, so what follows would run too: %w", advice.Of("remove it"))
 		}
 		opens := func(annotation string) bool {
 			return strings.HasPrefix(strings.ToLower(strings.TrimLeft(token.Text, "- \t")), annotation)

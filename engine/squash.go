@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -80,7 +81,8 @@ func parseSquash(path, text string, version int64) (*Squash, error) {
 		} else if fields, found := strings.CutPrefix(line, replacesDirective); found {
 			r, ok := parseReplaced(strings.Clone(fields))
 			if !ok || len(s.Replaced) > 0 && r.Version <= s.Through() {
-				return nil, source.Errorf(path, number, "this is not the line that pawl squash wrote: restore it")
+				return nil, source.Errorf(path, number, "this is not the line that pawl squash wrote: %w",
+					advice.Of("restore it"))
 			}
 			s.Replaced = append(s.Replaced, r)
 		}
@@ -89,8 +91,8 @@ func parseSquash(path, text string, version int64) (*Squash, error) {
 	case len(s.Replaced) == 0:
 		return nil, nil
 	case s.Through() != version:
-		return nil, source.Errorf(path, 0,
-			"it replaces the migrations up to %d: give it that version back", s.Through())
+		return nil, source.Errorf(path, 0, "it replaces the migrations up to %d: %w", s.Through(),
+			advice.Of("give it that version back"))
 	}
 	return s, nil
 }
@@ -137,8 +139,8 @@ func (s *Squash) Check(script *sqltext.Script, version int64) error {
 	replaces := func(d sqltext.Directive) bool { return d.Name == "replaces" }
 	if (s == nil || version != s.Through()) && slices.ContainsFunc(script.Directives, replaces) {
 		return source.Errorf(script.File, 0,
-			"pawl:replaces belongs at the top of a directory's first migration, named %s: "+
-				"undo the rename or the edit, and remove the files that it replaces", SquashedName)
+			"pawl:replaces belongs at the top of a directory's first migration, named %s: %w", SquashedName,
+			advice.Of("undo the rename or the edit, and remove the files that it replaces"))
 	}
 	return nil
 }

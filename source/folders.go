@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+
+	"github.com/pawlmigrate/pawl/internal/advice"
 )
 
 const leaveOutAdvice = "or start the subfolder's name with _ if it holds no migrations of this directory's"
@@ -77,9 +79,8 @@ func RefuseNested(src Source, dir string, nested []string) error {
 	for _, name := range nested {
 		base, folder := path.Base(name), path.Base(path.Dir(name))
 		if IsSQL(base) && base[0] != '_' && (isNumbered(base) || strings.HasPrefix(base, "R_") || isNumbered(folder)) {
-			return Errorf(src.Path(path.Join(dir, name)), 0,
-				"a migration in a subfolder would never run: move it to %s, %s",
-				src.Path(dir), leaveOutAdvice)
+			return Errorf(src.Path(path.Join(dir, name)), 0, "a migration in a subfolder would never run: %w",
+				advice.Of("move it to %s, %s", src.Path(dir), leaveOutAdvice))
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 	"unsafe"
 
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -51,8 +52,8 @@ func readBytes(src Source, name string, maxSize int64) ([]byte, error) {
 	case !info.Mode().IsRegular():
 		return nil, errors.New("not a regular file")
 	case info.Size() > maxSize:
-		return nil, fmt.Errorf("the file has %d bytes and the limit is %d: split it, or raise the maximum file size",
-			info.Size(), maxSize)
+		return nil, fmt.Errorf("the file has %d bytes and the limit is %d: %w", info.Size(), maxSize,
+			advice.Of("split it, or raise the maximum file size"))
 	}
 	data := make([]byte, info.Size())
 	_, err = io.ReadFull(file, data)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -36,17 +37,18 @@ func load(src source.Source, files *engine.Files) (_ []*engine.Migration, squash
 		}
 		switch {
 		case !ok:
-			return nil, nil, source.Errorf(src.Path(file), 0,
-				"misnamed: call it NNNN_short_name.sql, "+
-					"with four digits from 0001 and then lowercase letters, digits and underscores")
+			return nil, nil, source.Errorf(src.Path(file), 0, "misnamed: %w",
+				advice.Of("call it NNNN_short_name.sql, with four digits from 0001 and then lowercase letters, "+
+					"digits and underscores"))
 		case version < next:
-			return nil, nil, source.About(fmt.Errorf("%s and %s both have version %d: "+
-				"if two branches took the same number, renumber the one that has not been released",
-				migrations[version-1].Path(), src.Path(file), version),
+			return nil, nil, source.About(fmt.Errorf("%s and %s both have version %d: %w",
+				migrations[version-1].Path(), src.Path(file), version,
+				advice.Of("if two branches took the same number, renumber the one that has not been released")),
 				migrations[version-1].Path(), src.Path(file))
 		case version > next:
 			return nil, nil, source.Errorf(src.Path(file), 0,
-				"there is a gap before it, as no file has version %04d: restore that file, or renumber this one", next)
+				"there is a gap before it, as no file has version %04d: %w", next,
+				advice.Of("restore that file, or renumber this one"))
 		}
 		migrations = append(migrations, files.Migration(version, name, file))
 	}
@@ -62,8 +64,8 @@ func refuseDown(m *engine.Migration, earlier []*engine.Migration) error {
 	stem, found := strings.CutSuffix(m.Name, "_down")
 	for i := 0; found && i < len(earlier); i++ {
 		if strings.TrimSuffix(earlier[i].Name, "_up") == stem {
-			return source.Errorf(m.Path(), 0, "this is named as the down of %s, and sqlqueue has no downs: "+
-				"remove it, or rename it if it is meant to run", earlier[i].File)
+			return source.Errorf(m.Path(), 0, "this is named as the down of %s, and sqlqueue has no downs: %w",
+				earlier[i].File, advice.Of("remove it, or rename it if it is meant to run"))
 		}
 	}
 	return nil

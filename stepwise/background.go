@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
@@ -76,8 +77,8 @@ func (s *section) readBackground(m *migration, backend driver.Backend) (err erro
 	if m.Kind == layout.Repeatable {
 		s.background, err = engine.BackgroundOf(&s.Script, math.MaxInt64, backend.Marker)
 		if s.background.Declares = true; err == nil && s.background.Marked {
-			err = source.Errorf(s.File, 0, "a repeatable file cannot have pawl:background: "+
-				"move that statement to a numbered migration")
+			err = source.Errorf(s.File, 0, "a repeatable file cannot have pawl:background: %w",
+				advice.Of("move that statement to a numbered migration"))
 		}
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
@@ -82,7 +83,7 @@ func (d *directory) migrationsOf(listed []*layout.Migration) []*migration {
 func (d *directory) register(added *functions) error {
 	switch i, found := d.search(added.version); {
 	case added.run[up] == nil && added.batches == nil:
-		return errors.New("it has no up function: give WithGo one")
+		return fmt.Errorf("it has no up function: %w", advice.Of("give WithGo one"))
 	case added.version < 0:
 		return errors.New("a version cannot be negative")
 	case found && d.squash != nil && added.version <= d.squash.Through():
@@ -94,7 +95,8 @@ func (d *directory) register(added *functions) error {
 	case d.numbered[i].Kind == layout.Go && d.numbered[i].functions == nil:
 		d.numbered[i].functions = added
 	default:
-		return fmt.Errorf("%s has that version too: renumber the one that has not been released", d.numbered[i].Path())
+		return fmt.Errorf("%s has that version too: %w", d.numbered[i].Path(),
+			advice.Of("renumber the one that has not been released"))
 	}
 	return nil
 }

@@ -296,6 +296,17 @@ func TestSomeHistoriesAreReadOnce(t *testing.T) {
 	})
 }
 
+func TestFlywaysDeletedAndOldBaselineRowsCountAsInFlyway(t *testing.T) {
+	t.Parallel()
+	d := onSQLite(t)
+	d.exec("CREATE TABLE flyway_schema_history (installed_rank int, version text, description text, type text, "+
+		"script text, checksum int, installed_by text, installed_on text, execution_time int, success boolean)",
+		"INSERT INTO flyway_schema_history (installed_rank, version, type, success) VALUES (0, NULL, 'SCHEMA', true), "+
+			"(1, '2', 'SQL_STATE_SCRIPT', true), (2, '3', 'SQL', true), (3, '3', 'DELETE', true)")
+	dir := named("V1__a.sql", "V2__b.sql", "V3__written_again.sql")
+	assert.Equal(t, list("V3__written_again.sql"), d.migrate(dir, stepwise.WithAdoption()))
+}
+
 func TestAPublishedTableWithNoKeyIsKeptUpToDate(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)

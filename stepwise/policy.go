@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/internal/numbered"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
@@ -32,8 +33,8 @@ func newPolicy(src source.Source, backend driver.Backend, options []engine.Optio
 		}
 	}
 	if len(d.numbered)+len(d.repeatable) == 0 {
-		return nil, fmt.Errorf("the directory %s has %w: "+
-			"add 0001_name.sql, or name the directory that holds it", src.Path("."), engine.ErrNoMigrations)
+		return nil, fmt.Errorf("the directory %s has %w: %w", src.Path("."), engine.ErrNoMigrations,
+			advice.Of("add 0001_name.sql, or name the directory that holds it"))
 	}
 	return &policy{directory: d, settings: set}, nil
 }

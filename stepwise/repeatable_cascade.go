@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 
 	"github.com/pawlmigrate/pawl/source"
 )
@@ -80,8 +81,8 @@ func (p *planner) restore(ctx context.Context) error {
 		return err
 	} else if check.Reruns >= len(p.repeatable)*len(p.repeatable) {
 		return source.Errorf(m.Path(), 0,
-			"each time it runs again, another repeatable file's CASCADE takes its %s again: "+
-				"put the objects that depend on each other in one file", taken)
+			"each time it runs again, another repeatable file's CASCADE takes its %s again: %w", taken,
+			advice.Of("put the objects that depend on each other in one file"))
 	}
 	p.note("%s runs again, since its %s was dropped along with another file's object. "+
 		"Give it a name that sorts after that file's, and it will run once.", m.File, taken)

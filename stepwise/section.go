@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -56,8 +57,8 @@ func (d *directory) readAnew(m *migration, dir direction, adoptedFromTern bool) 
 		return nil, err
 	}
 	if declared, _ := s.MinBuild(); declared > 0 && (dir == down || m.Kind == layout.Repeatable) {
-		return nil, source.Errorf(path, 0,
-			"pawl:min-build counts only in the up of a numbered migration: move it there")
+		return nil, source.Errorf(path, 0, "pawl:min-build counts only in the up of a numbered migration: %w",
+			advice.Of("move it there"))
 	}
 	if s.minBuild, err = minbuild.Declared(script, max(m.Version, 0)); err != nil {
 		return nil, err
@@ -93,9 +94,8 @@ func (d *directory) needsNoTransaction(s *section, paired bool) bool {
 func (d *directory) goSection(m *migration, dir direction) (*section, error) {
 	switch {
 	case m.functions == nil:
-		return nil, source.Errorf(m.Path(), 0,
-			"nothing has registered this Go migration: "+
-				"pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Version)
+		return nil, source.Errorf(m.Path(), 0, "nothing has registered this Go migration: %w",
+			advice.Of("pass stepwise.WithGo(%d, …) to stepwise.New, and migrate from that program", m.Version))
 	case m.functions.run[dir] == nil && dir == down:
 		return nil, nil
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
@@ -66,8 +67,8 @@ func (d *directory) refuseHalfSquash(h history, due []*migration) error {
 // applySquash has a run of the squashed file record what the file replaces, in its one commit.
 func (r *fileRun) applySquash() error {
 	if !r.section.atomic() {
-		return source.Errorf(r.migration.Path(), 0,
-			"a squashed file must run in one transaction: move the rest to a later migration")
+		return source.Errorf(r.migration.Path(), 0, "a squashed file must run in one transaction: %w",
+			advice.Of("move the rest to a later migration"))
 	}
 	var closing []driver.Step
 	for _, m := range r.upTo(r.migration.Version - 1) {

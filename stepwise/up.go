@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/internal/minbuild"
 	"github.com/pawlmigrate/pawl/source"
 )
@@ -60,9 +61,9 @@ func (p *planner) up(ctx context.Context, target int64) error {
 func (p *planner) checkOrder(due []*migration) error {
 	for _, m := range due {
 		if !p.outOfOrder && m.Version < p.history.highest() && p.history.find(m.Version) == nil {
-			return source.About(fmt.Errorf("%w: %s is pending, but the database already has version %d: "+
-				"give it a higher number if no database has run it, or switch on out-of-order",
-				ErrOutOfOrder, m.Path(), p.history.highest()), m.Path())
+			return source.About(fmt.Errorf("%w: %s is pending, but the database already has version %d: %w",
+				ErrOutOfOrder, m.Path(), p.history.highest(),
+				advice.Of("give it a higher number if no database has run it, or switch on out-of-order")), m.Path())
 		}
 	}
 	switch record, note, err := p.history.unfinished(); {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -73,6 +74,7 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 	if isRefusal {
 		f.code = refused.Code
 	}
+	f.fix = cmp.Or(f.fix, "correct the file, and verify again")
 	return f
 }
 
@@ -85,7 +87,7 @@ func (r *run) locate(f *failure, b *build, err error) {
 		if f.file = b.src.Path("."); b == &r.build {
 			f.file = r.mainFile()
 		}
-		f.cause, f.fix = causeAndFix(err.Error())
+		f.cause, f.fix = advice.Apart(err)
 		return
 	}
 	f.file, f.line, f.inText = fault.Paths[0], fault.Line, fault.Line > 0 || fault.Unreadable
@@ -94,7 +96,7 @@ func (r *run) locate(f *failure, b *build, err error) {
 			f.file = path
 		}
 	}
-	f.cause, f.fix = causeAndFix(fault.Err.Error())
+	f.cause, f.fix = advice.Apart(fault.Err)
 }
 
 func (r *run) isReleased(b *build, path string) bool {

@@ -4,6 +4,7 @@ package minbuild
 import (
 	"fmt"
 
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -13,7 +14,8 @@ func Declared(script *sqltext.Script, version int64) (int64, error) {
 	minBuild, err := script.MinBuild()
 	if err == nil && minBuild > version {
 		return 0, source.Errorf(script.File, 0,
-			"pawl:min-build %d would shut out the build that brings this migration: it can be %d at most", minBuild, version)
+			"pawl:min-build %d would shut out the build that brings this migration: %w", minBuild,
+			advice.Of("it can be %d at most", version))
 	}
 	return minBuild, err
 }

@@ -166,16 +166,18 @@ var atlas = &Tool{
 	remove: removeByVersion,
 }
 
-// A row of type DELETE says that a file is gone, and not that its work is undone.
+// After a row of type DELETE, which flyway repair writes for a missing file, Flyway runs a file of that
+// version as a new one. A STATE_SCRIPT is what a baseline used to be called.
 var flyway = &Tool{
 	Name: "Flyway", DefaultTable: "flyway_schema_history", Repair: "flyway repair",
 	columns: []string{
 		"installed_rank", "version", "description", "type", "script", "checksum",
 		"installed_by", "installed_on", "execution_time", "success",
 	},
-	query: `SELECT version, CASE WHEN NOT success THEN 'unfinished' WHEN type LIKE 'UNDO%%' THEN 'reverted'
-  WHEN type LIKE '%%BASELINE' THEN 'baseline' ELSE 'applied' END, 0
-FROM %s WHERE version IS NOT NULL AND type NOT IN ('SCHEMA', 'DELETE') ORDER BY installed_rank`,
+	query: `SELECT version, CASE WHEN NOT success THEN 'unfinished'
+  WHEN type LIKE 'UNDO%%' OR type = 'DELETE' THEN 'reverted'
+  WHEN type LIKE '%%BASELINE' OR type LIKE '%%STATE_SCRIPT' THEN 'baseline' ELSE 'applied' END, 0
+FROM %s WHERE version IS NOT NULL AND type <> 'SCHEMA' ORDER BY installed_rank`,
 	file: func(id string) string { return "V" + id + "__.sql" },
 }
 

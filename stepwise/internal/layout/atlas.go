@@ -64,14 +64,15 @@ func (f *file) readAtlasDirectives(of *Layout) {
 		case name == "txmode" && (argument == "none" || argument == "file"):
 			f.noTransaction[Up] = f.noTransaction[Up] || argument == "none"
 		case name == "txmode":
-			f.refuse(directive.line, fmt.Sprintf("Atlas's txmode can be none or file here, and not %.40q", argument))
+			f.refuse(directive.line, fmt.Sprintf("Atlas's txmode can be none or file here, and not %.40q", argument),
+				"write one of those, or remove this line")
 		case name == "checkpoint" && of != Atlas:
-			f.refuse(directive.line, "Atlas's checkpoint counts only beside atlas.sum: restore or embed that file, "+
-				"or remove the files before this one, and this line")
+			f.refuse(directive.line, "Atlas's checkpoint counts only beside atlas.sum",
+				"restore or embed that file, or remove the files before this one, and this line")
 		case name == "delimiter":
 			f.delimiter = strings.NewReplacer(`\n`, "\n", `\r`, "\r", `\t`, "\t").Replace(argument)
 		case name == "txtar" || name == "import":
-			f.refuse(directive.line, "Atlas's "+name+" is not supported: "+
+			f.refuse(directive.line, "Atlas's "+name+" is not supported",
 				"keep only the migration's own SQL in this file, and move a down to a .down.sql file")
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -110,9 +111,8 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 	flyway, other := slices.IndexFunc(all, of(Flyway)), slices.IndexFunc(all, of(Plain, Pair, Atlas, Prisma, Diesel))
 	if flyway >= 0 && other >= 0 && strings.Contains(all[flyway].File, "/") {
 		return nil, source.Errorf(d.src.Path(all[flyway].File), 0,
-			"Flyway's files run from a subfolder only if the directory has no "+
-				"others, such as %s: move it up, or start the subfolder's name with _",
-			all[other].File)
+			"Flyway's files run from a subfolder only if the directory has no others, such as %s: %w",
+			all[other].File, advice.Of("move it up, or start the subfolder's name with _"))
 	}
 	if d.isFlyway = flyway >= 0; d.isFlyway {
 		if err := d.refuseLeftOutOfFlyway(slices.Concat(d.names, unused)); err != nil {
@@ -134,9 +134,8 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 			all = append(all, m)
 		case wantsFolders && isInOwnFolder(file):
 			return nil, source.Errorf(d.src.Path(file), 0,
-				"pawl needs a number for each of Prisma's or Diesel's folders: "+
-					"start this one's name with one that keeps its place, "+
-					"or with _ if it is no migration")
+				"pawl needs a number for each of Prisma's or Diesel's folders: %w",
+				advice.Of("start this one's name with one that keeps its place, or with _ if it is no migration"))
 		default:
 			rest = append(rest, file)
 		}
@@ -207,10 +206,11 @@ func bySQLMigratesOrder(a, b *Migration) int {
 
 func (d *Directory) refuseOrder(first, second *Migration, tool *Layout) error {
 	paths := []string{d.src.Path(first.File), d.src.Path(second.File)}
-	return source.About(fmt.Errorf("%s and %s: %s runs these in this order, by name, "+
-		"and their numbers are the other way round: "+
-		"renumber them in the order that they need, and use pawl baseline on the databases that have run them",
-		paths[0], paths[1], tool.Name), paths...)
+	return source.About(fmt.Errorf(
+		"%s and %s: %s runs these in this order, by name, and their numbers are the other way round: %w", paths[0],
+		paths[1], tool.Name,
+		advice.Of("renumber them in the order that they need, and use pawl baseline on the databases that have "+
+			"run them")), paths...)
 }
 
 // pair gives each down to its up. A down in Go is paired when the migration is registered.
@@ -229,15 +229,14 @@ func (d *Directory) pair(downs []*Migration) error {
 		hasItsName := func(m *Migration) bool { return m.Name == down.Name }
 		switch {
 		case up == nil || up.Kind != down.Kind:
-			return source.Errorf(d.src.Path(down.File), 0,
-				"there is no %s file that goes up to version %d: restore it, or remove this one",
-				map[Kind]string{SQL: "SQL", Go: "Go"}[down.Kind], down.Version)
+			return source.Errorf(d.src.Path(down.File), 0, "there is no %s file that goes up to version %d: %w",
+				map[Kind]string{SQL: "SQL", Go: "Go"}[down.Kind], down.Version,
+				advice.Of("restore it, or remove this one"))
 		case up.DownFile != "":
 			return d.refuseDuplicate(&Migration{File: up.DownFile, Layout: down.Layout}, down)
 		case !hasItsName(up) && slices.ContainsFunc(d.Numbered, hasItsName):
 			return source.Errorf(d.src.Path(down.File), 0,
-				"this has the version of %s, and the name of another migration: rename it",
-				up.File)
+				"this has the version of %s, and the name of another migration: %w", up.File, advice.Of("rename it"))
 		}
 		up.DownFile = down.File
 	}
@@ -249,11 +248,12 @@ func (d *Directory) refuseDuplicate(a, b *Migration) error {
 	both := fmt.Sprintf("%s and %s both have version %d", paths[0], paths[1], b.Version)
 	switch layout := d.layoutOf(b); {
 	case layout == SQLMigrate || layout.sortsAsText:
-		return source.About(fmt.Errorf("%s: %s runs them in order of name, and pawl needs a number for each: "+
-			"renumber the second, and wherever it has run, rename it in that tool's table too",
-			both, layout.Name), paths...)
+		return source.About(fmt.Errorf("%s: %s runs them in order of name, and pawl needs a number for each: %w",
+			both, layout.Name,
+			advice.Of("renumber the second, and wherever it has run, rename it in that tool's table too")), paths...)
 	case layout == Flyway:
-		return source.About(fmt.Errorf("%s, which Flyway refuses too: renumber the one that has not been released", both),
+		return source.About(fmt.Errorf("%s, which Flyway refuses too: %w", both,
+			advice.Of("renumber the one that has not been released")),
 			paths...)
 	case layout == Plain || d.layoutOf(a) == Plain:
 		if err := cmp.Or(refuseNamedLikeDown(d.src, a), refuseNamedLikeDown(d.src, b)); err != nil {
@@ -261,7 +261,8 @@ func (d *Directory) refuseDuplicate(a, b *Migration) error {
 		}
 	}
 	return source.About(
-		fmt.Errorf("%s: if two branches took the same number, renumber the one that has not been released", both), paths...,
+		fmt.Errorf("%s: %w", both,
+			advice.Of("if two branches took the same number, renumber the one that has not been released")), paths...,
 	)
 }
 

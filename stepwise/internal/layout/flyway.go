@@ -2,7 +2,6 @@ package layout
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -10,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -30,8 +30,9 @@ var (
 	nearlyFlywayName = lazyPattern(`(?i)^v\d.*\.\w*sql$`)
 )
 
-var errCallback = errors.New("pawl has no place for Flyway's callbacks: if this one can run after the migrations, " +
-	"name it R__name.sql; if not, move it to a folder whose name starts with _")
+var errCallback = fmt.Errorf("pawl has no place for Flyway's callbacks: %w",
+	advice.Of("if this one can run after the migrations, name it R__name.sql; if not, move it to a folder "+
+		"whose name starts with _"))
 
 var flywayExtensions = []string{".sql", ".java", ".kt", ".class", ".sh", ".bash", ".py", ".ps1", ".bat", ".cmd"}
 
@@ -49,8 +50,8 @@ func isFlywayName(file string) bool {
 // [Directory.numberFlyway].
 func parseFlywayName(file string) (m Migration, err error) {
 	if path.Ext(file) != ".sql" {
-		return m, errors.New("of Flyway's migrations, pawl runs only those that end in lowercase .sql: " +
-			"write this one as such a file, or in Go")
+		return m, fmt.Errorf("of Flyway's migrations, pawl runs only those that end in lowercase .sql: %w",
+			advice.Of("write this one as such a file, or in Go"))
 	}
 	m = Migration{Kind: SQL, Layout: Flyway, isDown: file[0] == 'U'}
 	m.Written, m.Name, _ = strings.Cut(strings.TrimSuffix(file[1:], ".sql"), "__")
@@ -70,11 +71,13 @@ func (d *Directory) refuseLeftOutOfFlyway(files []string) error {
 			flywayCallback().MatchString(strings.TrimSuffix(base, extension)):
 			return source.Errorf(d.src.Path(file), 0, "%w", errCallback)
 		case nearlyFlywayName().MatchString(base):
-			return source.Errorf(d.src.Path(file), 0, "misnamed: one of Flyway's migrations is named like "+
-				"V2__name.sql: rename it, or move it to a folder whose name starts with _")
+			return source.Errorf(d.src.Path(file), 0,
+				"misnamed: one of Flyway's migrations is named like V2__name.sql: %w",
+				advice.Of("rename it, or move it to a folder whose name starts with _"))
 		case base != file && base[0] != '_' && d.isFolder(file):
-			return source.Errorf(d.src.Path(file), 0, "Flyway would search this link to a folder, and pawl follows "+
-				"only those that are directly in %s: move it there, or start its name with _", d.src.Path("."))
+			return source.Errorf(d.src.Path(file), 0,
+				"Flyway would search this link to a folder, and pawl follows only those that are directly in "+
+					"%s: %w", d.src.Path("."), advice.Of("move it there, or start its name with _"))
 		}
 	}
 	return nil
@@ -120,9 +123,11 @@ func writeOut(version string) (int64, error) {
 	}
 	written, err := strconv.ParseInt(number, 10, 64)
 	if err != nil || !fits {
-		return 0, fmt.Errorf("pawl cannot order Flyway's version %s among versions with dots, which may have 4 parts, "+
-			"of 9, 3, 3 and 3 digits: renumber the files in the same order, "+
-			"and use pawl baseline on the databases that have run them", version)
+		return 0, fmt.Errorf(
+			"pawl cannot order Flyway's version %s among versions with dots, which may have 4 parts, of 9, 3, "+
+				"3 and 3 digits: %w", version,
+			advice.Of("renumber the files in the same order, and use pawl baseline on the databases that have "+
+				"run them"))
 	}
 	return written, nil
 }
@@ -132,10 +137,10 @@ func (d *Directory) checkFlywayBaselines() error {
 	isBaseline := func(m *Migration) bool { return m.Layout == Flyway && path.Base(m.File)[0] == 'B' }
 	for i := 1; i < len(d.Numbered); i++ {
 		if m := d.Numbered[i]; isBaseline(m) || isBaseline(d.Numbered[i-1]) && d.Numbered[i-1].Version == m.Version {
-			return source.About(fmt.Errorf("%s and %s: pawl does not choose between one of Flyway's baselines "+
-				"and the files that "+
-				"it stands for: move one or the other to a folder whose name starts with _",
-				d.src.Path(d.Numbered[i-1].File), d.src.Path(m.File)),
+			return source.About(fmt.Errorf(
+				"%s and %s: pawl does not choose between one of Flyway's baselines and the files that it "+
+					"stands for: %w", d.src.Path(d.Numbered[i-1].File), d.src.Path(m.File),
+				advice.Of("move one or the other to a folder whose name starts with _")),
 				d.src.Path(d.Numbered[i-1].File), d.src.Path(m.File))
 		}
 	}

@@ -1,7 +1,7 @@
 package layout
 
 import (
-	"errors"
+	"fmt"
 	"math"
 	"path"
 	"regexp"
@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -49,9 +50,10 @@ func (m *Migration) Digits() string { return strings.ReplaceAll(m.Written, "-", 
 const digits = "0123456789"
 
 var (
-	errTooLarge = errors.New("the version is too large: it can be 9223372036854775807 at most")
-	errMisnamed = errors.New("misnamed: start it with its version, as in 0001_name.sql, " +
-		"or with R_ if it is repeatable, and end it in lowercase .sql")
+	errTooLarge = fmt.Errorf("the version is too large: %w", advice.Of("it can be 9223372036854775807 at most"))
+	errMisnamed = fmt.Errorf("misnamed: %w",
+		advice.Of("start it with its version, as in 0001_name.sql, or with R_ if it is repeatable, and end it "+
+			"in lowercase .sql"))
 )
 
 // parseName reads a file's name. The result has no Kind if the file is not a migration. It avoids
@@ -98,7 +100,7 @@ func parseNumberedName(file string) (m Migration, err error) {
 
 func parseRepeatableName(stem string) (Migration, error) {
 	if strings.Contains(stem, ".") && downExtension().MatchString(stem) {
-		return Migration{}, errors.New("a repeatable file has no down: remove this one")
+		return Migration{}, fmt.Errorf("a repeatable file has no down: %w", advice.Of("remove this one"))
 	}
 	// This is a stored format: the FNV-1a hash of the name, with its top two bits set to 10.
 	version := math.MinInt64 | engine.LockKey(stem)&(1<<62-1)
@@ -198,8 +200,8 @@ func refuseNamedLikeDown(src source.Source, m *Migration) error {
 		!downName().MatchString(m.Name) && !downExtension().MatchString(m.Name) {
 		return nil
 	}
-	return source.Errorf(src.Path(m.File), 0, "this is named like a down, and would run as an up: "+
-		"end its name in .down.sql, or in .up.sql if it is one")
+	return source.Errorf(src.Path(m.File), 0, "this is named like a down, and would run as an up: %w",
+		advice.Of("end its name in .down.sql, or in .up.sql if it is one"))
 }
 
 func lazyPattern(pattern string) func() *regexp.Regexp {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -36,7 +37,7 @@ type outline struct {
 
 	// fault is the first reason why the file cannot run. It does not stand in the
 	// way of a checksum, since another tool may have applied the file.
-	fault     string
+	fault     error
 	faultLine int
 }
 
@@ -60,14 +61,15 @@ func outlineOf(text string) outline {
 		start += len(line) + 1
 	}
 	if o.blockLine != 0 {
-		o.refuse(o.blockLine, "this StatementBegin is never closed: add its StatementEnd")
+		o.refuse(o.blockLine, "this StatementBegin is never closed", "add its StatementEnd")
 	}
 	if o.doubtLine != 0 && !o.hasDown {
-		o.refuse(o.doubtLine, "this is nearly the annotation of a down, and what follows would run as part of the up: "+
+		o.refuse(o.doubtLine,
+			"this is nearly the annotation of a down, and what follows would run as part of the up",
 			"write "+o.expected().divider+" exactly, or remove it")
 	}
 	if o.upLine == 0 && o.layout != nil && o.layout.opener != "" {
-		o.refuse(1, "the file has annotations, but none that opens the migration: add "+o.layout.opener)
+		o.refuse(1, "the file has annotations, but none that opens the migration", "add "+o.layout.opener)
 	}
 	return o
 }
@@ -113,8 +115,9 @@ func (o *outline) read(line string, start, number int) {
 		if !known && !strings.Contains(layout.opener, "+") && (o.layout != layout || strings.Contains(command, " ")) {
 			break
 		} else if !known {
-			o.refuse(number, fmt.Sprintf("unknown annotation %.40q: %s has %s",
-				strings.ToLower(strings.Trim(comment, "- \t")), layout.Name, listed(layout.commands)))
+			o.refuse(number,
+				fmt.Sprintf("unknown annotation %.40q", strings.ToLower(strings.Trim(comment, "- \t"))),
+				layout.Name+" has "+listed(layout.commands))
 		}
 		o.annotate(layout, annotation{start, start + len(line), effect}, number)
 		return
@@ -135,7 +138,7 @@ func (o *outline) effectOf(layout *Layout, command string, number int) (_ effect
 		option, isOption := layout.options[word]
 		if effect |= option; known && !isOption &&
 			(strings.Contains(word, ":") || strings.Contains(word, "transaction")) {
-			o.refuse(number, fmt.Sprintf("unknown option %.40q: %s has %s", word, layout.Name, listed(layout.options)))
+			o.refuse(number, fmt.Sprintf("unknown option %.40q", word), layout.Name+" has "+listed(layout.options))
 		}
 	}
 	return effect, known
@@ -166,18 +169,19 @@ func (o *outline) resemblesDown(comment string) bool {
 
 func (o *outline) annotate(layout *Layout, a annotation, number int) {
 	if o.layout != nil && o.layout != layout {
-		o.refuse(number, "this annotation is of another tool than the ones before it: keep to one tool's in a file")
+		o.refuse(number, "this annotation is of another tool than the ones before it",
+			"keep to one tool's in a file")
 	}
 	o.layout, o.annotations = layout, append(o.annotations, a)
 	switch a.effect &^ noTransaction {
 	case opensUp:
 		if o.upLine != 0 || o.hasDown {
-			o.refuse(number, "a file has one up, which comes before its down: move this one to a file of its own")
+			o.refuse(number, "a file has one up, which comes before its down", "move this one to a file of its own")
 		}
 		o.upLine = number
 	case opensDown:
 		if o.hasDown {
-			o.refuse(number, "a file has one down: remove this annotation")
+			o.refuse(number, "a file has one down", "remove this annotation")
 			return
 		}
 		o.upEnd, o.hasDown = a.start, true
@@ -196,9 +200,9 @@ func (o *outline) annotate(layout *Layout, a annotation, number int) {
 	}
 }
 
-func (o *outline) refuse(number int, reason string) {
-	if o.fault == "" {
-		o.fault, o.faultLine = reason, number
+func (o *outline) refuse(number int, cause, fix string) {
+	if o.fault == nil {
+		o.fault, o.faultLine = fmt.Errorf("%s: %w", cause, advice.Of("%s", fix)), number
 	}
 }
 

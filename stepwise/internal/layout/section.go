@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -59,8 +60,8 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 		return nil, newfile.NotFilledIn(f.path)
 	case len(s.Statements) > 0 && int(s.Statements[0].Line) < f.upLine:
 		return nil, source.Errorf(f.path, int(s.Statements[0].Line),
-			"this statement comes before the annotation on line %d that opens "+
-				"the migration: move it below", f.upLine)
+			"this statement comes before the annotation on line %d that opens the migration: %w", f.upLine,
+			advice.Of("move it below"))
 	case dir == Up && !f.hasDown && m.DownFile == "":
 		return s, f.refuseDownWithoutAnnotation(s)
 	}
@@ -102,13 +103,15 @@ func (d *Directory) open(m *Migration, dir Direction) (f *file, err error) {
 	f.path, f.outline = d.src.Path(f.name), outlineOf(f.text)
 	f.readAtlasDirectives(m.Layout)
 	switch {
-	case f.fault != "" && strings.Contains(f.text, "\r") && !strings.Contains(f.text, "\n"):
-		return nil, source.Errorf(f.path, 0, "its lines end in a lone CR: save the file with LF or CRLF line ends")
-	case f.fault != "":
-		return nil, source.Errorf(f.path, f.faultLine, "%s", f.fault)
+	case f.fault != nil && strings.Contains(f.text, "\r") && !strings.Contains(f.text, "\n"):
+		return nil, source.Errorf(f.path, 0, "its lines end in a lone CR: %w",
+			advice.Of("save the file with LF or CRLF line ends"))
+	case f.fault != nil:
+		return nil, source.Errorf(f.path, f.faultLine, "%w", f.fault)
 	case f.hasDown && (m.DownFile != "" || m.Kind == Repeatable):
-		return nil, source.Errorf(f.path, 0, "this file cannot have a down section, "+
-			"since it is repeatable or one of a pair of files: remove the section")
+		return nil, source.Errorf(f.path, 0,
+			"this file cannot have a down section, since it is repeatable or one of a pair of files: %w",
+			advice.Of("remove the section"))
 	case f.layout == nil && m.DownFile == "":
 		if err := refuseNamedLikeDown(d.src, m); err != nil {
 			return nil, err
@@ -136,8 +139,8 @@ func (f *file) readSettings() error {
 	text, err := f.files.Text(name)
 	if condition().MatchString(text) {
 		return source.Errorf(f.src.Path(name), 0,
-			"pawl runs every migration, so Flyway's shouldExecute is not supported: "+
-				"put the condition in the SQL")
+			"pawl runs every migration, so Flyway's shouldExecute is not supported: %w",
+			advice.Of("put the condition in the SQL"))
 	}
 	f.noTransaction[Up] = f.noTransaction[Up] || transactionOff().MatchString(text)
 	f.hasPlaceholders = f.hasPlaceholders && !placeholdersOff().MatchString(text)
@@ -212,9 +215,9 @@ func (f *file) refuseDownWithoutAnnotation(s *Section) error {
 				heading = token.Offset
 			}
 		case heading >= 0:
-			return source.Errorf(f.path, lineOf(s.SQL, heading), "this comment reads like the start of a down, "+
-				"and what follows would run as part of the up: "+
-				"move that to a .down.sql file, or reword the comment")
+			return source.Errorf(f.path, lineOf(s.SQL, heading),
+				"this comment reads like the start of a down, and what follows would run as part of the up: %w",
+				advice.Of("move that to a .down.sql file, or reword the comment"))
 		default:
 			between, seen = token.Is(";") || token.Kind == sqltext.CopyData, true
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"text/template/parse"
 
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -24,8 +25,8 @@ var expanderOptions = map[string]string{EnvSub: "envsub.Option()", TernTemplates
 func (f *file) expand(syntax, text string, line int) (string, error) {
 	expanded, err := f.files.Expand(syntax, f.name, text)
 	if errors.Is(err, errors.ErrUnsupported) {
-		return "", source.Errorf(f.path, line, "this program cannot read %s: pass %s to stepwise.New",
-			syntax, expanderOptions[syntax])
+		return "", source.Errorf(f.path, line, "this program cannot read %s: %w", syntax,
+			advice.Of("pass %s to stepwise.New", expanderOptions[syntax]))
 	} else if err != nil && syntax == EnvSub {
 		return "", source.Errorf(f.path, line, "%w", err)
 	}
