@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -37,7 +36,8 @@ type Migrator interface {
 // The database is a copy of a template, which is built once and stays on the server for a
 // week. Tests and packages that run at the same time share the template. It is named by the
 // checksum of all the SQL that the policy would run, so an edited file or another option gets
-// a new one. If there are migrations in Go, the checksum covers the test's executable too.
+// a new one. No checksum can say what a Go function does, so the template ends before the first
+// migration in Go, and each copy runs the rest.
 func Migrated[M Migrator](
 	t testing.TB, open func(driver.Driver, source.Source, ...engine.Option) (M, error),
 	src source.Source, options ...engine.Option,
@@ -55,15 +55,21 @@ func Migrated[M Migrator](
 	checksum := sync.OnceValues(func() (string, error) { return r.checksum(t.Context(), session) })
 	go func() { _, _ = checksum() }()
 
-	return newDatabase(t, serverURL, func(_ context.Context, conn *pgconn.PgConn, name string) error {
+	url := newDatabase(t, serverURL, func(_ context.Context, conn *pgconn.PgConn, name string) error {
 		sum, err := checksum()
 		if err != nil {
 			return err
 		}
-		fill := func(ctx context.Context, draft string) error { return r.apply(ctx, urlOf(t, serverURL, draft)) }
+		fill := func(ctx context.Context, draft string) error { return r.fill(ctx, urlOf(t, serverURL, draft)) }
 		// A long history may need more time than a single statement is given.
 		return template{templatePrefix + sum, fill}.copyTo(t.Context(), conn, name)
 	})
+	if r.hasGo {
+		if err := r.withMigrator(t.Context(), url, migrate); err != nil {
+			t.Fatalf("pgtest: %v", err)
+		}
+	}
+	return url
 }
 
 // WithSetup is an option for [Migrated]. It runs SQL before the migrations, for
@@ -83,6 +89,10 @@ type recipe struct {
 	open   func(driver.Driver) (Migrator, error)
 	client func(*sql.DB) driver.Driver
 	setup  string
+
+	// hasGo is set if there is a migration in Go. beforeGo is the last version before the first of them.
+	hasGo    bool
+	beforeGo int64
 }
 
 // takeOption applies an option of this package, and reports whether it was one.
@@ -99,7 +109,7 @@ func (r *recipe) checksum(ctx context.Context, session string) (string, error) {
 		defer unconnected.Close()
 		offline = r.client(unconnected)
 	}
-	migrator, err := r.open(goScripter{offline})
+	migrator, err := r.open(sqlScripter{offline, r})
 	if err != nil {
 		return "", err
 	}
@@ -109,29 +119,54 @@ func (r *recipe) checksum(ctx context.Context, session string) (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)[:16]), err
 }
 
-func (r *recipe) apply(ctx context.Context, url string) error {
+// fill builds the template.
+func (r *recipe) fill(ctx context.Context, url string) error {
+	conn, err := pgconn.Connect(ctx, url)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(conn.Exec(ctx, r.setup).Close(), conn.Close(ctx)); err != nil {
+		return fmt.Errorf("the setup SQL: %w", err)
+	}
+	return r.withMigrator(ctx, url, func(ctx context.Context, migrator Migrator) (err error) {
+		stepper, canStop := migrator.(interface {
+			MigrateTo(ctx context.Context, version int64) (engine.Result, error)
+		})
+		if !r.hasGo {
+			err = migrate(ctx, migrator)
+		} else if canStop && r.beforeGo > 0 {
+			_, err = stepper.MigrateTo(ctx, r.beforeGo)
+		}
+		return err
+	})
+}
+
+func (r *recipe) withMigrator(ctx context.Context, url string, use func(context.Context, Migrator) error) error {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
 		return err
 	}
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close(ctx) }()
-	if err := conn.PgConn().Exec(ctx, r.setup).Close(); err != nil {
-		return fmt.Errorf("the setup SQL: %w", err)
-	}
-	drv := pgxdriver.FromConn(conn)
+	var drv driver.Driver
 	if r.client != nil {
 		pool := stdlib.OpenDB(*config)
 		defer pool.Close()
 		drv = r.client(pool)
+	} else {
+		conn, err := pgx.ConnectConfig(ctx, config)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = conn.Close(ctx) }()
+		drv = pgxdriver.FromConn(conn)
 	}
 	migrator, err := r.open(drv)
 	if err != nil {
 		return err
 	}
+	return use(ctx, migrator)
+}
+
+func migrate(ctx context.Context, migrator Migrator) (err error) {
 	switch m := migrator.(type) {
 	case interface {
 		Migrate(context.Context) (engine.Result, error)
@@ -147,34 +182,23 @@ func (r *recipe) apply(ctx context.Context, url string) error {
 	return err
 }
 
-// goScripter writes a plan in which the executable's checksum stands for each Go function.
-type goScripter struct{ driver.Driver }
+// sqlScripter writes a plan that leaves out the Go functions, and notes in the recipe where the first is.
+type sqlScripter struct {
+	driver.Driver
+	recipe *recipe
+}
 
-func (s goScripter) WriteScript(w io.Writer, script driver.Script) error {
+func (s sqlScripter) WriteScript(w io.Writer, script driver.Script) error {
 	for _, unit := range script.Units {
 		for i, step := range unit.Steps {
-			if step.Func == nil && step.Batches == nil {
-				continue
+			if step.Func != nil || step.Batches != nil {
+				s.recipe.hasGo = true
+				unit.Steps[i].Func, unit.Steps[i].Batches = nil, nil
+				unit.Steps[i].Statements = driver.Statements(sqltext.Statement{SQL: "a function in Go"})
+			} else if !s.recipe.hasGo {
+				s.recipe.beforeGo = max(s.recipe.beforeGo, step.Version)
 			}
-			checksum, err := executableChecksum()
-			if err != nil {
-				return err
-			}
-			if step.Batches != nil {
-				checksum += " " + step.Batches.Table
-			}
-			unit.Steps[i].Func, unit.Steps[i].Batches = nil, nil
-			unit.Steps[i].Statements = driver.Statements(sqltext.Statement{SQL: checksum})
 		}
 	}
 	return pgxdriver.FromConn(nil).(driver.Scripter).WriteScript(w, script)
 }
-
-var executableChecksum = sync.OnceValues(func() (string, error) {
-	path, err := os.Executable()
-	if err != nil {
-		return "", err
-	}
-	code, err := os.ReadFile(path)
-	return fmt.Sprintf("%x", sha256.Sum256(code)), err
-})

@@ -94,6 +94,23 @@ func TestMigratedKeepsGoMigrationsAndDatabaseSettings(t *testing.T) {
 	require.Equal(t, "a=b", pgclients.Text(t, url, "SHOW app.mode"))
 }
 
+func TestMigratedNeverTakesOneGoFunctionForAnother(t *testing.T) {
+	t.Parallel()
+	src := source.Memory(map[string]string{
+		"1_a.sql": stamped + "CREATE TABLE t (n int);", "3_c.sql": "UPDATE t SET n = n * 10;",
+	})
+	builds := map[string]bool{}
+	for n, want := range []string{"0", "10"} {
+		url := pgtest.Migrated(t, stepwise.New, src, stepwise.WithGo(2, "seed", func(ctx context.Context, tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, "INSERT INTO t VALUES ($1)", n)
+			return err
+		}, nil))
+		require.Equal(t, want, pgclients.Text(t, url, "SELECT n FROM t"))
+		builds[buildOf(t, url)] = true
+	}
+	require.Len(t, builds, 1, "what comes before the function is still shared")
+}
+
 func TestMigratedRunsAGoMigrationInBatches(t *testing.T) {
 	t.Parallel()
 	fill := stepwise.WithBatches(2, "fill", "t", func(ctx context.Context, tx pgx.Tx, batch driver.Batch) error {
