@@ -111,6 +111,17 @@ func TestDiffAsksForTheValueOfARequiredColumn(t *testing.T) {
 	require.Equal(t, "ada", db.text("SELECT name FROM users"))
 }
 
+func TestDiffRefusesAValueThatItWouldNotUse(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.SQLQueue(), files{"0001_users.sql": users})
+	for _, column := range []string{"users.mail", "posts.title"} {
+		_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{
+			To: author.SQL(users + "CREATE TABLE posts (title text NOT NULL);"), Values: map[string]string{column: "''"},
+		})
+		require.ErrorContains(t, err, "the value for "+column+" would not be used")
+	}
+}
+
 func TestDiffWritesNothingThatItCannotProve(t *testing.T) {
 	t.Parallel()
 	// The repeatable file runs after any migration, and puts its own view back.

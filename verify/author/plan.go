@@ -101,17 +101,8 @@ func (d *diffing) inverse(renames []pgddl.Change, after, before schema.Snapshot)
 }
 
 func (d *diffing) planWithValues(ctx context.Context, b *bench, from, wanted schema.Snapshot) ([]step, error) {
-	d.sql.Values = map[string]string{}
-	for _, name := range sortedKeys(d.Values) {
-		pattern, found := schema.NewPattern(name), false
-		for _, column := range wanted {
-			if column.Kind == schema.Column && pattern.Matches(column) {
-				d.sql.Values[column.Name], found = d.Values[name], true
-			}
-		}
-		if !found {
-			return nil, fmt.Errorf("there is a value for %s, and the wanted schema has no such column: write TABLE.COLUMN", name)
-		}
+	if err := d.resolveValues(from, wanted); err != nil {
+		return nil, err
 	}
 	changes, err := pgddl.Plan(from, wanted, d.sql)
 	if err != nil {
@@ -133,6 +124,30 @@ func (d *diffing) planWithValues(ctx context.Context, b *bench, from, wanted sch
 		return d.planWithValues(ctx, b, from, wanted)
 	}
 	return steps, nil
+}
+
+// resolveValues finds the columns that each value is for, and refuses a value that no statement would use.
+func (d *diffing) resolveValues(from, wanted schema.Snapshot) error {
+	d.sql.Values = map[string]string{}
+	for _, name := range sortedKeys(d.Values) {
+		const tracer = " /* pawl traces this value */"
+		pattern, traced := schema.NewPattern(name), d.sql
+		traced.Values = map[string]string{}
+		for _, column := range wanted {
+			if column.Kind == schema.Column && pattern.Matches(column) {
+				d.sql.Values[column.Name], traced.Values[column.Name] = d.Values[name], d.Values[name]+tracer
+			}
+		}
+		if len(traced.Values) == 0 {
+			return fmt.Errorf("there is a value for %s, and the wanted schema has no such column: write TABLE.COLUMN", name)
+		}
+		changes, err := pgddl.Plan(from, wanted, traced)
+		if err == nil && !slices.ContainsFunc(changes, func(c pgddl.Change) bool { return strings.Contains(c.SQL, tracer) }) {
+			return fmt.Errorf("the value for %s would not be used, so nothing was written: a value is for a column that "+
+				"is added to an existing table, becomes required or changes its type; write any other UPDATE yourself", name)
+		}
+	}
+	return nil
 }
 
 // withCasts finds each change of type for which the server has no cast. It converts those

@@ -10,6 +10,25 @@ import (
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
+// No run can show what a statement would do if a setting had one particular value, or a role existed.
+// So a statement that chooses by such things is found by its words.
+var (
+	clock = []string{
+		"now", "current_timestamp", "current_date", "localtimestamp", "clock_timestamp", "statement_timestamp",
+		"transaction_timestamp",
+	}
+	surroundings = []string{
+		"current_user", "session_user", "current_role", "current_setting", "current_schema",
+		"inet_server_addr", "inet_server_port", "inet_client_addr", "pg_read_file",
+	}
+)
+
+func wordsOf(sql string) sqlwords.Words { return sqlwords.Of(sqltext.Statement{SQL: sql}) }
+
+func asksSurroundings(words sqlwords.Words) bool {
+	return words.Has(surroundings...) || words.HasPhrase("version", "(")
+}
+
 var factsOfTheServer = []string{
 	"current_database", "current_catalog", "pg_roles", "pg_user", "pg_authid", "to_regrole", "pg_has_role",
 	"pg_database", "pg_settings", "pg_available_extensions", "pg_tablespace",
@@ -59,16 +78,17 @@ func (s *squashing) dependsOnConditions(statement sqltext.Statement, seeded cont
 		return isConditional(words, routines) && slices.ContainsFunc(seeded.tables, isNamed)
 	}
 	isFilledByQuery := statement.HasPrefix(dialect, "create", "table") && words.HasPhrase("as", "select")
-	return isFilledByQuery && asksSurroundings(words) && slices.ContainsFunc(seeded.tables, isNamed)
+	return isFilledByQuery && isConditional(words, routines)
 }
 
 // isConditional reports whether code chooses by its surroundings, builds SQL from them or the
 // clock, or calls one of the routines that do.
 func isConditional(words sqlwords.Words, routines []string) bool {
 	asks := asksSurroundings(words) || words.Has(factsOfTheServer...)
+	copiesFacts := words.Has(factsOfTheServer...) && words.Has("insert", "create") && words.Has("from")
 	buildsSQL := words.Has("execute") && !words.HasPhrase("execute", "function") &&
 		!words.HasPhrase("execute", "procedure")
-	return asks && words.Has("if", "case", "where") || buildsSQL && (asks || words.Has(clock...)) ||
+	return copiesFacts || asks && words.Has("if", "case", "where") || buildsSQL && (asks || words.Has(clock...)) ||
 		slices.ContainsFunc(routines, func(name string) bool { return words.HasPhrase(name, "(") })
 }
 

@@ -168,14 +168,24 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			author.SquashOptions{Recompute: []string{"t"}}, "(1, DEFAULT, NULL, NULL),\n    (2, '2020-01-01 00:00:00+00',"},
 		"the date": {"INSERT INTO t VALUES (1, NULL, current_date);", "the rows in t.day depend",
 			author.SquashOptions{Freeze: []string{"t.day"}}, "(1, NULL, '20"},
-		"the role": {"INSERT INTO t VALUES (1, NULL, NULL, current_user);", "the rows in t depend",
+		"the role": {"INSERT INTO t VALUES (1, NULL, NULL, current_user);", "the rows in t.who depend",
 			author.SquashOptions{Freeze: []string{"t"}}, "INSERT INTO t"},
-		"the role beside the clock": {"INSERT INTO t VALUES (1, now(), NULL, current_user);", "the rows in t.at, t depend",
+		"the role beside the clock": {"INSERT INTO t VALUES (1, now(), NULL, current_user);", "in t.at, t.who depend",
 			author.SquashOptions{Freeze: []string{"t.who"}, Recompute: []string{"t.at"}}, "INSERT INTO t (id, day, who)"},
 		"the role in a trigger": {`
 			CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.who := current_user; RETURN NEW; END';
 			CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f(); INSERT INTO t VALUES (1, NULL);`,
-			"the rows in t depend", author.SquashOptions{Freeze: []string{"t.who"}}, "INSERT INTO t"},
+			"the rows in t.who depend", author.SquashOptions{Freeze: []string{"t.who"}}, "INSERT INTO t"},
+		"the role through a view": {"CREATE VIEW v AS SELECT USER AS u; INSERT INTO t SELECT 1, NULL, NULL, u FROM v;",
+			"the rows in t.who depend", author.SquashOptions{Freeze: []string{"t.who"}}, "INSERT INTO t"},
+		"the year through a function": {`CREATE FUNCTION y() RETURNS int LANGUAGE sql
+			AS 'SELECT date_part(''decade'', pg_catalog.now())'; INSERT INTO t VALUES (y(), NULL);`,
+			"the rows in t.id depend", author.SquashOptions{Freeze: []string{"t.id"}}, "INSERT INTO t"},
+		"a setting that is not set": {
+			"ALTER TABLE t ALTER who SET DEFAULT current_setting('app.who', true); INSERT INTO t VALUES (1, NULL);",
+			"the rows in t.who depend", author.SquashOptions{Recompute: []string{"t.who"}}, "INSERT INTO t (id, at, day)"},
+		"a setting that has to be a UUID": {"INSERT INTO t VALUES (1, NULL, NULL, current_setting('a.b', true)::uuid);",
+			"fails with other values for current_setting", author.SquashOptions{Freeze: []string{"current_setting"}}, "(1, "},
 		"a variable": {"COMMENT ON TABLE t IS :'stage';", "2_b.sql:1 depends on a variable",
 			author.SquashOptions{FreezeVars: true}, "'test'"},
 		"a row for another environment": {"INSERT INTO t (id) SELECT 1 WHERE current_setting('app.env', true) = 'dev';",
@@ -189,7 +199,7 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 		"a table for this century": {"DO $$ BEGIN EXECUTE format('CREATE TABLE t_%s ()', to_char(now(), 'CC')); END $$;",
 			"2_b.sql:1 does depends", author.SquashOptions{Freeze: []string{"2_b.sql:1"}}, "t_21"},
 		"the role in a table's query": {"CREATE TABLE u AS SELECT current_user::text;",
-			"2_b.sql:1 does depends", author.SquashOptions{Freeze: []string{"u"}}, "INSERT INTO u"},
+			"the rows in u.", author.SquashOptions{Freeze: []string{"u"}}, "INSERT INTO u"},
 		"an old extension": {"CREATE EXTENSION hstore VERSION '1.4';", "would lack version 1.4 of the extension hstore",
 			author.SquashOptions{Prologue: "CREATE EXTENSION hstore VERSION '1.4';"}, "VERSION"},
 		"a new role": {"CREATE ROLE " + role + ";", "would lack the role " + role,
@@ -209,6 +219,18 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			require.Contains(t, p.squash(c.told).Files[0].Text, c.written)
 		})
 	}
+}
+
+func TestASquashAcceptsWhatOnlyLooksLikeTheEnvironment(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.Stepwise(), files{
+		"1_a.sql": `CREATE TABLE version ("user" text, at timestamptz DEFAULT CURRENT_TIMESTAMP(3));
+			ALTER TABLE version OWNER TO CURRENT_USER; GRANT SELECT ON version TO PUBLIC, CURRENT_USER;
+			CREATE INDEX ON version ("user"); ALTER TABLE version DISABLE TRIGGER USER;`,
+		"2_b.sql": `INSERT INTO version ("user", at) VALUES ('now()', NULL);
+			UPDATE version SET at = now() WHERE version.user = 'nobody';`,
+	})
+	require.Contains(t, p.squash(author.SquashOptions{Through: 2}).Files[0].Text, "('now()', NULL)")
 }
 
 func TestASquashOfAMigrationInGo(t *testing.T) {

@@ -46,7 +46,19 @@ func (d *diffing) writeForTemplate(ctx context.Context) error {
 	var generated strings.Builder
 	err = broker.Generate(&generated)
 	d.result = d.result.with(files{mapbroker.GeneratedFile: generated.String()})
-	return err
+	if err != nil || len(d.migrations) == 0 {
+		return err
+	}
+	if err := d.verify(ctx, nil); err != nil {
+		return err
+	}
+	for _, finding := range d.verified.Findings {
+		if finding.Rule == "idempotent" && finding.File == d.Source.Path(d.migrations[0].upFile()) {
+			return fmt.Errorf("%w, so nothing was written: the migration would not be idempotent: %s",
+				ErrNotProved, finding.Message)
+		}
+	}
+	return nil
 }
 
 func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wanted schema.Snapshot) error {
@@ -66,7 +78,7 @@ func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wante
 		steps := slices.DeleteFunc(slices.Clone(p.steps), func(s step) bool {
 			return !needed[s.key()] && !isBeyondTemplate(s, wanted) && !takesOver(s, p.steps)
 		})
-		if err := d.arrangeIdempotent(steps, broker); err != nil {
+		if err := d.arrangeIdempotent(idempotent(steps, d.sql.Schema, wanted), broker); err != nil {
 			return err
 		}
 		var got schema.Snapshot
@@ -173,8 +185,7 @@ func servesCallsOf(now, old *schema.Object) bool {
 		slices.Equal(arguments[:kept], old.Function.Arguments)
 }
 
-func (d *diffing) arrangeIdempotent(steps []step, broker *mapbroker.Broker) (err error) {
-	guarded := idempotent(steps, d.sql.Schema)
+func (d *diffing) arrangeIdempotent(guarded []step, broker *mapbroker.Broker) (err error) {
 	if broker.TemplatedMigrations() {
 		if guarded, err = withPlaceholders(guarded, broker.Variants()); err != nil {
 			return err

@@ -29,7 +29,7 @@ var guards = []struct {
 }
 
 // idempotent rewrites the steps so that they can run again on a database that has had them.
-func idempotent(steps []step, home string) (guarded []step) {
+func idempotent(steps []step, home string, wanted schema.Snapshot) (guarded []step) {
 	var first []step
 	for _, s := range steps {
 		tokens := sqlparse.Cursor(slices.Collect(dialect.Tokens(s.SQL)))
@@ -46,6 +46,10 @@ func idempotent(steps []step, home string) (guarded []step) {
 			}
 		case s.Retype != nil && s.Retype.Using != "" && s.Before.Type != o.Type:
 			s.SQL = whileOfType(s.SQL, s.Before, home)
+		case s.Action == pgddl.Renames && s.Before != nil && o != nil && o.Name != s.Before.Name &&
+			wanted[s.Before.Key()] != nil:
+			// Another object takes the old name, and a second run must not rename that one.
+			s.SQL = unlessFails(s.SQL, "duplicate_column OR duplicate_table OR duplicate_object OR duplicate_function")
 		default:
 			s.SQL = withGuard(s, tokens)
 		}
@@ -88,7 +92,7 @@ func withGuard(s step, tokens sqlparse.Cursor) string {
 		tokens[1].IsAny("table", "index", "sequence", "view") && !tokens.Has("constraint"):
 		return insert(2, "IF EXISTS")
 	case s.Action == pgddl.Renames || s.Action == pgddl.Drops:
-		return unlessFails(s.SQL, "undefined_column OR undefined_object OR undefined_function")
+		return unlessFails(s.SQL, "undefined_table OR undefined_column OR undefined_object OR undefined_function")
 	case s.Action == pgddl.Creates && !tokens[0].IsAny("grant", "revoke", "comment"):
 		return unlessFails(s.SQL, "duplicate_object OR duplicate_table OR duplicate_column")
 	}

@@ -76,6 +76,11 @@ func TestDiffOfATemplate(t *testing.T) {
 			renames: map[string]string{"__PREFIX__state.ttl": "__PREFIX__state.life"},
 			want:    "ALTER TABLE cf_map_state RENAME COLUMN ttl TO life;",
 		},
+		"a rename whose old name is used again": {
+			old: template(", ttl int", ""), now: template(", life int, ttl text", ""),
+			renames: map[string]string{"__PREFIX__state.ttl": "__PREFIX__state.life"},
+			want:    "RENAME COLUMN ttl TO life;\nEXCEPTION WHEN duplicate_column",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -133,4 +138,19 @@ func TestASecondRunDoesNotConvertValuesAgain(t *testing.T) {
 	db.mapbroker(p.Source)
 	db.exec(draft.SQL)
 	require.Equal(t, "200", db.text("SELECT price FROM cf_map_state"))
+}
+
+func TestARenamedTableKeepsItsRowsWhenItsNameIsUsedAgain(t *testing.T) {
+	t.Parallel()
+	const log, archive = "CREATE TABLE IF NOT EXISTS __PREFIX__log (n int PRIMARY KEY);",
+		"CREATE TABLE IF NOT EXISTS __PREFIX__archive (n int PRIMARY KEY);"
+	old := template("", log)
+	p, options, db := newProject(t, author.MapBroker(), template("", log+archive)), against(old), newDatabase(t)
+	options.Renames = map[string]string{"__PREFIX__log": "__PREFIX__archive"}
+	draft, _ := p.diff(options)
+	db.mapbroker(source.Memory(old))
+	db.exec("INSERT INTO cf_map_log VALUES (1)")
+	db.mapbroker(p.Source)
+	db.exec(draft.SQL)
+	require.Equal(t, "1", db.text("SELECT count(*) FROM cf_map_archive"))
 }
