@@ -102,6 +102,10 @@ type Job struct {
 	// works on. The same table is always spelled the same way.
 	Tables []string
 
+	// Opaque is set if the job may use other tables too, which the backend cannot list. That is
+	// so for a Go function, and for code that puts SQL together. It counts as using every table.
+	Opaque bool
+
 	State JobState
 
 	// Unknown is set if a later release of pawl wrote the record, in a format that this release cannot work from.
@@ -145,8 +149,8 @@ const (
 // Follows reports whether a job must wait for one that was recorded before it.
 func (j Job) Follows(earlier Job) bool {
 	shared := func(table string) bool { return slices.Contains(earlier.Tables, table) }
-	return earlier.ID < j.ID &&
-		(j.Version == earlier.Version && j.Scope == earlier.Scope || slices.ContainsFunc(j.Tables, shared))
+	return earlier.ID < j.ID && (j.Version == earlier.Version && j.Scope == earlier.Scope ||
+		j.Opaque || earlier.Opaque || slices.ContainsFunc(j.Tables, shared))
 }
 
 // Lease is a worker's hold on a job.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 )
 
 const defaultMaxLag = 2 * time.Second
@@ -23,7 +24,7 @@ type jobRun struct {
 	pace  pace
 	tries retries
 
-	// inBatches is set for a statement that changes rows.
+	// inBatches is set unless the job is DDL.
 	inBatches bool
 
 	// turnAt is when the last turn that succeeded began, and lagAt is when the replicas were last looked at.
@@ -34,9 +35,9 @@ type jobRun struct {
 func (w *worker) do(ctx context.Context, job driver.Job) (over bool, err error) {
 	r := &jobRun{worker: w, job: job, pace: newPace(w.config.limits.RowsPerSecond), turnAt: time.Now()}
 	r.batch = w.sourceOf(w.state, job).Batches
-	r.inBatches = changesRows(job.Statement, w.driver.Backend().Dialect)
+	r.inBatches = jobs.InBatches(job, w.driver.Backend().Dialect)
 	if p := w.postponement; p != nil {
-		if !r.inBatches && r.batch == nil {
+		if !r.inBatches {
 			err = w.withSession(ctx, func(s *session) error { return s.awaitUsers(ctx, w.state.Schema) })
 		}
 		if err != nil {
@@ -108,11 +109,6 @@ func (r *jobRun) fail(ctx context.Context, refused *driver.StatementError) error
 	}
 }
 
-// isAboutRow picks out the errors that one row of a batch can cause: a bad value, a constraint or a trigger.
-func isAboutRow(refused *driver.StatementError) bool {
-	return len(refused.Code) == 5 && slices.Contains([]string{"21", "22", "23", "P0"}, refused.Code[:2])
-}
-
 // turn does one batch or step. It then rests, to keep to the rate limit or to make way
 // for whatever blocked it.
 func (r *jobRun) turn(ctx context.Context) error {
@@ -143,7 +139,7 @@ func (r *jobRun) turn(ctx context.Context) error {
 		return err
 	case refused.Contended:
 		return r.giveWay(ctx, refused, min(took, turn.LockWait))
-	case r.inBatches && r.pace.rows > 1 && isAboutRow(refused):
+	case r.inBatches && r.batch == nil && r.pace.rows > 1 && jobs.IsAboutRows(refused.Code):
 		// Smaller and smaller batches close in on the row, so that the error can name it.
 		r.pace.shrink()
 		return nil

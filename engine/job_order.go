@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 )
 
 // workFirst ends a turn of a run, so that the lock is free while background work is finished.
@@ -82,9 +83,7 @@ func (e *Engine) finishFirst(ctx context.Context, again *Again, err error, resul
 
 // waitedForStuck reports whether the driver has already seen a job that the step could abandon, and has kept it.
 func (e *workFirst) waitedForStuck() bool {
-	return slices.ContainsFunc(e.jobs, func(job driver.Job) bool {
-		return job.State == driver.JobFailed || job.State == driver.JobPaused
-	})
+	return slices.ContainsFunc(e.jobs, jobs.IsStuck)
 }
 
 // once returns a Confirm that does not ask again about what has been agreed to, since

@@ -86,9 +86,12 @@ func (e *Engine) Status(ctx context.Context) (Status, error) {
 	}
 	status.Schema, status.Version, status.MinBuild = state.Schema, e.policy.Version(state), MinBuild(state)
 	status.Gate = e.policy.Admit(state)
-	if status.Work, err = s.view(state, false).jobStatuses(ctx); err != nil {
+	jobs, err := s.view(state, false).Jobs(ctx)
+	if err != nil {
 		return Status{}, err
 	}
+	status.Work = statusesOf(jobs)
+	e.allowEdits(&status, state, jobs)
 	if e.postponement != nil {
 		return status, nil // Reading the lock table for each target would double the time that a fleet takes.
 	}

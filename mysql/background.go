@@ -17,6 +17,7 @@ import (
 var workFlavor = sqlwork.Flavor{
 	Flavor:       &flavor,
 	Millis:       "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
+	Join:         "CONCAT(%s, %s)",
 	Tokens:       codeTokens,
 	ReadDDL:      readMarkedDDL,
 	SessionWords: []string{"last_insert_id", "row_count", "found_rows", "rownum"},
@@ -191,6 +192,8 @@ UNION ALL SELECT 'code', CAST(ROUTINE_NAME AS BINARY), CAST(ROUTINE_DEFINITION A
 	FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
 UNION ALL SELECT 'code', CAST(TABLE_NAME AS BINARY), CAST(VIEW_DEFINITION AS BINARY)
 	FROM information_schema.VIEWS WHERE TABLE_SCHEMA = DATABASE()
+UNION ALL SELECT 'code', CAST(CONCAT(SCHEMA_NAME, '.') AS BINARY), CAST('' AS BINARY)
+	FROM information_schema.SCHEMATA WHERE SCHEMA_NAME <> DATABASE()
 UNION ALL SELECT 'trigger', CAST(EVENT_OBJECT_TABLE AS BINARY),
 		CONCAT(CAST(EVENT_MANIPULATION AS BINARY), ' ON ', CAST(ACTION_STATEMENT AS BINARY))
 	FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = DATABASE()

@@ -209,6 +209,9 @@ func (r *unitRun) recordCommitted(ctx context.Context, changes []driver.Change) 
 // write makes changes and commits them, along with the open transaction if there is one.
 func (r *unitRun) write(ctx context.Context, changes []driver.Change) error {
 	writes := r.accountant.Writes(r.tables, changes)
+	if r.mayHaveWork && len(writes) > 0 {
+		writes = append(writes, r.site(r.ledger).Guard())
+	}
 	switch {
 	case r.file.recordsApart && len(writes) > 0:
 		writes = slices.Concat([]string{"START TRANSACTION"}, writes, []string{commitStatement})

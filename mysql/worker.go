@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/internal/sqltx"
@@ -29,8 +30,8 @@ func (c *conn) committing(ctx context.Context, err error) error {
 }
 
 func (c *conn) Jobs(ctx context.Context, ledger driver.Ledger) ([]driver.Job, error) {
-	jobs, err := c.site(ledger).Jobs(ctx)
-	return jobs, c.committing(ctx, err)
+	list, err := c.site(ledger).Jobs(ctx)
+	return list, c.committing(ctx, err)
 }
 
 func (c *conn) Claim(
@@ -81,7 +82,7 @@ func (c *conn) Advance(
 	t := &jobTurn{site: c.site(ledger), job: job, turn: turn}
 	t.unitRun = unitRun{conn: c, wait: turn.LockWait, left: turn.LockWait}
 	work := t.runDDL
-	if workFlavor.GoesThroughRows(job) {
+	if jobs.InBatches(job, dialect) {
 		work = t.runBatch
 	}
 	err := c.enterSchema(ctx)

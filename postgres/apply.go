@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres/internal/background"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -140,9 +141,7 @@ func (a *application) begin() error {
 	a.isolate(a.committed)
 
 	if len(c.contention.vacuumed) > 0 {
-		for _, oid := range c.contention.vacuumed {
-			a.own("waiting for autovacuum", outwaitVacuum(oid)...)
-		}
+		a.own("waiting for autovacuum", background.OutwaitVacuumSQL(c.contention.vacuumed))
 		if err := a.send(); err != nil {
 			return err
 		}
@@ -198,6 +197,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 	if a.timeout == "" {
 		a.limitWaits(recording)
 	}
+	a.keepOrder()
 	return stopwatch.record()
 }
 

@@ -58,19 +58,6 @@ func (a *application) watch(target watch, run func() error) error {
 	return err
 }
 
-// outwaitVacuum takes the weakest lock that autovacuum gives way to. Autovacuum gives
-// way only after deadlock_timeout, which is far longer than the budget allows for a
-// lock that blocks reads or writes. This lock blocks neither.
-func outwaitVacuum(oid string) []string {
-	const longEnough = "(extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1000 + 1000)::int8::text"
-	return []string{
-		"SELECT " + setting{name: "lock_timeout", value: longEnough}.set(local),
-		block("EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', " +
-			"(SELECT oid::regclass FROM pg_class WHERE oid = " + oid + ")); " +
-			"EXCEPTION WHEN insufficient_privilege OR syntax_error OR undefined_table THEN NULL;"),
-	}
-}
-
 // awaitTables comes before a block or a procedure that commits, which cannot give way once it has. It waits until
 // the tables that the DDL there names are free, and lets go of them again. Missing one changes no result.
 func awaitTables(statement sqltext.Statement) string {

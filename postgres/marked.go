@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/postgres/internal/background"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -48,6 +48,13 @@ func (a *application) ask(doing, query string) (driver.Rows, error) {
 	return answers[1], err
 }
 
+// keepOrder lets the transaction write the version table, which unfinished work guards against older releases.
+func (a *application) keepOrder() {
+	if a.conn.hasWork {
+		a.own(recording, background.KeepsOrderSQL)
+	}
+}
+
 // enterStep refuses a step that is known to need unfinished work before it has run.
 func (a *application) enterStep(index int, step driver.Step) error {
 	w := &a.work
@@ -62,18 +69,16 @@ func (a *application) enterStep(index int, step driver.Step) error {
 			return err
 		}
 	}
+	a.keepOrder()
 	if w.step, w.index, w.earlier = step, index, nil; step.Name == "" && step.After == nil || len(w.jobs) == 0 {
 		return nil
 	}
-	if step.Abandons {
-		own := jobsWhere(w.jobs, func(job driver.Job) bool { return job.Version == step.Version })
-		if len(jobsWhere(own, isStuck)) > 0 {
-			a.removeJobs(step.Name, own)
-			a.own(step.Name, a.conn.tables.workTable().DropIfEmptySQL())
-		}
+	if abandoned := jobs.Abandoned(w.jobs, step); abandoned != nil {
+		a.removeJobs(step.Name, abandoned)
+		a.own(step.Name, a.conn.tables.workTable().DropIfEmptySQL())
 	}
-	w.earlier = jobsWhere(w.jobs, func(job driver.Job) bool { return !isOf(job, step) })
-	needed := jobsWhere(w.earlier, func(job driver.Job) bool { return slices.Contains(step.After, job.Version) })
+	w.earlier = jobs.Where(w.jobs, func(job driver.Job) bool { return !jobs.IsOf(job, step) })
+	needed := jobs.Where(w.earlier, func(job driver.Job) bool { return slices.Contains(step.After, job.Version) })
 	if step.Name == "" {
 		w.earlier = nil
 	} else if !step.Declares {
@@ -89,20 +94,25 @@ func (a *application) enterStep(index int, step driver.Step) error {
 
 // namedBeforehand returns the jobs that the step needs, where its locks would not show that in time.
 // An index that is yet to be built has no lock. A file that commits in parts cannot be undone, so it
-// waits for each table that it names, and for all tables if it calls code outside a transaction.
+// waits for each table that it names, and for all tables if it may use rows or code outside a transaction.
 func (a *application) namedBeforehand() (needed []driver.Job) {
 	w := &a.work
 	inParts := !a.writer.file.open && (w.step.Continued || a.units[a.origin.unit].Bare)
+	opaque := jobs.Where(w.earlier, func(job driver.Job) bool { return job.Opaque })
+	if w.step.Func != nil {
+		return opaque
+	}
 	for _, unit := range a.units[a.origin.unit:] {
 		for _, step := range unit.Steps {
 			if step.Name != w.step.Name || step.Scope != w.step.Scope {
 				continue
 			}
 			for statement := range statementsOf(step) {
-				if inParts && unit.Bare && mayCommit(statement) {
+				if inParts && unit.Bare && !namesAllItUses(statement) {
 					return w.earlier
 				} else if statement.Mark == 0 {
-					needed = append(needed, background.Named(w.earlier, statement, inParts)...)
+					needed = slices.Concat(needed, opaque, background.Named(w.earlier, statement, inParts))
+					opaque = nil
 				}
 			}
 			if !inParts || !step.Continued {
@@ -111,6 +121,12 @@ func (a *application) namedBeforehand() (needed []driver.Job) {
 		}
 	}
 	return needed
+}
+
+// namesAllItUses reports whether a statement can reach no table through a view, a function or a trigger.
+func namesAllItUses(s sqltext.Statement) bool {
+	return s.Mark > 0 || s.Kind == sqltext.NonTransactional || isMaintenance(s) ||
+		s.StartsWith(dialect, "set", "reset", "create index", "create unique index", "drop index", "comment")
 }
 
 // leaveStep refuses a step that has touched a table with unfinished work.
@@ -156,9 +172,7 @@ func (a *application) blameWork(report *driver.StatementError) error {
 			named = append(named, background.Named(w.earlier, statement, true)...)
 		}
 	}
-	// These classes of error depend on the rows.
-	isOfClass := func(class string) bool { return strings.HasPrefix(report.Code, class) }
-	if isFinal && len(named) == 0 && slices.ContainsFunc([]string{"21", "22", "23", "P0"}, isOfClass) {
+	if isFinal && len(named) == 0 && jobs.IsAboutRows(report.Code) {
 		answers, err := a.conn.rows(a.ctx,
 			background.SuspendJITSQL, background.BehindFailureSQL(report, w.earlier), background.ResumeJITSQL)
 		if err != nil {
@@ -172,23 +186,11 @@ func (a *application) blameWork(report *driver.StatementError) error {
 	return driver.Unfinished(w.index, w.step.Name, named)
 }
 
-func jobsWhere(jobs []driver.Job, keep func(driver.Job) bool) []driver.Job {
-	return slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool { return !keep(job) })
-}
-
-func isOf(job driver.Job, step driver.Step) bool {
-	return job.Version == step.Version && job.Scope == step.Scope
-}
-
-func isStuck(job driver.Job) bool {
-	return job.State == driver.JobFailed || job.State == driver.JobPaused
-}
-
-func (a *application) removeJobs(doing string, jobs []driver.Job) {
+func (a *application) removeJobs(doing string, removed []driver.Job) {
 	a.limitWaits(doing)
-	a.own(doing, a.conn.tables.workTable().RemoveSQL(jobs)...)
-	a.work.jobs = jobsWhere(a.work.jobs, func(job driver.Job) bool {
-		return !slices.ContainsFunc(jobs, func(removed driver.Job) bool { return removed.ID == job.ID })
+	a.own(doing, a.conn.tables.workTable().RemoveSQL(removed)...)
+	a.work.jobs = jobs.Where(a.work.jobs, func(job driver.Job) bool {
+		return !slices.ContainsFunc(removed, func(gone driver.Job) bool { return gone.ID == job.ID })
 	})
 }
 
@@ -212,7 +214,7 @@ func (a *application) marked(statement sqltext.Statement) error {
 // are checked without the key that it gives, so they must do without it on a small table too.
 func (a *application) checkRowChangesAfter(statement sqltext.Statement) error {
 	for later := range statementsOf(a.work.step) {
-		if later.Mark <= statement.Mark || !background.ChangesRows(later) {
+		if later.Mark <= statement.Mark || !jobs.ChangesRows(later, dialect) {
 			continue
 		}
 		recording := a.recording(later.Written())
@@ -301,7 +303,7 @@ func (a *application) callBatches(step driver.Step) error {
 func (a *application) mend(step driver.Step) error {
 	const doing = "replacing the background work"
 
-	old := jobsWhere(a.work.jobs, func(job driver.Job) bool { return isOf(job, step) })
+	old := jobs.Of(a.work.jobs, step)
 	statements := slices.Collect(statementsOf(step))
 	if len(statements) > 0 && (len(old) == 0 || old[0].Statement.Mark != statements[0].Mark) {
 		return refusedByPawl("another process has just finished the edited statement as it was before: undo the edit")

@@ -113,7 +113,9 @@ func (s *scripting) writeUnit(i int) error {
 		return err
 	}
 
-	s.line("")
+	if s.line(""); len(s.recorded) > 0 {
+		s.own("", background.KeepsOrderSQL)
+	}
 	s.own("", s.tables.write(unit.Changes, s.tables.shapes, &sqlledger.Accountant{Role: loginRole})...)
 	if len(s.recorded) > 0 {
 		s.own("", "COMMIT")
@@ -162,6 +164,7 @@ func (s *scripting) writeOpening() {
 	s.own("", set+"client_encoding = 'UTF8'", set+"standard_conforming_strings = on")
 	s.writeLock()
 	s.call("", setting{name: "lock_timeout", value: s.timeoutSQL()}.set(s.scope))
+	s.call("", citusInSequence.set(s.scope))
 	if s.pinsPath() {
 		s.call("", pathTo(s.tables.schema).set(s.scope))
 	}

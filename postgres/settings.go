@@ -50,6 +50,12 @@ var patient = []setting{
 	{name: "transaction_timeout", value: "'0'", when: currentValue("transaction_timeout") + " IS NOT NULL"},
 }
 
+// citusInSequence has Citus use one connection to each worker. Parallel connections cannot see what each other's
+// transactions have created. With one, statements that work apart in psql also work in one transaction.
+var citusInSequence = setting{
+	name: "citus.multi_shard_modify_mode", value: "'sequential'", when: currentValue("citus.version") + " IS NOT NULL",
+}
+
 // imposed returns the settings that pawl keeps for as long as it holds the lock.
 func (t *versionTables) imposed(idle time.Duration) []setting {
 	// On other systems the server refuses two of the settings that have this condition, or logs a complaint.
@@ -72,9 +78,7 @@ func (t *versionTables) imposed(idle time.Duration) []setting {
 		{name: "idle_in_transaction_session_timeout", value: silence},
 		{name: "idle_session_timeout", value: silence},
 
-		// Citus's parallel connections to a worker cannot see what each other's transactions have
-		// created. With one, statements that work apart in psql also work in one transaction.
-		{name: "citus.multi_shard_modify_mode", value: "'sequential'", when: currentValue("citus.version") + " IS NOT NULL"},
+		citusInSequence,
 	}
 	if t.ledger.Schema != "" || t.ledger.StayInSchema {
 		settings = append(settings, pathTo(t.schema))

@@ -204,7 +204,11 @@ func (c *conn) record(ctx context.Context, changes []driver.Change) error {
 			statements = append(statements, lacking...)
 		}
 	}
-	return c.exec(ctx, 0, append(statements, c.accountant.Writes(c.tables, changes)...)...)
+	statements = append(statements, c.accountant.Writes(c.tables, changes)...)
+	if c.mayHaveWork && len(changes) > 0 {
+		statements = append(statements, c.site(c.ledger).Guard())
+	}
+	return c.exec(ctx, 0, statements...)
 }
 
 func (c *conn) rollBack(ctx context.Context) error {

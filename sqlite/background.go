@@ -17,6 +17,7 @@ import (
 var workFlavor = sqlwork.Flavor{
 	Flavor:       &flavor,
 	Millis:       "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+	Join:         "%s || %s",
 	ComparesRows: true,
 	Tokens:       func(text string) iter.Seq[sqltext.Token] { return sqltext.Statement{SQL: text}.Tokens(dialect) },
 	ReadDDL:      readMarkedDDL,
@@ -138,8 +139,9 @@ func (d workDatabase) Write(ctx context.Context, statement string) (changed int6
 }
 
 func (d workDatabase) Catalog(ctx context.Context) (*sqlwork.Catalog, error) {
-	rows, err := d.rows(ctx, `SELECT iif(type = 'view', 'code', 'table'), name, sql FROM main.sqlite_master
-	WHERE type IN ('table', 'view')
+	rows, err := d.rows(ctx, `SELECT iif(rootpage = 0, 'code', 'table'), name, sql FROM main.sqlite_master
+	WHERE type IN ('table', 'view') -- A virtual table has no pages either, and may read other tables.
+UNION ALL SELECT 'code', column1, '' FROM (VALUES ('sqlite_master'), ('sqlite_schema'))
 UNION ALL SELECT 'trigger', tbl_name, sql FROM main.sqlite_master WHERE type = 'trigger'
 UNION ALL SELECT 'part', name, tbl_name FROM main.sqlite_master WHERE type IN ('index', 'trigger')
 UNION ALL SELECT iif(on_delete || on_update GLOB '*CASCADE*' OR on_delete || on_update GLOB '*SET *', 'cascade', 'key'),

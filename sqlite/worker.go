@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/internal/sqltx"
 	"github.com/pawlmigrate/pawl/internal/sqlwork"
@@ -50,7 +51,7 @@ func (c *conn) Advance(
 	site, began := c.site(ledger), time.Now()
 	next, batch := job, (*sqlwork.Batch)(nil)
 	err := c.transact(ctx, turn.LockWait, func() (err error) {
-		if !workFlavor.GoesThroughRows(job) {
+		if !jobs.InBatches(job, dialect) {
 			next.State = driver.JobDone
 			err = site.Save(ctx, job, next, turn.Lease)
 			if err == nil {

@@ -3,6 +3,8 @@ package sqltext
 import (
 	"encoding/hex"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -13,7 +15,8 @@ type Vars map[string]string
 
 // binding is what a statement keeps of its variables, so that an error can show it as written.
 type binding struct {
-	vars Vars
+	// vars are the statement's own, and others are only to be concealed.
+	vars, others Vars
 
 	// written is the statement's text before binding, and places lists its variables in order. Both are
 	// empty if it has no variables.
@@ -102,27 +105,30 @@ func (s Statement) Unbound() Statement {
 	return s
 }
 
-// UnboundLike is for an earlier form of a statement, which has been stored with its values.
-// It puts back the variables that the later form has, wherever it finds their values.
-func (s Statement) UnboundLike(later Statement) Statement {
-	if later.binding == nil {
-		return s
+// Vars returns those of the variables whose values are in the statement's SQL.
+func (s Statement) Vars() Vars {
+	if s.binding == nil {
+		return nil
 	}
-	var pairs []string
-	shift := 0
-	for _, p := range later.binding.places {
-		pairs = append(pairs, later.SQL[p.from+shift:][:p.length], later.binding.written[p.from:p.to])
-		shift += p.length - (p.to - p.from)
+	used := Vars{}
+	for name, value := range s.binding.vars {
+		isHere := func(p place) bool { return s.binding.written[p.from+len(":'"):p.to-1] == name }
+		if slices.ContainsFunc(s.binding.places, isHere) || value != "" && strings.Contains(s.SQL, value) {
+			used[name] = value
+		}
 	}
-	s.SQL = strings.NewReplacer(pairs...).Replace(s.SQL)
-	return s
+	return used
 }
 
-// Concealing returns a statement whose errors leave out the variables' values. Even a statement
-// that does not use the variables can make the server repeat their values.
+// Concealing returns a statement whose errors leave out the variables' values, as well as any that it already
+// has. Even a statement that does not use the variables can make the server repeat their values.
 func (s Statement) Concealing(vars Vars) Statement {
-	if s.binding == nil && len(vars) > 0 {
+	switch {
+	case len(vars) == 0:
+	case s.binding == nil:
 		s.binding = &binding{vars: vars}
+	case !maps.Equal(s.binding.vars, vars):
+		s.binding = &binding{s.binding.vars, vars, s.binding.written, s.binding.places}
 	}
 	return s
 }
@@ -142,7 +148,7 @@ func (b *binding) hide(text string) string {
 	if b == nil {
 		return text
 	}
-	return b.vars.Hide(text)
+	return b.others.Hide(b.vars.Hide(text))
 }
 
 // Hide returns text with *** for each value. A server may quote a value, fold its

@@ -108,7 +108,8 @@ func (t Table) read(ctx context.Context, conn *sql.Conn, present []string, reque
 			content.Fact = string(known)
 		}
 		record := driver.Record{
-			Version: version.Int64, Name: name.String, Checksum: checksum.String, MinBuild: minBuild.Int64, Note: note.String,
+			Version: version.Int64, Name: name.String, MinBuild: minBuild.Int64, Note: note.String,
+			Checksum: strings.ReplaceAll(checksum.String, WorkSign, ""),
 		}
 		if appliedAt.Valid {
 			// The time is only shown, so one that was written in another form is left out.
@@ -231,3 +232,6 @@ func Value(ctx context.Context, conn *sql.Conn, query string) (string, error) {
 type Querier interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }
+
+// WorkSign stands before each checksum of a migration whose background work is unfinished. It is a stored format.
+const WorkSign = "~"

@@ -171,7 +171,8 @@ func (t Table) Shows(change driver.Change) string {
 	}
 	checksum, _, note := t.values(change)
 	return fmt.Sprintf("EXISTS (SELECT 1 FROM %s WHERE %s = %d AND %s AND %s)", t.Name, column, change.Record.Version,
-		"COALESCE(checksum, '') = COALESCE("+checksum+", '')", "COALESCE(note, '') = COALESCE("+note+", '')")
+		"COALESCE(REPLACE(checksum, '"+WorkSign+"', ''), '') = COALESCE("+checksum+", '')",
+		"COALESCE(note, '') = COALESCE("+note+", '')")
 }
 
 func (t Table) insert(change driver.Change) string {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 )
 
@@ -35,11 +36,6 @@ type Batch struct {
 	site      Site
 	keyed     keyed
 	condition string
-}
-
-// GoesThroughRows reports whether a job runs in batches. Any other job is DDL.
-func (f *Flavor) GoesThroughRows(job driver.Job) bool {
-	return job.Statement.SQL == "" || job.Statement.StartsWith(f.Dialect, "update", "delete", "insert")
 }
 
 func (s Site) keyedFor(ctx context.Context, m marked) (keyed, error) {
@@ -155,21 +151,5 @@ func (b *Batch) Describe(ctx context.Context) string {
 	if err != nil || len(ends[0]) == 0 || len(ends[1]) == 0 {
 		return ""
 	}
-	columns := strings.Join(b.keyed.columns(), ", ")
-	first, last := printable(ends[0][0]), printable(ends[1][0])
-	if first == last {
-		return fmt.Sprintf("at the row with (%s)=(%s)", columns, last)
-	}
-	return fmt.Sprintf("in the rows with (%s) from (%s) to (%s)", columns, first, last)
-}
-
-// printable shows a binary value, such as a UUID of 16 bytes, in hex.
-func printable(key []string) string {
-	shown := slices.Clone(key)
-	for i, value := range key {
-		if strings.ContainsFunc(value, func(c rune) bool { return c == '\uFFFD' || !strconv.IsPrint(c) }) {
-			shown[i] = fmt.Sprintf("0x%X", value)
-		}
-	}
-	return strings.Join(shown, ", ")
+	return jobs.DescribeKeys(b.keyed.columns(), ends[0][0], ends[1][0])
 }

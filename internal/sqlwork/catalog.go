@@ -19,7 +19,8 @@ type Catalog struct {
 	// transactions.
 	exists, lasting map[string]bool
 
-	// code has the text of views and routines, which is empty if the role may not see it.
+	// code has the text of views and routines, which is empty if the role may not see it. Another database
+	// counts as such code, under its name and a dot, and so does the catalog itself.
 	// triggers has the text of each table's triggers, at least from the event onwards.
 	// tableOf has the table of each index and trigger.
 	code, triggers map[string][]string
@@ -103,10 +104,14 @@ func (s Site) reachOf(c *Catalog, text string, writes bool) reach {
 	}
 	for i := 0; i < len(r.texts); i++ {
 		r.unseen = r.unseen || r.texts[i] == ""
+		previous := ""
 		for token := range s.Tokens(r.texts[i]) {
 			// SQLite takes a string for a name, and so does MySQL under ANSI_QUOTES.
 			if token.IsName() || token.Kind == sqltext.String {
-				visit(strings.ToLower(token.Value()))
+				previous = strings.ToLower(token.Value())
+				visit(previous)
+			} else if token.Is(".") {
+				visit(previous + ".")
 			}
 			r.unseen = r.unseen || writes && s.Dialect == sqltext.MySQL && token.Is("execute")
 		}
@@ -116,7 +121,7 @@ func (s Site) reachOf(c *Catalog, text string, writes bool) reach {
 
 // touches reports whether a statement that is about to run may use what a job uses.
 func (r reach) touches(job driver.Job) bool {
-	return r.unseen || slices.ContainsFunc(job.Tables, func(name string) bool { return r.names[name] })
+	return r.unseen || job.Opaque || slices.ContainsFunc(job.Tables, func(name string) bool { return r.names[name] })
 }
 
 // withRelated adds the tables that foreign keys make a write check.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -30,7 +31,8 @@ func (s Site) Create() string {
 	const columns = `id BIGINT NOT NULL PRIMARY KEY, format INTEGER NOT NULL, version BIGINT NOT NULL,
   scope %[2]s, file %[2]s, file_line INTEGER, file_column INTEGER, mark INTEGER, statement %[2]s, names %[2]s,
   paused INTEGER NOT NULL, failure %[2]s, worker %[2]s, seen_ms BIGINT, lease_until_ms BIGINT,
-  progress %[2]s, rows_done BIGINT, rows_total BIGINT, elapsed_us BIGINT`
+  progress %[2]s, rows_done BIGINT, rows_total BIGINT, elapsed_us BIGINT,
+  variables %[2]s, opaque INTEGER`
 	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s ("+columns+")%[3]s", s.Table(), s.Text, s.Options)
 }
 
@@ -38,37 +40,35 @@ func (s Site) text(value string) string { return s.Dialect.QuoteText(strings.ToV
 
 func (s Site) insert(job driver.Job) string {
 	names, _ := json.Marshal(job.Tables) // They are only strings.
-	statement, paused := job.Statement, 0
-	if job.State == driver.JobPaused {
-		paused = 1
-	}
+	statement, paused := job.Statement, job.State == driver.JobPaused
 	return fmt.Sprintf(`INSERT INTO %s (id, format, version, scope, file, file_line, file_column, mark, statement, names,
-  paused, progress, rows_done, rows_total, elapsed_us)
-VALUES (%d, %d, %d, %s, %s, %d, %d, %d, %s, %s, %d, %s, %d, %d, %d)`,
+  paused, progress, rows_done, rows_total, elapsed_us, variables, opaque)
+VALUES (%d, %d, %d, %s, %s, %d, %d, %d, %s, %s, %t, %s, %d, %d, %d, %s, %t)`,
 		s.Table(), job.ID, format, job.Version, s.text(job.Scope), s.text(statement.File), statement.Line,
 		statement.Column, statement.Mark, s.text(statement.SQL), s.text(string(names)),
-		paused, s.text(job.Cursor), job.Rows, job.Total, job.Elapsed.Microseconds())
+		paused, s.text(job.Cursor), job.Rows, job.Total, job.Elapsed.Microseconds(),
+		s.text(jobs.Variables(statement)), job.Opaque)
 }
 
 // Jobs implements [driver.Worker].
-func (s Site) Jobs(ctx context.Context) (jobs []driver.Job, err error) {
+func (s Site) Jobs(ctx context.Context) (list []driver.Job, err error) {
 	rows, err := s.rows(ctx, `SELECT id, format, version, scope, file, file_line, file_column, mark, statement, names,
   paused, failure, worker, seen_ms, lease_until_ms > `+s.Millis+`, `+s.Busy+`,
-  progress, rows_done, rows_total, elapsed_us FROM `+s.Table()+` ORDER BY id LIMIT 1000000`)
+  progress, rows_done, rows_total, elapsed_us, variables, opaque FROM `+s.Table()+` ORDER BY id LIMIT 1000000`)
 	if s.NoTable(err) {
 		return nil, nil
 	}
 	for _, row := range rows {
-		job, err := readJob(row)
+		job, err := s.readJob(row)
 		if err != nil {
 			return nil, fmt.Errorf("row %s of %s is damaged: %w", row[0], s.Table(), err)
 		}
-		jobs = append(jobs, job)
+		list = append(list, job)
 	}
-	return jobs, err
+	return list, err
 }
 
-func readJob(row []string) (driver.Job, error) {
+func (s Site) readJob(row []string) (driver.Job, error) {
 	text := func() (value string) {
 		value, row = row[0], row[1:]
 		return value
@@ -85,16 +85,8 @@ func readJob(row []string) (driver.Job, error) {
 	leased := number() == 1
 	job.Busy, job.Cursor, job.Rows, job.Total = number() == 1, text(), number(), number()
 	job.Elapsed = time.Duration(number()) * time.Microsecond
-	switch {
-	case job.Busy || leased && !paused:
-		job.State = driver.JobRunning
-	case paused:
-		job.State = driver.JobPaused
-	case job.Failure != "":
-		job.State = driver.JobFailed
-	default:
-		job.State = driver.JobWaiting
-	}
+	job.Statement, job.Opaque = jobs.WithVariables(job.Statement, text(), s.Dialect), number() == 1
+	job.State = jobs.State(job, paused, leased)
 	return job, err
 }
 
@@ -117,17 +109,17 @@ func (s Site) Claim(ctx context.Context, job driver.Job, lease driver.Lease) (dr
 		return job, err
 	}
 	// MySQL would count no row if the same millisecond were written again, so the row is read instead.
-	jobs, err := s.Jobs(ctx)
+	list, err := s.Jobs(ctx)
 	if err != nil {
 		return job, err
 	}
-	i := slices.IndexFunc(jobs, func(now driver.Job) bool {
+	i := slices.IndexFunc(list, func(now driver.Job) bool {
 		return now.ID == job.ID && now.Worker == lease.Worker && now.State != driver.JobPaused
 	})
 	if i < 0 {
 		return job, driver.ErrJobLost
 	}
-	return jobs[i], nil
+	return list[i], nil
 }
 
 // Save writes what has become of a job, unless its record no longer matches before.
@@ -159,7 +151,10 @@ func (s Site) Pause(ctx context.Context, paused bool) error {
 // DropIfEmpty drops the table of jobs if it is empty. The caller must hold a lock that keeps
 // migrations out.
 func (s Site) DropIfEmpty(ctx context.Context) error {
-	if jobs, err := s.Jobs(ctx); err != nil || len(jobs) > 0 {
+	if list, err := s.Jobs(ctx); err != nil || len(list) > 0 {
+		return err
+	}
+	if err := s.writeIfThere(ctx, s.unguard()); err != nil {
 		return err
 	}
 	return s.writeIfThere(ctx, "DROP TABLE IF EXISTS "+s.Table())

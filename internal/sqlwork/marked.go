@@ -65,12 +65,14 @@ func (f *Flavor) readFunc(name string, batches *driver.BatchFunc) (marked, error
 func (m marked) goesThroughRows() bool { return m.change != nil || m.isFunc }
 
 // namesOf returns the job's Tables: its own table, and then every other object that it uses.
-func (s Site) namesOf(c *Catalog, m marked) []string {
+// It also reports whether there may be more.
+func (s Site) namesOf(c *Catalog, m marked) (names []string, opaque bool) {
 	text := m.SQL
 	if m.isFunc {
 		text = sqlparse.JoinName(m.Table)
 	}
-	used := s.reachOf(c, text, m.goesThroughRows()).names
+	reached := s.reachOf(c, text, m.goesThroughRows())
+	used := reached.names
 	maps.DeleteFunc(used, func(name string, _ bool) bool { return !c.exists[name] })
 	if m.Index != "" {
 		used[strings.ToLower(m.Index)] = true
@@ -79,10 +81,10 @@ func (s Site) namesOf(c *Catalog, m marked) []string {
 	if m.Table != nil {
 		first = nameOf(m.Table)
 	}
-	if delete(used, first); first == "" {
-		return slices.Sorted(maps.Keys(used))
+	if delete(used, first); first != "" {
+		names = []string{first}
 	}
-	return append([]string{first}, slices.Sorted(maps.Keys(used))...)
+	return append(names, slices.Sorted(maps.Keys(used))...), reached.unseen || m.isFunc
 }
 
 // checkRows refuses a change of rows that would not reach each row once, or would mean something else in batches.

@@ -3,8 +3,10 @@ package sqlwork
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -59,20 +61,20 @@ func (s Site) Admit(ctx context.Context, index int, parts []driver.Step, mayHave
 	if err != nil {
 		return err
 	}
-	jobs, err := s.Jobs(ctx)
-	if err != nil || len(jobs) == 0 {
+	list, err := s.Jobs(ctx)
+	if err != nil || len(list) == 0 {
 		return err
 	}
 	reaches, err := s.reachesOf(ctx, parts, statements)
 	if err != nil {
 		return err
 	}
-	step, abandoned := parts[0], abandons(parts[0], jobs)
-	return driver.Unfinished(index, step.Name, slices.DeleteFunc(jobs, func(job driver.Job) bool {
-		switch sameVersion := job.Version == step.Version; {
-		case sameVersion && job.Scope == step.Scope:
+	step, abandoned := parts[0], jobs.Abandoned(list, parts[0]) != nil
+	return driver.Unfinished(index, step.Name, slices.DeleteFunc(list, func(job driver.Job) bool {
+		switch {
+		case jobs.IsOf(job, step):
 			return true // An earlier run of this very file has left it.
-		case sameVersion && step.Abandons:
+		case job.Version == step.Version && step.Abandons:
 			return abandoned
 		}
 		return !slices.Contains(step.After, job.Version) &&
@@ -82,12 +84,12 @@ func (s Site) Admit(ctx context.Context, index int, parts []driver.Step, mayHave
 
 // awaitKeys has a file wait if it goes through a table that has no key, and to which earlier work may be adding one.
 func (s Site) awaitKeys(ctx context.Context, index int, step driver.Step, statements []sqltext.Statement) error {
-	jobs, err := s.Jobs(ctx)
+	list, err := s.Jobs(ctx)
 	if err != nil {
 		return err
 	}
-	return driver.Unfinished(index, step.Name, slices.DeleteFunc(jobs, func(job driver.Job) bool {
-		return s.GoesThroughRows(job) || job.Version == step.Version ||
+	return driver.Unfinished(index, step.Name, slices.DeleteFunc(list, func(job driver.Job) bool {
+		return jobs.InBatches(job, s.Dialect) || job.Version == step.Version ||
 			!slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
 				change, _ := sqlparse.RowChangeOf(statement, s.Dialect)
 				if statement.Mark == 0 || change == nil || !slices.Contains(job.Tables, nameOf(change.Table)) {
@@ -97,13 +99,6 @@ func (s Site) awaitKeys(ctx context.Context, index int, step driver.Step, statem
 				return err == nil && len(key) == 0
 			})
 	}))
-}
-
-// abandons reports whether a down goes ahead without its migration's work.
-func abandons(step driver.Step, jobs []driver.Job) bool {
-	own := slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool { return job.Version != step.Version })
-	isStuck := func(job driver.Job) bool { return job.State == driver.JobPaused || job.State == driver.JobFailed }
-	return step.Abandons && slices.ContainsFunc(own, isStuck)
 }
 
 // reachesOf returns what a file's statements may use. It leaves out the marked statements, whose
@@ -123,6 +118,7 @@ func (s Site) reachesOf(ctx context.Context, parts []driver.Step, statements []s
 		switch {
 		case statement.Mark > 0 && !parts[0].InPlace:
 		case defines && parts[0].Declares && kind.IsAny("view", "function", "procedure"):
+			reaches = append(reaches, s.definedBy(statement, kind))
 		case defines && !statement.StartsWith(s.Dialect, "drop table"):
 			reaches = append(reaches, s.reachOf(catalog, statement.SQL, false))
 		default:
@@ -130,6 +126,18 @@ func (s Site) reachesOf(ctx context.Context, parts []driver.Step, statements []s
 		}
 	}
 	return reaches, nil
+}
+
+// definedBy returns the names of what a statement defines. The work may use those, but does not mind what they use.
+func (s Site) definedBy(statement sqltext.Statement, kind sqltext.Token) reach {
+	r := reach{names: map[string]bool{}}
+	for token := range s.Tokens(statement.SQL[kind.Offset:]) {
+		if token.IsAny("as", "(") {
+			break
+		}
+		r.names[strings.ToLower(token.Value())] = true
+	}
+	return r
 }
 
 // definedKind returns the word that says what kind of object a definition is about.

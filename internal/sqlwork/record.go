@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -33,14 +34,10 @@ func (s Site) NewRecorder(ctx context.Context, step driver.Step) (r *Recorder, e
 		return nil, err
 	}
 	if step.Mends {
-		r.replaced = slices.DeleteFunc(slices.Clone(r.jobs), func(job driver.Job) bool { return !r.isOwn(job) })
+		r.replaced = jobs.Of(r.jobs, step)
 	}
 	r.catalog, err = s.DB.Catalog(ctx)
 	return r, err
-}
-
-func (r *Recorder) isOwn(job driver.Job) bool {
-	return job.Version == r.step.Version && job.Scope == r.step.Scope
 }
 
 // own wraps the SQL that pawl runs in place of a marked statement.
@@ -85,8 +82,9 @@ func (r *Recorder) CheckRowChangesAfter(ctx context.Context, statement sqltext.S
 func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
 	job := driver.Job{
 		ID: r.fileID() + int64(m.Mark), Version: r.step.Version, Scope: r.step.Scope,
-		Statement: m.Statement, Tables: r.namesOf(r.catalog, m),
+		Statement: m.Statement,
 	}
+	job.Tables, job.Opaque = r.namesOf(r.catalog, m)
 	waits := slices.ContainsFunc(r.jobs, job.Follows)
 	if m.goesThroughRows() {
 		if err := r.checkRows(ctx, r.catalog, m); err != nil {
@@ -103,7 +101,7 @@ func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
 	if slices.ContainsFunc(r.jobs, func(other driver.Job) bool { return other.State == driver.JobPaused }) {
 		job.State = driver.JobPaused
 	}
-	if len(r.replaced) > 0 && !r.Recorded && m.goesThroughRows() && r.GoesThroughRows(r.replaced[0]) {
+	if len(r.replaced) > 0 && !r.Recorded && m.goesThroughRows() && jobs.InBatches(r.replaced[0], r.Dialect) {
 		if old := r.replaced[0]; old.Tables[0] == job.Tables[0] {
 			job.Cursor, job.Rows, job.Total, job.Elapsed = old.Cursor, old.Rows, old.Total, old.Elapsed
 		}
@@ -117,7 +115,7 @@ func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
 func (r *Recorder) fileID() int64 {
 	var highest int64
 	for _, job := range r.jobs {
-		if r.isOwn(job) {
+		if jobs.IsOf(job, r.step) {
 			return job.ID / idsPerFile * idsPerFile
 		}
 		highest = max(highest, job.ID)
@@ -127,7 +125,7 @@ func (r *Recorder) fileID() int64 {
 
 func (r *Recorder) isSmall(ctx context.Context, m marked) (bool, error) {
 	table := sqlparse.JoinName(m.Table)
-	if names := r.namesOf(r.catalog, m); m.Table == nil {
+	if names, _ := r.namesOf(r.catalog, m); m.Table == nil {
 		if len(names) == 0 || !r.catalog.exists[names[0]] {
 			return true, nil // The database will say that there is no such thing, unless the statement allows for that.
 		}

@@ -21,6 +21,9 @@ type Flavor struct {
 	// Millis is the database's time, in milliseconds since 1970.
 	Millis string
 
+	// Join is the format of an expression that joins two texts.
+	Join string
+
 	// ComparesRows is set if an index can serve a comparison such as (a, b) > (1, 2).
 	ComparesRows bool
 

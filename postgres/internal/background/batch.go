@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 )
 
 // An UPDATE of consecutive rows finds no room on their pages, so it moves each row to another and
@@ -308,17 +308,16 @@ func (b *batch) given() driver.Batch {
 
 // describe names the batch's keys, for an error.
 func (b *batch) describe() string {
-	columns, to := strings.Join(b.given().Columns, ", "), strings.Join(b.to, ", ")
+	columns := b.given().Columns
 	switch {
 	case len(b.keys) > 0:
-		return fmt.Sprintf("in the rows with (%s) from (%s) to (%s)",
-			columns, strings.Join(b.keys[0], ", "), strings.Join(b.keys[len(b.keys)-1], ", "))
+		return jobs.DescribeKeys(columns, b.keys[0], b.keys[len(b.keys)-1])
 	case b.rows == 1:
-		return fmt.Sprintf("at the row with (%s)=(%s)", columns, to)
+		return jobs.DescribeKeys(columns, b.to, b.to)
 	case b.from == nil:
-		return fmt.Sprintf("in the rows with (%s) up to (%s)", columns, to)
+		return jobs.DescribeKeys(columns, key{"the first"}, b.to)
 	}
-	return fmt.Sprintf("in the rows with (%s) after (%s), up to (%s)", columns, strings.Join(b.from, ", "), to)
+	return jobs.DescribeKeys(columns, b.from, b.to)
 }
 
 // WholeTable is for a Go function that runs in place. It returns the query for the keys of a job's

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -19,17 +20,17 @@ const (
 )
 
 // FootprintsSQL is the query for [ParseFootprints]. For a step that only declares, as a
-// template does, it ignores locks that are only for reading, and changes to functions.
-func FootprintsSQL(jobs []driver.Job, declares bool) string {
+// template does, it ignores locks that are only for reading.
+func FootprintsSQL(list []driver.Job, declares bool) string {
 	// Nothing matches the first row, which keeps the list from being empty.
-	values := []string{"(-1, 0, '', '{}'::name[])"}
-	for i, job := range jobs {
+	values := []string{"(-1, 0, '', '{}'::name[], false)"}
+	for i, job := range list {
 		d, _ := detailOf(job) // The worker reports a record that is damaged.
 		// What the statement names counts once, with its first table.
 		code, words := job.Statement.SQL, wordsOf(job.Statement)
 		for _, oid := range d.OIDs {
-			values = append(values, fmt.Sprintf("(%d, %d, %s, ARRAY[%s]::name[])",
-				i, integer(oid), quoteText(code), strings.Join(words, ", ")))
+			values = append(values, fmt.Sprintf("(%d, %d, %s, ARRAY[%s]::name[], %t)",
+				i, integer(oid), quoteText(code), strings.Join(words, ", "), jobs.InBatches(job, dialect)))
 			code, words = "", nil
 		}
 	}
@@ -49,14 +50,16 @@ func wordsOf(statement sqltext.Statement) (words []string) {
 	return slices.Compact(words)
 }
 
-// footprintsSQL takes a query for each job's number, one of its tables, its SQL, and the words of that.
+// footprintsSQL takes a query for each job's number, one of its tables, its SQL, the words of that,
+// and whether it fires triggers.
 //
 // A lock that an earlier step took is not reported again, so it also reads the counts of scans and writes,
 // and where the catalog has the table's definition. A change to a function, a type or a schema leaves no lock at all.
 func footprintsSQL(jobs string, declares bool) string {
 	counts, definitions := "true", `pg_identify_object('pg_class'::regclass, member, 0), ARRAY(
-    SELECT md5(concat(id, body)) FROM concat(statement, ' ', (SELECT string_agg(tgfoid::regproc || '()', ' ')
-        FROM pg_catalog.pg_trigger WHERE tgrelid = member AND NOT tgisinternal)) code,
+    SELECT md5(concat((SELECT proname FROM pg_catalog.pg_proc WHERE oid = id), body))
+    FROM concat(statement, ' ', (SELECT string_agg(tgfoid::regproc || '()', ' ')
+        FROM pg_catalog.pg_trigger WHERE tgrelid = member AND NOT tgisinternal AND fires)) code,
       CAST(false AS bool) directly,
       LATERAL (`+expand("reach.sql", "", nil)+`) reached WHERE is_function
     UNION SELECT concat(t.oid, typname, typnamespace::regnamespace) FROM pg_catalog.pg_type t
@@ -67,7 +70,7 @@ func footprintsSQL(jobs string, declares bool) string {
         OR enumtypid IN (SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = member))
     ORDER BY 1)`
 	if declares {
-		counts, definitions = "mode <> 'AccessShareLock'", "NULL"
+		counts = "mode <> 'AccessShareLock'"
 	}
 	return `WITH held AS (
   SELECT relation, mode FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation')
@@ -78,7 +81,7 @@ SELECT job, md5(string_agg(concat_ws(' ', member, modes, uses, ` + definitions +
       UNION ALL SELECT ctid FROM pg_catalog.pg_constraint WHERE conrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_trigger WHERE tgrelid = member
       UNION ALL SELECT ctid FROM pg_catalog.pg_index WHERE indrelid = member) END), ' ' ORDER BY member))
-FROM (` + jobs + `) jobs (job, root, statement, words), LATERAL (` + family("ARRAY[root]") + `) members,
+FROM (` + jobs + `) jobs (job, root, statement, words, fires), LATERAL (` + family("ARRAY[root]") + `) members,
   LATERAL (SELECT string_agg(mode, ' ' ORDER BY mode) AS modes FROM held
     WHERE relation = member AND ` + counts + `) locks,
   LATERAL (SELECT sum(pg_stat_get_xact_numscans(r) + pg_stat_get_xact_tuples_inserted(r)) AS uses
@@ -108,7 +111,9 @@ func Touched(jobs []driver.Job, before, after Footprints) (touched []driver.Job)
 // Named returns the jobs whose index or new constraint a statement names. If tables is set, it
 // adds those whose table the statement names. It is for the cases that locks do not show: an index
 // that does not exist yet has no lock, and a statement that has failed has released its locks.
-func Named(jobs []driver.Job, statement sqltext.Statement, tables bool) []driver.Job {
+// A block that puts SQL together counts as naming every index and constraint.
+func Named(list []driver.Job, statement sqltext.Statement, tables bool) []driver.Job {
+	statement = statement.Written()
 	words := map[string]bool{}
 	var read func(sql string, isCode bool)
 	read = func(sql string, isCode bool) {
@@ -120,20 +125,15 @@ func Named(jobs []driver.Job, statement sqltext.Statement, tables bool) []driver
 			}
 		}
 	}
-	isBlock := statement.StartsWith(dialect, "do")
-	namesIndex := statement.StartsWith(dialect, "drop index", "alter index", "create index", "create unique index")
-	if tables || isBlock || namesIndex {
-		read(statement.SQL, isBlock)
-	}
-	return slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool {
+	read(statement.SQL, statement.StartsWith(dialect, "do", "call", "select"))
+	isDynamic := words["execute"] && statement.StartsWith(dialect, "do")
+	return jobs.Where(list, func(job driver.Job) bool {
 		m, _ := parse(job.Statement)
 		if m.Kind == dropIndex || m.Kind == reindex {
 			m.Name = lastName(m.Relation)
 		}
-		if m.Name != "" && m.Kind != setNotNull && words[m.Name] {
-			return false
-		}
-		return !tables || !slices.ContainsFunc(job.Tables, func(table string) bool { return words[lastName(table)] })
+		return m.Name != "" && m.Kind != setNotNull && words[m.Name] || isDynamic && !jobs.InBatches(job, dialect) ||
+			tables && slices.ContainsFunc(job.Tables, func(table string) bool { return words[lastName(table)] })
 	})
 }
 
@@ -148,12 +148,6 @@ func MayGiveKey(statement sqltext.Statement) bool {
 	m, _ := parse(statement)
 	return m.Kind == addKey || m.Kind == setNotNull || m.Kind == asWritten ||
 		statement.StartsWith(dialect, "create unique index")
-}
-
-// ChangesRows reports whether a marked statement is one for batches.
-func ChangesRows(statement sqltext.Statement) bool {
-	m, _ := parse(statement)
-	return m.Kind == changeRows
 }
 
 // BehindFailureSQL is a query for the OIDs of the tables that a statement which has failed may have used without
@@ -180,9 +174,9 @@ UNION SELECT id FROM unnest(` + quoteText("{"+strings.Join(oids, ",")+"}") + `::
 }
 
 // Using returns the jobs that have one of the tables in the answer to [BehindFailureSQL].
-func Using(jobs []driver.Job, tables driver.Rows) []driver.Job {
-	return slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool {
+func Using(list []driver.Job, tables driver.Rows) []driver.Job {
+	return jobs.Where(list, func(job driver.Job) bool {
 		d, _ := detailOf(job) // The worker reports a record that is damaged.
-		return !slices.ContainsFunc(tables, func(row []string) bool { return slices.Contains(d.OIDs, row[0]) })
+		return slices.ContainsFunc(tables, func(row []string) bool { return slices.Contains(d.OIDs, row[0]) })
 	})
 }

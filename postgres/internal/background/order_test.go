@@ -24,6 +24,9 @@ func TestLaterMigrationWaitsOnlyForWhatItTouches(t *testing.T) {
 		"CREATE TABLE more (); " + "\n" + mark + "UPDATE orders SET n = n * 5": false,
 		"-- pawl:no-transaction\nCREATE INDEX CONCURRENTLY ON other (name)":    false,
 
+		"-- pawl:no-transaction\nINSERT INTO other SELECT total()":             true,
+		"DO $$ BEGIN EXECUTE 'DROP INDEX IF EXISTS orders_' || 'mail'; END $$": true,
+
 		"-- pawl:after 2\nSELECT 1":                                                   true,
 		"INSERT INTO other SELECT total()":                                            true,
 		"INSERT INTO other SELECT sum(n) FROM seen":                                   true,
@@ -150,12 +153,12 @@ func TestDown(t *testing.T) {
 	d.requireNoWork()
 }
 
-// An earlier release of pawl knows nothing of the work table, and can revert a migration from under its work.
+// A person can take a migration's record away from under its work.
 func TestWorkOfARevertedMigrationIsDropped(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
 	d.leave(orders, countUp)
-	d.text("DELETE FROM pawl_migrations WHERE version = 2")
+	d.text("SET pawl.keeps_order = on; DELETE FROM pawl_migrations WHERE version = 2")
 	_, err := d.stepwise([]string{orders, countUp}).Migrate(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, "1:3000", d.counts())

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -56,6 +57,9 @@ const (
 	DeferredSQL = "(current_setting('pawl.job')::jsonb->'deferred')::bool"
 )
 
+// KeepsOrderSQL lets a transaction record versions while there is unfinished work. See sql/guard.sql.
+const KeepsOrderSQL = "SET LOCAL pawl.keeps_order = 'on'"
+
 // RecordSQL returns a statement that checks the marked one, and records it unless it is to run in place.
 func (t Table) RecordSQL(r Recording) (string, error) {
 	m, err := r.marked()
@@ -88,10 +92,11 @@ func (t Table) RecordSQL(r Recording) (string, error) {
 		Template  bool     `json:"template"`
 		Otherwise string   `json:"otherwise,omitempty"`
 		Confined  string   `json:"confined,omitempty"`
+		Variables string   `json:"variables,omitempty"`
 	}{
 		m, r.Step.Version, r.scope(m), s.File, s.Line, s.Column, s.Mark, t.versions, r.Caller, r.Custom,
-		driver.SmallTable, r.Step.Mends, r.Step.InPlace, r.Step.Declares, r.Otherwise, confined,
-	}, m.parts()...), nil
+		driver.SmallTable, r.Step.Mends, r.Step.InPlace, r.Step.Declares, r.Otherwise, confined, jobs.Variables(s),
+	}, append(m.parts(), "guard.sql")...), nil
 }
 
 // Outcome returns the job as far as a run needs to know it, and whether it was recorded.
@@ -99,18 +104,19 @@ func (r Recording) Outcome(text string) (job driver.Job, deferred bool) {
 	var outcome struct {
 		Deferred bool     `json:"deferred"`
 		Tables   []string `json:"tables"`
+		Opaque   bool     `json:"opaque"`
 	}
 	_ = json.Unmarshal([]byte(text), &outcome) // The server has just written it.
 	m, _ := r.marked()
 	job = driver.Job{Version: r.Step.Version, Scope: r.scope(m), Statement: r.Statement, State: driver.JobWaiting}
-	job.Tables, job.Detail = outcome.Tables, text
+	job.Tables, job.Opaque, job.Detail = outcome.Tables, outcome.Opaque, text
 	return job, outcome.Deferred
 }
 
 // Earlier returns the jobs that earlier runs of a template have left for the same index.
-func (r Recording) Earlier(jobs []driver.Job) []driver.Job {
+func (r Recording) Earlier(list []driver.Job) []driver.Job {
 	m, _ := r.marked()
-	return slices.DeleteFunc(slices.Clone(jobs), func(job driver.Job) bool { return job.Scope != r.scope(m) })
+	return jobs.Where(list, func(job driver.Job) bool { return job.Scope == r.scope(m) })
 }
 
 func idsOf(jobs []driver.Job) (ids []int64, list string) {

@@ -69,7 +69,8 @@ func (t Table) ExpectNoWorkSQL() string {
 // TemplateGuardSQL returns the statements to put before and after a template that follows marked statements in
 // their transaction. A script cannot go back and run them in place, so it stops if the template needs their work.
 func (t Table) TemplateGuardSQL() (before, after string) {
-	jobs := "SELECT id, unnest(tables)::oid, NULL, NULL FROM " + t.name + " WHERE scope NOT LIKE '" + indexScope + "%'"
+	jobs := "SELECT id, unnest(tables)::oid, statement, '{}'::name[], key <> '[]' " +
+		"FROM " + t.name + " WHERE scope NOT LIKE '" + indexScope + "%'"
 	all := "(SELECT coalesce(string_agg(md5, ' ' ORDER BY job), '') FROM (" +
 		footprintsSQL(jobs, true) + ") footprints)"
 	exists := "IF to_regclass(" + quoteText(t.name) + ") IS NOT NULL THEN "

@@ -101,6 +101,17 @@ func LimitWaitsSQL(timeout string) string {
 END;`)
 }
 
+// OutwaitVacuumSQL takes the weakest lock that autovacuum gives way to, on the tables with these OIDs.
+// Autovacuum gives way only after deadlock_timeout, which is far longer than the budget allows for a
+// lock that blocks reads or writes. This lock blocks neither.
+func OutwaitVacuumSQL(oids []string) string {
+	return doBlock(`PERFORM set_config('lock_timeout',
+    (extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1000 + 1000)::int8::text, true);
+  EXECUTE coalesce((SELECT 'LOCK TABLE ' || string_agg(oid::regclass::text, ', ') || ' IN SHARE UPDATE EXCLUSIVE MODE'
+    FROM pg_catalog.pg_class WHERE oid = ANY (` + quoteText("{"+strings.Join(oids, ",")+"}") + `)
+      AND relkind IN ('r', 'p') AND has_table_privilege(oid, 'UPDATE')), '');`)
+}
+
 // lastName returns the last part of a qualified name.
 func lastName(qualified string) (name string) {
 	for token := range dialect.Tokens(qualified) {

@@ -68,19 +68,9 @@ func (t Table) stepsBlock(m marked, id int64, scope string) string {
 	}{m, id}, m.parts()...)
 }
 
-// outwaitVacuum takes the weakest lock that autovacuum gives way to, since autovacuum is often at work
-// after a backfill. It gives way only after deadlock_timeout. This lock blocks neither reads nor writes.
-func outwaitVacuum(d detail) string {
-	return doBlock(`PERFORM set_config('lock_timeout',
-    (extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1000 + 1000)::int8::text, true);
-  EXECUTE coalesce((SELECT 'LOCK TABLE ' || string_agg(oid::regclass::text, ', ') || ' IN SHARE UPDATE EXCLUSIVE MODE'
-    FROM pg_catalog.pg_class WHERE oid = ANY (` + quoteText("{"+strings.Join(d.OIDs, ",")+"}") + `)
-      AND relkind IN ('r', 'p') AND has_table_privilege(oid, 'UPDATE')), '');`)
-}
-
 // opening comes before a step that may take a lock which blocks the application.
 func (s *stepper) opening() []string {
-	return []string{s.adopt(), outwaitVacuum(s.detail), LimitWaitsSQL(millis(s.turn.LockWait))}
+	return []string{s.adopt(), OutwaitVacuumSQL(s.OIDs), LimitWaitsSQL(millis(s.turn.LockWait))}
 }
 
 // check makes sure that the job is still this worker's. It takes no lock.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -103,13 +104,14 @@ func (t Table) selectJobs(filter string) string {
     FROM unnest(tables) t))::text,
   jsonb_build_object('oids', tables::oid[], 'key', key, 'settings', settings, 'steps', steps)::text,
   CASE WHEN jsonb_array_length(steps) > 0
-    THEN ((cursor::int + coalesce(` + fractionSQL + `, 0)) / jsonb_array_length(steps))::text END
+    THEN ((cursor::int + coalesce(` + fractionSQL + `, 0)) / jsonb_array_length(steps))::text END,
+  variables, opaque
 FROM ` + t.name + " w WHERE " + filter + " ORDER BY id"
 }
 
 // ParseJobs reads the answer to [Table.JobsSQL].
 func ParseJobs(rows driver.Rows) []driver.Job {
-	jobs := make([]driver.Job, len(rows))
+	list := make([]driver.Job, len(rows))
 	for i, row := range rows {
 		job := driver.Job{
 			ID: integer(row[0]), Unknown: row[1] != format, Version: integer(row[2]), Scope: row[3],
@@ -120,21 +122,13 @@ func ParseJobs(rows driver.Rows) []driver.Job {
 			Failure: row[9], Worker: row[10], Cursor: row[11], SeenAt: time.UnixMicro(integer(row[13])),
 			Rows: integer(row[14]), Total: integer(row[15]),
 			Elapsed: time.Duration(integer(row[16])) * time.Millisecond,
-			Busy:    row[18] == "t", Detail: row[20], State: driver.JobWaiting,
+			Busy:    row[18] == "t", Detail: row[20], Opaque: row[23] == "t",
 		}
 		_ = json.Unmarshal([]byte(row[19]), &job.Tables) // The server has just written it.
 		job.Fraction, _ = strconv.ParseFloat(row[21], 64)
-		switch {
-		case job.Busy:
-			job.State = driver.JobRunning
-		case row[12] == "t":
-			job.State = driver.JobPaused
-		case job.Failure != "":
-			job.State = driver.JobFailed
-		case row[17] == "t":
-			job.State = driver.JobRunning
-		}
-		jobs[i] = job
+		job.Statement = jobs.WithVariables(job.Statement, row[22], dialect)
+		job.State = jobs.State(job, row[12] == "t", row[17] == "t")
+		list[i] = job
 	}
-	return jobs
+	return list
 }

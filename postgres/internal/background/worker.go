@@ -214,7 +214,7 @@ func (w Worker) Release(ctx context.Context, job driver.Job, lockWait time.Durat
 			w.Table.name, failure, job.ID, quoteText(job.Worker), jobLost)
 		statements := []string{LimitWaitsSQL(millis(lockWait)), doBlock(release), undo}
 		if d, _ := detailOf(job); job.Failure != "" && d.Steps != nil {
-			statements = slices.Insert(statements, 0, outwaitVacuum(d))
+			statements = slices.Insert(statements, 0, OutwaitVacuumSQL(d.OIDs))
 		}
 		return w.commit(ctx, statements...)
 	})

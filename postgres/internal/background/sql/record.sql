@@ -16,6 +16,7 @@ DECLARE
   settings jsonb;
   earlier regclass[];
   defers bool := given->'always';
+  opaque bool := kind = 'function';
   refusal text;
   probed record;
   item text;
@@ -44,6 +45,7 @@ BEGIN
       PERFORM set_config('role', caller, true);
       SELECT w.tables INTO earlier FROM PAWL_WORK w
         WHERE migration = (given->'version')::int8 AND scope = given->>'scope' OR w.tables && job.tables
+          OR (w.opaque OR job.opaque) AND NOT (given->'template')::bool
         ORDER BY id DESC LIMIT 1;
       PERFORM set_config('role', role_now, true);
     END IF;
@@ -114,8 +116,10 @@ BEGIN
         tables REGCLASS[] NOT NULL, key JSONB NOT NULL, settings JSONB NOT NULL, steps JSONB,
         cursor TEXT NOT NULL DEFAULT '', rows_done BIGINT NOT NULL DEFAULT 0, rows_total BIGINT NOT NULL DEFAULT 0,
         elapsed_ms BIGINT NOT NULL DEFAULT 0, paused BOOLEAN NOT NULL DEFAULT false, failure TEXT,
-        worker TEXT, pid INTEGER, seen_at TIMESTAMPTZ, lease_until TIMESTAMPTZ);
+        worker TEXT, pid INTEGER, seen_at TIMESTAMPTZ, lease_until TIMESTAMPTZ,
+        variables TEXT, opaque BOOLEAN NOT NULL DEFAULT false);
       PERFORM set_config('citus.enable_ddl_propagation', item, true) WHERE item <> '';
+      INCLUDE guard.sql
       -- Whoever may read or write the versions may do the same with the work.
       FOR item IN SELECT format('GRANT %s ON %s TO %s', privilege_type, PAWL_WORK_NAME,
           coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
@@ -126,18 +130,19 @@ BEGIN
       END LOOP;
     END IF;
     -- An id is never used again, and leaves room after it for the statements that a mended file may add.
-    INSERT INTO PAWL_WORK
-        (id, format, migration, scope, file, line, col, mark, statement, tables, key, settings, rows_total, paused)
+    INSERT INTO PAWL_WORK (id, format, migration, scope, file, line, col, mark, statement, tables, key, settings,
+        variables, opaque, rows_total, paused)
       SELECT greatest(max(id) + 1000, (extract(epoch FROM clock_timestamp()) * 1e6)::int8), 1,
         (given->'version')::int8, given->>'scope', given->>'file', (given->'line')::int, (given->'column')::int,
-        (given->'mark')::int, m->>'sql', job.tables, job.key, job.settings,
+        (given->'mark')::int, m->>'sql', job.tables, job.key, job.settings, given->>'variables', job.opaque,
         (SELECT greatest(max(reltuples), 0) FROM pg_class WHERE oid = target AND kind IN ('rows', 'function')),
         coalesce(bool_or(paused), false)
       FROM PAWL_WORK;
-    PERFORM set_config('role', role_now, true);
+    PERFORM set_config('role', role_now, true), set_config('pawl.keeps_order', 'on', true);
   ELSIF given ? 'otherwise' THEN
     EXECUTE given->>'otherwise';
   END IF;
-  PERFORM set_config('pawl.job', jsonb_build_object('deferred', defers, 'oids', tables::oid[], 'key', key, 'tables',
-    ARRAY(SELECT (pg_identify_object('pg_class'::regclass, t, 0)).identity FROM unnest(tables) t))::text, true);
+  PERFORM set_config('pawl.job', jsonb_build_object('deferred', defers, 'oids', tables::oid[], 'key', key,
+    'opaque', opaque, 'tables', ARRAY(
+      SELECT (pg_identify_object('pg_class'::regclass, t, 0)).identity FROM unnest(tables) t))::text, true);
 END;

@@ -13,6 +13,8 @@ DECLARE
   subquery text;
   once regproc;
   reader regproc;
+  functions oid[];
+  runs_text CONSTANT text := '\m(execute\M|query_to_xml|dblink)';
 
   -- These are the tables that it changes with their children, and those that its functions and its triggers name.
   family oid[];
@@ -81,9 +83,10 @@ BEGIN
         FROM regexp_matches(code, $re$nextval\('((?:[^']|'')+)'::regclass$re$, 'g') name);
     -- A column's default may look for a value that is free, which is the same in batches.
     code := CASE WHEN inserts THEN concat(m->>'sql', ' ', array_to_string(views, ' ')) ELSE code END;
-    SELECT array_agg(id), min(through) FILTER (WHERE id = ANY (family)) INTO called, reader FROM (
+    SELECT array_agg(id) FILTER (WHERE NOT is_function), min(through) FILTER (WHERE id = ANY (family)),
+        array_agg(id) FILTER (WHERE is_function) INTO called, reader, functions FROM (
       INCLUDE reach.sql
-    ) found WHERE NOT is_function;
+    ) found;
 
     SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
       WHERE tgrelid = ANY (family || CASE m->>'verb' WHEN 'delete' THEN cascaded END) AND NOT tgisinternal
@@ -91,9 +94,14 @@ BEGIN
         AND (tgtype & CASE m->>'verb' WHEN 'insert' THEN 4 WHEN 'delete' THEN 8 ELSE 16 END) <> 0
         AND (m->>'verb' <> 'update' OR tgattr = '' OR EXISTS (SELECT FROM pg_attribute
           WHERE attrelid = tgrelid AND attnum = ANY (tgattr) AND attname = ANY (assigned)));
-    SELECT array_agg(id) FILTER (WHERE NOT is_function), string_agg(body, ' ') INTO triggered, code FROM (
+    SELECT array_agg(id) FILTER (WHERE NOT is_function), string_agg(body, ' '),
+        functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
       INCLUDE reach.sql
     ) found;
+    -- Code that puts SQL together can use tables that it does not name.
+    opaque := m->>'sql' ~* runs_text OR EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+      WHERE p.oid = ANY (functions) AND (lanname NOT IN ('sql', 'plpgsql', 'c', 'internal')
+        OR coalesce(pg_get_function_sqlbody(p.oid), prosrc) ~* runs_text));
     changes_key := changes_key OR m->>'verb' = 'update' AND EXISTS (SELECT FROM jsonb_array_elements(key) k,
         regexp_matches(lower(code), '(?:\m(?:begin|then|else|loop)|;)\s*new\."?(\w+)"?\s*:?=', 'g') name
       WHERE name[1] = lower(k->>'name'));

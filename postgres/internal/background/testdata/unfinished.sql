@@ -4,7 +4,8 @@ CREATE TABLE pawl_migrations_work (
   tables REGCLASS[] NOT NULL, key JSONB NOT NULL, settings JSONB NOT NULL, steps JSONB,
   cursor TEXT NOT NULL DEFAULT '', rows_done BIGINT NOT NULL DEFAULT 0, rows_total BIGINT NOT NULL DEFAULT 0,
   elapsed_ms BIGINT NOT NULL DEFAULT 0, paused BOOLEAN NOT NULL DEFAULT false, failure TEXT,
-  worker TEXT, pid INTEGER, seen_at TIMESTAMPTZ, lease_until TIMESTAMPTZ);
+  worker TEXT, pid INTEGER, seen_at TIMESTAMPTZ, lease_until TIMESTAMPTZ,
+  variables TEXT, opaque BOOLEAN NOT NULL DEFAULT false);
 
 -- An UPDATE that is part of the way through the third of seven passes over a range.
 UPDATE orders SET n = 1 WHERE id <= 500 OR id <= 2600 AND id % 7 < 2 OR id <= 1003 AND id % 7 = 2;

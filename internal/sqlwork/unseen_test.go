@@ -1,0 +1,59 @@
+package sqlwork_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/source"
+)
+
+func TestAnEarlierReleaseFindsAChecksumThatItRefusesUntilTheWorkIsDone(t *testing.T) {
+	eachBackend(t, func(d database) {
+		files := []string{"SELECT 1", increment, "SELECT 3"}
+		d.leave(files...)
+		assert.Equal(d, 2, d.count("SELECT sum(version) FROM pawl_migrations WHERE checksum LIKE '~%'"))
+		d.migrate(numbered(files...))
+		assert.Zero(d, d.count("SELECT count(*) FROM pawl_migrations WHERE checksum LIKE '%~%'"))
+	})
+}
+
+func TestAVirtualTableLeadsToTheTableThatItReads(t *testing.T) {
+	t.Parallel()
+	d := onSQLite(t)
+	d.exec("CREATE VIRTUAL TABLE words USING fts5(n, content='t', content_rowid='id')")
+	assert.Zero(d, d.leave(increment, "INSERT INTO words (words) VALUES ('rebuild')"))
+}
+
+func TestAMigrationThatReadsAnotherDatabaseWaits(t *testing.T) {
+	t.Parallel()
+	d, elsewhere := onMySQL(t), onMySQL(t)
+	var own, other string
+	require.NoError(t, d.db.QueryRow("SELECT DATABASE()").Scan(&own))
+	require.NoError(t, elsewhere.db.QueryRow("SELECT DATABASE()").Scan(&other))
+	elsewhere.exec("CREATE VIEW v AS SELECT n FROM " + own + ".t")
+	assert.Zero(d, d.leave(increment, "INSERT INTO other SELECT 1, sum(n) FROM "+other+".v"))
+}
+
+func TestARepeatableFileWaitsToChangeAViewThatTheWorkReads(t *testing.T) {
+	eachBackend(t, func(d database) {
+		d.exec("CREATE VIEW rate AS SELECT 1 AS r")
+		d.migrate(source.Memory(map[string]string{
+			"1_fill.sql":  mark + "UPDATE t SET n = (SELECT r FROM rate)",
+			"R__rate.sql": "DROP VIEW IF EXISTS rate; CREATE VIEW rate AS SELECT 2 AS r",
+		}))
+		assert.Equal(d, rows, d.changed(1))
+	})
+}
+
+func TestAFailureHidesTheValueThatTheMigrationWasGiven(t *testing.T) {
+	t.Parallel()
+	d := onMySQL(t)
+	files := numbered(mark + "UPDATE t SET n = CONCAT(:'key', id)")
+	d.migrate(files, engine.WithBackground(), engine.WithVars(map[string]string{"key": "hunter2hunter2"}))
+	_, err := d.migrator(files, engine.WithVars(map[string]string{"key": "another"})).Work(d.Context())
+	require.ErrorContains(t, err, "Incorrect integer value")
+	assert.NotContains(t, err.Error(), "hunter2")
+}
