@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"os/exec"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/pawlmigrate/pawl/internal/testkit/citus"
 	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/mapbroker"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlqueue"
 	"github.com/pawlmigrate/pawl/stepwise"
@@ -36,7 +38,7 @@ func TestCitus(t *testing.T) {
 	for name, test := range map[string]func(onCitus){
 		"stepwise": onCitus.stepwise, "sqlqueue": onCitus.sqlqueue, "mapbroker": onCitus.mapbroker,
 		"budget": onCitus.budget, "unwatched": onCitus.unwatched,
-		"tenants": onCitus.tenants, "background": onCitus.background,
+		"tenants": onCitus.tenants, "background": onCitus.background, "script": onCitus.script,
 	} {
 		for _, c := range pgclients.All {
 			if c.Name != "pgxpool" && c.Name != "pq" {
@@ -72,6 +74,21 @@ func (db onCitus) stepwise() {
 		"CREATE INDEX ON orders (n); INSERT INTO orders VALUES (1, 1); ALTER TABLE orders ADD m int",
 		"CREATE INDEX CONCURRENTLY by_m ON orders (m)")
 	assert.Equal(db, "12", db.onShards(db.schema+".orders", countIndexes))
+}
+
+func (db onCitus) script() {
+	m, err := sqlqueue.New(db.driver, numbered(distributedOrders,
+		"CREATE INDEX ON orders (n)", "CREATE TYPE mood AS ENUM ('ok')", "ALTER TABLE orders ADD m mood"), db.options...)
+	require.NoError(db, err)
+	var script strings.Builder
+	require.NoError(db, m.Plan(db.Context(), &script))
+	program, err := pgtest.Binary("psql")
+	require.NoError(db, err)
+	psql := exec.CommandContext(db.Context(), program, "-X", db.url)
+	psql.Stdin = strings.NewReader(script.String())
+	output, err := psql.CombinedOutput()
+	require.NoError(db, err, "%s", output)
+	assert.Equal(db, "12", db.onShards(db.schema+".orders", countColumns))
 }
 
 func (db onCitus) sqlqueue() {

@@ -13,10 +13,10 @@ BEGIN
     -- The condition itself fails, on a setting that does not exist, so the triggers need no function of their own.
     EXECUTE format($trigger$CREATE CONSTRAINT TRIGGER %I AFTER %s ON %s FROM %s FOR EACH ROW
       WHEN (CASE WHEN %s AND current_setting('pawl.keeps_order', true) IS DISTINCT FROM 'on'
-        THEN current_setting('background work is unfinished: run pawl work, with a release that has it, first') = '' END)
+        THEN current_setting('background work is unfinished: finish it with a later release of pawl') = '' END)
       EXECUTE FUNCTION pg_catalog.suppress_redundant_updates_trigger()$trigger$,
       'pawl_work_' || lower(event), event, versions, PAWL_WORK_NAME, condition);
   END LOOP;
-EXCEPTION WHEN feature_not_supported THEN
+EXCEPTION WHEN feature_not_supported OR internal_error THEN
   NULL; -- Citus allows no trigger in a schema that it distributes.
 END;
