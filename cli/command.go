@@ -14,7 +14,10 @@
 //
 // This package links no database client. Each comes with the package that the
 // product picks: pgurl, sqliteurl or mysqlurl, or none if it sets
-// [Config].Connect. Package verifyverbs adds verify, drift and dump.
+// [Config].Connect. Package verifyverbs adds verify, drift, dump, diff and squash.
+//
+// To mount the command, a product needs only [Command], [Config], [ExitCode] and a [Policy]. [Verb] and [Call] are
+// for writing a verb of its own, and [Backend] for teaching --url another kind of database.
 package cli
 
 import (

@@ -37,7 +37,7 @@ func WithWorkLimits(limits WorkLimits) Option {
 
 // JobOwner is a [Policy] that knows which migration a job of background work comes from. A
 // build leaves alone the work of migrations that it does not have. Without this interface,
-// the engine does every job that is written in SQL, and cannot mend one.
+// the engine does every job that is written in SQL, and cannot pick up an edit to one that has failed.
 type JobOwner interface {
 	// SourceOf returns nil if this build does not have the job's migration.
 	SourceOf(state driver.State, job driver.Job) *JobSource
@@ -46,7 +46,7 @@ type JobOwner interface {
 // JobSource is a job's migration, as this build has it.
 type JobSource struct {
 	// Statements returns all of the file's statements, including BEGIN and COMMIT. It is
-	// called only to mend a job, and may be nil.
+	// called only to pick up an edit to a job that has failed. It may be nil.
 	Statements func() ([]sqltext.Statement, error)
 
 	// Reverted is set if the database no longer records the migration, as when an older release

@@ -204,3 +204,28 @@ func ExampleRunError() {
 	// the database is at version 1
 	// the statement is at 2_typo.sql:2:1
 }
+
+// Every policy has this method. The function takes the driver's type of transaction.
+func ExampleEngine_Exclusive() {
+	ctx, db := context.Background(), emptyDatabase()
+	defer db.Close()
+	migrator, err := stepwise.New(sqlite.New(db), twoFiles)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := migrator.Migrate(ctx); err != nil {
+		log.Fatal(err)
+	}
+
+	// Replicas that start together take turns here, so only the first adds the user.
+	err = migrator.Exclusive(ctx, func(ctx context.Context, tx *sql.Tx) error {
+		var users int
+		if err := tx.QueryRowContext(ctx, "SELECT count(*) FROM users").Scan(&users); err != nil || users > 0 {
+			return err
+		}
+		_, err := tx.ExecContext(ctx, "INSERT INTO users (email) VALUES ('admin@example.com')")
+		return err
+	})
+	fmt.Println(err)
+	// Output: <nil>
+}

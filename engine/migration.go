@@ -33,6 +33,7 @@ type Migration struct {
 
 // Prepared is a migration that has been checked and can run.
 type Prepared struct {
+	// Step runs the file, and Record is the row that says that it has run. A policy puts both in one [Unit].
 	Step   driver.Step
 	Record driver.Record
 

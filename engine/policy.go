@@ -76,7 +76,8 @@ type View struct {
 	ledger driver.Ledger
 }
 
-// Work is what a policy wants done. With no units there is nothing to do.
+// Work is what a policy wants a run to do. With no units there is nothing to do. For the
+// background work that a run may leave, see [WorkResult].
 type Work struct {
 	Units []Unit
 

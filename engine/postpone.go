@@ -10,7 +10,8 @@ import (
 )
 
 // ErrPostponed means that a [Target] is busy: another process is migrating it, or a table is
-// locked. The call holds nothing, and what it has committed is in its result. Call again later.
+// locked. The call holds nothing, and what it has committed is in its result. Call again later. Only a Target
+// that has a [Postponement] gets this error, as those of package fleet do.
 var ErrPostponed = errors.New("the target is busy, and was put off until later")
 
 // postponedQueueFor is how long a call that can be postponed queues for the migration lock.

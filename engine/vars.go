@@ -40,8 +40,9 @@ type Template struct {
 // Expander fills in a template.
 type Expander func(Template) (string, error)
 
-// WithExpander lets a policy read files in a syntax that needs a library. The
-// package that has the library calls this, so that no other program links it.
+// WithExpander lets a policy read files in a syntax that needs a library. An application does not
+// call it, but passes the Option of stepwise/envsub or stepwise/terntemplate. Only a program that
+// imports such a package then links its library.
 func WithExpander(syntax string, expand Expander) Option {
 	return Option{common: func(c *Config) {
 		if c.expanders == nil {

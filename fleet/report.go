@@ -47,7 +47,7 @@ const (
 	Done    State = "done"
 	Failed  State = "failed"
 	Dropped State = "dropped" // its schema was dropped during the run
-	Skipped State = "skipped" // the run stopped before it started the target, or came back to it
+	Skipped State = "skipped" // the run stopped before the target's turn, or while the target was postponed
 )
 
 // Named returns the names of the targets for which a condition holds.

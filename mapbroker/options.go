@@ -43,8 +43,9 @@ func WithTemplatedMigrations() engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.templated = true })
 }
 
-// WithLockName names the lock that a component's builds from before pawl take:
-// its key is [engine.LockKey] of the name. The default is "pgschema/migration:pgmapbroker".
+// WithLockName is for a product whose earlier builds migrated without pawl. It names the
+// advisory lock that those builds take, so that pawl takes turns with them. The lock's key
+// is [engine.LockKey] of the name. The default is "pgschema/migration:pgmapbroker".
 func WithLockName(name string) engine.Option {
 	return engine.PolicyOption(func(s *settings) { s.lockName = name })
 }

@@ -1,5 +1,8 @@
 // Package source is where migrations come from: files embedded in the program
 // ([FS]), a directory on disk ([Dir]), strings ([Memory]), or any other [Source].
+//
+// An application passes one of those to a policy. The rest of this package is for the author of
+// a policy: [ListMigrations] and [ReadText] read a source, and a [FileError] points at a file.
 package source
 
 import (

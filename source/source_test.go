@@ -34,6 +34,12 @@ func ExampleDir() {
 	// Output: db/migrations/0001_users.sql
 }
 
+func ExampleMemory() {
+	src := source.Memory(map[string]string{"0001_users.sql": "CREATE TABLE users (id BIGINT);"})
+	fmt.Println(src.List("."))
+	// Output: [0001_users.sql] <nil>
+}
+
 func TestDir(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "my migrations")
 	require.NoError(t, os.CopyFS(dir, fstest.MapFS{"..data/a.sql": {Data: []byte("SELECT 1")}, "sub/b.sql": {}}))

@@ -2,11 +2,13 @@
 // of process applies and the others wait for.
 //
 // The directory holds NNNN_short_name.sql, from 0001 with no gaps. The build's
-// version is that of the last. A processor opens the database [WithMigrate]:
-// everything pending runs in one transaction, so a failure leaves the database
-// as it was. A producer opens it without, runs no DDL, and is refused until the
-// schema is there. A database newer than the build is accepted, so a rollback
-// starts.
+// version is that of the last.
+//
+// Every process calls [Open] as it starts. One that may change the schema passes
+// [WithMigrate]: everything pending then runs in one transaction, so a failure
+// leaves the database as it was. Any other process runs no DDL, and gets an error
+// until the schema is there. A database newer than the build is accepted, so the
+// previous release still starts after a rollback.
 package sqlqueue
 
 import (
@@ -70,7 +72,7 @@ func Open(ctx context.Context, drv driver.Driver, src source.Source, options ...
 	return m, nil
 }
 
-// New checks the files' names, and does not contact the database.
+// New returns a Migrator for the files in src. It checks their names, and does not contact the database.
 func New(drv driver.Driver, src source.Source, options ...engine.Option) (*Migrator, error) {
 	set := settings{table: DefaultTable}
 	config, err := engine.Configure(&set, options)

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// DollarQuote writes a PostgreSQL string in which SQL stays readable. It chooses a
-// tag that the text does not hold.
+// DollarQuote returns text as a dollar-quoted string of PostgreSQL's, which needs no escapes.
+// It chooses a tag that the text does not hold.
 func DollarQuote(text string) string {
 	tag := "$pawl$"
 	for n := 1; strings.Contains(text, tag) || strings.HasSuffix(text, tag[:len(tag)-1]); n++ {

@@ -6,7 +6,8 @@
 // # Files
 //
 // A migration's file starts with its version, a number of up to 63 bits. Gaps
-// are allowed. The way back is optional, and is written in any of these ways:
+// are allowed. A down, which reverts the migration, is optional. It is written
+// in any of these ways:
 //
 //	0001_users.up.sql and 0001_users.down.sql
 //	0001_users.sql with "-- +goose Up" and "-- +goose Down"

@@ -10,10 +10,10 @@
 //		Against: []verify.Release{verify.ReleaseDir("testdata/v1.4")},
 //	})
 //
-// [Run] returns the same as a [Report]. A comment "-- pawl:allow RULE reason"
-// above a statement waives a finding. [Config.Rules] adds a [Rule] of your own.
-// [Drift] compares a live database with what the files build, and [Dump] prints
-// that.
+// [Run] does that outside a test, and returns a [Report]. A comment
+// "-- pawl:allow RULE reason" above a statement waives a finding. [Config.Rules]
+// adds a [Rule] of your own. [Drift] compares a live database with what the files
+// build, and [Dump] prints that.
 //
 // Nothing here reads DATABASE_URL, and a program that only migrates does not
 // link this package.

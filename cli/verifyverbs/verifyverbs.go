@@ -1,6 +1,6 @@
-// Package verifyverbs holds the verbs verify, drift and dump. They are apart
-// from package cli because they link package verify, pgx, and what it takes to
-// start a throwaway server.
+// Package verifyverbs holds the verbs that use a scratch database: verify, drift, dump, diff
+// and squash. They are apart from package cli because they link package verify, pgx, and what
+// it takes to start a throwaway server.
 package verifyverbs
 
 import (

@@ -19,8 +19,9 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
-// New returns a driver that borrows one connection at a time from db, and never
-// closes it. Migrations written in Go get a *sqlx.Tx, with db's name mapping.
+// New returns a driver that borrows a connection from db, and never closes db. While it
+// migrates it uses a second, if it can get one, to watch for lock waits.
+// Migrations written in Go get a *sqlx.Tx, with db's name mapping.
 func New(db *sqlx.DB) driver.Driver {
 	return postgres.New(client{sqlwire.Client{
 		DB: db.DB,

@@ -1,6 +1,9 @@
-// Package schema is a typed model of a database's schema. It compares two models, and
-// prints one for people to read. It never contacts a database: a rule gets its models from
-// package verify.
+// Package schema is a typed model of a database's schema, for rules of your own. It never
+// contacts a database: a rule gets its models from package verify.
+//
+// A [Snapshot] holds an [Object] for each table, column, index and so on. An object's [Kind]
+// says which of its definitions is set: a [Column] has a [ColumnDef], for example. [Diff]
+// compares two snapshots, and [Snapshot.Write] prints one for people to read.
 package schema
 
 import (
