@@ -67,7 +67,9 @@ func (c *conn) site(ledger driver.Ledger) sqlwork.Site {
 	// A job that changes rows holds its lock too. It is told from DDL by its progress, which is JSON.
 	busy := "(progress NOT LIKE '{%' AND progress <> '' " +
 		"AND IS_USED_LOCK(CONCAT(" + jobLock(ledger, schema) + "', id)) IS NOT NULL)"
-	return sqlwork.Site{Flavor: &workFlavor, DB: workDatabase{c}, Schema: schema, Ledger: ledger, Busy: busy}
+	return sqlwork.Site{
+		Flavor: &workFlavor, DB: workDatabase{c}, Schema: schema, Ledger: ledger, MayHaveWork: &c.mayHaveWork, Busy: busy,
+	}
 }
 
 // workTableExists returns an SQL condition that holds if the table of jobs exists. With no schema,
@@ -86,7 +88,7 @@ func workTableExists(ledger driver.Ledger, schema string) string {
 // starts with the current unit.
 func (r *unitRun) arrangeWork(ctx context.Context, units []driver.Unit) error {
 	if i := slices.IndexFunc(r.unit.Steps, isNamed); i >= 0 && r.opensFile {
-		if err := r.site(r.ledger).Admit(ctx, i, sqlwork.FileAt(units, i), r.mayHaveWork); err != nil {
+		if err := r.site(r.ledger).Admit(ctx, i, sqlwork.FileAt(units, i)); err != nil {
 			return refusal(ctx, sqlledger.Own(r.unit.Steps[i].Name), err)
 		}
 	}
@@ -96,14 +98,15 @@ func (r *unitRun) arrangeWork(ctx context.Context, units []driver.Unit) error {
 			continue
 		}
 		var err error
-		if r.unit.Steps[i], err = r.arrangeStep(ctx, step, units); err != nil {
+		if r.unit.Steps[i], err = r.arrangeStep(ctx, step, sqlwork.FileAt(units, i)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step, units []driver.Unit) (driver.Step, error) {
+// arrangeStep is given the parts of the step's file, from that step on.
+func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step, file []driver.Step) (driver.Step, error) {
 	if step.Mends {
 		err := r.begin(ctx, precautions{})
 		if err == nil {
@@ -111,51 +114,26 @@ func (r *unitRun) arrangeStep(ctx context.Context, step driver.Step, units []dri
 		}
 		return driver.Step{}, refusal(ctx, sqlledger.Own("mend the background work"), err)
 	}
+	doing := sqlledger.Own(step.Name)
+	if step.Batches != nil {
+		step, err := r.site(r.ledger).TakeFunc(ctx, step)
+		return step, refusal(ctx, doing, err)
+	}
 	statements, err := sqlledger.Statements(step)
-	isMarked := func(statement sqltext.Statement) bool { return statement.Mark > 0 }
-	if err != nil || step.Batches == nil && !slices.ContainsFunc(statements, isMarked) {
+	if err != nil || !slices.ContainsFunc(statements, func(s sqltext.Statement) bool { return s.Mark > 0 }) {
 		return step, err
 	}
-	doing := sqlledger.Own(step.Name)
-	recorder, err := r.site(r.ledger).NewRecorder(ctx, step)
-	switch {
-	case err != nil:
-	case step.Batches != nil:
-		step, err = recorder.TakeFunc(ctx)
-	default:
-		for i := 0; i < len(statements) && err == nil; i++ {
-			if isMarked(statements[i]) {
-				doing = statements[i]
-				statements[i], err = recorder.Take(ctx, statements[i])
-			}
+	recorder, err := r.site(r.ledger).NewRecorder(ctx, step, file[min(1, len(file)):]...)
+	for i := 0; i < len(statements) && err == nil; i++ {
+		if statements[i].Mark > 0 {
+			doing = statements[i]
+			statements[i], err = recorder.Take(ctx, doing)
 		}
-		if err == nil && !recorder.Recorded {
-			err = checkRestOfFile(ctx, recorder, doing, step, units[1:])
-		}
-		step.Statements = driver.Statements(statements...)
 	}
-	if err == nil && recorder.Recorded {
-		r.mayHaveWork = true
-		err = r.exec(ctx, recorder.Create())
+	if step.Statements = driver.Statements(statements...); err == nil {
+		err = recorder.MakeRoom(ctx)
 	}
 	return step, refusal(ctx, doing, err)
-}
-
-// checkRestOfFile comes before a marked statement runs in place. What follows DDL in a file is in later units.
-func checkRestOfFile(
-	ctx context.Context, recorder *sqlwork.Recorder, statement sqltext.Statement, step driver.Step, later []driver.Unit,
-) error {
-	for _, unit := range later {
-		for _, part := range unit.Steps {
-			if part.Name != step.Name || part.Scope != step.Scope {
-				continue
-			}
-			if err := recorder.CheckRowChangesAfter(ctx, statement, part); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // dropAbandoned removes the jobs that a down has given up. It runs after the unit's commit. If it

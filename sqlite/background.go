@@ -50,7 +50,9 @@ func readMarkedDDL(statement sqltext.Statement) (sqlwork.DDL, error) {
 }
 
 func (c *conn) site(ledger driver.Ledger) sqlwork.Site {
-	return sqlwork.Site{Flavor: &workFlavor, DB: workDatabase{c}, Schema: schema, Ledger: ledger, Busy: "0"}
+	return sqlwork.Site{
+		Flavor: &workFlavor, DB: workDatabase{c}, Schema: schema, Ledger: ledger, MayHaveWork: &c.mayHaveWork, Busy: "0",
+	}
 }
 
 // workTableExists returns an SQL condition that holds if the table of jobs exists.
@@ -65,12 +67,14 @@ func (c *conn) stepRunner(ctx context.Context, units []driver.Unit, attempt driv
 	return func(step driver.Step) (err error) {
 		own := sqlledger.Own(step.Name)
 		if index++; step.Name != "" && !c.file.open {
-			if err := site.Admit(ctx, index, sqlwork.FileAt(units, index), c.mayHaveWork); err != nil {
+			if err := site.Admit(ctx, index, sqlwork.FileAt(units, index)); err != nil {
 				return refusal(ctx, own, err)
 			}
 		}
-		if step.Mends || step.Batches != nil {
-			if step, err = c.replaceStep(ctx, step); err != nil {
+		if step.Mends {
+			return refusal(ctx, own, site.Mend(ctx, step))
+		} else if step.Batches != nil {
+			if step, err = site.TakeFunc(ctx, step); err != nil {
 				return refusal(ctx, own, err)
 			}
 		}
@@ -79,20 +83,6 @@ func (c *conn) stepRunner(ctx context.Context, units []driver.Unit, attempt driv
 		}
 		return refusal(ctx, own, site.DropAbandoned(ctx, step))
 	}
-}
-
-func (c *conn) replaceStep(ctx context.Context, step driver.Step) (driver.Step, error) {
-	if step.Mends {
-		return driver.Step{}, c.site(c.ledger).Mend(ctx, step)
-	}
-	recorder, err := c.site(c.ledger).NewRecorder(ctx, step)
-	if err != nil {
-		return step, err
-	}
-	if step, err = recorder.TakeFunc(ctx); err != nil {
-		return step, err
-	}
-	return step, c.makeRoomFor(ctx, recorder)
 }
 
 // takeMarked returns what is to run in the place of a statement.
@@ -106,22 +96,10 @@ func (c *conn) takeMarked(
 	if err != nil {
 		return statement, err
 	}
-	replacement, err := recorder.Take(ctx, statement)
-	if err == nil && !recorder.Recorded {
-		err = recorder.CheckRowChangesAfter(ctx, statement, step)
-	}
-	if err != nil {
+	if statement, err = recorder.Take(ctx, statement); err != nil {
 		return statement, err
 	}
-	return replacement, c.makeRoomFor(ctx, recorder)
-}
-
-func (c *conn) makeRoomFor(ctx context.Context, recorder *sqlwork.Recorder) error {
-	if !recorder.Recorded {
-		return nil
-	}
-	c.mayHaveWork = true
-	return c.insist(ctx, recorder.Create())
+	return statement, recorder.MakeRoom(ctx)
 }
 
 // workDatabase is a connection as a [sqlwork.Database].

@@ -26,8 +26,8 @@ func (s Site) Table() string {
 	return s.Dialect.QuoteName(s.Schema) + "." + s.Dialect.QuoteName(s.Ledger.WorkTable())
 }
 
-// Create returns the statement that creates the table unless it exists. It is a stored format.
-func (s Site) Create() string {
+// create returns the statement that creates the table unless it exists. It is a stored format.
+func (s Site) create() string {
 	const columns = `id BIGINT NOT NULL PRIMARY KEY, format INTEGER NOT NULL, version BIGINT NOT NULL,
   scope %[2]s, file %[2]s, file_line INTEGER, file_column INTEGER, mark INTEGER, statement %[2]s, names %[2]s,
   paused INTEGER NOT NULL, failure %[2]s, worker %[2]s, seen_ms BIGINT, lease_until_ms BIGINT,

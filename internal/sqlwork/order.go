@@ -46,13 +46,13 @@ func statementsOf(parts []driver.Step) (statements []sqltext.Statement, err erro
 // Admit is called before any of a file runs. It returns an error if the file must wait for
 // unfinished work, or has marked statements that are sure to be refused. index is the index of the
 // file's step.
-func (s Site) Admit(ctx context.Context, index int, parts []driver.Step, mayHaveWork bool) error {
+func (s Site) Admit(ctx context.Context, index int, parts []driver.Step) error {
 	marks := slices.ContainsFunc(parts, func(part driver.Step) bool { return part.Marked && !part.InPlace })
-	if !marks && !mayHaveWork {
+	if !marks && !*s.MayHaveWork {
 		return nil
 	}
 	statements, err := statementsOf(parts)
-	if err == nil && marks && mayHaveWork {
+	if err == nil && marks && *s.MayHaveWork {
 		err = s.awaitKeys(ctx, index, parts[0], statements)
 	}
 	if err == nil && marks {

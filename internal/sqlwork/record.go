@@ -19,17 +19,20 @@ type Recorder struct {
 	step    driver.Step
 	catalog *Catalog
 
+	// later are the parts of the file that follow the step.
+	later []driver.Step
+
 	// jobs holds the jobs in the table, and those that the step has added. replaced holds those that
 	// the step mends.
 	jobs, replaced []driver.Job
 
-	// Recorded is set once the step has left a job. The table must then be created before its statements run.
-	Recorded bool
+	// recorded is set once the step has left a job.
+	recorded bool
 }
 
 // NewRecorder reads what the decisions need. The statements before the step's first marked one should have run.
-func (s Site) NewRecorder(ctx context.Context, step driver.Step) (r *Recorder, err error) {
-	r = &Recorder{Site: s, step: step}
+func (s Site) NewRecorder(ctx context.Context, step driver.Step, later ...driver.Step) (r *Recorder, err error) {
+	r = &Recorder{Site: s, step: step, later: later}
 	if r.jobs, err = s.Jobs(ctx); err != nil {
 		return nil, err
 	}
@@ -53,29 +56,41 @@ func (r *Recorder) Take(ctx context.Context, statement sqltext.Statement) (sqlte
 		return statement, &driver.StatementError{Message: err.Error(), Err: err}
 	}
 	job, err := r.jobFor(ctx, m)
-	if job == nil || err != nil {
+	switch {
+	case err != nil:
 		return statement, err
+	case job != nil:
+		return own(r.insert(*job)), nil
+	case m.goesThroughRows():
+		return statement, nil
 	}
-	return own(r.insert(*job)), nil
+	return statement, r.checkRowChangesAfter(ctx, statement)
 }
 
-// CheckRowChangesAfter comes before a marked statement runs in place. On a big table the file's later ones
-// are checked without any key that it gives, so they must do without it on a small table too.
-// It looks at those in one part of the file.
-func (r *Recorder) CheckRowChangesAfter(ctx context.Context, statement sqltext.Statement, part driver.Step) error {
-	if m, _ := r.read(statement); m.goesThroughRows() {
+// MakeRoom creates the table of jobs, if the step has left one. It comes before what Take has returned runs.
+func (r *Recorder) MakeRoom(ctx context.Context) error {
+	if !r.recorded {
 		return nil
 	}
-	return sqlledger.EachStatement(part, func(later sqltext.Statement) error {
-		if later.Mark <= statement.Mark {
-			return nil
+	*r.MayHaveWork = true
+	_, err := r.DB.Write(ctx, r.create())
+	return err
+}
+
+// checkRowChangesAfter comes before marked DDL runs in place. On a big table the file's later statements
+// are checked without any key that it gives, so they must do without it on a small table too.
+func (r *Recorder) checkRowChangesAfter(ctx context.Context, statement sqltext.Statement) error {
+	statements, err := statementsOf(append([]driver.Step{r.step}, r.later...))
+	for _, later := range statements {
+		if err != nil || later.Mark <= statement.Mark {
+			continue
 		}
-		m, err := r.read(later)
-		if err == nil && m.goesThroughRows() {
+		var m marked
+		if m, err = r.read(later); err == nil && m.goesThroughRows() {
 			_, err = r.keyFor(ctx, m)
 		}
-		return err
-	})
+	}
+	return err
 }
 
 // jobFor returns the job for a marked statement, or nil if the work is to be done in place.
@@ -101,12 +116,12 @@ func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
 	if slices.ContainsFunc(r.jobs, func(other driver.Job) bool { return other.State == driver.JobPaused }) {
 		job.State = driver.JobPaused
 	}
-	if len(r.replaced) > 0 && !r.Recorded && m.goesThroughRows() && jobs.InBatches(r.replaced[0], r.Dialect) {
+	if len(r.replaced) > 0 && !r.recorded && m.goesThroughRows() && jobs.InBatches(r.replaced[0], r.Dialect) {
 		if old := r.replaced[0]; old.Tables[0] == job.Tables[0] {
 			job.Cursor, job.Rows, job.Total, job.Elapsed = old.Cursor, old.Rows, old.Total, old.Elapsed
 		}
 	}
-	r.jobs, r.Recorded = append(r.jobs, job), true
+	r.jobs, r.recorded = append(r.jobs, job), true
 	return &job, nil
 }
 
@@ -150,7 +165,7 @@ func (s Site) Mend(ctx context.Context, step driver.Step) error {
 		return err
 	}
 	return sqlledger.EachStatement(step, func(statement sqltext.Statement) error {
-		if !r.Recorded && (len(r.replaced) == 0 || r.replaced[0].Statement.Mark != statement.Mark || r.replaced[0].Busy) {
+		if !r.recorded && (len(r.replaced) == 0 || r.replaced[0].Statement.Mark != statement.Mark || r.replaced[0].Busy) {
 			return &driver.StatementError{
 				Statement: statement, Message: "a worker has gone on with this statement as it was before the edit",
 				Advice: "undo the edit, and put it in a new migration",
@@ -166,8 +181,12 @@ func (s Site) Mend(ctx context.Context, step driver.Step) error {
 
 // TakeFunc is Take for a step with Batches. The step that it returns either records the job, or
 // calls the function once for the whole table.
-func (r *Recorder) TakeFunc(ctx context.Context) (driver.Step, error) {
-	step, batches := r.step, r.step.Batches
+func (s Site) TakeFunc(ctx context.Context, step driver.Step) (driver.Step, error) {
+	r, err := s.NewRecorder(ctx, step)
+	if err != nil {
+		return step, err
+	}
+	batches := step.Batches
 	m, err := r.readFunc(step.Name, batches)
 	if err != nil {
 		return step, err
@@ -177,7 +196,7 @@ func (r *Recorder) TakeFunc(ctx context.Context) (driver.Step, error) {
 		return step, err
 	} else if job != nil {
 		step.Statements = driver.Statements(own(r.insert(*job)))
-		return step, nil
+		return step, r.MakeRoom(ctx)
 	}
 	k, err := r.keyedFor(ctx, m)
 	step.Func = func(ctx context.Context, tx any) error {
@@ -194,7 +213,7 @@ func (r *Recorder) TakeFunc(ctx context.Context) (driver.Step, error) {
 // DropAbandoned is called after the last part of a file. If that was a down which went ahead
 // without its migration's work, it removes those jobs.
 func (s Site) DropAbandoned(ctx context.Context, step driver.Step) error {
-	if !step.Abandons || step.Continued {
+	if !step.Abandons || step.Continued || !*s.MayHaveWork {
 		return nil
 	}
 	return s.writeIfThere(ctx, fmt.Sprintf("DELETE FROM %s WHERE id > 0 AND version = %d AND scope <> %s",

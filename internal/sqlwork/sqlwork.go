@@ -71,6 +71,9 @@ type Site struct {
 	Schema string
 	Ledger driver.Ledger
 
+	// MayHaveWork is set if the table of jobs existed when the ledger was read, or has been created since.
+	MayHaveWork *bool
+
 	// Busy is a condition on a job's row that holds while a session is running its DDL.
 	Busy string
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/jobs"
@@ -210,6 +211,7 @@ func (b *batch) passFilter() string {
 
 // survey finds the last key, counts the rows in a sample of pages, and decides whether
 // to use passes. Passes help only where rows with neighbouring keys share a page.
+// They would hand out a sequence's values in a shuffled order, so work that draws from one has none.
 func (b *batch) survey(ctx context.Context) error {
 	const samplePages = 400
 
@@ -225,7 +227,9 @@ func (b *batch) survey(ctx context.Context) error {
 	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT %[1]s, NOT EXISTS (
   SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
   WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name
-    AND attname = %[3]s AND abs(correlation) < 0.5)`, share, oid, quoteText(first.Name)))
+    AND attname = %[3]s AND abs(correlation) < 0.5)
+  AND NOT EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqrelid IN (%[4]s))`,
+		share, oid, quoteText(first.Name), strings.Join(b.OIDs, ", ")))
 	if err != nil {
 		return err
 	}

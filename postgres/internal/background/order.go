@@ -51,15 +51,15 @@ func wordsOf(statement sqltext.Statement) (words []string) {
 }
 
 // footprintsSQL takes a query for each job's number, one of its tables, its SQL, the words of that,
-// and whether it fires triggers.
+// and whether it goes through rows.
 //
 // A lock that an earlier step took is not reported again, so it also reads the counts of scans and writes,
 // and where the catalog has the table's definition. A change to a function, a type or a schema leaves no lock at all.
+// If the server keeps no counts, any table that is locked may have been used.
 func footprintsSQL(jobs string, declares bool) string {
 	counts, definitions := "true", `pg_identify_object('pg_class'::regclass, member, 0), ARRAY(
     SELECT md5(concat((SELECT proname FROM pg_catalog.pg_proc WHERE oid = id), body))
-    FROM concat(statement, ' ', (SELECT string_agg(tgfoid::regproc || '()', ' ')
-        FROM pg_catalog.pg_trigger WHERE tgrelid = member AND NOT tgisinternal AND fires)) code,
+    FROM concat(statement, ' ', (`+expand("behind.sql", "", nil)+`)) code,
       CAST(false AS bool) directly,
       LATERAL (`+expand("reach.sql", "", nil)+`) reached WHERE is_function
     UNION SELECT concat(t.oid, typname, typnamespace::regnamespace) FROM pg_catalog.pg_type t
@@ -84,7 +84,8 @@ SELECT job, md5(string_agg(concat_ws(' ', member, modes, uses, ` + definitions +
 FROM (` + jobs + `) jobs (job, root, statement, words, fires), LATERAL (` + family("ARRAY[root]") + `) members,
   LATERAL (SELECT string_agg(mode, ' ' ORDER BY mode) AS modes FROM held
     WHERE relation = member AND ` + counts + `) locks,
-  LATERAL (SELECT sum(pg_stat_get_xact_numscans(r) + pg_stat_get_xact_tuples_inserted(r)) AS uses
+  LATERAL (SELECT sum(pg_stat_get_xact_numscans(r) + pg_stat_get_xact_tuples_inserted(r))
+      + CASE WHEN modes <> '' AND current_setting('track_counts') = 'off' THEN random() ELSE 0 END AS uses
     FROM (SELECT member UNION ALL SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = member) rs (r)) counters
 GROUP BY job`
 }

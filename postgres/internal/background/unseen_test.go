@@ -97,3 +97,24 @@ func TestStatusAllowsAnEditOfUnfinishedWork(t *testing.T) {
 		require.Equal(t, want, status.Migrations[1].State, text)
 	}
 }
+
+func TestLaterMigrationWaitsForWhatIsBehindAViewOrADefault(t *testing.T) {
+	t.Parallel()
+	const (
+		setUp = `CREATE TABLE rates AS SELECT 1 AS n;
+			CREATE FUNCTION rate() RETURNS int LANGUAGE plpgsql STABLE AS 'BEGIN RETURN (SELECT n FROM rates); END';
+			CREATE VIEW latest AS SELECT rate(); CREATE TABLE copy (id int, n int DEFAULT rate());`
+		redefine = "CREATE OR REPLACE FUNCTION rate() RETURNS int LANGUAGE sql AS 'SELECT 2'"
+	)
+	d := newDatabase(t)
+	for _, work := range []string{
+		"INSERT INTO copy SELECT id, (SELECT rate FROM latest) FROM orders", "INSERT INTO copy SELECT id FROM orders",
+	} {
+		for _, later := range []string{redefine, "UPDATE rates SET n = 2"} {
+			d.text("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+			_, err := d.stepwise([]string{orders + setUp, mark + work, later}).Migrate(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, "3000", d.text("SELECT sum(n) FROM copy"), "%s; %s", work, later)
+		}
+	}
+}

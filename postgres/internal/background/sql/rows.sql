@@ -94,6 +94,8 @@ BEGIN
         AND (tgtype & CASE m->>'verb' WHEN 'insert' THEN 4 WHEN 'delete' THEN 8 ELSE 16 END) <> 0
         AND (m->>'verb' <> 'update' OR tgattr = '' OR EXISTS (SELECT FROM pg_attribute
           WHERE attrelid = tgrelid AND attnum = ANY (tgattr) AND attname = ANY (assigned)));
+    SELECT concat_ws(' ', code, string_agg(pg_get_expr(adbin, adrelid), ' ')) INTO code
+      FROM pg_attrdef WHERE adrelid = written AND inserts;
     SELECT array_agg(id) FILTER (WHERE NOT is_function), string_agg(body, ' '),
         functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
       INCLUDE reach.sql
