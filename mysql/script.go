@@ -11,12 +11,14 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlscript"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // WriteScript writes for "mysql DATABASE < script", which stops at the first error.
 func (database) WriteScript(w io.Writer, script driver.Script) error {
-	if err := cmp.Or(sqlledger.Scriptable(script), refuseSharedUnits(script.Units)); err != nil {
+	opened, err := sqlscript.Open(w, script)
+	if err := cmp.Or(err, refuseSharedUnits(script.Units)); err != nil {
 		return err
 	}
 	if script.PlainSQL {
@@ -26,14 +28,13 @@ func (database) WriteScript(w io.Writer, script driver.Script) error {
 	if schema == "" && script.From != nil {
 		schema = script.From.Schema
 	}
-	s := scribe{Scribe: flavor.NewScribe(w, schema, script), schema: schema}
+	s := scribe{Scribe: flavor.NewScribe(opened, schema), schema: schema}
 	if len(script.Units) == 0 {
 		return s.Flush()
 	}
-	fmt.Fprint(s, sqlledger.Comment("Run it as mysql DATABASE < FILE. "+
-		"With --force or source, the shell would carry on after an error."))
+	s.Comment("Run it as mysql DATABASE < FILE. With --force or source, the shell would carry on after an error.")
 	if script.Ledger.Schema != "" {
-		fmt.Fprint(s, "CREATE DATABASE IF NOT EXISTS "+dialect.QuoteName(schema)+";\n")
+		s.Send("CREATE DATABASE IF NOT EXISTS " + dialect.QuoteName(schema))
 	}
 	s.openSession()
 	s.require("NOT "+workTableExists(script.Ledger, schema), sqlledger.Unfinished)
@@ -85,12 +86,12 @@ type scribe struct {
 
 // openSession takes the lock, which the shell releases as it exits.
 func (s *scribe) openSession() {
-	fmt.Fprint(s, "SET NAMES utf8mb4;\n")
+	s.Send("SET NAMES utf8mb4")
 	if s.schema != "" {
-		fmt.Fprint(s, "USE "+dialect.QuoteName(s.schema)+";\n")
+		s.Send("USE " + dialect.QuoteName(s.schema))
 	}
-	own := fmt.Sprintf("CONCAT('pawl:', LEFT(SHA2(LOWER(DATABASE()), 256), 32), ':%d')", s.Script.Ledger.LockKey)
-	for _, name := range append([]string{own}, otherLockNames(s.Script.Ledger)...) {
+	own := fmt.Sprintf("CONCAT('pawl:', LEFT(SHA2(LOWER(DATABASE()), 256), 32), ':%d')", s.Ledger.LockKey)
+	for _, name := range append([]string{own}, otherLockNames(s.Ledger)...) {
 		s.require("GET_LOCK("+name+", 3600)", "another migration held the lock for an hour")
 	}
 	s.CheckUnmoved(func(unmoved string) { s.require(unmoved, sqlledger.Moved) })
@@ -106,15 +107,15 @@ func (s *scribe) require(condition, message string) {
 func (s *scribe) unit(unit driver.Unit) error {
 	// Only a new session is sure to be rid of what a file has left.
 	if s.used && len(unit.Steps) > 0 {
-		fmt.Fprint(s, "\nconnect;\n")
+		s.Send("\nconnect")
 		s.used, s.shortened = false, false
 		s.openSession()
 	}
-	fmt.Fprintln(s)
+	s.Line("")
 	began := false
 	for _, step := range unit.Steps {
 		if step.Name != "" && !s.open {
-			fmt.Fprint(s, sqlledger.Comment(step.Name))
+			s.Comment(step.Name)
 		}
 		statements, err := sqlledger.Statements(step)
 		if err != nil {
@@ -200,7 +201,7 @@ func (s *scribe) begin(unit driver.Unit, statements []sqltext.Statement) {
 // handler that could swallow the error.
 func (s *scribe) timeout(short bool) {
 	if short && !s.shortened {
-		s.Send("SET @pawl_tables = @@lock_wait_timeout, lock_wait_timeout = " + wholeSeconds(s.Script.LockWait))
+		s.Send("SET @pawl_tables = @@lock_wait_timeout, lock_wait_timeout = " + wholeSeconds(s.LockWait))
 	} else if !short && s.shortened {
 		s.Send("SET lock_wait_timeout = @pawl_tables")
 	}
@@ -222,7 +223,7 @@ func (s *scribe) endFile() {
 func (s *scribe) statement(statement sqltext.Statement, check escapeCheck, alone bool) error {
 	head, effect := firstWords(statement), effectOf(statement)
 	if head.AtAny(shellCommands...) || head.At("?") || hasShellEscape(statement.SQL) {
-		return sqlledger.NotSQL(statement)
+		return sqlscript.NotSQL(statement)
 	}
 	if head.At("use") && s.schema == "" {
 		return fmt.Errorf("%s:%d: a script cannot follow USE unless it knows the database to come back to: "+
@@ -238,7 +239,7 @@ func (s *scribe) statement(statement sqltext.Statement, check escapeCheck, alone
 
 	text := withVersionTables(statement, s.Tables, slices.Repeat([]bool{true}, len(s.Tables)))
 	if !strings.Contains(text, ";") {
-		fmt.Fprint(s, text+";\n")
+		s.Send(text)
 		return nil
 	}
 	delimiter := "//pawl"

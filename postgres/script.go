@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"io"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlscript"
 	"github.com/pawlmigrate/pawl/postgres/internal/background"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -19,15 +19,13 @@ func (backend) WriteScript(w io.Writer, script driver.Script) error {
 	if err := checkNames(script.Ledger); err != nil {
 		return err
 	}
-	if err := sqlledger.Scriptable(script); err != nil {
+	opened, err := sqlscript.Open(w, script)
+	if err != nil {
 		return err
 	}
-	s := newScripting(w, script)
-	for _, note := range script.Notes {
-		s.comment(note)
-	}
+	s := newScripting(opened)
 	if len(script.Units) > 0 && !script.PlainSQL {
-		s.line("\n\\set ON_ERROR_STOP on\n\\set ON_ERROR_ROLLBACK off\n\\set AUTOCOMMIT on")
+		s.Line("\n\\set ON_ERROR_STOP on\n\\set ON_ERROR_ROLLBACK off\n\\set AUTOCOMMIT on")
 	}
 	for i := range script.Units {
 		if err := s.writeUnit(i); err != nil {
@@ -37,10 +35,9 @@ func (backend) WriteScript(w io.Writer, script driver.Script) error {
 	return s.Flush()
 }
 
-// scripting is the [output] that writes a script. Its Flush reports any error in writing.
+// scripting is the [output] that writes a script.
 type scripting struct {
-	*bufio.Writer
-	driver.Script
+	*sqlscript.Writer
 	tables versionTables
 	writer unitWriter
 
@@ -57,7 +54,7 @@ type scripting struct {
 	recorded []background.Recording
 }
 
-func newScripting(w io.Writer, script driver.Script) *scripting {
+func newScripting(script *sqlscript.Writer) *scripting {
 	tables := versionTables{
 		ledger:   script.Ledger,
 		schema:   script.Ledger.Schema,
@@ -72,7 +69,7 @@ func newScripting(w io.Writer, script driver.Script) *scripting {
 			}
 		}
 	}
-	s := &scripting{Writer: bufio.NewWriter(w), Script: script, tables: tables, scope: sessionWide}
+	s := &scripting{Writer: script, tables: tables, scope: sessionWide}
 	s.writer = unitWriter{out: s, confined: confinement(script.Ledger.Schema)}
 	if script.PlainSQL {
 		s.scope, s.writer.confined = local, ""
@@ -82,8 +79,8 @@ func newScripting(w io.Writer, script driver.Script) *scripting {
 
 func (s *scripting) writeUnit(i int) error {
 	unit, last := s.Units[i], i == len(s.Units)-1
-	s.line("")
-	s.own("", "BEGIN ISOLATION LEVEL "+cmp.Or(unit.Isolation, readCommitted))
+	s.Line("")
+	s.Send("BEGIN ISOLATION LEVEL " + cmp.Or(unit.Isolation, readCommitted))
 	if i == 0 {
 		s.writeOpening()
 		s.expectNoWork()
@@ -92,20 +89,20 @@ func (s *scripting) writeUnit(i int) error {
 		s.call("", decideComment)
 	}
 	if len(unit.Changes) > 0 {
-		s.own("", s.tables.createEarly(s.tables.shapes)...)
+		s.Send(s.tables.createEarly(s.tables.shapes)...)
 	}
 	err := s.writer.write(unit, last, func(_ int, step driver.Step) error {
 		if s.step = step; step.Name != "" {
-			s.line("")
-			s.comment(step.Name)
+			s.Line("")
+			s.Comment(step.Name)
 		}
 		if step.Resumes != nil {
 			return s.writer.resume(step.Name, step.Resumes, nil)
 		}
 		if step.Declares && len(s.recorded) > 0 {
 			before, after := s.tables.workTable().TemplateGuardSQL()
-			s.own("", before)
-			defer s.own("", after)
+			s.Send(before)
+			defer s.Send(after)
 		}
 		return s.writer.writeStatements(unit, step)
 	})
@@ -113,22 +110,22 @@ func (s *scripting) writeUnit(i int) error {
 		return err
 	}
 
-	if s.line(""); len(s.recorded) > 0 {
-		s.own("", background.KeepsOrderSQL)
+	if s.Line(""); len(s.recorded) > 0 {
+		s.Send(background.KeepsOrderSQL)
 	}
-	s.own("", s.tables.write(unit.Changes, s.tables.shapes, &sqlledger.Accountant{Role: loginRole})...)
+	s.Send(s.tables.write(unit.Changes, s.tables.shapes, &sqlledger.Accountant{Role: loginRole})...)
 	if len(s.recorded) > 0 {
-		s.own("", "COMMIT")
+		s.Send("COMMIT")
 		if err := s.writeWork(); err != nil {
 			return err
 		}
-		s.own("", beginReading)
+		s.Send(beginReading)
 	}
 	if last && !s.PlainSQL {
 		s.call("", s.tables.locks().call("pg_advisory_xact_lock")+", "+s.tables.locks().call("pg_advisory_unlock"))
-		s.own("", "RESET lock_timeout", "RESET search_path")
+		s.Send("RESET lock_timeout", "RESET search_path")
 	}
-	s.own("", "COMMIT")
+	s.Send("COMMIT")
 	return nil
 }
 
@@ -161,7 +158,7 @@ func (s *scripting) writeOpening() {
 	if s.PlainSQL {
 		set = "SET LOCAL "
 	}
-	s.own("", set+"client_encoding = 'UTF8'", set+"standard_conforming_strings = on")
+	s.Send(set+"client_encoding = 'UTF8'", set+"standard_conforming_strings = on")
 	s.writeLock()
 	s.call("", setting{name: "lock_timeout", value: s.timeoutSQL()}.set(s.scope))
 	s.call("", citusInSequence.set(s.scope))
@@ -175,8 +172,8 @@ func (s *scripting) writeOpening() {
 	}
 	const blank = "pawl_baseline"
 	end := runDeferred + ";\n" + ending{baseline: blank, resetAll: true, takeDefaults: true}.sql()
-	s.line("\n-- Each file has a session of its own. :pawl_end_file takes this one back to what it is now.")
-	s.line("SELECT current_setting('role') AS pawl_role, replace(" + sqltext.DollarQuote(end) +
+	s.Line("\n-- Each file has a session of its own. :pawl_end_file takes this one back to what it is now.")
+	s.Line("SELECT current_setting('role') AS pawl_role, replace(" + sqltext.DollarQuote(end) +
 		", '" + blank + "', quote_literal(" + baselineSQL + ")) AS pawl_end_file \\gset")
 }
 
@@ -187,16 +184,16 @@ func (s *scripting) writeLock() {
 	}
 	// A script that queued would find the database moved, or deadlock with an
 	// index build, so it stops at once.
-	s.own("", block("\n  IF false IN ("+s.tables.locks().call(function)+") THEN\n"+
+	s.Send(block("\n  IF false IN (" + s.tables.locks().call(function) + ") THEN\n" +
 		"    RAISE EXCEPTION 'another process holds the migration lock: let it finish, and try again';\n  END IF;\n"))
 	if s.Ledger.Schema != "" && slices.Contains(s.tables.shapes, absent) {
-		s.own("", s.tables.createSchema())
+		s.Send(s.tables.createSchema())
 	}
 	if s.From == nil {
 		return
 	}
 	for i, table := range s.Ledger.Tables {
-		s.own("", s.expectVersions(table, s.From.Tables[i].Records))
+		s.Send(s.expectVersions(table, s.From.Tables[i].Records))
 	}
 }
 

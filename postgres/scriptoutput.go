@@ -1,44 +1,27 @@
 package postgres
 
 import (
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-func (s *scripting) line(text string) { _, _ = s.WriteString(text + "\n") }
-
-// comment writes a comment. It escapes any line break, since the text after one would be taken for SQL.
-func (s *scripting) comment(text string) {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		text = strconv.Quote(text)
-	}
-	s.line("-- " + text)
-}
-
-func (s *scripting) own(_ string, statements ...string) {
-	for _, statement := range statements {
-		_, _ = s.WriteString(statement)
-		s.line(";")
-	}
-}
+func (s *scripting) own(_ string, statements ...string) { s.Send(statements...) }
 
 // call uses PERFORM, so that psql prints no table of results.
-func (s *scripting) call(_, selection string) { s.own("", block("PERFORM "+selection+";")) }
+func (s *scripting) call(_, selection string) { s.Send(block("PERFORM " + selection + ";")) }
 
 func (s *scripting) statement(statement sqltext.Statement) error {
 	if s.code.has(catchesErrors) {
 		s.stopTiming()
 	}
-	s.own("", forPsql(statement))
+	s.Send(forPsql(statement))
 	if statement.Rows != nil {
 		_, _ = s.WriteString(statement.Rows.Text)
-		s.line(`\.`)
+		s.Line(`\.`)
 	}
 	if statement.StartsWith(dialect, "set client_encoding", "set session client_encoding", "set names") {
-		s.own("", "SET client_encoding = 'UTF8'") // The script is in UTF-8, whatever the file once was.
+		s.Send("SET client_encoding = 'UTF8'") // The script is in UTF-8, whatever the file once was.
 	}
 	return nil
 }
@@ -48,9 +31,9 @@ func (s *scripting) bare(statement sqltext.Statement) error {
 	if isConcurrent(statement) || mayCommit(statement) {
 		s.stopTiming()
 	}
-	s.own("", "COMMIT")
+	s.Send("COMMIT")
 	err := s.statement(statement)
-	s.own("", begin)
+	s.Send(begin)
 	return err
 }
 
@@ -83,7 +66,7 @@ func (s *scripting) reimpose(_ string, reset bool) {
 
 func (s *scripting) pauseFile(string) {
 	if !s.PlainSQL {
-		s.own("", "SET LOCAL SESSION AUTHORIZATION DEFAULT", "SET LOCAL ROLE :'pawl_role'")
+		s.Send("SET LOCAL SESSION AUTHORIZATION DEFAULT", "SET LOCAL ROLE :'pawl_role'")
 	}
 }
 
@@ -94,7 +77,7 @@ func (s *scripting) endFile(string, bool) {
 			"set_config('search_path', current_setting('pawl.path'), true)")
 		return
 	}
-	s.line(":pawl_end_file;")
+	s.Line(":pawl_end_file;")
 	s.untimed = false
 }
 

@@ -23,12 +23,12 @@ func (s *scripting) marked(statement sqltext.Statement) error {
 	}
 	s.recorded = append(s.recorded, recording)
 	variable := fmt.Sprintf("pawl_job_%d", len(s.recorded))
-	s.comment(locationOf(statement) + " is marked pawl:background. " +
+	s.Comment(locationOf(statement) + " is marked pawl:background. " +
 		"On a big table it is recorded here, and done after the commit.")
-	s.own("", "SET LOCAL pawl.role = :'pawl_role'", sql)
-	s.line("SELECT " + background.DeferredSQL + " AS " + variable + " \\gset\n\\if :" + variable + "\n\\else")
+	s.Send("SET LOCAL pawl.role = :'pawl_role'", sql)
+	s.Line("SELECT " + background.DeferredSQL + " AS " + variable + " \\gset\n\\if :" + variable + "\n\\else")
 	err = s.statement(statement)
-	s.line("\\endif")
+	s.Line("\\endif")
 	return err
 }
 
@@ -39,9 +39,9 @@ func (s *scripting) writeWork() error {
 		if err != nil {
 			return err
 		}
-		s.line("")
-		s.comment("The background work of " + locationOf(recording.Statement))
-		s.line(fmt.Sprintf("\\if :pawl_job_%d\n%s\n:pawl_end_file;\n\\endif", i+1, lines))
+		s.Line("")
+		s.Comment("The background work of " + locationOf(recording.Statement))
+		s.Line(fmt.Sprintf("\\if :pawl_job_%d\n%s\n:pawl_end_file;\n\\endif", i+1, lines))
 	}
 	s.recorded = nil
 	return nil
@@ -50,6 +50,6 @@ func (s *scripting) writeWork() error {
 // expectNoWork stops a script that would run ahead of unfinished work.
 func (s *scripting) expectNoWork() {
 	if s.From != nil && len(s.From.Tables) > 0 && s.From.Tables[0].Exists {
-		s.own("", s.tables.workTable().ExpectNoWorkSQL())
+		s.Send(s.tables.workTable().ExpectNoWorkSQL())
 	}
 }

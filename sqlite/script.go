@@ -12,6 +12,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlledger"
+	"github.com/pawlmigrate/pawl/internal/sqlscript"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -23,14 +24,15 @@ const assertionTable = "CREATE TEMP TABLE pawl_guard (\n" +
 
 // WriteScript writes for "sqlite3 FILE < script". The script takes on the pool's foreign_keys and the like.
 func (d *database) WriteScript(w io.Writer, script driver.Script) error {
-	if err := cmp.Or(checkSchema(script.Ledger), sqlledger.Scriptable(script)); err != nil {
+	opened, err := sqlscript.Open(w, script)
+	if err := cmp.Or(checkSchema(script.Ledger), err); err != nil {
 		return err
 	}
 	own, err := d.ownSettings()
 	if err != nil {
 		return err
 	}
-	s := scribe{Scribe: flavor.NewScribe(w, schema, script), own: own, file: newFile(own), left: newLeftovers()}
+	s := scribe{Scribe: flavor.NewScribe(opened, schema), own: own, file: newFile(own), left: newLeftovers()}
 	if len(script.Units) == 0 {
 		return s.Flush()
 	}
@@ -48,7 +50,7 @@ func (d *database) WriteScript(w io.Writer, script driver.Script) error {
 		}
 	}
 	s.Send(assertionTable, createSession)
-	s.Send("INSERT INTO temp.pawl_guard (idle) VALUES (NOT "+workTableExists(script.Ledger)+")")
+	s.Send("INSERT INTO temp.pawl_guard (idle) VALUES (NOT " + workTableExists(script.Ledger) + ")")
 	for _, unit := range script.Units {
 		if err := s.unit(unit); err != nil {
 			return err
@@ -94,7 +96,7 @@ func (s *scribe) unit(unit driver.Unit) error {
 		return err
 	}
 	checked, bare := modes[0].checked, unit.Bare || resumes(unit)
-	if checked && s.Script.PlainSQL {
+	if checked && s.PlainSQL {
 		return fmt.Errorf("%s needs the shell to switch foreign keys: %w", describe(unit), errors.ErrUnsupported)
 	}
 	s.keysOn = modes[0].on || checked
@@ -130,12 +132,12 @@ func (s *scribe) unit(unit driver.Unit) error {
 
 func (s *scribe) step(step driver.Step, inTransaction bool) error {
 	if s.Send(s.file.enter(step)...); step.Name != "" {
-		fmt.Fprint(s, sqlledger.Comment(step.Name))
+		s.Comment(step.Name)
 	}
 	rebuilding := rebuilds(step)
 	err := eachStatement(step, func(statement sqltext.Statement) error {
 		if strings.HasPrefix(statement.SQL, ".") || strings.HasPrefix(statement.SQL, "#") {
-			return sqlledger.NotSQL(statement)
+			return sqlscript.NotSQL(statement)
 		}
 		p, d := parsePragma(statement), parseDefinition(statement)
 		if s.file.take(statement); p.name == "" {

@@ -41,3 +41,23 @@ func (w *Watchdog) CleanUp() error {
 	}
 	return err
 }
+
+// Launch starts a server, and returns a channel that is closed when it has exited. The server's output goes to a
+// file, since a pipe would break if this process died, while the server was still stopping.
+func Launch(server *exec.Cmd, logFile string) (exited chan struct{}, err error) {
+	log, err := os.Create(logFile)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	server.Stdout, server.Stderr = log, log
+	if err := server.Start(); err != nil {
+		return nil, err
+	}
+	exited = make(chan struct{})
+	go func() {
+		_ = server.Wait() // The outcome is in server.ProcessState.
+		close(exited)
+	}()
+	return exited, nil
+}

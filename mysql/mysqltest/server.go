@@ -127,22 +127,11 @@ func (s *Server) launch(ctx context.Context, options []string) error {
 		"--init-file=" + filepath.Join(s.dir, "accounts.sql"), "--skip-name-resolve",
 		"--max-connections=500", "--character-set-server=utf8mb4",
 	}, options...)...)
-	// The log is a file and not a pipe. If this process died, a pipe would break while the server was
-	// stopping.
-	file, err := os.Create(filepath.Join(s.dir, "server.log"))
+	logFile := filepath.Join(s.dir, "server.log")
+	exited, err := watchdog.Launch(server, logFile)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	server.Stdout, server.Stderr = file, file
-	if err := server.Start(); err != nil {
-		return err
-	}
-	exited := make(chan struct{})
-	go func() {
-		_ = server.Wait() // the outcome is in server.ProcessState
-		close(exited)
-	}()
 	s.process, s.exited = server.Process, exited
 
 	for {
@@ -154,7 +143,7 @@ func (s *Server) launch(ctx context.Context, options []string) error {
 			failure = ctx.Err()
 		case <-time.After(10 * time.Millisecond):
 		}
-		text, err := os.ReadFile(file.Name())
+		text, err := os.ReadFile(logFile)
 		if failure = cmp.Or(failure, err); failure != nil {
 			return fmt.Errorf("%s did not start: %w\n%s", server.Path, failure, bytes.TrimSpace(text))
 		}

@@ -33,21 +33,11 @@ func (c *cluster) confine(cmd *exec.Cmd) {
 }
 
 func (c *cluster) launch(ctx context.Context, port int) error {
-	log, err := os.Create(c.logFile())
+	server := c.command(context.WithoutCancel(ctx), "postgres", "-D", c.data(), "-p", strconv.Itoa(port))
+	exited, err := watchdog.Launch(server, c.logFile())
 	if err != nil {
 		return err
 	}
-	defer log.Close()
-	server := c.command(context.WithoutCancel(ctx), "postgres", "-D", c.data(), "-p", strconv.Itoa(port))
-	server.Stdout, server.Stderr = log, log
-	if err := server.Start(); err != nil {
-		return err
-	}
-	exited := make(chan struct{})
-	go func() {
-		_ = server.Wait() // the outcome is in server.ProcessState
-		close(exited)
-	}()
 	c.server, c.exited = server, exited
 
 	for !c.ready() {

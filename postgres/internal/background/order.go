@@ -2,11 +2,13 @@ package background
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/jobs"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -115,18 +117,16 @@ func Touched(jobs []driver.Job, before, after Footprints) (touched []driver.Job)
 // A block that puts SQL together counts as naming every index and constraint.
 func Named(list []driver.Job, statement sqltext.Statement, tables bool) []driver.Job {
 	statement = statement.Written()
+	depth := 0
+	if statement.StartsWith(dialect, "do", "call", "select") {
+		depth = math.MaxInt
+	}
 	words := map[string]bool{}
-	var read func(sql string, isCode bool)
-	read = func(sql string, isCode bool) {
-		for token := range dialect.Tokens(sql) {
-			if token.IsName() {
-				words[token.Name()] = true
-			} else if token.Kind == sqltext.String && isCode {
-				read(token.Value(), true)
-			}
+	for token := range sqlparse.Code(dialect, statement.SQL, depth) {
+		if token.IsName() {
+			words[token.Name()] = true
 		}
 	}
-	read(statement.SQL, statement.StartsWith(dialect, "do", "call", "select"))
 	isDynamic := words["execute"] && statement.StartsWith(dialect, "do")
 	return jobs.Where(list, func(job driver.Job) bool {
 		m, _ := parse(job.Statement)
