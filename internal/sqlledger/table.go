@@ -133,14 +133,13 @@ func Writes(tables []Table, changes []driver.Change) []string {
 			statements = append(statements, table.write(first))
 			continue
 		}
-		var insert strings.Builder
-		insert.WriteString(table.insert(first))
+		rows, size := [][]string{table.row(first)}, 0
 		joinsFirst := func(c driver.Change) bool { return c.Table == first.Table && c.Action == driver.Insert }
-		for len(changes) > 0 && joinsFirst(changes[0]) && insert.Len() < mostBytes {
-			insert.WriteString(", " + table.row(changes[0]))
-			changes = changes[1:]
+		for ; len(changes) > 0 && joinsFirst(changes[0]) && size < mostBytes; changes = changes[1:] {
+			row := table.row(changes[0])
+			rows, size = append(rows, row), size+len(strings.Join(row, ", "))
 		}
-		statements = append(statements, insert.String())
+		statements = append(statements, table.insert(rows...))
 	}
 	return statements
 }
@@ -158,7 +157,7 @@ func (t Table) onConflict() string {
 }
 
 func (t Table) upsert(change driver.Change) string {
-	return fmt.Sprintf("%s %s name = %s, applied_at = %s, %s%s", t.insert(change), t.onConflict(),
+	return fmt.Sprintf("%s %s name = %s, applied_at = %s, %s%s", t.insert(t.row(change)), t.onConflict(),
 		t.flavor.Dialect.QuoteText(change.Record.Name), t.flavor.Now, t.assignments(change),
 		t.moreAssignments(change.Record, true))
 }
@@ -175,9 +174,32 @@ func (t Table) Shows(change driver.Change) string {
 		"COALESCE(note, '') = COALESCE("+note+", '')")
 }
 
-func (t Table) insert(change driver.Change) string {
-	return "INSERT INTO " + t.Name + " (version, name, applied_at, checksum, min_build, note" + t.moreColumns() +
-		") VALUES " + t.row(change)
+func (t Table) insert(rows ...[]string) string {
+	// PostgreSQL takes longer to analyze the values of a squashed history's rows than to insert them.
+	const many = 100
+
+	into := "INSERT INTO " + t.Name + " (version, name, applied_at, checksum, min_build, note" + t.moreColumns() + ") "
+	if len(rows) < many || t.flavor.Dialect != sqltext.Postgres {
+		return into + valuesOf(rows)
+	}
+	selected, varying := slices.Clone(rows[0]), make([][]string, len(rows))
+	for column, first := range rows[0] {
+		if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != first }) {
+			for i, row := range rows {
+				varying[i] = append(varying[i], row[column])
+			}
+			selected[column] = fmt.Sprint("column", len(varying[0]))
+		}
+	}
+	return into + "SELECT " + strings.Join(selected, ", ") + " FROM (" + valuesOf(varying) + ") varying_values"
+}
+
+func valuesOf(rows [][]string) string {
+	texts := make([]string, len(rows))
+	for i, row := range rows {
+		texts[i] = "(" + strings.Join(row, ", ") + ")"
+	}
+	return "VALUES " + strings.Join(texts, ", ")
 }
 
 func (t Table) assignments(change driver.Change) string {
@@ -185,10 +207,16 @@ func (t Table) assignments(change driver.Change) string {
 	return fmt.Sprintf("checksum = %s, min_build = %s, note = %s", checksum, minBuild, note)
 }
 
-func (t Table) row(change driver.Change) string {
+func (t Table) row(change driver.Change) []string {
 	checksum, minBuild, note := t.values(change)
-	return fmt.Sprintf("(%d, %s, %s, %s, %s, %s%s)", change.Record.Version, t.flavor.Dialect.QuoteText(change.Record.Name),
-		t.flavor.Now, checksum, minBuild, note, t.moreValues(change.Record))
+	record := change.Record
+	row := []string{
+		strconv.FormatInt(record.Version, 10), t.flavor.Dialect.QuoteText(record.Name), t.flavor.Now, checksum, minBuild, note,
+	}
+	if t.accountant == nil {
+		return row
+	}
+	return append(row, t.accountValues(record, t.took(record))...)
 }
 
 func (t Table) write(change driver.Change) string {

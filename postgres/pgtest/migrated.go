@@ -55,8 +55,16 @@ func Migrated[M Migrator](
 	checksum := sync.OnceValues(func() (string, error) { return r.checksum(t.Context(), session) })
 	go func() { _, _ = checksum() }()
 
-	url := newDatabase(t, serverURL, func(_ context.Context, conn *pgconn.PgConn, name string) error {
+	url := newDatabase(t, serverURL, func(ctx context.Context, conn *pgconn.PgConn, name string) error {
+		// Reading a long history takes as long as the copy, so the copy starts from a guess.
+		guess := recent.likely()
+		isCopied := guess != "" && template{name: guess}.copyAsItIs(t.Context(), conn, name) == nil
 		sum, err := checksum()
+		if recent.note(templatePrefix + sum); isCopied && err == nil && guess == templatePrefix+sum {
+			return nil
+		} else if guess != "" {
+			err = errors.Join(err, drop(ctx, conn, name))
+		}
 		if err != nil {
 			return err
 		}

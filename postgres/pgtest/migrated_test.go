@@ -51,9 +51,10 @@ func TestMigratedBuildsOnceForTestsThatStartTogether(t *testing.T) {
 	}
 }
 
+// This test is not parallel, so that two calls in a row make the next one guess wrong.
 func TestMigratedFollowsTheFilesAndTheOptions(t *testing.T) {
-	t.Parallel()
 	first := buildOf(t, pgtest.Migrated(t, stepwise.New, oneFile(stamped)))
+	require.Equal(t, first, buildOf(t, pgtest.Migrated(t, stepwise.New, oneFile(stamped))))
 	for _, url := range []string{
 		pgtest.Migrated(t, stepwise.New, oneFile(stamped+"SELECT 1")),
 		pgtest.Migrated(t, stepwise.New, oneFile(stamped), stepwise.WithTable("versions")),

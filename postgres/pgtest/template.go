@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -23,17 +24,44 @@ type template struct {
 
 func (t template) copyTo(ctx context.Context, conn *pgconn.PgConn, name string) error {
 	const noSuchDatabase = "3D000"
-	create := "CREATE DATABASE " + name + " TEMPLATE " + t.name
-	err := conn.Exec(ctx, create).Close()
+	err := t.copyAsItIs(ctx, conn, name)
 	if hasCode(err, noSuchDatabase) {
 		if err = t.build(ctx, conn); err == nil {
-			err = conn.Exec(ctx, create).Close()
+			err = t.copyAsItIs(ctx, conn, name)
 		}
 	}
-	if err != nil {
+	return err
+}
+
+func (t template) copyAsItIs(ctx context.Context, conn *pgconn.PgConn, name string) error {
+	if err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE "+t.name).Close(); err != nil {
 		return err
 	}
 	return t.copySettings(ctx, conn, name)
+}
+
+// recent has the last two templates that this process has asked for.
+var recent recentTemplates
+
+type recentTemplates struct {
+	mu           sync.Mutex
+	last, before string
+}
+
+func (r *recentTemplates) note(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.last, r.before = name, r.last
+}
+
+// likely returns the template that was asked for twice in a row, or "".
+func (r *recentTemplates) likely() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.last != r.before {
+		return ""
+	}
+	return r.last
 }
 
 // copySettings is needed because CREATE DATABASE leaves out what ALTER DATABASE has set. Only

@@ -14,12 +14,20 @@ func (d *diffing) writeIncremental(ctx context.Context) error {
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	defer cancel()
-	wanted := sync.OnceValues(func() (schema.Snapshot, error) { return d.readWanted(ctx) })
-	if reading.Go(func() { _, _ = wanted() }); d.mayMakeRoles(d.statements) {
+	// The work goes on as soon as the wanted schema is read, while its database is dropped.
+	var wanted schema.Snapshot
+	var wantedErr error
+	isRead := make(chan struct{})
+	reading.Go(func() {
+		if wantedErr = d.readWanted(ctx, func(s schema.Snapshot) { wanted = s; close(isRead) }); wanted == nil {
+			close(isRead)
+		}
+	})
+	if d.mayMakeRoles(d.statements) {
 		reading.Wait()
 	}
 	d.sql.Owners = d.To.url == ""
-	return d.attempts(func() error {
+	err := d.attempts(func() error {
 		return d.useBench(ctx, func(b *bench) error {
 			if err := d.install(ctx, b); err != nil {
 				return err
@@ -28,12 +36,11 @@ func (d *diffing) writeIncremental(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			to, err := wanted()
-			if err != nil {
-				return err
+			if <-isRead; wanted == nil {
+				return wantedErr
 			}
 			foreign := schema.NewPattern(b.policy.Foreign...)
-			to = to.Without(func(o *schema.Object) bool {
+			to := wanted.Without(func(o *schema.Object) bool {
 				return d.To.url != "" && o.Parent == "" && current[o.Key()] == nil && foreign.Matches(o)
 			})
 			if err = d.writeOn(ctx, b, current, to); err == nil {
@@ -42,6 +49,11 @@ func (d *diffing) writeIncremental(ctx context.Context) error {
 			return err
 		})
 	})
+	if err != nil {
+		return err
+	}
+	reading.Wait()
+	return wantedErr
 }
 
 func (d *diffing) install(ctx context.Context, b *bench) error {
@@ -54,27 +66,20 @@ func (d *diffing) install(ctx context.Context, b *bench) error {
 	return nil
 }
 
-func (d *diffing) readWanted(ctx context.Context) (wanted schema.Snapshot, err error) {
+// readWanted calls found once, unless it fails first.
+func (d *diffing) readWanted(ctx context.Context, found func(schema.Snapshot)) error {
 	read := func(roles []string) error {
 		return d.useBench(ctx, func(b *bench) error {
-			if d.To.url != "" {
-				wanted, d.wantedExtras, err = readDatabase(ctx, d.To.url)
-				wanted = wanted.Without(func(o *schema.Object) bool { return b.Ignores(o) || d.ignored.Matches(o) })
-				return err
+			wanted, err := d.wantedOn(ctx, b, roles)
+			if err == nil {
+				found(wanted)
 			}
-			if err := b.loadWanted(ctx, roles, d.statements); err != nil {
-				return err
-			}
-			d.passedOver = passedOver(d.statements, b.LeftOut)
-			if d.wantedExtras, err = b.Extras(ctx, b.home); err != nil {
-				return err
-			}
-			wanted, err = d.snapshot(ctx, b)
 			return err
 		})
 	}
-	if err = read(nil); !lacksObject(err) || !d.mayMakeRoles(nil) {
-		return wanted, err
+	err := read(nil)
+	if !lacksObject(err) || !d.mayMakeRoles(nil) {
+		return err
 	}
 	// The wanted schema may grant to a role that only the migrations create.
 	var roles []string
@@ -92,7 +97,22 @@ func (d *diffing) readWanted(ctx context.Context) (wanted schema.Snapshot, err e
 	if err == nil {
 		err = read(roles)
 	}
-	return wanted, err
+	return err
+}
+
+func (d *diffing) wantedOn(ctx context.Context, b *bench, roles []string) (wanted schema.Snapshot, err error) {
+	if d.To.url != "" {
+		wanted, d.wantedExtras, err = readDatabase(ctx, d.To.url)
+		return wanted.Without(func(o *schema.Object) bool { return b.Ignores(o) || d.ignored.Matches(o) }), err
+	}
+	if err := b.loadWanted(ctx, roles, d.statements); err != nil {
+		return nil, err
+	}
+	d.passedOver = passedOver(d.statements, b.LeftOut)
+	if d.wantedExtras, err = b.Extras(ctx, b.home); err != nil {
+		return nil, err
+	}
+	return d.snapshot(ctx, b)
 }
 
 // writeOn plans, writes and proves on a database that has the directory's migrations.

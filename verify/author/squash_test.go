@@ -2,6 +2,7 @@ package author_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"testing"
 
@@ -293,4 +294,19 @@ func TestAFailedWriteChangesNothing(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, entries, 2)
 	require.Equal(t, "old.sql", entries[0].Name())
+}
+
+func TestALongSquashRecordsWhatItsHistoryDid(t *testing.T) {
+	t.Parallel()
+	history := files{"0001_a.sql": "CREATE TABLE t ();", "0002_b.sql": "-- pawl:min-build 1\nSELECT;"}
+	for n := 3; n <= 120; n++ {
+		history[fmt.Sprintf("%04d_step_%[1]d.sql", n)] = fmt.Sprintf("ALTER TABLE t ADD c%d int;", n)
+	}
+	p, old, fresh := newProject(t, author.Stepwise(), history), newDatabase(t), newDatabase(t)
+	old.stepwise(p.Source)
+	p.squash(author.SquashOptions{Through: 120})
+	fresh.stepwise(p.Source)
+	const records = `SELECT array_agg((version, name, checksum, min_build, applied_by) ORDER BY version)
+		FROM pawl_migrations WHERE version < 120`
+	require.Equal(t, old.text(records), fresh.text(records))
 }
