@@ -38,8 +38,8 @@ type run struct {
 	counts Progress
 }
 
-// job is a target that the run has taken up.
-type job struct {
+// errand is a target that the run has taken up.
+type errand struct {
 	index        int
 	postponement engine.Postponement
 	pause        time.Duration
@@ -83,9 +83,9 @@ func targetNames(targets []Target) []string {
 
 func (r *run) visitAll(ctx context.Context, do action) (*Report, error) {
 	r.parallel = min(r.parallel, len(r.targets))
-	if batcher, ok := r.host.(driver.Batcher); ok {
+	if sharer, ok := r.host.(driver.Sharer); ok {
 		var release func()
-		r.host, release = batcher.Batch(targetNames(r.targets), r.parallel)
+		r.host, release = sharer.Share(targetNames(r.targets), r.parallel)
 		defer release()
 	}
 	r.began, r.counts.Total = time.Now(), len(r.targets)
@@ -104,25 +104,25 @@ func (r *run) visitAll(ctx context.Context, do action) (*Report, error) {
 // visitRange works on the targets from next up to end. It comes back to those that were busy
 // once it has started all of the others.
 func (r *run) visitRange(ctx context.Context, next, end int, do action) {
-	jobs, visited := make(chan *job, r.parallel), make(chan *job, r.parallel)
-	defer close(jobs)
+	errands, visited := make(chan *errand, r.parallel), make(chan *errand, r.parallel)
+	defer close(errands)
 	for range r.parallel {
 		go func() {
-			for j := range jobs {
-				r.visit(ctx, j, do)
-				visited <- j
+			for e := range errands {
+				r.visit(ctx, e, do)
+				visited <- e
 			}
 		}()
 	}
 
-	var postponed []*job // in the order in which they are due
+	var postponed []*errand // in the order in which they are due
 	for busy := 0; ; {
 		var due <-chan time.Time
 		var cancelled <-chan struct{}
 		switch stopped := ctx.Err() != nil || r.counts.Failed > 0 && !r.keepGoing; {
 		case busy == r.parallel:
 		case !stopped && next < end:
-			jobs <- &job{index: next}
+			errands <- &errand{index: next}
 			next, busy = next+1, busy+1
 			continue
 		case !stopped && len(postponed) > 0:
@@ -134,13 +134,13 @@ func (r *run) visitRange(ctx context.Context, next, end int, do action) {
 		select {
 		case <-cancelled:
 		case <-due:
-			jobs <- postponed[0]
+			errands <- postponed[0]
 			postponed, busy = postponed[1:], busy+1
-		case j := <-visited:
+		case e := <-visited:
 			busy--
-			if r.count(j) {
-				place, _ := slices.BinarySearchFunc(postponed, j, func(a, b *job) int { return a.due.Compare(b.due) })
-				postponed = slices.Insert(postponed, place, j)
+			if r.count(e) {
+				place, _ := slices.BinarySearchFunc(postponed, e, func(a, b *errand) int { return a.due.Compare(b.due) })
+				postponed = slices.Insert(postponed, place, e)
 			}
 			r.tell()
 		}
@@ -148,16 +148,16 @@ func (r *run) visitRange(ctx context.Context, next, end int, do action) {
 }
 
 // count notes a visit that has ended, and reports whether the run must come back to the target.
-func (r *run) count(j *job) (again bool) {
-	if j.pause > 0 {
+func (r *run) count(e *errand) (again bool) {
+	if e.pause > 0 {
 		r.counts.Postponed--
 	}
-	switch r.report.Targets[j.index].State {
+	switch r.report.Targets[e.index].State {
 	case Skipped:
 		r.counts.Postponed++
 		// The jitter keeps processes that met at one target from meeting again.
-		j.pause = min(max(2*j.pause, shortestPause), longestPause)
-		j.due = time.Now().Add(j.pause/2 + rand.N(j.pause/2))
+		e.pause = min(max(2*e.pause, shortestPause), longestPause)
+		e.due = time.Now().Add(e.pause/2 + rand.N(e.pause/2))
 		return true
 	case Failed:
 		r.counts.Failed++
@@ -179,9 +179,9 @@ func (r *run) tell() {
 }
 
 // visit runs on a worker. It leaves the outcome as Skipped if the target was busy.
-func (r *run) visit(ctx context.Context, j *job, do action) {
-	target, outcome := r.targets[j.index], &r.report.Targets[j.index]
-	err := r.bind(ctx, target, &j.postponement, func(bound engine.Target) error {
+func (r *run) visit(ctx context.Context, e *errand, do action) {
+	target, outcome := r.targets[e.index], &r.report.Targets[e.index]
+	err := r.bind(ctx, target, &e.postponement, func(bound engine.Target) error {
 		return do(ctx, target, bound, outcome)
 	})
 	if errors.Is(err, engine.ErrPostponed) {

@@ -16,8 +16,8 @@ type batched struct {
 	// connection for a watcher, or nil. Connecting for each run would cost more than a small migration.
 	companions chan wire.Conn
 
-	// alive ends when the batch is released.
-	alive context.Context //nolint:containedctx // It is the batch's lifetime.
+	// alive ends when the runs have ended.
+	alive context.Context //nolint:containedctx // It is the lifetime of what is shared.
 
 	// stored is what the routines of every schema could do, as the first run that asked found them.
 	stored atomic.Pointer[code]
@@ -26,8 +26,8 @@ type batched struct {
 	probed atomic.Bool
 }
 
-// Batch implements [driver.Batcher].
-func (b backend) Batch(schemas []string, atOnce int) (driver.Driver, func()) {
+// Share implements [driver.Sharer].
+func (b backend) Share(schemas []string, atOnce int) (driver.Driver, func()) {
 	alive, end := context.WithCancel(context.Background())
 	b.batched = &batched{ahead: newReadAhead(schemas), companions: make(chan wire.Conn, atOnce), alive: alive}
 	for range atOnce {

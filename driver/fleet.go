@@ -20,12 +20,12 @@ type SchemaLister interface {
 	QuerySchemas(ctx context.Context, query string) ([]string, error)
 }
 
-// Batcher is a [Driver] that can share work between the runs in many of its schemas.
-type Batcher interface {
-	// Batch returns a driver for runs of one policy in these schemas, in about this order, with at
+// Sharer is a [Driver] that can share work between the runs in many of its schemas.
+type Sharer interface {
+	// Share returns a driver for runs of one policy in these schemas, in about this order, with at
 	// most atOnce of them under way at a time. The first Read for a schema may give the state as it
-	// was at any moment since Batch was called. The caller calls release once the runs have ended.
-	Batch(schemas []string, atOnce int) (batched Driver, release func())
+	// was at any moment since Share was called. The caller calls release once the runs have ended.
+	Share(schemas []string, atOnce int) (shared Driver, release func())
 }
 
 // TransactionTracker is a [Contender] that can follow blockers which another connection has
