@@ -131,7 +131,7 @@ var (
 	// since something that it had made ended with that run's session.
 	ErrSessionLost = errors.New("the file's session has ended")
 
-	// ErrMoved means that another process changed the version table between two units, which
+	// ErrMoved means that another process may have changed the version table between two units, which
 	// can happen with a driver whose lock ends with each commit. The engine starts over.
 	ErrMoved = errors.New("another process migrated the database meanwhile")
 )

@@ -44,7 +44,9 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		// If lock_timeout ended a wait before the watcher had connected, nobody saw who was in
 		// the way. So the attempt is made once more.
 		again := c.contention.again || c.contention.unwatched && c.watcher.await(ctx)
-		if committed = done; !again {
+		if committed = done; err == nil && committed < len(units) {
+			return committed, c.reconnect(ctx)
+		} else if !again {
 			return committed, err
 		}
 	}
@@ -118,6 +120,9 @@ func (a *application) run() error {
 	for i := a.committed; i < len(a.units); i++ {
 		a.origin = origin{unit: i}
 		if err := a.writeUnit(a.units[i]); err != nil {
+			return err
+		}
+		if err := a.stopForNewSession(); err != nil {
 			return err
 		}
 		a.commit()

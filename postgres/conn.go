@@ -134,6 +134,9 @@ func (c *conn) rows(ctx context.Context, queries ...string) ([]driver.Rows, erro
 
 // Close implements [driver.Conn].
 func (c *conn) Close(ctx context.Context) error {
+	if c.wire == nil {
+		return nil // reconnect has failed.
+	}
 	err := c.Unlock(ctx)
 	condition := wire.Clean
 	switch {

@@ -7,14 +7,17 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jmoiron/sqlx"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/privateconn"
 	"github.com/pawlmigrate/pawl/internal/testkit/pgbouncer"
 	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
@@ -244,6 +247,32 @@ func TestAnEmptiedSettingIsNotTakenForOneThatWasNeverSet(t *testing.T) {
 			"CREATE TABLE t AS SELECT coalesce(current_setting('app.tenant', true), 'default')")
 		require.ErrorContains(db, err, "nullif(current_setting('app.tenant', true), '')")
 	})
+}
+
+func TestTheCommandGivesAFileANewSessionWhereNoResetWillDo(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	alter := "ALTER DATABASE " + db.text("SELECT current_database()")
+	db.exec(alter + " SET work_mem = '7MB'")
+	config, err := pgxpool.ParseConfig(db.url)
+	require.NoError(t, err)
+	config.AfterConnect, config.MaxConns = privateconn.Label, 1
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	defer pool.Close()
+	db.driver = pgxdriver.New(pool)
+
+	const add = "INSERT INTO seen DEFAULT VALUES"
+	result, err := db.migrator(
+		"CREATE TABLE seen (n serial, who text DEFAULT coalesce(current_setting('app.who', true), 'nobody'));"+
+			"CREATE FUNCTION become() RETURNS text RETURN set_config('app.who', 'b', true)",
+		"SET app.who = 'a';"+add, add, "SELECT become();"+add, add,
+		alter+" RESET work_mem", "INSERT INTO seen (who) VALUES (current_setting('work_mem'))",
+	).Migrate(t.Context())
+	require.NoError(t, err)
+	assert.Len(t, result.Steps, 7)
+	assert.Equal(t, "a nobody b nobody "+db.text("SHOW work_mem"),
+		db.text("SELECT string_agg(who, ' ' ORDER BY n) FROM seen"))
 }
 
 func TestAResumedFileDoesNotGetASettingThatItRolledBack(t *testing.T) {
