@@ -142,24 +142,20 @@ func (c confinement) after(named mentions) string {
   ORDER BY o`)
 }
 
-// beforeBare checks a statement that cannot be undone before it runs. Nothing tells what code will do,
-// but to reach a table it must either spell the name or build a statement. So if the statement can run
-// code, a neighbour is refused if a block or any routine has its name with no schema, or has EXECUTE.
+// beforeBare checks a statement that cannot be undone before it runs. Nothing tells what it will do, but
+// to reach a table SQL must either spell the name or build a statement. So a neighbour is refused if the
+// statement or any routine has its name with no schema, or has EXECUTE.
 func (c confinement) beforeBare(statement sqltext.Statement) string {
-	var named mentions
-	named.add(statement.SQL)
-	reaches := "name = ANY (" + array(named.targets) + ")"
-	if refusesTransaction(statement) || isPlain(statement) && !statement.StartsWith(dialect, "insert") {
-		return c.refuseVisible(reaches)
+	if refusesTransaction(statement) { // It has one target, and runs no routine that writes.
+		var named mentions
+		named.add(statement.SQL)
+		return c.refuseVisible("name = ANY (" + array(named.targets) + ")")
 	}
-	own := "''"
-	if mayCommit(statement) {
-		own = quoteText(statement.SQL)
-	}
-	const unqualifiedWord = `(?<![.\w])(?!execute\s+(?:function|procedure)\M)\w+`
-	return c.refuseVisible(reaches + ` OR ARRAY['execute', substring(lower(name) FROM ` + quoteText(`\w+`) + `)] && ARRAY(
+	const unqualifiedWord = `(?<![.\w])(?!execute\s+(?:function|procedure|on)\M)\w+`
+	return c.refuseVisible(`ARRAY['execute', substring(lower(name) FROM ` + quoteText(`\w+`) + `)] && ARRAY(
     SELECT DISTINCT (regexp_matches(lower(replace(source, '"', '')), ` + quoteText(unqualifiedWord) + `, 'g'))[1]
-    FROM (SELECT ` + own + ` UNION SELECT CASE WHEN lanname IN ('sql', 'plpgsql') THEN prosrc ELSE 'execute' END
+    FROM (SELECT ` + quoteText(statement.SQL) + `
+      UNION SELECT CASE WHEN lanname IN ('sql', 'plpgsql') THEN prosrc ELSE 'execute' END
       FROM pg_proc p JOIN pg_language l ON l.oid = prolang
       WHERE p.oid >= ` + firstUserOID + ` AND lanname NOT IN ('c', 'internal')
         AND coalesce(proconfig::text, '') NOT LIKE '%search_path%' AND pronamespace::regnamespace::text <> 'pawl_verify'

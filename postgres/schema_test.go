@@ -81,6 +81,20 @@ func TestARunInASchemaStillUsesWhatIsShared(t *testing.T) {
 	})
 }
 
+func TestNoStatementOutsideATransactionChangesAnotherSchema(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx).with(engine.WithSchema("acme"))
+	db.exec("CREATE TABLE notes AS SELECT 1 id")
+	for _, statement := range []string{
+		"TRUNCATE u, notes", "DROP TABLE u, notes", "COPY notes FROM stdin;\n2\n\\.\n",
+		"COMMENT ON COLUMN notes.id IS 'theirs'", "CREATE VIEW v AS SELECT id FROM notes; DELETE FROM v",
+	} {
+		require.ErrorContains(t, db.stepwise("CREATE TABLE u ()", "-- pawl:no-transaction\n"+statement),
+			"this run is in the schema acme", statement)
+		require.Equal(t, "1", db.text("SELECT sum(id) FROM public.notes"), statement)
+	}
+}
+
 func TestABlockThatCommitsCanUseWhatIsSharedByItsFullName(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, pgclients.Pgx)
@@ -88,7 +102,7 @@ func TestABlockThatCommitsCanUseWhatIsSharedByItsFullName(t *testing.T) {
 	require.NoError(t, db.with(engine.WithSchema("acme")).stepwise("CREATE TABLE u (n int, email citext)",
 		"DO $$ BEGIN INSERT INTO u SELECT id FROM public.notes; COMMIT; UPDATE u SET n = 2 WHERE n = 1; END $$",
 		"DO $$ BEGIN PERFORM public.audit(), track(), setval('public.notes_id_seq', 9); COMMIT; END $$",
-		"-- pawl:no-transaction\nUPDATE u SET n = n + (SELECT id FROM notes)",
+		"-- pawl:no-transaction\nUPDATE u SET n = n + (SELECT id FROM public.notes)",
 		`SELECT set_config('search_path', quote_ident(current_schema), false);
 		-- pawl:no-transaction
 		DO $$ BEGIN EXECUTE 'UPDATE u SET n = n + 1'; COMMIT; END $$`))

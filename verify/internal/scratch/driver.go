@@ -74,6 +74,9 @@ type part struct {
 	changes []driver.Change
 	bare    bool
 
+	// isolation is the unit's.
+	isolation string
+
 	// resumed is set if the part continues a file that an earlier part began.
 	resumed bool
 
@@ -117,7 +120,7 @@ func (p part) files() string {
 }
 
 func (p part) unit() driver.Unit {
-	unit := driver.Unit{Changes: p.changes, Bare: p.bare}
+	unit := driver.Unit{Changes: p.changes, Bare: p.bare, Isolation: p.isolation}
 	for _, s := range p.steps {
 		if !s.isCode() {
 			s.Statements = driver.Statements(s.statements...)
@@ -131,7 +134,7 @@ func (db *Database) parts(units []driver.Unit) ([]part, error) {
 	parts := make([]part, len(units))
 	open := false
 	for i, unit := range units {
-		parts[i] = part{origin: i, changes: unit.Changes, bare: unit.Bare, resumed: open}
+		parts[i] = part{origin: i, changes: unit.Changes, bare: unit.Bare, isolation: unit.Isolation, resumed: open}
 		if db.pretending {
 			parts[i].bare = false
 			continue
