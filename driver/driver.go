@@ -1,12 +1,3 @@
-// Package driver is the contract between the engine and a database.
-//
-// A [Driver] lends the engine one [Conn], which reads the version tables,
-// takes the lock and applies work. Each method is handed all that it needs at
-// once, so that a backend can spend a single round trip on it.
-//
-// What only some databases can do is optional: see [Backend], [Querier],
-// [Contender], [LockInspector], [Inspector], [TableLister], [Worker] and [Scripter].
-// Package drivertest checks an implementation.
 package driver
 
 import (

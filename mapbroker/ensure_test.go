@@ -280,7 +280,7 @@ func TestCurrentDatabaseTakesOneRoundTrip(t *testing.T) {
 		db.start(v2, shards)
 		trips := []int{onNewer, roundTrips(db, v2, ensure(t), shards),
 			roundTrips(db, v2, func(broker *mapbroker.Broker) error { return broker.Check(t.Context()) }, shards)}
-		if db.client.Batches {
+		if db.client.Bundles {
 			assert.Equal(t, []int{1, 1, 1}, trips)
 		}
 	})

@@ -74,8 +74,8 @@ func (w *stopwatch) start(step driver.Step) {
 func (w *stopwatch) record() error {
 	a, tables := w.application, &w.application.conn.tables
 	if w.takesLaps() {
-		a.own(recording, tables.write(w.unit.Changes, a.shapes, nil)...)
-		if a.shapes[0] == wide {
+		a.own(recording, tables.write(w.unit.Changes, a.extents, nil)...)
+		if a.extents[0] == wide {
 			a.own(recording, w.accountForLaps(flavor.Tables(tables.schema, tables.ledger)[0].Name))
 		}
 		return nil
@@ -101,7 +101,7 @@ func (w *stopwatch) record() error {
 			accountant.Ran(file, transactionAge)
 		}
 	}
-	a.own(recording, tables.write(w.unit.Changes, a.shapes, accountant)...)
+	a.own(recording, tables.write(w.unit.Changes, a.extents, accountant)...)
 	return nil
 }
 
@@ -131,8 +131,8 @@ func accountStandIns(table string) string {
     FROM pg_catalog.pg_class WHERE oid = to_regclass(%s)) applied_build`, quoteText(table))
 }
 
-// shapeOf tells a table's shape from the start of a row's applied_build, or of its stand-in.
-func shapeOf(build []byte) shape {
+// extentOf tells a table's extent from the start of a row's applied_build, or of its stand-in.
+func extentOf(build []byte) extent {
 	switch string(build) {
 	case "\x01":
 		return narrow

@@ -36,7 +36,7 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 	if c.watcher == nil {
 		c.watcher = startWatcher(ctx, c.companion(), c.session, attempt.LockWait/looksPerWait)
 	}
-	ctx, stop := c.watcher.guard(ctx)
+	ctx, stop := c.watcher.whileLocked(ctx)
 	defer stop()
 
 	for committed := 0; ; {
@@ -57,14 +57,14 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 	// Citus sends the whole text of a message to its workers, so there each statement needs its own.
 	_, pipelines := c.wire.(wire.Pipeliner)
 	a := &application{
-		batch:     batch{joinsOwn: !pipelines && !c.session.onCitus},
+		outbox:    outbox{joinsOwn: !pipelines && !c.session.onCitus},
 		ctx:       ctx,
 		conn:      c,
 		units:     units,
 		terms:     terms,
 		committed: first,
 	}
-	a.shapes = slices.Clone(c.tables.shapes)
+	a.extents = slices.Clone(c.tables.extents)
 	a.writer = unitWriter{
 		out:      a,
 		confined: c.confined,
@@ -83,7 +83,7 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 
 // application is one attempt at some units. It is their [output].
 type application struct {
-	batch
+	outbox
 	writer unitWriter
 
 	ctx       context.Context //nolint:containedctx // It lives for one call of Apply.
@@ -93,8 +93,8 @@ type application struct {
 	committed int
 	work      pendingWork
 
-	// shapes are the shapes that the version tables will have after the SQL written so far.
-	shapes []shape
+	// extents are the extents that the version tables will have after the SQL written so far.
+	extents []extent
 
 	// timeout is what pawl last set lock_timeout to, or "" if that may have changed since.
 	timeout string
@@ -102,7 +102,7 @@ type application struct {
 	// workersTimeout is the same for Citus's workers, where it ends with the transaction.
 	workersTimeout string
 
-	// probed is set once the batch has had [application.probe]'s query.
+	// probed is set once the outbox has had [application.probe]'s query.
 	probed bool
 
 	// lockRetaken is set once the transaction that is being written holds the lock too.
@@ -151,7 +151,7 @@ func (a *application) begin() error {
 			return err
 		}
 	}
-	if c.tables.ledger.Schema != "" && slices.Contains(a.shapes, absent) && !c.keepsAbsent {
+	if c.tables.ledger.Schema != "" && slices.Contains(a.extents, absent) && !c.keepsAbsent {
 		a.own("creating the schema", c.tables.createSchema())
 	}
 	return nil
@@ -160,7 +160,7 @@ func (a *application) begin() error {
 func (a *application) writeUnit(unit driver.Unit) error {
 	tables, index := &a.conn.tables, a.origin.unit
 	if len(unit.Changes) > 0 {
-		a.own("creating the version table", tables.createEarly(a.shapes)...)
+		a.own("creating the version table", tables.createEarly(a.extents)...)
 	}
 	stopwatch := a.newStopwatch(unit)
 	err := a.writer.write(unit, index == len(a.units)-1, func(s int, step driver.Step) (err error) {
@@ -177,7 +177,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 		stopwatch.start(step)
 		switch {
 		case step.Resumes != nil:
-			err = a.writer.resume(step.Name, step.Resumes, a.markSQL)
+			err = a.writer.resume(step.Name, step.Resumes, a.summarySQL)
 		case step.Mends:
 			err = a.mend(step)
 		case step.Batches != nil:
@@ -208,7 +208,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 
 func (a *application) commit() {
 	c, index := a.conn, a.origin.unit
-	shapes, file, last := slices.Clone(a.shapes), a.writer.file, index == len(a.units)-1
+	extents, file, last := slices.Clone(a.extents), a.writer.file, index == len(a.units)-1
 	ends := last && !file.open
 	unflushed := !last && onlySQL(a.units[index]) && onlySQL(a.units[index+1])
 
@@ -229,7 +229,7 @@ func (a *application) commit() {
 	a.lockRetaken, a.workersTimeout = false, ""
 	a.then(false, func() {
 		a.committed++
-		c.tables.shapes, c.file, c.contention, c.unflushed = shapes, file, contention{}, unflushed
+		c.tables.extents, c.file, c.contention, c.unflushed = extents, file, contention{}, unflushed
 		c.inTransaction, c.inSession = !ends, !ends
 	})
 	if !ends {
@@ -265,15 +265,15 @@ func (a *application) statement(statement sqltext.Statement) error {
 	return nil
 }
 
-// makeRoom sends the batch, unless size more bytes would fit in it.
+// makeRoom sends the outbox, unless size more bytes would fit in it.
 func (a *application) makeRoom(size int) error {
-	if a.size+size > batchSize {
+	if a.size+size > outboxSize {
 		return a.flush()
 	}
 	return nil
 }
 
-// flush sends the batch, within the lock budget.
+// flush sends the outbox, within the lock budget.
 func (a *application) flush() error {
 	if len(a.pieces) == 0 {
 		return nil

@@ -169,7 +169,8 @@ func (a *application) bareInNewSession(statement sqltext.Statement) error {
 	if a.writer.file.dirty {
 		const lost = "this statement runs outside a transaction, " +
 			"and this client cannot keep the file's settings or temporary objects that long behind a pooler: "
-		a.own(locationOf(statement), raiseIf(a.markSQL()+" <> "+quoteText(emptyMark), lost+connectDirectly, pawlRefuses))
+		leftSomething := a.summarySQL() + " <> " + quoteText(emptySummary)
+		a.own(locationOf(statement), raiseIf(leftSomething, lost+connectDirectly, pawlRefuses))
 		a.endFile(statement.File, false)
 	}
 	a.call(statement.File, vetoCheck)

@@ -17,8 +17,8 @@ type conn struct {
 	client wire.Client
 	wire   wire.Conn
 
-	// batched is set if the connection is one of a fleet's.
-	batched *batched
+	// fleetShare is set if the connection is one of a fleet's.
+	fleetShare *fleetShare
 
 	// keepsAbsent is set if a run must not create the schema.
 	keepsAbsent bool
@@ -91,7 +91,7 @@ func (c *conn) look(
 	case c.parked:
 		opening = append([]string{backToSavepoint}, settings...)
 	case c.inTransaction:
-	case c.wire.Batches():
+	case c.wire.Bundles():
 		// The message is a transaction of its own, which a failure ends too.
 		opening = append([]string{setIsolation + readCommitted}, settings...)
 	default:

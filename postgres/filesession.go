@@ -15,7 +15,7 @@ func (a *application) expect(file string, brought *code, runsCode bool) (code, e
 		}
 		return code{}, nil
 	}
-	// What is in the batch has not been sent, and could not have changed the answers.
+	// What is in the outbox has not been sent, and could not have changed the answers.
 	if s.baseline == nil {
 		if err := c.survey(a.ctx); err != nil {
 			return code{}, fmt.Errorf("look at the session: %w", err)
@@ -66,22 +66,22 @@ func (a *application) reimpose(file string, reset bool) {
 }
 
 func (a *application) pauseFile(file string) {
-	a.call(file, setting{name: markSetting, value: a.markSQL()}.set(local))
+	a.call(file, setting{name: summarySetting, value: a.summarySQL()}.set(local))
 	if a.writer.file.dirty {
 		a.call(file, noteLasting)
 		a.own(file, a.conn.asCaller()...)
 	}
 }
 
-// markSQL gives the mark of the open file's session.
-func (a *application) markSQL() string {
+// summarySQL gives the summary of the open file's session.
+func (a *application) summarySQL() string {
 	switch file := a.writer.file; {
 	case !file.dirty:
-		return quoteText(emptyMark)
+		return quoteText(emptySummary)
 	case file.computesNames:
-		return quoteText(unknownMark)
+		return quoteText(unknownSummary)
 	}
-	return a.conn.session.markSQL()
+	return a.conn.session.summarySQL()
 }
 
 // asCaller sets aside the open file's role and timeouts until the transaction ends.

@@ -54,7 +54,7 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 			", version(), " + hasCitusSQL,
 		locksFor(ledger, c.tables.schema).statement(request.Mode)}
 	callersAt := 1
-	if !c.wire.Batches() {
+	if !c.wire.Bundles() {
 		// No message may leave the transaction open with no idle timeout.
 		idleTimeout := millis(cmp.Or(request.IdleTimeout, cleanUpFor))
 		opening[0], callersAt = callers, 0

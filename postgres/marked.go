@@ -36,7 +36,7 @@ func (a *application) readJobs() (err error) {
 	return err
 }
 
-// ask sends what is in the batch, and then a query.
+// ask sends what is in the outbox, and then a query.
 func (a *application) ask(doing, query string) (driver.Rows, error) {
 	if err := a.flush(); err != nil {
 		return nil, err

@@ -29,15 +29,15 @@ func New(client wire.Client) driver.Driver { return backend{client: client} }
 func Offline() driver.Driver { return backend{client: offline{}} }
 
 type backend struct {
-	client  wire.Client
-	batched *batched
+	client     wire.Client
+	fleetShare *fleetShare
 }
 
 func (b backend) Backend() driver.Backend {
 	return driver.Backend{
 		Dialect: dialect, TransactionalDDL: true, Bare: true, CopiesRows: true, Tx: b.client.Tx(),
 		Marker: background.Marker{}, Classifier: classifier{}, Inventory: inventory{},
-		SessionSQL: "coalesce(" + currentValue(markSetting) + ", '')",
+		SessionSQL: "coalesce(" + currentValue(summarySetting) + ", '')",
 	}
 }
 
@@ -46,7 +46,7 @@ func (b backend) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{client: b.client, wire: borrowed, batched: b.batched, lostRaces: lostRaces{}}, nil
+	return &conn{client: b.client, wire: borrowed, fleetShare: b.fleetShare, lostRaces: lostRaces{}}, nil
 }
 
 type offline struct{}

@@ -152,7 +152,7 @@ type reading struct {
 
 func (c *conn) newReading() *reading {
 	ledger := c.tables.ledger
-	c.tables.shapes = make([]shape, len(ledger.Tables))
+	c.tables.extents = make([]extent, len(ledger.Tables))
 	r := &reading{
 		tables:  &c.tables,
 		workAt:  -1,
@@ -210,7 +210,7 @@ func (r *reading) takeRecord(table int, values [][]byte) {
 	if string(values[3]) != noSuchColumn {
 		record.Note = string(values[3])
 		if len(values) > 4 {
-			r.tables.shapes[table] = shapeOf(values[4])
+			r.tables.extents[table] = extentOf(values[4])
 		}
 	}
 	if len(values) > 5 {
@@ -262,7 +262,7 @@ func (c *conn) finish(ctx context.Context, r *reading, err error) (driver.State,
 	for i := range r.state.Tables {
 		table := &r.state.Tables[i]
 		if table.Exists = !missing[i]; table.Exists {
-			c.tables.shapes[i] = max(c.tables.shapes[i], narrow)
+			c.tables.extents[i] = max(c.tables.extents[i], narrow)
 		}
 		slices.SortFunc(table.Records, func(a, b driver.Record) int { return cmp.Compare(a.Version, b.Version) })
 	}

@@ -9,9 +9,9 @@ import (
 // SET takes only constants, so it can be repeated. If the session then differs
 // from the one that the earlier run noted, something else is missing.
 //
-// markSQL gives the session's mark. It is nil in a script, which takes no marks.
-func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func() string) error {
-	mark, beyondSet := from.Session, false
+// summarySQL gives the session's summary. It is nil in a script, which takes no summaries.
+func (w *unitWriter) resume(file string, from *driver.Resumption, summarySQL func() string) error {
+	summary, beyondSet := from.Session, false
 	hasSet := false
 	for i, statement := range from.Done {
 		var err error
@@ -24,9 +24,9 @@ func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func()
 		if err != nil {
 			return err
 		}
-		// The mark says nothing of a statement that ran after it was taken, and a SET may have been rolled back.
+		// The summary says nothing of a statement that ran after it was taken, and a SET may have been rolled back.
 		if w.file.beyondSet && i >= len(from.Done)-from.Unnoted || hasSet && statement.StartsWith(dialect, "rollback") {
-			mark, w.file.beyondSet = unknownMark, true
+			summary, w.file.beyondSet = unknownSummary, true
 		}
 		beyondSet = beyondSet || w.file.beyondSet
 	}
@@ -35,10 +35,10 @@ func (w *unitWriter) resume(file string, from *driver.Resumption, markSQL func()
 	const lost = "the part of this file that has run may have left a setting, " +
 		"a temporary object, a prepared statement or a lock in its session, which has ended"
 	switch {
-	case from.Accepted || len(from.Rest) == 0 || mark == emptyMark:
+	case from.Accepted || len(from.Rest) == 0 || summary == emptySummary:
 		w.file.computesNames = false
-	case mark != "" && mark != unknownMark && markSQL != nil:
-		w.out.own(file, raiseIf(markSQL()+" <> "+quoteText(mark), lost, sessionLost))
+	case summary != "" && summary != unknownSummary && summarySQL != nil:
+		w.out.own(file, raiseIf(summarySQL()+" <> "+quoteText(summary), lost, sessionLost))
 	case w.file.beyondSet:
 		return &driver.StatementError{Statement: sqltext.Statement{File: file}, Message: lost, Err: driver.ErrSessionLost}
 	}

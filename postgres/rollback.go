@@ -87,7 +87,7 @@ func (c *conn) rollBack(ctx context.Context) error {
 		// something waits for that, and this write leaves nothing behind.
 		write := driver.Change{Action: driver.Insert, Record: driver.Record{Version: math.MinInt32}}
 		statements = slices.Concat(statements, []string{savepoint}, c.asCaller(),
-			c.tables.write([]driver.Change{write}, slices.Clone(c.tables.shapes), nil), []string{backToSavepoint})
+			c.tables.write([]driver.Change{write}, slices.Clone(c.tables.extents), nil), []string{backToSavepoint})
 	}
 	if len(statements) > 1 {
 		statements = append(statements, commitAndChain)

@@ -58,14 +58,14 @@ func newScripting(script *sqlscript.Writer) *scripting {
 	tables := versionTables{
 		ledger:   script.Ledger,
 		schema:   script.Ledger.Schema,
-		shapes:   make([]shape, len(script.Ledger.Tables)),
+		extents:  make([]extent, len(script.Ledger.Tables)),
 		scripted: true,
 	}
 	if script.From != nil {
 		tables.schema = script.From.Schema
 		for i, table := range script.From.Tables {
 			if table.Exists {
-				tables.shapes[i] = narrow
+				tables.extents[i] = narrow
 			}
 		}
 	}
@@ -85,11 +85,11 @@ func (s *scripting) writeUnit(i int) error {
 		s.writeOpening()
 		s.expectNoWork()
 	}
-	if s.Ledger.Schema == "" && slices.Contains(s.tables.shapes, absent) {
+	if s.Ledger.Schema == "" && slices.Contains(s.tables.extents, absent) {
 		s.call("", decideComment)
 	}
 	if len(unit.Changes) > 0 {
-		s.Send(s.tables.createEarly(s.tables.shapes)...)
+		s.Send(s.tables.createEarly(s.tables.extents)...)
 	}
 	err := s.writer.write(unit, last, func(_ int, step driver.Step) error {
 		if s.step = step; step.Name != "" {
@@ -113,7 +113,7 @@ func (s *scripting) writeUnit(i int) error {
 	if s.Line(""); len(s.recorded) > 0 {
 		s.Send(background.KeepsOrderSQL)
 	}
-	s.Send(s.tables.write(unit.Changes, s.tables.shapes, &sqlledger.Accountant{Role: loginRole})...)
+	s.Send(s.tables.write(unit.Changes, s.tables.extents, &sqlledger.Accountant{Role: loginRole})...)
 	if len(s.recorded) > 0 {
 		s.Send("COMMIT")
 		if err := s.writeWork(); err != nil {
@@ -186,7 +186,7 @@ func (s *scripting) writeLock() {
 	// index build, so it stops at once.
 	s.Send(block("\n  IF false IN (" + s.tables.locks().call(function) + ") THEN\n" +
 		"    RAISE EXCEPTION 'another process holds the migration lock: let it finish, and try again';\n  END IF;\n"))
-	if s.Ledger.Schema != "" && slices.Contains(s.tables.shapes, absent) {
+	if s.Ledger.Schema != "" && slices.Contains(s.tables.extents, absent) {
 		s.Send(s.tables.createSchema())
 	}
 	if s.From == nil {

@@ -198,21 +198,21 @@ func (s *session) endFile(another bool) string {
 	}.sql()
 }
 
-// A mark stands for what a file has left in its session. It is a stored format:
-// emptyMark, unknownMark, or the MD5 that markSQL describes.
+// A summary stands for what a file has left in its session. It is a stored format:
+// emptySummary, unknownSummary, or the MD5 that summarySQL describes.
 const (
-	markSetting = "pawl.session"
-	emptyMark   = "none"
-	unknownMark = "unknown"
+	summarySetting = "pawl.session"
+	emptySummary   = "none"
+	unknownSummary = "unknown"
 )
 
-// markSQL lists the settings and objects that are not the baseline's. The
+// summarySQL lists the settings and objects that are not the baseline's. The
 // timeouts that pawl overrides are left out, since they cannot change a result.
-func (s *session) markSQL() string {
+func (s *session) summarySQL() string {
 	custom := slices.DeleteFunc(slices.Clone(s.code.written), func(name string) bool {
 		return strings.HasPrefix(name, "pawl.")
 	})
-	return `(SELECT coalesce(md5(string_agg(item, ' ' ORDER BY item COLLATE "C")), '` + emptyMark + `')
+	return `(SELECT coalesce(md5(string_agg(item, ' ' ORDER BY item COLLATE "C")), '` + emptySummary + `')
 FROM (SELECT ` + s.baselineLiteral() + `::jsonb) given (baseline), LATERAL (
   SELECT name || '=' || current_setting(name) FROM (
     SELECT name FROM ` + sessionSettings + ` AND name NOT LIKE '%\_timeout'

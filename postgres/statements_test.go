@@ -147,7 +147,7 @@ func TestTheCallersTracerSeesEachStatement(t *testing.T) {
 
 func TestWhatAFileRaisesIsShown(t *testing.T) {
 	eachClient(t, func(db database) {
-		if !db.client.Batches {
+		if !db.client.Bundles {
 			db.Skip("a wrapper hides the client's notices")
 		}
 		var said []string

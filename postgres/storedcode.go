@@ -38,7 +38,7 @@ const probing = "looking at the defaults and checks"
 // probe comes before an INSERT where there has been no survey, which would cost a round trip. It
 // fails if a stored expression could change the session, and the attempt is then made again with one.
 func (a *application) probe() {
-	fleet := a.conn.batched
+	fleet := a.conn.fleetShare
 	if a.probed || fleet != nil && fleet.probed.Load() {
 		return
 	}
@@ -55,8 +55,8 @@ func (a *application) probe() {
 func (c *conn) survey(ctx context.Context) error {
 	var stored code
 	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, "true"), "SELECT "+statefulExpressionSQL)
-	if c.batched != nil && c.batched.stored.Load() != nil {
-		stored.add(*c.batched.stored.Load())
+	if c.fleetShare != nil && c.fleetShare.stored.Load() != nil {
+		stored.add(*c.fleetShare.stored.Load())
 		own := schemaNamed(c.tables.schema)
 		questions = append(storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")",
 			"conrelid = ANY ("+membersOf(own, "pg_class")+")"), "SELECT false")
@@ -71,8 +71,8 @@ func (c *conn) survey(ctx context.Context) error {
 	}
 	stored.gain(defers, answers[1][0][0] == "t")
 	stored.gain(keepsState|computesNames, answers[2][0][0] == "t")
-	if c.batched != nil {
-		c.batched.stored.CompareAndSwap(nil, &stored)
+	if c.fleetShare != nil {
+		c.fleetShare.stored.CompareAndSwap(nil, &stored)
 	}
 	c.session.code.add(stored)
 	return c.session.takeBaseline(answers[3][0][0])

@@ -12,7 +12,7 @@ type versionTables struct {
 	ledger  driver.Ledger
 	schema  string
 	standby bool
-	shapes  []shape
+	extents []extent
 
 	// comment goes on new tables if a schema that would come before theirs does
 	// not exist yet, so that they are still found once it does.
@@ -28,13 +28,13 @@ type versionTables struct {
 	scripted bool
 }
 
-// shape is how much of a version table is there.
-type shape uint8
+// extent is how much of a version table is there.
+type extent uint8
 
 const (
-	absent      shape = iota
-	narrow            // it may lack pawl's nullable columns
-	unaccounted       // it lacks only the account's columns, and this role may not add them
+	absent      extent = iota
+	narrow             // it may lack pawl's nullable columns
+	unaccounted        // it lacks only the account's columns, and this role may not add them
 	wide
 )
 
@@ -43,7 +43,7 @@ const noSuchColumn = "\x01"
 
 // selectRecords returns the query for a table's records. It can read a narrow table, since
 // a column that the table lacks resolves to its stand-in from the outer query. A read that
-// may be followed by a write also finds the table's shape. A read of many schemas is
+// may be followed by a write also finds the table's extent. A read of many schemas is
 // quicker with no stand-ins, and leaves a narrow table to be read by itself.
 func (t *versionTables) selectRecords(i int, mayWrite, oneOfMany bool) string {
 	table, layout := flavor.Tables(t.schema, t.ledger)[i], t.ledger.Tables[i].Layout
@@ -70,24 +70,26 @@ var flavor = sqlledger.Flavor{
 	Time: "TIMESTAMPTZ", Now: "now()", Clock: "clock_timestamp()", OnConflict: "ON CONFLICT ($KEY) DO UPDATE SET",
 }
 
-// write returns the statements for changes, and brings shapes up to date.
-func (t *versionTables) write(changes []driver.Change, shapes []shape, by *sqlledger.Accountant) (statements []string) {
+// write returns the statements for changes, and brings extents up to date.
+func (t *versionTables) write(
+	changes []driver.Change, extents []extent, by *sqlledger.Accountant,
+) (statements []string) {
 	for _, change := range changes {
-		statements = append(statements, t.prepare(change.Table, shapes)...)
+		statements = append(statements, t.prepare(change.Table, extents)...)
 	}
 	tables := flavor.Tables(t.schema, t.ledger)
 	for i := range tables {
-		tables[i].LacksAccount = shapes[i] == unaccounted
+		tables[i].LacksAccount = extents[i] == unaccounted
 	}
 	return append(statements, by.Writes(tables, changes)...)
 }
 
 // createEarly creates a history table before the first migration, which may grant
 // rights on it. A table that is new has no readers to block.
-func (t *versionTables) createEarly(shapes []shape) (statements []string) {
+func (t *versionTables) createEarly(extents []extent) (statements []string) {
 	for i, table := range t.ledger.Tables {
-		if shapes[i] == absent && table.Layout != driver.SingleRow && !t.awaited {
-			statements = append(statements, t.prepare(i, shapes)...)
+		if extents[i] == absent && table.Layout != driver.SingleRow && !t.awaited {
+			statements = append(statements, t.prepare(i, extents)...)
 		}
 	}
 	return statements
@@ -95,12 +97,12 @@ func (t *versionTables) createEarly(shapes []shape) (statements []string) {
 
 // prepare runs no DDL on a table that needs none, since even IF NOT EXISTS
 // takes a privilege and a lock.
-func (t *versionTables) prepare(i int, shapes []shape) (statements []string) {
-	found := shapes[i]
+func (t *versionTables) prepare(i int, extents []extent) (statements []string) {
+	found := extents[i]
 	if found >= unaccounted {
 		return nil
 	}
-	shapes[i] = wide
+	extents[i] = wide
 	table := flavor.Tables(t.schema, t.ledger)[i]
 	if found == absent {
 		statements = append(statements, table.Create())

@@ -315,8 +315,8 @@ func (w *watcher) await(ctx context.Context) bool {
 	return w.isReady()
 }
 
-// guard returns a context that also ends if the migration lock is lost.
-func (w *watcher) guard(ctx context.Context) (context.Context, func()) {
+// whileLocked returns a context that also ends if the migration lock is lost.
+func (w *watcher) whileLocked(ctx context.Context) (context.Context, func()) {
 	if !w.holdsLock {
 		return ctx, func() {}
 	}

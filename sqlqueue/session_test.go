@@ -120,7 +120,7 @@ func TestAnInstallIsFoundAfterTheCurrentSchemaMoves(t *testing.T) {
 		eachClient(t, func(db database) {
 			db.set(`search_path = "$user", "My App", public`)
 			const first = `CREATE SCHEMA "My App"; CREATE TABLE a ()`
-			if db.client.Batches {
+			if db.client.Bundles {
 				db.migrate(first)
 			} else {
 				db.runPlan(first)

@@ -124,7 +124,7 @@ func (r *fileRun) addPart(pt part, last bool) {
 		next = r.at.advance(r.section.Statements, pt.end, r.backend.Dialect)
 	}
 	if r.record != nil && pt.first < pt.end {
-		r.guard(&unit, pt, next)
+		r.preventRepeat(&unit, pt, next)
 	} else if unit.Bare && len(r.withFirstCommit) > 0 {
 		r.add(driver.Unit{})
 	}
@@ -143,10 +143,10 @@ func (r *fileRun) addPart(pt part, last bool) {
 	r.mayShare = true
 }
 
-// guard makes sure that committed work never runs twice. If no rollback undoes a part, a note says
+// preventRepeat makes sure that committed work never runs twice. If no rollback undoes a part, a note says
 // that the part is running. The note is written before the part has any effect, and stays until the
 // outcome is recorded.
-func (r *fileRun) guard(unit *engine.Unit, pt part, next position) {
+func (r *fileRun) preventRepeat(unit *engine.Unit, pt part, next position) {
 	statements := r.section.Statements[pt.first:pt.end]
 	work, traceSQL := running{position: next, Line: statements[slices.IndexFunc(statements, isSent)].Line}, ""
 	if pt.bare == nil || len(sent(statements)) > 1 {

@@ -25,15 +25,15 @@ import (
 type Client struct {
 	Name string
 
-	// Batches is false for a wrapped *sql.DB, which goes statement by statement.
-	Batches bool
+	// Bundles is false for a wrapped *sql.DB, which goes statement by statement.
+	Bundles bool
 
 	open func(t testing.TB, url string, size int) Pool
 }
 
 // Pipelines reports whether the client is pgx with no wrapper. It sends many
 // statements in one round trip, and can open a connection outside its pool.
-func (c Client) Pipelines() bool { return c.Batches && strings.Contains(c.Name, "pgx") }
+func (c Client) Pipelines() bool { return c.Bundles && strings.Contains(c.Name, "pgx") }
 
 // Pool is a driver and the pool under it.
 type Pool struct {

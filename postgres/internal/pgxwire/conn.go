@@ -108,8 +108,8 @@ func (c Conn) cancelOnServer(ctx context.Context) (stop func()) {
 	}
 }
 
-// Batches implements [wire.Conn].
-func (c Conn) Batches() bool { return true }
+// Bundles implements [wire.Conn].
+func (c Conn) Bundles() bool { return true }
 
 // Decode implements [wire.Conn].
 func (c Conn) Decode(err error) *driver.StatementError { return Decode(err) }

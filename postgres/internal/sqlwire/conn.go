@@ -230,8 +230,8 @@ func (t *text) Scan(value any) error {
 	return nil
 }
 
-// Batches implements [wire.Conn].
-func (c *Conn) Batches() bool { return c.ResultSets }
+// Bundles implements [wire.Conn].
+func (c *Conn) Bundles() bool { return c.ResultSets }
 
 // Decode implements [wire.Conn].
 func (c *Conn) Decode(err error) *driver.StatementError { return c.client.Decode(err) }

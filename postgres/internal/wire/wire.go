@@ -28,8 +28,8 @@ type Conn interface {
 	// text, empty for NULL, and valid only during the call. row may be nil.
 	Query(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error
 
-	// Batches is whether Query uses one message for all of its statements.
-	Batches() bool
+	// Bundles is whether Query uses one message for all of its statements.
+	Bundles() bool
 
 	// Run sends each statement as a message of its own, as psql does.
 	Run(ctx context.Context, statements []Statement, listener Listener) error

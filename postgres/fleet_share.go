@@ -8,8 +8,8 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
-// batched is what the runs in many schemas of one database share.
-type batched struct {
+// fleetShare is what the runs in many schemas of one database share.
+type fleetShare struct {
 	ahead *readAhead
 
 	// companions has a slot for each run that can be under way. A slot holds an idle
@@ -29,22 +29,22 @@ type batched struct {
 // Share implements [driver.Sharer].
 func (b backend) Share(schemas []string, atOnce int) (driver.Driver, func()) {
 	alive, end := context.WithCancel(context.Background())
-	b.batched = &batched{ahead: newReadAhead(schemas), companions: make(chan wire.Conn, atOnce), alive: alive}
+	b.fleetShare = &fleetShare{ahead: newReadAhead(schemas), companions: make(chan wire.Conn, atOnce), alive: alive}
 	for range atOnce {
-		b.batched.companions <- nil
+		b.fleetShare.companions <- nil
 	}
 	return b, func() {
 		end()
-		b.batched.closeIdle()
+		b.fleetShare.closeIdle()
 	}
 }
 
 // readAhead answers a Read, if it can, from an earlier read that covered many schemas.
 func (c *conn) readAhead(ctx context.Context) (driver.State, bool) {
-	if c.batched == nil || !c.wire.Batches() || len(c.tables.ledger.Tables) == 0 {
+	if c.fleetShare == nil || !c.wire.Bundles() || len(c.tables.ledger.Tables) == 0 {
 		return driver.State{}, false
 	}
-	r := c.batched.ahead.take(ctx, c, c.tables.ledger)
+	r := c.fleetShare.ahead.take(ctx, c, c.tables.ledger)
 	if r == nil {
 		return driver.State{}, false
 	}
@@ -55,7 +55,7 @@ func (c *conn) readAhead(ctx context.Context) (driver.State, bool) {
 
 // companion returns the function that gets a watcher its connection.
 func (c *conn) companion() func(context.Context) (wire.Conn, error) {
-	b, connect := c.batched, c.wire.Companion()
+	b, connect := c.fleetShare, c.wire.Companion()
 	if _, connectsOutsidePool := c.wire.(wire.Pipeliner); b == nil || !connectsOutsidePool {
 		return connect
 	}
@@ -84,22 +84,22 @@ func (c *conn) companion() func(context.Context) (wire.Conn, error) {
 // keptConn goes back to its slot when it is released.
 type keptConn struct {
 	wire.Conn
-	batched *batched
+	fleetShare *fleetShare
 }
 
 func (k keptConn) Release(ctx context.Context, condition wire.Condition) {
 	if condition == wire.Clean {
-		k.batched.companions <- k.Conn
+		k.fleetShare.companions <- k.Conn
 	} else {
 		k.Conn.Release(ctx, condition)
-		k.batched.companions <- nil
+		k.fleetShare.companions <- nil
 	}
-	if k.batched.alive.Err() != nil {
-		k.batched.closeIdle()
+	if k.fleetShare.alive.Err() != nil {
+		k.fleetShare.closeIdle()
 	}
 }
 
-func (b *batched) closeIdle() {
+func (b *fleetShare) closeIdle() {
 	for {
 		select {
 		case idle := <-b.companions:

@@ -6,15 +6,15 @@ import (
 )
 
 const (
-	// batchSize bounds how much SQL is held before it is sent.
-	batchSize = 1 << 20
+	// outboxSize bounds how much SQL is held before it is sent.
+	outboxSize = 1 << 20
 
 	// statementCost is added to the size of each statement, for the overhead that even a short one has.
 	statementCost = 64
 )
 
-// batch gathers the statements for a round trip.
-type batch struct {
+// outbox gathers the statements for a round trip.
+type outbox struct {
 	// joinsOwn is set if pawl's own statements are joined into one message, for a client
 	// that takes a round trip for each message.
 	joinsOwn bool
@@ -52,36 +52,36 @@ type failure struct {
 	*wire.Refusal
 }
 
-func (b *batch) add(statement sqltext.Statement) {
-	b.pieces = append(b.pieces, piece{Statement: statement, origin: b.origin})
-	b.size += len(statement.SQL) + statementCost
+func (o *outbox) add(statement sqltext.Statement) {
+	o.pieces = append(o.pieces, piece{Statement: statement, origin: o.origin})
+	o.size += len(statement.SQL) + statementCost
 	if statement.Rows != nil {
-		b.size += len(statement.Rows.Text)
+		o.size += len(statement.Rows.Text)
 	}
-	b.joinable = false
+	o.joinable = false
 }
 
 // own adds pawl's statements. Those that are joined never span two transactions.
-func (b *batch) own(doing string, statements ...string) {
+func (o *outbox) own(doing string, statements ...string) {
 	for _, sql := range statements {
-		if last := len(b.pieces) - 1; b.joinable && b.pieces[last].File == doing && b.pieces[last].origin == b.origin {
-			b.pieces[last].SQL = wire.Join([]string{b.pieces[last].SQL, sql})
+		if last := len(o.pieces) - 1; o.joinable && o.pieces[last].File == doing && o.pieces[last].origin == o.origin {
+			o.pieces[last].SQL = wire.Join([]string{o.pieces[last].SQL, sql})
 		} else {
-			b.add(sqltext.Statement{SQL: sql, File: doing})
+			o.add(sqltext.Statement{SQL: sql, File: doing})
 		}
-		b.joinable = b.joinsOwn && sql != commitAndChain
+		o.joinable = o.joinsOwn && sql != commitAndChain
 	}
 }
 
-func (b *batch) call(doing, selection string) { b.own(doing, "SELECT "+selection) }
+func (o *outbox) call(doing, selection string) { o.own(doing, "SELECT "+selection) }
 
 // then arranges for do to be called once everything added so far has run.
-func (b *batch) then(awaited bool, do func()) {
-	if b.joinable = false; len(b.pieces) == 0 {
+func (o *outbox) then(awaited bool, do func()) {
+	if o.joinable = false; len(o.pieces) == 0 {
 		do()
 		return
 	}
-	last := &b.pieces[len(b.pieces)-1]
+	last := &o.pieces[len(o.pieces)-1]
 	if earlier := last.then; earlier != nil {
 		last.then = func() { earlier(); do() }
 	} else {
@@ -90,10 +90,10 @@ func (b *batch) then(awaited bool, do func()) {
 	last.awaited = last.awaited || awaited
 }
 
-// take empties the batch, and returns its pieces and what to send for them.
-func (b *batch) take() ([]piece, []wire.Statement) {
-	pieces := b.pieces
-	b.pieces, b.size, b.joinable = nil, 0, false
+// take empties the outbox, and returns its pieces and what to send for them.
+func (o *outbox) take() ([]piece, []wire.Statement) {
+	pieces := o.pieces
+	o.pieces, o.size, o.joinable = nil, 0, false
 	statements := make([]wire.Statement, len(pieces))
 	for i, piece := range pieces {
 		statements[i] = wire.Statement{SQL: piece.SQL, Awaited: piece.awaited, Rows: piece.Rows}
