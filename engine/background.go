@@ -215,8 +215,8 @@ func BackgroundOf(script *sqltext.Script, version int64, marker driver.Marker) (
 		case s.Mark > 0 && marker != nil:
 			err = marker.CanMark(s)
 		case s.Mark == 0 && b.Marked && s.Kind != sqltext.Commit:
-			err = s.Refuse("this statement follows one that is marked pawl:background, and would run before it: " +
-				"mark it too, move it above the marked statements, or move it to the next migration")
+			err = s.Refuse("this statement follows one that is marked pawl:background, and would run before it").
+				Advise("mark it too, move it above the marked statements, or move it to the next migration")
 		}
 		if b.Marked = b.Marked || s.Mark > 0; err != nil {
 			return b, err

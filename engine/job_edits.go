@@ -99,7 +99,7 @@ func (e *Engine) editOf(state driver.State, source *JobSource, own []driver.Job)
 	file, err := source.Statements()
 	if fault, ok := errors.AsType[*sqltext.Error](err); ok && strings.HasPrefix(fault.Reason, "the variable") {
 		explained := *fault
-		explained.Reason += " (its background work is unfinished, so pawl reads this file again, " +
+		explained.Advice += " (its background work is unfinished, so pawl reads this file again, " +
 			"and needs the variables that the migration was given)"
 		return nil, &explained
 	} else if err != nil {

@@ -88,8 +88,8 @@ func sessionWord(statement sqltext.Statement) string {
 	return ""
 }
 
-// escapeCheck is a test of sql_mode, for a statement that ends elsewhere if a
-// backslash does not escape a quote.
+// escapeCheck is a test of sql_mode, for a statement that would be misread if a backslash were no
+// escape: it would end elsewhere, or a variable in it would have another value.
 type escapeCheck struct {
 	statement sqltext.Statement
 	mode      string
@@ -101,7 +101,11 @@ type escapeCheck struct {
 func escapeChecks(statements []sqltext.Statement) map[int]escapeCheck {
 	checks, at := map[int]escapeCheck{}, 0
 	for i, statement := range statements {
-		if mode := splitsDifferently(statement.SQL); len(mode) > len(checks[at].mode) {
+		mode := splitsDifferently(statement.SQL)
+		if mode == "" && hasEscapedValue(statement) {
+			mode = noEscapes
+		}
+		if len(mode) > len(checks[at].mode) {
 			checks[at] = escapeCheck{statement, mode}
 		}
 		if isSetting(firstWords(statement)) {
@@ -118,6 +122,20 @@ const (
 	escapesAdvice = "write '' for a quote. If the backslash ends its string, say so at the top of the file, " +
 		"with SET sql_mode = CONCAT(@@sql_mode, ',NO_BACKSLASH_ESCAPES')"
 )
+
+// hasEscapedValue reports whether a variable has put a backslash into a statement's strings.
+func hasEscapedValue(statement sqltext.Statement) bool {
+	count := func(s sqltext.Statement) (backslashes int) {
+		for token := range codeTokens(s.SQL) {
+			if isString(token) {
+				backslashes += strings.Count(token.Text, `\`)
+			}
+		}
+		return backslashes
+	}
+	written := statement.Unbound()
+	return written.SQL != statement.SQL && count(statement) > count(written)
+}
 
 // splitsDifferently returns a pattern for the modes under which a text is not one statement, or "".
 func splitsDifferently(text string) string {
@@ -151,6 +169,11 @@ func (c *conn) checkEscapes(ctx context.Context, check escapeCheck) error {
 	err := c.exec(ctx, check.sql("refused"))
 	if number(err) != wrongValue {
 		return err
+	}
+	if hasEscapedValue(check.statement) {
+		return refuse(check.statement, errors.ErrUnsupported,
+			"a variable's value has a backslash, which this statement cannot be given under "+noEscapes,
+			"put SET sql_mode = REPLACE(@@sql_mode, '"+noEscapes+"', '') before it")
 	}
 	return refuse(check.statement, errors.ErrUnsupported,
 		"this statement has a backslash before a quote, which is no escape under the session's sql_mode ("+

@@ -62,14 +62,13 @@ func readBytes(src Source, name string, maxSize int64) ([]byte, error) {
 
 func encodingFault(path string, data []byte) error {
 	if bytes.IndexByte(data, 0) >= 0 {
-		return &sqltext.Error{File: path, Reason: "the file has NUL bytes, as UTF-16 does: save it as UTF-8"}
+		return &sqltext.Error{File: path, Reason: "the file has NUL bytes, as UTF-16 does", Advice: "save it as UTF-8"}
 	}
-	fault := &sqltext.Error{File: path, Line: 1, Column: 1}
+	fault := &sqltext.Error{File: path, Line: 1, Column: 1, Advice: "save the file as UTF-8"}
 	for {
 		character, size := utf8.DecodeRune(data)
 		if character == utf8.RuneError && size == 1 {
-			fault.Reason = fmt.Sprintf(
-				"the byte 0x%02X is not UTF-8 (Latin-1 or Windows-1252, perhaps): save the file as UTF-8", data[0])
+			fault.Reason = fmt.Sprintf("the byte 0x%02X is not UTF-8 (Latin-1 or Windows-1252, perhaps)", data[0])
 			return fault
 		}
 		if data, fault.Column = data[size:], fault.Column+1; character == '\n' {

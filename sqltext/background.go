@@ -15,14 +15,14 @@ const (
 func (p *parser) noteMark(t Token, argument string) error {
 	switch {
 	case p.inStatement:
-		return p.fail(t.Offset, "pawl:background is inside a statement: "+
+		return p.fail(t.Offset, "pawl:background is inside a statement",
 			"put it on a line of its own above the statement")
 	case p.lastEnd > 0 && lineEnd(p.text, p.lastEnd-1) > t.Offset:
-		return p.fail(t.Offset, "pawl:background marks the statement below it: put it on a line of its own")
+		return p.fail(t.Offset, "pawl:background marks the statement below it", "put it on a line of its own")
 	case argument != "":
-		return p.fail(t.Offset, "pawl:background takes no argument: put any remark on a line of its own")
+		return p.fail(t.Offset, "pawl:background takes no argument", "put any remark on a line of its own")
 	case p.marks == math.MaxUint16:
-		return p.fail(t.Offset, "the file has too many marked statements: split it")
+		return p.fail(t.Offset, "the file has too many marked statements", "split it")
 	}
 	p.openMark = &t
 	return nil
@@ -42,7 +42,7 @@ func (p *parser) checkNoOpenMark() error {
 	if p.openMark == nil {
 		return nil
 	}
-	return p.fail(p.openMark.Offset, "no statement follows this pawl:background: "+
+	return p.fail(p.openMark.Offset, "no statement follows this pawl:background",
 		"put it above the statement that it marks")
 }
 
@@ -57,9 +57,8 @@ func (s *Script) After() (versions []int64, err error) {
 		if err != nil {
 			return nil, &Error{
 				File: s.File, Line: d.Line, Column: 1, Text: "-- pawl:after " + d.Argument,
-				Reason: fmt.Sprintf("pawl:after takes one version number, not %.40q: "+
-					"give the migration whose background work must be finished first, as in "+
-					"-- pawl:after 12", d.Argument),
+				Reason: fmt.Sprintf("pawl:after takes one version number, not %.40q", d.Argument),
+				Advice: "give the migration whose background work must be finished first, as in -- pawl:after 12",
 			}
 		}
 		versions = append(versions, int64(version))

@@ -62,7 +62,7 @@ func explainEscapes(text string, fault *Error) {
 	plain := strings.ReplaceAll(text, `\`, "_")
 	p := parser{lexer: MySQL.lex(plain), script: &Script{}, place: startOf(plain)}
 	if p.run(func(Statement) bool { return true }) == nil {
-		fault.Reason += ". If a backslash before a quote is no escape, start the file with " +
+		fault.Advice += ". If a backslash before a quote is no escape, start the file with " +
 			"SET sql_mode = CONCAT(@@sql_mode, ',NO_BACKSLASH_ESCAPES')"
 	}
 }

@@ -47,7 +47,7 @@ func (d Dialect) Statements(file, text string) iter.Seq2[Statement, error] {
 
 func (p *parser) run(take func(Statement) bool) error {
 	if offset := strings.IndexByte(p.text, 0); offset >= 0 {
-		return p.fail(offset, "the file holds a NUL byte: remove it, or save the file as UTF-8 text")
+		return p.fail(offset, "the file holds a NUL byte", "remove it, or save the file as UTF-8 text")
 	}
 	for {
 		var err error
@@ -84,10 +84,10 @@ type parser struct {
 	lastEnd     int
 }
 
-func (p *parser) fail(offset int, reason string) error {
+func (p *parser) fail(offset int, reason, advice string) error {
 	place := startOf(p.text)
 	place.advance(p.text, offset)
-	fault := &Error{File: p.script.File, Line: place.line, Column: place.column, Reason: reason}
+	fault := &Error{File: p.script.File, Line: place.line, Column: place.column, Reason: reason, Advice: advice}
 	// The line may begin before the statement in hand, or the statement before the line.
 	line, begun := lineAround(p.text, offset), p.text[min(p.place.offset, offset):lineEnd(p.text, offset)]
 	if !mayHoldPassword(line) && !mayHoldPassword(begun) {
@@ -102,22 +102,22 @@ func (p *parser) fail(offset int, reason string) error {
 func (p *parser) comment(t Token) error {
 	if t.Text[0] == '/' {
 		if name, _, _ := cutDirective("--" + strings.Trim(t.Text, "/*")); slices.Contains(directiveNames, name) {
-			return p.fail(t.Offset, "a directive counts only in a line comment: write it as -- pawl:"+name)
+			return p.fail(t.Offset, "a directive counts only in a line comment", "write it as -- pawl:"+name)
 		}
 		return nil
 	}
 	if _, hidden, _ := strings.Cut(t.Text, "\r"); strings.TrimSpace(hidden) != "" {
-		return p.fail(t.Offset, fmt.Sprintf(
-			"this line ends in a lone CR, so %s would take the next one for part of the comment: "+
-				"save the file with LF or CRLF line ends", p.dialect))
+		return p.fail(t.Offset,
+			"this line ends in a lone CR, so "+p.dialect.String()+" would take the next one for part of the comment",
+			"save the file with LF or CRLF line ends")
 	}
 	name, argument, found := cutDirective(t.Text)
 	if !found {
 		return nil
 	}
 	if !slices.Contains(directiveNames, name) {
-		return p.fail(t.Offset, fmt.Sprintf("unknown directive %.40q: use one of pawl:%s, or reword the comment",
-			"pawl:"+name, strings.Join(directiveNames, ", pawl:")))
+		return p.fail(t.Offset, fmt.Sprintf("unknown directive %.40q", "pawl:"+name),
+			"use one of pawl:"+strings.Join(directiveNames, ", pawl:")+", or reword the comment")
 	}
 	if name == backgroundDirective {
 		if err := p.noteMark(t, argument); err != nil {
@@ -135,17 +135,17 @@ func (p *parser) command(t Token) error {
 	case isOnlyForClient(t):
 		return nil
 	case p.dialect == MySQL:
-		return p.fail(t.Offset, fmt.Sprintf(
-			"DELIMITER takes one delimiter of up to %d bytes, with no backslash: write a line such as DELIMITER //",
-			maxDelimiter))
+		return p.fail(t.Offset,
+			fmt.Sprintf("DELIMITER takes one delimiter of up to %d bytes, with no backslash", maxDelimiter),
+			"write a line such as DELIMITER //")
 	}
 	return p.refuseCommand(t)
 }
 
 func (p *parser) refuseCommand(t Token) error {
-	return p.fail(t.Offset, fmt.Sprintf(
-		"%.40s is a psql meta-command, which the server cannot run: remove it, or write it as SQL", commandName(t),
-	))
+	return p.fail(t.Offset,
+		fmt.Sprintf("%.40s is a psql meta-command, which the server cannot run", commandName(t)),
+		"remove it, or write it as SQL")
 }
 
 // statement reads the statement that starts with first, and its terminator.
@@ -209,7 +209,7 @@ func (p *parser) statementEnd(first Token) (int, error) {
 			}
 			continue
 		case Unclosed:
-			return 0, p.fail(t.Offset, unclosedReason(t))
+			return 0, p.refuseUnclosed(t)
 		case Command:
 			if p.dialect != MySQL {
 				return 0, p.refuseCommand(t)
@@ -248,18 +248,18 @@ func (p *parser) statementEnd(first Token) (int, error) {
 
 func (p *parser) checkClosed(body body, depth, outermost int) error {
 	if depth > 0 {
-		return p.fail(outermost, "this parenthesis is not closed before the statement ends: add the missing )")
+		return p.fail(outermost, "this parenthesis is not closed before the statement ends", "add the missing )")
 	}
 	if body != nil {
 		if opener := body.opener(); opener.Kind != endOfText {
-			return p.fail(opener.Offset, fmt.Sprintf(
-				"this %s is never closed: add its END, and a semicolon after each statement inside", opener.Text))
+			return p.fail(opener.Offset, "this "+opener.Text+" is never closed",
+				"add its END, and a semicolon after each statement inside")
 		}
 	}
 	return nil
 }
 
-func unclosedReason(t Token) string {
+func (p *parser) refuseUnclosed(t Token) error {
 	what, closer := "quote", ""
 	switch t.Text[0] {
 	case '/':
@@ -274,5 +274,5 @@ func unclosedReason(t Token) string {
 	default:
 		closer = t.Text[strings.IndexAny(t.Text, "'\"`"):][:1]
 	}
-	return fmt.Sprintf("this %s is never closed: add the missing %.80s", what, closer)
+	return p.fail(t.Offset, "this "+what+" is never closed", fmt.Sprintf("add the missing %.80s", closer))
 }

@@ -11,15 +11,26 @@ type Error struct {
 	File         string
 	Line, Column int    // from 1, or 0 for the whole file; the column counts characters
 	Text         string // the offending line, cut off 200 characters past Column; empty if it may hold a password
-	Reason       string // the cause and the next step
+	Reason       string // the cause
+	Advice       string // the next step, or empty
 }
 
-// Error returns "file:line:column: reason", or "file: reason".
+// Advise sets the error's Advice, and returns the error.
+func (e *Error) Advise(advice string) *Error {
+	e.Advice = advice
+	return e
+}
+
+// Error returns "file:line:column: reason: advice", without the parts that it does not have.
 func (e *Error) Error() string {
-	if e.Line == 0 {
-		return e.File + ": " + e.Reason
+	text := e.Reason
+	if e.Advice != "" {
+		text += ": " + e.Advice
 	}
-	return fmt.Sprintf("%s:%d:%d: %s", e.File, e.Line, e.Column, e.Reason)
+	if e.Line == 0 {
+		return e.File + ": " + text
+	}
+	return fmt.Sprintf("%s:%d:%d: %s", e.File, e.Line, e.Column, text)
 }
 
 const trailingContext = 200

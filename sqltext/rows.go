@@ -64,18 +64,19 @@ func (l *lexer) scanRows() Token {
 // that reads or writes a file on the server.
 func (p *parser) copyRows(first Token, rest lexer) (*Rows, error) {
 	if rest.seek("to", "stdout") || rest.seek("to", "stdin") {
-		return nil, p.fail(first.Offset, "COPY ... TO STDOUT sends rows to a client, "+
-			"and a migration has none to read them: remove it")
+		return nil, p.fail(first.Offset,
+			"COPY ... TO STDOUT sends rows to a client, and a migration has none to read them", "remove it")
 	} else if !readsRows(rest) {
 		return nil, nil
 	}
 	rowsAt := p.copying.rowsAt
 	switch t := p.nextCode(); {
 	case t.Kind != endOfText && t.Offset != rowsAt:
-		return nil, p.fail(t.Offset, "the data of a COPY starts on the line after its semicolon: end that line there")
+		return nil, p.fail(t.Offset, "the data of a COPY starts on the line after its semicolon",
+			"end that line there")
 	case t.Kind != CopyData:
-		return nil, p.fail(first.Offset, `the data of this COPY never ends, so the file may be cut short: `+
-			`after the last row, add a line that holds only \.`)
+		return nil, p.fail(first.Offset, "the data of this COPY never ends, so the file may be cut short",
+			"after the last row, add a line that holds only \\.")
 	default:
 		p.place.advance(p.text, t.Offset)
 		line := int32(p.place.line) //nolint:gosec // Files are far below 2 GiB.

@@ -114,8 +114,8 @@ func (s *Script) MinBuild() (int64, error) {
 		if err != nil {
 			return 0, &Error{
 				File: s.File, Line: d.Line, Column: 1, Text: "-- pawl:min-build " + d.Argument,
-				Reason: fmt.Sprintf("pawl:min-build takes one version number, not %.40q: "+
-					"give the version of the oldest build that can run on this schema, as in -- pawl:min-build 12", d.Argument),
+				Reason: fmt.Sprintf("pawl:min-build takes one version number, not %.40q", d.Argument),
+				Advice: "give the version of the oldest build that can run on this schema, as in -- pawl:min-build 12",
 			}
 		}
 		highest = max(highest, int64(version))
@@ -137,9 +137,9 @@ func (s *Script) InOneTransaction() ([]Statement, error) {
 		// Dropping such a BEGIN would drop a guarantee that its author counts on.
 		for t := range statements[0].Tokens(Postgres) {
 			if t.IsAny("serializable", "repeatable", "only") {
-				return nil, statements[0].Refuse(excerpt(statements[0]) +
-					" asks for a mode that the migration's transaction does not have: " +
-					"write a plain BEGIN, and use LOCK TABLE to keep writers out")
+				return nil, statements[0].Refuse(
+					excerpt(statements[0]) + " asks for a mode that the migration's transaction does not have").
+					Advise("write a plain BEGIN, and use LOCK TABLE to keep writers out")
 			}
 		}
 		statements = statements[1:last:last]
@@ -147,12 +147,13 @@ func (s *Script) InOneTransaction() ([]Statement, error) {
 	for _, statement := range statements {
 		switch statement.Kind {
 		case Begin, Commit, TransactionControl:
-			return nil, statement.Refuse(excerpt(statement) +
-				" would interfere with the transaction that the migration runs in: " +
-				"remove it (only one BEGIN and COMMIT around the whole file are accepted)")
+			return nil, statement.Refuse(
+				excerpt(statement) + " would interfere with the transaction that the migration runs in").
+				Advise("remove it (only one BEGIN and COMMIT around the whole file are accepted)")
 		case NonTransactional:
-			return nil, statement.Refuse(excerpt(statement) +
-				" cannot run inside a transaction, and this migration runs in one: " + remedy(statement))
+			return nil, statement.Refuse(
+				excerpt(statement) + " cannot run inside a transaction, and this migration runs in one").
+				Advise(remedy(statement))
 		case Ordinary, Setting:
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/pawlmigrate/pawl/internal/advice"
 )
 
 // Vars are the values of variables, by name. A statement refers to one as psql
@@ -31,10 +33,11 @@ type place struct{ from, to, length int }
 func (v Vars) Value(name string) (string, error) {
 	switch value, found := v[name]; {
 	case !found:
-		return "", fmt.Errorf("the variable %s has no value: "+
-			"give it one with --var %[1]s=VALUE, under [vars] in pawl.toml, or with engine.WithVars", name)
+		return "", fmt.Errorf("the variable %s has no value: %w", name,
+			advice.Of("give it one with --var %s=VALUE, under [vars] in pawl.toml, or with engine.WithVars", name))
 	case !utf8.ValidString(value) || strings.Contains(value, "\x00"):
-		return "", fmt.Errorf("the value of the variable %s is not text: it must be UTF-8, with no NUL", name)
+		return "", fmt.Errorf("the value of the variable %s is not text: %w", name,
+			advice.Of("it must be UTF-8, with no NUL"))
 	default:
 		return value, nil
 	}
@@ -63,9 +66,10 @@ func (d Dialect) Bind(s Statement, vars Vars) (Statement, error) {
 		value, err := vars.Value(name)
 		if err != nil {
 			line, column, text := s.Position(1 + utf8.RuneCountInString(s.SQL[:colon.Offset]))
-			return s, &Error{File: s.File, Line: line, Column: column, Text: text, Reason: err.Error()}
+			cause, fix := advice.Apart(err)
+			return s, &Error{File: s.File, Line: line, Column: column, Text: text, Reason: cause, Advice: fix}
 		}
-		quoted, end := d.quoteValue(value, token.Text[0]), token.Offset+len(token.Text)
+		quoted, end := d.quoteValue(s, value, token.Text[0]), token.Offset+len(token.Text)
 		sql.WriteString(s.SQL[done:colon.Offset] + quoted)
 		b.places, done = append(b.places, place{colon.Offset, end, len(quoted)}), end
 	}
@@ -86,15 +90,36 @@ func variableAt(sql string, colon, quoted Token) (name string, found bool) {
 	return name, isQuoted && !followsValue && skip(name, 0, letter|digit) == len(name)
 }
 
-func (d Dialect) quoteValue(value string, quote byte) string {
+func (d Dialect) quoteValue(in Statement, value string, quote byte) string {
 	switch {
 	case quote == '"':
 		return d.QuoteName(value)
 	case d == MySQL && !strings.ContainsAny(value, "\\\r"):
-		// COMMENT and IDENTIFIED BY take no other form.
 		return enclose(value, "'")
+	case d == MySQL && !takesExpressions(in) && !hasEscapeAfterWideCharacter(value):
+		// COMMENT and IDENTIFIED BY take no hexadecimal. The driver checks that sql_mode allows escapes.
+		return enclose(mysqlEscapes.Replace(value), "'")
 	}
 	return d.QuoteText(value)
+}
+
+var mysqlEscapes = strings.NewReplacer(`\`, `\\`, "\r", `\r`)
+
+// takesExpressions reports whether a MySQL statement accepts any expression where it accepts a string.
+func takesExpressions(s Statement) bool {
+	return s.StartsWith(MySQL, "insert", "replace", "update", "delete", "select", "with", "call", "do", "set") &&
+		!s.StartsWith(MySQL, "set password")
+}
+
+// hasEscapeAfterWideCharacter reports whether a character set such as GBK, which a file may
+// choose, could take an escape's backslash for the end of the character before it.
+func hasEscapeAfterWideCharacter(value string) bool {
+	for i := 1; i < len(value); i++ {
+		if value[i-1] >= utf8.RuneSelf && (value[i] == '\\' || value[i] == '\r') {
+			return true
+		}
+	}
+	return false
 }
 
 // Unbound returns the statement with its variables as they are written.
@@ -163,7 +188,8 @@ func (v Vars) Hide(text string) string {
 	for _, value := range v {
 		forms := []string{value, strings.ReplaceAll(value, "'", "''"), strings.ReplaceAll(value, `"`, `""`)}
 		if strings.ContainsAny(value, "\\\r") {
-			forms = append(forms, hex.EncodeToString([]byte(value)), postgresEscapes.Replace(forms[1]))
+			forms = append(forms, hex.EncodeToString([]byte(value)), postgresEscapes.Replace(forms[1]),
+				mysqlEscapes.Replace(forms[1]))
 		}
 		for _, form := range forms {
 			form, length := lowerASCII(form), min(len(form), longPiece)

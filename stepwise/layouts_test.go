@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise"
@@ -58,7 +57,7 @@ func TestMigrationsAreInTheirOwnToolsOrder(t *testing.T) {
 				dir[name] = "-- +migrate Up"
 			}
 		}
-		loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
+		loaded, err := migrationsIn(dir.source())
 		require.NoError(t, err)
 		for _, m := range loaded {
 			got = append(got, fmt.Sprint(m.Version, " ", m.Up.File))
@@ -97,7 +96,7 @@ func TestWhatCannotBeOrderedIsRefusedWithItsLayoutsName(t *testing.T) {
 		"db/1_a.sql:2: this comment reads like the start of a down": {"1_a.sql": "SELECT 1;\n-- " +
 			"//@UNDO\nSELECT 2;"},
 	} {
-		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
+		_, err := migrationsIn(dir.source())
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -135,7 +134,7 @@ var atlasDirectory = files{
 
 func TestAtlasSumIsHonoured(t *testing.T) {
 	load := func(dir files) error {
-		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
+		_, err := migrationsIn(dir.source())
 		return err
 	}
 	require.NoError(t, load(atlasDirectory))
@@ -332,7 +331,7 @@ func TestDatesAreRefusedUnlessTheyAreInSQLMigratesOrder(t *testing.T) {
 		{"2023-02-05-more.sql", "20230120-users.sql"},
 	} {
 		dir := files{order[0]: "-- +migrate Up", order[1]: "-- +migrate Up"}
-		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
+		_, err := migrationsIn(dir.source())
 		assert.ErrorContains(t, err, "db/"+order[0]+" and db/"+order[1]+": sql-migrate runs these in this order")
 	}
 }
@@ -345,7 +344,7 @@ func TestNothingThatIsMeantForFlywayIsPassedOver(t *testing.T) {
 		"more/v2__b.sql":                     "misnamed",
 		"V2__b.pgsql":                        "misnamed",
 	} {
-		_, err := stepwise.Load(named("V1__a.sql", name).source(), postgres.Offline().Backend())
+		_, err := migrationsIn(named("V1__a.sql", name).source())
 		assert.ErrorContains(t, err, "db/"+name+": "+want)
 	}
 
@@ -353,6 +352,6 @@ func TestNothingThatIsMeantForFlywayIsPassedOver(t *testing.T) {
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "more"), 0o700))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "more", "V1__a.sql"), []byte("SELECT 1;"), 0o600))
 	require.NoError(t, os.Symlink(t.TempDir(), filepath.Join(dir, "more", "shared")))
-	_, err := stepwise.Load(source.Dir(dir), postgres.Offline().Backend())
+	_, err := migrationsIn(source.Dir(dir))
 	assert.ErrorContains(t, err, "Flyway would search this link")
 }

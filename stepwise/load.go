@@ -3,9 +3,7 @@ package stepwise
 import (
 	"slices"
 
-	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
@@ -46,13 +44,10 @@ type Section struct {
 	Directives       []sqltext.Directive
 }
 
-// Load reads and checks every file, with no database. It returns the numbered
-// migrations in order, and then the repeatable files.
-func Load(src source.Source, backend driver.Backend, options ...engine.Option) ([]Migration, error) {
-	d, err := newPolicy(src, backend, options)
-	if err != nil {
-		return nil, err
-	}
+// Migrations reads and checks every file, without contacting the database. It returns the
+// numbered migrations in order, and then the repeatable files.
+func (m *Migrator) Migrations() ([]Migration, error) {
+	d := m.policy
 	var migrations []Migration
 	for _, m := range slices.Concat(d.numbered, d.repeatable) {
 		if m.replaced() {
@@ -83,8 +78,9 @@ func (s *section) export(m *migration) Section {
 	if m.Kind == layout.Go {
 		return Section{File: m.File, InOneTransaction: true}
 	}
+	statements := slices.Clone(s.Statements)
 	if s.atomic() {
-		s.Statements = sent(s.Statements)
+		statements = sent(s.Statements)
 	}
-	return Section{File: s.Name, InOneTransaction: s.atomic(), Statements: s.Statements, Directives: s.Directives}
+	return Section{File: s.Name, InOneTransaction: s.atomic(), Statements: statements, Directives: s.Directives}
 }

@@ -20,6 +20,14 @@ import (
 )
 
 // describe gives each statement with its line, after "parts" unless they share a transaction.
+func migrationsIn(src source.Source, options ...engine.Option) ([]stepwise.Migration, error) {
+	migrator, err := stepwise.New(postgres.Offline(), src, options...)
+	if err != nil {
+		return nil, err
+	}
+	return migrator.Migrations()
+}
+
 func describe(s stepwise.Section) string {
 	var words []string
 	if !s.InOneTransaction {
@@ -107,7 +115,7 @@ func TestLayouts(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			loaded, err := stepwise.Load(c.dir.source(), postgres.Offline().Backend())
+			loaded, err := migrationsIn(c.dir.source())
 			require.NoError(t, err)
 			require.Len(t, loaded, 1)
 			down := none
@@ -126,7 +134,7 @@ func TestNamesAsRealDirectoriesHaveThem(t *testing.T) {
 	} {
 		dir[name] = "SELECT 1"
 	}
-	loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend(),
+	loaded, err := migrationsIn(dir.source(),
 		stepwise.WithGo(4, "code", func(context.Context, any) error { return nil }, nil))
 	require.NoError(t, err)
 	var got []string
@@ -178,7 +186,7 @@ func TestWhatCannotRunIsRefusedByName(t *testing.T) {
 		"db/1_a.sql:2:1: this statement cannot run":      one("BEGIN;\nVACUUM; COMMIT;"),
 		"asks for a mode": one("BEGIN READ ONLY; SELECT 1; COMMIT;"),
 	} {
-		_, err := stepwise.Load(dir.source(), postgres.Offline().Backend())
+		_, err := migrationsIn(dir.source())
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -191,7 +199,7 @@ func TestBadGoMigrationsAreRefused(t *testing.T) {
 		"no up function":                    {stepwise.WithGo(2, "a", nil, run)},
 		"cannot be negative":                {stepwise.WithGo(-1, "a", run, nil)},
 	} {
-		_, err := stepwise.Load(logOnly.source(), postgres.Offline().Backend(), options...)
+		_, err := migrationsIn(logOnly.source(), options...)
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -230,12 +238,12 @@ func TestNewFilesFollowTheDirectory(t *testing.T) {
 		assert.Contains(t, added[c.names[0]], c.holds)
 
 		maps.Copy(c.dir, added)
-		_, err = stepwise.Load(c.dir.source(), postgres.Offline().Backend())
+		_, err = migrationsIn(c.dir.source())
 		require.ErrorContains(t, err, "the migration is empty")
 
 		upFile := c.names[len(c.names)-1]
 		filledIn := c.dir.with(upFile, strings.Replace(added[upFile], newfile.Scaffold, "SELECT 1;", 1))
-		loaded, err := stepwise.Load(filledIn.source(), postgres.Offline().Backend())
+		loaded, err := migrationsIn(filledIn.source())
 		require.NoError(t, err)
 		assert.False(t, loaded[len(loaded)-1].HasDown)
 	}

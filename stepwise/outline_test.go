@@ -6,14 +6,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
 func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 	load := func(up, down string) ([]stepwise.Migration, error) {
-		return stepwise.Load(files{"1_a.sql": up + "\n" + createLog + "\n" + down + "\nDROP TABLE log;"}.source(),
-			postgres.Offline().Backend())
+		return migrationsIn(files{"1_a.sql": up + "\n" + createLog + "\n" + down + "\nDROP TABLE log;"}.source())
 	}
 	for _, down := range []string{
 		"---- +goose Down", "-- -- +goose Down", "-- +goose Down --", "-- goose down\n-- +goose Down",
@@ -43,13 +41,13 @@ func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 }
 
 func TestAFileThatAnotherToolRunsIsNotPassedOver(t *testing.T) {
-	_, err := stepwise.Load(logOnly.with("2_b.up.pgsql", "SELECT 1").source(), postgres.Offline().Backend())
+	_, err := migrationsIn(logOnly.with("2_b.up.pgsql", "SELECT 1").source())
 	require.ErrorContains(t, err, "db/2_b.up.pgsql: misnamed")
-	_, err = stepwise.Load(logOnly.with("2_b.psql", "SELECT 1").source(), postgres.Offline().Backend())
+	_, err = migrationsIn(logOnly.with("2_b.psql", "SELECT 1").source())
 	require.ErrorContains(t, err, "db/2_b.psql: misnamed")
 
 	for _, bystander := range []string{"2_b.up.sql~", "2_b.up.sql.orig", "2_b.up.md", "2fa.go"} {
-		migrations, err := stepwise.Load(logOnly.with(bystander, "").source(), postgres.Offline().Backend())
+		migrations, err := migrationsIn(logOnly.with(bystander, "").source())
 		require.NoError(t, err, bystander)
 		assert.Len(t, migrations, 1, bystander)
 	}

@@ -86,16 +86,16 @@ func (c *cutter) take(i int, class driver.Class) error {
 		_, err := (&sqltext.Script{Statements: []sqltext.Statement{s, {Kind: sqltext.Commit}}}).InOneTransaction()
 		return err
 	case s.Kind == sqltext.TransactionControl:
-		return s.Refuse("this statement would interfere with the transaction that records the migration: " +
-			"remove it (a file may use BEGIN, COMMIT and savepoints)")
+		return s.Refuse("this statement would interfere with the transaction that records the migration").
+			Advise("remove it (a file may use BEGIN, COMMIT and savepoints)")
 	case s.Kind == sqltext.Commit:
 		c.close(i + 1)
 		c.inTransaction, c.begun, c.joined = false, false, false
 	case class.MayCommit && c.begun:
 		c.hasWork = true
 	case s.Kind == sqltext.NonTransactional && c.inTransaction && !c.commitsImplicitly:
-		return s.Refuse("this statement cannot run inside a transaction, and the file has opened one: " +
-			"move it after the COMMIT")
+		return s.Refuse("this statement cannot run inside a transaction, and the file has opened one").
+			Advise("move it after the COMMIT")
 	case s.Kind == sqltext.NonTransactional, c.marked && !c.inTransaction:
 		c.close(i)
 		c.parts = append(c.parts, part{first: c.start, end: i + 1, bare: new(class)})

@@ -10,9 +10,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/sqltext"
-	"github.com/pawlmigrate/pawl/stepwise"
 	"github.com/pawlmigrate/pawl/stepwise/envsub"
 	"github.com/pawlmigrate/pawl/stepwise/terntemplate"
 )
@@ -80,7 +78,7 @@ func TestOtherToolsPlaceholdersTakeTheSameValues(t *testing.T) {
 	t.Setenv("PAWL_TEST_ONLY_HERE", "x")
 	const goose = "-- +goose Up\n-- +goose ENVSUB ON\n"
 	load := func(dir files) (string, error) {
-		loaded, err := stepwise.Load(dir.source(), postgres.Offline().Backend(), withVars("who", "ann"),
+		loaded, err := migrationsIn(dir.source(), withVars("who", "ann"),
 			envsub.Option(), terntemplate.Option())
 		if err != nil {
 			return "", err

@@ -239,8 +239,9 @@ func (r *run) readAtOneVersion(
 	var ledger driver.Ledger
 	var state driver.State
 	onRead := func(l driver.Ledger, s driver.State) { ledger, state = l, s }
-	drv = tap.Driver{Driver: drv, Tx: r.offline.Backend().Tx, OnRead: onRead}
-	migrator, err := r.policy.Open(drv, r.src)
+	drv = tap.Driver{Driver: drv, OnRead: onRead}
+	ctx = tap.Route(ctx, drv)
+	migrator, err := r.migrator()
 	if err != nil {
 		return err
 	}
@@ -284,13 +285,11 @@ func (r *run) buildFor(status engine.Status) (build, error) {
 		}
 	}
 	if r.policy.Incremental && known {
-		b := r.without(r.name, func(m Migration) bool { return !recorded[m.Version] })
-		hidden := map[string]bool{}
+		var pending []string
 		for _, script := range pendingRepeatables(r.Others, status) {
-			hidden[filepath.Base(script.File)] = true
+			pending = append(pending, filepath.Base(script.File))
 		}
-		b.src = filtered{b.src, hidden}
-		return b, nil
+		return r.without(r.name, func(m Migration) bool { return !recorded[m.Version] }, pending...), nil
 	}
 	for _, b := range slices.Backward(append(slices.Clone(r.releases), r.build)) {
 		if b.version == status.Version && (known || b.Directory != r.Directory || !r.policy.Incremental) {

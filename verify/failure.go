@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
@@ -55,7 +54,7 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 	refused, isRefusal := errors.AsType[*driver.StatementError](err)
 	if fault, ok := errors.AsType[*sqltext.Error](err); ok {
 		f.file, f.line, f.inText = fault.File, fault.Line, true
-		f.cause, f.fix = causeAndFix(fault.Reason)
+		f.cause, f.fix = fault.Reason, fault.Advice
 	} else if isRefusal && refused.Statement.Line > 0 {
 		f.file, f.inText = refused.Statement.File, true
 		f.line, _, _ = refused.Where()
@@ -66,7 +65,7 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 			"correct the statement; "+
 				"if it needs a role, schema or extension that production already has, create that in the setup SQL")
 		if refused.Statement.Mark > 0 && refused.Code == "" && refused.Advice == "" {
-			f.cause, f.fix = causeAndFix(f.cause)
+			f.fix = "change the statement so that it can run in the background, or remove its mark"
 		}
 	} else {
 		r.locate(f, b, err)
@@ -74,7 +73,7 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 	if isRefusal {
 		f.code = refused.Code
 	}
-	f.fix = cmp.Or(f.fix, "correct the file, and verify again")
+	f.fix = cmp.Or(f.fix, "correct this as the message says, and verify again")
 	return f
 }
 
@@ -104,13 +103,4 @@ func (r *run) isReleased(b *build, path string) bool {
 	isIt := func(name string) bool { return b.src.Path(name) == path }
 	return previous != nil && previous.Directory != nil &&
 		slices.ContainsFunc(previous.Migrations, func(m Migration) bool { return slices.ContainsFunc(m.Files, isIt) })
-}
-
-// causeAndFix splits the text of one of pawl's own errors into the cause and the advice
-// that ends it.
-func causeAndFix(text string) (cause, fix string) {
-	if i := strings.LastIndex(text, ": "); i >= 0 && strings.Count(text[i:], " ") > 2 {
-		return text[:i], text[i+len(": "):]
-	}
-	return text, "correct the file, and verify again"
 }

@@ -98,9 +98,11 @@ func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Stateme
 		// An index can be named without its table.
 		hasParent := parent == "" || candidate.words.Has(parent) ||
 			object.Index != nil && candidate.words.StartsWith("drop", "alter")
+		// A constraint or an index goes with any of its columns.
+		dropsItsColumn := candidate.words.Has("drop") && candidate.words.Has(object.Columns()...)
 		score := 0
 		for weight, holds := range map[int]bool{
-			8: hasParent, 4: candidate.words.Has(local), 2: candidate.inMigration == preferMigration,
+			8: hasParent, 4: candidate.words.Has(local), 2: candidate.inMigration == preferMigration, 1: dropsItsColumn,
 		} {
 			if holds {
 				score += weight

@@ -63,8 +63,8 @@ func (f *fixer) columnAddedBy(table string, action sqlparse.Cursor) *schema.Obje
 	action.Accept("if", "not", "exists")
 	name := action.Identifier()
 	for _, e := range f.edits {
-		if column := e.made(); column != nil && column.Kind == schema.Column && column.Local == name &&
-			wordsOf(column.Parent)[2] == table {
+		if column := e.after; column != nil && column.Kind == schema.Column && column.Local == name &&
+			wordsOf(column.Parent)[2] == table && (e.before == nil || e.before.ID != column.ID) {
 			return column
 		}
 	}

@@ -122,7 +122,7 @@ func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
 	case parent.Kind == schema.Table && column.Column.RefusesNull() && !column.Column.IsFilled() &&
 		!j.isFilledByCopy(column):
 		message := column.String() + " is required and has no default, so the previous release's inserts fail"
-		if j.dialect == sqltext.Postgres {
+		if j.dialect == sqltext.Postgres && j.isRequiredAtOnce(column) {
 			message += ", as does this migration if the table has rows"
 		}
 		hazards = append(hazards, hazard{message, "give it a default, or let it be NULL until every build writes it"})
@@ -137,6 +137,15 @@ func (j *judge) newColumnHazards(column *schema.Object) (hazards []hazard) {
 		}
 	}
 	return hazards
+}
+
+// isRequiredAtOnce reports whether a new column was added as required, with nothing to fill it.
+// If it became so later, the migration may have filled it meanwhile.
+func (j *judge) isRequiredAtOnce(column *schema.Object) bool {
+	return slices.ContainsFunc(j.Changes, func(change rehearsal.Change) bool {
+		first := change.Edits[0].Object
+		return first != nil && first.Key() == column.Key() && first.Column.RefusesNull() && !first.Column.IsFilled()
+	})
 }
 
 func (j *judge) wasCheckedNotNull(column *schema.Object) bool {

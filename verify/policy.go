@@ -17,11 +17,12 @@ type Policy struct {
 	Rules []Rule
 
 	// Open returns a migrator for a directory and a database, without contacting the
-	// database. It returns an error if a file is misnamed.
+	// database. It returns an error if a file is misnamed. The migrator is used for several
+	// scratch databases at once, so it must keep nothing that it learns of one.
 	Open func(driver.Driver, source.Source) (Migrator, error)
 
-	// Read parses a directory that Open has accepted.
-	Read func(source.Source, driver.Backend) (*Directory, error)
+	// Read returns the parsed files of a migrator that Open has returned for the source.
+	Read func(Migrator, source.Source) (*Directory, error)
 
 	// Incremental is set if running the migrations up to a version builds that version's
 	// schema. That is not so under a policy with a template, which always holds the latest
@@ -163,11 +164,3 @@ func migrationsOf(found []*engine.Migration) (migrations []Migration, _ error) {
 	}
 	return migrations, nil
 }
-
-// offline is a driver that only describes its backend, which is all that a policy needs to read its files.
-type offline struct {
-	driver.Driver
-	backend driver.Backend
-}
-
-func (d offline) Backend() driver.Backend { return d.backend }

@@ -6,25 +6,23 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/mapbroker"
-	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // MapBroker is the policy of package mapbroker.
 func MapBroker(options ...engine.Option) Policy {
-	b := brokerOptions(options)
 	return Policy{
 		Rules: []Rule{
-			naming, transactional(inOneTransaction), placeholder(b), immutable, bothPrefixes(b),
+			naming, transactional(inOneTransaction), placeholder, immutable, bothPrefixes,
 			converges(replayedOnFresh), idempotent, applies,
-			newSeed, compatible, needsDrain, rollback, tableRewrite, tableScan, generated(b),
+			newSeed, compatible, needsDrain, rollback, tableRewrite, tableScan, generated,
 		},
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
 			broker, err := mapbroker.New(drv, src, options...)
 			return brokerMigrator{broker}, err
 		},
-		Read:   b.read,
+		Read:   readBroker,
 		Ignore: []string{mapbroker.RetiredPrefix + "*"},
 	}
 }
@@ -35,18 +33,14 @@ func (m brokerMigrator) Migrate(ctx context.Context) (engine.Result, error) {
 	return m.EnsureSchema(ctx)
 }
 
-type brokerOptions []engine.Option
-
-func (options brokerOptions) offline(src source.Source) (*mapbroker.Broker, error) {
-	return mapbroker.New(postgres.Offline(), src, options...)
+// broker returns the current build's broker, for a rule of [MapBroker].
+func (p *Pass) broker() *mapbroker.Broker {
+	opened, _ := p.run.migrator() // These rules run only if the files have loaded.
+	return opened.(brokerMigrator).Broker
 }
 
-func (options brokerOptions) read(src source.Source, _ driver.Backend) (*Directory, error) {
-	broker, err := options.offline(src)
-	if err != nil {
-		return nil, err
-	}
-	directory := &Directory{}
+func readBroker(opened Migrator, _ source.Source) (_ *Directory, err error) {
+	broker, directory := opened.(brokerMigrator), &Directory{}
 	if directory.Others, err = broker.Templates(); err != nil {
 		return nil, err
 	}

@@ -17,12 +17,8 @@ func SQLQueue(options ...engine.Option) Policy {
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
 			return sqlqueue.New(drv, src, options...)
 		},
-		Read: func(src source.Source, backend driver.Backend) (*Directory, error) {
-			migrator, err := sqlqueue.New(offline{backend: backend}, src, options...)
-			if err != nil {
-				return nil, err
-			}
-			migrations, err := migrationsOf(migrator.Migrations())
+		Read: func(opened Migrator, _ source.Source) (*Directory, error) {
+			migrations, err := migrationsOf(opened.(*sqlqueue.Migrator).Migrations())
 			return &Directory{Migrations: migrations}, err
 		},
 		Incremental: true,

@@ -23,8 +23,8 @@ func Stepwise(options ...engine.Option) Policy {
 		Open: func(drv driver.Driver, src source.Source) (Migrator, error) {
 			return stepwise.New(drv, src, options...)
 		},
-		Read: func(src source.Source, backend driver.Backend) (*Directory, error) {
-			loaded, err := stepwise.Load(src, backend, options...)
+		Read: func(opened Migrator, src source.Source) (*Directory, error) {
+			loaded, err := opened.(*stepwise.Migrator).Migrations()
 			return stepwiseDirectory(src, loaded), err
 		},
 		Incremental: true,

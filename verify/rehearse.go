@@ -5,18 +5,16 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"path"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -25,9 +23,9 @@ const freshFails = "a fresh install fails"
 
 // start migrates a database as the build does when it starts. Any error is returned as a [failure].
 func (r *run) start(ctx context.Context, drv driver.Driver, b *build, otherwise string) error {
-	migrator, err := b.policy.Open(drv, b.src)
+	migrator, err := b.migrator()
 	if err == nil {
-		_, err = migrator.Migrate(ctx)
+		_, err = migrator.Migrate(tap.Route(ctx, drv))
 	}
 	if err != nil {
 		return r.failureOf(b, otherwise, err)
@@ -261,80 +259,6 @@ func (r *run) through(ctx context.Context, releases ...build) (snapshot schema.S
 		return err
 	})
 	return snapshot, err
-}
-
-// without returns the build as if some of its migrations had not been written.
-func (b build) without(name string, drop func(Migration) bool) build {
-	hidden := map[string]bool{}
-	b.name, b.version = name, 0
-	for _, m := range b.Migrations {
-		if !drop(m) {
-			b.version = m.Version
-			continue
-		}
-		for _, file := range m.Files {
-			hidden[file] = true
-		}
-	}
-	b.src = filtered{b.src, hidden}
-
-	// A migration written in Go has no file to hide.
-	return b.stoppingAt(b.version)
-}
-
-// stoppingAt returns a copy of the build whose migrator stops at a version, if the
-// migrator supports that.
-func (b build) stoppingAt(version int64) build {
-	open := b.policy.Open
-	b.policy.Open = func(drv driver.Driver, src source.Source) (Migrator, error) {
-		migrator, err := open(drv, src)
-		if stopper, ok := migrator.(stopper); ok && err == nil && migrator.Version() > version {
-			return stopsAt{stopper, version}, nil
-		}
-		return migrator, err
-	}
-	return b
-}
-
-// withoutLaterFunctions removes from a release the migrations in Go that come after its
-// last file. A release that is opened with today's options gets all of today's functions,
-// and those are assumed to be newer than the release.
-func (b build) withoutLaterFunctions() build {
-	kept := len(b.Migrations)
-	for kept > 0 && len(b.Migrations[kept-1].Files) == 0 {
-		kept--
-	}
-	if kept == len(b.Migrations) {
-		return b
-	}
-	first := b.Migrations[kept].Version
-	b = b.without(b.name, func(m Migration) bool { return m.Version >= first })
-	b.Directory = &Directory{Migrations: b.Migrations[:kept], Others: b.Others}
-	return b
-}
-
-type filtered struct {
-	source.Source
-	hidden map[string]bool
-}
-
-func (f filtered) List(dir string) ([]string, error) {
-	names, err := f.Source.List(dir)
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return f.hidden[path.Join(dir, name)] }), err
-}
-
-type stopper interface {
-	Migrator
-	MigrateTo(ctx context.Context, version int64) (engine.Result, error)
-}
-
-type stopsAt struct {
-	stopper
-	version int64
-}
-
-func (s stopsAt) Migrate(ctx context.Context) (engine.Result, error) {
-	return s.MigrateTo(ctx, s.version)
 }
 
 // claim reports a [failure] as this rule's finding, unless another rule has reported it.

@@ -103,3 +103,21 @@ func TestALongHistoryIsRehearsedInFullAndAtTheCostOfItsFiles(t *testing.T) {
 	require.Empty(t, run(t, config).Findings)
 	assert.Less(t, strings.Count(strings.Join(proxy.Statements(), "\n"), "UNLISTEN"), length*3/2)
 }
+
+func TestADownIsBlamedOnlyForWhatItCanChange(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(
+		"CREATE TABLE jobs (id int PRIMARY KEY, kind int NOT NULL, note text); CREATE UNIQUE INDEX one ON jobs (kind);",
+		reversibly("CREATE VIEW built AS SELECT 'now'::timestamp AS at, 'now'::timestamptz AS here;", "DROP VIEW built;"),
+		reversibly("SELECT 1;", "ALTER TABLE jobs ADD other int NOT NULL;\nALTER TABLE jobs DROP kind;\n"+
+			"ALTER TABLE jobs RENAME other TO kind;"),
+	)))
+	require.Len(t, report.Findings, 2)
+	for _, finding := range report.Findings {
+		if strings.Contains(finding.Message, "index public.one") {
+			assert.Equal(t, 5, finding.Line, "the index goes with its column")
+		} else {
+			assert.Contains(t, finding.Fix, "change it in place")
+		}
+	}
+}

@@ -148,9 +148,8 @@ func inOneTransaction(pass *Pass) {
 			if !ok {
 				break
 			}
-			cause, fix := causeAndFix(fault.Reason)
-			message := cause + ", so the release would refuse to start"
-			pass.report(Finding{File: fault.File, Line: fault.Line, Message: message, Fix: fix})
+			message := fault.Reason + ", so the release would refuse to start"
+			pass.report(Finding{File: fault.File, Line: fault.Line, Message: message, Fix: fault.Advice})
 			rest.Statements = slices.DeleteFunc(rest.Statements, func(s sqltext.Statement) bool {
 				return int(s.Line) == fault.Line
 			})

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -71,6 +73,8 @@ const (
 	downFails    = "the down fails, so this cannot be reverted"
 	upFailsAgain = "the up fails after its down"
 	undoTheUp    = "make the down undo what the up does, and nothing else"
+	keepTheOrder = "what is made again comes last, so have the down change it in place; " +
+		"or, if nothing depends on the order, waive this"
 )
 
 // downsToTry returns the downs that can be tried and rolled back while the upgrade is rehearsed.
@@ -115,9 +119,9 @@ func (r *run) revertLast(ctx context.Context, db *scratch.Database, reversals ma
 		return nil
 	}
 	db.Downs = nil
-	migrator, err := r.openReverter(db)
+	migrator, err := r.reverter()
 	if err == nil {
-		reversals[last.Version], err = r.downAndUp(ctx, db, migrator, last)
+		reversals[last.Version], err = r.downAndUp(tap.Route(ctx, db.Driver()), db, migrator, last)
 	}
 	return err
 }
@@ -143,7 +147,8 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 	// migrations get a new database.
 	for len(subjects) > 0 {
 		err := r.scratch(ctx, func(db *scratch.Database) error {
-			migrator, err := r.openReverter(db)
+			ctx := tap.Route(ctx, db.Driver())
+			migrator, err := r.reverter()
 			for applied, sound := -few, true; err == nil && sound && len(subjects) > 0; {
 				m := subjects[0]
 				subjects = subjects[1:]
@@ -201,8 +206,8 @@ func (r *run) versionBelow(m Migration) int64 {
 	return 0
 }
 
-func (r *run) openReverter(db *scratch.Database) (reverter, error) {
-	opened, err := r.policy.Open(db.Driver(), r.src)
+func (r *run) reverter() (reverter, error) {
+	opened, err := r.migrator()
 	migrator, ok := opened.(reverter)
 	if err != nil || !ok {
 		return nil, errors.Join(err, errors.New("the policy cannot revert a migration"))
@@ -252,14 +257,33 @@ func (r *run) failedReversal(m Migration, what string, err error) []Finding {
 func differencesAfterDown(m Migration, before, after schema.Snapshot) (findings []Finding) {
 	var places *places
 	for _, d := range schema.Diff(before, after) {
+		if differsOnlyByTheClock(d) {
+			continue
+		}
+		fix := undoTheUp
+		if d.LeftOrder != nil {
+			fix = keepTheOrder
+		}
 		if places == nil {
 			places = placesAmong(m.Down, m.Up)
 		}
 		at := cmp.Or(places.of(d.Object(), false), places.cascade(), sqltext.Statement{File: m.Down.File})
 		findings = append(findings, Finding{
 			File: at.File, Line: int(at.Line), Message: describeDifference(d, "the up", "up, down and up"),
-			Fix: undoTheUp,
+			Fix: fix,
 		})
 	}
 	return findings
+}
+
+// clockReading matches a moment to a fraction of a second, which is how the server stores 'now' in a definition.
+var clockReading = regexp.MustCompile(`'[\d -]*\d\d:\d\d:\d\d\.\d+[+\d:-]*'::time`)
+
+// differsOnlyByTheClock reports whether a definition would differ between any two runs. No down can prevent that.
+func differsOnlyByTheClock(d schema.Difference) bool {
+	if d.Left == nil || d.Right == nil || d.LeftOrder != nil {
+		return false
+	}
+	left, right := d.Sides()
+	return left != right && clockReading.ReplaceAllString(left, "") == clockReading.ReplaceAllString(right, "")
 }

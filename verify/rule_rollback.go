@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
+	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -99,10 +100,11 @@ func (r *run) rollBack(
 // restart starts a build twice: as a process that migrates, and as one that only checks
 // the version.
 func restart(ctx context.Context, db *scratch.Database, b *build) (changed bool, _ error) {
-	migrator, err := b.policy.Open(db.Driver(), b.src)
+	migrator, err := b.migrator()
 	if err != nil {
 		return false, err
 	}
+	ctx = tap.Route(ctx, db.Driver())
 	result, err := migrator.Migrate(ctx)
 	if err != nil {
 		return false, err

@@ -22,24 +22,19 @@ import (
 const prefixPlaceholder = "__PREFIX__"
 
 // placeholder finds a template's placeholder in a migration.
-func placeholder(options brokerOptions) Rule {
-	return Rule{Name: "placeholder", Run: func(_ context.Context, pass *Pass) error {
-		broker, err := options.offline(pass.run.src)
-		if err != nil {
-			return err
-		}
-		keys := append([]string{prefixPlaceholder}, slices.Sorted(maps.Keys(broker.Variants()[0].Placeholders))...)
-		for _, m := range pass.Directory.Migrations {
-			for _, statement := range m.Up.Statements {
-				if i := slices.IndexFunc(keys, func(key string) bool { return inCode(statement.SQL, key) }); i >= 0 {
-					pass.Report(statement, "a migration is not expanded, so with "+keys[i]+" in it the upgrade is refused",
-						"write the statement out for each prefix, or use --templated-migrations")
-				}
+var placeholder = Rule{Name: "placeholder", Run: func(_ context.Context, pass *Pass) error {
+	broker := pass.broker()
+	keys := append([]string{prefixPlaceholder}, slices.Sorted(maps.Keys(broker.Variants()[0].Placeholders))...)
+	for _, m := range pass.Directory.Migrations {
+		for _, statement := range m.Up.Statements {
+			if i := slices.IndexFunc(keys, func(key string) bool { return inCode(statement.SQL, key) }); i >= 0 {
+				pass.Report(statement, "a migration is not expanded, so with "+keys[i]+" in it the upgrade is refused",
+					"write the statement out for each prefix, or use --templated-migrations")
 			}
 		}
-		return nil
-	}}
-}
+	}
+	return nil
+}}
 
 // inCode reports whether sql has the text outside its comments.
 func inCode(sql, text string) bool {
@@ -50,87 +45,77 @@ func inCode(sql, text string) bool {
 }
 
 // generated finds a schema_all.sql that differs from what the template generates.
-func generated(options brokerOptions) Rule {
-	return Rule{Name: "generated", Run: func(_ context.Context, pass *Pass) error {
-		src := pass.run.src
-		broker, err := options.offline(src)
-		if err != nil {
-			return err
+var generated = Rule{Name: "generated", Run: func(_ context.Context, pass *Pass) error {
+	src := pass.run.src
+	broker := pass.broker()
+	var want strings.Builder
+	_, absent := fs.Stat(src, mapbroker.GeneratedFile)
+	if err := broker.Generate(&want); errors.Is(err, errors.ErrUnsupported) && absent != nil {
+		return notChecked("the template has variables")
+	} else if err != nil {
+		return pass.run.failureOf(&pass.run.build, freshFails, err)
+	}
+	const fix = "run pawl generate, and commit the result"
+	at := sqltext.Statement{File: src.Path(mapbroker.GeneratedFile)}
+	switch have, err := source.ReadText(src, mapbroker.GeneratedFile, math.MaxInt32); {
+	case errors.Is(err, fs.ErrNotExist):
+		pass.Report(at, "it is missing, so nobody can install the schema by hand", fix)
+	case err != nil:
+		pass.Report(at, err.Error(), fix)
+	case have != want.String():
+		haveLines, wantLines := strings.Split(have, "\n"), strings.Split(want.String(), "\n")
+		shorter := min(len(haveLines), len(wantLines))
+		for at.Line = 1; int(at.Line) < shorter && haveLines[at.Line-1] == wantLines[at.Line-1]; {
+			at.Line++
 		}
-		var want strings.Builder
-		_, absent := fs.Stat(src, mapbroker.GeneratedFile)
-		if err := broker.Generate(&want); errors.Is(err, errors.ErrUnsupported) && absent != nil {
-			return notChecked("the template has variables")
-		} else if err != nil {
-			return pass.run.failureOf(&pass.run.build, freshFails, err)
-		}
-		const fix = "run pawl generate, and commit the result"
-		at := sqltext.Statement{File: src.Path(mapbroker.GeneratedFile)}
-		switch have, err := source.ReadText(src, mapbroker.GeneratedFile, math.MaxInt32); {
-		case errors.Is(err, fs.ErrNotExist):
-			pass.Report(at, "it is missing, so nobody can install the schema by hand", fix)
-		case err != nil:
-			pass.Report(at, err.Error(), fix)
-		case have != want.String():
-			haveLines, wantLines := strings.Split(have, "\n"), strings.Split(want.String(), "\n")
-			shorter := min(len(haveLines), len(wantLines))
-			for at.Line = 1; int(at.Line) < shorter && haveLines[at.Line-1] == wantLines[at.Line-1]; {
-				at.Line++
-			}
-			pass.Report(at, "it is stale, so an install by hand would get another schema than the template gives", fix)
-		}
-		return nil
-	}}
-}
+		pass.Report(at, "it is stale, so an install by hand would get another schema than the template gives", fix)
+	}
+	return nil
+}}
 
 // bothPrefixes finds variants that differ in more than their placeholders.
-func bothPrefixes(options brokerOptions) Rule {
-	return Rule{Name: "both-prefixes", Run: func(ctx context.Context, pass *Pass) error {
-		r := pass.run
-		broker, err := options.offline(r.src)
-		if err != nil {
-			return err
+var bothPrefixes = Rule{Name: "both-prefixes", Run: func(ctx context.Context, pass *Pass) error {
+	r := pass.run
+	broker := pass.broker()
+	// These waivers count as used, since the policy itself reads them, even for faults that
+	// only a live database shows.
+	for _, m := range pass.Directory.Migrations {
+		for _, w := range r.waivers[m.Up.File] {
+			w.used = w.used || w.rule == pass.rule && w.reason != ""
 		}
-		// These waivers count as used, since the policy itself reads them, even for faults that
-		// only a live database shows.
-		for _, m := range pass.Directory.Migrations {
-			for _, w := range r.waivers[m.Up.File] {
-				w.used = w.used || w.rule == pass.rule && w.reason != ""
-			}
-		}
-		if len(broker.Variants()) == 1 {
-			return notChecked("there is only one variant")
-		}
-		fresh, err := r.fresh(ctx)
-		if err != nil {
-			return err
-		}
-		v := variants{list: broker.Variants(), pass: pass, fresh: fresh}
-		if v.report(fresh); pass.found {
-			return nil
-		}
-
-		// The policy itself refuses a migration that names the objects of only one variant.
-		if added := pass.New(); len(added) > 0 {
-			if err := broker.PlanFrom(ctx, io.Discard, added[0].Version-1); err != nil {
-				return pass.claim(r.failureOf(&r.build, "the upgrade is refused", err))
-			}
-		}
-		if pass.Previous != nil {
-			outcome, err := r.upgrade(ctx)
-			if err == nil {
-				v.report(outcome.snapshot)
-			}
-			return err
-		}
-		outcome, err := r.replay(ctx)
-		if err == nil && outcome.snapshot == nil {
-			return notChecked("the migrations cannot be run again, and no earlier release was given")
-		}
-		v.report(outcome.snapshot)
+	}
+	if len(broker.Variants()) == 1 {
+		return notChecked("there is only one variant")
+	}
+	fresh, err := r.fresh(ctx)
+	if err != nil {
 		return err
-	}}
-}
+	}
+	v := variants{list: broker.Variants(), pass: pass, fresh: fresh}
+	if v.report(fresh); pass.found {
+		return nil
+	}
+
+	// The policy itself refuses a migration that names the objects of only one variant.
+	if added := pass.New(); len(added) > 0 {
+		if err := broker.PlanFrom(ctx, io.Discard, added[0].Version-1); err != nil {
+			return pass.claim(r.failureOf(&r.build, "the upgrade is refused", err))
+		}
+	}
+	if pass.Previous != nil {
+		outcome, err := r.upgrade(ctx)
+		if err == nil {
+			v.report(outcome.snapshot)
+		}
+		return err
+	}
+	outcome, err := r.replay(ctx)
+	if err == nil && outcome.snapshot == nil {
+		return notChecked("the migrations cannot be run again, and no earlier release was given")
+	}
+	v.report(outcome.snapshot)
+	return err
+}}
 
 type variants struct {
 	list  []mapbroker.Variant

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/postgres"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
@@ -56,21 +57,6 @@ type run struct {
 	report   Report
 }
 
-// build is one version of the directory: the current one, or that of a release.
-type build struct {
-	*Directory
-	name    string
-	src     source.Source
-	policy  Policy
-	version int64
-
-	// ownPolicy is set for a release whose options differ from today's.
-	ownPolicy bool
-
-	// database already has the release installed. It is usually nil.
-	database *scratch.Database
-}
-
 // once holds the outcome of a rehearsal.
 type once[T any] struct {
 	once  sync.Once
@@ -85,7 +71,6 @@ func (o *once[T]) do(rehearse func(*T) error) (T, error) {
 
 func newRun(config Config) (*run, error) {
 	r := &run{config: config, offline: cmp.Or(config.ScratchDriver, config.LiveDriver), reported: map[Finding]bool{}}
-	r.build = build{name: "this build", src: config.Source, policy: config.Policy}
 	switch {
 	case config.Policy.Open == nil || config.Policy.Read == nil:
 		return nil, errors.New("verify: Config.Policy is not set: give SQLQueue(), MapBroker() or Stepwise()")
@@ -97,15 +82,17 @@ func newRun(config Config) (*run, error) {
 		return nil, errors.New("verify: Config.ScratchDriver is for SQLite and MySQL: " +
 			"for PostgreSQL give ScratchURL, or nothing")
 	}
+	routed := tap.Routed{Like: r.offline.Backend(), Scripter: postgres.Offline().(driver.Scripter)}
+	r.build = build{name: "this build", policy: config.Policy, routed: routed}.reading(config.Source)
 	for _, release := range config.Against {
 		if release.Source == nil {
 			return nil, fmt.Errorf("verify: the release %q has no Source", release.Name)
 		}
 		name := cmp.Or(release.Name, release.Source.Path("."))
 		r.releases = append(r.releases, build{
-			name: name, src: release.Source,
+			name: name, routed: routed,
 			policy: *cmp.Or(release.Policy, &config.Policy), ownPolicy: release.Policy != nil,
-		})
+		}.reading(release.Source))
 	}
 	r.upgraded = map[*build]*once[upgradeOutcome]{r.previous(): {}}
 	for i := range r.releases {
@@ -141,35 +128,35 @@ func (r *run) previous() *build {
 	return &r.releases[len(r.releases)-1]
 }
 
+// load reads the files of this build and of each release, side by side.
 func (r *run) load() {
+	var beside sync.WaitGroup
+	faults := make([]error, len(r.releases))
 	for i := range r.releases {
-		release := &r.releases[i]
-		if failed := r.loadBuild(release, "the files of "+release.name+" do not load"); failed != nil {
-			r.unloaded = failed
+		beside.Go(func() { faults[i] = r.releases[i].load() })
+	}
+	fault := r.build.load()
+	beside.Wait()
+
+	for i := range r.releases {
+		if release := &r.releases[i]; faults[i] != nil {
+			r.unloaded = r.loadFailure(release, "the files of "+release.name+" do not load", faults[i])
 		} else if !release.ownPolicy {
 			*release = release.withoutLaterFunctions()
 		}
 	}
-	r.unloaded = cmp.Or(r.loadBuild(&r.build, "the files do not load"), r.unloaded)
-	if r.unloaded == nil {
-		r.current = r.Directory
-		r.waivers = waiversIn(r.current)
+	if fault != nil {
+		r.unloaded = r.loadFailure(&r.build, "the files do not load", fault)
+	} else if r.unloaded == nil {
+		r.current, r.waivers = r.Directory, waiversIn(r.Directory)
 	}
 }
 
-func (r *run) loadBuild(b *build, otherwise string) *failure {
-	migrator, err := b.policy.Open(r.offline, b.src)
-	if err != nil {
-		failed := r.failureOf(b, otherwise, err)
-		failed.misnamed = !failed.inText
-		return failed
-	}
-	b.version = migrator.Version()
-	if b.Directory, err = b.policy.Read(b.src, r.offline.Backend()); err != nil {
-		b.Directory = nil
-		return r.failureOf(b, otherwise, err)
-	}
-	return nil
+func (r *run) loadFailure(b *build, what string, err error) *failure {
+	failed := r.failureOf(b, what, err)
+	_, refused := b.migrator()
+	failed.misnamed = refused != nil && !failed.inText
+	return failed
 }
 
 // mainFile returns the file that a finding about the whole build points at.
@@ -242,11 +229,11 @@ func (r *run) openScratch(
 // refuseUsedScratch returns an error if the lent database cannot be reached or is in use.
 // Neither is a fault in the files, so neither may become a finding.
 func (r *run) refuseUsedScratch(ctx context.Context) error {
-	migrator, err := r.policy.Open(tap.Driver{Driver: r.config.ScratchDriver, OwnSchema: true}, r.src)
+	migrator, err := r.migrator()
 	if err != nil {
 		return err
 	}
-	status, err := migrator.Status(ctx)
+	status, err := migrator.Status(tap.Route(ctx, tap.Driver{Driver: r.config.ScratchDriver, OwnSchema: true}))
 	if err == nil && status.Version != 0 {
 		return fmt.Errorf("the scratch database is at version %d: give an empty one", status.Version)
 	}

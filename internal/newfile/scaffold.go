@@ -10,6 +10,7 @@ const Scaffold = "-- Write the migration here."
 func NotFilledIn(path string) error {
 	return &sqltext.Error{
 		File:   path,
-		Reason: "the migration is empty: write its SQL, or, if it only marks a release, make it a comment that says so",
+		Reason: "the migration is empty",
+		Advice: "write its SQL, or, if it only marks a release, make it a comment that says so",
 	}
 }

@@ -262,7 +262,7 @@ func (s *squashing) draft(squashed files) (*Draft, error) {
 		}
 	}
 	all := kept.with(squashed).sealed()
-	if _, err := s.Policy.verify.Read(all.source(), s.offline.Backend()); err != nil {
+	if _, err := s.read(all.source()); err != nil {
 		return nil, fmt.Errorf("%w: the squashed directory does not load: %w", ErrNotProved, err)
 	}
 	draft.Files = all.changedSince(kept)

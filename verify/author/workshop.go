@@ -50,7 +50,7 @@ func openWorkshop(ctx context.Context, config Config) (_ *workshop, err error) {
 		return nil, err
 	}
 	if w.version, err = w.versionOf(w.Source); err == nil {
-		w.directory, err = w.Policy.verify.Read(w.Source, w.offline.Backend())
+		w.directory, err = w.read(w.Source)
 	}
 	if err != nil && !errors.Is(err, engine.ErrNoMigrations) {
 		return nil, err
@@ -63,6 +63,14 @@ func openWorkshop(ctx context.Context, config Config) (_ *workshop, err error) {
 	}
 	w.server.Client = config.Client
 	return w, nil
+}
+
+func (w *workshop) read(src source.Source) (*verify.Directory, error) {
+	migrator, err := w.Policy.verify.Open(w.offline, src)
+	if err != nil {
+		return nil, err
+	}
+	return w.Policy.verify.Read(migrator, src)
 }
 
 func (w *workshop) versionOf(src source.Source) (int64, error) {

@@ -191,6 +191,6 @@ func (d *Directory) readAtlasSums() (map[string]string, error) {
 }
 
 func (d *Directory) atlasMismatch(cause string) error {
-	return &sqltext.Error{File: d.src.Path(atlasSumFile), Reason: "it does not match the files: " + cause +
-		": if they are right, run atlas migrate hash, or delete atlas.sum if you no longer use Atlas"}
+	return &sqltext.Error{File: d.src.Path(atlasSumFile), Reason: "it does not match the files: " + cause,
+		Advice: "if they are right, run atlas migrate hash, or delete atlas.sum if you no longer use Atlas"}
 }

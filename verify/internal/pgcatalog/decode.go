@@ -2,6 +2,7 @@ package pgcatalog
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -17,18 +18,24 @@ type row struct {
 	Privileges []schema.Privilege
 }
 
-// Decode returns the objects in a JSON array of rows from [Queries]. They have no
-// dependencies, which only [Read] finds.
-func Decode(data []byte) ([]*schema.Object, error) {
-	var rows []*row
-	if err := json.Unmarshal(data, &rows); err != nil {
-		return nil, fmt.Errorf("decode the catalog: %w", err)
+// Separator comes before each row in the result of [AsText]. JSON never has it unescaped.
+const Separator = "\x1e"
+
+// Decoder decodes the rows of [Queries]. A table is described again whenever any part of it changes,
+// so most rows have been seen before, and the decoder gives the same objects for those.
+type Decoder map[[sha256.Size]byte][]*schema.Object
+
+// Decode returns the objects in one row. They have no dependencies, which only [Read] finds.
+func (d Decoder) Decode(data []byte) ([]*schema.Object, error) {
+	key := sha256.Sum256(data)
+	if d[key] == nil {
+		var r row
+		if err := json.Unmarshal(data, &r); err != nil {
+			return nil, fmt.Errorf("decode the catalog: %w", err)
+		}
+		d[key] = r.complete().objects()
 	}
-	var objects []*schema.Object
-	for _, r := range rows {
-		objects = append(objects, r.complete().objects()...)
-	}
-	return objects, nil
+	return d[key], nil
 }
 
 // actions spells out the catalog's letters for what a foreign key does.

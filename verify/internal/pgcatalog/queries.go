@@ -21,7 +21,7 @@ func Settings() []string {
 	}
 }
 
-// Queries each give a row of JSON for every object. See [AsArray].
+// Queries each give a row of JSON for every object. See [AsText].
 type Queries struct {
 	// Relations, Functions and Types describe some objects and their parts.
 	Relations, Functions, Types string
@@ -60,9 +60,9 @@ func NewQueries(relations, functions, types string) Queries {
 	}
 }
 
-// AsArray turns one of the [Queries] into an SQL expression that gives a JSON array for [Decode].
-func AsArray(query string) string {
-	return "(SELECT coalesce(json_agg(object), '[]') FROM (\n" + query + ") objects(object))"
+// AsText turns one of the [Queries] into an SQL expression that gives all its rows in one text.
+func AsText(query string) string {
+	return "(SELECT coalesce(string_agg(chr(30) || object::text, ''), '') FROM (\n" + query + ") objects(object))"
 }
 
 // script joins the queries in the order that [stream] expects.

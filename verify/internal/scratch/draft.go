@@ -116,8 +116,8 @@ func (d *draft) upgrade(current func(root uint32) []*schema.Object) rehearsal.Up
 	return u
 }
 
-// creditRemakers handles a table that was rebuilt, as on SQLite. It attributes the
-// changes in the table's parts to the statement that holds the new definition, even if
+// creditRemakers handles a table, a view or a type that was removed and made again. It
+// attributes the changes in its parts to the statement that holds the new definition, even if
 // that created the table under another name.
 func (d *draft) creditRemakers(u rehearsal.Upgrade) {
 	formerly := map[schema.Key]schema.Key{}
@@ -126,7 +126,12 @@ func (d *draft) creditRemakers(u rehearsal.Upgrade) {
 	}
 	for i, change := range u.Changes {
 		parent := u.After.Relation(cmp.Or(change.Before, change.After).Parent)
-		if parent == nil || u.Before[parent.Key()] == nil || u.Before[parent.Key()].Root != parent.Root {
+		if parent == nil || u.Before[parent.Key()] == nil {
+			continue
+		}
+		// A grant or a trigger is lost by the DROP, whatever the new definition says.
+		kind := cmp.Or(change.Before, change.After).Kind
+		if u.Before[parent.Key()].Root != parent.Root && kind != schema.Column && kind != schema.EnumValue {
 			continue
 		}
 		edits := d.edits[parent.Key()]

@@ -30,9 +30,9 @@ var installSQL = sync.OnceValue(func() string {
 	q := pgcatalog.NewQueries("relations", "functions", "types")
 	return strings.NewReplacer(
 		"$SETTINGS", "SET "+strings.Join(pgcatalog.Settings(), " SET "), "$CODE", observationCode,
-		"$RELATIONS", pgcatalog.AsArray(q.Relations), "$ATTACHMENTS", pgcatalog.AsArray(q.Attachments),
-		"$FUNCTIONS", pgcatalog.AsArray(q.Functions), "$TYPES", pgcatalog.AsArray(q.Types),
-		"$REST", pgcatalog.AsArray(q.Rest),
+		"$RELATIONS", pgcatalog.AsText(q.Relations), "$ATTACHMENTS", pgcatalog.AsText(q.Attachments),
+		"$FUNCTIONS", pgcatalog.AsText(q.Functions), "$TYPES", pgcatalog.AsText(q.Types),
+		"$REST", pgcatalog.AsText(q.Rest),
 	).Replace(probeSQL)
 })
 

@@ -1,3 +1,6 @@
+-- The probe is parsed when it first runs, and is long enough that once will do.
+SET LOCAL check_function_bodies = off;
+
 -- The server's counters run on from one transaction to the next, and drop to zero
 -- whenever it publishes them. Each probe scans this table once, so a count that
 -- has not gone up shows that they have dropped.
@@ -36,7 +39,8 @@ CREATE UNLOGGED TABLE pawl_verify.stamps (id oid PRIMARY KEY, stamp int8);
 CREATE UNLOGGED TABLE pawl_verify.sequences (id oid PRIMARY KEY, value int8, called boolean);
 CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean);
 
-CREATE FUNCTION pawl_verify.rewind() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER $SETTINGS AS $rewind$
+CREATE FUNCTION pawl_verify.rewind() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $rewind$
 DECLARE
 	used oid[] := CASE WHEN NEW.everything THEN ARRAY(SELECT id FROM pawl_verify.sequences)
 		ELSE ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384) END;
@@ -63,7 +67,7 @@ DECLARE
 	locked oid[]; modes int[]; altered oid[]; objects oid[];
 	relations oid[]; functions oid[]; types oid[]; more oid[]; unchanged oid[];
 	rest boolean;
-	parts json[] := '{}';
+	parts text := '';
 	sequence regclass;
 BEGIN
 	SELECT p.turn + 1, p.existing, p.described, p.carried, p.command, p.counts
@@ -238,11 +242,11 @@ BEGIN
 		locked := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND pg_stat_get_xact_numscans(oid) > 0);
 	END IF;
 	RAISE INFO USING ERRCODE = '$CODE', MESSAGE = json_build_object(
-		'mark', NEW.mark, 'clock', counts[1], 'everything', everything, 'parts', parts, 'unchanged', unchanged::int8[],
+		'mark', NEW.mark, 'clock', counts[1], 'everything', everything, 'unchanged', unchanged::int8[],
 		'roots', (relations || functions || types || CASE WHEN rest THEN '{0}'::oid[] END)::int8[],
 		'tables', (SELECT json_agg(json_build_object('id', id::int8, 'lock', strength, 'file', pg_relation_filenode(id)::int8, 'scans', pg_stat_get_xact_numscans(id)))
 			FROM (SELECT id, max(strength) FROM unnest(locked || relations || unchanged, modes) l(id, strength)
-				GROUP BY id) l(id, strength)));
+				GROUP BY id) l(id, strength)))::text || parts;
 
 	IF closing THEN
 		described := greatest((SELECT max(oid) FROM pg_class), (SELECT max(oid) FROM pg_proc), (SELECT max(oid) FROM pg_type));

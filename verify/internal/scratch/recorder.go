@@ -1,6 +1,7 @@
 package scratch
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -15,15 +16,14 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// observation is a probe's answer.
+// observation is the start of a probe's answer. The rows that describe objects follow it.
 type observation struct {
 	Mark       int
 	Clock      int64
 	Everything bool
 
-	// Roots are the OIDs that the probe looked at. Parts describes those of them that still exist.
+	// Roots are the OIDs that the probe looked at. The rows describe those of them that still exist.
 	Roots []uint32
-	Parts []json.RawMessage
 
 	// Unchanged are further OIDs that the probe looked at, and found to be as they were last
 	// described.
@@ -62,6 +62,7 @@ type recorder struct {
 	sent    int
 	awaited map[int]probe
 	err     error
+	decoder pgcatalog.Decoder
 
 	reversals map[int64]Reversal
 
@@ -85,7 +86,7 @@ type recorder struct {
 func newRecorder(ignores func(*schema.Object) bool, reversals map[int64]Reversal) *recorder {
 	return &recorder{
 		ignores: ignores, reversals: reversals, awaited: map[int]probe{}, marks: map[place]uint16{}, draft: newDraft(),
-		roots: map[uint32][]*schema.Object{}, tables: map[uint32]tableState{},
+		roots: map[uint32][]*schema.Object{}, tables: map[uint32]tableState{}, decoder: pgcatalog.Decoder{},
 	}
 }
 
@@ -126,7 +127,8 @@ func (r *recorder) receive(message []byte) {
 
 func (r *recorder) record(message []byte) error {
 	var seen observation
-	if err := json.Unmarshal(message, &seen); err != nil {
+	rows := bytes.Split(message, []byte(pgcatalog.Separator))
+	if err := json.Unmarshal(rows[0], &seen); err != nil {
 		return err
 	}
 	p, ok := r.awaited[seen.Mark]
@@ -136,8 +138,8 @@ func (r *recorder) record(message []byte) error {
 	delete(r.awaited, seen.Mark)
 
 	found := map[uint32][]*schema.Object{}
-	for _, part := range seen.Parts {
-		objects, err := pgcatalog.Decode(part)
+	for _, row := range rows[1:] {
+		objects, err := r.decoder.Decode(row)
 		if err != nil {
 			return err
 		}

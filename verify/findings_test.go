@@ -1,0 +1,38 @@
+package verify_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestARequiredColumnIsSaidToFailOnlyIfNothingCanFillIt(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(jobsTable,
+		"ALTER TABLE jobs ADD a int NOT NULL DEFAULT 1; ALTER TABLE jobs ALTER a DROP DEFAULT;",
+		"-- pawl:allow table-scan it is small\nALTER TABLE jobs ADD b int NOT NULL;",
+	)))
+	require.Len(t, report.Findings, 2)
+	assert.NotContains(t, report.Findings[0].Message, "if the table has rows")
+	assert.Contains(t, report.Findings[1].Message, "if the table has rows")
+}
+
+func TestWhatARemadeObjectLacksIsBlamedOnItsNewDefinition(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(
+		"CREATE TYPE mood AS ENUM ('low', 'high'); CREATE VIEW pair AS SELECT 1 AS a, 2 AS b;",
+		"ALTER TYPE mood RENAME TO old;\nCREATE TYPE mood AS ENUM ('low');\nDROP TYPE old;\n"+
+			"DROP VIEW pair;\nCREATE VIEW pair AS SELECT 1 AS a;",
+	)))
+	assert.Equal(t, []string{"compatible 0002_step.sql:2", "compatible 0002_step.sql:5"}, found(report))
+}
+
+func TestAColumnThatIsAddedAgainGetsTheFixOfANewOne(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(jobsTable,
+		"-- pawl:min-build 1\nALTER TABLE jobs DROP title, ADD title uuid DEFAULT gen_random_uuid();",
+	)))
+	require.Len(t, report.Findings, 1)
+	assert.Contains(t, report.Findings[0].SQL, "UPDATE jobs SET title = gen_random_uuid()")
+}
