@@ -289,7 +289,7 @@ func (f *fixer) checkColumnsOfDomain() recipe {
 				}
 				table, name := f.sql(column.Parent), localName(column)
 				if check := e.after.Constraint; check != nil {
-					f.addConstraint(&r, table, quoteName(column.Local+"_"+e.after.Local), f.checkOn(name, check))
+					f.addConstraint(&r, table, nameOfCheck(column, e.after), f.checkOn(name, check))
 				} else if e.after.Domain != nil && e.after.Domain.NotNull {
 					r.marked = append(r.marked, "ALTER TABLE "+table+" ALTER "+name+" SET NOT NULL")
 				}
@@ -300,6 +300,12 @@ func (f *fixer) checkColumnsOfDomain() recipe {
 		return f.waive("PostgreSQL cannot do this without the lock; " + ifIsSmall)
 	}
 	return r
+}
+
+// nameOfCheck names the copy of a domain's check on a column. Background work on a constraint holds
+// up any statement that mentions its name, so the name must be unique among all tables.
+func nameOfCheck(column, check *schema.Object) string {
+	return quoteName(wordsOf(column.Parent)[2] + "_" + column.Local + "_" + check.Local)
 }
 
 // checkOn rewrites a domain's check as a check on a column.

@@ -226,7 +226,7 @@ func (f *fixer) addColumn(r *recipe, table string, column *schema.Object, constr
 		r.marked = append(r.marked, alter+" SET NOT NULL")
 	}
 	for _, check := range checks {
-		f.addConstraint(r, table, quoteName(column.Local+"_"+check.Local), f.checkOn(name, check.Constraint))
+		f.addConstraint(r, table, nameOfCheck(column, check), f.checkOn(name, check.Constraint))
 	}
 	for _, e := range constraints {
 		f.addPart(r, table, e)
