@@ -221,16 +221,6 @@ func (e *UnfinishedError) Error() string {
 	return fmt.Sprintf("the background work of %s must be finished first", (&StatementError{Statement: s}).Location())
 }
 
-// Unfinished is a helper for drivers. It returns the error that says that a step, given by
-// its index and its name, must wait for the jobs. It returns nil if there are no jobs.
-func Unfinished(index int, name string, jobs []Job) error {
-	if len(jobs) == 0 {
-		return nil
-	}
-	cause := &UnfinishedError{Step: index, Jobs: jobs}
-	return &StatementError{Statement: sqltext.Statement{File: name}, Message: cause.Error(), Err: cause}
-}
-
 // DownScope is the [Step].Scope of a migration's down.
 const DownScope = "down"
 

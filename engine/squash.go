@@ -9,12 +9,10 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/advice"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
-
-// SquashedName is the name, after its version, of a file that replaces the migrations up to that version.
-const SquashedName = "squashed"
 
 const (
 	releaseDirective  = "-- pawl:squashed-after"
@@ -57,9 +55,9 @@ func (s *Squash) Heading() string {
 }
 
 // Squash reads the heading of a directory's first migration. It returns nil for an
-// ordinary one, and reads nothing unless the name is [SquashedName].
+// ordinary one, and reads nothing unless the name is "squashed".
 func (f *Files) Squash(version int64, name, file string) (*Squash, error) {
-	if name != SquashedName {
+	if name != newfile.SquashedName {
 		return nil, nil
 	}
 	text, err := f.Text(file)
@@ -139,7 +137,7 @@ func (s *Squash) Check(script *sqltext.Script, version int64) error {
 	replaces := func(d sqltext.Directive) bool { return d.Name == "replaces" }
 	if (s == nil || version != s.Through()) && slices.ContainsFunc(script.Directives, replaces) {
 		return source.Errorf(script.File, 0,
-			"pawl:replaces belongs at the top of a directory's first migration, named %s: %w", SquashedName,
+			"pawl:replaces belongs at the top of a directory's first migration, named %s: %w", newfile.SquashedName,
 			advice.Of("undo the rename or the edit, and remove the files that it replaces"))
 	}
 	return nil

@@ -43,7 +43,7 @@ type Fleet[M Migrator[M]] struct {
 // New returns a fleet, without contacting any database. The migrator's own driver tells what kind
 // of database the targets are, and serves only those targets that bring no driver of their own.
 func New[M Migrator[M]](migrator M, targets Targets, options ...Option) *Fleet[M] {
-	f := &Fleet[M]{migrator: migrator, targets: targets, settings: settings{parallel: DefaultParallel}}
+	f := &Fleet[M]{migrator: migrator, targets: targets, settings: settings{parallel: 4}}
 	for _, option := range options {
 		option(&f.settings)
 	}

@@ -2,9 +2,6 @@ package fleet
 
 import "time"
 
-// DefaultParallel is the number of workers, unless [WithParallel] gives another.
-const DefaultParallel = 4
-
 // Option configures a [Fleet].
 type Option func(*settings)
 
@@ -15,8 +12,8 @@ type settings struct {
 	progress  func(Progress)
 }
 
-// WithParallel sets the number of workers. A pool that they share should allow as many
-// connections, or twice as many if it is a *sql.DB.
+// WithParallel sets the number of workers. The default is 4. A pool that they share should allow as
+// many connections, or twice as many if it is a *sql.DB.
 func WithParallel(workers int) Option { return func(s *settings) { s.parallel = workers } }
 
 // WithCanary runs the targets whose names match a pattern first, to the end. If one of them fails, no

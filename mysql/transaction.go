@@ -210,7 +210,7 @@ func (r *unitRun) recordCommitted(ctx context.Context, changes []driver.Change) 
 func (r *unitRun) write(ctx context.Context, changes []driver.Change) error {
 	writes := r.accountant.Writes(r.tables, changes)
 	if r.mayHaveWork && len(writes) > 0 {
-		writes = append(writes, r.site(r.ledger).Guard())
+		writes = append(writes, r.site(r.ledger).Sign())
 	}
 	switch {
 	case r.file.recordsApart && len(writes) > 0:

@@ -48,7 +48,7 @@ func (a *application) ask(doing, query string) (driver.Rows, error) {
 	return answers[1], err
 }
 
-// keepOrder lets the transaction write the version table, which unfinished work guards against older releases.
+// keepOrder lets the transaction write the version table, which unfinished work protects from older releases.
 func (a *application) keepOrder() {
 	if a.conn.hasWork {
 		a.own(recording, background.KeepsOrderSQL)
@@ -85,7 +85,7 @@ func (a *application) enterStep(index int, step driver.Step) error {
 		needed = append(needed, a.namedBeforehand()...)
 	}
 	if len(needed) > 0 || len(w.earlier) == 0 {
-		return driver.Unfinished(index, step.Name, needed)
+		return jobs.Await(index, step.Name, needed)
 	}
 	var err error
 	w.before, err = a.footprints()
@@ -144,7 +144,7 @@ func (a *application) leaveStep() error {
 		return refusedByPawl(w.step.Name + " uses a table that has unfinished background work, " +
 			"and cannot be run twice, since it acts outside the database: give it a -- pawl:after line")
 	}
-	return driver.Unfinished(w.index, w.step.Name, touched)
+	return jobs.Await(w.index, w.step.Name, touched)
 }
 
 func (a *application) footprints() (background.Footprints, error) {
@@ -183,7 +183,7 @@ func (a *application) blameWork(report *driver.StatementError) error {
 	if len(named) == 0 {
 		return report
 	}
-	return driver.Unfinished(w.index, w.step.Name, named)
+	return jobs.Await(w.index, w.step.Name, named)
 }
 
 func (a *application) removeJobs(doing string, removed []driver.Job) {

@@ -160,7 +160,7 @@ func (c *conn) begin(ctx context.Context, wait time.Duration) error {
 	return err
 }
 
-// checkUnmoved guards against a writer that does not know of the lock file: a
+// checkUnmoved protects against a writer that does not know of the lock file: a
 // script, or a process that reaches the database by another path.
 func (c *conn) checkUnmoved(ctx context.Context) error {
 	for i := range c.tables {
@@ -206,7 +206,7 @@ func (c *conn) record(ctx context.Context, changes []driver.Change) error {
 	}
 	statements = append(statements, c.accountant.Writes(c.tables, changes)...)
 	if c.mayHaveWork && len(changes) > 0 {
-		statements = append(statements, c.site(c.ledger).Guard())
+		statements = append(statements, c.site(c.ledger).Sign())
 	}
 	return c.exec(ctx, 0, statements...)
 }

@@ -66,3 +66,13 @@ func InBatches(job driver.Job, dialect sqltext.Dialect) bool {
 func IsAboutRows(code string) bool {
 	return len(code) == 5 && slices.Contains([]string{"21", "22", "23", "P0"}, code[:2])
 }
+
+// Await returns the error that says that a step, given by its index and its name, must wait for
+// some jobs. It returns nil if there are none.
+func Await(index int, name string, list []driver.Job) error {
+	if len(list) == 0 {
+		return nil
+	}
+	cause := &driver.UnfinishedError{Step: index, Jobs: list}
+	return &driver.StatementError{Statement: sqltext.Statement{File: name}, Message: cause.Error(), Err: cause}
+}

@@ -14,3 +14,6 @@ func NotFilledIn(path string) error {
 		Advice: "write its SQL, or, if it only marks a release, make it a comment that says so",
 	}
 }
+
+// SquashedName is the name, after its version, of a file that replaces the migrations up to that version.
+const SquashedName = "squashed"

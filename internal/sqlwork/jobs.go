@@ -154,7 +154,7 @@ func (s Site) DropIfEmpty(ctx context.Context) error {
 	if list, err := s.Jobs(ctx); err != nil || len(list) > 0 {
 		return err
 	}
-	if err := s.writeIfThere(ctx, s.unguard()); err != nil {
+	if err := s.writeIfThere(ctx, s.unsign()); err != nil {
 		return err
 	}
 	return s.writeIfThere(ctx, "DROP TABLE IF EXISTS "+s.Table())

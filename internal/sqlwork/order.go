@@ -70,7 +70,7 @@ func (s Site) Admit(ctx context.Context, index int, parts []driver.Step) error {
 		return err
 	}
 	step, abandoned := parts[0], jobs.Abandoned(list, parts[0]) != nil
-	return driver.Unfinished(index, step.Name, slices.DeleteFunc(list, func(job driver.Job) bool {
+	return jobs.Await(index, step.Name, slices.DeleteFunc(list, func(job driver.Job) bool {
 		switch {
 		case jobs.IsOf(job, step):
 			return true // An earlier run of this very file has left it.
@@ -88,7 +88,7 @@ func (s Site) awaitKeys(ctx context.Context, index int, step driver.Step, statem
 	if err != nil {
 		return err
 	}
-	return driver.Unfinished(index, step.Name, slices.DeleteFunc(list, func(job driver.Job) bool {
+	return jobs.Await(index, step.Name, slices.DeleteFunc(list, func(job driver.Job) bool {
 		return jobs.InBatches(job, s.Dialect) || job.Version == step.Version ||
 			!slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
 				change, _ := sqlparse.RowChangeOf(statement, s.Dialect)

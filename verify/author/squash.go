@@ -220,13 +220,13 @@ var fileName = regexp.MustCompile(
 // inLayout returns the squashed file, named like the last migration that it replaces, and
 // with the opening lines that the layout needs.
 func (s *squashing) inLayout(text string) (files, error) {
-	name := fmt.Sprintf("%d_%s.sql", s.Through, engine.SquashedName)
+	name := fmt.Sprintf("%d_%s.sql", s.Through, newfile.SquashedName)
 	if last := s.replaced[len(s.replaced)-1]; len(last.Files) > 0 {
 		if parts := fileName.FindStringSubmatch(last.Files[0]); parts != nil {
-			name = parts[1] + cmp.Or(parts[2], "_") + engine.SquashedName + parts[3]
+			name = parts[1] + cmp.Or(parts[2], "_") + newfile.SquashedName + parts[3]
 		}
 	}
-	scaffold, err := s.Policy.next(s.history.source(), s.Through, engine.SquashedName)
+	scaffold, err := s.Policy.next(s.history.source(), s.Through, newfile.SquashedName)
 	if err != nil {
 		return nil, err
 	}

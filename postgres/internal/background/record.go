@@ -57,7 +57,7 @@ const (
 	DeferredSQL = "(current_setting('pawl.job')::jsonb->'deferred')::bool"
 )
 
-// KeepsOrderSQL lets a transaction record versions while there is unfinished work. See sql/guard.sql.
+// KeepsOrderSQL lets a transaction record versions while there is unfinished work. See sql/keep_order.sql.
 const KeepsOrderSQL = "SET LOCAL pawl.keeps_order = 'on'"
 
 // RecordSQL returns a statement that checks the marked one, and records it unless it is to run in place.
@@ -96,7 +96,7 @@ func (t Table) RecordSQL(r Recording) (string, error) {
 	}{
 		m, r.Step.Version, r.scope(m), s.File, s.Line, s.Column, s.Mark, t.versions, r.Caller, r.Custom,
 		driver.SmallTable, r.Step.Mends, r.Step.InPlace, r.Step.Declares, r.Otherwise, confined, jobs.Variables(s),
-	}, append(m.parts(), "guard.sql")...), nil
+	}, append(m.parts(), "keep_order.sql")...), nil
 }
 
 // Outcome returns the job as far as a run needs to know it, and whether it was recorded.

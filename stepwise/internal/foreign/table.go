@@ -9,7 +9,7 @@ import (
 	"strconv"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/newfile"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/stepwise/internal/layout"
 )
@@ -70,7 +70,7 @@ func (t *Table) LockKeys() []int64 {
 // CheckName refuses a migration whose version the table has under another name.
 func (t *Table) CheckName(version int64) error {
 	id, m := t.rows[version], t.directory.Find(version)
-	if id == "" || m == nil || t.Tool.id == nil || t.Tool.id(m) == id || m.Name == engine.SquashedName {
+	if id == "" || m == nil || t.Tool.id == nil || t.Tool.id(m) == id || m.Name == newfile.SquashedName {
 		return nil
 	}
 	return fmt.Errorf("%w: %v has %q, and the directory has %s under that number: "+

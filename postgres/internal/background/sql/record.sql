@@ -119,7 +119,7 @@ BEGIN
         worker TEXT, pid INTEGER, seen_at TIMESTAMPTZ, lease_until TIMESTAMPTZ,
         variables TEXT, opaque BOOLEAN NOT NULL DEFAULT false);
       PERFORM set_config('citus.enable_ddl_propagation', item, true) WHERE item <> '';
-      INCLUDE guard.sql
+      INCLUDE keep_order.sql
       -- Whoever may read or write the versions may do the same with the work.
       FOR item IN SELECT format('GRANT %s ON %s TO %s', privilege_type, PAWL_WORK_NAME,
           coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))

@@ -14,15 +14,15 @@ func (s Site) versions() string {
 	return s.Dialect.QuoteName(s.Schema) + "." + s.Dialect.QuoteName(s.Ledger.Tables[0].Name)
 }
 
-// Guard returns the statement that puts the sign there. It follows each write to the version table,
+// Sign returns the statement that puts the sign there. It follows each write to the version table,
 // in the same transaction, while the table of jobs exists.
-func (s Site) Guard() string {
+func (s Site) Sign() string {
 	signed := fmt.Sprintf(s.Join, "'"+sqlledger.WorkSign+"'", "REPLACE(checksum, ' ', ' "+sqlledger.WorkSign+"')")
 	return fmt.Sprintf("UPDATE %s SET checksum = %s WHERE version >= 0 AND checksum NOT LIKE '%s%%' "+
 		"AND version IN (SELECT version FROM %s)", s.versions(), signed, sqlledger.WorkSign, s.Table())
 }
 
-func (s Site) unguard() string {
+func (s Site) unsign() string {
 	return fmt.Sprintf("UPDATE %s SET checksum = REPLACE(checksum, '%s', '') WHERE version >= 0 AND checksum LIKE '%[2]s%%'",
 		s.versions(), sqlledger.WorkSign)
 }
