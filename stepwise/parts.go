@@ -22,16 +22,16 @@ type part struct {
 }
 
 // cut divides a section into parts. There is only one if the section can run in one transaction. It
-// sets each statement's Kind to the kind that the backend gives it. marked says whether the section
+// sets each statement's Kind to the kind that the backend gives it. noTransaction says whether the section
 // asks to run with no transaction.
-func cut(statements []sqltext.Statement, backend driver.Backend, marked bool) ([]part, error) {
-	c := cutter{statements: statements, commitsImplicitly: !backend.TransactionalDDL, marked: marked}
+func cut(statements []sqltext.Statement, backend driver.Backend, noTransaction bool) ([]part, error) {
+	c := cutter{statements: statements, commitsImplicitly: !backend.TransactionalDDL, noTransaction: noTransaction}
 
 	// Other tools open a transaction around a file, which a lone COMMIT ends.
 	first := slices.IndexFunc(statements, func(s sqltext.Statement) bool {
 		return !isSent(s) || s.Kind == sqltext.NonTransactional
 	})
-	c.inTransaction = !marked && (first < 0 || statements[first].Kind == sqltext.Commit)
+	c.inTransaction = !noTransaction && (first < 0 || statements[first].Kind == sqltext.Commit)
 
 	for i := range statements {
 		class := backend.Classify(statements[i])
@@ -44,9 +44,9 @@ func cut(statements []sqltext.Statement, backend driver.Backend, marked bool) ([
 }
 
 type cutter struct {
-	statements                []sqltext.Statement
-	commitsImplicitly, marked bool
-	parts                     []part
+	statements                       []sqltext.Statement
+	commitsImplicitly, noTransaction bool
+	parts                            []part
 
 	// start is where the open part begins, and hasWork is whether that part holds
 	// more than settings.
@@ -66,7 +66,7 @@ type cutter struct {
 
 func (c *cutter) take(i int, class driver.Class) error {
 	s := c.statements[i]
-	c.joined = c.joined || class.Joins && !c.marked
+	c.joined = c.joined || class.Joins && !c.noTransaction
 	switch last := len(c.parts) - 1; {
 	case class.Follows && c.start == i && last >= 0 && c.parts[last].bare != nil:
 		c.parts[last].end, c.parts[last].bare.Repeatable, c.start = i+1, false, i+1
@@ -76,7 +76,7 @@ func (c *cutter) take(i int, class driver.Class) error {
 		c.hasWork = true
 	case s.Kind == sqltext.Begin:
 		// A BEGIN within a transaction either commits that one, or does nothing.
-		if c.commitsImplicitly && c.hasWork || c.marked && !c.inTransaction {
+		if c.commitsImplicitly && c.hasWork || c.noTransaction && !c.inTransaction {
 			c.close(i)
 		}
 		if c.inTransaction, c.begun = true, true; class.Isolation != "" {
@@ -96,7 +96,7 @@ func (c *cutter) take(i int, class driver.Class) error {
 	case s.Kind == sqltext.NonTransactional && c.inTransaction && !c.commitsImplicitly:
 		return s.Refuse("this statement cannot run inside a transaction, and the file has opened one").
 			Advise("move it after the COMMIT")
-	case s.Kind == sqltext.NonTransactional, c.marked && !c.inTransaction:
+	case s.Kind == sqltext.NonTransactional, c.noTransaction && !c.inTransaction:
 		c.close(i)
 		c.parts = append(c.parts, part{first: c.start, end: i + 1, bare: new(class)})
 		c.start, c.begun, c.joined = i+1, false, false
@@ -123,7 +123,7 @@ func (c *cutter) finish() []part {
 	if len(c.parts) == 0 {
 		return []part{{end: end, isolation: c.isolation}}
 	}
-	if c.hasWork || c.marked || c.parts[len(c.parts)-1].bare != nil {
+	if c.hasWork || c.noTransaction || c.parts[len(c.parts)-1].bare != nil {
 		c.close(end)
 	}
 	c.parts[len(c.parts)-1].end = end

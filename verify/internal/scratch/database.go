@@ -132,7 +132,7 @@ func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client 
 		db.inner = client(db.pool)
 	}
 	// This comes before the setup, which may take a role that cannot create a schema.
-	return db.conn.PgConn().Exec(ctx, createOwnSchema+db.shared.installGuard()+installSQL()).Close()
+	return db.conn.PgConn().Exec(ctx, createOwnSchema+db.shared.installRoleCheck()+installSQL()).Close()
 }
 
 // Driver returns the driver through which a policy migrates the database.
@@ -172,8 +172,8 @@ func (db postgresBackend) prepare(ctx context.Context, statements []sqltext.Stat
 		}
 		sql := statement.SQL
 		alone := part{steps: []step{{statements: []sqltext.Statement{statement}}}}
-		if db.shared.guard != "" && canRunInTransaction(alone) {
-			sql += "\n;" + callGuard
+		if db.shared.check != "" && canRunInTransaction(alone) {
+			sql += "\n;" + callRoleCheck
 		}
 		if err := db.conn.PgConn().Exec(ctx, sql).Close(); err != nil {
 			if refused, ok := errors.AsType[*pgconn.PgError](err); ok && refused.Code == sharedRoleCode {

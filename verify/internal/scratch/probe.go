@@ -20,7 +20,7 @@ var probeSQL string
 // notice needs no round trip, and passes through the driver untouched.
 const observationCode = "PV001"
 
-// ownSchema holds the probe and the guard. They cannot be temporary, nor keep
+// ownSchema holds the probe and the role check. They cannot be temporary, nor keep
 // their state in settings, since the driver ends the session after each file.
 const ownSchema = "pawl_verify"
 
@@ -106,9 +106,9 @@ func namesIn(words sqlwords.Words) []string {
 	return slices.Compact(names)
 }
 
-func (p probe) statement(mark int) sqltext.Statement {
+func (p probe) statement(serial int) sqltext.Statement {
 	return own(fmt.Sprintf("INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
-		mark, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.unstamped, p.replaces,
+		serial, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.unstamped, p.replaces,
 		p.everything, p.recount, p.closing, p.restart))
 }
 

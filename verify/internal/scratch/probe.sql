@@ -10,7 +10,7 @@ CREATE UNLOGGED TABLE pawl_verify.clock ();
 -- driver like the file's own code, after which it has to clean the session at some cost. The rows
 -- are never updated: that would leave a chain of versions that grows as long as the transaction lasts.
 CREATE UNLOGGED TABLE pawl_verify.probes (
-	mark int,
+	serial int,
 	names name[],       -- the words of the statement before this probe
 	ahead name[],       -- those of the one after it, if that may take a name away
 	locks boolean,      -- it may have changed any table that is locked, and not only those that it names
@@ -242,7 +242,7 @@ BEGIN
 		locked := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND pg_stat_get_xact_numscans(oid) > 0);
 	END IF;
 	RAISE INFO USING ERRCODE = '$CODE', MESSAGE = json_build_object(
-		'mark', NEW.mark, 'clock', counts[1], 'everything', everything, 'unchanged', unchanged::int8[],
+		'serial', NEW.serial, 'clock', counts[1], 'everything', everything, 'unchanged', unchanged::int8[],
 		'roots', (relations || functions || types || CASE WHEN rest THEN '{0}'::oid[] END)::int8[],
 		'tables', (SELECT json_agg(json_build_object('id', id::int8, 'lock', strength, 'file', pg_relation_filenode(id)::int8, 'scans', pg_stat_get_xact_numscans(id)))
 			FROM (SELECT id, max(strength) FROM unnest(locked || relations || unchanged, modes) l(id, strength)

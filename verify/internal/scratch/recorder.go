@@ -18,7 +18,7 @@ import (
 
 // observation is the start of a probe's answer. The rows that describe objects follow it.
 type observation struct {
-	Mark       int
+	Serial     int
 	Clock      int64
 	Everything bool
 
@@ -58,7 +58,7 @@ type recorder struct {
 	// freed is set once a statement of the upgrade may have freed an object's name.
 	freed bool
 
-	// sent counts the probes. awaited holds those that have not answered yet, by their marks.
+	// sent counts the probes. awaited holds those that have not answered yet, by their serial numbers.
 	sent    int
 	awaited map[int]probe
 	err     error
@@ -131,11 +131,11 @@ func (r *recorder) record(message []byte) error {
 	if err := json.Unmarshal(rows[0], &seen); err != nil {
 		return err
 	}
-	p, ok := r.awaited[seen.Mark]
+	p, ok := r.awaited[seen.Serial]
 	if !ok {
-		return fmt.Errorf("observation %d was not expected", seen.Mark)
+		return fmt.Errorf("observation %d was not expected", seen.Serial)
 	}
-	delete(r.awaited, seen.Mark)
+	delete(r.awaited, seen.Serial)
 
 	found := map[uint32][]*schema.Object{}
 	for _, row := range rows[1:] {

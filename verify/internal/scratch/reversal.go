@@ -30,8 +30,8 @@ type trial struct {
 	version       int64
 	down, leftOut []sqltext.Statement
 
-	// mark is the mark of the trial's probe.
-	mark int
+	// serial is the serial number of the trial's probe.
+	serial int
 }
 
 const (
@@ -67,7 +67,7 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 		last.include(probeAfter(nil, sqlwords.Of(statement)))
 	}
 	inPlace := driver.Background{Scope: driver.DownScope, InPlace: true}
-	t.mark = db.recorder.sent
+	t.serial = db.recorder.sent
 	first := append([]sqltext.Statement{own(beginTrial)}, t.down...)
 	steps := []step{{Step: driver.Step{Name: up.Name, Version: up.Version, Background: inPlace}, statements: first}, up}
 	if !slices.ContainsFunc(t.down, mayOutlast) && !slices.ContainsFunc(up.statements, isMarked) {
@@ -100,7 +100,7 @@ func (db *Database) afterFailedTrial(failed part) part {
 func (r *recorder) noteFailure(t *trial, err error) {
 	const pendingChecks, tooManyLocks = "55006", "53200"
 
-	delete(r.awaited, t.mark)
+	delete(r.awaited, t.serial)
 	refused, _ := errors.AsType[*driver.StatementError](err)
 	switch refused.Code {
 	case driver.CodeRefusesTransaction, driver.CodeEndsTransaction, driver.CodeUncommittedEnumValue:

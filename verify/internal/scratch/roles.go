@@ -26,8 +26,8 @@ const sharedRoleCode = "PV002"
 type sharedRoles struct {
 	names []string
 
-	// guard is a quoted PL/pgSQL body that fails if its transaction has changed one of the roles.
-	guard string
+	// check is a quoted PL/pgSQL body that fails if its transaction has changed one of the roles.
+	check string
 }
 
 // stateOfRoles is a digest of the roles whose OIDs are in $IDS. It leaves out
@@ -41,9 +41,9 @@ const stateOfRoles = `(SELECT pg_catalog.md5(pg_catalog.string_agg(fact, ',' ORD
 	UNION ALL SELECT s::text FROM pg_catalog.pg_db_role_setting s
 		WHERE setrole = ANY ($IDS) OR setrole = 0 AND setdatabase = 0) facts(fact))`
 
-// roleGuard compares the roles only if this session has written to their catalogs, so
+// roleCheck compares the roles only if this session has written to their catalogs, so
 // that a change by another session does not fail it. Only pg_authid shows a new password.
-const roleGuard = `$guard$ BEGIN
+const roleCheck = `$check$ BEGIN
 	IF EXISTS (SELECT FROM pg_catalog.unnest(
 		'{pg_authid, pg_auth_members, pg_db_role_setting, pg_shdescription}'::regclass[]) id WHERE
 		pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) +
@@ -57,7 +57,7 @@ const roleGuard = `$guard$ BEGIN
 		END IF;
 	END IF;
 	RETURN NULL;
-END $guard$`
+END $check$`
 
 func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ error) {
 	var ids, digest string
@@ -69,7 +69,7 @@ func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ 
 	state := strings.ReplaceAll(stateOfRoles, "$IDS", ids)
 	err := conn.QueryRow(ctx, "SELECT "+state).Scan(&digest)
 	filler := strings.NewReplacer("$STATE", state, "$DIGEST", digest, "$IDS", ids, "$CODE", sharedRoleCode)
-	roles.guard = filler.Replace(roleGuard)
+	roles.check = filler.Replace(roleCheck)
 	return roles, err
 }
 
@@ -123,29 +123,30 @@ func (r sharedRoles) listedIn(words sqlwords.Words) bool {
 	return false
 }
 
-// callGuard is an INSERT for the same reason as a probe is.
-const callGuard = "INSERT INTO pawl_verify.guards DEFAULT VALUES"
+// callRoleCheck is an INSERT for the same reason as a probe is.
+const callRoleCheck = "INSERT INTO pawl_verify.role_checks DEFAULT VALUES"
 
-// installGuard returns the SQL that installs the guard as a trigger, or "" if there is no guard.
-func (r sharedRoles) installGuard() string {
-	if r.guard == "" {
+// installRoleCheck returns the SQL that installs the role check as a trigger, or "" if there is no role check.
+func (r sharedRoles) installRoleCheck() string {
+	if r.check == "" {
 		return ""
 	}
-	return "CREATE FUNCTION pawl_verify.guard() RETURNS trigger LANGUAGE plpgsql AS " + r.guard + `;
-		CREATE UNLOGGED TABLE pawl_verify.guards ();
-		CREATE TRIGGER guard BEFORE INSERT ON pawl_verify.guards FOR EACH ROW EXECUTE FUNCTION pawl_verify.guard();
-		ALTER TABLE pawl_verify.guards ENABLE ALWAYS TRIGGER guard;
-		GRANT INSERT ON pawl_verify.guards TO PUBLIC;`
+	return "CREATE FUNCTION pawl_verify.role_check() RETURNS trigger LANGUAGE plpgsql AS " + r.check + `;
+		CREATE UNLOGGED TABLE pawl_verify.role_checks ();
+		CREATE TRIGGER role_check BEFORE INSERT ON pawl_verify.role_checks
+			FOR EACH ROW EXECUTE FUNCTION pawl_verify.role_check();
+		ALTER TABLE pawl_verify.role_checks ENABLE ALWAYS TRIGGER role_check;
+		GRANT INSERT ON pawl_verify.role_checks TO PUBLIC;`
 }
 
-// guarded adds the guard to the end of a part. The guard needs a transaction. A part that
+// withRoleCheck adds the role check to the end of a part. The role check needs a transaction. A part that
 // runs outside one is given one only if it runs code and can do so in a transaction,
 // since some mistakes show only outside a transaction.
-func (r sharedRoles) guarded(p part) part {
-	if r.guard == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
+func (r sharedRoles) withRoleCheck(p part) part {
+	if r.check == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
 		return p
 	}
-	guard := sqltext.Statement{File: "guarding the scratch server's roles", SQL: callGuard}
-	p.bare, p.steps = false, append(slices.Clip(p.steps), step{statements: []sqltext.Statement{guard}})
+	check := sqltext.Statement{File: "checking the scratch server's roles", SQL: callRoleCheck}
+	p.bare, p.steps = false, append(slices.Clip(p.steps), step{statements: []sqltext.Statement{check}})
 	return p
 }
