@@ -183,7 +183,8 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 		s.add(Creates, add, "NOT VALID")
 	case !hasRows:
 		s.add(Creates, add).Blocks = p.checksDomain(table)
-		if p.old(table) == nil && p.fates[table.Key()] != setAside && !p.repeatsKey(now) && s.round != afterRows {
+		if p.old(table) == nil && p.fates[table.Key()] != setAside && !p.repeatsKey(now) && s.round != afterRows &&
+			!p.wouldRenameNotNull(now) {
 			p.offer(s, table, p.to.needs(now))
 		}
 	case strings.HasSuffix(c.Clause, " NOT ENFORCED"):
@@ -335,4 +336,13 @@ func (p *planner) dressIndex(s *step, table, old, now *schema.Object) {
 	} else if was.Clustered && !slices.ContainsFunc(p.to.parts[table], isClustered) {
 		s.add(Alters, alterTable(table), "SET WITHOUT CLUSTER")
 	}
+}
+
+// wouldRenameNotNull reports whether a primary key is on a column that only inherits its NOT NULL. Within
+// CREATE TABLE, PostgreSQL 18 would give the column one of its own, under another name.
+func (p *planner) wouldRenameNotNull(key *schema.Object) bool {
+	return key.Constraint.Is(schema.PrimaryKey) && slices.ContainsFunc(key.Columns(), func(name string) bool {
+		column := p.to.column(p.to.parents[key], name)
+		return column.Column.NotNullName != "" && !column.Column.NotNullOwn && p.source(column) != nil
+	})
 }

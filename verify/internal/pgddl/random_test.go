@@ -109,7 +109,7 @@ func (db *database) edit(random *rand.Rand, count int) (taken string) {
 // PAWL_SEEDS=1-500 runs a longer series.
 func TestRandomSchemas(t *testing.T) {
 	t.Parallel()
-	low, high, _ := strings.Cut(cmp.Or(os.Getenv("PAWL_SEEDS"), "1-12"), "-")
+	low, high, _ := strings.Cut(cmp.Or(os.Getenv("PAWL_SEEDS"), "1-14"), "-")
 	first, err := strconv.ParseUint(low, 10, 64)
 	require.NoError(t, err)
 	last, err := strconv.ParseUint(high, 10, 64)

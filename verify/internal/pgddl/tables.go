@@ -87,7 +87,8 @@ func (p *planner) createTable(s *step, now *schema.Object) {
 	for _, parent := range now.Inherits() {
 		p.awaitOldPartitions(s, parent, now)
 		for _, column := range p.from.columns(p.old(p.to.Relation(parent))) {
-			if own := p.to.column(now, column.Local); own != nil && !own.Derived && own.Type != column.Type {
+			own := p.to.column(now, column.Local)
+			if own != nil && !own.Derived && (own.Type != column.Type || slices.ContainsFunc(p.from.needs(column), p.goes)) {
 				s.follow(p.step(dropped, column))
 				p.step(dropped, column).follow(p.step(copied, when(p.fates[now.Key()] == setAside, now)))
 			}
