@@ -210,9 +210,8 @@ func (t Table) assignments(change driver.Change) string {
 func (t Table) row(change driver.Change) []string {
 	checksum, minBuild, note := t.values(change)
 	record := change.Record
-	row := []string{
-		strconv.FormatInt(record.Version, 10), t.flavor.Dialect.QuoteText(record.Name), t.flavor.Now, checksum, minBuild, note,
-	}
+	version, name := strconv.FormatInt(record.Version, 10), t.flavor.Dialect.QuoteText(record.Name)
+	row := []string{version, name, t.flavor.Now, checksum, minBuild, note}
 	if t.accountant == nil {
 		return row
 	}

@@ -25,10 +25,6 @@ var (
 
 func wordsOf(sql string) sqlwords.Words { return sqlwords.Of(sqltext.Statement{SQL: sql}) }
 
-func asksSurroundings(words sqlwords.Words) bool {
-	return words.Has(surroundings...) || words.HasPhrase("version", "(")
-}
-
 var factsOfTheServer = []string{
 	"current_database", "current_catalog", "pg_roles", "pg_user", "pg_authid", "to_regrole", "pg_has_role",
 	"pg_database", "pg_settings", "pg_available_extensions", "pg_tablespace",
@@ -37,20 +33,22 @@ var factsOfTheServer = []string{
 // refuseConditions finds a statement that would do something else on another server, or in another month.
 // A second run agrees with the first about it, and it may leave no row to suspect.
 func (s *squashing) refuseConditions(original built) error {
-	var routines []string
+	var known definitions
 	for _, m := range s.replaced {
 		if len(m.Files) == 0 {
 			continue
 		}
 		for _, statement := range m.Up.Statements {
 			if name, body := routineOf(statement); name != "" {
-				if isConditional(body, routines) {
-					routines = append(routines, name)
-				}
+				known.add(name, body)
 				continue
+			} else if statement.StartsWith(dialect, "create") {
+				if words := sqlwords.Of(statement); len(words) > 5 && words[:5].Has("view") && words.Has("select") {
+					known.add(words.After("view")[0], words)
+				}
 			}
 			place := fmt.Sprintf("%s:%d", m.Files[0], statement.Line)
-			if s.dependsOnConditions(statement, original.contents, routines) && !slices.Contains(s.Freeze, place) &&
+			if s.dependsOnConditions(statement, original.contents, known) && !slices.Contains(s.Freeze, place) &&
 				!strings.Contains(s.Prologue, statement.Unbound().SQL) {
 				return fmt.Errorf("%w: what the statement at %s does depends on the server or the date: "+
 					"copy it into a --prologue, or pass --freeze %[2]s to keep what it does here, "+
@@ -61,35 +59,53 @@ func (s *squashing) refuseConditions(original built) error {
 	return nil
 }
 
-func (s *squashing) dependsOnConditions(statement sqltext.Statement, seeded contents, routines []string) bool {
+func (s *squashing) dependsOnConditions(statement sqltext.Statement, seeded contents, known definitions) bool {
 	words := sqlwords.Of(statement)
 	isNamed := func(table *tableRows) bool { return words.Has(localName(table.name)) }
 	isFrozen := func(table *tableRows) bool { return isNamed(table) && matches(s.Freeze, table.name, "") }
 	switch {
 	case statement.StartsWith(dialect, "do", "select", "call"):
-		return isConditional(words, routines)
+		return known.isConditional(words)
 	case words.HasPhrase("for", "values"):
 		return words.Has(clock...)
 	case slices.ContainsFunc(seeded.tables, isFrozen):
 		return false
 	case statement.StartsWith(dialect, "insert", "merge", "with"):
-		return isConditional(words, routines)
+		return known.isConditional(words)
 	case statement.StartsWith(dialect, "update", "delete"):
-		return isConditional(words, routines) && slices.ContainsFunc(seeded.tables, isNamed)
+		return known.isConditional(words) && slices.ContainsFunc(seeded.tables, isNamed)
 	}
 	isFilledByQuery := statement.HasPrefix(dialect, "create", "table") && words.HasPhrase("as", "select")
-	return isFilledByQuery && isConditional(words, routines)
+	return isFilledByQuery && known.isConditional(words)
 }
 
-// isConditional reports whether code chooses by its surroundings, builds SQL from them or the
-// clock, or calls one of the routines that do.
-func isConditional(words sqlwords.Words, routines []string) bool {
-	asks := asksSurroundings(words) || words.Has(factsOfTheServer...)
+// definitions holds the names of the routines and views that read their surroundings, and of the
+// routines that choose by them.
+type definitions struct{ asking, choosing []string }
+
+func (d *definitions) add(name string, body sqlwords.Words) {
+	if d.asks(body) {
+		d.asking = append(d.asking, name)
+	}
+	if d.isConditional(body) {
+		d.choosing = append(d.choosing, name)
+	}
+}
+
+func (d *definitions) asks(words sqlwords.Words) bool {
+	return words.Has(surroundings...) || words.Has(factsOfTheServer...) || words.HasPhrase("version", "(") ||
+		words.Has(d.asking...)
+}
+
+// isConditional reports whether code chooses by its surroundings, copies them from the catalog, builds SQL
+// from them or the clock, or calls one of the routines that do.
+func (d *definitions) isConditional(words sqlwords.Words) bool {
 	copiesFacts := words.Has(factsOfTheServer...) && words.Has("insert", "create") && words.Has("from")
 	buildsSQL := words.Has("execute") && !words.HasPhrase("execute", "function") &&
 		!words.HasPhrase("execute", "procedure")
-	return copiesFacts || asks && words.Has("if", "case", "where") || buildsSQL && (asks || words.Has(clock...)) ||
-		slices.ContainsFunc(routines, func(name string) bool { return words.HasPhrase(name, "(") })
+	return copiesFacts || d.asks(words) && (buildsSQL || words.Has("if", "case", "where")) ||
+		buildsSQL && words.Has(clock...) ||
+		slices.ContainsFunc(d.choosing, func(name string) bool { return words.HasPhrase(name, "(") })
 }
 
 // routineOf returns the name and the words of the function or procedure that a statement creates, if it does.

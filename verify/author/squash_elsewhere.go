@@ -32,6 +32,7 @@ var otherAnswers = map[string]string{
 	"getpgusername()": otherName, "current_schema": otherName,
 
 	"current_setting()": otherText, "version()": otherText, "pg_read_file()": otherText,
+	"timeofday()":        otherText,
 	"inet_server_port()": otherPort, "inet_server_addr()": otherHost, "inet_client_addr()": otherHost,
 }
 

@@ -191,6 +191,10 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			author.SquashOptions{FreezeVars: true}, "'test'"},
 		"a row for another environment": {"INSERT INTO t (id) SELECT 1 WHERE current_setting('app.env', true) = 'dev';",
 			"2_b.sql:1 does depends on the server", author.SquashOptions{Freeze: []string{"2_b.sql:1"}}, "CREATE TABLE"},
+		"a setting behind a function and a view": {`CREATE FUNCTION env() RETURNS text RETURN current_setting('a.b', true);
+			CREATE VIEW here AS SELECT env() AS name;
+			INSERT INTO t (id) SELECT 1 FROM here WHERE name = 'dev';`,
+			"2_b.sql:3 does depends on the server", author.SquashOptions{Freeze: []string{"2_b.sql:3"}}, "CREATE TABLE"},
 		"a grant to a role that may exist": {
 			"DO $$ BEGIN IF to_regrole('absent') IS NOT NULL THEN GRANT SELECT ON t TO absent; END IF; END $$;",
 			"2_b.sql:1 does depends on the server", author.SquashOptions{Freeze: []string{"2_b.sql:1"}}, "CREATE TABLE"},
