@@ -24,8 +24,10 @@ func TestWhatARemadeObjectLacksIsBlamedOnItsNewDefinition(t *testing.T) {
 		"CREATE TYPE mood AS ENUM ('low', 'high'); CREATE VIEW pair AS SELECT 1 AS a, 2 AS b;",
 		"ALTER TYPE mood RENAME TO old;\nCREATE TYPE mood AS ENUM ('low');\nDROP TYPE old;\n"+
 			"DROP VIEW pair;\nCREATE VIEW pair AS SELECT 1 AS a;",
+		"CREATE TYPE next AS ENUM ('flat');\nDROP TYPE mood;\nALTER TYPE next RENAME TO mood;",
 	)))
-	assert.Equal(t, []string{"compatible 0002_step.sql:2", "compatible 0002_step.sql:5"}, found(report))
+	assert.Equal(t, []string{"compatible 0002_step.sql:2", "compatible 0002_step.sql:5", "compatible 0003_step.sql:1"},
+		found(report))
 }
 
 func TestAColumnThatIsAddedAgainGetsTheFixOfANewOne(t *testing.T) {

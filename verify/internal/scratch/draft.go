@@ -124,6 +124,12 @@ func (d *draft) creditRemakers(u rehearsal.Upgrade) {
 	for old, now := range d.renamed {
 		formerly[now] = old
 	}
+	createdAs := map[uint32]schema.Key{}
+	for key, edits := range d.edits {
+		if made := edits[0].Object; made != nil && made.Parent == "" && d.before[made.Root] == nil {
+			createdAs[made.Root] = key
+		}
+	}
 	for i, change := range u.Changes {
 		parent := u.After.Relation(cmp.Or(change.Before, change.After).Parent)
 		if parent == nil || u.Before[parent.Key()] == nil {
@@ -140,7 +146,7 @@ func (d *draft) creditRemakers(u rehearsal.Upgrade) {
 			continue
 		}
 		remaker := edits[gone+1].Statement
-		if earlier := d.edits[formerly[parent.Key()]]; len(earlier) > 0 {
+		if earlier := d.edits[cmp.Or(formerly[parent.Key()], createdAs[parent.Root])]; len(earlier) > 0 {
 			remaker = earlier[0].Statement
 		}
 		if last := change.Edits[len(change.Edits)-1]; last.Statement == edits[gone].Statement ||
