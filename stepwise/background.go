@@ -86,6 +86,17 @@ func (s *section) readBackground(m *migration, backend driver.Backend) (err erro
 	return err
 }
 
+// checkAfter refuses a mistyped pawl:after, which would otherwise wait for nothing.
+func (p *planner) checkAfter(s *section) error {
+	for _, version := range s.background.After {
+		if p.find(version) == nil && p.history.find(version) == nil {
+			return source.Errorf(s.File, 0, "there is no migration %d: %w", version,
+				advice.Of("give pawl:after the number of the migration whose work this one needs"))
+		}
+	}
+	return nil
+}
+
 // awaitOwnWork makes a down wait for its migration's background work. Work that is paused or has
 // failed is given up instead, unless the down may change rows: it would then undo a change in rows
 // that never had it.

@@ -91,6 +91,9 @@ func (p *planner) apply(ctx context.Context, m *migration) error {
 	if err != nil {
 		return err
 	}
+	if err := p.checkAfter(s); err != nil {
+		return err
+	}
 	record := driver.Record{Version: m.Version, Name: m.Name, MinBuild: s.minBuild}
 	finished := record
 	finished.Checksum = s.checksum

@@ -8,26 +8,37 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// checkTriggers refuses a statement whose triggers change what its later batches would find.
+// checkTriggers refuses a statement whose triggers, at any depth, change what its later batches would find.
 func (s Site) checkTriggers(c *Catalog, m marked, key []Column, reads func(table string) bool) error {
 	source := nameOf(m.change.Table)
 	isKey := func(name string) bool {
 		return slices.ContainsFunc(key, func(c Column) bool { return slices.ContainsFunc(c.Names(), equalTo(name)) })
 	}
-	for _, text := range c.triggers[nameOf(m.change.Target)] {
-		body := bodyIfFired(slices.Collect(s.Tokens(text)), m.change)
+	var bodies []sqlparse.Cursor
+	fired := map[string]bool{}
+	fire := func(table, verb string, assigned []string) {
+		for _, text := range c.triggers[table] {
+			if body := bodyIfFired(slices.Collect(s.Tokens(text)), verb, assigned); body != nil && !fired[table+text] {
+				bodies, fired[table+text] = append(bodies, body), true
+			}
+		}
+	}
+	fire(nameOf(m.change.Target), m.change.Verb, m.change.Assigned)
+	for i, own := 0, len(bodies); i < len(bodies); i++ {
+		body := bodies[i]
 		for previous := (sqltext.Token{}); len(body) > 0; previous = body.Next() {
 			verb, table, rest := s.writeAt(body)
 			var assigned []string
-			if ahead := body; m.change.Verb == "update" && previous.IsAny("set", ",") && ahead.Accept("new", ".") {
+			if ahead := body; i < own && m.change.Verb == "update" && previous.IsAny("set", ",") &&
+				ahead.Accept("new", ".") {
 				if name := ahead.Identifier(); ahead.AtAny("=", ":", ":=") {
 					assigned = []string{name}
 				}
-			} else if verb == "update" && table == source && rest.Accept("set") {
+			} else if verb == "update" && rest.Accept("set") {
 				assigned = assignedIn(rest)
 			}
-			switch {
-			case slices.ContainsFunc(assigned, isKey):
+			switch fire(table, verb, assigned); {
+			case (table == source || verb == "") && slices.ContainsFunc(assigned, isKey):
 				return refused(m.Statement, "a trigger changes the key that the batches go by, "+
 					"so a row could be reached twice or not at all")
 			case table == "":
@@ -41,16 +52,16 @@ func (s Site) checkTriggers(c *Catalog, m marked, key []Column, reads func(table
 }
 
 // bodyIfFired returns what follows a trigger's event, or nil if the statement does not set it off.
-func bodyIfFired(c sqlparse.Cursor, change *sqlparse.RowChange) sqlparse.Cursor {
+func bodyIfFired(c sqlparse.Cursor, verb string, assigned []string) sqlparse.Cursor {
 	for len(c) > 0 && !c.AtAny("insert", "update", "delete") {
 		c.Next()
 	}
-	if !c.Accept(change.Verb) {
+	if !c.Accept(verb) {
 		return nil
 	}
 	fires := !c.Accept("of")
 	for len(c) > 0 && !c.At("on") {
-		fires = slices.ContainsFunc(change.Assigned, equalTo(c.Next().Value())) || fires
+		fires = slices.ContainsFunc(assigned, equalTo(c.Next().Value())) || fires
 	}
 	if !fires {
 		return nil

@@ -57,3 +57,21 @@ func TestAFailureHidesTheValueThatTheMigrationWasGiven(t *testing.T) {
 	require.ErrorContains(t, err, "Incorrect integer value")
 	assert.NotContains(t, err.Error(), "hunter2")
 }
+
+func TestATriggerBehindATriggerCountsToo(t *testing.T) {
+	t.Parallel()
+	d := onSQLite(t)
+	d.exec("CREATE TABLE log (n integer)", "CREATE TRIGGER a AFTER UPDATE ON t BEGIN INSERT INTO log VALUES (1); END",
+		"CREATE TRIGGER b AFTER INSERT ON log BEGIN UPDATE other SET n = n + 1; END")
+	_, err := d.migrator(numbered(mark + "UPDATE t SET n = (SELECT n FROM other)")).Migrate(d.Context())
+	require.ErrorContains(t, err, "it reads other")
+}
+
+func TestAfterMustNameAMigration(t *testing.T) {
+	t.Parallel()
+	d := onSQLite(t)
+	_, err := d.migrator(source.Memory(map[string]string{
+		"10_fill.sql": increment, "20_use.sql": "-- pawl:after 11\nSELECT 1",
+	})).Migrate(d.Context())
+	require.ErrorContains(t, err, "there is no migration 11")
+}

@@ -59,8 +59,10 @@ func wordsOf(statement sqltext.Statement) (words []string) {
 // and where the catalog has the table's definition. A change to a function, a type or a schema leaves no lock at all.
 // If the server keeps no counts, any table that is locked may have been used.
 func footprintsSQL(jobs string, declares bool) string {
-	counts, definitions := "true", `pg_identify_object('pg_class'::regclass, member, 0), ARRAY(
-    SELECT md5(concat((SELECT proname FROM pg_catalog.pg_proc WHERE oid = id), body))
+	counts, definitions := "true", `pg_identify_object('pg_class'::regclass, member, 0),
+  to_regclass((pg_identify_object('pg_class'::regclass, member, 0)).name)::oid, ARRAY(
+    SELECT md5(concat(body, (SELECT ROW(proname, pg_get_function_arguments(oid), pg_get_function_result(oid),
+        proconfig, proisstrict, prosecdef, provolatile) FROM pg_catalog.pg_proc WHERE oid = id)))
     FROM concat(statement, ' ', (`+expand("behind.sql", "", nil)+`)) code,
       CAST(false AS bool) directly,
       LATERAL (`+expand("reach.sql", "", nil)+`) reached WHERE is_function
@@ -114,28 +116,50 @@ func Touched(jobs []driver.Job, before, after Footprints) (touched []driver.Job)
 // Named returns the jobs whose index or new constraint a statement names. If tables is set, it
 // adds those whose table the statement names. It is for the cases that locks do not show: an index
 // that does not exist yet has no lock, and a statement that has failed has released its locks.
-// A block that puts SQL together counts as naming every index and constraint.
 func Named(list []driver.Job, statement sqltext.Statement, tables bool) []driver.Job {
 	statement = statement.Written()
-	depth := 0
-	if statement.StartsWith(dialect, "do", "call", "select") {
-		depth = math.MaxInt
+	isBlock := statement.StartsWith(dialect, "do")
+	words, quoted := namesIn(statement.SQL, 0), namesIn(statement.SQL, math.MaxInt)
+	if isBlock {
+		words = quoted
 	}
-	words := map[string]bool{}
-	for token := range sqlparse.Code(dialect, statement.SQL, depth) {
-		if token.IsName() {
-			words[token.Name()] = true
-		}
-	}
-	isDynamic := words["execute"] && statement.StartsWith(dialect, "do")
+	has := func(some ...string) bool { return slices.ContainsFunc(some, func(w string) bool { return words[w] }) }
+	// Code that looks in the catalog, or catches errors, can depend on a table's schema and hold no lock on it.
+	looks := isBlock && has("exception") || has("information_schema", "pg_attribute", "pg_class", "pg_constraint",
+		"pg_index", "pg_indexes", "pg_stat_user_indexes")
 	return jobs.Where(list, func(job driver.Job) bool {
-		m, _ := parse(job.Statement)
-		if m.Kind == dropIndex || m.Kind == reindex {
-			m.Name = lastName(m.Relation)
+		namesTable := func(words map[string]bool) bool {
+			return slices.ContainsFunc(job.Tables, func(table string) bool { return words[lastName(table)] })
 		}
-		return m.Name != "" && m.Kind != setNotNull && words[m.Name] || isDynamic && !jobs.InBatches(job, dialect) ||
-			tables && slices.ContainsFunc(job.Tables, func(table string) bool { return words[lastName(table)] })
+		m, _ := parse(job.Statement)
+		switch {
+		case tables && namesTable(words):
+			return true
+		case has("setval") && namesTable(quoted):
+			return true // A rollback would not take it back.
+		case jobs.InBatches(job, dialect):
+			return false
+		case looks && namesTable(quoted), isBlock && has("execute"):
+			return true
+		case m.Kind == dropIndex || m.Kind == reindex:
+			return quoted[lastName(m.Relation)]
+		case m.Name == "":
+			// The server has yet to choose a name.
+			return AddsIndex(job) && has("index") && has("drop", "alter", "exists")
+		}
+		return m.Kind != setNotNull && quoted[m.Name]
 	})
+}
+
+// namesIn returns the names in some SQL, and in its strings to the given depth.
+func namesIn(sql string, depth int) map[string]bool {
+	names := map[string]bool{}
+	for token := range sqlparse.Code(dialect, sql, depth) {
+		if token.IsName() {
+			names[token.Name()] = true
+		}
+	}
+	return names
 }
 
 // AddsIndex reports whether a job makes an index or a key.

@@ -42,11 +42,12 @@ func TestAnEarlierReleaseCannotRaiseMapbrokersVersionAheadOfTheWork(t *testing.T
 func TestWorkThatPutsSQLTogetherHoldsUpEveryLaterMigration(t *testing.T) {
 	t.Parallel()
 	const rates = `CREATE TABLE rates AS SELECT 1 AS n; ALTER TABLE rates ADD id serial PRIMARY KEY;
-		CREATE FUNCTION rate() RETURNS int LANGUAGE plpgsql AS $$ DECLARE n int; BEGIN
-			EXECUTE 'SELECT n FROM ra' || 'tes' INTO n; RETURN n; END $$;`
+		CREATE FUNCTION rate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			EXECUTE 'SELECT n FROM ra' || 'tes' INTO NEW.n; RETURN NEW; END $$;
+		CREATE TRIGGER rate BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION rate();`
 	for _, later := range []string{"UPDATE rates SET n = 2", mark + "UPDATE rates SET n = 2"} {
 		d := newDatabase(t)
-		_, err := d.stepwise([]string{orders + rates, mark + "UPDATE orders SET n = rate()", later}).Migrate(t.Context())
+		_, err := d.stepwise([]string{orders + rates, countUp, later}).Migrate(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, "1:3000", d.counts(), later)
 	}
@@ -116,5 +117,60 @@ func TestLaterMigrationWaitsForWhatIsBehindAViewOrADefault(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, "3000", d.text("SELECT sum(n) FROM copy"), "%s; %s", work, later)
 		}
+	}
+}
+
+func TestCodeThatWouldSeeEarlierBatchesIsRefused(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	const setUp = `CREATE TABLE counter AS SELECT 0 AS c;
+		CREATE FUNCTION bump() RETURNS int LANGUAGE sql AS 'UPDATE counter SET c = c + 1 RETURNING 0';
+		CREATE FUNCTION spread() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN UPDATE orders SET n = 0 WHERE id = OLD.id + 1; RETURN NULL; END';
+		CREATE TRIGGER spread AFTER DELETE ON orders FOR EACH ROW EXECUTE FUNCTION spread();
+		CREATE TABLE copy (id int); CREATE TRIGGER once AFTER INSERT ON copy EXECUTE FUNCTION spread();`
+	for work, reason := range map[string]string{
+		"UPDATE orders SET n = total()":                          "runs text as SQL",
+		"UPDATE orders SET n = bump() + (SELECT c FROM counter)": "it reads counter",
+		"INSERT INTO copy SELECT 1 FROM orders":                  "writes once for each statement",
+		"DELETE FROM orders WHERE n = 0":                         "it reads orders",
+	} {
+		_, err := d.stepwise([]string{orders + others + setUp, mark + work}).Migrate(t.Context())
+		require.ErrorContains(t, err, reason)
+	}
+}
+
+func TestLaterMigrationWaitsWhereNoLockShowsTheNeed(t *testing.T) {
+	t.Parallel()
+	const (
+		body  = " RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';"
+		setUp = `CREATE TABLE log (n int); CREATE TABLE sums (n int);
+			CREATE TABLE numbered (id int GENERATED ALWAYS AS IDENTITY, n int);
+			CREATE FUNCTION f(orders)` + body + `CREATE FUNCTION g(a int DEFAULT 1)` + body + `
+			CREATE OPERATOR ### (RIGHTARG = int, FUNCTION = g);
+			CREATE FUNCTION logs() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO log VALUES (1); RETURN NULL; END';
+			CREATE FUNCTION adds() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE sums SET n = n + 1; RETURN NULL; END';
+			CREATE TRIGGER logs AFTER DELETE ON orders FOR EACH ROW EXECUTE FUNCTION logs();
+			CREATE TRIGGER adds AFTER INSERT ON log FOR EACH ROW EXECUTE FUNCTION adds();`
+	)
+	d := newDatabase(t)
+	for work, later := range map[string]string{
+		"UPDATE orders SET n = orders.f":                "ALTER FUNCTION f STRICT",
+		"UPDATE orders SET n = ### n":                   "ALTER FUNCTION g SET a.b = 1",
+		"INSERT INTO numbered (n) SELECT n FROM orders": "SELECT setval('numbered_id_seq', 9000)",
+
+		"UPDATE orders SET n = g()":       "CREATE OR REPLACE FUNCTION g(a int DEFAULT 2)" + body,
+		"DELETE FROM orders WHERE id = 1": "UPDATE sums SET n = 0",
+		"CREATE INDEX ON orders (n)":      "DROP INDEX IF EXISTS orders_n_idx",
+		"CREATE INDEX i ON orders (n)":    "INSERT INTO sums SELECT count(*) FROM pg_indexes WHERE tablename = 'orders'",
+		"ALTER TABLE orders ADD CONSTRAINT u UNIQUE (email)": `DO $$ BEGIN
+			CREATE TABLE c (e text REFERENCES orders (email)); EXCEPTION WHEN OTHERS THEN NULL; END $$`,
+	} {
+		d.text("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+		result, err := d.stepwise([]string{orders + setUp, mark + work, later}, engine.WithBackground()).
+			Migrate(t.Context())
+		require.NoError(t, err, later)
+		require.Len(t, result.Work.Finished, 1, later)
+		require.Empty(t, d.text("SELECT id FROM numbered WHERE id > 9000"))
 	}
 }

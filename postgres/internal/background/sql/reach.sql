@@ -2,7 +2,8 @@
 -- function uses, so this goes by the words of its body. Each comes with the first function on the way to it.
 -- The tables and views that the SQL itself names count only if "directly" is set.
 WITH RECURSIVE reached (id, through, body, is_function) AS (
-  SELECT 0::oid, NULL::oid, code COLLATE "C", false
+  SELECT 0::oid, NULL::oid, concat(code, ' ', string_agg(oprcode::text || '()', ' ')) COLLATE "C", false
+    FROM pg_catalog.pg_operator WHERE oid >= '16384' AND strpos(code, oprname) > 0 AND pg_operator_is_visible(oid)
   UNION
   SELECT named.id, coalesce(through, named.id), named.body COLLATE "C", named.is_function
   FROM reached, regexp_matches(body, '(?:("[^"]+"|\w+)\.)?("[^"]+"|\w+)(\s*\()?', 'g') word,
@@ -12,7 +13,9 @@ WITH RECURSIVE reached (id, through, body, is_function) AS (
     ) w (spelt, schema),
     LATERAL (
       SELECT oid, pronamespace, pg_function_is_visible(oid), coalesce(pg_get_function_sqlbody(oid), prosrc), true
-        FROM pg_catalog.pg_proc WHERE proname = spelt AND word[3] IS NOT NULL
+        FROM pg_catalog.pg_proc WHERE proname = spelt AND (word[3] IS NOT NULL
+          -- A function of a row can be written as if it were a column.
+          OR word[1] IS NOT NULL AND (SELECT typtype = 'c' FROM pg_catalog.pg_type WHERE oid = proargtypes[0]))
       UNION ALL
       SELECT oid, relnamespace, pg_table_is_visible(oid), CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END, false
         FROM pg_catalog.pg_class WHERE relname = spelt AND relkind IN ('r', 'p', 'v', 'm', 'S')

@@ -14,7 +14,11 @@ DECLARE
   once regproc;
   reader regproc;
   functions oid[];
-  runs_text CONSTANT text := '\m(execute\M|query_to_xml|dblink)';
+  bodies text;
+  repeated name;
+  dynamic bool;
+  runs_query CONSTANT text := '(query_to_xml|dblink)\w*\s*\(';
+  runs_text CONSTANT text := '\mexecute\M|\m' || runs_query;
 
   -- These are the tables that it changes with their children, and those that its functions and its triggers name.
   family oid[];
@@ -81,14 +85,23 @@ BEGIN
       || ARRAY(SELECT coalesce(pg_partition_root(scan), scan) FROM unnest(scans) scan)
       || ARRAY(SELECT to_regclass(replace(name[1], $q$''$q$, $q$'$q$))
         FROM regexp_matches(code, $re$nextval\('((?:[^']|'')+)'::regclass$re$, 'g') name);
+    -- The plan does not name the sequence of an identity column as it does others.
+    tables := tables || ARRAY(SELECT pg_get_serial_sequence(written::text, attname)::regclass
+      FROM pg_attribute WHERE attrelid = written AND attidentity <> '' AND NOT attisdropped AND inserts);
     -- A column's default may look for a value that is free, which is the same in batches.
     code := CASE WHEN inserts THEN concat(m->>'sql', ' ', array_to_string(views, ' ')) ELSE code END;
     SELECT array_agg(id) FILTER (WHERE NOT is_function), min(through) FILTER (WHERE id = ANY (family)),
-        array_agg(id) FILTER (WHERE is_function) INTO called, reader, functions FROM (
+        array_agg(id) FILTER (WHERE is_function), string_agg(body, ' ') INTO called, reader, functions, bodies FROM (
       INCLUDE reach.sql
     ) found;
 
-    SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
+    dynamic := m->>'sql' ~* ('\m' || runs_query) OR EXISTS (
+      SELECT FROM pg_proc WHERE oid = ANY (functions) AND prolang IN (
+        SELECT oid FROM pg_language WHERE lanname IN ('sql', 'plpgsql')) AND prosrc ~* runs_text);
+
+    SELECT string_agg(tgfoid::regproc || '()', ' '), min(tgname) FILTER (WHERE tgtype & 1 = 0 AND tgrelid = written
+        AND tgoldtable IS NULL AND tgnewtable IS NULL AND prosrc ~* '\m(insert\s+into|update\s+\S+\s+set)\M')
+      INTO code, repeated FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
       WHERE tgrelid = ANY (family || CASE m->>'verb' WHEN 'delete' THEN cascaded END) AND NOT tgisinternal
         AND tgenabled IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
         AND (tgtype & CASE m->>'verb' WHEN 'insert' THEN 4 WHEN 'delete' THEN 8 ELSE 16 END) <> 0
@@ -100,30 +113,28 @@ BEGIN
         functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
       INCLUDE reach.sql
     ) found;
-    -- Code that puts SQL together can use tables that it does not name.
-    opaque := m->>'sql' ~* runs_text OR EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-      WHERE p.oid = ANY (functions) AND (lanname NOT IN ('sql', 'plpgsql', 'c', 'internal')
-        OR coalesce(pg_get_function_sqlbody(p.oid), prosrc) ~* runs_text));
     changes_key := changes_key OR m->>'verb' = 'update' AND EXISTS (SELECT FROM jsonb_array_elements(key) k,
         regexp_matches(lower(code), '(?:\m(?:begin|then|else|loop)|;)\s*new\."?(\w+)"?\s*:?=', 'g') name
       WHERE name[1] = lower(k->>'name'));
     tables := ARRAY(SELECT t FROM unnest(tables || called || triggered) WITH ORDINALITY listed (t, n)
       WHERE t IS NOT NULL GROUP BY t ORDER BY min(n));
 
-    -- A trigger or a foreign key may change a table that the statement reads. One that is joined by that very key
-    -- is safe, since each row then reads only what is its own.
+    -- A function, a trigger or a foreign key may change a table that the statement reads. One that is joined by that
+    -- very key is safe, since each row then reads only what is its own.
     SELECT c.oid INTO overtaken
       FROM unnest(scans || called) scan JOIN pg_class c ON c.oid IN (scan, pg_partition_root(scan))
-      WHERE scan <> ALL (family) AND target NOT IN (scan, c.oid) AND (c.oid = ANY (triggered) AND EXISTS (
-          SELECT FROM regexp_matches(lower(code), '\m(?:into|delete\s+from|update)' || table_name, 'g') name
+      WHERE scan <> ALL (family) AND target NOT IN (scan, c.oid) AND (EXISTS (
+          SELECT FROM concat_ws(' ', CASE WHEN c.oid = ANY (triggered) THEN code END,
+              CASE WHEN scan = ANY (scans) AND c.oid = ANY (called) THEN bodies END) writer,
+            regexp_matches(lower(writer), '\m(?:into|delete\s+from|update)' || table_name, 'g') name
           WHERE name[2] = lower(relname))
         OR m->>'verb' = 'delete' AND EXISTS (SELECT FROM pg_constraint, pg_attribute
           WHERE conrelid = c.oid AND confrelid = ANY (cascaded) AND confdeltype IN ('c', 'n', 'd')
             AND attrelid = conrelid AND attnum = ANY (conkey) AND NOT coalesce(m->'joined' ? attname, false)));
-    -- Rows that a trigger adds may fall into a later batch.
+    -- Rows that a trigger adds or changes may fall into a later batch.
     SELECT coalesce(overtaken, min(oid)) INTO overtaken FROM pg_class
       WHERE oid = target AND oid = ANY (triggered) AND EXISTS (
-        SELECT FROM regexp_matches(lower(code), '\minsert\s+into' || table_name, 'g') name
+        SELECT FROM regexp_matches(lower(code), '\m(?:insert\s+into|update)' || table_name, 'g') name
         WHERE name[2] = lower(relname)
           AND coalesce(name[1] = lower(btrim(relnamespace::regnamespace::text, '"')), true));
 
@@ -142,6 +153,24 @@ BEGIN
         once := NULL;
       END;
     END LOOP;
+
+    -- The tables that functions and triggers lead to have triggers and foreign keys of their own.
+    triggered := triggered || called || cascaded::regclass[];
+    LOOP
+      SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
+        WHERE tgrelid = ANY (triggered) AND tgrelid <> ALL (family) AND NOT tgisinternal;
+      SELECT array_agg(id) FILTER (WHERE NOT is_function AND id <> ALL (tables)),
+          functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, functions FROM (
+        SELECT id, is_function FROM (
+          INCLUDE reach.sql
+        ) found UNION SELECT conrelid, false FROM pg_constraint WHERE confrelid = ANY (triggered)
+          AND confrelid <> ALL (cascaded) AND ARRAY[confdeltype, confupdtype] && '{c,n,d}') beyond;
+      EXIT WHEN triggered IS NULL;
+      tables := tables || triggered;
+    END LOOP;
+    -- Code that puts SQL together can use tables that it does not name.
+    opaque := EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid = ANY (functions)
+      AND lanname NOT IN ('c', 'internal') AND (lanname NOT IN ('sql', 'plpgsql') OR prosrc ~* runs_text));
   END IF;
   IF inserts THEN
     BEGIN
@@ -168,9 +197,13 @@ BEGIN
         'copy what it needs to another table first', written)
     WHEN reader IS NOT NULL THEN format('%s may read other rows of %s, which earlier batches would have changed: '
       'pass it the values that it needs', reader, written)
+    WHEN repeated IS NOT NULL THEN format('the trigger %I writes once for each statement, and so would for each '
+      'batch: give it a transition table, or disable it until the work is done', repeated)
+    WHEN dynamic THEN format('it calls code that runs text as SQL, and so may read rows of %s that earlier batches '
+      'would have changed: write the query out, or fill a table with its result first', written)
     WHEN overtaken IS NOT NULL
-      THEN format('it reads %s, which earlier batches would have changed through a trigger or a foreign key: '
-        'copy what it needs to another table first', overtaken)
+      THEN format('it reads %s, which earlier batches would have changed through a function, a trigger '
+        'or a foreign key: copy what it needs to another table first', overtaken)
     WHEN once IS NOT NULL THEN format('a subquery calls %s once for the whole statement, and would call it again for '
       'each batch: fill a table with its result first, or declare the function STABLE if it is', once)
     WHEN m->>'verb' <> 'update' AND EXISTS (SELECT FROM pg_constraint
