@@ -147,7 +147,8 @@ func Named(list []driver.Job, statement sqltext.Statement, tables bool) []driver
 			// The server has yet to choose a name.
 			return AddsIndex(job) && has("index") && has("drop", "alter", "exists")
 		}
-		return m.Kind != setNotNull && quoted[m.Name]
+		// Only an index's name is unique in its schema.
+		return m.Kind != setNotNull && quoted[m.Name] && (AddsIndex(job) || namesTable(quoted))
 	})
 }
 
