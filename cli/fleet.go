@@ -32,7 +32,9 @@ func rebinder[M Migrator]() func(Migrator, engine.Target) gated {
 	if _, ok := Migrator(*new(M)).(fleet.Migrator[M]); !ok {
 		return nil
 	}
-	return func(m Migrator, target engine.Target) gated { return Migrator(m.(fleet.Migrator[M]).For(target)).(gated) }
+	return func(m Migrator, target engine.Target) gated {
+		return Migrator(m.(fleet.Migrator[M]).For(target)).(gated)
+	}
 }
 
 // gated is a migrator that can work on a fleet.
