@@ -101,17 +101,24 @@ func (r *run) upgradeFrom(ctx context.Context, release *build) (upgradeOutcome, 
 // value selects all of them.
 type stretch struct{ after, through int64 }
 
-// middleVersion returns the version at which to split the history. The first half gets a
-// little more than half of the statements, since the second half's database has to apply
-// the first half too.
+// middleVersion returns the version at which to split the history. The first half gets more
+// than half of the work, since the second half's database has to apply the first half too.
 func (r *run) middleVersion() int64 {
+	// A migration's commit and its closing probe cost as much as a few statements.
+	const overhead = 4
+	cost := func(m Migration) int {
+		if m.Down != nil {
+			return 2*overhead + len(m.Up.Statements) + len(m.Down.Statements)/2
+		}
+		return overhead + len(m.Up.Statements)
+	}
 	total := 0
 	for _, m := range r.Migrations {
-		total += 1 + len(m.Up.Statements)
+		total += cost(m)
 	}
-	left, i := total*54/100, 0
+	left, i := total*58/100, 0
 	for ; i < len(r.Migrations)-2 && left > 0; i++ {
-		left -= 1 + len(r.Migrations[i].Up.Statements)
+		left -= cost(r.Migrations[i])
 	}
 	return r.Migrations[i].Version
 }
