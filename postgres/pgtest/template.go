@@ -34,7 +34,15 @@ func (t template) copyTo(ctx context.Context, conn *pgconn.PgConn, name string) 
 }
 
 func (t template) copyAsItIs(ctx context.Context, conn *pgconn.PgConn, name string) error {
-	if err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE "+t.name).Close(); err != nil {
+	// Copying whole files takes a third less time than copying through the WAL, unless each must be synced.
+	const strategySQL = `SELECT CASE WHEN current_setting('fsync') = 'off'
+		AND current_setting('server_version_num')::int >= 150000 THEN ' STRATEGY FILE_COPY' END`
+	results, err := conn.Exec(ctx, strategySQL).ReadAll()
+	if err != nil {
+		return err
+	}
+	strategy := string(results[0].Rows[0][0])
+	if err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE "+t.name+strategy).Close(); err != nil {
 		return err
 	}
 	return t.copySettings(ctx, conn, name)
