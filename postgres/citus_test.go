@@ -77,6 +77,9 @@ func (db onCitus) stepwise() {
 }
 
 func (db onCitus) script() {
+	_, err := sqlqueue.Open(db.Context(), db.driver, numbered(distributedOrders),
+		append(db.options, sqlqueue.WithMigrate())...)
+	require.NoError(db, err)
 	m, err := sqlqueue.New(db.driver, numbered(distributedOrders,
 		"CREATE INDEX ON orders (n)", "CREATE TYPE mood AS ENUM ('ok')", "ALTER TABLE orders ADD m mood"), db.options...)
 	require.NoError(db, err)

@@ -23,6 +23,6 @@ func (s Site) Sign() string {
 }
 
 func (s Site) unsign() string {
-	return fmt.Sprintf("UPDATE %s SET checksum = REPLACE(checksum, '%s', '') WHERE version >= 0 AND checksum LIKE '%[2]s%%'",
-		s.versions(), sqlledger.WorkSign)
+	return fmt.Sprintf("UPDATE %s SET checksum = REPLACE(checksum, '%s', '') "+
+		"WHERE version >= 0 AND checksum LIKE '%[2]s%%'", s.versions(), sqlledger.WorkSign)
 }

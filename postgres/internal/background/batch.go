@@ -211,7 +211,8 @@ func (b *batch) passFilter() string {
 
 // survey finds the last key, counts the rows in a sample of pages, and decides whether
 // to use passes. Passes help only where rows with neighbouring keys share a page.
-// They would hand out a sequence's values in a shuffled order, so work that draws from one has none.
+// They would hand out numbers in a shuffled order, so there are none for work that draws from a sequence,
+// or calls a function that updates a counter.
 func (b *batch) survey(ctx context.Context) error {
 	const samplePages = 400
 
@@ -228,8 +229,10 @@ func (b *batch) survey(ctx context.Context) error {
   SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
   WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name
     AND attname = %[3]s AND abs(correlation) < 0.5)
-  AND NOT EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqrelid IN (%[4]s))`,
-		share, oid, quoteText(first.Name), strings.Join(b.OIDs, ", ")))
+  AND NOT EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqrelid IN (%[4]s))
+  AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = ANY (ARRAY[%[5]s]::name[])
+    AND oid >= '16384' AND provolatile = 'v' AND prosrc ~* '\mupdate\M')`,
+		share, oid, quoteText(first.Name), strings.Join(b.OIDs, ", "), strings.Join(wordsOf(b.job.Statement), ", ")))
 	if err != nil {
 		return err
 	}

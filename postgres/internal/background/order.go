@@ -66,8 +66,10 @@ func footprintsSQL(jobs string, declares bool) string {
     FROM concat(statement, ' ', (`+expand("behind.sql", "", nil)+`)) code,
       CAST(false AS bool) directly,
       LATERAL (`+expand("reach.sql", "", nil)+`) reached WHERE is_function
-    UNION SELECT concat(t.oid, typname, typnamespace::regnamespace) FROM pg_catalog.pg_type t
-      WHERE typname = ANY (words) AND typtype IN ('e', 'd', 'r')
+    UNION SELECT concat(t.oid, typname, typnamespace::regnamespace,
+        ARRAY(SELECT ROW(attname, atttypid) FROM pg_catalog.pg_attribute WHERE attrelid = typrelid ORDER BY attnum))
+      FROM pg_catalog.pg_type t WHERE typname = ANY (words) AND (typtype IN ('e', 'd', 'r')
+          OR EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = typrelid AND relkind = 'c'))
         AND (pg_type_is_visible(t.oid) OR typnamespace::regnamespace::name = ANY (words))
     UNION SELECT concat(e.oid, enumlabel) FROM pg_catalog.pg_enum e WHERE enumlabel = ANY (words)
       AND (pg_type_is_visible(enumtypid)

@@ -144,12 +144,14 @@ func TestLaterMigrationWaitsWhereNoLockShowsTheNeed(t *testing.T) {
 	t.Parallel()
 	const (
 		body  = " RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';"
-		setUp = `CREATE TABLE log (n int); CREATE TABLE sums (n int);
+		setUp = `CREATE TABLE log (n int); CREATE TABLE sums (n int); CREATE TYPE pair AS (a int);
 			CREATE TABLE numbered (id int GENERATED ALWAYS AS IDENTITY, n int);
 			CREATE FUNCTION f(orders)` + body + `CREATE FUNCTION g(a int DEFAULT 1)` + body + `
 			CREATE OPERATOR ### (RIGHTARG = int, FUNCTION = g);
-			CREATE FUNCTION logs() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO log VALUES (1); RETURN NULL; END';
-			CREATE FUNCTION adds() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE sums SET n = n + 1; RETURN NULL; END';
+			CREATE FUNCTION logs() RETURNS trigger LANGUAGE plpgsql
+				AS 'BEGIN INSERT INTO log VALUES (1); RETURN NULL; END';
+			CREATE FUNCTION adds() RETURNS trigger LANGUAGE plpgsql
+				AS 'BEGIN UPDATE sums SET n = n + 1; RETURN NULL; END';
 			CREATE TRIGGER logs AFTER DELETE ON orders FOR EACH ROW EXECUTE FUNCTION logs();
 			CREATE TRIGGER adds AFTER INSERT ON log FOR EACH ROW EXECUTE FUNCTION adds();`
 	)
@@ -158,6 +160,8 @@ func TestLaterMigrationWaitsWhereNoLockShowsTheNeed(t *testing.T) {
 		"UPDATE orders SET n = orders.f":                "ALTER FUNCTION f STRICT",
 		"UPDATE orders SET n = ### n":                   "ALTER FUNCTION g SET a.b = 1",
 		"INSERT INTO numbered (n) SELECT n FROM orders": "SELECT setval('numbered_id_seq', 9000)",
+
+		"UPDATE orders SET email = NULL::pair": "ALTER TYPE pair ADD ATTRIBUTE b int",
 
 		"UPDATE orders SET n = g()":       "CREATE OR REPLACE FUNCTION g(a int DEFAULT 2)" + body,
 		"DELETE FROM orders WHERE id = 1": "UPDATE sums SET n = 0",
@@ -172,5 +176,18 @@ func TestLaterMigrationWaitsWhereNoLockShowsTheNeed(t *testing.T) {
 		require.NoError(t, err, later)
 		require.Len(t, result.Work.Finished, 1, later)
 		require.Empty(t, d.text("SELECT id FROM numbered WHERE id > 9000"))
+	}
+}
+
+func TestRowsAreNumberedInOrder(t *testing.T) {
+	t.Parallel()
+	const setUp = `CREATE SEQUENCE numbers; CREATE TABLE counter AS SELECT 0 AS c;
+		CREATE FUNCTION next_number() RETURNS int LANGUAGE sql AS 'UPDATE counter SET c = c + 1 RETURNING c';`
+	for _, next := range []string{"nextval('numbers')", "next_number()"} {
+		d := newDatabase(t)
+		_, err := d.stepwise([]string{orders + setUp, mark + "UPDATE orders SET n = " + next}).Migrate(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "0", d.text(`SELECT count(*) FILTER (WHERE n < before)
+			FROM (SELECT n, lag(n) OVER (ORDER BY id) AS before FROM orders) numbered`), next)
 	}
 }
