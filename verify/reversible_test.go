@@ -121,3 +121,12 @@ func TestADownIsBlamedOnlyForWhatItCanChange(t *testing.T) {
 		}
 	}
 }
+
+func TestADownThatChangesAFixedMomentIsFound(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(
+		"CREATE TABLE jobs (due timestamp DEFAULT '2020-01-01 23:59:59.999');",
+		reversibly("SELECT 1;", "ALTER TABLE jobs ALTER due SET DEFAULT '2020-01-01 23:59:59.9';"),
+	)))
+	assert.Equal(t, []string{"reversible 0002_step.sql:4"}, found(report))
+}

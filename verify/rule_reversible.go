@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -276,14 +277,22 @@ func differencesAfterDown(m Migration, before, after schema.Snapshot) (findings 
 	return findings
 }
 
-// clockReading matches a moment to a fraction of a second, which is how the server stores 'now' in a definition.
-var clockReading = regexp.MustCompile(`'[\d -]*\d\d:\d\d:\d\d\.\d+[+\d:-]*'::time`)
+// moment matches a time to a fraction of a second, which is how the server stores 'now' in a definition.
+var moment = regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+`)
 
 // differsOnlyByTheClock reports whether a definition would differ between any two runs. No down can prevent that.
 func differsOnlyByTheClock(d schema.Difference) bool {
 	if d.Left == nil || d.Right == nil || d.LeftOrder != nil {
 		return false
 	}
+	hideIfRecent := func(text string) string {
+		const anyTimeZone = 24 * time.Hour
+		if at, err := time.Parse(time.DateTime, text); err == nil && time.Since(at).Abs() < anyTimeZone {
+			return "now"
+		}
+		return text
+	}
 	left, right := d.Sides()
-	return left != right && clockReading.ReplaceAllString(left, "") == clockReading.ReplaceAllString(right, "")
+	return left != right &&
+		moment.ReplaceAllStringFunc(left, hideIfRecent) == moment.ReplaceAllStringFunc(right, hideIfRecent)
 }
