@@ -35,6 +35,10 @@ type RowChange struct {
 	// Subqueries holds the text of each SELECT that stands in brackets, without the brackets.
 	Subqueries []string
 
+	// Values is set for an UPDATE with a FROM on SQLite, which lets the assignments have aggregates.
+	// It is a query that evaluates them on no rows, and so gives a row only if they do.
+	Values string
+
 	sql string
 
 	// selection is the offset at which an INSERT's SELECT starts. The statement's own condition lies
@@ -76,7 +80,18 @@ func (r *RowChange) upToEnd(condition string) string {
 	return r.sql[:r.where] + " (" + condition + ") AND (" + r.sql[r.where:r.end] + ")"
 }
 
-const oneTable = "it must go through the rows of one table, with no join, subquery or function in that table's place"
+const (
+	oneTable = "it must go through the rows of one table, with no join, subquery or function in that table's place"
+	windowed = "its window function would see only the rows of one batch"
+)
+
+func (r *RowChange) text(c Cursor) string {
+	if len(c) == 0 {
+		return ""
+	}
+	last := c[len(c)-1]
+	return r.sql[c[0].Offset : last.Offset+len(last.Text)]
+}
 
 // read fills in r from the tokens. It returns the reason if the statement must be refused, or else "".
 func (r *RowChange) read(c Cursor, d sqltext.Dialect) string {
@@ -109,14 +124,24 @@ func (r *RowChange) read(c Cursor, d sqltext.Dialect) string {
 		followers = append(followers,
 			"on", "group", "having", "window", "union", "intersect", "except", "offset", "fetch")
 	}
+	fromTable := c
 	if !r.readTable(&c, d, followers) {
 		return oneTable
 	}
 	if r.Verb != "insert" {
 		r.Target = r.Table
 	}
+	table := fromTable[:len(fromTable)-len(c)]
 	if c.Accept("set") && r.Verb == "update" {
-		r.readAssignments(c, d)
+		assignments := c[:c.outermost("from", "where", "returning")]
+		values := r.readAssignments(assignments, d)
+		if joined := c[len(assignments):]; d == sqltext.SQLite && joined.Accept("from") {
+			if assignments.SkipPast(")", "over") {
+				return windowed
+			}
+			r.Values = "SELECT " + strings.Join(values, ", ") + " FROM " + r.text(table) + ", " +
+				r.text(joined[:joined.outermost("where", "returning", "order", "limit")]) + " WHERE 1 = 0"
+		}
 	}
 	return r.readClauses(c, d)
 }
@@ -135,7 +160,7 @@ func (r *RowChange) readUpToSource(c *Cursor) string {
 			"leave it out, and write ON CONFLICT DO NOTHING or the like"
 	}
 	if ahead := list; ahead.SkipPast(")", "over") {
-		return "its window function would see only the rows of one batch"
+		return windowed
 	}
 	if *c = (*c)[len(list):]; !c.Accept("from") {
 		return oneTable
@@ -157,10 +182,11 @@ func (r *RowChange) readTable(c *Cursor, d sqltext.Dialect, followers []string) 
 	return len(*c) == 0 && r.Verb != "update" || c.AtAny(followers...)
 }
 
-func (r *RowChange) readAssignments(c Cursor, d sqltext.Dialect) {
-	for _, assignment := range c[:c.outermost("from", "where", "returning")].List() {
+// readAssignments returns an expression for each value. A value is compared with itself, since it may be a list.
+func (r *RowChange) readAssignments(c Cursor, d sqltext.Dialect) (values []string) {
+	for _, assignment := range c.List() {
 		subscripts := 0
-		for _, t := range assignment {
+		for i, t := range assignment {
 			if t.Is("[") {
 				subscripts++
 			} else if t.Is("]") {
@@ -169,6 +195,8 @@ func (r *RowChange) readAssignments(c Cursor, d sqltext.Dialect) {
 			if subscripts > 0 {
 				continue
 			} else if t.Kind == sqltext.Symbol && strings.HasPrefix(t.Text, "=") {
+				value := "(" + r.text(assignment[i:])[len("="):] + ")"
+				values = append(values, value+" IS "+value)
 				break
 			}
 			if t.IsName() || t.Kind == sqltext.String && d == sqltext.SQLite {
@@ -176,6 +204,7 @@ func (r *RowChange) readAssignments(c Cursor, d sqltext.Dialect) {
 			}
 		}
 	}
+	return values
 }
 
 func (r *RowChange) readClauses(c Cursor, d sqltext.Dialect) string {

@@ -128,7 +128,10 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 	}
 	switch change.Verb {
 	case "update":
-		return nil
+		if change.Values == "" {
+			return nil
+		}
+		return s.refuseAggregate(ctx, m, change.Values)
 	case "delete":
 		return s.checkCascades(c, m, reads)
 	}
@@ -137,7 +140,12 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 	}) {
 		return refuseRelated(m, target)
 	}
-	rows, err := s.rows(ctx, change.SelectionWithin("1 = 0"))
+	return s.refuseAggregate(ctx, m, change.SelectionWithin("1 = 0"))
+}
+
+// refuseAggregate runs a query on no rows, which still gives one if it has an aggregate.
+func (s Site) refuseAggregate(ctx context.Context, m marked, query string) error {
+	rows, err := s.rows(ctx, query)
 	if len(rows) > 0 {
 		return refused(m.Statement, "its aggregate would see only the rows of one batch")
 	}

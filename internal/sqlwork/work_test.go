@@ -50,6 +50,13 @@ func TestEachKindOfStatementEndsAsThePlainOneWould(t *testing.T) {
 	})
 }
 
+func TestAnUpdateFromAnotherTableOnSQLite(t *testing.T) {
+	d := onSQLite(t)
+	d.exec("INSERT INTO other SELECT id, id FROM t")
+	d.migrate(numbered(mark + "UPDATE t SET n=-other.n + (SELECT max(id) FROM other) FROM other WHERE other.id = t.id;"))
+	assert.Equal(d, rows, d.count(fmt.Sprint("SELECT count(*) FROM t WHERE n + id = ", rows)))
+}
+
 func TestASmallTableNeedsNoWorker(t *testing.T) {
 	eachBackend(t, func(d database) {
 		d.exec(fmt.Sprint("DELETE FROM t WHERE id > ", driver.SmallTable))
@@ -327,10 +334,12 @@ func TestRefusalsComeBeforeAnyChange(t *testing.T) {
 		"sqlite": {onSQLite, []string{
 			"CREATE TABLE nulls (id text PRIMARY KEY, n)", "INSERT INTO nulls VALUES (NULL, 0)",
 		}, map[string]string{
-			mark + "UPDATE nulls SET n = 1":               "is null in some rows",
-			mark + "UPDATE t SET rowid = -rowid":          "part of the key",
-			mark + "UPDATE t SET n = last_insert_rowid()": "belongs to a session",
-			"PRAGMA foreign_keys = off;" + increment:      "another session",
+			mark + "UPDATE nulls SET n = 1":                                              "is null in some rows",
+			mark + "UPDATE t SET rowid = -rowid":                                         "part of the key",
+			mark + "UPDATE t SET n = last_insert_rowid()":                                "belongs to a session",
+			mark + "UPDATE t AS x SET (n) = (count(*)) FROM other WHERE other.id = x.id": "aggregate",
+			mark + "UPDATE t SET n = row_number() OVER () FROM other":                    "window function",
+			"PRAGMA foreign_keys = off;" + increment:                                     "another session",
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -34,6 +34,11 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 		ALTER TABLE a ADD FOREIGN KEY (b) REFERENCES b ON DELETE SET NULL`
 	_, err := d.sqlqueue([]string{first}).Migrate(t.Context())
 	require.NoError(t, err)
+	const (
+		copies = "CREATE TABLE copies (gone int, n int, id bigint PRIMARY KEY); ALTER TABLE copies DROP gone; " +
+			"!INSERT INTO copies (id, n) "
+		upsert = " ON CONFLICT (id) DO UPDATE SET n = excluded.n"
+	)
 	for migration, reason := range map[string]string{
 		"!INSERT INTO audit SELECT generate_series(min(id), max(id)) FROM orders": "aggregate",
 		"!INSERT INTO seen SELECT id + 5000 FROM orders":                          "reads other rows of orders",
@@ -61,6 +66,9 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 		!UPDATE orders SET n = aside."Most"()`: "may read other rows of orders",
 		"!UPDATE names SET n = 1": "in the schema aside",
 
+		copies + "SELECT n, id FROM orders" + upsert:      "meet a row again",
+		copies + "SELECT id / 2, id FROM orders" + upsert: "meet a row again",
+
 		// These would work in place on a small table, and so be met first on a big one.
 		"!ALTER TABLE audit ADD PRIMARY KEY (id); !DELETE FROM audit": "earlier migration",
 		"!CREATE UNIQUE INDEX ON audit (id); " +
@@ -75,6 +83,9 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 		CREATE TRIGGER keep AFTER UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION keep();
 		CREATE FUNCTION old() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT max(n) FROM aside.orders); END';
 		!UPDATE orders SET n = 1; !DELETE FROM orders WHERE n = old()`: "",
+		copies + `SELECT id, (SELECT max(k) FROM rates) FROM orders "O"` + upsert: "",
+		`CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
+		CREATE TABLE p2 PARTITION OF p DEFAULT;` + copies + "SELECT id, 1 FROM p" + upsert: "",
 		"SET search_path = public, aside; !UPDATE names SET n = 1":                             "",
 		"!DELETE FROM orders o WHERE NOT EXISTS (SELECT FROM lines WHERE parent = o.id)":       "",
 		"!DELETE FROM orders WHERE id NOT IN (SELECT l.parent FROM lines l)":                   "",

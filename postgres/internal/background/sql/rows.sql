@@ -6,6 +6,7 @@ DECLARE
   plan jsonb;
   scans regclass[];
   aggregates bool;
+  may_meet_twice bool;
   hidden_operators regnamespace;
   code text;
   directly bool;
@@ -71,6 +72,17 @@ BEGIN
     cascaded := ARRAY(WITH RECURSIVE descent (id) AS (
       SELECT written::oid UNION SELECT conrelid FROM pg_constraint, descent WHERE confrelid = id AND NOT inserts
         AND CASE m->>'verb' WHEN 'delete' THEN confdeltype ELSE confupdtype END IN ('c', 'n', 'd')) TABLE descent);
+
+    -- An upsert fails if it meets a row twice. It cannot, if a unique key of the source fills the arbiter's columns.
+    may_meet_twice := plan#>>'{0,Plan,Conflict Resolution}' = 'UPDATE' AND NOT EXISTS (
+      SELECT FROM pg_index source, pg_index arbiter JOIN pg_class ON oid = arbiter.indexrelid,
+        jsonb_path_query_first(plan, 'lax $.Plan.Plans ? (@."Parent Relationship" == "Outer").**.Output') outputs
+      WHERE source.indrelid = target AND source.indisunique AND source.indisvalid AND source.indpred IS NULL
+        AND arbiter.indrelid = written AND plan#>'{0,Plan,Conflict Arbiter Indexes}' ? relname
+        AND ARRAY(SELECT quote_ident(attname) FROM unnest(source.indkey[:source.indnkeyatts - 1]) number
+          LEFT JOIN pg_attribute ON (attrelid, attnum) = (target, number))
+        <@ ARRAY(SELECT regexp_replace(outputs->>(number - 1), '^("([^"]|"")+"|\w+)\.', '')
+          FROM unnest(arbiter.indkey[:arbiter.indnkeyatts - 1]) number WHERE number > 0));
 
     -- A plan does not show the views that it has gone through, but they are locked.
     SELECT m->>'sql', true INTO code, directly;
@@ -190,6 +202,8 @@ BEGIN
       THEN format('the operators that compare the key of %s are in the schema %s: add that to the search_path',
         target, hidden_operators)
     WHEN aggregates THEN 'its aggregate would see only the rows of one batch'
+    WHEN may_meet_twice THEN format('its DO UPDATE may meet a row again in a later batch, where the plain statement '
+      'would fail: fill the columns of ON CONFLICT with a unique key of %s, or write DO NOTHING', target)
     -- An UPDATE or a DELETE scans its table, and each partition or child, once.
     WHEN inserts AND written = target OR EXISTS (
         SELECT FROM unnest(scans) scan WHERE scan = ANY (family) GROUP BY scan HAVING count(*) > (NOT inserts)::int)
