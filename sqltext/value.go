@@ -25,6 +25,11 @@ func (t Token) Value() string {
 		return text[tag : len(text)-tag]
 	case '[':
 		return text[1 : len(text)-1]
+	case '\'':
+		// Most strings have nothing to decode, and a file of data has millions.
+		if inner := text[1 : len(text)-1]; strings.IndexByte(inner, '\'') < 0 && strings.IndexByte(inner, '\\') < 0 {
+			return inner
+		}
 	}
 	var unescape unescaper
 	switch {
