@@ -1,29 +1,99 @@
 package mapbroker
 
 import (
-	"context"
+	"cmp"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// Work does the background work that migrations have left, and returns when none is
-// left. Every replica can call it in a goroutine. See [engine.Engine.Work].
-func (b *Broker) Work(ctx context.Context) (engine.WorkResult, error) { return b.engine.Work(ctx) }
+// effects is what pending migrations do that bears on the template's indexes.
+type effects struct {
+	removed, marked []object
+	hasSettings     bool
 
-// TryWork is like Work, but returns where Work would wait for another process, a pause or a replica.
-func (b *Broker) TryWork(ctx context.Context) (engine.WorkResult, error) {
-	return b.engine.TryWork(ctx)
+	// adding are the statements that only add columns, and named are the names that the others have.
+	adding []*statement
+	named  map[string]bool
 }
 
-// Pause stops the background work in every process until Resume, and returns what is unfinished.
-func (b *Broker) Pause(ctx context.Context) ([]engine.JobStatus, error) { return b.engine.Pause(ctx) }
+// effectsOf reads the migrations. Of their names, which may be millions in a file of data, it keeps the indexes'.
+func (p *policy) effectsOf(migrations []pending, indexes ...*statement) (e effects, err error) {
+	e.named = map[string]bool{}
+	for _, s := range indexes {
+		e.named[s.object.name.name], e.named[s.object.table] = false, false
+	}
+	err = p.classifyAll(migrations, func(s *statement) {
+		if e.removed = append(e.removed, s.removed...); s.Mark > 0 {
+			e.marked = append(e.marked, s.object)
+		}
+		if e.hasSettings = e.hasSettings || s.Kind == sqltext.Setting; s.onlyAddsColumns() {
+			e.adding = append(e.adding, s)
+			return
+		}
+		for token := range sqlparse.Code(dialect, s.SQL, bodyAndItsStrings) {
+			if _, kept := e.named[token.Name()]; kept && token.IsName() {
+				e.named[token.Name()] = true
+			}
+		}
+	})
+	return e, err
+}
 
-// Resume undoes Pause.
-func (b *Broker) Resume(ctx context.Context) ([]engine.JobStatus, error) { return b.engine.Resume(ctx) }
+// planIndexes finds the template's indexes that the run may have to build on a table that is in use. It puts in
+// r.later those that are built after the commit, if their tables are big. It returns the statements that go before
+// the run, for the unique ones, since its functions may need them. A unique index whose table a pending migration
+// changes is built in place.
+func (r *run) planIndexes(state driver.State) (first []sqltext.Statement, err error) {
+	e, err := r.effectsOf(r.pending, r.relations...)
+	found, tables := r.read(state), map[string]bool{}
+	for _, s := range r.relations {
+		isNew := found == nil || slices.Contains(found.missing, s) || slices.Contains(e.removed, s.object)
+		isItsTable := func(t *statement) bool { return t.object.name.name == s.object.table }
+		switch {
+		case s.object.kind != kindIndex || !isNew || r.isNewer(s.variant):
+		case found != nil && slices.ContainsFunc(found.missing, isItsTable) && !e.named[s.object.table]:
+		case !s.isUnique() || slices.Contains(e.marked, s.object):
+			r.later[s] = true
+		case !e.named[s.object.table]:
+			// On a small table this does nothing, and the template builds the index in its turn.
+			job := s.onBehalf("DO $$ BEGIN END $$")
+			job.Mark, tables[s.object.table] = 1, true
+			first = append(first, job)
+		}
+	}
+	// A column cannot go ahead of a setting in its file, or of earlier work on its table.
+	e.adding = slices.DeleteFunc(e.adding, func(s *statement) bool { return !tables[s.object.name.name] })
+	if len(e.adding) > 0 && !e.hasSettings && !state.HasWork {
+		first = slices.Insert(first, 0, addColumns(e.adding))
+	}
+	return first, err
+}
+
+// addColumns runs the statements that add columns ahead of their migrations, on a table that may be big.
+// If one needs a type or a function that is yet to be made, none runs, so that the columns keep their order.
+func addColumns(adding []*statement) sqltext.Statement {
+	var body strings.Builder
+	for _, s := range adding {
+		table := "to_regclass(" + text(s.object.quoted()) + ")"
+		// Eight pages cannot hold more rows than a small table has.
+		body.WriteString("  IF (SELECT sum(pg_relation_size(relid)) > 8 * 8192 FROM (SELECT " + table +
+			"\n    UNION SELECT relid FROM pg_partition_tree(" + table + ")) t (relid))\n" +
+			"  THEN EXECUTE " + sqltext.DollarQuote(s.SQL) + "; END IF;\n")
+	}
+	const orNone = "EXCEPTION WHEN undefined_object OR undefined_function OR undefined_table THEN NULL;\n"
+	return adding[0].onBehalf(block("BEGIN\n" + body.String() + orNone + "END"))
+}
+
+// isBeingBuilt reports whether a missing object is an index that this very template has left to the background.
+func (p *policy) isBeingBuilt(state driver.State, s *statement) bool {
+	return state.HasWork && s.object.kind == kindIndex && records(state)[s.variant].Checksum == p.fingerprint
+}
 
 // SourceOf implements [engine.JobOwner].
 func (p *policy) SourceOf(state driver.State, job driver.Job) *engine.JobSource {
@@ -31,59 +101,40 @@ func (p *policy) SourceOf(state driver.State, job driver.Job) *engine.JobSource 
 		return p.sourceOfIndex(state, job)
 	}
 	variant := slices.IndexFunc(p.variants, func(v Variant) bool { return p.scopeOf(v) == job.Scope })
-	if job.Version < 2 || job.Version > p.build() || variant < 0 {
+	if job.Version < firstMigration || job.Version > p.build() || variant < 0 {
 		return nil
 	}
-	return &engine.JobSource{Statements: func() ([]sqltext.Statement, error) {
-		statements, err := p.migrations[job.Version-2].Statements()
-		for i := 0; p.templated && i < len(statements) && err == nil; i++ {
-			// A placeholder within a variable's value is data.
-			s := statements[i].Unbound()
-			s.SQL = p.variants[variant].Expand(s.SQL)
-			statements[i], err = p.files.Bind(s)
+	return &engine.JobSource{Statements: func() (expanded []sqltext.Statement, err error) {
+		written, err := p.migrations[job.Version-firstMigration].Statements()
+		for s, failure := range p.expandAll(driver.Statements(written...), p.variants[variant]) {
+			expanded, err = append(expanded, s), cmp.Or(err, failure)
 		}
-		return statements, err
+		return expanded, err
 	}}
 }
 
 // sourceOfIndex is SourceOf for one of a template's indexes. Dropping
 // its job loses nothing, since a build whose template has the index records it again.
 func (p *policy) sourceOfIndex(state driver.State, job driver.Job) *engine.JobSource {
-	index := classify(job.Statement).object
-	isWanted := slices.ContainsFunc(p.template.relations, func(s *statement) bool { return s.object == index })
+	index := classify(job.Statement)
+	isWanted := slices.ContainsFunc(p.relations, func(s *statement) bool { return s.object == index.object })
 	hasFailed, comesFirst := job.State == driver.JobFailed, job.Version == 0
 	switch {
 	case job.State != driver.JobRunning && (hasFailed || comesFirst || !isWanted) && p.willChange(state, index):
 		// The migration would wait for the job, though it may be what mends the rows or drops the index.
 		return &engine.JobSource{Reverted: true}
-	case isWanted:
-		return &engine.JobSource{}
-	case hasFailed:
-		return &engine.JobSource{Reverted: true}
+	case isWanted || hasFailed:
+		return &engine.JobSource{Reverted: !isWanted}
 	}
 	return nil
 }
 
-// willChange reports whether a pending migration names an index, or does more to its table than add columns.
-func (p *policy) willChange(state driver.State, index object) bool {
-	rows := records(state)
-	for _, migration := range p.migrations {
-		for i, variant := range p.variants {
-			if rows[i].Version >= migration.Version {
-				continue
-			}
-			m, err := migration.Prepare()
-			if err != nil {
-				return false // The run reports it.
-			}
-			for s := range p.expand(m, variant) {
-				if names := namesIn(s.SQL); names[index.name.name] || names[index.table] && !onlyAddsColumns(classify(s)) {
-					return true
-				}
-			}
-		}
-	}
-	return false
+// willChange reports whether a pending migration names an index, or does more to its table than
+// add columns. It passes over a migration that cannot be read, which the run reports.
+func (p *policy) willChange(state driver.State, index *statement) bool {
+	migrations, _ := p.pendingAt(versionsIn(state, 1))
+	e, _ := p.effectsOf(migrations, index)
+	return e.named[index.object.name.name] || e.named[index.object.table]
 }
 
 // scopeOf tells apart the work that a templated migration leaves for each variant.

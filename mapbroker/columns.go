@@ -2,128 +2,110 @@ package mapbroker
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// shape is what one command says of a table's columns.
+// shape is what the template says of a table's columns.
 type shape struct {
-	table name
+	// by is the last statement that gives any, and creation is the CREATE TABLE.
+	by, creation *statement
 
 	// columns have a name and a type each, and no constraints, which would lock other tables.
-	columns []sqlparse.Cursor
+	columns []string
 
 	// query is what follows the name in a CREATE TABLE AS.
 	query string
+
+	// excused are the columns that the template drops, renames or gives another type.
+	excused []string
+
+	// unsure is set if a DO block creates the table in several branches, since pawl cannot tell which one ran.
+	unsure bool
 }
 
-// columnChecks returns statements that compare the columns of the existing tables with those in the
-// template. The first command to give a column counts, since IF NOT EXISTS skips the later ones.
-func (r *run) columnChecks() (statements []sqltext.Statement) {
-	reshaped, lastRemoved, given := map[string][]string{}, map[name]int{}, map[name][]string{}
-	for _, s := range r.template.statements {
-		for _, table := range s.served {
-			reshaped[table] = append(reshaped[table], s.reshaped...)
-		}
-		for _, o := range s.removed {
-			if o.kind == kindTable {
-				lastRemoved[o.name] = s.place
+// columnChecks returns statements that compare the columns of the existing tables with those in the template.
+func (r *run) columnChecks() (checks []sqltext.Statement) {
+	var tables []name
+	shapes := map[name]*shape{}
+	for _, s := range slices.DeleteFunc(slices.Clone(r.statements), r.skips) {
+		eachCommand(s.SQL, isBlock(s.Statement), func(verb string, c sqlparse.Cursor) {
+			if table := readObject(&c); table.kind == kindTable {
+				if shapes[table.name] == nil {
+					tables = append(tables, table.name)
+				}
+				if shapes[table.name] == nil || verb == "drop" || c.At("rename", "to") || c.At("set", "schema") {
+					shapes[table.name] = &shape{}
+				}
+				shapes[table.name].read(s, verb, c)
 			}
+		})
+	}
+	for _, table := range tables {
+		if shape := shapes[table]; shape.by != nil && !shape.unsure {
+			checks = append(checks, shape.by.onBehalf(r.call("expect_columns", text(table.schema), text(table.name),
+				textArray(shape.columns), text(shape.query), textArray(shape.excused))))
 		}
 	}
-	for _, s := range r.template.statements {
-		for _, shape := range shapesIn(s.Statement) {
-			table := shape.table
-			if !r.runs(s) || s.place < lastRemoved[table] {
+	return checks
+}
+
+// read takes in what follows the table's name in one of a statement's commands.
+func (t *shape) read(s *statement, verb string, c sqlparse.Cursor) {
+	switch {
+	case verb == "alter":
+		for _, clause := range c.List() {
+			if acceptNewColumn(&clause) && !isBlock(s.Statement) {
+				t.add(s, clause)
 				continue
 			}
-			var columns []string
-			for _, column := range shape.columns {
-				name := stored(column[0].Name())
-				if column.At("like") || !slices.Contains(reshaped[table.name], name) && !slices.Contains(given[table], name) {
-					columns, given[table] = append(columns, spell(column)), append(given[table], name)
-				}
-			}
-			if len(columns) > 0 || shape.query != "" {
-				statements = append(statements, s.onBehalf(r.call("expect_columns", text(table.schema), text(table.name),
-					textArray(columns), text(shape.query), textArray(reshaped[table.name]))))
+			change := clause.Identifier()
+			clause.Accept("column")
+			clause.Accept("if", "exists")
+			column := readName(&clause).name
+			if change == "drop" || change == "rename" || clause.At("type") || clause.At("set", "data") {
+				t.excused = append(t.excused, column)
 			}
 		}
-	}
-	return statements
-}
-
-// shapesIn reads each CREATE TABLE in a statement, and its ADD COLUMN IF NOT EXISTS. A DO block is
-// read twice, since a string in it may be a column's default, or a command for EXECUTE.
-func shapesIn(s sqltext.Statement) (shapes []shape) {
-	isBlock, creations := s.HasPrefix(dialect, "do"), map[name]int{}
-	for depth := 1; depth == 1 || isBlock && depth <= bodyAndItsStrings; depth++ {
-		for c := range clausesAt(s, depth) {
-			whole, verb := len(c) < maxClause, c.Identifier()
-			o := readObject(&c)
-			if !whole || o.kind != kindTable {
-				continue
-			}
-			found, rest := shape{table: o.name}, c
-			if rest.Accept("(") {
-				for _, item := range rest.List() {
-					rest = rest[min(len(item)+1, len(rest)):]
-				}
-			}
-			hasQuery := rest.Has("as") && !rest.At("partition")
-			switch {
-			case verb == "create" && hasQuery && depth == 1:
-				found.query = spell(c)
-			case verb == "create" && !hasQuery && c.Accept("("):
-				for _, item := range c.List() {
-					found.add(item)
-				}
-			case verb == "alter" && !isBlock:
-				for _, item := range c.List() {
-					if item.Accept("add", "column", "if", "not", "exists") || item.Accept("add", "if", "not", "exists") {
-						found.add(item)
-					}
-				}
-			}
-			if verb == "create" && depth == bodyAndItsStrings {
-				creations[o.name]++
-			}
-			shapes = append(shapes, found)
+	case verb != "create" || c.At("partition"):
+	case t.creation != nil:
+		t.unsure = t.unsure || t.creation == s
+	case hasQuery(c):
+		t.by, t.creation, t.query = s, s, spell(c)
+	case c.Accept("("):
+		t.creation = s
+		for _, item := range c.List() {
+			t.add(s, item)
 		}
 	}
-	// If a DO block creates a table in several branches, pawl cannot tell which one ran, so it checks none.
-	return slices.DeleteFunc(shapes, func(s shape) bool { return creations[s.table] > 1 })
 }
 
-func (s *shape) add(item sqlparse.Cursor) {
-	if len(item) < 2 || startsConstraint(item[0]) || item.At("exclude", "using") || item.At("exclude", "(") {
+// hasQuery looks for an AS outside the list of columns.
+func hasQuery(c sqlparse.Cursor) bool {
+	if c.Accept("(") {
+		for _, item := range c.List() {
+			c = c[min(len(item)+1, len(c)):]
+		}
+	}
+	return c.Has("as")
+}
+
+// add takes in a column's definition, or a LIKE.
+func (t *shape) add(s *statement, item sqlparse.Cursor) {
+	if len(item) < 2 || item.AtAny(constraintWords...) || item.At("exclude", "using") || item.At("exclude", "(") {
 		return
 	}
 	end := 2
-	for end < len(item) && !startsConstraint(item[end]) && !slices.ContainsFunc(columnOptions, item[end].Is) {
+	for end < len(item) && !item[end].IsAny(constraintWords...) && !item[end].IsAny(columnOptions...) {
 		end++
 	}
-	s.columns = append(s.columns, slices.Clone(item[:end]))
+	t.by, t.columns = s, append(t.columns, spell(item[:end]))
 }
 
-// spell writes tokens out, with a space wherever there was anything between them.
-func spell(c sqlparse.Cursor) string {
-	var sql strings.Builder
-	for i, token := range c {
-		if i > 0 && token.Offset != c[i-1].Offset+len(c[i-1].Text) {
-			sql.WriteByte(' ')
-		}
-		sql.WriteString(token.Text)
+var (
+	columnOptions = []string{
+		"generated", "compression", "storage", "options", "collate", "default", "references", "including", "excluding",
 	}
-	return sql.String()
-}
-
-var columnOptions = []string{"generated", "compression", "storage", "options", "including", "excluding"}
-
-func startsConstraint(token sqltext.Token) bool {
-	return slices.ContainsFunc([]string{
-		"constraint", "not", "null", "default", "check", "unique", "primary", "foreign", "references", "collate",
-	}, token.Is)
-}
+	constraintWords = []string{"constraint", "not", "null", "check", "unique", "primary", "foreign"}
+)

@@ -31,33 +31,30 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 		}
 	}
 
-	p := &policy{settings: set, files: files}
+	p := &policy{settings: set, files: files, template: template{path: src.Path(TemplateFile), longNames: longNames{}}}
 	if p.migrations, err = listMigrations(src, files); err != nil {
 		return nil, err
 	}
-	text, err := files.Text(TemplateFile)
-	if err != nil {
+	if p.text, err = files.Text(TemplateFile); err != nil {
 		return nil, err
 	}
-	long := longNames{}
+	if err := p.readTemplate(); err != nil {
+		return nil, err
+	}
 	for _, variant := range set.variants {
-		if err := long.add(folded(variant.Prefix + set.versionTable)); err != nil {
+		if err := p.longNames.add(folded(variant.Prefix + set.versionTable)); err != nil {
 			return nil, err
 		}
-	}
-	if p.template, err = parseTemplate(files, src.Path(TemplateFile), text, set.variants, long); err != nil {
-		return nil, err
-	}
-	for _, variant := range set.variants {
-		versions, _ := p.template.table(variant, set.versionTable)
-		shards, _ := p.template.table(variant, set.shardTable)
-		p.versionTables, p.shardTables = append(p.versionTables, versions.name), append(p.shardTables, shards)
-		if set.shardsWanted && !strings.Contains(folded(variant.Expand(text)), folded(shards.name)) {
-			return nil, source.Errorf(src.Path(TemplateFile), 0,
-				"a number of shards is set, but the template has no table for them: "+
-					"add CREATE TABLE IF NOT EXISTS %s%s (shard_id INTEGER PRIMARY KEY)",
-				prefixPlaceholder, set.shardTable)
+		versions, _ := p.findTable(variant.Prefix + set.versionTable)
+		if p.versionTables = append(p.versionTables, name{name: versions.name}); !set.shardsWanted {
+			continue
 		}
+		shards, _ := p.findTable(variant.Prefix + set.shardTable)
+		if !strings.Contains(folded(variant.Expand(p.text)), folded(shards.name)) {
+			return nil, source.Errorf(p.path, 0, "a number of shards is set, but the template has no table for them: "+
+				"add CREATE TABLE IF NOT EXISTS %s%s (shard_id INTEGER PRIMARY KEY)", prefixPlaceholder, set.shardTable)
+		}
+		p.shardTables = append(p.shardTables, shards)
 	}
 	return p, nil
 }

@@ -1,6 +1,7 @@
 package mapbroker
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -17,12 +19,7 @@ import (
 const maxName = 63
 
 // stored is a name as the catalog keeps it.
-func stored(name string) string {
-	if len(name) <= maxName {
-		return name
-	}
-	return strings.ToValidUTF8(name[:maxName], "")
-}
+func stored(name string) string { return strings.ToValidUTF8(name[:min(len(name), maxName)], "") }
 
 // folded is what PostgreSQL makes of a name that has no quotes.
 func folded(name string) string { return sqltext.Token{Kind: sqltext.Word, Text: name}.Name() }
@@ -32,9 +29,6 @@ func folded(name string) string { return sqltext.Token{Kind: sqltext.Word, Text:
 type longNames map[string]string
 
 func (l longNames) add(name string) error {
-	if len(name) <= maxName-utf8.UTFMax {
-		return nil
-	}
 	if other, seen := l[stored(name)]; seen && other != name {
 		return fmt.Errorf("the names %s and %s would become one, since PostgreSQL cuts them at %d bytes: "+
 			"shorten the prefix or a name", other, name, maxName)
@@ -45,9 +39,9 @@ func (l longNames) add(name string) error {
 
 var leftoverPlaceholder = regexp.MustCompile(`__[A-Z][A-Z0-9]*(_[A-Z0-9]+)*__`)
 
-// checkExpanded looks at the names in a statement whose placeholders have been replaced.
-func checkExpanded(s sqltext.Statement, long longNames) error {
-	defines := s.HasPrefix(dialect, "create") || s.HasPrefix(dialect, "alter") || s.HasPrefix(dialect, "drop")
+// check looks at the names in a statement whose placeholders have been replaced.
+func (l longNames) check(s sqltext.Statement) error {
+	defines := s.StartsWith(dialect, "create", "alter", "drop")
 	for token := range deepTokens(s) {
 		if defines && token.Kind == sqltext.Word && strings.Contains(token.Text, "__") {
 			if key := leftoverPlaceholder.FindString(token.Text); key != "" {
@@ -55,7 +49,7 @@ func checkExpanded(s sqltext.Statement, long longNames) error {
 			}
 		}
 		if token.IsName() && len(token.Text) > maxName-utf8.UTFMax {
-			if err := long.add(token.Name()); err != nil {
+			if err := l.add(token.Name()); err != nil {
 				return s.Refuse(err.Error())
 			}
 		}
@@ -63,12 +57,113 @@ func checkExpanded(s sqltext.Statement, long longNames) error {
 	return nil
 }
 
-// objectNames yields the names in a text, except those that follow COLUMN.
-func objectNames(tokens iter.Seq[sqltext.Token]) iter.Seq[string] {
+// deepTokens yields a statement's tokens, and for a DO block those of the SQL in it.
+func deepTokens(s sqltext.Statement) iter.Seq[sqltext.Token] {
+	if isBlock(s) {
+		return sqlparse.Code(dialect, s.SQL, bodyAndItsStrings)
+	}
+	return sqlparse.Code(dialect, s.SQL, 0)
+}
+
+// namesIn returns the names in a text, also those in its functions' bodies.
+func namesIn(sql string) map[string]bool {
+	names := map[string]bool{}
+	for token := range sqlparse.Code(dialect, sql, bodyAndItsStrings) {
+		if token.IsName() {
+			names[token.Name()] = true
+		}
+	}
+	return names
+}
+
+// nameCheck looks for a forgotten or a wrong prefix in the pending migrations.
+type nameCheck struct {
+	*policy
+	long longNames
+
+	// spelled are the names that the template spells out, which may look prefixed and are not.
+	// settled are those that the template has for a variant, and those that the server has been asked about.
+	spelled, settled map[string]bool
+}
+
+func (p *policy) newNameCheck() nameCheck {
+	return nameCheck{p, maps.Clone(p.longNames), namesIn(p.text), namesIn(p.variants[0].Expand(p.text))}
+}
+
+// check refuses a migration that names an object under only some of the prefixes. It returns
+// the names that may be another install's, as pawl_run_expect_own_names takes them.
+func (n nameCheck) check(m engine.Prepared) (strangers []string, err error) {
+	ask := func(mark, word string) {
+		if !n.settled[word] && !n.settled[mark+word] {
+			n.settled[mark+word], strangers = true, append(strangers, mark+word)
+		}
+	}
+	waived, named, unwaived := waivedLines(m), map[string]bool{}, map[string]sqltext.Statement{}
+	for s, err := range n.expandAll(m.Step.Statements, n.variants...) {
+		if err = cmp.Or(err, n.checkPlaceholders(s), n.long.check(s)); err != nil {
+			return nil, err
+		}
+		isWaived := slices.Contains(waived, s.Line)
+		for word := range objectNames(s) {
+			if _, seen := unwaived[word]; !seen && !isWaived {
+				unwaived[word] = s
+				ask("_", word)
+			}
+			named[word] = true
+		}
+		for _, word := range namesInStrings(s) {
+			if !isWaived {
+				ask("?", word)
+			}
+		}
+	}
+	for _, word := range slices.Sorted(maps.Keys(unwaived)) {
+		if twin := missingTwin(word, prefixesOf(n.variants), named); twin != "" && !n.spelled[word] {
+			return nil, unwaived[word].Refuse("the migration names " + word + " but not " + twin + ": make the same change " +
+				"under every prefix, or put \"-- pawl:allow both-prefixes\" and a reason above the statement")
+		}
+	}
+	return strangers, nil
+}
+
+// waivedLines returns the first line of each statement below a "-- pawl:allow both-prefixes" with a reason.
+func waivedLines(m engine.Prepared) (lines []int32) {
+	for _, directive := range m.Directives {
+		words := strings.Fields(folded(directive.Argument))
+		if directive.Name != "allow" || len(words) < 2 || strings.TrimSuffix(words[0], ":") != "both-prefixes" {
+			continue
+		}
+		for s := range m.Step.Statements {
+			if int(s.Line)+strings.Count(s.SQL, "\n") > directive.Line {
+				lines = append(lines, s.Line)
+				break
+			}
+		}
+	}
+	return lines
+}
+
+func (p *policy) checkPlaceholders(s sqltext.Statement) error {
+	for _, key := range append(p.variants[0].keys(), prefixPlaceholder) {
+		if p.templated || !strings.Contains(s.SQL, key) {
+			continue
+		}
+		for token := range deepTokens(s) {
+			if strings.Contains(token.Text, key) {
+				return s.Refuse("a migration is not expanded, so it cannot hold " + key + ": write the statement out " +
+					"for each prefix, or use WithTemplatedMigrations (--templated-migrations)")
+			}
+		}
+	}
+	return nil
+}
+
+// objectNames yields the names in a statement, except those that follow COLUMN.
+func objectNames(s sqltext.Statement) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		isColumn := false
-		for token := range tokens {
-			if !token.IsName() || token.Is("if") || token.Is("not") || token.Is("exists") {
+		for token := range deepTokens(s) {
+			if !token.IsName() || token.IsAny("if", "not", "exists") {
 				continue
 			}
 			if !isColumn && !yield(token.Name()) {
@@ -79,33 +174,21 @@ func objectNames(tokens iter.Seq[sqltext.Token]) iter.Seq[string] {
 	}
 }
 
-// namesIn returns the names in a template, also those in its functions' bodies.
-func namesIn(template string) map[string]bool {
-	names := map[string]bool{}
-	for token := range sqlparse.Code(dialect, template, bodyAndItsStrings) {
-		if token.IsName() {
-			names[token.Name()] = true
-		}
-	}
-	return names
-}
-
 // namesInStrings returns what may be names in a statement's strings: in a function's body, in a
 // function's first argument, before a cast, or anywhere in a SELECT or CALL. Other strings are data.
-func namesInStrings(s sqltext.Statement) map[string]bool {
-	names := map[string]bool{}
-	calls := s.HasPrefix(dialect, "select") || s.HasPrefix(dialect, "call")
+func namesInStrings(s sqltext.Statement) []string {
+	names, calls := map[string]bool{}, s.StartsWith(dialect, "select", "call")
 	var earlier, last sqltext.Token
-	for token := range tokensAt(s, 0) {
-		isArgument := last.Is("(") && earlier.IsName() && !earlier.Is("values") && !earlier.Is("in")
-		if token.Kind == sqltext.String && (calls || isArgument || last.Is("as") || last.Is("regclass")) {
+	for token := range sqlparse.Code(dialect, s.SQL, 0) {
+		isArgument := last.Is("(") && earlier.IsName() && !earlier.IsAny("values", "in")
+		if token.Kind == sqltext.String && (calls || isArgument || last.IsAny("as", "regclass")) {
 			maps.Copy(names, namesIn(token.Value()))
 		} else if last.Kind == sqltext.String && (strings.HasPrefix(token.Text, ":") || token.Is("as")) {
 			maps.Copy(names, namesIn(last.Value()))
 		}
 		earlier, last = last, token
 	}
-	return names
+	return slices.Sorted(maps.Keys(names))
 }
 
 // missingTwin returns a twin of the name that the migration does not mention, or "". A
@@ -130,10 +213,9 @@ func missingTwin(name string, prefixes []string, named map[string]bool) (twin st
 	return twin
 }
 
-func prefixesOf(variants []Variant) []string {
-	prefixes := make([]string, len(variants))
-	for i, variant := range variants {
-		prefixes[i] = folded(variant.Prefix)
+func prefixesOf(variants []Variant) (prefixes []string) {
+	for _, variant := range variants {
+		prefixes = append(prefixes, folded(variant.Prefix))
 	}
 	return prefixes
 }

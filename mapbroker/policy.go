@@ -8,18 +8,16 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/internal/numbered"
 )
 
 type policy struct {
 	settings
+	template
 	files      *engine.Files
-	template   *template
 	migrations []*engine.Migration
 
-	// versionTables and shardTables have a name for each variant.
-	versionTables []string
-	shardTables   []name
+	// versionTables has a name for each variant. So has shardTables, if a number of shards is set.
+	versionTables, shardTables []name
 }
 
 func (p *policy) build() int64 { return int64(len(p.migrations)) + 1 }
@@ -30,11 +28,11 @@ func (p *policy) Ledger() driver.Ledger {
 	ledger := driver.Ledger{Probes: p.probes(), StayInSchema: true}
 	var keys []int64
 	for _, table := range p.versionTables {
-		ledger.Tables = append(ledger.Tables, driver.Table{Name: table, Layout: driver.SingleRow})
-		keys = append(keys, engine.LockKey("pawl:"+table))
+		ledger.Tables = append(ledger.Tables, driver.Table{Name: table.name, Layout: driver.SingleRow})
+		keys = append(keys, engine.LockKey("pawl:"+table.name))
 	}
 	slices.Sort(keys) // so that builds whose variants overlap cannot deadlock
-	if component := engine.LockKey(p.lockName); p.template.shares(p.variants) {
+	if component := engine.LockKey(p.lockName); slices.ContainsFunc(p.statements, p.isShared) {
 		ledger.LockKey, ledger.MoreLockKeys = component, keys
 	} else {
 		ledger.LockKey, ledger.MoreLockKeys, ledger.SharedLocks = keys[0], keys[1:], []int64{component}
@@ -55,18 +53,15 @@ func records(state driver.State) []driver.Record {
 	return rows
 }
 
-func versionRange(rows []driver.Record) (lowest, highest int64) {
-	lowest = rows[0].Version
-	for _, row := range rows {
-		lowest, highest = min(lowest, row.Version), max(highest, row.Version)
+// versionsIn returns each variant's version, or the floor if that is higher.
+func versionsIn(state driver.State, floor int64) (versions []int64) {
+	for _, row := range records(state) {
+		versions = append(versions, max(row.Version, floor))
 	}
-	return lowest, highest
+	return versions
 }
 
-func (p *policy) Version(state driver.State) int64 {
-	lowest, _ := versionRange(records(state))
-	return lowest
-}
+func (p *policy) Version(state driver.State) int64 { return slices.Min(versionsIn(state, 0)) }
 
 func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
 	if err := p.shutOut(view.State); err != nil {
@@ -77,21 +72,16 @@ func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, err
 		return engine.Work{}, err
 	}
 	switch lowest := p.Version(view.State); {
-	case lowest < p.build():
-		return p.upgrade(ctx, view)
-	case len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange,
+	case lowest < p.build(), len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange,
 		lowest == p.build() && found != nil && found.mayChange && p.raisesMinBuild(view.State):
-		r := p.newRun(records(view.State))
-		r.findNewIndexes(view.State, nil)
-		return r.work(nil)
+		return p.plan(ctx, view)
 	case !p.hasShardRows(found):
-		return p.populateShards(lowest), nil
+		// A role that may not run DDL can do this.
+		unit := driver.Unit{Steps: []driver.Step{ownStep(p.shardGuards(), p.shardWrites())}}
+		return engine.Work{Units: []engine.Unit{{Unit: unit, Version: lowest}}}, nil
 	}
 	return engine.Work{}, nil
 }
-
-// Preload implements [engine.Preloader].
-func (p *policy) Preload(ctx context.Context) { numbered.Preload(ctx, p.migrations) }
 
 // raisesMinBuild reports whether a min-build has been added to a migration since it
 // ran. A file that cannot be read counts too, so that the run reports it.
@@ -102,7 +92,7 @@ func (p *policy) raisesMinBuild(state driver.State) bool {
 
 // shutOut refuses a database that is too new for this build.
 func (p *policy) shutOut(state driver.State) error {
-	_, highest := versionRange(records(state))
+	highest := slices.Max(versionsIn(state, 0))
 	switch minBuild := engine.MinBuild(state); {
 	case minBuild > p.build():
 		return engine.Admit(highest, p.build(), minBuild)
@@ -133,8 +123,8 @@ func (p *policy) wantingIn(state driver.State, variant int, row driver.Record, f
 	case found == nil:
 		return "a table is missing"
 	}
-	unchanged := last.by == p.template.fingerprint && last.functions.match(found.functions)
-	ownFunctions := unchanged && (last.exact || !p.restoreAll)
+	unchanged := last["by"] == p.fingerprint && last.hasFunctions(found.digests)
+	ownFunctions := unchanged && (last["exact"] == "t" || !p.restoreAll)
 	if newer {
 		// Where someone else runs the DDL, an old node must still be able to restart.
 		if ownFunctions || !found.mayChange && len(found.uncallable) == 0 && !p.restoreAll {
@@ -146,13 +136,12 @@ func (p *policy) wantingIn(state driver.State, variant int, row driver.Record, f
 	if i := slices.IndexFunc(found.missing, isWanted); i >= 0 {
 		return found.missing[i].object.String() + " is missing"
 	}
-	goodEnough := !found.mayChange && found.sameBodies
 	switch {
-	case row.Checksum == "" && goodEnough, row.Checksum == p.template.fingerprint && (ownFunctions || goodEnough):
+	case row.Checksum == "" && found.goodEnough, row.Checksum == p.fingerprint && (ownFunctions || found.goodEnough):
 		return ""
 	case row.Checksum == "":
 		return "no template is recorded"
-	case row.Checksum != p.template.fingerprint:
+	case row.Checksum != p.fingerprint:
 		return "the template differs from the one that last ran"
 	}
 	return "the functions are not the template's"
@@ -182,7 +171,7 @@ func (p *policy) lack(state driver.State, found *findings) string {
 	}
 	rows := records(state)
 	for _, s := range slices.Concat(found.missing, found.uncallable) {
-		if rows[s.variant].Version == p.build() && (s.object.kind != kindIndex || s.unique) && !p.isBeingBuilt(state, s) {
+		if rows[s.variant].Version == p.build() && (s.object.kind != kindIndex || s.isUnique()) && !p.isBeingBuilt(state, s) {
 			return fmt.Sprintf("%v as line %d of %s gives it", s.object, s.Line, TemplateFile)
 		}
 	}
@@ -190,7 +179,7 @@ func (p *policy) lack(state driver.State, found *findings) string {
 }
 
 func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, error) {
-	lowest, highest := versionRange(records(view.State))
+	lowest, highest := p.Version(view.State), slices.Max(versionsIn(view.State, 0))
 	found := p.read(view.State)
 	status := engine.Status{Build: p.build()}
 	add := func(version int64, name string, pending bool) {
@@ -245,7 +234,7 @@ func (p *policy) baseline(state driver.State, version int64) (engine.Work, error
 	if version < 1 || version > p.build() {
 		return engine.Work{}, fmt.Errorf("there is no version %d: this build has 1 to %d", version, p.build())
 	}
-	if _, highest := versionRange(records(state)); highest > version {
+	if highest := slices.Max(versionsIn(state, 0)); highest > version {
 		return engine.Work{}, fmt.Errorf("the database is already at version %d, and a baseline never goes back", highest)
 	}
 	minBuild, err := p.declaredMinBuild(version)
@@ -271,11 +260,11 @@ func (p *policy) baseline(state driver.State, version int64) (engine.Work, error
 // declaredMinBuild is the highest pawl:min-build of the migrations up to a version.
 func (p *policy) declaredMinBuild(version int64) (highest int64, err error) {
 	for _, m := range p.migrations[:version-1] {
-		identity, err := m.Identity()
+		declared, err := m.MinBuild()
 		if err != nil {
 			return 0, err
 		}
-		highest = max(highest, identity.MinBuild)
+		highest = max(highest, declared)
 	}
 	return highest, nil
 }

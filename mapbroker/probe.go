@@ -1,12 +1,15 @@
 package mapbroker
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
+	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // wanted is a FROM item with a row for each name: w.namespace, w.name, and w.n
@@ -17,74 +20,74 @@ func wanted(names []name) string {
 	for _, n := range names {
 		schemas, objects = append(schemas, n.schema), append(objects, n.name)
 	}
-	if !slices.ContainsFunc(schemas, func(schema string) bool { return schema != "" }) {
-		schemas = nil
-	}
-	return fmt.Sprintf(`(SELECT u.name, u.n, CASE WHEN u.schema <> ''
-      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
-      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT %s::name[]), (SELECT %s::name[])) WITH ORDINALITY u (schema, name, n)) w`,
-		textArray(schemas), textArray(objects))
+	return fmt.Sprintf(`(SELECT u.name, u.n, (SELECT oid FROM pg_catalog.pg_namespace
+      WHERE nspname = coalesce(nullif(u.schema, ''), current_schema())) AS namespace
+    FROM unnest((SELECT %s::name[]),
+      (SELECT %s::name[])) WITH ORDINALITY u (schema, name, n)) w`, textArray(schemas), textArray(objects))
 }
 
-// relationOID is an expression for the OID of the relation that w names. It is NULL if
-// the relation is missing, or is an index that a concurrent build has left invalid.
-const relationOID = `(SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
-    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid)))`
+// existing is a query for those of the tables that exist.
+func existing(tables ...name) string {
+	var rows []string
+	for _, table := range tables {
+		schema := "current_schema()"
+		if table.schema != "" {
+			schema = text(table.schema)
+		}
+		rows = append(rows, "\n      ("+schema+", "+text(table.name)+")")
+	}
+	return "SELECT format('%I.%I', schemaname, tablename)::regclass FROM pg_catalog.pg_tables\n" +
+		"    WHERE (schemaname, tablename) IN (VALUES" + cmp.Or(strings.Join(rows, ","), " ('', '')") + ") ORDER BY 1"
+}
 
 // firstVersionTable is a FROM item, with its WHERE clause, for the first version table's row in pg_class.
 func (p *policy) firstVersionTable() string {
 	return fmt.Sprintf(`pg_catalog.pg_class
-    WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema())`,
-		text(p.versionTables[0]))
+      WHERE relname = %s
+        AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema())`,
+		text(p.versionTables[0].name))
 }
 
-// probes are one query of the catalog, and then one for each variant's shard rows.
+// probes are one query of the catalog, and then one for each variant's shard rows. An
+// index that a concurrent build has left invalid counts as missing.
 func (p *policy) probes() []string {
-	relations := make([]name, len(p.template.relations))
-	for i, s := range p.template.relations {
-		relations[i] = s.object.name
+	var relations []name
+	for _, s := range p.relations {
+		relations = append(relations, s.object.name)
 	}
-	probes := []string{fmt.Sprintf(`SELECT (SELECT string_agg(w.n::text, ' ') FROM %s WHERE %s IS NULL) AS missing,
-  %s AS digests,
+	probes := []string{fmt.Sprintf(`SELECT (SELECT string_agg(w.n::text, ' ') FROM %s
+    WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
+      AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid)))
+      IS NULL) AS missing,
   string_agg(concat_ws(':', w.n, p.pronargs, %s), ' ') AS functions,
   (SELECT has_schema_privilege(relnamespace, 'CREATE') AND pg_has_role(relowner, 'USAGE') FROM %s)
-    AND NOT current_setting('default_transaction_read_only')::boolean AS may_change
-FROM %s`,
-		wanted(relations), relationOID, p.functionDigestsSQL(), digestSQL("p.prosrc"),
-		p.firstVersionTable(), p.template.installedFunctions())}
-	if p.shardsWanted {
-		for _, table := range p.shardTables {
-			probes = append(probes,
-				"SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+table.quoted()+" WHERE shard_id >= 0")
-		}
+    AND NOT current_setting('default_transaction_read_only')::boolean AS may_change,
+  %s`, wanted(relations), digestSQL("p.prosrc"), p.firstVersionTable(), p.functionDigestsSQL())}
+	for _, table := range p.shardTables {
+		probes = append(probes,
+			"SELECT count(*) AS present, max(shard_id) + 1 AS populated FROM "+table.quoted()+" WHERE shard_id >= 0")
 	}
 	return probes
 }
 
 // findings is the probes' answer.
 type findings struct {
-	// missing are the template's relations that do not exist.
-	missing []*statement
+	// missing are the relations that do not exist. uncallable are the functions
+	// that are absent, or take too few arguments.
+	missing, uncallable []*statement
 
-	// functions are the digests of the functions as they are now.
-	functions functionDigests
+	// digests are those of the functions as they are now.
+	digests note
 
-	// uncallable are the functions that are absent, or take too few arguments.
-	uncallable []*statement
-
-	// sameBodies is set if the functions are the template's and no others, as far
-	// as their bodies and numbers of arguments tell.
-	sameBodies bool
-
-	// mayChange is set if the role may run DDL here.
-	mayChange bool
+	// mayChange is set if the role may run DDL here. If it may not, goodEnough is set if the functions
+	// are the template's and no others, as far as their bodies and numbers of arguments tell.
+	mayChange, goodEnough bool
 
 	// shards has an entry for each variant, if a number of shards is set.
 	shards []shardRows
 }
 
-type shardRows struct{ present, populatedFor int }
+type shardRows struct{ present, populatedFor int64 }
 
 type overload struct {
 	inputs int
@@ -97,22 +100,25 @@ func (p *policy) read(state driver.State) *findings {
 		return nil
 	}
 	row := state.Probes[0][0]
-	found := &findings{
-		functions:  parseNote(row[1]).functions,
-		sameBodies: true,
-		mayChange:  row[3] == "t" && !state.Standby,
-	}
+	mayChange := row[2] == "t" && !state.Standby
+	found := &findings{digests: parseNote(row[3]), mayChange: mayChange, goodEnough: !mayChange}
 	for n := range strings.FieldsSeq(row[0]) {
-		found.missing = append(found.missing, p.template.relations[number(n)-1])
+		found.missing = append(found.missing, p.relations[number(n)-1])
 	}
-	installed := make([][]overload, len(p.template.functions))
-	for entry := range strings.FieldsSeq(row[2]) {
+	installed := make([][]overload, len(p.functions))
+	for entry := range strings.FieldsSeq(row[1]) {
 		parts := strings.Split(entry, ":")
 		i := number(parts[0]) - 1
-		installed[i] = append(installed[i], overload{number(parts[1]), parts[2]})
+		installed[i] = append(installed[i], overload{int(number(parts[1])), parts[2]})
 	}
-	for i, f := range p.template.functions {
-		found.compare(f, installed[i])
+	for i, function := range p.functions {
+		found.goodEnough = found.goodEnough && len(installed[i]) <= len(p.givers[function])
+		for _, s := range p.signatures[function] {
+			found.goodEnough = found.goodEnough && slices.ContainsFunc(installed[i], s.gives)
+			if !slices.ContainsFunc(installed[i], func(o overload) bool { return o.inputs >= s.inputs }) {
+				found.uncallable = append(found.uncallable, s)
+			}
+		}
 	}
 	for _, rows := range state.Probes[1:] {
 		found.shards = append(found.shards, shardRows{number(rows[0][0]), number(rows[0][1])})
@@ -120,38 +126,20 @@ func (p *policy) read(state driver.State) *findings {
 	return found
 }
 
-func (f *findings) compare(function *function, installed []overload) {
-	f.sameBodies = f.sameBodies && len(installed) <= len(function.overloads)
-	for _, s := range function.overloads {
-		if s.transient {
-			continue
-		}
-		f.sameBodies = f.sameBodies && slices.Contains(installed, overload{s.inputs, digest(s.body)})
-		if !slices.ContainsFunc(installed, func(o overload) bool { return o.inputs >= s.inputs }) {
-			f.uncallable = append(f.uncallable, s)
+// gives reports whether a CREATE FUNCTION has an overload's body, and as many arguments.
+func (s *statement) gives(o overload) bool {
+	c, body := sqlparse.Cursor(slices.Collect(s.Tokens(dialect))), ""
+	for body == "" && c.SkipPast("as") {
+		// A function in C has two strings, and the catalog has the second in place of a body.
+		for more := true; more && len(c) > 0 && c[0].Kind == sqltext.String; more = c.Accept(",") {
+			body = c.Next().Value()
 		}
 	}
+	return o == overload{s.inputs, digest(body)}
 }
 
 // number reads an integer that the server printed, where NULL counts as 0.
-func number(text string) int {
-	n, _ := strconv.Atoi(text)
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64)
 	return n
-}
-
-// existingTables is an expression that lists those of the tables that exist, or
-// is NULL.
-func existingTables(tables []name) string {
-	return fmt.Sprintf("(SELECT string_agg(w.name, ', ') FROM %s WHERE %s IS NOT NULL)", wanted(tables), relationOID)
-}
-
-var arrayEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-
-// textArray is one literal, which the server reads much faster than ARRAY[...].
-func textArray(items []string) string {
-	quoted := make([]string, len(items))
-	for i, item := range items {
-		quoted[i] = `"` + arrayEscapes.Replace(item) + `"`
-	}
-	return text("{" + strings.Join(quoted, ",") + "}")
 }

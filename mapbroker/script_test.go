@@ -3,6 +3,7 @@ package mapbroker_test
 import (
 	"bytes"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -82,9 +83,28 @@ func TestGeneratedScriptRefusesAnyOtherDatabase(t *testing.T) {
 		db.stopped(script, "has tables but no version")
 		db.start(v1)
 		db.stopped(script, "is at version 1, and this script installs version 2 without the migrations")
+		db.start(v2.with("'two'", "'other'"))
+		db.stopped(script, "is at version 2, but was not installed from this template")
+		db.start(v2)
+		db.exec("DELETE FROM cf_binary_map_schema_version")
+		db.stopped(script, "has tables but no version")
 		db.start(v3)
 		db.stopped(script, "is at version 3, and this script installs the older version 2")
 	})
+}
+
+func TestGeneratedScriptIsTheTemplateAsWritten(t *testing.T) {
+	script := generate(t, v1.offline(t, prefixed("a_")))
+	assert.Contains(t, script, mapbroker.DefaultVariants()[0].Expand(strings.ReplaceAll(template1, "__PREFIX__", "a_")))
+	assert.NotContains(t, script, "pawl_run")
+}
+
+func TestGeneratedScriptDoesNotVouchForAnotherOverload(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.exec(both(function("publish(INTEGER)", "INTEGER", "1")) + generate(t, v1.offline(t)))
+	assert.True(t, db.start(v1).Changed)
+	assert.Equal(t, "(text)", db.signatures("cf_map_publish"))
 }
 
 func TestGeneratedScriptDoesNotDependOnTheDirectory(t *testing.T) {

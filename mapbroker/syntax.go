@@ -1,8 +1,6 @@
 package mapbroker
 
 import (
-	"iter"
-	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
@@ -11,27 +9,23 @@ import (
 
 const dialect = sqltext.Postgres
 
-type kind uint8
+// kind is a kind of object, as the routines in sql/ spell it. It is empty for one that pawl does not manage.
+type kind string
 
 const (
-	kindOther kind = iota
-	kindTable
-	kindIndex
-	kindView
-	kindSequence
-	kindFunction
-	kindTrigger
-	kindType
+	kindTable        kind = "table"
+	kindIndex        kind = "index"
+	kindView         kind = "view"
+	kindMaterialized kind = "materialized view"
+	kindFunction     kind = "function"
+	kindTrigger      kind = "trigger"
 )
 
 var kinds = map[string]kind{
-	"table": kindTable, "index": kindIndex, "view": kindView, "sequence": kindSequence,
+	"table": kindTable, "index": kindIndex, "view": kindView, "materialized": kindMaterialized,
 	"function": kindFunction, "procedure": kindFunction, "routine": kindFunction,
-	"trigger": kindTrigger, "type": kindType, "domain": kindType,
+	"trigger": kindTrigger, "sequence": "sequence", "type": "type", "domain": "type",
 }
-
-// isRelation reports whether objects of the kind are rows of pg_class.
-func (k kind) isRelation() bool { return kindTable <= k && k <= kindSequence }
 
 // name is an object's name, as the catalog spells it. An empty schema is the current one.
 type name struct{ schema, name string }
@@ -39,24 +33,16 @@ type name struct{ schema, name string }
 func (n name) String() string { return strings.TrimPrefix(n.schema+"."+n.name, ".") }
 
 func (n name) quoted() string {
-	if n.schema == "" {
-		return dialect.QuoteName(n.name)
-	}
-	return dialect.QuoteName(n.schema) + "." + dialect.QuoteName(n.name)
+	return strings.TrimPrefix(dialect.QuoteName(n.schema)+".", `"".`) + dialect.QuoteName(n.name)
 }
 
-// object is what a statement creates, alters or drops.
+// object is what a statement creates, alters or drops. An index or a trigger also has the table that it is on.
 type object struct {
 	kind kind
 	name
-
-	// table is the table that an index or a trigger is on.
 	table string
 }
 
-// readName and the functions below read just enough of a statement to tell which
-// objects it is about. The grammar is the server's business: what they do not
-// know runs as written.
 func readName(c *sqlparse.Cursor) (n name) {
 	for _, part := range c.QualifiedName() {
 		n = name{schema: n.name, name: stored(part.Name())}
@@ -68,33 +54,27 @@ func readName(c *sqlparse.Cursor) (n name) {
 // A temporary object is of no kind, since it does not outlast the run.
 func readObject(c *sqlparse.Cursor) object {
 	c.Accept("or", "replace")
-	for more := true; more; {
-		more = c.AcceptAny("unique", "unlogged", "foreign", "materialized", "recursive", "constraint")
-	}
+	c.AcceptAny("unique", "unlogged", "foreign", "recursive", "constraint")
 	o := object{kind: kinds[c.Identifier()]}
+	_ = o.kind == kindMaterialized && c.Accept("view")
 	_ = c.Accept("if", "not", "exists") || c.Accept("if", "exists")
-	c.Accept("only")
-	if !c.At("on") {
+	if c.Accept("only"); !c.At("on") {
 		o.name = readName(c)
 	}
-	if o.kind == kindIndex || o.kind == kindTrigger {
-		rest := *c
-		rest.SkipPast("on")
+	if rest := *c; (o.kind == kindIndex || o.kind == kindTrigger) && rest.SkipPast("on") {
 		rest.Accept("only")
-		if table := readName(&rest); table.name != "" {
-			o.schema, o.table = table.schema, table.name
-		}
+		table := readName(&rest)
+		o.schema, o.table = table.schema, table.name
 	}
-	if o.schema == "pg_temp" {
+	if o.kind == "" || o.schema == "pg_temp" {
 		return object{}
 	}
 	return o
 }
 
 // countInputs counts the arguments that a function takes, given what follows its name.
-func countInputs(c sqlparse.Cursor) int {
+func countInputs(c sqlparse.Cursor) (count int) {
 	c.Accept("(")
-	count := 0
 	for _, parameter := range c.List() {
 		if len(parameter) > 0 && (parameter.At("in") || !parameter[:min(2, len(parameter))].Has("out")) {
 			count++
@@ -103,93 +83,44 @@ func countInputs(c sqlparse.Cursor) int {
 	return count
 }
 
-// signatureIn is the name and parameters in a DROP of one function.
-func signatureIn(drop sqltext.Statement) string {
-	for c := range clauses(drop) {
-		c = c[2:]
-		if c.Accept("if", "exists"); c[len(c)-1].Is("restrict") {
-			c = c[:len(c)-1]
+// spell writes tokens out, with a space wherever there was anything between them.
+func spell(c sqlparse.Cursor) string {
+	var sql strings.Builder
+	for i, token := range c {
+		if i > 0 && token.Offset != c[i-1].Offset+len(c[i-1].Text) {
+			sql.WriteByte(' ')
 		}
-		return spell(c)
+		sql.WriteString(token.Text)
 	}
-	return ""
+	return sql.String()
 }
 
-// bodyIn is what pg_proc.prosrc will hold, given what follows a function's name.
-func bodyIn(c sqlparse.Cursor) string {
-	for len(c) > 0 {
-		if c.SkipPast("as"); len(c) > 0 && c[0].Kind == sqltext.String {
-			if len(c) > 2 && c[1].Is(",") {
-				return c[2].Value()
-			}
-			return c[0].Value()
-		}
-	}
-	return ""
-}
-
-// maxClause is the most tokens that are kept of a statement, which can be very long.
-// It leaves room for a table with the 1,600 columns that PostgreSQL allows.
-const maxClause = 1 << 16
-
-var verbs = []string{"create", "alter", "drop", "grant", "revoke", "comment", "insert", "merge", "update", "delete"}
-
-// clauses yields the tokens of each command in a statement that changes something:
-// the statement's own, or those in a DO block. Each is valid until the next.
-func clauses(statement sqltext.Statement) iter.Seq[sqlparse.Cursor] {
-	return clausesAt(statement, bodyAndItsStrings)
-}
-
-// clausesAt reads a DO block's strings as SQL only down to a depth.
-func clausesAt(statement sqltext.Statement, depth int) iter.Seq[sqlparse.Cursor] {
-	return func(yield func(sqlparse.Cursor) bool) {
-		c := make(sqlparse.Cursor, 0, 32)
-		isBlock := statement.HasPrefix(dialect, "do")
-		for token := range tokensAt(statement, depth) {
-			if !token.Is(";") && len(c) < maxClause && (len(c) > 0 || slices.ContainsFunc(verbs, token.Is)) {
-				c = append(c, token)
-			}
-			// Of an INSERT only the table matters.
-			if len(c) > 0 && (token.Is(";") || token.Is("(") && c.At("insert")) {
-				if !yield(c) || !isBlock {
-					return
-				}
-				c = c[:0]
-			}
-		}
-		if len(c) > 0 {
-			yield(c)
-		}
-	}
-}
+func isBlock(s sqltext.Statement) bool { return s.HasPrefix(dialect, "do") }
 
 // bodyAndItsStrings is how deep SQL may lie within a DO block.
 const bodyAndItsStrings = 2
 
-// deepTokens yields a statement's tokens, and for a DO block also those of its
-// body and of the strings in that, which may be SQL. A semicolon closes each string.
-func deepTokens(statement sqltext.Statement) iter.Seq[sqltext.Token] {
-	return tokensAt(statement, bodyAndItsStrings)
-}
+var verbs = []string{"create", "alter", "drop", "grant", "revoke", "comment", "insert", "merge", "update", "delete"}
 
-func tokensAt(statement sqltext.Statement, depth int) iter.Seq[sqltext.Token] {
-	if !statement.HasPrefix(dialect, "do") {
-		depth = 0
-	}
-	return func(yield func(sqltext.Token) bool) { descend(statement.SQL, depth, yield) }
-}
+// maxCommand is the most tokens that are kept of a command. It leaves room for a table of 1,600 columns.
+const maxCommand = 1 << 16
 
-func descend(text string, depth int, yield func(sqltext.Token) bool) bool {
-	for token := range dialect.Tokens(text) {
+// eachCommand calls visit for each command that changes something, with its first word and the rest.
+// In a DO block it also reads the strings that stand between commands: the body, and what that executes.
+func eachCommand(sql string, inBlock bool, visit func(verb string, rest sqlparse.Cursor)) {
+	var c sqlparse.Cursor
+	for token := range sqlparse.Code(dialect, sql, 0) {
 		switch {
-		case token.Kind == sqltext.Comment:
-		case token.Kind == sqltext.String && depth > 0:
-			if !descend(token.Value(), depth-1, yield) || !yield(sqltext.Token{Kind: sqltext.Symbol, Text: ";"}) {
-				return false
-			}
-		case !yield(token):
-			return false
+		case inBlock && len(c) == 0 && token.Kind == sqltext.String:
+			eachCommand(token.Value(), true, visit)
+		case inBlock && len(c) > 0 && token.Is(";"):
+			visit(c[0].Name(), c[1:])
+			c = c[:0]
+		case len(c) > 0 && len(c) < maxCommand, len(c) == 0 && token.IsAny(verbs...):
+			c = append(c, token)
 		}
 	}
-	return true
+	if len(c) > 0 {
+		visit(c[0].Name(), c[1:])
+	}
 }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
 )
 
 // leap is an upgrade from a first template, with everything written for one prefix.
@@ -419,4 +421,22 @@ func TestBranchThatIsNotTakenGivesNoColumns(t *testing.T) {
 	t.Parallel()
 	newDatabase(t).start(release{keysOnly + "DO $$ BEGIN IF false THEN " + table("t", "a TEXT") +
 		"ALTER TABLE __PREFIX__state ADD IF NOT EXISTS v nosuch; ELSE " + table("t", "b TEXT") + "END IF; END $$;"})
+}
+
+func TestAColumnMayBeGivenTwice(t *testing.T) {
+	t.Parallel()
+	const again = "ALTER TABLE __PREFIX__archive ADD IF NOT EXISTS v BIGINT, ADD IF NOT EXISTS w VARCHAR(3);"
+	leap{lessOld + archive, lessOld + archive + again + strings.Replace(again, "(3)", "(9)", 1), nil}.run(t)
+}
+
+func TestVersionTableThatTheTemplateSkipsIsNotAnotherSchemas(t *testing.T) {
+	t.Parallel()
+	r := release{keysOnly + "DO $$ BEGIN IF to_regclass('__PREFIX__schema_version') IS NULL THEN " +
+		table("schema_version", "id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL") + "END IF; END $$;"}
+	db := newDatabase(t)
+	db.start(r)
+	const read = "SELECT note FROM public.cf_map_schema_version"
+	before := db.text(read)
+	db.start(r, engine.WithSchema("tenant"))
+	assert.Equal(t, before, db.text(read))
 }

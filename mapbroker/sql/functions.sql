@@ -1,48 +1,29 @@
-
--- An extension's function is never the template's, whatever its name.
-CREATE FUNCTION pawl_run_overloads(schema_name text, function_name text) RETURNS SETOF pg_catalog.pg_proc LANGUAGE plpgsql ROWS 1 AS $$
-DECLARE
-  namespace oid := pawl_run_namespace(schema_name);
-BEGIN
-  RETURN QUERY SELECT * FROM pg_catalog.pg_proc p
-    WHERE proname = function_name::name AND pronamespace = namespace AND prokind IN ('f', 'p')
-      AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
-    ORDER BY oid;
-END $$;
-
 -- A call that is under way has the function's OID, so it survives a rename and not a DROP. The new name must not
 -- be a way to call a function that a file has dropped, or one that runs with its owner's rights.
-CREATE PROCEDURE pawl_run_retire(retired oid, dropped boolean DEFAULT false) LANGUAGE plpgsql AS $$
-DECLARE
-  old pg_catalog.pg_proc := (SELECT p FROM pg_catalog.pg_proc p WHERE oid = retired);
+CREATE PROCEDURE pawl_run_retire(old pg_catalog.pg_proc, dropped boolean DEFAULT false) LANGUAGE plpgsql AS $$
 BEGIN
-  EXECUTE format('ALTER ROUTINE %s RENAME TO %I', retired::regprocedure,
-    concat_ws('_', 'pawl_retired', floor(extract(epoch FROM clock_timestamp())), retired, old.proname)::name);
-  IF dropped OR old.prosecdef OR pawl_run_marked('disowned', retired::text) THEN
-    CALL pawl_run_grant('ROUTINE ' || retired::regprocedure, coalesce(old.proacl, acldefault('f', old.proowner)),
-      ARRAY[makeaclitem(old.proowner, old.proowner, 'EXECUTE', false)]);
+  -- A function that this run made has never had a caller, and can go at once.
+  IF dropped AND NOT pawl_run_was_found(old) THEN
+    EXECUTE format('DROP ROUTINE %s', old.oid::regprocedure);
+    RETURN;
   END IF;
-  CALL pawl_run_mark('retired', retired::text);
+  EXECUTE format('ALTER ROUTINE %s RENAME TO %I', old.oid::regprocedure,
+    concat_ws('_', 'pawl_retired', floor(extract(epoch FROM clock_timestamp())), old.oid, old.proname)::name);
+  IF dropped OR old.prosecdef OR pawl_run_marked('disowned', old.oid::text) THEN
+    CALL pawl_run_grant('pg_proc', old.oid, ARRAY[makeaclitem(old.proowner, old.proowner, 'EXECUTE', false)]);
+  END IF;
+  CALL pawl_run_mark('retired', old.oid::text);
 END $$;
 
--- A function that this run made has never had a caller, and can go at once.
-CREATE PROCEDURE pawl_run_remove(removed oid, dropped boolean) LANGUAGE plpgsql AS $$
-BEGIN
-  IF EXISTS (SELECT FROM pg_catalog.pg_proc p JOIN pawl_run_found f ON (f.namespace, f.name, f.id) = (p.pronamespace, p.proname, p.oid)
-      WHERE p.oid = removed) THEN
-    CALL pawl_run_retire(removed, dropped);
-  ELSE
-    EXECUTE format('DROP ROUTINE %s', removed::regprocedure);
-  END IF;
-END $$;
+CREATE FUNCTION pawl_run_was_found(p pg_catalog.pg_proc) RETURNS boolean LANGUAGE sql
+  RETURN EXISTS (SELECT FROM pawl_run_found WHERE (namespace, name, id) = (p.pronamespace, p.proname, p.oid));
 
 -- Nobody can be calling a retired function if no other transaction is open, or after an hour.
 CREATE PROCEDURE pawl_run_drop_retired() LANGUAGE plpgsql AS $$
 DECLARE
   retired record;
   alone boolean;
-  namespaces oid[] := ARRAY(SELECT pawl_run_namespace(s)
-    FROM (SELECT schema_name FROM pawl_run_template UNION SELECT '') named (s));
+  namespaces oid[] := ARRAY(SELECT pawl_run_namespace(schema_name) FROM pawl_run_template GROUP BY schema_name);
 BEGIN
   FOR retired IN SELECT oid, oid::regprocedure::text AS signature,
         to_timestamp(substring(proname FROM '^pawl_retired_(\d{10})_')::bigint) AS since
@@ -80,185 +61,135 @@ BEGIN
   END IF;
 END $$;
 
+CREATE FUNCTION pawl_run_inputs(p pg_catalog.pg_proc) RETURNS text[] LANGUAGE sql AS $$
+  SELECT ARRAY(SELECT concat_ws(' ', coalesce(mode, 'i'), nullif(name, ''), type)
+    FROM unnest(coalesce(p.proallargtypes, p.proargtypes::oid[]), p.proargmodes, p.proargnames)
+      WITH ORDINALITY parameter (type, mode, name, n)
+    WHERE coalesce(mode, 'i') IN ('i', 'b', 'v') ORDER BY n)
+$$;
+
 -- Whether longer is shorter with more DEFAULT parameters at its end, and so answers all its calls.
-CREATE FUNCTION pawl_run_extends(longer pg_catalog.pg_proc, shorter pg_catalog.pg_proc) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
+CREATE FUNCTION pawl_run_extends(longer pg_catalog.pg_proc, shorter pg_catalog.pg_proc) RETURNS boolean LANGUAGE sql
   RETURN longer.pronargs > shorter.pronargs AND longer.prokind = shorter.prokind
     AND longer.pronargs - longer.pronargdefaults <= shorter.pronargs - shorter.pronargdefaults
     AND pg_get_function_result(longer.oid) IS NOT DISTINCT FROM pg_get_function_result(shorter.oid)
     AND pawl_run_inputs(shorter) = (pawl_run_inputs(longer))[1:shorter.pronargs];
-END $$;
 
-CREATE FUNCTION pawl_run_inputs(routine pg_catalog.pg_proc) RETURNS text[] LANGUAGE plpgsql AS $$
-BEGIN
-  RETURN ARRAY(SELECT concat_ws(' ', coalesce(mode, 'i'), nullif(name, ''), type)
-    FROM unnest(coalesce(routine.proallargtypes, routine.proargtypes::oid[]), routine.proargmodes, routine.proargnames)
-      WITH ORDINALITY parameter (type, mode, name, n)
-    WHERE coalesce(mode, 'i') IN ('i', 'b', 'v') ORDER BY n);
-END $$;
-
--- Runs CREATE OR REPLACE, and returns the function that it made or replaced. Where PostgreSQL
--- will not replace one, as for a new result type or parameter name, that one is retired.
-CREATE FUNCTION pawl_run_replace(schema_name text, function_name text, statement text) RETURNS pg_catalog.pg_proc LANGUAGE plpgsql AS $$
-DECLARE
-  namespace oid := pawl_run_namespace(schema_name);
-  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = function_name::name AND pronamespace = namespace);
-  obstacle oid;
-  made pg_catalog.pg_proc;
-BEGIN
-  IF cardinality(untouched) = 0 THEN
-    EXECUTE statement;
-  ELSE
-    FOREACH obstacle IN ARRAY 0::oid || ARRAY(SELECT oid FROM pawl_run_overloads(schema_name, function_name)) || NULL::oid LOOP
-      BEGIN
-        IF obstacle <> 0 THEN
-          CALL pawl_run_retire(obstacle);
-        END IF;
-        EXECUTE statement;
-        EXIT;
-      EXCEPTION WHEN invalid_function_definition OR wrong_object_type THEN
-        IF obstacle IS NULL THEN
-          RAISE;
-        END IF;
-      END;
-    END LOOP;
-  END IF;
-  SELECT * INTO STRICT made FROM pg_catalog.pg_proc
-    WHERE proname = function_name::name AND pronamespace = namespace AND ctid <> ALL (untouched);
-  RETURN made;
-END $$;
-
--- Gives each new function of a name what its predecessor had. Of several overloads, that is the most
--- similar one that has gone; until the last has been created, only if it starts with the same types.
-CREATE PROCEDURE pawl_run_succeed(schema_name text, function_name text, sole boolean, complete boolean) LANGUAGE plpgsql AS $$
-DECLARE
-  heir pg_catalog.pg_proc;
-  predecessor pawl_run_found;
-BEGIN
-  FOR heir IN SELECT * FROM pawl_run_overloads(schema_name, function_name) p
-      WHERE (SELECT f.id FROM pawl_run_found f WHERE f.namespace = p.pronamespace AND f.name = p.proname AND f.id = p.oid) IS NULL
-        AND NOT pawl_run_marked('heir', p.oid::text) LOOP
-    SELECT f.* INTO predecessor FROM pawl_run_found f, LATERAL (
-      SELECT count(*) FILTER (WHERE was = becomes) AS same, count(*) FILTER (WHERE was <> becomes) AS changed, count(*) AS width
-      FROM unnest(f.arguments, heir.proargtypes::oid[]) argument (was, becomes)) likeness
-    WHERE f.namespace = heir.pronamespace AND f.name = heir.proname AND f.arguments IS NOT NULL
-      AND NOT pawl_run_marked('disowned', f.id::text)
-      AND (sole OR (complete OR likeness.changed = 0)
-        AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = f.id AND proname = f.name))
-    ORDER BY likeness.same DESC, likeness.width, f.id LIMIT 1;
-    IF FOUND THEN
-      CALL pawl_run_inherit('pg_proc', heir.oid, predecessor);
-      CALL pawl_run_mark('heir', heir.oid::text);
-    END IF;
-  END LOOP;
-END $$;
-
--- Retires the overloads that the template does not give: all of them once it has given its last, and before that
--- those that would make calls of the given ones ambiguous. The arities are those of the template's overloads.
-CREATE PROCEDURE pawl_run_prune(schema_name text, function_name text, arities integer[], complete boolean)
+-- Runs a statement that creates functions of a name. last is set if no other statement is to give an overload.
+CREATE PROCEDURE pawl_run_function(schema_name text, function_name text, stage text, last boolean, statement text)
   LANGUAGE plpgsql AS $$
 DECLARE
+  old pg_catalog.pg_proc[] := ARRAY(SELECT p FROM pawl_run_overloads(schema_name, function_name) p);
+  untouched tid[] := ARRAY(SELECT (SELECT ctid FROM pg_catalog.pg_proc WHERE oid = p.oid) FROM unnest(old) p);
   other pg_catalog.pg_proc;
   given pg_catalog.pg_proc;
+  predecessor pawl_run_found;
 BEGIN
+  -- PostgreSQL will not replace a function with one that has another result type or parameter name. So
+  -- each overload in turn is retired, until the statement gets through. The last try reports the error.
+  FOR attempt IN 0..cardinality(old) + 1 LOOP
+    BEGIN
+      IF attempt BETWEEN 1 AND cardinality(old) THEN
+        CALL pawl_run_retire(old[attempt]);
+      END IF;
+      EXECUTE statement;
+      EXIT;
+    EXCEPTION WHEN invalid_function_definition OR wrong_object_type THEN
+      IF attempt > cardinality(old) THEN
+        RAISE;
+      END IF;
+    END;
+  END LOOP;
+
+  INSERT INTO pawl_run_marks SELECT 'given', p.oid FROM pawl_run_overloads(schema_name, function_name) p
+    WHERE stage <> 'migration' AND (SELECT ctid FROM pg_catalog.pg_proc WHERE oid = p.oid) <> ALL (untouched)
+    ON CONFLICT DO NOTHING;
+
+  -- The other overloads are retired in the end, and at once if they would make calls of the given ones ambiguous.
   FOR other IN SELECT * FROM pawl_run_overloads(schema_name, function_name) p
-      WHERE NOT pawl_run_marked('given', p.oid::text) AND (complete OR p.pronargs <> ALL (arities))
-      ORDER BY p.pronargs DESC LOOP
+      WHERE stage <> 'migration' AND NOT pawl_run_marked('given', p.oid::text) ORDER BY p.pronargs DESC LOOP
     SELECT * INTO given FROM pawl_run_overloads(schema_name, function_name) p
       WHERE pawl_run_marked('given', p.oid::text) AND (pawl_run_extends(other, p) OR pawl_run_extends(p, other))
       ORDER BY p.pronargs;
     IF FOUND AND given.pronargs < other.pronargs AND pawl_run_marked('run', 'tolerant') THEN
       -- The other serves this build and the one that made it.
       CALL pawl_run_mark('kept', other.oid::text);
-      CALL pawl_run_remove(given.oid, false);
-    ELSIF (FOUND OR complete) AND NOT pawl_run_marked('kept', other.oid::text) THEN
-      CALL pawl_run_retire(other.oid);
+      CALL pawl_run_retire(given, NOT pawl_run_was_found(given));
+    ELSIF (FOUND OR last) AND NOT pawl_run_marked('kept', other.oid::text) THEN
+      CALL pawl_run_retire(other);
     END IF;
   END LOOP;
-  CALL pawl_run_succeed(schema_name, function_name, cardinality(arities) = 1, complete);
+
+  -- A new function gets what its predecessor had. That is the most similar overload
+  -- that has gone, and until the last statement, only one that starts with the same types.
+  FOR given IN SELECT * FROM pawl_run_overloads(schema_name, function_name) p
+      WHERE NOT pawl_run_was_found(p) AND NOT pawl_run_marked('heir', p.oid::text) LOOP
+    SELECT f.* INTO predecessor FROM pawl_run_found f, LATERAL (
+      SELECT count(*) FILTER (WHERE was = becomes) AS same, bool_or(was <> becomes) AS changed, count(*) AS width
+      FROM unnest(f.arguments, given.proargtypes::oid[]) argument (was, becomes)) likeness
+    WHERE f.namespace = given.pronamespace AND f.name = given.proname AND NOT pawl_run_marked('disowned', f.id::text)
+      AND (last OR changed IS NOT TRUE) AND (last AND stage = 'migration'
+        OR NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = f.id AND proname = f.name))
+    ORDER BY same DESC, width, f.id LIMIT 1;
+    IF FOUND THEN
+      CALL pawl_run_inherit(given.oid, predecessor);
+      CALL pawl_run_mark('heir', given.oid::text);
+    END IF;
+  END LOOP;
 END $$;
 
--- Creates one of the template's functions. The place is 'migration', 'template', or 'last' for its last overload.
-CREATE PROCEDURE pawl_run_function(schema_name text, function_name text, arities integer[], place text,
-    statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  made pg_catalog.pg_proc := pawl_run_replace(schema_name, function_name, statement);
-BEGIN
-  IF place = 'migration' THEN
-    CALL pawl_run_succeed(schema_name, function_name, cardinality(arities) = 1, false);
-  ELSE
-    CALL pawl_run_mark('given', made.oid::text);
-    CALL pawl_run_prune(schema_name, function_name, arities, place = 'last');
-  END IF;
-END $$;
-
--- Runs a block that creates functions. It gives those that it writes, and those that it finds there with its body.
+-- Runs a block that creates functions, whose names it may compute. It gives
+-- those that it writes, and those that it finds there with its body.
 CREATE PROCEDURE pawl_run_block(statement text) LANGUAGE plpgsql AS $$
 DECLARE
-  names name[] := ARRAY(SELECT name FROM pawl_run_template WHERE kind = 'function');
-  reach oid[] := pawl_run_within_reach(statement);
-  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
-    AND pronamespace = ANY (reach));
+  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname IN (SELECT name FROM pawl_run_template));
 BEGIN
   EXECUTE statement;
-  reach := pawl_run_within_reach(statement); -- It may have created a schema.
-  INSERT INTO pawl_run_marks SELECT 'given', oid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
-    AND pronamespace = ANY (reach) AND (ctid <> ALL (untouched)
-      OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
-    ON CONFLICT DO NOTHING;
+  INSERT INTO pawl_run_marks SELECT 'given', oid FROM pg_catalog.pg_proc
+    WHERE proname IN (SELECT name FROM pawl_run_template) AND (ctid <> ALL (untouched)
+      OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0) ON CONFLICT DO NOTHING;
 END $$;
 
--- Tries a DROP or a rename, and takes it back, to learn which functions it means.
-CREATE FUNCTION pawl_run_meant(function_names name[], statement text) RETURNS oid[] LANGUAGE plpgsql AS $$
+-- Retires the functions that a DROP means. To learn which those are, it tries the DROP, looks at what that has
+-- locked, and takes it back. A function that the template drops leaves nothing to a successor.
+CREATE PROCEDURE pawl_run_drop_function(stage text, statement text) LANGUAGE plpgsql AS $$
 DECLARE
-  reach oid[] := pawl_run_within_reach(statement);
-  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names)
-    AND pronamespace = ANY (reach));
+  meant oid[];
+  old pg_catalog.pg_proc;
 BEGIN
   EXECUTE statement;
-  meant := ARRAY(SELECT unnest(meant) EXCEPT SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
+  meant := ARRAY(SELECT objid FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND classid = 'pg_proc'::regclass
+    AND locktype = 'object' AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = objid));
   RAISE SQLSTATE 'PW000';
 EXCEPTION WHEN SQLSTATE 'PW000' THEN
-  RETURN meant;
-END $$;
-
--- Retires the functions that a DROP means. Those that the template drops leave nothing to a successor.
-CREATE PROCEDURE pawl_run_drop_function(function_names name[], place text, statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  removed oid;
-BEGIN
-  FOREACH removed IN ARRAY pawl_run_meant(function_names, statement) LOOP
-    IF place <> 'migration' THEN
-      CALL pawl_run_mark('disowned', removed::text);
-    END IF;
-    CALL pawl_run_remove(removed, true);
+  INSERT INTO pawl_run_marks SELECT 'disowned', oid FROM pg_catalog.pg_proc
+    WHERE oid = ANY (meant) AND stage <> 'migration' ON CONFLICT DO NOTHING;
+  FOR old IN SELECT * FROM pg_catalog.pg_proc WHERE oid = ANY (meant) ORDER BY oid DESC LOOP
+    CALL pawl_run_retire(old, true);
   END LOOP;
 END $$;
 
 -- Stands in for the template's DROP of a function that it creates again. The function stays, for the calls that are
 -- under way, but with the owner, grants and comment of a new one. An older build leaves those to the newer.
-CREATE PROCEDURE pawl_run_disown(schema_name text, function_name text, signature text) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_disown(schema_name text, function_name text, parameters text) LANGUAGE plpgsql AS $$
 DECLARE
-  meant oid[];
-  disowned oid;
-  fresh pawl_run_found;
-  blank text := pawl_run_namespace(schema_name)::regnamespace || '.pawl_run_blank()';
+  namespace regnamespace := pawl_run_namespace(schema_name);
+  meant oid;
 BEGIN
-  BEGIN
-    meant := pawl_run_meant(ARRAY[function_name::name], format('ALTER ROUTINE %s RENAME TO pawl_run_gone', signature));
-  EXCEPTION WHEN undefined_function OR undefined_object OR invalid_schema_name THEN
-    RETURN;
-  WHEN ambiguous_function THEN
-    meant := ARRAY(SELECT oid FROM pawl_run_overloads(schema_name, function_name));
-  END;
-  FOR disowned IN SELECT unnest(meant) WHERE NOT pawl_run_marked('run', 'tolerant') LOOP
-    EXECUTE format('CREATE FUNCTION %s RETURNS integer RETURN 1', blank);
-    SELECT proowner, coalesce(proacl, acldefault('f', proowner)) INTO fresh.owner, fresh.acl
-      FROM pg_catalog.pg_proc WHERE oid = blank::regprocedure;
-    EXECUTE format('DROP FUNCTION %s; COMMENT ON ROUTINE %s IS NULL', blank, disowned::regprocedure);
-    CALL pawl_run_inherit('pg_proc', disowned, fresh);
-    CALL pawl_run_mark('disowned', disowned::text);
+  FOR meant IN SELECT oid FROM pawl_run_overloads(schema_name, function_name)
+      WHERE NOT pawl_run_marked('run', 'tolerant') LOOP
+    IF parameters <> '' THEN
+      -- Only the server can tell which overload the parameters mean.
+      EXECUTE format('COMMENT ON ROUTINE %s.%I %s IS %L', namespace, function_name, parameters, 'pawl_run_meant');
+      meant := (SELECT objoid FROM pg_catalog.pg_description WHERE description = 'pawl_run_meant');
+    END IF;
+    EXECUTE format('CREATE FUNCTION %s.pawl_run_blank() RETURNS integer RETURN 1', namespace);
+    CALL pawl_run_inherit(meant, pawl_run_object('pg_proc', to_regproc(namespace || '.pawl_run_blank')));
+    EXECUTE format('DROP FUNCTION %s.pawl_run_blank; COMMENT ON ROUTINE %s IS NULL', namespace, meant::regprocedure);
+    CALL pawl_run_mark('disowned', meant::text);
   END LOOP;
+EXCEPTION WHEN undefined_function OR undefined_object OR invalid_schema_name THEN
+  NULL;
 END $$;
 
 -- A grant or comment names a signature, which does not exist if a longer one was kept in its stead.

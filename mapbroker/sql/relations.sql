@@ -1,16 +1,20 @@
-
 -- IF NOT EXISTS is not enough: it locks the table first, and keeps the lock. It also
 -- passes over an index that a failed concurrent build has left invalid.
-CREATE PROCEDURE pawl_run_create(schema_name text, relation text, statement text) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pawl_run_create(place integer, schema_name text, relation text, statement text) LANGUAGE plpgsql AS $$
 DECLARE
-  existing oid := pawl_run_relation(schema_name, relation);
+  existing regclass := pawl_run_relation(schema_name, relation);
 BEGIN
+  IF existing IS NOT NULL AND pawl_run_marked('put back', place::text) THEN
+    -- This materialized view was made in mid-migration, and its tables may have changed since.
+    CALL pawl_run_set_aside(place);
+    existing := NULL;
+  END IF;
   IF existing IS NULL THEN
     EXECUTE statement;
-    CALL pawl_run_restore(schema_name, relation);
+    CALL pawl_run_restore();
   ELSIF EXISTS (SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_class ON oid = indexrelid
       WHERE indexrelid = existing AND relkind = 'i' AND NOT indisvalid) THEN
-    EXECUTE format('REINDEX INDEX %s', existing::regclass);
+    EXECUTE format('REINDEX INDEX %s', existing);
   END IF;
 END $$;
 
@@ -30,14 +34,18 @@ BEGIN
     RETURN;
   END IF;
   BEGIN
-    EXECUTE 'CREATE TABLE pawl_run_aside ' || CASE query
-      WHEN '' THEN format('(pawl_key int, %s) PARTITION BY LIST (pawl_key)', array_to_string(columns, ', '))
+    EXECUTE 'CREATE TABLE pawl_run_trial ' || CASE query
+      WHEN '' THEN format('(%s) PARTITION BY LIST (pawl_key)',
+        array_to_string('{pawl_key int}' || ARRAY(SELECT c FROM unnest(columns) c WHERE c ~* '^like\M'), ', '))
       ELSE regexp_replace(query, 'with (no )?data$', '', 'i') || ' WITH NO DATA' END;
+    -- A column's first definition counts, as it does in the template.
+    EXECUTE (SELECT coalesce('ALTER TABLE pawl_run_trial ' || string_agg('ADD IF NOT EXISTS ' || c, ', '), '')
+      FROM unnest(columns) c WHERE c !~* '^like\M');
     SELECT string_agg(format('%I is %s in the template, and %s in the database', t.attname,
         format_type(t.atttypid, t.atttypmod), coalesce(format_type(d.atttypid, d.atttypmod), 'missing')), '; ')
       INTO differences FROM pg_catalog.pg_attribute t
       LEFT JOIN pg_catalog.pg_attribute d ON d.attrelid = target AND d.attname = t.attname
-      WHERE t.attrelid = pawl_run_relation('', 'pawl_run_aside') AND t.attnum > 0
+      WHERE t.attrelid = pawl_run_relation('', 'pawl_run_trial') AND t.attnum > 0
         AND t.attname <> ALL (excused || '{pawl_key}') AND (t.atttypid, t.atttypmod) IS DISTINCT FROM (d.atttypid, d.atttypmod);
     RAISE SQLSTATE 'PW000';
   EXCEPTION WHEN SQLSTATE 'PW000' OR undefined_table OR undefined_column OR syntax_error THEN
@@ -52,9 +60,11 @@ BEGIN
   END IF;
 END $$;
 
--- Changes what has been granted on an object, which is given as in GRANT.
-CREATE PROCEDURE pawl_run_grant(object text, held aclitem[], wanted aclitem[]) LANGUAGE plpgsql AS $$
+-- Changes what has been granted on a function or a relation.
+CREATE PROCEDURE pawl_run_grant(catalog name, id oid, wanted aclitem[]) LANGUAGE plpgsql AS $$
 DECLARE
+  held aclitem[] := (pawl_run_object(catalog, id)).acl;
+  object text := CASE catalog WHEN 'pg_proc' THEN 'ROUTINE ' || id::regprocedure ELSE id::regclass::text END;
   item record;
 BEGIN
   FOR item IN SELECT DISTINCT grantee FROM aclexplode(nullif(held, '{}')) WHERE held <> wanted LOOP
@@ -68,50 +78,33 @@ BEGIN
   END LOOP;
 END $$;
 
-CREATE PROCEDURE pawl_run_inherit(catalog name, heir oid, predecessor pawl_run_found) LANGUAGE plpgsql AS $$
+-- Gives an object the owner, grants and comment that another had. A trigger has only the last.
+CREATE PROCEDURE pawl_run_inherit(heir oid, predecessor pawl_run_found) LANGUAGE plpgsql AS $$
 DECLARE
-  object record := pg_identify_object(catalog::regclass, heir, 0);
-  routine boolean := catalog = 'pg_proc';
-  held aclitem[];
+  object record := pg_identify_object(predecessor.catalog::regclass, heir, 0);
 BEGIN
-  EXECUTE format('ALTER %s %s OWNER TO %s', object.type, object.identity, predecessor.owner::regrole);
-  SELECT coalesce(proacl, acldefault('f', proowner)) INTO held FROM pg_catalog.pg_proc WHERE oid = heir AND routine
-  UNION ALL SELECT coalesce(relacl, acldefault('r', relowner)) FROM pg_catalog.pg_class
-    WHERE oid = heir AND NOT routine;
-  CALL pawl_run_grant(CASE WHEN routine THEN 'ROUTINE ' ELSE 'TABLE ' END || object.identity, held, predecessor.acl);
-  IF predecessor.comment IS NOT NULL AND obj_description(heir, catalog) IS NULL THEN
+  IF predecessor.owner IS NOT NULL THEN
+    EXECUTE format('ALTER %s %s OWNER TO %s', object.type, object.identity, predecessor.owner::regrole);
+    CALL pawl_run_grant(predecessor.catalog, heir, predecessor.acl);
+  END IF;
+  IF predecessor.comment IS NOT NULL AND obj_description(heir, predecessor.catalog) IS NULL THEN
     EXECUTE format('COMMENT ON %s %s IS %L', object.type, object.identity, predecessor.comment);
   END IF;
 END $$;
 
--- Gives a view that has just been made what it had before it was set aside.
-CREATE PROCEDURE pawl_run_restore(schema_name text, relation text) LANGUAGE plpgsql AS $$
+-- Gives each view and trigger that has been made again what it had before it was set aside.
+CREATE PROCEDURE pawl_run_restore() LANGUAGE plpgsql AS $$
 DECLARE
-  predecessor pawl_run_found;
-  heir oid;
+  back record;
 BEGIN
-  DELETE FROM pawl_run_found WHERE namespace = (SELECT pawl_run_namespace(schema_name)) AND name = relation::name
-    AND arguments IS NULL RETURNING * INTO predecessor;
-  IF FOUND THEN
-    heir := pawl_run_relation(schema_name, relation);
-    UPDATE pawl_run_template t SET aside = false WHERE kind <> 'trigger' AND pawl_run_relation(t.schema_name, name) = heir;
-    CALL pawl_run_inherit('pg_class', heir, predecessor);
-    IF pawl_run_marked('populated', predecessor.id::text)
-        AND NOT (SELECT relispopulated FROM pg_catalog.pg_class WHERE oid = heir) THEN
-      EXECUTE format('REFRESH MATERIALIZED VIEW %s', heir::regclass);
+  FOR back IN SELECT a.*, id FROM pawl_run_aside a,
+      pawl_run_installed((SELECT t FROM pawl_run_template t WHERE place = a.place)) LOOP
+    DELETE FROM pawl_run_aside WHERE place = back.place;
+    CALL pawl_run_inherit(back.id, back.predecessor);
+    IF back.populated AND NOT (SELECT relispopulated FROM pg_catalog.pg_class WHERE oid = back.id) THEN
+      EXECUTE format('REFRESH MATERIALIZED VIEW %s', back.id::regclass);
     END IF;
-  END IF;
-END $$;
-
-CREATE PROCEDURE pawl_run_restore_trigger(wanted integer) LANGUAGE plpgsql AS $$
-DECLARE
-  entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
-BEGIN
-  IF entry.comment IS NOT NULL AND NOT entry.dropped THEN
-    EXECUTE format('COMMENT ON TRIGGER %I ON %s IS %L', entry.name,
-      pawl_run_relation(entry.schema_name, entry.trigger_table)::regclass, entry.comment);
-  END IF;
-  UPDATE pawl_run_template SET aside = false, comment = NULL WHERE place = wanted;
+  END LOOP;
 END $$;
 
 -- What is dropped along with a view, besides its owner, grants and comment.
@@ -126,11 +119,12 @@ CREATE PROCEDURE pawl_run_alter(schema_name text, relation text, wanted text[], 
 DECLARE
   target oid := pawl_run_relation(schema_name, relation);
   traits text[] := ARRAY(
-    SELECT unnest(ARRAY['owner ' || pg_get_userbyid(relowner), CASE WHEN relreplident = 'f' THEN 'replica identity full' END,
+    SELECT unnest(ARRAY['owner to ' || pg_get_userbyid(relowner),
+        CASE WHEN relreplident = 'f' THEN 'replica identity full' END,
         CASE WHEN relrowsecurity THEN 'enable row level security' END, CASE WHEN relforcerowsecurity THEN 'force row level security' END])
       FROM pg_catalog.pg_class WHERE oid = target
     UNION ALL SELECT 'column ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target
-    UNION ALL SELECT 'not null ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target AND attnotnull
+    UNION ALL SELECT 'set not null on ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target AND attnotnull
       AND NOT EXISTS (SELECT FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class child ON child.oid = inhrelid
         WHERE inhparent = target AND NOT relispartition)
     UNION ALL SELECT 'constraint ' || conname FROM pg_catalog.pg_constraint WHERE conrelid = target);
@@ -215,22 +209,16 @@ BEGIN
     IF entry.dropped THEN
       CALL pawl_run_set_aside(wanted);
     END IF;
-    IF definition IS NULL OR entry.dropped OR entry.newer THEN
+    BEGIN
       EXECUTE statement;
-    ELSE
-      BEGIN
-        EXECUTE statement;
-      EXCEPTION WHEN invalid_table_definition THEN
-        -- OR REPLACE can only add columns to a view.
+    EXCEPTION WHEN invalid_table_definition THEN
+      -- OR REPLACE can only add columns to a view. A newer variant keeps its own.
+      IF NOT entry.newer THEN
         CALL pawl_run_set_aside(wanted);
-        EXECUTE statement;
-      END;
-    END IF;
-    IF entry.kind = 'view' THEN
-      CALL pawl_run_restore(entry.schema_name, entry.name);
-    ELSE
-      CALL pawl_run_restore_trigger(wanted);
-    END IF;
+      END IF;
+      EXECUTE statement;
+    END;
+    CALL pawl_run_restore();
     target := pawl_run_relation(entry.schema_name, relation);
     definition := pawl_run_definition(target, entry.name, entry.trigger_table);
   END IF;

@@ -1,18 +1,20 @@
 -- Whether a text has one of the names as a whole word. The server's language changes a message, but not its names.
-CREATE FUNCTION pawl_run_names(message text, names text[]) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
+CREATE FUNCTION pawl_run_names(message text, names text[]) RETURNS boolean LANGUAGE sql
   RETURN EXISTS (SELECT FROM unnest(names) name WHERE CASE WHEN strpos(message, name) > 0
     THEN message ~ ('(^|\W)' || regexp_replace(name, '[[:punct:]]', '\\\&', 'g') || '($|\W)') END);
-END $$;
 
 -- Runs a statement, and returns NULL. If the server refuses it in a way that the template might mend, undoes it,
 -- and returns the code, the message, the detail and the context.
-CREATE FUNCTION pawl_run_try(statement text) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE FUNCTION pawl_run_try(statement text, migrating boolean) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
   detail text;
   context text;
 BEGIN
-  EXECUTE statement;
+  IF migrating THEN
+    CALL pawl_run_write(statement);
+  ELSE
+    EXECUTE statement;
+  END IF;
   RETURN NULL;
 EXCEPTION WHEN undefined_table OR undefined_column OR undefined_function OR undefined_object OR SQLSTATE '3F000'
     OR invalid_column_reference OR invalid_foreign_key OR check_violation
@@ -20,18 +22,6 @@ EXCEPTION WHEN undefined_table OR undefined_column OR undefined_function OR unde
   GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, context = PG_EXCEPTION_CONTEXT;
   RETURN ARRAY[SQLSTATE, SQLERRM, detail, split_part(context, 'pawl_run_', 1)];
 END $$;
-
--- The objects in the database that the template's statements would make, of those whose names occur in a text.
-CREATE FUNCTION pawl_run_installed(mentions text) RETURNS TABLE (entry pawl_run_template, catalog regclass, id oid)
-  LANGUAGE sql AS $$
-  WITH named AS (SELECT t, * FROM pawl_run_template t WHERE strpos(replace(mentions, '""', '"'), name) > 0)
-  SELECT t, 'pg_class'::regclass, pawl_run_relation(schema_name, name) FROM named
-    WHERE kind IN ('view', 'materialized view', 'index')
-  UNION ALL SELECT t, 'pg_trigger'::regclass, g.oid FROM named, pg_catalog.pg_trigger g
-    WHERE kind = 'trigger' AND tgrelid = pawl_run_relation(schema_name, trigger_table) AND tgname = name
-  UNION ALL SELECT t, 'pg_proc'::regclass, p.oid FROM named, pawl_run_overloads(schema_name, name) p
-    WHERE kind = 'function'
-$$;
 
 -- What may get a refused statement through, the likeliest first. A remedy is sure if the server has named its object.
 -- Only what the template makes after the given place can be set aside, and only a migration (place 0) has things made.
@@ -43,12 +33,12 @@ BEGIN
   IF refusal[1] IN ('2BP01', '0A000') THEN
     RETURN QUERY SELECT format('DROP ROUTINE %s', oid::regprocedure), false FROM pg_catalog.pg_proc
       WHERE proname LIKE 'pawl\_retired\_%' AND strpos(refusal[3], quote_ident(proname)) > 0;
-    RETURN QUERY SELECT CASE WHEN (entry).kind = 'function' THEN format('DROP ROUTINE %s', id::regprocedure)
-        ELSE format('CALL pawl_run_set_aside(%s)', (entry).place) END, true
-      FROM pawl_run_installed(refusal[3])
-      WHERE (entry).place > after AND (entry).kind <> 'index' AND NOT (entry).newer
-        AND pawl_run_names(refusal[3], ARRAY[pg_describe_object(catalog, id, 0)])
-      ORDER BY (entry).place DESC;
+    RETURN QUERY SELECT CASE WHEN kind = 'function' THEN format('DROP ROUTINE %s', id::regprocedure)
+        ELSE format('CALL pawl_run_set_aside(%s)', place) END, true
+      FROM pawl_run_template t, pawl_run_installed(t)
+      WHERE place > after AND kind <> 'index' AND NOT newer AND strpos(replace(refusal[3], '""', '"'), name) > 0
+        AND pawl_run_names(refusal[3], ARRAY[pg_describe_object(catalog::regclass, id, 0)])
+      ORDER BY place DESC;
   ELSIF after = 0 THEN
     RETURN QUERY SELECT format('CALL pawl_run_make(%s, %L)', place, making || place), named
       FROM pawl_run_template, pawl_run_names(refusal[2], makes) named
@@ -68,7 +58,7 @@ END $$;
 -- which the statement gets further. One that makes no difference is taken back.
 CREATE PROCEDURE pawl_run_insist(after integer, making integer[], statement text) LANGUAGE plpgsql AS $$
 DECLARE
-  refusal text[] := pawl_run_try(statement);
+  refusal text[] := pawl_run_try(statement, after = 0 AND making = '{}');
   outcome text[];
   step record;
   used text[] := '{}';
@@ -86,7 +76,7 @@ BEGIN
           EXECUTE step.remedy;
         END IF;
         applied := true;
-        outcome := pawl_run_try(statement);
+        outcome := pawl_run_try(statement, after = 0 AND making = '{}');
         EXIT WHEN outcome IS DISTINCT FROM refusal;
         RAISE SQLSTATE 'PW000';
       EXCEPTION WHEN SQLSTATE 'PW000' THEN
@@ -124,32 +114,29 @@ CREATE FUNCTION pawl_run_writes(target oid) RETURNS numeric LANGUAGE sql RETURN 
 CREATE PROCEDURE pawl_run_set_aside(wanted integer) LANGUAGE plpgsql AS $$
 DECLARE
   entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
-  target oid := pawl_run_relation(entry.schema_name, coalesce(nullif(entry.trigger_table, ''), entry.name));
+  old pawl_run_found := (SELECT pawl_run_object(catalog, id) FROM pawl_run_installed(entry));
   lost text;
 BEGIN
-  IF target IS NULL THEN
+  IF old.id IS NULL THEN
     RETURN;
   ELSIF entry.kind = 'trigger' THEN
-    UPDATE pawl_run_template SET aside = true, writes = pawl_run_writes(target),
-      comment = obj_description(g.oid, 'pg_trigger'),
-      was = pg_get_triggerdef(g.oid) || CASE WHEN tgenabled = 'O' THEN '' ELSE format('; ALTER TABLE %s %s TRIGGER %I',
-        target::regclass, CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END,
-        tgname) END
-      FROM pg_catalog.pg_trigger g WHERE place = wanted AND tgrelid = target AND tgname = entry.name;
-    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', entry.name, target::regclass);
-    RETURN;
+    old.comment := CASE WHEN NOT entry.dropped THEN old.comment END;
+    INSERT INTO pawl_run_aside SELECT wanted, old, false, pg_get_triggerdef(oid) || coalesce(
+        '; ALTER TABLE ' || tgrelid::regclass
+        || CASE tgenabled WHEN 'D' THEN ' DISABLE' WHEN 'A' THEN ' ENABLE ALWAYS' WHEN 'R' THEN ' ENABLE REPLICA' END
+        || ' TRIGGER ' || quote_ident(tgname), ''), pawl_run_writes(tgrelid)
+      FROM pg_catalog.pg_trigger WHERE oid = old.id ON CONFLICT DO NOTHING;
   ELSIF NOT entry.dropped THEN
-    SELECT string_agg(description, ', ') INTO lost FROM pawl_run_attachments(target) a
-      WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_installed(description) WHERE id IS NOT NULL);
+    SELECT string_agg(description, ', ') INTO lost FROM pawl_run_attachments(old.id) a
+      WHERE NOT EXISTS (SELECT FROM pawl_run_template t, pawl_run_installed(t) i
+        WHERE strpos(replace(description, '""', '"'), name) > 0 AND (i.catalog::regclass, i.id) = (a.catalog, a.id));
     IF lost IS NOT NULL THEN
-      RAISE EXCEPTION '% must be made again, and would lose %', target::regclass, lost
+      RAISE EXCEPTION '% must be made again, and would lose %', old.id::regclass, lost
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
     END IF;
-    UPDATE pawl_run_template SET aside = true WHERE place = wanted;
-    INSERT INTO pawl_run_found SELECT relnamespace, relname, oid, NULL, relowner,
-      coalesce(relacl, acldefault('r', relowner)), obj_description(oid, 'pg_class')
-      FROM pg_catalog.pg_class WHERE oid = target;
-    INSERT INTO pawl_run_marks SELECT 'populated', oid FROM pg_catalog.pg_class WHERE oid = target AND relispopulated;
+    INSERT INTO pawl_run_aside SELECT wanted, old, relispopulated FROM pg_catalog.pg_class WHERE oid = old.id
+      ON CONFLICT DO NOTHING;
   END IF;
-  CALL pawl_run_insist(wanted, '{}', format('DROP %s %s', entry.kind, target::regclass));
+  CALL pawl_run_insist(wanted, '{}',
+    format('DROP %s %s', entry.kind, (pg_identify_object(old.catalog::regclass, old.id, 0)).identity));
 END $$;

@@ -4,19 +4,20 @@ CREATE PROCEDURE pawl_run_make(wanted integer, making integer[]) LANGUAGE plpgsq
 DECLARE
   entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
   part pawl_run_template;
-  reach oid[];
-  known oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY ((entry.makes || entry.serves)::name[]));
+  known oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (entry.makes::name[]));
   made text[];
+  tables oid[];
   filled regclass;
   saved text[] := pawl_run_settings(NULL);
 BEGIN
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'setting' AND place < wanted ORDER BY place LOOP
     EXECUTE part.statement;
   END LOOP;
-  reach := pawl_run_within_reach(entry.statement);
   CALL pawl_run_insist(0, making, entry.statement);
-  made := ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE relname = ANY (entry.makes::name[]) AND oid <> ALL (known)
-    AND relkind IN ('r', 'p', 'm') AND relnamespace = ANY (reach));
+  -- Another tenant's run may have made tables of the same names, but this one has no locks on those.
+  SELECT array_agg(relname), coalesce(array_agg(oid), '{}') INTO made, tables FROM pg_catalog.pg_class
+    WHERE relname = ANY (entry.makes::name[]) AND oid <> ALL (known) AND relkind IN ('r', 'p', 'm')
+      AND oid IN (SELECT relation FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid());
   INSERT INTO pawl_run_marks SELECT 'made early', unnest(made) ON CONFLICT DO NOTHING;
 
   FOR part IN SELECT * FROM pawl_run_template t WHERE serves && made AND place <> ALL (making)
@@ -25,17 +26,16 @@ BEGIN
       ORDER BY place LOOP
     IF part.kind IN ('index', 'alter') THEN
       -- If this cannot be done yet, the template will do it.
-      PERFORM pawl_run_try(part.statement);
+      PERFORM pawl_run_try(part.statement, false);
     ELSE
       CALL pawl_run_make(part.place, making || part.place);
     END IF;
   END LOOP;
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'trigger' AND serves && made LOOP
     CALL pawl_run_set_aside(part.place);
-    UPDATE pawl_run_template SET aside = false WHERE place = part.place;
+    DELETE FROM pawl_run_aside WHERE place = part.place;
   END LOOP;
-  FOR filled IN SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (made::name[]) AND oid <> ALL (known)
-      AND relnamespace = ANY (reach) LOOP
+  FOREACH filled IN ARRAY tables LOOP
     EXECUTE format('INSERT INTO pawl_run_marks SELECT $1, (tableoid, ctid)::text FROM %s ON CONFLICT DO NOTHING',
       filled) USING 'seed of ' || filled::oid;
     INSERT INTO pawl_run_marks SELECT 'seeded', filled::oid FROM pawl_run_marks
@@ -56,7 +56,7 @@ BEGIN
   END IF;
 END $$;
 
--- Runs a statement that may write rows. If a table was made early and has seeds, the statement is first tried
+-- Runs a migration's statement. If a table was made early and has seeds, one that may write rows is first tried
 -- without them, and taken back, to learn whether a seed keeps out one of its rows.
 CREATE PROCEDURE pawl_run_write(statement text) LANGUAGE plpgsql AS $$
 DECLARE
@@ -66,7 +66,8 @@ DECLARE
   unlink text;
 BEGIN
   FOR target IN SELECT oid FROM pg_catalog.pg_class
-      WHERE oid = ANY (ARRAY(SELECT id::oid FROM pawl_run_marks WHERE kind = 'seeded')) LOOP
+      WHERE oid = ANY (ARRAY(SELECT id::oid FROM pawl_run_marks WHERE kind = 'seeded'))
+        AND left(statement, 9) !~* '^(create|alter|drop|comment|grant|revoke)' LOOP
     BEGIN
       FOR unlink IN SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
           FROM pg_catalog.pg_constraint WHERE confrelid = target AND conparentid = 0 LOOP
@@ -95,36 +96,44 @@ BEGIN
   END LOOP;
 END $$;
 
--- Follows each statement of a migration, so that the next meets the views and triggers that it would have met in a
--- release of its own. It is given the names that the statement drops, and the kinds of which it grants or revokes ALL.
--- What cannot be put back yet is tried again after the next.
-CREATE PROCEDURE pawl_run_put_back(removed name[], swept text[]) LANGUAGE plpgsql AS $$
+-- Runs a migration's statement, given the names that it drops, the kinds of which it grants or revokes ALL, and the
+-- tables that it renames. What was set aside is then put back, so that the next statement meets the views and triggers
+-- that it would have met in a release of its own. What cannot be put back yet is tried again after the next.
+CREATE PROCEDURE pawl_run_migrate(removed name[], swept text[], renamed text[], migration text) LANGUAGE plpgsql AS $$
 DECLARE
-  entry pawl_run_template;
+  entry record;
   attempt text;
-  missed text := (SELECT name FROM pawl_run_template t WHERE name <> ALL (removed) AND CASE kind
-    WHEN 'trigger' THEN aside AND writes <> pawl_run_writes(pawl_run_relation(schema_name, trigger_table))
-    WHEN 'function' THEN 'function' = ANY (swept) AND NOT EXISTS (SELECT FROM pawl_run_overloads(schema_name, name))
-      AND name IN (SELECT name FROM pawl_run_found WHERE id NOT IN (SELECT oid FROM pg_catalog.pg_proc))
-    ELSE aside AND 'table' = ANY (swept) END LIMIT 1);
 BEGIN
-  IF missed IS NOT NULL THEN
-    RAISE EXCEPTION 'the statement would miss %, which has been set aside and cannot be put back yet', missed
+  CALL pawl_run_insist(0, '{}', migration);
+  -- A guarded rename does nothing once its new name is taken, and the rows would stay behind.
+  FOR i IN 1..cardinality(renamed) BY 3 LOOP
+    IF pawl_run_marked('made early', renamed[i + 2]) AND pawl_run_relation(renamed[i], renamed[i + 1]) IS NOT NULL THEN
+      RAISE duplicate_table USING HINT = 'Upgrade to the release before this migration, and then to this one.',
+        MESSAGE = format('%s was not renamed, since %s had to be made from the template first',
+          renamed[i + 1], renamed[i + 2]);
+    END IF;
+  END LOOP;
+  IF swept = '{}' AND NOT EXISTS (SELECT FROM pawl_run_aside) THEN
+    RETURN;
+  END IF;
+
+  DELETE FROM pawl_run_aside a USING pawl_run_template t WHERE a.place = t.place AND name = ANY (removed);
+  FOR entry IN SELECT name FROM pawl_run_aside JOIN pawl_run_template USING (place) WHERE CASE kind
+        WHEN 'trigger' THEN writes <> pawl_run_writes(pawl_run_relation(schema_name, trigger_table))
+        ELSE 'table' = ANY (swept) END
+      UNION ALL SELECT name FROM pawl_run_found f WHERE 'function' = ANY (swept) AND name <> ALL (removed)
+        AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = id OR (pronamespace, proname) = (namespace, name))
+  LOOP
+    RAISE EXCEPTION 'the statement would miss %, which has been set aside and cannot be put back yet', entry.name
       USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Make this a statement of its own, before the change '
         'that it was in the way of, or drop it in the migration first.';
-  END IF;
-  FOR entry IN SELECT * FROM pawl_run_template WHERE aside ORDER BY place LOOP
-    IF entry.name = ANY (removed) THEN
-      UPDATE pawl_run_template SET aside = false, comment = NULL WHERE place = entry.place;
-      DELETE FROM pawl_run_found WHERE name = entry.name AND arguments IS NULL;
-      CONTINUE;
-    END IF;
+  END LOOP;
+
+  FOR entry IN SELECT * FROM pawl_run_aside JOIN pawl_run_template USING (place) ORDER BY place LOOP
     FOREACH attempt IN ARRAY array_remove(ARRAY[entry.was, entry.statement], NULL) LOOP
       BEGIN
         EXECUTE attempt;
-        IF entry.kind = 'trigger' THEN
-          CALL pawl_run_restore_trigger(entry.place);
-        END IF;
+        CALL pawl_run_restore();
         CALL pawl_run_mark('put back', entry.place::text);
         EXIT;
       EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR data_exception
@@ -135,23 +144,15 @@ BEGIN
   END LOOP;
 END $$;
 
--- The template passes over a materialized view that exists, so one that was put back must go again.
-CREATE PROCEDURE pawl_run_end_migrations() LANGUAGE plpgsql AS $$
-DECLARE
-  stale integer;
+-- A session that waits for a table that the run has locked may be inside
+-- one of an outdated build's functions, which would fail on what the run has removed.
+CREATE PROCEDURE pawl_run_spare_calls(outdated integer) LANGUAGE plpgsql AS $$
 BEGIN
-  FOR stale IN SELECT place FROM pawl_run_template
-      WHERE kind = 'materialized view' AND pawl_run_marked('put back', place::text) ORDER BY place DESC LOOP
-    CALL pawl_run_set_aside(stale);
-  END LOOP;
-END $$;
-
--- A guarded rename does nothing once its new name is taken, and the rows would stay behind.
-CREATE PROCEDURE pawl_run_expect_renamed(schema_name text, old_name text, new_name text) LANGUAGE plpgsql AS $$
-BEGIN
-  IF pawl_run_marked('made early', new_name) AND pawl_run_relation(schema_name, old_name) IS NOT NULL THEN
-    RAISE EXCEPTION '% was not renamed, since % had to be made from the template first', old_name, new_name
-      USING ERRCODE = 'duplicate_table', HINT = 'Upgrade to the release before this migration, and then to this one.';
+  IF EXISTS (SELECT FROM pg_catalog.pg_locks waiting JOIN pg_catalog.pg_locks held USING (database, relation)
+      WHERE NOT waiting.granted AND held.pid = pg_backend_pid()) THEN
+    RAISE EXCEPTION 'a node of version % has restored its functions, and this upgrade, which shuts that version out, '
+      'would fail their calls', outdated USING ERRCODE = 'object_in_use', HINT = 'Stop any such nodes, '
+      'restart one of the release that is serving (or run its pawl up), and start again.';
   END IF;
 END $$;
 

@@ -11,796 +11,92 @@ DO $pawl$ BEGIN
 END $pawl$;
 DO $pawl$ BEGIN PERFORM set_config('lock_timeout', CASE WHEN EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= '16384'
   AND (prosrc ~* '\mexception\M.*\m(others|lock_not_available|object_not_in_prereq|55P03|55000)' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal'))) THEN '0' ELSE '800' END, true); END $pawl$;
+DO $pawl$ BEGIN PERFORM CASE WHEN current_setting('citus.version', true) IS NOT NULL THEN set_config('citus.multi_shard_modify_mode', 'sequential', true) END; END $pawl$;
 DO $pawl$ BEGIN PERFORM set_config('pawl.role', current_setting('role'), true), set_config('pawl.path', current_setting('search_path'), true); END $pawl$;
 DO $pawl$ BEGIN PERFORM set_config('pawl.comment', CASE WHEN current_schema() NOT IN (current_user,
   btrim(split_part(replace(current_setting('search_path'), '"$user",', ''), ',', 1), ' "'))
   THEN 'pawl: installed with search_path ' || current_setting('search_path') ELSE '' END, true); END $pawl$;
-CREATE UNLOGGED TABLE pawl_run_a0f8f1a6_marks (kind text, id text, PRIMARY KEY (kind, id));
-CREATE UNLOGGED TABLE pawl_run_a0f8f1a6_found (
-  namespace oid, name name, id oid, arguments oid[], owner oid, acl aclitem[], comment text,
-  PRIMARY KEY (namespace, name, id));
-CREATE UNLOGGED TABLE pawl_run_a0f8f1a6_template (
-  place integer PRIMARY KEY, kind text, schema_name text, name name, trigger_table name,
-  newer boolean, dropped boolean, makes text[], serves text[], statement text,
-  aside boolean DEFAULT false, was text, comment text, writes numeric);
-CREATE FUNCTION pawl_run_a0f8f1a6_namespace(schema_name text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
-BEGIN
-  RETURN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = coalesce(nullif(schema_name, '')::name, current_schema()));
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_within_reach(statement text) RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
-BEGIN
-  RETURN ARRAY(SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = ANY (current_schemas(false)
-    || ARRAY(SELECT DISTINCT schema_name::name FROM pawl_run_a0f8f1a6_template)
-    || ARRAY(SELECT coalesce(replace(word[1], '""', '"'), lower(word[2]))::name
-      FROM regexp_matches(statement, '(?:"((?:[^"]|"")+)"|([[:alnum:]_$]+))[[:space:]]*[.]', 'g') word)));
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_relation(schema_name text, relation text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  namespace oid := pawl_run_a0f8f1a6_namespace(schema_name);
-BEGIN
-  RETURN (SELECT oid FROM pg_catalog.pg_class WHERE relname = relation::name AND relnamespace = namespace);
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_marked(wanted_kind text, wanted_id text) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-  RETURN EXISTS (SELECT FROM pawl_run_a0f8f1a6_marks WHERE kind = wanted_kind AND id = wanted_id);
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_mark(new_kind text, new_id text) LANGUAGE plpgsql AS $$
-BEGIN
-  INSERT INTO pawl_run_a0f8f1a6_marks VALUES (new_kind, new_id) ON CONFLICT DO NOTHING;
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_version_row(version_table text) RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-  found_row jsonb;
-BEGIN
-  IF pawl_run_a0f8f1a6_relation('', version_table) IS NOT NULL THEN
-    EXECUTE format('SELECT to_jsonb(v.*) FROM %I.%I v WHERE id = 1', current_schema(), version_table) INTO found_row;
-  END IF;
-  RETURN found_row;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_begin(build integer, fingerprint text, exact boolean, version_tables text[])
-  LANGUAGE plpgsql AS $$
-DECLARE
-  version_table text;
-  recorded jsonb;
-  newer boolean;
-  replaced text[];
-BEGIN
-  FOREACH version_table IN ARRAY version_tables LOOP
-    recorded := pawl_run_a0f8f1a6_version_row(version_table);
-    IF (recorded ->> 'min_build')::bigint > build THEN
-      RAISE EXCEPTION 'the database admits builds from version %, and this script is for version %', recorded ->> 'min_build', build
-        USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Use a newer build.';
-    END IF;
-    INSERT INTO pawl_run_a0f8f1a6_marks
-      SELECT 'was defined', string_to_table(substring(recorded ->> 'note' FROM 'definitions=(\S*)'), ',') ON CONFLICT DO NOTHING;
 
-    newer := (recorded ->> 'schema_version')::bigint > build;
-    replaced := string_to_array(substring(recorded ->> 'note' FROM 'replaced=(\S*)'), ',');
-    IF NOT exact AND (newer OR fingerprint = ANY (replaced)) THEN
-      CALL pawl_run_a0f8f1a6_mark('run', 'tolerant');
-    END IF;
-    IF NOT newer AND recorded ->> 'checksum' <> fingerprint THEN
-      replaced := (recorded ->> 'checksum') || array_remove(replaced, recorded ->> 'checksum');
-    END IF;
-    CALL pawl_run_a0f8f1a6_mark('replaced in ' || version_table, coalesce(array_to_string(replaced[:64], ','), ''));
-  END LOOP;
-
-  CALL pawl_run_a0f8f1a6_drop_retired();
-  INSERT INTO pawl_run_a0f8f1a6_found
-    SELECT p.pronamespace, p.proname, p.oid, p.proargtypes::oid[], p.proowner,
-      coalesce(p.proacl, acldefault('f', p.proowner)), obj_description(p.oid, 'pg_proc')
-    FROM pawl_run_a0f8f1a6_template t, pawl_run_a0f8f1a6_overloads(t.schema_name, t.name) p WHERE t.kind = 'function'
-    ON CONFLICT DO NOTHING;
-
-  -- A file may SET ROLE. The template starts with the connection's, also if it is called on in mid-migration.
-  INSERT INTO pawl_run_a0f8f1a6_template (place, kind, statement)
-    VALUES (0, 'setting', format('SET role = %L', current_setting('role')));
-  GRANT ALL ON pawl_run_a0f8f1a6_marks, pawl_run_a0f8f1a6_found, pawl_run_a0f8f1a6_template TO PUBLIC;
-  EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', pawl_run_a0f8f1a6_routines());
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_routines() RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-  RETURN (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_catalog.pg_proc
-    WHERE starts_with(proname, 'pawl_run_a0f8f1a6_') AND pronamespace = pawl_run_a0f8f1a6_namespace(''));
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_expect_empty(build integer, version_tables text[], existing_tables text) LANGUAGE plpgsql AS $$
-DECLARE
-  lowest bigint;
-  highest bigint;
-BEGIN
-  SELECT min(version), max(version) INTO lowest, highest
-  FROM unnest(version_tables) version_table, greatest((pawl_run_a0f8f1a6_version_row(version_table) ->> 'schema_version')::bigint, 0) version;
-  IF highest > build THEN
-    RAISE EXCEPTION 'the database is at version %, and this script installs the older version %', highest, build
-      USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Nothing was changed. Use the script of the newer build.';
-  ELSIF highest > 0 AND lowest < build THEN
-    RAISE EXCEPTION 'the database is at version %, and this script installs version % without the migrations', lowest, build
-      USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Upgrade it with pawl up, or with the script from pawl plan.';
-  ELSIF highest = 0 AND existing_tables IS NOT NULL THEN
-    RAISE EXCEPTION 'the database has tables but no version, and this script installs version % without the migrations', build
-      USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = 'It has ' || existing_tables || '.',
-        HINT = 'Upgrade it with pawl up, or with the script from pawl plan.';
-  END IF;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_note(version_table text, newer boolean, opening text) LANGUAGE plpgsql AS $$
-DECLARE
-  target text := format('%I.%I', current_schema(), version_table);
-  note text := concat(opening, ' exact=', NOT pawl_run_a0f8f1a6_marked('run', 'tolerant'),
-    ' at=', round(extract(epoch FROM now()) * 1e6),
-    ' replaced=', (SELECT id FROM pawl_run_a0f8f1a6_marks WHERE kind = 'replaced in ' || version_table),
-    ' definitions=', (SELECT string_agg(id, ',' ORDER BY id COLLATE "C") FROM pawl_run_a0f8f1a6_marks
-      WHERE kind = CASE WHEN newer THEN 'was defined' ELSE 'defined' END));
-BEGIN
-  CALL pawl_run_a0f8f1a6_alter('', version_table, '{column note}', '{}', format('ALTER TABLE %s ADD IF NOT EXISTS checksum TEXT,
-    ADD IF NOT EXISTS min_build BIGINT, ADD IF NOT EXISTS note TEXT, ADD IF NOT EXISTS applied_by TEXT,
-    ADD IF NOT EXISTS applied_host TEXT, ADD IF NOT EXISTS applied_build TEXT, ADD IF NOT EXISTS finished_at TIMESTAMPTZ,
-    ADD IF NOT EXISTS duration_us BIGINT, ADD IF NOT EXISTS applied_version BIGINT', target));
-  EXECUTE format('INSERT INTO %s (id, schema_version, note) VALUES (1, 0, $1)
-    ON CONFLICT (id) DO UPDATE SET note = $1', target) USING note;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_create(schema_name text, relation text, statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  existing oid := pawl_run_a0f8f1a6_relation(schema_name, relation);
-BEGIN
-  IF existing IS NULL THEN
-    EXECUTE statement;
-    CALL pawl_run_a0f8f1a6_restore(schema_name, relation);
-  ELSIF EXISTS (SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_class ON oid = indexrelid
-      WHERE indexrelid = existing AND relkind = 'i' AND NOT indisvalid) THEN
-    EXECUTE format('REINDEX INDEX %s', existing::regclass);
-  END IF;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_expect_columns(schema_name text, relation text, columns text[], query text, excused text[])
-  LANGUAGE plpgsql AS $$
-DECLARE
-  target oid := pawl_run_a0f8f1a6_relation(schema_name, relation);
-  differences text;
-BEGIN
-  -- Most tables need no building: each column is a plain name and a plain type, and is there.
-  IF target IS NULL OR query = '' AND NOT EXISTS (
-      SELECT FROM unnest(columns) given, regexp_match(lower(given), '^(\w+) ([a-z][][\w ]*)$') part
-      WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = target AND attname = part[1]::name
-        AND atttypmod = -1 AND atttypid = to_regtype(replace(part[2], 'serial', 'int')))) THEN
-    RETURN;
-  END IF;
-  BEGIN
-    EXECUTE 'CREATE TABLE pawl_run_a0f8f1a6_aside ' || CASE query
-      WHEN '' THEN format('(pawl_key int, %s) PARTITION BY LIST (pawl_key)', array_to_string(columns, ', '))
-      ELSE regexp_replace(query, 'with (no )?data$', '', 'i') || ' WITH NO DATA' END;
-    SELECT string_agg(format('%I is %s in the template, and %s in the database', t.attname,
-        format_type(t.atttypid, t.atttypmod), coalesce(format_type(d.atttypid, d.atttypmod), 'missing')), '; ')
-      INTO differences FROM pg_catalog.pg_attribute t
-      LEFT JOIN pg_catalog.pg_attribute d ON d.attrelid = target AND d.attname = t.attname
-      WHERE t.attrelid = pawl_run_a0f8f1a6_relation('', 'pawl_run_a0f8f1a6_aside') AND t.attnum > 0
-        AND t.attname <> ALL (excused || '{pawl_key}') AND (t.atttypid, t.atttypmod) IS DISTINCT FROM (d.atttypid, d.atttypmod);
-    RAISE SQLSTATE 'PW000';
-  EXCEPTION WHEN SQLSTATE 'PW000' OR undefined_table OR undefined_column OR syntax_error THEN
-    -- The template may have dropped what a table was copied from, and a DO block may fill in its command as it runs.
-    NULL;
-  WHEN undefined_object THEN
-    differences := SQLERRM;
-  END;
-  IF differences IS NOT NULL THEN
-    RAISE EXCEPTION 'the columns of % are not the template''s: %', target::regclass, differences
-      USING ERRCODE = 'invalid_table_definition', HINT = 'Add a migration that makes the same change to the table.';
-  END IF;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_grant(object text, held aclitem[], wanted aclitem[]) LANGUAGE plpgsql AS $$
-DECLARE
-  item record;
-BEGIN
-  FOR item IN SELECT DISTINCT grantee FROM aclexplode(nullif(held, '{}')) WHERE held <> wanted LOOP
-    EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', object,
-      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'));
-  END LOOP;
-  FOR item IN SELECT * FROM aclexplode(nullif(wanted, '{}')) WHERE held <> wanted LOOP
-    EXECUTE format('GRANT %s ON %s TO %s %s', item.privilege_type, object,
-      coalesce(nullif(item.grantee, 0)::regrole::text, 'PUBLIC'),
-      CASE WHEN item.is_grantable THEN 'WITH GRANT OPTION' END);
-  END LOOP;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_inherit(catalog name, heir oid, predecessor pawl_run_a0f8f1a6_found) LANGUAGE plpgsql AS $$
-DECLARE
-  object record := pg_identify_object(catalog::regclass, heir, 0);
-  routine boolean := catalog = 'pg_proc';
-  held aclitem[];
-BEGIN
-  EXECUTE format('ALTER %s %s OWNER TO %s', object.type, object.identity, predecessor.owner::regrole);
-  SELECT coalesce(proacl, acldefault('f', proowner)) INTO held FROM pg_catalog.pg_proc WHERE oid = heir AND routine
-  UNION ALL SELECT coalesce(relacl, acldefault('r', relowner)) FROM pg_catalog.pg_class
-    WHERE oid = heir AND NOT routine;
-  CALL pawl_run_a0f8f1a6_grant(CASE WHEN routine THEN 'ROUTINE ' ELSE 'TABLE ' END || object.identity, held, predecessor.acl);
-  IF predecessor.comment IS NOT NULL AND obj_description(heir, catalog) IS NULL THEN
-    EXECUTE format('COMMENT ON %s %s IS %L', object.type, object.identity, predecessor.comment);
-  END IF;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_restore(schema_name text, relation text) LANGUAGE plpgsql AS $$
-DECLARE
-  predecessor pawl_run_a0f8f1a6_found;
-  heir oid;
-BEGIN
-  DELETE FROM pawl_run_a0f8f1a6_found WHERE namespace = (SELECT pawl_run_a0f8f1a6_namespace(schema_name)) AND name = relation::name
-    AND arguments IS NULL RETURNING * INTO predecessor;
-  IF FOUND THEN
-    heir := pawl_run_a0f8f1a6_relation(schema_name, relation);
-    UPDATE pawl_run_a0f8f1a6_template t SET aside = false WHERE kind <> 'trigger' AND pawl_run_a0f8f1a6_relation(t.schema_name, name) = heir;
-    CALL pawl_run_a0f8f1a6_inherit('pg_class', heir, predecessor);
-    IF pawl_run_a0f8f1a6_marked('populated', predecessor.id::text)
-        AND NOT (SELECT relispopulated FROM pg_catalog.pg_class WHERE oid = heir) THEN
-      EXECUTE format('REFRESH MATERIALIZED VIEW %s', heir::regclass);
-    END IF;
-  END IF;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_restore_trigger(wanted integer) LANGUAGE plpgsql AS $$
-DECLARE
-  entry pawl_run_a0f8f1a6_template := (SELECT t FROM pawl_run_a0f8f1a6_template t WHERE place = wanted);
-BEGIN
-  IF entry.comment IS NOT NULL AND NOT entry.dropped THEN
-    EXECUTE format('COMMENT ON TRIGGER %I ON %s IS %L', entry.name,
-      pawl_run_a0f8f1a6_relation(entry.schema_name, entry.trigger_table)::regclass, entry.comment);
-  END IF;
-  UPDATE pawl_run_a0f8f1a6_template SET aside = false, comment = NULL WHERE place = wanted;
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_attachments(view oid) RETURNS TABLE (catalog oid, id oid, description text) LANGUAGE sql AS $$
-  SELECT classid, objid, pg_describe_object(classid, objid, 0) FROM pg_catalog.pg_depend
-    WHERE refclassid = 'pg_class'::regclass AND refobjid = view AND deptype = 'a'
-  UNION SELECT 0, 0, 'the grants on its columns' FROM pg_catalog.pg_attribute WHERE attrelid = view AND attacl <> '{}'
-$$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_alter(schema_name text, relation text, wanted text[], unwanted text[], statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  target oid := pawl_run_a0f8f1a6_relation(schema_name, relation);
-  traits text[] := ARRAY(
-    SELECT unnest(ARRAY['owner ' || pg_get_userbyid(relowner), CASE WHEN relreplident = 'f' THEN 'replica identity full' END,
-        CASE WHEN relrowsecurity THEN 'enable row level security' END, CASE WHEN relforcerowsecurity THEN 'force row level security' END])
-      FROM pg_catalog.pg_class WHERE oid = target
-    UNION ALL SELECT 'column ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target
-    UNION ALL SELECT 'not null ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target AND attnotnull
-      AND NOT EXISTS (SELECT FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class child ON child.oid = inhrelid
-        WHERE inhparent = target AND NOT relispartition)
-    UNION ALL SELECT 'constraint ' || conname FROM pg_catalog.pg_constraint WHERE conrelid = target);
-BEGIN
-  IF target IS NULL OR NOT wanted <@ traits OR unwanted && traits THEN
-    EXECUTE statement;
-  END IF;
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_definition(target oid, object_name text, trigger_table text) RETURNS text LANGUAGE plpgsql
-  SET search_path = pg_catalog SET quote_all_identifiers = off SET standard_conforming_strings = on SET bytea_output = hex
-  SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = postgres SET extra_float_digits = 1 SET lc_monetary = 'C' AS $$
-BEGIN
-  IF trigger_table <> '' THEN
-    RETURN (SELECT pg_get_triggerdef(oid) FROM pg_catalog.pg_trigger WHERE tgrelid = target AND tgname = object_name::name);
-  END IF;
-  RETURN (SELECT pg_get_viewdef(oid) || coalesce(reloptions::text, '') || ARRAY(
-      SELECT (SELECT relnatts FROM pg_catalog.pg_class WHERE oid = d.refobjid)
-      FROM pg_catalog.pg_rewrite r JOIN pg_catalog.pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
-      WHERE r.ev_class = target AND d.refclassid = 'pg_class'::regclass ORDER BY 1)::text
-    FROM pg_catalog.pg_class WHERE oid = target);
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_digest(checksum text, definition text) RETURNS text LANGUAGE sql
-  RETURN left(encode(sha256(convert_to(checksum || ' ' || definition, 'UTF8')), 'hex'), 16);
-CREATE FUNCTION pawl_run_a0f8f1a6_columns(relation oid) RETURNS text[] LANGUAGE sql AS $$
-  SELECT ARRAY(SELECT concat_ws(' ', attname, atttypid, atttypmod) FROM pg_catalog.pg_attribute
-    WHERE attrelid = relation AND attnum > 0 ORDER BY attnum)
-$$;
-CREATE FUNCTION pawl_run_a0f8f1a6_is_wider_view(schema_name text, view_name text, statement text) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-  installed oid := pawl_run_a0f8f1a6_relation(schema_name, view_name);
-  given text[];
-BEGIN
-  EXECUTE format('ALTER VIEW %s RENAME TO pawl_run_a0f8f1a6_view', installed::regclass);
-  EXECUTE statement;
-  given := pawl_run_a0f8f1a6_columns(pawl_run_a0f8f1a6_relation(schema_name, view_name));
-  RAISE SQLSTATE 'PW000';
-EXCEPTION WHEN SQLSTATE 'PW000' THEN
-  RETURN given = (trim_array(pawl_run_a0f8f1a6_columns(installed), 1))[1:cardinality(given)];
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_is_adorned(entry pawl_run_a0f8f1a6_template, target oid) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-  IF entry.kind = 'trigger' THEN
-    RETURN EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgname = entry.name
-      AND (tgrelid = target OR tgrelid IN (SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = target))
-      AND (tgenabled <> 'O' OR entry.dropped AND obj_description(oid, 'pg_trigger') IS NOT NULL));
-  END IF;
-  RETURN entry.dropped AND (EXISTS (SELECT FROM pawl_run_a0f8f1a6_attachments(target))
-    OR EXISTS (SELECT FROM pg_catalog.pg_description WHERE objoid = target AND classoid = 'pg_class'::regclass)
-    OR EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = target AND (relacl IS NOT NULL
-      OR pg_get_userbyid(relowner) <> current_user OR relowner IN (SELECT defaclrole FROM pg_catalog.pg_default_acl))));
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_define(wanted integer, checksum text, statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  entry pawl_run_a0f8f1a6_template := (SELECT t FROM pawl_run_a0f8f1a6_template t WHERE place = wanted);
-  relation text := coalesce(nullif(entry.trigger_table, ''), entry.name);
-  target oid := pawl_run_a0f8f1a6_relation(entry.schema_name, relation);
-  definition text := pawl_run_a0f8f1a6_definition(target, entry.name, entry.trigger_table);
-  due boolean := CASE WHEN entry.newer THEN strpos(definition, 'pawl_retired_') > 0
-    ELSE NOT pawl_run_a0f8f1a6_marked('was defined', pawl_run_a0f8f1a6_digest(checksum, definition))
-      AND NOT pawl_run_a0f8f1a6_marked('defined', pawl_run_a0f8f1a6_digest(checksum, definition))
-      OR pawl_run_a0f8f1a6_is_adorned(entry, target) END;
-BEGIN
-  IF due THEN
-    -- A view to which a later build has added columns serves both.
-    IF entry.kind = 'view' AND strpos(definition, 'pawl_retired_') = 0 AND pawl_run_a0f8f1a6_marked('run', 'tolerant') THEN
-      IF pawl_run_a0f8f1a6_is_wider_view(entry.schema_name, entry.name, statement) THEN
-        RETURN;
-      END IF;
-    END IF;
-    IF entry.dropped THEN
-      CALL pawl_run_a0f8f1a6_set_aside(wanted);
-    END IF;
-    IF definition IS NULL OR entry.dropped OR entry.newer THEN
-      EXECUTE statement;
-    ELSE
-      BEGIN
-        EXECUTE statement;
-      EXCEPTION WHEN invalid_table_definition THEN
-        -- OR REPLACE can only add columns to a view.
-        CALL pawl_run_a0f8f1a6_set_aside(wanted);
-        EXECUTE statement;
-      END;
-    END IF;
-    IF entry.kind = 'view' THEN
-      CALL pawl_run_a0f8f1a6_restore(entry.schema_name, entry.name);
-    ELSE
-      CALL pawl_run_a0f8f1a6_restore_trigger(wanted);
-    END IF;
-    target := pawl_run_a0f8f1a6_relation(entry.schema_name, relation);
-    definition := pawl_run_a0f8f1a6_definition(target, entry.name, entry.trigger_table);
-  END IF;
-  IF definition IS NOT NULL AND NOT entry.newer THEN
-    CALL pawl_run_a0f8f1a6_mark('defined', pawl_run_a0f8f1a6_digest(checksum, definition));
-  END IF;
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_overloads(schema_name text, function_name text) RETURNS SETOF pg_catalog.pg_proc LANGUAGE plpgsql ROWS 1 AS $$
-DECLARE
-  namespace oid := pawl_run_a0f8f1a6_namespace(schema_name);
-BEGIN
-  RETURN QUERY SELECT * FROM pg_catalog.pg_proc p
-    WHERE proname = function_name::name AND pronamespace = namespace AND prokind IN ('f', 'p')
-      AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
-    ORDER BY oid;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_retire(retired oid, dropped boolean DEFAULT false) LANGUAGE plpgsql AS $$
-DECLARE
-  old pg_catalog.pg_proc := (SELECT p FROM pg_catalog.pg_proc p WHERE oid = retired);
-BEGIN
-  EXECUTE format('ALTER ROUTINE %s RENAME TO %I', retired::regprocedure,
-    concat_ws('_', 'pawl_retired', floor(extract(epoch FROM clock_timestamp())), retired, old.proname)::name);
-  IF dropped OR old.prosecdef OR pawl_run_a0f8f1a6_marked('disowned', retired::text) THEN
-    CALL pawl_run_a0f8f1a6_grant('ROUTINE ' || retired::regprocedure, coalesce(old.proacl, acldefault('f', old.proowner)),
-      ARRAY[makeaclitem(old.proowner, old.proowner, 'EXECUTE', false)]);
-  END IF;
-  CALL pawl_run_a0f8f1a6_mark('retired', retired::text);
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_remove(removed oid, dropped boolean) LANGUAGE plpgsql AS $$
-BEGIN
-  IF EXISTS (SELECT FROM pg_catalog.pg_proc p JOIN pawl_run_a0f8f1a6_found f ON (f.namespace, f.name, f.id) = (p.pronamespace, p.proname, p.oid)
-      WHERE p.oid = removed) THEN
-    CALL pawl_run_a0f8f1a6_retire(removed, dropped);
-  ELSE
-    EXECUTE format('DROP ROUTINE %s', removed::regprocedure);
-  END IF;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_drop_retired() LANGUAGE plpgsql AS $$
-DECLARE
-  retired record;
-  alone boolean;
-  namespaces oid[] := ARRAY(SELECT pawl_run_a0f8f1a6_namespace(s)
-    FROM (SELECT schema_name FROM pawl_run_a0f8f1a6_template UNION SELECT '') named (s));
-BEGIN
-  FOR retired IN SELECT oid, oid::regprocedure::text AS signature,
-        to_timestamp(substring(proname FROM '^pawl_retired_(\d{10})_')::bigint) AS since
-      FROM pg_catalog.pg_proc WHERE proname LIKE 'pawl\_retired\_%' AND pg_has_role(proowner, 'USAGE')
-        AND pronamespace = ANY (namespaces) ORDER BY oid DESC LOOP
-    alone := coalesce(alone, NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
-      WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database()
-        AND a.usesysid IS NOT NULL AND a.application_name <> 'pawl watcher'));
-    CONTINUE WHEN retired.since IS NULL OR NOT alone AND retired.since > now() - interval '1 hour';
-    -- The run of another prefix may be dropping it too.
-    CONTINUE WHEN NOT pg_try_advisory_xact_lock('pg_proc'::regclass::integer, retired.oid::integer);
-    BEGIN
-      EXECUTE format('DROP ROUTINE %s', retired.signature);
-    EXCEPTION WHEN dependent_objects_still_exist OR undefined_function THEN
-      NULL;
-    END;
-  END LOOP;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_expect_no_dependents() LANGUAGE plpgsql AS $$
-DECLARE
-  stuck record;
-BEGIN
-  SELECT format('%s(%s)', regexp_replace(p.proname, '^pawl_retired_\d+_\d+_', ''), oidvectortypes(p.proargtypes)) AS signature,
-    string_agg(DISTINCT pg_describe_object(d.classid, d.objid, d.objsubid), ', ') AS dependents INTO stuck
-  FROM unnest(ARRAY(SELECT id::oid FROM pawl_run_a0f8f1a6_marks WHERE kind = 'retired')) retired
-  JOIN pg_catalog.pg_proc p ON p.oid = retired
-  JOIN pg_catalog.pg_depend d ON d.refclassid = 'pg_proc'::regclass AND d.refobjid = retired AND d.deptype = 'n'
-  WHERE NOT (d.classid = 'pg_proc'::regclass AND pawl_run_a0f8f1a6_marked('retired', d.objid::text))
-  GROUP BY 1 ORDER BY 1 LIMIT 1;
-  IF FOUND THEN
-    RAISE EXCEPTION 'the function % has been superseded, but is still used by %', stuck.signature, stuck.dependents
-      USING ERRCODE = 'dependent_objects_still_exist',
-        HINT = 'Define what uses it in the template, after the function, or drop and recreate that in a migration.';
-  END IF;
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_extends(longer pg_catalog.pg_proc, shorter pg_catalog.pg_proc) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-  RETURN longer.pronargs > shorter.pronargs AND longer.prokind = shorter.prokind
-    AND longer.pronargs - longer.pronargdefaults <= shorter.pronargs - shorter.pronargdefaults
-    AND pg_get_function_result(longer.oid) IS NOT DISTINCT FROM pg_get_function_result(shorter.oid)
-    AND pawl_run_a0f8f1a6_inputs(shorter) = (pawl_run_a0f8f1a6_inputs(longer))[1:shorter.pronargs];
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_inputs(routine pg_catalog.pg_proc) RETURNS text[] LANGUAGE plpgsql AS $$
-BEGIN
-  RETURN ARRAY(SELECT concat_ws(' ', coalesce(mode, 'i'), nullif(name, ''), type)
-    FROM unnest(coalesce(routine.proallargtypes, routine.proargtypes::oid[]), routine.proargmodes, routine.proargnames)
-      WITH ORDINALITY parameter (type, mode, name, n)
-    WHERE coalesce(mode, 'i') IN ('i', 'b', 'v') ORDER BY n);
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_replace(schema_name text, function_name text, statement text) RETURNS pg_catalog.pg_proc LANGUAGE plpgsql AS $$
-DECLARE
-  namespace oid := pawl_run_a0f8f1a6_namespace(schema_name);
-  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = function_name::name AND pronamespace = namespace);
-  obstacle oid;
-  made pg_catalog.pg_proc;
-BEGIN
-  IF cardinality(untouched) = 0 THEN
-    EXECUTE statement;
-  ELSE
-    FOREACH obstacle IN ARRAY 0::oid || ARRAY(SELECT oid FROM pawl_run_a0f8f1a6_overloads(schema_name, function_name)) || NULL::oid LOOP
-      BEGIN
-        IF obstacle <> 0 THEN
-          CALL pawl_run_a0f8f1a6_retire(obstacle);
-        END IF;
-        EXECUTE statement;
-        EXIT;
-      EXCEPTION WHEN invalid_function_definition OR wrong_object_type THEN
-        IF obstacle IS NULL THEN
-          RAISE;
-        END IF;
-      END;
-    END LOOP;
-  END IF;
-  SELECT * INTO STRICT made FROM pg_catalog.pg_proc
-    WHERE proname = function_name::name AND pronamespace = namespace AND ctid <> ALL (untouched);
-  RETURN made;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_succeed(schema_name text, function_name text, sole boolean, complete boolean) LANGUAGE plpgsql AS $$
-DECLARE
-  heir pg_catalog.pg_proc;
-  predecessor pawl_run_a0f8f1a6_found;
-BEGIN
-  FOR heir IN SELECT * FROM pawl_run_a0f8f1a6_overloads(schema_name, function_name) p
-      WHERE (SELECT f.id FROM pawl_run_a0f8f1a6_found f WHERE f.namespace = p.pronamespace AND f.name = p.proname AND f.id = p.oid) IS NULL
-        AND NOT pawl_run_a0f8f1a6_marked('heir', p.oid::text) LOOP
-    SELECT f.* INTO predecessor FROM pawl_run_a0f8f1a6_found f, LATERAL (
-      SELECT count(*) FILTER (WHERE was = becomes) AS same, count(*) FILTER (WHERE was <> becomes) AS changed, count(*) AS width
-      FROM unnest(f.arguments, heir.proargtypes::oid[]) argument (was, becomes)) likeness
-    WHERE f.namespace = heir.pronamespace AND f.name = heir.proname AND f.arguments IS NOT NULL
-      AND NOT pawl_run_a0f8f1a6_marked('disowned', f.id::text)
-      AND (sole OR (complete OR likeness.changed = 0)
-        AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = f.id AND proname = f.name))
-    ORDER BY likeness.same DESC, likeness.width, f.id LIMIT 1;
-    IF FOUND THEN
-      CALL pawl_run_a0f8f1a6_inherit('pg_proc', heir.oid, predecessor);
-      CALL pawl_run_a0f8f1a6_mark('heir', heir.oid::text);
-    END IF;
-  END LOOP;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_prune(schema_name text, function_name text, arities integer[], complete boolean)
-  LANGUAGE plpgsql AS $$
-DECLARE
-  other pg_catalog.pg_proc;
-  given pg_catalog.pg_proc;
-BEGIN
-  FOR other IN SELECT * FROM pawl_run_a0f8f1a6_overloads(schema_name, function_name) p
-      WHERE NOT pawl_run_a0f8f1a6_marked('given', p.oid::text) AND (complete OR p.pronargs <> ALL (arities))
-      ORDER BY p.pronargs DESC LOOP
-    SELECT * INTO given FROM pawl_run_a0f8f1a6_overloads(schema_name, function_name) p
-      WHERE pawl_run_a0f8f1a6_marked('given', p.oid::text) AND (pawl_run_a0f8f1a6_extends(other, p) OR pawl_run_a0f8f1a6_extends(p, other))
-      ORDER BY p.pronargs;
-    IF FOUND AND given.pronargs < other.pronargs AND pawl_run_a0f8f1a6_marked('run', 'tolerant') THEN
-      -- The other serves this build and the one that made it.
-      CALL pawl_run_a0f8f1a6_mark('kept', other.oid::text);
-      CALL pawl_run_a0f8f1a6_remove(given.oid, false);
-    ELSIF (FOUND OR complete) AND NOT pawl_run_a0f8f1a6_marked('kept', other.oid::text) THEN
-      CALL pawl_run_a0f8f1a6_retire(other.oid);
-    END IF;
-  END LOOP;
-  CALL pawl_run_a0f8f1a6_succeed(schema_name, function_name, cardinality(arities) = 1, complete);
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_function(schema_name text, function_name text, arities integer[], place text,
-    statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  made pg_catalog.pg_proc := pawl_run_a0f8f1a6_replace(schema_name, function_name, statement);
-BEGIN
-  IF place = 'migration' THEN
-    CALL pawl_run_a0f8f1a6_succeed(schema_name, function_name, cardinality(arities) = 1, false);
-  ELSE
-    CALL pawl_run_a0f8f1a6_mark('given', made.oid::text);
-    CALL pawl_run_a0f8f1a6_prune(schema_name, function_name, arities, place = 'last');
-  END IF;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_block(statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  names name[] := ARRAY(SELECT name FROM pawl_run_a0f8f1a6_template WHERE kind = 'function');
-  reach oid[] := pawl_run_a0f8f1a6_within_reach(statement);
-  untouched tid[] := ARRAY(SELECT ctid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
-    AND pronamespace = ANY (reach));
-BEGIN
-  EXECUTE statement;
-  reach := pawl_run_a0f8f1a6_within_reach(statement); -- It may have created a schema.
-  INSERT INTO pawl_run_a0f8f1a6_marks SELECT 'given', oid FROM pg_catalog.pg_proc WHERE proname = ANY (names)
-    AND pronamespace = ANY (reach) AND (ctid <> ALL (untouched)
-      OR prosrc <> '' AND strpos(replace(statement, '''', ''), replace(prosrc, '''', '')) > 0)
-    ON CONFLICT DO NOTHING;
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_meant(function_names name[], statement text) RETURNS oid[] LANGUAGE plpgsql AS $$
-DECLARE
-  reach oid[] := pawl_run_a0f8f1a6_within_reach(statement);
-  meant oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names)
-    AND pronamespace = ANY (reach));
-BEGIN
-  EXECUTE statement;
-  meant := ARRAY(SELECT unnest(meant) EXCEPT SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY (function_names));
-  RAISE SQLSTATE 'PW000';
-EXCEPTION WHEN SQLSTATE 'PW000' THEN
-  RETURN meant;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_drop_function(function_names name[], place text, statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  removed oid;
-BEGIN
-  FOREACH removed IN ARRAY pawl_run_a0f8f1a6_meant(function_names, statement) LOOP
-    IF place <> 'migration' THEN
-      CALL pawl_run_a0f8f1a6_mark('disowned', removed::text);
-    END IF;
-    CALL pawl_run_a0f8f1a6_remove(removed, true);
-  END LOOP;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_disown(schema_name text, function_name text, signature text) LANGUAGE plpgsql AS $$
-DECLARE
-  meant oid[];
-  disowned oid;
-  fresh pawl_run_a0f8f1a6_found;
-  blank text := pawl_run_a0f8f1a6_namespace(schema_name)::regnamespace || '.pawl_run_a0f8f1a6_blank()';
-BEGIN
-  BEGIN
-    meant := pawl_run_a0f8f1a6_meant(ARRAY[function_name::name], format('ALTER ROUTINE %s RENAME TO pawl_run_a0f8f1a6_gone', signature));
-  EXCEPTION WHEN undefined_function OR undefined_object OR invalid_schema_name THEN
-    RETURN;
-  WHEN ambiguous_function THEN
-    meant := ARRAY(SELECT oid FROM pawl_run_a0f8f1a6_overloads(schema_name, function_name));
-  END;
-  FOR disowned IN SELECT unnest(meant) WHERE NOT pawl_run_a0f8f1a6_marked('run', 'tolerant') LOOP
-    EXECUTE format('CREATE FUNCTION %s RETURNS integer RETURN 1', blank);
-    SELECT proowner, coalesce(proacl, acldefault('f', proowner)) INTO fresh.owner, fresh.acl
-      FROM pg_catalog.pg_proc WHERE oid = blank::regprocedure;
-    EXECUTE format('DROP FUNCTION %s; COMMENT ON ROUTINE %s IS NULL', blank, disowned::regprocedure);
-    CALL pawl_run_a0f8f1a6_inherit('pg_proc', disowned, fresh);
-    CALL pawl_run_a0f8f1a6_mark('disowned', disowned::text);
-  END LOOP;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_adjust_function(statement text) LANGUAGE plpgsql AS $$
-BEGIN
-  EXECUTE statement;
-EXCEPTION WHEN undefined_function THEN
-  IF NOT EXISTS (SELECT FROM pawl_run_a0f8f1a6_marks JOIN pg_catalog.pg_proc p ON p.oid::text = id
-      WHERE kind = 'kept' AND strpos(SQLERRM, p.proname) > 0) THEN
-    RAISE;
-  END IF;
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_names(message text, names text[]) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-  RETURN EXISTS (SELECT FROM unnest(names) name WHERE CASE WHEN strpos(message, name) > 0
-    THEN message ~ ('(^|\W)' || regexp_replace(name, '[[:punct:]]', '\\\&', 'g') || '($|\W)') END);
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_try(statement text) RETURNS text[] LANGUAGE plpgsql AS $$
-DECLARE
-  detail text;
-  context text;
-BEGIN
-  EXECUTE statement;
-  RETURN NULL;
-EXCEPTION WHEN undefined_table OR undefined_column OR undefined_function OR undefined_object OR SQLSTATE '3F000'
-    OR invalid_column_reference OR invalid_foreign_key OR check_violation
-    OR dependent_objects_still_exist OR feature_not_supported THEN
-  GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, context = PG_EXCEPTION_CONTEXT;
-  RETURN ARRAY[SQLSTATE, SQLERRM, detail, split_part(context, 'pawl_run_a0f8f1a6_', 1)];
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_installed(mentions text) RETURNS TABLE (entry pawl_run_a0f8f1a6_template, catalog regclass, id oid)
-  LANGUAGE sql AS $$
-  WITH named AS (SELECT t, * FROM pawl_run_a0f8f1a6_template t WHERE strpos(replace(mentions, '""', '"'), name) > 0)
-  SELECT t, 'pg_class'::regclass, pawl_run_a0f8f1a6_relation(schema_name, name) FROM named
-    WHERE kind IN ('view', 'materialized view', 'index')
-  UNION ALL SELECT t, 'pg_trigger'::regclass, g.oid FROM named, pg_catalog.pg_trigger g
-    WHERE kind = 'trigger' AND tgrelid = pawl_run_a0f8f1a6_relation(schema_name, trigger_table) AND tgname = name
-  UNION ALL SELECT t, 'pg_proc'::regclass, p.oid FROM named, pawl_run_a0f8f1a6_overloads(schema_name, name) p
-    WHERE kind = 'function'
-$$;
-CREATE FUNCTION pawl_run_a0f8f1a6_remedies(refusal text[], refused text, after integer, making integer[])
-  RETURNS TABLE (remedy text, sure boolean) LANGUAGE plpgsql AS $$
-DECLARE
-  evidence text := array_to_string(refusal, ' ') || ' ' || refused;
-BEGIN
-  IF refusal[1] IN ('2BP01', '0A000') THEN
-    RETURN QUERY SELECT format('DROP ROUTINE %s', oid::regprocedure), false FROM pg_catalog.pg_proc
-      WHERE proname LIKE 'pawl\_retired\_%' AND strpos(refusal[3], quote_ident(proname)) > 0;
-    RETURN QUERY SELECT CASE WHEN (entry).kind = 'function' THEN format('DROP ROUTINE %s', id::regprocedure)
-        ELSE format('CALL pawl_run_a0f8f1a6_set_aside(%s)', (entry).place) END, true
-      FROM pawl_run_a0f8f1a6_installed(refusal[3])
-      WHERE (entry).place > after AND (entry).kind <> 'index' AND NOT (entry).newer
-        AND pawl_run_a0f8f1a6_names(refusal[3], ARRAY[pg_describe_object(catalog, id, 0)])
-      ORDER BY (entry).place DESC;
-  ELSIF after = 0 THEN
-    RETURN QUERY SELECT format('CALL pawl_run_a0f8f1a6_make(%s, %L)', place, making || place), named
-      FROM pawl_run_a0f8f1a6_template, pawl_run_a0f8f1a6_names(refusal[2], makes) named
-      WHERE statement IS NOT NULL AND place <> ALL (making)
-        AND (kind NOT IN ('table', 'index') OR pawl_run_a0f8f1a6_relation(schema_name, name) IS NULL)
-        AND CASE WHEN refusal[1] = '23514' THEN kind = 'table' AND pawl_run_a0f8f1a6_names(refusal[2], serves)
-          WHEN named THEN true
-          WHEN kind = 'code' THEN NOT EXISTS (SELECT FROM pawl_run_a0f8f1a6_template WHERE place = ANY (making) AND kind = 'code'
-            AND cardinality(makes) = 0)
-          WHEN refusal[1] IN ('42P10', '42830') THEN kind IN ('index', 'alter') AND pawl_run_a0f8f1a6_names(evidence, serves)
-          ELSE kind IN ('alter', 'view', 'function') AND pawl_run_a0f8f1a6_names(evidence, makes || serves) END
-      ORDER BY named DESC, kind IN ('view', 'function'), place;
-  END IF;
-END $$;
-CREATE PROCEDURE pawl_run_a0f8f1a6_insist(after integer, making integer[], statement text) LANGUAGE plpgsql AS $$
-DECLARE
-  refusal text[] := pawl_run_a0f8f1a6_try(statement);
-  outcome text[];
-  step record;
-  used text[] := '{}';
-BEGIN
-  WHILE refusal IS NOT NULL LOOP
-    outcome := refusal;
-    FOR step IN SELECT * FROM pawl_run_a0f8f1a6_remedies(refusal, statement, after, making) WHERE remedy <> ALL (used) LOOP
-      DECLARE
-        applied boolean := false;
-        detail text;
-      BEGIN
-        IF starts_with(step.remedy, 'DROP') THEN
-          CALL pawl_run_a0f8f1a6_insist(after, making, step.remedy);
-        ELSE
-          EXECUTE step.remedy;
-        END IF;
-        applied := true;
-        outcome := pawl_run_a0f8f1a6_try(statement);
-        EXIT WHEN outcome IS DISTINCT FROM refusal;
-        RAISE SQLSTATE 'PW000';
-      EXCEPTION WHEN SQLSTATE 'PW000' THEN
-        NULL;
-      WHEN syntax_error_or_access_rule_violation OR data_exception OR integrity_constraint_violation OR plpgsql_error
-          OR dependent_objects_still_exist OR feature_not_supported OR invalid_schema_name THEN
-        IF applied THEN
-          RAISE;
-        ELSIF step.sure THEN
-          GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-          RAISE EXCEPTION USING ERRCODE = refusal[1], MESSAGE = refusal[2], DETAIL = concat_ws('; ',
-            nullif(refusal[3], ''), 'pawl could not make the template''s object or set it aside here: ' || SQLERRM,
-            nullif(detail, ''));
-        END IF;
-      END;
-    END LOOP;
-    IF outcome = refusal THEN
-      -- Nothing helps. This has the server report the error in full.
-      EXECUTE statement;
-      RETURN;
-    END IF;
-    used := used || step.remedy;
-    refusal := outcome;
-  END LOOP;
-END $$;
-CREATE FUNCTION pawl_run_a0f8f1a6_writes(target oid) RETURNS numeric LANGUAGE sql RETURN (
-  SELECT sum(pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id)
-    + pg_stat_get_xact_tuples_deleted(id))
-  FROM (SELECT target UNION SELECT relid FROM pg_partition_tree(target)) tables (id));
-CREATE PROCEDURE pawl_run_a0f8f1a6_set_aside(wanted integer) LANGUAGE plpgsql AS $$
-DECLARE
-  entry pawl_run_a0f8f1a6_template := (SELECT t FROM pawl_run_a0f8f1a6_template t WHERE place = wanted);
-  target oid := pawl_run_a0f8f1a6_relation(entry.schema_name, coalesce(nullif(entry.trigger_table, ''), entry.name));
-  lost text;
-BEGIN
-  IF target IS NULL THEN
-    RETURN;
-  ELSIF entry.kind = 'trigger' THEN
-    UPDATE pawl_run_a0f8f1a6_template SET aside = true, writes = pawl_run_a0f8f1a6_writes(target),
-      comment = obj_description(g.oid, 'pg_trigger'),
-      was = pg_get_triggerdef(g.oid) || CASE WHEN tgenabled = 'O' THEN '' ELSE format('; ALTER TABLE %s %s TRIGGER %I',
-        target::regclass, CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE REPLICA' END,
-        tgname) END
-      FROM pg_catalog.pg_trigger g WHERE place = wanted AND tgrelid = target AND tgname = entry.name;
-    EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', entry.name, target::regclass);
-    RETURN;
-  ELSIF NOT entry.dropped THEN
-    SELECT string_agg(description, ', ') INTO lost FROM pawl_run_a0f8f1a6_attachments(target) a
-      WHERE (a.catalog, a.id) NOT IN (SELECT catalog, id FROM pawl_run_a0f8f1a6_installed(description) WHERE id IS NOT NULL);
-    IF lost IS NOT NULL THEN
-      RAISE EXCEPTION '% must be made again, and would lose %', target::regclass, lost
-        USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
-    END IF;
-    UPDATE pawl_run_a0f8f1a6_template SET aside = true WHERE place = wanted;
-    INSERT INTO pawl_run_a0f8f1a6_found SELECT relnamespace, relname, oid, NULL, relowner,
-      coalesce(relacl, acldefault('r', relowner)), obj_description(oid, 'pg_class')
-      FROM pg_catalog.pg_class WHERE oid = target;
-    INSERT INTO pawl_run_a0f8f1a6_marks SELECT 'populated', oid FROM pg_catalog.pg_class WHERE oid = target AND relispopulated;
-  END IF;
-  CALL pawl_run_a0f8f1a6_insist(wanted, '{}', format('DROP %s %s', entry.kind, target::regclass));
-END $$;
-INSERT INTO pawl_run_a0f8f1a6_template VALUES
-  (5, 'function', '', 'cf_map_publish', '', false, false, NULL, NULL, NULL),
-  (6, 'function', '', 'cf_map_read', '', false, false, NULL, NULL, NULL),
-  (11, 'function', '', 'cf_binary_map_publish', '', false, false, NULL, NULL, NULL),
-  (12, 'function', '', 'cf_binary_map_read', '', false, false, NULL, NULL, NULL);
-CALL pawl_run_a0f8f1a6_begin(1, 'f1a27922216c20c9', false, '{"cf_map_schema_version","cf_binary_map_schema_version"}');
+-- pawl checks the database.
 DO $pawl$
 DECLARE
-  value text := (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
-      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
-      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_state","cf_map_history","cf_map_shard_lock","cf_binary_map_state","cf_binary_map_history","cf_binary_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
-    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL);
+  installed regclass[] := ARRAY(SELECT format('%I.%I', schemaname, tablename)::regclass FROM pg_catalog.pg_tables
+    WHERE (schemaname, tablename) IN (VALUES
+      (current_schema(), 'cf_map_state'),
+      (current_schema(), 'cf_map_history'),
+      (current_schema(), 'cf_map_shard_lock'),
+      (current_schema(), 'cf_binary_map_state'),
+      (current_schema(), 'cf_binary_map_history'),
+      (current_schema(), 'cf_binary_map_shard_lock')) ORDER BY 1);
+  version_table regclass;
+  recorded record;
+  up_to_date integer := 0;
 BEGIN
-  CALL pawl_run_a0f8f1a6_expect_empty(1, '{"cf_map_schema_version","cf_binary_map_schema_version"}', value);
+  -- Stop unless the database is empty, or has just what this script installs.
+  FOR version_table IN SELECT format('%I.%I', schemaname, tablename)::regclass FROM pg_catalog.pg_tables
+    WHERE (schemaname, tablename) IN (VALUES
+      (current_schema(), 'cf_map_schema_version'),
+      (current_schema(), 'cf_binary_map_schema_version')) ORDER BY 1 LOOP
+    EXECUTE format('SELECT schema_version AS version, to_jsonb(v) ->> ''note'' AS note FROM %s v WHERE id = 1',
+      version_table) INTO recorded;
+    IF recorded.version > 1 THEN
+      RAISE 'the database is at version %, and this script installs the older version 1', recorded.version;
+    ELSIF recorded.version > 0 AND recorded.version < 1 THEN
+      RAISE 'the database is at version %, and this script installs version 1 without the migrations: use pawl up or pawl plan',
+        recorded.version;
+    ELSIF recorded.version = 1 AND coalesce(recorded.note, '') NOT LIKE 'by=f1a27922216c20c9 build=1 %exact=t %' THEN
+      RAISE 'the database is at version 1, but was not installed from this template: use pawl up or pawl plan';
+    END IF;
+    up_to_date := up_to_date + (recorded.version IS NOT DISTINCT FROM 1)::integer;
+  END LOOP;
+  IF installed <> '{}' AND up_to_date < 2 THEN
+    RAISE 'the database has tables but no version (%): use pawl up or pawl plan', array_to_string(installed, ', ');
+  END IF;
 END
 $pawl$;
 DO $pawl$
 DECLARE
+  shards regclass;
   populated bigint;
 BEGIN
-  IF (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
-      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
-      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
-    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL) IS NOT NULL THEN
-    SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM "cf_map_shard_lock" WHERE shard_id >= 0;
+  -- This block is to check the shard count.
+  FOR shards IN SELECT format('%I.%I', schemaname, tablename)::regclass FROM pg_catalog.pg_tables
+    WHERE (schemaname, tablename) IN (VALUES
+      (current_schema(), 'cf_map_shard_lock'),
+      (current_schema(), 'cf_binary_map_shard_lock')) ORDER BY 1 LOOP
+    EXECUTE format('SELECT coalesce(max(shard_id) + 1, 0) FROM %s WHERE shard_id >= 0', shards) INTO populated;
     IF populated NOT IN (0, 16, 0) THEN
-      RAISE EXCEPTION 'the number of shards differs: % has rows for % shards, and this build has 16', '"cf_map_shard_lock"'::regclass, populated
-        USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count';
+      RAISE object_not_in_prerequisite_state USING
+        MESSAGE = format('the number of shards differs: %s has rows for %s shards, and this build has 16', shards, populated),
+        HINT = 'nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count';
     END IF;
-  END IF;
+  END LOOP;
 END
 $pawl$;
-DO $pawl$
-DECLARE
-  populated bigint;
-BEGIN
-  IF (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
-      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
-      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_binary_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
-    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL) IS NOT NULL THEN
-    SELECT coalesce(max(shard_id) + 1, 0) INTO populated FROM "cf_binary_map_shard_lock" WHERE shard_id >= 0;
-    IF populated NOT IN (0, 16, 0) THEN
-      RAISE EXCEPTION 'the number of shards differs: % has rows for % shards, and this build has 16', '"cf_binary_map_shard_lock"'::regclass, populated
-        USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'nodes with different counts must not run together, so stop them all, and start with WithReshardFrom (--reshard-from) and the old count';
-    END IF;
-  END IF;
-END
-$pawl$;
-CALL pawl_run_a0f8f1a6_create('', 'cf_map_schema_version', $pawl$CREATE TABLE "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_schema_version', $pawl$CREATE TABLE "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)$pawl$);
+CREATE TABLE IF NOT EXISTS "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL);
 DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
 
 -- schema.sql
-CALL pawl_run_a0f8f1a6_create('', 'cf_map_state', $pawl$CREATE TABLE IF NOT EXISTS cf_map_state (
+CREATE TABLE IF NOT EXISTS cf_map_state (
     channel      TEXT NOT NULL,
     key          TEXT NOT NULL,
     data         JSONB NOT NULL,
     revision     BIGINT NOT NULL,
     published_by TEXT,
     PRIMARY KEY (channel, key)
-)$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_map_revision', $pawl$CREATE SEQUENCE IF NOT EXISTS cf_map_revision$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_map_history', $pawl$CREATE TABLE IF NOT EXISTS cf_map_history (
+);
+CREATE SEQUENCE IF NOT EXISTS cf_map_revision;
+CREATE TABLE IF NOT EXISTS cf_map_history (
     published_at TIMESTAMPTZ NOT NULL DEFAULT now(),
     channel      TEXT NOT NULL,
     key          TEXT NOT NULL,
     revision     BIGINT NOT NULL
-) PARTITION BY RANGE (published_at)$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_map_shard_lock', $pawl$CREATE TABLE IF NOT EXISTS cf_map_shard_lock (
+) PARTITION BY RANGE (published_at);
+CREATE TABLE IF NOT EXISTS cf_map_shard_lock (
     shard_id INTEGER PRIMARY KEY
-)$pawl$);
-CALL pawl_run_a0f8f1a6_function('', 'cf_map_publish', '{"4"}', 'last', $pawl$CREATE OR REPLACE FUNCTION cf_map_publish(
+);
+CREATE OR REPLACE FUNCTION cf_map_publish(
     p_shard   INTEGER,
     p_channel TEXT,
     p_key     TEXT,
@@ -825,30 +121,30 @@ BEGIN
     INSERT INTO cf_map_history (channel, key, revision) VALUES (p_channel, p_key, v_revision);
     RETURN v_revision;
 END
-$$$pawl$);
-CALL pawl_run_a0f8f1a6_function('', 'cf_map_read', '{"2"}', 'last', $pawl$CREATE OR REPLACE FUNCTION cf_map_read(p_channel TEXT, p_key TEXT)
+$$;
+CREATE OR REPLACE FUNCTION cf_map_read(p_channel TEXT, p_key TEXT)
 RETURNS TABLE (data JSONB, revision BIGINT) LANGUAGE sql STABLE AS $$
     SELECT data, revision FROM cf_map_state WHERE channel = p_channel AND key = p_key
-$$$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_state', $pawl$CREATE TABLE IF NOT EXISTS cf_binary_map_state (
+$$;
+CREATE TABLE IF NOT EXISTS cf_binary_map_state (
     channel      TEXT NOT NULL,
     key          TEXT NOT NULL,
     data         BYTEA NOT NULL,
     revision     BIGINT NOT NULL,
     published_by TEXT,
     PRIMARY KEY (channel, key)
-)$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_revision', $pawl$CREATE SEQUENCE IF NOT EXISTS cf_binary_map_revision$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_history', $pawl$CREATE TABLE IF NOT EXISTS cf_binary_map_history (
+);
+CREATE SEQUENCE IF NOT EXISTS cf_binary_map_revision;
+CREATE TABLE IF NOT EXISTS cf_binary_map_history (
     published_at TIMESTAMPTZ NOT NULL DEFAULT now(),
     channel      TEXT NOT NULL,
     key          TEXT NOT NULL,
     revision     BIGINT NOT NULL
-) PARTITION BY RANGE (published_at)$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_shard_lock', $pawl$CREATE TABLE IF NOT EXISTS cf_binary_map_shard_lock (
+) PARTITION BY RANGE (published_at);
+CREATE TABLE IF NOT EXISTS cf_binary_map_shard_lock (
     shard_id INTEGER PRIMARY KEY
-)$pawl$);
-CALL pawl_run_a0f8f1a6_function('', 'cf_binary_map_publish', '{"4"}', 'last', $pawl$CREATE OR REPLACE FUNCTION cf_binary_map_publish(
+);
+CREATE OR REPLACE FUNCTION cf_binary_map_publish(
     p_shard   INTEGER,
     p_channel TEXT,
     p_key     TEXT,
@@ -873,76 +169,59 @@ BEGIN
     INSERT INTO cf_binary_map_history (channel, key, revision) VALUES (p_channel, p_key, v_revision);
     RETURN v_revision;
 END
-$$$pawl$);
-CALL pawl_run_a0f8f1a6_function('', 'cf_binary_map_read', '{"2"}', 'last', $pawl$CREATE OR REPLACE FUNCTION cf_binary_map_read(p_channel TEXT, p_key TEXT)
+$$;
+CREATE OR REPLACE FUNCTION cf_binary_map_read(p_channel TEXT, p_key TEXT)
 RETURNS TABLE (data BYTEA, revision BIGINT) LANGUAGE sql STABLE AS $$
     SELECT data, revision FROM cf_binary_map_state WHERE channel = p_channel AND key = p_key
-$$$pawl$);
+$$;
 DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_state', '{"channel TEXT","key TEXT","data JSONB","revision BIGINT","published_by TEXT"}', '', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_history', '{"published_at TIMESTAMPTZ","channel TEXT","key TEXT","revision BIGINT"}', '', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_map_shard_lock', '{"shard_id INTEGER"}', '', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_state', '{"channel TEXT","key TEXT","data BYTEA","revision BIGINT","published_by TEXT"}', '', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_history', '{"published_at TIMESTAMPTZ","channel TEXT","key TEXT","revision BIGINT"}', '', '{}');
-CALL pawl_run_a0f8f1a6_expect_columns('', 'cf_binary_map_shard_lock', '{"shard_id INTEGER"}', '', '{}');
+
+-- pawl completes the install, and records it.
 DO $pawl$
 DECLARE
+  shards regclass;
   populated bigint;
 BEGIN
-  IF (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
-      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
-      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
-    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL) IS NOT NULL THEN
-    IF EXISTS (SELECT FROM "cf_map_shard_lock" WHERE shard_id >= 16) THEN
-      DELETE FROM "cf_map_shard_lock" WHERE shard_id >= 16;
+  -- This block is to write the shard rows.
+  FOR shards IN SELECT format('%I.%I', schemaname, tablename)::regclass FROM pg_catalog.pg_tables
+    WHERE (schemaname, tablename) IN (VALUES
+      (current_schema(), 'cf_map_shard_lock'),
+      (current_schema(), 'cf_binary_map_shard_lock')) ORDER BY 1 LOOP
+    EXECUTE format('SELECT coalesce(max(shard_id) + 1, 0) FROM %s WHERE shard_id >= 0', shards) INTO populated;
+    IF populated > 16 THEN
+      EXECUTE format('DELETE FROM %s WHERE shard_id >= 16', shards);
     END IF;
-    INSERT INTO "cf_map_shard_lock" (shard_id) SELECT generate_series(0, 16 - 1) EXCEPT SELECT shard_id FROM "cf_map_shard_lock" ORDER BY 1;
-  END IF;
+    EXECUTE format('INSERT INTO %s (shard_id)
+      SELECT generate_series(0, 16 - 1) EXCEPT SELECT shard_id FROM %1$s ORDER BY 1', shards);
+  END LOOP;
 END
 $pawl$;
 DO $pawl$
-DECLARE
-  populated bigint;
 BEGIN
-  IF (SELECT string_agg(w.name, ', ') FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
-      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
-      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_binary_map_shard_lock"}'::name[])) WITH ORDINALITY u (schema, name, n)) w WHERE (SELECT c.oid FROM pg_catalog.pg_class c WHERE relname = w.name AND relnamespace = w.namespace
-    AND (relkind <> 'i' OR (SELECT indisvalid FROM pg_catalog.pg_index WHERE indexrelid = c.oid))) IS NOT NULL) IS NOT NULL THEN
-    IF EXISTS (SELECT FROM "cf_binary_map_shard_lock" WHERE shard_id >= 16) THEN
-      DELETE FROM "cf_binary_map_shard_lock" WHERE shard_id >= 16;
-    END IF;
-    INSERT INTO "cf_binary_map_shard_lock" (shard_id) SELECT generate_series(0, 16 - 1) EXCEPT SELECT shard_id FROM "cf_binary_map_shard_lock" ORDER BY 1;
-  END IF;
-END
-$pawl$;
-CALL pawl_run_a0f8f1a6_create('', 'cf_map_schema_version', $pawl$CREATE TABLE "cf_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)$pawl$);
-CALL pawl_run_a0f8f1a6_create('', 'cf_binary_map_schema_version', $pawl$CREATE TABLE "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL)$pawl$);
-DO $pawl$
-DECLARE
-  value text := (SELECT concat('functions=', left(encode(sha256(convert_to(coalesce(string_agg(p.portable, E'\n' ORDER BY w.n, p.portable COLLATE "C", p.portable COLLATE "C"), ''), 'UTF8')), 'hex'), 16),
-    ' parsed=', left(encode(sha256(convert_to(coalesce(string_agg(p.parsed, E'\n' ORDER BY w.n, p.portable COLLATE "C", p.parsed COLLATE "C"), ''), 'UTF8')), 'hex'), 16),
+  -- Digests of the functions, which tell EnsureSchema that they are the template's, unless there are others too.
+  PERFORM set_config('pawl.note', (SELECT 'by=f1a27922216c20c9 build=1 exact=t ' || concat(
+    'functions=', left(encode(sha256(convert_to(coalesce(string_agg(portable, E'\n'
+      ORDER BY w.n, portable COLLATE "C", portable COLLATE "C"), ''), 'UTF8')), 'hex'), 16),
+    ' parsed=', left(encode(sha256(convert_to(coalesce(string_agg(parsed, E'\n'
+      ORDER BY w.n, portable COLLATE "C", parsed COLLATE "C"), ''), 'UTF8')), 'hex'), 16),
     ' catalog=', current_setting('server_version_num')::integer / 10000, '/', (SELECT oid FROM pg_catalog.pg_class
-    WHERE relname = 'cf_map_schema_version' AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()))) FROM (SELECT u.name, u.n, CASE WHEN u.schema <> ''
-      THEN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = u.schema)
-      ELSE (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema()) END AS namespace
-    FROM unnest((SELECT '{}'::name[]), (SELECT '{"cf_map_publish","cf_map_read","cf_binary_map_publish","cf_binary_map_read"}'::name[])) WITH ORDINALITY u (schema, name, n)) w,
+      WHERE relname = 'cf_map_schema_version'
+        AND relnamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = current_schema())))
+  FROM (SELECT u.name, u.n, (SELECT oid FROM pg_catalog.pg_namespace
+      WHERE nspname = coalesce(nullif(u.schema, ''), current_schema())) AS namespace
+    FROM unnest((SELECT '{"","","",""}'::name[]),
+      (SELECT '{"cf_map_publish","cf_map_read","cf_binary_map_publish","cf_binary_map_read"}'::name[])) WITH ORDINALITY u (schema, name, n)) w,
   LATERAL (SELECT pronargs, prosrc,
       concat_ws(' ', ARRAY(SELECT (SELECT typname FROM pg_catalog.pg_type WHERE oid = type)
           FROM unnest(prorettype || coalesce(proallargtypes, proargtypes::oid[])) type),
-        proretset, proargnames, proargmodes, pronargdefaults, prokind, provolatile, proparallel, proisstrict, prosecdef, proleakproof,
-        procost::numeric, prorows::numeric, proconfig, prosrc) AS portable,
-      regexp_replace(concat(proargdefaults, prosqlbody), ' :(location|stmt_location|stmt_len) -?[0-9]+', '', 'g') AS parsed
-    FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p);
-BEGIN
-  CALL pawl_run_a0f8f1a6_expect_no_dependents();
-  CALL pawl_run_a0f8f1a6_note('cf_map_schema_version', false, 'by=f1a27922216c20c9 build=1 ' || value);
-  CALL pawl_run_a0f8f1a6_note('cf_binary_map_schema_version', false, 'by=f1a27922216c20c9 build=1 ' || value);
+        proretset, proargnames, proargmodes, pronargdefaults, prokind, provolatile, proparallel,
+        proisstrict, prosecdef, proleakproof, procost::numeric, prorows::numeric, proconfig, prosrc) AS portable,
+      regexp_replace(concat(proargdefaults, prosqlbody),
+        ' :(location|stmt_location|stmt_len) -?[0-9]+', '', 'g') AS parsed
+    FROM pg_catalog.pg_proc WHERE proname = w.name AND pronamespace = w.namespace OFFSET 0) p
+  HAVING count(*) <= 4), true);
 END
 $pawl$;
-DO $$ BEGIN EXECUTE 'DROP ROUTINE ' || pawl_run_a0f8f1a6_routines(); END $$;
-DROP TABLE pawl_run_a0f8f1a6_marks, pawl_run_a0f8f1a6_found, pawl_run_a0f8f1a6_template;
 SET CONSTRAINTS ALL IMMEDIATE;
 DO $pawl$ BEGIN PERFORM set_config('role', current_setting('pawl.role'), true), set_config('search_path', current_setting('pawl.path'), true); END $pawl$;
 
@@ -952,6 +231,6 @@ ALTER TABLE "cf_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD 
 CREATE TABLE IF NOT EXISTS "cf_binary_map_schema_version" (id INTEGER PRIMARY KEY, schema_version INTEGER NOT NULL, checksum TEXT, min_build BIGINT, note TEXT, applied_by TEXT, applied_host TEXT, applied_build TEXT, finished_at TIMESTAMPTZ, duration_us BIGINT, applied_version BIGINT);
 DO $pawl$ BEGIN IF current_setting('pawl.comment') <> '' THEN EXECUTE format('COMMENT ON TABLE %s IS %L', '"cf_binary_map_schema_version"', current_setting('pawl.comment')); END IF; END $pawl$;
 ALTER TABLE "cf_binary_map_schema_version" ADD COLUMN IF NOT EXISTS checksum TEXT, ADD COLUMN IF NOT EXISTS min_build BIGINT, ADD COLUMN IF NOT EXISTS note TEXT, ADD COLUMN IF NOT EXISTS applied_by TEXT, ADD COLUMN IF NOT EXISTS applied_host TEXT, ADD COLUMN IF NOT EXISTS applied_build TEXT, ADD COLUMN IF NOT EXISTS finished_at TIMESTAMPTZ, ADD COLUMN IF NOT EXISTS duration_us BIGINT, ADD COLUMN IF NOT EXISTS applied_version BIGINT;
-INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note, applied_by, applied_host, applied_build, finished_at, duration_us, applied_version) VALUES (1, 1, 'f1a27922216c20c9', NULL, ((SELECT note FROM "cf_map_schema_version" WHERE id = 1)), session_user, NULL, NULL, clock_timestamp(), NULL, 1) ON CONFLICT (id) DO UPDATE SET schema_version = 1, checksum = 'f1a27922216c20c9', min_build = NULL, note = ((SELECT note FROM "cf_map_schema_version" WHERE id = 1)), applied_by = session_user, applied_host = NULL, applied_build = NULL, finished_at = clock_timestamp(), duration_us = NULL, applied_version = 1;
-INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note, applied_by, applied_host, applied_build, finished_at, duration_us, applied_version) VALUES (1, 1, 'f1a27922216c20c9', NULL, ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1)), session_user, NULL, NULL, clock_timestamp(), NULL, 1) ON CONFLICT (id) DO UPDATE SET schema_version = 1, checksum = 'f1a27922216c20c9', min_build = NULL, note = ((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1)), applied_by = session_user, applied_host = NULL, applied_build = NULL, finished_at = clock_timestamp(), duration_us = NULL, applied_version = 1;
+INSERT INTO "cf_map_schema_version" (id, schema_version, checksum, min_build, note, applied_by, applied_host, applied_build, finished_at, duration_us, applied_version) VALUES (1, 1, 'f1a27922216c20c9', NULL, (coalesce((SELECT note FROM "cf_map_schema_version" WHERE id = 1), nullif(current_setting('pawl.note'), ''))), session_user, NULL, NULL, clock_timestamp(), NULL, 1) ON CONFLICT (id) DO UPDATE SET schema_version = 1, checksum = 'f1a27922216c20c9', min_build = NULL, note = (coalesce((SELECT note FROM "cf_map_schema_version" WHERE id = 1), nullif(current_setting('pawl.note'), ''))), applied_by = session_user, applied_host = NULL, applied_build = NULL, finished_at = clock_timestamp(), duration_us = NULL, applied_version = 1;
+INSERT INTO "cf_binary_map_schema_version" (id, schema_version, checksum, min_build, note, applied_by, applied_host, applied_build, finished_at, duration_us, applied_version) VALUES (1, 1, 'f1a27922216c20c9', NULL, (coalesce((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1), nullif(current_setting('pawl.note'), ''))), session_user, NULL, NULL, clock_timestamp(), NULL, 1) ON CONFLICT (id) DO UPDATE SET schema_version = 1, checksum = 'f1a27922216c20c9', min_build = NULL, note = (coalesce((SELECT note FROM "cf_binary_map_schema_version" WHERE id = 1), nullif(current_setting('pawl.note'), ''))), applied_by = session_user, applied_host = NULL, applied_build = NULL, finished_at = clock_timestamp(), duration_us = NULL, applied_version = 1;
 COMMIT;
