@@ -135,7 +135,7 @@ func (p *planner) movesInFamily(old *schema.Object) bool {
 	return slices.ContainsFunc(p.to.named[old.Local], func(now *schema.Object) bool {
 		table := p.to.parents[now]
 		return now.Kind == old.Kind && p.from.counterpart(now) == nil && !old.Derived &&
-			len(table.Inherits())+len(p.to.children[table.Name]) > 0 && !p.isAdopted(old)
+			len(table.Inherits())+len(p.to.children[table.Name])+len(p.from.children[table.Name]) > 0 && !p.isAdopted(old)
 	})
 }
 
