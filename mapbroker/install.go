@@ -23,8 +23,8 @@ func (b *Broker) Generate(w io.Writer) error {
 	overloads := 0
 	for _, s := range r.statements {
 		if s.Unbound().SQL != s.SQL {
-			refusal := s.Refuse(GeneratedFile + " would hold the value of this statement's variable: " +
-				"move the statement out of the template, or use pawl plan --from 0 for each environment")
+			refusal := s.Refuse(GeneratedFile + " would hold the value of this statement's variable").
+				Advise("move the statement out of the template, or use pawl plan --from 0 for each environment")
 			return fmt.Errorf("%w: %w", refusal, errors.ErrUnsupported)
 		}
 		written = append(written, s.sentAs(s.repeatable()))

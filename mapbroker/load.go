@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -25,8 +26,8 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 	}
 	for _, name := range names {
 		if source.IsSQL(name) && name != TemplateFile && name != GeneratedFile {
-			return nil, source.About(fmt.Errorf("%s would never run: put its SQL in %s, or in %s/NNN.sql",
-				src.Path(name), TemplateFile, MigrationsDir),
+			return nil, source.About(fmt.Errorf("%s would never run: %w", src.Path(name),
+				advice.Of("put its SQL in %s, or in %s/NNN.sql", TemplateFile, MigrationsDir)),
 				src.Path(name))
 		}
 	}
@@ -51,8 +52,10 @@ func load(src source.Source, files *engine.Files, set settings) (*policy, error)
 		}
 		shards, _ := p.findTable(variant.Prefix + set.shardTable)
 		if !strings.Contains(folded(variant.Expand(p.text)), folded(shards.name)) {
-			return nil, source.Errorf(p.path, 0, "a number of shards is set, but the template has no table for them: "+
-				"add CREATE TABLE IF NOT EXISTS %s%s (shard_id INTEGER PRIMARY KEY)", prefixPlaceholder, set.shardTable)
+			return nil, source.Errorf(p.path, 0,
+				"a number of shards is set, but the template has no table for them: %w",
+				advice.Of("add CREATE TABLE IF NOT EXISTS %s%s (shard_id INTEGER PRIMARY KEY)", prefixPlaceholder,
+					set.shardTable))
 		}
 		p.shardTables = append(p.shardTables, shards)
 	}
@@ -77,11 +80,11 @@ func listMigrations(src source.Source, files *engine.Files) ([]*engine.Migration
 		version, ok := parseName(name)
 		switch next := int64(firstMigration + len(migrations)); {
 		case !ok:
-			return nil, source.Errorf(src.Path(file), 0,
-				"misnamed: call it NNN.sql, with three digits from 002 (version 1 is the template)")
+			return nil, source.Errorf(src.Path(file), 0, "misnamed: %w",
+				advice.Of("call it NNN.sql, with three digits from 002 (version 1 is the template)"))
 		case version != next:
-			return nil, source.Errorf(src.Path(file), 0,
-				"there is a gap before it, as there is no %03d.sql: restore that file, or renumber this one", next)
+			return nil, source.Errorf(src.Path(file), 0, "there is a gap before it, as there is no %03d.sql: %w",
+				next, advice.Of("restore that file, or renumber this one"))
 		}
 		migrations = append(migrations, files.Migration(version, "", file))
 	}

@@ -45,7 +45,8 @@ func (l longNames) check(s sqltext.Statement) error {
 	for token := range deepTokens(s) {
 		if defines && token.Kind == sqltext.Word && strings.Contains(token.Text, "__") {
 			if key := leftoverPlaceholder.FindString(token.Text); key != "" {
-				return s.Refuse("no variant has a value for " + key + ": correct the placeholder, or add it to them")
+				return s.Refuse("no variant has a value for " + key).
+					Advise("correct the placeholder, or add it to them")
 			}
 		}
 		if token.IsName() && len(token.Text) > maxName-utf8.UTFMax {
@@ -119,8 +120,9 @@ func (n nameCheck) check(m engine.Prepared) (strangers []string, err error) {
 	}
 	for _, word := range slices.Sorted(maps.Keys(unwaived)) {
 		if twin := missingTwin(word, prefixesOf(n.variants), named); twin != "" && !n.spelled[word] {
-			return nil, unwaived[word].Refuse("the migration names " + word + " but not " + twin + ": make the same change " +
-				"under every prefix, or put \"-- pawl:allow both-prefixes\" and a reason above the statement")
+			return nil, unwaived[word].Refuse("the migration names " + word + " but not " + twin).
+				Advise("make the same change under every prefix, or put \"-- pawl:allow both-prefixes\" and a " +
+					"reason above the statement")
 		}
 	}
 	return strangers, nil
@@ -150,8 +152,9 @@ func (p *policy) checkPlaceholders(s sqltext.Statement) error {
 		}
 		for token := range deepTokens(s) {
 			if strings.Contains(token.Text, key) {
-				return s.Refuse("a migration is not expanded, so it cannot hold " + key + ": write the statement out " +
-					"for each prefix, or use WithTemplatedMigrations (--templated-migrations)")
+				return s.Refuse("a migration is not expanded, so it cannot hold " + key).
+					Advise("write the statement out for each prefix, or use WithTemplatedMigrations " +
+						"(--templated-migrations)")
 			}
 		}
 	}

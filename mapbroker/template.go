@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -38,7 +39,8 @@ func (p *policy) readTemplate() error {
 		checksums = append(checksums, dialect.Checksum(expanded))
 		for _, directive := range script.Directives {
 			if directive.Name == "min-build" {
-				return source.Errorf(p.path, directive.Line, "pawl:min-build belongs to a version: put it in a migration")
+				return source.Errorf(p.path, directive.Line, "pawl:min-build belongs to a version: %w",
+					advice.Of("put it in a migration"))
 			}
 		}
 		statements, err := script.InOneTransaction()
@@ -55,7 +57,8 @@ func (p *policy) readTemplate() error {
 		}
 	}
 	if len(p.statements) == 0 {
-		return source.Errorf(p.path, 0, "the template is empty: write the whole schema there, as a fresh install gets it")
+		return source.Errorf(p.path, 0, "the template is empty: %w",
+			advice.Of("write the whole schema there, as a fresh install gets it"))
 	}
 	p.fingerprint = digest(strings.Join(checksums, " "))
 	p.listRelations()
@@ -67,12 +70,15 @@ func (p *policy) readTemplate() error {
 func (s *statement) checkInTemplate() error {
 	switch {
 	case s.Rows != nil:
-		return s.Refuse("a COPY would add its rows again each time the template runs: write INSERT … ON CONFLICT DO NOTHING")
+		return s.Refuse("a COPY would add its rows again each time the template runs").
+			Advise("write INSERT … ON CONFLICT DO NOTHING")
 	case s.action == createRelation && s.object.kind == kindIndex && s.object.name.name == "":
-		return s.Refuse("an index with no name would be built again each time the template runs: name it")
+		return s.Refuse("an index with no name would be built again each time the template runs").
+			Advise("name it")
 	case !s.StartsWith(dialect, "create", "do") && slices.Contains(s.Settings(), "search_path"):
-		return s.Refuse("the template cannot set search_path, since pawl looks for its objects beside the version table: " +
-			"use WithSchema (--schema), or qualify the names")
+		return s.Refuse(
+			"the template cannot set search_path, since pawl looks for its objects beside the version table").
+			Advise("use WithSchema (--schema), or qualify the names")
 	}
 	return nil
 }
@@ -195,8 +201,9 @@ func (p *policy) checkCollisions() error {
 		}
 		other := cmp.Or(first[id], s)
 		if first[id] = other; other.variant != s.variant && other.Line != s.Line && !strings.Contains(p.text, id.name.name) {
-			return s.Refuse(fmt.Sprintf("under the prefix %s, %v is also what line %d creates under %s: rename one, "+
-				"or change a prefix", p.variants[s.variant].Prefix, s.object, other.Line, p.variants[other.variant].Prefix))
+			return s.Refuse(fmt.Sprintf("under the prefix %s, %v is also what line %d creates under %s",
+				p.variants[s.variant].Prefix, s.object, other.Line, p.variants[other.variant].Prefix)).
+				Advise("rename one, or change a prefix")
 		}
 	}
 	return nil
