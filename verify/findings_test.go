@@ -38,3 +38,21 @@ func TestAColumnThatIsAddedAgainGetsTheFixOfANewOne(t *testing.T) {
 	require.Len(t, report.Findings, 1)
 	assert.Contains(t, report.Findings[0].SQL, "UPDATE jobs SET title = gen_random_uuid()")
 }
+
+func TestAFaultInTheFilesHasItsOwnAdviceAsTheFix(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		policy, fix string
+		files       files
+	}{
+		{"sqlqueue", "restore that file, or renumber this one", files{"0002_a.sql": jobsTable}},
+		{"stepwise", "add the missing )", files{"1_a.sql": "CREATE TABLE jobs (id int;"}},
+		{"stepwise", "add its StatementEnd", files{"1_a.sql": "-- +goose Up\n-- +goose StatementBegin\nSELECT 1;"}},
+		{"mapbroker", "name it", files{"schema.sql": "CREATE INDEX ON jobs (title);"}},
+	} {
+		findings := run(t, configFor(t, c.policy, c.files)).Findings
+		require.Len(t, findings, 1)
+		assert.Equal(t, c.fix, findings[0].Fix)
+		assert.NotContains(t, findings[0].Message, c.fix)
+	}
+}
