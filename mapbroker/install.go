@@ -53,10 +53,12 @@ END`, r.author(), r.functionDigestsSQL(), overloads))))
 	}})
 }
 
+const checkingEmpty = "check that the database is empty"
+
 // expectEmpty guards an install. That skips the migrations, so it must not stamp a database that needs them.
 func (p *policy) expectEmpty() ([]sqltext.Statement, error) {
 	tables, err := p.tables()
-	return own("check that the database is empty", block(fmt.Sprintf(`DECLARE
+	return own(checkingEmpty, block(fmt.Sprintf(`DECLARE
   installed regclass[] := ARRAY(%[1]s);
   version_table regclass;
   recorded record;

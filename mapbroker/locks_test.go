@@ -5,12 +5,14 @@ import (
 	"errors"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/mapbroker"
 )
 
@@ -108,4 +110,22 @@ func TestExclusiveWorkTakesTurns(t *testing.T) {
 		_, err := tx.Exec(ctx, "CREATE TABLE tomorrow PARTITION OF cf_map_log FOR VALUES IN (2)")
 		return err
 	}), engine.ErrLockTimeout)
+}
+
+func TestInstallThatLosesToABuildFromBeforePawlAdoptsItsTables(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	other := pgclients.Connect(t, db.url)
+	_, err := other.Exec(t.Context(), "BEGIN;"+both(template1))
+	require.NoError(t, err)
+	broker, done := db.broker(v2), make(chan error, 1)
+	go func() { done <- ensure(t)(broker) }()
+	require.Eventually(t, func() bool {
+		return db.text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "+
+			"AND wait_event = 'transactionid'") != "0"
+	}, time.Minute, 10*time.Millisecond)
+	_, err = other.Exec(t.Context(), "COMMIT")
+	require.NoError(t, err)
+	require.NoError(t, <-done)
+	db.requireLikeFresh(v2)
 }

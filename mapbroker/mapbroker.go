@@ -113,6 +113,10 @@ func (b *Broker) Templates() (scripts []*sqltext.Script, err error) {
 // there is nothing to do it takes no lock, and one round trip.
 func (b *Broker) EnsureSchema(ctx context.Context) (engine.Result, error) {
 	result, err := b.engine.Migrate(ctx)
+	if refusal, ok := errors.AsType[*driver.StatementError](err); ok && refusal.Statement.File == checkingEmpty {
+		// A build from before pawl installs with no lock, and has done so since this run looked.
+		result, err = b.engine.Migrate(ctx)
+	}
 	if _, refused := errors.AsType[*driver.StatementError](err); refused && result.From > b.Version() {
 		err = fmt.Errorf(
 			"%w; to start without restoring this build's functions, use WithKeepNewerFunctions (--keep-newer-functions)", err)
