@@ -1,5 +1,6 @@
 // Package mapbroker is the policy for a schema that is written once, as an
 // idempotent template, and installed under several prefixes. It needs PostgreSQL.
+// The template has __PREFIX__ in its names, and each installed copy is a [Variant].
 //
 // The directory holds the template, schema.sql, which always describes the
 // latest schema; migrations/NNN.sql, from 002, for what running the template
