@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 )
 
 // failure is an error caused by the migration files. One rule reports it as a finding.
@@ -47,10 +47,8 @@ func (r *run) hasFindingAt(f *failure, rules ...string) bool {
 }
 
 func (r *run) failureOf(b *build, what string, err error) *failure {
+	err = scratch.WithoutOutcome(err)
 	f := &failure{what: what, err: err}
-	if failed, ok := errors.AsType[*engine.RunError](err); ok {
-		err = failed.Err
-	}
 	refused, isRefusal := errors.AsType[*driver.StatementError](err)
 	if fault, ok := errors.AsType[*sqltext.Error](err); ok {
 		f.file, f.line, f.inText = fault.File, fault.Line, true

@@ -132,7 +132,10 @@ func (d *diffing) after(ctx context.Context, b *bench, steps ...[]step) (snapsho
 	return snapshot, err
 }
 
-const unsafeUseOfEnumValue = "55P04"
+const (
+	notNullViolation     = "23502"
+	unsafeUseOfEnumValue = "55P04"
+)
 
 // attempts calls attempt again for as long as the server's error suggests another way to
 // write the SQL.
@@ -153,6 +156,9 @@ func (d *diffing) attempts(attempt func() error) error {
 }
 
 func (d *diffing) failed(err error) error {
+	if codeOf(err) == notNullViolation {
+		err = fmt.Errorf("%w: the rows that the migrations insert need a value: pass --value TABLE.COLUMN=SQL", err)
+	}
 	return fmt.Errorf("%w, so nothing was written: it fails on a scratch database: %w", ErrNotProved, err)
 }
 

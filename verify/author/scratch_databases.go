@@ -142,7 +142,7 @@ func (b *bench) migrate(ctx context.Context, src source.Source) error {
 	if err == nil {
 		_, err = migrator.Migrate(ctx)
 	}
-	return err
+	return scratch.WithoutOutcome(err)
 }
 
 // makeHome creates the schema, as the first run would.

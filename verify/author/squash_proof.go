@@ -10,6 +10,7 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -83,7 +84,7 @@ func (s *squashing) build(ctx context.Context, directory files, timeZone string)
 			_, err = migrator.Migrate(ctx)
 		}
 		if err != nil {
-			return err
+			return scratch.WithoutOutcome(err)
 		}
 		if result.schema, err = b.Snapshot(ctx); err != nil {
 			return err
