@@ -2,7 +2,7 @@ package mapbroker
 
 import (
 	"iter"
-	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -126,8 +126,8 @@ func (r *run) migrate(s *statement, pathSet bool) sqltext.Statement {
 	}
 	sql := s.SQL
 	if len(sql) > hugeStatement {
-		// It is about to be copied, so first free the copies of the last one, which would double the peak memory.
-		runtime.GC()
+		// It is about to be copied. First free the copies of the last one, which would double the peak memory.
+		debug.FreeOSMemory()
 	}
 	if s.StartsWith(dialect, "select", "with") && strings.Contains(folded(sql), "into") {
 		sql += "; SELECT" // EXECUTE refuses a text that ends with a SELECT INTO.

@@ -41,6 +41,7 @@ func (t Token) Value() string {
 		unescape = unescapeMySQL
 	}
 	var value strings.Builder
+	value.Grow(len(text))
 	for rest := text[strings.IndexAny(text, "'\"`"):]; rest != ""; {
 		part := rest
 		if rest = ""; t.dialect == Postgres && t.Kind == String {
