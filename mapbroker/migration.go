@@ -2,7 +2,6 @@ package mapbroker
 
 import (
 	"iter"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -115,8 +114,6 @@ func (r *run) migrateAll(written statements) statements {
 	}
 }
 
-const hugeStatement = 8 << 20
-
 // migrate returns the SQL that runs a migration's statement. If the statement fails for lack
 // of something in the template, the server supplies that. The template's functions are created
 // and dropped as they are in the template, so that no call fails and no grant is lost.
@@ -125,10 +122,6 @@ func (r *run) migrate(s *statement, pathSet bool) sqltext.Statement {
 		return s.Statement
 	}
 	sql := s.SQL
-	if len(sql) > hugeStatement {
-		// It is about to be copied. First free the copies of the last one, which would double the peak memory.
-		debug.FreeOSMemory()
-	}
 	if s.StartsWith(dialect, "select", "with") && strings.Contains(folded(sql), "into") {
 		sql += "; SELECT" // EXECUTE refuses a text that ends with a SELECT INTO.
 	}
