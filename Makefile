@@ -50,9 +50,10 @@ test-newest:
 	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R . "$$copy" && cd "$$copy" && \
 		go get -u -t ./... && go mod tidy && $(WITHPG) $(GOTEST) ./...
 
+# The other backends' tests do not depend on the version of PostgreSQL.
 $(PG_SUITES): test-pg%: $(TOOLS)/pg%/bin/postgres
 	@"$<" --version
-	@PGTEST_BIN="$(<D)" $(WITHPG) $(SUITE)
+	@PGTEST_BIN="$(<D)" $(WITHPG) $(GOTEST) -skip 'MySQL|SQLite' $$(go list ./... | grep -v -e /mysql -e /sqlite -e /sqlwork)
 
 test-mysql: $(TOOLS)/mysql/bin/mysqld
 	MYSQLTEST_BIN="$(<D)" $(GOTEST) ./mysql/... ./internal/sqlwork/ ./internal/testkit/oracle/
