@@ -40,6 +40,9 @@ var diffVerb = cli.Verb{
 	},
 }
 
+const comparedWithHead = "The template was compared with git's HEAD. " +
+	"If your edit is committed already, name the last release with --against."
+
 type diffFlags struct {
 	to, against     string
 	allowDrop       bool
@@ -64,7 +67,8 @@ func (f *diffFlags) run(ctx context.Context, call *cli.Call) (_ cli.Report, err 
 	if err != nil {
 		return nil, err
 	}
-	if project.Policy.Name() == cli.MapBroker().Name() {
+	hasTemplate := project.Policy.Name() == cli.MapBroker().Name()
+	if hasTemplate {
 		options.Against, err = f.release(ctx, project)
 	} else {
 		options.To, err = f.wanted(call)
@@ -84,7 +88,11 @@ func (f *diffFlags) run(ctx context.Context, call *cli.Call) (_ cli.Report, err 
 	draft, err := author.Diff(ctx, config, options)
 	if err != nil {
 		return nil, err
-	} else if writes {
+	}
+	if hasTemplate && f.against == "" && draft.SQL == "" {
+		draft.Notes = append(draft.Notes, comparedWithHead)
+	}
+	if writes {
 		report, err := write(draft, project)
 		if err != nil {
 			return nil, err
