@@ -227,6 +227,15 @@ type ConstraintDef struct {
 
 	// Redeclared is set for an inherited check that its own table declares too.
 	Redeclared bool
+
+	// Copies are the constraints that stand for a partitioned table's key or foreign key in its
+	// partitions. They are not compared.
+	Copies []Copy
+}
+
+// Copy names a partition's constraint, as the same fields of an [Object] do.
+type Copy struct {
+	Name, Local string
 }
 
 // Is reports whether the constraint has a form. It returns false if c is nil.

@@ -113,6 +113,11 @@ WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S', 'c') AND c.relpersistence <> '
 			'nullsnotdistinct', starts_with(written, 'UNIQUE NULLS NOT DISTINCT'),
 			'expression', pg_get_expr(k.conbin, c.oid),
 			'redeclared', k.conislocal AND k.coninhcount > 0 AND NOT c.relispartition,
+			'copies', CASE WHEN c.relkind = 'p' THEN (WITH RECURSIVE copies AS (SELECT k.oid, k.conrelid, k.conname
+					UNION ALL SELECT p.oid, p.conrelid, p.conname FROM copies
+					JOIN pg_constraint p ON p.conparentid = copies.oid AND p.confrelid = k.confrelid)
+				SELECT json_agg(json_build_object('name', format('%s.%I', conrelid::regclass, conname), 'local', conname)
+					ORDER BY conrelid::regclass::text) FROM copies WHERE oid <> k.oid) END,
 			'references', CASE WHEN k.contype = 'f' THEN json_build_object('table', k.confrelid::regclass::text,
 				'columns', {{columns "k.confrelid" "k.confkey"}}, 'matchfull', k.confmatchtype = 'f',
 				'onupdate', k.confupdtype, 'ondelete', k.confdeltype) END))

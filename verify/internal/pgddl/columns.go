@@ -49,6 +49,8 @@ func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string 
 	declares := c.NotNull && !c.NotNullInvalid && (c.NotNullOwn || c.NotNullName == "" || p.source(now) == nil)
 	notNull := declares && !isKey
 	switch {
+	case c.IsGenerated() && p.old(p.to.parents[now]) == nil && p.source(now) != nil && !p.overridesExpression(now):
+		// It inherits the expression, and before PostgreSQL 16 may not repeat it.
 	case c.IsGenerated():
 		filler = join("GENERATED ALWAYS AS", tidy("("+c.Default+")", inBrackets), string(c.Generation))
 	case c.IsIdentity():
@@ -65,6 +67,12 @@ func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string 
 	}
 	return join(localName(now), dataType, bracketed("OPTIONS", serverOptions(nil, c.ServerOptions)...),
 		with("COLLATE", c.Collation), name, when(notNull, join("NOT NULL", now.Extra)), filler)
+}
+
+// overridesExpression reports whether a generated column is computed otherwise than the one that it inherits.
+func (p *planner) overridesExpression(now *schema.Object) bool {
+	source := p.source(now)
+	return now.Column.IsGenerated() && source != nil && !sameSQL(source.Column.Default, now.Column.Default)
 }
 
 func (p *planner) usualNotNullName(column *schema.Object) string {
@@ -133,6 +141,9 @@ func (p *planner) makeColumn(s *step, old, now *schema.Object) {
 	default:
 		has = p.alterColumnType(s, old, now, source)
 	}
+	if len(s.changes) > 0 {
+		p.awaitDroppedChildren(s, relation)
+	}
 	if old != nil && p.undefaulted[old.Key()] {
 		has.Default = ""
 	}
@@ -146,6 +157,17 @@ func (p *planner) makeColumn(s *step, old, now *schema.Object) {
 	}
 	p.changeDefault(has.Default, now, source)
 	p.changeNullness(has, old, now, source)
+}
+
+// awaitDroppedChildren makes a change of a table wait until the children that it loses are gone. The change
+// would reach them too, and they may not be able to take it.
+func (p *planner) awaitDroppedChildren(s *step, table *schema.Object) {
+	for _, child := range p.from.children[table.Name] {
+		if p.to.counterpart(child) == nil {
+			s.prefer(p.step(dropped, child))
+		}
+		p.awaitDroppedChildren(s, child)
+	}
 }
 
 // addColumn adds a column to a table that may have rows. If each row needs its own value,

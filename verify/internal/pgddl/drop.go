@@ -35,6 +35,12 @@ func (p *planner) setAside(old *schema.Object) {
 	if old.Table != nil && old.Table.ForceRowSecurity {
 		s.add(Alters, alterTable(old), "NO FORCE ROW LEVEL SECURITY") // or the copy would leave out the hidden rows
 	}
+	for _, parent := range old.Inherits() {
+		// Otherwise the parent's changes would reach it, and the parent would show its rows beside their copies.
+		if !isPartition(old) && !p.goes(p.from.Relation(parent)) {
+			s.add(Alters, alterTable(old), "NO INHERIT", parent)
+		}
+	}
 	p.spareNames[old.Key()] = p.spareName(old, "old")
 	s.add(Renames, renameSQL(old, p.from.parents[old], p.spareNames[old.Key()]))
 	if old.DataType != nil && old.DataType.Form == schema.Range {
@@ -226,7 +232,9 @@ func (p *planner) hostOfDrop(old *schema.Object) *schema.Object {
 		candidates = append(candidates, p.from.Relation(old.Inherits()[0]))
 	case old.Index != nil, old.Constraint != nil:
 		candidates = slices.DeleteFunc(p.from.needs(old), func(o *schema.Object) bool {
-			return o.Column == nil || o.Parent != old.Parent
+			// A column does not take along a foreign key that only refers to it.
+			return o.Column == nil || o.Parent != old.Parent ||
+				old.Constraint.Is(schema.ForeignKey) && !slices.Contains(old.Columns(), o.Local)
 		})
 	}
 	if host := first(candidates, p.goes); host != nil {

@@ -110,6 +110,11 @@ func (o *opening) detach(old, now *schema.Object) {
 					}
 					return text
 				})
+				for _, c := range key.Constraint.Copies {
+					if strings.HasPrefix(c.Name, old.Name+".") {
+						own.Name, own.Local = c.Name, c.Local
+					}
+				}
 				own.Parent, own.Schema, own.Comment = old.Name, old.Schema, ""
 				o.result[own.Key()] = own
 			}

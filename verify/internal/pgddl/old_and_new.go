@@ -215,9 +215,13 @@ func (s *side) original(o *schema.Object) *schema.Object {
 	for _, name := range table.Inherits() {
 		found := s.find(o.Kind, name+"."+localName(o))
 		if hasIndex(o) {
-			found = first(s.parts[s.Relation(name)], func(part *schema.Object) bool {
+			isAlike := func(part *schema.Object) bool {
 				return part.Constraint != nil && part.Constraint.Clause == o.Constraint.Clause
-			})
+			}
+			// A parent may have two keys that are alike. A copy that a plan renames is known only by its clause.
+			found = cmp.Or(first(s.parts[s.Relation(name)], func(part *schema.Object) bool {
+				return isAlike(part) && slices.Contains(part.Constraint.Copies, schema.Copy{Name: o.Name, Local: o.Local})
+			}), first(s.parts[s.Relation(name)], isAlike))
 		}
 		if found != nil {
 			return found

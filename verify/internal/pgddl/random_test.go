@@ -106,13 +106,13 @@ func (db *database) edit(random *rand.Rand, count int) (taken string) {
 }
 
 // TestRandomSchemas takes two schemas to each other, and asks pg_dump whether they arrived.
-// PAWL_SEEDS=1-500 runs a longer series.
+// PAWL_SEEDS=1-500 runs a longer series, and PAWL_SEEDS=134 one seed.
 func TestRandomSchemas(t *testing.T) {
 	t.Parallel()
 	low, high, _ := strings.Cut(cmp.Or(os.Getenv("PAWL_SEEDS"), "1-14"), "-")
 	first, err := strconv.ParseUint(low, 10, 64)
 	require.NoError(t, err)
-	last, err := strconv.ParseUint(high, 10, 64)
+	last, err := strconv.ParseUint(cmp.Or(high, low), 10, 64)
 	require.NoError(t, err)
 	for seed := first; seed <= last; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

@@ -256,6 +256,8 @@ func (p *planner) displace(user, needed *schema.Object) {
 	case user.Parent == needed.Parent && p.goes(parent):
 	case parent.Table == nil:
 		p.remove(parent)
+	case user.Column.Redeclared && p.to.counterpart(parent) == nil:
+		p.remove(parent) // An inherited column cannot be dropped without its table.
 	case user.Column.IsGenerated(), p.to.counterpart(user) == nil && p.goesFirst(needed):
 		if now := p.to.counterpart(user); now != nil && !now.Column.IsGenerated() {
 			p.refuse(user, "has to stop being generated before "+needed.String()+" can change")

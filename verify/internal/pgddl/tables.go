@@ -79,7 +79,12 @@ func (p *planner) makeTable(s *step, old, now *schema.Object) {
 func (p *planner) createTable(s *step, now *schema.Object) {
 	p.followColumnNeeds(s, now)
 	for _, column := range p.to.columns(now) {
-		if source := p.source(column); source != nil {
+		switch source := p.source(column); {
+		case source == nil:
+		case column.Column.Redeclared && p.overridesExpression(column) && p.old(source) == nil &&
+			p.old(p.to.parents[source]) != nil:
+			p.step(made, source).follow(s) // Before PostgreSQL 16, the child has to have such a column first.
+		default:
 			s.follow(p.step(made, source))
 			s.follow(p.step(dressed, source))
 		}
