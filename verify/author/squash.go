@@ -108,6 +108,9 @@ type squashing struct {
 	history files
 	removed []string
 
+	// standIns has what [readStandIns] returns.
+	standIns map[string]string
+
 	// recomputed has the columns that leave some values to their default.
 	recomputed map[string]bool
 }

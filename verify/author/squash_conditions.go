@@ -19,7 +19,7 @@ var (
 	}
 	surroundings = []string{
 		"current_user", "session_user", "current_role", "current_setting", "current_schema",
-		"inet_server_addr", "inet_server_port", "inet_client_addr", "pg_read_file",
+		"inet_server_addr", "inet_server_port", "inet_client_addr", "pg_read_file", "system_user",
 	}
 )
 
@@ -27,7 +27,9 @@ func wordsOf(sql string) sqlwords.Words { return sqlwords.Of(sqltext.Statement{S
 
 var factsOfTheServer = []string{
 	"current_database", "current_catalog", "pg_roles", "pg_user", "pg_authid", "to_regrole", "pg_has_role",
-	"pg_database", "pg_settings", "pg_available_extensions", "pg_tablespace",
+	"pg_database", "pg_settings", "pg_available_extensions", "pg_tablespace", "pg_shadow", "pg_auth_members",
+	"pg_config", "pg_file_settings", "pg_hba_file_rules", "pg_control_system", "pg_control_init", "pg_ls_dir",
+	"pg_stat_file", "pg_read_binary_file",
 }
 
 // refuseConditions finds a statement that would do something else on another server, or in another month.
@@ -101,9 +103,11 @@ func (d *definitions) asks(words sqlwords.Words) bool {
 // from them or the clock, or calls one of the routines that do.
 func (d *definitions) isConditional(words sqlwords.Words) bool {
 	copiesFacts := words.Has(factsOfTheServer...) && words.Has("insert", "create") && words.Has("from")
+	compares := words.Has("if", "case", "where", "=", "<>", "!=", "<", ">", "<=", ">=", "~", "like", "ilike", "in")
 	buildsSQL := words.Has("execute") && !words.HasPhrase("execute", "function") &&
 		!words.HasPhrase("execute", "procedure")
-	return copiesFacts || d.asks(words) && (buildsSQL || words.Has("if", "case", "where")) ||
+	shows := words.HasPhrase("begin", "show") || words.HasPhrase(";", "show")
+	return copiesFacts || shows || d.asks(words) && (buildsSQL || compares) ||
 		buildsSQL && words.Has(clock...) ||
 		slices.ContainsFunc(d.choosing, func(name string) bool { return words.HasPhrase(name, "(") })
 }

@@ -1,8 +1,10 @@
 package author
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,7 +19,8 @@ import (
 // in another year.
 func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	excused := func(table, column string) bool { return matches(s.Freeze, table, column) }
-	again, err := s.build(ctx, s.history, original.zoneOnAnotherDay)
+	onAnotherDay := "SET TimeZone = " + dialect.QuoteText(original.zoneOnAnotherDay) + ";"
+	again, err := s.build(ctx, s.history, onAnotherDay)
 	if err != nil {
 		return fmt.Errorf("%w: the history fails when it is run again: %w", ErrNotProved, err)
 	}
@@ -28,11 +31,14 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 			notProved("a second run", "the first", differences))
 	}
 	names := original.contents.differences(again.contents, excused)
-	if directory, changed := s.elsewhere(); len(changed) > 0 {
-		if again, err = s.build(ctx, directory, original.zoneOnAnotherDay); err != nil {
+	directory, w := s.elsewhere()
+	changed := strings.Join(slices.Sorted(maps.Keys(w.wrapped)), ", ")
+	if changed != "" {
+		if again, err = s.build(ctx, directory, onAnotherDay+w.views); err != nil {
 			return fmt.Errorf("%w: the history fails with other values for %s: pass --freeze and one of those names, "+
-				"or a statement's FILE:LINE, to keep what it gives here: %w", ErrNotProved, strings.Join(changed, ", "), err)
+				"or a statement's FILE:LINE, to keep what it gives here: %w", ErrNotProved, changed, err)
 		}
+		w.restoreText(again.contents)
 		names = append(names, without(original.contents.differences(again.contents, excused), names)...)
 	}
 	for _, table := range original.contents.tables {
@@ -41,6 +47,13 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 		}
 	}
 	if names = slices.DeleteFunc(names, func(name string) bool { return s.recomputed[name] }); len(names) == 0 {
+		here, there := w.outline(original.schema.Without(frozen.Matches)), w.outline(again.schema.Without(frozen.Matches))
+		lines := slices.Concat(slices.Sorted(maps.Keys(here)), slices.Sorted(maps.Keys(there)))
+		if i := slices.IndexFunc(lines, func(line string) bool { return here[line] != there[line] }); i >= 0 {
+			return cmp.Or(s.refuseConditions(original), fmt.Errorf("%w: whether the history makes the %s depends on %s: "+
+				"pass --freeze and one of those names, or a statement's FILE:LINE, to keep what it makes here",
+				ErrNotProved, lines[i], changed))
+		}
 		return nil
 	}
 	for i, name := range names {

@@ -4,20 +4,25 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 // A scratch server's clock, version and address cannot be changed. So one run of the history has each call
 // that reads them wrapped in an expression that gives another answer. Whatever the way by which the answer
-// reaches a row, through a default, a view or a trigger, the row then differs.
+// reaches a row, through a default, a view or a trigger, the row then differs. The same run reads the
+// system catalogs through views that give other answers, and has another day in place of 'today'.
 
 const (
-	laterTime = "CAST(%s + interval '11 years 4 months 1 day 1 hour 1 minute' AS timestamptz)"
+	later     = "%s + interval '111 years 4 months 1 day 1 hour 1 minute'"
+	laterTime = "CAST(" + later + " AS timestamptz)"
 	otherText = "concat(%s, 1)"
 	otherName = "CAST(concat(%s, 1) AS name)"
+	otherSize = "(%s * 2 + 1000000)"
 	otherPort = "CAST(coalesce(%s, 0) + 1 AS int)"
 	otherHost = "CAST(coalesce(%s, '0.0.0.0') + 1 AS inet)"
 )
@@ -27,19 +32,28 @@ var otherAnswers = map[string]string{
 	"now()": laterTime, "clock_timestamp()": laterTime, "statement_timestamp()": laterTime,
 	"transaction_timestamp()": laterTime, "pg_postmaster_start_time()": laterTime, "current_timestamp": laterTime,
 	"localtimestamp": "CAST(" + laterTime + " AS timestamp)", "current_date": "CAST(" + laterTime + " AS date)",
+	"current_time": "CAST(" + later + " AS timetz)", "localtime": "CAST(" + later + " AS time)",
+	"pg_conf_load_time()": laterTime, "pg_xact_commit_timestamp()": laterTime, "uuid_extract_timestamp()": laterTime,
+	"age()": "CAST(" + later + " AS interval)",
 
 	"current_user": otherName, "session_user": otherName, "current_role": otherName, "user": otherName,
-	"getpgusername()": otherName, "current_schema": otherName,
+	"getpgusername()": otherName, "current_schema": otherName, "system_user": otherName,
+	"pg_get_userbyid()": otherName, "getdatabaseencoding()": otherName, "pg_client_encoding()": otherName,
+	"current_schemas()": "array_append(%s, 'other')",
 
 	"current_setting()": otherText, "version()": otherText, "pg_read_file()": otherText,
-	"timeofday()":        otherText,
+	"timeofday()": otherText, "inet_client_port()": otherPort,
 	"inet_server_port()": otherPort, "inet_server_addr()": otherHost, "inet_client_addr()": otherHost,
+
+	"pg_database_size()": otherSize, "pg_tablespace_size()": otherSize, "pg_total_relation_size()": otherSize,
+	"pg_relation_size()": otherSize, "pg_table_size()": otherSize, "pg_indexes_size()": otherSize,
 }
 
-// elsewhere returns the history with those calls wrapped, and the names of the functions. It leaves alone
-// the statements and the functions that Freeze names.
-func (s *squashing) elsewhere() (files, []string) {
-	directory, w := maps.Clone(s.history), wrapper{frozen: s.Freeze, wrapped: map[string]bool{}}
+// elsewhere returns the history with those changes, and the wrapper that has made them. It leaves alone
+// the statements, the functions and the catalogs that Freeze names.
+func (s *squashing) elsewhere() (files, *wrapper) {
+	directory := maps.Clone(s.history)
+	w := &wrapper{frozen: s.Freeze, standIns: s.standIns, wrapped: map[string]bool{}}
 	for _, m := range s.replaced {
 		if len(m.Files) == 0 {
 			continue
@@ -61,20 +75,94 @@ func (s *squashing) elsewhere() (files, []string) {
 		}
 		directory[m.Files[0]] = text.String() + rest
 	}
-	return directory, slices.Sorted(maps.Keys(w.wrapped))
+	return directory, w
 }
 
 type wrapper struct {
-	frozen  []string
+	frozen   []string
+	standIns map[string]string
+
+	// wrapped has the names of what now gives other answers, and views the SQL that those answers need.
 	wrapped map[string]bool
+	views   string
+
+	// days has each date that has replaced a word such as today, followed by that word.
+	days []string
 }
 
-// wrapCalls wraps the calls in some SQL. If it has a body, it wraps those in its strings too.
-func (w wrapper) wrapCalls(sql string, hasBody bool) string {
+var (
+	looksLikeSQL = regexp.MustCompile(`(?i)\b(select|values|set|where|from)\b`)
+	relativeDay  = regexp.MustCompile(`(?i)\b(now|today|tomorrow|yesterday)\b`)
+	relativeTime = regexp.MustCompile(`(?i)^[^a-z]*` + relativeDay.String() + `[^a-z]*[a-z/_]*[^a-z]*$`)
+)
+
+// otherDay returns a date in 2138 to stand for a word such as today. Only the server knows whether it reads
+// the word as a date. So the date is a Julian one, which it never prints, and [wrapper.restoreText] can tell.
+func (w *wrapper) otherDay(word string) string {
+	if slices.Contains(w.frozen, strings.ToLower(word)) {
+		return word
+	}
+	if !slices.Contains(w.days, word) {
+		w.wrapped[strings.ToLower(word)] = true
+		w.days = append(w.days, fmt.Sprint("j", 2502071+len(w.days)), word)
+	}
+	return w.days[slices.Index(w.days, word)-1]
+}
+
+// restoreText puts back each word such as today that has reached a row as mere text.
+func (w *wrapper) restoreText(c contents) {
+	words := strings.NewReplacer(w.days...)
+	for _, table := range c.tables {
+		for _, value := range slices.Concat(table.rows...) {
+			if value != nil {
+				*value = words.Replace(*value)
+			}
+		}
+	}
+}
+
+// outline describes what is in a schema, as far as that does not show the wrappers.
+func (w *wrapper) outline(s schema.Snapshot) map[string]bool {
+	lines, words := map[string]bool{}, strings.NewReplacer(w.days...)
+	for _, o := range s {
+		// A view's column is named after its expression.
+		if o.Schema == otherCatalogs || o.Name == otherCatalogs || o.Parent == otherCatalogs ||
+			o.Column != nil && s.Relation(o.Parent).View != nil {
+			continue
+		}
+		line := o.String()
+		if o.Table != nil && o.Table.Bound != "" {
+			line += " " + o.Table.Bound
+		}
+		if o.Comment != "" {
+			line += " with the comment " + quoteValue(o.Comment)
+		}
+		lines[words.Replace(line)] = true
+	}
+	return lines
+}
+
+// standIn returns the name of the view that stands in for a catalog.
+func (w *wrapper) standIn(name, query string) string {
+	view := otherCatalogs + "." + name
+	if w.views == "" {
+		w.views = fmt.Sprintf("CREATE SCHEMA %s; GRANT USAGE ON SCHEMA %[1]s TO PUBLIC;", otherCatalogs)
+	}
+	if !w.wrapped[name] {
+		w.wrapped[name] = true
+		w.views += fmt.Sprintf("CREATE VIEW %s AS %s; GRANT SELECT ON %[1]s TO PUBLIC;", view, query)
+	}
+	return view
+}
+
+// wrapCalls wraps the calls in some SQL. If it has a body, it wraps those in its strings too, and so it does
+// in the SQL that a body executes.
+func (w *wrapper) wrapCalls(sql string, hasBody bool) string {
 	tokens := slices.DeleteFunc(slices.Collect(dialect.Tokens(sql)),
 		func(t sqltext.Token) bool { return t.Kind == sqltext.Comment })
 	var text strings.Builder
 	written := 0
+	executes := slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return t.Is("execute") })
 	replace := func(first, last sqltext.Token, edit func(string) string) {
 		end := last.Offset + len(last.Text)
 		text.WriteString(sql[written:first.Offset] + edit(sql[first.Offset:end]))
@@ -83,11 +171,17 @@ func (w wrapper) wrapCalls(sql string, hasBody bool) string {
 	for i, token := range tokens {
 		if token.Offset < written {
 			continue
-		} else if token.Kind == sqltext.String && hasBody {
+		} else if token.Kind == sqltext.String && relativeTime.MatchString(token.Value()) {
+			replace(token, token, func(text string) string { return relativeDay.ReplaceAllStringFunc(text, w.otherDay) })
+		} else if token.Kind == sqltext.String && (hasBody || executes && looksLikeSQL.MatchString(token.Value())) {
 			if body := w.wrapCalls(token.Value(), false); body != token.Value() {
 				replace(token, token, func(string) string { return sqltext.DollarQuote(body) })
 			}
-		} else if first, last, format := callAt(tokens, i); format != "" && !slices.Contains(w.frozen, token.Name()) {
+		} else if !token.IsName() || slices.Contains(w.frozen, token.Name()) {
+			continue
+		} else if first, name := relationAt(tokens, i); w.standIns[name] != "" {
+			replace(tokens[first], token, func(string) string { return w.standIn(token.Name(), w.standIns[name]) })
+		} else if first, last, format := callAt(tokens, i); format != "" {
 			w.wrapped[token.Name()] = true
 			replace(tokens[first], tokens[last], func(call string) string { return fmt.Sprintf(format, call) })
 		}
@@ -98,9 +192,6 @@ func (w wrapper) wrapCalls(sql string, hasBody bool) string {
 // callAt returns the extent and the wrapper of the call whose name is the token at i, if that is one.
 func callAt(tokens []sqltext.Token, i int) (first, last int, format string) {
 	first, last = i, i
-	if !tokens[i].IsName() {
-		return 0, 0, ""
-	}
 	name := tokens[i].Name()
 	if tokens[i].Is(name) {
 		format = otherAnswers[name]
@@ -112,6 +203,8 @@ func callAt(tokens []sqltext.Token, i int) (first, last int, format string) {
 				depth++
 			} else if tokens[last].Is(")") {
 				depth--
+			} else if depth == 1 && tokens[last].Is(",") && name == "age" {
+				return 0, 0, "" // It counts from its other argument, and not from today.
 			}
 		}
 	}

@@ -51,8 +51,8 @@ SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
 		WHERE datname = current_database() AND datacl IS NOT NULL
 	UNION ALL SELECT 'a large object' FROM pg_largeobject_metadata) facts(fact)`
 
-// build runs a directory up to the last squashed version, in a time zone if one is given.
-func (s *squashing) build(ctx context.Context, directory files, timeZone string) (result built, err error) {
+// build runs a directory up to the last squashed version, after some SQL if that is given.
+func (s *squashing) build(ctx context.Context, directory files, first string) (result built, err error) {
 	err = s.useBench(ctx, func(b *bench) error {
 		var outsideBefore []string
 		if err := b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&outsideBefore); err != nil {
@@ -64,10 +64,13 @@ func (s *squashing) build(ctx context.Context, directory files, timeZone string)
 		if err := b.makeHome(ctx); err != nil {
 			return err
 		}
-		if timeZone != "" {
-			if err := b.exec(ctx, "SET TimeZone = "+dialect.QuoteText(timeZone)); err != nil {
+		if s.standIns == nil {
+			if s.standIns, err = readStandIns(ctx, b.Conn()); err != nil {
 				return err
 			}
+		}
+		if err := b.exec(ctx, first); err != nil {
+			return err
 		}
 		if result.before, err = b.Snapshot(ctx); err != nil {
 			return err

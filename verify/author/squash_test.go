@@ -203,6 +203,14 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			CALL seed();`, "2_b.sql:3 does depends", author.SquashOptions{Freeze: []string{"2_b.sql:3"}}, "CREATE TABLE"},
 		"a table for this century": {"DO $$ BEGIN EXECUTE format('CREATE TABLE t_%s ()', to_char(now(), 'CC')); END $$;",
 			"2_b.sql:1 does depends", author.SquashOptions{Freeze: []string{"2_b.sql:1"}}, "t_21"},
+		"a table until some year": {"DO $$ BEGIN IF now() < '2100-01-01' THEN CREATE TABLE u (); END IF; END $$;",
+			"makes the table public.u depends on now", author.SquashOptions{Freeze: []string{"now"}}, "CREATE TABLE u"},
+		"this year's partition": {`CREATE TABLE p (d date) PARTITION BY RANGE (d);
+			CREATE TABLE q PARTITION OF p FOR VALUES FROM (MINVALUE) TO (date_trunc('decade', 'today'::date));`,
+			"public.q FOR VALUES FROM", author.SquashOptions{Freeze: []string{"today"}}, "CREATE TABLE q"},
+		"the owner in SQL that is built": {
+			"DO $$ BEGIN EXECUTE 'INSERT INTO t SELECT 1, NULL, NULL, min(tableowner) FROM pg_tables'; END $$;",
+			"the rows in t.who depend", author.SquashOptions{Freeze: []string{"t.who"}}, "INSERT INTO t"},
 		"the role in a table's query": {"CREATE TABLE u AS SELECT current_user::text;",
 			"the rows in u.", author.SquashOptions{Freeze: []string{"u"}}, "INSERT INTO u"},
 		"an old extension": {"CREATE EXTENSION hstore VERSION '1.4';", "would lack version 1.4 of the extension hstore",
@@ -226,14 +234,39 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 	}
 }
 
+func TestASquashRefusesEachWayToTheClockAndTheServer(t *testing.T) {
+	t.Parallel()
+	for _, value := range []string{
+		"extract(year FROM 'today'::date)", "extract(year FROM timestamp ' Tomorrow 10:00')",
+		"extract(year FROM age(date '2000-06-15'))", "(SELECT tableowner FROM pg_tables WHERE tablename = 't')",
+		"(SELECT relowner::regrole FROM pg_catalog.pg_class WHERE pg_class.relname = 't')",
+		"(SELECT min(grantor) FROM information_schema.table_privileges p WHERE table_name = 't')",
+		"(SELECT extract(year FROM max(backend_start)) FROM pg_stat_activity)", "current_user = 'shop'",
+	} {
+		t.Run(value, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t, author.Stepwise(),
+				files{"1_a.sql": "CREATE TABLE t (v text);", "2_b.sql": "INSERT INTO t SELECT " + value + ";"})
+			_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})
+			require.ErrorIs(t, err, author.ErrNotProved)
+			require.Regexp(t, "the rows in t.v depend|2_b.sql:1 does depends", err.Error())
+		})
+	}
+}
+
 func TestASquashAcceptsWhatOnlyLooksLikeTheEnvironment(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, author.Stepwise(), files{
 		"1_a.sql": `CREATE TABLE version ("user" text, at timestamptz DEFAULT CURRENT_TIMESTAMP(3));
 			ALTER TABLE version OWNER TO CURRENT_USER; GRANT SELECT ON version TO PUBLIC, CURRENT_USER;
-			CREATE INDEX ON version ("user"); ALTER TABLE version DISABLE TRIGGER USER;`,
+			CREATE INDEX ON version ("user"); ALTER TABLE version DISABLE TRIGGER USER;
+			CREATE VIEW v AS SELECT now(), current_user, tableowner FROM pg_tables; COMMENT ON VIEW v IS 'now';`,
 		"2_b.sql": `INSERT INTO version ("user", at) VALUES ('now()', NULL);
-			UPDATE version SET at = now() WHERE version.user = 'nobody';`,
+			UPDATE version SET at = now() WHERE version.user = 'nobody';
+			INSERT INTO version VALUES ('today', NULL), ('Today', NULL), (age(date '2020-01-01', '2010-01-01'), NULL);
+			INSERT INTO version SELECT tablename, NULL FROM pg_tables WHERE tablename = 'version';
+			DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_type t, pg_attribute WHERE typname = 'e' AND attrelid = t.typrelid)
+				THEN CREATE TYPE e AS ENUM ('now'); END IF; END $$;`,
 	})
 	require.Contains(t, p.squash(author.SquashOptions{Through: 2}).Files[0].Text, "('now()', NULL)")
 }
