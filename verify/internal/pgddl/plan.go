@@ -191,6 +191,7 @@ func newPlanner(from, to schema.Snapshot, options Options) *planner {
 // names the steps that it must follow, and those are then moved ahead of it.
 func (p *planner) plan() ([]*Change, error) {
 	opening := p.open()
+	p.inheritValues()
 	p.decideFates()
 
 	for _, old := range slices.Backward(p.from.objects) {
@@ -211,6 +212,7 @@ func (p *planner) plan() ([]*Change, error) {
 	if err := errors.Join(append(p.errs, err)...); err != nil {
 		return nil, err
 	}
+	p.reattachAtOnce(ordered)
 	values, changes := p.addEnumValues(), slices.Concat(opening, ordered)
 	for _, value := range values {
 		if slices.ContainsFunc(changes, func(c *Change) bool { return mayUse(c, value.After) }) {

@@ -2,6 +2,7 @@ package pgddl
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -113,6 +114,32 @@ var assignable = [][]string{
 // fillsNulls reports whether a column's value is for the rows that have none. One that names the column converts it.
 func (p *planner) fillsNulls(old, now *schema.Object) bool {
 	return now.Column.NotNull && !old.Column.NotNull && !mentions(p.Values[now.Name], now.Local)
+}
+
+// inheritValues gives each inherited column the value of its parent's. The parent's statements do not reach
+// a child that is made anew or attached again, or that declares the column too.
+func (p *planner) inheritValues() {
+	inherited := map[string]string{}
+	for _, now := range p.to.objects {
+		if now.Column == nil {
+			continue
+		}
+		original := p.to.original(now)
+		for original != nil && p.Values[original.Name] == "" {
+			original = p.to.original(original)
+		}
+		if original == nil {
+			continue
+		}
+		// A value that only fills gaps must not replace what the child already has.
+		old, oldOriginal := p.from.counterpart(now), p.from.counterpart(original)
+		if old == nil || oldOriginal != nil && old.Type == oldOriginal.Type &&
+			(!p.fillsNulls(oldOriginal, original) || !old.Column.NotNull) {
+			inherited[now.Name] = p.Values[original.Name]
+		}
+	}
+	maps.Copy(inherited, p.Values)
+	p.Values = inherited
 }
 
 // conversion says how a column's values get their new type. It casts only where it has

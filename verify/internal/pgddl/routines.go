@@ -49,10 +49,19 @@ func (p *planner) awaitRows(s *step, view *schema.Object, seen map[*schema.Objec
 		}
 		if !seen[relation] {
 			seen[relation] = true
-			if s.prefer(p.step(copied, relation)); relation.Kind == schema.View {
+			if p.awaitFamily(s, relation); relation.Kind == schema.View {
 				p.awaitRows(s, relation, seen)
 			}
 		}
+	}
+}
+
+// awaitFamily makes a step wait until a table has its rows, and each of its children with theirs.
+func (p *planner) awaitFamily(s *step, table *schema.Object) {
+	s.prefer(p.step(copied, table))
+	for _, child := range p.to.children[table.Name] {
+		s.prefer(p.step(linked, child))
+		p.awaitFamily(s, child)
 	}
 }
 

@@ -283,6 +283,22 @@ func (p *planner) attachPartition(s *step, parent string, old, now *schema.Objec
 	}
 }
 
+// reattachAtOnce takes out of the background whatever comes before a detached partition is attached again.
+// Its parent would otherwise lack its rows for as long as that work takes.
+func (p *planner) reattachAtOnce(changes []*Change) {
+	detached := false
+	for _, c := range slices.Backward(changes) {
+		detached = detached || c.After != nil && isPartition(c.After) && p.detached[c.After.Name] &&
+			slices.Contains(p.step(linked, c.After).changes, c)
+		if detached && c.Background {
+			c.Background = false
+			if c.After != nil {
+				c.Blocks = "goes through all of " + p.names.shorten(cmp.Or(c.After.Parent, c.After.Name))
+			}
+		}
+	}
+}
+
 // scansDefault describes the scan of the default partition that a new partition causes.
 // The server checks that none of the rows there belongs in the new one.
 func (p *planner) scansDefault(now *schema.Object) string {
