@@ -32,11 +32,10 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	}
 	names := original.contents.differences(again.contents, excused)
 	directory, w := s.elsewhere()
-	changed := strings.Join(slices.Sorted(maps.Keys(w.wrapped)), ", ")
-	if changed != "" {
+	if len(w.wrapped) > 0 {
 		if again, err = s.build(ctx, directory, onAnotherDay+w.views); err != nil {
 			return fmt.Errorf("%w: the history fails with other values for %s: pass --freeze and one of those names, "+
-				"or a statement's FILE:LINE, to keep what it gives here: %w", ErrNotProved, changed, err)
+				"or a statement's FILE:LINE, to keep what it gives here: %w", ErrNotProved, w.names(), err)
 		}
 		w.restoreText(again.contents)
 		names = append(names, without(original.contents.differences(again.contents, excused), names)...)
@@ -47,14 +46,7 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 		}
 	}
 	if names = slices.DeleteFunc(names, func(name string) bool { return s.recomputed[name] }); len(names) == 0 {
-		here, there := w.outline(original.schema.Without(frozen.Matches)), w.outline(again.schema.Without(frozen.Matches))
-		lines := slices.Concat(slices.Sorted(maps.Keys(here)), slices.Sorted(maps.Keys(there)))
-		if i := slices.IndexFunc(lines, func(line string) bool { return here[line] != there[line] }); i >= 0 {
-			return cmp.Or(s.refuseConditions(original), fmt.Errorf("%w: whether the history makes the %s depends on %s: "+
-				"pass --freeze and one of those names, or a statement's FILE:LINE, to keep what it makes here",
-				ErrNotProved, lines[i], changed))
-		}
-		return nil
+		return s.compareOutlines(w, original, again)
 	}
 	for i, name := range names {
 		names[i] = shorten(name, original.home)
@@ -62,6 +54,21 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	return fmt.Errorf("%w: the rows in %s depend on the clock, on chance or on the environment: "+
 		"pass --recompute TABLE.COLUMN to give a column its default on each new database, "+
 		"or --freeze TABLE[.COLUMN] to keep the values that they have here", ErrNotProved, strings.Join(names, ", "))
+}
+
+// compareOutlines refuses an object that only one of two runs has made.
+func (s *squashing) compareOutlines(w *wrapper, original, again built) error {
+	isFrozen := schema.NewPattern(s.Freeze...).Matches
+	here, there := w.outline(original.schema.Without(isFrozen)), w.outline(again.schema.Without(isFrozen))
+	for _, line := range slices.Concat(slices.Sorted(maps.Keys(here)), slices.Sorted(maps.Keys(there))) {
+		if here[line] != there[line] {
+			// The statement's place, if its words show it, is the more useful error.
+			return cmp.Or(s.refuseConditions(original), fmt.Errorf("%w: whether the history makes the %s depends on "+
+				"%s: pass --freeze and one of those names, or a statement's FILE:LINE, to keep what it makes here",
+				ErrNotProved, line, w.names()))
+		}
+	}
+	return nil
 }
 
 // recompute replaces values by the column's default, in the unsteady columns that

@@ -90,6 +90,8 @@ type wrapper struct {
 	days []string
 }
 
+func (w *wrapper) names() string { return strings.Join(slices.Sorted(maps.Keys(w.wrapped)), ", ") }
+
 var (
 	looksLikeSQL = regexp.MustCompile(`(?i)\b(select|values|set|where|from)\b`)
 	relativeDay  = regexp.MustCompile(`(?i)\b(now|today|tomorrow|yesterday)\b`)

@@ -220,7 +220,8 @@ func (s *side) original(o *schema.Object) *schema.Object {
 			}
 			// A parent may have two keys that are alike. A copy that a plan renames is known only by its clause.
 			found = cmp.Or(first(s.parts[s.Relation(name)], func(part *schema.Object) bool {
-				return isAlike(part) && slices.Contains(part.Constraint.Copies, schema.Copy{Name: o.Name, Local: o.Local})
+				return isAlike(part) &&
+					slices.Contains(part.Constraint.Copies, schema.Copy{Name: o.Name, Local: o.Local})
 			}), first(s.parts[s.Relation(name)], isAlike))
 		}
 		if found != nil {
