@@ -22,11 +22,13 @@ func TestMarks(t *testing.T) {
 	require.Equal(t, []int64{3}, after)
 
 	for text, want := range map[string]string{
-		"UPDATE t\n-- pawl:background\nSET a = 1":           "f.sql:2:1: pawl:background is inside a statement",
-		"UPDATE t SET a = 1; -- pawl:background\nSELECT 1;": "marks the statement below it",
-		"SELECT 1;\n-- pawl:background\n":                   "f.sql:2:1: no statement follows",
-		"-- pawl:background please\nSELECT 1":               "takes no argument",
-		"/* pawl:background */ SELECT 1":                    "only in a line comment",
+		"UPDATE t\n-- pawl:background\nSET a = 1":                        "f.sql:2:1: pawl:background is inside a statement",
+		"UPDATE t SET a = 1; -- pawl:background\nSELECT 1;":              "marks the statement below it",
+		"SELECT 1;\n-- pawl:background\n":                                "f.sql:2:1: no statement follows",
+		"-- pawl:background please\nSELECT 1":                            "takes no argument",
+		"-- pawl background\r\nSELECT 1":                                 "write it as -- pawl:background",
+		"-- pawl background work is below\n--Pawl-min-build 3\nSELECT 1": "f.sql:2:1: this directive has no colon",
+		"/* pawl:background */ SELECT 1":                                 "only in a line comment",
 	} {
 		_, err := sqltext.Postgres.Parse("f.sql", text)
 		require.ErrorContains(t, err, want)

@@ -113,6 +113,9 @@ func (p *parser) comment(t Token) error {
 	}
 	name, argument, found := cutDirective(t.Text)
 	if !found {
+		if name := lacksColon(t.Text); name != "" {
+			return p.fail(t.Offset, "this directive has no colon", "write it as -- pawl:"+name+", or reword the comment")
+		}
 		return nil
 	}
 	if !slices.Contains(directiveNames, name) {

@@ -102,6 +102,20 @@ func cutDirective(comment string) (name, argument string, found bool) {
 	return lowerASCII(name), argument, true
 }
 
+// lacksColon returns the directive that a comment such as "-- pawl min-build 3" was meant to be, or "".
+// A comment that goes on with words, and not with a version, is a sentence about pawl.
+func lacksColon(comment string) string {
+	rest := strings.TrimLeft(comment, "-# \t")
+	if !hasPrefixFold(rest, "pawl") {
+		return ""
+	}
+	name := lowerASCII(strings.Trim(rest[len("pawl"):], "-_.0123456789"+whiteSpace))
+	if !slices.Contains(directiveNames, name) {
+		return ""
+	}
+	return name
+}
+
 // MinBuild returns the highest N of the script's "-- pawl:min-build N" lines,
 // or 0 if it has none. A malformed one is an [*Error].
 func (s *Script) MinBuild() (int64, error) {
