@@ -14,20 +14,20 @@ import (
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/newfile"
-	"github.com/pawlmigrate/pawl/postgres"
+	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
 
-// describe gives each statement with its line, after "parts" unless they share a transaction.
 func migrationsIn(src source.Source, options ...engine.Option) ([]stepwise.Migration, error) {
-	migrator, err := stepwise.New(postgres.Offline(), src, options...)
+	migrator, err := stepwise.New(pgxdriver.New(nil), src, options...)
 	if err != nil {
 		return nil, err
 	}
 	return migrator.Migrations()
 }
 
+// describe gives each statement with its line, after "parts" unless they share a transaction.
 func describe(s stepwise.Section) string {
 	var words []string
 	if !s.InOneTransaction {
