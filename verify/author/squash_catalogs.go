@@ -24,6 +24,7 @@ LATERAL (SELECT CASE
 	WHEN is_role AND typname = 'oid' THEN format('CASE %I WHEN %s THEN %s ELSE %1$I END',
 		attname, quote_ident(current_user)::regrole::oid, 'pg_monitor'::regrole::oid)
 	WHEN is_role THEN format('CASE %I WHEN %L THEN concat(%1$I, 1)::name ELSE %1$I END', attname, current_user)
+	WHEN attname = 'extversion' THEN 'concat(extversion, 1)'
 	WHEN typname = '_aclitem' THEN 'NULL::aclitem[]' END AS other) answers
 WHERE c.relnamespace IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
 	AND c.relkind IN ('r', 'v') AND has_table_privilege('public', c.oid, 'SELECT')

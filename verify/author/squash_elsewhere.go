@@ -25,6 +25,7 @@ const (
 	otherSize = "(%s * 2 + 1000000)"
 	otherPort = "CAST(coalesce(%s, 0) + 1 AS int)"
 	otherHost = "CAST(coalesce(%s, '0.0.0.0') + 1 AS inet)"
+	opposite  = "(NOT %s)"
 )
 
 // otherAnswers has the wrapper for each function. A name with no brackets is a keyword that needs none.
@@ -44,6 +45,10 @@ var otherAnswers = map[string]string{
 	"current_setting()": otherText, "version()": otherText, "pg_read_file()": otherText,
 	"timeofday()": otherText, "inet_client_port()": otherPort,
 	"inet_server_port()": otherPort, "inet_server_addr()": otherHost, "inet_client_addr()": otherHost,
+
+	"has_table_privilege()": opposite, "has_column_privilege()": opposite, "has_any_column_privilege()": opposite,
+	"has_schema_privilege()": opposite, "has_database_privilege()": opposite, "has_function_privilege()": opposite,
+	"has_sequence_privilege()": opposite, "has_type_privilege()": opposite, "has_tablespace_privilege()": opposite,
 
 	"pg_database_size()": otherSize, "pg_tablespace_size()": otherSize, "pg_total_relation_size()": otherSize,
 	"pg_relation_size()": otherSize, "pg_table_size()": otherSize, "pg_indexes_size()": otherSize,

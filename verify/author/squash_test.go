@@ -242,6 +242,7 @@ func TestASquashRefusesEachWayToTheClockAndTheServer(t *testing.T) {
 		"(SELECT relowner::regrole FROM pg_catalog.pg_class WHERE pg_class.relname = 't')",
 		"(SELECT min(grantor) FROM information_schema.table_privileges p WHERE table_name = 't')",
 		"(SELECT extract(year FROM max(backend_start)) FROM pg_stat_activity)", "current_user = 'shop'",
+		"has_table_privilege('pg_authid', 'select')", "(SELECT min(extversion) FROM pg_extension)",
 	} {
 		t.Run(value, func(t *testing.T) {
 			t.Parallel()
