@@ -13,7 +13,7 @@ type shape struct {
 	by, creation *statement
 
 	// columns have a name and a type each, and no constraints, which would lock other tables.
-	columns []string
+	columns []sqlparse.Cursor
 
 	// query is what follows the name in a CREATE TABLE AS.
 	query string
@@ -41,14 +41,30 @@ func (r *run) columnChecks() (checks []sqltext.Statement) {
 				shapes[table.name].read(s, verb, c)
 			}
 		})
+		for _, o := range s.removed {
+			// A DROP may list further tables.
+			if o.kind == kindTable && shapes[o.name] != nil && !isBlock(s.Statement) {
+				shapes[o.name] = &shape{}
+			}
+		}
 	}
 	for _, table := range tables {
 		if shape := shapes[table]; shape.by != nil && !shape.unsure {
 			checks = append(checks, shape.by.onBehalf(r.call("expect_columns", text(table.schema), text(table.name),
-				textArray(shape.columns), text(shape.query), textArray(shape.excused))))
+				textArray(shape.compared()), text(shape.query), textArray(shape.excused))))
 		}
 	}
 	return checks
+}
+
+// compared spells the columns that are not excused. The type of one that is may be gone.
+func (t *shape) compared() (columns []string) {
+	for _, column := range t.columns {
+		if !slices.Contains(t.excused, stored(column[0].Name())) {
+			columns = append(columns, spell(column))
+		}
+	}
+	return columns
 }
 
 // read takes in what follows the table's name in one of a statement's commands.
@@ -100,7 +116,7 @@ func (t *shape) add(s *statement, item sqlparse.Cursor) {
 	for end < len(item) && !item[end].IsAny(constraintWords...) && !item[end].IsAny(columnOptions...) {
 		end++
 	}
-	t.by, t.columns = s, append(t.columns, spell(item[:end]))
+	t.by, t.columns = s, append(t.columns, slices.Clone(item[:end]))
 }
 
 var (

@@ -166,6 +166,61 @@ func TestTemplatesOwnGrantsBeatInheritedOnes(t *testing.T) {
 			"FROM pg_proc WHERE proname = 'cf_map_publish'"))
 }
 
+func TestGrantsOnANewSignatureOutlastWhatItInherits(t *testing.T) {
+	t.Parallel()
+	const grants = `GRANT EXECUTE ON FUNCTION __PREFIX__f(TEXT) TO pg_read_all_data;
+		REVOKE ALL ON FUNCTION __PREFIX__f(TEXT) FROM PUBLIC, pg_write_all_data;`
+	old, next := function("f(a INTEGER)", "INTEGER", "1"), function("f(a TEXT)", "INTEGER", "2")
+	other := function("f(a UUID = NULL, b DATE DEFAULT now())", "INTEGER", "3")
+	added := function("f(a DATE)", "INTEGER", "4")
+	for name, releases := range map[string][2]release{
+		"in a migration, which has it made early": {{old}, {next, both(grants)}},
+		"in a migration that makes an overload":   {{old + other}, {next + other, both(next + grants)}},
+		"between the template's overloads":        {{old + other}, {next + grants + other}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := newDatabase(t)
+			db.start(releases[0])
+			db.exec("GRANT EXECUTE ON FUNCTION cf_map_f(INTEGER) TO pg_monitor, pg_write_all_data")
+			callers := func(signature string) string {
+				return db.text(`SELECT coalesce(string_agg(grantee::regrole::text, ' ' ORDER BY grantee), '')
+					FROM pg_proc, aclexplode(proacl)
+					WHERE oid = '` + signature + "'::regprocedure AND grantee <> proowner")
+			}
+			db.start(releases[1])
+			assert.Equal(t, "pg_monitor pg_read_all_data", callers("cf_map_f(text)"))
+
+			// An overload that takes no other's place inherits nothing.
+			db.start(release{added + releases[1][0]}.then(releases[1][1:]...))
+			assert.Empty(t, callers("cf_map_f(date)"))
+		})
+	}
+}
+
+func TestOverloadKeepsItsGrantsWhenItsTypeIsReplaced(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	r := release{
+		"DO $$ BEGIN CREATE TYPE __PREFIX__mood AS ENUM (); EXCEPTION WHEN duplicate_object THEN NULL; END $$;" +
+			function("f(a __PREFIX__mood)", "INTEGER", "1") + function("f(a TEXT)", "INTEGER", "2"),
+	}
+	db.start(r)
+	db.exec("REVOKE ALL ON FUNCTION cf_map_f(cf_map_mood) FROM PUBLIC")
+	db.start(r.then(both("DROP TYPE __PREFIX__mood CASCADE;")))
+	assert.Equal(t, "false",
+		db.text("SELECT has_function_privilege('public', 'cf_map_f(cf_map_mood)', 'EXECUTE')::text"))
+}
+
+func TestRollbackRestoresOverloadsThatWereMerged(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	apart := release{function("f(a INTEGER)", "INTEGER", "1") + function("f(a INTEGER, b INTEGER)", "INTEGER", "2")}
+	db.start(apart)
+	db.start(release{function("f(a INTEGER, b INTEGER DEFAULT 0)", "INTEGER", "3")})
+	db.start(apart)
+	assert.Equal(t, "1 2", db.text("SELECT cf_map_f(0) || ' ' || cf_map_f(0, 0)"))
+}
+
 func TestDependentOfASupersededFunctionIsNamed(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)

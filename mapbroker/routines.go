@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -59,7 +60,24 @@ func (r *run) begin() []sqltext.Statement {
 	for _, table := range r.versionTables {
 		commands = append(commands, r.call("read_note", text(table.name), fmt.Sprint(r.build()), text(r.fingerprint), exact))
 	}
-	return own("prepare the run (which needs CREATE on the schema)", append(commands, r.call("begin"))...)
+	commands = append(append(commands, r.call("begin")), r.markOverloads()...)
+	return own("prepare the run (which needs CREATE on the schema)", commands...)
+}
+
+// markOverloads tells the server which signatures stay, for each function that has several statements.
+func (r *run) markOverloads() (commands []string) {
+	for _, function := range r.functions {
+		givers := r.givers[function]
+		for i := 0; len(givers) > 1 && i < len(givers); i++ {
+			eachCommand(givers[i].SQL, isBlock(givers[i].Statement), func(verb string, c sqlparse.Cursor) {
+				if verb == "create" && readObject(&c) == (object{kind: kindFunction, name: function}) {
+					commands = append(commands,
+						r.call("stays", text(function.schema), text(function.name), text(withoutDefaults(c))))
+				}
+			})
+		}
+	}
+	return commands
 }
 
 // entry returns a statement's row in pawl_run_template.
@@ -152,8 +170,7 @@ func (r *run) guardFunctions(s *statement, sql string, stage stage) string {
 		// A block is wrapped once for each of the template's names that it has.
 		if _, known := r.signatures[o.name]; known && isFunction(o) {
 			givers := r.givers[o.name]
-			isLast := stage == inTemplate && s == givers[len(givers)-1] && !slices.ContainsFunc(givers, r.skips) ||
-				stage == inMigration && len(givers) == 1
+			isLast := stage == inTemplate && s == givers[len(givers)-1] && !slices.ContainsFunc(givers, r.skips)
 			if s.action == createFunction {
 				sql = s.repeatable()
 			}

@@ -133,6 +133,15 @@ func TestPlanDoesWhatEnsureSchemaWould(t *testing.T) {
 	})
 }
 
+func TestPlanStopsIfItsBuildHasSinceBeenShutOut(t *testing.T) {
+	t.Parallel()
+	db := shell{newDatabase(t), "ON_ERROR_STOP=on"}
+	db.start(v2)
+	script := plan(t, db.broker(v1))
+	db.start(release{v2[0], "-- pawl:min-build 2\n" + v2[1]})
+	db.stopped(script, "admits builds from version 2, and this script is for version 1")
+}
+
 func TestPlanFromNeedsNoDatabase(t *testing.T) {
 	t.Parallel()
 	eachShell(t, func(t *testing.T, db shell) {

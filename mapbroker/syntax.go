@@ -83,6 +83,20 @@ func countInputs(c sqlparse.Cursor) (count int) {
 	return count
 }
 
+// withoutDefaults spells a function's parameters as a DROP takes them, given what follows its name.
+func withoutDefaults(c sqlparse.Cursor) string {
+	var parameters []string
+	c.Accept("(")
+	for _, parameter := range c.List() {
+		end := 0
+		for end < len(parameter) && !parameter[end].Is("default") && parameter[end].Text[0] != '=' {
+			end++
+		}
+		parameters = append(parameters, spell(parameter[:end]))
+	}
+	return "(" + strings.Join(parameters, ", ") + ")"
+}
+
 // spell writes tokens out, with a space wherever there was anything between them.
 func spell(c sqlparse.Cursor) string {
 	var sql strings.Builder

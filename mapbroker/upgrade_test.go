@@ -359,6 +359,47 @@ func TestLaterMigrationTakesAGrantFromAViewThatWasSetAside(t *testing.T) {
 	assert.ErrorContains(t, db.refuse(latest), "the statement would miss cf_map_live")
 }
 
+func TestGrantOnAViewThatAMigrationMakesAgainStays(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.start(release{table("state", "k TEXT, v TEXT") + view("live", "SELECT k, v FROM __PREFIX__state")})
+	db.exec("GRANT SELECT ON cf_map_live TO pg_monitor")
+	db.start(release{
+		table("state", "k TEXT, w TEXT") + view("live", "SELECT k, w FROM __PREFIX__state"),
+		both("ALTER TABLE __PREFIX__state DROP v;" + view("live", "SELECT k FROM __PREFIX__state") +
+			"GRANT SELECT ON __PREFIX__live TO pg_signal_backend; ALTER TABLE __PREFIX__state ADD w TEXT;"),
+	})
+	assert.Equal(t, "2", db.text(`SELECT count(*) FROM unnest('{pg_monitor,pg_signal_backend}'::text[]) role
+		WHERE has_table_privilege(role, 'cf_map_live', 'SELECT')`))
+}
+
+func TestViewThatWasSetAsideComesBackWithItsTriggers(t *testing.T) {
+	t.Parallel()
+	for drop, comment := range map[string]string{"": "kept", "DROP VIEW IF EXISTS __PREFIX__live;": ""} {
+		db := newDatabase(t)
+		live := drop + view("live", "TABLE __PREFIX__state") + `
+			CREATE FUNCTION __PREFIX__put() RETURNS trigger LANGUAGE plpgsql
+				AS 'BEGIN INSERT INTO __PREFIX__state VALUES (upper(NEW.k)); RETURN NEW; END';
+			CREATE TRIGGER put INSTEAD OF INSERT ON __PREFIX__live FOR EACH ROW EXECUTE FUNCTION __PREFIX__put();`
+		db.start(release{lessOld + live})
+		db.exec("COMMENT ON TRIGGER put ON cf_map_live IS 'kept'")
+		db.start(release{wideV + live, both(widenV + "INSERT INTO __PREFIX__live VALUES ('a');")})
+		assert.Equal(t, "A", db.text("SELECT k FROM cf_map_state"))
+		assert.Equal(t, comment,
+			db.text("SELECT concat(obj_description(oid)) FROM pg_trigger WHERE tgrelid = 'cf_map_live'::regclass"))
+	}
+}
+
+func TestColumnsThatTheTemplateDropsAgainAreNotCompared(t *testing.T) {
+	t.Parallel()
+	newDatabase(t).start(release{
+		table("a", "i INTEGER") + table("b", "i INTEGER") + "DROP TABLE __PREFIX__a, __PREFIX__b;" +
+			table("b", "j INTEGER") + "CREATE TYPE __PREFIX__mood AS ENUM ();" +
+			table("c", "i INTEGER, m __PREFIX__mood") +
+			"ALTER TABLE __PREFIX__c DROP COLUMN IF EXISTS m; DROP TYPE __PREFIX__mood;",
+	})
+}
+
 func TestTriggerThatWasSetAsideFiresForTheNextStatement(t *testing.T) {
 	t.Parallel()
 	const update = "UPDATE __PREFIX__state SET v = 5;"

@@ -106,8 +106,10 @@ BEGIN
     ON CONFLICT DO NOTHING;
 
   -- The other overloads are retired in the end, and at once if they would make calls of the given ones ambiguous.
+  -- One that a later statement gives is left to that statement.
   FOR other IN SELECT * FROM pawl_run_overloads(schema_name, function_name) p
-      WHERE stage <> 'migration' AND NOT pawl_run_marked('given', p.oid::text) ORDER BY p.pronargs DESC LOOP
+      WHERE stage <> 'migration' AND NOT pawl_run_marked('given', p.oid::text)
+        AND (last OR NOT pawl_run_marked('stays', p.oid::text)) ORDER BY p.pronargs DESC LOOP
     SELECT * INTO given FROM pawl_run_overloads(schema_name, function_name) p
       WHERE pawl_run_marked('given', p.oid::text) AND (pawl_run_extends(other, p) OR pawl_run_extends(p, other))
       ORDER BY p.pronargs;
@@ -120,16 +122,15 @@ BEGIN
     END IF;
   END LOOP;
 
-  -- A new function gets what its predecessor had. That is the most similar overload
-  -- that has gone, and until the last statement, only one that starts with the same types.
+  -- A new function gets what its predecessor had at once, since the next statement may grant or revoke.
+  -- That is the most similar overload, of those that no other statement gives.
   FOR given IN SELECT * FROM pawl_run_overloads(schema_name, function_name) p
       WHERE NOT pawl_run_was_found(p) AND NOT pawl_run_marked('heir', p.oid::text) LOOP
     SELECT f.* INTO predecessor FROM pawl_run_found f, LATERAL (
-      SELECT count(*) FILTER (WHERE was = becomes) AS same, bool_or(was <> becomes) AS changed, count(*) AS width
-      FROM unnest(f.arguments, given.proargtypes::oid[]) argument (was, becomes)) likeness
+      SELECT count(*) FILTER (WHERE was = becomes) AS same, count(*) AS width
+      FROM unnest(f.arguments, given.proargtypes::regtype[]::text[]) argument (was, becomes)) likeness
     WHERE f.namespace = given.pronamespace AND f.name = given.proname AND NOT pawl_run_marked('disowned', f.id::text)
-      AND (last OR changed IS NOT TRUE) AND (last AND stage = 'migration'
-        OR NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = f.id AND proname = f.name))
+      AND (same = width OR NOT pawl_run_marked('stays', f.id::text))
     ORDER BY same DESC, width, f.id LIMIT 1;
     IF FOUND THEN
       CALL pawl_run_inherit(given.oid, predecessor);
@@ -169,6 +170,34 @@ EXCEPTION WHEN SQLSTATE 'PW000' THEN
   END LOOP;
 END $$;
 
+-- The overloads that a list of parameters means, or all if there is none. Only the server can tell.
+CREATE FUNCTION pawl_run_meant(schema_name text, function_name text, parameters text) RETURNS oid[]
+  LANGUAGE plpgsql AS $$
+DECLARE
+  meant oid[] := ARRAY(SELECT oid FROM pawl_run_overloads(schema_name, function_name));
+BEGIN
+  IF parameters = '' OR meant = '{}' THEN
+    RETURN meant;
+  END IF;
+  EXECUTE format('COMMENT ON ROUTINE %s.%I %s IS %L',
+    pawl_run_namespace(schema_name)::regnamespace, function_name, parameters, 'pawl_run_meant');
+  meant := ARRAY(SELECT id FROM unnest(meant) id WHERE obj_description(id, 'pg_proc') = 'pawl_run_meant');
+  RAISE SQLSTATE 'PW000';
+EXCEPTION WHEN SQLSTATE 'PW000' THEN
+  RETURN meant;
+WHEN undefined_function OR undefined_object OR invalid_schema_name THEN
+  RETURN '{}';
+END $$;
+
+CREATE PROCEDURE pawl_run_stays(schema_name text, function_name text, parameters text) LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO pawl_run_marks SELECT 'stays', unnest(pawl_run_meant(schema_name, function_name, parameters))
+    ON CONFLICT DO NOTHING;
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+  -- A block may fill in its parameters as it runs, and %TYPE may name a column that is yet to be added.
+  NULL;
+END $$;
+
 -- Stands in for the template's DROP of a function that it creates again. The function stays, for the calls that are
 -- under way, but with the owner, grants and comment of a new one. An older build leaves those to the newer.
 CREATE PROCEDURE pawl_run_disown(schema_name text, function_name text, parameters text) LANGUAGE plpgsql AS $$
@@ -176,20 +205,13 @@ DECLARE
   namespace regnamespace := pawl_run_namespace(schema_name);
   meant oid;
 BEGIN
-  FOR meant IN SELECT oid FROM pawl_run_overloads(schema_name, function_name)
-      WHERE NOT pawl_run_marked('run', 'tolerant') LOOP
-    IF parameters <> '' THEN
-      -- Only the server can tell which overload the parameters mean.
-      EXECUTE format('COMMENT ON ROUTINE %s.%I %s IS %L', namespace, function_name, parameters, 'pawl_run_meant');
-      meant := (SELECT objoid FROM pg_catalog.pg_description WHERE description = 'pawl_run_meant');
-    END IF;
+  FOREACH meant IN ARRAY pawl_run_meant(schema_name, function_name, parameters) LOOP
+    EXIT WHEN pawl_run_marked('run', 'tolerant');
     EXECUTE format('CREATE FUNCTION %s.pawl_run_blank() RETURNS integer RETURN 1', namespace);
     CALL pawl_run_inherit(meant, pawl_run_object('pg_proc', to_regproc(namespace || '.pawl_run_blank')));
     EXECUTE format('DROP FUNCTION %s.pawl_run_blank; COMMENT ON ROUTINE %s IS NULL', namespace, meant::regprocedure);
     CALL pawl_run_mark('disowned', meant::text);
   END LOOP;
-EXCEPTION WHEN undefined_function OR undefined_object OR invalid_schema_name THEN
-  NULL;
 END $$;
 
 -- A grant or comment names a signature, which does not exist if a longer one was kept in its stead.

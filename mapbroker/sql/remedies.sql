@@ -116,6 +116,7 @@ DECLARE
   entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
   old pawl_run_found := (SELECT pawl_run_object(catalog, id) FROM pawl_run_installed(entry));
   lost text;
+  attached integer;
 BEGIN
   IF old.id IS NULL THEN
     RETURN;
@@ -126,16 +127,24 @@ BEGIN
         || CASE tgenabled WHEN 'D' THEN ' DISABLE' WHEN 'A' THEN ' ENABLE ALWAYS' WHEN 'R' THEN ' ENABLE REPLICA' END
         || ' TRIGGER ' || quote_ident(tgname), ''), pawl_run_writes(tgrelid)
       FROM pg_catalog.pg_trigger WHERE oid = old.id ON CONFLICT DO NOTHING;
-  ELSIF NOT entry.dropped THEN
+  ELSE
     SELECT string_agg(description, ', ') INTO lost FROM pawl_run_attachments(old.id) a
       WHERE NOT EXISTS (SELECT FROM pawl_run_template t, pawl_run_installed(t) i
         WHERE strpos(replace(description, '""', '"'), name) > 0 AND (i.catalog::regclass, i.id) = (a.catalog, a.id));
-    IF lost IS NOT NULL THEN
+    IF entry.dropped THEN
+      old.owner := NULL;
+      old.comment := NULL;
+    ELSIF lost IS NOT NULL THEN
       RAISE EXCEPTION '% must be made again, and would lose %', old.id::regclass, lost
         USING ERRCODE = 'dependent_objects_still_exist', HINT = 'If that is meant, drop the view in a migration.';
     END IF;
     INSERT INTO pawl_run_aside SELECT wanted, old, relispopulated FROM pg_catalog.pg_class WHERE oid = old.id
       ON CONFLICT DO NOTHING;
+    FOR attached IN SELECT place FROM pawl_run_template
+        WHERE kind = 'trigger' AND pawl_run_relation(schema_name, trigger_table) = old.id LOOP
+      CALL pawl_run_set_aside(attached);
+      UPDATE pawl_run_aside SET predecessor.comment = NULL WHERE place = attached AND entry.dropped;
+    END LOOP;
   END IF;
   CALL pawl_run_insist(wanted, '{}',
     format('DROP %s %s', entry.kind, (pg_identify_object(old.catalog::regclass, old.id, 0)).identity));

@@ -7,9 +7,10 @@ CREATE UNLOGGED TABLE pawl_run_template (
   place integer PRIMARY KEY, kind text, schema_name text, name name, trigger_table name,
   newer boolean, dropped boolean, makes text[], serves text[], statement text);
 
--- The template's functions as the run found them, for their successors to inherit from.
+-- The template's functions as the run found them, for their successors to inherit from. The arguments' types are
+-- names, since a migration may replace a type.
 CREATE UNLOGGED TABLE pawl_run_found (
-  catalog name, namespace oid, name name, id oid, arguments oid[], owner oid, acl aclitem[], comment text,
+  catalog name, namespace oid, name name, id oid, arguments text[], owner oid, acl aclitem[], comment text,
   PRIMARY KEY (namespace, name, id));
 
 -- The views and triggers that have been set aside. For a trigger, was has the commands that put it back, and
@@ -54,7 +55,7 @@ END $$;
 
 -- Describes a function, a relation or a trigger.
 CREATE FUNCTION pawl_run_object(catalog name, id oid) RETURNS pawl_run_found LANGUAGE sql AS $$
-  SELECT catalog, pronamespace, proname, id, proargtypes::oid[], coalesce(proowner, relowner),
+  SELECT catalog, pronamespace, proname, id, proargtypes::regtype[]::text[], coalesce(proowner, relowner),
     coalesce(proacl, relacl, acldefault('f', proowner), acldefault('r', relowner)), obj_description(id, catalog)
   FROM (SELECT) one LEFT JOIN pg_catalog.pg_proc p ON catalog = 'pg_proc' AND p.oid = id
     LEFT JOIN pg_catalog.pg_class c ON catalog = 'pg_class' AND c.oid = id
@@ -80,6 +81,10 @@ DECLARE
 BEGIN
   IF pawl_run_relation('', version_table) IS NOT NULL THEN
     EXECUTE format('SELECT to_jsonb(v.*) FROM %I v WHERE id = 1', version_table) INTO recorded;
+  END IF;
+  IF (recorded ->> 'min_build')::bigint > build THEN
+    RAISE EXCEPTION 'the database admits builds from version %, and this script is for version %',
+      recorded ->> 'min_build', build USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Use a newer build.';
   END IF;
   INSERT INTO pawl_run_marks SELECT 'was defined',
     string_to_table(substring(recorded ->> 'note' FROM 'definitions=(\S*)'), ',') ON CONFLICT DO NOTHING;

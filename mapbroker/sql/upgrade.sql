@@ -117,10 +117,11 @@ BEGIN
     RETURN;
   END IF;
 
-  DELETE FROM pawl_run_aside a USING pawl_run_template t WHERE a.place = t.place AND name = ANY (removed);
+  DELETE FROM pawl_run_aside a USING pawl_run_template t
+    WHERE a.place = t.place AND ARRAY[name, trigger_table] && removed;
   FOR entry IN SELECT name FROM pawl_run_aside JOIN pawl_run_template USING (place) WHERE CASE kind
         WHEN 'trigger' THEN writes <> pawl_run_writes(pawl_run_relation(schema_name, trigger_table))
-        ELSE 'table' = ANY (swept) END
+        ELSE 'table' = ANY (swept) AND NOT dropped END
       UNION ALL SELECT name FROM pawl_run_found f WHERE 'function' = ANY (swept) AND name <> ALL (removed)
         AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = id OR (pronamespace, proname) = (namespace, name))
   LOOP
@@ -142,6 +143,7 @@ BEGIN
       END;
     END LOOP;
   END LOOP;
+  CALL pawl_run_restore(); -- The statement itself may have made one again.
 END $$;
 
 -- A session that waits for a table that the run has locked may be inside
