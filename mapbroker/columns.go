@@ -21,6 +21,9 @@ type shape struct {
 	// excused are the columns that the template drops, renames or gives another type.
 	excused []string
 
+	// mayBeGone is set if a DO block may have dropped or renamed the table. One that is still there is compared.
+	mayBeGone bool
+
 	// unsure is set if a DO block creates the table in several branches, since pawl cannot tell which one ran.
 	unsure bool
 }
@@ -35,8 +38,12 @@ func (r *run) columnChecks() (checks []sqltext.Statement) {
 				if shapes[table.name] == nil {
 					tables = append(tables, table.name)
 				}
-				if shapes[table.name] == nil || verb == "drop" || c.At("rename", "to") || c.At("set", "schema") {
+				goes := verb == "drop" || c.At("rename", "to") || c.At("set", "schema")
+				if old := shapes[table.name]; old == nil || goes && !isBlock(s.Statement) || old.mayBeGone && verb == "create" {
 					shapes[table.name] = &shape{}
+				} else if goes {
+					old.mayBeGone = true
+					return
 				}
 				shapes[table.name].read(s, verb, c)
 			}

@@ -431,6 +431,8 @@ func TestColumnInNoMigrationIsRefusedHoweverItIsGiven(t *testing.T) {
 		{"DO $$ BEGIN EXECUTE '" + create + "(k TEXT@)'; END $$;", "", ", added INTEGER", missing},
 		{create + "AS SELECT 1 >= -1 AS a@ WITH DATA;", "", ", 2 added", missing},
 		{"DO $$ BEGIN " + create + "(a) AS SELECT 'x'::text@; END $$;", "", ", 2 added", missing},
+		{create + "(k TEXT@); DO $$ BEGIN IF false THEN DROP TABLE __PREFIX__t; END IF; END $$;",
+			"", ", added INTEGER", missing},
 		{create + "(k TEXT@);", "", ", added nosuch", `type "nosuch" does not exist`},
 		{"ALTER TABLE __PREFIX__state ADD IF NOT EXISTS n @ DEFAULT 1;", "INTEGER", "BIGINT", "n is bigint in the template"},
 	} {
