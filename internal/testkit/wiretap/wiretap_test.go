@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -145,6 +146,25 @@ func TestAClientThatPrefersTLSGoesWithout(t *testing.T) {
 	assert.Equal(t, 1, proxy.RoundTrips())
 }
 
+// connectWithoutCancelling keeps pgx from sending a cancel request when its connection is cut.
+// That request could overtake the last statement.
+func connectWithoutCancelling(t *testing.T, url string) *pgx.Conn {
+	config, err := pgx.ParseConfig(url)
+	require.NoError(t, err)
+	var connected atomic.Bool
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if connected.Load() {
+			return nil, net.ErrClosed
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}
+	conn, err := pgx.ConnectConfig(t.Context(), config)
+	require.NoError(t, err)
+	connected.Store(true)
+	t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	return conn
+}
+
 func TestCutAfterEachMessage(t *testing.T) {
 	database := pgtest.Database(t)
 	direct, proxy := connect(t, database), start(t, database)
@@ -152,7 +172,7 @@ func TestCutAfterEachMessage(t *testing.T) {
 	const insert, messages = "INSERT INTO t DEFAULT VALUES", 3 // Query, CommandComplete, ReadyForQuery
 
 	for n := 1; n <= messages; n++ {
-		conn := connect(t, proxy.URL())
+		conn := connectWithoutCancelling(t, proxy.URL())
 		proxy.Reset()
 		proxy.CutAfter(n)
 		results, err := conn.PgConn().Exec(t.Context(), insert).ReadAll()
@@ -164,9 +184,6 @@ func TestCutAfterEachMessage(t *testing.T) {
 			var rows int
 			return direct.QueryRow(t.Context(), "SELECT count(*) FROM t").Scan(&rows) == nil && rows == n
 		}, patience, tick, "the message before the cut must reach the server")
-		if err != nil {
-			<-conn.PgConn().CleanupDone() // pgx sends a cancel request, which must not count in the next turn
-		}
 	}
 }
 
