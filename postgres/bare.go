@@ -152,9 +152,20 @@ func (a *application) sendBare(statement sqltext.Statement, before transactionID
 	}
 	if mayCommit(statement) {
 		after, err := c.transactionID(context.WithoutCancel(a.ctx))
-		refusal.Report.Partial = err != nil || after != expected
+		refusal.Report.Partial = err != nil || after != expected && !c.firstWasAborted(context.WithoutCancel(a.ctx))
 	}
 	return &failure{piece{Statement: statement, origin: a.origin}, refusal}
+}
+
+// firstWasAborted reports whether the watcher has cancelled a statement's first transaction, and that did not
+// commit. Counting transactions can overstate them, since an idle session uses one to catch up on other sessions' DDL.
+func (c *conn) firstWasAborted(ctx context.Context) (aborted bool) {
+	if xid := c.watcher.cancelledXID(); xid != "" {
+		const epoch = "(txid_snapshot_xmax(txid_current_snapshot()) >> 32 << 32)"
+		_ = c.query(ctx, []string{"SELECT 1 WHERE txid_status(" + epoch + " + " + xid + ") = 'aborted'"},
+			func(int, [][]byte) { aborted = true })
+	}
+	return aborted
 }
 
 // bareInNewSession is bare for a client that loses its session to a pooler. It must hand the

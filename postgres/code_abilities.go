@@ -29,6 +29,7 @@ const (
 	resets                               // It has RESET, or sets something to DEFAULT.
 	executesUnseen                       // It executes a statement whose first word is not in its text.
 	actsOutside                          // It uses dblink or runs a program, which no rollback undoes.
+	unlocks                              // It can release an advisory lock, which no rollback gives back.
 	defers                               // It has constraints or triggers that wait for the commit.
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
 )
@@ -145,6 +146,8 @@ func codeIn(sql string) (c code) {
 			"currval", "lastval", // They need what an earlier statement has left.
 			"pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared"):
 			c.abilities |= keepsState
+		case hasPrefixFold(token.Text, "pg_advisory_unlock"):
+			c.abilities |= unlocks
 		case token.Is("deferred"):
 			c.abilities |= defers
 		case token.IsAny("database", "role", "user"):

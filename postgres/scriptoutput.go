@@ -64,6 +64,8 @@ func (s *scripting) reimpose(_ string, reset bool) {
 	}
 }
 
+func (s *scripting) flush() error { return nil }
+
 func (s *scripting) pauseFile(string) {
 	if !s.PlainSQL {
 		s.Send("SET LOCAL SESSION AUTHORIZATION DEFAULT", "SET LOCAL ROLE :'pawl_role'")

@@ -31,6 +31,9 @@ type output interface {
 	// nil for a plain statement. It returns what all the code that can run by now is able to do.
 	expect(file string, brought *code, runsCode bool) (code, error)
 
+	// flush runs what has been written so far, if the output runs anything.
+	flush() error
+
 	// mayHaveInvalidIndex is false if the database is known to have none.
 	mayHaveInvalidIndex() bool
 
@@ -239,7 +242,12 @@ func (w *unitWriter) expect(file string, brought *code, runsCode bool) error {
 	if brought != nil && brought.has(altersDefaults) {
 		w.file.altersDefaults, w.removedDefaults = true, w.removedDefaults || brought.has(resets)
 	}
-	w.actedOutside = w.actedOutside || runsCode && all.has(actsOutside)
+	mayLoseEarlierLock := w.file.open && w.file.beyondSet && all.has(unlocks)
+	if err == nil && !w.actedOutside && runsCode && (all.has(actsOutside) || mayLoseEarlierLock) {
+		// What comes before this statement can still give way, and be tried again.
+		err = w.out.flush()
+		w.actedOutside = err == nil
+	}
 	w.file.ranCode = w.file.ranCode || runsCode
 	w.file.dirty = w.file.dirty || brought != nil || all.has(keepsState)
 	w.file.beyondSet = w.file.beyondSet || runsCode && all.has(keepsState)

@@ -71,6 +71,9 @@ type wait struct {
 	relation, blockers string
 	cancelled          bool
 
+	// xid is the id of the transaction that was cancelled, if it had written anything.
+	xid string
+
 	// spent is how long this transaction has waited for tables, as of lastSeen.
 	transaction string
 	spent       time.Duration
@@ -235,10 +238,14 @@ func (w *watcher) look(idleTimeout time.Duration) (time.Duration, error) {
 	if left > 0 {
 		return min(pause, left), nil
 	}
-	row, err = w.ask(fmt.Sprintf(`SELECT CASE WHEN pg_try_advisory_xact_lock(%s, pid) THEN pg_cancel_backend(pid) END
-FROM pg_lock_status() WHERE pid = %s AND %s AND virtualtransaction = %s`,
-		vetoKey, target.pid, stillWaits, quoteText(row[0])))
-	seen.cancelled = seen.cancelled || row != nil
+	row, err = w.ask(fmt.Sprintf(`WITH locks AS (SELECT * FROM pg_lock_status() WHERE pid = %s)
+SELECT CASE WHEN pg_try_advisory_xact_lock(%s, pid) THEN pg_cancel_backend(pid) END,
+  (SELECT min(transactionid::text::int8) FROM locks WHERE locktype = 'transactionid' AND granted)
+FROM locks WHERE %s AND virtualtransaction = %s`,
+		target.pid, vetoKey, stillWaits, quoteText(row[0])))
+	if row != nil {
+		seen.cancelled, seen.xid = true, row[1]
+	}
 	return pause, err
 }
 
@@ -276,6 +283,13 @@ func (w *watcher) pause() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.target, w.seen.lastSeen = watch{}, time.Time{}
+}
+
+// cancelledXID returns the id of the transaction that the watcher has cancelled, or "".
+func (w *watcher) cancelledXID() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.seen.xid
 }
 
 // collect returns what has been seen since it was last called, and lifts the veto.

@@ -5,6 +5,7 @@ package faults
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -205,6 +206,33 @@ func TestWorkThatCommittedElsewhereIsNotRepeated(t *testing.T) {
 		d.waitsItOut(p.start(t, pgclients.Pgx.Open(t, d.url), []string{double + addColumn}), reader)
 		require.Equal(t, 2, d.number("TABLE prices"))
 	})
+}
+
+func TestABlockGivesWayThoughItsSessionThenRunsATransactionOfItsOwn(t *testing.T) {
+	t.Parallel()
+	everyClient(t, func(t *testing.T, c pgclients.Client) {
+		d, p := newDatabase(t), stepwisePolicy
+		d.install(p)
+		reader := d.begin("TABLE orders")
+		r := p.start(t, c.Open(t, d.url), []string{marker + `LISTEN news;
+			DO $$ BEGIN CREATE TABLE first (); EXECUTE 'ALTER ' || 'TABLE orders ADD note text'; COMMIT; END $$`},
+			engine.WithLockBudget(engine.LockBudget{FirstWait: 500 * time.Millisecond}))
+		d.await("the block waits", queued("orders"))
+		d.exec("NOTIFY news") // The server delivers this in a transaction, as soon as the session is idle.
+		awaitEvent[engine.Retrying](r, 1)
+		reader.commit()
+		r.succeeds()
+	})
+}
+
+func TestAPartThatReleasesAnEarlierLockIsNotTriedAgain(t *testing.T) {
+	t.Parallel()
+	d, p := newDatabase(t), stepwisePolicy
+	d.install(p)
+	reader := d.begin("TABLE orders")
+	d.waitsItOut(p.start(t, pgclients.Pgx.Open(t, d.url), []string{`BEGIN; SELECT pg_advisory_lock(1); COMMIT;
+		BEGIN; CREATE TABLE released AS SELECT pg_advisory_unlock(1)::text;` + addColumn + "COMMIT;"}), reader)
+	require.Equal(t, "true", d.text("TABLE released"))
 }
 
 func TestAPartThatIsTriedAgainKeepsNothingOfItsFirstAttempt(t *testing.T) {
