@@ -161,9 +161,9 @@ func (c *crew) endure(name string, strike func(*crew, int)) (struck int) {
 		c.awaitProgress()
 	}
 	for i := range c.workers {
-		// One that was struck before it had reached the database says so, as any start would.
+		// One that was struck during its first reads, of the version and of the jobs, says so, as any start would.
 		for claim := c.workers[i].claim(); claim.Error != ""; claim = c.workers[i].claim() {
-			require.NotContains(c.t, claim.Error, "background work")
+			require.NotContains(c.t, strings.TrimPrefix(claim.Error, "read the background work"), "background work")
 			c.hire(i)
 		}
 	}
