@@ -19,10 +19,7 @@ func (f *fixer) alterInSteps() (r recipe, ok bool) {
 	if !c.Accept("alter", "table") {
 		return f.blockInSteps()
 	}
-	text := func(tokens sqlparse.Cursor) string {
-		last := tokens[len(tokens)-1]
-		return f.written.SQL[tokens[0].Offset : last.Offset+len(last.Text)]
-	}
+	text := func(tokens sqlparse.Cursor) string { return tokens.TextIn(f.written.SQL) }
 	c.Accept("if", "exists")
 	start := c
 	c.Accept("only")

@@ -141,3 +141,12 @@ func JoinName(parts []sqltext.Token) string {
 	}
 	return strings.Join(texts, ".")
 }
+
+// TextIn returns the part of sql that the tokens span. They must have come from it.
+func (c Cursor) TextIn(sql string) string {
+	if len(c) == 0 {
+		return ""
+	}
+	last := c[len(c)-1]
+	return sql[c[0].Offset : last.Offset+len(last.Text)]
+}

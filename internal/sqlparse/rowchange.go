@@ -85,14 +85,6 @@ const (
 	windowed = "its window function would see only the rows of one batch"
 )
 
-func (r *RowChange) text(c Cursor) string {
-	if len(c) == 0 {
-		return ""
-	}
-	last := c[len(c)-1]
-	return r.sql[c[0].Offset : last.Offset+len(last.Text)]
-}
-
 // read fills in r from the tokens. It returns the reason if the statement must be refused, or else "".
 func (r *RowChange) read(c Cursor, d sqltext.Dialect) string {
 	r.Verb = c.Next().Name()
@@ -139,8 +131,8 @@ func (r *RowChange) read(c Cursor, d sqltext.Dialect) string {
 			if assignments.SkipPast(")", "over") {
 				return windowed
 			}
-			r.Values = "SELECT " + strings.Join(values, ", ") + " FROM " + r.text(table) + ", " +
-				r.text(joined[:joined.outermost("where", "returning", "order", "limit")]) + " WHERE 1 = 0"
+			r.Values = "SELECT " + strings.Join(values, ", ") + " FROM " + table.TextIn(r.sql) + ", " +
+				joined[:joined.outermost("where", "returning", "order", "limit")].TextIn(r.sql) + " WHERE 1 = 0"
 		}
 	}
 	return r.readClauses(c, d)
@@ -195,7 +187,7 @@ func (r *RowChange) readAssignments(c Cursor, d sqltext.Dialect) (values []strin
 			if subscripts > 0 {
 				continue
 			} else if t.Kind == sqltext.Symbol && strings.HasPrefix(t.Text, "=") {
-				value := "(" + r.text(assignment[i:])[len("="):] + ")"
+				value := "(" + assignment[i:].TextIn(r.sql)[len("="):] + ")"
 				values = append(values, value+" IS "+value)
 				break
 			}

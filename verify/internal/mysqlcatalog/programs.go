@@ -79,7 +79,7 @@ func readRoutine(
 	routine := reading.Root(schema.Function, name)
 	c.Next()
 	routine.Function = &schema.FunctionDef{
-		Form: form, SQL: "CREATE " + string(form) + " " + routine.Name + withoutFormatting(textOf(sql, c)),
+		Form: form, SQL: "CREATE " + string(form) + " " + routine.Name + withoutFormatting(c.TextIn(sql)),
 	}
 	for _, row := range answers[1] {
 		switch place, mode, dataType := row[0], row[1], row[2]; {

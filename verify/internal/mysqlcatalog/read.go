@@ -128,7 +128,7 @@ func readView(ctx context.Context, conn driver.Querier, view *schema.Object) ([]
 		}
 	}
 	c.SkipPast("as")
-	view.View.Query = textOf(sql, c)
+	view.View.Query = c.TextIn(sql)
 	if option := checkOption.FindStringSubmatch(view.View.Query); option != nil {
 		view.View.Query = strings.TrimSuffix(view.View.Query, option[0])
 		view.View.Options = append(view.View.Options, "check_option="+strings.ToLower(option[1]))
@@ -166,15 +166,6 @@ func readSequence(ctx context.Context, conn driver.Querier, sequence *schema.Obj
 
 func tokensOf(sql string) sqlparse.Cursor {
 	return slices.Collect(sqltext.Statement{SQL: sql}.Tokens(dialect))
-}
-
-// textOf returns the part of sql that some of its tokens span.
-func textOf(sql string, tokens sqlparse.Cursor) string {
-	if len(tokens) == 0 {
-		return ""
-	}
-	last := tokens[len(tokens)-1]
-	return sql[tokens[0].Offset : last.Offset+len(last.Text)]
 }
 
 // inBackticks replaces the double quotes of ANSI_QUOTES mode by backticks. That is safe,

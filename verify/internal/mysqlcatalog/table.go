@@ -58,7 +58,7 @@ func parseTable(root *schema.Object, sql string) []*schema.Object {
 	return t.objects
 }
 
-func (t *table) text(tokens sqlparse.Cursor) string { return textOf(t.sql, tokens) }
+func (t *table) text(tokens sqlparse.Cursor) string { return tokens.TextIn(t.sql) }
 
 func (t *table) add(kind schema.Kind, local string) *schema.Object {
 	part := reading.Part(t.root, kind, local)
