@@ -189,9 +189,10 @@ func (w *watcher) ask(statements ...string) (row []string, err error) {
 	return row, err
 }
 
-// waitSQL gives a row while the process waits for a lock. pg_locks is read only
-// then, as it can be long. A wait for a row shows its table in a lock on the tuple.
-const waitSQL = `WITH locks AS (SELECT * FROM pg_lock_status() WHERE cardinality(pg_blocking_pids(%[1]s)) > 0)
+// waitSQL gives a row while the process waits for a lock. pg_locks is read only then, as it can be
+// long: the condition is a subquery so that it runs once, beforehand, and not for each lock.
+// A wait for a row shows its table in a lock on the tuple.
+const waitSQL = `WITH locks AS (SELECT * FROM pg_lock_status() WHERE (SELECT cardinality(pg_blocking_pids(%[1]s)) > 0))
 SELECT virtualtransaction, (extract(epoch FROM clock_timestamp() - waitstart) * 1e6)::int8, locktype = 'relation',
   coalesce(relation, (SELECT min(relation) FROM locks WHERE pid = %[1]s AND locktype = 'tuple'))::int8,
   ARRAY(SELECT DISTINCT virtualtransaction FROM locks ` +
