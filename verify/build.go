@@ -29,6 +29,9 @@ type build struct {
 
 	// database already has the release installed. It is usually nil.
 	database *scratch.Database
+
+	// settled is that of [scratch.Offer].
+	settled bool
 }
 
 // reading returns a copy of the build whose migrator reads src.

@@ -180,7 +180,7 @@ func (r *run) watchUpgrade(
 // installing the release and then upgrading. If so, one rehearsal serves for both.
 func (r *run) installsThrough(release *build) bool {
 	switch {
-	case !r.policy.commitsEach:
+	case !r.policy.commitsEach && (release == nil || !release.settled):
 		return false
 	case release == nil:
 		return true

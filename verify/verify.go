@@ -43,7 +43,7 @@ func Run(ctx context.Context, config Config) (_ *Report, err error) {
 
 	if offer, ok := scratch.Offered(ctx); ok {
 		if r.server, r.borrowed = offer.Server, offer.Server; offer.Installed != nil {
-			r.previous().database = offer.Installed
+			r.previous().database, r.previous().settled = offer.Installed, offer.Settled
 		}
 	}
 

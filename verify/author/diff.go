@@ -120,7 +120,10 @@ type diffing struct {
 
 func (d *diffing) snapshot(ctx context.Context, b *bench) (schema.Snapshot, error) {
 	snapshot, err := b.Snapshot(ctx)
-	return snapshot.Without(d.ignored.Matches), err
+	if len(d.Ignore) > 0 {
+		snapshot = snapshot.Without(d.ignored.Matches)
+	}
+	return snapshot, err
 }
 
 // after returns the schema as it would be after some steps.
@@ -258,8 +261,28 @@ func (d *diffing) verify(ctx context.Context, installed *scratch.Database) (err 
 		config.Against = []verify.Release{{Name: fmt.Sprint("version ", d.version), Source: d.Source}}
 		offer.Installed = installed
 	}
+	if offer.Installed != nil {
+		if offer.Settled, err = d.isSettled(ctx, installed); err != nil {
+			return err
+		}
+	}
 	d.verified, err = verify.Run(offer.Within(ctx), config)
 	return err
+}
+
+var addsEnumValue = regexp.MustCompile(`(?is)\badd\b.*\bvalue\b`)
+
+// isSettled reports whether the history leaves nothing that waits for a commit. Only a deferred
+// trigger and a new value of an enum do.
+func (d *diffing) isSettled(ctx context.Context, installed *scratch.Database) (settled bool, _ error) {
+	var hasEnum bool
+	const query = `SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgdeferrable),
+		EXISTS (SELECT FROM pg_catalog.pg_enum)`
+	err := installed.Conn().QueryRow(ctx, query).Scan(&settled, &hasEnum)
+	mayAddValue := func(s sqltext.Statement) bool { return hasEnum && addsEnumValue.MatchString(s.SQL) }
+	return settled && !slices.ContainsFunc(d.directory.Migrations, func(m verify.Migration) bool {
+		return slices.ContainsFunc(m.Up.Statements, mayAddValue)
+	}), err
 }
 
 func (d *diffing) resultSource() source.Source { return named{d.result.source(), d.Source} }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -29,6 +30,7 @@ func (d *diffing) writeIncremental(ctx context.Context) error {
 	d.sql.Owners = d.To.url == ""
 	err := d.attempts(func() error {
 		return d.useBench(ctx, func(b *bench) error {
+			b.Catalog = &pgcatalog.Rereader{}
 			if err := d.install(ctx, b); err != nil {
 				return err
 			}
@@ -39,10 +41,12 @@ func (d *diffing) writeIncremental(ctx context.Context) error {
 			if <-isRead; wanted == nil {
 				return wantedErr
 			}
-			foreign := schema.NewPattern(b.policy.Foreign...)
-			to := wanted.Without(func(o *schema.Object) bool {
-				return d.To.url != "" && o.Parent == "" && current[o.Key()] == nil && foreign.Matches(o)
-			})
+			to, foreign := wanted, schema.NewPattern(b.policy.Foreign...)
+			if d.To.url != "" {
+				to = wanted.Without(func(o *schema.Object) bool {
+					return o.Parent == "" && current[o.Key()] == nil && foreign.Matches(o)
+				})
+			}
 			if err = d.writeOn(ctx, b, current, to); err == nil {
 				d.builtExtras, err = b.Extras(ctx, b.home)
 			}

@@ -121,7 +121,7 @@ func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sql
 		create := "BEGIN CREATE ROLE " + dialect.QuoteName(role) + "; EXCEPTION WHEN duplicate_object THEN END"
 		statements = append(statements, sqltext.Statement{File: role, SQL: "DO " + pgddl.QuoteBody(create)})
 	}
-	for len(statements) > 0 {
+	for statements = b.loadInBulk(ctx, statements); len(statements) > 0; {
 		waiting, err := b.loadWhatCan(ctx, statements)
 		if len(waiting) == 0 {
 			return err
@@ -129,6 +129,27 @@ func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sql
 		statements = waiting
 	}
 	return nil
+}
+
+// loadInBulk runs statements many at a time, until some of them fail. It returns those and the rest.
+func (b *bench) loadInBulk(ctx context.Context, statements []sqltext.Statement) []sqltext.Statement {
+	// A transaction keeps its locks, and the server has room for only so many.
+	const most = 100
+	for len(statements) > 0 {
+		n := 0
+		for n < min(most, len(statements)) && canShareTransaction(statements[n]) {
+			n++
+		}
+		if n = max(n, 1); b.PrepareAtOnce(ctx, statements[:n]) != nil {
+			break
+		}
+		statements = statements[n:]
+	}
+	return statements
+}
+
+func canShareTransaction(s sqltext.Statement) bool {
+	return s.Kind == sqltext.Ordinary && s.StartsWith(dialect, "create", "alter", "comment", "grant", "revoke")
 }
 
 // loadWhatCan runs statements, and returns those to try again. If trying again cannot

@@ -6,10 +6,7 @@
 // compares two snapshots, and [Snapshot.Write] prints one for people to read.
 package schema
 
-import (
-	"maps"
-	"slices"
-)
+import "slices"
 
 // Kind is the sort of an object, in the words that messages use.
 type Kind string
@@ -127,7 +124,7 @@ func (o *Object) String() string { return o.Key().String() }
 
 // Same reports whether two objects have the same definition and comment.
 func (o *Object) Same(other *Object) bool {
-	return o.Comment == other.Comment && o.SameDefinition(other)
+	return o == other || o.Comment == other.Comment && o.SameDefinition(other)
 }
 
 // SameDefinition reports whether two objects have the same definition, whether
@@ -194,12 +191,17 @@ func (s Snapshot) Relation(name string) *Object {
 // Parts groups the objects by the name of their parent, each group in order.
 // Those with no parent are under "".
 func (s Snapshot) Parts() map[string][]*Object {
-	parts := map[string][]*Object{}
-	for object := range maps.Values(s) {
-		parts[object.Parent] = append(parts[object.Parent], object)
-	}
+	parts := s.byParent()
 	for _, group := range parts {
 		slices.SortFunc(group, compare)
+	}
+	return parts
+}
+
+func (s Snapshot) byParent() map[string][]*Object {
+	parts := map[string][]*Object{}
+	for _, object := range s {
+		parts[object.Parent] = append(parts[object.Parent], object)
 	}
 	return parts
 }

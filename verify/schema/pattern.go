@@ -50,7 +50,7 @@ func unquoted(name string) string { return strings.ReplaceAll(name, `"`, "") }
 // and their parts.
 func (s Snapshot) Without(drop func(*Object) bool) Snapshot {
 	kept := make(Snapshot, len(s))
-	parts := s.Parts()
+	parts := s.byParent()
 	var keep func(parent string)
 	keep = func(parent string) {
 		for _, object := range parts[parent] {

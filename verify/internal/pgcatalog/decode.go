@@ -16,6 +16,9 @@ type row struct {
 	schema.Object
 	At         address
 	Privileges []schema.Privilege
+
+	// linked is set once the object's dependencies are filled in.
+	linked bool
 }
 
 // Separator comes before each row in the result of [AsText]. JSON never has it unescaped.

@@ -39,17 +39,22 @@ func decodeDependency(values [][]byte) (d dependency, _ error) {
 	return d, nil
 }
 
-// link fills in what each object needs. The server has more objects than the model:
-// an array type, a view's rule, a column's default, the members of an extension.
+// assemble makes a snapshot of rows, and fills in what each object needs. The server has more objects
+// than the model: an array type, a view's rule, a column's default, the members of an extension.
 // Each of those stands for the object that it is part of.
-func link(snapshot schema.Snapshot, objects map[address]*schema.Object, dependencies []dependency) {
-	partOf := map[address]address{}
+func assemble(rows []*row, dependencies []dependency) schema.Snapshot {
+	snapshot, objects := make(schema.Snapshot, len(rows)), make(map[address]*row, len(rows))
+	for _, r := range rows {
+		objects[r.At] = r
+		r.addTo(snapshot)
+	}
+	partOf := make(map[address]address, len(dependencies)/2)
 	for _, d := range dependencies {
 		if d.how == 'i' || d.how == 'e' || d.how == 'a' && d.from[0] == pgAttrdef {
 			partOf[d.from] = d.on
 		}
 	}
-	find := func(at address) *schema.Object {
+	find := func(at address) *row {
 		for objects[at] == nil {
 			whole, found := partOf[at]
 			if at[2] != 0 {
@@ -67,7 +72,7 @@ func link(snapshot schema.Snapshot, objects map[address]*schema.Object, dependen
 	for _, d := range dependencies {
 		object, needed := find(d.from), find(d.on)
 		switch {
-		case object == nil || needed == nil || object == needed || needed.Name == object.Parent:
+		case object == nil || object.linked || needed == nil || object == needed || needed.Name == object.Parent:
 		case object.Kind == schema.Extension && objects[d.from] == nil:
 		case d.from[0] == pgConstraint && objects[d.from] == nil: // a foreign key's copy for a partition
 		case object.Kind == schema.Sequence && needed.Kind == schema.Column: // that is its OwnedBy
@@ -82,11 +87,15 @@ func link(snapshot schema.Snapshot, objects map[address]*schema.Object, dependen
 			object.Needs = append(object.Needs, needed.Key())
 		}
 	}
-	for _, object := range snapshot {
-		if object.Needs = sortedKeys(object.Needs); object.Column != nil {
-			object.Column.DefaultNeeds = sortedKeys(object.Column.DefaultNeeds)
+	for _, r := range rows {
+		if r.linked {
+			continue
+		}
+		if r.Needs, r.linked = sortedKeys(r.Needs), true; r.Column != nil {
+			r.Column.DefaultNeeds = sortedKeys(r.Column.DefaultNeeds)
 		}
 	}
+	return snapshot
 }
 
 func sortedKeys(keys []schema.Key) []schema.Key {

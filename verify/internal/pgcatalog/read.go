@@ -17,14 +17,14 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-var wholeSchemaSQL = sync.OnceValue(func() string {
-	all := func(catalog, which string) string {
-		return "ARRAY(SELECT oid FROM " + catalog + " WHERE oid >= 16384" + which + ")"
-	}
-	q := NewQueries(all("pg_class", " AND relkind NOT IN ('i', 'I', 't')"), all("pg_proc", ""),
-		all("pg_type", " AND typrelid = 0 AND typarray <> 0"))
-	return q.script()
-})
+// These give the OIDs of all the objects of a kind that are not the system's.
+const (
+	allRelations = "ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relkind NOT IN ('i', 'I', 't'))"
+	allFunctions = "ARRAY(SELECT oid FROM pg_proc WHERE oid >= 16384)"
+	allTypes     = "ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND typrelid = 0 AND typarray <> 0)"
+)
+
+var wholeSchemaSQL = sync.OnceValue(func() string { return NewQueries(allRelations, allFunctions, allTypes).script() })
 
 // Read returns the whole schema, in one round trip, and leaves the session and any open
 // transaction as they were. It assumes that the current role is the one that runs the
@@ -40,15 +40,12 @@ func ReadAs(ctx context.Context, conn *pgconn.PgConn, role string) (schema.Snaps
 }
 
 func read(ctx context.Context, conn *pgconn.PgConn, role, queries string) (schema.Snapshot, error) {
-	snapshot, addresses := schema.Snapshot{}, map[address]*schema.Object{}
-	dependencies, err := stream(ctx, conn, role, queries, func(_ int, r *row) {
-		addresses[r.At] = &r.Object
-		r.addTo(snapshot)
-	})
+	var rows []*row
+	dependencies, err := stream(ctx, conn, role, queries, func(_ int, r *row) { rows = append(rows, r) })
 	if err != nil {
 		return nil, err
 	}
-	link(snapshot, addresses, dependencies)
+	snapshot := assemble(rows, dependencies)
 	return snapshot, addDistribution(ctx, conn, snapshot, func(table schema.Key) bool { return snapshot[table] != nil })
 }
 
@@ -90,10 +87,7 @@ func stream(
 	if role != "" {
 		queries = strings.ReplaceAll(queries, migratingRoleSQL, sqltext.Postgres.QuoteText(role))
 	}
-	begin, end := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "ROLLBACK"
-	if conn.TxStatus() != 'I' {
-		begin, end = "SAVEPOINT pawl_read", "ROLLBACK TO pawl_read; RELEASE pawl_read"
-	}
+	begin, end := bounds(conn)
 	results := conn.Exec(ctx, begin+"; SET LOCAL "+strings.Join(Settings(), "; SET LOCAL ")+"; "+queries+"; "+end)
 	for query := 0; results.NextResult(); {
 		rows := results.ResultReader()
@@ -121,4 +115,12 @@ func stream(
 		return nil, fmt.Errorf("read the catalog: %w", err)
 	}
 	return dependencies, nil
+}
+
+// bounds returns the statements to put round a read, so that its settings do not outlast it.
+func bounds(conn *pgconn.PgConn) (begin, end string) {
+	if conn.TxStatus() != 'I' {
+		return "SAVEPOINT pawl_read", "ROLLBACK TO pawl_read; RELEASE pawl_read"
+	}
+	return "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "ROLLBACK"
 }

@@ -120,14 +120,16 @@ func Unmet(got, wanted schema.Snapshot, options Options) []schema.Difference {
 	if !options.Owners {
 		return differences
 	}
-	for _, object := range newSide(wanted).objects {
-		if other := got[object.Key()]; other != nil && other.Owner != object.Owner {
+	var owners []schema.Difference
+	for key, object := range wanted {
+		if other := got[key]; other != nil && other.Owner != object.Owner {
 			left, right := *other, *object
 			left.Extra, right.Extra = "OWNER "+roleOf(other), "OWNER "+roleOf(object)
-			differences = append(differences, schema.Difference{Left: &left, Right: &right})
+			owners = append(owners, schema.Difference{Left: &left, Right: &right})
 		}
 	}
-	return differences
+	slices.SortFunc(owners, func(a, b schema.Difference) int { return strings.Compare(a.Left.String(), b.Left.String()) })
+	return append(differences, owners...)
 }
 
 // Create returns the statement that makes one index, constraint, trigger, rewrite

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -53,6 +54,9 @@ type Database struct {
 	// CommitsForWork should be set for a policy that commits in the middle of a run when a
 	// migration needs earlier background work to be done.
 	CommitsForWork bool
+
+	// Catalog, if set, reads a PostgreSQL database's schema. That pays if a large one is read several times.
+	Catalog *pgcatalog.Rereader
 
 	backend backend
 
@@ -187,6 +191,30 @@ func (db postgresBackend) prepare(ctx context.Context, statements []sqltext.Stat
 	return nil
 }
 
+// PrepareAtOnce is like [Database.Prepare] for PostgreSQL, but the statements share a transaction.
+// An error does not say which of them has failed.
+func (db *Database) PrepareAtOnce(ctx context.Context, statements []sqltext.Statement) error {
+	if len(statements) == 1 {
+		return db.Prepare(ctx, statements)
+	}
+	db.recorder = nil
+	leftOut := db.LeftOut
+	var sql strings.Builder
+	for _, statement := range statements {
+		if db.backend.admit(statement) {
+			sql.WriteString(statement.SQL + "\n;")
+		}
+	}
+	if db.shared.check != "" {
+		sql.WriteString(callRoleCheck)
+	}
+	err := db.conn.PgConn().Exec(ctx, sql.String()).Close()
+	if err != nil {
+		db.LeftOut = leftOut
+	}
+	return err
+}
+
 // Apply runs statements in one transaction as a migration would run, and
 // records no version. A policy must have run on the database before.
 func (db *Database) Apply(ctx context.Context, statements []sqltext.Statement) (err error) {
@@ -212,6 +240,9 @@ func (db *Database) Snapshot(ctx context.Context) (schema.Snapshot, error) {
 }
 
 func (db postgresBackend) snapshot(ctx context.Context) (schema.Snapshot, error) {
+	if db.Catalog != nil {
+		return db.Catalog.Read(ctx, db.conn.PgConn())
+	}
 	return pgcatalog.Read(ctx, db.conn.PgConn())
 }
 
@@ -286,6 +317,12 @@ func (db *Database) Pretend(run func() error) error {
 
 func (db postgresBackend) startWatch(ctx context.Context, isFirst bool) error {
 	start := probe{closing: true, restart: true, everything: isFirst}
+	if isFirst && db.Catalog != nil {
+		if _, err := db.snapshot(ctx); err != nil {
+			return err
+		}
+		start.known = db.Catalog.Roots
+	}
 	return db.conn.PgConn().Exec(ctx, db.recorder.expect(start).SQL).Close()
 }
 

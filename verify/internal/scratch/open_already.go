@@ -9,6 +9,10 @@ type Offer struct {
 
 	// Installed has the previous release and nothing later. It may be nil.
 	Installed *Database
+
+	// Settled is set if that release's install left nothing to wait for its commit. A fresh install of
+	// the next release is then the same as an upgrade, even if it is a single transaction.
+	Settled bool
 }
 
 type offerKey struct{}

@@ -11,6 +11,7 @@ import (
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
+	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 //go:embed probe.sql
@@ -50,6 +51,9 @@ type probe struct {
 
 	// trial is set if the probe ends a trial.
 	trial *trial
+
+	// known has the whole schema by root, if the probe need not describe it.
+	known map[uint32][]*schema.Object
 
 	names, ahead                           []string
 	locks, sweep, grants, renames          bool
@@ -107,9 +111,10 @@ func namesIn(words sqlwords.Words) []string {
 }
 
 func (p probe) statement(serial int) sqltext.Statement {
-	return own(fmt.Sprintf("INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
+	return own(fmt.Sprintf(
+		"INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
 		serial, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.unstamped, p.replaces,
-		p.everything, p.recount, p.closing, p.restart))
+		p.everything, p.recount, p.closing, p.restart, p.known != nil))
 }
 
 func arrayOf(names []string) string {

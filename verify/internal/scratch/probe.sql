@@ -23,6 +23,7 @@ CREATE UNLOGGED TABLE pawl_verify.probes (
 	recount boolean,    -- give the scans of every table
 	closing boolean,    -- the transaction is over: describe what it has created
 	restart boolean,    -- the upgrade is over: all that there is now counts as existing
+	known boolean,      -- the client has the descriptions already
 
 	-- The trigger fills in the rest, for the next probe. Objects up to the first OID were there
 	-- before the upgrade, and those up to the second have been described.
@@ -189,7 +190,7 @@ BEGIN
 		END IF;
 	END IF;
 
-	IF relations <> '{}' THEN
+	IF relations <> '{}' AND NOT NEW.known THEN
 		WITH now(id, stamp) AS (
 			SELECT c.oid, (SELECT sum(hashtidextended(place, writer::text::int8) >> 16) FROM (
 				SELECT c.ctid, c.xmin
@@ -217,6 +218,7 @@ BEGIN
 
 	-- Describing takes locks of its own, which the exception gives back.
 	BEGIN
+		IF NEW.known THEN RAISE SQLSTATE '$CODE'; END IF;
 		IF relations <> '{}' AND EXISTS (SELECT FROM pg_class WHERE oid = ANY (relations) AND relkind <> 't') THEN
 			parts := parts || $RELATIONS;
 			IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (relations)

@@ -149,6 +149,9 @@ func (r *recorder) record(message []byte) error {
 			}
 		}
 	}
+	for root, objects := range p.known {
+		found[root] = slices.DeleteFunc(objects, func(o *schema.Object) bool { return o.Schema == ownSchema })
+	}
 	for _, root := range seen.Unchanged {
 		seen.Roots, found[root] = append(seen.Roots, root), r.roots[root]
 	}
