@@ -6,11 +6,16 @@ import (
 )
 
 // DollarQuote returns text as a dollar-quoted string of PostgreSQL's, which needs no escapes.
-// It chooses a tag that the text does not hold.
 func DollarQuote(text string) string {
+	tag := DollarTag(text)
+	return tag + text + tag
+}
+
+// DollarTag returns the tag that [DollarQuote] puts on each side of text, which the text does not hold.
+func DollarTag(text string) string {
 	tag := "$pawl$"
 	for n := 1; strings.Contains(text, tag) || strings.HasSuffix(text, tag[:len(tag)-1]); n++ {
 		tag = fmt.Sprintf("$pawl%d$", n)
 	}
-	return tag + text + tag
+	return tag
 }

@@ -133,6 +133,9 @@ func (c Cursor) outermost(words ...string) int {
 	return len(c)
 }
 
+// Until returns what comes before the first of the words that stands outside all brackets, or else everything.
+func (c Cursor) Until(words ...string) Cursor { return c[:c.outermost(words...)] }
+
 // JoinName returns a qualified name as it was written, from the parts that [Cursor.QualifiedName] gave.
 func JoinName(parts []sqltext.Token) string {
 	texts := make([]string, len(parts))

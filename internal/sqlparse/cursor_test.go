@@ -46,3 +46,9 @@ func TestCursorListEndsAtItsOwnBracket(t *testing.T) {
 	assert.Equal(t, []string{"a numeric ( 9 , 2 ) ", "b int [ ] = ARRAY [ 1 , 2 ] ", "',' "}, items)
 	assert.Len(t, cursorOn("").List(), 1)
 }
+
+func TestUntilPassesOverBrackets(t *testing.T) {
+	c := cursorOn("(a DEFAULT 1) b DEFAULT 2")
+	assert.Equal(t, "( a DEFAULT 1 ) b ", spelling(c.Until("as", "default")))
+	assert.Equal(t, c, c.Until("as"))
+}
