@@ -220,9 +220,11 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 	if w.confined != "" {
 		w.file.named.add(statement.SQL)
 	}
-	if isPlain(statement) {
+	// A policy's CALL round a plain statement runs only routines whose code is known.
+	isCall := statement.Wraps != nil && statement.StartsWith(dialect, "call")
+	if isCall && isPlain(*statement.Wraps) || isPlain(statement) {
 		// Even an INSERT of values runs code: the defaults and checks of its table.
-		return nil, w.expect(statement.File, nil, statement.StartsWith(dialect, "insert"))
+		return nil, w.expect(statement.File, nil, isCall || statement.StartsWith(dialect, "insert"))
 	}
 	brought := codeIn(statement.SQL)
 	w.file.written = union(slices.Clip(w.file.written), brought.written...)
