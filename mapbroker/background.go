@@ -49,15 +49,15 @@ func (p *policy) effectsOf(migrations []pending, indexes ...*statement) (e effec
 // r.later those that are built after the commit, if their tables are big. It returns the statements that go before
 // the run, for the unique ones, since its functions may need them. A unique index whose table a pending migration
 // changes is built in place.
-func (r *run) planIndexes(state driver.State) (first []sqltext.Statement, err error) {
+func (r *run) planIndexes() (first []sqltext.Statement, err error) {
 	e, err := r.effectsOf(r.pending, r.relations...)
-	found, tables := r.read(state), map[string]bool{}
+	tables := map[string]bool{}
 	for _, s := range r.relations {
-		isNew := found == nil || slices.Contains(found.missing, s) || slices.Contains(e.removed, s.object)
+		isNew := !r.probed || slices.Contains(r.missing, s) || slices.Contains(e.removed, s.object)
 		isItsTable := func(t *statement) bool { return t.object.name.name == s.object.table }
 		switch {
 		case s.object.kind != kindIndex || !isNew || r.isNewer(s.variant):
-		case found != nil && slices.ContainsFunc(found.missing, isItsTable) && !e.named[s.object.table]:
+		case slices.ContainsFunc(r.missing, isItsTable) && !e.named[s.object.table]:
 		case !s.isUnique() || slices.Contains(e.marked, s.object):
 			r.later[s] = true
 		case !e.named[s.object.table]:
@@ -69,7 +69,7 @@ func (r *run) planIndexes(state driver.State) (first []sqltext.Statement, err er
 	}
 	// A column cannot go ahead of a setting in its file, or of earlier work on its table.
 	e.adding = slices.DeleteFunc(e.adding, func(s *statement) bool { return !tables[s.object.name.name] })
-	if len(e.adding) > 0 && !e.hasSettings && !state.HasWork {
+	if len(e.adding) > 0 && !e.hasSettings && !r.state.HasWork {
 		first = slices.Insert(first, 0, addColumns(e.adding))
 	}
 	return first, err
@@ -90,9 +90,9 @@ func addColumns(adding []*statement) sqltext.Statement {
 	return adding[0].onBehalf(block("BEGIN\n" + body.String() + orNone + "END"))
 }
 
-// isBeingBuilt reports whether a missing object is an index that this very template has left to the background.
-func (p *policy) isBeingBuilt(state driver.State, s *statement) bool {
-	return state.HasWork && s.object.kind == kindIndex && records(state)[s.variant].Checksum == p.fingerprint
+// isBuilding reports whether a missing object is an index that this very template has left to the background.
+func (db *database) isBuilding(s *statement) bool {
+	return db.state.HasWork && s.object.kind == kindIndex && db.rows[s.variant].Checksum == db.fingerprint
 }
 
 // SourceOf implements [engine.JobOwner].
@@ -132,7 +132,7 @@ func (p *policy) sourceOfIndex(state driver.State, job driver.Job) *engine.JobSo
 // willChange reports whether a pending migration names an index, or does more to its table than
 // add columns. It passes over a migration that cannot be read, which the run reports.
 func (p *policy) willChange(state driver.State, index *statement) bool {
-	migrations, _ := p.pendingAt(versionsIn(state, 1))
+	migrations, _ := p.pendingAt(p.readRows(state).versions(1))
 	e, _ := p.effectsOf(migrations, index)
 	return e.named[index.object.name.name] || e.named[index.object.table]
 }

@@ -30,34 +30,31 @@ type shape struct {
 
 // columnChecks returns statements that compare the columns of the existing tables with those in the template.
 func (r *run) columnChecks() (checks []sqltext.Statement) {
-	var tables []name
-	shapes := map[name]*shape{}
+	var tables []object
+	shapes := map[object]*shape{}
 	for _, s := range slices.DeleteFunc(slices.Clone(r.statements), r.skips) {
-		eachCommand(s.SQL, isBlock(s.Statement), func(verb string, c sqlparse.Cursor) {
-			if table := readObject(&c); table.kind == kindTable {
-				if shapes[table.name] == nil {
-					tables = append(tables, table.name)
-				}
-				goes := verb == "drop" || c.At("rename", "to") || c.At("set", "schema")
-				if old := shapes[table.name]; old == nil || goes && !isBlock(s.Statement) || old.mayBeGone && verb == "create" {
-					shapes[table.name] = &shape{}
-				} else if goes {
-					old.mayBeGone = true
-					return
-				}
-				shapes[table.name].read(s, verb, c)
-			}
-		})
 		for _, o := range s.removed {
-			// A DROP may list further tables.
-			if o.kind == kindTable && shapes[o.name] != nil && !isBlock(s.Statement) {
-				shapes[o.name] = &shape{}
+			if shapes[o] != nil && isBlock(s.Statement) {
+				shapes[o].mayBeGone = true
+			} else if shapes[o] != nil {
+				shapes[o] = &shape{}
 			}
 		}
+		eachCommand(s.SQL, isBlock(s.Statement), func(verb string, c sqlparse.Cursor) {
+			if table := readObject(&c); table.kind == kindTable {
+				if shapes[table] == nil {
+					tables = append(tables, table)
+				}
+				if shapes[table] == nil || shapes[table].mayBeGone && verb == "create" {
+					shapes[table] = &shape{}
+				}
+				shapes[table].read(s, verb, c)
+			}
+		})
 	}
 	for _, table := range tables {
 		if shape := shapes[table]; shape.by != nil && !shape.unsure {
-			checks = append(checks, shape.by.onBehalf(r.call("expect_columns", text(table.schema), text(table.name),
+			checks = append(checks, shape.by.onBehalf(r.call("expect_columns", text(table.schema), text(table.name.name),
 				textArray(shape.compared()), text(shape.query), textArray(shape.excused))))
 		}
 	}
@@ -94,7 +91,7 @@ func (t *shape) read(s *statement, verb string, c sqlparse.Cursor) {
 	case verb != "create" || c.At("partition"):
 	case t.creation != nil:
 		t.unsure = t.unsure || t.creation == s
-	case hasQuery(c):
+	case len(c.Until("as")) < len(c):
 		t.by, t.creation, t.query = s, s, spell(c)
 	case c.Accept("("):
 		t.creation = s
@@ -104,25 +101,12 @@ func (t *shape) read(s *statement, verb string, c sqlparse.Cursor) {
 	}
 }
 
-// hasQuery looks for an AS outside the list of columns.
-func hasQuery(c sqlparse.Cursor) bool {
-	if c.Accept("(") {
-		for _, item := range c.List() {
-			c = c[min(len(item)+1, len(c)):]
-		}
-	}
-	return c.Has("as")
-}
-
 // add takes in a column's definition, or a LIKE.
 func (t *shape) add(s *statement, item sqlparse.Cursor) {
 	if len(item) < 2 || item.AtAny(constraintWords...) || item.At("exclude", "using") || item.At("exclude", "(") {
 		return
 	}
-	end := 2
-	for end < len(item) && !item[end].IsAny(constraintWords...) && !item[end].IsAny(columnOptions...) {
-		end++
-	}
+	end := 2 + len(item[2:].Until(slices.Concat(constraintWords, columnOptions)...))
 	t.by, t.columns = s, append(t.columns, slices.Clone(item[:end]))
 }
 

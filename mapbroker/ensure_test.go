@@ -337,3 +337,22 @@ func TestInvalidIndexIsRebuilt(t *testing.T) {
 	db.start(r)
 	assert.Equal(t, "t", db.text("SELECT indisvalid FROM pg_index WHERE indexrelid = 'cf_map_one'::regclass"))
 }
+
+func TestPlainMigrationsNeedNoEndOfSession(t *testing.T) {
+	t.Parallel()
+	count := func(files int) (ends int) {
+		db, r := newDatabase(t), v1
+		db.start(r)
+		for i := range files {
+			r = r.then(both(fmt.Sprintf("INSERT INTO __PREFIX__state VALUES ('%d');", i)))
+		}
+		proxy, err := wiretap.Start(db.url, wiretap.WithStatements())
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = proxy.Close() })
+		db.at(proxy.URL()).start(r)
+		return strings.Count(strings.Join(proxy.Statements(), "\n"), "UNLISTEN")
+	}
+	few := count(2)
+	require.Positive(t, few, "the template's session is ended")
+	assert.Equal(t, few, count(20))
+}

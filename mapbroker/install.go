@@ -18,7 +18,8 @@ import (
 // empty database, after which EnsureSchema has nothing to do. It can be run again, and it
 // refuses a database that holds any other version or template, or tables with no version.
 func (b *Broker) Generate(w io.Writer) error {
-	r := b.policy.newRun(make([]driver.Record, len(b.policy.variants)))
+	empty, _ := b.policy.Assume(0)
+	r, unreadable := b.policy.read(empty).newRun()
 	var written []sqltext.Statement
 	overloads := 0
 	for _, s := range r.statements {
@@ -40,7 +41,7 @@ func (b *Broker) Generate(w io.Writer) error {
   HAVING count(*) <= %d), true);
 END`, r.author(), r.functionDigestsSQL(), overloads))))
 	opening.Name, closing.Name = "pawl checks the database.", "pawl completes the install, and records it."
-	unit, unreadable := r.unit(opening, r.templateStep(written), closing)
+	unit := r.unit(opening, r.templateStep(written), closing)
 	if err := cmp.Or(err, unreadable); err != nil {
 		return err
 	}
@@ -56,8 +57,8 @@ END`, r.author(), r.functionDigestsSQL(), overloads))))
 const checkingEmpty = "check that the database is empty"
 
 // expectEmpty guards an install. That skips the migrations, so it must not stamp a database that needs them.
-func (p *policy) expectEmpty() ([]sqltext.Statement, error) {
-	tables, err := p.tables()
+func (r *run) expectEmpty() ([]sqltext.Statement, error) {
+	tables, err := r.tables()
 	return own(checkingEmpty, block(fmt.Sprintf(`DECLARE
   installed regclass[] := ARRAY(%[1]s);
   version_table regclass;
@@ -66,8 +67,8 @@ func (p *policy) expectEmpty() ([]sqltext.Statement, error) {
 BEGIN
   -- Stop unless the database is empty, or has just what this script installs.
   FOR version_table IN %[2]s LOOP
-    EXECUTE format('SELECT schema_version AS version, to_jsonb(v) ->> ''note'' AS note FROM %%s v WHERE id = 1',
-      version_table) INTO recorded;
+    EXECUTE format('SELECT schema_version AS version, to_jsonb(v) ->> ''note'' AS note,
+      to_jsonb(v) ->> ''min_build'' AS min_build FROM %%s v WHERE id = 1', version_table) INTO recorded;
     IF recorded.version > %[3]d THEN
       RAISE 'the database is at version %%, and this script installs the older version %[3]d', recorded.version;
     ELSIF recorded.version > 0 AND recorded.version < %[3]d THEN
@@ -75,24 +76,26 @@ BEGIN
         recorded.version;
     ELSIF recorded.version = %[3]d AND coalesce(recorded.note, '') NOT LIKE '%[4]s %%exact=t %%' THEN
       RAISE 'the database is at version %[3]d, but was not installed from this template: %[5]s';
+    ELSIF recorded.min_build::bigint > %[7]d THEN
+      RAISE 'the database admits builds from version %%, which this script does not know: %[5]s', recorded.min_build;
     END IF;
     up_to_date := up_to_date + (recorded.version IS NOT DISTINCT FROM %[3]d)::integer;
   END LOOP;
   IF installed <> '{}' AND up_to_date < %[6]d THEN
     RAISE 'the database has tables but no version (%%): %[5]s', array_to_string(installed, ', ');
   END IF;
-END`, existing(slices.Concat(tables...)...), existing(p.versionTables...), p.build(), p.author(),
-		"use pawl up or pawl plan", len(p.variants)))), err
+END`, existing(slices.Concat(tables...)...), existing(r.versionTables...), r.build(), r.author(),
+		"use pawl up or pawl plan", len(r.variants), r.minBuild))), err
 }
 
 // installedVersions has each variant's version. One with none recorded is at version 1
 // if it has any of its tables, and at 0 if it is yet to be installed.
-func (p *policy) installedVersions(ctx context.Context, view engine.View) ([]int64, error) {
-	versions := versionsIn(view.State, 0)
-	if slices.Min(versions) > 0 || view.Querier == nil {
+func (db *database) installedVersions(ctx context.Context, querier driver.Querier) ([]int64, error) {
+	versions := db.versions(0)
+	if db.lowest > 0 || querier == nil {
 		return versions, nil
 	}
-	tables, err := p.tables()
+	tables, err := db.tables()
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +103,7 @@ func (p *policy) installedVersions(ctx context.Context, view engine.View) ([]int
 	for _, names := range tables {
 		queries = append(queries, "SELECT count(*) AS found FROM ("+existing(names...)+") tables")
 	}
-	answers, err := view.Querier.Query(ctx, queries...)
+	answers, err := querier.Query(ctx, queries...)
 	if err != nil {
 		return nil, fmt.Errorf("look for the template's tables: %w", err)
 	}

@@ -155,7 +155,7 @@ func (b *Broker) PlanFrom(ctx context.Context, w io.Writer, version int64) error
 // The next EnsureSchema runs the template, and only the migrations after it.
 func (b *Broker) Baseline(ctx context.Context, version int64, confirm engine.Confirm) (engine.Result, error) {
 	return b.engine.Run(ctx, func(_ context.Context, view engine.View) (engine.Work, error) {
-		return b.policy.baseline(view.State, version)
+		return b.policy.readRows(view.State).baseline(version)
 	}, confirm)
 }
 

@@ -44,6 +44,14 @@ type pending struct {
 	variants []Variant
 }
 
+// versions returns each variant's version, or the floor if that is higher.
+func (db *database) versions(floor int64) (versions []int64) {
+	for _, row := range db.rows {
+		versions = append(versions, max(row.Version, floor))
+	}
+	return versions
+}
+
 // pendingAt returns the migrations that some variant has not had. A variant at version 0 needs none.
 func (p *policy) pendingAt(versions []int64) (all []pending, err error) {
 	for _, migration := range p.migrations {
@@ -125,8 +133,8 @@ func (r *run) migrate(s *statement, pathSet bool) sqltext.Statement {
 	if s.StartsWith(dialect, "select", "with") && strings.Contains(folded(sql), "into") {
 		sql += "; SELECT" // EXECUTE refuses a text that ends with a SELECT INTO.
 	}
-	sent := r.call("migrate", textArray(namesOf(s.removed)), textArray(s.swept), textArray(s.renamed),
-		sqltext.DollarQuote(r.guardFunctions(s, sql, inMigration)))
+	sent := r.wrap(r.guardFunctions(s, sql, inMigration), "migrate",
+		textArray(namesOf(s.removed)), textArray(s.swept), textArray(s.renamed))
 	if pathSet {
 		// In another schema the statement's names mean other things, and pawl's routines are out of reach.
 		sent = block("BEGIN IF to_regclass(quote_ident(current_schema()) || " + text("."+r.routines+"marks") +

@@ -40,138 +40,116 @@ func (p *policy) Ledger() driver.Ledger {
 	return ledger
 }
 
-// records returns each variant's row. One that is absent, or was seeded with a
-// version below 1, has version 0.
-func records(state driver.State) []driver.Record {
-	rows := make([]driver.Record, len(state.Tables))
-	for i, table := range state.Tables {
-		if len(table.Records) > 0 {
-			rows[i] = table.Records[0]
-			rows[i].Version = max(0, rows[i].Version)
-		}
-	}
-	return rows
-}
-
-// versionsIn returns each variant's version, or the floor if that is higher.
-func versionsIn(state driver.State, floor int64) (versions []int64) {
-	for _, row := range records(state) {
-		versions = append(versions, max(row.Version, floor))
-	}
-	return versions
-}
-
-func (p *policy) Version(state driver.State) int64 { return slices.Min(versionsIn(state, 0)) }
+func (p *policy) Version(state driver.State) int64 { return p.readRows(state).lowest }
 
 func (p *policy) Decide(ctx context.Context, view engine.View) (engine.Work, error) {
-	if err := p.shutOut(view.State); err != nil {
+	db := p.read(view.State)
+	if err := db.shutOut(); err != nil {
 		return engine.Work{}, err
 	}
-	found := p.read(view.State)
-	if err := p.checkShardCount(found, p.reshardFrom); err != nil && !p.reshard {
+	if err := db.checkShardCount(p.reshardFrom); err != nil && !p.reshard {
 		return engine.Work{}, err
 	}
-	switch lowest := p.Version(view.State); {
-	case lowest < p.build(), len(p.wanting(view.State, found)) > 0, !p.hasShardRows(found) && found.mayChange,
-		lowest == p.build() && found != nil && found.mayChange && p.raisesMinBuild(view.State):
-		return p.plan(ctx, view)
-	case !p.hasShardRows(found):
+	switch {
+	case db.lowest < p.build(), len(db.wanting()) > 0, db.mayChange && (db.lacksShardRows() || db.lacksMinBuild()):
+		return db.plan(ctx, view)
+	case db.lacksShardRows():
 		// A role that may not run DDL can do this.
 		unit := driver.Unit{Steps: []driver.Step{ownStep(p.shardGuards(), p.shardWrites())}}
-		return engine.Work{Units: []engine.Unit{{Unit: unit, Version: lowest}}}, nil
+		return engine.Work{Units: []engine.Unit{{Unit: unit, Version: db.lowest}}}, nil
 	}
 	return engine.Work{}, nil
 }
 
-// raisesMinBuild reports whether a min-build has been added to a migration since it
+// lacksMinBuild reports whether a min-build has been added to a migration since it
 // ran. A file that cannot be read counts too, so that the run reports it.
-func (p *policy) raisesMinBuild(state driver.State) bool {
-	declared, err := p.declaredMinBuild(p.build())
-	return err != nil || declared > engine.MinBuild(state)
+func (db *database) lacksMinBuild() bool {
+	if db.lowest > db.build() {
+		return false
+	}
+	declared, err := db.declaredMinBuild(db.build())
+	return err != nil || declared > engine.MinBuild(db.state)
 }
 
 // shutOut refuses a database that is too new for this build.
-func (p *policy) shutOut(state driver.State) error {
-	highest := slices.Max(versionsIn(state, 0))
-	switch minBuild := engine.MinBuild(state); {
-	case minBuild > p.build():
-		return engine.Admit(highest, p.build(), minBuild)
-	case p.refuseNewer && highest > p.build():
+func (db *database) shutOut() error {
+	switch minBuild := engine.MinBuild(db.state); {
+	case minBuild > db.build():
+		return engine.Admit(db.highest, db.build(), minBuild)
+	case db.refuseNewer && db.highest > db.build():
 		return fmt.Errorf("%w: it is at version %d, and this build, of version %d, refuses a newer one: "+
-			"deploy a newer build", engine.ErrSchemaTooNew, highest, p.build())
+			"deploy a newer build", engine.ErrSchemaTooNew, db.highest, db.build())
 	}
 	return nil
 }
 
+func (db *database) isNewer(variant int) bool { return db.rows[variant].Version > db.build() }
+
+// keeps reports whether this build leaves a variant wholly alone.
+func (db *database) keeps(variant int) bool { return db.isNewer(variant) && db.keepNewer }
+
 // wanting returns the reasons why a database with no pending migration needs the template,
 // or the template's functions, to be run. It is empty if there is nothing to do.
-func (p *policy) wanting(state driver.State, found *findings) []string {
-	var reasons []string
-	for i, row := range records(state) {
-		if reason := p.wantingIn(state, i, row, found); reason != "" && !slices.Contains(reasons, reason) {
+func (db *database) wanting() (reasons []string) {
+	for variant := range db.rows {
+		if reason := db.wantingIn(variant); reason != "" && !slices.Contains(reasons, reason) {
 			reasons = append(reasons, reason)
 		}
 	}
 	return reasons
 }
 
-func (p *policy) wantingIn(state driver.State, variant int, row driver.Record, found *findings) string {
-	newer, last := row.Version > p.build(), parseNote(row.Note)
+func (db *database) wantingIn(variant int) string {
+	checksum, last := db.rows[variant].Checksum, parseNote(db.rows[variant].Note)
+	ownFunctions := last["by"] == db.fingerprint && last.hasFunctions(db.digests) &&
+		(last["exact"] == "t" || !db.restoreAll)
+	missing := slices.IndexFunc(db.missing, func(s *statement) bool { return s.variant == variant && !db.isBuilding(s) })
 	switch {
-	case newer && p.keepNewer:
+	case db.keeps(variant):
 		return ""
-	case found == nil:
+	case !db.probed:
 		return "a table is missing"
-	}
-	unchanged := last["by"] == p.fingerprint && last.hasFunctions(found.digests)
-	ownFunctions := unchanged && (last["exact"] == "t" || !p.restoreAll)
-	if newer {
+	case db.isNewer(variant):
 		// Where someone else runs the DDL, an old node must still be able to restart.
-		if ownFunctions || !found.mayChange && len(found.uncallable) == 0 && !p.restoreAll {
+		if ownFunctions || !db.mayChange && len(db.uncallable) == 0 && !db.restoreAll {
 			return ""
 		}
 		return "the database is newer, and its functions are another build's"
-	}
-	isWanted := func(s *statement) bool { return s.variant == variant && !p.isBeingBuilt(state, s) }
-	if i := slices.IndexFunc(found.missing, isWanted); i >= 0 {
-		return found.missing[i].object.String() + " is missing"
-	}
-	switch {
-	case row.Checksum == "" && found.goodEnough, row.Checksum == p.fingerprint && (ownFunctions || found.goodEnough):
-		return ""
-	case row.Checksum == "":
+	case missing >= 0:
+		return db.missing[missing].object.String() + " is missing"
+	case checksum == "" && !db.goodEnough:
 		return "no template is recorded"
-	case row.Checksum != p.fingerprint:
+	case checksum != "" && checksum != db.fingerprint:
 		return "the template differs from the one that last ran"
+	case !ownFunctions && !db.goodEnough:
+		return "the functions are not the template's"
 	}
-	return "the functions are not the template's"
+	return ""
 }
 
 func (p *policy) Admit(state driver.State) error {
-	lowest := p.Version(state)
-	if err := cmp.Or(p.shutOut(state), engine.AdmitState(state, lowest, p.build())); err != nil {
+	db := p.read(state)
+	if err := cmp.Or(db.shutOut(), engine.AdmitState(state, db.lowest, p.build())); err != nil {
 		return err
 	}
-	found := p.read(state)
-	if err := p.checkShardCount(found, 0); err != nil {
+	if err := db.checkShardCount(0); err != nil {
 		return fmt.Errorf("%w: %w", engine.ErrSchemaBehind, err)
 	}
-	if lack := p.lack(state, found); lack != "" {
+	if lack := db.lack(); lack != "" {
 		return fmt.Errorf("%w: it is at version %d, but lacks %s: "+
-			"start a build that runs EnsureSchema, or run pawl up, first", engine.ErrSchemaBehind, lowest, lack)
+			"start a build that runs EnsureSchema, or run pawl up, first", engine.ErrSchemaBehind, db.lowest, lack)
 	}
 	return nil
 }
 
 // lack names something missing without which this build's queries would fail, or returns "". An index
 // that is not unique does not count, and nor does anything that a newer database has removed.
-func (p *policy) lack(state driver.State, found *findings) string {
-	if found == nil || !p.hasShardRows(found) {
+func (db *database) lack() string {
+	if !db.probed || db.lacksShardRows() {
 		return "the shard rows"
 	}
-	rows := records(state)
-	for _, s := range slices.Concat(found.missing, found.uncallable) {
-		if rows[s.variant].Version == p.build() && (s.object.kind != kindIndex || s.isUnique()) && !p.isBeingBuilt(state, s) {
+	for _, s := range slices.Concat(db.missing, db.uncallable) {
+		if !db.isNewer(s.variant) && (s.object.kind != kindIndex || s.isUnique()) && !db.isBuilding(s) {
 			return fmt.Sprintf("%v as line %d of %s gives it", s.object, s.Line, TemplateFile)
 		}
 	}
@@ -179,40 +157,35 @@ func (p *policy) lack(state driver.State, found *findings) string {
 }
 
 func (p *policy) Describe(_ context.Context, view engine.View) (engine.Status, error) {
-	lowest, highest := p.Version(view.State), slices.Max(versionsIn(view.State, 0))
-	found := p.read(view.State)
-	status := engine.Status{Build: p.build()}
-	add := func(version int64, name string, pending bool) {
-		migration := engine.MigrationStatus{Version: version, Name: name, State: engine.Applied}
-		if pending {
+	db, status := p.read(view.State), engine.Status{Build: p.build()}
+	if db.lowest >= p.build() {
+		status.Notes = db.wanting()
+	}
+	template := engine.MigrationStatus{Version: 1, Name: TemplateFile, State: engine.Pending}
+	if db.lowest >= p.build() && len(status.Notes) == 0 {
+		// A variant has one row, which describes the last run, and every run ends with the template.
+		template.State, template.AppliedAt, template.Account = engine.Applied, db.rows[0].AppliedAt, db.rows[0].Account
+	}
+	status.Migrations = append(status.Migrations, template)
+	for _, m := range p.migrations {
+		migration := engine.MigrationStatus{Version: m.Version, Name: m.File, State: engine.Applied}
+		if m.Version > db.lowest {
 			migration.State = engine.Pending
 		}
 		status.Migrations = append(status.Migrations, migration)
 	}
-
-	if lowest >= p.build() {
-		status.Notes = p.wanting(view.State, found)
-	}
-	add(1, TemplateFile, lowest < p.build() || len(status.Notes) > 0)
-	if row := records(view.State)[0]; status.Migrations[0].State == engine.Applied {
-		// A variant has one row, which describes the last run, and every run ends with the template.
-		status.Migrations[0].AppliedAt, status.Migrations[0].Account = row.AppliedAt, row.Account
-	}
-	for _, m := range p.migrations {
-		add(m.Version, m.File, m.Version > lowest)
-	}
-	if highest > p.build() {
-		status.Migrations = append(status.Migrations, engine.MigrationStatus{Version: highest, State: engine.Unknown})
+	if db.highest > p.build() {
+		status.Migrations = append(status.Migrations, engine.MigrationStatus{Version: db.highest, State: engine.Unknown})
 	}
 
-	if lowest != highest {
-		for i, row := range records(view.State) {
+	if db.lowest != db.highest {
+		for i, row := range db.rows {
 			status.Notes = append(status.Notes, fmt.Sprintf("%s records version %d", p.versionTables[i], row.Version))
 		}
 	}
-	if err := p.checkShardCount(found, 0); err != nil {
+	if err := db.checkShardCount(0); err != nil {
 		status.Notes = append(status.Notes, err.Error())
-	} else if found != nil && !p.hasShardRows(found) {
+	} else if db.lacksShardRows() {
 		status.Notes = append(status.Notes, "shard rows are missing")
 	}
 	return status, nil
@@ -230,25 +203,24 @@ func (p *policy) Assume(version int64) (driver.State, error) {
 	return driver.State{Tables: slices.Repeat([]driver.TableState{table}, len(p.variants))}, nil
 }
 
-func (p *policy) baseline(state driver.State, version int64) (engine.Work, error) {
-	if version < 1 || version > p.build() {
-		return engine.Work{}, fmt.Errorf("there is no version %d: this build has 1 to %d", version, p.build())
+func (db *database) baseline(version int64) (work engine.Work, err error) {
+	if version < 1 || version > db.build() {
+		return work, fmt.Errorf("there is no version %d: this build has 1 to %d", version, db.build())
 	}
-	if highest := slices.Max(versionsIn(state, 0)); highest > version {
-		return engine.Work{}, fmt.Errorf("the database is already at version %d, and a baseline never goes back", highest)
+	if db.highest > version {
+		return work, fmt.Errorf("the database is already at version %d, and a baseline never goes back", db.highest)
 	}
-	minBuild, err := p.declaredMinBuild(version)
+	minBuild, err := db.declaredMinBuild(version)
 	if err != nil {
-		return engine.Work{}, err
+		return work, err
 	}
-	var work engine.Work
 	unit := engine.Unit{Version: version}
-	for i, row := range records(state) {
+	for i, row := range db.rows {
 		if row.Version < version {
 			record := driver.Record{Version: version, MinBuild: max(row.MinBuild, minBuild)}
 			unit.Changes = append(unit.Changes, driver.Change{Table: i, Action: driver.Update, Record: record})
 			work.Summary = append(work.Summary,
-				fmt.Sprintf("record version %d in %s, without running anything", version, p.versionTables[i]))
+				fmt.Sprintf("record version %d in %s, without running anything", version, db.versionTables[i]))
 		}
 	}
 	if len(unit.Changes) > 0 {

@@ -3,6 +3,7 @@ package mapbroker
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,8 +71,18 @@ func (p *policy) probes() []string {
 	return probes
 }
 
-// findings is the probes' answer.
-type findings struct {
+// database is what the version rows and the probes say, as this build sees it.
+type database struct {
+	*policy
+	state driver.State
+
+	// rows has each variant's row. One that is absent, or was seeded with a version below 1, has version 0.
+	rows            []driver.Record
+	lowest, highest int64
+
+	// probed is not set if the probes have no answers, because a table is missing. The rest is then zero.
+	probed bool
+
 	// missing are the relations that do not exist. uncallable are the functions
 	// that are absent, or take too few arguments.
 	missing, uncallable []*statement
@@ -83,27 +94,39 @@ type findings struct {
 	// are the template's and no others, as far as their bodies and numbers of arguments tell.
 	mayChange, goodEnough bool
 
-	// shards has an entry for each variant, if a number of shards is set.
-	shards []shardRows
+	// shardRows has an entry for each variant, if a number of shards is set.
+	shardRows []shardRows
 }
 
-type shardRows struct{ present, populatedFor int64 }
+type shardRows struct{ present, populatedFor int }
 
 type overload struct {
 	inputs int
 	body   string
 }
 
-// read parses the answers to the probes. It returns nil if there are none, because a table is missing.
-func (p *policy) read(state driver.State) *findings {
-	if state.Probes == nil {
-		return nil
+func (p *policy) readRows(state driver.State) *database {
+	db := &database{policy: p, state: state, rows: make([]driver.Record, len(p.variants)), lowest: math.MaxInt64}
+	for i, table := range state.Tables {
+		if len(table.Records) > 0 {
+			db.rows[i] = table.Records[0]
+			db.rows[i].Version = max(0, db.rows[i].Version)
+		}
+		db.lowest, db.highest = min(db.lowest, db.rows[i].Version), max(db.highest, db.rows[i].Version)
+	}
+	return db
+}
+
+// read parses the answers to the probes too.
+func (p *policy) read(state driver.State) *database {
+	db := p.readRows(state)
+	if db.probed = state.Probes != nil; !db.probed {
+		return db
 	}
 	row := state.Probes[0][0]
-	mayChange := row[2] == "t" && !state.Standby
-	found := &findings{digests: parseNote(row[3]), mayChange: mayChange, goodEnough: !mayChange}
+	db.digests, db.mayChange = parseNote(row[3]), row[2] == "t" && !state.Standby
 	for n := range strings.FieldsSeq(row[0]) {
-		found.missing = append(found.missing, p.relations[number(n)-1])
+		db.missing = append(db.missing, p.relations[number(n)-1])
 	}
 	installed := make([][]overload, len(p.functions))
 	for entry := range strings.FieldsSeq(row[1]) {
@@ -111,19 +134,20 @@ func (p *policy) read(state driver.State) *findings {
 		i := number(parts[0]) - 1
 		installed[i] = append(installed[i], overload{int(number(parts[1])), parts[2]})
 	}
+	db.goodEnough = !db.mayChange
 	for i, function := range p.functions {
-		found.goodEnough = found.goodEnough && len(installed[i]) <= len(p.givers[function])
+		db.goodEnough = db.goodEnough && len(installed[i]) <= len(p.givers[function])
 		for _, s := range p.signatures[function] {
-			found.goodEnough = found.goodEnough && slices.ContainsFunc(installed[i], s.gives)
-			if !slices.ContainsFunc(installed[i], func(o overload) bool { return o.inputs >= s.inputs }) {
-				found.uncallable = append(found.uncallable, s)
+			db.goodEnough = db.goodEnough && slices.ContainsFunc(installed[i], s.gives)
+			if !slices.ContainsFunc(installed[i], func(o overload) bool { return o.inputs >= s.function.inputs }) {
+				db.uncallable = append(db.uncallable, s)
 			}
 		}
 	}
 	for _, rows := range state.Probes[1:] {
-		found.shards = append(found.shards, shardRows{number(rows[0][0]), number(rows[0][1])})
+		db.shardRows = append(db.shardRows, shardRows{int(number(rows[0][0])), int(number(rows[0][1]))})
 	}
-	return found
+	return db
 }
 
 // gives reports whether a CREATE FUNCTION has an overload's body, and as many arguments.
@@ -135,7 +159,7 @@ func (s *statement) gives(o overload) bool {
 			body = c.Next().Value()
 		}
 	}
-	return o == overload{s.inputs, digest(body)}
+	return o == overload{s.function.inputs, digest(body)}
 }
 
 // number reads an integer that the server printed, where NULL counts as 0.

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
@@ -45,20 +44,21 @@ func (r *run) begin() []sqltext.Statement {
 			commands = append(commands, s.SQL)
 		}
 	}
-	// A file may SET ROLE. The template starts with the connection's, also if it is called on in mid-migration.
-	const role = "format('SET role = %L', current_setting('role'))"
-	rows := []string{"(0, 'setting', '', '', '', false, false, NULL, NULL, " + role + ")"}
+	var rows []string
 	for _, s := range r.statements {
 		if r.pending != nil || s.action == createRelation || s.action == define || s.action == createFunction {
 			rows = append(rows, r.entry(s))
 		}
 	}
-	commands = append(commands, r.rename("INSERT INTO pawl_run_template VALUES\n  ")+strings.Join(rows, ",\n  "))
+	if rows != nil {
+		commands = append(commands, r.rename("INSERT INTO pawl_run_template VALUES\n  ")+strings.Join(rows, ",\n  "))
+	}
 
 	// An exact run restores every function, even one to which a later build has added parameters.
 	exact := strconv.FormatBool(r.restoreAll || r.pending != nil)
-	for _, table := range r.versionTables {
-		commands = append(commands, r.call("read_note", text(table.name), fmt.Sprint(r.build()), text(r.fingerprint), exact))
+	for i, table := range r.versionTables {
+		commands = append(commands, r.call("read_note", text(table.name), fmt.Sprint(r.build()),
+			fmt.Sprint(r.rowAfter(i).MinBuild), text(r.fingerprint), exact))
 	}
 	commands = append(append(commands, r.call("begin")), r.markOverloads()...)
 	return own("prepare the run (which needs CREATE on the schema)", commands...)
@@ -66,15 +66,11 @@ func (r *run) begin() []sqltext.Statement {
 
 // markOverloads tells the server which signatures stay, for each function that has several statements.
 func (r *run) markOverloads() (commands []string) {
-	for _, function := range r.functions {
-		givers := r.givers[function]
-		for i := 0; len(givers) > 1 && i < len(givers); i++ {
-			eachCommand(givers[i].SQL, isBlock(givers[i].Statement), func(verb string, c sqlparse.Cursor) {
-				if verb == "create" && readObject(&c) == (object{kind: kindFunction, name: function}) {
-					commands = append(commands,
-						r.call("stays", text(function.schema), text(function.name), text(withoutDefaults(c))))
-				}
-			})
+	for _, s := range r.statements {
+		for _, f := range s.given {
+			if _, known := r.signatures[f.name]; known && len(r.givers[f.name]) > 1 {
+				commands = append(commands, r.call("stays", text(f.schema), text(f.name.name), text(f.parameters)))
+			}
 		}
 	}
 	return commands
@@ -121,7 +117,7 @@ func (s *statement) entryKind() kind {
 // it is given, and returns the values of the settings that the template changes. The
 // SQL spells out their names, so that the driver sees them.
 func (r *run) settingsFunction() string {
-	names, values := []string{"role"}, []string{}
+	var names, values []string
 	for _, s := range r.statements {
 		if s.Kind == sqltext.Setting && !slices.Contains(s.Settings(), "all") {
 			names = append(names, s.Settings()...)
@@ -132,23 +128,23 @@ func (r *run) settingsFunction() string {
 		values = append(values, fmt.Sprintf(value, text(name), i+1))
 	}
 	const head = "CREATE FUNCTION pawl_run_settings(text[]) RETURNS text[]"
-	return r.rename(head) + " RETURN ARRAY[" + strings.Join(values, ", ") + "]"
+	return r.rename(head) + " RETURN ARRAY[" + strings.Join(values, ", ") + "]::text[]"
 }
 
 // guard hands a statement of the template to the routine that decides whether and how it runs.
 func (r *run) guard(s *statement, stage stage) string {
-	schema, name, sql := text(s.object.schema), text(s.object.name.name), sqltext.DollarQuote(s.repeatable())
+	schema, name, sql := text(s.object.schema), text(s.object.name.name), s.repeatable()
 	switch s.action {
 	case createRelation:
-		return r.call("create", strconv.Itoa(s.place), schema, name, sql)
+		return r.wrap(sql, "create", strconv.Itoa(s.place), schema, name)
 	case alterTable:
-		return r.call("alter", schema, name, textArray(s.wanted), textArray(s.unwanted), sql)
+		return r.wrap(sql, "alter", schema, name, textArray(s.wanted), textArray(s.unwanted))
 	case define:
-		return r.call("define", strconv.Itoa(s.place), text(dialect.Checksum(s.SQL)), sql)
+		return r.wrap(sql, "define", strconv.Itoa(s.place), text(dialect.Checksum(s.SQL)))
 	case dropToDefine:
-		return r.call("disown", schema, name, text(s.parameters))
+		return r.call("disown", schema, name, text(s.function.parameters))
 	case adjustFunction:
-		return r.call("adjust_function", sql)
+		return r.wrap(sql, "adjust_function")
 	}
 	return r.guardFunctions(s, s.SQL, stage)
 }
@@ -158,13 +154,13 @@ func (r *run) guardFunctions(s *statement, sql string, stage stage) string {
 	// One file may spell the schema and another not. Which function is meant shows on the server.
 	isNamed := func(function name) bool { return slices.Contains(namesOf(s.removed), function.name) }
 	if s.action == dropFunction && slices.ContainsFunc(r.functions, isNamed) {
-		return r.call("drop_function", text(string(stage)), sqltext.DollarQuote(sql))
+		return r.wrap(sql, "drop_function", text(string(stage)))
 	}
 	isFunction := func(o object) bool { return o.kind == kindFunction }
 	if !s.StartsWith(dialect, "create", "do") || !slices.ContainsFunc(s.made, isFunction) {
 		return sql
 	} else if isBlock(s.Statement) && stage != inMigration {
-		sql = r.call("block", sqltext.DollarQuote(sql))
+		sql = r.wrap(sql, "block")
 	}
 	for _, o := range s.made {
 		// A block is wrapped once for each of the template's names that it has.
@@ -174,8 +170,7 @@ func (r *run) guardFunctions(s *statement, sql string, stage stage) string {
 			if s.action == createFunction {
 				sql = s.repeatable()
 			}
-			sql = r.call("function", text(o.schema), text(o.name.name), text(string(stage)), strconv.FormatBool(isLast),
-				sqltext.DollarQuote(sql))
+			sql = r.wrap(sql, "function", text(o.schema), text(o.name.name), text(string(stage)), fmt.Sprint(isLast))
 		}
 	}
 	return sql
@@ -219,12 +214,13 @@ func own(doing string, commands ...string) (statements []sqltext.Statement) {
 }
 
 func (r *run) call(routine string, arguments ...string) string {
-	// One Join makes one copy of a statement, which can be very long.
-	parts, separator := []string{"CALL ", r.routines, routine, "("}, ""
-	for _, argument := range arguments {
-		parts, separator = append(parts, separator, argument), ", "
-	}
-	return strings.Join(append(parts, ")"), "")
+	return "CALL " + r.routines + routine + "(" + strings.Join(arguments, ", ") + ")"
+}
+
+// wrap calls a routine whose last argument is a statement. It copies that only once, since it can be very long.
+func (r *run) wrap(sql, routine string, arguments ...string) string {
+	tag := sqltext.DollarTag(sql)
+	return strings.TrimSuffix(r.call(routine, append(arguments, tag)...), ")") + sql + tag + ")"
 }
 
 func block(body string) string { return "DO " + sqltext.DollarQuote("\n"+body+"\n") }

@@ -15,10 +15,10 @@ import (
 // run is the single transaction that carries out a decision. What it makes early, skips,
 // retires or leaves alone is decided on the server, so a script does the same as EnsureSchema.
 type run struct {
-	*policy
+	*database
 
-	// rows are the variants' version rows, as they were before the run.
-	rows []driver.Record
+	// minBuild is the highest that the migrations declare.
+	minBuild int64
 
 	// pending is nil if there is no migration to run.
 	pending []pending
@@ -31,34 +31,35 @@ type run struct {
 	later map[*statement]bool
 }
 
-func (p *policy) newRun(rows []driver.Record) *run {
-	routines := "pawl_run_" + digest(p.versionTables[0].name)[:8] + "_"
-	return &run{policy: p, rows: rows, routines: routines, later: map[*statement]bool{}}
+func (db *database) newRun() (*run, error) {
+	minBuild, err := db.declaredMinBuild(db.build())
+	routines := "pawl_run_" + digest(db.versionTables[0].name)[:8] + "_"
+	return &run{database: db, minBuild: minBuild, routines: routines, later: map[*statement]bool{}}, err
 }
 
 // plan runs each migration that a variant has not had, and then the template.
-func (p *policy) plan(ctx context.Context, view engine.View) (work engine.Work, err error) {
+func (db *database) plan(ctx context.Context, view engine.View) (work engine.Work, err error) {
 	if view.Provisional {
 		// Reading the files now keeps the time under the lock short.
-		_, err := p.pendingAt(versionsIn(view.State, 0))
+		_, err := db.pendingAt(db.versions(0))
 		return engine.Work{Units: make([]engine.Unit, 1)}, err
 	}
-	versions, err := p.installedVersions(ctx, view)
-	if err != nil {
+	versions, err := db.installedVersions(ctx, view.Querier)
+	r, unreadable := db.newRun()
+	if err := cmp.Or(err, unreadable); err != nil {
 		return work, err
 	}
-	r := p.newRun(records(view.State))
 	var guard, first []sqltext.Statement
 	if slices.Max(versions) == 0 {
 		guard, err = r.expectEmpty()
-	} else if r.pending, err = p.pendingAt(versions); err == nil {
-		first, err = r.planIndexes(view.State)
+	} else if r.pending, err = db.pendingAt(versions); err == nil {
+		first, err = r.planIndexes()
 	}
 	if err != nil {
 		return work, err
 	}
 	migrations, notes, err := r.migrationSteps()
-	unit, unreadable := r.unit(slices.Concat(
+	unit := r.unit(slices.Concat(
 		[]driver.Step{ownStep(guard, r.begin(), r.shardGuards(), r.createVersionTables())},
 		migrations,
 		[]driver.Step{r.templateStep(r.templateStatements()), ownStep(r.columnChecks(), r.shardWrites(), r.finish())},
@@ -69,24 +70,29 @@ func (p *policy) plan(ctx context.Context, view engine.View) (work engine.Work, 
 		step.Marked, step.Declares, unit.Steps[0].After = true, true, []int64{step.Version}
 		unit.Steps, unit.Separable = slices.Insert(unit.Steps, 0, step), 1
 	}
-	return engine.Work{Units: []engine.Unit{unit}, Notes: notes}, cmp.Or(err, unreadable)
+	return engine.Work{Units: []engine.Unit{unit}, Notes: notes}, err
+}
+
+// rowAfter is a variant's version row as the run leaves it, but for the note.
+func (r *run) rowAfter(variant int) driver.Record {
+	row := r.rows[variant]
+	if !r.isNewer(variant) {
+		row.Version, row.Checksum, row.MinBuild = r.build(), r.fingerprint, max(row.MinBuild, r.minBuild)
+	}
+	return row
 }
 
 // unit follows the steps with the version rows. It writes them whole, whatever a file has put there.
-func (r *run) unit(steps ...driver.Step) (engine.Unit, error) {
-	minBuild, err := r.declaredMinBuild(r.build())
-	unit := engine.Unit{Unit: driver.Unit{Steps: steps}, Version: r.rows[0].Version}
-	for i, row := range r.rows {
-		if !r.isNewer(i) {
-			row.Version, row.Checksum, row.MinBuild = r.build(), r.fingerprint, max(row.MinBuild, minBuild)
-		}
-		change := driver.Change{Table: i, Action: driver.Update, Record: row}
+func (r *run) unit(steps ...driver.Step) engine.Unit {
+	unit := engine.Unit{Unit: driver.Unit{Steps: steps}, Version: max(r.build(), r.lowest)}
+	for i, table := range r.versionTables {
+		change := driver.Change{Table: i, Action: driver.Update, Record: r.rowAfter(i)}
 		if !r.keeps(i) {
-			change.Record.Note, change.NoteSQL = "", "(SELECT note FROM "+r.versionTables[i].quoted()+" WHERE id = 1)"
+			change.Record.Note, change.NoteSQL = "", "(SELECT note FROM "+table.quoted()+" WHERE id = 1)"
 		}
-		unit.Version, unit.Changes = max(r.build(), min(unit.Version, row.Version)), append(unit.Changes, change)
+		unit.Changes = append(unit.Changes, change)
 	}
-	return unit, err
+	return unit
 }
 
 func ownStep(statements ...[]sqltext.Statement) driver.Step {
@@ -99,11 +105,6 @@ func (r *run) templateStep(statements []sqltext.Statement) driver.Step {
 		Background: driver.Background{Declares: true, Marked: len(r.later) > 0},
 	}
 }
-
-func (r *run) isNewer(variant int) bool { return r.rows[variant].Version > r.build() }
-
-// keeps reports whether the run leaves a variant wholly alone.
-func (r *run) keeps(variant int) bool { return r.isNewer(variant) && r.keepNewer }
 
 // skips reports whether a statement of the template is left out of this run. A variant that is newer than the
 // build gets only the statements that restore functions, and those that move views and triggers over to them.
@@ -119,7 +120,7 @@ func (r *run) templateStatements() (statements []sqltext.Statement) {
 		}
 		sent := s.Statement
 		if sql := r.guard(s, inTemplate); s.destroys && s.action != dropToDefine {
-			sent = s.sentAs(r.call("insist", strconv.Itoa(s.place), "'{}'", sqltext.DollarQuote(sql)))
+			sent = s.sentAs(r.wrap(sql, "insist", strconv.Itoa(s.place), "'{}'"))
 		} else if sql != s.SQL {
 			sent = s.sentAs(sql)
 		}
@@ -155,12 +156,12 @@ func (r *run) finish() []sqltext.Statement {
 	commands = append(commands,
 		fmt.Sprintf("INSERT INTO %smarks SELECT 'note', '%s ' || %s", r.routines, r.author(), r.functionDigestsSQL()))
 	// A build that has restored its functions on a newer database is outdated if this run shuts it out.
-	minBuild, _ := r.declaredMinBuild(r.build())
 	for i, row := range r.rows {
 		if !r.keeps(i) {
 			commands = append(commands, r.call("note", text(r.versionTables[i].name), strconv.FormatBool(r.isNewer(i))))
 		}
-		if last := number(parseNote(row.Note)["build"]); r.pending != nil && 0 < last && last < min(row.Version, minBuild) {
+		last := number(parseNote(row.Note)["build"])
+		if r.pending != nil && 0 < last && last < min(row.Version, r.minBuild) {
 			commands = append(commands, r.call("spare_calls", fmt.Sprint(last)))
 		}
 	}

@@ -139,7 +139,21 @@ func TestPlanStopsIfItsBuildHasSinceBeenShutOut(t *testing.T) {
 	db.start(v2)
 	script := plan(t, db.broker(v1))
 	db.start(release{v2[0], "-- pawl:min-build 2\n" + v2[1]})
-	db.stopped(script, "admits builds from version 2, and this script is for version 1")
+	db.stopped(script, "admits builds from version 2")
+}
+
+func TestStaleScriptDoesNotClearAMinBuild(t *testing.T) {
+	t.Parallel()
+	db := shell{newDatabase(t), "ON_ERROR_STOP=on"}
+	db.start(v2.with("'two'", "'other'"))
+	scripts := []string{plan(t, db.broker(v2)), planFrom(t, v2.offline(t), 2), generate(t, v2.offline(t))}
+	contract := release{v2[0], "-- pawl:min-build 2\n" + v2[1]}
+	db.start(contract)
+	for _, script := range scripts {
+		db.stopped(script, "admits builds from version 2")
+	}
+	db.run(generate(t, contract.offline(t)) + planFrom(t, contract.offline(t), 2))
+	require.ErrorIs(t, db.broker(v1).Check(t.Context()), engine.ErrSchemaTooNew)
 }
 
 func TestPlanFromNeedsNoDatabase(t *testing.T) {

@@ -12,22 +12,19 @@ const reshardAdvice = "nodes with different counts must not run together, " +
 
 // checkShardCount accepts a shard table that is empty, or has rows for this build's
 // count, or for the count in other.
-func (p *policy) checkShardCount(found *findings, other int) error {
-	if found == nil {
-		return nil
-	}
-	for i, rows := range found.shards {
-		if !slices.Contains([]int{0, p.shards, other}, int(rows.populatedFor)) {
+func (db *database) checkShardCount(other int) error {
+	for i, rows := range db.shardRows {
+		if !slices.Contains([]int{0, db.shards, other}, rows.populatedFor) {
 			return fmt.Errorf("%w: %s has rows for %d shards, and this build has %d: %s",
-				ErrShardCount, p.shardTables[i], rows.populatedFor, p.shards, reshardAdvice)
+				ErrShardCount, db.shardTables[i], rows.populatedFor, db.shards, reshardAdvice)
 		}
 	}
 	return nil
 }
 
-func (p *policy) hasShardRows(found *findings) bool {
-	differs := func(rows shardRows) bool { return rows != shardRows{int64(p.shards), int64(p.shards)} }
-	return found == nil || !slices.ContainsFunc(found.shards, differs)
+func (db *database) lacksShardRows() bool {
+	differs := func(rows shardRows) bool { return rows != shardRows{db.shards, db.shards} }
+	return slices.ContainsFunc(db.shardRows, differs)
 }
 
 // shardGuards repeat checkShardCount on the server, for a script, and for a database that the

@@ -49,9 +49,9 @@ type statement struct {
 	// wanted and unwanted are what an ALTER TABLE makes true and untrue, as pawl_run_alter spells them.
 	wanted, unwanted []string
 
-	// inputs is the number of a function's arguments, and parameters is their list in a DROP, if it has one.
-	inputs     int
-	parameters string
+	// function is the one that it creates or drops. given are all that it creates, also within a DO block.
+	function signature
+	given    []signature
 }
 
 func classify(parsed sqltext.Statement) *statement {
@@ -79,9 +79,7 @@ func (s *statement) read(verb string, c sqlparse.Cursor) action {
 		for _, item := range c.List()[1:] {
 			s.removed = append(s.removed, object{kind: s.object.kind, name: readName(&item)})
 		}
-		cascades := c.Has("cascade")
-		c = slices.DeleteFunc(c, func(token sqltext.Token) bool { return token.IsAny("restrict", "cascade") })
-		if s.inputs, s.parameters = countInputs(c), spell(c); s.object.kind == kindFunction && !cascades {
+		if s.function = readSignature(s.object.name, c); s.object.kind == kindFunction && !c.Has("cascade") {
 			return dropFunction
 		}
 	case "insert", "merge", "update":
@@ -114,10 +112,11 @@ func (s *statement) readCreate(c sqlparse.Cursor) action {
 		s.serve(readName(&c).name)
 	}
 	switch s.object.kind {
-	case "", "type":
+	case "", "type", kindRule:
 		return runAsWritten
 	case kindFunction:
-		s.inputs = countInputs(c)
+		s.function = readSignature(s.object.name, c)
+		s.given = append(s.given, s.function)
 		return createFunction
 	case kindView, kindTrigger:
 		return define
@@ -166,7 +165,7 @@ func (s *statement) readTraits(c sqlparse.Cursor) bool {
 			s.wanted = append(s.wanted, folded(spell(clause)))
 		case clause.Accept("alter", "column"), clause.Accept("alter"):
 			column := clause.Identifier()
-			s.wanted = append(s.wanted, folded(spell(clause))+" on "+column)
+			s.wanted = append(s.wanted, "alter "+column+" "+folded(spell(clause)))
 		default:
 			return false
 		}

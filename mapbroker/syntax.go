@@ -19,12 +19,13 @@ const (
 	kindMaterialized kind = "materialized view"
 	kindFunction     kind = "function"
 	kindTrigger      kind = "trigger"
+	kindRule         kind = "rule"
 )
 
 var kinds = map[string]kind{
 	"table": kindTable, "index": kindIndex, "view": kindView, "materialized": kindMaterialized,
 	"function": kindFunction, "procedure": kindFunction, "routine": kindFunction,
-	"trigger": kindTrigger, "sequence": "sequence", "type": "type", "domain": "type",
+	"trigger": kindTrigger, "rule": kindRule, "sequence": "sequence", "type": "type", "domain": "type",
 }
 
 // name is an object's name, as the catalog spells it. An empty schema is the current one.
@@ -36,7 +37,7 @@ func (n name) quoted() string {
 	return strings.TrimPrefix(dialect.QuoteName(n.schema)+".", `"".`) + dialect.QuoteName(n.name)
 }
 
-// object is what a statement creates, alters or drops. An index or a trigger also has the table that it is on.
+// object is what a statement creates, alters or drops. An index, trigger or rule also has its table.
 type object struct {
 	kind kind
 	name
@@ -61,7 +62,8 @@ func readObject(c *sqlparse.Cursor) object {
 	if c.Accept("only"); !c.At("on") {
 		o.name = readName(c)
 	}
-	if rest := *c; (o.kind == kindIndex || o.kind == kindTrigger) && rest.SkipPast("on") {
+	if rest := *c; (o.kind == kindIndex || o.kind == kindTrigger) && rest.SkipPast("on") ||
+		o.kind == kindRule && rest.SkipPast("to") {
 		rest.Accept("only")
 		table := readName(&rest)
 		o.schema, o.table = table.schema, table.name
@@ -72,29 +74,30 @@ func readObject(c *sqlparse.Cursor) object {
 	return o
 }
 
-// countInputs counts the arguments that a function takes, given what follows its name.
-func countInputs(c sqlparse.Cursor) (count int) {
-	c.Accept("(")
-	for _, parameter := range c.List() {
-		if len(parameter) > 0 && (parameter.At("in") || !parameter[:min(2, len(parameter))].Has("out")) {
-			count++
-		}
-	}
-	return count
+// signature is a function as a CREATE or a DROP gives it.
+type signature struct {
+	name
+
+	// inputs is the number of its arguments. parameters is their list as a DROP takes it, if the statement has one.
+	inputs     int
+	parameters string
 }
 
-// withoutDefaults spells a function's parameters as a DROP takes them, given what follows its name.
-func withoutDefaults(c sqlparse.Cursor) string {
-	var parameters []string
-	c.Accept("(")
-	for _, parameter := range c.List() {
-		end := 0
-		for end < len(parameter) && !parameter[end].Is("default") && parameter[end].Text[0] != '=' {
-			end++
-		}
-		parameters = append(parameters, spell(parameter[:end]))
+// readSignature reads what follows a function's name.
+func readSignature(function name, c sqlparse.Cursor) signature {
+	f := signature{name: function}
+	if !c.Accept("(") {
+		return f
 	}
-	return "(" + strings.Join(parameters, ", ") + ")"
+	var parameters []string
+	for _, parameter := range c.List() {
+		if len(parameter) > 0 && (parameter.At("in") || !parameter[:min(2, len(parameter))].Has("out")) {
+			f.inputs++
+		}
+		parameters = append(parameters, spell(parameter.Until("default", "=")))
+	}
+	f.parameters = "(" + strings.Join(parameters, ", ") + ")"
+	return f
 }
 
 // spell writes tokens out, with a space wherever there was anything between them.

@@ -92,7 +92,7 @@ func (t *template) listRelations() {
 	created := map[name]*statement{}
 	for _, s := range t.statements {
 		for _, o := range s.removed {
-			if o.kind != "" && o.kind != kindFunction && o.kind != kindTrigger {
+			if o.kind != "" && o.kind != kindFunction && o.kind != kindTrigger && o.kind != kindRule {
 				delete(created, o.name)
 			}
 		}
@@ -127,8 +127,8 @@ func (t *template) listFunctions() {
 }
 
 // mayDrop reports whether a DROP FUNCTION has as many parameters as a CREATE, or lists none.
-func (s *statement) mayDrop(function *statement) bool {
-	return s.parameters == "" || s.inputs == function.inputs
+func (s *statement) mayDrop(create *statement) bool {
+	return s.function.parameters == "" || s.function.inputs == create.function.inputs
 }
 
 // postponeDrops finds each DROP that only makes room for a later definition of the same view,

@@ -483,3 +483,50 @@ func TestVersionTableThatTheTemplateSkipsIsNotAnotherSchemas(t *testing.T) {
 	db.start(r, engine.WithSchema("tenant"))
 	assert.Equal(t, before, db.text(read))
 }
+
+func TestViewThatIsMadeEarlyHasWhatRedirectsItsWrites(t *testing.T) {
+	t.Parallel()
+	const put = "INSERT INTO __PREFIX__state VALUES (upper(NEW.k))"
+	const trigger = "CREATE OR REPLACE TRIGGER put INSTEAD OF INSERT ON __PREFIX__live " +
+		"FOR EACH ROW EXECUTE FUNCTION __PREFIX__put();"
+	live := view("live", "TABLE __PREFIX__state")
+	putting := "CREATE FUNCTION __PREFIX__put() RETURNS trigger LANGUAGE plpgsql " +
+		"AS 'BEGIN " + put + "; RETURN NEW; END';"
+	const rule = "CREATE OR REPLACE RULE put AS ON INSERT TO __PREFIX__live DO INSTEAD " + put + ";"
+	for name, template := range map[string]string{
+		"a trigger":            live + putting + trigger,
+		"a trigger in a block": live + putting + "DO $$ BEGIN " + trigger + " END $$;",
+		"a view in a block":    "DO $$ BEGIN " + live + " END $$;" + putting + trigger,
+		"a rule":               live + rule,
+	} {
+		t.Run(name, func(t *testing.T) {
+			const seed = "DO $$ BEGIN INSERT INTO __PREFIX__live VALUES ('seed'); END $$;"
+			db := leap{keysOnly, keysOnly + template + seed, []string{
+				"INSERT INTO __PREFIX__live VALUES ('a'); UPDATE __PREFIX__state SET k = k || '!';",
+			}}.run(t)
+			assert.Equal(t, "1! A! SEED", db.text("SELECT string_agg(k, ' ' ORDER BY k) FROM cf_map_state"))
+		})
+	}
+}
+
+func TestWhatIsMadeEarlyHasTheTemplatesRoleAndTheMigrationKeepsItsOwn(t *testing.T) {
+	t.Parallel()
+	for role, owner := range map[string]string{"": "current_user", "SET ROLE pg_database_owner;": "'pg_database_owner'"} {
+		db, latest := leap{keysOnly, keysOnly + role + table("tag", "k TEXT") + "RESET ROLE;", nil}.prepare(t)
+		db.exec("ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO PUBLIC;" +
+			"ALTER DEFAULT PRIVILEGES FOR ROLE pg_database_owner GRANT ALL ON TABLES TO PUBLIC")
+		db.start(latest.then(both("SELECT set_config('role', 'pg_monitor', false);" +
+			"INSERT INTO __PREFIX__tag VALUES (current_user);")))
+		assert.Equal(t, "pg_monitor "+db.text("SELECT "+owner),
+			db.text("SELECT k || ' ' || tableowner FROM cf_map_tag, pg_tables WHERE tablename = 'cf_map_tag'"))
+	}
+}
+
+func TestWhatATemplatesBlockLeavesEndsWithTheMigrationThatWantedIt(t *testing.T) {
+	t.Parallel()
+	block := "DO $$ BEGIN " + table("tag", "k TEXT") + "CREATE TEMP TABLE IF NOT EXISTS left_over (); END $$;"
+	leap{keysOnly, keysOnly + block, []string{
+		"INSERT INTO __PREFIX__tag VALUES ('a');",
+		"DO $$ BEGIN ASSERT to_regclass('left_over') IS NULL; END $$;",
+	}}.run(t)
+}

@@ -124,9 +124,9 @@ DECLARE
         CASE WHEN relrowsecurity THEN 'enable row level security' END, CASE WHEN relforcerowsecurity THEN 'force row level security' END])
       FROM pg_catalog.pg_class WHERE oid = target
     UNION ALL SELECT 'column ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target
-    UNION ALL SELECT 'set not null on ' || attname FROM pg_catalog.pg_attribute WHERE attrelid = target AND attnotnull
-      AND NOT EXISTS (SELECT FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class child ON child.oid = inhrelid
-        WHERE inhparent = target AND NOT relispartition)
+    UNION ALL SELECT 'alter ' || attname || ' set not null' FROM pg_catalog.pg_attribute
+      WHERE attrelid = target AND attnotnull AND NOT EXISTS (SELECT FROM pg_catalog.pg_inherits
+        JOIN pg_catalog.pg_class child ON child.oid = inhrelid WHERE inhparent = target AND NOT relispartition)
     UNION ALL SELECT 'constraint ' || conname FROM pg_catalog.pg_constraint WHERE conrelid = target);
 BEGIN
   IF target IS NULL OR NOT wanted <@ traits OR unwanted && traits THEN

@@ -72,7 +72,8 @@ $$;
 
 -- The run is tolerant of what a later build has widened if this build is known to be the older one: the database's
 -- version is higher, or it has seen this template replaced. The last 64 that were replaced are remembered.
-CREATE PROCEDURE pawl_run_read_note(version_table text, build integer, fingerprint text, exact boolean)
+-- A script that is older than the row's min_build would write a lower one.
+CREATE PROCEDURE pawl_run_read_note(version_table text, build bigint, min_build bigint, fingerprint text, exact boolean)
   LANGUAGE plpgsql AS $$
 DECLARE
   recorded jsonb; -- A table from before pawl has only two columns.
@@ -82,9 +83,10 @@ BEGIN
   IF pawl_run_relation('', version_table) IS NOT NULL THEN
     EXECUTE format('SELECT to_jsonb(v.*) FROM %I v WHERE id = 1', version_table) INTO recorded;
   END IF;
-  IF (recorded ->> 'min_build')::bigint > build THEN
-    RAISE EXCEPTION 'the database admits builds from version %, and this script is for version %',
-      recorded ->> 'min_build', build USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Use a newer build.';
+  IF (recorded ->> 'min_build')::bigint > min_build THEN
+    RAISE EXCEPTION 'the database admits builds from version %, which this script does not know',
+      recorded ->> 'min_build' USING ERRCODE = 'object_not_in_prerequisite_state',
+      HINT = 'Plan again, with a connection and the latest build.';
   END IF;
   INSERT INTO pawl_run_marks SELECT 'was defined',
     string_to_table(substring(recorded ->> 'note' FROM 'definitions=(\S*)'), ',') ON CONFLICT DO NOTHING;

@@ -1,22 +1,33 @@
--- Runs one of the template's statements ahead of its turn, under the template's settings. A table that this makes
--- gets its indexes, partitions and seed rows. Its triggers are there for the seeds that follow them, and no longer.
+-- Runs one of the template's statements ahead of its turn, and then gives the migration its settings back.
 CREATE PROCEDURE pawl_run_make(wanted integer, making integer[]) LANGUAGE plpgsql AS $$
+DECLARE
+  saved text[] := pawl_run_settings(NULL);
+BEGIN
+  CALL pawl_run_build(wanted, making);
+  PERFORM pawl_run_settings(saved);
+END $$;
+
+-- The statement has the connection's role and the template's settings. A table that it makes gets its indexes,
+-- partitions and seed rows, and has its triggers only for the seeds that follow them. A view gets its triggers
+-- and rules, since they decide where a write goes.
+CREATE PROCEDURE pawl_run_build(wanted integer, making integer[]) LANGUAGE plpgsql SET role FROM CURRENT AS $$
 DECLARE
   entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
   part pawl_run_template;
   known oid[] := ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY (entry.makes::name[]));
   made text[];
+  views text[];
   tables oid[];
   filled regclass;
-  saved text[] := pawl_run_settings(NULL);
 BEGIN
   FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'setting' AND place < wanted ORDER BY place LOOP
     EXECUTE part.statement;
   END LOOP;
   CALL pawl_run_insist(0, making, entry.statement);
   -- Another tenant's run may have made tables of the same names, but this one has no locks on those.
-  SELECT array_agg(relname), coalesce(array_agg(oid), '{}') INTO made, tables FROM pg_catalog.pg_class
-    WHERE relname = ANY (entry.makes::name[]) AND oid <> ALL (known) AND relkind IN ('r', 'p', 'm')
+  SELECT array_agg(relname) FILTER (WHERE relkind <> 'v'), array_agg(relname) FILTER (WHERE relkind = 'v'),
+      coalesce(array_agg(oid) FILTER (WHERE relkind <> 'v'), '{}') INTO made, views, tables FROM pg_catalog.pg_class
+    WHERE relname = ANY (entry.makes::name[]) AND oid <> ALL (known) AND relkind IN ('r', 'p', 'm', 'v')
       AND oid IN (SELECT relation FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid());
   INSERT INTO pawl_run_marks SELECT 'made early', unnest(made) ON CONFLICT DO NOTHING;
 
@@ -35,13 +46,16 @@ BEGIN
     CALL pawl_run_set_aside(part.place);
     DELETE FROM pawl_run_aside WHERE place = part.place;
   END LOOP;
+  FOR part IN SELECT * FROM pawl_run_template WHERE serves && views AND kind IN ('trigger', 'code') AND makes <> '{}'
+      AND place <> ALL (making) ORDER BY place LOOP
+    CALL pawl_run_make(part.place, making || part.place);
+  END LOOP;
   FOREACH filled IN ARRAY tables LOOP
     EXECUTE format('INSERT INTO pawl_run_marks SELECT $1, (tableoid, ctid)::text FROM %s ON CONFLICT DO NOTHING',
       filled) USING 'seed of ' || filled::oid;
     INSERT INTO pawl_run_marks SELECT 'seeded', filled::oid FROM pawl_run_marks
       WHERE kind = 'seed of ' || filled::oid LIMIT 1 ON CONFLICT DO NOTHING;
   END LOOP;
-  PERFORM pawl_run_settings(saved);
 END $$;
 
 -- A table's rows, less the columns whose defaults differ from one try to the next.

@@ -37,8 +37,8 @@ BEGIN
     WHERE (schemaname, tablename) IN (VALUES
       (current_schema(), 'cf_map_schema_version'),
       (current_schema(), 'cf_binary_map_schema_version')) ORDER BY 1 LOOP
-    EXECUTE format('SELECT schema_version AS version, to_jsonb(v) ->> ''note'' AS note FROM %s v WHERE id = 1',
-      version_table) INTO recorded;
+    EXECUTE format('SELECT schema_version AS version, to_jsonb(v) ->> ''note'' AS note,
+      to_jsonb(v) ->> ''min_build'' AS min_build FROM %s v WHERE id = 1', version_table) INTO recorded;
     IF recorded.version > 1 THEN
       RAISE 'the database is at version %, and this script installs the older version 1', recorded.version;
     ELSIF recorded.version > 0 AND recorded.version < 1 THEN
@@ -46,6 +46,8 @@ BEGIN
         recorded.version;
     ELSIF recorded.version = 1 AND coalesce(recorded.note, '') NOT LIKE 'by=f1a27922216c20c9 build=1 %exact=t %' THEN
       RAISE 'the database is at version 1, but was not installed from this template: use pawl up or pawl plan';
+    ELSIF recorded.min_build::bigint > 0 THEN
+      RAISE 'the database admits builds from version %, which this script does not know: use pawl up or pawl plan', recorded.min_build;
     END IF;
     up_to_date := up_to_date + (recorded.version IS NOT DISTINCT FROM 1)::integer;
   END LOOP;
