@@ -108,11 +108,15 @@ func (s *statement) serve(table string) {
 func (s *statement) readCreate(c sqlparse.Cursor) action {
 	s.object = readObject(&c)
 	s.made = append(s.made, s.object)
+	if s.object.kind == kindRule {
+		// It serves no table: one that is made early must not lose a migration's rows to it.
+		return runAsWritten
+	}
 	if s.serve(s.object.table); c.Accept("partition", "of") {
 		s.serve(readName(&c).name)
 	}
 	switch s.object.kind {
-	case "", "type", kindRule:
+	case "", "type":
 		return runAsWritten
 	case kindFunction:
 		s.function = readSignature(s.object.name, c)

@@ -146,6 +146,8 @@ func TestWhatAMigrationWantsIsMadeForIt(t *testing.T) {
 			"CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__one ON __PREFIX__kinds (id);" + seed, seed + sum},
 		"a table's partition": {"CREATE TABLE IF NOT EXISTS __PREFIX__kinds (id INTEGER, v INTEGER) PARTITION BY LIST (id);" +
 			"CREATE TABLE IF NOT EXISTS __PREFIX__rest PARTITION OF __PREFIX__kinds DEFAULT;", seed + sum},
+		"a table without its rule": {kinds + "CREATE OR REPLACE RULE no AS ON INSERT TO __PREFIX__kinds DO INSTEAD NOTHING;",
+			"INSERT INTO __PREFIX__kinds VALUES (1, 7);" + sum},
 		"a table in a block": {"DO $$ BEGIN " + kinds + " END $$;" + seed, sum},
 		"a computed name": {"DO $$ BEGIN EXECUTE format('CREATE TABLE IF NOT EXISTS %skinds " +
 			"AS SELECT 7 v', '__PREFIX__'); END $$;",

@@ -46,8 +46,8 @@ BEGIN
     CALL pawl_run_set_aside(part.place);
     DELETE FROM pawl_run_aside WHERE place = part.place;
   END LOOP;
-  FOR part IN SELECT * FROM pawl_run_template WHERE serves && views AND kind IN ('trigger', 'code') AND makes <> '{}'
-      AND place <> ALL (making) ORDER BY place LOOP
+  FOR part IN SELECT * FROM pawl_run_template WHERE (serves || trigger_table::text) && views
+      AND kind IN ('trigger', 'code') AND makes <> '{}' AND place <> ALL (making) ORDER BY place LOOP
     CALL pawl_run_make(part.place, making || part.place);
   END LOOP;
   FOREACH filled IN ARRAY tables LOOP
