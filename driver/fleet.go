@@ -28,6 +28,18 @@ type Sharer interface {
 	Share(schemas []string, atOnce int) (shared Driver, release func())
 }
 
+// Shortcutter is a [Conn] that can sometimes do without the round trip of a Lock, from what
+// it has learnt in the other schemas of a [Sharer].
+type Shortcutter interface {
+	// HasShortcut reports whether TakeShortcut is worth calling for the state that Read has just given.
+	HasShortcut() bool
+
+	// TakeShortcut is like Apply, with no Lock before it. It commits each unit under the lock, and only
+	// if nobody else has changed that state. It returns [ErrMoved] at the first unit that it cannot commit,
+	// for whatever reason, and then holds nothing.
+	TakeShortcut(ctx context.Context, units []Unit, attempt Attempt) (committed int, err error)
+}
+
 // TransactionTracker is a [Contender] that can follow blockers which another connection has
 // found. A run that was postponed uses it to stay out of the lock queue until they have ended.
 type TransactionTracker interface {

@@ -15,9 +15,14 @@ import (
 // stays out of the lock queue for this many times as long as the attempt waited.
 const blindPauses = 4
 
+// committer is a driver's Apply, or its shortcut.
+type committer func(context.Context, []driver.Unit, driver.Attempt) (int, error)
+
 // apply is the third step of a run. It repeats a unit that gave up on a table
 // lock, for as long as the lock budget allows.
-func (s *session) apply(ctx context.Context, state driver.State, work Work, result *Result) (err error) {
+func (s *session) apply(
+	ctx context.Context, commit committer, state driver.State, work Work, result *Result,
+) (err error) {
 	units := work.driverUnits()
 	if err := supports(s.driver.Backend(), units); err != nil {
 		return err
@@ -40,7 +45,7 @@ func (s *session) apply(ctx context.Context, state driver.State, work Work, resu
 			events.watch(&attempt, units, done)
 		}
 		began := time.Now()
-		committed, err := s.conn.Apply(ctx, units[done:], attempt)
+		committed, err := commit(ctx, units[done:], attempt)
 		refused, _ := errors.AsType[*driver.StatementError](err)
 		if refused != nil {
 			refused.Statement = refused.Statement.Concealing(s.config.vars)

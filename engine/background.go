@@ -117,6 +117,7 @@ func (e *Engine) findWork(ctx context.Context, patience patience) (WorkResult, e
 
 // Pause stops the background work after the batch or statement in hand, in every process,
 // until Resume. It returns the jobs that are unfinished. With none, it has no effect.
+// On a database with no version table it returns [ErrSchemaMissing].
 func (e *Engine) Pause(ctx context.Context) ([]JobStatus, error) { return e.setPaused(ctx, true) }
 
 // Resume undoes Pause. It does no work itself, but a call of Work that is waiting goes on.
@@ -125,8 +126,16 @@ func (e *Engine) Resume(ctx context.Context) ([]JobStatus, error) { return e.set
 func (e *Engine) setPaused(ctx context.Context, paused bool) (jobs []JobStatus, err error) {
 	err = e.withSession(ctx, func(s *session) error {
 		state, err := s.read(ctx, e.ledger)
-		if err != nil || !state.HasWork {
+		exists := func(t driver.TableState) bool { return t.Exists }
+		switch {
+		case err != nil:
 			return err
+		case state.HasWork:
+		case slices.ContainsFunc(state.Tables, exists) || e.config.target != "": // A fleet can have a new tenant.
+			return nil
+		default:
+			// Success would let an operator believe that the work, wherever it is, has stopped.
+			return fmt.Errorf("%w: there is no version table here: check the address and the schema", ErrSchemaMissing)
 		}
 		view := s.view(state, false)
 		if err := view.worker.Pause(ctx, view.ledger, paused); err != nil {

@@ -143,6 +143,14 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 	if err := s.stayOutOfQueue(ctx, result); err != nil {
 		return nil, err
 	}
+	if shortcut, ok := s.conn.(driver.Shortcutter); ok && confirm == nil && shortcut.HasShortcut() {
+		// A refusal counts only when it is made under the lock.
+		if work, err := decide(ctx, s.view(state, false)); err == nil && len(work.Units) > 0 {
+			if err = s.apply(ctx, shortcut.TakeShortcut, state, work, result); !errors.Is(err, driver.ErrMoved) {
+				return work.Again, err
+			}
+		}
+	}
 
 	for {
 		state, work, err := s.lockAndDecide(ctx, decide)
@@ -162,7 +170,7 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 				return nil, err
 			}
 		}
-		if err = s.apply(ctx, state, work, result); !errors.Is(err, driver.ErrMoved) {
+		if err = s.apply(ctx, s.conn.Apply, state, work, result); !errors.Is(err, driver.ErrMoved) {
 			return work.Again, err
 		}
 	}

@@ -46,7 +46,10 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		again := c.contention.again || c.contention.unwatched && c.watcher.await(ctx)
 		if committed = done; err == nil && committed < len(units) {
 			return committed, c.reconnect(ctx)
-		} else if !again {
+		} else if err == nil {
+			c.setPrecedent(ctx)
+		}
+		if !again {
 			return committed, err
 		}
 	}
@@ -282,8 +285,13 @@ func (a *application) flush() error {
 }
 
 func (a *application) send() error {
-	pieces, statements := a.take()
 	a.conn.inSession, a.conn.parked = true, false
+	return a.exchange()
+}
+
+// exchange runs what is in the outbox.
+func (a *application) exchange() error {
+	pieces, statements := a.take()
 	listener := a.listener(func(i int) sqltext.Statement { return pieces[i].Statement })
 	listener.Done = func(i int) {
 		if pieces[i].then != nil {

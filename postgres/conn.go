@@ -20,6 +20,10 @@ type conn struct {
 	// fleetShare is set if the connection is one of a fleet's.
 	fleetShare *fleetShare
 
+	// readAt and lockedAt are a tenant's [conn.plainHistory], as read ahead and under the lock. Any
+	// query clears readAt, since a shortcut would not make sure that the answer still holds.
+	readAt, lockedAt []driver.Record
+
 	// keepsAbsent is set if a run must not create the schema.
 	keepsAbsent bool
 
@@ -69,6 +73,7 @@ func (c *conn) use(ctx context.Context, call func() error) error {
 }
 
 func (c *conn) query(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error {
+	c.readAt = nil
 	return c.use(ctx, func() error { return c.wire.Query(ctx, statements, row) })
 }
 

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -24,6 +25,12 @@ type fleetShare struct {
 
 	// probed is set once a run has found that no stored expression changes the session.
 	probed atomic.Bool
+
+	// outside is an array of the schemas that are not the fleet's, once a run has asked.
+	outside atomic.Pointer[string]
+
+	// precedents maps the digest of a history to its *precedent.
+	precedents sync.Map
 }
 
 // Share implements [driver.Sharer].
@@ -50,7 +57,26 @@ func (c *conn) readAhead(ctx context.Context) (driver.State, bool) {
 	}
 	c.tables = *r.tables
 	state, err := c.finish(ctx, r, nil)
-	return state, err == nil
+	if err != nil {
+		return driver.State{}, false
+	}
+	c.readAt = c.plainHistory(state)
+	return state, true
+}
+
+// schemasOutsideFleet returns an array of OIDs.
+func (c *conn) schemasOutsideFleet(ctx context.Context) (string, error) {
+	if known := c.fleetShare.outside.Load(); known != nil {
+		return *known, nil
+	}
+	answers, err := c.rows(ctx, "SELECT ARRAY(SELECT oid FROM pg_catalog.pg_namespace WHERE nspname !~ '^pg_' "+
+		"AND nspname NOT IN (SELECT unnest("+array(c.fleetShare.ahead.schemas)+")))::text")
+	if err != nil {
+		return "", err
+	}
+	outside := quoteText(answers[0][0][0]) + "::oid[]"
+	c.fleetShare.outside.Store(&outside)
+	return outside, nil
 }
 
 // companion returns the function that gets a watcher its connection.

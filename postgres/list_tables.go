@@ -20,7 +20,7 @@ FROM pg_catalog.pg_class c, LATERAL (
   AND EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attname IN (%[2]s)) OFFSET 0) a
 WHERE c.oid = ANY (CASE WHEN %[3]t AND (%[1]s = 'public' OR (TABLE own) <> '{}')
   THEN (TABLE own) || ARRAY(SELECT oid FROM pg_catalog.pg_class
-    WHERE relkind = 'r' AND relpersistence <> 't' AND oid >= 16384
+    WHERE %[5]s AND relkind = 'r' AND relpersistence <> 't' AND oid >= 16384
     AND pg_catalog.has_schema_privilege(relnamespace, 'USAGE') AND pg_catalog.has_table_privilege(oid, 'SELECT'))
   ELSE (TABLE own) END)
 ORDER BY 2, 3`
@@ -41,8 +41,17 @@ func (c *conn) ListTables(ctx context.Context, search driver.TableSearch) ([]dri
 		columns[i] = dialect.QuoteText(column)
 	}
 	schema := cmp.Or(search.Schema, c.tables.schema)
-	answers, err := c.Query(ctx, fmt.Sprintf(listTables,
-		quoteText(schema), strings.Join(columns, ", "), search.Neighbours, membersOf(schemaNamed(schema), "pg_class")))
+	isNeighbour := "true"
+	if c.fleetShare != nil && search.Neighbours {
+		// What another tenant has is its own.
+		others, err := c.schemasOutsideFleet(ctx)
+		if err != nil {
+			return nil, err
+		}
+		isNeighbour = "oid = ANY (" + membersOf(others, "pg_class") + ")"
+	}
+	answers, err := c.Query(ctx, fmt.Sprintf(listTables, quoteText(schema), strings.Join(columns, ", "),
+		search.Neighbours, membersOf(schemaNamed(schema), "pg_class"), isNeighbour))
 	if err != nil {
 		return nil, err
 	}

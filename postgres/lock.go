@@ -100,7 +100,7 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 		}
 	}
 	s.imposed["lock_timeout"] = noTimeout
-	c.session, c.confined = s, ""
+	c.session, c.confined, c.lockedAt = s, "", c.plainHistory(state)
 	if len(r.opening[neighboursAt]) > 0 {
 		c.confined = confinement(ledger.Schema)
 	}

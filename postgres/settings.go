@@ -44,6 +44,12 @@ func pathTo(schema string) setting {
 	}
 }
 
+// asLexed has the server read SQL as the lexer did.
+var asLexed = []setting{
+	{name: "client_encoding", value: "'UTF8'"},
+	{name: "standard_conforming_strings", value: "'on'"},
+}
+
 // patient keeps the role's own timeouts from ending a wait that pawl bounds itself.
 var patient = []setting{
 	{name: "statement_timeout", value: "'0'"},
@@ -65,11 +71,7 @@ func (t *versionTables) imposed(idle time.Duration) []setting {
 	if idle > 0 {
 		silence = "'" + millis(idle) + "'"
 	}
-	settings := []setting{
-		// The server must read SQL as the lexer did.
-		{name: "client_encoding", value: "'UTF8'"},
-		{name: "standard_conforming_strings", value: "'on'"},
-
+	settings := slices.Concat(asLexed, []setting{
 		// These free the locks of a client that was killed, or that froze while
 		// reading or between messages.
 		{name: "client_connection_check_interval", value: "'200'", when: onLinux},
@@ -79,7 +81,7 @@ func (t *versionTables) imposed(idle time.Duration) []setting {
 		{name: "idle_session_timeout", value: silence},
 
 		citusInSequence,
-	}
+	})
 	if t.ledger.Schema != "" || t.ledger.StayInSchema {
 		settings = append(settings, pathTo(t.schema))
 	}
