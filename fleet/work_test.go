@@ -54,3 +54,18 @@ func TestMigrateLeavesATenantWhoseWorkWaitsForATable(t *testing.T) {
 		assert.Equal(t, []int{1, 0}, []int{outcome.JobsDone, outcome.JobsLeft})
 	}
 }
+
+func TestPausingAMisspeltSchemaIsAnError(t *testing.T) {
+	t.Parallel()
+	db := newTenants(t, "t1")
+	m, err := stepwise.New(db.driver, numbered(createNotes), engine.WithSchema("tl"))
+	require.NoError(t, err)
+	_, err = m.Pause(t.Context())
+	require.ErrorIs(t, err, engine.ErrSchemaMissing)
+
+	_, err = db.fleet(createNotes).Each(t.Context(), func(ctx context.Context, _ fleet.Target, m *stepwise.Migrator) error {
+		_, err := m.Pause(ctx)
+		return err
+	})
+	require.NoError(t, err, "a new tenant does not keep the others from being paused")
+}

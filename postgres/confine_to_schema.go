@@ -32,13 +32,13 @@ WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (` + c.otherSchem
 
 func (c confinement) neighboursSQL() string {
 	members := func(catalog string) string { return membersOf(c.otherSchemas(), catalog) }
-	return `SELECT o.oid, (SELECT nspname FROM pg_namespace WHERE oid = namespace), name FROM (
-    SELECT oid, relnamespace, relname FROM pg_class WHERE relkind <> 'c' AND oid = ANY (` + members("pg_class") + `
+	return `SELECT o.oid, (SELECT nspname FROM pg_namespace WHERE oid = namespace), name, is_relation FROM (
+    SELECT oid, relnamespace, relname, true FROM pg_class WHERE relkind <> 'c' AND oid = ANY (` + members("pg_class") + `
       || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY (` + members("pg_class") + `)))
-    UNION ALL SELECT oid, typnamespace, typname FROM pg_type
+    UNION ALL SELECT oid, typnamespace, typname, false FROM pg_type
       WHERE oid = ANY (` + members("pg_type") + `) AND typtype IN ('e', 'd', 'c', 'r')
-    UNION ALL SELECT oid, pronamespace, proname FROM pg_proc WHERE oid = ANY (` + members("pg_proc") + `)
-  ) o (oid, namespace, name)`
+    UNION ALL SELECT oid, pronamespace, proname, false FROM pg_proc WHERE oid = ANY (` + members("pg_proc") + `)
+  ) o (oid, namespace, name, is_relation)`
 }
 
 // mentions is how some SQL names the objects that it may change.
@@ -110,9 +110,9 @@ func (c confinement) linkedSQL() string {
 // first 200 keys count. A change that comes through a later key has to name the neighbour too.
 func (c confinement) before() string {
 	return `set_config('pawl.neighbours', (SELECT coalesce(jsonb_agg(noted), '[]')::text FROM (
-  SELECT o, schema, name, ` + stateSQL + ` AS state,
+  SELECT o, schema, name, CASE WHEN is_relation THEN ` + stateSQL + ` END AS state,
     o IN (` + changingLocks + ` UNION ALL ` + c.linkedSQL() + `) AS locked,
-    ARRAY(SELECT relnamespace::regnamespace || '.' || relname FROM pg_class WHERE oid = ANY (ARRAY(
+    ARRAY(SELECT relnamespace::regnamespace || '.' || relname FROM pg_class WHERE is_relation AND oid = ANY (ARRAY(
       SELECT refobjid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = o
       UNION ALL SELECT unnest(ARRAY[indrelid, indexrelid]) FROM pg_index WHERE indexrelid = o
       UNION ALL SELECT indexrelid FROM pg_index WHERE indrelid = o
@@ -131,7 +131,7 @@ func (c confinement) after(named mentions) string {
 	return c.refuse(`SELECT schema || '.' || name ` +
 		`FROM jsonb_to_recordset(nullif(current_setting('pawl.neighbours'), '')::jsonb)
     noted (o oid, schema text, name text, state text, locked bool, through text[])
-  WHERE CASE WHEN (state <> ` + stateSQL + `
+  WHERE CASE WHEN (state IS NOT NULL AND state <> ` + stateSQL + `
       OR NOT locked AND o IN (` + changingLocks + `) AND o NOT IN (` + c.linkedSQL() + `))
     THEN (name = ANY (` + array(named.targets) +
 		`) AND to_regclass(format('%I.%I', ` + quoteText(string(c)) + `, name)) IS NULL
