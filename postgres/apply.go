@@ -75,6 +75,7 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 		cleared:  slices.Clone(c.session.code.written),
 	}
 	c.contention.unwatched, c.contention.again = false, false
+	c.session.forgetUndone()
 	if err := a.readJobs(); err != nil {
 		return first, err
 	}
@@ -212,7 +213,7 @@ func (a *application) writeUnit(unit driver.Unit) error {
 func (a *application) commit() {
 	c, index := a.conn, a.origin.unit
 	extents, file, last := slices.Clone(a.extents), a.writer.file, index == len(a.units)-1
-	ends := last && !file.open
+	ends, abilities := last && !file.open, c.session.code.abilities
 	unflushed := !last && onlySQL(a.units[index]) && onlySQL(a.units[index+1])
 
 	if c.session.baseline != nil {
@@ -232,6 +233,7 @@ func (a *application) commit() {
 	a.lockRetaken, a.workersTimeout = false, ""
 	a.then(false, func() {
 		a.committed++
+		c.session.kept |= abilities
 		c.tables.extents, c.file, c.contention, c.unflushed = extents, file, contention{}, unflushed
 		c.inTransaction, c.inSession = !ends, !ends
 	})

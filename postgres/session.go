@@ -162,6 +162,15 @@ type session struct {
 
 	// code is what all the SQL that could have run so far is able to do.
 	code code
+
+	// kept is the part of code's abilities that comes from stored routines and from committed units.
+	kept abilities
+}
+
+// forgetUndone is called before each attempt. These abilities take the lock budget from all that
+// follows them, so they must not count before the attempt has reached their statement again.
+func (s *session) forgetUndone() {
+	s.code.abilities &^= (unlocks | actsOutside) &^ s.kept
 }
 
 func (s *session) takeBaseline(answer string) error {

@@ -75,5 +75,6 @@ func (c *conn) survey(ctx context.Context) error {
 		c.fleetShare.stored.CompareAndSwap(nil, &stored)
 	}
 	c.session.code.add(stored)
+	c.session.kept |= stored.abilities
 	return c.session.takeBaseline(answers[3][0][0])
 }

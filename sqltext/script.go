@@ -88,11 +88,8 @@ var directiveNames = []string{
 }
 
 func cutDirective(comment string) (name, argument string, found bool) {
-	rest := strings.TrimLeft(comment, "-# \t")
-	if !hasPrefixFold(rest, "pawl") {
-		return "", "", false
-	}
-	if rest, found = strings.CutPrefix(strings.TrimSpace(rest[len("pawl"):]), ":"); !found {
+	rest, found := strings.CutPrefix(afterPawl(comment), ":")
+	if !found {
 		return "", "", false
 	}
 	name = strings.TrimSpace(rest)
@@ -102,14 +99,18 @@ func cutDirective(comment string) (name, argument string, found bool) {
 	return lowerASCII(name), argument, true
 }
 
+// afterPawl returns the rest of a comment that starts with "pawl", or "" for any other.
+func afterPawl(comment string) string {
+	if rest := strings.TrimLeft(comment, "-# \t"); hasPrefixFold(rest, "pawl") {
+		return strings.TrimSpace(rest[len("pawl"):])
+	}
+	return ""
+}
+
 // lacksColon returns the directive that a comment such as "-- pawl min-build 3" was meant to be, or "".
 // A comment that goes on with words, and not with a version, is a sentence about pawl.
 func lacksColon(comment string) string {
-	rest := strings.TrimLeft(comment, "-# \t")
-	if !hasPrefixFold(rest, "pawl") {
-		return ""
-	}
-	name := lowerASCII(strings.Trim(rest[len("pawl"):], "-_.0123456789"+whiteSpace))
+	name := lowerASCII(strings.Trim(afterPawl(comment), "-_.0123456789"+whiteSpace))
 	if !slices.Contains(directiveNames, name) {
 		return ""
 	}

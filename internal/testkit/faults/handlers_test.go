@@ -247,7 +247,11 @@ func TestAPartThatIsTriedAgainKeepsNothingOfItsFirstAttempt(t *testing.T) {
 			CREATE TABLE held AS SELECT array_agg(objid) FROM pg_locks
 				WHERE locktype = 'advisory' AND pid = pg_backend_pid() AND classid = 0;`})
 		awaitEvent[engine.Retrying](r, 1)
+		// The unlock in the last part must not take the budget from the second attempt at this one.
+		second := d.begin("TABLE orders")
 		reader.commit()
+		awaitEvent[engine.Retrying](r, 2)
+		second.commit()
 		r.succeeds()
 		require.Equal(t, "{1}", d.text("TABLE held"))
 	})
