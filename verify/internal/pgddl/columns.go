@@ -69,12 +69,6 @@ func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string 
 		with("COLLATE", c.Collation), name, when(notNull, join("NOT NULL", now.Extra)), filler)
 }
 
-// overridesExpression reports whether a generated column is computed otherwise than the one that it inherits.
-func (p *planner) overridesExpression(now *schema.Object) bool {
-	source := p.source(now)
-	return now.Column.IsGenerated() && source != nil && !sameSQL(source.Column.Default, now.Column.Default)
-}
-
 func (p *planner) usualNotNullName(column *schema.Object) string {
 	return chosenName(p.to.parents[column].Local, column.Local, "not_null")
 }
@@ -113,7 +107,7 @@ func defaultSQL(o *schema.Object) string {
 func (p *planner) makeColumn(s *step, old, now *schema.Object) {
 	relation, source := p.to.parents[now], p.source(now)
 	s.follow(p.step(made, relation))
-	isNewRelation := p.old(relation) == nil
+	isNewRelation := p.old(relation) == nil && !p.isLate(now)
 	if !isNewRelation && relation.View == nil {
 		for _, needed := range p.to.needs(now) {
 			s.follow(p.step(made, needed))
@@ -206,7 +200,7 @@ func (p *planner) addColumn(s *step, now *schema.Object) (has schema.ColumnDef) 
 		}
 	}
 	change := s.add(Creates, alterTable(table), "ADD COLUMN", definition)
-	if !isForeign(table) {
+	if !isForeign(table) && p.old(table) != nil {
 		change.NeedsValue = c.RefusesNull() && !c.NotNullInvalid && !c.IsFilled() && value == ""
 		change.Blocks = when(c.Volatile || c.IsIdentity() || c.Generation == schema.Stored || p.isCheckedDomain(now),
 			p.rewrites(table))
@@ -346,7 +340,7 @@ func (p *planner) isReplicaIdentity(old *schema.Object) bool {
 func (p *planner) dressColumn(s *step, old, now *schema.Object) {
 	relation, is := p.to.parents[now], now.Column
 	was := schema.ColumnDef{Storage: is.TypeStorage, ServerOptions: is.ServerOptions}
-	if source := p.source(now); source != nil && p.old(relation) == nil {
+	if source := p.source(now); source != nil && p.old(relation) == nil && !p.precedes(relation, source) {
 		was.Storage, was.Compression, was.ServerOptions = source.Column.Storage, source.Column.Compression, nil
 	}
 	if old != nil {

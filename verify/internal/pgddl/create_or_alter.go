@@ -45,7 +45,8 @@ func (p *planner) make(now *schema.Object) {
 	for _, needed := range p.to.needs(now) {
 		s.follow(p.step(made, needed))
 	}
-	if p.leavesRoomForRows && comesAfterRows(now) {
+	p.followOlderTwins(s, now)
+	if p.leavesRoomForRows && p.comesAfterRows(now) {
 		s.round = afterRows
 	}
 

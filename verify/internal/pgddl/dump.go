@@ -20,10 +20,10 @@ func Dump(w io.Writer, snapshot schema.Snapshot, options Options) error {
 	return err
 }
 
-// Build returns the statements of [Dump] in two parts, between which rows can be loaded.
-// The second has the foreign keys, indexes, triggers and materialized views.
-func Build(snapshot schema.Snapshot, options Options) (beforeRows, afterwards []Change, _ error) {
-	changes, err := build(snapshot, options, true)
+// Build returns the statements of [Dump] in two parts, between which rows can be loaded into the
+// seeded tables. The second has their foreign keys and indexes, and the triggers and materialized views.
+func Build(snapshot schema.Snapshot, options Options, seeded ...string) (beforeRows, afterwards []Change, _ error) {
+	changes, err := build(snapshot, options, true, seeded...)
 	split := slices.IndexFunc(changes, func(c Change) bool { return c.round >= afterRows })
 	if split < 0 {
 		split = len(changes)
@@ -34,12 +34,18 @@ func Build(snapshot schema.Snapshot, options Options) (beforeRows, afterwards []
 // afterRows is the first round that runs after the rows are loaded.
 const afterRows = 2
 
-func comesAfterRows(o *schema.Object) bool {
-	return o.Index != nil || o.Trigger != nil || o.EventTrigger != nil || o.Kind == schema.MaterializedView ||
-		o.Constraint.Is(schema.ForeignKey) || o.Constraint != nil && o.Constraint.NotValid
+func (p *planner) comesAfterRows(o *schema.Object) bool {
+	if o.Constraint != nil && o.Constraint.NotValid {
+		return true
+	} else if o.Index != nil || o.Constraint.Is(schema.ForeignKey) {
+		// A foreign key costs less within CREATE TABLE, where the server has no rows to check.
+		table := p.to.parents[o]
+		return slices.Contains(p.seeded, table.Name) || isPartition(table) || isPartitioned(table)
+	}
+	return o.Trigger != nil || o.EventTrigger != nil || o.Kind == schema.MaterializedView
 }
 
-func build(snapshot schema.Snapshot, options Options, leavesRoomForRows bool) ([]Change, error) {
+func build(snapshot schema.Snapshot, options Options, leavesRoomForRows bool, seeded ...string) ([]Change, error) {
 	wanted := maps.Clone(snapshot)
 	maps.DeleteFunc(wanted, func(_ schema.Key, o *schema.Object) bool {
 		return o.Index != nil && o.Index.Invalid && !isPartitioned(snapshot.Relation(o.Parent))
@@ -47,7 +53,7 @@ func build(snapshot schema.Snapshot, options Options, leavesRoomForRows bool) ([
 	// A function's body may name an object that does not exist, or rely on another search path.
 	options.UncheckedBodies = true
 	p := newPlanner(newDatabase(snapshot), wanted, options)
-	p.leavesRoomForRows = leavesRoomForRows
+	p.leavesRoomForRows, p.seeded = leavesRoomForRows, seeded
 	changes, err := p.plan()
 	if err != nil {
 		return nil, err

@@ -46,6 +46,39 @@ func TestPsqlBuildsFromADumpWhatPgDumpSawInTheOriginal(t *testing.T) {
 	}
 }
 
+func TestADumpRebuildsWhatDependsOnTheOrderOfStatements(t *testing.T) {
+	t.Parallel()
+	const (
+		two, three = " int GENERATED ALWAYS AS (a * 2) STORED", " int GENERATED ALWAYS AS (a * 3) STORED"
+		parent     = "CREATE TABLE p (a int);"
+		parted     = "CREATE TABLE p (a int NOT NULL) PARTITION BY LIST (a);"
+		partition  = "CREATE TABLE t PARTITION OF p DEFAULT;"
+		i, j       = "CREATE UNIQUE INDEX i ON p (a);", "CREATE UNIQUE INDEX j ON p (a DESC);"
+		key        = "ALTER TABLE p ADD CONSTRAINT k UNIQUE (a);"
+	)
+	db := newDatabase(t)
+	for _, sql := range []string{
+		parent + "CREATE TABLE t (c" + two + ") INHERITS (p); ALTER TABLE p ADD c" + three,
+		parent + "CREATE TABLE t (x int, c" + two + ") INHERITS (p); ALTER TABLE p ADD c" + three +
+			", ADD d int NOT NULL DEFAULT 1 CHECK (d > 0), ADD e serial UNIQUE, ADD f text; ALTER TABLE t ADD y int;" +
+			"ALTER TABLE ONLY p ALTER f SET STORAGE MAIN; CREATE TABLE other (z int) INHERITS (p)",
+		parent + "CREATE TABLE m () INHERITS (p); CREATE TABLE g (c" + two + ") INHERITS (m); ALTER TABLE p ADD c" + three,
+		parted + partition + i + j, parted + partition + j + i, parted + j + i + partition, parted + partition + i + key,
+		parted + partition + key + i + "ALTER TABLE p ADD PRIMARY KEY (a)",
+		parted + partition + j + "CREATE UNIQUE INDEX a_own ON t (a)",
+		parted + "CREATE TABLE t PARTITION OF p DEFAULT PARTITION BY LIST (a); CREATE TABLE u PARTITION OF t DEFAULT;" + j + i,
+	} {
+		wanted := db.after(sql)
+		dump := dumped(t, wanted, usual)
+		got := db.after(dump)
+		assert.Empty(t, append(schema.Diff(got, wanted), pgddl.Unmet(got, wanted, usual)...), dump)
+	}
+
+	// The server matches a new partition's indexes with its parent's in the order in which those were made.
+	db.exec(parted + j + key + i)
+	db.migrate(db.after(partition), usual)
+}
+
 func TestEveryKindOfObjectIsDroppedAndMade(t *testing.T) {
 	t.Parallel()
 	db := everything(t)
@@ -60,16 +93,18 @@ func TestRowsCanBeLoadedBetweenThePartsOfABuild(t *testing.T) {
 	db := newDatabase(t)
 	wanted := db.after(`
 		CREATE TABLE a (id int PRIMARY KEY, next int REFERENCES a);
+		CREATE TABLE empty (a int REFERENCES a);
 		ALTER TABLE a ADD CHECK (id > 5) NOT VALID;
 		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''fired''; END';
 		CREATE TRIGGER refuse BEFORE INSERT ON a EXECUTE FUNCTION refuse();
 		CREATE MATERIALIZED VIEW counted AS SELECT count(*) FROM a`)
-	beforeRows, afterwards, err := pgddl.Build(wanted, usual)
+	beforeRows, afterwards, err := pgddl.Build(wanted, usual, "public.a")
 	require.NoError(t, err)
 	db.exec(pgddl.Script(beforeRows) + "INSERT INTO a VALUES (1, 2); INSERT INTO a VALUES (2);" +
 		pgddl.Script(afterwards))
 	db.requireSchema(wanted, "the build")
 	assert.Equal(t, "[2]\n", db.query("TABLE counted"))
+	assert.Contains(t, pgddl.Script(beforeRows), "a integer REFERENCES a (id)")
 }
 
 func TestSQLWithoutItsSchemaWorksInAnother(t *testing.T) {

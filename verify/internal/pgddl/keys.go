@@ -59,11 +59,13 @@ func usualName(constraint, table *schema.Object) string {
 }
 
 // hasOwnName reports whether a partition's copy of an index, a key or a NOT NULL has a
-// name other than the one that the server would generate.
+// name other than the one that the server would generate, or that it might give to a twin.
 func (p *planner) hasOwnName(now *schema.Object) bool {
 	switch {
 	case !now.Derived || isConstraintsIndex(now):
 		return false
+	case len(p.twins(now)) > 1:
+		return true
 	case now.Index != nil:
 		return !now.Index.Unnamed
 	case now.Column != nil:

@@ -117,19 +117,30 @@ func Unmet(got, wanted schema.Snapshot, options Options) []schema.Difference {
 	differences := slices.DeleteFunc(schema.Diff(got, wanted), func(d schema.Difference) bool {
 		return d.LeftOrder != nil && d.Left.Kind == schema.Table
 	})
-	if !options.Owners {
-		return differences
+	// ties describes what a definition does not show.
+	ties := func(o *schema.Object) string {
+		switch {
+		case o.Index != nil && !o.Index.OfConstraint:
+			return with("PARTITION OF", o.Index.PartitionOf)
+		case hasIndex(o):
+			var copies []string
+			for _, c := range o.Constraint.Copies {
+				copies = append(copies, c.Name)
+			}
+			return bracketed("PARTITIONS", copies...)
+		}
+		return when(options.Owners && o.Owner != "", "OWNER "+o.Owner)
 	}
-	var owners []schema.Difference
+	var more []schema.Difference
 	for key, object := range wanted {
-		if other := got[key]; other != nil && other.Owner != object.Owner {
+		if other := got[key]; other != nil && ties(other) != ties(object) {
 			left, right := *other, *object
-			left.Extra, right.Extra = "OWNER "+roleOf(other), "OWNER "+roleOf(object)
-			owners = append(owners, schema.Difference{Left: &left, Right: &right})
+			left.Extra, right.Extra = ties(other), ties(object)
+			more = append(more, schema.Difference{Left: &left, Right: &right})
 		}
 	}
-	slices.SortFunc(owners, func(a, b schema.Difference) int { return strings.Compare(a.Left.String(), b.Left.String()) })
-	return append(differences, owners...)
+	slices.SortFunc(more, func(a, b schema.Difference) int { return strings.Compare(a.Left.String(), b.Left.String()) })
+	return append(differences, more...)
 }
 
 // Create returns the statement that makes one index, constraint, trigger, rewrite
@@ -173,8 +184,9 @@ type planner struct {
 	// standalone remembers what [planner.joins] has found.
 	standalone map[*schema.Object]bool
 
-	// leavesRoomForRows is set for [Build].
+	// leavesRoomForRows is set for [Build]. seeded has the names of the tables that then get rows.
 	leavesRoomForRows bool
+	seeded            []string
 
 	errs []error
 }
@@ -193,6 +205,7 @@ func newPlanner(from, to schema.Snapshot, options Options) *planner {
 // names the steps that it must follow, and those are then moved ahead of it.
 func (p *planner) plan() ([]*Change, error) {
 	opening := p.open()
+	p.refuseUnsteadyValues()
 	p.inheritValues()
 	p.decideFates()
 

@@ -2,6 +2,7 @@ package pgddl_test
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -117,7 +118,9 @@ func TestWhatIsSaidOfAChangeOfTypeIsTrue(t *testing.T) {
 		{"numeric(5,2)", "numeric", "1.25"},
 		{"numeric(5,2)", "numeric(9,3)", "1.25"}, {"numeric(5,2)", "numeric(5,1)", "1.25"}, {"int", "boolean", "2"},
 		{"varchar(5)", "varchar(9)", "a"}, {"varchar(5)", "text", "a"}, {"text", "varchar", "a"},
-		{"text", "varchar(5)", "a"},
+		{"text", "varchar(5)", "a      "}, {"varchar(9)", "varchar(2)", "a    "}, {"varchar(5)", "char(5)", "a "},
+		{"text[]", "varchar(2)[]", `{"a   "}`}, {"name", "varchar(2)", "a   "}, {"char(5)", "char(2)", "a"},
+		{"char(5)", "varchar(2)", "a"}, {"int", "varchar(2)", "1"},
 		{"char(2)", "char(3)", "a"}, {"text", "free", "a"}, {"text", "bound", "a"}, {"bound", "text", "a"},
 		{"varchar(5)[]", "varchar(9)[]", "{a}"}, {"cidr", "inet", "10.0.0.0/8"}, {"inet", "cidr", "10.0.0.1/8"},
 		{"timestamp(3)", "timestamp", "2020-01-01 10:00:00.123"},
@@ -195,4 +198,35 @@ func TestRenamesThatMakeNoSenseAreErrors(t *testing.T) {
 		likely = append(likely, pair.Left.Name+"="+pair.Right.Name)
 	}
 	assert.Equal(t, []string{"public.a.x=public.a.y", "public.b.x=public.b.y", "public.gone=public.come"}, likely)
+}
+
+func TestAValueCannotReadAnotherColumnThatChanges(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	const both = "id int, a int, b int, g int GENERATED ALWAYS AS (b) STORED, "
+	from := db.after("CREATE TABLE t (" + both + "n int, w int, gone int); CREATE TABLE u (id int, c int)")
+	to := db.after("CREATE TABLE t (" + strings.Replace(both, "b int", "b int NOT NULL", 1) +
+		"n numeric, w bigint, k text, added int DEFAULT 1); CREATE TABLE u (id int, c bigint)")
+	for value, read := range map[string]string{
+		"b + 1": "t.b", "g": "t.g", "n / 2": "t.n", "added": "t.added", "to_jsonb(t)": "t.n", "row(t.*)": "t.n",
+		"(SELECT c FROM u WHERE u.id = t.id)": "u.c", "a + w + gone": "", "(SELECT max(id) FROM u)": "", "'b'": "",
+	} {
+		options := usual
+		options.Values = map[string]string{"public.t.k": value, "public.t.b": "0", "public.u.c": "c * 100"}
+		if _, err := pgddl.Plan(from, to, options); read == "" {
+			assert.NoError(t, err, value)
+		} else {
+			assert.ErrorContains(t, err, "public.t.k has a value that reads public."+read+",", value)
+		}
+	}
+}
+
+func TestTheProofSeesWhichIndexIsWhoseCopy(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	const table = "CREATE TABLE p (a int) PARTITION BY LIST (a); CREATE TABLE t PARTITION OF p DEFAULT;"
+	for _, add := range []string{"CREATE UNIQUE INDEX %s ON p (a);", "ALTER TABLE p ADD CONSTRAINT %s UNIQUE (a);"} {
+		i, j := fmt.Sprintf(add, "i"), fmt.Sprintf(add, "j")
+		assert.Len(t, pgddl.Unmet(db.after(table+i+j), db.after(table+j+i), usual), 2, add)
+	}
 }

@@ -2,7 +2,6 @@ package pgddl
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -111,37 +110,6 @@ var assignable = [][]string{
 	{"bit", "bit varying"},
 }
 
-// fillsNulls reports whether a column's value is for the rows that have none. One that names the column converts it.
-func (p *planner) fillsNulls(old, now *schema.Object) bool {
-	return now.Column.NotNull && !old.Column.NotNull && !mentions(p.Values[now.Name], now.Local)
-}
-
-// inheritValues gives each inherited column the value of its parent's. The parent's statements do not reach
-// a child that is made anew or attached again, or that declares the column too.
-func (p *planner) inheritValues() {
-	inherited := map[string]string{}
-	for _, now := range p.to.objects {
-		if now.Column == nil {
-			continue
-		}
-		original := p.to.original(now)
-		for original != nil && p.Values[original.Name] == "" {
-			original = p.to.original(original)
-		}
-		if original == nil {
-			continue
-		}
-		// A value that only fills gaps must not replace what the child already has.
-		old, oldOriginal := p.from.counterpart(now), p.from.counterpart(original)
-		if old == nil || oldOriginal != nil && old.Type == oldOriginal.Type &&
-			(!p.fillsNulls(oldOriginal, original) || !old.Column.NotNull) {
-			inherited[now.Name] = p.Values[original.Name]
-		}
-	}
-	maps.Copy(inherited, p.Values)
-	p.Values = inherited
-}
-
 // conversion says how a column's values get their new type. It casts only where it has
 // to, and never to a length: an assignment refuses a value that is too long, and a cast
 // would cut it short.
@@ -234,7 +202,7 @@ func (p *planner) convertRow(value string, was, is dataType) string {
 func (p *planner) lossOfConversion(old, now *schema.Object) string {
 	value := p.Values[now.Name]
 	switch {
-	case mentions(value, now.Local):
+	case reads(value, now):
 		return ""
 	case value != "" && !p.fillsNulls(old, now):
 		return "the values of " + p.names.shorten(now.Name) + ", which its new value does not use"
@@ -262,8 +230,13 @@ func (p *planner) isLossy(from, to string) bool {
 				after := p.to.column(is.object, attribute.Local)
 				return after == nil || p.isLossy(attribute.Type, after.Type)
 			})
-	case was.name == is.name && slices.Equal(was.limits, is.limits), isText(is.name), is.name == "json":
+	case was.name == is.name && slices.Equal(was.limits, is.limits), is.name == "json":
 		return false
+	case isText(is.name): // spaces at the end are cut off to fit a length, and character cannot tell them from padding
+		endsInNoSpace := slices.Contains(assignable[0], was.name) || isTime(was.name) ||
+			among(was.name, "character", "boolean", "date", "uuid", "inet", "cidr", "jsonb")
+		return !endsInNoSpace && (is.name == "character" ||
+			is.limit(0) < cmp.Or(when(isText(was.name), was.limit(0)), math.MaxInt32))
 	case is.name == "jsonb": // it keeps only the last of an object's duplicate keys
 		return was.name == "json" || isText(was.name) || was.object != nil && isComposite(was.object) &&
 			slices.ContainsFunc(p.from.columns(was.object), func(o *schema.Object) bool {

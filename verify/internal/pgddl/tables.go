@@ -81,6 +81,10 @@ func (p *planner) createTable(s *step, now *schema.Object) {
 	for _, column := range p.to.columns(now) {
 		switch source := p.source(column); {
 		case source == nil:
+		case p.precedes(now, source):
+			for ; source != nil && p.isLate(source); source = p.source(source) {
+				p.step(made, source).follow(s)
+			}
 		case column.Column.Redeclared && p.overridesExpression(column) && p.old(source) == nil &&
 			p.old(p.to.parents[source]) != nil:
 			p.step(made, source).follow(s) // Before PostgreSQL 16, the child has to have such a column first.
@@ -126,7 +130,7 @@ func (p *planner) createTableSQL(now *schema.Object) string {
 	})
 
 	var lines []string
-	for _, column := range p.to.columns(now) {
+	for _, column := range slices.DeleteFunc(p.to.columns(now), p.isLate) {
 		if p.source(column) != nil && !column.Column.Redeclared {
 			if c := column.Column; c.NotNullOwn && !c.NotNullInvalid {
 				lines = append(lines, join("CONSTRAINT", quoteIfNeeded(c.NotNullName), "NOT NULL", localName(column)))
