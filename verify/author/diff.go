@@ -114,6 +114,9 @@ type diffing struct {
 	// passedOver has a note for each kind of statement in the wanted schema that a diff does not carry over.
 	passedOver []string
 
+	// wantedRoles are the roles that came to exist while the wanted schema was loaded.
+	wantedRoles []role
+
 	// builtExtras are those of a database that has had the new migrations.
 	wantedExtras, builtExtras pgcatalog.Extras
 }
@@ -259,30 +262,23 @@ func (d *diffing) verify(ctx context.Context, installed *scratch.Database) (err 
 		config.Against = []verify.Release{d.Against}
 	} else if !d.isEmpty() {
 		config.Against = []verify.Release{{Name: fmt.Sprint("version ", d.version), Source: d.Source}}
-		offer.Installed = installed
-	}
-	if offer.Installed != nil {
-		if offer.Settled, err = d.isSettled(ctx, installed); err != nil {
-			return err
-		}
+		offer.Installed, offer.Settled = installed, d.isSettled()
 	}
 	d.verified, err = verify.Run(offer.Within(ctx), config)
 	return err
 }
 
-var addsEnumValue = regexp.MustCompile(`(?is)\badd\b.*\bvalue\b`)
+var addsEnumValue = regexp.MustCompile(`(?is)\btype\b.*\badd\b.*\bvalue\b`)
 
-// isSettled reports whether the history leaves nothing that waits for a commit. Only a deferred
-// trigger and a new value of an enum do.
-func (d *diffing) isSettled(ctx context.Context, installed *scratch.Database) (settled bool, _ error) {
-	var hasEnum bool
-	const query = `SELECT NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgdeferrable),
-		EXISTS (SELECT FROM pg_catalog.pg_enum)`
-	err := installed.Conn().QueryRow(ctx, query).Scan(&settled, &hasEnum)
-	mayAddValue := func(s sqltext.Statement) bool { return hasEnum && addsEnumValue.MatchString(s.SQL) }
-	return settled && !slices.ContainsFunc(d.directory.Migrations, func(m verify.Migration) bool {
+// isSettled reports whether the history leaves nothing that waits for a commit. A run fires deferred
+// triggers and cleans the session after each file, so only a new value of an enum does.
+func (d *diffing) isSettled() bool {
+	mayAddValue := func(s sqltext.Statement) bool {
+		return strings.Contains(strings.ToLower(s.SQL), "value") && addsEnumValue.MatchString(s.SQL)
+	}
+	return !slices.ContainsFunc(d.directory.Migrations, func(m verify.Migration) bool {
 		return slices.ContainsFunc(m.Up.Statements, mayAddValue)
-	}), err
+	})
 }
 
 func (d *diffing) resultSource() source.Source { return named{d.result.source(), d.Source} }

@@ -161,6 +161,19 @@ func TestDiffInAnotherSchemaWithARoleOfTheMigrations(t *testing.T) {
 	require.Regexp(t, "^GRANT SELECT ON (TABLE )?users TO "+role+";\n$", draft.SQL)
 }
 
+func TestDiffCreatesARoleThatOnlyTheWantedSchemaHas(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.Stepwise(), files{"1_a.up.sql": users})
+	p.ScratchURL = "" // Roles belong to the server, which other tests share.
+	wanted := author.SQL(users + `CREATE ROLE "o'neil" LOGIN PASSWORD 'secret'; ALTER TABLE users OWNER TO "o'neil"`)
+	draft, _ := p.diff(author.DiffOptions{To: wanted})
+	require.Contains(t, draft.SQL, `CREATE ROLE "o'neil" LOGIN;`)
+	require.NotContains(t, draft.SQL, "secret")
+	require.Empty(t, draft.Verified.Findings)
+	draft, _ = p.diff(author.DiffOptions{To: wanted})
+	require.Empty(t, draft.Files)
+}
+
 func TestDiffUsesANewEnumValue(t *testing.T) {
 	t.Parallel()
 	const wanted = "CREATE TYPE mood AS ENUM ('low', 'high'); CREATE TABLE t (id int PRIMARY KEY, m mood DEFAULT 'high');"
@@ -258,4 +271,15 @@ func TestAConversionThatMayLoseDataNeedsConsent(t *testing.T) {
 	_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{To: author.SQL(after)})
 	require.ErrorIs(t, err, author.ErrLosesData)
 	require.Regexp(t, `(?s)t\.a\n.*t\.b\n.*t\.c\n.*t\.d\n.*t\.e\npass`, err.Error())
+}
+
+// A fresh install under sqlqueue is one transaction, and diff rehearses it only if that could matter.
+func TestDiffFindsWhatFailsOnlyInAFreshInstall(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": "ALTER TYPE mood ADD VALUE 'high';"})
+	p.Setup = "CREATE TYPE mood AS ENUM ('low');"
+	const wanted = "ALTER TYPE mood ADD VALUE 'high'; CREATE TABLE t (m mood DEFAULT 'high')"
+	draft, _ := p.diff(author.DiffOptions{To: author.SQL(wanted)})
+	require.Len(t, draft.Verified.Findings, 1)
+	require.Contains(t, draft.Verified.Findings[0].Message, "unsafe use of new value")
 }

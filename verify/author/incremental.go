@@ -72,7 +72,7 @@ func (d *diffing) install(ctx context.Context, b *bench) error {
 
 // readWanted calls found once, unless it fails first.
 func (d *diffing) readWanted(ctx context.Context, found func(schema.Snapshot)) error {
-	read := func(roles []string) error {
+	read := func(roles []role) error {
 		return d.useBench(ctx, func(b *bench) error {
 			wanted, err := d.wantedOn(ctx, b, roles)
 			if err == nil {
@@ -86,16 +86,9 @@ func (d *diffing) readWanted(ctx context.Context, found func(schema.Snapshot)) e
 		return err
 	}
 	// The wanted schema may grant to a role that only the migrations create.
-	var roles []string
-	err = d.useBench(ctx, func(b *bench) error {
-		before, err := b.roles(ctx)
-		if err == nil {
-			err = d.install(ctx, b)
-		}
-		if err == nil {
-			roles, err = b.roles(ctx)
-		}
-		roles = without(roles, before)
+	var roles []role
+	err = d.useBench(ctx, func(b *bench) (err error) {
+		roles, err = b.rolesMadeBy(ctx, func() error { return d.install(ctx, b) })
 		return err
 	})
 	if err == nil {
@@ -104,12 +97,13 @@ func (d *diffing) readWanted(ctx context.Context, found func(schema.Snapshot)) e
 	return err
 }
 
-func (d *diffing) wantedOn(ctx context.Context, b *bench, roles []string) (wanted schema.Snapshot, err error) {
+func (d *diffing) wantedOn(ctx context.Context, b *bench, roles []role) (wanted schema.Snapshot, err error) {
 	if d.To.url != "" {
 		wanted, d.wantedExtras, err = readDatabase(ctx, d.To.url)
 		return wanted.Without(func(o *schema.Object) bool { return b.Ignores(o) || d.ignored.Matches(o) }), err
 	}
-	if err := b.loadWanted(ctx, roles, d.statements); err != nil {
+	d.wantedRoles, err = b.rolesMadeBy(ctx, func() error { return b.loadWanted(ctx, roles, d.statements) })
+	if err != nil {
 		return nil, err
 	}
 	d.passedOver = passedOver(d.statements, b.LeftOut)

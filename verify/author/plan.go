@@ -14,7 +14,7 @@ import (
 // plan holds the steps that turn one schema into another.
 type plan struct {
 	// steps are all the statements. They start with those in renames, followed by those in
-	// expansion, which prepare each swap of a column.
+	// expansion, which prepare each swap of a column. renames starts with any new roles.
 	steps, renames, expansion []step
 
 	// renamed is the schema as the renames leave it.
@@ -27,6 +27,11 @@ type plan struct {
 func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Snapshot) (*plan, error) {
 	d.sql.Schema = b.home
 	p := &plan{renamed: current}
+	roles, err := d.newRoles(ctx, b)
+	if err != nil {
+		return nil, err
+	}
+	p.renames = roles
 	if err := d.rename(ctx, b, p, wanted); err != nil {
 		return nil, err
 	}

@@ -183,8 +183,3 @@ func (b *bench) trying(ctx context.Context, steps []step, look func() error) (er
 	}
 	return look()
 }
-
-func (b *bench) roles(ctx context.Context) (roles []string, err error) {
-	err = b.Conn().QueryRow(ctx, "SELECT array_agg(rolname::text ORDER BY rolname) FROM pg_roles").Scan(&roles)
-	return roles, err
-}

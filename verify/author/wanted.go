@@ -111,15 +111,15 @@ func sqlFilesIn(root string) (paths []string, err error) {
 // loadWanted runs statements in order. It then retries those that failed for a missing
 // object, for as long as any of them succeeds. It creates the given roles only after the
 // statements have had their chance to create them.
-func (b *bench) loadWanted(ctx context.Context, roles []string, statements []sqltext.Statement) error {
+func (b *bench) loadWanted(ctx context.Context, roles []role, statements []sqltext.Statement) error {
 	if err := cmp.Or(b.makeHome(ctx), b.enterHome(ctx)); err != nil {
 		return err
 	}
 	isRows := func(s sqltext.Statement) bool { return s.HasPrefix(dialect, "copy") }
 	statements = slices.DeleteFunc(slices.Clone(statements), isRows)
 	for _, role := range roles {
-		create := "BEGIN CREATE ROLE " + dialect.QuoteName(role) + "; EXCEPTION WHEN duplicate_object THEN END"
-		statements = append(statements, sqltext.Statement{File: role, SQL: "DO " + pgddl.QuoteBody(create)})
+		create := "BEGIN CREATE ROLE " + dialect.QuoteName(role.Name) + "; EXCEPTION WHEN duplicate_object THEN END"
+		statements = append(statements, sqltext.Statement{File: role.Name, SQL: "DO " + pgddl.QuoteBody(create)})
 	}
 	for statements = b.loadInBulk(ctx, statements); len(statements) > 0; {
 		waiting, err := b.loadWhatCan(ctx, statements)
