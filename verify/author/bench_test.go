@@ -63,42 +63,79 @@ func alteringHistory(tables, indexes int) files {
 	return history
 }
 
-// BenchmarkSquashedInstall installs a history and its squashed form by turns. Both have to build each table and index.
+// lifeOfAColumn has the kinds of change that applications' histories are made of. A file makes one.
+var lifeOfAColumn = []string{
+	"ALTER TABLE @ ADD a# varchar(40);", "UPDATE @ SET a# = name;",
+	"ALTER TABLE @ ALTER a# SET DEFAULT '', ALTER a# SET NOT NULL;", "CREATE INDEX @_a# ON @ (a#);",
+	"ALTER TABLE @ ADD b# int;", "ALTER TABLE @ ADD CONSTRAINT @_b# CHECK (b# > 0);",
+	"ALTER TABLE @ ALTER b# TYPE bigint;", "ALTER TABLE @ ADD c# timestamptz;", "ALTER TABLE @ DROP b#;",
+}
+
+// mixedHistory has 1,000 files. Some add a table, and the rest take turns to change one.
+func mixedHistory(tables int) files {
+	const length = 1000
+	history := files{}
+	for n := range length {
+		sql := tableSQL(n)
+		if turn := n/tables - 1; turn >= 0 {
+			names := strings.NewReplacer("@", fmt.Sprint("t", n%tables), "#", fmt.Sprint(turn/len(lifeOfAColumn)))
+			sql = names.Replace(lifeOfAColumn[turn%len(lifeOfAColumn)])
+		}
+		history[fmt.Sprintf("%04d_step.sql", n+1)] = sql
+	}
+	return history
+}
+
+// BenchmarkSquashedInstall installs a history and its squashed form by turns. Both have to build each table and
+// index, so it also sends the squashed file's SQL straight to the server, which no tool can beat.
 func BenchmarkSquashedInstall(b *testing.B) {
-	for _, fsync := range []string{"on", "off"} {
-		server := pgtest.New(b, pgtest.WithSetting("fsync", fsync))
-		for _, size := range [][2]int{{20, 0}, {50, 100}} {
-			b.Run(fmt.Sprintf("fsync %s, %d tables, %d more indexes", fsync, size[0], size[1]), func(b *testing.B) {
-				compareInstalls(b, server, source.Memory(alteringHistory(size[0], size[1])))
+	for _, shape := range []struct {
+		name    string
+		history files
+	}{
+		{"mixed changes to 50 tables", mixedHistory(50)}, {"mixed changes to 100 tables", mixedHistory(100)},
+		{"light changes to 20 tables", alteringHistory(20, 0)}, {"light changes to 50 tables", alteringHistory(50, 100)},
+	} {
+		history := source.Memory(shape.history)
+		draft, err := author.Squash(b.Context(), author.Config{Policy: author.Stepwise(), Source: history},
+			author.SquashOptions{Through: 1000})
+		require.NoError(b, err)
+		for _, fsync := range []string{"on", "off"} {
+			b.Run(shape.name+", fsync "+fsync, func(b *testing.B) {
+				compareInstalls(b, pgtest.New(b, pgtest.WithSetting("fsync", fsync)), history, draft.Files[0])
 			})
 		}
 	}
 }
 
-func compareInstalls(b *testing.B, server *pgtest.Server, history source.Source) {
-	config := author.Config{Policy: author.Stepwise(), Source: history, ScratchURL: server.URL()}
-	draft, err := author.Squash(b.Context(), config, author.SquashOptions{Through: 1000})
-	require.NoError(b, err)
-	squashed := source.Memory(files{draft.Files[0].Name: draft.Files[0].Text})
-
-	install := func(src source.Source) time.Duration {
+func compareInstalls(b *testing.B, server *pgtest.Server, history source.Source, squashed author.File) {
+	timed := func(install func(*pgx.Conn) error) time.Duration {
 		url, err := server.CreateDatabase(b.Context())
 		require.NoError(b, err)
 		conn, err := pgx.Connect(b.Context(), url)
 		require.NoError(b, err)
 		defer conn.Close(b.Context())
 		began := time.Now()
-		m, err := stepwise.New(pgxdriver.FromConn(conn), src)
-		require.NoError(b, err)
-		_, err = m.Migrate(b.Context())
-		require.NoError(b, err)
+		require.NoError(b, install(conn))
 		return time.Since(began)
 	}
-	var before, after time.Duration
+	migrate := func(src source.Source) time.Duration {
+		return timed(func(conn *pgx.Conn) error {
+			m, err := stepwise.New(pgxdriver.FromConn(conn), src)
+			if err == nil {
+				_, err = m.Migrate(b.Context())
+			}
+			return err
+		})
+	}
+	var before, after, bare time.Duration
 	for b.Loop() {
-		before, after = before+install(history), after+install(squashed)
+		before += migrate(history)
+		after += migrate(source.Memory(files{squashed.Name: squashed.Text}))
+		bare += timed(func(conn *pgx.Conn) error { return conn.PgConn().Exec(b.Context(), squashed.Text).Close() })
 	}
 	b.ReportMetric(before.Seconds()/float64(b.N), "s/history")
 	b.ReportMetric(after.Seconds()/float64(b.N), "s/squashed")
+	b.ReportMetric(bare.Seconds()/float64(b.N), "s/bare")
 	b.ReportMetric(float64(before)/float64(after), "times-as-fast")
 }

@@ -34,7 +34,7 @@ type SquashOptions struct {
 	// Freeze and Recompute say how to treat rows that depend on the clock, on chance or on
 	// the environment. Each holds patterns such as users.created_at or *.created_at. For
 	// what Freeze matches, which may also be a whole table, a sequence or a statement's
-	// FILE:LINE, the file holds the values from one run. For a column that Recompute
+	// FILE:LINE or a setting, the file holds the values from one run. For a column that Recompute
 	// matches, the file uses the column's default instead.
 	Freeze, Recompute []string
 
@@ -82,7 +82,7 @@ func Squash(ctx context.Context, config Config, options SquashOptions) (_ *Draft
 	if err := cmp.Or(s.selectHistory(), s.treatGo(names)); err != nil {
 		return nil, err
 	}
-	original, err := s.build(ctx, s.history, "")
+	original, err := s.build(ctx, s.history, place{})
 	if err != nil {
 		return nil, err
 	}
@@ -108,8 +108,9 @@ type squashing struct {
 	history files
 	removed []string
 
-	// standIns has what [readStandIns] returns.
-	standIns map[string]string
+	// standIns has what [readStandIns] returns, and differences what [readDifferences] does.
+	standIns    map[string]string
+	differences []difference
 
 	// recomputed has the columns that leave some values to their default.
 	recomputed map[string]bool
@@ -174,7 +175,11 @@ func (s *squashing) owners() map[string]int64 {
 
 func (s *squashing) write(original built, extras []step) (files, error) {
 	options := pgddl.Options{Schema: original.home, Owners: true}
-	beforeRows, afterwards, err := pgddl.Build(original.schema, options)
+	var seeded []string
+	for _, table := range original.contents.tables {
+		seeded = append(seeded, table.name)
+	}
+	beforeRows, afterwards, err := pgddl.Build(original.schema, options, seeded...)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotProved, err)
 	}

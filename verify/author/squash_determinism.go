@@ -14,26 +14,28 @@ import (
 )
 
 // checkRepeatable refuses a history whose result depends on when or where it runs. It
-// runs the history a second time: later, in a database with another name, and in a time
-// zone where the date is different. In a third run, the server seems to be another one,
+// runs the history a second time: later, in a database with another name and locale, and with
+// other settings, such as a time zone where the date is different. In a third run, the server seems to be another one,
 // in another year.
 func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	excused := func(table, column string) bool { return matches(s.Freeze, table, column) }
-	onAnotherDay := "SET TimeZone = " + dialect.QuoteText(original.zoneOnAnotherDay) + ";"
-	again, err := s.build(ctx, s.history, onAnotherDay)
+	other, settings := s.otherPlace()
+	again, err := s.build(ctx, s.history, other)
 	if err != nil {
-		return fmt.Errorf("%w: the history fails when it is run again: %w", ErrNotProved, err)
+		return fmt.Errorf("%w: the history fails when it is run again with other values for %s: "+
+			"pass --freeze and one of those names, to keep what it gives here: %w", ErrNotProved, settings, err)
 	}
 	frozen := schema.NewPattern(s.Freeze...)
 	differences := schema.Diff(again.schema.Without(frozen.Matches), original.schema.Without(frozen.Matches))
 	if len(differences) > 0 {
-		return fmt.Errorf("the schema depends on the clock or the time zone (--freeze NAME keeps an object as it is): %w",
+		return fmt.Errorf("the schema depends on the clock or a setting (--freeze NAME keeps an object as it is): %w",
 			notProved("a second run", "the first", differences))
 	}
 	names := original.contents.differences(again.contents, excused)
 	directory, w := s.elsewhere()
 	if len(w.wrapped) > 0 {
-		if again, err = s.build(ctx, directory, onAnotherDay+w.views); err != nil {
+		other.first += w.views
+		if again, err = s.build(ctx, directory, other); err != nil {
 			return fmt.Errorf("%w: the history fails with other values for %s: pass --freeze and one of those names, "+
 				"or a statement's FILE:LINE, to keep what it gives here: %w", ErrNotProved, w.names(), err)
 		}
@@ -51,7 +53,8 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	for i, name := range names {
 		names[i] = shorten(name, original.home)
 	}
-	return fmt.Errorf("%w: the rows in %s depend on the clock, on chance or on the environment: "+
+	return fmt.Errorf("%w: the rows in %s depend on the clock, on chance or on the environment "+
+		"(such as the locale or a setting): "+
 		"pass --recompute TABLE.COLUMN to give a column its default on each new database, "+
 		"or --freeze TABLE[.COLUMN] to keep the values that they have here", ErrNotProved, strings.Join(names, ", "))
 }

@@ -43,7 +43,7 @@ var otherAnswers = map[string]string{
 	"current_schemas()": "array_append(%s, 'other')",
 
 	"current_setting()": otherText, "version()": otherText, "pg_read_file()": otherText,
-	"timeofday()": otherText, "inet_client_port()": otherPort,
+	"timeofday()": otherText, "sqlerrm": otherText, "inet_client_port()": otherPort,
 	"inet_server_port()": otherPort, "inet_server_addr()": otherHost, "inet_client_addr()": otherHost,
 
 	"has_table_privilege()": opposite, "has_column_privilege()": opposite, "has_any_column_privilege()": opposite,
@@ -72,6 +72,9 @@ func (s *squashing) elsewhere() (files, *wrapper) {
 				continue // A template has made it.
 			}
 			if !slices.Contains(s.Freeze, fmt.Sprintf("%s:%d", m.Files[0], statement.Line)) {
+				if statement.Rows != nil {
+					after = strings.Replace(after, statement.Rows.Text, w.otherDays(statement.Rows.Text), 1)
+				}
 				routine, _ := routineOf(statement)
 				sql = w.wrapCalls(sql, routine != "" || statement.StartsWith(dialect, "do"))
 			}
@@ -99,14 +102,18 @@ func (w *wrapper) names() string { return strings.Join(slices.Sorted(maps.Keys(w
 
 var (
 	looksLikeSQL = regexp.MustCompile(`(?i)\b(select|values|set|where|from)\b`)
-	relativeDay  = regexp.MustCompile(`(?i)\b(now|today|tomorrow|yesterday)\b`)
-	relativeTime = regexp.MustCompile(`(?i)^[^a-z]*` + relativeDay.String() + `[^a-z]*[a-z/_]*[^a-z]*$`)
+	relativeDay  = regexp.MustCompile(`(?i)\b(now|today|tomorrow|yesterday)\b( *\(\))?`)
+	relativeTime = regexp.MustCompile(`(?i)^[^a-z]*\b(now|today|tomorrow|yesterday)\b[^a-z(]*[a-z/_]*[^a-z(]*$`)
 )
+
+func (w *wrapper) otherDays(text string) string {
+	return relativeDay.ReplaceAllStringFunc(text, w.otherDay)
+}
 
 // otherDay returns a date in 2138 to stand for a word such as today. Only the server knows whether it reads
 // the word as a date. So the date is a Julian one, which it never prints, and [wrapper.restoreText] can tell.
 func (w *wrapper) otherDay(word string) string {
-	if slices.Contains(w.frozen, strings.ToLower(word)) {
+	if slices.Contains(w.frozen, strings.ToLower(word)) || strings.HasSuffix(word, ")") {
 		return word
 	}
 	if !slices.Contains(w.days, word) {
@@ -149,17 +156,18 @@ func (w *wrapper) outline(s schema.Snapshot) map[string]bool {
 	return lines
 }
 
-// standIn returns the name of the view that stands in for a catalog.
-func (w *wrapper) standIn(name, query string) string {
-	view := otherCatalogs + "." + name
+// standIn returns the name of the object that stands in for a built-in one. create is the format of the
+// statement that makes it, from that name and the definition.
+func (w *wrapper) standIn(name, create, definition string) string {
+	qualified := otherCatalogs + "." + name
 	if w.views == "" {
 		w.views = fmt.Sprintf("CREATE SCHEMA %s; GRANT USAGE ON SCHEMA %[1]s TO PUBLIC;", otherCatalogs)
 	}
 	if !w.wrapped[name] {
 		w.wrapped[name] = true
-		w.views += fmt.Sprintf("CREATE VIEW %s AS %s; GRANT SELECT ON %[1]s TO PUBLIC;", view, query)
+		w.views += fmt.Sprintf(create, qualified, definition)
 	}
-	return view
+	return qualified
 }
 
 // wrapCalls wraps the calls in some SQL. If it has a body, it wraps those in its strings too, and so it does
@@ -170,6 +178,9 @@ func (w *wrapper) wrapCalls(sql string, hasBody bool) string {
 	var text strings.Builder
 	written := 0
 	executes := slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return t.Is("execute") })
+	isCode := func(text string) bool {
+		return !relativeTime.MatchString(text) && (hasBody || executes && looksLikeSQL.MatchString(text))
+	}
 	replace := func(first, last sqltext.Token, edit func(string) string) {
 		end := last.Offset + len(last.Text)
 		text.WriteString(sql[written:first.Offset] + edit(sql[first.Offset:end]))
@@ -178,16 +189,27 @@ func (w *wrapper) wrapCalls(sql string, hasBody bool) string {
 	for i, token := range tokens {
 		if token.Offset < written {
 			continue
-		} else if token.Kind == sqltext.String && relativeTime.MatchString(token.Value()) {
-			replace(token, token, func(text string) string { return relativeDay.ReplaceAllStringFunc(text, w.otherDay) })
-		} else if token.Kind == sqltext.String && (hasBody || executes && looksLikeSQL.MatchString(token.Value())) {
+		} else if token.Kind == sqltext.String && !isCode(token.Value()) {
+			replace(token, token, w.otherDays)
+		} else if token.Kind == sqltext.String {
 			if body := w.wrapCalls(token.Value(), false); body != token.Value() {
 				replace(token, token, func(string) string { return sqltext.DollarQuote(body) })
 			}
 		} else if !token.IsName() || slices.Contains(w.frozen, token.Name()) {
 			continue
 		} else if first, name := relationAt(tokens, i); w.standIns[name] != "" {
-			replace(tokens[first], token, func(string) string { return w.standIn(token.Name(), w.standIns[name]) })
+			replace(tokens[first], token, func(string) string {
+				const create = "CREATE VIEW %s AS %s; GRANT SELECT ON %[1]s TO PUBLIC;"
+				return w.standIn(token.Name(), create, w.standIns[name])
+			})
+		} else if first, isCall := builtInCallAt(tokens, i); isCall && formatters[token.Name()] != "" {
+			replace(tokens[first], token, func(string) string {
+				return w.standIn(token.Name(), "CREATE FUNCTION %s%s;", formatters[token.Name()])
+			})
+		} else if isMoneyAt(tokens, i) {
+			replace(token, token, func(string) string {
+				return w.standIn("money", "CREATE DOMAIN %s AS %s;", "money CHECK (VALUE IS NULL)")
+			})
 		} else if first, last, format := callAt(tokens, i); format != "" {
 			w.wrapped[token.Name()] = true
 			replace(tokens[first], tokens[last], func(call string) string { return fmt.Sprintf(format, call) })
@@ -196,9 +218,30 @@ func (w *wrapper) wrapCalls(sql string, hasBody bool) string {
 	return text.String() + sql[written:]
 }
 
+// builtInCallAt reports whether the token at i calls a function of pg_catalog, and returns the call's first token.
+func builtInCallAt(tokens []sqltext.Token, i int) (first int, isCall bool) {
+	if first = i; i > 1 && tokens[i-1].Is(".") && tokens[i-2].Is("pg_catalog") {
+		first = i - 2
+	}
+	return first, first > 0 && i+1 < len(tokens) && tokens[i+1].Is("(") && !isNotAValue(tokens[:first], nil, false)
+}
+
+// isMoneyAt reports whether the token at i names the type money. Its text and its scale follow the locale,
+// so the type that stands in for it takes no value.
+func isMoneyAt(tokens []sqltext.Token, i int) bool {
+	if i == 0 || !tokens[i].Is("money") {
+		return false
+	}
+	previous := tokens[i-1]
+	return previous.Is("::") || i+1 < len(tokens) && tokens[i+1].Kind == sqltext.String && !previous.Is(".") ||
+		previous.IsName() && !previous.IsAny("add", "column", "drop", "alter", "rename", "to", "select", "set", "where",
+			"and", "or", "not", "by", "table", "schema", "exists", "into", "update", "from", "join", "on", "references")
+}
+
 // callAt returns the extent and the wrapper of the call whose name is the token at i, if that is one.
 func callAt(tokens []sqltext.Token, i int) (first, last int, format string) {
-	first, last = i, i
+	first, _ = builtInCallAt(tokens, i)
+	last = i
 	name := tokens[i].Name()
 	if tokens[i].Is(name) {
 		format = otherAnswers[name]
@@ -214,9 +257,6 @@ func callAt(tokens []sqltext.Token, i int) (first, last int, format string) {
 				return 0, 0, "" // It counts from its other argument, and not from today.
 			}
 		}
-	}
-	if i > 1 && tokens[i-1].Is(".") && tokens[i-2].Is("pg_catalog") {
-		first = i - 2
 	}
 	if format == "" || first == 0 || isNotAValue(tokens[:first], tokens[last+1:], format == otherName) {
 		return 0, 0, ""

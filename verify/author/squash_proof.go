@@ -27,13 +27,7 @@ type built struct {
 
 	// leftOut are the statements that a scratch database does not run.
 	leftOut []sqltext.Statement
-
-	zoneOnAnotherDay string
 }
-
-// These two time zones are 26 hours apart, so the date in at least one differs from the session's.
-const findZoneOnAnotherDay = `SELECT CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date
-	THEN 'UTC+12' ELSE 'UTC-14' END`
 
 const describeOutside = `WITH roles AS (SELECT * FROM pg_roles WHERE $1 = '' OR strpos($1, lower(rolname)) > 0)
 SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
@@ -51,14 +45,11 @@ SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
 		WHERE datname = current_database() AND datacl IS NOT NULL
 	UNION ALL SELECT 'a large object' FROM pg_largeobject_metadata) facts(fact)`
 
-// build runs a directory up to the last squashed version, after some SQL if that is given.
-func (s *squashing) build(ctx context.Context, directory files, first string) (result built, err error) {
+// build runs a directory up to the last squashed version.
+func (s *squashing) build(ctx context.Context, directory files, at place) (result built, err error) {
 	err = s.useBench(ctx, func(b *bench) error {
 		var outsideBefore []string
 		if err := b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&outsideBefore); err != nil {
-			return err
-		}
-		if err := b.Conn().QueryRow(ctx, findZoneOnAnotherDay).Scan(&result.zoneOnAnotherDay); err != nil {
 			return err
 		}
 		if err := b.makeHome(ctx); err != nil {
@@ -68,8 +59,11 @@ func (s *squashing) build(ctx context.Context, directory files, first string) (r
 			if s.standIns, err = readStandIns(ctx, b.Conn()); err != nil {
 				return err
 			}
+			if s.differences, err = readDifferences(ctx, b.Conn()); err != nil {
+				return err
+			}
 		}
-		if err := b.exec(ctx, first); err != nil {
+		if err := b.exec(ctx, at.first); err != nil {
 			return err
 		}
 		if result.before, err = b.Snapshot(ctx); err != nil {
@@ -129,7 +123,7 @@ func (s *squashing) writeProved(ctx context.Context, original built, extras []st
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.build(ctx, squashed, "")
+	result, err := s.build(ctx, squashed, place{})
 	if err != nil {
 		return nil, fmt.Errorf("%w: the squashed file fails: %w%s", ErrNotProved, err, prologueAdvice(original, result))
 	}

@@ -54,7 +54,7 @@ type sequenceState struct {
 // exactText makes each value's text read back as the same value, whatever a session has set.
 const exactText = `SET LOCAL search_path = ''; SET LOCAL row_security = off; SET LOCAL TimeZone = 'UTC';
 	SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'iso_8601'; SET LOCAL extra_float_digits = 3;
-	SET LOCAL bytea_output = 'hex'; SET LOCAL synchronize_seqscans = off`
+	SET LOCAL bytea_output = 'hex'; SET LOCAL lc_monetary = 'C'; SET LOCAL synchronize_seqscans = off`
 
 const listRelations = `SELECT c.oid::regclass::text, c.relkind::text,
 	EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e')),
@@ -191,7 +191,10 @@ func (t *tableRows) sorted(columns ...int) []string {
 	return lines
 }
 
-var plainNumber = regexp.MustCompile(`^(0|-?[1-9]\d*(\.\d+)?|0\.\d+)$`)
+var plainNumber = regexp.MustCompile(`^(0|-?[1-9]\d*(\.\d+)?|0\.\d+|-0\.\d*[1-9]\d*)$`)
+
+// withoutCurrency turns money into a number, which every locale reads alike.
+var withoutCurrency = strings.NewReplacer("$", "", ",", "")
 
 func (t *tableRows) values(row []*string, columns []int) string {
 	literals := make([]string, len(columns))
@@ -203,8 +206,8 @@ func (t *tableRows) values(row []*string, columns []int) string {
 			literals[i] = *value
 		case category == "B":
 			literals[i] = fmt.Sprint(*value == "t")
-		case category == "N" && plainNumber.MatchString(*value):
-			literals[i] = *value
+		case category == "N" && plainNumber.MatchString(withoutCurrency.Replace(*value)):
+			literals[i] = withoutCurrency.Replace(*value)
 		default:
 			literals[i] = quoteValue(*value)
 		}

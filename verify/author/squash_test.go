@@ -48,7 +48,7 @@ var seededHistory = files{
 		CREATE TABLE plans (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL, old int, tier tier,
 			price float8, tags text[][], photo bytea, every interval, size int GENERATED ALWAYS AS (length(name)) STORED);
 		INSERT INTO plans (name, tier, price, tags, photo, every) VALUES
-			(E'it''s\r\n-- +goose Down \\ :''x''', 'free', '-0', '{{a,b},{c,NULL}}', '\x00ff', '-1 day 2 hours'),
+			(E'it''s\r\n-- +goose Down \\ :''x''', 'free', '-0', '{{a,b},{c,NULL}}', '\x00ff', '-1 day +2 hours'),
 			('gone', NULL, 1, NULL, NULL, NULL), ('', 'paid', 0.1::float8 + 0.2, '{}', '', '1 month');`,
 	"0002_users.sql": `CREATE TABLE "User" (id serial PRIMARY KEY, plan int REFERENCES plans,
 			boss int REFERENCES "User", ok bool);
@@ -187,6 +187,15 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			"the rows in t.who depend", author.SquashOptions{Recompute: []string{"t.who"}}, "INSERT INTO t (id, at, day)"},
 		"a setting that has to be a UUID": {"INSERT INTO t VALUES (1, NULL, NULL, current_setting('a.b', true)::uuid);",
 			"fails with other values for current_setting", author.SquashOptions{Freeze: []string{"current_setting"}}, "(1, "},
+		"a day in the rows of a COPY": {`CREATE TABLE u (a text, d date); COPY u FROM stdin (FORMAT csv);
+x,today
+\.
+			INSERT INTO t SELECT extract(decade FROM d), NULL FROM u; DROP TABLE u;`,
+			"the rows in t.id depend", author.SquashOptions{Freeze: []string{"today"}}, "(20"},
+		"a date in this server's order": {"INSERT INTO t VALUES (1, NULL, '12/25/2020');",
+			"with other values for DateStyle", author.SquashOptions{Freeze: []string{"datestyle"}}, "'2020-12-25'"},
+		"money": {"CREATE TABLE u (m money); INSERT INTO u VALUES ('1234.5'), ('-0.25');",
+			"other values for money", author.SquashOptions{Freeze: []string{"money"}}, "(1234.50),\n    (-0.25)"},
 		"a variable": {"COMMENT ON TABLE t IS :'stage';", "2_b.sql:1 depends on a variable",
 			author.SquashOptions{FreezeVars: true}, "'test'"},
 		"a row for another environment": {"INSERT INTO t (id) SELECT 1 WHERE current_setting('app.env', true) = 'dev';",
@@ -243,6 +252,10 @@ func TestASquashRefusesEachWayToTheClockAndTheServer(t *testing.T) {
 		"(SELECT min(grantor) FROM information_schema.table_privileges p WHERE table_name = 't')",
 		"(SELECT extract(year FROM max(backend_start)) FROM pg_stat_activity)", "current_user = 'shop'",
 		"has_table_privilege('pg_authid', 'select')", "(SELECT min(extversion) FROM pg_extension)",
+		"date '2020-01-02'", "extract(month FROM date '01/02/2020')", "interval '1 day'", "0.1::float8 + 0.2",
+		"'abc'::bytea", "to_tsvector('cats')", "to_char(date '2020-01-02', 'TMMonth')",
+		"pg_catalog.to_char(1234.5, '9G999D9')", "to_number('1.5', '9D9')",
+		"extract(year FROM to_date('May 2020', 'TMMonth YYYY'))", "extract(year FROM ('{today,today,now}'::date[])[1])",
 	} {
 		t.Run(value, func(t *testing.T) {
 			t.Parallel()
@@ -264,7 +277,15 @@ func TestASquashAcceptsWhatOnlyLooksLikeTheEnvironment(t *testing.T) {
 			CREATE VIEW v AS SELECT now(), current_user, tableowner FROM pg_tables; COMMENT ON VIEW v IS 'now';`,
 		"2_b.sql": `INSERT INTO version ("user", at) VALUES ('now()', NULL);
 			UPDATE version SET at = now() WHERE version.user = 'nobody';
-			INSERT INTO version VALUES ('today', NULL), ('Today', NULL), (age(date '2020-01-01', '2010-01-01'), NULL);
+			INSERT INTO version VALUES ('today', NULL), ('Today', NULL),
+				(extract(year FROM age(date '2020-01-01', '2010-01-01')), NULL);
+			CREATE TABLE wallet (money int, price money); INSERT INTO wallet (money) VALUES (1);
+			INSERT INTO version VALUES (to_char(date '2020-01-02', 'DD Month YYYY'), to_timestamp(0)),
+				('Buy now!', NULL), (to_char(1.5, '"Gold" 9.9'), NULL),
+				(to_date('2020', 'YYYY') - date '2019-01-01', NULL), (upper('i'), NULL);
+			COPY version FROM stdin;
+not today	\N
+\.
 			INSERT INTO version SELECT tablename, NULL FROM pg_tables WHERE tablename = 'version';
 			DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_type t, pg_attribute WHERE typname = 'e' AND attrelid = t.typrelid)
 				THEN CREATE TYPE e AS ENUM ('now'); END IF; END $$;`,

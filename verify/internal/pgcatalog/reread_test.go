@@ -19,8 +19,10 @@ CREATE FUNCTION far.f() RETURNS int IMMUTABLE RETURN 1; CREATE DOMAIN far.d AS i
 CREATE TABLE far.t (id int PRIMARY KEY); CREATE TABLE refers (id int REFERENCES far.t)
 CREATE TABLE of_enum (e far.e DEFAULT 'a'); CREATE TABLE of_enums (e far.e[] DEFAULT '{a}')
 CREATE TABLE of_function (n int DEFAULT far.f()); CREATE TABLE of_sequence (n int DEFAULT nextval('far.s'))
-CREATE TABLE of_domain (d far.d); CREATE TABLE of_row (p far.p DEFAULT '(1)'); CREATE TABLE of_text (s text COLLATE far.c)
-CREATE VIEW looks AS SELECT id FROM far.t; CREATE TABLE guarded (); CREATE POLICY p ON guarded USING (1 IN (TABLE looks))
+CREATE TABLE of_domain (d far.d); CREATE TABLE of_row (p far.p DEFAULT '(1)')
+CREATE TABLE of_text (s text COLLATE far.c)
+CREATE VIEW looks AS SELECT id FROM far.t; CREATE TABLE guarded ()
+CREATE POLICY p ON guarded USING (1 IN (TABLE looks))
 ALTER TABLE far.t RENAME id TO key
 ALTER TABLE far.t RENAME TO u
 ALTER TABLE far.u RENAME CONSTRAINT t_pkey TO u_pkey

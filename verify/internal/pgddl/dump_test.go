@@ -62,11 +62,13 @@ func TestADumpRebuildsWhatDependsOnTheOrderOfStatements(t *testing.T) {
 		parent + "CREATE TABLE t (x int, c" + two + ") INHERITS (p); ALTER TABLE p ADD c" + three +
 			", ADD d int NOT NULL DEFAULT 1 CHECK (d > 0), ADD e serial UNIQUE, ADD f text; ALTER TABLE t ADD y int;" +
 			"ALTER TABLE ONLY p ALTER f SET STORAGE MAIN; CREATE TABLE other (z int) INHERITS (p)",
-		parent + "CREATE TABLE m () INHERITS (p); CREATE TABLE g (c" + two + ") INHERITS (m); ALTER TABLE p ADD c" + three,
+		parent + "CREATE TABLE m () INHERITS (p); CREATE TABLE g (c" + two + ") INHERITS (m);" +
+			"ALTER TABLE p ADD c" + three,
 		parted + partition + i + j, parted + partition + j + i, parted + j + i + partition, parted + partition + i + key,
 		parted + partition + key + i + "ALTER TABLE p ADD PRIMARY KEY (a)",
 		parted + partition + j + "CREATE UNIQUE INDEX a_own ON t (a)",
-		parted + "CREATE TABLE t PARTITION OF p DEFAULT PARTITION BY LIST (a); CREATE TABLE u PARTITION OF t DEFAULT;" + j + i,
+		parted + "CREATE TABLE t PARTITION OF p DEFAULT PARTITION BY LIST (a);" +
+			"CREATE TABLE u PARTITION OF t DEFAULT;" + j + i,
 	} {
 		wanted := db.after(sql)
 		dump := dumped(t, wanted, usual)

@@ -1,0 +1,71 @@
+package author
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// place is what sets one run of the history apart from the others.
+type place struct {
+	// locale holds options for CREATE DATABASE, and first is SQL to run before the history.
+	locale, first string
+}
+
+// difference is one way in which a server may be set up otherwise than the scratch server.
+type difference struct{ Name, Value string }
+
+const localeName = "locale"
+
+// listDifferences gives another value for each setting that changes how values are read, printed or
+// ordered. Its two time zones are 26 hours apart, so the date in at least one differs from the session's.
+// Its locale is C, unless the scratch server sorts as C does.
+const listDifferences = `SELECT name, CASE WHEN current_setting(name) = one THEN other ELSE one END FROM (VALUES
+		('DateStyle', 'SQL, DMY', 'ISO, MDY'), ('IntervalStyle', 'sql_standard', 'postgres'),
+		('extra_float_digits', '0', '1'), ('bytea_output', 'escape', 'hex'), ('xmlbinary', 'hex', 'base64'),
+		('default_text_search_config', 'pg_catalog.simple', 'pg_catalog.english'),
+		('timezone_abbreviations', 'Australia', 'Default')) settings(name, one, other)
+	UNION ALL
+	SELECT 'TimeZone', CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date THEN 'UTC+12' ELSE 'UTC-14' END`
+
+func readDifferences(ctx context.Context, conn *pgx.Conn) ([]difference, error) {
+	rows, _ := conn.Query(ctx, listDifferences)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[difference])
+}
+
+// otherPlace returns a place with each difference that Freeze does not name, and the names of those.
+func (s *squashing) otherPlace() (other place, names string) {
+	var varied []string
+	for _, d := range s.differences {
+		if slices.ContainsFunc(s.Freeze, func(name string) bool { return strings.EqualFold(name, d.Name) }) {
+			continue
+		}
+		if varied = append(varied, d.Name); d.Name == localeName {
+			other.locale = d.Value
+		} else {
+			other.first += fmt.Sprintf("SET %s = %s;", d.Name, dialect.QuoteText(d.Value))
+		}
+	}
+	return other, strings.Join(varied, ", ")
+}
+
+// A server may have no second language or currency to switch to. So the run that is elsewhere calls these in
+// place of the built-in functions. They give another answer if the format asks for the locale's words or signs.
+var formatters = map[string]string{
+	"to_char": `(anyelement, text) RETURNS text LANGUAGE sql AS $$SELECT pg_catalog.to_char($1, $2) ||
+		CASE WHEN ` + hasLocalWords + ` OR $2 ~ '[09]' AND ` + hasLocalSigns + ` THEN '1' ELSE '' END$$`,
+	"to_number": `(text, text) RETURNS numeric RETURN pg_catalog.to_number($1, $2) + (` + hasLocalSigns + `)::int`,
+	"to_date":   `(text, text) RETURNS date RETURN pg_catalog.to_date($1, $2) + (` + hasLocalWords + `)::int * 40600`,
+	"to_timestamp": `(text, text) RETURNS timestamptz
+		RETURN pg_catalog.to_timestamp($1, $2) + (` + hasLocalWords + `)::int * interval '40600 days 1 hour';
+		CREATE FUNCTION ` + otherCatalogs + `.to_timestamp(float8) RETURNS timestamptz IMMUTABLE
+		RETURN pg_catalog.to_timestamp($1)`,
+}
+
+const (
+	hasLocalWords = `regexp_replace($2, '"[^"]*"', '', 'g') ~* 'TM'`
+	hasLocalSigns = `regexp_replace($2, '"[^"]*"|PL|SG', '', 'gi') ~* '[LGD]'`
+)
