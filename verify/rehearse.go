@@ -165,7 +165,7 @@ func (r *run) watchUpgrade(
 		}
 		return db.WatchEach(ctx, func() error { return r.start(ctx, db.Driver(), b, freshFails) })
 	}
-	if err := r.install(ctx, db, release); err != nil {
+	if err := r.installToWatch(ctx, db, release); err != nil {
 		return nil, err
 	}
 	otherwise := "the upgrade from " + release.name + " fails"
@@ -174,6 +174,14 @@ func (r *run) watchUpgrade(
 	}
 	upgrade, err := db.Watch(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, otherwise) })
 	return []rehearsal.Upgrade{upgrade}, err
+}
+
+func (r *run) installToWatch(ctx context.Context, db *scratch.Database, release *build) error {
+	install := func() error { return r.install(ctx, db, release) }
+	if db == release.database {
+		return install() // There is nothing left to install, so a second session would gain no time.
+	}
+	return db.BeforeWatch(ctx, install)
 }
 
 // installsThrough reports whether a fresh install takes exactly the same steps as
@@ -229,23 +237,26 @@ const sideBySide = 4
 // if they touch roles, which belong to the whole server, or run a Go function, which may
 // do anything, or use a lent database, of which there is only one.
 func (r *run) staysInItsDatabase() bool {
-	if r.config.ScratchDriver != nil {
-		return false
+	hasGo := func(b build) bool {
+		return slices.ContainsFunc(b.Migrations, func(m Migration) bool { return len(m.Files) == 0 })
 	}
+	return r.config.ScratchDriver == nil && !hasGo(r.build) && !slices.ContainsFunc(r.releases, hasGo) &&
+		!r.anyStatement(sqlwords.MayChangeRoles)
+}
+
+// anyStatement reports whether a statement of the setup, of this build or of a release meets a condition.
+func (r *run) anyStatement(meets func(sqltext.Statement) bool) bool {
 	scripts := []*sqltext.Script{{Statements: r.setup}}
 	for _, b := range append([]build{r.build}, r.releases...) {
 		scripts = append(scripts, b.Others...)
 		for _, m := range b.Migrations {
-			if len(m.Files) == 0 {
-				return false
-			}
 			if scripts = append(scripts, m.Up); m.Down != nil {
 				scripts = append(scripts, m.Down)
 			}
 		}
 	}
-	return !slices.ContainsFunc(scripts, func(script *sqltext.Script) bool {
-		return slices.ContainsFunc(script.Statements, sqlwords.MayChangeRoles)
+	return slices.ContainsFunc(scripts, func(script *sqltext.Script) bool {
+		return slices.ContainsFunc(script.Statements, meets)
 	})
 }
 

@@ -130,3 +130,71 @@ func TestADownThatChangesAFixedMomentIsFound(t *testing.T) {
 	)))
 	assert.Equal(t, []string{"reversible 0002_step.sql:4"}, found(report))
 }
+
+func TestADownWithSeveralCommitsCostsNoDatabase(t *testing.T) {
+	t.Parallel()
+	texts, want := []string{jobsTable}, []string(nil)
+	for version := 2; version <= 5; version++ {
+		// The down commits, and leaves a table that the up then fails to create.
+		texts = append(texts, reversibly(
+			fmt.Sprintf("BEGIN; CREATE TABLE a%d (); COMMIT;\nBEGIN; CREATE TABLE b%[1]d (); COMMIT;", version),
+			fmt.Sprintf("BEGIN; DROP TABLE a%d; COMMIT; BEGIN; SELECT 1; COMMIT;", version)))
+		want = append(want, fmt.Sprintf("reversible %04d_step.sql:3", version))
+	}
+	config := configFor(t, "stepwise", numbered(texts...))
+	proxy, err := wiretap.Start(config.ScratchURL, wiretap.WithStatements())
+	require.NoError(t, err)
+	defer proxy.Close()
+	config.ScratchURL = proxy.URL()
+	assert.Equal(t, want, found(run(t, config)))
+	assert.Equal(t, 1, strings.Count(strings.Join(proxy.Statements(), "\n"), "CREATE DATABASE"))
+}
+
+func TestADownKeepsTheCommitsThatMatter(t *testing.T) {
+	t.Parallel()
+	const (
+		commit  = "; COMMIT; BEGIN; "
+		scratch = "CREATE TEMP TABLE scratch () ON COMMIT DROP"
+	)
+	for name, c := range map[string]struct {
+		first, down string
+		fails       bool
+	}{
+		"a local setting": {down: "SET LOCAL search_path = nowhere" + commit + "TABLE jobs"},
+		"a block's":       {down: "DO $$ BEGIN SET LOCAL search_path = nowhere; END $$" + commit + "TABLE jobs"},
+		"a table":         {down: scratch + commit + "TABLE scratch", fails: true},
+		"a function's": {
+			first: "CREATE FUNCTION f() RETURNS void LANGUAGE plpgsql AS 'BEGIN " + scratch + "; END';",
+			down:  "SELECT f()" + commit + "SELECT f()",
+		},
+		"a deferred check": {
+			first: "CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t INITIALLY DEFERRED);",
+			down:  "INSERT INTO t VALUES (1, 2)" + commit + "DELETE FROM t", fails: true,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			files := numbered(jobsTable+c.first, reversibly("SELECT 1;", "BEGIN; "+c.down+"; COMMIT;"))
+			findings := run(t, configFor(t, "stepwise", files)).Findings
+			assert.Equal(t, c.fails, len(findings) > 0, "%v", findings)
+		})
+	}
+}
+
+func TestATrialRunsTheDeferredChecksOfItsUp(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(
+		"CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t INITIALLY DEFERRED); INSERT INTO t VALUES (1);",
+		reversibly("INSERT INTO t VALUES (2, 1);", "TRUNCATE t;"), "SELECT 1;",
+	)))
+	require.Len(t, report.Findings, 1)
+	assert.Contains(t, report.Findings[0].Message, "the up fails after its down")
+}
+
+func TestTheUpgradeKeepsTheSessionOfTheSetup(t *testing.T) {
+	t.Parallel()
+	const uses = "ALTER TABLE jobs ADD kind shared_id;"
+	config := configFor(t, "stepwise", numbered(jobsTable, uses), numbered(jobsTable))
+	config.Setup = "CREATE SCHEMA shared; CREATE DOMAIN shared.shared_id AS int; SET search_path = public, shared"
+	assert.Empty(t, run(t, config).Findings)
+}

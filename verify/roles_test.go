@@ -63,4 +63,16 @@ func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
 		require.ErrorIs(t, err, scratch.ErrSharedRole, hidden)
 		assert.Equal(t, before, roles(), hidden)
 	}
+
+	const trigger = `CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql
+			AS $$ BEGIN EXECUTE format('ALTER ROLE %I LOGIN', 'app'); RETURN NULL; END $$;
+		CREATE TABLE t (); CREATE CONSTRAINT TRIGGER f AFTER INSERT ON t INITIALLY DEFERRED
+			FOR EACH ROW EXECUTE FUNCTION f();
+		INSERT INTO t DEFAULT VALUES;`
+	const asAnother = "DO $$ BEGIN EXECUTE format('ALTER ROLE %I PASSWORD ''new''', 'app'); END $$; SET ROLE app;"
+	for _, sql := range []string{trigger, asAnother} {
+		_, err = verify.Run(t.Context(), config("stepwise", sql))
+		require.ErrorIs(t, err, scratch.ErrSharedRole, sql)
+		assert.Equal(t, before, roles(), sql)
+	}
 }

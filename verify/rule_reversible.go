@@ -13,6 +13,7 @@ import (
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -83,7 +84,9 @@ func (r *run) downsToTry() map[int64][]sqltext.Statement {
 	downs := map[int64][]sqltext.Statement{}
 	for _, m := range r.toRevert() {
 		if r.canTry(m) {
-			downs[m.Version] = m.Down.Statements
+			downs[m.Version] = slices.DeleteFunc(slices.Clone(m.Down.Statements), func(s sqltext.Statement) bool {
+				return s.Kind == sqltext.Begin || s.Kind == sqltext.Commit
+			})
 		}
 	}
 	return downs
@@ -91,7 +94,31 @@ func (r *run) downsToTry() map[int64][]sqltext.Statement {
 
 func (r *run) canTry(m Migration) bool {
 	// The last migration's down runs on a schema that includes what the repeatable files have created.
-	return m.isAtomic && r.dialect() == sqltext.Postgres && (m.Version != r.version || len(r.Others) == 0)
+	if r.dialect() != sqltext.Postgres || m.Version == r.version && len(r.Others) > 0 {
+		return false
+	}
+	return m.isAtomic || len(m.Files) > 0 &&
+		!slices.ContainsFunc(slices.Concat(m.Up.Statements, m.Down.Statements), r.needsItsCommits) &&
+		!r.anyCommitMayMatter()
+}
+
+// needsItsCommits reports whether a statement might act otherwise if its file's commits were left out.
+func (r *run) needsItsCommits(statement sqltext.Statement) bool {
+	class := r.offline.Backend().Classify(statement)
+	return class.Kind == sqltext.NonTransactional || class.Joins || class.Isolation != ""
+}
+
+// anyCommitMayMatter reports whether any constraint or code has an effect that lasts until the next commit.
+func (r *run) anyCommitMayMatter() bool {
+	matters, _ := r.commitsMatter.do(func(matters *bool) error {
+		*matters = r.anyStatement(func(s sqltext.Statement) bool {
+			class := r.offline.Backend().Classify(s)
+			return !class.Joins && class.Kind != sqltext.Setting &&
+				sqlwords.Mentions(s, "deferred", "on commit drop", "on commit delete", "set local", "set_config")
+		})
+		return nil
+	})
+	return matters
 }
 
 // triedReversals returns the outcomes of the downs that were tried, and rolled back, in a database.
@@ -140,21 +167,17 @@ func (r *run) revertUntriable(ctx context.Context) (map[int64]reversal, error) {
 
 // revertEach takes some migrations up, down and up, with real commits.
 func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subjects []Migration) error {
-	// For a few migrations, watching them keeps the copy of the schema current more cheaply
-	// than reading the schema again.
-	const few = 8
-
 	// If a fault leaves the database different from what the files build, the remaining
 	// migrations get a new database.
 	for len(subjects) > 0 {
 		err := r.scratch(ctx, func(db *scratch.Database) error {
 			ctx := tap.Route(ctx, db.Driver())
 			migrator, err := r.reverter()
-			for applied, sound := -few, true; err == nil && sound && len(subjects) > 0; {
+			for applied, sound := -1, true; err == nil && sound && len(subjects) > 0; {
 				m := subjects[0]
 				subjects = subjects[1:]
 				up := func() error { _, err := migrator.MigrateTo(ctx, m.Version); return err }
-				if r.indexOf(m.Version)-applied >= few {
+				if applied < 0 || cheaperToReadAgain(applied, r.indexOf(m.Version)) {
 					err = up()
 				} else {
 					_, err = db.Watch(ctx, up)
@@ -181,6 +204,10 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 	}
 	return nil
 }
+
+// cheaperToReadAgain reports whether reading the whole schema costs less than watching the
+// migrations between two indexes. A longer history is taken to have a larger schema.
+func cheaperToReadAgain(from, to int) bool { return to-from >= max(8, to/16) }
 
 // recover sets the version table back to a migration whose down or second up has failed,
 // provided that the schema is still the one that the migration built. That is the case

@@ -25,8 +25,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 )
@@ -58,7 +60,12 @@ func Run(ctx context.Context, config Config) (_ *Report, err error) {
 		}
 	}
 
+	var connecting sync.WaitGroup
+	if config.ScratchURL != "" && r.dialect() == sqltext.Postgres {
+		connecting.Go(func() { _, _ = r.openScratch(ctx) }) // If this fails, so does the first rehearsal.
+	}
 	r.load()
+	connecting.Wait()
 	for _, rule := range rules {
 		if err := r.check(ctx, rule); err != nil {
 			return nil, fmt.Errorf("rule %s: %w", rule.Name, err)

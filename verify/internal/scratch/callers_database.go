@@ -79,7 +79,7 @@ func (l *Lent) Use(ctx context.Context, work func(*Database) error) error {
 	if l.used && !l.wasEmpty {
 		return ErrNotEmpty
 	}
-	db := &Database{inner: l.driver}
+	db := &Database{session: session{inner: l.driver}}
 	b := &lentBackend{db: db, flavour: &sqliteFlavour{}, fence: fence{l.driver.Backend().Dialect, map[string]bool{}}}
 	if db.backend = b; b.fence.dialect == sqltext.MySQL {
 		b.flavour = &mysqlFlavour{db: db}

@@ -11,7 +11,6 @@ package scratch
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
@@ -20,10 +19,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
@@ -60,11 +57,17 @@ type Database struct {
 
 	backend backend
 
+	server *Server
 	name   string
-	pool   *sql.DB
-	conn   *pgx.Conn
-	inner  driver.Driver
 	ledger driver.Ledger
+	session
+
+	// needsItsSession is set once another session might differ from this one.
+	needsItsSession bool
+
+	// mayDefer is set once something may wait for the end of a file. Until then, verify's own
+	// statements can be part of a file, and save the cost of ending another.
+	mayDefer bool
 
 	// roleWords holds the words of the statements that may have created or renamed a role.
 	roleWords sqlwords.Words
@@ -108,32 +111,10 @@ type backend interface {
 
 type postgresBackend struct{ *Database }
 
-func (db *Database) connect(ctx context.Context, config *pgx.ConnConfig, client func(*sql.DB) driver.Driver) error {
-	db.backend, config.Database = postgresBackend{db}, db.name
-	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
-	// Nothing here has to survive a crash, and a rehearsal commits often.
-	config.RuntimeParams["synchronous_commit"] = "off"
-	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		if db.watching && notice.Code == observationCode {
-			db.recorder.receive([]byte(notice.Message))
-		}
-	}
-
-	// The probe's counters and the setup's settings belong to one session, so the pool must
-	// never open a second.
-	db.pool = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(_ context.Context, conn *pgx.Conn) error {
-		if db.conn != nil {
-			return errors.New("the connection to the scratch database was lost")
-		}
-		db.conn = conn
-		return nil
-	}))
-	db.pool.SetMaxOpenConns(1)
-	if err := db.pool.PingContext(ctx); err != nil {
+func (db *Database) connect(ctx context.Context) (err error) {
+	db.backend = postgresBackend{db}
+	if db.session, err = db.openSession(ctx); err != nil {
 		return err
-	}
-	if db.inner = pgxdriver.FromConn(db.conn); client != nil {
-		db.inner = client(db.pool)
 	}
 	// This comes before the setup, which may take a role that cannot create a schema.
 	return db.conn.PgConn().Exec(ctx, createOwnSchema+db.shared.installRoleCheck()+installSQL()).Close()
@@ -174,6 +155,7 @@ func (db postgresBackend) prepare(ctx context.Context, statements []sqltext.Stat
 		if !db.admit(statement) {
 			continue
 		}
+		db.needsItsSession = db.needsItsSession || !onlyDefines(statement)
 		sql := statement.SQL
 		alone := part{steps: []step{{statements: []sqltext.Statement{statement}}}}
 		if db.shared.check != "" && canRunInTransaction(alone) {
@@ -334,6 +316,9 @@ func (db postgresBackend) admit(statement sqltext.Statement) bool {
 	if statement.HasPrefix(sqltext.Postgres, "insert") {
 		return true
 	}
+	db.mayDefer = db.mayDefer || mayDefer(statement)
+	// The driver gives the session the defaults that these may set.
+	db.needsItsSession = db.needsItsSession || sqlwords.Mentions(statement, "alter role", "alter user", "alter database")
 	words := sqlwords.Of(statement)
 	if db.hasCitus && words.HasPhrase("create", "extension", "citus") {
 		return false // It is there already.
@@ -345,6 +330,8 @@ func (db postgresBackend) admit(statement sqltext.Statement) bool {
 	}
 	return true
 }
+
+func mayDefer(statement sqltext.Statement) bool { return sqlwords.Mentions(statement, "deferred") }
 
 // reachesBeyond reports whether a statement would change the server, or a role that others share.
 func (db *Database) reachesBeyond(statement sqltext.Statement) bool {

@@ -20,6 +20,7 @@ func (db *Database) instrument(parts []part) []part {
 	var watched []part
 	for _, p := range parts {
 		r.transactions++
+		r.collect(p)
 		if p.bare && !canRunInTransaction(p) {
 			watched = append(watched, r.instrumentBare(p)...)
 			continue
@@ -112,15 +113,23 @@ func (r *recorder) instrumentTransaction(p part) part {
 	return p
 }
 
-// withLast appends one of verify's own statements. It adds it to the last step if it can,
+// afterFile appends statements that have to follow all the work of the last file, its deferred triggers too.
+func (db *Database) afterFile(steps []step, statements ...sqltext.Statement) []step {
+	if db.mayDefer {
+		return append(slices.Clip(steps), step{statements: statements})
+	}
+	return withLast(steps, statements...)
+}
+
+// withLast appends verify's own statements. It adds them to the last step if it can,
 // since ending a step has a cost.
-func withLast(steps []step, statement sqltext.Statement) []step {
+func withLast(steps []step, statements ...sqltext.Statement) []step {
 	if len(steps) == 0 || steps[len(steps)-1].isCode() {
-		return append(slices.Clip(steps), step{statements: []sqltext.Statement{statement}})
+		return append(slices.Clip(steps), step{statements: statements})
 	}
 	steps = slices.Clone(steps)
 	last := &steps[len(steps)-1]
-	last.statements = append(slices.Clip(last.statements), statement)
+	last.statements = append(slices.Clip(last.statements), statements...)
 	return steps
 }
 

@@ -229,7 +229,8 @@ BEGIN
 				parts := parts || $ATTACHMENTS;
 			END IF;
 		END IF;
-		IF functions <> '{}' AND EXISTS (SELECT FROM pg_proc WHERE oid = ANY (functions)) THEN
+		IF functions <> '{}' AND EXISTS (SELECT FROM pg_proc p WHERE oid = ANY (functions) AND NOT EXISTS (
+			SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e' OFFSET 0)) THEN
 			parts := parts || $FUNCTIONS;
 		END IF;
 		IF types <> '{}' AND EXISTS (SELECT FROM pg_type WHERE oid = ANY (types) AND typrelid = 0

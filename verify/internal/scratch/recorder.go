@@ -64,6 +64,8 @@ type recorder struct {
 	err     error
 	decoder pgcatalog.Decoder
 
+	// running holds the statements of the latest migration, through all its commits, for its trial.
+	running   []sqltext.Statement
 	reversals map[int64]Reversal
 
 	// marks holds the marks of the statements so far. A template's index gets its mark on an

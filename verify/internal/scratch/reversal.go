@@ -43,9 +43,21 @@ const (
 	rewindAllSequences  = "INSERT INTO pawl_verify.rewinds VALUES (true)"
 )
 
-// trialOf returns the trial that is to follow a part, if the part is a whole migration that can have one.
+// collect adds a part's statements to those of the migration that is running.
+func (r *recorder) collect(p part) {
+	if !p.resumed {
+		r.running = nil
+	}
+	for _, s := range p.steps {
+		if s.Name != "" {
+			r.running = append(r.running, s.statements...)
+		}
+	}
+}
+
+// trialOf returns the trial that is to follow a part, if the part ends a migration that is to have one.
 func (db *Database) trialOf(p part) (_ part, ok bool) {
-	if len(p.steps) != 1 || p.bare || p.resumed {
+	if len(p.steps) != 1 {
 		return part{}, false
 	}
 	up := p.steps[0]
@@ -53,6 +65,7 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	if !wanted || up.Name == "" || up.Continued || up.isCode() {
 		return part{}, false
 	}
+	up.statements = db.recorder.running
 
 	t := &trial{version: up.Version}
 	for _, statement := range down {
@@ -75,8 +88,9 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 		up.statements = append(first, up.statements...)
 		steps = []step{up}
 	}
-	ending := step{statements: []sqltext.Statement{db.recorder.expect(last), own(endTrial), own(rewindUsedSequences)}}
-	return part{origin: p.origin, trial: t, steps: append(steps, ending)}, true
+	db.mayDefer = db.mayDefer || slices.ContainsFunc(t.down, mayDefer)
+	steps = db.afterFile(steps, db.recorder.expect(last), own(endTrial), own(rewindUsedSequences))
+	return part{origin: p.origin, trial: t, steps: steps}, true
 }
 
 func isMarked(statement sqltext.Statement) bool { return statement.Mark > 0 }

@@ -131,7 +131,8 @@ func (r sharedRoles) installRoleCheck() string {
 	if r.check == "" {
 		return ""
 	}
-	return "CREATE FUNCTION pawl_verify.role_check() RETURNS trigger LANGUAGE plpgsql AS " + r.check + `;
+	return "CREATE FUNCTION pawl_verify.role_check() RETURNS trigger LANGUAGE plpgsql " +
+		"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS " + r.check + `;
 		CREATE UNLOGGED TABLE pawl_verify.role_checks ();
 		CREATE TRIGGER role_check BEFORE INSERT ON pawl_verify.role_checks
 			FOR EACH ROW EXECUTE FUNCTION pawl_verify.role_check();
@@ -142,11 +143,11 @@ func (r sharedRoles) installRoleCheck() string {
 // withRoleCheck adds the role check to the end of a part. The role check needs a transaction. A part that
 // runs outside one is given one only if it runs code and can do so in a transaction,
 // since some mistakes show only outside a transaction.
-func (r sharedRoles) withRoleCheck(p part) part {
-	if r.check == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
+func (db *Database) withRoleCheck(p part) part {
+	if db.shared.check == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
 		return p
 	}
 	check := sqltext.Statement{File: "checking the scratch server's roles", SQL: callRoleCheck}
-	p.bare, p.steps = false, append(slices.Clip(p.steps), step{statements: []sqltext.Statement{check}})
+	p.bare, p.steps = false, db.afterFile(p.steps, check)
 	return p
 }

@@ -114,7 +114,8 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	db := &Database{name: "pawl_scratch_" + strings.ToLower(rand.Text()), Reversals: map[int64]Reversal{}}
+	db := &Database{server: s, name: "pawl_scratch_" + strings.ToLower(rand.Text()), Reversals: map[int64]Reversal{}}
+	go installSQL() // It is ready by the time that the database is.
 
 	roles, err := s.create(ctx, db)
 	if err != nil {
@@ -126,7 +127,7 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 		}
 	}()
 
-	if err := db.connect(ctx, s.config.Copy(), s.Client); err != nil {
+	if err := db.connect(ctx); err != nil {
 		return fmt.Errorf("connect to the scratch database: %w", err)
 	}
 	if err := s.installCitus(ctx, db); err != nil {

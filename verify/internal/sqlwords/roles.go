@@ -2,8 +2,6 @@ package sqlwords
 
 import (
 	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 )
@@ -19,13 +17,8 @@ const statementStart = `(^|[^\w\s]|\\[nt]|\b(begin|atomic|then|else|loop)\s)[ \t
 // MayChangeRoles reports whether a statement, or code in it, may create, alter or drop a role, or change
 // its members. Roles belong to the whole server, so two scratch databases that ran it at once would clash.
 func MayChangeRoles(statement sqltext.Statement) bool {
-	if statement.HasPrefix(sqltext.Postgres, "insert") {
-		return false
-	}
-	// The pattern is slow, and few statements have any of the words that it needs.
-	words := strings.FieldsFunc(strings.ToLower(statement.SQL), func(r rune) bool { return r < 'a' || r > 'z' })
-	return slices.ContainsFunc(words, func(word string) bool {
-		return word == "role" || word == "user" || word == "group" ||
-			strings.HasSuffix(word, "grant") || strings.HasSuffix(word, "revoke")
-	}) && aboutRoles.MatchString(statement.SQL)
+	// Looking for the phrases is many times quicker than the pattern.
+	return Mentions(statement, "grant ", "revoke ", "create role", "create user", "create group",
+		"alter role", "alter user", "alter group", "drop role", "drop user", "drop group") &&
+		aboutRoles.MatchString(statement.SQL)
 }

@@ -3,6 +3,7 @@ package sqlwords
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -31,6 +32,16 @@ func Of(statement sqltext.Statement) Words {
 		}
 	}
 	return words
+}
+
+// Mentions reports whether a statement's text has any of the phrases, in any case and with any spacing.
+// Strings and comments count, so a function's body does. An INSERT is taken to be data, and mentions nothing.
+func Mentions(statement sqltext.Statement, phrases ...string) bool {
+	if statement.HasPrefix(sqltext.Postgres, "insert") {
+		return false
+	}
+	text := strings.Join(strings.Fields(strings.ToLower(statement.SQL)), " ")
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(text, phrase) })
 }
 
 func wordFor(token sqltext.Token) string {
