@@ -149,6 +149,34 @@ func TestWhatBreaksOrBlocksThePreviousReleaseOnMySQL(t *testing.T) {
 	})
 }
 
+func TestDownsAreFoundAmongFilesOfEveryKind(t *testing.T) {
+	t.Parallel()
+	for name, open := range backends {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			trigger := "CREATE TRIGGER tidy AFTER INSERT ON a FOR EACH ROW DELETE FROM b;"
+			if name == "sqlite" {
+				trigger = "CREATE TRIGGER tidy AFTER INSERT ON a BEGIN DELETE FROM b; END;"
+			}
+			// The policy runs the files that have a SELECT, and must not run the others again.
+			report := run(t, configOn(t, open, "stepwise", numbered(
+				reversibly("CREATE TABLE a (n int);", "DROP TABLE a;"),
+				reversibly("CREATE TABLE b (n int);", "DROP TABLE b;"),
+				trigger,
+				reversibly("ALTER TABLE a ADD c int; SELECT 1;", "ALTER TABLE a DROP c;"),
+				reversibly("ALTER TABLE a ADD d int;", ""),
+				reversibly("ALTER TABLE a ADD e int;", "ALTER TABLE a DROP missing;"),
+				reversibly("ALTER TABLE a ADD f int; SELECT 1;", ""),
+				reversibly("ALTER TABLE a ADD g int;", "ALTER TABLE a DROP g;\nDROP TRIGGER tidy;"),
+				reversibly("ALTER TABLE a ADD h int;", "ALTER TABLE a DROP h;"),
+				reversibly("ALTER TABLE a ADD i int;", "ALTER TABLE a DROP i;"),
+			)))
+			assert.Equal(t, []string{"reversible 0005_step.sql:2", "reversible 0006_step.sql:4",
+				"reversible 0007_step.sql:2", "reversible 0008_step.sql:5"}, found(report))
+		})
+	}
+}
+
 func TestDownsAndUpgradesOnOtherBackends(t *testing.T) {
 	t.Parallel()
 	for name, open := range backends {

@@ -85,8 +85,7 @@ type Migration struct {
 	// Squash is set if this is the first migration, and it replaces several older ones.
 	Squash *engine.Squash
 
-	// isAtomic is set if the migration has a down, and both the up and the down are SQL that
-	// runs in one transaction.
+	// isAtomic is set if the up, and the down if there is one, are each SQL that runs in one transaction.
 	isAtomic bool
 }
 

@@ -70,8 +70,8 @@ func stepwiseDirectory(src source.Source, loaded []stepwise.Migration) *Director
 			m.Files = append(m.Files, section.File)
 			return &sqltext.Script{File: src.Path(section.File), Statements: section.Statements, Directives: section.Directives}
 		}
-		if m.Up = script(l.Up); l.HasDown {
-			m.Down, m.isAtomic = script(l.Down), !l.Go && l.Up.InOneTransaction && l.Down.InOneTransaction
+		if m.Up, m.isAtomic = script(l.Up), !l.Go && l.Up.InOneTransaction; l.HasDown {
+			m.Down, m.isAtomic = script(l.Down), m.isAtomic && l.Down.InOneTransaction
 		}
 		if l.Repeatable {
 			directory.Others = append(directory.Others, m.Up)

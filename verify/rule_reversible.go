@@ -14,7 +14,6 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
-	"github.com/pawlmigrate/pawl/verify/internal/tap"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -147,9 +146,9 @@ func (r *run) revertLast(ctx context.Context, db *scratch.Database, reversals ma
 		return nil
 	}
 	db.Downs = nil
-	migrator, err := r.reverter()
+	steps, err := r.newStepper(db, r.indexOf(last.Version))
 	if err == nil {
-		reversals[last.Version], err = r.downAndUp(tap.Route(ctx, db.Driver()), db, migrator, last)
+		reversals[last.Version], err = r.downAndUp(ctx, steps, last)
 	}
 	return err
 }
@@ -171,13 +170,12 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 	// migrations get a new database.
 	for len(subjects) > 0 {
 		err := r.scratch(ctx, func(db *scratch.Database) error {
-			ctx := tap.Route(ctx, db.Driver())
-			migrator, err := r.reverter()
-			for applied, sound := -1, true; err == nil && sound && len(subjects) > 0; {
-				m := subjects[0]
+			steps, err := r.newStepper(db, -1)
+			for sound := true; err == nil && sound && len(subjects) > 0; {
+				m, isFirst := subjects[0], steps.applied < 0
 				subjects = subjects[1:]
-				up := func() error { _, err := migrator.MigrateTo(ctx, m.Version); return err }
-				if applied < 0 || cheaperToReadAgain(applied, r.indexOf(m.Version)) {
+				up := func() error { return steps.upTo(ctx, r.indexOf(m.Version)) }
+				if isFirst || cheaperToReadAgain(steps.applied, r.indexOf(m.Version)) {
 					err = up()
 				} else {
 					_, err = db.Watch(ctx, up)
@@ -185,15 +183,14 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 				if err != nil {
 					const what = "it fails once the migrations before it have gone down and up"
 					reversals[m.Version] = reversal{findings: r.failedReversal(m, what, err)}
-					if applied < 0 {
+					if isFirst {
 						subjects = nil // The files do not run at all, which another rule reports.
 					}
 					return db.Lost(ctx)
 				}
-				reversals[m.Version], err = r.downAndUp(ctx, db, migrator, m)
-				if applied = r.indexOf(m.Version); err == nil && len(reversals[m.Version].findings) > 0 &&
-					len(subjects) > 0 {
-					sound, err = r.recover(ctx, db, migrator, m)
+				reversals[m.Version], err = r.downAndUp(ctx, steps, m)
+				if err == nil && len(reversals[m.Version].findings) > 0 && len(subjects) > 0 {
+					sound, err = steps.recover(ctx)
 				}
 			}
 			return err
@@ -209,31 +206,6 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 // migrations between two indexes. A longer history is taken to have a larger schema.
 func cheaperToReadAgain(from, to int) bool { return to-from >= max(8, to/16) }
 
-// recover sets the version table back to a migration whose down or second up has failed,
-// provided that the schema is still the one that the migration built. That is the case
-// after an empty down, and a history may have many of those.
-func (r *run) recover(
-	ctx context.Context, db *scratch.Database, migrator reverter, m Migration,
-) (sound bool, _ error) {
-	if sound, err := db.IsAsBeforeWatch(ctx); !sound {
-		return false, err
-	}
-	err := db.Pretend(func() error {
-		// This finishes a down that failed halfway. If it was the up that failed, the call is refused.
-		_, _ = migrator.DownTo(ctx, r.versionBelow(m), nil)
-		_, err := migrator.MigrateTo(ctx, m.Version)
-		return err
-	})
-	return err == nil, db.Lost(ctx)
-}
-
-func (r *run) versionBelow(m Migration) int64 {
-	if i := r.indexOf(m.Version); i > 0 {
-		return r.Migrations[i-1].Version
-	}
-	return 0
-}
-
 func (r *run) reverter() (reverter, error) {
 	opened, err := r.migrator()
 	migrator, ok := opened.(reverter)
@@ -245,14 +217,14 @@ func (r *run) reverter() (reverter, error) {
 
 // downAndUp runs m's down, and then its up again. m must be the last migration that the
 // database has applied.
-func (r *run) downAndUp(ctx context.Context, db *scratch.Database, migrator reverter, m Migration) (reversal, error) {
+func (r *run) downAndUp(ctx context.Context, steps *stepper, m Migration) (reversal, error) {
 	var outcome reversal
+	db := steps.db
 	leftOutBefore := len(db.LeftOut)
-	cycle, err := db.Watch(ctx, func() (err error) {
-		if _, err = migrator.DownTo(ctx, r.versionBelow(m), nil); err != nil {
-			outcome.findings = r.failedReversal(m, downFails, err)
-		} else if _, err = migrator.MigrateTo(ctx, m.Version); err != nil {
-			outcome.findings = r.failedReversal(m, upFailsAgain, err)
+	cycle, err := db.Watch(ctx, func() error {
+		what, err := steps.cycle(ctx)
+		if err != nil {
+			outcome.findings = r.failedReversal(m, what, err)
 		}
 		return err
 	})

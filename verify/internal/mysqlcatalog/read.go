@@ -5,8 +5,10 @@
 package mysqlcatalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -59,6 +61,23 @@ func (r *Reader) Roots(ctx context.Context, conn driver.Querier, stale Stale) (m
 	return roots, nil
 }
 
+// Altered is like [Reader.Roots], after a statement that can only have altered relations. It
+// does not list the relations again.
+func (r *Reader) Altered(ctx context.Context, conn driver.Querier, stale Stale) (rootMap, error) {
+	roots := maps.Clone(r.roots)
+	for key, objects := range r.roots {
+		if key.Kind == schema.Function || key.Kind == schema.Other || !isStale(objects, stale) {
+			continue
+		}
+		var err error
+		if roots[key], err = r.readRelation(ctx, conn, reading.Root(key.Kind, objects[0].Local), stale); err != nil {
+			return nil, fmt.Errorf("read the catalog: %v: %w", key, err)
+		}
+	}
+	r.roots = roots
+	return roots, nil
+}
+
 func (r *Reader) readRelations(ctx context.Context, conn driver.Querier, stale Stale, roots rootMap) error {
 	answers, err := conn.Query(ctx, "SHOW FULL TABLES")
 	if err != nil {
@@ -69,27 +88,31 @@ func (r *Reader) readRelations(ctx context.Context, conn driver.Querier, stale S
 		if strings.HasPrefix(row[1], "TEMPORARY") {
 			continue
 		}
-		root := reading.Root(schema.Table, row[0])
-		if kind, ok := kinds[row[1]]; ok {
-			root.Kind = kind
-		}
+		root := reading.Root(cmp.Or(kinds[row[1]], schema.Table), row[0])
 		key := root.Key()
 		if roots[key] = r.roots[key]; roots[key] != nil && !isStale(roots[key], stale) {
 			continue
 		}
-		switch root.Kind {
-		case schema.View:
-			roots[key], err = readView(ctx, conn, root)
-		case schema.Sequence:
-			roots[key], err = readSequence(ctx, conn, root)
-		default:
-			roots[key], err = readTable(ctx, conn, root)
-		}
-		if err != nil {
+		if roots[key], err = r.readRelation(ctx, conn, root, stale); err != nil {
 			return fmt.Errorf("%v: %w", key, err)
 		}
 	}
 	return nil
+}
+
+func (r *Reader) readRelation(
+	ctx context.Context, conn driver.Querier, root *schema.Object, stale Stale,
+) ([]*schema.Object, error) {
+	switch root.Kind {
+	case schema.View:
+		return readView(ctx, conn, root)
+	case schema.Sequence:
+		return readSequence(ctx, conn, root)
+	}
+	// Asking for a table's triggers costs several times as much as asking for its definition.
+	mayHaveTriggers := stale("trigger") || stale("rename") ||
+		slices.ContainsFunc(r.roots[root.Key()], func(o *schema.Object) bool { return o.Kind == schema.Trigger })
+	return readTable(ctx, conn, root, mayHaveTriggers)
 }
 
 type rootMap = map[schema.Key][]*schema.Object

@@ -13,15 +13,24 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-func readTable(ctx context.Context, conn driver.Querier, root *schema.Object) ([]*schema.Object, error) {
-	answers, err := conn.Query(ctx, "SHOW CREATE TABLE "+dialect.QuoteName(root.Local),
-		`SELECT trigger_name, action_timing, event_manipulation, action_statement, action_order
-		FROM information_schema.triggers WHERE event_object_schema = DATABASE() AND event_object_table = `+
-			dialect.QuoteText(root.Local)+noLimit)
+func readTable(
+	ctx context.Context, conn driver.Querier, root *schema.Object, mayHaveTriggers bool,
+) ([]*schema.Object, error) {
+	answers, err := conn.Query(ctx, "SHOW CREATE TABLE "+dialect.QuoteName(root.Local))
 	if err != nil {
 		return nil, err
 	}
-	return append(parseTable(root, answers[0][0][1]), readTriggers(root, answers[1])...), nil
+	objects := parseTable(root, answers[0][0][1])
+	if !mayHaveTriggers {
+		return objects, nil
+	}
+	answers, err = conn.Query(ctx, `SELECT trigger_name, action_timing, event_manipulation, action_statement, action_order
+		FROM information_schema.triggers WHERE event_object_schema = DATABASE() AND event_object_table = `+
+		dialect.QuoteText(root.Local)+noLimit)
+	if err != nil {
+		return nil, err
+	}
+	return append(objects, readTriggers(root, answers[0])...), nil
 }
 
 // table gathers a table's objects from the statement that the server writes for it.

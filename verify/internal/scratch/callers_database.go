@@ -1,6 +1,7 @@
 package scratch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,7 +88,7 @@ func (l *Lent) Use(ctx context.Context, work func(*Database) error) error {
 	if err := l.prepare(ctx, b); err != nil {
 		return fmt.Errorf("prepare the scratch database: %w", err)
 	}
-	return work(db)
+	return cmp.Or(work(db), db.Release(context.WithoutCancel(ctx)))
 }
 
 func (l *Lent) prepare(ctx context.Context, b *lentBackend) error {
@@ -132,6 +133,10 @@ type lentBackend struct {
 	fence   fence
 	ids     *identities
 
+	// conn is verify's own connection, while it has one.
+	conn   tap.Conn
+	locked bool
+
 	// lastError is the latest error that was not the server refusing a statement.
 	lastError error
 }
@@ -139,16 +144,73 @@ type lentBackend struct {
 // ownLedger is the ledger for verify's own statements, which need the lock but record nothing.
 var ownLedger = driver.Ledger{Tables: []driver.Table{{Name: ownSchema}}}
 
-func (b *lentBackend) connected(ctx context.Context, work func(tap.Conn) error) (err error) {
-	conn, err := tap.Connect(ctx, b.db.inner)
-	if err != nil {
+func (b *lentBackend) connect(ctx context.Context) (err error) {
+	if b.conn != nil {
+		return nil
+	}
+	if b.conn, err = tap.Connect(ctx, b.db.inner); err == nil {
+		_, err = b.conn.Read(ctx, ownLedger)
+	}
+	return err
+}
+
+func (b *lentBackend) lock(ctx context.Context) error {
+	if err := b.connect(ctx); err != nil || b.locked {
 		return err
 	}
-	defer func() { err = errors.Join(err, conn.Close(ctx)) }()
-	if _, err := conn.Read(ctx, ownLedger); err != nil {
-		return err
+	_, err := b.conn.Lock(ctx, ownLedger, driver.LockRequest{Wait: tap.Patience, IdleTimeout: tap.Patience})
+	b.locked = err == nil
+	return err
+}
+
+func (b *lentBackend) disconnect(ctx context.Context) (err error) {
+	if b.conn != nil {
+		err = b.conn.Close(ctx)
 	}
-	return work(conn)
+	b.conn, b.locked = nil, false
+	return err
+}
+
+func (b *lentBackend) connected(ctx context.Context, work func(tap.Conn) error) error {
+	err := b.connect(ctx)
+	if err == nil {
+		err = work(b.conn)
+	}
+	return errors.Join(err, b.disconnect(ctx))
+}
+
+// ApplyFiles runs files on a [Lent] database, each as a migration would run, and records no
+// version. It returns how many of them it has finished. It keeps its connection for the next
+// call, until [Database.Release].
+func (db *Database) ApplyFiles(ctx context.Context, files ...*sqltext.Script) (done int, err error) {
+	units := make([]driver.Unit, len(files))
+	for i, file := range files {
+		units[i].Steps = []driver.Step{{Name: file.File, Statements: driver.Statements(file.Statements...)}}
+	}
+	b := db.backend.(*lentBackend)
+	if err = b.lock(ctx); err == nil {
+		done, err = db.apply(ctx, b.conn, units)
+	}
+	if b.noteError(err) != nil {
+		_ = db.Release(ctx) // Lost reports that error.
+	}
+	return done, err
+}
+
+// Release gives back the connection of [Database.ApplyFiles], which a policy may need.
+func (db *Database) Release(ctx context.Context) error {
+	if b, isLent := db.backend.(*lentBackend); isLent {
+		return b.noteError(b.disconnect(ctx))
+	}
+	return nil
+}
+
+// noteError remembers an error that is not the server refusing a statement, and returns it.
+func (b *lentBackend) noteError(err error) error {
+	if _, refused := errors.AsType[*driver.StatementError](err); err != nil && !refused {
+		b.lastError = err
+	}
+	return err
 }
 
 func (b *lentBackend) runAsFile(ctx context.Context, statements []sqltext.Statement) error {
@@ -156,7 +218,7 @@ func (b *lentBackend) runAsFile(ctx context.Context, statements []sqltext.Statem
 		return nil
 	}
 	return b.connected(ctx, func(conn tap.Conn) error {
-		if _, err := conn.Lock(ctx, ownLedger, driver.LockRequest{Wait: tap.Patience}); err != nil {
+		if err := b.lock(ctx); err != nil {
 			return err
 		}
 		file := step{Step: driver.Step{Name: statements[0].File}, statements: statements}
@@ -216,11 +278,8 @@ func (b *lentBackend) apply(ctx context.Context, conn tap.Conn, parts []part) (f
 	}
 	for _, p := range parts {
 		sightings, err := b.flavour.run(ctx, conn, p, watched)
-		if _, refused := errors.AsType[*driver.StatementError](err); err != nil && !refused {
-			b.lastError = err
-		}
 		if err != nil {
-			return p.origin, err
+			return p.origin, b.noteError(err)
 		}
 		if !watched {
 			continue

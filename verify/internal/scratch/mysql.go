@@ -36,7 +36,12 @@ func (f *mysqlFlavour) roots(ctx context.Context, conn driver.Querier, after *sq
 		return f.catalog.Roots(ctx, conn, mysqlcatalog.Everything)
 	}
 	words := foldedWords(sqltext.MySQL, *after)
-	return f.catalog.Roots(ctx, conn, func(word string) bool { return words[word] })
+	stale := func(word string) bool { return words[word] }
+	// CONVERT can turn a partition into a table, or a table into a partition.
+	if _, alters := tableChangeOf(*after); alters && !words["rename"] && !words["convert"] {
+		return f.catalog.Altered(ctx, conn, stale)
+	}
+	return f.catalog.Roots(ctx, conn, stale)
 }
 
 func (f *mysqlFlavour) survey(ctx context.Context, conn driver.Querier) (others, restore []string, err error) {
