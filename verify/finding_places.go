@@ -92,12 +92,13 @@ func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Stateme
 		parent = words[0]
 	}
 	local := strings.ToLower(object.Local)
+	// An index can be named without its table, and so can a trigger on the backends that have no schemas.
+	needsNoTable := object.Index != nil || object.Trigger != nil && object.Schema == ""
 	var best place
 	bestScore := 0
 	for _, candidate := range slices.Concat(p.naming[local], p.naming[parent]) {
-		// An index can be named without its table.
 		hasParent := parent == "" || candidate.words.Has(parent) ||
-			object.Index != nil && candidate.words.StartsWith("drop", "alter")
+			needsNoTable && candidate.words.StartsWith("drop", "alter")
 		// A constraint or an index goes with any of its columns.
 		dropsItsColumn := candidate.words.Has("drop") && candidate.words.Has(object.Columns()...)
 		score := 0
