@@ -108,7 +108,12 @@ type bench struct {
 }
 
 func (w *workshop) useBench(ctx context.Context, work func(*bench) error) error {
-	return w.server.Use(ctx, func(db *scratch.Database) error {
+	return w.useBenchIn(ctx, "", work)
+}
+
+// useBenchIn takes the options of CREATE DATABASE that give the database a locale.
+func (w *workshop) useBenchIn(ctx context.Context, locale string, work func(*bench) error) error {
+	return w.server.UseWith(ctx, locale, func(db *scratch.Database) error {
 		b := &bench{Database: db, policy: w.Policy.verify}
 		db.Ignore, db.CommitsForWork = schema.NewPattern(b.policy.Ignore...), b.policy.Incremental
 		if err := db.Prepare(ctx, w.setup); err != nil {

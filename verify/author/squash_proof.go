@@ -47,7 +47,7 @@ SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
 
 // build runs a directory up to the last squashed version.
 func (s *squashing) build(ctx context.Context, directory files, at place) (result built, err error) {
-	err = s.useBench(ctx, func(b *bench) error {
+	err = s.useBenchIn(ctx, at.locale, func(b *bench) error {
 		var outsideBefore []string
 		if err := b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&outsideBefore); err != nil {
 			return err

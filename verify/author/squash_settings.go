@@ -29,7 +29,17 @@ const listDifferences = `SELECT name, CASE WHEN current_setting(name) = one THEN
 		('default_text_search_config', 'pg_catalog.simple', 'pg_catalog.english'),
 		('timezone_abbreviations', 'Australia', 'Default')) settings(name, one, other)
 	UNION ALL
-	SELECT 'TimeZone', CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date THEN 'UTC+12' ELSE 'UTC-14' END`
+	SELECT 'TimeZone', CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date THEN 'UTC+12' ELSE 'UTC-14' END
+	UNION ALL
+	SELECT 'locale', CASE
+		WHEN 'a' < 'B' THEN concat('LOCALE ''C''', CASE WHEN has_providers THEN ' LOCALE_PROVIDER libc' END)
+		ELSE concat((SELECT format('LOCALE %L', collctype) FROM pg_collation
+				WHERE collprovider = 'c' AND collencoding = pg_char_to_encoding(getdatabaseencoding())
+					AND collctype IS NOT NULL AND lower(collctype) NOT IN ('c', 'posix')
+				ORDER BY starts_with(collctype, 'C.'), collname LIMIT 1),
+			(SELECT ' LOCALE_PROVIDER icu ICU_LOCALE ''en''' FROM pg_collation
+				WHERE has_providers AND collname = 'en-x-icu' AND getdatabaseencoding() = 'UTF8' LIMIT 1)) END
+	FROM (SELECT current_setting('server_version_num')::int >= 150000) server(has_providers)`
 
 func readDifferences(ctx context.Context, conn *pgx.Conn) ([]difference, error) {
 	rows, _ := conn.Query(ctx, listDifferences)

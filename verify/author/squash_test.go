@@ -253,7 +253,7 @@ func TestASquashRefusesEachWayToTheClockAndTheServer(t *testing.T) {
 		"(SELECT extract(year FROM max(backend_start)) FROM pg_stat_activity)", "current_user = 'shop'",
 		"has_table_privilege('pg_authid', 'select')", "(SELECT min(extversion) FROM pg_extension)",
 		"date '2020-01-02'", "extract(month FROM date '01/02/2020')", "interval '1 day'", "0.1::float8 + 0.2",
-		"'abc'::bytea", "to_tsvector('cats')", "to_char(date '2020-01-02', 'TMMonth')",
+		"'abc'::bytea", "to_tsvector('cats')", "upper('é')", "to_char(date '2020-01-02', 'TMMonth')",
 		"pg_catalog.to_char(1234.5, '9G999D9')", "to_number('1.5', '9D9')",
 		"extract(year FROM to_date('May 2020', 'TMMonth YYYY'))", "extract(year FROM ('{today,today,now}'::date[])[1])",
 	} {
@@ -266,6 +266,22 @@ func TestASquashRefusesEachWayToTheClockAndTheServer(t *testing.T) {
 			require.Regexp(t, "the rows in t.v depend|2_b.sql:1 does depends", err.Error())
 		})
 	}
+}
+
+func TestASquashRefusesRowsThatFollowTheCollation(t *testing.T) {
+	t.Parallel()
+	const hasChoice = `SELECT EXISTS (SELECT FROM pg_collation WHERE collprovider = 'c' AND collname ~ '^[a-z]+_[A-Z]'
+		OR collprovider = 'i' AND current_setting('server_version_num')::int >= 150000)`
+	p := newProject(t, author.Stepwise(), files{
+		"1_a.sql": "CREATE TABLE t (id serial, name text);",
+		"2_b.sql": "INSERT INTO t (name) SELECT unnest('{a,B}'::text[]) ORDER BY 1;",
+	})
+	if newDatabase(t).text(hasChoice) != "t" {
+		t.Skip("this server can give a database no collation but C")
+	}
+	_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})
+	require.ErrorContains(t, err, "the rows in t depend")
+	p.squash(author.SquashOptions{Through: 2, Freeze: []string{"locale"}})
 }
 
 func TestASquashAcceptsWhatOnlyLooksLikeTheEnvironment(t *testing.T) {

@@ -110,14 +110,19 @@ func (s *Server) Close(ctx context.Context) error {
 // Use calls work with a new, empty database, and drops the database afterwards, even if
 // the context has ended. It also drops the roles that the work created, since they would
 // clash with those of the next use.
-func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error) {
+func (s *Server) Use(ctx context.Context, work func(*Database) error) error {
+	return s.UseWith(ctx, "", work)
+}
+
+// UseWith is like [Server.Use], with some options for CREATE DATABASE.
+func (s *Server) UseWith(ctx context.Context, options string, work func(*Database) error) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	db := &Database{server: s, name: "pawl_scratch_" + strings.ToLower(rand.Text()), Reversals: map[int64]Reversal{}}
 	go installSQL() // It is ready by the time that the database is.
 
-	roles, err := s.create(ctx, db)
+	roles, err := s.create(ctx, db, options)
 	if err != nil {
 		return fmt.Errorf("create a scratch database (the role needs CREATEDB): %w", err)
 	}
@@ -138,7 +143,7 @@ func (s *Server) Use(ctx context.Context, work func(*Database) error) (err error
 }
 
 // create creates the database, and returns the roles that the server has so far.
-func (s *Server) create(ctx context.Context, db *Database) (roles []string, err error) {
+func (s *Server) create(ctx context.Context, db *Database, options string) (roles []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
@@ -152,7 +157,7 @@ func (s *Server) create(ctx context.Context, db *Database) (roles []string, err 
 		roles = db.shared.names
 	}
 	if err == nil {
-		_, err = s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0")
+		_, err = s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0 "+options)
 	}
 	return roles, err
 }
