@@ -66,7 +66,8 @@ func (s *squashing) otherPlace() (other place, names string) {
 // place of the built-in functions. They give another answer if the format asks for the locale's words or signs.
 var formatters = map[string]string{
 	"to_char": `(anyelement, text) RETURNS text LANGUAGE sql AS $$SELECT pg_catalog.to_char($1, $2) ||
-		CASE WHEN ` + hasLocalWords + ` OR $2 ~ '[09]' AND ` + hasLocalSigns + ` THEN '1' ELSE '' END$$`,
+		CASE WHEN ` + hasLocalWords + ` OR typcategory = 'N' AND ` + hasLocalSigns + ` THEN '1' ELSE '' END
+		FROM pg_type WHERE oid = pg_typeof($1)$$`,
 	"to_number": `(text, text) RETURNS numeric RETURN pg_catalog.to_number($1, $2) + (` + hasLocalSigns + `)::int`,
 	"to_date":   `(text, text) RETURNS date RETURN pg_catalog.to_date($1, $2) + (` + hasLocalWords + `)::int * 40600`,
 	"to_timestamp": `(text, text) RETURNS timestamptz

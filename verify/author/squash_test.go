@@ -296,7 +296,7 @@ func TestASquashAcceptsWhatOnlyLooksLikeTheEnvironment(t *testing.T) {
 			INSERT INTO version VALUES ('today', NULL), ('Today', NULL),
 				(extract(year FROM age(date '2020-01-01', '2010-01-01')), NULL);
 			CREATE TABLE wallet (money int, price money); INSERT INTO wallet (money) VALUES (1);
-			INSERT INTO version VALUES (to_char(date '2020-01-02', 'DD Month YYYY'), to_timestamp(0)),
+			INSERT INTO version VALUES (to_char(date '2020-01-02', 'DD Month 00:00'), to_timestamp(0)),
 				('Buy now!', NULL), (to_char(1.5, '"Gold" 9.9'), NULL),
 				(to_date('2020', 'YYYY') - date '2019-01-01', NULL), (upper('i'), NULL);
 			COPY version FROM stdin;
