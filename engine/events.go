@@ -29,7 +29,8 @@ type Waiting struct {
 	Target string
 }
 
-// Started says that a migration has begun. After a [Retrying] it begins again.
+// Started says that a migration has begun. It begins again after a [Retrying], and can also do so
+// in a fleet, where a quick first attempt may be rolled back.
 type Started struct {
 	Step
 

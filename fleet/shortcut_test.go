@@ -2,7 +2,9 @@ package fleet_test
 
 import (
 	"fmt"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -107,6 +109,104 @@ func TestAShortcutStaysInItsSchema(t *testing.T) {
 		assert.Equal(t, "(1,,0)", db.text(`SELECT (relnatts, relacl, (SELECT count(*) FROM public.notes))::text
 			FROM pg_class WHERE oid = 'public.notes'::regclass`))
 	}
+}
+
+func TestAShortcutKnowsTheNeighboursOfToday(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, 2)
+	create := sync.OnceFunc(func() { db.exec("CREATE TABLE public.tags AS SELECT 7") })
+	_, err := db.with(fleet.WithParallel(1), fleet.WithProgress(func(p fleet.Progress) {
+		if p.Finished == 1 {
+			create()
+		}
+	})).try(createNotes, "DROP TABLE IF EXISTS tags; CREATE TABLE tags ()")
+	require.ErrorContains(t, err, "a name with no schema can lead to public.tags")
+	assert.Equal(t, "7", db.text("TABLE public.tags"))
+}
+
+func TestATenantOnTheSearchPathIsANeighbourToo(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, 2)
+	db.exec(`DROP TABLE t001.notes;
+		DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET search_path = t000', current_database()); END $$`)
+	db.driver = pgclients.Pgx.Open(t, db.url)
+	_, err := db.try(createNotes, "INSERT INTO notes VALUES (1)")
+	require.ErrorContains(t, err, "a name with no schema can lead to t000.notes")
+	assert.Equal(t, "1", db.text("SELECT count(*) FROM t000.notes"))
+}
+
+func TestNoShortcutBeginsOnAVersionTableThatLacksColumns(t *testing.T) {
+	t.Parallel()
+	const createPlans = "CREATE TABLE plans (id serial)"
+	db := inOrder(t, 2)
+	db.migrate(createNotes, createPlans)
+	db.exec("ALTER TABLE t001.pawl_migrations DROP applied_by, DROP applied_host, DROP applied_build, " +
+		"DROP finished_at, DROP duration_us")
+	db.migrate(createNotes, createPlans, "INSERT INTO plans DEFAULT VALUES")
+	assert.Equal(t, "1", db.text("TABLE t001.plans"))
+}
+
+func TestNoShortcutForWhatActsOutside(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, 2)
+	db.exec(`CREATE SCHEMA rig; CREATE EXTENSION dblink SCHEMA rig; CREATE TABLE rig.calls ();
+		INSERT INTO t001.notes VALUES (1), (1)`)
+	_, err := db.try(createNotes, `INSERT INTO notes
+		VALUES (length(rig.dblink_exec('`+db.url+`', 'INSERT INTO rig.calls DEFAULT VALUES')));
+		CREATE UNIQUE INDEX ON notes (id)`)
+	require.ErrorContains(t, err, "could not create unique index")
+	assert.Equal(t, "2", db.text("SELECT count(*) FROM rig.calls"))
+}
+
+// startsIn counts the migrations that begin in a tenant. One begins twice if its shortcut fails.
+func startsIn(tenant string) (*atomic.Int64, engine.Option) {
+	count := new(atomic.Int64)
+	return count, engine.WithEvents(func(event engine.Event) {
+		if started, ok := event.(engine.Started); ok && started.Target == tenant {
+			count.Add(1)
+		}
+	})
+}
+
+func TestNoShortcutWhereAFailureWouldKeepItsLocks(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, 2)
+	db.exec("INSERT INTO t001.notes VALUES (1), (1)")
+	starts, counting := startsIn("t001")
+	_, err := db.policy(unhurried, counting).try(createNotes, addBody+"; SAVEPOINT s; CREATE UNIQUE INDEX ON notes (id)")
+	require.ErrorContains(t, err, "could not create unique index")
+	assert.Equal(t, int64(1), starts.Load())
+}
+
+func TestAShortcutGivesUpOnWaitsThatWouldAddUp(t *testing.T) {
+	t.Parallel()
+	const tables, budget = 10, time.Second
+	db := inOrder(t, 2)
+	var file strings.Builder
+	var commits []func()
+	for i := range tables {
+		db.exec(fmt.Sprintf("CREATE TABLE t000.a%d (); CREATE TABLE t001.a%[1]d ()", i))
+		fmt.Fprintf(&file, "ALTER TABLE a%d ADD n int;", i)
+		commits = append(commits, db.hold(fmt.Sprintf("TABLE t001.a%d", i)))
+	}
+	starts, counting := startsIn("t001")
+	db = db.policy(engine.WithLockBudget(engine.LockBudget{FirstWait: budget}), counting)
+	done := make(chan error, 1)
+	go func() {
+		_, err := db.try(createNotes, file.String())
+		done <- err
+	}()
+	for i, commit := range commits {
+		isAwaited := fmt.Sprintf("SELECT count(*) FROM pg_locks WHERE relation = 't001.a%d'::regclass AND NOT granted", i)
+		require.Eventually(t, func() bool { return starts.Load() > 1 || db.text(isAwaited) != "0" },
+			time.Minute, 10*time.Millisecond)
+		if starts.Load() < 2 {
+			time.Sleep(budget / 8) // Each reader is short, but together they outlast the budget.
+		}
+		commit()
+	}
+	require.NoError(t, <-done)
+	assert.Greater(t, starts.Load(), int64(1))
 }
 
 func TestAShortcutThatFailsIsReportedLikeAnyRun(t *testing.T) {

@@ -63,9 +63,10 @@ func TestPausingAMisspeltSchemaIsAnError(t *testing.T) {
 	_, err = m.Pause(t.Context())
 	require.ErrorIs(t, err, engine.ErrSchemaMissing)
 
-	_, err = db.fleet(createNotes).Each(t.Context(), func(ctx context.Context, _ fleet.Target, m *stepwise.Migrator) error {
+	pause := func(ctx context.Context, _ fleet.Target, m *stepwise.Migrator) error {
 		_, err := m.Pause(ctx)
 		return err
-	})
+	}
+	_, err = db.fleet(createNotes).Each(t.Context(), pause)
 	require.NoError(t, err, "a new tenant does not keep the others from being paused")
 }

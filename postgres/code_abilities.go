@@ -74,7 +74,7 @@ func isPlain(s sqltext.Statement) bool {
 			"database", "role", "user", "temp", "temporary", "pg_temp", "deferred", "set_config", "currval", "lastval") {
 			return false
 		}
-		if token.IsName() && hasPrefixFold(token.Value(), "pg_") {
+		if token.IsName() && (hasPrefixFold(token.Value(), "pg_") || hasPrefixFold(token.Value(), "dblink")) {
 			return false
 		}
 	}

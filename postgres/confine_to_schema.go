@@ -33,7 +33,8 @@ WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (` + c.otherSchem
 func (c confinement) neighboursSQL() string {
 	members := func(catalog string) string { return membersOf(c.otherSchemas(), catalog) }
 	return `SELECT o.oid, (SELECT nspname FROM pg_namespace WHERE oid = namespace), name, is_relation FROM (
-    SELECT oid, relnamespace, relname, true FROM pg_class WHERE relkind <> 'c' AND oid = ANY (` + members("pg_class") + `
+    SELECT oid, relnamespace, relname, true FROM pg_class
+      WHERE relkind <> 'c' AND oid = ANY (` + members("pg_class") + `
       || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY (` + members("pg_class") + `)))
     UNION ALL SELECT oid, typnamespace, typname, false FROM pg_type
       WHERE oid = ANY (` + members("pg_type") + `) AND typtype IN ('e', 'd', 'c', 'r')

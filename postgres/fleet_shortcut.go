@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -31,8 +30,9 @@ var errNoShortcut = errors.New("the work needs a usual run")
 type precedent struct {
 	code code
 
-	// neighbours is a list of the OIDs of the objects in the other schemas on the search path.
-	neighbours string
+	// neighbours lists the OIDs of the objects in the schemas on the caller's search path.
+	// sameNeighbours is an SQL condition that holds until one comes or goes.
+	neighbours, sameNeighbours string
 
 	// credit rises with each shortcut that works, and falls with each that does not. None is tried at zero.
 	credit atomic.Int64
@@ -77,13 +77,23 @@ func (c *conn) setPrecedent(ctx context.Context) {
 	if _, known := c.fleetShare.precedents.Load(digest); known {
 		return
 	}
-	answers, err := c.rows(ctx,
-		"SELECT string_agg(oid::text, ',') FROM ("+confinement(c.tables.schema).neighboursSQL()+") neighbours")
-	if err == nil { // Without an answer, the next tenant sets the precedent.
-		p := &precedent{code: s.code, neighbours: answers[0][0][0]}
-		p.credit.Store(firstCredit)
-		c.fleetShare.precedents.LoadOrStore(digest, p)
+	// No schema is left out as this tenant's own, since it would be a neighbour to the others.
+	path := confinement("")
+	answers, err := c.rows(ctx, "SELECT (SELECT string_agg(oid::text, ',') FROM ("+path.neighboursSQL()+") neighbours), "+
+		path.otherSchemas()+", "+sumOfMembers(path.otherSchemas()))
+	if err != nil {
+		return // The next tenant sets the precedent.
 	}
+	neighbours, schemas, sum := answers[0][0][0], answers[0][0][1], answers[0][0][2]
+	p := &precedent{code: s.code, neighbours: neighbours, sameNeighbours: sumOfMembers(quoteText(schemas)) + " = " + sum}
+	p.credit.Store(firstCredit)
+	c.fleetShare.precedents.LoadOrStore(digest, p)
+}
+
+// sumOfMembers adds up the OIDs of everything in an array of schemas.
+func sumOfMembers(schemas string) string {
+	return "(SELECT coalesce(sum(objid::int8), 0) FROM pg_depend " +
+		"WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (" + schemas + "))"
 }
 
 // precedent returns the precedent for the history that was last read, or nil.
@@ -108,21 +118,23 @@ func (c *conn) TakeShortcut(ctx context.Context, units []driver.Unit, attempt dr
 		return 0, driver.ErrMoved
 	}
 	s.application = &application{ctx: ctx, conn: c, units: units, terms: attempt, extents: []extent{wide}}
+	s.timeout = millis(attempt.LockWait / leastShareOfWait)
 	s.writer.out, c.readAt = &s, nil
 	for index := range units {
-		if err := s.writeUnit(index); err != nil {
+		if err := s.writeTransaction(index); err != nil {
 			s.credit.Add(-1)
 			return 0, driver.ErrMoved
 		}
 	}
-	switch err := s.exchange(); {
-	case err == nil:
+	err := s.exchange()
+	if err == nil {
 		s.credit.Add(1)
 		return s.committed, nil
-	case !errors.As(err, new(*failure)):
-		return s.committed, fmt.Errorf("the run was cut off: %w", err)
 	}
-	if err := c.cleanUp(ctx, "ROLLBACK"); err != nil {
+	if errors.As(err, new(*failure)) {
+		err = c.cleanUp(ctx, "ROLLBACK")
+	}
+	if err != nil {
 		return s.committed, fmt.Errorf("the run was cut off: %w", err)
 	}
 	s.credit.Add(-1)
@@ -138,37 +150,25 @@ type shortcut struct {
 	history []driver.Record
 }
 
-func (s *shortcut) writeUnit(index int) error {
+func (s *shortcut) writeTransaction(index int) error {
 	unit := s.units[index]
 	isUnusual := func(step driver.Step) bool {
 		return step.Name == "" || step.Continued || step.Resumes != nil || step.Mends
 	}
-	if !onlySQL(unit) || unit.Isolation != "" || slices.ContainsFunc(unit.Steps, isUnusual) {
+	// The lock is free after each unit, so only a record keeps another process from repeating it.
+	if !onlySQL(unit) || unit.Isolation != "" || len(unit.Changes) == 0 || slices.ContainsFunc(unit.Steps, isUnusual) {
 		return errNoShortcut
 	}
+	s.origin.unit = index
 	s.lockAndCompare()
-	stopwatch := s.newStopwatch(unit)
-	finish := func(i int) {
-		if i >= 0 && s.terms.Finished != nil {
-			s.then(false, func() { s.terms.Finished(index, i) })
-		}
-	}
-	err := s.writer.write(unit, true, func(i int, step driver.Step) error {
-		if finish(i - 1); s.terms.Started != nil {
-			s.then(true, func() { s.terms.Started(index, i) })
-		}
-		stopwatch.start(step)
-		return s.writer.writeStatements(unit, step)
-	})
-	if s.neighbours != "" {
-		s.require("NOT EXISTS (SELECT FROM pg_lock_status() WHERE pid = pg_backend_pid() " +
-			"AND mode NOT IN ('AccessShareLock', 'RowShareLock') " +
-			"AND coalesce(relation, objid) = ANY ('{" + s.neighbours + "}'))")
-	}
-	if err := cmp.Or(err, stopwatch.record(), s.noteChanges(unit.Changes)); err != nil {
+	if err := cmp.Or(s.writeUnit(unit), s.noteChanges(unit.Changes)); err != nil {
 		return err
 	}
-	finish(len(unit.Steps) - 1)
+	if s.neighbours != "" {
+		s.call(committing, failUnless("NOT EXISTS (SELECT FROM pg_lock_status() WHERE pid = pg_backend_pid() "+
+			"AND mode NOT IN ('AccessShareLock', 'RowShareLock') "+
+			"AND coalesce(relation, objid) = ANY ('{"+s.neighbours+"}'))"))
+	}
 	s.own(committing, "COMMIT")
 	s.then(false, func() { s.committed++ })
 	return s.checkSize()
@@ -178,22 +178,24 @@ func (s *shortcut) writeUnit(index int) error {
 // it sees all that was committed before the lock was granted.
 func (s *shortcut) lockAndCompare() {
 	tables := &s.conn.tables
-	// With no watcher, the server keeps to the lock budget. A statement that is slow needs a usual run too.
+	// No watcher adds up the waits, so each gets only the least that a watcher would give it.
+	// A statement that is slow needs a usual run too.
 	settings := slices.Concat(asLexed, []setting{
 		pathTo(tables.schema),
-		{name: "lock_timeout", value: quoteText(millis(s.terms.LockWait / looksPerWait))},
+		{name: "lock_timeout", value: quoteText(s.timeout)},
 		{name: "statement_timeout", value: quoteText(millis(s.terms.LockWait))},
 	})
+	locked := "true = ALL (ARRAY[" + tables.locks().call("pg_try_advisory_xact_lock") + "])"
+	unchanged := "coalesce(" + historySQL + ", '') = '" + historyDigest(s.history) + "' AND " + s.sameNeighbours
 	s.own(preparing, beginReading)
-	s.require("true = ALL (ARRAY["+tables.locks().call("pg_try_advisory_xact_lock")+"])", setAll(settings, local))
-	s.call(preparing, "1 / (coalesce("+historySQL+", '') = '"+historyDigest(s.history)+"')::int FROM "+
+	s.call(preparing, setAll(settings, local)+", "+failUnless(locked))
+	// A table that lacks the account's columns fails here, and not after the work.
+	s.call(preparing, failUnless(unchanged)+", count(applied_build) FROM "+
 		qualified(tables.schema, tables.ledger.Tables[0].Name))
 }
 
-// require fails the transaction unless a condition holds. The same query can select more.
-func (s *shortcut) require(condition string, more ...string) {
-	s.call(preparing, strings.Join(append(more, "1 / ("+condition+")::int"), ", "))
-}
+// failUnless is an expression that raises an error if a condition is false.
+func failUnless(condition string) string { return "1 / (" + condition + ")::int" }
 
 func (s *shortcut) noteChanges(changes []driver.Change) error {
 	for _, change := range changes {
@@ -216,7 +218,8 @@ func (s *shortcut) checkSize() error {
 func (s *shortcut) statement(statement sqltext.Statement) error {
 	// A grant takes no lock that would show whose table it changed, and no rollback moves a sequence back.
 	escapesCheck := statement.StartsWith(dialect, "grant", "revoke") || setvalArgument.MatchString(statement.SQL)
-	if escapesCheck && s.neighbours != "" {
+	// After a savepoint, a failure would keep the transaction's locks until the client rolled it back.
+	if escapesCheck && s.neighbours != "" || statement.StartsWith(dialect, "savepoint") {
 		return errNoShortcut
 	}
 	s.add(statement)

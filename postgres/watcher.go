@@ -17,6 +17,9 @@ const (
 	looksPerWait = 5
 	longestPause = 20 * time.Millisecond
 
+	// leastShareOfWait divides the allowance, to give what each wait gets however many have come before it.
+	leastShareOfWait = 16
+
 	// connectWait is how long a run waits for its watcher to connect.
 	connectWait = time.Second
 
@@ -266,7 +269,7 @@ func (s *wait) note(transaction string, waited time.Duration, forTable bool, all
 		s.spent += time.Since(s.lastSeen)
 	}
 	s.lastSeen = time.Now()
-	return max(allowance-s.spent, allowance/16-waited)
+	return max(allowance-s.spent, allowance/leastShareOfWait-waited)
 }
 
 func (w *watcher) begin(target watch) {
