@@ -144,11 +144,8 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 		return nil, err
 	}
 	if shortcut, ok := s.conn.(driver.Shortcutter); ok && confirm == nil && shortcut.HasShortcut() {
-		// A refusal counts only when it is made under the lock.
-		if work, err := decide(ctx, s.view(state, false)); err == nil && len(work.Units) > 0 {
-			if err = s.apply(ctx, shortcut.TakeShortcut, state, work, result); !errors.Is(err, driver.ErrMoved) {
-				return work.Again, err
-			}
+		if again, err := s.takeShortcut(ctx, shortcut, decide, state, result); !errors.Is(err, driver.ErrMoved) {
+			return again, err
 		}
 	}
 
@@ -174,6 +171,21 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 			return work.Again, err
 		}
 	}
+}
+
+// takeShortcut decides and applies with no lock beforehand. It returns [driver.ErrMoved] if the run needs one.
+func (s *session) takeShortcut(
+	ctx context.Context, shortcut driver.Shortcutter, decide Decision, state driver.State, result *Result,
+) (*Again, error) {
+	work, err := decide(ctx, s.view(state, false))
+	if err != nil || len(work.Units) == 0 {
+		return nil, driver.ErrMoved // Such an answer counts only when it is given under the lock.
+	}
+	err = s.apply(ctx, shortcut.TakeShortcut, state, work, result)
+	if cutOff, ok := errors.AsType[*RunError](err); ok {
+		cutOff.Unchanged = false // The request may still be on its way, and no lock would show that.
+	}
+	return work.Again, err
 }
 
 // observe notes the version at which the database was found.
