@@ -73,9 +73,34 @@ func TestDownsThatNeedTheirOwnCommitsAreChecked(t *testing.T) {
 		// In one transaction this up could not use the value that its down adds.
 		reversibly("SELECT enum_range(NULL::mood);", "ALTER TYPE mood ADD VALUE 'b';"),
 		reversibly("CREATE INDEX CONCURRENTLY c ON jobs (title);", "DROP INDEX CONCURRENTLY c;\nDROP INDEX a;"),
+		reversibly("CREATE INDEX CONCURRENTLY d ON jobs (title);", "DROP INDEX CONCURRENTLY d, a;"),
+		reversibly("CREATE INDEX CONCURRENTLY e ON jobs (title);", "DROP INDEX CONCURRENTLY e CASCADE;"),
+		reversibly("CREATE INDEX CONCURRENTLY f ON jobs (title);", "VACUUM jobs; DROP INDEX f;\nDROP INDEX a;"),
+		reversibly("CREATE INDEX CONCURRENTLY g ON jobs (title);", "VACUUM jobs; DROP INDEX g;"),
 	)))
-	assert.Equal(t, []string{"reversible 0003_step.sql:2", "reversible 0004_step.sql:4", "reversible 0005_step.sql:5"},
-		found(report))
+	assert.Equal(t, []string{
+		"reversible 0003_step.sql:2", "reversible 0004_step.sql:4", "reversible 0005_step.sql:5",
+		"reversible 0006_step.sql:4", "reversible 0007_step.sql:4", "reversible 0008_step.sql:5",
+	}, found(report))
+
+	// This down would run in a transaction, if it did not say CONCURRENTLY.
+	report = run(t, configFor(t, "stepwise", numbered(
+		"CREATE TABLE jobs (id int) PARTITION BY RANGE (id); CREATE INDEX a ON jobs (id);",
+		reversibly("DROP INDEX a;", "CREATE INDEX CONCURRENTLY a ON jobs (id);"),
+	)))
+	assert.Equal(t, []string{"reversible 0002_step.sql:4"}, found(report))
+}
+
+func TestATrialFollowsNamesIntoEverySchema(t *testing.T) {
+	t.Parallel()
+	const table = "CREATE SCHEMA %s; CREATE TABLE %[1]s.t (n int CONSTRAINT c CHECK (n > 0)); CREATE INDEX i ON %[1]s.t (n);"
+	texts, want := []string{fmt.Sprintf(table, "a") + fmt.Sprintf(table, "b")}, []string(nil)
+	for i, object := range []string{"TABLE t", "COLUMN t.n", "INDEX i", "CONSTRAINT c ON t"} {
+		const settings = "SET search_path = b; "
+		texts = append(texts, reversibly(settings+"SELECT 1;", settings+"COMMENT ON "+object+" IS 'left';"))
+		want = append(want, fmt.Sprintf("reversible %04d_step.sql:4", i+2))
+	}
+	assert.Equal(t, want, found(run(t, configFor(t, "stepwise", numbered(texts...)))))
 }
 
 func TestALongHistoryIsRehearsedInFullAndAtTheCostOfItsFiles(t *testing.T) {
@@ -141,6 +166,8 @@ func TestADownWithSeveralCommitsCostsNoDatabase(t *testing.T) {
 			fmt.Sprintf("BEGIN; DROP TABLE a%d; COMMIT; BEGIN; SELECT 1; COMMIT;", version)))
 		want = append(want, fmt.Sprintf("reversible %04d_step.sql:3", version))
 	}
+	texts = append(texts, reversibly("CREATE INDEX CONCURRENTLY i ON jobs (title);", "DROP INDEX CONCURRENTLY i;"))
+	texts = append(texts, "SELECT 1;")
 	config := configFor(t, "stepwise", numbered(texts...))
 	proxy, err := wiretap.Start(config.ScratchURL, wiretap.WithStatements())
 	require.NoError(t, err)

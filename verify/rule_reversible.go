@@ -96,24 +96,47 @@ func (r *run) canTry(m Migration) bool {
 	if r.dialect() != sqltext.Postgres || m.Version == r.version && len(r.Others) > 0 {
 		return false
 	}
-	return m.isAtomic || len(m.Files) > 0 &&
-		!slices.ContainsFunc(slices.Concat(m.Up.Statements, m.Down.Statements), r.needsItsCommits) &&
-		!r.anyCommitMayMatter()
+	return m.isAtomic || len(m.Files) > 0 && r.canLoseItsCommits(m.Up) && r.canLoseItsCommits(m.Down)
 }
 
-// needsItsCommits reports whether a statement might act otherwise if its file's commits were left out.
-func (r *run) needsItsCommits(statement sqltext.Statement) bool {
-	class := r.offline.Backend().Classify(statement)
-	return class.Kind == sqltext.NonTransactional || class.Joins || class.Isolation != ""
+// canLoseItsCommits reports whether a file would do the same in one transaction as it does in several.
+func (r *run) canLoseItsCommits(file *sqltext.Script) bool {
+	others := 0
+	for _, statement := range file.Statements {
+		class := r.offline.Backend().Classify(statement)
+		switch {
+		case class.Joins || class.Isolation != "":
+			return false
+		case class.Kind == sqltext.NonTransactional:
+			if scratch.WithoutConcurrently(statement).Kind == sqltext.NonTransactional || r.hasPartitions() {
+				return false
+			}
+		case class.Kind == sqltext.Ordinary:
+			others++
+		}
+	}
+	return others <= 1 || !r.anyCommitMayMatter()
+}
+
+func (r *run) hasPartitions() bool {
+	has, _ := r.partitioned.do(func(has *bool) error {
+		*has = r.anyStatement(func(s sqltext.Statement) bool {
+			return sqlwords.Mentions(s, "partition by range", "partition by list", "partition by hash")
+		})
+		return nil
+	})
+	return has
 }
 
 // anyCommitMayMatter reports whether any constraint or code has an effect that lasts until the next commit.
 func (r *run) anyCommitMayMatter() bool {
 	matters, _ := r.commitsMatter.do(func(matters *bool) error {
 		*matters = r.anyStatement(func(s sqltext.Statement) bool {
+			if !sqlwords.Mentions(s, "deferred", "on commit drop", "on commit delete", "set local", "set_config") {
+				return false
+			}
 			class := r.offline.Backend().Classify(s)
-			return !class.Joins && class.Kind != sqltext.Setting &&
-				sqlwords.Mentions(s, "deferred", "on commit drop", "on commit delete", "set local", "set_config")
+			return !class.Joins && class.Kind != sqltext.Setting
 		})
 		return nil
 	})

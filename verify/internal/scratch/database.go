@@ -65,10 +65,6 @@ type Database struct {
 	// needsItsSession is set once another session might differ from this one.
 	needsItsSession bool
 
-	// mayDefer is set once something may wait for the end of a file. Until then, verify's own
-	// statements can be part of a file, and save the cost of ending another.
-	mayDefer bool
-
 	// roleWords holds the words of the statements that may have created or renamed a role.
 	roleWords sqlwords.Words
 	shared    sharedRoles
@@ -316,7 +312,6 @@ func (db postgresBackend) admit(statement sqltext.Statement) bool {
 	if statement.HasPrefix(sqltext.Postgres, "insert") {
 		return true
 	}
-	db.mayDefer = db.mayDefer || mayDefer(statement)
 	// The driver gives the session the defaults that these may set.
 	db.needsItsSession = db.needsItsSession || sqlwords.Mentions(statement, "alter role", "alter user", "alter database")
 	words := sqlwords.Of(statement)
@@ -330,8 +325,6 @@ func (db postgresBackend) admit(statement sqltext.Statement) bool {
 	}
 	return true
 }
-
-func mayDefer(statement sqltext.Statement) bool { return sqlwords.Mentions(statement, "deferred") }
 
 // reachesBeyond reports whether a statement would change the server, or a role that others share.
 func (db *Database) reachesBeyond(statement sqltext.Statement) bool {

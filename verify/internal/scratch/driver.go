@@ -41,7 +41,7 @@ func (b postgresBackend) apply(ctx context.Context, conn tap.Conn, parts []part)
 	}
 	sent := make([]driver.Unit, len(parts))
 	for i, p := range parts {
-		sent[i] = db.withRoleCheck(p).unit()
+		sent[i] = db.shared.withRoleCheck(p).unit()
 	}
 	for next := 0; ; {
 		committed, err := conn.Apply(ctx, sent[next:], driver.Attempt{LockWait: tap.Patience})
@@ -145,7 +145,6 @@ func (db *Database) parts(units []driver.Unit) ([]part, error) {
 			// A marked statement can be observed only if it runs in place, however many rows the
 			// migrations have seeded.
 			s.InPlace = true
-			db.mayDefer = db.mayDefer || s.isCode()
 			statements, err := sqlledger.Statements(original)
 			if err != nil {
 				return nil, err

@@ -23,11 +23,10 @@ func (db *Database) instrument(parts []part) []part {
 		r.collect(p)
 		if p.bare && !canRunInTransaction(p) {
 			watched = append(watched, r.instrumentBare(p)...)
-			continue
+		} else {
+			p.bare = false
+			watched = append(watched, r.instrumentTransaction(p))
 		}
-		inTransaction := p
-		inTransaction.bare = false
-		watched = append(watched, r.instrumentTransaction(inTransaction))
 		if trial, ok := db.trialOf(p); ok {
 			watched = append(watched, trial)
 		}
@@ -114,12 +113,15 @@ func (r *recorder) instrumentTransaction(p part) part {
 }
 
 // afterFile appends statements that have to follow all the work of the last file, its deferred triggers too.
-func (db *Database) afterFile(steps []step, statements ...sqltext.Statement) []step {
-	if db.mayDefer {
-		return append(slices.Clip(steps), step{statements: statements})
+func afterFile(steps []step, statements ...sqltext.Statement) []step {
+	settle := sqltext.Statement{File: "checking deferred constraints", SQL: runDeferred}
+	if last := len(steps) - 1; last >= 0 {
+		settle.File = cmp.Or(steps[last].Name, settle.File)
 	}
-	return withLast(steps, statements...)
+	return withLast(steps, append([]sqltext.Statement{settle}, statements...)...)
 }
+
+const runDeferred = "INSERT INTO pawl_verify.settlements DEFAULT VALUES"
 
 // withLast appends verify's own statements. It adds them to the last step if it can,
 // since ending a step has a cost.

@@ -40,6 +40,11 @@ CREATE UNLOGGED TABLE pawl_verify.stamps (id oid PRIMARY KEY, stamp int8);
 CREATE UNLOGGED TABLE pawl_verify.sequences (id oid PRIMARY KEY, value int8, called boolean);
 CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean);
 
+-- An INSERT here runs the deferred checks and triggers, with the file's own role and settings.
+CREATE UNLOGGED TABLE pawl_verify.settlements ();
+CREATE FUNCTION pawl_verify.settle() RETURNS trigger LANGUAGE plpgsql
+AS 'BEGIN SET CONSTRAINTS ALL IMMEDIATE; RETURN NULL; END';
+
 CREATE FUNCTION pawl_verify.rewind() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $rewind$
 DECLARE
@@ -66,6 +71,7 @@ DECLARE
 	earlier int8[];
 	counts int8[];
 	locked oid[]; modes int[]; altered oid[]; objects oid[];
+	doubted oid[] := '{}'; -- These are described whatever their stamps say.
 	relations oid[]; functions oid[]; types oid[]; more oid[]; unchanged oid[];
 	rest boolean;
 	parts text := '';
@@ -146,13 +152,18 @@ BEGIN
 				UNION ALL SELECT attrelid FROM pg_attribute WHERE attrelid >= 16384 AND age(xmin) <= 0);
 		END IF;
 
+		-- A new name or a comment takes a lock, so the stamp is enough for a table that is only named.
+		IF NEW.renames OR NEW.unstamped THEN
+			doubted := ARRAY(SELECT id FROM unnest(relations) id WHERE id = ANY (locked) OR id > existing AND NOT closing);
+		END IF;
+
 		-- A new name changes the text of a view, a default or a foreign key, and takes no lock on it.
 		IF NEW.renames THEN
 			WITH renamed(catalog, id) AS (
-				SELECT 'pg_class'::regclass::oid, unnest(relations)
+				SELECT 'pg_class'::regclass::oid, unnest(doubted)
 				UNION ALL SELECT 'pg_proc'::regclass::oid, unnest(functions)
 				UNION ALL SELECT 'pg_type'::regclass::oid, unnest(ARRAY[oid, typarray]) FROM pg_type
-				WHERE oid = ANY (types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (relations)))
+				WHERE oid = ANY (types || ARRAY(SELECT reltype FROM pg_class WHERE oid = ANY (doubted)))
 			), dependents(catalog, id) AS (
 				SELECT DISTINCT d.classid, d.objid FROM renamed r CROSS JOIN LATERAL
 					(SELECT classid, objid FROM pg_depend WHERE refclassid = r.catalog AND refobjid = r.id OFFSET 0) d
@@ -165,20 +176,20 @@ BEGIN
 					WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = id)
 					WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = id)
 					WHEN 'pg_statistic_ext'::regclass THEN (SELECT stxrelid FROM pg_statistic_ext WHERE oid = id)
-				END), NULL) || relations,
+				END), NULL) || doubted,
 				array_agg(id) FILTER (WHERE catalog = 'pg_proc'::regclass) || functions,
 				array_remove(array_agg(CASE catalog WHEN 'pg_type'::regclass THEN id
 					WHEN 'pg_constraint'::regclass THEN (SELECT nullif(contypid, 0) FROM pg_constraint WHERE oid = id)
 				END), NULL) || types,
 				rest OR count(*) FILTER (
 					WHERE catalog = ANY ('{pg_publication_rel, pg_operator, pg_cast, pg_event_trigger}'::regclass[])) > 0
-			INTO relations, functions, types, rest FROM dependents;
+			INTO doubted, functions, types, rest FROM dependents;
 		END IF;
 
 		-- An index stands for its table. A function brings its overloads, and a table
 		-- the functions that return its rows.
 		relations := ARRAY(SELECT DISTINCT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id)
-			FROM unnest(relations) id);
+			FROM unnest(relations || doubted) id);
 		functions := ARRAY(SELECT unnest(objects)
 			UNION SELECT other.oid FROM unnest(functions || objects) id
 				CROSS JOIN LATERAL (SELECT oid FROM pg_proc WHERE proname = (SELECT proname FROM pg_proc WHERE oid = id) AND oid::int8 >= 16384 OFFSET 0) other
@@ -208,8 +219,8 @@ BEGIN
 			INSERT INTO pawl_verify.stamps AS earlier SELECT * FROM now
 			ON CONFLICT (id) DO UPDATE SET stamp = excluded.stamp WHERE earlier.stamp <> excluded.stamp RETURNING id
 		)
-		SELECT ARRAY(SELECT id FROM now WHERE NOT (everything OR NEW.unstamped OR NEW.renames)
-			EXCEPT SELECT id FROM changed)
+		SELECT ARRAY(SELECT id FROM now WHERE NOT everything EXCEPT SELECT id FROM changed
+			EXCEPT SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id) FROM unnest(doubted) id)
 		INTO unchanged;
 		IF unchanged <> '{}' THEN
 			relations := ARRAY(SELECT unnest(relations) EXCEPT SELECT unnest(unchanged));
@@ -278,6 +289,8 @@ $probe$;
 
 CREATE TRIGGER observe BEFORE INSERT ON pawl_verify.probes FOR EACH ROW EXECUTE FUNCTION pawl_verify.observe();
 CREATE TRIGGER rewind BEFORE INSERT ON pawl_verify.rewinds FOR EACH ROW EXECUTE FUNCTION pawl_verify.rewind();
+CREATE TRIGGER settle BEFORE INSERT ON pawl_verify.settlements FOR EACH ROW EXECUTE FUNCTION pawl_verify.settle();
+ALTER TABLE pawl_verify.settlements ENABLE ALWAYS TRIGGER settle;
 ALTER TABLE pawl_verify.probes ENABLE ALWAYS TRIGGER observe;
 ALTER TABLE pawl_verify.rewinds ENABLE ALWAYS TRIGGER rewind;
-GRANT INSERT ON pawl_verify.probes, pawl_verify.rewinds TO PUBLIC;
+GRANT INSERT ON pawl_verify.probes, pawl_verify.rewinds, pawl_verify.settlements TO PUBLIC;

@@ -3,8 +3,10 @@ package scratch
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/schema"
@@ -50,7 +52,9 @@ func (r *recorder) collect(p part) {
 	}
 	for _, s := range p.steps {
 		if s.Name != "" {
-			r.running = append(r.running, s.statements...)
+			for _, statement := range s.statements {
+				r.running = append(r.running, WithoutConcurrently(statement))
+			}
 		}
 	}
 }
@@ -72,7 +76,7 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 		if db.reachesBeyond(statement) {
 			t.leftOut = append(t.leftOut, statement)
 		} else {
-			t.down = append(t.down, statement)
+			t.down = append(t.down, WithoutConcurrently(statement))
 		}
 	}
 	last := probe{closing: true, trial: t}
@@ -83,14 +87,39 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	t.serial = db.recorder.sent
 	first := append([]sqltext.Statement{own(beginTrial)}, t.down...)
 	steps := []step{{Step: driver.Step{Name: up.Name, Version: up.Version, Background: inPlace}, statements: first}, up}
-	if !slices.ContainsFunc(t.down, mayOutlast) && !slices.ContainsFunc(up.statements, isMarked) {
+	shared := sharedSettings(t.down, up.statements)
+	if !slices.ContainsFunc(t.down[shared:], mayOutlast) && !slices.ContainsFunc(up.statements, isMarked) {
 		// The down needs no session of its own, and ending one costs as much as a statement.
-		up.statements = append(first, up.statements...)
+		up.statements = append(first, up.statements[shared:]...)
 		steps = []step{up}
 	}
-	db.mayDefer = db.mayDefer || slices.ContainsFunc(t.down, mayDefer)
-	steps = db.afterFile(steps, db.recorder.expect(last), own(endTrial), own(rewindUsedSequences))
+	steps = afterFile(steps, db.recorder.expect(last), own(endTrial), own(rewindUsedSequences))
 	return part{origin: p.origin, trial: t, steps: steps}, true
+}
+
+// WithoutConcurrently returns a CREATE INDEX or DROP INDEX in the form that can run in a transaction. With no other
+// session, and no partitioned table, both forms do the same. It returns any other statement as it is.
+func WithoutConcurrently(statement sqltext.Statement) sqltext.Statement {
+	if statement.Kind != sqltext.NonTransactional {
+		return statement
+	}
+	head := sqlparse.Head(statement, sqltext.Postgres, 4)
+	// The server refuses to drop several indexes concurrently, and that refusal has to be seen.
+	drops := head.Accept("drop", "index") && !sqlwords.Of(statement).Has(",", "cascade")
+	if (drops || head.Accept("create", "index") || head.Accept("create", "unique", "index")) && head.At("concurrently") {
+		word := head[0]
+		statement.Kind, statement.SQL = sqltext.Ordinary,
+			statement.SQL[:word.Offset]+strings.Repeat(" ", len(word.Text))+statement.SQL[word.Offset+len(word.Text):]
+	}
+	return statement
+}
+
+// sharedSettings counts the settings with which both a down and its up begin.
+func sharedSettings(down, up []sqltext.Statement) (n int) {
+	for n < min(len(down), len(up)) && down[n].Kind == sqltext.Setting && down[n].SQL == up[n].SQL {
+		n++
+	}
+	return n
 }
 
 func isMarked(statement sqltext.Statement) bool { return statement.Mark > 0 }

@@ -143,11 +143,11 @@ func (r sharedRoles) installRoleCheck() string {
 // withRoleCheck adds the role check to the end of a part. The role check needs a transaction. A part that
 // runs outside one is given one only if it runs code and can do so in a transaction,
 // since some mistakes show only outside a transaction.
-func (db *Database) withRoleCheck(p part) part {
-	if db.shared.check == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
+func (r sharedRoles) withRoleCheck(p part) part {
+	if r.check == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
 		return p
 	}
 	check := sqltext.Statement{File: "checking the scratch server's roles", SQL: callRoleCheck}
-	p.bare, p.steps = false, db.afterFile(p.steps, check)
+	p.bare, p.steps = false, afterFile(p.steps, check)
 	return p
 }
