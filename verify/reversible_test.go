@@ -214,8 +214,19 @@ func TestATrialRunsTheDeferredChecksOfItsUp(t *testing.T) {
 		"CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t INITIALLY DEFERRED); INSERT INTO t VALUES (1);",
 		reversibly("INSERT INTO t VALUES (2, 1);", "TRUNCATE t;"), "SELECT 1;",
 	)))
-	require.Len(t, report.Findings, 1)
+	require.Equal(t, []string{"reversible 0002_step.sql:1"}, found(report))
 	assert.Contains(t, report.Findings[0].Message, "the up fails after its down")
+}
+
+func TestADeferredCheckIsBlamedOnItsFile(t *testing.T) {
+	t.Parallel()
+	files := numbered("CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t INITIALLY DEFERRED);",
+		"INSERT INTO t VALUES (1, 2);", "SELECT 1;")
+	for _, policy := range []string{"stepwise", "sqlqueue"} {
+		places := found(run(t, configFor(t, policy, files)))
+		require.Len(t, places, 1, policy)
+		assert.Contains(t, places[0], " 0002_step.sql:1", policy)
+	}
 }
 
 func TestTheUpgradeKeepsTheSessionOfTheSetup(t *testing.T) {

@@ -41,7 +41,7 @@ func (b postgresBackend) apply(ctx context.Context, conn tap.Conn, parts []part)
 	}
 	sent := make([]driver.Unit, len(parts))
 	for i, p := range parts {
-		sent[i] = db.shared.withRoleCheck(p).unit()
+		sent[i] = db.shared.withChecks(p).unit()
 	}
 	for next := 0; ; {
 		committed, err := conn.Apply(ctx, sent[next:], driver.Attempt{LockWait: tap.Patience})

@@ -140,14 +140,17 @@ func (r sharedRoles) installRoleCheck() string {
 		GRANT INSERT ON pawl_verify.role_checks TO PUBLIC;`
 }
 
-// withRoleCheck adds the role check to the end of a part. The role check needs a transaction. A part that
-// runs outside one is given one only if it runs code and can do so in a transaction,
-// since some mistakes show only outside a transaction.
-func (r sharedRoles) withRoleCheck(p part) part {
-	if r.check == "" || p.trial != nil || p.bare && (!p.runsCode() || !canRunInTransaction(p)) {
-		return p
+// withChecks ends a part with its deferred checks, so that a failure names the file, and then
+// with the role check. Both need a transaction. A part that runs outside one is given one only if it runs
+// code and can do so in a transaction, since some mistakes show only outside a transaction.
+func (r sharedRoles) withChecks(p part) part {
+	switch {
+	case p.trial != nil || p.bare && (r.check == "" || !p.runsCode() || !canRunInTransaction(p)):
+	case r.check == "":
+		p.steps = afterFile(p.steps)
+	default:
+		check := sqltext.Statement{File: "checking the scratch server's roles", SQL: callRoleCheck}
+		p.bare, p.steps = false, afterFile(p.steps, check)
 	}
-	check := sqltext.Statement{File: "checking the scratch server's roles", SQL: callRoleCheck}
-	p.bare, p.steps = false, afterFile(p.steps, check)
 	return p
 }
