@@ -230,7 +230,7 @@ func (r *run) firstRun(ctx context.Context) error {
 	return err
 }
 
-// sideBySide is how many rehearsals run at once. Each takes two of the scratch server's connections.
+// sideBySide is how many rehearsals run at once. Each takes up to three of the scratch server's connections.
 const sideBySide = 4
 
 // staysInItsDatabase reports whether two rehearsals can run at the same time. They cannot

@@ -93,7 +93,8 @@ func TestDownsThatNeedTheirOwnCommitsAreChecked(t *testing.T) {
 
 func TestATrialFollowsNamesIntoEverySchema(t *testing.T) {
 	t.Parallel()
-	const table = "CREATE SCHEMA %s; CREATE TABLE %[1]s.t (n int CONSTRAINT c CHECK (n > 0)); CREATE INDEX i ON %[1]s.t (n);"
+	const table = "CREATE SCHEMA %s; CREATE TABLE %[1]s.t (n int CONSTRAINT c CHECK (n > 0));" +
+		"CREATE INDEX i ON %[1]s.t (n);"
 	texts, want := []string{fmt.Sprintf(table, "a") + fmt.Sprintf(table, "b")}, []string(nil)
 	for i, object := range []string{"TABLE t", "COLUMN t.n", "INDEX i", "CONSTRAINT c ON t"} {
 		const settings = "SET search_path = b; "
