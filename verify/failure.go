@@ -50,10 +50,11 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 	err = scratch.WithoutOutcome(err)
 	f := &failure{what: what, err: err}
 	refused, isRefusal := errors.AsType[*driver.StatementError](err)
-	if fault, ok := errors.AsType[*sqltext.Error](err); ok {
+	switch fault, isInText := errors.AsType[*sqltext.Error](err); {
+	case isInText:
 		f.file, f.line, f.inText = fault.File, fault.Line, true
 		f.cause, f.fix = fault.Reason, fault.Advice
-	} else if isRefusal && refused.Statement.Line > 0 {
+	case isRefusal && refused.Statement.Line > 0:
 		f.file, f.inText = refused.Statement.File, true
 		f.line, _, _ = refused.Where()
 		// With the file and the advice removed, the error's text is just the cause.
@@ -65,12 +66,12 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 		if refused.Statement.Mark > 0 && refused.Code == "" && refused.Advice == "" {
 			f.fix = "change the statement so that it can run in the background, or remove its mark"
 		}
-	} else if isRefusal && b.Directory.hasFile(refused.Statement.File) {
+	case isRefusal && b.hasFile(refused.Statement.File):
 		// A deferred check fails when its file ends, and at no statement.
 		unplaced := *refused
 		unplaced.Statement.File, unplaced.Advice = "", ""
 		f.file, f.cause, f.fix = b.src.Path(refused.Statement.File), unplaced.Error(), refused.Advice
-	} else {
+	default:
 		r.locate(f, b, err)
 	}
 	if isRefusal {

@@ -63,7 +63,9 @@ func (r *Reader) Roots(ctx context.Context, conn driver.Querier, stale Stale) (m
 
 // Altered is like [Reader.Roots], after a statement that can only have altered relations. It
 // does not list the relations again.
-func (r *Reader) Altered(ctx context.Context, conn driver.Querier, stale Stale) (rootMap, error) {
+func (r *Reader) Altered(
+	ctx context.Context, conn driver.Querier, stale Stale,
+) (map[schema.Key][]*schema.Object, error) {
 	roots := maps.Clone(r.roots)
 	for key, objects := range r.roots {
 		if key.Kind == schema.Function || key.Kind == schema.Other || !isStale(objects, stale) {
