@@ -84,6 +84,19 @@ func (p *policy) classifyAll(migrations []pending, visit func(*statement)) error
 	return nil
 }
 
+// markRenames tells the server which tables the migrations rename, so that it finds the template's triggers on them.
+func (r *run) markRenames() (marks []sqltext.Statement, err error) {
+	if !slices.ContainsFunc(r.statements, func(s *statement) bool { return s.object.kind == kindTrigger }) {
+		return nil, nil
+	}
+	err = r.classifyAll(r.pending, func(s *statement) {
+		for rename := range slices.Chunk(s.renamed, 3) {
+			marks = append(marks, own("prepare the run", r.call("mark", text("renamed to "+rename[2]), text(rename[1])))...)
+		}
+	})
+	return marks, err
+}
+
 // migrationSteps has a step for each pending migration and variant. A step has a session of
 // its own, so no variant meets the temporary tables or settings that another has left.
 func (r *run) migrationSteps() (steps []driver.Step, notes []string, err error) {

@@ -196,7 +196,12 @@ func TestAnySeriesOfReleasesEndsLikeAFreshInstall(t *testing.T) {
 	t.Parallel()
 	count, err := strconv.Atoi(cmp.Or(os.Getenv("PAWL_SERIES"), "8"))
 	require.NoError(t, err)
+	// In the first two, a trigger is in the way while its table has another name than in the template.
+	seeds := []uint64{220, 241}
 	for seed := range uint64(count) {
+		seeds = append(seeds, seed)
+	}
+	for _, seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			trySeries(t, &product{Rand: rand.New(rand.NewPCG(seed, 0)), setting: "ttl"})

@@ -58,9 +58,13 @@ func (db *database) plan(ctx context.Context, view engine.View) (work engine.Wor
 	if err != nil {
 		return work, err
 	}
+	renames, err := r.markRenames()
+	if err != nil {
+		return work, err
+	}
 	migrations, notes, err := r.migrationSteps()
 	unit := r.unit(slices.Concat(
-		[]driver.Step{ownStep(guard, r.begin(), r.shardGuards(), r.createVersionTables())},
+		[]driver.Step{ownStep(guard, r.begin(), renames, r.shardGuards(), r.createVersionTables())},
 		migrations,
 		[]driver.Step{r.templateStep(r.templateStatements()), ownStep(r.columnChecks(), r.shardWrites(), r.finish())},
 	)...)

@@ -61,11 +61,20 @@ CREATE FUNCTION pawl_run_object(catalog name, id oid) RETURNS pawl_run_found LAN
     LEFT JOIN pg_catalog.pg_class c ON catalog = 'pg_class' AND c.oid = id
 $$;
 
+-- A trigger's table, which may still have a name that a pending migration takes from it.
+CREATE FUNCTION pawl_run_table_of(entry pawl_run_template) RETURNS oid LANGUAGE sql AS $$
+  WITH RECURSIVE names (name) AS (
+    SELECT entry.trigger_table::text COLLATE "default"
+    UNION SELECT id FROM names JOIN pawl_run_marks ON kind = 'renamed to ' || name
+      WHERE pawl_run_relation(entry.schema_name, name) IS NULL)
+  SELECT max(pawl_run_relation(entry.schema_name, name)) FROM names
+$$;
+
 -- The objects in the database that one of the template's statements would make.
 CREATE FUNCTION pawl_run_installed(entry pawl_run_template) RETURNS TABLE (catalog name, id oid) LANGUAGE sql AS $$
   SELECT 'pg_proc', oid FROM pawl_run_overloads(entry.schema_name, entry.name) WHERE entry.kind = 'function'
   UNION ALL SELECT 'pg_trigger', oid FROM pg_catalog.pg_trigger WHERE entry.kind = 'trigger'
-    AND tgrelid = pawl_run_relation(entry.schema_name, entry.trigger_table) AND tgname = entry.name
+    AND tgrelid = (SELECT pawl_run_table_of(entry)) AND tgname = entry.name
   UNION ALL SELECT 'pg_class', oid FROM pg_catalog.pg_class WHERE entry.kind IN ('view', 'materialized view', 'index')
     AND oid = pawl_run_relation(entry.schema_name, entry.name)
 $$;

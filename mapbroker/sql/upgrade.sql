@@ -133,8 +133,8 @@ BEGIN
 
   DELETE FROM pawl_run_aside a USING pawl_run_template t
     WHERE a.place = t.place AND ARRAY[name, trigger_table] && removed;
-  FOR entry IN SELECT name FROM pawl_run_aside JOIN pawl_run_template USING (place) WHERE CASE kind
-        WHEN 'trigger' THEN writes <> pawl_run_writes(pawl_run_relation(schema_name, trigger_table))
+  FOR entry IN SELECT name FROM pawl_run_aside JOIN pawl_run_template t USING (place) WHERE CASE kind
+        WHEN 'trigger' THEN writes <> pawl_run_writes(pawl_run_table_of(t))
         ELSE 'table' = ANY (swept) AND NOT dropped END
       UNION ALL SELECT name FROM pawl_run_found f WHERE 'function' = ANY (swept) AND name <> ALL (removed)
         AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = id OR (pronamespace, proname) = (namespace, name))
