@@ -41,6 +41,9 @@ type cursor struct {
 	// Passes has each pass's share of the rows. It is nil if a range is done in a single pass.
 	Passes []int64 `json:"passes,omitempty"`
 
+	// Scattered is set if the batches jump about in a table that is larger than the WAL between two checkpoints.
+	Scattered bool `json:"scattered,omitempty"`
+
 	// Range is set while the rows that come next are part of the way through their passes.
 	Range *keyRange `json:"range,omitempty"`
 }
@@ -217,33 +220,35 @@ func (b *batch) survey(ctx context.Context) error {
 	const samplePages = 400
 
 	oid, first, last := b.OIDs[0]+"::oid", b.Key[0], b.Key[len(b.Key)-1]
-	share := fmt.Sprintf("(SELECT least(100, coalesce(100.0 * %d * 8192 / "+
-		"nullif(sum(pg_relation_size(member)), 0), 1)) FROM (%s) f)",
-		samplePages, family("ARRAY["+oid+"]"))
 	rows, err := b.ask(ctx, b.selectKeys("true", "DESC", "LIMIT 1"))
 	if err != nil || len(rows) == 0 {
 		return err
 	}
 	b.cursor.End = rows[0]
-	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT %[1]s, NOT EXISTS (
-  SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
+	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT least(100, coalesce(100.0 * %[6]d * 8192 / nullif(size, 0), 1)),
+  size > pg_size_bytes(current_setting('max_wal_size')), EXISTS (SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
   WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name
-    AND attname = %[3]s AND abs(correlation) < 0.5)
-  AND NOT EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqrelid IN (%[4]s))
-  AND NOT EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = ANY (ARRAY[%[5]s]::name[])
-    AND oid >= '16384' AND provolatile = 'v' AND prosrc ~* '\mupdate\M')`,
-		share, oid, quoteText(first.Name), strings.Join(b.OIDs, ", "), strings.Join(wordsOf(b.job.Statement), ", ")))
+    AND attname = %[3]s AND abs(correlation) < 0.5),
+  EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqrelid IN (%[4]s))
+  OR EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = ANY (ARRAY[%[5]s]::name[])
+    AND oid >= '16384' AND provolatile = 'v' AND prosrc ~* '\mupdate\M')
+FROM (SELECT sum(pg_relation_size(member)) FROM (%[1]s) f) whole (size)`,
+		family("ARRAY["+oid+"]"), oid, quoteText(first.Name), strings.Join(b.OIDs, ", "),
+		strings.Join(wordsOf(b.job.Statement), ", "), samplePages))
 	if err != nil {
 		return err
 	}
+	share, isLarge, isShuffled, mayCount := rows[0][0], rows[0][1] == "t", rows[0][2] == "t", rows[0][3] == "t"
 	// Citus cannot ask the catalog in a query that it sends to its workers.
 	counted, err := b.ask(ctx, fmt.Sprintf("SELECT (count(*) * 100 / %[1]s)::int8 FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)",
-		rows[0][0], b.source()))
+		share, b.source()))
 	if err != nil {
 		return err
 	}
 	b.next.Total = integer(counted[0][0])
-	if b.marked.Verb == "update" && rows[0][1] == "t" && slices.Contains([]string{"integer", "bigint"}, last.Type) {
+	b.cursor.Scattered = isLarge && isShuffled
+	endsInNumber := slices.Contains([]string{"integer", "bigint"}, last.Type)
+	if b.marked.Verb == "update" && endsInNumber && !isShuffled && !mayCount {
 		b.cursor.Passes = passShares
 	}
 	return nil
@@ -288,6 +293,11 @@ func (b *batch) change(ctx context.Context) error {
 	}
 	record = slices.Insert(record, 0, "SET CONSTRAINTS ALL IMMEDIATE", "SET LOCAL statement_timeout = 0", restoreRole)
 	opening := []string{restoreRole, b.adopt(), limits}
+	if b.cursor.Scattered {
+		// Such batches change a page about once between checkpoints. Writing it out early costs little,
+		// and spares the checkpoint a long flush, behind which the application's commits would wait.
+		opening = append(opening, "SET LOCAL backend_flush_after = '512kB'")
+	}
 
 	switch {
 	case b.marked.Kind == changeRows && b.to != nil:
