@@ -226,7 +226,8 @@ func (b *batch) survey(ctx context.Context) error {
 	}
 	b.cursor.End = rows[0]
 	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT least(100, coalesce(100.0 * %[6]d * 8192 / nullif(size, 0), 1)),
-  size > pg_size_bytes(current_setting('max_wal_size')), EXISTS (SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
+  size > pg_size_bytes(current_setting('max_wal_size')),
+  EXISTS (SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
   WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name
     AND attname = %[3]s AND abs(correlation) < 0.5),
   EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqrelid IN (%[4]s))
