@@ -68,7 +68,8 @@ func (db *Database) BeforeWatch(ctx context.Context, install func() error) error
 	if beside.Wait(); next.pool == nil {
 		return err
 	}
-	if err == nil && !db.needsItsSession {
+	// A migration may have ended the database's other sessions.
+	if err == nil && !db.needsItsSession && next.conn.Ping(ctx) == nil {
 		db.session, next = next, db.session
 	}
 	_ = next.pool.Close() // it holds nothing
