@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	_ "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/assert"
@@ -14,6 +15,7 @@ import (
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/mysql"
 	"github.com/pawlmigrate/pawl/mysql/mysqltest"
+	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlite"
 	"github.com/pawlmigrate/pawl/stepwise"
 	"github.com/pawlmigrate/pawl/verify"
@@ -175,6 +177,22 @@ func TestDownsAreFoundAmongFilesOfEveryKind(t *testing.T) {
 				"reversible 0007_step.sql:2", "reversible 0008_step.sql:5"}, found(report))
 		})
 	}
+}
+
+func TestADownThatBreaksAForeignKeyIsBlamedOnSQLite(t *testing.T) {
+	t.Parallel()
+	// In a directory, a file's path differs from its name.
+	inDirectory := fstest.MapFS{}
+	for name, text := range numbered(
+		"CREATE TABLE p (id integer PRIMARY KEY); CREATE TABLE c (p int REFERENCES p DEFERRABLE INITIALLY DEFERRED);",
+		reversibly("CREATE TABLE a (n int);", "DROP TABLE a; INSERT INTO c VALUES (5);"),
+		"CREATE TABLE b (n int);",
+	) {
+		inDirectory["db/"+name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	config := configOn(t, openSQLite, "stepwise", nil)
+	config.Source = source.FS(inDirectory, "db")
+	assert.Equal(t, []string{"reversible db/0002_step.sql:1"}, found(run(t, config)))
 }
 
 func TestDownsAndUpgradesOnOtherBackends(t *testing.T) {

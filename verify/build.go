@@ -34,6 +34,21 @@ type build struct {
 	settled bool
 }
 
+// pathOf returns the path of a migration's file, given its name or its path. For any other file it returns "".
+func (b *build) pathOf(file string) string {
+	if b.Directory == nil {
+		return ""
+	}
+	for _, m := range b.Migrations {
+		for _, name := range m.Files {
+			if path := b.src.Path(name); file == name || file == path {
+				return path
+			}
+		}
+	}
+	return ""
+}
+
 // reading returns a copy of the build whose migrator reads src.
 func (b build) reading(src source.Source) build {
 	b.src = src

@@ -66,11 +66,11 @@ func (r *run) failureOf(b *build, what string, err error) *failure {
 		if refused.Statement.Mark > 0 && refused.Code == "" && refused.Advice == "" {
 			f.fix = "change the statement so that it can run in the background, or remove its mark"
 		}
-	case isRefusal && b.hasFile(refused.Statement.File):
+	case isRefusal && b.pathOf(refused.Statement.File) != "":
 		// A deferred check fails when its file ends, and at no statement.
 		unplaced := *refused
 		unplaced.Statement.File, unplaced.Advice = "", ""
-		f.file, f.cause, f.fix = b.src.Path(refused.Statement.File), unplaced.Error(), refused.Advice
+		f.file, f.cause, f.fix = b.pathOf(refused.Statement.File), unplaced.Error(), refused.Advice
 	default:
 		r.locate(f, b, err)
 	}

@@ -89,11 +89,6 @@ type Migration struct {
 	isAtomic bool
 }
 
-// hasFile reports whether a name, relative to the source, is that of a migration's file. d may be nil.
-func (d *Directory) hasFile(name string) bool {
-	return d != nil && slices.ContainsFunc(d.Migrations, func(m Migration) bool { return slices.Contains(m.Files, name) })
-}
-
 // find returns the migration with a version. It returns nil if there is none, or if d is nil.
 func (d *Directory) find(version int64) *Migration {
 	if d == nil {

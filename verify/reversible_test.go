@@ -83,12 +83,34 @@ func TestDownsThatNeedTheirOwnCommitsAreChecked(t *testing.T) {
 		"reversible 0006_step.sql:4", "reversible 0007_step.sql:4", "reversible 0008_step.sql:5",
 	}, found(report))
 
-	// This down would run in a transaction, if it did not say CONCURRENTLY.
+	// These downs would run, if they did not say CONCURRENTLY. Only the server knows that the table is partitioned.
 	report = run(t, configFor(t, "stepwise", numbered(
-		"CREATE TABLE jobs (id int) PARTITION BY RANGE (id); CREATE INDEX a ON jobs (id);",
+		"CREATE TABLE jobs (id int) PARTITION BY /* age */ RANGE (id); CREATE INDEX a ON jobs (id);",
 		reversibly("DROP INDEX a;", "CREATE INDEX CONCURRENTLY a ON jobs (id);"),
+		reversibly("CREATE INDEX b ON jobs (id);", "DROP INDEX CONCURRENTLY b;"),
 	)))
-	assert.Equal(t, []string{"reversible 0002_step.sql:4"}, found(report))
+	assert.Equal(t, []string{"reversible 0002_step.sql:4", "reversible 0003_step.sql:4"}, found(report))
+}
+
+func TestADownIsNotBlamedForAClockThatStandsStill(t *testing.T) {
+	t.Parallel()
+	const note = "INSERT INTO log VALUES (now());"
+	report := run(t, configFor(t, "stepwise", numbered(
+		jobsTable+"CREATE TABLE log (at timestamptz PRIMARY KEY);",
+		reversibly(note+"CREATE INDEX CONCURRENTLY i ON jobs (title);"+note, "DROP INDEX CONCURRENTLY i;"),
+		reversibly(note, note),
+		reversibly("INSERT INTO log VALUES ('2020-01-01 00:00:00.5');", "SELECT 1;"),
+	)))
+	assert.Equal(t, []string{"reversible 0004_step.sql:2"}, found(report))
+}
+
+func TestADownThatRenamesStatisticsIsFound(t *testing.T) {
+	t.Parallel()
+	report := run(t, configFor(t, "stepwise", numbered(
+		jobsTable+"CREATE STATISTICS s ON id, title FROM jobs;",
+		reversibly("SELECT 1;", "ALTER STATISTICS s RENAME TO other;"),
+	)))
+	assert.Equal(t, []string{"reversible 0002_step.sql:4"}, unique(found(report)))
 }
 
 func TestATrialFollowsNamesIntoEverySchema(t *testing.T) {
@@ -159,7 +181,7 @@ func TestADownThatChangesAFixedMomentIsFound(t *testing.T) {
 
 func TestADownWithSeveralCommitsCostsNoDatabase(t *testing.T) {
 	t.Parallel()
-	texts, want := []string{jobsTable}, []string(nil)
+	texts, want := []string{jobsTable + "CREATE TABLE other (n int) PARTITION BY RANGE (n);"}, []string(nil)
 	for version := 2; version <= 5; version++ {
 		// The down commits, and leaves a table that the up then fails to create.
 		texts = append(texts, reversibly(
@@ -235,5 +257,18 @@ func TestTheUpgradeKeepsTheSessionOfTheSetup(t *testing.T) {
 	const uses = "ALTER TABLE jobs ADD kind shared_id;"
 	config := configFor(t, "stepwise", numbered(jobsTable, uses), numbered(jobsTable))
 	config.Setup = "CREATE SCHEMA shared; CREATE DOMAIN shared.shared_id AS int; SET search_path = public, shared"
+	assert.Empty(t, run(t, config).Findings)
+}
+
+func TestAReleaseMayEndTheOtherSessionsOfItsDatabase(t *testing.T) {
+	t.Parallel()
+	// This waits until the second session has planned the probe.
+	const endOthers = `DO $$ BEGIN FOR i IN 1..3000 LOOP
+		PERFORM pg_stat_clear_snapshot(), pg_sleep(0.01);
+		PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+			WHERE datname = current_database() AND state = 'idle' AND query = 'ROLLBACK';
+		EXIT WHEN FOUND;
+	END LOOP; END $$;`
+	config := configFor(t, "stepwise", numbered(endOthers, jobsTable), numbered(endOthers))
 	assert.Empty(t, run(t, config).Findings)
 }

@@ -107,25 +107,13 @@ func (r *run) canLoseItsCommits(file *sqltext.Script) bool {
 		switch {
 		case class.Joins || class.Isolation != "":
 			return false
-		case class.Kind == sqltext.NonTransactional:
-			if scratch.WithoutConcurrently(statement).Kind == sqltext.NonTransactional || r.hasPartitions() {
-				return false
-			}
+		case scratch.WithoutConcurrently(statement).Kind == sqltext.NonTransactional:
+			return false
 		case class.Kind == sqltext.Ordinary:
 			others++
 		}
 	}
 	return others <= 1 || !r.anyCommitMayMatter()
-}
-
-func (r *run) hasPartitions() bool {
-	has, _ := r.partitioned.do(func(has *bool) error {
-		*has = r.anyStatement(func(s sqltext.Statement) bool {
-			return sqlwords.Mentions(s, "partition by range", "partition by list", "partition by hash")
-		})
-		return nil
-	})
-	return has
 }
 
 // anyCommitMayMatter reports whether any constraint or code has an effect that lasts until the next commit.
@@ -150,6 +138,8 @@ func (r *run) triedReversals(db *scratch.Database) map[int64]reversal {
 		switch m := *r.find(version); {
 		case tried.Err == nil:
 			reversals[version] = reversal{differencesAfterDown(m, tried.Before, tried.After), tried.LeftOut}
+		case moment.MatchString(tried.Err.Error()):
+			// Within a trial now() stands still, and that may be the cause. Real commits will tell.
 		case tried.DownFailed:
 			reversals[version] = reversal{r.failedReversal(m, downFails, tried.Err), tried.LeftOut}
 		default:

@@ -30,7 +30,8 @@ func (r *run) newStepper(db *scratch.Database, applied int) (*stepper, error) {
 
 // needsPolicy reports whether the policy does more for a migration than send its statements and record it.
 func (s *stepper) needsPolicy(m Migration) bool {
-	if s.dialect() == sqltext.Postgres || len(m.Files) == 0 || m.Version == s.version {
+	dialect, isGo := s.dialect(), len(m.Files) == 0
+	if dialect == sqltext.Postgres || dialect == sqltext.SQLite && !m.isAtomic || isGo || m.Version == s.version {
 		return true
 	}
 	statements := m.Up.Statements
@@ -39,8 +40,8 @@ func (s *stepper) needsPolicy(m Migration) bool {
 	}
 	return slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
 		return statement.Mark > 0 ||
-			!statement.StartsWith(s.dialect(), "create", "alter", "drop", "rename", "insert", "update", "delete")
-	}) || s.dialect() == sqltext.SQLite && !m.isAtomic
+			!statement.StartsWith(dialect, "create", "alter", "drop", "rename", "insert", "update", "delete")
+	})
 }
 
 // upTo applies the migrations as far as the one at an index.

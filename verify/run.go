@@ -42,7 +42,7 @@ type run struct {
 	// borrowed is a server that somebody else has opened, and will close.
 	borrowed *scratch.Server
 
-	partitioned, commitsMatter once[bool]
+	commitsMatter once[bool]
 
 	ran       once[struct{}]
 	reverted  once[map[int64]reversal]

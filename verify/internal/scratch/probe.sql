@@ -40,6 +40,9 @@ CREATE UNLOGGED TABLE pawl_verify.stamps (id oid PRIMARY KEY, stamp int8);
 CREATE UNLOGGED TABLE pawl_verify.sequences (id oid PRIMARY KEY, value int8, called boolean);
 CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean);
 
+-- A row here fails the transaction.
+CREATE UNLOGGED TABLE pawl_verify.refusals (CHECK (false));
+
 -- An INSERT here runs the deferred checks and triggers, with the file's own role and settings.
 CREATE UNLOGGED TABLE pawl_verify.settlements ();
 CREATE FUNCTION pawl_verify.settle() RETURNS trigger LANGUAGE plpgsql
@@ -155,6 +158,10 @@ BEGIN
 		-- A new name or a comment takes a lock, so the stamp is enough for a table that is only named.
 		IF NEW.renames OR NEW.unstamped THEN
 			doubted := ARRAY(SELECT id FROM unnest(relations) id WHERE id = ANY (locked) OR id > existing AND NOT closing);
+		END IF;
+		-- A statement about a statistics object neither names nor locks its table.
+		IF NEW.unstamped THEN
+			doubted := doubted || ARRAY(SELECT stxrelid FROM pg_statistic_ext WHERE stxname = ANY (names));
 		END IF;
 
 		-- A new name changes the text of a view, a default or a foreign key, and takes no lock on it.
@@ -293,4 +300,4 @@ CREATE TRIGGER settle BEFORE INSERT ON pawl_verify.settlements FOR EACH ROW EXEC
 ALTER TABLE pawl_verify.settlements ENABLE ALWAYS TRIGGER settle;
 ALTER TABLE pawl_verify.probes ENABLE ALWAYS TRIGGER observe;
 ALTER TABLE pawl_verify.rewinds ENABLE ALWAYS TRIGGER rewind;
-GRANT INSERT ON pawl_verify.probes, pawl_verify.rewinds, pawl_verify.settlements TO PUBLIC;
+GRANT INSERT ON pawl_verify.probes, pawl_verify.rewinds, pawl_verify.refusals, pawl_verify.settlements TO PUBLIC;

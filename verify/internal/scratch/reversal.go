@@ -43,6 +43,11 @@ const (
 	// A rollback does not take back the numbers that a sequence has given.
 	rewindUsedSequences = "INSERT INTO pawl_verify.rewinds VALUES (false)"
 	rewindAllSequences  = "INSERT INTO pawl_verify.rewinds VALUES (true)"
+
+	// The server refuses CONCURRENTLY on a partitioned table. So a trial that has left the word out, and has locked
+	// such a table, fails with no verdict.
+	refusePartitioned = `INSERT INTO pawl_verify.refusals SELECT FROM pg_catalog.pg_partitioned_table
+		JOIN pg_catalog.pg_locks ON relation = partrelid AND pid = pg_catalog.pg_backend_pid()`
 )
 
 // collect adds a part's statements to those of the migration that is running.
@@ -52,9 +57,7 @@ func (r *recorder) collect(p part) {
 	}
 	for _, s := range p.steps {
 		if s.Name != "" {
-			for _, statement := range s.statements {
-				r.running = append(r.running, WithoutConcurrently(statement))
-			}
+			r.running = append(r.running, s.statements...)
 		}
 	}
 }
@@ -76,7 +79,7 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 		if db.reachesBeyond(statement) {
 			t.leftOut = append(t.leftOut, statement)
 		} else {
-			t.down = append(t.down, WithoutConcurrently(statement))
+			t.down = append(t.down, statement)
 		}
 	}
 	last := probe{closing: true, trial: t}
@@ -93,8 +96,21 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 		up.statements = append(first, up.statements[shared:]...)
 		steps = []step{up}
 	}
+	for i := range steps {
+		steps[i].statements = forOneTransaction(steps[i].statements)
+	}
 	steps = afterFile(steps, db.recorder.expect(last), own(endTrial), own(rewindUsedSequences))
 	return part{origin: p.origin, trial: t, steps: steps}, true
+}
+
+// forOneTransaction takes CONCURRENTLY out of the statements that build or drop an index.
+func forOneTransaction(statements []sqltext.Statement) (plain []sqltext.Statement) {
+	for _, statement := range statements {
+		if plain = append(plain, WithoutConcurrently(statement)); statement.Kind == sqltext.NonTransactional {
+			plain = append(plain, own(refusePartitioned))
+		}
+	}
+	return plain
 }
 
 // WithoutConcurrently returns a CREATE INDEX or DROP INDEX in the form that can run in a transaction. With no other
@@ -139,7 +155,7 @@ func (db *Database) afterFailedTrial(failed part) part {
 }
 
 // noteFailure records why a trial failed. It records nothing if the cause may be that the
-// down and the up shared one transaction.
+// down and the up shared one transaction, or if one of verify's own statements failed.
 func (r *recorder) noteFailure(t *trial, err error) {
 	const pendingChecks, tooManyLocks = "55006", "53200"
 
