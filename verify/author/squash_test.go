@@ -270,8 +270,9 @@ func TestASquashRefusesEachWayToTheClockAndTheServer(t *testing.T) {
 
 func TestASquashRefusesRowsThatFollowTheCollation(t *testing.T) {
 	t.Parallel()
+	// From version 16 on, a server that was built without ICU still lists the ICU collation "unicode".
 	const hasChoice = `SELECT EXISTS (SELECT FROM pg_collation WHERE collprovider = 'c' AND collname ~ '^[a-z]+_[A-Z]'
-		OR collprovider = 'i' AND current_setting('server_version_num')::int >= 150000)`
+		OR collname = 'en-x-icu' AND current_setting('server_version_num')::int >= 150000)`
 	p := newProject(t, author.Stepwise(), files{
 		"1_a.sql": "CREATE TABLE t (id serial, name text);",
 		"2_b.sql": "INSERT INTO t (name) SELECT unnest('{a,B}'::text[]) ORDER BY 1;",
