@@ -96,7 +96,7 @@ func (r *recorder) instrumentTransaction(p part) part {
 			}
 			s.statements = append(s.statements, plannedAsOnRows(statement, words)...)
 			pending = new(probeAfter(r.statement(s, statement), words))
-			r.freed = r.freed || frees
+			r.freed = r.freed || freesTableName(words)
 			pending.locks, pending.replaces, first = pending.locks || first, r.freed, false
 		}
 		steps = append(steps, s)

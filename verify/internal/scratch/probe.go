@@ -100,6 +100,12 @@ func freesName(words sqlwords.Words) bool {
 	return words.RunsCode() || words.StartsWith("drop") || words.Has("rename") || words.HasPhrase("set", "schema")
 }
 
+// freesTableName is like [freesName], for the name of a table, a view or a sequence.
+func freesTableName(words sqlwords.Words) bool {
+	dropsPart := words.StartsWith("drop") && words[1:].StartsWith("index", "trigger", "policy")
+	return freesName(words) && !dropsPart
+}
+
 // namesIn returns the words that could name an object.
 func namesIn(words sqlwords.Words) []string {
 	names := slices.DeleteFunc(slices.Clone(words), func(word string) bool {

@@ -55,7 +55,7 @@ type recorder struct {
 	each, empty  bool
 	transactions int
 
-	// freed is set once a statement of the upgrade may have freed an object's name.
+	// freed is set once a statement of the upgrade may have freed a table's name.
 	freed bool
 
 	// sent counts the probes. awaited holds those that have not answered yet, by their serial numbers.

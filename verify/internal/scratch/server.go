@@ -31,6 +31,9 @@ type Server struct {
 	throwaway *pgtest.Server
 	hasCitus  bool
 
+	// copiesFiles is set if CREATE DATABASE is quickest when it copies whole files, since none has to be synced.
+	copiesFiles bool
+
 	mu    sync.Mutex
 	admin *pgx.Conn
 }
@@ -60,10 +63,12 @@ func Open(ctx context.Context, url string) (_ *Server, err error) {
 	if s.admin, err = pgx.ConnectConfig(ctx, s.config); err != nil {
 		return nil, fmt.Errorf("connect to the scratch server: %w", err)
 	}
-	const hasCitusSQL = "SELECT to_regclass('pg_catalog.pg_dist_node') IS NOT NULL"
-	if err := s.admin.QueryRow(ctx, hasCitusSQL).Scan(&s.hasCitus); err != nil {
+	const lookSQL = "SELECT to_regclass('pg_catalog.pg_dist_node') IS NOT NULL, current_setting('fsync') = 'off'"
+	var neverSyncs bool
+	if err := s.admin.QueryRow(ctx, lookSQL).Scan(&s.hasCitus, &neverSyncs); err != nil {
 		return nil, fmt.Errorf("look at the scratch server: %w", err)
 	}
+	s.copiesFiles = neverSyncs && !s.hasCitus && s.Major() >= 15
 	return s, nil
 }
 
@@ -155,6 +160,9 @@ func (s *Server) create(ctx context.Context, db *Database, options string) (role
 	} else {
 		db.shared, err = readSharedRoles(ctx, s.admin)
 		roles = db.shared.names
+	}
+	if s.copiesFiles {
+		options += " STRATEGY FILE_COPY"
 	}
 	if err == nil {
 		_, err = s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0 "+options)

@@ -84,7 +84,8 @@ func (db *Database) warmSession(ctx context.Context) session {
 	}
 	// The schema is changing, so the probe may fail. It must not wait, or it could cause a deadlock.
 	const begin = "BEGIN; SET LOCAL lock_timeout = 1; "
-	_ = s.conn.PgConn().Exec(ctx, begin+probe{closing: true, everything: true}.statement(0).SQL).Close()
+	whole, named := probe{closing: true, everything: true}, probe{closing: true, unstamped: true}
+	_ = s.conn.PgConn().Exec(ctx, begin+whole.statement(0).SQL+";"+named.statement(0).SQL).Close()
 	if err := s.conn.PgConn().Exec(ctx, "ROLLBACK").Close(); err != nil {
 		_ = s.pool.Close()
 		return session{}
