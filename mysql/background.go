@@ -3,6 +3,7 @@ package mysql
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -181,23 +182,25 @@ UNION ALL SELECT IF(DELETE_RULE IN ('CASCADE', 'SET NULL') OR UPDATE_RULE IN ('C
 		CAST(REFERENCED_TABLE_NAME AS BINARY), CAST(TABLE_NAME AS BINARY)
 	FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()` + noLimit
 
-const onDeleteQuery = `SELECT r.REFERENCED_TABLE_NAME, r.TABLE_NAME, k.COLUMN_NAME, r.DELETE_RULE
+// actionsQuery is a format, which takes the last column and the rule that must be an action.
+const actionsQuery = `SELECT r.REFERENCED_TABLE_NAME, r.TABLE_NAME, k.COLUMN_NAME, %s
 	FROM information_schema.REFERENTIAL_CONSTRAINTS AS r JOIN information_schema.KEY_COLUMN_USAGE AS k
 		ON k.TABLE_NAME = r.TABLE_NAME AND k.CONSTRAINT_NAME = r.CONSTRAINT_NAME
 	WHERE r.CONSTRAINT_SCHEMA = DATABASE() AND k.TABLE_SCHEMA = DATABASE() AND k.REFERENCED_TABLE_NAME IS NOT NULL
-		AND r.DELETE_RULE IN ('CASCADE', 'SET NULL')` + noLimit
+		AND r.%s IN ('CASCADE', 'SET NULL')` + noLimit
 
 func (d workDatabase) Catalog(ctx context.Context) (*sqlwork.Catalog, error) {
 	// This reads the driver's own catalog, which knows the role's privileges.
 	if _, err := d.follow(ctx, ""); err != nil {
 		return nil, err
 	}
-	answers, err := d.Query(ctx, workCatalogQuery, onDeleteQuery)
+	answers, err := d.Query(ctx, workCatalogQuery, fmt.Sprintf(actionsQuery, "r.DELETE_RULE", "DELETE_RULE"),
+		fmt.Sprintf(actionsQuery, "k.REFERENCED_COLUMN_NAME", "UPDATE_RULE"))
 	if err != nil {
 		return nil, err
 	}
 	catalog := sqlwork.NewCatalog(answers[0])
-	catalog.OnDelete, catalog.HidesTriggers = answers[1], d.catalog.hidesTriggers
+	catalog.OnDelete, catalog.OnUpdate, catalog.HidesTriggers = answers[1], answers[2], d.catalog.hidesTriggers
 	return catalog, nil
 }
 

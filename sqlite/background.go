@@ -135,6 +135,13 @@ UNION ALL SELECT iif(on_delete || on_update GLOB '*CASCADE*' OR on_delete || on_
 	if err != nil {
 		return nil, err
 	}
+	catalog.OnUpdate, err = d.rows(ctx, `SELECT k."table", m.name, k."from",
+		coalesce(k."to", (SELECT name FROM pragma_table_info(k."table", 'main') WHERE pk = k.seq + 1))
+	FROM main.sqlite_master AS m, pragma_foreign_key_list(m.name, 'main') AS k
+	WHERE m.type = 'table' AND on_update NOT IN ('NO ACTION', 'RESTRICT')`)
+	if err != nil {
+		return nil, err
+	}
 	catalog.OnDelete, err = d.rows(ctx, `SELECT k."table", m.name, k."from", on_delete
 	FROM main.sqlite_master AS m, pragma_foreign_key_list(m.name, 'main') AS k
 	WHERE m.type = 'table' AND on_delete NOT IN ('NO ACTION', 'RESTRICT')`)

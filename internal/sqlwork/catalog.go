@@ -34,6 +34,9 @@ type Catalog struct {
 	// the parent table, the child table, the child's column, and the action.
 	OnDelete driver.Rows
 
+	// OnUpdate has the same for an update, with the parent's column in place of the action.
+	OnUpdate driver.Rows
+
 	// CheckedAtEnd has the foreign keys that are checked once a statement has changed all its rows:
 	// the parent table, the child table, and the action on a delete.
 	CheckedAtEnd driver.Rows

@@ -128,8 +128,8 @@ func (s Site) checkRows(ctx context.Context, c *Catalog, m marked) error {
 	}
 	switch change.Verb {
 	case "update":
-		if change.Values == "" {
-			return nil
+		if err := checkUpdateCascades(c, m, reads); err != nil || change.Values == "" {
+			return err
 		}
 		return s.refuseAggregate(ctx, m, change.Values)
 	case "delete":
@@ -179,8 +179,7 @@ func (s Site) checkCascades(c *Catalog, m marked, reads func(table string) bool)
 			case !strings.EqualFold(row[0], parents[i]):
 			case child == target && !deletes && names[column],
 				reads(child) && (deletes || names[column]) && !slices.ContainsFunc(m.change.Joined, equalTo(column)):
-				return refused(m.Statement, "it reads "+child+", which earlier batches would have changed "+
-					"through the foreign key on "+column+": fill another table with what it needs first")
+				return refuseCascade(m, child, column)
 			case deletes && !slices.Contains(parents, child):
 				parents = append(parents, child)
 			}
@@ -193,6 +192,33 @@ func (s Site) checkCascades(c *Catalog, m marked, reads func(table string) bool)
 		}
 	}
 	return nil
+}
+
+// checkUpdateCascades does the same for an UPDATE of columns that foreign keys refer to.
+func checkUpdateCascades(c *Catalog, m marked, reads func(table string) bool) error {
+	var changed [][2]string
+	for _, column := range m.change.Assigned {
+		changed = append(changed, [2]string{nameOf(m.change.Target), strings.ToLower(column)})
+	}
+	for i := 0; i < len(changed); i++ {
+		for _, row := range c.OnUpdate {
+			child, column := strings.ToLower(row[1]), strings.ToLower(row[2])
+			switch {
+			case changed[i] != [2]string{strings.ToLower(row[0]), strings.ToLower(row[3])}:
+			case child == nameOf(m.change.Target),
+				reads(child) && !slices.ContainsFunc(m.change.Joined, equalTo(column)):
+				return refuseCascade(m, child, column)
+			case !slices.Contains(changed, [2]string{child, column}):
+				changed = append(changed, [2]string{child, column})
+			}
+		}
+	}
+	return nil
+}
+
+func refuseCascade(m marked, child, column string) error {
+	return refused(m.Statement, "it reads "+child+", which earlier batches would have changed "+
+		"through the foreign key on "+column+": fill another table with what it needs first")
 }
 
 func refuseRelated(m marked, table string) error {

@@ -42,13 +42,34 @@ func (s Site) checkTriggers(c *Catalog, m marked, key []Column, reads func(table
 				return refused(m.Statement, "a trigger changes the key that the batches go by, "+
 					"so a row could be reached twice or not at all")
 			case table == "":
-			case reads(table), table == source && verb == "insert":
+			case table == source && verb == "update" && i < own && nameOf(m.change.Target) == source &&
+				keepsToItsRow(rest, isKey):
+			case reads(table), table == source && (verb != "delete" || m.change.Verb != "delete"):
 				return refused(m.Statement, "it reads "+table+", which earlier batches would have changed through a "+
 					"trigger: fill another table with what it needs first")
 			}
 		}
 	}
 	return nil
+}
+
+// keepsToItsRow reports whether the rest of a trigger's UPDATE says WHERE key = NEW.key, or the same with OLD.
+func keepsToItsRow(c sqlparse.Cursor, isKey func(string) bool) bool {
+	for ; len(c) > 0 && !c.At(";"); c.Next() {
+		ahead := c
+		if !ahead.Accept("where") {
+			continue
+		}
+		left := ahead.QualifiedName()
+		if len(left) == 0 || !ahead.Accept("=", "new", ".") && !ahead.Accept("=", "old", ".") {
+			continue
+		}
+		name := ahead.Identifier()
+		if equalTo(name)(nameOf(left)) && (isKey(name) || equalTo(name)("rowid")) && ahead.AtAny(";", "and") {
+			return true
+		}
+	}
+	return false
 }
 
 // bodyIfFired returns what follows a trigger's event, or nil if the statement does not set it off.

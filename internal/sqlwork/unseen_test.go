@@ -75,3 +75,35 @@ func TestAfterMustNameAMigration(t *testing.T) {
 	})).Migrate(d.Context())
 	require.ErrorContains(t, err, "there is no migration 11")
 }
+
+func TestAnUpdateMayNotReadWhatItCascadesTo(t *testing.T) {
+	eachBackend(t, func(d database) {
+		d.exec("CREATE TABLE codes (id integer PRIMARY KEY, code integer UNIQUE, n integer)",
+			"CREATE TABLE uses (used integer, FOREIGN KEY (used) REFERENCES codes (code) ON UPDATE CASCADE)")
+		const update = mark + "UPDATE codes SET n = (SELECT min(used) FROM uses)"
+		_, err := d.migrator(numbered(update + ", code = -code")).Migrate(d.Context())
+		require.ErrorContains(d, err, "foreign key on used")
+		d.migrate(numbered(update + ";" + mark + "UPDATE codes SET code = -code"))
+	})
+}
+
+func TestATriggerMayNotChangeTheRowsOfLaterBatches(t *testing.T) {
+	t.Parallel()
+	d := onSQLite(t)
+	const insert = "INSERT INTO other SELECT id, n FROM t"
+	for trigger, work := range map[string]string{
+		"INSERT ON other BEGIN DELETE FROM t WHERE id = NEW.id + 1":   insert,
+		"INSERT ON other BEGIN UPDATE t SET n = 1 WHERE id = NEW.id":  insert,
+		"UPDATE ON t BEGIN UPDATE t SET n = 1 WHERE id = NEW.id + 1":  "UPDATE t SET n = n + 1",
+		"UPDATE ON t BEGIN UPDATE t SET n = 1 WHERE n = NEW.n":        "UPDATE t SET n = n + 1",
+		"DELETE ON t BEGIN UPDATE t SET n = 1 WHERE id = OLD.id + 17": "DELETE FROM t WHERE n = 0",
+	} {
+		d.exec("CREATE TRIGGER spreads AFTER " + trigger + "; END")
+		_, err := d.migrator(numbered(mark + work)).Migrate(d.Context())
+		require.ErrorContains(t, err, "it reads t", trigger)
+		d.exec("DROP TRIGGER spreads")
+	}
+	d.exec("CREATE TRIGGER touches AFTER UPDATE ON t BEGIN UPDATE t SET n = n + 1 WHERE t.id = NEW.id; END")
+	d.migrate(numbered(increment))
+	require.Equal(t, 2*rows, d.count("SELECT sum(n) FROM t"))
+}
