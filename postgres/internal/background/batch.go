@@ -215,7 +215,7 @@ func (b *batch) passFilter() string {
 // survey finds the last key, counts the rows in a sample of pages, and decides whether
 // to use passes. Passes help only where rows with neighbouring keys share a page.
 // They would hand out numbers in a shuffled order, so there are none for work that draws from a sequence,
-// or calls a function that updates a counter.
+// calls a function that updates a counter, or sets off a trigger that uses a table.
 func (b *batch) survey(ctx context.Context) error {
 	const samplePages = 400
 
@@ -233,9 +233,14 @@ func (b *batch) survey(ctx context.Context) error {
   EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqrelid IN (%[4]s))
   OR EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = ANY (ARRAY[%[5]s]::name[])
     AND oid >= '16384' AND provolatile = 'v' AND prosrc ~* '\mupdate\M')
+  OR EXISTS (SELECT FROM pg_catalog.pg_trigger, concat(tgfoid::regproc, '()') code, CAST(false AS bool) directly,
+    LATERAL (%[7]s) reached
+    WHERE tgrelid IN (%[1]s) AND tgtype & 17 = 17 AND tgenabled <> 'D' AND NOT tgisinternal AND NOT is_function
+      AND (tgattr = '' OR EXISTS (SELECT FROM pg_catalog.pg_attribute
+        WHERE attrelid = tgrelid AND attnum = ANY (tgattr) AND attname = ANY (ARRAY[%[5]s]::name[]))))
 FROM (SELECT sum(pg_relation_size(member)) FROM (%[1]s) f) whole (size)`,
 		family("ARRAY["+oid+"]"), oid, quoteText(first.Name), strings.Join(b.OIDs, ", "),
-		strings.Join(wordsOf(b.job.Statement), ", "), samplePages))
+		strings.Join(wordsOf(b.job.Statement), ", "), samplePages, expand("reach.sql", "", nil)))
 	if err != nil {
 		return err
 	}

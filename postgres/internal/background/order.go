@@ -74,6 +74,11 @@ func footprintsSQL(jobs string, declares bool) string {
     UNION SELECT concat(e.oid, enumlabel) FROM pg_catalog.pg_enum e WHERE enumlabel = ANY (words)
       AND (pg_type_is_visible(enumtypid)
         OR enumtypid IN (SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = member))
+    UNION SELECT concat(attnum, typdefault) FROM pg_catalog.pg_attribute, pg_catalog.pg_type t
+      WHERE fires AND attrelid = member AND t.oid = atttypid AND typdefault IS NOT NULL
+    UNION SELECT concat(c, pg_stat_get_xact_tuples_inserted(c) + pg_stat_get_xact_tuples_updated(c)
+        + pg_stat_get_xact_tuples_deleted(c))
+      FROM unnest('{pg_catalog.pg_ts_config_map, pg_catalog.pg_ts_dict}'::regclass[]) c WHERE fires
     ORDER BY 1)`
 	if declares {
 		counts = "mode <> 'AccessShareLock'"

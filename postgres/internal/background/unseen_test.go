@@ -1,6 +1,7 @@
 package background_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -189,5 +190,120 @@ func TestRowsAreNumberedInOrder(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "0", d.text(`SELECT count(*) FILTER (WHERE n < before)
 			FROM (SELECT n, lag(n) OVER (ORDER BY id) AS before FROM orders) numbered`), next)
+	}
+}
+
+// trigger returns the statements that make a trigger for each row, and its function.
+func trigger(name, event, body string) string {
+	return fmt.Sprintf(`CREATE FUNCTION %[1]s() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN %[3]s; RETURN NEW; END';
+		CREATE TRIGGER %[1]s %[2]s FOR EACH ROW EXECUTE FUNCTION %[1]s();`, name, event, body)
+}
+
+func TestIndirectWritesToWhatTheBatchesReadAreRefused(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	const (
+		first = `CREATE TABLE o (id int PRIMARY KEY, n int, m int) PARTITION BY RANGE (id);
+			CREATE TABLE part PARTITION OF o DEFAULT; CREATE VIEW v AS TABLE o;
+			CREATE TABLE log (id int PRIMARY KEY, n int); CREATE TABLE counter (c int);
+			CREATE TABLE codes (id int PRIMARY KEY, code int UNIQUE, n int);
+			CREATE TABLE uses (used int REFERENCES codes (code) ON UPDATE CASCADE);
+			CREATE FUNCTION spread() RETURNS int LANGUAGE sql AS 'UPDATE o SET n = 1 RETURNING 1';
+			CREATE FUNCTION most() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT max(n) FROM o); END'`
+		copies, update, next = "!INSERT INTO log SELECT id, n FROM o", "!UPDATE o SET m = n", " WHERE id = NEW.id + 1"
+		onUpdate, onLog      = "AFTER UPDATE OF m ON o", "AFTER INSERT ON log"
+		merge                = "MERGE INTO o USING log ON true WHEN MATCHED THEN DELETE"
+	)
+	logs := trigger("a", onUpdate, "INSERT INTO log VALUES (NEW.id)")
+	cases := [][2]string{
+		{trigger("a", onLog, "DELETE FROM o"+next) + copies, "it reads"},
+		{trigger("a", "AFTER UPDATE ON log", "UPDATE o SET n = 1"+next) + copies +
+			" ON CONFLICT (id) DO UPDATE SET n = 1", "it reads"},
+		{trigger("a", onUpdate, "UPDATE v SET n = 1"+next) + update, "it reads"},
+		{trigger("a", onUpdate, "UPDATE o SET n = 1"+next) + "!UPDATE part SET m = n", "it reads part"},
+		{logs + trigger("b", onLog, "UPDATE o SET n = 1"+next) + update, "it reads"},
+		{logs + trigger("b", onLog, "UPDATE counter SET c = 1") + update + " + (TABLE counter)", "it reads counter"},
+		{"!INSERT INTO log SELECT id, spread() FROM o", "it reads"},
+		{"ALTER TABLE log ALTER n SET DEFAULT spread(); !INSERT INTO log SELECT id FROM o", "it reads"},
+		{"!UPDATE part SET n = most()", "may read other rows"},
+		{`CREATE FUNCTION step(int, int) RETURNS int LANGUAGE sql AS 'SELECT most()';
+			CREATE AGGREGATE fold(int) (SFUNC = step, STYPE = int);
+			!UPDATE o SET n = (SELECT fold(c) FROM counter)`, "may read other rows"},
+		{trigger("a", "BEFORE UPDATE ON o", "SELECT NEW.id + 5 INTO NEW.id") + update, "changes the key"},
+		{`ALTER TABLE codes ADD next int GENERATED ALWAYS AS (n + 1) STORED UNIQUE;
+			ALTER TABLE counter ADD FOREIGN KEY (c) REFERENCES codes (next) ON UPDATE CASCADE;
+			!UPDATE codes SET n = (TABLE counter)`, "it reads counter"},
+		{"!UPDATE codes SET code = -code, n = (SELECT min(used) FROM uses)", "it reads uses"},
+		{"ALTER TABLE codes ADD up int REFERENCES codes (code) ON UPDATE CASCADE; " +
+			"!UPDATE codes SET code = -code, n = up", "it reads codes"},
+
+		// These mean the same in batches.
+		{logs + trigger("b", "AFTER DELETE ON log", "UPDATE o SET n = 1") + update, ""},
+		{trigger("a", onUpdate, "UPDATE codes SET n = 1 WHERE code = NEW.n") + update +
+			" + (SELECT min(used) FROM uses)", ""},
+		{trigger("a", "AFTER DELETE ON o", "DELETE FROM o WHERE n = OLD.id") + "!DELETE FROM o WHERE m = 1", ""},
+		{"!UPDATE codes SET n = (SELECT min(used) FROM uses); !UPDATE codes SET code = -code", ""},
+	}
+	if d.text("SHOW server_version_num") >= "150000" {
+		cases = append(cases, [2]string{trigger("a", onUpdate, merge) + update, "it reads"})
+	}
+	for _, c := range cases {
+		if c[1] == "" {
+			c = [2]string{c[0] + "; !UPDATE o SET last = 1", `"last"`}
+		}
+		_, err := d.stepwise([]string{first, withMarks(c[0])}).Migrate(t.Context())
+		require.ErrorContains(t, err, c[1], c[0])
+	}
+}
+
+func TestAKeyThatMayBeNullIsRefused(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	tables := []string{"CREATE TABLE t (id text NOT NULL UNIQUE); CREATE TABLE child () INHERITS (t);" +
+		"ALTER TABLE child ALTER id DROP NOT NULL;"}
+	if d.text("SHOW server_version_num") >= "180000" {
+		tables = []string{
+			"CREATE TABLE t (id text NOT NULL NO INHERIT UNIQUE); CREATE TABLE child () INHERITS (t);",
+			"CREATE TABLE t (id text UNIQUE); ALTER TABLE t ADD NOT NULL id NOT VALID;",
+		}
+	}
+	for _, table := range tables {
+		_, err := d.stepwise([]string{table + withMarks("!DELETE FROM t")}).Migrate(t.Context())
+		require.ErrorContains(t, err, "has no key", table)
+	}
+}
+
+func TestTriggersAndIdentitiesNumberRowsInOrder(t *testing.T) {
+	t.Parallel()
+	const before = "BEFORE UPDATE ON orders"
+	for _, setUp := range []string{
+		trigger("a", before, "NEW.n := 1 + coalesce((SELECT n FROM orders WHERE id = NEW.id - 1), 0)"),
+		"CREATE TABLE counter AS SELECT 0 AS c;" +
+			trigger("a", before, "UPDATE counter SET c = c + 1 RETURNING c INTO NEW.n"),
+		"ALTER TABLE orders ALTER n DROP DEFAULT, ALTER n ADD GENERATED BY DEFAULT AS IDENTITY",
+	} {
+		d := newDatabase(t)
+		_, err := d.stepwise([]string{orders + setUp, mark + "UPDATE orders SET n = DEFAULT"}).Migrate(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "0", d.text(`SELECT count(*) FILTER (WHERE n <= before)
+			FROM (SELECT n, lag(n) OVER (ORDER BY id) AS before FROM orders) numbered`), setUp)
+	}
+}
+
+func TestLaterMigrationWaitsToChangeADomainsDefaultOrTextSearch(t *testing.T) {
+	t.Parallel()
+	const setUp = `CREATE DOMAIN one AS int DEFAULT 1; CREATE TABLE copy (id int, n one);
+		CREATE TEXT SEARCH CONFIGURATION words (COPY = english);`
+	d := newDatabase(t)
+	for work, later := range map[string]string{
+		"id": "ALTER DOMAIN one SET DEFAULT 2",
+		"id, length(to_tsvector('words', 'the cat'))": "ALTER TEXT SEARCH CONFIGURATION words " +
+			"ALTER MAPPING FOR asciiword WITH simple",
+	} {
+		d.text("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+		_, err := d.stepwise([]string{orders + setUp, mark + "INSERT INTO copy SELECT " + work + " FROM orders", later}).
+			Migrate(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "3000", d.text("SELECT sum(n) FROM copy"), later)
 	}
 }

@@ -12,7 +12,9 @@ WITH RECURSIVE reached (id, through, body, is_function) AS (
         WHERE nspname = CASE WHEN word[1] LIKE '"%' THEN btrim(word[1], '"') ELSE lower(word[1]) END::name)
     ) w (spelt, schema),
     LATERAL (
-      SELECT oid, pronamespace, pg_function_is_visible(oid), coalesce(pg_get_function_sqlbody(oid), prosrc), true
+      SELECT oid, pronamespace, pg_function_is_visible(oid), coalesce(pg_get_function_sqlbody(oid),
+          (SELECT format('%s() %s()', aggtransfn, aggfinalfn) FROM pg_catalog.pg_aggregate WHERE aggfnoid = oid),
+          prosrc), true
         FROM pg_catalog.pg_proc WHERE proname = spelt AND (word[3] IS NOT NULL
           -- A function of a row can be written as if it were a column.
           OR word[1] IS NOT NULL AND (SELECT typtype = 'c' FROM pg_catalog.pg_type WHERE oid = proargtypes[0]))
@@ -20,7 +22,7 @@ WITH RECURSIVE reached (id, through, body, is_function) AS (
       SELECT oid, relnamespace, pg_table_is_visible(oid), CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END, false
         FROM pg_catalog.pg_class WHERE relname = spelt AND relkind IN ('r', 'p', 'v', 'm', 'S')
           AND (directly OR through IS NOT NULL)
-          AND reached.body ~* '\m(from|join|update|insert|table|nextval)\M'
+          AND reached.body ~* '\m(from|join|update|insert|merge|table|nextval)\M'
     ) named (id, home, is_visible, body, is_function)
   WHERE named.id >= '16384' AND coalesce(home = schema, is_visible
     OR EXISTS (SELECT FROM pg_catalog.pg_proc WHERE oid = reached.id AND proconfig::text ~ 'search_path'

@@ -21,13 +21,15 @@ DECLARE
   runs_query CONSTANT text := '(query_to_xml|dblink)\w*\s*\(';
   runs_text CONSTANT text := '\mexecute\M|\m' || runs_query;
 
-  -- These are the tables that it changes with their children, and those that its functions and its triggers name.
+  -- These are the tables that it changes, with their children and parents,
+  -- and those that its functions and its triggers name.
   family oid[];
+  parents oid[];
   cascaded oid[];
   called regclass[];
   triggered regclass[];
   overtaken regclass;
-  table_name CONSTANT text := '\s+(?:only\s+)?(?:"?(\w+)"?\.)?"?(\w+)';
+  fired text[];
 BEGIN
   target := (m->>'relation')::regclass;
   -- A domain gives way to its base type, since the keys that are there may break a check that is not valid.
@@ -44,7 +46,14 @@ BEGIN
     FROM pg_index, unnest(indkey) WITH ORDINALITY k (number, n)
       LEFT JOIN pg_attribute ON (attrelid, attnum) = (target, number)
     WHERE indrelid = target AND indisunique AND indisvalid AND indpred IS NULL AND n <= indnkeyatts
-    GROUP BY indexrelid, indisprimary, indnkeyatts HAVING bool_and(coalesce(attnotnull, false))
+    GROUP BY indexrelid, indisprimary, indnkeyatts
+    -- No range of keys includes a null, which a child may allow, and so does a NOT NULL that is not valid.
+    HAVING bool_and(attname IS NOT NULL AND NOT EXISTS (
+      WITH RECURSIVE descent (member) AS (SELECT target::oid
+        UNION SELECT inhrelid FROM pg_inherits, descent WHERE inhparent = member AND NOT (m->'only')::bool)
+      SELECT FROM descent JOIN pg_attribute a ON a.attrelid = member AND a.attname = pg_attribute.attname
+      WHERE NOT a.attnotnull OR EXISTS (SELECT FROM pg_constraint
+        WHERE conrelid = member AND contype = 'n' AND conkey[1] = a.attnum AND NOT convalidated)))
     ORDER BY indisprimary DESC, 2, indnkeyatts, indexrelid LIMIT 1;
 
   IF kind = 'rows' THEN
@@ -69,6 +78,8 @@ BEGIN
     written := coalesce(item::regclass, written);
     family := ARRAY(WITH RECURSIVE descent (member) AS (
       SELECT written::oid UNION SELECT inhrelid FROM pg_inherits, descent WHERE inhparent = member) TABLE descent);
+    parents := ARRAY(WITH RECURSIVE ascent (member) AS (
+      SELECT written::oid UNION SELECT inhparent FROM pg_inherits, ascent WHERE inhrelid = member) TABLE ascent);
     cascaded := ARRAY(WITH RECURSIVE descent (id) AS (
       SELECT written::oid UNION SELECT conrelid FROM pg_constraint, descent WHERE confrelid = id AND NOT inserts
         AND CASE m->>'verb' WHEN 'delete' THEN confdeltype ELSE confupdtype END IN ('c', 'n', 'd')) TABLE descent);
@@ -99,10 +110,11 @@ BEGIN
         FROM regexp_matches(code, $re$nextval\('((?:[^']|'')+)'::regclass$re$, 'g') name);
     -- The plan does not name the sequence of an identity column as it does others.
     tables := tables || ARRAY(SELECT pg_get_serial_sequence(written::text, attname)::regclass
-      FROM pg_attribute WHERE attrelid = written AND attidentity <> '' AND NOT attisdropped AND inserts);
+      FROM pg_attribute WHERE attrelid = written AND attidentity <> '' AND NOT attisdropped
+        AND (inserts OR attname = ANY (assigned)));
     -- A column's default may look for a value that is free, which is the same in batches.
     code := CASE WHEN inserts THEN concat(m->>'sql', ' ', array_to_string(views, ' ')) ELSE code END;
-    SELECT array_agg(id) FILTER (WHERE NOT is_function), min(through) FILTER (WHERE id = ANY (family)),
+    SELECT array_agg(id) FILTER (WHERE NOT is_function), min(through) FILTER (WHERE id = ANY (family || parents)),
         array_agg(id) FILTER (WHERE is_function), string_agg(body, ' ') INTO called, reader, functions, bodies FROM (
       INCLUDE reach.sql
     ) found;
@@ -121,34 +133,50 @@ BEGIN
           WHERE attrelid = tgrelid AND attnum = ANY (tgattr) AND attname = ANY (assigned)));
     SELECT concat_ws(' ', code, string_agg(pg_get_expr(adbin, adrelid), ' ')) INTO code
       FROM pg_attrdef WHERE adrelid = written AND inserts;
+    fired := ARRAY[code];
     SELECT array_agg(id) FILTER (WHERE NOT is_function), string_agg(body, ' '),
         functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
       INCLUDE reach.sql
     ) found;
     changes_key := changes_key OR m->>'verb' = 'update' AND EXISTS (SELECT FROM jsonb_array_elements(key) k,
-        regexp_matches(lower(code), '(?:\m(?:begin|then|else|loop)|;)\s*new\."?(\w+)"?\s*:?=', 'g') name
-      WHERE name[1] = lower(k->>'name'));
+        regexp_matches(lower(code), '(?:\m(?:begin|then|else|loop)|;)\s*new\."?(\w+)"?\s*:?='
+          '|\minto\s+(?:strict\s+)?new\."?(\w+)', 'g') name
+      WHERE coalesce(name[1], name[2]) = lower(k->>'name'));
+
+    -- What those triggers and the functions write sets off further triggers.
+    LOOP
+      SELECT string_agg(DISTINCT tgfoid::regproc || '()', ' ') INTO code FROM (
+        INCLUDE writes.sql
+      ) found JOIN pg_trigger ON tgrelid = id AND tgtype & events <> 0 AND NOT tgisinternal
+      WHERE tgenabled IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
+        AND (tgtype & events <> 16 OR tgattr = '' OR EXISTS (SELECT FROM pg_attribute
+          WHERE attrelid = id AND attnum = ANY (tgattr) AND coalesce(attname = ANY (columns),
+            strpos(lower(concat(m->>'sql', bodies, code)), lower(attname)) > 0)));
+      fired := fired || code;
+      code := array_to_string(fired, ' ');
+      SELECT triggered || array_agg(id) FILTER (WHERE NOT is_function)::regclass[], string_agg(body, ' '),
+          functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
+        INCLUDE reach.sql
+      ) found;
+      EXIT WHEN array_position(fired, fired[cardinality(fired)]) < cardinality(fired);
+    END LOOP;
     tables := ARRAY(SELECT t FROM unnest(tables || called || triggered) WITH ORDINALITY listed (t, n)
       WHERE t IS NOT NULL GROUP BY t ORDER BY min(n));
 
-    -- A function, a trigger or a foreign key may change a table that the statement reads. One that is joined by that
-    -- very key is safe, since each row then reads only what is its own.
-    SELECT c.oid INTO overtaken
-      FROM unnest(scans || called) scan JOIN pg_class c ON c.oid IN (scan, pg_partition_root(scan))
-      WHERE scan <> ALL (family) AND target NOT IN (scan, c.oid) AND (EXISTS (
-          SELECT FROM concat_ws(' ', CASE WHEN c.oid = ANY (triggered) THEN code END,
-              CASE WHEN scan = ANY (scans) AND c.oid = ANY (called) THEN bodies END) writer,
-            regexp_matches(lower(writer), '\m(?:into|delete\s+from|update)' || table_name, 'g') name
-          WHERE name[2] = lower(relname))
-        OR m->>'verb' = 'delete' AND EXISTS (SELECT FROM pg_constraint, pg_attribute
-          WHERE conrelid = c.oid AND confrelid = ANY (cascaded) AND confdeltype IN ('c', 'n', 'd')
-            AND attrelid = conrelid AND attnum = ANY (conkey) AND NOT coalesce(m->'joined' ? attname, false)));
-    -- Rows that a trigger adds or changes may fall into a later batch.
-    SELECT coalesce(overtaken, min(oid)) INTO overtaken FROM pg_class
-      WHERE oid = target AND oid = ANY (triggered) AND EXISTS (
-        SELECT FROM regexp_matches(lower(code), '\m(?:insert\s+into|update)' || table_name, 'g') name
-        WHERE name[2] = lower(relname)
-          AND coalesce(name[1] = lower(btrim(relnamespace::regnamespace::text, '"')), true));
+    -- A function, a trigger or a foreign key may change a table that the statement reads, or the rows of a later batch.
+    WITH RECURSIVE reads (member, root, is_scanned) AS (
+      SELECT t::oid, t, t = ANY (scans || target) FROM unnest(scans || target || called) t
+      UNION SELECT inhrelid, root, is_scanned FROM pg_inherits, reads WHERE inhparent = member)
+    SELECT root INTO overtaken FROM reads JOIN (
+      INCLUDE writes.sql
+    ) found ON id = member WHERE CASE
+      WHEN cause = 'statement' THEN false
+      -- A DELETE ends the same if some of its rows go early. A foreign key to its own table has a refusal of its own.
+      WHEN id = ANY (family) AND m->>'verb' = 'delete' THEN cause <> 'key' AND events <> 8
+      -- In a table that is joined by that very key, each row reads only what is its own.
+      WHEN cause = 'key' THEN id = ANY (family) OR NOT coalesce(m->'joined' ?& columns::text[], false)
+      WHEN cause = 'function' THEN is_scanned
+      ELSE is_scanned OR id <> ALL (family) END;
 
     -- A subquery, a view or a function in FROM that can stand alone is evaluated once for a statement.
     FOR subquery IN SELECT jsonb_array_elements_text(m->'subqueries') UNION ALL SELECT unnest(views)
@@ -196,7 +224,8 @@ BEGIN
 
   refusal := CASE
     WHEN key IS NULL THEN format('%s has no key to go by: give it a primary key, '
-      'or a unique index on columns that are NOT NULL, in an earlier migration', target)
+      'or a unique index on columns that are NOT NULL, in an earlier migration '
+      '(a NOT NULL must be valid, and hold for tables that inherit from it)', target)
     WHEN changes_key THEN format('it changes the key of %s, by which the batches go, or a trigger does', target)
     WHEN hidden_operators IS NOT NULL
       THEN format('the operators that compare the key of %s are in the schema %s: add that to the search_path',
