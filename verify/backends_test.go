@@ -259,7 +259,21 @@ func TestDriftOnOtherBackends(t *testing.T) {
 			`CREATE TABLE a (n int CHECK (n > 0)); CREATE TABLE b (s text); CREATE TABLE c (n int REFERENCES teams);
 			CREATE TABLE d (n INTEGER PRIMARY KEY); CREATE TABLE e (n int UNIQUE); CREATE TABLE f (n int, m AS (n + 1));
 			CREATE TABLE g (n int); CREATE VIRTUAL TABLE words USING fts5(body);
+			CREATE TABLE h (s, y AS (strftime("%Y", s))); CREATE TABLE i (s DEFAULT New); CREATE TABLE "é" (n);
+			CREATE TABLE j ("Sum" CHECK ("Sum" > 0)); CREATE VIEW sums AS SELECT "Sum" FROM "J";
+			CREATE VIEW fresh AS SELECT id FROM jobs WHERE title = "New";
+			CREATE TABLE k (s text PRIMARY KEY DESC); CREATE TABLE l (n DEFAULT (NULL IS NULL));
+			CREATE TABLE docs_content (body); CREATE VIRTUAL TABLE docs USING fts5(body, content='docs_content');
 			CREATE TRIGGER stamp AFTER INSERT ON jobs BEGIN SELECT 1; END;`, [][2]string{
+			{`DROP TABLE h; CREATE TABLE h (s, y AS (strftime("%y", s)))`, "changed h.y"},
+			{"DROP TABLE i; CREATE TABLE i (s DEFAULT new)", "changed i.s"},
+			{`CREATE TABLE "É" (n)`, `extra "É"`},
+			{"DROP TABLE j; CREATE TABLE j (Sum CHECK (sum > 0))", ""},
+			{"DROP VIEW sums; CREATE VIEW sums AS SELECT Sum FROM j", ""},
+			{`DROP VIEW fresh; CREATE VIEW fresh AS SELECT id FROM jobs WHERE title = "new"`, "changed fresh"},
+			{"DROP TABLE k; CREATE TABLE k (s text PRIMARY KEY)", "changed k.pkey"},
+			{"DROP TABLE l; CREATE TABLE l (n)", "changed l.n"},
+			{"ALTER TABLE docs_content ADD n", "extra docs_content.n"},
 			{"INSERT INTO jobs (title) VALUES ('a'); ANALYZE", ""},
 			{`DROP TABLE a; CREATE TABLE "a" ( [n]  INT, /* the same */ check("n">0) )`, ""},
 			{"DROP TABLE b; CREATE TABLE b (s text COLLATE NOCASE)", "changed b.s"},
@@ -278,7 +292,15 @@ func TestDriftOnOtherBackends(t *testing.T) {
 			`ALTER TABLE jobs ADD CONSTRAINT of_team FOREIGN KEY (team) REFERENCES teams (id);
 			CREATE TABLE a (n int); CREATE TRIGGER stamp BEFORE INSERT ON jobs FOR EACH ROW SET NEW.n = 1;
 			CREATE FUNCTION one() RETURNS int DETERMINISTIC RETURN 1;
-				CREATE EVENT tidy ON SCHEDULE EVERY 1 DAY DISABLE DO DELETE FROM a;`, [][2]string{
+				CREATE EVENT tidy ON SCHEDULE EVERY 1 DAY DISABLE DO DELETE FROM a;
+			CREATE TABLE c (n int) COMMENT 'from AUTO_INCREMENT=5';
+			CREATE TRIGGER mood BEFORE INSERT ON c FOR EACH ROW SET @mood = '😀';
+			CREATE TRIGGER ask BEFORE UPDATE ON c FOR EACH ROW SET @mood = '?';
+			CREATE EVENT cheer ON SCHEDULE EVERY 1 DAY DISABLE DO SET @mood = '😀';`, [][2]string{
+			{"ALTER TABLE c COMMENT 'from AUTO_INCREMENT=6'", "changed c"},
+			{"DROP TRIGGER mood", ""},
+			{"CREATE TRIGGER mood BEFORE INSERT ON c FOR EACH ROW SET @mood = '😁'", "changed c.mood"},
+			{"ALTER EVENT cheer DO SET @mood = '😁'", "changed event cheer"},
 			{"INSERT INTO jobs (title) VALUES ('a')", ""},
 			{
 				"ALTER TABLE jobs MODIFY at timestamp NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP",

@@ -53,12 +53,37 @@ func (r *Reader) readPrograms(ctx context.Context, conn driver.Querier, stale St
 		roots[objects[0].Key()] = objects
 	}
 	for _, row := range answers[1] {
+		if row[2], err = wholeBody(ctx, conn, "EVENT", row[0], row[2]); err != nil {
+			return err
+		}
 		event := reading.Root(schema.Other, row[0])
 		event.Name, event.Comment = "event "+event.Name, row[3]
 		event.Other = &schema.OtherDef{Create: []string{row[1] + " " + withoutFormatting(row[2])}}
 		roots[event.Key()] = []*schema.Object{event}
 	}
 	return nil
+}
+
+// wholeBody returns the body of a trigger or an event, given the one in information_schema. That has a
+// question mark for each character of four bytes, such as an emoji.
+func wholeBody(ctx context.Context, conn driver.Querier, kind, name, body string) (string, error) {
+	if !strings.Contains(body, "?") {
+		return body, nil
+	}
+	answers, err := conn.Query(ctx, "SHOW CREATE "+kind+" "+dialect.QuoteName(name))
+	if err != nil {
+		return "", err
+	}
+	column, opener := 2, "row"
+	if kind == "EVENT" {
+		column, opener = 3, "do"
+	}
+	sql := answers[0][0][column]
+	c := tokensOf(sql)
+	if c.SkipPast(opener); c.AcceptAny("follows", "precedes") {
+		c.Next()
+	}
+	return c.TextIn(sql), nil
 }
 
 func readRoutine(

@@ -30,6 +30,11 @@ func readTable(
 	if err != nil {
 		return nil, err
 	}
+	for _, row := range answers[0] {
+		if row[3], err = wholeBody(ctx, conn, "TRIGGER", row[0], row[3]); err != nil {
+			return nil, err
+		}
+	}
 	return append(objects, readTriggers(root, answers[0])...), nil
 }
 
@@ -40,7 +45,7 @@ type table struct {
 	objects []*schema.Object
 }
 
-var nextNumber = regexp.MustCompile(` AUTO_INCREMENT=\d+`)
+var nextNumber = regexp.MustCompile(`^([^']*) AUTO_INCREMENT=\d+`)
 
 func parseTable(root *schema.Object, sql string) []*schema.Object {
 	t := &table{sql: inBackticks(sql), root: root, objects: []*schema.Object{root}}
@@ -48,7 +53,7 @@ func parseTable(root *schema.Object, sql string) []*schema.Object {
 	c.SkipPast("table")
 	c.Next()
 	items := reading.Bracket(&c).List()
-	root.Table, root.Extra = &schema.TableDef{}, nextNumber.ReplaceAllString(t.text(c), "")
+	root.Table, root.Extra = &schema.TableDef{}, nextNumber.ReplaceAllString(t.text(c), "$1")
 	for _, item := range items {
 		switch {
 		case len(item) == 0:
@@ -71,6 +76,10 @@ func (t *table) text(tokens sqlparse.Cursor) string { return tokens.TextIn(t.sql
 
 func (t *table) add(kind schema.Kind, local string) *schema.Object {
 	part := reading.Part(t.root, kind, local)
+	// On MariaDB a column's check has the column's name, which a foreign key may have too.
+	for slices.ContainsFunc(t.objects, func(o *schema.Object) bool { return o.Key() == part.Key() }) {
+		part.Name += "_"
+	}
 	t.objects = append(t.objects, part)
 	return part
 }

@@ -8,6 +8,7 @@ package sqlitecatalog
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -71,14 +72,16 @@ func list(ctx context.Context, conn driver.Querier) (map[string]*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, hasVirtual := map[string]*entry{}, false
+	entries, virtual := map[string]*entry{}, ""
 	for _, row := range answers[0] {
-		kind, name, table, sql := row[0], row[1], strings.ToLower(row[2]), row[3]
+		kind, name, table, sql := row[0], row[1], lower(row[2]), row[3]
 		e := entries[table]
 		switch {
 		case kind == "table" || kind == "view":
 			e = &entry{root: reading.Root(schema.Kind(kind), name), sql: sql}
-			entries[table], hasVirtual = e, hasVirtual || isVirtual(sql)
+			if entries[table] = e; isVirtual(sql) {
+				virtual += sql + ";"
+			}
 		case e == nil:
 			continue
 		case kind == "index":
@@ -88,16 +91,22 @@ func list(ctx context.Context, conn driver.Querier) (map[string]*entry, error) {
 		}
 		e.text += sql + ";"
 	}
-	if !hasVirtual {
+	if virtual == "" {
 		return entries, nil
 	}
-	// The tables in which a virtual table keeps its data are part of it.
+	// The tables in which a virtual table keeps its data are part of it. SQLite tells those by name alone,
+	// so it also lists a user's own table that is given as the content, or has an index or a trigger.
 	answers, err = conn.Query(ctx, "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'shadow'")
 	if err != nil {
 		return nil, err
 	}
+	mentioned := tokensOf(virtual)
 	for _, row := range answers[0] {
-		delete(entries, strings.ToLower(row[0]))
+		name := lower(row[0])
+		isIt := func(token sqltext.Token) bool { return lower(token.Value()) == name }
+		if e := entries[name]; e != nil && len(e.indexes)+len(e.triggers) == 0 && !slices.ContainsFunc(mentioned, isIt) {
+			delete(entries, name)
+		}
 	}
 	return entries, nil
 }
@@ -113,7 +122,6 @@ func readView(ctx context.Context, conn driver.Querier, e *entry) []*schema.Obje
 	c.Next()
 	reading.Bracket(&c)
 	c.Accept("as")
-	e.root.View = &schema.ViewDef{Query: textOf(c)}
 
 	objects := []*schema.Object{e.root}
 	// SQLite lets a view remain after its tables are dropped. The view then has no columns.
@@ -125,13 +133,14 @@ func readView(ctx context.Context, conn driver.Querier, e *entry) []*schema.Obje
 			objects = append(objects, column)
 		}
 	}
-	return append(objects, triggersOf(e)...)
+	e.root.View = &schema.ViewDef{Query: textOf(c, namesOf(objects)...)}
+	return append(objects, triggersOf(e, objects)...)
 }
 
-func triggersOf(e *entry) (triggers []*schema.Object) {
+func triggersOf(e *entry, objects []*schema.Object) (triggers []*schema.Object) {
 	for _, stored := range e.triggers {
 		trigger := reading.Part(e.root, schema.Trigger, stored[0])
-		trigger.Trigger = &schema.TriggerDef{SQL: textOf(tokensOf(stored[1]))}
+		trigger.Trigger = &schema.TriggerDef{SQL: textOf(tokensOf(stored[1]), namesOf(objects)...)}
 		triggers = append(triggers, trigger)
 	}
 	return triggers

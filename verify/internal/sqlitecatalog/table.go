@@ -60,8 +60,13 @@ func readTable(ctx context.Context, conn driver.Querier, e *entry) ([]*schema.Ob
 		}
 		t.addClauses(column, item)
 	}
-	return append(t.objects, triggersOf(e)...), nil
+	return append(t.objects, triggersOf(e, t.objects)...), nil
 }
+
+var constants = []string{"null", "true", "false", "current_date", "current_time", "current_timestamp"}
+
+// textOf is [textOf] for an expression on the table's columns.
+func (t *table) textOf(tokens sqlparse.Cursor) string { return textOf(tokens, namesOf(t.objects)...) }
 
 // addColumns adds the columns and the primary key. A primary key with no index is the
 // rowid, which SQLite fills in.
@@ -72,10 +77,10 @@ func (t *table) addColumns(rows driver.Rows, keyHasIndex bool) {
 		column := reading.Part(t.root, schema.Column, row[0])
 		column.Position, column.Type = float64(i+1), strings.ToUpper(textOf(tokensOf(row[1])))
 		column.Column = &schema.ColumnDef{NotNull: row[2] == "1", Generation: generations[row[5]]}
-		// A default in double quotes is a string, whose case counts.
-		if value := tokensOf(row[3]); len(value) == 1 && value[0].Kind == sqltext.QuotedName {
+		// A default that looks like a name is a string, whose case counts.
+		if value := tokensOf(row[3]); len(value) == 1 && value[0].IsName() && !value[0].IsAny(constants...) {
 			column.Column.Default = sqltext.SQLite.QuoteText(value[0].Value())
-		} else if !value.At("null") {
+		} else if len(value) > 1 || !value.At("null") {
 			column.Column.Default = textOf(value)
 		}
 		if place, _ := strconv.Atoi(row[4]); place > 0 {
@@ -119,13 +124,13 @@ func (t *table) addKeys(rows driver.Rows) {
 	for _, group := range grouped(rows) {
 		first := group[0]
 		to := schema.Reference{
-			Table:    reading.Name(strings.ToLower(first[2])),
+			Table:    reading.Name(lower(first[2])),
 			OnUpdate: reading.Action(first[4]), OnDelete: reading.Action(first[5]),
 		}
 		var columns []string
 		for _, row := range group {
 			if columns = append(columns, row[1]); row[3] != "" {
-				to.Columns = append(to.Columns, strings.ToLower(row[3]))
+				to.Columns = append(to.Columns, lower(row[3]))
 			}
 		}
 		t.keys = append(t.keys, t.addConstraint(strings.Join(columns, "_")+"_fkey", reading.ForeignKey(columns, to)))
@@ -150,7 +155,7 @@ func (t *table) addIndexes(rows driver.Rows, statements [][2]string) {
 		c.SkipPast("on")
 		c.Next()
 		// An expression is a column with no name.
-		index.Index.Clause, index.Index.Partial = textOf(c), c.Has("where") || slices.Contains(columns, "")
+		index.Index.Clause, index.Index.Partial = t.textOf(c), c.Has("where") || slices.Contains(columns, "")
 		index.Index.Columns = slices.DeleteFunc(columns, func(name string) bool { return name == "" })
 		t.objects = append(t.objects, index)
 	}
@@ -180,7 +185,9 @@ func (t *table) addClauses(column *schema.Object, c sqlparse.Cursor) {
 			t.addCheck(reading.Bracket(&c))
 		case c.Accept("primary", "key"):
 			subject = t.find(schema.Constraint, "pkey")
-			noteOrder(subject, reading.Bracket(&c))
+			if t.noteOrder(subject, reading.Bracket(&c)); column != nil && c.Accept("desc") {
+				addExtra(subject, "BY ("+reading.Name(lower(column.Local))+" DESC)")
+			}
 		case c.Accept("unique"):
 			subject = t.uniqueOn(column, reading.Bracket(&c))
 		case c.Accept("autoincrement"):
@@ -200,7 +207,7 @@ func (t *table) addClauses(column *schema.Object, c sqlparse.Cursor) {
 				column.Column.Collation = collation
 			}
 		case column != nil && c.Accept("as"):
-			column.Column.Default = textOf(reading.Bracket(&c))
+			column.Column.Default = t.textOf(reading.Bracket(&c))
 		case c.At("("):
 			reading.Bracket(&c)
 		default:
@@ -210,7 +217,7 @@ func (t *table) addClauses(column *schema.Object, c sqlparse.Cursor) {
 }
 
 func (t *table) addCheck(expression sqlparse.Cursor) {
-	text, columns := textOf(expression), reading.ColumnsIn(expression, t.objects)
+	text, columns := t.textOf(expression), reading.ColumnsIn(expression, t.objects)
 	digest := sha256.Sum256([]byte(text))
 	t.addConstraint("check_"+hex.EncodeToString(digest[:3]),
 		&schema.ConstraintDef{Form: schema.Check, Clause: "CHECK (" + text + ")", Expression: text, Columns: columns})
@@ -231,17 +238,17 @@ func (t *table) uniqueOn(column *schema.Object, list sqlparse.Cursor) *schema.Ob
 	if constraint == nil {
 		return t.root
 	}
-	noteOrder(constraint, list)
+	t.noteOrder(constraint, list)
 	return constraint
 }
 
 // noteOrder keeps the text of a list of columns if it holds more than their names.
-func noteOrder(constraint *schema.Object, list sqlparse.Cursor) {
+func (t *table) noteOrder(constraint *schema.Object, list sqlparse.Cursor) {
 	if list.Has("autoincrement") {
 		addExtra(constraint, "AUTOINCREMENT")
 	}
 	if list.Has("collate") || list.Has("desc") {
-		addExtra(constraint, "BY ("+textOf(list)+")")
+		addExtra(constraint, "BY ("+t.textOf(list)+")")
 	}
 }
 
