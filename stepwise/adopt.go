@@ -172,6 +172,10 @@ func (p *planner) gains() ([]int64, error) {
 			"is it the right directory? If so, use pawl baseline",
 			ErrOtherHistory, p.other, baseline, p.src.Path("."))
 	}
+	// This table is not read again, so its baseline needs a record even if it has no file.
+	if !p.other.Tool.IsFollowed() && baseline > 0 {
+		versions = append(versions, baseline)
+	}
 	// A table that holds a single version does not show whether a lower file, added later, has run.
 	for _, m := range p.upTo(baseline) {
 		if m.Version >= p.history.highest() {

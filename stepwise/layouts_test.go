@@ -286,9 +286,10 @@ func TestSomeHistoriesAreReadOnce(t *testing.T) {
 			before := d.column("SELECT count(*) FROM " + table)
 			require.ErrorIs(t, d.try(dir), stepwise.ErrOtherHistory)
 			assert.Equal(t, c.names[2:], d.migrate(dir, stepwise.WithAdoption()))
+			versions := d.versions()
 			_, err := d.migrator(dir).Adopt(t.Context(), nil)
 			require.NoError(t, err)
-			assert.Len(t, d.versions(), 3, "a second adoption forgets nothing")
+			assert.Equal(t, versions, d.versions(), "a second adoption forgets nothing")
 			assert.Equal(t, before, d.column("SELECT count(*) FROM "+table))
 			d.exec("DROP TABLE "+table, "DROP TABLE pawl_migrations")
 		}
@@ -304,6 +305,17 @@ func TestFlywaysDeletedAndOldBaselineRowsCountAsInFlyway(t *testing.T) {
 			"(1, '2', 'SQL_STATE_SCRIPT', true), (2, '3', 'SQL', true), (3, '3', 'DELETE', true)")
 	dir := named("V1__a.sql", "V2__b.sql", "V3__written_again.sql")
 	assert.Equal(t, list("V3__written_again.sql"), d.migrate(dir, stepwise.WithAdoption()))
+}
+
+func TestFlywaysBaselineCountsWithoutAFile(t *testing.T) {
+	t.Parallel()
+	d := onSQLite(t)
+	d.exec("CREATE TABLE flyway_schema_history (installed_rank int, version text, description text, type text, "+
+		"script text, checksum int, installed_by text, installed_on text, execution_time int, success boolean)",
+		"INSERT INTO flyway_schema_history (installed_rank, version, type, success) VALUES (1, '5', 'BASELINE', true)")
+	assert.Empty(t, d.migrate(named("V1__a.sql"), stepwise.WithAdoption()))
+	require.ErrorIs(t, d.try(named("V1__a.sql", "V3__b.sql", "V6__d.sql")), stepwise.ErrOutOfOrder)
+	assert.Equal(t, list("V6__d.sql"), d.migrate(named("V1__a.sql", "V5__c.sql", "V6__d.sql")))
 }
 
 func TestAPublishedTableWithNoKeyIsKeptUpToDate(t *testing.T) {
@@ -343,6 +355,8 @@ func TestNothingThatIsMeantForFlywayIsPassedOver(t *testing.T) {
 		"more/V2_b.sql":                      "misnamed",
 		"more/v2__b.sql":                     "misnamed",
 		"V2__b.pgsql":                        "misnamed",
+		"R__b.java":                          "of Flyway's migrations, pawl runs only",
+		"more/R__b.sh":                       "of Flyway's migrations, pawl runs only",
 	} {
 		_, err := migrationsIn(named("V1__a.sql", name).source())
 		assert.ErrorContains(t, err, "db/"+name+": "+want)

@@ -31,6 +31,15 @@ func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 			require.ErrorContains(t, err, "db/1_a.sql:3: this is nearly the annotation of a down", slip)
 		}
 	}
+	for up, down := range map[string]string{
+		"-- goose Up":     "-- goose Down",
+		"-- migrate: up":  "-- migrate: down transaction:false",
+		"-- +migrate\tUp": "-- +migrate\tDown",
+		"-- +goose Up":    "SELECT 1; -- +goose Down",
+	} {
+		_, err := load(up, down)
+		require.ErrorContains(t, err, "db/1_a.sql:3: this comment reads like the start of a down", down)
+	}
 	for up, comment := range map[string]string{
 		"":             "-- migrate down",
 		"-- +goose Up": "-- goose down is not possible here",
@@ -43,6 +52,8 @@ func TestADownIsNeverTakenForPartOfTheUp(t *testing.T) {
 func TestAFileThatAnotherToolRunsIsNotPassedOver(t *testing.T) {
 	_, err := migrationsIn(logOnly.with("2_b.up.pgsql", "SELECT 1").source())
 	require.ErrorContains(t, err, "db/2_b.up.pgsql: misnamed")
+	_, err = migrationsIn(logOnly.with("2_b.up.ddl", "SELECT 1").source())
+	require.ErrorContains(t, err, "db/2_b.up.ddl: misnamed")
 	_, err = migrationsIn(logOnly.with("2_b.psql", "SELECT 1").source())
 	require.ErrorContains(t, err, "db/2_b.psql: misnamed")
 

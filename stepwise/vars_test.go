@@ -103,6 +103,14 @@ func TestOtherToolsPlaceholdersTakeTheSameValues(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, got)
 	}
+	for _, dir := range []files{
+		{"R__a.sql": "SELECT '\n-- ${who}'"},
+		{"1_a.sql": goose + "-- it's $absent\nSELECT '\n-- ${who}';\n-- $absent"},
+	} {
+		loaded, err := migrationsIn(dir.source(), withVars("who", "ann"), envsub.Option())
+		require.NoError(t, err)
+		assert.Equal(t, "SELECT '\n-- ann'", loaded[0].Up.Statements[0].SQL)
+	}
 	for text, want := range map[string]string{
 		goose + "SELECT '$absent'": "db/1_a.sql:3: the variable absent has no value",
 		goose + "SELECT '${PAWL_TEST_ONLY_HERE:-a}'": "db/1_a.sql:3: " +

@@ -114,7 +114,9 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 			"Flyway's files run from a subfolder only if the directory has no others, such as %s: %w",
 			all[other].File, advice.Of("move it up, or start the subfolder's name with _"))
 	}
-	if d.isFlyway = flyway >= 0; d.isFlyway {
+	onlyFlywaysRepeatables := len(all) > 0 &&
+		!slices.ContainsFunc(all, func(m Migration) bool { return !strings.HasPrefix(m.File, "R__") })
+	if d.isFlyway = flyway >= 0 || onlyFlywaysRepeatables; d.isFlyway {
 		if err := d.refuseLeftOutOfFlyway(slices.Concat(d.names, unused)); err != nil {
 			return nil, err
 		}

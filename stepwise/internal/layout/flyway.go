@@ -34,6 +34,9 @@ var errCallback = fmt.Errorf("pawl has no place for Flyway's callbacks: %w",
 	advice.Of("if this one can run after the migrations, name it R__name.sql; if not, move it to a folder "+
 		"whose name starts with _"))
 
+var errNotSQL = fmt.Errorf("of Flyway's migrations, pawl runs only those that end in lowercase .sql: %w",
+	advice.Of("write this one as such a file, or in Go"))
+
 var flywayExtensions = []string{".sql", ".java", ".kt", ".class", ".sh", ".bash", ".py", ".ps1", ".bat", ".cmd"}
 
 // isFlywayName recognises V1__name.sql, its undo U1__name.sql, and the baseline B1__name.sql.
@@ -50,8 +53,7 @@ func isFlywayName(file string) bool {
 // [Directory.numberFlyway].
 func parseFlywayName(file string) (m Migration, err error) {
 	if path.Ext(file) != ".sql" {
-		return m, fmt.Errorf("of Flyway's migrations, pawl runs only those that end in lowercase .sql: %w",
-			advice.Of("write this one as such a file, or in Go"))
+		return m, errNotSQL
 	}
 	m = Migration{Kind: SQL, Layout: Flyway, isDown: file[0] == 'U'}
 	m.Written, m.Name, _ = strings.Cut(strings.TrimSuffix(file[1:], ".sql"), "__")
@@ -70,6 +72,8 @@ func (d *Directory) refuseLeftOutOfFlyway(files []string) error {
 		case slices.Contains(flywayExtensions, extension) &&
 			flywayCallback().MatchString(strings.TrimSuffix(base, extension)):
 			return source.Errorf(d.src.Path(file), 0, "%w", errCallback)
+		case strings.HasPrefix(base, "R__") && extension != ".sql" && slices.Contains(flywayExtensions, extension):
+			return source.Errorf(d.src.Path(file), 0, "%w", errNotSQL)
 		case nearlyFlywayName().MatchString(base):
 			return source.Errorf(d.src.Path(file), 0,
 				"misnamed: one of Flyway's migrations is named like V2__name.sql: %w",

@@ -107,11 +107,15 @@ func parseRepeatableName(stem string) (Migration, error) {
 	return Migration{Kind: Repeatable, Layout: Plain, Version: version, Name: stem}, nil
 }
 
-// hasOtherSQLExtension recognises 1_name.pgsql, and 1_name.up.pgsql, which golang-migrate
-// would run. An editor's copy of a .sql file is not one.
+// hasOtherSQLExtension recognises 1_name.pgsql, and 1_name.up.ddl, which golang-migrate would run
+// whatever its extension. An editor's copy of a .sql or a .go file is not one, nor are notes.
 func hasOtherSQLExtension(file string) bool {
 	extension := path.Ext(file)
-	return !strings.HasPrefix(extension, ".sql") && strings.Contains(extension, "sql")
+	if strings.HasPrefix(extension, ".sql") || strings.HasPrefix(extension, ".go") || extension == ".md" {
+		return false
+	}
+	direction := path.Ext(strings.TrimSuffix(file, extension))
+	return strings.Contains(extension, "sql") || direction == ".up" || direction == ".down"
 }
 
 // folderFiles are the files of a migration that has a folder to itself.

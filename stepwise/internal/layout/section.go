@@ -201,8 +201,10 @@ func (f *file) withoutAnnotations() (string, error) {
 	return sql.String(), nil
 }
 
-// downHeading matches the comments that open a down in tools such as node-pg-migrate, MyBatis and Play.
-var downHeading = lazyPattern(`(?i)^[^\pL\pN]*(down|downs|down migration|migration down|undo|rollback)[^\pL\pN;]*$`)
+// downHeading matches the comments that open a down in tools such as node-pg-migrate, MyBatis and Play. It
+// also matches an annotation that is misspelt along with its up's, or that is not on a line of its own.
+var downHeading = lazyPattern(`(?i)^[^\pL\pN]*(down|downs|down migration|migration down|undo|rollback|` +
+	`(goose|\+\s*migrate|migrate\s*:)[^\pL\pN]*down(\s+(notransaction|transaction:\w+))?)[^\pL\pN;]*$`)
 
 // refuseDownWithoutAnnotation finds statements under such a heading, which would run straight after the up.
 func (f *file) refuseDownWithoutAnnotation(s *Section) error {

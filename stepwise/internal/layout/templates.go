@@ -33,11 +33,15 @@ func (f *file) expand(syntax, text string, line int) (string, error) {
 	return expanded, err
 }
 
-// substitute fills in goose's ENVSUB variables line by line, as goose does.
+// substitute fills in goose's ENVSUB variables line by line, as goose does. It leaves a line of comment
+// alone, since a value could end the comment.
 func (f *file) substitute(sql *strings.Builder, s stretch) (err error) {
-	number := lineOf(f.text, s.from)
-	for line := range strings.Lines(f.text[s.from:s.to]) {
-		if strings.ContainsAny(line, `$\`) && !strings.HasPrefix(strings.TrimSpace(line), "--") {
+	number, text, offset := lineOf(f.text, s.from), f.text[s.from:s.to], 0
+	for line := range strings.Lines(text) {
+		start := offset
+		offset += len(line)
+		if strings.ContainsAny(line, `$\`) &&
+			(!strings.HasPrefix(strings.TrimSpace(line), "--") || f.isInQuotes(text, start)) {
 			if line, err = f.expand(EnvSub, line, number); err != nil {
 				return err
 			}
@@ -46,6 +50,15 @@ func (f *file) substitute(sql *strings.Builder, s stretch) (err error) {
 		number++
 	}
 	return nil
+}
+
+func (f *file) isInQuotes(sql string, offset int) bool {
+	for token := range f.dialect.Tokens(sql) {
+		if token.Offset+len(token.Text) > offset {
+			return token.Offset < offset && strings.HasSuffix(token.Text, "'")
+		}
+	}
+	return false
 }
 
 // fillTemplate looks for tern's template actions. Outside quotes, "{{" can be
