@@ -94,6 +94,9 @@ func (d Dialect) quoteValue(in Statement, value string, quote byte) string {
 	switch {
 	case quote == '"':
 		return d.QuoteName(value)
+	case d == SQLite && strings.Contains(value, "\r\n"):
+		// The sqlite3 shell, which runs a plan, drops a carriage return that ends a line.
+		return "(" + strings.ReplaceAll(d.QuoteText(value), "\r\n", "\r' || '\n") + ")"
 	case d == MySQL && !strings.ContainsAny(value, "\\\r"):
 		return enclose(value, "'")
 	case d == MySQL && !takesExpressions(in) && !hasEscapeAfterWideCharacter(value):

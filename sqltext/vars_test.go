@@ -64,3 +64,9 @@ func FuzzBind(f *testing.F) {
 		}
 	})
 }
+
+func TestNoLineOfASQLiteValueEndsInACarriageReturn(t *testing.T) {
+	bound, err := sqltext.SQLite.Bind(sqltext.Statement{SQL: "SELECT :'v'"}, sqltext.Vars{"v": "a\r\nb"})
+	require.NoError(t, err)
+	assert.Equal(t, "SELECT ('a\r' || '\nb')", bound.SQL)
+}
