@@ -1,6 +1,7 @@
 package pgxwire
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -25,7 +26,7 @@ const (
 func (c Conn) Run(ctx context.Context, statements []wire.Statement, listener wire.Listener) error {
 	first := 0
 	for _, end := range requestEnds(statements) {
-		if err := ctx.Err(); err != nil {
+		if err := cmp.Or(ctx.Err(), c.checkOpen()); err != nil {
 			return err
 		}
 		request := request{Conn: c, statements: statements[:end], current: first, listener: listener}
@@ -40,6 +41,15 @@ func (c Conn) Run(ctx context.Context, statements []wire.Statement, listener wir
 			return err
 		}
 		first = end
+	}
+	return nil
+}
+
+// checkOpen comes before a request is written. When the context of a Go migration's query ends,
+// pgx closes the connection in a goroutine that writes to the same buffer.
+func (c Conn) checkOpen() error {
+	if c.Pgx.IsClosed() {
+		return pgconn.ErrConnClosed
 	}
 	return nil
 }
@@ -73,6 +83,9 @@ func requestEnds(statements []wire.Statement) (ends []int) {
 func (c Conn) RunBare(
 	ctx context.Context, statement, begin string, listener wire.Listener,
 ) (statementErr, otherErr error) {
+	if err := c.checkOpen(); err != nil {
+		return nil, err
+	}
 	statements := []wire.Statement{{SQL: "COMMIT"}, {SQL: statement}, {SQL: "BEGIN"}, {SQL: "COMMIT AND CHAIN"}}
 	request := request{Conn: c, statements: statements, listener: listener}
 	request.addPipeline()
