@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
@@ -253,6 +254,43 @@ func TestIndirectWritesToWhatTheBatchesReadAreRefused(t *testing.T) {
 		}
 		_, err := d.stepwise([]string{first, withMarks(c[0])}).Migrate(t.Context())
 		require.ErrorContains(t, err, c[1], c[0])
+	}
+}
+
+func TestTriggersThatMoveRowsOrWatchOthersAreRefused(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	const (
+		first          = "CREATE TABLE o (id int PRIMARY KEY, n int, m int); CREATE TABLE log (n int);"
+		before, after  = "BEFORE UPDATE ON o", "AFTER UPDATE OR DELETE ON o"
+		update, remove = "!UPDATE o SET m = 1", "!DELETE FROM o"
+		moves, watches = "changes the key", "a reads other rows of o"
+	)
+	for _, c := range [][2]string{
+		{trigger("a", before, "NEW := jsonb_populate_record(NEW, jsonb_build_object(TG_ARGV[0], 7))") + update, moves},
+		{trigger("a", before, "NULL; -- Renumber it.\nNEW.id = 7") + update, moves},
+		{trigger("a", before, "NULL; /* so */ NEW.\"id\" := 7") + update, moves},
+		{trigger("a", before, "SELECT 1, 2 INTO NEW.n, NEW.id") + update, moves},
+		{trigger("a", before, "SELECT 1, 2, 3 INTO STRICT NEW") + update, moves},
+		{trigger("a", before, "DECLARE r o := NEW; BEGIN r.id := 7; RETURN r; END") + update, moves},
+		{trigger("a", before, "DECLARE r ALIAS FOR NEW; BEGIN r.id := 7; END") + update, moves},
+		{trigger("a", after, "INSERT INTO log SELECT sum(m) FROM o") + update, watches},
+		{trigger("a", after, "UPDATE log SET n = (SELECT count(*) FROM public.o WHERE n = OLD.n)") + remove, watches},
+		{"SET array_nulls = off;" + update, "array_nulls"},
+
+		// These mean the same in batches.
+		{trigger("a", before, "IF NEW.id = 1 OR NEW = OLD THEN NEW.n := NEW.id; END IF") + update, ""},
+		{trigger("a", before, "RAISE NOTICE ''cannot return it''; SELECT 1 INTO NEW.n") + update, ""},
+		{trigger("a", before, "RETURN CASE WHEN TG_OP = TG_OP THEN NEW ELSE coalesce(NEW, OLD) END") + update, ""},
+		{trigger("a", after, "NEW.id := 7") + update, ""},
+		{trigger("a", after, "UPDATE log SET n = (SELECT sum(n) FROM o)") + update, ""},
+		{trigger("a", after, "INSERT INTO log SELECT m FROM o WHERE id = NEW.id") + update, ""},
+	} {
+		if c[1] == "" {
+			c = [2]string{c[0] + "; !UPDATE o SET last = 1", `"last"`}
+		}
+		_, err := d.stepwise([]string{first, withMarks(c[0])}).Migrate(t.Context())
+		assert.ErrorContains(t, err, c[1], c[0])
 	}
 }
 

@@ -16,7 +16,9 @@ DECLARE
   reader regproc;
   functions oid[];
   bodies text;
+  triggers oid[];
   repeated name;
+  onlooker regproc;
   dynamic bool;
   runs_query CONSTANT text := '(query_to_xml|dblink)\w*\s*\(';
   runs_text CONSTANT text := '\mexecute\M|\m' || runs_query;
@@ -124,8 +126,9 @@ BEGIN
         SELECT oid FROM pg_language WHERE lanname IN ('sql', 'plpgsql')) AND prosrc ~* runs_text);
 
     SELECT string_agg(tgfoid::regproc || '()', ' '), min(tgname) FILTER (WHERE tgtype & 1 = 0 AND tgrelid = written
-        AND tgoldtable IS NULL AND tgnewtable IS NULL AND prosrc ~* '\m(insert\s+into|update\s+\S+\s+set)\M')
-      INTO code, repeated FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+        AND tgoldtable IS NULL AND tgnewtable IS NULL AND prosrc ~* '\m(insert\s+into|update\s+\S+\s+set)\M'),
+        array_agg(pg_trigger.oid)
+      INTO code, repeated, triggers FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
       WHERE tgrelid = ANY (family || CASE m->>'verb' WHEN 'delete' THEN cascaded END) AND NOT tgisinternal
         AND tgenabled IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
         AND (tgtype & CASE m->>'verb' WHEN 'insert' THEN 4 WHEN 'delete' THEN 8 ELSE 16 END) <> 0
@@ -138,10 +141,9 @@ BEGIN
         functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
       INCLUDE reach.sql
     ) found;
-    changes_key := changes_key OR m->>'verb' = 'update' AND EXISTS (SELECT FROM jsonb_array_elements(key) k,
-        regexp_matches(lower(code), '(?:\m(?:begin|then|else|loop)|;)\s*new\."?(\w+)"?\s*:?='
-          '|\minto\s+(?:strict\s+)?new\."?(\w+)', 'g') name
-      WHERE coalesce(name[1], name[2]) = lower(k->>'name'));
+    changes_key := changes_key OR m->>'verb' = 'update' AND
+      INCLUDE key_triggers.sql
+    ;
 
     -- What those triggers and the functions write sets off further triggers.
     LOOP
@@ -177,6 +179,20 @@ BEGIN
       WHEN cause = 'key' THEN id = ANY (family) OR NOT coalesce(m->'joined' ?& columns::text[], false)
       WHEN cause = 'function' THEN is_scanned
       ELSE is_scanned OR id <> ALL (family) END;
+
+    -- A trigger that runs after the plain statement finds all of its rows changed, and after a batch only some.
+    SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
+      WHERE oid = ANY (triggers) AND tgtype & 2 = 0;
+    WITH found AS (
+      INCLUDE reach.sql
+    ) SELECT min(found.through) INTO onlooker FROM found, found changed JOIN pg_class c ON c.oid = changed.id,
+        regexp_matches(lower(found.body), '(?<!\mdelete\s+)\m(?:from|join)\s+(?:only\s+)?(?:"?\w+"?\.)?"?(\w+)"?'
+          '(?:\s+where\s+(\w+)\s*=\s*(?:new|old)\.\w+\s*;)?', 'g') name
+      WHERE c.oid = ANY (family || parents) AND changed.through = found.through AND name[1] = lower(relname)
+        AND (jsonb_array_length(key) = 1 AND name[2] = key#>>'{0,name}') IS NOT TRUE
+        AND (m->>'verb' <> 'update' OR EXISTS (SELECT FROM pg_attribute, found other
+          WHERE attrelid = written AND (attname = ANY (assigned) OR attgenerated <> '')
+            AND lower(attname) IN (SELECT regexp_split_to_table(lower(other.body), '\W+'))));
 
     -- A subquery, a view or a function in FROM that can stand alone is evaluated once for a statement.
     FOR subquery IN SELECT jsonb_array_elements_text(m->'subqueries') UNION ALL SELECT unnest(views)
@@ -226,7 +242,8 @@ BEGIN
     WHEN key IS NULL THEN format('%s has no key to go by: give it a primary key, '
       'or a unique index on columns that are NOT NULL, in an earlier migration '
       '(a NOT NULL must be valid, and hold for tables that inherit from it)', target)
-    WHEN changes_key THEN format('it changes the key of %s, by which the batches go, or a trigger does', target)
+    WHEN changes_key THEN format('it changes the key of %s, by which the batches go, or a trigger may', target)
+    WHEN NOT current_setting('array_nulls')::bool THEN 'with array_nulls off, a key may not read back as it was written'
     WHEN hidden_operators IS NOT NULL
       THEN format('the operators that compare the key of %s are in the schema %s: add that to the search_path',
         target, hidden_operators)
@@ -247,6 +264,8 @@ BEGIN
     WHEN overtaken IS NOT NULL
       THEN format('it reads %s, which earlier batches would have changed through a function, a trigger '
         'or a foreign key: copy what it needs to another table first', overtaken)
+    WHEN onlooker IS NOT NULL THEN format('the trigger function %s reads other rows of %s, and would find only some '
+      'of them changed: disable its trigger until the work is done', onlooker, written)
     WHEN once IS NOT NULL THEN format('a subquery calls %s once for the whole statement, and would call it again for '
       'each batch: fill a table with its result first, or declare the function STABLE if it is', once)
     WHEN m->>'verb' <> 'update' AND EXISTS (SELECT FROM pg_constraint
