@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"crypto/rand"
 	"database/sql"
 	"fmt"
 	"path/filepath"
@@ -8,7 +9,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	_ "github.com/go-sql-driver/mysql"
+	client "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -242,6 +243,47 @@ func TestAScratchDatabaseThatHasSomethingIsNeverEmptied(t *testing.T) {
 	assert.Contains(t, notChecked(report), "converges")
 	_, err = db.Exec("SELECT n FROM precious")
 	assert.NoError(t, err)
+}
+
+func TestDriftOnMySQLNeedsAnAccountThatSeesEverything(t *testing.T) {
+	t.Parallel()
+	dsn, directory := mysqltest.Database(t), numbered("CREATE TABLE a (n int);")
+	db := openDB(t, "mysql", dsn)
+	migrator, err := stepwise.New(mysql.New(db), directory.source(""))
+	require.NoError(t, err)
+	_, err = migrator.Migrate(t.Context())
+	require.NoError(t, err)
+
+	login, err := client.ParseDSN(dsn)
+	require.NoError(t, err)
+	login.User, login.Passwd = rand.Text()[:16], "secret"
+	account, role := login.User+"@'127.0.0.1'", "r"+login.User
+	drift := func(statements ...string) (*verify.DriftReport, error) {
+		for _, statement := range statements {
+			_, err := db.Exec(statement)
+			require.NoError(t, err, statement)
+		}
+		config := configOn(t, openMySQL, "stepwise", directory)
+		config.LiveDriver = mysql.New(openDB(t, "mysql", login.FormatDSN()))
+		return verify.Drift(t.Context(), config, "")
+	}
+	_, err = drift("CREATE TRIGGER b BEFORE INSERT ON a FOR EACH ROW SET NEW.n = 1",
+		"CREATE EVENT c ON SCHEDULE EVERY 1 DAY DO DELETE FROM a",
+		"CREATE USER "+account+" IDENTIFIED BY 'secret'", "GRANT SELECT ON * TO "+account,
+		"GRANT TRIGGER ON a TO "+account, "GRANT ALL ON other.* TO "+account)
+	require.ErrorContains(t, err, "(triggers, events, routines)")
+	require.ErrorContains(t, err, "grant it TRIGGER, EVENT, EXECUTE on `"+login.DBName+"`.*")
+
+	defaultRole := "SET DEFAULT ROLE " + role + " TO " + account
+	var version string
+	require.NoError(t, db.QueryRow("SELECT VERSION()").Scan(&version))
+	if strings.Contains(version, "MariaDB") {
+		defaultRole = strings.Replace(defaultRole, " TO ", " FOR ", 1)
+	}
+	report, err := drift("CREATE ROLE "+role, "GRANT EXECUTE ON *.* TO "+role, "GRANT TRIGGER, EVENT ON * TO "+role,
+		"GRANT "+role+" TO "+account, defaultRole)
+	require.NoError(t, err)
+	assert.Len(t, report.Differences, 2)
 }
 
 func TestDriftOnOtherBackends(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/mysqlcatalog"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 )
@@ -33,6 +34,9 @@ func (live *liveDatabase) readCatalog(ctx context.Context, drv driver.Driver, le
 	}
 	dialect := drv.Backend().Dialect
 	if live.snapshot, err = scratch.ReadCatalog(ctx, dialect, conn); err != nil || dialect != sqltext.MySQL {
+		return err
+	}
+	if err := mysqlcatalog.CheckPrivileges(ctx, conn); err != nil {
 		return err
 	}
 	// A table that names no character set gets its database's.

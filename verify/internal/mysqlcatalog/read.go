@@ -23,8 +23,7 @@ import (
 
 const dialect = sqltext.MySQL
 
-// Read returns the whole schema. A role sees only the objects on which it has some privilege,
-// and needs SHOW VIEW for views and TRIGGER for triggers.
+// Read returns as much of the schema as the account can see. [CheckPrivileges] says whether that is all.
 func Read(ctx context.Context, conn driver.Querier) (schema.Snapshot, error) {
 	roots, err := new(Reader).Roots(ctx, conn, Everything)
 	return reading.Snapshot(roots), err
