@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/stepwise/internal/foreign"
 )
 
@@ -171,6 +172,11 @@ func (p *planner) gains() ([]int64, error) {
 		return nil, fmt.Errorf("%w: %v is at version %d, and %s has no such migration: "+
 			"is it the right directory? If so, use pawl baseline",
 			ErrOtherHistory, p.other, baseline, p.src.Path("."))
+	}
+	if latest := slices.Max(append(versions, 0)); !p.other.Tool.IsFollowed() && latest > p.build() {
+		return nil, fmt.Errorf("%w: %v has version %d, which is later than any file in %s: %w",
+			ErrOtherHistory, p.other, latest, p.src.Path("."),
+			advice.Of("adopt with the newest files; if that migration has none, add an empty one under its name"))
 	}
 	// This table is not read again, so its baseline needs a record even if it has no file.
 	if !p.other.Tool.IsFollowed() && baseline > 0 {

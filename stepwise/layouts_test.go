@@ -86,6 +86,8 @@ func TestWhatCannotBeOrderedIsRefusedWithItsLayoutsName(t *testing.T) {
 			"atlas:checkpoint\n\nSELECT 1;"},
 		"db/U2__b.sql: there is no SQL file that goes up":               named("V1__a.sql", "U2__b.sql"),
 		"db/1_a/rollback.sql: a migration in a subfolder":               named("1_a/up.sql", "1_a/rollback.sql"),
+		"db/2_b/up.psql: this folder is named like a migration":         named("1_a/up.sql", "2_b/up.psql"),
+		"db/3_c.up: misnamed":                                           named("1_a.up.sql", "3_c.up"),
 		"db/R_a.undo.sql: a repeatable file has no down":                named("R_a.undo.sql"),
 		"db/1_a.up.go: nothing has registered":                          named("1_a.up.go", "1_a.down.go"),
 		"db/V1__a.sql:2: Flyway's placeholder: the variable who has no": {"V1__a.sql": "\nSELECT '${who}'"},
@@ -285,6 +287,8 @@ func TestSomeHistoriesAreReadOnce(t *testing.T) {
 			create(c.rows)
 			before := d.column("SELECT count(*) FROM " + table)
 			require.ErrorIs(t, d.try(dir), stepwise.ErrOtherHistory)
+			require.ErrorIs(t, d.try(named(c.names[0]), stepwise.WithAdoption()), stepwise.ErrOtherHistory,
+				"the files are older than the database")
 			assert.Equal(t, c.names[2:], d.migrate(dir, stepwise.WithAdoption()))
 			versions := d.versions()
 			_, err := d.migrator(dir).Adopt(t.Context(), nil)

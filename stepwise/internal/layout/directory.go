@@ -142,7 +142,26 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 			rest = append(rest, file)
 		}
 	}
-	return all, source.RefuseNested(d.src, ".", rest)
+	if err := source.RefuseNested(d.src, ".", rest); err != nil || !wantsFolders {
+		return all, err
+	}
+	return all, d.refuseFolderWithoutMigration(rest)
+}
+
+// refuseFolderWithoutMigration finds a numbered folder whose files all have names that no tool would run.
+func (d *Directory) refuseFolderWithoutMigration(unused []string) error {
+	hasMigration := map[string]bool{}
+	for _, file := range d.nested {
+		hasMigration[folderOf(file)] = hasMigration[folderOf(file)] || isInOwnFolder(file)
+	}
+	for _, file := range unused {
+		if leading(file, digits) != "" && !hasMigration[folderOf(file)] {
+			return source.Errorf(d.src.Path(file), 0,
+				"this folder is named like a migration, and has no migration.sql or up.sql: %w",
+				advice.Of("give its SQL one of those names, or start the folder's name with _"))
+		}
+	}
+	return nil
 }
 
 // takeDates makes dates the versions of sql-migrate's files, since that tool runs the files of one

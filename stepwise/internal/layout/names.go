@@ -107,15 +107,16 @@ func parseRepeatableName(stem string) (Migration, error) {
 	return Migration{Kind: Repeatable, Layout: Plain, Version: version, Name: stem}, nil
 }
 
-// hasOtherSQLExtension recognises 1_name.pgsql, and 1_name.up.ddl, which golang-migrate would run
-// whatever its extension. An editor's copy of a .sql or a .go file is not one, nor are notes.
+// hasOtherSQLExtension recognises 1_name.pgsql, 1_name.up, and 1_name.up.ddl, which golang-migrate
+// would run whatever its extension. An editor's copy of a .sql or a .go file is not one, nor are notes.
 func hasOtherSQLExtension(file string) bool {
 	extension := path.Ext(file)
 	if strings.HasPrefix(extension, ".sql") || strings.HasPrefix(extension, ".go") || extension == ".md" {
 		return false
 	}
-	direction := path.Ext(strings.TrimSuffix(file, extension))
-	return strings.Contains(extension, "sql") || direction == ".up" || direction == ".down"
+	isDirection := func(part string) bool { return part == ".up" || part == ".down" }
+	return strings.Contains(extension, "sql") || isDirection(extension) ||
+		isDirection(path.Ext(strings.TrimSuffix(file, extension)))
 }
 
 // folderFiles are the files of a migration that has a folder to itself.
