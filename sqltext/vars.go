@@ -180,7 +180,8 @@ func (b *binding) hide(text string) string {
 }
 
 // Hide returns text with *** for each value. A server may quote a value, fold its
-// case or cut it short, so any long piece of one counts too.
+// case or cut it short, so any long piece of one counts too. So does a whole word of
+// one, if the text has that word alone in quotes or parentheses.
 func (v Vars) Hide(text string) string {
 	const longPiece = 8
 
@@ -188,7 +189,18 @@ func (v Vars) Hide(text string) string {
 		return text
 	}
 	lowered, covered := lowerASCII(text), make([]bool, len(text))
+	cover := func(from, length int) {
+		for i := range length {
+			covered[from+i] = true
+		}
+	}
 	for _, value := range v {
+		words := strings.FieldsFunc(lowerASCII(value), func(r rune) bool { return !isLetterOrDigit(r) && r != '_' })
+		for _, quoted := range quotedWord().FindAllStringSubmatchIndex(lowered, -1) {
+			if from, to := quoted[2], quoted[3]; slices.Contains(words, lowered[from:to]) {
+				cover(from, to-from)
+			}
+		}
 		forms := []string{value, strings.ReplaceAll(value, "'", "''"), strings.ReplaceAll(value, `"`, `""`)}
 		if strings.ContainsAny(value, "\\\r") {
 			forms = append(forms, hex.EncodeToString([]byte(value)), postgresEscapes.Replace(forms[1]),
@@ -197,12 +209,9 @@ func (v Vars) Hide(text string) string {
 		for _, form := range forms {
 			form, length := lowerASCII(form), min(len(form), longPiece)
 			for i := 0; i+length <= len(text) && strings.ContainsFunc(value, isLetterOrDigit); i++ {
-				if !strings.Contains(form, lowered[i:i+length]) ||
-					length < longPiece && isWithinWord(text, i, i+length) {
-					continue
-				}
-				for j := range length {
-					covered[i+j] = true
+				if strings.Contains(form, lowered[i:i+length]) &&
+					(length == longPiece || !isWithinWord(text, i, i+length)) {
+					cover(i, length)
 				}
 			}
 		}
@@ -219,6 +228,8 @@ func (v Vars) Hide(text string) string {
 	}
 	return shown.String()
 }
+
+var quotedWord = lazyPattern(`["'(]([\pL\pN_]+)["')]`)
 
 func isWithinWord(text string, from, to int) bool {
 	before, _ := utf8.DecodeLastRuneInString(text[:from])

@@ -43,6 +43,8 @@ func TestAPositionIsInTheWrittenText(t *testing.T) {
 func TestHide(t *testing.T) {
 	vars := sqltext.Vars{"short": "Ann", "long": "correct horse battery", "empty": ""}
 	assert.Equal(t, `role "***" in planning, near "***..."`, vars.Hide(`role "ann" in planning, near "correct hor..."`))
+	assert.Equal(t, `Token "***" is invalid. Key (id)=(***) of "hor", a horse`,
+		vars.Hide(`Token "horse" is invalid. Key (id)=(battery) of "hor", a horse`))
 }
 
 func FuzzBind(f *testing.F) {
