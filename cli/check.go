@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/gate"
 )
 
 const pollEvery = 250 * time.Millisecond
@@ -70,7 +71,7 @@ poll:
 			return nil, err
 		}
 		// A try that the deadline cut short says less than the one before it.
-		if answer == nil || err == nil || isVerdict(err) || !pastDeadline(waiting) {
+		if answer == nil || err == nil || gate.IsVerdict(err) || !pastDeadline(waiting) {
 			answer = err
 		}
 		if answer == nil || wait <= 0 || errors.Is(answer, engine.ErrSchemaTooNew) || waiting.Err() != nil {
@@ -94,7 +95,7 @@ poll:
 	case answer == nil:
 		report.Ready = true
 		return report, nil
-	case isVerdict(answer):
+	case gate.IsVerdict(answer):
 		answer = refusal{answer}
 	}
 	if waiting.Err() != nil {
@@ -108,9 +109,4 @@ poll:
 func pastDeadline(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ok && !time.Now().Before(deadline)
-}
-
-func isVerdict(err error) bool {
-	return errors.Is(err, engine.ErrSchemaMissing) ||
-		errors.Is(err, engine.ErrSchemaBehind) || errors.Is(err, engine.ErrSchemaTooNew)
 }

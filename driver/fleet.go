@@ -28,8 +28,8 @@ type Sharer interface {
 	Share(schemas []string, atOnce int) (shared Driver, release func())
 }
 
-// Shortcutter is a [Conn] that can sometimes do without the round trip of a Lock, from what
-// it has learnt in the other schemas of a [Sharer].
+// Shortcutter is a [Conn] that can sometimes lock and apply in one round trip. It relies on what
+// the driver has learnt from migrating the other schemas of the same [Sharer].
 type Shortcutter interface {
 	// HasShortcut reports whether TakeShortcut is worth calling for the state that Read has just given.
 	HasShortcut() bool

@@ -173,7 +173,8 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 	}
 }
 
-// takeShortcut decides and applies with no lock beforehand. It returns [driver.ErrMoved] if the run needs one.
+// takeShortcut decides from a state that was read without the lock, and has the driver lock and apply in
+// one step. It returns [driver.ErrMoved] if the run must take the lock and decide again.
 func (s *session) takeShortcut(
 	ctx context.Context, shortcut driver.Shortcutter, decide Decision, state driver.State, result *Result,
 ) (*Again, error) {

@@ -15,9 +15,9 @@ package fleet
 
 import (
 	"context"
-	"errors"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/gate"
 )
 
 // Migrator is the main type of a policy's package, such as *stepwise.Migrator or *mapbroker.Broker.
@@ -81,7 +81,7 @@ func (f *Fleet[M]) Work(
 func (f *Fleet[M]) Check(ctx context.Context) (*Report, error) {
 	report, err := f.run(ctx, func(ctx context.Context, _ Target, m M, outcome *Outcome) error {
 		seen, err := m.Gate(ctx)
-		if err != nil && (!isVerdict(err) || ctx.Err() != nil) {
+		if err != nil && (!gate.IsVerdict(err) || ctx.Err() != nil) {
 			return err
 		}
 		outcome.Version, outcome.NotReady = &seen.Database, err
@@ -91,11 +91,6 @@ func (f *Fleet[M]) Check(ctx context.Context) (*Report, error) {
 		return report, err
 	}
 	return report, report.errorFor("not ready", func(o *Outcome) error { return o.NotReady })
-}
-
-func isVerdict(err error) bool {
-	return errors.Is(err, engine.ErrSchemaMissing) || errors.Is(err, engine.ErrSchemaBehind) ||
-		errors.Is(err, engine.ErrSchemaTooNew)
 }
 
 // Status finds each target's version, and counts its migrations by state. It takes no lock.

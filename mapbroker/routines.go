@@ -217,7 +217,7 @@ func (r *run) call(routine string, arguments ...string) string {
 	return "CALL " + r.routines + routine + "(" + strings.Join(arguments, ", ") + ")"
 }
 
-// wrap calls a routine whose last argument is a statement. It copies that only once, since it can be very long.
+// wrap returns a call of a routine, with sql as its last argument. It copies sql only once, since that can be long.
 func (r *run) wrap(sql, routine string, arguments ...string) string {
 	tag := sqltext.DollarTag(sql)
 	return strings.TrimSuffix(r.call(routine, append(arguments, tag)...), ")") + sql + tag + ")"

@@ -49,7 +49,8 @@ type statement struct {
 	// wanted and unwanted are what an ALTER TABLE makes true and untrue, as pawl_run_alter spells them.
 	wanted, unwanted []string
 
-	// function is the one that it creates or drops. given are all that it creates, also within a DO block.
+	// function is the function that the statement creates or drops. given lists every function that it
+	// creates, since a DO block can create several.
 	function signature
 	given    []signature
 }

@@ -20,8 +20,9 @@ type conn struct {
 	// fleetShare is set if the connection is one of a fleet's.
 	fleetShare *fleetShare
 
-	// readAt and lockedAt are a tenant's [conn.plainHistory], as read ahead and under the lock. Any
-	// query clears readAt, since a shortcut would not make sure that the answer still holds.
+	// readAt is a tenant's history as the fleet read it ahead, and lockedAt is the same as read under the
+	// lock. Any other query clears readAt: a shortcut checks that the history is unchanged, but could not
+	// check that query's answer.
 	readAt, lockedAt []driver.Record
 
 	// keepsAbsent is set if a run must not create the schema.

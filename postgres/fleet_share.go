@@ -64,7 +64,7 @@ func (c *conn) readAhead(ctx context.Context) (driver.State, bool) {
 	return state, true
 }
 
-// schemasOutsideFleet returns an array of OIDs.
+// schemasOutsideFleet returns an SQL literal: the array of the OIDs of the schemas that are no tenant's.
 func (c *conn) schemasOutsideFleet(ctx context.Context) (string, error) {
 	if known := c.fleetShare.outside.Load(); known != nil {
 		return *known, nil

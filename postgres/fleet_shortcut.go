@@ -20,7 +20,7 @@ import (
 // lock, makes sure of the history, and runs plain statements under short timeouts. Whatever goes wrong
 // there is rolled back and not reported. The tenant then gets a usual run.
 
-// shortcutSize keeps a shortcut to one request, so that no transaction of its ever waits for the client.
+// shortcutSize keeps a shortcut to one request, so that it never holds locks while it waits for the client.
 const shortcutSize = 64 << 10
 
 // errNoShortcut means that the work needs a usual run.
@@ -51,7 +51,8 @@ func historyDigest(records []driver.Record) string {
 const historySQL = `md5(string_agg(concat(version, ' ', coalesce(min_build, 0), ' ', checksum, note, ','), ''
   ORDER BY version))`
 
-// plainHistory returns the records of a state that has nothing else to it. Otherwise it returns nil.
+// plainHistory returns a state's records, if a policy can decide from those alone. It returns nil if there
+// is more to know, such as a second table, a note or background work.
 func (c *conn) plainHistory(state driver.State) []driver.Record {
 	ledger, hasNote := c.tables.ledger, func(r driver.Record) bool { return r.Note != "" }
 	if c.fleetShare == nil || len(ledger.Tables) != 1 || ledger.Tables[0].Layout == driver.SingleRow ||

@@ -167,8 +167,8 @@ type session struct {
 	kept abilities
 }
 
-// forgetUndone is called before each attempt. These abilities take the lock budget from all that
-// follows them, so they must not count before the attempt has reached their statement again.
+// forgetUndone is called before each attempt. After a statement that no rollback can undo, the run cannot
+// retry, and so has no lock budget. A new attempt has its budget until it reaches such a statement itself.
 func (s *session) forgetUndone() {
 	s.code.abilities &^= (unlocks | actsOutside) &^ s.kept
 }

@@ -17,7 +17,7 @@ const (
 	looksPerWait = 5
 	longestPause = 20 * time.Millisecond
 
-	// leastShareOfWait divides the allowance, to give what each wait gets however many have come before it.
+	// Each wait gets at least 1/leastShareOfWait of the allowance, even if earlier waits have used it all up.
 	leastShareOfWait = 16
 
 	// connectWait is how long a run waits for its watcher to connect.

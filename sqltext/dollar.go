@@ -11,7 +11,7 @@ func DollarQuote(text string) string {
 	return tag + text + tag
 }
 
-// DollarTag returns the tag that [DollarQuote] puts on each side of text, which the text does not hold.
+// DollarTag returns a tag that does not occur in text. [DollarQuote] puts it on each side.
 func DollarTag(text string) string {
 	tag := "$pawl$"
 	for n := 1; strings.Contains(text, tag) || strings.HasSuffix(text, tag[:len(tag)-1]); n++ {

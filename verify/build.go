@@ -30,7 +30,7 @@ type build struct {
 	// database already has the release installed. It is usually nil.
 	database *scratch.Database
 
-	// settled is that of [scratch.Offer].
+	// settled is set if that install left nothing waiting for its commit, such as a deferred check.
 	settled bool
 }
 

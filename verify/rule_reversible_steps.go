@@ -9,9 +9,9 @@ import (
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 )
 
-// stepper takes a scratch database up and down, a migration at a time. Each run of a policy
-// reads the whole version table, so on SQLite and MySQL, where every down needs real commits, it
-// sends plain files itself.
+// stepper takes a scratch database up and down, a migration at a time. On SQLite and MySQL every
+// down needs real commits, and a run of the policy for each would read the whole version table each
+// time. So there the stepper sends plain files itself.
 type stepper struct {
 	*run
 	db       *scratch.Database

@@ -132,7 +132,7 @@ func (r *RowChange) read(c Cursor, d sqltext.Dialect) string {
 				return windowed
 			}
 			r.Values = "SELECT " + strings.Join(values, ", ") + " FROM " + table.TextIn(r.sql) + ", " +
-				joined[:joined.outermost("where", "returning", "order", "limit")].TextIn(r.sql) + " WHERE 1 = 0"
+				joined.Until("where", "returning", "order", "limit").TextIn(r.sql) + " WHERE 1 = 0"
 		}
 	}
 	return r.readClauses(c, d)

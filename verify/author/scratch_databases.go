@@ -111,7 +111,7 @@ func (w *workshop) useBench(ctx context.Context, work func(*bench) error) error 
 	return w.useBenchIn(ctx, "", work)
 }
 
-// useBenchIn takes the options of CREATE DATABASE that give the database a locale.
+// useBenchIn is useBench in a database with another locale, which is given as options of CREATE DATABASE.
 func (w *workshop) useBenchIn(ctx context.Context, locale string, work func(*bench) error) error {
 	return w.server.UseWith(ctx, locale, func(db *scratch.Database) error {
 		b := &bench{Database: db, policy: w.Policy.verify}

@@ -32,10 +32,11 @@ type SquashOptions struct {
 	Release string
 
 	// Freeze and Recompute say how to treat rows that depend on the clock, on chance or on
-	// the environment. Each holds patterns such as users.created_at or *.created_at. For
-	// what Freeze matches, which may also be a whole table, a sequence or a statement's
-	// FILE:LINE or a setting, the file holds the values from one run. For a column that Recompute
-	// matches, the file uses the column's default instead.
+	// the environment. Each holds patterns such as users.created_at or *.created_at.
+	//
+	// For whatever Freeze matches, the file holds the values from one run. Besides a column, it
+	// can match a table, a sequence, a setting, or a statement by its FILE:LINE. For a column that
+	// Recompute matches, the file uses the column's default instead.
 	Freeze, Recompute []string
 
 	// FreezeVars writes the current values of variables and templates into the file.
@@ -108,7 +109,8 @@ type squashing struct {
 	history files
 	removed []string
 
-	// standIns has what [readStandIns] returns, and differences what [readDifferences] does.
+	// The history also runs in a database that imitates another server. standIns holds the query that
+	// replaces each catalog there, and differences are the ways in which its settings differ.
 	standIns    map[string]string
 	differences []difference
 

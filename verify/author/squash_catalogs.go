@@ -8,7 +8,8 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// otherCatalogs is the schema of the objects that stand in for built-in ones, in the run that is elsewhere.
+// otherCatalogs is the schema of the objects that stand in for built-in ones, in the database that
+// imitates another server.
 const otherCatalogs = "pawl_elsewhere"
 
 // listStandIns returns a query for each catalog that would read differently on another server. One that

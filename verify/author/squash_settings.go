@@ -15,7 +15,7 @@ type place struct {
 	locale, first string
 }
 
-// difference is one way in which a server may be set up otherwise than the scratch server.
+// difference is one way in which a server may differ from the scratch server.
 type difference struct{ Name, Value string }
 
 const localeName = "locale"
@@ -62,8 +62,9 @@ func (s *squashing) otherPlace() (other place, names string) {
 	return other, strings.Join(varied, ", ")
 }
 
-// A server may have no second language or currency to switch to. So the run that is elsewhere calls these in
-// place of the built-in functions. They give another answer if the format asks for the locale's words or signs.
+// A server may have no second language or currency to switch to. So the database that imitates another
+// server has these in place of the built-in functions. They give another answer if the format asks for the
+// locale's words or signs.
 var formatters = map[string]string{
 	"to_char": `(anyelement, text) RETURNS text LANGUAGE sql AS $$SELECT pg_catalog.to_char($1, $2) ||
 		CASE WHEN ` + hasLocalWords + ` OR typcategory = 'N' AND ` + hasLocalSigns + ` THEN '1' ELSE '' END

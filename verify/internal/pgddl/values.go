@@ -62,7 +62,7 @@ func (p *planner) refuseUnsteadyValues() {
 	}
 }
 
-// namesRead returns the names in an expression. A string is none, even if it spells one.
+// namesRead returns the names in an expression. It leaves out strings, even one that spells a name.
 func namesRead(expression string) (names []string) {
 	for token := range sqltext.Postgres.Tokens(expression) {
 		if token.IsName() {
