@@ -235,7 +235,7 @@ func (b *batch) survey(ctx context.Context) error {
     AND oid >= '16384' AND provolatile = 'v' AND prosrc ~* '\mupdate\M')
   OR EXISTS (SELECT FROM pg_catalog.pg_trigger, concat(tgfoid::regproc, '()') code, CAST(false AS bool) directly,
     LATERAL (%[7]s) reached
-    WHERE tgrelid IN (%[1]s) AND tgtype & 17 = 17 AND tgenabled <> 'D' AND NOT tgisinternal AND NOT is_function
+    WHERE tgrelid IN (%[1]s) AND tgtype & 17 = 17 AND tgenabled <> 'D' AND tgfoid >= '16384' AND NOT is_function
       AND (tgattr = '' OR EXISTS (SELECT FROM pg_catalog.pg_attribute
         WHERE attrelid = tgrelid AND attnum = ANY (tgattr) AND attname = ANY (ARRAY[%[5]s]::name[]))))
 FROM (SELECT sum(pg_relation_size(member)) FROM (%[1]s) f) whole (size)`,

@@ -195,7 +195,7 @@ func BehindFailureSQL(report *driver.StatementError, jobs []driver.Job) string {
 	return `WITH used AS (
   SELECT id FROM concat(` + quoteText(report.Statement.SQL) + `, ' ', (
       SELECT string_agg(tgfoid::regproc || '()', ' ') FROM pg_catalog.pg_trigger, pg_catalog.pg_class c
-      WHERE c.oid = tgrelid AND NOT tgisinternal
+      WHERE c.oid = tgrelid AND tgfoid >= '16384'
         AND relname = ANY (ARRAY[` + strings.Join(wordsOf(report.Statement), ", ") + `]::name[]))) code,
     CAST(true AS bool) directly, LATERAL (` + expand("reach.sql", "", nil) + `) reached WHERE NOT is_function
   UNION SELECT unnest(ARRAY[conrelid, confrelid]) FROM pg_catalog.pg_constraint

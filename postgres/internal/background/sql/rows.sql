@@ -125,11 +125,12 @@ BEGIN
       SELECT FROM pg_proc WHERE oid = ANY (functions) AND prolang IN (
         SELECT oid FROM pg_language WHERE lanname IN ('sql', 'plpgsql')) AND prosrc ~* runs_text);
 
+    -- The server's own triggers are known by their functions, since PostgreSQL 14 also calls a partition's internal.
     SELECT string_agg(tgfoid::regproc || '()', ' '), min(tgname) FILTER (WHERE tgtype & 1 = 0 AND tgrelid = written
         AND tgoldtable IS NULL AND tgnewtable IS NULL AND prosrc ~* '\m(insert\s+into|update\s+\S+\s+set)\M'),
         array_agg(pg_trigger.oid)
       INTO code, repeated, triggers FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-      WHERE tgrelid = ANY (family || CASE m->>'verb' WHEN 'delete' THEN cascaded END) AND NOT tgisinternal
+      WHERE tgrelid = ANY (family || CASE m->>'verb' WHEN 'delete' THEN cascaded END) AND tgfoid >= '16384'
         AND tgenabled IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
         AND (tgtype & CASE m->>'verb' WHEN 'insert' THEN 4 WHEN 'delete' THEN 8 ELSE 16 END) <> 0
         AND (m->>'verb' <> 'update' OR tgattr = '' OR EXISTS (SELECT FROM pg_attribute
@@ -149,7 +150,7 @@ BEGIN
     LOOP
       SELECT string_agg(DISTINCT tgfoid::regproc || '()', ' ') INTO code FROM (
         INCLUDE writes.sql
-      ) found JOIN pg_trigger ON tgrelid = id AND tgtype & events <> 0 AND NOT tgisinternal
+      ) found JOIN pg_trigger ON tgrelid = id AND tgtype & events <> 0 AND tgfoid >= '16384'
       WHERE tgenabled IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
         AND (tgtype & events <> 16 OR tgattr = '' OR EXISTS (SELECT FROM pg_attribute
           WHERE attrelid = id AND attnum = ANY (tgattr) AND coalesce(attname = ANY (columns),
@@ -214,7 +215,7 @@ BEGIN
     triggered := triggered || called || cascaded::regclass[];
     LOOP
       SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
-        WHERE tgrelid = ANY (triggered) AND tgrelid <> ALL (family) AND NOT tgisinternal;
+        WHERE tgrelid = ANY (triggered) AND tgrelid <> ALL (family) AND tgfoid >= '16384';
       SELECT array_agg(id) FILTER (WHERE NOT is_function AND id <> ALL (tables)),
           functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, functions FROM (
         SELECT id, is_function FROM (
