@@ -67,15 +67,7 @@ func deepTokens(s sqltext.Statement) iter.Seq[sqltext.Token] {
 }
 
 // namesIn returns the names in a text, also those in its functions' bodies.
-func namesIn(sql string) map[string]bool {
-	names := map[string]bool{}
-	for token := range sqlparse.Code(dialect, sql, bodyAndItsStrings) {
-		if token.IsName() {
-			names[token.Name()] = true
-		}
-	}
-	return names
-}
+func namesIn(sql string) map[string]bool { return sqlparse.Names(dialect, sql, bodyAndItsStrings) }
 
 // nameCheck looks for a forgotten or a wrong prefix in the pending migrations.
 type nameCheck struct {

@@ -109,10 +109,9 @@ func (p *planner) apply(ctx context.Context, m *migration) error {
 		outcome: driver.Change{Action: driver.Update, Record: finished}, after: max(p.version, m.Version),
 	}
 	if p.squash != nil && m.Version == p.squash.Through() {
-		err = run.applySquash()
-	}
-	if err != nil {
-		return err
+		if err := run.applySquash(); err != nil {
+			return err
+		}
 	}
 	return run.plan(ctx)
 }

@@ -19,6 +19,17 @@ func Code(d sqltext.Dialect, sql string, depth int) iter.Seq[sqltext.Token] {
 	return func(yield func(sqltext.Token) bool) { yieldCode(d, sql, depth, yield) }
 }
 
+// Names returns the names among the tokens of [Code].
+func Names(d sqltext.Dialect, sql string, depth int) map[string]bool {
+	names := map[string]bool{}
+	for token := range Code(d, sql, depth) {
+		if token.IsName() {
+			names[token.Name()] = true
+		}
+	}
+	return names
+}
+
 func yieldCode(d sqltext.Dialect, sql string, depth int, yield func(sqltext.Token) bool) bool {
 	for token := range d.Tokens(sql) {
 		more := true

@@ -126,7 +126,7 @@ func Touched(jobs []driver.Job, before, after Footprints) (touched []driver.Job)
 func Named(list []driver.Job, statement sqltext.Statement, tables bool) []driver.Job {
 	statement = statement.Written()
 	isBlock := statement.StartsWith(dialect, "do")
-	words, quoted := namesIn(statement.SQL, 0), namesIn(statement.SQL, math.MaxInt)
+	words, quoted := sqlparse.Names(dialect, statement.SQL, 0), sqlparse.Names(dialect, statement.SQL, math.MaxInt)
 	if isBlock {
 		words = quoted
 	}
@@ -157,17 +157,6 @@ func Named(list []driver.Job, statement sqltext.Statement, tables bool) []driver
 		// Only an index's name is unique in its schema.
 		return m.Kind != setNotNull && quoted[m.Name] && (AddsIndex(job) || namesTable(quoted))
 	})
-}
-
-// namesIn returns the names in some SQL, and in its strings to the given depth.
-func namesIn(sql string, depth int) map[string]bool {
-	names := map[string]bool{}
-	for token := range sqlparse.Code(dialect, sql, depth) {
-		if token.IsName() {
-			names[token.Name()] = true
-		}
-	}
-	return names
 }
 
 // AddsIndex reports whether a job makes an index or a key.
