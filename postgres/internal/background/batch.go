@@ -98,6 +98,9 @@ type batch struct {
 
 	// keys are the keys of all the batch's rows. They are read only for a Go function.
 	keys [][]string
+
+	// mayMoveRows is set if the table has a trigger that runs before each row is updated, and so can change its key.
+	mayMoveRows bool
 }
 
 func (b *batch) run(ctx context.Context) error {
@@ -123,8 +126,9 @@ func (b *batch) choose(ctx context.Context) error {
 	// Keys are written in a way that reads back the same under any settings.
 	const portable = "SELECT set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)"
 	// A client that needs one of the batch's rows waits for the whole batch, so the batch itself waits only briefly.
-	err := b.exec(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(), portable,
-		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait/4), b.requireEveryRow())
+	triggers, err := b.ask(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(), portable,
+		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait/4), b.requireEveryRow(), b.selectTriggerBeforeUpdate())
+	b.mayMoveRows = len(triggers) > 0
 	if err == nil && b.job.Cursor == "" {
 		err = b.survey(ctx)
 	}
@@ -307,8 +311,7 @@ func (b *batch) change(ctx context.Context) error {
 
 	switch {
 	case b.marked.Kind == changeRows && b.to != nil:
-		statement := b.marked.rows.Within(b.condition(b.qualifier()))
-		return b.commit(ctx, slices.Concat(opening, []string{statement}, record)...)
+		return b.commit(ctx, slices.Concat(opening, []string{b.statement()}, record)...)
 	case len(b.keys) > 0:
 		if err := b.exec(ctx, opening...); err != nil {
 			return err

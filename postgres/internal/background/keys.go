@@ -81,3 +81,20 @@ func (b *batch) condition(qualifier string) string {
 	}
 	return cmp.Or(strings.Join(terms, " AND "), "true")
 }
+
+// statement is the job's statement, limited to the batch's rows.
+func (b *batch) statement() string {
+	condition := b.condition(b.qualifier())
+	statement := b.marked.rows.Within(condition)
+	if b.marked.Verb != "update" || !b.mayMoveRows {
+		return statement
+	}
+	return doBlock(fmt.Sprintf("DECLARE statement text := %s; condition text := %s; BEGIN\n%sEND;",
+		quoteText(statement), quoteText(condition), expand("keep_keys.sql", "", nil)))
+}
+
+func (b *batch) selectTriggerBeforeUpdate() string {
+	const beforeEachUpdatedRow = 19
+	return fmt.Sprintf("SELECT 1 FROM pg_catalog.pg_trigger WHERE tgtype & %d = %[1]d AND tgrelid IN (%s) LIMIT 1",
+		beforeEachUpdatedRow, family(fmt.Sprintf("ARRAY[%d]", integer(b.OIDs[0]))))
+}

@@ -56,9 +56,6 @@ func TestWhatWouldDifferInBatchesIsRefused(t *testing.T) {
 		"CREATE TEMP SEQUENCE s; !UPDATE orders SET n = nextval('s')":                      "temporary",
 		"!UPDATE orders SET email = g FROM gen_random_uuid() g":                            "gen_random_uuid once",
 		"CREATE VIEW v AS SELECT nextval('numbers') AS k; !UPDATE orders SET n = k FROM v": "nextval once",
-		`CREATE FUNCTION move() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id := NEW.id + 1; RETURN NEW; END';
-		CREATE TRIGGER move BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION move();
-		!UPDATE orders SET n = 1`: "changes the key",
 		`CREATE FUNCTION echo() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO orders VALUES (-NEW.id); END';
 		CREATE TRIGGER echo AFTER INSERT ON audit FOR EACH ROW EXECUTE FUNCTION echo();
 		!INSERT INTO audit SELECT id FROM orders`: "it reads orders",

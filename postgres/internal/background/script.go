@@ -33,8 +33,8 @@ func (t Table) Script(r Recording, lockWait time.Duration) (string, error) {
 		before, after, _ := strings.Cut(m.rows.Within("\x00"), "\x00")
 		b := batch{marked: m}
 		lines = append(lines, t.block("batches.sql", map[string]string{
-			"before": before, "after": after, "source": b.source(), "qualifier": b.qualifier(),
-		})+";")
+			"before": before, "after": after, "source": b.source(), "qualifier": b.qualifier(), "verb": m.Verb,
+		}, "keep_keys.sql")+";")
 	} else {
 		// psql runs each cell of the answer as a statement.
 		lines = append(lines, "BEGIN;",

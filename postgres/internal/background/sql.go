@@ -43,7 +43,7 @@ func expand(file, indent string, parts []string) string {
 func (m marked) parts() []string {
 	switch m.Kind {
 	case changeRows, callFunc:
-		return []string{"rows.sql", "reach.sql", "writes.sql", "key_triggers.sql"}
+		return []string{"rows.sql", "reach.sql", "writes.sql", "onlooker.sql"}
 	case createIndex:
 		return []string{"probe.sql", "index.sql"}
 	case addKey:

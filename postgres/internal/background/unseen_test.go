@@ -1,6 +1,7 @@
 package background_test
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 
@@ -230,7 +231,6 @@ func TestIndirectWritesToWhatTheBatchesReadAreRefused(t *testing.T) {
 		{`CREATE FUNCTION step(int, int) RETURNS int LANGUAGE sql AS 'SELECT most()';
 			CREATE AGGREGATE fold(int) (SFUNC = step, STYPE = int);
 			!UPDATE o SET n = (SELECT fold(c) FROM counter)`, "may read other rows"},
-		{trigger("a", "BEFORE UPDATE ON o", "SELECT NEW.id + 5 INTO NEW.id") + update, "changes the key"},
 		{`ALTER TABLE codes ADD next int GENERATED ALWAYS AS (n + 1) STORED UNIQUE;
 			ALTER TABLE counter ADD FOREIGN KEY (c) REFERENCES codes (next) ON UPDATE CASCADE;
 			!UPDATE codes SET n = (TABLE counter)`, "it reads counter"},
@@ -257,40 +257,75 @@ func TestIndirectWritesToWhatTheBatchesReadAreRefused(t *testing.T) {
 	}
 }
 
-func TestTriggersThatMoveRowsOrWatchOthersAreRefused(t *testing.T) {
+func TestTriggersThatLogOtherRowsAreRefused(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
 	const (
-		first          = "CREATE TABLE o (id int PRIMARY KEY, n int, m int); CREATE TABLE log (n int);"
-		before, after  = "BEFORE UPDATE ON o", "AFTER UPDATE OR DELETE ON o"
+		first = `CREATE TABLE o (id int PRIMARY KEY, n int, m int); CREATE TABLE log (n int UNIQUE);
+			CREATE VIEW joined AS SELECT m FROM o JOIN log USING (n);
+			CREATE FUNCTION own(wanted int) RETURNS int LANGUAGE sql AS 'SELECT m FROM o WHERE id = wanted'`
+		after, logs    = "AFTER UPDATE OR DELETE ON o", "INSERT INTO log SELECT "
 		update, remove = "!UPDATE o SET m = 1", "!DELETE FROM o"
-		moves, watches = "changes the key", "a reads other rows of o"
+		watches        = "a reads other rows of o"
 	)
 	for _, c := range [][2]string{
-		{trigger("a", before, "NEW := jsonb_populate_record(NEW, jsonb_build_object(TG_ARGV[0], 7))") + update, moves},
-		{trigger("a", before, "NULL; -- Renumber it.\nNEW.id = 7") + update, moves},
-		{trigger("a", before, "NULL; /* so */ NEW.\"id\" := 7") + update, moves},
-		{trigger("a", before, "SELECT 1, 2 INTO NEW.n, NEW.id") + update, moves},
-		{trigger("a", before, "SELECT 1, 2, 3 INTO STRICT NEW") + update, moves},
-		{trigger("a", before, "DECLARE r o := NEW; BEGIN r.id := 7; RETURN r; END") + update, moves},
-		{trigger("a", before, "DECLARE r ALIAS FOR NEW; BEGIN r.id := 7; END") + update, moves},
-		{trigger("a", after, "INSERT INTO log SELECT sum(m) FROM o") + update, watches},
-		{trigger("a", after, "UPDATE log SET n = (SELECT count(*) FROM public.o WHERE n = OLD.n)") + remove, watches},
+		{trigger("a", after, logs+"sum(m) FROM o") + update, watches},
+		{trigger("a", after, logs+"count(*) FROM public.\"o\" WHERE n = OLD.n") + remove, watches},
+		{trigger("a", after, logs+"sum(m) FROM joined") + update, watches},
+		{trigger("a", after, logs+"sum(p.m) FROM log l, o p WHERE l.n = p.n") + update, watches},
+		{trigger("a", after, logs+"length(jsonb_agg(p)::text) FROM o AS p") + update, watches},
+		{trigger("a", after, logs+"m FROM o WHERE id = NEW.n") + update, watches},
+		{trigger("a", after, "SELECT sum(m) INTO NEW.n FROM o; "+logs+"NEW.n") + update, watches},
+		{trigger("a", after, "EXECUTE ''"+logs+"sum(m) FROM o''") + update, watches},
 		{"SET array_nulls = off;" + update, "array_nulls"},
 
-		// These mean the same in batches.
-		{trigger("a", before, "IF NEW.id = 1 OR NEW = OLD THEN NEW.n := NEW.id; END IF") + update, ""},
-		{trigger("a", before, "RAISE NOTICE ''cannot return it''; SELECT 1 INTO NEW.n") + update, ""},
-		{trigger("a", before, "RETURN CASE WHEN TG_OP = TG_OP THEN NEW ELSE coalesce(NEW, OLD) END") + update, ""},
-		{trigger("a", after, "NEW.id := 7") + update, ""},
-		{trigger("a", after, "UPDATE log SET n = (SELECT sum(n) FROM o)") + update, ""},
-		{trigger("a", after, "INSERT INTO log SELECT m FROM o WHERE id = NEW.id") + update, ""},
+		// These end the same in batches.
+		{trigger("a", after, "UPDATE log SET n = (SELECT count(*) FROM o WHERE n = OLD.n)") + remove, ""},
+		{trigger("a", after, logs+"count(*) FROM o ON CONFLICT (n) DO UPDATE SET n = excluded.n") + remove, ""},
+		{trigger("a", after, "UPDATE log SET n = (SELECT sum(m) FROM o)") + trigger("b", after, logs+"NEW.m") + update, ""},
+		{trigger("a", after, logs+"m FROM o WHERE id = NEW.id") + update, ""},
+		{trigger("a", after, logs+"p.m FROM o p JOIN log l ON (l.n = p.n) WHERE p.id = NEW.id") + update, ""},
+		{trigger("a", after, logs+"own(NEW.id)") + update, ""},
+		{trigger("a", after, "-- It isn''t from o.\nRAISE NOTICE ''from o''; "+logs+"NEW.m") + update, ""},
 	} {
 		if c[1] == "" {
 			c = [2]string{c[0] + "; !UPDATE o SET last = 1", `"last"`}
 		}
 		_, err := d.stepwise([]string{first, withMarks(c[0])}).Migrate(t.Context())
 		assert.ErrorContains(t, err, c[1], c[0])
+	}
+}
+
+func TestWorkStopsAtARowThatATriggerMoves(t *testing.T) {
+	t.Parallel()
+	// This trigger leaves the key alone in all rows but one.
+	files := []string{orders + trigger("a", "BEFORE UPDATE ON orders", `DECLARE copy record := NEW; BEGIN
+		IF NEW.id = 1500 THEN copy.id := 9000; END IF; RETURN copy; END`), countUp}
+	for name, apply := range map[string]func(*database) string{
+		"worker": func(d *database) string {
+			_, err := d.stepwise(files).Migrate(d.t.Context())
+			require.Error(d.t, err)
+			return err.Error()
+		},
+		"script": func(d *database) string {
+			var script bytes.Buffer
+			require.NoError(d.t, d.stepwise(files).Plan(d.t.Context(), &script))
+			output, err := psql(d.t, d.url, &script)
+			require.Error(d.t, err)
+			return output
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newDatabase(t)
+			require.Contains(t, apply(d), "a trigger changes the key")
+			require.Regexp(t, `^0:\d+ 1:\d+$`, d.counts())
+			require.Equal(t, "0", d.text("SELECT n FROM orders WHERE id = 1500"))
+
+			d.text("DROP TRIGGER a ON orders")
+			_, err := d.stepwise(files).Work(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, "1:3000", d.counts())
+		})
 	}
 }
 

@@ -8,6 +8,7 @@ DECLARE
   until_key text[];
   end_key text[];
   condition text;
+  statement text;
   batch_size int8 := 100;
   began timestamptz;
 BEGIN
@@ -32,8 +33,13 @@ BEGIN
       as_text, given->>'source', condition, columns, format(as_key, VARIADIC end_key), batch_size - 1) INTO until_key;
     after_key := coalesce(until_key, end_key);
     PERFORM set_config(name, job.settings->>name, true) FROM unnest('{DateStyle, extra_float_digits}'::text[]) name;
-    EXECUTE format('%s%s AND (%s) <= (%s)%s', given->>'before', condition, columns,
-      format(as_key, VARIADIC after_key), given->>'after');
+    condition := format('%s AND (%s) <= (%s)', condition, columns, format(as_key, VARIADIC after_key));
+    statement := concat(given->>'before', condition, given->>'after');
+    IF given->>'verb' = 'update' THEN
+      INCLUDE keep_keys.sql
+    ELSE
+      EXECUTE statement;
+    END IF;
 
     PERFORM set_config('role', current_setting('pawl.role'), true);
     UPDATE PAWL_WORK SET cursor = jsonb_build_object('after', after_key, 'end', end_key),

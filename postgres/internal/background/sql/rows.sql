@@ -142,9 +142,6 @@ BEGIN
         functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
       INCLUDE reach.sql
     ) found;
-    changes_key := changes_key OR m->>'verb' = 'update' AND
-      INCLUDE key_triggers.sql
-    ;
 
     -- What those triggers and the functions write sets off further triggers.
     LOOP
@@ -184,16 +181,9 @@ BEGIN
     -- A trigger that runs after the plain statement finds all of its rows changed, and after a batch only some.
     SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
       WHERE oid = ANY (triggers) AND tgtype & 2 = 0;
-    WITH found AS (
-      INCLUDE reach.sql
-    ) SELECT min(found.through) INTO onlooker FROM found, found changed JOIN pg_class c ON c.oid = changed.id,
-        regexp_matches(lower(found.body), '(?<!\mdelete\s+)\m(?:from|join)\s+(?:only\s+)?(?:"?\w+"?\.)?"?(\w+)"?'
-          '(?:\s+where\s+(\w+)\s*=\s*(?:new|old)\.\w+\s*;)?', 'g') name
-      WHERE c.oid = ANY (family || parents) AND changed.through = found.through AND name[1] = lower(relname)
-        AND (jsonb_array_length(key) = 1 AND name[2] = key#>>'{0,name}') IS NOT TRUE
-        AND (m->>'verb' <> 'update' OR EXISTS (SELECT FROM pg_attribute, found other
-          WHERE attrelid = written AND (attname = ANY (assigned) OR attgenerated <> '')
-            AND lower(attname) IN (SELECT regexp_split_to_table(lower(other.body), '\W+'))));
+    onlooker := (
+      INCLUDE onlooker.sql
+    );
 
     -- A subquery, a view or a function in FROM that can stand alone is evaluated once for a statement.
     FOR subquery IN SELECT jsonb_array_elements_text(m->'subqueries') UNION ALL SELECT unnest(views)
@@ -243,7 +233,7 @@ BEGIN
     WHEN key IS NULL THEN format('%s has no key to go by: give it a primary key, '
       'or a unique index on columns that are NOT NULL, in an earlier migration '
       '(a NOT NULL must be valid, and hold for tables that inherit from it)', target)
-    WHEN changes_key THEN format('it changes the key of %s, by which the batches go, or a trigger may', target)
+    WHEN changes_key THEN format('it changes the key of %s, by which the batches go', target)
     WHEN NOT current_setting('array_nulls')::bool THEN 'with array_nulls off, a key may not read back as it was written'
     WHEN hidden_operators IS NOT NULL
       THEN format('the operators that compare the key of %s are in the schema %s: add that to the search_path',
@@ -265,8 +255,8 @@ BEGIN
     WHEN overtaken IS NOT NULL
       THEN format('it reads %s, which earlier batches would have changed through a function, a trigger '
         'or a foreign key: copy what it needs to another table first', overtaken)
-    WHEN onlooker IS NOT NULL THEN format('the trigger function %s reads other rows of %s, and would find only some '
-      'of them changed: disable its trigger until the work is done', onlooker, written)
+    WHEN onlooker IS NOT NULL THEN format('the trigger function %s reads other rows of %s and inserts rows, and would '
+      'find only some of them changed: disable its trigger until the work is done', onlooker, written)
     WHEN once IS NOT NULL THEN format('a subquery calls %s once for the whole statement, and would call it again for '
       'each batch: fill a table with its result first, or declare the function STABLE if it is', once)
     WHEN m->>'verb' <> 'update' AND EXISTS (SELECT FROM pg_constraint
