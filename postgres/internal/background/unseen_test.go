@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/stepwise"
 )
@@ -301,32 +302,31 @@ func TestWorkStopsAtARowThatATriggerMoves(t *testing.T) {
 	// This trigger leaves the key alone in all rows but one.
 	files := []string{orders + trigger("a", "BEFORE UPDATE ON orders", `DECLARE copy record := NEW; BEGIN
 		IF NEW.id = 1500 THEN copy.id := 9000; END IF; RETURN copy; END`), countUp}
-	for name, apply := range map[string]func(*database) string{
-		"worker": func(d *database) string {
-			_, err := d.stepwise(files).Migrate(d.t.Context())
-			require.Error(d.t, err)
-			return err.Error()
-		},
-		"script": func(d *database) string {
-			var script bytes.Buffer
-			require.NoError(d.t, d.stepwise(files).Plan(d.t.Context(), &script))
-			output, err := psql(d.t, d.url, &script)
-			require.Error(d.t, err)
-			return output
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			d := newDatabase(t)
-			require.Contains(t, apply(d), "a trigger changes the key")
-			require.Regexp(t, `^0:\d+ 1:\d+$`, d.counts())
-			require.Equal(t, "0", d.text("SELECT n FROM orders WHERE id = 1500"))
+	goesOnWithoutIt := func(t *testing.T, d *database) {
+		t.Helper()
+		require.Regexp(t, `^0:\d+ 1:\d+$`, d.counts())
+		require.Equal(t, "0", d.text("SELECT n FROM orders WHERE id = 1500"))
 
-			d.text("DROP TRIGGER a ON orders")
-			_, err := d.stepwise(files).Work(t.Context())
-			require.NoError(t, err)
-			require.Equal(t, "1:3000", d.counts())
-		})
+		d.text("DROP TRIGGER a ON orders")
+		_, err := d.stepwise(files).Work(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "1:3000", d.counts())
 	}
+	pgclients.Each(t, func(t *testing.T, client pgclients.Client) {
+		d := newDatabase(t)
+		d.driver = client.Open(t, d.url)
+		_, err := d.stepwise(files).Migrate(t.Context())
+		require.ErrorContains(t, err, "a trigger changes the key")
+		goesOnWithoutIt(t, d)
+	})
+
+	d := newDatabase(t)
+	var script bytes.Buffer
+	require.NoError(t, d.stepwise(files).Plan(t.Context(), &script))
+	output, err := psql(t, d.url, &script)
+	require.Error(t, err)
+	require.Contains(t, output, "a trigger changes the key")
+	goesOnWithoutIt(t, d)
 }
 
 func TestAKeyThatMayBeNullIsRefused(t *testing.T) {
