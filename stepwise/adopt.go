@@ -173,7 +173,11 @@ func (p *planner) gains() ([]int64, error) {
 			"is it the right directory? If so, use pawl baseline",
 			ErrOtherHistory, p.other, baseline, p.src.Path("."))
 	}
-	if latest := slices.Max(append(versions, 0)); !p.other.Tool.IsFollowed() && latest > p.build() {
+	latest := slices.Max(append(versions, 0))
+	if len(p.repeatable) > 0 {
+		latest = max(latest, baseline) // Repeatable files do not run on a database that is ahead of the directory.
+	}
+	if !p.other.Tool.IsFollowed() && latest > p.build() {
 		return nil, fmt.Errorf("%w: %v has version %d, which is later than any file in %s: %w",
 			ErrOtherHistory, p.other, latest, p.src.Path("."),
 			advice.Of("adopt with the newest files; if that migration has none, add an empty one under its name"))

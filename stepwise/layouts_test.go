@@ -317,9 +317,23 @@ func TestFlywaysBaselineCountsWithoutAFile(t *testing.T) {
 	d.exec("CREATE TABLE flyway_schema_history (installed_rank int, version text, description text, type text, "+
 		"script text, checksum int, installed_by text, installed_on text, execution_time int, success boolean)",
 		"INSERT INTO flyway_schema_history (installed_rank, version, type, success) VALUES (1, '5', 'BASELINE', true)")
+	require.ErrorContains(t, d.try(named("R__view.sql"), stepwise.WithAdoption()), "has version 5, which is later",
+		"the repeatable file would never run")
 	assert.Empty(t, d.migrate(named("V1__a.sql"), stepwise.WithAdoption()))
 	require.ErrorIs(t, d.try(named("V1__a.sql", "V3__b.sql", "V6__d.sql")), stepwise.ErrOutOfOrder)
 	assert.Equal(t, list("V6__d.sql"), d.migrate(named("V1__a.sql", "V5__c.sql", "V6__d.sql")))
+}
+
+func TestFlywaysRowMustDescribeTheFile(t *testing.T) {
+	t.Parallel()
+	d := onSQLite(t)
+	d.exec("CREATE TABLE flyway_schema_history (installed_rank int, version text, description text, type text, "+
+		"script text, checksum int, installed_by text, installed_on text, execution_time int, success boolean)",
+		"INSERT INTO flyway_schema_history (installed_rank, version, description, type, success) VALUES "+
+			"(1, '1', 'a long...', 'SQL', true), (2, '2', 'other branch', 'SQL', true)")
+	require.ErrorContains(t, d.try(named("V1__a_long_name.sql", "V2__b.sql"), stepwise.WithAdoption()),
+		`has "other branch", and the directory has V2__b.sql`)
+	assert.Empty(t, d.migrate(named("V1__a_long_name.sql", "V2__other_branch.sql"), stepwise.WithAdoption()))
 }
 
 func TestAPublishedTableWithNoKeyIsKeptUpToDate(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/newfile"
@@ -35,6 +36,9 @@ type Table struct {
 	// Every migration up to Baseline is applied. So is each version in rows, which maps it to the tool's ID.
 	Baseline int64
 	rows     map[int64]string
+
+	// descriptions holds the names of a tool that keeps them apart from its IDs.
+	descriptions map[int64]string
 
 	lastSerial int64
 	dialect    sqltext.Dialect
@@ -70,12 +74,24 @@ func (t *Table) LockKeys() []int64 {
 // CheckName refuses a migration whose version the table has under another name.
 func (t *Table) CheckName(version int64) error {
 	id, m := t.rows[version], t.directory.Find(version)
-	if id == "" || m == nil || t.Tool.id == nil || t.Tool.id(m) == id || m.Name == newfile.SquashedName {
+	switch description := t.descriptions[version]; {
+	case id == "" || m == nil || m.Name == newfile.SquashedName:
+		return nil
+	case description != "" && !describes(description, m.Name):
+		id = description
+	case t.Tool.id == nil || t.Tool.id(m) == id:
 		return nil
 	}
 	return fmt.Errorf("%w: %v has %q, and the directory has %s under that number: "+
 		"if they are one migration, give it one name in both; if not, give the file a new number",
 		ErrHistory, t, id, m.File)
+}
+
+// describes knows that Flyway writes a space for an underscore, and ends a name that it cuts short with dots.
+func describes(description, name string) bool {
+	name = strings.ReplaceAll(name, "_", " ")
+	start, isCut := strings.CutSuffix(description, "...")
+	return name == description || isCut && strings.HasPrefix(name, start)
 }
 
 func (t *Table) quoted() string {
@@ -91,7 +107,7 @@ func (t *Table) read(ctx context.Context, querier driver.Querier) error {
 			len(answers[0]))
 	}
 
-	t.Baseline, t.Dirty, t.rows = NoVersion, false, map[int64]string{}
+	t.Baseline, t.Dirty, t.rows, t.descriptions = NoVersion, false, map[int64]string{}, map[int64]string{}
 	byID, dirtyAt := t.versionsByID(), int64(NoVersion)
 	for _, row := range answers[0] {
 		id, state := row[0], state(row[1])
@@ -114,7 +130,7 @@ func (t *Table) read(ctx context.Context, querier driver.Querier) error {
 		case state == baseline:
 			t.Baseline = max(t.Baseline, version)
 		default:
-			t.rows[version] = id
+			t.rows[version], t.descriptions[version] = id, strings.Join(row[3:], "")
 		}
 	}
 	t.Highest = slices.Max(append(t.Versions(), t.Baseline, dirtyAt))
@@ -158,7 +174,7 @@ func (t *Table) passOverCheckpoints() {
 
 // Prepare returns any steps that are needed before pawl can write to the table.
 func (t *Table) Prepare() []driver.Step {
-	if t == nil || t.PrepareSQL == "" {
+	if t.PrepareSQL == "" {
 		return nil
 	}
 	return steps(fmt.Sprintf("prepare %v to be kept up to date", t), []string{t.PrepareSQL})

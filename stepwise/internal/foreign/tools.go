@@ -25,7 +25,8 @@ type Tool struct {
 	DefaultTable string
 	columns      []string
 
-	// query gives a table's rows in the order of events: each one's ID, its [state], and a serial number.
+	// query gives a table's rows in the order of events: each one's ID, its [state], a serial number,
+	// and perhaps a description.
 	query string
 
 	// file returns a name that the migration with an ID could have.
@@ -176,7 +177,8 @@ var flyway = &Tool{
 	},
 	query: `SELECT version, CASE WHEN NOT success THEN 'unfinished'
   WHEN type LIKE 'UNDO%%' OR type = 'DELETE' THEN 'reverted'
-  WHEN type LIKE '%%BASELINE' OR type LIKE '%%STATE_SCRIPT' THEN 'baseline' ELSE 'applied' END, 0
+  WHEN type LIKE '%%BASELINE' OR type LIKE '%%STATE_SCRIPT' THEN 'baseline' ELSE 'applied' END, 0,
+  CASE type WHEN 'SQL' THEN description END
 FROM %s WHERE version IS NOT NULL AND type <> 'SCHEMA' ORDER BY installed_rank`,
 	file: func(id string) string { return "V" + id + "__.sql" },
 }

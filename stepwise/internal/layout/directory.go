@@ -142,10 +142,12 @@ func (d *Directory) takeNested(all []Migration, unused []string, wantsFolders bo
 			rest = append(rest, file)
 		}
 	}
-	if err := source.RefuseNested(d.src, ".", rest); err != nil || !wantsFolders {
-		return all, err
+	if wantsFolders {
+		if err := d.refuseFolderWithoutMigration(rest); err != nil {
+			return nil, err
+		}
 	}
-	return all, d.refuseFolderWithoutMigration(rest)
+	return all, source.RefuseNested(d.src, ".", rest)
 }
 
 // refuseFolderWithoutMigration finds a numbered folder whose files all have names that no tool would run.
