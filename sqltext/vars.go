@@ -180,8 +180,8 @@ func (b *binding) hide(text string) string {
 }
 
 // Hide returns text with *** for each value. A server may quote a value, fold its
-// case or cut it short, so any long piece of one counts too. So does a whole word of
-// one, if the text has that word alone in quotes or parentheses.
+// case or cut it short, so any long piece of one counts too. So do whole words of
+// one, if the text has them alone in quotes or parentheses.
 func (v Vars) Hide(text string) string {
 	const longPiece = 8
 
@@ -195,9 +195,8 @@ func (v Vars) Hide(text string) string {
 		}
 	}
 	for _, value := range v {
-		words := strings.FieldsFunc(lowerASCII(value), func(r rune) bool { return !isLetterOrDigit(r) && r != '_' })
-		for _, quoted := range quotedWord().FindAllStringSubmatchIndex(lowered, -1) {
-			if from, to := quoted[2], quoted[3]; slices.Contains(words, lowered[from:to]) {
+		for _, quoted := range quotedWords().FindAllStringSubmatchIndex(lowered, -1) {
+			if from, to := quoted[2], quoted[3]; hasWords(lowerASCII(value), lowered[from:to]) {
 				cover(from, to-from)
 			}
 		}
@@ -229,7 +228,16 @@ func (v Vars) Hide(text string) string {
 	return shown.String()
 }
 
-var quotedWord = lazyPattern(`["'(]([\pL\pN_]+)["')]`)
+var quotedWords = lazyPattern(`["'(]([\pL\pN_][^"'()]*)["')]`)
+
+func hasWords(value, words string) bool {
+	for from := range len(value) - len(words) + 1 {
+		if strings.HasPrefix(value[from:], words) && !isWithinWord(value, from, from+len(words)) {
+			return true
+		}
+	}
+	return false
+}
 
 func isWithinWord(text string, from, to int) bool {
 	before, _ := utf8.DecodeLastRuneInString(text[:from])
