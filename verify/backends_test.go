@@ -274,13 +274,18 @@ func TestDriftOnMySQLNeedsAnAccountThatSeesEverything(t *testing.T) {
 	require.ErrorContains(t, err, "(triggers, events, routines)")
 	require.ErrorContains(t, err, "grant it TRIGGER, EVENT, EXECUTE on `"+login.DBName+"`.*")
 
+	pattern := "`" + login.DBName[:len(login.DBName)-1] + "%`.*"
+	_, err = drift("GRANT ALL ON " + pattern + " TO " + account)
+	require.ErrorContains(t, err, "(triggers, events, routines)", "the server heeds only the narrower grant")
+
 	defaultRole := "SET DEFAULT ROLE " + role + " TO " + account
 	var version string
 	require.NoError(t, db.QueryRow("SELECT VERSION()").Scan(&version))
 	if strings.Contains(version, "MariaDB") {
 		defaultRole = strings.Replace(defaultRole, " TO ", " FOR ", 1)
 	}
-	report, err := drift("CREATE ROLE "+role, "GRANT EXECUTE ON *.* TO "+role, "GRANT TRIGGER, EVENT ON * TO "+role,
+	report, err := drift("REVOKE ALL ON "+pattern+" FROM "+account,
+		"CREATE ROLE "+role, "GRANT EXECUTE ON *.* TO "+role, "GRANT TRIGGER, EVENT ON * TO "+role,
 		"GRANT "+role+" TO "+account, defaultRole)
 	require.NoError(t, err)
 	assert.Len(t, report.Differences, 2)

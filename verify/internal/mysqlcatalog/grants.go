@@ -32,17 +32,23 @@ func CheckPrivileges(ctx context.Context, conn driver.Querier) error {
 		return err
 	}
 	database, account := answers[1][0][0], answers[1][0][1]
-	var granted, revoked []string
+	// Of an account's or a role's grants whose patterns match the database, the server heeds only one.
+	alternatives := map[holder][]grant{}
+	var revoked []string
 	for _, row := range answers[0] {
-		if privileges := privilegesOn(database, row[0]); strings.HasPrefix(row[0], "REVOKE") {
+		if held, privileges := grantOn(database, row[0]); strings.HasPrefix(row[0], "REVOKE") {
 			revoked = append(revoked, privileges...)
-		} else {
-			granted = append(granted, privileges...)
+		} else if privileges != nil {
+			alternatives[held] = append(alternatives[held], privileges)
 		}
 	}
 	has := func(privilege string) bool {
-		return (slices.Contains(granted, privilege) || slices.Contains(granted, "ALL PRIVILEGES")) &&
-			!slices.Contains(revoked, privilege)
+		for _, grants := range alternatives {
+			if !slices.ContainsFunc(grants, func(g grant) bool { return g.lacks(privilege) }) {
+				return !slices.Contains(revoked, privilege)
+			}
+		}
+		return false
 	}
 	var hidden, missing []string
 	for _, need := range needed {
@@ -54,21 +60,38 @@ func CheckPrivileges(ctx context.Context, conn driver.Querier) error {
 		return nil
 	}
 	return fmt.Errorf("the server may hide some of the schema (%s) from %s: %w", strings.Join(hidden, ", "), account,
-		advice.Of("grant it %s on %s.*", strings.Join(missing, ", "), dialect.QuoteName(database)))
+		advice.Of("grant it %s on %s.*, and on any pattern in its grants that matches that name",
+			strings.Join(missing, ", "), dialect.QuoteName(database)))
 }
 
-// privilegesOn returns the privileges in a line of SHOW GRANTS, if the line is about the whole of database.
-func privilegesOn(database, line string) []string {
+// grant is the privileges in a line of SHOW GRANTS.
+type grant []string
+
+func (g grant) lacks(privilege string) bool {
+	return !slices.Contains(g, privilege) && !slices.Contains(g, "ALL PRIVILEGES")
+}
+
+// holder tells apart the grants that add up: those of different accounts or roles, and each global one.
+type holder struct{ name, globalGrant string }
+
+// grantOn reads a line of SHOW GRANTS. The grant is nil unless the line is about the whole of database.
+func grantOn(database, line string) (holder, grant) {
 	c := tokensOf(inBackticks(line))
 	if !c.SkipPast("on") {
-		return nil
+		return holder{}, nil
 	}
-	if scope := c.Next(); !c.Accept(".", "*") || !scope.Is("*") && !isLike(database, scope) {
-		return nil
+	scope := c.Next()
+	if !c.Accept(".", "*") || !scope.Is("*") && !isLike(database, scope) {
+		return holder{}, nil
 	}
 	_, list, _ := strings.Cut(line, " ")
 	list, _, _ = strings.Cut(list, " ON ")
-	return strings.Split(strings.ReplaceAll(list, ", ", ","), ",")
+	c.Accept("to")
+	held := holder{name: c.Next().Text}
+	if scope.Is("*") {
+		held.globalGrant = list
+	}
+	return held, strings.Split(strings.ReplaceAll(list, ", ", ","), ",")
 }
 
 // likeToGlob turns a pattern for LIKE into one for [path.Match]. Both have the backslash as their escape.
