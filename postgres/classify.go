@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
@@ -64,11 +65,24 @@ func setsConstant(s sqltext.Statement) bool {
 func lastsForTransaction(s sqltext.Statement) bool {
 	switch {
 	case s.StartsWith(dialect, "create temp", "create temporary"):
-		return hasWord(s, "commit")
+		return hasWord(s, "commit") && !hasWord(s, "preserve")
 	case s.StartsWith(dialect, "select"):
-		return hasWord(s, "pg_advisory_xact_lock") || hasWord(s, "set_config") && hasWord(s, "true")
+		return hasWord(s, "pg_advisory_xact_lock") || hasWord(s, "set_config") && setsLocally(s)
+	case s.StartsWith(dialect, "declare"):
+		options := sqlparse.Head(s, dialect, 12).Until("for")
+		return !options.SkipPast("with", "hold")
 	}
-	return s.StartsWith(dialect, "set local", "set constraints", "set transaction", "lock", "declare", "savepoint")
+	return s.StartsWith(dialect, "set local", "set constraints", "set transaction", "lock", "savepoint")
+}
+
+// setsLocally reports whether a call of set_config has true as its last argument.
+func setsLocally(s sqltext.Statement) bool {
+	for c := sqlparse.Cursor(slices.Collect(s.Tokens(dialect))); c.SkipPast("set_config", "("); {
+		if arguments := c.List(); arguments[len(arguments)-1].Has("true") {
+			return true
+		}
+	}
+	return false
 }
 
 func spellsOutCommit(s sqltext.Statement) bool {

@@ -21,6 +21,24 @@ func TestWhatLastsForATransactionReachesTheStatementsAfterIt(t *testing.T) {
 	assert.Equal(t, list("2", "3", "4", "5"), d.log())
 }
 
+func TestOnlyWhatEndsWithATransactionKeepsItOpen(t *testing.T) {
+	t.Parallel()
+	for statement, transactions := range map[string]string{
+		"DECLARE c CURSOR FOR SELECT 1":                                      "1",
+		"DECLARE c CURSOR WITHOUT HOLD FOR WITH hold AS (SELECT) TABLE hold": "1",
+		"DECLARE c CURSOR WITH HOLD FOR SELECT 1":                            "2",
+		"CREATE TEMP TABLE t (n int) ON COMMIT DELETE ROWS":                  "1",
+		"CREATE TEMP TABLE t (n int) ON COMMIT PRESERVE ROWS":                "2",
+		"SELECT set_config('a.b', '', false), set_config('a.c', '', true)":   "1",
+		"SELECT set_config('a.b', current_setting('a.c', true), false)":      "2",
+	} {
+		d := onPostgres(t)
+		d.migrate(logOnly.with("2_parts.up.sql",
+			"BEGIN; SELECT 1; COMMIT; "+statement+"; INSERT INTO log VALUES (1); INSERT INTO log VALUES (2);"))
+		assert.Equal(t, list(transactions), d.column("SELECT count(DISTINCT xmin::text) FROM log"), statement)
+	}
+}
+
 func TestALoneBlockThatCommitsNeedsNoMarker(t *testing.T) {
 	t.Parallel()
 	d := onPostgres(t)
