@@ -24,8 +24,12 @@ func ListMigrations(src Source, dir string) ([]string, error) {
 // ListTree returns what src.List does, and then the files in dir's subfolders, with
 // their paths from dir. Folders whose names start with "." or "_" are not searched.
 // A Source has subfolders only if its Open can open a folder, as an [fs.FS] does.
+// It is an error if dir has a file such as 2_name.slq, which is a migration but for its extension.
 func ListTree(src Source, dir string) (names, nested []string, err error) {
-	return listTree(src, dir, true)
+	if names, nested, err = listTree(src, dir, true); err != nil {
+		return nil, nil, err
+	}
+	return names, nested, refuseWrongExtension(src, dir, names)
 }
 
 func listTree(src Source, dir string, followsLinks bool) (names, nested []string, err error) {

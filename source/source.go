@@ -99,12 +99,6 @@ func (s fsSource) within(name string) string {
 	return s.root + "/" + name
 }
 
-// IsSQL reports whether a file claims to be SQL. It ignores letter case, so
-// that a policy refuses 0002_a.SQL by name and does not pass it over.
-func IsSQL(name string) bool {
-	return strings.EqualFold(path.Ext(name), ".sql")
-}
-
 // withoutPath drops the file system's own name for a file, which is relative to
 // a root that the reader does not know.
 func withoutPath(err error) error {

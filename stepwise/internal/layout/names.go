@@ -80,7 +80,7 @@ func parseNumberedName(file string) (m Migration, err error) {
 	case isSQL && isNumbered:
 	case isSQL && flywayCallback().MatchString(stem):
 		return m, errCallback
-	case source.IsSQL(file), isNumbered && hasOtherSQLExtension(file):
+	case source.IsSQL(file):
 		return m, errMisnamed
 	case isNumbered && strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") &&
 		!unicode.IsLetter(rune(file[len(m.Written)])):
@@ -105,18 +105,6 @@ func parseRepeatableName(stem string) (Migration, error) {
 	// This is a stored format: the FNV-1a hash of the name, with its top two bits set to 10.
 	version := math.MinInt64 | engine.LockKey(stem)&(1<<62-1)
 	return Migration{Kind: Repeatable, Layout: Plain, Version: version, Name: stem}, nil
-}
-
-// hasOtherSQLExtension recognises 1_name.pgsql, 1_name.up, and 1_name.up.ddl, which golang-migrate
-// would run whatever its extension. An editor's copy of a .sql or a .go file is not one, nor are notes.
-func hasOtherSQLExtension(file string) bool {
-	extension := path.Ext(file)
-	if strings.HasPrefix(extension, ".sql") || strings.HasPrefix(extension, ".go") || extension == ".md" {
-		return false
-	}
-	isDirection := func(part string) bool { return part == ".up" || part == ".down" }
-	return strings.Contains(extension, "sql") || isDirection(extension) ||
-		isDirection(path.Ext(strings.TrimSuffix(file, extension)))
 }
 
 // folderFiles are the files of a migration that has a folder to itself.

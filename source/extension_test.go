@@ -1,0 +1,39 @@
+package source_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/source"
+)
+
+func TestAMigrationWithTheWrongExtensionIsRefusedByName(t *testing.T) {
+	list := func(name string) error {
+		_, err := source.ListMigrations(source.FS(fstest.MapFS{"db/1_a.sql": {}, "db/" + name: {}}, "db"), ".")
+		return err
+	}
+	for _, name := range []string{
+		"2_b", "002", "2_b.slq", "2_b.SLQ", "2_b.sql.txt", "2_b.sql ", "2_b.pgsql", "2_b.up", "2_b.up.ddl", "V3__c",
+	} {
+		assert.ErrorContains(t, list(name), "db/"+name+": misnamed, so it would never run: end its name in .sql")
+	}
+	for _, name := range []string{
+		"README", "VERSION", "_2_b", "1_a.sql~", "1_a.sql.orig", "1_a.up.md", "1_rows.csv", "2_b.go", "V3__c.sql.conf",
+	} {
+		assert.NoError(t, list(name), name)
+	}
+}
+
+func TestALinkToAFolderNeedsNoExtension(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, fstest.MapFS{"..data/1_a/up.sql": {}}))
+	require.NoError(t, os.Symlink("..data/1_a", filepath.Join(dir, "1_a")))
+	_, nested, err := source.ListTree(source.Dir(dir), ".")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"1_a/up.sql"}, nested)
+}
