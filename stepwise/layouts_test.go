@@ -373,6 +373,7 @@ func TestNothingThatIsMeantForFlywayIsPassedOver(t *testing.T) {
 		"more/V2_b.sql":                      "misnamed",
 		"more/v2__b.sql":                     "misnamed",
 		"V2__b.pgsql":                        "misnamed",
+		"more/V2__b.pgsql":                   "misnamed: one of Flyway's",
 		"R__b.java":                          "of Flyway's migrations, pawl runs only",
 		"more/R__b.sh":                       "of Flyway's migrations, pawl runs only",
 	} {
