@@ -3,8 +3,10 @@
 package faults
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -66,6 +68,17 @@ func (d *database) workProgress(p policy) string {
 		require.ErrorContains(d.t, err, "does not exist")
 	}
 	return progress
+}
+
+// startWork calls Work again if it was struck during its first reads, which fail as those of any start would.
+func (b build) startWork(ctx context.Context) (engine.WorkResult, error) {
+	for ; ; time.Sleep(20 * time.Millisecond) {
+		result, err := b.work(ctx)
+		if err == nil || ctx.Err() != nil ||
+			strings.Contains(strings.TrimPrefix(err.Error(), "read the background work"), "background work") {
+			return result, err
+		}
+	}
 }
 
 // crew is two processes that call Work.
@@ -160,12 +173,8 @@ func (c *crew) endure(name string, strike func(*crew, int)) (struck int) {
 		injected.add("background worker " + name)
 		c.awaitProgress()
 	}
-	for i := range c.workers {
-		// One that was struck during its first reads, of the version and of the jobs, says so, as any start would.
-		for claim := c.workers[i].claim(); claim.Error != ""; claim = c.workers[i].claim() {
-			require.NotContains(c.t, strings.TrimPrefix(claim.Error, "read the background work"), "background work")
-			c.hire(i)
-		}
+	for _, worker := range c.workers {
+		require.Empty(c.t, worker.claim().Error)
 	}
 	require.Equal(c.t, workDone, c.workOutcome())
 	require.Equal(c.t, struck, c.number("SELECT sum(writes) FROM counters"))
@@ -203,6 +212,61 @@ func TestWorkerOutlastsLostAnswers(t *testing.T) {
 			require.Positive(t, cuts)
 			require.Equal(t, workDone, d.workOutcome())
 		}
+	})
+}
+
+// The worker stands still once before each request that it has not yet sent after the same request.
+func TestFrozenWorkerKeepsNoLockWhereverItStands(t *testing.T) {
+	t.Parallel()
+	varying := regexp.MustCompile(`'[A-Z2-7]{26}'|[^A-Za-z']`)
+	// A transaction that has done nothing yet has only its virtualxid, for which nobody waits.
+	const locks = "pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype <> 'virtualxid' AND " + ofPawl
+	someClients(t, func(t *testing.T, client pgclients.Client) {
+		if client.Name == singleConnection {
+			t.Skip("a single connection cannot outlast a freeze")
+		} else if !client.Bundles && soak == 0 {
+			t.Skip("a wrapped client sends so many requests that it is left to the soak")
+		}
+		eachRoute(t, func(t *testing.T, d *database, url string) {
+			d.leaveWork(sqlqueuePolicy)
+			seen, previous := map[[2]string]bool{}, ""
+			stands, goOn := make(chan string), make(chan struct{})
+			v := newValve(t, url, func(read []byte) bool {
+				const messageHeader = 5
+				request := varying.ReplaceAllString(string(read[min(messageHeader, len(read)):]), "")
+				place := [2]string{previous, request}
+				if previous = request; !seen[place] {
+					seen[place] = true
+					select {
+					case stands <- string(read):
+					case <-t.Context().Done():
+					}
+					select {
+					case <-goOn:
+					case <-t.Context().Done():
+					}
+				}
+				return false
+			})
+			b := sqlqueuePolicy.build(t, client.Open(t, v.url), backgroundWork, engine.WithIdleTimeout(shortIdle/2))
+			done := make(chan error, 1)
+			go func() {
+				_, err := b.startWork(t.Context())
+				done <- err
+			}()
+			for {
+				select {
+				case request := <-stands:
+					eventually(t, fmt.Sprintf("no lock is left before %q", request), func() bool { return !d.exists(locks) })
+					injected.add("background worker frozen before a chosen request")
+					goOn <- struct{}{}
+				case err := <-done:
+					require.NoError(t, err)
+					require.Equal(t, workDone, d.workOutcome())
+					return
+				}
+			}
+		})
 	})
 }
 

@@ -91,7 +91,7 @@ func serveAsReplica() {
 
 	if j.WorkRate > 0 {
 		b.migrate = func(ctx context.Context) (result engine.Result, err error) {
-			result.Work, err = b.work(ctx)
+			result.Work, err = b.startWork(ctx)
 			return result, err
 		}
 	}

@@ -185,16 +185,13 @@ func (s *stepper) runBare(ctx context.Context, st step, done int) error {
 // settings apply to the whole session. The statement blocks nobody while it waits, so it has no timeout.
 func (s *stepper) outside(ctx context.Context, statement, pid string) error {
 	pipeliner, pipelines := s.Conn.(wire.Pipeliner)
-	var enter, leave string
 	keepsSession := pipelines || strconv.FormatUint(uint64(s.Conn.PID(ctx)), 10) == pid
+	// A pooler may give the statement to another process, and this one to another client.
+	enter, leave := []string{s.Table.update(s.job, "true", "pid = NULL")}, "SELECT"
 	if keepsSession {
 		enter, leave = s.sessionSQL()
-	} else {
-		// A pooler may give the statement to another process, and this one to another client.
-		enter, leave = s.Table.update(s.job, "true", "pid = NULL"), "SELECT"
 	}
-	// The caller's own values are read with pawl's local ones out of the way.
-	rows, err := s.ask(ctx, "COMMIT AND CHAIN", enter)
+	rows, err := s.ask(ctx, enter...)
 	if err != nil {
 		return err
 	}
@@ -230,9 +227,9 @@ func (s *stepper) outside(ctx context.Context, statement, pid string) error {
 	return refused
 }
 
-// sessionSQL returns the statement that gives the session the job's settings, and the one that takes them
-// back. The first gives the values that it replaced, which stand for $1 in the second.
-func (s *stepper) sessionSQL() (enter, leave string) {
+// sessionSQL returns the statements that give the session the job's settings, and the one that takes them
+// back. The former give the values that they replaced, which stand for $1 in the latter.
+func (s *stepper) sessionSQL() (enter []string, leave string) {
 	wanted := map[string]string{
 		"statement_timeout": "0", "lock_timeout": "0", "transaction_timeout": "0", "client_encoding": "UTF8",
 		"standard_conforming_strings": "on", "default_transaction_read_only": "off",
@@ -240,7 +237,7 @@ func (s *stepper) sessionSQL() (enter, leave string) {
 		"idle_session_timeout": millis(s.turn.For / 2),
 	}
 	maps.Copy(wanted, s.Settings)
-	enter = `SELECT jsonb_object_agg(key, was)::text FROM (
+	set := `SELECT jsonb_object_agg(key, was)::text FROM (
   SELECT key, was, set_config(key, value, false) FROM (
     SELECT key, value, current_setting(key, true) AS was FROM jsonb_each_text(` + quoteText(toJSON(wanted)) + `)
     WHERE current_setting(key, true) <> value AND (key NOT LIKE 'client_connection%' OR strpos(version(), 'linux') > 0)
@@ -248,7 +245,8 @@ func (s *stepper) sessionSQL() (enter, leave string) {
 	// Each is reset first, so that one which was never set goes on following the server's configuration.
 	leave = `SELECT set_config(key, nullif(value, set_config(key, NULL, false)), false) FROM (
   SELECT * FROM jsonb_each_text(nullif($1, '')::jsonb) ORDER BY key <> 'role' OFFSET 0) kept`
-	return enter, leave
+	// The commit gets pawl's local values out of the way, so that the caller's own are read.
+	return []string{"COMMIT AND CHAIN", set}, leave
 }
 
 // nameNull rewrites the error of the check that stands in for NOT NULL, so that it
