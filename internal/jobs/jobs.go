@@ -3,10 +3,16 @@ package jobs
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
+
+// ListTable names the table, beside the work table, in which PostgreSQL's jobs keep lists of keys.
+func ListTable(ledger driver.Ledger) string {
+	return strings.TrimSuffix(ledger.WorkTable(), "_work") + "_list"
+}
 
 // Where returns a copy of a list, with only the jobs for which keep holds.
 func Where(list []driver.Job, keep func(driver.Job) bool) []driver.Job {

@@ -17,16 +17,17 @@ import (
 // adds an entry to every index. It therefore goes over a range of keys in several passes. Each changes
 // only some rows of a page, and leaves room there for the next. That halves the WAL.
 //
-// Every pass reads the whole range, so there should be few. Rows usually grow, so a pass leaves room
-// for fewer rows than it changed. Passes that start large and shrink suit both.
+// Every pass reads the whole range, so there should be few. The first is small enough for its new entries
+// to fit in the free tenth of an index's pages, which then need not split. Rows usually grow, so a pass
+// leaves room for fewer rows than it changed, and the later passes shrink.
 
-// passShares are how many rows of every 17 each pass takes. That sum is prime, so that
+// passShares are how many rows of every 37 each pass takes. That sum is prime, so that
 // keys which go up in steps of 2, 10 or 1,024 still spread evenly.
-var passShares = []int64{4, 3, 3, 2, 2, 1, 1, 1}
+var passShares = []int64{3, 4, 5, 5, 4, 4, 3, 3, 2, 2, 2}
 
 const (
 	// batchesInRange is about how many batches it takes to go through a range.
-	batchesInRange = 6
+	batchesInRange = 8
 
 	// worthPasses is the smallest batch for which passes save more than they cost.
 	worthPasses = 200
@@ -41,25 +42,23 @@ type cursor struct {
 	// Passes has each pass's share of the rows. It is nil if a range is done in a single pass.
 	Passes []int64 `json:"passes,omitempty"`
 
-	// Scattered is set if the batches jump about in a table that is larger than the WAL between two checkpoints.
-	Scattered bool `json:"scattered,omitempty"`
+	// List is set if the batches follow a list of keys, and not their order.
+	List *list `json:"list,omitempty"`
 
 	// Range is set while the rows that come next are part of the way through their passes.
 	Range *keyRange `json:"range,omitempty"`
 }
 
-// shareBefore adds up the shares of the passes before the given one. Past the last
-// pass, that is the sum of them all.
-func (c *cursor) shareBefore(pass int) (sum int64) {
-	for _, share := range c.Passes[:pass] {
-		sum += share
+func sum(shares []int64) (total int64) {
+	for _, share := range shares {
+		total += share
 	}
-	return sum
+	return total
 }
 
 // rowsBefore is about how many rows of the range the passes before the given one take.
 func (c *cursor) rowsBefore(pass int) int64 {
-	return c.Range.Rows * c.shareBefore(pass) / c.shareBefore(len(c.Passes))
+	return c.Range.Rows * sum(c.Passes[:pass]) / sum(c.Passes)
 }
 
 // key has a value for each of a key's columns, as text.
@@ -96,6 +95,9 @@ type batch struct {
 	filter   string
 	rows     int64
 
+	// listed, if it is set, is a query for the batch's keys, and stands in place of from and to.
+	listed string
+
 	// keys are the keys of all the batch's rows. They are read only for a Go function.
 	keys [][]string
 
@@ -110,7 +112,12 @@ func (b *batch) run(ctx context.Context) error {
 		}
 	}
 	err := b.transact(ctx, b.turn.For, func() error {
-		if err := b.choose(ctx); err != nil {
+		wantsList, err := b.open(ctx)
+		if err != nil {
+			return err
+		} else if wantsList {
+			return b.makeList(ctx)
+		} else if err := b.choose(ctx); err != nil {
 			return err
 		}
 		return b.change(ctx)
@@ -121,21 +128,26 @@ func (b *batch) run(ctx context.Context) error {
 	return err
 }
 
-// choose locks the job's record, picks the batch's rows, and moves the cursor past them.
-func (b *batch) choose(ctx context.Context) error {
-	// Keys are written in a way that reads back the same under any settings.
-	const portable = "SELECT set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)"
+// portableKeys has keys written in a way that reads back the same under any settings.
+const portableKeys = "SELECT set_config('DateStyle', 'ISO', true), set_config('extra_float_digits', '3', true)"
+
+// open locks the job's record and puts its settings in force. Before the first batch, it also surveys the table.
+func (b *batch) open(ctx context.Context) (wantsList bool, err error) {
 	// A client that needs one of the batch's rows waits for the whole batch, so the batch itself waits only briefly.
-	triggers, err := b.ask(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(), portable,
+	triggers, err := b.ask(ctx, b.Table.update(b.job, "NOT paused", "pid = pg_backend_pid()"), b.adopt(), portableKeys,
 		"SET LOCAL lock_timeout = "+millis(b.turn.LockWait/4), b.requireEveryRow(), b.selectTriggerBeforeUpdate())
-	b.mayMoveRows = len(triggers) > 0
-	if err == nil && b.job.Cursor == "" {
-		err = b.survey(ctx)
+	if b.mayMoveRows = len(triggers) > 0; err != nil || b.job.Cursor != "" {
+		return false, err
 	}
+	return b.survey(ctx)
+}
+
+// choose picks the batch's rows, and moves the cursor past them.
+func (b *batch) choose(ctx context.Context) (err error) {
 	c := &b.cursor
 	switch {
-	case err != nil:
-		return err
+	case c.List != nil:
+		err = b.continueList(ctx, b.turn.Rows)
 	case c.End == nil:
 		b.next.State = driver.JobDone
 		return nil
@@ -154,7 +166,7 @@ func (b *batch) choose(ctx context.Context) error {
 		err = b.reach(ctx, c.End, b.turn.Rows)
 		c.After, b.next.Rows = b.to, b.job.Rows+b.rows
 	}
-	if b.next.Cursor = toJSON(c); slices.Equal(c.After, c.End) {
+	if b.next.Cursor = toJSON(c); slices.Equal(c.After, c.End) || c.List != nil && c.List.Part > c.List.Parts {
 		b.next.State = driver.JobDone
 	}
 	return err
@@ -213,24 +225,25 @@ func (b *batch) cutDenseRange(most int64) bool {
 func (b *batch) passFilter() string {
 	c := &b.cursor
 	return fmt.Sprintf("abs(%s %% %d) BETWEEN %d AND %d", b.names(b.qualifier())[len(b.Key)-1],
-		c.shareBefore(len(c.Passes)), c.shareBefore(c.Range.Pass), c.shareBefore(c.Range.Pass+1)-1)
+		sum(c.Passes), sum(c.Passes[:c.Range.Pass]), sum(c.Passes[:c.Range.Pass+1])-1)
 }
 
-// survey finds the last key, counts the rows in a sample of pages, and decides whether
-// to use passes. Passes help only where rows with neighbouring keys share a page.
-// They would hand out numbers in a shuffled order, so there are none for work that draws from a sequence,
+// survey finds the last key, counts the rows in a sample of pages, and decides between the order of the
+// keys, passes and a list. Passes help only where rows with neighbouring keys share a page, and a list only where
+// they do not. Both would hand out numbers in a shuffled order, so neither is for work that draws from a sequence,
 // calls a function that updates a counter, or sets off a trigger that uses a table.
-func (b *batch) survey(ctx context.Context) error {
+func (b *batch) survey(ctx context.Context) (wantsList bool, err error) {
 	const samplePages = 400
 
 	oid, first, last := b.OIDs[0]+"::oid", b.Key[0], b.Key[len(b.Key)-1]
+	members := family("ARRAY[" + oid + "]")
 	rows, err := b.ask(ctx, b.selectKeys("true", "DESC", "LIMIT 1"))
 	if err != nil || len(rows) == 0 {
-		return err
+		return false, err
 	}
 	b.cursor.End = rows[0]
 	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT least(100, coalesce(100.0 * %[6]d * 8192 / nullif(size, 0), 1)),
-  size > pg_size_bytes(current_setting('max_wal_size')),
+  size > pg_size_bytes(current_setting('max_wal_size')) / 2 AND %[8]s,
   EXISTS (SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
   WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name
     AND attname = %[3]s AND abs(correlation) < 0.5),
@@ -243,25 +256,24 @@ func (b *batch) survey(ctx context.Context) error {
       AND (tgattr = '' OR EXISTS (SELECT FROM pg_catalog.pg_attribute
         WHERE attrelid = tgrelid AND attnum = ANY (tgattr) AND attname = ANY (ARRAY[%[5]s]::name[]))))
 FROM (SELECT sum(pg_relation_size(member)) FROM (%[1]s) f) whole (size)`,
-		family("ARRAY["+oid+"]"), oid, quoteText(first.Name), strings.Join(b.OIDs, ", "),
-		strings.Join(wordsOf(b.job.Statement), ", "), samplePages, expand("reach.sql", "", nil)))
+		members, oid, quoteText(first.Name), strings.Join(b.OIDs, ", "),
+		strings.Join(wordsOf(b.job.Statement), ", "), samplePages, expand("reach.sql", "", nil), b.mayList(members)))
 	if err != nil {
-		return err
+		return false, err
 	}
-	share, isLarge, isShuffled, mayCount := rows[0][0], rows[0][1] == "t", rows[0][2] == "t", rows[0][3] == "t"
+	share, mayList, isShuffled, mayCount := rows[0][0], rows[0][1] == "t", rows[0][2] == "t", rows[0][3] == "t"
 	// Citus cannot ask the catalog in a query that it sends to its workers.
 	counted, err := b.ask(ctx, fmt.Sprintf("SELECT (count(*) * 100 / %[1]s)::int8 FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)",
 		share, b.source()))
 	if err != nil {
-		return err
+		return false, err
 	}
 	b.next.Total = integer(counted[0][0])
-	b.cursor.Scattered = isLarge && isShuffled
 	endsInNumber := slices.Contains([]string{"integer", "bigint"}, last.Type)
 	if b.marked.Verb == "update" && endsInNumber && !isShuffled && !mayCount {
 		b.cursor.Passes = passShares
 	}
-	return nil
+	return mayList && isShuffled && !mayCount, nil
 }
 
 // reach ends the batch after a number of rows, or at a key if that comes first.
@@ -294,23 +306,9 @@ func (b *batch) change(ctx context.Context) error {
     OR prolang NOT IN (SELECT oid FROM pg_catalog.pg_language WHERE lanname IN ('sql', 'plpgsql', 'c', 'internal'))))
   THEN set_config('lock_timeout', '0', true) END`
 
-	// A crash takes back a batch together with its cursor, so only the last need wait for the disk.
-	record := []string{"SET LOCAL synchronous_commit = off", b.Table.update(b.job, "true", fmt.Sprintf(
-		"cursor = %s, rows_done = %d, rows_total = %d, elapsed_ms = %d, %s",
-		quoteText(b.next.Cursor), b.next.Rows, b.next.Total, b.next.Elapsed.Milliseconds(), renewal(b.turn.Lease)))}
-	if b.next.State == driver.JobDone {
-		record = []string{b.Table.finish(b.job)}
-	}
-	record = slices.Insert(record, 0, "SET CONSTRAINTS ALL IMMEDIATE", "SET LOCAL statement_timeout = 0", restoreRole)
-	opening := []string{restoreRole, b.adopt(), limits}
-	if b.cursor.Scattered {
-		// Such batches change a page about once between checkpoints. Writing it out early costs little,
-		// and spares the checkpoint a long flush, behind which the application's commits would wait.
-		opening = append(opening, "SET LOCAL backend_flush_after = '512kB'")
-	}
-
+	opening, record := []string{restoreRole, b.adopt(), limits}, b.record()
 	switch {
-	case b.marked.Kind == changeRows && b.to != nil:
+	case b.marked.Kind == changeRows && (b.to != nil || b.listed != ""):
 		return b.commit(ctx, slices.Concat(opening, []string{b.statement()}, record)...)
 	case len(b.keys) > 0:
 		if err := b.exec(ctx, opening...); err != nil {
@@ -322,6 +320,18 @@ func (b *batch) change(ctx context.Context) error {
 		}
 	}
 	return b.commit(ctx, record...)
+}
+
+// record returns the statements that end the job's own part of the transaction, and store the new cursor.
+func (b *batch) record() []string {
+	statements := []string{"SET CONSTRAINTS ALL IMMEDIATE", "SET LOCAL statement_timeout = 0", restoreRole}
+	if b.next.State == driver.JobDone {
+		return append(statements, b.Table.finish(b.job))
+	}
+	// A crash takes back a batch together with its cursor, so only the last need wait for the disk.
+	return append(statements, "SET LOCAL synchronous_commit = off", b.Table.update(b.job, "true", fmt.Sprintf(
+		"cursor = %s, rows_done = %d, rows_total = %d, elapsed_ms = %d, %s",
+		quoteText(b.next.Cursor), b.next.Rows, b.next.Total, b.next.Elapsed.Milliseconds(), renewal(b.turn.Lease))))
 }
 
 func (b *batch) given() driver.Batch {

@@ -55,6 +55,9 @@ func (b *batch) selectKeys(condition, direction, limit string) string {
 // one, and the next column gets bounds of its own.
 func (b *batch) condition(qualifier string) string {
 	names, terms, shared := b.names(qualifier), []string{}, 0
+	if b.listed != "" {
+		return "(" + strings.Join(names, ", ") + ") IN (" + b.listed + ")"
+	}
 	value := func(k key, i int) string { return quoteText(k[i]) + "::" + b.Key[i].Type }
 	for ; b.from != nil && shared < len(names)-1 && b.from[shared] == b.to[shared]; shared++ {
 		terms = append(terms, names[shared]+" = "+value(b.to, shared))

@@ -166,5 +166,6 @@ WHERE w.id = fresh.id`,
 
 // DropIfEmptySQL is for a transaction that has the migration lock, so that nobody is adding a job.
 func (t Table) DropIfEmptySQL() string {
-	return doBlock("IF NOT EXISTS (SELECT FROM " + t.name + ") THEN DROP TABLE " + t.name + "; END IF;")
+	return doBlock(fmt.Sprintf("IF NOT EXISTS (SELECT FROM %s) THEN DROP TABLE IF EXISTS %[1]s, %s; END IF;",
+		t.name, t.list))
 }

@@ -17,10 +17,11 @@ import (
 var files embed.FS
 
 // block returns a DO statement for one of the files. The file finds its arguments in the variable "given",
-// and writes PAWL_WORK for the work table. An INCLUDE line is replaced by the file that it names, if that
-// is one of the parts. Otherwise the line is left out, so that a script has only what its statement needs.
+// and writes PAWL_WORK and PAWL_LIST for pawl's tables. An INCLUDE line is replaced by the file that it names, if
+// that is one of the parts. Otherwise the line is left out, so that a script has only what its statement needs.
 func (t Table) block(file string, arguments any, parts ...string) string {
-	names := strings.NewReplacer("PAWL_WORK_NAME", quoteText(t.name), "PAWL_WORK", t.name)
+	names := strings.NewReplacer("PAWL_WORK_NAME", quoteText(t.name), "PAWL_WORK", t.name,
+		"PAWL_LIST_NAME", quoteText(t.list), "PAWL_LIST", t.list)
 	return "DO " + sqltext.DollarQuote("\nDECLARE given jsonb := "+quoteText(toJSON(arguments))+";\nBEGIN\n"+
 		names.Replace(expand(file, "", parts))+"END ")
 }

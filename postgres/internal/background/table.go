@@ -17,9 +17,9 @@ const format = "1"
 
 // Table is a ledger's work table. It is a stored format: sql/record.sql creates it.
 type Table struct {
-	// name is the work table's name, and versions is that of the first version table. Both
+	// These are the names of the work table, the list table and the first version table. They
 	// are quoted, and include the schema if it is known.
-	name, versions string
+	name, list, versions string
 
 	// schema is quoted, and is empty if it is not known.
 	schema string
@@ -27,11 +27,14 @@ type Table struct {
 
 // TableOf returns the work table of a ledger, in the ledger's schema.
 func TableOf(ledger driver.Ledger) Table {
-	t := Table{name: dialect.QuoteName(ledger.WorkTable()), versions: dialect.QuoteName(ledger.Tables[0].Name)}
+	var t Table
+	prefix := ""
 	if ledger.Schema != "" {
 		t.schema = dialect.QuoteName(ledger.Schema)
-		t.name, t.versions = t.schema+"."+t.name, t.schema+"."+t.versions
+		prefix = t.schema + "."
 	}
+	t.name, t.list = prefix+dialect.QuoteName(ledger.WorkTable()), prefix+dialect.QuoteName(jobs.ListTable(ledger))
+	t.versions = prefix + dialect.QuoteName(ledger.Tables[0].Name)
 	return t
 }
 
@@ -70,19 +73,20 @@ func damaged(job driver.Job, cause error) error {
 	return &driver.StatementError{Statement: job.Statement, Message: message, Err: cause}
 }
 
-var (
-	// busySQL holds while the server is running a long statement for the job w. The statement
-	// keeps this lock throughout. Behind a pooler, the process that runs it may not be known.
-	busySQL = `CASE WHEN w.worker IS NOT NULL AND w.steps IS NOT NULL THEN EXISTS (
+// busySQL holds while the server is running a long statement for the job w: a step of DDL, or the listing of its
+// keys. The statement keeps this lock throughout. Behind a pooler, the process that runs a step may not be known.
+func (t Table) busySQL() string {
+	return `CASE WHEN w.worker IS NOT NULL AND (w.steps IS NOT NULL OR w.cursor = '') THEN EXISTS (
     SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
     WHERE l.pid = coalesce(w.pid, l.pid) AND l.pid <> pg_backend_pid() AND a.usesysid IS NOT NULL
       AND a.datname = current_database() AND l.mode = 'ShareUpdateExclusiveLock'
-      AND l.relation IN (` + family("w.tables") + `)) ELSE false END`
+      AND (l.relation IN (` + family("w.tables") + `) OR l.relation = to_regclass(` + quoteText(t.list) + `))
+  ) ELSE false END`
+}
 
-	// leasedSQL holds while its worker's lease lasts. A worker whose connection has ended need not be waited for.
-	leasedSQL = `coalesce(w.lease_until > clock_timestamp()
+// leasedSQL holds while its worker's lease lasts. A worker whose connection has ended need not be waited for.
+const leasedSQL = `coalesce(w.lease_until > clock_timestamp()
     AND (w.pid IS NULL OR EXISTS (SELECT FROM pg_catalog.pg_stat_get_activity(w.pid))), false)`
-)
 
 // fractionSQL is how far an index build has got. It reads the table, loads the index, and reads both again.
 const fractionSQL = `(SELECT CASE
@@ -99,7 +103,8 @@ func (t Table) selectJobs(filter string) string {
 	return `SELECT id, format, migration, scope, file, line, col, mark, statement, failure, worker, cursor, paused,
   (extract(epoch FROM seen_at) * 1e6)::int8, rows_done, rows_total,
   elapsed_ms + CASE WHEN steps IS NOT NULL AND worker IS NOT NULL
-    THEN (extract(epoch FROM clock_timestamp() - seen_at) * 1000)::int8 ELSE 0 END, ` + leasedSQL + `, ` + busySQL + `,
+    THEN (extract(epoch FROM clock_timestamp() - seen_at) * 1000)::int8 ELSE 0 END,
+  ` + leasedSQL + `, ` + t.busySQL() + `,
   to_json(ARRAY(SELECT coalesce((pg_identify_object('pg_class'::regclass, t, 0)).identity, t::text)
     FROM unnest(tables) t))::text,
   jsonb_build_object('oids', tables::oid[], 'key', key, 'settings', settings, 'steps', steps)::text,

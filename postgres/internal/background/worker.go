@@ -161,7 +161,7 @@ func (w Worker) Claim(ctx context.Context, job driver.Job, lease driver.Lease) (
 	err := w.transact(ctx, lease.For, func() (err error) {
 		// A worker that has frozen in a transaction still has the row locked.
 		rows, err = w.ask(ctx, "UPDATE "+name+" SET failure = NULL, worker = "+worker+", "+renewal(lease)+
-			" WHERE id = (SELECT id FROM "+name+" w WHERE id = "+id+" AND NOT paused AND NOT "+busySQL+
+			" WHERE id = (SELECT id FROM "+name+" w WHERE id = "+id+" AND NOT paused AND NOT "+w.Table.busySQL()+
 			" AND (worker = "+worker+" OR NOT "+leasedSQL+") FOR UPDATE SKIP LOCKED)",
 			w.Table.selectJobs("id = "+id+" AND NOT paused AND worker = "+worker))
 		if err != nil {

@@ -229,12 +229,10 @@ func (db *Database) Ignores(object *schema.Object) bool {
 	return object.Schema == ownSchema || db.Ignore.Matches(object) || IsVersionTable(db.ledger, object)
 }
 
-// IsVersionTable reports whether an object is one of a ledger's tables, or the table that
+// IsVersionTable reports whether an object is one of a ledger's tables, or one that
 // records its background work.
 func IsVersionTable(ledger driver.Ledger, object *schema.Object) bool {
-	return object.Kind == schema.Table && slices.ContainsFunc(ledger.Tables, func(table driver.Table) bool {
-		return object.Local == table.Name || object.Local == ledger.WorkTable()
-	})
+	return object.Kind == schema.Table && slices.Contains(VersionTables(ledger), object.Local)
 }
 
 // Watch calls run, observes what it does through the driver, and returns that as one upgrade.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/jobs"
 	"github.com/pawlmigrate/pawl/verify/internal/pgcatalog"
 )
 
@@ -16,7 +17,7 @@ func (db *Database) Extras(ctx context.Context, home string) (pgcatalog.Extras, 
 // VersionTables names the tables for which [IsVersionTable] is true.
 func VersionTables(ledger driver.Ledger) (names []string) {
 	for _, table := range ledger.Tables {
-		names = append(names, table.Name, ledger.WorkTable())
+		names = append(names, table.Name, ledger.WorkTable(), jobs.ListTable(ledger))
 	}
 	return names
 }

@@ -118,10 +118,12 @@ BEGIN
         elapsed_ms BIGINT NOT NULL DEFAULT 0, paused BOOLEAN NOT NULL DEFAULT false, failure TEXT,
         worker TEXT, pid INTEGER, seen_at TIMESTAMPTZ, lease_until TIMESTAMPTZ,
         variables TEXT, opaque BOOLEAN NOT NULL DEFAULT false);
+      CREATE TABLE IF NOT EXISTS PAWL_LIST (job BIGINT, part BIGINT, keys TEXT[] NOT NULL, PRIMARY KEY (job, part));
+      ALTER TABLE PAWL_LIST ALTER keys SET STORAGE EXTERNAL; -- Random keys do not compress.
       PERFORM set_config('citus.enable_ddl_propagation', item, true) WHERE item <> '';
       INCLUDE keep_order.sql
       -- Whoever may read or write the versions may do the same with the work.
-      FOR item IN SELECT format('GRANT %s ON %s TO %s', privilege_type, PAWL_WORK_NAME,
+      FOR item IN SELECT format('GRANT %s ON %s, %s TO %s', privilege_type, PAWL_WORK_NAME, PAWL_LIST_NAME,
           coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
         FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
         WHERE oid = to_regclass(given->>'versions')

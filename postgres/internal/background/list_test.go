@@ -1,0 +1,180 @@
+package background_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+)
+
+// A row has a page to itself, so 2,200 of them are more than half of the server's max_wal_size.
+const (
+	filler   = "n int DEFAULT 0, filler text DEFAULT repeat('x', 900)"
+	sparse   = " WITH (fillfactor = 10);"
+	shuffled = " FROM generate_series(1, 2200) i ORDER BY md5(i || 'x'); ANALYZE orders;"
+)
+
+func scattered(kind, value string) string {
+	return "CREATE TABLE orders (id " + kind + " PRIMARY KEY, " + filler + ")" + sparse +
+		"INSERT INTO orders SELECT " + value + shuffled
+}
+
+var uuids = scattered("uuid", "md5(i::text)::uuid")
+
+func withLittleWAL(t *testing.T) func(*testing.T) *database {
+	pgtest.Database(t) // This skips the test wherever the others are skipped.
+	server := pgtest.New(t, pgtest.WithSetting("max_wal_size", "32MB"))
+	return func(t *testing.T) *database {
+		url, err := server.CreateDatabase(t.Context())
+		require.NoError(t, err)
+		return databaseAt(t, url)
+	}
+}
+
+// onceListed calls a function the first time that a job is seen to follow a list.
+func (d *database) onceListed(call func()) engine.Option {
+	called := false
+	return onProgress(func(progress engine.WorkProgress) {
+		const listed = `SELECT count(*) FROM pawl_migrations_work WHERE cursor LIKE '%"list"%'`
+		if !called && progress.State == "running" && d.text(listed) != "0" {
+			called = true
+			call()
+		}
+	})
+}
+
+// slowly leaves time for an event between the listing and the end.
+var slowly = engine.WithWorkLimits(engine.WorkLimits{RowsPerSecond: 4000})
+
+func TestWhichWorkFollowsAList(t *testing.T) {
+	t.Parallel()
+	newDatabase := withLittleWAL(t)
+	const partitions = "CREATE TABLE orders (id uuid, kind int, " + filler + `, PRIMARY KEY (id, kind))
+		PARTITION BY LIST (kind);
+		CREATE TABLE a PARTITION OF orders FOR VALUES IN (0)` + sparse + "CREATE TABLE b PARTITION OF orders DEFAULT" + sparse
+	const countUp = "!UPDATE orders SET n = n + 1"
+	for name, c := range map[string]struct {
+		table, work string
+		listed      bool
+	}{
+		"uuid": {uuids, countUp, true},
+		"text": {
+			scattered("text", `CASE i WHEN 1 THEN '' WHEN 2 THEN 'NULL' ELSE repeat(E'\\''"{,} %é', i % 3) || i END`),
+			countUp, true,
+		},
+		"char":  {scattered("char(8)", "i"), countUp, true},
+		"float": {scattered("float8", "1 + i * 3e-16"), "SET extra_float_digits = 0;" + countUp, true},
+		"bytea": {scattered("bytea", "sha256(int4send(i))"), countUp, true},
+		"row": {
+			"CREATE TYPE pair AS (a int, b text);" + scattered("pair", "(nullif(i % 7, 0), i || ' \"')::pair"), countUp, true,
+		},
+		"time": {
+			scattered("timestamptz", "'2020-01-01Z'::timestamptz + i * interval '1 day 1 us'"),
+			"SET timezone = 'Asia/Kolkata'; SET datestyle = 'SQL, DMY'; SET enable_tidscan = off;" + countUp, true,
+		},
+		"partitions": {partitions + "INSERT INTO orders SELECT md5(i::text)::uuid, i % 3" + shuffled, countUp, true},
+		"join":       {uuids, "!UPDATE orders AS found SET n = n + keys FROM (SELECT 1) parts (keys)", true},
+		"delete": {
+			uuids + "UPDATE orders SET n = 1; INSERT INTO orders SELECT md5(i || 'x')::uuid" + shuffled,
+			"!DELETE FROM orders WHERE n = 0", true,
+		},
+		"small": {strings.ReplaceAll(uuids, "900", "1"), countUp, false},
+		"in order": {
+			strings.ReplaceAll(scattered("text", "to_char(i, '0000')"), "md5(i || 'x')", "i"), countUp, false,
+		},
+		"array":   {scattered("int[]", "ARRAY[i % 7, i]"), countUp, false},
+		"numbers": {uuids + "CREATE SEQUENCE s;", "!UPDATE orders SET n = n + sign(nextval('s'))", false},
+		"role":    {uuids + "ALTER TABLE orders OWNER TO pg_monitor;", "SET ROLE pg_monitor;" + countUp, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d, listed := newDatabase(t), false
+			files := []string{c.table, strings.ReplaceAll(c.work, "!", "\n"+mark)}
+			result, err := d.stepwise(files, slowly, d.onceListed(func() { listed = true })).Migrate(t.Context())
+			require.NoError(t, err)
+			require.Len(t, result.Work.Finished, 1)
+			require.Equal(t, c.listed, listed)
+			require.Equal(t, "1:2200", d.counts())
+			d.requireNoWork()
+		})
+	}
+}
+
+func TestListedRowsAreChangedOnceWhereverTheyMove(t *testing.T) {
+	t.Parallel()
+	newDatabase := withLittleWAL(t)
+	pgclients.Each(t, func(t *testing.T, client pgclients.Client) {
+		t.Parallel()
+		d, moved := newDatabase(t), false
+		d.driver = client.Open(t, d.url)
+		move := d.onceListed(func() { d.text("CLUSTER orders USING orders_pkey"); moved = true })
+		_, err := d.stepwise([]string{uuids, countUp}, slowly, move).Migrate(t.Context())
+		require.NoError(t, err)
+		require.True(t, moved)
+		require.Equal(t, "1:2200", d.counts())
+	})
+}
+
+func TestListedWorkNamesTheRowAndGoesOnOnceMended(t *testing.T) {
+	t.Parallel()
+	d := withLittleWAL(t)(t)
+	const bad = "c4ca4238-a0b9-2382-0dcc-509a6f75849b"
+	failing := mark + "UPDATE orders SET n = n + 1 / (id <> '" + bad + "')::int"
+	_, err := d.stepwise([]string{uuids, failing}).Migrate(t.Context())
+	require.ErrorContains(t, err, "at the row with (id)=("+bad+")")
+
+	d.text("CREATE TABLE kept AS TABLE pawl_migrations_list; DELETE FROM pawl_migrations_list")
+	_, err = d.stepwise([]string{uuids, failing}).Migrate(t.Context())
+	require.ErrorContains(t, err, `keys are missing from "public"."pawl_migrations_list"`)
+
+	d.text("INSERT INTO pawl_migrations_list TABLE kept")
+	_, err = d.stepwise([]string{uuids, countUp}).Migrate(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "1:2200", d.counts())
+	d.requireNoWork()
+}
+
+func TestListingThatOutlastsTheLeaseIsStillRunning(t *testing.T) {
+	t.Parallel()
+	d := withLittleWAL(t)(t)
+	files := []string{uuids, countUp}
+	onlooker := d.leave(files...)
+	holder := databaseAt(t, d.url)
+	holder.text("BEGIN; LOCK TABLE pawl_migrations_list IN SHARE MODE")
+	done := make(chan error, 1)
+	go func() {
+		_, err := d.stepwise(files, engine.WithIdleTimeout(time.Second)).Work(t.Context())
+		done <- err
+	}()
+	require.Eventually(t, func() bool {
+		return d.text(`SELECT count(*) FROM pawl_migrations_work JOIN pg_locks USING (pid)
+			WHERE NOT granted AND lease_until < now()`) == "1"
+	}, time.Minute, 10*time.Millisecond)
+
+	result, err := onlooker.TryWork(t.Context())
+	require.NoError(t, err)
+	require.EqualValues(t, "running", result.Left[0].State)
+	holder.text("COMMIT")
+	require.NoError(t, <-done)
+	require.Equal(t, "1:2200", d.counts())
+}
+
+// The list table and this cursor are a stored format.
+func TestStoredListGoesOn(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	m := d.leave(orders, countUp)
+	d.text(`DROP TABLE pawl_migrations_list;
+		CREATE TABLE pawl_migrations_list (job BIGINT, part BIGINT, keys TEXT[] NOT NULL, PRIMARY KEY (job, part));
+		INSERT INTO pawl_migrations_list SELECT id, part, keys::text[] FROM pawl_migrations_work,
+			(VALUES (1, '{{9}}'), (2, '{{4},{7},{2}}'), (3, '{{5}}')) parts (part, keys);
+		UPDATE pawl_migrations_work SET cursor = '{"end":["3000"],"list":{"parts":3,"part":2,"done":1}}'`)
+	_, err := m.Work(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "{2,5,7}", d.text("SELECT array_agg(id ORDER BY id) FROM orders WHERE n = 1"))
+}
