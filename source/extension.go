@@ -14,10 +14,11 @@ func IsSQL(name string) bool {
 	return strings.EqualFold(path.Ext(name), ".sql")
 }
 
-// refuseWrongExtension finds a file in dir that is meant as a migration, and that every policy would pass over.
+// refuseWrongExtension finds a file in dir or its subfolders that is meant as a migration, and that every
+// policy would pass over.
 func refuseWrongExtension(src Source, dir string, names []string) error {
 	for _, name := range names {
-		if IsSQL(name) || !isNumbered(strings.TrimPrefix(name, "V")) || !isMeantAsSQL(strings.ToLower(name)) {
+		if IsSQL(name) || !hasMigrationsStem(name) || !isMeantAsSQL(strings.ToLower(path.Base(name))) {
 			continue
 		}
 		if file := path.Join(dir, name); !isFolder(src, file) {
@@ -26,6 +27,18 @@ func refuseWrongExtension(src Source, dir string, names []string) error {
 		}
 	}
 	return nil
+}
+
+// hasMigrationsStem reports whether a file would be taken for a migration, or refused as a misplaced one, if
+// it ended in .sql. A file with no extension is usually a README or a script, so neither a numbered folder nor
+// the name "up" is enough for it without the other.
+func hasMigrationsStem(name string) bool {
+	folder, base := path.Split(name)
+	stem, _, hasExtension := strings.Cut(base, ".")
+	fillsFolder := folder != "" && slices.Contains([]string{"up", "down", "migration"}, stem)
+	inNumberedFolder := base[0] != '_' && isNumbered(path.Base(folder))
+	return isNamedLikeMigration(base) || isNumbered(strings.TrimPrefix(base, "V")) ||
+		fillsFolder && inNumberedFolder || hasExtension && (fillsFolder || inNumberedFolder)
 }
 
 var slipsForSQL = []string{"", ".", ".slq", ".qsl", ".sq", ".sl", ".ql", ".sqll", ".sql "}

@@ -19,11 +19,17 @@ func TestAMigrationWithTheWrongExtensionIsRefusedByName(t *testing.T) {
 	}
 	for _, name := range []string{
 		"2_b", "002", "2_b.slq", "2_b.SLQ", "2_b.sql.txt", "2_b.sql ", "2_b.pgsql", "2_b.up", "2_b.up.ddl", "V3__c",
+		"R_v.slq", "R__v.slq", "R__v", "R__v.sql.txt", "U3__c.slq", "B3__c.slq", "more/V2__b.slq", "more/V2__b",
+		"a/b/2_b.sql.txt", "views/R__v.pgsql", "2_b/up.slq", "2_b/down.slq", "2_b/up", "2_b/migration.sql.txt",
+		"2_b/rows.slq", "init/migration.slq",
 	} {
 		assert.ErrorContains(t, list(name), "db/"+name+": misnamed, so it would never run: end its name in .sql")
 	}
 	for _, name := range []string{
 		"README", "VERSION", "_2_b", "1_a.sql~", "1_a.sql.orig", "1_a.up.md", "1_rows.csv", "2_b.go", "V3__c.sql.conf",
+		"R_v.sql~", "R__v.sql.conf", "R_v.md", "B2B", "migration", "migration_lock.toml", "flyway.conf", "schema.pgsql",
+		"2_b/README", "2_b/README.md", "2_b/metadata.toml", "2_b/up.sql.bak", "2_b/#up.sql#", "2_b/.up.sql.swp",
+		"2_b/rows.csv", "2_b/up.go", "2_b/_up.slq", "_old/2_b.slq", "more/V2__b.sql.conf", "data/1_rows.json", "bin/up",
 	} {
 		assert.NoError(t, list(name), name)
 	}

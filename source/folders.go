@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/internal/advice"
@@ -24,12 +25,12 @@ func ListMigrations(src Source, dir string) ([]string, error) {
 // ListTree returns what src.List does, and then the files in dir's subfolders, with
 // their paths from dir. Folders whose names start with "." or "_" are not searched.
 // A Source has subfolders only if its Open can open a folder, as an [fs.FS] does.
-// It is an error if dir has a file such as 2_name.slq, which is a migration but for its extension.
+// It is an error if any of the files is a migration but for its extension, as 2_name.slq is.
 func ListTree(src Source, dir string) (names, nested []string, err error) {
 	if names, nested, err = listTree(src, dir, true); err != nil {
 		return nil, nil, err
 	}
-	return names, nested, refuseWrongExtension(src, dir, names)
+	return names, nested, refuseWrongExtension(src, dir, slices.Concat(names, nested))
 }
 
 func listTree(src Source, dir string, followsLinks bool) (names, nested []string, err error) {
@@ -82,12 +83,18 @@ func isFolder(src Source, name string) bool {
 func RefuseNested(src Source, dir string, nested []string) error {
 	for _, name := range nested {
 		base, folder := path.Base(name), path.Base(path.Dir(name))
-		if IsSQL(base) && base[0] != '_' && (isNumbered(base) || strings.HasPrefix(base, "R_") || isNumbered(folder)) {
+		if IsSQL(base) && base[0] != '_' && (isNamedLikeMigration(base) || isNumbered(folder)) {
 			return Errorf(src.Path(path.Join(dir, name)), 0, "a migration in a subfolder would never run: %w",
 				advice.Of("move it to %s, %s", src.Path(dir), leaveOutAdvice))
 		}
 	}
 	return nil
+}
+
+// isNamedLikeMigration recognises 2_name, R_name, and Flyway's V2__name, U2__name and B2__name.
+func isNamedLikeMigration(base string) bool {
+	isFlyways := strings.ContainsAny(base[:1], "VUB") && isNumbered(base[1:]) && strings.Contains(base, "__")
+	return isNumbered(base) || strings.HasPrefix(base, "R_") || isFlyways
 }
 
 func isNumbered(name string) bool { return name != "" && '0' <= name[0] && name[0] <= '9' }

@@ -13,7 +13,9 @@ import (
 )
 
 func TestAMigrationInASubfolderIsRefusedByName(t *testing.T) {
-	for _, name := range []string{"billing/2_b.sql", "a/b/2_b.up.SQL", "views/R_v.sql", "2_b/up.sql"} {
+	for _, name := range []string{
+		"billing/2_b.sql", "a/b/2_b.up.SQL", "views/R_v.sql", "2_b/up.sql", "old/V2__b.sql",
+	} {
 		_, err := source.ListMigrations(source.FS(fstest.MapFS{"db/1_a.sql": {}, "db/" + name: {}}, "db"), ".")
 		assert.ErrorContains(t, err, "db/"+name+": a migration in a subfolder would never run: move it to db,")
 	}

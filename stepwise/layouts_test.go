@@ -86,7 +86,7 @@ func TestWhatCannotBeOrderedIsRefusedWithItsLayoutsName(t *testing.T) {
 			"atlas:checkpoint\n\nSELECT 1;"},
 		"db/U2__b.sql: there is no SQL file that goes up":               named("V1__a.sql", "U2__b.sql"),
 		"db/1_a/rollback.sql: a migration in a subfolder":               named("1_a/up.sql", "1_a/rollback.sql"),
-		"db/2_b/up.psql: this folder is named like a migration":         named("1_a/up.sql", "2_b/up.psql"),
+		"db/2_b/up.ddl: this folder is named like a migration":          named("1_a/up.sql", "2_b/up.ddl"),
 		"db/3_c.up: misnamed":                                           named("1_a.up.sql", "3_c.up"),
 		"db/R_a.undo.sql: a repeatable file has no down":                named("R_a.undo.sql"),
 		"db/1_a.up.go: nothing has registered":                          named("1_a.up.go", "1_a.down.go"),
@@ -370,10 +370,10 @@ func TestNothingThatIsMeantForFlywayIsPassedOver(t *testing.T) {
 	for name, want := range map[string]string{
 		"callbacks/afterMigrate__grants.sql": "pawl has no place for Flyway's callbacks",
 		"beforeMigrate.sh":                   "pawl has no place for Flyway's callbacks",
-		"more/V2_b.sql":                      "misnamed",
+		"more/V2_b.sql":                      "misnamed: one of Flyway's",
 		"more/v2__b.sql":                     "misnamed",
 		"V2__b.pgsql":                        "misnamed",
-		"more/V2__b.pgsql":                   "misnamed: one of Flyway's",
+		"more/V2__b.pgsql":                   "misnamed",
 		"R__b.java":                          "of Flyway's migrations, pawl runs only",
 		"more/R__b.sh":                       "of Flyway's migrations, pawl runs only",
 	} {
