@@ -145,6 +145,49 @@ func TestEarlierViolationsBlockNothing(t *testing.T) {
 	require.ErrorContains(t, up(t.Context(), db, files(append(unrelated, lossyRebuild)...)), "1 more of the rows in kid")
 }
 
+func TestAMendedViolationExcusesNoNewOne(t *testing.T) {
+	const mend = "INSERT INTO parent VALUES (3, 'c');"
+	for name, text := range map[string]string{
+		"another row":                   keysOff + mend + "INSERT INTO child VALUES (40, 4);",
+		"another row with its rowid":    keysOff + "DELETE FROM child WHERE id = 30; INSERT INTO child VALUES (30, 4);",
+		"another missing parent":        keysOff + "UPDATE child SET parent_id = 4 WHERE id = 30;",
+		"a rebuild that loses a parent": lossyRebuild + mend,
+		"a row of another table": keysOff +
+			"DROP TABLE child; CREATE TABLE other (id REFERENCES parent); INSERT INTO other VALUES (4);",
+	} {
+		for kind, tables := range map[string]string{
+			"rowid": family, "no rowid": strings.Replace(family, "CASCADE)", "CASCADE) WITHOUT ROWID", 1),
+		} {
+			t.Run(name+"/"+kind, func(t *testing.T) {
+				path := newPath(t)
+				run(t, open(t, dsn(path)), tables+"INSERT INTO child VALUES (30, 3);")
+				db := open(t, dsn(path, "foreign_keys(1)"))
+				require.ErrorContains(t, up(t.Context(), db, files(text)), "1 more of the rows in")
+				require.ErrorContains(t, applyPlan(t, db, path, text), "no parent")
+				require.Equal(t, "1,2,3", value(t, db, "SELECT group_concat(parent_id) FROM child"))
+			})
+		}
+	}
+}
+
+func TestAnEarlierViolationMayMoveOrBeMended(t *testing.T) {
+	const tables = family + `INSERT INTO child VALUES (30, 3), (40, 4);
+		CREATE TABLE "o'dd ""%s" (a TEXT COLLATE NOCASE, b INTEGER, PRIMARY KEY (b, a));
+		CREATE TABLE pair (x, y, FOREIGN KEY (y, x) REFERENCES "o'dd ""%s");
+		INSERT INTO "o'dd ""%s" VALUES ('a', 1);
+		INSERT INTO pair (rowid, x, y) VALUES (5, 'A', '1'), (7, 'b', 1), (8, x'00ff', 2), (9, NULL, 3);`
+	const mend = rebuild + "INSERT INTO parent VALUES (3, 'c');"
+	path := newPath(t)
+	run(t, open(t, dsn(path)), tables)
+	db := open(t, dsn(path, "foreign_keys(1)"))
+	require.NoError(t, applyPlan(t, db, path, mend))
+	require.NoError(t, up(t.Context(), db, files(mend, keysOff+`
+		CREATE TABLE next (v, w TEXT, FOREIGN KEY (w, v) REFERENCES "o'dd ""%s");
+		INSERT INTO next SELECT * FROM pair; INSERT INTO next VALUES ('A', '01');
+		DROP TABLE pair; ALTER TABLE next RENAME TO pair;`)))
+	require.Equal(t, "3", value(t, db, "SELECT count(*) FROM pragma_foreign_key_check"))
+}
+
 func TestKeysThatAreOffStayOff(t *testing.T) {
 	db := single(t)
 	require.NoError(t, up(t.Context(), db, files(family, rebuild+deleteFirst)))

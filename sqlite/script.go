@@ -20,7 +20,8 @@ import (
 const assertionTable = "CREATE TEMP TABLE pawl_guard (\n" +
 	"  unmoved CONSTRAINT \"" + sqlledger.Moved + "\" CHECK (unmoved),\n" +
 	"  idle CONSTRAINT \"" + sqlledger.Unfinished + "\" CHECK (idle),\n" +
-	"  fault CONSTRAINT \"rows or keys would be left with no parent\" CHECK (fault IS NULL))"
+	"  fault CONSTRAINT \"rows or keys would be left with no parent; if they had none before, use pawl up\"\n" +
+	"    CHECK (fault IS NULL))"
 
 // WriteScript writes for "sqlite3 FILE < script". The script takes on the pool's foreign_keys and the like.
 func (d *database) WriteScript(w io.Writer, script driver.Script) error {
@@ -105,7 +106,7 @@ func (s *scribe) unit(unit driver.Unit) error {
 	s.CheckUnmoved(func(unmoved string) { s.Send("INSERT INTO temp.pawl_guard (unmoved) VALUES (" + unmoved + ")") })
 	if checked && s.file.orphansBefore == "" {
 		s.file.orphansBefore = "SELECT * FROM temp.pawl_orphans"
-		s.Send("DROP TABLE IF EXISTS temp.pawl_orphans", "CREATE TEMP TABLE pawl_orphans AS "+orphans("", resumes(unit)))
+		s.Send("DROP TABLE IF EXISTS temp.pawl_orphans", "CREATE TEMP TABLE pawl_orphans AS "+orphansInScript(resumes(unit)))
 	}
 	if bare {
 		s.Send("COMMIT")
@@ -120,7 +121,7 @@ func (s *scribe) unit(unit driver.Unit) error {
 	}
 	if s.file.needsVerdict(checked && !bare) {
 		s.Send("WITH catalog AS (SELECT 'main' AS db, * FROM sqlite_master)\n" +
-			"INSERT INTO temp.pawl_guard (fault) " + s.file.brokenKeys(orphans("", false)))
+			"INSERT INTO temp.pawl_guard (fault) " + s.file.brokenKeys(orphansInScript(false)))
 	}
 	s.Send(s.Record(unit.Changes)...)
 	if s.Send("COMMIT"); !s.file.open {

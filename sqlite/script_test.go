@@ -82,9 +82,11 @@ func TestAPlanFromAVersionTakesThePoolsKeys(t *testing.T) {
 	require.Equal(t, "10,20", value(t, db, children))
 }
 
-func TestAPlanExcusesTheEarlierViolationsOfARenamedTable(t *testing.T) {
+func TestAPlanLeavesTheEarlierViolationsOfARenamedTableToUp(t *testing.T) {
 	path := newPath(t)
 	run(t, open(t, dsn(path)), family+"INSERT INTO child VALUES (30, 3);")
 	db := open(t, dsn(path, "foreign_keys(1)"))
-	require.NoError(t, applyPlan(t, db, path, scrap+"ALTER TABLE child RENAME TO kid;"))
+	const rename = scrap + "ALTER TABLE child RENAME TO kid;"
+	require.ErrorContains(t, applyPlan(t, db, path, rename), "if they had none before, use pawl up")
+	require.NoError(t, up(t.Context(), db, files(rename)))
 }
