@@ -148,8 +148,13 @@ type fleetWorkReport struct{ fleetReport }
 
 func (r fleetWorkReport) WriteText(w io.Writer) error {
 	lines := r.workLines()
-	if len(lines) == 0 && r.Counts[fleet.Failed]+r.Counts[fleet.Skipped] == 0 {
-		lines = []string{fmt.Sprintf("No background work is left on %s.", screen.Count(r.Counts[fleet.Done], "target"))}
+	missing := r.result.Named(func(o fleet.Outcome) bool { return o.NotReady != nil })
+	if idle := r.Counts[fleet.Done] - len(missing); len(lines) == 0 && idle > 0 &&
+		r.Counts[fleet.Failed]+r.Counts[fleet.Skipped] == 0 {
+		lines = []string{fmt.Sprintf("No background work is left on %s.", screen.Count(idle, "target"))}
+	}
+	if len(missing) > 0 {
+		lines = append(lines, "No version table: "+listNames(missing, false)+".")
 	}
 	return r.write(w, lines...)
 }

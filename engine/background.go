@@ -131,7 +131,7 @@ func (e *Engine) setPaused(ctx context.Context, paused bool) (jobs []JobStatus, 
 		case err != nil:
 			return err
 		case state.HasWork:
-		case slices.ContainsFunc(state.Tables, exists) || e.config.target != "": // A fleet can have a new tenant.
+		case slices.ContainsFunc(state.Tables, exists):
 			return nil
 		default:
 			// Success would let an operator believe that the work, wherever it is, has stopped.

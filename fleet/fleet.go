@@ -15,6 +15,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/gate"
@@ -65,14 +66,23 @@ func (f *Fleet[M]) Migrate(
 // Work calls the policy's method that does background work, such as (*stepwise.Migrator).Work, on each
 // target, and returns when none has any left. It comes back to work that is paused, that another
 // process is doing, or that has to wait for a lock or a replica. The policy's limit on the rate is for each target.
+//
+// The method may also be one that calls Pause or Resume. A new tenant has no version table and no work, so
+// [engine.ErrSchemaMissing] goes to [Outcome].NotReady. It is an error only if no target has a version table.
 func (f *Fleet[M]) Work(
 	ctx context.Context, work func(M, context.Context) (engine.WorkResult, error),
 ) (*Report, error) {
-	return f.run(ctx, func(ctx context.Context, _ Target, m M, outcome *Outcome) error {
+	report, err := f.run(ctx, func(ctx context.Context, _ Target, m M, outcome *Outcome) error {
 		result, err := work(m, ctx)
-		outcome.addWork(result)
+		if outcome.addWork(result); errors.Is(err, engine.ErrSchemaMissing) {
+			outcome.NotReady, err = err, nil
+		}
 		return err
 	})
+	if err != nil || len(report.Named(func(o Outcome) bool { return o.State == Done && o.NotReady == nil })) > 0 {
+		return report, err
+	}
+	return report, report.errorFor("not ready", func(o *Outcome) error { return o.NotReady })
 }
 
 // Check is the gate for each target. A target that the gate refuses has not failed:

@@ -32,7 +32,7 @@ type Outcome struct {
 	JobsDone int `json:"jobs_done,omitempty"`
 	JobsLeft int `json:"jobs_left,omitempty"`
 
-	// NotReady is the error with which the gate refuses the target, as Check or Status found it.
+	// NotReady is the error with which the gate refuses the target, as Check, Status or Work found it.
 	NotReady error `json:"-"`
 
 	// Err is why the target has Failed.

@@ -57,16 +57,24 @@ func TestMigrateLeavesATenantWhoseWorkWaitsForATable(t *testing.T) {
 
 func TestPausingAMisspeltSchemaIsAnError(t *testing.T) {
 	t.Parallel()
-	db := newTenants(t, "t1")
+	db := newTenants(t, "t1", "t2")
 	m, err := stepwise.New(db.driver, numbered(createNotes), engine.WithSchema("tl"))
 	require.NoError(t, err)
 	_, err = m.Pause(t.Context())
 	require.ErrorIs(t, err, engine.ErrSchemaMissing)
 
-	pause := func(ctx context.Context, _ fleet.Target, m *stepwise.Migrator) error {
-		_, err := m.Pause(ctx)
-		return err
+	pause := func(m *stepwise.Migrator, ctx context.Context) (result engine.WorkResult, err error) {
+		result.Left, err = m.Pause(ctx)
+		return result, err
 	}
-	_, err = db.fleet(createNotes).Each(t.Context(), pause)
+	_, err = db.fleet(createNotes).Work(t.Context(), pause)
+	require.ErrorIs(t, err, engine.ErrSchemaMissing, "no target has a version table")
+
+	m, err = stepwise.New(db.driver, numbered(createNotes), engine.WithSchema("t2"))
+	require.NoError(t, err)
+	_, err = m.Migrate(t.Context())
+	require.NoError(t, err)
+	report, err := db.fleet(createNotes).Work(t.Context(), pause)
 	require.NoError(t, err, "a new tenant does not keep the others from being paused")
+	assert.Equal(t, []string{"t1"}, report.Named(fleet.Outcome.Behind))
 }
