@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"context"
 	"crypto/rand"
 	"database/sql"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	client "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/assert"
@@ -311,7 +313,10 @@ func TestDriftOnOtherBackends(t *testing.T) {
 			CREATE VIEW fresh AS SELECT id FROM jobs WHERE title = "New";
 			CREATE TABLE k (s text PRIMARY KEY DESC); CREATE TABLE l (n DEFAULT (NULL IS NULL));
 			CREATE TABLE docs_content (body); CREATE VIRTUAL TABLE docs USING fts5(body, content='docs_content');
-			CREATE TRIGGER stamp AFTER INSERT ON jobs BEGIN SELECT 1; END;`, [][2]string{
+			CREATE TRIGGER stamp AFTER INSERT ON jobs BEGIN SELECT 1; END;
+			PRAGMA user_version = 7; PRAGMA application_id = 9;`, [][2]string{
+			{"PRAGMA user_version = 8", "changed pragma user_version"},
+			{"PRAGMA application_id = 0", "missing pragma application_id"},
 			{`DROP TABLE h; CREATE TABLE h (s, y AS (strftime("%y", s)))`, "changed h.y"},
 			{"DROP TABLE i; CREATE TABLE i (s DEFAULT new)", "changed i.s"},
 			{`CREATE TABLE "É" (n)`, `extra "É"`},
@@ -400,4 +405,84 @@ func TestDriftOnOtherBackends(t *testing.T) {
 			assert.ElementsMatch(t, want, differences())
 		})
 	}
+}
+
+func TestDriftComparesOnlyTheFixedTimesOfEvents(t *testing.T) {
+	t.Parallel()
+	const daily = "EVERY 1 DAY "
+	for name, c := range map[string]struct {
+		// events has each event's schedule in the files, and then in the database.
+		events map[string][2]string
+		want   []string
+		notes  int
+	}{
+		"the clock can be set back": {events: map[string][2]string{
+			"same":     {daily + "STARTS '2037-01-01'", daily + "STARTS '2037-01-01 00:00:00'"},
+			"starts":   {daily + "STARTS '2020-01-01 03:00'", daily + "STARTS '2020-01-01 04:00'"},
+			"ends":     {daily + "ENDS '2037-01-01'", daily + "ENDS '2037-01-02'"},
+			"endless":  {daily, daily + "ENDS '2037-01-01'"},
+			"once":     {"AT '2037-01-01'", "AT '2037-01-02'"},
+			"plain":    {daily, daily + "STARTS NOW() - INTERVAL 9 DAY"},
+			"tomorrow": {daily + "STARTS CURRENT_DATE + INTERVAL 27 HOUR", daily + "STARTS CURRENT_DATE + INTERVAL 3 HOUR"},
+			"soon":     {"AT NOW() + INTERVAL 2 DAY", "AT NOW() + INTERVAL 1 DAY"},
+		}, want: []string{"event starts", "event ends", "event endless", "event once"}},
+		"it cannot": {events: map[string][2]string{
+			"short": {daily + "STARTS '" + time.Now().Format(time.DateOnly) + "' ENDS NOW() + INTERVAL 9 DAY", daily},
+		}, want: []string{"event short"}, notes: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var texts, edits []string
+			for event, schedules := range c.events {
+				texts = append(texts, "CREATE EVENT "+event+" ON SCHEDULE "+schedules[0]+" DO SELECT 1;")
+				edits = append(edits, "DROP EVENT "+event, "CREATE EVENT "+event+" ON SCHEDULE "+schedules[1]+" DO SELECT 1")
+			}
+			inGo := stepwise.WithGo(99, "go", func(ctx context.Context, tx *sql.Tx) error {
+				_, err := tx.ExecContext(ctx, "CREATE EVENT coded ON SCHEDULE EVERY 1 DAY STARTS '2037-01-01' "+
+					"ENDS '2037-06-01' + INTERVAL YEAR(NOW()) MINUTE DO SELECT 1")
+				return err
+			}, nil)
+			db, live := openMySQL(t)
+			migrator, err := stepwise.New(live, numbered(texts...).source(""), inGo)
+			require.NoError(t, err)
+			_, err = migrator.Migrate(t.Context())
+			require.NoError(t, err)
+			if c.notes == 0 {
+				edits = append(edits, "ALTER EVENT coded ON SCHEDULE EVERY 1 DAY STARTS '2037-01-01' ENDS '2037-06-01'")
+			}
+			for _, edit := range edits {
+				_, err := db.Exec(edit)
+				require.NoError(t, err, edit)
+			}
+
+			config := configOn(t, openMySQL, "stepwise", numbered(texts...))
+			config.Policy, config.LiveDriver = verify.Stepwise(inGo), live
+			report, err := verify.Drift(t.Context(), config, "")
+			require.NoError(t, err)
+			var changed []string
+			for _, d := range report.Differences {
+				changed = append(changed, d.Name)
+			}
+			assert.ElementsMatch(t, c.want, changed)
+			assert.Len(t, report.Notes, c.notes)
+		})
+	}
+}
+
+func TestAStoredPragmaDoesNotOutlastAUseOfTheScratchDatabase(t *testing.T) {
+	t.Parallel()
+	directory := numbered(jobsTable, "PRAGMA user_version = 2;")
+	config := configOn(t, openSQLite, "stepwise", directory, numbered(jobsTable))
+	var checker verify.DriftChecker
+	for _, version := range []int64{2, 1} {
+		_, config.LiveDriver = openSQLite(t)
+		migrator, err := stepwise.New(config.LiveDriver, directory.source(""))
+		require.NoError(t, err)
+		_, err = migrator.MigrateTo(t.Context(), version)
+		require.NoError(t, err)
+		report, err := checker.Drift(t.Context(), config, "")
+		require.NoError(t, err)
+		assert.Empty(t, report.Differences)
+	}
+	assert.Empty(t, run(t, configOn(t, openSQLite, "stepwise", directory, numbered(jobsTable))).Findings)
 }

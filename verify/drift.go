@@ -60,7 +60,10 @@ func (c *DriftChecker) Drift(
 		if err != nil {
 			return nil, err
 		}
-		report := r.compare(ref.in(live.status.Schema), live, ignore)
+		built, timed := ref.in(live.status.Schema), live
+		built, timed.snapshot = ref.earlier.withFixedTimes(built, live.snapshot)
+		report := r.compare(built, timed, ignore)
+		report.Notes = append(report.Notes, ref.earlier.notes()...)
 		if !report.OK() && ref.home != live.status.Schema {
 			continue
 		}
@@ -78,10 +81,10 @@ func (r *run) isTenant(live liveDatabase) bool {
 }
 
 // buildLike builds the version that a database has recorded, with its version table in the same schema.
-func (r *run) buildLike(ctx context.Context, live liveDatabase) (schema.Snapshot, error) {
+func (r *run) buildLike(ctx context.Context, live liveDatabase) (reference, error) {
 	b, err := r.buildFor(live.status)
 	if err != nil {
-		return nil, err
+		return reference{}, err
 	}
 	if r.setup = append(live.setup, r.setup...); r.isTenant(live) {
 		home := live.status.Schema
@@ -93,7 +96,11 @@ func (r *run) buildLike(ctx context.Context, live liveDatabase) (schema.Snapshot
 	}
 	defer func(own build) { r.build = own }(r.build)
 	r.build = b
-	return r.fresh(ctx)
+	built, err := r.fresh(ctx)
+	if err != nil {
+		return reference{}, err
+	}
+	return reference{built, live.status.Schema, r.buildEarlier(ctx, built)}, ctx.Err()
 }
 
 func (r *run) compare(built schema.Snapshot, live liveDatabase, ignore []string) *DriftReport {

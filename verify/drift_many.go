@@ -35,6 +35,9 @@ type DriftChecker struct {
 type reference struct {
 	built schema.Snapshot
 	home  string
+
+	// earlier is set on MySQL, if the files make events.
+	earlier earlierBuild
 }
 
 // Close stops the scratch server, if the checker has started one.
@@ -66,14 +69,13 @@ func (c *DriftChecker) reference(ctx context.Context, r *run, live liveDatabase,
 	}
 
 	r.server, r.lent = c.server, c.lent
-	built, err := r.buildLike(ctx, live)
+	made, err := r.buildLike(ctx, live)
 	if c.server = r.server; err != nil {
 		return reference{}, err
 	}
 	if c.lent = r.lent; c.references == nil {
 		c.references = map[string]reference{}
 	}
-	made := reference{built, live.status.Schema}
 	if _, found := c.references[key]; !found {
 		c.references[key] = made
 	}

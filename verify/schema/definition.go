@@ -425,7 +425,8 @@ type OtherDef struct {
 	Create []string
 
 	// Options is the clause that ends the first statement of a foreign server or wrapper. It
-	// is not compared, since it differs between sites and may hold secrets.
+	// is not compared, since it differs between sites and may hold secrets. For a MySQL event
+	// it holds the times of the schedule, which may come from the clock.
 	Options string
 
 	// Undo is the statement that removes the object, if that is not a DROP.

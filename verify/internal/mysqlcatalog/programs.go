@@ -27,7 +27,8 @@ func (r *Reader) readPrograms(ctx context.Context, conn driver.Querier, stale St
 		WHERE routine_schema = DATABASE() AND routine_type IN ('FUNCTION', 'PROCEDURE') ORDER BY 1`+noLimit,
 		`SELECT event_name, CONCAT_WS(' ',
 			IF(event_type = 'RECURRING', CONCAT('EVERY ', interval_value, ' ', interval_field), 'ONCE'),
-			'ON COMPLETION', on_completion, status, 'DO'), event_definition, event_comment
+			'ON COMPLETION', on_completion, status, 'DO'), event_definition, event_comment,
+			COALESCE(CONCAT('AT ', execute_at), CONCAT('STARTS ', starts), ''), COALESCE(CONCAT('ENDS ', ends), 'NEVER ENDS')
 		FROM information_schema.events WHERE event_schema = DATABASE()`+noLimit)
 	if err != nil {
 		return err
@@ -59,9 +60,21 @@ func (r *Reader) readPrograms(ctx context.Context, conn driver.Querier, stale St
 		event := reading.Root(schema.Other, row[0])
 		event.Name, event.Comment = "event "+event.Name, row[3]
 		event.Other = &schema.OtherDef{Create: []string{row[1] + " " + withoutFormatting(row[2])}}
+		event.Other.Options = row[4] + timesSeparator + row[5]
 		roots[event.Key()] = []*schema.Object{event}
 	}
 	return nil
+}
+
+const timesSeparator = ", "
+
+// Times returns when an event first runs and when it ends, in its own time zone. It returns nil for any other
+// object. The times are not part of the definition, since they may come from the clock.
+func Times(object *schema.Object) []string {
+	if object == nil || object.Other == nil {
+		return nil
+	}
+	return strings.Split(object.Other.Options, timesSeparator)
 }
 
 // wholeBody returns the body of a trigger or an event, given the one in information_schema. That has a

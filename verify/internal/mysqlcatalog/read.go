@@ -1,7 +1,7 @@
 // Package mysqlcatalog reads a schema from the current database of MySQL 8 or MariaDB.
 //
 // It goes by the server's own SHOW CREATE statements, as mysqldump does. It leaves out definers,
-// privileges, the next number of an AUTO_INCREMENT column, and when an event starts.
+// privileges, and the next number of an AUTO_INCREMENT column.
 package mysqlcatalog
 
 import (

@@ -30,6 +30,9 @@ func (f *sqliteFlavour) survey(ctx context.Context, conn driver.Querier) (others
 
 func (f *sqliteFlavour) dropAll(roots []*schema.Object) []string {
 	statements := []string{"PRAGMA foreign_keys = OFF"}
+	for _, name := range sqlitecatalog.Stored {
+		statements = append(statements, "PRAGMA main."+name+" = 0")
+	}
 	for _, root := range roots {
 		statements = append(statements, "DROP "+string(root.Kind)+" "+sqltext.SQLite.QuoteName(root.Local))
 	}

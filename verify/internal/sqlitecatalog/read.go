@@ -17,10 +17,28 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// Read returns the schema of the main database.
+// Stored lists the pragmas whose values an application keeps in the database file.
+var Stored = []string{"application_id", "user_version"}
+
+// Read returns the schema of the main database, and each of the [Stored] pragmas that is not 0.
 func Read(ctx context.Context, conn driver.Querier) (schema.Snapshot, error) {
 	roots, err := new(Reader).Roots(ctx, conn)
-	return reading.Snapshot(roots), err
+	if err != nil {
+		return nil, err
+	}
+	snapshot := reading.Snapshot(roots)
+	for _, name := range Stored {
+		answers, err := conn.Query(ctx, "PRAGMA main."+name)
+		if err != nil {
+			return nil, fmt.Errorf("read %s: %w", name, err)
+		}
+		if value := answers[0][0][0]; value != "0" {
+			stored := reading.Root(schema.Other, name)
+			stored.Name, stored.Other = "pragma "+name, &schema.OtherDef{Create: []string{value}}
+			snapshot[stored.Key()] = stored
+		}
+	}
+	return snapshot, nil
 }
 
 // Reader reads one database repeatedly, and rereads only what has changed. The zero value
