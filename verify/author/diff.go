@@ -36,8 +36,8 @@ type DiffOptions struct {
 	// Renames maps old names to new ones, as in "users" to "people" or "users.mail" to "email".
 	Renames map[string]string
 
-	// Values maps a new required column, such as "users.plan", to an SQL expression for the
-	// value that existing rows get.
+	// Values maps a column, such as "users.plan", to an SQL expression for the value that
+	// existing rows get when the column is added, becomes required or changes its type.
 	Values map[string]string
 
 	// ConfirmRename is called when a table or column is dropped and one just like it is

@@ -35,7 +35,7 @@ func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Sna
 	if err := d.rename(ctx, b, p, wanted); err != nil {
 		return nil, err
 	}
-	steps, err := d.planWithValues(ctx, b, p.renamed, wanted)
+	steps, err := d.planWithValues(ctx, b, p, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -105,56 +105,6 @@ func (d *diffing) inverse(renames []pgddl.Change, after, before schema.Snapshot)
 	return stepsOf(changes)
 }
 
-func (d *diffing) planWithValues(ctx context.Context, b *bench, from, wanted schema.Snapshot) ([]step, error) {
-	if err := d.resolveValues(from, wanted); err != nil {
-		return nil, err
-	}
-	changes, err := pgddl.Plan(from, wanted, d.sql)
-	if err != nil {
-		return nil, fmt.Errorf("%w, so nothing was written: %w", ErrNotProved, err)
-	}
-	steps, answered := d.withCasts(ctx, b, changes), false
-	for _, change := range steps {
-		if !change.NeedsValue || d.AskValue == nil {
-			continue
-		}
-		if name := shorten(change.After.Name, d.sql.Schema); !d.answers[name] {
-			if value := d.AskValue(name); value != "" {
-				d.Values[name], answered = value, true
-			}
-			d.answers[name] = true
-		}
-	}
-	if answered {
-		return d.planWithValues(ctx, b, from, wanted)
-	}
-	return steps, nil
-}
-
-// resolveValues finds the columns that each value is for, and refuses a value that no statement would use.
-func (d *diffing) resolveValues(from, wanted schema.Snapshot) error {
-	d.sql.Values = map[string]string{}
-	for _, name := range sortedKeys(d.Values) {
-		const tracer = " /* pawl traces this value */"
-		pattern, traced := schema.NewPattern(name), d.sql
-		traced.Values = map[string]string{}
-		for _, column := range wanted {
-			if column.Kind == schema.Column && pattern.Matches(column) {
-				d.sql.Values[column.Name], traced.Values[column.Name] = d.Values[name], d.Values[name]+tracer
-			}
-		}
-		if len(traced.Values) == 0 {
-			return fmt.Errorf("there is a value for %s, and the wanted schema has no such column: write TABLE.COLUMN", name)
-		}
-		changes, err := pgddl.Plan(from, wanted, traced)
-		if err == nil && !slices.ContainsFunc(changes, func(c pgddl.Change) bool { return strings.Contains(c.SQL, tracer) }) {
-			return fmt.Errorf("the value for %s would not be used, so nothing was written: a value is for a column that "+
-				"is added to an existing table, becomes required or changes its type; write any other UPDATE yourself", name)
-		}
-	}
-	return nil
-}
-
 // withCasts finds each change of type for which the server has no cast. It converts those
 // through text, which is the only way that the server accepts, and marks their steps as
 // needing a value.
@@ -191,6 +141,9 @@ func (d *diffing) checkLosses(steps []step, from, wanted schema.Snapshot) error 
 		return nil
 	}
 	advice := []string{"pass --allow-drop if that is meant"}
+	if slices.ContainsFunc(steps, func(s step) bool { return s.Loses != "" && (s.Retype != nil || s.Uses != nil) }) {
+		advice = append(advice, "a --value that reads the column and ends in a cast to its new type")
+	}
 	for _, likely := range pgddl.LikelyRenames(from, wanted) {
 		name := shorten(likely.Left.Name, d.sql.Schema)
 		advice = append(advice, fmt.Sprintf("--rename %s=%s to keep the rows", name, likely.Right.Local))

@@ -181,10 +181,17 @@ func (b *bench) trying(ctx context.Context, steps []step, look func() error) (er
 		return err
 	}
 	for _, s := range steps {
-		if err := b.exec(ctx, s.SQL); err != nil {
-			firstLine, _, _ := strings.Cut(s.SQL, "\n")
-			return fmt.Errorf("%s: %w", firstLine, err)
+		if err := b.run(ctx, s); err != nil {
+			return err
 		}
 	}
 	return look()
+}
+
+func (b *bench) run(ctx context.Context, s step) error {
+	if err := b.exec(ctx, s.SQL); err != nil {
+		firstLine, _, _ := strings.Cut(s.SQL, "\n")
+		return fmt.Errorf("%s: %w", firstLine, err)
+	}
+	return nil
 }

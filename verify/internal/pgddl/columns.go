@@ -200,6 +200,7 @@ func (p *planner) addColumn(s *step, now *schema.Object) (has schema.ColumnDef) 
 		}
 	}
 	change := s.add(Creates, alterTable(table), "ADD COLUMN", definition)
+	change.Uses = when(!c.IsGenerated() && !c.IsIdentity(), p.use(now, table))
 	if !isForeign(table) && p.old(table) != nil {
 		change.NeedsValue = c.RefusesNull() && !c.NotNullInvalid && !c.IsFilled() && value == ""
 		change.Blocks = when(c.Volatile || c.IsIdentity() || c.Generation == schema.Stored || p.isCheckedDomain(now),
@@ -294,6 +295,7 @@ func (p *planner) changeNullness(has schema.ColumnDef, old, now, source *schema.
 		}
 		update := s.add(Fills, "UPDATE", table.Name, "SET", localName(now), "=", value, "WHERE", localName(now),
 			"IS NULL")
+		update.Uses = p.use(now, table)
 		if update.Background = p.canBackfill(table); !update.Background {
 			update.Blocks = "updates all of " + p.names.shorten(table.Name)
 		}

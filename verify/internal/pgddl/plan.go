@@ -28,6 +28,10 @@ type Options struct {
 	// USING of a change of type.
 	Values map[string]string
 
+	// Readings holds what the server says about each value, by the name of its column. To get them,
+	// make a plan without any, and ask about each [Use] in it.
+	Readings map[string]Reading
+
 	// RebuildEnums replaces an enum that gains a value. That rewrites the tables that
 	// use it, but lets the same transaction use the value.
 	RebuildEnums bool
@@ -84,6 +88,9 @@ type Change struct {
 
 	// Retype is set if the statement changes the type of a column.
 	Retype *Retype
+
+	// Uses lists the values from [Options].Values that the statement computes.
+	Uses []Use
 
 	round int
 }
@@ -205,9 +212,9 @@ func newPlanner(from, to schema.Snapshot, options Options) *planner {
 // names the steps that it must follow, and those are then moved ahead of it.
 func (p *planner) plan() ([]*Change, error) {
 	opening := p.open()
-	p.refuseUnsteadyValues()
-	p.inheritValues()
 	p.decideFates()
+	p.inheritValues()
+	p.refuseUnsteadyValues()
 
 	for _, old := range slices.Backward(p.from.objects) {
 		p.makeWay(old)

@@ -133,6 +133,7 @@ func TestWhatIsSaidOfAChangeOfTypeIsTrue(t *testing.T) {
 		{"text", "timestamp", "2020-01-01 10:00:00+05"}, {"text", "timestamptz(0)", "2020-01-01 10:00:00.4+01"},
 		{"text", "time", "2020-01-01 10:00:00"}, {"numeric", "money", "1.234"}, {"interval", "time", "3 days 1 hour"},
 		{"timestamptz", "timestamp", "2020-10-25 02:30+02"}, {"boolean", "int", "t"},
+		{"text", "timestamptz", "2020-01-01 10:00:00.123456789+01"}, {"text", "interval", "00:00:01.0000001"},
 	} {
 		wanted := db.after("CREATE TABLE t (c " + c[1] + ")")
 		db.exec("BEGIN; CREATE TABLE t (c " + c[0] + "); INSERT INTO t VALUES ('" + c[2] + "')")
@@ -198,27 +199,6 @@ func TestRenamesThatMakeNoSenseAreErrors(t *testing.T) {
 		likely = append(likely, pair.Left.Name+"="+pair.Right.Name)
 	}
 	assert.Equal(t, []string{"public.a.x=public.a.y", "public.b.x=public.b.y", "public.gone=public.come"}, likely)
-}
-
-func TestAValueCannotReadAnotherColumnThatChanges(t *testing.T) {
-	t.Parallel()
-	db := newDatabase(t)
-	const both = "id int, a int, b int, g int GENERATED ALWAYS AS (b) STORED, "
-	from := db.after("CREATE TABLE t (" + both + "n int, w int, gone int); CREATE TABLE u (id int, c int)")
-	to := db.after("CREATE TABLE t (" + strings.Replace(both, "b int", "b int NOT NULL", 1) +
-		"n numeric, w bigint, k text, added int DEFAULT 1); CREATE TABLE u (id int, c bigint)")
-	for value, read := range map[string]string{
-		"b + 1": "t.b", "g": "t.g", "n / 2": "t.n", "added": "t.added", "to_jsonb(t)": "t.n", "row(t.*)": "t.n",
-		"(SELECT c FROM u WHERE u.id = t.id)": "u.c", "a + w + gone": "", "(SELECT max(id) FROM u)": "", "'b'": "",
-	} {
-		options := usual
-		options.Values = map[string]string{"public.t.k": value, "public.t.b": "0", "public.u.c": "c * 100"}
-		if _, err := pgddl.Plan(from, to, options); read == "" {
-			assert.NoError(t, err, value)
-		} else {
-			assert.ErrorContains(t, err, "public.t.k has a value that reads public."+read+",", value)
-		}
-	}
 }
 
 func TestTheProofSeesWhichIndexIsWhoseCopy(t *testing.T) {

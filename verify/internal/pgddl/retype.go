@@ -42,6 +42,7 @@ func (p *planner) alterColumnType(s *step, old, now, source *schema.Object) sche
 	conversion := p.conversion(old, now)
 	c := s.add(Alters, alterColumn(p.to, now), newType, with("USING", conversion.Using))
 	c.Retype, c.Loses = &conversion, p.lossOfConversion(old, now)
+	c.Uses = when(p.converts(old, now), p.use(now, table))
 	if conversion.Rewrites {
 		c.Blocks = p.rewrites(table)
 	} else if slices.ContainsFunc(p.from.users[old], func(user *schema.Object) bool {
@@ -114,8 +115,8 @@ var assignable = [][]string{
 // to, and never to a length: an assignment refuses a value that is too long, and a cast
 // would cut it short.
 func (p *planner) conversion(old, now *schema.Object) Retype {
-	if using := p.Values[now.Name]; using != "" && !p.fillsNulls(old, now) {
-		return Retype{Using: using, Rewrites: true}
+	if p.converts(old, now) {
+		return Retype{Using: p.Values[now.Name], Rewrites: true}
 	}
 	using := p.convert(localName(now), old.Type, now.Type)
 	was, is := p.from.dataType(old.Type), p.to.dataType(now.Type)
@@ -198,15 +199,21 @@ func (p *planner) convertRow(value string, was, is dataType) string {
 	return "CASE WHEN num_nonnulls(" + value + ") = 1 THEN ROW(" + fields + ")::" + is.name + " END"
 }
 
-// lossOfConversion says what a change of type rounds away without an error, if anything.
+// lossOfConversion says what a change of type rounds away without an error, if anything. A value's
+// result is assigned to the new type too, so that must be able to hold it.
 func (p *planner) lossOfConversion(old, now *schema.Object) string {
-	value := p.Values[now.Name]
-	switch {
-	case reads(value, now):
-		return ""
-	case value != "" && !p.fillsNulls(old, now):
-		return "the values of " + p.names.shorten(now.Name) + ", which its new value does not use"
-	case !p.isLossy(old.Type, now.Type):
+	from := old.Type
+	if p.converts(old, now) {
+		if !p.readsItself(now) {
+			return "the values of " + p.names.shorten(now.Name) + ", which its new value does not use"
+		}
+		reading := p.Readings[now.Name]
+		if reading.Type == now.Type {
+			return ""
+		}
+		from = cmp.Or(reading.Type, from)
+	}
+	if !p.isLossy(from, now.Type) {
 		return ""
 	}
 	return "what " + typeSQL(now) + " cannot hold of the values of " + p.names.shorten(now.Name)
@@ -230,6 +237,8 @@ func (p *planner) isLossy(from, to string) bool {
 				after := p.to.column(is.object, attribute.Local)
 				return after == nil || p.isLossy(attribute.Type, after.Type)
 			})
+	case was.object != nil && was.name == is.name && is.object != nil && is.object.DataType.Subtype != "":
+		return p.isLossy(cmp.Or(was.object.DataType.Subtype, "text"), is.object.DataType.Subtype)
 	case was.name == is.name && slices.Equal(was.limits, is.limits), is.name == "json":
 		return false
 	case isText(is.name): // spaces at the end are cut off to fit a length, and character cannot tell them from padding
@@ -242,7 +251,9 @@ func (p *planner) isLossy(from, to string) bool {
 			slices.ContainsFunc(p.from.columns(was.object), func(o *schema.Object) bool {
 				return !isText(o.Type) && p.isLossy(o.Type, "jsonb")
 			})
-	case among(is.name, "name", `"char"`, "real", "money", "date"):
+	case is.name == `"char"`:
+		return true
+	case among(is.name, "name", "real", "money", "date"):
 		return was.name != "smallint"
 	case is.object != nil && isComposite(is.object):
 		return slices.ContainsFunc(p.to.columns(is.object), func(o *schema.Object) bool { return p.isLossy("text", o.Type) })
@@ -252,7 +263,7 @@ func (p *planner) isLossy(from, to string) bool {
 	case isText(was.name), was.object != nil: // text is parsed, and what has no place is passed over
 		return len(is.limits) > 0 && !strings.HasPrefix(is.name, "bit") || !among(is.name,
 			"smallint", "integer", "bigint", "numeric", "boolean", "uuid", "bytea", "xml", "inet", "cidr", "macaddr",
-			"macaddr8", "bit", "bit varying", "timestamp with time zone", "interval", "public.citext")
+			"macaddr8", "bit", "bit varying", "public.citext")
 	case is.name == "double precision":
 		return !among(was.name, "smallint", "integer", "real", "boolean")
 	case among(was.name, "real", "double precision"): // even numeric gets fewer digits than these have

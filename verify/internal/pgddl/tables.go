@@ -358,18 +358,20 @@ func (p *planner) copyRows(old, now *schema.Object) {
 
 	var names, values []string
 	var loses string
+	var uses []Use
 	overrides, needsValue := false, false
 	for _, column := range p.to.columns(now) {
 		s.follow(p.step(defaulted, column))
-		value := p.Values[column.Name]
-		if before := p.from.counterpart(column); before != nil && !column.Column.IsGenerated() {
-			value = cmp.Or(p.conversion(before, column).Using, localName(column))
-			if filler := p.Values[column.Name]; filler != "" && p.fillsNulls(before, column) {
-				value = "coalesce(" + value + ", " + filler + ")"
-			}
-			loses = cmp.Or(loses, p.lossOfConversion(before, column))
+		value, before := p.Values[column.Name], p.from.counterpart(column)
+		if column.Column.IsGenerated() {
+			continue
+		} else if before == nil || p.converts(before, column) || p.fillsNulls(before, column) {
+			uses = append(uses, p.use(column, p.present(old))...)
 		}
-		if value != "" && !column.Column.IsGenerated() {
+		if before != nil {
+			value, loses = p.copiedValue(before, column), cmp.Or(loses, p.lossOfConversion(before, column))
+		}
+		if value != "" {
 			names, values = append(names, localName(column)), append(values, value)
 			overrides = overrides || column.Column.RefusesValues()
 		}
@@ -379,6 +381,22 @@ func (p *planner) copyRows(old, now *schema.Object) {
 	c.SQL += "\n" + join("SELECT", strings.Join(values, ", "), "FROM",
 		when(!isPartitioned(old) && len(p.from.children[old.Name]) > 0, "ONLY"), p.present(old).Name)
 	c.Before, c.Blocks, c.Loses, c.NeedsValue = old, "copies all of "+p.names.shorten(now.Name), loses, needsValue
+	c.Uses = uses
+}
+
+// copiedValue returns what a column of a recreated table gets from the old one.
+func (p *planner) copiedValue(old, now *schema.Object) string {
+	value, filler := cmp.Or(p.conversion(old, now).Using, localName(now)), p.Values[now.Name]
+	if filler == "" || !p.fillsNulls(old, now) {
+		return value
+	}
+	// Both sides get the new type, or the server would convert the existing values to the filler's.
+	is := p.to.dataType(now.Type)
+	cast := "::" + unlimited(is.name) + when(is.isArray, "[]")
+	if old.Type != now.Type {
+		value = "(" + value + ")" + cast
+	}
+	return "coalesce(" + value + ", (" + filler + ")" + cast + ")"
 }
 
 func (p *planner) dressTable(s *step, old, now *schema.Object) {
