@@ -48,7 +48,7 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 		}
 	}
 	if names = slices.DeleteFunc(names, func(name string) bool { return s.recomputed[name] }); len(names) == 0 {
-		return s.compareOutlines(w, original, again)
+		return cmp.Or(s.compareOutlines(w, original, again), s.refuseLocalConstants(original))
 	}
 	for i, name := range names {
 		names[i] = shorten(name, original.home)
@@ -72,6 +72,56 @@ func (s *squashing) compareOutlines(w *wrapper, original, again built) error {
 		}
 	}
 	return nil
+}
+
+// An amount of money, as the server prints it in a definition.
+const moneyConstant = "'::money"
+
+// refuseLocalConstants looks at the result for what no other run can vary. The server turns 'today' into a date
+// as it reads it, however the word was put together, and a history may set its own time zone. So a date
+// near the server's own is taken to come from the clock, unless a migration spells it out.
+func (s *squashing) refuseLocalConstants(original built) error {
+	isFrozen := func(name string) bool { return slices.Contains(s.Freeze, name) }
+	sql := strings.Join(slices.Collect(maps.Values(s.history)), "\n")
+	marks := map[string]string{}
+	for _, day := range original.days {
+		if !strings.Contains(sql, day) && !slices.ContainsFunc([]string{"now", "today", "tomorrow", "yesterday"}, isFrozen) {
+			marks[day] = "today"
+		}
+	}
+	if !isFrozen("money") {
+		marks[moneyConstant] = "money"
+	}
+	var found []string
+	look := func(text, where string) {
+		for mark, name := range marks {
+			if strings.Contains(text, mark) {
+				found = append(found, fmt.Sprintf("%s (or --freeze %s)", shorten(where, original.home), name))
+			}
+		}
+	}
+	for key, o := range original.schema.Without(schema.NewPattern(s.Freeze...).Matches) {
+		// The server has not read the text of a function's body, and the setup's objects stay out of the file.
+		if before := original.before[key]; (o.Function == nil || o.Function.Parsed) && (before == nil || !before.Same(o)) {
+			look(o.Describe(), o.Name)
+		}
+	}
+	delete(marks, moneyConstant)
+	for _, table := range original.contents.tables {
+		for i, column := range table.columns {
+			name := table.name + "." + column.Name
+			if table.copied && !column.Generated && !s.recomputed[name] && !matches(s.Freeze, table.name, column.Name) {
+				look(strings.Join(table.sorted(i), ""), name)
+			}
+		}
+	}
+	if len(found) == 0 {
+		return nil
+	}
+	slices.Sort(found)
+	return fmt.Errorf("%w: the history leaves a date that may come from the clock, "+
+		"or an amount of money as this locale reads it, in %s: pass --freeze and each name, to keep what it has here",
+		ErrNotProved, strings.Join(slices.Compact(found), ", "))
 }
 
 // recompute replaces values by the column's default, in the unsteady columns that

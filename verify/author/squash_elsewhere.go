@@ -206,10 +206,13 @@ func (w *wrapper) wrapCalls(sql string, hasBody bool) string {
 			replace(tokens[first], token, func(string) string {
 				return w.standIn(token.Name(), "CREATE FUNCTION %s%s;", formatters[token.Name()])
 			})
-		} else if isMoneyAt(tokens, i) {
-			replace(token, token, func(string) string {
+		} else if first, isMoney := moneyAt(tokens, i); isMoney {
+			replace(tokens[first], token, func(string) string {
 				return w.standIn("money", "CREATE DOMAIN %s AS %s;", "money CHECK (VALUE IS NULL)")
 			})
+		} else if isMessageAt(tokens, i) {
+			w.wrapped[token.Name()] = true
+			replace(token, token, func(string) string { return "returned_sqlstate" })
 		} else if first, last, format := callAt(tokens, i); format != "" {
 			w.wrapped[token.Name()] = true
 			replace(tokens[first], tokens[last], func(call string) string { return fmt.Sprintf(format, call) })
@@ -226,16 +229,29 @@ func builtInCallAt(tokens []sqltext.Token, i int) (first int, isCall bool) {
 	return first, first > 0 && i+1 < len(tokens) && tokens[i+1].Is("(") && !isNotAValue(tokens[:first], nil, false)
 }
 
-// isMoneyAt reports whether the token at i names the type money. Its text and its scale follow the locale,
-// so the type that stands in for it takes no value.
-func isMoneyAt(tokens []sqltext.Token, i int) bool {
-	if i == 0 || !tokens[i].Is("money") {
-		return false
+// moneyAt reports whether the token at i names the type money, and returns the name's first token. The type's
+// text and its scale follow the locale, so the type that stands in for it takes no value.
+func moneyAt(tokens []sqltext.Token, i int) (first int, isMoney bool) {
+	if i == 0 || tokens[i].Name() != "money" {
+		return 0, false
 	}
+	first, isCall := builtInCallAt(tokens, i)
 	previous := tokens[i-1]
-	return previous.Is("::") || i+1 < len(tokens) && tokens[i+1].Kind == sqltext.String && !previous.Is(".") ||
+	return first, isCall || first < i || previous.Is("::") ||
+		i+1 < len(tokens) && tokens[i+1].Kind == sqltext.String && !previous.Is(".") ||
 		previous.IsName() && !previous.IsAny("add", "column", "drop", "alter", "rename", "to", "select", "set", "where",
 			"and", "or", "not", "by", "table", "schema", "exists", "into", "update", "from", "join", "on", "references")
+}
+
+// isMessageAt reports whether the token at i fetches an error's text, which is in the server's language.
+func isMessageAt(tokens []sqltext.Token, i int) bool {
+	if !tokens[i].IsAny("message_text", "pg_exception_detail", "pg_exception_hint", "pg_exception_context") {
+		return false
+	}
+	for i > 0 && !tokens[i].IsAny(";", "diagnostics") {
+		i--
+	}
+	return tokens[i].Is("diagnostics")
 }
 
 // callAt returns the extent and the wrapper of the call whose name is the token at i, if that is one.
@@ -271,7 +287,9 @@ func isNotAValue(before, after []sqltext.Token, mayNameRole bool) bool {
 		before = before[:len(before)-2]
 	}
 	previous := before[len(before)-1]
-	return previous.IsAny(".", "table", "exists", "into", "references", "view", "function", "on", "only", "copy") ||
+	joins := func(t sqltext.Token) bool { return t.IsAny("join", "merge") }
+	return previous.IsAny(".", "table", "exists", "into", "references", "view", "function", "only", "copy") ||
+		previous.Is("on") && !slices.ContainsFunc(before, joins) ||
 		previous.Is("as") && mayNameRole || len(after) > 0 && after[0].Kind == sqltext.String ||
 		mayNameRole && previous.IsAny("to", "from", "for", "by", "authorization", "role", "user", "group",
 			"create", "alter", "drop", "add", "trigger")

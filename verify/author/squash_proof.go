@@ -25,6 +25,9 @@ type built struct {
 
 	extras pgcatalog.Extras
 
+	// days are the dates that yesterday, today and tomorrow may have had during the run, in any time zone.
+	days []string
+
 	// leftOut are the statements that a scratch database does not run.
 	leftOut []sqltext.Statement
 }
@@ -44,6 +47,9 @@ SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
 	UNION ALL SELECT format('the privileges %s on the database', datacl) FROM pg_database
 		WHERE datname = current_database() AND datacl IS NOT NULL
 	UNION ALL SELECT 'a large object' FROM pg_largeobject_metadata) facts(fact)`
+
+const listDays = `SELECT array_agg(to_char(now() AT TIME ZONE 'UTC' + n * interval '1 day', 'YYYY-MM-DD'))
+FROM generate_series(-2, 2) n`
 
 // build runs a directory up to the last squashed version.
 func (s *squashing) build(ctx context.Context, directory files, at place) (result built, err error) {
@@ -94,6 +100,9 @@ func (s *squashing) build(ctx context.Context, directory files, at place) (resul
 			return err
 		}
 		if result.extras, err = b.Extras(ctx, b.home); err != nil {
+			return err
+		}
+		if err = b.Conn().QueryRow(ctx, listDays).Scan(&result.days); err != nil {
 			return err
 		}
 		err = b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&result.outside)

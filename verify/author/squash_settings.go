@@ -62,19 +62,27 @@ func (s *squashing) otherPlace() (other place, names string) {
 	return other, strings.Join(varied, ", ")
 }
 
-// A server may have no second language or currency to switch to. So the database that imitates another
-// server has these in place of the built-in functions. They give another answer if the format asks for the
-// locale's words or signs.
+// A server may have no second language or currency to switch to, and another answer could be trimmed back
+// into the first. So the database that imitates another server has these in place of the built-in functions.
+// They fail if they are asked for the locale's words or signs.
 var formatters = map[string]string{
-	"to_char": `(anyelement, text) RETURNS text LANGUAGE sql AS $$SELECT pg_catalog.to_char($1, $2) ||
-		CASE WHEN ` + hasLocalWords + ` OR typcategory = 'N' AND ` + hasLocalSigns + ` THEN '1' ELSE '' END
-		FROM pg_type WHERE oid = pg_typeof($1)$$`,
-	"to_number": `(text, text) RETURNS numeric RETURN pg_catalog.to_number($1, $2) + (` + hasLocalSigns + `)::int`,
-	"to_date":   `(text, text) RETURNS date RETURN pg_catalog.to_date($1, $2) + (` + hasLocalWords + `)::int * 40600`,
-	"to_timestamp": `(text, text) RETURNS timestamptz
-		RETURN pg_catalog.to_timestamp($1, $2) + (` + hasLocalWords + `)::int * interval '40600 days 1 hour';
+	"to_char": formatter("to_char", "anyelement", "text", hasLocalWords+" OR "+hasLocalSigns+
+		" AND (SELECT typcategory = 'N' FROM pg_type WHERE oid = pg_typeof($1))"),
+	"to_number": formatter("to_number", "text", "numeric", hasLocalSigns),
+	"to_date":   formatter("to_date", "text", "date", hasLocalWords),
+	"to_timestamp": formatter("to_timestamp", "text", "timestamptz", hasLocalWords) + `;
 		CREATE FUNCTION ` + otherCatalogs + `.to_timestamp(float8) RETURNS timestamptz IMMUTABLE
 		RETURN pg_catalog.to_timestamp($1)`,
+	"cash_words": `(anyelement) RETURNS text LANGUAGE plpgsql STRICT
+		AS $$BEGIN RAISE assert_failure USING MESSAGE = 'money follows the locale'; END$$;
+		CREATE FUNCTION ` + otherCatalogs + `.cash_words(text) RETURNS text RETURN ` + otherCatalogs + `.cash_words(0)`,
+}
+
+// formatter returns the definition of a stand-in. Its error is one that WHEN OTHERS does not catch.
+func formatter(name, takes, returns, followsLocale string) string {
+	return fmt.Sprintf(`(%s, text) RETURNS %s LANGUAGE plpgsql STRICT STABLE AS $$BEGIN
+		IF %s THEN RAISE assert_failure USING MESSAGE = format('the format %%L follows the locale', $2); END IF;
+		RETURN pg_catalog.%s($1, $2); END$$`, takes, returns, followsLocale, name)
 }
 
 const (

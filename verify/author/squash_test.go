@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -196,6 +197,17 @@ x,today
 			"with other values for DateStyle", author.SquashOptions{Freeze: []string{"datestyle"}}, "'2020-12-25'"},
 		"money": {"CREATE TABLE u (m money); INSERT INTO u VALUES ('1234.5'), ('-0.25');",
 			"other values for money", author.SquashOptions{Freeze: []string{"money"}}, "(1234.50),\n    (-0.25)"},
+		"money in a default": {"CREATE TABLE u (m money DEFAULT '1,234');",
+			"in u.m (or --freeze money)", author.SquashOptions{Freeze: []string{"u.m"}}, "234.00"},
+		"a part of a month's name": {"INSERT INTO t VALUES (1, NULL, NULL, left(to_char(date '2020-03-02', 'TMMonth'), 3));",
+			"'TMMonth' follows the locale", author.SquashOptions{Freeze: []string{"to_char"}}, "'Mar'"},
+		"a day in a default": {"SET TimeZone = 'UTC'; ALTER TABLE t ALTER day SET DEFAULT 'today';",
+			"in t.day (or --freeze today)", author.SquashOptions{Freeze: []string{"today"}}, "DEFAULT '20"},
+		"a day in the escapes of a COPY": {"SET TimeZone = 'UTC'; COPY t (at, day) FROM stdin;\n\\N\t\\x74oday\n\\.\n",
+			"in t.day (or --freeze today)", author.SquashOptions{Freeze: []string{"t.day"}}, "NULL, '20"},
+		"an error's text": {`DO $$ DECLARE m text; BEGIN PERFORM 1 / 0; EXCEPTION WHEN OTHERS THEN
+				GET STACKED DIAGNOSTICS m = MESSAGE_TEXT; INSERT INTO t VALUES (1, NULL, NULL, m); END $$;`,
+			"the rows in t.who depend", author.SquashOptions{Freeze: []string{"t.who"}}, "INSERT INTO t"},
 		"a variable": {"COMMENT ON TABLE t IS :'stage';", "2_b.sql:1 depends on a variable",
 			author.SquashOptions{FreezeVars: true}, "'test'"},
 		"a row for another environment": {"INSERT INTO t (id) SELECT 1 WHERE current_setting('app.env', true) = 'dev';",
@@ -253,9 +265,8 @@ func TestASquashRefusesEachWayToTheClockAndTheServer(t *testing.T) {
 		"(SELECT extract(year FROM max(backend_start)) FROM pg_stat_activity)", "current_user = 'shop'",
 		"has_table_privilege('pg_authid', 'select')", "(SELECT min(extversion) FROM pg_extension)",
 		"date '2020-01-02'", "extract(month FROM date '01/02/2020')", "interval '1 day'", "0.1::float8 + 0.2",
-		"'abc'::bytea", "to_tsvector('cats')", "upper('é')", "to_char(date '2020-01-02', 'TMMonth')",
-		"pg_catalog.to_char(1234.5, '9G999D9')", "to_number('1.5', '9D9')",
-		"extract(year FROM to_date('May 2020', 'TMMonth YYYY'))", "extract(year FROM ('{today,today,now}'::date[])[1])",
+		"'abc'::bytea", "to_tsvector('cats')", "upper('é')",
+		"extract(year FROM ('{today,today,now}'::date[])[1])",
 	} {
 		t.Run(value, func(t *testing.T) {
 			t.Parallel()
@@ -264,6 +275,30 @@ func TestASquashRefusesEachWayToTheClockAndTheServer(t *testing.T) {
 			_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})
 			require.ErrorIs(t, err, author.ErrNotProved)
 			require.Regexp(t, "the rows in t.v depend|2_b.sql:1 does depends", err.Error())
+		})
+	}
+}
+
+func TestASquashRefusesWhatFollowsTheLanguageOrTheCurrency(t *testing.T) {
+	t.Parallel()
+	for value, name := range map[string]string{
+		"to_char(date '2020-01-02', 'TMMonth') LIKE 'Jan%'":            "to_char",
+		"pg_catalog.to_char(1234.5, '9G999')::char(6)":                 "to_char",
+		"1 FROM (SELECT) a JOIN (SELECT) b ON to_char(1, '9D9') ~ ','": "to_char",
+		"to_number('1.5', '9D9')":                                      "to_number",
+		"extract(year FROM to_date('May 2020', 'TMMonth YYYY'))":       "to_date",
+		"to_timestamp('May 2020', 'TMMonth YYYY') IS NULL":             "to_timestamp",
+
+		"money(12)": "money", "12::pg_catalog.money": "money", `12::"money"`: "money", "cash_words('1.5')": "cash_words",
+	} {
+		t.Run(value, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t, author.Stepwise(),
+				files{"1_a.sql": "CREATE TABLE t (v text);", "2_b.sql": "INSERT INTO t SELECT " + value + ";"})
+			_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})
+			require.ErrorIs(t, err, author.ErrNotProved)
+			require.ErrorContains(t, err, "fails with other values for "+name)
+			p.squash(author.SquashOptions{Through: 2, Freeze: []string{name}})
 		})
 	}
 }
@@ -294,6 +329,7 @@ func TestASquashAcceptsWhatOnlyLooksLikeTheEnvironment(t *testing.T) {
 			CREATE VIEW v AS SELECT now(), current_user, tableowner FROM pg_tables; COMMENT ON VIEW v IS 'now';`,
 		"2_b.sql": `INSERT INTO version ("user", at) VALUES ('now()', NULL);
 			UPDATE version SET at = now() WHERE version.user = 'nobody';
+			INSERT INTO version VALUES ('` + time.Now().Format(time.DateOnly) + `', NULL);
 			INSERT INTO version VALUES ('today', NULL), ('Today', NULL),
 				(extract(year FROM age(date '2020-01-01', '2010-01-01')), NULL);
 			CREATE TABLE wallet (money int, price money); INSERT INTO wallet (money) VALUES (1);
