@@ -49,7 +49,8 @@ func (p *planner) columnSQL(now *schema.Object, withDefault, isKey bool) string 
 	declares := c.NotNull && !c.NotNullInvalid && (c.NotNullOwn || c.NotNullName == "" || p.source(now) == nil)
 	notNull := declares && !isKey
 	switch {
-	case c.IsGenerated() && p.old(p.to.parents[now]) == nil && p.source(now) != nil && !p.overridesExpression(now):
+	case c.IsGenerated() && p.old(p.to.parents[now]) == nil && p.source(now) != nil && !p.overridesExpression(now) &&
+		!p.isLate(now):
 		// It inherits the expression, and before PostgreSQL 16 may not repeat it.
 	case c.IsGenerated():
 		filler = join("GENERATED ALWAYS AS", tidy("("+c.Default+")", inBrackets), string(c.Generation))

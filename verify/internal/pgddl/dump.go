@@ -1,6 +1,7 @@
 package pgddl
 
 import (
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -55,7 +56,11 @@ func build(snapshot schema.Snapshot, options Options, leavesRoomForRows bool, se
 	p := newPlanner(newDatabase(snapshot), wanted, options)
 	p.leavesRoomForRows, p.seeded = leavesRoomForRows, seeded
 	changes, err := p.plan()
-	if err != nil {
+	if errors.Is(err, errNeedsTwo) {
+		// There is no change to split.
+		return nil, errors.New(strings.ReplaceAll(err.Error(), errNeedsTwo.Error(),
+			"change the schema so that one of them does not depend on the others"))
+	} else if err != nil {
 		return nil, err
 	}
 	finished := p.finish(changes)

@@ -64,6 +64,10 @@ func TestADumpRebuildsWhatDependsOnTheOrderOfStatements(t *testing.T) {
 			"ALTER TABLE ONLY p ALTER f SET STORAGE MAIN; CREATE TABLE other (z int) INHERITS (p)",
 		parent + "CREATE TABLE m () INHERITS (p); CREATE TABLE g (c" + two + ") INHERITS (m);" +
 			"ALTER TABLE p ADD c" + three,
+		parent + "CREATE TABLE t (c int) INHERITS (p); ALTER TABLE p ADD c" + three,
+		parent + "CREATE TABLE q (a int, c" + two + "); CREATE TABLE t () INHERITS (p, q); ALTER TABLE p ADD c" + three,
+		parent + "CREATE TABLE q (a int, c" + two + "); CREATE TABLE t () INHERITS (q, p); ALTER TABLE p ADD c" + three,
+		parent + "CREATE TABLE q (a int, c" + two + "); CREATE TABLE t () INHERITS (q, p); ALTER TABLE p ADD c int",
 		parted + partition + i + j, parted + partition + j + i, parted + j + i + partition, parted + partition + i + key,
 		parted + partition + key + i + "ALTER TABLE p ADD PRIMARY KEY (a)",
 		parted + partition + j + "CREATE UNIQUE INDEX a_own ON t (a)",

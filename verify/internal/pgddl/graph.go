@@ -260,8 +260,8 @@ func cycleError(cycle []*step) error {
 	if busy < 2 {
 		return nil
 	}
-	return fmt.Errorf("%s each have to come after the next, so no order works: make the change in two migrations",
-		strings.Join(slices.Compact(names), ", "))
+	return fmt.Errorf("%s each have to come after the next, so no order works: %w",
+		strings.Join(slices.Compact(names), ", "), errNeedsTwo)
 }
 
 // followLeaders sorts each run of steps that have leaders by the positions of those leaders.

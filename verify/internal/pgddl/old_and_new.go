@@ -211,6 +211,10 @@ func (s *side) original(o *schema.Object) *schema.Object {
 		return nil
 	case o.Index != nil:
 		return s.find(schema.Index, o.Index.PartitionOf)
+	case o.Column != nil:
+		namesakes := s.namesakes(o)
+		return cmp.Or(first(namesakes, func(other *schema.Object) bool { return computedAlike(other, o) }),
+			cmp.Or(namesakes...))
 	}
 	for _, name := range table.Inherits() {
 		found := s.find(o.Kind, name+"."+localName(o))

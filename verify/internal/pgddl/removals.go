@@ -2,6 +2,7 @@ package pgddl
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,6 +28,8 @@ const (
 	// droppedFirst is for every other object. It is dropped before anything is created.
 	droppedFirst
 )
+
+var errNeedsTwo = errors.New("make the change in two migrations")
 
 // goes reports whether an object of the old schema is dropped, whether or not it is then recreated.
 func (p *planner) goes(old *schema.Object) bool {
@@ -273,7 +276,7 @@ func (p *planner) displace(user, needed *schema.Object) {
 }
 
 func (p *planner) refuse(object *schema.Object, why string) {
-	err := fmt.Errorf("%v %s: make the change in two migrations", object, why)
+	err := fmt.Errorf("%v %s: %w", object, why, errNeedsTwo)
 	if !slices.ContainsFunc(p.errs, func(other error) bool { return other.Error() == err.Error() }) {
 		p.errs = append(p.errs, err)
 	}

@@ -33,7 +33,7 @@ func sameSort(a, b *schema.TableDef) bool {
 
 // joins reports whether a table is created with all its columns and keys, and then
 // attached to a parent. A new partition is created that way if PARTITION OF would give it
-// other names, or another order of columns.
+// other names, another order of columns, or another expression for a column.
 func (p *planner) joins(table *schema.Object) bool {
 	joins, known := p.standalone[table]
 	if known || table.Table == nil {
@@ -45,7 +45,10 @@ func (p *planner) joins(table *schema.Object) bool {
 		localNames := func(o *schema.Object) string { return list(p.to.columns(o), localName) }
 		parent := p.to.Relation(table.Inherits()[0])
 		joins = parent == nil || p.old(parent) == nil && localNames(parent) != localNames(table) ||
-			slices.ContainsFunc(p.to.parts[table], p.hasOwnName)
+			slices.ContainsFunc(p.to.parts[table], p.hasOwnName) ||
+			slices.ContainsFunc(p.to.columns(table), func(column *schema.Object) bool {
+				return !computedAlike(column, cmp.Or(p.to.original(column), column))
+			})
 	}
 	p.standalone[table] = joins
 	return joins
@@ -79,6 +82,11 @@ func (p *planner) makeTable(s *step, old, now *schema.Object) {
 func (p *planner) createTable(s *step, now *schema.Object) {
 	p.followColumnNeeds(s, now)
 	for _, column := range p.to.columns(now) {
+		for _, other := range p.overridden(column) {
+			for ; other != nil && p.isLate(other); other = p.source(other) {
+				p.step(made, other).follow(p.step(made, column))
+			}
+		}
 		switch source := p.source(column); {
 		case source == nil:
 		case p.precedes(now, source):
