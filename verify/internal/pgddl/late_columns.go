@@ -6,10 +6,10 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// Before PostgreSQL 16, a child cannot be created with its own expression for a generated column that it
-// inherits. In no version can it be created with no expression, or under two parents that disagree. It has to
-// have the column before the parent does. So the parent is created without that column and gets it later,
-// with those that follow it, which keeps the columns in their order.
+// A child may compute a column otherwise than its parent, or only one of them may compute it. Which of those
+// CREATE TABLE accepts depends on the server's version, but every version lets the child have the column first.
+// So the parent is created without that column and gets it later, with those that follow it, which keeps
+// the columns in their order.
 
 // computedAlike reports whether two columns have the same expression, or neither is generated.
 func computedAlike(a, b *schema.Object) bool {
@@ -35,23 +35,37 @@ func (p *planner) overridesExpression(now *schema.Object) bool {
 	return source != nil && !computedAlike(source, now)
 }
 
-// overridden returns the parents' columns that a child cannot be created under. Those are the ones that
-// are computed otherwise, unless no parent generates the column.
-func (p *planner) overridden(now *schema.Object) []*schema.Object {
-	namesakes := p.to.namesakes(now)
-	isGenerated := func(o *schema.Object) bool { return o.Column.IsGenerated() }
-	if isPartition(p.to.parents[now]) || !slices.ContainsFunc(namesakes, isGenerated) {
-		return nil
-	}
-	return slices.DeleteFunc(namesakes, func(o *schema.Object) bool { return computedAlike(o, now) })
+// leads returns the parents' columns that have to come after an inheritance child's. Those are the ones
+// that are computed otherwise. If the child adds the column late, they all have to.
+func (p *planner) leads(now *schema.Object, isAddedLate bool) []*schema.Object {
+	return slices.DeleteFunc(p.to.namesakes(now), func(o *schema.Object) bool {
+		return isPartition(p.to.parents[now]) || computedAlike(o, now) && !isAddedLate
+	})
 }
 
 // isOverridden reports whether a table that inherits a column, at any depth, has to have it first.
 func (p *planner) isOverridden(now *schema.Object) bool {
 	return slices.ContainsFunc(p.to.children[now.Parent], func(child *schema.Object) bool {
 		inherited := p.to.column(child, now.Local)
-		return inherited != nil && (slices.Contains(p.overridden(inherited), now) || p.isOverridden(inherited))
+		return inherited != nil && (slices.Contains(p.leads(inherited, false), now) || p.isOverridden(inherited))
 	})
+}
+
+// precedeParents makes a new table's column come before those that it leads, and all that they inherit from.
+func (p *planner) precedeParents(now *schema.Object) {
+	var precede func(others []*schema.Object)
+	precede = func(others []*schema.Object) {
+		for _, other := range others {
+			if p.old(p.to.parents[p.root(other)]) == nil {
+				p.step(made, other).follow(p.step(made, now))
+				if !p.isLate(other) { // It comes with its table, which the child needs, so the plan finds no order.
+					p.step(made, p.to.parents[other]).follow(p.step(made, now))
+				}
+				precede(p.to.namesakes(other))
+			}
+		}
+	}
+	precede(p.leads(now, now.Column.Redeclared && p.isLate(now)))
 }
 
 // isLate reports whether a column of a new table is left out of its CREATE TABLE, and added afterwards.

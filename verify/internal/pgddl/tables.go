@@ -82,11 +82,7 @@ func (p *planner) makeTable(s *step, old, now *schema.Object) {
 func (p *planner) createTable(s *step, now *schema.Object) {
 	p.followColumnNeeds(s, now)
 	for _, column := range p.to.columns(now) {
-		for _, other := range p.overridden(column) {
-			for ; other != nil && p.isLate(other); other = p.source(other) {
-				p.step(made, other).follow(p.step(made, column))
-			}
-		}
+		p.precedeParents(column)
 		switch source := p.source(column); {
 		case source == nil:
 		case p.precedes(now, source):
