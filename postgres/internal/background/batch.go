@@ -21,13 +21,13 @@ import (
 // to fit in the free tenth of an index's pages, which then need not split. Rows usually grow, so a pass
 // leaves room for fewer rows than it changed, and the later passes shrink.
 
-// passShares are how many rows of every 37 each pass takes. That sum is prime, so that
+// passShares are how many rows of every 47 each pass takes. That sum is prime, so that
 // keys which go up in steps of 2, 10 or 1,024 still spread evenly.
-var passShares = []int64{3, 4, 5, 5, 4, 4, 3, 3, 2, 2, 2}
+var passShares = []int64{3, 5, 6, 6, 5, 5, 4, 4, 3, 2, 2, 2}
 
 const (
 	// batchesInRange is about how many batches it takes to go through a range.
-	batchesInRange = 8
+	batchesInRange = 10
 
 	// worthPasses is the smallest batch for which passes save more than they cost.
 	worthPasses = 200
@@ -159,7 +159,7 @@ func (b *batch) choose(ctx context.Context) (err error) {
 			c.Range = &keyRange{Until: b.to, Rows: b.rows, Before: b.job.Rows}
 			// The first pass has to move all its rows to other pages, so they cost more than the
 			// rows on which the batch's size was measured.
-			err = b.continueRange(ctx, b.turn.Rows/2)
+			err = b.continueRange(ctx, b.turn.Rows/3)
 		}
 	default:
 		b.from = c.After
