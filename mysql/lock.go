@@ -44,24 +44,8 @@ type heldLock struct {
 	idleTimeout time.Duration
 }
 
-// ownSettings are the settings that the session had when pawl borrowed it.
-type ownSettings struct{ autocommit, idle, charset, collation string }
-
 // serverIdentity tells apart the servers behind one address.
 const serverIdentity = "CONCAT_WS(':', @@hostname, @@port, @@server_id)"
-
-func wholeSeconds(d time.Duration) string {
-	return strconv.FormatInt(int64(max(1, (d+time.Second-1)/time.Second)), 10)
-}
-
-// holdingSettings returns the SET for a session that holds the lock. It has the server hang up on a
-// frozen client, which frees the lock.
-func holdingSettings(idleTimeout time.Duration) string {
-	if idleTimeout <= 0 {
-		return "SET SESSION autocommit = 1"
-	}
-	return "SET SESSION autocommit = 1, wait_timeout = " + wholeSeconds(idleTimeout)
-}
 
 // lockName returns the lock's name as an SQL literal. The name is a stored format. It has a hash of
 // the database's name, since lock names are server-wide and at most 64 characters long.
@@ -92,27 +76,37 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 		return driver.State{}, err
 	}
 	names := append([]string{lockName(c.schema, ledger.LockKey)}, otherLockNames(ledger)...)
-	deadline := time.Now().Add(request.Wait)
-	// MySQL waits whole seconds only, so the rest of the wait is a poll.
-	err := sqlledger.Poll(ctx, request.Wait, func() error {
-		return c.tryLock(ctx, names, max(time.Until(deadline), 0), request.Mode == driver.Shared)
-	})
-	if err != nil {
+	if err := c.takeLocks(ctx, names, request); err != nil {
 		return driver.State{}, err
 	}
-	if c.lock != nil {
-		c.lock.idleTimeout = request.IdleTimeout
-		err = c.exec(ctx, holdingSettings(request.IdleTimeout))
-	}
-	var state driver.State
-	if err == nil {
-		state, err = c.Read(ctx, ledger)
-	}
+	state, err := c.Read(ctx, ledger)
 	if err != nil {
 		return driver.State{}, errors.Join(err, c.Unlock(ctx))
 	}
 	state.Shared, c.expected = request.Mode == driver.Shared, sqlledger.Expect(c.tables, &state)
 	return state, nil
+}
+
+// takeLocks leaves the session as it was, unless it ends up holding the locks.
+func (c *conn) takeLocks(ctx context.Context, names []string, request driver.LockRequest) error {
+	deadline := time.Now().Add(request.Wait)
+	try := func() error {
+		return c.tryLock(ctx, names, max(time.Until(deadline), 0), request.Mode == driver.Shared)
+	}
+	// MySQL waits whole seconds only, so the rest of the wait is a poll.
+	if request.Mode == driver.Shared {
+		return sqlledger.Poll(ctx, request.Wait, try)
+	}
+	own, err := c.limitIdling(ctx, request.IdleTimeout)
+	if err != nil {
+		return err
+	}
+	if err := sqlledger.Poll(ctx, request.Wait, try); err != nil {
+		_ = c.restoreIdling(ctx, own) // If this fails, the connection is not used again.
+		return err
+	}
+	c.lock.own, c.lock.idleTimeout = own, request.IdleTimeout
+	return nil
 }
 
 func (c *conn) findSchema(ctx context.Context, ledger driver.Ledger) (err error) {
@@ -147,7 +141,7 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 		granted = fmt.Sprintf("IF(GET_LOCK(%s, %s), IF(%s, %s, 0 * RELEASE_LOCK(%[1]s)), 0)", name, timeout, granted, then)
 	}
 	rows, err := sqlledger.Query(ctx, c.sql, "SELECT "+granted+", CONNECTION_ID(), "+serverIdentity+", VERSION(), "+
-		"DATABASE(), @@autocommit, @@wait_timeout, @@character_set_client, @@collation_connection"+noLimit)
+		"DATABASE()"+noLimit)
 	if err != nil {
 		// The statement may have got some of the names before it failed.
 		c.spent = true
@@ -164,7 +158,7 @@ func (c *conn) tryLock(ctx context.Context, names []string, wait time.Duration, 
 	if !shared {
 		c.lock = &heldLock{
 			names: names, proof: proof, id: row[1], server: row[2], mariaDB: strings.Contains(row[3], "MariaDB"),
-			database: row[4], own: ownSettings{autocommit: row[5], idle: row[6], charset: row[7], collation: row[8]},
+			database: row[4],
 		}
 	}
 	return nil
@@ -185,9 +179,7 @@ func (c *conn) Unlock(ctx context.Context) error {
 	if err := c.releaseNames(ctx); err != nil {
 		return err
 	}
-	err := c.exec(ctx, fmt.Sprintf("SET SESSION autocommit = %s, wait_timeout = %s", own.autocommit, own.idle))
-	c.spent = c.spent || err != nil
-	return err
+	return c.restoreIdling(ctx, own)
 }
 
 func (c *conn) releaseNames(ctx context.Context) error {

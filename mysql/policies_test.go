@@ -205,14 +205,14 @@ func TestStartWhenCurrentIsOneQuery(t *testing.T) {
 	require.Equal(t, 3, questions()-before, "one each, and the count's own")
 }
 
-func TestOnePendingMigrationCostsSixQueriesAndTwoForEachStatement(t *testing.T) {
+func TestOnePendingMigrationCostsSevenQueriesAndTwoForEachStatement(t *testing.T) {
 	dsn, err := mysqltest.New(t, "--log-output=TABLE").CreateDatabase(t.Context())
 	require.NoError(t, err)
 	db := open(t, dsn)
 	require.NoError(t, up(t.Context(), db, files(createLog)))
 	run(t, db, "SET GLOBAL general_log = ON")
 	require.NoError(t, up(t.Context(), db, files(createLog, "CREATE TABLE t (id INTEGER); CREATE INDEX by_id ON t (id);")))
-	require.Equal(t, "10", value(t, db, `SELECT count(*) FROM mysql.general_log WHERE command_type = 'Query'
+	require.Equal(t, "11", value(t, db, `SELECT count(*) FROM mysql.general_log WHERE command_type = 'Query'
 		AND thread_id IN (SELECT thread_id FROM mysql.general_log WHERE argument LIKE 'CREATE INDEX%')`))
 }
 

@@ -53,7 +53,7 @@ func (c *conn) reconnect(ctx context.Context, patience time.Duration) error {
 			"point the migration at a single server", held.server, c.lock.server)
 	}
 	c.lock.applied, c.lock.asked = true, held.asked
-	c.lock.idleTimeout, c.lock.own.idle = held.idleTimeout, held.own.idle
+	c.lock.idleTimeout, c.lock.own = held.idleTimeout, held.own
 	if err := c.exec(ctx, "DO RELEASE_LOCK("+reserved+")"); err != nil {
 		return err
 	}

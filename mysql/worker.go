@@ -21,36 +21,50 @@ import (
 
 var _ driver.Worker = (*conn)(nil)
 
-// committing ends the transaction that a connection with autocommit off has opened, unless the lock is held.
-func (c *conn) committing(ctx context.Context, err error) error {
+// briefIdle is the idle timeout for a few statements that pawl sends straight after each other.
+const briefIdle = 10 * time.Second
+
+// autocommitting runs work so that each statement commits by itself, and a freeze leaves no row locked.
+func (c *conn) autocommitting(ctx context.Context, work func() error) error {
 	if c.lock != nil {
+		return work()
+	}
+	own, err := c.limitIdling(ctx, briefIdle)
+	if err != nil {
 		return err
 	}
-	return cmp.Or(err, c.exec(ctx, commitStatement))
+	return cmp.Or(work(), c.restoreIdling(ctx, own))
 }
 
-func (c *conn) Jobs(ctx context.Context, ledger driver.Ledger) ([]driver.Job, error) {
-	list, err := c.site(ledger).Jobs(ctx)
-	return list, c.committing(ctx, err)
+func (c *conn) Jobs(ctx context.Context, ledger driver.Ledger) (list []driver.Job, err error) {
+	err = c.autocommitting(ctx, func() (err error) {
+		list, err = c.site(ledger).Jobs(ctx)
+		return err
+	})
+	return list, err
 }
 
 func (c *conn) Claim(
 	ctx context.Context, ledger driver.Ledger, job driver.Job, lease driver.Lease,
 ) (driver.Job, error) {
-	job, err := c.site(ledger).Claim(ctx, job, lease)
-	return job, cmp.Or(c.committing(ctx, nil), err)
+	err := c.autocommitting(ctx, func() (err error) {
+		job, err = c.site(ledger).Claim(ctx, job, lease)
+		return err
+	})
+	return job, err
 }
 
 func (c *conn) Release(ctx context.Context, ledger driver.Ledger, job driver.Job, _ time.Duration) error {
-	return c.committing(ctx, c.site(ledger).Release(ctx, job))
+	return c.autocommitting(ctx, func() error { return c.site(ledger).Release(ctx, job) })
 }
 
 func (c *conn) Pause(ctx context.Context, ledger driver.Ledger, paused bool) error {
-	return c.committing(ctx, c.site(ledger).Pause(ctx, paused))
+	return c.autocommitting(ctx, func() error { return c.site(ledger).Pause(ctx, paused) })
 }
 
 func (c *conn) Tidy(ctx context.Context, ledger driver.Ledger) error {
-	err := c.tryLock(ctx, []string{lockName(ledger.Schema, ledger.LockKey)}, 0, false)
+	names := []string{lockName(ledger.Schema, ledger.LockKey)}
+	err := c.takeLocks(ctx, names, driver.LockRequest{IdleTimeout: briefIdle})
 	if errors.Is(err, driver.ErrBusy) {
 		return nil
 	} else if err != nil {
@@ -70,7 +84,7 @@ func (c *conn) Advance(
 	ctx context.Context, ledger driver.Ledger, job driver.Job, turn driver.Turn,
 ) (driver.Job, error) {
 	name := fmt.Sprintf("%s%d'", jobLock(ledger, ledger.Schema), job.ID)
-	if err := c.tryLock(ctx, []string{name}, 0, false); errors.Is(err, driver.ErrBusy) {
+	if err := c.takeLocks(ctx, []string{name}, driver.LockRequest{IdleTimeout: turn.For}); errors.Is(err, driver.ErrBusy) {
 		return job, &driver.StatementError{
 			Statement: job.Statement, Message: "an earlier worker's session has yet to end", Contended: true, Err: err,
 		}
@@ -107,8 +121,7 @@ type jobTurn struct {
 	logsStatements bool
 }
 
-// underLimits runs work with timeouts set. The server then hangs up if this process freezes, and
-// takes a statement out of the lock queue if the process dies.
+// underLimits runs work with timeouts set, so that a statement leaves the lock queue even if this process dies.
 func (t *jobTurn) underLimits(ctx context.Context, work func(context.Context) error) error {
 	own, err := sqlledger.Query(ctx, t.sql,
 		"SELECT @@lock_wait_timeout, @@innodb_lock_wait_timeout, @@log_bin AND @@binlog_format = 'STATEMENT'"+noLimit)
@@ -118,7 +131,7 @@ func (t *jobTurn) underLimits(ctx context.Context, work func(context.Context) er
 	const timeouts = "lock_wait_timeout = %s, innodb_lock_wait_timeout = %s"
 	wasSpent, wait := t.spent, wholeSeconds(t.wait)
 	t.spent, t.logsStatements = true, own[0][2] == "1"
-	if err := t.exec(ctx, holdingSettings(t.turn.For)+", "+fmt.Sprintf(timeouts, wait, wait)); err != nil {
+	if err := t.exec(ctx, "SET SESSION "+fmt.Sprintf(timeouts, wait, wait)); err != nil {
 		return err
 	}
 	err = work(ctx)
