@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -70,9 +71,9 @@ func doWork(ctx context.Context, m worker, pause, resume bool) (result engine.Wo
 	case resume:
 		result.Left, err = m.Resume(ctx)
 	default:
-		return m.Work(ctx)
+		result, err = m.Work(ctx)
 	}
-	return result, err
+	return result, cmp.Or(err, result.Missing)
 }
 
 type workReport struct {

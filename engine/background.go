@@ -64,6 +64,10 @@ type WorkResult struct {
 
 	// Left are those that were unfinished when it returned.
 	Left []JobStatus `json:"left,omitempty"`
+
+	// Missing wraps [ErrSchemaMissing] if Work or TryWork found no version table. They do not return
+	// that as their error, since a replica may call them before the first migration has run.
+	Missing error `json:"-"`
 }
 
 // WorkError is a job that the database refused. The job stays recorded, and is
@@ -98,13 +102,15 @@ func (e *Engine) TryWork(ctx context.Context) (WorkResult, error) {
 }
 
 func (e *Engine) findWork(ctx context.Context, patience patience) (WorkResult, error) {
-	hasWork := false
+	var state driver.State
 	_, err := e.Run(ctx, func(ctx context.Context, view View) (Work, error) {
-		hasWork = view.HasWork
+		state = view.State
 		return e.mend(ctx, view)
 	}, nil)
-	if err != nil || !hasWork {
+	if err != nil {
 		return WorkResult{}, err
+	} else if !state.HasWork {
+		return WorkResult{Missing: requireVersionTable(state)}, nil
 	}
 	w := e.newWorker(patience)
 	result, err := w.run(ctx)
@@ -126,16 +132,10 @@ func (e *Engine) Resume(ctx context.Context) ([]JobStatus, error) { return e.set
 func (e *Engine) setPaused(ctx context.Context, paused bool) (jobs []JobStatus, err error) {
 	err = e.withSession(ctx, func(s *session) error {
 		state, err := s.read(ctx, e.ledger)
-		exists := func(t driver.TableState) bool { return t.Exists }
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case state.HasWork:
-		case slices.ContainsFunc(state.Tables, exists):
-			return nil
-		default:
-			// Success would let an operator believe that the work, wherever it is, has stopped.
-			return fmt.Errorf("%w: there is no version table here: check the address and the schema", ErrSchemaMissing)
+		} else if !state.HasWork {
+			return requireVersionTable(state)
 		}
 		view := s.view(state, false)
 		if err := view.worker.Pause(ctx, view.ledger, paused); err != nil {
@@ -145,6 +145,15 @@ func (e *Engine) setPaused(ctx context.Context, paused bool) (jobs []JobStatus, 
 		return err
 	})
 	return jobs, err
+}
+
+// requireVersionTable keeps an operator who has named the wrong schema from believing that the work
+// is done or has stopped.
+func requireVersionTable(state driver.State) error {
+	if slices.ContainsFunc(state.Tables, func(t driver.TableState) bool { return t.Exists }) {
+		return nil
+	}
+	return fmt.Errorf("%w: there is no version table here: check the address and the schema", ErrSchemaMissing)
 }
 
 func (e *Engine) withSession(ctx context.Context, use func(*session) error) error {

@@ -62,6 +62,9 @@ func TestPausingAMisspeltSchemaIsAnError(t *testing.T) {
 	require.NoError(t, err)
 	_, err = m.Pause(t.Context())
 	require.ErrorIs(t, err, engine.ErrSchemaMissing)
+	result, err := m.Work(t.Context())
+	require.NoError(t, err, "a replica may call Work before the first migration")
+	require.ErrorIs(t, result.Missing, engine.ErrSchemaMissing)
 
 	pause := func(m *stepwise.Migrator, ctx context.Context) (result engine.WorkResult, err error) {
 		result.Left, err = m.Pause(ctx)
