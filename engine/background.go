@@ -141,7 +141,8 @@ func (e *Engine) setPaused(ctx context.Context, paused bool) (jobs []JobStatus, 
 		if err := view.worker.Pause(ctx, view.ledger, paused); err != nil {
 			return withCause(ctx, err)
 		}
-		jobs, err = view.jobStatuses(ctx)
+		list, err := view.Jobs(ctx)
+		jobs = statusesOf(list)
 		return err
 	})
 	return jobs, err
@@ -177,11 +178,6 @@ func (v View) Jobs(ctx context.Context) ([]driver.Job, error) {
 	return jobs, nil
 }
 
-func (v View) jobStatuses(ctx context.Context) ([]JobStatus, error) {
-	jobs, err := v.Jobs(ctx)
-	return statusesOf(jobs), err
-}
-
 // Complete is like Run, for a decision that runs migrations. If confirm is nil, it first picks
 // up any edit to a marked statement that has failed. After the run, with the lock released, it
 // does the background work, unless another process is doing it or [WithBackground] was given.
@@ -200,16 +196,9 @@ func (e *Engine) Complete(ctx context.Context, decide Decision, confirm Confirm)
 		left, found = left || leaves, found || view.HasWork && !view.Standby
 		return work, err
 	}, confirm)
-	if err != nil {
+	mayHaveWork := left || found && !reverts
+	if err != nil || !mayHaveWork || e.driver.Backend().Marker == nil {
 		return result, err
-	}
-	err = e.completeWork(ctx, left || found && !reverts, &result)
-	return result, err
-}
-
-func (e *Engine) completeWork(ctx context.Context, mayHaveWork bool, result *Result) error {
-	if !mayHaveWork || e.driver.Backend().Marker == nil {
-		return nil
 	}
 	patience := unlessTaken
 	if e.config.background {
@@ -217,7 +206,7 @@ func (e *Engine) completeWork(ctx context.Context, mayHaveWork bool, result *Res
 	}
 	done, err := e.newWorker(patience).run(ctx)
 	result.Work = WorkResult{Finished: append(result.Work.Finished, done.Finished...), Left: done.Left}
-	return err
+	return result, err
 }
 
 func (w Work) hasStep(such func(driver.Step) bool) bool {

@@ -71,7 +71,9 @@ func (e *Engine) finishFirst(ctx context.Context, again *Again, err error, resul
 	stuck := func(job JobStatus) bool {
 		return job.Version == first.step.Version && (job.State == driver.JobFailed || job.State == driver.JobPaused)
 	}
-	abandons := first.step.Abandons && !first.waitedForStuck() && slices.ContainsFunc(done.Left, stuck)
+	// If a job was stuck already, the driver has had its chance to abandon it, and has kept it.
+	wasStuck := slices.ContainsFunc(first.jobs, jobs.IsStuck)
+	abandons := first.step.Abandons && !wasStuck && slices.ContainsFunc(done.Left, stuck)
 	if errors.Is(err, ErrPostponed) {
 		return nil, err
 	} else if err != nil && !abandons {
@@ -79,11 +81,6 @@ func (e *Engine) finishFirst(ctx context.Context, again *Again, err error, resul
 		return nil, &RunError{Version: result.To, Unchanged: !result.Changed, Err: err}
 	}
 	return &Again{OtherLocks: e.ledger.OtherLocks}, nil
-}
-
-// waitedForStuck reports whether the driver has already seen a job that the step could abandon, and has kept it.
-func (e *workFirst) waitedForStuck() bool {
-	return slices.ContainsFunc(e.jobs, jobs.IsStuck)
 }
 
 // once returns a Confirm that does not ask again about what has been agreed to, since

@@ -3,6 +3,7 @@ package sqlwork
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -28,8 +29,9 @@ type Column struct {
 	Moves bool
 }
 
-// Names returns the column's name and its aliases.
-func (c Column) Names() []string { return append([]string{c.Name}, c.Aliases...) }
+func (c Column) isCalled(name string) bool {
+	return strings.EqualFold(c.Name, name) || slices.ContainsFunc(c.Aliases, equalTo(name))
+}
 
 // bound has a literal for each column of a key. It is nil for no bound.
 type bound []string

@@ -13,11 +13,7 @@ import (
 
 // CanMark implements [driver.Marker].
 func (f *Flavor) CanMark(statement sqltext.Statement) error {
-	change, err := sqlparse.RowChangeOf(statement, f.Dialect)
-	if change == nil {
-		if err == nil {
-			_, err = f.ReadDDL(statement)
-		}
+	if m, err := f.read(statement); m.change == nil {
 		return err
 	}
 	tokens := sqlparse.Cursor(slices.Collect(statement.Tokens(f.Dialect)))
@@ -246,9 +242,8 @@ func (s Site) keyFor(ctx context.Context, m marked) ([]Column, error) {
 			"add a primary key, or a unique index on columns that are NOT NULL, in an earlier migration")
 	}
 	for _, column := range key {
-		isColumn := func(name string) bool { return slices.ContainsFunc(column.Names(), equalTo(name)) }
 		if m.change != nil && m.change.Verb == "update" &&
-			(column.Moves || slices.ContainsFunc(m.change.Assigned, isColumn)) {
+			(column.Moves || slices.ContainsFunc(m.change.Assigned, column.isCalled)) {
 			return nil, refused(m.Statement, "it changes "+column.Name+", which is part of the key that the batches "+
 				"go by, so a row could be reached twice or not at all")
 		}

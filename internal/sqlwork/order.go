@@ -52,16 +52,16 @@ func (s Site) Admit(ctx context.Context, index int, parts []driver.Step) error {
 		return nil
 	}
 	statements, err := statementsOf(parts)
-	if err == nil && marks && *s.MayHaveWork {
-		err = s.awaitKeys(ctx, index, parts[0], statements)
-	}
-	if err == nil && marks {
-		err = s.checkFile(ctx, statements)
-	}
 	if err != nil {
 		return err
 	}
 	list, err := s.Jobs(ctx)
+	if err == nil && marks {
+		err = jobs.Await(index, parts[0].Name, s.mayAddKeys(ctx, list, parts[0], statements))
+	}
+	if err == nil && marks {
+		err = s.checkFile(ctx, statements)
+	}
 	if err != nil || len(list) == 0 {
 		return err
 	}
@@ -82,15 +82,13 @@ func (s Site) Admit(ctx context.Context, index int, parts []driver.Step) error {
 	}))
 }
 
-// awaitKeys has a file wait if it goes through a table that has no key, and to which earlier work may be adding one.
-func (s Site) awaitKeys(ctx context.Context, index int, step driver.Step, statements []sqltext.Statement) error {
-	list, err := s.Jobs(ctx)
-	if err != nil {
-		return err
-	}
-	return jobs.Await(index, step.Name, slices.DeleteFunc(list, func(job driver.Job) bool {
-		return jobs.InBatches(job, s.Dialect) || job.Version == step.Version ||
-			!slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
+// mayAddKeys returns the earlier jobs of DDL on any table that the file goes through, and that has no key yet.
+func (s Site) mayAddKeys(
+	ctx context.Context, list []driver.Job, step driver.Step, statements []sqltext.Statement,
+) []driver.Job {
+	return jobs.Where(list, func(job driver.Job) bool {
+		return !jobs.InBatches(job, s.Dialect) && job.Version != step.Version &&
+			slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
 				change, _ := sqlparse.RowChangeOf(statement, s.Dialect)
 				if statement.Mark == 0 || change == nil || !slices.Contains(job.Tables, nameOf(change.Table)) {
 					return false
@@ -98,7 +96,7 @@ func (s Site) awaitKeys(ctx context.Context, index int, step driver.Step, statem
 				key, err := s.DB.Key(ctx, change.Table)
 				return err == nil && len(key) == 0
 			})
-	}))
+	})
 }
 
 // reachesOf returns what a file's statements may use. It leaves out the marked statements, whose

@@ -109,7 +109,7 @@ func (r *Recorder) jobFor(ctx context.Context, m marked) (*driver.Job, error) {
 	if r.step.InPlace {
 		return nil, nil
 	} else if !waits && !r.step.Mends {
-		if small, err := r.isSmall(ctx, m); small || err != nil {
+		if small, err := r.isSmall(ctx, m, job.Tables); small || err != nil {
 			return nil, err
 		}
 	}
@@ -138,9 +138,9 @@ func (r *Recorder) fileID() int64 {
 	return (highest/idsPerFile + 1) * idsPerFile
 }
 
-func (r *Recorder) isSmall(ctx context.Context, m marked) (bool, error) {
+func (r *Recorder) isSmall(ctx context.Context, m marked, names []string) (bool, error) {
 	table := sqlparse.JoinName(m.Table)
-	if names, _ := r.namesOf(r.catalog, m); m.Table == nil {
+	if m.Table == nil {
 		if len(names) == 0 || !r.catalog.exists[names[0]] {
 			return true, nil // The database will say that there is no such thing, unless the statement allows for that.
 		}

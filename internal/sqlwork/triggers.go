@@ -12,7 +12,7 @@ import (
 func (s Site) checkTriggers(c *Catalog, m marked, key []Column, reads func(table string) bool) error {
 	source := nameOf(m.change.Table)
 	isKey := func(name string) bool {
-		return slices.ContainsFunc(key, func(c Column) bool { return slices.ContainsFunc(c.Names(), equalTo(name)) })
+		return slices.ContainsFunc(key, func(c Column) bool { return c.isCalled(name) })
 	}
 	var bodies []sqlparse.Cursor
 	fired := map[string]bool{}
