@@ -3,15 +3,15 @@ package jobs
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 // ListTable names the table, beside the work table, in which PostgreSQL's jobs keep lists of keys.
+// pawl drops that table and leaves it out of every schema, so the name is one that no user would choose.
 func ListTable(ledger driver.Ledger) string {
-	return strings.TrimSuffix(ledger.WorkTable(), "_work") + "_list"
+	return "pawl_list_" + sqltext.Postgres.Checksum(sqltext.Postgres.QuoteName(ledger.WorkTable()))
 }
 
 // Where returns a copy of a list, with only the jobs for which keep holds.

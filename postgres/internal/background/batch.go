@@ -330,7 +330,7 @@ func (b *batch) record() []string {
 	}
 	// A crash takes back a batch together with its cursor, so only the last need wait for the disk.
 	return append(statements, "SET LOCAL synchronous_commit = off", b.Table.update(b.job, "true", fmt.Sprintf(
-		"cursor = %s, rows_done = %d, rows_total = %d, elapsed_ms = %d, %s",
+		"format = %s, cursor = %s, rows_done = %d, rows_total = %d, elapsed_ms = %d, %s", formatOf(b.next.Cursor),
 		quoteText(b.next.Cursor), b.next.Rows, b.next.Total, b.next.Elapsed.Milliseconds(), renewal(b.turn.Lease))))
 }
 

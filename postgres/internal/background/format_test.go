@@ -40,7 +40,7 @@ func TestWorkInALaterFormatIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
 	m := d.leave(orders, countUp)
-	d.text("UPDATE pawl_migrations_work SET format = 2")
+	d.text("UPDATE pawl_migrations_work SET format = 3")
 	result, err := m.Work(t.Context())
 	require.NoError(t, err)
 	require.Len(t, result.Left, 1)

@@ -122,7 +122,7 @@ func (d *database) leave(texts ...string) *stepwise.Migrator {
 
 func (d *database) requireNoWork() {
 	d.t.Helper()
-	require.Empty(d.t, d.text("SELECT relname FROM pg_class WHERE relname ~ '_(work|list)$'"), "the work table is left")
+	require.Empty(d.t, d.text("SELECT relname FROM pg_class WHERE relname ~ '_work$|^pawl_list_'"), "a table is left")
 	d.requireNothingHalfDone()
 }
 

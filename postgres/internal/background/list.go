@@ -27,7 +27,12 @@ type list struct {
 	Done int64 `json:"done,omitempty"`
 }
 
-// mayList is a condition that holds if the job can use a list. Only the server's own kind of table has pages.
+// mayList is a condition that holds if the job can use a list.
+//
+// Only the server's own kind of table has pages. A key that is listed twice would have its rows changed twice, so
+// it must be unique as its columns compare: an index does not cover children that are not partitions, and its
+// definition names any collation or operator class of its own. And each key passes through the client, which
+// not every character of another encoding survives.
 func (b *batch) mayList(members string) string {
 	isArray := func(c column) bool { return strings.HasSuffix(c.Type, "]") }
 	// An INSERT changes no page of this table, and a job's own role may not use the list table.
@@ -35,9 +40,17 @@ func (b *batch) mayList(members string) string {
 		slices.ContainsFunc(b.Key, isArray) {
 		return "false"
 	}
+	var columns []string
+	for _, c := range b.Key {
+		columns = append(columns, "quote_ident("+quoteText(c.Name)+")")
+	}
 	return fmt.Sprintf(`has_table_privilege(%d::oid, 'SELECT') AND has_table_privilege(to_regclass(%s), 'INSERT')
-  AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid IN (%s) AND relkind <> 'p' AND relam <> 2)`,
-		integer(b.OIDs[0]), quoteText(b.Table.list), members)
+  AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid IN (%s)
+    AND (relkind <> 'p' AND relam <> 2 OR oid <> %[1]d::oid AND NOT relispartition))
+  AND EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = %[1]d::oid AND indisunique AND indisvalid
+    AND indpred IS NULL AND strpos(pg_get_indexdef(indexrelid), ' USING btree (' || %[4]s || ')') > 0)
+  AND getdatabaseencoding() = 'UTF8'`,
+		integer(b.OIDs[0]), quoteText(b.Table.list), members, strings.Join(columns, " || ', ' || "))
 }
 
 // makeList lists the keys, and commits. One statement reads them all, so that a row that moves is listed once.

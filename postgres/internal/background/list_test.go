@@ -24,6 +24,15 @@ func scattered(kind, value string) string {
 		"INSERT INTO orders SELECT " + value + shuffled
 }
 
+// indexedBy is like scattered, with a unique index in place of the primary key.
+func indexedBy(kind, index, value string) string {
+	return strings.Replace(scattered(kind, value), "PRIMARY KEY", "NOT NULL", 1) +
+		"CREATE UNIQUE INDEX ON orders (" + index + ");"
+}
+
+// listTable is the list table's name beside pawl_migrations. It is a stored format.
+const listTable = "pawl_list_2caef7b88c210657"
+
 var uuids = scattered("uuid", "md5(i::text)::uuid")
 
 func withLittleWAL(t *testing.T) func(*testing.T) *database {
@@ -83,7 +92,23 @@ func TestWhichWorkFollowsAList(t *testing.T) {
 			uuids + "UPDATE orders SET n = 1; INSERT INTO orders SELECT md5(i || 'x')::uuid" + shuffled,
 			"!DELETE FROM orders WHERE n = 0", true,
 		},
-		"small": {strings.ReplaceAll(uuids, "900", "1"), countUp, false},
+		"unique index": {
+			indexedBy("text", "id", "i") + "ALTER TABLE orders RENAME id TO \"Order's\"; ANALYZE orders", countUp, true,
+		},
+		"key in a child too": {
+			uuids + "CREATE TABLE child () INHERITS (orders);" +
+				"WITH gone AS (DELETE FROM orders WHERE id < '10000000000000000000000000000000' RETURNING 1) " +
+				"INSERT INTO child SELECT * FROM orders WHERE id > '80000000000000000000000000000000' " +
+				"LIMIT (SELECT count(*) FROM gone); ANALYZE orders",
+			countUp, false,
+		},
+		"equal keys": {
+			"CREATE TYPE amount AS (value numeric);" +
+				indexedBy("amount", "id record_image_ops", "ROW(round(i / 2, i % 2))::amount"),
+			countUp, false,
+		},
+		"index's collation": {indexedBy("text", `id COLLATE "C"`, "i"), countUp, false},
+		"small":             {strings.ReplaceAll(uuids, "900", "1"), countUp, false},
 		"in order": {
 			strings.ReplaceAll(scattered("text", "to_char(i, '0000')"), "md5(i || 'x')", "i"), countUp, false,
 		},
@@ -128,15 +153,60 @@ func TestListedWorkNamesTheRowAndGoesOnOnceMended(t *testing.T) {
 	_, err := d.stepwise([]string{uuids, failing}).Migrate(t.Context())
 	require.ErrorContains(t, err, "at the row with (id)=("+bad+")")
 
-	d.text("CREATE TABLE kept AS TABLE pawl_migrations_list; DELETE FROM pawl_migrations_list")
+	d.text("CREATE TABLE kept AS TABLE " + listTable + "; DELETE FROM " + listTable)
 	_, err = d.stepwise([]string{uuids, failing}).Migrate(t.Context())
-	require.ErrorContains(t, err, `keys are missing from "public"."pawl_migrations_list"`)
+	require.ErrorContains(t, err, `keys are missing from "public"."`+listTable)
 
-	d.text("INSERT INTO pawl_migrations_list TABLE kept")
+	d.text("INSERT INTO " + listTable + " TABLE kept")
 	_, err = d.stepwise([]string{uuids, countUp}).Migrate(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, "1:2200", d.counts())
 	d.requireNoWork()
+}
+
+// This character comes back from UTF-8 as another.
+func TestKeysInAnotherEncodingAreAllFound(t *testing.T) {
+	t.Parallel()
+	first := withLittleWAL(t)(t)
+	first.text("CREATE DATABASE japanese TEMPLATE template0 ENCODING 'EUC_JP' LOCALE 'C'")
+	d := databaseAt(t, strings.Replace(first.url, "/"+first.text("SELECT current_database()"), "/japanese", 1))
+	table := scattered("text", `i || CASE i WHEN 1234 THEN convert_from('\xadf0', 'EUC_JP') ELSE '' END`)
+	_, err := d.stepwise([]string{table, countUp}).Migrate(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "1:2200", d.counts())
+}
+
+func TestUsersTableIsNotTakenForTheList(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	const own = "CREATE TABLE pawl_migrations_list AS SELECT 'mine' AS keys;"
+	_, err := d.stepwise([]string{orders + own, countUp}).Migrate(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "mine", d.text("TABLE pawl_migrations_list"))
+}
+
+func TestOnlyWritersMayReadTheList(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t)
+	d.leave(orders+"GRANT SELECT ON pawl_migrations TO PUBLIC, pg_monitor;"+
+		"GRANT UPDATE ON pawl_migrations TO pg_signal_backend", countUp)
+	for role, want := range map[string]string{"public": "tf", "pg_monitor": "tf", "pg_signal_backend": "tt"} {
+		require.Equal(t, want, d.text("SELECT concat(has_table_privilege('"+role+"', 'pawl_migrations_work', 'SELECT'), "+
+			"has_table_privilege('"+role+"', '"+listTable+"', 'SELECT'))"), role)
+	}
+}
+
+// A build that knows only the first format would not see the list in the cursor, and would change rows again.
+func TestListedWorkHasAFormatOfItsOwn(t *testing.T) {
+	t.Parallel()
+	d := withLittleWAL(t)(t)
+	const formats = "SELECT string_agg(format::text, ' ' ORDER BY id) FROM pawl_migrations_work"
+	_, err := d.stepwise([]string{uuids, mark + "UPDATE orders SET n = n / n;\n" + countUp}).Migrate(t.Context())
+	require.ErrorContains(t, err, "division by zero")
+	require.Equal(t, "2 1", d.text(formats))
+
+	d.leave(uuids, mark+"UPDATE orders SET n = n;\n"+countUp)
+	require.Equal(t, "2 1", d.text(formats))
 }
 
 func TestListingThatOutlastsTheLeaseIsStillRunning(t *testing.T) {
@@ -145,7 +215,7 @@ func TestListingThatOutlastsTheLeaseIsStillRunning(t *testing.T) {
 	files := []string{uuids, countUp}
 	onlooker := d.leave(files...)
 	holder := databaseAt(t, d.url)
-	holder.text("BEGIN; LOCK TABLE pawl_migrations_list IN SHARE MODE")
+	holder.text("BEGIN; LOCK TABLE " + listTable + " IN SHARE MODE")
 	done := make(chan error, 1)
 	go func() {
 		_, err := d.stepwise(files, engine.WithIdleTimeout(time.Second)).Work(t.Context())
@@ -169,11 +239,11 @@ func TestStoredListGoesOn(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)
 	m := d.leave(orders, countUp)
-	d.text(`DROP TABLE pawl_migrations_list;
-		CREATE TABLE pawl_migrations_list (job BIGINT, part BIGINT, keys TEXT[] NOT NULL, PRIMARY KEY (job, part));
-		INSERT INTO pawl_migrations_list SELECT id, part, keys::text[] FROM pawl_migrations_work,
+	d.text(`DROP TABLE ` + listTable + `;
+		CREATE TABLE ` + listTable + ` (job BIGINT, part BIGINT, keys TEXT[] NOT NULL, PRIMARY KEY (job, part));
+		INSERT INTO ` + listTable + ` SELECT id, part, keys::text[] FROM pawl_migrations_work,
 			(VALUES (1, '{{9}}'), (2, '{{4},{7},{2}}'), (3, '{{5}}')) parts (part, keys);
-		UPDATE pawl_migrations_work SET cursor = '{"end":["3000"],"list":{"parts":3,"part":2,"done":1}}'`)
+		UPDATE pawl_migrations_work SET format = 2, cursor = '{"end":["3000"],"list":{"parts":3,"part":2,"done":1}}'`)
 	_, err := m.Work(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, "{2,5,7}", d.text("SELECT array_agg(id ORDER BY id) FROM orders WHERE n = 1"))

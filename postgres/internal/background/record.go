@@ -152,6 +152,7 @@ func (t Table) MendSQL(jobs []driver.Job) (before, after []string, err error) {
 		"IF NOT FOUND THEN RAISE lock_not_available; END IF;", t.name, first.ID, quoteText(first.Cursor)))
 	before = slices.Concat([]string{unmoved}, t.RemoveSQL(jobs), []string{rememberRole, d.adopt()})
 	renumber := fmt.Sprintf(`UPDATE %[1]s w SET id = %[2]d + fresh.n, settings = %[5]s, paused = %[12]t,
+  format = CASE WHEN same THEN %[13]s ELSE format END,
   cursor = CASE WHEN same THEN %[6]s ELSE '' END, rows_done = CASE WHEN same THEN %[7]d ELSE 0 END,
   elapsed_ms = CASE WHEN same THEN %[8]d ELSE 0 END, rows_total = CASE WHEN same THEN %[9]d ELSE rows_total END
 FROM (SELECT id, n, n = 0 AND key <> '[]' AND key = %[10]s AND tables[1]::oid::text = %[11]s AS same
@@ -160,7 +161,8 @@ FROM (SELECT id, n, n = 0 AND key <> '[]' AND key = %[10]s AND tables[1]::oid::t
 WHERE w.id = fresh.id`,
 		t.name, first.ID, first.Version, quoteText(first.Scope), quoteText(toJSON(d.Settings)), quoteText(first.Cursor),
 		first.Rows, first.Elapsed.Milliseconds(), first.Total,
-		quoteText(toJSON(d.Key)), quoteText(append(d.OIDs, "")[0]), first.State == driver.JobPaused)
+		quoteText(toJSON(d.Key)), quoteText(append(d.OIDs, "")[0]), first.State == driver.JobPaused,
+		formatOf(first.Cursor))
 	return before, []string{restoreRole, renumber}, nil
 }
 

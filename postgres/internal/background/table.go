@@ -12,8 +12,18 @@ import (
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// format is the version of the records that this package writes and can work from.
-const format = "1"
+// These are the versions of the records that this package writes and can work from. A job takes the second
+// once it follows a list, since a build that knows only the first would begin again at the first key.
+const format, listFormat = "1", "2"
+
+// formatOf returns the format of a record that has this cursor.
+func formatOf(text string) string {
+	var c cursor
+	if json.Unmarshal([]byte(text), &c) == nil && c.List != nil {
+		return listFormat
+	}
+	return format
+}
 
 // Table is a ledger's work table. It is a stored format: sql/record.sql creates it.
 type Table struct {
@@ -119,7 +129,8 @@ func ParseJobs(rows driver.Rows) []driver.Job {
 	list := make([]driver.Job, len(rows))
 	for i, row := range rows {
 		job := driver.Job{
-			ID: integer(row[0]), Unknown: row[1] != format, Version: integer(row[2]), Scope: row[3],
+			ID: integer(row[0]), Unknown: row[1] != format && row[1] != listFormat,
+			Version: integer(row[2]), Scope: row[3],
 			Statement: sqltext.Statement{
 				File: row[4], Line: int32(integer(row[5])), Column: int32(integer(row[6])),
 				Mark: uint16(integer(row[7])), SQL: row[8],

@@ -122,8 +122,11 @@ BEGIN
       ALTER TABLE PAWL_LIST ALTER keys SET STORAGE EXTERNAL; -- Random keys do not compress.
       PERFORM set_config('citus.enable_ddl_propagation', item, true) WHERE item <> '';
       INCLUDE keep_order.sql
-      -- Whoever may read or write the versions may do the same with the work.
-      FOR item IN SELECT format('GRANT %s ON %s, %s TO %s', privilege_type, PAWL_WORK_NAME, PAWL_LIST_NAME,
+      -- Whoever may read or write the versions may do the same with the work. Keys can be secret, so the list
+      -- is only for those who may do the work.
+      FOR item IN SELECT format('GRANT %1$s ON %2$s TO %4$s' || CASE privilege_type
+            WHEN 'UPDATE' THEN '; GRANT SELECT, INSERT, UPDATE, DELETE ON %3$s TO %4$s' ELSE '' END,
+          privilege_type, PAWL_WORK_NAME, PAWL_LIST_NAME,
           coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
         FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
         WHERE oid = to_regclass(given->>'versions')
