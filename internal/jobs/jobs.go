@@ -1,4 +1,4 @@
-// Package jobs has the rules of background work that are the same on every backend.
+// Package jobs has the rules and names of background work that several packages share.
 package jobs
 
 import (

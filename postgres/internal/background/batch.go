@@ -79,15 +79,7 @@ type keyRange struct {
 
 // batch is one transaction of a job that goes through rows.
 type batch struct {
-	Worker
-	detail
-	marked marked
-	turn   driver.Turn
-
-	// job is the job as it was before the batch, and next is the job as it will be once the batch has committed.
-	job  driver.Job
-	next *driver.Job
-
+	advance
 	cursor cursor
 
 	// The batch has the rows after from, up to and including to, for which the filter holds.
@@ -174,9 +166,9 @@ func (b *batch) choose(ctx context.Context) (err error) {
 
 // requireEveryRow fails if row security has come to apply since the job was recorded. It would skip the hidden rows.
 func (b *batch) requireEveryRow() string {
-	return doBlock(fmt.Sprintf(`IF row_security_active(%d::oid) THEN RAISE insufficient_privilege USING MESSAGE =
+	return doBlock(fmt.Sprintf(`IF row_security_active(%s) THEN RAISE insufficient_privilege USING MESSAGE =
   'row security now applies to this role, and may hide rows from the work: let the role bypass it'; END IF;`,
-		integer(b.OIDs[0])))
+		b.oid()))
 }
 
 // continueRange takes the rest of a pass, or as much of it as fits in a batch.
@@ -235,8 +227,7 @@ func (b *batch) passFilter() string {
 func (b *batch) survey(ctx context.Context) (wantsList bool, err error) {
 	const samplePages = 400
 
-	oid, first, last := b.OIDs[0]+"::oid", b.Key[0], b.Key[len(b.Key)-1]
-	members := family("ARRAY[" + oid + "]")
+	first, last := b.Key[0], b.Key[len(b.Key)-1]
 	rows, err := b.ask(ctx, b.selectKeys("true", "DESC", "LIMIT 1"))
 	if err != nil || len(rows) == 0 {
 		return false, err
@@ -256,12 +247,12 @@ func (b *batch) survey(ctx context.Context) (wantsList bool, err error) {
       AND (tgattr = '' OR EXISTS (SELECT FROM pg_catalog.pg_attribute
         WHERE attrelid = tgrelid AND attnum = ANY (tgattr) AND attname = ANY (ARRAY[%[5]s]::name[]))))
 FROM (SELECT sum(pg_relation_size(member)) FROM (%[1]s) f) whole (size)`,
-		members, oid, quoteText(first.Name), strings.Join(b.OIDs, ", "),
-		strings.Join(wordsOf(b.job.Statement), ", "), samplePages, expand("reach.sql", "", nil), b.mayList(members)))
+		b.members(), b.oid(), quoteText(first.Name), strings.Join(b.OIDs, ", "),
+		strings.Join(wordsOf(b.job.Statement), ", "), samplePages, expand("reach.sql", "", nil), b.mayList()))
 	if err != nil {
 		return false, err
 	}
-	share, mayList, isShuffled, mayCount := rows[0][0], rows[0][1] == "t", rows[0][2] == "t", rows[0][3] == "t"
+	share, suitsList, isShuffled, mayCount := rows[0][0], rows[0][1] == "t", rows[0][2] == "t", rows[0][3] == "t"
 	// Citus cannot ask the catalog in a query that it sends to its workers.
 	counted, err := b.ask(ctx, fmt.Sprintf("SELECT (count(*) * 100 / %[1]s)::int8 FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)",
 		share, b.source()))
@@ -273,7 +264,7 @@ FROM (SELECT sum(pg_relation_size(member)) FROM (%[1]s) f) whole (size)`,
 	if b.marked.Verb == "update" && endsInNumber && !isShuffled && !mayCount {
 		b.cursor.Passes = passShares
 	}
-	return mayList && isShuffled && !mayCount, nil
+	return suitsList && isShuffled && !mayCount, nil
 }
 
 // reach ends the batch after a number of rows, or at a key if that comes first.
@@ -360,6 +351,6 @@ func (b *batch) describe() string {
 // table, and a batch that covers the whole table. The caller fills in the batch's Keys from the query.
 func WholeTable(job driver.Job) (query string, whole driver.Batch) {
 	d, _ := detailOf(job) // The server has just written it.
-	b := batch{detail: d, job: job}
+	b := batch{advance: advance{detail: d, job: job}}
 	return b.selectKeys("true", "", ""), b.given()
 }

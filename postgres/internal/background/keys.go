@@ -18,17 +18,20 @@ func (b *batch) qualifier() string {
 // statement, so that the same conditions fit.
 func (b *batch) source() string {
 	rows, only := b.marked.rows, ""
-	if b.marked.Only {
+	if rows == nil {
+		return b.job.Tables[0]
+	} else if b.marked.Only {
 		only = "ONLY "
 	}
-	if rows != nil && rows.Qualifier != b.marked.Relation {
+	if rows.Qualifier != b.marked.Relation {
 		return only + b.marked.Relation + " AS " + rows.Qualifier
 	}
-	if rows != nil {
-		return only + b.marked.Relation
-	}
-	return b.job.Tables[0]
+	return only + b.marked.Relation
 }
+
+// oid is that of the batches' table, and members is a query for it and those of its partitions and children.
+func (b *batch) oid() string     { return number(integer(b.OIDs[0])) + "::oid" }
+func (b *batch) members() string { return family("ARRAY[" + b.oid() + "]") }
 
 func (b *batch) names(qualifier string) []string {
 	names := make([]string, len(b.Key))
@@ -99,5 +102,5 @@ func (b *batch) statement() string {
 func (b *batch) selectTriggerBeforeUpdate() string {
 	const beforeEachUpdatedRow = 19
 	return fmt.Sprintf("SELECT 1 FROM pg_catalog.pg_trigger WHERE tgtype & %d = %[1]d AND tgrelid IN (%s) LIMIT 1",
-		beforeEachUpdatedRow, family(fmt.Sprintf("ARRAY[%d]", integer(b.OIDs[0]))))
+		beforeEachUpdatedRow, b.members())
 }

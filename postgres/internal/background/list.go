@@ -15,8 +15,8 @@ import (
 // therefore begins by listing the keys in the order of the pages, and its batches follow that list. Rows move,
 // but their keys stay, so each is still changed once.
 
-// pagesInStretch is how many pages the passes go over before they move on. Each pass is one part of the list.
-const pagesInStretch = 512
+// rowsInStretch is about how many rows the passes go over before they move on. Each pass is one part of the list.
+const rowsInStretch = 40_000
 
 // list is a job's place in its list of keys. The parts are rows of the list table, numbered from 1.
 type list struct {
@@ -29,11 +29,11 @@ type list struct {
 
 // mayList is a condition that holds if the job can use a list.
 //
-// Only the server's own kind of table has pages. A key that is listed twice would have its rows changed twice, so
+// Only a heap (access method 2) has pages. A key that is listed twice would have its rows changed twice, so
 // it must be unique as its columns compare: an index does not cover children that are not partitions, and its
 // definition names any collation or operator class of its own. And each key passes through the client, which
 // not every character of another encoding survives.
-func (b *batch) mayList(members string) string {
+func (b *batch) mayList() string {
 	isArray := func(c column) bool { return strings.HasSuffix(c.Type, "]") }
 	// An INSERT changes no page of this table, and a job's own role may not use the list table.
 	if b.marked.Kind != changeRows || b.marked.Verb == "insert" || b.Settings["role"] != "" ||
@@ -44,20 +44,18 @@ func (b *batch) mayList(members string) string {
 	for _, c := range b.Key {
 		columns = append(columns, "quote_ident("+quoteText(c.Name)+")")
 	}
-	return fmt.Sprintf(`has_table_privilege(%d::oid, 'SELECT') AND has_table_privilege(to_regclass(%s), 'INSERT')
+	return fmt.Sprintf(`has_table_privilege(%s, 'SELECT') AND has_table_privilege(to_regclass(%s), 'INSERT')
   AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid IN (%s)
-    AND (relkind <> 'p' AND relam <> 2 OR oid <> %[1]d::oid AND NOT relispartition))
-  AND EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = %[1]d::oid AND indisunique AND indisvalid
+    AND (relkind <> 'p' AND relam <> 2 OR oid <> %[1]s AND NOT relispartition))
+  AND EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = %[1]s AND indisunique AND indisvalid
     AND indpred IS NULL AND strpos(pg_get_indexdef(indexrelid), ' USING btree (' || %[4]s || ')') > 0)
   AND getdatabaseencoding() = 'UTF8'`,
-		integer(b.OIDs[0]), quoteText(b.Table.list), members, strings.Join(columns, " || ', ' || "))
+		b.oid(), quoteText(b.Table.list), b.members(), strings.Join(columns, " || ', ' || "))
 }
 
 // makeList lists the keys, and commits. One statement reads them all, so that a row that moves is listed once.
 func (b *batch) makeList(ctx context.Context) error {
-	// Other workers tell by this process's lock on the list table that it is still at work.
-	err := b.exec(ctx, restoreRole, b.Table.update(b.job, "true", renewal(b.turn.Lease)), "COMMIT", begin(b.turn.For))
-	if err != nil {
+	if err := b.announce(ctx); err != nil {
 		return err
 	}
 	var bounds, texts []string
@@ -67,20 +65,24 @@ func (b *batch) makeList(ctx context.Context) error {
 	for _, name := range b.names("") {
 		texts = append(texts, "format('%s', "+name+")")
 	}
-	// A stretch has pages of each partition. The last has no end, in case the table has grown.
+	// The table is read some pages at a time, the same pages of each partition. The last read has no end, in case
+	// the table has grown. One that finds far more rows than the average makes several stretches.
 	insert := fmt.Sprintf(`WITH listed AS (INSERT INTO %[1]s (job, part, keys)
   SELECT %[2]d, row_number() OVER (), keys
-  FROM (SELECT max(pg_relation_size(member)) / current_setting('block_size')::int, greatest(%[3]d / count(*), 1)
-    FROM (%[4]s) members) pawl_size (pawl_pages, pawl_step), generate_series(0, pawl_pages, pawl_step) pawl_first,
+  FROM (SELECT max(pg_relation_size(member)) / current_setting('block_size')::int
+    FROM (%[4]s) members) pawl_size (pawl_pages), greatest(pawl_pages * %[3]d / %[9]d, 1) pawl_step,
+  generate_series(0, pawl_pages, pawl_step) pawl_first,
   LATERAL (SELECT array_agg(key) FROM (
-    SELECT width_bucket(row_number() OVER () %% %[5]d, ARRAY[%[6]s]::int8[]), ARRAY[%[7]s] FROM %[8]s
+    SELECT row_number() OVER (), ARRAY[%[7]s] FROM %[8]s
     WHERE ctid >= format('(%%s,0)', pawl_first)::tid AND ctid < format('(%%s,0)',
       CASE WHEN pawl_first + pawl_step > pawl_pages THEN 4294967295 ELSE pawl_first + pawl_step END)::tid
-    ) found (pass, key) GROUP BY pass ORDER BY pass) parts (keys)
+    ) found (n, key) GROUP BY n / (2 * %[3]d), width_bucket(n %% %[5]d, '{%[6]s}'::int8[])
+    ORDER BY n / (2 * %[3]d), width_bucket(n %% %[5]d, '{%[6]s}'::int8[])) parts (keys)
   RETURNING array_length(keys, 1) AS length)
 SELECT count(*), sum(length) FROM listed`,
-		b.Table.list, b.job.ID, pagesInStretch, family("ARRAY["+number(integer(b.OIDs[0]))+"]"),
-		sum(passShares), strings.Join(bounds, ", "), strings.Join(texts, ", "), b.source())
+		b.Table.list, b.job.ID, rowsInStretch, b.members(), sum(passShares), strings.Join(bounds, ", "),
+		strings.Join(texts, ", "), b.source(), max(b.next.Total, 1))
+	// Other workers tell by the lock on the list table that this process is still at work.
 	rows, err := b.ask(ctx, b.adopt(), portableKeys, "SET LOCAL enable_tidscan = on", "SET LOCAL lock_timeout = 0",
 		"LOCK TABLE "+b.Table.list+" IN SHARE UPDATE EXCLUSIVE MODE", b.requireEveryRow(),
 		"DELETE FROM "+b.Table.list+" WHERE job NOT IN (SELECT id FROM "+b.Table.name+" WHERE cursor <> '')", insert)

@@ -130,6 +130,27 @@ func TestWhichWorkFollowsAList(t *testing.T) {
 	}
 }
 
+// A batch is at most one part, so small parts would make the work crawl, and a huge one is slow to read.
+func TestPartsAreOfAUsefulSizeHoweverThePartitionsAreFilled(t *testing.T) {
+	t.Parallel()
+	d, sizes := withLittleWAL(t)(t), ""
+	const table = `CREATE TABLE orders (id uuid, kind int, n int DEFAULT 0, filler text DEFAULT repeat('x', 100),
+			PRIMARY KEY (id, kind)) PARTITION BY LIST (kind);
+		DO $$ BEGIN FOR i IN 0..199 LOOP
+			EXECUTE format('CREATE TABLE orders_%s PARTITION OF orders FOR VALUES IN (%1$s)', i);
+		END LOOP; END $$;
+		INSERT INTO orders SELECT md5(i::text)::uuid, CASE WHEN i > 120000 THEN i % 200 ELSE 0 END
+			FROM generate_series(1, 200000) i;
+		ANALYZE orders;`
+	measure := d.onceListed(func() {
+		sizes = d.text("SELECT count(*) < 100 AND max(array_length(keys, 1)) < 12000 FROM " + listTable)
+	})
+	_, err := d.stepwise([]string{table, countUp}, measure).Migrate(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "t", sizes)
+	require.Equal(t, "1:200000", d.counts())
+}
+
 func TestListedRowsAreChangedOnceWhereverTheyMove(t *testing.T) {
 	t.Parallel()
 	newDatabase := withLittleWAL(t)

@@ -31,7 +31,7 @@ func (t Table) Script(r Recording, lockWait time.Duration) (string, error) {
 
 	if m.Kind == changeRows {
 		before, after, _ := strings.Cut(m.rows.Within("\x00"), "\x00")
-		b := batch{marked: m}
+		b := batch{advance: advance{marked: m}}
 		lines = append(lines, t.block("batches.sql", map[string]string{
 			"before": before, "after": after, "source": b.source(), "qualifier": b.qualifier(), "verb": m.Verb,
 		}, "keep_keys.sql")+";")

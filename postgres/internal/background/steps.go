@@ -27,16 +27,7 @@ type step struct {
 }
 
 // stepper does one step of a job of DDL, whose cursor is the number of steps that are done.
-type stepper struct {
-	Worker
-	detail
-	marked marked
-	turn   driver.Turn
-
-	// job is the job as it was before the step, and next is the job as it will be after it.
-	job  driver.Job
-	next *driver.Job
-}
+type stepper struct{ advance }
 
 func (s *stepper) run(ctx context.Context) error {
 	done, _ := strconv.Atoi(s.job.Cursor)
@@ -125,10 +116,7 @@ func (s *stepper) isItsIndex(st step) string {
 }
 
 func (s *stepper) runInTransaction(ctx context.Context, st step, done int) error {
-	// Other workers look at this server process to tell whether a long step is still
-	// running, so its pid is recorded first.
-	err := s.exec(ctx, s.Table.update(s.job, "NOT paused", renewal(s.turn.Lease)), "COMMIT", begin(s.turn.For))
-	if err != nil {
+	if err := s.announce(ctx); err != nil {
 		return err
 	}
 	// Citus sends the whole text of an EXECUTE to its workers, so each statement gets its own.
@@ -262,10 +250,7 @@ func (s *stepper) nameNull(ctx context.Context, required []string, report *drive
 			if rows, err = s.ask(ctx, s.adopt(), keySQL+quoteText(s.OIDs[0])); err != nil {
 				return err
 			}
-			key := rows[0][0]
-			if key == "" {
-				key = "ctid"
-			}
+			key := cmp.Or(rows[0][0], "ctid")
 			rows, err = s.ask(ctx, fmt.Sprintf(
 				"SELECT %s, ROW(%s)::text FROM %s WHERE %s IS NOT DISTINCT FROM NULL LIMIT 1",
 				quoteText(key), key, s.job.Tables[0], column))

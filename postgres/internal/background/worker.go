@@ -64,7 +64,7 @@ func begin(idle time.Duration) string {
 	return `BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL idle_in_transaction_session_timeout = ` +
 		millis(idle) + `; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
 SET LOCAL client_encoding = 'UTF8'; SET LOCAL standard_conforming_strings = on; SET LOCAL jit = off;
-SELECT set_config('pawl.role', current_setting('role'), true),
+` + rememberRole + `,
   CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', true) END,
   CASE WHEN strpos(version(), 'linux') > 0 THEN set_config('client_connection_check_interval', '200', true) END`
 }
@@ -177,6 +177,24 @@ func (w Worker) Claim(ctx context.Context, job driver.Job, lease driver.Lease) (
 	return ParseJobs(rows)[0], nil
 }
 
+// advance is one call of [Worker.Advance].
+type advance struct {
+	Worker
+	detail
+	marked marked
+	turn   driver.Turn
+
+	// job is the job as it was before the call, and next is the job as it will be once that has committed.
+	job  driver.Job
+	next *driver.Job
+}
+
+// announce comes before a long statement. It records this server process, at which other workers look
+// to tell whether the statement is still running, commits, and opens a new transaction.
+func (a advance) announce(ctx context.Context) error {
+	return a.exec(ctx, a.Table.update(a.job, "NOT paused", renewal(a.turn.Lease)), "COMMIT", begin(a.turn.For))
+}
+
 // Advance does the work of [driver.Worker.Advance].
 func (w Worker) Advance(ctx context.Context, job driver.Job, turn driver.Turn) (driver.Job, error) {
 	d, err := detailOf(job)
@@ -190,10 +208,11 @@ func (w Worker) Advance(ctx context.Context, job driver.Job, turn driver.Turn) (
 		}
 	}
 	next := job
+	a := advance{Worker: w, job: job, next: &next, detail: d, marked: m, turn: turn}
 	if next.Elapsed += turn.Elapsed; m.Kind == changeRows || m.Kind == callFunc {
-		err = (&batch{Worker: w, job: job, next: &next, detail: d, marked: m, turn: turn}).run(ctx)
+		err = (&batch{advance: a}).run(ctx)
 	} else {
-		err = (&stepper{Worker: w, job: job, next: &next, detail: d, marked: m, turn: turn}).run(ctx)
+		err = (&stepper{a}).run(ctx)
 	}
 	if report, ok := errors.AsType[*driver.StatementError](err); ok {
 		report.Statement, report.Position, report.Table = job.Statement, 0, append(job.Tables, "")[0]

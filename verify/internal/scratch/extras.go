@@ -14,10 +14,11 @@ func (db *Database) Extras(ctx context.Context, home string) (pgcatalog.Extras, 
 	return pgcatalog.ReadExtras(ctx, db.conn, home, VersionTables(db.ledger)...)
 }
 
-// VersionTables names the tables for which [IsVersionTable] is true.
-func VersionTables(ledger driver.Ledger) (names []string) {
+// VersionTables names a ledger's version tables, and those that record its background work.
+func VersionTables(ledger driver.Ledger) []string {
+	names := []string{ledger.WorkTable(), jobs.ListTable(ledger)}
 	for _, table := range ledger.Tables {
-		names = append(names, table.Name, ledger.WorkTable(), jobs.ListTable(ledger))
+		names = append(names, table.Name)
 	}
 	return names
 }
