@@ -90,7 +90,11 @@ func backgroundSuite(ctx context.Context, l *lab) []*table {
 
 func (l *lab) compareBackfills(ctx context.Context, t *table, key orderKey, n int) error {
 	var plains, pawls []backfill
-	for range l.roundsFor(1) {
+	rounds := 3
+	if n > 1_000_000 {
+		rounds = 1 // It takes minutes.
+	}
+	for range l.roundsFor(rounds) {
 		plain, err := l.measureBackfill(ctx, key, n, key.inConsecutiveBatches)
 		if err != nil {
 			return fmt.Errorf("consecutive batches: %w", err)

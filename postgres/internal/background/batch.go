@@ -298,6 +298,11 @@ func (b *batch) change(ctx context.Context) error {
   THEN set_config('lock_timeout', '0', true) END`
 
 	opening, record := []string{restoreRole, b.adopt(), limits}, b.record()
+	if b.listed != "" {
+		// Such batches change pages all over the key's index. Writing those out early takes longer, but
+		// spares the checkpoint a long flush, behind which the application's commits would wait.
+		opening = append(opening, "SET LOCAL backend_flush_after = '2MB'")
+	}
 	switch {
 	case b.marked.Kind == changeRows && (b.to != nil || b.listed != ""):
 		return b.commit(ctx, slices.Concat(opening, []string{b.statement()}, record)...)

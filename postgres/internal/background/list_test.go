@@ -87,7 +87,10 @@ func TestWhichWorkFollowsAList(t *testing.T) {
 			"SET timezone = 'Asia/Kolkata'; SET datestyle = 'SQL, DMY'; SET enable_tidscan = off;" + countUp, true,
 		},
 		"partitions": {partitions + "INSERT INTO orders SELECT md5(i::text)::uuid, i % 3" + shuffled, countUp, true},
-		"join":       {uuids, "!UPDATE orders AS found SET n = n + keys FROM (SELECT 1) parts (keys)", true},
+		"flushes": {
+			uuids, "!UPDATE orders SET n = n + (current_setting('backend_flush_after') = '2MB')::int", true,
+		},
+		"join": {uuids, "!UPDATE orders AS found SET n = n + keys FROM (SELECT 1) parts (keys)", true},
 		"delete": {
 			uuids + "UPDATE orders SET n = 1; INSERT INTO orders SELECT md5(i || 'x')::uuid" + shuffled,
 			"!DELETE FROM orders WHERE n = 0", true,
