@@ -42,6 +42,9 @@ type cursor struct {
 	// Passes has each pass's share of the rows. It is nil if a range is done in a single pass.
 	Passes []int64 `json:"passes,omitempty"`
 
+	// Scattered is set if the table is large, and its rows do not lie in the order of their keys.
+	Scattered bool `json:"scattered,omitempty"`
+
 	// List is set if the batches follow a list of keys, and not their order.
 	List *list `json:"list,omitempty"`
 
@@ -234,7 +237,7 @@ func (b *batch) survey(ctx context.Context) (wantsList bool, err error) {
 	}
 	b.cursor.End = rows[0]
 	rows, err = b.ask(ctx, fmt.Sprintf(`SELECT least(100, coalesce(100.0 * %[6]d * 8192 / nullif(size, 0), 1)),
-  size > pg_size_bytes(current_setting('max_wal_size')) / 2 AND %[8]s,
+  size > pg_size_bytes(current_setting('max_wal_size')) / 2, %[8]s,
   EXISTS (SELECT FROM pg_catalog.pg_stats s, pg_identify_object('pg_class'::regclass, %[2]s, 0) o
   WHERE quote_ident(schemaname) = o.schema AND quote_ident(tablename) = o.name
     AND attname = %[3]s AND abs(correlation) < 0.5),
@@ -252,7 +255,8 @@ FROM (SELECT sum(pg_relation_size(member)) FROM (%[1]s) f) whole (size)`,
 	if err != nil {
 		return false, err
 	}
-	share, suitsList, isShuffled, mayCount := rows[0][0], rows[0][1] == "t", rows[0][2] == "t", rows[0][3] == "t"
+	row := rows[0]
+	share, isLarge, suitsList, isShuffled, mayCount := row[0], row[1] == "t", row[2] == "t", row[3] == "t", row[4] == "t"
 	// Citus cannot ask the catalog in a query that it sends to its workers.
 	counted, err := b.ask(ctx, fmt.Sprintf("SELECT (count(*) * 100 / %[1]s)::int8 FROM %[2]s TABLESAMPLE SYSTEM (%[1]s)",
 		share, b.source()))
@@ -260,11 +264,12 @@ FROM (SELECT sum(pg_relation_size(member)) FROM (%[1]s) f) whole (size)`,
 		return false, err
 	}
 	b.next.Total = integer(counted[0][0])
+	b.cursor.Scattered = isLarge && isShuffled
 	endsInNumber := slices.Contains([]string{"integer", "bigint"}, last.Type)
 	if b.marked.Verb == "update" && endsInNumber && !isShuffled && !mayCount {
 		b.cursor.Passes = passShares
 	}
-	return suitsList && isShuffled && !mayCount, nil
+	return b.cursor.Scattered && suitsList && !mayCount, nil
 }
 
 // reach ends the batch after a number of rows, or at a key if that comes first.
@@ -298,9 +303,9 @@ func (b *batch) change(ctx context.Context) error {
   THEN set_config('lock_timeout', '0', true) END`
 
 	opening, record := []string{restoreRole, b.adopt(), limits}, b.record()
-	if b.listed != "" {
-		// Such batches change pages all over the key's index. Writing those out early takes longer, but
-		// spares the checkpoint a long flush, behind which the application's commits would wait.
+	if b.cursor.Scattered {
+		// Such batches change pages all over the table or its index. Writing those out early takes longer,
+		// but spares the checkpoint a long flush, behind which the application's commits would wait.
 		opening = append(opening, "SET LOCAL backend_flush_after = '2MB'")
 	}
 	switch {

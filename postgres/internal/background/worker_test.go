@@ -394,3 +394,30 @@ func TestStartWithNothingToDoIsOneRoundTrip(t *testing.T) {
 	require.Equal(t, 1, roundTrips(func(ctx context.Context) error { _, err := tapped.Migrate(ctx); return err }))
 	require.Equal(t, 1, roundTrips(func(ctx context.Context) error { _, err := tapped.Work(ctx); return err }))
 }
+
+func TestOnlyScatteredBatchesInALargeTableWriteTheirPagesEarly(t *testing.T) {
+	t.Parallel()
+	server, err := pgtest.Start(t.Context(), pgtest.WithSetting("max_wal_size", "64MB"))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = server.Stop() })
+	d := databaseAt(t, server.URL())
+	// Each row has a page to itself.
+	const table = `CREATE TABLE %[1]s (id text PRIMARY KEY, flush text, filler text DEFAULT repeat('x', 900))
+		WITH (fillfactor = 10); INSERT INTO %[1]s SELECT %[2]s FROM generate_series(1, %[3]d) i; ANALYZE %[1]s;`
+	var create, update string
+	for name, rows := range map[string]int{"large": 4200, "small": 2100, "ordered": 4200, "unlisted": 4200} {
+		key := "md5(i::text)"
+		if name == "ordered" {
+			key = "to_char(i, '0000')"
+		}
+		create += fmt.Sprintf(table, name, key, rows)
+		update += mark + "UPDATE " + name + " SET flush = current_setting('backend_flush_after');\n"
+	}
+	// Work that draws from a sequence follows no list.
+	create += "CREATE SEQUENCE s;"
+	update = strings.Replace(update, "unlisted SET", "unlisted SET filler = nextval('s'),", 1)
+	_, err = d.stepwise([]string{create, update}).Migrate(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "2MB 0 0 2MB", d.text(`SELECT concat_ws(' ', (SELECT DISTINCT flush FROM large),
+		(SELECT DISTINCT flush FROM small), (SELECT DISTINCT flush FROM ordered), (SELECT DISTINCT flush FROM unlisted))`))
+}
