@@ -115,7 +115,7 @@ func startWatcher(
 	w.refresh = "ROLLBACK AND CHAIN; " + settings
 	go func() {
 		select {
-		case <-time.After(min(delay, longestPause)):
+		case <-time.After(delay):
 		case <-w.hurry:
 		case <-w.alive.Done():
 		}

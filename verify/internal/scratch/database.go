@@ -69,6 +69,9 @@ type Database struct {
 	roleWords sqlwords.Words
 	shared    sharedRoles
 
+	// rolesBefore are the roles that the server had before the work began, or nil if it never did.
+	rolesBefore []string
+
 	// hasCitus is set if the database came with that extension.
 	hasCitus bool
 
@@ -107,13 +110,9 @@ type backend interface {
 
 type postgresBackend struct{ *Database }
 
-func (db *Database) connect(ctx context.Context) (err error) {
-	db.backend = postgresBackend{db}
-	if db.session, err = db.openSession(ctx); err != nil {
-		return err
-	}
-	// This comes before the setup, which may take a role that cannot create a schema.
-	return db.conn.PgConn().Exec(ctx, createOwnSchema+db.shared.installRoleCheck()+installSQL()).Close()
+// installOwnSchema comes before the setup, which may take a role that cannot create a schema.
+func (db *Database) installOwnSchema(ctx context.Context) error {
+	return db.conn.PgConn().Exec(ctx, createOwnSchema+installSQL()+db.shared.installRoleCheck()).Close()
 }
 
 // Driver returns the driver through which a policy migrates the database.

@@ -112,9 +112,9 @@ func (r *recorder) instrumentTransaction(p part) part {
 	return p
 }
 
-// afterFile appends statements that have to follow all the work of the last file, its deferred triggers too.
-func afterFile(steps []step, statements ...sqltext.Statement) []step {
-	settle := sqltext.Statement{File: "checking deferred constraints", SQL: runDeferred}
+// afterFile appends a settlement, whose failure is the last file's, and the statements that have to follow it.
+func afterFile(steps []step, settlement string, statements ...sqltext.Statement) []step {
+	settle := sqltext.Statement{File: "checking deferred constraints", SQL: settlement}
 	if last := len(steps) - 1; last >= 0 {
 		settle.File = cmp.Or(steps[last].Name, settle.File)
 	}

@@ -44,7 +44,8 @@ CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean);
 CREATE UNLOGGED TABLE pawl_verify.refusals (CHECK (false));
 
 -- An INSERT here runs the deferred checks and triggers, with the file's own role and settings.
-CREATE UNLOGGED TABLE pawl_verify.settlements ();
+-- On a shared server it can run the role check too, which comes second by its name.
+CREATE UNLOGGED TABLE pawl_verify.settlements (checks_roles boolean);
 CREATE FUNCTION pawl_verify.settle() RETURNS trigger LANGUAGE plpgsql
 AS 'BEGIN SET CONSTRAINTS ALL IMMEDIATE; RETURN NULL; END';
 
@@ -114,9 +115,10 @@ BEGIN
 
 	-- An OID is compared as int8 wherever its index must not be the one chosen.
 	IF everything THEN
-		relations := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384);
-		functions := ARRAY(SELECT oid FROM pg_proc WHERE oid >= 16384);
-		types := ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND typrelid = 0);
+		SELECT ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relnamespace::int8 <> own),
+			ARRAY(SELECT oid FROM pg_proc WHERE oid >= 16384 AND pronamespace::int8 <> own),
+			ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND typrelid = 0)
+		INTO relations, functions, types FROM CAST('pawl_verify'::regnamespace AS int8) own;
 	ELSE
 		SELECT ARRAY(SELECT oid FROM pg_class WHERE relname = ANY (names) AND oid::int8 >= 16384
 			AND (closing OR NEW.replaces OR oid::int8 <= existing::int8)),

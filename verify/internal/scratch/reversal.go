@@ -99,7 +99,7 @@ func (db *Database) trialOf(p part) (_ part, ok bool) {
 	for i := range steps {
 		steps[i].statements = forOneTransaction(steps[i].statements)
 	}
-	steps = afterFile(steps, db.recorder.expect(last), own(endTrial), own(rewindUsedSequences))
+	steps = afterFile(steps, runDeferred, db.recorder.expect(last), own(endTrial), own(rewindUsedSequences))
 	return part{origin: p.origin, trial: t, steps: steps}, true
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
@@ -123,8 +122,8 @@ func (r sharedRoles) listedIn(words sqlwords.Words) bool {
 	return false
 }
 
-// callRoleCheck is an INSERT for the same reason as a probe is.
-const callRoleCheck = "INSERT INTO pawl_verify.role_checks DEFAULT VALUES"
+// callRoleCheck runs the deferred checks, and then the role check.
+const callRoleCheck = "INSERT INTO pawl_verify.settlements VALUES (true)"
 
 // installRoleCheck returns the SQL that installs the role check as a trigger, or "" if there is no role check.
 func (r sharedRoles) installRoleCheck() string {
@@ -133,11 +132,9 @@ func (r sharedRoles) installRoleCheck() string {
 	}
 	return "CREATE FUNCTION pawl_verify.role_check() RETURNS trigger LANGUAGE plpgsql " +
 		"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS " + r.check + `;
-		CREATE UNLOGGED TABLE pawl_verify.role_checks ();
-		CREATE TRIGGER role_check BEFORE INSERT ON pawl_verify.role_checks
-			FOR EACH ROW EXECUTE FUNCTION pawl_verify.role_check();
-		ALTER TABLE pawl_verify.role_checks ENABLE ALWAYS TRIGGER role_check;
-		GRANT INSERT ON pawl_verify.role_checks TO PUBLIC;`
+		CREATE TRIGGER then_check_roles BEFORE INSERT ON pawl_verify.settlements
+			FOR EACH ROW WHEN (NEW.checks_roles) EXECUTE FUNCTION pawl_verify.role_check();
+		ALTER TABLE pawl_verify.settlements ENABLE ALWAYS TRIGGER then_check_roles;`
 }
 
 // withChecks ends a part with its deferred checks, so that a failure names the file, and then
@@ -147,10 +144,9 @@ func (r sharedRoles) withChecks(p part) part {
 	switch {
 	case p.trial != nil || p.bare && (r.check == "" || !p.runsCode() || !canRunInTransaction(p)):
 	case r.check == "":
-		p.steps = afterFile(p.steps)
+		p.steps = afterFile(p.steps, runDeferred)
 	default:
-		check := sqltext.Statement{File: "checking the scratch server's roles", SQL: callRoleCheck}
-		p.bare, p.steps = false, afterFile(p.steps, check)
+		p.bare, p.steps = false, afterFile(p.steps, callRoleCheck)
 	}
 	return p
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/libpq"
@@ -125,19 +126,25 @@ func (s *Server) UseWith(ctx context.Context, options string, work func(*Databas
 		return err
 	}
 	db := &Database{server: s, name: "pawl_scratch_" + strings.ToLower(rand.Text()), Reversals: map[int64]Reversal{}}
+	db.backend = postgresBackend{db}
 	go installSQL() // It is ready by the time that the database is.
 
-	roles, err := s.create(ctx, db, options)
-	if err != nil {
+	if err := s.create(ctx, db, options); err != nil {
 		return fmt.Errorf("create a scratch database (the role needs CREATEDB): %w", err)
 	}
 	defer func() {
-		if dropErr := s.drop(ctx, db, roles); dropErr != nil {
+		if dropErr := s.drop(ctx, db); dropErr != nil {
 			err = errors.Join(err, fmt.Errorf("drop the scratch database %s and its roles: %w", db.name, dropErr))
 		}
 	}()
 
-	if err := db.connect(ctx); err != nil {
+	var beside errgroup.Group
+	beside.Go(func() error { return s.noteRoles(ctx, db) })
+	db.session, err = db.openSession(ctx)
+	if err = cmp.Or(err, beside.Wait()); err == nil {
+		err = db.installOwnSchema(ctx)
+	}
+	if err != nil {
 		return fmt.Errorf("connect to the scratch database: %w", err)
 	}
 	if err := s.installCitus(ctx, db); err != nil {
@@ -147,30 +154,38 @@ func (s *Server) UseWith(ctx context.Context, options string, work func(*Databas
 	return cmp.Or(db.stopped, err)
 }
 
-// create creates the database, and returns the roles that the server has so far.
-func (s *Server) create(ctx context.Context, db *Database, options string) (roles []string, err error) {
+func (s *Server) create(ctx context.Context, db *Database, options string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
 	// If this were cancelled, nobody would know whether there is a database to drop.
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if s.throwaway != nil {
-		roles, err = s.roles(ctx)
-	} else {
-		db.shared, err = readSharedRoles(ctx, s.admin)
-		roles = db.shared.names
-	}
 	if s.copiesFiles {
 		options += " STRATEGY FILE_COPY"
 	}
-	if err == nil {
-		_, err = s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0 "+options)
-	}
-	return roles, err
+	_, err := s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0 "+options)
+	return err
 }
 
-func (s *Server) drop(ctx context.Context, db *Database, rolesBefore []string) error {
+// noteRoles tells the database which roles the server has so far.
+func (s *Server) noteRoles(ctx context.Context, db *Database) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	// A cancellation would close the connection that has to drop the database.
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	if s.throwaway != nil {
+		db.rolesBefore, err = s.roles(ctx)
+	} else {
+		db.shared, err = readSharedRoles(ctx, s.admin)
+		db.rolesBefore = db.shared.names
+	}
+	return err
+}
+
+func (s *Server) drop(ctx context.Context, db *Database) error {
 	const stillInUse = "2BP01"
 
 	ctx, cancel := uninterrupted(ctx)
@@ -187,7 +202,8 @@ func (s *Server) drop(ctx context.Context, db *Database, rolesBefore []string) e
 	}
 	// On a shared server, a new role may be somebody else's.
 	roles = slices.DeleteFunc(roles, func(role string) bool {
-		return slices.Contains(rolesBefore, role) || s.throwaway == nil && !db.roleWords.Has(role)
+		return db.rolesBefore == nil || slices.Contains(db.rolesBefore, role) ||
+			s.throwaway == nil && !db.roleWords.Has(role)
 	})
 	if s.throwaway != nil && len(roles) == 0 {
 		return nil // it goes with the server

@@ -84,7 +84,8 @@ func (db *Database) warmSession(ctx context.Context) session {
 	}
 	// The schema is changing, so the probe may fail. It must not wait, or it could cause a deadlock.
 	const begin = "BEGIN; SET LOCAL lock_timeout = 1; "
-	whole, named := probe{closing: true, everything: true}, probe{closing: true, unstamped: true}
+	whole := probe{closing: true, everything: true}
+	named := probe{closing: true, unstamped: true, names: []string{"clock", "settle"}} // A table and a function of ours.
 	_ = s.conn.PgConn().Exec(ctx, begin+whole.statement(0).SQL+";"+named.statement(0).SQL).Close()
 	if err := s.conn.PgConn().Exec(ctx, "ROLLBACK").Close(); err != nil {
 		_ = s.pool.Close()
