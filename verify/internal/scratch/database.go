@@ -59,6 +59,7 @@ type Database struct {
 
 	server *Server
 	name   string
+	exists bool
 	ledger driver.Ledger
 	session
 
@@ -69,7 +70,7 @@ type Database struct {
 	roleWords sqlwords.Words
 	shared    sharedRoles
 
-	// rolesBefore are the roles that the server had before the work began, or nil if it never did.
+	// rolesBefore are the roles that the server had before the work began, or nil if they could not be read.
 	rolesBefore []string
 
 	// hasCitus is set if the database came with that extension.

@@ -129,23 +129,25 @@ func (s *Server) UseWith(ctx context.Context, options string, work func(*Databas
 	db.backend = postgresBackend{db}
 	go installSQL() // It is ready by the time that the database is.
 
-	if err := s.create(ctx, db, options); err != nil {
-		return fmt.Errorf("create a scratch database (the role needs CREATEDB): %w", err)
-	}
+	var connecting errgroup.Group
 	defer func() {
 		if dropErr := s.drop(ctx, db); dropErr != nil {
 			err = errors.Join(err, fmt.Errorf("drop the scratch database %s and its roles: %w", db.name, dropErr))
 		}
 	}()
-
-	var beside errgroup.Group
-	beside.Go(func() error { return s.noteRoles(ctx, db) })
-	db.session, err = db.openSession(ctx)
-	if err = cmp.Or(err, beside.Wait()); err == nil {
-		err = db.installOwnSchema(ctx)
+	err = s.create(ctx, db, options, func() {
+		connecting.Go(func() (err error) {
+			db.session, err = db.openSession(ctx)
+			return err
+		})
+	})
+	if connectErr := connecting.Wait(); err != nil {
+		return fmt.Errorf("create a scratch database (the role needs CREATEDB): %w", err)
+	} else if connectErr != nil {
+		return fmt.Errorf("connect to the scratch database: %w", connectErr)
 	}
-	if err != nil {
-		return fmt.Errorf("connect to the scratch database: %w", err)
+	if err := db.installOwnSchema(ctx); err != nil {
+		return fmt.Errorf("prepare the scratch database: %w", err)
 	}
 	if err := s.installCitus(ctx, db); err != nil {
 		return err
@@ -154,7 +156,8 @@ func (s *Server) UseWith(ctx context.Context, options string, work func(*Databas
 	return cmp.Or(db.stopped, err)
 }
 
-func (s *Server) create(ctx context.Context, db *Database, options string) error {
+// create creates the database, starts to connect, and meanwhile notes the roles that the server has so far.
+func (s *Server) create(ctx context.Context, db *Database, options string, connect func()) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
@@ -164,18 +167,11 @@ func (s *Server) create(ctx context.Context, db *Database, options string) error
 	if s.copiesFiles {
 		options += " STRATEGY FILE_COPY"
 	}
-	_, err := s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0 "+options)
-	return err
-}
-
-// noteRoles tells the database which roles the server has so far.
-func (s *Server) noteRoles(ctx context.Context, db *Database) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-
-	// A cancellation would close the connection that has to drop the database.
-	ctx, cancel := uninterrupted(ctx)
-	defer cancel()
+	if _, err := s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0 "+options); err != nil {
+		return err
+	}
+	db.exists = true
+	connect()
 	if s.throwaway != nil {
 		db.rolesBefore, err = s.roles(ctx)
 	} else {
@@ -188,6 +184,9 @@ func (s *Server) noteRoles(ctx context.Context, db *Database) (err error) {
 func (s *Server) drop(ctx context.Context, db *Database) error {
 	const stillInUse = "2BP01"
 
+	if !db.exists {
+		return nil
+	}
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
 	if db.pool != nil {
