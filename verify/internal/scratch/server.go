@@ -195,22 +195,18 @@ func (s *Server) drop(ctx context.Context, db *Database) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
-	roles, err := s.roles(ctx)
+	roles, err := s.rolesMadeBy(ctx, db)
 	if err != nil {
 		return err
 	}
-	// On a shared server, a new role may be somebody else's.
-	roles = slices.DeleteFunc(roles, func(role string) bool {
-		return db.rolesBefore == nil || slices.Contains(db.rolesBefore, role) ||
-			s.throwaway == nil && !db.roleWords.Has(role)
-	})
 	if s.throwaway != nil && len(roles) == 0 {
 		return nil // it goes with the server
 	}
 
 	// DROP DATABASE sleeps for 100 ms if it meets a connection that is still closing.
 	for range 50 {
-		tag, err := s.admin.Exec(ctx, "SELECT FROM pg_stat_activity WHERE datname = $1", db.name)
+		tag, err := s.admin.Exec(ctx,
+			"SELECT FROM pg_database WHERE datname = $1 AND pg_stat_get_db_numbackends(oid) > 0", db.name)
 		if err != nil || tag.RowsAffected() == 0 {
 			break
 		}
@@ -227,6 +223,19 @@ func (s *Server) drop(ctx context.Context, db *Database) error {
 		}
 	}
 	return nil
+}
+
+// rolesMadeBy returns the roles that the work in a database has created. On a shared
+// server a new role may be somebody else's, so there a statement must have named it.
+func (s *Server) rolesMadeBy(ctx context.Context, db *Database) ([]string, error) {
+	isShared := s.throwaway == nil
+	if db.rolesBefore == nil || isShared && len(db.roleWords) == 0 {
+		return nil, nil
+	}
+	roles, err := s.roles(ctx)
+	return slices.DeleteFunc(roles, func(role string) bool {
+		return slices.Contains(db.rolesBefore, role) || isShared && !db.roleWords.Has(role)
+	}), err
 }
 
 func (s *Server) roles(ctx context.Context) (roles []string, err error) {
