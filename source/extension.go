@@ -4,8 +4,10 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/pawlmigrate/pawl/internal/advice"
+	"github.com/pawlmigrate/pawl/internal/flyway"
 )
 
 // IsSQL reports whether a file claims to be SQL. It ignores letter case, so
@@ -14,11 +16,11 @@ func IsSQL(name string) bool {
 	return strings.EqualFold(path.Ext(name), ".sql")
 }
 
-// refuseWrongExtension finds a file in dir or its subfolders that is meant as a migration, and that every
-// policy would pass over.
+// refuseWrongExtension finds a file in dir or its subfolders that is named like a migration, and whose ending
+// says neither that it is SQL nor that it is something else. Every policy would pass over it.
 func refuseWrongExtension(src Source, dir string, names []string) error {
 	for _, name := range names {
-		if IsSQL(name) || !hasMigrationsStem(name) || !isMeantAsSQL(strings.ToLower(path.Base(name))) {
+		if IsSQL(name) || !hasMigrationsStem(name) || isSomethingElse(strings.ToLower(path.Base(name))) {
 			continue
 		}
 		if file := path.Join(dir, name); !isFolder(src, file) {
@@ -29,32 +31,38 @@ func refuseWrongExtension(src Source, dir string, names []string) error {
 	return nil
 }
 
-// hasMigrationsStem reports whether a file would be taken for a migration, or refused as a misplaced one, if
-// it ended in .sql. A file with no extension is usually a README or a script, so neither a numbered folder nor
-// the name "up" is enough for it without the other.
+// hasMigrationsStem reports whether a file would be taken for a migration or a callback, or refused as a
+// misplaced one, if it ended in .sql. A .txt file or one with no extension is usually a README or a script, so
+// neither a numbered folder nor the name "up" is enough for it without the other.
 func hasMigrationsStem(name string) bool {
 	folder, base := path.Split(name)
-	stem, _, hasExtension := strings.Cut(base, ".")
+	stem, extension, _ := strings.Cut(base, ".")
 	fillsFolder := folder != "" && slices.Contains([]string{"up", "down", "migration"}, stem)
 	inNumberedFolder := base[0] != '_' && isNumbered(path.Base(folder))
-	return isNamedLikeMigration(base) || isNumbered(strings.TrimPrefix(base, "V")) ||
-		fillsFolder && inNumberedFolder || hasExtension && (fillsFolder || inNumberedFolder)
+	return isNamedLikeMigration(base) || isNumbered(strings.TrimPrefix(base, "V")) || flyway.IsCallback(stem) ||
+		fillsFolder && inNumberedFolder || extension != "" && extension != "txt" && (fillsFolder || inNumberedFolder)
 }
 
-var slipsForSQL = []string{"", ".", ".slq", ".qsl", ".sq", ".sl", ".ql", ".sqll", ".sql "}
+// otherFormats are the extensions of documents, data, settings, code and backups. One that is missing here
+// causes a refusal, whereas a list of misspellings of .sql would pass over the one that it missed.
+var otherFormats = strings.Fields(`.md .rst .adoc .html .pdf .png .jpg .jpeg .gif .svg
+	.csv .tsv .json .jsonl .ndjson .geojson .xml .xlsx .parquet .dat .bin .db .sqlite .sqlite3 .gz .zip .log
+	.conf .ini .properties .toml .yaml .yml .lock .sum .prisma
+	.go .java .kt .class .js .ts .py .rb .rs .php .sh .bash .ps1 .bat .cmd
+	.bak .old .orig .rej .swp .tmp .patch .diff`)
 
-// isMeantAsSQL recognises 1_name, 1_name.slq, 1_name.pgsql, the 1_name.sql.txt that Notepad saves, and 1_name.up.ddl,
-// which golang-migrate would run whatever its extension. An editor's copy of a .sql or a .go file is not one, nor
-// are notes.
-func isMeantAsSQL(name string) bool {
+// isSomethingElse reports whether a name says that its file is in another format, or is a copy such as 1_name.sql~
+// or 1_name.sql.save. Notepad's 1_name.sql.txt is no copy, and golang-migrate would run 1_name.up.json.
+func isSomethingElse(name string) bool {
 	extension := path.Ext(name)
-	inner := path.Ext(strings.TrimSuffix(name, extension))
-	isDirection := func(part string) bool { return part == ".up" || part == ".down" }
-	switch {
-	case slices.Contains(slipsForSQL, extension), inner == ".sql" && extension == ".txt":
-		return true
-	case strings.HasPrefix(extension, ".sql"), strings.HasPrefix(extension, ".go"), extension == ".md":
+	_, afterSQL, _ := strings.Cut(name, ".sql")
+	switch inner := path.Ext(strings.TrimSuffix(name, extension)); {
+	case extension == ".txt", strings.TrimRight(name, ". ") != name:
 		return false
+	case strings.HasSuffix(name, "~"), afterSQL != "" && !unicode.IsLetter(rune(afterSQL[0])):
+		return true
+	case inner == ".up", inner == ".down":
+		return extension == ".go" || extension == ".md"
 	}
-	return strings.Contains(extension, "sql") || isDirection(extension) || isDirection(inner)
+	return slices.Contains(otherFormats, extension)
 }

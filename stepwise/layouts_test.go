@@ -86,7 +86,7 @@ func TestWhatCannotBeOrderedIsRefusedWithItsLayoutsName(t *testing.T) {
 			"atlas:checkpoint\n\nSELECT 1;"},
 		"db/U2__b.sql: there is no SQL file that goes up":               named("V1__a.sql", "U2__b.sql"),
 		"db/1_a/rollback.sql: a migration in a subfolder":               named("1_a/up.sql", "1_a/rollback.sql"),
-		"db/2_b/up.ddl: this folder is named like a migration":          named("1_a/up.sql", "2_b/up.ddl"),
+		"db/2_b/up.php: this folder is named like a migration":          named("1_a/up.sql", "2_b/up.php"),
 		"db/3_c.up: misnamed":                                           named("1_a.up.sql", "3_c.up"),
 		"db/R_a.undo.sql: a repeatable file has no down":                named("R_a.undo.sql"),
 		"db/1_a.up.go: nothing has registered":                          named("1_a.up.go", "1_a.down.go"),

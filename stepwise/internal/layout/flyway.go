@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/internal/advice"
+	"github.com/pawlmigrate/pawl/internal/flyway"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -22,8 +23,6 @@ const (
 )
 
 var (
-	flywayCallback = lazyPattern(`^((before|after)(Each)?` +
-		`(Migrate|Undo|Clean|Info|Validate|Baseline|Repair|Connect|Repeatables|Versioned)\w*|createSchema)$`)
 	flywayPlaceholder = lazyPattern(`\$\{[^{}\s'"]+\}`)
 
 	// nearlyFlywayName matches a slip such as V2_name.sql, v2__name.sql or V2__name.pgsql.
@@ -70,7 +69,7 @@ func (d *Directory) refuseLeftOutOfFlyway(files []string) error {
 		switch {
 		case isFlywayName(base):
 		case slices.Contains(flywayExtensions, extension) &&
-			flywayCallback().MatchString(strings.TrimSuffix(base, extension)):
+			flyway.IsCallback(strings.TrimSuffix(base, extension)):
 			return source.Errorf(d.src.Path(file), 0, "%w", errCallback)
 		case strings.HasPrefix(base, "R__") && extension != ".sql" && slices.Contains(flywayExtensions, extension):
 			return source.Errorf(d.src.Path(file), 0, "%w", errNotSQL)

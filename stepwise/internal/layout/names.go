@@ -13,6 +13,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/advice"
+	"github.com/pawlmigrate/pawl/internal/flyway"
 	"github.com/pawlmigrate/pawl/source"
 )
 
@@ -78,7 +79,7 @@ func parseNumberedName(file string) (m Migration, err error) {
 	case isSQL && strings.HasPrefix(stem, "R_"):
 		return parseRepeatableName(stem)
 	case isSQL && isNumbered:
-	case isSQL && flywayCallback().MatchString(stem):
+	case isSQL && flyway.IsCallback(stem):
 		return m, errCallback
 	case source.IsSQL(file):
 		return m, errMisnamed
