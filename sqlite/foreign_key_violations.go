@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -56,10 +57,10 @@ func orphansInScript(resuming bool) string {
   ` + violations("", resuming)
 }
 
-// brokenKeys returns a query that describes each violation that the file has added, given a query
-// for the present orphans.
-func (f *file) brokenKeys(now string) string {
-	query := fmt.Sprintf(newOrphans, f.orphansBefore, now)
+// brokenKeys returns a query that describes each violation that the file has added, given queries
+// for the earlier and the present orphans.
+func (f *file) brokenKeys(was, now string) string {
+	query := fmt.Sprintf(newOrphans, was, now)
 	switch {
 	case f.open:
 		// A later part of the file may finish the rebuild.
@@ -72,68 +73,106 @@ func (f *file) brokenKeys(now string) string {
 
 // needsVerdict reports whether the keys are checked as a unit ends: before a checked commit, and with the file.
 func (f *file) needsVerdict(checkedTransaction bool) bool {
-	return f.orphansBefore != "" && (checkedTransaction || !f.open)
+	return f.orphansNoted && (checkedTransaction || !f.open)
 }
 
-// listOrphans lists the orphans now, and returns a query that gives that same list at any later
-// time. It asks table by table, since SQLite refuses to check a table whose key refers to columns
+// orphans are the rows that violate one key.
+type orphans struct {
+	// tables has the child and the parent, as two SQL strings.
+	tables string
+
+	// count is SQLite's own, and marks has a mark for each row, with spaces between them.
+	count, marks string
+}
+
+// listOrphans asks table by table, since SQLite refuses to check a table whose key refers to columns
 // that are not unique. Such a key is listed with an empty parent.
-func (c *conn) listOrphans(ctx context.Context, resuming bool) (string, error) {
+func (c *conn) listOrphans(ctx context.Context, resuming bool) (all []orphans, err error) {
 	children, err := c.fromCatalog(ctx, `SELECT quote(lower(name)), quote(db) FROM catalog
 		WHERE type = 'table' AND lower(sql) LIKE '%references%'`)
-	values := []string{"('', '', '', 0)"}
 	for _, child := range children {
 		listed, err := c.orphansOf(ctx, child[0], child[1], resuming)
 		if says(err, "foreign key mismatch") {
-			listed = []string{"(" + child[0] + ", '', '*', 1)"}
+			listed = []orphans{{tables: child[0] + ", ''", count: "1"}}
 		} else if err != nil {
-			return "", fmt.Errorf("check the foreign keys of %s: %w", child[0], err)
+			return nil, fmt.Errorf("check the foreign keys of %s: %w", child[0], err)
 		}
-		values = append(values, listed...)
+		all = append(all, listed...)
 	}
-	const list = "SELECT column1 AS child, column2 AS parent, column3 AS mark, column4 AS n FROM (VALUES %s)"
-	return fmt.Sprintf(list, strings.Join(values, ", ")), err
+	return all, err
 }
 
-// orphansQueries writes a query for each violated key. That query marks each orphan with the values
-// that it refers to, since a rebuild renumbers rows, and some have no rowid. The plus signs leave a
+// asQueries returns a query for each of two lists. SQLite takes seconds to parse a row for each of many marks. So
+// the marks that occur in just the same places are written as one, with their counts added, which changes no verdict.
+func asQueries(was, now []orphans) (wasQuery, nowQuery string) {
+	keys := slices.Concat(was, now)
+	counts, places := make([]map[string]int, len(keys)), map[string]string{}
+	for i, key := range keys {
+		counts[i] = map[string]int{}
+		for mark := range strings.FieldsSeq(key.marks) {
+			counts[i][mark]++
+		}
+		for mark, n := range counts[i] {
+			places[mark] += strconv.Itoa(n) + " in " + strconv.Itoa(i) + ";"
+		}
+	}
+	rows := make([]string, len(keys))
+	for i, key := range keys {
+		totals := map[string]int{}
+		for mark, n := range counts[i] {
+			totals[places[mark]] += n
+		}
+		values := []string{fmt.Sprintf(", (%s, '*', %s)", key.tables, key.count)}
+		for mark, n := range totals {
+			values = append(values, fmt.Sprintf(", (%s, '%s', %d)", key.tables, mark, n))
+		}
+		rows[i] = strings.Join(values, "")
+	}
+	const list = `SELECT column1 AS child, column2 AS parent, column3 AS mark, column4 AS n
+  FROM (VALUES ('', '', '', 0)%s)`
+	return fmt.Sprintf(list, strings.Join(rows[:len(was)], "")), fmt.Sprintf(list, strings.Join(rows[len(was):], ""))
+}
+
+// marksQuery writes the query for the marks of one key's orphans. A mark is the values that the row
+// refers to, since a rebuild renumbers rows, and some have no rowid. The plus signs leave a
 // comparison to the parent's affinity, as a key does. If the parent table is missing, every row that
 // refers to it is an orphan.
-const orphansQueries = `SELECT printf('SELECT printf(''(%%%%Q, %%%%Q, %%%%Q, %%%%d)'', %%Q, %%Q, %%s, count(*))
-    FROM "%%w"."%%w" AS child WHERE %%s %%s GROUP BY %%s',
-  %[1]s, lower(parent), mark, %[2]s, %[1]s, refers,
+const marksQuery = `SELECT printf('SELECT group_concat(%%s, '' '') FROM "%%w"."%%w" AS child WHERE %%s %%s',
+  mark, %[2]s, %[1]s, refers,
   iif(matches IS NULL, '',
-    printf('AND NOT EXISTS (SELECT 1 FROM "%%w"."%%w" AS parent WHERE %%s)', %[2]s, parent, matches)),
-  mark)
+    printf('AND NOT EXISTS (SELECT 1 FROM "%%w"."%%w" AS parent WHERE %%s)', %[2]s, parent, matches)))
 FROM (SELECT k."table" AS parent,
-    group_concat(printf('hex(child."%%w")', k."from"), ' || '','' || ') AS mark,
+    group_concat(printf('hex(child."%%w") || '',''', k."from"), ' || ') AS mark,
     group_concat(printf('child."%%w" IS NOT NULL', k."from"), ' AND ') AS refers,
     group_concat(iif(referred.name IS NULL, NULL, printf('parent."%%w" = +child."%%w"', referred.name, k."from")),
       ' AND ') AS matches
   FROM pragma_foreign_key_list(%[1]s, %[2]s) AS k
   LEFT JOIN pragma_table_xinfo(k."table", %[2]s) AS referred
     ON referred.name = k."to" COLLATE NOCASE OR k."to" IS NULL AND referred.pk = k.seq + 1
-  WHERE k.id IN (SELECT fkid %[3]s) GROUP BY k.id)`
+  WHERE k.id = %[3]s)`
 
-// orphansOf returns a child's orphans as rows for VALUES. The child and its schema are SQL strings.
-func (c *conn) orphansOf(ctx context.Context, child, schema string, resuming bool) ([]string, error) {
-	found := violations(child+", "+schema, resuming)
-	counts, err := c.rows(ctx, fmt.Sprintf(
-		`SELECT printf('(%%Q, %%Q, ''*'', %%d)', %s, lower(parent), count(*)) %s GROUP BY lower(parent)`, child, found))
-	if err != nil || len(counts) == 0 {
-		return nil, err
+// orphansOf returns the orphans of each key that a child violates. The child and its schema are SQL strings.
+func (c *conn) orphansOf(ctx context.Context, child, schema string, resuming bool) (all []orphans, _ error) {
+	keys, err := c.rows(ctx,
+		"SELECT fkid, quote(lower(parent)), count(*) "+violations(child+", "+schema, resuming)+" GROUP BY fkid")
+	for _, key := range keys {
+		query, err := c.value(ctx, fmt.Sprintf(marksQuery, child, schema, key[0]))
+		if err != nil {
+			return nil, err
+		}
+		marks, err := c.value(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, orphans{tables: child + ", " + key[1], count: key[2], marks: marks})
 	}
-	queries, err := c.rows(ctx, fmt.Sprintf(orphansQueries, child, schema, found))
-	if err != nil {
-		return nil, err
-	}
-	marked, err := c.Query(ctx, slices.Concat(queries...)...)
-	return slices.Concat(slices.Concat(append(marked, counts)...)...), err
+	return all, err
 }
 
 func (c *conn) noteOrphans(ctx context.Context, unit driver.Unit) (err error) {
-	if c.keys.checked && c.file.orphansBefore == "" {
+	if c.keys.checked && !c.file.orphansNoted {
 		c.file.orphansBefore, err = c.listOrphans(ctx, resumes(unit))
+		c.file.orphansNoted = err == nil
 	}
 	return err
 }
@@ -147,7 +186,7 @@ func (c *conn) checkKeys(ctx context.Context, unit driver.Unit) error {
 	if err != nil {
 		return err
 	}
-	faults, err := c.fromCatalog(ctx, c.file.brokenKeys(now))
+	faults, err := c.fromCatalog(ctx, c.file.brokenKeys(asQueries(c.file.orphansBefore, now)))
 	if err != nil || len(faults) == 0 {
 		return err
 	}

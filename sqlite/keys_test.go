@@ -188,6 +188,25 @@ func TestAnEarlierViolationMayMoveOrBeMended(t *testing.T) {
 	require.Equal(t, "3", value(t, db, "SELECT count(*) FROM pragma_foreign_key_check"))
 }
 
+// A rebuild deletes every old orphan and adds it again, so the check cannot ask for the same row.
+func TestOrphansAreCountedForEachMissingParent(t *testing.T) {
+	db := single(t)
+	run(t, db, family+`WITH RECURSIVE numbers (n) AS (SELECT 100 UNION ALL SELECT n + 1 FROM numbers WHERE n < 5099)
+		INSERT INTO child SELECT n, n FROM numbers;
+		INSERT INTO child VALUES (30, 3), (31, 3), (40, '');
+		PRAGMA foreign_keys = ON`)
+	for text, refusal := range map[string]string{
+		"UPDATE child SET parent_id = parent_id + 1000 WHERE id >= 100;": "1000 more of the rows in child",
+		"UPDATE child SET parent_id = 100 WHERE id IN (30, 31, 101);":    "3 more of the rows in child",
+		"UPDATE child SET parent_id = '' WHERE id = 30;":                 "1 more of the rows in child",
+	} {
+		require.ErrorContains(t, up(t.Context(), db, files(keysOff+text)), refusal)
+	}
+	require.NoError(t, up(t.Context(), db, files(scrap+
+		"DELETE FROM child WHERE id = 30; INSERT INTO child VALUES (32, 3); ALTER TABLE child RENAME TO kid;")))
+	require.Equal(t, "31,32", value(t, db, "SELECT group_concat(id) FROM kid WHERE parent_id = 3"))
+}
+
 func TestKeysThatAreOffStayOff(t *testing.T) {
 	db := single(t)
 	require.NoError(t, up(t.Context(), db, files(family, rebuild+deleteFirst)))

@@ -104,8 +104,8 @@ func (s *scribe) unit(unit driver.Unit) error {
 	s.Send("\nPRAGMA foreign_keys = "+onOff(s.keysOn), "BEGIN IMMEDIATE")
 	// SQLite's lock ends with each commit.
 	s.CheckUnmoved(func(unmoved string) { s.Send("INSERT INTO temp.pawl_guard (unmoved) VALUES (" + unmoved + ")") })
-	if checked && s.file.orphansBefore == "" {
-		s.file.orphansBefore = "SELECT * FROM temp.pawl_orphans"
+	if checked && !s.file.orphansNoted {
+		s.file.orphansNoted = true
 		s.Send("DROP TABLE IF EXISTS temp.pawl_orphans", "CREATE TEMP TABLE pawl_orphans AS "+orphansInScript(resumes(unit)))
 	}
 	if bare {
@@ -121,7 +121,7 @@ func (s *scribe) unit(unit driver.Unit) error {
 	}
 	if s.file.needsVerdict(checked && !bare) {
 		s.Send("WITH catalog AS (SELECT 'main' AS db, * FROM sqlite_master)\n" +
-			"INSERT INTO temp.pawl_guard (fault) " + s.file.brokenKeys(orphansInScript(false)))
+			"INSERT INTO temp.pawl_guard (fault) " + s.file.brokenKeys("SELECT * FROM temp.pawl_orphans", orphansInScript(false)))
 	}
 	s.Send(s.Record(unit.Changes)...)
 	if s.Send("COMMIT"); !s.file.open {

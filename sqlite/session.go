@@ -49,9 +49,10 @@ type file struct {
 	// pragma has asked for, or else ownKeys.
 	ownKeys, wantsKeys bool
 
-	// orphansBefore is a query for the violations that are not the file's doing. It is empty until the keys need
-	// checking.
-	orphansBefore string
+	// orphansNoted is set once the keys need checking. orphansBefore then has the violations that are not the
+	// file's doing, except in a script, which keeps them in a table.
+	orphansNoted  bool
+	orphansBefore []orphans
 
 	// renamed holds the names that the file has given to tables, as SQL strings.
 	renamed []string
