@@ -117,8 +117,13 @@ func (b *batch) run(ctx context.Context) error {
 		}
 		return b.change(ctx)
 	})
-	if report, refused := errors.AsType[*driver.StatementError](err); refused && b.to != nil {
-		report.Advice = b.describe()
+	if report, refused := errors.AsType[*driver.StatementError](err); refused {
+		if _, rest, isLost := strings.Cut(report.Message, lostKey); isLost {
+			report.Message = lostKey + strings.TrimSuffix(rest, `"`)
+			report.Advice = "the batches cannot go by that key, so give its row another"
+		} else if b.to != nil {
+			report.Advice = b.describe()
+		}
 	}
 	return err
 }

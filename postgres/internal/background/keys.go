@@ -3,6 +3,7 @@ package background
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -41,13 +42,34 @@ func (b *batch) names(qualifier string) []string {
 	return names
 }
 
+// lostKey starts the error for a key that does not survive as text. A query can raise an error only
+// through a failure, so the server puts words of its own before this.
+const lostKey = "a key would read back as another value"
+
+// exactTypes need no check of their text. A cast from text would refuse a regclass whose table has gone.
+var exactTypes = []string{"integer", "bigint", "uuid", "regclass"}
+
+// texts returns an expression for each of the key's columns that gives it as text, or fails if that text would
+// come back from the client as another value. Rows would then be missed, or changed twice. That happens with
+// some characters of EUC_JP, which share one in UTF-8, and with a type whose text is not exact, such as tsquery.
+func (b *batch) texts() []string {
+	texts := b.names("")
+	for i, name := range texts {
+		kind := b.Key[i].Type
+		if texts[i] = "format('%s', " + name + ")"; !slices.Contains(exactTypes, kind) {
+			texts[i] = fmt.Sprintf(`CASE WHEN (convert_from(convert_to(%[1]s, 'UTF8'), 'UTF8') COLLATE "default")::%s = %s
+    THEN %[1]s ELSE ('%[4]s: ' || %[1]s)::bool::text END`, texts[i], kind, name, lostKey)
+		}
+	}
+	return texts
+}
+
 // selectKeys returns a query for keys in order, as text. Only the rows that it returns are turned into text.
 func (b *batch) selectKeys(condition, direction, limit string) string {
 	names := b.names("")
 	order := strings.Join(names, " "+direction+", ") + " " + direction
-	return fmt.Sprintf(
-		"SELECT format('%%s', %s) FROM (SELECT %s FROM %s WHERE %s ORDER BY %s %s) keys ORDER BY keys.%s",
-		strings.Join(names, "), format('%s', "), strings.Join(names, ", "), b.source(), condition, order, limit,
+	return fmt.Sprintf("SELECT %s FROM (SELECT %s FROM %s WHERE %s ORDER BY %s %s) keys ORDER BY keys.%s",
+		strings.Join(b.texts(), ", "), strings.Join(names, ", "), b.source(), condition, order, limit,
 		strings.Join(names, " "+direction+", keys.")+" "+direction)
 }
 

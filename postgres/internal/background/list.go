@@ -58,12 +58,9 @@ func (b *batch) makeList(ctx context.Context) error {
 	if err := b.announce(ctx); err != nil {
 		return err
 	}
-	var bounds, texts []string
+	var bounds []string
 	for pass := range passShares {
 		bounds = append(bounds, number(sum(passShares[:pass])))
-	}
-	for _, name := range b.names("") {
-		texts = append(texts, "format('%s', "+name+")")
 	}
 	// The table is read some pages at a time, the same pages of each partition. The last read has no end, in case
 	// the table has grown. One that finds far more rows than the average makes several stretches.
@@ -81,7 +78,7 @@ func (b *batch) makeList(ctx context.Context) error {
   RETURNING array_length(keys, 1) AS length)
 SELECT count(*), sum(length) FROM listed`,
 		b.Table.list, b.job.ID, rowsInStretch, b.members(), sum(passShares), strings.Join(bounds, ", "),
-		strings.Join(texts, ", "), b.source(), max(b.next.Total, 1))
+		strings.Join(b.texts(), ", "), b.source(), max(b.next.Total, 1))
 	// Other workers tell by the lock on the list table that this process is still at work.
 	rows, err := b.ask(ctx, b.adopt(), portableKeys, "SET LOCAL enable_tidscan = on", "SET LOCAL lock_timeout = 0",
 		"LOCK TABLE "+b.Table.list+" IN SHARE UPDATE EXCLUSIVE MODE", b.requireEveryRow(),

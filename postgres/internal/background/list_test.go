@@ -200,6 +200,38 @@ func TestKeysInAnotherEncodingAreAllFound(t *testing.T) {
 	require.Equal(t, "1:2200", d.counts())
 }
 
+func TestAKeyThatDoesNotSurviveAsTextStopsTheWork(t *testing.T) {
+	t.Parallel()
+	const (
+		lost = "a key would read back as another value: "
+
+		// This character comes back from UTF-8 as another.
+		twin = `convert_from('\xadf0', 'EUC_JP')`
+		// This is printed without its brackets.
+		query = "(i || ' & (b & c)')::tsquery"
+	)
+	first := withLittleWAL(t)(t)
+	for name, c := range map[string]struct{ encoding, table, refusal string }{
+		"latin":    {"LATIN1", scattered(`text COLLATE "POSIX"`, "'é' || i"), ""},
+		"ascii":    {"SQL_ASCII", scattered("varchar(9)", "'é' || i"), ""},
+		"bytes":    {"SQL_ASCII", scattered("text", "chr(233) || i"), "invalid byte sequence"},
+		"japanese": {"EUC_JP", scattered("text", "'あ' || i"), ""},
+		"twins":    {"EUC_JP", scattered("text", twin+" || i"), lost + "≒999"},
+		"query":    {"UTF8", scattered("tsquery", query), lost},
+		"listed":   {"UTF8", scattered("tsquery", "CASE i WHEN 7 THEN "+query+" ELSE (i || '& b & c & d')::tsquery END"), lost},
+	} {
+		first.text("CREATE DATABASE " + name + " TEMPLATE template0 LOCALE 'C' ENCODING " + c.encoding)
+		d := databaseAt(t, strings.Replace(first.url, "/"+first.text("SELECT current_database()"), "/"+name, 1))
+		if _, err := d.stepwise([]string{c.table, countUp}).Migrate(t.Context()); c.refusal == "" {
+			require.NoError(t, err, name)
+			require.Equal(t, "1:2200", d.counts(), name)
+		} else {
+			require.ErrorContains(t, err, c.refusal, name)
+			require.Equal(t, "0:2200", d.counts(), name)
+		}
+	}
+}
+
 func TestUsersTableIsNotTakenForTheList(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t)

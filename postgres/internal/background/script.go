@@ -32,8 +32,9 @@ func (t Table) Script(r Recording, lockWait time.Duration) (string, error) {
 	if m.Kind == changeRows {
 		before, after, _ := strings.Cut(m.rows.Within("\x00"), "\x00")
 		b := batch{advance: advance{marked: m}}
-		lines = append(lines, t.block("batches.sql", map[string]string{
+		lines = append(lines, t.block("batches.sql", map[string]any{
 			"before": before, "after": after, "source": b.source(), "qualifier": b.qualifier(), "verb": m.Verb,
+			"exact": exactTypes,
 		}, "keep_keys.sql")+";")
 	} else {
 		// psql runs each cell of the answer as a statement.

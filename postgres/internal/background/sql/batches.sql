@@ -13,7 +13,10 @@ DECLARE
   began timestamptz;
 BEGIN
   SELECT * INTO job FROM PAWL_WORK WHERE id = current_setting('pawl.id')::int8;
-  SELECT string_agg(name, ', '), string_agg(format('format(''%%s'', %s)', name), ', '),
+  -- A key whose text would read back as another value becomes NULL.
+  SELECT string_agg(name, ', '),
+      string_agg(format(CASE WHEN given->'exact' ? (k->>'type') THEN 'concat(%s)'
+        ELSE 'CASE WHEN concat(%1$s)::%2$s = %1$s THEN concat(%1$s) END' END, name, k->>'type'), ', '),
       string_agg('%L::' || replace(k->>'type', '%', '%%'), ', ')
     INTO columns, as_text, as_key
     FROM jsonb_array_elements(job.key) k, concat(given->>'qualifier', quote_ident(k->>'name')) name;
@@ -32,6 +35,9 @@ BEGIN
     EXECUTE format('SELECT ARRAY[%s] FROM %s WHERE %s AND (%s) <= (%s) ORDER BY %4$s LIMIT 1 OFFSET %6$s',
       as_text, given->>'source', condition, columns, format(as_key, VARIADIC end_key), batch_size - 1) INTO until_key;
     after_key := coalesce(until_key, end_key);
+    IF array_position(after_key || end_key, NULL) IS NOT NULL THEN
+      RAISE 'a key would read back as another value, so the batches cannot go by it';
+    END IF;
     PERFORM set_config(name, job.settings->>name, true) FROM unnest('{DateStyle, extra_float_digits}'::text[]) name;
     condition := format('%s AND (%s) <= (%s)', condition, columns, format(as_key, VARIADIC after_key));
     statement := concat(given->>'before', condition, given->>'after');
