@@ -44,7 +44,11 @@ func (d *diffing) planDowns(ctx context.Context, b *bench, p *plan, wanted schem
 		if m.swaps() {
 			// The old column must not come back empty. So this down goes back to before the swap
 			// began, and then adds and fills the new column again.
-			before, then = p.renamed, p.expansion
+			if before, then = p.renamed, p.expansion; len(p.labels) > 0 {
+				if before, err = d.after(ctx, b, p.renames, p.labels); err != nil {
+					return err
+				}
+			}
 		}
 		changes, err := pgddl.Plan(after, before, options)
 		if err != nil {

@@ -13,9 +13,10 @@ import (
 
 // plan holds the steps that turn one schema into another.
 type plan struct {
-	// steps are all the statements. They start with those in renames, followed by those in
-	// expansion, which prepare each swap of a column. renames starts with any new roles.
-	steps, renames, expansion []step
+	// steps are all the statements. They start with those in renames, then those in labels, which add
+	// labels to enums, and then those in expansion, which prepare each swap of a column. renames starts
+	// with any new roles.
+	steps, renames, labels, expansion []step
 
 	// renamed is the schema as the renames leave it.
 	renamed     schema.Snapshot
@@ -42,11 +43,13 @@ func (d *diffing) plan(ctx context.Context, b *bench, current, wanted schema.Sna
 	if err := d.checkLosses(steps, p.renamed, wanted); err != nil {
 		return nil, err
 	}
+	p.labels, steps = cutLabels(steps)
+	d.noteUncommittedLabels(p.labels, steps)
 	if steps, err = d.swapColumns(ctx, b, p, steps, wanted); err != nil {
 		return nil, err
 	}
 	d.noteTriggersFired(steps, wanted)
-	p.steps = slices.Concat(p.renames, p.expansion, steps)
+	p.steps = slices.Concat(p.renames, p.labels, p.expansion, steps)
 	d.announce(p.steps)
 	return p, nil
 }
@@ -195,6 +198,18 @@ func (d *diffing) noteTriggersFired(steps []step, wanted schema.Snapshot) {
 					fmt.Sprintf("Filling %s fires the trigger %s for each row.", shorten(s.After.Name, d.sql.Schema), o.Local))
 			}
 		}
+	}
+}
+
+// noteUncommittedLabels warns of a failure that a scratch database cannot show, since it depends on the rows.
+func (d *diffing) noteUncommittedLabels(labels, steps []step) {
+	mayYieldOne := func(s step) bool {
+		return slices.ContainsFunc(s.Uses, pgddl.Use.IsComputed) || s.Retype != nil && s.Retype.Using != ""
+	}
+	if len(labels) > 0 && !d.Policy.commitsEach && slices.ContainsFunc(steps, mayYieldOne) {
+		d.notes = append(d.notes, "A run is one transaction, which cannot use an enum value that it has added. "+
+			"So the run fails if it computes one for an existing row.\n"+
+			"If it may, release the ALTER TYPE ... ADD VALUE first, by itself.")
 	}
 }
 

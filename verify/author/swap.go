@@ -42,7 +42,7 @@ type swap struct {
 func (d *diffing) swapColumns(
 	ctx context.Context, b *bench, p *plan, plain []step, wanted schema.Snapshot,
 ) ([]step, error) {
-	s := &swap{diffing: d, bench: b, base: p.renames, from: p.renamed, wanted: wanted}
+	s := &swap{diffing: d, bench: b, base: slices.Concat(p.renames, p.labels), from: p.renamed, wanted: wanted}
 	var swapped []int
 	obstacles := map[string]string{}
 	for i, change := range plain {
@@ -61,6 +61,7 @@ func (d *diffing) swapColumns(
 			return nil, lost
 		} else if err == nil {
 			p.expansion, steps = expansion, rest
+			p.expansion[0].NewTransaction = len(p.labels) > 0 // The conversion may yield one of them.
 			d.notes = append(d.notes, s.note())
 		}
 		for _, i := range swapped {

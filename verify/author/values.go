@@ -34,12 +34,39 @@ func (d *diffing) planWithValues(ctx context.Context, b *bench, p *plan, wanted 
 		return nil, err
 	}
 	readings, err := b.readValues(ctx, slices.Concat(p.renames, steps))
+	if labels, rest := cutLabels(steps); codeOf(err) == unsafeUseOfEnumValue {
+		// The trial is one transaction, which can use a new label only if it makes the whole type again.
+		if rebuild, ok := d.asRebuild(ctx, b, p, labels); ok {
+			readings, err = b.readValues(ctx, slices.Concat(p.renames, rebuild, rest))
+		}
+	}
 	if err != nil {
 		return nil, d.failed(err)
 	} else if len(readings) == 0 {
 		return steps, nil
 	}
 	return plan(readings)
+}
+
+// cutLabels splits off the steps that add labels to existing enums, with which a plan begins.
+func cutLabels(steps []step) (labels, rest []step) {
+	n := 0
+	for n < len(steps) && steps[n].After != nil && steps[n].After.Kind == schema.EnumValue {
+		n++
+	}
+	return steps[:n], steps[n:]
+}
+
+// asRebuild returns steps that have the same result as those which add labels, and replace the enums to get it.
+func (d *diffing) asRebuild(ctx context.Context, b *bench, p *plan, labels []step) (_ []step, ok bool) {
+	labelled, err := d.after(ctx, b, p.renames, labels)
+	if err != nil {
+		return nil, false
+	}
+	options := d.sql
+	options.RebuildEnums, options.Values = true, nil
+	changes, err := pgddl.Plan(p.renamed, labelled, options)
+	return stepsOf(changes), err == nil
 }
 
 // resolveValues finds the columns that each value is for.
@@ -90,8 +117,7 @@ func (d *diffing) refuseUnusedValues(steps []step) error {
 // readValues tries the steps as far as the last value that is not a constant, and asks the server about
 // each value at the moment when it would be computed.
 func (b *bench) readValues(ctx context.Context, steps []step) (map[string]pgddl.Reading, error) {
-	isComputed := func(use pgddl.Use) bool { return use.From != "" }
-	for len(steps) > 0 && !slices.ContainsFunc(steps[len(steps)-1].Uses, isComputed) {
+	for len(steps) > 0 && !slices.ContainsFunc(steps[len(steps)-1].Uses, pgddl.Use.IsComputed) {
 		steps = steps[:len(steps)-1]
 	}
 	if len(steps) == 0 {
@@ -102,7 +128,7 @@ func (b *bench) readValues(ctx context.Context, steps []step) (map[string]pgddl.
 	return readings, b.trying(ctx, []step{statement("SET CONSTRAINTS ALL IMMEDIATE")}, func() (err error) {
 		for i, s := range steps {
 			for _, use := range s.Uses {
-				if !isComputed(use) {
+				if !use.IsComputed() {
 					continue
 				} else if readings[use.Column.Name], err = b.readValue(ctx, use); err != nil {
 					return fmt.Errorf("the value for %s: %w", shorten(use.Column.Name, b.home), err)

@@ -2,6 +2,7 @@ package author_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -118,4 +119,44 @@ func TestANarrowerTypeCutsNothingUnasked(t *testing.T) {
 	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": fmt.Sprintf(ranged, "numeric")})
 	_, err := author.Diff(t.Context(), p.Config, author.DiffOptions{To: author.SQL(fmt.Sprintf(ranged, "tenths"))})
 	require.ErrorIs(t, err, author.ErrLosesData)
+}
+
+func TestAValueGivesAnEnumLabelThatTheSameDiffAdds(t *testing.T) {
+	t.Parallel()
+	const (
+		tables = "CREATE TYPE mood AS ENUM (%s); CREATE TABLE t (id int PRIMARY KEY, m mood, s text);"
+		labels = "ALTER TYPE mood ADD VALUE 'new';\n"
+	)
+	start := fmt.Sprintf(tables, "'old'")
+	for name, c := range map[string]struct{ change, column, value string }{
+		"by name":        {"ADD k mood NOT NULL", "k", "CASE id WHEN 1 THEN 'new' ELSE m END"},
+		"from a row":     {"ADD k mood", "k", "s::mood"},
+		"by its place":   {"ADD k text", "k", "CASE id WHEN 1 THEN enum_last(m) ELSE m END"},
+		"in a swap":      {"ALTER s TYPE mood USING NULL", "s", "lower(s)::mood"},
+		"in a bare cast": {"ALTER s TYPE mood USING NULL", "s", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			options := author.DiffOptions{
+				To: author.SQL(fmt.Sprintf(tables, "'old', 'new'") + "ALTER TABLE t " + c.change),
+			}
+			if c.value != "" {
+				options.Values = map[string]string{"t." + c.column: c.value}
+			}
+			p := newProject(t, author.Stepwise(), files{"1_a.up.sql": start, "1_a.down.sql": "DROP TABLE t; DROP TYPE mood;"})
+			db := newDatabase(t)
+			db.stepwise(p.Source)
+			db.exec("INSERT INTO t VALUES (1, 'old', 'new'), (2, 'old', 'old')")
+			draft, written := p.diff(options)
+			require.Equal(t, labels, written["2_changes.up.sql"], draft.SQL)
+			require.NotContains(t, rulesBroken(draft), "reversible")
+			db.stepwise(p.Source)
+			require.Equal(t, "{new,old}", db.text("SELECT array_agg("+c.column+" ORDER BY id) FROM t"))
+
+			if name != "by name" {
+				draft, _ = newProject(t, author.SQLQueue(), files{"0001_a.sql": start}).diff(options)
+				require.Contains(t, strings.Join(draft.Notes, "\n"), "release the ALTER TYPE ... ADD VALUE first")
+			}
+		})
+	}
 }

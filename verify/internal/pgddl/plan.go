@@ -244,9 +244,10 @@ func (p *planner) plan() ([]*Change, error) {
 	return append(values, changes...), nil
 }
 
-// mayUse reports whether a statement names an enum value, or converts rows that may hold it.
+// mayUse reports whether a statement names an enum value, converts rows that may hold it, or computes a
+// value, which can arrive at one without naming it.
 func mayUse(c *Change, value *schema.Object) bool {
-	return strings.Contains(c.SQL, literal(value.Local)) ||
+	return slices.ContainsFunc(c.Uses, Use.IsComputed) || strings.Contains(c.SQL, literal(value.Local)) ||
 		strings.Contains(c.SQL, "'{") && strings.Contains(c.SQL, value.Local) ||
 		(c.Retype != nil || c.Action == Fills) && strings.Contains(c.SQL, value.Parent)
 }

@@ -24,6 +24,9 @@ type Use struct {
 	From string
 }
 
+// IsComputed reports whether the value is more than a constant.
+func (u Use) IsComputed() bool { return u.From != "" }
+
 // Reading is what the server makes of a value, just before the statement that computes it.
 type Reading struct {
 	// Type is the type of the result, with its length or precision.
