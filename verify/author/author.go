@@ -7,14 +7,13 @@
 package author
 
 import (
-	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/source"
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -47,26 +46,5 @@ var ErrNotProved = errors.New("the result could not be proved")
 // notProved returns an error that names the first few differences between a result and
 // what was asked for.
 func notProved(result, wanted string, differences []schema.Difference) error {
-	const few, runner = 10, "the role that migrates"
-	var text strings.Builder
-	for _, d := range differences[:min(few, len(differences))] {
-		switch left, right := d.Sides(); {
-		case d.Left == nil:
-			fmt.Fprintf(&text, "\n  %v is only in %s", d.Right, wanted)
-		case d.Right == nil:
-			fmt.Fprintf(&text, "\n  %v is only in %s", d.Left, result)
-		default:
-			if left == right {
-				left, right = "owned by "+cmp.Or(d.Left.Owner, runner), "owned by "+cmp.Or(d.Right.Owner, runner)
-			}
-			fmt.Fprintf(&text, "\n  %v differs\n    in %s: %s\n    in %s: %s",
-				d.Left, result, indent(left), wanted, indent(right))
-		}
-	}
-	if len(differences) > few {
-		fmt.Fprintf(&text, "\n  and %d more", len(differences)-few)
-	}
-	return fmt.Errorf("%w, so nothing was written:%s", ErrNotProved, &text)
+	return fmt.Errorf("%w, so nothing was written:%s", ErrNotProved, pgddl.ListDifferences(result, wanted, differences))
 }
-
-func indent(text string) string { return strings.ReplaceAll(text, "\n", "\n      ") }

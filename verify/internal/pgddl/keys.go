@@ -345,6 +345,6 @@ func (p *planner) dressIndex(s *step, table, old, now *schema.Object) {
 func (p *planner) wouldRenameNotNull(key *schema.Object) bool {
 	return key.Constraint.Is(schema.PrimaryKey) && slices.ContainsFunc(key.Columns(), func(name string) bool {
 		column := p.to.column(p.to.parents[key], name)
-		return column.Column.NotNullName != "" && !column.Column.NotNullOwn && p.source(column) != nil
+		return column != nil && column.Column.NotNullName != "" && !column.Column.NotNullOwn && p.source(column) != nil
 	})
 }

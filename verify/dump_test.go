@@ -1,0 +1,62 @@
+package verify_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/verify"
+)
+
+func TestADumpIsLoadedBeforeItIsWritten(t *testing.T) {
+	t.Parallel()
+	const (
+		auth   = "CREATE SCHEMA auth; CREATE TABLE auth.users (id serial PRIMARY KEY);"
+		refers = "CREATE TABLE t (u int REFERENCES auth.users);"
+		narrow = "CREATE TABLE n (i int GENERATED ALWAYS AS IDENTITY); ALTER SEQUENCE n_i_seq AS smallint;"
+		view   = "CREATE TABLE r AS SELECT 1; CREATE MATERIALIZED VIEW m AS SELECT 1 / count(*) AS x FROM r;"
+	)
+	for name, c := range map[string]struct{ setup, sql, ignore, has, lacks, refusal string }{
+		"another definition":     {sql: narrow, refusal: "sequence public.n_i_seq differs"},
+		"a statement that fails": {sql: view, refusal: `"CREATE MATERIALIZED VIEW public.m AS": ERROR: division by zero`},
+		"one that is ignored":    {sql: view, ignore: "m", has: "public.r", lacks: "VIEW"},
+		"what the setup makes":   {setup: auth, sql: refers, has: "CREATE SCHEMA auth"},
+		"a key to what is ignored": {
+			setup: auth, sql: refers, ignore: "auth.*", has: "REFERENCES auth.users", lacks: "CREATE SCHEMA",
+		},
+		"a fault beside that key": {setup: auth, sql: refers + narrow, ignore: "auth.*", refusal: "n_i_seq differs"},
+		"an ignored extension":    {sql: "CREATE EXTENSION hstore; CREATE TABLE t ();", ignore: "*hstore", lacks: "hstore"},
+		"an ignored part of a key": {
+			sql: "CREATE TABLE t (a int, b int, PRIMARY KEY (a, b));", ignore: "t.b", has: "PRIMARY KEY (a, b)",
+		},
+		"a role of the files'": {
+			sql: "CREATE ROLE dump_reader; CREATE TABLE t (); GRANT SELECT ON t TO dump_reader;", has: "TO dump_reader",
+		},
+		"a role of the setup's": {
+			setup: "CREATE ROLE dump_app; GRANT ALL ON SCHEMA public TO dump_app; CREATE TABLE s (); SET ROLE dump_app;",
+			sql:   "CREATE TABLE t ();", has: "ALTER TABLE public.s OWNER TO",
+		},
+		"a parent's later column": {
+			sql: "CREATE TABLE p (a int); CREATE TABLE c (b int) INHERITS (p); ALTER TABLE p ADD d int;",
+			has: "-- It leaves out the order of the columns of public.c.\n",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := configFor(t, "stepwise", numbered(c.sql))
+			config.Setup = c.setup
+			var dump strings.Builder
+			err := verify.DumpSQL(t.Context(), &dump, config, strings.Fields(c.ignore)...)
+			if c.refusal != "" {
+				require.ErrorContains(t, err, c.refusal)
+				require.Empty(t, dump.String())
+				return
+			}
+			require.NoError(t, err)
+			require.Contains(t, dump.String(), c.has)
+			if c.lacks != "" {
+				require.NotContains(t, dump.String(), c.lacks)
+			}
+		})
+	}
+}
