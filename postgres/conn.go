@@ -148,7 +148,7 @@ func (c *conn) Close(ctx context.Context) error {
 	switch {
 	case c.broken:
 		condition = wire.Broken
-	case c.session.mayHaveChanged():
+	case c.session.mayHaveChanged() || c.leavesEmptiedSetting(ctx):
 		condition = wire.Reset
 	}
 	c.wire.Release(ctx, condition)

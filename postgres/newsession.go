@@ -9,21 +9,23 @@ import (
 )
 
 // No reset gives a custom setting back its NULL, or finds what replaces a default that has been removed. Only
-// a new session does. pawl changes session only if the connection is its own, and so holds nothing of a caller's.
+// a new session does. pawl changes session only if the connection is its own or one of many in a pool, since the
+// caller cannot count on what either holds.
 
 // stopForNewSession makes the unit that has just been written the last, if the next file needs a new session.
 // The policy will then decide again, so the unit must end a numbered migration's up.
 func (a *application) stopForNewSession() error {
 	c, s, end := a.conn, &a.conn.session, a.origin.unit+1
 	isUp := func(step driver.Step) bool { return step.Version > 0 && step.Scope != driver.DownScope }
-	if end == len(a.units) || a.writer.file.open || !c.wire.IsPrivate() || s.pooled ||
+	// A pool's other connections may be older than a default that a file has changed.
+	mayChange := c.wire.IsPrivate() || c.wire.IsOneOfMany() && !s.code.has(altersDefaults)
+	if end == len(a.units) || a.writer.file.open || !mayChange || s.pooled ||
 		!slices.ContainsFunc(a.units[end-1].Steps, isUp) {
 		return nil
 	}
 	needed := a.writer.removedDefaults
 	if !needed && (len(s.code.written) > 0 || s.code.has(computesNames)) {
-		emptied, err := a.ask(recording,
-			"SELECT 1 FROM unnest("+array(s.asked)+") name WHERE current_setting(name, true) = ''")
+		emptied, err := a.ask(recording, emptiedSQL(s.asked))
 		if err != nil {
 			return err
 		}
@@ -33,6 +35,22 @@ func (a *application) stopForNewSession() error {
 		a.units = a.units[:end]
 	}
 	return nil
+}
+
+func emptiedSQL(names []string) string {
+	return "SELECT 1 FROM unnest(" + array(names) + ") name WHERE current_setting(name, true) = ''"
+}
+
+// leavesEmptiedSetting reports whether the pool should replace the connection, lest its next user read an empty
+// string for a setting that only a file has set.
+func (c *conn) leavesEmptiedSetting(ctx context.Context) bool {
+	if len(c.session.code.written) == 0 || c.session.pooled || !c.wire.IsOneOfMany() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
+	defer cancel()
+	answers, err := c.rows(ctx, emptiedSQL(c.session.code.written))
+	return err != nil || len(answers[0]) > 0
 }
 
 // reconnect replaces the connection, and asks the engine to take the lock again.

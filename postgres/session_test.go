@@ -243,9 +243,31 @@ func TestAFileThatAPlanLeftUnfinishedHasItsSessionOrStops(t *testing.T) {
 
 func TestAnEmptiedSettingIsNotTakenForOneThatWasNeverSet(t *testing.T) {
 	eachWay(t, func(db database, run runner) {
+		db.driver = db.client.OpenPool(db, db.url, 1).Driver
 		err := run(db, "SET app.tenant = 'a'",
 			"CREATE TABLE t AS SELECT coalesce(current_setting('app.tenant', true), 'default')")
 		require.ErrorContains(db, err, "nullif(current_setting('app.tenant', true), '')")
+	})
+}
+
+func TestAPoolGetsANewConnectionInPlaceOfOneWithAnEmptiedSetting(t *testing.T) {
+	eachClient(t, func(db database) {
+		if db.client.Name == "pgxconn" {
+			db.Skip("it has no pool")
+		}
+		pool := db.client.OpenPool(db, db.url, 2)
+		db.driver = pool
+		db.exec(`CREATE TABLE seen (n serial, who text);
+			CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+				NEW.who := coalesce(current_setting('app.who', true), 'nobody'); RETURN NEW; END $$;
+			CREATE TRIGGER stamp BEFORE INSERT ON seen FOR EACH ROW EXECUTE FUNCTION stamp()`)
+		const add = "INSERT INTO seen DEFAULT VALUES"
+		files := []string{"SET app.who = 'a';" + add, add, "SET LOCAL app.who = 'b';" + add}
+		require.NoError(db, db.stepwise(files...))
+		pool.Text(add + " RETURNING who")
+		require.Error(db, db.stepwise(append(files, "SET app.who = 'c'; SELECT 1/0")...))
+		require.NoError(db, db.stepwise(append(files, add)...))
+		assert.Equal(db, "a nobody b nobody nobody", db.text("SELECT string_agg(who, ' ' ORDER BY n) FROM seen"))
 	})
 }
 

@@ -26,12 +26,14 @@ func New(pool *pgxpool.Pool) driver.Driver {
 		if err != nil {
 			return nil, err
 		}
-		return pgxwire.Borrow(conn.Conn(), func(condition wire.Condition) {
+		borrowed := pgxwire.Borrow(conn.Conn(), func(condition wire.Condition) {
 			if condition == wire.Reset {
 				pgxwire.Close(ctx, conn.Conn())
 			}
 			conn.Release()
-		}), nil
+		})
+		borrowed.OneOfMany = pool.Stat().MaxConns() > 1
+		return borrowed, nil
 	}))
 }
 

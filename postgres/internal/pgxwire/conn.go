@@ -20,6 +20,9 @@ import (
 type Conn struct {
 	Pgx *pgx.Conn
 
+	// OneOfMany is what IsOneOfMany returns.
+	OneOfMany bool
+
 	tracer   pgx.QueryTracer
 	handBack func(wire.Condition)
 }
@@ -119,6 +122,9 @@ func (c Conn) PID(context.Context) uint32 { return c.Pgx.PgConn().PID() }
 
 // IsPrivate implements [wire.Conn].
 func (c Conn) IsPrivate() bool { return privateconn.Is(c.Pgx) }
+
+// IsOneOfMany implements [wire.Conn].
+func (c Conn) IsOneOfMany() bool { return c.OneOfMany }
 
 // Companion implements [wire.Conn]. It connects outside the pool, so that a pool of one has a companion too.
 func (c Conn) Companion() func(ctx context.Context) (wire.Conn, error) {

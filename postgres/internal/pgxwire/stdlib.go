@@ -42,6 +42,8 @@ type unwrapped struct {
 	pooled *sqlwire.Conn
 }
 
+func (c unwrapped) IsOneOfMany() bool { return c.pooled.IsOneOfMany() }
+
 func (c unwrapped) WithTx(ctx context.Context, observe func(string), fn func(tx any) error) error {
 	return c.pooled.WithTx(ctx, observe, fn)
 }

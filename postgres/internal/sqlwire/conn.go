@@ -242,6 +242,9 @@ func (c *Conn) PID(context.Context) uint32 { return c.LoginPID }
 // IsPrivate implements [wire.Conn].
 func (c *Conn) IsPrivate() bool { return false }
 
+// IsOneOfMany implements [wire.Conn].
+func (c *Conn) IsOneOfMany() bool { return c.client.DB.Stats().MaxOpenConnections != 1 }
+
 // Companion implements [wire.Conn]. A *sql.DB has no way to connect outside its pool.
 func (c *Conn) Companion() func(ctx context.Context) (wire.Conn, error) {
 	return func(ctx context.Context) (wire.Conn, error) {

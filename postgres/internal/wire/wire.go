@@ -48,6 +48,10 @@ type Conn interface {
 	// IsPrivate reports whether the connection is known to have no user but pawl.
 	IsPrivate() bool
 
+	// IsOneOfMany reports whether the connection is from a pool that may hold others. Its owner then cannot
+	// count on getting this one again, and so loses nothing if it is replaced.
+	IsOneOfMany() bool
+
 	// Companion returns a function that gets a second connection to the same
 	// database, without queueing for the caller's pool. It can be called while this one is in use.
 	Companion() func(ctx context.Context) (Conn, error)
