@@ -121,7 +121,8 @@ func (s *scribe) unit(unit driver.Unit) error {
 	}
 	if s.file.needsVerdict(checked && !bare) {
 		s.Send("WITH catalog AS (SELECT 'main' AS db, * FROM sqlite_master)\n" +
-			"INSERT INTO temp.pawl_guard (fault) " + s.file.brokenKeys("SELECT * FROM temp.pawl_orphans", orphansInScript(false)))
+			"INSERT INTO temp.pawl_guard (fault) " +
+			s.file.brokenKeys("SELECT * FROM temp.pawl_orphans", orphansInScript(false)))
 	}
 	s.Send(s.Record(unit.Changes)...)
 	if s.Send("COMMIT"); !s.file.open {

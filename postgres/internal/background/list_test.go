@@ -218,7 +218,7 @@ func TestAKeyThatDoesNotSurviveAsTextStopsTheWork(t *testing.T) {
 		"japanese": {"EUC_JP", scattered("text", "'あ' || i"), ""},
 		"twins":    {"EUC_JP", scattered("text", twin+" || i"), lost + "≒999"},
 		"query":    {"UTF8", scattered("tsquery", query), lost},
-		"listed":   {"UTF8", scattered("tsquery", "CASE i WHEN 7 THEN "+query+" ELSE (i || '& b & c & d')::tsquery END"), lost},
+		"listed":   {"UTF8", scattered("tsquery", "CASE i WHEN 7 THEN "+query+" ELSE (i || '&b&c&d')::tsquery END"), lost},
 	} {
 		first.text("CREATE DATABASE " + name + " TEMPLATE template0 LOCALE 'C' ENCODING " + c.encoding)
 		d := databaseAt(t, strings.Replace(first.url, "/"+first.text("SELECT current_database()"), "/"+name, 1))
