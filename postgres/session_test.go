@@ -262,7 +262,7 @@ func TestAPoolGetsANewConnectionInPlaceOfOneWithAnEmptiedSetting(t *testing.T) {
 				NEW.who := coalesce(current_setting('app.who', true), 'nobody'); RETURN NEW; END $$;
 			CREATE TRIGGER stamp BEFORE INSERT ON seen FOR EACH ROW EXECUTE FUNCTION stamp()`)
 		const add = "INSERT INTO seen DEFAULT VALUES"
-		files := []string{"SET app.who = 'a';" + add, add, "SET LOCAL app.who = 'b';" + add}
+		files := []string{"SET app.who = 'a';" + add, "-- pawl:no-transaction\n" + add, "SET LOCAL app.who = 'b';" + add}
 		require.NoError(db, db.stepwise(files...))
 		pool.Text(add + " RETURNING who")
 		require.Error(db, db.stepwise(append(files, "SET app.who = 'c'; SELECT 1/0")...))
@@ -288,7 +288,7 @@ func TestTheCommandGivesAFileANewSessionWhereNoResetWillDo(t *testing.T) {
 	result, err := db.migrator(
 		"CREATE TABLE seen (n serial, who text DEFAULT coalesce(current_setting('app.who', true), 'nobody'));"+
 			"CREATE FUNCTION become() RETURNS text RETURN set_config('app.who', 'b', true)",
-		"SET app.who = 'a';"+add, add, "SELECT become();"+add, add,
+		"SET app.who = 'a';"+add, "-- pawl:no-transaction\n"+add, "SELECT become();"+add, add,
 		alter+" RESET work_mem", "INSERT INTO seen (who) VALUES (current_setting('work_mem'))",
 	).Migrate(t.Context())
 	require.NoError(t, err)

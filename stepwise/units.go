@@ -37,7 +37,8 @@ type fileRun struct {
 	from progress
 	at   position
 
-	// mayShare is set if the last unit can also commit the note that [fileRun.announce] writes.
+	// mayShare is set if the last unit can also commit the note that [fileRun.announce] writes. Another
+	// file's unit cannot: the lock may lapse between files, and the note would then pass for an interruption.
 	mayShare bool
 }
 
@@ -52,8 +53,6 @@ func (r *fileRun) plan(ctx context.Context) (err error) {
 	r.at, r.sender = r.from.position, r.senderOf(r.section)
 	parts := r.remainingParts()
 	r.stepOutOfOtherLock(parts)
-	// Without transactional DDL the lock may lapse between files, and others would find the note.
-	r.mayShare = len(r.work.Units) > r.pause && r.at.Done == 0 && r.backend.TransactionalDDL
 	r.reopenSession()
 	for i, pt := range parts {
 		r.addPart(pt, i == len(parts)-1)
