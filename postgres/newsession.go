@@ -9,8 +9,23 @@ import (
 )
 
 // No reset gives a custom setting back its NULL, or finds what replaces a default that has been removed. Only
-// a new session does. pawl changes session only if the connection is its own or one of many in a pool, since the
-// caller cannot count on what either holds.
+// a new session does. pawl changes session only if the connection is its own, or its pool can spare it.
+
+// poolCanSpare reports whether the connection is one of many, and the caller has left nothing in its session.
+// A program that has taken a role there, for example, expects all of its files to run in that role.
+func (c *conn) poolCanSpare() bool {
+	s, held := &c.session, c.session.baseline
+	if s.pooled || held == nil || !c.wire.IsOneOfMany() {
+		return false
+	}
+	for name, value := range held.Settings {
+		isPawls := s.imposed[name] != "" || s.timeouts[name] != ""
+		if !isPawls && name != "session_authorization" && (name != "role" || value != "none") {
+			return false
+		}
+	}
+	return len(held.Objects)+len(held.Channels) == 0 && len(held.Locks) <= len(c.tables.locks())
+}
 
 // stopForNewSession makes the unit that has just been written the last, if the next file needs a new session.
 // The policy will then decide again, so the unit must end a numbered migration's up.
@@ -18,7 +33,7 @@ func (a *application) stopForNewSession() error {
 	c, s, end := a.conn, &a.conn.session, a.origin.unit+1
 	isUp := func(step driver.Step) bool { return step.Version > 0 && step.Scope != driver.DownScope }
 	// A pool's other connections may be older than a default that a file has changed.
-	mayChange := c.wire.IsPrivate() || c.wire.IsOneOfMany() && !s.code.has(altersDefaults)
+	mayChange := c.wire.IsPrivate() || c.poolCanSpare() && !s.code.has(altersDefaults)
 	if end == len(a.units) || a.writer.file.open || !mayChange || s.pooled ||
 		!slices.ContainsFunc(a.units[end-1].Steps, isUp) {
 		return nil
@@ -44,7 +59,7 @@ func emptiedSQL(names []string) string {
 // leavesEmptiedSetting reports whether the pool should replace the connection, lest its next user read an empty
 // string for a setting that only a file has set.
 func (c *conn) leavesEmptiedSetting(ctx context.Context) bool {
-	if len(c.session.code.written) == 0 || c.session.pooled || !c.wire.IsOneOfMany() {
+	if len(c.session.code.written) == 0 || !c.poolCanSpare() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)

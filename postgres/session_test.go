@@ -271,6 +271,25 @@ func TestAPoolGetsANewConnectionInPlaceOfOneWithAnEmptiedSetting(t *testing.T) {
 	})
 }
 
+func TestAPoolKeepsAConnectionThatTheProgramHasPrepared(t *testing.T) {
+	for name, c := range map[string]struct{ prepare, holds string }{
+		"role":    {"set_config('role', session_user, false)", "current_setting('role') <> 'none'"},
+		"setting": {"set_config('work_mem', '7MB', false)", "current_setting('work_mem') = '7MB'"},
+		"lock": {"pg_advisory_lock(7)::text",
+			"EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND pid = pg_backend_pid())"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := newDatabase(t, pgclients.Pgx)
+			pool := db.client.OpenPool(db, db.url, 2)
+			db.driver = pool
+			pool.Text("SELECT " + c.prepare)
+			require.NoError(t, db.stepwise("SET app.who = 'a'; SELECT 1", "CREATE TABLE seen AS SELECT "+c.holds+" AS held"))
+			assert.Equal(t, "true true", pool.Text("SELECT held || ' ' || ("+c.holds+") FROM seen"))
+		})
+	}
+}
+
 func TestTheCommandGivesAFileANewSessionWhereNoResetWillDo(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, pgclients.Pgx)

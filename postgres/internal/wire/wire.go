@@ -48,8 +48,7 @@ type Conn interface {
 	// IsPrivate reports whether the connection is known to have no user but pawl.
 	IsPrivate() bool
 
-	// IsOneOfMany reports whether the connection is from a pool that may hold others. Its owner then cannot
-	// count on getting this one again, and so loses nothing if it is replaced.
+	// IsOneOfMany reports whether the connection is from a pool that may hold others.
 	IsOneOfMany() bool
 
 	// Companion returns a function that gets a second connection to the same
