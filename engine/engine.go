@@ -106,6 +106,10 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 		}
 		return turn.finishFirst(ctx, again, err, &result)
 	})
+	if err != nil && result.Changed && !errors.Is(err, ErrPostponed) && !errors.As(err, new(*RunError)) {
+		// It failed between two commits, in connecting, locking or deciding again.
+		err = &RunError{Version: result.To, Err: err}
+	}
 	e.noteFailure(ctx, err)
 	return result, err
 }

@@ -44,6 +44,22 @@ func ran(t *testing.T, db *sql.DB) (versions string) {
 	return versions
 }
 
+func TestAFailureBetweenTwoCommitsSaysWhereTheDatabaseStands(t *testing.T) {
+	drv := pgxdriver.FromDB(open(t, "pgx", pgtest.Database(t)))
+	config, err := engine.Configure(new(struct{}), nil)
+	require.NoError(t, err)
+	gaveUp := errors.New("gave up")
+	_, err = engine.New(drv, counting{}, config).Run(t.Context(),
+		func(_ context.Context, view engine.View) (engine.Work, error) {
+			if len(view.State.Tables[0].Records) > 0 {
+				return engine.Work{}, gaveUp
+			}
+			first := engine.Unit{Unit: driver.Unit{Changes: []driver.Change{change(driver.Insert, 1, "")}}, Version: 1}
+			return engine.Work{Units: []engine.Unit{first}, Again: &engine.Again{}}, nil
+		}, nil)
+	assert.Equal(t, &engine.RunError{Version: 1, Err: gaveUp}, err)
+}
+
 func TestARunThatLosesItsSessionReportsWhatCommitted(t *testing.T) {
 	db := open(t, "pgx", pgtest.Database(t))
 	texts := []string{createRan, "INSERT INTO ran VALUES (2);", "INSERT INTO ran VALUES (3);" + endsSession}
