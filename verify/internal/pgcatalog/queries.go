@@ -17,7 +17,8 @@ func Settings() []string {
 		"search_path = pg_catalog, pg_temp", "quote_all_identifiers = off", "standard_conforming_strings = on",
 		"datestyle = 'ISO, MDY'", "intervalstyle = postgres", "timezone = 'UTC'", "extra_float_digits = 3",
 		"bytea_output = hex", "jit = off", "enable_seqscan = off", "enable_hashjoin = off", "enable_mergejoin = off",
-		"enable_bitmapscan = off", "join_collapse_limit = 1", "from_collapse_limit = 1", "enable_memoize = off", "enable_material = off", "max_parallel_workers_per_gather = 0", "plan_cache_mode = force_generic_plan",
+		"enable_bitmapscan = off", "join_collapse_limit = 1", "from_collapse_limit = 1", "enable_memoize = off",
+		"enable_material = off", "max_parallel_workers_per_gather = 0", "plan_cache_mode = force_generic_plan",
 	}
 }
 

@@ -44,10 +44,11 @@ CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean);
 CREATE UNLOGGED TABLE pawl_verify.refusals (CHECK (false));
 
 -- An INSERT here runs the deferred checks and triggers, with the file's own role and settings.
--- On a shared server it can run the role check too, which comes second by its name.
+-- On a shared server it can run the role check too, which comes second by its name. A trigger that
+-- returns null keeps the row from the later ones.
 CREATE UNLOGGED TABLE pawl_verify.settlements (checks_roles boolean);
 CREATE FUNCTION pawl_verify.settle() RETURNS trigger LANGUAGE plpgsql
-AS 'BEGIN SET CONSTRAINTS ALL IMMEDIATE; RETURN NULL; END';
+AS 'BEGIN SET CONSTRAINTS ALL IMMEDIATE; IF NEW.checks_roles THEN RETURN NEW; END IF; RETURN NULL; END';
 
 CREATE FUNCTION pawl_verify.rewind() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $rewind$

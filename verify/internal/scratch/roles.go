@@ -133,7 +133,7 @@ func (r sharedRoles) installRoleCheck() string {
 	return "CREATE FUNCTION pawl_verify.role_check() RETURNS trigger LANGUAGE plpgsql " +
 		"SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS " + r.check + `;
 		CREATE TRIGGER then_check_roles BEFORE INSERT ON pawl_verify.settlements
-			FOR EACH ROW WHEN (NEW.checks_roles) EXECUTE FUNCTION pawl_verify.role_check();
+			FOR EACH ROW EXECUTE FUNCTION pawl_verify.role_check();
 		ALTER TABLE pawl_verify.settlements ENABLE ALWAYS TRIGGER then_check_roles;`
 }
 
