@@ -239,6 +239,15 @@ func TestMigrationsInGoAreObserved(t *testing.T) {
 	assert.Equal(t, found(report), found(run(t, config)))
 }
 
+func TestAClientsPoolKeepsTheScratchSessionAfterComputedSQL(t *testing.T) {
+	t.Parallel()
+	const computed = "DO $$ DECLARE q text := 'SELECT 1'; BEGIN EXECUTE q; END $$;"
+	old := numbered(jobsTable, computed)
+	config := configFor(t, "stepwise", numbered(jobsTable, computed, computed+"\nCREATE INDEX ON jobs (title);"), old)
+	config.Client = pgxdriver.FromDB
+	assert.Equal(t, []string{"table-scan 0003_step.sql:2"}, found(run(t, config)))
+}
+
 func TestASchemaOptionAndSetupSQL(t *testing.T) {
 	t.Parallel()
 	history := numbered("CREATE TABLE jobs (id shared.id);",

@@ -16,9 +16,9 @@ func (s *Server) installCitus(ctx context.Context, db *Database) error {
 		return nil
 	}
 	setup := "CREATE EXTENSION IF NOT EXISTS citus"
-	if s.config.Password != "" {
+	if s.config.ConnConfig.Password != "" {
 		// Citus connects to its own node for a statement that runs outside a transaction.
-		password := "password='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(s.config.Password) + "'"
+		password := "password='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(s.config.ConnConfig.Password) + "'"
 		setup += "; INSERT INTO pg_dist_authinfo VALUES (0, session_user, " + sqltext.Postgres.QuoteText(password) + ")"
 	}
 	if err := db.conn.PgConn().Exec(ctx, setup).Close(); err != nil {

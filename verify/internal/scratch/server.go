@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -28,7 +29,7 @@ type Server struct {
 	// Client, if set, makes each database's driver, from a pool of one pgx connection.
 	Client func(*sql.DB) driver.Driver
 
-	config    *pgx.ConnConfig
+	config    *pgxpool.Config
 	throwaway *pgtest.Server
 	hasCitus  bool
 
@@ -60,8 +61,8 @@ func Open(ctx context.Context, url string) (_ *Server, err error) {
 	if s.config, err = s.configFor(url); err != nil {
 		return nil, fmt.Errorf("the scratch URL: %w", err)
 	}
-	s.config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	if s.admin, err = pgx.ConnectConfig(ctx, s.config); err != nil {
+	s.config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
+	if s.admin, err = pgx.ConnectConfig(ctx, s.config.ConnConfig); err != nil {
 		return nil, fmt.Errorf("connect to the scratch server: %w", err)
 	}
 	const lookSQL = "SELECT to_regclass('pg_catalog.pg_dist_node') IS NOT NULL, current_setting('fsync') = 'off'"
@@ -73,20 +74,16 @@ func Open(ctx context.Context, url string) (_ *Server, err error) {
 	return s, nil
 }
 
-func (s *Server) configFor(url string) (*pgx.ConnConfig, error) {
+func (s *Server) configFor(url string) (*pgxpool.Config, error) {
 	if s.throwaway == nil {
-		config, err := libpq.ParseConfig(url)
-		if err != nil {
-			return nil, err
-		}
-		return config.ConnConfig, nil
+		return libpq.ParseConfig(url)
 	}
-	config, err := pgx.ParseConfig(url)
+	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		return nil, err
 	}
 	// The caller's PG* variables describe another server.
-	config.RuntimeParams, config.ValidateConnect = map[string]string{}, nil
+	config.ConnConfig.RuntimeParams, config.ConnConfig.ValidateConnect = map[string]string{}, nil
 	return config, nil
 }
 
@@ -189,8 +186,8 @@ func (s *Server) drop(ctx context.Context, db *Database) error {
 	}
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if db.pool != nil {
-		_ = db.pool.Close() // the drop ends its connection otherwise
+	if db.close != nil {
+		db.close()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -5,9 +5,11 @@ import (
 	"database/sql"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -18,40 +20,59 @@ import (
 
 // session is a connection to a scratch database. Of a [Lent] one, only the driver is known.
 type session struct {
-	pool  *sql.DB
 	conn  *pgx.Conn
 	inner driver.Driver
+
+	// close is nil if there is no connection to close.
+	close func()
 }
 
 func (db *Database) openSession(ctx context.Context) (session, error) {
 	config := db.server.config.Copy()
-	config.Database, config.DefaultQueryExecMode = db.name, pgx.QueryExecModeCacheStatement
+	config.ConnConfig.Database, config.ConnConfig.DefaultQueryExecMode = db.name, pgx.QueryExecModeCacheStatement
 	// Nothing here has to survive a crash, and a rehearsal commits often.
-	config.RuntimeParams["synchronous_commit"] = "off"
-	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
+	config.ConnConfig.RuntimeParams["synchronous_commit"] = "off"
+	config.ConnConfig.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
 		if db.watching && notice.Code == observationCode {
 			db.recorder.receive([]byte(notice.Message))
 		}
 	}
 
-	// The probe's counters and the setup's settings belong to one session, so the pool must
-	// never open a second.
-	var s session
-	s.pool = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(_ context.Context, conn *pgx.Conn) error {
-		if s.conn != nil {
+	if db.server.Client != nil {
+		return openPooled(ctx, config, db.server.Client)
+	}
+	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
+	if err != nil {
+		return session{}, err
+	}
+	return session{conn, pgxdriver.FromConn(conn), func() { _ = conn.Close(context.WithoutCancel(ctx)) }}, nil
+}
+
+// openPooled gives a client a *sql.DB that has one session for good, since the probe's counters and the setup's
+// settings belong to that. If the driver has the *sql.DB replace its connection, the pool below gives it the same.
+func openPooled(ctx context.Context, config *pgxpool.Config, client func(*sql.DB) driver.Driver) (session, error) {
+	const forGood = 100 * 24 * time.Hour
+
+	var conn *pgx.Conn
+	config.MaxConns, config.MinConns, config.MaxConnLifetime, config.MaxConnIdleTime = 1, 0, forGood, forGood
+	config.AfterConnect = func(_ context.Context, opened *pgx.Conn) error {
+		if conn != nil {
 			return errors.New("the connection to the scratch database was lost")
 		}
-		s.conn = conn
+		conn = opened
 		return nil
-	}))
-	s.pool.SetMaxOpenConns(1)
-	if err := s.pool.PingContext(ctx); err != nil {
-		return session{}, errors.Join(err, s.pool.Close())
 	}
-	if s.inner = pgxdriver.FromConn(s.conn); db.server.Client != nil {
-		s.inner = db.server.Client(s.pool)
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return session{}, err
 	}
-	return s, nil
+	if err := pool.Ping(ctx); err != nil {
+		pool.Close()
+		return session{}, err
+	}
+	db := stdlib.OpenDBFromPool(pool)
+	db.SetMaxOpenConns(1)
+	return session{conn, client(db), func() { _ = db.Close(); pool.Close() }}, nil
 }
 
 // BeforeWatch calls install, which must not watch the database. A session's first probe takes as
@@ -65,14 +86,14 @@ func (db *Database) BeforeWatch(ctx context.Context, install func() error) error
 	var beside sync.WaitGroup
 	beside.Go(func() { next = db.warmSession(ctx) })
 	err := install()
-	if beside.Wait(); next.pool == nil {
+	if beside.Wait(); next.conn == nil {
 		return err
 	}
 	// A migration may have ended the database's other sessions.
 	if err == nil && !db.needsItsSession && next.conn.Ping(ctx) == nil {
 		db.session, next = next, db.session
 	}
-	_ = next.pool.Close() // it holds nothing
+	next.close()
 	return err
 }
 
@@ -88,7 +109,7 @@ func (db *Database) warmSession(ctx context.Context) session {
 	named := probe{closing: true, unstamped: true, names: []string{"clock", "settle"}} // A table and a function of ours.
 	_ = s.conn.PgConn().Exec(ctx, begin+whole.statement(0).SQL+";"+named.statement(0).SQL).Close()
 	if err := s.conn.PgConn().Exec(ctx, "ROLLBACK").Close(); err != nil {
-		_ = s.pool.Close()
+		s.close()
 		return session{}
 	}
 	return s
