@@ -46,9 +46,16 @@ func (c *DriftChecker) Drift(
 	if err != nil {
 		return nil, err
 	}
-	live, err := r.readLive(ctx, liveURL, func(live liveDatabase) ([]string, error) {
+	live, err := r.readLiveWith(ctx, liveURL, func(conn *pgx.Conn, live liveDatabase) (schema.Snapshot, error) {
+		if !r.isTenant(live) {
+			return pgcatalog.ReadAs(ctx, conn.PgConn(), live.role)
+		}
 		ref, err := c.reference(ctx, r, live, false)
-		return schemasOf(ref.in(live.status.Schema), live.status.Schema), err
+		if err != nil {
+			return nil, err
+		}
+		home := live.status.Schema
+		return pgcatalog.ReadSchemas(ctx, conn.PgConn(), live.role, schemasOf(ref.in(home), home))
 	})
 	if err != nil {
 		return nil, err
@@ -182,24 +189,8 @@ type liveDatabase struct {
 	setup []sqltext.Statement
 }
 
-// readLive reads the schema and the version of the live database. For a tenant, it reads
-// only the schemas that tenantSchemas returns, unless that function is nil.
-func (r *run) readLive(
-	ctx context.Context, url string, tenantSchemas func(liveDatabase) ([]string, error),
-) (liveDatabase, error) {
-	return r.readLiveWith(ctx, url, func(conn *pgx.Conn, live liveDatabase) (schema.Snapshot, error) {
-		if tenantSchemas == nil || !r.isTenant(live) {
-			return pgcatalog.ReadAs(ctx, conn.PgConn(), live.role)
-		}
-		schemas, err := tenantSchemas(live)
-		if err != nil {
-			return nil, err
-		}
-		return pgcatalog.ReadSchemas(ctx, conn.PgConn(), live.role, schemas)
-	})
-}
-
-// readLiveWith leaves it to read to get the snapshot, if the database is PostgreSQL.
+// readLiveWith reads the schema and the version of the live database. If that is PostgreSQL,
+// it leaves it to read to get the snapshot.
 func (r *run) readLiveWith(
 	ctx context.Context, url string, read func(*pgx.Conn, liveDatabase) (schema.Snapshot, error),
 ) (live liveDatabase, _ error) {

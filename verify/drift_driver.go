@@ -12,7 +12,7 @@ import (
 	"github.com/pawlmigrate/pawl/verify/internal/tap"
 )
 
-// readLiveDriver is readLive for SQLite and MySQL.
+// readLiveDriver is readLiveWith for SQLite and MySQL.
 func (r *run) readLiveDriver(ctx context.Context) (live liveDatabase, err error) {
 	if r.config.LiveDriver == nil || r.config.LiveDriver.Backend().Dialect != r.dialect() {
 		return live, fmt.Errorf("the scratch database is %v, and the live one is not", r.dialect())
