@@ -12,11 +12,9 @@ import (
 )
 
 // places chooses the statement that a finding points at when two databases differ, and no
-// single statement was seen to cause the difference.
-type places struct {
-	// naming maps each word to the statements that contain it. Those of migrations come last.
-	naming map[string][]place
-}
+// single statement was seen to cause the difference. It maps each word to the statements
+// that contain it. Those of migrations come last.
+type places map[string][]place
 
 type place struct {
 	sqltext.Statement
@@ -24,8 +22,8 @@ type place struct {
 	inMigration bool
 }
 
-func placesIn(pass *Pass) *places {
-	p := &places{naming: map[string][]place{}}
+func placesIn(pass *Pass) places {
+	p := places{}
 	for _, script := range pass.Directory.Others {
 		p.add(script, false)
 	}
@@ -37,8 +35,8 @@ func placesIn(pass *Pass) *places {
 
 // placesAmong returns the places for one migration. It treats the down as the template,
 // and the up as the only migration.
-func placesAmong(down, up *sqltext.Script) *places {
-	p := &places{naming: map[string][]place{}}
+func placesAmong(down, up *sqltext.Script) places {
+	p := places{}
 	p.add(withoutRowChanges(down), false)
 	p.add(withoutRowChanges(up), true)
 	return p
@@ -51,11 +49,11 @@ func withoutRowChanges(script *sqltext.Script) *sqltext.Script {
 	return &sqltext.Script{Statements: slices.DeleteFunc(slices.Clone(script.Statements), changesRows)}
 }
 
-func (p *places) add(script *sqltext.Script, inMigration bool) {
+func (p places) add(script *sqltext.Script, inMigration bool) {
 	for _, statement := range script.Statements {
 		words := foldedWords(statement)
 		for _, word := range slices.Compact(slices.Sorted(slices.Values(words))) {
-			p.naming[word] = append(p.naming[word], place{statement, words, inMigration})
+			p[word] = append(p[word], place{statement, words, inMigration})
 		}
 	}
 }
@@ -72,8 +70,8 @@ func foldedWords(statement sqltext.Statement) sqlwords.Words {
 
 // cascade returns the first statement that can drop objects without naming them. If there
 // is none, the result's File is empty.
-func (p *places) cascade() sqltext.Statement {
-	for _, candidate := range p.naming["cascade"] {
+func (p places) cascade() sqltext.Statement {
+	for _, candidate := range p["cascade"] {
 		if candidate.words.Has("drop") {
 			return candidate.Statement
 		}
@@ -83,7 +81,7 @@ func (p *places) cascade() sqltext.Statement {
 
 // of returns the statement that best names an object, with Line set to the line of the
 // name. If there is none, the result's File is empty.
-func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Statement {
+func (p places) of(object *schema.Object, preferMigration bool) sqltext.Statement {
 	parent := ""
 	words := foldedWords(sqltext.Statement{SQL: object.Parent}).Split("(")[0]
 	if len(words) > 2 && object.Schema != "" {
@@ -96,7 +94,7 @@ func (p *places) of(object *schema.Object, preferMigration bool) sqltext.Stateme
 	needsNoTable := object.Index != nil || object.Trigger != nil && object.Schema == ""
 	var best place
 	bestScore := 0
-	for _, candidate := range slices.Concat(p.naming[local], p.naming[parent]) {
+	for _, candidate := range slices.Concat(p[local], p[parent]) {
 		hasParent := parent == "" || candidate.words.Has(parent) ||
 			needsNoTable && candidate.words.StartsWith("drop", "alter")
 		// A constraint or an index goes with any of its columns.

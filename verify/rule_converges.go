@@ -153,7 +153,7 @@ func (c comparison) report(ctx context.Context, way string, other schema.Snapsho
 }
 
 func (c comparison) reportBeside(fresh schema.Snapshot, way string, other schema.Snapshot) {
-	var places *places
+	var places places
 	for _, d := range schema.Diff(fresh, other) {
 		object := d.Object()
 		if c.seen[object.Key()] {

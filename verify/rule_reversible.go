@@ -3,7 +3,6 @@ package verify
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -219,15 +218,6 @@ func (r *run) revertEach(ctx context.Context, reversals map[int64]reversal, subj
 // migrations between two indexes. A longer history is taken to have a larger schema.
 func cheaperToReadAgain(from, to int) bool { return to-from >= max(8, to/16) }
 
-func (r *run) reverter() (reverter, error) {
-	opened, err := r.migrator()
-	migrator, ok := opened.(reverter)
-	if err != nil || !ok {
-		return nil, errors.Join(err, errors.New("the policy cannot revert a migration"))
-	}
-	return migrator, nil
-}
-
 // downAndUp runs m's down, and then its up again. m must be the last migration that the
 // database has applied.
 func (r *run) downAndUp(ctx context.Context, steps *stepper, m Migration) (reversal, error) {
@@ -268,7 +258,7 @@ func (r *run) failedReversal(m Migration, what string, err error) []Finding {
 }
 
 func differencesAfterDown(m Migration, before, after schema.Snapshot) (findings []Finding) {
-	var places *places
+	var places places
 	for _, d := range schema.Diff(before, after) {
 		if differsOnlyByTheClock(d) {
 			continue

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -24,8 +25,12 @@ type stepper struct {
 }
 
 func (r *run) newStepper(db *scratch.Database, applied int) (*stepper, error) {
-	migrator, err := r.reverter()
-	return &stepper{run: r, db: db, migrator: migrator, applied: applied}, err
+	opened, err := r.migrator()
+	migrator, ok := opened.(reverter)
+	if err != nil || !ok {
+		return nil, errors.Join(err, errors.New("the policy cannot revert a migration"))
+	}
+	return &stepper{run: r, db: db, migrator: migrator, applied: applied}, nil
 }
 
 // needsPolicy reports whether the policy does more for a migration than send its statements and record it.

@@ -39,9 +39,6 @@ type run struct {
 	lent    *scratch.Lent
 	leftOut []sqltext.Statement
 
-	// borrowed is a server that somebody else has opened, and will close.
-	borrowed *scratch.Server
-
 	commitsMatter once[bool]
 
 	ran       once[struct{}]
@@ -253,7 +250,7 @@ func (r *run) noteLeftOut(statements ...sqltext.Statement) {
 }
 
 func (r *run) close(ctx context.Context) error {
-	if r.server == nil || r.server == r.borrowed {
+	if r.server == nil {
 		return nil
 	}
 	return r.server.Close(ctx)

@@ -41,12 +41,13 @@ func Run(ctx context.Context, config Config) (_ *Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, r.close(ctx)) }()
-
-	if offer, ok := scratch.Offered(ctx); ok {
-		if r.server, r.borrowed = offer.Server, offer.Server; offer.Installed != nil {
-			r.previous().database, r.previous().settled = offer.Installed, offer.Settled
-		}
+	// Whoever offers a server has opened it, and will close it.
+	offer, isOffered := scratch.Offered(ctx)
+	if !isOffered {
+		defer func() { err = errors.Join(err, r.close(ctx)) }()
+	}
+	if r.server = offer.Server; offer.Installed != nil {
+		r.previous().database, r.previous().settled = offer.Installed, offer.Settled
 	}
 
 	rules := slices.Concat(config.Policy.Rules, config.Rules)
