@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -13,7 +12,6 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
-	"testing/fstest"
 
 	"github.com/pawlmigrate/pawl/source"
 )
@@ -74,7 +72,7 @@ func ReleaseGit(ctx context.Context, ref, dir string) (Release, error) {
 	for name := range strings.SplitSeq(string(listing), "\x00") {
 		if name != "" && !strings.Contains(name, "\n") {
 			names = append(names, strings.TrimPrefix(name, strings.TrimSuffix(string(prefix), "\n")))
-			fmt.Fprintf(&requests, "%s:%s\n", bytes.TrimSpace(commit), name)
+			fmt.Fprintf(&requests, "%s:%s\n", hash, name)
 		}
 	}
 	if len(names) == 0 {
@@ -89,13 +87,13 @@ func ReleaseGit(ctx context.Context, ref, dir string) (Release, error) {
 	if err != nil {
 		return Release{}, fmt.Errorf("read %s at %s: %w", dir, ref, err)
 	}
-	return Release{Name: ref, Source: gitSource{source.FS(files, "."), ref, filepath.ToSlash(dir)}}, nil
+	return Release{Name: ref, Source: gitSource{source.Memory(files), ref, filepath.ToSlash(dir)}}, nil
 }
 
 // readBlobs splits the output of git cat-file --batch.
-func readBlobs(names []string, contents []byte) (fs.FS, error) {
-	files := fstest.MapFS{}
-	reader := bufio.NewReader(bytes.NewReader(contents))
+func readBlobs(names []string, contents []byte) (map[string]string, error) {
+	files := map[string]string{}
+	reader := bytes.NewReader(contents)
 	for _, name := range names {
 		var kind string
 		var size int
@@ -107,7 +105,7 @@ func readBlobs(names []string, contents []byte) (fs.FS, error) {
 			return nil, err
 		}
 		if kind == "blob" {
-			files[name] = &fstest.MapFile{Data: data[:size]}
+			files[name] = string(data[:size])
 		} else if source.IsSQL(name) {
 			return nil, fmt.Errorf("%s is a link to something that is not a file in the repository", name)
 		}
