@@ -57,12 +57,15 @@ func fieldsOf(draft *author.Draft) draftFields {
 	return draftFields{draft, &verdictReport{verdict: draft.Verified}}
 }
 
-func write(draft *author.Draft, project cli.Project) (*draftReport, error) {
+func write(draft *author.Draft, project cli.Project) (cli.Report, error) {
+	if err := draft.Write(project.Dir); err != nil {
+		return nil, err
+	}
 	report := &draftReport{Written: []string{}, draftFields: fieldsOf(draft)}
 	for _, file := range draft.Files {
 		report.Written = append(report.Written, project.Source.Path(file.Name))
 	}
-	return report, draft.Write(project.Dir)
+	return report, nil
 }
 
 func (r *draftReport) WriteText(w io.Writer) error {

@@ -93,11 +93,7 @@ func (f *diffFlags) run(ctx context.Context, call *cli.Call) (_ cli.Report, err 
 		draft.Notes = append(draft.Notes, comparedWithHead)
 	}
 	if writes {
-		report, err := write(draft, project)
-		if err != nil {
-			return nil, err
-		}
-		return report, nil
+		return write(draft, project)
 	}
 	if draft.SQL == "" {
 		call.Say(noneNeeded)

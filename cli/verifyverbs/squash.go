@@ -64,11 +64,7 @@ func (f *squashFlags) run(ctx context.Context, call *cli.Call) (_ cli.Report, er
 	if err != nil {
 		return nil, err
 	}
-	report, err := write(draft, project)
-	if err != nil {
-		return nil, err
-	}
-	return report, nil
+	return write(draft, project)
 }
 
 // describeHead names the last commit, which has the files that are about to go. Outside a checkout it returns "".
