@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -89,12 +90,7 @@ func rowsIn(text string) (rows []sqltext.Token) {
 
 // expected returns the layout whose down annotation the file could have. tern's needs no annotation
 // before it.
-func (o *outline) expected() *Layout {
-	if o.layout == nil {
-		return Tern
-	}
-	return o.layout
-}
+func (o *outline) expected() *Layout { return cmp.Or(o.layout, Tern) }
 
 func (o *outline) read(line string, start, number int) {
 	if i := strings.Index(line, ternDivider); i >= 0 {
@@ -191,7 +187,6 @@ func (o *outline) annotate(layout *Layout, a annotation, number int) {
 		o.blockLine = 0
 	case neverTransaction:
 		o.noTransaction = [2]bool{true, true}
-	default:
 	}
 	if a.effect&noTransaction != 0 && o.hasDown {
 		o.noTransaction[Down] = true
