@@ -24,6 +24,10 @@ type binding struct {
 	// empty if it has no variables.
 	written string
 	places  []place
+
+	// spelled is the statement as its file has it, or empty if that is not known. What it spells out is no
+	// secret, even if a variable has the same value.
+	spelled string
 }
 
 // place is where a variable is written, and the length of the text that replaces it.
@@ -47,8 +51,14 @@ func (v Vars) Value(name string) (string, error) {
 // in a string, a dollar-quoted body or a comment is a variable. Nor is a colon that
 // follows a value directly, as in a[1:"last"] or JSON_OBJECT('a':'b').
 //
+// Errors about the statement hide the values, except where its own text has the same words. If
+// values have been pasted into that text, call [Statement.WithPastedValues] too.
+//
 // The error is an [*Error], for a variable that has no value.
 func (d Dialect) Bind(s Statement, vars Vars) (Statement, error) {
+	if s.binding == nil && len(vars) > 0 {
+		s.binding = &binding{vars: vars, spelled: s.SQL}
+	}
 	if s = s.Concealing(vars); !strings.Contains(s.SQL, ":'") && !strings.Contains(s.SQL, `:"`) {
 		return s, nil
 	}
@@ -74,7 +84,7 @@ func (d Dialect) Bind(s Statement, vars Vars) (Statement, error) {
 		b.places, done = append(b.places, place{colon.Offset, end, len(quoted)}), end
 	}
 	if done > 0 {
-		s.SQL, s.binding = sql.String()+s.SQL[done:], b
+		s.SQL, s.binding, b.spelled = sql.String()+s.SQL[done:], b, s.binding.spelled
 	}
 	return s, nil
 }
@@ -128,7 +138,7 @@ func hasEscapeAfterWideCharacter(value string) bool {
 // Unbound returns the statement with its variables as they are written.
 func (s Statement) Unbound() Statement {
 	if s.binding != nil && len(s.binding.places) > 0 {
-		s.SQL, s.binding = s.binding.written, &binding{vars: s.binding.vars}
+		s.SQL, s.binding = s.binding.written, &binding{vars: s.binding.vars, spelled: s.binding.spelled}
 	}
 	return s
 }
@@ -156,7 +166,17 @@ func (s Statement) Concealing(vars Vars) Statement {
 	case s.binding == nil:
 		s.binding = &binding{vars: vars}
 	case !maps.Equal(s.binding.vars, vars):
-		s.binding = &binding{s.binding.vars, vars, s.binding.written, s.binding.places}
+		s.binding = &binding{s.binding.vars, vars, s.binding.written, s.binding.places, s.binding.spelled}
+	}
+	return s
+}
+
+// WithPastedValues returns a bound statement whose errors hide the values in its own text too. It is for
+// text that a template has filled in.
+func (s Statement) WithPastedValues() Statement {
+	if s.binding != nil {
+		pasted := *s.binding
+		s.binding, pasted.spelled = &pasted, ""
 	}
 	return s
 }
@@ -176,13 +196,17 @@ func (b *binding) hide(text string) string {
 	if b == nil {
 		return text
 	}
-	return b.others.Hide(b.vars.Hide(text))
+	return b.others.hide(b.vars.hide(text, b.spelled), b.spelled)
 }
 
 // Hide returns text with *** for each value. A server may quote a value, fold its
 // case or cut it short, so any long piece of one counts too. So do whole words of
 // one, if the text has them alone in quotes or parentheses.
-func (v Vars) Hide(text string) string {
+func (v Vars) Hide(text string) string { return v.hide(text, "") }
+
+// hide is like Hide, but leaves alone the words that are in spelled too. Beside a line that shows
+// those words, *** would only give the value away.
+func (v Vars) hide(text, spelled string) string {
 	const longPiece = 8
 
 	if len(v) == 0 {
@@ -215,17 +239,28 @@ func (v Vars) Hide(text string) string {
 			}
 		}
 	}
+	if !slices.Contains(covered, true) {
+		return text
+	}
+	spelled = lowerASCII(spelled)
 	var shown strings.Builder
-	wasCovered := false
-	for i, c := range text {
-		if !covered[i] {
-			shown.WriteRune(c)
-		} else if !wasCovered {
-			shown.WriteString(hidden)
+	for from, to := 0, 0; from < len(text); from = to {
+		for to < len(text) && (covered[to] == covered[from] || !utf8.RuneStart(text[to])) {
+			to++
 		}
-		wasCovered = covered[i]
+		if covered[from] && !hasWords(spelled, wholeWords(lowered, from, to)) {
+			shown.WriteString(hidden)
+		} else {
+			shown.WriteString(text[from:to])
+		}
 	}
 	return shown.String()
+}
+
+// wholeWords returns text[from:to], with the rest of any word that it cuts.
+func wholeWords(text string, from, to int) string {
+	from = len(strings.TrimRightFunc(text[:from], isLetterOrDigit))
+	return text[from : len(text)-len(strings.TrimLeftFunc(text[to:], isLetterOrDigit))]
 }
 
 var quotedWords = lazyPattern(`["'(]([\pL\pN_][^"'()]*)["')]`)

@@ -43,6 +43,7 @@ func TestAPositionIsInTheWrittenText(t *testing.T) {
 func TestHide(t *testing.T) {
 	vars := sqltext.Vars{"short": "Ann", "long": "correct horse battery", "empty": ""}
 	assert.Equal(t, `role "***" in planning, near "***..."`, vars.Hide(`role "ann" in planning, near "correct hor..."`))
+	assert.Equal(t, "***.", sqltext.Vars{"v": "xпароль"}.Hide("паров."), "a character is not cut in two")
 	assert.Equal(t, `invalid input: "***"`, sqltext.Vars{"regions": "{a,eu-west}"}.Hide(`invalid input: "eu-west"`))
 	assert.Equal(t, `Token "***" is invalid. Key (id)=(***) of "hor", a horse`,
 		vars.Hide(`Token "horse" is invalid. Key (id)=(battery) of "hor", a horse`))

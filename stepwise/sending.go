@@ -15,6 +15,9 @@ type sender struct {
 	// kinds holds the kind that the backend gave each statement. Parsing the file again would not give these.
 	kinds []sqltext.StatementKind
 
+	// pasted is set if the statements may hold values from another tool's placeholders.
+	pasted bool
+
 	current *collected
 }
 
@@ -34,7 +37,7 @@ func (p *planner) senderOf(s *section) *sender {
 	if !s.kept {
 		all = p.files.Hold(&s.Script, s.SQL, s.readAgain)
 	}
-	return &sender{all: all, kinds: kinds, current: &p.sending}
+	return &sender{all: all, kinds: kinds, pasted: s.Pasted, current: &p.sending}
 }
 
 // statements yields what a part sends.
@@ -44,6 +47,9 @@ func (s *sender) statements(pt part) iter.Seq2[sqltext.Statement, error] {
 		for statement, err := range s.read(pt) {
 			if err == nil {
 				statement.Kind = s.kinds[i]
+			}
+			if s.pasted {
+				statement = statement.WithPastedValues()
 			}
 			if i++; isSent(statement) && !yield(statement, err) {
 				return

@@ -3,6 +3,7 @@ package stepwise_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -50,6 +51,8 @@ func TestNoErrorHoldsAVariablesValue(t *testing.T) {
 			"-- +goose Up\n-- +goose ENVSUB ON\nSELECT * FROM \"${v}\" WHERE",
 			"-- +goose Up\n-- +goose ENVSUB ON\nSELECT ${v}",
 			"SELECT {{ fail .v }}",
+			`SELECT "{{ .v }}", :'absent'`,
+			`SELECT * FROM "{{ .v }}" WHERE; -- ` + strings.Repeat("too large to keep ", 150_000),
 		} {
 			err := d.try(files{"2_b.sql": sql}, withVars("v", secret), envsub.Option(), terntemplate.Option())
 			require.Error(t, err, sql)
@@ -62,6 +65,22 @@ func TestNoErrorHoldsAVariablesValue(t *testing.T) {
 			}
 			assert.NotRegexp(t, "(?i)hunter|long-value", shown)
 		}
+	})
+}
+
+func TestAnErrorShowsWhatTheStatementSpellsOut(t *testing.T) {
+	eachBackend(t, func(t *testing.T, d *database) {
+		const sql = "SELECT 1, :'role' FROM application_settings"
+		vars := withVars("replicas", "1", "role", "application_ro")
+		refused, ok := errors.AsType[*driver.StatementError](d.try(files{"1_a.sql": sql}, vars))
+		require.True(t, ok)
+		_, _, line := refused.Where()
+		assert.Equal(t, sql, line)
+		assert.Contains(t, refused.Error(), "application_settings")
+
+		err := d.try(files{"V1__a.sql": "SELECT 1 FROM ${role}"}, vars)
+		require.ErrorContains(t, err, "***")
+		assert.NotContains(t, err.Error(), "application")
 	})
 }
 

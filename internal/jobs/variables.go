@@ -32,7 +32,7 @@ func WithVariables(s sqltext.Statement, stored string, dialect sqltext.Dialect) 
 	written := s
 	written.SQL = used.Written
 	if bound, err := dialect.Bind(written, used.Values); err == nil && bound.SQL == s.SQL {
-		return bound
+		return bound.WithPastedValues() // The record does not say whether a template made its text.
 	}
 	return s.Concealing(used.Values)
 }

@@ -156,7 +156,7 @@ func byDescription(a, b *Migration) int {
 }
 
 // fillPlaceholders replaces each ${name} with its value as it is, inside quotes too, as Flyway does.
-func (d *Directory) fillPlaceholders(file, sql string) (string, error) {
+func (f *file) fillPlaceholders(sql string) (string, error) {
 	if !strings.Contains(sql, "${") {
 		return sql, nil
 	}
@@ -164,15 +164,15 @@ func (d *Directory) fillPlaceholders(file, sql string) (string, error) {
 	done := 0
 	for _, place := range flywayPlaceholder().FindAllStringIndex(sql, -1) {
 		name := sql[place[0]+len("${") : place[1]-len("}")]
-		value, err := d.files.Vars().Value(name)
+		value, err := f.files.Vars().Value(name)
 		if err != nil {
-			return "", source.Errorf(d.src.Path(file), lineOf(sql, place[0]),
+			return "", source.Errorf(f.path, lineOf(sql, place[0]),
 				"Flyway's placeholder: %w; if this is not one, "+
 					"write placeholderReplacement=false in %s",
-				err, path.Base(Flyway.settings(file)))
+				err, path.Base(Flyway.settings(f.name)))
 		}
 		filled.WriteString(sql[done:place[0]] + value)
-		done = place[1]
+		done, f.pasted = place[1], true
 	}
 	return filled.String() + sql[done:], nil
 }

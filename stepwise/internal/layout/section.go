@@ -2,6 +2,7 @@ package layout
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
@@ -26,6 +27,9 @@ type Section struct {
 
 	// NoTransaction is set if the layout's own directive says so.
 	NoTransaction bool
+
+	// Pasted is set if SQL may hold the values of variables, from another tool's placeholders.
+	Pasted bool
 }
 
 // UpOf returns the part of a file that its checksum covers. That is the up alone,
@@ -46,11 +50,9 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 	if s.SQL, err = f.sql(fromTern); err != nil {
 		return nil, err
 	}
-	script, err := d.files.Parse(f.path, s.SQL)
-	if err != nil {
+	if err := f.parse(s); err != nil {
 		return nil, err
 	}
-	s.Script = *script
 
 	unwritten := len(s.Statements) == 0 && strings.Contains(s.SQL, newfile.Scaffold)
 	switch {
@@ -66,6 +68,23 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 		return s, f.refuseDownWithoutAnnotation(s)
 	}
 	return s, nil
+}
+
+// parse fills in a section's statements, and keeps pasted values out of their errors.
+func (f *file) parse(s *Section) error {
+	script, err := f.files.Parse(f.path, s.SQL)
+	if fault, ok := errors.AsType[*sqltext.Error](err); ok && f.pasted {
+		fault.Text = f.files.Vars().Hide(fault.Text)
+	}
+	if err != nil {
+		return err
+	}
+	if s.Script, s.Pasted = *script, f.pasted; s.Pasted {
+		for i, statement := range s.Statements {
+			s.Statements[i] = statement.WithPastedValues()
+		}
+	}
+	return nil
 }
 
 // ReadAgain returns the SQL of a section that has been read.
@@ -90,6 +109,9 @@ type file struct {
 	delimiter string
 
 	hasPlaceholders bool
+
+	// pasted is set once a placeholder or a template has been filled in.
+	pasted bool
 }
 
 func (d *Directory) open(m *Migration, dir Direction) (f *file, err error) {
@@ -162,7 +184,7 @@ func (f *file) sql(fromTern bool) (string, error) {
 	case err != nil:
 		return "", err
 	case f.hasPlaceholders:
-		return f.fillPlaceholders(f.name, sql)
+		return f.fillPlaceholders(sql)
 	case f.delimiter != "":
 		return withSemicolons(sql, f.delimiter, f.dialect), nil
 	}
