@@ -254,3 +254,15 @@ func TestNewFilesFollowTheDirectory(t *testing.T) {
 	_, err = stepwise.NewFiles(logOnly.source(), "../", now)
 	assert.ErrorContains(t, err, "will not do")
 }
+
+func TestNewFilesRefusesAVersionThatTheDirectoryCannotHave(t *testing.T) {
+	now := time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC)
+	_, err := stepwise.NewFiles(named("99_a/migration.sql").source(), "b", now)
+	require.ErrorContains(t, err, "Prisma goes by name, and would run a version 100 before db/99_a/migration.sql")
+	for last, want := range map[string]string{
+		"21_a/up.sql": "would run a version 20270102030405 before", "V1.1__a.sql": "a time is too long",
+	} {
+		_, err = stepwise.NewTimestampedFiles(named(last).source(), "b", now)
+		require.ErrorContains(t, err, want)
+	}
+}

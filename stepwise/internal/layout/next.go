@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pawlmigrate/pawl/internal/advice"
 	"github.com/pawlmigrate/pawl/internal/newfile"
 )
 
@@ -23,8 +24,16 @@ func (d *Directory) Next(name string, now time.Time, stamped bool) (map[string]s
 		return nil, fmt.Errorf("%s has the highest version that there can be: renumber it", d.src.Path(last.File))
 	}
 	version := nextVersion(last, now.UTC(), stamped)
-	if d.Dotted != "" {
+	switch {
+	case d.Dotted != "" && stamped:
+		return nil, fmt.Errorf("a time is too long to be a version beside %s, whose version has dots: %w",
+			d.src.Path(d.Dotted), advice.Of("keep to the directory's own numbering"))
+	case d.Dotted != "":
 		version = nextDotted(last.Written)
+	case layout.sortsAsText && fmt.Sprintf(layout.upName, version, name) < last.File:
+		return nil, fmt.Errorf("%s goes by name, and would run a version %s before %s: %w", layout.Name, version,
+			d.src.Path(last.File), advice.Of("first put zeros before the earlier numbers, and in that tool's table "+
+				"too if pawl has yet to adopt it"))
 	}
 
 	const scaffold = newfile.Scaffold + "\n"
