@@ -178,9 +178,10 @@ func (p *planner) gains() ([]int64, error) {
 		latest = max(latest, baseline) // Repeatable files do not run on a database that is ahead of the directory.
 	}
 	if !p.other.Tool.IsFollowed() && latest > p.build() {
-		return nil, fmt.Errorf("%w: %v has version %d, which is later than any file in %s: %w",
-			ErrOtherHistory, p.other, latest, p.src.Path("."),
-			advice.Of("adopt with the newest files; if that migration has none, add an empty one under its name"))
+		return nil, fmt.Errorf("%w: %v has version %s, which is later than any file in %s: %w",
+			ErrOtherHistory, p.other, p.other.ID(latest), p.src.Path("."),
+			advice.Of("adopt with the newest files; if that migration has none, as after a squash, add an empty "+
+				"one under its name"))
 	}
 	// This table is not read again, so its baseline needs a record even if it has no file.
 	if !p.other.Tool.IsFollowed() && baseline > 0 {

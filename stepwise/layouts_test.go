@@ -244,6 +244,18 @@ func TestAtlassOwnSchemaNeedsNoNaming(t *testing.T) {
 	assert.Equal(t, list("2_two.sql", "4_four.sql"), d.migrate(atlasDirectory, stepwise.WithAdoption()))
 }
 
+func TestAHistoryThatPrismaHasSquashedNeedsItsLastFolder(t *testing.T) {
+	t.Parallel()
+	d := onPostgres(t)
+	d.exec("CREATE TABLE _prisma_migrations (id text, checksum text, finished_at text, migration_name text, "+
+		"logs text, rolled_back_at text, started_at text, applied_steps_count int)",
+		"INSERT INTO _prisma_migrations (migration_name, finished_at) VALUES "+
+			"('20240101000000_a', 'x'), ('20240102000000_b', 'x'), ('000000000000_squashed_migrations', 'x')")
+	dir := named("000000000000_squashed_migrations/migration.sql")
+	require.ErrorContains(t, d.try(dir, stepwise.WithAdoption()), "has version 20240102000000_b, which is later")
+	assert.Empty(t, d.migrate(dir.with("20240102000000_b/migration.sql", ""), stepwise.WithAdoption()))
+}
+
 func TestSomeHistoriesAreReadOnce(t *testing.T) {
 	eachBackend(t, func(t *testing.T, d *database) {
 		const flywayRow = "INSERT INTO flyway_schema_history (installed_rank, version, type, success) VALUES "

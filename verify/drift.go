@@ -138,6 +138,10 @@ func (r *run) compare(built schema.Snapshot, live liveDatabase, ignore []string)
 			report.Notes = append(report.Notes, note)
 		}
 	}
+	if i := slices.IndexFunc(live.status.Migrations, isUnknown); i >= 0 && r.buildsFromFiles(live.status) {
+		report.Notes = append(report.Notes, fmt.Sprintf("The database has migrations that the files lack, such as "+
+			"%d, so a difference may be their work.", live.status.Migrations[i].Version))
+	}
 	for _, script := range pending {
 		report.Notes = append(report.Notes, fmt.Sprintf("%s is pending, so what it makes is left out.", script.File))
 	}
@@ -267,6 +271,16 @@ func (r *run) readAtOneVersion(
 	return nil
 }
 
+func isUnknown(m engine.MigrationStatus) bool { return m.State == engine.Unknown && !m.Repeatable }
+
+// buildsFromFiles reports whether a database is compared with today's migrations. They may lack some
+// of its older ones, as after another tool's squash. A release of its version is then preferred.
+func (r *run) buildsFromFiles(status engine.Status) bool {
+	hasRelease := slices.ContainsFunc(r.releases, func(b build) bool { return b.version == status.Version })
+	return r.policy.Incremental &&
+		(!slices.ContainsFunc(status.Migrations, isUnknown) || r.find(status.Version) != nil && !hasRelease)
+}
+
 // buildFor returns the files that build what a database has recorded.
 func (r *run) buildFor(status engine.Status) (build, error) {
 	isRecorded := func(m engine.MigrationStatus) bool { return m.State != engine.Pending }
@@ -274,15 +288,13 @@ func (r *run) buildFor(status engine.Status) (build, error) {
 		return build{}, fmt.Errorf("%w: no version is recorded, so there is nothing to compare with: "+
 			"run pawl up first, or for a schema that is already there pawl adopt or pawl baseline", engine.ErrSchemaMissing)
 	}
-	recorded := map[int64]bool{}
-	known := true
-	for _, m := range status.Migrations {
-		if !m.Repeatable {
-			recorded[m.Version] = isRecorded(m)
-			known = known && m.State != engine.Unknown
+	if r.buildsFromFiles(status) {
+		recorded := map[int64]bool{}
+		for _, m := range status.Migrations {
+			if !m.Repeatable {
+				recorded[m.Version] = isRecorded(m)
+			}
 		}
-	}
-	if r.policy.Incremental && known {
 		var pending []string
 		for _, script := range pendingRepeatables(r.Others, status) {
 			pending = append(pending, filepath.Base(script.File))
@@ -290,7 +302,7 @@ func (r *run) buildFor(status engine.Status) (build, error) {
 		return r.without(r.name, func(m Migration) bool { return !recorded[m.Version] }, pending...), nil
 	}
 	for _, b := range slices.Backward(append(slices.Clone(r.releases), r.build)) {
-		if b.version == status.Version && (known || b.Directory != r.Directory || !r.policy.Incremental) {
+		if b.version == status.Version && (b.Directory != r.Directory || !r.policy.Incremental) {
 			return b, nil
 		}
 	}

@@ -96,6 +96,26 @@ func TestDriftFollowsWhatStepwiseHasApplied(t *testing.T) {
 	assert.Contains(t, text, "R_ids.sql is pending")
 }
 
+func TestDriftComparesWithFilesThatLackAnOlderMigration(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Database(t)
+	applied := files{"1_a.sql": jobsTable, "2_b.sql": "CREATE TABLE b ();", "3_c.sql": "CREATE TABLE c ();"}
+	deploy(t, url, "stepwise", applied)
+
+	const note = "migrations that the files lack, such as 2,"
+	lacking := files{"1_a.sql": applied["1_a.sql"], "3_c.sql": applied["3_c.sql"]}
+	text := driftText(t, configFor(t, "stepwise", lacking), url)
+	assert.Contains(t, text, "extra table public.b\n")
+	assert.Contains(t, text, note)
+
+	squashed := lacking.with("1_a.sql", jobsTable+applied["2_b.sql"])
+	assert.Contains(t, driftText(t, configFor(t, "stepwise", squashed), url), "No differences")
+
+	text = driftText(t, configFor(t, "stepwise", lacking, applied), url)
+	assert.Contains(t, text, "No differences")
+	assert.NotContains(t, text, note)
+}
+
 func TestDriftSeesThroughADumpAndRestore(t *testing.T) {
 	t.Parallel()
 	const table = "CREATE TABLE jobs (state varchar(9) CHECK (%s)); CREATE INDEX ON jobs (state) WHERE %[1]s;"

@@ -1,6 +1,7 @@
 package foreign
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,6 +59,11 @@ func (t *Table) Has(version int64) bool {
 
 // Versions returns the versions that have a row of their own.
 func (t *Table) Versions() []int64 { return slices.Collect(maps.Keys(t.rows)) }
+
+// ID returns what the tool calls a version.
+func (t *Table) ID(version int64) string {
+	return cmp.Or(t.rows[version], strconv.FormatInt(version, 10))
+}
 
 // HasOneVersion reports whether the table holds only the highest version. Such a
 // tool can be told that a migration is part done.
