@@ -3,6 +3,7 @@ package engine
 import (
 	"hash/maphash"
 	"iter"
+	"sync"
 	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -24,6 +25,9 @@ type Files struct {
 
 	vars      sqltext.Vars
 	expanders map[string]Expander
+
+	// expanded has the paths of the files into whose text an expander may have pasted values.
+	expanded sync.Map
 }
 
 // NewFiles returns a reader for the files of src. It reads nothing yet.

@@ -36,6 +36,18 @@ func TestALargeFileThatChangesAfterItsCheckDoesNotRun(t *testing.T) {
 	assert.ErrorContains(t, err, "a.sql: the file changed after it was checked")
 }
 
+func TestAValueThatAnExpanderHasPastedStaysOutOfErrors(t *testing.T) {
+	src := source.Memory(map[string]string{"a.sql": ""})
+	paste := func(t Template) (string, error) { return strings.ReplaceAll(t.Text, "$KEY", t.Vars["key"]), nil }
+	files := NewFiles(src, sqltext.Postgres,
+		Config{vars: sqltext.Vars{"key": "hunter22"}, expanders: map[string]Expander{"shell": paste}})
+	text, err := files.Expand("shell", "a.sql", "SELECT '$KEY'")
+	require.NoError(t, err)
+	script, err := files.Parse(src.Path("a.sql"), text)
+	require.NoError(t, err)
+	assert.Equal(t, "SELECT '***'", script.Statements[0].Redact(text))
+}
+
 func FuzzMentionsMinBuild(f *testing.F) {
 	for _, text := range []string{
 		"min-build", "-- pawl:MIN-build 2", "pre-build", "---min-buil", "a-b-min--min-build", "",

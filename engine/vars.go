@@ -62,6 +62,7 @@ func (f *Files) Expand(syntax, name, text string) (string, error) {
 	if expand == nil {
 		return "", errors.ErrUnsupported
 	}
+	f.expanded.Store(f.src.Path(name), true)
 	return expand(Template{Path: f.src.Path(name), Text: text, Vars: f.vars, Source: f.src, Read: f.Text})
 }
 
@@ -85,7 +86,11 @@ func (f *Files) Parse(path, text string) (*sqltext.Script, error) {
 // Bind calls [sqltext.Dialect.Bind] with the values from [WithVars]. It is for a
 // statement that a policy has changed since Parse.
 func (f *Files) Bind(s sqltext.Statement) (sqltext.Statement, error) {
-	return f.dialect.Bind(s, f.vars)
+	s, err := f.dialect.Bind(s, f.vars)
+	if _, pasted := f.expanded.Load(s.File); pasted {
+		s = s.WithPastedValues()
+	}
+	return s, err
 }
 
 // statements is like Parse, but yields one statement at a time.
