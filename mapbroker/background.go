@@ -14,8 +14,8 @@ import (
 
 // effects is what pending migrations do that bears on the template's indexes.
 type effects struct {
-	removed, marked []object
-	hasSettings     bool
+	made, removed, marked []object
+	hasSettings           bool
 
 	// adding are the statements that only add columns, and named are the names that the others have.
 	adding []*statement
@@ -29,7 +29,8 @@ func (p *policy) effectsOf(migrations []pending, indexes ...*statement) (e effec
 		e.named[s.object.name.name], e.named[s.object.table] = false, false
 	}
 	err = p.classifyAll(migrations, func(s *statement) {
-		if e.removed = append(e.removed, s.removed...); s.Mark > 0 {
+		e.made, e.removed = append(e.made, s.made...), append(e.removed, s.removed...)
+		if s.Mark > 0 {
 			e.marked = append(e.marked, s.object)
 		}
 		if e.hasSettings = e.hasSettings || s.Kind == sqltext.Setting; s.onlyAddsColumns() {
@@ -47,32 +48,61 @@ func (p *policy) effectsOf(migrations []pending, indexes ...*statement) (e effec
 
 // planIndexes finds the template's indexes that the run may have to build on a table that is in use. It puts in
 // r.later those that are built after the commit, if their tables are big. It returns the statements that go before
-// the run, for the unique ones, since its functions may need them. A unique index whose table a pending migration
-// changes is built in place.
+// the run, for those that the run needs: the unique ones, and those that the template goes on to name. Such an index
+// is built in place if it would overtake a statement that names it or its table, or that makes something that it uses.
 func (r *run) planIndexes() (first []sqltext.Statement, err error) {
 	e, err := r.effectsOf(r.pending, r.relations...)
+	firstChange, lastMention := r.placesOfNames()
+	remade := namesOf(e.made)
+	for function := range r.givers {
+		remade = append(remade, function.name)
+	}
+	usesRemade := func(s *statement) bool {
+		uses := namesIn(s.SQL)
+		return slices.ContainsFunc(remade, func(made string) bool { return uses[made] })
+	}
 	tables := map[string]bool{}
 	for _, s := range r.relations {
+		index, table := s.object.name.name, s.object.table
 		isNew := !r.probed || slices.Contains(r.missing, s) || slices.Contains(e.removed, s.object)
-		isItsTable := func(t *statement) bool { return t.object.name.name == s.object.table }
+		isItsTable := func(t *statement) bool { return t.object.name.name == table }
+		changesEarlier := func(name string) bool { return e.named[name] || cmp.Or(firstChange[name], s.place) < s.place }
 		switch {
 		case s.object.kind != kindIndex || !isNew || r.isNewer(s.variant):
-		case slices.ContainsFunc(r.missing, isItsTable) && !e.named[s.object.table]:
-		case !s.isUnique() || slices.Contains(e.marked, s.object):
+		case slices.ContainsFunc(r.missing, isItsTable) && !e.named[table]:
+		case !s.isUnique() && lastMention[index] < s.place || slices.Contains(e.marked, s.object):
 			r.later[s] = true
-		case !e.named[s.object.table]:
+		case !changesEarlier(table) && !changesEarlier(index) && !usesRemade(s):
 			// On a small table this does nothing, and the template builds the index in its turn.
 			job := s.onBehalf("DO $$ BEGIN END $$")
-			job.Mark, tables[s.object.table] = 1, true
+			job.Mark, tables[table] = 1, true
 			first = append(first, job)
 		}
 	}
-	// A column cannot go ahead of a setting in its file, or of earlier work on its table.
+	// A column cannot go ahead of a setting in its file, of what it uses, or of earlier work on its table.
 	e.adding = slices.DeleteFunc(e.adding, func(s *statement) bool { return !tables[s.object.name.name] })
-	if len(e.adding) > 0 && !e.hasSettings && !r.state.HasWork {
+	if len(e.adding) > 0 && !e.hasSettings && !slices.ContainsFunc(e.adding, usesRemade) && !r.state.HasWork {
 		first = slices.Insert(first, 0, addColumns(e.adding))
 	}
 	return first, err
+}
+
+// placesOfNames reads the statements that run as written. For each name, it returns
+// the place of the first that may change what has that name, and of the last that has it.
+func (t *template) placesOfNames() (firstChange, lastMention map[string]int) {
+	firstChange, lastMention = map[string]int{}, map[string]int{}
+	for _, s := range t.statements {
+		if s.action != runAsWritten {
+			continue
+		}
+		changes := !s.StartsWith(dialect, "create", "grant", "revoke", "comment")
+		for name := range namesIn(s.SQL) {
+			if lastMention[name] = s.place; changes && firstChange[name] == 0 {
+				firstChange[name] = s.place
+			}
+		}
+	}
+	return firstChange, lastMention
 }
 
 // addColumns runs the statements that add columns ahead of their migrations, on a table that may be big.

@@ -255,6 +255,63 @@ func TestTemplateUniqueIndexOnANewColumn(t *testing.T) {
 	}
 }
 
+func TestTemplateIndexOnABigTableEndsAsIfBuiltInItsTurn(t *testing.T) {
+	t.Parallel()
+	unique := func(name, key string) string {
+		return "CREATE UNIQUE INDEX IF NOT EXISTS __PREFIX__" + name + " ON __PREFIX__items (" + key + ");"
+	}
+	norm := func(value string) string {
+		return "CREATE OR REPLACE FUNCTION __PREFIX__norm(t text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS " +
+			"$$ BEGIN RETURN " + value + "; END $$;"
+	}
+	const (
+		rename  = "ALTER INDEX IF EXISTS __PREFIX__old RENAME TO __PREFIX__new;"
+		indexes = "SELECT string_agg(indexname, ' ') FROM pg_indexes WHERE indexname IN ('a_old', 'a_new')"
+		addTag  = "ALTER TABLE __PREFIX__items ADD COLUMN IF NOT EXISTS tag text DEFAULT __PREFIX__norm('x');"
+	)
+	for name, c := range map[string]struct {
+		before, after, query, want string
+		migrations                 []string
+		jobs                       int
+	}{
+		"renamed by a migration": {
+			before: unique("old", "name"), after: unique("new", "name"), migrations: []string{rename},
+			query: indexes, want: "a_new",
+		},
+		"renamed by the template": {
+			before: unique("old", "name"), after: rename + unique("new", "name"), query: indexes, want: "a_new",
+		},
+		"on a function that changes": {
+			before: norm("t"), after: norm("'#' || t") + unique("new", "__PREFIX__norm(name)"),
+			query: "INSERT INTO a_items VALUES (0, '1') ON CONFLICT DO NOTHING RETURNING id", want: "",
+		},
+		"on a column whose default changes": {
+			before: norm("t"), after: norm("upper(t)") + addTag + unique("new", "name, tag"),
+			migrations: []string{norm("upper(t)") + addTag}, query: "SELECT max(tag) FROM a_items", want: "X",
+		},
+		"on rows that the template mends": {
+			after: "UPDATE __PREFIX__items SET n = id WHERE n <> id;" + unique("new", "n"), query: indexes, want: "a_new",
+		},
+		"named later": {
+			after: "COMMENT ON TABLE __PREFIX__items IS 'all';" +
+				"CREATE INDEX IF NOT EXISTS __PREFIX__new ON __PREFIX__items (n); COMMENT ON INDEX __PREFIX__new IS 'why';",
+			query: "SELECT obj_description('a_new'::regclass)", want: "why", jobs: 1,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := brokerDatabase(t)
+			_, err := d.broker("", c.before, nil).EnsureSchema(t.Context())
+			require.NoError(t, err)
+			result, err := d.broker("", c.after, c.migrations).EnsureSchema(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, c.want, d.text(c.query))
+			require.Len(t, result.Work.Finished, c.jobs)
+			d.requireNoWork()
+		})
+	}
+}
+
 func TestMapbrokerMigrations(t *testing.T) {
 	t.Parallel()
 	const (
