@@ -407,6 +407,21 @@ func TestOverloadsMadeInBlocksStay(t *testing.T) {
 	}
 }
 
+func TestGrantOnAllFunctionsDoesNotReopenARetiredOne(t *testing.T) {
+	t.Parallel()
+	const grant = "GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA public TO pg_monitor;"
+	db := newDatabase(t)
+	db.start(release{function("peek()", "TEXT", "'secret'") + grant})
+	defer db.hold("SELECT 1")() // This keeps the later run from dropping the retired functions.
+	second := release{function("peek(token TEXT)", "TEXT", "'no'") + grant}.
+		then(both("DROP FUNCTION IF EXISTS __PREFIX__peek();"))
+	for _, r := range []release{second, second.with("'no'", "'never'")} {
+		db.start(r)
+		assert.Equal(t, "2 f", db.text(`SELECT concat_ws(' ', count(*),
+			bool_or(has_function_privilege('pg_monitor', oid, 'EXECUTE'))) FROM pg_proc WHERE prosrc LIKE '%''secret''%'`))
+	}
+}
+
 func TestRetiredFunctionIsNoBackDoor(t *testing.T) {
 	t.Parallel()
 	peek, successor := function("peek()", "TEXT", "'secret'"), function("peek(token TEXT)", "TEXT", "'no'")

@@ -152,7 +152,7 @@ func createVersionTable(table name) string {
 }
 
 func (r *run) finish() []sqltext.Statement {
-	commands := []string{r.call("expect_no_dependents")}
+	commands := []string{r.call("finish_retiring")}
 	for _, table := range r.versionTables {
 		// The template's statement for one may not have run, as in a branch of a DO block.
 		commands = append(commands, r.call("create", "0", "''", text(table.name), text(createVersionTable(table))))

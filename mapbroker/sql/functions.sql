@@ -10,7 +10,7 @@ BEGIN
   EXECUTE format('ALTER ROUTINE %s RENAME TO %I', old.oid::regprocedure,
     concat_ws('_', 'pawl_retired', floor(extract(epoch FROM clock_timestamp())), old.oid, old.proname)::name);
   IF dropped OR old.prosecdef OR pawl_run_marked('disowned', old.oid::text) THEN
-    CALL pawl_run_grant('pg_proc', old.oid, ARRAY[makeaclitem(old.proowner, old.proowner, 'EXECUTE', false)]);
+    CALL pawl_run_mark('closed', old.oid::text);
   END IF;
   CALL pawl_run_mark('retired', old.oid::text);
 END $$;
@@ -26,9 +26,11 @@ DECLARE
   namespaces oid[] := ARRAY(SELECT pawl_run_namespace(schema_name) FROM pawl_run_template GROUP BY schema_name);
 BEGIN
   FOR retired IN SELECT oid, oid::regprocedure::text AS signature,
+        proacl = ARRAY[makeaclitem(proowner, proowner, 'EXECUTE', false)] AS closed,
         to_timestamp(substring(proname FROM '^pawl_retired_(\d{10})_')::bigint) AS since
       FROM pg_catalog.pg_proc WHERE proname LIKE 'pawl\_retired\_%' AND pg_has_role(proowner, 'USAGE')
         AND pronamespace = ANY (namespaces) ORDER BY oid DESC LOOP
+    INSERT INTO pawl_run_marks SELECT 'closed', retired.oid WHERE retired.closed;
     alone := coalesce(alone, NOT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_stat_activity a USING (pid)
       WHERE l.locktype = 'virtualxid' AND pid <> pg_backend_pid() AND a.datname = current_database()
         AND a.usesysid IS NOT NULL AND a.application_name <> 'pawl watcher'));
@@ -43,10 +45,16 @@ BEGIN
   END LOOP;
 END $$;
 
-CREATE PROCEDURE pawl_run_expect_no_dependents() LANGUAGE plpgsql AS $$
+-- The grants are taken away only now, since a GRANT ON ALL FUNCTIONS reaches the retired ones too.
+CREATE PROCEDURE pawl_run_finish_retiring() LANGUAGE plpgsql AS $$
 DECLARE
+  closed pg_catalog.pg_proc;
   stuck record;
 BEGIN
+  FOR closed IN SELECT * FROM pg_catalog.pg_proc
+      WHERE oid = ANY (ARRAY(SELECT id::oid FROM pawl_run_marks WHERE kind = 'closed')) LOOP
+    CALL pawl_run_grant('pg_proc', closed.oid, ARRAY[makeaclitem(closed.proowner, closed.proowner, 'EXECUTE', false)]);
+  END LOOP;
   SELECT format('%s(%s)', regexp_replace(p.proname, '^pawl_retired_\d+_\d+_', ''), oidvectortypes(p.proargtypes)) AS signature,
     string_agg(DISTINCT pg_describe_object(d.classid, d.objid, d.objsubid), ', ') AS dependents INTO stuck
   FROM unnest(ARRAY(SELECT id::oid FROM pawl_run_marks WHERE kind = 'retired')) retired
