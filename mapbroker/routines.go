@@ -99,7 +99,7 @@ func (r *run) entry(s *statement) string {
 // entryKind is how pawl_run_template knows a statement. It is empty for one that makes nothing.
 func (s *statement) entryKind() kind {
 	switch {
-	case s.Kind == sqltext.Setting:
+	case s.Kind == sqltext.Setting, s.HasPrefix(dialect, "alter", "default", "privileges"):
 		return "setting"
 	case s.action == define || s.action == createRelation || s.action == createFunction:
 		return s.object.kind

@@ -524,6 +524,40 @@ func TestWhatIsMadeEarlyHasTheTemplatesRoleAndTheMigrationKeepsItsOwn(t *testing
 	}
 }
 
+func TestTableThatIsMadeEarlyHasTheTemplatesDefaultPrivileges(t *testing.T) {
+	t.Parallel()
+	const defaults = "ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO pg_monitor;"
+	db, latest := leap{keysOnly, keysOnly + defaults + table("tag", "k TEXT"),
+		[]string{"INSERT INTO __PREFIX__tag VALUES ('a');"}}.prepare(t)
+	db.start(latest)
+	assert.Equal(t, "t", db.text("SELECT has_table_privilege('pg_monitor', 'cf_map_tag', 'SELECT')"))
+}
+
+func TestTenantsMigrationGetsItsOwnNewObjectsAndNotThoseInPublic(t *testing.T) {
+	t.Parallel()
+	first := release{table("state", "k TEXT")}
+	second := release{
+		table("kinds", "id INTEGER PRIMARY KEY") + "INSERT INTO __PREFIX__kinds VALUES (1) ON CONFLICT DO NOTHING;" +
+			"DO $$ BEGIN CREATE TYPE __PREFIX__mood AS ENUM ('fine'); EXCEPTION WHEN duplicate_object THEN NULL; END $$;" +
+			function("seven()", "INTEGER", "7") +
+			table("state", "k TEXT, mood __PREFIX__mood, n INTEGER DEFAULT __PREFIX__seven(), "+
+				"kind INTEGER REFERENCES __PREFIX__kinds"),
+		both(`UPDATE __PREFIX__state SET k = (SELECT max(id) FROM __PREFIX__kinds);
+			ALTER TABLE __PREFIX__state ADD IF NOT EXISTS mood __PREFIX__mood;
+			ALTER TABLE __PREFIX__state ADD IF NOT EXISTS n INTEGER DEFAULT __PREFIX__seven();
+			ALTER TABLE __PREFIX__state ADD IF NOT EXISTS kind INTEGER REFERENCES __PREFIX__kinds;`),
+	}
+	db := newDatabase(t)
+	db.start(second)
+	db.start(first, engine.WithSchema("acme"))
+	db.exec("INSERT INTO cf_map_kinds VALUES (77); INSERT INTO acme.cf_map_state VALUES ('')")
+	db.start(second, engine.WithSchema("acme"))
+	db.exec("DROP SCHEMA public CASCADE")
+	assert.Equal(t, "(1,,7,) 1 1", db.text(`SELECT concat_ws(' ', s,
+		(SELECT count(*) FROM pg_attrdef WHERE adrelid = s.tableoid),
+		(SELECT count(*) FROM pg_constraint WHERE conrelid = s.tableoid)) FROM acme.cf_map_state s`))
+}
+
 func TestWhatATemplatesBlockLeavesEndsWithTheMigrationThatWantedIt(t *testing.T) {
 	t.Parallel()
 	block := "DO $$ BEGIN " + table("tag", "k TEXT") + "CREATE TEMP TABLE IF NOT EXISTS left_over (); END $$;"

@@ -3,10 +3,32 @@ CREATE FUNCTION pawl_run_names(message text, names text[]) RETURNS boolean LANGU
   RETURN EXISTS (SELECT FROM unnest(names) name WHERE CASE WHEN strpos(message, name) > 0
     THEN message ~ ('(^|\W)' || regexp_replace(name, '[[:punct:]]', '\\\&', 'g') || '($|\W)') END);
 
+-- What has the name of something that the template makes, further along the search path, as an install in public has.
+CREATE FUNCTION pawl_run_namesakes() RETURNS TABLE (catalog oid, id oid, name name, visible boolean)
+  LANGUAGE sql SET jit = off AS $$
+  SELECT o.* FROM (SELECT DISTINCT unnest(makes::name[]) FROM pawl_run_template WHERE schema_name = '') made (name),
+    unnest((current_schemas(false))[2:]) other, pawl_run_namespace(other) namespace, LATERAL (
+      SELECT tableoid, oid, name, pg_table_is_visible(oid) FROM pg_catalog.pg_class WHERE (relname, relnamespace) = (name, namespace)
+      UNION ALL SELECT tableoid, oid, name, pg_type_is_visible(oid) FROM pg_catalog.pg_type WHERE (typname, typnamespace) = (name, namespace)
+      UNION ALL SELECT tableoid, oid, name, pg_function_is_visible(oid) FROM pg_catalog.pg_proc WHERE (proname, pronamespace) = (name, namespace)
+      OFFSET 0) o
+$$;
+
+-- The server takes a namesake for an object that is yet to be made. This lists the run's
+-- locks on such namesakes, and the number of objects that depend on each.
+CREATE FUNCTION pawl_run_borrowed() RETURNS text[] LANGUAGE plpgsql SET jit = off AS $$
+BEGIN
+  RETURN ARRAY(SELECT name || ' (' || use || ')' FROM pawl_run_namesakes() n, LATERAL (
+      SELECT mode FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND relation = n.id
+      UNION ALL SELECT count(*) || ' dependents' FROM pg_catalog.pg_depend WHERE (refclassid, refobjid) = (catalog, n.id)
+    ) uses (use) WHERE visible);
+END $$;
+
 -- Runs a statement, and returns NULL. If the server refuses it in a way that the template might mend, undoes it,
--- and returns the code, the message, the detail and the context.
+-- and returns the code, the message, the detail and the context. The use of a namesake counts as a refusal.
 CREATE FUNCTION pawl_run_try(statement text, migrating boolean) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
+  before text[] := CASE WHEN pawl_run_marked('run', 'has namesakes') THEN pawl_run_borrowed() END;
   detail text;
   context text;
 BEGIN
@@ -14,6 +36,10 @@ BEGIN
     CALL pawl_run_write(statement);
   ELSE
     EXECUTE statement;
+  END IF;
+  IF before <> '{}' AND NOT pawl_run_borrowed() <@ before THEN
+    RAISE undefined_object USING MESSAGE = 'this schema lacks '
+      || ARRAY(SELECT unnest(pawl_run_borrowed()) EXCEPT SELECT unnest(before) ORDER BY 1)::text;
   END IF;
   RETURN NULL;
 EXCEPTION WHEN undefined_table OR undefined_column OR undefined_function OR undefined_object OR SQLSTATE '3F000'

@@ -121,6 +121,9 @@ BEGIN
   CALL pawl_run_drop_retired();
   INSERT INTO pawl_run_found SELECT o.* FROM pawl_run_template t, pawl_run_overloads(t.schema_name, t.name) p,
     pawl_run_object('pg_proc', p.oid) o WHERE t.kind = 'function' ON CONFLICT DO NOTHING;
+  IF cardinality(current_schemas(false)) > 1 THEN
+    INSERT INTO pawl_run_marks SELECT 'run', 'has namesakes' FROM pawl_run_namesakes() LIMIT 1;
+  END IF;
   GRANT ALL ON pawl_run_marks, pawl_run_template, pawl_run_found, pawl_run_aside TO PUBLIC;
   EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', pawl_run_routines());
 END $$;

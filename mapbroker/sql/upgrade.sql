@@ -7,9 +7,9 @@ BEGIN
   PERFORM pawl_run_settings(saved);
 END $$;
 
--- The statement has the connection's role and the template's settings. A table that it makes gets its indexes,
--- partitions and seed rows, and has its triggers only for the seeds that follow them. A view gets its triggers
--- and rules, since they decide where a write goes.
+-- The statement has the connection's role, and the template's settings and default privileges. A table that it makes
+-- gets its indexes, partitions and seed rows, and has its triggers only for the seeds that follow them. A view gets
+-- its triggers and rules, since they decide where a write goes.
 CREATE PROCEDURE pawl_run_build(wanted integer, making integer[]) LANGUAGE plpgsql SET role FROM CURRENT AS $$
 DECLARE
   entry pawl_run_template := (SELECT t FROM pawl_run_template t WHERE place = wanted);
@@ -20,8 +20,9 @@ DECLARE
   tables oid[];
   filled regclass;
 BEGIN
-  FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'setting' AND place < wanted ORDER BY place LOOP
-    EXECUTE part.statement;
+  FOR part IN SELECT * FROM pawl_run_template WHERE kind = 'setting' AND place < wanted AND place <> ALL (making)
+      ORDER BY place LOOP
+    CALL pawl_run_insist(0, making || part.place, part.statement);
   END LOOP;
   CALL pawl_run_insist(0, making, entry.statement);
   -- Another tenant's run may have made tables of the same names, but this one has no locks on those.
