@@ -50,6 +50,8 @@ func (c *code) add(more code) {
 	c.written, c.read = union(c.written, more.written...), union(c.read, more.read...)
 }
 
+func (c *code) writesSettings() bool { return len(c.written) > 0 || c.has(computesNames) }
+
 func union(names []string, more ...string) []string {
 	for _, name := range more {
 		if !slices.Contains(names, name) {

@@ -39,7 +39,7 @@ func (a *application) stopForNewSession() error {
 		return nil
 	}
 	needed := a.writer.removedDefaults
-	if !needed && (len(s.code.written) > 0 || s.code.has(computesNames)) {
+	if !needed && s.code.writesSettings() {
 		emptied, err := a.ask(recording, emptiedSQL(s.asked))
 		if err != nil {
 			return err
@@ -59,12 +59,13 @@ func emptiedSQL(names []string) string {
 // leavesEmptiedSetting reports whether the pool should replace the connection, lest its next user read an empty
 // string for a setting that only a file has set.
 func (c *conn) leavesEmptiedSetting(ctx context.Context) bool {
-	if len(c.session.code.written) == 0 || !c.poolCanSpare() {
+	s := &c.session
+	if mayChange := c.wire.IsPrivate() && !s.pooled || c.poolCanSpare(); !mayChange || !s.code.writesSettings() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
 	defer cancel()
-	answers, err := c.rows(ctx, emptiedSQL(c.session.code.written))
+	answers, err := c.rows(ctx, emptiedSQL(s.asked))
 	return err != nil || len(answers[0]) > 0
 }
 

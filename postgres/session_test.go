@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/internal/privateconn"
 	"github.com/pawlmigrate/pawl/internal/testkit/pgbouncer"
 	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
@@ -314,6 +315,41 @@ func TestTheCommandGivesAFileANewSessionWhereNoResetWillDo(t *testing.T) {
 	assert.Len(t, result.Steps, 7)
 	assert.Equal(t, "a nobody b nobody "+db.text("SHOW work_mem"),
 		db.text("SELECT string_agg(who, ' ' ORDER BY n) FROM seen"))
+}
+
+func TestOneTenantsEmptiedSettingDoesNotReachTheNext(t *testing.T) {
+	for name, sets := range map[string]string{
+		"SET":                     "SET LOCAL app.who = 'b'; INSERT INTO seen DEFAULT VALUES",
+		"a function's SET clause": "CALL public.stamp()",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := newDatabase(t, pgclients.Pgx)
+			// The default is no setting of a caller's, since only pawl uses these connections.
+			db.exec("ALTER DATABASE " + db.text("SELECT current_database()") + ` SET app.env = 'prod';
+				CREATE FUNCTION env() RETURNS text RETURN current_setting('app.env')`)
+			if strings.HasPrefix(sets, "CALL") {
+				db.exec("CREATE PROCEDURE stamp() LANGUAGE plpgsql SET app.who = 'b' " +
+					"AS 'BEGIN INSERT INTO seen DEFAULT VALUES; END'")
+			}
+			config, err := pgxpool.ParseConfig(db.url)
+			require.NoError(t, err)
+			config.AfterConnect = privateconn.Label
+			pool, err := pgxpool.NewWithConfig(t.Context(), config)
+			require.NoError(t, err)
+			defer pool.Close()
+			db.driver = pgxdriver.New(pool)
+
+			m := db.migrator(`CREATE TABLE seen (n serial,
+				who text DEFAULT coalesce(current_setting('app.who', true), 'nobody'));
+				INSERT INTO seen DEFAULT VALUES`, sets)
+			for _, tenant := range []string{"one", "two"} {
+				_, err := m.For(engine.Target{Schema: tenant}).Migrate(t.Context())
+				require.NoError(t, err)
+				assert.Equal(t, "nobody b", db.text("SELECT string_agg(who, ' ' ORDER BY n) FROM "+tenant+".seen"))
+			}
+		})
+	}
 }
 
 func TestAResumedFileDoesNotGetASettingThatItRolledBack(t *testing.T) {

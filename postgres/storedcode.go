@@ -13,10 +13,12 @@ func anyRoutineSQL() string {
 // storedCodeSQL asks for the stored routines, and whether any constraint can be deferred. Each
 // argument is a condition for one of the two queries. Tenants have copies of the same routines,
 // which are sent once. The query leaves out Citus's own functions, and those that verify puts in a
-// scratch database, since they hide no error and leave nothing in the session.
+// scratch database, since they hide no error and leave nothing in the session. A routine's
+// SET clauses follow its body, since a call leaves such a custom setting empty.
 func storedCodeSQL(routines, constraints string) []string {
 	return []string{
 		`SELECT DISTINCT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
+  || array_to_string(ARRAY(SELECT format(E'\nALTER SET %s =', split_part(c, '=', 1)) FROM unnest(proconfig) c), '')
 FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE ` + routines + ` AND lanname NOT IN ('c', 'internal')
   AND pronamespace <> ALL (ARRAY(
     SELECT oid FROM pg_namespace WHERE nspname IN ('pawl_verify', 'pg_catalog', 'citus_internal')))`,
