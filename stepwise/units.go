@@ -37,8 +37,8 @@ type fileRun struct {
 	from progress
 	at   position
 
-	// mayShare is set if the last unit can also commit the note that [fileRun.announce] writes. Another
-	// file's unit cannot: the lock may lapse between files, and the note would then pass for an interruption.
+	// mayShare is set once the last unit is a part of this file, and so ends with a note that [fileRun.announce] can
+	// replace. Another file's unit will not do: the lock may lapse, and the note would then pass for an interruption.
 	mayShare bool
 }
 
@@ -110,7 +110,6 @@ func (r *fileRun) reopenSession() {
 		Unit: driver.Unit{Steps: []driver.Step{step}}, Version: r.version,
 		OnFailure: []driver.Change{noted(*r.record, refused)}, Advise: r.adviser(false),
 	})
-	r.mayShare = false
 }
 
 func (r *fileRun) addPart(pt part, last bool) {
@@ -179,14 +178,10 @@ func (r *fileRun) preventRepeat(unit *engine.Unit, pt part, next position) {
 // trace gets its own commit, since the trace must see the session as the statement will, with no
 // SET LOCAL in force.
 func (r *fileRun) announce(note driver.Change, mayShare bool) {
-	if last := len(r.work.Units) - 1; mayShare && r.mayShare && len(r.opening) == 0 {
-		previous := &r.work.Units[last]
-		if i := len(previous.Changes) - 1; i >= 0 && previous.Changes[i].Record.Version == note.Record.Version {
-			note.Action = previous.Changes[i].Action
-			previous.Changes[i] = note
-		} else {
-			previous.Changes = append(previous.Changes, r.write(note)...)
-		}
+	if mayShare && r.mayShare {
+		changes := r.work.Units[len(r.work.Units)-1].Changes
+		note.Action = changes[len(changes)-1].Action
+		changes[len(changes)-1] = note
 	} else {
 		r.add(driver.Unit{Steps: append(r.opening, r.step(part{}, false)), Changes: r.write(note)})
 	}
