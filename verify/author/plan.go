@@ -121,7 +121,8 @@ func (d *diffing) withCasts(ctx context.Context, b *bench, changes []pgddl.Chang
 		using := s.Retype.Using
 		isOneCast := strings.HasPrefix(using, quotedLike(s.After)+"::") && strings.Count(using, "::") == 1
 		if isOneCast && codeOf(b.exec(ctx, "SELECT NULL::"+s.Before.Type+"::"+s.After.Type)) == cannotCoerce {
-			steps[i].SQL = strings.TrimSuffix(s.SQL, using) + strings.Replace(using, "::", "::text::", 1)
+			cast := strings.LastIndex(s.SQL, "::")
+			steps[i].SQL = s.SQL[:cast] + "::text" + s.SQL[cast:]
 			steps[i].NeedsValue = true
 		}
 	}

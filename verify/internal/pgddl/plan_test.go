@@ -210,3 +210,31 @@ func TestTheProofSeesWhichIndexIsWhoseCopy(t *testing.T) {
 		assert.Len(t, pgddl.Unmet(db.after(table+i+j), db.after(table+j+i), usual), 2, add)
 	}
 }
+
+// A value that goes through its text would keep its positions, and so get other names for them.
+func TestAttributesKeepTheirValuesOrThePlanIsRefused(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	const pair = "CREATE TYPE pair AS (@); "
+	for _, c := range []struct{ schema, value, readA string }{
+		{pair + "CREATE TYPE holder AS (p pair); CREATE TABLE t (c holder)", "ROW(ROW(1, 2))", "((c).p).a"},
+		{"CREATE TABLE r# (@); CREATE TABLE t (c r#)", "ROW(1, 2)", "(c).a"},
+		{schema: pair + "CREATE TABLE t (c pair[])"},
+		{schema: pair + "CREATE TYPE holder AS (p pair); CREATE TABLE t (c holder[])"},
+		{schema: pair + "CREATE DOMAIN pairs AS pair[]; CREATE TYPE holder AS (p pairs); CREATE TABLE t (c holder)"},
+		{schema: pair + "CREATE TYPE span AS RANGE (subtype = pair); CREATE TABLE t (c span)"},
+		{schema: "CREATE TABLE r# (@); CREATE TABLE t (c r#[])"},
+	} {
+		wanted := db.after(strings.NewReplacer("@", "b int, a int", "#", "2").Replace(c.schema))
+		db.exec(strings.NewReplacer("@", "a int, b int", "#", "1").Replace(c.schema))
+		if c.value == "" {
+			_, err := pgddl.Plan(db.read(), wanted, usual)
+			assert.ErrorContains(t, err, "known only by position", c.schema)
+		} else {
+			db.exec("INSERT INTO t VALUES (" + c.value + ")")
+			db.migrate(wanted, usual)
+			assert.Equal(t, "[1]\n", db.query("SELECT "+c.readA+" FROM t"), c.schema)
+		}
+		db.exec("DROP TABLE IF EXISTS t, r1, r2; DROP TYPE IF EXISTS holder, pair CASCADE")
+	}
+}

@@ -60,8 +60,12 @@ type dataType struct {
 	limits  []int
 	isArray bool
 
-	// object is set for a user-defined type.
+	// object is set for a user-defined type. It is a table or a view for the type of their rows.
 	object *schema.Object
+}
+
+func (t dataType) isRow() bool {
+	return t.object != nil && (t.object.DataType == nil || isComposite(t.object))
 }
 
 func (s *side) dataType(text string) dataType {
@@ -71,7 +75,7 @@ func (s *side) dataType(text string) dataType {
 		base.isArray = base.isArray || isArray
 		return base
 	}
-	t := dataType{name: baseName(element), isArray: isArray, object: s.find(schema.Type, element)}
+	t := dataType{name: baseName(element), isArray: isArray, object: s.Relation(element)}
 	if t.object == nil {
 		for limit := range strings.SplitSeq(strings.Trim(typeModifier.FindString(element), "()"), ",") {
 			if number, err := strconv.Atoi(limit); err == nil {
@@ -166,9 +170,12 @@ func (p *planner) convert(value, from, to string) string {
 	case was.name == "boolean" && is.name != "integer" && slices.Contains(assignable[0], is.name),
 		is.name == "boolean" && (was.name == "smallint" || was.name == "bigint"):
 		value += "::integer" + array
-	case was.object != nil && is.object != nil && isComposite(was.object) && isComposite(is.object):
+	case was.isRow() && is.isRow() && !was.isArray:
 		return p.convertRow(value, was, is)
 	case (was.object != nil || is.object != nil) && !isText(was.name):
+		if was.object != nil && is.object != nil && p.from.layout(was) != p.to.layout(is) {
+			p.refuse(is.object, "gets other attributes within an array or a range, where they are known only by position")
+		}
 		value += "::text" + array
 	}
 	return value + "::" + unlimited(is.name) + array
@@ -180,14 +187,21 @@ func unlimited(name string) string {
 	return cmp.Or(map[string]string{"bit": "bit varying", "character": "text"}[name], name)
 }
 
+// layout names the attributes in the order in which a value's text has them, at any depth.
+func (s *side) layout(t dataType) string {
+	switch {
+	case t.isRow():
+		return "(" + list(s.columns(t.object), func(attribute *schema.Object) string {
+			return localName(attribute) + s.layout(s.dataType(attribute.Type))
+		}) + ")"
+	case t.object != nil && t.object.DataType.Subtype != "":
+		return s.layout(s.dataType(t.object.DataType.Subtype))
+	}
+	return ""
+}
+
 // convertRow matches the attributes of two composite types by name.
 func (p *planner) convertRow(value string, was, is dataType) string {
-	if was.isArray {
-		if list(p.from.columns(was.object), localName) != list(p.to.columns(is.object), localName) {
-			p.refuse(is.object, "changes its attributes while a table holds arrays of it")
-		}
-		return value + "::text[]::" + is.name + "[]"
-	}
 	fields := list(p.to.columns(is.object), func(attribute *schema.Object) string {
 		before := p.from.column(was.object, attribute.Local)
 		if before == nil {
@@ -231,13 +245,13 @@ func (p *planner) isLossy(from, to string) bool {
 		return t.limit(1)
 	}
 	switch {
-	case was.object != nil && is.object != nil && isComposite(was.object):
+	case was.isRow() && is.object != nil:
 		return (was.name != is.name || p.goes(was.object)) &&
 			slices.ContainsFunc(p.from.columns(was.object), func(attribute *schema.Object) bool {
 				after := p.to.column(is.object, attribute.Local)
 				return after == nil || p.isLossy(attribute.Type, after.Type)
 			})
-	case was.object != nil && was.name == is.name && is.object != nil && is.object.DataType.Subtype != "":
+	case was.object != nil && was.name == is.name && is.object != nil && !is.isRow() && is.object.DataType.Subtype != "":
 		return p.isLossy(cmp.Or(was.object.DataType.Subtype, "text"), is.object.DataType.Subtype)
 	case was.name == is.name && slices.Equal(was.limits, is.limits), is.name == "json":
 		return false
@@ -247,7 +261,7 @@ func (p *planner) isLossy(from, to string) bool {
 		return !endsInNoSpace && (is.name == "character" ||
 			is.limit(0) < cmp.Or(when(isText(was.name), was.limit(0)), math.MaxInt32))
 	case is.name == "jsonb": // it keeps only the last of an object's duplicate keys
-		return was.name == "json" || isText(was.name) || was.object != nil && isComposite(was.object) &&
+		return was.name == "json" || isText(was.name) || was.isRow() &&
 			slices.ContainsFunc(p.from.columns(was.object), func(o *schema.Object) bool {
 				return !isText(o.Type) && p.isLossy(o.Type, "jsonb")
 			})
@@ -255,7 +269,7 @@ func (p *planner) isLossy(from, to string) bool {
 		return true
 	case among(is.name, "name", "real", "money", "date"):
 		return was.name != "smallint"
-	case is.object != nil && isComposite(is.object):
+	case is.isRow():
 		return slices.ContainsFunc(p.to.columns(is.object), func(o *schema.Object) bool { return p.isLossy("text", o.Type) })
 	case is.object != nil:
 		return is.object.DataType.Form != schema.Enum &&
