@@ -8,8 +8,9 @@ import (
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// opening holds the first statements of a plan. They detach tables, and rename the
-// objects that differ only in name. The rest is planned from the schema that they leave.
+// opening holds the first statements of a plan. They detach tables, rename the objects
+// that differ only in name, and free the names of NOT NULLs that go to another column. The
+// rest is planned from the schema that they leave.
 type opening struct {
 	from, to *side
 	result   schema.Snapshot
@@ -31,6 +32,11 @@ func (p *planner) open() []*Change {
 	for _, old := range o.from.objects {
 		if now := o.renamedTo(old); now != nil {
 			o.rename(old, now)
+		} else if p.losesNotNullName(old) {
+			name := p.freeNotNullName(old)
+			o.add(Renames, old, p.to.counterpart(old), alterTable(o.from.parents[old]),
+				"RENAME CONSTRAINT", quoteIfNeeded(old.Column.NotNullName), "TO", quoteIfNeeded(name))
+			o.edit(old).Column.NotNullName = name
 		}
 	}
 	if len(o.renamed) > 0 {
@@ -40,6 +46,31 @@ func (p *planner) open() []*Change {
 		p.from = newSide(o.result)
 	}
 	return o.changes
+}
+
+// losesNotNullName reports whether another column of the same table is to have the name of a column's
+// NOT NULL. That happens when a column has been renamed, since the name of its NOT NULL stays.
+func (p *planner) losesNotNullName(old *schema.Object) bool {
+	if old.Column == nil || !old.Column.NotNullOwn || old.Derived {
+		return false
+	}
+	heir := notNullNamed(p.to, old.Parent, old.Column.NotNullName)
+	return heir != nil && heir.Name != old.Name
+}
+
+// freeNotNullName returns the name that a column's NOT NULL is to have if that is free, or else a spare one.
+func (p *planner) freeNotNullName(old *schema.Object) string {
+	if now := p.to.counterpart(old); now != nil && now.Column.NotNullName != "" &&
+		notNullNamed(p.from, old.Parent, now.Column.NotNullName) == nil {
+		return now.Column.NotNullName
+	}
+	return chosenName(old.Column.NotNullName, "", "old")
+}
+
+func notNullNamed(on *side, table, name string) *schema.Object {
+	return first(on.parts[on.Relation(table)], func(part *schema.Object) bool {
+		return part.Column != nil && part.Column.NotNullName == name
+	})
 }
 
 // edit replaces an object in the result by a copy, and returns the copy for the caller to change.

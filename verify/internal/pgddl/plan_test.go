@@ -238,3 +238,25 @@ func TestAttributesKeepTheirValuesOrThePlanIsRefused(t *testing.T) {
 		db.exec("DROP TABLE IF EXISTS t, r1, r2; DROP TYPE IF EXISTS holder, pair CASCADE")
 	}
 }
+
+// From PostgreSQL 18 a NOT NULL has a name, which it keeps when its column is renamed.
+func TestTheNameOfANotNullGoesToAnotherColumn(t *testing.T) {
+	t.Parallel()
+	const table = "CREATE TABLE t (a int NOT NULL, b int NOT NULL); "
+	for _, change := range []string{
+		"ALTER TABLE t RENAME a TO c",
+		"ALTER TABLE t RENAME a TO c; ALTER TABLE t ADD a int NOT NULL",
+		"ALTER TABLE t RENAME a TO c; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME c TO b",
+	} {
+		for _, child := range []string{"", "CREATE TABLE heir () INHERITS (t); "} {
+			db := newDatabase(t)
+			db.exec(table + child + change)
+			wanted, dump := db.read(), inAnyOrder(db.pgDump())
+			db.exec("DROP TABLE t CASCADE; " + table + child)
+			original := db.read()
+			db.migrate(wanted, usual)
+			assert.Equal(t, dump, inAnyOrder(db.pgDump()), child+change)
+			db.migrate(original, usual)
+		}
+	}
+}
