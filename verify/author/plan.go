@@ -160,8 +160,8 @@ const releasesOfADrop = `That takes two releases:
      does, first add a migration that is only a comment, so that this release has a version of its own.
   2. One with this migration, whose pawl:min-build %[1]d keeps older builds from starting.`
 
-// announce says, in the file and in the notes, which statements block a table or fail
-// unless its rows meet a condition.
+// announce says, in the file and in the notes, which statements block a table, fail
+// unless its rows meet a condition, or leave stored results out of date.
 func (d *diffing) announce(steps []step) {
 	for i, s := range steps {
 		switch {
@@ -175,6 +175,9 @@ func (d *diffing) announce(steps []step) {
 			steps[i].comment = "Existing rows need a value, so this fails unless the table is empty."
 			d.notes = append(d.notes, fmt.Sprintf("%s is required and has no default, so existing rows will need a value, "+
 				"and the migration fails unless the table is empty. Give it a default, or pass --value %[1]s=SQL.", name))
+		case len(s.Outdates) > 0:
+			steps[i].comment = d.outdated(s)
+			d.notes = append(d.notes, steps[i].comment)
 		case s.Blocks != "":
 			steps[i].comment = sentence("This blocks the application while it " + s.Blocks)
 			firstLine, _, _ := strings.Cut(s.SQL, "\n")
@@ -183,6 +186,17 @@ func (d *diffing) announce(steps []step) {
 			steps[i].comment = sentence("This loses " + s.Loses)
 		}
 	}
+}
+
+// outdated leaves the rebuilding to the author, since only they know whether a new body gives other results.
+func (d *diffing) outdated(s step) string {
+	names := make([]string, len(s.Outdates))
+	for i, o := range s.Outdates {
+		names[i] = fmt.Sprint(o.Kind, " ", shorten(o.Name, d.sql.Schema))
+	}
+	return fmt.Sprintf("The server keeps what the old %s computed for %s. If its results change, add statements "+
+		"that compute those again, such as REINDEX for an index, or UPDATE ... SET column = DEFAULT.",
+		shorten(s.After.Name, d.sql.Schema), strings.Join(names, ", "))
 }
 
 // noteTriggersFired warns of a backfill that will fire the table's triggers as if every

@@ -82,6 +82,10 @@ type Change struct {
 	// holds a lock that stops the application. It says what the statement does to the rows.
 	Blocks string
 
+	// Outdates lists the objects that were computed with a function which the statement changes.
+	// The server does not compute them again.
+	Outdates []*schema.Object
+
 	// NeedsValue is set for a new required column that has no default and no entry
 	// in [Options].Values. The statement fails if the table has rows.
 	NeedsValue bool
