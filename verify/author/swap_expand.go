@@ -46,7 +46,7 @@ func (s *swap) expand(ctx context.Context, plain []step) ([]step, error) {
 		body := "\nBEGIN\n    " + strings.Join(assignments, ";\n    ") + ";\n    RETURN NEW;\nEND\n"
 		steps = append(steps,
 			statement("CREATE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql%s AS %s",
-				function, settingsOf(columns), pgddl.QuoteBody(body)),
+				function, s.settingsOf(columns), pgddl.QuoteBody(body)),
 			statement("CREATE TRIGGER %s BEFORE INSERT OR UPDATE ON %s\n    FOR EACH ROW EXECUTE FUNCTION %s()",
 				trigger, table, function).
 				explained("Triggers fire in order of name, and this one has to be the last."),
@@ -123,25 +123,26 @@ func (s *swap) conversion(column step) (inTrigger, inUpdate string) {
 
 // settingsOf returns SET clauses that make the trigger convert values as the migration's
 // session would, whatever the settings of the session that writes the row.
-func settingsOf(columns []step) (clauses string) {
-	for _, column := range columns {
-		var needed []string
-		if types := column.Before.Type + " " + column.After.Type; isAboutTime.MatchString(types) {
-			needed = []string{"TimeZone", "DateStyle"}
-		}
-		if column.Retype.Using != "" {
-			needed = append(needed, "search_path")
-		}
-		for _, setting := range needed {
-			if clause := "\n    SET " + setting + " FROM CURRENT"; !strings.Contains(clauses, clause) {
-				clauses += clause
-			}
-		}
+func (s *swap) settingsOf(columns []step) (clauses string) {
+	var settings []string
+	if slices.ContainsFunc(columns, func(column step) bool {
+		return s.sql.Values[column.After.Name] != "" ||
+			!ignoresSettings.MatchString(column.Before.Type) || !ignoresSettings.MatchString(column.After.Type)
+	}) {
+		settings = []string{"TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output"}
+	}
+	if slices.ContainsFunc(columns, func(column step) bool { return column.Retype.Using != "" }) {
+		settings = append(settings, "search_path")
+	}
+	for _, setting := range settings {
+		clauses += "\n    SET " + setting + " FROM CURRENT"
 	}
 	return clauses
 }
 
-var isAboutTime = regexp.MustCompile(`\b(timestamp|time|date)`)
+// ignoresSettings matches the usual types whose values are read and printed alike in every session.
+var ignoresSettings = regexp.MustCompile(
+	`^(smallint|integer|bigint|numeric|boolean|text|character|character varying|uuid|jsonb?)($|[(\[])`)
 
 // quietTriggers keeps the table's own triggers from firing for the backfill, since they
 // might stamp every row as updated. A trigger that lists columns fires only if the UPDATE

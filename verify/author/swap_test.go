@@ -161,3 +161,27 @@ func TestAValueForAColumnThatAlsoBecomesRequired(t *testing.T) {
 		require.Equal(t, want, db.text("SELECT array_agg(n ORDER BY id) FROM t"))
 	}
 }
+
+func TestAWritersSettingsDoNotChangeWhatASwapStores(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ from, value, row string }{
+		{from: "interval", row: "'1 day 2 hours'"}, {from: "bytea", row: "'ab'"},
+		{from: "float8", row: "0.1::float8 + 0.2"}, {from: "tstzrange", row: "'[2020-01-01Z,)'"},
+		{from: "int", row: "0", value: "to_char(to_timestamp(c), 'HH24')"},
+	} {
+		start := files{"0001_a.sql": "CREATE TABLE t (id int PRIMARY KEY, c " + c.from + ");"}
+		p, db := newProject(t, author.SQLQueue(), start), newDatabase(t)
+		options := author.DiffOptions{To: author.SQL("CREATE TABLE t (id int PRIMARY KEY, c text);")}
+		if c.value != "" {
+			options.Values = map[string]string{"t.c": c.value}
+		}
+		_, written := p.diff(options)
+		start["0002_changes.sql"] = written["0002_changes.sql"]
+		db.sqlqueue(source.Memory(start))
+		db.exec("INSERT INTO t VALUES (1, " + c.row + ")")
+		db.exec(`SET TimeZone = 'UTC+5'; SET IntervalStyle = iso_8601; SET extra_float_digits = 0;
+			SET bytea_output = 'escape'; INSERT INTO t VALUES (2, ` + c.row + ")")
+		db.sqlqueue(p.Source)
+		require.Equal(t, db.text("SELECT c FROM t WHERE id = 1"), db.text("SELECT c FROM t WHERE id = 2"), c.from)
+	}
+}
