@@ -18,7 +18,10 @@ import (
 // other settings, such as a time zone where the date is different. In a third run, the server seems to be another one,
 // in another year.
 func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
-	excused := func(table, column string) bool { return matches(s.Freeze, table, column) }
+	// The file does not hold a generated column's values, so they may follow the server.
+	excused := func(table, column string) bool {
+		return matches(s.Freeze, table, column) || original.isGenerated(table, column)
+	}
 	other, settings := s.otherPlace()
 	again, err := s.build(ctx, s.history, other)
 	if err != nil {

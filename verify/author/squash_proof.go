@@ -32,6 +32,11 @@ type built struct {
 	leftOut []sqltext.Statement
 }
 
+func (b built) isGenerated(table, column string) bool {
+	o := b.schema[schema.Key{Kind: schema.Column, Name: table + "." + column}]
+	return o != nil && o.Column.IsGenerated()
+}
+
 const describeOutside = `WITH roles AS (SELECT * FROM pg_roles WHERE $1 = '' OR strpos($1, lower(rolname)) > 0)
 SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
 	SELECT concat_ws(' ', 'the role', quote_ident(rolname), CASE WHEN rolcanlogin THEN 'LOGIN' END,
@@ -153,12 +158,18 @@ func (s *squashing) prove(result, original built) error {
 		return notProved("the squashed file", "the history", differences)
 	}
 	excused := func(table, column string) bool {
+		if original.isGenerated(table, column) {
+			isRecomputed := func(key schema.Key) bool { return s.recomputed[key.Name] }
+			sources := original.schema[schema.Key{Kind: schema.Column, Name: table + "." + column}].Needs
+			return matches(s.Freeze, table, column) || slices.ContainsFunc(sources, isRecomputed)
+		}
 		view := original.schema[schema.Key{Kind: schema.MaterializedView, Name: table}]
 		return s.recomputed[table+"."+column] || view != nil && matches(s.Freeze, table, column)
 	}
 	if names := result.contents.differences(original.contents, excused); len(names) > 0 {
 		return fmt.Errorf("%w: the squashed file leaves other rows than the history in %s: "+
-			"if that is a materialized view which the history leaves stale, --freeze lets it be filled afresh",
+			"if that is a materialized view or a generated column which the history leaves stale, "+
+			"--freeze lets it be filled afresh",
 			ErrNotProved, strings.Join(names, ", "))
 	}
 	lost := without(original.outside, result.outside)

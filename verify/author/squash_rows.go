@@ -167,8 +167,7 @@ func (t *tableRows) differences(other *tableRows, excused func(table, column str
 	}
 	var compared []int
 	for i, column := range t.columns {
-		// A generated column is computed from the others, which may have been excused.
-		if excused(t.name, column.Name) || column.Generated {
+		if excused(t.name, column.Name) {
 			continue
 		}
 		if compared = append(compared, i); !slices.Equal(t.sorted(i), other.sorted(i)) {

@@ -168,6 +168,17 @@ func TestASquashRefusesWhatItCannotProve(t *testing.T) {
 			author.SquashOptions{Recompute: []string{"*.at"}}, "INSERT INTO t (id, day, who)"},
 		"the clock in some rows": {"INSERT INTO t VALUES (1, DEFAULT), (2, '2020-01-01Z');", "the rows in t.at depend",
 			author.SquashOptions{Recompute: []string{"t"}}, "(1, DEFAULT, NULL, NULL),\n    (2, '2020-01-01 00:00:00+00',"},
+		"the clock in a generated column": {`ALTER TABLE t ADD utc timestamp
+			GENERATED ALWAYS AS (at AT TIME ZONE 'UTC') STORED; INSERT INTO t (id) VALUES (1);`, "the rows in t.at depend",
+			author.SquashOptions{Recompute: []string{"t.at"}}, "INSERT INTO t (id, day, who)"},
+		"the clock in a partition's generated column": {`CREATE TABLE u (n int, at timestamptz DEFAULT now(),
+			utc timestamp GENERATED ALWAYS AS (at AT TIME ZONE 'UTC') STORED) PARTITION BY LIST (n);
+			CREATE TABLE v PARTITION OF u DEFAULT; INSERT INTO u (n) VALUES (1);`, "the rows in v.at depend",
+			author.SquashOptions{Recompute: []string{"v.at"}}, "INSERT INTO v (n)"},
+		"a stale generated column": {`CREATE FUNCTION f(int) RETURNS int IMMUTABLE RETURN $1 * 2;
+			ALTER TABLE t ADD g int GENERATED ALWAYS AS (f(id)) STORED; INSERT INTO t VALUES (1, NULL);
+			CREATE OR REPLACE FUNCTION f(int) RETURNS int IMMUTABLE RETURN $1 * 3;`,
+			"other rows than the history in public.t.g", author.SquashOptions{Freeze: []string{"t.g"}}, "INSERT INTO t"},
 		"the date": {"INSERT INTO t VALUES (1, NULL, current_date);", "the rows in t.day depend",
 			author.SquashOptions{Freeze: []string{"t.day"}}, "(1, NULL, '20"},
 		"the role": {"INSERT INTO t VALUES (1, NULL, NULL, current_user);", "the rows in t.who depend",
