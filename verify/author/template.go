@@ -96,7 +96,14 @@ func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wante
 		}
 		before := len(needed)
 		for _, difference := range pgddl.Unmet(got, wanted, d.sql) {
-			needed[difference.Object().Key()] = true
+			o := difference.Object()
+			needed[o.Key()] = true
+			// GRANT and REVOKE are among the steps of the object that they are on.
+			for _, s := range p.steps {
+				if o.Grant != nil && s.key().Name == o.Parent {
+					needed[s.key()] = true
+				}
+			}
 		}
 		if len(needed) == before {
 			return cmp.Or(d.compare(got, wanted), d.checkColumnOrder(got, wanted, broker.Variants()))

@@ -71,6 +71,11 @@ func TestDiffOfATemplate(t *testing.T) {
 			old: template(", ttl int", function+"() RETURNS int LANGUAGE sql AS 'SELECT 1';"), now: template("", ""),
 			want: "ALTER TABLE cf_map_state DROP COLUMN IF EXISTS ttl;",
 		},
+		"grants that are gone": {
+			old:  template("", "GRANT SELECT, UPDATE (data), INSERT ON __PREFIX__state TO pg_monitor;"),
+			now:  template("", "GRANT INSERT ON __PREFIX__state TO pg_monitor;"),
+			want: "REVOKE SELECT ON cf_map_state FROM pg_monitor;",
+		},
 		"a rename": {
 			old: template(", ttl int", ""), now: template(", life int", ""),
 			renames: map[string]string{"__PREFIX__state.ttl": "__PREFIX__state.life"},
