@@ -44,8 +44,9 @@ func idempotent(steps []step, home string, wanted schema.Snapshot) (guarded []st
 			} else if !isDropped {
 				guarded = append(guarded, drop)
 			}
-		case s.Retype != nil && s.Retype.Using != "" && s.Before.Type != o.Type:
-			s.SQL = whileOfType(s.SQL, s.Before, home)
+		case s.Retype != nil && s.Retype.Using != "" &&
+			(s.Before.Type != o.Type || s.Before.Column.Collation != o.Column.Collation):
+			s.SQL = whileOfType(s.SQL, s.Before, o, home)
 		case s.Action == pgddl.Renames && s.Before != nil && o != nil && o.Name != s.Before.Name &&
 			wanted[s.Before.Key()] != nil:
 			// Another object takes the old name, and a second run must not rename that one.
@@ -100,9 +101,14 @@ func withGuard(s step, tokens sqlparse.Cursor) string {
 }
 
 // whileOfType keeps a second run from converting the values again.
-func whileOfType(sql string, column *schema.Object, home string) string {
+func whileOfType(sql string, column, now *schema.Object, home string) string {
 	hasType := "format_type(atttypid, atttypmod) = " + quoteValue(column.Type)
-	if strings.Contains(column.Type, ".") {
+	switch collation := column.Column.Collation; {
+	case column.Type == now.Type && collation == "":
+		hasType = "attcollation = (SELECT typcollation FROM pg_type WHERE oid = atttypid)"
+	case column.Type == now.Type:
+		hasType = "attcollation = to_regcollation(" + quoteValue(shorten(collation, home)) + ")"
+	case strings.Contains(column.Type, "."):
 		// How the server prints a type of the user's depends on the search path.
 		hasType = "atttypid = to_regtype(" + quoteValue(shorten(column.Type, home)) + ")"
 	}

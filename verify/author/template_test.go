@@ -159,3 +159,20 @@ func TestARenamedTableKeepsItsRowsWhenItsNameIsUsedAgain(t *testing.T) {
 	db.exec(draft.SQL)
 	require.Equal(t, "1", db.text("SELECT count(*) FROM cf_map_archive"))
 }
+
+func TestANewCollationConvertsTheValuesOnce(t *testing.T) {
+	t.Parallel()
+	for _, c := range [][2]string{{"", `COLLATE "C"`}, {`COLLATE "C"`, ""}} {
+		old := template(", note text "+c[0], "")
+		p, options := newProject(t, author.MapBroker(), template(", note text "+c[1], "")), against(old)
+		options.Values = map[string]string{"__PREFIX__state.note": "note || '!'"}
+		_, written := p.diff(options)
+
+		db := newDatabase(t)
+		db.mapbroker(source.Memory(old))
+		db.exec("INSERT INTO cf_map_state VALUES ('k', NULL, 'a')")
+		db.mapbroker(p.Source)
+		db.exec(written["migrations/002.sql"])
+		require.Equal(t, "a!", db.text("SELECT note FROM cf_map_state"))
+	}
+}
