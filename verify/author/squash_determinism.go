@@ -36,8 +36,8 @@ func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	}
 	names := original.contents.differences(again.contents, excused)
 	directory, w := s.elsewhere()
-	if len(w.wrapped) > 0 {
-		other.first += w.views
+	if len(w.wrapped) > 0 || other.lastLocale != "" {
+		other.locale, other.first = cmp.Or(other.lastLocale, other.locale), other.first+w.views
 		if again, err = s.build(ctx, directory, other); err != nil {
 			return fmt.Errorf("%w: the history fails with other values for %s: pass --freeze and one of those names, "+
 				"or a statement's FILE:LINE, to keep what it gives here: %w", ErrNotProved, w.names(), err)

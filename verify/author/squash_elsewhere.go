@@ -98,7 +98,10 @@ type wrapper struct {
 	days []string
 }
 
-func (w *wrapper) names() string { return strings.Join(slices.Sorted(maps.Keys(w.wrapped)), ", ") }
+// names lists what the last run changes. If nothing is wrapped, that is only the locale.
+func (w *wrapper) names() string {
+	return cmp.Or(strings.Join(slices.Sorted(maps.Keys(w.wrapped)), ", "), localeName)
+}
 
 var (
 	looksLikeSQL = regexp.MustCompile(`(?i)\b(select|values|set|where|from)\b`)

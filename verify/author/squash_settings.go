@@ -13,33 +13,39 @@ import (
 type place struct {
 	// locale holds options for CREATE DATABASE, and first is SQL to run before the history.
 	locale, first string
+
+	// lastLocale is the locale for the last run, if the server needs two others.
+	lastLocale string
 }
 
-// difference is one way in which a server may differ from the scratch server.
-type difference struct{ Name, Value string }
+// difference is one way in which a server may differ from the scratch server. Second is a further value to try.
+type difference struct{ Name, Value, Second string }
 
 const localeName = "locale"
 
 // listDifferences gives another value for each setting that changes how values are read, printed or
 // ordered. Its two time zones are 26 hours apart, so the date in at least one differs from the session's.
-// Its locale is C, unless the scratch server sorts as C does.
-const listDifferences = `SELECT name, CASE WHEN current_setting(name) = one THEN other ELSE one END FROM (VALUES
+// Its locale is C, unless the scratch server sorts as C does. C.UTF-8 does, but knows more letters than C,
+// so it needs C as a second value.
+const listDifferences = `SELECT name, CASE WHEN current_setting(name) = one THEN other ELSE one END, '' FROM (VALUES
 		('DateStyle', 'SQL, DMY', 'ISO, MDY'), ('IntervalStyle', 'sql_standard', 'postgres'),
 		('extra_float_digits', '0', '1'), ('bytea_output', 'escape', 'hex'), ('xmlbinary', 'hex', 'base64'),
 		('default_text_search_config', 'pg_catalog.simple', 'pg_catalog.english'),
 		('timezone_abbreviations', 'Australia', 'Default')) settings(name, one, other)
 	UNION ALL
-	SELECT 'TimeZone', CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date THEN 'UTC+12' ELSE 'UTC-14' END
+	SELECT 'TimeZone', CASE WHEN (now() AT TIME ZONE 'UTC+12')::date <> current_date THEN 'UTC+12' ELSE 'UTC-14' END, ''
 	UNION ALL
 	SELECT 'locale', CASE
-		WHEN 'a' < 'B' THEN concat('LOCALE ''C''', CASE WHEN has_providers THEN ' LOCALE_PROVIDER libc' END)
+		WHEN 'a' < 'B' THEN plain
 		ELSE concat((SELECT format('LOCALE %L', collctype) FROM pg_collation
 				WHERE collprovider = 'c' AND collencoding = pg_char_to_encoding(getdatabaseencoding())
 					AND collctype IS NOT NULL AND lower(collctype) NOT IN ('c', 'posix')
 				ORDER BY starts_with(collctype, 'C.'), collname LIMIT 1),
 			(SELECT ' LOCALE_PROVIDER icu ICU_LOCALE ''en''' FROM pg_collation
-				WHERE has_providers AND collname = 'en-x-icu' AND getdatabaseencoding() = 'UTF8' LIMIT 1)) END
-	FROM (SELECT current_setting('server_version_num')::int >= 150000) server(has_providers)`
+				WHERE has_providers AND collname = 'en-x-icu' AND getdatabaseencoding() = 'UTF8' LIMIT 1)) END,
+		CASE WHEN 'a' > 'B' AND upper('é') <> 'é' THEN plain ELSE '' END
+	FROM (SELECT current_setting('server_version_num')::int >= 150000) server(has_providers),
+		concat('LOCALE ''C''', CASE WHEN has_providers THEN ' LOCALE_PROVIDER libc' END) plain`
 
 func readDifferences(ctx context.Context, conn *pgx.Conn) ([]difference, error) {
 	rows, _ := conn.Query(ctx, listDifferences)
@@ -54,7 +60,7 @@ func (s *squashing) otherPlace() (other place, names string) {
 			continue
 		}
 		if varied = append(varied, d.Name); d.Name == localeName {
-			other.locale = d.Value
+			other.locale, other.lastLocale = d.Value, d.Second
 		} else {
 			other.first += fmt.Sprintf("SET %s = %s;", d.Name, dialect.QuoteText(d.Value))
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
 	"github.com/pawlmigrate/pawl/source"
 	"github.com/pawlmigrate/pawl/sqlqueue"
 	"github.com/pawlmigrate/pawl/stepwise"
@@ -432,4 +433,21 @@ func TestALongSquashRecordsWhatItsHistoryDid(t *testing.T) {
 	const records = `SELECT array_agg((version, name, checksum, min_build, applied_by) ORDER BY version)
 		FROM pawl_migrations WHERE version < 120`
 	require.Equal(t, old.text(records), fresh.text(records))
+}
+
+// C.UTF-8 sorts as C does, and changes case as other locales do, so no one other locale differs in both.
+func TestASquashUnderCUTF8TriesTwoOtherLocales(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, author.Stepwise(), files{
+		"1_a.sql": "CREATE TABLE t (word text, sorts bool);", "2_b.sql": "INSERT INTO t VALUES (upper('é'), 'a' < 'B');",
+	})
+	p.ScratchURL = pgtest.New(t).URL()
+	admin := database{T: t, url: p.ScratchURL}
+	if admin.text("SELECT count(*) FROM pg_collation WHERE collname IN ('C.utf8', 'en-x-icu')") != "2" {
+		t.Skip("this test needs the locale C.UTF-8, and ICU")
+	}
+	admin.exec("UPDATE pg_database SET datcollate = 'C.utf8', datctype = 'C.utf8' WHERE datistemplate")
+	_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2})
+	require.ErrorContains(t, err, "the rows in t.sorts, t.word depend")
+	p.squash(author.SquashOptions{Through: 2, Freeze: []string{"locale"}})
 }
