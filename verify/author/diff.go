@@ -219,7 +219,6 @@ func (d *diffing) arrange(steps []step) error {
 		if version, err = d.versionOf(d.result.source()); err != nil {
 			return err
 		}
-		m.version = version
 	}
 	return nil
 }

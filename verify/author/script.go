@@ -46,8 +46,6 @@ func (s step) inBackground() step {
 
 // migration is one of the new migrations that a diff writes.
 type migration struct {
-	version int64
-
 	// scaffold holds its files as pawl new would write them.
 	scaffold files
 

@@ -43,15 +43,14 @@ func (d *diffing) swapColumns(
 	ctx context.Context, b *bench, p *plan, plain []step, wanted schema.Snapshot,
 ) ([]step, error) {
 	s := &swap{diffing: d, bench: b, base: slices.Concat(p.renames, p.labels), from: p.renamed, wanted: wanted}
-	var swapped []int
 	obstacles := map[string]string{}
-	for i, change := range plain {
+	for _, change := range plain {
 		if change.Retype == nil || !change.Retype.Rewrites {
 			continue
 		} else if obstacle := s.obstacleTo(change); obstacle != "" {
 			obstacles[change.After.Name] = obstacle
 		} else {
-			s.columns, swapped = append(s.columns, change), append(swapped, i)
+			s.columns = append(s.columns, change)
 		}
 	}
 	steps := plain
@@ -63,10 +62,9 @@ func (d *diffing) swapColumns(
 			p.expansion, steps = expansion, rest
 			p.expansion[0].NewTransaction = len(p.labels) > 0 // The conversion may yield one of them.
 			d.notes = append(d.notes, s.note())
-		}
-		for _, i := range swapped {
-			if err != nil {
-				obstacles[plain[i].After.Name] = err.Error()
+		} else {
+			for _, column := range s.columns {
+				obstacles[column.After.Name] = err.Error()
 			}
 		}
 	}

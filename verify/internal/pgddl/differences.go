@@ -1,7 +1,6 @@
 package pgddl
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
@@ -11,7 +10,7 @@ import (
 // ListDifferences describes the first few differences, each on a new line, for the end of an error.
 // result and wanted say what the left and the right schema are.
 func ListDifferences(result, wanted string, differences []schema.Difference) string {
-	const few, runner = 10, "the role that migrates"
+	const few = 10
 	indent := strings.NewReplacer("\n", "\n      ").Replace
 	var text strings.Builder
 	for _, d := range differences[:min(few, len(differences))] {
@@ -21,9 +20,6 @@ func ListDifferences(result, wanted string, differences []schema.Difference) str
 		case d.Right == nil:
 			fmt.Fprintf(&text, "\n  %v is only in %s", d.Left, result)
 		default:
-			if left == right {
-				left, right = "owned by "+cmp.Or(d.Left.Owner, runner), "owned by "+cmp.Or(d.Right.Owner, runner)
-			}
 			fmt.Fprintf(&text, "\n  %v differs\n    in %s: %s\n    in %s: %s",
 				d.Left, result, indent(left), wanted, indent(right))
 		}

@@ -1,6 +1,7 @@
 package pgddl
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"maps"
@@ -105,10 +106,7 @@ func Script(changes []Change) string {
 }
 
 func subject(c Change) string {
-	o := c.After
-	if o == nil {
-		o = c.Before
-	}
+	o := cmp.Or(c.After, c.Before)
 	switch {
 	case o == nil:
 		return ""

@@ -158,17 +158,12 @@ func Unmet(got, wanted schema.Snapshot, options Options) []schema.Difference {
 // rule, row policy, statistics object, view or function. For others it returns "".
 func Create(object *schema.Object, options Options) string {
 	names := localNames{schema: options.Schema, known: map[string]bool{}}
-	for _, name := range append([]string{object.Name, object.Parent}, namesOf(object.Needs)...) {
-		names.addQualified(name)
+	names.addQualified(object.Name)
+	names.addQualified(object.Parent)
+	for _, key := range object.Needs {
+		names.addQualified(key.Name)
 	}
 	return names.shorten(createSQL(object))
-}
-
-func namesOf(keys []schema.Key) (names []string) {
-	for _, key := range keys {
-		names = append(names, key.Name)
-	}
-	return names
 }
 
 // planner turns the difference between two schemas into steps, and orders them.
