@@ -422,6 +422,23 @@ func TestGrantOnAllFunctionsDoesNotReopenARetiredOne(t *testing.T) {
 	}
 }
 
+func TestAFunctionThatARollbackBringsBackGetsItsGrantsFromABlockThatAlsoGrantsOnTables(t *testing.T) {
+	t.Parallel()
+	const table = "CREATE TABLE IF NOT EXISTS __PREFIX__keys (k TEXT);"
+	db := newDatabase(t)
+	first := release{table + function("peek()", "TEXT", "'secret'") + `DO $$ BEGIN
+		GRANT SELECT ON __PREFIX__keys TO pg_monitor;
+		REVOKE ALL ON FUNCTION __PREFIX__peek() FROM PUBLIC;
+		GRANT EXECUTE ON FUNCTION __PREFIX__peek() TO pg_monitor; END $$;`}
+	db.start(first)
+	db.start(release{table}.then(both("DROP FUNCTION IF EXISTS __PREFIX__peek(); " +
+		"REVOKE SELECT ON __PREFIX__keys FROM pg_monitor;")))
+	db.start(first)
+	assert.Equal(t, "f t f", db.text(`SELECT concat_ws(' ', has_function_privilege('public', 'cf_map_peek()', 'EXECUTE'),
+		has_function_privilege('pg_monitor', 'cf_map_peek()', 'EXECUTE'),
+		has_table_privilege('pg_monitor', 'cf_map_keys', 'SELECT'))`))
+}
+
 func TestRetiredFunctionIsNoBackDoor(t *testing.T) {
 	t.Parallel()
 	peek, successor := function("peek()", "TEXT", "'secret'"), function("peek(token TEXT)", "TEXT", "'no'")

@@ -119,6 +119,9 @@ func (r *run) skips(s *statement) bool {
 
 func (r *run) templateStatements() (statements []sqltext.Statement) {
 	for _, s := range r.statements {
+		if r.skips(s) && s.adjusts && !r.keepNewer {
+			statements = append(statements, s.sentAs(r.wrap(s.SQL, "adjust_restored")))
+		}
 		if r.skips(s) || s.action == dropToDefine && s.object.kind != kindFunction {
 			continue
 		}

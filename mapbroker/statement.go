@@ -43,6 +43,9 @@ type statement struct {
 	// destroys is set if the statement may drop or change something, so that what uses that is in its way.
 	destroys bool
 
+	// adjusts is set if the statement grants, revokes or otherwise changes something of a function.
+	adjusts bool
+
 	// dropped is set for a view or trigger that the template drops before it defines it.
 	dropped bool
 
@@ -59,7 +62,7 @@ func classify(parsed sqltext.Statement) *statement {
 	s, onlyAdjusts := &statement{Statement: parsed}, true
 	eachCommand(s.SQL, isBlock(parsed), func(verb string, c sqlparse.Cursor) {
 		s.action = s.read(verb, c)
-		onlyAdjusts = onlyAdjusts && s.action == adjustFunction
+		s.adjusts, onlyAdjusts = s.adjusts || s.action == adjustFunction, onlyAdjusts && s.action == adjustFunction
 	})
 	if isBlock(parsed) && !onlyAdjusts {
 		s.action, s.object = runAsWritten, object{}

@@ -232,3 +232,23 @@ EXCEPTION WHEN undefined_function THEN
     RAISE;
   END IF;
 END $$;
+
+-- Stands in for a block that must not run on a newer database, since it changes more than functions. A function that
+-- this run has brought back still needs its grants. So the block is tried and taken back, and only those are kept.
+CREATE PROCEDURE pawl_run_adjust_restored(statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  restored oid[] := ARRAY(SELECT p.oid FROM pawl_run_template t, pawl_run_overloads(t.schema_name, t.name) p
+    WHERE t.kind = 'function' AND NOT pawl_run_was_found(p) AND NOT pawl_run_marked('heir', p.oid::text));
+  adjusted pawl_run_found[];
+  one pawl_run_found;
+BEGIN
+  IF restored <> '{}' THEN
+    EXECUTE statement;
+    adjusted := ARRAY(SELECT pawl_run_object('pg_proc', id) FROM unnest(restored) id);
+    RAISE SQLSTATE 'PW000';
+  END IF;
+EXCEPTION WHEN SQLSTATE 'PW000' THEN
+  FOREACH one IN ARRAY adjusted LOOP
+    CALL pawl_run_inherit(one.id, one);
+  END LOOP;
+END $$;
