@@ -46,6 +46,19 @@ func (a *application) stopForNewSession() error {
 		}
 		needed = len(emptied) > 0
 	}
+	if needed && !c.wire.IsPrivate() {
+		// The server lists no custom settings, so the caller's show only when they are asked for by name.
+		var later code
+		for _, unit := range a.units[end:] {
+			for statement := range statementsOf(unit.Steps...) {
+				later.read = union(later.read, codeIn(statement.SQL).read...)
+			}
+		}
+		if _, err := a.expect(recording, &later, false); err != nil {
+			return err
+		}
+		needed = c.poolCanSpare()
+	}
 	if needed {
 		a.units = a.units[:end]
 	}

@@ -276,6 +276,7 @@ func TestAPoolKeepsAConnectionThatTheProgramHasPrepared(t *testing.T) {
 	for name, c := range map[string]struct{ prepare, holds string }{
 		"role":    {"set_config('role', session_user, false)", "current_setting('role') <> 'none'"},
 		"setting": {"set_config('work_mem', '7MB', false)", "current_setting('work_mem') = '7MB'"},
+		"custom":  {"set_config('app.tenant', 'x', false)", "current_setting('app.tenant', true) = 'x'"},
 		"lock": {"pg_advisory_lock(7)::text",
 			"EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND pid = pg_backend_pid())"},
 	} {
