@@ -1,4 +1,5 @@
 -- Finds the key that the batches go by and every table that the statement uses, or the reason for a refusal.
+-- The migration may hold its table locks meanwhile, so a long query is not even planned if it can find nothing.
 DECLARE
   assigned name[] := ARRAY(SELECT jsonb_array_elements_text(m->'assigned'));
   inserts bool := m->>'verb' IS NOT DISTINCT FROM 'insert';
@@ -32,6 +33,7 @@ DECLARE
   triggered regclass[];
   overtaken regclass;
   fired text[];
+  further text;
 BEGIN
   target := (m->>'relation')::regclass;
   -- A domain gives way to its base type, since the keys that are there may break a check that is not valid.
@@ -98,11 +100,13 @@ BEGIN
           FROM unnest(arbiter.indkey[:arbiter.indnkeyatts - 1]) number WHERE number > 0));
 
     -- A plan does not show the views that it has gone through, but they are locked.
-    SELECT m->>'sql', true INTO code, directly;
-    SELECT array_agg(id), array_agg(rtrim(body, ';')) INTO called, views FROM (
-      INCLUDE reach.sql
-    ) found WHERE NOT is_function AND body IS NOT NULL
-      AND id IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid());
+    SELECT m->>'sql', true, array_agg(relation) INTO code, directly, called FROM pg_lock_status()
+      WHERE pid = pg_backend_pid() AND relation >= '16384' AND (SELECT relkind = 'v' FROM pg_class WHERE oid = relation);
+    IF called IS NOT NULL THEN
+      SELECT array_agg(id), array_agg(rtrim(body, ';')) INTO called, views FROM (
+        INCLUDE reach.sql
+      ) found WHERE NOT is_function AND id = ANY (called);
+    END IF;
     directly := false;
     SELECT concat_ws(' ', m->>'sql', string_agg(text #>> '{}', ' ')) INTO code
       FROM jsonb_path_query(plan, 'strict $.** ? (@.type() == "string" && @ like_regex "[(]")') text;
@@ -138,27 +142,25 @@ BEGIN
     SELECT concat_ws(' ', code, string_agg(pg_get_expr(adbin, adrelid), ' ')) INTO code
       FROM pg_attrdef WHERE adrelid = written AND inserts;
     fired := ARRAY[code];
-    SELECT array_agg(id) FILTER (WHERE NOT is_function), string_agg(body, ' '),
-        functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
-      INCLUDE reach.sql
-    ) found;
 
     -- What those triggers and the functions write sets off further triggers.
     LOOP
-      SELECT string_agg(DISTINCT tgfoid::regproc || '()', ' ') INTO code FROM (
+      code := array_to_string(fired, ' ');
+      IF code <> '' THEN
+        SELECT triggered || array_agg(id) FILTER (WHERE NOT is_function)::regclass[], string_agg(body, ' '),
+            functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
+          INCLUDE reach.sql
+        ) found;
+      END IF;
+      SELECT string_agg(DISTINCT tgfoid::regproc || '()', ' ') INTO further FROM (
         INCLUDE writes.sql
       ) found JOIN pg_trigger ON tgrelid = id AND tgtype & events <> 0 AND tgfoid >= '16384'
       WHERE tgenabled IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
         AND (tgtype & events <> 16 OR tgattr = '' OR EXISTS (SELECT FROM pg_attribute
           WHERE attrelid = id AND attnum = ANY (tgattr) AND coalesce(attname = ANY (columns),
             strpos(lower(concat(m->>'sql', bodies, code)), lower(attname)) > 0)));
-      fired := fired || code;
-      code := array_to_string(fired, ' ');
-      SELECT triggered || array_agg(id) FILTER (WHERE NOT is_function)::regclass[], string_agg(body, ' '),
-          functions || array_agg(id) FILTER (WHERE is_function) INTO triggered, code, functions FROM (
-        INCLUDE reach.sql
-      ) found;
-      EXIT WHEN array_position(fired, fired[cardinality(fired)]) < cardinality(fired);
+      EXIT WHEN further IS NULL OR further = ANY (fired);
+      fired := fired || further;
     END LOOP;
     tables := ARRAY(SELECT t FROM unnest(tables || called || triggered) WITH ORDINALITY listed (t, n)
       WHERE t IS NOT NULL GROUP BY t ORDER BY min(n));
@@ -181,9 +183,11 @@ BEGIN
     -- A trigger that runs after the plain statement finds all of its rows changed, and after a batch only some.
     SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
       WHERE oid = ANY (triggers) AND tgtype & 2 = 0;
-    onlooker := (
-      INCLUDE onlooker.sql
-    );
+    IF code IS NOT NULL THEN
+      onlooker := (
+        INCLUDE onlooker.sql
+      );
+    END IF;
 
     -- A subquery, a view or a function in FROM that can stand alone is evaluated once for a statement.
     FOR subquery IN SELECT jsonb_array_elements_text(m->'subqueries') UNION ALL SELECT unnest(views)
@@ -203,7 +207,7 @@ BEGIN
 
     -- The tables that functions and triggers lead to have triggers and foreign keys of their own.
     triggered := triggered || called || cascaded::regclass[];
-    LOOP
+    WHILE NOT triggered <@ ARRAY[written] LOOP
       SELECT string_agg(tgfoid::regproc || '()', ' ') INTO code FROM pg_trigger
         WHERE tgrelid = ANY (triggered) AND tgrelid <> ALL (family) AND tgfoid >= '16384';
       SELECT array_agg(id) FILTER (WHERE NOT is_function AND id <> ALL (tables)),
@@ -212,7 +216,6 @@ BEGIN
           INCLUDE reach.sql
         ) found UNION SELECT conrelid, false FROM pg_constraint WHERE confrelid = ANY (triggered)
           AND confrelid <> ALL (cascaded) AND ARRAY[confdeltype, confupdtype] && '{c,n,d}') beyond;
-      EXIT WHEN triggered IS NULL;
       tables := tables || triggered;
     END LOOP;
     -- Code that puts SQL together can use tables that it does not name.
