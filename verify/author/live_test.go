@@ -32,8 +32,7 @@ func (w *writer) run(ctx context.Context, url string, rows int, stop <-chan stru
 	for n, tick := 0, time.Tick(10*time.Millisecond); ; n++ {
 		began := time.Now()
 		if n%2 == 0 {
-			_, err = conn.Exec(ctx, `WITH added AS (INSERT INTO orders (n) VALUES (0) RETURNING id)
-				INSERT INTO items (order_id) SELECT id FROM added`)
+			err = pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return addOrder(ctx, tx) })
 			w.orders++
 		} else {
 			_, err = conn.Exec(ctx, "UPDATE orders SET n = n + 1 WHERE id = $1", 1+n*7919%rows)
@@ -48,6 +47,17 @@ func (w *writer) run(ctx context.Context, url string, rows int, stop <-chan stru
 			return nil
 		}
 	}
+}
+
+// addOrder locks the tables in the opposite order to the migration. Its statements are prepared, and
+// the cast keeps the type of the result the same.
+func addOrder(ctx context.Context, tx pgx.Tx) error {
+	var id int64
+	if err := tx.QueryRow(ctx, "INSERT INTO orders (n) VALUES (0) RETURNING id::bigint").Scan(&id); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, "INSERT INTO items (order_id) VALUES ($1)", id)
+	return err
 }
 
 // PAWL_ROWS sets the size of both tables. With -v the test prints the longest wait.

@@ -145,7 +145,8 @@ func (s *swap) note() string {
 	}
 	return fmt.Sprintf("For the new type of %s, one migration fills a new column, and the next swaps it in.\n"+
 		"It is then its table's last column, so an INSERT must name its columns.\n"+
-		"A prepared statement that returns it fails once on each connection, as after any change of type.",
+		"A prepared statement that returns it fails once on each connection, as after any change of type.\n"+
+		"To avoid that, first release queries that cast the column to its new type.",
 		strings.Join(names, " and "))
 }
 
