@@ -49,18 +49,20 @@ func Migrated[M Migrator](
 	r.open = func(drv driver.Driver) (Migrator, error) { return open(drv, src, options...) }
 
 	// The files are read while the connection is made.
-	// The URL's role and parameters, such as search_path, decide what the migrations make.
-	server := parseURL(t, serverURL)
-	session := server.User.Username() + "?" + server.Query().Encode()
-	checksum := sync.OnceValues(func() (string, error) { return r.checksum(t.Context(), session) })
+	checksum := sync.OnceValues(func() (string, error) { return r.checksum(t.Context(), serverURL) })
 	go func() { _, _ = checksum() }()
 
 	url := newDatabase(t, serverURL, func(ctx context.Context, conn *pgconn.PgConn, name string) error {
+		strategy, roleSettings, err := askServer(ctx, conn)
+		if err != nil {
+			return err
+		}
 		// Reading a long history takes as long as the copy, so the copy starts from a guess.
 		guess := recent.likely()
-		isCopied := guess != "" && template{name: guess}.copyAsItIs(t.Context(), conn, name) == nil
+		isCopied := guess != "" && template{name: guess, strategy: strategy}.copyAsItIs(t.Context(), conn, name) == nil
 		sum, err := checksum()
-		if recent.note(templatePrefix + sum); isCopied && err == nil && guess == templatePrefix+sum {
+		wanted := fmt.Sprintf("%s%.16x", templatePrefix, sha256.Sum256([]byte(sum+roleSettings)))
+		if recent.note(wanted); isCopied && err == nil && guess == wanted {
 			return nil
 		} else if guess != "" {
 			err = errors.Join(err, drop(ctx, conn, name))
@@ -70,7 +72,7 @@ func Migrated[M Migrator](
 		}
 		fill := func(ctx context.Context, draft string) error { return r.fill(ctx, urlOf(t, serverURL, draft)) }
 		// A long history may need more time than a single statement is given.
-		return template{templatePrefix + sum, fill}.copyTo(t.Context(), conn, name)
+		return template{wanted, fill, strategy}.copyTo(t.Context(), conn, name)
 	})
 	if r.hasGo {
 		if err := r.withMigrator(t.Context(), url, migrate); err != nil {
@@ -110,7 +112,13 @@ func (r *recipe) takeOption(option engine.Option) bool {
 	return notCommon != nil && notOwn == nil
 }
 
-func (r *recipe) checksum(ctx context.Context, session string) (string, error) {
+func (r *recipe) checksum(ctx context.Context, serverURL string) (string, error) {
+	// The session's role and settings decide what the migrations make. They come from the URL,
+	// from a service file, and from variables such as PGOPTIONS and PGTZ.
+	session, err := pgconn.ParseConfig(serverURL)
+	if err != nil {
+		return "", err
+	}
 	offline := pgxdriver.FromConn(nil)
 	if r.client != nil {
 		unconnected := stdlib.OpenDB(pgx.ConnConfig{})
@@ -122,7 +130,7 @@ func (r *recipe) checksum(ctx context.Context, session string) (string, error) {
 		return "", err
 	}
 	hash := sha256.New()
-	fmt.Fprintf(hash, "%q %q\n", session, r.setup)
+	fmt.Fprintf(hash, "%q %q %q\n", session.User, session.RuntimeParams, r.setup)
 	err = migrator.PlanFrom(ctx, hash, 0)
 	return fmt.Sprintf("%x", hash.Sum(nil)[:16]), err
 }

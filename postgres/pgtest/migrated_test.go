@@ -80,6 +80,53 @@ func TestMigratedFollowsTheURLsParameters(t *testing.T) {
 	require.Equal(t, "other", pgclients.Text(t, pgtest.Migrated(t, stepwise.New, src), "SELECT name FROM modes"))
 }
 
+func TestMigratedFollowsTheSessionsSettings(t *testing.T) {
+	server := pgtest.New(t).URL()
+	t.Setenv("TEST_POSTGRES_URL", server)
+	src := oneFile(`CREATE TABLE seen AS SELECT
+		concat_ws(' ', current_setting('TimeZone'), current_setting('work_mem'), current_setting('app.mode', true)) AS s;`)
+	seen := func() string { return pgclients.Text(t, pgtest.Migrated(t, stepwise.New, src), "SELECT s FROM seen") }
+	seen()
+	t.Setenv("PGTZ", "Asia/Tokyo")
+	require.Contains(t, seen(), "Asia/Tokyo")
+	t.Setenv("PGOPTIONS", "-c work_mem=7MB")
+	require.Contains(t, seen(), "7MB")
+	pgclients.Exec(t, server, "ALTER ROLE CURRENT_USER SET app.mode = 'other'")
+	require.Contains(t, seen(), "other")
+}
+
+func TestMigratedKeepsWhatMigrationsDoToTheDatabase(t *testing.T) {
+	server := pgtest.New(t).URL()
+	t.Setenv("TEST_POSTGRES_URL", server)
+	pgclients.Exec(t, server, `CREATE ROLE "App"; CREATE ROLE staff; CREATE ROLE boss`)
+	const properties = `SELECT concat_ws(' ', datdba::regrole, datconnlimit, datacl, shobj_description(oid, 'pg_database'),
+		ARRAY(SELECT setrole::regrole || setconfig::text FROM pg_db_role_setting WHERE setdatabase = d.oid ORDER BY 1))
+		FROM pg_database d WHERE datname = current_database()`
+	for _, change := range []string{
+		`ALTER ROLE "App" IN DATABASE @ SET search_path = "My Schema", public;
+			ALTER ROLE "App" IN DATABASE @ SET role = staff; ALTER DATABASE @ SET app.mode = 'a=b'`,
+		`CREATE TEXT SEARCH CONFIGURATION ours (COPY = simple);
+			ALTER DATABASE @ SET default_text_search_config = 'public.ours'`,
+		`REVOKE CONNECT ON DATABASE @ FROM PUBLIC; GRANT CREATE ON DATABASE @ TO staff WITH GRANT OPTION;
+			SET ROLE staff; GRANT CREATE ON DATABASE @ TO "App"; RESET ROLE`,
+		"ALTER DATABASE @ OWNER TO boss; ALTER DATABASE @ CONNECTION LIMIT 9", "COMMENT ON DATABASE @ IS 'Our\nshop'",
+	} {
+		sql := "DO $do$ BEGIN EXECUTE replace($$" + change + "$$, '@', current_database()); END $do$"
+		direct := pgtest.Database(t)
+		pgclients.Exec(t, direct, sql)
+		copied := pgtest.Migrated(t, stepwise.New, oneFile(sql))
+		require.Equal(t, pgclients.Text(t, direct, properties), pgclients.Text(t, copied, properties))
+	}
+}
+
+func BenchmarkMigrated(b *testing.B) {
+	src := oneFile(stamped)
+	pgtest.Migrated(b, stepwise.New, src)
+	for b.Loop() {
+		pgtest.Migrated(b, stepwise.New, src)
+	}
+}
+
 func TestMigratedKeepsGoMigrationsAndDatabaseSettings(t *testing.T) {
 	t.Parallel()
 	src := oneFile(`DO $$ BEGIN

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pawlmigrate/pawl/engine"
-	"github.com/pawlmigrate/pawl/sqltext"
 )
 
 const templatePrefix = "pgtest_template_"
@@ -20,6 +18,9 @@ const templatePrefix = "pgtest_template_"
 type template struct {
 	name string
 	fill func(ctx context.Context, database string) error
+
+	// strategy is a clause for CREATE DATABASE.
+	strategy string
 }
 
 func (t template) copyTo(ctx context.Context, conn *pgconn.PgConn, name string) error {
@@ -34,18 +35,24 @@ func (t template) copyTo(ctx context.Context, conn *pgconn.PgConn, name string) 
 }
 
 func (t template) copyAsItIs(ctx context.Context, conn *pgconn.PgConn, name string) error {
-	// Copying whole files takes a third less time than copying through the WAL, unless each must be synced.
-	const strategySQL = `SELECT CASE WHEN current_setting('fsync') = 'off'
-		AND current_setting('server_version_num')::int >= 150000 THEN ' STRATEGY FILE_COPY' END`
-	results, err := conn.Exec(ctx, strategySQL).ReadAll()
+	if err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE "+t.name+t.strategy).Close(); err != nil {
+		return err
+	}
+	return t.copyProperties(ctx, conn, name)
+}
+
+// askServer returns the quickest way to copy a database, and the settings that the server gives this role.
+// Copying whole files takes a third less time than copying through the WAL, unless each must be synced.
+func askServer(ctx context.Context, conn *pgconn.PgConn) (strategy, roleSettings string, _ error) {
+	const query = `SELECT CASE WHEN current_setting('fsync') = 'off'
+			AND current_setting('server_version_num')::int >= 150000 THEN ' STRATEGY FILE_COPY' END;
+		SELECT setconfig FROM pg_db_role_setting
+		WHERE setdatabase = 0 AND (setrole = 0 OR pg_get_userbyid(setrole) = session_user) ORDER BY setrole`
+	results, err := conn.Exec(ctx, query).ReadAll()
 	if err != nil {
-		return err
+		return "", "", err
 	}
-	strategy := string(results[0].Rows[0][0])
-	if err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE "+t.name+strategy).Close(); err != nil {
-		return err
-	}
-	return t.copySettings(ctx, conn, name)
+	return string(results[0].Rows[0][0]), fmt.Sprintf("%q", results[1].Rows), nil
 }
 
 // recent has the last two templates that this process has asked for.
@@ -70,22 +77,6 @@ func (r *recentTemplates) likely() string {
 		return ""
 	}
 	return r.last
-}
-
-// copySettings is needed because CREATE DATABASE leaves out what ALTER DATABASE has set. Only
-// FROM CURRENT takes a list such as search_path as it is stored.
-func (t template) copySettings(ctx context.Context, conn *pgconn.PgConn, database string) error {
-	const query = `SELECT unnest(setconfig) FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase
-		WHERE datname = $1 AND setrole = 0`
-	result := conn.ExecParams(ctx, query, [][]byte{[]byte(t.name)}, nil, nil, nil).Read()
-	err, quote := result.Err, sqltext.Postgres.QuoteText
-	for _, row := range result.Rows {
-		name, value, _ := strings.Cut(string(row[0]), "=")
-		set := fmt.Sprintf("SELECT set_config(%s, %s, true); ALTER DATABASE %s SET %s FROM CURRENT",
-			quote(name), quote(value), database, sqltext.Postgres.QuoteName(name))
-		err = errors.Join(err, conn.Exec(ctx, set).Close())
-	}
-	return err
 }
 
 // build builds the template, after waiting for any other process that is building it.
@@ -122,12 +113,18 @@ func (t template) build(ctx context.Context, conn *pgconn.PgConn) error {
 }
 
 func (t template) complete(ctx context.Context, conn *pgconn.PgConn, draft string) error {
-	const stamp = `DO $$ BEGIN
-		EXECUTE format('COMMENT ON DATABASE %s IS %%L', to_char(now(), '"built on" YYYY-MM-DD')); END $$`
-	if err := conn.Exec(ctx, fmt.Sprintf(stamp, draft)).Close(); err != nil {
+	// A draft has the date too, so that it expires. A migration's own comment moves to the second line.
+	stamp := fmt.Sprintf(`DO $$ BEGIN
+		EXECUTE format('COMMENT ON DATABASE %s IS %%L', concat_ws(chr(10), to_char(now(), '"built on" YYYY-MM-DD'),
+			(SELECT shobj_description(oid, 'pg_database') FROM pg_database WHERE datname = '%[1]s'
+				AND shobj_description(oid, 'pg_database') !~ '^built on [0-9-]+$'))); END $$`, draft)
+	if err := conn.Exec(ctx, stamp).Close(); err != nil {
 		return err
 	}
 	if err := t.fill(ctx, draft); err != nil {
+		return err
+	}
+	if err := conn.Exec(ctx, stamp).Close(); err != nil {
 		return err
 	}
 	// A connection to a template would hold up every copy.
