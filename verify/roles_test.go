@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -54,13 +55,13 @@ func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
 	for _, hidden := range hiddenChanges {
 		block := "DO $$ BEGIN EXECUTE format('" + hidden + "', 'app'); END $$;"
 		_, err := verify.Run(t.Context(), config("stepwise", block))
-		require.ErrorIs(t, err, scratch.ErrSharedRole, hidden)
+		require.ErrorIs(t, err, scratch.ErrSharedObject, hidden)
 		require.ErrorContains(t, err, "0002_")
 
 		inSetup := config("sqlqueue", "SELECT 1;")
 		inSetup.Setup = block
 		_, err = verify.Run(t.Context(), inSetup)
-		require.ErrorIs(t, err, scratch.ErrSharedRole, hidden)
+		require.ErrorIs(t, err, scratch.ErrSharedObject, hidden)
 		assert.Equal(t, before, roles(), hidden)
 	}
 
@@ -72,7 +73,50 @@ func TestTheRolesOfASharedServerStayAsTheyWere(t *testing.T) {
 	const asAnother = "DO $$ BEGIN EXECUTE format('ALTER ROLE %I PASSWORD ''new''', 'app'); END $$; SET ROLE app;"
 	for _, sql := range []string{trigger, asAnother} {
 		_, err = verify.Run(t.Context(), config("stepwise", sql))
-		require.ErrorIs(t, err, scratch.ErrSharedRole, sql)
+		require.ErrorIs(t, err, scratch.ErrSharedObject, sql)
 		assert.Equal(t, before, roles(), sql)
+	}
+}
+
+func TestTheSharedCatalogsOfAServerStayAsTheyWere(t *testing.T) {
+	t.Parallel()
+	url := pgtest.New(t).URL()
+	pgclients.Exec(t, url, `CREATE ROLE app; COMMENT ON TABLESPACE pg_default IS 'theirs';
+		ALTER DATABASE template1 SET work_mem = '5MB'`)
+	changes := []string{
+		"GRANT CREATE ON TABLESPACE pg_default TO app", "COMMENT ON TABLESPACE pg_default IS 'ours'",
+		"COMMENT ON TABLESPACE pg_default IS NULL", "ALTER TABLESPACE pg_default SET (seq_page_cost = 2)",
+		"GRANT CREATE ON DATABASE template1 TO app", "COMMENT ON DATABASE template1 IS NULL",
+		"ALTER DATABASE template1 RESET ALL", "ALTER DATABASE template1 SET work_mem = 999",
+	}
+	catalogs := []string{"pg_tablespace", "pg_shdescription", "pg_db_role_setting", "pg_replication_origin"}
+	if pgclients.Text(t, url, "SELECT to_regclass('pg_parameter_acl') IS NOT NULL")[0] == 't' {
+		changes, catalogs = append(changes, "GRANT SET ON PARAMETER work_mem TO app"), append(catalogs, "pg_parameter_acl")
+	}
+	state := "SELECT array_agg(datacl::text ORDER BY oid)::text"
+	for _, catalog := range catalogs {
+		state += " || ARRAY(SELECT c::text FROM " + catalog + " c ORDER BY 1)::text"
+	}
+	state += " FROM pg_database"
+	before := pgclients.Text(t, url, state)
+	config := func(sql string) verify.Config {
+		return verify.Config{Policy: policies["sqlqueue"], Source: numbered(sql).source("sqlqueue"), ScratchURL: url}
+	}
+
+	const own = `CREATE TABLE parameter (); GRANT SELECT ON parameter TO app;
+		CREATE ROLE mine; COMMENT ON ROLE mine IS 'ours'; ALTER ROLE mine IN DATABASE template1 SET work_mem = 999;
+		DO $$ BEGIN EXECUTE format('GRANT CREATE ON DATABASE %I TO app; ALTER DATABASE %1$I SET work_mem = 999; '
+			'ALTER DATABASE %1$I RESET ALL; COMMENT ON DATABASE %1$I IS ''ours''', current_database()); END $$;
+`
+	report := run(t, config(own+strings.Join(changes, ";\n")+";\nSECURITY LABEL ON ROLE app IS 'ours';"))
+	assert.Empty(t, report.Findings)
+	assert.Equal(t, len(changes)+1, strings.Count(fmt.Sprint(report.NotChecked), "was left out"))
+	assert.Equal(t, before, pgclients.Text(t, url, state))
+
+	for _, change := range append(changes, "PERFORM pg_replication_origin_create('ours')") {
+		// The handler gives the change a subtransaction.
+		_, err := verify.Run(t.Context(), config("DO $$ BEGIN "+change+"; EXCEPTION WHEN no_data_found THEN END $$;"))
+		require.ErrorIs(t, err, scratch.ErrSharedObject, change)
+		assert.Equal(t, before, pgclients.Text(t, url, state), change)
 	}
 }

@@ -3,7 +3,6 @@ package author
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -20,7 +19,7 @@ type built struct {
 	before, schema schema.Snapshot
 	contents       contents
 
-	// outside describes what the directory did to roles, to the database itself and to large objects.
+	// outside describes what the directory did to the server, to the database itself and to large objects.
 	outside []string
 
 	extras pgcatalog.Extras
@@ -37,30 +36,14 @@ func (b built) isGenerated(table, column string) bool {
 	return o != nil && o.Column.IsGenerated()
 }
 
-const describeOutside = `WITH roles AS (SELECT * FROM pg_roles WHERE $1 = '' OR strpos($1, lower(rolname)) > 0)
-SELECT coalesce(array_agg(fact ORDER BY fact), '{}') FROM (
-	SELECT concat_ws(' ', 'the role', quote_ident(rolname), CASE WHEN rolcanlogin THEN 'LOGIN' END,
-		CASE WHEN rolsuper THEN 'SUPERUSER' END, CASE WHEN NOT rolinherit THEN 'NOINHERIT' END,
-		CASE WHEN rolcreaterole THEN 'CREATEROLE' END, CASE WHEN rolcreatedb THEN 'CREATEDB' END,
-		CASE WHEN rolreplication THEN 'REPLICATION' END, CASE WHEN rolbypassrls THEN 'BYPASSRLS' END,
-		'CONNECTION LIMIT ' || nullif(rolconnlimit, -1)) FROM roles
-	UNION ALL SELECT format('the grant of %s to %s', roleid::regrole, member::regrole) FROM pg_auth_members
-		WHERE member IN (SELECT oid FROM roles) AND roleid IN (SELECT oid FROM roles)
-	UNION ALL SELECT 'the setting ' || unnest(setconfig) FROM pg_db_role_setting
-		LEFT JOIN pg_database d ON d.oid = setdatabase
-		WHERE datname = current_database() OR setdatabase = 0 AND setrole IN (SELECT oid FROM roles)
-	UNION ALL SELECT format('the privileges %s on the database', datacl) FROM pg_database
-		WHERE datname = current_database() AND datacl IS NOT NULL
-	UNION ALL SELECT 'a large object' FROM pg_largeobject_metadata) facts(fact)`
-
 const listDays = `SELECT array_agg(to_char(now() AT TIME ZONE 'UTC' + n * interval '1 day', 'YYYY-MM-DD'))
 FROM generate_series(-2, 2) n`
 
 // build runs a directory up to the last squashed version.
 func (s *squashing) build(ctx context.Context, directory files, at place) (result built, err error) {
 	err = s.useBenchIn(ctx, at.locale, func(b *bench) error {
-		var outsideBefore []string
-		if err := b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&outsideBefore); err != nil {
+		outsideBefore, err := s.readOutside(ctx, b.Conn())
+		if err != nil {
 			return err
 		}
 		if err := b.makeHome(ctx); err != nil {
@@ -110,21 +93,13 @@ func (s *squashing) build(ctx context.Context, directory files, at place) (resul
 		if err = b.Conn().QueryRow(ctx, listDays).Scan(&result.days); err != nil {
 			return err
 		}
-		err = b.Conn().QueryRow(ctx, describeOutside, s.namesOfRoles()).Scan(&result.outside)
-		result.outside = without(result.outside, outsideBefore)
+		outside, err := s.readOutside(ctx, b.Conn())
+		for _, fact := range without(outside, outsideBefore) {
+			result.outside = append(result.outside, fact.About)
+		}
 		return err
 	})
 	return result, err
-}
-
-// namesOfRoles returns a text that contains the name of every role that the migrations
-// may have created. That matters only on a shared server. On a throwaway one, where this
-// work has created every role, it returns "".
-func (s *squashing) namesOfRoles() string {
-	if s.ScratchURL == "" {
-		return ""
-	}
-	return strings.ToLower(strings.Join(slices.Collect(maps.Values(s.history)), " "))
 }
 
 func without[T comparable](list, others []T) []T {

@@ -451,3 +451,24 @@ func TestASquashUnderCUTF8TriesTwoOtherLocales(t *testing.T) {
 	require.ErrorContains(t, err, "the rows in t.sorts, t.word depend")
 	p.squash(author.SquashOptions{Through: 2, Freeze: []string{"locale"}})
 }
+
+func TestSquashKeepsWhatTheHistoryDoesToTheServer(t *testing.T) {
+	t.Parallel()
+	const role = "CREATE ROLE squash_tuner;"
+	block := func(sql string) string { return "DO $$ BEGIN " + sql + "; END $$;" }
+	changes := []string{
+		"COMMENT ON ROLE squash_tuner IS 'ours';", block("GRANT CREATE ON TABLESPACE pg_default TO squash_tuner"),
+	}
+	if newDatabase(t).text("SELECT to_regclass('pg_parameter_acl') IS NOT NULL")[0] == 't' {
+		const grant = "GRANT SET ON PARAMETER work_mem TO PUBLIC"
+		changes = append(changes, grant+";", block(grant))
+	}
+	for _, change := range changes {
+		p := newProject(t, author.SQLQueue(), files{"0001_a.sql": role + change, "0002_b.sql": "CREATE TABLE t ();"})
+		p.ScratchURL = ""
+		_, err := author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2, Prologue: role})
+		require.ErrorContains(t, err, "the squashed file would lack", change)
+		_, err = author.Squash(t.Context(), p.Config, author.SquashOptions{Through: 2, Prologue: role + change})
+		require.NoError(t, err, change)
+	}
+}

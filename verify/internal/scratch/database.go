@@ -159,7 +159,7 @@ func (db postgresBackend) prepare(ctx context.Context, statements []sqltext.Stat
 		}
 		if err := db.conn.PgConn().Exec(ctx, sql).Close(); err != nil {
 			if refused, ok := errors.AsType[*pgconn.PgError](err); ok && refused.Code == sharedRoleCode {
-				err = ErrSharedRole
+				err = ErrSharedObject
 			} else if ok {
 				refused.Message = statement.Redact(refused.Message)
 			}
@@ -332,6 +332,6 @@ func (db *Database) reachesBeyond(statement sqltext.Statement) bool {
 	words := sqlwords.Of(statement)
 	return words.StartsWith("create", "drop", "alter") &&
 		words[1:].StartsWith("database", "tablespace", "subscription", "system") ||
-		words.StartsWith("grant", "revoke", "comment") && words.HasPhrase("on", "database") ||
+		words.StartsWith("grant", "revoke", "comment", "security") && isOnSharedObject(words) ||
 		db.shared.changedBy(words)
 }

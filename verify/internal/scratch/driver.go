@@ -60,7 +60,7 @@ func (b postgresBackend) apply(ctx context.Context, conn tap.Conn, parts []part)
 			continue
 		}
 		if refused.Code == sharedRoleCode {
-			db.stopped = fmt.Errorf("%s: %w", failed.files(), ErrSharedRole)
+			db.stopped = fmt.Errorf("%s: %w", failed.files(), ErrSharedObject)
 		}
 		return failed.origin, err
 	}

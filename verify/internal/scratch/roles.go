@@ -12,10 +12,10 @@ import (
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 )
 
-// ErrSharedRole is returned when SQL changes a role that the scratch server already had,
-// in a way that its text does not show.
-var ErrSharedRole = errors.New("a block or a function changes a role that the scratch server already had, " +
-	"so it was rolled back: " +
+// ErrSharedObject is returned when SQL changes something that the scratch server's databases
+// share, in a way that its text does not show.
+var ErrSharedObject = errors.New("a block or a function changes a role that the scratch server already had, " +
+	"another database, a tablespace, a parameter's privileges or replication, so it was rolled back: " +
 	"write that as a statement of its own, or give no scratch URL, to get a throwaway server")
 
 const sharedRoleCode = "PV002"
@@ -25,7 +25,8 @@ const sharedRoleCode = "PV002"
 type sharedRoles struct {
 	names []string
 
-	// check is a quoted PL/pgSQL body that fails if its transaction has changed one of the roles.
+	// check is a quoted PL/pgSQL body that fails if its transaction has changed one of the roles,
+	// or anything else that outlasts the scratch database.
 	check string
 }
 
@@ -55,6 +56,7 @@ const roleCheck = `$check$ BEGIN
 			END IF;
 		END IF;
 	END IF;
+	$OTHERS
 	RETURN NULL;
 END $check$`
 
@@ -66,8 +68,12 @@ func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ 
 	}
 	ids = fmt.Sprintf("'%s'::oid[]", ids)
 	state := strings.ReplaceAll(stateOfRoles, "$IDS", ids)
-	err := conn.QueryRow(ctx, "SELECT "+state).Scan(&digest)
-	filler := strings.NewReplacer("$STATE", state, "$DIGEST", digest, "$IDS", ids, "$CODE", sharedRoleCode)
+	if err := conn.QueryRow(ctx, "SELECT "+state).Scan(&digest); err != nil {
+		return roles, err
+	}
+	others, err := checkOfSharedCatalogs(ctx, conn, ids)
+	filler := strings.NewReplacer("$STATE", state, "$DIGEST", digest, "$IDS", ids, "$CODE", sharedRoleCode,
+		"$OTHERS", others)
 	roles.check = filler.Replace(roleCheck)
 	return roles, err
 }
@@ -99,6 +105,9 @@ func (r sharedRoles) changedAtStartOf(words sqlwords.Words) bool {
 		first == "comment" && rest.Index("on", "role") == 0:
 		// What a role owns includes other databases.
 		return r.listedIn(rest[2:])
+	case first == "security" && rest.StartsWith("label"):
+		sides := rest.Split(";")[0].Split("on")
+		return len(sides) > 1 && sides[1].StartsWith("role") && r.listedIn(sides[1][1:])
 	case first == "grant" || first == "revoke":
 		if rest = rest.Split(";")[0]; rest.Index("option", "for") == 1 {
 			rest = rest[3:]

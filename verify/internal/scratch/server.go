@@ -213,7 +213,12 @@ func (s *Server) drop(ctx context.Context, db *Database) error {
 		return err
 	}
 	for _, role := range roles {
-		if _, err := s.admin.Exec(ctx, "DROP ROLE IF EXISTS "+sqltext.Postgres.QuoteName(role)); err != nil {
+		drop := "DROP ROLE IF EXISTS " + sqltext.Postgres.QuoteName(role)
+		if s.throwaway != nil {
+			// A block may have granted the role a parameter or a tablespace.
+			drop = "DROP OWNED BY " + sqltext.Postgres.QuoteName(role) + "; " + drop
+		}
+		if err := s.admin.PgConn().Exec(ctx, drop).Close(); err != nil {
 			if refused, ok := errors.AsType[*pgconn.PgError](err); !ok || refused.Code != stillInUse {
 				return err
 			}
