@@ -93,11 +93,8 @@ func TestTheSharedCatalogsOfAServerStayAsTheyWere(t *testing.T) {
 	if pgclients.Text(t, url, "SELECT to_regclass('pg_parameter_acl') IS NOT NULL")[0] == 't' {
 		changes, catalogs = append(changes, "GRANT SET ON PARAMETER work_mem TO app"), append(catalogs, "pg_parameter_acl")
 	}
-	state := "SELECT array_agg(datacl::text ORDER BY oid)::text"
-	for _, catalog := range catalogs {
-		state += " || ARRAY(SELECT c::text FROM " + catalog + " c ORDER BY 1)::text"
-	}
-	state += " FROM pg_database"
+	state := "SELECT ARRAY(SELECT datacl::text FROM pg_database UNION SELECT c::text FROM " +
+		strings.Join(catalogs, " c UNION SELECT c::text FROM ") + " c ORDER BY 1)::text"
 	before := pgclients.Text(t, url, state)
 	config := func(sql string) verify.Config {
 		return verify.Config{Policy: policies["sqlqueue"], Source: numbered(sql).source("sqlqueue"), ScratchURL: url}
