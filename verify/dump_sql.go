@@ -64,23 +64,23 @@ func (r *run) provedSQL(ctx context.Context, db *scratch.Database, ignored schem
 	if err := conn.QueryRow(ctx, "SELECT current_user <> $1", conn.Config().User).Scan(&d.tookRole); err != nil {
 		return "", err
 	}
-	sql, err := schemaSQL(d.all.Without(d.isLeftOut))
-	if err != nil {
-		return "", err
-	}
 
 	// The dump has what the setup makes, so these databases do not get the setup.
-	failed := r.server.Use(ctx, func(fresh *scratch.Database) error { return d.prove(ctx, fresh, sql) })
+	var sql string
+	failed := r.server.Use(ctx, func(fresh *scratch.Database) (err error) {
+		sql, err = d.prove(ctx, fresh, d.isLeftOut)
+		return err
+	})
 	if failed == nil {
 		return heading(d.extras) + sql, nil
 	}
 	// The dump may need what it leaves out, such as another application's table to which a foreign key refers.
 	err = r.server.Use(ctx, func(fresh *scratch.Database) error {
-		whole, err := schemaSQL(d.all.Without(fresh.Ignores))
-		if err != nil {
+		if _, err := d.prove(ctx, fresh, fresh.Ignores); err != nil {
 			return err
 		}
-		return d.prove(ctx, fresh, whole)
+		sql, err = d.sql(d.isLeftOut)
+		return err
 	})
 	if err == nil {
 		return heading(d.extras) + sql, nil
@@ -90,11 +90,37 @@ func (r *run) provedSQL(ctx context.Context, db *scratch.Database, ignored schem
 	return "", fmt.Errorf("the dump could not be proved, so nothing was written: %w", failed)
 }
 
-// prove loads SQL into a new database, and compares. If it passes, the extras become what the dump leaves out.
-func (d *dumping) prove(ctx context.Context, fresh *scratch.Database, sql string) error {
-	if err := load(ctx, fresh, sql); err != nil {
-		return err
+func (d *dumping) sql(without func(*schema.Object) bool) (string, error) {
+	return schemaSQL(d.all.Without(without))
+}
+
+// prove loads the dump into a new database, compares, and returns the dump.
+func (d *dumping) prove(
+	ctx context.Context, fresh *scratch.Database, without func(*schema.Object) bool,
+) (string, error) {
+	sql, err := d.sql(without)
+	if err != nil {
+		return "", err
 	}
+	unfilled, err := load(ctx, fresh, sql)
+	if err != nil {
+		return "", err
+	}
+	if len(unfilled) > 0 {
+		for _, o := range d.all {
+			if o.Kind == schema.MaterializedView && slices.Contains(unfilled, pgddl.Create(o, pgddl.Options{})) {
+				o.View.Unpopulated = true
+			}
+		}
+		if sql, err = d.sql(without); err != nil {
+			return "", err
+		}
+	}
+	return sql, d.compare(ctx, fresh)
+}
+
+// compare checks a database that has loaded the dump. If it passes, the extras become what the dump leaves out.
+func (d *dumping) compare(ctx context.Context, fresh *scratch.Database) error {
 	got, err := fresh.Snapshot(ctx)
 	if err != nil {
 		return err
@@ -130,16 +156,24 @@ func (d *dumping) prove(ctx context.Context, fresh *scratch.Database, sql string
 }
 
 // load runs SQL a statement at a time, as psql does. An error quotes the statement, since nobody will see the file.
-func load(ctx context.Context, db *scratch.Database, sql string) error {
+//
+// A materialized view's query may fail on empty tables. load makes such a view WITH NO DATA, and returns its statement.
+func load(ctx context.Context, db *scratch.Database, sql string) (unfilled []string, _ error) {
 	script, err := sqltext.Postgres.Parse("the dump", sql)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, statement := range script.Statements {
-		if err := db.Prepare(ctx, []sqltext.Statement{statement}); err != nil {
+		err := db.Prepare(ctx, []sqltext.Statement{statement})
+		if empty := statement; err != nil && statement.HasPrefix(sqltext.Postgres, "create", "materialized") {
+			if empty.SQL += "\nWITH NO DATA"; db.Prepare(ctx, []sqltext.Statement{empty}) == nil {
+				unfilled, err = append(unfilled, statement.SQL), nil
+			}
+		}
+		if err != nil {
 			firstLine, _, _ := strings.Cut(statement.SQL, "\n")
-			return fmt.Errorf("it fails on a scratch database at %q: %w", statement.Redact(firstLine), errors.Unwrap(err))
+			return nil, fmt.Errorf("it fails on a scratch database at %q: %w", statement.Redact(firstLine), errors.Unwrap(err))
 		}
 	}
-	return nil
+	return unfilled, nil
 }

@@ -16,16 +16,27 @@ func TestADumpIsLoadedBeforeItIsWritten(t *testing.T) {
 		refers = "CREATE TABLE t (u int REFERENCES auth.users);"
 		narrow = "CREATE TABLE n (i int GENERATED ALWAYS AS IDENTITY); ALTER SEQUENCE n_i_seq AS smallint;"
 		view   = "CREATE TABLE r AS SELECT 1; CREATE MATERIALIZED VIEW m AS SELECT 1 / count(*) AS x FROM r;"
+		broken = `CREATE FUNCTION f() RETURNS int IMMUTABLE RETURN 1; CREATE TABLE b (n int); CREATE INDEX ON b ((n + f()));
+			CREATE OR REPLACE FUNCTION f() RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 1 / 0; END';`
 	)
 	for name, c := range map[string]struct{ setup, sql, ignore, has, lacks, refusal string }{
-		"another definition":     {sql: narrow, refusal: "sequence public.n_i_seq differs"},
-		"a statement that fails": {sql: view, refusal: `"CREATE MATERIALIZED VIEW public.m AS": ERROR: division by zero`},
+		"a narrow identity": {sql: narrow, has: "ALTER SEQUENCE public.n_i_seq AS smallint;"},
+		"a wide one that counts down": {
+			sql: "CREATE TABLE n (i int GENERATED ALWAYS AS IDENTITY (INCREMENT -2)); ALTER SEQUENCE n_i_seq AS bigint;",
+			has: "START WITH -1 RESTART;",
+		},
+		"a view that needs rows": {sql: view, has: "WITH NO DATA;"},
+		"a view on that one": {
+			sql: view + "CREATE MATERIALIZED VIEW o AS SELECT 2 AS y FROM m;", has: "FROM public.m\nWITH NO DATA;",
+		},
+		"a view that needs none": {sql: "CREATE MATERIALIZED VIEW m AS SELECT 1;", has: "VIEW", lacks: "NO DATA"},
+		"a statement that fails": {sql: broken, refusal: "division by zero"},
 		"one that is ignored":    {sql: view, ignore: "m", has: "public.r", lacks: "VIEW"},
 		"what the setup makes":   {setup: auth, sql: refers, has: "CREATE SCHEMA auth"},
 		"a key to what is ignored": {
 			setup: auth, sql: refers, ignore: "auth.*", has: "REFERENCES auth.users", lacks: "CREATE SCHEMA",
 		},
-		"a fault beside that key": {setup: auth, sql: refers + narrow, ignore: "auth.*", refusal: "n_i_seq differs"},
+		"a fault beside that key": {setup: auth, sql: refers + broken, ignore: "auth.*", refusal: "division by zero"},
 		"an ignored extension":    {sql: "CREATE EXTENSION hstore; CREATE TABLE t ();", ignore: "*hstore", lacks: "hstore"},
 		"an ignored part of a key": {
 			sql: "CREATE TABLE t (a int, b int, PRIMARY KEY (a, b));", ignore: "t.b", has: "PRIMARY KEY (a, b)",

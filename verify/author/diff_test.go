@@ -284,18 +284,13 @@ func TestDiffFindsWhatFailsOnlyInAFreshInstall(t *testing.T) {
 	require.Contains(t, draft.Verified.Findings[0].Message, "unsafe use of new value")
 }
 
-func TestDiffNamesWhatAChangedFunctionHasComputed(t *testing.T) {
+func TestDiffGivesAnIdentitysSequenceATypeOfItsOwn(t *testing.T) {
 	t.Parallel()
-	const schema = `CREATE FUNCTION fold(int) RETURNS int IMMUTABLE RETURN $1 * @;
-		CREATE FUNCTION wrap(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN public.fold($1); END';
-		CREATE FUNCTION unused(int) RETURNS int IMMUTABLE RETURN $1 * @;
-		CREATE TABLE t (n int CHECK (fold(n) > 0), d int DEFAULT fold(1), g int GENERATED ALWAYS AS (fold(n)) STORED);
-		CREATE INDEX wrapped ON t (wrap(n)); CREATE INDEX plain ON t (n);
-		CREATE TABLE parted (n int) PARTITION BY LIST (fold(n)); CREATE VIEW v AS SELECT fold(1);`
-	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": strings.ReplaceAll(schema, "@", "2")})
-	draft, _ := p.diff(author.DiffOptions{To: author.SQL(strings.ReplaceAll(schema, "@", "3"))})
-	require.Len(t, draft.Notes, 1)
-	require.Contains(t, draft.Notes[0],
-		"the old fold(integer) computed for table parted, column t.g, constraint t.t_n_check, index wrapped. If")
-	require.Contains(t, draft.SQL, "-- The server keeps")
+	const table = "CREATE TABLE n (i int GENERATED ALWAYS AS IDENTITY);"
+	const narrow = "ALTER SEQUENCE n_i_seq AS smallint;"
+	p := newProject(t, author.SQLQueue(), files{"0001_a.sql": table})
+	for _, wanted := range []string{table + narrow, strings.Replace(table, "int", "bigint", 1) + narrow, table} {
+		draft, _ := p.diff(author.DiffOptions{To: author.SQL(wanted), AllowDrop: true})
+		require.NotEmpty(t, draft.SQL)
+	}
 }

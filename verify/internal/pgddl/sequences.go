@@ -60,7 +60,7 @@ func (p *planner) identitySQL(column *schema.Object) string {
 	var options string
 	if sequence := p.to.identitySequence(column); sequence != nil {
 		options = join(when(!p.hasUsualName(sequence, column), "SEQUENCE NAME "+sequence.Name),
-			sequenceOptions(nil, sequence))
+			when(sequence.Type == column.Type, sequenceOptions(nil, sequence)))
 	} else if column.Derived {
 		return "" // a partition draws on its parent's
 	}
@@ -70,7 +70,7 @@ func (p *planner) identitySQL(column *schema.Object) string {
 func (p *planner) makeSequence(s *step, old, now *schema.Object) {
 	column := p.to.owner(now)
 	comesWithColumn := column != nil && (now.Sequence.Identity || p.serialOf(column) == now)
-	if old != nil && now.Sequence.Identity && highest(now.Type) < highest(old.Type) {
+	if old != nil && now.Sequence.Identity && highest(now.Type) < highest(old.Type) && now.Type == column.Type {
 		p.step(made, column).follow(s) // its bounds have to fit the narrower type
 	} else if comesWithColumn {
 		s.follow(p.step(made, column))
@@ -92,6 +92,12 @@ func (p *planner) makeSequence(s *step, old, now *schema.Object) {
 	case !comesWithColumn && !now.Sequence.Identity:
 		s.add(Creates, "CREATE", when(now.Sequence.Unlogged, "UNLOGGED"), "SEQUENCE", now.Name,
 			when(now.Type != "bigint", "AS "+now.Type), sequenceOptions(nil, now))
+	}
+	if old == nil && now.Sequence.Identity && column != nil && now.Type != column.Type {
+		// An identity's options cannot give its sequence another type than the column has.
+		usual := schema.SequenceDef{Increment: 1, Cache: 1, Min: 1, Max: highest(now.Type), Start: 1}
+		s.add(Alters, "ALTER SEQUENCE", now.Name, "AS", now.Type, sequenceOptions(&usual, now),
+			when(now.Sequence.Start != 1, "RESTART"))
 	}
 	if old == nil && column != nil {
 		p.carryOn(s, now, column)
@@ -155,6 +161,11 @@ func (p *planner) carryOn(s *step, now, column *schema.Object) {
 
 func (p *planner) alterSequence(s *step, old, now *schema.Object) {
 	has, is := *old.Sequence, now.Sequence
+	// A column that changes its type gives that type to its identity's sequence.
+	hasType := old.Type
+	if column := p.to.owner(now); is.Identity && p.old(column) != nil && p.retyped[column.Key()] {
+		hasType = column.Type
+	}
 	// Bounds that were those of the old type become those of the new one.
 	if has.Max == highest(old.Type) {
 		has.Max = highest(now.Type)
@@ -178,7 +189,7 @@ func (p *planner) alterSequence(s *step, old, now *schema.Object) {
 	case is.Increment < 0 && is.Max < was.Max:
 		moveUpTo(is.Max, ">")
 	}
-	options := join(when(old.Type != now.Type && !is.Identity, "AS "+now.Type), sequenceOptions(&has, now),
+	options := join(when(hasType != now.Type, "AS "+now.Type), sequenceOptions(&has, now),
 		when(restart, "RESTART"))
 	if options != "" {
 		s.add(Alters, "ALTER SEQUENCE", now.Name, options)
