@@ -161,7 +161,7 @@ const releasesOfADrop = `That takes two releases:
   2. One with this migration, whose pawl:min-build %[1]d keeps older builds from starting.`
 
 // announce says, in the file and in the notes, which statements block a table, fail
-// unless its rows meet a condition, or leave stored results out of date.
+// unless its rows meet a condition, or may leave rows in the wrong partition.
 func (d *diffing) announce(steps []step) {
 	for i, s := range steps {
 		switch {
@@ -182,21 +182,30 @@ func (d *diffing) announce(steps []step) {
 			steps[i].comment = sentence("This blocks the application while it " + s.Blocks)
 			firstLine, _, _ := strings.Cut(s.SQL, "\n")
 			d.notes = append(d.notes, firstLine+"\n  "+steps[i].comment)
+		case s.Recomputes && s.ComputesWith != nil && s.comment == "":
+			steps[i].comment = s.whyRecomputed(d.sql.Schema)
 		case s.Loses != "" && s.comment == "":
 			steps[i].comment = sentence("This loses " + s.Loses)
 		}
 	}
 }
 
-// outdated leaves the rebuilding to the author, since only they know whether a new body gives other results.
+func (s step) whyRecomputed(home string) string {
+	if s.Action == pgddl.Alters {
+		return "" // It validates the constraint that the statement before has added.
+	}
+	return shorten(s.After.Name, home) + " depends on a function that has changed, so it is computed again."
+}
+
+// outdated leaves the rows to the author, since moving them sets off triggers and foreign keys.
 func (d *diffing) outdated(s step) string {
 	names := make([]string, len(s.Outdates))
 	for i, o := range s.Outdates {
-		names[i] = fmt.Sprint(o.Kind, " ", shorten(o.Name, d.sql.Schema))
+		names[i] = shorten(o.Name, d.sql.Schema)
 	}
-	return fmt.Sprintf("The server keeps what the old %s computed for %s. If its results change, add statements "+
-		"that compute those again, such as REINDEX for an index, or UPDATE ... SET column = DEFAULT.",
-		shorten(s.After.Name, d.sql.Schema), strings.Join(names, ", "))
+	return fmt.Sprintf("The rows of %s stay in the partitions that the old %s chose. If its results change, "+
+		"add statements that delete those rows and insert them again.",
+		strings.Join(names, ", "), shorten(s.After.Name, d.sql.Schema))
 }
 
 // noteTriggersFired warns of a backfill that will fire the table's triggers as if every

@@ -74,10 +74,19 @@ func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wante
 		return err
 	}
 	needed := map[schema.Key]bool{}
+	isLeftToTemplate := func(s step) bool {
+		return !needed[s.key()] && !isBeyondTemplate(s, wanted) && !takesOver(s, p.steps)
+	}
 	for {
-		steps := slices.DeleteFunc(slices.Clone(p.steps), func(s step) bool {
-			return !needed[s.key()] && !isBeyondTemplate(s, wanted) && !takesOver(s, p.steps)
-		})
+		// The template would replace a function only after the migration has used it.
+		for _, s := range p.steps {
+			for _, key := range s.ComputesWith {
+				if !isLeftToTemplate(s) {
+					needed[key] = true
+				}
+			}
+		}
+		steps := slices.DeleteFunc(slices.Clone(p.steps), isLeftToTemplate)
 		if err := d.arrangeIdempotent(idempotent(steps, d.sql.Schema, wanted), broker); err != nil {
 			return err
 		}
@@ -160,7 +169,7 @@ func isBeyondTemplate(s step, wanted schema.Snapshot) bool {
 	switch {
 	case o == nil:
 		return false
-	case s.Action == pgddl.Renames || s.Action == pgddl.Fills:
+	case s.Action == pgddl.Renames || s.Action == pgddl.Fills || s.Recomputes || s.Outdates != nil:
 		return true
 	case o.Kind == schema.Column:
 		return wanted.Relation(o.Parent) == nil || wanted.Relation(o.Parent).View == nil

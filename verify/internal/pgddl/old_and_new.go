@@ -3,7 +3,6 @@ package pgddl
 import (
 	"cmp"
 	"slices"
-	"sync"
 
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -39,9 +38,6 @@ type side struct {
 
 	schemas map[string]*schema.Object
 
-	// namers is [side.listNamers], which few plans need.
-	namers func() map[string][]*schema.Object
-
 	// notNulls counts the columns whose NOT NULL has a name, by schema and that name.
 	notNulls map[[2]string]int
 }
@@ -61,7 +57,6 @@ func newSide(snapshot schema.Snapshot) *side {
 		named:    map[string][]*schema.Object{}, holders: map[[2]string]*schema.Object{},
 		schemas: map[string]*schema.Object{},
 	}
-	s.namers = sync.OnceValue(s.listNamers)
 	byParent := snapshot.Parts()
 	var add func(object *schema.Object)
 	add = func(object *schema.Object) {

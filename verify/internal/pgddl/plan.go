@@ -82,9 +82,14 @@ type Change struct {
 	// holds a lock that stops the application. It says what the statement does to the rows.
 	Blocks string
 
-	// Outdates lists the objects that were computed with a function which the statement changes.
-	// The server does not compute them again.
+	// Outdates lists the tables that are partitioned by a function which the statement changes.
+	// The server does not move their rows.
 	Outdates []*schema.Object
+
+	// ComputesWith lists the code that has to be in place before the statement runs, if some of that
+	// changes. Recomputes is set if the statement helps to replace what the old code computed.
+	ComputesWith []schema.Key
+	Recomputes   bool
 
 	// NeedsValue is set for a new required column that has no default and no entry
 	// in [Options].Values. The statement fails if the table has rows.
@@ -180,6 +185,9 @@ type planner struct {
 	// name. undefaulted has the columns and domains whose default has to go first.
 	retyped, undefaulted map[schema.Key]bool
 
+	// outdated maps each object that keeps the results of a changed function to all the code that it uses.
+	outdated map[*schema.Object][]*schema.Object
+
 	// spareNames are those given to objects that are set aside, by their keys.
 	spareNames map[schema.Key]string
 	spareTaken map[[2]string]bool
@@ -201,8 +209,8 @@ func newPlanner(from, to schema.Snapshot, options Options) *planner {
 	return &planner{
 		Options: options, from: newSide(from), to: newSide(to), names: newLocalNames(options.Schema, from, to),
 		graph: graph{steps: map[stepID]*step{}}, fates: map[schema.Key]fate{},
-		detached: map[string]bool{},
-		retyped:  map[schema.Key]bool{}, undefaulted: map[schema.Key]bool{},
+		detached: map[string]bool{}, outdated: map[*schema.Object][]*schema.Object{},
+		retyped: map[schema.Key]bool{}, undefaulted: map[schema.Key]bool{},
 		spareNames: map[schema.Key]string{}, spareTaken: map[[2]string]bool{}, standalone: map[*schema.Object]bool{},
 	}
 }
@@ -226,6 +234,7 @@ func (p *planner) plan() ([]*Change, error) {
 			p.drop(old)
 		}
 	}
+	p.recompute()
 	p.orderDrops()
 	p.changeDefaultPrivileges()
 

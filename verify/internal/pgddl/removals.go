@@ -63,6 +63,8 @@ func (p *planner) decideFates() {
 			p.retype(old)
 		}
 	}
+	p.findOutdated()
+	p.replaceOutdated()
 	// A partition that is added would get a copy of each index that is still to be dropped.
 	for _, now := range p.to.objects {
 		if old := p.old(now); !isPartition(now) || old != nil && isPartition(old) {

@@ -69,10 +69,7 @@ func (p *planner) makeFunction(s *step, old, now *schema.Object) {
 	if old == nil {
 		s.add(Creates, createSQL(now))
 	} else if !old.SameDefinition(now) {
-		c := s.add(Alters, replaceSQL(now))
-		if !sameSQL(old.Function.Body, now.Function.Body) || old.Function.Strict != now.Function.Strict {
-			c.Outdates = p.computedWith(old)
-		}
+		s.add(Alters, replaceSQL(now))
 	}
 	if !hasTextBody(now) {
 		return
@@ -99,40 +96,6 @@ func (p *planner) makeFunction(s *step, old, now *schema.Object) {
 			}
 		}
 	}
-}
-
-// computedWith returns the indexes, constraints, stored columns and partitioned tables that stay, and
-// whose contents come from a function, directly or through other functions and operators.
-func (p *planner) computedWith(function *schema.Object) (found []*schema.Object) {
-	seen := map[*schema.Object]bool{function: true}
-	for callers := []*schema.Object{function}; len(callers) > 0; callers = callers[1:] {
-		for _, user := range slices.Concat(p.from.users[callers[0]], p.from.namers()[callers[0].Local]) {
-			switch {
-			case seen[user]:
-			case user.Function != nil, user.Other != nil:
-				callers = append(callers, user)
-			case p.goes(user), user.Derived:
-			case user.Index != nil, user.Constraint != nil, isPartitioned(user),
-				user.Column != nil && user.Column.Generation == schema.Stored:
-				found = append(found, user)
-			}
-			seen[user] = true
-		}
-	}
-	return found
-}
-
-// listNamers maps each name to the functions whose body is text and has that name.
-func (s *side) listNamers() map[string][]*schema.Object {
-	namers := map[string][]*schema.Object{}
-	for _, o := range s.objects {
-		if o.Function != nil && hasTextBody(o) {
-			for _, name := range namesIn(o.Function.Body) {
-				namers[name] = append(namers[name], o)
-			}
-		}
-	}
-	return namers
 }
 
 func hasTextBody(o *schema.Object) bool {
