@@ -122,6 +122,17 @@ func (p places) of(object *schema.Object, preferMigration bool) sqltext.Statemen
 	return best.Statement
 }
 
+// ofRows returns the first statement that inserts into a table, or else the one that defines it.
+func (p places) ofRows(table *schema.Object) sqltext.Statement {
+	name := strings.ToLower(table.Local)
+	for _, candidate := range p[name] {
+		if !candidate.words.StartsWith("create") && slices.Contains(candidate.words.After("into"), name) {
+			return candidate.Statement
+		}
+	}
+	return p.of(table, false)
+}
+
 // firstToChange returns the first statement that changed an object or a part of it. If
 // there is none, the result's File is empty.
 func firstToChange(upgrade rehearsal.Upgrade, object *schema.Object) sqltext.Statement {

@@ -37,14 +37,36 @@ func (r *run) install(ctx context.Context, db *scratch.Database, release *build)
 	return r.start(ctx, db.Driver(), release, "a fresh install of "+release.name+" fails")
 }
 
+// state is what a scratch database holds after a run.
+type state struct {
+	snapshot schema.Snapshot
+
+	// rows are read only if a template may have inserted them, and there is an upgrade to compare with.
+	rows scratch.Rows
+}
+
+func (r *run) stateOf(ctx context.Context, db *scratch.Database) (s state, err error) {
+	if s.snapshot, err = db.Snapshot(ctx); err == nil && !r.policy.Incremental && r.previous() != nil {
+		s.rows, err = db.Rows(ctx, s.snapshot)
+	}
+	return s, err
+}
+
 func (r *run) fresh(ctx context.Context) (schema.Snapshot, error) {
-	return r.installed.do(func(snapshot *schema.Snapshot) error {
-		return r.scratch(ctx, func(db *scratch.Database) (err error) {
-			if err = r.start(ctx, db.Driver(), &r.build, freshFails); err == nil {
-				*snapshot, err = db.Snapshot(ctx)
-			}
-			return err
-		})
+	installed, err := r.freshState(ctx)
+	return installed.snapshot, err
+}
+
+func (r *run) freshState(ctx context.Context) (state, error) {
+	return r.installed.do(func(s *state) error { return r.installAfresh(ctx, s) })
+}
+
+func (r *run) installAfresh(ctx context.Context, s *state) error {
+	return r.scratch(ctx, func(db *scratch.Database) (err error) {
+		if err = r.start(ctx, db.Driver(), &r.build, freshFails); err == nil {
+			*s, err = r.stateOf(ctx, db)
+		}
+		return err
 	})
 }
 
@@ -53,8 +75,8 @@ type upgradeOutcome struct {
 	upgrades []rehearsal.Upgrade
 	unmet    map[demand]bool
 
-	// snapshot is the schema after the upgrade, or nil if no rule will ask for it.
-	snapshot schema.Snapshot
+	// state is the database after the upgrade, or the zero value if no rule will ask for it.
+	state
 
 	// rollback holds what went wrong when the earlier release was started again.
 	rollback []Finding
@@ -134,7 +156,7 @@ func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *bu
 		}
 		outcome.unmet = unmetByDefaults(ctx, db, outcome.upgrades)
 		if !r.installsThrough(release) || len(r.config.HotTables) > 0 {
-			if outcome.snapshot, err = db.Snapshot(ctx); err != nil {
+			if outcome.state, err = r.stateOf(ctx, db); err != nil {
 				return err
 			}
 		}
@@ -261,8 +283,8 @@ func (r *run) anyStatement(meets func(sqltext.Statement) bool) bool {
 }
 
 // through installs the first release, upgrades to each of the others in turn and
-// then to this build, and returns the schema.
-func (r *run) through(ctx context.Context, releases ...build) (snapshot schema.Snapshot, err error) {
+// then to this build, and returns the result.
+func (r *run) through(ctx context.Context, releases ...build) (result state, err error) {
 	err = r.scratch(ctx, func(db *scratch.Database) error {
 		if err := r.install(ctx, db, &releases[0]); err != nil {
 			return err
@@ -273,10 +295,10 @@ func (r *run) through(ctx context.Context, releases ...build) (snapshot schema.S
 				return err
 			}
 		}
-		snapshot, err = db.Snapshot(ctx)
+		result, err = r.stateOf(ctx, db)
 		return err
 	})
-	return snapshot, err
+	return result, err
 }
 
 // claim reports a [failure] as this rule's finding, unless another rule has reported it.

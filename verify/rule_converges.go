@@ -9,13 +9,15 @@ import (
 	"strings"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 // converges finds an upgrade path to this build that fails, or that ends in a different
-// schema from a fresh install. If no release is given it calls withNoRelease, since what
+// schema from a fresh install, or with other rows than a template inserts.
+// If no release is given it calls withNoRelease, since what
 // can be compared then depends on the policy.
 func converges(withNoRelease func(context.Context, *Pass) error) Rule {
 	return Rule{Name: "converges", Run: func(ctx context.Context, pass *Pass) error {
@@ -53,7 +55,7 @@ func togetherAndApart(ctx context.Context, pass *Pass) error {
 	if err != nil {
 		return err
 	}
-	if err := newComparison(pass).report(ctx, "an upgrade one migration at a time", outcome.snapshot); err != nil {
+	if err := newComparison(pass).report(ctx, "an upgrade one migration at a time", outcome.state); err != nil {
 		return err
 	}
 	reportPendingChecks(pass, outcome.upgrades)
@@ -129,7 +131,7 @@ func (c comparison) upgradeFrom(ctx context.Context, release *build) error {
 	if err != nil || c.pass.run.installsThrough(release) {
 		return err
 	}
-	return c.report(ctx, "an upgrade from "+release.name, outcome.snapshot)
+	return c.report(ctx, "an upgrade from "+release.name, outcome.state)
 }
 
 func (c comparison) upgradeThrough(ctx context.Context, releases []build) error {
@@ -137,17 +139,34 @@ func (c comparison) upgradeThrough(ctx context.Context, releases []build) error 
 	if !slices.ContainsFunc(releases, func(release build) bool { return !r.installsThrough(&release) }) {
 		return nil
 	}
-	snapshot, err := r.through(ctx, releases...)
+	result, err := r.through(ctx, releases...)
 	if err != nil {
 		return err
 	}
-	return c.report(ctx, "an upgrade from "+releases[0].name+", release by release,", snapshot)
+	return c.report(ctx, "an upgrade from "+releases[0].name+", release by release,", result)
 }
 
-func (c comparison) report(ctx context.Context, way string, other schema.Snapshot) error {
-	fresh, err := c.pass.Fresh(ctx)
-	if err == nil {
-		c.reportBeside(fresh, way, other)
+func (c comparison) report(ctx context.Context, way string, other state) error {
+	r := c.pass.run
+	fresh, err := r.freshState(ctx)
+	if err != nil {
+		return err
+	}
+	c.reportBeside(fresh.snapshot, way, other.snapshot)
+
+	differences, err := scratch.CompareRows(fresh.snapshot, fresh.rows, other.rows, func() (scratch.Rows, error) {
+		again, err := r.reinstalled.do(func(s *state) error { return r.installAfresh(ctx, s) })
+		return again.rows, err
+	})
+	for _, d := range differences {
+		if c.seen[d.Table.Key()] || other.snapshot[d.Table.Key()] == nil {
+			continue
+		}
+		c.seen[d.Table.Key()] = true
+		c.pass.Report(placesIn(c.pass).ofRows(d.Table),
+			fmt.Sprintf("%s leaves other rows in %s than a fresh install: %s", way, d.Table.Name, d.Example()),
+			"write INSERT ... ON CONFLICT DO UPDATE or DELETE in a migration, "+
+				"or waive this if existing databases should keep theirs")
 	}
 	return err
 }

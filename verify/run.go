@@ -43,8 +43,11 @@ type run struct {
 
 	ran       once[struct{}]
 	reverted  once[map[int64]reversal]
-	installed once[schema.Snapshot]
+	installed once[state]
 	replayed  once[replayOutcome]
+
+	// reinstalled is a second fresh install, which shows the rows that never come out alike.
+	reinstalled once[state]
 
 	// upgraded holds the upgrade from each release. If no release was given, it holds the
 	// rehearsal that is used instead.

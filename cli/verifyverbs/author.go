@@ -71,7 +71,7 @@ func write(draft *author.Draft, project cli.Project) (cli.Report, error) {
 func (r *draftReport) WriteText(w io.Writer) error {
 	var text strings.Builder
 	if r.SQL == "" && len(r.Removed) == 0 {
-		text.WriteString(noneNeeded + "\n")
+		text.WriteString(whyNoMigration(r.Draft) + "\n")
 	}
 	for _, path := range r.Written {
 		fmt.Fprintln(&text, "Wrote", screen.Printable(path))
@@ -83,7 +83,13 @@ func (r *draftReport) WriteText(w io.Writer) error {
 	return err
 }
 
-const noneNeeded = "No migration is needed."
+func whyNoMigration(draft *author.Draft) string {
+	if len(draft.OtherRows) > 0 {
+		return "The schema needs no migration, but an upgrade leaves other rows in " +
+			screen.Printable(strings.Join(draft.OtherRows, ", ")) + "."
+	}
+	return "No migration is needed."
+}
 
 // remarksOn returns the notes and what verify finds, with an empty line before each.
 func remarksOn(draft *author.Draft) string {

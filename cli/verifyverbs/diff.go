@@ -96,7 +96,7 @@ func (f *diffFlags) run(ctx context.Context, call *cli.Call) (_ cli.Report, err 
 		return write(draft, project)
 	}
 	if draft.SQL == "" {
-		call.Say(noneNeeded)
+		call.Say(whyNoMigration(draft))
 	}
 	for line := range strings.Lines(strings.TrimPrefix(remarksOn(draft), "\n")) {
 		call.Say(strings.TrimSuffix(line, "\n"))

@@ -119,6 +119,10 @@ type diffing struct {
 
 	// builtExtras are those of a database that has had the new migrations.
 	wantedExtras, builtExtras pgcatalog.Extras
+
+	// Under mapbroker, upgradedRows are those of that database. otherRows names the tables in which they differ.
+	upgradedRows scratch.Rows
+	otherRows    []string
 }
 
 func (d *diffing) snapshot(ctx context.Context, b *bench) (schema.Snapshot, error) {
@@ -227,7 +231,7 @@ func (d *diffing) draft(ctx context.Context) (*Draft, error) {
 	if err := d.compareExtras(); err != nil {
 		return nil, err
 	}
-	draft := &Draft{Files: []File{}, Notes: append(d.notes, d.passedOver...)}
+	draft := &Draft{Files: []File{}, Notes: append(d.notes, d.passedOver...), OtherRows: d.otherRows}
 	if len(d.migrations) == 0 {
 		draft.Files = append(draft.Files, d.result.changedSince(d.files)...)
 		return draft, nil

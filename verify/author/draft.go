@@ -27,6 +27,10 @@ type Draft struct {
 	// statements block a table.
 	Notes []string `json:"notes,omitempty"`
 
+	// OtherRows names the tables in which an upgrade under mapbroker leaves other rows than a fresh
+	// install. The draft has no statement for those, since operators may have changed the rows.
+	OtherRows []string `json:"other_rows,omitempty"`
+
 	// Verified is the report of package verify on the new migrations. It is nil if there are
 	// no new migrations, and for a squash.
 	Verified *verify.Report `json:"verified,omitempty"`

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pawlmigrate/pawl/mapbroker"
 	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -21,22 +22,16 @@ func (d *diffing) writeForTemplate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var wanted schema.Snapshot
-	err = d.useBench(ctx, func(b *bench) error {
-		if err := b.migrate(ctx, d.Source); err != nil {
-			return fmt.Errorf("the template does not install on a scratch database: %w", err)
-		}
-		if wanted, err = d.snapshot(ctx, b); err == nil {
-			d.wantedExtras, err = b.Extras(ctx, b.home)
-		}
-		return err
-	})
+	wanted, freshRows, err := d.installTemplate(ctx)
 	if err != nil {
 		return err
 	}
 	d.sql.Owners = true
 	d.Renames, d.Values = forEachVariant(d.Renames, broker.Variants()), forEachVariant(d.Values, broker.Variants())
 	if err := d.attempts(func() error { return d.upgradeTo(ctx, broker, wanted) }); err != nil {
+		return err
+	}
+	if err := d.compareRows(ctx, wanted, freshRows); err != nil {
 		return err
 	}
 
@@ -59,6 +54,38 @@ func (d *diffing) writeForTemplate(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (d *diffing) installTemplate(ctx context.Context) (wanted schema.Snapshot, rows scratch.Rows, err error) {
+	err = d.useBench(ctx, func(b *bench) (err error) {
+		if err := b.migrate(ctx, d.Source); err != nil {
+			return fmt.Errorf("the template does not install on a scratch database: %w", err)
+		}
+		if wanted, err = d.snapshot(ctx, b); err != nil {
+			return err
+		}
+		if d.wantedExtras, err = b.Extras(ctx, b.home); err == nil {
+			rows, err = b.Rows(ctx, wanted)
+		}
+		return err
+	})
+	return wanted, rows, err
+}
+
+// compareRows writes no statement, since an operator may have changed a row that the template inserts.
+func (d *diffing) compareRows(ctx context.Context, wanted schema.Snapshot, fresh scratch.Rows) error {
+	differences, err := scratch.CompareRows(wanted, fresh, d.upgradedRows, func() (scratch.Rows, error) {
+		_, rows, err := d.installTemplate(ctx)
+		return rows, err
+	})
+	for _, difference := range differences {
+		table := shorten(difference.Table.Name, d.sql.Schema)
+		d.otherRows = append(d.otherRows, table)
+		d.notes = append(d.notes, fmt.Sprintf("An upgrade leaves other rows in %s than a fresh install: %s.\n"+
+			"Unless existing databases should keep theirs, write INSERT ... ON CONFLICT DO UPDATE or DELETE in a migration.",
+			table, difference.Example()))
+	}
+	return err
 }
 
 func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wanted schema.Snapshot) error {
@@ -95,8 +122,11 @@ func (d *diffing) upgradeTo(ctx context.Context, broker *mapbroker.Broker, wante
 			if err := b.migrate(ctx, d.resultSource()); err != nil {
 				return d.failed(err)
 			}
-			if got, err = d.snapshot(ctx, b); err == nil {
-				d.builtExtras, err = b.Extras(ctx, b.home)
+			if got, err = d.snapshot(ctx, b); err != nil {
+				return err
+			}
+			if d.builtExtras, err = b.Extras(ctx, b.home); err == nil {
+				d.upgradedRows, err = b.Rows(ctx, got)
 			}
 			return err
 		})

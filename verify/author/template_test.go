@@ -176,3 +176,47 @@ func TestANewCollationConvertsTheValuesOnce(t *testing.T) {
 		require.Equal(t, "a!", db.text("SELECT note FROM cf_map_state"))
 	}
 }
+
+func TestDiffAndVerifyCompareTheRowsOfATemplate(t *testing.T) {
+	t.Parallel()
+	seeded := func(rows string) files {
+		return template("", `CREATE TABLE IF NOT EXISTS __PREFIX__plans (id serial PRIMARY KEY, name text UNIQUE, quota int,
+				at timestamptz DEFAULT now(), token uuid DEFAULT gen_random_uuid());
+			CREATE TABLE IF NOT EXISTS __PREFIX__uses (plan int PRIMARY KEY REFERENCES __PREFIX__plans);
+			INSERT INTO __PREFIX__plans (name, quota) VALUES `+rows+` ON CONFLICT DO NOTHING;
+			INSERT INTO __PREFIX__uses SELECT id FROM __PREFIX__plans WHERE name = 'team' ON CONFLICT DO NOTHING;`)
+	}
+	old := seeded("('free', 1), ('pro', 5)")
+	mended := seeded("('free', 2), ('pro', 5)")
+	const upsert = "_plans (name, quota) VALUES ('free', 2) ON CONFLICT (name) DO UPDATE SET quota = 2;"
+	mended["migrations/002.sql"] = "INSERT INTO cf_map" + upsert + "INSERT INTO cf_binary_map" + upsert
+	for name, c := range map[string]struct {
+		now  files
+		want string
+	}{
+		"a new row":     {now: seeded("('free', 1), ('pro', 5), ('team', 9)")},
+		"a changed row": {seeded("('free', 2), ('pro', 5)"), `only a fresh install has (name = "free", quota = 2)`},
+		"a removed row": {seeded("('free', 1)"), `only an upgraded database has (name = "pro", quota = 5)`},
+		"a migration":   {now: mended},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p, options := newProject(t, author.MapBroker(), c.now), against(old)
+			draft, _ := p.diff(options)
+			report, err := verify.Run(t.Context(), verify.Config{
+				Policy: verify.MapBroker(), Source: p.Source, ScratchURL: p.ScratchURL, Against: []verify.Release{options.Against},
+			})
+			require.NoError(t, err)
+			if c.want == "" {
+				require.Empty(t, draft.OtherRows)
+				require.Empty(t, report.Findings)
+				return
+			}
+			require.Equal(t, []string{"cf_binary_map_plans", "cf_map_plans"}, draft.OtherRows)
+			require.Contains(t, draft.Notes[0], c.want)
+			require.NotEmpty(t, report.Findings)
+			require.Equal(t, "converges", report.Findings[0].Rule)
+			require.Contains(t, report.Findings[0].Message, c.want)
+		})
+	}
+}
