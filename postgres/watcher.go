@@ -17,6 +17,9 @@ const (
 	looksPerWait = 5
 	longestPause = 20 * time.Millisecond
 
+	// longestDelay has the watcher connect long before the server finds a deadlock, so that it sees who is in the way.
+	longestDelay = 100 * time.Millisecond
+
 	// Each wait gets at least 1/leastShareOfWait of the allowance, even if earlier waits have used it all up.
 	leastShareOfWait = 16
 
@@ -115,7 +118,7 @@ func startWatcher(
 	w.refresh = "ROLLBACK AND CHAIN; " + settings
 	go func() {
 		select {
-		case <-time.After(delay):
+		case <-time.After(min(delay, longestDelay)):
 		case <-w.hurry:
 		case <-w.alive.Done():
 		}
