@@ -26,8 +26,8 @@ type Files struct {
 	vars      sqltext.Vars
 	expanders map[string]Expander
 
-	// expanded has the paths of the files into whose text an expander may have pasted values.
-	expanded sync.Map
+	// pasted has the paths of the files whose text may hold the values of variables.
+	pasted sync.Map
 }
 
 // NewFiles returns a reader for the files of src. It reads nothing yet.

@@ -62,9 +62,13 @@ func (f *Files) Expand(syntax, name, text string) (string, error) {
 	if expand == nil {
 		return "", errors.ErrUnsupported
 	}
-	f.expanded.Store(f.src.Path(name), true)
+	f.NotePasted(name)
 	return expand(Template{Path: f.src.Path(name), Text: text, Vars: f.vars, Source: f.src, Read: f.Text})
 }
+
+// NotePasted records that values have been pasted into a file's text, so that the errors of its
+// statements hide them there too. Expand calls it, and so must a policy that fills in placeholders itself.
+func (f *Files) NotePasted(name string) { f.pasted.Store(f.src.Path(name), true) }
 
 // Parse is like [sqltext.Dialect.Parse], and also gives the variables their values.
 func (f *Files) Parse(path, text string) (*sqltext.Script, error) {
@@ -87,7 +91,7 @@ func (f *Files) Parse(path, text string) (*sqltext.Script, error) {
 // statement that a policy has changed since Parse.
 func (f *Files) Bind(s sqltext.Statement) (sqltext.Statement, error) {
 	s, err := f.dialect.Bind(s, f.vars)
-	if _, pasted := f.expanded.Load(s.File); pasted {
+	if _, pasted := f.pasted.Load(s.File); pasted {
 		s = s.WithPastedValues()
 	}
 	return s, err

@@ -15,9 +15,6 @@ type sender struct {
 	// kinds holds the kind that the backend gave each statement. Parsing the file again would not give these.
 	kinds []sqltext.StatementKind
 
-	// pasted is set if the statements may hold values from another tool's placeholders.
-	pasted bool
-
 	current *collected
 }
 
@@ -37,7 +34,7 @@ func (p *planner) senderOf(s *section) *sender {
 	if !s.kept {
 		all = p.files.Hold(&s.Script, s.SQL, s.readAgain)
 	}
-	return &sender{all: all, kinds: kinds, pasted: s.Pasted, current: &p.sending}
+	return &sender{all: all, kinds: kinds, current: &p.sending}
 }
 
 // statements yields what a part sends.
@@ -47,9 +44,6 @@ func (s *sender) statements(pt part) iter.Seq2[sqltext.Statement, error] {
 		for statement, err := range s.read(pt) {
 			if err == nil {
 				statement.Kind = s.kinds[i]
-			}
-			if s.pasted {
-				statement = statement.WithPastedValues()
 			}
 			if i++; isSent(statement) && !yield(statement, err) {
 				return

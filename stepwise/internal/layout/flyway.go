@@ -172,7 +172,8 @@ func (f *file) fillPlaceholders(sql string) (string, error) {
 				err, path.Base(Flyway.settings(f.name)))
 		}
 		filled.WriteString(sql[done:place[0]] + value)
-		done, f.pasted = place[1], true
+		f.files.NotePasted(f.name)
+		done = place[1]
 	}
 	return filled.String() + sql[done:], nil
 }

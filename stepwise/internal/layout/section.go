@@ -2,7 +2,6 @@ package layout
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strings"
 
@@ -27,9 +26,6 @@ type Section struct {
 
 	// NoTransaction is set if the layout's own directive says so.
 	NoTransaction bool
-
-	// Pasted is set if SQL may hold the values of variables, from another tool's placeholders.
-	Pasted bool
 }
 
 // UpOf returns the part of a file that its checksum covers. That is the up alone,
@@ -50,9 +46,11 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 	if s.SQL, err = f.sql(fromTern); err != nil {
 		return nil, err
 	}
-	if err := f.parse(s); err != nil {
+	script, err := d.files.Parse(f.path, s.SQL)
+	if err != nil {
 		return nil, err
 	}
+	s.Script = *script
 
 	unwritten := len(s.Statements) == 0 && strings.Contains(s.SQL, newfile.Scaffold)
 	switch {
@@ -68,23 +66,6 @@ func (d *Directory) Read(m *Migration, dir Direction, fromTern bool) (*Section, 
 		return s, f.refuseDownWithoutAnnotation(s)
 	}
 	return s, nil
-}
-
-// parse fills in a section's statements, and keeps pasted values out of their errors.
-func (f *file) parse(s *Section) error {
-	script, err := f.files.Parse(f.path, s.SQL)
-	if fault, ok := errors.AsType[*sqltext.Error](err); ok && f.pasted {
-		fault.Text = f.files.Vars().Hide(fault.Text)
-	}
-	if err != nil {
-		return err
-	}
-	if s.Script, s.Pasted = *script, f.pasted; s.Pasted {
-		for i, statement := range s.Statements {
-			s.Statements[i] = statement.WithPastedValues()
-		}
-	}
-	return nil
 }
 
 // ReadAgain returns the SQL of a section that has been read.
@@ -109,9 +90,6 @@ type file struct {
 	delimiter string
 
 	hasPlaceholders bool
-
-	// pasted is set once a placeholder or a template has been filled in.
-	pasted bool
 }
 
 func (d *Directory) open(m *Migration, dir Direction) (f *file, err error) {

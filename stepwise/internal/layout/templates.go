@@ -23,7 +23,6 @@ const ternSnapshots = "snapshots"
 var expanderOptions = map[string]string{EnvSub: "envsub.Option()", TernTemplates: "terntemplate.Option()"}
 
 func (f *file) expand(syntax, text string, line int) (string, error) {
-	f.pasted = true
 	expanded, err := f.files.Expand(syntax, f.name, text)
 	if errors.Is(err, errors.ErrUnsupported) {
 		return "", source.Errorf(f.path, line, "this program cannot read %s: %w", syntax,

@@ -46,8 +46,7 @@ const stateOfRoles = `(SELECT pg_catalog.md5(pg_catalog.string_agg(fact, ',' ORD
 const roleCheck = `$check$ BEGIN
 	IF EXISTS (SELECT FROM pg_catalog.unnest(
 		'{pg_authid, pg_auth_members, pg_db_role_setting, pg_shdescription}'::regclass[]) id WHERE
-		pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) +
-			pg_stat_get_xact_tuples_deleted(id) > 0) THEN
+		` + rowsWritten + ` > 0) THEN
 		IF $STATE <> '$DIGEST' THEN
 			RAISE SQLSTATE '$CODE';
 		ELSIF pg_catalog.has_table_privilege('pg_catalog.pg_authid', 'SELECT') THEN

@@ -44,15 +44,17 @@ const catalogCheck = `IF EXISTS (SELECT FROM unnest('$CLOSED'::oid[]) id WHERE $
 		END IF;
 	END IF;`
 
+// rowsWritten counts the rows that this session has written to the catalog whose OID is id.
+const rowsWritten = "pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) + " +
+	"pg_stat_get_xact_tuples_deleted(id)"
+
 // checkOfSharedCatalogs returns catalogCheck for the server as it is now. roleIDs is an array of its roles' OIDs.
 func checkOfSharedCatalogs(ctx context.Context, conn *pgx.Conn, roleIDs string) (string, error) {
-	const writes = "pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id) + " +
-		"pg_stat_get_xact_tuples_deleted(id)"
 	var closed, keys string
 	rows := strings.ReplaceAll(mixedRows, "$IDS", roleIDs)
 	query := fmt.Sprintf("SELECT (%s), ARRAY(SELECT key FROM %s)::text", listClosedCatalogs, rows)
 	err := conn.QueryRow(ctx, query).Scan(&closed, &keys)
-	return strings.NewReplacer("$CLOSED", closed, "$KEYS", keys, "$ROWS", rows, "$IDS", roleIDs, "$WRITES", writes,
+	return strings.NewReplacer("$CLOSED", closed, "$KEYS", keys, "$ROWS", rows, "$IDS", roleIDs, "$WRITES", rowsWritten,
 		"$CODE", sharedRoleCode).Replace(catalogCheck), err
 }
 
