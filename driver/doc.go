@@ -19,7 +19,7 @@
 //   - for stepwise's files in parts: [Classifier] and [Inspector];
 //   - for stepwise's repeatable files and adoption: [Inventory] and [TableLister];
 //   - for background work: [Marker] and [Worker];
-//   - for fleets: [SchemaLister], [Sharer] and [TransactionTracker].
+//   - for fleets: [SchemaLister], [Sharer] with its [Convoy], and [TransactionTracker].
 //
 // Package drivertest checks an implementation. docs/extending.md in the repository walks through one.
 package driver

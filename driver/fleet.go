@@ -22,22 +22,52 @@ type SchemaLister interface {
 
 // Sharer is a [Driver] that can share work between the runs in many of its schemas.
 type Sharer interface {
-	// Share returns a driver for runs of one policy in these schemas, in about this order, with at
-	// most atOnce of them under way at a time. The first Read for a schema may give the state as it
-	// was at any moment since Share was called. The caller calls release once the runs have ended.
-	Share(schemas []string, atOnce int) (shared Driver, release func())
+	// Share returns a driver for runs of one policy in these schemas, with at most atOnce of
+	// them under way at a time. The caller calls release once the runs have ended.
+	Share(schemas []string, atOnce int) (shared SharedDriver, release func())
 }
 
-// Shortcutter is a [Conn] that can sometimes lock and apply in one round trip. It relies on what
-// the driver has learnt from migrating the other schemas of the same [Sharer].
-type Shortcutter interface {
-	// HasShortcut reports whether TakeShortcut is worth calling for the state that Read has just given.
-	HasShortcut() bool
+// SharedDriver is the driver that a [Sharer] gives.
+type SharedDriver interface {
+	Driver
 
-	// TakeShortcut is like Apply, with no Lock before it. It commits each unit under the lock, and only
-	// if nobody else has changed that state. It returns [ErrMoved] at the first unit that it cannot commit,
-	// for whatever reason, and then holds nothing.
-	TakeShortcut(ctx context.Context, units []Unit, attempt Attempt) (committed int, err error)
+	// Convoy returns a convoy for some of the schemas, which will be peeked at in this order.
+	Convoy(schemas []string) Convoy
+}
+
+// Convoy serves the runs in a few schemas with the same round trips. It has a
+// connection only during a call, and one goroutine uses it at a time.
+type Convoy interface {
+	Driver
+
+	// Peek is like [Conn].Read, but may give the state as it was at any moment since the convoy was made. It
+	// gives only the usual case, in which every table has rows and there is no background work.
+	Peek(ctx context.Context, ledger Ledger) (state State, found bool)
+
+	// HasShortcut reports whether Send is worth trying for the state that Peek has given for a schema. That
+	// depends on what the driver has learnt from the usual runs in other schemas.
+	HasShortcut(schema string) bool
+
+	// Send commits the shortcuts in order, and stops at the first that it cannot finish. It commits each
+	// unit under its schema's lock, and only if nobody else has changed the state that Peek gave. If a
+	// shortcut has failed, Peek finds nothing for its schema. Those after it can be peeked at and sent again.
+	Send(ctx context.Context, shortcuts []*Shortcut)
+
+	// Leave returns a driver for a schema that needs a usual run. Its first Read may give what Peek did.
+	Leave(schema string) Driver
+}
+
+// Shortcut is work that was decided without the lock, for a [Convoy] to send.
+type Shortcut struct {
+	Schema  string
+	Units   []Unit
+	Attempt Attempt
+
+	// Committed is how many units Send has committed. Why the next one was not is for a usual run to find out.
+	Committed int
+
+	// CutOff is the error if the connection was lost, so that it is not known what was committed.
+	CutOff error
 }
 
 // TransactionTracker is a [Contender] that can follow blockers which another connection has

@@ -15,14 +15,9 @@ import (
 // stays out of the lock queue for this many times as long as the attempt waited.
 const blindPauses = 4
 
-// committer is a driver's Apply, or its shortcut.
-type committer func(context.Context, []driver.Unit, driver.Attempt) (int, error)
-
 // apply is the third step of a run. It repeats a unit that gave up on a table
 // lock, for as long as the lock budget allows.
-func (s *session) apply(
-	ctx context.Context, commit committer, state driver.State, work Work, result *Result,
-) (err error) {
+func (s *session) apply(ctx context.Context, state driver.State, work Work, result *Result) (err error) {
 	units := work.driverUnits()
 	if err := supports(s.driver.Backend(), units); err != nil {
 		return err
@@ -45,7 +40,7 @@ func (s *session) apply(
 			events.watch(&attempt, units, done)
 		}
 		began := time.Now()
-		committed, err := commit(ctx, units[done:], attempt)
+		committed, err := s.conn.Apply(ctx, units[done:], attempt)
 		refused, _ := errors.AsType[*driver.StatementError](err)
 		if refused != nil {
 			refused.Statement = refused.Statement.Concealing(s.config.vars)
@@ -116,9 +111,9 @@ func hasRows(step driver.Step) bool {
 	return false
 }
 
-func (s *session) announce(ctx context.Context, work Work) {
+func (e *Engine) announce(ctx context.Context, work Work) {
 	for _, note := range work.Notes {
-		s.config.emit(ctx, Notice{Text: note})
+		e.config.emit(ctx, Notice{Text: note})
 	}
 }
 

@@ -20,6 +20,7 @@ type Engine struct {
 
 	// These are set by [Engine.For]. unsuited is what is wrong with the target's driver.
 	postponement *Postponement
+	convoy       driver.Convoy
 	keepAbsent   bool
 	unsuited     error
 
@@ -116,6 +117,12 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 
 // run is one turn of a run. It adds what it commits to the result.
 func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, result *Result) (*Again, error) {
+	if again, err := e.collectShortcut(ctx, result); !errors.Is(err, driver.ErrMoved) {
+		return again, err
+	}
+	if e.convoy != nil && confirm == nil {
+		return e.runInConvoy(ctx, decide, result)
+	}
 	stopPreloading := e.preload(ctx)
 	defer stopPreloading()
 	s, err := e.connect(ctx)
@@ -147,11 +154,6 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 	if err := s.stayOutOfQueue(ctx, result); err != nil {
 		return nil, err
 	}
-	if shortcut, ok := s.conn.(driver.Shortcutter); ok && confirm == nil && shortcut.HasShortcut() {
-		if again, err := s.takeShortcut(ctx, shortcut, decide, state, result); !errors.Is(err, driver.ErrMoved) {
-			return again, err
-		}
-	}
 
 	for {
 		state, work, err := s.lockAndDecide(ctx, decide)
@@ -171,26 +173,10 @@ func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, resu
 				return nil, err
 			}
 		}
-		if err = s.apply(ctx, s.conn.Apply, state, work, result); !errors.Is(err, driver.ErrMoved) {
+		if err = s.apply(ctx, state, work, result); !errors.Is(err, driver.ErrMoved) {
 			return work.Again, err
 		}
 	}
-}
-
-// takeShortcut decides from a state that was read without the lock, and has the driver lock and apply in
-// one step. It returns [driver.ErrMoved] if the run must take the lock and decide again.
-func (s *session) takeShortcut(
-	ctx context.Context, shortcut driver.Shortcutter, decide Decision, state driver.State, result *Result,
-) (*Again, error) {
-	work, err := decide(ctx, s.view(state, false))
-	if err != nil || len(work.Units) == 0 {
-		return nil, driver.ErrMoved // Such an answer counts only when it is given under the lock.
-	}
-	err = s.apply(ctx, shortcut.TakeShortcut, state, work, result)
-	if cutOff, ok := errors.AsType[*RunError](err); ok {
-		cutOff.Unchanged = false // The request may still be on its way, and no lock would show that.
-	}
-	return work.Again, err
 }
 
 // observe notes the version at which the database was found.
@@ -241,6 +227,13 @@ func (v Versions) Newer() bool { return v.Database > v.Build }
 // compared. They are filled in whatever the answer, unless the database could not be read.
 func (e *Engine) Gate(ctx context.Context, build int64) (Versions, error) {
 	seen := Versions{Build: build}
+	judge := func(state driver.State) error {
+		seen.Database, seen.MinBuild = e.policy.Version(state), MinBuild(state)
+		return e.policy.Admit(state)
+	}
+	if view, found := e.peek(ctx); found && judge(view.State) == nil {
+		return seen, nil
+	}
 	s, err := e.connect(ctx)
 	if err != nil {
 		return seen, err
@@ -254,8 +247,7 @@ func (e *Engine) Gate(ctx context.Context, build int64) (Versions, error) {
 	standbyDeadline := time.Now().Add(e.config.standbyWait)
 	var pause backoff
 	for locked := false; ; {
-		seen.Database, seen.MinBuild = e.policy.Version(state), MinBuild(state)
-		verdict := e.policy.Admit(state)
+		verdict := judge(state)
 		switch {
 		case verdict == nil || locked || errors.Is(verdict, ErrSchemaTooNew):
 			return seen, verdict

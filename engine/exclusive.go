@@ -35,7 +35,7 @@ func (e *Engine) Exclusive(ctx context.Context, work any) error {
 	}
 	result := Result{From: e.policy.Version(state), To: e.policy.Version(state)}
 	unit := Unit{Unit: driver.Unit{Steps: []driver.Step{{Func: call}}}, Version: result.To}
-	err = s.apply(ctx, s.conn.Apply, state, Work{Units: []Unit{unit}}, &result)
+	err = s.apply(ctx, state, Work{Units: []Unit{unit}}, &result)
 
 	// The version table cannot show what became of work that records nothing.
 	failed, began := errors.AsType[*RunError](err)

@@ -43,10 +43,10 @@ func (s *session) makeWay(
 	}
 	switch {
 	case undone && !separable:
-		return s.apply(ctx, s.conn.Apply, state, Work{Units: units}, result)
+		return s.apply(ctx, state, Work{Units: units}, result)
 	case undone:
 		before, _ := unit.cut(need.Step, result.To)
-		if err := s.apply(ctx, s.conn.Apply, state, Work{Units: []Unit{before}}, result); err != nil {
+		if err := s.apply(ctx, state, Work{Units: []Unit{before}}, result); err != nil {
 			return err
 		}
 	default:

@@ -10,8 +10,8 @@ import (
 )
 
 // ErrPostponed means that a [Target] is busy: another process is migrating it, or a table is
-// locked. The call holds nothing, and what it has committed is in its result. Call again later. Only a Target
-// that has a [Postponement] gets this error, as those of package fleet do.
+// locked. It may also be waiting for its convoy. The call holds nothing, and what it has committed is in its
+// result. Call again later. Only a Target that has a [Postponement] gets this error, as those of package fleet do.
 var ErrPostponed = errors.New("the target is busy, and was put off until later")
 
 // postponedQueueFor is how long a call that can be postponed queues for the migration lock.
@@ -34,6 +34,9 @@ type Postponement struct {
 	// users are the transactions that were using the target's tables at usersAt, and have not ended.
 	users   []driver.Session
 	usersAt time.Time
+
+	// queued is the work that the last call has left for a convoy to send.
+	queued *queuedWork
 }
 
 // awaitUsers comes before work that cannot be left halfway, such as a concurrent index build. A worker

@@ -29,6 +29,8 @@ type session struct {
 func (e *Engine) connect(ctx context.Context) (*session, error) {
 	if e.unsuited != nil {
 		return nil, e.unsuited
+	} else if e.convoy != nil {
+		return nil, ErrPostponed
 	}
 	conn, err := e.driver.Connect(ctx)
 	if errors.Is(err, errors.ErrUnsupported) {

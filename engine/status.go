@@ -70,6 +70,11 @@ const (
 func (e *Engine) Status(ctx context.Context) (Status, error) {
 	detailed := *e
 	detailed.ledger.Detailed = true
+	if view, found := detailed.peek(ctx); found {
+		if status, err := e.describe(ctx, view.View); err == nil && !view.asked {
+			return status, nil
+		}
+	}
 	s, err := detailed.connect(ctx)
 	if err != nil {
 		return Status{}, err
@@ -80,24 +85,29 @@ func (e *Engine) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	status, err := e.policy.Describe(ctx, s.view(state, false))
-	if err != nil {
-		return Status{}, withCause(ctx, err)
-	}
-	status.Schema, status.Version, status.MinBuild = state.Schema, e.policy.Version(state), MinBuild(state)
-	status.Gate = e.policy.Admit(state)
-	jobs, err := s.view(state, false).Jobs(ctx)
-	if err != nil {
-		return Status{}, err
-	}
-	status.Work = statusesOf(jobs)
-	e.allowEdits(&status, state, jobs)
-	if e.postponement != nil {
-		return status, nil // Reading the lock table for each target would double the time that a fleet takes.
+	status, err := e.describe(ctx, s.view(state, false))
+	if err != nil || e.postponement != nil {
+		return status, err // Reading the lock table for each target would double the time that a fleet takes.
 	}
 	if status.LockHolders, err = s.lockHolders(ctx); err != nil {
 		return Status{}, fmt.Errorf("look for the lock's holder: %w", err)
 	}
+	return status, nil
+}
+
+func (e *Engine) describe(ctx context.Context, view View) (Status, error) {
+	status, err := e.policy.Describe(ctx, view)
+	if err != nil {
+		return Status{}, withCause(ctx, err)
+	}
+	status.Schema, status.Version, status.MinBuild = view.Schema, e.policy.Version(view.State), MinBuild(view.State)
+	status.Gate = e.policy.Admit(view.State)
+	jobs, err := view.Jobs(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	status.Work = statusesOf(jobs)
+	e.allowEdits(&status, view.State, jobs)
 	return status, nil
 }
 

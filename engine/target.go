@@ -26,13 +26,17 @@ type Target struct {
 	// Postponement, if it is set, makes a call return [ErrPostponed] where it would otherwise
 	// wait. Give the same Postponement to each call that comes back to the target.
 	Postponement *Postponement
+
+	// Convoy, which needs a Postponement, makes a call do only what the convoy's round trips can do for it.
+	// For anything more the call returns [ErrPostponed]. See [Postponement.TakeShortcut] for what to do then.
+	Convoy driver.Convoy
 }
 
 // For returns an engine for a target. It shares the policy, and so the files that have been read.
 func (e *Engine) For(target Target) *Engine {
 	bound := *e
 	bound.config.target, bound.postponement, bound.keepAbsent = target.Name, target.Postponement, target.KeepAbsent
-	bound.ledger.Schema = cmp.Or(target.Schema, e.ledger.Schema)
+	bound.ledger.Schema, bound.convoy = cmp.Or(target.Schema, e.ledger.Schema), target.Convoy
 	if target.Driver != nil {
 		bound.driver = target.Driver
 		bound.unsuited = checkSameKind(e.driver.Backend(), target.Driver.Backend())

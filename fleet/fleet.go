@@ -53,6 +53,9 @@ func New[M Migrator[M]](migrator M, targets Targets, options ...Option) *Fleet[M
 
 // Migrate calls the policy's method that migrates, such as (*stepwise.Migrator).Migrate
 // or (*mapbroker.Broker).EnsureSchema, on each target.
+//
+// A function that wraps the method must pass on [engine.ErrPostponed], and is then called again for that
+// target. That is usual for a schema on PostgreSQL, which waits to share round trips with the next few.
 func (f *Fleet[M]) Migrate(
 	ctx context.Context, migrate func(M, context.Context) (engine.Result, error),
 ) (*Report, error) {
@@ -117,15 +120,26 @@ func (f *Fleet[M]) Status(ctx context.Context) (*Report, error) {
 // Each calls do with the policy bound to each target. If do returns [engine.ErrPostponed], as
 // the policy's methods do for a busy target, it is called again later for that target.
 func (f *Fleet[M]) Each(ctx context.Context, do func(ctx context.Context, target Target, m M) error) (*Report, error) {
-	return f.run(ctx, func(ctx context.Context, target Target, m M, _ *Outcome) error { return do(ctx, target, m) })
+	return f.visit(ctx, false, func(ctx context.Context, target Target, m M, _ *Outcome) error {
+		return do(ctx, target, m)
+	})
 }
 
+// run is for the policy's own methods, whose targets can share round trips.
 func (f *Fleet[M]) run(ctx context.Context, do func(context.Context, Target, M, *Outcome) error) (*Report, error) {
+	return f.visit(ctx, true, do)
+}
+
+func (f *Fleet[M]) visit(
+	ctx context.Context, inConvoys bool, do func(context.Context, Target, M, *Outcome) error,
+) (*Report, error) {
 	r, err := newRun(ctx, f.targets, f.settings)
 	if err != nil {
 		return nil, err
 	}
-	return r.visitAll(ctx, func(ctx context.Context, target Target, bound engine.Target, outcome *Outcome) error {
+	r.inConvoys = inConvoys
+	r.do = func(ctx context.Context, target Target, bound engine.Target, outcome *Outcome) error {
 		return do(ctx, target, f.migrator.For(bound), outcome)
-	})
+	}
+	return r.visitAll(ctx)
 }

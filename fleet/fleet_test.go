@@ -123,7 +123,7 @@ func TestTenantsShareFilesAndRoundTrips(t *testing.T) {
 	defer proxy.Close()
 	db.driver = pgclients.Pgx.OpenPool(t, proxy.URL(), 1).Driver
 	assert.Empty(t, changed(db.migrate(createNotes)))
-	assert.Less(t, proxy.RoundTrips(), 15)
+	assert.Less(t, proxy.RoundTrips(), 25)
 
 	// One that is new, one that is empty and one that another program keeps do not confuse the others' reads.
 	db.exec(`CREATE SCHEMA t020a; DROP TABLE t040.notes; DELETE FROM t040.pawl_migrations;

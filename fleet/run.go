@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +18,8 @@ const (
 	longestPause  = 500 * time.Millisecond
 )
 
-// action is what a run does on one target. It adds what it learns to the outcome.
-type action func(ctx context.Context, target Target, bound engine.Target, outcome *Outcome) error
+// largestConvoy is the most targets that a worker takes up at once.
+const largestConvoy = 32
 
 // run is one pass over a fleet's targets. Only the goroutine that called it changes its fields.
 type run struct {
@@ -32,6 +31,10 @@ type run struct {
 
 	// host is the driver of the targets that are schemas of one database.
 	host driver.Driver
+
+	// do is called for each target. inConvoys is set if it may be called again for a target that is not busy.
+	do        action
+	inConvoys bool
 
 	report *Report
 	began  time.Time
@@ -81,7 +84,7 @@ func targetNames(targets []Target) []string {
 	return names
 }
 
-func (r *run) visitAll(ctx context.Context, do action) (*Report, error) {
+func (r *run) visitAll(ctx context.Context) (*Report, error) {
 	r.parallel = min(r.parallel, len(r.targets))
 	if sharer, ok := r.host.(driver.Sharer); ok {
 		var release func()
@@ -90,8 +93,8 @@ func (r *run) visitAll(ctx context.Context, do action) (*Report, error) {
 	}
 	r.began, r.counts.Total = time.Now(), len(r.targets)
 	r.tell()
-	if r.visitRange(ctx, 0, r.canaryCount, do); r.counts.Failed == 0 {
-		r.visitRange(ctx, r.canaryCount, len(r.targets), do)
+	if r.visitRange(ctx, 0, r.canaryCount); r.counts.Failed == 0 {
+		r.visitRange(ctx, r.canaryCount, len(r.targets))
 	}
 
 	err := r.report.errorFor("failed", func(o *Outcome) error { return o.Err })
@@ -103,27 +106,32 @@ func (r *run) visitAll(ctx context.Context, do action) (*Report, error) {
 
 // visitRange works on the targets from next up to end. It comes back to those that were busy
 // once it has started all of the others.
-func (r *run) visitRange(ctx context.Context, next, end int, do action) {
-	errands, visited := make(chan *errand, r.parallel), make(chan *errand, r.parallel)
-	defer close(errands)
+func (r *run) visitRange(ctx context.Context, next, end int) {
+	tasks, shifts := make(chan task, r.parallel), make(chan shift, r.parallel)
+	defer close(tasks)
 	for range r.parallel {
 		go func() {
-			for e := range errands {
-				r.visit(ctx, e, do)
-				visited <- e
+			for t := range tasks {
+				shifts <- r.work(ctx, t)
 			}
 		}()
 	}
 
+	var left []task         // what is left of convoys, in the order of the targets
 	var postponed []*errand // in the order in which they are due
 	for busy := 0; ; {
 		var due <-chan time.Time
 		var cancelled <-chan struct{}
 		switch stopped := ctx.Err() != nil || r.counts.Failed > 0 && !r.keepGoing; {
 		case busy == r.parallel:
+		case !stopped && len(left) > 0:
+			tasks <- left[0]
+			left, busy = left[1:], busy+1
+			continue
 		case !stopped && next < end:
-			errands <- &errand{index: next}
-			next, busy = next+1, busy+1
+			t := r.newTask(next, end)
+			tasks <- t
+			next, busy = next+len(t.errands), busy+1
 			continue
 		case !stopped && len(postponed) > 0:
 			due, cancelled = time.After(time.Until(postponed[0].due)), ctx.Done()
@@ -134,17 +142,34 @@ func (r *run) visitRange(ctx context.Context, next, end int, do action) {
 		select {
 		case <-cancelled:
 		case <-due:
-			errands <- postponed[0]
+			tasks <- task{errands: []*errand{postponed[0]}}
 			postponed, busy = postponed[1:], busy+1
-		case e := <-visited:
-			busy--
-			if r.count(e) {
-				place, _ := slices.BinarySearchFunc(postponed, e, func(a, b *errand) int { return a.due.Compare(b.due) })
-				postponed = slices.Insert(postponed, place, e)
+		case s := <-shifts:
+			left, busy = append(s.left, left...), busy-1
+			for _, e := range s.visited {
+				if r.count(e) {
+					place, _ := slices.BinarySearchFunc(postponed, e, func(a, b *errand) int { return a.due.Compare(b.due) })
+					postponed = slices.Insert(postponed, place, e)
+				}
+				r.tell()
 			}
-			r.tell()
 		}
 	}
+}
+
+// newTask takes up the target at next. If they can share round trips, it adds those after it, up to a worker's
+// share of the fleet. It takes no more than have gone well, so that a bad migration is stopped early.
+func (r *run) newTask(next, end int) (t task) {
+	shared, isShared := r.host.(driver.SharedDriver)
+	if !isShared || !r.inConvoys {
+		return task{errands: []*errand{{index: next}}}
+	}
+	size := max(min(end-next, len(r.targets)/r.parallel, r.counts.Finished-r.counts.Failed, largestConvoy), 1)
+	for i := range size {
+		t.errands = append(t.errands, &errand{index: next + i})
+	}
+	t.convoy = shared.Convoy(targetNames(r.targets[next : next+size]))
+	return t
 }
 
 // count notes a visit that has ended, and reports whether the run must come back to the target.
@@ -176,63 +201,4 @@ func (r *run) tell() {
 		progress.Left = time.Since(r.began) / time.Duration(progress.Finished) * time.Duration(unvisited)
 	}
 	r.progress(progress)
-}
-
-// visit runs on a worker. It leaves the outcome as Skipped if the target was busy.
-func (r *run) visit(ctx context.Context, e *errand, do action) {
-	target, outcome := r.targets[e.index], &r.report.Targets[e.index]
-	err := r.bind(ctx, target, &e.postponement, func(bound engine.Target) error {
-		return do(ctx, target, bound, outcome)
-	})
-	if errors.Is(err, engine.ErrPostponed) {
-		return
-	}
-	// Only a version that has been read shows that the schema is still there.
-	mayBeGone := err != nil || outcome.Version == nil || errors.Is(outcome.NotReady, engine.ErrSchemaMissing)
-	if mayBeGone && target.schemaID != "" {
-		name, askErr := r.presentName(ctx, target)
-		switch {
-		case askErr != nil:
-			err = cmp.Or(err, askErr)
-		case name == "" && outcome.Canary:
-			err = errors.New("this canary was dropped during the run, so it has proved nothing: name another")
-		case name == "":
-			*outcome = Outcome{Name: outcome.Name, State: Dropped}
-			return
-		case name != target.Schema:
-			err = fmt.Errorf("the schema was renamed to %q during the run: run again", name)
-		}
-	}
-	if outcome.State, outcome.Err = Done, err; err != nil {
-		outcome.State = Failed
-	}
-}
-
-// bind opens a target for as long as use takes.
-func (r *run) bind(ctx context.Context, target Target, p *engine.Postponement, use func(engine.Target) error) error {
-	bound := engine.Target{
-		Name: target.Name, Driver: r.host, Schema: target.Schema, KeepAbsent: target.schemaID != "", Postponement: p,
-	}
-	if target.Open != nil {
-		drv, closeDriver, err := target.Open(ctx)
-		if err != nil {
-			return err
-		}
-		if closeDriver != nil {
-			defer closeDriver()
-		}
-		if bound.Driver = drv; drv == nil {
-			return errors.New("the target's Open function gave no driver")
-		}
-	}
-	return use(bound)
-}
-
-// presentName returns the name that the target's schema has now, or "" if it has been dropped.
-func (r *run) presentName(ctx context.Context, target Target) (name string, err error) {
-	err = withLister(ctx, r.host, func(lister driver.SchemaLister) error {
-		name, err = lister.SchemaName(ctx, target.schemaID)
-		return err
-	})
-	return name, err
 }

@@ -45,9 +45,9 @@ func (db tenants) tapped() (tenants, *wiretap.Proxy) {
 	return db, proxy
 }
 
-func TestATenantLikeAnEarlierOneTakesOneRoundTrip(t *testing.T) {
+func TestTenantsLikeAnEarlierOneShareRoundTrips(t *testing.T) {
 	t.Parallel()
-	const n, accounts = 40, `SELECT count(*) FROM t039.%s WHERE applied_by IS NOT NULL AND duration_us >= 0`
+	const n, accounts = 80, `SELECT count(*) FROM t039.%s WHERE applied_by IS NOT NULL AND duration_us >= 0`
 	files := []string{createNotes, addBody, "CREATE INDEX IF NOT EXISTS ids ON notes (id); INSERT INTO notes VALUES (1)"}
 	const shared = "CREATE TABLE plans (id int); CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1'"
 
@@ -55,11 +55,13 @@ func TestATenantLikeAnEarlierOneTakesOneRoundTrip(t *testing.T) {
 	db.exec(shared)
 	var last []string
 	assert.Len(t, changed(db.policy(unhurried, engine.WithEvents(func(event engine.Event) {
-		last = append(last, fmt.Sprintf("%T", event))
+		if strings.HasPrefix(event.String(), "t039: ") {
+			last = append(last, fmt.Sprintf("%T", event))
+		}
 	})).migrate(files...)), n)
-	assert.Less(t, proxy.RoundTrips(), n+20)
-	assert.Equal(t, []string{"engine.Committed", "engine.Started", "engine.Finished", "engine.Started",
-		"engine.Finished", "engine.Committed"}, last[len(last)-6:])
+	assert.Less(t, proxy.RoundTrips(), n/2)
+	assert.Equal(t, []string{"engine.Started", "engine.Finished", "engine.Started", "engine.Finished",
+		"engine.Committed"}, last)
 	assert.Equal(t, "3", db.text(fmt.Sprintf(accounts, "pawl_migrations")))
 	assert.Equal(t, "1", db.text("SELECT count(*) FROM t039.notes WHERE body IS NULL"))
 	assert.Empty(t, changed(db.migrate(files...)))
@@ -73,7 +75,7 @@ func TestATenantLikeAnEarlierOneTakesOneRoundTrip(t *testing.T) {
 			Migrate(t.Context(), (*sqlqueue.Migrator).Migrate)
 		require.NoError(t, err)
 	}
-	assert.Less(t, proxy.RoundTrips(), n+20)
+	assert.Less(t, proxy.RoundTrips(), n/2)
 	assert.Equal(t, "3", db.text(fmt.Sprintf(accounts, "versions")))
 }
 

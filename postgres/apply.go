@@ -60,7 +60,7 @@ func (c *conn) attempt(ctx context.Context, units []driver.Unit, first int, term
 	// Citus sends the whole text of a message to its workers, so there each statement needs its own.
 	_, pipelines := c.wire.(wire.Pipeliner)
 	a := &application{
-		outbox:    outbox{joinsOwn: !pipelines && !c.session.onCitus},
+		outbox:    outbox{joinsOwn: !pipelines && !c.session.onCitus, notice: terms.Notice},
 		ctx:       ctx,
 		conn:      c,
 		units:     units,
@@ -226,7 +226,7 @@ func (a *application) commit() {
 	case unflushed:
 		// The next commit that waits for the disk makes this one durable too. A crash before
 		// then loses whole units, each along with its record.
-		a.own(recording, "SET LOCAL synchronous_commit = off", commitAndChain)
+		a.own(recording, skipFlush, commitAndChain)
 	default:
 		a.own(recording, commitAndChain)
 	}
@@ -294,7 +294,7 @@ func (a *application) send() error {
 // exchange runs what is in the outbox.
 func (a *application) exchange() error {
 	pieces, statements := a.take()
-	listener := a.listener(func(i int) sqltext.Statement { return pieces[i].Statement })
+	listener := wire.Listener{Notice: func(i int, message string) { pieces[i].tell(message) }}
 	listener.Done = func(i int) {
 		if pieces[i].then != nil {
 			pieces[i].then()
@@ -305,18 +305,6 @@ func (a *application) exchange() error {
 		return &failure{pieces[refusal.Index], refusal}
 	}
 	return err
-}
-
-// listener passes on the notices of the statements that come from files.
-func (a *application) listener(statementAt func(int) sqltext.Statement) (listener wire.Listener) {
-	if a.terms.Notice != nil {
-		listener.Notice = func(i int, message string) {
-			if from := statementAt(i).Written(); from.Line > 0 {
-				a.terms.Notice(from, message)
-			}
-		}
-	}
-	return listener
 }
 
 func (a *application) callFunc(step driver.Step) error {

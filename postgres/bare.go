@@ -128,7 +128,8 @@ func (a *application) bare(statement sqltext.Statement) error {
 // sendBare runs a statement outside a transaction. If the statement may commit, before
 // is the id of the transaction that is open.
 func (a *application) sendBare(statement sqltext.Statement, before transactionID) error {
-	c, listener := a.conn, a.listener(func(int) sqltext.Statement { return statement })
+	c, sent := a.conn, piece{Statement: statement, origin: a.origin, notice: a.notice}
+	listener := wire.Listener{Notice: func(_ int, message string) { sent.tell(message) }}
 
 	// The statement has a transaction, and so has the BEGIN after it.
 	expected := before.plus(2)
@@ -154,7 +155,7 @@ func (a *application) sendBare(statement sqltext.Statement, before transactionID
 		after, err := c.transactionID(context.WithoutCancel(a.ctx))
 		refusal.Report.Partial = err != nil || after != expected && !c.firstWasAborted(context.WithoutCancel(a.ctx))
 	}
-	return &failure{piece{Statement: statement, origin: a.origin}, refusal}
+	return &failure{sent, refusal}
 }
 
 // firstWasAborted reports whether the watcher has cancelled a statement's first transaction, and that did not

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -20,10 +21,9 @@ type conn struct {
 	// fleetShare is set if the connection is one of a fleet's.
 	fleetShare *fleetShare
 
-	// readAt is a tenant's history as the fleet read it ahead, and lockedAt is the same as read under the
-	// lock. Any other query clears readAt: a shortcut checks that the history is unchanged, but could not
-	// check that query's answer.
-	readAt, lockedAt []driver.Record
+	// peeked holds a convoy's reading until the first Read. lockedAt is a tenant's history as read under the lock.
+	peeked   *atomic.Pointer[reading]
+	lockedAt []driver.Record
 
 	// keepsAbsent is set if a run must not create the schema.
 	keepsAbsent bool
@@ -74,7 +74,6 @@ func (c *conn) use(ctx context.Context, call func() error) error {
 }
 
 func (c *conn) query(ctx context.Context, statements []string, row func(statement int, values [][]byte)) error {
-	c.readAt = nil
 	return c.use(ctx, func() error { return c.wire.Query(ctx, statements, row) })
 }
 

@@ -11,7 +11,7 @@ import (
 
 // fleetShare is what the runs in many schemas of one database share.
 type fleetShare struct {
-	ahead *readAhead
+	schemas []string
 
 	// companions has a slot for each run that can be under way. A slot holds an idle
 	// connection for a watcher, or nil. Connecting for each run would cost more than a small migration.
@@ -34,9 +34,9 @@ type fleetShare struct {
 }
 
 // Share implements [driver.Sharer].
-func (b backend) Share(schemas []string, atOnce int) (driver.Driver, func()) {
+func (b backend) Share(schemas []string, atOnce int) (driver.SharedDriver, func()) {
 	alive, end := context.WithCancel(context.Background())
-	b.fleetShare = &fleetShare{ahead: newReadAhead(schemas), companions: make(chan wire.Conn, atOnce), alive: alive}
+	b.fleetShare = &fleetShare{schemas: schemas, companions: make(chan wire.Conn, atOnce), alive: alive}
 	for range atOnce {
 		b.fleetShare.companions <- nil
 	}
@@ -46,31 +46,13 @@ func (b backend) Share(schemas []string, atOnce int) (driver.Driver, func()) {
 	}
 }
 
-// readAhead answers a Read, if it can, from an earlier read that covered many schemas.
-func (c *conn) readAhead(ctx context.Context) (driver.State, bool) {
-	if c.fleetShare == nil || !c.wire.Bundles() || len(c.tables.ledger.Tables) == 0 {
-		return driver.State{}, false
-	}
-	r := c.fleetShare.ahead.take(ctx, c, c.tables.ledger)
-	if r == nil {
-		return driver.State{}, false
-	}
-	c.tables = *r.tables
-	state, err := c.finish(ctx, r, nil)
-	if err != nil {
-		return driver.State{}, false
-	}
-	c.readAt = c.plainHistory(state)
-	return state, true
-}
-
 // schemasOutsideFleet returns an SQL literal: the array of the OIDs of the schemas that are no tenant's.
 func (c *conn) schemasOutsideFleet(ctx context.Context) (string, error) {
 	if known := c.fleetShare.outside.Load(); known != nil {
 		return *known, nil
 	}
 	answers, err := c.rows(ctx, "SELECT ARRAY(SELECT oid FROM pg_catalog.pg_namespace WHERE nspname !~ '^pg_' "+
-		"AND nspname NOT IN (SELECT unnest("+array(c.fleetShare.ahead.schemas)+")))::text")
+		"AND nspname NOT IN (SELECT unnest("+array(c.fleetShare.schemas)+")))::text")
 	if err != nil {
 		return "", err
 	}

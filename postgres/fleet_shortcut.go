@@ -3,152 +3,115 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"crypto/md5" //nolint:gosec // It only shows whether a table has changed, and the server has md5 built in.
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
-	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 	"github.com/pawlmigrate/pawl/sqltext"
 )
 
-// Most of what a run asks the server has the same answer for every tenant with the same history. So once
-// one of them has been migrated, the others take a shortcut: for each unit, a transaction that takes the
-// lock, makes sure of the history, and runs plain statements under short timeouts. Whatever goes wrong
-// there is rolled back and not reported. The tenant then gets a usual run.
-
-// shortcutSize keeps a shortcut to one request, so that it never holds locks while it waits for the client.
+// shortcutSize keeps a convoy's shortcuts to one request, so that they never hold locks while they wait for the client.
 const shortcutSize = 64 << 10
 
 // errNoShortcut means that the work needs a usual run.
 var errNoShortcut = errors.New("the work needs a usual run")
 
-// precedent is what the usual run of one tenant found out.
-type precedent struct {
-	code code
-
-	// neighbours lists the OIDs of the objects in the schemas on the caller's search path.
-	// sameNeighbours is an SQL condition that holds until one comes or goes.
-	neighbours, sameNeighbours string
-
-	// credit rises with each shortcut that works, and falls with each that does not. None is tried at zero.
-	credit atomic.Int64
-}
-
-// historyDigest stands for the records of a table. historySQL computes the same on the server.
-func historyDigest(records []driver.Record) string {
-	var text []byte
-	for _, r := range records {
-		text = strconv.AppendInt(append(strconv.AppendInt(text, r.Version, 10), ' '), r.MinBuild, 10)
-		text = append(append(append(append(text, ' '), r.Checksum...), r.Note...), ',')
-	}
-	return fmt.Sprintf("%x", md5.Sum(text)) //nolint:gosec // See the import.
-}
-
-const historySQL = `md5(string_agg(concat(version, ' ', coalesce(min_build, 0), ' ', checksum, note, ','), ''
-  ORDER BY version))`
-
-// plainHistory returns a state's records, if a policy can decide from those alone. It returns nil if there
-// is more to know, such as a second table, a note or background work.
-func (c *conn) plainHistory(state driver.State) []driver.Record {
-	ledger, hasNote := c.tables.ledger, func(r driver.Record) bool { return r.Note != "" }
-	if c.fleetShare == nil || len(ledger.Tables) != 1 || ledger.Tables[0].Layout == driver.SingleRow ||
-		len(ledger.Probes)+len(ledger.OtherLocks) > 0 || state.HasWork ||
-		slices.ContainsFunc(state.Tables[0].Records, hasNote) {
-		return nil
-	}
-	return state.Tables[0].Records
-}
-
-// setPrecedent follows a usual run that has succeeded. It allows no shortcut if the database has code
-// that could swallow a timeout, leave something in the session, or do what a rollback does not undo.
-func (c *conn) setPrecedent(ctx context.Context) {
-	const firstCredit = 8
-
-	_, pipelines := c.wire.(wire.Pipeliner)
-	s := &c.session
-	knownHarmless := (!s.hasRoutines || s.baseline != nil) && !s.code.has(^(defers | resets))
-	if c.lockedAt == nil || !pipelines || s.onCitus || !knownHarmless {
-		return
-	}
-	digest := historyDigest(c.lockedAt)
-	if _, known := c.fleetShare.precedents.Load(digest); known {
-		return
-	}
-	// No schema is left out as this tenant's own, since it would be a neighbour to the others.
-	path := confinement("")
-	answers, err := c.rows(ctx, "SELECT (SELECT string_agg(oid::text, ',') FROM ("+path.neighboursSQL()+") neighbours), "+
-		path.otherSchemas()+", "+sumOfMembers(path.otherSchemas()))
-	if err != nil {
-		return // The next tenant sets the precedent.
-	}
-	neighbours, schemas, sum := answers[0][0][0], answers[0][0][1], answers[0][0][2]
-	p := &precedent{code: s.code, neighbours: neighbours, sameNeighbours: sumOfMembers(quoteText(schemas)) + " = " + sum}
-	p.credit.Store(firstCredit)
-	c.fleetShare.precedents.LoadOrStore(digest, p)
-}
-
-// sumOfMembers adds up the OIDs of everything in an array of schemas.
-func sumOfMembers(schemas string) string {
-	return "(SELECT coalesce(sum(objid::int8), 0) FROM pg_depend " +
-		"WHERE refclassid = 'pg_namespace'::regclass AND refobjid = ANY (" + schemas + "))"
-}
-
-// precedent returns the precedent for the history that was last read, or nil.
-func (c *conn) precedent() *precedent {
-	if c.readAt == nil {
-		return nil
-	}
-	found, _ := c.fleetShare.precedents.Load(historyDigest(c.readAt))
-	if p, ok := found.(*precedent); ok && p.credit.Load() > 0 {
-		return p
-	}
-	return nil
-}
-
-// HasShortcut implements [driver.Shortcutter].
-func (c *conn) HasShortcut() bool { return c.precedent() != nil }
-
-// TakeShortcut implements [driver.Shortcutter].
-func (c *conn) TakeShortcut(ctx context.Context, units []driver.Unit, attempt driver.Attempt) (int, error) {
-	s := shortcut{precedent: c.precedent(), history: c.readAt}
-	if s.precedent == nil {
-		return 0, driver.ErrMoved
-	}
-	s.application = &application{ctx: ctx, conn: c, units: units, terms: attempt, extents: []extent{wide}}
-	s.timeout = millis(attempt.LockWait / leastShareOfWait)
-	s.writer.out, c.readAt = &s, nil
-	for index := range units {
-		if err := s.writeTransaction(index); err != nil {
-			s.credit.Add(-1)
-			return 0, driver.ErrMoved
-		}
-	}
-	err := s.exchange()
-	if err == nil {
-		s.credit.Add(1)
-		return s.committed, nil
-	}
-	if errors.As(err, new(*failure)) {
-		err = c.cleanUp(ctx, "ROLLBACK")
-	}
-	if err != nil {
-		return s.committed, fmt.Errorf("the run was cut off: %w", err)
-	}
-	s.credit.Add(-1)
-	return s.committed, driver.ErrMoved
-}
-
-// shortcut is an [output] that takes only plain statements, and sends nothing before the end.
+// shortcut is an [output] that takes only plain statements, and sends nothing itself. For each unit it writes
+// a transaction that takes the lock, makes sure of the history, and runs the statements under short timeouts.
+// Whatever goes wrong there is rolled back and not reported. The tenant then gets a usual run.
 type shortcut struct {
 	*application
 	*precedent
+	order *driver.Shortcut
 
 	// history is what the version table has after the units that are written so far.
 	history []driver.Record
+
+	// checksNeighbours is set for the first transaction in a request that relies on the precedent.
+	checksNeighbours bool
+}
+
+// Send implements [driver.Convoy].
+func (v *convoy) Send(ctx context.Context, orders []*driver.Shortcut) {
+	var request []*shortcut
+	size := 0
+	for _, order := range orders {
+		s := v.writeShortcut(ctx, order, request)
+		if s == nil {
+			v.readings[order.Schema] = nil
+			break
+		} else if size += s.size; size > shortcutSize {
+			break
+		}
+		request = append(request, s)
+	}
+	if len(request) == 0 {
+		return
+	}
+	v.withConn(ctx, func(c *conn) { c.sendShortcuts(ctx, request) })
+	for _, s := range request {
+		if s.order.Committed < len(s.units) {
+			// Another process may be at work here, so the schemas after this one are read again.
+			v.readings = map[string]*reading{s.order.Schema: nil}
+			s.credit.Add(-1)
+			return
+		}
+		s.credit.Add(1)
+	}
+}
+
+// writeShortcut returns nil if the work needs a usual run.
+func (v *convoy) writeShortcut(ctx context.Context, order *driver.Shortcut, earlier []*shortcut) *shortcut {
+	s := &shortcut{precedent: v.precedentFor(order.Schema), order: order}
+	if s.precedent == nil {
+		return nil
+	}
+	r := v.readings[order.Schema]
+	s.application = &application{
+		ctx: ctx, conn: &conn{fleetShare: v.fleetShare, tables: *r.tables}, units: order.Units, terms: order.Attempt,
+		extents: []extent{wide}, timeout: millis(order.Attempt.LockWait / leastShareOfWait),
+	}
+	s.conn.tables.extents, s.notice = s.extents, order.Attempt.Notice
+	s.writer.out, s.history = s, r.state.Tables[0].Records
+	s.checksNeighbours = !slices.ContainsFunc(earlier, func(o *shortcut) bool { return o.precedent == s.precedent })
+	for index := range order.Units {
+		if err := s.writeTransaction(index); err != nil {
+			s.credit.Add(-1)
+			return nil
+		}
+	}
+	return s
+}
+
+// sendShortcuts lets only the last commit wait for the disk, which makes those before it durable too.
+func (c *conn) sendShortcuts(ctx context.Context, request []*shortcut) {
+	all := &application{ctx: ctx, conn: c}
+	all.own(preparing, beginReading)
+	for _, s := range request {
+		all.pieces = append(all.pieces, s.pieces...)
+	}
+	// Each transaction ends with skipFlush and commitAndChain.
+	last := len(all.pieces) - 1
+	all.pieces[last].SQL = "COMMIT"
+	all.pieces = slices.Delete(all.pieces, last-1, last)
+
+	err := all.exchange()
+	if errors.As(err, new(*failure)) {
+		var flush []string
+		if first := request[0]; first.committed > 0 {
+			flush = slices.Concat([]string{begin, savepoint}, first.conn.tables.throwawayWrite(),
+				[]string{backToSavepoint, "COMMIT"})
+		}
+		err = c.cleanUp(ctx, append([]string{"ROLLBACK"}, flush...)...)
+	}
+	for _, s := range request {
+		if c.broken {
+			s.order.CutOff = fmt.Errorf("the run was cut off: %w", err)
+		} else {
+			s.order.Committed = s.committed
+		}
+	}
 }
 
 func (s *shortcut) writeTransaction(index int) error {
@@ -170,7 +133,7 @@ func (s *shortcut) writeTransaction(index int) error {
 			"AND mode NOT IN ('AccessShareLock', 'RowShareLock') "+
 			"AND coalesce(relation, objid) = ANY ('{"+s.neighbours+"}'))"))
 	}
-	s.own(committing, "COMMIT")
+	s.own(committing, skipFlush, commitAndChain)
 	s.then(false, func() { s.committed++ })
 	return s.checkSize()
 }
@@ -187,8 +150,10 @@ func (s *shortcut) lockAndCompare() {
 		{name: "statement_timeout", value: quoteText(millis(s.terms.LockWait))},
 	})
 	locked := "true = ALL (ARRAY[" + tables.locks().call("pg_try_advisory_xact_lock") + "])"
-	unchanged := "coalesce(" + historySQL + ", '') = '" + historyDigest(s.history) + "' AND " + s.sameNeighbours
-	s.own(preparing, beginReading)
+	unchanged := "coalesce(" + historySQL + ", '') = '" + historyDigest(s.history) + "'"
+	if s.checksNeighbours {
+		unchanged, s.checksNeighbours = unchanged+" AND "+s.sameNeighbours, false
+	}
 	s.call(preparing, setAll(settings, local)+", "+failUnless(locked))
 	// A table that lacks the account's columns fails here, and not after the work.
 	s.call(preparing, failUnless(unchanged)+", count(applied_build) FROM "+

@@ -74,7 +74,7 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	routinesAt := ask(true, anyRoutineSQL)
 	neighboursAt := ask(ledger.Schema != "", confinement(ledger.Schema).anyNeighbourSQL)
 
-	r := c.newReading()
+	r := c.tables.newReading()
 	r.mayWrite = request.Mode != driver.Shared
 	c.inTransaction, c.parked = true, true
 	state, err := c.finish(ctx, r, c.query(ctx, r.statements(opening...), r.take))
@@ -100,7 +100,7 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 		}
 	}
 	s.imposed["lock_timeout"] = noTimeout
-	c.session, c.confined, c.lockedAt = s, "", c.plainHistory(state)
+	c.session, c.confined, c.lockedAt = s, "", plainHistory(ledger, state)
 	if len(r.opening[neighboursAt]) > 0 {
 		c.confined = confinement(ledger.Schema)
 	}

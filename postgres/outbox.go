@@ -22,6 +22,9 @@ type outbox struct {
 	// origin is given to the pieces that are added.
 	origin origin
 
+	// notice is given to them too. It may be nil.
+	notice func(from sqltext.Statement, message string)
+
 	pieces []piece
 	size   int
 
@@ -44,6 +47,15 @@ type piece struct {
 	// then is called once the piece has run. If awaited is set, the server is asked to report that at once.
 	then    func()
 	awaited bool
+
+	notice func(from sqltext.Statement, message string)
+}
+
+// tell passes on a notice, if the piece comes from a file.
+func (p *piece) tell(message string) {
+	if from := p.Written(); from.Line > 0 && p.notice != nil {
+		p.notice(from, message)
+	}
 }
 
 // failure is a statement that the server refused.
@@ -53,7 +65,7 @@ type failure struct {
 }
 
 func (o *outbox) add(statement sqltext.Statement) {
-	o.pieces = append(o.pieces, piece{Statement: statement, origin: o.origin})
+	o.pieces = append(o.pieces, piece{Statement: statement, origin: o.origin, notice: o.notice})
 	o.size += len(statement.SQL) + statementCost
 	if statement.Rows != nil {
 		o.size += len(statement.Rows.Text)

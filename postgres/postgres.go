@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/background"
@@ -31,6 +32,9 @@ func Offline() driver.Driver { return backend{client: offline{}} }
 type backend struct {
 	client     wire.Client
 	fleetShare *fleetShare
+
+	// peeked is set for a schema that has left its convoy.
+	peeked *atomic.Pointer[reading]
 }
 
 func (b backend) Backend() driver.Backend {
@@ -46,7 +50,7 @@ func (b backend) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{client: b.client, wire: borrowed, fleetShare: b.fleetShare, lostRaces: lostRaces{}}, nil
+	return &conn{client: b.client, wire: borrowed, fleetShare: b.fleetShare, peeked: b.peeked, lostRaces: lostRaces{}}, nil
 }
 
 type offline struct{}

@@ -30,8 +30,11 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 		return driver.State{}, err
 	}
 	c.tables = versionTables{ledger: ledger, schema: ledger.Schema}
-	if state, found := c.readAhead(ctx); found {
-		return state, nil
+	if c.peeked != nil {
+		if r := c.peeked.Swap(nil); r.isOf(ledger) {
+			c.tables = *r.tables
+			return r.state, nil
+		}
 	}
 	return c.read(ctx)
 }
@@ -44,7 +47,7 @@ func (c *conn) read(ctx context.Context) (driver.State, error) {
 	if t.schema == "" {
 		opening = append(opening, "SHOW search_path", pathQuery(t.ledger))
 	}
-	r := c.newReading()
+	r := t.newReading()
 	err := c.look(ctx, boundedRead, r.statements(opening...), r.take)
 	if refusal := refusalIn(err); refusal != nil && refusal.Index <= subscribedAt && !c.inTransaction {
 		if err := c.identifyServer(ctx); err != nil {
@@ -150,11 +153,11 @@ type reading struct {
 	unreadable error
 }
 
-func (c *conn) newReading() *reading {
-	ledger := c.tables.ledger
-	c.tables.extents = make([]extent, len(ledger.Tables))
+func (t *versionTables) newReading() *reading {
+	ledger := t.ledger
+	t.extents = make([]extent, len(ledger.Tables))
 	r := &reading{
-		tables:  &c.tables,
+		tables:  t,
 		workAt:  -1,
 		opening: map[int]driver.Rows{},
 		state:   driver.State{Tables: make([]driver.TableState, len(ledger.Tables))},
@@ -259,16 +262,21 @@ func (c *conn) finish(ctx context.Context, r *reading, err error) (driver.State,
 		}
 	}
 
+	r.complete(missing)
+	c.hasWork = r.state.HasWork
+	return r.state, r.unreadable
+}
+
+// complete is called once every table has been read, or found missing.
+func (r *reading) complete(missing []bool) {
 	for i := range r.state.Tables {
 		table := &r.state.Tables[i]
 		if table.Exists = !missing[i]; table.Exists {
-			c.tables.extents[i] = max(c.tables.extents[i], narrow)
+			r.tables.extents[i] = max(r.tables.extents[i], narrow)
 		}
 		slices.SortFunc(table.Records, func(a, b driver.Record) int { return cmp.Compare(a.Version, b.Version) })
 	}
-	c.hasWork = r.state.HasWork
-	r.state.Schema, r.state.Standby = c.tables.schema, c.tables.standby
-	return r.state, r.unreadable
+	r.state.Schema, r.state.Standby = r.tables.schema, r.tables.standby
 }
 
 func (t *versionTables) unreadable(table driver.Table, err error) error {

@@ -1,0 +1,198 @@
+package fleet_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawlmigrate/pawl/engine"
+	"github.com/pawlmigrate/pawl/fleet"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
+	"github.com/pawlmigrate/pawl/internal/testkit/wiretap"
+	"github.com/pawlmigrate/pawl/postgres/pgtest"
+	"github.com/pawlmigrate/pawl/stepwise"
+)
+
+// With one worker, the tenants from t008 to t015 make one convoy.
+const (
+	convoyTenants = 16
+	addUniqueKey  = "CREATE UNIQUE INDEX ON notes (id)"
+)
+
+// expectTrueVersions compares a report with the database.
+func (db tenants) expectTrueVersions(report *fleet.Report, before, after int64) {
+	db.Helper()
+	for _, outcome := range report.Targets {
+		reported := before
+		if outcome.Version != nil {
+			reported = *outcome.Version
+		}
+		assert.Equal(db, fmt.Sprint(reported), db.text("SELECT max(version) FROM "+outcome.Name+".pawl_migrations"))
+		assert.Equal(db, reported > before, outcome.Changed, outcome.Name)
+		assert.Equal(db, reported == after, outcome.State == fleet.Done, outcome.Name)
+	}
+}
+
+func TestNoTenantOvertakesOneThatFailsInItsConvoy(t *testing.T) {
+	t.Parallel()
+	db, names := inOrder(t, convoyTenants), numberedNames(convoyTenants)
+	db.exec("INSERT INTO t011.notes VALUES (1), (1)")
+	report, err := db.with(fleet.WithParallel(1)).try(createNotes, addBody, addUniqueKey)
+	require.ErrorContains(t, err, "t011: 0003_m.sql:1:1: could not create unique index")
+	assert.Equal(t, names[:12], changed(report))
+	assert.Equal(t, names[12:], inState(report, fleet.Skipped))
+	db.expectTrueVersions(report, 1, 3)
+
+	report, err = db.try(createNotes, addBody, addUniqueKey)
+	require.ErrorContains(t, err, "1 of 16 targets failed")
+	assert.Equal(t, names[12:], changed(report))
+}
+
+func TestAConvoyTakesTenantsOfEveryKind(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, convoyTenants)
+	m, err := stepwise.New(db.driver, numbered(createNotes, addBody))
+	require.NoError(t, err)
+	_, err = m.For(engine.Target{Schema: "t009"}).Migrate(t.Context())
+	require.NoError(t, err)
+	db.exec(`DROP TABLE t010.notes, t010.pawl_migrations; UPDATE t012.pawl_migrations SET checksum = NULL;
+		ALTER TABLE t013.pawl_migrations DROP checksum, DROP note, DROP min_build`)
+	commit := db.hold("LOCK t014.notes")
+	defer commit()
+
+	var order []string
+	report := db.policy(engine.WithEvents(func(event engine.Event) {
+		if committed, ok := event.(engine.Committed); ok {
+			if order = append(order, committed.Target); committed.Target == "t015" {
+				commit()
+			}
+		}
+	})).migrate(createNotes, addBody)
+	assert.Equal(t, []string{"t008", "t010", "t011", "t012", "t013", "t015", "t014"}, order[8:])
+	assert.Equal(t, convoyTenants, report.Count(fleet.Done))
+	assert.Equal(t, "16", db.text("SELECT count(*) FROM pg_attribute WHERE attname = 'body'"))
+}
+
+func TestWhatAConvoyReportsOutlastsACrash(t *testing.T) {
+	t.Parallel()
+	// With this delay, nothing but a commit that waits for the disk writes the log.
+	server, err := pgtest.Start(t.Context(), pgtest.WithSetting("wal_writer_delay", "10s"),
+		pgtest.WithSetting("bgwriter_lru_maxpages", "0"), pgtest.WithSetting("autovacuum", "off"))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = server.Stop() })
+
+	for _, last := range []string{"t015", "t011"} {
+		url, err := server.CreateDatabase(t.Context())
+		require.NoError(t, err)
+		db := tenants{T: t, url: url, driver: pgclients.Pgx.Open(t, url)}.with(fleet.WithParallel(1)).policy(unhurried)
+		db.exec("CREATE SCHEMA " + strings.Join(numberedNames(convoyTenants), "; CREATE SCHEMA "))
+		db.migrate(createNotes)
+		if last == "t011" {
+			db.exec("DROP TABLE t012.notes")
+		}
+		_, _ = db.policy(unhurried, engine.WithEvents(func(event engine.Event) {
+			if committed, ok := event.(engine.Committed); ok && committed.Target == "t008" {
+				assert.NoError(t, server.Restart(t.Context()))
+			}
+		})).try(createNotes, addBody)
+		assert.Equal(t, "2", db.text("SELECT max(version) FROM "+last+".pawl_migrations"))
+	}
+}
+
+func TestAConvoyThatIsCutOffGivesATrueAccount(t *testing.T) {
+	t.Parallel()
+	for cut := 1; cut < 400; cut += 37 {
+		db := inOrder(t, convoyTenants)
+		proxy, err := wiretap.Start(db.url)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = proxy.Close() })
+		db.driver = pgclients.Pgx.Open(t, proxy.URL())
+		report, _ := db.with(fleet.WithParallel(1), fleet.WithProgress(func(p fleet.Progress) {
+			if p.Finished == 8 {
+				proxy.CutAfter(cut)
+			}
+		})).try(createNotes, addBody, "INSERT INTO notes VALUES (1)")
+		db.expectTrueVersions(report, 1, 3)
+	}
+}
+
+func TestANoticeInAConvoyNamesItsTenant(t *testing.T) {
+	t.Parallel()
+	files := []string{createNotes, `CREATE FUNCTION greet() RETURNS trigger LANGUAGE plpgsql AS $$
+		BEGIN RAISE NOTICE '%', TG_TABLE_SCHEMA; RETURN NEW; END $$;
+		CREATE TRIGGER greet BEFORE INSERT ON notes FOR EACH ROW EXECUTE FUNCTION greet()`}
+	db := inOrder(t, convoyTenants)
+	db.migrate(files...)
+	var heard []string
+	db.policy(unhurried, engine.WithEvents(func(event engine.Event) {
+		if message, ok := event.(engine.Message); ok && message.Text == message.Target {
+			heard = append(heard, message.Target)
+		}
+	})).migrate(append(files, "INSERT INTO notes VALUES (1)")...)
+	assert.Equal(t, numberedNames(convoyTenants), heard)
+}
+
+func TestTheCallersFunctionMayHoldALockAndUseThePool(t *testing.T) {
+	t.Parallel()
+	db, _ := inOrder(t, convoyTenants).tapped()
+	var oneAtATime sync.Mutex
+	seeded := 0
+	report, err := db.with(fleet.WithParallel(2)).fleet(createNotes, addBody).Migrate(t.Context(),
+		func(m *stepwise.Migrator, ctx context.Context) (engine.Result, error) {
+			oneAtATime.Lock()
+			defer oneAtATime.Unlock()
+			conn, err := db.driver.Connect(ctx)
+			if err != nil {
+				return engine.Result{}, err
+			}
+			_ = conn.Close(ctx)
+			result, err := m.Migrate(ctx)
+			if err == nil && result.Changed {
+				seeded++
+				err = m.Check(ctx)
+			}
+			return result, err
+		})
+	require.NoError(t, err)
+	assert.Equal(t, convoyTenants, seeded)
+	db.expectTrueVersions(report, 1, 2)
+}
+
+func TestAConvoySendsNothingForACallThatHasFailed(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, convoyTenants)
+	report, err := db.fleet(createNotes, addBody).Migrate(t.Context(),
+		func(m *stepwise.Migrator, ctx context.Context) (engine.Result, error) {
+			result, err := m.Migrate(ctx)
+			if err != nil {
+				err = errors.New(err.Error())
+			}
+			return result, err
+		})
+	require.Error(t, err)
+	db.expectTrueVersions(report, 1, 2)
+}
+
+func TestAStatusInAConvoyAsksWhatItNeedsTo(t *testing.T) {
+	t.Parallel()
+	db := newTenants(t, "t1").policy(stepwise.WithAdoption())
+	db.exec(`CREATE TABLE t1.notes (id int); CREATE TABLE t1.schema_migrations (version bigint, dirty boolean);
+		INSERT INTO t1.schema_migrations VALUES (1, false)`)
+	db.migrate(createNotes)
+	var notes []string
+	_, err := db.fleet(createNotes).Migrate(t.Context(),
+		func(m *stepwise.Migrator, ctx context.Context) (engine.Result, error) {
+			status, err := m.Status(ctx)
+			notes = status.Notes
+			return engine.Result{}, err
+		})
+	require.NoError(t, err)
+	require.Len(t, notes, 1)
+	assert.Contains(t, notes[0], "up to date, for as long as it exists")
+}

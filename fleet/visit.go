@@ -1,0 +1,137 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/engine"
+)
+
+// action is what a run does on one target. It adds what it learns to the outcome.
+type action func(ctx context.Context, target Target, bound engine.Target, outcome *Outcome) error
+
+// task is what a worker is given: the errands of a convoy, or else one errand.
+type task struct {
+	errands []*errand
+	convoy  driver.Convoy
+
+	// driver takes the host's place for an errand that has just left its convoy.
+	driver driver.Driver
+}
+
+// shift is what a worker hands back: the errands that it has visited, and the tasks that are left of a convoy.
+type shift struct {
+	visited []*errand
+	left    []task
+}
+
+func (r *run) work(ctx context.Context, t task) shift {
+	if t.convoy != nil {
+		return r.visitConvoy(ctx, t)
+	}
+	r.visit(ctx, t.errands[0], engine.Target{Driver: cmp.Or(t.driver, r.host)})
+	return shift{visited: t.errands}
+}
+
+// visitConvoy goes through a convoy's errands up to the first that needs a connection of its own. It leaves that
+// one and the rest to any worker, so that a slow target holds up no other, and none overtakes one that fails.
+func (r *run) visitConvoy(ctx context.Context, t task) (s shift) {
+	together := engine.Target{Driver: r.host, Convoy: t.convoy}
+	var queued, left []*errand
+	var shortcuts []*driver.Shortcut
+	var leaver *errand
+
+	rest := t.errands
+	for failed := false; len(rest) > 0 && leaver == nil && !failed && ctx.Err() == nil; rest = rest[1:] {
+		e := rest[0]
+		if state := r.visit(ctx, e, together); state != Skipped {
+			s.visited, failed = append(s.visited, e), state == Failed
+		} else if shortcut := e.postponement.TakeShortcut(); shortcut != nil {
+			queued, shortcuts = append(queued, e), append(shortcuts, shortcut)
+		} else {
+			leaver = e
+		}
+	}
+
+	t.convoy.Send(ctx, shortcuts)
+	for i, e := range queued {
+		switch shortcut := shortcuts[i]; {
+		case shortcut.Committed == len(shortcut.Units), shortcut.CutOff != nil:
+			r.visit(ctx, e, engine.Target{Driver: t.convoy})
+			s.visited = append(s.visited, e)
+		case shortcut.Committed > 0 && r.visit(ctx, e, together) != Skipped:
+			s.visited = append(s.visited, e)
+		default:
+			left = append(left, e)
+		}
+	}
+
+	if leaver != nil && len(left) == 0 {
+		s.left = []task{{errands: []*errand{leaver}, driver: t.convoy.Leave(r.targets[leaver.index].Schema)}}
+	} else if leaver != nil {
+		left = append(left, leaver)
+	}
+	if left = append(left, rest...); len(left) > 0 {
+		s.left = append(s.left, task{errands: left, convoy: t.convoy})
+	}
+	return s
+}
+
+// visit does the run's action on a target, and returns the state of its outcome. That is Skipped if it was postponed.
+func (r *run) visit(ctx context.Context, e *errand, bound engine.Target) State {
+	target, outcome := r.targets[e.index], &r.report.Targets[e.index]
+	bound.Name, bound.Schema, bound.KeepAbsent = target.Name, target.Schema, target.schemaID != ""
+	bound.Postponement = &e.postponement
+	err := r.openAndDo(ctx, target, bound, outcome)
+	if errors.Is(err, engine.ErrPostponed) {
+		return Skipped
+	}
+	// Only a version that has been read shows that the schema is still there.
+	mayBeGone := err != nil || outcome.Version == nil || errors.Is(outcome.NotReady, engine.ErrSchemaMissing)
+	if mayBeGone && target.schemaID != "" {
+		name, askErr := r.presentName(ctx, target)
+		switch {
+		case askErr != nil:
+			err = cmp.Or(err, askErr)
+		case name == "" && outcome.Canary:
+			err = errors.New("this canary was dropped during the run, so it has proved nothing: name another")
+		case name == "":
+			*outcome = Outcome{Name: outcome.Name, State: Dropped}
+			return Dropped
+		case name != target.Schema:
+			err = fmt.Errorf("the schema was renamed to %q during the run: run again", name)
+		}
+	}
+	if outcome.State, outcome.Err = Done, err; err != nil {
+		outcome.State = Failed
+	}
+	return outcome.State
+}
+
+func (r *run) openAndDo(ctx context.Context, target Target, bound engine.Target, outcome *Outcome) error {
+	if target.Open != nil {
+		drv, closeDriver, err := target.Open(ctx)
+		if err != nil {
+			return err
+		}
+		if closeDriver != nil {
+			defer closeDriver()
+		}
+		if bound.Driver = drv; drv == nil {
+			return errors.New("the target's Open function gave no driver")
+		}
+	}
+	return r.do(ctx, target, bound, outcome)
+}
+
+// presentName returns the name that the target's schema has now, or "" if it has been dropped.
+func (r *run) presentName(ctx context.Context, target Target) (name string, err error) {
+	err = withLister(ctx, r.host, func(lister driver.SchemaLister) error {
+		name, err = lister.SchemaName(ctx, target.schemaID)
+		return err
+	})
+	return name, err
+}
