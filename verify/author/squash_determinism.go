@@ -20,7 +20,7 @@ import (
 func (s *squashing) checkRepeatable(ctx context.Context, original built) error {
 	// The file does not hold a generated column's values, so they may follow the server.
 	excused := func(table, column string) bool {
-		return matches(s.Freeze, table, column) || original.isGenerated(table, column)
+		return matches(s.Freeze, table, column) || original.generated(table, column) != nil
 	}
 	other, settings := s.otherPlace()
 	again, err := s.build(ctx, s.history, other)

@@ -31,9 +31,12 @@ type built struct {
 	leftOut []sqltext.Statement
 }
 
-func (b built) isGenerated(table, column string) bool {
-	o := b.schema[schema.Key{Kind: schema.Column, Name: table + "." + column}]
-	return o != nil && o.Column.IsGenerated()
+// generated returns a column if it is computed from others, or else nil.
+func (b built) generated(table, column string) *schema.Object {
+	if o := b.schema[schema.Key{Kind: schema.Column, Name: table + "." + column}]; o != nil && o.Column.IsGenerated() {
+		return o
+	}
+	return nil
 }
 
 const listDays = `SELECT array_agg(to_char(now() AT TIME ZONE 'UTC' + n * interval '1 day', 'YYYY-MM-DD'))
@@ -133,10 +136,9 @@ func (s *squashing) prove(result, original built) error {
 		return notProved("the squashed file", "the history", differences)
 	}
 	excused := func(table, column string) bool {
-		if original.isGenerated(table, column) {
+		if generated := original.generated(table, column); generated != nil {
 			isRecomputed := func(key schema.Key) bool { return s.recomputed[key.Name] }
-			sources := original.schema[schema.Key{Kind: schema.Column, Name: table + "." + column}].Needs
-			return matches(s.Freeze, table, column) || slices.ContainsFunc(sources, isRecomputed)
+			return matches(s.Freeze, table, column) || slices.ContainsFunc(generated.Needs, isRecomputed)
 		}
 		view := original.schema[schema.Key{Kind: schema.MaterializedView, Name: table}]
 		return s.recomputed[table+"."+column] || view != nil && matches(s.Freeze, table, column)
