@@ -36,6 +36,17 @@ func TestADumpIsLoadedBeforeItIsWritten(t *testing.T) {
 		"a key to what is ignored": {
 			setup: auth, sql: refers, ignore: "auth.*", has: "REFERENCES auth.users", lacks: "CREATE SCHEMA",
 		},
+		"a key to a table that needs others": {
+			setup: auth + `CREATE EXTENSION citext SCHEMA auth; CREATE TYPE auth.kind AS ENUM ('a');
+				CREATE FUNCTION auth.uid() RETURNS int RETURN 1; CREATE TABLE auth.teams (id int PRIMARY KEY);
+				ALTER TABLE auth.users ADD mail auth.citext, ADD kind auth.kind DEFAULT 'a', ADD team int REFERENCES auth.teams;
+				CREATE TABLE auth.tokens (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY);`,
+			sql:    refers + "ALTER TABLE t ALTER u SET DEFAULT auth.uid(), ADD token int REFERENCES auth.tokens;",
+			ignore: "auth.*", has: "DEFAULT auth.uid()", lacks: "teams",
+		},
+		"an ignored fault beside that key": {
+			setup: auth, sql: refers + broken, ignore: "auth.* b", has: "REFERENCES auth.users", lacks: "INDEX",
+		},
 		"a fault beside that key": {setup: auth, sql: refers + broken, ignore: "auth.*", refusal: "division by zero"},
 		"an ignored extension":    {sql: "CREATE EXTENSION hstore; CREATE TABLE t ();", ignore: "*hstore", lacks: "hstore"},
 		"an ignored part of a key": {
