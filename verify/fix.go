@@ -116,7 +116,7 @@ func holdsSecret(statement sqltext.Statement, sql string) bool {
 // If a whole run is one transaction, only background work can divide it, and only under a
 // policy without a template.
 func (f *fixer) later(afterMarked bool) string {
-	if policy := f.pass.run.policy; policy.commitsEach || policy.Incremental && afterMarked {
+	if policy := f.pass.run.policy; policy.CommitsEach || policy.Incremental && afterMarked {
 		return "the next migration"
 	}
 	return "a later release"

@@ -29,6 +29,9 @@ type Policy struct {
 	// schema.
 	Incremental bool
 
+	// CommitsEach is set if each migration commits by itself, in a fresh install as in an upgrade.
+	CommitsEach bool
+
 	// Ignore has patterns that match the policy's own objects, other than its version tables.
 	Ignore []string
 
@@ -38,9 +41,6 @@ type Policy struct {
 
 	// adopted returns more patterns like those in Foreign, based on what a live database has recorded.
 	adopted func(driver.State) []string
-
-	// commitsEach is set if each migration commits by itself, in a fresh install as in an upgrade.
-	commitsEach bool
 }
 
 // Migrator is a policy bound to a database. One that has

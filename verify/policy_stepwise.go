@@ -28,7 +28,7 @@ func Stepwise(options ...engine.Option) Policy {
 			return stepwiseDirectory(src, loaded), err
 		},
 		Incremental: true,
-		commitsEach: true,
+		CommitsEach: true,
 		Foreign: []string{
 			"goose_db_version", "goose_db_version_id_seq", "schema_migrations", "schema_version",
 			"gorp_migrations", "atlas_schema_revisions", "_prisma_migrations", "__diesel_schema_migrations",

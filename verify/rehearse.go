@@ -78,6 +78,10 @@ type upgradeOutcome struct {
 	// state is the database after the upgrade, or the zero value if no rule will ask for it.
 	state
 
+	// installsFresh is set if the rehearsal has also shown that a fresh install works.
+	// isAsFresh is set if that is known to build the same schema, so that nothing has to be compared.
+	installsFresh, isAsFresh bool
+
 	// rollback holds what went wrong when the earlier release was started again.
 	rollback []Finding
 
@@ -98,7 +102,7 @@ func (r *run) upgradeFrom(ctx context.Context, release *build) (upgradeOutcome, 
 	}
 	return r.upgraded[release].do(func(outcome *upgradeOutcome) error {
 		const worthHalving = 32
-		if release != nil || !r.policy.commitsEach || len(r.Migrations) < worthHalving || !r.staysInItsDatabase() {
+		if release != nil || !r.policy.CommitsEach || len(r.Migrations) < worthHalving || !r.staysInItsDatabase() {
 			return r.rehearse(ctx, outcome, release, stretch{})
 		}
 		// Watching migrations takes several times as long as applying them, so a long history
@@ -145,17 +149,34 @@ func (r *run) middleVersion() int64 {
 	return r.Migrations[i].Version
 }
 
+// rehearse first tries the shortcuts, which suit nearly every release.
 func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *build, watched stretch) error {
+	err := r.rehearseWith(ctx, outcome, release, watched, r.shortcutsFrom(release))
+	if errors.Is(err, scratch.ErrUnforeseen) {
+		*outcome = upgradeOutcome{}
+		return r.rehearseWith(ctx, outcome, release, watched, shortcuts{})
+	}
+	return err
+}
+
+func (r *run) rehearseWith(
+	ctx context.Context, outcome *upgradeOutcome, release *build, watched stretch, taken shortcuts,
+) error {
 	return r.scratchFor(ctx, release, func(db *scratch.Database) (err error) {
 		reverts := release == r.previous() && r.willRevert()
 		if reverts {
 			db.Downs = r.downsToTry()
 		}
-		if outcome.upgrades, err = r.watchUpgrade(ctx, db, release, watched); err != nil {
+		if outcome.isAsFresh = r.installsThrough(release); release == nil {
+			outcome.upgrades, err = r.watchEach(ctx, db, watched)
+		} else {
+			err = r.watchUpgrade(ctx, db, release, taken, outcome)
+		}
+		if err != nil {
 			return err
 		}
 		outcome.unmet = unmetByDefaults(ctx, db, outcome.upgrades)
-		if !r.installsThrough(release) || len(r.config.HotTables) > 0 {
+		if !outcome.isAsFresh || len(r.config.HotTables) > 0 {
 			if outcome.state, err = r.stateOf(ctx, db); err != nil {
 				return err
 			}
@@ -172,54 +193,49 @@ func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *bu
 	})
 }
 
-func (r *run) watchUpgrade(
-	ctx context.Context, db *scratch.Database, release *build, watched stretch,
-) ([]rehearsal.Upgrade, error) {
-	if release == nil {
-		if watched.after > 0 {
-			if err := r.start(ctx, db.Driver(), new(r.stoppingAt(watched.after)), freshFails); err != nil {
-				return nil, err
-			}
+// watchEach observes each migration of a stretch as an upgrade of its own.
+func (r *run) watchEach(ctx context.Context, db *scratch.Database, watched stretch) ([]rehearsal.Upgrade, error) {
+	if watched.after > 0 {
+		if err := r.start(ctx, db.Driver(), new(r.stoppingAt(watched.after)), freshFails); err != nil {
+			return nil, err
 		}
-		b := &r.build
-		if watched.through > 0 {
-			b = new(r.stoppingAt(watched.through))
-		}
-		return db.WatchEach(ctx, func() error { return r.start(ctx, db.Driver(), b, freshFails) })
 	}
-	if err := r.installToWatch(ctx, db, release); err != nil {
-		return nil, err
+	b := &r.build
+	if watched.through > 0 {
+		b = new(r.stoppingAt(watched.through))
+	}
+	return db.WatchEach(ctx, func() error { return r.start(ctx, db.Driver(), b, freshFails) })
+}
+
+// watchUpgrade installs a release, and observes the upgrade from it.
+func (r *run) watchUpgrade(
+	ctx context.Context, db *scratch.Database, release *build, taken shortcuts, outcome *upgradeOutcome,
+) (err error) {
+	install := func() (err error) {
+		if !taken.triesFresh {
+			return r.install(ctx, db, release)
+		}
+		fresh, err := db.InstallAndTry(release.version, func() error { return r.install(ctx, db, &r.build) })
+		if outcome.installsFresh, outcome.isAsFresh = err == nil, err == nil && fresh == nil; fresh != nil {
+			_, _ = r.installed.do(func(s *state) error { s.snapshot = fresh; return nil })
+		}
+		return err
+	}
+	if db.Foreseen = taken.foreseen; db == release.database {
+		err = install() // There is nothing left to install, so a second session would gain no time.
+	} else {
+		err = db.BeforeWatch(ctx, taken.triesFresh || r.installsThrough(release), install)
+	}
+	if err != nil {
+		return err
 	}
 	otherwise := "the upgrade from " + release.name + " fails"
 	if release != r.previous() {
 		otherwise = "the upgrade from " + release.name + " to this build fails"
 	}
 	upgrade, err := db.Watch(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, otherwise) })
-	return []rehearsal.Upgrade{upgrade}, err
-}
-
-func (r *run) installToWatch(ctx context.Context, db *scratch.Database, release *build) error {
-	install := func() error { return r.install(ctx, db, release) }
-	if db == release.database {
-		return install() // There is nothing left to install, so a second session would gain no time.
-	}
-	return db.BeforeWatch(ctx, install)
-}
-
-// installsThrough reports whether a fresh install takes exactly the same steps as
-// installing the release and then upgrading. If so, one rehearsal serves for both.
-func (r *run) installsThrough(release *build) bool {
-	switch {
-	case !r.policy.commitsEach && (release == nil || !release.settled):
-		return false
-	case release == nil:
-		return true
-	case release.ownPolicy || len(release.Others)+len(r.Others) > 0 || len(release.Migrations) > len(r.Migrations):
-		return false
-	}
-	return slices.EqualFunc(release.Migrations, r.Migrations[:len(release.Migrations)], func(old, now Migration) bool {
-		return old.Version == now.Version && old.Checksum == now.Checksum
-	})
+	outcome.upgrades = []rehearsal.Upgrade{upgrade}
+	return err
 }
 
 // firstRun finds out whether the files run at all, from a rehearsal that is needed
@@ -228,11 +244,15 @@ func (r *run) installsThrough(release *build) bool {
 func (r *run) firstRun(ctx context.Context) error {
 	_, err := r.ran.do(func(*struct{}) (err error) {
 		needsFresh := !r.installsThrough(r.previous())
-		if r.staysInItsDatabase() {
+		if r.shortcutsFrom(r.previous()).triesFresh {
+			if outcome, _ := r.upgrade(ctx); outcome.installsFresh {
+				return nil
+			}
+		} else if r.staysInItsDatabase() {
 			var beside errgroup.Group
-			beside.SetLimit(sideBySide)
-			for release := range r.upgraded {
-				beside.Go(func() error { _, _ = r.upgradeFrom(ctx, release); return nil })
+			beside.SetLimit(sideBySide - 1)
+			for i := range len(r.releases) - 1 {
+				beside.Go(func() error { _, _ = r.upgradeFrom(ctx, &r.releases[i]); return nil })
 			}
 			if needsFresh {
 				beside.Go(func() error { _, _ = r.fresh(ctx); return nil })
@@ -240,6 +260,7 @@ func (r *run) firstRun(ctx context.Context) error {
 			if r.willRevert() {
 				beside.Go(func() error { _, _ = r.revertUntriable(ctx); return nil })
 			}
+			_, _ = r.upgrade(ctx) // It takes longest, and this way it gets the database that was made ahead.
 			_ = beside.Wait()
 		}
 		if !needsFresh || r.policy.Incremental && r.previous() == nil {

@@ -114,6 +114,14 @@ func TestTheSharedCatalogsOfAServerStayAsTheyWere(t *testing.T) {
 		// The handler gives the change a subtransaction.
 		_, err := verify.Run(t.Context(), config("DO $$ BEGIN "+change+"; EXCEPTION WHEN no_data_found THEN END $$;"))
 		require.ErrorIs(t, err, scratch.ErrSharedObject, change)
+
+		// The server's counts run on from the file before, whose check has passed.
+		later := numbered(own, "DO $$ BEGIN "+change+"; END $$;").source("stepwise")
+		_, err = verify.Run(t.Context(), verify.Config{
+			Policy: policies["stepwise"], Source: later, ScratchURL: url,
+			Against: []verify.Release{{Source: later}},
+		})
+		require.ErrorIs(t, err, scratch.ErrSharedObject, change)
 		assert.Equal(t, before, pgclients.Text(t, url, state), change)
 	}
 }

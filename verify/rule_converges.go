@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
@@ -121,14 +122,19 @@ func replayedOnFresh(ctx context.Context, pass *Pass) error {
 type comparison struct {
 	pass *Pass
 	seen map[schema.Key]bool
+
+	// places reads every statement, so it waits until there is a difference.
+	places func() places
 }
 
-func newComparison(pass *Pass) comparison { return comparison{pass, map[schema.Key]bool{}} }
+func newComparison(pass *Pass) comparison {
+	return comparison{pass, map[schema.Key]bool{}, sync.OnceValue(func() places { return placesIn(pass) })}
+}
 
 func (c comparison) upgradeFrom(ctx context.Context, release *build) error {
 	outcome, err := c.pass.run.upgradeFrom(ctx, release)
 	reportPendingChecks(c.pass, outcome.upgrades)
-	if err != nil || c.pass.run.installsThrough(release) {
+	if err != nil || outcome.isAsFresh {
 		return err
 	}
 	return c.report(ctx, "an upgrade from "+release.name, outcome.state)
@@ -163,7 +169,7 @@ func (c comparison) report(ctx context.Context, way string, other state) error {
 			continue
 		}
 		c.seen[d.Table.Key()] = true
-		c.pass.Report(placesIn(c.pass).ofRows(d.Table),
+		c.pass.Report(c.places().ofRows(d.Table),
 			fmt.Sprintf("%s leaves other rows in %s than a fresh install: %s", way, d.Table.Name, d.Example()),
 			"write INSERT ... ON CONFLICT DO UPDATE or DELETE in a migration, "+
 				"or waive this if existing databases should keep theirs")
@@ -172,20 +178,17 @@ func (c comparison) report(ctx context.Context, way string, other state) error {
 }
 
 func (c comparison) reportBeside(fresh schema.Snapshot, way string, other schema.Snapshot) {
-	var places places
 	for _, d := range schema.Diff(fresh, other) {
 		object := d.Object()
 		if c.seen[object.Key()] {
 			continue
 		}
-		if c.seen[object.Key()] = true; places == nil {
-			places = placesIn(c.pass)
-		}
+		c.seen[object.Key()] = true
 		fix := "make the change in a new migration that does not depend on when or how it is run"
 		if !c.pass.run.policy.Incremental {
 			fix = templateFix(d)
 		}
-		c.pass.Report(places.of(object, d.Left == nil), describeDifference(d, "a fresh install", way), fix)
+		c.pass.Report(c.places().of(object, d.Left == nil), describeDifference(d, "a fresh install", way), fix)
 	}
 }
 

@@ -63,7 +63,11 @@ func Run(ctx context.Context, config Config) (_ *Report, err error) {
 
 	var connecting sync.WaitGroup
 	if config.ScratchURL != "" && r.dialect() == sqltext.Postgres {
-		connecting.Go(func() { _, _ = r.openScratch(ctx) }) // If this fails, so does the first rehearsal.
+		connecting.Go(func() {
+			if _, err := r.openScratch(ctx); err == nil { // If this fails, so does the first rehearsal.
+				r.server.CreateAhead(ctx, len(config.Against) > 0)
+			}
+		})
 	}
 	r.load()
 	connecting.Wait()

@@ -323,6 +323,11 @@ func TestNothingIsLeftOnTheScratchServer(t *testing.T) {
 	})
 	assert.Equal(t, "postgres precious; 0; 0", leftovers())
 
+	unread := config
+	unread.Source = numbered("SELECT 'unclosed").source("")
+	assert.NotEmpty(t, run(t, unread).Findings)
+	assert.Equal(t, "postgres precious; 0; 0", leftovers())
+
 	ctx, cancel := context.WithCancel(t.Context())
 	config.Against = nil
 	config.Policy = verify.Stepwise(stepwise.WithGo(3, "slow", func(ctx context.Context, tx pgx.Tx) error {

@@ -230,7 +230,7 @@ func (d *diffing) noteUncommittedLabels(labels, steps []step) {
 	mayYieldOne := func(s step) bool {
 		return slices.ContainsFunc(s.Uses, pgddl.Use.IsComputed) || s.Retype != nil && s.Retype.Using != ""
 	}
-	if len(labels) > 0 && !d.Policy.commitsEach && slices.ContainsFunc(steps, mayYieldOne) {
+	if len(labels) > 0 && !d.Policy.verify.CommitsEach && slices.ContainsFunc(steps, mayYieldOne) {
 		d.notes = append(d.notes, "A run is one transaction, which cannot use an enum value that it has added. "+
 			"So the run fails if it computes one for an existing row.\n"+
 			"If it may, release the ALTER TYPE ... ADD VALUE first, by itself.")

@@ -26,9 +26,6 @@ type Policy struct {
 	// if it has one, hold [newfile.Scaffold].
 	next func(src source.Source, after int64, name string) (map[string]string, error)
 
-	// commitsEach is set if each migration commits before the next begins.
-	commitsEach bool
-
 	// broker is set for a policy with a template.
 	broker func(source.Source) (*mapbroker.Broker, error)
 }
@@ -52,7 +49,6 @@ func Stepwise(options ...engine.Option) Policy {
 		next: func(src source.Source, _ int64, name string) (map[string]string, error) {
 			return stepwise.NewFiles(src, name, time.Now())
 		},
-		commitsEach: true,
 	}
 }
 

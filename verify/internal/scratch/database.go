@@ -19,6 +19,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/sqltext"
@@ -52,6 +53,10 @@ type Database struct {
 	// migration needs earlier background work to be done.
 	CommitsForWork bool
 
+	// Foreseen, if set, has all the statements that will be watched, so that less of the schema has to be
+	// read beforehand. If they change more than they name, the watch fails with [ErrUnforeseen].
+	Foreseen []sqltext.Statement
+
 	// Catalog, if set, reads a PostgreSQL database's schema. That pays if a large one is read several times.
 	Catalog *pgcatalog.Rereader
 
@@ -63,8 +68,17 @@ type Database struct {
 	ledger driver.Ledger
 	session
 
-	// needsItsSession is set once another session might differ from this one.
+	// second is a session for work beside the driver's, or the zero value.
+	second session
+
+	// opening makes the sessions. installing puts verify's own schema in the database.
+	opening, installing errgroup.Group
+
+	// needsItsSession is set if the setup may have left something in the session.
 	needsItsSession bool
+
+	// altersDefaults is set once a statement may have changed the settings that a new session gets.
+	altersDefaults bool
 
 	// roleWords holds the words of the statements that may have created or renamed a role.
 	roleWords sqlwords.Words
@@ -86,6 +100,9 @@ type Database struct {
 
 	// lastWatched has the roots as they were when the last watch began.
 	lastWatched map[uint32][]*schema.Object
+
+	// trying is set during [Database.InstallAndTry].
+	trying *freshTrial
 
 	// pretending is set while only the version tables are to be written.
 	pretending bool
@@ -109,11 +126,26 @@ type backend interface {
 	lost() error
 }
 
+// ErrUnforeseen means that a shortcut does not suit the migrations. The work has to be
+// done again without it, in a new database.
+var ErrUnforeseen = errors.New("the migrations did something that was not foreseen")
+
 type postgresBackend struct{ *Database }
 
 // installOwnSchema comes before the setup, which may take a role that cannot create a schema.
+// A second session does it while the policy takes its lock. Whatever runs statements has to wait for that.
 func (db *Database) installOwnSchema(ctx context.Context) error {
-	return db.conn.PgConn().Exec(ctx, createOwnSchema+installSQL()+db.shared.installRoleCheck()).Close()
+	conn := cmp.Or(db.second.conn, db.conn).PgConn()
+	db.installing.Go(func() error {
+		if err := conn.Exec(ctx, createOwnSchema+installSQL()+db.shared.installRoleCheck()).Close(); err != nil {
+			return fmt.Errorf("prepare the scratch database: %w", err)
+		}
+		return nil
+	})
+	if db.second.conn != nil {
+		return nil
+	}
+	return db.installing.Wait()
 }
 
 // Driver returns the driver through which a policy migrates the database.
@@ -150,6 +182,9 @@ func (db postgresBackend) prepare(ctx context.Context, statements []sqltext.Stat
 	for _, statement := range statements {
 		if !db.admit(statement) {
 			continue
+		}
+		if err := db.installing.Wait(); err != nil {
+			return err
 		}
 		db.needsItsSession = db.needsItsSession || !onlyDefines(statement)
 		sql := statement.SQL
@@ -292,12 +327,18 @@ func (db *Database) Pretend(run func() error) error {
 }
 
 func (db postgresBackend) startWatch(ctx context.Context, isFirst bool) error {
+	if err := db.installing.Wait(); err != nil {
+		return err
+	}
 	start := probe{closing: true, restart: true, everything: isFirst}
 	if isFirst && db.Catalog != nil {
 		if _, err := db.snapshot(ctx); err != nil {
 			return err
 		}
 		start.known = db.Catalog.Roots
+	} else if isFirst {
+		start = firstProbe(db.Foreseen)
+		start.names = append(start.names, VersionTables(db.ledger)...)
 	}
 	return db.conn.PgConn().Exec(ctx, db.recorder.expect(start).SQL).Close()
 }
@@ -310,8 +351,7 @@ func (db postgresBackend) admit(statement sqltext.Statement) bool {
 	if statement.HasPrefix(sqltext.Postgres, "insert") {
 		return true
 	}
-	// The driver gives the session the defaults that these may set.
-	db.needsItsSession = db.needsItsSession || sqlwords.Mentions(statement, "alter role", "alter user", "alter database")
+	db.altersDefaults = db.altersDefaults || sqlwords.Mentions(statement, "alter role", "alter user", "alter database")
 	words := sqlwords.Of(statement)
 	if db.hasCitus && words.HasPhrase("create", "extension", "citus") {
 		return false // It is there already.

@@ -36,8 +36,13 @@ func (db *Database) apply(ctx context.Context, conn tap.Conn, units []driver.Uni
 
 func (b postgresBackend) apply(ctx context.Context, conn tap.Conn, parts []part) (int, error) {
 	db := b.Database
+	if err := db.installing.Wait(); err != nil {
+		return 0, err
+	}
 	if db.watching {
 		parts = db.instrument(parts)
+	} else if db.trying != nil && !db.addFreshTrial(parts) {
+		return 0, ErrUnforeseen
 	}
 	sent := make([]driver.Unit, len(parts))
 	for i, p := range parts {

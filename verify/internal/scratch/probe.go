@@ -58,7 +58,7 @@ type probe struct {
 	names, ahead                           []string
 	locks, sweep, grants, renames          bool
 	replaces, everything, closing, restart bool
-	unstamped, recount                     bool
+	unstamped, recount, sparing            bool
 }
 
 func probeAfter(statement *rehearsal.Statement, words sqlwords.Words) probe {
@@ -86,6 +86,23 @@ func probeAfter(statement *rehearsal.Statement, words sqlwords.Words) probe {
 	// their locks.
 	p.everything = p.everything || words.StartsWith("rollback")
 	return p
+}
+
+// firstProbe returns the probe that begins a watch. If the statements to come are known, and each
+// should change only what it names, the probe puts off describing the other tables.
+func firstProbe(foreseen []sqltext.Statement) probe {
+	whole := probe{closing: true, restart: true, everything: true}
+	first := whole
+	for _, statement := range foreseen {
+		words := sqlwords.Of(statement)
+		p := probeAfter(nil, words)
+		isBroad := statement.Kind == sqltext.NonTransactional && !words.Has("concurrently")
+		if p.locks || p.renames || p.unstamped || p.everything || isBroad {
+			return whole
+		}
+		first.names, first.sparing = append(first.names, p.names...), true
+	}
+	return first
 }
 
 // include extends the probe to cover another probe's statement too.
@@ -118,9 +135,9 @@ func namesIn(words sqlwords.Words) []string {
 
 func (p probe) statement(serial int) sqltext.Statement {
 	return own(fmt.Sprintf(
-		"INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
+		"INSERT INTO pawl_verify.probes VALUES (%d, %s, %s, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t, %t)",
 		serial, arrayOf(p.names), arrayOf(p.ahead), p.locks, p.sweep, p.grants, p.renames, p.unstamped, p.replaces,
-		p.everything, p.recount, p.closing, p.restart, p.known != nil))
+		p.everything, p.recount, p.closing, p.restart, p.known != nil, p.sparing))
 }
 
 func arrayOf(names []string) string {

@@ -24,11 +24,15 @@ CREATE UNLOGGED TABLE pawl_verify.probes (
 	closing boolean,    -- the transaction is over: describe what it has created
 	restart boolean,    -- the upgrade is over: all that there is now counts as existing
 	known boolean,      -- the client has the descriptions already
+	sparing boolean,    -- of everything, put off what the names show no sign of changing
 
 	-- The trigger fills in the rest, for the next probe. Objects up to the first OID were there
 	-- before the upgrade, and those up to the second have been described.
 	turn int PRIMARY KEY, existing oid, described oid,
-	carried oid[], command int8, counts int8[]
+	carried oid[], command int8, counts int8[],
+
+	-- These were put off, and the second list has those that are still undescribed. 0 stands for what has no root.
+	spared oid[], owed oid[]
 );
 INSERT INTO pawl_verify.probes (turn, existing, described, command) VALUES (0, 0, 0, -1);
 
@@ -38,7 +42,9 @@ CREATE UNLOGGED TABLE pawl_verify.stamps (id oid PRIMARY KEY, stamp int8);
 
 -- This has each sequence as the last transaction that used it has left it.
 CREATE UNLOGGED TABLE pawl_verify.sequences (id oid PRIMARY KEY, value int8, called boolean);
-CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean);
+
+-- A row here puts sequences back as they were noted, or else notes them all.
+CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean, notes boolean);
 
 -- A row here fails the transaction.
 CREATE UNLOGGED TABLE pawl_verify.refusals (CHECK (false));
@@ -50,12 +56,26 @@ CREATE UNLOGGED TABLE pawl_verify.settlements (checks_roles boolean);
 CREATE FUNCTION pawl_verify.settle() RETURNS trigger LANGUAGE plpgsql
 AS 'BEGIN SET CONSTRAINTS ALL IMMEDIATE; IF NEW.checks_roles THEN RETURN NEW; END IF; RETURN NULL; END';
 
+CREATE FUNCTION pawl_verify.note(sequence regclass) RETURNS void LANGUAGE plpgsql AS $note$
+BEGIN
+	IF has_sequence_privilege(sequence, 'SELECT') THEN
+		EXECUTE format('INSERT INTO pawl_verify.sequences SELECT $1, last_value, is_called FROM %s
+			ON CONFLICT (id) DO UPDATE SET value = excluded.value, called = excluded.called', sequence) USING sequence;
+	END IF;
+END
+$note$;
+
 CREATE FUNCTION pawl_verify.rewind() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $rewind$
 DECLARE
-	used oid[] := CASE WHEN NEW.everything THEN ARRAY(SELECT id FROM pawl_verify.sequences)
-		ELSE ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384) END;
+	used oid[];
 BEGIN
+	IF NEW.notes THEN
+		PERFORM pawl_verify.note(oid) FROM pg_class WHERE oid >= 16384 AND relkind = 'S' AND relpersistence <> 't';
+		RETURN NULL;
+	END IF;
+	used := CASE WHEN NEW.everything THEN ARRAY(SELECT id FROM pawl_verify.sequences)
+		ELSE ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384) END;
 	PERFORM setval(id, value, called) FROM pawl_verify.sequences
 	WHERE id = ANY (used) AND has_sequence_privilege(id, 'UPDATE');
 	RETURN NULL;
@@ -78,12 +98,12 @@ DECLARE
 	locked oid[]; modes int[]; altered oid[]; objects oid[];
 	doubted oid[] := '{}'; -- These are described whatever their stamps say.
 	relations oid[]; functions oid[]; types oid[]; more oid[]; unchanged oid[];
-	rest boolean;
+	late oid[];
+	rest boolean; unforeseen boolean;
 	parts text := '';
-	sequence regclass;
 BEGIN
-	SELECT p.turn + 1, p.existing, p.described, p.carried, p.command, p.counts
-	INTO NEW.turn, existing, described, carried, command, earlier
+	SELECT p.turn + 1, p.existing, p.described, p.carried, p.command, p.counts, p.spared, p.owed
+	INTO NEW.turn, existing, described, carried, command, earlier, NEW.spared, NEW.owed
 		FROM pawl_verify.probes p ORDER BY p.turn DESC LIMIT 1;
 	PERFORM FROM pawl_verify.clock;
 	counts := ARRAY[
@@ -237,6 +257,30 @@ BEGIN
 		END IF;
 	END IF;
 
+	-- What has not changed can be described later, when a statement comes to lock it.
+	IF NEW.sparing THEN
+		more := ARRAY(SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = c.oid), oid)
+			FROM pg_class c WHERE relname = ANY (names));
+		unchanged := ARRAY(SELECT oid FROM pg_class c WHERE oid = ANY (relations) AND relkind IN ('r', 'v', 'm')
+			AND oid <> ALL (more) AND NOT relhassubclass AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid OFFSET 0)
+			-- A new type for a column makes the foreign keys to it again.
+			AND NOT ('type' = ANY (names) AND EXISTS (
+				SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = ANY (more) OFFSET 0)));
+		relations := ARRAY(SELECT unnest(relations) EXCEPT SELECT unnest(unchanged));
+		rest := names && '{schema, extension, privileges, operator, cast, collation, event, server, publication, search,
+			temp, temporary}';
+		NEW.owed := unchanged;
+		NEW.spared := unchanged || CASE WHEN NOT rest THEN '{0}'::oid[] END;
+	ELSIF NEW.spared <> '{}' THEN
+		unforeseen := everything OR NEW.spared && (relations || CASE WHEN rest THEN '{0}'::oid[] END);
+		IF NEW.owed && (locked || unchanged) THEN
+			SELECT array_agg(id) FILTER (WHERE id = ANY (locked || unchanged)),
+				array_agg(id) FILTER (WHERE id <> ALL (locked || unchanged))
+			INTO late, NEW.owed FROM unnest(NEW.owed) id;
+			relations := relations || late;
+		END IF;
+	END IF;
+
 	-- Describing takes locks of its own, which the exception gives back.
 	BEGIN
 		IF NEW.known THEN RAISE SQLSTATE '$CODE'; END IF;
@@ -267,6 +311,7 @@ BEGIN
 	END IF;
 	RAISE INFO USING ERRCODE = '$CODE', MESSAGE = json_build_object(
 		'serial', NEW.serial, 'clock', counts[1], 'everything', everything, 'unchanged', unchanged::int8[],
+		'late', late::int8[], 'unforeseen', unforeseen,
 		'roots', (relations || functions || types || CASE WHEN rest THEN '{0}'::oid[] END)::int8[],
 		'tables', (SELECT json_agg(json_build_object('id', id::int8, 'lock', strength, 'file', pg_relation_filenode(id)::int8, 'scans', pg_stat_get_xact_numscans(id)))
 			FROM (SELECT id, max(strength) FROM unnest(locked || relations || unchanged, modes) l(id, strength)
@@ -278,14 +323,8 @@ BEGIN
 		IF NEW.restart THEN
 			existing := described;
 		END IF;
-		FOR sequence IN SELECT seqrelid FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
-			WHERE seqrelid = ANY (locked || relations) AND relpersistence <> 't'
-				AND has_sequence_privilege(seqrelid, 'SELECT')
-		LOOP
-			EXECUTE format('INSERT INTO pawl_verify.sequences SELECT $1, last_value, is_called FROM %s
-				ON CONFLICT (id) DO UPDATE SET value = excluded.value, called = excluded.called', sequence)
-					USING sequence;
-		END LOOP;
+		PERFORM pawl_verify.note(seqrelid) FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
+		WHERE seqrelid = ANY (locked || relations) AND relpersistence <> 't';
 	END IF;
 	IF NEW.ahead <> '{}' THEN
 		NEW.carried := ARRAY(SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = c.oid), c.oid)

@@ -29,6 +29,12 @@ type observation struct {
 	// described.
 	Unchanged []uint32
 
+	// Late are those of the Roots that the first probe put off. They are described as they were then.
+	Late []uint32
+
+	// Unforeseen is set if something that the first probe put off may have changed.
+	Unforeseen bool
+
 	Tables []tableState
 }
 
@@ -138,6 +144,9 @@ func (r *recorder) record(message []byte) error {
 		return fmt.Errorf("observation %d was not expected", seen.Serial)
 	}
 	delete(r.awaited, seen.Serial)
+	if seen.Unforeseen {
+		return ErrUnforeseen
+	}
 
 	found := map[uint32][]*schema.Object{}
 	for _, row := range rows[1:] {
@@ -154,6 +163,10 @@ func (r *recorder) record(message []byte) error {
 	for root, objects := range p.known {
 		found[root] = slices.DeleteFunc(objects, func(o *schema.Object) bool { return o.Schema == ownSchema })
 	}
+	for _, root := range seen.Late {
+		r.roots[root] = found[root]
+	}
+	seen.Roots = slices.DeleteFunc(seen.Roots, func(root uint32) bool { return slices.Contains(seen.Late, root) })
 	for _, root := range seen.Unchanged {
 		seen.Roots, found[root] = append(seen.Roots, root), r.roots[root]
 	}

@@ -43,7 +43,11 @@ const stateOfRoles = `(SELECT pg_catalog.md5(pg_catalog.string_agg(fact, ',' ORD
 
 // roleCheck compares the roles only if this session has written to their catalogs, so
 // that a change by another session does not fail it. Only pg_authid shows a new password.
-const roleCheck = `$check$ BEGIN
+//
+// The server's counts of written rows run on past a commit. So a check that passes adds a row
+// to the clock for each, and the next check is due only when the two counts differ.
+const roleCheck = `$check$ DECLARE unchecked int8 := $UNCHECKED; BEGIN
+	IF unchecked = 0 THEN RETURN NULL; END IF;
 	IF EXISTS (SELECT FROM pg_catalog.unnest(
 		'{pg_authid, pg_auth_members, pg_db_role_setting, pg_shdescription}'::regclass[]) id WHERE
 		` + rowsWritten + ` > 0) THEN
@@ -56,13 +60,16 @@ const roleCheck = `$check$ BEGIN
 		END IF;
 	END IF;
 	$OTHERS
+	INSERT INTO pawl_verify.clock SELECT FROM generate_series(1, unchecked);
 	RETURN NULL;
 END $check$`
 
 func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ error) {
 	var ids, digest string
-	listRoles := "SELECT array_agg(rolname::text), array_agg(oid)::text FROM pg_roles"
-	if err := conn.QueryRow(ctx, listRoles).Scan(&roles.names, &ids); err != nil {
+	var catalogs []uint32
+	const list = `SELECT array_agg(rolname::text), array_agg(oid)::text,
+		ARRAY(SELECT oid FROM pg_class WHERE relisshared AND relkind = 'r' AND relname <> 'pg_shdepend') FROM pg_roles`
+	if err := conn.QueryRow(ctx, list).Scan(&roles.names, &ids, &catalogs); err != nil {
 		return roles, err
 	}
 	ids = fmt.Sprintf("'%s'::oid[]", ids)
@@ -70,9 +77,15 @@ func readSharedRoles(ctx context.Context, conn *pgx.Conn) (roles sharedRoles, _ 
 	if err := conn.QueryRow(ctx, "SELECT "+state).Scan(&digest); err != nil {
 		return roles, err
 	}
+	// Spelled out, this needs no query, and it is all that most checks evaluate.
+	var counts []string
+	for _, catalog := range catalogs {
+		counts = append(counts, strings.ReplaceAll(rowsWritten, "(id)", fmt.Sprintf("('%d')", catalog)))
+	}
+	unchecked := strings.Join(counts, " + ") + " - pg_stat_get_xact_tuples_inserted('pawl_verify.clock'::regclass)"
 	others, err := checkOfSharedCatalogs(ctx, conn, ids)
 	filler := strings.NewReplacer("$STATE", state, "$DIGEST", digest, "$IDS", ids, "$CODE", sharedRoleCode,
-		"$OTHERS", others)
+		"$OTHERS", others, "$UNCHECKED", unchecked)
 	roles.check = filler.Replace(roleCheck)
 	return roles, err
 }

@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/internal/libpq"
@@ -38,6 +38,9 @@ type Server struct {
 
 	mu    sync.Mutex
 	admin *pgx.Conn
+
+	// ahead is the database that [Server.CreateAhead] has made, until it is used.
+	ahead atomic.Pointer[Database]
 }
 
 // Open connects to the server at a URL. If the URL is empty, it starts a throwaway server.
@@ -98,16 +101,25 @@ func Major(conn *pgconn.PgConn) (major int) {
 
 // Close closes the connection, and stops the server if it is a throwaway one. It works
 // even if the context has ended.
-func (s *Server) Close(ctx context.Context) error {
+func (s *Server) Close(ctx context.Context) (err error) {
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
+	if unused := s.ahead.Swap(nil); unused != nil {
+		err = s.drop(ctx, unused)
+	}
 	if s.admin != nil {
 		_ = s.admin.Close(ctx) // it holds nothing
 	}
 	if s.throwaway != nil {
-		return s.throwaway.Stop()
+		return errors.Join(err, s.throwaway.Stop())
 	}
-	return nil
+	return err
+}
+
+// CreateAhead creates the database for the next call of [Server.Use], which reports any failure.
+// twoSessions should be set if the work will call [Database.BeforeWatch].
+func (s *Server) CreateAhead(ctx context.Context, twoSessions bool) {
+	s.ahead.Store(s.create(ctx, "", twoSessions && !s.hasCitus))
 }
 
 // Use calls work with a new, empty database, and drops the database afterwards, even if
@@ -122,53 +134,55 @@ func (s *Server) UseWith(ctx context.Context, options string, work func(*Databas
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	db := &Database{server: s, name: "pawl_scratch_" + strings.ToLower(rand.Text()), Reversals: map[int64]Reversal{}}
-	db.backend = postgresBackend{db}
-	go installSQL() // It is ready by the time that the database is.
-
-	var connecting errgroup.Group
-	defer func() {
-		if dropErr := s.drop(ctx, db); dropErr != nil {
-			err = errors.Join(err, fmt.Errorf("drop the scratch database %s and its roles: %w", db.name, dropErr))
-		}
-	}()
-	err = s.create(ctx, db, options, func() {
-		connecting.Go(func() (err error) {
-			db.session, err = db.openSession(ctx)
-			return err
-		})
-	})
-	if connectErr := connecting.Wait(); err != nil {
-		return fmt.Errorf("create a scratch database (the role needs CREATEDB): %w", err)
-	} else if connectErr != nil {
-		return fmt.Errorf("connect to the scratch database: %w", connectErr)
+	var db *Database
+	if options == "" {
+		db = s.ahead.Swap(nil)
+	}
+	if db == nil {
+		db = s.create(ctx, options, false)
+	}
+	defer func() { err = errors.Join(err, s.drop(ctx, db)) }()
+	if err := db.opening.Wait(); err != nil {
+		return err
 	}
 	if err := db.installOwnSchema(ctx); err != nil {
-		return fmt.Errorf("prepare the scratch database: %w", err)
+		return err
 	}
 	if err := s.installCitus(ctx, db); err != nil {
 		return err
 	}
 	err = work(db)
-	return cmp.Or(db.stopped, err)
+	return cmp.Or(db.installing.Wait(), db.stopped, err)
 }
 
-// create creates the database, starts to connect, and meanwhile notes the roles that the server has so far.
-func (s *Server) create(ctx context.Context, db *Database, options string, connect func()) (err error) {
+// create creates a database, and starts to open it. Any failure is in the database's opening.
+func (s *Server) create(ctx context.Context, options string, twoSessions bool) *Database {
+	db := &Database{server: s, name: "pawl_scratch_" + strings.ToLower(rand.Text()), Reversals: map[int64]Reversal{}}
+	db.backend = postgresBackend{db}
+	go installSQL() // It is ready by the time that the database is.
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
 	// If this were cancelled, nobody would know whether there is a database to drop.
-	ctx, cancel := uninterrupted(ctx)
+	lasting, cancel := uninterrupted(ctx)
 	defer cancel()
 	if s.copiesFiles {
 		options += " STRATEGY FILE_COPY"
 	}
-	if _, err := s.admin.Exec(ctx, "CREATE DATABASE "+db.name+" TEMPLATE template0 "+options); err != nil {
-		return err
+	_, err := s.admin.Exec(lasting, "CREATE DATABASE "+db.name+" TEMPLATE template0 "+options)
+	if db.exists = err == nil; db.exists {
+		db.opening.Go(func() error { return db.connect(ctx, twoSessions) })
+		err = s.noteRoles(lasting, db)
 	}
-	db.exists = true
-	connect()
+	if err != nil {
+		db.opening.Go(func() error { return fmt.Errorf("create a scratch database (the role needs CREATEDB): %w", err) })
+	}
+	return db
+}
+
+// noteRoles notes the roles that the server has before any work is done in a database.
+func (s *Server) noteRoles(ctx context.Context, db *Database) (err error) {
 	if s.throwaway != nil {
 		db.rolesBefore, err = s.roles(ctx)
 	} else {
@@ -178,7 +192,7 @@ func (s *Server) create(ctx context.Context, db *Database, options string, conne
 	return err
 }
 
-func (s *Server) drop(ctx context.Context, db *Database) error {
+func (s *Server) drop(ctx context.Context, db *Database) (err error) {
 	const stillInUse = "2BP01"
 
 	if !db.exists {
@@ -186,9 +200,12 @@ func (s *Server) drop(ctx context.Context, db *Database) error {
 	}
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if db.close != nil {
-		db.close()
-	}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("drop the scratch database %s and its roles: %w", db.name, err)
+		}
+	}()
+	db.disconnect()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
@@ -201,13 +218,12 @@ func (s *Server) drop(ctx context.Context, db *Database) error {
 	}
 
 	// DROP DATABASE sleeps for 100 ms if it meets a connection that is still closing.
-	for range 50 {
+	for start := time.Now(); time.Since(start) < 50*time.Millisecond; {
 		tag, err := s.admin.Exec(ctx,
 			"SELECT FROM pg_database WHERE datname = $1 AND pg_stat_get_db_numbackends(oid) > 0", db.name)
 		if err != nil || tag.RowsAffected() == 0 {
 			break
 		}
-		time.Sleep(time.Millisecond)
 	}
 	if _, err := s.admin.Exec(ctx, "DROP DATABASE "+db.name+" WITH (FORCE)"); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
+	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
 // session is a connection to a scratch database. Of a [Lent] one, only the driver is known.
@@ -25,6 +27,30 @@ type session struct {
 
 	// close is nil if there is no connection to close.
 	close func()
+}
+
+// connect opens the database's session, and also the second if it is wanted and the server allows it.
+func (db *Database) connect(ctx context.Context, wantsSecond bool) (err error) {
+	if db.session, err = db.openSession(ctx); err != nil {
+		return fmt.Errorf("connect to the scratch database: %w", err)
+	}
+	// If both asked at once for the last connection that the server allows, it could refuse both.
+	if wantsSecond {
+		db.second, _ = db.openSession(ctx)
+	}
+	return nil
+}
+
+func (db *Database) disconnect() {
+	_, _ = db.opening.Wait(), db.installing.Wait()
+	db.second.end()
+	db.end()
+}
+
+func (s session) end() {
+	if s.close != nil {
+		s.close()
+	}
 }
 
 func (db *Database) openSession(ctx context.Context) (session, error) {
@@ -77,42 +103,69 @@ func openPooled(ctx context.Context, config *pgxpool.Config, client func(*sql.DB
 
 // BeforeWatch calls install, which must not watch the database. A session's first probe takes as
 // long as a dozen migrations, so meanwhile a second session runs one. The database then moves
-// to that session, and needs a new [Database.Driver].
-func (db *Database) BeforeWatch(ctx context.Context, install func() error) error {
+// to that session, and needs a new [Database.Driver]. isAlone says that no other install needs the processor.
+func (db *Database) BeforeWatch(ctx context.Context, isAlone bool, install func() error) error {
 	if db.conn == nil || db.needsItsSession {
 		return install()
 	}
-	var next session
+	if db.second.conn == nil {
+		db.second, _ = db.openSession(ctx) // The server may allow no more.
+	}
+	installed := make(chan struct{})
 	var beside sync.WaitGroup
-	beside.Go(func() { next = db.warmSession(ctx) })
+	if db.second.conn != nil {
+		beside.Go(func() { db.warmSecond(ctx, isAlone, installed) })
+	}
 	err := install()
-	if beside.Wait(); next.conn == nil {
-		return err
+	close(installed)
+	if beside.Wait(); err == nil && db.second.conn != nil && db.catchUpSecond(ctx) == nil {
+		db.session, db.second = db.second, db.session
 	}
-	// A migration may have ended the database's other sessions.
-	if err == nil && !db.needsItsSession && next.conn.Ping(ctx) == nil {
-		db.session, next = next, db.session
-	}
-	next.close()
+	db.second.end()
+	db.second = session{}
 	return err
 }
 
-// warmSession returns a session that has planned the probe, or the zero value if the server allows no more.
-func (db *Database) warmSession(ctx context.Context) session {
-	s, err := db.openSession(ctx)
-	if err != nil {
-		return session{}
+// warmSecond has the second session plan the probe. A new schema or operator makes the server
+// forget every plan, so it can go on with a small probe until the install is over.
+func (db *Database) warmSecond(ctx context.Context, goesOn bool, installed <-chan struct{}) {
+	pause := 8 * time.Millisecond       // It grows, since the longer an install takes, the less planning adds to it.
+	ours := []string{"clock", "settle"} // a table and a function
+	small := probe{replaces: true, unstamped: true, names: ours, ahead: ours}.statement(0).SQL
+	// A probe that follows no other would describe the whole schema.
+	first, quiet := firstProbe(db.Foreseen), probe{known: map[uint32][]*schema.Object{}}
+	for conn := db.second.conn.PgConn(); db.installing.Wait() == nil; first = quiet {
+		// The schema is changing, so a probe may fail. It must not wait, or it could cause a deadlock.
+		_ = conn.Exec(ctx, "BEGIN; SET LOCAL lock_timeout = 1; "+first.statement(0).SQL+";"+small).Close()
+		if err := conn.Exec(ctx, "ROLLBACK").Close(); err != nil || !goesOn {
+			return
+		}
+		select {
+		case <-installed:
+			return
+		case <-time.After(pause):
+			pause += pause / 4
+		}
 	}
-	// The schema is changing, so the probe may fail. It must not wait, or it could cause a deadlock.
-	const begin = "BEGIN; SET LOCAL lock_timeout = 1; "
-	whole := probe{closing: true, everything: true}
-	named := probe{closing: true, unstamped: true, names: []string{"clock", "settle"}} // A table and a function of ours.
-	_ = s.conn.PgConn().Exec(ctx, begin+whole.statement(0).SQL+";"+named.statement(0).SQL).Close()
-	if err := s.conn.PgConn().Exec(ctx, "ROLLBACK").Close(); err != nil {
-		s.close()
-		return session{}
+}
+
+// takeDefaults gives a session the settings that a new one would get from its database and role.
+const takeDefaults = `SELECT set_config(name, value, false) FROM (
+	SELECT DISTINCT ON (1) split_part(entry, '=', 1), substr(entry, strpos(entry, '=') + 1)
+	FROM pg_db_role_setting, unnest(setconfig) entry
+	WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+		AND setrole IN (0, to_regrole(quote_ident(session_user))::oid)
+	ORDER BY 1, setrole DESC, setdatabase DESC) defaults(name, value)
+WHERE current_setting(name, true) IS DISTINCT FROM value
+	AND name NOT IN (SELECT name FROM pg_settings WHERE source = 'client')`
+
+// catchUpSecond makes the second session like one that began after the install. It fails if a
+// migration has ended the database's other sessions.
+func (db *Database) catchUpSecond(ctx context.Context) error {
+	if db.altersDefaults {
+		return db.second.conn.PgConn().Exec(ctx, takeDefaults).Close()
 	}
-	return s
+	return db.second.conn.Ping(ctx)
 }
 
 // onlyDefines reports whether a statement of the setup surely leaves nothing in the session.
