@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -62,7 +63,8 @@ type change struct {
 }
 
 // checkChanges gives each change a table of its own, in the place of @, so that one run of verify serves for all.
-func checkChanges(t *testing.T, open opener, start string, changes []change) {
+// It disregards the findings of otherRules.
+func checkChanges(t *testing.T, open opener, start string, changes []change, otherRules ...string) {
 	var first strings.Builder
 	texts := []string{""}
 	for i, c := range changes {
@@ -76,7 +78,7 @@ func checkChanges(t *testing.T, open opener, start string, changes []change) {
 	for i, c := range changes {
 		var got []string
 		for _, finding := range report.Findings {
-			if finding.File == fmt.Sprintf("%04d_step.sql", i+2) {
+			if finding.File == fmt.Sprintf("%04d_step.sql", i+2) && !slices.Contains(otherRules, finding.Rule) {
 				got = append(got, finding.Rule+": "+finding.Message)
 				assert.Equal(t, 1+strings.Count(c.sql, "\n"), finding.Line, c.sql)
 			}
@@ -152,6 +154,49 @@ func TestWhatBreaksOrBlocksThePreviousReleaseOnMySQL(t *testing.T) {
 		{"UPDATE `@` SET up = 1;", []string{`table-scan: every row`}},
 		{"UPDATE @ SET up = 1 WHERE id = 1;\n-- pawl:background\nUPDATE @ SET up = 1;", nil},
 	})
+}
+
+func TestWhatANewEncodingRefusesOnMySQL(t *testing.T) {
+	t.Parallel()
+	const start = `CREATE TABLE @ (title varchar(9), code varchar(9) COLLATE utf8mb4_bin UNIQUE,
+			old tinytext CHARACTER SET latin1, state enum('a', 'b')) CHARACTER SET utf8mb4;
+		CREATE TABLE @_plain (name char(9), n int) CHARACTER SET utf8mb3 COLLATE utf8mb3_general_ci;
+		CREATE PROCEDURE @_p(n int, name text CHARACTER SET utf8mb4) SELECT name;
+		CREATE FUNCTION @_f() RETURNS char(9) CHARACTER SET utf8mb4 NO SQL RETURN 'a';`
+	const emoji = `from the character set utf8mb4 to \w+, .* U\+1F600`
+	checkChanges(t, openMySQL, start, []change{
+		{"ALTER TABLE @ MODIFY title varchar(9) CHARACTER SET utf8mb3;", []string{emoji}},
+		{"ALTER TABLE @ MODIFY title text COLLATE latin1_bin;", []string{emoji}},
+		{"ALTER TABLE @_plain CONVERT TO CHARACTER SET latin1;", []string{`plain.name changes .* to latin1`}},
+		{"ALTER TABLE @_plain CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci;", nil},
+		{"ALTER TABLE @ CHARACTER SET ascii;", nil},
+		{"ALTER TABLE @ CHARACTER SET ascii;\nALTER TABLE @ MODIFY title varchar(20);", []string{emoji}},
+		{"ALTER TABLE @ MODIFY old tinytext CHARACTER SET latin2;", []string{`latin1 to latin2`}},
+		{"ALTER TABLE @ MODIFY old tinytext CHARACTER SET utf8mb4;", []string{`no longer fit a tinytext`}},
+		{"ALTER TABLE @ MODIFY old text CHARACTER SET utf8mb4;", nil},
+		{"ALTER TABLE @ MODIFY title varchar(9) CHARACTER SET utf16;", nil},
+		{"ALTER TABLE @ MODIFY state enum('a', 'b') CHARACTER SET ascii;", nil},
+		{"ALTER TABLE @ MODIFY title varchar(9) COLLATE utf8mb4_bin;", nil},
+		{"ALTER TABLE @ MODIFY code varchar(9) COLLATE utf8mb4_general_ci;", []string{`takes "a" and "A" to be equal`}},
+		{"ALTER TABLE @ MODIFY code varchar(9) COLLATE utf16_bin;", nil},
+		{
+			"ALTER TABLE @ MODIFY title varchar(9) CHARACTER SET ascii; ALTER TABLE @ MODIFY title varchar(9);",
+			nil,
+		},
+		{
+			"CREATE TABLE @_new (name char(9), n int) CHARACTER SET ascii; INSERT INTO @_new SELECT * FROM @_plain; " +
+				"DROP TABLE @_plain; RENAME TABLE @_new TO @_plain;",
+			[]string{`utf8mb3 to ascii`},
+		},
+		{
+			"DROP PROCEDURE @_p;\nCREATE PROCEDURE @_p(n int, name text CHARACTER SET latin1) SELECT name;",
+			[]string{emoji},
+		},
+		{
+			"DROP FUNCTION @_f;\nCREATE FUNCTION @_f() RETURNS char(9) CHARACTER SET ascii NO SQL RETURN 'a';",
+			[]string{emoji},
+		},
+	}, "table-rewrite", "table-scan") // How the server makes each change depends on its version.
 }
 
 func TestDownsAreFoundAmongFilesOfEveryKind(t *testing.T) {

@@ -23,7 +23,7 @@ func (j *judge) functionHazards(before, after *schema.Object) []hazard {
 		if broken := brokenCall(before, after); broken != "" {
 			return []hazard{{fmt.Sprintf("%v %s", before, broken), newName}}
 		}
-		return nil
+		return j.encodingHazards(before, after)
 	}
 	for _, successor := range j.functions[[2]string{before.Schema, before.Local}] {
 		if j.Before[successor.Key()] != nil {

@@ -91,6 +91,9 @@ func (j *judge) columnHazards(before, after *schema.Object) (hazards []hazard) {
 	retyped := j.changesType(before, after) && !j.isWidenedBySwap(before, after)
 	add(retyped, "changes from "+before.Type+" to "+after.Type+
 		", and the previous release still reads and writes the old type", addBeside)
+	if !retyped {
+		hazards = j.encodingHazards(before, after)
+	}
 	if before.Root != after.Root || j.After.Relation(after.Parent).Kind != schema.Table {
 		return hazards
 	}

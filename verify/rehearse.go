@@ -72,8 +72,9 @@ func (r *run) installAfresh(ctx context.Context, s *state) error {
 
 // upgradeOutcome is what was observed while an upgrade was rehearsed.
 type upgradeOutcome struct {
-	upgrades []rehearsal.Upgrade
-	unmet    map[demand]bool
+	upgrades  []rehearsal.Upgrade
+	unmet     map[demand]bool
+	recodings map[reencoding]scratch.Recoding
 
 	// state is the database after the upgrade, or the zero value if no rule will ask for it.
 	state
@@ -176,6 +177,9 @@ func (r *run) rehearseWith(
 			return err
 		}
 		outcome.unmet = unmetByDefaults(ctx, db, outcome.upgrades)
+		if outcome.recodings, err = recode(ctx, db, outcome.upgrades); err != nil {
+			return err
+		}
 		if !outcome.isAsFresh || len(r.config.HotTables) > 0 {
 			if outcome.state, err = r.stateOf(ctx, db); err != nil {
 				return err

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
@@ -36,7 +37,8 @@ var compatible = Rule{Name: "compatible", eachRelease: true, Run: func(ctx conte
 	for _, upgrade := range upgrades {
 		j := newJudge(upgrade)
 		j.dialect = pass.run.dialect()
-		j.unmet = pass.run.upgraded[pass.from].value.unmet
+		outcome := &pass.run.upgraded[pass.from].value
+		j.unmet, j.recodings = outcome.unmet, outcome.recodings
 		for _, change := range upgrade.Changes {
 			for _, h := range j.hazards(change.Before, change.After) {
 				report(j.culprit(change, h), h)
@@ -118,6 +120,8 @@ type judge struct {
 
 	// unmet is the result of [unmetByDefaults].
 	unmet map[demand]bool
+
+	recodings map[reencoding]scratch.Recoding
 }
 
 func newJudge(upgrade rehearsal.Upgrade) *judge {

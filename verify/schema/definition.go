@@ -148,6 +148,10 @@ type ColumnDef struct {
 	// Collation is empty if the column uses its type's collation.
 	Collation string
 
+	// Encoding is set for a column of text on MySQL, whether it is the column's own or its table's.
+	// It is not compared, since Collation and the table's definition give it.
+	Encoding Encoding
+
 	// NotNullInvalid is set if existing rows have not been checked against the NOT NULL.
 	NotNull, NotNullInvalid bool
 
@@ -177,6 +181,9 @@ type ColumnDef struct {
 	Statistics                        *int
 	Options, ServerOptions            Options
 }
+
+// Encoding is a character set of MySQL, and one of its collations or "" for its default.
+type Encoding struct{ Charset, Collation string }
 
 // IsIdentity reports whether the column is an identity column.
 func (c *ColumnDef) IsIdentity() bool {
@@ -305,6 +312,10 @@ type FunctionDef struct {
 	// "" for one that has no name. Optional counts those at the end that have defaults.
 	Arguments, ArgumentNames []string
 	Optional                 int
+
+	// Charsets is set on MySQL. It has the character set of the result, and then that of each
+	// parameter, with "" for what is not text. It is not compared.
+	Charsets []string
 
 	// RowsOf names the table whose rows the function returns, if any.
 	RowsOf string

@@ -103,8 +103,8 @@ func readRoutine(
 	ctx context.Context, conn driver.Querier, form schema.FunctionForm, name string,
 ) (*schema.Object, error) {
 	answers, err := conn.Query(ctx, "SHOW CREATE "+string(form)+" "+dialect.QuoteName(name),
-		`SELECT ordinal_position, parameter_mode, dtd_identifier FROM information_schema.parameters
-		WHERE specific_schema = DATABASE() AND specific_name = `+dialect.QuoteText(name)+
+		`SELECT ordinal_position, parameter_mode, dtd_identifier, COALESCE(character_set_name, '')
+		FROM information_schema.parameters WHERE specific_schema = DATABASE() AND specific_name = `+dialect.QuoteText(name)+
 			" AND routine_type = '"+string(form)+"' ORDER BY 1"+noLimit)
 	if err != nil {
 		return nil, err
@@ -119,7 +119,11 @@ func readRoutine(
 	routine.Function = &schema.FunctionDef{
 		Form: form, SQL: "CREATE " + string(form) + " " + routine.Name + withoutFormatting(c.TextIn(sql)),
 	}
+	if form == schema.Procedure {
+		routine.Function.Charsets = []string{""}
+	}
 	for _, row := range answers[1] {
+		routine.Function.Charsets = append(routine.Function.Charsets, row[3])
 		switch place, mode, dataType := row[0], row[1], row[2]; {
 		case place == "0":
 			routine.Type = dataType

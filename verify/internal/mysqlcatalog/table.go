@@ -1,6 +1,7 @@
 package mysqlcatalog
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"slices"
@@ -101,6 +102,9 @@ func (t *table) addColumn(c sqlparse.Cursor) {
 		c.Accept("unsigned")
 		c.Accept("zerofill")
 	})
+	if form, _, _ := strings.Cut(column.Type, "("); textTypes.MatchString(form) {
+		definition.Encoding = cmp.Or(encodingIn(c), encodingIn(tokensOf(t.root.Extra)))
+	}
 	var extras []string
 	for len(c) > 0 {
 		switch {
@@ -132,6 +136,24 @@ func (t *table) addColumn(c sqlparse.Cursor) {
 		}
 	}
 	column.Extra = strings.Join(extras, " ")
+}
+
+var textTypes = regexp.MustCompile(`(?:char|text)$|^(?:enum|set)$`)
+
+// encodingIn returns the encoding that a column's attributes or a table's options name, or the zero value.
+func encodingIn(c sqlparse.Cursor) (e schema.Encoding) {
+	for len(c) > 0 {
+		switch {
+		case c.Accept("character", "set"), c.Accept("charset", "="):
+			e.Charset = c.Next().Value()
+		case c.Accept("collate", "="), c.Accept("collate"):
+			e.Collation = c.Next().Value()
+			e.Charset, _, _ = strings.Cut(e.Collation, "_")
+		case reading.Bracket(&c) == nil: // An expression may name others.
+			c.Next()
+		}
+	}
+	return e
 }
 
 // takeValue moves past the tokens that have no space between them, and whatever is in brackets among them.

@@ -52,7 +52,9 @@ func (d *draft) edit(root uint32, was, now []*schema.Object, by *rehearsal.State
 
 func differ(a, b *schema.Object) bool {
 	return a != b && (!a.Same(b) || a.Name != b.Name || a.Root != b.Root || a.ID != b.ID ||
-		a.View != nil && a.View.Unpopulated != b.View.Unpopulated)
+		a.View != nil && a.View.Unpopulated != b.View.Unpopulated ||
+		a.Column != nil && a.Column.Encoding != b.Column.Encoding ||
+		a.Function != nil && !slices.Equal(a.Function.Charsets, b.Function.Charsets))
 }
 
 func add(snapshot schema.Snapshot, objects []*schema.Object) {
