@@ -32,6 +32,13 @@ type LockInspector interface {
 	LockHolders(ctx context.Context, ledger Ledger) ([]Session, error)
 }
 
+// Flusher is a [Conn] whose Apply lets some commits skip the wait for the disk. After a
+// lost connection, the engine calls Flush before it reports what it has found committed.
+type Flusher interface {
+	// Flush returns once all that has been committed is on disk. It is called without the lock.
+	Flush(ctx context.Context) error
+}
+
 // Inspector is a [Conn] that can find out what became of an interrupted statement.
 type Inspector interface {
 	// Inspect takes the value that [Class].TraceSQL gave before the statement ran. It returns [ErrBusy] while the

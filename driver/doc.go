@@ -14,6 +14,7 @@
 // That is enough for sqlqueue, the gate and Status. The rest is optional:
 //
 //   - for retries and events that name who is in the way: [Contender] and [LockInspector];
+//   - for commits that do not wait for the disk: [Flusher];
 //   - for plans: [Scripter];
 //   - for a policy's own queries: [Querier];
 //   - for stepwise's files in parts: [Classifier] and [Inspector];

@@ -49,8 +49,8 @@ type Convoy interface {
 	HasShortcut(schema string) bool
 
 	// Send commits the shortcuts in order, and stops at the first that it cannot finish. It commits each
-	// unit under its schema's lock, and only if nobody else has changed the state that Peek gave. If a
-	// shortcut has failed, Peek finds nothing for its schema. Those after it can be peeked at and sent again.
+	// unit under its schema's lock, and only if nobody else has changed the state that Peek gave. Those that
+	// it has not begun can be peeked at again. It stops early if ctx ends.
 	Send(ctx context.Context, shortcuts []*Shortcut)
 
 	// Leave returns a driver for a schema that needs a usual run. Its first Read may give what Peek did.
@@ -63,8 +63,10 @@ type Shortcut struct {
 	Units   []Unit
 	Attempt Attempt
 
-	// Committed is how many units Send has committed. Why the next one was not is for a usual run to find out.
+	// Committed is how many units Send has committed. Failed is set if it began the next one and
+	// rolled that back, for a reason that a usual run will find.
 	Committed int
+	Failed    bool
 
 	// CutOff is the error if the connection was lost, so that it is not known what was committed.
 	CutOff error

@@ -29,6 +29,28 @@ type queuedWork struct {
 	taken bool
 }
 
+// takeQueued returns, just once, the last call's work if its convoy may have committed any.
+func (p *Postponement) takeQueued() (queued *queuedWork) {
+	if p == nil || p.queued == nil {
+		return nil
+	}
+	if queued, p.queued = p.queued, nil; queued.Committed == 0 && queued.CutOff == nil {
+		return nil
+	}
+	return queued
+}
+
+// isOver reports whether there is nothing left for a usual run to do.
+func (q *queuedWork) isOver() bool { return q.CutOff != nil || q.Committed == len(q.Units) }
+
+// seat is a target's place in a convoy.
+type seat struct {
+	driver.Convoy
+
+	// used is set by the first call. Only that one may queue work, since it is the one to be repeated first.
+	used bool
+}
+
 // peeked is a view with no connection behind it. A policy that asks it a question gets
 // an error, which it may ignore. So whatever the policy says counts only if asked is not set.
 type peeked struct {
@@ -57,6 +79,7 @@ func (e *Engine) peek(ctx context.Context) (_ *peeked, found bool) {
 		return nil, false
 	}
 	p := &peeked{}
+	e.convoy.used = true
 	p.View = View{Querier: p, Inspector: p, TableLister: p, OtherLocks: e.ledger.OtherLocks, named: e.ledger.Detailed}
 	p.State, found = e.convoy.Peek(ctx, e.ledger)
 	return p, found
@@ -64,12 +87,13 @@ func (e *Engine) peek(ctx context.Context) (_ *peeked, found bool) {
 
 // runInConvoy is a turn of a run that either finds nothing to do, or is postponed.
 func (e *Engine) runInConvoy(ctx context.Context, decide Decision, result *Result) (*Again, error) {
+	isFirst := !e.convoy.used
 	view, found := e.peek(ctx)
 	if !found {
 		return nil, ErrPostponed
 	}
 	result.observe(e.policy.Version(view.State))
-	view.Provisional = !e.convoy.HasShortcut(view.Schema)
+	view.Provisional = !isFirst || !e.convoy.HasShortcut(view.Schema)
 	work, err := decide(ctx, view.View)
 	switch {
 	case err != nil || view.asked:
@@ -88,28 +112,18 @@ func (e *Engine) runInConvoy(ctx context.Context, decide Decision, result *Resul
 	return nil, ErrPostponed
 }
 
-// collectShortcut adds to the result what a convoy has committed since the last call. It returns
-// [driver.ErrMoved] if that is not all of the work, or if the last call left none.
-func (e *Engine) collectShortcut(ctx context.Context, result *Result) (*Again, error) {
-	if e.postponement == nil || e.postponement.queued == nil {
-		return nil, driver.ErrMoved
-	}
-	queued, s := e.postponement.queued, &session{Engine: e}
-	if e.postponement.queued = nil; queued.Committed == 0 && queued.CutOff == nil {
-		return nil, driver.ErrMoved
-	}
+// collect adds to the result what a convoy has committed since the last call.
+func (e *Engine) collect(ctx context.Context, queued *queuedWork, result *Result) error {
+	s := &session{Engine: e}
 	result.observe(e.policy.Version(queued.state))
-	e.announce(ctx, queued.work)
-	if queued.CutOff != nil {
-		err := s.settle(ctx, withCause(ctx, queued.CutOff), queued.state, queued.work, 0, result)
-		if failed, ok := errors.AsType[*RunError](err); ok {
-			failed.Unchanged = false // The request may still be on its way, and no lock would show that.
-			e.config.emit(ctx, Failed{Err: err})
-		}
-		return queued.work.Again, err
+	if e.announce(ctx, queued.work); queued.CutOff == nil {
+		s.noteCommitted(ctx, queued.work.Units[:queued.Committed], result)
+		return nil
 	}
-	if s.noteCommitted(ctx, queued.work.Units[:queued.Committed], result); queued.Committed < len(queued.Units) {
-		return nil, driver.ErrMoved
+	err := s.settle(ctx, withCause(ctx, queued.CutOff), queued.state, queued.work, 0, result)
+	if failed, ok := errors.AsType[*RunError](err); ok {
+		failed.Unchanged = false // The request may still be on its way, and no lock would show that.
+		e.config.emit(ctx, Failed{Err: err})
 	}
-	return queued.work.Again, nil
+	return err
 }

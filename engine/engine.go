@@ -20,7 +20,7 @@ type Engine struct {
 
 	// These are set by [Engine.For]. unsuited is what is wrong with the target's driver.
 	postponement *Postponement
-	convoy       driver.Convoy
+	convoy       *seat
 	keepAbsent   bool
 	unsuited     error
 
@@ -111,14 +111,17 @@ func (e *Engine) Run(ctx context.Context, decide Decision, confirm Confirm) (Res
 		// It failed between two commits, in connecting, locking or deciding again.
 		err = &RunError{Version: result.To, Err: err}
 	}
+	e.postponement.noteRun(result, err)
 	e.noteFailure(ctx, err)
 	return result, err
 }
 
 // run is one turn of a run. It adds what it commits to the result.
 func (e *Engine) run(ctx context.Context, decide Decision, confirm Confirm, result *Result) (*Again, error) {
-	if again, err := e.collectShortcut(ctx, result); !errors.Is(err, driver.ErrMoved) {
-		return again, err
+	if queued := e.postponement.takeQueued(); queued != nil {
+		if err := e.collect(ctx, queued, result); err != nil || queued.isOver() {
+			return queued.work.Again, err
+		}
 	}
 	if e.convoy != nil && confirm == nil {
 		return e.runInConvoy(ctx, decide, result)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -46,6 +47,9 @@ func (e *Engine) readSettled(ctx context.Context) (state driver.State, err error
 			return state, err
 		}
 		state, err = s.lock(ctx, driver.Shared)
+		if flusher, ok := s.conn.(driver.Flusher); ok && err == nil {
+			err = cmp.Or(s.conn.Unlock(ctx), flusher.Flush(ctx))
+		}
 		s.close(ctx)
 		if err == nil {
 			break

@@ -37,6 +37,20 @@ type Postponement struct {
 
 	// queued is the work that the last call has left for a convoy to send.
 	queued *queuedWork
+
+	// changed is set once a call has committed something.
+	changed bool
+}
+
+// noteRun keeps a run's error from saying that the database is unchanged, if an earlier call has changed it.
+func (p *Postponement) noteRun(result Result, err error) {
+	if p == nil {
+		return
+	}
+	if failed, ok := errors.AsType[*RunError](err); ok && p.changed {
+		failed.Unchanged = false
+	}
+	p.changed = p.changed || result.Changed
 }
 
 // awaitUsers comes before work that cannot be left halfway, such as a concurrent index build. A worker

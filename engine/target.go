@@ -36,7 +36,10 @@ type Target struct {
 func (e *Engine) For(target Target) *Engine {
 	bound := *e
 	bound.config.target, bound.postponement, bound.keepAbsent = target.Name, target.Postponement, target.KeepAbsent
-	bound.ledger.Schema, bound.convoy = cmp.Or(target.Schema, e.ledger.Schema), target.Convoy
+	bound.ledger.Schema = cmp.Or(target.Schema, e.ledger.Schema)
+	if bound.convoy = nil; target.Convoy != nil {
+		bound.convoy = &seat{Convoy: target.Convoy}
+	}
 	if target.Driver != nil {
 		bound.driver = target.Driver
 		bound.unsuited = checkSameKind(e.driver.Backend(), target.Driver.Backend())

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -45,6 +46,7 @@ func TestNoTenantOvertakesOneThatFailsInItsConvoy(t *testing.T) {
 	db.exec("INSERT INTO t011.notes VALUES (1), (1)")
 	report, err := db.with(fleet.WithParallel(1)).try(createNotes, addBody, addUniqueKey)
 	require.ErrorContains(t, err, "t011: 0003_m.sql:1:1: could not create unique index")
+	require.ErrorContains(t, err, "the database is at version 2")
 	assert.Equal(t, names[:12], changed(report))
 	assert.Equal(t, names[12:], inState(report, fleet.Skipped))
 	db.expectTrueVersions(report, 1, 3)
@@ -87,21 +89,22 @@ func TestWhatAConvoyReportsOutlastsACrash(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = server.Stop() })
 
-	for _, last := range []string{"t015", "t011"} {
+	const endSession = "ALTER TABLE t012.notes ADD CHECK (pg_terminate_backend(pg_backend_pid())) NOT VALID"
+	for _, c := range []struct{ last, trouble string }{
+		{"t015", "SELECT 1"}, {"t011", "DROP TABLE t012.notes"}, {"t008", endSession},
+	} {
 		url, err := server.CreateDatabase(t.Context())
 		require.NoError(t, err)
 		db := tenants{T: t, url: url, driver: pgclients.Pgx.Open(t, url)}.with(fleet.WithParallel(1)).policy(unhurried)
 		db.exec("CREATE SCHEMA " + strings.Join(numberedNames(convoyTenants), "; CREATE SCHEMA "))
 		db.migrate(createNotes)
-		if last == "t011" {
-			db.exec("DROP TABLE t012.notes")
-		}
+		db.exec(c.trouble)
 		_, _ = db.policy(unhurried, engine.WithEvents(func(event engine.Event) {
 			if committed, ok := event.(engine.Committed); ok && committed.Target == "t008" {
 				assert.NoError(t, server.Restart(t.Context()))
 			}
-		})).try(createNotes, addBody)
-		assert.Equal(t, "2", db.text("SELECT max(version) FROM "+last+".pawl_migrations"))
+		})).try(createNotes, "INSERT INTO notes VALUES (1)")
+		assert.Equal(t, "2", db.text("SELECT max(version) FROM "+c.last+".pawl_migrations"))
 	}
 }
 
@@ -195,4 +198,78 @@ func TestAStatusInAConvoyAsksWhatItNeedsTo(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, notes, 1)
 	assert.Contains(t, notes[0], "up to date, for as long as it exists")
+}
+
+func TestTheResultOfAShortcutGoesToTheCallThatAskedForIt(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, convoyTenants)
+	report, err := db.fleet(createNotes, addBody).Migrate(t.Context(),
+		func(m *stepwise.Migrator, ctx context.Context) (engine.Result, error) {
+			if result, err := m.MigrateTo(ctx, 1); err != nil || !assert.Equal(t, int64(1), result.To) {
+				return result, err
+			}
+			return m.Migrate(ctx)
+		})
+	require.NoError(t, err)
+	db.expectTrueVersions(report, 1, 2)
+}
+
+func TestATenantThatIsDroppedFailsNoOtherInItsConvoy(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, convoyTenants)
+	commit := db.hold("LOCK t011.notes")
+	defer commit()
+	drop := sync.OnceFunc(func() { db.exec("DROP SCHEMA t008 CASCADE") })
+	patient := engine.WithLockBudget(engine.LockBudget{FirstWait: 8 * time.Second})
+	report := db.policy(patient, engine.WithEvents(func(event engine.Event) {
+		if started, ok := event.(engine.Started); ok && started.Target == "t011" {
+			drop()
+		} else if committed, ok := event.(engine.Committed); ok && committed.Target == "t010" {
+			commit()
+		}
+	})).migrate(createNotes, addBody)
+	assert.Equal(t, convoyTenants, report.Count(fleet.Done))
+}
+
+func TestAFailureStopsTheOtherWorkersConvoys(t *testing.T) {
+	t.Parallel()
+	const n = 64
+	db := inOrder(t, n)
+	commit := db.hold("LOCK t040.notes")
+	defer commit()
+	// One worker waits in the middle of a convoy, until the other has failed on the last tenant.
+	db.exec("DROP TABLE t063.notes")
+	const waits = "SELECT count(*) FROM pg_locks WHERE relation = 't040.notes'::regclass AND NOT granted"
+	patient := engine.WithLockBudget(engine.LockBudget{FirstWait: time.Hour, GiveUpAfter: time.Hour})
+	attempts := 0
+	report, err := db.with(fleet.WithParallel(2)).policy(patient, engine.WithEvents(func(event engine.Event) {
+		if started, ok := event.(engine.Started); ok && started.Target == "t040" {
+			if attempts++; attempts == 2 {
+				commit()
+			}
+		} else if _, ok := event.(engine.Failed); ok {
+			assert.Eventually(t, func() bool { return db.text(waits) == "1" }, time.Minute, time.Millisecond)
+		}
+	})).try(createNotes, addBody)
+	require.ErrorContains(t, err, "1 of 64 targets failed")
+	assert.Equal(t, fleet.Done, report.Targets[40].State)
+	assert.Equal(t, fleet.Skipped, report.Targets[41].State)
+	db.expectTrueVersions(report, 1, 2)
+}
+
+func TestAnInterruptedRunNamesTheTenantThatIsHalfDone(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, convoyTenants)
+	db.migrate(createNotes, "CREATE TABLE tags ()")
+	defer db.hold("LOCK t011.tags")()
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	report, err := db.policy(unhurried, engine.WithEvents(func(event engine.Event) {
+		if started, ok := event.(engine.Started); ok && started.Target == "t011" && started.Version == 4 {
+			interrupt()
+		}
+	})).fleet(createNotes, "CREATE TABLE tags ()", addBody, "DROP TABLE tags").Migrate(ctx, (*stepwise.Migrator).Migrate)
+	require.ErrorContains(t, err, "the database is at version 3")
+	assert.Equal(t, []string{"t011"}, inState(report, fleet.Failed))
+	db.expectTrueVersions(report, 2, 4)
 }

@@ -23,7 +23,7 @@ func WithCanary(patterns ...string) Option {
 }
 
 // WithKeepGoing carries on after a target has failed. By default the targets that are
-// under way are finished, and no other starts. On PostgreSQL a worker can have up to 32 schemas under way.
+// under way are finished, and no other starts.
 func WithKeepGoing() Option { return func(s *settings) { s.keepGoing = true } }
 
 // WithProgress calls report as a run begins, and whenever a worker has left a target. The calls come one at a time.

@@ -36,6 +36,10 @@ type run struct {
 	do        action
 	inConvoys bool
 
+	// going ends once no more targets may start. That also stops the convoys that are being sent.
+	going context.Context //nolint:containedctx // It lasts as long as the run.
+	stop  context.CancelFunc
+
 	report *Report
 	began  time.Time
 	counts Progress
@@ -91,6 +95,8 @@ func (r *run) visitAll(ctx context.Context) (*Report, error) {
 		r.host, release = sharer.Share(targetNames(r.targets), r.parallel)
 		defer release()
 	}
+	r.going, r.stop = context.WithCancel(ctx)
+	defer r.stop()
 	r.began, r.counts.Total = time.Now(), len(r.targets)
 	r.tell()
 	if r.visitRange(ctx, 0, r.canaryCount); r.counts.Failed == 0 {
@@ -122,9 +128,12 @@ func (r *run) visitRange(ctx context.Context, next, end int) {
 	for busy := 0; ; {
 		var due <-chan time.Time
 		var cancelled <-chan struct{}
-		switch stopped := ctx.Err() != nil || r.counts.Failed > 0 && !r.keepGoing; {
+		switch stopped := r.going.Err() != nil; {
 		case busy == r.parallel:
-		case !stopped && len(left) > 0:
+		case stopped && len(left) > 0 && !left[0].begun:
+			left = left[1:]
+			continue
+		case len(left) > 0:
 			tasks <- left[0]
 			left, busy = left[1:], busy+1
 			continue
@@ -185,7 +194,9 @@ func (r *run) count(e *errand) (again bool) {
 		e.due = time.Now().Add(e.pause/2 + rand.N(e.pause/2))
 		return true
 	case Failed:
-		r.counts.Failed++
+		if r.counts.Failed++; !r.keepGoing {
+			r.stop()
+		}
 	}
 	r.counts.Finished++
 	return false

@@ -20,6 +20,9 @@ type task struct {
 
 	// driver takes the host's place for an errand that has just left its convoy.
 	driver driver.Driver
+
+	// begun is set if the errand's shortcut has failed. It is under way, and is finished even if the run stops.
+	begun bool
 }
 
 // shift is what a worker hands back: the errands that it has visited, and the tasks that are left of a convoy.
@@ -37,17 +40,16 @@ func (r *run) work(ctx context.Context, t task) shift {
 }
 
 // visitConvoy goes through a convoy's errands up to the first that needs a connection of its own. It leaves that
-// one and the rest to any worker, so that a slow target holds up no other, and none overtakes one that fails.
+// one and the rest to any worker, so that a slow target holds up no other.
 func (r *run) visitConvoy(ctx context.Context, t task) (s shift) {
-	together := engine.Target{Driver: r.host, Convoy: t.convoy}
 	var queued, left []*errand
 	var shortcuts []*driver.Shortcut
 	var leaver *errand
 
 	rest := t.errands
-	for failed := false; len(rest) > 0 && leaver == nil && !failed && ctx.Err() == nil; rest = rest[1:] {
+	for failed := false; len(rest) > 0 && leaver == nil && !failed && r.going.Err() == nil; rest = rest[1:] {
 		e := rest[0]
-		if state := r.visit(ctx, e, together); state != Skipped {
+		if state := r.visit(ctx, e, engine.Target{Driver: t.convoy, Convoy: t.convoy}); state != Skipped {
 			s.visited, failed = append(s.visited, e), state == Failed
 		} else if shortcut := e.postponement.TakeShortcut(); shortcut != nil {
 			queued, shortcuts = append(queued, e), append(shortcuts, shortcut)
@@ -56,21 +58,21 @@ func (r *run) visitConvoy(ctx context.Context, t task) (s shift) {
 		}
 	}
 
-	t.convoy.Send(ctx, shortcuts)
+	t.convoy.Send(r.going, shortcuts)
 	for i, e := range queued {
 		switch shortcut := shortcuts[i]; {
 		case shortcut.Committed == len(shortcut.Units), shortcut.CutOff != nil:
 			r.visit(ctx, e, engine.Target{Driver: t.convoy})
 			s.visited = append(s.visited, e)
-		case shortcut.Committed > 0 && r.visit(ctx, e, together) != Skipped:
-			s.visited = append(s.visited, e)
+		case shortcut.Failed:
+			s.left = []task{{errands: []*errand{e}, begun: true}}
 		default:
 			left = append(left, e)
 		}
 	}
 
 	if leaver != nil && len(left) == 0 {
-		s.left = []task{{errands: []*errand{leaver}, driver: t.convoy.Leave(r.targets[leaver.index].Schema)}}
+		s.left = append(s.left, task{errands: []*errand{leaver}, driver: t.convoy.Leave(r.targets[leaver.index].Schema)})
 	} else if leaver != nil {
 		left = append(left, leaver)
 	}
@@ -92,7 +94,7 @@ func (r *run) visit(ctx context.Context, e *errand, bound engine.Target) State {
 	// Only a version that has been read shows that the schema is still there.
 	mayBeGone := err != nil || outcome.Version == nil || errors.Is(outcome.NotReady, engine.ErrSchemaMissing)
 	if mayBeGone && target.schemaID != "" {
-		name, askErr := r.presentName(ctx, target)
+		name, askErr := presentName(ctx, bound.Driver, target)
 		switch {
 		case askErr != nil:
 			err = cmp.Or(err, askErr)
@@ -128,8 +130,8 @@ func (r *run) openAndDo(ctx context.Context, target Target, bound engine.Target,
 }
 
 // presentName returns the name that the target's schema has now, or "" if it has been dropped.
-func (r *run) presentName(ctx context.Context, target Target) (name string, err error) {
-	err = withLister(ctx, r.host, func(lister driver.SchemaLister) error {
+func presentName(ctx context.Context, host driver.Driver, target Target) (name string, err error) {
+	err = withLister(ctx, host, func(lister driver.SchemaLister) error {
 		name, err = lister.SchemaName(ctx, target.schemaID)
 		return err
 	})

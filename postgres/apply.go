@@ -226,7 +226,7 @@ func (a *application) commit() {
 	case unflushed:
 		// The next commit that waits for the disk makes this one durable too. A crash before
 		// then loses whole units, each along with its record.
-		a.own(recording, skipFlush, commitAndChain)
+		a.own(recording, "SET LOCAL synchronous_commit = off", commitAndChain)
 	default:
 		a.own(recording, commitAndChain)
 	}

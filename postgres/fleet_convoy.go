@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"sync/atomic"
@@ -31,11 +32,15 @@ func (b backend) Convoy(schemas []string) driver.Convoy {
 	return &convoy{backend: b, schemas: schemas, readings: map[string]*reading{}}
 }
 
-func (v *convoy) Connect(ctx context.Context) (c driver.Conn, _ error) {
-	if v.unreachable == nil {
-		c, v.unreachable = v.backend.Connect(ctx)
+func (v *convoy) Connect(ctx context.Context) (driver.Conn, error) {
+	if v.unreachable != nil {
+		return nil, v.unreachable
 	}
-	return c, v.unreachable
+	c, err := v.backend.Connect(ctx)
+	if !errors.Is(err, context.Canceled) {
+		v.unreachable = err
+	}
+	return c, err
 }
 
 func (v *convoy) withConn(ctx context.Context, use func(*conn)) {

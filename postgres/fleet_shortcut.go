@@ -28,7 +28,7 @@ type shortcut struct {
 	// history is what the version table has after the units that are written so far.
 	history []driver.Record
 
-	// checksNeighbours is set for the first transaction in a request that relies on the precedent.
+	// checksNeighbours is set if no earlier shortcut in the request has the same precedent.
 	checksNeighbours bool
 }
 
@@ -37,8 +37,9 @@ func (v *convoy) Send(ctx context.Context, orders []*driver.Shortcut) {
 	var request []*shortcut
 	size := 0
 	for _, order := range orders {
-		s := v.writeShortcut(ctx, order, request)
-		if s == nil {
+		s := &shortcut{precedent: v.precedentFor(order.Schema), order: order}
+		s.checksNeighbours = !slices.ContainsFunc(request, func(o *shortcut) bool { return o.precedent == s.precedent })
+		if s.precedent == nil || v.write(ctx, s, false) != nil {
 			v.readings[order.Schema] = nil
 			break
 		} else if size += s.size; size > shortcutSize {
@@ -46,10 +47,10 @@ func (v *convoy) Send(ctx context.Context, orders []*driver.Shortcut) {
 		}
 		request = append(request, s)
 	}
-	if len(request) == 0 {
-		return
+	// Only now is it known which one ends the request.
+	if len(request) > 0 && v.write(ctx, request[len(request)-1], true) == nil {
+		v.withConn(ctx, func(c *conn) { c.sendShortcuts(ctx, request) })
 	}
-	v.withConn(ctx, func(c *conn) { c.sendShortcuts(ctx, request) })
 	for _, s := range request {
 		if s.order.Committed < len(s.units) {
 			// Another process may be at work here, so the schemas after this one are read again.
@@ -61,49 +62,39 @@ func (v *convoy) Send(ctx context.Context, orders []*driver.Shortcut) {
 	}
 }
 
-// writeShortcut returns nil if the work needs a usual run.
-func (v *convoy) writeShortcut(ctx context.Context, order *driver.Shortcut, earlier []*shortcut) *shortcut {
-	s := &shortcut{precedent: v.precedentFor(order.Schema), order: order}
-	if s.precedent == nil {
-		return nil
-	}
-	r := v.readings[order.Schema]
+// write fills a shortcut's outbox. It returns an error if the work needs a usual run.
+func (v *convoy) write(ctx context.Context, s *shortcut, endsRequest bool) error {
+	r, terms := v.readings[s.order.Schema], s.order.Attempt
 	s.application = &application{
-		ctx: ctx, conn: &conn{fleetShare: v.fleetShare, tables: *r.tables}, units: order.Units, terms: order.Attempt,
-		extents: []extent{wide}, timeout: millis(order.Attempt.LockWait / leastShareOfWait),
+		outbox: outbox{notice: terms.Notice}, ctx: ctx, conn: &conn{fleetShare: v.fleetShare, tables: *r.tables},
+		units: s.order.Units, terms: terms, extents: []extent{wide}, timeout: millis(terms.LockWait / leastShareOfWait),
 	}
-	s.conn.tables.extents, s.notice = s.extents, order.Attempt.Notice
-	s.writer.out, s.history = s, r.state.Tables[0].Records
-	s.checksNeighbours = !slices.ContainsFunc(earlier, func(o *shortcut) bool { return o.precedent == s.precedent })
-	for index := range order.Units {
-		if err := s.writeTransaction(index); err != nil {
+	s.conn.tables.extents, s.history = s.extents, r.state.Tables[0].Records
+	// With no neighbours to check afterwards, the commit may as well run what is deferred.
+	s.writer = unitWriter{out: s, defersToCommit: s.neighbours == ""}
+	for index := range s.units {
+		if err := s.writeTransaction(index, endsRequest && index == len(s.units)-1); err != nil {
 			s.credit.Add(-1)
-			return nil
+			return err
 		}
 	}
-	return s
+	return nil
 }
 
-// sendShortcuts lets only the last commit wait for the disk, which makes those before it durable too.
 func (c *conn) sendShortcuts(ctx context.Context, request []*shortcut) {
 	all := &application{ctx: ctx, conn: c}
 	all.own(preparing, beginReading)
 	for _, s := range request {
 		all.pieces = append(all.pieces, s.pieces...)
 	}
-	// Each transaction ends with skipFlush and commitAndChain.
-	last := len(all.pieces) - 1
-	all.pieces[last].SQL = "COMMIT"
-	all.pieces = slices.Delete(all.pieces, last-1, last)
-
 	err := all.exchange()
 	if errors.As(err, new(*failure)) {
-		var flush []string
-		if first := request[0]; first.committed > 0 {
-			flush = slices.Concat([]string{begin, savepoint}, first.conn.tables.throwawayWrite(),
-				[]string{backToSavepoint, "COMMIT"})
+		request[slices.IndexFunc(request, func(s *shortcut) bool { return s.committed < len(s.units) })].order.Failed = true
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
+		defer cancel()
+		if err = c.cleanUp(ctx, "ROLLBACK"); err == nil && request[0].committed > 0 {
+			err = c.Flush(ctx)
 		}
-		err = c.cleanUp(ctx, append([]string{"ROLLBACK"}, flush...)...)
 	}
 	for _, s := range request {
 		if c.broken {
@@ -114,7 +105,8 @@ func (c *conn) sendShortcuts(ctx context.Context, request []*shortcut) {
 	}
 }
 
-func (s *shortcut) writeTransaction(index int) error {
+// writeTransaction lets only the request's last commit wait for the disk, which makes those before it durable too.
+func (s *shortcut) writeTransaction(index int, last bool) error {
 	unit := s.units[index]
 	isUnusual := func(step driver.Step) bool {
 		return step.Name == "" || step.Continued || step.Resumes != nil || step.Mends
@@ -124,23 +116,27 @@ func (s *shortcut) writeTransaction(index int) error {
 		return errNoShortcut
 	}
 	s.origin.unit = index
-	s.lockAndCompare()
+	s.lockAndCompare(last)
 	if err := cmp.Or(s.writeUnit(unit), s.noteChanges(unit.Changes)); err != nil {
 		return err
 	}
 	if s.neighbours != "" {
-		s.call(committing, failUnless("NOT EXISTS (SELECT FROM pg_lock_status() WHERE pid = pg_backend_pid() "+
-			"AND mode NOT IN ('AccessShareLock', 'RowShareLock') "+
-			"AND coalesce(relation, objid) = ANY ('{"+s.neighbours+"}'))"))
+		// As an ANY, the list would have the planner look at each of its items.
+		s.call(committing, failUnless("NOT ARRAY(SELECT coalesce(relation, objid) FROM pg_lock_status() "+
+			"WHERE pid = pg_backend_pid() AND mode NOT IN ('AccessShareLock', 'RowShareLock')) && '{"+s.neighbours+"}'"))
 	}
-	s.own(committing, skipFlush, commitAndChain)
+	if last {
+		s.own(committing, "COMMIT")
+	} else {
+		s.own(committing, commitAndChain)
+	}
 	s.then(false, func() { s.committed++ })
 	return s.checkSize()
 }
 
 // lockAndCompare begins a unit's transaction. The comparison is a statement of its own, so that
 // it sees all that was committed before the lock was granted.
-func (s *shortcut) lockAndCompare() {
+func (s *shortcut) lockAndCompare(waitsForDisk bool) {
 	tables := &s.conn.tables
 	// No watcher adds up the waits, so each gets only the least that a watcher would give it.
 	// A statement that is slow needs a usual run too.
@@ -149,15 +145,18 @@ func (s *shortcut) lockAndCompare() {
 		{name: "lock_timeout", value: quoteText(s.timeout)},
 		{name: "statement_timeout", value: quoteText(millis(s.terms.LockWait))},
 	})
+	if !waitsForDisk {
+		settings = append(settings, setting{name: "synchronous_commit", value: "'off'"})
+	}
 	locked := "true = ALL (ARRAY[" + tables.locks().call("pg_try_advisory_xact_lock") + "])"
 	unchanged := "coalesce(" + historySQL + ", '') = '" + historyDigest(s.history) + "'"
-	if s.checksNeighbours {
-		unchanged, s.checksNeighbours = unchanged+" AND "+s.sameNeighbours, false
+	if s.checksNeighbours && s.origin.unit == 0 {
+		unchanged += " AND " + s.sameNeighbours
 	}
 	s.call(preparing, setAll(settings, local)+", "+failUnless(locked))
 	// A table that lacks the account's columns fails here, and not after the work.
-	s.call(preparing, failUnless(unchanged)+", count(applied_build) FROM "+
-		qualified(tables.schema, tables.ledger.Tables[0].Name))
+	s.call(preparing, failUnless(unchanged)+" FROM "+qualified(tables.schema, tables.ledger.Tables[0].Name)+
+		" WHERE true OR applied_build IS NULL")
 }
 
 // failUnless is an expression that raises an error if a condition is false.

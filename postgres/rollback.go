@@ -83,8 +83,11 @@ func (c *conn) rollBack(ctx context.Context) error {
 		statements = append(statements, c.session.dropUnnoted())
 	}
 	if c.unflushed {
+		// What is reported as committed must be on disk. Only a commit that wrote
+		// something waits for that, and this write leaves nothing behind.
+		write := driver.Change{Action: driver.Insert, Record: driver.Record{Version: math.MinInt32}}
 		statements = slices.Concat(statements, []string{savepoint}, c.asCaller(),
-			c.tables.throwawayWrite(), []string{backToSavepoint})
+			c.tables.write([]driver.Change{write}, slices.Clone(c.tables.extents), nil), []string{backToSavepoint})
 	}
 	if len(statements) > 1 {
 		statements = append(statements, commitAndChain)
@@ -96,11 +99,13 @@ func (c *conn) rollBack(ctx context.Context) error {
 	return c.cleanUp(ctx, append(statements, park...)...)
 }
 
-// throwawayWrite is to be rolled back to a savepoint. What is reported as committed must be on
-// disk, and only a commit that has written something waits for that.
-func (t *versionTables) throwawayWrite() []string {
-	write := driver.Change{Action: driver.Insert, Record: driver.Record{Version: math.MinInt32}}
-	return t.write([]driver.Change{write}, slices.Clone(t.extents), nil)
+// Flush implements [driver.Flusher]. Only a commit that has written something waits for the
+// disk, and a large object needs no table. Where the role may not make one, the server flushes within a second.
+func (c *conn) Flush(ctx context.Context) error {
+	if err := c.query(ctx, []string{"SELECT lo_unlink(lo_create(0))"}, nil); c.broken || refusalIn(err) == nil {
+		return err
+	}
+	return nil
 }
 
 // pointAt gives a report its statement, as the author wrote it. If the server pointed into

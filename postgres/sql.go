@@ -40,9 +40,6 @@ const (
 
 	commitAndChain = "COMMIT AND CHAIN"
 
-	// skipFlush keeps a commit from waiting for the disk.
-	skipFlush = "SET LOCAL synchronous_commit = off"
-
 	// Between calls, a savepoint keeps a query that fails from ending the transaction that has the lock.
 	savepoint       = "SAVEPOINT pawl"
 	backToSavepoint = "ROLLBACK TO SAVEPOINT pawl"
