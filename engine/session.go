@@ -33,8 +33,8 @@ func (e *Engine) connect(ctx context.Context) (*session, error) {
 		return nil, ErrPostponed
 	}
 	conn, err := e.driver.Connect(ctx)
-	if errors.Is(err, errors.ErrUnsupported) {
-		// The server may well be running: the driver has said what is wrong.
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, context.Canceled) {
+		// The server may well be running: the error says what is wrong.
 		return nil, fmt.Errorf("%w to %v: %w", ErrNoConnection, e.driver.Backend().Dialect, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("%w to %v (is it running, and are the address and login right?): %w",

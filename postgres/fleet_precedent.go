@@ -27,14 +27,28 @@ type precedent struct {
 	credit atomic.Int64
 }
 
-// historyDigest stands for the records of a table. historySQL computes the same on the server.
-func historyDigest(records []driver.Record) string {
-	text := make([]byte, 0, 32*len(records))
-	for _, r := range records {
-		text = strconv.AppendInt(append(strconv.AppendInt(text, r.Version, 10), ' '), r.MinBuild, 10)
-		text = append(append(append(append(text, ' '), r.Checksum...), r.Note...), ',')
+// history is the text that stands for the records of a table, and the last one's version.
+type history struct {
+	text []byte
+	last int64
+}
+
+func historyOf(records []driver.Record) history {
+	h := history{text: make([]byte, 0, 32*(len(records)+1))}
+	for _, record := range records {
+		h.add(record)
 	}
-	sum := md5.Sum(text) //nolint:gosec // See the import.
+	return h
+}
+
+func (h *history) add(r driver.Record) {
+	h.text = strconv.AppendInt(append(strconv.AppendInt(h.text, r.Version, 10), ' '), r.MinBuild, 10)
+	h.text, h.last = append(append(append(append(h.text, ' '), r.Checksum...), r.Note...), ','), r.Version
+}
+
+// digest is what historySQL computes on the server.
+func (h history) digest() string {
+	sum := md5.Sum(h.text) //nolint:gosec // See the import.
 	return hex.EncodeToString(sum[:])
 }
 
@@ -64,7 +78,7 @@ func (c *conn) setPrecedent(ctx context.Context) {
 	if c.fleetShare == nil || c.lockedAt == nil || !pipelines || s.onCitus || !knownHarmless {
 		return
 	}
-	digest := historyDigest(c.lockedAt)
+	digest := historyOf(c.lockedAt).digest()
 	if _, known := c.fleetShare.precedents.Load(digest); known {
 		return
 	}
@@ -93,7 +107,7 @@ func (v *convoy) precedentFor(schema string) *precedent {
 	if r == nil || plainHistory(r.tables.ledger, r.state) == nil {
 		return nil
 	}
-	found, _ := v.fleetShare.precedents.Load(historyDigest(r.state.Tables[0].Records))
+	found, _ := v.fleetShare.precedents.Load(historyOf(r.state.Tables[0].Records).digest())
 	if p, ok := found.(*precedent); ok && p.credit.Load() > 0 {
 		return p
 	}

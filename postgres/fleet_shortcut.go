@@ -26,7 +26,7 @@ type shortcut struct {
 	order *driver.Shortcut
 
 	// history is what the version table has after the units that are written so far.
-	history []driver.Record
+	history history
 
 	// checksNeighbours is set if no earlier shortcut in the request has the same precedent.
 	checksNeighbours bool
@@ -69,7 +69,7 @@ func (v *convoy) write(ctx context.Context, s *shortcut, endsRequest bool) error
 		outbox: outbox{notice: terms.Notice}, ctx: ctx, conn: &conn{fleetShare: v.fleetShare, tables: *r.tables},
 		units: s.order.Units, terms: terms, extents: []extent{wide}, timeout: millis(terms.LockWait / leastShareOfWait),
 	}
-	s.conn.tables.extents, s.history = s.extents, r.state.Tables[0].Records
+	s.conn.tables.extents, s.history = s.extents, historyOf(r.state.Tables[0].Records)
 	// With no neighbours to check afterwards, the commit may as well run what is deferred.
 	s.writer = unitWriter{out: s, defersToCommit: s.neighbours == ""}
 	for index := range s.units {
@@ -84,6 +84,7 @@ func (v *convoy) write(ctx context.Context, s *shortcut, endsRequest bool) error
 func (c *conn) sendShortcuts(ctx context.Context, request []*shortcut) {
 	all := &application{ctx: ctx, conn: c}
 	all.own(preparing, beginReading)
+	all.pieces = slices.Grow(all.pieces, len(request)*len(request[0].pieces))
 	for _, s := range request {
 		all.pieces = append(all.pieces, s.pieces...)
 	}
@@ -149,7 +150,7 @@ func (s *shortcut) lockAndCompare(waitsForDisk bool) {
 		settings = append(settings, setting{name: "synchronous_commit", value: "'off'"})
 	}
 	locked := "true = ALL (ARRAY[" + tables.locks().call("pg_try_advisory_xact_lock") + "])"
-	unchanged := "coalesce(" + historySQL + ", '') = '" + historyDigest(s.history) + "'"
+	unchanged := "coalesce(" + historySQL + ", '') = '" + s.history.digest() + "'"
 	if s.checksNeighbours && s.origin.unit == 0 {
 		unchanged += " AND " + s.sameNeighbours
 	}
@@ -164,11 +165,10 @@ func failUnless(condition string) string { return "1 / (" + condition + ")::int"
 
 func (s *shortcut) noteChanges(changes []driver.Change) error {
 	for _, change := range changes {
-		last := s.history[len(s.history)-1]
-		if change.Action != driver.Insert || change.NoteSQL != "" || change.Record.Version <= last.Version {
+		if change.Action != driver.Insert || change.NoteSQL != "" || change.Record.Version <= s.history.last {
 			return errNoShortcut
 		}
-		s.history = append(slices.Clip(s.history), change.Record)
+		s.history.add(change.Record)
 	}
 	return nil
 }
