@@ -105,6 +105,10 @@ func TestOneDatabaseServesForAFreshInstallAndTheUpgrade(t *testing.T) {
 		},
 		"a block that can tell":   {added: "DO $$ BEGIN " + ifUpgraded + "; END $$;", finding: differs},
 		"a trigger that can tell": {released: onInsert(ifUpgraded), added: "INSERT INTO jobs VALUES (1);", finding: differs},
+		"a function that can tell": {
+			released: "CREATE FUNCTION f() RETURNS int LANGUAGE plpgsql AS $$ BEGIN " + ifUpgraded + "; RETURN 1; END $$;",
+			added:    "WITH one AS (SELECT f()) INSERT INTO jobs TABLE one;", finding: differs,
+		},
 		"the clock": {
 			released: "ALTER TABLE jobs ADD at timestamp DEFAULT 'now';", added: "ALTER TABLE jobs ADD note text;",
 			finding: "differs between", needsMore: true,

@@ -74,7 +74,7 @@ func (db *Database) lookAtTrial(tried []step) step {
 	for _, s := range tried {
 		for _, statement := range s.statements {
 			words := sqlwords.Of(statement)
-			decides = decides || words.RunsCode()
+			decides = decides || words.RunsCode() && !words.StartsWith("with")
 			writesRows = writesRows || !words.StartsWith("create", "alter", "drop", "comment", "grant", "revoke", "set")
 		}
 	}
