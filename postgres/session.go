@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pawlmigrate/pawl/internal/pgdefaults"
 )
 
 // Each file has a session of its own, as it would under psql. The connection is
@@ -41,21 +43,8 @@ const (
 	sessionSettings = `pg_settings WHERE source = 'session'
       AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable')`
 
-	// defaultsSQL has an entry for each setting that a new session would get from its database and role.
-	defaultsSQL = `FROM pg_db_role_setting, unnest(setconfig) entry
-    WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-      AND setrole IN (0, to_regrole(quote_ident(session_user))::oid)`
-
-	// takeDefaultsSQL applies the defaults that the session does not have, where a new session would take them.
-	takeDefaultsSQL = `set_config(name, value, false) FROM (
-    SELECT DISTINCT ON (1) split_part(entry, '=', 1) AS name, substr(entry, strpos(entry, '=') + 1) AS value
-    ` + defaultsSQL + `
-    ORDER BY 1, setrole DESC, setdatabase DESC) defaults
-  WHERE current_setting(name, true) IS DISTINCT FROM value
-    AND name NOT IN (SELECT name FROM pg_settings WHERE source = 'client' OR context NOT IN ('user', 'superuser'))`
-
 	// retakeDefaultsSQL follows a RESET, which knows only the defaults that the connection began with.
-	retakeDefaultsSQL = takeDefaultsSQL + `
+	retakeDefaultsSQL = pgdefaults.Take + `
     AND coalesce((SELECT source <> 'session' FROM pg_settings s WHERE s.name = defaults.name),
       current_setting(name, true) = '')`
 
@@ -95,7 +84,7 @@ func (e ending) sql() string {
 		reset = "RESET ALL;"
 	}
 	if e.takeDefaults {
-		reset += "\n  PERFORM " + takeDefaultsSQL + " AND NOT kept ? name;"
+		reset += "\n  PERFORM " + pgdefaults.Take + " AND NOT kept ? name;"
 	}
 	return block(`
 DECLARE
@@ -125,7 +114,7 @@ END;
 // refuseStaleDefaults stops at a default that has been removed since the session
 // began. Only a new session can tell what takes its place.
 var refuseStaleDefaults = raiseIf(`EXISTS (SELECT FROM pg_settings WHERE source IN ('database', 'user', 'database user')
-  AND name NOT LIKE '%\_timeout' AND name NOT IN (SELECT split_part(entry, '=', 1) `+defaultsSQL+`))`,
+  AND name NOT LIKE '%\_timeout' AND name NOT IN (SELECT split_part(entry, '=', 1) `+pgdefaults.Entries+`))`,
 	"an earlier file has reset a default that this connection still has: "+
 		"apply that file first, and this one on a new connection", pawlRefuses)
 

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/pawlmigrate/pawl/driver"
+	"github.com/pawlmigrate/pawl/internal/pgdefaults"
 	"github.com/pawlmigrate/pawl/postgres/pgxdriver"
 	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
@@ -149,21 +150,11 @@ func (db *Database) warmSecond(ctx context.Context, goesOn bool, installed <-cha
 	}
 }
 
-// takeDefaults gives a session the settings that a new one would get from its database and role.
-const takeDefaults = `SELECT set_config(name, value, false) FROM (
-	SELECT DISTINCT ON (1) split_part(entry, '=', 1), substr(entry, strpos(entry, '=') + 1)
-	FROM pg_db_role_setting, unnest(setconfig) entry
-	WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-		AND setrole IN (0, to_regrole(quote_ident(session_user))::oid)
-	ORDER BY 1, setrole DESC, setdatabase DESC) defaults(name, value)
-WHERE current_setting(name, true) IS DISTINCT FROM value
-	AND name NOT IN (SELECT name FROM pg_settings WHERE source = 'client')`
-
 // catchUpSecond makes the second session like one that began after the install. It fails if a
 // migration has ended the database's other sessions.
 func (db *Database) catchUpSecond(ctx context.Context) error {
 	if db.altersDefaults {
-		return db.second.conn.PgConn().Exec(ctx, takeDefaults).Close()
+		return db.second.conn.PgConn().Exec(ctx, "SELECT "+pgdefaults.Take).Close()
 	}
 	return db.second.conn.Ping(ctx)
 }
