@@ -65,67 +65,58 @@ func (r *run) provedSQL(ctx context.Context, db *scratch.Database, ignored schem
 		return "", err
 	}
 
-	// The dump has what the setup makes, so this database does not get the setup.
-	if err := r.server.Use(ctx, func(fresh *scratch.Database) error { return d.prove(ctx, fresh) }); err != nil {
-		return "", fmt.Errorf("the dump could not be proved, so nothing was written: %w", err)
-	}
-	sql, err := schemaSQL(d.all.Without(d.isLeftOut))
-	return heading(d.extras) + sql, err
-}
-
-// withItsNeeds returns the objects of the dump, and those that it leaves out but cannot be loaded
-// without, such as another application's table to which a foreign key refers.
-func (d *dumping) withItsNeeds() schema.Snapshot {
-	dumped, parts := d.all.Without(d.isLeftOut), d.all.Parts()
-	byName := map[string]*schema.Object{}
-	for _, o := range d.all {
-		if o.HasParts() {
-			byName[o.Name] = o
-		}
-	}
-	loaded := schema.Snapshot{}
-	var add func(*schema.Object)
-	add = func(o *schema.Object) {
-		if o == nil || loaded[o.Key()] != nil {
-			return
-		}
-		loaded[o.Key()] = o
-		add(byName[o.Parent])
-		needs := o.Needs
-		if o.Column != nil {
-			needs = slices.Concat(needs, o.Column.DefaultNeeds)
-		}
-		for _, key := range needs {
-			add(d.all[key])
-		}
-		if dumped[o.Key()] == nil && o.HasParts() {
-			for _, part := range parts[o.Name] {
-				add(part)
-			}
-		}
-	}
-	for _, o := range dumped {
-		add(o)
-	}
-	return loaded
-}
-
-// prove loads the dump into a new database, and compares.
-func (d *dumping) prove(ctx context.Context, fresh *scratch.Database) error {
-	sql, err := schemaSQL(d.withItsNeeds())
-	if err != nil {
+	// The dump has what the setup makes, so these databases do not get the setup.
+	var sql string
+	failed := r.server.Use(ctx, func(fresh *scratch.Database) (err error) {
+		sql, err = d.prove(ctx, fresh, d.isLeftOut)
 		return err
+	})
+	if failed == nil {
+		return heading(d.extras) + sql, nil
+	}
+	// The dump may need what it leaves out, such as another application's table to which a foreign key refers.
+	err = r.server.Use(ctx, func(fresh *scratch.Database) error {
+		if _, err := d.prove(ctx, fresh, fresh.Ignores); err != nil {
+			return err
+		}
+		sql, err = d.sql(d.isLeftOut)
+		return err
+	})
+	if err == nil {
+		return heading(d.extras) + sql, nil
+	} else if err.Error() != failed.Error() {
+		failed = fmt.Errorf("%w\nand with the ignored objects: %w", failed, err)
+	}
+	return "", fmt.Errorf("the dump could not be proved, so nothing was written: %w", failed)
+}
+
+func (d *dumping) sql(without func(*schema.Object) bool) (string, error) {
+	return schemaSQL(d.all.Without(without))
+}
+
+// prove loads the dump into a new database, compares, and returns the dump.
+func (d *dumping) prove(
+	ctx context.Context, fresh *scratch.Database, without func(*schema.Object) bool,
+) (string, error) {
+	sql, err := d.sql(without)
+	if err != nil {
+		return "", err
 	}
 	unfilled, err := load(ctx, fresh, sql)
 	if err != nil {
-		return err
+		return "", err
 	}
-	for _, o := range d.all {
-		if o.Kind == schema.MaterializedView && slices.Contains(unfilled, pgddl.Create(o, pgddl.Options{})) {
-			o.View.Unpopulated = true
+	if len(unfilled) > 0 {
+		for _, o := range d.all {
+			if o.Kind == schema.MaterializedView && slices.Contains(unfilled, pgddl.Create(o, pgddl.Options{})) {
+				o.View.Unpopulated = true
+			}
+		}
+		if sql, err = d.sql(without); err != nil {
+			return "", err
 		}
 	}
-	return d.compare(ctx, fresh)
+	return sql, d.compare(ctx, fresh)
 }
 
 // compare checks a database that has loaded the dump. If it passes, the extras become what the dump leaves out.

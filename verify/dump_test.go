@@ -44,8 +44,27 @@ func TestADumpIsLoadedBeforeItIsWritten(t *testing.T) {
 			sql:    refers + "ALTER TABLE t ALTER u SET DEFAULT auth.uid(), ADD token int REFERENCES auth.tokens;",
 			ignore: "auth.*", has: "DEFAULT auth.uid()", lacks: "teams",
 		},
-		"an ignored fault beside that key": {
-			setup: auth, sql: refers + broken, ignore: "auth.* b", has: "REFERENCES auth.users", lacks: "INDEX",
+		"an ignored partition": {
+			sql:    "CREATE TABLE e (a int PRIMARY KEY) PARTITION BY RANGE (a); CREATE TABLE e_1 PARTITION OF e DEFAULT;",
+			ignore: "e_1*", has: "PRIMARY KEY", lacks: "e_1",
+		},
+		"an ignored table with a sequence": {
+			sql: "CREATE TABLE old (id int GENERATED ALWAYS AS IDENTITY); CREATE TABLE t ();", ignore: "old",
+			has: "public.t", lacks: "TABLE public.old",
+		},
+		"an ignored function that needs another": {
+			setup: auth + `CREATE FUNCTION auth.a(int) RETURNS int IMMUTABLE RETURN 1;
+				CREATE FUNCTION auth.b(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT auth.a($1)';`,
+			sql: "CREATE TABLE t (n int); CREATE INDEX ON t (auth.b(n));", ignore: "auth.*", has: "INDEX", lacks: "FUNCTION",
+		},
+		"a view that reads what is ignored": {
+			setup: auth + "CREATE FUNCTION auth.n() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM auth.users';",
+			sql:   "CREATE MATERIALIZED VIEW m AS SELECT auth.n();", ignore: "auth.*", has: "VIEW", lacks: "NO DATA",
+		},
+		"rarer objects in an ignored schema": {
+			setup: auth + `CREATE COLLATION auth.c FROM "C"; CREATE TEXT SEARCH CONFIGURATION auth.words (COPY = english);
+				CREATE OPERATOR auth.=== (FUNCTION = int4eq, LEFTARG = int, RIGHTARG = int);`,
+			sql: "CREATE TABLE t ();", ignore: "auth.*", has: "public.t", lacks: "auth.",
 		},
 		"a fault beside that key": {setup: auth, sql: refers + broken, ignore: "auth.*", refusal: "division by zero"},
 		"an ignored extension":    {sql: "CREATE EXTENSION hstore; CREATE TABLE t ();", ignore: "*hstore", lacks: "hstore"},

@@ -34,6 +34,10 @@ func (p Pattern) Matches(object *Object) bool {
 	switch object.Kind {
 	case Function:
 		names = append(names, object.Schema+"."+object.Local)
+	case Other:
+		if object.Schema != "" {
+			names = append(names, object.Schema+"."+object.Local)
+		}
 	case Schema:
 		names = append(names, object.Local+".") // so that audit.* takes the schema too
 	case DefaultPrivileges, Publication, Published, EventTrigger:
