@@ -161,6 +161,8 @@ func TestWhatANewEncodingRefusesOnMySQL(t *testing.T) {
 	const start = `CREATE TABLE @ (title varchar(9), code varchar(9) COLLATE utf8mb4_bin UNIQUE,
 			old tinytext CHARACTER SET latin1, state enum('a', 'b')) CHARACTER SET utf8mb4;
 		CREATE TABLE @_plain (name char(9), n int) CHARACTER SET utf8mb3 COLLATE utf8mb3_general_ci;
+		CREATE TABLE @_long (body varchar(40000) CHARACTER SET latin1, brief tinytext CHARACTER SET utf8mb4,
+			tag varchar(9) COLLATE utf8mb4_unicode_520_ci UNIQUE);
 		CREATE PROCEDURE @_p(n int, name text CHARACTER SET utf8mb4) SELECT name;
 		CREATE FUNCTION @_f() RETURNS char(9) CHARACTER SET utf8mb4 NO SQL RETURN 'a';`
 	const emoji = `from the character set utf8mb4 to \w+, .* U\+1F600`
@@ -174,6 +176,11 @@ func TestWhatANewEncodingRefusesOnMySQL(t *testing.T) {
 		{"ALTER TABLE @ MODIFY old tinytext CHARACTER SET latin2;", []string{`latin1 to latin2`}},
 		{"ALTER TABLE @ MODIFY old tinytext CHARACTER SET utf8mb4;", []string{`no longer fit a tinytext`}},
 		{"ALTER TABLE @ MODIFY old text CHARACTER SET utf8mb4;", nil},
+		{"ALTER TABLE @_long MODIFY brief tinytext CHARACTER SET utf16;", []string{`no longer fit a tinytext`}},
+		{"ALTER TABLE @_long MODIFY body text CHARACTER SET utf8mb4;", []string{`no longer fit a text`}},
+		{"ALTER TABLE @_long MODIFY body mediumtext CHARACTER SET utf8mb4;", nil},
+		{"ALTER TABLE @_long MODIFY brief tinytext COLLATE utf8mb4_bin;", nil},
+		{"ALTER TABLE @_long MODIFY tag varchar(9) COLLATE utf8mb4_unicode_ci;", []string{`takes "😀" and "😎"`}},
 		{"ALTER TABLE @ MODIFY title varchar(9) CHARACTER SET utf16;", nil},
 		{"ALTER TABLE @ MODIFY state enum('a', 'b') CHARACTER SET ascii;", nil},
 		{"ALTER TABLE @ MODIFY title varchar(9) COLLATE utf8mb4_bin;", nil},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/pawlmigrate/pawl/verify/internal/scratch"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
@@ -64,16 +63,13 @@ func (j *judge) encodingHazards(before, after *schema.Object) []hazard {
 		one := func(fix, format string, args ...any) []hazard {
 			return []hazard{{before.String() + " " + fmt.Sprintf(format, args...), fix}}
 		}
-		// The values of an enum are in its type, which is compared by itself.
-		isListed := strings.HasPrefix(before.Type, "enum(") || strings.HasPrefix(before.Type, "set(")
 		switch {
-		case isListed && before.Column != nil:
 		case effect.Lost != 0:
 			return one(obeyFirst, "changes from the character set %s to %s, which refuses or mangles characters "+
 				"that the previous release may still write, such as %#U", r.from.Charset, r.to.Charset, effect.Lost)
 		case before.Column == nil:
-		case effect.Grows && before.Type == after.Type && slices.Contains(limitedInBytes, after.Type):
-			return one("give it the next larger type, as CONVERT TO CHARACTER SET does",
+		case outgrows(before.Type, after.Type, effect.Widths):
+			return one("give it a larger type, as CONVERT TO CHARACTER SET does",
 				"changes from the character set %s to %s, in which the longest texts that the previous release "+
 					"may write no longer fit a %s", r.from.Charset, r.to.Charset, after.Type)
 		case effect.Merged[0] != "" && j.isInUniqueKey(after):
@@ -84,8 +80,20 @@ func (j *judge) encodingHazards(before, after *schema.Object) []hazard {
 	return nil
 }
 
-// limitedInBytes leaves out longtext, whose limit no client can reach.
-var limitedInBytes = []string{"tinytext", "text", "mediumtext"}
+// byteLimits leaves out longtext, whose limit no client can reach.
+var byteLimits = map[string]int{"tinytext": 1<<8 - 1, "text": 1<<16 - 1, "mediumtext": 1<<24 - 1}
+
+// outgrows reports whether a text that fills the old type can be too long for the new.
+func outgrows(oldType, newType string, widths []scratch.Width) bool {
+	limit, isLimited := byteLimits[newType]
+	return isLimited && slices.ContainsFunc(widths, func(width scratch.Width) bool {
+		characters := byteLimits[oldType] / width.From
+		if _, length := splitType(oldType); length != nil {
+			characters = length[0]
+		}
+		return characters*width.To > limit
+	})
+}
 
 func (j *judge) isInUniqueKey(column *schema.Object) bool {
 	return slices.ContainsFunc(j.partsAfter[column.Parent], func(part *schema.Object) bool {

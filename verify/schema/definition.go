@@ -313,7 +313,7 @@ type FunctionDef struct {
 	Arguments, ArgumentNames []string
 	Optional                 int
 
-	// Charsets is set on MySQL. It has the character set of the result, and then that of each
+	// Charsets is set on MySQL. It has the character set of any result, and then that of each
 	// parameter, with "" for what is not text. It is not compared.
 	Charsets []string
 

@@ -119,9 +119,6 @@ func readRoutine(
 	routine.Function = &schema.FunctionDef{
 		Form: form, SQL: "CREATE " + string(form) + " " + routine.Name + withoutFormatting(c.TextIn(sql)),
 	}
-	if form == schema.Procedure {
-		routine.Function.Charsets = []string{""}
-	}
 	for _, row := range answers[1] {
 		routine.Function.Charsets = append(routine.Function.Charsets, row[3])
 		switch place, mode, dataType := row[0], row[1], row[2]; {

@@ -102,7 +102,7 @@ func (t *table) addColumn(c sqlparse.Cursor) {
 		c.Accept("unsigned")
 		c.Accept("zerofill")
 	})
-	if form, _, _ := strings.Cut(column.Type, "("); textTypes.MatchString(form) {
+	if form, _, _ := strings.Cut(column.Type, "("); strings.HasSuffix(form, "char") || strings.HasSuffix(form, "text") {
 		definition.Encoding = cmp.Or(encodingIn(c), encodingIn(tokensOf(t.root.Extra)))
 	}
 	var extras []string
@@ -137,8 +137,6 @@ func (t *table) addColumn(c sqlparse.Cursor) {
 	}
 	column.Extra = strings.Join(extras, " ")
 }
-
-var textTypes = regexp.MustCompile(`(?:char|text)$|^(?:enum|set)$`)
 
 // encodingIn returns the encoding that a column's attributes or a table's options name, or the zero value.
 func encodingIn(c sqlparse.Cursor) (e schema.Encoding) {
