@@ -79,10 +79,6 @@ type upgradeOutcome struct {
 	// state is the database after the upgrade, or the zero value if no rule will ask for it.
 	state
 
-	// installsFresh is set if the rehearsal has also shown that a fresh install works.
-	// isAsFresh is set if that is known to build the same schema, so that nothing has to be compared.
-	installsFresh, isAsFresh bool
-
 	// rollback holds what went wrong when the earlier release was started again.
 	rollback []Finding
 
@@ -150,28 +146,28 @@ func (r *run) middleVersion() int64 {
 	return r.Migrations[i].Version
 }
 
-// rehearse first tries the shortcuts, which suit nearly every release.
+// rehearse first describes only what the new migrations name, which is nearly always enough.
 func (r *run) rehearse(ctx context.Context, outcome *upgradeOutcome, release *build, watched stretch) error {
-	err := r.rehearseWith(ctx, outcome, release, watched, r.shortcutsFrom(release))
+	err := r.rehearseWith(ctx, outcome, release, watched, r.statementsSince(release))
 	if errors.Is(err, scratch.ErrUnforeseen) {
 		*outcome = upgradeOutcome{}
-		return r.rehearseWith(ctx, outcome, release, watched, shortcuts{})
+		return r.rehearseWith(ctx, outcome, release, watched, nil)
 	}
 	return err
 }
 
 func (r *run) rehearseWith(
-	ctx context.Context, outcome *upgradeOutcome, release *build, watched stretch, taken shortcuts,
+	ctx context.Context, outcome *upgradeOutcome, release *build, watched stretch, foreseen []sqltext.Statement,
 ) error {
 	return r.scratchFor(ctx, release, func(db *scratch.Database) (err error) {
 		reverts := release == r.previous() && r.willRevert()
 		if reverts {
 			db.Downs = r.downsToTry()
 		}
-		if outcome.isAsFresh = r.installsThrough(release); release == nil {
+		if db.Foreseen = foreseen; release == nil {
 			outcome.upgrades, err = r.watchEach(ctx, db, watched)
 		} else {
-			err = r.watchUpgrade(ctx, db, release, taken, outcome)
+			outcome.upgrades, err = r.watchUpgrade(ctx, db, release)
 		}
 		if err != nil {
 			return err
@@ -180,7 +176,7 @@ func (r *run) rehearseWith(
 		if outcome.recodings, err = recode(ctx, db, outcome.upgrades); err != nil {
 			return err
 		}
-		if !outcome.isAsFresh || len(r.config.HotTables) > 0 {
+		if !r.installsThrough(release) || len(r.config.HotTables) > 0 {
 			if outcome.state, err = r.stateOf(ctx, db); err != nil {
 				return err
 			}
@@ -212,34 +208,24 @@ func (r *run) watchEach(ctx context.Context, db *scratch.Database, watched stret
 }
 
 // watchUpgrade installs a release, and observes the upgrade from it.
-func (r *run) watchUpgrade(
-	ctx context.Context, db *scratch.Database, release *build, taken shortcuts, outcome *upgradeOutcome,
-) (err error) {
-	install := func() (err error) {
-		if !taken.triesFresh {
-			return r.install(ctx, db, release)
-		}
-		fresh, err := db.InstallAndTry(release.version, func() error { return r.install(ctx, db, &r.build) })
-		if outcome.installsFresh, outcome.isAsFresh = err == nil, err == nil && fresh == nil; fresh != nil {
-			_, _ = r.installed.do(func(s *state) error { s.snapshot = fresh; return nil })
-		}
-		return err
-	}
-	if db.Foreseen = taken.foreseen; db == release.database {
-		err = install() // There is nothing left to install, so a second session would gain no time.
-	} else {
-		err = db.BeforeWatch(ctx, taken.triesFresh || r.installsThrough(release), install)
-	}
-	if err != nil {
-		return err
+func (r *run) watchUpgrade(ctx context.Context, db *scratch.Database, release *build) ([]rehearsal.Upgrade, error) {
+	if err := r.installToWatch(ctx, db, release); err != nil {
+		return nil, err
 	}
 	otherwise := "the upgrade from " + release.name + " fails"
 	if release != r.previous() {
 		otherwise = "the upgrade from " + release.name + " to this build fails"
 	}
 	upgrade, err := db.Watch(ctx, func() error { return r.start(ctx, db.Driver(), &r.build, otherwise) })
-	outcome.upgrades = []rehearsal.Upgrade{upgrade}
-	return err
+	return []rehearsal.Upgrade{upgrade}, err
+}
+
+func (r *run) installToWatch(ctx context.Context, db *scratch.Database, release *build) error {
+	install := func() error { return r.install(ctx, db, release) }
+	if db == release.database {
+		return install() // There is nothing left to install, so a second session would gain no time.
+	}
+	return db.BeforeWatch(ctx, r.installsThrough(release), install)
 }
 
 // firstRun finds out whether the files run at all, from a rehearsal that is needed
@@ -248,11 +234,7 @@ func (r *run) watchUpgrade(
 func (r *run) firstRun(ctx context.Context) error {
 	_, err := r.ran.do(func(*struct{}) (err error) {
 		needsFresh := !r.installsThrough(r.previous())
-		if r.shortcutsFrom(r.previous()).triesFresh {
-			if outcome, _ := r.upgrade(ctx); outcome.installsFresh {
-				return nil
-			}
-		} else if r.staysInItsDatabase() {
+		if r.staysInItsDatabase() {
 			var beside errgroup.Group
 			beside.SetLimit(sideBySide - 1)
 			for i := range len(r.releases) - 1 {

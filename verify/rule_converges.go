@@ -134,7 +134,7 @@ func newComparison(pass *Pass) comparison {
 func (c comparison) upgradeFrom(ctx context.Context, release *build) error {
 	outcome, err := c.pass.run.upgradeFrom(ctx, release)
 	reportPendingChecks(c.pass, outcome.upgrades)
-	if err != nil || outcome.isAsFresh {
+	if err != nil || c.pass.run.installsThrough(release) {
 		return err
 	}
 	return c.report(ctx, "an upgrade from "+release.name, outcome.state)

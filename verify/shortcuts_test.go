@@ -82,17 +82,14 @@ func TestATableThatTheNewMigrationDoesNotNameIsObservedToo(t *testing.T) {
 	}
 }
 
-func TestOneDatabaseServesForAFreshInstallAndTheUpgrade(t *testing.T) {
+func TestAFreshInstallInOneTransactionIsComparedWithTheUpgrade(t *testing.T) {
 	t.Parallel()
 	const (
 		ifUpgraded = "IF (SELECT age(xmin) > 0 FROM pg_class WHERE oid = 'runs'::regclass) " +
 			"AND to_regclass('extra') IS NULL THEN CREATE TABLE extra (); END IF"
 		differs = "an upgrade from v1 has table public.extra, and a fresh install does not"
 	)
-	for name, c := range map[string]struct {
-		setup, released, added, finding string
-		needsMore                       bool
-	}{
+	for name, c := range map[string]struct{ setup, released, added, finding string }{
 		"plain DDL": {added: "ALTER TABLE jobs ADD note text;"},
 		"a sequence that both use": {
 			released: "CREATE TABLE kinds (id serial PRIMARY KEY CHECK (id <= 2)); INSERT INTO kinds DEFAULT VALUES;",
@@ -111,27 +108,36 @@ func TestOneDatabaseServesForAFreshInstallAndTheUpgrade(t *testing.T) {
 		},
 		"the clock": {
 			released: "ALTER TABLE jobs ADD at timestamp DEFAULT 'now';", added: "ALTER TABLE jobs ADD note text;",
-			finding: "differs between", needsMore: true,
+			finding: "differs between",
+		},
+		"the clock in a new file": {added: "ALTER TABLE jobs ADD at timestamp DEFAULT 'now()';", finding: "differs between"},
+		"the clock in a bound": {
+			released: "CREATE TABLE events (at timestamptz) PARTITION BY RANGE (at);",
+			added:    "CREATE TABLE late PARTITION OF events FOR VALUES FROM (now()) TO (MAXVALUE);",
+			finding:  "differs between",
+		},
+		"statistics that the install leaves": {
+			released: "INSERT INTO jobs VALUES (1); CREATE TABLE seen (id bigint);",
+			added:    "LOCK jobs; INSERT INTO seen SELECT id FROM jobs WHERE id = 1; ANALYZE jobs;",
 		},
 		"an event trigger that can tell": {
 			released: "CREATE FUNCTION e() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN " + ifUpgraded + "; END $$;" +
 				"CREATE EVENT TRIGGER e ON ddl_command_end WHEN TAG IN ('CREATE VIEW') EXECUTE FUNCTION e();",
-			added: "CREATE VIEW v AS SELECT 1;", finding: differs, needsMore: true,
+			added: "CREATE VIEW v AS SELECT 1;", finding: differs,
 		},
 		"only the fresh install fails": {
 			setup: "CREATE TYPE mood AS ENUM ('low');", released: "ALTER TYPE mood ADD VALUE 'high';",
-			added: "ALTER TABLE jobs ADD mood mood DEFAULT 'high';", finding: "a fresh install fails", needsMore: true,
+			added: "ALTER TABLE jobs ADD mood mood DEFAULT 'high';", finding: "a fresh install fails",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			report, databases := oneNew(t, "sqlqueue", c.setup, jobsTable+"CREATE TABLE runs ();"+c.released, c.added)
+			report, _ := oneNew(t, "sqlqueue", c.setup, jobsTable+"CREATE TABLE runs ();"+c.released, c.added)
 			if c.finding == "" {
 				assert.Empty(t, report.Findings)
 				assert.NotEmpty(t, report.Locks)
 			} else if assert.Len(t, report.Findings, 1) {
 				assert.Contains(t, report.Findings[0].Message, c.finding)
 			}
-			assert.Equal(t, c.needsMore, databases > 1)
 		})
 	}
 }

@@ -101,9 +101,6 @@ type Database struct {
 	// lastWatched has the roots as they were when the last watch began.
 	lastWatched map[uint32][]*schema.Object
 
-	// trying is set during [Database.InstallAndTry].
-	trying *freshTrial
-
 	// pretending is set while only the version tables are to be written.
 	pretending bool
 }
@@ -126,8 +123,8 @@ type backend interface {
 	lost() error
 }
 
-// ErrUnforeseen means that a shortcut does not suit the migrations. The work has to be
-// done again without it, in a new database.
+// ErrUnforeseen means that the migrations changed more than [Database.Foreseen] names. They
+// have to be watched again without it, in a new database.
 var ErrUnforeseen = errors.New("the migrations did something that was not foreseen")
 
 type postgresBackend struct{ *Database }

@@ -41,8 +41,6 @@ func (b postgresBackend) apply(ctx context.Context, conn tap.Conn, parts []part)
 	}
 	if db.watching {
 		parts = db.instrument(parts)
-	} else if db.trying != nil && !db.addFreshTrial(parts) {
-		return 0, ErrUnforeseen
 	}
 	sent := make([]driver.Unit, len(parts))
 	for i, p := range parts {

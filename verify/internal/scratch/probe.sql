@@ -42,9 +42,7 @@ CREATE UNLOGGED TABLE pawl_verify.stamps (id oid PRIMARY KEY, stamp int8);
 
 -- This has each sequence as the last transaction that used it has left it.
 CREATE UNLOGGED TABLE pawl_verify.sequences (id oid PRIMARY KEY, value int8, called boolean);
-
--- A row here puts sequences back as they were noted, or else notes them all.
-CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean, notes boolean);
+CREATE UNLOGGED TABLE pawl_verify.rewinds (everything boolean);
 
 -- A row here fails the transaction.
 CREATE UNLOGGED TABLE pawl_verify.refusals (CHECK (false));
@@ -56,26 +54,12 @@ CREATE UNLOGGED TABLE pawl_verify.settlements (checks_roles boolean);
 CREATE FUNCTION pawl_verify.settle() RETURNS trigger LANGUAGE plpgsql
 AS 'BEGIN SET CONSTRAINTS ALL IMMEDIATE; IF NEW.checks_roles THEN RETURN NEW; END IF; RETURN NULL; END';
 
-CREATE FUNCTION pawl_verify.note(sequence regclass) RETURNS void LANGUAGE plpgsql AS $note$
-BEGIN
-	IF has_sequence_privilege(sequence, 'SELECT') THEN
-		EXECUTE format('INSERT INTO pawl_verify.sequences SELECT $1, last_value, is_called FROM %s
-			ON CONFLICT (id) DO UPDATE SET value = excluded.value, called = excluded.called', sequence) USING sequence;
-	END IF;
-END
-$note$;
-
 CREATE FUNCTION pawl_verify.rewind() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $rewind$
 DECLARE
-	used oid[];
-BEGIN
-	IF NEW.notes THEN
-		PERFORM pawl_verify.note(oid) FROM pg_class WHERE oid >= 16384 AND relkind = 'S' AND relpersistence <> 't';
-		RETURN NULL;
-	END IF;
-	used := CASE WHEN NEW.everything THEN ARRAY(SELECT id FROM pawl_verify.sequences)
+	used oid[] := CASE WHEN NEW.everything THEN ARRAY(SELECT id FROM pawl_verify.sequences)
 		ELSE ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384) END;
+BEGIN
 	PERFORM setval(id, value, called) FROM pawl_verify.sequences
 	WHERE id = ANY (used) AND has_sequence_privilege(id, 'UPDATE');
 	RETURN NULL;
@@ -101,6 +85,7 @@ DECLARE
 	late oid[];
 	rest boolean; unforeseen boolean;
 	parts text := '';
+	sequence regclass;
 BEGIN
 	SELECT p.turn + 1, p.existing, p.described, p.carried, p.command, p.counts, p.spared, p.owed
 	INTO NEW.turn, existing, described, carried, command, earlier, NEW.spared, NEW.owed
@@ -323,8 +308,14 @@ BEGIN
 		IF NEW.restart THEN
 			existing := described;
 		END IF;
-		PERFORM pawl_verify.note(seqrelid) FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
-		WHERE seqrelid = ANY (locked || relations) AND relpersistence <> 't';
+		FOR sequence IN SELECT seqrelid FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
+			WHERE seqrelid = ANY (locked || relations) AND relpersistence <> 't'
+				AND has_sequence_privilege(seqrelid, 'SELECT')
+		LOOP
+			EXECUTE format('INSERT INTO pawl_verify.sequences SELECT $1, last_value, is_called FROM %s
+				ON CONFLICT (id) DO UPDATE SET value = excluded.value, called = excluded.called', sequence)
+					USING sequence;
+		END LOOP;
 	END IF;
 	IF NEW.ahead <> '{}' THEN
 		NEW.carried := ARRAY(SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = c.oid), c.oid)

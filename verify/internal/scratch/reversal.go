@@ -43,7 +43,6 @@ const (
 	// A rollback does not take back the numbers that a sequence has given.
 	rewindUsedSequences = "INSERT INTO pawl_verify.rewinds VALUES (false)"
 	rewindAllSequences  = "INSERT INTO pawl_verify.rewinds VALUES (true)"
-	noteSequences       = "INSERT INTO pawl_verify.rewinds VALUES (true, true)"
 
 	// The server refuses CONCURRENTLY on a partitioned table. So a trial that has left the word out, and has locked
 	// such a table, fails with no verdict.
