@@ -35,7 +35,8 @@ type LockInspector interface {
 // Flusher is a [Conn] whose Apply lets some commits skip the wait for the disk. After a
 // lost connection, the engine calls Flush before it reports what it has found committed.
 type Flusher interface {
-	// Flush returns once all that has been committed is on disk. It is called without the lock.
+	// Flush returns once all that has been committed is on disk. It follows a Lock in [Shared] mode
+	// that has found changes, and releases that lock.
 	Flush(ctx context.Context) error
 }
 

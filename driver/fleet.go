@@ -52,9 +52,6 @@ type Convoy interface {
 	// unit under its schema's lock, and only if nobody else has changed the state that Peek gave. Those that
 	// it has not begun can be peeked at again. It stops early if ctx ends.
 	Send(ctx context.Context, shortcuts []*Shortcut)
-
-	// Leave returns a driver for a schema that needs a usual run. Its first Read may give what Peek did.
-	Leave(schema string) Driver
 }
 
 // Shortcut is work that was decided without the lock, for a [Convoy] to send.

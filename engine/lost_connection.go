@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -23,7 +22,10 @@ func (s *session) settle(
 	// Only this call can find out, so it waits even where it could be postponed.
 	patient := *s.Engine
 	patient.postponement = nil
-	after, err := patient.readSettled(ctx)
+	after, err := patient.readSettled(ctx, func(now driver.State) bool {
+		_, touched := committedUnits(before, now, work.Units)
+		return touched
+	})
 	if err != nil {
 		return &RunError{Unknown: true, Err: cause}
 	}
@@ -39,16 +41,18 @@ func (s *session) settle(
 }
 
 // readSettled tries twice, since a pool can hand out a connection that died
-// along with the first.
-func (e *Engine) readSettled(ctx context.Context) (state driver.State, err error) {
+// along with the first. A state that has changed must be on disk before it is reported.
+func (e *Engine) readSettled(
+	ctx context.Context, hasChanged func(driver.State) bool,
+) (state driver.State, err error) {
 	for range 2 {
 		var s *session
 		if s, err = e.connect(ctx); err != nil {
 			return state, err
 		}
 		state, err = s.lock(ctx, driver.Shared)
-		if flusher, ok := s.conn.(driver.Flusher); ok && err == nil {
-			err = cmp.Or(s.conn.Unlock(ctx), flusher.Flush(ctx))
+		if flusher, ok := s.conn.(driver.Flusher); ok && err == nil && hasChanged(state) {
+			err = flusher.Flush(ctx)
 		}
 		s.close(ctx)
 		if err == nil {

@@ -9,11 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawlmigrate/pawl/engine"
 	"github.com/pawlmigrate/pawl/fleet"
+	"github.com/pawlmigrate/pawl/internal/testkit/pgbouncer"
 	"github.com/pawlmigrate/pawl/internal/testkit/pgclients"
 	"github.com/pawlmigrate/pawl/internal/testkit/wiretap"
 	"github.com/pawlmigrate/pawl/postgres/pgtest"
@@ -81,23 +83,33 @@ func TestAConvoyTakesTenantsOfEveryKind(t *testing.T) {
 	assert.Equal(t, "16", db.text("SELECT count(*) FROM pg_attribute WHERE attname = 'body'"))
 }
 
-func TestWhatAConvoyReportsOutlastsACrash(t *testing.T) {
-	t.Parallel()
-	// With this delay, nothing but a commit that waits for the disk writes the log.
+// lazyServer writes its log only for a commit that waits for the disk.
+func lazyServer(t *testing.T) *pgtest.Server {
 	server, err := pgtest.Start(t.Context(), pgtest.WithSetting("wal_writer_delay", "10s"),
 		pgtest.WithSetting("bgwriter_lru_maxpages", "0"), pgtest.WithSetting("autovacuum", "off"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = server.Stop() })
+	return server
+}
+
+func inOrderOn(t *testing.T, server *pgtest.Server) tenants {
+	url, err := server.CreateDatabase(t.Context())
+	require.NoError(t, err)
+	db := tenants{T: t, url: url, driver: pgclients.Pgx.Open(t, url)}.with(fleet.WithParallel(1)).policy(unhurried)
+	db.exec("CREATE SCHEMA " + strings.Join(numberedNames(convoyTenants), "; CREATE SCHEMA "))
+	db.migrate(createNotes)
+	return db
+}
+
+func TestWhatAConvoyReportsOutlastsACrash(t *testing.T) {
+	t.Parallel()
+	server := lazyServer(t)
 
 	const endSession = "ALTER TABLE t012.notes ADD CHECK (pg_terminate_backend(pg_backend_pid())) NOT VALID"
 	for _, c := range []struct{ last, trouble string }{
 		{"t015", "SELECT 1"}, {"t011", "DROP TABLE t012.notes"}, {"t008", endSession},
 	} {
-		url, err := server.CreateDatabase(t.Context())
-		require.NoError(t, err)
-		db := tenants{T: t, url: url, driver: pgclients.Pgx.Open(t, url)}.with(fleet.WithParallel(1)).policy(unhurried)
-		db.exec("CREATE SCHEMA " + strings.Join(numberedNames(convoyTenants), "; CREATE SCHEMA "))
-		db.migrate(createNotes)
+		db := inOrderOn(t, server)
 		db.exec(c.trouble)
 		_, _ = db.policy(unhurried, engine.WithEvents(func(event engine.Event) {
 			if committed, ok := event.(engine.Committed); ok && committed.Target == "t008" {
@@ -106,6 +118,36 @@ func TestWhatAConvoyReportsOutlastsACrash(t *testing.T) {
 		})).try(createNotes, "INSERT INTO notes VALUES (1)")
 		assert.Equal(t, "2", db.text("SELECT max(version) FROM "+c.last+".pawl_migrations"))
 	}
+}
+
+func TestAConvoyThatFailsKeepsItsPooledSessionUntilItsWorkIsOnDisk(t *testing.T) {
+	t.Parallel()
+	db := inOrderOn(t, lazyServer(t))
+	db.exec(`ALTER TABLE t011.notes ADD at pg_lsn DEFAULT pg_current_wal_insert_lsn();
+		ALTER TABLE t012.notes ADD CHECK (id = 0)`)
+	pooled := pgbouncer.Start(t, db.url, 1)
+	db.driver = pgclients.Pgx.Open(t, pooled)
+
+	// The application is always next in line for the one session.
+	application, err := pgconn.Connect(t.Context(), pooled)
+	require.NoError(t, err)
+	defer func() { _ = application.Close(t.Context()) }()
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for t.Context().Err() == nil {
+			results, err := application.Exec(t.Context(), "SELECT at < pg_current_wal_flush_lsn() FROM t011.notes").ReadAll()
+			if !assert.NoError(t, err) {
+				return
+			} else if rows := results[0].Rows; len(rows) > 0 {
+				assert.Equal(t, "t", string(rows[0][0]))
+				return
+			}
+		}
+	})
+	report, err := db.try(createNotes, "INSERT INTO notes VALUES (1)")
+	require.ErrorContains(t, err, "t012: ")
+	require.Equal(t, numberedNames(12), changed(report))
+	watching.Wait()
 }
 
 func TestAConvoyThatIsCutOffGivesATrueAccount(t *testing.T) {

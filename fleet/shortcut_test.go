@@ -126,6 +126,41 @@ func TestAShortcutKnowsTheNeighboursOfToday(t *testing.T) {
 	assert.Equal(t, "7", db.text("TABLE public.tags"))
 }
 
+func TestAShortcutKnowsTheNeighbourThatTheLastOneMade(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, convoyTenants)
+	db.exec("CREATE TABLE t009.tags AS SELECT 7")
+	_, err := db.try(createNotes, `DROP TABLE IF EXISTS shared;
+		ALTER TABLE IF EXISTS tags RENAME TO shared; ALTER TABLE IF EXISTS shared SET SCHEMA public`)
+	require.ErrorContains(t, err, "a name with no schema can lead to public.shared")
+	assert.Equal(t, "7", db.text("TABLE public.shared"))
+}
+
+func TestAShortcutKeepsTheCallersTimeout(t *testing.T) {
+	t.Parallel()
+	for _, timing := range []string{"IMMEDIATE", "DEFERRED"} {
+		db := inOrder(t, 2)
+		db.exec(`CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(9); RETURN NEW; END';
+			CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON t001.notes INITIALLY ` + timing + `
+				FOR EACH ROW EXECUTE FUNCTION slow();
+			ALTER FUNCTION slow SET SCHEMA t001;
+			DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET statement_timeout = 1000', current_database()); END $$`)
+		db.driver = pgclients.Pgx.Open(t, db.url)
+		_, err := db.try(createNotes, "INSERT INTO notes VALUES (1)")
+		require.ErrorContains(t, err, "statement timeout", timing)
+	}
+}
+
+func TestASharedFunctionTakesEachTenantsOwnTypes(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, 3)
+	db.exec(`ALTER TABLE t002.notes ALTER id TYPE numeric; SET check_function_bodies = off;
+		CREATE FUNCTION fitted(x numeric) RETURNS numeric LANGUAGE plpgsql
+		AS 'DECLARE id notes.id%TYPE := x; BEGIN RETURN id; END'`)
+	db.migrate(createNotes, "INSERT INTO notes VALUES (fitted(1.25))")
+	assert.Equal(t, "1.25", db.text("SELECT id FROM t002.notes"))
+}
+
 func TestATenantOnTheSearchPathIsANeighbourToo(t *testing.T) {
 	t.Parallel()
 	db := inOrder(t, 2)

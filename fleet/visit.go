@@ -18,9 +18,6 @@ type task struct {
 	errands []*errand
 	convoy  driver.Convoy
 
-	// driver takes the host's place for an errand that has just left its convoy.
-	driver driver.Driver
-
 	// begun is set if the errand's shortcut has failed. It is under way, and is finished even if the run stops.
 	begun bool
 }
@@ -35,7 +32,7 @@ func (r *run) work(ctx context.Context, t task) shift {
 	if t.convoy != nil {
 		return r.visitConvoy(ctx, t)
 	}
-	r.visit(ctx, t.errands[0], engine.Target{Driver: cmp.Or(t.driver, r.host)})
+	r.visit(ctx, t.errands[0], engine.Target{Driver: r.host})
 	return shift{visited: t.errands}
 }
 
@@ -72,7 +69,7 @@ func (r *run) visitConvoy(ctx context.Context, t task) (s shift) {
 	}
 
 	if leaver != nil && len(left) == 0 {
-		s.left = append(s.left, task{errands: []*errand{leaver}, driver: t.convoy.Leave(r.targets[leaver.index].Schema)})
+		s.left = append(s.left, task{errands: []*errand{leaver}})
 	} else if leaver != nil {
 		left = append(left, leaver)
 	}

@@ -32,6 +32,7 @@ const (
 	unlocks                              // It can release an advisory lock, which no rollback gives back.
 	defers                               // It has constraints or triggers that wait for the commit.
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
+	keepsTypes                           // It is shared, and keeps the column types of the schema that calls it first.
 )
 
 func (a abilities) has(ability abilities) bool { return a&ability != 0 }

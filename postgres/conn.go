@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -21,8 +20,7 @@ type conn struct {
 	// fleetShare is set if the connection is one of a fleet's.
 	fleetShare *fleetShare
 
-	// peeked holds a convoy's reading until the first Read. lockedAt is a tenant's history as read under the lock.
-	peeked   *atomic.Pointer[reading]
+	// lockedAt is a tenant's history as read under the lock.
 	lockedAt []driver.Record
 
 	// keepsAbsent is set if a run must not create the schema.
@@ -147,7 +145,7 @@ func (c *conn) Close(ctx context.Context) error {
 	switch {
 	case c.broken:
 		condition = wire.Broken
-	case c.session.mayHaveChanged() || c.leavesEmptiedSetting(ctx):
+	case c.session.mayHaveChanged() || c.leavesTrace(ctx):
 		condition = wire.Reset
 	}
 	c.wire.Release(ctx, condition)

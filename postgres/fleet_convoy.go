@@ -5,7 +5,6 @@ import (
 	"errors"
 	"reflect"
 	"slices"
-	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
 )
@@ -78,14 +77,6 @@ func (v *convoy) read(ctx context.Context, ledger driver.Ledger, schemas []strin
 			v.readings[schema] = readings[i]
 		}
 	}
-}
-
-// Leave implements [driver.Convoy].
-func (v *convoy) Leave(schema string) driver.Driver {
-	alone := v.backend
-	alone.peeked = new(atomic.Pointer[reading])
-	alone.peeked.Store(v.readings[schema])
-	return alone
 }
 
 func (r *reading) isOf(ledger driver.Ledger) bool {

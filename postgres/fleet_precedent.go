@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
@@ -22,6 +23,9 @@ type precedent struct {
 	// neighbours lists the OIDs of the objects in the schemas on the caller's search path.
 	// sameNeighbours is an SQL condition that holds until one comes or goes.
 	neighbours, sameNeighbours string
+
+	// longest is the caller's statement_timeout, which a shortcut must not raise, or 0.
+	longest time.Duration
 
 	// credit rises with each shortcut that works, and falls with each that does not. None is tried at zero.
 	credit atomic.Int64
@@ -85,14 +89,17 @@ func (c *conn) setPrecedent(ctx context.Context) {
 	// No schema is left out as this tenant's own, since it would be a neighbour to the others.
 	path := confinement("")
 	answers, err := c.rows(ctx, "SELECT (SELECT string_agg(oid::text, ',') FROM ("+path.neighboursSQL()+") neighbours), "+
-		path.otherSchemas()+", "+sumOfMembers(path.otherSchemas()))
+		path.otherSchemas()+", "+sumOfMembers(path.otherSchemas())+
+		", extract(epoch FROM "+quoteText(s.timeouts["statement_timeout"])+"::interval)")
 	if err != nil {
 		return // The next tenant sets the precedent.
 	}
 	neighbours, schemas, sum := answers[0][0][0], answers[0][0][1], answers[0][0][2]
 	p := &precedent{code: s.code, neighbours: neighbours, sameNeighbours: sumOfMembers(quoteText(schemas)) + " = " + sum}
 	p.credit.Store(firstCredit)
-	c.fleetShare.precedents.LoadOrStore(digest, p)
+	if p.longest, err = time.ParseDuration(answers[0][0][3] + "s"); err == nil {
+		c.fleetShare.precedents.LoadOrStore(digest, p)
+	}
 }
 
 // sumOfMembers adds up the OIDs of everything in an array of schemas.

@@ -27,9 +27,6 @@ type shortcut struct {
 
 	// history is what the version table has after the units that are written so far.
 	history history
-
-	// checksNeighbours is set if no earlier shortcut in the request has the same precedent.
-	checksNeighbours bool
 }
 
 // Send implements [driver.Convoy].
@@ -38,7 +35,6 @@ func (v *convoy) Send(ctx context.Context, orders []*driver.Shortcut) {
 	size := 0
 	for _, order := range orders {
 		s := &shortcut{precedent: v.precedentFor(order.Schema), order: order}
-		s.checksNeighbours = !slices.ContainsFunc(request, func(o *shortcut) bool { return o.precedent == s.precedent })
 		if s.precedent == nil || v.write(ctx, s, false) != nil {
 			v.readings[order.Schema] = nil
 			break
@@ -70,8 +66,7 @@ func (v *convoy) write(ctx context.Context, s *shortcut, endsRequest bool) error
 		units: s.order.Units, terms: terms, extents: []extent{wide}, timeout: millis(terms.LockWait / leastShareOfWait),
 	}
 	s.conn.tables.extents, s.history = s.extents, historyOf(r.state.Tables[0].Records)
-	// With no neighbours to check afterwards, the commit may as well run what is deferred.
-	s.writer = unitWriter{out: s, defersToCommit: s.neighbours == ""}
+	s.writer = unitWriter{out: s}
 	for index := range s.units {
 		if err := s.writeTransaction(index, endsRequest && index == len(s.units)-1); err != nil {
 			s.credit.Add(-1)
@@ -84,18 +79,22 @@ func (v *convoy) write(ctx context.Context, s *shortcut, endsRequest bool) error
 func (c *conn) sendShortcuts(ctx context.Context, request []*shortcut) {
 	all := &application{ctx: ctx, conn: c}
 	all.own(preparing, beginReading)
-	all.pieces = slices.Grow(all.pieces, len(request)*len(request[0].pieces))
 	for _, s := range request {
 		all.pieces = append(all.pieces, s.pieces...)
 	}
 	err := all.exchange()
 	if errors.As(err, new(*failure)) {
-		request[slices.IndexFunc(request, func(s *shortcut) bool { return s.committed < len(s.units) })].order.Failed = true
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
-		defer cancel()
-		if err = c.cleanUp(ctx, "ROLLBACK"); err == nil && request[0].committed > 0 {
-			err = c.Flush(ctx)
+		failed := slices.IndexFunc(request, func(s *shortcut) bool { return s.committed < len(s.units) })
+		request[failed].order.Failed = true
+		request = slices.DeleteFunc(slices.Clone(request), func(s *shortcut) bool { return s.committed == 0 })
+		if len(request) == 0 {
+			_ = c.cleanUp(ctx, "ROLLBACK") // Nothing has been committed, even if this fails.
+			return
 		}
+		// The server refuses the chain if the transaction has ended. A pooler may then have given
+		// the session away, and this could be a server that has lost the commits in a crash.
+		err = c.cleanUp(ctx, slices.Concat(
+			[]string{"ROLLBACK AND CHAIN"}, request[len(request)-1].conn.writeNothing(), []string{"COMMIT"})...)
 	}
 	for _, s := range request {
 		if c.broken {
@@ -144,16 +143,13 @@ func (s *shortcut) lockAndCompare(waitsForDisk bool) {
 	settings := slices.Concat(asLexed, []setting{
 		pathTo(tables.schema),
 		{name: "lock_timeout", value: quoteText(s.timeout)},
-		{name: "statement_timeout", value: quoteText(millis(s.terms.LockWait))},
+		{name: "statement_timeout", value: quoteText(millis(min(s.terms.LockWait, cmp.Or(s.longest, s.terms.LockWait))))},
 	})
 	if !waitsForDisk {
 		settings = append(settings, setting{name: "synchronous_commit", value: "'off'"})
 	}
 	locked := "true = ALL (ARRAY[" + tables.locks().call("pg_try_advisory_xact_lock") + "])"
-	unchanged := "coalesce(" + historySQL + ", '') = '" + s.history.digest() + "'"
-	if s.checksNeighbours && s.origin.unit == 0 {
-		unchanged += " AND " + s.sameNeighbours
-	}
+	unchanged := "coalesce(" + historySQL + ", '') = '" + s.history.digest() + "' AND " + s.sameNeighbours
 	s.call(preparing, setAll(settings, local)+", "+failUnless(locked))
 	// A table that lacks the account's columns fails here, and not after the work.
 	s.call(preparing, failUnless(unchanged)+" FROM "+qualified(tables.schema, tables.ledger.Tables[0].Name)+

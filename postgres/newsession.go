@@ -69,11 +69,14 @@ func emptiedSQL(names []string) string {
 	return "SELECT 1 FROM unnest(" + array(names) + ") name WHERE current_setting(name, true) = ''"
 }
 
-// leavesEmptiedSetting reports whether the pool should replace the connection, lest its next user read an empty
-// string for a setting that only a file has set.
-func (c *conn) leavesEmptiedSetting(ctx context.Context) bool {
+// leavesTrace reports whether the pool should replace the connection, lest its next user read an empty
+// string for a setting that only a file has set, or get this schema's types in a shared routine.
+func (c *conn) leavesTrace(ctx context.Context) bool {
 	s := &c.session
-	if mayChange := c.wire.IsPrivate() && !s.pooled || c.poolCanSpare(); !mayChange || !s.code.writesSettings() {
+	switch mayChange := c.wire.IsPrivate() && !s.pooled || c.poolCanSpare(); {
+	case mayChange && s.code.has(keepsTypes):
+		return true
+	case !mayChange || !s.code.writesSettings():
 		return false
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)

@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"reflect"
-	"sync/atomic"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/background"
@@ -32,9 +31,6 @@ func Offline() driver.Driver { return backend{client: offline{}} }
 type backend struct {
 	client     wire.Client
 	fleetShare *fleetShare
-
-	// peeked is set for a schema that has left its convoy.
-	peeked *atomic.Pointer[reading]
 }
 
 func (b backend) Backend() driver.Backend {
@@ -50,7 +46,7 @@ func (b backend) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{client: b.client, wire: borrowed, fleetShare: b.fleetShare, peeked: b.peeked, lostRaces: lostRaces{}}, nil
+	return &conn{client: b.client, wire: borrowed, fleetShare: b.fleetShare, lostRaces: lostRaces{}}, nil
 }
 
 type offline struct{}

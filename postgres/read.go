@@ -30,12 +30,6 @@ func (c *conn) Read(ctx context.Context, ledger driver.Ledger) (driver.State, er
 		return driver.State{}, err
 	}
 	c.tables = versionTables{ledger: ledger, schema: ledger.Schema}
-	if c.peeked != nil {
-		if r := c.peeked.Swap(nil); r.isOf(ledger) {
-			c.tables = *r.tables
-			return r.state, nil
-		}
-	}
 	return c.read(ctx)
 }
 

@@ -83,11 +83,7 @@ func (c *conn) rollBack(ctx context.Context) error {
 		statements = append(statements, c.session.dropUnnoted())
 	}
 	if c.unflushed {
-		// What is reported as committed must be on disk. Only a commit that wrote
-		// something waits for that, and this write leaves nothing behind.
-		write := driver.Change{Action: driver.Insert, Record: driver.Record{Version: math.MinInt32}}
-		statements = slices.Concat(statements, []string{savepoint}, c.asCaller(),
-			c.tables.write([]driver.Change{write}, slices.Clone(c.tables.extents), nil), []string{backToSavepoint})
+		statements = append(statements, c.writeNothing()...)
 	}
 	if len(statements) > 1 {
 		statements = append(statements, commitAndChain)
@@ -99,13 +95,19 @@ func (c *conn) rollBack(ctx context.Context) error {
 	return c.cleanUp(ctx, append(statements, park...)...)
 }
 
-// Flush implements [driver.Flusher]. Only a commit that has written something waits for the
-// disk, and a large object needs no table. Where the role may not make one, the server flushes within a second.
+// writeNothing returns a write that leaves nothing behind. What is reported as committed
+// must be on disk, and only a commit that has written something waits for that.
+func (c *conn) writeNothing() []string {
+	write := driver.Change{Action: driver.Insert, Record: driver.Record{Version: math.MinInt32}}
+	return slices.Concat([]string{savepoint}, c.asCaller(),
+		c.tables.write([]driver.Change{write}, slices.Clone(c.tables.extents), nil), []string{backToSavepoint})
+}
+
+// Flush implements [driver.Flusher]. It commits the transaction that has read the
+// state, since a pooler could lead another to a server that has crashed since.
 func (c *conn) Flush(ctx context.Context) error {
-	if err := c.query(ctx, []string{"SELECT lo_unlink(lo_create(0))"}, nil); c.broken || refusalIn(err) == nil {
-		return err
-	}
-	return nil
+	c.inTransaction, c.parked = false, false
+	return c.cleanUp(ctx, slices.Concat([]string{backToSavepoint}, c.writeNothing(), []string{"COMMIT"})...)
 }
 
 // pointAt gives a report its statement, as the author wrote it. If the server pointed into

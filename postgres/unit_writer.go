@@ -83,8 +83,8 @@ type unitWriter struct {
 	// actedOutside is set once a statement may have done something that must not be done twice.
 	actedOutside bool
 
-	// defers is set if something may be pending until the commit. defersToCommit leaves the last file's to that.
-	defers, defersToCommit bool
+	// defers is set if something may be pending until the commit.
+	defers bool
 
 	// alteredDefaults is set once an earlier file may have changed a default of the database
 	// or a role, and removedDefaults once a file may have removed one.
@@ -117,7 +117,6 @@ func (w *unitWriter) write(unit driver.Unit, last bool, run func(index int, step
 		w.file.open = step.Continued || step.Name == "" && w.file.open
 		more := i < len(unit.Steps)-1
 		switch {
-		case !more && w.defersToCommit:
 		case !more:
 			// A deferred check that failed in COMMIT would take the lock down with it.
 			w.out.own("checking deferred constraints", "SET CONSTRAINTS ALL IMMEDIATE")
