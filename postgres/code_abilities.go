@@ -32,7 +32,8 @@ const (
 	unlocks                              // It can release an advisory lock, which no rollback gives back.
 	defers                               // It has constraints or triggers that wait for the commit.
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
-	keepsTypes                           // It is shared, and keeps the column types of the schema that calls it first.
+	copiesTypes                          // It has a %TYPE, which PL/pgSQL looks up once for each session.
+	sharesTypes                          // It has one in a routine that serves several schemas.
 )
 
 func (a abilities) has(ability abilities) bool { return a&ability != 0 }
@@ -151,6 +152,8 @@ func codeIn(sql string) (c code) {
 			c.abilities |= keepsState
 		case hasPrefixFold(token.Text, "pg_advisory_unlock"):
 			c.abilities |= unlocks
+		case token.Is("type"):
+			c.gain(copiesTypes, previous.Is("%"))
 		case token.Is("deferred"):
 			c.abilities |= defers
 		case token.IsAny("database", "role", "user"):

@@ -112,7 +112,8 @@ func (s *shortcut) writeTransaction(index int, last bool) error {
 		return step.Name == "" || step.Continued || step.Resumes != nil || step.Mends
 	}
 	// The lock is free after each unit, so only a record keeps another process from repeating it.
-	if !onlySQL(unit) || unit.Isolation != "" || len(unit.Changes) == 0 || slices.ContainsFunc(unit.Steps, isUnusual) {
+	if !onlySQL(unit) || unit.Isolation != "" || len(unit.Changes) == 0 || slices.ContainsFunc(unit.Steps, isUnusual) ||
+		s.code.has(copiesTypes) && index < len(s.units)-1 && mayRetype(unit) {
 		return errNoShortcut
 	}
 	s.origin.unit = index

@@ -2,14 +2,16 @@ package postgres
 
 import (
 	"context"
+	"regexp"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
 )
 
-// No reset gives a custom setting back its NULL, or finds what replaces a default that has been removed. Only
-// a new session does. pawl changes session only if the connection is its own, or its pool can spare it.
+// No reset gives a custom setting back its NULL, finds what replaces a default that has been removed, or has a
+// routine look up a column's type again. Only a new session does. pawl changes session only if the connection
+// is its own, or its pool can spare it.
 
 // poolCanSpare reports whether the connection is one of many, and the caller has left nothing in its session.
 // A program that has taken a role there, for example, expects all of its files to run in that role.
@@ -38,7 +40,7 @@ func (a *application) stopForNewSession() error {
 		!slices.ContainsFunc(a.units[end-1].Steps, isUp) {
 		return nil
 	}
-	needed := a.writer.removedDefaults
+	needed := a.writer.removedDefaults || s.code.has(copiesTypes) && mayRetype(a.units[end-1])
 	if !needed && s.code.writesSettings() {
 		emptied, err := a.ask(recording, emptiedSQL(s.asked))
 		if err != nil {
@@ -65,6 +67,17 @@ func (a *application) stopForNewSession() error {
 	return nil
 }
 
+var retypes = regexp.MustCompile(`(?is)\balter\b.*\b(?:type|rename)\b`)
+
+func mayRetype(unit driver.Unit) bool {
+	for statement := range statementsOf(unit.Steps...) {
+		if retypes.MatchString(statement.SQL) {
+			return true
+		}
+	}
+	return false
+}
+
 func emptiedSQL(names []string) string {
 	return "SELECT 1 FROM unnest(" + array(names) + ") name WHERE current_setting(name, true) = ''"
 }
@@ -74,7 +87,7 @@ func emptiedSQL(names []string) string {
 func (c *conn) leavesTrace(ctx context.Context) bool {
 	s := &c.session
 	switch mayChange := c.wire.IsPrivate() && !s.pooled || c.poolCanSpare(); {
-	case mayChange && s.code.has(keepsTypes):
+	case mayChange && s.code.has(sharesTypes):
 		return true
 	case !mayChange || !s.code.writesSettings():
 		return false

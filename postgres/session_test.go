@@ -272,6 +272,21 @@ func TestAPoolGetsANewConnectionInPlaceOfOneWithAnEmptiedSetting(t *testing.T) {
 	})
 }
 
+func TestARoutineTakesTheTypeThatAnEarlierFileGaveItsColumn(t *testing.T) {
+	eachClient(t, func(db database) {
+		if db.client.Name == "pgxconn" {
+			db.Skip("it has no pool")
+		}
+		db.driver = db.client.OpenPool(db, db.url, 2)
+		const add = "INSERT INTO prices VALUES (fitted(1.25))"
+		require.NoError(db, db.stepwise(`CREATE TABLE prices (price int);
+			CREATE FUNCTION fitted(x numeric) RETURNS numeric LANGUAGE plpgsql
+			AS 'DECLARE p prices.price%TYPE := x; BEGIN RETURN p; END'`,
+			add, "ALTER TABLE prices ALTER price TYPE numeric", add))
+		assert.Equal(db, "2.25", db.text("SELECT sum(price) FROM prices"))
+	})
+}
+
 func TestAPoolKeepsAConnectionThatTheProgramHasPrepared(t *testing.T) {
 	for name, c := range map[string]struct{ prepare, holds string }{
 		"role":    {"set_config('role', session_user, false)", "current_setting('role') <> 'none'"},

@@ -35,9 +35,9 @@ const statefulExpressionSQL = `EXISTS (SELECT FROM (
   UNION ALL SELECT oid, tgqual FROM pg_trigger UNION ALL SELECT oid, proargdefaults FROM pg_proc
 ) stored (oid, tree) WHERE oid >= ` + firstUserOID + ` AND tree ~ ':funcid (2078|288[0-36-9]) ')`
 
-// keepsTypesSQL asks whether a routine has a %TYPE or %ROWTYPE, and a run's schema has no copy of its own.
+// sharesTypesSQL asks whether a routine has a %TYPE or %ROWTYPE, and a run's schema has no copy of its own.
 // PL/pgSQL looks such a type up once for each session, whatever the search path is later.
-func keepsTypesSQL(schema string) string {
+func sharesTypesSQL(schema string) string {
 	if schema == "" {
 		return "false"
 	}
@@ -68,7 +68,7 @@ func (a *application) probe() {
 func (c *conn) survey(ctx context.Context) error {
 	var stored code
 	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, "true"),
-		"SELECT "+statefulExpressionSQL+", "+keepsTypesSQL(c.tables.ledger.Schema))
+		"SELECT "+statefulExpressionSQL+", "+sharesTypesSQL(c.tables.ledger.Schema))
 	if c.fleetShare != nil && c.fleetShare.stored.Load() != nil {
 		stored.add(*c.fleetShare.stored.Load())
 		own := schemaNamed(c.tables.schema)
@@ -85,7 +85,7 @@ func (c *conn) survey(ctx context.Context) error {
 	}
 	stored.gain(defers, answers[1][0][0] == "t")
 	stored.gain(keepsState|computesNames, answers[2][0][0] == "t")
-	stored.gain(keepsTypes, answers[2][0][1] == "t")
+	stored.gain(sharesTypes, answers[2][0][1] == "t")
 	if c.fleetShare != nil {
 		c.fleetShare.stored.CompareAndSwap(nil, &stored)
 	}
