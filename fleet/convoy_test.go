@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -275,15 +276,15 @@ func TestATenantThatIsDroppedFailsNoOtherInItsConvoy(t *testing.T) {
 
 func TestAFailureStopsTheOtherWorkersConvoys(t *testing.T) {
 	t.Parallel()
-	const n = 64
-	db := inOrder(t, n)
+	db := inOrder(t, 80) // No convoy is long enough for both t040 and t079.
 	commit := db.hold("LOCK t040.notes")
 	defer commit()
 	// One worker waits in the middle of a convoy, until the other has failed on the last tenant.
-	db.exec("DROP TABLE t063.notes")
+	db.exec("DROP TABLE t079.notes")
 	const waits = "SELECT count(*) FROM pg_locks WHERE relation = 't040.notes'::regclass AND NOT granted"
 	patient := engine.WithLockBudget(engine.LockBudget{FirstWait: time.Hour, GiveUpAfter: time.Hour})
 	attempts := 0
+	var failed atomic.Bool
 	report, err := db.with(fleet.WithParallel(2)).policy(patient, engine.WithEvents(func(event engine.Event) {
 		if started, ok := event.(engine.Started); ok && started.Target == "t040" {
 			if attempts++; attempts == 2 {
@@ -291,11 +292,13 @@ func TestAFailureStopsTheOtherWorkersConvoys(t *testing.T) {
 			}
 		} else if _, ok := event.(engine.Failed); ok {
 			assert.Eventually(t, func() bool { return db.text(waits) == "1" }, time.Minute, time.Millisecond)
+			failed.Store(true)
+		} else if committed, ok := event.(engine.Committed); ok && failed.Load() {
+			assert.LessOrEqual(t, committed.Target, "t040")
 		}
 	})).try(createNotes, addBody)
-	require.ErrorContains(t, err, "1 of 64 targets failed")
+	require.ErrorContains(t, err, "1 of 80 targets failed")
 	assert.Equal(t, fleet.Done, report.Targets[40].State)
-	assert.Equal(t, fleet.Skipped, report.Targets[41].State)
 	db.expectTrueVersions(report, 1, 2)
 }
 

@@ -128,12 +128,24 @@ func TestAShortcutKnowsTheNeighboursOfToday(t *testing.T) {
 
 func TestAShortcutKnowsTheNeighbourThatTheLastOneMade(t *testing.T) {
 	t.Parallel()
-	db := inOrder(t, convoyTenants)
-	db.exec("CREATE TABLE t009.tags AS SELECT 7")
-	_, err := db.try(createNotes, `DROP TABLE IF EXISTS shared;
-		ALTER TABLE IF EXISTS tags RENAME TO shared; ALTER TABLE IF EXISTS shared SET SCHEMA public`)
-	require.ErrorContains(t, err, "a name with no schema can lead to public.shared")
-	assert.Equal(t, "7", db.text("TABLE public.shared"))
+	for _, c := range []struct{ setup, makes string }{
+		{
+			"CREATE TABLE t009.tags AS SELECT 7",
+			"ALTER TABLE IF EXISTS tags RENAME TO shared; ALTER TABLE IF EXISTS shared SET SCHEMA public",
+		},
+		{
+			`CREATE FUNCTION t009.share() RETURNS trigger LANGUAGE plpgsql
+				AS 'BEGIN CREATE TABLE public.shared AS SELECT 7; RETURN NULL; END';
+			CREATE TRIGGER share AFTER INSERT ON t009.notes EXECUTE FUNCTION t009.share()`,
+			"INSERT INTO notes VALUES (1)",
+		},
+	} {
+		db := inOrder(t, convoyTenants)
+		db.exec(c.setup)
+		_, err := db.try(createNotes, "DROP TABLE IF EXISTS shared;"+c.makes)
+		require.ErrorContains(t, err, "a name with no schema can lead to public.shared")
+		assert.Equal(t, "7", db.text("TABLE public.shared"))
+	}
 }
 
 func TestAShortcutKeepsTheCallersTimeout(t *testing.T) {

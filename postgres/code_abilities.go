@@ -32,6 +32,7 @@ const (
 	unlocks                              // It can release an advisory lock, which no rollback gives back.
 	defers                               // It has constraints or triggers that wait for the commit.
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
+	defines                              // It has CREATE or ALTER, and so can put an object in any schema.
 	copiesTypes                          // It has a %TYPE, which PL/pgSQL looks up once for each session.
 	sharesTypes                          // It has one in a routine that serves several schemas.
 )
@@ -152,6 +153,8 @@ func codeIn(sql string) (c code) {
 			c.abilities |= keepsState
 		case hasPrefixFold(token.Text, "pg_advisory_unlock"):
 			c.abilities |= unlocks
+		case token.IsAny("create", "alter"):
+			c.abilities |= defines
 		case token.Is("type"):
 			c.gain(copiesTypes, previous.Is("%"))
 		case token.Is("deferred"):

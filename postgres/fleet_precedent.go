@@ -78,7 +78,7 @@ func (c *conn) setPrecedent(ctx context.Context) {
 
 	_, pipelines := c.wire.(wire.Pipeliner)
 	s := &c.session
-	knownHarmless := (!s.hasRoutines || s.baseline != nil) && !s.code.has(^(defers | resets | copiesTypes))
+	knownHarmless := (!s.hasRoutines || s.baseline != nil) && !s.code.has(^(defers | resets | defines | copiesTypes))
 	if c.fleetShare == nil || c.lockedAt == nil || !pipelines || s.onCitus || !knownHarmless {
 		return
 	}

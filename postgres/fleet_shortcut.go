@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -27,6 +28,9 @@ type shortcut struct {
 
 	// history is what the version table has after the units that are written so far.
 	history history
+
+	// knowsNeighbours is set once the request has checked them, and has run nothing since that could add one.
+	knowsNeighbours bool
 }
 
 // Send implements [driver.Convoy].
@@ -35,7 +39,7 @@ func (v *convoy) Send(ctx context.Context, orders []*driver.Shortcut) {
 	size := 0
 	for _, order := range orders {
 		s := &shortcut{precedent: v.precedentFor(order.Schema), order: order}
-		if s.precedent == nil || v.write(ctx, s, false) != nil {
+		if s.precedent == nil || v.write(ctx, s, request, false) != nil {
 			v.readings[order.Schema] = nil
 			break
 		} else if size += s.size; size > shortcutSize {
@@ -44,7 +48,7 @@ func (v *convoy) Send(ctx context.Context, orders []*driver.Shortcut) {
 		request = append(request, s)
 	}
 	// Only now is it known which one ends the request.
-	if len(request) > 0 && v.write(ctx, request[len(request)-1], true) == nil {
+	if last := len(request) - 1; last >= 0 && v.write(ctx, request[last], request[:last], true) == nil {
 		v.withConn(ctx, func(c *conn) { c.sendShortcuts(ctx, request) })
 	}
 	for _, s := range request {
@@ -59,7 +63,7 @@ func (v *convoy) Send(ctx context.Context, orders []*driver.Shortcut) {
 }
 
 // write fills a shortcut's outbox. It returns an error if the work needs a usual run.
-func (v *convoy) write(ctx context.Context, s *shortcut, endsRequest bool) error {
+func (v *convoy) write(ctx context.Context, s *shortcut, earlier []*shortcut, endsRequest bool) error {
 	r, terms := v.readings[s.order.Schema], s.order.Attempt
 	s.application = &application{
 		outbox: outbox{notice: terms.Notice}, ctx: ctx, conn: &conn{fleetShare: v.fleetShare, tables: *r.tables},
@@ -67,6 +71,8 @@ func (v *convoy) write(ctx context.Context, s *shortcut, endsRequest bool) error
 	}
 	s.conn.tables.extents, s.history = s.extents, historyOf(r.state.Tables[0].Records)
 	s.writer = unitWriter{out: s}
+	last := len(earlier) - 1
+	s.knowsNeighbours = last >= 0 && earlier[last].precedent == s.precedent && earlier[last].knowsNeighbours
 	for index := range s.units {
 		if err := s.writeTransaction(index, endsRequest && index == len(s.units)-1); err != nil {
 			s.credit.Add(-1)
@@ -150,7 +156,11 @@ func (s *shortcut) lockAndCompare(waitsForDisk bool) {
 		settings = append(settings, setting{name: "synchronous_commit", value: "'off'"})
 	}
 	locked := "true = ALL (ARRAY[" + tables.locks().call("pg_try_advisory_xact_lock") + "])"
-	unchanged := "coalesce(" + historySQL + ", '') = '" + s.history.digest() + "' AND " + s.sameNeighbours
+	unchanged := "coalesce(" + historySQL + ", '') = '" + s.history.digest() + "'"
+	if !s.knowsNeighbours {
+		unchanged += " AND " + s.sameNeighbours
+	}
+	s.knowsNeighbours = !s.code.has(defines)
 	s.call(preparing, setAll(settings, local)+", "+failUnless(locked))
 	// A table that lacks the account's columns fails here, and not after the work.
 	s.call(preparing, failUnless(unchanged)+" FROM "+qualified(tables.schema, tables.ledger.Tables[0].Name)+
@@ -177,12 +187,18 @@ func (s *shortcut) checkSize() error {
 	return nil
 }
 
+// namesSchema matches what a plain statement needs if it is to put an object in another schema.
+var namesSchema = regexp.MustCompile(`(?i)\.|schema`)
+
 func (s *shortcut) statement(statement sqltext.Statement) error {
 	// A grant takes no lock that would show whose table it changed, and no rollback moves a sequence back.
 	escapesCheck := statement.StartsWith(dialect, "grant", "revoke") || setvalArgument.MatchString(statement.SQL)
 	// After a savepoint, a failure would keep the transaction's locks until the client rolled it back.
 	if escapesCheck && s.neighbours != "" || statement.StartsWith(dialect, "savepoint") {
 		return errNoShortcut
+	}
+	if namesSchema.MatchString(statement.SQL) {
+		s.knowsNeighbours = false
 	}
 	s.add(statement)
 	return s.checkSize()
