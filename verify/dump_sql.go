@@ -49,6 +49,9 @@ type dumping struct {
 	// tookRole is set if the setup has taken another role. The one that loads the dump then
 	// stands for both, so owners and privileges cannot be compared.
 	tookRole bool
+
+	// hasUnfilled is set if the proof could not fill a materialized view.
+	hasUnfilled bool
 }
 
 // provedSQL returns the dump of a database, once it has given the same schema in a new one.
@@ -66,57 +69,48 @@ func (r *run) provedSQL(ctx context.Context, db *scratch.Database, ignored schem
 	}
 
 	// The dump has what the setup makes, so these databases do not get the setup.
-	var sql string
-	failed := r.server.Use(ctx, func(fresh *scratch.Database) (err error) {
-		sql, err = d.prove(ctx, fresh, d.isLeftOut)
-		return err
-	})
-	if failed == nil {
-		return heading(d.extras) + sql, nil
+	alone, whole := d, d
+	failed := r.server.Use(ctx, func(fresh *scratch.Database) error { return alone.prove(ctx, fresh, d.isLeftOut) })
+	if failed == nil && !alone.hasUnfilled {
+		return alone.sql()
 	}
-	// The dump may need what it leaves out, such as another application's table to which a foreign key refers.
-	err = r.server.Use(ctx, func(fresh *scratch.Database) error {
-		if _, err := d.prove(ctx, fresh, fresh.Ignores); err != nil {
-			return err
-		}
-		sql, err = d.sql(d.isLeftOut)
-		return err
-	})
-	if err == nil {
-		return heading(d.extras) + sql, nil
-	} else if err.Error() != failed.Error() {
+	// The dump may need what it leaves out, such as another application's table that a key or a view refers to.
+	err = r.server.Use(ctx, func(fresh *scratch.Database) error { return whole.prove(ctx, fresh, fresh.Ignores) })
+	switch {
+	case err == nil:
+		return whole.sql()
+	case failed == nil:
+		return alone.sql()
+	case err.Error() != failed.Error():
 		failed = fmt.Errorf("%w\nand with the ignored objects: %w", failed, err)
 	}
 	return "", fmt.Errorf("the dump could not be proved, so nothing was written: %w", failed)
 }
 
-func (d *dumping) sql(without func(*schema.Object) bool) (string, error) {
-	return schemaSQL(d.all.Without(without))
+func (d *dumping) sql() (string, error) {
+	sql, err := schemaSQL(d.all.Without(d.isLeftOut))
+	return heading(d.extras) + sql, err
 }
 
-// prove loads the dump into a new database, compares, and returns the dump.
-func (d *dumping) prove(
-	ctx context.Context, fresh *scratch.Database, without func(*schema.Object) bool,
-) (string, error) {
-	sql, err := d.sql(without)
+// prove loads the dump into a new database, and compares. It changes nothing that d shares with a copy.
+func (d *dumping) prove(ctx context.Context, fresh *scratch.Database, without func(*schema.Object) bool) error {
+	sql, err := schemaSQL(d.all.Without(without))
 	if err != nil {
-		return "", err
+		return err
 	}
 	unfilled, err := load(ctx, fresh, sql)
 	if err != nil {
-		return "", err
+		return err
 	}
-	if len(unfilled) > 0 {
-		for _, o := range d.all {
-			if o.Kind == schema.MaterializedView && slices.Contains(unfilled, pgddl.Create(o, pgddl.Options{})) {
-				o.View.Unpopulated = true
-			}
-		}
-		if sql, err = d.sql(without); err != nil {
-			return "", err
+	d.all, d.extras, d.hasUnfilled = maps.Clone(d.all), slices.Clone(d.extras), len(unfilled) > 0
+	for key, o := range d.all {
+		if o.Kind == schema.MaterializedView && slices.Contains(unfilled, pgddl.Create(o, pgddl.Options{})) {
+			empty := *o
+			empty.View, d.all[key] = new(*o.View), &empty
+			empty.View.Unpopulated = true
 		}
 	}
-	return sql, d.compare(ctx, fresh)
+	return d.compare(ctx, fresh)
 }
 
 // compare checks a database that has loaded the dump. If it passes, the extras become what the dump leaves out.

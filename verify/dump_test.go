@@ -61,6 +61,11 @@ func TestADumpIsLoadedBeforeItIsWritten(t *testing.T) {
 			setup: auth + "CREATE FUNCTION auth.n() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM auth.users';",
 			sql:   "CREATE MATERIALIZED VIEW m AS SELECT auth.n();", ignore: "auth.*", has: "VIEW", lacks: "NO DATA",
 		},
+		"a view whose own function does": {
+			setup: auth, ignore: "auth.*", has: "VIEW", lacks: "NO DATA",
+			sql: `CREATE FUNCTION n() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT count(*) FROM auth.users); END';
+				CREATE MATERIALIZED VIEW m AS SELECT n();`,
+		},
 		"rarer objects in an ignored schema": {
 			setup: auth + `CREATE COLLATION auth.c FROM "C"; CREATE TEXT SEARCH CONFIGURATION auth.words (COPY = english);
 				CREATE OPERATOR auth.=== (FUNCTION = int4eq, LEFTARG = int, RIGHTARG = int);`,

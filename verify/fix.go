@@ -56,16 +56,21 @@ func (e edit) made() *schema.Object {
 func newFixer(pass *Pass, upgrade *rehearsal.Upgrade, statement *rehearsal.Statement, use rehearsal.TableUse) *fixer {
 	f := &fixer{pass: pass, upgrade: upgrade, statement: statement, use: use}
 	f.written, f.words = statement.Unbound(), sqlwords.Of(statement.Statement)
+	f.edits = editsBy(upgrade, statement)
+	return f
+}
+
+func editsBy(upgrade *rehearsal.Upgrade, statement *rehearsal.Statement) (edits []edit) {
 	for _, change := range upgrade.Changes {
 		before := change.Before
 		for _, step := range change.Edits {
 			if step.Statement == statement {
-				f.edits = append(f.edits, edit{before, step.Object})
+				edits = append(edits, edit{before, step.Object})
 			}
 			before = step.Object
 		}
 	}
-	return f
+	return edits
 }
 
 // fix returns the text for a finding, and the SQL in it.
@@ -149,10 +154,12 @@ func (f *fixer) recipe() recipe {
 		return f.proveBounds()
 	case words.StartsWith("update", "delete", "insert"):
 		return f.changeRows()
-	case f.refusalToMark(f.written.SQL) == "":
-		return recipe{advice: markIt, marked: []string{f.written.SQL}}
 	}
-	if r, ok := f.alterInSteps(); ok {
+	if r, ok := f.replaceInSteps(); ok {
+		return r
+	} else if f.refusalToMark(f.written.SQL) == "" {
+		return recipe{advice: markIt, marked: []string{f.written.SQL}}
+	} else if r, ok := f.alterInSteps(); ok {
 		return r
 	}
 	switch {

@@ -85,6 +85,10 @@ func subjectsFor(policy string) (subjects []subject) {
 	add(partitionedTable, withVersions...)
 	add(plainTable, blocking{sql: "ALTER TABLE @ ADD place int GENERATED ALWAYS AS IDENTITY"})
 	add(plainTable, blocking{sql: "REINDEX TABLE @"}, blocking{sql: "ALTER TABLE @ ADD code text UNIQUE"})
+	add(plainTable+"ALTER TABLE @ ADD CONSTRAINT @_k UNIQUE (n, id), ADD CONSTRAINT @_c CHECK (n > 0);",
+		blocking{sql: "ALTER TABLE @ DROP CONSTRAINT @_pkey, ADD PRIMARY KEY (id, n)"},
+		blocking{sql: `ALTER TABLE @ DROP CONSTRAINT @_k, ADD UNIQUE (id, n) INCLUDE ("Name") DEFERRABLE, ADD CHECK (id > 0)`},
+		blocking{sql: "ALTER TABLE @ DROP CONSTRAINT @_c, ADD CONSTRAINT @_c CHECK (n >= 0)"})
 	add(partitionedTable, blocking{sql: "CREATE TABLE @_high PARTITION OF @ FOR VALUES FROM (9000) TO (9100)"})
 	add(plainTable+"CREATE TABLE @_all (LIKE @ INCLUDING ALL) PARTITION BY RANGE (id); CREATE INDEX ON @_all (n);",
 		blocking{sql: "ALTER TABLE @_all ATTACH PARTITION @ FOR VALUES FROM (0) TO (9000)"})
@@ -155,6 +159,7 @@ func TestEachFixBlocksNobodyAndEndsInTheSameSchema(t *testing.T) {
 			}
 			good := directoryOf(policy, first, fixes...)
 			report := check(good)
+			assert.NotContains(t, fmt.Sprint(report.Findings), "is dropped before")
 			assert.Empty(t, aboutLocks(report))
 			assert.Subset(t, report.Passed, []string{"table-scan", "table-rewrite"})
 
@@ -188,6 +193,38 @@ func TestEachFixBlocksNobodyAndEndsInTheSameSchema(t *testing.T) {
 					"%v: %s, and not %s", d.Object(), right, left)
 			}
 		})
+	}
+}
+
+func TestATableIsNeverLeftWithoutAConstraintThatIsReplaced(t *testing.T) {
+	t.Parallel()
+	const (
+		start = `CREATE TABLE teams (id int PRIMARY KEY);
+			CREATE TABLE t (a int CONSTRAINT f REFERENCES teams, b int CONSTRAINT k UNIQUE, c int);
+			CREATE UNIQUE INDEX x ON t (c);`
+		mark = "\n-- pawl:background\n"
+		gap  = "is dropped before this has been done in the background"
+	)
+	for sql, want := range map[string]string{
+		"DROP INDEX x;" + mark + "CREATE UNIQUE INDEX x ON t (c);":                                        gap,
+		"ALTER TABLE t DROP CONSTRAINT f;" + mark + "ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES teams;": gap,
+		mark + "DROP INDEX x;" + mark + "ALTER TABLE t ADD UNIQUE (c);":                                   gap,
+
+		mark + "ALTER TABLE t ADD UNIQUE (c);" + mark + "DROP INDEX x;":                                  "",
+		"ALTER INDEX x RENAME TO y;" + mark + "CREATE UNIQUE INDEX x ON t (c);" + mark + "DROP INDEX y;": "",
+
+		"DROP INDEX x;\nCREATE UNIQUE INDEX x ON t (c);": "0002_step.sql:1 to the start of the last part):" + mark +
+			"CREATE UNIQUE INDEX new_x ON t USING btree (c);\n-- In the next migration:\nALTER INDEX new_x RENAME TO x;",
+		"ALTER TABLE t DROP CONSTRAINT f;\nALTER TABLE t ADD FOREIGN KEY (a) REFERENCES teams;": "NOT VALID;" + mark +
+			"ALTER TABLE t VALIDATE CONSTRAINT t_a_fkey;",
+		"DO $$ BEGIN ALTER TABLE t DROP CONSTRAINT k, ADD CONSTRAINT k UNIQUE (b); END $$;": "pawl diff writes the steps",
+	} {
+		report := run(t, configFor(t, "stepwise", numbered(start, sql)))
+		if want == "" {
+			assert.Empty(t, report.Findings, sql)
+		} else if assert.NotEmpty(t, report.Findings, sql) {
+			assert.Contains(t, report.Findings[0].Message+report.Findings[0].Fix, want)
+		}
 	}
 }
 

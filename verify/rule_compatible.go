@@ -45,7 +45,7 @@ var compatible = Rule{Name: "compatible", eachRelease: true, Run: func(ctx conte
 			}
 		}
 		for _, statement := range upgrade.Statements {
-			for _, h := range j.dataHazards(statement) {
+			for _, h := range append(j.dataHazards(statement), j.gapHazards(statement)...) {
 				report(statement, h)
 			}
 		}
