@@ -155,6 +155,7 @@ func TestAConvoyThatIsCutOffGivesATrueAccount(t *testing.T) {
 	t.Parallel()
 	for cut := 1; cut < 400; cut += 37 {
 		db := inOrder(t, convoyTenants)
+		defer db.hold("TABLE t008.pawl_migrations")() // Finding out must not need the table for itself.
 		proxy, err := wiretap.Start(db.url)
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = proxy.Close() })

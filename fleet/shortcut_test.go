@@ -184,6 +184,24 @@ func TestATenantOnTheSearchPathIsANeighbourToo(t *testing.T) {
 	assert.Equal(t, "1", db.text("SELECT count(*) FROM t000.notes"))
 }
 
+func TestATenantOnTheSearchPathIsMigratedAlone(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, 2)
+	migrate := func(files ...string) (*fleet.Report, error) {
+		m, err := stepwise.New(db.driver, numbered(files...), unhurried)
+		require.NoError(t, err)
+		return fleet.New(m, fleet.Schemas(db.driver, "public", "t*"), fleet.WithParallel(3)).
+			Migrate(t.Context(), (*stepwise.Migrator).Migrate)
+	}
+	_, err := migrate(createNotes)
+	require.NoError(t, err)
+	_, err = migrate(createNotes, `ALTER TABLE notes ADD during tstzrange;
+		INSERT INTO notes SELECT 1, tstzrange(statement_timestamp(), clock_timestamp()) FROM pg_sleep(0.2)`)
+	require.NoError(t, err)
+	assert.Equal(t, "0", db.text(`SELECT count(*) FROM public.notes shared,
+		(TABLE t000.notes UNION ALL TABLE t001.notes) own WHERE shared.during && own.during`))
+}
+
 func TestNoShortcutBeginsOnAVersionTableThatLacksColumns(t *testing.T) {
 	t.Parallel()
 	const createPlans = "CREATE TABLE plans (id serial)"

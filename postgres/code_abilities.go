@@ -33,8 +33,7 @@ const (
 	defers                               // It has constraints or triggers that wait for the commit.
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
 	defines                              // It has CREATE or ALTER, and so can put an object in any schema.
-	copiesTypes                          // It has a %TYPE, which PL/pgSQL looks up once for each session.
-	sharesTypes                          // It has one in a routine that serves several schemas.
+	copiesTypes                          // It has a %TYPE or %ROWTYPE, which PL/pgSQL looks up once in a session.
 )
 
 func (a abilities) has(ability abilities) bool { return a&ability != 0 }
@@ -155,7 +154,7 @@ func codeIn(sql string) (c code) {
 			c.abilities |= unlocks
 		case token.IsAny("create", "alter"):
 			c.abilities |= defines
-		case token.Is("type"):
+		case token.IsAny("type", "rowtype"):
 			c.gain(copiesTypes, previous.Is("%"))
 		case token.Is("deferred"):
 			c.abilities |= defers

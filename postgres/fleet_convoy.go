@@ -55,7 +55,7 @@ func (v *convoy) Peek(ctx context.Context, ledger driver.Ledger) (driver.State, 
 		schemas := v.schemas[slices.Index(v.schemas, ledger.Schema):]
 		v.read(ctx, ledger, schemas[:min(len(schemas), max(mostTablesInRead/len(ledger.Tables), 1))])
 	}
-	if r := v.readings[ledger.Schema]; r.isOf(ledger) {
+	if r := v.readings[ledger.Schema]; r != nil && reflect.DeepEqual(&r.tables.ledger, &ledger) {
 		return r.state, true
 	}
 	return driver.State{}, false
@@ -77,10 +77,6 @@ func (v *convoy) read(ctx context.Context, ledger driver.Ledger, schemas []strin
 			v.readings[schema] = readings[i]
 		}
 	}
-}
-
-func (r *reading) isOf(ledger driver.Ledger) bool {
-	return r != nil && reflect.DeepEqual(&r.tables.ledger, &ledger)
 }
 
 func (r *reading) isUsual() bool {

@@ -24,6 +24,9 @@ type precedent struct {
 	// sameNeighbours is an SQL condition that holds until one comes or goes.
 	neighbours, sameNeighbours string
 
+	// steady is set if neither a stored routine nor the run of another target can add a neighbour.
+	steady bool
+
 	// longest is the caller's statement_timeout, which a shortcut must not raise, or 0.
 	longest time.Duration
 
@@ -96,6 +99,7 @@ func (c *conn) setPrecedent(ctx context.Context) {
 	}
 	neighbours, schemas, sum := answers[0][0][0], answers[0][0][1], answers[0][0][2]
 	p := &precedent{code: s.code, neighbours: neighbours, sameNeighbours: sumOfMembers(quoteText(schemas)) + " = " + sum}
+	p.steady = !s.code.has(defines) && len(*c.fleetShare.onPath.Load()) == 0
 	p.credit.Store(firstCredit)
 	if p.longest, err = time.ParseDuration(answers[0][0][3] + "s"); err == nil {
 		c.fleetShare.precedents.LoadOrStore(digest, p)

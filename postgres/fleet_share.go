@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -28,6 +29,9 @@ type fleetShare struct {
 
 	// outside is an array of the schemas that are not the fleet's, once a run has asked.
 	outside atomic.Pointer[string]
+
+	// onPath has those of the fleet's schemas that are on the caller's search path, once a run has asked.
+	onPath atomic.Pointer[[]string]
 
 	// precedents maps the digest of a history to its *precedent.
 	precedents sync.Map
@@ -59,6 +63,22 @@ func (c *conn) schemasOutsideFleet(ctx context.Context) (string, error) {
 	outside := quoteText(answers[0][0][0]) + "::oid[]"
 	c.fleetShare.outside.Store(&outside)
 	return outside, nil
+}
+
+// isTenantsNeighbour reports whether the run is for a target that the others have on their search path.
+func (c *conn) isTenantsNeighbour(ctx context.Context) (bool, error) {
+	if c.fleetShare == nil {
+		return false, nil
+	}
+	if c.fleetShare.onPath.Load() == nil {
+		path, err := c.firstColumn(ctx, "SELECT unnest(current_schemas(false))::text")
+		if err != nil {
+			return false, err
+		}
+		path = slices.DeleteFunc(path, func(schema string) bool { return !slices.Contains(c.fleetShare.schemas, schema) })
+		c.fleetShare.onPath.Store(&path)
+	}
+	return slices.Contains(*c.fleetShare.onPath.Load(), c.tables.schema), nil
 }
 
 // companion returns the function that gets a watcher its connection.

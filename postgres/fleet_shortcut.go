@@ -99,7 +99,7 @@ func (c *conn) sendShortcuts(ctx context.Context, request []*shortcut) {
 		}
 		// The server refuses the chain if the transaction has ended. A pooler may then have given
 		// the session away, and this could be a server that has lost the commits in a crash.
-		err = c.cleanUp(ctx, slices.Concat(
+		_ = c.cleanUp(ctx, slices.Concat( // A failure breaks the connection.
 			[]string{"ROLLBACK AND CHAIN"}, request[len(request)-1].conn.writeNothing(), []string{"COMMIT"})...)
 	}
 	for _, s := range request {
@@ -118,8 +118,7 @@ func (s *shortcut) writeTransaction(index int, last bool) error {
 		return step.Name == "" || step.Continued || step.Resumes != nil || step.Mends
 	}
 	// The lock is free after each unit, so only a record keeps another process from repeating it.
-	if !onlySQL(unit) || unit.Isolation != "" || len(unit.Changes) == 0 || slices.ContainsFunc(unit.Steps, isUnusual) ||
-		s.code.has(copiesTypes) && index < len(s.units)-1 && mayRetype(unit) {
+	if !onlySQL(unit) || unit.Isolation != "" || len(unit.Changes) == 0 || slices.ContainsFunc(unit.Steps, isUnusual) {
 		return errNoShortcut
 	}
 	s.origin.unit = index
@@ -160,7 +159,7 @@ func (s *shortcut) lockAndCompare(waitsForDisk bool) {
 	if !s.knowsNeighbours {
 		unchanged += " AND " + s.sameNeighbours
 	}
-	s.knowsNeighbours = !s.code.has(defines)
+	s.knowsNeighbours = s.steady
 	s.call(preparing, setAll(settings, local)+", "+failUnless(locked))
 	// A table that lacks the account's columns fails here, and not after the work.
 	s.call(preparing, failUnless(unchanged)+" FROM "+qualified(tables.schema, tables.ledger.Tables[0].Name)+
@@ -207,7 +206,7 @@ func (s *shortcut) statement(statement sqltext.Statement) error {
 func (s *shortcut) marked(sqltext.Statement) error { return errNoShortcut }
 
 func (s *shortcut) expect(_ string, brought *code, runsCode bool) (code, error) {
-	if brought != nil {
+	if brought != nil || runsCode && s.code.has(copiesTypes) {
 		return code{}, errNoShortcut
 	}
 	if runsCode {

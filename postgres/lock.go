@@ -43,6 +43,10 @@ func (c *conn) Lock(ctx context.Context, ledger driver.Ledger, request driver.Lo
 
 // takeLock begins a transaction under pawl's settings, takes the lock and reads, in one round trip.
 func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver.State, error) {
+	isNeighbour, err := c.isTenantsNeighbour(ctx)
+	if err != nil {
+		return driver.State{}, err
+	}
 	ledger := c.tables.ledger
 	imposed := append(c.tables.imposed(request.IdleTimeout),
 		setting{name: "lock_timeout", value: "'" + millis(request.Wait) + "'"})
@@ -69,7 +73,11 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 		return len(opening) - 1
 	}
 	inPublic := ledger.Schema == "" && c.tables.schema == "public"
-	onlyInstallAt := ask(inPublic && len(ledger.Tables) > 0, c.tables.onlyInstallSQL)
+	// A tenant's run could not tell that it had changed an object which its neighbour's run made meanwhile.
+	aloneAt := ask(isNeighbour, c.tables.aloneSQL)
+	if !isNeighbour {
+		aloneAt = ask(inPublic && len(ledger.Tables) > 0, c.tables.onlyInstallSQL)
+	}
 	opening = append(opening, savepoint)
 	routinesAt := ask(true, anyRoutineSQL)
 	neighboursAt := ask(ledger.Schema != "", confinement(ledger.Schema).anyNeighbourSQL)
@@ -104,7 +112,7 @@ func (c *conn) takeLock(ctx context.Context, request driver.LockRequest) (driver
 	if len(r.opening[neighboursAt]) > 0 {
 		c.confined = confinement(ledger.Schema)
 	}
-	c.tables.onlyInstall = len(r.opening[onlyInstallAt]) > 0
+	c.tables.alone = len(r.opening[aloneAt]) > 0
 	state.Shared = slices.Contains(r.opening[lockAt][0], "t")
 	return state, nil
 }

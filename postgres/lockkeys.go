@@ -51,19 +51,25 @@ func locksFor(ledger driver.Ledger, schema string) (locks advisoryLocks) {
 // locks returns the locks that the run holds.
 func (t *versionTables) locks() advisoryLocks {
 	locks := locksFor(t.ledger, t.schema)
-	if t.onlyInstall {
+	if t.alone {
 		locks = append(locks, advisoryLock{key: t.ledger.LockKey})
 	}
 	return locks
 }
 
-// onlyInstallSQL is for a run in public that names no schema. If no other schema has such a version table,
-// it gives a row and locks the ledger's key exclusively. That holds up no tenant, since there is none. And
-// the gate of an earlier build, which waits on that key in shared mode, still waits for the run.
+// aloneSQL locks the ledger's key exclusively, which keeps out the runs of every
+// schema, and gives a row. It does neither if the run has its own lock in shared mode.
+func (t *versionTables) aloneSQL() string {
+	return fmt.Sprintf("SELECT pg_advisory_xact_lock(%d) WHERE pg_try_advisory_xact_lock(%d)",
+		t.ledger.LockKey, schemaKey(t.ledger.LockKey, t.schema))
+}
+
+// onlyInstallSQL is for a run in public that names no schema. If no other schema has such a version table, running
+// alone holds up no tenant. And the gate of an earlier build, which waits on the ledger's key, still waits for the run.
 func (t *versionTables) onlyInstallSQL() string {
-	return fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d) WHERE pg_try_advisory_xact_lock(%d) AND NOT EXISTS (
-  SELECT FROM pg_class WHERE relname = %s AND relnamespace <> to_regnamespace('public'))`,
-		t.ledger.LockKey, schemaKey(t.ledger.LockKey, t.schema), quoteText(t.ledger.Tables[0].Name))
+	return t.aloneSQL() + ` AND NOT EXISTS (
+  SELECT FROM pg_class WHERE relname = ` + quoteText(t.ledger.Tables[0].Name) +
+		` AND relnamespace <> to_regnamespace('public'))`
 }
 
 // call applies an advisory lock function, or its twin for shared mode, to each lock.

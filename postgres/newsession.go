@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"regexp"
 	"slices"
 
 	"github.com/pawlmigrate/pawl/driver"
@@ -40,7 +39,7 @@ func (a *application) stopForNewSession() error {
 		!slices.ContainsFunc(a.units[end-1].Steps, isUp) {
 		return nil
 	}
-	needed := a.writer.removedDefaults || s.code.has(copiesTypes) && mayRetype(a.units[end-1])
+	needed := a.writer.removedDefaults || s.mayKeepTypes()
 	if !needed && s.code.writesSettings() {
 		emptied, err := a.ask(recording, emptiedSQL(s.asked))
 		if err != nil {
@@ -67,27 +66,19 @@ func (a *application) stopForNewSession() error {
 	return nil
 }
 
-var retypes = regexp.MustCompile(`(?is)\balter\b.*\b(?:type|rename)\b`)
-
-func mayRetype(unit driver.Unit) bool {
-	for statement := range statementsOf(unit.Steps...) {
-		if retypes.MatchString(statement.SQL) {
-			return true
-		}
-	}
-	return false
-}
+// mayKeepTypes reports whether a routine may have looked up a type that the next file, or the next tenant, lacks.
+func (s *session) mayKeepTypes() bool { return s.ranCode && s.code.has(copiesTypes) }
 
 func emptiedSQL(names []string) string {
 	return "SELECT 1 FROM unnest(" + array(names) + ") name WHERE current_setting(name, true) = ''"
 }
 
 // leavesTrace reports whether the pool should replace the connection, lest its next user read an empty
-// string for a setting that only a file has set, or get this schema's types in a shared routine.
+// string for a setting that only a file has set, or get a routine with the types of before.
 func (c *conn) leavesTrace(ctx context.Context) bool {
 	s := &c.session
 	switch mayChange := c.wire.IsPrivate() && !s.pooled || c.poolCanSpare(); {
-	case mayChange && s.code.has(sharesTypes):
+	case mayChange && s.mayKeepTypes():
 		return true
 	case !mayChange || !s.code.writesSettings():
 		return false

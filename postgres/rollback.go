@@ -106,7 +106,10 @@ func (c *conn) writeNothing() []string {
 // Flush implements [driver.Flusher]. It commits the transaction that has read the
 // state, since a pooler could lead another to a server that has crashed since.
 func (c *conn) Flush(ctx context.Context) error {
-	c.inTransaction, c.parked = false, false
+	if c.tables.extents[0] == narrow {
+		c.tables.extents[0] = unaccounted // A commit has given it the columns, which a shared read does not ask about.
+	}
+	c.inTransaction = false
 	return c.cleanUp(ctx, slices.Concat([]string{backToSavepoint}, c.writeNothing(), []string{"COMMIT"})...)
 }
 

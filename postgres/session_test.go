@@ -273,18 +273,32 @@ func TestAPoolGetsANewConnectionInPlaceOfOneWithAnEmptiedSetting(t *testing.T) {
 }
 
 func TestARoutineTakesTheTypeThatAnEarlierFileGaveItsColumn(t *testing.T) {
-	eachClient(t, func(db database) {
-		if db.client.Name == "pgxconn" {
-			db.Skip("it has no pool")
-		}
-		db.driver = db.client.OpenPool(db, db.url, 2)
-		const add = "INSERT INTO prices VALUES (fitted(1.25))"
-		require.NoError(db, db.stepwise(`CREATE TABLE prices (price int);
-			CREATE FUNCTION fitted(x numeric) RETURNS numeric LANGUAGE plpgsql
-			AS 'DECLARE p prices.price%TYPE := x; BEGIN RETURN p; END'`,
-			add, "ALTER TABLE prices ALTER price TYPE numeric", add))
-		assert.Equal(db, "2.25", db.text("SELECT sum(price) FROM prices"))
-	})
+	const add = "INSERT INTO prices VALUES (fitted(1.25))"
+	for name, c := range map[string]struct {
+		body  string
+		files []string
+	}{
+		"a column": {
+			"p prices.price%TYPE := x; BEGIN RETURN p", []string{"ALTER TABLE prices ALTER price TYPE numeric", add},
+		},
+		"a row, in the same file": {
+			"r prices%ROWTYPE; BEGIN r.price := x; RETURN r.price",
+			[]string{"ALTER TABLE prices DROP price, ADD price float8;" + add},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachClient(t, func(db database) {
+				if db.client.Name == "pgxconn" {
+					db.Skip("it has no pool")
+				}
+				db.driver = db.client.OpenPool(db, db.url, 2)
+				start := "CREATE TABLE prices (price int); CREATE FUNCTION fitted(x numeric) RETURNS numeric " +
+					"LANGUAGE plpgsql AS 'DECLARE " + c.body + "; END'"
+				require.NoError(db, db.stepwise(append([]string{start, add}, c.files...)...))
+				assert.Equal(db, "1.25", db.text("SELECT max(price) FROM prices"))
+			})
+		})
+	}
 }
 
 func TestAPoolKeepsAConnectionThatTheProgramHasPrepared(t *testing.T) {

@@ -21,8 +21,8 @@ type versionTables struct {
 	// awaited is set if the schema is left for a migration to create.
 	awaited bool
 
-	// onlyInstall is set if the run also holds the ledger's own key exclusively. See onlyInstallSQL.
-	onlyInstall bool
+	// alone is set if the run also holds the ledger's own key exclusively. See aloneSQL.
+	alone bool
 
 	// scripted is set if the search path is known only when the SQL runs.
 	scripted bool

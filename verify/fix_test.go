@@ -87,7 +87,7 @@ func subjectsFor(policy string) (subjects []subject) {
 	add(plainTable, blocking{sql: "REINDEX TABLE @"}, blocking{sql: "ALTER TABLE @ ADD code text UNIQUE"})
 	add(plainTable+"ALTER TABLE @ ADD CONSTRAINT @_k UNIQUE (n, id), ADD CONSTRAINT @_c CHECK (n > 0);",
 		blocking{sql: "ALTER TABLE @ DROP CONSTRAINT @_pkey, ADD PRIMARY KEY (id, n)"},
-		blocking{sql: `ALTER TABLE @ DROP CONSTRAINT @_k, ADD UNIQUE (id, n) INCLUDE ("Name") DEFERRABLE, ADD CHECK (id > 0)`},
+		blocking{sql: `ALTER TABLE @ DROP CONSTRAINT @_k, ADD UNIQUE (id) INCLUDE ("Name") DEFERRABLE, ADD CHECK (id > 0)`},
 		blocking{sql: "ALTER TABLE @ DROP CONSTRAINT @_c, ADD CONSTRAINT @_c CHECK (n >= 0)"})
 	add(partitionedTable, blocking{sql: "CREATE TABLE @_high PARTITION OF @ FOR VALUES FROM (9000) TO (9100)"})
 	add(plainTable+"CREATE TABLE @_all (LIKE @ INCLUDING ALL) PARTITION BY RANGE (id); CREATE INDEX ON @_all (n);",
