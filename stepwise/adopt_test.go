@@ -314,3 +314,12 @@ func TestAMigrationZeroThatTheOtherToolRevertedRunsAgain(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, list("0_log.up.sql", "1_one.up.sql"), d.migrate(dir))
 }
+
+func TestABaselineOfZeroSaysThatMigrationZeroWillRun(t *testing.T) {
+	eachBackend(t, func(t *testing.T, d *database) {
+		var shown []string
+		_, err := d.migrator(files{"0_init.sql": "SELECT 1"}).Baseline(t.Context(), 0, agree(&shown))
+		require.NoError(t, err)
+		assert.Contains(t, shown, "leave 0_init.sql pending, so that pawl up will run it")
+	})
+}

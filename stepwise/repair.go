@@ -120,6 +120,9 @@ func (p *planner) baseline(ctx context.Context, version int64) error {
 		}
 	} else if version == 0 {
 		p.summarise("start an empty history, whatever other tools have recorded")
+		if first := p.find(0); first != nil {
+			p.summarise("leave %s pending, so that pawl up will run it", first.label())
+		}
 		p.commit(nil, []driver.Change{{Action: driver.Insert, Record: origin{}.record()}})
 	} else if other, _ := p.findOther(ctx, false); other != nil && other.Highest != foreign.NoVersion {
 		p.summarise("leave behind the history in %v, which pawl adopt would take over and keep up to date", other)
