@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/pawlmigrate/pawl/internal/sqlparse"
 	"github.com/pawlmigrate/pawl/sqltext"
+	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
+	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
@@ -18,25 +21,50 @@ func (f *fixer) replaceInSteps() (_ recipe, ok bool) {
 	if len(all) == 0 || f.use.Rewritten || !f.words.Has("add", "create") {
 		return recipe{}, false
 	}
-	first := all[0]
-	table := f.upgrade.Before.Relation(first.old.Parent)
-	r, written := f.takeOver(f.sql(table.Name))
-	if !written || table.Table == nil || table.Table.PartitionBy != "" || len(r.later) > 0 && f.guard("IF") != "" {
-		return f.waive(fmt.Sprintf("it replaces %v, which must stay until the new one is built: "+
-			"pawl diff writes the steps; or, %s", first.old, ifIsSmall)), true
-	}
+	table := f.upgrade.Before.Relation(all[0].old.Parent)
+	r, works := f.takeOver(f.sql(table.Name))
+	works = works && table.Table != nil && table.Table.PartitionBy == ""
 	if r.advice = "add it at once, and validate it in the background"; len(r.later) > 0 {
-		r.advice = "build its index in the background, and keep the old one until then"
-		if drop := first.droppedBy; drop != f.statement {
-			r.advice += fmt.Sprintf(" (move the statement at %s:%d to the start of the last part)", drop.File, drop.Line)
+		r.advice, works = "build its index in the background, and keep the old one until then", works && f.guard("IF") == ""
+		var places []string
+		for _, replaced := range all {
+			if drop := replaced.droppedBy; drop != f.statement {
+				places, works = append(places, fmt.Sprintf("%s:%d", drop.File, drop.Line)), works && f.canPostpone(drop, table)
+			}
+		}
+		if places = slices.Compact(slices.Sorted(slices.Values(places))); len(places) > 0 {
+			r.advice += " (move what is at " + strings.Join(places, " and ") + " to the start of the last part)"
 		}
 	}
+	if !works {
+		return f.waive(fmt.Sprintf("it replaces %v, which must stay until the new one is built: "+
+			"have pawl diff write this migration; or, %s", all[0].old, ifIsSmall)), true
+	}
 	return r, true
+}
+
+// canPostpone reports whether an earlier statement only drops constraints and indexes, and those
+// after it only do the same to the table or add columns. Nothing then depends on its place.
+func (f *fixer) canPostpone(drop *rehearsal.Statement, table *schema.Object) bool {
+	all := f.upgrade.Statements
+	return !slices.ContainsFunc(all[slices.Index(all, drop):slices.Index(all, f.statement)],
+		func(s *rehearsal.Statement) bool {
+			isDDL := sqlwords.Of(s.Statement).StartsWith("create", "alter", "drop", "comment")
+			return !isDDL && s.File != "" || slices.ContainsFunc(editsBy(f.upgrade, s), func(e edit) bool {
+				part := cmp.Or(e.after, e.before)
+				dropsPart := e.after == nil && (part.Constraint != nil || part.Index != nil)
+				addsOther := s != drop && e.before == nil && !part.IsUnique()
+				return (s == drop || part.Parent == table.Name) && !dropsPart && !addsOther
+			})
+		})
 }
 
 // keyClause splits a key's definition into its treatment of nulls, its columns and its deferral.
 var keyClause = regexp.MustCompile(
 	`^(?:PRIMARY KEY|UNIQUE)( NULLS NOT DISTINCT)?( \(.*\))( DEFERRABLE(?: INITIALLY DEFERRED)?)?$`)
+
+// unusualAddition matches an action with more to it than a constraint's definition shows.
+var unusualAddition = regexp.MustCompile(`(?i)\b(?:with\s*\(|using\b|not\s+null\s+[\w"]+\s*$)`)
 
 // takeOver rewrites a CREATE UNIQUE INDEX, or an ALTER TABLE that only drops things and adds constraints.
 func (f *fixer) takeOver(table string) (r recipe, ok bool) {
@@ -44,12 +72,15 @@ func (f *fixer) takeOver(table string) (r recipe, ok bool) {
 	var actions, validations []string
 	if c.Accept("alter", "table") {
 		c.Accept("if", "exists")
-		c.Accept("only")
+		if c.Accept("only") {
+			return r, false
+		}
 		name := c.QualifiedName()
 		for _, action := range c.List() {
 			if action.At("drop") {
 				actions = append(actions, action.TextIn(f.written.SQL))
-			} else if !action.At("add") || f.columnAddedBy(name[len(name)-1].Name(), action) != nil {
+			} else if !action.At("add") || unusualAddition.MatchString(action.TextIn(f.written.SQL)) ||
+				f.columnAddedBy(name[len(name)-1].Name(), action) != nil {
 				return r, false
 			}
 		}

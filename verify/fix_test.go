@@ -202,8 +202,9 @@ func TestATableIsNeverLeftWithoutAConstraintThatIsReplaced(t *testing.T) {
 		start = `CREATE TABLE teams (id int PRIMARY KEY);
 			CREATE TABLE t (a int CONSTRAINT f REFERENCES teams, b int CONSTRAINT k UNIQUE, c int);
 			CREATE UNIQUE INDEX x ON t (c);`
-		mark = "\n-- pawl:background\n"
-		gap  = "is dropped before this has been done in the background"
+		mark   = "\n-- pawl:background\n"
+		byDiff = "have pawl diff write this migration"
+		gap    = "is dropped before this has been done in the background"
 	)
 	for sql, want := range map[string]string{
 		"DROP INDEX x;" + mark + "CREATE UNIQUE INDEX x ON t (c);":                                        gap,
@@ -217,13 +218,20 @@ func TestATableIsNeverLeftWithoutAConstraintThatIsReplaced(t *testing.T) {
 			"CREATE UNIQUE INDEX new_x ON t USING btree (c);\n-- In the next migration:\nALTER INDEX new_x RENAME TO x;",
 		"ALTER TABLE t DROP CONSTRAINT f;\nALTER TABLE t ADD FOREIGN KEY (a) REFERENCES teams;": "NOT VALID;" + mark +
 			"ALTER TABLE t VALIDATE CONSTRAINT t_a_fkey;",
-		"DO $$ BEGIN ALTER TABLE t DROP CONSTRAINT k, ADD CONSTRAINT k UNIQUE (b); END $$;": "pawl diff writes the steps",
+		"DO $$ BEGIN ALTER TABLE t DROP CONSTRAINT k, ADD CONSTRAINT k UNIQUE (b); END $$;":   byDiff,
+		"ALTER TABLE t DROP CONSTRAINT k, ADD UNIQUE (b) WITH (fillfactor = 70);":             byDiff,
+		"DROP INDEX x;\nINSERT INTO t (c) VALUES (1), (1);\nCREATE UNIQUE INDEX ON t (c, b);": byDiff,
+		"ALTER TABLE t DROP CONSTRAINT k, ADD d int;\nALTER TABLE t ADD UNIQUE (b, d);":       byDiff,
+
+		"-- pawl:min-build 1\nDROP INDEX x;" + mark + "CREATE UNIQUE INDEX x ON t (c);": gap,
 	} {
 		report := run(t, configFor(t, "stepwise", numbered(start, sql)))
 		if want == "" {
 			assert.Empty(t, report.Findings, sql)
 		} else if assert.NotEmpty(t, report.Findings, sql) {
-			assert.Contains(t, report.Findings[0].Message+report.Findings[0].Fix, want)
+			assert.True(t, slices.ContainsFunc(report.Findings, func(f verify.Finding) bool {
+				return strings.Contains(f.Message+f.Fix, want)
+			}), "%s: %v", sql, report.Findings)
 		}
 	}
 }

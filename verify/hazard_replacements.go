@@ -4,26 +4,27 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
 	"github.com/pawlmigrate/pawl/verify/schema"
 )
 
-// replacement is a constraint or a unique index of the previous release, and the one that takes its place.
+// replacement is a constraint or a unique index of the previous release, whose place another takes.
 type replacement struct {
-	old, now  *schema.Object
+	old       *schema.Object
 	droppedBy *rehearsal.Statement
 }
 
 // replacementsBy returns those that a statement makes, where the old one has gone by then.
 func replacementsBy(upgrade *rehearsal.Upgrade, statement *rehearsal.Statement) (all []replacement) {
 	for _, e := range editsBy(upgrade, statement) {
-		if e.after == nil || e.after.Demand() == "" || e.after.Derived || e.before != nil && e.before.ID == e.after.ID {
+		if e.after == nil || e.after.Derived || e.before != nil && e.before.ID == e.after.ID {
 			continue
 		}
 		for _, change := range upgrade.Changes {
 			old := change.Before
-			if old == nil || !standsFor(e.after, old) {
+			if old == nil || !pgddl.StandsFor(e.after, old) {
 				continue
 			}
 			// The edits follow a name, so a rename looks like a drop, although it leaves the constraint in force.
@@ -32,28 +33,11 @@ func replacementsBy(upgrade *rehearsal.Upgrade, statement *rehearsal.Statement) 
 			})
 			if drop >= 0 && slices.Index(upgrade.Statements, change.Edits[drop].Statement) <=
 				slices.Index(upgrade.Statements, statement) {
-				all = append(all, replacement{old, e.after, change.Edits[drop].Statement})
+				all = append(all, replacement{old, change.Edits[drop].Statement})
 			}
 		}
 	}
 	return all
-}
-
-// standsFor reports whether a constraint or a unique index does much the same job as an older one.
-func standsFor(now, old *schema.Object) bool {
-	within := func(a, b []string) bool {
-		return len(a) > 0 && !slices.ContainsFunc(a, func(column string) bool { return !slices.Contains(b, column) })
-	}
-	switch {
-	case old.Parent != now.Parent || old.Demand() == "":
-		return false
-	case old.IsUnique() && now.IsUnique():
-		return within(old.Columns(), now.Columns()) || within(now.Columns(), old.Columns()) || old.Demand() == now.Demand()
-	case old.Constraint.Is(schema.ForeignKey) && now.Constraint.Is(schema.ForeignKey):
-		return sameSet(old.Columns(), now.Columns())
-	}
-	return old.Constraint.Is(schema.Check) && now.Constraint.Is(schema.Check) &&
-		(old.Local == now.Local || old.Demand() == now.Demand())
 }
 
 // gapHazards returns the hazard of background work that replaces what an earlier statement has dropped.
@@ -62,15 +46,30 @@ func (j *judge) gapHazards(statement *rehearsal.Statement) []hazard {
 		return nil
 	}
 	for _, r := range replacementsBy(&j.Upgrade, statement) {
-		if r.droppedBy == statement {
-			continue
+		if r.droppedBy != statement && !j.wentWithColumn(r) && !j.isStillImplied(r.old) {
+			return []hazard{{
+				fmt.Sprintf("%v is dropped before this has been done in the background, "+
+					"so for that long the table has neither", r.old),
+				"keep the old one until the new one is there: with no mark here, verify gives the steps",
+			}}
 		}
-		fix := "add it NOT VALID with no mark, and then mark a VALIDATE CONSTRAINT"
-		if r.now.IsUnique() {
-			fix = "build it under another name, and drop the old one in the next migration"
-		}
-		return []hazard{{fmt.Sprintf("%v is dropped before this has been done in the background, "+
-			"so for that long the table takes rows that both would refuse", r.old), fix}}
 	}
 	return nil
+}
+
+func (j *judge) wentWithColumn(r replacement) bool {
+	return slices.ContainsFunc(editsBy(&j.Upgrade, r.droppedBy), func(e edit) bool {
+		return e.before != nil && e.before.Column != nil && e.before.Parent == r.old.Parent &&
+			(e.after == nil || e.after.ID != e.before.ID) && slices.Contains(r.old.Columns(), e.before.Local)
+	})
+}
+
+// isStillImplied reports whether a key that stays refuses all the rows that a dropped one did.
+func (j *judge) isStillImplied(old *schema.Object) bool {
+	return old.IsUnique() && !old.Constraint.Is(schema.PrimaryKey) &&
+		slices.ContainsFunc(j.partsBefore[old.Parent], func(key *schema.Object) bool {
+			now := j.After[key.Key()]
+			return key.IsUnique() && !key.IsPartial() && now != nil && now.ID == key.ID &&
+				!slices.ContainsFunc(key.Columns(), func(column string) bool { return !slices.Contains(old.Columns(), column) })
+		})
 }

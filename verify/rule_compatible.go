@@ -45,8 +45,12 @@ var compatible = Rule{Name: "compatible", eachRelease: true, Run: func(ctx conte
 			}
 		}
 		for _, statement := range upgrade.Statements {
-			for _, h := range append(j.dataHazards(statement), j.gapHazards(statement)...) {
+			for _, h := range j.dataHazards(statement) {
 				report(statement, h)
+			}
+			// No build is safe from this one, so pawl:min-build does not excuse it.
+			for _, h := range j.gapHazards(statement) {
+				pass.Report(statement.Statement, h.message, h.fix)
 			}
 		}
 	}

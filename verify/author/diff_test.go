@@ -1,6 +1,7 @@
 package author_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -31,6 +32,29 @@ func TestDiffMarksWhatWouldBlock(t *testing.T) {
 
 	draft, _ = p.diff(author.DiffOptions{To: author.SQL(wanted)})
 	require.Empty(t, draft.Files)
+}
+
+func TestDiffKeepsAConstraintUntilItsReplacementIsThere(t *testing.T) {
+	t.Parallel()
+	const (
+		plain       = "CREATE TABLE p (id int PRIMARY KEY, k int UNIQUE); CREATE TABLE t (id int NOT NULL, a int, @)"
+		partitioned = plain + " PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF t DEFAULT"
+	)
+	for _, c := range []struct{ table, old, now, order string }{
+		{plain, "PRIMARY KEY (id)", "UNIQUE (id)", `background.*UNIQUE.*pawl:after.*DROP`},
+		{plain, "FOREIGN KEY (a) REFERENCES p", "CONSTRAINT z FOREIGN KEY (a) REFERENCES p (k)", `NOT VALID.*background`},
+		{partitioned, "PRIMARY KEY (id)", "PRIMARY KEY (id, a)", `SET NOT NULL.*pawl:after.*DROP.*blocks.*ADD`},
+		{partitioned, "FOREIGN KEY (a) REFERENCES p", "FOREIGN KEY (a) REFERENCES p ON DELETE CASCADE", `DROP.*blocks.*ADD`},
+	} {
+		p := newProject(t, author.Stepwise(), files{"0001_t.sql": strings.Replace(c.table, "@", c.old, 1)})
+		draft, written := p.diff(author.DiffOptions{Name: "swap", To: author.SQL(strings.Replace(c.table, "@", c.now, 1))})
+		var sql strings.Builder
+		for _, name := range namesOf(written) {
+			sql.WriteString(written[name])
+		}
+		require.Regexp(t, "(?s)"+c.order, sql.String())
+		require.NotContains(t, fmt.Sprint(draft.Verified.Findings), "is dropped before")
+	}
 }
 
 func TestDiffFollowsTheLayout(t *testing.T) {

@@ -160,7 +160,7 @@ func (p *planner) drop(old *schema.Object) {
 	if s.host == nil || old.Table != nil {
 		c.Loses = p.lossOf(old)
 	}
-	if (old.Index != nil || old.Constraint.Is(schema.Unique)) && s.host == nil && !p.goesFirst(old) {
+	if (old.Index != nil || old.IsUnique() && !s.lingers) && s.host == nil && !p.goesFirst(old) {
 		// A foreign key that depends on an index is replaced in the same transaction.
 		c.Background = old.Index != nil && !slices.ContainsFunc(p.from.users[old], func(user *schema.Object) bool {
 			return user.Constraint != nil && p.to.counterpart(user) != nil

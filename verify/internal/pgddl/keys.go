@@ -195,12 +195,21 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 		p.swapKey(s, predecessor, now)
 	case c.Is(schema.Exclusion) || isTemporal(now) || !waits && p.restoresUniqueness(now):
 		s.add(Creates, add).Blocks = p.buildsIndex(table)
-	case !hasIndex(now) && !waits && p.from.counterpart(now) != nil && (c.Is(schema.Check) || !isPartitioned(table)):
+	case isPartitioned(table) && p.restoresUniqueness(now):
+		// The old key stays while the new one's columns are filled.
+		for _, old := range p.predecessors(now) {
+			drop := p.step(dropped, old)
+			drop.patient, drop.prefers = true, append(drop.prefers, s.follows...)
+		}
+		s.add(Creates, add).Blocks = p.buildsIndex(table)
+	case hasIndex(now) || waits || p.from.counterpart(now) == nil && len(p.predecessors(now)) == 0:
+		s.add(Creates, add).Background = true
+	case c.Is(schema.ForeignKey) && isPartitioned(table):
+		s.add(Creates, add).Blocks = p.scans(table) // Before PostgreSQL 18 it cannot be NOT VALID.
+	default:
 		// It takes over from the old one at once, so that no write goes unchecked.
 		s.add(Creates, add, "NOT VALID")
 		validate()
-	default:
-		s.add(Creates, add).Background = true
 	}
 }
 
