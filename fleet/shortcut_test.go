@@ -169,8 +169,10 @@ func TestASharedFunctionTakesEachTenantsOwnTypes(t *testing.T) {
 	db.exec(`ALTER TABLE t002.notes ALTER id TYPE numeric; SET check_function_bodies = off;
 		CREATE FUNCTION fitted(x numeric) RETURNS numeric LANGUAGE plpgsql
 		AS 'DECLARE id notes.id%TYPE := x; BEGIN RETURN id; END'`)
-	db.migrate(createNotes, "INSERT INTO notes VALUES (fitted(1.25))")
-	assert.Equal(t, "1.25", db.text("SELECT id FROM t002.notes"))
+	const add = "INSERT INTO notes VALUES (fitted(1.25))"
+	db.migrate(createNotes, add)
+	db.migrate(createNotes, add, "ALTER TABLE notes ADD n numeric DEFAULT fitted(2.5)")
+	assert.Equal(t, "1.25 2.5", db.text("SELECT id || ' ' || n FROM t002.notes"))
 }
 
 func TestATenantOnTheSearchPathIsANeighbourToo(t *testing.T) {
@@ -182,6 +184,16 @@ func TestATenantOnTheSearchPathIsANeighbourToo(t *testing.T) {
 	_, err := db.try(createNotes, "INSERT INTO notes VALUES (1)")
 	require.ErrorContains(t, err, "a name with no schema can lead to t000.notes")
 	assert.Equal(t, "1", db.text("SELECT count(*) FROM t000.notes"))
+}
+
+func TestATenantsNewIndexMayHaveTheNameOfASharedOne(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, 2)
+	db.exec("CREATE TABLE public.notes (id int); CREATE INDEX ids ON public.notes (id); DROP TABLE t001.notes")
+	report, err := db.try(createNotes, "CREATE INDEX CONCURRENTLY IF NOT EXISTS ids ON notes (id)")
+	require.ErrorContains(t, err, "a name with no schema can lead to public.notes")
+	assert.Equal(t, []string{"t000"}, inState(report, fleet.Done))
+	assert.Equal(t, "2", db.text("SELECT count(*) FROM pg_indexes WHERE indexname = 'ids'"))
 }
 
 func TestATenantOnTheSearchPathIsMigratedAlone(t *testing.T) {

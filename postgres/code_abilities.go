@@ -34,6 +34,7 @@ const (
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
 	defines                              // It has CREATE or ALTER, and so can put an object in any schema.
 	copiesTypes                          // It has a %TYPE or %ROWTYPE, which PL/pgSQL looks up once in a session.
+	sharesTypes                          // It has one that depends on the search path, and serves several schemas.
 )
 
 func (a abilities) has(ability abilities) bool { return a&ability != 0 }

@@ -147,7 +147,10 @@ func (c confinement) after(named mentions) string {
 // to reach a table SQL must either spell the name or build a statement. So a neighbour is refused if the
 // statement or any routine has its name with no schema, or has EXECUTE.
 func (c confinement) beforeBare(statement sqltext.Statement) string {
-	if refusesTransaction(statement) { // It has one target, and runs no routine that writes.
+	if work := indexWorkOf(statement); work != nil && work.Action == createIndex && isConcurrent(statement) {
+		// The index goes in its table's schema, so its own name leads nowhere.
+		return c.refuseVisible("ARRAY[name::text] = parse_ident(" + quoteText(work.Target) + ")")
+	} else if refusesTransaction(statement) { // It has one target, and runs no routine that writes.
 		var named mentions
 		named.add(statement.SQL)
 		return c.refuseVisible("name = ANY (" + array(named.targets) + ")")

@@ -21,7 +21,7 @@ func (a *application) expect(file string, brought *code, runsCode bool) (code, e
 			return code{}, fmt.Errorf("look at the session: %w", err)
 		}
 	}
-	if s.ranCode = s.ranCode || runsCode; brought != nil {
+	if brought != nil {
 		s.code.add(*brought)
 	}
 	if names := s.unasked(); len(names) > 0 {

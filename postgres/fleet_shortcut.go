@@ -118,7 +118,8 @@ func (s *shortcut) writeTransaction(index int, last bool) error {
 		return step.Name == "" || step.Continued || step.Resumes != nil || step.Mends
 	}
 	// The lock is free after each unit, so only a record keeps another process from repeating it.
-	if !onlySQL(unit) || unit.Isolation != "" || len(unit.Changes) == 0 || slices.ContainsFunc(unit.Steps, isUnusual) {
+	if !onlySQL(unit) || unit.Isolation != "" || len(unit.Changes) == 0 || slices.ContainsFunc(unit.Steps, isUnusual) ||
+		index > 0 && s.code.has(copiesTypes) {
 		return errNoShortcut
 	}
 	s.origin.unit = index
@@ -206,7 +207,7 @@ func (s *shortcut) statement(statement sqltext.Statement) error {
 func (s *shortcut) marked(sqltext.Statement) error { return errNoShortcut }
 
 func (s *shortcut) expect(_ string, brought *code, runsCode bool) (code, error) {
-	if brought != nil || runsCode && s.code.has(copiesTypes) {
+	if brought != nil {
 		return code{}, errNoShortcut
 	}
 	if runsCode {

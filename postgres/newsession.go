@@ -39,7 +39,7 @@ func (a *application) stopForNewSession() error {
 		!slices.ContainsFunc(a.units[end-1].Steps, isUp) {
 		return nil
 	}
-	needed := a.writer.removedDefaults || s.mayKeepTypes()
+	needed := a.writer.removedDefaults || s.code.has(copiesTypes)
 	if !needed && s.code.writesSettings() {
 		emptied, err := a.ask(recording, emptiedSQL(s.asked))
 		if err != nil {
@@ -66,19 +66,16 @@ func (a *application) stopForNewSession() error {
 	return nil
 }
 
-// mayKeepTypes reports whether a routine may have looked up a type that the next file, or the next tenant, lacks.
-func (s *session) mayKeepTypes() bool { return s.ranCode && s.code.has(copiesTypes) }
-
 func emptiedSQL(names []string) string {
 	return "SELECT 1 FROM unnest(" + array(names) + ") name WHERE current_setting(name, true) = ''"
 }
 
 // leavesTrace reports whether the pool should replace the connection, lest its next user read an empty
-// string for a setting that only a file has set, or get a routine with the types of before.
+// string for a setting that only a file has set, or get this schema's types in a shared routine.
 func (c *conn) leavesTrace(ctx context.Context) bool {
 	s := &c.session
 	switch mayChange := c.wire.IsPrivate() && !s.pooled || c.poolCanSpare(); {
-	case mayChange && s.mayKeepTypes():
+	case mayChange && s.code.has(sharesTypes):
 		return true
 	case !mayChange || !s.code.writesSettings():
 		return false

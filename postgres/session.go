@@ -152,9 +152,6 @@ type session struct {
 	// code is what all the SQL that could have run so far is able to do.
 	code code
 
-	// ranCode is set once a statement may have called a routine.
-	ranCode bool
-
 	// kept is the part of code's abilities that comes from stored routines and from committed units.
 	kept abilities
 }

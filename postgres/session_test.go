@@ -281,6 +281,10 @@ func TestARoutineTakesTheTypeThatAnEarlierFileGaveItsColumn(t *testing.T) {
 		"a column": {
 			"p prices.price%TYPE := x; BEGIN RETURN p", []string{"ALTER TABLE prices ALTER price TYPE numeric", add},
 		},
+		"a call from DDL": {
+			"p prices.price%TYPE := x; BEGIN RETURN p",
+			[]string{"ALTER TABLE prices ADD CHECK (fitted(price) > 0)", "ALTER TABLE prices ALTER price TYPE numeric", add},
+		},
 		"a row, in the same file": {
 			"r prices%ROWTYPE; BEGIN r.price := x; RETURN r.price",
 			[]string{"ALTER TABLE prices DROP price, ADD price float8;" + add},

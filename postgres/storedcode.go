@@ -35,6 +35,19 @@ const statefulExpressionSQL = `EXISTS (SELECT FROM (
   UNION ALL SELECT oid, tgqual FROM pg_trigger UNION ALL SELECT oid, proargdefaults FROM pg_proc
 ) stored (oid, tree) WHERE oid >= ` + firstUserOID + ` AND tree ~ ':funcid (2078|288[0-36-9]) ')`
 
+// sharesTypesSQL asks whether a routine has a %TYPE or %ROWTYPE with no schema, and a run's schema has no copy of it.
+func sharesTypesSQL(schema string) string {
+	const unqualified = `(?<![.\w"])[\w"]+\s*(\.\s*[\w"]+\s*%\s*type|%\s*rowtype)\M`
+	if schema == "" {
+		return "false"
+	}
+	return `EXISTS (SELECT FROM pg_proc p WHERE oid >= ` + firstUserOID + `
+  AND CASE WHEN prosrc ILIKE '%\%%type%' THEN prosrc ~* ` + quoteText(unqualified) + ` END
+  AND coalesce(proconfig::text, '') NOT LIKE '%search_path%'
+  AND NOT EXISTS (SELECT FROM pg_proc WHERE proname = p.proname AND pronamespace = ANY (` + schemaNamed(schema) + `))
+  AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e'))`
+}
+
 const probing = "looking at the defaults and checks"
 
 // probe comes before an INSERT where there has been no survey, which would cost a round trip. It
@@ -56,12 +69,13 @@ func (a *application) probe() {
 // each adds those of its own schema, which an earlier migration may have created since.
 func (c *conn) survey(ctx context.Context) error {
 	var stored code
-	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, "true"), "SELECT "+statefulExpressionSQL)
+	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, "true"),
+		"SELECT "+statefulExpressionSQL+", "+sharesTypesSQL(c.tables.ledger.Schema))
 	if c.fleetShare != nil && c.fleetShare.stored.Load() != nil {
 		stored.add(*c.fleetShare.stored.Load())
 		own := schemaNamed(c.tables.schema)
 		questions = append(storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")",
-			"conrelid = ANY ("+membersOf(own, "pg_class")+")"), "SELECT false")
+			"conrelid = ANY ("+membersOf(own, "pg_class")+")"), "SELECT false, false")
 	}
 	answers, err := c.rows(ctx, slices.Concat(questions, []string{"SELECT " + baselineSQL + "::text"})...)
 	if err != nil {
@@ -73,6 +87,7 @@ func (c *conn) survey(ctx context.Context) error {
 	}
 	stored.gain(defers, answers[1][0][0] == "t")
 	stored.gain(keepsState|computesNames, answers[2][0][0] == "t")
+	stored.gain(sharesTypes, answers[2][0][1] == "t")
 	if c.fleetShare != nil {
 		c.fleetShare.stored.CompareAndSwap(nil, &stored)
 	}
