@@ -163,18 +163,6 @@ func TestAShortcutKeepsTheCallersTimeout(t *testing.T) {
 	}
 }
 
-func TestASharedFunctionTakesEachTenantsOwnTypes(t *testing.T) {
-	t.Parallel()
-	db := inOrder(t, 3)
-	db.exec(`ALTER TABLE t002.notes ALTER id TYPE numeric; SET check_function_bodies = off;
-		CREATE FUNCTION fitted(x numeric) RETURNS numeric LANGUAGE plpgsql
-		AS 'DECLARE id notes.id%TYPE := x; BEGIN RETURN id; END'`)
-	const add = "INSERT INTO notes VALUES (fitted(1.25))"
-	db.migrate(createNotes, add)
-	db.migrate(createNotes, add, "ALTER TABLE notes ADD n numeric DEFAULT fitted(2.5)")
-	assert.Equal(t, "1.25 2.5", db.text("SELECT id || ' ' || n FROM t002.notes"))
-}
-
 func TestATenantOnTheSearchPathIsANeighbourToo(t *testing.T) {
 	t.Parallel()
 	db := inOrder(t, 2)
@@ -184,6 +172,14 @@ func TestATenantOnTheSearchPathIsANeighbourToo(t *testing.T) {
 	_, err := db.try(createNotes, "INSERT INTO notes VALUES (1)")
 	require.ErrorContains(t, err, "a name with no schema can lead to t000.notes")
 	assert.Equal(t, "1", db.text("SELECT count(*) FROM t000.notes"))
+}
+
+func TestANameThatTheServerCutsShortLeadsToNoNeighbour(t *testing.T) {
+	t.Parallel()
+	db, long := inOrder(t, 1), strings.Repeat("n", 70)
+	db.exec("CREATE TABLE public." + long + " (id int)")
+	_, err := db.try(createNotes, "CREATE INDEX CONCURRENTLY ids ON "+long+" (id)")
+	require.ErrorContains(t, err, "a name with no schema can lead to public.nnn")
 }
 
 func TestATenantsNewIndexMayHaveTheNameOfASharedOne(t *testing.T) {

@@ -34,7 +34,7 @@ const (
 	altersDefaults                       // It has ALTER DATABASE or ALTER ROLE.
 	defines                              // It has CREATE or ALTER, and so can put an object in any schema.
 	copiesTypes                          // It has a %TYPE or %ROWTYPE, which PL/pgSQL looks up once in a session.
-	sharesTypes                          // It has one that depends on the search path, and serves several schemas.
+	sharesTypes                          // It may serve several schemas, and declares a type that depends on the path.
 )
 
 func (a abilities) has(ability abilities) bool { return a&ability != 0 }
@@ -157,6 +157,8 @@ func codeIn(sql string) (c code) {
 			c.abilities |= defines
 		case token.IsAny("type", "rowtype"):
 			c.gain(copiesTypes, previous.Is("%"))
+		case token.Is("declare"):
+			c.gain(sharesTypes, declaresByPath(rest))
 		case token.Is("deferred"):
 			c.abilities |= defers
 		case token.IsAny("database", "role", "user"):

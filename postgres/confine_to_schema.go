@@ -149,7 +149,7 @@ func (c confinement) after(named mentions) string {
 func (c confinement) beforeBare(statement sqltext.Statement) string {
 	if work := indexWorkOf(statement); work != nil && work.Action == createIndex && isConcurrent(statement) {
 		// The index goes in its table's schema, so its own name leads nowhere.
-		return c.refuseVisible("ARRAY[name::text] = parse_ident(" + quoteText(work.Target) + ")")
+		return c.refuseVisible("ARRAY[name] = parse_ident(" + quoteText(work.Target) + ")::name[]")
 	} else if refusesTransaction(statement) { // It has one target, and runs no routine that writes.
 		var named mentions
 		named.add(statement.SQL)

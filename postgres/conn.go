@@ -45,6 +45,9 @@ type conn struct {
 	// isolated is set once a file has chosen an isolation level.
 	isolated bool
 
+	// undone is set if the last attempt did not commit all of its units.
+	undone bool
+
 	// unflushed is set while a commit may not have reached the disk.
 	unflushed bool
 

@@ -1,8 +1,11 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/wire"
@@ -71,11 +74,12 @@ func emptiedSQL(names []string) string {
 }
 
 // leavesTrace reports whether the pool should replace the connection, lest its next user read an empty
-// string for a setting that only a file has set, or get this schema's types in a shared routine.
+// string for a setting that only a file has set, or get this schema's types in a shared routine. After a
+// rollback, another connection may change the types, and the next file may then come back to this one.
 func (c *conn) leavesTrace(ctx context.Context) bool {
 	s := &c.session
 	switch mayChange := c.wire.IsPrivate() && !s.pooled || c.poolCanSpare(); {
-	case mayChange && s.code.has(sharesTypes):
+	case mayChange && (c.tables.ledger.Schema != "" && s.code.has(sharesTypes) || c.undone && s.code.has(copiesTypes)):
 		return true
 	case !mayChange || !s.code.writesSettings():
 		return false
@@ -92,8 +96,21 @@ func (c *conn) reconnect(ctx context.Context) (err error) {
 		return err
 	}
 	c.wire.Release(ctx, wire.Reset)
-	if c.wire, err = c.client.Acquire(ctx); err != nil {
-		return err
+	// The old session counts against a limit on connections until its process has gone.
+	for pause := time.Millisecond; ; pause *= 2 {
+		c.wire, err = c.client.Acquire(ctx)
+		refused, ok := errors.AsType[stateError](err)
+		if !ok || refused.SQLState() != tooManyConnections || pause > time.Second {
+			return cmp.Or(err, driver.ErrMoved)
+		}
+		time.Sleep(pause)
 	}
-	return driver.ErrMoved
+}
+
+const tooManyConnections = "53300"
+
+// stateError is a server's error, from any client.
+type stateError interface {
+	error
+	SQLState() string
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -303,6 +304,31 @@ func TestARoutineTakesTheTypeThatAnEarlierFileGaveItsColumn(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestANewConnectionWaitsUntilTheServerHasRoomForIt(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, pgclients.Pgx)
+	config, err := pgxpool.ParseConfig(db.url)
+	require.NoError(t, err)
+	// The second and third connections are made as a role that may have none.
+	full := "full_" + config.ConnConfig.Database
+	db.exec("CREATE ROLE " + full + " LOGIN CONNECTION LIMIT 0 PASSWORD '" + config.ConnConfig.Password + "'")
+	t.Cleanup(func() { db.exec("DROP ROLE " + full) })
+	var made atomic.Int64
+	config.BeforeConnect = func(_ context.Context, config *pgx.ConnConfig) error {
+		if n := made.Add(1); n == 2 || n == 3 {
+			config.User = full
+		}
+		return nil
+	}
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	defer pool.Close()
+	db.driver = pgxdriver.New(pool)
+	require.NoError(t, db.stepwise(`CREATE TABLE prices (price int);
+		DO 'DECLARE p prices.price%TYPE; BEGIN END'`, "INSERT INTO prices VALUES (1)"))
+	assert.Equal(t, int64(4), made.Load())
 }
 
 func TestAPoolKeepsAConnectionThatTheProgramHasPrepared(t *testing.T) {

@@ -10,20 +10,29 @@ func anyRoutineSQL() string {
 	return "SELECT 1 FROM pg_proc WHERE oid >= (SELECT " + firstUserOID + "::oid) ORDER BY oid LIMIT 1"
 }
 
-// storedCodeSQL asks for the stored routines, and whether any constraint can be deferred. Each
-// argument is a condition for one of the two queries. Tenants have copies of the same routines,
+// storedCodeSQL asks for the stored routines, whether each is shared, and whether any constraint can be deferred.
+// Each argument is a condition for one of those. Tenants have copies of the same routines,
 // which are sent once. The query leaves out Citus's own functions, and those that verify puts in a
 // scratch database, since they hide no error and leave nothing in the session. A routine's
 // SET clauses follow its body, since a call leaves such a custom setting empty.
-func storedCodeSQL(routines, constraints string) []string {
+func storedCodeSQL(routines, shared, constraints string) []string {
 	return []string{
-		`SELECT DISTINCT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
-  || array_to_string(ARRAY(SELECT format(E'\nALTER SET %s =', split_part(c, '=', 1)) FROM unnest(proconfig) c), '')
+		`SELECT lanname IN ('sql', 'plpgsql'), coalesce(pg_get_function_sqlbody(p.oid), prosrc)
+  || array_to_string(ARRAY(SELECT format(E'\nALTER SET %s =', split_part(c, '=', 1)) FROM unnest(proconfig) c), ''),
+  ` + shared + `
 FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE ` + routines + ` AND lanname NOT IN ('c', 'internal')
   AND pronamespace <> ALL (ARRAY(
-    SELECT oid FROM pg_namespace WHERE nspname IN ('pawl_verify', 'pg_catalog', 'citus_internal')))`,
+    SELECT oid FROM pg_namespace WHERE nspname IN ('pawl_verify', 'pg_catalog', 'citus_internal'))) GROUP BY 1, 2`,
 		"SELECT EXISTS (SELECT FROM pg_constraint WHERE condeferrable AND " + constraints + ")",
 	}
+}
+
+// sharedSQL holds for a routine that several schemas may call, each with its own search path: one
+// that is on the path, or that has no copy in another schema. An extension means its own types.
+func (c confinement) sharedSQL() string {
+	return `(bool_or(pronamespace = ANY (` + c.otherSchemas() + `)) OR min(pronamespace) = max(pronamespace))
+  AND bool_or(coalesce(proconfig::text, '') NOT LIKE '%search_path%')
+  AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = max(p.oid) AND deptype = 'e')`
 }
 
 // statefulExpressionSQL asks whether a view, a rule, a default, a check, a policy or a trigger's condition
@@ -34,19 +43,6 @@ const statefulExpressionSQL = `EXISTS (SELECT FROM (
   UNION ALL SELECT oid, polqual FROM pg_policy UNION ALL SELECT oid, polwithcheck FROM pg_policy
   UNION ALL SELECT oid, tgqual FROM pg_trigger UNION ALL SELECT oid, proargdefaults FROM pg_proc
 ) stored (oid, tree) WHERE oid >= ` + firstUserOID + ` AND tree ~ ':funcid (2078|288[0-36-9]) ')`
-
-// sharesTypesSQL asks whether a routine has a %TYPE or %ROWTYPE with no schema, and a run's schema has no copy of it.
-func sharesTypesSQL(schema string) string {
-	const unqualified = `(?<![.\w"])[\w"]+\s*(\.\s*[\w"]+\s*%\s*type|%\s*rowtype)\M`
-	if schema == "" {
-		return "false"
-	}
-	return `EXISTS (SELECT FROM pg_proc p WHERE oid >= ` + firstUserOID + `
-  AND CASE WHEN prosrc ILIKE '%\%%type%' THEN prosrc ~* ` + quoteText(unqualified) + ` END
-  AND coalesce(proconfig::text, '') NOT LIKE '%search_path%'
-  AND NOT EXISTS (SELECT FROM pg_proc WHERE proname = p.proname AND pronamespace = ANY (` + schemaNamed(schema) + `))
-  AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e'))`
-}
 
 const probing = "looking at the defaults and checks"
 
@@ -69,25 +65,35 @@ func (a *application) probe() {
 // each adds those of its own schema, which an earlier migration may have created since.
 func (c *conn) survey(ctx context.Context) error {
 	var stored code
-	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, "true"),
-		"SELECT "+statefulExpressionSQL+", "+sharesTypesSQL(c.tables.ledger.Schema))
+	shared := "false"
+	if isNeighbour, err := c.isTenantsNeighbour(ctx); err != nil {
+		return err
+	} else if isNeighbour {
+		shared = confinement("").sharedSQL()
+	} else if schema := c.tables.ledger.Schema; schema != "" {
+		shared = confinement(schema).sharedSQL()
+	}
+	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, shared, "true"), "SELECT "+statefulExpressionSQL)
 	if c.fleetShare != nil && c.fleetShare.stored.Load() != nil {
 		stored.add(*c.fleetShare.stored.Load())
 		own := schemaNamed(c.tables.schema)
-		questions = append(storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")",
-			"conrelid = ANY ("+membersOf(own, "pg_class")+")"), "SELECT false, false")
+		questions = append(storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")", "false",
+			"conrelid = ANY ("+membersOf(own, "pg_class")+")"), "SELECT false")
 	}
 	answers, err := c.rows(ctx, slices.Concat(questions, []string{"SELECT " + baselineSQL + "::text"})...)
 	if err != nil {
 		return err
 	}
 	for _, routine := range answers[0] {
-		stored.add(codeIn(routine[1]))
+		body := codeIn(routine[1])
+		if routine[2] != "t" {
+			body.abilities &^= sharesTypes
+		}
+		stored.add(body)
 		stored.gain(goCode.abilities|catchesCancel, routine[0] != "t") // pawl cannot read other languages either.
 	}
 	stored.gain(defers, answers[1][0][0] == "t")
 	stored.gain(keepsState|computesNames, answers[2][0][0] == "t")
-	stored.gain(sharesTypes, answers[2][0][1] == "t")
 	if c.fleetShare != nil {
 		c.fleetShare.stored.CompareAndSwap(nil, &stored)
 	}
