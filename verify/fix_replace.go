@@ -28,6 +28,7 @@ func (f *fixer) replaceInSteps() (_ recipe, ok bool) {
 		r.advice, works = "build its index in the background, and keep the old one until then", works && f.guard("IF") == ""
 		var places []string
 		for _, replaced := range all {
+			works = works && !f.freesNameForAnother(replaced.droppedBy)
 			if drop := replaced.droppedBy; drop != f.statement {
 				places, works = append(places, fmt.Sprintf("%s:%d", drop.File, drop.Line)), works && f.canPostpone(drop, table)
 			}
@@ -38,7 +39,7 @@ func (f *fixer) replaceInSteps() (_ recipe, ok bool) {
 	}
 	if !works {
 		return f.waive(fmt.Sprintf("it replaces %v, which must stay until the new one is built: "+
-			"have pawl diff write this migration; or, %s", all[0].old, ifIsSmall)), true
+			"pawl diff writes the steps, where the server allows any; or, %s", all[0].old, ifIsSmall)), true
 	}
 	return r, true
 }
@@ -57,6 +58,15 @@ func (f *fixer) canPostpone(drop *rehearsal.Statement, table *schema.Object) boo
 				return (s == drop || part.Parent == table.Name) && !dropsPart && !addsOther
 			})
 		})
+}
+
+// freesNameForAnother reports whether a third statement goes on to use a name that a drop has freed.
+func (f *fixer) freesNameForAnother(drop *rehearsal.Statement) bool {
+	return slices.ContainsFunc(f.upgrade.Changes, func(change rehearsal.Change) bool {
+		at := slices.IndexFunc(change.Edits, func(e rehearsal.Edit) bool { return e.Statement == drop })
+		return at >= 0 &&
+			slices.ContainsFunc(change.Edits[at+1:], func(e rehearsal.Edit) bool { return e.Statement != f.statement })
+	})
 }
 
 // keyClause splits a key's definition into its treatment of nulls, its columns and its deferral.

@@ -201,10 +201,10 @@ func TestATableIsNeverLeftWithoutAConstraintThatIsReplaced(t *testing.T) {
 	const (
 		start = `CREATE TABLE teams (id int PRIMARY KEY);
 			CREATE TABLE t (a int CONSTRAINT f REFERENCES teams, b int CONSTRAINT k UNIQUE, c int);
-			CREATE UNIQUE INDEX x ON t (c);`
+			CREATE UNIQUE INDEX x ON t (c); CREATE INDEX other ON t (a);`
 		mark   = "\n-- pawl:background\n"
-		byDiff = "have pawl diff write this migration"
-		gap    = "is dropped before this has been done in the background"
+		byDiff = "pawl diff writes the steps"
+		gap    = "is dropped before this takes its place"
 	)
 	for sql, want := range map[string]string{
 		"DROP INDEX x;" + mark + "CREATE UNIQUE INDEX x ON t (c);":                                        gap,
@@ -223,6 +223,11 @@ func TestATableIsNeverLeftWithoutAConstraintThatIsReplaced(t *testing.T) {
 		"DROP INDEX x;\nINSERT INTO t (c) VALUES (1), (1);\nCREATE UNIQUE INDEX ON t (c, b);": byDiff,
 		"ALTER TABLE t DROP CONSTRAINT k, ADD d int;\nALTER TABLE t ADD UNIQUE (b, d);":       byDiff,
 
+		"DROP INDEX x, other;\nCREATE INDEX IF NOT EXISTS other ON t (b);\nCREATE UNIQUE INDEX x ON t (c, b);":      byDiff,
+		"DROP INDEX x, other;\nCREATE UNIQUE INDEX x ON t (c, b);\nCREATE INDEX IF NOT EXISTS other ON teams (id);": byDiff,
+
+		"DROP INDEX x;" + mark + "CREATE UNIQUE INDEX y ON t (abs(c));":                 gap,
+		"DROP INDEX CONCURRENTLY x;\nCREATE UNIQUE INDEX CONCURRENTLY x ON t (c);":      gap,
 		"-- pawl:min-build 1\nDROP INDEX x;" + mark + "CREATE UNIQUE INDEX x ON t (c);": gap,
 	} {
 		report := run(t, configFor(t, "stepwise", numbered(start, sql)))

@@ -1,9 +1,9 @@
 package verify
 
 import (
-	"fmt"
 	"slices"
 
+	"github.com/pawlmigrate/pawl/sqltext"
 	"github.com/pawlmigrate/pawl/verify/internal/pgddl"
 	"github.com/pawlmigrate/pawl/verify/internal/sqlwords"
 	"github.com/pawlmigrate/pawl/verify/rehearsal"
@@ -40,18 +40,15 @@ func replacementsBy(upgrade *rehearsal.Upgrade, statement *rehearsal.Statement) 
 	return all
 }
 
-// gapHazards returns the hazard of background work that replaces what an earlier statement has dropped.
-func (j *judge) gapHazards(statement *rehearsal.Statement) []hazard {
-	if statement.Mark == 0 {
+// gapBefore returns what a statement replaces only after an earlier one has dropped it and committed, or nil.
+func (j *judge) gapBefore(statement *rehearsal.Statement) *schema.Object {
+	if statement.Mark == 0 && (statement.Transaction == j.Statements[0].Transaction || j.dialect != sqltext.Postgres) {
 		return nil
 	}
 	for _, r := range replacementsBy(&j.Upgrade, statement) {
-		if r.droppedBy != statement && !j.wentWithColumn(r) && !j.isStillImplied(r.old) {
-			return []hazard{{
-				fmt.Sprintf("%v is dropped before this has been done in the background, "+
-					"so for that long the table has neither", r.old),
-				"keep the old one until the new one is there: with no mark here, verify gives the steps",
-			}}
+		isApart := statement.Mark > 0 || r.droppedBy.Transaction != statement.Transaction
+		if r.droppedBy != statement && isApart && !j.wentWithColumn(r) && !j.isStillImplied(r.old) {
+			return r.old
 		}
 	}
 	return nil

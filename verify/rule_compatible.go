@@ -49,8 +49,11 @@ var compatible = Rule{Name: "compatible", eachRelease: true, Run: func(ctx conte
 				report(statement, h)
 			}
 			// No build is safe from this one, so pawl:min-build does not excuse it.
-			for _, h := range j.gapHazards(statement) {
-				pass.Report(statement.Statement, h.message, h.fix)
+			if old := j.gapBefore(statement); old != nil {
+				pass.Report(statement.Statement,
+					fmt.Sprintf("%v is dropped before this takes its place, so for a time the table has neither", old),
+					"keep the old one until the new one is there: put both statements in one transaction, with no mark "+
+						"and no CONCURRENTLY, and verify gives the steps")
 			}
 		}
 	}

@@ -43,6 +43,16 @@ func TestDiffKeepsAConstraintUntilItsReplacementIsThere(t *testing.T) {
 	for _, c := range []struct{ table, old, now, order string }{
 		{plain, "PRIMARY KEY (id)", "UNIQUE (id)", `background.*UNIQUE.*pawl:after.*DROP`},
 		{plain, "FOREIGN KEY (a) REFERENCES p", "CONSTRAINT z FOREIGN KEY (a) REFERENCES p (k)", `NOT VALID.*background`},
+		{plain, "CHECK (a > 0)", "CONSTRAINT z CHECK (a >= 0)", `NOT VALID.*background`},
+		{
+			"CREATE TABLE t (a int); @", "ALTER TABLE t ADD UNIQUE (a)", "CREATE UNIQUE INDEX ON t (abs(a))",
+			`INDEX.*pawl:after.*DROP`,
+		},
+		{
+			"CREATE TABLE p (id int PRIMARY KEY, k int); CREATE TABLE t (a int); ALTER TABLE @",
+			"t ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES p",
+			"p ADD UNIQUE (k); ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES p (k)", `UNIQUE.*pawl:after.*NOT VALID.*DROP`,
+		},
 		{partitioned, "PRIMARY KEY (id)", "PRIMARY KEY (id, a)", `SET NOT NULL.*pawl:after.*DROP.*blocks.*ADD`},
 		{partitioned, "FOREIGN KEY (a) REFERENCES p", "FOREIGN KEY (a) REFERENCES p ON DELETE CASCADE", `DROP.*blocks.*ADD`},
 	} {

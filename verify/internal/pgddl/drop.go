@@ -248,7 +248,7 @@ func (p *planner) hostOfDrop(old *schema.Object) *schema.Object {
 func (p *planner) awaitSuccessors(s *step, old *schema.Object) {
 	s.patient = true
 	for _, now := range p.to.parts[p.to.counterpart(p.from.parents[old])] {
-		overlaps := now.Local == old.Local ||
+		overlaps := now.Local == old.Local || StandsFor(now, old) ||
 			slices.ContainsFunc(now.Columns(), func(name string) bool { return slices.Contains(old.Columns(), name) })
 		if !overlaps || now.Index == nil && !hasIndex(now) || isConstraintsIndex(now) ||
 			old.Index == nil && !now.IsUnique() {

@@ -196,11 +196,7 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 	case c.Is(schema.Exclusion) || isTemporal(now) || !waits && p.restoresUniqueness(now):
 		s.add(Creates, add).Blocks = p.buildsIndex(table)
 	case isPartitioned(table) && p.restoresUniqueness(now):
-		// The old key stays while the new one's columns are filled.
-		for _, old := range p.predecessors(now) {
-			drop := p.step(dropped, old)
-			drop.patient, drop.prefers = true, append(drop.prefers, s.follows...)
-		}
+		p.keepPredecessors(s, now)
 		s.add(Creates, add).Blocks = p.buildsIndex(table)
 	case hasIndex(now) || waits || p.from.counterpart(now) == nil && len(p.predecessors(now)) == 0:
 		s.add(Creates, add).Background = true
@@ -208,6 +204,9 @@ func (p *planner) makeConstraint(s *step, old, now *schema.Object) {
 		s.add(Creates, add).Blocks = p.scans(table) // Before PostgreSQL 18 it cannot be NOT VALID.
 	default:
 		// It takes over from the old one at once, so that no write goes unchecked.
+		if !slices.ContainsFunc(p.predecessors(now), p.goesFirst) {
+			p.keepPredecessors(s, now)
+		}
 		s.add(Creates, add, "NOT VALID")
 		validate()
 	}

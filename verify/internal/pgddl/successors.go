@@ -9,23 +9,32 @@ import (
 // StandsFor reports whether a constraint or a unique index does much the same job as an older
 // one, so that the table must not be left with neither.
 func StandsFor(now, old *schema.Object) bool {
-	within := func(a, b []string) bool {
-		return len(a) > 0 && !slices.ContainsFunc(a, func(column string) bool { return !slices.Contains(b, column) })
-	}
 	both := func(form schema.ConstraintForm) bool { return old.Constraint.Is(form) && now.Constraint.Is(form) }
 	switch {
 	case old.Parent != now.Parent || old.Demand() == "":
 		return false
 	case old.Demand() == now.Demand(), both(schema.PrimaryKey):
 		return true
-	case both(schema.ForeignKey):
-		return within(old.Columns(), now.Columns()) && within(now.Columns(), old.Columns())
-	case !old.IsUnique() || !now.IsUnique():
-		return both(schema.Check) && old.Local == now.Local
+	case !both(schema.ForeignKey) && !both(schema.Check) && (!old.IsUnique() || !now.IsUnique()):
+		return false
 	}
 	// Two partial indexes may be about different rows.
-	return old.Local == now.Local || (!old.IsPartial() || !now.IsPartial()) &&
-		(within(old.Columns(), now.Columns()) || within(now.Columns(), old.Columns()))
+	return old.Local == now.Local || (!old.IsPartial() || !now.IsPartial()) && (covers(now, old) || covers(old, now))
+}
+
+// covers reports whether a constraint or an index uses all of another's plain columns, if only in an expression.
+func covers(o, other *schema.Object) bool {
+	return len(other.Columns()) > 0 && !slices.ContainsFunc(other.Columns(), func(column string) bool {
+		return !slices.Contains(o.Columns(), column) && (!o.IsPartial() || !mentions(o.Index.Clause, column))
+	})
+}
+
+// keepPredecessors delays the drop of what a constraint replaces at once, until all is ready for the new one.
+func (p *planner) keepPredecessors(s *step, now *schema.Object) {
+	for _, old := range p.predecessors(now) {
+		drop := p.step(dropped, old)
+		drop.patient, drop.prefers = true, append(drop.prefers, s.follows...)
+	}
 }
 
 // predecessors returns the constraints and indexes that go, and whose place a new one takes.
