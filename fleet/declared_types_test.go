@@ -58,6 +58,15 @@ func TestATenantOnTheSearchPathSharesItsFunctions(t *testing.T) {
 	assert.Equal(t, "1.25", db.text("TABLE t2.notes"))
 }
 
+func TestAFunctionThatTheFirstTenantMakesForAllTakesEachOnesTypes(t *testing.T) {
+	t.Parallel()
+	db := inOrder(t, 2)
+	db.exec("ALTER TABLE t001.notes ALTER id TYPE numeric")
+	db.migrate(createNotes, "DO $once$ BEGIN IF to_regproc('public.fitted') IS NULL THEN "+
+		fitted("public", "v notes.id%TYPE := x")+" END IF; END $once$; INSERT INTO notes VALUES (fitted(1.25))")
+	assert.Equal(t, "1.25", db.text("TABLE t001.notes"))
+}
+
 func TestAnAttemptThatIsUndoneLeavesNoOldTypeInThePool(t *testing.T) {
 	t.Parallel()
 	db := inOrder(t, 2)

@@ -232,6 +232,9 @@ func (w *unitWriter) study(statement sqltext.Statement) (*code, error) {
 	if !statement.Written().StartsWith(dialect, "do") {
 		lasting.abilities &^= executesUnseen // Defining a routine runs nothing.
 	}
+	if statement.Line == 0 || !brought.has(defines) {
+		lasting.abilities &^= sharesTypes // A policy's own routines end with the run, and a block's variables with it.
+	}
 	if isSet {
 		lasting.abilities &^= keepsState // No later statement can call a SET.
 	}
