@@ -38,7 +38,7 @@ func (db tenants) afterReading(do func()) tenants {
 }
 
 func (db tenants) tapped() (tenants, *wiretap.Proxy) {
-	proxy, err := wiretap.Start(db.url, wiretap.WithOneConnection())
+	proxy, err := wiretap.Start(db.url, wiretap.WithOneConnection(), wiretap.WithStatements())
 	require.NoError(db, err)
 	db.Cleanup(func() { _ = proxy.Close() })
 	db.driver = pgclients.Pgx.OpenPool(db.T, proxy.URL(), 1).Driver
@@ -146,6 +146,14 @@ func TestAShortcutKnowsTheNeighbourThatTheLastOneMade(t *testing.T) {
 		require.ErrorContains(t, err, "a name with no schema can lead to public.shared")
 		assert.Equal(t, "7", db.text("TABLE public.shared"))
 	}
+}
+
+func TestAFleetReadsEveryTenantsDefaultsOnce(t *testing.T) {
+	t.Parallel()
+	db, proxy := inOrder(t, 4).tapped()
+	db.exec("CREATE FUNCTION t000.one() RETURNS int RETURN 1")
+	db.migrate(createNotes, "INSERT INTO notes VALUES (1)")
+	assert.Equal(t, 1, strings.Count(strings.Join(proxy.Statements(), ""), "adbin FROM pg_attrdef"))
 }
 
 func TestAShortcutKeepsTheCallersTimeout(t *testing.T) {

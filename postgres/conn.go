@@ -17,6 +17,8 @@ type conn struct {
 	client wire.Client
 	wire   wire.Conn
 
+	borrowedAt time.Time
+
 	// fleetShare is set if the connection is one of a fleet's.
 	fleetShare *fleetShare
 
@@ -148,7 +150,7 @@ func (c *conn) Close(ctx context.Context) error {
 	switch {
 	case c.broken:
 		condition = wire.Broken
-	case c.session.mayHaveChanged() || c.leavesTrace(ctx):
+	case c.session.mayHaveChanged() || c.leavesTrace(ctx) || c.isWorn(ctx):
 		condition = wire.Reset
 	}
 	c.wire.Release(ctx, condition)

@@ -33,6 +33,9 @@ type fleetShare struct {
 	// onPath has those of the fleet's schemas that are on the caller's search path, once a run has asked.
 	onPath atomic.Pointer[[]string]
 
+	// used is how long the runs have had their connections, in all.
+	used atomic.Int64
+
 	// precedents maps the digest of a history to its *precedent.
 	precedents sync.Map
 }

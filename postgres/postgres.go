@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"time"
 
 	"github.com/pawlmigrate/pawl/driver"
 	"github.com/pawlmigrate/pawl/postgres/internal/background"
@@ -46,7 +47,9 @@ func (b backend) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{client: b.client, wire: borrowed, fleetShare: b.fleetShare, lostRaces: lostRaces{}}, nil
+	return &conn{
+		client: b.client, wire: borrowed, borrowedAt: time.Now(), fleetShare: b.fleetShare, lostRaces: lostRaces{},
+	}, nil
 }
 
 type offline struct{}

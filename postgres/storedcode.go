@@ -94,8 +94,9 @@ func (c *conn) survey(ctx context.Context) error {
 	}
 	stored.gain(defers, answers[1][0][0] == "t")
 	stored.gain(keepsState|computesNames, answers[2][0][0] == "t")
-	if c.fleetShare != nil {
-		c.fleetShare.stored.CompareAndSwap(nil, &stored)
+	if c.fleetShare != nil && c.fleetShare.stored.CompareAndSwap(nil, &stored) {
+		// In a large fleet, a probe would take longer than a shortcut may.
+		c.fleetShare.probed.Store(answers[2][0][0] != "t")
 	}
 	c.session.code.add(stored)
 	c.session.kept |= stored.abilities
