@@ -33,7 +33,7 @@ type fleetShare struct {
 	// onPath has those of the fleet's schemas that are on the caller's search path, once a run has asked.
 	onPath atomic.Pointer[[]string]
 
-	// used is how long the runs have had their connections, in all.
+	// used is how long the runs that may have run code have had their connections, in all.
 	used atomic.Int64
 
 	// precedents maps the digest of a history to its *precedent.

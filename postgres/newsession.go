@@ -93,20 +93,12 @@ func (c *conn) leavesTrace(ctx context.Context) bool {
 // isWorn reports whether it is time for a fleet to have a connection replaced. A session keeps its plans for
 // every tenant's routines and foreign keys, even dropped ones, and goes through them all at each change of a schema.
 // Going by the time of use keeps both that cost and the cost of connecting to a fixed share of the work.
-func (c *conn) isWorn(ctx context.Context) bool {
+func (c *conn) isWorn() bool {
 	const lifetime = int64(2 * time.Second)
 
-	used := int64(time.Since(c.borrowedAt))
-	if c.fleetShare == nil || c.fleetShare.used.Add(used)%lifetime >= used {
-		return false
-	}
-	if c.session.baseline == nil {
-		answers, err := c.rows(ctx, "SELECT "+baselineSQL+"::text")
-		if err != nil || c.session.takeBaseline(answers[0][0][0]) != nil {
-			return c.broken
-		}
-	}
-	return c.wire.IsPrivate() || c.poolCanSpare()
+	used, mayHaveRunCode := int64(time.Since(c.borrowedAt)), c.session.baseline != nil
+	return c.fleetShare != nil && mayHaveRunCode && c.fleetShare.used.Add(used)%lifetime < used &&
+		(c.wire.IsPrivate() || c.poolCanSpare())
 }
 
 // reconnect replaces the connection, and asks the engine to take the lock again.
