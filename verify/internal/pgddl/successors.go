@@ -43,3 +43,20 @@ func (p *planner) predecessors(now *schema.Object) []*schema.Object {
 		return isConstraintsIndex(old) || !p.goes(old) || !StandsFor(now, old)
 	})
 }
+
+// awaitSuccessors delays the drop of an index or a unique constraint until the table's
+// new ones, which could take over its work, exist.
+func (p *planner) awaitSuccessors(s *step, old *schema.Object) {
+	s.patient = true
+	for _, now := range p.to.parts[p.to.counterpart(p.from.parents[old])] {
+		overlaps := now.Local == old.Local || StandsFor(now, old) ||
+			slices.ContainsFunc(now.Columns(), func(name string) bool { return slices.Contains(old.Columns(), name) })
+		if !overlaps || now.Index == nil && !hasIndex(now) || isConstraintsIndex(now) ||
+			old.Index == nil && !now.IsUnique() {
+			continue
+		}
+		if s.prefer(p.step(made, now)); old.Index != nil && old.Index.ReplicaIdentity {
+			s.prefer(p.step(dressed, now))
+		}
+	}
+}
