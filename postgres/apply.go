@@ -44,7 +44,8 @@ func (c *conn) Apply(ctx context.Context, units []driver.Unit, attempt driver.At
 		// If lock_timeout ended a wait before the watcher had connected, nobody saw who was in
 		// the way. So the attempt is made once more.
 		again := c.contention.again || c.contention.unwatched && c.watcher.await(ctx)
-		if committed, c.undone = done, err != nil; err == nil && committed < len(units) {
+		c.undone = err != nil
+		if committed = done; err == nil && committed < len(units) {
 			return committed, c.reconnect(ctx)
 		} else if err == nil {
 			c.setPrecedent(ctx)

@@ -150,7 +150,7 @@ func (c *conn) Close(ctx context.Context) error {
 	switch {
 	case c.broken:
 		condition = wire.Broken
-	case c.session.mayHaveChanged() || c.leavesTrace(ctx) || c.isWorn():
+	case c.session.mayHaveChanged() || c.leavesTrace(ctx) || c.countWear():
 		condition = wire.Reset
 	}
 	c.wire.Release(ctx, condition)

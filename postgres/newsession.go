@@ -79,9 +79,11 @@ func emptiedSQL(names []string) string {
 func (c *conn) leavesTrace(ctx context.Context) bool {
 	s := &c.session
 	switch mayChange := c.wire.IsPrivate() && !s.pooled || c.poolCanSpare(); {
-	case mayChange && (c.tables.ledger.Schema != "" && s.code.has(sharesTypes) || c.undone && s.code.has(copiesTypes)):
+	case !mayChange:
+		return false
+	case c.tables.ledger.Schema != "" && s.code.has(sharesTypes), c.undone && s.code.has(copiesTypes):
 		return true
-	case !mayChange || !s.code.writesSettings():
+	case !s.code.writesSettings():
 		return false
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpFor)
@@ -90,15 +92,19 @@ func (c *conn) leavesTrace(ctx context.Context) bool {
 	return err != nil || len(answers[0]) > 0
 }
 
-// isWorn reports whether it is time for a fleet to have a connection replaced. A session keeps its plans for
-// every tenant's routines and foreign keys, even dropped ones, and goes through them all at each change of a schema.
-// Going by the time of use keeps both that cost and the cost of connecting to a fixed share of the work.
-func (c *conn) isWorn() bool {
+// countWear adds this run's time to the fleet's, and reports whether the connection is due to be replaced.
+// A session keeps its plans for every tenant's routines and foreign keys, even dropped ones, and goes through them
+// all at each change of a schema. Going by the time of use keeps both that cost and the cost of connecting to a
+// fixed share of the work.
+func (c *conn) countWear() (isWorn bool) {
 	const lifetime = int64(2 * time.Second)
 
-	used, mayHaveRunCode := int64(time.Since(c.borrowedAt)), c.session.baseline != nil
-	return c.fleetShare != nil && mayHaveRunCode && c.fleetShare.used.Add(used)%lifetime < used &&
-		(c.wire.IsPrivate() || c.poolCanSpare())
+	if mayHaveRunCode := c.session.baseline != nil; c.fleetShare == nil || !mayHaveRunCode {
+		return false
+	}
+	used := int64(time.Since(c.borrowedAt))
+	endsLifetime := c.fleetShare.used.Add(used)%lifetime < used
+	return endsLifetime && (c.wire.IsPrivate() || c.poolCanSpare())
 }
 
 // reconnect replaces the connection, and asks the engine to take the lock again.
@@ -110,7 +116,7 @@ func (c *conn) reconnect(ctx context.Context) (err error) {
 	// The old session counts against a limit on connections until its process has gone.
 	for pause := time.Millisecond; ; pause *= 2 {
 		c.wire, err = c.client.Acquire(ctx)
-		refused, ok := errors.AsType[stateError](err)
+		refused, ok := errors.AsType[wire.StateError](err)
 		if !ok || refused.SQLState() != tooManyConnections || pause > time.Second {
 			return cmp.Or(err, driver.ErrMoved)
 		}
@@ -119,9 +125,3 @@ func (c *conn) reconnect(ctx context.Context) (err error) {
 }
 
 const tooManyConnections = "53300"
-
-// stateError is a server's error, from any client.
-type stateError interface {
-	error
-	SQLState() string
-}

@@ -27,12 +27,21 @@ FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE ` + routines + ` AND 
 	}
 }
 
-// sharedSQL holds for a routine that several schemas may call, each with its own search path: one
+// sharedRoutineSQL holds for a routine that several schemas may call, each with its own search path: one
 // that is on the path, or that has no copy in another schema. An extension means its own types.
-func (c confinement) sharedSQL() string {
-	return `(bool_or(pronamespace = ANY (` + c.otherSchemas() + `)) OR min(pronamespace) = max(pronamespace))
-  AND bool_or(coalesce(proconfig::text, '') NOT LIKE '%search_path%')
-  AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = max(p.oid) AND deptype = 'e')`
+func (c *conn) sharedRoutineSQL(ctx context.Context) (string, error) {
+	own := confinement(c.tables.ledger.Schema)
+	switch isNeighbour, err := c.isTenantsNeighbour(ctx); {
+	case err != nil:
+		return "", err
+	case isNeighbour:
+		own = "" // The other tenants call this schema's routines too.
+	case own == "":
+		return "false", nil
+	}
+	return `(bool_or(pronamespace = ANY (` + own.otherSchemas() + `)) OR min(pronamespace) = max(pronamespace))
+  AND bool_or(coalesce(proconfig::text, '') NOT LIKE '%search_path%') AND NOT EXISTS (
+    SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = max(p.oid) AND deptype = 'e')`, nil
 }
 
 // statefulExpressionSQL asks whether a view, a rule, a default, a check, a policy or a trigger's condition
@@ -65,20 +74,18 @@ func (a *application) probe() {
 // each adds those of its own schema, which an earlier migration may have created since.
 func (c *conn) survey(ctx context.Context) error {
 	var stored code
-	shared := "false"
-	if isNeighbour, err := c.isTenantsNeighbour(ctx); err != nil {
-		return err
-	} else if isNeighbour {
-		shared = confinement("").sharedSQL()
-	} else if schema := c.tables.ledger.Schema; schema != "" {
-		shared = confinement(schema).sharedSQL()
-	}
-	questions := append(storedCodeSQL("p.oid >= "+firstUserOID, shared, "true"), "SELECT "+statefulExpressionSQL)
+	var questions []string
 	if c.fleetShare != nil && c.fleetShare.stored.Load() != nil {
 		stored.add(*c.fleetShare.stored.Load())
 		own := schemaNamed(c.tables.schema)
 		questions = append(storedCodeSQL("p.oid = ANY ("+membersOf(own, "pg_proc")+")", "false",
 			"conrelid = ANY ("+membersOf(own, "pg_class")+")"), "SELECT false")
+	} else {
+		shared, err := c.sharedRoutineSQL(ctx)
+		if err != nil {
+			return err
+		}
+		questions = append(storedCodeSQL("p.oid >= "+firstUserOID, shared, "true"), "SELECT "+statefulExpressionSQL)
 	}
 	answers, err := c.rows(ctx, slices.Concat(questions, []string{"SELECT " + baselineSQL + "::text"})...)
 	if err != nil {

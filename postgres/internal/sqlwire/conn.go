@@ -130,7 +130,7 @@ func (c *Conn) refused(err error, index int) error {
 
 // isServerError recognises the errors of pgx and lib/pq, and of bun's and go-pg's clients.
 func isServerError(err error) bool {
-	var withState interface{ SQLState() string }
+	var withState wire.StateError
 	var withFields interface{ Field(byte) string }
 	return errors.As(err, &withState) || errors.As(err, &withFields)
 }

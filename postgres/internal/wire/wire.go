@@ -144,6 +144,12 @@ type Refusal struct {
 func (r *Refusal) Error() string { return r.Report.Err.Error() }
 func (r *Refusal) Unwrap() error { return r.Report.Err }
 
+// StateError is a server's error as pgx or lib/pq returns it.
+type StateError interface {
+	error
+	SQLState() string
+}
+
 // Refused returns err as a *Refusal if it has a report from the server.
 func Refused(err error, report *driver.StatementError, index int) error {
 	if report == nil {
